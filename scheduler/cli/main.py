@@ -1,0 +1,38 @@
+"""The `berth` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from scheduler import __version__
+from scheduler.model.errors import UserError
+from scheduler.model.text import printable
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"berth {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def berth(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """A Kubernetes scheduler that obeys kube-scheduler's rules and scores every node."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="berth")
+    except UserError as error:
+        print(f"berth: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

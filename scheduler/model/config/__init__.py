@@ -1,0 +1,1 @@
+"""KubeSchedulerConfiguration v1."""

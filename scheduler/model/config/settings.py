@@ -1,0 +1,81 @@
+"""The configuration once it is checked and its defaults are applied."""
+
+from typing import Literal
+
+from scheduler.model.affinity import NodeAffinity, SpreadConstraint
+from scheduler.model.node import HOSTNAME, ZONE
+from scheduler.model.record import Record
+from scheduler.model.resources import CPU, MEMORY
+
+#: Resource names with their weights.
+WeightedResources = tuple[tuple[str, int], ...]
+_CPU_AND_MEMORY: WeightedResources = ((CPU, 1), (MEMORY, 1))
+
+
+class FitArgs(Record, frozen=True):
+    strategy: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"] = (
+        "LeastAllocated"
+    )
+    resources: WeightedResources = _CPU_AND_MEMORY
+    #: RequestedToCapacityRatio's points: utilization from 0 to 100, score from 0 to 10.
+    shape: tuple[tuple[int, int], ...] = ()
+    ignored_resources: frozenset[str] = frozenset()
+    ignored_resource_groups: frozenset[str] = frozenset()
+
+
+class InterPodAffinityArgs(Record, frozen=True):
+    hard_pod_affinity_weight: int = 1
+    ignore_preferred_terms_of_existing_pods: bool = False
+
+
+class SpreadArgs(Record, frozen=True):
+    #: For pods with no constraints. Their selector comes from the pod's Services and controller.
+    default_constraints: tuple[SpreadConstraint, ...] = (
+        SpreadConstraint(HOSTNAME, max_skew=3, hard=False),
+        SpreadConstraint(ZONE, max_skew=5, hard=False),
+    )
+    #: `defaultingType: System`, under which a node may lack a topology key and still be scored.
+    system_defaulted: bool = True
+
+
+class Profile(Record, frozen=True):
+    """One scheduler name's policy. It names only plugins that Berth implements."""
+
+    scheduler_name: str
+    #: Filter plugins in order. A node reports the first that rejects it.
+    filters: tuple[str, ...]
+    #: Score plugins with their weights.
+    scorers: tuple[tuple[str, int], ...]
+    fit: FitArgs = FitArgs()
+    balanced_resources: tuple[str, ...] = (CPU, MEMORY)
+    added_affinity: NodeAffinity = NodeAffinity()
+    inter_pod_affinity: InterPodAffinityArgs = InterPodAffinityArgs()
+    spread: SpreadArgs = SpreadArgs()
+
+
+class ClientConnection(Record, frozen=True):
+    kubeconfig: str = ""
+    #: Requests a second. None is no limit.
+    qps: float | None = None
+    burst: int = 100
+
+
+class LeaderElection(Record, frozen=True):
+    """Durations are in seconds."""
+
+    lease_name: str
+    lease_namespace: str = "kube-system"
+    enabled: bool = True
+    lease_duration: float = 15.0
+    renew_deadline: float = 10.0
+    retry_period: float = 2.0
+
+
+class Configuration(Record, frozen=True):
+    profiles: tuple[Profile, ...]
+    leader_election: LeaderElection
+    client_connection: ClientConnection = ClientConnection()
+    pod_initial_backoff: float = 1.0
+    pod_max_backoff: float = 10.0
+    #: Settings that were accepted but change nothing, a sentence each, for the log.
+    notices: tuple[str, ...] = ()

@@ -1,0 +1,51 @@
+"""The kinds of object that scheduling reads, and where an API server keeps them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+
+from scheduler.model.node import Node, decode_node
+from scheduler.model.pod import Pod, decode_pod
+from scheduler.model.workloads import Namespace, Workload, decode_namespace, decode_workload
+
+ClusterObject = Pod | Node | Namespace | Workload
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    api_version: str
+    plural: str
+    #: Turns one object's JSON into its record, or raises ValueError.
+    decode: Callable[[bytes | msgspec.Raw], ClusterObject]
+    field_selector: str = ""
+
+    @property
+    def path(self) -> str:
+        """The collection across all namespaces."""
+        root = "apis" if "/" in self.api_version else "api"
+        return f"/{root}/{self.api_version}/{self.plural}"
+
+
+def _workload(name: str, api_version: str) -> Kind:
+    return Kind(name, api_version, f"{name.lower()}s", partial(decode_workload, name))
+
+
+# A finished pod holds nothing, so it leaves the watch as if deleted.
+POD = Kind("Pod", "v1", "pods", decode_pod, "status.phase!=Succeeded,status.phase!=Failed")
+NODE = Kind("Node", "v1", "nodes", decode_node)
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        NODE,
+        POD,
+        Kind("Namespace", "v1", "namespaces", decode_namespace),
+        _workload("Service", "v1"),
+        _workload("ReplicationController", "v1"),
+        _workload("ReplicaSet", "apps/v1"),
+        _workload("StatefulSet", "apps/v1"),
+    )
+}

@@ -1,0 +1,45 @@
+"""A node, as scheduling sees it."""
+
+import msgspec
+
+from scheduler.model import resources, wire
+from scheduler.model.record import Labels, Record, shared
+from scheduler.model.taints import Taints
+
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+
+
+class Node(Record, frozen=True):
+    """It has no resource version, so a heartbeat decodes to a record equal to the last one."""
+
+    name: str
+    labels: Labels
+    taints: Taints
+    unschedulable: bool
+    allocatable: resources.Amounts
+    #: Bytes, by each of an image's names.
+    images: dict[str, int]
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+
+_NODE = msgspec.json.Decoder(wire.Node)
+
+
+def decode_node(data: bytes | msgspec.Raw) -> Node:
+    node = _NODE.decode(data)
+    return Node(
+        name=node.metadata.name,
+        labels={shared(key): shared(value) for key, value in node.metadata.labels.items()},
+        taints=shared(node.spec.taints),
+        unschedulable=node.spec.unschedulable,
+        allocatable=shared(resources.amounts(node.status.allocatable)),
+        images={
+            shared(name): image.size_bytes
+            for image in node.status.images
+            for name in image.names or ()
+        },
+    )

@@ -1,0 +1,180 @@
+"""A pod, as scheduling sees it."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import msgspec
+
+from scheduler.model import wire
+from scheduler.model.affinity import NodeAffinity, PodAffinity, SpreadConstraint
+from scheduler.model.record import Labels, Record, Rule, shared, shared_labels
+from scheduler.model.resources import Requests
+from scheduler.model.selectors import EVERYTHING, Selector
+from scheduler.model.taints import Tolerations
+
+ANY_ADDRESS = "0.0.0.0"
+
+# Volume sources that kube-scheduler's volume plugins look at.
+_PLACED_VOLUMES = frozenset(
+    {
+        "awsElasticBlockStore",
+        "azureDisk",
+        "azureFile",
+        "cinder",
+        "ephemeral",
+        "gcePersistentDisk",
+        "iscsi",
+        "persistentVolumeClaim",
+        "portworxVolume",
+        "rbd",
+        "vsphereVolume",
+    }
+)
+_CONTROLLERS = {
+    ("v1", "ReplicationController"),
+    ("apps/v1", "ReplicaSet"),
+    ("apps/v1", "StatefulSet"),
+}
+
+
+class HostPort(Rule, frozen=True):
+    protocol: str
+    port: int
+    address: str
+
+
+class PodSpec(Rule, frozen=True):
+    """Everything that a pod asks for. Replicas share one."""
+
+    scheduler_name: str
+    priority: int = 0
+    gates: tuple[str, ...] = ()
+    requests: Requests = Requests()
+    host_ports: tuple[HostPort, ...] = ()
+    images: tuple[str, ...] = ()
+    tolerations: Tolerations = ()
+    node_selector: Selector = EVERYTHING
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    spread: tuple[SpreadConstraint, ...] = ()
+    #: The kind and name of the controller whose selector the default spread uses.
+    controller: tuple[str, str] | None = None
+    #: Fields that constrain placement in a way that Berth does not evaluate.
+    unevaluated: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, pod: wire.Pod) -> Self:
+        spec, metadata = pod.spec, pod.metadata
+        return cls(
+            scheduler_name=spec.scheduler_name,
+            priority=spec.priority,
+            gates=tuple(gate.name for gate in spec.scheduling_gates),
+            requests=shared(Requests.of(pod)),
+            host_ports=tuple(_host_ports(spec)),
+            images=tuple(_tagged(c.image) for c in (*spec.init_containers, *spec.containers)),
+            tolerations=shared(spec.tolerations),
+            node_selector=shared(Selector.of_labels(spec.node_selector)),
+            node_affinity=shared(NodeAffinity.of(spec.affinity.node_affinity)),
+            pod_affinity=shared(PodAffinity.of(spec.affinity, metadata.namespace)),
+            spread=tuple(
+                SpreadConstraint.of(constraint, metadata.labels)
+                for constraint in spec.topology_spread_constraints
+            ),
+            controller=_controller(metadata),
+            unevaluated=tuple(_unevaluated(spec)),
+        )
+
+
+class Pod(Record, frozen=True):
+    uid: str
+    namespace: str
+    name: str
+    labels: Labels
+    spec: PodSpec
+    node_name: str = ""
+    terminating: bool = False
+    #: Seconds since the epoch. The API server keeps whole seconds only.
+    created: float = 0.0
+    resource_version: str = ""
+    generation: int = 0
+    #: The stored `PodScheduled` condition of a pod that has no node yet.
+    scheduled_condition: wire.PodCondition | None = None
+
+    @property
+    def key(self) -> str:
+        """A pod created anew under the same name is another pod."""
+        return self.uid
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+_POD = msgspec.json.Decoder(wire.Pod)
+_OUTLINE = msgspec.json.Decoder(wire.PodOutline)
+
+
+def decode_pod(data: bytes | msgspec.Raw) -> Pod:
+    """Read a pod. One whose spec cannot be read comes back marked, so that it stays Pending."""
+    try:
+        pod = _POD.decode(data)
+        spec = shared(PodSpec.of(pod))
+    except ValueError as error:
+        outline = _OUTLINE.decode(data)
+        spec = PodSpec(outline.spec.scheduler_name, unevaluated=(f"this spec ({error})",))
+        return _pod(outline.metadata, spec, outline.spec.node_name, ())
+    return _pod(pod.metadata, spec, pod.spec.node_name, pod.status.conditions)
+
+
+def _pod(
+    metadata: wire.ObjectMeta,
+    spec: PodSpec,
+    node_name: str,
+    conditions: tuple[wire.PodCondition, ...],
+) -> Pod:
+    created = metadata.creation_timestamp
+    return Pod(
+        uid=metadata.uid,
+        namespace=shared(metadata.namespace),
+        name=metadata.name,
+        labels=shared_labels(metadata.labels),
+        spec=spec,
+        node_name=shared(node_name),
+        terminating=metadata.deletion_timestamp is not None,
+        created=created.timestamp() if created else 0.0,
+        resource_version=metadata.resource_version,
+        generation=metadata.generation,
+        scheduled_condition=(
+            None if node_name else next((c for c in conditions if c.type == "PodScheduled"), None)
+        ),
+    )
+
+
+def _host_ports(spec: wire.PodSpec) -> Iterator[HostPort]:
+    for container in (*(c for c in spec.init_containers if c.is_sidecar), *spec.containers):
+        for port in container.ports:
+            if port.host_port > 0:
+                yield HostPort(port.protocol or "TCP", port.host_port, port.host_ip or ANY_ADDRESS)
+
+
+def _tagged(image: str) -> str:
+    # A colon before the last slash belongs to the registry's port.
+    return image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
+
+
+def _controller(metadata: wire.ObjectMeta) -> tuple[str, str] | None:
+    for owner in metadata.owner_references:
+        if owner.controller and (owner.api_version, owner.kind) in _CONTROLLERS:
+            return owner.kind, owner.name
+    return None
+
+
+def _unevaluated(spec: wire.PodSpec) -> Iterator[str]:
+    for index, volume in enumerate(spec.volumes):
+        for source in _PLACED_VOLUMES.intersection(volume):
+            yield f"spec.volumes[{index}].{source}"
+    if spec.resource_claims:
+        yield "spec.resourceClaims"
+    if spec.workload_ref is not None:
+        yield "spec.workloadRef"
+    if spec.scheduling_group is not None:
+        yield "spec.schedulingGroup"

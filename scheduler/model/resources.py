@@ -1,0 +1,115 @@
+"""What a pod asks of a node. Amounts are millicores for cpu, and whole units for the rest."""
+
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+from scheduler.model import wire
+from scheduler.model.quantity import parse_milli
+from scheduler.model.record import Rule, shared
+
+CPU = "cpu"
+MEMORY = "memory"
+EPHEMERAL_STORAGE = "ephemeral-storage"
+PODS = "pods"
+
+Amounts = tuple[tuple[str, int], ...]
+_Milli = dict[str, int]
+
+# Scoring pretends that a container which names no cpu or memory asks for this much, or every
+# such pod would land on one node.
+_STAND_INS: _Milli = {CPU: parse_milli("100m"), MEMORY: parse_milli("200Mi")}
+
+
+def is_extended(name: str) -> bool:
+    """Whether something outside Kubernetes defines the resource, as with `nvidia.com/gpu`."""
+    return "/" in name and "kubernetes.io/" not in name and not name.startswith("requests.")
+
+
+def amounts(quantities: wire.Quantities) -> Amounts:
+    return _round_up(_parse(quantities))
+
+
+class Requests(Rule, frozen=True):
+    #: What the pod holds on a node. Resources at zero are left out.
+    actual: Amounts = ()
+    #: Its cpu and memory as NodeResourcesFit's score counts them once it is placed.
+    nonzero: Amounts = ()
+    #: What that score counts for the pod being placed: kube-scheduler 1.34 overlooks
+    #: pod-level requests there.
+    incoming: Amounts = ()
+
+    @classmethod
+    def of(cls, pod: wire.Pod) -> Self:
+        containers = _container_requests(pod)
+        overhead = _parse(pod.spec.overhead)
+        pod_level = {
+            name: amount
+            for name, amount in _parse(pod.spec.resources.requests).items()
+            if name in (CPU, MEMORY) or name.startswith("hugepages-")
+        }
+        actual = _sum(_peak(containers, {}) | pod_level, overhead)
+        nonzero = incoming = _sum(_peak(containers, _STAND_INS), overhead)
+        if pod_level:
+            unnamed = {name: amount for name, amount in _STAND_INS.items() if name not in actual}
+            nonzero = _sum(_peak(containers, unnamed) | pod_level, overhead)
+        return cls(
+            actual=_round_up(actual),
+            nonzero=_round_up({name: nonzero.get(name, 0) for name in _STAND_INS}),
+            incoming=_round_up(incoming),
+        )
+
+
+def _container_requests(pod: wire.Pod) -> list[tuple[_Milli, bool]]:
+    """List each container's requests in starting order, and whether it keeps running."""
+    status = pod.status
+    statuses = {s.name: s for s in (*status.container_statuses, *status.init_container_statuses)}
+    infeasible = any(
+        c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions
+    )
+
+    def resizable(container: wire.Container) -> _Milli:
+        # Midway through a resize the kubelet may hold the old size or the new one.
+        wanted = _parse(container.resources.requests)
+        seen = statuses.get(container.name)
+        if seen is None or seen.resources is None:
+            return wanted
+        held = _max(_parse(seen.resources.requests), _parse(seen.allocated_resources))
+        return held if infeasible else _max(held, wanted)
+
+    return [
+        (resizable(c), True) if c.is_sidecar else (_parse(c.resources.requests), False)
+        for c in pod.spec.init_containers
+    ] + [(resizable(c), True) for c in pod.spec.containers]
+
+
+def _peak(containers: Iterable[tuple[_Milli, bool]], stand_ins: _Milli) -> _Milli:
+    """The most that the containers need at any one time."""
+    running: _Milli = {}
+    peak: _Milli = {}
+    for requests, keeps_running in containers:
+        together = _sum(running, stand_ins | requests)
+        if keeps_running:
+            running = together
+        else:
+            peak = _max(peak, together)
+    return _max(peak, running)
+
+
+def _parse(quantities: wire.Quantities) -> _Milli:
+    return {name: parse_milli(quantity) for name, quantity in quantities.items()}
+
+
+def _sum(a: _Milli, b: _Milli) -> _Milli:
+    return a | {name: a.get(name, 0) + amount for name, amount in b.items()} if a and b else a or b
+
+
+def _max(a: _Milli, b: _Milli) -> _Milli:
+    return a | {name: max(a.get(name, 0), n) for name, n in b.items()} if a and b else a or b
+
+
+def _round_up(milli: Mapping[str, int]) -> Amounts:
+    return tuple(
+        (shared(name), amount if name == CPU else -(-amount // 1000))
+        for name, amount in sorted(milli.items())
+        if amount > 0
+    )

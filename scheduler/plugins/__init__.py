@@ -1,0 +1,1 @@
+"""One policy a module, under kube-scheduler's plugin names."""
