@@ -1,0 +1,39 @@
+"""Real control planes. Each starts when first asked for, and is wiped after every test."""
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from scheduler.sandbox.control_plane import ControlPlane  # noqa: E402
+from tests.support.cluster import Cluster  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def control_plane():
+    with ControlPlane() as plane:
+        yield plane
+
+
+@pytest.fixture(scope="session")
+def live_control_plane():
+    with ControlPlane(controllers=True) as plane:
+        yield plane
+
+
+@pytest.fixture
+def cluster(control_plane):
+    """An empty cluster in which nothing moves but what the test moves."""
+    yield from _borrow(control_plane)
+
+
+@pytest.fixture
+def live_cluster(live_control_plane):
+    """An empty cluster with Kubernetes' controllers and simulated kubelets, but no scheduler."""
+    yield from _borrow(live_control_plane)
+
+
+def _borrow(plane):
+    cluster = Cluster(plane)
+    yield cluster
+    cluster.reset()
+    cluster.close()

@@ -1,0 +1,202 @@
+"""Terse builders of manifests, as plain dicts.
+
+Keywords that a builder does not name go into the object's spec under the API's own spelling:
+`pod("a", cpu="1", nodeSelector={"disk": "ssd"}, priority=10)`.
+"""
+
+import json
+
+from scheduler.model.kinds import KINDS
+
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+GPU = "nvidia.com/gpu"
+IMAGE = "registry.k8s.io/pause:3.10"
+
+
+def record(manifest):
+    """Decode a manifest as the scheduler does, with a UID in place of the API server's."""
+    metadata = manifest["metadata"]
+    uid = f"{metadata.get('namespace', '')}/{metadata['name']}"
+    stored = {**manifest, "metadata": {"uid": uid, **metadata}}
+    return KINDS[manifest["kind"]].decode(json.dumps(stored).encode())
+
+
+def node(
+    name, *, cpu="4", memory="16Gi", pods=110, gpu=None, allocatable=None, zone=None, labels=None,
+    status=None, **spec,
+):  # fmt: skip
+    room = _quantities({"cpu": cpu, "memory": memory, "pods": pods, GPU: gpu}, allocatable)
+    labels = _present({HOSTNAME: name, ZONE: zone, **(labels or {})})
+    status = {"capacity": dict(room), "allocatable": room, **(status or {})}
+    return _manifest("v1", "Node", name, None, labels, spec=spec, status=status)
+
+
+def container(
+    name="main", *, cpu=None, memory=None, gpu=None, requests=None, image=IMAGE, **fields
+):
+    requests = _quantities({"cpu": cpu, "memory": memory, GPU: gpu}, requests)
+    # The API server wants a limit equal to the request for what cannot be overcommitted.
+    limits = {k: v for k, v in requests.items() if "/" in k or k.startswith("hugepages-")}
+    resources = _present({"requests": requests or None, "limits": limits or None})
+    return {"name": name, "image": image, "resources": resources, **fields}
+
+
+def sidecar(name="sidecar", **fields):
+    return container(name, restartPolicy="Always", **fields)
+
+
+def pod_spec(
+    *, cpu=None, memory=None, gpu=None, requests=None, image=IMAGE, node=None, scheduler="berth",
+    **spec,
+):  # fmt: skip
+    main = container(cpu=cpu, memory=memory, gpu=gpu, requests=requests, image=image)
+    return _present({"schedulerName": scheduler, "nodeName": node, "containers": [main], **spec})
+
+
+def pod(name, *, namespace="default", labels=None, metadata=None, status=None, **spec):
+    """A pod for Berth; with `node=`, one that is already bound. See `pod_spec`."""
+    manifest = _manifest("v1", "Pod", name, namespace, labels, spec=pod_spec(**spec), status=status)
+    manifest["metadata"].update(metadata or {})
+    return manifest
+
+
+def deployment(name, replicas=1, **template):
+    """Its pods are labelled `app: NAME` unless `labels` is given. Other keywords are `pod`'s."""
+    return _workload("Deployment", name, replicas, **template)
+
+
+def replica_set(name, replicas=1, **template):
+    return _workload("ReplicaSet", name, replicas, **template)
+
+
+def stateful_set(name, replicas=1, **template):
+    return _workload("StatefulSet", name, replicas, **template)
+
+
+def replication_controller(name, replicas=1, **template):
+    manifest = _workload("ReplicationController", name, replicas, **template)
+    manifest["spec"]["selector"] = manifest["spec"]["selector"]["matchLabels"]
+    return {**manifest, "apiVersion": "v1"}
+
+
+def job(name, completions=1, *, namespace="default", annotations=None, **spec):
+    template = {
+        "metadata": {"labels": {"app": name}, "annotations": annotations or {}},
+        "spec": pod_spec(restartPolicy="Never", **spec),
+    }
+    spec = {"completions": completions, "parallelism": completions, "template": template}
+    return _manifest("batch/v1", "Job", name, namespace, spec=spec)
+
+
+def service(name, selector=None, *, namespace="default"):
+    selector = {"app": name} if selector is None else selector
+    spec = {"selector": selector, "clusterIP": "None", "ports": [{"port": 80}]}
+    return _manifest("v1", "Service", name, namespace, spec=spec)
+
+
+def namespace(name, labels=None):
+    return _manifest("v1", "Namespace", name, None, labels)
+
+
+def priority_class(name, value, **fields):
+    return _manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value, **fields)
+
+
+def cluster_role(name, *rules):
+    """Each rule is (API group, resources, verbs), as in `("", "pods nodes", "list watch")`."""
+    rules = [{"apiGroups": [g], "resources": r.split(), "verbs": v.split()} for g, r, v in rules]
+    return _manifest("rbac.authorization.k8s.io/v1", "ClusterRole", name, rules=rules)
+
+
+def cluster_role_binding(role, user):
+    group = "rbac.authorization.k8s.io"
+    return _manifest(
+        f"{group}/v1",
+        "ClusterRoleBinding",
+        f"{user}-{role}",
+        roleRef={"apiGroup": group, "kind": "ClusterRole", "name": role},
+        subjects=[{"apiGroup": group, "kind": "User", "name": user}],
+    )
+
+
+def owned_by(owner):
+    """Metadata that makes `owner` a pod's controller: `pod("a", metadata=owned_by(rs))`."""
+    name = owner["metadata"]["name"]
+    reference = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name}
+    uid = owner["metadata"].get("uid", name)
+    return {"ownerReferences": [{**reference, "uid": uid, "controller": True}]}
+
+
+def taint(key, value=None, effect="NoSchedule"):
+    return _present({"key": key, "value": value, "effect": effect})
+
+
+def toleration(key=None, value=None, effect=None, seconds=None):
+    """Without a value, it tolerates any."""
+    operator = "Exists" if value is None else "Equal"
+    fields = {"key": key, "operator": operator, "value": value, "effect": effect}
+    return _present({**fields, "tolerationSeconds": seconds})
+
+
+def expression(key, operator, *values):
+    return _present({"key": key, "operator": operator, "values": list(values) or None})
+
+
+def node_affinity(*required, preferred=()):
+    """An `affinity`: all `required` expressions, and `preferred` (weight, expression) pairs."""
+    terms = {"nodeSelectorTerms": [{"matchExpressions": list(required)}]} if required else None
+    wishes = [{"weight": w, "preference": {"matchExpressions": [e]}} for w, e in preferred]
+    return {"nodeAffinity": _rules(terms, wishes)}
+
+
+def pod_affinity(labels, topology=HOSTNAME, *, weight=None, **term):
+    """An `affinity` of one term: required, or with a weight preferred. Combine them with `|`."""
+    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": topology, **term}
+    if weight is None:
+        return {"podAffinity": _rules([term], None)}
+    return {"podAffinity": _rules(None, [{"weight": weight, "podAffinityTerm": term}])}
+
+
+def pod_anti_affinity(labels, topology=HOSTNAME, **term):
+    return {"podAntiAffinity": pod_affinity(labels, topology, **term)["podAffinity"]}
+
+
+def spread(labels, topology=ZONE, *, max_skew=1, hard=True, **fields):
+    """One entry of `topologySpreadConstraints`."""
+    return {
+        "labelSelector": {"matchLabels": labels},
+        "topologyKey": topology,
+        "maxSkew": max_skew,
+        "whenUnsatisfiable": "DoNotSchedule" if hard else "ScheduleAnyway",
+        **fields,
+    }
+
+
+def _workload(kind, name, replicas, *, namespace="default", labels=None, **spec):
+    labels = labels or {"app": name}
+    template = {"metadata": {"labels": dict(labels)}, "spec": pod_spec(**spec)}
+    spec = {"replicas": replicas, "selector": {"matchLabels": dict(labels)}, "template": template}
+    return _manifest("apps/v1", kind, name, namespace, spec=spec)
+
+
+def _manifest(api_version, kind, name, namespace=None, labels=None, **fields):
+    metadata = _present({"name": name, "namespace": namespace, "labels": labels})
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **_present(fields)}
+
+
+def _rules(required, preferred):
+    return _present(
+        {
+            "requiredDuringSchedulingIgnoredDuringExecution": required,
+            "preferredDuringSchedulingIgnoredDuringExecution": preferred or None,
+        }
+    )
+
+
+def _quantities(named, others):
+    return {key: str(value) for key, value in _present({**named, **(others or {})}).items()}
+
+
+def _present(fields):
+    return {key: value for key, value in fields.items() if value is not None}
