@@ -1,0 +1,42 @@
+"""Saying where in a configuration something is wrong."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import NoReturn, Self
+
+from scheduler.model.errors import UserError
+from scheduler.model.text import printable
+
+
+def quoted(text: str) -> str:
+    return f'"{text}"' if len(text) <= 80 else f'"{text[:80]}..."'
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A field of a file, such as `place / "profiles" / 0`, or a flag."""
+
+    source: str
+    path: str = ""
+    #: One list, shared by every place derived from this one.
+    notices: list[str] = field(default_factory=list)
+
+    def __truediv__(self, step: str | int) -> Self:
+        suffix = f"[{step}]" if isinstance(step, int) else f".{step}"
+        return replace(self, path=(self.path + suffix).removeprefix("."))
+
+    def refuse(self, problem: str) -> NoReturn:
+        raise UserError(self._line(problem)) from None
+
+    def notice(self, remark: str) -> None:
+        self.notices.append(self._line(remark))
+
+    def refuse_repeats(self, items: Iterable[Hashable]) -> None:
+        """For a list: refuse the first entry that repeats an earlier one."""
+        first: dict[Hashable, int] = {}
+        for index, item in enumerate(items):
+            if first.setdefault(item, index) != index:
+                (self / index).refuse(f"{quoted(str(item))} is already entry {first[item]}")
+
+    def _line(self, text: str) -> str:
+        return printable(": ".join(filter(None, (self.source, self.path, text))))

@@ -1,0 +1,82 @@
+"""The plugins that a configuration may name."""
+
+from typing import NamedTuple
+
+from scheduler.model.config import args
+from scheduler.model.config.place import Place, quoted
+from scheduler.model.suggest import did_you_mean
+
+
+class Plugin(NamedTuple):
+    #: kube-scheduler's extension points, at which a file may enable the plugin.
+    points: tuple[str, ...]
+    weight: int = 0
+    schema: type[args.Args] = args.Args
+    #: Whether a profile has the plugin without asking for it.
+    default: bool = True
+    #: Whether its work is part of the engine, so that it cannot be turned off.
+    essential: bool = False
+    #: For a plugin that Berth lacks: what happens instead, whatever the file says.
+    instead: str = ""
+
+
+_FILTER = ("preFilter", "filter")
+_SCORE = ("preScore", "score")
+_BIND = ("reserve", "preBind")
+
+_VOLUMES = "a pod whose volumes constrain its placement stays Pending"
+_CLAIMS = "a pod with resourceClaims stays Pending"
+
+#: In the default order.
+PLUGINS = {
+    "SchedulingGates": Plugin(("preEnqueue",), essential=True),
+    "PrioritySort": Plugin(("queueSort",), essential=True),
+    "NodeUnschedulable": Plugin(("filter",)),
+    "NodeName": Plugin(("filter",)),
+    "TaintToleration": Plugin(("filter", *_SCORE), 3),
+    "NodeAffinity": Plugin(_FILTER + _SCORE, 2, args.NodeAffinityArgs),
+    "NodePorts": Plugin(_FILTER),
+    "NodeResourcesFit": Plugin(_FILTER + _SCORE, 1, args.NodeResourcesFitArgs),
+    "VolumeRestrictions": Plugin(_FILTER, instead=_VOLUMES),
+    "NodeVolumeLimits": Plugin(_FILTER, instead=_VOLUMES),
+    "VolumeBinding": Plugin(_FILTER + _SCORE + _BIND, 0, args.VolumeBindingArgs, instead=_VOLUMES),
+    "VolumeZone": Plugin(_FILTER, instead=_VOLUMES),
+    "PodTopologySpread": Plugin(_FILTER + _SCORE, 2, args.PodTopologySpreadArgs),
+    "InterPodAffinity": Plugin(_FILTER + _SCORE, 2, args.InterPodAffinityArgs),
+    "DynamicResources": Plugin(
+        ("preEnqueue", *_FILTER, "postFilter", *_BIND),
+        0,
+        args.DynamicResourcesArgs,
+        instead=_CLAIMS,
+    ),
+    "DefaultPreemption": Plugin(
+        ("preEnqueue", "postFilter"), 0, args.DefaultPreemptionArgs, instead="no pod is preempted"
+    ),
+    "NodeResourcesBalancedAllocation": Plugin(_SCORE, 1, args.NodeResourcesBalancedAllocationArgs),
+    "ImageLocality": Plugin(("score",), 1),
+    "DefaultBinder": Plugin(("bind",), essential=True),
+}
+
+#: Plugins that older kube-schedulers had, and what took their place.
+REMOVED = {
+    "AzureDiskLimits": "NodeVolumeLimits",
+    "CinderLimits": "NodeVolumeLimits",
+    "EBSLimits": "NodeVolumeLimits",
+    "GCEPDLimits": "NodeVolumeLimits",
+    "NodeLabel": "NodeAffinity",
+    "NodePreferAvoidPods": "TaintToleration",
+    "NodeResourcesLeastAllocated": "NodeResourcesFit's scoringStrategy",
+    "NodeResourcesMostAllocated": "NodeResourcesFit's scoringStrategy",
+    "RequestedToCapacityRatio": "NodeResourcesFit's scoringStrategy",
+    "SelectorSpread": "PodTopologySpread",
+    "ServiceAffinity": "InterPodAffinity",
+}
+
+
+def look_up(name: str, place: Place) -> Plugin:
+    if name in REMOVED:
+        place.refuse(f"Kubernetes has removed {name}; use {REMOVED[name]}")
+    if name not in PLUGINS:
+        hint = did_you_mean(name, PLUGINS) or " Berth cannot run out-of-tree plugins."
+        place.refuse(f"unknown plugin {quoted(name)}.{hint}")
+    return PLUGINS[name]

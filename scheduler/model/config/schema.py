@@ -1,0 +1,92 @@
+"""A KubeSchedulerConfiguration as it is written. `args.py` has the plugins' args."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from scheduler.model.wire import Wire
+
+API_VERSION = "kubescheduler.config.k8s.io/v1"
+KIND = "KubeSchedulerConfiguration"
+
+_INT32_MAX = 2**31 - 1
+Int32 = Annotated[int, Meta(ge=-(2**31), le=_INT32_MAX)]
+Count = Annotated[int, Meta(ge=0, le=_INT32_MAX)]
+Positive = Annotated[int, Meta(ge=1, le=_INT32_MAX)]
+UpTo100 = Annotated[int, Meta(ge=0, le=100)]
+
+
+class Plugin(Wire, frozen=True):
+    name: str
+    weight: Int32 = 0
+
+
+class PluginSet(Wire, frozen=True):
+    enabled: tuple[Plugin, ...] = ()
+    disabled: tuple[Plugin, ...] = ()
+
+
+class Plugins(Wire, frozen=True):
+    multi_point: PluginSet = PluginSet()
+    pre_enqueue: PluginSet = PluginSet()
+    queue_sort: PluginSet = PluginSet()
+    pre_filter: PluginSet = PluginSet()
+    filter: PluginSet = PluginSet()
+    post_filter: PluginSet = PluginSet()
+    pre_score: PluginSet = PluginSet()
+    score: PluginSet = PluginSet()
+    reserve: PluginSet = PluginSet()
+    permit: PluginSet = PluginSet()
+    pre_bind: PluginSet = PluginSet()
+    bind: PluginSet = PluginSet()
+    post_bind: PluginSet = PluginSet()
+
+
+class PluginConfig(Wire, frozen=True):
+    name: str
+    #: Decoded once the name has said which schema applies.
+    args: Any = None
+
+
+class Profile(Wire, frozen=True):
+    scheduler_name: str | None = None
+    percentage_of_nodes_to_score: UpTo100 | None = None
+    plugins: Plugins = Plugins()
+    plugin_config: tuple[PluginConfig, ...] = ()
+
+
+class ClientConnection(Wire, frozen=True):
+    kubeconfig: str = ""
+    accept_content_types: str = ""
+    content_type: str = ""
+    qps: Annotated[float, Meta(ge=-1e38, le=1e38)] = 0
+    burst: Count = 0
+
+
+class LeaderElection(Wire, frozen=True):
+    """As in Go, an empty string or a duration of zero stands for the default."""
+
+    leader_elect: bool = True
+    # A bare number is let through, so that the error about it can show what a duration is.
+    lease_duration: str | float = "0"
+    renew_deadline: str | float = "0"
+    retry_period: str | float = "0"
+    resource_lock: str = ""
+    resource_name: str = ""
+    resource_namespace: str = ""
+
+
+class Configuration(Wire, frozen=True):
+    api_version: str = API_VERSION
+    kind: str = KIND
+    profiles: tuple[Profile, ...] = ()
+    leader_election: LeaderElection = LeaderElection()
+    client_connection: ClientConnection = ClientConnection()
+    pod_initial_backoff_seconds: Positive = 1
+    pod_max_backoff_seconds: Positive = 10
+    parallelism: Positive | None = None
+    percentage_of_nodes_to_score: UpTo100 | None = None
+    enable_profiling: bool = False
+    enable_contention_profiling: bool = False
+    delay_cache_until_active: bool = False
+    extenders: tuple[Any, ...] = ()
