@@ -1,0 +1,204 @@
+"""Requests to the API server.
+
+Nothing is retried here but a 401, because only the caller knows what a repeat would mean.
+"""
+
+import platform
+import ssl
+import sys
+from collections.abc import AsyncGenerator, Mapping
+from http import HTTPStatus
+from typing import Self
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from scheduler import __version__
+from scheduler.kube.credentials import Credentials
+from scheduler.kube.errors import ApiError, NotSentError, TlsError, UnclearError, error_from
+from scheduler.kube.identity import Identity
+from scheduler.kube.pacing import TokenBucket
+
+# The API server names the field manager after the part before the slash.
+USER_AGENT = f"berth/{__version__} ({sys.platform}/{platform.machine()})"
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_MERGE_PATCH = "application/strategic-merge-patch+json"
+
+CONNECT_TIMEOUT = 10.0
+#: Outlasts an admission webhook that uses up its default 10 s and is then ignored.
+REQUEST_TIMEOUT = 15.0
+
+_TRANSPORT_ERRORS = (aiohttp.ClientError, OSError)
+
+
+class ApiClient:
+    """An async context manager. Every failure of a request is an `ApiError`."""
+
+    def __init__(
+        self, credentials: Credentials, qps: float | None = None, burst: int = 100
+    ) -> None:
+        self.credentials = credentials
+        self._bucket = TokenBucket(qps, burst) if qps and qps > 0 else None
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            # Callers bound their own concurrency. A limit here would make a watch wait for writes.
+            connector=aiohttp.TCPConnector(limit=0),
+            # Compressing a list costs both sides more than sending it across a cluster.
+            headers={"User-Agent": USER_AGENT, "Accept": JSON, "Accept-Encoding": "identity"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=self.credentials.proxy,
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    @property
+    def rate_limit_delay(self) -> float:
+        """Seconds that a request made now would wait for the rate limit."""
+        return self._bucket.delay() if self._bucket else 0.0
+
+    async def get(
+        self, path: str, query: Mapping[str, str] | None = None, *, deadline: float | None = None
+    ) -> bytes:
+        return await self._request("GET", self._url(path, query), None, deadline)
+
+    async def send(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        *,
+        content_type: str = JSON,
+        deadline: float | None = None,
+    ) -> bytes:
+        """Send `body` as JSON and return the reply undecoded, within `deadline` seconds."""
+        payload = aiohttp.BytesPayload(msgspec.json.encode(body), content_type=content_type)
+        return await self._request(method, self._url(path, None), payload, deadline)
+
+    async def stream(
+        self, path: str, query: Mapping[str, str], *, silence: float
+    ) -> AsyncGenerator[list[bytes], None]:
+        """Yield a watch's whole lines as they arrive. Fail after `silence` seconds without a byte.
+
+        As in client-go, a watch is not rate limited.
+        """
+        limits = aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT, sock_read=silence)
+        try:
+            async with await self._open("GET", self._url(path, query), None, limits) as response:
+                # aiohttp's own readline refuses long lines, and an object may take megabytes.
+                unfinished: list[bytes] = []
+                async for chunk in response.content.iter_any():
+                    unfinished.append(chunk)
+                    if b"\n" in chunk:
+                        *lines, rest = b"".join(unfinished).split(b"\n")
+                        unfinished = [rest] if rest else []
+                        yield lines
+                if unfinished:
+                    raise UnclearError("the stream ended in the middle of an event")
+        except _TRANSPORT_ERRORS as error:
+            raise self._interpret(error, silence) from error
+
+    def _url(self, path: str, query: Mapping[str, str] | None) -> URL:
+        url = URL(self.credentials.server + path, encoded=True)
+        return url.with_query(query) if query else url
+
+    async def _request(
+        self, method: str, url: URL, payload: aiohttp.Payload | None, deadline: float | None
+    ) -> bytes:
+        if self._bucket:
+            await self._bucket.take()
+        deadline = deadline or REQUEST_TIMEOUT
+        limits = aiohttp.ClientTimeout(total=deadline, connect=CONNECT_TIMEOUT)
+        try:
+            async with await self._open(method, url, payload, limits) as response:
+                return await response.read()
+        except _TRANSPORT_ERRORS as error:
+            raise self._interpret(error, deadline) from error
+
+    async def _open(
+        self, method: str, url: URL, payload: aiohttp.Payload | None, limits: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        identity, renewed = await self.credentials.current(), False
+        while True:
+            response = await self._session.request(
+                method,
+                url,
+                data=payload,
+                headers=identity.headers,
+                ssl=identity.tls,
+                server_hostname=self.credentials.server_name,
+                timeout=limits,
+                allow_redirects=False,
+            )
+            if response.status < HTTPStatus.MULTIPLE_CHOICES:
+                return response
+            async with response:
+                retry_after = response.headers.get("Retry-After", "")
+                error = error_from(await response.read(), response.status, retry_after)
+            if error.status != HTTPStatus.UNAUTHORIZED or renewed:
+                raise error
+            rejected, identity, renewed = identity, await self.credentials.renew(identity), True
+            if _alike(rejected, identity):
+                raise error
+
+    def _interpret(self, error: Exception, waited: float) -> ApiError:
+        server = self.credentials.server
+        match error:
+            case aiohttp.ClientConnectorCertificateError(certificate_error=cause):
+                why = getattr(cause, "verify_message", cause)
+                return TlsError(f"cannot verify the TLS certificate of {server}: {why}")
+            case aiohttp.ClientConnectorError(os_error=ssl.SSLError() as cause) if (
+                cause.errno == ssl.SSL_ERROR_SSL and "EOF" not in str(cause)
+            ):
+                return TlsError(f"the TLS handshake with {server} failed: {cause.reason}")
+            case aiohttp.ClientConnectorError(os_error=cause):
+                return NotSentError(f"cannot connect to {server}: {_describe(cause)}")
+            case aiohttp.ConnectionTimeoutError():
+                return NotSentError(f"cannot connect to {server}: timed out")
+            case aiohttp.ClientHttpProxyError(status=status):
+                return NotSentError(f"cannot connect to {server}: the proxy answered {status}")
+            case TimeoutError():
+                return UnclearError(f"no word from {server} in {waited:g} s")
+        return UnclearError(f"the connection to {server} broke ({type(error).__name__})")
+
+
+def _alike(one: Identity, other: Identity) -> bool:
+    return one.headers == other.headers and one.tls is other.tls
+
+
+def _describe(error: OSError) -> str:
+    if isinstance(error, ConnectionRefusedError):
+        return "connection refused"
+    return error.strerror or str(error) or "connection closed"
+
+
+def open_session(credentials: Credentials) -> aiohttp.ClientSession:
+    """Return a session that signs its own requests, as `kopf.AiohttpSession` wants one.
+
+    Its token stays fresh. Its client certificate does not: open another session after a 401.
+    """
+
+    async def sign(
+        request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        identity = await credentials.current()
+        for name, _ in identity.headers:
+            request.headers.popall(name, None)
+        request.headers.extend(identity.headers)
+        request.server_hostname = credentials.server_name
+        response = await handler(request)
+        if response.status == HTTPStatus.UNAUTHORIZED:
+            await credentials.renew(identity)
+        return response
+
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, ssl=credentials.identity.tls),
+        headers={"User-Agent": USER_AGENT},
+        proxy=credentials.proxy,
+        middlewares=(sign,),
+    )

@@ -1,0 +1,84 @@
+"""The ways in which a request fails, told apart by what they say about its effect."""
+
+from http import HTTPStatus
+
+import msgspec
+
+from scheduler.model.text import printable
+
+
+class ApiError(Exception):
+    """A failed request. Its text is one printable line."""
+
+    def __init__(
+        self, message: str, *, status: int = 0, reason: str = "", retry_after: float = 0.0
+    ) -> None:
+        super().__init__(printable(message))
+        #: The HTTP status, or 0 when there was no reply.
+        self.status = status
+        #: Kubernetes' word for it. Empty when something before the API server replied.
+        self.reason = reason
+        #: Seconds that the server asked to be left alone.
+        self.retry_after = retry_after
+
+    @property
+    def transient(self) -> bool:
+        """Whether the same request may succeed later with nobody's help."""
+        return True
+
+
+class NotSentError(ApiError):
+    """No connection was made, so the request had no effect."""
+
+
+class TlsError(NotSentError):
+    """The server is not the one that the credentials trust, or does not speak TLS."""
+
+
+class RejectedError(ApiError):
+    """The server said no, so the request had no effect."""
+
+    @property
+    def transient(self) -> bool:
+        return self.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS)
+
+
+class UnclearError(ApiError):
+    """The request may have taken effect, or may yet."""
+
+
+class _Details(msgspec.Struct, rename="camel"):
+    retry_after_seconds: int = 0
+
+
+class _Status(msgspec.Struct):
+    code: int = 0
+    reason: str = ""
+    message: str = ""
+    details: _Details | None = None
+
+
+# A broken gateway must not be able to park a watch or a binding for hours.
+_LONGEST_RETRY_AFTER = 60
+
+
+def error_from(body: bytes | msgspec.Raw, status: int = 0, retry_after: str = "") -> ApiError:
+    """Interpret an error reply. A watch's ERROR event has no HTTP status but that in its body."""
+    try:
+        reply = msgspec.json.decode(body, type=_Status)
+    except ValueError:
+        reply = _Status()
+    status = status or reply.code
+    text = " ".join(bytes(body)[:200].decode(errors="replace").split())
+    seconds = reply.details.retry_after_seconds if reply.details else 0
+    if retry_after.isdecimal():
+        seconds = int(retry_after)
+
+    # A 5xx is no proof of failure: etcd may commit a write after the API server gave up on it.
+    certain = 300 <= status < 500 and status != HTTPStatus.REQUEST_TIMEOUT
+    return (RejectedError if certain else UnclearError)(
+        reply.message or f"HTTP {status} {text}".rstrip(),
+        status=status,
+        reason=reply.reason,
+        retry_after=min(seconds, _LONGEST_RETRY_AFTER),
+    )

@@ -1,0 +1,237 @@
+"""Events about pods. They are a courtesy: under pressure they are dropped, and counted."""
+
+import asyncio
+import logging
+import socket
+import time
+from collections import OrderedDict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import NamedTuple
+
+from scheduler.kube.client import MERGE_PATCH
+from scheduler.kube.dispatch import Dispatcher, Write, WriteKind, WriteResult
+from scheduler.kube.errors import ApiError
+from scheduler.kube.pacing import Backoff
+from scheduler.model.pod import Pod
+from scheduler.model.text import printable
+
+logger = logging.getLogger(__name__)
+
+#: Events that may wait to be written, and pods whose latest event is remembered for a series.
+QUEUE_LIMIT = 50_000
+SERIES_LIMIT = 50_000
+#: Seconds between updates of a series. Its start, at the second occurrence, is written at once.
+SERIES_PERIOD = 60.0
+ATTEMPTS = 12
+
+# The API server's limits.
+_NOTE_BYTES = 1024
+_NAME_LENGTH = 253
+_INSTANCE_LENGTH = 128
+
+
+class _Topic(NamedTuple):
+    type: str
+    reason: str
+    action: str
+
+
+_SCHEDULED = _Topic("Normal", "Scheduled", "Binding")
+_FAILED_SCHEDULING = _Topic("Warning", "FailedScheduling", "Scheduling")
+_BINDING_UNCONFIRMED = _Topic("Warning", "BindingUnconfirmed", "Binding")
+
+
+@dataclass(slots=True, eq=False)
+class _Event:
+    pod: Pod
+    topic: _Topic
+    note: str
+    #: Nanoseconds since the epoch. The first is unique, and makes the name so.
+    first_seen: int
+    last_seen: int
+    count: int = 1
+    #: The count that the API server has; 0 while it has no such event.
+    stored: int = 0
+    queued: bool = False
+    flush_timer: asyncio.TimerHandle | None = None
+
+    @property
+    def name(self) -> str:
+        """The same on every attempt, so that a repeat after a lost reply makes no second event."""
+        suffix = f".{self.first_seen:x}"
+        return self.pod.name[: _NAME_LENGTH - len(suffix)].rstrip(".-") + suffix
+
+
+class Recorder:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
+        self.host = socket.gethostname()
+        #: By the pod's UID, least recently seen first.
+        self._latest: OrderedDict[str, _Event] = OrderedDict()
+        self._last_time = 0
+
+    def scheduled(self, pod: Pod, node_name: str) -> None:
+        self._record(pod, _SCHEDULED, f"Successfully assigned {pod} to {node_name}")
+        self.forget(pod)
+
+    def failed_scheduling(self, pod: Pod, note: str) -> None:
+        self._record(pod, _FAILED_SCHEDULING, note)
+
+    def binding_unconfirmed(self, pod: Pod, note: str) -> None:
+        self._record(pod, _BINDING_UNCONFIRMED, note)
+
+    def forget(self, pod: Pod) -> None:
+        """End the pod's series. What has happened is still written."""
+        if event := self._latest.pop(pod.uid, None):
+            self._flush(event)
+
+    def flush(self) -> None:
+        """Write the repeats that are being held back."""
+        for event in self._latest.values():
+            if event.flush_timer:
+                self._flush(event)
+
+    def clear(self) -> None:
+        for event in self._latest.values():
+            if event.flush_timer:
+                event.flush_timer.cancel()
+        self._latest.clear()
+
+    def _record(self, pod: Pod, topic: _Topic, note: str) -> None:
+        note = _cut(printable(note))
+        now = self._last_time = max(time.time_ns(), self._last_time + 1000)
+        event = self._latest.get(pod.uid)
+        if event and (event.topic, event.note) == (topic, note):
+            self._latest.move_to_end(pod.uid)
+            event.count += 1
+            event.last_seen = now
+        else:
+            self.forget(pod)
+            event = self._latest[pod.uid] = _Event(pod, topic, note, now, now)
+            if len(self._latest) > SERIES_LIMIT:
+                self._flush(self._latest.popitem(last=False)[1])
+
+        if event.count <= 2:
+            self._enqueue(event)
+        elif event.flush_timer is None:
+            loop = asyncio.get_running_loop()
+            event.flush_timer = loop.call_later(SERIES_PERIOD, self._flush, event)
+
+    def _flush(self, event: _Event) -> None:
+        if event.flush_timer:
+            event.flush_timer.cancel()
+            event.flush_timer = None
+            self._enqueue(event)
+
+    def _enqueue(self, event: _Event) -> None:
+        if event.queued or event.stored == event.count:
+            return
+        if self.dispatcher.unfinished[WriteKind.EVENT] >= QUEUE_LIMIT:
+            self.dispatcher.count(WriteKind.EVENT, WriteResult.DROPPED)
+        else:
+            event.queued = True
+            self.dispatcher.submit(_EventWrite(self, event))
+
+
+class _EventWrite(Write):
+    """Brings the stored event up to the count at the time of sending."""
+
+    kind = WriteKind.EVENT
+
+    def __init__(self, recorder: Recorder, event: _Event) -> None:
+        # Not the pod's own lane: a binding must never wait for an event.
+        super().__init__(lane=(self.kind, event.pod.uid))
+        self._recorder, self._event = recorder, event
+        self._backoff = Backoff(0.5, 30.0)
+
+    async def attempt(self) -> float | None:
+        event = self._event
+        # A repeat from here on needs a write of its own.
+        event.queued = False
+        try:
+            await self._write(event)
+        except ApiError as error:
+            if error.transient and self._backoff.failures + 1 < ATTEMPTS:
+                event.queued = True
+                return self._backoff.next(error.retry_after)
+            self._recorder.dispatcher.count(self.kind, WriteResult.DROPPED)
+            # A namespace that is being deleted takes no events, which is nobody's fault.
+            routine = error.status == HTTPStatus.NOT_FOUND or "being terminated" in str(error)
+            level = logging.DEBUG if routine else logging.WARNING
+            logger.log(level, "Dropped a %s event of %s: %s", event.topic.reason, event.pod, error)
+        event.queued = False
+        return None
+
+    async def _write(self, event: _Event) -> None:
+        if not event.stored:
+            await self._create(event)
+        elif event.stored < event.count:
+            await self._update(event)
+
+    async def _create(self, event: _Event) -> None:
+        pod, count = event.pod, event.count
+        controller = pod.spec.scheduler_name
+        body = {
+            "apiVersion": "events.k8s.io/v1",
+            "kind": "Event",
+            "metadata": {"namespace": pod.namespace, "name": event.name},
+            "eventTime": _micro_time(event.first_seen),
+            "series": _series(event) if count > 1 else None,
+            "reportingController": controller,
+            "reportingInstance": f"{controller}-{self._recorder.host}"[:_INSTANCE_LENGTH],
+            **event.topic._asdict(),
+            "note": event.note,
+            "regarding": {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "namespace": pod.namespace,
+                "name": pod.name,
+                "uid": pod.uid,
+                "resourceVersion": pod.resource_version,
+            },
+        }
+        try:
+            await self._recorder.dispatcher.send(self.kind, "POST", _collection(pod), body)
+            event.stored = count
+        except ApiError as error:
+            if error.reason != "AlreadyExists":
+                raise
+            # An earlier attempt got through, with a count that may have been lower.
+            event.stored = 1
+            await self._write(event)
+
+    async def _update(self, event: _Event) -> None:
+        path, count = f"{_collection(event.pod)}/{event.name}", event.count
+        try:
+            await self._recorder.dispatcher.send(
+                self.kind, "PATCH", path, {"series": _series(event)}, content_type=MERGE_PATCH
+            )
+            event.stored = count
+        except ApiError as error:
+            if error.reason != "NotFound":
+                raise
+            # The event has expired, by default after an hour.
+            event.stored = 0
+            await self._create(event)
+
+
+def _collection(pod: Pod) -> str:
+    return f"/apis/events.k8s.io/v1/namespaces/{pod.namespace}/events"
+
+
+def _series(event: _Event) -> dict[str, object]:
+    return {"count": event.count, "lastObservedTime": _micro_time(event.last_seen)}
+
+
+def _micro_time(nanoseconds: int) -> str:
+    """The API server insists on exactly six decimals."""
+    return datetime.fromtimestamp(nanoseconds / 1e9, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def _cut(note: str) -> str:
+    data = note.encode()
+    if len(data) <= _NOTE_BYTES:
+        return note
+    return data[: _NOTE_BYTES - 4].decode(errors="ignore") + " ..."

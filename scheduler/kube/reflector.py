@@ -1,0 +1,251 @@
+"""Keeping up with one kind of object: list, then watch.
+
+A quiet watch and a dead one look the same, and bookmarks come only about once a minute. So each
+watch asks the server to end it within `WATCH_SECONDS`. That clean end is a heartbeat, and the
+server sends a bookmark shortly before it, so the next watch resumes from a fresh version over
+the same connection.
+"""
+
+import asyncio
+import logging
+import math
+import random
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+from http import HTTPStatus
+
+import msgspec
+
+from scheduler.kube.client import ApiClient
+from scheduler.kube.errors import ApiError, error_from
+from scheduler.kube.pacing import Backoff
+from scheduler.model.kinds import ClusterObject, Kind
+from scheduler.model.pod import Pod
+from scheduler.model.text import printable
+
+logger = logging.getLogger(__name__)
+
+PAGE_SIZE = 500
+#: The API server's own limit for a request, and a little more.
+PAGE_TIMEOUT = 65.0
+#: The longest that a healthy watch stays silent.
+WATCH_SECONDS = 10
+#: Seconds of silence after which a watch counts as stale, and after which it is replaced.
+STALE_AFTER = 15.0
+SILENCE_DEADLINE = 20.0
+#: Seconds of work between turns of the event loop.
+TIME_SLICE = 0.005
+
+
+class _Metadata(msgspec.Struct, rename="camel", gc=False):
+    namespace: str = ""
+    name: str = ""
+    resource_version: str = ""
+    continue_token: str = msgspec.field(default="", name="continue")
+
+
+class _Object(msgspec.Struct, gc=False):
+    metadata: _Metadata
+
+
+class _Page(msgspec.Struct):
+    metadata: _Metadata
+    items: list[msgspec.Raw] | None
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+_OBJECT = msgspec.json.Decoder(_Object)
+_PAGE = msgspec.json.Decoder(_Page)
+_EVENT = msgspec.json.Decoder(_Event)
+
+
+class Reflector:
+    """Calls `on_update` with each record that is new or differs, `on_delete` with the last one."""
+
+    def __init__(
+        self,
+        client: ApiClient,
+        kind: Kind,
+        on_update: Callable[[ClusterObject], None],
+        on_delete: Callable[[ClusterObject], None],
+    ) -> None:
+        self.kind = kind
+        #: Set once the first list has been handed over in full. It stays set.
+        self.synced = asyncio.Event()
+        #: The version to resume from. Empty while a list is due.
+        self.resource_version = ""
+
+        self._client = client
+        self._on_update, self._on_delete = on_update, on_delete
+        self._query = {"fieldSelector": kind.field_selector} if kind.field_selector else {}
+        #: By namespace and name, which can be read even from an object that cannot.
+        self._records: dict[str, ClusterObject] = {}
+        self._backoff = Backoff(0.25, 10.0)
+        self._page_size = PAGE_SIZE
+        self._confirmed = time.monotonic()
+        self._last_page = -math.inf
+        self._slice_ends = 0.0
+
+    @property
+    def staleness(self) -> float:
+        """Seconds since the records were last known to be current. Healthy is 0 to about 10."""
+        return time.monotonic() - self._confirmed
+
+    @property
+    def stale(self) -> bool:
+        """Whether the server has been silent for longer than a quiet watch or a long list is."""
+        return time.monotonic() - max(self._confirmed, self._last_page) > STALE_AFTER
+
+    async def run(self) -> None:
+        """Run until cancelled."""
+        while True:
+            step = "watch" if self.resource_version else "list"
+            try:
+                await (self._watch() if self.resource_version else self._list())
+                continue
+            except ApiError as error:
+                problem, delay = str(error), self._backoff.next(error.retry_after)
+                if _calls_for_a_list(error):
+                    self.resource_version = ""
+            except msgspec.DecodeError as error:
+                # What the reply would have said is lost, so only a list can catch up.
+                problem, delay = printable(f"unreadable reply ({error})"), self._backoff.next()
+                self.resource_version = ""
+            self._last_page = -math.inf
+            logger.warning(
+                "The %s of %s failed: %s; will %s in %.1f s",
+                step,
+                self.kind.plural,
+                problem,
+                "watch" if self.resource_version else "list",
+                delay,
+            )
+            await asyncio.sleep(delay)
+
+    async def _list(self) -> None:
+        vanished = set(self._records)
+        # No resourceVersion: with "0" the server ignores the limit, and may answer from the past.
+        query = {**self._query, "limit": str(self._page_size)}
+        while True:
+            page = await self._fetch_page(query)
+            self._last_page = time.monotonic()
+            for item in page.items or ():
+                metadata = _OBJECT.decode(item).metadata
+                vanished.discard(self._update(metadata, item))
+                if time.monotonic() > self._slice_ends:
+                    await self._take_turns()
+            if not page.metadata.continue_token:
+                break
+            query["continue"] = page.metadata.continue_token
+
+        for name in vanished:
+            self._delete(name)
+            if time.monotonic() > self._slice_ends:
+                await self._take_turns()
+        if not page.metadata.resource_version:
+            raise ApiError("the list has no resourceVersion")
+        self.resource_version = page.metadata.resource_version
+        self._confirmed = time.monotonic()
+        self.synced.set()
+
+    async def _fetch_page(self, query: dict[str, str]) -> _Page:
+        throttled = Backoff(0.25, 10.0)
+        while True:
+            try:
+                reply = await self._client.get(self.kind.path, query, deadline=PAGE_TIMEOUT)
+                return _PAGE.decode(reply)
+            except ApiError as error:
+                if error.status == HTTPStatus.GONE:
+                    # The snapshot was compacted under the list. Start over, in fewer pages.
+                    self._page_size = min(2 * self._page_size, 8 * PAGE_SIZE)
+                if error.status != HTTPStatus.TOO_MANY_REQUESTS or "continue" not in query:
+                    raise
+                # Starting over would only add to the load of a server that is already busy.
+                await asyncio.sleep(throttled.next(error.retry_after))
+
+    async def _watch(self) -> None:
+        # After trouble, a brief watch shows soonest that all is well again.
+        seconds = 1 if self._backoff.failures else math.ceil(WATCH_SECONDS * random.uniform(0.7, 1))
+        query = {
+            **self._query,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self.resource_version,
+            "timeoutSeconds": str(seconds),
+        }
+        started = time.monotonic()
+        stream = self._client.stream(self.kind.path, query, silence=SILENCE_DEADLINE)
+        async with aclosing(stream):
+            async for lines in stream:
+                for line in filter(None, lines):
+                    self._apply(_EVENT.decode(line))
+                    self._confirmed = time.monotonic()
+                    if self._confirmed > self._slice_ends:
+                        await self._take_turns()
+
+        if time.monotonic() - started >= seconds / 2:
+            self._confirmed = time.monotonic()
+        elif self.resource_version == query["resourceVersion"]:
+            raise ApiError("the server ended it early")
+        self._backoff.reset()
+
+    def _apply(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            raise error_from(event.object)
+        metadata = _OBJECT.decode(event.object).metadata
+        if event.type == "DELETED":
+            self._delete(_name(metadata))
+        elif event.type != "BOOKMARK":
+            self._update(metadata, event.object)
+        self.resource_version = metadata.resource_version or self.resource_version
+
+    def _update(self, metadata: _Metadata, data: msgspec.Raw) -> str:
+        name = _name(metadata)
+        old = self._records.get(name)
+        if isinstance(old, Pod) and old.resource_version == metadata.resource_version:
+            return name  # Most of a relist.
+        try:
+            record = self.kind.decode(data)
+        except Exception as error:
+            # Its earlier record goes too: a node may have gained a taint that Berth cannot see.
+            logger.error(
+                "Ignoring %s %s: %s", self.kind.name, printable(name), printable(str(error))
+            )
+            self._delete(name)
+            return name
+        if record != old:
+            if old is not None and old.key != record.key:
+                self._delete(name)
+            self._records[name] = record
+            self._notify(self._on_update, name, record)
+        return name
+
+    def _delete(self, name: str) -> None:
+        if (record := self._records.pop(name, None)) is not None:
+            self._notify(self._on_delete, name, record)
+
+    def _notify(
+        self, callback: Callable[[ClusterObject], None], name: str, record: ClusterObject
+    ) -> None:
+        try:
+            callback(record)
+        except Exception:
+            logger.exception("Failed to handle %s %s", self.kind.name, printable(name))
+
+    async def _take_turns(self) -> None:
+        await asyncio.sleep(0)
+        self._slice_ends = time.monotonic() + TIME_SLICE
+
+
+def _name(metadata: _Metadata) -> str:
+    return f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name
+
+
+def _calls_for_a_list(error: ApiError) -> bool:
+    """Whether the version is too old for the server, or too new, as after a restore of etcd."""
+    return error.status == HTTPStatus.GONE or "Too large resource version" in str(error)
