@@ -1,1 +1,1 @@
-"""The command line. A command imports what it needs only when it runs, so that `--help` is quick."""
+"""The command line. A command imports its needs only when it runs, so that `--help` is quick."""

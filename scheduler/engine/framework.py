@@ -1,0 +1,46 @@
+"""One profile's plugins, run over the cluster."""
+
+from typing import cast
+
+import numpy as np
+
+from scheduler.engine.evaluation import Evaluation
+from scheduler.model.config.settings import Profile
+from scheduler.model.pod import Pod
+from scheduler.plugins.plugin import Filter, Scorer
+from scheduler.plugins.registry import PLUGINS
+from scheduler.plugins.unevaluated import UnevaluatedFields
+from scheduler.state.cluster import Cluster
+
+
+class Framework:
+    def __init__(self, profile: Profile, cluster: Cluster) -> None:
+        self._nodes = cluster.nodes
+        self._filters: list[Filter] = [
+            UnevaluatedFields(profile, cluster),
+            *(cast("Filter", PLUGINS[name](profile, cluster)) for name in profile.filters),
+        ]
+        self._scorers = [
+            (cast("Scorer", PLUGINS[name](profile, cluster)), weight)
+            for name, weight in profile.scorers
+        ]
+
+    def evaluate(self, pod: Pod) -> Evaluation:
+        evaluation = self.filter(pod)
+        self.score(pod, evaluation)
+        return evaluation
+
+    def filter(self, pod: Pod) -> Evaluation:
+        rejections = [(p, found) for p in self._filters if (found := p.pre_filter(pod))]
+        rejections += [(p, found) for p in self._filters for found in p.filter(pod)]
+        rejected = ~self._nodes.present
+        for _, rejection in rejections:
+            rejected |= True if rejection.nodes is None else rejection.nodes
+        return Evaluation(self._nodes, rejections, np.flatnonzero(~rejected))
+
+    def score(self, pod: Pod, evaluation: Evaluation) -> None:
+        if len(evaluation.rows) < 2:
+            return
+        for plugin, weight in self._scorers:
+            if (scores := plugin.score(pod, evaluation.rows)) is not None:
+                evaluation.scores[plugin.name] = scores if weight == 1 else scores * weight

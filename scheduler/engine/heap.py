@@ -1,0 +1,43 @@
+"""A priority queue that can also drop any member."""
+
+import heapq
+from collections.abc import Hashable
+from itertools import count
+from typing import Generic, TypeVar
+
+_T = TypeVar("_T", bound=Hashable)
+Rank = tuple[float, ...]
+
+
+class Heap(Generic[_T]):
+    """Lowest rank first, and first in among equals."""
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[Rank, int, _T]] = []
+        #: Each member's ticket. A heap entry with another ticket is dead, and is skipped.
+        self._tickets: dict[_T, int] = {}
+        self._next_ticket = count()
+
+    def __len__(self) -> int:
+        return len(self._tickets)
+
+    def __contains__(self, item: _T) -> bool:
+        return item in self._tickets
+
+    def push(self, item: _T, rank: Rank) -> None:
+        ticket = self._tickets[item] = next(self._next_ticket)
+        heapq.heappush(self._heap, (rank, ticket, item))
+
+    def discard(self, item: _T) -> None:
+        self._tickets.pop(item, None)
+        if len(self._heap) > 2 * len(self._tickets) + 64:
+            self._heap = [entry for entry in self._heap if self._is_live(entry)]
+            heapq.heapify(self._heap)
+
+    def first(self) -> _T | None:
+        while self._heap and not self._is_live(self._heap[0]):
+            heapq.heappop(self._heap)
+        return self._heap[0][2] if self._heap else None
+
+    def _is_live(self, entry: tuple[Rank, int, _T]) -> bool:
+        return self._tickets.get(entry[2]) == entry[1]

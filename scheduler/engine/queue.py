@@ -1,0 +1,167 @@
+"""The pods that wait for a node.
+
+    arrives ──► gated ──► active ──► (attempt) ──► assumed
+                            ▲           │  └─ error or refused bind ─► backoff
+                            │           ▼                                 │
+                            │     unschedulable ─ a change helps ─────────┤
+                            └─────────────────────────────────────────────┘
+
+Backoff keeps a pod that is woken over and over from crowding out the rest. So a woken pod may
+leave it early when that delays nobody more important. A pod that met an error may not: its
+backoff also spares the API server.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+from scheduler.engine.heap import Heap, Rank
+from scheduler.engine.parked import ParkedPods
+from scheduler.model.pod import Pod
+from scheduler.plugins.plugin import Filter
+from scheduler.state.changes import Change
+
+#: How long a pod stays parked if nothing wakes it. No pod should need this.
+SAFETY_NET_SECONDS = 300.0
+
+
+@dataclass(slots=True, eq=False)
+class Waiting:
+    """A pod's history, from its arrival until the API server shows it on a node."""
+
+    pod: Pod
+    arrival: int
+    attempts: int = 0
+    first_attempt: float = 0.0
+    backoff_ends: float = 0.0
+    #: When the clock alone next moves it.
+    due: float = 0.0
+
+    @property
+    def rank(self) -> Rank:
+        return -self.pod.spec.priority, self.pod.created, self.arrival
+
+
+class SchedulingQueue:
+    def __init__(self, initial_backoff: float, max_backoff: float) -> None:
+        #: How often pods entered each queue, by the event that sent them there.
+        self.incoming: Counter[tuple[str, str]] = Counter()
+        self.parked = ParkedPods()
+        self._initial_backoff = initial_backoff
+        self._max_backoff = max_backoff
+        self._arrivals = count()
+        self._waiting: dict[str, Waiting] = {}
+        self._gated: set[Waiting] = set()
+        self._active: Heap[Waiting] = Heap()
+        #: Pods in backoff, and parked ones, by when they are due.
+        self._timers: Heap[Waiting] = Heap()
+        #: Those in backoff that may leave it early.
+        self._woken: Heap[Waiting] = Heap()
+        self._last_pop_was_early = False
+
+    def __iter__(self) -> Iterator[Pod]:
+        return (waiting.pod for waiting in self._waiting.values())
+
+    def lengths(self) -> dict[str, int]:
+        return {
+            "active": len(self._active),
+            "backoff": len(self._timers) - len(self.parked),
+            "unschedulable": len(self.parked),
+            "gated": len(self._gated),
+        }
+
+    def update(self, pod: Pod, now: float) -> None:
+        """Add a pod, or take in a newer record of one that is already here."""
+        waiting = self._waiting.get(pod.uid)
+        if waiting is None:
+            waiting = self._waiting[pod.uid] = Waiting(pod, next(self._arrivals))
+            self._admit(waiting, "UnschedulablePodAdd", now)
+            return
+        old, waiting.pod = waiting.pod, pod
+        changed = (old.spec, old.labels) != (pod.spec, pod.labels)
+        if changed and (waiting in self._gated or pod.uid in self.parked):
+            self._admit(waiting, "UnschedulablePodUpdate", now)
+
+    def remove(self, uid: str) -> None:
+        if waiting := self._waiting.pop(uid, None):
+            self._detach(waiting)
+
+    def pop(self, now: float) -> Waiting | None:
+        """Take out the next pod to try. The caller binds it, or hands it back."""
+        while (due := self._timers.first()) and due.due <= now:
+            parked = due.pod.uid in self.parked
+            self._admit(due, "UnschedulableTimeout" if parked else "BackoffComplete", now)
+        waiting, woken = self._active.first(), self._woken.first()
+        # A more important pod must get freed room first, but never twice running ahead of
+        # active pods, or a crowd that is woken in vain would starve them.
+        early = woken is not None and (
+            waiting is None
+            or (
+                woken.pod.spec.priority > waiting.pod.spec.priority and not self._last_pop_was_early
+            )
+        )
+        self._last_pop_was_early = early
+        waiting = woken if early else waiting
+        if waiting:
+            self.remove(waiting.pod.uid)
+            waiting.attempts += 1
+            if waiting.attempts == 1:
+                waiting.first_attempt = now
+        return waiting
+
+    def made_progress(self) -> None:
+        """The last pod taken was placed, so it wasted nobody's turn."""
+        self._last_pop_was_early = False
+
+    def park(self, waiting: Waiting, rejected_by: frozenset[Filter], now: float) -> None:
+        """Keep a pod that did not fit until something changes that could help it."""
+        self._take_back(waiting, now)
+        self.parked.add(waiting.pod, rejected_by)
+        self._set_timer(waiting, now + SAFETY_NET_SECONDS)
+        self.incoming["unschedulable", "ScheduleAttemptFailure"] += 1
+
+    def back_off(self, waiting: Waiting, now: float) -> None:
+        """Try a pod that met an error again later, whatever happens meanwhile."""
+        self._take_back(waiting, now)
+        self._set_timer(waiting, waiting.backoff_ends)
+        self.incoming["backoff", "ScheduleAttemptFailure"] += 1
+
+    def wake(self, change: Change, event: str, now: float) -> None:
+        for uid in self.parked.helped_by(change):
+            self._admit(self._waiting[uid], event, now)
+
+    def seconds_until_due(self, now: float) -> float | None:
+        """How long until `pop` has something, if nothing else happens. None is never."""
+        if self._active or self._woken:
+            return 0.0
+        first = self._timers.first()
+        return None if first is None else max(0.0, first.due - now)
+
+    def _take_back(self, waiting: Waiting, now: float) -> None:
+        self._waiting[waiting.pod.uid] = waiting
+        doublings = min(waiting.attempts - 1, 64)
+        waiting.backoff_ends = now + min(self._max_backoff, self._initial_backoff * 2**doublings)
+
+    def _admit(self, waiting: Waiting, event: str, now: float) -> None:
+        self._detach(waiting)
+        if waiting.pod.spec.gates:
+            self._gated.add(waiting)
+            self.incoming["gated", event] += 1
+        elif now < waiting.backoff_ends:
+            self._set_timer(waiting, waiting.backoff_ends)
+            self._woken.push(waiting, waiting.rank)
+            self.incoming["backoff", event] += 1
+        else:
+            self._active.push(waiting, waiting.rank)
+            self.incoming["active", event] += 1
+
+    def _set_timer(self, waiting: Waiting, due: float) -> None:
+        waiting.due = due
+        self._timers.push(waiting, (due,))
+
+    def _detach(self, waiting: Waiting) -> None:
+        self._gated.discard(waiting)
+        self.parked.discard(waiting.pod.uid)
+        for heap in (self._active, self._timers, self._woken):
+            heap.discard(waiting)

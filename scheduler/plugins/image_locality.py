@@ -1,0 +1,29 @@
+"""Prefers nodes that already hold the pod's images."""
+
+import numpy as np
+
+from scheduler.model.pod import Pod
+from scheduler.plugins.plugin import MAX_SCORE, Scorer
+from scheduler.state.vectors import Indexes, Vector
+
+_MIB = 1024 * 1024
+_TOO_SMALL_TO_MATTER = 23 * _MIB
+_FULL_MARKS_PER_CONTAINER = 1000 * _MIB
+
+
+class ImageLocality(Scorer):
+    name = "ImageLocality"
+
+    def score(self, pod: Pod, rows: Indexes) -> Vector:
+        images = self.cluster.images
+        saved = np.zeros(len(rows))
+        held = [name for name in pod.spec.images if images.holders(name)]
+        if not held:
+            return saved
+        for name in held:
+            # A rare image counts for less, or its first holder would get every replica.
+            spread = images.holders(name) / len(self.cluster.nodes)
+            saved += np.floor(images.sizes(name)[rows] * spread)
+        low, high = _TOO_SMALL_TO_MATTER, _FULL_MARKS_PER_CONTAINER * len(pod.spec.images)
+        scores: Vector = np.floor(MAX_SCORE * (saved.clip(low, high) - low) / (high - low))
+        return scores

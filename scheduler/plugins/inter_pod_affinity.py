@@ -1,0 +1,133 @@
+"""Places a pod near some pods and away from others, by its own terms and by theirs."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+import numpy as np
+
+from scheduler.model.affinity import AffinityTerm
+from scheduler.model.pod import Pod
+from scheduler.model.selectors import all_of
+from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Scorer, any_pod
+from scheduler.state.changes import Change, NamespaceChange, NodeChange, PodChange
+from scheduler.state.pods import PodQuery
+from scheduler.state.traits import HeldTerm, Stance
+from scheduler.state.vectors import Indexes, Mask, Vector
+
+#: A topology key, and a figure per node to be summed over each of its domains.
+_Tally = tuple[str, Vector]
+
+
+class InterPodAffinity(Filter, Scorer):
+    name = "InterPodAffinity"
+
+    def filter(self, pod: Pod) -> Iterator[Rejection]:
+        pods, affinity = self.cluster.pods, pod.spec.pod_affinity
+        if affinity.required:
+            yield Rejection("node(s) didn't match pod affinity rules", ~self._near_company(pod))
+        unwanted = self._pooled(
+            (term.topology_key, pods.count(self._query(term))) for term in affinity.forbidden
+        )
+        if unwanted is not None:
+            yield Rejection("node(s) didn't match pod anti-affinity rules", unwanted > 0)
+        objectors = self._pooled(
+            (held.term.topology_key, pods.count_with(held))
+            for held in self._terms_about(pod)
+            if held.stance is Stance.FORBIDS
+        )
+        if objectors is not None:
+            reason = "node(s) didn't satisfy existing pods anti-affinity rules"
+            yield Rejection(reason, objectors > 0)
+
+    def _near_company(self, pod: Pod) -> Mask:
+        """Required terms are one condition: only a pod that matches them all is company."""
+        terms = pod.spec.pod_affinity.required
+        query = self._query(*terms)
+        company = self.cluster.pods.count(query)
+        columns = [self.cluster.nodes.label(key) for key in {term.topology_key for term in terms}]
+        near = [column.pooled(company) > 0 for column in columns]
+        if query.matches(pod) and not any(mask.any() for mask in near):
+            # The first of a group that must stay together has nobody to join.
+            near = [column.filled for column in columns]
+        everywhere: Mask = np.logical_and.reduce(near)
+        return everywhere
+
+    def hint(self, change: Change) -> Hint | None:
+        match change:
+            case NodeChange(relabelled=True) | NamespaceChange():
+                return any_pod
+            case PodChange():
+                return partial(self._helps, change)
+        return None
+
+    def _helps(self, change: PodChange, pod: Pod) -> bool:
+        def matched_on(query: PodQuery) -> list[str | None]:
+            return [p.node_name if p and query.matches(p) else None for p in change]
+
+        affinity = pod.spec.pod_affinity
+        if affinity.required:
+            # Losing the last company helps too: the pod may then be the first of its group.
+            before, after = matched_on(self._query(*affinity.required))
+            if before != after:
+                return True
+        if change.old is None:
+            return False
+        for term in affinity.forbidden:
+            before, after = matched_on(self._query(term))
+            if before and before != after:
+                return True
+        return change.departed is not None and any(
+            term.selector.matches(pod.labels) and self._covers(term, pod)
+            for term in change.old.spec.pod_affinity.forbidden
+        )
+
+    def score(self, pod: Pod, rows: Indexes) -> Vector | None:
+        args = self.profile.inter_pod_affinity
+        if args.ignore_preferred_terms_of_existing_pods and not pod.spec.pod_affinity.preferred:
+            return None
+        pull = self._pooled(self._pulls(pod))
+        if pull is None:
+            return None
+        pull = pull[rows]
+        least = pull.min()
+        scores: Vector = np.floor(MAX_SCORE * ((pull - least) / max(1, pull.max() - least)))
+        return scores
+
+    def _pulls(self, pod: Pod) -> Iterator[_Tally]:
+        pods = self.cluster.pods
+        for weight, term in pod.spec.pod_affinity.preferred:
+            yield term.topology_key, weight * pods.count(self._query(term))
+        for held in self._terms_about(pod):
+            weight = held.weight
+            if held.stance is Stance.REQUIRES:
+                weight *= self.profile.inter_pod_affinity.hard_pod_affinity_weight
+            if weight:
+                yield held.term.topology_key, weight * pods.count_with(held)
+
+    def _pooled(self, tallies: Iterable[_Tally]) -> Vector | None:
+        """For each node, the sum of the tallies in its domains. None if there are no tallies."""
+        by_key: dict[str, Vector] = {}
+        for key, per_node in tallies:
+            by_key[key] = by_key[key] + per_node if key in by_key else per_node
+        total = None
+        for key, per_node in by_key.items():
+            pooled = self.cluster.nodes.label(key).pooled(per_node)
+            total = pooled if total is None else total + pooled
+        return total
+
+    def _query(self, *terms: AffinityTerm) -> PodQuery:
+        """The pods that match all of these terms of the pod being placed."""
+        searched = [self.cluster.namespaces.searched_by(term) for term in terms]
+        limits = [namespaces for namespaces in searched if namespaces is not None]
+        return PodQuery(
+            all_of(term.selector for term in terms),
+            frozenset.intersection(*limits) if limits else None,
+        )
+
+    def _terms_about(self, pod: Pod) -> Iterator[HeldTerm]:
+        for held in self.cluster.pods.terms_selecting(pod):
+            if self._covers(held.term, pod):
+                yield held
+
+    def _covers(self, term: AffinityTerm, pod: Pod) -> bool:
+        return term.covers(pod.namespace, self.cluster.namespaces.labels(pod.namespace))

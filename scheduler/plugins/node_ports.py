@@ -1,0 +1,32 @@
+"""Keeps two pods from using the same host port."""
+
+from collections.abc import Iterator
+
+from scheduler.model.pod import ANY_ADDRESS, HostPort, Pod
+from scheduler.plugins.plugin import Filter, Hint, Rejection
+from scheduler.state.changes import Change, NodeChange, PodChange
+from scheduler.state.traits import PortInUse, Trait
+
+
+class NodePorts(Filter):
+    name = "NodePorts"
+
+    def filter(self, pod: Pod) -> Iterator[Rejection]:
+        for port in pod.spec.host_ports:
+            for rival in _rivals(port):
+                taken = self.cluster.pods.count_with(rival) > 0
+                yield Rejection("node(s) didn't have free ports for the requested pod ports", taken)
+
+    def hint(self, change: Change) -> Hint | None:
+        match change:
+            case NodeChange(None, new) if new:
+                return self.passes_on(new.name)
+            case PodChange(departed=pod) if pod and pod.spec.host_ports:
+                return self.passes_on(pod.node_name)
+        return None
+
+
+def _rivals(port: HostPort) -> tuple[Trait, ...]:
+    if port.address == ANY_ADDRESS:
+        return (PortInUse(port.protocol, port.port),)
+    return port, HostPort(port.protocol, port.port, ANY_ADDRESS)

@@ -1,0 +1,22 @@
+"""Keeps pods off cordoned nodes."""
+
+from collections.abc import Iterator
+
+from scheduler.model.pod import Pod
+from scheduler.model.taints import CORDON, tolerated
+from scheduler.plugins.plugin import Filter, Hint, Rejection
+from scheduler.state.changes import Change, NodeChange
+
+
+class NodeUnschedulable(Filter):
+    name = "NodeUnschedulable"
+
+    def filter(self, pod: Pod) -> Iterator[Rejection]:
+        if not tolerated(CORDON, pod.spec.tolerations):
+            yield Rejection("node(s) were unschedulable", self.cluster.nodes.cordoned)
+
+    def hint(self, change: Change) -> Hint | None:
+        match change:
+            case NodeChange(old, new) if new and (not old or old.unschedulable):
+                return self.passes_on(new.name)
+        return None

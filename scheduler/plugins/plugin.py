@@ -1,0 +1,78 @@
+"""What a plugin is. Each call covers all nodes at once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from scheduler.model.config.settings import Profile
+from scheduler.model.pod import Pod
+from scheduler.state.changes import Change
+from scheduler.state.cluster import Cluster
+from scheduler.state.vectors import Indexes, Mask, Vector
+
+MAX_SCORE = 100
+
+#: Whether a change may have helped a given waiting pod.
+Hint = Callable[[Pod], bool]
+
+
+class PluginError(Exception):
+    """The pod cannot be judged at all, as against not fitting."""
+
+
+class Rejection(NamedTuple):
+    #: In kube-scheduler's words.
+    reason: str
+    #: The nodes rejected, which may be none. None rejects the pod itself, wherever it might go.
+    nodes: Mask | None
+
+
+class Plugin:
+    name: ClassVar[str]
+
+    def __init__(self, profile: Profile, cluster: Cluster) -> None:
+        self.profile = profile
+        self.cluster = cluster
+
+
+class Filter(Plugin, ABC):
+    #: Whether a node reports all of this plugin's reasons, and not just the first.
+    reports_every_reason: ClassVar[bool] = False
+
+    def pre_filter(self, pod: Pod) -> Rejection | None:
+        """A rejection that takes precedence over those of every plugin's `filter`."""
+        return None
+
+    @abstractmethod
+    def filter(self, pod: Pod) -> Iterator[Rejection]: ...
+
+    @abstractmethod
+    def hint(self, change: Change) -> Hint | None:
+        """Pick out the pods that this plugin may now let onto a node; None if there can be none.
+
+        The change is already applied. A hint may wake a pod in vain, but must never miss one.
+        """
+
+    def passes_on(self, node_name: str) -> Hint | None:
+        """A hint for a change that concerns one node: ask the filter about that node."""
+        row = self.cluster.nodes.rows.get(node_name)
+        if row is None:
+            return None
+        return lambda pod: not any(r.nodes is None or r.nodes[row] for r in self.filter(pod))
+
+
+class Scorer(Plugin, ABC):
+    @abstractmethod
+    def score(self, pod: Pod, rows: Indexes) -> Vector | None:
+        """Give each feasible node in `rows` 0 to 100, or return None for no opinion."""
+
+
+def any_pod(pod: Pod) -> bool:
+    return True
+
+
+def share_of_best(raw: Vector) -> Vector:
+    """Scale so that the highest becomes 100. Zeros stay zeros."""
+    return np.floor(raw * MAX_SCORE / max(1, raw.max()))

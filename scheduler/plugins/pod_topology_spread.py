@@ -1,0 +1,141 @@
+"""Spreads a group of pods evenly over zones, nodes or any other label."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from scheduler.model.affinity import SpreadConstraint
+from scheduler.model.node import HOSTNAME
+from scheduler.model.pod import Pod
+from scheduler.model.selectors import NOTHING
+from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Scorer, any_pod
+from scheduler.state.changes import Change, NodeChange, PodChange, WorkloadChange
+from scheduler.state.column import MISSING
+from scheduler.state.pods import PodQuery
+from scheduler.state.vectors import Indexes, Mask, Vector
+
+_REASON = "node(s) didn't match pod topology spread constraints"
+
+
+class PodTopologySpread(Filter, Scorer):
+    name = "PodTopologySpread"
+
+    def filter(self, pod: Pod) -> Iterator[Rejection]:
+        constraints = self._constraints(pod, hard=True)
+        if not constraints:
+            return
+        labelled = self._with_every_key(constraints)
+        for constraint in constraints:
+            column = self.cluster.nodes.label(constraint.topology_key)
+            yield Rejection(f"{_REASON} (missing required label)", ~column.filled)
+            eligible = self._eligible(pod, constraint, labelled)
+            counts = column.pooled(self._count(pod, constraint) * eligible)
+            fewest = 0.0
+            if self._has_enough_domains(constraint, eligible):
+                fewest = counts[eligible].min()
+            itself = constraint.selector.matches(pod.labels)
+            yield Rejection(_REASON, counts > constraint.max_skew + fewest - itself)
+
+    def _has_enough_domains(self, constraint: SpreadConstraint, eligible: Mask) -> bool:
+        if constraint.min_domains == 1:
+            return bool(eligible.any())
+        nodes_per_domain = self.cluster.nodes.label(constraint.topology_key).totals(eligible)
+        return bool(np.count_nonzero(nodes_per_domain) >= constraint.min_domains)
+
+    def hint(self, change: Change) -> Hint | None:
+        match change:
+            case NodeChange() if change.relabelled or change.retainted:
+                return any_pod
+            case PodChange():
+                return lambda pod: any(
+                    _counted_on(query, change.old) != _counted_on(query, change.new)
+                    for query in (_query(pod, c) for c in self._constraints(pod, hard=True))
+                )
+            case WorkloadChange(old, new):
+                namespaces = {workload.namespace for workload in (old, new) if workload}
+                return lambda pod: not pod.spec.spread and pod.namespace in namespaces
+        return None
+
+    def score(self, pod: Pod, rows: Indexes) -> Vector | None:
+        constraints = self._constraints(pod, hard=False)
+        if not constraints:
+            return None
+        if pod.spec.spread or not self.profile.spread.system_defaulted:
+            labelled = self._with_every_key(constraints)
+        else:
+            labelled = self.cluster.nodes.present
+        scores = np.zeros(len(rows))
+        scored = labelled[rows]
+        rows = rows[scored]
+        if len(rows):
+            crowding = np.zeros(len(rows))
+            for constraint in constraints:
+                crowding += self._crowding(pod, constraint, labelled, rows)
+            crowding = np.floor(crowding + 0.5)
+            most, least = crowding.max(), crowding.min()
+            scores[scored] = (
+                np.floor(MAX_SCORE * (most + least - crowding) / most) if most else MAX_SCORE
+            )
+        return scores
+
+    def _crowding(
+        self, pod: Pod, constraint: SpreadConstraint, labelled: Mask, rows: Indexes
+    ) -> Vector:
+        column = self.cluster.nodes.label(constraint.topology_key)
+        per_node = self._count(pod, constraint)
+        if constraint.topology_key == HOSTNAME:
+            counts, domains = per_node[rows], len(rows)
+        else:
+            totals = column.totals(per_node * self._eligible(pod, constraint, labelled))
+            feasible = np.zeros(column.width, np.bool_)
+            domain_of_row = column.domains[rows]
+            feasible[domain_of_row] = True
+            # To kube-scheduler a missing label and an empty one are the same domain.
+            if (empty := column.domain_of("")) != MISSING:
+                totals[empty] += totals[MISSING]
+                feasible[empty] |= feasible[MISSING]
+                feasible[MISSING] = False
+            counts, domains = totals[domain_of_row], int(np.count_nonzero(feasible))
+        # One pod more matters less among few large domains than among many small ones.
+        crowding = counts * math.log(domains + 2) + (constraint.max_skew - 1)
+        return crowding * column.filled[rows]
+
+    def _constraints(self, pod: Pod, *, hard: bool) -> Sequence[SpreadConstraint]:
+        if pod.spec.spread:
+            return [c for c in pod.spec.spread if c.hard == hard]
+        defaults = [c for c in self.profile.spread.default_constraints if c.hard == hard]
+        if not defaults:
+            return ()
+        siblings = self.cluster.workloads.siblings_of(pod)
+        return [replace(c, selector=siblings) for c in defaults] if siblings.requirements else ()
+
+    def _with_every_key(self, constraints: Sequence[SpreadConstraint]) -> Mask:
+        nodes = self.cluster.nodes
+        labelled = nodes.present
+        for constraint in constraints:
+            labelled = labelled & nodes.label(constraint.topology_key).filled
+        return labelled
+
+    def _eligible(self, pod: Pod, constraint: SpreadConstraint, labelled: Mask) -> Mask:
+        """The nodes whose pods count."""
+        eligible = labelled
+        if constraint.honor_node_affinity:
+            eligible = eligible & self.cluster.nodes.selected_by(pod.spec)
+        if constraint.honor_taints:
+            eligible = eligible & ~self.cluster.nodes.repelling(pod.spec.tolerations)
+        return eligible
+
+    def _count(self, pod: Pod, constraint: SpreadConstraint) -> Vector:
+        return self.cluster.pods.count(_query(pod, constraint))
+
+
+def _query(pod: Pod, constraint: SpreadConstraint) -> PodQuery:
+    # An empty selector matches the pod itself, yet kube-scheduler counts nothing for it.
+    selector = constraint.selector if constraint.selector.requirements else NOTHING
+    return PodQuery(selector, frozenset([pod.namespace]), terminating_too=False)
+
+
+def _counted_on(query: PodQuery, pod: Pod | None) -> str | None:
+    return pod.node_name if pod and query.matches(pod) else None

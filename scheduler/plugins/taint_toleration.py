@@ -1,0 +1,30 @@
+"""Keeps pods off nodes whose taints they do not tolerate."""
+
+from collections.abc import Iterator
+
+from scheduler.model.pod import Pod
+from scheduler.model.taints import discouragements
+from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Scorer, share_of_best
+from scheduler.state.changes import Change, NodeChange
+from scheduler.state.vectors import Indexes, Vector
+
+
+class TaintToleration(Filter, Scorer):
+    name = "TaintToleration"
+
+    def filter(self, pod: Pod) -> Iterator[Rejection]:
+        repelling = self.cluster.nodes.repelling(pod.spec.tolerations)
+        yield Rejection("node(s) had untolerated taint(s)", repelling)
+
+    def hint(self, change: Change) -> Hint | None:
+        if isinstance(change, NodeChange) and change.new and change.retainted:
+            return self.passes_on(change.new.name)
+        return None
+
+    def score(self, pod: Pod, rows: Indexes) -> Vector:
+        nodes, tolerations = self.cluster.nodes, pod.spec.tolerations
+        untolerated = nodes.remember(
+            (self.name, tolerations),
+            lambda: nodes.taints.map(lambda taints: discouragements(taints or (), tolerations)),
+        )
+        return MAX_SCORE - share_of_best(untolerated[rows])

@@ -1,0 +1,61 @@
+"""A difference that an update made to the cluster. None is an object that does not exist."""
+
+from typing import NamedTuple
+
+from scheduler.model.node import Node
+from scheduler.model.pod import Pod
+from scheduler.model.workloads import Namespace, Workload
+
+
+class NodeChange(NamedTuple):
+    old: Node | None
+    new: Node | None
+
+    @property
+    def relabelled(self) -> bool:
+        """Also true of a node that came or went."""
+        return not (self.old and self.new) or self.old.labels != self.new.labels
+
+    @property
+    def retainted(self) -> bool:
+        """Also true of a node that came or went."""
+        return not (self.old and self.new) or self.old.taints != self.new.taints
+
+
+class PodChange(NamedTuple):
+    """Only placed pods are part of the cluster."""
+
+    old: Pod | None
+    new: Pod | None
+
+    @property
+    def departed(self) -> Pod | None:
+        """The pod, if it is no longer on the node where it was."""
+        old, new = self
+        return None if old and new and old.node_name == new.node_name else old
+
+
+class NamespaceChange(NamedTuple):
+    old: Namespace | None
+    new: Namespace | None
+
+
+class WorkloadChange(NamedTuple):
+    old: Workload | None
+    new: Workload | None
+
+
+Change = NodeChange | PodChange | NamespaceChange | WorkloadChange
+
+_SUBJECTS = {
+    NodeChange: "Node",
+    PodChange: "AssignedPod",
+    NamespaceChange: "Namespace",
+    WorkloadChange: "Workload",
+}
+
+
+def event_name(change: Change) -> str:
+    """Such as `NodeAdd` or `AssignedPodDelete`, as in kube-scheduler's metrics."""
+    verb = "Add" if change.old is None else "Delete" if change.new is None else "Update"
+    return _SUBJECTS[type(change)] + verb

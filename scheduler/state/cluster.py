@@ -1,0 +1,94 @@
+"""Everything that the plugins read, and the only way to change it."""
+
+from scheduler.model.kinds import ClusterObject
+from scheduler.model.node import Node
+from scheduler.model.pod import Pod
+from scheduler.model.workloads import Namespace, Workload
+from scheduler.state.changes import Change, NamespaceChange, NodeChange, PodChange, WorkloadChange
+from scheduler.state.images import ImageTable
+from scheduler.state.nodes import NodeTable
+from scheduler.state.numbering import Numbering
+from scheduler.state.pods import PodTable
+from scheduler.state.resources import ResourceTable
+from scheduler.state.workloads import NamespaceTable, WorkloadTable
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.nodes = NodeTable()
+        self.resources = ResourceTable()
+        self.images = ImageTable()
+        self.pods = PodTable()
+        self.namespaces = NamespaceTable()
+        self.workloads = WorkloadTable()
+        # A node and each of its pods hold the row, since watches are not ordered with each
+        # other: a pod may arrive before its node, and outlive it.
+        self._rows: Numbering[str] = Numbering()
+
+    def update(self, record: ClusterObject) -> Change | None:
+        """Add or replace an object. Return None if that changes nothing for scheduling."""
+        return self._set(record, exists=True)
+
+    def delete(self, record: ClusterObject) -> Change | None:
+        return self._set(record, exists=False)
+
+    def _set(self, record: ClusterObject, *, exists: bool) -> Change | None:
+        change: Change
+        match record:
+            case Pod():
+                return self._set_pod(record.uid, record if exists else None)
+            case Node():
+                return self._set_node(record.name, record if exists else None)
+            case Namespace():
+                namespace = record if exists else None
+                change = NamespaceChange(self.namespaces.set(record.key, namespace), namespace)
+            case Workload():
+                workload = record if exists else None
+                change = WorkloadChange(self.workloads.set(record.key, workload), workload)
+        return None if change.old == change.new else change
+
+    def _set_node(self, name: str, new: Node | None) -> NodeChange | None:
+        old = self.nodes.get(name)
+        if old == new:
+            return None
+        row = self._rows.numbers[name] if old else self._hold_row(name)
+        self.nodes.set(row, new)
+        self.resources.set_allocatable(row, new.allocatable if new else ())
+        self.images.set(row, old.images if old else {}, new.images if new else {})
+        if not new:
+            self._rows.release(row)
+        return NodeChange(old, new)
+
+    def _set_pod(self, uid: str, new: Pod | None) -> PodChange | None:
+        old = self.pods.get(uid)
+        if old and new and _weighs_the_same(old, new):
+            self.pods.refresh(new)
+            return None
+        if old:
+            row = self._rows.numbers[old.node_name]
+            self.pods.remove(uid, row)
+            self.resources.count(row, old.spec.requests, -1)
+            self._rows.release(row)
+        if new:
+            row = self._hold_row(new.node_name)
+            self.pods.add(new, row)
+            self.resources.count(row, new.spec.requests, +1)
+        return PodChange(old, new) if old or new else None
+
+    def _hold_row(self, node_name: str) -> int:
+        row = self._rows.acquire(node_name)
+        if row == self.nodes.size:
+            # Every decision pays for the spare rows, so grow in small steps.
+            size = row + max(8, row // 16)
+            for table in (self.nodes, self.resources, self.images, self.pods):
+                table.grow(size)
+        return row
+
+
+def _weighs_the_same(old: Pod, new: Pod) -> bool:
+    return (old.node_name, old.terminating, old.spec, old.labels) == (
+        new.node_name,
+        new.terminating,
+        new.spec,
+        new.labels,
+    )

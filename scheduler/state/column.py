@@ -1,0 +1,69 @@
+"""A property that many nodes share, such as a label's value or a set of taints."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from scheduler.state.numbering import Numbering
+from scheduler.state.vectors import Indexes, Mask, Vector, padded
+
+_T = TypeVar("_T", bound=Hashable)
+
+#: The domain of the nodes that lack the property.
+MISSING = 0
+
+
+class Column(Generic[_T]):
+    """Nodes with the same value form a domain. A question is asked once per domain, not node."""
+
+    def __init__(self, size: int) -> None:
+        self._numbering: Numbering[_T | None] = Numbering()
+        self._numbering.acquire(None)
+        self._filled = 0
+        #: Each node's domain.
+        self.domains: Indexes = np.zeros(size, np.intp)
+        #: The nodes that have the property.
+        self.filled: Mask = np.zeros(size, np.bool_)
+
+    @property
+    def width(self) -> int:
+        """The length of an array with one element a domain."""
+        return len(self._numbering.values)
+
+    def grow(self, size: int) -> None:
+        self.domains = padded(self.domains, size)
+        self.filled = padded(self.filled, size)
+
+    def set(self, row: int, value: _T | None) -> None:
+        if (old := int(self.domains[row])) != MISSING:
+            self._numbering.release(old)
+            self._filled -= 1
+        self.domains[row] = MISSING if value is None else self._numbering.acquire(value)
+        self.filled[row] = value is not None
+        self._filled += value is not None
+
+    def domain_of(self, value: _T) -> int:
+        return self._numbering.numbers.get(value, MISSING)
+
+    def among(self, values: Iterable[_T]) -> Mask:
+        wanted = np.zeros(self.width, np.bool_)
+        wanted[[self.domain_of(value) for value in values]] = True
+        wanted[MISSING] = False
+        return wanted[self.domains]
+
+    def map(self, function: Callable[[_T | None], float]) -> Vector:
+        per_domain = np.fromiter(map(function, self._numbering.values), np.float64, self.width)
+        return per_domain[self.domains]
+
+    def totals(self, per_node: Vector | Mask) -> Vector:
+        """Sum within each domain. The result has one element a domain."""
+        return np.bincount(self.domains, per_node, self.width).astype(np.float64, copy=False)
+
+    def pooled(self, per_node: Vector) -> Vector:
+        """Give each node its domain's sum, and nodes in no domain zero."""
+        if self._filled == len(self._numbering.numbers) - 1:
+            return per_node * self.filled  # A domain a node, as with the hostname.
+        totals = self.totals(per_node)
+        totals[MISSING] = 0
+        return totals[self.domains]

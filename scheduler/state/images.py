@@ -1,0 +1,46 @@
+"""Which nodes already hold an image."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from scheduler.state.lru import Lru
+from scheduler.state.vectors import Vector
+
+_KEPT_IMAGES = 256
+
+
+class ImageTable:
+    def __init__(self) -> None:
+        self._size = 0
+        self._holders: dict[str, dict[int, int]] = {}
+        self._sizes: Lru[str, Vector] = Lru(_KEPT_IMAGES)
+
+    def grow(self, size: int) -> None:
+        self._size = size
+        self._sizes.clear()
+
+    def set(self, row: int, old: Mapping[str, int], new: Mapping[str, int]) -> None:
+        for name in old.keys() - new.keys():
+            del self._holders[name][row]
+            if not self._holders[name]:
+                del self._holders[name]
+        for name, size in new.items():
+            self._holders.setdefault(name, {})[row] = size
+        for name in (*old, *new):
+            if (sizes := self._sizes.entries.get(name)) is not None:
+                sizes[row] = new.get(name, 0)
+
+    def holders(self, name: str) -> int:
+        return len(self._holders.get(name, ()))
+
+    def sizes(self, name: str) -> Vector:
+        """The image's bytes on each node, zero where it is absent."""
+
+        def build() -> Vector:
+            holders = self._holders.get(name, {})
+            sizes = np.zeros(self._size)
+            sizes[list(holders)] = list(holders.values())
+            return sizes
+
+        return self._sizes.get(name, build)

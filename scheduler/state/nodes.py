@@ -1,0 +1,157 @@
+"""Nodes as rows: their labels and taints, and which of them satisfy a rule."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scheduler.model.node import Node
+from scheduler.model.pod import PodSpec
+from scheduler.model.selectors import NodeTerm, Requirement, Selector
+from scheduler.model.taints import Taints, Tolerations, repels
+from scheduler.state.column import Column
+from scheduler.state.lru import Lru
+from scheduler.state.vectors import Mask, padded
+
+_Array = TypeVar("_Array", bound=NDArray[Any])
+
+# Arbitrary. At 5,000 nodes an entry of either takes 5 to 50 KB.
+_KEPT_LABEL_COLUMNS = 128
+_KEPT_ANSWERS = 1024
+
+
+class NodeTable:
+    """Arrays may be longer than the cluster is large: `present` marks the rows that are nodes."""
+
+    def __init__(self) -> None:
+        self.by_row: dict[int, Node] = {}
+        self.rows: dict[str, int] = {}
+        self.present: Mask = np.zeros(0, np.bool_)
+        self.cordoned: Mask = np.zeros(0, np.bool_)
+        self.taints: Column[Taints] = Column(0)
+        self._labelled: dict[str, dict[int, str]] = {}
+        self._label_columns: Lru[str, Column[str]] = Lru(_KEPT_LABEL_COLUMNS)
+        self._answers: Lru[Hashable, NDArray[Any]] = Lru(_KEPT_ANSWERS)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def size(self) -> int:
+        """The length of every per-node array."""
+        return len(self.present)
+
+    def get(self, name: str) -> Node | None:
+        row = self.rows.get(name)
+        return None if row is None else self.by_row[row]
+
+    def grow(self, size: int) -> None:
+        self.present = padded(self.present, size)
+        self.cordoned = padded(self.cordoned, size)
+        self.taints.grow(size)
+        for column in self._label_columns.entries.values():
+            column.grow(size)
+        self._answers.clear()
+
+    def set(self, row: int, node: Node | None) -> None:
+        old = self.by_row.pop(row, None)
+        if old:
+            del self.rows[old.name]
+        if node:
+            self.by_row[row] = node
+            self.rows[node.name] = row
+        self.present[row] = node is not None
+        self.cordoned[row] = node is not None and node.unschedulable
+        if old and node and (old.labels, old.taints) == (node.labels, node.taints):
+            return
+        self._answers.clear()
+        self.taints.set(row, node.taints if node else None)
+        before, after = old.labels if old else {}, node.labels if node else {}
+        for key in before.keys() | after.keys():
+            if before.get(key) != after.get(key):
+                self._set_label(row, key, after.get(key))
+
+    def _set_label(self, row: int, key: str, value: str | None) -> None:
+        values = self._labelled.setdefault(key, {})
+        if value is not None:
+            values[row] = value
+        else:
+            del values[row]
+            if not values:
+                del self._labelled[key]
+        if column := self._label_columns.entries.get(key):
+            column.set(row, value)
+
+    def label(self, key: str) -> Column[str]:
+        """A label's column, built when first asked for and then kept up to date."""
+
+        def build() -> Column[str]:
+            column: Column[str] = Column(self.size)
+            for row, value in self._labelled.get(key, {}).items():
+                column.set(row, value)
+            return column
+
+        return self._label_columns.get(key, build)
+
+    def remember(self, rule: Hashable, compute: Callable[[], _Array]) -> _Array:
+        """Cache an answer that depends only on which nodes exist, their labels and their taints."""
+
+        def read_only() -> _Array:
+            answer = compute()
+            answer.flags.writeable = False
+            return answer
+
+        return cast("_Array", self._answers.get(rule, read_only))
+
+    def named(self, names: Iterable[str]) -> Mask:
+        mask = np.zeros(self.size, np.bool_)
+        mask[[self.rows[name] for name in names if name in self.rows]] = True
+        return mask
+
+    def matching(self, selector: Selector) -> Mask:
+        def compute() -> Mask:
+            mask = self.present.copy()
+            for requirement in selector.requirements:
+                mask &= self._meeting(requirement)
+            return mask
+
+        return self.remember(selector, compute)
+
+    def _meeting(self, requirement: Requirement) -> Mask:
+        column = self.label(requirement.key)
+        match requirement.operator:
+            case "In":
+                return column.among(requirement.values)
+            case "NotIn":
+                return ~column.among(requirement.values)
+            case "Exists":
+                return column.filled
+            case "DoesNotExist":
+                return ~column.filled
+        return column.map(requirement.accepts) > 0
+
+    def matching_any(self, terms: tuple[NodeTerm, ...]) -> Mask:
+        def compute() -> Mask:
+            mask = np.zeros(self.size, np.bool_)
+            for term in terms:
+                matches = self.matching(term.labels) & ~self.named(term.except_names)
+                if term.only_names is not None:
+                    matches &= self.named(term.only_names)
+                mask |= matches
+            return mask
+
+        return self.remember(("any", terms), compute)
+
+    def selected_by(self, spec: PodSpec) -> Mask:
+        """The nodes that satisfy both `nodeSelector` and required node affinity."""
+        selected = self.matching(spec.node_selector)
+        required = spec.node_affinity.required
+        return selected if required is None else selected & self.matching_any(required)
+
+    def repelling(self, tolerations: Tolerations) -> Mask:
+        """The nodes with a taint that forbids a pod with these tolerations."""
+        return self.remember(
+            ("repelling", tolerations),
+            lambda: self.taints.map(lambda taints: repels(taints or (), tolerations)) > 0,
+        )

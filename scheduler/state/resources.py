@@ -1,0 +1,76 @@
+"""What each node offers, and how much of it pods have asked for."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from scheduler.model.resources import CPU, MEMORY, PODS, Amounts, Requests
+from scheduler.state.vectors import Vector, padded
+
+
+@dataclass(slots=True)
+class Resource:
+    allocatable: Vector
+    #: Allocatable less requested. Negative on an overcommitted node.
+    free: Vector
+    #: How many nodes offer it.
+    nodes: int = 0
+
+
+class ResourceTable:
+    """Sums are kept as integers and copied into the columns, so rounding never accumulates."""
+
+    def __init__(self) -> None:
+        #: Requested cpu and memory, with stand-ins for containers that name none.
+        self.nonzero: dict[str, Vector] = {CPU: np.zeros(0), MEMORY: np.zeros(0)}
+        self._offered: dict[str, Resource] = {}
+        self._unoffered = Resource(np.zeros(0), np.zeros(0))
+        self._allocatable: defaultdict[int, dict[str, int]] = defaultdict(dict)
+        self._requested: defaultdict[int, dict[str, int]] = defaultdict(dict)
+        self._nonzero: defaultdict[int, dict[str, int]] = defaultdict(dict)
+
+    def __getitem__(self, name: str) -> Resource:
+        """A resource that no node offers has no column of its own, and reads as zeros."""
+        return self._offered.get(name, self._unoffered)
+
+    def grow(self, size: int) -> None:
+        for resource in (self._unoffered, *self._offered.values()):
+            resource.allocatable = padded(resource.allocatable, size)
+            resource.free = padded(resource.free, size)
+        self.nonzero = {name: padded(column, size) for name, column in self.nonzero.items()}
+
+    def set_allocatable(self, row: int, allocatable: Amounts) -> None:
+        old, new = self._allocatable[row], dict(allocatable)
+        self._allocatable[row] = new
+        for name in old.keys() | new.keys():
+            resource = self._offered.get(name) or self._offer(name)
+            resource.allocatable[row] = new.get(name, 0)
+            resource.free[row] = new.get(name, 0) - self._requested[row].get(name, 0)
+            resource.nodes += (name in new) - (name in old)
+            if not resource.nodes:
+                del self._offered[name]
+
+    def _offer(self, name: str) -> Resource:
+        zeros = self._unoffered.allocatable
+        resource = self._offered[name] = Resource(zeros.copy(), zeros.copy())
+        for row, requested in self._requested.items():
+            resource.free[row] = -requested.get(name, 0)
+        return resource
+
+    def count(self, row: int, requests: Requests, sign: int) -> None:
+        """Add one pod's requests to a node, or with a sign of -1 take them away."""
+        allocatable, requested = self._allocatable[row], self._requested[row]
+        for name, amount in ((PODS, 1), *requests.actual):
+            total = _add(requested, name, sign * amount)
+            if resource := self._offered.get(name):
+                resource.free[row] = allocatable.get(name, 0) - total
+        for name, amount in requests.nonzero:
+            self.nonzero[name][row] = _add(self._nonzero[row], name, sign * amount)
+
+
+def _add(totals: dict[str, int], name: str, amount: int) -> int:
+    total = totals[name] = totals.get(name, 0) + amount
+    if not total:
+        del totals[name]
+    return total

@@ -1,0 +1,17 @@
+"""Arrays with one element a node."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+#: Whole numbers, held as floats because NumPy divides those ten times faster. They are exact up
+#: to 2**53, and so is `floor(a / b)`.
+Vector = NDArray[np.float64]
+Indexes = NDArray[np.intp]
+
+
+def padded(array: NDArray[Any], size: int) -> NDArray[Any]:
+    """A copy of `array`, filled up to `size` with zeros."""
+    return np.pad(array, (0, size - len(array)))
