@@ -109,5 +109,6 @@ async def _install(spec: str, staging: Path, prefix: Path) -> None:
             alternative_target_prefix=prefix,
             cache_dir=staging / "packages",
             execute_link_scripts=False,
-            reporter=Reporter(progress, bar),
+            # The protocol's empty methods are defaults, which mypy takes to be abstract.
+            reporter=Reporter(progress, bar),  # type: ignore[abstract]
         )

@@ -129,7 +129,7 @@ class Client:
         except urllib3.exceptions.HTTPError as error:
             raise ConnectionError(f"{method} {path}: {error}") from error
         is_json = reply.headers.get("Content-Type", "").startswith(JSON)
-        content = reply.json() if is_json else reply.data.decode(errors="replace")
+        content: Any = reply.json() if is_json else reply.data.decode(errors="replace")
         if reply.status >= 400:
             raise ApiError(reply.status, content.get("message", "") if is_json else content)
         return content

@@ -10,6 +10,7 @@ import yaml
 
 from scheduler.sandbox import binaries
 from scheduler.sandbox.client import ApiError, Client
+from scheduler.sandbox.kubelet_status import LEASE_SECONDS
 from scheduler.sandbox.processes import Command, Process, ProcessGroup, free_port
 
 ADMIN = "admin"
@@ -179,7 +180,7 @@ class ControlPlane:
         self.components["etcd"].check()
         try:
             self.client.request("GET", "/readyz")
-            return self.client.find("Namespace", "default") is not None
+            return all(self.client.find("Namespace", n) for n in ("default", "kube-node-lease"))
         except (ApiError, ConnectionError):
             return False
 
@@ -195,6 +196,7 @@ class ControlPlane:
             f"--root-ca-file={self.ca_file}",
             # Its default is under /usr, where the controller manager would create it.
             f"--flex-volume-plugin-dir={self.directory / 'flex-volumes'}",
+            f"--node-monitor-grace-period={LEASE_SECONDS}s",
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
             *self._controller_manager_flags,
