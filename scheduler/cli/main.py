@@ -6,10 +6,12 @@ from typing import Annotated
 import typer
 
 from scheduler import __version__
+from scheduler.cli.run import run
 from scheduler.model.errors import UserError
 from scheduler.model.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(run)
 
 
 def _print_version(wanted: bool) -> None:

@@ -53,12 +53,12 @@ class Engine:
         elif record.node_name:
             self._stop_waiting(record.uid)
             self._wake(self.cluster.update(record))
+        elif record.terminating:
+            self.delete(record)  # The API server binds no such pod, not even by a late Binding.
         elif waiting := self._assumed.get(record.uid):
             # The watch trails the Binding: the pod has no node only as far as it knows.
             waiting.pod = record
             self._assume(record, self._assumed_node(record.uid))
-        elif record.terminating:
-            self.queue.remove(record.uid)
         elif record.spec.scheduler_name in self._frameworks:
             self.queue.update(record, self._clock())
 
@@ -79,9 +79,8 @@ class Engine:
         if waiting is None:
             return
         self._wake(self.cluster.delete(waiting.pod))
-        if not waiting.pod.terminating:
-            self.queue.back_off(waiting, self._clock())
-            self._outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message))
+        self.queue.back_off(waiting, self._clock())
+        self._outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message))
 
     def step(self, seconds: float) -> list[Instruction]:
         """Decide pods until none is ready or the time is up; at least one, if one is ready."""
@@ -109,7 +108,9 @@ class Engine:
         framework = self._frameworks[pod.spec.scheduler_name]
 
         def attempt(filtered: float, scored: float | None = None) -> Attempt:
-            return Attempt(waiting.attempts, waiting.first_attempt, started, filtered, scored)
+            return Attempt(
+                waiting.attempts, waiting.arrived, waiting.first_attempt, started, filtered, scored
+            )
 
         try:
             evaluation = framework.filter(pod)

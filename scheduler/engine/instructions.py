@@ -14,6 +14,8 @@ class Attempt:
     """Times are on the engine's clock."""
 
     number: int
+    #: When the engine first heard of the pod.
+    arrived: float
     first_started: float
     started: float
     filtered: float

@@ -31,7 +31,9 @@ class Waiting:
     """A pod's history, from its arrival until the API server shows it on a node."""
 
     pod: Pod
-    arrival: int
+    arrived: float
+    #: Creation times are whole seconds, so the order of arrival breaks many ties.
+    serial: int
     attempts: int = 0
     first_attempt: float = 0.0
     backoff_ends: float = 0.0
@@ -40,7 +42,7 @@ class Waiting:
 
     @property
     def rank(self) -> Rank:
-        return -self.pod.spec.priority, self.pod.created, self.arrival
+        return -self.pod.spec.priority, self.pod.created, self.serial
 
 
 class SchedulingQueue:
@@ -50,7 +52,7 @@ class SchedulingQueue:
         self.parked = ParkedPods()
         self._initial_backoff = initial_backoff
         self._max_backoff = max_backoff
-        self._arrivals = count()
+        self._serials = count()
         self._waiting: dict[str, Waiting] = {}
         self._gated: set[Waiting] = set()
         self._active: Heap[Waiting] = Heap()
@@ -75,7 +77,7 @@ class SchedulingQueue:
         """Add a pod, or take in a newer record of one that is already here."""
         waiting = self._waiting.get(pod.uid)
         if waiting is None:
-            waiting = self._waiting[pod.uid] = Waiting(pod, next(self._arrivals))
+            waiting = self._waiting[pod.uid] = Waiting(pod, now, next(self._serials))
             self._admit(waiting, "UnschedulablePodAdd", now)
             return
         old, waiting.pod = waiting.pod, pod

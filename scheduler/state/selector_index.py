@@ -29,7 +29,8 @@ class SelectorIndex(Generic[_T]):
             for r in selector.requirements
             if r.operator in ("In", "Exists")
         ]
-        anchors = min(choices, key=self._crowding, default=[(namespace, None, None)])
+        unanchored: list[_Anchor] = [(namespace, None, None)]
+        anchors = min(choices, key=self._crowding, default=unanchored)
         self._anchors[item] = anchors
         for anchor in anchors:
             self._filed.setdefault(anchor, {})[item] = selector

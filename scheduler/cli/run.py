@@ -1,0 +1,58 @@
+"""`berth run`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+
+def run(
+    kubeconfig: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="By default: $KUBECONFIG, ~/.kube/config, then in-cluster."),
+    ] = None,
+    context: Annotated[str | None, Option(metavar="NAME", help="The kubeconfig's context.")] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="A KubeSchedulerConfiguration v1.")
+    ] = None,
+    scheduler_name: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Schedule pods that name this, not berth. May be repeated."),
+    ] = None,
+    listen: Annotated[
+        str, Option(metavar="HOST:PORT", help="Where to serve /metrics, /healthz and /readyz.")
+    ] = "127.0.0.1:10260",
+    no_leader_elect: Annotated[
+        bool, Option("--no-leader-elect", help="Schedule without holding a Lease.")
+    ] = False,
+    take_over: Annotated[
+        bool,
+        Option(
+            "--take-over-default-scheduler",
+            help="Allow the name default-scheduler and the Lease kube-scheduler.",
+        ),
+    ] = False,
+    log_format: Annotated[Literal["text", "json"], Option(help="One line a message.")] = "text",
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], Option(help="The least that is logged.")
+    ] = "info",
+) -> None:
+    """Schedule pods until stopped."""
+    from msgspec.structs import replace
+
+    from scheduler.kube.credentials import load_credentials
+    from scheduler.model.config.load import load_configuration
+    from scheduler.service import endpoints, host, logs
+
+    logs.configure(log_format, log_level)
+    configuration = load_configuration(
+        config, scheduler_names=scheduler_name or (), take_over=take_over
+    )
+    if no_leader_elect:
+        election = replace(configuration.leader_election, enabled=False)
+        configuration = replace(configuration, leader_election=election)
+    if kubeconfig is None and configuration.client_connection.kubeconfig:
+        kubeconfig = Path(configuration.client_connection.kubeconfig)
+    credentials = load_credentials(kubeconfig, context)
+    with endpoints.listen(listen) as listener:
+        host.run(configuration, credentials, listener)

@@ -1,0 +1,85 @@
+"""Metrics that are read off the scheduler's state at each scrape, and so cannot drift from it."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from scheduler.service.scheduler import Scheduler
+
+_Samples = Iterable[tuple[Sequence[str], float]]
+
+
+class Gauges(Collector):
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
+    def collect(self) -> Iterator[Metric]:
+        scheduler = self._scheduler
+        yield _gauge(
+            "berth_watch_staleness_seconds",
+            "Time since a watch was last known to be current.",
+            ["resource"],
+            (([r.kind.plural], r.staleness) for r in scheduler.reflectors.values()),
+        )
+        yield GaugeMetricFamily(
+            "berth_unsettled_bindings",
+            "Pods that have a node in Berth's mind, and no answer yet to their Binding.",
+            scheduler.writer.backlog,
+        )
+        incoming = CounterMetricFamily(
+            "scheduler_queue_incoming_pods_total",
+            "Pods that entered a queue, by the event that sent them.",
+            labels=["queue", "event"],
+        )
+        for labels, count in scheduler.engine.queue.incoming.items():
+            incoming.add_metric(labels, count)
+        yield incoming
+        yield from self._queues()
+        yield from self._namespaces()
+
+    def _queues(self) -> Iterator[Metric]:
+        queue = self._scheduler.engine.queue
+        yield _gauge(
+            "scheduler_pending_pods",
+            "Pods in each queue.",
+            ["queue"],
+            (([name], length) for name, length in queue.lengths().items()),
+        )
+        yield _gauge(
+            "scheduler_unschedulable_pods",
+            "Unschedulable pods, under each plugin that rejected them.",
+            ["plugin", "profile"],
+            (([p.name, p.profile.scheduler_name], count) for p, count in queue.parked.counts()),
+        )
+
+    def _namespaces(self) -> Iterator[Metric]:
+        now = time.time()
+        counts: Counter[str] = Counter()
+        ages: dict[str, float] = {}
+        for pod in self._scheduler.engine.pending_pods():
+            # A gated pod is held back on purpose, and not by Berth.
+            if not pod.spec.gates:
+                counts[pod.namespace] += 1
+                ages[pod.namespace] = max(ages.get(pod.namespace, 0.0), now - pod.created)
+        yield _gauge(
+            "berth_pending_pods",
+            "Berth's pods that have no node and no scheduling gate.",
+            ["namespace"],
+            (([namespace], count) for namespace, count in counts.items()),
+        )
+        yield _gauge(
+            "berth_oldest_pending_pod_age_seconds",
+            "The age of the oldest of those pods.",
+            ["namespace"],
+            (([namespace], age) for namespace, age in ages.items()),
+        )
+
+
+def _gauge(name: str, meaning: str, labels: Sequence[str], samples: _Samples) -> Metric:
+    family = GaugeMetricFamily(name, meaning, labels=labels)
+    for values, value in samples:
+        family.add_metric(values, value)
+    return family

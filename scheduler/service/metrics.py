@@ -1,0 +1,126 @@
+"""Metrics that count what happens. Those named `scheduler_` are kube-scheduler's own."""
+
+import time
+from collections.abc import Iterable
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+
+from scheduler import __version__
+from scheduler.engine.instructions import UNSCHEDULABLE, Attempt, Bind, MarkUnschedulable
+from scheduler.kube.dispatch import WriteKind, WriteResult
+
+# kube-scheduler's bound on the values of the `attempts` label.
+_MOST_ATTEMPTS = 15
+
+
+class Metrics:
+    def __init__(self, profiles: Iterable[str]) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+
+        self._attempts = self._counter(
+            "scheduler_schedule_attempts_total", "Attempts to schedule a pod.", "result", "profile"
+        )
+        self._attempt_seconds = self._histogram(
+            "scheduler_scheduling_attempt_duration_seconds",
+            "One attempt, from leaving the queue to its result. Includes the binding.",
+            ("result", "profile"),
+            doubling=(0.001, 15),
+        )
+        self._pod_seconds = self._histogram(
+            "scheduler_pod_scheduling_sli_duration_seconds",
+            "From a pod's first attempt to its binding.",
+            ("attempts",),
+            doubling=(0.01, 20),
+        )
+        self._pod_attempts = self._histogram(
+            "scheduler_pod_scheduling_attempts", "Attempts that a pod took.", (), doubling=(1, 5)
+        )
+        self._phase_seconds = self._histogram(
+            "scheduler_framework_extension_point_duration_seconds",
+            "One phase of an attempt, over all its plugins and all nodes.",
+            ("extension_point", "status", "profile"),
+            doubling=(0.0001, 12),
+        )
+        self._counter("scheduler_preemption_attempts_total", "Attempts to preempt for a pod.")
+        self._histogram(
+            "scheduler_preemption_victims", "Pods evicted by one preemption.", (), doubling=(1, 7)
+        )
+        self._creation_seconds = self._histogram(
+            "berth_pod_creation_to_binding_seconds",
+            "From a pod's creation to its binding.",
+            ("profile",),
+            doubling=(0.005, 20),
+        )
+        self._writes = self._counter(
+            "berth_api_writes_total", "Writes to the API server.", "kind", "result"
+        )
+        self.untested_server = self._gauge(
+            "berth_api_server_untested", "1 if the API server is newer than any that was tested."
+        )
+        self._gauge("berth_build_info", "Always 1.", "version").labels(__version__).set(1)
+
+        # A series that starts at 1 shows no increase, so an alert would miss its first event.
+        for profile in profiles:
+            self._creation_seconds.labels(profile)
+            for result in ("scheduled", "unschedulable", "error"):
+                self._attempts.labels(result, profile)
+        for kind in WriteKind:
+            for outcome in WriteResult:
+                self._writes.labels(kind, outcome)
+
+    def wrote(self, kind: WriteKind, result: WriteResult) -> None:
+        self._writes.labels(kind, result).inc()
+
+    def not_placed(self, failure: MarkUnschedulable) -> None:
+        if attempt := failure.attempt:
+            result = "unschedulable" if failure.reason == UNSCHEDULABLE else "error"
+            self._attempted(failure.pod.spec.scheduler_name, attempt, result, attempt.filtered)
+
+    def binding_ended(self, bind: Bind, *, succeeded: bool) -> None:
+        profile, attempt, now = bind.pod.spec.scheduler_name, bind.attempt, time.monotonic()
+        self._attempted(profile, attempt, "scheduled" if succeeded else "error", now)
+        if not succeeded:
+            return
+        label = str(attempt.number) if attempt.number < _MOST_ATTEMPTS else f"{_MOST_ATTEMPTS}+"
+        self._pod_seconds.labels(label).observe(now - attempt.first_started)
+        self._pod_attempts.observe(attempt.number)
+        # A creation time is cut to the second, which would swamp a latency of milliseconds. So
+        # count from the end of that second, or from the pod's arrival if that came sooner.
+        since_creation = time.time() - (bind.pod.created + 1)
+        self._creation_seconds.labels(profile).observe(max(since_creation, now - attempt.arrived))
+
+    def _attempted(self, profile: str, attempt: Attempt, result: str, ended: float) -> None:
+        self._attempts.labels(result, profile).inc()
+        self._attempt_seconds.labels(result, profile).observe(ended - attempt.started)
+        status = "Success" if result == "scheduled" else result.title()
+        phases = [("Filter", status, attempt.filtered - attempt.started)]
+        if attempt.scored is not None:
+            phases = [
+                ("Filter", "Success", attempt.filtered - attempt.started),
+                ("Score", "Success", attempt.scored - attempt.filtered),
+                ("Bind", status, ended - attempt.scored),
+            ]
+        for phase, outcome, seconds in phases:
+            self._phase_seconds.labels(phase, outcome, profile).observe(seconds)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(name, meaning, labels, registry=self.registry)
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(name, meaning, labels, registry=self.registry)
+
+    def _histogram(
+        self, name: str, meaning: str, labels: tuple[str, ...], *, doubling: tuple[float, int]
+    ) -> Histogram:
+        first, count = doubling
+        buckets = [first * 2**power for power in range(count)]
+        return Histogram(name, meaning, labels, registry=self.registry, buckets=buckets)
