@@ -65,13 +65,15 @@ class Process:
             )
             raise ProcessError(f"{self.name} {how}", self.log_tail())
 
-    def wait_until(self, ready: Callable[[], object], timeout: float = 120) -> None:
+    def wait_until(
+        self, ready: Callable[[], object], timeout: float = 120, goal: str = "become ready"
+    ) -> None:
         """Poll `ready`, and give up at once if the process ends."""
         deadline = time.monotonic() + timeout
         while not ready():
             self.check()
             if time.monotonic() > deadline:
-                raise ProcessError(f"{self.name} is not ready after {timeout:g} s", self.log_tail())
+                raise ProcessError(f"{self.name} has not {goal} in {timeout:g} s", self.log_tail())
             time.sleep(0.05)
 
     def stop(self, grace: float = 10) -> int:

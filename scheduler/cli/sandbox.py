@@ -1,0 +1,71 @@
+"""`berth sandbox`."""
+
+import contextlib
+import shlex
+import signal
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from scheduler.model.text import printable
+
+
+def sandbox(
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Stay up until Ctrl-C, for use with kubectl.")
+    ] = False,
+) -> None:
+    """Schedule the examples on a real local control plane with simulated nodes."""
+    # Set for SIGINT too: a shell starts a background job with that signal ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+
+    from scheduler.sandbox.processes import ProcessError
+
+    try:
+        _run(keep)
+    except ProcessError as error:
+        for line in error.log_tail:
+            print(f"  | {printable(line)}", file=sys.stderr)
+        raise
+
+
+def _run(keep: bool) -> None:
+    from rich.console import Console
+
+    from scheduler.sandbox import binaries, demo, display
+    from scheduler.sandbox.control_plane import ControlPlane
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    tools = binaries.kubectl().parent if keep else None
+    plane = ControlPlane(controllers=True)
+    console.print(f"Starting etcd and Kubernetes {plane.version} on loopback", style="dim")
+    with plane:
+        for node in demo.nodes():
+            plane.client.create(node)
+        console.print("Starting Berth", style="dim")
+        berth, url = demo.start_berth(plane)
+        console.print(f"Applying {demo.examples_directory()}", style="dim", soft_wrap=True)
+        demo.apply_examples(plane, berth)
+        console.print(display.placements(plane.client.list("Node"), plane.client.list("Pod")))
+        if not keep:
+            console.print("To try it with kubectl: berth sandbox --keep", style="dim")
+            return
+
+        with contextlib.suppress(KeyboardInterrupt):
+            console.print(
+                "In another terminal:\n"
+                f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}\n"
+                f'  export PATH={shlex.quote(str(tools))}:"$PATH"\n'
+                "  kubectl get pods -o wide\n\n"
+                f"Berth's metrics: {url}/metrics\n"
+                f"Berth's log:     {berth.log}\n"
+                "Ctrl-C stops the sandbox and removes its files.",
+                soft_wrap=True,
+            )
+            while True:
+                plane.check()
+                berth.check()
+                time.sleep(0.5)

@@ -1,0 +1,98 @@
+"""What the sandbox puts on its control plane: nodes, Berth and the examples."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import urllib3
+import yaml
+
+from scheduler.sandbox.client import Manifest
+from scheduler.sandbox.control_plane import ControlPlane
+from scheduler.sandbox.processes import Process, free_port
+
+ZONE = "topology.kubernetes.io/zone"
+GPU = "nvidia.com/gpu"
+
+
+def nodes() -> Iterator[Manifest]:
+    """Two general nodes in each of three zones, and a tainted pool of two GPU nodes."""
+    for zone in "abc":
+        for number in (1, 2):
+            yield _node(f"node-{zone}{number}", zone, "general", {"cpu": "4", "memory": "16Gi"})
+    for zone in "ab":
+        node = _node(f"gpu-{zone}1", zone, "gpu", {"cpu": "16", "memory": "64Gi", GPU: "4"})
+        taint = {"key": "dedicated", "value": "gpu", "effect": "NoSchedule"}
+        yield {**node, "spec": {"taints": [taint]}}
+
+
+def examples_directory() -> Path:
+    """A wheel carries the examples inside this package; a checkout has them at its root."""
+    package = Path(__file__).parent
+    packaged = package / "examples"
+    return packaged if packaged.is_dir() else package.parent.parent / "examples"
+
+
+def examples() -> Iterator[Manifest]:
+    for path in sorted(examples_directory().glob("*.yaml")):
+        yield from filter(None, yaml.safe_load_all(path.read_text()))
+
+
+def start_berth(plane: ControlPlane) -> tuple[Process, str]:
+    """Run Berth as a user would. Return it, once it is ready, and the URL of its endpoints."""
+    address = f"127.0.0.1:{free_port()}"
+    options = "--kubeconfig", plane.kubeconfig, "--listen", address
+    berth = plane.spawn("berth", [sys.executable, "-m", "scheduler", "run", *options])
+    berth.wait_until(lambda: _answers(f"http://{address}/readyz"))
+    return berth, f"http://{address}"
+
+
+def apply_examples(plane: ControlPlane, berth: Process) -> None:
+    """Create each example once the last has its verdicts, so that none waits only for another."""
+    expected = 0
+
+    def settled() -> bool:
+        plane.check()
+        pods = plane.client.list("Pod")
+        return len(pods) >= expected and all(map(_has_verdict, pods))
+
+    for manifest in examples():
+        created = plane.client.create(manifest)
+        expected += 1 if created["kind"] == "Pod" else created.get("spec", {}).get("replicas", 0)
+        berth.wait_until(settled, goal=f"placed {created['metadata']['name']}")
+
+
+def why_pending(pod: Manifest) -> str:
+    """What the scheduler says of a pod that it could not place; otherwise nothing."""
+    for condition in pod["status"].get("conditions", ()):
+        if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
+            return str(condition.get("message") or condition.get("reason", ""))
+    return ""
+
+
+def _has_verdict(pod: Manifest) -> bool:
+    return pod["status"]["phase"] != "Pending" or bool(why_pending(pod))
+
+
+def _answers(url: str) -> bool:
+    try:
+        return urllib3.request("GET", url, retries=False, timeout=5).status == 200
+    except urllib3.exceptions.HTTPError:
+        return False
+
+
+def _node(name: str, zone: str, pool: str, resources: dict[str, str]) -> Manifest:
+    labels = {
+        "kubernetes.io/hostname": name,
+        "kubernetes.io/os": "linux",
+        f"node-role.kubernetes.io/{pool}": "",
+        "node.kubernetes.io/instance-type": pool,
+        ZONE: f"zone-{zone}",
+    }
+    room = {**resources, "ephemeral-storage": "100Gi", "pods": "110"}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": labels},
+        "status": {"capacity": room, "allocatable": room},
+    }
