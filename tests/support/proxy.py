@@ -332,9 +332,8 @@ class Proxy:
             finally:
                 self._watches.remove(watch)
                 reader.cancel()
-        if not watch.expired and reply.content.exception():
-            return _hang_up(incoming)
-        return outgoing
+            broken = not watch.expired and reply.content.exception()
+        return _hang_up(incoming) if broken else outgoing
 
     async def _write_lines(self, watch, outgoing):
         while not watch.expired:
