@@ -3,7 +3,8 @@
 import codecs
 import json
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -26,28 +27,33 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_JSON_OBJECT = re.compile(r'\s*\{\s*["/]')
 _JSON_SPACE = re.compile(r"[ \t\r\n]*")
 
 
 def read_documents(path: Path, *, max_bytes: int = _MAX_BYTES) -> list[Any]:
     """The documents in a file, which may be a pipe."""
     source = printable(str(path))
+    data = bytearray()
     try:
         with path.open("rb") as file:
-            data = file.read(max_bytes + 1)
+            while len(data) <= max_bytes and (chunk := file.read(1 << 20)):
+                data += chunk
     except OSError as error:
         raise UserError(f"{source}: cannot be read: {error.strerror}") from None
     if len(data) > max_bytes:
         raise UserError(f"{source}: is larger than {max_bytes >> 20} MiB")
-    return parse_documents(data, source)
+    return parse_documents(bytes(data), source)
 
 
 def parse_documents(data: bytes, source: str) -> list[Any]:
     """The documents in `data`, less the empty ones. `source` names the data in errors."""
     try:
-        return [document for document in _parse(_decode(data)) if document is not None]
+        documents = _parse(_decode(data))
+        _check_depth(documents)
     except UserError as error:
         raise UserError(printable(f"{source}: {error}")) from None
+    return [document for document in documents if document is not None]
 
 
 def _decode(data: bytes) -> str:
@@ -64,18 +70,21 @@ def _decode(data: bytes) -> str:
 
 
 def _parse(text: str) -> list[Any]:
+    json_problem = None
     if text.lstrip().startswith(("{", "[")):
         try:
             return _parse_json(text)
         except RecursionError:
             raise UserError(_TOO_DEEP) from None
-        except ValueError:
-            pass  # YAML's flow style begins the same way.
+        except ValueError as error:
+            # YAML's flow style begins the same way, so it gets its turn.
+            if _JSON_OBJECT.match(text) and "\n---" not in text:
+                json_problem = f"is not valid JSON: {error}"
     try:
         _check_size(text)
         return list(yaml.load_all(text, _Loader))
     except yaml.MarkedYAMLError as error:
-        raise UserError(_describe(error, text)) from None
+        raise UserError(json_problem or _describe(error, text)) from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
         raise UserError(f"line {line}: {error.reason}") from None
@@ -84,7 +93,7 @@ def _parse(text: str) -> list[Any]:
 def _parse_json(text: str) -> list[Any]:
     """Read one value after another, as `jq` writes them."""
     decoder = json.JSONDecoder(object_pairs_hook=_json_object, parse_float=_json_number)
-    documents = []
+    documents: list[Any] = []
     position = 0
     while True:
         space = _JSON_SPACE.match(text, position)
@@ -136,6 +145,15 @@ def _check_size(text: str) -> None:
                 raise _error_at(event, f"aliases expand to over {_MAX_ALIASED_VALUES:,} values")
 
 
+def _check_depth(level: list[Any]) -> None:
+    """JSON and chains of aliases get past `_check_size`, and callers may recurse."""
+    for _ in range(_MAX_DEPTH + 1):
+        nested = (v.values() if type(v) is dict else v for v in level if type(v) in (dict, list))
+        level = list(chain.from_iterable(nested))
+    if level:
+        raise UserError(_TOO_DEEP)
+
+
 def _error_at(where: yaml.Event | yaml.Node, problem: str) -> UserError:
     mark = where.start_mark
     return UserError(f"line {mark.line + 1}: {problem}" if mark else problem)
@@ -146,19 +164,21 @@ def _describe(error: yaml.MarkedYAMLError, text: str) -> str:
     mark = error.problem_mark
     if mark is None:
         return f"is not valid YAML or JSON: {problem}"
-    rest = text[mark.index : mark.index + 1]
-    if rest == "\t":
+    found = text[mark.index : mark.index + 1]
+    if found == "\t":
         problem = "indent with spaces, not tabs"
-    elif rest == "*" and "alias" in problem or "scanning an alias" in problem:
+    elif "cannot start any token" in problem:
+        problem = f'nothing may begin with "{found}" unless it is in quotes'
+    elif (space := text.find("\N{NO-BREAK SPACE}", 0, mark.index)) >= 0:
+        line = text.count("\n", 0, space) + 1
+        problem += f"; line {line} has a no-break space, which YAML does not take for a space"
+    elif "scanning an alias" in problem:
         problem += '; to mean a star, write "*" in quotes'
     return f"line {mark.line + 1}, column {mark.column + 1}: is not valid YAML or JSON: {problem}"
 
 
 class _Loader(yaml.CSafeLoader):
     """Yields only what JSON can hold. Dates and `1:30` stay text, and keys become text."""
-
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
-    yaml_constructors: dict[Any, Any] = {}  # noqa: RUF012
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         merged: dict[Hashable, Any] = {}
@@ -189,7 +209,7 @@ def _integer(text: str) -> int:
 _BOOLEANS = dict.fromkeys(("y", "yes", "on", "true"), True) | dict.fromkeys(
     ("n", "no", "off", "false"), False
 )
-_SCALARS = {
+_SCALARS: dict[str, Callable[[str], object]] = {
     "str": str,
     "merge": str,
     "timestamp": str,
@@ -214,7 +234,9 @@ def _construct(loader: _Loader, node: yaml.Node) -> Any:
     raise _error_at(node, f"the tag {node.tag.replace(_TAG, '!!')} is not supported")
 
 
-_Loader.yaml_constructors[None] = _construct
+# PyYAML keeps its tables on the class. These replace the inherited ones.
+_Loader.yaml_constructors = {None: _construct}
+_Loader.yaml_implicit_resolvers = {}
 for _kind, _pattern, _first in (
     ("null", "~|null|Null|NULL|", ["~", "n", "N", ""]),
     ("bool", "|".join(f"{w}|{w.title()}|{w.upper()}" for w in _BOOLEANS), "yYnNoOtTfF"),

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 # Arbitrary. It lets through a slip or two in a short word, and few unrelated words.
-_SIMILARITY = 0.7
+_SIMILARITY = 0.75
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -10,7 +10,7 @@ from scheduler.model import wire
 from scheduler.model.affinity import NodeAffinity, SpreadConstraint
 from scheduler.model.config import settings
 from scheduler.model.config.place import Place, quoted
-from scheduler.model.config.schema import Count, Int32, Positive, UpTo100
+from scheduler.model.config.schema import Count, Duration, Int32, Positive, UpTo100
 from scheduler.model.config.settings import Profile
 from scheduler.model.config.syntax import check_qualified_name, seconds
 from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, is_extended
@@ -244,7 +244,7 @@ class VolumeBindingArgs(Args, frozen=True):
 
 
 class DynamicResourcesArgs(Args, frozen=True):
-    filter_timeout: str = "10s"
+    filter_timeout: Duration = "10s"
 
     def apply(self, profile: Profile, place: Place) -> Profile:
         if seconds(self.filter_timeout, place / "filterTimeout") < 0:

@@ -40,9 +40,7 @@ def _lease_name(scheduler_name: str) -> str:
     return re.sub("[^a-z0-9]+", "-", scheduler_name.lower())
 
 
-def _seconds(written: str | float, default: float, place: Place) -> Fraction:
-    if not isinstance(written, str):
-        place.refuse(f"needs a unit, as in {written:g}s")
+def _seconds(written: schema.Duration, default: float, place: Place) -> Fraction:
     return seconds(written, place) or Fraction(default)
 
 

@@ -174,13 +174,13 @@ def _guard_default_scheduler(
     lease = place / "leaderElection" / "resourceName"
     if serves and not take_over:
         place.refuse(
-            f'the scheduler name "{_UPSTREAM_NAME}" is kube-scheduler\'s, and the two would compete '
+            f'the name "{_UPSTREAM_NAME}" belongs to kube-scheduler, and the two would compete '
             f"for its pods; choose another with {_NAME_FLAG}, or pass {_TAKE_OVER_FLAG}"
         )
     if holds and not take_over:
         lease.refuse(
-            f'the Lease "{_UPSTREAM_LEASE}" is kube-scheduler\'s, which stops while Berth holds it; '
-            f"choose another name, or pass {_TAKE_OVER_FLAG}"
+            f'the Lease "{_UPSTREAM_LEASE}" belongs to kube-scheduler, which stops while Berth '
+            f"holds it; choose another name, or pass {_TAKE_OVER_FLAG}"
         )
     if serves and not (holds and election.lease_namespace == "kube-system"):
         place.notice(

@@ -108,7 +108,8 @@ def _check_outcome(running: dict[str, _Weights], place: Place) -> None:
         ]
         if halved:
             (place / early).notice(
-                f"leaving out {', '.join(halved)} has no effect: in Berth {early} is part of {point}"
+                f"leaving out {', '.join(halved)} has no effect: "
+                f"in Berth {early} is part of {point}"
             )
 
 

@@ -77,6 +77,8 @@ def look_up(name: str, place: Place) -> Plugin:
     if name in REMOVED:
         place.refuse(f"Kubernetes has removed {name}; use {REMOVED[name]}")
     if name not in PLUGINS:
-        hint = did_you_mean(name, PLUGINS) or " Berth cannot run out-of-tree plugins."
-        place.refuse(f"unknown plugin {quoted(name)}.{hint}")
+        place.refuse(
+            f"unknown plugin {quoted(name)}; Berth cannot run out-of-tree plugins."
+            + did_you_mean(name, PLUGINS)
+        )
     return PLUGINS[name]

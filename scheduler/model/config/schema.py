@@ -14,6 +14,8 @@ Int32 = Annotated[int, Meta(ge=-(2**31), le=_INT32_MAX)]
 Count = Annotated[int, Meta(ge=0, le=_INT32_MAX)]
 Positive = Annotated[int, Meta(ge=1, le=_INT32_MAX)]
 UpTo100 = Annotated[int, Meta(ge=0, le=100)]
+#: Left for `syntax.seconds` to check, whose error shows what a duration is.
+Duration = object
 
 
 class Plugin(Wire, frozen=True):
@@ -67,10 +69,9 @@ class LeaderElection(Wire, frozen=True):
     """As in Go, an empty string or a duration of zero stands for the default."""
 
     leader_elect: bool = True
-    # A bare number is let through, so that the error about it can show what a duration is.
-    lease_duration: str | float = "0"
-    renew_deadline: str | float = "0"
-    retry_period: str | float = "0"
+    lease_duration: Duration = "0"
+    renew_deadline: Duration = "0"
+    retry_period: Duration = "0"
     resource_lock: str = ""
     resource_name: str = ""
     resource_namespace: str = ""

@@ -77,5 +77,5 @@ class Configuration(Record, frozen=True):
     client_connection: ClientConnection = ClientConnection()
     pod_initial_backoff: float = 1.0
     pod_max_backoff: float = 10.0
-    #: Settings that were accepted but change nothing, a sentence each, for the log.
+    #: Settings that were accepted but do not do what they seem to, a sentence each, for the log.
     notices: tuple[str, ...] = ()

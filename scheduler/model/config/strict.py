@@ -41,12 +41,16 @@ def decode(value: object, schema: type[_S], place: Place) -> _S:
 def _screen(value: object, expected: inspect.Type, place: Place) -> object:
     """Do what msgspec does not: take null for "not set", as Go does, and suggest for a typo."""
     match expected, value:
+        case _, str(text) if not text.isprintable():
+            place.refuse(f"{quoted(text)} holds a character that is not printable")
         case inspect.UnionType(types=[optional, inspect.NoneType()]), _:
             return _screen(value, optional, place)
         case inspect.StructType(), Mapping() as mapping:
             return _screen_fields(mapping, expected, place)
         case inspect.StructType(), None:
             return _screen_fields({}, expected, place)
+        case inspect.StructType(fields=[inspect.Field(name="name"), *_]), str(name):
+            place.refuse(f"expected a mapping, got a string; write name: {quoted(name)}")
         case inspect.VarTupleType(item_type=item_type), list() | tuple() as items:
             return [_screen(item, item_type, place / i) for i, item in enumerate(items)]
         case inspect.LiteralType(values=values), str(word) if word not in values:

@@ -25,10 +25,12 @@ _DNS_SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 
 
-def seconds(duration: str, place: Place) -> Fraction:
+def seconds(duration: object, place: Place) -> Fraction:
     """Read a Go duration. The result is exact, so that comparisons at a limit come out right."""
-    if not _DURATION.fullmatch(duration):
-        place.refuse(f"{quoted(duration)} is not a duration such as 500ms, 15s or 1m30s")
+    if not (isinstance(duration, str) and _DURATION.fullmatch(duration)):
+        place.refuse(
+            f"{quoted(str(duration))} is not a duration with a unit, such as 500ms, 15s or 1m30s"
+        )
     total = sum(int(Fraction(n) * _NANOSECONDS[unit]) for n, unit in _PART.findall(duration))
     if total >= 2**63:
         place.refuse(f"{quoted(duration)} is too long a duration")
