@@ -1,0 +1,180 @@
+"""What each field comes to, and what is said of those that come to nothing."""
+
+import copy
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from scheduler.model.affinity import SpreadConstraint
+from scheduler.model.config.load import parse_configuration
+from scheduler.model.config.registry import PLUGINS
+from scheduler.model.config.settings import (
+    ClientConnection,
+    FitArgs,
+    InterPodAffinityArgs,
+    LeaderElection,
+    SpreadArgs,
+)
+from scheduler.model.documents import parse_documents
+from scheduler.model.errors import UserError
+from tests.config import files
+from tests.config.cases import BOTH_ACCEPT
+
+
+@pytest.mark.parametrize(
+    ("case", "field", "expected"),
+    [
+        ("MostAllocated", "fit", FitArgs("MostAllocated", (("cpu", 1), ("memory", 1)))),
+        (
+            "weighted resources",
+            "fit",
+            FitArgs("MostAllocated", (("cpu", 1), ("nvidia.com/gpu", 100))),
+        ),
+        ("a shape", "fit", FitArgs("RequestedToCapacityRatio", shape=((0, 10), (100, 0)))),
+        ("an unused shape", "fit", FitArgs("MostAllocated")),
+        (
+            "ignored resources",
+            "fit",
+            FitArgs(ignored_resources={"a.io/b"}, ignored_resource_groups={"c.io"}),
+        ),
+        ("balanced resources", "balanced_resources", ("cpu", "a.io/b")),
+        ("hard weight 0", "inter_pod_affinity", InterPodAffinityArgs(0, False)),
+        ("ignored preferences", "inter_pod_affinity", InterPodAffinityArgs(1, True)),
+        ("no default constraints", "spread", SpreadArgs((), system_defaulted=False)),
+        (
+            "default constraints",
+            "spread",
+            SpreadArgs(
+                (
+                    SpreadConstraint("zone", 1, hard=True, min_domains=3, honor_taints=True),
+                    SpreadConstraint("zone", 2, hard=False),
+                ),
+                system_defaulted=False,
+            ),
+        ),
+    ],
+)
+def test_args_reach_the_profile(load, case, field, expected):
+    assert getattr(load(BOTH_ACCEPT[case]).profiles[0], field) == expected
+
+
+def test_added_affinity_selects_nodes(load):
+    (term,) = load(BOTH_ACCEPT["added affinity"]).profiles[0].added_affinity.required
+    assert [term.labels.matches({"a": value}) for value in "34"] == [False, True]
+
+    affinity = load(BOTH_ACCEPT["a preference"]).profiles[0].added_affinity
+    ((weight, term),) = affinity.preferred
+    assert (affinity.required, weight, term.labels.matches({"a": ""})) == (None, 500, True)
+
+
+def test_one_profiles_args_leave_the_next_alone(load):
+    config = "[{name: InterPodAffinity, args: {hardPodAffinityWeight: 9}}]"
+    text = files.top(
+        f"profiles: [{{schedulerName: a, pluginConfig: {config}}}, {{schedulerName: b}}]"
+    )
+    assert [p.inter_pod_affinity.hard_pod_affinity_weight for p in load(text).profiles] == [9, 1]
+
+
+def test_the_process_wide_sections_are_read(load):
+    configuration = load(
+        files.top(
+            "podInitialBackoffSeconds: 2\npodMaxBackoffSeconds: 60\n"
+            "clientConnection: {kubeconfig: a.conf, qps: 0.5, burst: 7}\n"
+            "leaderElection: {resourceName: mine, resourceNamespace: ops,"
+            " leaseDuration: 1m30s, renewDeadline: .5m, retryPeriod: 1500ms}"
+        )
+    )
+    assert (configuration.pod_initial_backoff, configuration.pod_max_backoff) == (2, 60)
+    assert configuration.client_connection == ClientConnection("a.conf", 0.5, 7)
+    assert configuration.leader_election == LeaderElection("mine", "ops", True, 90, 30, 1.5)
+    assert configuration.notices == ()
+
+
+@pytest.mark.parametrize("qps", [0, -1])
+def test_a_rate_that_is_not_positive_is_no_limit(qps):
+    assert parse_configuration({"clientConnection": {"qps": qps}}).client_connection.qps is None
+
+
+NOTICES = {
+    files.top("parallelism: 4"): "parallelism: has no effect",
+    files.top("percentageOfNodesToScore: 50"): "Berth scores every node",
+    files.top("enableProfiling: true"): "enableProfiling: has no effect",
+    files.top("clientConnection: {burst: 5}"): "burst: has no effect without a positive qps",
+    files.top("clientConnection: {contentType: application/cbor}"): "Berth speaks JSON",
+    BOTH_ACCEPT["a profile's percentage"]: "profiles[0].percentageOfNodesToScore: has no effect",
+    BOTH_ACCEPT["a weight on a filter"]: "only a score has a weight",
+    BOTH_ACCEPT["disabled where it does not run"]: "ImageLocality does not run at filter",
+    BOTH_ACCEPT["a removed plugin disabled"]: "Kubernetes has removed EBSLimits",
+    BOTH_ACCEPT["a volume plugin weighted"]: "settings for VolumeBinding have no effect",
+    BOTH_ACCEPT["preemption args"]: "in Berth no pod is preempted",
+    BOTH_ACCEPT["claim args"]: "a pod with resourceClaims stays Pending",
+    BOTH_ACCEPT["an unused shape"]: "has no effect while type is MostAllocated",
+    BOTH_ACCEPT["default constraints"]: "matchLabelKeys: has no effect",
+    BOTH_ACCEPT["an empty term"]: "this profile can place no pod",
+    BOTH_ACCEPT["a preference with no weight"]: "has no effect without a weight",
+    files.plugins("filter: {disabled: [{name: VolumeZone}]}"): "settings for VolumeZone have no",
+    files.plugins("preFilter: {disabled: [{name: NodePorts}]}"): "preFilter is part of filter",
+    files.strategy("type: MostAllocated, resources: [{name: memroy}]"): 'Did you mean "memory"?',
+    files.args("NodeResourcesFit", "ignoredResources: [cpu]"): "only extended resources",
+    files.profile(
+        "plugins: {multiPoint: {disabled: [{name: NodeAffinity}]}},"
+        "pluginConfig: [{name: NodeAffinity}]"
+    ): "pluginConfig[0]: has no effect: NodeAffinity is disabled",
+}
+
+
+@pytest.mark.parametrize(("text", "words"), NOTICES.items(), ids=NOTICES.values())
+def test_a_setting_without_effect_gets_one_notice(load, text, words):
+    (notice,) = load(text).notices
+    assert "berth.yaml: " in notice
+    assert words in notice
+
+
+@pytest.mark.parametrize("case", ["null fields", "no scores", "one score", "weighted resources"])
+def test_a_setting_with_effect_gets_none(load, case):
+    assert load(BOTH_ACCEPT[case]).notices == ()
+
+
+def test_turning_off_every_default_says_that_volumes_still_hold_pods_back(load):
+    volumes, claims = load(BOTH_ACCEPT["no defaults"]).notices
+    assert "VolumeRestrictions, NodeVolumeLimits, VolumeBinding, VolumeZone have no" in volumes
+    assert "DynamicResources" in claims
+
+
+def test_an_error_cannot_forge_a_line_or_flood_the_terminal(refusal):
+    assert refusal(files.top(r'"a\nb\e[2J": 1')).startswith(r"a\nb\x1b[2J: unknown field")
+    assert len(refusal(files.plugins(f"score: {{enabled: [{{name: {'x' * 9000}}}]}}"))) < 300
+
+
+def slots(value):
+    """Every container in a document, with each of its keys."""
+    if isinstance(value, dict | list):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from slots(value[key])
+
+
+DOCUMENTS = [parse_documents(text.encode(), "case")[0] for text in BOTH_ACCEPT.values()]
+JUNK = st.recursive(
+    st.sampled_from([None, True, -1, 2**64, 10**400, "", "*", "\ud800", *PLUGINS])
+    | st.floats()
+    | st.text(max_size=5),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner, max_size=2)
+    ),
+    max_leaves=3,
+)
+
+
+@settings(derandomize=True, max_examples=500, deadline=None, database=None)
+@given(st.sampled_from(DOCUMENTS), st.data())
+def test_any_value_in_any_field_loads_or_is_refused_in_one_line(document, data):
+    document = copy.deepcopy(document)
+    container, key = data.draw(st.sampled_from(list(slots(document))))
+    container[key] = data.draw(JUNK)
+    try:
+        lines = parse_configuration(document).notices
+    except UserError as error:
+        lines = [str(error)]
+    assert all(line.isprintable() for line in lines)
