@@ -62,12 +62,18 @@ class WorkloadTable:
 
     def siblings_of(self, pod: Pod) -> Selector:
         """Select the pods that share all of this one's Services, and its controller."""
-        workloads = list(self._services.matching(pod.namespace, pod.labels))
-        if pod.spec.controller:
-            kind, name = pod.spec.controller
-            if controller := self._by_key.get((kind, pod.namespace, name)):
-                workloads.append(controller)
-        return all_of(workload.selector for workload in workloads)
+        selector = all_of(s.selector for s in self._services.matching(pod.namespace, pod.labels))
+        if not pod.spec.controller:
+            return selector
+        kind, name = pod.spec.controller
+        controller = self._by_key.get((kind, pod.namespace, name))
+        if controller is None:
+            return selector
+        if kind == "ReplicationController":
+            # kube-scheduler merges these two as label sets, so on a shared key the controller wins.
+            keys = {r.key for r in controller.selector.requirements}
+            selector = Selector(frozenset(r for r in selector.requirements if r.key not in keys))
+        return selector & controller.selector
 
 
 def _selects_pods(workload: Workload) -> bool:
