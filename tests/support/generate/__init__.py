@@ -1,0 +1,15 @@
+"""Seeded, valid Kubernetes manifests: a cluster that keeps changing, pods for it, and profiles.
+
+    world = World(random.Random(seed))
+    world.populate()          # changes that build the first cluster
+    world.churn()             # the changes of one more thing that happens to it
+    world.pod("berth")        # a pod that waits to be scheduled
+
+Nothing here talks to an API server. A `Change` can be sent to one, or decoded as it is.
+"""
+
+from tests.support.generate.changes import Change, Manifest
+from tests.support.generate.profiles import configuration
+from tests.support.generate.world import World
+
+__all__ = ["Change", "Manifest", "World", "configuration"]
