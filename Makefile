@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: help demo test lint format lock clean
+.PHONY: help demo test conformance lint format lock clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -20,6 +20,12 @@ demo: $(READY) ## Schedule examples/ on a local control plane
 
 test: $(READY) ## Run the tests, on a real control plane
 	$(BIN)/pytest $(ARGS)
+
+PODS ?= 10000
+SEED ?= 2
+
+conformance: $(READY) ## Compare with kube-scheduler at length (PODS=10000 SEED=2)
+	$(BIN)/python -m tests.conformance --pods $(PODS) --seed $(SEED) $(ARGS)
 
 lint: $(READY) ## Check style, types and layers
 	$(BIN)/ruff check .

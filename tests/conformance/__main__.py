@@ -1,0 +1,79 @@
+"""The long run: `make conformance`."""
+
+import time
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+from rich.console import Console
+from rich.progress import track
+
+from tests.conformance import coverage
+from tests.conformance.recording import Fact, Recording, record
+from tests.conformance.replay import disagreements
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command()
+def main(
+    pods: Annotated[int, typer.Option(min=1, help="How many pods to ask about.")] = 10_000,
+    seed: Annotated[int, typer.Option(help="Decides the clusters, pods and profiles.")] = 2,
+    save: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Keep the recording in this file.")
+    ] = None,
+    replay: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="Use a saved recording instead."),
+    ] = None,
+):
+    """Compare Berth with the real kube-scheduler, and exit with status 1 if they differ."""
+    started = time.monotonic()
+    recording = _load(replay) if replay else _record(seed, pods, save)
+    found = list(disagreements(recording))
+    for disagreement in found:
+        print(disagreement, end="\n\n")
+    _summarise(recording)
+    print(f"\nDisagreements: {len(found)} (took {time.monotonic() - started:.0f} s)")
+    raise typer.Exit(1 if found else 0)
+
+
+def _load(path):
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Recording)
+    except msgspec.DecodeError as error:
+        raise typer.BadParameter(f"not a recording: {error}", param_hint="--replay") from error
+
+
+def _record(seed, pods, path):
+    if path and not path.parent.is_dir():
+        raise typer.BadParameter(f"{path.parent} is not a directory", param_hint="--save")
+    progress = partial(track, description="Asking kube-scheduler", console=Console(stderr=True))
+    recording = record(seed, pods, progress)
+    if path:
+        path.write_bytes(msgspec.json.encode(recording))
+    return recording
+
+
+def _summarise(recording):
+    verdicts = recording.verdicts
+    changes = sum(isinstance(step, Fact) for step in recording.steps)
+    scores = sum(len(by_plugin) for v in verdicts for by_plugin in v.scores.values())
+    print(
+        f"Seed {recording.seed}: {len(verdicts):,} pods, {changes:,} changes to the cluster,"
+        f" {len(recording.configuration['profiles'])} profiles, {scores:,} scores"
+    )
+    for heading, counts in {
+        "Pods by outcome": coverage.outcomes(verdicts),
+        "Failures by reason": coverage.reasons(verdicts),
+        "Pods for which a scorer told nodes apart": coverage.discerning_scorers(verdicts),
+    }.items():
+        print(f"\n{heading}")
+        for name, count in counts.most_common():
+            print(f"{count:8,}  {name}")
+
+
+if __name__ == "__main__":
+    app()

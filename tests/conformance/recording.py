@@ -1,0 +1,89 @@
+"""A generated history of a cluster, with kube-scheduler's verdicts along the way."""
+
+import random
+
+import msgspec
+
+from tests.conformance.reference import running_reference
+from tests.conformance.refresher import Refresher
+from tests.conformance.verdict import Verdict
+from tests.support import generate
+
+# Every so many pods all nodes are replaced, and the configuration has another round of profiles.
+_ERA = 1000
+
+
+class Fact(msgspec.Struct, frozen=True, tag=True):
+    """An object as the API server stored it."""
+
+    kind: str
+    data: msgspec.Raw
+    gone: bool = False
+
+
+class Question(msgspec.Struct, frozen=True, tag=True):
+    pod: msgspec.Raw
+    verdict: Verdict
+
+
+class Recording(msgspec.Struct):
+    seed: int
+    configuration: dict
+    steps: list[Fact | Question] = msgspec.field(default_factory=list)
+
+    @property
+    def verdicts(self):
+        return [step.verdict for step in self.steps if isinstance(step, Question)]
+
+
+class Recorder:
+    """Passes changes and questions to the reference, and keeps what comes back."""
+
+    def __init__(self, reference, recording):
+        self._reference = reference
+        self._steps = recording.steps
+        self._refresher = Refresher()
+
+    def apply(self, changes):
+        for change in changes:
+            stored = self._reference.apply(change)
+            self._steps.append(Fact(change.kind, _raw(stored), change.gone))
+            self._refresher.see(stored, change.gone)
+
+    def refresh(self):
+        """Bring up to date what kube-scheduler lets go stale and Berth does not."""
+        self.apply(self._refresher.touches())
+
+    def ask(self, arrival):
+        pod, verdict = self._reference.ask(arrival)
+        self._steps.append(Question(_raw(pod), verdict))
+        self._refresher.see_visit(pod, verdict.feasible)
+        return verdict
+
+
+def record(seed, pods, progress=iter):
+    """Ask the reference about so many pods. `progress` may wrap the range that counts them."""
+    rng = random.Random(seed)
+    recording = Recording(seed, generate.configuration(rng, rounds=1 + pods // _ERA))
+    default, *varied = (p["schedulerName"] for p in recording.configuration["profiles"])
+    world = generate.World(rng)
+    with running_reference(recording.configuration) as reference:
+        recorder = Recorder(reference, recording)
+        recorder.apply(world.found())
+        for number in progress(range(pods)):
+            if number % _ERA == 0:
+                recorder.apply(world.remove_all_nodes())
+            elif number % _ERA == 1:
+                recorder.apply(world.populate())
+            else:
+                for _ in range(rng.choice((0, 1, 1, 3))):
+                    recorder.apply(world.churn())
+            recorder.refresh()
+            recorder.ask(world.arrival(default if rng.random() < 0.3 else rng.choice(varied)))
+    return recording
+
+
+def _raw(manifest):
+    # It is half of the object, and no scheduler reads it.
+    manifest["metadata"].pop("managedFields", None)
+    return msgspec.Raw(msgspec.json.encode(manifest))

@@ -1,0 +1,125 @@
+"""Where Berth declines to follow kube-scheduler. Each test shows what both really do."""
+
+import pytest
+
+from tests.conformance.recording import Recorder, Recording
+from tests.conformance.reference import running_reference
+from tests.conformance.replay import answers
+from tests.support.generate import Change
+from tests.support.generate.node_rules import REQUIRED
+
+CONFIGURATION = {
+    "apiVersion": "kubescheduler.config.k8s.io/v1",
+    "kind": "KubeSchedulerConfiguration",
+    "profiles": [
+        {"schedulerName": "berth"},
+        {"schedulerName": "lax", "plugins": {"filter": {"disabled": [{"name": "NodeAffinity"}]}}},
+    ],
+}
+
+
+class Scene:
+    """A cluster built by hand, in which nothing is refreshed unless a test asks for it."""
+
+    def __init__(self, reference):
+        self._recording = Recording(0, CONFIGURATION)
+        self.recorder = Recorder(reference, self._recording)
+        self._present = []
+
+    def create(self, *manifests):
+        self._present += manifests
+        self.recorder.apply(Change("create", manifest) for manifest in manifests)
+
+    def delete(self, *manifests):
+        self._present = [manifest for manifest in self._present if manifest not in manifests]
+        self.recorder.apply(Change("delete", manifest) for manifest in manifests)
+
+    def clear(self):
+        self.delete(*self._present)
+
+    def verdicts(self, pod):
+        """kube-scheduler's, and Berth's."""
+        self.recorder.ask([Change("create", pod)])
+        *_, (question, berth) = answers(self._recording)
+        return question.verdict, berth
+
+
+@pytest.fixture(scope="module")
+def reference():
+    with running_reference(CONFIGURATION) as running:
+        yield running
+
+
+@pytest.fixture
+def scene(reference):
+    scene = Scene(reference)
+    yield scene
+    scene.clear()
+
+
+def node(name, image_mib=None):
+    images = [{"names": ["web:1"], "sizeBytes": image_mib << 20}] if image_mib else []
+    status = {"allocatable": {"pods": "10"}, "images": images}
+    return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status}
+
+
+def pod(name, host_port=0, **spec):
+    ports = [{"containerPort": 80, "hostPort": host_port}]
+    containers = [{"name": "main", "image": "web:1", "ports": ports}]
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {"schedulerName": "berth", "containers": containers, **spec},
+    }
+
+
+def image_scores(verdict):
+    return [verdict.scores[name]["ImageLocality"] for name in ("a", "b")]
+
+
+def test_nodes_with_the_same_image_score_the_same(scene):
+    scene.create(node("a", image_mib=1000))
+    # An attempt that binds nothing makes kube-scheduler look at `a` while it is the only holder.
+    scene.verdicts(pod("earlier", nodeSelector={"fits": "nowhere"}))
+    scene.create(node("b", image_mib=1000))
+
+    upstream, berth = scene.verdicts(pod("later"))
+    assert image_scores(upstream) == [48, 100]
+    assert image_scores(berth) == [100, 100]
+
+    scene.recorder.refresh()
+    upstream, _ = scene.verdicts(pod("after-a-refresh"))
+    assert image_scores(upstream) == [100, 100]
+
+
+def test_an_image_has_the_size_that_each_node_reports(scene):
+    scene.create(node("a", image_mib=1000), node("b", image_mib=500))
+
+    upstream, berth = scene.verdicts(pod("sized"))
+    assert image_scores(upstream) == [100, 100]
+    assert image_scores(berth) == [100, 48]
+
+
+def test_a_host_port_stays_taken_while_any_pod_holds_it(scene):
+    leaver = pod("leaver", host_port=80, nodeName="a")
+    scene.create(node("a"), pod("stayer", host_port=80, nodeName="a"), leaver)
+    scene.delete(leaver)
+
+    upstream, berth = scene.verdicts(pod("third", host_port=80))
+    assert upstream.feasible == {"a"}
+    assert "didn't have free ports" in berth.failure
+
+    scene.recorder.refresh()
+    upstream, berth = scene.verdicts(pod("fourth", host_port=80))
+    assert upstream == berth
+
+
+def test_disabling_the_node_affinity_filter_disables_all_of_it(scene):
+    scene.create(node("a"), node("b"))
+    only_a = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}
+    affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [only_a]}}}
+
+    upstream, berth = scene.verdicts(pod("pinned", schedulerName="lax", affinity=affinity))
+    assert upstream.feasible == {"a"}
+    assert berth.feasible == {"a", "b"}
