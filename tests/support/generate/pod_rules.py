@@ -36,10 +36,15 @@ def pod_affinity(dice, own_labels, required_share):
 
 
 def spread_constraints(dice, own_labels):
-    return [
-        constraint | _selection(dice, own_labels, ("matchLabelKeys",))
-        for constraint in unselective_constraints(dice)
-    ]
+    def selection():
+        if not dice.chance(0.45):
+            return _selection(dice, own_labels, ("matchLabelKeys",))
+        # minDomains and the inclusion policies matter only once every domain has a match.
+        most_pods = {"matchExpressions": [{"key": "app", "operator": "Exists"}]}
+        keys = dice.some(("tier", "revision"), 1, 1) if dice.chance(0.3) else []
+        return {"labelSelector": most_pods, "matchLabelKeys": keys}
+
+    return [constraint | selection() for constraint in unselective_constraints(dice)]
 
 
 def unselective_constraints(dice):
@@ -52,8 +57,8 @@ def unselective_constraints(dice):
     for key, action in dict.fromkeys(slot() for _ in range(dice.between(1, 3))):
         skew = dice.weighted({1: 6, 2: 2, 3: 1, 7: 1})
         constraint = {"topologyKey": key, "whenUnsatisfiable": action, "maxSkew": skew}
-        if action == "DoNotSchedule" and dice.chance(0.35):
-            constraint["minDomains"] = dice.pick((1, 2, 3, 4, 5, 6, 30))
+        if action == "DoNotSchedule" and dice.chance(0.5):
+            constraint["minDomains"] = dice.pick((1, 3, 4, 5, 6, 7, 30))
         for policy in ("nodeAffinityPolicy", "nodeTaintsPolicy"):
             if dice.chance(0.5):
                 constraint[policy] = dice.pick(("Honor", "Ignore"))

@@ -13,7 +13,7 @@ NODE_LABELS = {
     # For Gt and Lt: a leading zero, a word, and a number just past int64.
     GENERATION: (("1", "2", "3", "4", "10", "03", "new", "9223372036854775808"), 0.8),
 }
-TOPOLOGY_KEYS = {HOSTNAME: 8, ZONE: 8, RACK: 4, "disk": 1, "example.com/unused": 0.3}
+TOPOLOGY_KEYS = {HOSTNAME: 8, ZONE: 8, RACK: 4, "disk": 3, "example.com/unused": 0.3}
 
 POD_LABELS = {
     "app": (("web", "api", "db", "cache"), 0.9),

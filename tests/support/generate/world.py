@@ -88,7 +88,10 @@ class World:
     def arrival(self, scheduler_name):
         """Create a waiting pod. The last of the changes leaves it ready to be scheduled."""
         pod = self.pod(scheduler_name)
-        if not self._dice.chance(0.1):
+        constraints = pod["spec"].get("topologySpreadConstraints", ())
+        if not self._dice.chance(
+            0.5 if any(c.get("matchLabelKeys") for c in constraints) else 0.03
+        ):
             return [Change("create", pod)]
         # Behind a gate, its labels can part from those that `matchLabelKeys` saw at creation.
         gated = merged(pod, {"spec": {"schedulingGates": [{"name": "example.com/wait"}]}})
