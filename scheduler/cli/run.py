@@ -38,19 +38,17 @@ def run(
     ] = "info",
 ) -> None:
     """Schedule pods until stopped."""
-    from msgspec.structs import replace
-
     from scheduler.kube.credentials import load_credentials
     from scheduler.model.config.load import load_configuration
     from scheduler.service import endpoints, host, logs
 
     logs.configure(log_format, log_level)
     configuration = load_configuration(
-        config, scheduler_names=scheduler_name or (), take_over=take_over
+        config,
+        scheduler_names=scheduler_name or (),
+        take_over=take_over,
+        leader_elect=not no_leader_elect,
     )
-    if no_leader_elect:
-        election = replace(configuration.leader_election, enabled=False)
-        configuration = replace(configuration, leader_election=election)
     if kubeconfig is None and configuration.client_connection.kubeconfig:
         kubeconfig = Path(configuration.client_connection.kubeconfig)
     credentials = load_credentials(kubeconfig, context)

@@ -10,9 +10,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from scheduler.sandbox.processes import free_port
 from tests.support.cluster import condition, eventually
+from tests.support.engine import HEADER
 
 COMMAND = (sys.executable, "-m", "scheduler")
-_HEADER = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
 _serial = itertools.count()
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -24,7 +24,7 @@ class Berth:
         self.port = free_port()
         if config is not None:
             path = cluster.plane.directory / f"config-{next(_serial)}.yaml"
-            path.write_text(yaml.safe_dump(_HEADER | config))
+            path.write_text(yaml.safe_dump(HEADER | config))
             arguments = (*arguments, f"--config={path}")
         options = (
             f"--kubeconfig={kubeconfig or cluster.kubeconfig}",

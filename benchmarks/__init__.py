@@ -1,0 +1,1 @@
+"""Measurements. Run them from the repository root: `python -m benchmarks.engine`."""

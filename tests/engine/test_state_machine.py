@@ -1,0 +1,224 @@
+"""Random events in random order, with every decision held against the oracle."""
+
+import math
+from contextlib import ExitStack
+from random import Random
+from unittest.mock import patch
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from scheduler.engine.framework import Framework
+from scheduler.engine.instructions import UNSCHEDULABLE, Bind
+from scheduler.plugins.plugin import PluginError
+from scheduler.state.cluster import Cluster
+from tests.support.engine import Rig
+from tests.support.generate import World
+from tests.support.generate.changes import merged
+from tests.support.manifests import record
+from tests.support.oracle import Oracle
+
+BOUNDED_CACHES = (
+    "scheduler.state.pods._KEPT_COUNTS",
+    "scheduler.state.nodes._KEPT_ANSWERS",
+    "scheduler.state.nodes._KEPT_LABEL_COLUMNS",
+    "scheduler.state.images._KEPT_IMAGES",
+    "scheduler.state.workloads._KEPT_NAMESPACE_SETS",
+)
+
+
+class Scheduling(RuleBasedStateMachine):
+    @initialize(seed=st.integers(0, 2**32), size=st.integers(1, 9), tiny_caches=st.booleans())
+    def start(self, seed, size, tiny_caches):
+        with ExitStack() as patches:
+            for limit in BOUNDED_CACHES if tiny_caches else ():
+                patches.enter_context(patch(limit, 2))
+            self.rig = Rig(seed=seed)
+        self.engine = self.rig.engine
+        self.random = Random(seed)
+        self.world = World(self.random, size)
+        self.oracle = Oracle()
+        self.others = {}
+        #: Berth's pods by UID: those with no node yet, those assumed, those the watch confirmed.
+        self.waiting, self.assumed, self.running = {}, {}, {}
+        self.probes = [record(self.world.pod("berth")) for _ in range(3)]
+        self.apply(self.world.populate())
+
+    def apply(self, changes):
+        for change in changes:
+            if change.record() is None:
+                continue
+            table = {
+                "Node": self.oracle.nodes,
+                "Pod": self.oracle.pods,
+                "Namespace": self.oracle.namespaces,
+            }.get(change.kind, self.others)
+            if change.gone:
+                self.rig.delete(change.manifest)
+                del table[change.record().key]
+            else:
+                self.rig.update(change.manifest)
+                table[change.record().key] = change.manifest
+            self.no_pod_that_fits_is_parked()
+
+    def place(self, uid, manifest, node_name):
+        self.oracle.pods[uid] = merged(manifest, {"spec": {"nodeName": node_name}})
+
+    def pick(self, pods):
+        return self.random.choice(sorted(pods))
+
+    @rule(times=st.integers(1, 6))
+    def the_cluster_changes(self, times):
+        for _ in range(times):
+            self.apply(self.world.churn())
+
+    @rule(replicas=st.integers(1, 4), priority=st.integers(0, 2), gated=st.integers(0, 5))
+    def pods_arrive(self, replicas, priority, gated):
+        gates = [{"name": "example.com/wait"}] if gated == 5 else None
+        template = merged(
+            self.world.pod("berth"), {"spec": {"priority": priority, "schedulingGates": gates}}
+        )
+        for replica in range(replicas):
+            name = f"{template['metadata']['name']}-{replica}"
+            self.waiting[name] = merged(template, {"metadata": {"name": name, "uid": name}})
+            self.rig.update(self.waiting[name])
+
+    @rule()
+    def pods_arrive_and_are_decided(self):
+        for _ in range(3):
+            self.pods_arrive(self.random.randint(1, 3), 0, 0)
+        self.the_engine_steps(everything=True)
+
+    @precondition(lambda self: self.waiting or self.assumed)
+    @rule(edit=st.sampled_from(["labels", "tolerations", "gates"]))
+    def an_unbound_pod_is_edited(self, edit):
+        uid = self.pick(self.waiting | self.assumed)
+        table = self.waiting if uid in self.waiting else self.assumed
+        edits = {
+            "labels": {"metadata": {"labels": self.world.pod("berth")["metadata"]["labels"]}},
+            "tolerations": {"spec": {"tolerations": [{"operator": "Exists"}]}},
+            "gates": {"spec": {"schedulingGates": None}},
+        }
+        table[uid] = merged(table[uid], edits[edit])
+        self.rig.update(table[uid])
+        if table is self.assumed:
+            self.place(uid, table[uid], self.oracle.pods[uid]["spec"]["nodeName"])
+
+    @rule(everything=st.booleans())
+    def the_engine_steps(self, everything):
+        for instruction in self.engine.step(math.inf if everything else 0):
+            uid = instruction.pod.uid
+            if isinstance(instruction, Bind):
+                manifest = self.assumed[uid] = self.waiting.pop(uid)
+                assert not manifest["spec"].get("schedulingGates")
+                assert list(self.oracle.broken_rules(manifest, instruction.node_name)) == []
+                self.place(uid, manifest, instruction.node_name)
+            elif instruction.reason == UNSCHEDULABLE:
+                assert self.oracle.feasible(self.waiting[uid]) == []
+            else:
+                assert instruction.crash is None
+
+    @precondition(lambda self: self.assumed)
+    @rule()
+    def a_bind_fails(self):
+        uid = self.pick(self.assumed)
+        self.waiting[uid] = self.assumed.pop(uid)
+        del self.oracle.pods[uid]
+        self.engine.bind_failed(uid, "refused")
+
+    @precondition(lambda self: self.assumed and self.oracle.nodes)
+    @rule(elsewhere=st.booleans(), reply_first=st.booleans())
+    def a_bind_takes_effect(self, elsewhere, reply_first):
+        uid = self.pick(self.assumed)
+        node_name = self.oracle.pods[uid]["spec"]["nodeName"]
+        node_name = self.pick(self.oracle.nodes) if elsewhere else node_name
+        self.place(uid, self.assumed.pop(uid), node_name)
+        self.running[uid] = self.oracle.pods[uid]
+        if reply_first:
+            self.engine.bound(uid, node_name)
+            self.the_state_equals_a_rebuild()
+        self.rig.update(self.running[uid])
+        if not reply_first:
+            # The watch is the last word, whatever a late reply says.
+            self.engine.bind_failed(uid, "late")
+
+    @precondition(lambda self: self.waiting or self.assumed or self.running)
+    @rule(finalizer=st.booleans())
+    def a_pod_is_deleted(self, finalizer):
+        uid = self.pick(self.waiting | self.assumed | self.running)
+        unbound = self.waiting.pop(uid, None) or self.assumed.pop(uid, None)
+        self.oracle.pods.pop(uid, None)
+        if unbound and finalizer:
+            self.rig.update(merged(unbound, {"metadata": {"deletionTimestamp": "2030-01-01"}}))
+        else:
+            self.rig.delete(unbound or self.running.pop(uid))
+
+    @rule(seconds=st.sampled_from([0.5, 3, 11]))
+    def time_passes(self, seconds):
+        self.rig.now += seconds
+
+    @invariant()
+    def no_pod_that_fits_is_parked(self):
+        for uid, manifest in self.waiting.items():
+            if uid in self.engine.queue.parked:
+                assert self.oracle.feasible(manifest) == []
+
+    @invariant()
+    def no_pod_is_lost(self):
+        pending = sorted(pod.uid for pod in self.engine.pending_pods())
+        assert pending == sorted(self.waiting | self.assumed)
+        assert sum(self.engine.queue.lengths().values()) == len(self.waiting)
+
+    @invariant()
+    def the_state_equals_a_rebuild(self):
+        rebuilt = Cluster()
+        for manifest in self.everything():
+            rebuilt.update(record(manifest))
+        probes = self.probes + [record(pod) for pod in list(self.waiting.values())[-3:]]
+        assert self.observe(self.engine.cluster, probes) == self.observe(rebuilt, probes)
+
+    def everything(self):
+        tables = self.oracle.pods, self.oracle.nodes, self.oracle.namespaces, self.others
+        return [manifest for table in tables for manifest in table.values()]
+
+    def observe(self, cluster, probes):
+        framework = Framework(self.rig.configuration.profiles[0], cluster)
+        seen = [{pod.uid: pod for pod in cluster.pods}]
+        for name, row in sorted(cluster.nodes.rows.items()):
+            for resource, _ in cluster.nodes.get(name).allocatable:
+                seen.append((name, resource, cluster.resources[resource].free[row]))
+        for pod in probes:
+            try:
+                evaluation = framework.evaluate(pod)
+            except PluginError as error:
+                seen.append(str(error))
+                continue
+            seen += sorted(evaluation.feasible_nodes()), evaluation.scores_by_node()
+            seen.append(evaluation.failure_message())
+        return seen
+
+    def teardown(self):
+        """Once everything is deleted, no index may remember any of it."""
+        if not hasattr(self, "rig"):
+            return
+        self.rig.delete(*self.waiting.values(), *self.everything())
+        cluster, queue = self.engine.cluster, self.engine.queue
+        pods = cluster.pods
+        assert not any(queue.lengths().values())
+        assert not any([queue.parked._by_plugin, cluster._rows.numbers, cluster.nodes._labelled])
+        assert not any([pods._by_namespace, pods._by_label, pods._by_trait, pods._terms._filed])
+        assert not any([cluster.resources._offered, cluster.images._holders])
+        for cache in (pods._query_counts, pods._trait_counts):
+            assert not any(counts.any() for counts in cache.entries.values())
+
+
+TestScheduling = Scheduling.TestCase
+TestScheduling.settings = settings(
+    max_examples=60,
+    stateful_step_count=40,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)

@@ -1,0 +1,35 @@
+"""An engine on a clock that moves only when told to."""
+
+import math
+from random import Random
+
+from scheduler.engine.engine import Engine
+from scheduler.engine.instructions import Bind
+from scheduler.model.config.load import parse_configuration
+from tests.support.manifests import record
+
+HEADER = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+
+
+class Rig:
+    def __init__(self, *manifests, config=None, seed=0):
+        self.now = 0.0
+        self.configuration = parse_configuration(config and HEADER | config)
+        self.engine = Engine(self.configuration, lambda: self.now, Random(seed))
+        self.update(*manifests)
+
+    def update(self, *manifests):
+        for manifest in manifests:
+            self.engine.update(record(manifest))
+
+    def delete(self, *manifests):
+        for manifest in manifests:
+            self.engine.delete(record(manifest))
+
+    def step(self, after=0.0):
+        """Decide all that is ready. Each pod's name comes with its node, or why it has none."""
+        self.now += after
+        return [
+            (i.pod.name, i.node_name if isinstance(i, Bind) else i.message)
+            for i in self.engine.step(math.inf)
+        ]
