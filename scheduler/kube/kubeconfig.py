@@ -1,6 +1,5 @@
 """Finding the cluster and the user, where kubectl looks for them."""
 
-import difflib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ import msgspec
 import yaml
 
 from scheduler.model.errors import UserError
+from scheduler.model.suggest import did_you_mean
 from scheduler.model.text import printable
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -149,10 +149,8 @@ def _entry(
     }
     name = str(name)
     if name not in nodes:
-        close = difflib.get_close_matches(name, nodes, n=1)
-        known = ", ".join(sorted(nodes)) or "none"
-        hint = f'did you mean "{close[0]}"?' if close else f"it has {known}"
-        raise UserError(printable(f'{origin} has no {kind} "{name}"; {hint}'))
+        hint = did_you_mean(name, nodes) or f" It has {', '.join(sorted(nodes)) or 'none'}."
+        raise UserError(printable(f'{origin} has no {kind} "{name}".{hint}'))
 
     node = nodes[name]
     fields = node.value.get(kind) or {}

@@ -71,7 +71,8 @@ class Writer:
         """Finish all writes and return True, or `abandon` those left after `timeout` seconds."""
         self._recorder.flush()
         try:
-            await asyncio.wait_for(self._dispatcher.until_idle(), timeout)
+            async with asyncio.timeout(timeout):
+                await self._dispatcher.until_idle()
         except TimeoutError:
             self.abandon()
             return False

@@ -1,0 +1,23 @@
+import inspect
+
+import pytest
+import uvloop
+
+from tests.support.proxy import Proxy
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Run each `async def` test on a loop of its own."""
+    test = pyfuncitem.obj
+    if not inspect.iscoroutinefunction(test):
+        return None
+    arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
+    uvloop.run(test(**arguments))
+    return True
+
+
+@pytest.fixture
+def proxy(cluster):
+    with Proxy(cluster.plane) as proxy:
+        yield proxy

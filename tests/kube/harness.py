@@ -1,0 +1,89 @@
+"""What the tests of this layer share."""
+
+import asyncio
+import json
+import time
+from collections import Counter
+from contextlib import asynccontextmanager
+
+import yaml
+
+from scheduler.kube.client import ApiClient
+from scheduler.kube.credentials import load_credentials
+from scheduler.kube.writer import Writer
+from tests.support.manifests import pod, record
+
+BINDING = "/binding$"
+STATUS = "/status$"
+EVENTS = "/events"
+
+
+async def until(probe, seconds=60):
+    """Keep the loop running until `probe` returns something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (result := probe()):
+        assert time.monotonic() < deadline, f"still {result!r} after {seconds} s"
+        await asyncio.sleep(0.01)
+    return result
+
+
+def connect(kubeconfig, context=None, **limits):
+    return ApiClient(load_credentials(kubeconfig, context), **limits)
+
+
+async def whoami(client):
+    reply = await client.send("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+    return json.loads(reply)["status"]["userInfo"]["username"]
+
+
+def write_kubeconfig(path, plane, user, **cluster):
+    """A kubeconfig for `plane`. Keywords replace the cluster's fields, with _ for -."""
+    fields = {"server": plane.url, "certificate_authority": str(plane.ca_file), **cluster}
+    config = {
+        "clusters": [{"name": "c", "cluster": {k.replace("_", "-"): v for k, v in fields.items()}}],
+        "users": [{"name": "u", "user": user}],
+        "contexts": [{"name": "staging", "context": {"cluster": "c", "user": "u"}}],
+        "current-context": "staging",
+    }
+    path.write_text(yaml.safe_dump(config))
+    return path
+
+
+def create_pod(cluster, name="web", **fields):
+    return record(cluster.create(pod(name, **fields)))
+
+
+def read_pod(cluster, name="web"):
+    return record(cluster.get("Pod", name))
+
+
+def reasons(cluster, name="web"):
+    """The reasons of a pod's events, oldest first."""
+    return [e["reason"] for e in sorted(cluster.events(name), key=lambda e: e["eventTime"])]
+
+
+class WatchedWriter(Writer):
+    """Keeps what the writer reports."""
+
+    def __init__(self, client):
+        self.results = Counter()
+        super().__init__(client, lambda kind, result: self.results.update([f"{kind} {result}"]))
+
+    def start_bind(self, pod, node_name="node-1"):
+        """Return the list that the outcome will be added to."""
+        outcomes = []
+        self.bind(pod, node_name, outcomes.append)
+        return outcomes
+
+    async def finish(self):
+        assert await self.drain(60)
+
+
+@asynccontextmanager
+async def writing(proxy, **limits):
+    async with connect(proxy.kubeconfig, **limits) as client:
+        writer = WatchedWriter(client)
+        try:
+            yield writer
+        finally:
+            writer.abandon()

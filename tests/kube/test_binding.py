@@ -1,0 +1,253 @@
+import asyncio
+
+import pytest
+
+from scheduler.kube import binding
+from scheduler.kube.binding import Bound, Gone, Refused
+from tests.kube.harness import BINDING, create_pod, read_pod, reasons, until, writing
+from tests.support.cluster import condition
+
+POD = "/pods/web$"
+
+
+def statuses(proxy):
+    return [request.status for request in proxy.requests("POST", BINDING)]
+
+
+async def outcome_of(proxy, pod):
+    async with writing(proxy) as writer:
+        outcomes = writer.start_bind(pod)
+        await writer.finish()
+        assert (writer.backlog, writer.unclear) == (0, 0)
+    (outcome,) = outcomes
+    return outcome
+
+
+async def test_a_bind_takes_one_binding_and_one_event(proxy, cluster):
+    pod = create_pod(cluster)
+    async with writing(proxy) as writer:
+        outcomes = writer.start_bind(pod)
+        assert (outcomes, writer.backlog) == ([], 1)
+        await writer.finish()
+    assert outcomes == [Bound("node-1")]
+    assert cluster.node_of("web") == "node-1"
+    assert condition(cluster.get("Pod", "web"), "PodScheduled")["status"] == "True"
+    (event,) = cluster.events("web")
+    assert (event["type"], event["reason"], event["action"]) == ("Normal", "Scheduled", "Binding")
+    assert event["note"] == "Successfully assigned default/web to node-1"
+    assert writer.results == {"binding ok": 1, "event ok": 1}
+    assert len(proxy.requests()) == 2
+
+
+async def test_a_deleted_pod_is_gone(proxy, cluster):
+    pod = create_pod(cluster)
+    cluster.delete("Pod", "web")
+    assert await outcome_of(proxy, pod) == Gone()
+    assert reasons(cluster) == []
+
+
+async def test_a_terminating_pod_is_gone(proxy, cluster):
+    pod = create_pod(cluster, metadata={"finalizers": ["example.com/hold"]})
+    cluster.delete("Pod", "web")
+    assert await outcome_of(proxy, pod) == Gone()
+
+
+async def test_a_new_pod_of_the_same_name_is_left_alone(proxy, cluster):
+    old = create_pod(cluster)
+    cluster.delete("Pod", "web")
+    create_pod(cluster)
+    assert await outcome_of(proxy, old) == Gone()
+    assert cluster.node_of("web") is None
+
+
+@pytest.mark.parametrize("node", ["node-1", "node-2"])
+async def test_a_pod_that_another_bound_is_reported_where_it_is_with_no_event(proxy, cluster, node):
+    pod = create_pod(cluster)
+    cluster.bind("web", node)
+    assert await outcome_of(proxy, pod) == Bound(node)
+    assert reasons(cluster) == []
+
+
+async def test_a_conflict_that_leaves_the_pod_unbound_is_a_refusal(proxy, cluster):
+    outcome = await outcome_of(proxy, create_pod(cluster, schedulingGates=[{"name": "wait"}]))
+    assert isinstance(outcome, Refused)
+    assert "schedulingGates" in outcome.message
+
+
+async def test_a_403_is_a_refusal_at_once(proxy, cluster):
+    proxy.answer(403, "POST", BINDING)
+    assert await outcome_of(proxy, create_pod(cluster)) == Refused("injected 403")
+    assert len(proxy.requests()) == 1
+
+
+async def test_an_unreachable_server_is_a_refusal(proxy, cluster):
+    with proxy.refusing():
+        outcome = await outcome_of(proxy, create_pod(cluster))
+    assert outcome == Refused(f"cannot connect to {proxy.url}: connection refused")
+
+
+async def test_a_429_is_waited_out(proxy, cluster):
+    proxy.answer(429, "POST", BINDING, retry_after=1)
+    assert await outcome_of(proxy, create_pod(cluster)) == Bound("node-1")
+    first, second = proxy.requests("POST", BINDING)
+    assert second.arrived - first.arrived >= 0.99
+
+
+async def test_endless_429s_end_in_a_refusal(proxy, cluster, monkeypatch):
+    monkeypatch.setattr(binding, "THROTTLED_RETRIES", 2)
+    proxy.answer(429, "POST", BINDING, times=None)
+    assert await outcome_of(proxy, create_pod(cluster)) == Refused("injected 429")
+    assert len(proxy.requests()) == 3
+
+
+async def test_a_lost_reply_ends_in_one_bind_and_one_event(proxy, cluster):
+    proxy.lose_reply("POST", BINDING)
+    assert await outcome_of(proxy, create_pod(cluster)) == Bound("node-1")
+    assert statuses(proxy) == [201, 409]
+    assert [request.method for request in proxy.requests()] == ["POST", "POST", "GET", "POST"]
+    assert reasons(cluster) == ["Scheduled"]
+
+
+async def test_a_binding_that_arrives_late_finds_its_room_kept(proxy, cluster):
+    late = proxy.hold("POST", BINDING, answer=504)
+    forbidden = proxy.answer(403, "POST", BINDING, times=None)
+    async with writing(proxy) as writer:
+        outcomes = writer.start_bind(create_pod(cluster))
+        await until(lambda: len(forbidden.hits) >= 2)
+        assert cluster.node_of("web") is None
+        assert (outcomes, writer.backlog, writer.unclear) == ([], 1, 1)
+        assert proxy.requests("GET") == [], "a read proves nothing yet"
+
+        assert proxy.release(late) == [201]
+        forbidden.remove()
+        await writer.finish()
+    assert outcomes == [Bound("node-1")]
+    assert reasons(cluster) == ["Scheduled"]
+    assert len({request.body for request in proxy.requests("POST", BINDING)}) == 1
+
+
+async def test_a_binding_overtaken_by_its_repeat_does_no_harm(proxy, cluster):
+    late = proxy.hold("POST", BINDING, answer=504)
+    assert await outcome_of(proxy, create_pod(cluster)) == Bound("node-1")
+    assert proxy.release(late) == [409]
+    assert reasons(cluster) == ["Scheduled"]
+
+
+async def test_a_binding_that_is_never_answered_is_repeated(proxy, cluster, monkeypatch):
+    monkeypatch.setattr(binding, "BIND_TIMEOUT", 1)
+    proxy.hold("POST", BINDING)
+    assert await outcome_of(proxy, create_pod(cluster)) == Bound("node-1")
+
+
+async def test_an_outage_does_not_settle_an_unclear_bind(proxy, cluster):
+    held = proxy.hold("POST", BINDING)
+    async with writing(proxy) as writer:
+        outcomes = writer.start_bind(create_pod(cluster))
+        await until(lambda: held.hits)
+        with proxy.refusing():
+            await until(lambda: writer.results["binding unreachable"] >= 2)
+            assert outcomes == []
+        await writer.finish()
+    assert outcomes == [Bound("node-1")]
+
+
+@pytest.mark.parametrize("status", [404, 409])
+async def test_a_webhooks_404_or_409_does_not_settle_an_unclear_bind(proxy, cluster, status):
+    proxy.answer(500, "POST", BINDING)
+    proxy.answer(status, "POST", BINDING)
+    assert await outcome_of(proxy, create_pod(cluster)) == Bound("node-1")
+
+
+async def test_an_unclear_bind_that_another_scheduler_won_reports_its_node(proxy, cluster):
+    pod = create_pod(cluster)
+    proxy.answer(500, "POST", BINDING)
+    cluster.bind("web", "node-2")
+    assert await outcome_of(proxy, pod) == Bound("node-2")
+    assert reasons(cluster) == []
+
+
+async def test_the_read_after_a_conflict_is_retried(proxy, cluster):
+    proxy.lose_reply("POST", BINDING)
+    proxy.answer(500, "GET", POD)
+    proxy.answer(403, "GET", POD)
+    assert await outcome_of(proxy, create_pod(cluster)) == Bound("node-1")
+    assert statuses(proxy) == [201, 409]
+
+
+async def test_a_bind_that_stays_unclear_warns_the_pods_owner(proxy, cluster, monkeypatch):
+    monkeypatch.setattr(binding, "WARN_AFTER", 0.1)
+    async with writing(proxy) as writer:
+        with proxy.answer(500, "POST", BINDING, times=None):
+            outcomes = writer.start_bind(create_pod(cluster))
+            (event,) = await until(lambda: cluster.events("web"))
+        await writer.finish()
+    assert event["type"] == "Warning"
+    assert "node-1" in event["note"]
+    assert "injected 500" in event["note"]
+    assert outcomes == [Bound("node-1")]
+    assert reasons(cluster) == ["BindingUnconfirmed", "Scheduled"]
+
+
+async def test_forgetting_a_pod_ends_its_unclear_bind(proxy, cluster):
+    pod = create_pod(cluster)
+    proxy.answer(500, "POST", BINDING, times=None)
+    async with writing(proxy) as writer:
+        outcomes = writer.start_bind(pod)
+        await until(lambda: writer.unclear)
+        writer.forget(pod)
+        assert outcomes == [], "never from within a call"
+        await writer.finish()
+        assert await until(lambda: outcomes) == [Gone()]
+        assert (writer.backlog, writer.unclear) == (0, 0)
+
+
+@pytest.mark.parametrize("answer", [None, 504], ids=["in flight", "unclear"])
+async def test_the_watch_may_confirm_a_bind_before_its_reply_does(proxy, cluster, answer):
+    held = proxy.hold("POST", BINDING, answer=answer)
+    proxy.answer(403, "POST", BINDING, times=None)
+    async with writing(proxy) as writer:
+        outcomes = writer.start_bind(create_pod(cluster))
+        await until(lambda: writer.unclear if answer else held.hits)
+        proxy.release(held)
+        writer.forget(read_pod(cluster))
+        await writer.finish()
+    assert outcomes == [Bound("node-1")]
+    assert reasons(cluster) == ["Scheduled"]
+
+
+async def test_a_pod_forgotten_before_its_turn_costs_no_request(proxy, cluster):
+    pod = create_pod(cluster)
+    async with writing(proxy) as writer:
+        outcomes = writer.start_bind(pod)
+        writer.forget(pod)
+        await writer.finish()
+    assert (outcomes, proxy.requests()) == ([Gone()], [])
+
+
+async def test_a_refused_pod_can_be_bound_again_from_the_callback(proxy, cluster):
+    pod, second = create_pod(cluster), []
+    proxy.answer(403, "POST", BINDING)
+    async with writing(proxy) as writer:
+        writer.bind(pod, "node-1", lambda _: writer.bind(pod, "node-2", second.append))
+        await writer.finish()
+    assert second == [Bound("node-2")]
+
+
+async def test_a_callback_that_raises_harms_no_other_bind(proxy, cluster):
+    errors = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
+    async with writing(proxy) as writer:
+        writer.bind(create_pod(cluster, "a"), "node-1", lambda _: 1 / 0)
+        outcomes = writer.start_bind(create_pod(cluster, "b"))
+        await writer.finish()
+    assert outcomes == [Bound("node-1")]
+    assert len(errors) == 1
+    assert reasons(cluster, "a") == ["Scheduled"]
+
+
+async def test_one_pod_cannot_have_two_unsettled_bindings(proxy, cluster):
+    pod = create_pod(cluster)
+    async with writing(proxy) as writer:
+        writer.start_bind(pod)
+        with pytest.raises(ValueError, match="already being bound"):
+            writer.start_bind(pod, "node-2")

@@ -1,0 +1,365 @@
+import asyncio
+import base64
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+import yaml
+
+from scheduler.kube import credentials, identity, kubeconfig
+from scheduler.kube.client import open_session
+from scheduler.kube.credentials import load_credentials
+from scheduler.kube.errors import RejectedError, TlsError
+from scheduler.model.errors import UserError
+from scheduler.sandbox.control_plane import ControlPlane
+from tests.kube.harness import connect, until, whoami, write_kubeconfig
+
+# Prints the status in status.json, once the file `pause` is gone.
+PLUGIN = f"""#!{sys.executable}
+import json, os, pathlib, time
+here = pathlib.Path(__file__).parent
+with (here / "runs").open("a") as runs:
+    print(os.environ["KUBERNETES_EXEC_INFO"], file=runs)
+while (here / "pause").exists():
+    time.sleep(0.01)
+status = json.loads((here / "status.json").read_text())
+print(json.dumps({{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential",
+                  "status": status}}))
+"""
+EXEC = {"apiVersion": "client.authentication.k8s.io/v1", "command": "./plugin"}
+
+
+@pytest.fixture(autouse=True)
+def _bare_environment(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in list(os.environ):
+        if name.startswith(("KUBECONFIG", "KUBERNETES_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def config(tmp_path, control_plane):
+    return lambda user, **cluster: write_kubeconfig(
+        tmp_path / "config", control_plane, user, **cluster
+    )
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    """Sets what the exec plugin says."""
+    (tmp_path / "plugin").write_text(PLUGIN)
+    (tmp_path / "plugin").chmod(0o700)
+    return lambda **status: (tmp_path / "status.json").write_text(json.dumps(status))
+
+
+@pytest.fixture(scope="module")
+def certified(tmp_path_factory):
+    """A control plane that knows the self-signed `dave`, with his certificate and key."""
+    directory = tmp_path_factory.mktemp("certificate")
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=dave -keyout key -out crt"
+    subprocess.run(command.split(), cwd=directory, check=True, capture_output=True)
+    with ControlPlane(api_server_flags=[f"--client-ca-file={directory / 'crt'}"]) as plane:
+        yield plane, directory / "crt", directory / "key"
+
+
+def in_seconds(seconds):
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + seconds))
+
+
+async def user_of(path=None, context=None):
+    async with connect(path, context) as client:
+        return await whoami(client)
+
+
+async def test_the_flag_beats_the_variable_which_beats_the_home_directory(
+    control_plane, tmp_path, monkeypatch
+):
+    (tmp_path / ".kube").mkdir()
+    shutil.copy(control_plane.kubeconfig_for("alice"), tmp_path / ".kube/config")
+    assert await user_of() == "alice"
+    monkeypatch.setenv("KUBECONFIG", str(control_plane.kubeconfig_for("bob")))
+    assert await user_of() == "bob"
+    assert await user_of(control_plane.kubeconfig_for("carol")) == "carol"
+
+
+async def test_a_list_of_files_is_merged_and_the_first_to_say_something_wins(
+    control_plane, tmp_path, monkeypatch
+):
+    first = {
+        "current-context": "mine",
+        "contexts": [{"name": "mine", "context": {"cluster": "sandbox", "user": "bob"}}],
+        "users": [{"name": "bob", "user": {"token": control_plane.tokens["bob"]}}],
+    }
+    (tmp_path / "first").write_text(yaml.safe_dump(first))
+    (tmp_path / "empty").touch()
+    files = [tmp_path / name for name in ("absent", "empty", "first")]
+    files.append(control_plane.kubeconfig_for("alice"))
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(map(str, files)))
+    assert await user_of() == "bob"
+    assert await user_of(context="sandbox") == "alice"
+
+
+async def test_paths_are_relative_to_the_kubeconfig(config, control_plane, tmp_path):
+    shutil.copy(control_plane.ca_file, tmp_path / "ca.pem")
+    (tmp_path / "token").write_text(control_plane.tokens["alice"] + "\n")
+    assert await user_of(config({"tokenFile": "token"}, certificate_authority="ca.pem")) == "alice"
+
+
+async def test_a_pod_uses_its_service_account_and_follows_its_rotation(
+    control_plane, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr(identity, "REREAD_PERIOD", 0)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(control_plane.port))
+    shutil.copy(control_plane.ca_file, tmp_path / "ca.crt")
+    (tmp_path / "token").write_text(control_plane.tokens["alice"])
+    async with connect(None) as client:
+        before = client.credentials.identity
+        (tmp_path / "token").write_text(control_plane.tokens["bob"])
+        await whoami(client)
+        await until(lambda: client.credentials.identity is not before)
+        assert await whoami(client) == "bob"
+        assert client.credentials.identity.tls is before.tls, "connections should be kept"
+
+
+async def test_a_401_rereads_the_token_file_and_repeats_the_request(
+    config, control_plane, tmp_path
+):
+    (tmp_path / "token").write_text("revoked")
+    async with connect(config({"tokenFile": "token"})) as client:
+        (tmp_path / "token").write_text(control_plane.tokens["bob"])
+        assert await whoami(client) == "bob"
+
+
+async def test_a_token_file_that_vanishes_leaves_the_last_token_in_use(
+    config, control_plane, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(identity, "REREAD_PERIOD", 0)
+    (tmp_path / "token").write_text(control_plane.tokens["bob"])
+    async with connect(config({"tokenFile": "token"})) as client:
+        (tmp_path / "token").unlink()
+        await whoami(client)
+        await until(lambda: "cannot read token file" in caplog.text)
+        assert await whoami(client) == "bob"
+
+
+async def test_an_expired_plugin_token_is_renewed_once_while_the_loop_runs_on(
+    config, control_plane, plugin, tmp_path
+):
+    plugin(token=control_plane.tokens["alice"], expirationTimestamp=in_seconds(-1))
+    async with connect(config({"exec": {**EXEC, "provideClusterInfo": True}})) as client:
+        plugin(token=control_plane.tokens["bob"], expirationTimestamp=in_seconds(3600))
+        (tmp_path / "pause").touch()
+        answers = asyncio.gather(*(whoami(client) for _ in range(10)))
+        await until(lambda: len((tmp_path / "runs").read_text().splitlines()) == 2)
+        (tmp_path / "pause").unlink()
+        assert await answers == ["bob"] * 10
+    _, second = (tmp_path / "runs").read_text().splitlines()
+    assert json.loads(second)["spec"]["cluster"]["server"] == control_plane.url
+
+
+async def test_a_storm_of_401s_runs_the_plugin_once(config, plugin, tmp_path, monkeypatch):
+    monkeypatch.setattr(credentials, "RENEWAL_GAP", 600)
+    plugin(token="revoked")
+    async with connect(config({"exec": EXEC})) as client:
+        for _ in range(5):
+            with pytest.raises(RejectedError, match="Unauthorized"):
+                await whoami(client)
+    assert len((tmp_path / "runs").read_text().splitlines()) == 2
+
+
+async def test_a_hung_plugin_fails_the_request_instead_of_hanging_it(
+    config, plugin, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(credentials, "RENEWAL_TIMEOUT", 0.2)
+    plugin(token="revoked")
+    async with connect(config({"exec": EXEC})) as client:
+        (tmp_path / "pause").touch()
+        try:
+            with pytest.raises(RejectedError):
+                await whoami(client)
+        finally:
+            (tmp_path / "pause").unlink()
+    assert "no answer in time" in caplog.text
+
+
+@pytest.mark.parametrize("source", ["files", "data", "plugin"])
+async def test_a_client_certificate_is_presented(certified, plugin, tmp_path, source):
+    plane, certificate, key = certified
+    plugin(clientCertificateData=certificate.read_text(), clientKeyData=key.read_text())
+    user = {
+        "files": {"client-certificate": str(certificate), "client-key": str(key)},
+        "data": {
+            "client-certificate-data": base64.encodebytes(certificate.read_bytes()).decode(),
+            "client-key-data": base64.b64encode(key.read_bytes()).decode(),
+        },
+        "plugin": {"exec": EXEC},
+    }[source]
+    assert await user_of(write_kubeconfig(tmp_path / "config", plane, user)) == "dave"
+
+
+async def test_a_certificate_that_a_plugin_gives_after_a_401_is_used(certified, plugin, tmp_path):
+    plane, certificate, key = certified
+    plugin(token="revoked")
+    async with connect(write_kubeconfig(tmp_path / "config", plane, {"exec": EXEC})) as client:
+        plugin(clientCertificateData=certificate.read_text(), clientKeyData=key.read_text())
+        assert await whoami(client) == "dave"
+
+
+async def test_impersonation_is_honoured(config, control_plane):
+    assert await user_of(config({"token": control_plane.tokens["admin"], "as": "erin"})) == "erin"
+
+
+async def test_the_certificate_is_checked_against_tls_server_name(config, control_plane):
+    user = {"token": control_plane.tokens["alice"]}
+    assert await user_of(config(user, tls_server_name="kubernetes.default.svc")) == "alice"
+    with pytest.raises(TlsError, match=r"not valid for 'other\.example'"):
+        await user_of(config(user, tls_server_name="other.example"))
+
+
+async def test_an_unknown_authority_is_refused_unless_verification_is_turned_off(
+    config, control_plane, caplog
+):
+    user = {"token": control_plane.tokens["alice"]}
+    with pytest.raises(TlsError, match="cannot verify"):
+        await user_of(config(user, certificate_authority=None))
+    insecure = config(user, certificate_authority=None, insecure_skip_tls_verify=True)
+    assert await user_of(insecure) == "alice"
+    assert "turns off TLS verification" in caplog.text
+
+
+async def test_requests_are_tunnelled_through_proxy_url(config, control_plane):
+    tunnels = []
+
+    async def pipe(reader, writer):
+        try:
+            while data := await reader.read(65536):
+                writer.write(data)
+        finally:
+            writer.close()
+
+    async def tunnel(reader, writer):
+        tunnels.append((await reader.readuntil(b"\r\n\r\n")).split()[:2])
+        back, forth = await asyncio.open_connection("127.0.0.1", control_plane.port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(pipe(reader, forth), pipe(back, writer), return_exceptions=True)
+
+    server = await asyncio.start_server(tunnel, "127.0.0.1", 0)
+    url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    assert await user_of(config({"token": control_plane.tokens["bob"]}, proxy_url=url)) == "bob"
+    assert tunnels == [[b"CONNECT", f"127.0.0.1:{control_plane.port}".encode()]]
+    server.close()
+
+
+@pytest.mark.parametrize(
+    ("host", "proxied"),
+    [
+        ("api.example", True),
+        ("198.51.100.1", True),
+        ("api.corp.example", False),
+        ("192.0.2.1", False),
+        ("127.0.0.1", False),
+    ],
+)
+def test_the_proxy_variables_are_read_as_kubectl_reads_them(config, monkeypatch, host, proxied):
+    monkeypatch.setenv("HTTPS_PROXY", "proxy.example:3128")
+    monkeypatch.setenv("NO_PROXY", ".corp.example, 192.0.2.0/24")
+    proxy = load_credentials(config({}, server=f"https://{host}"), None).proxy
+    assert str(proxy) == ("http://proxy.example:3128" if proxied else "None")
+
+
+def test_no_token_is_sent_without_tls(config):
+    path = config({"token": "secret"}, server="http://127.0.0.1:8001")
+    assert load_credentials(path, None).identity.headers == ()
+
+
+async def test_the_session_for_kopf_signs_its_requests_with_a_fresh_token(
+    config, control_plane, tmp_path
+):
+    (tmp_path / "token").write_text("revoked")
+    found = load_credentials(config({"tokenFile": "token"}), None)
+    (tmp_path / "token").write_text(control_plane.tokens["admin"])
+    async with open_session(found) as session:
+        for expected in (401, 200):
+            async with session.get(f"{found.server}/api/v1/nodes") as response:
+                assert response.status == expected
+
+
+def error_of(path, context=None):
+    with pytest.raises(UserError) as caught:
+        load_credentials(path, context)
+    message = str(caught.value)
+    assert message.isprintable()
+    assert "secret" not in message
+    return message
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (b"", "is empty"),
+        (b"users:\n- token: secret\n  a: [", "is not valid YAML at line 3"),
+        (b"\xff\xfe\x00", "is not valid YAML"),
+        (b"just words", "does not hold lists"),
+        (b"clusters: 7", "does not hold lists"),
+        (b"kind: Config", "has no current-context"),
+        (b"current-context: a", 'has no context "a". It has none.'),
+        (b"current-context: a\ncontexts: [{name: a}]", "missing required field `cluster`"),
+        (b"current-context: a\ncontexts: [{name: a, context: {cluster: b}}]", 'no cluster "b"'),
+    ],
+)
+def test_a_garbled_file_is_one_line_that_names_it(tmp_path, text, expected):
+    (tmp_path / "config").write_bytes(text)
+    message = error_of(tmp_path / "config")
+    assert expected in message
+    assert str(tmp_path / "config") in message
+
+
+@pytest.mark.parametrize(
+    ("user", "cluster", "expected"),
+    [
+        ({}, {"certificate_authority": "no.crt"}, "cannot read certificate-authority"),
+        ({}, {"certificate_authority": "config"}, "holds no PEM certificate"),
+        ({}, {"certificate_authority_data": "!"}, "Invalid base64"),
+        ({}, {"insecure_skip_tls_verify": True}, "contradicts certificate-authority"),
+        ({}, {"server": "https://host:port"}, "is not an http or https URL"),
+        ({}, {"proxy_url": "socks5://me:secret@127.0.0.1"}, "is not an http or https URL"),
+        ({"client-certificate": "no.crt"}, {}, "cannot read client-certificate"),
+        ({"client-certificate": "config"}, {}, "must be given together"),
+        ({"client-certificate": "config", "client-key": "config"}, {}, "not a matching"),
+        ({"tokenFile": "none"}, {}, "cannot read token file"),
+        ({"token": "secret\nX: y"}, {}, "control character"),
+        ({"token": ["secret"]}, {}, 'user "u" is malformed'),
+        ({"auth-provider": {"name": "oidc"}}, {}, "use an exec plugin"),
+        ({"exec": {**EXEC, "installHint": "Get it\nhere"}}, {}, "directory. Get it here"),
+        ({"exec": {"command": "true"}}, {}, "missing key 'apiVersion'"),
+        ({"exec": {**EXEC, "command": "true"}}, {}, "failed to decode"),
+        (
+            {"exec": {**EXEC, "command": "sh", "args": ["-c", "echo log in first >&2; exit 3"]}},
+            {},
+            'exec plugin "sh" failed: process returned 3. log in first',
+        ),
+    ],
+)
+def test_an_unusable_entry_is_one_line(config, user, cluster, expected):
+    assert expected in error_of(config(user, **cluster))
+
+
+def test_a_plugin_that_gives_nothing_is_an_error(config, plugin):
+    plugin()
+    assert "neither a token nor a certificate" in error_of(config({"exec": EXEC}))
+
+
+def test_a_mistyped_context_gets_a_suggestion(config):
+    assert error_of(config({}), "stagin").endswith('no context "stagin". Did you mean "staging"?')
+
+
+def test_finding_nothing_says_where_it_looked(tmp_path):
+    assert error_of(tmp_path / "none").endswith("cannot be read: No such file or directory")
+    assert "~/.kube/config, and this is not a pod" in error_of(None)
+    assert 'context "a" needs a kubeconfig' in error_of(None, "a")
