@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: help demo test conformance lint format lock clean
+.PHONY: help demo test conformance lint format lock deploy clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -42,6 +42,9 @@ LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --n
 lock: ## Pin the dependencies anew (needs uv)
 	$(LOCK) --output-file requirements/runtime.txt
 	$(LOCK) --extra sandbox --group dev --constraint requirements/runtime.txt --output-file requirements/dev.txt
+
+deploy: $(READY) ## Generate deploy/berth.yaml from the chart
+	$(BIN)/python -m deploy.generate
 
 clean: ## Remove the virtual environment and build output
 	rm -rf $(VENV) dist build
