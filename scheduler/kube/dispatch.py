@@ -140,6 +140,7 @@ class Dispatcher:
             self._ready[kind].clear()
         for lane in self._lanes.values():
             for write in lane:
+                write.withdrawn = True
                 self.count(write.kind, WriteResult.DROPPED)
         self._lanes.clear()
         self._sleeping.clear()
@@ -192,7 +193,8 @@ class Dispatcher:
         except Exception:
             logger.exception("Failed to write a pod's %s", write.kind)
             delay = 10.0
-        del self._in_flight[write.kind][write]
+        if self._in_flight[write.kind].pop(write, None) is None:
+            return  # Dropped, at the very moment that its request timed out.
 
         if delay is None or write.withdrawn:
             self._finish(write)

@@ -2,6 +2,7 @@
 
 from scheduler.kube.client import ApiClient
 from scheduler.kube.errors import ApiError, RejectedError
+from scheduler.kube.nesting import decode_any_depth
 from scheduler.model.pod import Pod, decode_pod
 
 
@@ -12,7 +13,7 @@ def pod_path(pod: Pod) -> str:
 async def reread_pod(client: ApiClient, pod: Pod) -> Pod | None:
     """Return the pod as it is stored now, or None if it is gone or another has its name."""
     try:
-        stored = decode_pod(await client.get(pod_path(pod)))
+        stored = decode_any_depth(decode_pod, await client.get(pod_path(pod)))
     except RejectedError as error:
         if error.reason == "NotFound":
             return None

@@ -19,6 +19,7 @@ import msgspec
 
 from scheduler.kube.client import ApiClient
 from scheduler.kube.errors import ApiError, error_from
+from scheduler.kube.nesting import decode_any_depth
 from scheduler.kube.pacing import Backoff
 from scheduler.model.kinds import ClusterObject, Kind
 from scheduler.model.pod import Pod
@@ -112,7 +113,7 @@ class Reflector:
                 problem, delay = str(error), self._backoff.next(error.retry_after)
                 if _calls_for_a_list(error):
                     self.resource_version = ""
-            except msgspec.DecodeError as error:
+            except ValueError as error:
                 # What the reply would have said is lost, so only a list can catch up.
                 problem, delay = printable(f"unreadable reply ({error})"), self._backoff.next()
                 self.resource_version = ""
@@ -135,7 +136,7 @@ class Reflector:
             page = await self._fetch_page(query)
             self._last_page = time.monotonic()
             for item in page.items or ():
-                metadata = _OBJECT.decode(item).metadata
+                metadata = decode_any_depth(_OBJECT.decode, item).metadata
                 vanished.discard(self._update(metadata, item))
                 if time.monotonic() > self._slice_ends:
                     await self._take_turns()
@@ -158,7 +159,7 @@ class Reflector:
         while True:
             try:
                 reply = await self._client.get(self.kind.path, query, deadline=PAGE_TIMEOUT)
-                return _PAGE.decode(reply)
+                return decode_any_depth(_PAGE.decode, reply)
             except ApiError as error:
                 if error.status == HTTPStatus.GONE:
                     # The snapshot was compacted under the list. Start over, in fewer pages.
@@ -183,7 +184,7 @@ class Reflector:
         async with aclosing(stream):
             async for lines in stream:
                 for line in filter(None, lines):
-                    self._apply(_EVENT.decode(line))
+                    self._apply(decode_any_depth(_EVENT.decode, line))
                     self._confirmed = time.monotonic()
                     if self._confirmed > self._slice_ends:
                         await self._take_turns()
@@ -197,7 +198,7 @@ class Reflector:
     def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":
             raise error_from(event.object)
-        metadata = _OBJECT.decode(event.object).metadata
+        metadata = decode_any_depth(_OBJECT.decode, event.object).metadata
         if event.type == "DELETED":
             self._delete(_name(metadata))
         elif event.type != "BOOKMARK":
@@ -210,7 +211,7 @@ class Reflector:
         if isinstance(old, Pod) and old.resource_version == metadata.resource_version:
             return name  # Most of a relist.
         try:
-            record = self.kind.decode(data)
+            record = decode_any_depth(self.kind.decode, data)
         except Exception as error:
             # Its earlier record goes too: a node may have gained a taint that Berth cannot see.
             logger.error(

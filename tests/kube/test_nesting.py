@@ -1,0 +1,52 @@
+import asyncio
+import json
+
+import msgspec
+import pytest
+
+from scheduler.kube.binding import Bound
+from scheduler.kube.nesting import decode_any_depth
+from scheduler.kube.reflector import Reflector
+from scheduler.model.kinds import POD
+from tests.kube.harness import BINDING, connect, until, writing
+from tests.support.manifests import pod
+
+DEEP = b'{"f:a":' * 9000 + b"{}" + b"}" * 9000
+
+
+def test_what_surrounds_a_deep_value_is_kept():
+    text = 'a "quoted" }] and a backslash \\'
+    quoted = json.dumps(text).encode()
+    deep = b"[" * 50_000 + quoted + b"]" * 50_000
+    decoded = decode_any_depth(
+        msgspec.json.decode, b"[%b]" % b",".join([quoted, deep] * 2 + [b"7"])
+    )
+    assert decoded[::2] == [text, text, 7]
+
+
+def test_a_deep_reply_that_breaks_off_is_an_ordinary_error():
+    with pytest.raises(msgspec.DecodeError):
+        decode_any_depth(msgspec.json.decode, b"[" * 50_000)
+
+
+async def test_a_pod_with_very_deep_managed_fields_is_listed_watched_and_bound(proxy, cluster):
+    entry = {"manager": "m", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1"}
+    metadata = {"managedFields": [{**entry, "fieldsV1": msgspec.Raw(DEEP)}]}
+    seen = []
+    async with connect(proxy.kubeconfig) as client, writing(proxy) as writer:
+        stored = await client.send("POST", cluster.path("Pod"), pod("deep", metadata=metadata))
+        reflector = Reflector(client, POD, seen.append, seen.remove)
+        running = asyncio.create_task(reflector.run())
+        try:
+            assert DEEP in stored
+            await until(lambda: seen)
+            proxy.lose_reply("POST", BINDING)
+            outcomes = writer.start_bind(seen[0])
+            assert await until(lambda: outcomes) == [Bound("node-1")]
+            await until(lambda: seen[-1].node_name)
+            assert seen[-1].spec == seen[0].spec
+            assert not seen[-1].spec.unevaluated
+        finally:
+            running.cancel()
+            # The fixture's own client could not read the pod to remove it.
+            await client.send("DELETE", cluster.path("Pod", "deep"), {"gracePeriodSeconds": 0})
