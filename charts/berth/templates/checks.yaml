@@ -1,0 +1,26 @@
+{{- /* Mistakes that a schema cannot express, and that Berth cannot see from inside its pod. */ -}}
+{{- $names := include "berth.schedulerNames" . | splitList "," -}}
+
+{{- if not (has .Values.schedulerName $names) -}}
+  {{- fail (printf "schedulerName is %q, but config.profiles has only %s: set it to one of those, or leave a profile unnamed" .Values.schedulerName (join ", " $names)) -}}
+{{- end -}}
+
+{{- if and (has "default-scheduler" $names) (not .Values.takeOverDefaultScheduler) -}}
+  {{- fail "the name default-scheduler belongs to kube-scheduler: choose another, or set takeOverDefaultScheduler (see docs/operations.md)" -}}
+{{- end -}}
+
+{{- if not .Values.dryRun -}}
+  {{- if has .Values.placedBy $names -}}
+    {{- fail (printf "placedBy is %q, which this release serves, so nothing could start Berth once it is down: name another scheduler (see docs/operations.md)" .Values.placedBy) -}}
+  {{- end -}}
+
+  {{- /* Two releases have two Leases, so both would bind the same pods. */ -}}
+  {{- range (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" "").items -}}
+    {{- $role := .metadata.name -}}
+    {{- range get (.metadata.annotations | default dict) "berth/scheduler-names" | splitList "," -}}
+      {{- if and (has . $names) (ne $role (include "berth.clusterName" $)) -}}
+        {{- fail (printf "another release already serves the scheduler name %q (see its ClusterRole, %s): set another schedulerName" . $role) -}}
+      {{- end -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}

@@ -1,0 +1,35 @@
+{{- if .Values.networkPolicy.enabled }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "berth.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "berth.selectorLabels" . | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - ports:
+        - port: metrics
+      from:
+        # The pod of `helm test`. It also keeps the list from being empty, which would admit all.
+        - podSelector:
+            matchLabels:
+              {{- include "berth.releaseLabels" . | nindent 14 }}
+        {{- with .Values.networkPolicy.metricsFrom }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+  # No DNS: a pod is told the API server's address.
+  egress:
+    - ports:
+        {{- range .Values.networkPolicy.apiServer.ports }}
+        - port: {{ . }}
+        {{- end }}
+      {{- with .Values.networkPolicy.apiServer.cidrs }}
+      to:
+        {{- range . }}
+        - ipBlock:
+            cidr: {{ . | quote }}
+        {{- end }}
+      {{- end }}
+{{- end }}

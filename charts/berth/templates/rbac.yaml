@@ -1,0 +1,85 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "berth.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "berth.clusterName" . }}
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+  {{- if not .Values.dryRun }}
+  annotations:
+    berth/scheduler-names: {{ include "berth.schedulerNames" . | quote }}
+  {{- end }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, pods]
+    verbs: [list, watch]
+  # Default topology spread takes its selector from a pod's Services and controller.
+  - apiGroups: [""]
+    resources: [replicationcontrollers, services]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [list, watch]
+  {{- if not .Values.dryRun }}
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  # To learn where a pod went when its Binding met a conflict.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "berth.clusterName" . }}
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "berth.clusterName" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "berth.fullname" . }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- if not .Values.dryRun }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "berth.metadata" . | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ include "berth.fullname" . }}]
+    verbs: [get, update]
+  # RBAC cannot limit a create to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "berth.metadata" . | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "berth.fullname" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "berth.fullname" . }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}

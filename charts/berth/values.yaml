@@ -1,0 +1,111 @@
+# Pods ask for Berth with this `spec.schedulerName`. No two releases may have the same one.
+schedulerName: berth
+
+# A KubeSchedulerConfiguration, without apiVersion and kind. A profile with no name gets
+# `schedulerName`. The Lease is named after the release, and is not set here.
+config: {}
+
+# Decide and log, but write nothing. The release gets read-only permissions and takes no Lease.
+dryRun: false
+
+# Allow the name `default-scheduler`. It also needs another `placedBy`.
+takeOverDefaultScheduler: false
+
+log:
+  format: text # or json
+  level: info # debug, info, warning or error
+
+image:
+  repository: berth
+  # By default the chart's appVersion.
+  tag: ""
+  # `sha256:...`, which is used instead of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One replica leads. The others keep a warm cache, and add no throughput.
+replicaCount: 2
+
+# Memory grows with all the cluster's pods, not only Berth's. A CPU limit would stall decisions
+# and renewals of the Lease in a burst.
+resources:
+  requests:
+    cpu: 250m
+    memory: 256Mi
+  limits:
+    memory: 1Gi
+
+# The scheduler of Berth's own pods. It cannot be this release, which nothing could then start.
+placedBy: default-scheduler
+priorityClassName: system-cluster-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - key: node-role.kubernetes.io/control-plane
+    operator: Exists
+    effect: NoSchedule
+  - key: CriticalAddonsOnly
+    operator: Exists
+# Replicas prefer separate nodes and zones, unless this has a `podAntiAffinity` of its own.
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+
+# Set the two ids to null where the platform assigns them, as OpenShift does.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+
+podDisruptionBudget:
+  enabled: true
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may read the metrics.
+  metricsFrom:
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: monitoring
+  # The only egress. Most network plugins see the API server's own port, not its Service's.
+  apiServer:
+    ports: [443, 6443]
+    # By default any address.
+    cidrs: []
+
+# The `job` label by which alerts and dashboard tell this release's series from kube-scheduler's.
+# By default NAMESPACE/NAME. The ServiceMonitor sets it; a scrape config of your own must.
+prometheusJob: ""
+
+serviceMonitor:
+  enabled: false
+  # What your Prometheus' serviceMonitorSelector asks for.
+  labels: {}
+  interval: 30s
+
+prometheusRule:
+  enabled: false
+  # What your Prometheus' ruleSelector asks for.
+  labels: {}
+  # Added to every alert, for routing.
+  alertLabels: {}
+  # Names of alerts to leave out.
+  disabled: []
+  # Where you publish docs/runbook.md. Each alert links to its entry there.
+  runbookUrl: docs/runbook.md
+
+dashboard:
+  enabled: false
+  # What Grafana's sidecar looks for on a ConfigMap.
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+  # Where it looks. By default the release's namespace.
+  namespace: ""
+
+test:
+  # For the pod of `helm test`, which Berth places. Needed if all of Berth's nodes are tainted.
+  tolerations: []
