@@ -39,6 +39,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end }}
 
+{{/* Takes a list of the root context and a map of further labels. */}}
+{{- define "berth.labelsWith" -}}
+{{ merge (include "berth.labels" (first .) | fromYaml) (last . | default dict) | toYaml }}
+{{- end }}
+
 {{- define "berth.metadata" -}}
 name: {{ include "berth.fullname" . }}
 namespace: {{ .Release.Namespace | quote }}

@@ -15,9 +15,9 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "berth.selectorLabels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "berth.selectorLabels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
-        {{- with omit .Values.podAnnotations "berth/config" }}
+        {{- with omit (.Values.podAnnotations | default dict) "berth/config" }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
         # Not a ConfigMap, which revisions would share: an old pod that restarts or is replaced
@@ -107,7 +107,7 @@ spec:
         {{- with .Values.affinity }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
-        {{- if not (hasKey .Values.affinity "podAntiAffinity") }}
+        {{- if not (.Values.affinity).podAntiAffinity }}
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}

@@ -1,0 +1,286 @@
+# Generated from charts/berth by `make deploy`. Patch it in kustomization.yaml.
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: berth
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  # The crashing pod of a bad rollout must not hold up a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: berth
+      app.kubernetes.io/instance: "berth"
+      app.kubernetes.io/component: scheduler
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: berth
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth.kube-system
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+  annotations:
+    berth/scheduler-names: "berth"
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, pods]
+    verbs: [list, watch]
+  # Default topology spread takes its selector from a pod's Services and controller.
+  - apiGroups: [""]
+    resources: [replicationcontrollers, services]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  # To learn where a pod went when its Binding met a conflict.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth.kube-system
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth.kube-system
+subjects:
+  - kind: ServiceAccount
+    name: berth
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [berth]
+    verbs: [get, update]
+  # RBAC cannot limit a create to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: berth
+subjects:
+  - kind: ServiceAccount
+    name: berth
+    namespace: "kube-system"
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: berth
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  # Each replica has metrics of its own, so a balanced address would mix them up.
+  clusterIP: None
+  # A replica with a stale watch is not ready, and that is when its metrics matter most.
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/component: scheduler
+  ports:
+    - name: metrics
+      port: 10260
+      targetPort: metrics
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: berth
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate:
+      # An old pod goes only once a new one has accepted its configuration and synced.
+      maxUnavailable: 0
+      maxSurge: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: berth
+      app.kubernetes.io/instance: "berth"
+      app.kubernetes.io/component: scheduler
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: scheduler
+        app.kubernetes.io/instance: berth
+        app.kubernetes.io/name: berth
+      annotations:
+        # Not a ConfigMap, which revisions would share: an old pod that restarts or is replaced
+        # during a bad rollout must still get the configuration that worked.
+        berth/config: |
+          apiVersion: kubescheduler.config.k8s.io/v1
+          kind: KubeSchedulerConfiguration
+          leaderElection:
+            resourceName: berth
+            resourceNamespace: kube-system
+          profiles:
+          - schedulerName: berth
+    spec:
+      schedulerName: "default-scheduler"
+      serviceAccountName: berth
+      priorityClassName: "system-cluster-critical"
+      enableServiceLinks: false
+      securityContext:
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: berth
+          image: "berth:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+            - --config=/etc/berth/config.yaml
+            - --listen=:10260
+            - --log-format=text
+            - --log-level=info
+          env:
+            # Without this kopf names itself after the user, whom the image may not know.
+            - name: POD_ID
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+          ports:
+            - name: metrics
+              containerPort: 10260
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 60
+          # Patient, because the Lease replaces a stuck leader long before a restart would.
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 250m
+              memory: 256Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          # Shows why Berth refused to start in `kubectl describe pod`.
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: config
+              mountPath: /etc/berth
+              readOnly: true
+      volumes:
+        - name: config
+          downwardAPI:
+            items:
+              - path: config.yaml
+                fieldRef:
+                  fieldPath: metadata.annotations['berth/config']
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - effect: NoSchedule
+          key: node-role.kubernetes.io/control-plane
+          operator: Exists
+        - key: CriticalAddonsOnly
+          operator: Exists
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: berth
+                    app.kubernetes.io/instance: "berth"
+                    app.kubernetes.io/component: scheduler
+                matchLabelKeys: [pod-template-hash]
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: topology.kubernetes.io/zone
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: berth
+                    app.kubernetes.io/instance: "berth"
+                    app.kubernetes.io/component: scheduler
+                matchLabelKeys: [pod-template-hash]
