@@ -6,6 +6,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from scheduler.sandbox.control_plane import ControlPlane  # noqa: E402
 from tests.support.cluster import Cluster  # noqa: E402
+from tests.support.proxy import Proxy  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -30,6 +31,13 @@ def cluster(control_plane):
 def live_cluster(live_control_plane):
     """An empty cluster with Kubernetes' controllers and simulated kubelets, but no scheduler."""
     yield from _borrow(live_control_plane)
+
+
+@pytest.fixture
+def proxy(cluster):
+    """A way to `cluster` that can be made to fail."""
+    with Proxy(cluster.plane) as proxy:
+        yield proxy
 
 
 def _borrow(plane):

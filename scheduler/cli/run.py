@@ -25,6 +25,9 @@ def run(
     no_leader_elect: Annotated[
         bool, Option("--no-leader-elect", help="Schedule without holding a Lease.")
     ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Decide and log, but write nothing and take no Lease.")
+    ] = False,
     take_over: Annotated[
         bool,
         Option(
@@ -46,11 +49,12 @@ def run(
     configuration = load_configuration(
         config,
         scheduler_names=scheduler_name or (),
-        take_over=take_over,
-        leader_elect=not no_leader_elect,
+        # A dry run competes with nobody, so it may shadow the default scheduler.
+        take_over=take_over or dry_run,
+        leader_elect=not (no_leader_elect or dry_run),
     )
     if kubeconfig is None and configuration.client_connection.kubeconfig:
         kubeconfig = Path(configuration.client_connection.kubeconfig)
     credentials = load_credentials(kubeconfig, context)
     with endpoints.listen(listen) as listener:
-        host.run(configuration, credentials, listener)
+        host.run(configuration, credentials, listener, dry_run=dry_run)

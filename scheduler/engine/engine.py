@@ -33,7 +33,7 @@ class Engine:
     def __init__(
         self, configuration: Configuration, clock: Callable[[], float], random: Random
     ) -> None:
-        self.cluster = Cluster()
+        self.cluster = Cluster(clock)
         self.queue = SchedulingQueue(
             configuration.pod_initial_backoff, configuration.pod_max_backoff
         )
@@ -52,6 +52,7 @@ class Engine:
             self._wake(self.cluster.update(record))
         elif record.node_name:
             self._stop_waiting(record.uid)
+            self._notice_admission(record)
             self._wake(self.cluster.update(record))
         elif record.terminating:
             self.delete(record)  # The API server binds no such pod, not even by a late Binding.
@@ -81,6 +82,25 @@ class Engine:
         self._wake(self.cluster.delete(waiting.pod))
         self.queue.back_off(waiting, self._clock())
         self._outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message))
+
+    def kubelet_rejected(self, node_name: str) -> None:
+        """A kubelet failed one of Berth's pods without running it."""
+        if (row := self.cluster.nodes.rows.get(node_name)) is not None:
+            self.cluster.rejections.add(row, self._clock())
+
+    def forget_assumptions(self) -> None:
+        """No answer to any instruction will come. The watch will show which Bindings held."""
+        self._outbox.clear()
+        while self._assumed:
+            _, waiting = self._assumed.popitem()
+            self._wake(self.cluster.delete(waiting.pod))
+            self.queue.update(waiting.pod, self._clock())
+        # What was to be said about these pods may never have been written.
+        self.queue.retry_all(self._clock())
+
+    @property
+    def assumed(self) -> int:
+        return len(self._assumed)
 
     def step(self, seconds: float) -> list[Instruction]:
         """Decide pods until none is ready or the time is up; at least one, if one is ready."""
@@ -141,6 +161,13 @@ class Engine:
         placed = self.cluster.pods.get(uid)
         assert placed is not None
         return placed.node_name
+
+    def _notice_admission(self, pod: Pod) -> None:
+        if pod.started is None or pod.spec.scheduler_name not in self._frameworks:
+            return
+        old, row = self.cluster.pods.get(pod.uid), self.cluster.nodes.rows.get(pod.node_name)
+        if row is not None and (old is None or old.started is None):
+            self.cluster.rejections.clear(row)
 
     def _stop_waiting(self, uid: str) -> None:
         self.queue.remove(uid)

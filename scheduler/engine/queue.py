@@ -133,6 +133,11 @@ class SchedulingQueue:
         for uid in self.parked.helped_by(change):
             self._admit(self._waiting[uid], event, now)
 
+    def retry_all(self, now: float) -> None:
+        for waiting in self._waiting.values():
+            if waiting.pod.uid in self.parked:
+                self._admit(waiting, "ForceActivate", now)
+
     def seconds_until_due(self, now: float) -> float | None:
         """How long until `pop` has something, if nothing else happens. None is never."""
         if self._active or self._woken:

@@ -13,7 +13,7 @@ from scheduler.kube.client import ApiClient
 from scheduler.kube.errors import ApiError, RejectedError, TlsError
 from scheduler.kube.pacing import Backoff
 from scheduler.model.errors import UserError
-from scheduler.model.kinds import Kind
+from scheduler.model.kinds import KINDS, Kind
 from scheduler.model.text import printable
 
 logger = logging.getLogger(__name__)
@@ -128,14 +128,36 @@ async def _read_version(client: ApiClient) -> tuple[int, int]:
 
 async def _check_permissions(client: ApiClient, needs: Sequence[Need]) -> None:
     missing: dict[str, list[str]] = {}
-    for need in dict.fromkeys(needs):
-        reply = await client.send(
-            "POST",
-            "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
-            {"spec": {"resourceAttributes": need}},
-        )
-        if not msgspec.json.decode(reply, type=_Review).status.allowed:
+    # A review is a POST. One who only reads can find out by reading, and so sends nothing else.
+    allowed = _try if all(need.verb in ("list", "watch") for need in needs) else _review
+    unique = list(dict.fromkeys(needs))
+    verdicts = await asyncio.gather(*(allowed(client, need) for need in unique))
+    for need, verdict in zip(unique, verdicts, strict=True):
+        if not verdict:
             missing.setdefault(need.object, []).append(need.verb)
     if missing:
         listing = "; ".join(f"{', '.join(verbs)} {what}" for what, verbs in missing.items())
         raise UserError(printable(f"{client.credentials.origin} lacks permission to: {listing}"))
+
+
+async def _review(client: ApiClient, need: Need) -> bool:
+    reply = await client.send(
+        "POST",
+        "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+        {"spec": {"resourceAttributes": need}},
+    )
+    return msgspec.json.decode(reply, type=_Review).status.allowed
+
+
+async def _try(client: ApiClient, need: Need) -> bool:
+    [kind] = (kind for kind in KINDS.values() if kind.plural == need.resource)
+    query = {"limit": "1"}
+    if need.verb == "watch":
+        query = {"watch": "true", "timeoutSeconds": "1", "fieldSelector": "metadata.name=-"}
+    try:
+        await client.get(kind.path, query)
+    except RejectedError as error:
+        if error.status != HTTPStatus.FORBIDDEN:
+            raise
+        return False
+    return True

@@ -6,12 +6,13 @@ Nothing is retried here but a 401, because only the caller knows what a repeat w
 import platform
 import ssl
 import sys
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from http import HTTPStatus
 from typing import Self
 
 import aiohttp
 import msgspec
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from scheduler import __version__
@@ -34,13 +35,40 @@ REQUEST_TIMEOUT = 15.0
 _TRANSPORT_ERRORS = (aiohttp.ClientError, OSError)
 
 
+class _FencedPayload(aiohttp.BytesPayload):
+    """Asks again as it goes onto the wire: a process may be paused while it waits to connect."""
+
+    def __init__(self, body: bytes, content_type: str, fence: Callable[[], bool]) -> None:
+        super().__init__(body, content_type=content_type)
+        self._fence = fence
+        self.check()
+
+    def check(self) -> None:
+        if not self._fence():
+            raise NotSentError("this replica does not hold the Lease")
+
+    async def write_with_length(
+        self, writer: AbstractStreamWriter, content_length: int | None
+    ) -> None:
+        self.check()
+        await super().write_with_length(writer, content_length)
+
+
 class ApiClient:
-    """An async context manager. Every failure of a request is an `ApiError`."""
+    """An async context manager. Every failure of a request is an `ApiError`.
+
+    No write leaves unless `fence` allows it at that moment.
+    """
 
     def __init__(
-        self, credentials: Credentials, qps: float | None = None, burst: int = 100
+        self,
+        credentials: Credentials,
+        qps: float | None = None,
+        burst: int = 100,
+        fence: Callable[[], bool] | None = None,
     ) -> None:
         self.credentials = credentials
+        self._fence = fence or (lambda: True)
         self._bucket = TokenBucket(qps, burst) if qps and qps > 0 else None
 
     async def __aenter__(self) -> Self:
@@ -48,7 +76,7 @@ class ApiClient:
             # Callers bound their own concurrency. A limit here would make a watch wait for writes.
             connector=aiohttp.TCPConnector(limit=0),
             # Compressing a list costs both sides more than sending it across a cluster.
-            headers={"User-Agent": USER_AGENT, "Accept": JSON, "Accept-Encoding": "identity"},
+            headers={"User-Agent": USER_AGENT, "Accept-Encoding": "identity"},
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=self.credentials.proxy,
         )
@@ -63,9 +91,14 @@ class ApiClient:
         return self._bucket.delay() if self._bucket else 0.0
 
     async def get(
-        self, path: str, query: Mapping[str, str] | None = None, *, deadline: float | None = None
+        self,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        *,
+        deadline: float | None = None,
+        accept: str = JSON,
     ) -> bytes:
-        return await self._request("GET", self._url(path, query), None, deadline)
+        return await self._request("GET", self._url(path, query), None, deadline, accept)
 
     async def send(
         self,
@@ -77,7 +110,7 @@ class ApiClient:
         deadline: float | None = None,
     ) -> bytes:
         """Send `body` as JSON and return the reply undecoded, within `deadline` seconds."""
-        payload = aiohttp.BytesPayload(msgspec.json.encode(body), content_type=content_type)
+        payload = _FencedPayload(msgspec.json.encode(body), content_type, self._fence)
         return await self._request(method, self._url(path, None), payload, deadline)
 
     async def stream(
@@ -108,20 +141,30 @@ class ApiClient:
         return url.with_query(query) if query else url
 
     async def _request(
-        self, method: str, url: URL, payload: aiohttp.Payload | None, deadline: float | None
+        self,
+        method: str,
+        url: URL,
+        payload: aiohttp.Payload | None,
+        deadline: float | None,
+        accept: str = JSON,
     ) -> bytes:
         if self._bucket:
             await self._bucket.take()
         deadline = deadline or REQUEST_TIMEOUT
         limits = aiohttp.ClientTimeout(total=deadline, connect=CONNECT_TIMEOUT)
         try:
-            async with await self._open(method, url, payload, limits) as response:
+            async with await self._open(method, url, payload, limits, accept) as response:
                 return await response.read()
         except _TRANSPORT_ERRORS as error:
             raise self._interpret(error, deadline) from error
 
     async def _open(
-        self, method: str, url: URL, payload: aiohttp.Payload | None, limits: aiohttp.ClientTimeout
+        self,
+        method: str,
+        url: URL,
+        payload: aiohttp.Payload | None,
+        limits: aiohttp.ClientTimeout,
+        accept: str = JSON,
     ) -> aiohttp.ClientResponse:
         identity, renewed = await self.credentials.current(), False
         while True:
@@ -129,7 +172,7 @@ class ApiClient:
                 method,
                 url,
                 data=payload,
-                headers=identity.headers,
+                headers=(*identity.headers, ("Accept", accept)),
                 ssl=identity.tls,
                 server_hostname=self.credentials.server_name,
                 timeout=limits,

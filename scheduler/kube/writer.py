@@ -37,6 +37,11 @@ class Writer:
         """The part of the backlog that got no clear answer, and so may stay for long."""
         return len(self._binder.unclear)
 
+    @property
+    def only_events_left(self) -> bool:
+        unfinished = self._dispatcher.unfinished
+        return unfinished.total() == unfinished[WriteKind.EVENT]
+
     def bind(self, pod: Pod, node_name: str, done: Callable[[Outcome], None]) -> None:
         """Bind the pod and record `Scheduled`. Keep its room until `done` is called.
 

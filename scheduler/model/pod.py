@@ -95,6 +95,8 @@ class Pod(Record, frozen=True):
     terminating: bool = False
     #: Seconds since the epoch. The API server keeps whole seconds only.
     created: float = 0.0
+    #: When its kubelet admitted it, likewise.
+    started: float | None = None
     resource_version: str = ""
     generation: int = 0
     #: The stored `PodScheduled` condition of a pod that has no node yet.
@@ -121,17 +123,12 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
     except ValueError as error:
         outline = _OUTLINE.decode(data)
         spec = PodSpec(outline.spec.scheduler_name, unevaluated=(f"this spec ({error})",))
-        return _pod(outline.metadata, spec, outline.spec.node_name, ())
-    return _pod(pod.metadata, spec, pod.spec.node_name, pod.status.conditions)
+        return _pod(outline.metadata, spec, outline.spec.node_name, wire.PodStatus())
+    return _pod(pod.metadata, spec, pod.spec.node_name, pod.status)
 
 
-def _pod(
-    metadata: wire.ObjectMeta,
-    spec: PodSpec,
-    node_name: str,
-    conditions: tuple[wire.PodCondition, ...],
-) -> Pod:
-    created = metadata.creation_timestamp
+def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.PodStatus) -> Pod:
+    created, conditions = metadata.creation_timestamp, status.conditions
     return Pod(
         uid=metadata.uid,
         namespace=shared(metadata.namespace),
@@ -141,6 +138,7 @@ def _pod(
         node_name=shared(node_name),
         terminating=metadata.deletion_timestamp is not None,
         created=created.timestamp() if created else 0.0,
+        started=status.start_time.timestamp() if status.start_time else None,
         resource_version=metadata.resource_version,
         generation=metadata.generation,
         scheduled_condition=(

@@ -3,6 +3,7 @@
 from scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
 from scheduler.plugins.image_locality import ImageLocality
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
+from scheduler.plugins.kubelet_rejections import KubeletRejections
 from scheduler.plugins.node_affinity import NodeAffinity
 from scheduler.plugins.node_name import NodeName
 from scheduler.plugins.node_ports import NodePorts
@@ -23,5 +24,6 @@ _ALL: tuple[type[Plugin], ...] = (
     InterPodAffinity,
     NodeResourcesBalancedAllocation,
     ImageLocality,
+    KubeletRejections,
 )
 PLUGINS = {plugin.name: plugin for plugin in _ALL}

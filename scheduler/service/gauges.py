@@ -4,9 +4,11 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from scheduler.plugins.kubelet_rejections import KubeletRejections, avoided_nodes
 from scheduler.service.scheduler import Scheduler
 
 _Samples = Iterable[tuple[Sequence[str], float]]
@@ -37,8 +39,29 @@ class Gauges(Collector):
         for labels, count in scheduler.engine.queue.incoming.items():
             incoming.add_metric(labels, count)
         yield incoming
-        yield from self._queues()
-        yield from self._namespaces()
+        yield GaugeMetricFamily("berth_leader", "1 on the replica that decides.", scheduler.leading)
+        election = scheduler.configuration.leader_election
+        if election.enabled:
+            yield _gauge(
+                "leader_election_master_status",
+                "1 on the replica that leads under this Lease.",
+                ["name"],
+                [([election.lease_name], scheduler.leading)],
+            )
+        # A standby has the same pods in its queue, and a sum over replicas would count them twice.
+        if scheduler.leading:
+            yield from self._queues()
+            yield from self._namespaces()
+            yield self._avoided_nodes()
+
+    def _avoided_nodes(self) -> Metric:
+        cluster = self._scheduler.engine.cluster
+        avoided = np.zeros(cluster.nodes.size, np.bool_)
+        for profile in self._scheduler.configuration.profiles:
+            if KubeletRejections.name in dict(profile.scorers):
+                avoided |= avoided_nodes(cluster, profile.kubelet_rejections)
+        meaning = "Nodes that are scored down because their kubelet keeps rejecting pods."
+        return GaugeMetricFamily("berth_avoided_nodes", meaning, int(avoided.sum()))
 
     def _queues(self) -> Iterator[Metric]:
         queue = self._scheduler.engine.queue

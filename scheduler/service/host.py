@@ -1,12 +1,13 @@
-"""The process. kopf owns its life cycle: signals, start-up and clean-up."""
+"""The process. kopf runs its start-up and clean-up, and the watch of failed pods."""
 
 import asyncio
 import itertools
 import logging
+import signal
 import socket
-from contextlib import AsyncExitStack
 from typing import Any
 
+import aiohttp
 import kopf
 import uvloop
 
@@ -14,94 +15,134 @@ from scheduler import __version__
 from scheduler.kube.access import check_access
 from scheduler.kube.client import ApiClient, open_session
 from scheduler.kube.credentials import Credentials
+from scheduler.kube.lease import Elector, lease_needs
 from scheduler.model.config.settings import Configuration
 from scheduler.model.errors import UserError
 from scheduler.service import endpoints
+from scheduler.service.failed_pods import FailedPods
 from scheduler.service.gauges import Gauges
+from scheduler.service.leadership import Leadership
 from scheduler.service.metrics import Metrics
 from scheduler.service.scheduler import Scheduler
 
 logger = logging.getLogger(__name__)
 
 NEWEST_TESTED_SERVER = (1, 34)
-#: Seconds that writes get to finish at exit: well within a pod's default grace period.
-_DRAIN = 10.0
+#: Seconds between kopf's attempts at anything.
+_RETRY = 3.0
 
 
-def run(configuration: Configuration, credentials: Credentials, listener: socket.socket) -> None:
-    """Schedule until SIGTERM or SIGINT."""
-    uvloop.run(_serve(configuration, credentials, listener))
-
-
-async def _serve(
-    configuration: Configuration, credentials: Credentials, listener: socket.socket
+def run(
+    configuration: Configuration,
+    credentials: Credentials,
+    listener: socket.socket,
+    *,
+    dry_run: bool,
 ) -> None:
-    connection = configuration.client_connection
-    async with ApiClient(credentials, connection.qps, connection.burst) as client:
-        metrics = Metrics(profile.scheduler_name for profile in configuration.profiles)
-        scheduler = Scheduler(configuration, client, metrics)
-        metrics.registry.register(Gauges(scheduler))
-        async with endpoints.serving(listener, metrics.registry, scheduler.problems):
-            await _Host(configuration, client, scheduler, metrics).run()
+    """Schedule until SIGTERM or SIGINT."""
+
+    async def serve() -> None:
+        connection, election = configuration.client_connection, configuration.leader_election
+        # The Lease has a client of its own, so that it never waits for the rate limit.
+        async with ApiClient(credentials) as lease_client:
+            elector = Elector(lease_client, election) if election.enabled else None
+            fence = elector.may_write if elector else None
+            async with ApiClient(credentials, connection.qps, connection.burst, fence) as client:
+                metrics = Metrics(profile.scheduler_name for profile in configuration.profiles)
+                scheduler = Scheduler(configuration, client, metrics, dry_run=dry_run)
+                metrics.registry.register(Gauges(scheduler))
+                leadership = Leadership(scheduler, client, elector)
+                async with endpoints.serving(listener, metrics.registry, scheduler.problems):
+                    await _Host(scheduler, leadership, lease_client, metrics).run()
+
+    uvloop.run(serve())
 
 
 class _Host:
     def __init__(
-        self,
-        configuration: Configuration,
-        client: ApiClient,
-        scheduler: Scheduler,
-        metrics: Metrics,
+        self, scheduler: Scheduler, leadership: Leadership, client: ApiClient, metrics: Metrics
     ) -> None:
-        self._configuration = configuration
-        self._client = client
         self._scheduler = scheduler
+        self._leadership = leadership
+        self._client = client
         self._metrics = metrics
-        self._sessions = AsyncExitStack()
+        self._session: aiohttp.ClientSession | None = None
         self._stop = asyncio.Event()
-        self._task: asyncio.Task[None] | None = None
-        self._failure: UserError | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+        self._failure: BaseException | None = None
 
     async def run(self) -> None:
-        registry = kopf.OperatorRegistry()
+        registry, settings = kopf.OperatorRegistry(), _settings()
         kopf.on.login(registry=registry)(self._login)
         kopf.on.startup(registry=registry)(self._start)
-        kopf.on.cleanup(registry=registry)(self._finish)
-        async with self._sessions:
-            await kopf.operator(
-                registry=registry,
-                settings=_settings(),
-                standalone=True,
-                clusterwide=True,
-                stop_flag=self._stop,
-            )
+        kopf.on.cleanup(registry=registry)(self._clean_up)
+        FailedPods(self._scheduler, self._metrics).register(registry, settings)
+        while not self._stop.is_set():
+            await self._run_kopf(registry, settings)
+        # kopf skips its clean-up if it is stopped while starting again.
+        await self._clean_up()
+        if self._session:
+            await self._session.close()
         if self._failure:
             raise self._failure
-        if self._task and not self._task.cancelled():
-            self._task.result()
+
+    async def _run_kopf(
+        self, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings
+    ) -> None:
+        """One error in a watch stream ends kopf. `kopf.operator` would then cancel every task in
+        the process, and scheduling must not stop for the sake of a side watch."""
+        tasks = await kopf.spawn_tasks(
+            registry=registry,
+            settings=settings,
+            standalone=True,
+            clusterwide=True,
+            stop_flag=self._stop,
+        )
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _login(self, /, **_: Any) -> kopf.AiohttpSession:
+        if self._session:
+            await self._session.close()
+            await asyncio.sleep(_RETRY)
         credentials = self._client.credentials
-        session = await self._sessions.enter_async_context(open_session(credentials))
-        return kopf.AiohttpSession(server=credentials.server, aiohttp_session=session)
+        self._session = open_session(credentials)
+        return kopf.AiohttpSession(server=credentials.server, aiohttp_session=self._session)
 
     async def _start(self, /, **_: Any) -> None:
+        if self._tasks:
+            logger.warning("The watch of failed pods broke; starting it again")
+            return
+        scheduler, election = self._scheduler, self._scheduler.configuration.leader_election
+        needs = (*scheduler.needs, *(lease_needs(election) if election.enabled else ()))
         # kopf makes no request until this returns, so it never gives up on a server that is down.
         try:
-            version = await check_access(self._client, self._scheduler.needs)
+            version = await check_access(self._client, needs)
         except UserError as error:
             # Raised here, it would be logged with a traceback and retried.
-            self._failure = error
-            self._stop.set()
+            self._fail(error)
             await asyncio.Future()
         self._greet(version)
-        self._task = asyncio.create_task(self._scheduler.run())
-        self._task.add_done_callback(lambda _: self._stop.set())
+        for job in (scheduler.run(), self._leadership.run()):
+            self._tasks.append(asyncio.create_task(job))
+            self._tasks[-1].add_done_callback(self._task_ended)
+
+    def _task_ended(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self._stop.set()
 
     def _greet(self, version: tuple[int, int]) -> None:
         server = self._client.credentials.server
         logger.info("Berth %s, with Kubernetes %d.%d at %s", __version__, *version, server)
-        for notice in self._configuration.notices:
+        for notice in self._scheduler.configuration.notices:
             logger.warning("%s", notice)
         if version > NEWEST_TESTED_SERVER:
             self._metrics.untested_server.set(1)
@@ -112,13 +153,16 @@ class _Host:
                 *NEWEST_TESTED_SERVER,
             )
 
-    async def _finish(self, /, **_: Any) -> None:
-        if self._task is None:
+    async def _clean_up(self, /, **_: Any) -> None:
+        if not (self._stop.is_set() and self._tasks):
             return
-        self._task.cancel()
-        await asyncio.wait([self._task])
-        if not await self._scheduler.writer.drain(_DRAIN):
-            logger.warning("Gave up on the writes that were left after %g s", _DRAIN)
+        tasks, self._tasks = self._tasks, []
+        # The watches and the Lease's renewal go on meanwhile: stepping down needs both.
+        handover = await self._leadership.step_down()
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        await self._leadership.finish(handover)
         logger.info("Stopped")
 
 
@@ -126,6 +170,10 @@ def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True
     settings.posting.enabled = False
-    # By default kopf ends the process after about a minute without the API server.
-    settings.networking.error_backoffs = itertools.repeat(5.0)
+    # By default kopf gives up after about a minute without the API server.
+    settings.networking.error_backoffs = itertools.repeat(_RETRY)
+    # Or it would kill the process ten minutes after it was started again.
+    settings.process.ultimate_exiting_timeout = None
+    settings.watching.chunk_size = 500
+    settings.queueing.exit_timeout = 0.0
     return settings

@@ -63,6 +63,9 @@ class Metrics:
         self._writes = self._counter(
             "berth_api_writes_total", "Writes to the API server.", "kind", "result"
         )
+        self.kubelet_rejections = self._counter(
+            "berth_kubelet_rejections_total", "Berth's pods that a kubelet failed unrun.", "reason"
+        )
         self.untested_server = self._gauge(
             "berth_api_server_untested", "1 if the API server is newer than any that was tested."
         )

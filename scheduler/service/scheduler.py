@@ -31,14 +31,24 @@ _RECHECK = 0.25
 
 
 class Scheduler:
-    def __init__(self, configuration: Configuration, client: ApiClient, metrics: Metrics) -> None:
+    """It keeps its view of the cluster current at all times, and decides while `leading`."""
+
+    def __init__(
+        self, configuration: Configuration, client: ApiClient, metrics: Metrics, *, dry_run: bool
+    ) -> None:
+        self.configuration = configuration
         self.engine = Engine(configuration, time.monotonic, Random())
         self.writer = Writer(client, metrics.wrote)
         self.reflectors = {
             kind: Reflector(client, kind, self._updated, self._deleted) for kind in KINDS.values()
         }
-        self.needs = (*read_needs(self.reflectors), *WRITE_NEEDS)
-        self._names = [profile.scheduler_name for profile in configuration.profiles]
+        self.needs = (*read_needs(self.reflectors), *(() if dry_run else WRITE_NEEDS))
+        self.names = [profile.scheduler_name for profile in configuration.profiles]
+        self.synced = asyncio.Event()
+        self.leading = False
+        #: The highest version at which the watch has shown one of Berth's pods on a node.
+        self.newest_placement = 0
+        self._dry_run = dry_run
         self._metrics = metrics
         self._news = asyncio.Event()
 
@@ -52,20 +62,35 @@ class Scheduler:
             if reflector.stale or not reflector.synced.is_set()
         ]
 
+    @property
+    def pods_seen(self) -> int:
+        """The version up to which the engine has heard of every change to a pod."""
+        return int(self.reflectors[POD].resource_version or -1)
+
+    def lead(self) -> None:
+        self.leading = True
+        self._news.set()
+        logger.info(
+            "%s as %s; the cluster has %d nodes and %d placed pods",
+            "Dry run: deciding" if self._dry_run else "Scheduling",
+            ", ".join(self.names),
+            len(self.engine.cluster.nodes),
+            len(self.engine.cluster.pods),
+        )
+
+    def stand_by(self) -> None:
+        self.leading = False
+        self.writer.abandon()
+        self.engine.forget_assumptions()
+
     async def run(self) -> None:
-        """Watch and schedule until cancelled."""
+        """Run until cancelled."""
         async with asyncio.TaskGroup() as tasks:
             for reflector in self.reflectors.values():
                 tasks.create_task(reflector.run())
             for reflector in self.reflectors.values():
                 await reflector.synced.wait()
-            cluster = self.engine.cluster
-            logger.info(
-                "Scheduling as %s; the cluster has %d nodes and %d placed pods",
-                ", ".join(self._names),
-                len(cluster.nodes),
-                len(cluster.pods),
-            )
+            self.synced.set()
             await self._schedule()
 
     async def _schedule(self) -> None:
@@ -87,6 +112,8 @@ class Scheduler:
                     await self._news.wait()
 
     def _may_decide(self) -> bool:
+        if not self.leading:
+            return False
         # Blind to nodes or pods, Berth could break any rule. Waiting breaks none.
         if self.reflectors[NODE].stale or self.reflectors[POD].stale:
             return False
@@ -96,6 +123,8 @@ class Scheduler:
         self.engine.update(record)
         if isinstance(record, Pod) and (record.node_name or record.terminating):
             self.writer.forget(record)
+            if record.spec.scheduler_name in self.names:
+                self.newest_placement = max(self.newest_placement, int(record.resource_version))
         self._news.set()
 
     def _deleted(self, record: ClusterObject) -> None:
@@ -105,7 +134,15 @@ class Scheduler:
         self._news.set()
 
     def _bind(self, bind: Bind) -> None:
-        self.writer.bind(bind.pod, bind.node_name, partial(self._binding_ended, bind))
+        pod, node_name = bind.pod, bind.node_name
+        if self._dry_run:
+            # The pod stays assumed, so later decisions are what they would have been.
+            logger.info(
+                "Would bind %s to %s", pod, node_name, extra={"pod": pod, "node": node_name}
+            )
+            self._metrics.binding_ended(bind, succeeded=True)
+        else:
+            self.writer.bind(pod, node_name, partial(self._binding_ended, bind))
 
     def _binding_ended(self, bind: Bind, outcome: Outcome) -> None:
         pod = bind.pod
@@ -126,9 +163,11 @@ class Scheduler:
 
     def _mark_unschedulable(self, failure: MarkUnschedulable) -> None:
         pod, stored = failure.pod, failure.pod.scheduled_condition
-        self.writer.mark_unschedulable(pod, failure.reason, failure.message)
+        if not self._dry_run:
+            self.writer.mark_unschedulable(pod, failure.reason, failure.message)
         self._metrics.not_placed(failure)
-        level = logging.DEBUG if stored and stored.message == failure.message else logging.INFO
+        repeat = stored and stored.message == failure.message and not self._dry_run
+        level = logging.DEBUG if repeat else logging.INFO
         logger.log(
             logging.ERROR if failure.crash else level,
             "Cannot schedule %s: %s",

@@ -1,5 +1,7 @@
 """Everything that the plugins read, and the only way to change it."""
 
+from collections.abc import Callable
+
 from scheduler.model.kinds import ClusterObject
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
@@ -9,16 +11,19 @@ from scheduler.state.images import ImageTable
 from scheduler.state.nodes import NodeTable
 from scheduler.state.numbering import Numbering
 from scheduler.state.pods import PodTable
+from scheduler.state.rejections import RejectionTable
 from scheduler.state.resources import ResourceTable
 from scheduler.state.workloads import NamespaceTable, WorkloadTable
 
 
 class Cluster:
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = lambda: 0.0) -> None:
+        self.clock = clock
         self.nodes = NodeTable()
         self.resources = ResourceTable()
         self.images = ImageTable()
         self.pods = PodTable()
+        self.rejections = RejectionTable()
         self.namespaces = NamespaceTable()
         self.workloads = WorkloadTable()
         # A node and each of its pods hold the row, since watches are not ordered with each
@@ -56,6 +61,7 @@ class Cluster:
         self.resources.set_allocatable(row, new.allocatable if new else ())
         self.images.set(row, old.images if old else {}, new.images if new else {})
         if not new:
+            self.rejections.clear(row)
             self._rows.release(row)
         return NodeChange(old, new)
 
@@ -80,7 +86,7 @@ class Cluster:
         if row == self.nodes.size:
             # Every decision pays for the spare rows, so grow in small steps.
             size = row + max(8, row // 16)
-            for table in (self.nodes, self.resources, self.images, self.pods):
+            for table in (self.nodes, self.resources, self.images, self.pods, self.rejections):
                 table.grow(size)
         return row
 

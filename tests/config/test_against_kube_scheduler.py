@@ -71,7 +71,10 @@ def assert_same_plugins(configuration, verdict):
     def implemented(entries):
         return tuple((name, weight) for name, weight in entries if not PLUGINS[name].instead)
 
-    assert [(p.filters, p.scorers) for p in configuration.profiles] == [
+    def upstream(entries):
+        return tuple((name, weight) for name, weight in entries if PLUGINS[name].upstream)
+
+    assert [(p.filters, upstream(p.scorers)) for p in configuration.profiles] == [
         (tuple(dict(implemented(points["filter"]))), implemented(points["score"]))
         for points in verdict.running()
     ]

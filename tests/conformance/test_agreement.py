@@ -2,6 +2,7 @@
 
 import pytest
 
+from scheduler.model.config import registry
 from scheduler.plugins.plugin import Filter, Rejection, Scorer
 from scheduler.plugins.registry import PLUGINS
 from scheduler.state.nodes import NodeTable
@@ -13,8 +14,9 @@ from tests.conformance.replay import disagreements
 SEED = 1
 PODS = 400
 
-FILTERS = [name for name, plugin in PLUGINS.items() if issubclass(plugin, Filter)]
-SCORERS = [name for name, plugin in PLUGINS.items() if issubclass(plugin, Scorer)]
+UPSTREAM = {name: plugin for name, plugin in PLUGINS.items() if registry.PLUGINS[name].upstream}
+FILTERS = [name for name, plugin in UPSTREAM.items() if issubclass(plugin, Filter)]
+SCORERS = [name for name, plugin in UPSTREAM.items() if issubclass(plugin, Scorer)]
 REASONS = [(name, reason) for name, reasons in coverage.REASONS.items() for reason in reasons]
 
 

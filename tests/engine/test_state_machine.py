@@ -154,6 +154,15 @@ class Scheduling(RuleBasedStateMachine):
         else:
             self.rig.delete(unbound or self.running.pop(uid))
 
+    @precondition(lambda self: self.assumed)
+    @rule()
+    def the_lease_is_lost(self):
+        for uid in self.assumed:
+            del self.oracle.pods[uid]
+        self.waiting |= self.assumed
+        self.assumed = {}
+        self.engine.forget_assumptions()
+
     @rule(seconds=st.sampled_from([0.5, 3, 11]))
     def time_passes(self, seconds):
         self.rig.now += seconds

@@ -3,8 +3,6 @@ import inspect
 import pytest
 import uvloop
 
-from tests.support.proxy import Proxy
-
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
@@ -15,9 +13,3 @@ def pytest_pyfunc_call(pyfuncitem):
     arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
     uvloop.run(test(**arguments))
     return True
-
-
-@pytest.fixture
-def proxy(cluster):
-    with Proxy(cluster.plane) as proxy:
-        yield proxy

@@ -131,6 +131,10 @@ def test_metrics_count_what_happened_and_are_all_documented(cluster):
         "scheduler_scheduling_attempt_duration_seconds_bucket", result="scheduled"
     )
     assert [float(b.labels["le"]) for b in buckets[:-1]] == [0.001 * 2**n for n in range(15)]
-    exported = re.findall(r"^# TYPE ((?:berth|scheduler)_\w+)", running.get("/metrics")[1], re.M)
-    documented = re.findall(r"^\| `((?:berth|scheduler)_\w+)`", METRICS_PAGE.read_text(), re.M)
+    exported = re.findall(
+        r"^# TYPE ((?:berth|scheduler|leader)_\w+)", running.get("/metrics")[1], re.M
+    )
+    documented = re.findall(
+        r"^\| `((?:berth|scheduler|leader)_\w+)`", METRICS_PAGE.read_text(), re.M
+    )
     assert sorted(exported) == sorted(documented)

@@ -5,21 +5,14 @@ import pytest
 from tests.support import manifests as m
 from tests.support.berth import Berth, bound, events, pending
 from tests.support.cluster import condition, eventually
-from tests.support.proxy import Proxy
 
 FIRST_BINDING = "POST", "/pods/first/binding$"
 
 
 @pytest.fixture
-def proxy(cluster):
-    with Proxy(cluster.plane) as proxy:
-        yield proxy
-
-
-@pytest.fixture
 def berth(cluster, proxy):
     cluster.add(m.node("n", cpu="4"))
-    return Berth(cluster, kubeconfig=proxy.kubeconfig).ready()
+    return Berth(cluster, kubeconfig=proxy.kubeconfig).leading()
 
 
 def test_a_lost_reply_keeps_the_room_and_gives_one_bind_and_one_event(cluster, proxy, berth):
@@ -98,7 +91,7 @@ def test_a_relist_frees_the_room_of_a_pod_that_vanished_unseen(cluster, proxy, b
         cluster.delete("Pod", "hog", grace=0)
     proxy.expire_watches("/pods")
     assert bound(cluster, "first") == "n"
-    assert len(proxy.requests("GET", r"/api/v1/pods\?")) == 2
+    assert len(proxy.requests("GET", r"/api/v1/pods\?.*Succeeded")) == 2
 
 
 def test_nothing_is_scheduled_until_every_cache_is_synced(cluster, proxy):
@@ -107,7 +100,8 @@ def test_nothing_is_scheduled_until_every_cache_is_synced(cluster, proxy):
     berth = Berth(cluster, kubeconfig=proxy.kubeconfig)
 
     eventually(lambda: berth.get("/readyz") == (503, "statefulsets are not listed yet\n"))
-    assert berth.metric("scheduler_pending_pods", queue="active") == 1
+    assert berth.metric("scheduler_queue_incoming_pods_total", queue="active") == 1
+    assert berth.metric("scheduler_schedule_attempts_total") == 0
 
     proxy.release(slow)
     assert bound(cluster, "first") == "n"

@@ -13,6 +13,9 @@ from tests.support.cluster import condition, eventually
 from tests.support.engine import HEADER
 
 COMMAND = (sys.executable, "-m", "scheduler")
+QUICK_LEASE = {
+    "leaderElection": {"leaseDuration": "5s", "renewDeadline": "3s", "retryPeriod": "500ms"}
+}
 _serial = itertools.count()
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -36,6 +39,10 @@ class Berth:
         self.process.wait_until(lambda: self.get("/readyz")[0] == 200)
         return self
 
+    def leading(self):
+        self.process.wait_until(lambda: self.metric("berth_leader"))
+        return self
+
     def get(self, path):
         """The status and text of a reply. The status is None where there is none."""
         try:
@@ -49,7 +56,7 @@ class Berth:
     def families(self):
         return list(text_string_to_metric_families(self.get("/metrics")[1]))
 
-    def samples(self, name, **labels):
+    def samples(self, name, /, **labels):
         return [
             sample
             for family in self.families()
@@ -57,7 +64,7 @@ class Berth:
             if sample.name == name and labels.items() <= sample.labels.items()
         ]
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         """The sum of the matching series."""
         return sum(sample.value for sample in self.samples(name, **labels))
 
@@ -84,3 +91,9 @@ def pending(cluster, name, namespace="default", reason="Unschedulable"):
 
 def events(cluster, name, reason, namespace="default"):
     return [event for event in cluster.events(name, namespace) if event["reason"] == reason]
+
+
+def holder(cluster, name="berth"):
+    """Who holds the Lease, or None."""
+    lease = cluster.find("Lease", name, "kube-system")
+    return (lease["spec"].get("holderIdentity") or None) if lease else None

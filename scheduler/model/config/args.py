@@ -250,3 +250,12 @@ class DynamicResourcesArgs(Args, frozen=True):
         if seconds(self.filter_timeout, place / "filterTimeout") < 0:
             (place / "filterTimeout").refuse("must not be negative")
         return profile
+
+
+class KubeletRejectionsArgs(Args, frozen=True):
+    threshold: Positive = settings.RejectionArgs().threshold
+    avoid_seconds: Positive = settings.RejectionArgs().avoid_seconds
+
+    def apply(self, profile: Profile, place: Place) -> Profile:
+        args = settings.RejectionArgs(self.threshold, self.avoid_seconds)
+        return replace(profile, kubelet_rejections=args)

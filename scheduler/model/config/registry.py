@@ -16,6 +16,8 @@ class Plugin(NamedTuple):
     default: bool = True
     #: Whether its work is part of the engine, so that it cannot be turned off.
     essential: bool = False
+    #: Whether kube-scheduler has it too.
+    upstream: bool = True
     #: For a plugin that Berth lacks: what happens instead, whatever the file says.
     instead: str = ""
 
@@ -54,6 +56,8 @@ PLUGINS = {
     ),
     "NodeResourcesBalancedAllocation": Plugin(_SCORE, 1, args.NodeResourcesBalancedAllocationArgs),
     "ImageLocality": Plugin(("score",), 1),
+    # A node that will fail the pod is worse than any other, whatever its merits.
+    "KubeletRejections": Plugin(("score",), 100, args.KubeletRejectionsArgs, upstream=False),
     "DefaultBinder": Plugin(("bind",), essential=True),
 }
 

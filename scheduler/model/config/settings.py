@@ -38,6 +38,11 @@ class SpreadArgs(Record, frozen=True):
     system_defaulted: bool = True
 
 
+class RejectionArgs(Record, frozen=True):
+    threshold: int = 3
+    avoid_seconds: int = 600
+
+
 class Profile(Record, frozen=True):
     """One scheduler name's policy. It names only plugins that Berth implements."""
 
@@ -51,6 +56,7 @@ class Profile(Record, frozen=True):
     added_affinity: NodeAffinity = NodeAffinity()
     inter_pod_affinity: InterPodAffinityArgs = InterPodAffinityArgs()
     spread: SpreadArgs = SpreadArgs()
+    kubelet_rejections: RejectionArgs = RejectionArgs()
 
 
 class ClientConnection(Record, frozen=True):

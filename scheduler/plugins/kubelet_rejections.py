@@ -1,0 +1,27 @@
+"""Steers pods away from a node whose kubelet keeps rejecting them. Berth's own.
+
+A rejected pod frees its room at once, so a node with a dead GPU stays the emptiest and would
+draw every replacement too.
+"""
+
+import numpy as np
+
+from scheduler.model.config.settings import RejectionArgs
+from scheduler.model.pod import Pod
+from scheduler.plugins.plugin import MAX_SCORE, Scorer
+from scheduler.state.cluster import Cluster
+from scheduler.state.vectors import Indexes, Mask, Vector
+
+
+class KubeletRejections(Scorer):
+    name = "KubeletRejections"
+
+    def score(self, pod: Pod, rows: Indexes) -> Vector | None:
+        avoided = avoided_nodes(self.cluster, self.profile.kubelet_rejections)
+        return np.where(avoided[rows], 0.0, MAX_SCORE) if avoided.any() else None
+
+
+def avoided_nodes(cluster: Cluster, args: RejectionArgs) -> Mask:
+    rejections = cluster.rejections
+    recent = rejections.latest > cluster.clock() - args.avoid_seconds
+    return (rejections.streak >= args.threshold) & recent

@@ -1,0 +1,70 @@
+"""Notices when a kubelet turns one of Berth's pods away.
+
+Such a pod leaves the main watch as deleted, in its earlier state, so the reason shows only on a
+watch of failed pods. That one is quiet enough for kopf.
+"""
+
+import logging
+from typing import Any
+
+import kopf
+
+from scheduler.service.metrics import Metrics
+from scheduler.service.scheduler import Scheduler
+
+logger = logging.getLogger(__name__)
+
+_PREFIX = "Pod was rejected: "
+_SHORTAGE = "OutOf"
+# A pod's status is free text to whoever may write it, and a metric's labels must stay bounded.
+_REASONS = frozenset(
+    {
+        "AppArmor",
+        "Evicted",
+        "NodeAffinity",
+        "NodePorts",
+        "NodeShutdown",
+        "PodOSNotSupported",
+        "SMTAlignmentError",
+        "SysctlForbidden",
+        "TaintToleration",
+        "TopologyAffinityError",
+        "UnexpectedAdmissionError",
+    }
+)
+
+
+class FailedPods:
+    def __init__(self, scheduler: Scheduler, metrics: Metrics) -> None:
+        self._scheduler = scheduler
+        self._metrics = metrics
+
+    def register(self, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
+        names = self._scheduler.names
+        # A field selector has no "or".
+        ours = f",spec.schedulerName={names[0]}" if len(names) == 1 else ""
+        settings.watching.field_selectors["v1", "pods"] = f"status.phase=Failed{ours}"
+        kopf.on.event("v1", "pods", registry=registry)(self._on_event)
+
+    async def _on_event(self, /, *, event: kopf.RawEvent, body: kopf.Body, **_: Any) -> None:
+        # A pod joins this watch at the moment that it fails. Listed pods are old news.
+        if event["type"] != "ADDED" or body.spec.get("schedulerName") not in self._scheduler.names:
+            return
+        reason, message = body.status.get("reason", ""), body.status.get("message", "")
+        if not (
+            message.startswith(_PREFIX) or reason.startswith((_SHORTAGE, "UnexpectedAdmission"))
+        ):
+            return
+        pod, node = f"{body.meta.namespace}/{body.meta.name}", body.spec.get("nodeName", "")
+        self._scheduler.engine.kubelet_rejected(node)
+        # Standbys learn which nodes to avoid, but only the leader counts, so that sums are right.
+        if self._scheduler.leading:
+            self._metrics.kubelet_rejections.labels(self._label(reason)).inc()
+            why = f"{reason}: {message.removeprefix(_PREFIX)}"
+            fields = {"pod": pod, "node": node}
+            logger.warning("The kubelet of %s rejected %s: %s", node, pod, why, extra=fields)
+
+    def _label(self, reason: str) -> str:
+        resource = self._scheduler.engine.cluster.resources[reason.removeprefix(_SHORTAGE)]
+        known = reason in _REASONS or (reason.startswith(_SHORTAGE) and resource.nodes)
+        return reason if known else "Other"

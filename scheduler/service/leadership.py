@@ -1,0 +1,87 @@
+"""A replica's terms of office: stand by, catch up, schedule, and step down."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from scheduler.kube.client import ApiClient
+from scheduler.kube.handover import newest_pod_version
+from scheduler.kube.lease import Elector
+from scheduler.service.scheduler import Scheduler
+
+logger = logging.getLogger(__name__)
+
+#: Seconds for Bindings to finish at exit, and then for events: both fit a default grace period.
+_DRAIN = 10.0
+#: Seconds to wait for a watch before falling back on a list.
+_WATCH_PATIENCE = 2.0
+
+
+class Leadership:
+    """Without an elector, the one term lasts as long as the process."""
+
+    def __init__(self, scheduler: Scheduler, client: ApiClient, elector: Elector | None) -> None:
+        self._scheduler = scheduler
+        self._client = client
+        self._elector = elector
+        self._stopping = False
+        self._caught_up = False
+
+    async def run(self) -> None:
+        """Run until cancelled. Call `step_down` first, and `finish` after."""
+        if self._elector is None:
+            await self._scheduler.synced.wait()
+            self._scheduler.lead()
+            return
+        while True:
+            # A replica with a cold cache leaves the Lease to one that can use it.
+            handover = await self._elector.acquire(self._scheduler.synced)
+            logger.info("Took %s as %s", self._elector, self._elector.identity)
+            async with asyncio.TaskGroup() as tasks:
+                starting = tasks.create_task(self._start_term(handover))
+                await self._elector.hold()
+                starting.cancel()
+            logger.warning("Lost %s; dropping unsent writes and standing by", self._elector)
+            self._caught_up = False
+            self._scheduler.stand_by()
+
+    async def _start_term(self, handover: int | None) -> None:
+        def seen(version: int) -> Callable[[], bool]:
+            return lambda: self._scheduler.pods_seen >= version
+
+        # A version from another store, as after a restore from backup, might never come.
+        if handover is None or not await _within(_WATCH_PATIENCE, seen(handover)):
+            newest = await newest_pod_version(self._client, self._scheduler.names)
+            await _within(None, seen(newest))
+        self._caught_up = True
+        if not self._stopping:
+            self._scheduler.lead()
+
+    async def step_down(self) -> int | None:
+        """Stop deciding and see the Bindings through. Return what a successor must have seen."""
+        self._stopping = True
+        scheduler, writer = self._scheduler, self._scheduler.writer
+        scheduler.leading = False
+        if not await _within(_DRAIN, lambda: writer.only_events_left):
+            logger.warning("Gave up on the writes that were left after %g s", _DRAIN)
+            writer.abandon()
+            return None
+        if self._caught_up and await _within(_WATCH_PATIENCE, lambda: not scheduler.engine.assumed):
+            return scheduler.newest_placement
+        return None
+
+    async def finish(self, handover: int | None) -> None:
+        if self._elector:
+            await self._elector.release(handover)
+        # Events place nothing, so the successor need not wait for them.
+        await self._scheduler.writer.drain(_DRAIN)
+
+
+async def _within(seconds: float | None, condition: Callable[[], bool]) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            # Polling, for these rare waits, keeps signalling off the path of every pod event.
+            while not condition():  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+    return condition()

@@ -1,0 +1,152 @@
+"""Who leads, and what a new leader knows."""
+
+import pytest
+
+from scheduler.kube.lease import HANDOVER
+from scheduler.sandbox import binaries
+from tests.support import manifests as m
+from tests.support.berth import QUICK_LEASE, Berth, bound, events, holder, pending
+from tests.support.cluster import eventually
+
+PENDING_GAUGES = "scheduler_pending_pods", "scheduler_unschedulable_pods", "berth_pending_pods"
+#: Long enough that a test would time out if it waited for the Lease to run out.
+LONG_LEASE = {"leaderElection": {"leaseDuration": "10m", "renewDeadline": "5m"}}
+
+
+def lease(cluster):
+    return cluster.get("Lease", "berth", "kube-system")
+
+
+def test_a_standby_is_ready_and_warm_but_silent(cluster, proxy):
+    cluster.add(m.node("n"), m.pod("huge", cpu="99"))
+    leader = Berth(cluster).leading()
+    standby = Berth(cluster, kubeconfig=proxy.kubeconfig).ready()
+    cluster.add(m.pod("p"))
+    bound(cluster, "p")
+    pending(cluster, "huge")
+
+    eventually(lambda: standby.metric("scheduler_queue_incoming_pods_total") >= 1)
+    assert [bool(leader.samples(name)) for name in PENDING_GAUGES] == [True] * 3
+    assert [bool(standby.samples(name)) for name in PENDING_GAUGES] == [False] * 3
+    assert [b.metric("leader_election_master_status", name="berth") for b in (leader, standby)] == [
+        1,
+        0,
+    ]
+    writes = {r.path for r in proxy.requests() if r.method not in ("GET", "WATCH")}
+    assert writes == {"/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"}
+
+
+def test_sigterm_finishes_the_writes_in_flight_and_then_releases_the_lease(cluster, proxy):
+    cluster.add(m.node("n"))
+    leader = Berth(cluster, kubeconfig=proxy.kubeconfig, config=LONG_LEASE).leading()
+    slow = proxy.hold("POST", "/binding$")
+    cluster.add(m.pod("p"))
+    eventually(lambda: slow.hits)
+
+    leader.process.popen.terminate()
+    eventually(lambda: leader.metric("berth_leader") == 0)
+    assert holder(cluster)
+    proxy.release(slow)
+
+    assert leader.process.popen.wait(60) == 0
+    assert holder(cluster) is None
+    assert len(events(cluster, "p", "Scheduled")) == 1
+    version = cluster.get("Pod", "p")["metadata"]["resourceVersion"]
+    assert lease(cluster)["metadata"]["annotations"][HANDOVER] == f"0/{version}"
+
+    Berth(cluster, config=LONG_LEASE).leading()
+    assert lease(cluster)["spec"]["leaseTransitions"] == 1
+    assert HANDOVER not in lease(cluster)["metadata"].get("annotations", {})
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_a_new_leader_waits_for_its_delayed_watch_to_show_the_last_binds(cluster, proxy, end):
+    """The standby sees a pod that is waiting, then room for it, but not who took that room."""
+    cluster.add(m.node("n", unschedulable=True), m.pod("seen", cpu="3"))
+    leader = Berth(cluster, config=QUICK_LEASE).leading()
+    standby = Berth(cluster, kubeconfig=proxy.kubeconfig, config=QUICK_LEASE).ready()
+
+    with proxy.delay_watches(3600, "/pods"):
+        cluster.add(
+            m.priority_class("high", 10), m.pod("unseen", cpu="3", priorityClassName="high")
+        )
+        pending(cluster, "unseen")
+        cluster.patch("Node", "n", {"spec": {"unschedulable": False}})
+        bound(cluster, "unseen")
+        getattr(leader.process, end)()
+        eventually(lambda: proxy.requests("GET", r"/pods\?.*Succeeded.*schedulerName"))
+        renewals = len(proxy.requests("PUT", "/leases"))
+        eventually(lambda: len(proxy.requests("PUT", "/leases")) > renewals)
+        assert standby.metric("berth_leader") == 0
+
+    eventually(lambda: standby.metric("scheduler_schedule_attempts_total", result="unschedulable"))
+    assert cluster.placements() == {"seen": None, "unseen": "n"}
+
+
+def test_a_deleted_lease_does_not_make_two_leaders(cluster):
+    leader = Berth(cluster).leading()
+    standby = Berth(cluster).ready()
+    eventually(lambda: "Standing by" in standby.log)
+    identity = holder(cluster)
+    cluster.delete("Lease", "berth", "kube-system")
+    assert eventually(lambda: holder(cluster)) == identity
+    assert (leader.metric("berth_leader"), standby.metric("berth_leader")) == (1, 0)
+
+
+def test_berth_and_kube_scheduler_honor_each_others_lease(cluster):
+    flags = "--scheduler-name=default-scheduler", "--take-over-default-scheduler"
+    config = {"leaderElection": {"resourceName": "kube-scheduler"}}
+    berth = Berth(cluster, *flags, config=config).leading()
+    ours = holder(cluster, "kube-scheduler")
+    reference = kube_scheduler(cluster)
+    eventually(lambda: "to acquire leader lease" in reference.log.read_text())
+    assert holder(cluster, "kube-scheduler") == ours
+
+    assert berth.process.stop() == 0
+    theirs = eventually(lambda: holder(cluster, "kube-scheduler"))
+
+    berth = Berth(cluster, *flags, config=config).ready()
+    eventually(lambda: f"Standing by: {theirs} holds" in berth.log)
+    reference.stop()
+    berth.leading()
+
+
+def test_without_an_election_there_is_no_lease(cluster):
+    cluster.add(m.node("n"), m.pod("p"))
+    Berth(cluster, "--no-leader-elect")
+    assert bound(cluster, "p") == "n"
+    assert holder(cluster) is None
+
+
+def test_a_dry_run_needs_and_makes_only_reads(cluster, proxy):
+    core = "", "pods nodes namespaces services replicationcontrollers", "list watch"
+    cluster.add(
+        m.cluster_role("reader", core, ("apps", "replicasets statefulsets", "list watch")),
+        m.cluster_role_binding("reader", "alice"),
+        m.node("n"),
+        m.pod("first", cpu="3"),
+        m.pod("second", cpu="3"),
+    )
+    before = cluster.list("Pod")
+    berth = Berth(cluster, "--dry-run", kubeconfig=proxy.kubeconfig_for("alice"))
+
+    eventually(lambda: "default/second: 0/1 nodes are available: 1 Insufficient cpu." in berth.log)
+    assert berth.process.stop() == 0
+
+    assert "Would bind default/first to n" in berth.log
+    assert {request.method for request in proxy.requests()} == {"GET", "WATCH"}
+    assert cluster.list("Pod") == before
+
+
+def test_a_dry_run_names_a_missing_permission(cluster):
+    berth = Berth(cluster, "--dry-run", kubeconfig=cluster.plane.kubeconfig_for("bob"))
+    assert berth.process.popen.wait(60) == 2
+    [line] = berth.log.splitlines()
+    assert "lacks permission to: list, watch nodes; list, watch pods" in line
+
+
+def kube_scheduler(cluster):
+    program = binaries.server("kube-scheduler", cluster.plane.version)
+    return cluster.spawn(
+        "kube-scheduler", [program, f"--kubeconfig={cluster.kubeconfig}", "--secure-port=0"]
+    )
