@@ -6,14 +6,15 @@ from tests.conformance.recording import Recorder, Recording
 from tests.conformance.reference import running_reference
 from tests.conformance.replay import answers
 from tests.support.generate import Change
-from tests.support.generate.node_rules import REQUIRED
+from tests.support.generate.node_rules import PREFERRED, REQUIRED
 
+NO_AFFINITY = {"disabled": [{"name": "NodeAffinity"}]}
 CONFIGURATION = {
     "apiVersion": "kubescheduler.config.k8s.io/v1",
     "kind": "KubeSchedulerConfiguration",
     "profiles": [
         {"schedulerName": "berth"},
-        {"schedulerName": "lax", "plugins": {"filter": {"disabled": [{"name": "NodeAffinity"}]}}},
+        {"schedulerName": "lax", "plugins": {"filter": NO_AFFINITY, "score": NO_AFFINITY}},
     ],
 }
 
@@ -115,11 +116,21 @@ def test_a_host_port_stays_taken_while_any_pod_holds_it(scene):
     assert upstream == berth
 
 
-def test_disabling_the_node_affinity_filter_disables_all_of_it(scene):
+def test_disabling_the_node_affinity_filter_disables_its_pre_filter(scene):
     scene.create(node("a"), node("b"))
     only_a = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}
     affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [only_a]}}}
 
     upstream, berth = scene.verdicts(pod("pinned", schedulerName="lax", affinity=affinity))
     assert upstream.feasible == {"a"}
+    assert berth.feasible == {"a", "b"}
+
+
+def test_disabling_the_node_affinity_score_disables_its_pre_score(scene):
+    scene.create(node("a"), node("b"))
+    unparsable = {"matchExpressions": [{"key": "size", "operator": "Gt", "values": ["x"]}]}
+    affinity = {"nodeAffinity": {PREFERRED: [{"weight": 1, "preference": unparsable}]}}
+
+    upstream, berth = scene.verdicts(pod("picky", schedulerName="lax", affinity=affinity))
+    assert upstream.error
     assert berth.feasible == {"a", "b"}

@@ -139,13 +139,14 @@ def _weights(dice, profile):
 
 
 def _disabled(dice, profile):
-    # With only its filter off, kube-scheduler's NodeAffinity still narrows by node name.
-    filters = [name for name in _FILTERS if name != "NodeAffinity"]
     disabled = {
         "multiPoint": dice.some(dict.fromkeys(_FILTERS + _SCORERS), 1, 2),
-        "filter": dice.some(filters, 0, 1),
+        "filter": dice.some(_FILTERS, 0, 1),
         "score": dice.some(_SCORERS, 0, 2),
     }
+    # Left on, NodeAffinity's Pre steps would still have an effect in kube-scheduler, not in Berth.
+    for early, point in (("preFilter", "filter"), ("preScore", "score")):
+        disabled[early] = [name for name in disabled[point] if name == "NodeAffinity"]
     for point, names in disabled.items():
         profile.plugins[point] = {"disabled": [{"name": name} for name in names]}
 
