@@ -96,8 +96,7 @@ rules:
       description: The replica at {{ $labels.instance }} is down or out of date. A rollout may be stuck.
 
   - alert: BerthKubeletRejections
-    expr: |
-      max by (job) (sum by (job, instance) (increase(berth_kubelet_rejections_total{job="$job"}[30m]))) > 10
+    expr: sum by (job) (increase(berth_kubelet_rejections_total{job="$job"}[30m])) > 10
     for: 5m
     labels: {severity: warning}
     annotations:

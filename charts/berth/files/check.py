@@ -1,6 +1,6 @@
-"""`helm test`: every replica behind the Service is ready, and as many lead as should.
+"""`helm test`: every replica behind the Service is ready, and one leads.
 
-Arguments: the Service's host, its port, the number of leaders, and the seconds to wait.
+Arguments: the Service's host and port, who should lead (`one` or `all`), and seconds to wait.
 """
 
 import socket
@@ -20,13 +20,14 @@ def get(address: str, port: int, path: str) -> str:
         connection.close()
 
 
-def problem(host: str, port: int, wanted: int) -> str | None:
+def problem(host: str, port: int, who_leads: str) -> str | None:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except OSError as error:
         return f"cannot resolve {host}: {error}"
-    leaders = 0
-    for address in {str(entry[4][0]) for entry in found}:
+    addresses = {str(entry[4][0]) for entry in found}
+    leaders, wanted = 0, len(addresses) if who_leads == "all" else 1
+    for address in addresses:
         if (answer := get(address, port, "/readyz").strip()) != "ok":
             return f"the replica at {address} is not ready: {answer}"
         leaders += "berth_leader 1.0" in get(address, port, "/metrics").splitlines()
@@ -34,9 +35,9 @@ def problem(host: str, port: int, wanted: int) -> str | None:
 
 
 if __name__ == "__main__":
-    port, wanted, patience = map(int, sys.argv[2:])
-    deadline = time.monotonic() + patience
-    while found := problem(sys.argv[1], port, wanted):
+    host, port, who_leads, patience = sys.argv[1:]
+    deadline = time.monotonic() + int(patience)
+    while found := problem(host, int(port), who_leads):
         if time.monotonic() > deadline:
             sys.exit(found)
         time.sleep(1)

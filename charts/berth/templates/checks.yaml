@@ -5,13 +5,13 @@
   {{- fail (printf "schedulerName is %q, but config.profiles has only %s: set it to one of those, or leave a profile unnamed" .Values.schedulerName (join ", " $names)) -}}
 {{- end -}}
 
-{{- if and (has "default-scheduler" $names) (not .Values.takeOverDefaultScheduler) -}}
-  {{- fail "the name default-scheduler belongs to kube-scheduler: choose another, or set takeOverDefaultScheduler (see docs/operations.md)" -}}
-{{- end -}}
-
 {{- if not .Values.dryRun -}}
+  {{- if and (has "default-scheduler" $names) (not .Values.takeOverDefaultScheduler) -}}
+    {{- fail "the name default-scheduler belongs to kube-scheduler: choose another, or set takeOverDefaultScheduler (see docs/adoption.md)" -}}
+  {{- end -}}
+
   {{- if has .Values.placedBy $names -}}
-    {{- fail (printf "placedBy is %q, which this release serves, so nothing could start Berth once it is down: name another scheduler (see docs/operations.md)" .Values.placedBy) -}}
+    {{- fail (printf "placedBy is %q, which this release serves, so nothing could start Berth once it is down: name another scheduler (see docs/adoption.md)" .Values.placedBy) -}}
   {{- end -}}
 
   {{- /* Two releases have two Leases, so both would bind the same pods. */ -}}

@@ -24,6 +24,9 @@ rules:
   - apiGroups: [apps]
     resources: [replicasets, statefulsets]
     verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
   {{- if not .Values.dryRun }}
   - apiGroups: [""]
     resources: [pods/binding]
@@ -35,6 +38,15 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # Preemption deletes its victims. With strict disruption budgets it evicts them instead.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  {{- if contains "\"podDisruptionBudgets\":\"Strict\"" (toJson .Values.config) }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

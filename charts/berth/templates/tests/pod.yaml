@@ -38,7 +38,8 @@ spec:
       args:
         - {{ include "berth.fullname" . }}.{{ .Release.Namespace }}.svc
         - "10260"
-        - {{ ternary "0" "1" .Values.dryRun | quote }}
+        # With no Lease, every replica decides.
+        - {{ ternary "all" "one" .Values.dryRun }}
         - "60"
       resources:
         requests: {cpu: 10m, memory: 32Mi}

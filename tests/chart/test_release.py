@@ -1,0 +1,178 @@
+"""The chart, installed on a real API server."""
+
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from deploy.generate import MANIFESTS
+from scheduler.kube.access import Need
+from tests.chart import helm
+from tests.chart.helm import BUILT_IN_EXTRAS, HelmError, install, only, render
+from tests.chart.processes import start, template
+from tests.support import manifests as m
+from tests.support.berth import bound, events, holder, pending
+from tests.support.cluster import eventually
+
+
+def granted(cluster):
+    """What the release's roles allow, in the words of Berth's complaint about what it lacks."""
+    selector = "app.kubernetes.io/name=berth"
+    roles = [
+        role
+        for kind in ("ClusterRole", "Role")
+        for role in cluster.list(kind, None, labels=selector)
+    ]
+    return {
+        (verb, Need(verb, resource, group, sub, role["metadata"].get("namespace", ""), name).object)
+        for role in roles
+        for rule in role["rules"]
+        for group in rule["apiGroups"]
+        for resource, _, sub in (text.partition("/") for text in rule["resources"])
+        for name in rule.get("resourceNames", [""])
+        for verb in rule["verbs"]
+    }
+
+
+def needed(cluster):
+    """What Berth asks for when it runs as a user with no permissions."""
+    berth = start(cluster, template(cluster), user="alice")
+    assert berth.process.popen.wait(120) == 2
+    needs = set()
+    for entry in berth.log.split("lacks permission to: ")[1].strip().split("; "):
+        *verbs, last = entry.split(", ")
+        verb, what = last.split(" ", 1)
+        needs |= {(each, what) for each in (*verbs, verb)}
+    return needs
+
+
+def helm_test(berth, values=None):
+    """Run the test pod's command against one replica, without its patience."""
+    [container] = only("Pod", render(values))["spec"]["containers"]
+    _, _, leaders, _ = container["args"]
+    arguments = *container["command"][1:], "127.0.0.1", str(berth.port), leaders, "0"
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+
+
+def test_the_manifests_are_valid_and_the_pods_restricted(cluster):
+    cluster.add(m.namespace("strict", {"pod-security.kubernetes.io/enforce": "restricted"}))
+    values = BUILT_IN_EXTRAS | {
+        "networkPolicy": {"enabled": True, "apiServer": {"cidrs": ["10.0.0.0/24"]}},
+        "imagePullSecrets": [{"name": "registry"}],
+    }
+    # Strict field validation, and the test pod is among them.
+    cluster.add(*render(values, namespace="strict"))
+    pod = template(cluster, namespace="strict")
+    metadata = {"name": "replica", "namespace": "strict"}
+    cluster.add({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]})
+    assert len(cluster.list("Pod", "strict")) == 2
+    cluster.delete("NetworkPolicy", "berth", "strict")
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_the_roles_grant_what_berth_needs_and_no_more(cluster, dry_run):
+    install(cluster, {"dryRun": dry_run})
+    assert granted(cluster) == needed(cluster)
+
+
+def test_berth_schedules_with_the_releases_service_account(cluster):
+    assert "schedulerName: berth" in install(cluster)
+    cluster.add(m.node("n"), m.pod("fits"), m.pod("big", cpu="64"))
+    berth = start(cluster, template(cluster)).leading()
+
+    assert bound(cluster, "fits") == "n"
+    assert "Insufficient cpu" in pending(cluster, "big")
+    eventually(lambda: events(cluster, "fits", "Scheduled"))
+    assert holder(cluster)
+    assert berth.process.stop(60) == 0
+    assert not holder(cluster)
+    assert "forbidden" not in berth.log.lower()
+
+
+def test_helm_test_passes_only_with_a_ready_leader(cluster):
+    install(cluster)
+    leader = start(cluster, template(cluster)).leading()
+    standby = start(cluster, template(cluster)).ready()
+    assert helm_test(leader).returncode == 0
+    assert helm_test(standby).stderr == "0 replicas lead, not 1\n"
+    standby.process.kill()
+    assert "is not ready" in helm_test(standby).stderr
+
+
+def test_a_dry_run_shadows_the_default_scheduler_and_passes_helm_test(cluster):
+    values = yaml.safe_load(helm.examples("adoption.md", "yaml", "A dry run first")[0])
+    install(cluster, values)
+    cluster.add(m.node("n"), m.pod("p", scheduler="default-scheduler"))
+    berth = start(cluster, template(cluster)).ready()
+
+    eventually(lambda: "Would bind default/p to n" in berth.log)
+    assert cluster.node_of("p") is None
+    assert helm_test(berth, values).returncode == 0
+
+
+def test_two_releases_lead_at_once(cluster):
+    install(cluster)
+    install(cluster, {"schedulerName": "batch"}, release="batch")
+    cluster.add(m.node("n"), m.pod("a"), m.pod("b", scheduler="batch"))
+    for name in ("berth", "batch-berth"):
+        start(cluster, template(cluster, name))
+
+    assert bound(cluster, "a") == bound(cluster, "b") == "n"
+    assert len({holder(cluster), holder(cluster, "batch-berth")} - {None}) == 2
+
+
+def test_a_scheduler_name_that_is_taken_is_refused_except_in_a_dry_run(cluster):
+    install(cluster)
+    with pytest.raises(HelmError, match='already serves the scheduler name "berth"'):
+        install(cluster, release="second")
+    install(cluster, {"dryRun": True}, release="second")
+    install(cluster, {"replicaCount": 3})
+
+
+def test_the_kustomization_installs_a_working_scheduler(cluster):
+    cluster.kubectl("apply", "--server-side", "--validate=strict", "-k", MANIFESTS.parent)
+    cluster.add(m.node("n"), m.pod("p"))
+    start(cluster, template(cluster))
+    assert bound(cluster, "p") == "n"
+
+
+def test_a_bad_rollout_leaves_the_old_pods_able_to_restart(live_cluster):
+    cluster = live_cluster
+
+    def new_pods(count, known):
+        def found():
+            pods = cluster.list("Pod", "kube-system")
+            pods = [pod for pod in pods if pod["metadata"]["name"] not in known]
+            assert len(pods) == count
+            return pods
+
+        pods = eventually(found)
+        known.update(pod["metadata"]["name"] for pod in pods)
+        return pods
+
+    cluster.add(m.node("n", labels={"kubernetes.io/os": "linux"}))
+    install(cluster)
+    known = set()
+    first, second = (pod["metadata"]["name"] for pod in new_pods(2, known))
+    for name in (first, second):
+        cluster.bind(name, "n", "kube-system")
+    cluster.kubectl("-n", "kube-system", "rollout", "status", "deployment/berth")
+
+    # Left unbound, the new pod is never Ready, just as if it crashed.
+    install(
+        cluster, {"schedulerName": "new", "config": {"profiles": [{"plugins": {"scores": {}}}]}}
+    )
+    [bad] = new_pods(1, known)
+    refused = start(cluster, bad)
+    assert refused.process.popen.wait(120) == 2
+    [documented] = helm.examples("operations.md", "console")
+    assert refused.log.split("config.yaml: ")[1] in documented
+
+    cluster.delete("Pod", first, "kube-system")
+    [replacement] = new_pods(1, known)
+    start(cluster, replacement)
+    cluster.add(m.pod("p"))
+    assert bound(cluster, "p") == "n"
+    assert second in cluster.placements(namespace="kube-system")
