@@ -34,4 +34,4 @@ WORKLOADS = {"plain": plain, "ha": ha, "unique": unique}
 
 def pod(workload, prefix, index, **fields):
     app = {"app": f"{prefix}-{index // APP_SIZE}"}
-    return m.pod(f"{prefix}-{index}", labels=app, **WORKLOADS[workload](app, index), **fields)
+    return m.pod(f"{prefix}-{index}", labels=app, **WORKLOADS[workload](app, index) | fields)

@@ -5,21 +5,25 @@ from random import Random
 
 from msgspec.structs import replace
 
+from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
 from scheduler.engine.framework import Framework
 from scheduler.engine.instructions import (
     SCHEDULER_ERROR,
     UNSCHEDULABLE,
     Attempt,
     Bind,
+    Evict,
     Instruction,
     MarkUnschedulable,
 )
+from scheduler.engine.nominations import Nominations
+from scheduler.engine.preemption import NoPlan, Plan
 from scheduler.engine.queue import SchedulingQueue, Waiting
 from scheduler.model.config.settings import Configuration
 from scheduler.model.kinds import ClusterObject
 from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import PluginError
-from scheduler.state.changes import Change, event_name
+from scheduler.state.changes import Change, PodChange, event_name
 from scheduler.state.cluster import Cluster
 
 
@@ -27,7 +31,8 @@ class Engine:
     """A pod of Berth's is in the queue, or assumed, or an ordinary placed pod.
 
     An assumed pod counts on its node from the moment of the decision. The assumption never
-    expires: the watch confirms it, or `bind_failed` or the pod's deletion undoes it.
+    expires: the watch confirms it, or `bind_failed` or the pod's deletion undoes it. In the same
+    way a victim counts as preempted until the watch shows it gone, or `eviction_failed`.
     """
 
     def __init__(
@@ -37,6 +42,7 @@ class Engine:
         self.queue = SchedulingQueue(
             configuration.pod_initial_backoff, configuration.pod_max_backoff
         )
+        self.nominations = Nominations(self.cluster.nodes)
         self._frameworks = {
             profile.scheduler_name: Framework(profile, self.cluster)
             for profile in configuration.profiles
@@ -44,6 +50,8 @@ class Engine:
         self._clock = clock
         self._random = random
         self._assumed: dict[str, Waiting] = {}
+        #: The UID of each victim's preemptor, by the victim's.
+        self._victims: dict[str, str] = {}
         self._outbox: list[Instruction] = []
 
     def update(self, record: ClusterObject) -> None:
@@ -51,28 +59,32 @@ class Engine:
         if not isinstance(record, Pod):
             self._wake(self.cluster.update(record))
         elif record.node_name:
-            self._stop_waiting(record.uid)
             self._notice_admission(record)
-            self._wake(self.cluster.update(record))
+            self._place(record, record.node_name)
+            self._stop_waiting(record)
         elif record.terminating:
             self.delete(record)  # The API server binds no such pod, not even by a late Binding.
         elif waiting := self._assumed.get(record.uid):
             # The watch trails the Binding: the pod has no node only as far as it knows.
             waiting.pod = record
-            self._assume(record, self._assumed_node(record.uid))
+            self._place(record, self._placed(record.uid).node_name)
         elif record.spec.scheduler_name in self._frameworks:
-            self.queue.update(record, self._clock())
+            waiting = self.queue.update(record, self._clock())
+            # The stored nomination is another leader's, until this one has decided for itself.
+            own = self.nominations.node_of(record.uid)
+            self._nominate(record, own if waiting.attempts else record.nominated_node)
 
     def delete(self, record: ClusterObject) -> None:
         """An object was deleted, or a pod finished."""
         if isinstance(record, Pod):
-            self._stop_waiting(record.uid)
+            self._stop_waiting(record)
+            self._victims.pop(record.uid, None)
         self._wake(self.cluster.delete(record))
 
     def bound(self, uid: str, node_name: str) -> None:
         """The pod is bound, though perhaps by someone else and to another node."""
         if waiting := self._assumed.get(uid):
-            self._assume(waiting.pod, node_name)
+            self._place(waiting.pod, node_name)
 
     def bind_failed(self, uid: str, message: str) -> None:
         """The Binding is certain not to take effect."""
@@ -83,31 +95,48 @@ class Engine:
         self.queue.back_off(waiting, self._clock())
         self._outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message))
 
+    def eviction_failed(self, uid: str, message: str) -> None:
+        """The victim stays. Its preemptor backs off, and then looks for others first."""
+        if uid not in self._victims:
+            return
+        waiting = self.queue.get(self._victims[uid])
+        self._reprieve(uid)
+        if waiting:
+            waiting.spared |= {uid}
+            self._nominate(waiting.pod, "")
+            self.queue.back_off(waiting, self._clock())
+            self._outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message))
+
     def kubelet_rejected(self, node_name: str) -> None:
         """A kubelet failed one of Berth's pods without running it."""
         if (row := self.cluster.nodes.rows.get(node_name)) is not None:
             self.cluster.rejections.add(row, self._clock())
 
     def forget_assumptions(self) -> None:
-        """No answer to any instruction will come. The watch will show which Bindings held."""
+        """No answer to any instruction will come. The watch will show which took effect."""
         self._outbox.clear()
+        for uid in list(self._victims):
+            self._reprieve(uid)
         while self._assumed:
             _, waiting = self._assumed.popitem()
             self._wake(self.cluster.delete(waiting.pod))
             self.queue.update(waiting.pod, self._clock())
-        # What was to be said about these pods may never have been written.
-        self.queue.retry_all(self._clock())
+        self.queue.start_afresh(self._clock())
+        for pod in self.queue:
+            self._nominate(pod, pod.nominated_node)
 
     @property
-    def assumed(self) -> int:
-        return len(self._assumed)
+    def awaits_the_watch(self) -> bool:
+        """Whether some Binding or eviction has yet to show on the watch."""
+        victims = filter(None, map(self.cluster.pods.get, self._victims))
+        return bool(self._assumed) or not all(victim.terminating for victim in victims)
 
     def step(self, seconds: float) -> list[Instruction]:
         """Decide pods until none is ready or the time is up; at least one, if one is ready."""
         now = self._clock()
         deadline = now + seconds
         while waiting := self.queue.pop(now):
-            self._outbox.append(self._attempt(waiting, now))
+            self._attempt(waiting, now)
             now = self._clock()
             if now >= deadline:
                 break
@@ -123,9 +152,8 @@ class Engine:
         yield from self.queue
         yield from (waiting.pod for waiting in self._assumed.values())
 
-    def _attempt(self, waiting: Waiting, started: float) -> Instruction:
+    def _attempt(self, waiting: Waiting, started: float) -> None:
         pod = waiting.pod
-        framework = self._frameworks[pod.spec.scheduler_name]
 
         def attempt(filtered: float, scored: float | None = None) -> Attempt:
             return Attempt(
@@ -133,34 +161,91 @@ class Engine:
             )
 
         try:
-            evaluation = framework.filter(pod)
-            filtered = self._clock()
-            if not len(evaluation.rows):
-                message, rejected_by = evaluation.diagnosis
-                self.queue.park(waiting, rejected_by, filtered)
-                return MarkUnschedulable(pod, UNSCHEDULABLE, message, attempt(filtered))
-            framework.score(pod, evaluation)
-            node_name = evaluation.best_node(self._random)
+            verdict = run_cycle(
+                self._frameworks[pod.spec.scheduler_name],
+                pod,
+                self._random,
+                nominated_node=self.nominations.node_of(pod.uid),
+                rivals=self.nominations.rivals_of(pod),
+                spared=waiting.spared,
+            )
         except Exception as error:  # Whatever is wrong with this pod must not stop the others.
-            now = self._clock()
+            self._attempt_failed(waiting, error, attempt(self._clock()))
+            return
+        if isinstance(verdict, Fits):
+            self._outbox.append(
+                Bind(pod, verdict.node_name, attempt(verdict.filtered, self._clock()))
+            )
+            self.queue.made_progress()
+            self._assumed[pod.uid] = waiting
+            self._place(pod, verdict.node_name)
+            self._nominate(pod, "")
+        else:
+            self._does_not_fit(waiting, verdict, attempt(verdict.filtered))
+
+    def _attempt_failed(self, waiting: Waiting, error: Exception, attempt: Attempt) -> None:
+        crash = None if isinstance(error, PluginError) else error
+        message = f"internal error in Berth: {error!r}" if crash else str(error)
+        self._nominate(waiting.pod, "")
+        self.queue.back_off(waiting, self._clock())
+        self._outbox.append(
+            MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message, attempt, crash=crash)
+        )
+
+    def _does_not_fit(self, waiting: Waiting, verdict: DoesNotFit, attempt: Attempt) -> None:
+        pod, plan, now = waiting.pod, verdict.plan, self._clock()
+        node_name, victims = plan if isinstance(plan, Plan) else ("", ())
+        victims = tuple(victim for victim in victims if not victim.preempted)
+        self._nominate(pod, node_name)
+        if isinstance(plan, NoPlan) and waiting.spared:
+            # Those are the only possible victims, so try them again after a while.
+            waiting.spared = frozenset()
             self.queue.back_off(waiting, now)
-            if isinstance(error, PluginError):
-                return MarkUnschedulable(pod, SCHEDULER_ERROR, str(error), attempt(now))
-            message = f"internal error in Berth: {error!r}"
-            return MarkUnschedulable(pod, SCHEDULER_ERROR, message, attempt(now), crash=error)
-        decision = Bind(pod, node_name, attempt(filtered, self._clock()))
-        self.queue.made_progress()
-        self._assumed[pod.uid] = waiting
-        self._assume(pod, node_name)
-        return decision
+        else:
+            self.queue.park(waiting, verdict.causes, now)
+        self._outbox.append(
+            MarkUnschedulable(
+                pod,
+                UNSCHEDULABLE,
+                verdict.message,
+                attempt,
+                nominated_node=node_name,
+                tried_preemption=plan is not None,
+            )
+        )
+        for victim in victims:
+            self._victims[victim.uid] = pod.uid
+            self._place(victim, node_name)
+            if not victim.terminating:
+                self.cluster.budgets.charge(victim, now)
+        if victims := tuple(victim for victim in victims if not victim.terminating):
+            strict = self._frameworks[pod.spec.scheduler_name].profile.strict_budgets
+            self._outbox.append(Evict(pod, victims, strict))
 
-    def _assume(self, pod: Pod, node_name: str) -> None:
-        self._wake(self.cluster.update(replace(pod, node_name=node_name)))
+    def _reprieve(self, uid: str) -> None:
+        del self._victims[uid]
+        victim = self.cluster.pods.get(uid)
+        if victim is None or victim.terminating:
+            return
+        self.cluster.budgets.refund(victim)
+        stays = replace(victim, preempted=False)
+        self.cluster.update(stays)
+        # Other plans may have counted on its going, and its budget has more to give.
+        self._wake(PodChange(victim, stays))
 
-    def _assumed_node(self, uid: str) -> str:
-        placed = self.cluster.pods.get(uid)
-        assert placed is not None
-        return placed.node_name
+    def _place(self, pod: Pod, node_name: str) -> None:
+        preempted = pod.preempted or pod.uid in self._victims
+        if (pod.node_name, pod.preempted) != (node_name, preempted):
+            pod = replace(pod, node_name=node_name, preempted=preempted)
+        self._wake(self.cluster.update(pod))
+
+    def _placed(self, uid: str) -> Pod:
+        pod = self.cluster.pods.get(uid)
+        assert pod is not None
+        return pod
+
+    def _nominate(self, pod: Pod, node_name: str) -> None:
+        self._wake(self.nominations.set(pod, node_name))
 
     def _notice_admission(self, pod: Pod) -> None:
         if pod.started is None or pod.spec.scheduler_name not in self._frameworks:
@@ -169,10 +254,12 @@ class Engine:
         if row is not None and (old is None or old.started is None):
             self.cluster.rejections.clear(row)
 
-    def _stop_waiting(self, uid: str) -> None:
-        self.queue.remove(uid)
-        self._assumed.pop(uid, None)
+    def _stop_waiting(self, pod: Pod) -> None:
+        self.queue.remove(pod.uid)
+        self._assumed.pop(pod.uid, None)
+        self._nominate(pod, "")
 
     def _wake(self, change: Change | None) -> None:
         if change is not None and self.queue.parked:
-            self.queue.wake(change, event_name(change), self._clock())
+            woken = [*self.queue.parked.helped_by(change), *self.nominations.touched_by(change)]
+            self.queue.wake(woken, event_name(change), self._clock())

@@ -31,6 +31,11 @@ class Evaluation:
     #: Each scorer's weighted scores, in the order of `rows`.
     scores: dict[str, Vector] = field(default_factory=dict)
 
+    def followed_by(self, other: "Evaluation") -> "Evaluation":
+        """A node must pass both, and reports this one's reason first."""
+        rows = np.intersect1d(self.rows, other.rows, assume_unique=True)
+        return Evaluation(self.nodes, self.rejections + other.rejections, rows)
+
     def feasible_nodes(self) -> list[str]:
         return [self.nodes.by_row[row].name for row in self.rows.tolist()]
 
@@ -63,7 +68,7 @@ class Evaluation:
         plugins: set[Filter] = set()
         unexplained = reachable = self.nodes.present
         previous = None
-        for plugin, (reason, nodes) in self.rejections:
+        for plugin, (reason, nodes, _) in self.rejections:
             if nodes is None:
                 return Diagnosis(f"{opening} {reason}.", frozenset([plugin]))
             if not (plugin is previous and plugin.reports_every_reason):

@@ -15,8 +15,9 @@ from scheduler.state.cluster import Cluster
 
 class Framework:
     def __init__(self, profile: Profile, cluster: Cluster) -> None:
-        self._nodes = cluster.nodes
-        self._filters: list[Filter] = [
+        self.profile = profile
+        self.cluster = cluster
+        self.filters: list[Filter] = [
             UnevaluatedFields(profile, cluster),
             *(cast("Filter", PLUGINS[name](profile, cluster)) for name in profile.filters),
         ]
@@ -31,12 +32,15 @@ class Framework:
         return evaluation
 
     def filter(self, pod: Pod) -> Evaluation:
-        rejections = [(p, found) for p in self._filters if (found := p.pre_filter(pod))]
-        rejections += [(p, found) for p in self._filters for found in p.filter(pod)]
-        rejected = ~self._nodes.present
+        rejections = [(p, found) for p in self.filters if (found := p.pre_filter(pod))]
+        rejections += [(p, found) for p in self.filters for found in p.filter(pod)]
+        rejected = ~self.cluster.nodes.present
         for _, rejection in rejections:
             rejected |= True if rejection.nodes is None else rejection.nodes
-        return Evaluation(self._nodes, rejections, np.flatnonzero(~rejected))
+        return Evaluation(self.cluster.nodes, rejections, np.flatnonzero(~rejected))
+
+    def passes(self, pod: Pod, row: int) -> bool:
+        return row in self.filter(pod).rows
 
     def score(self, pod: Pod, evaluation: Evaluation) -> None:
         if len(evaluation.rows) < 2:

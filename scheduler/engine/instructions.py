@@ -39,8 +39,21 @@ class MarkUnschedulable:
     message: str
     #: None where the attempt ended in a `Bind` that then failed.
     attempt: Attempt | None = None
+    #: The node where victims are making room for it. Empty clears an earlier nomination.
+    nominated_node: str = ""
+    tried_preemption: bool = False
     #: A fault in Berth itself, for the log.
     crash: Exception | None = None
 
 
-Instruction = Bind | MarkUnschedulable
+@dataclass(frozen=True, slots=True)
+class Evict:
+    """Answer with `Engine.eviction_failed` for each victim that stays."""
+
+    preemptor: Pod
+    victims: tuple[Pod, ...]
+    #: Whether the API server is to uphold their PodDisruptionBudgets.
+    strict: bool
+
+
+Instruction = Bind | MarkUnschedulable | Evict

@@ -12,15 +12,13 @@ backoff also spares the API server.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
 
 from scheduler.engine.heap import Heap, Rank
-from scheduler.engine.parked import ParkedPods
+from scheduler.engine.parked import Cause, ParkedPods
 from scheduler.model.pod import Pod
-from scheduler.plugins.plugin import Filter
-from scheduler.state.changes import Change
 
 #: How long a pod stays parked if nothing wakes it. No pod should need this.
 SAFETY_NET_SECONDS = 300.0
@@ -39,6 +37,8 @@ class Waiting:
     backoff_ends: float = 0.0
     #: When the clock alone next moves it.
     due: float = 0.0
+    #: The UIDs of pods that could not be evicted for it.
+    spared: frozenset[str] = frozenset()
 
     @property
     def rank(self) -> Rank:
@@ -73,17 +73,21 @@ class SchedulingQueue:
             "gated": len(self._gated),
         }
 
-    def update(self, pod: Pod, now: float) -> None:
+    def get(self, uid: str) -> Waiting | None:
+        return self._waiting.get(uid)
+
+    def update(self, pod: Pod, now: float) -> Waiting:
         """Add a pod, or take in a newer record of one that is already here."""
         waiting = self._waiting.get(pod.uid)
         if waiting is None:
             waiting = self._waiting[pod.uid] = Waiting(pod, now, next(self._serials))
             self._admit(waiting, "UnschedulablePodAdd", now)
-            return
+            return waiting
         old, waiting.pod = waiting.pod, pod
         changed = (old.spec, old.labels) != (pod.spec, pod.labels)
         if changed and (waiting in self._gated or pod.uid in self.parked):
             self._admit(waiting, "UnschedulablePodUpdate", now)
+        return waiting
 
     def remove(self, uid: str) -> None:
         if waiting := self._waiting.pop(uid, None):
@@ -116,10 +120,10 @@ class SchedulingQueue:
         """The last pod taken was placed, so it wasted nobody's turn."""
         self._last_pop_was_early = False
 
-    def park(self, waiting: Waiting, rejected_by: frozenset[Filter], now: float) -> None:
+    def park(self, waiting: Waiting, causes: frozenset[Cause], now: float) -> None:
         """Keep a pod that did not fit until something changes that could help it."""
         self._take_back(waiting, now)
-        self.parked.add(waiting.pod, rejected_by)
+        self.parked.add(waiting.pod, causes)
         self._set_timer(waiting, now + SAFETY_NET_SECONDS)
         self.incoming["unschedulable", "ScheduleAttemptFailure"] += 1
 
@@ -129,14 +133,16 @@ class SchedulingQueue:
         self._set_timer(waiting, waiting.backoff_ends)
         self.incoming["backoff", "ScheduleAttemptFailure"] += 1
 
-    def wake(self, change: Change, event: str, now: float) -> None:
-        for uid in self.parked.helped_by(change):
-            self._admit(self._waiting[uid], event, now)
+    def wake(self, uids: Iterable[str], event: str, now: float) -> None:
+        for uid in uids:
+            if uid in self.parked:
+                self._admit(self._waiting[uid], event, now)
 
-    def retry_all(self, now: float) -> None:
+    def start_afresh(self, now: float) -> None:
+        """Forget every attempt: what was to be said about the pods may never have been written."""
         for waiting in self._waiting.values():
-            if waiting.pod.uid in self.parked:
-                self._admit(waiting, "ForceActivate", now)
+            waiting.attempts, waiting.backoff_ends = 0, 0.0
+            self._admit(waiting, "ForceActivate", now)
 
     def seconds_until_due(self, now: float) -> float | None:
         """How long until `pop` has something, if nothing else happens. None is never."""
@@ -146,6 +152,7 @@ class SchedulingQueue:
         return None if first is None else max(0.0, first.due - now)
 
     def _take_back(self, waiting: Waiting, now: float) -> None:
+        self._detach(waiting)
         self._waiting[waiting.pod.uid] = waiting
         doublings = min(waiting.attempts - 1, 64)
         waiting.backoff_ends = now + min(self._max_backoff, self._initial_backoff * 2**doublings)

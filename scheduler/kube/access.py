@@ -51,6 +51,10 @@ WRITE_NEEDS = (
 )
 
 
+def eviction_need(*, strict: bool) -> Need:
+    return Need("create", "pods", subresource="eviction") if strict else Need("delete", "pods")
+
+
 def read_needs(kinds: Iterable[Kind]) -> tuple[Need, ...]:
     """What the `Reflector`s of these kinds do."""
     return tuple(

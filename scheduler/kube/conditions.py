@@ -23,11 +23,14 @@ class _Condition(NamedTuple):
     reason: str
     message: str
     generation: int
+    #: Not a part of the condition, but autoscalers must see the two change together.
+    nominated_node: str
 
     def is_on(self, pod: Pod) -> bool:
         stored = pod.scheduled_condition
         return (
             stored is not None
+            and pod.nominated_node == self.nominated_node
             and (stored.status, stored.reason, stored.message)
             == ("False", self.reason, self.message)
             # Before 1.34 the API server drops this field.
@@ -42,8 +45,8 @@ class Conditions:
         self.patches: dict[str, _Patch] = {}
         self._last_wanted: dict[str, _Condition] = {}
 
-    def mark(self, pod: Pod, reason: str, message: str) -> None:
-        wanted = _Condition(reason, message, pod.generation)
+    def mark(self, pod: Pod, reason: str, message: str, nominated_node: str) -> None:
+        wanted = _Condition(reason, message, pod.generation, nominated_node)
         last, self._last_wanted[pod.uid] = self._last_wanted.get(pod.uid), wanted
         if patch := self.patches.get(pod.uid):
             # It keeps its place in the queue, or a pod whose message keeps changing gets none.
@@ -115,7 +118,10 @@ class _Patch(Write):
             condition["lastTransitionTime"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         patch = {
             "metadata": {"uid": pod.uid, "resourceVersion": pod.resource_version},
-            "status": {"conditions": [condition]},
+            "status": {
+                "conditions": [condition],
+                "nominatedNodeName": wanted.nominated_node or None,
+            },
         }
         await dispatcher.send(
             self.kind, "PATCH", f"{pod_path(pod)}/status", patch, content_type=STRATEGIC_MERGE_PATCH

@@ -10,6 +10,8 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from scheduler.kube.client import MERGE_PATCH
 from scheduler.kube.dispatch import Dispatcher, Write, WriteKind, WriteResult
 from scheduler.kube.errors import ApiError
@@ -40,6 +42,7 @@ class _Topic(NamedTuple):
 
 _SCHEDULED = _Topic("Normal", "Scheduled", "Binding")
 _FAILED_SCHEDULING = _Topic("Warning", "FailedScheduling", "Scheduling")
+_PREEMPTED = _Topic("Normal", "Preempted", "Preempting")
 _BINDING_UNCONFIRMED = _Topic("Warning", "BindingUnconfirmed", "Binding")
 
 
@@ -78,6 +81,17 @@ class Recorder:
 
     def failed_scheduling(self, pod: Pod, note: str) -> None:
         self._record(pod, _FAILED_SCHEDULING, note)
+
+    def preempted(self, victim: Pod, preemptor: Pod) -> None:
+        # Only the preemptor's UID: it may be in a namespace that the victim's owner cannot read.
+        note = (
+            f"Preempted by pod {preemptor.uid} on node {victim.node_name}: its priority is "
+            f"{_priority(preemptor)}, and this pod's is {_priority(victim)}"
+        )
+        # The reporter is the scheduler that evicted, which need not be the victim's own.
+        spec = replace(victim.spec, scheduler_name=preemptor.spec.scheduler_name)
+        self._record(replace(victim, spec=spec), _PREEMPTED, note)
+        self.forget(victim)
 
     def binding_unconfirmed(self, pod: Pod, note: str) -> None:
         self._record(pod, _BINDING_UNCONFIRMED, note)
@@ -235,3 +249,8 @@ def _cut(note: str) -> str:
     if len(data) <= _NOTE_BYTES:
         return note
     return data[: _NOTE_BYTES - 4].decode(errors="ignore") + " ..."
+
+
+def _priority(pod: Pod) -> str:
+    priority, name = pod.spec.priority, pod.spec.priority_class
+    return f"{priority} ({name})" if name else str(priority)

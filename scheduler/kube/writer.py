@@ -8,6 +8,7 @@ from scheduler.kube.client import ApiClient
 from scheduler.kube.conditions import Conditions
 from scheduler.kube.dispatch import Dispatcher, WriteKind, WriteResult
 from scheduler.kube.events import Recorder
+from scheduler.kube.eviction import Eviction, EvictionWrite
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 
@@ -15,8 +16,8 @@ from scheduler.model.text import printable
 class Writer:
     """Takes orders without blocking, and carries them out on the loop that it was made on.
 
-    Bindings go ahead of conditions, and conditions ahead of events. `on_write` hears the result
-    of every request, and of every write that is dropped.
+    Bindings go first, then evictions, conditions and events. `on_write` hears the result of
+    every request, and of every write that is dropped.
     """
 
     def __init__(
@@ -57,11 +58,17 @@ class Writer:
         self._conditions.withdraw(pod)
         self._binder.bind(pod, node_name, settled)
 
-    def mark_unschedulable(self, pod: Pod, reason: str, message: str) -> None:
+    def mark_unschedulable(
+        self, pod: Pod, reason: str, message: str, nominated_node: str = ""
+    ) -> None:
         """Set `PodScheduled=False` unless the pod already says so; record `FailedScheduling`."""
         message = printable(message)
-        self._conditions.mark(pod, reason, message)
+        self._conditions.mark(pod, reason, message, nominated_node)
         self._recorder.failed_scheduling(pod, message)
+
+    def evict(self, eviction: Eviction) -> None:
+        """Mark and delete a victim, and record `Preempted`."""
+        self._dispatcher.submit(EvictionWrite(self._dispatcher, self._recorder, eviction))
 
     def forget(self, pod: Pod) -> None:
         """The watch shows the pod deleted or bound: nothing is left to write but its events.

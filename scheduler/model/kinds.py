@@ -6,11 +6,12 @@ from functools import partial
 
 import msgspec
 
+from scheduler.model.budgets import Budget, decode_budget
 from scheduler.model.node import Node, decode_node
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.workloads import Namespace, Workload, decode_namespace, decode_workload
 
-ClusterObject = Pod | Node | Namespace | Workload
+ClusterObject = Pod | Node | Namespace | Workload | Budget
 
 
 @dataclass(frozen=True)
@@ -47,5 +48,6 @@ KINDS = {
         _workload("ReplicationController", "v1"),
         _workload("ReplicaSet", "apps/v1"),
         _workload("StatefulSet", "apps/v1"),
+        Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", decode_budget),
     )
 }

@@ -7,12 +7,14 @@ import msgspec
 
 from scheduler.model import wire
 from scheduler.model.affinity import NodeAffinity, PodAffinity, SpreadConstraint
+from scheduler.model.node import HOSTNAME
 from scheduler.model.record import Labels, Record, Rule, shared, shared_labels
 from scheduler.model.resources import Requests
 from scheduler.model.selectors import EVERYTHING, Selector
 from scheduler.model.taints import Tolerations
 
 ANY_ADDRESS = "0.0.0.0"
+PREEMPTION_BY_SCHEDULER = "PreemptionByScheduler"
 
 # Volume sources that kube-scheduler's volume plugins look at.
 _PLACED_VOLUMES = frozenset(
@@ -48,6 +50,10 @@ class PodSpec(Rule, frozen=True):
 
     scheduler_name: str
     priority: int = 0
+    priority_class: str = ""
+    may_preempt: bool = True
+    #: Whether a replacement could run on this pod's node alone.
+    pinned: bool = False
     gates: tuple[str, ...] = ()
     requests: Requests = Requests()
     host_ports: tuple[HostPort, ...] = ()
@@ -65,16 +71,21 @@ class PodSpec(Rule, frozen=True):
     @classmethod
     def of(cls, pod: wire.Pod) -> Self:
         spec, metadata = pod.spec, pod.metadata
+        node_selector = shared(Selector.of_labels(spec.node_selector))
+        node_affinity = shared(NodeAffinity.of(spec.affinity.node_affinity))
         return cls(
             scheduler_name=spec.scheduler_name,
             priority=spec.priority,
+            priority_class=spec.priority_class_name,
+            may_preempt=spec.preemption_policy != "Never",
+            pinned=_pinned(metadata, node_selector, node_affinity),
             gates=tuple(gate.name for gate in spec.scheduling_gates),
             requests=shared(Requests.of(pod)),
             host_ports=tuple(_host_ports(spec)),
             images=tuple(_tagged(c.image) for c in (*spec.init_containers, *spec.containers)),
             tolerations=shared(spec.tolerations),
-            node_selector=shared(Selector.of_labels(spec.node_selector)),
-            node_affinity=shared(NodeAffinity.of(spec.affinity.node_affinity)),
+            node_selector=node_selector,
+            node_affinity=node_affinity,
             pod_affinity=shared(PodAffinity.of(spec.affinity, metadata.namespace)),
             spread=tuple(
                 SpreadConstraint.of(constraint, metadata.labels)
@@ -92,7 +103,10 @@ class Pod(Record, frozen=True):
     labels: Labels
     spec: PodSpec
     node_name: str = ""
+    nominated_node: str = ""
     terminating: bool = False
+    #: Whether it is on its way out for some preemptor's sake.
+    preempted: bool = False
     #: Seconds since the epoch. The API server keeps whole seconds only.
     created: float = 0.0
     #: When its kubelet admitted it, likewise.
@@ -106,6 +120,15 @@ class Pod(Record, frozen=True):
     def key(self) -> str:
         """A pod created anew under the same name is another pod."""
         return self.uid
+
+    def weighs_the_same_as(self, other: "Pod") -> bool:
+        """Whether no filter or score can tell the two records apart."""
+        return (self.node_name, self.terminating, self.spec, self.labels) == (
+            other.node_name,
+            other.terminating,
+            other.spec,
+            other.labels,
+        )
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -129,6 +152,7 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
 
 def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.PodStatus) -> Pod:
     created, conditions = metadata.creation_timestamp, status.conditions
+    terminating = metadata.deletion_timestamp is not None
     return Pod(
         uid=metadata.uid,
         namespace=shared(metadata.namespace),
@@ -136,7 +160,9 @@ def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.
         labels=shared_labels(metadata.labels),
         spec=spec,
         node_name=shared(node_name),
-        terminating=metadata.deletion_timestamp is not None,
+        nominated_node="" if node_name else status.nominated_node_name,
+        terminating=terminating,
+        preempted=terminating and any(c.reason == PREEMPTION_BY_SCHEDULER for c in conditions),
         created=created.timestamp() if created else 0.0,
         started=status.start_time.timestamp() if status.start_time else None,
         resource_version=metadata.resource_version,
@@ -157,6 +183,21 @@ def _host_ports(spec: wire.PodSpec) -> Iterator[HostPort]:
 def _tagged(image: str) -> str:
     # A colon before the last slash belongs to the registry's port.
     return image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
+
+
+def _pinned(metadata: wire.ObjectMeta, selector: Selector, affinity: NodeAffinity) -> bool:
+    def one_host(labels: Selector) -> bool:
+        return any(
+            (r.key, r.operator, len(r.values)) == (HOSTNAME, "In", 1) for r in labels.requirements
+        )
+
+    # A Node owns the mirror of a static pod.
+    if any(owner.kind in ("DaemonSet", "Node") for owner in metadata.owner_references):
+        return True
+    terms = affinity.required or ()
+    return one_host(selector) or (
+        len(terms) == 1 and (terms[0].only_names is not None or one_host(terms[0].labels))
+    )
 
 
 def _controller(metadata: wire.ObjectMeta) -> tuple[str, str] | None:

@@ -38,6 +38,9 @@ class Requests(Rule, frozen=True):
     #: pod-level requests there.
     incoming: Amounts = ()
 
+    def of_resource(self, name: str) -> int:
+        return 1 if name == PODS else dict(self.actual).get(name, 0)
+
     @classmethod
     def of(cls, pod: wire.Pod) -> Self:
         containers = _container_requests(pod)

@@ -150,6 +150,8 @@ class PodSpec(Wire, frozen=True):
     scheduler_name: str = "default-scheduler"
     node_name: str = ""
     priority: int = 0
+    priority_class_name: str = ""
+    preemption_policy: str = ""
     scheduling_gates: tuple[Named, ...] = ()
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -181,6 +183,7 @@ class PodCondition(Wire, frozen=True):
 
 
 class PodStatus(Wire, frozen=True):
+    nominated_node_name: str = ""
     start_time: datetime | None = None
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
@@ -241,3 +244,13 @@ class SelectsByLabelSelector(Object, frozen=True):
     """A ReplicaSet or a StatefulSet."""
 
     spec: LabelSelectorSpec = LabelSelectorSpec()
+
+
+class BudgetStatus(Wire, frozen=True):
+    observed_generation: int = 0
+    disruptions_allowed: int = 0
+    disrupted_pods: dict[str, str | None] = {}
+
+
+class PodDisruptionBudget(SelectsByLabelSelector, frozen=True):
+    status: BudgetStatus = BudgetStatus()

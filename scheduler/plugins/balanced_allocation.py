@@ -36,7 +36,9 @@ def _deviation(fractions: list[Vector], offered: list[Mask]) -> Vector:
     of a float can decide a point.
     """
     if len(fractions) == 2:
-        return np.where(offered[0] & offered[1], np.abs(fractions[0] - fractions[1]) / 2, 0.0)
+        half_gap: Vector = np.abs(fractions[0] - fractions[1]) / 2
+        half_gap *= offered[0] & offered[1]
+        return half_gap
     values, counted = np.array(fractions), np.array(offered)
     count = np.maximum(counted.sum(axis=0), 1)
     squares = (values - values.sum(axis=0) / count) ** 2 * counted

@@ -1,14 +1,15 @@
 """Places a pod near some pods and away from others, by its own terms and by theirs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from scheduler.model.affinity import AffinityTerm
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import all_of
-from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Scorer, any_pod
+from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Relief, Scorer, any_pod
 from scheduler.state.changes import Change, NamespaceChange, NodeChange, PodChange
 from scheduler.state.pods import PodQuery
 from scheduler.state.traits import HeldTerm, Stance
@@ -16,6 +17,7 @@ from scheduler.state.vectors import Indexes, Mask, Vector
 
 #: A topology key, and a figure per node to be summed over each of its domains.
 _Tally = tuple[str, Vector]
+_Group = TypeVar("_Group", PodQuery, HeldTerm)
 
 
 class InterPodAffinity(Filter, Scorer):
@@ -24,20 +26,53 @@ class InterPodAffinity(Filter, Scorer):
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         pods, affinity = self.cluster.pods, pod.spec.pod_affinity
         if affinity.required:
-            yield Rejection("node(s) didn't match pod affinity rules", ~self._near_company(pod))
-        unwanted = self._pooled(
-            (term.topology_key, pods.count(self._query(term))) for term in affinity.forbidden
-        )
-        if unwanted is not None:
-            yield Rejection("node(s) didn't match pod anti-affinity rules", unwanted > 0)
-        objectors = self._pooled(
-            (held.term.topology_key, pods.count_with(held))
+            lonely, relief = ~self._near_company(pod), partial(self._keeping_company, pod)
+            yield Rejection("node(s) didn't match pod affinity rules", lonely, relief)
+        foes = [(term.topology_key, self._query(term)) for term in affinity.forbidden]
+        objections = [
+            (held.term.topology_key, held)
             for held in self._terms_about(pod)
             if held.stance is Stance.FORBIDS
-        )
-        if objectors is not None:
-            reason = "node(s) didn't satisfy existing pods anti-affinity rules"
-            yield Rejection(reason, objectors > 0)
+        ]
+        reason = "node(s) didn't match pod anti-affinity rules"
+        yield from self._keeping_apart(reason, foes, pods.count, pods.mark)
+        reason = "node(s) didn't satisfy existing pods anti-affinity rules"
+        yield from self._keeping_apart(reason, objections, pods.count_with, pods.mark_with)
+
+    def _keeping_apart(
+        self,
+        reason: str,
+        groups: Sequence[tuple[str, _Group]],
+        count: Callable[[_Group], Vector],
+        mark: Callable[[_Group], Vector],
+    ) -> Iterator[Rejection]:
+        """No pod of any group may share the node's domain under that group's topology key."""
+        near = self._pooled((key, count(group)) for key, group in groups)
+        if near is None:
+            return
+
+        def relief() -> Relief:
+            nodes, rows = self.cluster.nodes, self.cluster.pods.columns.rows
+            per_pod = np.zeros(len(rows))
+            for key, group in groups:
+                per_pod += mark(group) * nodes.label(key).filled[rows]
+            return Relief(near, per_pod)
+
+        yield Rejection(reason, near > 0, relief)
+
+    def _keeping_company(self, pod: Pod) -> Relief:
+        """Evictions can only do harm here, so each pod that is company frees less than nothing."""
+        terms = pod.spec.pod_affinity.required
+        query = self._query(*terms)
+        company = self.cluster.pods.count(query)
+        columns = [self.cluster.nodes.label(term.topology_key) for term in terms]
+        excess = 1 - np.minimum.reduce([column.pooled(company) for column in columns])
+        if query.matches(pod):
+            # Where all the company is on one node, the pod is the first of its group without it.
+            counted = company * np.logical_or.reduce([column.filled for column in columns])
+            labelled = np.logical_and.reduce([column.filled for column in columns])
+            excess[labelled & (counted == counted.sum())] = -np.inf
+        return Relief(excess, -self.cluster.pods.mark(query))
 
     def _near_company(self, pod: Pod) -> Mask:
         """Required terms are one condition: only a pod that matches them all is company."""

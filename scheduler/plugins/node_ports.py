@@ -1,11 +1,14 @@
 """Keeps two pods from using the same host port."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from scheduler.model.pod import ANY_ADDRESS, HostPort, Pod
-from scheduler.plugins.plugin import Filter, Hint, Rejection
+from scheduler.plugins.plugin import Filter, Hint, Rejection, Relief
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.traits import PortInUse, Trait
+
+_REASON = "node(s) didn't have free ports for the requested pod ports"
 
 
 class NodePorts(Filter):
@@ -15,7 +18,12 @@ class NodePorts(Filter):
         for port in pod.spec.host_ports:
             for rival in _rivals(port):
                 taken = self.cluster.pods.count_with(rival) > 0
-                yield Rejection("node(s) didn't have free ports for the requested pod ports", taken)
+                yield Rejection(_REASON, taken, partial(self._relief, rival))
+
+    def _relief(self, rival: Trait) -> Relief:
+        return Relief(
+            self.cluster.pods.count_with(rival).copy(), self.cluster.pods.mark_with(rival)
+        )
 
     def hint(self, change: Change) -> Hint | None:
         match change:

@@ -1,14 +1,14 @@
 """Whether a node has room for a pod, and how full the pod would leave it."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
 
 from scheduler.model.pod import Pod
 from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, is_extended
-from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Scorer
+from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Relief, Scorer
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.vectors import Indexes, Vector
 
@@ -20,7 +20,13 @@ class NodeResourcesFit(Filter, Scorer):
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         for name, amount in self._needs(pod):
             reason = "Too many pods" if name == PODS else f"Insufficient {name}"
-            yield Rejection(reason, self.cluster.resources[name].free < amount)
+            short = self.cluster.resources[name].free < amount
+            yield Rejection(reason, short, partial(self._relief, name, amount))
+
+    def _relief(self, name: str, amount: int) -> Relief:
+        resource = self.cluster.resources[name]
+        excess = np.where(resource.allocatable < amount, np.inf, amount - resource.free)
+        return Relief(excess, self.cluster.pods.columns.requests(name))
 
     def _needs(self, pod: Pod) -> Iterable[tuple[str, int]]:
         yield PODS, 1

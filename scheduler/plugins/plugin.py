@@ -22,11 +22,22 @@ class PluginError(Exception):
     """The pod cannot be judged at all, as against not fitting."""
 
 
+class Relief(NamedTuple):
+    """A rule as a sum, which lets preemption weigh evictions on all nodes at once."""
+
+    #: For each node, how much must be freed there. Zero or less where the rule holds.
+    excess: Vector
+    #: For each placed pod, by slot, how much evicting it frees on its own node.
+    per_pod: Vector
+
+
 class Rejection(NamedTuple):
     #: In kube-scheduler's words.
     reason: str
     #: The nodes rejected, which may be none. None rejects the pod itself, wherever it might go.
     nodes: Mask | None
+    #: None where no eviction makes a difference. It holds only until the cluster next changes.
+    relief: Callable[[], Relief] | None = None
 
 
 class Plugin:

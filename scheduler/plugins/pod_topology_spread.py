@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from scheduler.model.affinity import SpreadConstraint
 from scheduler.model.node import HOSTNAME
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import NOTHING
-from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Scorer, any_pod
+from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Relief, Scorer, any_pod
 from scheduler.state.changes import Change, NodeChange, PodChange, WorkloadChange
 from scheduler.state.column import MISSING
 from scheduler.state.pods import PodQuery
@@ -36,7 +37,18 @@ class PodTopologySpread(Filter, Scorer):
             if self._has_enough_domains(constraint, eligible):
                 fewest = counts[eligible].min()
             itself = constraint.selector.matches(pod.labels)
-            yield Rejection(_REASON, counts > constraint.max_skew + fewest - itself)
+            most = constraint.max_skew + fewest - itself
+            relief = partial(self._relief, pod, constraint, eligible, counts, most)
+            yield Rejection(_REASON, counts > most, relief)
+
+    def _relief(
+        self, pod: Pod, constraint: SpreadConstraint, eligible: Mask, counts: Vector, most: float
+    ) -> Relief:
+        # Evictions may lower the minimum too, but only to this node's own domain, which passes.
+        pods = self.cluster.pods
+        return Relief(
+            counts - most, pods.mark(_query(pod, constraint)) * eligible[pods.columns.rows]
+        )
 
     def _has_enough_domains(self, constraint: SpreadConstraint, eligible: Mask) -> bool:
         if constraint.min_domains == 1:

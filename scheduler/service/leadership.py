@@ -67,8 +67,10 @@ class Leadership:
             logger.warning("Gave up on the writes that were left after %g s", _DRAIN)
             writer.abandon()
             return None
-        if self._caught_up and await _within(_WATCH_PATIENCE, lambda: not scheduler.engine.assumed):
-            return scheduler.newest_placement
+        if self._caught_up and await _within(
+            _WATCH_PATIENCE, lambda: not scheduler.engine.awaits_the_watch
+        ):
+            return scheduler.newest_write
         return None
 
     async def finish(self, handover: int | None) -> None:

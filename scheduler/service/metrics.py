@@ -13,8 +13,9 @@ from prometheus_client import (
 )
 
 from scheduler import __version__
-from scheduler.engine.instructions import UNSCHEDULABLE, Attempt, Bind, MarkUnschedulable
+from scheduler.engine.instructions import UNSCHEDULABLE, Attempt, Bind, Evict, MarkUnschedulable
 from scheduler.kube.dispatch import WriteKind, WriteResult
+from scheduler.model.pod import Pod
 
 # kube-scheduler's bound on the values of the `attempts` label.
 _MOST_ATTEMPTS = 15
@@ -50,9 +51,14 @@ class Metrics:
             ("extension_point", "status", "profile"),
             doubling=(0.0001, 12),
         )
-        self._counter("scheduler_preemption_attempts_total", "Attempts to preempt for a pod.")
-        self._histogram(
+        self._preemptions = self._counter(
+            "scheduler_preemption_attempts_total", "Attempts to preempt for a pod."
+        )
+        self._victims = self._histogram(
             "scheduler_preemption_victims", "Pods evicted by one preemption.", (), doubling=(1, 7)
+        )
+        self._evictions = self._counter(
+            "berth_preempted_pods_total", "Victims that were evicted.", "priority_class"
         )
         self._creation_seconds = self._histogram(
             "berth_pod_creation_to_binding_seconds",
@@ -83,7 +89,14 @@ class Metrics:
     def wrote(self, kind: WriteKind, result: WriteResult) -> None:
         self._writes.labels(kind, result).inc()
 
+    def preempting(self, order: Evict) -> None:
+        self._victims.observe(len(order.victims))
+
+    def evicted(self, victim: Pod) -> None:
+        self._evictions.labels(victim.spec.priority_class).inc()
+
     def not_placed(self, failure: MarkUnschedulable) -> None:
+        self._preemptions.inc(failure.tried_preemption)
         if attempt := failure.attempt:
             result = "unschedulable" if failure.reason == UNSCHEDULABLE else "error"
             self._attempted(failure.pod.spec.scheduler_name, attempt, result, attempt.filtered)

@@ -8,10 +8,11 @@ from functools import partial
 from random import Random
 
 from scheduler.engine.engine import Engine
-from scheduler.engine.instructions import Bind, MarkUnschedulable
-from scheduler.kube.access import WRITE_NEEDS, read_needs
+from scheduler.engine.instructions import Bind, Evict, MarkUnschedulable
+from scheduler.kube.access import WRITE_NEEDS, eviction_need, read_needs
 from scheduler.kube.binding import Bound, Gone, Outcome, Refused
 from scheduler.kube.client import ApiClient
+from scheduler.kube.eviction import Eviction
 from scheduler.kube.reflector import Reflector
 from scheduler.kube.writer import Writer
 from scheduler.model.config.settings import Configuration
@@ -42,12 +43,16 @@ class Scheduler:
         self.reflectors = {
             kind: Reflector(client, kind, self._updated, self._deleted) for kind in KINDS.values()
         }
-        self.needs = (*read_needs(self.reflectors), *(() if dry_run else WRITE_NEEDS))
+        evictions = (
+            eviction_need(strict=p.strict_budgets) for p in configuration.profiles if p.preemption
+        )
+        writes = () if dry_run else (*WRITE_NEEDS, *evictions)
+        self.needs = (*read_needs(self.reflectors), *writes)
         self.names = [profile.scheduler_name for profile in configuration.profiles]
         self.synced = asyncio.Event()
         self.leading = False
-        #: The highest version at which the watch has shown one of Berth's pods on a node.
-        self.newest_placement = 0
+        #: The highest version at which the watch has shown one of Berth's pods, or a victim.
+        self.newest_write = 0
         self._dry_run = dry_run
         self._metrics = metrics
         self._news = asyncio.Event()
@@ -99,10 +104,13 @@ class Scheduler:
             wait: float | None = _RECHECK
             if self._may_decide():
                 for instruction in self.engine.step(_STEP):
-                    if isinstance(instruction, Bind):
-                        self._bind(instruction)
-                    else:
-                        self._mark_unschedulable(instruction)
+                    match instruction:
+                        case Bind():
+                            self._bind(instruction)
+                        case MarkUnschedulable():
+                            self._mark_unschedulable(instruction)
+                        case Evict():
+                            self._evict(instruction)
                 wait = self.engine.seconds_until_due()
             if wait == 0:
                 await asyncio.sleep(0)
@@ -121,10 +129,11 @@ class Scheduler:
 
     def _updated(self, record: ClusterObject) -> None:
         self.engine.update(record)
-        if isinstance(record, Pod) and (record.node_name or record.terminating):
-            self.writer.forget(record)
-            if record.spec.scheduler_name in self.names:
-                self.newest_placement = max(self.newest_placement, int(record.resource_version))
+        if isinstance(record, Pod):
+            if record.node_name or record.terminating:
+                self.writer.forget(record)
+            if record.spec.scheduler_name in self.names or record.preempted:
+                self.newest_write = max(self.newest_write, int(record.resource_version))
         self._news.set()
 
     def _deleted(self, record: ClusterObject) -> None:
@@ -161,10 +170,34 @@ class Scheduler:
         self._metrics.binding_ended(bind, succeeded=outcome == Bound(bind.node_name))
         self._news.set()
 
+    def _evict(self, order: Evict) -> None:
+        self._metrics.preempting(order)
+        preemptor, verb = order.preemptor, "Would evict" if self._dry_run else "Evicting"
+        for victim in order.victims:
+            fields = {"pod": victim, "node": victim.node_name}
+            logger.info(
+                "%s %s from %s for %s", verb, victim, victim.node_name, preemptor, extra=fields
+            )
+            if not self._dry_run:
+                done = partial(self._eviction_ended, victim, preemptor)
+                self.writer.evict(Eviction(victim, preemptor, order.strict, done))
+
+    def _eviction_ended(self, victim: Pod, preemptor: Pod, failure: str | None) -> None:
+        if failure is None:
+            self._metrics.evicted(victim)
+            return
+        logger.warning("Cannot evict %s: %s", victim, failure, extra={"pod": victim})
+        # The API server's words name the victim, which may be another team's.
+        told = failure if victim.namespace == preemptor.namespace else "see Berth's log"
+        self.engine.eviction_failed(victim.uid, f"preemption: cannot evict a victim: {told}")
+        self._news.set()
+
     def _mark_unschedulable(self, failure: MarkUnschedulable) -> None:
         pod, stored = failure.pod, failure.pod.scheduled_condition
         if not self._dry_run:
-            self.writer.mark_unschedulable(pod, failure.reason, failure.message)
+            self.writer.mark_unschedulable(
+                pod, failure.reason, failure.message, failure.nominated_node
+            )
         self._metrics.not_placed(failure)
         repeat = stored and stored.message == failure.message and not self._dry_run
         level = logging.DEBUG if repeat else logging.INFO

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from scheduler.model.budgets import Budget
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.model.workloads import Namespace, Workload
@@ -45,13 +46,19 @@ class WorkloadChange(NamedTuple):
     new: Workload | None
 
 
-Change = NodeChange | PodChange | NamespaceChange | WorkloadChange
+class BudgetChange(NamedTuple):
+    old: Budget | None
+    new: Budget | None
+
+
+Change = NodeChange | PodChange | NamespaceChange | WorkloadChange | BudgetChange
 
 _SUBJECTS = {
     NodeChange: "Node",
     PodChange: "AssignedPod",
     NamespaceChange: "Namespace",
     WorkloadChange: "Workload",
+    BudgetChange: "PodDisruptionBudget",
 }
 
 

@@ -2,11 +2,20 @@
 
 from collections.abc import Callable
 
+from scheduler.model.budgets import Budget
 from scheduler.model.kinds import ClusterObject
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.model.workloads import Namespace, Workload
-from scheduler.state.changes import Change, NamespaceChange, NodeChange, PodChange, WorkloadChange
+from scheduler.state.budgets import BudgetTable
+from scheduler.state.changes import (
+    BudgetChange,
+    Change,
+    NamespaceChange,
+    NodeChange,
+    PodChange,
+    WorkloadChange,
+)
 from scheduler.state.images import ImageTable
 from scheduler.state.nodes import NodeTable
 from scheduler.state.numbering import Numbering
@@ -23,6 +32,7 @@ class Cluster:
         self.resources = ResourceTable()
         self.images = ImageTable()
         self.pods = PodTable()
+        self.budgets = BudgetTable(self.pods)
         self.rejections = RejectionTable()
         self.namespaces = NamespaceTable()
         self.workloads = WorkloadTable()
@@ -50,6 +60,9 @@ class Cluster:
             case Workload():
                 workload = record if exists else None
                 change = WorkloadChange(self.workloads.set(record.key, workload), workload)
+            case Budget():
+                budget = record if exists else None
+                change = BudgetChange(self.budgets.set(record.key, budget), budget)
         return None if change.old == change.new else change
 
     def _set_node(self, name: str, new: Node | None) -> NodeChange | None:
@@ -67,17 +80,17 @@ class Cluster:
 
     def _set_pod(self, uid: str, new: Pod | None) -> PodChange | None:
         old = self.pods.get(uid)
-        if old and new and _weighs_the_same(old, new):
+        if old and new and old.weighs_the_same_as(new):
             self.pods.refresh(new)
             return None
         if old:
             row = self._rows.numbers[old.node_name]
-            self.pods.remove(uid, row)
+            self.budgets.remove_pod(old, self.pods.remove(uid, row))
             self.resources.count(row, old.spec.requests, -1)
             self._rows.release(row)
         if new:
             row = self._hold_row(new.node_name)
-            self.pods.add(new, row)
+            self.budgets.add_pod(new, self.pods.add(new, row))
             self.resources.count(row, new.spec.requests, +1)
         return PodChange(old, new) if old or new else None
 
@@ -89,12 +102,3 @@ class Cluster:
             for table in (self.nodes, self.resources, self.images, self.pods, self.rejections):
                 table.grow(size)
         return row
-
-
-def _weighs_the_same(old: Pod, new: Pod) -> bool:
-    return (old.node_name, old.terminating, old.spec, old.labels) == (
-        new.node_name,
-        new.terminating,
-        new.spec,
-        new.labels,
-    )

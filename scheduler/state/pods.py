@@ -1,6 +1,6 @@
 """Placed pods, indexed by label and counted per node."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -9,9 +9,10 @@ from scheduler.model.pod import Pod
 from scheduler.model.record import Rule
 from scheduler.model.selectors import NOTHING, Requirement, Selector
 from scheduler.state.lru import Lru
+from scheduler.state.pod_columns import PodColumns
 from scheduler.state.selector_index import SelectorIndex
 from scheduler.state.traits import HeldTerm, Trait, traits_of
-from scheduler.state.vectors import Indexes, Vector, padded
+from scheduler.state.vectors import Indexes, Vector
 
 _K = TypeVar("_K", bound=Hashable)
 _Slots = set[int]
@@ -44,11 +45,12 @@ class PodTable:
         self._pods: dict[int, Pod] = {}
         self._slots: dict[str, int] = {}
         self._free_slots: list[int] = []
-        self._row_of_slot: Indexes = np.zeros(0, np.intp)
+        self.columns = PodColumns(self._pods)
         self._by_namespace: dict[str, _Slots] = {}
         self._by_label: dict[str, dict[str, _Slots]] = {}
         self._by_trait: dict[Trait, _Slots] = {}
         self._terminating: _Slots = set()
+        self._unlabelled: _Slots = set()
         self._terms: SelectorIndex[HeldTerm] = SelectorIndex()
         self._kept_queries: SelectorIndex[PodQuery] = SelectorIndex()
         self._query_counts: Lru[PodQuery, Vector] = Lru(_KEPT_COUNTS, self._kept_queries.remove)
@@ -64,21 +66,28 @@ class PodTable:
         slot = self._slots.get(uid)
         return None if slot is None else self._pods[slot]
 
+    def at(self, slot: int) -> Pod:
+        return self._pods[slot]
+
+    def slots_of(self, uids: Iterable[str]) -> list[int]:
+        return [self._slots[uid] for uid in uids if uid in self._slots]
+
     def grow(self, size: int) -> None:
         self._size = size
         self._query_counts.clear()
         self._trait_counts.clear()
 
-    def add(self, pod: Pod, row: int) -> None:
+    def add(self, pod: Pod, row: int) -> int:
+        """Return the slot. The last one freed is the first used, so an undo restores each pod's."""
         slot = self._free_slots.pop() if self._free_slots else len(self._slots)
-        if slot == len(self._row_of_slot):
-            self._row_of_slot = padded(self._row_of_slot, 2 * slot + 64)
         self._slots[pod.uid] = slot
         self._pods[slot] = pod
-        self._row_of_slot[slot] = row
+        self.columns.add(slot, pod, row)
         _file(self._by_namespace, pod.namespace, slot)
         for key, value in pod.labels.items():
             _file(self._by_label.setdefault(key, {}), value, slot)
+        if not pod.labels:
+            self._unlabelled.add(slot)
         if pod.terminating:
             self._terminating.add(slot)
         for trait in traits_of(pod.spec):
@@ -87,24 +96,31 @@ class PodTable:
                 only = term.namespaces if term.namespace_selector == NOTHING else None
                 self._terms.add(trait, term.selector, only)
         self._recount(pod, row, +1)
+        return slot
 
     def refresh(self, pod: Pod) -> None:
         """Store a newer record of a pod whose node, labels and spec are as they were."""
-        self._pods[self._slots[pod.uid]] = pod
+        slot = self._slots[pod.uid]
+        self._pods[slot] = pod
+        self.columns.refresh(slot, pod)
 
-    def remove(self, uid: str, row: int) -> None:
+    def remove(self, uid: str, row: int) -> int:
+        """Return the slot that the pod had."""
         slot = self._slots.pop(uid)
         pod = self._pods.pop(slot)
         self._free_slots.append(slot)
+        self.columns.remove(slot, pod)
         _unfile(self._by_namespace, pod.namespace, slot)
         for key, value in pod.labels.items():
             if _unfile(self._by_label[key], value, slot) and not self._by_label[key]:
                 del self._by_label[key]
         self._terminating.discard(slot)
+        self._unlabelled.discard(slot)
         for trait in traits_of(pod.spec):
             if _unfile(self._by_trait, trait, slot) and isinstance(trait, HeldTerm):
                 self._terms.remove(trait)
         self._recount(pod, row, -1)
+        return slot
 
     def _recount(self, pod: Pod, row: int, change: int) -> None:
         for query in self._kept_queries.matching(pod.namespace, pod.labels):
@@ -119,7 +135,7 @@ class PodTable:
 
         def build() -> Vector:
             self._kept_queries.add(query, query.selector, query.namespaces)
-            return self._per_node(self._select(query))
+            return self._per_node(self.select(query))
 
         return self._query_counts.get(query, build)
 
@@ -133,11 +149,27 @@ class PodTable:
         """Placed pods' terms whose selector matches `pod`. Their namespaces are not checked."""
         return self._terms.matching(pod.namespace, pod.labels)
 
+    def mark(self, query: PodQuery) -> Vector:
+        """1 in the slot of each matching pod."""
+        return self._per_slot(self.select(query))
+
+    def mark_with(self, trait: Trait) -> Vector:
+        return self._per_slot(self._by_trait.get(trait, set()))
+
+    def labelled_among(self, slots: _Slots) -> _Slots:
+        return slots if slots.isdisjoint(self._unlabelled) else slots - self._unlabelled
+
     def _per_node(self, slots: _Slots) -> Vector:
-        rows = self._row_of_slot[np.fromiter(slots, np.intp, len(slots))]
+        rows = self.columns.rows[_as_array(slots)]
         return np.bincount(rows, minlength=self._size).astype(np.float64)
 
-    def _select(self, query: PodQuery) -> _Slots:
+    def _per_slot(self, slots: _Slots) -> Vector:
+        marks = np.zeros(len(self.columns.rows))
+        marks[_as_array(slots)] = 1
+        return marks
+
+    def select(self, query: PodQuery) -> _Slots:
+        """The slots of the matching pods, as a set that the caller may keep."""
         wanted: list[_Slots] = []
         unwanted = [] if query.terminating_too else [self._terminating]
         if query.namespaces is not None:
@@ -154,6 +186,10 @@ class PodTable:
         if requirement.operator in ("In", "NotIn"):
             return _union([by_value.get(value) for value in requirement.values])
         return _union(list(by_value.values()))
+
+
+def _as_array(slots: _Slots) -> Indexes:
+    return np.fromiter(slots, np.intp, len(slots))
 
 
 def _union(sets: list[_Slots | None]) -> _Slots:

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import ExitStack
+from dataclasses import replace
 from random import Random
 from unittest.mock import patch
 
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from scheduler.engine.framework import Framework
-from scheduler.engine.instructions import UNSCHEDULABLE, Bind
+from scheduler.engine.instructions import UNSCHEDULABLE, Bind, Evict
 from scheduler.plugins.plugin import PluginError
 from scheduler.state.cluster import Cluster
 from tests.support.engine import Rig
@@ -28,6 +29,10 @@ BOUNDED_CACHES = (
 )
 
 
+def priority_of(pod):
+    return pod["spec"].get("priority", 0)
+
+
 class Scheduling(RuleBasedStateMachine):
     @initialize(seed=st.integers(0, 2**32), size=st.integers(1, 9), tiny_caches=st.booleans())
     def start(self, seed, size, tiny_caches):
@@ -42,6 +47,8 @@ class Scheduling(RuleBasedStateMachine):
         self.others = {}
         #: Berth's pods by UID: those with no node yet, those assumed, those the watch confirmed.
         self.waiting, self.assumed, self.running = {}, {}, {}
+        #: Those that were ordered evicted, and the node of each pod that waits for some.
+        self.victims, self.nominated = set(), {}
         self.probes = [record(self.world.pod("berth")) for _ in range(3)]
         self.apply(self.world.populate())
 
@@ -87,7 +94,7 @@ class Scheduling(RuleBasedStateMachine):
     @rule()
     def pods_arrive_and_are_decided(self):
         for _ in range(3):
-            self.pods_arrive(self.random.randint(1, 3), 0, 0)
+            self.pods_arrive(self.random.randint(1, 3), self.random.randint(0, 2), 0)
         self.the_engine_steps(everything=True)
 
     @precondition(lambda self: self.waiting or self.assumed)
@@ -108,16 +115,93 @@ class Scheduling(RuleBasedStateMachine):
     @rule(everything=st.booleans())
     def the_engine_steps(self, everything):
         for instruction in self.engine.step(math.inf if everything else 0):
+            if isinstance(instruction, Evict):
+                self.check_eviction(instruction)
+                continue
             uid = instruction.pod.uid
             if isinstance(instruction, Bind):
                 manifest = self.assumed[uid] = self.waiting.pop(uid)
                 assert not manifest["spec"].get("schedulingGates")
-                assert list(self.oracle.broken_rules(manifest, instruction.node_name)) == []
+                for oracle in (self.oracle, self.with_rivals(manifest)):
+                    assert list(oracle.broken_rules(manifest, instruction.node_name)) == []
                 self.place(uid, manifest, instruction.node_name)
-            elif instruction.reason == UNSCHEDULABLE:
-                assert self.oracle.feasible(self.waiting[uid]) == []
-            else:
-                assert instruction.crash is None
+                self.nominated.pop(uid, None)
+                continue
+            assert instruction.crash is None
+            if instruction.reason == UNSCHEDULABLE:
+                assert self.open_to(self.waiting[uid]) == set()
+                self.nominated[uid] = instruction.nominated_node
+
+    def with_rivals(self, pod):
+        """The cluster as it would be with the nominated pods that `pod` must leave room for."""
+        rivals = {
+            uid: merged(self.waiting[uid], {"spec": {"nodeName": node_name}})
+            for uid, node_name in self.nominated.items()
+            if uid in self.waiting
+            and uid != pod["metadata"]["uid"]
+            and node_name in self.oracle.nodes
+            and priority_of(self.waiting[uid]) >= priority_of(pod)
+        }
+        return replace(self.oracle, pods=self.oracle.pods | rivals)
+
+    def open_to(self, pod):
+        feasible = set(self.oracle.feasible(pod))
+        return feasible and feasible & set(self.with_rivals(pod).feasible(pod))
+
+    def would_fit(self, pod, node_name, going):
+        def without(oracle):
+            return replace(oracle, pods={u: p for u, p in oracle.pods.items() if u not in going})
+
+        oracles = without(self.oracle), without(self.with_rivals(pod))
+        return not any(any(oracle.broken_rules(pod, node_name)) for oracle in oracles)
+
+    def evictable(self, pod, node_name):
+        return {
+            uid
+            for uid, other in self.oracle.pods.items()
+            if other["spec"]["nodeName"] == node_name and priority_of(other) < priority_of(pod)
+        }
+
+    def check_eviction(self, order):
+        pod, node_name = self.waiting[order.preemptor.uid], self.nominated[order.preemptor.uid]
+        victims, evictable = (
+            {victim.uid for victim in order.victims},
+            self.evictable(pod, node_name),
+        )
+        assert victims <= evictable
+        assert victims.isdisjoint(self.victims), "evicted twice"
+        terminating = {
+            u for u in evictable if "deletionTimestamp" in self.oracle.pods[u]["metadata"]
+        }
+        assert self.would_fit(pod, node_name, victims | (evictable & self.victims) | terminating)
+        assert not self.would_fit(pod, node_name, evictable & self.victims), "a needless eviction"
+        self.victims |= victims
+
+    def own_victims(self):
+        """The world's pods are left for it to end, so that its changes stay valid."""
+        return self.victims & (self.running | self.assumed).keys()
+
+    @precondition(lambda self: self.own_victims())
+    @rule(gone=st.booleans())
+    def a_victim_goes(self, gone):
+        uid = self.pick(self.own_victims())
+        if gone or uid in self.assumed:
+            self.running.pop(uid, None)
+            self.assumed.pop(uid, None)
+            self.rig.delete(self.oracle.pods.pop(uid))
+        else:
+            going = merged(self.running[uid], {"metadata": {"deletionTimestamp": "2030-01-01"}})
+            self.running[uid] = self.oracle.pods[uid] = going
+            self.rig.update(going)
+
+    @precondition(lambda self: self.victims & self.oracle.pods.keys())
+    @rule()
+    def an_eviction_fails(self):
+        uid = self.pick(self.victims & self.oracle.pods.keys())
+        self.engine.eviction_failed(uid, "denied")
+        if "deletionTimestamp" not in self.oracle.pods[uid]["metadata"]:
+            self.victims.remove(uid)
+        self.nominated = {uid: self.engine.nominations.node_of(uid) for uid in self.waiting}
 
     @precondition(lambda self: self.assumed)
     @rule()
@@ -162,6 +246,7 @@ class Scheduling(RuleBasedStateMachine):
         self.waiting |= self.assumed
         self.assumed = {}
         self.engine.forget_assumptions()
+        self.victims, self.nominated = set(), {}
 
     @rule(seconds=st.sampled_from([0.5, 3, 11]))
     def time_passes(self, seconds):
@@ -171,7 +256,16 @@ class Scheduling(RuleBasedStateMachine):
     def no_pod_that_fits_is_parked(self):
         for uid, manifest in self.waiting.items():
             if uid in self.engine.queue.parked:
-                assert self.oracle.feasible(manifest) == []
+                assert self.open_to(manifest) == set()
+
+    @invariant()
+    def every_parked_pod_that_could_preempt_has_a_living_plan(self):
+        for uid, pod in self.waiting.items():
+            if uid in self.engine.queue.parked and priority_of(pod) > 0:
+                nominated = self.engine.nominations.node_of(uid)
+                assert nominated == self.nominated.get(uid, "")
+                for name in [nominated] if nominated else self.oracle.nodes:
+                    assert self.would_fit(pod, name, self.evictable(pod, name)) == bool(nominated)
 
     @invariant()
     def no_pod_is_lost(self):
@@ -193,7 +287,7 @@ class Scheduling(RuleBasedStateMachine):
 
     def observe(self, cluster, probes):
         framework = Framework(self.rig.configuration.profiles[0], cluster)
-        seen = [{pod.uid: pod for pod in cluster.pods}]
+        seen = [{pod.uid: (pod.node_name, pod.labels, pod.spec) for pod in cluster.pods}]
         for name, row in sorted(cluster.nodes.rows.items()):
             for resource, _ in cluster.nodes.get(name).allocatable:
                 seen.append((name, resource, cluster.resources[resource].free[row]))
@@ -215,7 +309,7 @@ class Scheduling(RuleBasedStateMachine):
         cluster, queue = self.engine.cluster, self.engine.queue
         pods = cluster.pods
         assert not any(queue.lengths().values())
-        assert not any([queue.parked._by_plugin, cluster._rows.numbers, cluster.nodes._labelled])
+        assert not any([queue.parked._by_cause, cluster._rows.numbers, cluster.nodes._labelled])
         assert not any([pods._by_namespace, pods._by_label, pods._by_trait, pods._terms._filed])
         assert not any([cluster.resources._offered, cluster.images._holders])
         for cache in (pods._query_counts, pods._trait_counts):

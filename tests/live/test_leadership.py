@@ -3,6 +3,7 @@
 import pytest
 
 from scheduler.kube.lease import HANDOVER
+from scheduler.model.kinds import KINDS
 from scheduler.sandbox import binaries
 from tests.support import manifests as m
 from tests.support.berth import QUICK_LEASE, Berth, bound, events, holder, pending
@@ -119,9 +120,8 @@ def test_without_an_election_there_is_no_lease(cluster):
 
 
 def test_a_dry_run_needs_and_makes_only_reads(cluster, proxy):
-    core = "", "pods nodes namespaces services replicationcontrollers", "list watch"
     cluster.add(
-        m.cluster_role("reader", core, ("apps", "replicasets statefulsets", "list watch")),
+        m.cluster_role("reader", *(("*", kind.plural, "list watch") for kind in KINDS.values())),
         m.cluster_role_binding("reader", "alice"),
         m.node("n"),
         m.pod("first", cpu="3"),

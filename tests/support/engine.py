@@ -4,11 +4,13 @@ import math
 from random import Random
 
 from scheduler.engine.engine import Engine
-from scheduler.engine.instructions import Bind
+from scheduler.engine.instructions import Bind, Evict
 from scheduler.model.config.load import parse_configuration
 from tests.support.manifests import record
 
 HEADER = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+_STRICT_ARGS = {"name": "DefaultPreemption", "args": {"podDisruptionBudgets": "Strict"}}
+STRICT = {"profiles": [{"pluginConfig": [_STRICT_ARGS]}]}
 
 
 class Rig:
@@ -27,9 +29,18 @@ class Rig:
             self.engine.delete(record(manifest))
 
     def step(self, after=0.0):
-        """Decide all that is ready. Each pod's name comes with its node, or why it has none."""
+        """Decide all that is ready. Each pod's name comes with its node, or why it has none.
+
+        A preemptor comes once more, with the set of its victims' names.
+        """
         self.now += after
-        return [
-            (i.pod.name, i.node_name if isinstance(i, Bind) else i.message)
-            for i in self.engine.step(math.inf)
-        ]
+        return list(map(_summary, self.engine.step(math.inf)))
+
+
+def _summary(instruction):
+    match instruction:
+        case Bind(pod, node_name):
+            return pod.name, node_name
+        case Evict(pod, victims):
+            return pod.name, {victim.name for victim in victims}
+    return instruction.pod.name, instruction.message

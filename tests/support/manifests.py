@@ -103,6 +103,13 @@ def priority_class(name, value, **fields):
     return _manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value, **fields)
 
 
+def budget(name, labels, allowed=None, *, namespace="default", **spec):
+    """A PodDisruptionBudget. `allowed` gives it the status that a controller would."""
+    status = None if allowed is None else {"disruptionsAllowed": allowed}
+    spec = {"selector": {"matchLabels": labels}, **spec}
+    return _manifest("policy/v1", "PodDisruptionBudget", name, namespace, spec=spec, status=status)
+
+
 def cluster_role(name, *rules):
     """Each rule is (API group, resources, verbs), as in `("", "pods nodes", "list watch")`."""
     rules = [{"apiGroups": [g], "resources": r.split(), "verbs": v.split()} for g, r, v in rules]

@@ -231,11 +231,15 @@ class PodTopologySpreadArgs(Args, frozen=True):
 class DefaultPreemptionArgs(Args, frozen=True):
     min_candidate_nodes_percentage: UpTo100 = 10
     min_candidate_nodes_absolute: Count = 100
+    #: Berth's own.
+    pod_disruption_budgets: Literal["BestEffort", "Strict"] = "BestEffort"
 
     def apply(self, profile: Profile, place: Place) -> Profile:
         if not (self.min_candidate_nodes_percentage or self.min_candidate_nodes_absolute):
             place.refuse("minCandidateNodesPercentage and minCandidateNodesAbsolute are both 0")
-        return profile
+        if (self.min_candidate_nodes_percentage, self.min_candidate_nodes_absolute) != (10, 100):
+            place.notice("the minimum of candidate nodes has no effect: every node is considered")
+        return replace(profile, strict_budgets=self.pod_disruption_budgets == "Strict")
 
 
 class VolumeBindingArgs(Args, frozen=True):

@@ -32,6 +32,7 @@ def resolve_profile(written: schema.Profile, place: Place) -> Profile:
         scheduler_name=written.scheduler_name or "",
         filters=tuple(name for name in running["filter"] if not PLUGINS[name].instead),
         scorers=tuple((n, w) for n, w in running["score"].items() if not PLUGINS[n].instead),
+        preemption="DefaultPreemption" in running["postFilter"],
     )
     place /= "pluginConfig"
     place.refuse_repeats(config.name for config in written.plugin_config)

@@ -51,9 +51,7 @@ PLUGINS = {
         args.DynamicResourcesArgs,
         instead=_CLAIMS,
     ),
-    "DefaultPreemption": Plugin(
-        ("preEnqueue", "postFilter"), 0, args.DefaultPreemptionArgs, instead="no pod is preempted"
-    ),
+    "DefaultPreemption": Plugin(("preEnqueue", "postFilter"), 0, args.DefaultPreemptionArgs),
     "NodeResourcesBalancedAllocation": Plugin(_SCORE, 1, args.NodeResourcesBalancedAllocationArgs),
     "ImageLocality": Plugin(("score",), 1),
     # A node that will fail the pod is worse than any other, whatever its merits.

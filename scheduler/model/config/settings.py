@@ -51,6 +51,9 @@ class Profile(Record, frozen=True):
     filters: tuple[str, ...]
     #: Score plugins with their weights.
     scorers: tuple[tuple[str, int], ...]
+    #: Whether DefaultPreemption is on, and whether it may never violate a PodDisruptionBudget.
+    preemption: bool = True
+    strict_budgets: bool = False
     fit: FitArgs = FitArgs()
     balanced_resources: tuple[str, ...] = (CPU, MEMORY)
     added_affinity: NodeAffinity = NodeAffinity()

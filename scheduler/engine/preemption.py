@@ -1,0 +1,172 @@
+"""Finding pods to evict for one that does not fit."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.engine.framework import Framework
+from scheduler.engine.victims import VictimTable
+from scheduler.model.pod import Pod
+from scheduler.plugins.plugin import Hint, Relief, any_pod
+from scheduler.state.changes import BudgetChange, Change, PodChange
+from scheduler.state.cluster import Cluster
+from scheduler.state.trial import Trial
+from scheduler.state.vectors import Indexes, Mask
+
+#: Sums are wrong only where pods share volumes, so the first trial nearly always confirms them.
+_MOST_TRIALS = 32
+
+
+class Plan(NamedTuple):
+    node_name: str
+    #: Those that must go, some of which may be going already.
+    victims: tuple[Pod, ...]
+
+
+class NoPlan(NamedTuple):
+    #: To follow the failure sentence.
+    why: str
+
+
+_USELESS = NoPlan("no eviction of lower-priority pods would let this pod fit")
+
+
+class Preemption:
+    """The search for one pod. `rivals` are the nominated pods that it must leave room for."""
+
+    def __init__(
+        self, framework: Framework, pod: Pod, rivals: Sequence[Pod], random: Random
+    ) -> None:
+        self._framework, self._cluster = framework, framework.cluster
+        self._pod, self._rivals, self._random = pod, rivals, random
+        self._strict = framework.profile.strict_budgets
+
+    def plan(self, nominated_node: str, spared: Collection[str]) -> Plan | NoPlan:
+        """`spared` holds the UIDs of pods that are not to be victims."""
+        pods = self._cluster.pods
+        evictable = pods.columns.priority < self._pod.spec.priority
+        evictable[pods.slots_of(spared)] = False
+        if (row := self._cluster.nodes.rows.get(nominated_node)) is not None:
+            # A plan that only needs its victims to finish going still stands.
+            leaving = evictable & pods.columns.preempted & (pods.columns.rows == row)
+            if isinstance(plan := self._search(leaving), Plan):
+                return plan
+        return self._search(evictable)
+
+    def _search(self, evictable: Mask) -> Plan | NoPlan:
+        slots = np.flatnonzero(evictable)
+        cluster, ruled_out = self._cluster, np.zeros(self._cluster.nodes.size, np.bool_)
+        for _ in range(_MOST_TRIALS):
+            with Trial(cluster) as trial:
+                for rival in self._rivals:
+                    trial.update(rival)
+                table = self._tabulate(slots, ruled_out)
+                plan = self._confirm(table) if table else _USELESS
+            if isinstance(plan, NoPlan) or self._fits_without_rivals(plan):
+                return plan
+            ruled_out[cluster.nodes.rows[plan.node_name]] = True
+        return _USELESS
+
+    def _tabulate(self, slots: Indexes, ruled_out: Mask) -> VictimTable | None:
+        cluster, size = self._cluster, self._cluster.nodes.size
+        rows = cluster.pods.columns.rows[slots]
+        hopeful = cluster.nodes.present & ~ruled_out & (np.bincount(rows, minlength=size) > 0)
+        rejections = [rejection for _, rejection in self._framework.filter(self._pod).rejections]
+        for rejection in rejections:
+            if rejection.relief is None:
+                hopeful &= False if rejection.nodes is None else ~rejection.nodes
+        reliefs: list[Relief] = []
+        for rejection in rejections:
+            if rejection.relief and hopeful.any():
+                relief = rejection.relief()
+                hopeful &= np.bincount(rows, relief.per_pod[slots], size) >= relief.excess
+                reliefs.append(relief)
+        if not hopeful.any():
+            return None
+        binding = [relief for relief in reliefs if (relief.excess[hopeful] > 0).any()]
+        coverage = cluster.budgets.coverage(cluster.clock(), strict=self._strict)
+        return VictimTable(cluster.pods.columns, slots[hopeful[rows]], binding, coverage, size)
+
+    def _confirm(self, table: VictimTable) -> Plan | NoPlan:
+        """Put the best node's victims to the real filters, until the sums and they agree."""
+        luck = np.random.default_rng(self._random.getrandbits(32)).random(self._cluster.nodes.size)
+        confirmed: dict[int, Plan] = {}
+        for _ in range(_MOST_TRIALS):
+            ranking = table.ranking(luck, strict=self._strict)
+            if not len(ranking):
+                break
+            row = int(ranking[0])
+            if row in confirmed:
+                return confirmed[row]
+            span = table.on_node(row)
+            pods = [self._cluster.pods.at(slot) for slot in table.slots[span].tolist()]
+            evicted = self._try_node(row, pods)
+            victims = tuple(pod for pod, goes in zip(pods, evicted, strict=True) if goes)
+            confirmed[row] = Plan(self._cluster.nodes.by_row[row].name, victims)
+            if np.array_equal(table.evicted[span], evicted):
+                return confirmed[row]
+            table.evicted[span] = evicted
+        if self._strict and table.evicted.any():
+            return NoPlan("every way to make room would violate a PodDisruptionBudget")
+        return _USELESS
+
+    def _try_node(self, row: int, pods: Sequence[Pod]) -> list[bool]:
+        """Which of these pods must go. None does if even all of them are not enough."""
+        with Trial(self._cluster) as trial:
+            for pod in pods:
+                trial.delete(pod)
+            if not self._fits(row):
+                return [False] * len(pods)
+            evicted = []
+            for pod in pods:
+                trial.update(pod)
+                evicted.append(not self._fits(row))
+                if evicted[-1]:
+                    trial.delete(pod)
+            return evicted
+
+    def _fits_without_rivals(self, plan: Plan) -> bool:
+        """A nominated pod may never arrive, so it cannot be the company that a pod requires."""
+        if not self._rivals:
+            return True
+        with Trial(self._cluster) as trial:
+            for victim in plan.victims:
+                trial.delete(victim)
+            return self._fits(self._cluster.nodes.rows[plan.node_name])
+
+    def _fits(self, row: int) -> bool:
+        return self._framework.passes(self._pod, row)
+
+
+@dataclass(frozen=True, slots=True)
+class ChanceToPreempt:
+    """What wakes a parked pod because evictions may now make room, though it still does not fit."""
+
+    framework: Framework
+    priority: int
+
+    def hint(self, change: Change) -> Hint | None:
+        cluster = self.framework.cluster
+        if cluster.pods.columns.lowest_priority >= self.priority:
+            return None
+        if isinstance(change, BudgetChange):
+            return any_pod if self.framework.profile.strict_budgets else None
+        if self._loosens_a_node(cluster, change):
+            return any_pod
+        # Evictions may lift the first rejection of a node, so the later ones matter too.
+        hints = [hint for plugin in self.framework.filters if (hint := plugin.hint(change))]
+        if not hints:
+            return None
+        return any_pod if not isinstance(change, PodChange) else lambda p: any(h(p) for h in hints)
+
+    def _loosens_a_node(self, cluster: Cluster, change: Change) -> bool:
+        if not isinstance(change, PodChange) or change.old is None:
+            return False
+        row, columns = cluster.nodes.rows.get(change.old.node_name), cluster.pods.columns
+        # Where a possible victim goes by itself, as much can be freed as before.
+        if change.old.spec.priority < self.priority and not self.framework.profile.strict_budgets:
+            return False
+        return bool(((columns.rows == row) & (columns.priority < self.priority)).any())

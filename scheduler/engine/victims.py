@@ -1,0 +1,139 @@
+"""kube-scheduler's choice of victims, worked out for every node at once.
+
+On one node the rule is: take away every pod of lower priority, then put them back one at a time,
+the most deserving first, as long as the preemptor still fits. Each filter's `Relief` makes "still
+fits" a sum, so round k puts back the k-th pod of every node in a few array operations.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from scheduler.plugins.plugin import Relief
+from scheduler.state.budgets import Coverage
+from scheduler.state.pod_columns import PodColumns
+from scheduler.state.vectors import Indexes, Mask, Vector
+
+_START_BITS = 29
+
+
+class VictimTable:
+    """One element a pod that might be evicted, ordered by node and then as they are put back."""
+
+    def __init__(
+        self,
+        columns: PodColumns,
+        slots: Indexes,
+        reliefs: Sequence[Relief],
+        coverage: Coverage,
+        size: int,
+    ) -> None:
+        """`slots` holds the evictable pods of the nodes where evicting them all would do."""
+        self._columns, self._coverage, self._size = columns, coverage, size
+        slots = slots[np.argsort(_importance(columns, slots))]
+        self.slots = slots[self._by_node(columns.rows[slots])]
+        self.rows = columns.rows[self.slots]
+        # A pod that is being preempted anyway costs nothing more.
+        self._protected = self._over_budget(~columns.preempted[self.slots])
+        if self._protected.any():
+            order = np.argsort(2 * self.rows - self._protected, kind="stable")
+            self.slots, self._protected = self.slots[order], self._protected[order]
+        self.evicted = self._put_back(reliefs)
+
+    def on_node(self, row: int) -> slice:
+        return slice(*np.searchsorted(self.rows, [row, row + 1]))
+
+    def ranking(self, luck: Vector, *, strict: bool) -> Indexes:
+        """The nodes where evictions would do, best first. `luck` breaks the last ties."""
+        columns = self._columns
+        costly = self.evicted & ~columns.preempted[self.slots]
+        slots, rows = self.slots[costly], self.rows[costly]
+        priority = columns.priority[slots]
+        top = np.full(self._size, -np.inf)
+        np.maximum.at(top, rows, priority)
+        at_top = priority == top[rows]
+        earliest = np.full(self._size, np.inf)
+        np.minimum.at(earliest, rows[at_top], columns.started[slots[at_top]])
+
+        def per_node(values: Vector | Mask | None = None) -> Vector:
+            return np.bincount(rows, values, self._size).astype(np.float64)
+
+        violations = per_node((self._refused(costly) if strict else self._protected)[costly])
+        keys = (
+            violations,
+            top,
+            per_node(priority + 2**31),
+            per_node(),
+            per_node(columns.pinned[slots]),
+            -earliest,
+            luck,
+        )
+        useful = np.bincount(self.rows[self.evicted], minlength=self._size) > 0
+        nodes = np.flatnonzero(useful & (violations == 0) if strict else useful)
+        return nodes[np.lexsort([key[nodes] for key in reversed(keys)])]
+
+    def _by_node(self, rows: Indexes) -> Indexes:
+        # NumPy sorts 16-bit numbers by radix, several times faster.
+        return np.argsort(rows.astype(np.uint16) if self._size <= 2**16 else rows, kind="stable")
+
+    def _over_budget(self, going: Mask) -> Mask:
+        """If these pods went in this order, each node's on their own: which break a budget."""
+        pods, budgets = self._covered(going)
+        order = np.argsort(budgets * len(self.slots) + pods)
+        pods, budgets = pods[order], budgets[order]
+        before = _position_in_run(budgets * self._size + self.rows[pods])
+        over = np.zeros(len(self.slots), np.bool_)
+        over[pods[before >= self._coverage.allowed[budgets]]] = True
+        return over
+
+    def _refused(self, going: Mask) -> Mask:
+        """The Eviction API also refuses a pod that has two budgets."""
+        pods, _ = self._covered(going)
+        return self._over_budget(going) | (np.bincount(pods, minlength=len(self.slots)) > 1)
+
+    def _covered(self, going: Mask) -> tuple[Indexes, Indexes]:
+        place = np.full(len(self._columns.rows), -1)
+        place[self.slots[going]] = np.flatnonzero(going)
+        pods = place[self._coverage.slots]
+        return pods[pods >= 0], self._coverage.budgets[pods >= 0]
+
+    def _put_back(self, reliefs: Sequence[Relief]) -> Mask:
+        sizes = [relief.per_pod[self.slots] for relief in reliefs]
+        spare = [
+            np.bincount(self.rows, size, self._size) - relief.excess
+            for relief, size in zip(reliefs, sizes, strict=True)
+        ]
+        counts = np.bincount(self.rows, minlength=self._size)
+        firsts = np.cumsum(counts) - counts
+        evicted = np.zeros(len(self.slots), np.bool_)
+        for turn in range(counts.max()):
+            rows = np.flatnonzero(counts > turn)
+            pods = firsts[rows] + turn
+            stays = np.ones(len(rows), np.bool_)
+            for room, size in zip(spare, sizes, strict=True):
+                stays &= size[pods] <= room[rows]
+            for room, size in zip(spare, sizes, strict=True):
+                room[rows] -= size[pods] * stays
+            evicted[pods] = ~stays
+        return evicted
+
+
+def _importance(columns: PodColumns, slots: Indexes) -> Indexes:
+    """Lowest for the pod that most deserves to stay. One integer sorts far faster than four keys.
+
+    In order: not preempted already, higher priority, pinned to its node, started earlier.
+    """
+    started, never = columns.started[slots], 2**_START_BITS - 1
+    newest = started.max(where=np.isfinite(started), initial=0)
+    age = (started - (newest - never + 1)).clip(0, never).astype(np.intp)
+    key = columns.preempted[slots].astype(np.intp) << 32
+    key |= 2**31 - 1 - columns.priority[slots].astype(np.intp)
+    importance: Indexes = (key << 1 | ~columns.pinned[slots]) << _START_BITS | age
+    return importance
+
+
+def _position_in_run(values: Indexes) -> Indexes:
+    """How many equal values stand just before each."""
+    index = np.arange(len(values))
+    starts = np.diff(values, prepend=-1) != 0
+    return index - np.maximum.accumulate(index * starts)

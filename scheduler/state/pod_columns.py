@@ -1,0 +1,73 @@
+"""Placed pods as columns, one element a slot, so that preemption can weigh them all at once."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from scheduler.model.pod import Pod
+from scheduler.state.lru import Lru
+from scheduler.state.vectors import Indexes, Mask, Vector, padded
+
+_KEPT_RESOURCES = 16
+
+
+class PodColumns:
+    def __init__(self, pods: Mapping[int, Pod]) -> None:
+        #: Each pod's node.
+        self.rows: Indexes = np.zeros(0, np.intp)
+        #: Infinite in a free slot, which so is never of lower priority than anything.
+        self.priority: Vector = np.zeros(0)
+        #: Infinite for a pod that has not started.
+        self.started: Vector = np.zeros(0)
+        self.pinned: Mask = np.zeros(0, np.bool_)
+        self.preempted: Mask = np.zeros(0, np.bool_)
+        self._pods = pods
+        self._requests: Lru[str, Vector] = Lru(_KEPT_RESOURCES)
+        self._priorities: Counter[int] = Counter()
+
+    @property
+    def lowest_priority(self) -> float:
+        return min(self._priorities, default=np.inf)
+
+    def add(self, slot: int, pod: Pod, row: int) -> None:
+        if slot == len(self.rows):
+            self._grow(slot + max(64, slot // 4))
+        self.rows[slot] = row
+        self.priority[slot] = pod.spec.priority
+        self.pinned[slot] = pod.spec.pinned
+        self.refresh(slot, pod)
+        self._priorities[pod.spec.priority] += 1
+        for name, column in self._requests.entries.items():
+            column[slot] = pod.spec.requests.of_resource(name)
+
+    def refresh(self, slot: int, pod: Pod) -> None:
+        self.started[slot] = np.inf if pod.started is None else pod.started
+        self.preempted[slot] = pod.preempted
+
+    def remove(self, slot: int, pod: Pod) -> None:
+        self.priority[slot] = np.inf
+        self._priorities[pod.spec.priority] -= 1
+        if not self._priorities[pod.spec.priority]:
+            del self._priorities[pod.spec.priority]
+
+    def requests(self, name: str) -> Vector:
+        """Built when first asked for and then kept up to date."""
+
+        def build() -> Vector:
+            column = np.zeros(len(self.rows))
+            column[list(self._pods)] = [
+                p.spec.requests.of_resource(name) for p in self._pods.values()
+            ]
+            return column
+
+        return self._requests.get(name, build)
+
+    def _grow(self, size: int) -> None:
+        self.priority = np.pad(self.priority, (0, size - len(self.rows)), constant_values=np.inf)
+        self.rows = padded(self.rows, size)
+        self.started = padded(self.started, size)
+        self.pinned = padded(self.pinned, size)
+        self.preempted = padded(self.preempted, size)
+        for name, column in self._requests.entries.items():
+            self._requests.entries[name] = padded(column, size)

@@ -1,0 +1,38 @@
+"""What if? Changes to the cluster that are undone when the `with` block ends."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Self
+
+from scheduler.model.kinds import ClusterObject
+from scheduler.state.changes import Change
+from scheduler.state.cluster import Cluster
+
+
+class Trial:
+    """Its changes go straight to the cluster, past the engine, and so wake no pod. Trials nest."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._undo: list[Callable[[], object]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+    def update(self, record: ClusterObject) -> None:
+        self._remember(record, self._cluster.update(record))
+
+    def delete(self, record: ClusterObject) -> None:
+        self._remember(record, self._cluster.delete(record))
+
+    def _remember(self, record: ClusterObject, change: Change | None) -> None:
+        if change is None:
+            return
+        if change.old is None:
+            self._undo.append(partial(self._cluster.delete, record))
+        else:
+            self._undo.append(partial(self._cluster.update, change.old))

@@ -1,0 +1,263 @@
+"""Who is evicted, and what becomes of the room."""
+
+import pytest
+
+from tests.support import manifests as m
+from tests.support.engine import STRICT, Rig
+
+FULL = "0/1 nodes are available: 1 Insufficient cpu."
+WEB, DB = {"app": "web"}, {"app": "db"}
+DAEMON = m.owned_by({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent"}})
+PORT = [m.container(ports=[{"containerPort": 80, "hostPort": 80}])]
+
+
+def running(name, node="a", cpu="4", priority=0, day=1, **fields):
+    status = {"startTime": f"2026-01-{day:02}T00:00:00Z"}
+    return m.pod(name, node=node, cpu=cpu, priority=priority, status=status, **fields)
+
+
+def urgent(name="urgent", cpu="4", priority=100, **fields):
+    return m.pod(name, cpu=cpu, priority=priority, **fields)
+
+
+def evicted(decisions):
+    return set().union(*(what for _, what in decisions if isinstance(what, set)))
+
+
+def nominated(rig, name="urgent"):
+    return rig.engine.nominations.node_of(f"default/{name}")
+
+
+@pytest.mark.parametrize(
+    ("cluster", "wish", "victims"),
+    [
+        pytest.param(
+            [running("x", priority=5), running("y", "b", priority=1)], {}, "y", id="lowest priority"
+        ),
+        pytest.param(
+            [running("x", cpu="2"), running("y", cpu="2"), running("z", "b")], {}, "z", id="fewest"
+        ),
+        pytest.param([running("x", day=2), running("y", "b")], {}, "x", id="latest start"),
+        pytest.param(
+            [running("x", day=9), m.pod("y", node="b", cpu="4")], {}, "y", id="not started yet"
+        ),
+        pytest.param(
+            [
+                running("x", cpu="2", priority=1),
+                running("y", cpu="2"),
+                running("z", "b", priority=9),
+            ],
+            {"cpu": "2"},
+            "y",
+            id="only as many as needed",
+        ),
+        pytest.param(
+            [running("x", labels=WEB), running("y", "b", priority=9), m.budget("web", WEB, 0)],
+            {},
+            "y",
+            id="budget before priority",
+        ),
+        pytest.param(
+            [running("x", labels=WEB), running("y", "b", priority=100), m.budget("web", WEB, 0)],
+            {},
+            "x",
+            id="a budget is no veto",
+        ),
+        pytest.param(
+            [running("x", priority=100), running("y", "b", scheduler="other")],
+            {},
+            "y",
+            id="any scheduler's pod",
+        ),
+        pytest.param(
+            [
+                running("x", cpu="0", containers=PORT),
+                running("y", cpu="1"),
+                running("z", "b", priority=100),
+            ],
+            {"containers": [m.container(cpu="1", ports=PORT[0]["ports"])]},
+            "x",
+            id="host port",
+        ),
+        pytest.param(
+            [
+                running("x", cpu="0", labels=DB),
+                running("y", cpu="1"),
+                running("z", "b", priority=100),
+            ],
+            {"cpu": "1", "affinity": m.pod_anti_affinity(DB)},
+            "x",
+            id="anti-affinity",
+        ),
+        pytest.param(
+            [running("x", priority=100), running("y", "b", priority=101)], {}, "", id="no equals"
+        ),
+        pytest.param([running("x"), running("y", "b")], {"cpu": "5"}, "", id="never in vain"),
+        pytest.param(
+            [running("x"), running("y", "b")], {"preemptionPolicy": "Never"}, "", id="policy"
+        ),
+    ],
+)
+def test_the_choice_of_victims(cluster, wish, victims):
+    rig = Rig(m.node("a"), m.node("b"), *cluster, urgent(**wish))
+    assert evicted(rig.step()) == set(victims)
+
+
+@pytest.mark.parametrize("daemon_day", [1, 9])
+@pytest.mark.parametrize("same_node", [True, False])
+@pytest.mark.parametrize("pin", [{"metadata": DAEMON}, {"nodeSelector": {m.HOSTNAME: "a"}}])
+def test_a_movable_pod_goes_before_a_pinned_one_whichever_is_older(daemon_day, same_node, pin):
+    nodes = [m.node("a", cpu="8")] if same_node else [m.node("a"), m.node("b")]
+    movable = running("movable", "a" if same_node else "b", day=5)
+    rig = Rig(*nodes, running("pinned", day=daemon_day, **pin), movable, urgent())
+    assert evicted(rig.step()) == {"movable"}
+
+
+def test_the_best_of_hundreds_of_nodes_is_found_every_time():
+    nodes = [m.node(f"n{n}") for n in range(400)]
+    pods = [running(f"p{n}", f"n{n}", priority=1 if n == 321 else 2) for n in range(400)]
+    for seed in range(3):
+        assert evicted(Rig(*nodes, *pods, urgent(), seed=seed).step()) == {"p321"}
+
+
+def test_preemption_can_be_turned_off():
+    config = {"profiles": [{"plugins": {"postFilter": {"disabled": [{"name": "*"}]}}}]}
+    assert Rig(m.node("a"), running("x"), urgent(), config=config).step() == [("urgent", FULL)]
+
+
+@pytest.fixture
+def rig():
+    """`urgent` is nominated, and of its two victims `x` has gone."""
+    rig = Rig(m.node("a"), running("x", cpu="2"), running("y", cpu="2"), urgent())
+    assert rig.step() == [("urgent", FULL), ("urgent", {"x", "y"})]
+    rig.delete(running("x"))
+    return rig
+
+
+def test_the_room_is_held_against_lower_and_equal_priorities(rig):
+    rig.update(m.pod("low", cpu="1"), urgent("equal", cpu="1"))
+    decisions = rig.step()
+    assert (dict(decisions)["low"], evicted(decisions)) == (FULL, set())
+    rig.delete(running("y"))
+    assert dict(rig.step())["urgent"] == "a"
+
+
+def test_a_more_important_pod_takes_the_room_and_the_nomination_is_cleared(rig):
+    rig.update(urgent("more", cpu="2", priority=200))
+    assert dict(rig.step())["more"] == "a"
+    assert nominated(rig) == ""
+
+
+def test_a_preemptor_evicts_no_more_while_its_victims_go(rig):
+    rig.update(m.node("b"), running("tempting", "b", priority=-5))
+    assert evicted(rig.step(after=3600)) == set()
+    assert nominated(rig) == "a"
+
+
+@pytest.mark.parametrize("end", ["cordon", "node deleted", "another scheduler's pod"])
+def test_a_nomination_is_cleared_when_its_plan_dies(rig, end):
+    rig.step()
+    if end == "cordon":
+        rig.update(m.node("a", unschedulable=True))
+    elif end == "node deleted":
+        rig.delete(m.node("a"))
+    else:
+        rig.update(running("theirs", cpu="1", priority=100, scheduler="other"))
+    rig.step()
+    assert nominated(rig) == ""
+
+
+def test_deleting_a_preemptor_frees_its_room(rig):
+    rig.update(m.pod("low", cpu="1"))
+    rig.step()
+    rig.delete(urgent())
+    assert rig.step() == [("low", "a")]
+
+
+def test_a_preemptor_takes_room_that_appears_elsewhere_first(rig):
+    rig.update(m.node("b"))
+    assert rig.step() == [("urgent", "b")]
+    assert nominated(rig) == ""
+
+
+def test_two_small_preemptors_share_one_big_victim():
+    rig = Rig(m.node("a"), m.node("b"), running("x"), running("y", "b"))
+    rig.update(urgent("one", cpu="2"), urgent("two", cpu="2"))
+    assert len(evicted(rig.step())) == 1
+    assert nominated(rig, "one") == nominated(rig, "two") != ""
+
+
+def test_a_new_leader_keeps_a_stored_nomination():
+    why = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    going = {"metadata": {"deletionTimestamp": "2026-01-01"}, "status": {"conditions": [why]}}
+    rig = Rig(
+        m.node("a"),
+        m.pod("y", node="a", cpu="2", **going),
+        urgent("equal", cpu="1"),
+        urgent(status={"nominatedNodeName": "a"}),
+    )
+    decisions = rig.step()
+    assert evicted(decisions) == set()
+    assert dict(decisions)["equal"].startswith(FULL)
+    assert nominated(rig) == "a"
+
+
+def test_a_victim_that_cannot_be_evicted_is_passed_over():
+    rig = Rig(m.node("a"), m.node("b"), running("x"), running("y", "b", priority=1), urgent())
+    assert evicted(rig.step()) == {"x"}
+    rig.engine.eviction_failed("default/x", "denied")
+    assert rig.step() == [("urgent", "denied")]
+    assert evicted(rig.step(after=1)) == {"y"}
+
+    rig.engine.eviction_failed("default/y", "denied")
+    assert evicted(rig.step(after=10)) == set()
+    assert evicted(rig.step(after=10)) == {"x"}
+
+
+def test_a_pod_is_woken_when_an_eviction_would_now_be_enough():
+    peer = running("peer", cpu="2", priority=100)
+    rig = Rig(m.node("a"), peer, running("x", cpu="2"), urgent())
+    assert evicted(rig.step()) == set()
+    rig.delete(peer)
+    assert evicted(rig.step()) == {"x"}
+
+
+def web_cluster(allowed):
+    nodes = [m.node(name) for name in "abc"]
+    return [*nodes, *(running(n, n, labels=WEB) for n in "abc"), m.budget("web", WEB, allowed)]
+
+
+def test_strict_budgets_hold_against_several_preemptions_at_once():
+    rig = Rig(*web_cluster(1), urgent("one"), urgent("two"), config=STRICT)
+    decisions = rig.step()
+    [victim] = evicted(decisions)
+    assert dict(decisions)["two"].endswith("would violate a PodDisruptionBudget.")
+
+    # A status from before the eviction still shows one to spare.
+    stale = m.budget("web", WEB, 1)
+    stale["metadata"]["resourceVersion"] = "2"
+    rig.update(stale)
+    assert evicted(rig.step()) == set()
+
+    rig.delete(running(victim))
+    rig.update(m.budget("web", WEB, 0))
+    assert evicted(rig.step()) == set()
+    rig.update(m.budget("web", WEB, 1))
+    assert len(evicted(rig.step())) == 1
+
+
+@pytest.mark.parametrize(
+    "budgets",
+    [[m.budget("all", {}, 0)], [m.budget("one", WEB, 9), m.budget("other", WEB, 9)]],
+    ids=["empty selector", "two budgets"],
+)
+def test_strict_budgets_are_read_as_the_eviction_api_reads_them(budgets):
+    cluster = m.node("a"), running("x", labels=WEB), *budgets, urgent()
+    assert evicted(Rig(*cluster).step()) == {"x"}
+    assert evicted(Rig(*cluster, config=STRICT).step()) == set()
+
+
+def test_a_strict_budget_of_one_allows_whichever_pod_is_needed():
+    pods = running("small", cpu="1", labels=WEB), running("big", cpu="3", labels=WEB, day=2)
+    rig = Rig(m.node("a"), *pods, m.budget("web", WEB, 1), urgent(cpu="3"), config=STRICT)
+    assert evicted(rig.step()) == {"big"}
