@@ -215,11 +215,6 @@ spec:
             - --listen=:10260
             - --log-format=text
             - --log-level=info
-          env:
-            # Without this kopf names itself after the user, whom the image may not know.
-            - name: POD_ID
-              valueFrom:
-                fieldRef: {fieldPath: metadata.name}
           ports:
             - name: metrics
               containerPort: 10260

@@ -144,3 +144,13 @@ cases:
     series:
       berth_kubelet_rejections_total{instance="a",reason="OutOfcpu"}: 0+1x5 5x54
     firing: {30: []}
+
+  pods are preempted without pause:
+    series:
+      scheduler_preemption_victims_sum{instance="a"}: 0+20x60
+    firing: {15: [], 25: [BerthPreemptionRateHigh]}
+
+  one large job pushes out hundreds of pods at once:
+    series:
+      scheduler_preemption_victims_sum{instance="a"}: 0x10 500x49
+    firing: {20: [], 30: []}

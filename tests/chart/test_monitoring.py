@@ -50,7 +50,8 @@ def documented_metrics():
     rows = r"^\| `(\w+)` \|([^|\n]*)\|([^|\n]*)\|[^|\n]*\|$"
     for name, labels, buckets in re.findall(rows, (DOCS / "metrics.md").read_text(), re.MULTILINE):
         names = set(re.findall(r"\w+", labels))
-        found |= {f"{name}_bucket": names | {"le"}} if buckets.strip() else {name: names}
+        histogram = {f"{name}_bucket": names | {"le"}, f"{name}_sum": names}
+        found |= histogram if buckets.strip() else {name: names}
     return found
 
 

@@ -102,3 +102,11 @@ rules:
     annotations:
       summary: Kubelets reject pods that Berth has bound.
       description: Over 10 pods failed on arrival in 30 minutes. A node is faulty, or two schedulers share it.
+
+  - alert: BerthPreemptionRateHigh
+    expr: sum by (job) (rate(scheduler_preemption_victims_sum{job="$job"}[10m])) > 0.1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Berth keeps preempting pods.
+      description: Over 6 pods a minute have been evicted for more important ones for 15 minutes.

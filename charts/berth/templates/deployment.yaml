@@ -53,11 +53,6 @@ spec:
             {{- if .Values.takeOverDefaultScheduler }}
             - --take-over-default-scheduler
             {{- end }}
-          env:
-            # Without this kopf names itself after the user, whom the image may not know.
-            - name: POD_ID
-              valueFrom:
-                fieldRef: {fieldPath: metadata.name}
           ports:
             - name: metrics
               containerPort: 10260
