@@ -49,9 +49,9 @@ def run(
     configuration = load_configuration(
         config,
         scheduler_names=scheduler_name or (),
-        # A dry run competes with nobody, so it may shadow the default scheduler.
-        take_over=take_over or dry_run,
-        leader_elect=not (no_leader_elect or dry_run),
+        take_over=take_over,
+        leader_elect=not no_leader_elect,
+        dry_run=dry_run,
     )
     if kubeconfig is None and configuration.client_connection.kubeconfig:
         kubeconfig = Path(configuration.client_connection.kubeconfig)

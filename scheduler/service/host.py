@@ -5,7 +5,7 @@ import itertools
 import logging
 import signal
 import socket
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
 import kopf
@@ -95,6 +95,8 @@ class _Host:
             registry=registry,
             settings=settings,
             standalone=True,
+            # kopf would name itself after the user, whom a container image may not know.
+            identity=cast("Any", socket.gethostname()),
             clusterwide=True,
             stop_flag=self._stop,
         )

@@ -134,6 +134,7 @@ def test_a_dry_run_needs_and_makes_only_reads(cluster, proxy):
     assert berth.process.stop() == 0
 
     assert "Would bind default/first to n" in berth.log
+    assert "WARNING" not in berth.log
     assert {request.method for request in proxy.requests()} == {"GET", "WATCH"}
     assert cluster.list("Pod") == before
 

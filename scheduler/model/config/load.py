@@ -32,15 +32,16 @@ def load_configuration(
     scheduler_names: Sequence[str] = (),
     take_over: bool = False,
     leader_elect: bool = True,
+    dry_run: bool = False,
 ) -> Configuration:
     """Read the file at `path`, or take every default. Raises `UserError`.
 
-    The keywords are the flags `--scheduler-name`, `--take-over-default-scheduler` and,
-    when false, `--no-leader-elect`.
+    The keywords are the flags `--scheduler-name`, `--take-over-default-scheduler`, `--dry-run`
+    and, when false, `--no-leader-elect`.
     """
     place = Place("" if path is None else str(path))
     document = {} if path is None else _read(path, place)
-    return _resolve(document, place, scheduler_names, take_over, leader_elect)
+    return _resolve(document, place, scheduler_names, take_over, leader_elect, dry_run)
 
 
 def parse_configuration(
@@ -73,6 +74,7 @@ def _resolve(
     scheduler_names: Sequence[str],
     take_over: bool,
     leader_elect: bool,
+    dry_run: bool = False,
 ) -> Configuration:
     _check_type(document, place)
     written = decode(document, schema.Configuration, place)
@@ -88,12 +90,13 @@ def _resolve(
     profiles = _serve(_profiles(written, place / "profiles"), scheduler_names, place / "profiles")
     election = resolve_election(
         written.leader_election
-        if leader_elect
+        if leader_elect and not dry_run
         else replace(written.leader_election, leader_elect=False),
         profiles[0].scheduler_name,
         place / "leaderElection",
     )
-    _guard_default_scheduler(profiles, election, take_over, place)
+    if not dry_run:  # It competes with nobody, so it may shadow the default scheduler.
+        _guard_default_scheduler(profiles, election, take_over, place)
     connection = _connection(written.client_connection, place / "clientConnection")
     _notice_tuning(written, place)
     return Configuration(
