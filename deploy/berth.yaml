@@ -57,6 +57,16 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
   - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
+    verbs: [list, watch]
+  # To give a WaitForFirstConsumer claim its node, or a volume its claim.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [patch]
+  - apiGroups: [""]
     resources: [pods/binding]
     verbs: [create]
   # To learn where a pod went when its Binding met a conflict.

@@ -9,6 +9,7 @@ from scheduler.engine.framework import Framework
 from scheduler.engine.parked import Cause
 from scheduler.engine.preemption import ChanceToPreempt, NoPlan, Plan, Preemption
 from scheduler.model.pod import Pod
+from scheduler.plugins.volume_binding import Choice
 from scheduler.state.trial import Trial
 
 
@@ -16,6 +17,8 @@ class Fits(NamedTuple):
     node_name: str
     #: When filtering ended.
     filtered: float
+    #: What the pod's claims are to get there, unless all are bound.
+    volumes: Sequence[Choice]
 
 
 class DoesNotFit(NamedTuple):
@@ -42,9 +45,11 @@ def run_cycle(
     filtered = cluster.clock()
     if len(evaluation.rows):
         if nominated_node and cluster.nodes.rows.get(nominated_node, -1) in evaluation.rows:
-            return Fits(nominated_node, filtered)
-        framework.score(pod, evaluation)
-        return Fits(evaluation.best_node(random), filtered)
+            node_name = nominated_node
+        else:
+            framework.score(pod, evaluation)
+            node_name = evaluation.best_node(random)
+        return Fits(node_name, filtered, framework.choose_volumes(pod, node_name))
 
     message, plugins = evaluation.diagnosis
     causes: frozenset[Cause] = plugins

@@ -19,6 +19,8 @@ from scheduler.engine.instructions import (
 from scheduler.engine.nominations import Nominations
 from scheduler.engine.preemption import NoPlan, Plan
 from scheduler.engine.queue import SchedulingQueue, Waiting
+from scheduler.engine.reservations import Reservation
+from scheduler.engine.volume_waits import GaveUp, VolumeWaits
 from scheduler.model.config.settings import Configuration
 from scheduler.model.kinds import ClusterObject
 from scheduler.model.pod import Pod
@@ -43,6 +45,7 @@ class Engine:
             configuration.pod_initial_backoff, configuration.pod_max_backoff
         )
         self.nominations = Nominations(self.cluster.nodes)
+        self.volume_waits = VolumeWaits(self.cluster, self._wake)
         self._frameworks = {
             profile.scheduler_name: Framework(profile, self.cluster)
             for profile in configuration.profiles
@@ -58,6 +61,7 @@ class Engine:
         """An object was added or changed."""
         if not isinstance(record, Pod):
             self._wake(self.cluster.update(record))
+            self.volume_waits.notice(record)
         elif record.node_name:
             self._notice_admission(record)
             self._place(record, record.node_name)
@@ -80,20 +84,21 @@ class Engine:
             self._stop_waiting(record)
             self._victims.pop(record.uid, None)
         self._wake(self.cluster.delete(record))
+        self.volume_waits.notice(record)
 
     def bound(self, uid: str, node_name: str) -> None:
         """The pod is bound, though perhaps by someone else and to another node."""
         if waiting := self._assumed.get(uid):
+            self.volume_waits.stop(uid)
             self._place(waiting.pod, node_name)
 
     def bind_failed(self, uid: str, message: str) -> None:
         """The Binding is certain not to take effect."""
-        waiting = self._assumed.pop(uid, None)
-        if waiting is None:
-            return
-        self._wake(self.cluster.delete(waiting.pod))
-        self.queue.back_off(waiting, self._clock())
-        self._outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message))
+        self._take_back(uid, message)
+
+    def reservation_refused(self, reservation: Reservation, message: str) -> None:
+        """One of the writes of a `BindVolumes` is certain not to take effect."""
+        self.volume_waits.refused(reservation, message)
 
     def eviction_failed(self, uid: str, message: str) -> None:
         """The victim stays. Its preemptor backs off, and then looks for others first."""
@@ -117,10 +122,9 @@ class Engine:
         self._outbox.clear()
         for uid in list(self._victims):
             self._reprieve(uid)
-        while self._assumed:
-            _, waiting = self._assumed.popitem()
-            self._wake(self.cluster.delete(waiting.pod))
-            self.queue.update(waiting.pod, self._clock())
+        for uid in reversed(list(self._assumed)):
+            self.queue.update(self._unassume(uid).pod, self._clock())
+        self.volume_waits.release_reservations()
         self.queue.start_afresh(self._clock())
         for pod in self.queue:
             self._nominate(pod, pod.nominated_node)
@@ -129,12 +133,14 @@ class Engine:
     def awaits_the_watch(self) -> bool:
         """Whether some Binding or eviction has yet to show on the watch."""
         victims = filter(None, map(self.cluster.pods.get, self._victims))
-        return bool(self._assumed) or not all(victim.terminating for victim in victims)
+        binding = len(self._assumed) > len(self.volume_waits)
+        return binding or not all(victim.terminating for victim in victims)
 
     def step(self, seconds: float) -> list[Instruction]:
         """Decide pods until none is ready or the time is up; at least one, if one is ready."""
         now = self._clock()
         deadline = now + seconds
+        self._review_volumes(now)
         while waiting := self.queue.pop(now):
             self._attempt(waiting, now)
             now = self._clock()
@@ -145,7 +151,11 @@ class Engine:
 
     def seconds_until_due(self) -> float | None:
         """How long until `step` has work, if no fact comes first. None is never."""
-        return 0.0 if self._outbox else self.queue.seconds_until_due(self._clock())
+        now = self._clock()
+        due = self.queue.seconds_until_due(now), self.volume_waits.seconds_until_due(now)
+        return (
+            0.0 if self._outbox else min((each for each in due if each is not None), default=None)
+        )
 
     def pending_pods(self) -> Iterator[Pod]:
         """Berth's pods that the API server does not yet show on a node."""
@@ -154,6 +164,7 @@ class Engine:
 
     def _attempt(self, waiting: Waiting, started: float) -> None:
         pod = waiting.pod
+        framework = self._frameworks[pod.spec.scheduler_name]
 
         def attempt(filtered: float, scored: float | None = None) -> Attempt:
             return Attempt(
@@ -162,7 +173,7 @@ class Engine:
 
         try:
             verdict = run_cycle(
-                self._frameworks[pod.spec.scheduler_name],
+                framework,
                 pod,
                 self._random,
                 nominated_node=self.nominations.node_of(pod.uid),
@@ -173,15 +184,38 @@ class Engine:
             self._attempt_failed(waiting, error, attempt(self._clock()))
             return
         if isinstance(verdict, Fits):
-            self._outbox.append(
-                Bind(pod, verdict.node_name, attempt(verdict.filtered, self._clock()))
-            )
+            bind = Bind(pod, verdict.node_name, attempt(verdict.filtered, self._clock()))
             self.queue.made_progress()
             self._assumed[pod.uid] = waiting
             self._place(pod, verdict.node_name)
             self._nominate(pod, "")
+            if verdict.volumes:
+                self.volume_waits.start(bind, verdict.volumes, framework.profile.bind_timeout)
+                self._review_volumes(started)
+            else:
+                self._outbox.append(bind)
         else:
             self._does_not_fit(waiting, verdict, attempt(verdict.filtered))
+
+    def _review_volumes(self, now: float) -> None:
+        for outcome in self.volume_waits.review(now):
+            if isinstance(outcome, GaveUp):
+                bind, why = outcome
+                self._take_back(bind.pod.uid, f"binding volumes: {why}", bind.attempt)
+            else:
+                self._outbox.append(outcome)
+
+    def _take_back(self, uid: str, message: str, attempt: Attempt | None = None) -> None:
+        if uid in self._assumed:
+            waiting = self._unassume(uid)
+            self.queue.back_off(waiting, self._clock())
+            self._outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message, attempt))
+
+    def _unassume(self, uid: str) -> Waiting:
+        waiting = self._assumed.pop(uid)
+        self.volume_waits.stop(uid)
+        self._wake(self.cluster.delete(waiting.pod))
+        return waiting
 
     def _attempt_failed(self, waiting: Waiting, error: Exception, attempt: Attempt) -> None:
         crash = None if isinstance(error, PluginError) else error
@@ -257,6 +291,7 @@ class Engine:
     def _stop_waiting(self, pod: Pod) -> None:
         self.queue.remove(pod.uid)
         self._assumed.pop(pod.uid, None)
+        self.volume_waits.stop(pod.uid)
         self._nominate(pod, "")
 
     def _wake(self, change: Change | None) -> None:

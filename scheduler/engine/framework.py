@@ -10,6 +10,7 @@ from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import Filter, Scorer
 from scheduler.plugins.registry import PLUGINS
 from scheduler.plugins.unevaluated import UnevaluatedFields
+from scheduler.plugins.volume_binding import Choice, VolumeBinding
 from scheduler.state.cluster import Cluster
 
 
@@ -21,6 +22,7 @@ class Framework:
             UnevaluatedFields(profile, cluster),
             *(cast("Filter", PLUGINS[name](profile, cluster)) for name in profile.filters),
         ]
+        self._volume_binding = next((p for p in self.filters if isinstance(p, VolumeBinding)), None)
         self._scorers = [
             (cast("Scorer", PLUGINS[name](profile, cluster)), weight)
             for name, weight in profile.scorers
@@ -41,6 +43,13 @@ class Framework:
 
     def passes(self, pod: Pod, row: int) -> bool:
         return row in self.filter(pod).rows
+
+    def choose_volumes(self, pod: Pod, node_name: str) -> list[Choice]:
+        """What must come true before the pod is bound there. Nothing, if its claims are bound."""
+        if not (self._volume_binding and pod.spec.mounts.claims):
+            return []
+        choices = self._volume_binding.choose(pod, self.cluster.nodes.rows[node_name])
+        return [] if all(choice.claim.bound for choice in choices) else choices
 
     def score(self, pod: Pod, evaluation: Evaluation) -> None:
         if len(evaluation.rows) < 2:

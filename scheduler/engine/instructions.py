@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from scheduler.model.pod import Pod
+from scheduler.model.volumes import Claim, Volume
 
 #: The reasons of a false `PodScheduled` condition. Autoscalers add nodes for the first only.
 UNSCHEDULABLE = "Unschedulable"
@@ -33,6 +34,18 @@ class Bind:
 
 
 @dataclass(frozen=True, slots=True)
+class BindVolumes:
+    """The room is already taken, and `then` follows as an instruction once the claims are bound.
+
+    Answer with `Engine.reservation_refused` for each write that is certain not to take effect.
+    """
+
+    then: Bind
+    #: Volumes with their claim and claims with their node, each at the version that it replaces.
+    writes: tuple[Claim | Volume, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class MarkUnschedulable:
     pod: Pod
     reason: str
@@ -56,4 +69,4 @@ class Evict:
     strict: bool
 
 
-Instruction = Bind | MarkUnschedulable | Evict
+Instruction = Bind | BindVolumes | MarkUnschedulable | Evict

@@ -11,7 +11,7 @@ from scheduler.engine.framework import Framework
 from scheduler.engine.victims import VictimTable
 from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import Hint, Relief, any_pod
-from scheduler.state.changes import BudgetChange, Change, PodChange
+from scheduler.state.changes import BudgetChange, Change, PodChange, StorageChange
 from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask
@@ -160,7 +160,9 @@ class ChanceToPreempt:
         hints = [hint for plugin in self.framework.filters if (hint := plugin.hint(change))]
         if not hints:
             return None
-        return any_pod if not isinstance(change, PodChange) else lambda p: any(h(p) for h in hints)
+        if isinstance(change, PodChange | StorageChange):
+            return lambda pod: any(hint(pod) for hint in hints)
+        return any_pod
 
     def _loosens_a_node(self, cluster: Cluster, change: Change) -> bool:
         if not isinstance(change, PodChange) or change.old is None:

@@ -46,6 +46,8 @@ WRITE_NEEDS = (
     Need("get", "pods"),
     Need("create", "pods", subresource="binding"),
     Need("patch", "pods", subresource="status"),
+    Need("patch", "persistentvolumeclaims"),
+    Need("patch", "persistentvolumes"),
     Need("create", "events", "events.k8s.io"),
     Need("patch", "events", "events.k8s.io"),
 )

@@ -19,6 +19,7 @@ class WriteKind(StrEnum):
     """In order of precedence."""
 
     BINDING = "binding"
+    VOLUME = "volume"
     EVICTION = "eviction"
     CONDITION = "condition"
     EVENT = "event"
@@ -38,7 +39,13 @@ class WriteResult(StrEnum):
 
 #: A write starts only while fewer slots than this are taken, by writes of any kind. So a burst of
 #: bindings holds back the rest, and the rest always leave room for a binding.
-SLOTS = {WriteKind.BINDING: 32, WriteKind.EVICTION: 24, WriteKind.CONDITION: 16, WriteKind.EVENT: 8}
+SLOTS = {
+    WriteKind.BINDING: 32,
+    WriteKind.VOLUME: 24,
+    WriteKind.EVICTION: 24,
+    WriteKind.CONDITION: 16,
+    WriteKind.EVENT: 8,
+}
 #: Seconds after which an attempt gives up its slot, so that stuck writes do not starve others.
 STUCK_AFTER = 1.0
 #: Attempts of one kind in flight, stuck ones included, for each of its slots.

@@ -9,6 +9,7 @@ from scheduler.kube.conditions import Conditions
 from scheduler.kube.dispatch import Dispatcher, WriteKind, WriteResult
 from scheduler.kube.events import Recorder
 from scheduler.kube.eviction import Eviction, EvictionWrite
+from scheduler.kube.volumes import VolumePatches
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 
@@ -16,8 +17,8 @@ from scheduler.model.text import printable
 class Writer:
     """Takes orders without blocking, and carries them out on the loop that it was made on.
 
-    Bindings go first, then evictions, conditions and events. `on_write` hears the result of
-    every request, and of every write that is dropped.
+    Bindings go first, then volumes, evictions, conditions and events. `on_write` hears the result
+    of every request, and of every write that is dropped.
     """
 
     def __init__(
@@ -27,6 +28,7 @@ class Writer:
         self._recorder = Recorder(self._dispatcher)
         self._conditions = Conditions(self._dispatcher)
         self._binder = Binder(self._dispatcher, self._recorder)
+        self.volumes = VolumePatches(self._dispatcher)
 
     @property
     def backlog(self) -> int:
@@ -40,8 +42,9 @@ class Writer:
 
     @property
     def only_events_left(self) -> bool:
+        """Patches of volumes do not count: their version makes a late one harmless."""
         unfinished = self._dispatcher.unfinished
-        return unfinished.total() == unfinished[WriteKind.EVENT]
+        return unfinished.total() == unfinished[WriteKind.EVENT] + unfinished[WriteKind.VOLUME]
 
     def bind(self, pod: Pod, node_name: str, done: Callable[[Outcome], None]) -> None:
         """Bind the pod and record `Scheduled`. Keep its room until `done` is called.
@@ -94,5 +97,6 @@ class Writer:
         """Drop every write. An unsettled binding may yet commit, so its `done` is never called."""
         self._dispatcher.drop_all()
         self._binder.clear()
+        self.volumes.unfinished.clear()
         self._conditions.clear()
         self._recorder.clear()

@@ -6,12 +6,13 @@ from functools import partial
 
 import msgspec
 
+from scheduler.model import volumes
 from scheduler.model.budgets import Budget, decode_budget
 from scheduler.model.node import Node, decode_node
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.workloads import Namespace, Workload, decode_namespace, decode_workload
 
-ClusterObject = Pod | Node | Namespace | Workload | Budget
+ClusterObject = Pod | Node | Namespace | Workload | Budget | volumes.StorageObject
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ def _workload(name: str, api_version: str) -> Kind:
     return Kind(name, api_version, f"{name.lower()}s", partial(decode_workload, name))
 
 
+_STORAGE = "storage.k8s.io/v1"
+
 # A finished pod holds nothing, so it leaves the watch as if deleted.
 POD = Kind("Pod", "v1", "pods", decode_pod, "status.phase!=Succeeded,status.phase!=Failed")
 NODE = Kind("Node", "v1", "nodes", decode_node)
@@ -49,5 +52,12 @@ KINDS = {
         _workload("ReplicaSet", "apps/v1"),
         _workload("StatefulSet", "apps/v1"),
         Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", decode_budget),
+        Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", volumes.decode_claim),
+        Kind("PersistentVolume", "v1", "persistentvolumes", volumes.decode_volume),
+        Kind("StorageClass", _STORAGE, "storageclasses", volumes.decode_storage_class),
+        Kind("CSINode", _STORAGE, "csinodes", volumes.decode_csi_node),
+        Kind("CSIDriver", _STORAGE, "csidrivers", volumes.decode_csi_driver),
+        Kind("CSIStorageCapacity", _STORAGE, "csistoragecapacities", volumes.decode_capacity),
+        Kind("VolumeAttachment", _STORAGE, "volumeattachments", volumes.decode_attachment),
     )
 }

@@ -7,6 +7,7 @@ import msgspec
 
 from scheduler.model import wire
 from scheduler.model.affinity import NodeAffinity, PodAffinity, SpreadConstraint
+from scheduler.model.mounts import NO_MOUNTS, Mounts
 from scheduler.model.node import HOSTNAME
 from scheduler.model.record import Labels, Record, Rule, shared, shared_labels
 from scheduler.model.resources import Requests
@@ -16,22 +17,6 @@ from scheduler.model.taints import Tolerations
 ANY_ADDRESS = "0.0.0.0"
 PREEMPTION_BY_SCHEDULER = "PreemptionByScheduler"
 
-# Volume sources that kube-scheduler's volume plugins look at.
-_PLACED_VOLUMES = frozenset(
-    {
-        "awsElasticBlockStore",
-        "azureDisk",
-        "azureFile",
-        "cinder",
-        "ephemeral",
-        "gcePersistentDisk",
-        "iscsi",
-        "persistentVolumeClaim",
-        "portworxVolume",
-        "rbd",
-        "vsphereVolume",
-    }
-)
 _CONTROLLERS = {
     ("v1", "ReplicationController"),
     ("apps/v1", "ReplicaSet"),
@@ -57,6 +42,7 @@ class PodSpec(Rule, frozen=True):
     gates: tuple[str, ...] = ()
     requests: Requests = Requests()
     host_ports: tuple[HostPort, ...] = ()
+    mounts: Mounts = NO_MOUNTS
     images: tuple[str, ...] = ()
     tolerations: Tolerations = ()
     node_selector: Selector = EVERYTHING
@@ -82,6 +68,7 @@ class PodSpec(Rule, frozen=True):
             gates=tuple(gate.name for gate in spec.scheduling_gates),
             requests=shared(Requests.of(pod)),
             host_ports=tuple(_host_ports(spec)),
+            mounts=Mounts.of(pod),
             images=tuple(_tagged(c.image) for c in (*spec.init_containers, *spec.containers)),
             tolerations=shared(spec.tolerations),
             node_selector=node_selector,
@@ -208,9 +195,6 @@ def _controller(metadata: wire.ObjectMeta) -> tuple[str, str] | None:
 
 
 def _unevaluated(spec: wire.PodSpec) -> Iterator[str]:
-    for index, volume in enumerate(spec.volumes):
-        for source in _PLACED_VOLUMES.intersection(volume):
-            yield f"spec.volumes[{index}].{source}"
     if spec.resource_claims:
         yield "spec.resourceClaims"
     if spec.workload_ref is not None:

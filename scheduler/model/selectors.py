@@ -71,6 +71,10 @@ EVERYTHING = Selector()
 # No label has a value in the empty set, so the null selector needs no special case anywhere.
 NOTHING = Selector(frozenset([Requirement("", "In")]))
 
+#: Where storage is: on the nodes that match any of these.
+Topology = tuple[Selector, ...]
+ANYWHERE: Topology = (EVERYTHING,)
+
 
 def expression_problem(expression: wire.Expression) -> str | None:
     """Say why kube-scheduler cannot parse a node selector's expression, if it cannot."""

@@ -146,6 +146,54 @@ class Named(Wire, frozen=True):
     name: str = ""
 
 
+class DiskById(Wire, frozen=True):
+    volume_id: str = msgspec.field(default="", name="volumeID")
+
+
+class AzureDisk(Wire, frozen=True):
+    disk_uri: str = msgspec.field(default="", name="diskURI")
+
+
+class GcePersistentDisk(Wire, frozen=True):
+    pd_name: str = ""
+    read_only: bool = False
+
+
+class CloudDisks(Wire, frozen=True):
+    """The in-tree sources that a pod's volume and a PersistentVolume have in common."""
+
+    aws_elastic_block_store: DiskById | None = None
+    azure_disk: AzureDisk | None = None
+    cinder: DiskById | None = None
+    gce_persistent_disk: GcePersistentDisk | None = None
+    portworx_volume: DiskById | None = None
+
+
+class Iscsi(Wire, frozen=True):
+    iqn: str = ""
+    read_only: bool = False
+
+
+class Rbd(Wire, frozen=True):
+    monitors: tuple[str, ...] = ()
+    pool: str = "rbd"
+    image: str = ""
+    read_only: bool = False
+
+
+class ClaimSource(Wire, frozen=True):
+    claim_name: str = ""
+
+
+class Volume(CloudDisks, frozen=True):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    #: Only its presence matters.
+    ephemeral: Wire | None = None
+    iscsi: Iscsi | None = None
+    rbd: Rbd | None = None
+
+
 class PodSpec(Wire, frozen=True):
     scheduler_name: str = "default-scheduler"
     node_name: str = ""
@@ -161,7 +209,7 @@ class PodSpec(Wire, frozen=True):
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
-    volumes: tuple[dict[str, msgspec.Raw], ...] = ()
+    volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[Named, ...] = ()
     # Gang scheduling in API servers newer than 1.34. Only their presence matters.
     workload_ref: Named | None = None

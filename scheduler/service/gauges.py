@@ -31,6 +31,11 @@ class Gauges(Collector):
             "Pods that have a node in Berth's mind, and no answer yet to their Binding.",
             scheduler.writer.backlog,
         )
+        yield GaugeMetricFamily(
+            "berth_pods_waiting_for_volumes",
+            "Pods that hold room on a node while their claims are being bound.",
+            len(scheduler.engine.volume_waits),
+        )
         incoming = CounterMetricFamily(
             "scheduler_queue_incoming_pods_total",
             "Pods that entered a queue, by the event that sent them.",

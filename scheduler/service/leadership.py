@@ -63,6 +63,8 @@ class Leadership:
         self._stopping = True
         scheduler, writer = self._scheduler, self._scheduler.writer
         scheduler.leading = False
+        # A successor picks up half-bound claims from the API server.
+        writer.volumes.withdraw_all()
         if not await _within(_DRAIN, lambda: writer.only_events_left):
             logger.warning("Gave up on the writes that were left after %g s", _DRAIN)
             writer.abandon()

@@ -99,7 +99,9 @@ class Metrics:
         self._preemptions.inc(failure.tried_preemption)
         if attempt := failure.attempt:
             result = "unschedulable" if failure.reason == UNSCHEDULABLE else "error"
-            self._attempted(failure.pod.spec.scheduler_name, attempt, result, attempt.filtered)
+            # One that was scored had a node, and has waited for its volumes until now.
+            ended = attempt.filtered if attempt.scored is None else time.monotonic()
+            self._attempted(failure.pod.spec.scheduler_name, attempt, result, ended)
 
     def binding_ended(self, bind: Bind, *, succeeded: bool) -> None:
         profile, attempt, now = bind.pod.spec.scheduler_name, bind.attempt, time.monotonic()

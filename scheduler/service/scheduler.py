@@ -8,7 +8,7 @@ from functools import partial
 from random import Random
 
 from scheduler.engine.engine import Engine
-from scheduler.engine.instructions import Bind, Evict, MarkUnschedulable
+from scheduler.engine.instructions import Bind, BindVolumes, Evict, MarkUnschedulable
 from scheduler.kube.access import WRITE_NEEDS, eviction_need, read_needs
 from scheduler.kube.binding import Bound, Gone, Outcome, Refused
 from scheduler.kube.client import ApiClient
@@ -18,6 +18,7 @@ from scheduler.kube.writer import Writer
 from scheduler.model.config.settings import Configuration
 from scheduler.model.kinds import KINDS, NODE, POD, ClusterObject
 from scheduler.model.pod import Pod
+from scheduler.model.volumes import Claim, Volume
 from scheduler.service.metrics import Metrics
 
 logger = logging.getLogger(__name__)
@@ -107,6 +108,8 @@ class Scheduler:
                     match instruction:
                         case Bind():
                             self._bind(instruction)
+                        case BindVolumes():
+                            self._bind_volumes(instruction)
                         case MarkUnschedulable():
                             self._mark_unschedulable(instruction)
                         case Evict():
@@ -134,12 +137,16 @@ class Scheduler:
                 self.writer.forget(record)
             if record.spec.scheduler_name in self.names or record.preempted:
                 self.newest_write = max(self.newest_write, int(record.resource_version))
+        elif isinstance(record, Claim | Volume):
+            self.writer.volumes.withdraw(record.key)
         self._news.set()
 
     def _deleted(self, record: ClusterObject) -> None:
         self.engine.delete(record)
         if isinstance(record, Pod):
             self.writer.forget(record)
+        elif isinstance(record, Claim | Volume):
+            self.writer.volumes.withdraw(record.key)
         self._news.set()
 
     def _bind(self, bind: Bind) -> None:
@@ -168,6 +175,28 @@ class Scheduler:
                 # The watch brings the same news to the engine, which then frees the room.
                 logger.info("Pod %s went before it was bound", pod, extra={"pod": pod})
         self._metrics.binding_ended(bind, succeeded=outcome == Bound(bind.node_name))
+        self._news.set()
+
+    def _bind_volumes(self, order: BindVolumes) -> None:
+        pod, node_name = order.then.pod, order.then.node_name
+        fields = {"pod": pod, "node": node_name}
+        for edited in order.writes:
+            what = (
+                f"a volume for {edited}"
+                if isinstance(edited, Claim)
+                else f"{edited} for the claim {'/'.join(edited.claim_key or ())}"
+            )
+            verb = "Would ask" if self._dry_run else "Asking"
+            logger.info("%s for %s, to run %s on %s", verb, what, pod, node_name, extra=fields)
+            if not self._dry_run:
+                self.writer.volumes.write(edited, partial(self._reservation_refused, edited))
+        if self._dry_run:
+            # Nothing will bind the claims, so act as if something had.
+            self.engine.bound(pod.uid, node_name)
+            self._bind(order.then)
+
+    def _reservation_refused(self, edited: Claim | Volume, message: str) -> None:
+        self.engine.reservation_refused(edited, message)
         self._news.set()
 
     def _evict(self, order: Evict) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from scheduler.model.budgets import Budget
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
+from scheduler.model.volumes import Attachment, Capacity, Claim, StorageObject, Volume
 from scheduler.model.workloads import Namespace, Workload
 
 
@@ -51,18 +52,34 @@ class BudgetChange(NamedTuple):
     new: Budget | None
 
 
-Change = NodeChange | PodChange | NamespaceChange | WorkloadChange | BudgetChange
+class StorageChange(NamedTuple):
+    old: StorageObject | None
+    new: StorageObject | None
+    #: Whether a volume that is on some node now counts differently against its limits.
+    recounted: bool = False
 
-_SUBJECTS = {
+    @property
+    def subject(self) -> StorageObject | None:
+        return self.new or self.old
+
+
+Change = NodeChange | PodChange | NamespaceChange | WorkloadChange | BudgetChange | StorageChange
+
+_SUBJECTS: dict[type, str] = {
     NodeChange: "Node",
     PodChange: "AssignedPod",
     NamespaceChange: "Namespace",
     WorkloadChange: "Workload",
     BudgetChange: "PodDisruptionBudget",
+    Claim: "PersistentVolumeClaim",
+    Volume: "PersistentVolume",
+    Capacity: "CSIStorageCapacity",
+    Attachment: "VolumeAttachment",
 }
 
 
 def event_name(change: Change) -> str:
     """Such as `NodeAdd` or `AssignedPodDelete`, as in kube-scheduler's metrics."""
     verb = "Add" if change.old is None else "Delete" if change.new is None else "Update"
-    return _SUBJECTS[type(change)] + verb
+    subject = type(change.subject if isinstance(change, StorageChange) else change)
+    return _SUBJECTS.get(subject, subject.__name__) + verb

@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 from scheduler.model.budgets import Budget
 from scheduler.model.kinds import ClusterObject
+from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
+from scheduler.model.volumes import Attachment, CSINode
 from scheduler.model.workloads import Namespace, Workload
 from scheduler.state.budgets import BudgetTable
 from scheduler.state.changes import (
@@ -14,6 +16,7 @@ from scheduler.state.changes import (
     NamespaceChange,
     NodeChange,
     PodChange,
+    StorageChange,
     WorkloadChange,
 )
 from scheduler.state.images import ImageTable
@@ -22,6 +25,7 @@ from scheduler.state.numbering import Numbering
 from scheduler.state.pods import PodTable
 from scheduler.state.rejections import RejectionTable
 from scheduler.state.resources import ResourceTable
+from scheduler.state.volumes import VolumeTable
 from scheduler.state.workloads import NamespaceTable, WorkloadTable
 
 
@@ -33,6 +37,7 @@ class Cluster:
         self.images = ImageTable()
         self.pods = PodTable()
         self.budgets = BudgetTable(self.pods)
+        self.volumes = VolumeTable(self.nodes, self.pods)
         self.rejections = RejectionTable()
         self.namespaces = NamespaceTable()
         self.workloads = WorkloadTable()
@@ -63,6 +68,10 @@ class Cluster:
             case Budget():
                 budget = record if exists else None
                 change = BudgetChange(self.budgets.set(record.key, budget), budget)
+            case CSINode() | Attachment():
+                change = self._set_node_storage(record, exists=exists)
+            case _:
+                change = self.volumes.set(record, exists=exists)
         return None if change.old == change.new else change
 
     def _set_node(self, name: str, new: Node | None) -> NodeChange | None:
@@ -73,6 +82,8 @@ class Cluster:
         self.nodes.set(row, new)
         self.resources.set_allocatable(row, new.allocatable if new else ())
         self.images.set(row, old.images if old else {}, new.images if new else {})
+        if not (old and new) or old.labels != new.labels:
+            self.volumes.relabel(row, new)
         if not new:
             self.rejections.clear(row)
             self._rows.release(row)
@@ -85,20 +96,38 @@ class Cluster:
             return None
         if old:
             row = self._rows.numbers[old.node_name]
-            self.budgets.remove_pod(old, self.pods.remove(uid, row))
+            slot = self.pods.remove(uid, row)
+            self.budgets.remove_pod(old, slot)
+            if old.spec.mounts is not NO_MOUNTS:
+                self.volumes.count_pod(old, slot, row, -1)
             self.resources.count(row, old.spec.requests, -1)
             self._rows.release(row)
         if new:
             row = self._hold_row(new.node_name)
-            self.budgets.add_pod(new, self.pods.add(new, row))
+            slot = self.pods.add(new, row)
+            self.budgets.add_pod(new, slot)
+            if new.spec.mounts is not NO_MOUNTS:
+                self.volumes.count_pod(new, slot, row, +1)
             self.resources.count(row, new.spec.requests, +1)
         return PodChange(old, new) if old or new else None
+
+    def _set_node_storage(self, record: CSINode | Attachment, *, exists: bool) -> StorageChange:
+        """These hold their node's row, as pods do."""
+        old = self.volumes.on_nodes.get((type(record), record.key))
+        if old:
+            row = self._rows.numbers[old.node_name]
+            self.volumes.count_on_node(old, row, -1)
+            self._rows.release(row)
+        if exists:
+            self.volumes.count_on_node(record, self._hold_row(record.node_name), +1)
+        return StorageChange(old, record if exists else None)
 
     def _hold_row(self, node_name: str) -> int:
         row = self._rows.acquire(node_name)
         if row == self.nodes.size:
             # Every decision pays for the spare rows, so grow in small steps.
             size = row + max(8, row // 16)
-            for table in (self.nodes, self.resources, self.images, self.pods, self.rejections):
+            tables = self.nodes, self.resources, self.images, self.pods
+            for table in (*tables, self.rejections, self.volumes):
                 table.grow(size)
         return row

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from scheduler.model.node import Node
 from scheduler.model.pod import PodSpec
-from scheduler.model.selectors import NodeTerm, Requirement, Selector
+from scheduler.model.selectors import NodeTerm, Requirement, Selector, Topology
 from scheduler.model.taints import Taints, Tolerations, repels
 from scheduler.state.column import Column
 from scheduler.state.lru import Lru
@@ -113,23 +113,18 @@ class NodeTable:
         def compute() -> Mask:
             mask = self.present.copy()
             for requirement in selector.requirements:
-                mask &= self._meeting(requirement)
+                mask &= meeting(self.label(requirement.key), requirement)
             return mask
 
         return self.remember(selector, compute)
 
-    def _meeting(self, requirement: Requirement) -> Mask:
-        column = self.label(requirement.key)
-        match requirement.operator:
-            case "In":
-                return column.among(requirement.values)
-            case "NotIn":
-                return ~column.among(requirement.values)
-            case "Exists":
-                return column.filled
-            case "DoesNotExist":
-                return ~column.filled
-        return column.map(requirement.accepts) > 0
+    def within(self, topology: Topology) -> Mask:
+        if len(topology) == 1:
+            return self.matching(topology[0])
+        mask = np.zeros(self.size, np.bool_)
+        for selector in topology:
+            mask |= self.matching(selector)
+        return mask
 
     def matching_any(self, terms: tuple[NodeTerm, ...]) -> Mask:
         def compute() -> Mask:
@@ -155,3 +150,16 @@ class NodeTable:
             ("repelling", tolerations),
             lambda: self.taints.map(lambda taints: repels(taints or (), tolerations)) > 0,
         )
+
+
+def meeting(label: Column[str], requirement: Requirement) -> Mask:
+    match requirement.operator:
+        case "In":
+            return label.among(requirement.values)
+        case "NotIn":
+            return ~label.among(requirement.values)
+        case "Exists":
+            return label.filled
+        case "DoesNotExist":
+            return ~label.filled
+    return label.map(requirement.accepts) > 0

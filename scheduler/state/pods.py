@@ -145,6 +145,9 @@ class PodTable:
             trait, lambda: self._per_node(self._by_trait.get(trait, set()))
         )
 
+    def any_with(self, trait: Trait) -> bool:
+        return trait in self._by_trait
+
     def terms_selecting(self, pod: Pod) -> Iterator[HeldTerm]:
         """Placed pods' terms whose selector matches `pod`. Their namespaces are not checked."""
         return self._terms.matching(pod.namespace, pod.labels)

@@ -4,6 +4,7 @@ from enum import Enum
 from functools import lru_cache
 
 from scheduler.model.affinity import AffinityTerm
+from scheduler.model.mounts import ClaimUse, Disk
 from scheduler.model.pod import HostPort, PodSpec
 from scheduler.model.record import Rule
 
@@ -30,7 +31,7 @@ class PortInUse(Rule, frozen=True):
     port: int
 
 
-Trait = HeldTerm | HostPort | PortInUse
+Trait = HeldTerm | HostPort | PortInUse | Disk | ClaimUse
 
 
 @lru_cache(maxsize=4096)
@@ -48,5 +49,7 @@ def traits_of(spec: PodSpec) -> frozenset[Trait]:
             *(HeldTerm(term, stance, weight) for (term, stance), weight in weights.items()),
             *spec.host_ports,
             *(PortInUse(port.protocol, port.port) for port in spec.host_ports),
+            *spec.mounts.disks,
+            *spec.mounts.claims,
         )
     )

@@ -74,8 +74,12 @@ def assert_same_plugins(configuration, verdict):
     def upstream(entries):
         return tuple((name, weight) for name, weight in entries if PLUGINS[name].upstream)
 
+    def scoring(entries):
+        # VolumeBinding is listed, but gives no score unless an alpha feature gate is on.
+        return tuple(entry for entry in implemented(entries) if entry[0] != "VolumeBinding")
+
     assert [(p.filters, upstream(p.scorers)) for p in configuration.profiles] == [
-        (tuple(dict(implemented(points["filter"]))), implemented(points["score"]))
+        (tuple(dict(implemented(points["filter"]))), scoring(points["score"]))
         for points in verdict.running()
     ]
 

@@ -106,14 +106,15 @@ NOTICES = {
     BOTH_ACCEPT["a weight on a filter"]: "only a score has a weight",
     BOTH_ACCEPT["disabled where it does not run"]: "ImageLocality does not run at filter",
     BOTH_ACCEPT["a removed plugin disabled"]: "Kubernetes has removed EBSLimits",
-    BOTH_ACCEPT["a volume plugin weighted"]: "settings for VolumeBinding have no effect",
-    BOTH_ACCEPT["preemption args"]: "in Berth no pod is preempted",
+    BOTH_ACCEPT["a volume plugin weighted"]: "Berth does not score storage capacity",
+    files.args("VolumeBinding", "shape: [{}]"): "shape: has no effect",
+    BOTH_ACCEPT["preemption args"]: "every node is considered",
     BOTH_ACCEPT["claim args"]: "a pod with resourceClaims stays Pending",
     BOTH_ACCEPT["an unused shape"]: "has no effect while type is MostAllocated",
     BOTH_ACCEPT["default constraints"]: "matchLabelKeys: has no effect",
     BOTH_ACCEPT["an empty term"]: "this profile can place no pod",
     BOTH_ACCEPT["a preference with no weight"]: "has no effect without a weight",
-    files.plugins("filter: {disabled: [{name: VolumeZone}]}"): "settings for VolumeZone have no",
+    files.plugins("preBind: {disabled: [{name: VolumeBinding}]}"): "preBind is part of filter",
     files.plugins("preFilter: {disabled: [{name: NodePorts}]}"): "preFilter is part of filter",
     files.strategy("type: MostAllocated, resources: [{name: memroy}]"): 'Did you mean "memory"?',
     files.args("NodeResourcesFit", "ignoredResources: [cpu]"): "only extended resources",
@@ -136,9 +137,8 @@ def test_a_setting_with_effect_gets_none(load, case):
     assert load(BOTH_ACCEPT[case]).notices == ()
 
 
-def test_turning_off_every_default_says_that_volumes_still_hold_pods_back(load):
-    volumes, claims = load(BOTH_ACCEPT["no defaults"]).notices
-    assert "VolumeRestrictions, NodeVolumeLimits, VolumeBinding, VolumeZone have no" in volumes
+def test_turning_off_every_default_says_that_resource_claims_still_hold_pods_back(load):
+    (claims,) = load(BOTH_ACCEPT["no defaults"]).notices
     assert "DynamicResources" in claims
 
 

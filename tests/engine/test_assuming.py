@@ -89,16 +89,6 @@ def test_ties_fall_on_every_node():
 @pytest.mark.parametrize(
     ("spec", "field"),
     [
-        (
-            {
-                "volumes": [
-                    {"name": "a", "emptyDir": {}},
-                    {"name": "b", "persistentVolumeClaim": {}},
-                ]
-            },
-            "spec.volumes[1].persistentVolumeClaim",
-        ),
-        ({"volumes": [{"name": "a", "ephemeral": {}}]}, "spec.volumes[0].ephemeral"),
         ({"resourceClaims": [{"name": "gpu"}]}, "spec.resourceClaims"),
         ({"workloadRef": {"name": "gang"}}, "spec.workloadRef"),
         ({"schedulingGroup": {"podGroupName": "gang"}}, "spec.schedulingGroup"),

@@ -43,7 +43,10 @@ async def test_every_missing_permission_is_named_and_no_other(cluster):
         ("", "pods namespaces services replicationcontrollers", "get list watch"),
         ("", "nodes", "list"),
         ("", "pods/status", "patch"),
+        ("", "persistentvolumeclaims persistentvolumes", "list watch patch"),
         ("apps", "replicasets statefulsets", "list watch"),
+        ("policy", "poddisruptionbudgets", "list watch"),
+        ("storage.k8s.io", "*", "list watch"),
     )
     cluster.add(role, cluster_role_binding("partial", "alice"))
     review = {"spec": {"user": "alice", "resourceAttributes": {"verb": "list", "resource": "pods"}}}

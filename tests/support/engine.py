@@ -4,7 +4,7 @@ import math
 from random import Random
 
 from scheduler.engine.engine import Engine
-from scheduler.engine.instructions import Bind, Evict
+from scheduler.engine.instructions import Bind, BindVolumes, Evict
 from scheduler.model.config.load import parse_configuration
 from tests.support.manifests import record
 
@@ -31,7 +31,8 @@ class Rig:
     def step(self, after=0.0):
         """Decide all that is ready. Each pod's name comes with its node, or why it has none.
 
-        A preemptor comes once more, with the set of its victims' names.
+        A preemptor comes once more, with the set of its victims' names. A pod that must
+        wait for its claims comes with a list: its node, then the claims and volumes written to.
         """
         self.now += after
         return list(map(_summary, self.engine.step(math.inf)))
@@ -41,6 +42,8 @@ def _summary(instruction):
     match instruction:
         case Bind(pod, node_name):
             return pod.name, node_name
+        case BindVolumes(then, writes):
+            return then.pod.name, [then.node_name, *(record.name for record in writes)]
         case Evict(pod, victims):
             return pod.name, {victim.name for victim in victims}
     return instruction.pod.name, instruction.message

@@ -27,7 +27,17 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
+    verbs: [list, watch]
   {{- if not .Values.dryRun }}
+  # To give a WaitForFirstConsumer claim its node, or a volume its claim.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods/binding]
     verbs: [create]

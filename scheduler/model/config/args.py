@@ -246,6 +246,11 @@ class VolumeBindingArgs(Args, frozen=True):
     bind_timeout_seconds: Count = 600
     shape: tuple[ShapePoint, ...] = ()
 
+    def apply(self, profile: Profile, place: Place) -> Profile:
+        if self.shape:
+            (place / "shape").notice("has no effect: Berth does not score storage capacity")
+        return replace(profile, bind_timeout=float(self.bind_timeout_seconds))
+
 
 class DynamicResourcesArgs(Args, frozen=True):
     filter_timeout: Duration = "10s"

@@ -10,6 +10,8 @@ from scheduler.model.config.strict import decode
 
 _ALL = "*"
 _MULTI_POINT = "multiPoint"
+#: Extension points that Berth runs as part of another.
+_PARTS = {"preFilter": "filter", "preScore": "score", "reserve": "filter", "preBind": "filter"}
 
 #: Plugin names in the order that they run, with their weights.
 _Weights = dict[str, int]
@@ -31,7 +33,8 @@ def resolve_profile(written: schema.Profile, place: Place) -> Profile:
     profile = Profile(
         scheduler_name=written.scheduler_name or "",
         filters=tuple(name for name in running["filter"] if not PLUGINS[name].instead),
-        scorers=tuple((n, w) for n, w in running["score"].items() if not PLUGINS[n].instead),
+        # VolumeBinding has no weight: it scores only behind a feature gate.
+        scorers=tuple((n, w) for n, w in running["score"].items() if PLUGINS[n].weight),
         preemption="DefaultPreemption" in running["postFilter"],
     )
     place /= "pluginConfig"
@@ -79,6 +82,8 @@ def _check_enabled(entries: tuple[schema.Plugin, ...], point: str, place: Place)
             (at / "name").refuse(f"{entry.name} runs at {', '.join(points)}, not at {point}")
         if entry.weight and not ("score" in points and point in ("score", _MULTI_POINT)):
             (at / "weight").notice("has no effect: only a score has a weight")
+        elif entry.name == "VolumeBinding" and (entry.weight or point in ("preScore", "score")):
+            at.notice("has no effect on scores: Berth does not score storage capacity")
 
 
 def _check_disabled(entries: tuple[schema.Plugin, ...], point: str, place: Place) -> None:
@@ -99,18 +104,17 @@ def _check_outcome(running: dict[str, _Weights], place: Place) -> None:
             f"Berth cannot run without {', '.join(lost)}; "
             'take the name out of "disabled", or after "*" add it to "enabled"'
         )
-    for early, point in (("preFilter", "filter"), ("preScore", "score")):
+    for part, point in _PARTS.items():
         halved = [
             name
             for name in running[point]
-            if early in PLUGINS[name].points
-            and name not in running[early]
+            if part in PLUGINS[name].points
+            and name not in running[part]
             and not PLUGINS[name].instead
         ]
         if halved:
-            (place / early).notice(
-                f"leaving out {', '.join(halved)} has no effect: "
-                f"in Berth {early} is part of {point}"
+            (place / part).notice(
+                f"leaving out {', '.join(halved)} has no effect: in Berth {part} is part of {point}"
             )
 
 

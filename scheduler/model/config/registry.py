@@ -26,7 +26,6 @@ _FILTER = ("preFilter", "filter")
 _SCORE = ("preScore", "score")
 _BIND = ("reserve", "preBind")
 
-_VOLUMES = "a pod whose volumes constrain its placement stays Pending"
 _CLAIMS = "a pod with resourceClaims stays Pending"
 
 #: In the default order.
@@ -39,10 +38,10 @@ PLUGINS = {
     "NodeAffinity": Plugin(_FILTER + _SCORE, 2, args.NodeAffinityArgs),
     "NodePorts": Plugin(_FILTER),
     "NodeResourcesFit": Plugin(_FILTER + _SCORE, 1, args.NodeResourcesFitArgs),
-    "VolumeRestrictions": Plugin(_FILTER, instead=_VOLUMES),
-    "NodeVolumeLimits": Plugin(_FILTER, instead=_VOLUMES),
-    "VolumeBinding": Plugin(_FILTER + _SCORE + _BIND, 0, args.VolumeBindingArgs, instead=_VOLUMES),
-    "VolumeZone": Plugin(_FILTER, instead=_VOLUMES),
+    "VolumeRestrictions": Plugin(_FILTER),
+    "NodeVolumeLimits": Plugin(_FILTER),
+    "VolumeBinding": Plugin(_FILTER + _SCORE + _BIND, 0, args.VolumeBindingArgs),
+    "VolumeZone": Plugin(_FILTER),
     "PodTopologySpread": Plugin(_FILTER + _SCORE, 2, args.PodTopologySpreadArgs),
     "InterPodAffinity": Plugin(_FILTER + _SCORE, 2, args.InterPodAffinityArgs),
     "DynamicResources": Plugin(

@@ -59,6 +59,8 @@ class Profile(Record, frozen=True):
     added_affinity: NodeAffinity = NodeAffinity()
     inter_pod_affinity: InterPodAffinityArgs = InterPodAffinityArgs()
     spread: SpreadArgs = SpreadArgs()
+    #: Seconds that a pod may hold its room while its claims are being bound.
+    bind_timeout: float = 600.0
     kubelet_rejections: RejectionArgs = RejectionArgs()
 
 

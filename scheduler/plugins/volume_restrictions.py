@@ -1,0 +1,71 @@
+"""Keeps two pods from one `ReadWriteOncePod` claim, and from one inline disk on one node."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from scheduler.model.mounts import ClaimUse, Disk
+from scheduler.model.pod import Pod
+from scheduler.model.volumes import Claim
+from scheduler.plugins.plugin import Filter, Hint, Rejection, Relief
+from scheduler.plugins.volume_hints import own_storage
+from scheduler.state.changes import Change, NodeChange, PodChange, StorageChange
+
+_IN_USE = (
+    "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode "
+    "already in-use by another pod"
+)
+
+
+class VolumeRestrictions(Filter):
+    """Like kube-scheduler's, it does not look at ephemeral volumes."""
+
+    name = "VolumeRestrictions"
+
+    def pre_filter(self, pod: Pod) -> Rejection | None:
+        for use in pod.spec.mounts.claims:
+            if not use.ephemeral and use.key not in self.cluster.volumes.claims:
+                return Rejection(f'persistentvolumeclaim "{use.key[1]}" not found', None)
+        return None
+
+    def filter(self, pod: Pod) -> Iterator[Rejection]:
+        pods, mounts = self.cluster.pods, pod.spec.mounts
+        for disk in mounts.disks:
+            for rival in _rivals(disk):
+                taken = pods.count_with(rival) > 0
+                yield Rejection("node(s) had no available disk", taken, partial(self._disk, rival))
+        for use in mounts.claims:
+            claim = None if use.ephemeral else self.cluster.volumes.claims.get(use.key)
+            if claim and "ReadWriteOncePod" in claim.flavor.access_modes and pods.any_with(use):
+                yield Rejection(_IN_USE, self.cluster.nodes.present, partial(self._claim, use))
+
+    def _disk(self, rival: Disk) -> Relief:
+        pods = self.cluster.pods
+        return Relief(pods.count_with(rival).copy(), pods.mark_with(rival))
+
+    def _claim(self, use: ClaimUse) -> Relief:
+        """Every user must go, so only a node that has them all can be had."""
+        users = self.cluster.pods.mark_with(use)
+        return Relief(np.full(self.cluster.nodes.size, users.sum()), users)
+
+    def hint(self, change: Change) -> Hint | None:
+        match change:
+            case NodeChange(None, _):
+                return lambda pod: bool(pod.spec.mounts.disks)
+            case PodChange(departed=gone) if gone and (freed := _exclusive(gone)):
+                return lambda pod: not freed.isdisjoint(_exclusive(pod))
+            case StorageChange(subject=Claim()):
+                return own_storage(self.cluster.volumes, change)
+        return None
+
+
+def _rivals(disk: Disk) -> tuple[Disk, ...]:
+    writer, reader = Disk(disk.identity, writes=True), Disk(disk.identity, writes=False)
+    return (writer, reader) if disk.writes else (writer,)
+
+
+def _exclusive(pod: Pod) -> set[tuple[str, ...]]:
+    """Whatever the pod may be keeping from others."""
+    mounts = pod.spec.mounts
+    return {use.key for use in mounts.claims} | {disk.identity for disk in mounts.disks}

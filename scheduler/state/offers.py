@@ -1,0 +1,126 @@
+"""The storage that an unbound claim could get: free volumes, and room to provision new ones."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from scheduler.model.selectors import Topology
+from scheduler.model.volumes import Claim, Flavor, Volume
+from scheduler.state.column import Column
+from scheduler.state.lru import Lru
+from scheduler.state.nodes import NodeTable, meeting
+from scheduler.state.numbering import Numbering
+from scheduler.state.reach import Reach
+from scheduler.state.vectors import Indexes, Mask, Vector, padded
+
+_Key = TypeVar("_Key", bound=Hashable)
+_Kind = TypeVar("_Kind", bound=Hashable)
+
+#: In place of a slot, for a node that has no volume to give.
+NO_VOLUME = -1
+_KEPT_LABEL_COLUMNS = 32
+
+
+class Offers(Generic[_Key, _Kind]):
+    """So many bytes of some kind in some place. Each offer has a slot in the columns."""
+
+    def __init__(self, nodes: NodeTable) -> None:
+        self.reach = Reach(nodes)
+        self.slots: Numbering[_Key] = Numbering()
+        self.sizes: Vector = np.zeros(0)
+        self.places: Indexes = np.zeros(0, np.intp)
+        self._kinds: Column[_Kind] = Column(0)
+
+    def put(self, key: _Key, kind: _Kind, size: int, topology: Topology) -> int:
+        # Taken before the old one is let go, so that a change of size moves no edges.
+        place = self.reach.acquire(topology)
+        self.discard(key)
+        slot = self.slots.acquire(key)
+        if slot == len(self.sizes):
+            length = slot + max(64, slot // 4)
+            self.sizes, self.places = padded(self.sizes, length), padded(self.places, length)
+            self._kinds.grow(length)
+        self.sizes[slot], self.places[slot] = size, place
+        self._kinds.set(slot, kind)
+        return slot
+
+    def discard(self, key: _Key) -> None:
+        if (slot := self.slots.numbers.get(key)) is not None:
+            self.slots.release(slot)
+            self.reach.release(int(self.places[slot]))
+            self._kinds.set(slot, None)
+
+    def matching(self, accepts: Callable[[_Kind], bool], size: int) -> Mask:
+        """One element a slot."""
+        accepted = self._kinds.map(lambda kind: kind is not None and accepts(kind))
+        return (accepted > 0) & (self.sizes >= size)
+
+    def nodes_with(self, accepts: Callable[[_Kind], bool], size: int) -> Mask:
+        return self.reach.nodes_in(self.places[self.matching(accepts, size)])
+
+
+class FreeVolumes:
+    def __init__(self, nodes: NodeTable) -> None:
+        self.offers: Offers[str, Flavor] = Offers(nodes)
+        self._nodes = nodes
+        self._volumes: dict[int, Volume] = {}
+        self._label_columns: Lru[str, Column[str]] = Lru(_KEPT_LABEL_COLUMNS)
+
+    def at(self, slot: int) -> Volume:
+        return self._volumes[slot]
+
+    def set(self, name: str, volume: Volume | None) -> None:
+        if (slot := self.offers.slots.numbers.get(name)) is not None:
+            del self._volumes[slot]
+        if volume is None or not volume.free:
+            self.offers.discard(name)
+            return
+        slot = self.offers.put(name, volume.flavor, volume.size, volume.topology)
+        self._volumes[slot] = volume
+        for key, column in self._label_columns.entries.items():
+            if slot >= len(column.domains):
+                column.grow(len(self.offers.sizes))
+            column.set(slot, volume.labels.get(key))
+
+    def deal(self, claims: Sequence[Claim]) -> Iterator[Indexes]:
+        """On every node, give each claim in turn the smallest volume that no earlier one got.
+
+        Yields for each claim the slot of its volume on each node.
+        """
+        reach, dealt = self.offers.reach, list[Indexes]()
+        for claim in claims:
+            slots = self._suiting(claim)
+            # Volumes are now known by their rank in `slots`. One past the last is no volume.
+            none, places = len(slots), self.offers.places[slots]
+            slots = np.append(slots, NO_VOLUME)
+            best = np.full(self._nodes.size, none)
+            left = np.arange(none)
+            # Earlier claims took one volume each, so one more than that from each place is enough.
+            for _ in range(len(dealt) + 1 if none else 0):
+                first = np.full(reach.width, none)
+                np.minimum.at(first, places[left], left)
+                offered = first[reach.places]
+                for earlier in dealt:
+                    offered[slots[offered] == earlier[reach.rows]] = none
+                np.minimum.at(best, reach.rows, offered)
+                left = left[first[places[left]] != left]
+            dealt.append(slots[best])
+            yield dealt[-1]
+
+    def _suiting(self, claim: Claim) -> Indexes:
+        """Slots, smallest volume first."""
+        suits = self.offers.matching(claim.flavor.is_met_by, claim.size)
+        for requirement in claim.selector.requirements:
+            suits &= meeting(self._label(requirement.key), requirement)
+        slots = np.flatnonzero(suits)
+        return slots[np.argsort(self.offers.sizes[slots], kind="stable")]
+
+    def _label(self, key: str) -> Column[str]:
+        def build() -> Column[str]:
+            column: Column[str] = Column(len(self.offers.sizes))
+            for slot, volume in self._volumes.items():
+                column.set(slot, volume.labels.get(key))
+            return column
+
+        return self._label_columns.get(key, build)
