@@ -276,6 +276,56 @@ def test_the_failure_message(reasons):
     assert message == f"0/3 nodes are available: {reasons}."
 
 
+FULL = [*v.bound_pair("d"), v.csi_node("a", 1)]
+ELSEWHERE = v.bound_pair("d", labels={m.ZONE: "y"})
+NO_CAPACITY = [v.claim("d", "csi"), v.csi_driver()]
+USER = v.pod("user", "e", node="a")
+
+#: What keeps a pod with the claim `d` off the one node, then what is updated and what is deleted.
+CURES = {
+    "the claim is created": ([], [v.claim("d", "csi")], []),
+    "its class is created": ([v.claim("d", "new")], [v.storage_class("new", v.DRIVER)], []),
+    "its volume arrives": (v.bound_pair("d")[:1], v.bound_pair("d")[1:], []),
+    "a useless volume set aside for it goes": (
+        [v.claim("d"), v.volume("1"), v.volume("far", node="b", claim="d")],
+        [],
+        [v.volume("far")],
+    ),
+    "capacity is reported": (NO_CAPACITY, [v.capacity("a", "csi", "1Gi", on("a"))], []),
+    "the driver stops reporting capacity": (NO_CAPACITY, [], [v.csi_driver()]),
+    "the node changes zone": (ELSEWHERE, [m.node("a", zone="y")], []),
+    "the volume loses its zone": (ELSEWHERE, v.bound_pair("d")[1:], []),
+    "the limit is raised": ([*FULL, *v.bound_pair("e"), USER], [v.csi_node("a", 2)], []),
+    "a node without a limit joins": ([*FULL, *v.bound_pair("e"), USER], [m.node("b")], []),
+    "a volume is detached": (
+        [*FULL, v.volume("1"), v.attachment("1", "a")],
+        [],
+        [v.attachment("1", "a")],
+    ),
+    "another pod's claim turns out to need no place": (
+        [*FULL, v.claim("e", "csi"), USER],
+        v.bound_pair("e", source={"nfs": {}}),
+        [],
+    ),
+    "another pod brings the same volume": (
+        [*v.bound_pair("d"), v.csi_node("a", 0)],
+        [v.pod("user", "d", node="a")],
+        [],
+    ),
+}
+
+
+@pytest.mark.parametrize(("before", "updated", "deleted"), CURES.values(), ids=CURES)
+def test_a_parked_pod_wakes_when(before, updated, deleted):
+    rig = Rig(NODES[0], *CLASSES, *before, v.pod("p", "d"))
+    [(_, message)] = rig.step()
+    assert message.startswith("0/1 nodes are available")
+    rig.update(*updated)
+    rig.delete(*deleted)
+    [(_, placement)] = rig.step()
+    assert placement in ("a", "b") or placement[0] == "a"
+
+
 def test_other_pods_storage_wakes_nobody():
     rig = Rig(*NODES, *CLASSES, m.pod("low", node="a"), v.claim("d"), v.pod("p", "d", priority=1))
     rig.step()
