@@ -3,7 +3,13 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: help demo test conformance lint format lock deploy clean
+VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' scheduler/__init__.py)
+IMAGE ?= berth
+TAG ?= $(VERSION)
+IMAGE_PYTHON ?= 3.11
+ENGINE ?= $(or $(KIND_EXPERIMENTAL_PROVIDER),$(if $(shell command -v docker),docker,podman))
+
+.PHONY: help demo test conformance e2e lint format lock deploy wheels image release clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -27,6 +33,9 @@ SEED ?= 2
 conformance: $(READY) ## Compare with kube-scheduler at length (PODS=10000 SEED=2)
 	$(BIN)/python -m tests.conformance --pods $(PODS) --seed $(SEED) $(ARGS)
 
+e2e: $(READY) ## Test the image and the chart on a two-node kind cluster
+	ENGINE=$(ENGINE) $(BIN)/pytest e2e $(ARGS)
+
 lint: $(READY) ## Check style, types and layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -46,5 +55,31 @@ lock: ## Pin the dependencies anew (needs uv)
 deploy: $(READY) ## Generate deploy/berth.yaml from the chart
 	$(BIN)/python -m deploy.generate
 
+wheels: $(READY) ## Download what `make image OFFLINE=1` installs
+	$(BIN)/python requirements/download.py $(IMAGE_PYTHON)
+
+BUILD_FLAGS := --build-arg VERSION=$(VERSION)
+ifdef BASE_IMAGE
+BUILD_FLAGS += --build-arg BASE_IMAGE=$(BASE_IMAGE)
+endif
+ifeq ($(OFFLINE),1)
+BUILD_FLAGS += --network=none --build-arg PIP_NO_INDEX=1 --build-arg PIP_FIND_LINKS=requirements/wheels
+image: requirements/wheels
+endif
+
+requirements/wheels:
+	$(error OFFLINE=1 needs $@: run `make wheels` where there is a network)
+
+image: ## Build the image, as IMAGE:TAG
+	$(ENGINE) build $(BUILD_FLAGS) --tag $(IMAGE):$(TAG) .
+
+HELM ?= $(shell command -v helm || $(BIN)/python -c 'from deploy.generate import helm; print(helm())')
+
+release: override TAG := $(VERSION)
+release: $(READY) image ## Build the image, and the wheel and the chart in dist/
+	rm -rf dist
+	$(BIN)/hatchling build --target wheel
+	$(HELM) package charts/berth --version $(VERSION) --app-version $(VERSION) --destination dist
+
 clean: ## Remove the virtual environment and build output
-	rm -rf $(VENV) dist build
+	rm -rf $(VENV) dist build requirements/wheels

@@ -1,0 +1,54 @@
+"""`make wheels`: download what the Dockerfile installs, for the base image's Python."""
+
+import argparse
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+HERE = Path(__file__).parent
+WHEELS = HERE / "wheels"
+NEWEST_GLIBC_MINOR = 36  # Debian 12's
+
+
+def runtime_pins(python: str, machine: str) -> Iterator[str]:
+    """pip would judge the markers by the Python that runs it, whatever `--python-version` says."""
+    image = {
+        "python_version": python,
+        "python_full_version": f"{python}.0",
+        "sys_platform": "linux",
+        "platform_system": "Linux",
+        "platform_machine": machine,
+    }
+    for pin in map(Requirement, (HERE / "runtime.txt").read_text().splitlines()):
+        if pin.marker is None or pin.marker.evaluate(image):
+            yield f"{pin.name}{pin.specifier}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("python", help="the base image's version of Python, such as 3.11")
+    python = parser.parse_args().python
+    machine = platform.machine().replace("arm64", "aarch64")
+    tags = [f"manylinux_2_{minor}" for minor in range(NEWEST_GLIBC_MINOR, 16, -1)]
+    shutil.rmtree(WHEELS, ignore_errors=True)
+    download = [
+        *(sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"),
+        f"--dest={WHEELS}",
+        f"--python-version={python}",
+        *(f"--platform={tag}_{machine}" for tag in (*tags, "manylinux2014")),
+    ]
+    for wanted in (
+        ["--no-deps", *runtime_pins(python, machine)],
+        [f"--constraint={HERE / 'dev.txt'}", "hatchling"],
+    ):
+        if status := subprocess.call([*download, *wanted]):
+            sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()
