@@ -4,10 +4,11 @@ from collections.abc import Collection, Sequence
 from random import Random
 from typing import NamedTuple
 
+from scheduler.engine.chance import ChanceToPreempt
 from scheduler.engine.evaluation import Evaluation
 from scheduler.engine.framework import Framework
 from scheduler.engine.parked import Cause
-from scheduler.engine.preemption import ChanceToPreempt, NoPlan, Plan, Preemption
+from scheduler.engine.preemption import NoPlan, Plan, Preemption
 from scheduler.model.pod import Pod
 from scheduler.plugins.volume_binding import Choice
 from scheduler.state.trial import Trial
@@ -31,16 +32,19 @@ class DoesNotFit(NamedTuple):
 
 
 def run_cycle(
-    framework: Framework,
-    pod: Pod,
-    random: Random,
-    *,
-    nominated_node: str,
-    rivals: Sequence[Pod],
-    spared: Collection[str],
+    framework: Framework, pod: Pod, random: Random, *, spared: Collection[str] = ()
 ) -> Fits | DoesNotFit:
-    """`rivals` are the nominated pods whose room is not to be had, and `spared` no victims."""
-    cluster = framework.cluster
+    """`spared` holds the UIDs of pods that are not to be its victims."""
+    nominated_node = framework.cluster.nominations.node_of(pod.uid)
+    with Trial(framework.cluster) as trial:
+        trial.withdraw_nomination(pod.uid)  # The room that it holds is not held against it.
+        return _decide(framework, pod, random, nominated_node, spared)
+
+
+def _decide(
+    framework: Framework, pod: Pod, random: Random, nominated_node: str, spared: Collection[str]
+) -> Fits | DoesNotFit:
+    cluster, rivals = framework.cluster, framework.rivals_of(pod)
     evaluation = _filter(framework, pod, rivals)
     filtered = cluster.clock()
     if len(evaluation.rows):
@@ -59,12 +63,12 @@ def run_cycle(
     if not pod.spec.may_preempt:
         tail = " preemption: not eligible due to preemptionPolicy=Never." if any_victims else ""
         return DoesNotFit(message + tail, causes, filtered)
-    causes |= {ChanceToPreempt(framework, pod.spec.priority)}
+    chance = {ChanceToPreempt(framework, pod.spec.priority)}
     if not any_victims:
-        return DoesNotFit(message, causes, filtered)
+        return DoesNotFit(message, causes | chance, filtered)
     plan = Preemption(framework, pod, rivals, random).plan(nominated_node, spared)
     if isinstance(plan, NoPlan):
-        message += f" preemption: {plan.why}."
+        return DoesNotFit(f"{message} preemption: {plan.why}.", causes | chance, filtered, plan)
     return DoesNotFit(message, causes, filtered, plan)
 
 
@@ -74,6 +78,5 @@ def _filter(framework: Framework, pod: Pod, rivals: Sequence[Pod]) -> Evaluation
     if not rivals:
         return evaluation
     with Trial(framework.cluster) as trial:
-        for rival in rivals:
-            trial.update(rival)
+        trial.land(rivals)
         return framework.filter(pod).followed_by(evaluation)

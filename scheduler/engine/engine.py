@@ -16,7 +16,6 @@ from scheduler.engine.instructions import (
     Instruction,
     MarkUnschedulable,
 )
-from scheduler.engine.nominations import Nominations
 from scheduler.engine.preemption import NoPlan, Plan
 from scheduler.engine.queue import SchedulingQueue, Waiting
 from scheduler.engine.reservations import Reservation
@@ -27,6 +26,10 @@ from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import PluginError
 from scheduler.state.changes import Change, PodChange, event_name
 from scheduler.state.cluster import Cluster
+from scheduler.state.lru import Lru
+
+# A kubelet admits or rejects a pod within seconds.
+_REMEMBERED_PLACEMENTS = 10_000
 
 
 class Engine:
@@ -44,7 +47,6 @@ class Engine:
         self.queue = SchedulingQueue(
             configuration.pod_initial_backoff, configuration.pod_max_backoff
         )
-        self.nominations = Nominations(self.cluster.nodes)
         self.volume_waits = VolumeWaits(self.cluster, self._wake)
         self._frameworks = {
             profile.scheduler_name: Framework(profile, self.cluster)
@@ -55,6 +57,8 @@ class Engine:
         self._assumed: dict[str, Waiting] = {}
         #: The UID of each victim's preemptor, by the victim's.
         self._victims: dict[str, str] = {}
+        #: The pods that lately went from waiting to a node.
+        self._sent: Lru[str, bool] = Lru(_REMEMBERED_PLACEMENTS)
         self._outbox: list[Instruction] = []
 
     def update(self, record: ClusterObject) -> None:
@@ -63,6 +67,8 @@ class Engine:
             self._wake(self.cluster.update(record))
             self.volume_waits.notice(record)
         elif record.node_name:
+            if self.queue.get(record.uid):  # A standby sees the leader's work this way.
+                self._sent.get(record.uid, lambda: True)
             self._notice_admission(record)
             self._place(record, record.node_name)
             self._stop_waiting(record)
@@ -75,7 +81,7 @@ class Engine:
         elif record.spec.scheduler_name in self._frameworks:
             waiting = self.queue.update(record, self._clock())
             # The stored nomination is another leader's, until this one has decided for itself.
-            own = self.nominations.node_of(record.uid)
+            own = self.cluster.nominations.node_of(record.uid)
             self._nominate(record, own if waiting.attempts else record.nominated_node)
 
     def delete(self, record: ClusterObject) -> None:
@@ -112,9 +118,11 @@ class Engine:
             self.queue.back_off(waiting, self._clock())
             self._outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message))
 
-    def kubelet_rejected(self, node_name: str) -> None:
-        """A kubelet failed one of Berth's pods without running it."""
-        if (row := self.cluster.nodes.rows.get(node_name)) is not None:
+    def kubelet_rejected(self, uid: str, node_name: str) -> None:
+        """A kubelet failed a pod without running it, for a reason that lies with its node."""
+        # Anyone may create a pod on a node that cannot hold it, which says nothing of the node.
+        row = self.cluster.nodes.rows.get(node_name)
+        if row is not None and self._sent.entries.pop(uid, False):
             self.cluster.rejections.add(row, self._clock())
 
     def forget_assumptions(self) -> None:
@@ -172,14 +180,7 @@ class Engine:
             )
 
         try:
-            verdict = run_cycle(
-                framework,
-                pod,
-                self._random,
-                nominated_node=self.nominations.node_of(pod.uid),
-                rivals=self.nominations.rivals_of(pod),
-                spared=waiting.spared,
-            )
+            verdict = run_cycle(framework, pod, self._random, spared=waiting.spared)
         except Exception as error:  # Whatever is wrong with this pod must not stop the others.
             self._attempt_failed(waiting, error, attempt(self._clock()))
             return
@@ -187,6 +188,7 @@ class Engine:
             bind = Bind(pod, verdict.node_name, attempt(verdict.filtered, self._clock()))
             self.queue.made_progress()
             self._assumed[pod.uid] = waiting
+            self._sent.get(pod.uid, lambda: True)
             self._place(pod, verdict.node_name)
             self._nominate(pod, "")
             if verdict.volumes:
@@ -279,7 +281,10 @@ class Engine:
         return pod
 
     def _nominate(self, pod: Pod, node_name: str) -> None:
-        self._wake(self.nominations.set(pod, node_name))
+        change, placed = self.cluster.nominate(pod, node_name), self.cluster.pods.get(pod.uid)
+        # A pod that has taken its nominated room frees nothing.
+        if not (change and change.old and placed and placed.node_name == change.old.node_name):
+            self._wake(change)
 
     def _notice_admission(self, pod: Pod) -> None:
         if pod.started is None or pod.spec.scheduler_name not in self._frameworks:
@@ -296,5 +301,8 @@ class Engine:
 
     def _wake(self, change: Change | None) -> None:
         if change is not None and self.queue.parked:
-            woken = [*self.queue.parked.helped_by(change), *self.nominations.touched_by(change)]
+            woken = [
+                *self.queue.parked.helped_by(change),
+                *self.cluster.nominations.touched_by(change),
+            ]
             self.queue.wake(woken, event_name(change), self._clock())

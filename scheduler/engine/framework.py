@@ -41,6 +41,15 @@ class Framework:
             rejected |= True if rejection.nodes is None else rejection.nodes
         return Evaluation(self.cluster.nodes, rejections, np.flatnonzero(~rejected))
 
+    def rivals_of(self, pod: Pod) -> list[Pod]:
+        """The nominated pods that stand in the pod's way by more than their requests."""
+        nominees = [n for n in self.cluster.nominations if n.spec.priority >= pod.spec.priority]
+        if not nominees:
+            return []
+        minded = [minds for plugin in self.filters if (minds := plugin.minds(pod))]
+        rows = self.cluster.nodes.rows
+        return [n for n in nominees if any(m(n) for m in minded) and n.node_name in rows]
+
     def passes(self, pod: Pod, row: int) -> bool:
         return row in self.filter(pod).rows
 

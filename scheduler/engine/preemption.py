@@ -1,7 +1,6 @@
 """Finding pods to evict for one that does not fit."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
 
@@ -10,9 +9,7 @@ import numpy as np
 from scheduler.engine.framework import Framework
 from scheduler.engine.victims import VictimTable
 from scheduler.model.pod import Pod
-from scheduler.plugins.plugin import Hint, Relief, any_pod
-from scheduler.state.changes import BudgetChange, Change, PodChange, StorageChange
-from scheduler.state.cluster import Cluster
+from scheduler.plugins.plugin import Relief
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask
 
@@ -35,7 +32,7 @@ _USELESS = NoPlan("no eviction of lower-priority pods would let this pod fit")
 
 
 class Preemption:
-    """The search for one pod. `rivals` are the nominated pods that it must leave room for."""
+    """The search for one pod. `rivals` are as in `Framework.rivals_of`."""
 
     def __init__(
         self, framework: Framework, pod: Pod, rivals: Sequence[Pod], random: Random
@@ -61,8 +58,7 @@ class Preemption:
         cluster, ruled_out = self._cluster, np.zeros(self._cluster.nodes.size, np.bool_)
         for _ in range(_MOST_TRIALS):
             with Trial(cluster) as trial:
-                for rival in self._rivals:
-                    trial.update(rival)
+                trial.land(self._rivals)
                 table = self._tabulate(slots, ruled_out)
                 plan = self._confirm(table) if table else _USELESS
             if isinstance(plan, NoPlan) or self._fits_without_rivals(plan):
@@ -139,36 +135,3 @@ class Preemption:
 
     def _fits(self, row: int) -> bool:
         return self._framework.passes(self._pod, row)
-
-
-@dataclass(frozen=True, slots=True)
-class ChanceToPreempt:
-    """What wakes a parked pod because evictions may now make room, though it still does not fit."""
-
-    framework: Framework
-    priority: int
-
-    def hint(self, change: Change) -> Hint | None:
-        cluster = self.framework.cluster
-        if cluster.pods.columns.lowest_priority >= self.priority:
-            return None
-        if isinstance(change, BudgetChange):
-            return any_pod if self.framework.profile.strict_budgets else None
-        if self._loosens_a_node(cluster, change):
-            return any_pod
-        # Evictions may lift the first rejection of a node, so the later ones matter too.
-        hints = [hint for plugin in self.framework.filters if (hint := plugin.hint(change))]
-        if not hints:
-            return None
-        if isinstance(change, PodChange | StorageChange):
-            return lambda pod: any(hint(pod) for hint in hints)
-        return any_pod
-
-    def _loosens_a_node(self, cluster: Cluster, change: Change) -> bool:
-        if not isinstance(change, PodChange) or change.old is None:
-            return False
-        row, columns = cluster.nodes.rows.get(change.old.node_name), cluster.pods.columns
-        # Where a possible victim goes by itself, as much can be freed as before.
-        if change.old.spec.priority < self.priority and not self.framework.profile.strict_budgets:
-            return False
-        return bool(((columns.rows == row) & (columns.priority < self.priority)).any())

@@ -220,7 +220,9 @@ def _describe(error: OSError) -> str:
     return error.strerror or str(error) or "connection closed"
 
 
-def open_session(credentials: Credentials) -> aiohttp.ClientSession:
+def open_session(
+    credentials: Credentials, *middlewares: aiohttp.ClientMiddlewareType
+) -> aiohttp.ClientSession:
     """Return a session that signs its own requests, as `kopf.AiohttpSession` wants one.
 
     Its token stays fresh. Its client certificate does not: open another session after a 401.
@@ -243,5 +245,5 @@ def open_session(credentials: Credentials) -> aiohttp.ClientSession:
         connector=aiohttp.TCPConnector(limit=0, ssl=credentials.identity.tls),
         headers={"User-Agent": USER_AGENT},
         proxy=credentials.proxy,
-        middlewares=(sign,),
+        middlewares=(*middlewares, sign),
     )

@@ -151,8 +151,12 @@ class Elector:
 
     def _free_in(self) -> float:
         """A Lease that was deleted is waited out too: its holder may not know yet."""
-        if self._lease is None or not self._lease.spec.holder_identity or self._is_ours():
+        if self._lease is None or not self._lease.spec.holder_identity:
             return 0.0
+        if self._is_ours():
+            # Writes from its own last term need the same time to land as anyone's.
+            margin = self._election.lease_duration - self._election.renew_deadline
+            return self._deadline + margin - _now()
         return self._changed + self._lease.spec.lease_duration_seconds - _now()
 
     def _handover(self) -> int | None:

@@ -102,6 +102,11 @@ class Reflector:
         """Whether the server has been silent for longer than a quiet watch or a long list is."""
         return time.monotonic() - max(self._confirmed, self._last_page) > STALE_AFTER
 
+    @property
+    def current(self) -> bool:
+        """Whether the records can be decided on. Midway through a list, some are old."""
+        return bool(self.resource_version) and not self.stale
+
     async def run(self) -> None:
         """Run until cancelled."""
         while True:

@@ -40,11 +40,8 @@ class Writer:
         """The part of the backlog that got no clear answer, and so may stay for long."""
         return len(self._binder.unclear)
 
-    @property
-    def only_events_left(self) -> bool:
-        """Patches of volumes do not count: their version makes a late one harmless."""
-        unfinished = self._dispatcher.unfinished
-        return unfinished.total() == unfinished[WriteKind.EVENT] + unfinished[WriteKind.VOLUME]
+    def is_done_with(self, *kinds: WriteKind) -> bool:
+        return not any(self._dispatcher.unfinished[kind] for kind in kinds)
 
     def bind(self, pod: Pod, node_name: str, done: Callable[[Outcome], None]) -> None:
         """Bind the pod and record `Scheduled`. Keep its room until `done` is called.

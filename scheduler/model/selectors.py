@@ -11,7 +11,8 @@ _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,63}")
 
 
-def _int64(text: str) -> int | None:
+def int64(text: str) -> int | None:
+    """A label's value as `Gt` and `Lt` read it."""
     if _INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63:
         return int(text)
     return None
@@ -37,8 +38,8 @@ class Requirement(Rule, frozen=True):
                 return value is not None
             case "DoesNotExist":
                 return value is None
-        number = None if value is None else _int64(value)
-        bound = _int64(min(self.values, default=""))
+        number = None if value is None else int64(value)
+        bound = int64(min(self.values, default=""))
         if number is None or bound is None:
             return False
         return number > bound if self.operator == "Gt" else number < bound
@@ -86,7 +87,7 @@ def expression_problem(expression: wire.Expression) -> str | None:
         if values:
             return f"operator {operator} takes no values"
     elif operator in ("Gt", "Lt"):
-        if len(values) != 1 or _int64(values[0]) is None:
+        if len(values) != 1 or int64(values[0]) is None:
             return f"operator {operator} needs exactly one value, an integer"
     else:
         return f"{operator!r} is not an operator"

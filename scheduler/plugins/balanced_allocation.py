@@ -26,7 +26,8 @@ class NodeResourcesBalancedAllocation(Scorer):
             )
             fractions.append(used / np.maximum(allocatable, 1))
             offered.append(allocatable > 0)
-        return np.floor((1 - _deviation(fractions, offered)) * MAX_SCORE)
+        scores: Vector = np.floor((1 - _deviation(fractions, offered)) * MAX_SCORE)
+        return scores
 
 
 def _deviation(fractions: list[Vector], offered: list[Mask]) -> Vector:
@@ -36,11 +37,10 @@ def _deviation(fractions: list[Vector], offered: list[Mask]) -> Vector:
     of a float can decide a point.
     """
     if len(fractions) == 2:
-        half_gap: Vector = np.abs(fractions[0] - fractions[1]) / 2
-        half_gap *= offered[0] & offered[1]
-        return half_gap
+        return np.where(offered[0] & offered[1], np.abs(fractions[0] - fractions[1]) / 2, 0.0)
     values, counted = np.array(fractions), np.array(offered)
     count = np.maximum(counted.sum(axis=0), 1)
     squares = (values - values.sum(axis=0) / count) ** 2 * counted
     half_gap = (values.max(axis=0) - values.min(axis=0, where=counted, initial=1)) / 2
-    return np.where(count == 2, half_gap, np.sqrt(squares.sum(axis=0) / count))
+    deviation: Vector = np.where(count == 2, half_gap, np.sqrt(squares.sum(axis=0) / count))
+    return deviation

@@ -1,6 +1,6 @@
 """Places a pod near some pods and away from others, by its own terms and by theirs."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -87,6 +87,18 @@ class InterPodAffinity(Filter, Scorer):
         everywhere: Mask = np.logical_and.reduce(near)
         return everywhere
 
+    def minds(self, pod: Pod) -> Hint | None:
+        affinity = pod.spec.pod_affinity
+        queries = [self._query(term) for term in (*affinity.required, *affinity.forbidden)]
+        return lambda other: any(q.matches(other) for q in queries) or self._objects(other, pod)
+
+    def concerns(self, pod: Pod) -> Hashable:
+        # Its labels matter only through the objections to it that stand now: one that comes
+        # later cannot be what it waits for.
+        held = frozenset(h for h in self._terms_about(pod) if h.stance is Stance.FORBIDS)
+        nominees = frozenset(n.uid for n in self.cluster.nominations if self._objects(n, pod))
+        return pod.namespace, pod.spec.pod_affinity, held, nominees
+
     def hint(self, change: Change) -> Hint | None:
         match change:
             case NodeChange(relabelled=True) | NamespaceChange():
@@ -111,9 +123,12 @@ class InterPodAffinity(Filter, Scorer):
             before, after = matched_on(self._query(term))
             if before and before != after:
                 return True
-        return change.departed is not None and any(
+        return change.departed is not None and self._objects(change.old, pod)
+
+    def _objects(self, other: Pod, pod: Pod) -> bool:
+        return any(
             term.selector.matches(pod.labels) and self._covers(term, pod)
-            for term in change.old.spec.pod_affinity.forbidden
+            for term in other.spec.pod_affinity.forbidden
         )
 
     def score(self, pod: Pod, rows: Indexes) -> Vector | None:

@@ -18,7 +18,10 @@ class KubeletRejections(Scorer):
 
     def score(self, pod: Pod, rows: Indexes) -> Vector | None:
         avoided = avoided_nodes(self.cluster, self.profile.kubelet_rejections)
-        return np.where(avoided[rows], 0.0, MAX_SCORE) if avoided.any() else None
+        # When most nodes reject pods, the pods are at fault, and the few others would get them all.
+        if not (avoided.any() and 0 < np.count_nonzero(avoided[rows]) <= len(rows) / 2):
+            return None
+        return np.where(avoided[rows], 0.0, MAX_SCORE)
 
 
 def avoided_nodes(cluster: Cluster, args: RejectionArgs) -> Mask:

@@ -1,6 +1,6 @@
 """`nodeSelector`, node affinity, and the affinity that a profile adds to every pod."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
@@ -32,6 +32,9 @@ class NodeAffinity(Filter, Scorer):
         if spec.node_selector.requirements or spec.node_affinity.required is not None:
             unselected = ~nodes.selected_by(spec)
             yield Rejection("node(s) didn't match Pod's node affinity/selector", unselected)
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return pod.spec.node_selector, pod.spec.node_affinity
 
     def hint(self, change: Change) -> Hint | None:
         if isinstance(change, NodeChange) and change.new and change.relabelled:

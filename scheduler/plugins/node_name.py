@@ -1,6 +1,6 @@
 """Holds a pod to the node that it names."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import Filter, Hint, Rejection
@@ -14,6 +14,9 @@ class NodeName(Filter):
         if pod.node_name:
             others = ~self.cluster.nodes.named([pod.node_name])
             yield Rejection("node(s) didn't match the requested node name", others)
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return pod.node_name
 
     def hint(self, change: Change) -> Hint | None:
         match change:

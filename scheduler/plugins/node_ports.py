@@ -1,6 +1,6 @@
 """Keeps two pods from using the same host port."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import partial
 
 from scheduler.model.pod import ANY_ADDRESS, HostPort, Pod
@@ -24,6 +24,12 @@ class NodePorts(Filter):
         return Relief(
             self.cluster.pods.count_with(rival).copy(), self.cluster.pods.mark_with(rival)
         )
+
+    def minds(self, pod: Pod) -> Hint | None:
+        return (lambda other: bool(other.spec.host_ports)) if pod.spec.host_ports else None
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return pod.spec.host_ports
 
     def hint(self, change: Change) -> Hint | None:
         match change:

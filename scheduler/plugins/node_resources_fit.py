@@ -1,6 +1,6 @@
 """Whether a node has room for a pod, and how full the pod would leave it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import lru_cache, partial
 from itertools import pairwise
 
@@ -20,13 +20,27 @@ class NodeResourcesFit(Filter, Scorer):
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         for name, amount in self._needs(pod):
             reason = "Too many pods" if name == PODS else f"Insufficient {name}"
-            short = self.cluster.resources[name].free < amount
-            yield Rejection(reason, short, partial(self._relief, name, amount))
+            free = self.cluster.resources[name].free
+            for held in self.cluster.nominations.held_against(pod.spec.priority, name):
+                free = free - held
+            yield Rejection(reason, free < amount, partial(self._relief, name, amount, free))
 
-    def _relief(self, name: str, amount: int) -> Relief:
-        resource = self.cluster.resources[name]
-        excess = np.where(resource.allocatable < amount, np.inf, amount - resource.free)
+    def _relief(self, name: str, amount: int, free: Vector) -> Relief:
+        excess = np.where(self.cluster.resources[name].allocatable < amount, np.inf, amount - free)
         return Relief(excess, self.cluster.pods.columns.requests(name))
+
+    def has_room(self, pod: Pod, row: int, freed: Callable[[str], float] = lambda _: 0) -> bool:
+        """The filter for one node, with more of each resource `freed` there."""
+        resources, nominations = self.cluster.resources, self.cluster.nominations
+        return all(
+            amount + sum(held[row] for held in nominations.held_against(pod.spec.priority, name))
+            <= resources[name].free[row] + freed(name)
+            for name, amount in self._needs(pod)
+        )
+
+    def passes_on(self, node_name: str) -> Hint | None:
+        row = self.cluster.nodes.rows.get(node_name)
+        return None if row is None else partial(self.has_room, row=row)
 
     def _needs(self, pod: Pod) -> Iterable[tuple[str, int]]:
         yield PODS, 1
@@ -39,6 +53,9 @@ class NodeResourcesFit(Filter, Scorer):
         return is_extended(name) and (
             name in args.ignored_resources or name.partition("/")[0] in args.ignored_resource_groups
         )
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return pod.spec.requests.actual, pod.spec.priority
 
     def hint(self, change: Change) -> Hint | None:
         match change:

@@ -1,6 +1,6 @@
 """Keeps pods off cordoned nodes."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from scheduler.model.pod import Pod
 from scheduler.model.taints import CORDON, tolerated
@@ -14,6 +14,9 @@ class NodeUnschedulable(Filter):
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         if not tolerated(CORDON, pod.spec.tolerations):
             yield Rejection("node(s) were unschedulable", self.cluster.nodes.cordoned)
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return pod.spec.tolerations
 
     def hint(self, change: Change) -> Hint | None:
         match change:

@@ -1,7 +1,7 @@
 """Keeps the volumes on a node within what each CSI driver can attach there."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import partial
 
 import numpy as np
@@ -35,6 +35,12 @@ class NodeVolumeLimits(Filter):
     def _relief(self, driver: str, excess: Vector) -> Relief:
         slots = len(self.cluster.pods.columns.rows)
         return Relief(excess, self.cluster.volumes.attached.freed_by_pods(driver, slots))
+
+    def minds(self, pod: Pod) -> Hint | None:
+        return _may_attach if _may_attach(pod) else None
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return pod.spec.mounts
 
     def hint(self, change: Change) -> Hint | None:
         match change:

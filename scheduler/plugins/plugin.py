@@ -1,7 +1,7 @@
 """What a plugin is. Each call covers all nodes at once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -65,6 +65,14 @@ class Filter(Plugin, ABC):
 
         The change is already applied. A hint may wake a pod in vain, but must never miss one.
         """
+
+    @abstractmethod
+    def concerns(self, pod: Pod) -> Hashable:
+        """All that hints read of a pod that has just failed. Pods alike in it are asked once."""
+
+    def minds(self, pod: Pod) -> Hint | None:
+        """Pick out the nominated pods that must be put on their nodes for the pod to be judged."""
+        return None
 
     def passes_on(self, node_name: str) -> Hint | None:
         """A hint for a change that concerns one node: ask the filter about that node."""

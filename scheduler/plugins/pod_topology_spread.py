@@ -1,7 +1,7 @@
 """Spreads a group of pods evenly over zones, nodes or any other label."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -55,6 +55,13 @@ class PodTopologySpread(Filter, Scorer):
             return bool(eligible.any())
         nodes_per_domain = self.cluster.nodes.label(constraint.topology_key).totals(eligible)
         return bool(np.count_nonzero(nodes_per_domain) >= constraint.min_domains)
+
+    def minds(self, pod: Pod) -> Hint | None:
+        queries = [_query(pod, constraint) for constraint in self._constraints(pod, hard=True)]
+        return (lambda other: any(query.matches(other) for query in queries)) if queries else None
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return pod.namespace, bool(pod.spec.spread), *self._constraints(pod, hard=True)
 
     def hint(self, change: Change) -> Hint | None:
         match change:

@@ -1,6 +1,6 @@
 """Keeps pods off nodes whose taints they do not tolerate."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from scheduler.model.pod import Pod
 from scheduler.model.taints import discouragements
@@ -15,6 +15,9 @@ class TaintToleration(Filter, Scorer):
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         repelling = self.cluster.nodes.repelling(pod.spec.tolerations)
         yield Rejection("node(s) had untolerated taint(s)", repelling)
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return pod.spec.tolerations
 
     def hint(self, change: Change) -> Hint | None:
         if isinstance(change, NodeChange) and change.new and change.retainted:

@@ -1,6 +1,6 @@
 """Holds back a pod that needs something Berth does not evaluate. It cannot be turned off."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import Filter, Hint, Rejection
@@ -20,6 +20,9 @@ class UnevaluatedFields(Filter):
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         return iter(())
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return None
 
     def hint(self, change: Change) -> Hint | None:
         return None

@@ -1,6 +1,6 @@
 """Whether a node can reach a pod's bound volumes, and has or can make those that it lacks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -129,6 +129,9 @@ class VolumeBinding(Filter):
         reason = "node(s) didn't find available persistent volumes to bind"
         yield Rejection(reason, ~passing & ~full)
         yield Rejection("node(s) did not have enough free storage", full)
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return pod.spec.mounts
 
     def hint(self, change: Change) -> Hint | None:
         volumes = self.cluster.volumes

@@ -1,6 +1,6 @@
 """Keeps two pods from one `ReadWriteOncePod` claim, and from one inline disk on one node."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import partial
 
 import numpy as np
@@ -48,6 +48,13 @@ class VolumeRestrictions(Filter):
         """Every user must go, so only a node that has them all can be had."""
         users = self.cluster.pods.mark_with(use)
         return Relief(np.full(self.cluster.nodes.size, users.sum()), users)
+
+    def minds(self, pod: Pod) -> Hint | None:
+        own = _exclusive(pod)
+        return (lambda other: not own.isdisjoint(_exclusive(other))) if own else None
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return pod.spec.mounts
 
     def hint(self, change: Change) -> Hint | None:
         match change:

@@ -1,6 +1,6 @@
 """Keeps a pod in the zone and region that its volumes' labels name."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
@@ -65,6 +65,9 @@ class VolumeZone(Filter):
             return labelled & ~inside
 
         return nodes.remember((self.name, key, values), compute)
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return pod.spec.mounts
 
     def hint(self, change: Change) -> Hint | None:
         match change:

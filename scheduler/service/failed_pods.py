@@ -7,6 +7,7 @@ watch of failed pods. That one is quiet enough for kopf.
 import logging
 from typing import Any
 
+import aiohttp
 import kopf
 
 from scheduler.service.metrics import Metrics
@@ -16,22 +17,30 @@ logger = logging.getLogger(__name__)
 
 _PREFIX = "Pod was rejected: "
 _SHORTAGE = "OutOf"
+#: Reasons that any node would give the same pod.
+_POD_AT_FAULT = frozenset({"AppArmor", "PodOSNotSupported", "SMTAlignmentError", "SysctlForbidden"})
 # A pod's status is free text to whoever may write it, and a metric's labels must stay bounded.
-_REASONS = frozenset(
-    {
-        "AppArmor",
-        "Evicted",
-        "NodeAffinity",
-        "NodePorts",
-        "NodeShutdown",
-        "PodOSNotSupported",
-        "SMTAlignmentError",
-        "SysctlForbidden",
-        "TaintToleration",
-        "TopologyAffinityError",
-        "UnexpectedAdmissionError",
-    }
-)
+_REASONS = _POD_AT_FAULT | {
+    "Evicted",
+    "NodeAffinity",
+    "NodePorts",
+    "NodeShutdown",
+    "TaintToleration",
+    "TopologyAffinityError",
+    "UnexpectedAdmissionError",
+}
+
+
+async def skip_the_list(
+    request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """Make kopf's list of failed pods come back empty, with just the version to watch from.
+
+    They are old news and may be many, and one that kopf cannot decode would end it every time.
+    """
+    if request.url.path.endswith("/v1/pods") and "watch" not in request.url.query:
+        request.url = request.url.update_query(fieldSelector="metadata.namespace=-,metadata.name=-")
+    return await handler(request)
 
 
 class FailedPods:
@@ -47,7 +56,7 @@ class FailedPods:
         kopf.on.event("v1", "pods", registry=registry)(self._on_event)
 
     async def _on_event(self, /, *, event: kopf.RawEvent, body: kopf.Body, **_: Any) -> None:
-        # A pod joins this watch at the moment that it fails. Listed pods are old news.
+        # A pod joins this watch at the moment that it fails.
         if event["type"] != "ADDED" or body.spec.get("schedulerName") not in self._scheduler.names:
             return
         reason, message = body.status.get("reason", ""), body.status.get("message", "")
@@ -56,7 +65,8 @@ class FailedPods:
         ):
             return
         pod, node = f"{body.meta.namespace}/{body.meta.name}", body.spec.get("nodeName", "")
-        self._scheduler.engine.kubelet_rejected(node)
+        if reason not in _POD_AT_FAULT:
+            self._scheduler.engine.kubelet_rejected(body.meta.uid or "", node)
         # Standbys learn which nodes to avoid, but only the leader counts, so that sums are right.
         if self._scheduler.leading:
             self._metrics.kubelet_rejections.labels(self._label(reason)).inc()

@@ -19,7 +19,7 @@ from scheduler.kube.lease import Elector, lease_needs
 from scheduler.model.config.settings import Configuration
 from scheduler.model.errors import UserError
 from scheduler.service import endpoints
-from scheduler.service.failed_pods import FailedPods
+from scheduler.service.failed_pods import FailedPods, skip_the_list
 from scheduler.service.gauges import Gauges
 from scheduler.service.leadership import Leadership
 from scheduler.service.metrics import Metrics
@@ -112,7 +112,7 @@ class _Host:
             await self._session.close()
             await asyncio.sleep(_RETRY)
         credentials = self._client.credentials
-        self._session = open_session(credentials)
+        self._session = open_session(credentials, skip_the_list)
         return kopf.AiohttpSession(server=credentials.server, aiohttp_session=self._session)
 
     async def _start(self, /, **_: Any) -> None:
@@ -176,6 +176,5 @@ def _settings() -> kopf.OperatorSettings:
     settings.networking.error_backoffs = itertools.repeat(_RETRY)
     # Or it would kill the process ten minutes after it was started again.
     settings.process.ultimate_exiting_timeout = None
-    settings.watching.chunk_size = 500
     settings.queueing.exit_timeout = 0.0
     return settings

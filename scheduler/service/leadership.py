@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from scheduler.kube.client import ApiClient
+from scheduler.kube.dispatch import WriteKind
 from scheduler.kube.handover import newest_pod_version
 from scheduler.kube.lease import Elector
 from scheduler.service.scheduler import Scheduler
@@ -16,6 +17,7 @@ logger = logging.getLogger(__name__)
 _DRAIN = 10.0
 #: Seconds to wait for a watch before falling back on a list.
 _WATCH_PATIENCE = 2.0
+_CONDITION_PATIENCE = 0.5
 
 
 class Leadership:
@@ -65,10 +67,14 @@ class Leadership:
         scheduler.leading = False
         # A successor picks up half-bound claims from the API server.
         writer.volumes.withdraw_all()
-        if not await _within(_DRAIN, lambda: writer.only_events_left):
+        if not await _within(
+            _DRAIN, lambda: writer.is_done_with(WriteKind.BINDING, WriteKind.EVICTION)
+        ):
             logger.warning("Gave up on the writes that were left after %g s", _DRAIN)
             writer.abandon()
             return None
+        # A condition may carry a nomination, but its version makes a late one harmless.
+        await _within(_CONDITION_PATIENCE, lambda: writer.is_done_with(WriteKind.CONDITION))
         if self._caught_up and await _within(
             _WATCH_PATIENCE, lambda: not scheduler.engine.awaits_the_watch
         ):
@@ -78,7 +84,7 @@ class Leadership:
     async def finish(self, handover: int | None) -> None:
         if self._elector:
             await self._elector.release(handover)
-        # Events place nothing, so the successor need not wait for them.
+        # What is left places nothing, so the successor need not wait for them.
         await self._scheduler.writer.drain(_DRAIN)
 
 

@@ -126,7 +126,7 @@ class Scheduler:
         if not self.leading:
             return False
         # Blind to nodes or pods, Berth could break any rule. Waiting breaks none.
-        if self.reflectors[NODE].stale or self.reflectors[POD].stale:
+        if not (self.reflectors[NODE].current and self.reflectors[POD].current):
             return False
         return self.writer.backlog - self.writer.unclear < _DECIDE_AHEAD
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from scheduler.model.budgets import Budget
 from scheduler.model.kinds import ClusterObject
 from scheduler.model.mounts import NO_MOUNTS
@@ -21,6 +23,7 @@ from scheduler.state.changes import (
 )
 from scheduler.state.images import ImageTable
 from scheduler.state.nodes import NodeTable
+from scheduler.state.nominations import NominationTable
 from scheduler.state.numbering import Numbering
 from scheduler.state.pods import PodTable
 from scheduler.state.rejections import RejectionTable
@@ -36,6 +39,7 @@ class Cluster:
         self.resources = ResourceTable()
         self.images = ImageTable()
         self.pods = PodTable()
+        self.nominations = NominationTable()
         self.budgets = BudgetTable(self.pods)
         self.volumes = VolumeTable(self.nodes, self.pods)
         self.rejections = RejectionTable()
@@ -51,6 +55,20 @@ class Cluster:
 
     def delete(self, record: ClusterObject) -> Change | None:
         return self._set(record, exists=False)
+
+    def nominate(self, pod: Pod, node_name: str) -> PodChange | None:
+        """An empty name clears the nomination. To other pods it is like a pod coming or going."""
+        old = self.nominations.get(pod.uid)
+        new = replace(pod, node_name=node_name) if node_name else None
+        if old is new or (old and new and old.weighs_the_same_as(new)):
+            return None
+        if old:
+            row = self._rows.numbers[old.node_name]
+            self.nominations.remove(old, row)
+            self._rows.release(row)
+        if new:
+            self.nominations.add(new, self._hold_row(node_name))
+        return PodChange(old, new)
 
     def _set(self, record: ClusterObject, *, exists: bool) -> Change | None:
         change: Change
@@ -128,6 +146,6 @@ class Cluster:
             # Every decision pays for the spare rows, so grow in small steps.
             size = row + max(8, row // 16)
             tables = self.nodes, self.resources, self.images, self.pods
-            for table in (*tables, self.rejections, self.volumes):
+            for table in (*tables, self.nominations, self.rejections, self.volumes):
                 table.grow(size)
         return row

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from scheduler.model.node import Node
 from scheduler.model.pod import PodSpec
-from scheduler.model.selectors import NodeTerm, Requirement, Selector, Topology
+from scheduler.model.selectors import NodeTerm, Requirement, Selector, Topology, int64
 from scheduler.model.taints import Taints, Tolerations, repels
 from scheduler.state.column import Column
 from scheduler.state.lru import Lru
@@ -113,10 +113,31 @@ class NodeTable:
         def compute() -> Mask:
             mask = self.present.copy()
             for requirement in selector.requirements:
-                mask &= meeting(self.label(requirement.key), requirement)
+                if requirement.operator in ("Gt", "Lt"):
+                    mask &= self._beyond(requirement)
+                else:
+                    mask &= meeting(self.label(requirement.key), requirement)
             return mask
 
         return self.remember(selector, compute)
+
+    def _beyond(self, requirement: Requirement) -> Mask:
+        """Each label is parsed once, however many expressions compare it."""
+
+        def parse() -> NDArray[np.int64]:
+            parsed = np.zeros((2, self.size), np.int64)
+            for row, value in self._labelled.get(requirement.key, {}).items():
+                if (number := int64(value)) is not None:
+                    parsed[:, row] = 1, number
+            return parsed
+
+        is_number, numbers = self.remember(("numbers", requirement.key), parse)
+        bound = int64(min(requirement.values, default=""))
+        if bound is None:
+            return np.zeros(self.size, np.bool_)
+        beyond: Mask = numbers > bound if requirement.operator == "Gt" else numbers < bound
+        beyond &= is_number.astype(np.bool_)
+        return beyond
 
     def within(self, topology: Topology) -> Mask:
         if len(topology) == 1:

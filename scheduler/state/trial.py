@@ -1,10 +1,11 @@
 """What if? Changes to the cluster that are undone when the `with` block ends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Self
 
 from scheduler.model.kinds import ClusterObject
+from scheduler.model.pod import Pod
 from scheduler.state.changes import Change
 from scheduler.state.cluster import Cluster
 
@@ -28,6 +29,17 @@ class Trial:
 
     def delete(self, record: ClusterObject) -> None:
         self._remember(record, self._cluster.delete(record))
+
+    def withdraw_nomination(self, uid: str) -> None:
+        if nominee := self._cluster.nominations.get(uid):
+            self._cluster.nominate(nominee, "")
+            self._undo.append(partial(self._cluster.nominate, nominee, nominee.node_name))
+
+    def land(self, nominees: Iterable[Pod]) -> None:
+        """Put nominated pods on their nodes."""
+        for nominee in nominees:
+            self.update(nominee)
+            self.withdraw_nomination(nominee.uid)
 
     def _remember(self, record: ClusterObject, change: Change | None) -> None:
         if change is None:

@@ -14,9 +14,13 @@ def rig():
     return Rig(m.node("sick"), m.node("well"), config=config)
 
 
-def reject(rig, times):
+def reject(rig, times, node="sick"):
     for _ in range(times):
-        rig.engine.kubelet_rejected("sick")
+        pod = m.pod("doomed", nodeSelector={m.HOSTNAME: node})
+        rig.update(pod)
+        rig.step()
+        rig.delete(pod)
+        rig.engine.kubelet_rejected("default/doomed", node)
 
 
 def choice(rig, after=0, **spec):
@@ -56,4 +60,26 @@ def test_a_replaced_node_starts_afresh(rig):
     rig.delete(m.node("sick"))
     reject(rig, 2)
     rig.update(m.node("sick"))
+    assert choice(rig) == "sick"
+
+
+def test_pods_that_named_the_node_themselves_do_not_count(rig):
+    for name in "abc":
+        rig.update(m.pod(name, node="sick"))
+        rig.engine.kubelet_rejected(f"default/{name}", "sick")
+    assert choice(rig) == "sick"
+
+
+def test_a_standby_learns_from_the_leaders_pods(rig):
+    for name in "ab":
+        rig.update(m.pod(name), m.pod(name, node="sick"))
+        rig.engine.kubelet_rejected(f"default/{name}", "sick")
+    assert choice(rig) == "well"
+
+
+def test_nothing_is_avoided_when_most_nodes_reject(rig):
+    rig.update(m.node("third"))
+    reject(rig, 2)
+    assert choice(rig) != "sick"
+    reject(rig, 2, "third")
     assert choice(rig) == "sick"

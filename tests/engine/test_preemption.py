@@ -25,7 +25,7 @@ def evicted(decisions):
 
 
 def nominated(rig, name="urgent"):
-    return rig.engine.nominations.node_of(f"default/{name}")
+    return rig.engine.cluster.nominations.node_of(f"default/{name}")
 
 
 @pytest.mark.parametrize(
@@ -261,3 +261,22 @@ def test_a_strict_budget_of_one_allows_whichever_pod_is_needed():
     pods = running("small", cpu="1", labels=WEB), running("big", cpu="3", labels=WEB, day=2)
     rig = Rig(m.node("a"), *pods, m.budget("web", WEB, 1), urgent(cpu="3"), config=STRICT)
     assert evicted(rig.step()) == {"big"}
+
+
+def test_in_a_wave_of_preemptions_a_victims_end_wakes_its_own_preemptor_alone():
+    nodes = [m.node(f"n{n}") for n in range(20)]
+    victims = [running(f"v{n}", f"n{n}") for n in range(20)]
+    rig = Rig(*nodes, *victims, *(urgent(f"u{n}") for n in range(20)))
+    assert len(evicted(rig.step())) == 20
+    for victim in victims:
+        rig.delete(victim)
+        assert [node for _, node in rig.step()] == [victim["spec"]["nodeName"]]
+
+
+def test_a_nominated_pod_already_repels_what_its_anti_affinity_forbids():
+    rig = Rig(m.node("a"), running("x", cpu="3"), urgent(cpu="2", affinity=m.pod_anti_affinity(DB)))
+    rig.step()
+    rig.update(m.pod("db", labels=DB))
+    assert "existing pods anti-affinity" in dict(rig.step())["db"]
+    rig.delete(urgent())
+    assert rig.step() == [("db", "a")]

@@ -194,7 +194,7 @@ def test_a_woken_pod_in_backoff_lets_its_equals_go_first():
 
 
 def test_more_important_pods_in_backoff_get_freed_room_first():
-    hog = m.pod("hog", node="n", cpu="4")
+    hog = m.pod("hog", node="n", cpu="4", priority=9)
     rig = Rig(m.node("n"), hog, *(m.pod(f"high-{n}", cpu="2", priority=9) for n in (1, 2)))
     rig.step()
     rig.delete(hog)
@@ -203,7 +203,7 @@ def test_more_important_pods_in_backoff_get_freed_room_first():
 
 
 def test_important_pods_woken_in_vain_do_not_starve_the_rest():
-    hog = m.pod("hog", node="n", cpu="4")
+    hog = m.pod("hog", node="n", cpu="4", priority=9)
     rig = Rig(m.node("n"), hog, *(m.pod(f"high-{n}", cpu="4", priority=9) for n in range(50)))
     rig.step()
     rig.delete(hog)
@@ -215,3 +215,11 @@ def test_a_step_ends_when_its_time_is_up():
     rig = Rig(m.node("n"), m.pod("a"), m.pod("b"))
     assert len(rig.engine.step(0)) == 1
     assert rig.engine.seconds_until_due() == 0
+
+
+def test_pods_that_differ_only_in_an_index_label_are_judged_together():
+    rules = {"topologySpreadConstraints": [m.spread(DB)], "affinity": m.pod_affinity({"no": "pe"})}
+    pods = [m.pod(f"p{n}", labels=DB | {"index": str(n)}, cpu="2", **rules) for n in range(20)]
+    rig = Rig(m.node("small", cpu="1"), m.node("no-zone"), m.node("lonely", zone="a"), *pods)
+    rig.step()
+    assert [len(groups) for groups in rig.engine.queue.parked._by_cause.values()] == [1] * 4

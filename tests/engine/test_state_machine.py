@@ -201,7 +201,7 @@ class Scheduling(RuleBasedStateMachine):
         self.engine.eviction_failed(uid, "denied")
         if "deletionTimestamp" not in self.oracle.pods[uid]["metadata"]:
             self.victims.remove(uid)
-        self.nominated = {uid: self.engine.nominations.node_of(uid) for uid in self.waiting}
+        self.nominated = {uid: self.engine.cluster.nominations.node_of(uid) for uid in self.waiting}
 
     @precondition(lambda self: self.assumed)
     @rule()
@@ -262,7 +262,7 @@ class Scheduling(RuleBasedStateMachine):
     def every_parked_pod_that_could_preempt_has_a_living_plan(self):
         for uid, pod in self.waiting.items():
             if uid in self.engine.queue.parked and priority_of(pod) > 0:
-                nominated = self.engine.nominations.node_of(uid)
+                nominated = self.engine.cluster.nominations.node_of(uid)
                 assert nominated == self.nominated.get(uid, "")
                 for name in [nominated] if nominated else self.oracle.nodes:
                     assert self.would_fit(pod, name, self.evictable(pod, name)) == bool(nominated)
@@ -312,6 +312,7 @@ class Scheduling(RuleBasedStateMachine):
         assert not any([queue.parked._by_cause, cluster._rows.numbers, cluster.nodes._labelled])
         assert not any([pods._by_namespace, pods._by_label, pods._by_trait, pods._terms._filed])
         assert not any([cluster.resources._offered, cluster.images._holders])
+        assert not cluster.nominations._held
         for cache in (pods._query_counts, pods._trait_counts):
             assert not any(counts.any() for counts in cache.entries.values())
 

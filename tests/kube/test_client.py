@@ -4,7 +4,9 @@ import time
 import pytest
 
 from scheduler import __version__
-from scheduler.kube.errors import NotSentError, RejectedError, UnclearError
+from scheduler.kube.client import ApiClient
+from scheduler.kube.credentials import load_credentials
+from scheduler.kube.errors import ApiError, NotSentError, RejectedError, UnclearError
 from tests.kube.harness import connect
 from tests.support.manifests import node
 
@@ -88,3 +90,23 @@ async def test_without_qps_there_is_no_limit(cluster):
     async with connect(cluster.kubeconfig, burst=1) as client:
         await asyncio.gather(*(client.get("/version") for _ in range(5)))
         assert client.rate_limit_delay == 0
+
+
+async def test_a_shut_fence_stops_writes_and_lets_reads_through(proxy):
+    async with ApiClient(load_credentials(proxy.kubeconfig, None), fence=lambda: False) as client:
+        await client.get(NODES)
+        with pytest.raises(NotSentError, match="does not hold the Lease"):
+            await client.send("POST", NODES, node("a"))
+    assert [request.method for request in proxy.requests()] == ["GET"]
+
+
+async def test_a_fence_that_shuts_while_a_write_waits_to_connect_still_stops_it(cluster):
+    shut = asyncio.Event()
+    credentials = load_credentials(cluster.kubeconfig, None)
+    async with ApiClient(credentials, fence=lambda: not shut.is_set()) as client:
+        write = asyncio.create_task(client.send("POST", NODES, node("a")))
+        await asyncio.sleep(0)
+        shut.set()
+        with pytest.raises(ApiError):
+            await write
+    assert cluster.list("Node") == []

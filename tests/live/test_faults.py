@@ -2,6 +2,7 @@
 
 import pytest
 
+from scheduler.kube.reflector import PAGE_SIZE
 from tests.support import manifests as m
 from tests.support.berth import Berth, bound, events, pending
 from tests.support.cluster import condition, eventually
@@ -92,6 +93,18 @@ def test_a_relist_frees_the_room_of_a_pod_that_vanished_unseen(cluster, proxy, b
     proxy.expire_watches("/pods")
     assert bound(cluster, "first") == "n"
     assert len(proxy.requests("GET", r"/api/v1/pods\?.*Succeeded")) == 2
+
+
+def test_nothing_is_decided_midway_through_a_relist(cluster, proxy, berth):
+    """The first page has a pod to schedule, and the second one that has taken its room."""
+    with proxy.silence_watches("/pods"):
+        cluster.add(m.pod("first", cpu="3"), m.pod("zzz", cpu="3", node="n"))
+        cluster.add(*(m.pod(f"other-{n}", scheduler="other") for n in range(PAGE_SIZE)))
+        second_page = proxy.hold("GET", "/pods.*continue")
+        proxy.expire_watches("/pods")
+    eventually(lambda: second_page.hits and berth.metric("berth_pending_pods"))
+    proxy.release(second_page)
+    assert "Insufficient cpu" in pending(cluster, "first")
 
 
 def test_nothing_is_scheduled_until_every_cache_is_synced(cluster, proxy):

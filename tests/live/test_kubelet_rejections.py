@@ -32,6 +32,17 @@ def test_a_node_that_keeps_rejecting_pods_is_avoided(cluster, proxy):
     assert berth.metric("berth_avoided_nodes") == 1
 
 
+def test_a_pod_that_any_node_would_reject_does_not_count_against_its_node(cluster, proxy):
+    cluster.add(m.node("n"))
+    berth = watching(cluster, proxy)
+    for number in range(3):
+        cluster.add(m.pod(f"try-{number}"))
+        bound(cluster, f"try-{number}")
+        fail(cluster, f"try-{number}", "SysctlForbidden")
+    eventually(lambda: berth.metric(REJECTIONS, reason="SysctlForbidden") == 3)
+    assert berth.metric("berth_avoided_nodes") == 0
+
+
 def test_only_new_rejections_of_berths_pods_count_and_labels_stay_bounded(cluster, proxy):
     names = "earlier", "crashed", "evicted", "short", "odd", "last"
     cluster.add(m.node("n"), m.pod("theirs", node="n", scheduler="default-scheduler"))
@@ -55,7 +66,7 @@ def test_only_new_rejections_of_berths_pods_count_and_labels_stay_bounded(cluste
 
 def test_scheduling_outlives_a_broken_watch_of_failed_pods(cluster, proxy):
     cluster.add(m.node("n"))
-    proxy.rewrite(lambda body: b"{", "GET", r"/pods\?.*phase(=|%3D)Failed", times=1)
+    proxy.rewrite(lambda body: b"{", "GET", r"/pods\?.*metadata.name", times=1)
     berth = watching(cluster, proxy)
     assert "The watch of failed pods broke" in berth.log
 

@@ -151,3 +151,38 @@ def kube_scheduler(cluster):
     return cluster.spawn(
         "kube-scheduler", [program, f"--kubeconfig={cluster.kubeconfig}", "--secure-port=0"]
     )
+
+
+def test_a_leader_that_lost_its_own_lease_waits_it_out_like_anyone(cluster, proxy):
+    """Its own Bindings may still be on their way."""
+    timing = {"leaseDuration": "10m", "renewDeadline": "3s", "retryPeriod": "500ms"}
+    berth = Berth(cluster, kubeconfig=proxy.kubeconfig, config={"leaderElection": timing}).leading()
+    with proxy.answer(500, "PUT", "/leases", times=None):
+        eventually(lambda: "Lost Lease" in berth.log)
+    looks = len(proxy.requests("GET", "/leases"))
+    eventually(lambda: len(proxy.requests("GET", "/leases")) > looks + 5)
+    assert berth.log.count("Took Lease") == 1
+
+
+def test_a_condition_that_cannot_be_written_does_not_hold_up_the_handover(cluster, proxy):
+    cluster.add(m.node("n"))
+    leader = Berth(cluster, kubeconfig=proxy.kubeconfig, config=LONG_LEASE).leading()
+    stuck = proxy.hold("PATCH", "/status$")
+    cluster.add(m.pod("huge", cpu="99"))
+    eventually(lambda: stuck.hits)
+    leader.process.popen.terminate()
+
+    eventually(lambda: holder(cluster) is None)
+    assert HANDOVER in lease(cluster)["metadata"]["annotations"]
+
+
+def test_the_deadline_alone_stops_a_write(cluster, proxy):
+    """The events that are left at exit outlive the renewals, and nothing drops them."""
+    cluster.add(m.node("n"), m.pod("p"))
+    throttled = proxy.answer(429, "POST", "/events", retry_after=7)
+    berth = Berth(cluster, kubeconfig=proxy.kubeconfig, config=QUICK_LEASE)
+    eventually(lambda: throttled.hits)
+    berth.process.popen.terminate()
+
+    assert berth.process.popen.wait(60) == 0
+    assert cluster.events("p") == []
