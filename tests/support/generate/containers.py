@@ -100,6 +100,11 @@ def _container(dice, name, demanding):
 
 def _pod_level(dice, containers):
     """Pod-level resources, which may not be less than the containers' own."""
+    # The API server sums the containers into a default before it rounds them up, and would then
+    # refuse its own default as too small.
+    for own in (part for c in containers for part in c["resources"].values()):
+        if own.get("cpu", "").endswith("u"):
+            own["cpu"] = f"{parse_milli(own['cpu'])}m"
 
     def covering(name, spare):
         asked = (c["resources"]["limits"] | c["resources"]["requests"] for c in containers)
