@@ -9,7 +9,16 @@ _SPREAD = "node(s) didn't match pod topology spread constraints"
 _RESOURCES = ("cpu", "memory", v.STORAGE, v.HUGEPAGES, v.GPU, v.BATTERY)
 
 NO_NODES = "no nodes available to schedule pods"
-#: Each filter's reasons. NodeName's is out of reach: a pod that names a node is never scheduled.
+#: Filters that reject nothing here. A pod that names a node is never scheduled, and no generated
+#: pod has volumes.
+SILENT_FILTERS = (
+    "NodeName",
+    "VolumeRestrictions",
+    "NodeVolumeLimits",
+    "VolumeBinding",
+    "VolumeZone",
+)
+#: Each other filter's reasons.
 REASONS = {
     "NodeUnschedulable": ("node(s) were unschedulable",),
     "TaintToleration": ("node(s) had untolerated taint(s)",),

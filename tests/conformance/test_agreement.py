@@ -41,7 +41,7 @@ def test_most_pods_are_scored_and_many_fit_nowhere(recording):
 
 
 def test_every_rejection_reason_is_exercised(recording):
-    assert set(coverage.REASONS) == set(FILTERS) - {"NodeName"}
+    assert {*coverage.REASONS, *coverage.SILENT_FILTERS} == set(FILTERS)
     expected = {coverage.NO_NODES, *(reason for _, reason in REASONS)}
     assert expected - set(coverage.reasons(recording.verdicts)) == set()
 
