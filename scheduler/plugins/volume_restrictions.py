@@ -9,7 +9,7 @@ from scheduler.model.mounts import ClaimUse, Disk
 from scheduler.model.pod import Pod
 from scheduler.model.volumes import Claim
 from scheduler.plugins.plugin import Filter, Hint, Rejection, Relief
-from scheduler.plugins.volume_hints import own_storage
+from scheduler.plugins.volume_hints import has_claims, own_storage
 from scheduler.state.changes import Change, NodeChange, PodChange, StorageChange
 
 _IN_USE = (
@@ -37,8 +37,13 @@ class VolumeRestrictions(Filter):
                 yield Rejection("node(s) had no available disk", taken, partial(self._disk, rival))
         for use in mounts.claims:
             claim = None if use.ephemeral else self.cluster.volumes.claims.get(use.key)
-            if claim and "ReadWriteOncePod" in claim.flavor.access_modes and pods.any_with(use):
+            if claim and "ReadWriteOncePod" in claim.flavor.access_modes and self._users(use):
                 yield Rejection(_IN_USE, self.cluster.nodes.present, partial(self._claim, use))
+
+    def _users(self, use: ClaimUse) -> float:
+        """A pod whose node has been deleted holds nothing."""
+        pods = self.cluster.pods
+        return pods.count_with(use)[self.cluster.nodes.present].sum() if pods.any_with(use) else 0
 
     def _disk(self, rival: Disk) -> Relief:
         pods = self.cluster.pods
@@ -47,7 +52,7 @@ class VolumeRestrictions(Filter):
     def _claim(self, use: ClaimUse) -> Relief:
         """Every user must go, so only a node that has them all can be had."""
         users = self.cluster.pods.mark_with(use)
-        return Relief(np.full(self.cluster.nodes.size, users.sum()), users)
+        return Relief(np.full(self.cluster.nodes.size, self._users(use)), users)
 
     def minds(self, pod: Pod) -> Hint | None:
         own = _exclusive(pod)
@@ -60,6 +65,8 @@ class VolumeRestrictions(Filter):
         match change:
             case NodeChange(None, _):
                 return lambda pod: bool(pod.spec.mounts.disks)
+            case NodeChange(_, None):
+                return has_claims
             case PodChange(departed=gone) if gone and (freed := _exclusive(gone)):
                 return lambda pod: not freed.isdisjoint(_exclusive(pod))
             case StorageChange(subject=Claim()):

@@ -354,6 +354,14 @@ def test_a_pod_preempts_only_the_holder_of(wanted, held, manifests):
     assert rig.step() == [("p", "a")]
 
 
+def test_a_read_write_once_pod_claim_is_free_once_its_users_node_is_deleted():
+    rig = Rig(m.node("a"), m.node("b"), *v.bound_pair("d", modes=ONCE_POD))
+    rig.update(v.pod("holder", "d", node="a"), v.pod("p", "d"))
+    assert ("p", "b") not in rig.step()
+    rig.delete(m.node("a"))
+    assert rig.step() == [("p", "b")]
+
+
 def test_pods_that_share_a_volume_go_together_to_free_its_place():
     rig = Rig(m.node("a"), v.csi_node("a", 1), *v.bound_pair("d"), *v.bound_pair("e"))
     rig.update(
