@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import track
 
 from tests.conformance import coverage
-from tests.conformance.recording import Fact, Recording, record
+from tests.conformance.recording import Fact, Recording, record, record_stateful
 from tests.conformance.replay import disagreements
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -21,6 +21,9 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 def main(
     pods: Annotated[int, typer.Option(min=1, help="How many pods to ask about.")] = 10_000,
     seed: Annotated[int, typer.Option(help="Decides the clusters, pods and profiles.")] = 2,
+    stateful: Annotated[
+        bool, typer.Option("--stateful", help="Generate volumes, priorities and budgets.")
+    ] = False,
     save: Annotated[
         Path | None, typer.Option(dir_okay=False, help="Keep the recording in this file.")
     ] = None,
@@ -31,7 +34,8 @@ def main(
 ):
     """Compare Berth with the real kube-scheduler, and exit with status 1 if they differ."""
     started = time.monotonic()
-    recording = _load(replay) if replay else _record(seed, pods, save)
+    recorder = record_stateful if stateful else record
+    recording = _load(replay) if replay else _record(recorder, seed, pods, save)
     found = list(disagreements(recording))
     for disagreement in found:
         print(disagreement, end="\n\n")
@@ -47,11 +51,11 @@ def _load(path):
         raise typer.BadParameter(f"not a recording: {error}", param_hint="--replay") from error
 
 
-def _record(seed, pods, path):
+def _record(recorder, seed, pods, path):
     if path and not path.parent.is_dir():
         raise typer.BadParameter(f"{path.parent} is not a directory", param_hint="--save")
     progress = partial(track, description="Asking kube-scheduler", console=Console(stderr=True))
-    recording = record(seed, pods, progress)
+    recording = recorder(seed, pods, progress)
     if path:
         path.write_bytes(msgspec.json.encode(recording))
     return recording
@@ -68,6 +72,7 @@ def _summarise(recording):
     for heading, counts in {
         "Pods by outcome": coverage.outcomes(verdicts),
         "Failures by reason": coverage.reasons(verdicts),
+        "Preemption": coverage.preemptions(recording),
         "Pods for which a scorer told nodes apart": coverage.discerning_scorers(verdicts),
     }.items():
         print(f"\n{heading}")

@@ -23,12 +23,21 @@ class Log:
         while True:
             if entry := _ENTRY.match(self._line(deadline)):
                 pairs = _PAIR.findall(entry[2])
-                yield entry[1], {key: quoted or bare for key, quoted, bare in pairs}
+                yield (
+                    entry[1],
+                    {key: quoted.replace('\\"', '"') or bare for key, quoted, bare in pairs},
+                )
 
     def wait_for(self, message, **fields):
         for seen, seen_fields in self.entries():
             if seen == message and fields.items() <= seen_fields.items():
                 return
+
+    def wait_for_text(self, *parts):
+        """For an entry whose fields are not flat."""
+        deadline, line = time.monotonic() + _PATIENCE, ""
+        while not all(part in line for part in parts):
+            line = self._line(deadline)
 
     def _line(self, deadline):
         line = self._file.readline()

@@ -4,10 +4,12 @@ import random
 
 import msgspec
 
+from tests.conformance.read_only import running_read_only_reference
 from tests.conformance.reference import running_reference
 from tests.conformance.refresher import Refresher
 from tests.conformance.verdict import Verdict
 from tests.support import generate
+from tests.support.generate import stateful
 
 # Every so many pods all nodes are replaced, and the configuration has another round of profiles.
 _ERA = 1000
@@ -43,6 +45,7 @@ class Recorder:
         self._reference = reference
         self._steps = recording.steps
         self._refresher = Refresher()
+        self._steps += [Fact(stored["kind"], _raw(stored)) for stored in reference.furniture]
 
     def apply(self, changes):
         for change in changes:
@@ -55,7 +58,13 @@ class Recorder:
         self.apply(self._refresher.touches())
 
     def ask(self, arrival):
-        pod, verdict = self._reference.ask(arrival)
+        *preparations, release = arrival
+        for change in preparations:
+            if change.kind == "Pod":
+                self._reference.apply(change)  # It is not placed, so it is no fact for a cluster.
+            else:
+                self.apply([change])
+        pod, verdict = self._reference.ask(release)
         self._steps.append(Question(_raw(pod), verdict))
         self._refresher.see_visit(pod, verdict.feasible)
         return verdict
@@ -80,6 +89,23 @@ def record(seed, pods, progress=iter):
                     recorder.apply(world.churn())
             recorder.refresh()
             recorder.ask(world.arrival(default if rng.random() < 0.3 else rng.choice(varied)))
+    return recording
+
+
+def record_stateful(seed, pods, progress=iter):
+    """Likewise, in a full cluster with volumes, priorities and disruption budgets."""
+    rng = random.Random(seed)
+    recording = Recording(seed, stateful.configuration())
+    world = generate.StatefulWorld(rng)
+    with running_read_only_reference(recording.configuration) as reference:
+        recorder = Recorder(reference, recording)
+        recorder.apply(world.populate())
+        for _ in progress(range(pods)):
+            # In bursts, which share one barrier.
+            for _ in range(rng.choice((0, 0, 0, 5))):
+                recorder.apply(world.churn())
+            profile = "berth" if rng.random() < 0.85 else rng.choice(list(stateful.LACKING))
+            recorder.ask(world.arrival(profile))
     return recording
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from contextlib import closing, contextmanager
 
 from scheduler.sandbox import binaries
-from scheduler.sandbox.control_plane import ControlPlane
+from scheduler.sandbox.control_plane import ADMIN, ControlPlane
 from tests.conformance import barrier
 from tests.conformance.log import Log
 from tests.conformance.verdict import Verdict
@@ -17,29 +17,37 @@ _A_DAY = 24 * 60 * 60
 @contextmanager
 def running_reference(configuration):
     """A control plane of its own, on which kube-scheduler runs with `configuration`'s profiles."""
-    with ControlPlane() as plane:
-        path = plane.directory / "kube-scheduler.json"
-        path.write_text(json.dumps(_for_reference(configuration, plane.kubeconfig)))
-        command = [
-            binaries.server("kube-scheduler"),
-            f"--config={path}",
-            "--secure-port=0",
-            # Scores, and the entries that the barrier waits for.
-            "--vmodule=schedule_one=10,eventhandlers=4,node_tree=2",
-            # Otherwise an idle scheduler cuts a rejected pod's backoff short.
-            "--feature-gates=SchedulerPopFromBackoffQ=false",
-        ]
-        with closing(Log(plane.spawn("kube-scheduler", command))) as log:
-            yield Reference(plane.client, log)
-
-
-def _for_reference(configuration, kubeconfig):
     profiles = copy.deepcopy([*configuration["profiles"], barrier.PROFILE])
     for profile in profiles:
         # No preemption, and so nothing after the first sentence of a failure.
         profile.setdefault("plugins", {})["postFilter"] = {"disabled": [{"name": "*"}]}
-    return configuration | {
-        "profiles": profiles,
+    with (
+        ControlPlane() as plane,
+        kube_scheduler(plane, configuration | {"profiles": profiles}) as log,
+    ):
+        yield Reference(plane.client, log)
+
+
+def kube_scheduler(plane, configuration, *, user=ADMIN, logging=(), gates_off=()):
+    """Start it, and return its log for a `with` block."""
+    path = plane.directory / "kube-scheduler.json"
+    path.write_text(json.dumps(configuration | _settings(plane.kubeconfig_for(user))))
+    # Scores, and the entries that the barrier waits for.
+    logging = ["schedule_one=10", "eventhandlers=4", "node_tree=2", *logging]
+    # Otherwise an idle scheduler cuts a rejected pod's backoff short.
+    gates_off = ["SchedulerPopFromBackoffQ", *gates_off]
+    command = [
+        binaries.server("kube-scheduler"),
+        f"--config={path}",
+        "--secure-port=0",
+        f"--vmodule={','.join(logging)}",
+        f"--feature-gates={','.join(f'{gate}=false' for gate in gates_off)}",
+    ]
+    return closing(Log(plane.spawn("kube-scheduler", command)))
+
+
+def _settings(kubeconfig):
+    return {
         "percentageOfNodesToScore": 100,
         "leaderElection": {"leaderElect": False},
         "clientConnection": {"kubeconfig": str(kubeconfig), "qps": 5000, "burst": 5000},
@@ -50,35 +58,46 @@ def _for_reference(configuration, kubeconfig):
 
 
 class Reference:
+    #: Objects of its own that bear on verdicts, as stored.
+    furniture = ()
+
     def __init__(self, client, log):
         self._client = client
         self._log = log
         self._barrier = barrier.Barrier(client, log, self._judge)
         self._unsettled_kinds = set()
+        #: The API server's UIDs, by those that the generator made up.
+        self._uids = {}
 
     def apply(self, change):
         """Make a change to the cluster, and return the object as the API server stores it."""
         self._unsettled_kinds.add(change.kind)
         return self._send(change)
 
-    def ask(self, arrival):
-        """Make the changes that bring a pod; return it, as stored, and the verdict on it.
+    def ask(self, change):
+        """Make the change that readies a pod; return it, as stored, and the verdict on it.
 
         The pod is gone again afterwards: kube-scheduler breaks ties at random, so leaving it
         where it landed would make the run depend on more than its seed.
         """
-        self._barrier.wait(self._unsettled_kinds)
-        pod = [self._send(change) for change in arrival][-1]
+        self._settle(self._unsettled_kinds)
+        pod = self._send(change)
         verdict = self._judge(pod)
         self._unsettled_kinds = {"Pod"} if verdict.feasible else set()
         return pod, verdict
+
+    def _settle(self, kinds):
+        self._barrier.wait(kinds)
 
     def _send(self, change):
         client, kind, metadata = self._client, change.kind, change.manifest["metadata"]
         name, namespace = metadata["name"], metadata.get("namespace")
         match change.verb:
             case "create":
-                return client.create(change.manifest)
+                stored = client.create(self._with_real_uids(change.manifest))
+                if "uid" in metadata:
+                    self._uids[metadata["uid"]] = stored["metadata"]["uid"]
+                return stored
             case "patch":
                 part = change.subresource
                 return client.patch(kind, name, change.patch, namespace, subresource=part)
@@ -88,7 +107,17 @@ class Reference:
             case "delete":
                 last = client.get(kind, name, namespace)
                 client.delete(kind, name, namespace, grace=0)
+                if last["metadata"].get("finalizers"):
+                    client.patch(kind, name, {"metadata": {"finalizers": None}}, namespace)
                 return last
+
+    def _with_real_uids(self, manifest):
+        manifest = copy.deepcopy(manifest)
+        owners = manifest["metadata"].get("ownerReferences", ())
+        for reference in (*owners, manifest.get("spec", {}).get("claimRef", {})):
+            if reference.get("uid") in self._uids:
+                reference["uid"] = self._uids[reference["uid"]]
+        return manifest
 
     def _judge(self, pod):
         """Read the verdict on a pod that was just made schedulable, then delete the pod."""

@@ -2,14 +2,18 @@
 
 import json
 from dataclasses import dataclass
+from random import Random
 
+from scheduler.engine.cycle import Fits, run_cycle
 from scheduler.engine.framework import Framework
+from scheduler.engine.preemption import Plan
 from scheduler.model.config.load import parse_configuration
 from scheduler.model.kinds import KINDS, POD
 from scheduler.plugins.plugin import PluginError
 from scheduler.state.cluster import Cluster
+from tests.conformance import victims
 from tests.conformance.recording import Fact
-from tests.conformance.verdict import Verdict, differences
+from tests.conformance.verdict import Verdict, differences, first_sentence
 
 
 @dataclass(frozen=True)
@@ -29,8 +33,9 @@ class Disagreement:
 
 def disagreements(recording):
     """Yield one for each pod on which Berth's verdict is not the recorded one."""
+    set_aside = victims.set_aside(recording)
     for number, (question, verdict) in enumerate(answers(recording), start=1):
-        if lines := differences(question.verdict, verdict):
+        if lines := differences(question.verdict, verdict, set_aside.get(number)):
             yield Disagreement(recording.seed, number, json.loads(bytes(question.pod)), lines)
 
 
@@ -39,22 +44,29 @@ def answers(recording):
 
     One cluster takes all the changes and serves all the profiles, so that a stale cache shows.
     """
-    cluster = Cluster()
+    cluster, random = Cluster(), Random(recording.seed)
     profiles = parse_configuration(recording.configuration).profiles
     frameworks = {profile.scheduler_name: Framework(profile, cluster) for profile in profiles}
     for step in recording.steps:
         if not isinstance(step, Fact):
             pod = POD.decode(step.pod)
-            yield step, _verdict(frameworks[pod.spec.scheduler_name], pod)
+            yield step, _verdict(frameworks[pod.spec.scheduler_name], pod, random)
         elif kind := KINDS.get(step.kind):
             (cluster.delete if step.gone else cluster.update)(kind.decode(step.data))
 
 
-def _verdict(framework, pod):
+def _verdict(framework, pod, random):
     try:
-        evaluation = framework.evaluate(pod)
+        outcome = run_cycle(framework, pod, random)
     except PluginError:
         return Verdict(error=True)
-    if feasible := evaluation.feasible_nodes():
-        return Verdict(frozenset(feasible), evaluation.scores_by_node())
-    return Verdict(failure=evaluation.failure_message())
+    if isinstance(outcome, Fits):
+        # A cycle tells only of the winner.
+        evaluation = framework.evaluate(pod)
+        feasible = frozenset(evaluation.feasible_nodes())
+        return Verdict(feasible, evaluation.scores_by_node(), chosen=outcome.node_name)
+    failure = first_sentence(outcome.message)
+    if not isinstance(outcome.plan, Plan):
+        return Verdict(failure=failure)
+    node, evicted = outcome.plan.node_name, frozenset(map(str, outcome.plan.victims))
+    return Verdict(failure=failure, nominated=node, candidates={node: evicted})

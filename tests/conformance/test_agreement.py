@@ -8,6 +8,7 @@ from scheduler.plugins.registry import PLUGINS
 from scheduler.state.nodes import NodeTable
 from scheduler.state.pods import PodTable
 from tests.conformance import coverage
+from tests.conformance.faults import complaints, spoil
 from tests.conformance.recording import record
 from tests.conformance.replay import disagreements
 
@@ -41,7 +42,7 @@ def test_most_pods_are_scored_and_many_fit_nowhere(recording):
 
 
 def test_every_rejection_reason_is_exercised(recording):
-    assert {*coverage.REASONS, *coverage.SILENT_FILTERS} == set(FILTERS)
+    assert {*coverage.REASONS, *coverage.VOLUME_REASONS} == set(FILTERS) - {"NodeName"}
     expected = {coverage.NO_NODES, *(reason for _, reason in REASONS)}
     assert expected - set(coverage.reasons(recording.verdicts)) == set()
 
@@ -55,12 +56,6 @@ def first_complaint(recording):
     found = next(disagreements(recording), None)
     assert found, "the fault went unnoticed"
     return found
-
-
-def spoil(monkeypatch, name, method, fault):
-    """Pass what a plugin's method returns through `fault`."""
-    sound = getattr(PLUGINS[name], method)
-    monkeypatch.setattr(PLUGINS[name], method, lambda *args: fault(sound(*args)))
 
 
 @pytest.mark.parametrize(("name", "reason"), REASONS)
@@ -85,7 +80,7 @@ def test_a_filter_that_rejects_one_node_too_many_is_caught(recording, monkeypatc
         yield Rejection("no", plugin.cluster.nodes.named(list(plugin.cluster.nodes.rows)[:1]))
 
     monkeypatch.setattr(PLUGINS[name], "filter", strict)
-    lines = (line for found in disagreements(recording) for line in found.differences)
+    lines = complaints(recording)
     assert any(line.endswith("is feasible: kube-scheduler True, Berth False") for line in lines)
 
 

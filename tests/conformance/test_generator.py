@@ -2,29 +2,34 @@
 
 import random
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scheduler.model.config.load import parse_configuration
 from scheduler.model.pod import Pod
-from tests.support.generate import World, configuration
+from tests.support.generate import StatefulWorld, World, configuration
+
+both_modes = pytest.mark.parametrize("mode", [World, StatefulWorld])
 
 
-def history(rng, size, steps):
-    world = World(rng, size)
+def history(mode, seed, steps):
+    world = mode(random.Random(seed), size=8)
     changes = world.populate()
     for _ in range(steps):
         changes += world.churn() + world.arrival("berth")
     return changes
 
 
-def test_the_seed_decides_everything():
-    assert history(random.Random(1), 8, 50) == history(random.Random(1), 8, 50)
-    assert history(random.Random(1), 8, 50) != history(random.Random(2), 8, 50)
+@both_modes
+def test_the_seed_decides_everything(mode):
+    assert history(mode, 1, 50) == history(mode, 1, 50)
+    assert history(mode, 1, 50) != history(mode, 2, 50)
 
 
-def test_every_change_can_be_read_by_berth():
-    records = [change.record() for change in history(random.Random(1), 8, 500)]
+@both_modes
+def test_every_change_can_be_read_by_berth(mode):
+    records = [change.record() for change in history(mode, 1, 500)]
     pods = [record for record in records if isinstance(record, Pod)]
     assert len(pods) > 500
     assert [pod for pod in pods if pod.spec.unevaluated] == []

@@ -2,10 +2,13 @@
 
 import pytest
 
+from tests.conformance.read_only import running_read_only_reference
 from tests.conformance.recording import Recorder, Recording
 from tests.conformance.reference import running_reference
 from tests.conformance.replay import answers
+from tests.support import manifests as m
 from tests.support.generate import Change
+from tests.support.generate.changes import patched
 from tests.support.generate.node_rules import PREFERRED, REQUIRED
 
 NO_AFFINITY = {"disabled": [{"name": "NodeAffinity"}]}
@@ -54,6 +57,19 @@ def reference():
 @pytest.fixture
 def scene(reference):
     scene = Scene(reference)
+    yield scene
+    scene.clear()
+
+
+@pytest.fixture(scope="module")
+def preempting_reference():
+    with running_read_only_reference(CONFIGURATION) as running:
+        yield running
+
+
+@pytest.fixture
+def full_scene(preempting_reference):
+    scene = Scene(preempting_reference)
     yield scene
     scene.clear()
 
@@ -134,3 +150,34 @@ def test_disabling_the_node_affinity_score_disables_its_pre_score(scene):
     upstream, berth = scene.verdicts(pod("picky", schedulerName="lax", affinity=affinity))
     assert upstream.error
     assert berth.feasible == {"a", "b"}
+
+
+def test_a_pod_that_can_run_elsewhere_is_evicted_before_a_pinned_one(full_scene):
+    free = m.pod("free", node="a", cpu="2", priority=0)
+    pinned = m.pod("pinned", node="a", cpu="2", priority=0, nodeSelector={m.HOSTNAME: "a"})
+    full_scene.create(m.node("a", cpu="4"), free, pinned)
+    started = {"status": {"startTime": "2020-01-01T00:00:00Z"}}
+    full_scene.recorder.apply([patched(free, started, "status")])
+
+    upstream, berth = full_scene.verdicts(m.pod("urgent", cpu="2", priority=10))
+    assert upstream.victims == {"default/pinned"}
+    assert berth.victims == {"default/free"}
+
+
+def test_nobody_is_evicted_for_a_spread_that_a_terminating_pod_only_seems_to_relieve(full_scene):
+    web = {"app": "web"}
+    leaving = m.pod("leaving", node="a", labels=web, priority=0)
+    staying = m.pod("staying", node="a", labels=web, priority=100)
+    full_scene.create(m.node("a", zone="a"), m.node("b", zone="b", pods=0), leaving, staying)
+    full_scene.recorder.apply([Change("terminate", leaving)])
+
+    def urgent(name):
+        return m.pod(name, labels=web, priority=10, topologySpreadConstraints=[m.spread(web)])
+
+    upstream, berth = full_scene.verdicts(urgent("before"))
+    assert upstream.victims == {"default/leaving"}
+    assert not berth.victims
+
+    full_scene.delete(leaving)
+    upstream, _ = full_scene.verdicts(urgent("after"))
+    assert not upstream.feasible

@@ -5,11 +5,14 @@
     world.churn()             # the changes of one more thing that happens to it
     world.pod("berth")        # a pod that waits to be scheduled
 
+`StatefulWorld` is a second mode: a full cluster with volumes, priorities and disruption budgets.
+
 Nothing here talks to an API server. A `Change` can be sent to one, or decoded as it is.
 """
 
 from tests.support.generate.changes import Change, Manifest
 from tests.support.generate.profiles import configuration
+from tests.support.generate.stateful import StatefulWorld
 from tests.support.generate.world import World
 
-__all__ = ["Change", "Manifest", "World", "configuration"]
+__all__ = ["Change", "Manifest", "StatefulWorld", "World", "configuration"]

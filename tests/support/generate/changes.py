@@ -11,7 +11,7 @@ Manifest = dict[str, Any]
 
 @dataclass(frozen=True)
 class Change:
-    #: `terminate` starts a pod's graceful deletion.
+    #: `terminate` starts a deletion that a grace period or a finalizer holds up.
     verb: Literal["create", "patch", "terminate", "delete"]
     #: The whole object afterwards, or as it last was.
     manifest: Manifest

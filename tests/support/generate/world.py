@@ -75,11 +75,7 @@ class World:
             (self._replace_workload, None): 4,
             (self._reselect_service, "Service"): 1,
         }
-        event, kind = self._dice.weighted(events)
-        if kind is None:
-            return self._make(event())
-        victims = self.objects(kind)
-        return self._make(event(self._dice.pick(victims))) if victims else []
+        return self._one_of(events)
 
     def pod(self, scheduler_name):
         """The manifest of a new pod that waits for that scheduler."""
@@ -98,6 +94,13 @@ class World:
         release = _relabelling(pod, v.draw(self._dice, v.POD_LABELS))
         release["spec"] = {"schedulingGates": None}
         return [Change("create", gated), patched(gated, release)]
+
+    def _one_of(self, events):
+        event, kind = self._dice.weighted(events)
+        if kind is None:
+            return self._make(event())
+        victims = self.objects(kind)
+        return self._make(event(self._dice.pick(victims))) if victims else []
 
     def _make(self, changes):
         changes = list(changes)
