@@ -5,7 +5,6 @@ from random import Random
 from typing import NamedTuple
 
 from scheduler.engine.chance import ChanceToPreempt
-from scheduler.engine.evaluation import Evaluation
 from scheduler.engine.framework import Framework
 from scheduler.engine.parked import Cause
 from scheduler.engine.preemption import NoPlan, Plan, Preemption
@@ -45,7 +44,7 @@ def _decide(
     framework: Framework, pod: Pod, random: Random, nominated_node: str, spared: Collection[str]
 ) -> Fits | DoesNotFit:
     cluster, rivals = framework.cluster, framework.rivals_of(pod)
-    evaluation = _filter(framework, pod, rivals)
+    evaluation = framework.filter(pod, rivals)
     filtered = cluster.clock()
     if len(evaluation.rows):
         if nominated_node and cluster.nodes.rows.get(nominated_node, -1) in evaluation.rows:
@@ -70,13 +69,3 @@ def _decide(
     if isinstance(plan, NoPlan):
         return DoesNotFit(f"{message} preemption: {plan.why}.", causes | chance, filtered, plan)
     return DoesNotFit(message, causes, filtered, plan)
-
-
-def _filter(framework: Framework, pod: Pod, rivals: Sequence[Pod]) -> Evaluation:
-    """A node must pass both with and without nominated pods, since they may never arrive."""
-    evaluation = framework.filter(pod)
-    if not rivals:
-        return evaluation
-    with Trial(framework.cluster) as trial:
-        trial.land(rivals)
-        return framework.filter(pod).followed_by(evaluation)

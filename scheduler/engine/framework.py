@@ -1,5 +1,6 @@
 """One profile's plugins, run over the cluster."""
 
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
@@ -12,6 +13,7 @@ from scheduler.plugins.registry import PLUGINS
 from scheduler.plugins.unevaluated import UnevaluatedFields
 from scheduler.plugins.volume_binding import Choice, VolumeBinding
 from scheduler.state.cluster import Cluster
+from scheduler.state.trial import Trial
 
 
 class Framework:
@@ -33,7 +35,13 @@ class Framework:
         self.score(pod, evaluation)
         return evaluation
 
-    def filter(self, pod: Pod) -> Evaluation:
+    def filter(self, pod: Pod, rivals: Sequence[Pod] = ()) -> Evaluation:
+        """A node must pass both with and without `rivals`, since they may never arrive."""
+        if rivals:
+            without = self.filter(pod)
+            with Trial(self.cluster) as trial:
+                trial.land(rivals)
+                return self.filter(pod).followed_by(without)
         rejections = [(p, found) for p in self.filters if (found := p.pre_filter(pod))]
         rejections += [(p, found) for p in self.filters for found in p.filter(pod)]
         rejected = ~self.cluster.nodes.present
@@ -49,9 +57,6 @@ class Framework:
         minded = [minds for plugin in self.filters if (minds := plugin.minds(pod))]
         rows = self.cluster.nodes.rows
         return [n for n in nominees if any(m(n) for m in minded) and n.node_name in rows]
-
-    def passes(self, pod: Pod, row: int) -> bool:
-        return row in self.filter(pod).rows
 
     def choose_volumes(self, pod: Pod, node_name: str) -> list[Choice]:
         """What must come true before the pod is bound there. Nothing, if its claims are bound."""

@@ -1,6 +1,6 @@
 """Finding pods to evict for one that does not fit."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from random import Random
 from typing import NamedTuple
 
@@ -45,7 +45,8 @@ class Preemption:
         """`spared` holds the UIDs of pods that are not to be victims."""
         pods = self._cluster.pods
         evictable = pods.columns.priority < self._pod.spec.priority
-        evictable[pods.slots_of(spared)] = False
+        slots = pods.slots_of(spared)
+        evictable[slots] &= pods.columns.preempted[slots]  # Unless it is going after all.
         if (row := self._cluster.nodes.rows.get(nominated_node)) is not None:
             # A plan that only needs its victims to finish going still stands.
             leaving = evictable & pods.columns.preempted & (pods.columns.rows == row)
@@ -54,37 +55,34 @@ class Preemption:
         return self._search(evictable)
 
     def _search(self, evictable: Mask) -> Plan | NoPlan:
-        slots = np.flatnonzero(evictable)
-        cluster, ruled_out = self._cluster, np.zeros(self._cluster.nodes.size, np.bool_)
-        for _ in range(_MOST_TRIALS):
-            with Trial(cluster) as trial:
-                trial.land(self._rivals)
-                table = self._tabulate(slots, ruled_out)
-                plan = self._confirm(table) if table else _USELESS
-            if isinstance(plan, NoPlan) or self._fits_without_rivals(plan):
-                return plan
-            ruled_out[cluster.nodes.rows[plan.node_name]] = True
-        return _USELESS
-
-    def _tabulate(self, slots: Indexes, ruled_out: Mask) -> VictimTable | None:
         cluster, size = self._cluster, self._cluster.nodes.size
+        slots = np.flatnonzero(evictable)
         rows = cluster.pods.columns.rows[slots]
-        hopeful = cluster.nodes.present & ~ruled_out & (np.bincount(rows, minlength=size) > 0)
+        hopeful = cluster.nodes.present & (np.bincount(rows, minlength=size) > 0)
+        reliefs: list[Relief] = []
+        # Nominated pods may never arrive, so the victims must be enough with them and without.
+        for landed in ((), self._rivals) if self._rivals else ((),):
+            with Trial(cluster) as trial:
+                trial.land(landed)
+                reliefs += self._narrow(hopeful, slots, rows)
+        if not hopeful.any():
+            return _USELESS
+        binding = [relief for relief in reliefs if (relief.excess[hopeful] > 0).any()]
+        coverage = cluster.budgets.coverage(cluster.clock(), strict=self._strict)
+        columns = cluster.pods.columns
+        return self._confirm(VictimTable(columns, slots[hopeful[rows]], binding, coverage, size))
+
+    def _narrow(self, hopeful: Mask, slots: Indexes, rows: Indexes) -> Iterator[Relief]:
+        """Strike from `hopeful` the nodes where evicting all of `slots` would not do."""
         rejections = [rejection for _, rejection in self._framework.filter(self._pod).rejections]
         for rejection in rejections:
             if rejection.relief is None:
                 hopeful &= False if rejection.nodes is None else ~rejection.nodes
-        reliefs: list[Relief] = []
         for rejection in rejections:
             if rejection.relief and hopeful.any():
                 relief = rejection.relief()
-                hopeful &= np.bincount(rows, relief.per_pod[slots], size) >= relief.excess
-                reliefs.append(relief)
-        if not hopeful.any():
-            return None
-        binding = [relief for relief in reliefs if (relief.excess[hopeful] > 0).any()]
-        coverage = cluster.budgets.coverage(cluster.clock(), strict=self._strict)
-        return VictimTable(cluster.pods.columns, slots[hopeful[rows]], binding, coverage, size)
+                hopeful &= np.bincount(rows, relief.per_pod[slots], len(hopeful)) >= relief.excess
+                yield relief
 
     def _confirm(self, table: VictimTable) -> Plan | NoPlan:
         """Put the best node's victims to the real filters, until the sums and they agree."""
@@ -124,14 +122,5 @@ class Preemption:
                     trial.delete(pod)
             return evicted
 
-    def _fits_without_rivals(self, plan: Plan) -> bool:
-        """A nominated pod may never arrive, so it cannot be the company that a pod requires."""
-        if not self._rivals:
-            return True
-        with Trial(self._cluster) as trial:
-            for victim in plan.victims:
-                trial.delete(victim)
-            return self._fits(self._cluster.nodes.rows[plan.node_name])
-
     def _fits(self, row: int) -> bool:
-        return self._framework.passes(self._pod, row)
+        return row in self._framework.filter(self._pod, self._rivals).rows

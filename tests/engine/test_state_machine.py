@@ -6,7 +6,7 @@ from dataclasses import replace
 from random import Random
 from unittest.mock import patch
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -130,7 +130,7 @@ class Scheduling(RuleBasedStateMachine):
             assert instruction.crash is None
             if instruction.reason == UNSCHEDULABLE:
                 assert self.open_to(self.waiting[uid]) == set()
-                self.nominated[uid] = instruction.nominated_node
+            self.nominated[uid] = instruction.nominated_node
 
     def with_rivals(self, pod):
         """The cluster as it would be with the nominated pods that `pod` must leave room for."""
@@ -149,10 +149,7 @@ class Scheduling(RuleBasedStateMachine):
         return feasible and feasible & set(self.with_rivals(pod).feasible(pod))
 
     def would_fit(self, pod, node_name, going):
-        def without(oracle):
-            return replace(oracle, pods={u: p for u, p in oracle.pods.items() if u not in going})
-
-        oracles = without(self.oracle), without(self.with_rivals(pod))
+        oracles = self.oracle.without(going), self.with_rivals(pod).without(going)
         return not any(any(oracle.broken_rules(pod, node_name)) for oracle in oracles)
 
     def evictable(self, pod, node_name):
@@ -264,8 +261,17 @@ class Scheduling(RuleBasedStateMachine):
             if uid in self.engine.queue.parked and priority_of(pod) > 0:
                 nominated = self.engine.cluster.nominations.node_of(uid)
                 assert nominated == self.nominated.get(uid, "")
-                for name in [nominated] if nominated else self.oracle.nodes:
-                    assert self.would_fit(pod, name, self.evictable(pod, name)) == bool(nominated)
+                if nominated:
+                    # What happens on other nodes is noticed when a victim has gone.
+                    alone = merged(pod, {"spec": {"topologySpreadConstraints": None}})
+                    alone = merged(alone, {"spec": {"affinity": {"podAffinity": None}}})
+                    left = self.with_rivals(pod).without(self.evictable(pod, nominated))
+                    here = {
+                        u: p for u, p in left.pods.items() if p["spec"]["nodeName"] == nominated
+                    }
+                    assert list(replace(left, pods=here).broken_rules(alone, nominated)) == []
+                for name in () if nominated else self.oracle.nodes:
+                    assert not self.would_fit(pod, name, self.evictable(pod, name))
 
     @invariant()
     def no_pod_is_lost(self):
@@ -278,6 +284,9 @@ class Scheduling(RuleBasedStateMachine):
         rebuilt = Cluster()
         for manifest in self.everything():
             rebuilt.update(record(manifest))
+        for uid, node_name in self.nominated.items():
+            if uid in self.waiting:
+                rebuilt.nominate(record(self.waiting[uid]), node_name)
         probes = self.probes + [record(pod) for pod in list(self.waiting.values())[-3:]]
         assert self.observe(self.engine.cluster, probes) == self.observe(rebuilt, probes)
 
@@ -322,6 +331,8 @@ TestScheduling.settings = settings(
     max_examples=60,
     stateful_step_count=40,
     derandomize=True,
+    # One step more or less changes all that the seeded world does, so shrinking only takes time.
+    phases=[Phase.generate],
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kubernetes.utils import parse_quantity
 
@@ -16,6 +16,9 @@ class Oracle:
     nodes: dict = field(default_factory=dict)
     pods: dict = field(default_factory=dict)
     namespaces: dict = field(default_factory=dict)
+
+    def without(self, uids):
+        return replace(self, pods={uid: pod for uid, pod in self.pods.items() if uid not in uids})
 
     def feasible(self, pod):
         return sorted(
