@@ -9,7 +9,7 @@ TAG ?= $(VERSION)
 IMAGE_PYTHON ?= 3.11
 ENGINE ?= $(or $(KIND_EXPERIMENTAL_PROVIDER),$(if $(shell command -v docker),docker,podman))
 
-.PHONY: help demo test conformance e2e lint format lock deploy wheels image release clean
+.PHONY: help demo test alerts conformance e2e lint format lock deploy wheels image release clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -25,7 +25,10 @@ demo: $(READY) ## Schedule examples/ on a local control plane
 	$(BIN)/berth sandbox
 
 test: $(READY) ## Run the tests, on a real control plane
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -m "not promtool" $(ARGS)
+
+alerts: $(READY) ## Test the alerts and the dashboard's queries (needs promtool)
+	$(BIN)/pytest -m promtool tests/chart $(ARGS)
 
 PODS ?= 10000
 SEED ?= 2

@@ -2,7 +2,8 @@
 
 from e2e.cluster import GPU_NODE, GPUS
 from e2e.workloads import ANYWHERE, pod, running
-from tests.support.berth import pending
+from tests.support import manifests as m
+from tests.support.berth import events, pending
 from tests.support.cluster import eventually
 
 
@@ -21,6 +22,19 @@ def test_the_next_pod_waits_until_a_gpu_is_free(cluster):
     cluster.delete("Pod", "job-0")
 
     assert running(cluster, "next") == GPU_NODE
+
+
+def test_a_high_priority_pod_takes_the_gpu_of_a_low_one_and_runs(cluster, release):
+    fill_gpus(cluster)
+    cluster.add(m.priority_class("training", 1000))
+
+    cluster.add(pod("urgent", gpu=1, priorityClassName="training", **ANYWHERE))
+
+    assert running(cluster, "urgent") == GPU_NODE
+    [victim] = {f"job-{n}" for n in range(GPUS)} - cluster.placements().keys()
+    notes = eventually(lambda: [event["note"] for event in events(cluster, victim, "Preempted")])
+    assert notes[-1].endswith("its priority is 1000 (training), and this pod's is 0")
+    assert release.metric("berth_preempted_pods_total") >= 1
 
 
 def test_the_leader_counts_berths_pods_that_a_kubelet_rejects(cluster, release):

@@ -67,6 +67,7 @@ def promtool(directory, *arguments, **files):
 
 
 @pytest.mark.parametrize("name", ALERT_TESTS["cases"])
+@pytest.mark.promtool
 def test_alerts(manifests, tmp_path, name):
     case = ALERT_TESTS["cases"][name]
 
@@ -118,6 +119,7 @@ def test_every_alert_links_to_a_runbook_entry_of_its_severity(manifests):
     }
 
 
+@pytest.mark.promtool
 def test_every_query_parses(manifests, tmp_path):
     records = [{"record": f"q{n}", "expr": query} for n, query in enumerate(queries(manifests))]
     spec = {"groups": [{"name": "queries", "rules": records}]}
