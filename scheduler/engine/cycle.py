@@ -1,10 +1,11 @@
 """One attempt to find a pod a node. It changes nothing: the engine acts on the verdict."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple
 
 from scheduler.engine.chance import ChanceToPreempt
+from scheduler.engine.evictions import History
 from scheduler.engine.framework import Framework
 from scheduler.engine.parked import Cause
 from scheduler.engine.preemption import NoPlan, Plan, Preemption
@@ -31,17 +32,16 @@ class DoesNotFit(NamedTuple):
 
 
 def run_cycle(
-    framework: Framework, pod: Pod, random: Random, *, spared: Collection[str] = ()
+    framework: Framework, pod: Pod, random: Random, *, history: History | None = None
 ) -> Fits | DoesNotFit:
-    """`spared` holds the UIDs of pods that are not to be its victims."""
     nominated_node = framework.cluster.nominations.node_of(pod.uid)
     with Trial(framework.cluster) as trial:
         trial.withdraw_nomination(pod.uid)  # The room that it holds is not held against it.
-        return _decide(framework, pod, random, nominated_node, spared)
+        return _decide(framework, pod, random, nominated_node, history or History())
 
 
 def _decide(
-    framework: Framework, pod: Pod, random: Random, nominated_node: str, spared: Collection[str]
+    framework: Framework, pod: Pod, random: Random, nominated_node: str, history: History
 ) -> Fits | DoesNotFit:
     cluster, rivals = framework.cluster, framework.rivals_of(pod)
     evaluation = framework.filter(pod, rivals)
@@ -65,7 +65,7 @@ def _decide(
     chance = {ChanceToPreempt(framework, pod.spec.priority)}
     if not any_victims:
         return DoesNotFit(message, causes | chance, filtered)
-    plan = Preemption(framework, pod, rivals, random).plan(nominated_node, spared)
+    plan = Preemption(framework, pod, rivals, random).plan(nominated_node, history)
     if isinstance(plan, NoPlan):
         return DoesNotFit(f"{message} preemption: {plan.why}.", causes | chance, filtered, plan)
     return DoesNotFit(message, causes, filtered, plan)

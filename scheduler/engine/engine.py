@@ -1,11 +1,14 @@
 """The scheduler without its I/O: facts go in through methods, instructions come out of `step`."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from random import Random
 
 from msgspec.structs import replace
 
+from scheduler.engine.admissions import Admissions
 from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
+from scheduler.engine.evictions import Evictions
 from scheduler.engine.framework import Framework
 from scheduler.engine.instructions import (
     SCHEDULER_ERROR,
@@ -24,12 +27,9 @@ from scheduler.model.config.settings import Configuration
 from scheduler.model.kinds import ClusterObject
 from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import PluginError
-from scheduler.state.changes import Change, PodChange, event_name
+from scheduler.plugins.volume_hints import own_storage
+from scheduler.state.changes import Change, StorageChange, event_name
 from scheduler.state.cluster import Cluster
-from scheduler.state.lru import Lru
-
-# A kubelet admits or rejects a pod within seconds.
-_REMEMBERED_PLACEMENTS = 10_000
 
 
 class Engine:
@@ -55,10 +55,8 @@ class Engine:
         self._clock = clock
         self._random = random
         self._assumed: dict[str, Waiting] = {}
-        #: The UID of each victim's preemptor, by the victim's.
-        self._victims: dict[str, str] = {}
-        #: The pods that lately went from waiting to a node.
-        self._sent: Lru[str, bool] = Lru(_REMEMBERED_PLACEMENTS)
+        self._evictions = Evictions(self.cluster, self._wake)
+        self._admissions = Admissions(self.cluster)
         self._outbox: list[Instruction] = []
 
     def update(self, record: ClusterObject) -> None:
@@ -68,8 +66,8 @@ class Engine:
             self.volume_waits.notice(record)
         elif record.node_name:
             if self.queue.get(record.uid):  # A standby sees the leader's work this way.
-                self._sent.get(record.uid, lambda: True)
-            self._notice_admission(record)
+                self._admissions.sent(record.uid)
+            self._admissions.notice(record)
             self._place(record, record.node_name)
             self._stop_waiting(record)
         elif record.terminating:
@@ -88,7 +86,7 @@ class Engine:
         """An object was deleted, or a pod finished."""
         if isinstance(record, Pod):
             self._stop_waiting(record)
-            self._victims.pop(record.uid, None)
+            self._evictions.preemptors.pop(record.uid, None)
         self._wake(self.cluster.delete(record))
         self.volume_waits.notice(record)
 
@@ -108,28 +106,25 @@ class Engine:
 
     def eviction_failed(self, uid: str, message: str) -> None:
         """The victim stays. Its preemptor backs off, and then looks for others first."""
-        if uid not in self._victims:
+        if uid not in self._evictions.preemptors:
             return
-        waiting = self.queue.get(self._victims[uid])
-        self._reprieve(uid)
+        waiting = self.queue.get(self._evictions.preemptors[uid])
+        self._evictions.reprieve(uid)
         if waiting:
-            waiting.spared |= {uid}
+            waiting.preemptions.eviction_refused(uid)
             self._nominate(waiting.pod, "")
             self.queue.back_off(waiting, self._clock())
             self._outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message))
 
     def kubelet_rejected(self, uid: str, node_name: str) -> None:
         """A kubelet failed a pod without running it, for a reason that lies with its node."""
-        # Anyone may create a pod on a node that cannot hold it, which says nothing of the node.
-        row = self.cluster.nodes.rows.get(node_name)
-        if row is not None and self._sent.entries.pop(uid, False):
-            self.cluster.rejections.add(row, self._clock())
+        self._admissions.rejected(uid, node_name)
 
     def forget_assumptions(self) -> None:
         """No answer to any instruction will come. The watch will show which took effect."""
         self._outbox.clear()
-        for uid in list(self._victims):
-            self._reprieve(uid)
+        for uid in list(self._evictions.preemptors):
+            self._evictions.reprieve(uid)
         for uid in reversed(list(self._assumed)):
             self.queue.update(self._unassume(uid).pod, self._clock())
         self.volume_waits.release_reservations()
@@ -140,9 +135,7 @@ class Engine:
     @property
     def awaits_the_watch(self) -> bool:
         """Whether some Binding or eviction has yet to show on the watch."""
-        victims = filter(None, map(self.cluster.pods.get, self._victims))
-        binding = len(self._assumed) > len(self.volume_waits)
-        return binding or not all(victim.terminating for victim in victims)
+        return len(self._assumed) > len(self.volume_waits) or not self._evictions.all_seen
 
     def step(self, seconds: float) -> list[Instruction]:
         """Decide pods until none is ready or the time is up; at least one, if one is ready."""
@@ -180,7 +173,7 @@ class Engine:
             )
 
         try:
-            verdict = run_cycle(framework, pod, self._random, spared=waiting.spared)
+            verdict = run_cycle(framework, pod, self._random, history=waiting.preemptions)
         except Exception as error:  # Whatever is wrong with this pod must not stop the others.
             self._attempt_failed(waiting, error, attempt(self._clock()))
             return
@@ -188,7 +181,7 @@ class Engine:
             bind = Bind(pod, verdict.node_name, attempt(verdict.filtered, self._clock()))
             self.queue.made_progress()
             self._assumed[pod.uid] = waiting
-            self._sent.get(pod.uid, lambda: True)
+            self._admissions.sent(pod.uid)
             self._place(pod, verdict.node_name)
             self._nominate(pod, "")
             if verdict.volumes:
@@ -210,6 +203,7 @@ class Engine:
     def _take_back(self, uid: str, message: str, attempt: Attempt | None = None) -> None:
         if uid in self._assumed:
             waiting = self._unassume(uid)
+            waiting.preemptions.taken_back(self._clock())
             self.queue.back_off(waiting, self._clock())
             self._outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message, attempt))
 
@@ -229,16 +223,16 @@ class Engine:
         )
 
     def _does_not_fit(self, waiting: Waiting, verdict: DoesNotFit, attempt: Attempt) -> None:
-        pod, plan, now = waiting.pod, verdict.plan, self._clock()
+        pod, plan, history = waiting.pod, verdict.plan, waiting.preemptions
         node_name, victims = plan if isinstance(plan, Plan) else ("", ())
-        victims = tuple(victim for victim in victims if not victim.preempted)
         self._nominate(pod, node_name)
-        if isinstance(plan, NoPlan) and waiting.spared:
+        if isinstance(plan, NoPlan) and history.spared:
             # Those are the only possible victims, so try them again after a while.
-            waiting.spared = frozenset()
-            self.queue.back_off(waiting, now)
+            history.spared = frozenset()
+            self.queue.back_off(waiting, self._clock())
         else:
-            self.queue.park(waiting, verdict.causes, now)
+            retry_in = plan.retry_in if isinstance(plan, NoPlan) else math.inf
+            self.queue.park(waiting, verdict.causes, self._clock(), retry_in)
         self._outbox.append(
             MarkUnschedulable(
                 pod,
@@ -249,28 +243,25 @@ class Engine:
                 tried_preemption=plan is not None,
             )
         )
-        for victim in victims:
-            self._victims[victim.uid] = pod.uid
-            self._place(victim, node_name)
-            if not victim.terminating:
-                self.cluster.budgets.charge(victim, now)
-        if victims := tuple(victim for victim in victims if not victim.terminating):
-            strict = self._frameworks[pod.spec.scheduler_name].profile.strict_budgets
-            self._outbox.append(Evict(pod, victims, strict))
+        self._evict(waiting, history.to_evict(victims))
 
-    def _reprieve(self, uid: str) -> None:
-        del self._victims[uid]
-        victim = self.cluster.pods.get(uid)
-        if victim is None or victim.terminating:
-            return
-        self.cluster.budgets.refund(victim)
-        stays = replace(victim, preempted=False)
-        self.cluster.update(stays)
-        # Other plans may have counted on its going, and its budget has more to give.
-        self._wake(PodChange(victim, stays))
+    def _evict(self, preemptor: Waiting, victims: Sequence[Pod]) -> None:
+        pod, running = preemptor.pod, []
+        for victim in victims:
+            if victim.uid in self.volume_waits:
+                # It has no Binding yet, so it can go back to the queue unharmed.
+                self._take_back(victim.uid, "preempted while it waited for its volumes")
+                continue
+            self._evictions.start(victim, pod)
+            if not victim.terminating:
+                running.append(victim)
+        if running:
+            preemptor.preemptions.evicted = True
+            strict = self._frameworks[pod.spec.scheduler_name].profile.strict_budgets
+            self._outbox.append(Evict(pod, tuple(running), strict))
 
     def _place(self, pod: Pod, node_name: str) -> None:
-        preempted = pod.preempted or pod.uid in self._victims
+        preempted = pod.preempted or pod.uid in self._evictions.preemptors
         if (pod.node_name, pod.preempted) != (node_name, preempted):
             pod = replace(pod, node_name=node_name, preempted=preempted)
         self._wake(self.cluster.update(pod))
@@ -286,13 +277,6 @@ class Engine:
         if not (change and change.old and placed and placed.node_name == change.old.node_name):
             self._wake(change)
 
-    def _notice_admission(self, pod: Pod) -> None:
-        if pod.started is None or pod.spec.scheduler_name not in self._frameworks:
-            return
-        old, row = self.cluster.pods.get(pod.uid), self.cluster.nodes.rows.get(pod.node_name)
-        if row is not None and (old is None or old.started is None):
-            self.cluster.rejections.clear(row)
-
     def _stop_waiting(self, pod: Pod) -> None:
         self.queue.remove(pod.uid)
         self._assumed.pop(pod.uid, None)
@@ -300,9 +284,10 @@ class Engine:
         self._nominate(pod, "")
 
     def _wake(self, change: Change | None) -> None:
-        if change is not None and self.queue.parked:
-            woken = [
-                *self.queue.parked.helped_by(change),
-                *self.cluster.nominations.touched_by(change),
-            ]
-            self.queue.wake(woken, event_name(change), self._clock())
+        if change is None or not self.queue.parked:
+            return
+        nominees = self.cluster.nominations
+        woken = [*self.queue.parked.helped_by(change), *nominees.touched_by(change)]
+        if isinstance(change, StorageChange) and (own := own_storage(self.cluster.volumes, change)):
+            woken += (nominee.uid for nominee in nominees if own(nominee))
+        self.queue.wake(woken, event_name(change), self._clock())

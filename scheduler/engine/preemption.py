@@ -1,20 +1,26 @@
 """Finding pods to evict for one that does not fit."""
 
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from random import Random
 from typing import NamedTuple
 
 import numpy as np
 
+from scheduler.engine.evictions import History
 from scheduler.engine.framework import Framework
 from scheduler.engine.victims import VictimTable
 from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import Relief
+from scheduler.state.budgets import CHARGE_SECONDS, Coverage
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask
 
 #: Sums are wrong only where pods share volumes, so the first trial nearly always confirms them.
-_MOST_TRIALS = 32
+_MOST_TRIALS = 256
+#: A preempted pod is counted on to free its room if it is due to be gone within this many seconds,
+#: and given up on once it is this late.
+_SOON = 300.0
 
 
 class Plan(NamedTuple):
@@ -26,9 +32,14 @@ class Plan(NamedTuple):
 class NoPlan(NamedTuple):
     #: To follow the failure sentence.
     why: str
+    #: Seconds after which time alone may have changed that.
+    retry_in: float = math.inf
 
 
 _USELESS = NoPlan("no eviction of lower-priority pods would let this pod fit")
+_OVER_BUDGET = NoPlan(
+    "found no way to make room that would not violate a PodDisruptionBudget", CHARGE_SECONDS
+)
 
 
 class Preemption:
@@ -41,12 +52,16 @@ class Preemption:
         self._pod, self._rivals, self._random = pod, rivals, random
         self._strict = framework.profile.strict_budgets
 
-    def plan(self, nominated_node: str, spared: Collection[str]) -> Plan | NoPlan:
-        """`spared` holds the UIDs of pods that are not to be victims."""
-        pods = self._cluster.pods
+    def plan(self, nominated_node: str, history: History) -> Plan | NoPlan:
+        pods, now = self._cluster.pods, self._cluster.clock()
+        if (pause := history.paused_until - now) > 0:
+            return NoPlan(
+                "paused, since this pod could not be bound after it last evicted others", pause
+            )
         evictable = pods.columns.priority < self._pod.spec.priority
-        slots = pods.slots_of(spared)
-        evictable[slots] &= pods.columns.preempted[slots]  # Unless it is going after all.
+        evictable &= ~(pods.columns.preempted & (pods.columns.due < now - _SOON))
+        spared = pods.slots_of(history.spared)
+        evictable[spared] &= pods.columns.preempted[spared]  # Unless it is going after all.
         if (row := self._cluster.nodes.rows.get(nominated_node)) is not None:
             # A plan that only needs its victims to finish going still stands.
             leaving = evictable & pods.columns.preempted & (pods.columns.rows == row)
@@ -69,8 +84,37 @@ class Preemption:
             return _USELESS
         binding = [relief for relief in reliefs if (relief.excess[hopeful] > 0).any()]
         coverage = cluster.budgets.coverage(cluster.clock(), strict=self._strict)
-        columns = cluster.pods.columns
-        return self._confirm(VictimTable(columns, slots[hopeful[rows]], binding, coverage, size))
+        slots = slots[hopeful[rows]]
+        if not self._strict:
+            return self._confirm(self._tabulate(slots, binding, coverage)) or _USELESS
+        slots = self._within_budgets(slots, binding, coverage)
+        # kube-scheduler's order may spend a budget on two small pods where one large would do.
+        for by_size in (False, True) if len(slots) else ():
+            if plan := self._confirm(self._tabulate(slots, binding, coverage, by_size=by_size)):
+                return plan
+        return _OVER_BUDGET if len(coverage.slots) else _USELESS
+
+    def _tabulate(
+        self, slots: Indexes, reliefs: Sequence[Relief], coverage: Coverage, by_size: bool = False
+    ) -> VictimTable:
+        columns, soon = self._cluster.pods.columns, self._cluster.clock() + _SOON
+        # One that Berth has only just ordered out has no deadline yet.
+        free = columns.preempted & ((columns.due <= soon) | np.isinf(columns.due))
+        size = self._cluster.nodes.size
+        return VictimTable(columns, slots, free, reliefs, coverage, size, by_size=by_size)
+
+    def _within_budgets(
+        self, slots: Indexes, reliefs: Sequence[Relief], coverage: Coverage
+    ) -> Indexes:
+        """Leave out the pods that the Eviction API would refuse, and nodes that need them."""
+        columns, size = self._cluster.pods.columns, self._cluster.nodes.size
+        refused = np.bincount(coverage.slots, minlength=len(columns.rows)) > 1
+        refused[coverage.slots[coverage.allowed[coverage.budgets] <= 0]] = True
+        slots = slots[~refused[slots] | columns.preempted[slots]]
+        for relief in reliefs:
+            rows = columns.rows[slots]
+            slots = slots[(np.bincount(rows, relief.per_pod[slots], size) >= relief.excess)[rows]]
+        return slots
 
     def _narrow(self, hopeful: Mask, slots: Indexes, rows: Indexes) -> Iterator[Relief]:
         """Strike from `hopeful` the nodes where evicting all of `slots` would not do."""
@@ -84,28 +128,27 @@ class Preemption:
                 hopeful &= np.bincount(rows, relief.per_pod[slots], len(hopeful)) >= relief.excess
                 yield relief
 
-    def _confirm(self, table: VictimTable) -> Plan | NoPlan:
+    def _confirm(self, table: VictimTable) -> Plan | None:
         """Put the best node's victims to the real filters, until the sums and they agree."""
         luck = np.random.default_rng(self._random.getrandbits(32)).random(self._cluster.nodes.size)
-        confirmed: dict[int, Plan] = {}
-        for _ in range(_MOST_TRIALS):
-            ranking = table.ranking(luck, strict=self._strict)
-            if not len(ranking):
-                break
-            row = int(ranking[0])
-            if row in confirmed:
-                return confirmed[row]
-            span = table.on_node(row)
-            pods = [self._cluster.pods.at(slot) for slot in table.slots[span].tolist()]
-            evicted = self._try_node(row, pods)
-            victims = tuple(pod for pod, goes in zip(pods, evicted, strict=True) if goes)
-            confirmed[row] = Plan(self._cluster.nodes.by_row[row].name, victims)
-            if np.array_equal(table.evicted[span], evicted):
-                return confirmed[row]
-            table.evicted[span] = evicted
-        if self._strict and table.evicted.any():
-            return NoPlan("every way to make room would violate a PodDisruptionBudget")
-        return _USELESS
+        tried: dict[int, Plan] = {}
+        while len(ranking := table.ranking(luck, strict=self._strict)):
+            if len(tried) >= _MOST_TRIALS:
+                return next((tried[row] for row in ranking.tolist() if row in tried), None)
+            for row in map(int, ranking):
+                if row in tried:
+                    return tried[row]
+                span = table.on_node(row)
+                pods = [self._cluster.pods.at(slot) for slot in table.slots[span].tolist()]
+                evicted = self._try_node(row, pods)
+                victims = tuple(pod for pod, goes in zip(pods, evicted, strict=True) if goes)
+                tried[row] = Plan(self._cluster.nodes.by_row[row].name, victims)
+                if np.array_equal(table.evicted[span], evicted):
+                    return tried[row]
+                table.evicted[span] = evicted
+                if victims or len(tried) >= _MOST_TRIALS:
+                    break  # Other victims give the node another rank.
+        return None
 
     def _try_node(self, row: int, pods: Sequence[Pod]) -> list[bool]:
         """Which of these pods must go. None does if even all of them are not enough."""

@@ -13,9 +13,10 @@ backoff also spares the API server.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 
+from scheduler.engine.evictions import History
 from scheduler.engine.heap import Heap, Rank
 from scheduler.engine.parked import Cause, ParkedPods
 from scheduler.model.pod import Pod
@@ -37,8 +38,7 @@ class Waiting:
     backoff_ends: float = 0.0
     #: When the clock alone next moves it.
     due: float = 0.0
-    #: The UIDs of pods that could not be evicted for it.
-    spared: frozenset[str] = frozenset()
+    preemptions: History = field(default_factory=History)
 
     @property
     def rank(self) -> Rank:
@@ -120,11 +120,11 @@ class SchedulingQueue:
         """The last pod taken was placed, so it wasted nobody's turn."""
         self._last_pop_was_early = False
 
-    def park(self, waiting: Waiting, causes: frozenset[Cause], now: float) -> None:
-        """Keep a pod that did not fit until something changes that could help it."""
+    def park(self, waiting: Waiting, causes: frozenset[Cause], now: float, retry_in: float) -> None:
+        """Keep a pod that did not fit until a change could help it, or `retry_in` is over."""
         self._take_back(waiting, now)
         self.parked.add(waiting.pod, causes)
-        self._set_timer(waiting, now + SAFETY_NET_SECONDS)
+        self._set_timer(waiting, now + min(retry_in, SAFETY_NET_SECONDS))
         self.incoming["unschedulable", "ScheduleAttemptFailure"] += 1
 
     def back_off(self, waiting: Waiting, now: float) -> None:

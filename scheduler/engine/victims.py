@@ -24,18 +24,29 @@ class VictimTable:
         self,
         columns: PodColumns,
         slots: Indexes,
+        free: Mask,
         reliefs: Sequence[Relief],
         coverage: Coverage,
         size: int,
+        *,
+        by_size: bool = False,
     ) -> None:
-        """`slots` holds the evictable pods of the nodes where evicting them all would do."""
+        """`slots` holds the evictable pods of the nodes where evicting them all would do.
+
+        `free` marks, by slot, those that are about to go anyway. `by_size` puts the smallest back
+        first, whatever their importance, so that the fewest are evicted.
+        """
+        self._free = free
         self._columns, self._coverage, self._size = columns, coverage, size
         slots = slots[np.argsort(_importance(columns, slots))]
+        if by_size:
+            sizes = [relief.per_pod[slots] for relief in reliefs]
+            slots = slots[np.lexsort([*sizes, columns.preempted[slots]])]
         self.slots = slots[self._by_node(columns.rows[slots])]
         self.rows = columns.rows[self.slots]
-        # A pod that is being preempted anyway costs nothing more.
+        # A pod that is being preempted anyway takes no more from its budget.
         self._protected = self._over_budget(~columns.preempted[self.slots])
-        if self._protected.any():
+        if self._protected.any() and not by_size:
             order = np.argsort(2 * self.rows - self._protected, kind="stable")
             self.slots, self._protected = self.slots[order], self._protected[order]
         self.evicted = self._put_back(reliefs)
@@ -46,7 +57,7 @@ class VictimTable:
     def ranking(self, luck: Vector, *, strict: bool) -> Indexes:
         """The nodes where evictions would do, best first. `luck` breaks the last ties."""
         columns = self._columns
-        costly = self.evicted & ~columns.preempted[self.slots]
+        costly = self.evicted & ~self._free[self.slots]
         slots, rows = self.slots[costly], self.rows[costly]
         priority = columns.priority[slots]
         top = np.full(self._size, -np.inf)
@@ -58,7 +69,8 @@ class VictimTable:
         def per_node(values: Vector | Mask | None = None) -> Vector:
             return np.bincount(rows, values, self._size).astype(np.float64)
 
-        violations = per_node((self._refused(costly) if strict else self._protected)[costly])
+        to_go = self.evicted & ~columns.preempted[self.slots]
+        violations = per_node((self._over_budget(to_go) if strict else self._protected)[costly])
         keys = (
             violations,
             top,
@@ -85,11 +97,6 @@ class VictimTable:
         over = np.zeros(len(self.slots), np.bool_)
         over[pods[before >= self._coverage.allowed[budgets]]] = True
         return over
-
-    def _refused(self, going: Mask) -> Mask:
-        """The Eviction API also refuses a pod that has two budgets."""
-        pods, _ = self._covered(going)
-        return self._over_budget(going) | (np.bincount(pods, minlength=len(self.slots)) > 1)
 
     def _covered(self, going: Mask) -> tuple[Indexes, Indexes]:
         place = np.full(len(self._columns.rows), -1)

@@ -58,6 +58,9 @@ class VolumeWaits:
     def __len__(self) -> int:
         return len(self._waits)
 
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._waits
+
     def start(self, bind: Bind, choices: Sequence[Choice], timeout: float) -> None:
         """Call `review` before the next decision, to reserve what was chosen."""
         wait = _Wait(bind, choices, timeout, self._cluster.clock() + timeout)

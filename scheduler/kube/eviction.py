@@ -9,16 +9,14 @@ from http import HTTPStatus
 
 from scheduler.kube.client import STRATEGIC_MERGE_PATCH
 from scheduler.kube.dispatch import Dispatcher, Write, WriteKind
-from scheduler.kube.errors import ApiError
+from scheduler.kube.errors import ApiError, UnclearError
 from scheduler.kube.events import Recorder
 from scheduler.kube.pacing import Backoff
-from scheduler.kube.pods import pod_path
+from scheduler.kube.pods import pod_path, reread_pod
 from scheduler.model.pod import PREEMPTION_BY_SCHEDULER, Pod
 
 #: After this many the preemptor is better off looking for another victim.
 ATTEMPTS = 6
-
-_ANOTHER_POD = HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,20 +43,30 @@ class EvictionWrite(Write):
     async def attempt(self) -> float | None:
         eviction, failure = self._eviction, None
         try:
-            await (self._evict() if eviction.strict else self._delete())
-            self._maybe_done = True
+            await self._remove()
         except ApiError as error:
-            if error.status not in _ANOTHER_POD:
-                self._maybe_done |= error.status != HTTPStatus.TOO_MANY_REQUESTS
-                # A budget says no with a 429 too, but will not change its mind soon.
-                retry = error.transient and "disruption budget" not in str(error)
-                if retry and self._backoff.failures + 1 < ATTEMPTS:
-                    return self._backoff.next(error.retry_after)
-                failure = str(error)
+            self._maybe_done |= isinstance(error, UnclearError)
+            # A budget says no with a 429 too, but will not change its mind soon.
+            retry = error.transient and "disruption budget" not in str(error)
+            if retry and self._backoff.failures + 1 < ATTEMPTS:
+                return self._backoff.next(error.retry_after)
+            failure = str(error)
         if failure is None and self._maybe_done:
             self._recorder.preempted(eviction.victim, eviction.preemptor)
         asyncio.get_running_loop().call_soon(eviction.done, failure)
         return None
+
+    async def _remove(self) -> None:
+        try:
+            await (self._evict() if self._eviction.strict else self._delete())
+            self._maybe_done = True
+        except ApiError as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                raise
+            # That may be about its budget, or come from a webhook.
+            stored = await reread_pod(self._dispatcher.client, self._eviction.victim)
+            if stored and not stored.terminating:
+                raise
 
     async def _delete(self) -> None:
         # The condition comes first, so that a Job's failure policy sees why its pod went.

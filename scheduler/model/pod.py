@@ -1,6 +1,7 @@
 """A pod, as scheduling sees it."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Self
 
 import msgspec
@@ -98,6 +99,10 @@ class Pod(Record, frozen=True):
     created: float = 0.0
     #: When its kubelet admitted it, likewise.
     started: float | None = None
+    #: When its grace period ends, likewise.
+    deletion_due: float | None = None
+    #: Whether its phase is still Pending.
+    starting: bool = False
     resource_version: str = ""
     generation: int = 0
     #: The stored `PodScheduled` condition of a pod that has no node yet.
@@ -139,7 +144,8 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
 
 def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.PodStatus) -> Pod:
     created, conditions = metadata.creation_timestamp, status.conditions
-    terminating = metadata.deletion_timestamp is not None
+    deleted = metadata.deletion_timestamp
+    terminating = deleted is not None
     return Pod(
         uid=metadata.uid,
         namespace=shared(metadata.namespace),
@@ -152,6 +158,8 @@ def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.
         preempted=terminating and any(c.reason == PREEMPTION_BY_SCHEDULER for c in conditions),
         created=created.timestamp() if created else 0.0,
         started=status.start_time.timestamp() if status.start_time else None,
+        deletion_due=datetime.fromisoformat(deleted).timestamp() if deleted else None,
+        starting=status.phase == "Pending",
         resource_version=metadata.resource_version,
         generation=metadata.generation,
         scheduled_condition=(

@@ -231,6 +231,7 @@ class PodCondition(Wire, frozen=True):
 
 
 class PodStatus(Wire, frozen=True):
+    phase: str = ""
     nominated_node_name: str = ""
     start_time: datetime | None = None
     conditions: tuple[PodCondition, ...] = ()

@@ -16,6 +16,7 @@ from scheduler import __version__
 from scheduler.engine.instructions import UNSCHEDULABLE, Attempt, Bind, Evict, MarkUnschedulable
 from scheduler.kube.dispatch import WriteKind, WriteResult
 from scheduler.model.pod import Pod
+from scheduler.service import clock
 
 # kube-scheduler's bound on the values of the `attempts` label.
 _MOST_ATTEMPTS = 15
@@ -100,11 +101,11 @@ class Metrics:
         if attempt := failure.attempt:
             result = "unschedulable" if failure.reason == UNSCHEDULABLE else "error"
             # One that was scored had a node, and has waited for its volumes until now.
-            ended = attempt.filtered if attempt.scored is None else time.monotonic()
+            ended = attempt.filtered if attempt.scored is None else clock.now()
             self._attempted(failure.pod.spec.scheduler_name, attempt, result, ended)
 
     def binding_ended(self, bind: Bind, *, succeeded: bool) -> None:
-        profile, attempt, now = bind.pod.spec.scheduler_name, bind.attempt, time.monotonic()
+        profile, attempt, now = bind.pod.spec.scheduler_name, bind.attempt, clock.now()
         self._attempted(profile, attempt, "scheduled" if succeeded else "error", now)
         if not succeeded:
             return

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from contextlib import suppress
 from functools import partial
 from random import Random
@@ -19,6 +18,7 @@ from scheduler.model.config.settings import Configuration
 from scheduler.model.kinds import KINDS, NODE, POD, ClusterObject
 from scheduler.model.pod import Pod
 from scheduler.model.volumes import Claim, Volume
+from scheduler.service import clock
 from scheduler.service.metrics import Metrics
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Scheduler:
         self, configuration: Configuration, client: ApiClient, metrics: Metrics, *, dry_run: bool
     ) -> None:
         self.configuration = configuration
-        self.engine = Engine(configuration, time.monotonic, Random())
+        self.engine = Engine(configuration, clock.now, Random())
         self.writer = Writer(client, metrics.wrote)
         self.reflectors = {
             kind: Reflector(client, kind, self._updated, self._deleted) for kind in KINDS.values()

@@ -14,7 +14,7 @@ from scheduler.state.vectors import Indexes, Vector
 
 #: A status that never reflects an eviction, as of a pod that was not ready, is believed again
 #: after this long. The disruption controller gives its own `disruptedPods` the same time.
-_CHARGE_SECONDS = 120.0
+CHARGE_SECONDS = 120.0
 
 
 @dataclass(slots=True, eq=False)
@@ -71,7 +71,7 @@ class BudgetTable:
 
     def charge(self, victim: Pod, now: float) -> None:
         for account in self._index.matching(victim.namespace, victim.labels):
-            live = {u: c for u, c in account.charges.items() if c[1] > now - _CHARGE_SECONDS}
+            live = {u: c for u, c in account.charges.items() if c[1] > now - CHARGE_SECONDS}
             account.charges = live | {victim.uid: (victim.name, now)}
 
     def refund(self, victim: Pod) -> None:
@@ -91,11 +91,12 @@ class BudgetTable:
                 continue
             left = budget.allowed if budget.current or not strict else 0
             if account.charges:
-                left -= sum(time > now - _CHARGE_SECONDS for _, time in account.charges.values())
+                left -= sum(time > now - CHARGE_SECONDS for _, time in account.charges.values())
             allowed.append(left)
         sizes = np.fromiter(map(len, members), np.intp, len(members))
-        return Coverage(
-            slots=np.fromiter(chain.from_iterable(members), np.intp, sizes.sum()),
-            budgets=np.repeat(np.arange(len(members)), sizes),
-            allowed=np.array(allowed, np.float64),
-        )
+        slots = np.fromiter(chain.from_iterable(members), np.intp, sizes.sum())
+        budgets = np.repeat(np.arange(len(members)), sizes)
+        if strict:
+            counted = self._pods.columns.disruptable[slots]
+            slots, budgets = slots[counted], budgets[counted]
+        return Coverage(slots, budgets, np.array(allowed, np.float64))

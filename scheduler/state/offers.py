@@ -89,23 +89,30 @@ class FreeVolumes:
         Yields for each claim the slot of its volume on each node.
         """
         reach, dealt = self.offers.reach, list[Indexes]()
+        # For each volume, the nodes that reach it and have not dealt it yet.
+        undealt = np.bincount(reach.places, minlength=reach.width)[self.offers.places]
         for claim in claims:
             slots = self._suiting(claim)
+            slots = slots[undealt[slots] > 0]
             # Volumes are now known by their rank in `slots`. One past the last is no volume.
             none, places = len(slots), self.offers.places[slots]
             slots = np.append(slots, NO_VOLUME)
             best = np.full(self._nodes.size, none)
             left = np.arange(none)
-            # Earlier claims took one volume each, so one more than that from each place is enough.
-            for _ in range(len(dealt) + 1 if none else 0):
+            # Each place offers its smallest, and again while some node has already dealt that.
+            while len(left):
                 first = np.full(reach.width, none)
                 np.minimum.at(first, places[left], left)
                 offered = first[reach.places]
+                volume, taken = slots[offered], np.zeros(len(offered), np.bool_)
                 for earlier in dealt:
-                    offered[slots[offered] == earlier[reach.rows]] = none
-                np.minimum.at(best, reach.rows, offered)
+                    taken |= volume == earlier[reach.rows]
+                np.minimum.at(best, reach.rows[~taken], offered[~taken])
+                if not (taken & (offered < best[reach.rows])).any():
+                    break
                 left = left[first[places[left]] != left]
             dealt.append(slots[best])
+            np.subtract.at(undealt, slots[best[best != none]], 1)
             yield dealt[-1]
 
     def _suiting(self, claim: Claim) -> Indexes:

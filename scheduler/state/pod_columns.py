@@ -22,6 +22,10 @@ class PodColumns:
         self.started: Vector = np.zeros(0)
         self.pinned: Mask = np.zeros(0, np.bool_)
         self.preempted: Mask = np.zeros(0, np.bool_)
+        #: When its grace period ends. Infinite unless it is terminating.
+        self.due: Vector = np.zeros(0)
+        #: False for the pods that the Eviction API takes without a look at any budget.
+        self.disruptable: Mask = np.zeros(0, np.bool_)
         self._pods = pods
         self._requests: Lru[str, Vector] = Lru(_KEPT_RESOURCES)
         self._priorities: Counter[int] = Counter()
@@ -44,6 +48,8 @@ class PodColumns:
     def refresh(self, slot: int, pod: Pod) -> None:
         self.started[slot] = np.inf if pod.started is None else pod.started
         self.preempted[slot] = pod.preempted
+        self.due[slot] = np.inf if pod.deletion_due is None else pod.deletion_due
+        self.disruptable[slot] = not (pod.terminating or pod.starting)
 
     def remove(self, slot: int, pod: Pod) -> None:
         self.priority[slot] = np.inf
@@ -69,5 +75,7 @@ class PodColumns:
         self.started = padded(self.started, size)
         self.pinned = padded(self.pinned, size)
         self.preempted = padded(self.preempted, size)
+        self.due = padded(self.due, size)
+        self.disruptable = padded(self.disruptable, size)
         for name, column in self._requests.entries.items():
             self._requests.entries[name] = padded(column, size)

@@ -47,7 +47,7 @@ def test_an_avoided_node_is_still_used_when_no_other_fits(rig):
 
 
 def test_an_admitted_pod_ends_the_streak_but_news_of_an_old_one_does_not(rig):
-    rig.update(m.pod("old", node="sick", status=STARTED), m.pod("new", node="sick"))
+    rig.update(m.pod("old", node="sick", status=STARTED), m.pod("new"), m.pod("new", node="sick"))
     reject(rig, 2)
     rig.update(m.pod("old", node="sick", status=STARTED, labels={"edited": "yes"}))
     assert choice(rig) == "well"

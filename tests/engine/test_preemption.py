@@ -1,5 +1,7 @@
 """Who is evicted, and what becomes of the room."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from tests.support import manifests as m
@@ -8,12 +10,20 @@ from tests.support.engine import STRICT, Rig
 FULL = "0/1 nodes are available: 1 Insufficient cpu."
 WEB, DB = {"app": "web"}, {"app": "db"}
 DAEMON = m.owned_by({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent"}})
+SIZES = {"p": "1", "b": "2", "q": "1"}
 PORT = [m.container(ports=[{"containerPort": 80, "hostPort": 80}])]
 
 
 def running(name, node="a", cpu="4", priority=0, day=1, **fields):
     status = {"startTime": f"2026-01-{day:02}T00:00:00Z"}
     return m.pod(name, node=node, cpu=cpu, priority=priority, status=status, **fields)
+
+
+def leaving(name, due=30, cpu="4", **fields):
+    """A victim of an earlier preemption, whose grace period ends at `due` on the rig's clock."""
+    why = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    deleted = {"deletionTimestamp": datetime.fromtimestamp(due, UTC).isoformat()}
+    return m.pod(name, node="a", cpu=cpu, metadata=deleted, status={"conditions": [why]}, **fields)
 
 
 def urgent(name="urgent", cpu="4", priority=100, **fields):
@@ -188,11 +198,9 @@ def test_two_small_preemptors_share_one_big_victim():
 
 
 def test_a_new_leader_keeps_a_stored_nomination():
-    why = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
-    going = {"metadata": {"deletionTimestamp": "2026-01-01"}, "status": {"conditions": [why]}}
     rig = Rig(
         m.node("a"),
-        m.pod("y", node="a", cpu="2", **going),
+        leaving("y", cpu="2"),
         urgent("equal", cpu="1"),
         urgent(status={"nominatedNodeName": "a"}),
     )
@@ -231,7 +239,7 @@ def test_strict_budgets_hold_against_several_preemptions_at_once():
     rig = Rig(*web_cluster(1), urgent("one"), urgent("two"), config=STRICT)
     decisions = rig.step()
     [victim] = evicted(decisions)
-    assert dict(decisions)["two"].endswith("would violate a PodDisruptionBudget.")
+    assert dict(decisions)["two"].endswith("would not violate a PodDisruptionBudget.")
 
     # A status from before the eviction still shows one to spare.
     stale = m.budget("web", WEB, 1)
@@ -280,3 +288,76 @@ def test_a_nominated_pod_already_repels_what_its_anti_affinity_forbids():
     assert "existing pods anti-affinity" in dict(rig.step())["db"]
     rig.delete(urgent())
     assert rig.step() == [("db", "a")]
+
+
+def test_a_victim_that_has_refused_goes_first_so_that_no_other_goes_for_nothing():
+    rig = Rig(m.node("a"), running("x", cpu="2"), running("y", cpu="2"), urgent())
+    assert evicted(rig.step()) == {"x", "y"}
+    rig.engine.eviction_failed("default/x", "denied")
+    rig.delete(running("y"))
+    rig.update(running("y2", cpu="2"))
+    for _ in range(3):
+        assert evicted(rig.step(after=10) + rig.step(after=10)) == {"x"}
+        rig.engine.eviction_failed("default/x", "denied")
+
+    assert evicted(rig.step(after=10) + rig.step(after=10)) == {"x"}
+    rig.delete(running("x"))
+    assert evicted(rig.step()) == {"y2"}
+
+
+def test_a_preemptor_that_cannot_be_bound_evicts_ever_more_rarely():
+    rig, times = Rig(m.node("a"), running("x"), urgent()), []
+    while rig.now < 900:
+        if evicted(rig.step(after=10)):
+            times.append(rig.now)
+            rig.delete(running("x"))
+            assert rig.step() == [("urgent", "a")]
+            rig.engine.bind_failed("default/urgent", "denied")
+            rig.update(running("x"))
+    assert times == [10, 20, 50, 140, 350, 800]
+
+
+@pytest.mark.parametrize(("due", "victims"), [(30, ""), (86400, "y"), (-301, "y")])
+def test_a_pod_that_is_already_going_is_counted_on_only_if_it_is_due_soon(due, victims):
+    rig = Rig(m.node("a"), m.node("b"), leaving("x", due), running("y", "b", priority=-5), urgent())
+    assert evicted(rig.step()) == set(victims)
+
+
+def test_a_preemptor_gives_up_on_a_victim_that_never_goes():
+    rig = Rig(m.node("a"), m.node("b"), leaving("x"), running("y", "b"), urgent())
+    assert evicted(rig.step() + rig.step(after=300)) == set()
+    assert evicted(rig.step(after=300)) == {"y"}
+
+
+@pytest.mark.parametrize(
+    ("pods", "budgets", "victim"),
+    [
+        pytest.param(
+            [running(n, cpu=c, day=d, labels=WEB) for d, (n, c) in enumerate(SIZES.items(), 1)],
+            [m.budget("web", WEB, 1)],
+            "b",
+            id="one large pod, not two small",
+        ),
+        pytest.param(
+            [running("x", cpu="2"), running("y", cpu="2", day=2, labels=WEB)],
+            [m.budget("one", WEB, 9), m.budget("other", WEB, 9)],
+            "x",
+            id="the neighbour of a pod with two budgets",
+        ),
+        pytest.param(
+            [m.pod("x", node="a", cpu="4", labels=WEB, status={"phase": "Pending"})],
+            [m.budget("web", WEB, 0)],
+            "x",
+            id="a pod that has not started",
+        ),
+    ],
+)
+def test_strict_budgets_allow(pods, budgets, victim):
+    rig = Rig(m.node("a"), *pods, *budgets, urgent(cpu="2"), config=STRICT)
+    assert evicted(rig.step()) == {victim}
+
+
+def test_a_strict_budget_whose_status_never_moves_is_believed_again():
+    rig = Rig(*web_cluster(1), urgent("one"), urgent("two"), config=STRICT)
+    assert len(evicted(rig.step())) == 1
+    assert len(evicted(rig.step(after=121))) == 1

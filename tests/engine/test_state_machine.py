@@ -49,6 +49,7 @@ class Scheduling(RuleBasedStateMachine):
         self.waiting, self.assumed, self.running = {}, {}, {}
         #: Those that were ordered evicted, and the node of each pod that waits for some.
         self.victims, self.nominated = set(), {}
+        self.refused = set()
         self.probes = [record(self.world.pod("berth")) for _ in range(3)]
         self.apply(self.world.populate())
 
@@ -170,7 +171,9 @@ class Scheduling(RuleBasedStateMachine):
         terminating = {
             u for u in evictable if "deletionTimestamp" in self.oracle.pods[u]["metadata"]
         }
-        assert self.would_fit(pod, node_name, victims | (evictable & self.victims) | terminating)
+        # Pods that have refused before are asked alone, ahead of the rest of their plan.
+        going = evictable if victims <= self.refused else victims | (evictable & self.victims)
+        assert self.would_fit(pod, node_name, going | terminating)
         assert not self.would_fit(pod, node_name, evictable & self.victims), "a needless eviction"
         self.victims |= victims
 
@@ -196,6 +199,7 @@ class Scheduling(RuleBasedStateMachine):
     def an_eviction_fails(self):
         uid = self.pick(self.victims & self.oracle.pods.keys())
         self.engine.eviction_failed(uid, "denied")
+        self.refused.add(uid)
         if "deletionTimestamp" not in self.oracle.pods[uid]["metadata"]:
             self.victims.remove(uid)
         self.nominated = {uid: self.engine.cluster.nominations.node_of(uid) for uid in self.waiting}
@@ -270,7 +274,8 @@ class Scheduling(RuleBasedStateMachine):
                         u: p for u, p in left.pods.items() if p["spec"]["nodeName"] == nominated
                     }
                     assert list(replace(left, pods=here).broken_rules(alone, nominated)) == []
-                for name in () if nominated else self.oracle.nodes:
+                paused = self.engine.queue.get(uid).preemptions.paused_until > 0
+                for name in () if nominated or paused else self.oracle.nodes:
                     assert not self.would_fit(pod, name, self.evictable(pod, name))
 
     @invariant()
