@@ -85,10 +85,9 @@ class ApiClient:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    @property
-    def rate_limit_delay(self) -> float:
-        """Seconds that a request made now would wait for the rate limit."""
-        return self._bucket.delay() if self._bucket else 0.0
+    def rate_limit_delay(self, ahead: int = 0) -> float:
+        """Seconds that a request would wait for the rate limit, behind `ahead` not yet made."""
+        return self._bucket.delay(ahead) if self._bucket else 0.0
 
     async def get(
         self,

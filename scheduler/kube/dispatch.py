@@ -95,6 +95,8 @@ class Dispatcher:
         self._sleeping: dict[Write, asyncio.TimerHandle] = {}
         self._slots: dict[Write, asyncio.TimerHandle] = {}
         self._resting: set[WriteKind] = set()
+        #: Those whose task has not run yet, and so has not drawn on the rate limit.
+        self._starting: set[Write] = set()
         self._rate_limited = False
         self._idle = asyncio.Event()
 
@@ -151,6 +153,7 @@ class Dispatcher:
                 write.withdrawn = True
                 self.count(write.kind, WriteResult.DROPPED)
         self._lanes.clear()
+        self._starting.clear()
         self._sleeping.clear()
         self._slots.clear()
         self.unfinished.clear()
@@ -173,11 +176,12 @@ class Dispatcher:
             ):
                 write, _ = ready.popitem(last=False)
                 self._slots[write] = self._loop.call_later(STUCK_AFTER, self._free_slot, write)
+                self._starting.add(write)
                 in_flight[write] = self._loop.create_task(self._attempt(write))
 
     def _within_rate_limit(self) -> bool:
         """Writes wait here, where bindings go first, and not in the client's own line."""
-        if not self._rate_limited and (delay := self.client.rate_limit_delay):
+        if not self._rate_limited and (delay := self.client.rate_limit_delay(len(self._starting))):
             self._rate_limited = True
             self._loop.call_later(delay, self._end_rate_limit)
         return not self._rate_limited
@@ -196,6 +200,7 @@ class Dispatcher:
         self._start_writes()
 
     async def _attempt(self, write: Write) -> None:
+        self._starting.discard(write)
         try:
             delay = None if write.withdrawn else await write.attempt()
         except Exception:

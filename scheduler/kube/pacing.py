@@ -31,12 +31,12 @@ class TokenBucket:
         self._tokens = float(self._burst)
         self._filled = time.monotonic()
 
-    def delay(self) -> float:
-        """Seconds until a token is free."""
+    def delay(self, ahead: int = 0) -> float:
+        """Seconds until a token is free, once `ahead` others have taken theirs."""
         now = time.monotonic()
         self._tokens = min(self._burst, self._tokens + (now - self._filled) * self._qps)
         self._filled = now
-        return max(0.0, (1 - self._tokens) / self._qps)
+        return max(0.0, (1 + ahead - self._tokens) / self._qps)
 
     async def take(self) -> None:
         delay = self.delay()

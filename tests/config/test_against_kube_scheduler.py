@@ -15,6 +15,8 @@ from scheduler.sandbox import binaries
 from tests.config import cases
 from tests.config.files import HEADER, election, top
 
+UPSTREAM = {name: plugin for name, plugin in PLUGINS.items() if plugin.upstream}
+
 
 class Verdict(NamedTuple):
     accepted: bool
@@ -72,7 +74,7 @@ def assert_same_plugins(configuration, verdict):
         return tuple((name, weight) for name, weight in entries if not PLUGINS[name].instead)
 
     def upstream(entries):
-        return tuple((name, weight) for name, weight in entries if PLUGINS[name].upstream)
+        return tuple((name, weight) for name, weight in entries if name in UPSTREAM)
 
     def scoring(entries):
         # VolumeBinding is listed, but gives no score unless an alpha feature gate is on.
@@ -98,9 +100,7 @@ def test_what_kube_scheduler_writes_loads_as_berths_defaults(kube_scheduler, loa
 def test_the_registry_has_kube_schedulers_plugins_at_their_extension_points(kube_scheduler):
     (running,) = kube_scheduler(HEADER).running()
     assert {point: [name for name, _ in entries] for point, entries in running.items()} == {
-        point: [
-            name for name, plugin in PLUGINS.items() if plugin.default and point in plugin.points
-        ]
+        point: [name for name, plugin in UPSTREAM.items() if point in plugin.points]
         for point in running
     }
 
@@ -146,8 +146,8 @@ def test_only_berth_accepts(kube_scheduler, load, text):
 def random_plugin_set(rng, point):
     names = [
         name
-        for name, plugin in PLUGINS.items()
-        if plugin.default and not plugin.essential and point in ("multiPoint", *plugin.points)
+        for name, plugin in UPSTREAM.items()
+        if not plugin.essential and point in ("multiPoint", *plugin.points)
     ]
     enabled = rng.sample(names, rng.randrange(5))
     disabled = rng.sample(names, rng.randrange(4))

@@ -89,7 +89,7 @@ async def test_qps_spaces_out_what_exceeds_the_burst(cluster):
 async def test_without_qps_there_is_no_limit(cluster):
     async with connect(cluster.kubeconfig, burst=1) as client:
         await asyncio.gather(*(client.get("/version") for _ in range(5)))
-        assert client.rate_limit_delay == 0
+        assert client.rate_limit_delay() == 0
 
 
 async def test_a_shut_fence_stops_writes_and_lets_reads_through(proxy):
