@@ -1,0 +1,1 @@
+"""Explanations, fixes, simulation and audit. They ask the engine, and change no cluster."""

@@ -1,0 +1,17 @@
+"""The pod that a question is about."""
+
+from typing import NamedTuple
+
+from scheduler.advice.snapshot import Json, Manifest
+from scheduler.model.pod import Pod
+
+
+class Subject(NamedTuple):
+    #: The Pod as a client would send it to be created. A fix's `podPatch` applies to this.
+    manifest: Json
+    #: What the scheduler sees of it, after admission.
+    pod: Pod
+    #: What its author would edit: the topmost controller, or else the Pod itself.
+    owner: Manifest
+    #: Whether `owner` is in the cluster, as against only in a file that has not been applied.
+    applied: bool

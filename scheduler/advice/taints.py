@@ -1,0 +1,86 @@
+"""What a taint is for, and which toleration was meant for it."""
+
+from typing import NamedTuple
+
+from scheduler.advice.likeness import slips
+from scheduler.model.taints import Taints, Tolerations, tolerated
+from scheduler.model.wire import Taint, Toleration
+
+_CONTROL_PLANE = {
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/controlplane",
+    "node-role.kubernetes.io/master",
+    "node-role.kubernetes.io/etcd",
+    "CriticalAddonsOnly",
+}
+#: Set and lifted by Kubernetes, autoscalers and node agents, as a node's state changes.
+_CONDITION_PREFIXES = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cluster.x-k8s.io/",
+    "karpenter.sh/",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "aws-node-termination-handler/",
+    "cloud.google.com/impending-node-termination",
+)
+
+
+def guards_control_plane(taint: Taint) -> bool:
+    return taint.key in _CONTROL_PLANE
+
+
+def marks_a_condition(taint: Taint) -> bool:
+    """Whether it says that the node is not ready, is cordoned, or is about to go."""
+    return taint.key.startswith(_CONDITION_PREFIXES) or taint.key.endswith("not-ready")
+
+
+def reserves_a_pool(taint: Taint) -> bool:
+    """Whether someone put it there to keep nodes for certain pods."""
+    return not (guards_control_plane(taint) or marks_a_condition(taint))
+
+
+def blocking(taints: Taints, tolerations: Tolerations) -> Taints:
+    """The taints that forbid a pod with these tolerations."""
+    return tuple(
+        taint
+        for taint in taints
+        if taint.effect in ("NoSchedule", "NoExecute") and not tolerated(taint, tolerations)
+    )
+
+
+def spell_taint(taint: Taint) -> str:
+    """As `kubectl taint` takes it."""
+    return f"{taint.key}{'=' if taint.value else ''}{taint.value}:{taint.effect}"
+
+
+class NearMiss(NamedTuple):
+    toleration: Toleration
+    #: Those of `key`, `value` and `effect` in which it differs from the taint.
+    fields: tuple[str, ...]
+
+
+def near_miss(taint: Taint, tolerations: Tolerations) -> NearMiss | None:
+    """The toleration that was most likely meant for a taint that none of them tolerates."""
+    misses = [miss for each in tolerations if (miss := _miss(taint, each))]
+    return min(misses, key=lambda miss: len(miss.fields), default=None)
+
+
+def _miss(taint: Taint, toleration: Toleration) -> NearMiss | None:
+    differs = {
+        "key": toleration.key not in ("", taint.key),
+        "value": toleration.operator != "Exists" and toleration.value != taint.value,
+        "effect": toleration.effect not in ("", taint.effect),
+    }
+    if differs["key"] and slips(toleration.key, taint.key) is None:
+        # Under another key altogether, only a telling value shows that it was meant for this one.
+        same_value = taint.value and taint.value == toleration.value
+        if not (same_value and taint.value not in ("true", "present", "yes")):
+            return None
+    fields = tuple(field for field, wrong in differs.items() if wrong)
+    # Every pod gets tolerations for a node's conditions, and its author meant nothing by them.
+    if not 0 < len(fields) < 3 or toleration.key.startswith(_CONDITION_PREFIXES):
+        return None
+    return NearMiss(toleration, fields)

@@ -1,0 +1,104 @@
+"""A snapshot loaded into the engine's own state, with the configuration that judges its pods."""
+
+import time
+from collections.abc import Callable, Iterator
+from random import Random
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from scheduler.advice.snapshot import Json, Manifest, Snapshot
+from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
+from scheduler.engine.evaluation import Evaluation
+from scheduler.engine.framework import Framework
+from scheduler.model.config.load import parse_configuration
+from scheduler.model.config.registry import PLUGINS
+from scheduler.model.config.settings import Configuration, Profile
+from scheduler.model.errors import UserError
+from scheduler.model.kinds import KINDS, ClusterObject
+from scheduler.model.pod import Pod, decode_pod
+from scheduler.state.cluster import Cluster
+from scheduler.state.trial import Trial
+
+#: Hears what is being done, how many steps are done and how many there are, if that is known.
+Progress = Callable[[str, int, int | None], None]
+
+
+def quietly(what: str, done: int, total: int | None) -> None:
+    """The `Progress` for a caller that shows none."""
+
+
+class Policy(NamedTuple):
+    configuration: Configuration
+    #: Where it came from, to follow "Configuration: ".
+    origin: str
+    #: Whether its first profile also stands for scheduler names that it does not list.
+    for_every_scheduler: bool = False
+
+    def profile_for(self, scheduler_name: str) -> Profile:
+        """Another scheduler is taken for a kube-scheduler with its default configuration."""
+        profiles = self.configuration.profiles
+        if own := next((p for p in profiles if p.scheduler_name == scheduler_name), None):
+            return own
+        if self.for_every_scheduler:
+            return replace(profiles[0], scheduler_name=scheduler_name)
+        default = parse_configuration().profiles[0]
+        upstream = tuple(scorer for scorer in default.scorers if PLUGINS[scorer[0]].upstream)
+        return replace(default, scheduler_name=scheduler_name, scorers=upstream)
+
+
+def records_of(snapshot: Snapshot, progress: Progress = quietly) -> Iterator[ClusterObject]:
+    """What a running scheduler's watches would bring. The snapshot holds no finished pods."""
+    manifests = [manifest for kind in KINDS for manifest in snapshot.of_kind(kind)]
+    for done, manifest in enumerate(manifests):
+        if not done % 1000:
+            progress("Loading the cluster", done, len(manifests))
+        yield record_of(manifest)
+
+
+def record_of(manifest: Manifest) -> ClusterObject:
+    try:
+        return KINDS[manifest.kind].decode(manifest.data)
+    except ValueError as error:
+        raise UserError(f"{manifest}: {error}") from None
+
+
+def pod_of(admitted: Json) -> Pod:
+    return decode_pod(msgspec.json.encode(admitted))
+
+
+class ClusterView:
+    """Its questions leave the cluster as they found it."""
+
+    def __init__(self, snapshot: Snapshot, policy: Policy, progress: Progress = quietly) -> None:
+        self.snapshot = snapshot
+        self.policy = policy
+        self.progress = progress
+        self.cluster = Cluster(time.time)
+        #: The pods with no node, whatever their scheduler.
+        self.pending: list[Pod] = []
+        self._frameworks: dict[str, Framework] = {}
+        for record in records_of(snapshot, progress):
+            if not isinstance(record, Pod) or record.node_name:
+                self.cluster.update(record)
+            elif not record.terminating:
+                self.pending.append(record)
+                self.cluster.nominate(record, record.nominated_node)
+
+    def framework_for(self, pod: Pod) -> Framework:
+        name = pod.spec.scheduler_name
+        if name not in self._frameworks:
+            self._frameworks[name] = Framework(self.policy.profile_for(name), self.cluster)
+        return self._frameworks[name]
+
+    def filter(self, pod: Pod) -> Evaluation:
+        """The filters' part of a real attempt: nominated pods hold their room, except this one."""
+        framework = self.framework_for(pod)
+        with Trial(self.cluster) as trial:
+            trial.withdraw_nomination(pod.uid)
+            return framework.filter(pod, framework.rivals_of(pod))
+
+    def decide(self, pod: Pod) -> Fits | DoesNotFit:
+        """A whole attempt, with its search for victims. Ties fall the same way each time."""
+        return run_cycle(self.framework_for(pod), pod, Random(0))
