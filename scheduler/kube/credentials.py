@@ -37,6 +37,8 @@ class Credentials:
 
         #: Where the credentials were found, for messages.
         self.origin = target.origin
+        #: The one that kubectl would use.
+        self.namespace = target.namespace or "default"
         self.server = str(server.with_user(None)).rstrip("/")
         #: The name to expect in the server's certificate, if not the one in its URL.
         self.server_name = target.cluster.tls_server_name or None

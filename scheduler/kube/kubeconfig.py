@@ -22,6 +22,7 @@ class _Entry(msgspec.Struct, rename="kebab", frozen=True):
 class _Context(_Entry, frozen=True):
     cluster: str
     user: str = ""
+    namespace: str = ""
 
 
 class Cluster(_Entry, frozen=True):
@@ -61,6 +62,8 @@ class Target:
     cluster_directory: Path
     user: User
     user_directory: Path
+    #: The context's.
+    namespace: str = ""
 
 
 def find_target(kubeconfig: Path | None, context: str | None) -> Target:
@@ -112,7 +115,7 @@ def _from_files(paths: list[Path], context_name: str | None) -> Target:
     user, user_directory = (
         _entry(merged, "user", context.user, User, origin) if context.user else (User(), Path())
     )
-    return Target(origin, cluster, cluster_directory, user, user_directory)
+    return Target(origin, cluster, cluster_directory, user, user_directory, context.namespace)
 
 
 def _merge(merger: Any, path: Path) -> None:

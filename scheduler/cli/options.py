@@ -1,0 +1,49 @@
+"""The options that the advice commands share. Those that may be None default to it."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+Kubeconfig = Annotated[
+    Path | None,
+    Option(
+        "--kubeconfig",
+        metavar="FILE",
+        help="By default: $KUBECONFIG, ~/.kube/config, then in-cluster.",
+    ),
+]
+Context = Annotated[
+    str | None, Option("--context", metavar="NAME", help="The kubeconfig's context.")
+]
+ClusterFiles = Annotated[
+    list[Path] | None,
+    Option(
+        "--cluster",
+        metavar="FILE",
+        help="Read the cluster from this file or folder, not live. May be repeated.",
+    ),
+]
+Config = Annotated[
+    Path | None,
+    Option(
+        "--config",
+        metavar="FILE",
+        help="A KubeSchedulerConfiguration v1, in place of the installed Berth's.",
+    ),
+]
+Output = Annotated[Literal["text", "json"], Option("--output", "-o", help="The output's form.")]
+Namespace = Annotated[
+    str | None,
+    Option("--namespace", "-n", metavar="NAME", help="By default, that of the context."),
+]
+AllNamespaces = Annotated[bool, Option("--all-namespaces", "-A", help="Look in every namespace.")]
+Files = Annotated[
+    list[Path] | None,
+    Option(
+        "--filename",
+        "-f",
+        metavar="FILE",
+        help="A file or folder of manifests, or - for standard input. May be repeated.",
+    ),
+]
