@@ -32,6 +32,10 @@ class NodeVolumeLimits(Filter):
             relief = partial(self._relief, driver, excess)
             yield Rejection("node(s) exceed max volume count", excess > 0, relief)
 
+    def drivers(self, pod: Pod) -> Counter[str]:
+        """How many of the pod's volumes each driver attaches, in the order of the rejections."""
+        return Counter(volume.driver for volume in self._volumes(pod))
+
     def _relief(self, driver: str, excess: Vector) -> Relief:
         slots = len(self.cluster.pods.columns.rows)
         return Relief(excess, self.cluster.volumes.attached.freed_by_pods(driver, slots))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -20,26 +21,41 @@ from scheduler.state.vectors import Indexes, Mask, Vector
 _REASON = "node(s) didn't match pod topology spread constraints"
 
 
+class Tally(NamedTuple):
+    """Where a hard constraint stands."""
+
+    constraint: SpreadConstraint
+    #: The nodes whose pods count.
+    eligible: Mask
+    #: For each node, the matching pods in its domain.
+    counts: Vector
+    #: The most that a domain may have and still take the pod.
+    most: float
+
+
 class PodTopologySpread(Filter, Scorer):
     name = "PodTopologySpread"
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
+        for tally in self.tallies(pod):
+            column = self.cluster.nodes.label(tally.constraint.topology_key)
+            yield Rejection(f"{_REASON} (missing required label)", ~column.filled)
+            yield Rejection(_REASON, tally.counts > tally.most, partial(self._relief, pod, *tally))
+
+    def tallies(self, pod: Pod) -> Iterator[Tally]:
         constraints = self._constraints(pod, hard=True)
         if not constraints:
             return
         labelled = self._with_every_key(constraints)
         for constraint in constraints:
             column = self.cluster.nodes.label(constraint.topology_key)
-            yield Rejection(f"{_REASON} (missing required label)", ~column.filled)
             eligible = self._eligible(pod, constraint, labelled)
             counts = column.pooled(self._count(pod, constraint) * eligible)
             fewest = 0.0
             if self._has_enough_domains(constraint, eligible):
                 fewest = counts[eligible].min()
             itself = constraint.selector.matches(pod.labels)
-            most = constraint.max_skew + fewest - itself
-            relief = partial(self._relief, pod, constraint, eligible, counts, most)
-            yield Rejection(_REASON, counts > most, relief)
+            yield Tally(constraint, eligible, counts, constraint.max_skew + fewest - itself)
 
     def _relief(
         self, pod: Pod, constraint: SpreadConstraint, eligible: Mask, counts: Vector, most: float

@@ -84,6 +84,10 @@ class VolumeBinding(Filter):
                 choices.append(Choice(claim, volumes.free.at(int(volume[row])).name))
         return choices
 
+    def unbound(self, pod: Pod) -> list[tuple[Claim, Mask]]:
+        """The claims that wait for a node, each with the nodes where an existing volume will do."""
+        return [(m.claim, m.found) for m in self._match(self.cluster.volumes.claims_of(pod))]
+
     def _check_bound(self, claims: Sequence[Claim]) -> Iterator[Rejection]:
         """A node reports the first claim that fails on it."""
         volumes, passing = self.cluster.volumes, self.cluster.nodes.present
