@@ -1,7 +1,7 @@
 """A property that many nodes share, such as a label's value or a set of taints."""
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 import numpy as np
 
@@ -30,6 +30,15 @@ class Column(Generic[_T]):
     def width(self) -> int:
         """The length of an array with one element a domain."""
         return len(self._numbering.values)
+
+    @property
+    def values(self) -> list[_T]:
+        """Those that some node has."""
+        return cast("list[_T]", list(self._numbering.numbers)[1:])  # The first stands for none.
+
+    def values_on(self, nodes: Mask) -> list[_T]:
+        domains = np.unique(self.domains[nodes & self.filled]).tolist()
+        return cast("list[_T]", [self._numbering.values[domain] for domain in domains])
 
     def grow(self, size: int) -> None:
         self.domains = padded(self.domains, size)

@@ -1,6 +1,6 @@
 """Nodes as rows: their labels and taints, and which of them satisfy a rule."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -41,6 +41,10 @@ class NodeTable:
     def size(self) -> int:
         """The length of every per-node array."""
         return len(self.present)
+
+    @property
+    def label_keys(self) -> Collection[str]:
+        return self._labelled.keys()
 
     def get(self, name: str) -> Node | None:
         row = self.rows.get(name)

@@ -183,6 +183,10 @@ class PodTable:
         smallest, *others = sorted(wanted, key=len) or [set(self._pods)]
         return smallest.intersection(*others).difference(*unwanted)
 
+    def select_with(self, trait: Trait, namespace: str) -> _Slots:
+        """The slots of a namespace's pods that have the trait."""
+        return self._by_trait.get(trait, set()) & self._by_namespace.get(namespace, set())
+
     def _labelled(self, requirement: Requirement) -> _Slots:
         """The pods that have the requirement's key and, if it lists any, one of its values."""
         by_value = self._by_label.get(requirement.key, {})

@@ -34,6 +34,11 @@ class ResourceTable:
         """A resource that no node offers has no column of its own, and reads as zeros."""
         return self._offered.get(name, self._unoffered)
 
+    @property
+    def names(self) -> list[str]:
+        """The resources that some node offers."""
+        return list(self._offered)
+
     def grow(self, size: int) -> None:
         for resource in (self._unoffered, *self._offered.values()):
             resource.allocatable = padded(resource.allocatable, size)

@@ -1,0 +1,28 @@
+"""Where a hint goes in a message, and how long it may be."""
+
+LEAD_IN = " Hint: "
+#: The API server's limit for an event.
+_NOTE_BYTES = 1024
+#: A hint cut shorter than this would say nothing.
+_STUMP_BYTES = 40
+
+
+def with_hint(message: str, hint: str) -> str:
+    return f"{message}{LEAD_IN}{hint}" if hint else message
+
+
+def event_note(message: str, hint: str) -> str:
+    """`with_hint`, within an event's limit. A message that would fit by itself stays whole."""
+    if not hint:
+        return message
+    room = _NOTE_BYTES - len(LEAD_IN)
+    if len(message.encode()) > _NOTE_BYTES:
+        return with_hint(cut(message, room - len(hint.encode())), hint)
+    room -= len(message.encode())
+    return with_hint(message, cut(hint, room)) if room >= _STUMP_BYTES else message
+
+
+def cut(text: str, limit: int) -> str:
+    """At most `limit` bytes."""
+    data = text.encode()
+    return text if len(data) <= limit else data[: limit - 4].decode(errors="ignore") + " ..."

@@ -1,0 +1,120 @@
+"""Claims and volumes. kube-scheduler's reasons seldom say which claim they are about."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from msgspec.structs import replace
+
+from scheduler.advice.hints.scene import Obstacle, Place, Scene
+from scheduler.advice.hints.selection import spell_selector
+from scheduler.advice.hints.spelling import correction
+from scheduler.advice.quantities import spell_amount
+from scheduler.model.mounts import ClaimUse, Mounts
+from scheduler.model.selectors import NOTHING
+from scheduler.model.volumes import Claim
+from scheduler.plugins.node_volume_limits import NodeVolumeLimits
+from scheduler.plugins.plugin import Filter
+from scheduler.plugins.volume_binding import VolumeBinding
+from scheduler.plugins.volume_restrictions import VolumeRestrictions
+from scheduler.plugins.volume_zone import VolumeZone
+from scheduler.state.vectors import Mask
+
+_OUT_OF_REACH = 180
+# Arbitrary. Each claim is put to the filters alone.
+_MOST_CLAIMS = 8
+
+
+def why_unready(scene: Scene, reason: str) -> str:
+    """For a pod that is rejected before any node is looked at."""
+    volumes = scene.cluster.volumes
+    if "unbound immediate" in reason:
+        claims = volumes.claims_of(scene.pod)
+        return _unbound(
+            scene, next(c for c in claims if not (c.bound or volumes.waits_for_a_node(c)))
+        )
+    for use in scene.pod.spec.mounts.claims:
+        namespace, name = use.key
+        if reason == f'persistentvolumeclaim "{name}" not found' and not scene.redact:
+            known = [other for home, other in volumes.claims if home == namespace]
+            if better := correction(name, known):
+                return f"namespace {namespace} has no claim {name} (did you mean {better}?)"
+    return ""
+
+
+def _unbound(scene: Scene, claim: Claim) -> str:
+    clause, classes = f"claim {claim.name} is not bound", scene.cluster.volumes.classes
+    name = claim.flavor.storage_class
+    if scene.redact:
+        return clause
+    if claim.volume_name:
+        return f"{clause} to the volume that it names, {claim.volume_name}"
+    if not name:
+        return f"{clause}, and has no storageClassName to provision a volume with"
+    if name in classes:
+        return f"{clause}: StorageClass {name} has yet to provide a volume; see the claim's events"
+    better = correction(name, classes)
+    clause += f", and its StorageClass {name} does not exist"
+    return f"{clause} (did you mean {better}?)" if better else clause
+
+
+def lasting(scene: Scene) -> Iterator[Obstacle]:
+    for plugin in (VolumeBinding, VolumeZone):
+        unexplained = scene.rejected_by(plugin)
+        for use, reason, nodes in _by_claim(scene, plugin):
+            claim = scene.cluster.volumes.claims[use.key]
+            unexplained = unexplained & ~nodes
+            yield Obstacle(nodes, partial(_out_of_reach, scene, claim, reason), _OUT_OF_REACH)
+        yield Obstacle(
+            unexplained,
+            lambda place: f"the pod's claims cannot all get a volume on {place.any}",
+            _OUT_OF_REACH,
+        )
+
+
+def passing(scene: Scene) -> Iterator[Obstacle]:
+    for use, _, nodes in _by_claim(scene, VolumeRestrictions):
+        yield Obstacle(nodes, partial(_in_use, scene, use))
+    yield Obstacle(
+        scene.rejected_by(VolumeRestrictions),
+        lambda place: f"a disk that the pod mounts is in use on {place.every}",
+    )
+    yield Obstacle(
+        scene.rejected_by(NodeVolumeLimits),
+        lambda place: f"the pod's volumes would exceed the attach limit on {place.every}",
+    )
+
+
+def _by_claim(scene: Scene, kind: type[Filter]) -> Iterator[tuple[ClaimUse, str, Mask]]:
+    if not scene.rejected_by(kind).any():
+        return
+    pod = scene.pod
+    plugin = next(each for each in scene.framework.filters if isinstance(each, kind))
+    for use in pod.spec.mounts.claims[:_MOST_CLAIMS]:
+        alone = replace(pod, spec=replace(pod.spec, mounts=Mounts(claims=(use,))))
+        for reason, nodes, _ in plugin.filter(alone):
+            if nodes is not None:
+                yield use, reason, nodes
+
+
+def _out_of_reach(scene: Scene, claim: Claim, reason: str, place: Place) -> str:
+    if not claim.bound:
+        size = spell_amount("storage", claim.size)
+        asks = "" if scene.redact else f" ({size}, StorageClass {claim.flavor.storage_class})"
+        if "free storage" in reason:
+            return f"there is not enough storage for claim {claim.name}{asks} on {place.any}"
+        return f"claim {claim.name}{asks} cannot get a volume on {place.any}"
+    volume = scene.cluster.volumes.volumes.get(claim.volume_name)
+    if volume is None:
+        return f"the volume of claim {claim.name} does not exist"
+    clause = f"the volume of claim {claim.name} cannot be mounted on {place.any}"
+    if scene.redact or "node affinity" not in reason or len(volume.topology) != 1:
+        return clause
+    (needs,) = volume.topology
+    telling = needs.requirements and needs != NOTHING
+    return f"{clause} (it needs {spell_selector(needs)})" if telling else clause
+
+
+def _in_use(scene: Scene, use: ClaimUse, place: Place) -> str:
+    users = scene.cluster.pods.select_with(use, scene.pod.namespace)
+    user = scene.neighbour(users, scene.cluster.nodes.present)
+    return f"claim {use.key[1]} is ReadWriteOncePod, and {f'pod {user}' if user else 'another pod'} uses it"

@@ -1,0 +1,106 @@
+"""Taints and cordons."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from scheduler.advice.hints.scene import Obstacle, Place, Scene, listed
+from scheduler.advice.likeness import siblings, slips
+from scheduler.advice.taints import (
+    NearMiss,
+    blocking,
+    guards_control_plane,
+    marks_a_condition,
+    near_miss,
+    spell_taint,
+)
+from scheduler.model.taints import CORDON, Taints, Tolerations, tolerates
+from scheduler.model.wire import Taint
+from scheduler.plugins.node_unschedulable import NodeUnschedulable
+from scheduler.plugins.taint_toleration import TaintToleration
+from scheduler.state.vectors import Mask, Vector
+
+# Distances; `nearest.py` has the whole scale. A toleration with a slip in it shows that the pod
+# was meant for those very nodes, even more than for untainted ones.
+_SLIP = -5
+_CONDITION = 10
+_NEAR_MISS = 15
+_POOL = 40
+_CONTROL_PLANE = 150
+#: Past this many distinct sets of taints, near misses are not weighed, only reported.
+_MOST_SETS = 200
+
+
+def obstacles(scene: Scene) -> Iterator[Obstacle]:
+    cordoned = scene.rejected_by(NodeUnschedulable)
+    if (repelling := scene.rejected_by(TaintToleration)).any():
+        nodes, tolerations = scene.cluster.nodes, scene.pod.spec.tolerations
+        distances = nodes.remember(("hint", tolerations), partial(_distances, scene))
+        yield Obstacle(repelling, partial(_say, scene), distances, partial(_one_set, scene))
+    yield Obstacle(cordoned, lambda place: f"a cordon is in force on {place.every}", _CONDITION)
+
+
+def _distances(scene: Scene) -> Vector:
+    column, tolerations = scene.cluster.nodes.taints, scene.pod.spec.tolerations
+    idle: Tolerations = ()
+    if len(column.values) <= _MOST_SETS:
+        # A toleration that some taint answers to is no attempt at another.
+        in_use = {taint for taints in column.values for taint in taints}
+        idle = tuple(t for t in tolerations if not any(tolerates(t, taint) for taint in in_use))
+    return column.map(
+        lambda taints: sum(_distance(taint, idle) for taint in blocking(taints or (), tolerations))
+    )
+
+
+def _distance(taint: Taint, idle: Tolerations) -> float:
+    if taint == CORDON:
+        return 0  # The cordon itself counts.
+    if marks_a_condition(taint):
+        return _CONDITION
+    if miss := near_miss(taint, idle):
+        written, value = miss.toleration.value, taint.value
+        another = written and value and (not slips(written, value) or siblings(written, value))
+        return _NEAR_MISS if "value" in miss.fields and another else _SLIP
+    return _CONTROL_PLANE if guards_control_plane(taint) else _POOL
+
+
+def _one_set(scene: Scene, among: Mask) -> Mask:
+    """The nodes that the same taints bar. They are chosen by name, so that the choice holds."""
+    column, tolerations = scene.cluster.nodes.taints, scene.pod.spec.tolerations
+    sets = column.values_on(among)
+    barred = {taints: sorted(map(spell_taint, blocking(taints, tolerations))) for taints in sets}
+    first = min(barred.values())
+    return among & column.among(taints for taints in sets if barred[taints] == first)
+
+
+def _say(scene: Scene, place: Place) -> str:
+    nodes, tolerations = scene.cluster.nodes, scene.pod.spec.tolerations
+    row = int(np.argmax(place.nodes))
+    taints: Taints = blocking(nodes.by_row[row].taints, tolerations)
+    if not (place.nodes & ~scene.rejected_by(NodeUnschedulable)).any():
+        taints = tuple(taint for taint in taints if taint != CORDON)
+    if not taints:
+        return ""
+    taints = tuple(sorted(taints, key=spell_taint))
+    if scene.redact:
+        what = "a taint"
+    else:
+        what = f"the taint{'s' * (len(taints) > 1)} {listed(map(spell_taint, taints), 2)}"
+    clause = f"the pod does not tolerate {what} on {place.every}"
+    for taint in taints:
+        if miss := near_miss(taint, tolerations):
+            return f"{clause} ({_difference(taint, miss, redact=scene.redact)})"
+    return clause
+
+
+def _difference(taint: Taint, miss: NearMiss, *, redact: bool) -> str:
+    toleration = miss.toleration
+    if redact:
+        which = f" for {toleration.key}" if toleration.key else ""
+        return f"check the {' and '.join(miss.fields)} of its toleration{which}"
+    differences = (
+        f'{field} "{getattr(toleration, field)}", not "{getattr(taint, field)}"'
+        for field in miss.fields
+    )
+    return f"its toleration has {', and '.join(differences)}"
