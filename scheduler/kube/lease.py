@@ -10,6 +10,7 @@ import math
 import secrets
 import socket
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any
@@ -20,6 +21,7 @@ from scheduler.kube.access import Need
 from scheduler.kube.client import ApiClient
 from scheduler.kube.errors import ApiError
 from scheduler.model.config.settings import LeaderElection
+from scheduler.model.leases import serving
 
 logger = logging.getLogger(__name__)
 
@@ -63,10 +65,11 @@ class Elector:
     """Call `acquire`, then `hold`, and again after a loss. It never patches: API Priority and
     Fairness gives its leader-election level to get, create and update alone."""
 
-    def __init__(self, client: ApiClient, election: LeaderElection) -> None:
+    def __init__(self, client: ApiClient, election: LeaderElection, names: Sequence[str]) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._client = client
         self._election = election
+        self._names = names
         self._collection = f"/apis/{_GROUP}/v1/namespaces/{election.lease_namespace}/leases"
         self._path = f"{self._collection}/{election.lease_name}"
         self._deadline = -math.inf
@@ -187,6 +190,7 @@ class Elector:
         if self._lease is not None and self._exists:
             metadata, method, path = dict(self._lease.metadata), "PUT", self._path
         notes = {k: v for k, v in metadata.get("annotations", {}).items() if k != HANDOVER}
+        notes |= serving(self._names, spec.lease_transitions)
         if handover is not None:
             notes[HANDOVER] = f"{spec.lease_transitions}/{handover}"
         body = {"metadata": metadata | {"annotations": notes}, "spec": spec}

@@ -1,11 +1,12 @@
-"""The process. kopf runs its start-up and clean-up, and the watch of failed pods."""
+"""The process. kopf runs its start-up and clean-up, the watch of failed pods, and admission."""
 
 import asyncio
 import itertools
 import logging
 import signal
 import socket
-from typing import Any, cast
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any, cast
 
 import aiohttp
 import kopf
@@ -24,6 +25,10 @@ from scheduler.service.gauges import Gauges
 from scheduler.service.leadership import Leadership
 from scheduler.service.metrics import Metrics
 from scheduler.service.scheduler import Scheduler
+from scheduler.service.webhook.server import Endpoint
+
+if TYPE_CHECKING:
+    from scheduler.service.webhook.handlers import Webhook
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +43,7 @@ def run(
     listener: socket.socket,
     *,
     dry_run: bool,
+    admission: Endpoint | None = None,
 ) -> None:
     """Schedule until SIGTERM or SIGINT."""
 
@@ -45,27 +51,42 @@ def run(
         connection, election = configuration.client_connection, configuration.leader_election
         # The Lease has a client of its own, so that it never waits for the rate limit.
         async with ApiClient(credentials) as lease_client:
-            elector = Elector(lease_client, election) if election.enabled else None
+            names = [profile.scheduler_name for profile in configuration.profiles]
+            elector = Elector(lease_client, election, names) if election.enabled else None
             fence = elector.may_write if elector else None
             async with ApiClient(credentials, connection.qps, connection.burst, fence) as client:
-                metrics = Metrics(profile.scheduler_name for profile in configuration.profiles)
+                metrics = Metrics(names)
                 scheduler = Scheduler(configuration, client, metrics, dry_run=dry_run)
                 metrics.registry.register(Gauges(scheduler))
                 leadership = Leadership(scheduler, client, elector)
-                async with endpoints.serving(listener, metrics.registry, scheduler.problems):
-                    await _Host(scheduler, leadership, lease_client, metrics).run()
+                async with AsyncExitStack() as servers:
+                    webhook = None
+                    if admission:
+                        from scheduler.service.webhook.handlers import Webhook
+
+                        webhook = Webhook(scheduler, client, metrics, dry_run=dry_run)
+                        await servers.enter_async_context(webhook.server.serving(admission))
+                    problems = webhook.problems if webhook else scheduler.problems
+                    async with endpoints.serving(listener, metrics.registry, problems):
+                        await _Host(scheduler, leadership, lease_client, metrics, webhook).run()
 
     uvloop.run(serve())
 
 
 class _Host:
     def __init__(
-        self, scheduler: Scheduler, leadership: Leadership, client: ApiClient, metrics: Metrics
+        self,
+        scheduler: Scheduler,
+        leadership: Leadership,
+        client: ApiClient,
+        metrics: Metrics,
+        webhook: "Webhook | None",
     ) -> None:
         self._scheduler = scheduler
         self._leadership = leadership
         self._client = client
         self._metrics = metrics
+        self._webhook = webhook
         self._session: aiohttp.ClientSession | None = None
         self._stop = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
@@ -77,6 +98,8 @@ class _Host:
         kopf.on.startup(registry=registry)(self._start)
         kopf.on.cleanup(registry=registry)(self._clean_up)
         FailedPods(self._scheduler, self._metrics).register(registry, settings)
+        if self._webhook:
+            self._webhook.register(registry, settings)
         while not self._stop.is_set():
             await self._run_kopf(registry, settings)
         # kopf skips its clean-up if it is stopped while starting again.
@@ -121,6 +144,8 @@ class _Host:
             return
         scheduler, election = self._scheduler, self._scheduler.configuration.leader_election
         needs = (*scheduler.needs, *(lease_needs(election) if election.enabled else ()))
+        if self._webhook:
+            needs += self._webhook.needs
         # kopf makes no request until this returns, so it never gives up on a server that is down.
         try:
             version = await check_access(self._client, needs)
@@ -129,7 +154,10 @@ class _Host:
             self._fail(error)
             await asyncio.Future()
         self._greet(version)
-        for job in (scheduler.run(), self._leadership.run()):
+        jobs = [scheduler.run(), self._leadership.run()]
+        if self._webhook:
+            jobs.append(self._webhook.defaults.run())
+        for job in jobs:
             self._tasks.append(asyncio.create_task(job))
             self._tasks[-1].add_done_callback(self._task_ended)
 
