@@ -1,5 +1,6 @@
 """The `berth` command."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -34,9 +35,17 @@ def berth(
     """A Kubernetes scheduler that obeys kube-scheduler's rules and scores every node."""
 
 
-def main() -> None:
+def main(name: str = "berth") -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Users' text may hold characters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="berth")
+        app(prog_name=name)
     except UserError as error:
         print(f"berth: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
+
+
+def kubectl_plugin() -> None:
+    """`kubectl-berth`, which kubectl finds on the PATH."""
+    main("kubectl berth")
