@@ -9,11 +9,13 @@ import typer
 from scheduler import __version__
 from scheduler.cli.run import run
 from scheduler.cli.sandbox import sandbox
+from scheduler.cli.snapshot import snapshot
 from scheduler.model.errors import UserError
 from scheduler.model.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(run)
+app.command()(snapshot)
 app.command()(sandbox)
 
 

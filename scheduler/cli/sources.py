@@ -1,9 +1,14 @@
 """Where a command's cluster and configuration come from."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from scheduler.advice.gaps import describe_gaps, restore_gaps
+from scheduler.advice.installed import find_releases, policy_of
+from scheduler.advice.leases import read_leases
+from scheduler.advice.schedulers import find_schedulers
 from scheduler.advice.snapshot import Snapshot
 from scheduler.advice.view import Policy, Progress, quietly
 from scheduler.model.config.load import load_configuration
@@ -32,22 +37,49 @@ def open_cluster(
     progress: Progress = quietly,
 ) -> Source:
     """Read the files if there are any, or else the live cluster. Raises `UserError`."""
-    policy = Policy(
-        load_configuration(config, dry_run=True), str(config or "defaults"), bool(config)
-    )
+    # First, so that a slip in it does not cost a long read. A dry run may have any name.
+    given = load_configuration(config, dry_run=True) if config else None
     if cluster_files:
-        from scheduler.advice.manifests.files import read_cluster
-
-        snapshot, namespace = read_cluster(cluster_files, progress), "default"
+        snapshot, namespace, now = _read_files(cluster_files, progress), "default", None
     else:
-        from scheduler.kube.credentials import load_credentials
-        from scheduler.kube.listing import list_cluster
+        # Taken first: a Lease grows no older while the pods are being listed.
+        now = time.time()
+        snapshot, namespace = _read_live(kubeconfig, context, progress)
 
-        credentials = load_credentials(kubeconfig, context)
-        snapshot, namespace = list_cluster(credentials, progress), credentials.namespace
+    leases = read_leases(snapshot, now)
+    releases, unusable = find_releases(snapshot, leases)
     return Source(
-        snapshot, policy, namespace, not cluster_files, _kubectl(kubeconfig, context), None
+        snapshot=snapshot,
+        policy=(
+            Policy(given, str(config), for_every_scheduler=True)
+            if given
+            else policy_of(releases, leases)
+        ),
+        namespace=namespace,
+        live=not cluster_files,
+        kubectl=_kubectl(kubeconfig, context),
+        schedulers=find_schedulers(snapshot, leases, releases),
+        warnings=(*(() if given else unusable), *describe_gaps(snapshot.unreadable)),
     )
+
+
+def _read_files(paths: Sequence[Path], progress: Progress) -> Snapshot:
+    from scheduler.advice.manifests.files import read_cluster
+
+    snapshot = read_cluster(paths, progress)
+    restore_gaps(snapshot)
+    return snapshot
+
+
+def _read_live(
+    kubeconfig: Path | None, context: str | None, progress: Progress
+) -> tuple[Snapshot, str]:
+    # These take longer to import than a small file takes to explain.
+    from scheduler.kube.credentials import load_credentials
+    from scheduler.kube.listing import list_cluster
+
+    credentials = load_credentials(kubeconfig, context)
+    return list_cluster(credentials, progress), credentials.namespace
 
 
 def _kubectl(kubeconfig: Path | None, context: str | None) -> tuple[str, ...]:

@@ -5,10 +5,12 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import TYPE_CHECKING, TextIO
 
 import msgspec
 
+from scheduler.model.errors import UserError
 from scheduler.model.text import printable
 
 if TYPE_CHECKING:
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 _TERMINAL_PACE = (0.7, 0.1)
 _LOG_PACE = (5.0, 5.0)
 _ERASE_LINE = "\r\x1b[K"
+#: As if ended by SIGPIPE. Typer would exit with 1, which is an answer.
+_CLOSED_PIPE = 141
 
 
 class ProgressLine:
@@ -78,7 +82,11 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def print_json(value: object) -> None:
     text = msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
-    _print(map(_escaped, text.split("\n")), sys.stdout)
+    print_json_lines(text.split("\n"))
+
+
+def print_json_lines(lines: Iterable[str]) -> None:
+    _print(map(_escaped, lines), sys.stdout)
 
 
 def print_notes(source: "Source") -> None:
@@ -92,12 +100,20 @@ def print_warnings(warnings: Iterable[str]) -> None:
 
 
 def _print(lines: Iterable[str], stream: TextIO) -> None:
-    text = "".join(f"{printable(line)}\n" for line in lines)
-    for progress in _showing:
-        progress.erase()
-    stream.write(text)
-    # Keeps the two streams in order where they share a pipe.
-    stream.flush()
+    remaining = iter(lines)
+    while text := "".join(f"{printable(line)}\n" for line in islice(remaining, 1000)):
+        for progress in _showing:
+            progress.erase()
+        try:
+            stream.write(text)
+            # Keeps the two streams in order where they share a pipe.
+            stream.flush()
+        except OSError as error:
+            # Or Python would try again at exit, and complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            if isinstance(error, BrokenPipeError):
+                raise SystemExit(_CLOSED_PIPE) from None
+            raise UserError(f"cannot write the output: {error.strerror}") from None
 
 
 def _escaped(line: str) -> str:

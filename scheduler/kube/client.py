@@ -66,8 +66,12 @@ class ApiClient:
         qps: float | None = None,
         burst: int = 100,
         fence: Callable[[], bool] | None = None,
+        *,
+        compressed: bool = False,
     ) -> None:
         self.credentials = credentials
+        # Compressing a list costs both sides more than sending it across a cluster.
+        self._encoding = "gzip" if compressed else "identity"
         self._fence = fence or (lambda: True)
         self._bucket = TokenBucket(qps, burst) if qps and qps > 0 else None
 
@@ -75,8 +79,7 @@ class ApiClient:
         self._session = aiohttp.ClientSession(
             # Callers bound their own concurrency. A limit here would make a watch wait for writes.
             connector=aiohttp.TCPConnector(limit=0),
-            # Compressing a list costs both sides more than sending it across a cluster.
-            headers={"User-Agent": USER_AGENT, "Accept-Encoding": "identity"},
+            headers={"User-Agent": USER_AGENT, "Accept-Encoding": self._encoding},
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=self.credentials.proxy,
         )

@@ -2,48 +2,188 @@
 
 import asyncio
 from http import HTTPStatus
+from urllib.parse import quote
 
 import msgspec
 
+from scheduler.advice.kinds import LISTED, WORKLOADS, Listed
+from scheduler.advice.pruning import prune
 from scheduler.advice.snapshot import Manifest, Snapshot
 from scheduler.advice.view import Progress, quietly
 from scheduler.kube.client import ApiClient
 from scheduler.kube.credentials import Credentials
-from scheduler.kube.errors import ApiError
+from scheduler.kube.errors import ApiError, NotSentError
+from scheduler.kube.nesting import decode_any_depth
+from scheduler.kube.pacing import Backoff
+from scheduler.kube.reflector import PAGE_SIZE, PAGE_TIMEOUT
 from scheduler.model.errors import UserError
-from scheduler.model.kinds import KINDS, Kind
 
-_MORE = [
-    Kind(n, v, p, None)
-    for n, v, p in (
-        ("Deployment", "apps/v1", "deployments"),
-        ("DaemonSet", "apps/v1", "daemonsets"),
-        ("Job", "batch/v1", "jobs"),
-        ("CronJob", "batch/v1", "cronjobs"),
-        ("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses"),
-        ("RuntimeClass", "node.k8s.io/v1", "runtimeclasses"),
-        ("LimitRange", "v1", "limitranges"),
-    )
-]
+#: Without all of these, any answer would be a guess.
+_ESSENTIAL = ("Node", "Pod")
+#: What a tenant can commonly list in its own namespace, though not in all.
+_TENANTS_OWN = {*WORKLOADS, "Service", "PodDisruptionBudget", "PersistentVolumeClaim", "LimitRange"}
+# Both are arbitrary: enough to hide a distant server's latency, and to ride out a hiccup.
+_AT_ONCE = 6
+_ATTEMPTS = 4
+
+
+class _Metadata(msgspec.Struct, rename="camel", gc=False):
+    namespace: str = ""
+    name: str = ""
+    continue_token: str = msgspec.field(default="", name="continue")
+
+
+class _Page(msgspec.Struct):
+    metadata: _Metadata
+    items: list[msgspec.Raw] | None
+
+
+class _Placement(msgspec.Struct, rename="camel", gc=False):
+    node_name: str = ""
+
+
+class _Item(msgspec.Struct, gc=False):
+    metadata: _Metadata
+    spec: _Placement | None = None
+
+
+_PAGE = msgspec.json.Decoder(_Page)
+_ITEM = msgspec.json.Decoder(_Item)
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 def list_cluster(credentials: Credentials, progress: Progress = quietly) -> Snapshot:
-    return asyncio.run(_list(credentials))
+    """Pending pods and workloads stay whole, since patches are made from them. The rest is pruned.
+
+    Raises `UserError` unless nodes and pods can be listed.
+    """
+
+    async def read() -> Snapshot:
+        # The caller may well be far from the cluster.
+        async with ApiClient(credentials, compressed=True) as client:
+            return await _Lister(client, progress).read()
+
+    return asyncio.run(read())
 
 
-async def _list(credentials: Credentials) -> Snapshot:
-    snapshot = Snapshot()
-    async with ApiClient(credentials) as client:
-        for kind in (*KINDS.values(), *_MORE):
+class _Lister:
+    def __init__(self, client: ApiClient, progress: Progress) -> None:
+        self._client = client
+        self._progress = progress
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._count = 0
+        self._unreadable: dict[str, str] = {}
+
+    async def read(self) -> Snapshot:
+        waiting = asyncio.create_task(self._show_progress())
+        try:
+            # One request finds a wrong server or an expired token as well as twenty do.
+            first, *rest = LISTED.values()
+            lists = [await self._read(first), *await asyncio.gather(*map(self._read, rest))]
+        finally:
+            waiting.cancel()
+        unreadable = {kind: self._unreadable[kind] for kind in LISTED if kind in self._unreadable}
+        return Snapshot((manifest for found in lists for manifest in found), unreadable)
+
+    async def _show_progress(self) -> None:
+        """On a timer, so that a server that hangs is no blank screen."""
+        while True:
+            self._progress(
+                f"Reading objects from {self._client.credentials.server}", self._count, None
+            )
+            await asyncio.sleep(0.1)
+
+    async def _read(self, kind: Listed) -> list[Manifest]:
+        async with self._turns:
             try:
-                reply = await client.get(kind.path, {"fieldSelector": kind.field_selector})
+                return await self._list(kind)
             except ApiError as error:
+                if kind.name in _ESSENTIAL:
+                    raise UserError(_refusal(kind, error, self._client.credentials)) from None
                 if error.status == HTTPStatus.NOT_FOUND:
-                    continue
-                raise UserError(f"cannot list {kind.plural}: {error}") from None
-            for item in msgspec.json.decode(reply)["items"] or ():
-                item["metadata"].pop("managedFields", None)
-                snapshot.add(
-                    Manifest.of({"apiVersion": kind.api_version, "kind": kind.name} | item)
-                )
-    return snapshot
+                    return []  # The cluster lacks that API, and so such objects.
+                if error.status == HTTPStatus.FORBIDDEN:
+                    return await self._read_own(kind)
+                self._unreadable[kind.name] = str(error)
+                return []
+
+    async def _read_own(self, kind: Listed) -> list[Manifest]:
+        self._unreadable[kind.name] = "forbidden"
+        if kind.name not in _TENANTS_OWN:
+            return []
+        namespace = self._client.credentials.namespace
+        try:
+            found = await self._list(kind, namespace)
+        except ApiError:
+            return []
+        self._unreadable[kind.name] = f"forbidden outside namespace {namespace}"
+        return found
+
+    async def _list(self, kind: Listed, namespace: str = "") -> list[Manifest]:
+        path, size = kind.path(quote(namespace, safe="")), PAGE_SIZE
+        while True:
+            try:
+                return await self._list_in_pages(kind, path, size)
+            except ApiError as error:
+                if error.status != HTTPStatus.GONE or size >= 8 * PAGE_SIZE:
+                    raise
+                # The store was compacted under the list. Start over, in fewer pages.
+                size *= 2
+            except ValueError as error:
+                raise ApiError(f"the reply is not a Kubernetes list ({error})") from None
+
+    async def _list_in_pages(self, kind: Listed, path: str, size: int) -> list[Manifest]:
+        found: list[Manifest] = []
+        query = {"limit": str(size)}
+        if kind.field_selector:
+            query["fieldSelector"] = kind.field_selector
+        while True:
+            page = decode_any_depth(_PAGE.decode, await self._get(path, query))
+            for item in page.items or ():
+                found.append(decode_any_depth(lambda data: _manifest(kind, data), item))
+                self._count += 1
+            if not page.metadata.continue_token:
+                return found
+            query["continue"] = page.metadata.continue_token
+
+    async def _get(self, path: str, query: dict[str, str]) -> bytes:
+        backoff = Backoff(0.25, 2.0)
+        while True:
+            try:
+                return await self._client.get(path, query, deadline=PAGE_TIMEOUT)
+            except ApiError as error:
+                if not _may_pass(error) or backoff.failures + 1 == _ATTEMPTS:
+                    raise
+                await asyncio.sleep(backoff.next(error.retry_after))
+
+
+def _may_pass(error: ApiError) -> bool:
+    """Someone is waiting, so a missing server or a bad token is reported at once."""
+    refused = isinstance(error, NotSentError) or error.status == HTTPStatus.UNAUTHORIZED
+    return error.transient and not refused
+
+
+def _manifest(kind: Listed, data: bytes | msgspec.Raw) -> Manifest:
+    item = _ITEM.decode(data)
+    pending = kind.name == "Pod" and not (item.spec and item.spec.node_name)
+    kept = _whole(kind, data) if pending or kind.name in WORKLOADS else prune(kind.name, data)
+    return Manifest(kind.name, item.metadata.namespace, item.metadata.name, kept)
+
+
+def _whole(kind: Listed, data: bytes | msgspec.Raw) -> bytes:
+    fields = _FIELDS.decode(data)
+    metadata = _FIELDS.decode(fields["metadata"])
+    metadata.pop("managedFields", None)
+    header = {"apiVersion": kind.api_version, "kind": kind.name}
+    return msgspec.json.encode({**header, **fields, "metadata": metadata})
+
+
+def _refusal(kind: Listed, error: ApiError, credentials: Credentials) -> str:
+    if error.status == HTTPStatus.UNAUTHORIZED:
+        return f"{credentials.server} does not accept the credentials in {credentials.origin}"
+    if error.status == HTTPStatus.FORBIDDEN:
+        return (
+            f"{error}. No answer is possible without the nodes and every namespace's pods: "
+            "ask for permission to list them, or for a `berth snapshot` to pass to --cluster"
+        )
+    return f"cannot list {kind.plural}: {error}"

@@ -1,0 +1,62 @@
+"""The kinds that a caller could not list: what that does to an answer, and how a file says so."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import msgspec
+
+from scheduler.advice.kinds import LISTED, WORKLOADS
+from scheduler.advice.snapshot import Manifest, Ref, Snapshot
+from scheduler.model.errors import UserError
+
+#: A `List` has no place for notes, so a snapshot with gaps holds one made-up object.
+_NOTE = Ref("Lease", "kube-system", "berth-snapshot")
+_UNREADABLE = "berth/unreadable"
+
+_CONSEQUENCES = {
+    kind: consequence
+    for consequence, kinds in {
+        "a pod with volumes may be misjudged": (
+            "PersistentVolumeClaim PersistentVolume StorageClass CSINode CSIDriver "
+            "CSIStorageCapacity VolumeAttachment"
+        ),
+        "workloads and pods' owners may be missing": " ".join(WORKLOADS),
+        "a new pod may get the wrong priority or defaults": "PriorityClass RuntimeClass LimitRange",
+        "affinity with a namespaceSelector may be misjudged": "Namespace",
+        "scores for the default spread may be wrong": "Service",
+        "victims and evictions may be wrong": "PodDisruptionBudget",
+        "it is not known which schedulers run": "Lease",
+    }.items()
+    for kind in kinds.split()
+}
+
+
+def describe_gaps(unreadable: Mapping[str, str]) -> list[str]:
+    """A sentence for each consequence."""
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for kind, reason in unreadable.items():
+        plural = LISTED[kind].plural if kind in LISTED else kind
+        groups[_CONSEQUENCES.get(kind, "the answer may be wrong"), reason].append(plural)
+    return [
+        f"{consequence}: could not list {', '.join(plurals)} ({reason})"
+        for (consequence, reason), plurals in groups.items()
+    ]
+
+
+def note_of_gaps(unreadable: Mapping[str, str]) -> Manifest:
+    annotations = {_UNREADABLE: msgspec.json.encode(unreadable).decode()}
+    metadata = {"name": _NOTE.name, "namespace": _NOTE.namespace, "annotations": annotations}
+    api_version = LISTED[_NOTE.kind].api_version
+    return Manifest.of({"apiVersion": api_version, "kind": _NOTE.kind, "metadata": metadata})
+
+
+def restore_gaps(snapshot: Snapshot) -> None:
+    """Turn the note in a snapshot that was read from a file back into `unreadable`."""
+    if (note := snapshot.get(_NOTE)) is None:
+        return
+    snapshot.remove(_NOTE)
+    text = (note.load()["metadata"].get("annotations") or {}).get(_UNREADABLE, "{}")
+    try:
+        snapshot.unreadable |= msgspec.json.decode(str(text), type=dict[str, str])
+    except ValueError as error:
+        raise UserError(f"{note}: the annotation {_UNREADABLE}: {error}") from None

@@ -1,0 +1,46 @@
+"""The kinds of object that advice reads: those that scheduling does, and those that make pods."""
+
+from typing import NamedTuple
+
+from scheduler.model.kinds import KINDS
+
+
+class Listed(NamedTuple):
+    name: str
+    api_version: str
+    plural: str
+    field_selector: str = ""
+
+    def path(self, namespace: str = "") -> str:
+        root = "apis" if "/" in self.api_version else "api"
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"/{root}/{self.api_version}{scope}/{self.plural}"
+
+
+#: The kinds that hold a pod template.
+WORKLOADS = frozenset(
+    (
+        "Deployment",
+        "ReplicaSet",
+        "ReplicationController",
+        "StatefulSet",
+        "DaemonSet",
+        "Job",
+        "CronJob",
+    )
+)
+
+LISTED = {
+    kind.name: kind
+    for kind in (
+        *(Listed(k.name, k.api_version, k.plural, k.field_selector) for k in KINDS.values()),
+        Listed("Deployment", "apps/v1", "deployments"),
+        Listed("DaemonSet", "apps/v1", "daemonsets"),
+        Listed("Job", "batch/v1", "jobs"),
+        Listed("CronJob", "batch/v1", "cronjobs"),
+        Listed("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses"),
+        Listed("RuntimeClass", "node.k8s.io/v1", "runtimeclasses"),
+        Listed("LimitRange", "v1", "limitranges"),
+        Listed("Lease", "coordination.k8s.io/v1", "leases", "metadata.namespace!=kube-node-lease"),
+    )
+}

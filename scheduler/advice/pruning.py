@@ -1,0 +1,156 @@
+"""The fields of each kind that scheduling and advice read.
+
+What the engine reads is taken from its own structs, so the two cannot drift apart. What is
+named here is read by advice alone. Anything else may be private, and is left out.
+"""
+
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from scheduler.advice import installed
+from scheduler.advice.kinds import LISTED
+from scheduler.advice.shapes import Shape, decoder, each, fields, keys, read_by, union
+from scheduler.advice.snapshot import Manifest
+from scheduler.model import wire, wire_storage
+from scheduler.model.errors import UserError
+
+_ANNOTATIONS = frozenset(
+    (
+        *(field.encode_name for field in msgspec.structs.fields(wire_storage.Annotations)),
+        "kubernetes.io/config.mirror",
+        "storageclass.kubernetes.io/is-default-class",
+        "storageclass.beta.kubernetes.io/is-default-class",
+    )
+)
+
+
+def _is_read(annotation: str) -> bool:
+    prefix, slash, _ = annotation.partition("/")
+    return annotation in _ANNOTATIONS or (bool(slash) and prefix.rpartition(".")[2] == "berth")
+
+
+def _is_telling(condition: Any) -> bool:
+    """The rest are a kubelet's routine steps."""
+    return bool(condition.reason) or bytes(condition.type or b"") in (b'"PodScheduled"', b'"Ready"')
+
+
+def _bears_on_placement(volume: Any) -> bool:
+    return sum(value is not msgspec.UNSET for value in msgspec.structs.astuple(volume)) > 1
+
+
+_TEMPLATE_METADATA = fields("name labels", annotations=keys(_is_read))
+_METADATA = union(
+    read_by(wire.ObjectMeta),
+    _TEMPLATE_METADATA,
+    fields("generateName", ownerReferences=each(fields("uid"))),
+)
+_CLAIM_SPEC = union(read_by(wire_storage.ClaimSpec), fields("resources"))
+_CLAIM_TEMPLATE = fields(metadata=_TEMPLATE_METADATA, spec=_CLAIM_SPEC)
+_CONTAINERS = each(fields("resources", ports=each(fields("containerPort"))))
+_POD_SPEC = union(
+    read_by(wire.PodSpec),
+    fields(
+        "affinity tolerations topologySpreadConstraints resources resourceClaims workloadRef "
+        "schedulingGroup runtimeClassName hostNetwork restartPolicy terminationGracePeriodSeconds",
+        containers=_CONTAINERS,
+        initContainers=_CONTAINERS,
+        volumes=each(
+            fields(ephemeral=fields(volumeClaimTemplate=_CLAIM_TEMPLATE)), _bears_on_placement
+        ),
+    ),
+)
+_TEMPLATE = fields(metadata=_TEMPLATE_METADATA, spec=_POD_SPEC)
+_REPLICATED = fields(spec=fields("replicas selector", template=_TEMPLATE))
+_JOB_SPEC = fields(
+    "parallelism completions completionMode suspend selector manualSelector", template=_TEMPLATE
+)
+
+_SHAPES: dict[str, tuple[Shape, ...]] = {
+    "Node": (
+        read_by(wire.Node),
+        fields(
+            spec=fields("taints"),
+            status=fields(
+                "capacity",
+                conditions=each(
+                    fields("type status"), lambda c: bytes(c.type or b"") == b'"Ready"'
+                ),
+            ),
+        ),
+    ),
+    "Pod": (
+        read_by(wire.Pod),
+        fields(spec=_POD_SPEC, status=fields(conditions=each(fields(), _is_telling))),
+    ),
+    "Namespace": (),
+    "Service": (read_by(wire.SelectsByLabelSet),),
+    "ReplicationController": (read_by(wire.SelectsByLabelSet), _REPLICATED),
+    "ReplicaSet": (read_by(wire.SelectsByLabelSelector), _REPLICATED),
+    "StatefulSet": (
+        read_by(wire.SelectsByLabelSelector),
+        _REPLICATED,
+        fields(
+            spec=fields(
+                "ordinals podManagementPolicy serviceName updateStrategy",
+                volumeClaimTemplates=each(_CLAIM_TEMPLATE),
+            )
+        ),
+    ),
+    "Deployment": (_REPLICATED, fields(spec=fields("strategy paused"))),
+    "DaemonSet": (fields(spec=fields("selector updateStrategy", template=_TEMPLATE)),),
+    "Job": (
+        fields(spec=_JOB_SPEC, status=fields("succeeded", conditions=each(fields("type status")))),
+    ),
+    "CronJob": (
+        fields(
+            spec=fields(
+                "schedule suspend", jobTemplate=fields(metadata=_TEMPLATE_METADATA, spec=_JOB_SPEC)
+            )
+        ),
+    ),
+    "PodDisruptionBudget": (
+        read_by(wire.PodDisruptionBudget),
+        fields(
+            spec=fields("minAvailable maxUnavailable unhealthyPodEvictionPolicy"),
+            status=fields("currentHealthy desiredHealthy expectedPods"),
+        ),
+    ),
+    "PersistentVolumeClaim": (read_by(wire_storage.PersistentVolumeClaim),),
+    "PersistentVolume": (read_by(wire_storage.PersistentVolume),),
+    "StorageClass": (read_by(wire_storage.StorageClass),),
+    "CSINode": (read_by(wire_storage.CSINode),),
+    "CSIDriver": (read_by(wire_storage.CSIDriver),),
+    "CSIStorageCapacity": (read_by(wire_storage.CSIStorageCapacity),),
+    "VolumeAttachment": (read_by(wire_storage.VolumeAttachment),),
+    "PriorityClass": (fields("value globalDefault preemptionPolicy"),),
+    "RuntimeClass": (fields("handler overhead scheduling"),),
+    "LimitRange": (fields("spec"),),
+    "Lease": (
+        fields(spec=fields("holderIdentity leaseDurationSeconds leaseTransitions renewTime")),
+    ),
+}
+
+
+@cache
+def _decoder(kind: str) -> "msgspec.json.Decoder[Any]":
+    return decoder(union(fields("apiVersion kind", metadata=_METADATA), *_SHAPES[kind]))
+
+
+def prune(kind: str, data: bytes | msgspec.Raw) -> bytes:
+    """Raises ValueError. The result names its kind, which an item of an API's list does not."""
+    cut = _decoder(kind).decode(data)
+    cut.apiVersion, cut.kind = LISTED[kind].api_version, kind
+    pruned = msgspec.json.encode(cut)
+    if installed.is_marked(pruned):
+        # Berth's own flags are part of its configuration, and would go with the arguments.
+        return installed.with_flags_of(data, pruned)
+    return pruned
+
+
+def pruned(manifest: Manifest) -> bytes:
+    try:
+        return prune(manifest.kind, manifest.data)
+    except ValueError as error:
+        raise UserError(f"{manifest}: {error}") from None
