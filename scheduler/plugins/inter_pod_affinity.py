@@ -15,6 +15,8 @@ from scheduler.state.pods import PodQuery
 from scheduler.state.traits import HeldTerm, Stance
 from scheduler.state.vectors import Indexes, Mask, Vector
 
+NO_COMPANY = "node(s) didn't match pod affinity rules"
+
 #: A topology key, and a figure per node to be summed over each of its domains.
 _Tally = tuple[str, Vector]
 _Group = TypeVar("_Group", PodQuery, HeldTerm)
@@ -27,7 +29,7 @@ class InterPodAffinity(Filter, Scorer):
         pods, affinity = self.cluster.pods, pod.spec.pod_affinity
         if affinity.required:
             lonely, relief = ~self._near_company(pod), partial(self._keeping_company, pod)
-            yield Rejection("node(s) didn't match pod affinity rules", lonely, relief)
+            yield Rejection(NO_COMPANY, lonely, relief)
         foes = [(term.topology_key, self._query(term)) for term in affinity.forbidden]
         objections = [
             (held.term.topology_key, held)
