@@ -9,6 +9,7 @@ import typer
 from scheduler import __version__
 from scheduler.cli.run import run
 from scheduler.cli.sandbox import sandbox
+from scheduler.cli.simulate import simulate
 from scheduler.cli.snapshot import snapshot
 from scheduler.model.errors import UserError
 from scheduler.model.text import printable
@@ -17,6 +18,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command()(run)
 app.command()(snapshot)
 app.command()(sandbox)
+app.command()(simulate)
 
 
 def _print_version(wanted: bool) -> None:

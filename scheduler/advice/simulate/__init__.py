@@ -1,0 +1,1 @@
+"""The real engine, with the rest of a cluster played around it. Start at `simulation.simulate`."""

@@ -1,0 +1,209 @@
+"""What `kubectl apply` of a workload sets going: a first rollout, a change of scale or an update."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from scheduler.advice.manifests.admission import Admission
+from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, expand
+from scheduler.advice.manifests.values import dig
+from scheduler.advice.simulate.budgets import share
+from scheduler.advice.simulate.controllers import (
+    Controller,
+    OneForOne,
+    OrderedReady,
+    RollingUpdate,
+    ordinal,
+)
+from scheduler.advice.simulate.world import Tracked, World
+from scheduler.advice.snapshot import Json, Manifest, Ref
+from scheduler.advice.view import Progress, pod_of
+from scheduler.model.errors import UserError
+from scheduler.model.pod import Pod
+
+_REVISION_LABELS = ("pod-template-hash", "controller-revision-hash")
+
+
+def template_of(workload: Manifest) -> Json:
+    """A Pod is its own template."""
+    return dig(workload.load(), *TEMPLATE_PATHS.get(workload.kind, ())) or {}
+
+
+def home_of(pod: Pod) -> str:
+    """The node that a DaemonSet's pod is for."""
+    terms = pod.spec.node_affinity.required or ()
+    return pod.node_name or min((name for t in terms for name in t.only_names or ()), default="")
+
+
+def controller_for(world: World, owner: Ref) -> Controller:
+    """For an owner that is left as it is."""
+    if owner.kind != "StatefulSet":
+        return Controller(world, owner)
+    manifest = world.snapshot.get(owner)
+    parallel = manifest and dig(manifest.load(), "spec", "podManagementPolicy") == "Parallel"
+    return Controller(world, owner) if parallel else OrderedReady(world, owner)
+
+
+class Application:
+    """Of one workload. Its pods count as created at `created`, which gives the files' order."""
+
+    def __init__(
+        self,
+        workload: Manifest,
+        world: World,
+        admission: Admission,
+        created: float,
+        progress: Progress,
+    ) -> None:
+        self._world, self._admission, self._created = world, admission, created
+        self._progress = progress
+        self._owner, self._previous = workload.ref, world.snapshot.get(workload.ref)
+        self._workload = _keeping_scale(workload, self._previous)
+        self._spec: Json = self._workload.load().get("spec") or {}
+        group = world.group(self._owner)
+        self._present = group.pods | group.missing
+        self._changed = bool(self._present) and not self._spec.get("paused") and self._differs()
+        #: What was done to a workload that had pods already, to follow its name.
+        self.summary = ""
+
+    def start(self) -> Controller:
+        for tracked in self._present.values():
+            tracked.asked = True
+        fresh = self.drafts()
+        if self._present:
+            count, old = len(fresh), len(self._present)
+            scaled = f"goes from {old:,} to {count:,} pods" if count != old else "is unchanged"
+            self.summary = "has a new template" if self._changed else scaled
+        match self._owner.kind:
+            case "StatefulSet":
+                return self._stateful_set(fresh)
+            case "DaemonSet":
+                return self._daemon_set(fresh)
+            case "Deployment" if self._changed and self._strategy("strategy") != "Recreate":
+                surge = self._allowance("strategy", "maxSurge", "25%", len(fresh), up=True)
+                spare = self._allowance("strategy", "maxUnavailable", "25%", len(fresh), up=False)
+                return RollingUpdate(
+                    self._world,
+                    self._owner,
+                    old=_in_order_of_removal(self._present.values()),
+                    fresh=fresh,
+                    max_surge=surge,
+                    max_unavailable=spare if spare or surge else 1,
+                )
+            case "Deployment" | "Pod" | "Job" if self._changed:
+                self.summary = "is deleted and created again"
+                self._exchange(self._present.values(), fresh)
+            case _:
+                surplus = max(0, len(self._present) - len(fresh))
+                going = _in_order_of_removal(self._present.values())[:surplus]
+                self._exchange(going, fresh[len(self._present) :])
+        return Controller(self._world, self._owner)
+
+    def drafts(self) -> list[Tracked]:
+        """All the pods that the workload would have if it were new."""
+        world, drafts = self._world, []
+        pods, companions = expand(self._workload, world.snapshot)
+        for companion in companions:
+            if companion.kind != "PersistentVolumeClaim" or not world.snapshot.get(companion.ref):
+                world.put(companion)
+        sibling = None if self._changed else next(iter(self._present.values()), None)
+        kin = sibling.manifest.load()["metadata"] if sibling else {}
+        for done, pod in enumerate(pods):
+            if not done % 500:
+                self._progress(f"Creating the pods of {self._owner}", done, len(pods))
+            _join(pod["metadata"], kin)
+            admitted = self._admission.admit(pod, str(self._workload))
+            drafts.append(world.draft(admitted, self._owner, self._created))
+        return drafts
+
+    def _stateful_set(self, fresh: Sequence[Tracked]) -> Controller:
+        wanted = {tracked.pod.name: tracked for tracked in fresh}
+        self._exchange(
+            (tracked for name, tracked in self._present.items() if name not in wanted),
+            (tracked for name, tracked in wanted.items() if name not in self._present),
+        )
+        partition = dig(self._spec, "updateStrategy", "rollingUpdate", "partition") or 0
+        successors = {
+            name: tracked
+            for name, tracked in reversed(wanted.items())
+            if self._rolls and ordinal(name) >= partition and self._is_replaceable(name)
+        }
+        kind = OneForOne if self._spec.get("podManagementPolicy") == "Parallel" else OrderedReady
+        return kind(self._world, self._owner, successors)
+
+    def _daemon_set(self, fresh: Sequence[Tracked]) -> Controller:
+        wanted = {home_of(tracked.pod): tracked for tracked in fresh}
+        present = {home_of(tracked.pod): tracked for tracked in self._present.values()}
+        self._exchange(
+            (tracked for node, tracked in present.items() if self._changed and node not in wanted),
+            (tracked for node, tracked in wanted.items() if node not in present),
+        )
+        both = [node for node in wanted if node in present and self._rolls]
+        spare = self._allowance("updateStrategy", "maxUnavailable", 1, len(fresh), up=True)
+        successors = {present[node].pod.name: wanted[node] for node in both}
+        return OneForOne(self._world, self._owner, successors, max(1, spare))
+
+    def _is_replaceable(self, name: str) -> bool:
+        return name in self._present and not self._present[name].blocked
+
+    @property
+    def _rolls(self) -> bool:
+        return self._changed and self._strategy("updateStrategy") != "OnDelete"
+
+    def _strategy(self, field: str) -> object:
+        return dig(self._spec, field, "type")
+
+    def _allowance(self, field: str, name: str, default: int | str, of: int, *, up: bool) -> int:
+        written = dig(self._spec, field, "rollingUpdate", name)
+        path = f"spec.{field}.rollingUpdate.{name}"
+        return share(default if written is None else written, of, f"{self._workload}: {path}", up)
+
+    def _exchange(self, going: Iterable[Tracked], coming: Iterable[Tracked]) -> None:
+        for tracked in going:
+            self._world.remove(tracked)
+        for tracked in coming:
+            self._world.want(tracked)
+
+    def _differs(self) -> bool:
+        """Whether the template changes in a way that scheduling can see."""
+        if self._previous is None:
+            return True
+        old, new = self._sample(self._previous), self._sample(self._workload)
+        # The API server adds labels to a Job's template.
+        relabelled = old.labels != new.labels and self._owner.kind != "Job"
+        return relabelled or old.spec != new.spec or new.node_name not in ("", old.node_name)
+
+    def _sample(self, workload: Manifest) -> Pod:
+        template = template_of(workload)
+        metadata = {"name": self._owner.name, "namespace": self._owner.namespace, "uid": "sample"}
+        metadata["labels"] = dig(template, "metadata", "labels") or {}
+        pod = {"metadata": metadata, "spec": template.get("spec") or {}}
+        return pod_of(self._admission.adopt(pod, str(workload)))
+
+
+def _keeping_scale(workload: Manifest, previous: Manifest | None) -> Manifest:
+    """A manifest with no `replicas` leaves them to an autoscaler."""
+    replicas = previous and dig(previous.load(), "spec", "replicas")
+    if replicas is None:
+        return workload
+    document = workload.load()
+    document.setdefault("spec", {}).setdefault("replicas", replicas)
+    return Manifest.of(document, workload.source)
+
+
+def _join(metadata: Json, kin: Json) -> None:
+    """Make a new pod one of the same revision as a present one, for those that spread by it."""
+    labels = kin.get("labels", {})
+    if revision := {key: labels[key] for key in _REVISION_LABELS if key in labels}:
+        metadata["labels"] = metadata.get("labels", {}) | revision
+        metadata["ownerReferences"] = kin.get("ownerReferences", [])
+
+
+def _in_order_of_removal(pods: Iterable[Tracked]) -> list[Tracked]:
+    """As a ReplicaSet chooses: those with no node, then from crowded nodes, then the newest."""
+    crowd: Counter[str] = Counter()
+    ranks = {}
+    for tracked in sorted(pods, key=lambda each: each.pod.created):
+        pod = tracked.pod
+        crowd[pod.node_name] += 1
+        ranks[tracked] = not pod.node_name, pod.starting, crowd[pod.node_name], pod.created
+    return sorted(ranks, key=ranks.__getitem__, reverse=True)

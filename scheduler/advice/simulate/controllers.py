@@ -1,0 +1,146 @@
+"""When the workload controllers create and delete pods. What the pods look like is not here."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from scheduler.advice.simulate.world import Tracked, World
+from scheduler.advice.snapshot import Ref
+
+
+def ordinal(name: str) -> int:
+    digits = name.rpartition("-")[2]
+    return int(digits) if digits.isdecimal() else 0
+
+
+class Controller:
+    """Creates every missing pod at once, as the controllers of ReplicaSets and Jobs do."""
+
+    def __init__(self, world: World, owner: Ref) -> None:
+        self.world, self.group = world, world.group(owner)
+        world.stirred[owner] = None
+
+    def sync(self) -> None:
+        for tracked in list(self.group.missing.values()):
+            if not tracked.blocked:
+                self.world.create(tracked)
+
+    def held_back(self) -> Iterator[Tracked]:
+        """The pods that it never gets to create, each with the reason as its message."""
+        yield from self.group.missing.values()
+
+    def _stalled(self, drafts: Iterable[Tracked]) -> Iterator[Tracked]:
+        waits_for = next(iter(self.group.unready or self.group.missing), "its other pods")
+        for tracked in drafts:
+            tracked.message = f"Not created: the rollout stalls until {waits_for} runs."
+            yield tracked
+
+
+class OneForOne(Controller):
+    """Updates by deleting a pod and then creating its successor: StatefulSets and DaemonSets."""
+
+    def __init__(
+        self,
+        world: World,
+        owner: Ref,
+        successors: Mapping[str, Tracked] | None = None,
+        max_unavailable: int = 1,
+    ) -> None:
+        """`successors` are by the name of the pod that each replaces, in the order of update."""
+        super().__init__(world, owner)
+        self._successors = dict(successors or {})
+        self._max_unavailable = max_unavailable
+
+    def sync(self) -> None:
+        self._create_missing()
+        while (name := self._next_to_update()) is not None:
+            if old := self.group.pods.get(name) or self.group.missing.get(name):
+                self.world.remove(old)
+            self.world.want(self._successors.pop(name))
+            self._create_missing()
+
+    def held_back(self) -> Iterator[Tracked]:
+        yield from self.group.missing.values()
+        yield from self._stalled(self._successors.values())
+
+    def _create_missing(self) -> None:
+        super().sync()
+
+    def _next_to_update(self) -> str | None:
+        # One that does not run can go at no cost.
+        broken = next((name for name in self.group.unready if name in self._successors), None)
+        return broken or self._next_in_turn()
+
+    def _next_in_turn(self) -> str | None:
+        room = self._max_unavailable - len(self.group.unready) - len(self.group.missing)
+        return next(iter(self._successors), None) if room > 0 else None
+
+
+class OrderedReady(OneForOne):
+    """A StatefulSet that creates a pod only when all those before it run."""
+
+    def held_back(self) -> Iterator[Tracked]:
+        first = min([*self.group.unready, *self.group.missing], key=ordinal, default="")
+        for tracked in self.group.missing.values():
+            if not tracked.blocked:
+                tracked.message = f"Not created: the StatefulSet waits until {first} runs."
+        yield from super().held_back()
+
+    def _create_missing(self) -> None:
+        if missing := self.group.missing:
+            first = missing[min(missing, key=ordinal)]
+            waits = any(ordinal(name) < ordinal(first.pod.name) for name in self.group.unready)
+            if not (waits or first.blocked):
+                self.world.create(first)
+
+    def _next_to_update(self) -> str | None:
+        """A pod that does not run stops the update, even if the update would mend it."""
+        return self._next_in_turn()
+
+
+class RollingUpdate(Controller):
+    """A Deployment on its way from its present pods to `fresh` ones."""
+
+    def __init__(
+        self,
+        world: World,
+        owner: Ref,
+        *,
+        old: Sequence[Tracked],
+        fresh: Sequence[Tracked],
+        max_surge: int,
+        max_unavailable: int,
+    ) -> None:
+        """`old` are in the order in which they are to go."""
+        super().__init__(world, owner)
+        self._old = dict.fromkeys(tracked.pod.name for tracked in old)
+        self._fresh = deque(fresh)
+        self._most = len(fresh) + max_surge
+        self._fewest_running = len(fresh) - max_unavailable
+
+    def sync(self) -> None:
+        super().sync()
+        self._scale_up()
+        while (name := self._next_to_go()) is not None:
+            del self._old[name]
+            if old := self.group.pods.get(name) or self.group.missing.get(name):
+                self.world.remove(old)
+        self._scale_up()
+
+    def held_back(self) -> Iterator[Tracked]:
+        yield from self.group.missing.values()
+        yield from self._stalled(self._fresh)
+
+    def _scale_up(self) -> None:
+        while self._fresh and len(self.group.pods) < self._most:
+            self.world.want(self._fresh[0])
+            self.world.create(self._fresh.popleft())
+
+    def _next_to_go(self) -> str | None:
+        pods, unready = self.group.pods, self.group.unready
+        if not self._old:
+            return None
+        broken = [name for name in unready if name in self._old]
+        # New pods that do not run yet use up the allowance, and old ones that do not run go first.
+        if len(pods) - (len(unready) - len(broken)) <= self._fewest_running:
+            return None
+        return next(iter(broken or self._old))

@@ -1,0 +1,241 @@
+"""One run: new nodes join, the other what-ifs play out, and then the workloads are applied."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+
+from scheduler.advice.manifests.admission import Admission, stored
+from scheduler.advice.manifests.controllers import TEMPLATE_PATHS
+from scheduler.advice.manifests.daemons import pin
+from scheduler.advice.manifests.values import dig
+from scheduler.advice.simulate import verdicts
+from scheduler.advice.simulate.applying import Application, home_of, template_of
+from scheduler.advice.simulate.eviction_delay import seconds_tolerated
+from scheduler.advice.simulate.outcome import Outcome, Refusal
+from scheduler.advice.simulate.stage import Stage
+from scheduler.advice.simulate.whatifs import WhatIfs, nodes_like, tainted
+from scheduler.advice.simulate.world import UNREACHABLE, Tracked, World
+from scheduler.advice.snapshot import Manifest, Ref, Snapshot
+from scheduler.advice.view import Policy, Progress, quietly
+from scheduler.model.node import Node
+from scheduler.model.taints import CORDON
+from scheduler.model.wire import Taint
+
+#: Kinds that controllers fill in. Applying one again leaves it bound as it is.
+_KEPT = ("PersistentVolumeClaim", "PersistentVolume")
+_NODE_OWNED = ("DaemonSet", "Node")
+
+
+def simulate(
+    snapshot: Snapshot,
+    policy: Policy,
+    manifests: Sequence[Manifest] = (),
+    what_ifs: WhatIfs | None = None,
+    progress: Progress = quietly,
+    schedulers: Mapping[str, bool] | None = None,
+) -> Outcome:
+    """`snapshot` is left as it is. `schedulers` are those known to exist, and whether they run."""
+    return _Simulation(snapshot, policy, manifests, what_ifs or WhatIfs(), progress).run(schedulers)
+
+
+class _Simulation:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        policy: Policy,
+        manifests: Sequence[Manifest],
+        what_ifs: WhatIfs,
+        progress: Progress,
+    ) -> None:
+        given = {manifest.ref: manifest for manifest in manifests}
+        # What `kubectl get all` lists under a workload is that workload's to make.
+        self._workloads = {
+            ref: manifest
+            for ref, manifest in given.items()
+            if _makes_pods(ref) and manifest.controller not in given
+        }
+        self._original, self._what_ifs, self._progress = snapshot, what_ifs, progress
+        self._given_nodes = [ref.name for ref in given if ref.kind == "Node"]
+        snapshot = _with(snapshot, [m for ref, m in given.items() if not _makes_pods(ref)])
+        templates = map(template_of, [*self._workloads.values(), *snapshot.of_kind("DaemonSet")])
+        names = {dig(each, "spec", "schedulerName") or "default-scheduler" for each in templates}
+        self._world = World(snapshot, policy, names, progress)
+        what_ifs.check(self._nodes())
+        self._stage = Stage(self._world, progress)
+        self._admission = Admission(snapshot)
+        self._notes: list[str] = []
+
+    def run(self, schedulers: Mapping[str, bool] | None) -> Outcome:
+        world, what_ifs, stage = self._world, self._what_ifs, self._stage
+        old = [name for name in self._nodes() if self._original.get(Ref("Node", "", name))]
+        before = verdicts.usage(world, old)
+        waiting = [tracked for tracked in world if not tracked.pod.node_name]
+        lost = [name for name, node in self._nodes().items() if what_ifs.loses(node)]
+        self._add_nodes()
+        self._change_nodes(lost)
+        for tracked in waiting:
+            # They are the question only where nothing else is.
+            tracked.asked = not (self._workloads or what_ifs.disrupts)
+            if tracked in world:
+                world.engine.update(tracked.pod)
+        refusals = self._drain()
+        self._evict_by_taints(lost)
+        self._apply()
+        stage.finish()
+
+        self._note_bystanders(waiting, lost)
+        placements = verdicts.placements(stage, self._progress)
+        self._notes += verdicts.absent_schedulers(placements, schedulers)
+        in_service = self._nodes().keys() - {*lost, *what_ifs.drain}
+        used = {each.pod.node_name for each in placements} & self._nodes().keys()
+        return Outcome(
+            placements=placements,
+            evictions=stage.evictions,
+            refusals=refusals,
+            before=before,
+            after=verdicts.usage(world, in_service),
+            nodes=self._nodes(),
+            node_usage={name: verdicts.usage(world, [name], before) for name in used},
+            notes=self._notes,
+        )
+
+    def _nodes(self) -> dict[str, Node]:
+        return {node.name: node for node in self._world.cluster.nodes.by_row.values()}
+
+    def _pods_on(self, nodes: Iterable[str]) -> list[Tracked]:
+        names = set(nodes)
+        return [tracked for tracked in self._world if tracked.pod.node_name in names]
+
+    def _add_nodes(self) -> None:
+        """A node's own pods come first, as it is not Ready for others until they run."""
+        world, model = self._world, self._what_ifs.like
+        added = list(nodes_like(model, self._what_ifs.add_nodes, world.snapshot))
+        for manifest in added:
+            world.put(manifest)
+        copies = [manifest.name for manifest in added if manifest.kind == "Node"]
+        new = {name for name in self._given_nodes if not self._original.get(Ref("Node", "", name))}
+        if not (new := new.union(copies)):
+            return
+        for tracked in self._new_daemons(new, copies):
+            world.want(tracked)
+        self._stage.settle()
+
+    def _new_daemons(self, new: Collection[str], copies: Sequence[str]) -> Iterator[Tracked]:
+        world = self._world
+        for daemon_set in world.snapshot.of_kind("DaemonSet"):
+            if daemon_set.ref not in self._workloads:
+                drafts = self._application(daemon_set, world.now).drafts()
+                yield from (tracked for tracked in drafts if home_of(tracked.pod) in new)
+        # Static pods, and those of DaemonSets that the snapshot lacks, are known only by example.
+        for example in self._pods_on([self._what_ifs.like] if copies else []):
+            owner = example.owner
+            known = owner.kind == "DaemonSet" and world.snapshot.get(owner)
+            if owner.kind in _NODE_OWNED and not known and owner not in self._workloads:
+                yield from (self._copy_to(node, example) for node in copies)
+
+    def _copy_to(self, node: str, example: Tracked) -> Tracked:
+        pod, owner = example.manifest.load(), example.owner
+        stem = example.pod.name.removesuffix(f"-{example.pod.node_name}")
+        pod["metadata"]["name"] = f"{stem}-{node}"
+        if owner.kind == "Node":
+            pod["spec"]["nodeName"], owner = node, owner._replace(name=node)
+        else:
+            pod["spec"].pop("nodeName", None)
+            pin(pod["spec"], node)
+        return self._world.draft(pod, owner, self._world.now)
+
+    def _change_nodes(self, lost: Sequence[str]) -> None:
+        for name in self._what_ifs.drain:
+            self._taint(name, CORDON, cordon=True)
+        for name, taint in self._what_ifs.taints:
+            self._taint(name, taint)
+        # A lost node stays in the API, so it still counts as a domain of a spread constraint.
+        for name in lost:
+            self._taint(name, Taint(UNREACHABLE, "NoSchedule"), Taint(UNREACHABLE, "NoExecute"))
+        for tracked in self._pods_on(lost):
+            self._world.stop_running(tracked)
+
+    def _taint(self, name: str, *taints: Taint, cordon: bool = False) -> None:
+        node = self._world.snapshot.get(Ref("Node", "", name))
+        assert node is not None
+        self._world.put(tainted(node, *taints, cordon=cordon))
+
+    def _drain(self) -> list[Refusal]:
+        """Like kubectl, it tries again while replacements give the budgets more to spare."""
+        world, pods = self._world, self._pods_on(self._what_ifs.drain)
+        left = [tracked for tracked in pods if tracked.owner.kind not in _NODE_OWNED]
+        while left:
+            for tracked in left:
+                if not world.budgets.refusal(tracked.pod):
+                    self._stage.evict(tracked, "drain")
+            self._stage.settle()
+            before, left = left, [tracked for tracked in left if tracked in world]
+            if len(left) == len(before) and all(world.budgets.refusal(t.pod) for t in left):
+                break
+        return [Refusal(t.pod, t.owner, world.budgets.refusal(t.pod)) for t in left]
+
+    def _evict_by_taints(self, lost: Sequence[str]) -> None:
+        nodes, names = self._nodes(), [name for name, _ in self._what_ifs.taints]
+        due = [
+            (seconds, tracked)
+            for tracked in self._pods_on([*lost, *names, *self._given_nodes])
+            for taints in [nodes[tracked.pod.node_name].taints]
+            if (seconds := seconds_tolerated(tracked.pod, tracked.manifest, taints)) is not None
+        ]
+        due.sort(key=lambda each: each[0])
+        for seconds, batch in groupby(due, key=lambda each: each[0]):
+            for _, tracked in batch:
+                if tracked in self._world:
+                    is_lost = self._what_ifs.loses(nodes[tracked.pod.node_name])
+                    self._stage.evict(tracked, "nodeLost" if is_lost else "taint", after=seconds)
+            self._stage.settle()
+
+    def _apply(self) -> None:
+        for index, workload in enumerate(self._workloads.values(), start=1):
+            # Later than the pods that wait already, and than each other by a tick.
+            application = self._application(workload, self._world.now + index / 1000)
+            self._stage.controllers[workload.ref] = application.start()
+            if workload.kind != "Pod":
+                self._world.snapshot.add(workload)
+            if application.summary:
+                self._notes.append(f"{workload.ref} exists already, and {application.summary}.")
+
+    def _application(self, workload: Manifest, created: float) -> Application:
+        return Application(workload, self._world, self._admission, created, self._progress)
+
+    def _note_bystanders(self, waiting: Iterable[Tracked], lost: Sequence[str]) -> None:
+        if others := sum(tracked in self._world and not tracked.asked for tracked in waiting):
+            self._notes.append(
+                f"Pods that were Pending before, and still are: {others:,}. See berth explain -A."
+            )
+        stuck = Counter(t.owner for t in self._pods_on(lost) if t.owner.kind not in _NODE_OWNED)
+        self._notes += [
+            f"{owner} keeps {count:,} of its pods on lost nodes: they tolerate that for ever."
+            for owner, count in stuck.items()
+        ]
+
+
+def _makes_pods(ref: Ref) -> bool:
+    return ref.kind == "Pod" or ref.kind in TEMPLATE_PATHS
+
+
+def _with(snapshot: Snapshot, manifests: Iterable[Manifest]) -> Snapshot:
+    """A copy with objects other than workloads applied."""
+    snapshot = Snapshot(snapshot, snapshot.unreadable)
+    # Claims go last, since they take the default StorageClass.
+    for manifest in sorted(manifests, key=lambda each: each.kind in _KEPT):
+        present = snapshot.get(manifest.ref)
+        if present and manifest.kind == "Node":
+            snapshot.add(_merged_node(present, stored(manifest)))
+        elif not (present and manifest.kind in _KEPT):
+            snapshot.add(stored(manifest, snapshot))
+    return snapshot
+
+
+def _merged_node(present: Manifest, applied: Manifest) -> Manifest:
+    old, new = present.load(), applied.load()
+    labels = [dig(node, "metadata", "labels") or {} for node in (old, new)]
+    old["metadata"]["labels"] = labels[0] | labels[1]
+    for part in ("spec", "status"):
+        old[part] = old.get(part, {}) | new.get(part, {})
+    return Manifest.of(old, applied.source)

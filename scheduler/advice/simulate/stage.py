@@ -1,0 +1,88 @@
+"""Turns for the controllers and the engine, until neither has more to do."""
+
+from scheduler.advice.manifests.values import dig
+from scheduler.advice.simulate.applying import controller_for, template_of
+from scheduler.advice.simulate.controllers import Controller
+from scheduler.advice.simulate.outcome import Cause, Eviction
+from scheduler.advice.simulate.world import Tracked, World
+from scheduler.advice.snapshot import Ref
+from scheduler.advice.view import Progress
+from scheduler.engine.queue import SAFETY_NET_SECONDS
+from scheduler.model.taints import repels
+
+#: Preemption only goes down the priorities, so it ends by itself. This holds whatever it learns.
+_MOST_REPLACEMENTS = 100
+
+
+class Stage:
+    def __init__(self, world: World, progress: Progress) -> None:
+        self.world, self._progress = world, progress
+        self.controllers: dict[Ref, Controller] = {}
+        self.evictions: list[Eviction] = []
+
+    def settle(self) -> None:
+        """The engine decides one pod a turn, so a StatefulSet's next keeps its place in line."""
+        world, decided = self.world, 0
+        while True:
+            while world.stirred:
+                for owner in list(world.stirred):
+                    if owner not in self.controllers:
+                        self.controllers[owner] = controller_for(world, owner)
+                    del world.stirred[owner]
+                    self.controllers[owner].sync()
+            if world.engine.seconds_until_due() != 0:
+                return
+            for victim, preemptor in world.step():
+                self.evict(victim, "preemption", preemptor=preemptor.owner)
+            if not (decided := decided + 1) % 100:
+                left = world.engine.queue.lengths()["active"]
+                self._progress("Placing pods", decided, decided + left)
+
+    def finish(self) -> None:
+        """Let time pass until it changes nothing, so that each message is about the final state."""
+        self.settle()
+        moves = None
+        while moves != (moves := (self.world.bindings, len(self.evictions))):
+            self.world.now += max(SAFETY_NET_SECONDS, self.world.engine.seconds_until_due() or 0)
+            self.settle()
+
+    def evict(
+        self, tracked: Tracked, cause: Cause, *, after: int = 0, preemptor: Ref | None = None
+    ) -> None:
+        world, pod = self.world, tracked.pod
+        lingers = world.is_unreachable(pod.node_name)
+        replaced = self._is_replaced(tracked)
+        self.evictions.append(Eviction(pod, tracked.owner, cause, replaced, after, preemptor))
+        world.remove(tracked, lingers=lingers)
+        if replaced:
+            successor = self._successor(tracked)
+            if lingers and self._waits_for_the_end(tracked.owner):
+                successor.blocked = True
+                successor.message = (
+                    f"Not created: the old pod stays Terminating on {pod.node_name} until it, "
+                    "or the node, is deleted by force."
+                )
+            elif successor.predecessors > _MOST_REPLACEMENTS:
+                successor.blocked, successor.message = True, "It is evicted again and again."
+            world.want(successor)
+
+    def _is_replaced(self, tracked: Tracked) -> bool:
+        node = self.world.cluster.nodes.get(tracked.pod.node_name)
+        if tracked.owner.kind == "DaemonSet":
+            return bool(node and not repels(node.taints, tracked.pod.spec.tolerations))
+        return tracked.owner.kind not in ("Pod", "Node")
+
+    def _waits_for_the_end(self, owner: Ref) -> bool:
+        """Whether a controller replaces a pod only once it is gone."""
+        job = self.world.snapshot.get(owner) if owner.kind == "Job" else None
+        policy = job and dig(job.load(), "spec", "podReplacementPolicy")
+        return owner.kind == "StatefulSet" or policy == "Failed"
+
+    def _successor(self, tracked: Tracked) -> Tracked:
+        """A copy of the pod, which unlike its template has what webhooks added."""
+        pod, owner = tracked.manifest.load(), self.world.snapshot.get(tracked.owner)
+        if not (owner and dig(template_of(owner), "spec", "nodeName")):
+            pod["spec"].pop("nodeName", None)
+        successor = self.world.draft(pod, tracked.owner, self.world.now)
+        successor.predecessors = tracked.predecessors + 1
+        return successor

@@ -1,0 +1,73 @@
+"""Reading the answer off a world that has come to rest."""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from scheduler.advice.hints import hint
+from scheduler.advice.simulate.eviction_delay import seconds_tolerated
+from scheduler.advice.simulate.outcome import Placement, Usage
+from scheduler.advice.simulate.stage import Stage
+from scheduler.advice.simulate.world import Tracked, World
+from scheduler.advice.view import Progress
+from scheduler.model.resources import CPU, MEMORY, is_extended
+from scheduler.model.suggest import did_you_mean
+
+
+def placements(stage: Stage, progress: Progress) -> list[Placement]:
+    world = stage.world
+    held = [tracked for each in stage.controllers.values() for tracked in each.held_back()]
+    asked = [tracked for tracked in world if tracked.asked]
+    hints: dict[Hashable, str] = {}
+    found = []
+    for done, tracked in enumerate(asked):
+        if not done % 100:
+            progress("Explaining", done, len(asked))
+        found.append(_created(world, tracked, hints))
+    return found + [_not_created(world, tracked) for tracked in held]
+
+
+def _created(world: World, tracked: Tracked, hints: dict[Hashable, str]) -> Placement:
+    pod, message = tracked.pod, tracked.message
+    if node := world.cluster.nodes.get(pod.node_name):
+        if (seconds := seconds_tolerated(pod, tracked.manifest, node.taints)) is not None:
+            message = f"It tolerates a NoExecute taint on its node for only {seconds} s at a time."
+    elif pod.spec.gates:
+        message = f"It is held by scheduling gates: {', '.join(pod.spec.gates)}."
+    elif world.engine.queue.get(pod.uid):
+        alike = tracked.owner, pod.spec, message
+        if alike not in hints:
+            hints[alike] = hint(world.frameworks[pod.spec.scheduler_name], pod, redact=False)
+        return Placement(pod, tracked.owner, message, hints[alike])
+    return Placement(pod, tracked.owner, message)
+
+
+def _not_created(world: World, tracked: Tracked) -> Placement:
+    pod, outlook = replace(tracked.pod, node_name=""), ""
+    if tracked.blocked:
+        evaluation = world.frameworks[pod.spec.scheduler_name].filter(pod)
+        if not len(evaluation.rows):
+            outlook = f"Even then: {evaluation.failure_message()}"
+    return Placement(pod, tracked.owner, tracked.message, outlook)
+
+
+def usage(world: World, nodes: Collection[str], also: Iterable[str] = ()) -> dict[str, Usage]:
+    """Of CPU, memory, the extended resources that these nodes offer, and `also`."""
+    table, resources = world.cluster.nodes, world.cluster.resources
+    rows = [table.rows[name] for name in nodes]
+    offers = {table.by_row[row].allocatable for row in rows}
+    extended = sorted({name for offer in offers for name, _ in offer if is_extended(name)})
+    found = {}
+    for name in dict.fromkeys((CPU, MEMORY, *extended, *also)):
+        allocatable = int(resources[name].allocatable[rows].sum())
+        found[name] = Usage(allocatable - int(resources[name].free[rows].sum()), allocatable)
+    return found
+
+
+def absent_schedulers(
+    found: Sequence[Placement], schedulers: Mapping[str, bool] | None
+) -> Iterator[str]:
+    for name in sorted({each.pod.spec.scheduler_name for each in found}):
+        if schedulers is not None and not schedulers.get(name):
+            guess = "" if name in schedulers else did_you_mean(name, schedulers)
+            yield f'No scheduler "{name}" is seen running. Its pods are placed as if it were.{guess}'

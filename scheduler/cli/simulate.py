@@ -1,0 +1,62 @@
+"""`berth simulate`."""
+
+from typing import Annotated
+
+from typer import Exit, Option
+
+from scheduler.cli import options
+
+
+def simulate(
+    files: options.Files = None,
+    drain: Annotated[
+        list[str] | None,
+        Option(metavar="NODE", help="Cordon a node and evict its pods. May be repeated."),
+    ] = None,
+    lose: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="Lose the nodes with this label. May be repeated."),
+    ] = None,
+    taint: Annotated[
+        list[str] | None,
+        Option(metavar="NODE=key=value:Effect", help="Taint a node. May be repeated."),
+    ] = None,
+    add_nodes: Annotated[
+        int | None, Option(metavar="N", help="Add this many nodes. Needs --like.")
+    ] = None,
+    like: Annotated[
+        str | None, Option(metavar="NODE", help="The node that --add-nodes copies.")
+    ] = None,
+    namespace: options.Namespace = None,
+    cluster: options.ClusterFiles = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    config: options.Config = None,
+    output: options.Output = "text",
+) -> None:
+    """Show where pods would go if manifests were applied or nodes changed. Changes nothing."""
+    from scheduler.advice.manifests.files import read_manifests
+    from scheduler.advice.simulate import simulation
+    from scheduler.advice.simulate.report import report
+    from scheduler.advice.simulate.whatifs import WhatIfs
+    from scheduler.cli import terminal
+    from scheduler.cli.sources import open_cluster
+    from scheduler.model.errors import UserError
+
+    what_ifs = WhatIfs.parse(drain or (), lose or (), taint or (), add_nodes, like)
+    if not files and what_ifs == WhatIfs():
+        raise UserError("nothing to simulate: give -f, --drain, --lose, --taint or --add-nodes")
+    with terminal.showing_progress() as progress:
+        source = open_cluster(cluster, kubeconfig, context, config, progress)
+        manifests = read_manifests(files or (), namespace or source.namespace, progress)
+        if files and not manifests:
+            raise UserError("-f: the files hold no workload, nor anything that scheduling reads")
+        outcome = simulation.simulate(
+            source.snapshot, source.policy, manifests, what_ifs, progress, source.schedulers
+        )
+    terminal.print_notes(source)
+    if output == "json":
+        terminal.print_json(outcome.as_json())
+    else:
+        terminal.print_lines(report(outcome))
+    raise Exit(0 if outcome.fine else 1)
