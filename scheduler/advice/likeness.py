@@ -45,6 +45,11 @@ def siblings(one: str, other: str) -> bool:
 
 def _distance(a: str, b: str) -> int:
     """Insertions, deletions, replacements and swaps of neighbours."""
+    # Node names are long and nearly alike, so what they share is most of the work.
+    while a and b and a[0] == b[0]:
+        a, b = a[1:], b[1:]
+    while a and b and a[-1] == b[-1]:
+        a, b = a[:-1], b[:-1]
     before: list[int] = []
     previous = list(range(len(b) + 1))
     for i, x in enumerate(a, start=1):

@@ -1,0 +1,166 @@
+"""Changes to what a pod requests: a resource's name, its unit, or its amount."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+
+import numpy as np
+
+from scheduler.advice.fixes.case import Case
+from scheduler.advice.fixes.change import Change, Cost, Edit, in_turn
+from scheduler.advice.fixes.spelling import typos_for
+from scheduler.advice.quantities import in_bytes, spell_amount
+from scheduler.advice.snapshot import Json
+from scheduler.advice.view import pod_of
+from scheduler.model.quantity import parse_milli
+from scheduler.model.resources import CPU, PODS
+from scheduler.plugins.node_affinity import NodeAffinity
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
+from scheduler.plugins.taint_toleration import TaintToleration
+from scheduler.state.vectors import Mask, Vector
+
+_MIB, _GIB = 2**20, 2**30
+
+
+def propose(case: Case) -> Iterator[Change]:
+    short = case.rejected_by(NodeResourcesFit.name)
+    if not short.any():
+        return
+    offered = {name for node in case.cluster.nodes.by_row.values() for name, _ in node.allocatable}
+    for name, _ in case.pod.spec.requests.actual:
+        for meant in typos_for(name, offered):
+            summary = f"correct the resource {name} to {meant}"
+            yield Change(summary, Cost.TYPO, _renaming(name, meant))
+        yield from _wrong_unit(case, name)
+    yield from _lower(case, case.nearest(short))
+
+
+def _wrong_unit(case: Case, name: str) -> Iterator[Change]:
+    """`cpu: 500` for `500m`, and `512Gi` for `512Mi`."""
+    largest = case.cluster.resources[name].allocatable.max()
+    for amount in sorted({_asked(holder, name) for holder in _holders(case.spec)}):
+        if name == CPU and amount % 50_000 == 0 and amount >= 100_000:
+            meant = amount // 1000
+        elif in_bytes(name) and amount % _GIB == 0 and amount >= 100 * _GIB:
+            meant = amount // 1024
+        else:
+            continue
+        if amount > largest > 0:
+            was, now = spell_amount(name, amount), spell_amount(name, meant)
+            summary = f"correct the {name} request from {was} to {now}"
+            yield Change(summary, Cost.TYPO, _resizing(name, {amount: meant}.get))
+
+
+def _lower(case: Case, targets: Mask) -> Iterator[Change]:
+    """To what the node that is short of least has free."""
+    asked = dict(case.pod.spec.requests.actual)
+    free = {name: _free(case, name) for name in asked}
+    targets = targets & (_free(case, PODS) >= 1)
+    if not (asked and targets.any()):
+        return
+    kept = np.prod([(free[name] / asked[name]).clip(0, 1) for name in asked], axis=0)
+    row = int(np.argmax(np.where(targets, kept, -1)))
+    words, edits, cost = [], [], 0.0
+    for name in (name for name in asked if free[name][row] < asked[name]):
+        cap = _largest_cap(case, name, int(free[name][row]))
+        if not cap:
+            return
+        edits.append(_capping(name, cap))
+        over = [h for h in _holders(case.spec) if _asked(h, name) > cap]
+        whose = " and ".join(holder.get("name", "the pod") for holder in over)
+        was = spell_amount(name, max((_asked(holder, name) for holder in over), default=0))
+        words.append(f"the {name} request of {whose} from {was} to {_quantity(name, cap)}")
+        cost += _cost_of_lowering(case, name, free[name][row] / asked[name])
+    if edits:
+        yield Change(f"lower {' and '.join(words)}", cost, in_turn(*edits))
+
+
+def _cost_of_lowering(case: Case, name: str, share: float) -> float:
+    meant_for = ~case.rejected_by(NodeAffinity.name, TaintToleration.name)
+    largest = case.cluster.resources[name].allocatable[meant_for].max(initial=0)
+    if largest < case.pod.spec.requests.of_resource(name):
+        return Cost.SUBSTITUTE
+    # The request is sound and the cluster full. A program may get by with less CPU, not fewer GPUs.
+    return Cost.RELAX if share >= 0.5 and (name == CPU or in_bytes(name)) else Cost.STARVE
+
+
+def _free(case: Case, name: str) -> Vector:
+    held = case.cluster.nominations.held_against(case.pod.spec.priority, name)
+    return case.cluster.resources[name].free - sum(held, np.zeros(case.cluster.nodes.size))
+
+
+def _largest_cap(case: Case, name: str, free: int) -> int:
+    """The most that one container may ask for. Sidecars and overhead make it less than `free`."""
+    overhead = case.pod.spec.requests.of_resource(name) - _total(case.spec, name)
+
+    def total_under(cap: int) -> int:
+        spec = deepcopy(case.spec)
+        _capping(name, cap)(spec)
+        return _total(spec, name) + overhead
+
+    # Round figures, in steps of a few percent.
+    if name == CPU:
+        step = 10 if free < 1000 else 50
+    else:
+        step = 1 if not in_bytes(name) else _MIB if free < 2 * _GIB else _GIB // 4
+    caps = range(step, free + 1, step)
+    return step * bisect_right(caps, free, key=total_under)
+
+
+def _total(spec: Json, name: str) -> int:
+    spec = deepcopy(spec)
+    for holder in _holders(spec):
+        resources = holder["resources"]
+        resources["requests"] = (resources.get("limits") or {}) | (resources.get("requests") or {})
+    return pod_of({"metadata": {}, "spec": spec}).spec.requests.of_resource(name)
+
+
+def _holders(spec: Json) -> list[Json]:
+    """The containers that name resources, and the pod itself if it does."""
+    everyone = (*(spec.get("initContainers") or ()), *spec["containers"], spec)
+    return [holder for holder in everyone if holder.get("resources")]
+
+
+def _asked(holder: Json, name: str) -> int:
+    """A limit with no request is the request."""
+    parts = (holder["resources"].get(part) or {} for part in ("requests", "limits"))
+    return next((_amount(name, part[name]) for part in parts if name in part), 0)
+
+
+def _amount(name: str, quantity: str | float) -> int:
+    milli = parse_milli(quantity)
+    return milli if name == CPU else -(-milli // 1000)
+
+
+def _quantity(name: str, amount: int) -> str:
+    """Exact, unlike `spell_amount`."""
+    if in_bytes(name) and amount % _MIB == 0:
+        return f"{amount // _MIB}Mi" if amount % _GIB else f"{amount // _GIB}Gi"
+    return str(amount) if in_bytes(name) else spell_amount(name, amount)
+
+
+def _capping(name: str, cap: int) -> Edit:
+    return _resizing(name, lambda amount: cap if amount > cap else None)
+
+
+def _resizing(name: str, resize: Callable[[int], int | None]) -> Edit:
+    """A limit that equals the request follows it, which keeps the pod's QoS class."""
+
+    def edit(spec: Json) -> None:
+        for holder in _holders(spec):
+            if new := resize(old := _asked(holder, name)):
+                for part in (holder["resources"].get(p) or {} for p in ("requests", "limits")):
+                    if name in part and _amount(name, part[name]) == old:
+                        part[name] = _quantity(name, new)
+
+    return edit
+
+
+def _renaming(old: str, new: str) -> Edit:
+    def edit(spec: Json) -> None:
+        for holder in _holders(spec):
+            for part in (holder["resources"].get(p) or {} for p in ("requests", "limits")):
+                if old in part:
+                    part[new] = part.pop(old)
+
+    return edit

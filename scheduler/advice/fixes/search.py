@@ -1,0 +1,162 @@
+"""The cheapest sets of changes under which the engine places the pod."""
+
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
+
+from msgspec.structs import replace
+
+from scheduler.advice.fixes import (
+    claims,
+    node_rules,
+    nodes,
+    pod_rules,
+    ports,
+    requests,
+    rollout,
+    spread,
+    tolerations,
+)
+from scheduler.advice.fixes.case import Case, Setting
+from scheduler.advice.fixes.change import Change, Cost
+from scheduler.advice.fixes.commands import Prescriber, edited
+from scheduler.advice.fixes.fix import Fix
+from scheduler.advice.fixes.handling import prerequisites
+from scheduler.advice.manifests.admission import Admission
+from scheduler.advice.snapshot import Json
+from scheduler.advice.subject import Subject
+from scheduler.advice.view import ClusterView, pod_of
+from scheduler.engine.cycle import Fits
+from scheduler.engine.preemption import Plan
+from scheduler.model.errors import UserError
+from scheduler.model.pod import Pod
+from scheduler.plugins.plugin import PluginError
+from scheduler.state.trial import Trial
+
+_PROPOSERS = (tolerations, node_rules, requests, spread, pod_rules, ports, claims, rollout, nodes)
+_MOST_FIXES = 4
+_MOST_CHANGES = 3
+#: Arbitrary. Two mistakes take a few dozen checks, of about a millisecond each on a small cluster.
+_MOST_CHECKS = 300
+
+_Changes = tuple[Change, ...]
+
+
+def find_fixes(
+    subject: Subject,
+    view: ClusterView,
+    *,
+    schedulers: Mapping[str, bool] | None = None,
+    kubectl: Sequence[str] = ("kubectl",),
+) -> list[Fix]:
+    """Smallest first. `schedulers` says of each known scheduler name whether it is running."""
+    pod, schedulers = subject.pod, schedulers or {}
+    if pod.node_name:
+        return []
+    if pod.spec.unevaluated:
+        if pod.spec.scheduler_name == "default-scheduler":
+            return []
+        fields = ", ".join(pod.spec.unevaluated)
+        return [Fix(f"Leave this pod to default-scheduler: Berth does not evaluate {fields}.")]
+    setting = Setting(subject, view)
+    found = list(_Search(setting).run(tuple(prerequisites(pod, view, schedulers))))
+    if found and not found[0][0]:
+        name = pod.spec.scheduler_name
+        return [] if schedulers.get(name, True) else [Fix(f"Start the scheduler {name}.")]
+    prescriber = Prescriber(setting, kubectl)
+    return [prescriber.write(changes, outcome) for changes, outcome in found]
+
+
+class _Search:
+    """Best first. Each changed pod that still does not fit is the source of further changes."""
+
+    def __init__(self, setting: Setting) -> None:
+        self._setting, self._view = setting, setting.view
+        self._admission = Admission(self._view.snapshot)
+        self._frontier: list[tuple[float, int, _Changes]] = []
+        self._order = count()
+        self._seen: set[frozenset[str]] = set()
+
+    def run(self, required: _Changes) -> Iterator[tuple[_Changes, str]]:
+        self._push(required)
+        found: list[_Changes] = []
+        most = len(required) + _MOST_CHANGES
+        for _ in range(_MOST_CHECKS):
+            if (changes := self._next(found, most)) is None:
+                return
+            if outcome := self._check(changes, extend=len(changes) < most):
+                yield changes, outcome
+                found.append(changes)
+                if len(found) == _MOST_FIXES or changes == required:
+                    return
+                if all(change.edit for change in changes):
+                    most = min(most, len(changes))
+
+    def _push(self, changes: _Changes) -> None:
+        if (key := frozenset(change.summary for change in changes)) not in self._seen:
+            self._seen.add(key)
+            cost = sum(change.cost for change in changes)
+            heapq.heappush(self._frontier, (cost, next(self._order), changes))
+
+    def _next(self, found: Sequence[_Changes], most: int) -> _Changes | None:
+        while self._frontier:
+            *_, changes = heapq.heappop(self._frontier)
+            if len(changes) <= most and all(_adds_to(fix, changes) for fix in found):
+                return changes
+        return None
+
+    def _check(self, changes: _Changes, *, extend: bool) -> str | None:
+        """What then becomes of the pod, if it is placed."""
+        manifest = edited(self._setting.subject.manifest, changes)
+        for change in changes:
+            if change.assume:
+                change.assume(manifest["spec"])
+        try:
+            pod = self._admit(manifest) if changes else self._setting.subject.pod
+        except UserError:
+            return None  # As when a LimitRange forbids so small a request.
+        with Trial(self._view.cluster) as trial:
+            trial.withdraw_nomination(pod.uid)
+            for change in changes:
+                if change.alter:
+                    change.alter(trial)
+            if outcome := self._outcome(pod, changes):
+                return outcome
+            if extend:
+                case = Case(self._setting, changes, manifest["spec"], pod, self._view.filter(pod))
+                for change in [change for each in _PROPOSERS for change in each.propose(case)]:
+                    self._push((*changes, change))
+        return None
+
+    def _admit(self, manifest: Json) -> Pod:
+        pod, was = pod_of(self._admission.admit(manifest)), self._setting.subject.pod
+        # Its ephemeral claims belong to its old UID. A new pod would get new ones like them.
+        if any(use.ephemeral for use in was.spec.mounts.claims):
+            ephemeral = {use.key: use for use in was.spec.mounts.claims if use.ephemeral}
+            uses = tuple(ephemeral.get(use.key, use) for use in pod.spec.mounts.claims)
+            pod = replace(pod, spec=replace(pod.spec, mounts=replace(pod.spec.mounts, claims=uses)))
+        return replace(pod, uid=was.uid)
+
+    def _outcome(self, pod: Pod, changes: _Changes) -> str | None:
+        try:
+            verdict = self._view.decide(pod)
+        except PluginError:
+            return None
+        if isinstance(verdict, Fits):
+            if not all(change.edit for change in changes):
+                return "The pod then fits."
+            others = len(self._view.filter(pod).rows) - 1
+            more = f" and {others} more" if others else ""
+            return f"The pod then fits on {verdict.node_name}{more}."
+        # Nobody should be evicted for the sake of a compromise.
+        if isinstance(plan := verdict.plan, Plan) and all(c.cost < Cost.REPAIR for c in changes):
+            return f"The pod then preempts {len(plan.victims)} on {plan.node_name}."
+        return None
+
+
+def _adds_to(fix: _Changes, changes: _Changes) -> bool:
+    """Whether these are worth showing after that fix: not more of it, nor it on another node."""
+    if {change.summary for change in fix} <= {change.summary for change in changes}:
+        return False
+    kinds = [{c.cost if c.alter else c.summary for c in each} for each in (fix, changes)]
+    return not kinds[0] <= kinds[1]
