@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from scheduler import __version__
+from scheduler.cli.explain import explain
 from scheduler.cli.run import run
 from scheduler.cli.sandbox import sandbox
 from scheduler.cli.simulate import simulate
@@ -16,6 +17,7 @@ from scheduler.model.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(run)
+app.command()(explain)
 app.command()(snapshot)
 app.command()(sandbox)
 app.command()(simulate)

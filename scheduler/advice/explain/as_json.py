@@ -1,0 +1,72 @@
+"""Explanations as JSON. This is a public interface, described in docs/explain.md."""
+
+from collections.abc import Iterator
+
+from scheduler.advice.explain.explanation import Explanation
+from scheduler.advice.explain.groups import node_groups
+from scheduler.advice.explain.judgement import Judgement
+from scheduler.advice.explain.pending import Cause
+from scheduler.advice.snapshot import Json
+from scheduler.model.pod import Pod
+
+
+def explanation_json(explanation: Explanation) -> Json:
+    judgement = explanation.judgement
+    plan = None if explanation.question.bound_to else judgement.plan
+    return {
+        "pod": _name(judgement.pod),
+        "verdict": explanation.verdict,
+        "cause": explanation.cause,
+        "nodes": list(_nodes(judgement)),
+        "victims": [_name(pod) | {"node": pod.node_name} for pod in plan.victims] if plan else [],
+        "fixes": [
+            {"summary": fix.summary, "podPatch": fix.pod_patch, "command": fix.command}
+            for fix in explanation.fixes
+        ],
+        "notes": explanation.notes,
+    }
+
+
+def cause_json(cause: Cause) -> Json:
+    first, *alike = map(_name, cause.pods)
+    if cause.explanation:
+        return explanation_json(cause.explanation) | {"alike": alike}
+    unexplained = dict.fromkeys(("nodes", "victims", "fixes", "notes"))
+    return {
+        "pod": first,
+        "verdict": cause.verdict,
+        "cause": cause.words,
+        **unexplained,
+        "alike": alike,
+    }
+
+
+def _name(pod: Pod) -> Json:
+    return {"namespace": pod.namespace, "name": pod.name}
+
+
+def _nodes(judgement: Judgement) -> Iterator[Json]:
+    """The best first, then the nearest miss."""
+    for each in judgement.ranking():
+        yield _node(each.node_name, [], each.scores)
+    common = [blocker.rule for blocker in judgement.blockers if blocker.nodes is None]
+    groups = node_groups(judgement)
+    if common:
+        grouped = {name for group in groups for name in group.names}
+        yield from (
+            _node(name, common, {}) for name in sorted(judgement.nodes.rows.keys() - grouped)
+        )
+    for group in groups:
+        for row, name in zip(group.rows, group.names, strict=True):
+            yield _node(name, common + [blocker.reason([row]) for blocker in group.blockers], {})
+
+
+def _node(name: str, reasons: list[str], scores: dict[str, int]) -> Json:
+    total = sum(scores.values())
+    return {
+        "name": name,
+        "feasible": not reasons,
+        "reasons": reasons,
+        "scores": scores,
+        "total": total,
+    }

@@ -1,0 +1,156 @@
+"""What would become of one pod, and why."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from scheduler.advice.explain.blocker import Blocker, distances
+from scheduler.advice.explain.blockers import BlockerSearch
+from scheduler.advice.explain.holds import Hold, Holds
+from scheduler.advice.view import ClusterView
+from scheduler.engine.cycle import DoesNotFit
+from scheduler.engine.evaluation import Evaluation
+from scheduler.engine.preemption import Plan
+from scheduler.model.pod import Pod
+from scheduler.plugins.plugin import PluginError
+from scheduler.state.nodes import NodeTable
+from scheduler.state.vectors import Vector
+
+Verdict = Literal["Fits", "Preempts", "Bound", "DoesNotFit", "Gated", "NoScheduler", "Error"]
+#: The verdicts that call for no change.
+FINE = ("Fits", "Preempts", "Bound")
+
+
+class Scored(NamedTuple):
+    node_name: str
+    #: Weighted, by plugin.
+    scores: dict[str, int]
+
+    @property
+    def total(self) -> int:
+        return sum(self.scores.values())
+
+
+@dataclass(frozen=True)
+class Judgement:
+    pod: Pod
+    nodes: NodeTable
+    holds: list[Hold]
+    blockers: list[Blocker]
+    evaluation: Evaluation
+    plan: Plan | None = None
+    #: Why preemption does not help, where there are pods of lower priority.
+    no_plan: str = ""
+    #: Why the pod cannot be scored.
+    error: str = ""
+    #: Fields that were left out, since the pod's own scheduler may know them.
+    unevaluated: tuple[str, ...] = ()
+
+    @property
+    def feasible(self) -> int:
+        return len(self.evaluation.rows)
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.holds:
+            return self.holds[0].verdict
+        if self.error:
+            return "Error"
+        return "Fits" if self.feasible else "Preempts" if self.plan else "DoesNotFit"
+
+    @cached_property
+    def distances(self) -> Vector:
+        """Each row's, and infinite for a row that is no node."""
+        return np.where(self.nodes.present, distances(self.nodes.size, self.blockers), np.inf)
+
+    @cached_property
+    def nearest_row(self) -> int:
+        return int(self.distances.argmin())
+
+    @property
+    def partial(self) -> str:
+        """A sentence, or "" if nothing was left out."""
+        fields, scheduler = ", ".join(self.unevaluated), self.pod.spec.scheduler_name
+        return fields and (
+            f"This answer is partial: Berth does not evaluate {fields}, which {scheduler} may."
+        )
+
+    @property
+    def cause(self) -> str:
+        """The gist, in words that pods stuck for a like reason share."""
+        match self.verdict:
+            case "Gated" | "NoScheduler":
+                return "; ".join(hold.reason for hold in self.holds)
+            case "Error":
+                return self.error
+            case "Fits" | "Preempts" if self.pod.nominated_node:
+                return "nominated, and waiting for preempted pods to go"
+            case "Fits" if self.unevaluated:
+                return f"fits, unless {', '.join(self.unevaluated)} is in the way"
+            case "Fits":
+                return "fits, and waits for its scheduler"
+            case "Preempts":
+                return "fits by preempting pods of lower priority"
+        causes = [blocker.cause for blocker in self.blockers if blocker.nodes is None]
+        if self.nodes:
+            row = self.nearest_row
+            causes += [b.cause for b in self.blockers if b.nodes is not None and b.nodes[row]]
+        return "; ".join(dict.fromkeys(causes)) or "the cluster has no nodes"
+
+    def ranking(self) -> list[Scored]:
+        """The feasible nodes, best first."""
+        columns = {name: scores.tolist() for name, scores in self.evaluation.scores.items()}
+        scored = (
+            Scored(name, {plugin: int(column[index]) for plugin, column in columns.items()})
+            for index, name in enumerate(self.evaluation.feasible_nodes())
+        )
+        return sorted(scored, key=lambda each: (-each.total, each.node_name))
+
+
+class Judge:
+    def __init__(self, view: ClusterView, schedulers: Mapping[str, bool] | None) -> None:
+        self._view, self._holds, self._search = view, Holds(view, schedulers), BlockerSearch()
+        self._berths = {profile.scheduler_name for profile in view.policy.configuration.profiles}
+
+    def judge(self, pod: Pod) -> Judgement:
+        view, unevaluated = self._view, self._left_out_of(pod)
+        if unevaluated:
+            pod = replace(pod, spec=replace(pod.spec, unevaluated=()))
+        holds = list(self._holds.of(pod))
+        blockers = self._search.find(view.framework_for(pod), pod)
+        evaluation = view.filter(pod)
+        plan, no_plan = (None, "") if len(evaluation.rows) else self._preempt(pod)
+        error = self._score(pod, evaluation)
+        nodes = view.cluster.nodes
+        return Judgement(pod, nodes, holds, blockers, evaluation, plan, no_plan, error, unevaluated)
+
+    def _left_out_of(self, pod: Pod) -> tuple[str, ...]:
+        """Berth would refuse a pod for these fields, but that is no answer for another's pod."""
+        return () if pod.spec.scheduler_name in self._berths else pod.spec.unevaluated
+
+    def _preempt(self, pod: Pod) -> tuple[Plan | None, str]:
+        any_victims = self._view.cluster.pods.columns.lowest_priority < pod.spec.priority
+        if pod.node_name or not any_victims:
+            return None, ""
+        decision = self._view.decide(pod)
+        assert isinstance(decision, DoesNotFit)
+        if isinstance(decision.plan, Plan):
+            return decision.plan, ""
+        return None, decision.message.partition(" preemption: ")[2]
+
+    def _score(self, pod: Pod, evaluation: Evaluation) -> str:
+        """Return what went wrong, if anything did."""
+        # The engine has no need to score a sole node, but scores it alike if it is there twice.
+        sole = len(evaluation.rows) == 1
+        scored = Evaluation(evaluation.nodes, [], evaluation.rows.repeat(2 if sole else 1))
+        try:
+            self._view.framework_for(pod).score(pod, scored)
+        except PluginError as error:
+            return "" if sole else str(error)
+        count = len(evaluation.rows)
+        evaluation.scores = {plugin: scores[:count] for plugin, scores in scored.scores.items()}
+        return ""

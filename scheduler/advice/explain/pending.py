@@ -1,0 +1,49 @@
+"""Every Pending pod, grouped by cause."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from scheduler.advice.explain.explanation import STARTING, Explainer, Explanation
+from scheduler.advice.explain.judgement import FINE, Verdict
+from scheduler.advice.explain.questions import about_pod
+from scheduler.advice.snapshot import Ref
+from scheduler.model.pod import Pod
+
+
+class Cause(NamedTuple):
+    verdict: Verdict
+    words: str
+    #: The first stands for the others.
+    pods: list[Pod]
+    #: That of the first pod. None past the causes that were to be explained.
+    explanation: Explanation | None = None
+
+
+def group_pending(explainer: Explainer, namespace: str | None, explained: int) -> list[Cause]:
+    """The causes that need a change come first, and then those with most pods."""
+    view, groups = explainer.view, dict[tuple[Verdict, str], list[Pod]]()
+    waiting = _replicas([pod for pod in view.pending if namespace in (None, pod.namespace)])
+    for done, replicas in enumerate(waiting):
+        view.progress("Judging Pending pods", done, len(waiting))
+        judgement = explainer.judge.judge(replicas[0])
+        groups.setdefault((judgement.verdict, judgement.cause), []).extend(replicas)
+    starting = [p for p in view.cluster.pods if p.starting and not p.terminating]
+    if starting := [pod for pod in starting if namespace in (None, pod.namespace)]:
+        groups["Bound", STARTING] = sorted(starting, key=str)
+    causes = [Cause(verdict, words, pods) for (verdict, words), pods in groups.items()]
+    causes.sort(key=lambda cause: (cause.verdict in FINE, -len(cause.pods), cause.words))
+    for index, cause in enumerate(causes[:explained]):
+        manifest = view.snapshot.get(Ref("Pod", cause.pods[0].namespace, cause.pods[0].name))
+        assert manifest
+        explanation = explainer.explain(about_pod(view.snapshot, manifest))
+        causes[index] = cause._replace(explanation=explanation)
+    return causes
+
+
+def _replicas(pods: list[Pod]) -> list[list[Pod]]:
+    """Pods that no plugin can tell apart, the largest such group first."""
+    alike: dict[Hashable, list[Pod]] = {}
+    for pod in sorted(pods, key=str):
+        key = pod.namespace, pod.spec, frozenset(pod.labels.items()), pod.nominated_node and pod.uid
+        alike.setdefault(key, []).append(pod)
+    return sorted(alike.values(), key=len, reverse=True)

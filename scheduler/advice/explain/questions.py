@@ -1,0 +1,133 @@
+"""From what the user names to the pod that is judged.
+
+A question may add to the snapshot what its pod needs, so the view is made afterwards.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from scheduler.advice.explain.lookup import pods_of
+from scheduler.advice.explain.words import counted
+from scheduler.advice.manifests.admission import Admission, as_created, stored
+from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, first_pod
+from scheduler.advice.manifests.values import dig
+from scheduler.advice.snapshot import Json, Manifest, Snapshot
+from scheduler.advice.subject import Subject
+from scheduler.advice.view import pod_of
+from scheduler.model.errors import UserError
+from scheduler.model.pod import Pod, decode_pod
+
+#: `kubectl apply` would not undo what the cluster has made of these, such as a claim's binding.
+_KEPT_AS_THEY_ARE = ("Node", "PersistentVolume", "PersistentVolumeClaim")
+
+
+class Question(NamedTuple):
+    subject: Subject
+    #: What to call the pod at the start of a sentence.
+    title: str
+    #: Whether the pod exists, as against one that would be created.
+    exists: bool
+    #: The node that it is bound to. It is then judged as if it were created again.
+    bound_to: str = ""
+    #: The pods that would be gone before it came.
+    displaced: tuple[Pod, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def about_object(snapshot: Snapshot, found: Manifest) -> Question:
+    """A workload stands for its newest Pending pod, or else for its next replica."""
+    if found.kind == "Pod":
+        return about_pod(snapshot, found)
+    own = [(decode_pod(each.data), each) for each in pods_of(snapshot, found.ref)]
+    if pending := [(pod, each) for pod, each in own if not (pod.node_name or pod.terminating)]:
+        _, newest = max(pending, key=lambda pair: (pair[0].created, pair[0].name))
+        note = f"{found.ref} has {counted(len(pending), 'Pending pod')}; this is the newest."
+        return about_pod(snapshot, newest)._replace(notes=(note,) if len(pending) > 1 else ())
+    subject = _new_subject(snapshot, _maker_of_next(snapshot, found), snapshot.owner_of(found))
+    notes = (f"{found.ref} has no Pending pod.",)
+    if found.kind == "DaemonSet":
+        displaced = tuple(pod for pod, _ in own)
+        return Question(subject, f"A pod of {found.ref}", False, "", displaced, notes)
+    return Question(subject, f"The next pod of {found.ref}", False, notes=notes)
+
+
+def about_pod(snapshot: Snapshot, manifest: Manifest) -> Question:
+    pod, owner = decode_pod(manifest.data), snapshot.owner_of(manifest)
+    subject = Subject(as_created(manifest.load()), replace(pod, node_name=""), owner, applied=True)
+    title = f"Pod {pod}" + ("" if owner is manifest else f" ({owner.kind} {owner.name})")
+    notes = ("The pod is being deleted.",) if pod.terminating else ()
+    return Question(subject, title, True, pod.node_name, (pod,) if pod.node_name else (), notes)
+
+
+def about_files(snapshot: Snapshot, manifests: Sequence[Manifest]) -> list[Question]:
+    """One for each workload. The other objects count as applied."""
+    workloads = [each for each in manifests if each.kind == "Pod" or each.kind in TEMPLATE_PATHS]
+    if not workloads:
+        raise UserError("the files hold no Pod, and no workload that makes pods")
+    others = [each for each in manifests if each.kind != "Pod" and each.kind not in TEMPLATE_PATHS]
+    # Claims come last, since one may get its default StorageClass from the same files.
+    for manifest in sorted(others, key=lambda each: each.kind == "PersistentVolumeClaim"):
+        if not (manifest.kind in _KEPT_AS_THEY_ARE and snapshot.get(manifest.ref)):
+            snapshot.add(stored(manifest, snapshot))
+    # An object that a question adds must not look to the next as if it had been applied.
+    present = {each.ref: snapshot.get(each.ref) for each in workloads}
+    return [_about_workload(snapshot, each, present[each.ref]) for each in workloads]
+
+
+def _about_workload(snapshot: Snapshot, workload: Manifest, old: Manifest | None) -> Question:
+    subject = _new_subject(snapshot, workload, workload)._replace(applied=False)
+    title = str(workload.ref) if workload.kind == "Pod" else f"A pod of {workload.ref}"
+    if old is None:
+        return Question(subject, title, False)
+    own = [old] if old.kind == "Pod" else pods_of(snapshot, old.ref)
+    if workload.kind == "StatefulSet":
+        own = [each for each in own if each.name == subject.pod.name]
+    elif not _replaces_in_place(workload):
+        note = f"{old.ref} is in the cluster already, and its pods keep their room meanwhile."
+        return Question(subject, title, False, notes=(note,) if own else ())
+    note = f"{old.ref} is in the cluster already, and the pod is judged in place of the old."
+    return Question(subject, title, False, "", _records(own), (note,) if own else ())
+
+
+def _replaces_in_place(workload: Manifest) -> bool:
+    """Whether the old pod goes before the new one comes."""
+    recreates = dig(workload.load(), "spec", "strategy", "type") == "Recreate"
+    return recreates or workload.kind in ("Pod", "DaemonSet")
+
+
+def _records(pods: Iterable[Manifest]) -> tuple[Pod, ...]:
+    return tuple(decode_pod(pod.data) for pod in pods)
+
+
+def _new_subject(snapshot: Snapshot, maker: Manifest, owner: Manifest) -> Subject:
+    (manifest,), companions = first_pod(maker, snapshot)
+    for companion in companions:
+        if companion.kind == "PersistentVolumeClaim" or not snapshot.get(companion.ref):
+            snapshot.add(companion)
+    admitted = Admission(snapshot).admit(manifest, str(owner))
+    return Subject(manifest, pod_of(admitted), owner, applied=True)
+
+
+def _maker_of_next(snapshot: Snapshot, workload: Manifest) -> Manifest:
+    """The workload whose first pod is this one's next."""
+    document = workload.load()
+    spec = document.get("spec") or {}
+    if workload.kind == "StatefulSet":
+        start = dig(spec, "ordinals", "start") or 0
+        spec["ordinals"] = {"start": start + spec.get("replicas", 1)}
+        return Manifest.of(document, workload.source)
+    if workload.kind == "Deployment":
+        # Only the real ReplicaSet has the hash by which the pod is counted with its siblings.
+        for each in snapshot.of_kind("ReplicaSet"):
+            owned = each.namespace == workload.namespace and each.controller == workload.ref
+            if owned and _unhashed(each.load()) == _unhashed(document):
+                return each
+    return workload
+
+
+def _unhashed(workload: Json) -> tuple[Json, Json]:
+    labels = dict(dig(workload, "spec", "template", "metadata", "labels") or {})
+    labels.pop("pod-template-hash", None)
+    return labels, dig(workload, "spec", "template", "spec")
