@@ -163,6 +163,10 @@ class Engine:
         yield from self.queue
         yield from (waiting.pod for waiting in self._assumed.values())
 
+    def framework_for(self, pod: Pod) -> Framework:
+        """For questions about one of Berth's pods. They must leave the cluster as it was."""
+        return self._frameworks[pod.spec.scheduler_name]
+
     def _attempt(self, waiting: Waiting, started: float) -> None:
         pod = waiting.pod
         framework = self._frameworks[pod.spec.scheduler_name]

@@ -59,12 +59,15 @@ class Writer:
         self._binder.bind(pod, node_name, settled)
 
     def mark_unschedulable(
-        self, pod: Pod, reason: str, message: str, nominated_node: str = ""
+        self, pod: Pod, reason: str, message: str, nominated_node: str = "", note: str = ""
     ) -> None:
-        """Set `PodScheduled=False` unless the pod already says so; record `FailedScheduling`."""
+        """Set `PodScheduled=False` unless the pod already says so; record `FailedScheduling`.
+
+        `note` is the message as the event is to have it, if that differs.
+        """
         message = printable(message)
         self._conditions.mark(pod, reason, message, nominated_node)
-        self._recorder.failed_scheduling(pod, message)
+        self._recorder.failed_scheduling(pod, printable(note) or message)
 
     def evict(self, eviction: Eviction) -> None:
         """Mark and delete a victim, and record `Preempted`."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from random import Random
 
+from scheduler.advice.hints import event_note, hint, with_hint
 from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import Bind, BindVolumes, Evict, MarkUnschedulable
 from scheduler.kube.access import WRITE_NEEDS, eviction_need, read_needs
@@ -17,9 +18,11 @@ from scheduler.kube.writer import Writer
 from scheduler.model.config.settings import Configuration
 from scheduler.model.kinds import KINDS, NODE, POD, ClusterObject
 from scheduler.model.pod import Pod
+from scheduler.model.text import printable
 from scheduler.model.volumes import Claim, Volume
 from scheduler.service import clock
 from scheduler.service.metrics import Metrics
+from scheduler.service.reports import Reports
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +60,8 @@ class Scheduler:
         self._dry_run = dry_run
         self._metrics = metrics
         self._news = asyncio.Event()
+        find_hint = None if configuration.hints == "off" else self._hint
+        self._reports = Reports(find_hint, self._mark_unschedulable, clock.now)
 
     def problems(self) -> list[str]:
         """Why the view of the cluster cannot be relied on, if it cannot."""
@@ -86,6 +91,7 @@ class Scheduler:
 
     def stand_by(self) -> None:
         self.leading = False
+        self._reports.clear()
         self.writer.abandon()
         self.engine.forget_assumptions()
 
@@ -102,25 +108,38 @@ class Scheduler:
     async def _schedule(self) -> None:
         while True:
             self._news.clear()
-            wait: float | None = _RECHECK
-            if self._may_decide():
-                for instruction in self.engine.step(_STEP):
-                    match instruction:
-                        case Bind():
-                            self._bind(instruction)
-                        case BindVolumes():
-                            self._bind_volumes(instruction)
-                        case MarkUnschedulable():
-                            self._mark_unschedulable(instruction)
-                        case Evict():
-                            self._evict(instruction)
-                wait = self.engine.seconds_until_due()
+            wait = self._decide() if self._may_decide() else _RECHECK
+            if self.leading:
+                busy = wait == 0 or self.writer.backlog > self.writer.unclear
+                if (due := self._reports.work(busy=busy)) is not None:
+                    wait = due if wait is None else min(wait, due)
             if wait == 0:
                 await asyncio.sleep(0)
                 continue
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait):
                     await self._news.wait()
+
+    def _decide(self) -> float | None:
+        """Take one step, and return the seconds until the next is due."""
+        for instruction in self.engine.step(_STEP):
+            match instruction:
+                case Bind():
+                    self._placed(instruction.pod)
+                    self._bind(instruction)
+                case BindVolumes():
+                    self._placed(instruction.then.pod)
+                    self._bind_volumes(instruction)
+                case MarkUnschedulable():
+                    self._metrics.not_placed(instruction)
+                    self._reports.add(instruction)
+                case Evict():
+                    self._evict(instruction)
+        return self.engine.seconds_until_due()
+
+    def _placed(self, pod: Pod) -> None:
+        self._reports.withdraw(pod)
+        self._reports.cluster_changed()
 
     def _may_decide(self) -> bool:
         if not self.leading:
@@ -132,8 +151,11 @@ class Scheduler:
 
     def _updated(self, record: ClusterObject) -> None:
         self.engine.update(record)
+        if not isinstance(record, Pod) or record.node_name:
+            self._reports.cluster_changed()
         if isinstance(record, Pod):
             if record.node_name or record.terminating:
+                self._reports.withdraw(record)
                 self.writer.forget(record)
             if record.spec.scheduler_name in self.names or record.preempted:
                 self.newest_write = max(self.newest_write, int(record.resource_version))
@@ -143,7 +165,9 @@ class Scheduler:
 
     def _deleted(self, record: ClusterObject) -> None:
         self.engine.delete(record)
+        self._reports.cluster_changed()
         if isinstance(record, Pod):
+            self._reports.withdraw(record)
             self.writer.forget(record)
         elif isinstance(record, Claim | Volume):
             self.writer.volumes.withdraw(record.key)
@@ -221,20 +245,25 @@ class Scheduler:
         self.engine.eviction_failed(victim.uid, f"preemption: cannot evict a victim: {told}")
         self._news.set()
 
-    def _mark_unschedulable(self, failure: MarkUnschedulable) -> None:
+    def _hint(self, pod: Pod) -> str:
+        redact = self.configuration.hints == "redacted"
+        return hint(self.engine.framework_for(pod), pod, redact=redact)
+
+    def _mark_unschedulable(self, failure: MarkUnschedulable, advice: str) -> None:
         pod, stored = failure.pod, failure.pod.scheduled_condition
+        message = with_hint(failure.message, advice)
         if not self._dry_run:
+            note = event_note(printable(failure.message), advice)
             self.writer.mark_unschedulable(
-                pod, failure.reason, failure.message, failure.nominated_node
+                pod, failure.reason, message, failure.nominated_node, note
             )
-        self._metrics.not_placed(failure)
-        repeat = stored and stored.message == failure.message and not self._dry_run
+        repeat = stored and stored.message == message and not self._dry_run
         level = logging.DEBUG if repeat else logging.INFO
         logger.log(
             logging.ERROR if failure.crash else level,
             "Cannot schedule %s: %s",
             pod,
-            failure.message,
+            message,
             exc_info=failure.crash,
             extra={"pod": pod},
         )

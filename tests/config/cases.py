@@ -237,6 +237,7 @@ ONLY_BERTH_REFUSES = {
 }
 
 ONLY_BERTH_ACCEPTS = {
+    "a setting for hints": top("hints: redacted"),
     "a negative weight first": plugins("score: {enabled: [{name: ImageLocality, weight: -2}]}"),
     "a merged key overridden": top("clientConnection: {<<: {qps: 1}, qps: 2}"),
     "a shape for VolumeBinding, which needs a feature gate": args("VolumeBinding", "shape: [{}]"),

@@ -22,6 +22,12 @@ _AVOIDING = "node(s) didn't match pod anti-affinity rules"
 _AVOIDED = "node(s) didn't satisfy existing pods anti-affinity rules"
 
 
+def with_company(scene: Scene, selected: Mask) -> Mask:
+    """Required affinity says where a pod is meant to go, if the pods that it names are there."""
+    lonely = dict(scene.rejections(InterPodAffinity)).get(_LONELY)
+    return selected if lonely is None or not (selected & ~lonely).any() else selected & ~lonely
+
+
 def lasting(scene: Scene) -> Iterator[Obstacle]:
     """Nodes that lack a topology key."""
     nodes = scene.cluster.nodes

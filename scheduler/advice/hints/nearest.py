@@ -72,7 +72,7 @@ def _clauses(scene: Scene) -> Iterator[str]:
     if not allowed.any():
         yield f"no node is named {scene.pod.node_name}"
     elif selected.any():
-        meant, obstacles = _nearest(scene, selected)
+        meant, obstacles = _nearest(scene, company.with_company(scene, selected))
         yield from _lasting(scene, meant, obstacles) if obstacles else _passing(scene, meant)
     elif scene.pod.node_name and scene.cluster.nodes.selected_by(scene.pod.spec).any():
         yield f"the pod's node affinity or selector rules out its nodeName, {scene.pod.node_name}"

@@ -15,6 +15,7 @@ _MOST_MISSING = 2
 _MOST_VALUES = 4
 #: Of a label's values, few enough to be worth listing.
 _FEW = 12
+_EMPTY = '""'
 
 
 class Miss(NamedTuple):
@@ -28,7 +29,7 @@ def why_unselected(scene: Scene) -> Miss:
     nodes, spec = scene.cluster.nodes, scene.pod.spec
     if nodes.selected_by(spec).any():
         name = spec.scheduler_name
-        return Miss([f"scheduler {name} is configured to use none of the nodes that the pod may"])
+        return Miss([f"the addedAffinity of scheduler {name} rules out every node the pod selects"])
     terms = spec.node_affinity.required
     if terms is None:
         terms = (NodeTerm(EVERYTHING),)
@@ -115,9 +116,6 @@ def _conflict(scene: Scene, term: NodeTerm, named: Mask, wanted: list[Requiremen
 
 def _matching(scene: Scene, requirement: Requirement) -> Mask:
     return scene.cluster.nodes.matching(Selector(frozenset([requirement])))
-
-
-_EMPTY = '""'
 
 
 def spell(requirement: Requirement) -> str:

@@ -115,6 +115,9 @@ def _out_of_reach(scene: Scene, claim: Claim, reason: str, place: Place) -> str:
 
 
 def _in_use(scene: Scene, use: ClaimUse, place: Place) -> str:
+    if scene.redact:
+        return f"another pod uses claim {use.key[1]}, which cannot be shared"
     users = scene.cluster.pods.select_with(use, scene.pod.namespace)
     user = scene.neighbour(users, scene.cluster.nodes.present)
-    return f"claim {use.key[1]} is ReadWriteOncePod, and {f'pod {user}' if user else 'another pod'} uses it"
+    who = f"pod {user}" if user else "another pod"
+    return f"claim {use.key[1]} is ReadWriteOncePod, and {who} uses it"

@@ -38,7 +38,7 @@ def obstacles(scene: Scene) -> Iterator[Obstacle]:
         nodes, tolerations = scene.cluster.nodes, scene.pod.spec.tolerations
         distances = nodes.remember(("hint", tolerations), partial(_distances, scene))
         yield Obstacle(repelling, partial(_say, scene), distances, partial(_one_set, scene))
-    yield Obstacle(cordoned, lambda place: f"a cordon is in force on {place.every}", _CONDITION)
+    yield Obstacle(cordoned, lambda place: f"a cordon keeps the pod off {place.every}", _CONDITION)
 
 
 def _distances(scene: Scene) -> Vector:
@@ -87,7 +87,7 @@ def _say(scene: Scene, place: Place) -> str:
         what = "a taint"
     else:
         what = f"the taint{'s' * (len(taints) > 1)} {listed(map(spell_taint, taints), 2)}"
-    clause = f"the pod does not tolerate {what} on {place.every}"
+    clause = f"the pod does not tolerate {what} found on {place.every}"
     for taint in taints:
         if miss := near_miss(taint, tolerations):
             return f"{clause} ({_difference(taint, miss, redact=scene.redact)})"

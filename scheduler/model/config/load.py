@@ -77,6 +77,8 @@ def _resolve(
     dry_run: bool = False,
 ) -> Configuration:
     _check_type(document, place)
+    if isinstance(hints := document.get("hints"), bool):  # YAML reads a bare `off` as false.
+        document = {**document, "hints": "full" if hints else "off"}
     written = decode(document, schema.Configuration, place)
     if written.extenders:
         (place / "extenders").refuse(
@@ -105,6 +107,7 @@ def _resolve(
         client_connection=connection,
         pod_initial_backoff=float(initial),
         pod_max_backoff=float(longest),
+        hints=written.hints,
         notices=tuple(place.notices),
     )
 

@@ -1,6 +1,6 @@
 """A KubeSchedulerConfiguration as it is written. `args.py` has the plugins' args."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -91,3 +91,5 @@ class Configuration(Wire, frozen=True):
     enable_contention_profiling: bool = False
     delay_cache_until_active: bool = False
     extenders: tuple[Any, ...] = ()
+    #: Berth's own.
+    hints: Literal["full", "redacted", "off"] = "full"

@@ -88,5 +88,7 @@ class Configuration(Record, frozen=True):
     client_connection: ClientConnection = ClientConnection()
     pod_initial_backoff: float = 1.0
     pod_max_backoff: float = 10.0
+    #: How much the hint in a failure's message may tell.
+    hints: Literal["full", "redacted", "off"] = "full"
     #: Settings that were accepted but do not do what they seem to, a sentence each, for the log.
     notices: tuple[str, ...] = ()

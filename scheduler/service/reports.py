@@ -1,0 +1,141 @@
+"""Failed attempts on their way to the writer. They wait for their hints; Bindings never do."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+from scheduler.advice.hints import LEAD_IN
+from scheduler.engine.instructions import UNSCHEDULABLE, MarkUnschedulable
+from scheduler.model.pod import Pod
+from scheduler.model.text import printable
+
+logger = logging.getLogger(__name__)
+
+#: Seconds of work between turns of the event loop.
+_TURN = 0.002
+#: The share of the time that hints may take while there are pods to decide or to bind.
+_SHARE_WHEN_BUSY = 0.02
+#: Seconds after which a failure is written without its hint, which then follows. When hints get
+#: all the time, they come about as fast as an API server takes writes, so waiting loses little.
+_PATIENCE_WHEN_BUSY = 3.0
+_PATIENCE = 10.0
+#: Seconds between looks at whether Berth is still busy.
+_RECHECK = 0.02
+_KEPT_HINTS = 1024
+
+
+@dataclass(slots=True)
+class _Report:
+    failure: MarkUnschedulable
+    since: float
+    #: How many changes the cluster had seen at the attempt. An older hint may be out of date.
+    version: int
+    #: The hint that it went out with, once it could wait no longer.
+    written: str | None = None
+
+
+class Reports:
+    """Only a pod's latest failure is kept, so its writes keep their order.
+
+    `find_hint` is None where hints are off. `write` gets a failure and its hint, which may be "".
+    """
+
+    def __init__(
+        self,
+        find_hint: Callable[[Pod], str] | None,
+        write: Callable[[MarkUnschedulable, str], None],
+        clock: Callable[[], float],
+    ) -> None:
+        self._find_hint = find_hint
+        self._write = write
+        self._clock = clock
+        #: Both by the pod's UID, oldest first. The late ones went out without a fresh hint.
+        self._held: OrderedDict[str, _Report] = OrderedDict()
+        self._late: OrderedDict[str, _Report] = OrderedDict()
+        self._hints: OrderedDict[Hashable, tuple[int, str]] = OrderedDict()
+        self._version = 0
+        self._rest_until = 0.0
+        self._faults = 0
+
+    def cluster_changed(self) -> None:
+        self._version += 1
+
+    def add(self, failure: MarkUnschedulable) -> None:
+        uid = failure.pod.uid
+        self._late.pop(uid, None)
+        # A nominated pod needs no advice: room is being made for it.
+        if not self._find_hint or failure.reason != UNSCHEDULABLE or failure.nominated_node:
+            self._held.pop(uid, None)
+            self._write(failure, "")
+        else:
+            # It keeps its turn, or a pod that is tried again and again would never have one.
+            since = self._held[uid].since if uid in self._held else self._clock()
+            self._held[uid] = _Report(failure, since, self._version)
+
+    def withdraw(self, pod: Pod) -> None:
+        """The pod has found a node, or is gone."""
+        self._held.pop(pod.uid, None)
+        self._late.pop(pod.uid, None)
+
+    def clear(self) -> None:
+        self._held.clear()
+        self._late.clear()
+
+    def work(self, *, busy: bool) -> float | None:
+        """Take one short turn. Return the seconds until the next is due; None is never."""
+        if not (self._held or self._late):
+            return None
+        started = self._clock()
+        if not busy or started >= self._rest_until:
+            while queue := self._held or self._late:
+                self._finish(queue.popitem(last=False)[1])
+                if self._clock() >= started + _TURN:
+                    break
+            self._rest_until = started + (self._clock() - started) / _SHARE_WHEN_BUSY
+        self._release(started - (_PATIENCE_WHEN_BUSY if busy else _PATIENCE))
+        if not (self._held or self._late):
+            return None
+        return _RECHECK if busy else 0.0
+
+    def _finish(self, report: _Report) -> None:
+        hint = self._hint_for(report)
+        if hint != report.written:
+            self._write(report.failure, hint)
+
+    def _release(self, overdue: float) -> None:
+        deadline = self._clock() + _TURN
+        while self._held and self._clock() < deadline:
+            uid, report = next(iter(self._held.items()))
+            if report.since > overdue:
+                return
+            report.written = _stored_hint(report.failure)
+            self._late[uid] = self._held.pop(uid)
+            self._write(report.failure, report.written)
+
+    def _hint_for(self, report: _Report) -> str:
+        pod = report.failure.pod
+        replicas = pod.namespace, pod.spec, frozenset(pod.labels.items()), report.failure.message
+        version, hint = self._hints.get(replicas, (-1, ""))
+        if version < report.version:
+            hint = self._ask(pod)
+            self._hints[replicas] = self._version, hint
+            if len(self._hints) > _KEPT_HINTS:
+                self._hints.popitem(last=False)
+        return hint
+
+    def _ask(self, pod: Pod) -> str:
+        try:
+            return self._find_hint(pod) if self._find_hint else ""
+        except Exception:  # The failure itself must still be written.
+            self._faults += 1
+            # Ever more rarely, since every pod may meet the same fault.
+            level = logging.ERROR if self._faults.bit_count() == 1 else logging.DEBUG
+            logger.log(level, "Cannot find a hint for %s", pod, exc_info=True, extra={"pod": pod})
+            return ""
+
+
+def _stored_hint(failure: MarkUnschedulable) -> str:
+    """While the reasons stay the same the old hint stands in, or it would vanish and come back."""
+    stored, opening = failure.pod.scheduled_condition, printable(failure.message) + LEAD_IN
+    return stored.message[len(opening) :] if stored and stored.message.startswith(opening) else ""
