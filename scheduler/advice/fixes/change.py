@@ -31,7 +31,9 @@ class Cost(IntEnum):
     LABEL = 95
     ADD_NODE = 100
     STARVE = 110
-    ADD_OTHER_NODE = 120
+    ADD_DOMAIN = 120
+    #: A node made to measure cures anything, so it must not hide a pod's own two mistakes.
+    INVENT_NODE = 200
 
 
 @dataclass(frozen=True, slots=True)

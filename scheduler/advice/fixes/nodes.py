@@ -11,10 +11,10 @@ from scheduler.advice.fixes.change import Change, Cost
 from scheduler.advice.quantities import spell_amount
 from scheduler.advice.taints import blocking, marks_a_condition, reserves_a_pool, spell_taint
 from scheduler.model.node import HOSTNAME, Node
-from scheduler.model.pod import Pod
+from scheduler.model.pod import Pod, PodSpec
 from scheduler.model.record import Labels
 from scheduler.model.resources import PODS, is_extended
-from scheduler.model.selectors import Requirement
+from scheduler.model.selectors import Requirement, all_of
 from scheduler.model.taints import CORDON
 from scheduler.plugins.node_affinity import NodeAffinity
 from scheduler.plugins.node_unschedulable import NodeUnschedulable
@@ -58,21 +58,20 @@ def _label(case: Case) -> Iterator[Change]:
     nodes, spec = case.cluster.nodes, case.pod.spec
     if nodes.selected_by(spec).any():
         return
-    terms = spec.node_affinity.required or ()
-    wanted = spec.node_selector.requirements | (terms[0].labels.requirements if terms else set())
+    wanted = _wanted(spec)
     hosts = {replica.node_name for replica in case.setting.replicas}
     targets = case.nodes(case.nearest(case.rejected_by(NodeAffinity.name)))
     for node in sorted(targets, key=lambda node: node.name not in hosts):
         missing = [r for r in wanted if not r.accepts(node.labels.get(r.key))]
         if missing and all(r.key not in node.labels and _is_for_people(r) for r in missing):
             labels = {r.key: min(r.values, default="true") for r in missing}
-            pairs = sorted(f"{key}={value}" for key, value in labels.items())
+            pairs = _spell_labels(labels)
             # Where a replica runs, the node must have had the label once.
             yield Change(
-                f"add the missing label {' '.join(pairs)} to a node that merits it, as {node.name}",
+                f"add the missing label {pairs} to a node where it is true, such as {node.name}",
                 Cost.REPAIR if node.name in hosts else Cost.LABEL,
                 alter=partial(_update, replace(node, labels={**node.labels, **labels})),
-                arguments=("label", "node", node.name, *pairs),
+                arguments=("label", "node", node.name, *pairs.split()),
             )
             return
 
@@ -97,35 +96,41 @@ def _add(case: Case) -> Iterator[Change]:
         keys |= {constraint.topology_key for constraint in spec.spread if constraint.hard}
         for key in sorted(keys - {HOSTNAME}):
             alter = _adding(case, model, {key: _NEW})
-            yield Change(f"{like} with a new {key}", Cost.ADD_OTHER_NODE, alter=alter)
+            yield Change(f"{like} with a new {key}", Cost.ADD_DOMAIN, alter=alter)
     if not large.any():
         yield _add_made_to_measure(case, case.nodes(models))
 
 
 def _add_made_to_measure(case: Case, models: list[Node]) -> Change:
-    spec = case.pod.spec
-    terms = spec.node_affinity.required or ()
-    wanted = spec.node_selector.requirements | (terms[0].labels.requirements if terms else set())
-    labels = {r.key: min(r.values, default="") for r in wanted if _is_for_people(r)}
-    needs = [] if models else sorted(f"the label {key}={value}" for key, value in labels.items())
+    spec, others = case.pod.spec, models or case.nodes(case.cluster.nodes.present)
+    labels = {r.key: min(r.values, default="") for r in _wanted(spec) if _is_for_people(r)}
+    needs = [_spell_labels(labels)] if labels and not models else []
     note = ""
     for name, amount in spec.requests.actual:
-        if not any(dict(model.allocatable).get(name, 0) >= amount for model in models):
+        if not any(dict(node.allocatable).get(name, 0) >= amount for node in others):
             needs.append(f"{spell_amount(name, amount)} {name}")
         if is_extended(name) and not case.cluster.resources[name].nodes:
             note = f"; if one has the hardware, its device plugin is not offering {name}"
-    others = models or case.nodes(case.cluster.nodes.present)
-    inherited = others[0].labels if others else {}
     node = Node(
         name=_NEW,
-        labels={**inherited, **labels, HOSTNAME: _NEW},
+        labels={**(others[0].labels if others else {}), **labels, HOSTNAME: _NEW},
         taints=(),
         unschedulable=False,
         allocatable=((PODS, 1), *spec.requests.actual),
         images={},
     )
-    what = f" with {' and '.join(needs)}" if needs else " that ordinary pods may use"
-    return Change(f"add a node{what}{note}", Cost.ADD_OTHER_NODE, alter=partial(_update, node))
+    what = f"with {' and '.join(needs)}" if needs else "that has room and admits the pod"
+    return Change(f"add a node {what}{note}", Cost.INVENT_NODE, alter=partial(_update, node))
+
+
+def _wanted(spec: PodSpec) -> frozenset[Requirement]:
+    """Of several terms, the first will do."""
+    terms = spec.node_affinity.required or ()
+    return all_of([spec.node_selector, *(term.labels for term in terms[:1])]).requirements
+
+
+def _spell_labels(labels: Labels) -> str:
+    return " ".join(sorted(f"{key}={value}" for key, value in labels.items()))
 
 
 def _adding(case: Case, model: Node, labels: Labels) -> partial[None]:

@@ -1,0 +1,240 @@
+"""Which fix comes first, and which are never offered."""
+
+import pytest
+
+from scheduler.advice.fixes.search import find_fixes
+from tests.advice import planted
+from tests.advice.subjects import stored_subject, subject_of, view_of
+from tests.support import manifests as m
+from tests.support import volumes as v
+from tests.support.generate.changes import merged
+
+GPU_TAINT = m.taint("dedicated", "gpu")
+GPU_TOLERATION = m.toleration("dedicated", "gpu", "NoSchedule")
+GPU_NODE = m.node("gpu", gpu=2, labels={"pool": "gpu"}, taints=[GPU_TAINT])
+PLAIN = [m.node(name, zone=f"zone-{name}", labels={"pool": "general"}) for name in "ab"]
+FULL = [m.pod(f"big-{name}", node=name, cpu="4") for name in "ab"]
+TO_GPU = {"affinity": m.node_affinity(m.expression("pool", "In", "gpu"))}
+WEB = {"app": "web"}
+
+
+def fixes(pod, *cluster, **options):
+    view = view_of(*cluster)
+    return find_fixes(subject_of(pod, view), view, **options)
+
+
+def first_spec(pod, *cluster):
+    return merged(pod, fixes(pod, *cluster)[0].pod_patch)["spec"]
+
+
+def offered_tolerations(found):
+    return [
+        t for fix in found for t in (fix.pod_patch or {}).get("spec", {}).get("tolerations", ())
+    ]
+
+
+def test_a_pod_that_fits_needs_no_fix():
+    assert fixes(m.pod("p"), *PLAIN) == []
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        [],
+        [m.toleration("dedicated", "ml", "NoSchedule")],
+        [m.toleration("dedicatd", "gpu", "NoSchedule")],
+        [m.toleration("reserved", "gpu", "NoSchedule")],
+        [m.toleration("dedicated", "gpu", "NoExecute", seconds=60)],
+    ],
+    ids=["none", "value", "key", "another key", "effect"],
+)
+def test_a_pod_that_selects_a_pool_gets_exactly_its_toleration(written):
+    spec = first_spec(m.pod("p", tolerations=written, **TO_GPU), GPU_NODE, *PLAIN)
+    assert spec["tolerations"] == [GPU_TOLERATION]
+    assert spec["affinity"] == TO_GPU["affinity"]
+
+
+def test_a_pod_that_needs_a_gpu_gets_the_toleration_without_a_selector():
+    assert first_spec(m.pod("p", gpu=1), GPU_NODE, *PLAIN)["tolerations"] == [GPU_TOLERATION]
+
+
+def test_a_toleration_that_serves_another_pool_stays():
+    other = m.node("batch", taints=[m.taint("dedicated", "batch")])
+    batch = m.toleration("dedicated", "batch", "NoSchedule")
+    spec = first_spec(m.pod("p", tolerations=[batch], **TO_GPU), GPU_NODE, other)
+    assert spec["tolerations"] == [batch, GPU_TOLERATION]
+
+
+def test_two_mistakes_are_mended_together():
+    spec = first_spec(m.pod("p", nodeSelector={"pool": "gup"}), GPU_NODE, *PLAIN)
+    assert (spec["nodeSelector"], spec["tolerations"]) == ({"pool": "gpu"}, [GPU_TOLERATION])
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {},
+        {"nodeSelector": {"kubernetes.io/os": "linux"}},
+        {"nodeSelector": {m.ZONE: "zone-c"}},
+        {"nodeSelector": {"pool": "team-a"}},
+        {"tolerations": [m.toleration("dedicated", "team-a", "NoSchedule")]},
+        {"cpu": "32"},
+    ],
+    ids=["plain", "any linux", "its zone", "a sibling's label", "a sibling's taint", "large"],
+)
+def test_nobody_is_let_into_another_teams_pool(spec):
+    labels = {"pool": "team-b", "kubernetes.io/os": "linux"}
+    taints = [m.taint("dedicated", "team-b")]
+    theirs = m.node("theirs", cpu="64", zone="zone-c", labels=labels, taints=taints)
+    found = fixes(m.pod("p", **{"cpu": "1"} | spec), theirs, *PLAIN, *FULL)
+    assert found
+    assert not [t for t in offered_tolerations(found) if t.get("value") == "team-b"]
+
+
+def test_a_gpu_pod_that_has_a_pool_is_not_sent_to_another():
+    theirs = m.node("theirs", gpu=8, taints=[m.taint("team", "research")])
+    pod = m.pod("p", gpu=1, tolerations=[GPU_TOLERATION])
+    found = fixes(pod, GPU_NODE, theirs, m.pod("busy", node="gpu", gpu=2))
+    assert [fix.summary for fix in found] == ["Add a node like gpu. The pod then fits."]
+
+
+@pytest.mark.parametrize(
+    ("key", "advice"),
+    [
+        ("node-role.kubernetes.io/control-plane", "Add a node"),
+        ("node.kubernetes.io/not-ready", "Bring the node only back"),
+    ],
+)
+def test_a_system_taint_is_never_tolerated_even_on_the_selected_node(key, advice):
+    only = m.node("only", labels={"pool": "x"}, taints=[m.taint(key)])
+    found = fixes(m.pod("p", nodeSelector={"pool": "x"}), only)
+    assert found[0].summary.startswith(advice)
+    assert offered_tolerations(found) == []
+
+
+def test_a_cordoned_node_is_uncordoned_before_the_selector_goes():
+    cordoned = m.node("c", labels={"disk": "ssd"}, unschedulable=True)
+    first, second, *_ = fixes(m.pod("p", nodeSelector={"disk": "ssd"}), cordoned, *PLAIN)
+    assert (first.command, first.pod_patch) == ("kubectl uncordon c", None)
+    assert second.pod_patch == {"spec": {"nodeSelector": None}}
+
+
+def test_a_label_that_no_node_has_may_be_added():
+    found = fixes(m.pod("p", nodeSelector={"disk": "ssd"}), *PLAIN, kubectl=("kubectl", "-s", "x"))
+    assert "kubectl -s x label node a disk=ssd" in [fix.command for fix in found]
+
+
+def test_a_label_goes_back_on_the_node_where_a_replica_runs():
+    owner = m.replica_set("web", 2, nodeSelector={"disk": "ssd"})
+    common = {"metadata": m.owned_by(owner), "nodeSelector": {"disk": "ssd"}}
+    view = view_of(*PLAIN, owner, m.pod("web-1", node="b", **common), m.pod("web-2", **common))
+    assert find_fixes(stored_subject("web-2", view), view)[0].command.endswith("node b disk=ssd")
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ({"nodeSelector": {"pol": "general"}}, {"nodeSelector": {"pool": "general"}}),
+        ({"nodeSelector": {"zone": "zone-a"}}, {"nodeSelector": {m.ZONE: "zone-a"}}),
+        ({"nodeSelector": {"tier": "general"}}, {"nodeSelector": {"pool": "general"}}),
+        ({"cpu": "500"}, {"cpu": "500m"}),
+        ({"memory": "512Gi"}, {"memory": "512Mi"}),
+        ({"cpu": "6", "memory": "20Gi"}, {"cpu": "4", "memory": "16Gi"}),
+        ({"scheduler": "brth"}, {}),
+        ({"scheduler": "brth", "cpu": "500"}, {"cpu": "500m"}),
+        ({"schedulingGates": [{"name": "example.com/quota"}]}, {}),
+        (
+            {"affinity": m.node_affinity(*(m.expression(m.ZONE, "In", f"zone-{z}") for z in "ab"))},
+            {"affinity": m.node_affinity(m.expression(m.ZONE, "In", "zone-a", "zone-b"))},
+        ),
+        (
+            {"topologySpreadConstraints": [m.spread(WEB, "zone")]},
+            {"topologySpreadConstraints": [m.spread(WEB)]},
+        ),
+    ],
+)
+def test_the_first_fix_gives_the_pod_that_was_meant(written, meant):
+    assert first_spec(m.pod("p", **written), *PLAIN) == m.pod("p", **meant)["spec"]
+
+
+def test_a_misspelt_resource_is_renamed_in_requests_and_limits():
+    pod = m.pod("p", requests={"nvidia.com/gpus": 1}, tolerations=[GPU_TOLERATION])
+    assert first_spec(pod, GPU_NODE)["containers"] == [m.container(gpu=1)]
+
+
+def test_a_request_is_lowered_by_what_the_sidecar_takes():
+    pod = m.pod("p", cpu="4", initContainers=[m.sidecar(cpu="250m")])
+    spec = first_spec(pod, m.node("a", cpu="8"), m.pod("other", node="a", cpu="3900m"))
+    assert spec["containers"] == [m.container(cpu="3850m")]
+    assert spec["initContainers"] == pod["spec"]["initContainers"]
+
+
+def test_a_full_cluster_needs_a_node_and_not_a_starved_pod():
+    nearly = [m.pod(f"big-{name}", node=name, cpu="3800m") for name in "ab"]
+    assert fixes(m.pod("p", cpu="2"), *PLAIN, *nearly)[0].summary.startswith("Add a node like a.")
+
+
+def test_a_resource_that_no_node_offers_points_at_the_device_plugin():
+    [fix] = fixes(m.pod("p", gpu=1), *PLAIN)
+    assert "device plugin is not offering nvidia.com/gpu" in fix.summary
+
+
+def test_a_tainted_node_that_pins_the_spread_is_honoured():
+    rule = m.spread(WEB, m.HOSTNAME)
+    running = [m.pod(f"web-{name}", node=name, labels=WEB) for name in "ab"]
+    pod = m.pod("p", labels=WEB, topologySpreadConstraints=[rule])
+    spec = first_spec(pod, GPU_NODE, *PLAIN, *running)
+    assert spec["topologySpreadConstraints"] == [rule | {"nodeTaintsPolicy": "Honor"}]
+    assert "tolerations" not in spec
+
+
+def test_affinity_finds_its_pods_in_their_namespace():
+    cache = m.pod("cache", namespace="data", node="a", labels={"app": "cache"})
+    spec = first_spec(m.pod("p", affinity=m.pod_affinity({"app": "cache"})), *PLAIN, cache)
+    assert spec["affinity"] == m.pod_affinity({"app": "cache"}, namespaces=["data"])
+
+
+def test_no_patch_is_promised_where_running_pods_would_still_repel_the_pod():
+    apart = {"labels": WEB, "affinity": m.pod_anti_affinity(WEB, m.ZONE)}
+    running = [m.pod(f"web-{name}", node=name, **apart) for name in "ab"]
+    [fix] = fixes(m.pod("p", **apart), *PLAIN, *running)
+    assert fix.summary.startswith(f"Add a node like a with a new {m.ZONE}")
+
+
+def test_claims_are_corrected_or_asked_for():
+    storage = (*PLAIN, *v.bound_pair("data"))
+    assert (
+        first_spec(v.pod("p", "dtaa"), *storage)["volumes"] == v.pod("p", "data")["spec"]["volumes"]
+    )
+    [fix] = fixes(v.pod("p", "logs"), *storage)
+    assert (fix.summary.split(" in ")[0], fix.pod_patch) == (
+        "Create the PersistentVolumeClaim logs",
+        None,
+    )
+
+
+def test_a_fix_that_a_limit_range_forbids_is_not_offered():
+    limits = {"limits": [{"type": "Container", "min": {"cpu": "5"}}]}
+    limit_range = {"apiVersion": "v1", "kind": "LimitRange", "spec": limits}
+    limit_range["metadata"] = {"name": "floor", "namespace": "default"}
+    found = fixes(m.pod("p", cpu="6"), *PLAIN, limit_range)
+    assert [fix.summary for fix in found] == ["Add a node with 6 cpu. The pod then fits."]
+
+
+def test_a_scheduler_that_is_down_is_the_only_cure_for_a_pod_that_fits():
+    [fix] = fixes(m.pod("p"), *PLAIN, schedulers={"berth": False})
+    assert fix.summary == "Start the scheduler berth."
+
+
+def test_a_search_leaves_the_cluster_as_it_was():
+    view = view_of(*PLAIN, *FULL)
+    subject = subject_of(m.pod("p", cpu="1", nodeSelector={"disk": "ssd"}), view)
+    before = dict(view.cluster.nodes.by_row), view.filter(subject.pod).failure_message()
+    assert find_fixes(subject, view)
+    assert (view.cluster.nodes.by_row, view.filter(subject.pod).failure_message()) == before
+
+
+def test_planted_mistakes_are_undone_and_kube_scheduler_binds_every_patch():
+    report = planted.examine(100, seed=0)
+    assert report.unbound == []
+    assert report.on_target >= 95, report.misses
