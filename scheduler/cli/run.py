@@ -1,5 +1,6 @@
 """`berth run`."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -22,6 +23,12 @@ def run(
     listen: Annotated[
         str, Option(metavar="HOST:PORT", help="Where to serve /metrics, /healthz and /readyz.")
     ] = "127.0.0.1:10260",
+    webhook_listen: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Serve the admission webhook here.")
+    ] = None,
+    webhook_cert_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="Where the webhook's tls.crt and tls.key are.")
+    ] = None,
     no_leader_elect: Annotated[
         bool, Option("--no-leader-elect", help="Schedule without holding a Lease.")
     ] = False,
@@ -43,8 +50,13 @@ def run(
     """Schedule pods until stopped."""
     from scheduler.kube.credentials import load_credentials
     from scheduler.model.config.load import load_configuration
+    from scheduler.model.errors import UserError
     from scheduler.service import endpoints, host, logs
+    from scheduler.service.webhook.certificate import Certificate
+    from scheduler.service.webhook.server import Endpoint
 
+    if (webhook_listen is None) != (webhook_cert_dir is None):
+        raise UserError("the webhook needs both --webhook-listen and --webhook-cert-dir")
     logs.configure(log_format, log_level)
     configuration = load_configuration(
         config,
@@ -56,5 +68,9 @@ def run(
     if kubeconfig is None and configuration.client_connection.kubeconfig:
         kubeconfig = Path(configuration.client_connection.kubeconfig)
     credentials = load_credentials(kubeconfig, context)
-    with endpoints.listen(listen) as listener:
-        host.run(configuration, credentials, listener, dry_run=dry_run)
+    with endpoints.listen(listen) as listener, ExitStack() as sockets:
+        admission = None
+        if webhook_listen is not None and webhook_cert_dir is not None:
+            secure = sockets.enter_context(endpoints.listen(webhook_listen, "--webhook-listen"))
+            admission = Endpoint(secure, Certificate(webhook_cert_dir))
+        host.run(configuration, credentials, listener, dry_run=dry_run, admission=admission)

@@ -13,7 +13,7 @@ from scheduler.kube.client import ApiClient
 from scheduler.kube.errors import ApiError, RejectedError, TlsError
 from scheduler.kube.pacing import Backoff
 from scheduler.model.errors import UserError
-from scheduler.model.kinds import KINDS, Kind
+from scheduler.model.kinds import Kind
 from scheduler.model.text import printable
 
 logger = logging.getLogger(__name__)
@@ -156,12 +156,12 @@ async def _review(client: ApiClient, need: Need) -> bool:
 
 
 async def _try(client: ApiClient, need: Need) -> bool:
-    [kind] = (kind for kind in KINDS.values() if kind.plural == need.resource)
+    root = f"/apis/{need.group}" if need.group else "/api"
     query = {"limit": "1"}
     if need.verb == "watch":
         query = {"watch": "true", "timeoutSeconds": "1", "fieldSelector": "metadata.name=-"}
     try:
-        await client.get(kind.path, query)
+        await client.get(f"{root}/v1/{need.resource}", query)
     except RejectedError as error:
         if error.status != HTTPStatus.FORBIDDEN:
             raise

@@ -14,11 +14,11 @@ from prometheus_client.aiohttp import make_aiohttp_handler
 from scheduler.model.errors import UserError
 
 
-def listen(address: str) -> socket.socket:
+def listen(address: str, flag: str = "--listen") -> socket.socket:
     """Take the port at once, so that one in use is reported before anything else starts."""
     host, colon, port = address.rpartition(":")
     if not (colon and port.isascii() and port.isdecimal() and len(port) < 6 and int(port) < 65536):
-        raise UserError(f'--listen "{address}" is not HOST:PORT, such as 127.0.0.1:10260')
+        raise UserError(f'{flag} "{address}" is not HOST:PORT, such as 127.0.0.1:10260')
     try:
         if not host:
             return _listen_everywhere(int(port))
@@ -28,7 +28,7 @@ def listen(address: str) -> socket.socket:
     except (socket.gaierror, UnicodeError):
         raise UserError(f"cannot listen on {address}: unknown host") from None
     except OSError as error:
-        advice = "; choose another with --listen" if error.errno == errno.EADDRINUSE else ""
+        advice = f"; choose another with {flag}" if error.errno == errno.EADDRINUSE else ""
         why = os.strerror(error.errno or 0).lower()
         raise UserError(f"cannot listen on {address}: {why}{advice}") from None
 

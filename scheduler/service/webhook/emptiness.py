@@ -1,0 +1,62 @@
+"""Could any present node take a pod, if nothing ran there?"""
+
+import copy
+
+from msgspec.structs import replace
+
+from scheduler.advice.hints import hint
+from scheduler.engine.framework import Framework
+from scheduler.model.affinity import PodAffinity
+from scheduler.model.config.settings import Profile
+from scheduler.model.mounts import ClaimUse, Mounts
+from scheduler.model.pod import Pod
+from scheduler.state.cluster import Cluster
+from scheduler.state.nominations import NominationTable
+from scheduler.state.pods import PodTable
+from scheduler.state.resources import Resource, ResourceTable
+
+#: These read the pods that the volume table counts.
+_ABOUT_OTHER_PODS = ("VolumeRestrictions", "NodeVolumeLimits")
+
+
+def why_never(profile: Profile, cluster: Cluster, pod: Pod) -> str | None:
+    """The redacted hint, which may be empty. None if some node could take the pod."""
+    filters = tuple(name for name in profile.filters if name not in _ABOUT_OTHER_PODS)
+    framework = Framework(replace(profile, filters=filters, scorers=()), _emptied(cluster))
+    # The pods that it wants to be near, and its claims, may come in the same `kubectl apply`.
+    claims = tuple(use for use in pod.spec.mounts.claims if _has_a_volume(cluster, use))
+    pod = replace(pod, spec=replace(pod.spec, pod_affinity=PodAffinity(), mounts=Mounts(claims)))
+    if len(framework.filter(pod).rows):
+        return None
+    if pod.spec.unevaluated:
+        return f"Berth does not evaluate {', '.join(pod.spec.unevaluated)}."
+    return hint(framework, pod, redact=True)
+
+
+def _has_a_volume(cluster: Cluster, use: ClaimUse) -> bool:
+    claim = None if use.ephemeral else cluster.volumes.claims.get(use.key)
+    if claim is None or claim.terminating:
+        return False
+    return claim.bound and claim.volume_name in cluster.volumes.volumes
+
+
+def _emptied(cluster: Cluster) -> Cluster:
+    """Only to be read, and only until the cluster next changes: it shares the nodes' columns.
+
+    A trial would have to take every pod off its node, and put it back.
+    """
+    empty = copy.copy(cluster)
+    empty.resources = _Unused(cluster.resources)
+    empty.pods, empty.nominations = PodTable(), NominationTable()
+    for table in (empty.pods, empty.nominations):
+        table.grow(cluster.nodes.size)
+    return empty
+
+
+class _Unused(ResourceTable):
+    def __init__(self, table: ResourceTable) -> None:
+        vars(self).update(vars(table))
+
+    def __getitem__(self, name: str) -> Resource:
+        resource = super().__getitem__(name)
+        return Resource(resource.allocatable, resource.allocatable, resource.nodes)

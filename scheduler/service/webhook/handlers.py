@@ -1,0 +1,137 @@
+"""kopf's admission handlers."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import kopf
+
+from scheduler.advice.snapshot import Json
+from scheduler.advice.view import pod_of
+from scheduler.kube.access import read_needs
+from scheduler.kube.client import ApiClient
+from scheduler.model.config.settings import Profile
+from scheduler.model.text import printable
+from scheduler.service.metrics import Metrics
+from scheduler.service.scheduler import Scheduler
+from scheduler.service.webhook import templates
+from scheduler.service.webhook.emptiness import why_never
+from scheduler.service.webhook.outcomes import ROUTE, WARN, NoOpinionError, Outcomes, Result
+from scheduler.service.webhook.review import check_rules
+from scheduler.service.webhook.routing import DEFAULT_SCHEDULER, ROUTE_TO, may_be_routed
+from scheduler.service.webhook.server import Server
+
+logger = logging.getLogger(__name__)
+
+_WARNED_OF = {
+    "v1": ("pods", "replicationcontrollers"),
+    "apps/v1": ("deployments", "replicasets", "statefulsets", "daemonsets"),
+    "batch/v1": ("jobs", "cronjobs"),
+}
+
+
+class Webhook:
+    """It reads the scheduler's own view of the cluster, which a standby has too."""
+
+    needs = read_needs(templates.KINDS)
+
+    def __init__(
+        self, scheduler: Scheduler, client: ApiClient, metrics: Metrics, *, dry_run: bool
+    ) -> None:
+        configuration = scheduler.configuration
+        self._scheduler = scheduler
+        self._profiles = {profile.scheduler_name: profile for profile in configuration.profiles}
+        # A pod that was routed to a dry run would wait for good.
+        self._targets = [] if dry_run else [n for n in self._profiles if n != DEFAULT_SCHEDULER]
+        self._spared = {"kube-system", configuration.leader_election.lease_namespace}
+        self._outcomes = Outcomes(metrics.registry)
+        self.defaults = templates.Defaults(client)
+        self.server = Server(self._outcomes, self._targets)
+
+    def problems(self) -> list[str]:
+        """For /readyz, so that the Service sends no review to a replica that would pass it over."""
+        started = self.server.attached and self.defaults.synced
+        return self._scheduler.problems() + ([] if started else ["the webhook is starting"])
+
+    def register(self, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
+        settings.admission.server = self.server.attach
+        for version, plurals in _WARNED_OF.items():
+            for plural in plurals:
+                kopf.on.validate(version, plural, id=WARN, registry=registry)(self._on_warn)
+        # The API server picks the path by the namespace's label. Berth's own watch could still
+        # lack the label when a namespace and its pods are applied together.
+        for name in self._targets:
+            route = kopf.on.mutate(
+                "v1", "pods", id=f"{ROUTE}/{name}", param=name, registry=registry
+            )
+            route(self._on_route)
+
+    async def _on_warn(self, /, *, body: kopf.Body, warnings: list[str], **_: Any) -> None:
+        self._review(WARN, dict(body), partial(self._warn, warnings))
+
+    async def _on_route(self, /, *, body: kopf.Body, patch: kopf.Patch, **cause: Any) -> None:
+        # A stored pod's scheduler cannot change, so a patch would have its update refused.
+        target = cause["param"] if cause["operation"] == "CREATE" else None
+        self._review(ROUTE, dict(body), partial(_route, patch, target))
+
+    def _review(self, webhook: str, manifest: Json, judge: Callable[[Json], Result]) -> None:
+        metadata = manifest["metadata"]
+        try:
+            if metadata["namespace"] in self._spared:
+                result = Result.EXEMPT
+            elif self._scheduler.problems():
+                result = Result.NOT_READY
+            else:
+                result = judge(manifest)
+        except NoOpinionError as ended:
+            result = ended.result
+        except Exception:
+            logger.exception("Failed to review %.300s", f"{manifest['kind']} {metadata['name']}")
+            result = Result.ERROR
+        self._outcomes.count(webhook, result)
+
+    def _warn(self, warnings: list[str], manifest: Json) -> Result:
+        if not _awaits_a_decision(manifest):
+            return Result.EXEMPT
+        is_pod = manifest["kind"] == "Pod"
+        pod = manifest if is_pod else templates.template_pod(manifest)
+        check_rules(pod)
+        # A Pod has been through routing and the API server's defaults by now.
+        profile = self._profile_of(pod, routed=is_pod)
+        # Whoever lifts a gate may add tolerations first.
+        if not profile or pod["spec"].get("nodeName") or pod["spec"].get("schedulingGates"):
+            return Result.EXEMPT
+        record = pod_of(pod if is_pod else self.defaults.admit(pod))
+        why = why_never(profile, self._scheduler.engine.cluster, record)
+        if why is None:
+            return Result.FITS
+        # kubectl prints equal warnings once, and not next to their objects.
+        what = f"{manifest['kind']} {manifest['metadata']['name']}"
+        warnings.append(printable(f"{what} fits no node, even an empty one. {why}".strip()))
+        return Result.WARNED
+
+    def _profile_of(self, pod: Json, *, routed: bool) -> Profile | None:
+        labels = self._scheduler.engine.cluster.namespaces.labels(pod["metadata"]["namespace"])
+        if not routed and labels.get(ROUTE_TO) in self._targets and may_be_routed(pod):
+            return self._profiles[labels[ROUTE_TO]]
+        return self._profiles.get(pod["spec"].get("schedulerName", DEFAULT_SCHEDULER))
+
+
+def _route(patch: kopf.Patch, target: str | None, pod: Json) -> Result:
+    check_rules(pod)
+    if not (target and may_be_routed(pod)):
+        return Result.EXEMPT
+    patch.spec["schedulerName"] = target
+    return Result.ROUTED
+
+
+def _awaits_a_decision(manifest: Json) -> bool:
+    """What a controller makes was warned of with its owner, and no person would see it again."""
+    metadata = manifest["metadata"]
+    return not (
+        any(owner.get("controller") for owner in metadata.get("ownerReferences") or ())
+        or metadata.get("deletionTimestamp")
+        # Queueing systems set a Job's placement as they resume it.
+        or (manifest["kind"] == "Job" and manifest["spec"].get("suspend"))
+    )

@@ -1,0 +1,111 @@
+"""Cuts an AdmissionReview down to what the handlers read, and refuses one that is still large.
+
+kopf copies and compares all that it is given, in Python, and a review may take megabytes.
+"""
+
+import re
+from typing import Any
+
+import msgspec
+
+from scheduler.advice.snapshot import Json
+from scheduler.service.webhook.outcomes import NoOpinionError, Result
+
+MIRROR = "kubernetes.io/config.mirror"
+
+#: An API server puts the review's UID within this many bytes of the start.
+HEAD = 256
+#: The whole review, in bytes. That of an update holds the object twice.
+LARGEST = 1 << 20
+# These two are arbitrary: far beyond ordinary workloads, and some tens of milliseconds of work.
+_MOST_VALUES = 10_000
+_LARGEST_RULES = 16 << 10
+
+_UID = re.compile(rb'"request"\s*:\s*\{\s*"uid"\s*:\s*"([\w-]+)"')
+_NONE = msgspec.Raw()
+
+
+class _Annotations(msgspec.Struct, omit_defaults=True):
+    mirror: str | None = msgspec.field(default=None, name=MIRROR)
+
+
+class _Metadata(msgspec.Struct, rename="camel", omit_defaults=True):
+    """No UID: kopf would remember that of every updated object for good."""
+
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    labels: msgspec.Raw = _NONE
+    annotations: _Annotations | None = None
+    owner_references: msgspec.Raw = _NONE
+    deletion_timestamp: str | None = None
+
+
+class _Object(msgspec.Struct, rename="camel"):
+    api_version: str
+    kind: str
+    metadata: _Metadata
+    spec: msgspec.Raw
+
+
+class _Resource(msgspec.Struct):
+    group: str
+    version: str
+    resource: str
+
+
+class _Request(msgspec.Struct, rename="camel"):
+    uid: str
+    resource: _Resource
+    operation: str
+    object: _Object
+    namespace: str = ""
+    sub_resource: str | None = None
+
+
+class _Review(msgspec.Struct):
+    request: _Request
+
+
+_REVIEW = msgspec.json.Decoder(_Review)
+
+
+def uid_in(head: bytes) -> str | None:
+    """All that an answer needs, so that one can be given without reading the rest."""
+    found = _UID.search(head)
+    return found[1].decode() if found else None
+
+
+def allowing(uid: str) -> Json:
+    response = {"uid": uid, "allowed": True}
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+
+def trimmed(body: bytes) -> Any:
+    if len(body) > LARGEST:
+        raise NoOpinionError(Result.TOO_LARGE)
+    try:
+        request = _REVIEW.decode(body).request
+        metadata = request.object.metadata
+        metadata.namespace = request.namespace or metadata.namespace
+        metadata.name = metadata.name or f"{metadata.generate_name}x"
+        text = msgspec.json.encode(request)
+        # An upper bound, since strings may hold these too.
+        if sum(map(text.count, (b",", b"{", b"["))) > _MOST_VALUES:
+            raise NoOpinionError(Result.TOO_LARGE)
+        # kopf insists on a user. No handler asks who it is.
+        return {"request": msgspec.json.decode(text) | {"userInfo": {}}}
+    except RecursionError:
+        raise NoOpinionError(Result.TOO_LARGE) from None
+    except ValueError:
+        raise NoOpinionError(Result.INVALID) from None
+
+
+def check_rules(pod: Json) -> None:
+    """Each rule costs a pass over the nodes, and a place in the engine's caches."""
+    spec = dict(pod["spec"])
+    containers = (*spec.pop("containers"), *spec.pop("initContainers", ()))
+    spec.pop("volumes", None)
+    needs = [[c.get(key) for key in ("image", "resources", "ports")] for c in containers]
+    if len(msgspec.json.encode((spec, needs, pod["metadata"].get("labels")))) > _LARGEST_RULES:
+        raise NoOpinionError(Result.TOO_LARGE)

@@ -1,0 +1,26 @@
+"""Which pods are taken from the default scheduler."""
+
+from scheduler.advice.snapshot import Json
+from scheduler.advice.view import pod_of
+from scheduler.service.webhook.review import MIRROR
+
+DEFAULT_SCHEDULER = "default-scheduler"
+#: On a namespace. Its value is one scheduler name, so no two releases ever claim the same pod.
+ROUTE_TO = "berth/route-to"
+#: On a pod, with the value "false".
+OPT_OUT = "berth/route"
+
+
+def may_be_routed(pod: Json) -> bool:
+    """Whether it goes to Berth, if its namespace is labelled for that."""
+    metadata, spec = pod["metadata"], pod["spec"]
+    labels = metadata.get("labels") or {}
+    return (
+        spec.get("schedulerName", DEFAULT_SCHEDULER) == DEFAULT_SCHEDULER
+        and not spec.get("nodeName")
+        and labels.get(OPT_OUT) != "false"
+        and MIRROR not in (metadata.get("annotations") or {})
+        # Of any release: two that placed each other's pods could never start again.
+        and labels.get("app.kubernetes.io/name") != "berth"
+        and not pod_of(pod).spec.unevaluated
+    )
