@@ -18,7 +18,7 @@ class NodeResourcesFit(Filter, Scorer):
     reports_every_reason = True
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
-        for name, amount in self._needs(pod):
+        for name, amount in self.needs(pod):
             reason = "Too many pods" if name == PODS else f"Insufficient {name}"
             free = self.cluster.resources[name].free
             for held in self.cluster.nominations.held_against(pod.spec.priority, name):
@@ -35,14 +35,14 @@ class NodeResourcesFit(Filter, Scorer):
         return all(
             amount + sum(held[row] for held in nominations.held_against(pod.spec.priority, name))
             <= resources[name].free[row] + freed(name)
-            for name, amount in self._needs(pod)
+            for name, amount in self.needs(pod)
         )
 
     def passes_on(self, node_name: str) -> Hint | None:
         row = self.cluster.nodes.rows.get(node_name)
         return None if row is None else partial(self.has_room, row=row)
 
-    def _needs(self, pod: Pod) -> Iterable[tuple[str, int]]:
+    def needs(self, pod: Pod) -> Iterable[tuple[str, int]]:
         yield PODS, 1
         for name, amount in pod.spec.requests.actual:
             if not self._ignores(name):
