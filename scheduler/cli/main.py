@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from scheduler import __version__
+from scheduler.cli.audit import audit
 from scheduler.cli.explain import explain
 from scheduler.cli.run import run
 from scheduler.cli.sandbox import sandbox
@@ -18,6 +19,7 @@ from scheduler.model.text import printable
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(run)
 app.command()(explain)
+app.command()(audit)
 app.command()(snapshot)
 app.command()(sandbox)
 app.command()(simulate)

@@ -1,0 +1,131 @@
+"""Hard requirements that leave too few nodes."""
+
+from collections.abc import Iterator
+
+from scheduler.advice.audit.conventions import GENERAL_LABELS, NODE_GROUP_LABELS, is_provider_label
+from scheduler.advice.audit.findings import Finding, Id
+from scheduler.advice.audit.survey import Survey, extended_requests
+from scheduler.advice.audit.wording import counted, some, spell_selection
+from scheduler.advice.audit.workloads import Workload
+from scheduler.advice.quantities import spell_amount
+from scheduler.advice.taints import blocking, reserves_a_pool, spell_taint
+from scheduler.model.taints import tolerates
+from scheduler.model.wire import Taint
+
+# Arbitrary. An autoscaler gives up on a new node after as long, by default.
+_SCALE_UP_SECONDS = 15 * 60
+
+
+def no_node(survey: Survey, workload: Workload) -> Iterator[Finding]:
+    if not workload.wants_nodes or survey.reach(workload).eligible.any():
+        return
+    if not _awaits_an_empty_pool(survey, workload):
+        yield Finding(
+            Id.NO_NODE,
+            workload.ref,
+            f"fits no node, even an empty one: {_why_none(survey, workload)}",
+            "Correct the requirement or add such nodes; `berth explain` offers checked fixes.",
+        )
+
+
+def _awaits_an_empty_pool(survey: Survey, workload: Workload) -> bool:
+    """A group that is scaled to zero shows nowhere but in the pods that are meant for it."""
+    reach, pod = survey.reach(workload), workload.pod
+    if any(survey.now - each.created > _SCALE_UP_SECONDS for each in workload.pending):
+        return False
+    lacking = any(not survey.offering(name).any() for name in extended_requests(pod))
+    if reach.selected.any() and not lacking:
+        return False
+    if survey.managed and (lacking or any(_names_a_group(r.key) for r in workload.requirements)):
+        return True
+    return any(
+        each.key
+        and reserves_a_pool(Taint(each.key, each.effect))
+        and not any(tolerates(each, taint) for taint in survey.taint_rows)
+        for each in pod.spec.tolerations
+    )
+
+
+def _names_a_group(key: str) -> bool:
+    of_cloud = is_provider_label(key) and not key.startswith("kubernetes.io/")
+    return key in NODE_GROUP_LABELS or (of_cloud and key not in GENERAL_LABELS)
+
+
+def _why_none(survey: Survey, workload: Workload) -> str:
+    reach, pod = survey.reach(workload), workload.pod
+    if not reach.selected.any():
+        return f"none matches {_selection(workload)}"
+    among = "none" if reach.selected.sum() == len(survey.nodes) else "none that it selects"
+    if reach.suitable.any():
+        taints = blocking(survey.taints_on(reach.suitable), reach.tolerations)
+        return f"it does not tolerate {some([spell_taint(taint) for taint in taints])}"
+    needs = {
+        f"{spell_amount(name, pod.spec.requests.of_resource(name))} {name}": short
+        for name, short in survey.shortages(pod).items()
+    }
+    for key in (constraint.topology_key for constraint in pod.spec.spread if constraint.hard):
+        needs[f"the label {key} to spread over"] = ~survey.nodes.label(key).filled
+    alone = [need for need, short in needs.items() if short[reach.selected].all()]
+    together = [need for need, short in needs.items() if short[reach.selected].any()]
+    return f"{among} has {' or '.join(alone) or ' and '.join(together)}"
+
+
+def one_node(survey: Survey, workload: Workload) -> Iterator[Finding]:
+    """Only a selector counts: a small cluster, or a local volume, leaves its author no choice."""
+    reach, pod = survey.reach(workload), workload.pod
+    lasting = workload.is_service or workload.ref.kind == "Pod"
+    if not (lasting and workload.wants_nodes and reach.eligible.sum() == 1):
+        return
+    open_to_it = survey.nodes.present & ~survey.nodes.repelling(reach.tolerations)
+    if not (open_to_it & ~reach.selected).any() or survey.near_volumes(pod).sum() == 1:
+        return
+    by_name = pod.spec.pinned or pod.node_name
+    if workload.replicas == 1 and not by_name and survey.dedicated[reach.eligible].all():
+        return  # A pool that was sized for its one pod.
+    yield Finding(
+        Id.ONE_NODE,
+        workload.ref,
+        f"can run only on {survey.spell_nodes(reach.eligible)}: it requires {_selection(workload)}",
+        "Give more nodes what it requires, or make the requirement a preference.",
+    )
+
+
+def too_few_domains(survey: Survey, workload: Workload) -> Iterator[Finding]:
+    """A Job's pods can take turns, and a node without the label takes any number."""
+    pod, eligible = workload.pod, survey.reach(workload).eligible
+    if not (workload.is_service and eligible.any()):
+        return
+    namespace_labels = survey.cluster.namespaces.labels(pod.namespace)
+    for term in pod.spec.pod_affinity.forbidden:
+        key = term.topology_key
+        itself = term.selector.matches(pod.labels) and term.covers(pod.namespace, namespace_labels)
+        if not (itself and survey.nodes.label(key).filled[eligible].all()):
+            continue
+        if (domains := survey.values_on(key, eligible)) < workload.replicas:
+            yield Finding(
+                Id.TOO_FEW_DOMAINS,
+                workload.ref,
+                f"wants {workload.replicas:,} replicas that may not share a {key}, "
+                f"but its nodes have {counted(domains, 'value')} of it",
+                "Use a topology spread constraint or preferred anti-affinity, or add domains.",
+            )
+            return
+
+
+def _selection(workload: Workload) -> str:
+    pod = workload.pod
+    if pod.node_name:
+        return f"nodeName {pod.node_name}"
+    return spell_selection(pod.spec) or "the addedAffinity of its scheduler's profile"
+
+
+def not_for_berth(survey: Survey, workload: Workload) -> Iterator[Finding]:
+    spec = workload.pod.spec
+    if not spec.unevaluated:
+        return
+    profiles = survey.view.policy.configuration.profiles
+    advice = f"Keep it with {spec.scheduler_name}."
+    if any(profile.scheduler_name == spec.scheduler_name for profile in profiles):
+        advice = "Give it the schedulerName of a kube-scheduler, or it stays Pending."
+    message = f"uses {', '.join(spec.unevaluated)}, which Berth does not evaluate"
+    yield Finding(Id.NOT_FOR_BERTH, workload.ref, message, advice)

@@ -1,0 +1,65 @@
+"""What well-known names mean on ordinary clusters."""
+
+import re
+
+from scheduler.advice.taints import reserves_a_pool
+from scheduler.model.node import ZONE
+from scheduler.model.resources import is_extended
+from scheduler.model.wire import Taint
+
+SYSTEM_CLASSES = ("system-cluster-critical", "system-node-critical")
+#: Their values name a group of nodes that an autoscaler may have emptied.
+NODE_GROUP_LABELS = (
+    "cloud.google.com/gke-nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "karpenter.sh/nodepool",
+    "kubernetes.azure.com/agentpool",
+    "agentpool",
+)
+#: A selector on these says what a pod can run on, and does not ask for a pool.
+GENERAL_LABELS = frozenset(
+    [ZONE, "topology.kubernetes.io/region"]
+    + [f"{prefix}kubernetes.io/{name}" for prefix in ("", "beta.") for name in ("os", "arch")]
+)
+
+_SYSTEM_NAMESPACE = re.compile(
+    r"(kube|openshift|gke|gmp|calico|tigera)-.*|.*-system|local-path-storage|karpenter"
+    r"|(nvidia-)?gpu-operator"
+)
+_PROVIDER_LABEL = re.compile(
+    r"(.*\.)?(kubernetes\.io|k8s\.io|x-k8s\.io|amazonaws\.com|k8s\.aws|eksctl\.io|google\.com"
+    r"|gke\.io|azure\.com|karpenter\.sh|nvidia\.com)/.*|agentpool"
+)
+_SPOT = re.compile(r"\b(spot|preemptible)", re.IGNORECASE)
+_OTHER_PLATFORM = re.compile(
+    r"(.*/)?(os|arch|compute-type)|virtual-kubelet\.io/provider|sandbox\.gke\.io/runtime"
+)
+
+
+def is_system_namespace(name: str) -> bool:
+    return _SYSTEM_NAMESPACE.fullmatch(name) is not None
+
+
+def is_provider_label(key: str) -> bool:
+    """Whether Kubernetes, a cloud or a vendor chose the key, so that no operator can change it."""
+    return _PROVIDER_LABEL.fullmatch(key) is not None
+
+
+def is_gpu(resource: str) -> bool:
+    return is_extended(resource) and ("gpu" in resource or resource.startswith("nvidia.com/mig-"))
+
+
+def marks_another_platform(taint: Taint) -> bool:
+    """As for Windows, Arm, Fargate or a virtual kubelet, where most pods cannot run at all."""
+    return _OTHER_PLATFORM.fullmatch(taint.key) is not None
+
+
+def shuts_out(taint: Taint) -> bool:
+    """Whether it keeps a pool for some pods, and forbids the others."""
+    return taint.effect != "PreferNoSchedule" and reserves_a_pool(taint)
+
+
+def dedicates(taint: Taint) -> bool:
+    """Whether its pods are meant to run there. On spot nodes, say, they are only willing to."""
+    optional = marks_another_platform(taint) or _SPOT.search(f"{taint.key} {taint.value}")
+    return shuts_out(taint) and not optional

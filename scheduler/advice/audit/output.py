@@ -1,0 +1,114 @@
+"""A report as text and as JSON."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from scheduler.advice.audit.findings import Finding
+from scheduler.advice.audit.inventory import Entry
+from scheduler.advice.audit.run import Report
+from scheduler.advice.audit.wording import counted, some
+from scheduler.advice.snapshot import Json, Ref
+from scheduler.advice.taints import marks_a_condition, spell_taint
+
+# Arbitrary. They keep the text for a large cluster to a few screens.
+_TAINTS_SHOWN = 12
+_FINDINGS_SHOWN = 40
+_FINDINGS_SHOWN_PER_ID = 3
+_WIDTH = 100
+
+
+def as_json(report: Report) -> Json:
+    return {
+        "taints": [
+            {
+                "key": taint.key,
+                "value": taint.value,
+                "effect": taint.effect,
+                "nodes": nodes,
+                "toleratedBy": [ref._asdict() for ref in tolerated_by],
+                "owner": note.owner,
+                "reason": note.reason,
+                "expires": note.expires,
+            }
+            for taint, note, nodes, tolerated_by in report.taints
+        ],
+        "findings": [
+            {"id": f.id.value, **f.about._asdict(), "message": f.message, "advice": f.advice}
+            for f in report.findings
+        ],
+        "silenced": report.silenced,
+    }
+
+
+def as_text(report: Report) -> Iterator[str]:
+    if report.taints:
+        yield "Taints"
+        for entry in report.taints[:_TAINTS_SHOWN]:
+            yield from _entry(entry)
+        yield from _rest(len(report.taints) - _TAINTS_SHOWN)
+        yield ""
+    groups = [list(group) for _, group in groupby(report.findings, lambda finding: finding.id)]
+    for group in groups:
+        share = max(_FINDINGS_SHOWN_PER_ID, _FINDINGS_SHOWN // len(groups))
+        most = share if len(report.findings) > _FINDINGS_SHOWN else len(group)
+        yield f"{group[0].id} ({len(group):,})"
+        yield from _findings(group[:most])
+        yield from _rest(len(group) - most)
+        yield ""
+    yield from _summary(report)
+
+
+def _entry(entry: Entry) -> Iterator[str]:
+    taint, note, nodes, tolerated_by = entry
+    yield f"  {spell_taint(taint)}"
+    rows = {
+        "nodes": some(nodes),
+        "owner": note.owner,
+        "reason": note.reason,
+        "expires": note.expires,
+    }
+    # Every pod tolerates a node's conditions for a while, so a list would say nothing.
+    if not marks_a_condition(taint):
+        rows["tolerated by"] = some([_short(ref) for ref in tolerated_by]) or "no audited workload"
+    for title, value in rows.items():
+        if value:
+            yield from _wrapped(value, f"    {title:<14}", " " * 18)
+
+
+def _findings(findings: Sequence[Finding]) -> Iterator[str]:
+    """Advice that neighbours share is given once. It is not wrapped, so that it can be pasted."""
+    for advice, alike in groupby(findings, lambda finding: finding.advice):
+        for finding in alike:
+            yield from _wrapped(f"{finding.about} {finding.message}", "  ", "      ")
+        yield f"    Fix: {advice}"
+
+
+def _summary(report: Report) -> Iterator[str]:
+    found = counted(len(report.findings), "finding") if report.findings else "No findings"
+    silenced = f", {report.silenced:,} silenced" if report.silenced else ""
+    yield f"{found} in {counted(report.audited, 'workload')}{silenced}."
+    if skipped := report.in_system_namespaces:
+        yield f"Skipped {counted(skipped, 'workload')} in system namespaces: see --include-system."
+    if report.findings:
+        yield "To accept one: --ignore ID[=OBJECT], or the annotation berth/audit-ignore: ID."
+
+
+def _rest(hidden: int) -> Iterator[str]:
+    if hidden > 0:
+        yield f"  ... and {hidden:,} more, which -o json lists"
+
+
+def _short(ref: Ref) -> str:
+    return f"{ref.namespace}/{ref.name}"
+
+
+def _wrapped(text: str, first: str, others: str) -> list[str]:
+    return textwrap.wrap(
+        text,
+        _WIDTH,
+        initial_indent=first,
+        subsequent_indent=others,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

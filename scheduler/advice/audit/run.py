@@ -1,0 +1,149 @@
+"""An audit from start to end: what is in scope, every check, and what is silenced."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from scheduler.advice.audit.checks import coverage, drift, pools, priorities, requirements
+from scheduler.advice.audit.checks.tolerations import TolerationChecks
+from scheduler.advice.audit.conventions import is_system_namespace
+from scheduler.advice.audit.findings import Finding, Id
+from scheduler.advice.audit.inventory import Entry, take_inventory
+from scheduler.advice.audit.silence import Ignore, Silence
+from scheduler.advice.audit.survey import Survey
+from scheduler.advice.audit.workloads import Gatherer, Workload
+from scheduler.advice.manifests.admission import stored
+from scheduler.advice.manifests.controllers import TEMPLATE_PATHS
+from scheduler.advice.snapshot import Manifest, Ref, Snapshot
+from scheduler.advice.view import ClusterView, Policy, Progress, quietly
+from scheduler.model.errors import UserError
+from scheduler.model.suggest import did_you_mean
+
+_NEEDING_NO_NODES = (priorities.system_priority, requirements.not_for_berth)
+_NEEDING_NODES = (
+    requirements.one_node,
+    requirements.too_few_domains,
+    coverage.daemon_misses_nodes,
+    coverage.critical_misses_nodes,
+    coverage.idles_on_gpu_nodes,
+    drift.affinity_broken,
+    drift.huddled,
+    drift.spread_drifted,
+)
+_EXPLAINING_NO_NODE = (Id.SELECTOR_WITHOUT_TOLERATION, Id.TOLERATION_NEAR_MISS)
+
+
+class Scope(NamedTuple):
+    #: Objects not yet applied. If given, they are audited in place of the cluster's.
+    files: Sequence[Manifest] | None = None
+    #: None is every namespace.
+    namespace: str | None = None
+    system_too: bool = False
+    ignores: Sequence[Ignore] = ()
+
+    def takes(self, namespace: str) -> bool:
+        if self.files is not None:
+            return True
+        if self.namespace is not None:
+            return namespace == self.namespace
+        return self.system_too or not is_system_namespace(namespace)
+
+
+class Report(NamedTuple):
+    taints: list[Entry]
+    findings: list[Finding]
+    #: Counts of workloads.
+    audited: int
+    in_system_namespaces: int
+    #: A count of findings.
+    silenced: int
+    warnings: list[str]
+
+
+def audit(
+    snapshot: Snapshot,
+    policy: Policy,
+    scope: Scope,
+    *,
+    now: float,
+    kubectl: Sequence[str] = ("kubectl",),
+    progress: Progress = quietly,
+) -> Report:
+    # Every real cluster has the two system classes.
+    whole_cluster = bool(snapshot.of_kind("PriorityClass"))
+    if scope.files is not None:
+        snapshot = _with_companions(snapshot, scope.files)
+    gatherer = Gatherer(ClusterView(snapshot, policy, progress))
+    known, skipped = list(gatherer.of_cluster()), 0
+    if scope.files is not None:
+        gatherer.warnings.clear()
+        audited = gatherer.of_files(scope.files, whole_cluster=whole_cluster)
+        known += audited
+    else:
+        _check_namespace(snapshot, known, scope.namespace)
+        audited = [workload for workload in known if scope.takes(workload.ref.namespace)]
+        skipped = 0 if scope.namespace else len(known) - len(audited)
+    survey = Survey(gatherer.view, known, now)
+    taints = take_inventory(survey, audited)
+    silence = Silence(snapshot, audited, scope.ignores)
+
+    found = [*_of_workloads(survey, audited), *silence.mistakes(_objects_of(audited))]
+    found += [f for f in _of_cluster(survey, taints, silence, kubectl) if _concerns(scope, f)]
+    kept = [finding for finding in found if not silence.covers(finding)]
+    kept.sort(key=lambda finding: (list(Id).index(finding.id), finding.about[1:]))
+    warnings = [text for ref, text in gatherer.warnings if scope.takes(ref.namespace)]
+    if not survey.nodes:
+        warnings.append("The cluster has no nodes, so only the checks that need none were made.")
+    return Report(taints, kept, len(audited), skipped, len(found) - len(kept), warnings)
+
+
+def _with_companions(snapshot: Snapshot, files: Sequence[Manifest]) -> Snapshot:
+    """The cluster with the files' budgets, Services, classes and the like applied."""
+    others = (m for m in files if m.kind != "Pod" and m.kind not in TEMPLATE_PATHS)
+    return Snapshot([*snapshot, *(stored(m, snapshot) for m in others)], snapshot.unreadable)
+
+
+def _check_namespace(snapshot: Snapshot, known: Sequence[Workload], name: str | None) -> None:
+    """A misspelt namespace would pass for a healthy one."""
+    names = {m.name for m in snapshot.of_kind("Namespace")} | {w.ref.namespace for w in known}
+    if name is not None and name not in names and "Namespace" not in snapshot.unreadable:
+        raise UserError(f'the cluster has no namespace "{name}".{did_you_mean(name, names)}')
+
+
+def _of_workloads(survey: Survey, workloads: Sequence[Workload]) -> Iterator[Finding]:
+    tolerations, budgets = TolerationChecks(survey), priorities.BudgetCheck(survey)
+    for done, workload in enumerate(workloads):
+        if not done % 100:
+            survey.view.progress("Auditing workloads", done, len(workloads))
+        yield from budgets.check(workload)
+        for check in _NEEDING_NO_NODES + (_NEEDING_NODES if survey.nodes else ()):
+            yield from check(survey, workload)
+        if survey.nodes:
+            yield from (mismatches := list(tolerations.check(workload)))
+            if not any(finding.id in _EXPLAINING_NO_NODE for finding in mismatches):
+                yield from requirements.no_node(survey, workload)
+
+
+def _objects_of(workloads: Sequence[Workload]) -> list[Ref]:
+    namespaces = sorted({workload.ref.namespace for workload in workloads})
+    return [w.ref for w in workloads] + [Ref("Namespace", "", name) for name in namespaces]
+
+
+def _of_cluster(
+    survey: Survey, taints: Sequence[Entry], silence: Silence, kubectl: Sequence[str]
+) -> Iterator[Finding]:
+    snapshot = survey.view.snapshot
+    yield from pools.expired(survey, taints, kubectl)
+    yield from pools.keys_differ(survey)
+    yield from pools.unreadable_notes(snapshot)
+    yield from priorities.high_default_priority(snapshot)
+    yield from silence.mistakes(
+        m.ref for k in ("Node", "PriorityClass") for m in snapshot.of_kind(k)
+    )
+
+
+def _concerns(scope: Scope, finding: Finding) -> bool:
+    """One who asks about a file or a namespace is not failed for the rest of the cluster."""
+    if scope.files is None:
+        return scope.namespace is None
+    about = {finding.about, *(Ref("Node", "", name) for name in finding.nodes)}
+    return any(manifest.ref in about for manifest in scope.files)

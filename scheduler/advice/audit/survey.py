@@ -1,0 +1,172 @@
+"""Where each workload could run in the long term, as the engine's filters and columns tell it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.advice.audit.conventions import NODE_GROUP_LABELS, dedicates, is_gpu
+from scheduler.advice.audit.wording import counted, some
+from scheduler.advice.audit.workloads import Workload
+from scheduler.advice.taints import marks_a_condition
+from scheduler.advice.view import ClusterView
+from scheduler.model.pod import Pod
+from scheduler.model.resources import PODS, is_extended
+from scheduler.model.taints import Taints, Tolerations
+from scheduler.model.wire import Taint, Toleration
+from scheduler.plugins.node_affinity import NodeAffinity
+from scheduler.plugins.node_name import NodeName
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
+from scheduler.state.vectors import Indexes, Mask
+
+
+class Reach(NamedTuple):
+    """What passes is left out: a cordon, a node that is not ready, other pods' requests."""
+
+    #: The nodes that its selector and required node affinity allow.
+    selected: Mask
+    #: Those of them that are large enough when empty, and have the labels that it spreads over.
+    suitable: Mask
+    #: Those of them whose taints it tolerates.
+    eligible: Mask
+    #: Its own, those that admission will add, and one for each condition of a node.
+    tolerations: Tolerations
+
+
+class Survey:
+    def __init__(self, view: ClusterView, workloads: Sequence[Workload], now: float) -> None:
+        self.view = view
+        self.cluster = view.cluster
+        self.nodes = view.cluster.nodes
+        #: All that are known, whether audited or not.
+        self.workloads = workloads
+        self.now = now
+        rows: defaultdict[Taint, list[int]] = defaultdict(list)
+        self._taint_sets: dict[int, Taints] = {}
+        for row, node in self.nodes.by_row.items():
+            self._taint_sets[int(self.nodes.taints.domains[row])] = node.taints
+            for taint in node.taints:
+                rows[taint].append(row)
+        self.taint_rows: dict[Taint, Indexes] = {t: np.array(r, np.intp) for t, r in rows.items()}
+        conditions = sorted({taint.key for taint in rows if marks_a_condition(taint)})
+        self._patience = tuple(Toleration(key, "Exists") for key in conditions)
+        #: The nodes that take new pods now.
+        self.in_service = self.nodes.present & ~self.nodes.cordoned
+        self.in_service &= ~self.tainted_with(marks_a_condition)
+        self.dedicated = self.tainted_with(dedicates)
+        self._reaches: dict[Workload, Reach] = {}
+
+    def tainted_with(self, wanted: Callable[[Taint], bool]) -> Mask:
+        return self.carrying(filter(wanted, self.taint_rows))
+
+    def carrying(self, taints: Iterable[Taint]) -> Mask:
+        mask = np.zeros(self.nodes.size, np.bool_)
+        for taint in taints:
+            mask[self.taint_rows[taint]] = True
+        return mask
+
+    def taints_on(self, nodes: Mask) -> Taints:
+        """Each once."""
+        sets = np.flatnonzero(self.nodes.taints.totals(nodes)).tolist()
+        return tuple(dict.fromkeys(taint for each in sets for taint in self._taint_sets[each]))
+
+    def values_on(self, key: str, nodes: Mask) -> int:
+        """How many values a label has on these nodes."""
+        column = self.nodes.label(key)
+        return int(np.count_nonzero(column.totals(nodes & column.filled)))
+
+    def name_of(self, row: int) -> str:
+        return self.nodes.by_row[int(row)].name
+
+    def spell_nodes(self, nodes: Mask, noun: str = "node") -> str:
+        """As `node a` or `5 nodes (a, b, ...)`."""
+        rows = np.flatnonzero(nodes)
+        names = [self.name_of(row) for row in rows[:3]]
+        if len(rows) == 1:
+            return f"{noun} {names[0]}"
+        shown = some(names) if len(rows) <= 3 else f"{names[0]}, {names[1]}, ..."
+        return f"{counted(len(rows), noun)} ({shown})"
+
+    def rows_of(self, pods: Iterable[Pod]) -> Indexes:
+        """Pods whose node is gone are left out."""
+        rows = self.nodes.rows
+        return np.array([rows[p.node_name] for p in pods if p.node_name in rows], np.intp)
+
+    def offering(self, resource: str) -> Mask:
+        return self.cluster.resources[resource].allocatable > 0
+
+    @cached_property
+    def with_gpus(self) -> Mask:
+        offers = {node.allocatable for node in self.nodes.by_row.values()}
+        mask = np.zeros(self.nodes.size, np.bool_)
+        for name in {name for offer in offers for name, _ in offer if is_gpu(name)}:
+            mask |= self.offering(name)
+        return mask
+
+    @cached_property
+    def managed(self) -> bool:
+        """Whether nodes come in a cloud's groups, some of which may be empty just now."""
+        return any(self.nodes.label(key).filled.any() for key in NODE_GROUP_LABELS)
+
+    def near_volumes(self, pod: Pod) -> Mask:
+        """The nodes that can mount all of its bound volumes."""
+        volumes, mask = self.cluster.volumes, self.nodes.present
+        for claim in volumes.claims_of(pod):
+            if volume := volumes.volumes.get(claim.volume_name):
+                mask = mask & volumes.reaching(volume)
+        return mask
+
+    def tolerations_of(self, workload: Workload) -> Tolerations:
+        own = workload.pod.spec.tolerations
+        if workload.predicted and self._adds_tolerations:
+            return (*own, *_for_extended_resources(workload.pod))
+        return own
+
+    @cached_property
+    def _adds_tolerations(self) -> bool:
+        """Whether ExtendedResourceToleration is on. No API says, but clouds turn it on."""
+        stored = [w.pod for w in self.workloads if not w.predicted]
+        signs = [t in pod.spec.tolerations for pod in stored for t in _for_extended_resources(pod)]
+        return all(signs) if signs else self.managed
+
+    def reach(self, workload: Workload) -> Reach:
+        if workload not in self._reaches:
+            self._reaches[workload] = self._reach(workload)
+        return self._reaches[workload]
+
+    def _reach(self, workload: Workload) -> Reach:
+        pod = workload.pod
+        selected = self.nodes.present
+        for plugin in self.view.framework_for(pod).filters:
+            if isinstance(plugin, NodeName | NodeAffinity):
+                for rejection in plugin.filter(pod):
+                    if rejection.nodes is not None:
+                        selected = selected & ~rejection.nodes
+        suitable = selected
+        for short in self.shortages(pod).values():
+            suitable = suitable & ~short
+        for key in (c.topology_key for c in pod.spec.spread if c.hard):
+            suitable = suitable & self.nodes.label(key).filled
+        tolerations = (*self.tolerations_of(workload), *self._patience)
+        if pod.node_name:
+            # It passes no scheduler, and a kubelet minds only NoExecute.
+            tolerations = (*tolerations, Toleration(operator="Exists", effect="NoSchedule"))
+        return Reach(selected, suitable, suitable & ~self.nodes.repelling(tolerations), tolerations)
+
+    def shortages(self, pod: Pod) -> dict[str, Mask]:
+        """By resource, the nodes that are too small. One with no status may be of any size."""
+        filters = self.view.framework_for(pod).filters
+        fit = next((plugin for plugin in filters if isinstance(plugin, NodeResourcesFit)), None)
+        sized, resources = self.offering(PODS), self.cluster.resources
+        needs = fit.needs(pod) if fit else ()
+        return {name: sized & (resources[name].allocatable < amount) for name, amount in needs}
+
+
+def extended_requests(pod: Pod) -> list[str]:
+    return [name for name, _ in pod.spec.requests.actual if is_extended(name)]
+
+
+def _for_extended_resources(pod: Pod) -> list[Toleration]:
+    return [Toleration(name, "Exists", effect="NoSchedule") for name in extended_requests(pod)]

@@ -1,0 +1,174 @@
+"""Pods gathered under their topmost owners, each with one pod that stands for the next."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+from msgspec.structs import replace
+
+from scheduler.advice.audit.annotations import IGNORE, annotation
+from scheduler.advice.manifests.admission import Admission
+from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, first_pod
+from scheduler.advice.snapshot import Json, Manifest, Ref
+from scheduler.advice.view import ClusterView, pod_of
+from scheduler.model.errors import UserError
+from scheduler.model.pod import Pod
+from scheduler.model.selectors import Requirement
+
+_SERVICE_KINDS = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController")
+_REVISION_LABELS = ("pod-template-hash", "controller-revision-hash")
+_CLASS_FIELDS = {"PriorityClass": "priorityClassName", "RuntimeClass": "runtimeClassName"}
+
+
+@dataclass(eq=False)
+class Workload:
+    ref: Ref
+    #: The newest pod, which shows what webhooks add, or else the template's. It has a node only
+    #: if the template names one.
+    pod: Pod
+    #: Whether `pod` came from a template, and so has been through no API server.
+    predicted: bool
+    replicas: int
+    #: The values of the annotation that silences findings, on it and on its pods.
+    ignores: str
+    running: Sequence[Pod] = ()
+    pending: Sequence[Pod] = ()
+
+    @property
+    def is_service(self) -> bool:
+        """Whether it keeps a number of replicas running for good."""
+        return self.ref.kind in _SERVICE_KINDS
+
+    @property
+    def is_daemon(self) -> bool:
+        return self.ref.kind == "DaemonSet"
+
+    @property
+    def requirements(self) -> frozenset[Requirement]:
+        """Those of its `nodeSelector`, and of every term of its required node affinity."""
+        spec = self.pod.spec
+        terms = spec.node_affinity.required or ()
+        return spec.node_selector.requirements.union(*(term.labels.requirements for term in terms))
+
+    @property
+    def wants_nodes(self) -> bool:
+        """Whether a pod of its waits for a node, or would if one of its pods were lost."""
+        if self.is_service:
+            return self.replicas > 0
+        return not self.is_daemon and (self.predicted or bool(self.pending))
+
+    @property
+    def settled(self) -> bool:
+        """Whether no rollout or scaling is under way, so that where its pods are will last."""
+        revisions = {tuple(map(p.labels.get, _REVISION_LABELS)) for p in self.running}
+        return len(revisions) == 1 and len(self.running) == self.replicas and not self.pending
+
+
+@dataclass
+class Gatherer:
+    view: ClusterView
+    #: What was left out or assumed, a sentence each.
+    warnings: list[tuple[Ref, str]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._snapshot = self.view.snapshot
+        self._admission = Admission(self._snapshot)
+
+    def of_cluster(self) -> Iterator[Workload]:
+        groups = self._pods_by_owner()
+        # A Job with no pods is over, and a ReplicaSet with an owner is an old revision.
+        for kind in TEMPLATE_PATHS.keys() - {"Job"}:
+            for manifest in self._snapshot.of_kind(kind):
+                owner = manifest.controller
+                if not (owner and (kind == "ReplicaSet" or self._snapshot.get(owner))):
+                    groups.setdefault(manifest.ref, [])
+        for done, (ref, pods) in enumerate(sorted(groups.items())):
+            if not done % 100:
+                self.view.progress("Gathering workloads", done, len(groups))
+            try:
+                if workload := self._stored(ref, pods):
+                    yield workload
+            except UserError as error:
+                self.warnings.append((ref, f"Not audited: {error}"))
+
+    def of_files(self, manifests: Sequence[Manifest], *, whole_cluster: bool) -> list[Workload]:
+        """Where the cluster is only some nodes or nothing, the classes that pods name may exist."""
+        by_ref = {m.ref: m for m in manifests if m.kind == "Pod" or m.kind in TEMPLATE_PATHS}
+        return [self._predicted(m, forgiving=not whole_cluster) for m in by_ref.values()]
+
+    def _pods_by_owner(self) -> dict[Ref, list[Pod]]:
+        by_controller: defaultdict[Ref, list[Pod]] = defaultdict(list)
+        for pod in chain(self.view.cluster.pods, self.view.pending):
+            ref = Ref("Pod", pod.namespace, pod.name)
+            if not pod.terminating and (manifest := self._snapshot.get(ref)):
+                by_controller[manifest.controller or ref].append(pod)
+        groups: dict[Ref, list[Pod]] = {}
+        for ref, pods in by_controller.items():
+            # A Node owns the mirror of a static pod, which no scheduler places.
+            if ref.kind != "Node":
+                held = self._snapshot.get(ref)
+                groups.setdefault(self._snapshot.owner_of(held).ref if held else ref, []).extend(
+                    pods
+                )
+        return groups
+
+    def _stored(self, ref: Ref, pods: list[Pod]) -> Workload | None:
+        manifest = self._snapshot.get(ref)
+        running = [pod for pod in pods if pod.node_name]
+        pending = [pod for pod in pods if not pod.node_name]
+        # The controller replaces a daemon's node affinity, so only the template tells it.
+        if not pods or ref.kind == "DaemonSet":
+            if manifest is None:
+                return None
+            workload = self._predicted(manifest, forgiving=False)
+            workload.running, workload.pending = running, pending
+            return workload
+        newest = max(pods, key=lambda pod: (pod.created, not pod.node_name))
+        document = manifest.load() if manifest else {}
+        own = self._snapshot.get(Ref("Pod", newest.namespace, newest.name))
+        return Workload(
+            ref,
+            replace(newest, node_name=_template(document).get("spec", {}).get("nodeName", "")),
+            predicted=False,
+            replicas=_replicas(document, len(pods)),
+            ignores=f"{annotation(manifest, IGNORE)} {annotation(own, IGNORE)}",
+            running=running,
+            pending=pending,
+        )
+
+    def _predicted(self, manifest: Manifest, *, forgiving: bool) -> Workload:
+        sent = first_pod(manifest, self._snapshot).pods[0]
+        if forgiving:
+            self._drop_unknown_classes(manifest, sent["spec"])
+        admitted = self._admission.admit(sent, str(manifest))
+        on_pods = (sent["metadata"].get("annotations") or {}).get(IGNORE) or ""
+        return Workload(
+            manifest.ref,
+            pod_of(admitted),
+            predicted=True,
+            replicas=_replicas(manifest.load(), 1),
+            ignores=f"{annotation(manifest, IGNORE)} {on_pods}",
+        )
+
+    def _drop_unknown_classes(self, manifest: Manifest, spec: Json) -> None:
+        for kind, key in _CLASS_FIELDS.items():
+            name = spec.get(key)
+            if name and not (name.startswith("system-") or self._snapshot.get(Ref(kind, "", name))):
+                del spec[key]
+                text = f"{manifest.ref} was audited without its {kind} {name}, which was not given."
+                self.warnings.append((manifest.ref, text))
+
+
+def _template(document: Json) -> Json:
+    path = TEMPLATE_PATHS.get(document.get("kind", ""))
+    if path is None:
+        return {}
+    for step in path:
+        document = document.get(step) or {}
+    return document
+
+
+def _replicas(document: Json, otherwise: int) -> int:
+    wanted = document.get("spec", {}).get("replicas")
+    return otherwise if wanted is None else int(wanted)
