@@ -60,6 +60,26 @@ podSecurityContext:
   seccompProfile:
     type: RuntimeDefault
 
+# Warns at `kubectl apply` of workloads that fit no node, and routes the pods of namespaces labelled
+# `berth/route-to: SCHEDULER_NAME` to Berth. It never rejects anything.
+webhook:
+  enabled: false
+  # On the pods. The API server must be able to reach it.
+  port: 9443
+  # How long the API server waits before it goes on without the webhook.
+  timeoutSeconds: 2
+  # By default the chart makes a certificate, and keeps it across `helm upgrade`. `helm template`,
+  # and so Argo CD, would make a new one each time: there, use one of these two.
+  certificate:
+    # A Secret of your own, with tls.crt and tls.key for NAME-webhook.NAMESPACE.svc.
+    secretName: ""
+    # Its CA, as PEM.
+    caBundle: ""
+  certManager:
+    enabled: false
+    # By default a self-signed Issuer.
+    issuerRef: {}
+
 podDisruptionBudget:
   enabled: true
 
@@ -70,6 +90,8 @@ networkPolicy:
     - namespaceSelector:
         matchLabels:
           kubernetes.io/metadata.name: monitoring
+  # Peers that may call the webhook. By default any: a managed API server's address may change.
+  webhookFrom: []
   # The only egress. Most network plugins see the API server's own port, not its Service's.
   apiServer:
     ports: [443, 6443]

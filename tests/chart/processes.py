@@ -9,7 +9,7 @@ from scheduler.sandbox import binaries
 from tests.support.berth import Berth
 
 
-def start(cluster, pod, user=None):
+def start(cluster, pod, user=None, webhook=None):
     """Do as a kubelet would: run `berth` with the pod's arguments, file and service account."""
     metadata, spec = pod["metadata"], pod["spec"]
     [container], volume = spec["containers"], spec["volumes"][0]
@@ -22,6 +22,11 @@ def start(cluster, pod, user=None):
     verb, *arguments = (word.replace(mount["mountPath"], str(root)) for word in container["args"])
     assert verb == "run"
     arguments.remove(f"--listen=:{container['ports'][0]['containerPort']}")  # Berth picks loopback.
+    if any(word.startswith("--webhook-") for word in arguments):
+        port, directory = webhook
+        arguments.remove(f"--webhook-listen=:{container['ports'][1]['containerPort']}")
+        arguments.remove(f"--webhook-cert-dir={container['volumeMounts'][1]['mountPath']}")
+        arguments += f"--webhook-listen=127.0.0.1:{port}", f"--webhook-cert-dir={directory}"
     if user:
         return Berth(cluster, *arguments, kubeconfig=cluster.plane.kubeconfig_for(user))
     kubeconfig = yaml.safe_load(cluster.kubeconfig.read_text())

@@ -35,9 +35,9 @@ def granted(cluster):
     }
 
 
-def needed(cluster):
+def needed(cluster, webhook=None):
     """What Berth asks for when it runs as a user with no permissions."""
-    berth = start(cluster, template(cluster), user="alice")
+    berth = start(cluster, template(cluster), user="alice", webhook=webhook)
     assert berth.process.popen.wait(120) == 2
     needs = set()
     for entry in berth.log.split("lacks permission to: ")[1].strip().split("; "):

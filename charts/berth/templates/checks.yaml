@@ -24,3 +24,16 @@
     {{- end -}}
   {{- end -}}
 {{- end -}}
+
+{{- if (.Values.webhook).enabled -}}
+  {{- $own := .Values.webhook.certificate -}}
+  {{- if and .Values.webhook.certManager.enabled (or $own.secretName $own.caBundle) -}}
+    {{- fail "webhook.certManager and webhook.certificate are two sources of one certificate: set only one" -}}
+  {{- end -}}
+  {{- if ne (empty $own.secretName) (empty $own.caBundle) -}}
+    {{- fail "webhook.certificate needs both secretName and caBundle, or neither (see docs/webhook.md)" -}}
+  {{- end -}}
+  {{- if eq (int .Values.webhook.port) 10260 -}}
+    {{- fail "webhook.port is 10260, which serves the metrics: choose another" -}}
+  {{- end -}}
+{{- end -}}

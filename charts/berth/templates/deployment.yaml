@@ -53,9 +53,21 @@ spec:
             {{- if .Values.takeOverDefaultScheduler }}
             - --take-over-default-scheduler
             {{- end }}
+            {{- if (.Values.webhook).enabled }}
+            - --webhook-listen=:{{ .Values.webhook.port }}
+            - --webhook-cert-dir=/etc/webhook
+            {{- end }}
           ports:
             - name: metrics
               containerPort: 10260
+          {{- if (.Values.webhook).enabled }}
+            - name: webhook
+              containerPort: {{ .Values.webhook.port }}
+          # Go on answering until API servers have heard that this replica is leaving.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
+          {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
@@ -83,6 +95,11 @@ spec:
             - name: config
               mountPath: /etc/berth
               readOnly: true
+            {{- if (.Values.webhook).enabled }}
+            - name: certificate
+              mountPath: /etc/webhook
+              readOnly: true
+            {{- end }}
       volumes:
         - name: config
           downwardAPI:
@@ -90,6 +107,11 @@ spec:
               - path: config.yaml
                 fieldRef:
                   fieldPath: metadata.annotations['berth/config']
+        {{- if (.Values.webhook).enabled }}
+        - name: certificate
+          secret:
+            secretName: {{ include "berth.webhookSecret" . | quote }}
+        {{- end }}
       {{- with .Values.nodeSelector }}
       nodeSelector:
         {{- toYaml . | nindent 8 }}

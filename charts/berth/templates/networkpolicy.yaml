@@ -19,6 +19,14 @@ spec:
         {{- with .Values.networkPolicy.metricsFrom }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+    {{- if (.Values.webhook).enabled }}
+    - ports:
+        - port: webhook
+      {{- with .Values.networkPolicy.webhookFrom }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- end }}
   # No DNS: a pod is told the API server's address.
   egress:
     - ports:

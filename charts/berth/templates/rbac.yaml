@@ -33,6 +33,15 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
+  {{- if (.Values.webhook).enabled }}
+  # To give a workload's template the requests and tolerations that its pods will get.
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  {{- end }}
   {{- if not .Values.dryRun }}
   # To give a WaitForFirstConsumer claim its node, or a volume its claim.
   - apiGroups: [""]
