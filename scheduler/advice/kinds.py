@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from scheduler.advice.manifests.catalog import TEMPLATE_PATHS
 from scheduler.model.kinds import KINDS
 
 
@@ -17,18 +18,7 @@ class Listed(NamedTuple):
         return f"/{root}/{self.api_version}{scope}/{self.plural}"
 
 
-#: The kinds that hold a pod template.
-WORKLOADS = frozenset(
-    (
-        "Deployment",
-        "ReplicaSet",
-        "ReplicationController",
-        "StatefulSet",
-        "DaemonSet",
-        "Job",
-        "CronJob",
-    )
-)
+WORKLOADS = frozenset(TEMPLATE_PATHS)
 
 LISTED = {
     kind.name: kind

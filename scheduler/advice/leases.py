@@ -51,7 +51,11 @@ def read_leases(snapshot: Snapshot, now: float | None = None) -> list[Lease]:
     That errs towards "held". Without one, `now` serves, or else the latest renewal of any.
     """
     found = [(manifest, _decode(manifest)) for manifest in snapshot.of_kind("Lease")]
-    clocks = [lease for _, lease in found if _API_SERVER in (lease.metadata.labels or ())]
+    clocks = [
+        lease
+        for manifest, lease in found
+        if manifest.namespace == "kube-system" and _API_SERVER in (lease.metadata.labels or ())
+    ]
     clock = max(clocks or (lease for _, lease in found), key=_renewed, default=None)
     if clock and (clocks or now is None):
         now = _renewed(clock)

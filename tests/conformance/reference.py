@@ -10,6 +10,7 @@ from scheduler.sandbox.control_plane import ADMIN, ControlPlane
 from tests.conformance import barrier
 from tests.conformance.log import Log
 from tests.conformance.verdict import Verdict
+from tests.support.sender import Sender
 
 _A_DAY = 24 * 60 * 60
 
@@ -66,8 +67,7 @@ class Reference:
         self._log = log
         self._barrier = barrier.Barrier(client, log, self._judge)
         self._unsettled_kinds = set()
-        #: The API server's UIDs, by those that the generator made up.
-        self._uids = {}
+        self._send = Sender(client).send
 
     def apply(self, change):
         """Make a change to the cluster, and return the object as the API server stores it."""
@@ -88,36 +88,6 @@ class Reference:
 
     def _settle(self, kinds):
         self._barrier.wait(kinds)
-
-    def _send(self, change):
-        client, kind, metadata = self._client, change.kind, change.manifest["metadata"]
-        name, namespace = metadata["name"], metadata.get("namespace")
-        match change.verb:
-            case "create":
-                stored = client.create(self._with_real_uids(change.manifest))
-                if "uid" in metadata:
-                    self._uids[metadata["uid"]] = stored["metadata"]["uid"]
-                return stored
-            case "patch":
-                part = change.subresource
-                return client.patch(kind, name, change.patch, namespace, subresource=part)
-            case "terminate":
-                client.delete(kind, name, namespace, grace=_A_DAY)
-                return client.get(kind, name, namespace)
-            case "delete":
-                last = client.get(kind, name, namespace)
-                client.delete(kind, name, namespace, grace=0)
-                if last["metadata"].get("finalizers"):
-                    client.patch(kind, name, {"metadata": {"finalizers": None}}, namespace)
-                return last
-
-    def _with_real_uids(self, manifest):
-        manifest = copy.deepcopy(manifest)
-        owners = manifest["metadata"].get("ownerReferences", ())
-        for reference in (*owners, manifest.get("spec", {}).get("claimRef", {})):
-            if reference.get("uid") in self._uids:
-                reference["uid"] = self._uids[reference["uid"]]
-        return manifest
 
     def _judge(self, pod):
         """Read the verdict on a pod that was just made schedulable, then delete the pod."""

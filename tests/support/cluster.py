@@ -17,6 +17,7 @@ WIPED_KINDS = (
     "Deployment",
     "StatefulSet",
     "DaemonSet",
+    "CronJob",
     "Job",
     "ReplicaSet",
     "ReplicationController",
