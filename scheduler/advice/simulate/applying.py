@@ -1,4 +1,4 @@
-"""What `kubectl apply` of a workload sets going: a first rollout, a change of scale or an update."""
+"""What `kubectl apply` of a workload sets going: a first rollout, a scaling or an update."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,6 @@ from scheduler.advice.simulate.controllers import (
 from scheduler.advice.simulate.world import Tracked, World
 from scheduler.advice.snapshot import Json, Manifest, Ref
 from scheduler.advice.view import Progress, pod_of
-from scheduler.model.errors import UserError
 from scheduler.model.pod import Pod
 
 _REVISION_LABELS = ("pod-template-hash", "controller-revision-hash")
@@ -44,18 +43,12 @@ def controller_for(world: World, owner: Ref) -> Controller:
 
 
 class Application:
-    """Of one workload. Its pods count as created at `created`, which gives the files' order."""
+    """Of one workload."""
 
     def __init__(
-        self,
-        workload: Manifest,
-        world: World,
-        admission: Admission,
-        created: float,
-        progress: Progress,
+        self, workload: Manifest, world: World, admission: Admission, progress: Progress
     ) -> None:
-        self._world, self._admission, self._created = world, admission, created
-        self._progress = progress
+        self._world, self._admission, self._progress = world, admission, progress
         self._owner, self._previous = workload.ref, world.snapshot.get(workload.ref)
         self._workload = _keeping_scale(workload, self._previous)
         self._spec: Json = self._workload.load().get("spec") or {}
@@ -68,6 +61,9 @@ class Application:
     def start(self) -> Controller:
         for tracked in self._present.values():
             tracked.asked = True
+        if self._job_is_under_way():
+            self.summary = "is not run again"
+            return Controller(self._world, self._owner)
         fresh = self.drafts()
         if self._present:
             count, old = len(fresh), len(self._present)
@@ -112,7 +108,7 @@ class Application:
                 self._progress(f"Creating the pods of {self._owner}", done, len(pods))
             _join(pod["metadata"], kin)
             admitted = self._admission.admit(pod, str(self._workload))
-            drafts.append(world.draft(admitted, self._owner, self._created))
+            drafts.append(world.draft(admitted, self._owner))
         return drafts
 
     def _stateful_set(self, fresh: Sequence[Tracked]) -> Controller:
@@ -141,6 +137,14 @@ class Application:
         spare = self._allowance("updateStrategy", "maxUnavailable", 1, len(fresh), up=True)
         successors = {present[node].pod.name: wanted[node] for node in both}
         return OneForOne(self._world, self._owner, successors, max(1, spare))
+
+    def _job_is_under_way(self) -> bool:
+        """Or over. Its pods do not tell, as those that have finished are not in the snapshot."""
+        if self._previous is None or self._owner.kind != "Job":
+            return False
+        status = self._previous.load().get("status", {})
+        ended = any(c["type"] in ("Complete", "Failed") for c in status.get("conditions", ()))
+        return bool(ended or status.get("succeeded")) and not self._differs()
 
     def _is_replaceable(self, name: str) -> bool:
         return name in self._present and not self._present[name].blocked
@@ -174,8 +178,8 @@ class Application:
 
     def _sample(self, workload: Manifest) -> Pod:
         template = template_of(workload)
-        metadata = {"name": self._owner.name, "namespace": self._owner.namespace, "uid": "sample"}
-        metadata["labels"] = dig(template, "metadata", "labels") or {}
+        labels = dig(template, "metadata", "labels") or {}
+        metadata = {"name": self._owner.name, "namespace": self._owner.namespace, "labels": labels}
         pod = {"metadata": metadata, "spec": template.get("spec") or {}}
         return pod_of(self._admission.adopt(pod, str(workload)))
 

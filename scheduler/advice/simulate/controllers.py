@@ -1,7 +1,7 @@
 """When the workload controllers create and delete pods. What the pods look like is not here."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from scheduler.advice.simulate.world import Tracked, World
 from scheduler.advice.snapshot import Ref
@@ -28,11 +28,10 @@ class Controller:
         """The pods that it never gets to create, each with the reason as its message."""
         yield from self.group.missing.values()
 
-    def _stalled(self, drafts: Iterable[Tracked]) -> Iterator[Tracked]:
-        waits_for = next(iter(self.group.unready or self.group.missing), "its other pods")
-        for tracked in drafts:
-            tracked.message = f"Not created: the rollout stalls until {waits_for} runs."
-            yield tracked
+    @property
+    def outdated(self) -> int:
+        """How many pods an update has yet to replace."""
+        return 0
 
 
 class OneForOne(Controller):
@@ -58,9 +57,9 @@ class OneForOne(Controller):
             self.world.want(self._successors.pop(name))
             self._create_missing()
 
-    def held_back(self) -> Iterator[Tracked]:
-        yield from self.group.missing.values()
-        yield from self._stalled(self._successors.values())
+    @property
+    def outdated(self) -> int:
+        return len(self._successors)
 
     def _create_missing(self) -> None:
         super().sync()
@@ -126,9 +125,9 @@ class RollingUpdate(Controller):
                 self.world.remove(old)
         self._scale_up()
 
-    def held_back(self) -> Iterator[Tracked]:
-        yield from self.group.missing.values()
-        yield from self._stalled(self._fresh)
+    @property
+    def outdated(self) -> int:
+        return len(self._old)
 
     def _scale_up(self) -> None:
         while self._fresh and len(self.group.pods) < self._most:

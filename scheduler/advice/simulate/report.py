@@ -141,7 +141,7 @@ def _reasons(outcome: Outcome) -> Iterator[str]:
 def _whose(group: Sequence[Placement]) -> str:
     if len(group) == 1:
         return str(group[0].pod)
-    owners = dict.fromkeys(_shown_owner(each.owner) for each in group)
+    owners = {_shown_owner(each.owner) for each in group}
     return f"{len(group):,} pods: {_few(owners, 70)}"
 
 

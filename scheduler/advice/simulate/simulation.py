@@ -64,6 +64,7 @@ class _Simulation:
         self._stage = Stage(self._world, progress)
         self._admission = Admission(snapshot)
         self._notes: list[str] = []
+        self._summaries: list[str] = []
 
     def run(self, schedulers: Mapping[str, bool] | None) -> Outcome:
         world, what_ifs, stage = self._world, self._what_ifs, self._stage
@@ -83,6 +84,11 @@ class _Simulation:
         self._apply()
         stage.finish()
 
+        stalls = {ref: each.outdated for ref, each in stage.controllers.items() if each.outdated}
+        self._notes += (
+            f"The update of {ref} stalls with {count:,} of its old pods left."
+            for ref, count in stalls.items()
+        )
         self._note_bystanders(waiting, lost)
         placements = verdicts.placements(stage, self._progress)
         self._notes += verdicts.absent_schedulers(placements, schedulers)
@@ -96,7 +102,7 @@ class _Simulation:
             after=verdicts.usage(world, in_service),
             nodes=self._nodes(),
             node_usage={name: verdicts.usage(world, [name], before) for name in used},
-            notes=self._notes,
+            notes=self._notes + self._summaries,
         )
 
     def _nodes(self) -> dict[str, Node]:
@@ -124,7 +130,7 @@ class _Simulation:
         world = self._world
         for daemon_set in world.snapshot.of_kind("DaemonSet"):
             if daemon_set.ref not in self._workloads:
-                drafts = self._application(daemon_set, world.now).drafts()
+                drafts = self._application(daemon_set).drafts()
                 yield from (tracked for tracked in drafts if home_of(tracked.pod) in new)
         # Static pods, and those of DaemonSets that the snapshot lacks, are known only by example.
         for example in self._pods_on([self._what_ifs.like] if copies else []):
@@ -142,7 +148,7 @@ class _Simulation:
         else:
             pod["spec"].pop("nodeName", None)
             pin(pod["spec"], node)
-        return self._world.draft(pod, owner, self._world.now)
+        return self._world.draft(pod, owner)
 
     def _change_nodes(self, lost: Sequence[str]) -> None:
         for name in self._what_ifs.drain:
@@ -191,17 +197,17 @@ class _Simulation:
             self._stage.settle()
 
     def _apply(self) -> None:
-        for index, workload in enumerate(self._workloads.values(), start=1):
-            # Later than the pods that wait already, and than each other by a tick.
-            application = self._application(workload, self._world.now + index / 1000)
+        for workload in self._workloads.values():
+            self._world.now += 1  # The queue takes equal priorities in order of creation.
+            application = self._application(workload)
             self._stage.controllers[workload.ref] = application.start()
             if workload.kind != "Pod":
                 self._world.snapshot.add(workload)
             if application.summary:
-                self._notes.append(f"{workload.ref} exists already, and {application.summary}.")
+                self._summaries.append(f"{workload.ref} exists already, and {application.summary}.")
 
-    def _application(self, workload: Manifest, created: float) -> Application:
-        return Application(workload, self._world, self._admission, created, self._progress)
+    def _application(self, workload: Manifest) -> Application:
+        return Application(workload, self._world, self._admission, self._progress)
 
     def _note_bystanders(self, waiting: Iterable[Tracked], lost: Sequence[str]) -> None:
         if others := sum(tracked in self._world and not tracked.asked for tracked in waiting):

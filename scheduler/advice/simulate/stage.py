@@ -40,10 +40,11 @@ class Stage:
 
     def finish(self) -> None:
         """Let time pass until it changes nothing, so that each message is about the final state."""
+        world, moves = self.world, None
         self.settle()
-        moves = None
-        while moves != (moves := (self.world.bindings, len(self.evictions))):
-            self.world.now += max(SAFETY_NET_SECONDS, self.world.engine.seconds_until_due() or 0)
+        while moves != (world.bindings, len(self.evictions)):
+            moves = world.bindings, len(self.evictions)
+            world.now += max(SAFETY_NET_SECONDS, world.engine.seconds_until_due() or 0)
             self.settle()
 
     def evict(
@@ -83,6 +84,6 @@ class Stage:
         pod, owner = tracked.manifest.load(), self.world.snapshot.get(tracked.owner)
         if not (owner and dig(template_of(owner), "spec", "nodeName")):
             pod["spec"].pop("nodeName", None)
-        successor = self.world.draft(pod, tracked.owner, self.world.now)
+        successor = self.world.draft(pod, tracked.owner)
         successor.predecessors = tracked.predecessors + 1
         return successor

@@ -70,4 +70,4 @@ def absent_schedulers(
     for name in sorted({each.pod.spec.scheduler_name for each in found}):
         if schedulers is not None and not schedulers.get(name):
             guess = "" if name in schedulers else did_you_mean(name, schedulers)
-            yield f'No scheduler "{name}" is seen running. Its pods are placed as if it were.{guess}'
+            yield f'No scheduler "{name}" is running. Its pods are placed as if it were.{guess}'

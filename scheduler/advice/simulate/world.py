@@ -111,14 +111,14 @@ class World:
         if isinstance(record, Claim) and not record.controller_uid:  # Or else with its pod.
             self.storage.bind_at_once([record])
 
-    def draft(self, admitted: Json, owner: Ref, created: float) -> Tracked:
-        """A pod that is not created yet. The queue orders equal priorities by `created`."""
+    def draft(self, admitted: Json, owner: Ref) -> Tracked:
+        """A pod that is not created yet. Its place in the queue dates from now."""
         admitted["metadata"]["uid"] = f"simulated-{next(self._serials)}"
         admitted.pop("status", None)
         manifest = Manifest.of(admitted)
         pod = record_of(manifest)
         assert isinstance(pod, Pod)
-        return Tracked(replace(pod, created=created), manifest, owner, asked=True)
+        return Tracked(replace(pod, created=self.now), manifest, owner, asked=True)
 
     def want(self, tracked: Tracked) -> None:
         self.group(tracked.owner).missing[tracked.pod.name] = tracked

@@ -1,0 +1,225 @@
+"""`simulate -f`: first rollouts, preemption, volumes and updates."""
+
+from functools import partial
+
+import pytest
+
+from scheduler.model.errors import UserError
+from tests.support import manifests as m
+from tests.support import simulation
+from tests.support import volumes as v
+from tests.support.engine import STRICT
+from tests.support.simulation import daemon_set, messages_of, nodes_of, running, tally, with_spec
+
+ZONED = [m.node(name, zone=f"zone-{name}") for name in "abc"]
+HIGH = m.priority_class("high", 100)
+
+
+@pytest.fixture
+def run(tmp_path):
+    return partial(simulation.run, tmp_path)
+
+
+def alone(app):
+    return m.pod_anti_affinity({"app": app})
+
+
+def with_claims(workload, storage_class):
+    template = {"metadata": {"name": "data"}, "spec": v.claim("data", storage_class)["spec"]}
+    return with_spec(workload, volumeClaimTemplates=[template])
+
+
+def test_room_goes_by_priority_and_then_by_file_order(run):
+    pods = [
+        m.pod("z", cpu="2"),
+        m.pod("a", cpu="2"),
+        m.pod("vip", cpu="2", priorityClassName="high"),
+    ]
+    outcome = run([m.node("n")], [*pods, HIGH])
+    assert nodes_of(outcome) == {"z": "n", "a": None, "vip": "n"}
+    assert messages_of(outcome)["a"].startswith("0/1 nodes are available: 1 Insufficient cpu.")
+    assert not outcome.evictions
+    assert not outcome.fine
+
+
+def test_an_ordered_stateful_set_keeps_its_place_in_the_files(run):
+    outcome = run(
+        [m.node("n")], [m.stateful_set("db", 3, cpu="1"), m.deployment("web", 3, cpu="1")]
+    )
+    assert tally(outcome, "db") == {"n": 3}
+    assert tally(outcome, "web") == {"n": 1, None: 2}
+
+
+def test_every_kind_is_placed_whatever_its_scheduler(run):
+    workloads = [
+        m.deployment("deployment", 3, scheduler="default-scheduler"),
+        m.replica_set("set", 3, scheduler="other"),
+        m.job("job", 3),
+        daemon_set("agent"),
+    ]
+    outcome = run([*ZONED, m.node("gpu", taints=[m.taint("gpu")])], workloads)
+    for name in ("deployment", "set", "job", "agent"):
+        assert tally(outcome, name) == {"a": 1, "b": 1, "c": 1}
+    assert outcome.fine
+
+
+@pytest.mark.parametrize(("policy", "never_created"), [("OrderedReady", 2), ("Parallel", 0)])
+def test_a_stateful_set_stops_at_its_first_pending_pod(run, policy, never_created):
+    database = with_spec(m.stateful_set("db", 6, affinity=alone("db")), podManagementPolicy=policy)
+    outcome = run(ZONED, [database])
+    assert tally(outcome, "db") == {"a": 1, "b": 1, "c": 1, None: 3}
+    held = "Not created: the StatefulSet waits until db-3 runs."
+    assert list(messages_of(outcome).values()).count(held) == never_created
+
+
+def test_a_pod_waits_for_a_later_one_that_it_must_be_near(run):
+    near = m.pod("near", affinity=m.pod_affinity({"app": "cache"}))
+    cache = m.pod("cache", labels={"app": "cache"}, nodeSelector={m.HOSTNAME: "b"})
+    assert nodes_of(run(ZONED, [near, cache])) == {"near": "b", "cache": "b"}
+
+
+def test_gates_and_node_names_bypass_the_scheduler(run):
+    pods = [
+        m.pod("gated", schedulingGates=[{"name": "example.com/quota"}]),
+        m.pod("named", node="n", cpu="3"),
+        m.pod("too-big", node="n", cpu="3"),
+        m.pod("nowhere", node="gone"),
+    ]
+    outcome = run([m.node("n", taints=[m.taint("ignored")])], pods)
+    assert nodes_of(outcome) == {"gated": None, "named": "n", "too-big": None, "nowhere": None}
+    messages = messages_of(outcome)
+    assert "example.com/quota" in messages["gated"]
+    assert "kubelet would reject it: Insufficient cpu" in messages["too-big"]
+    assert "does not exist" in messages["nowhere"]
+
+
+def test_victims_go_and_their_replacements_are_placed_or_wait(run):
+    cluster = [m.node("a"), m.node("b", cpu="1"), m.pod("bare", node="a", cpu="2"), HIGH]
+    cluster += running(m.deployment("web", 2, cpu="1"), "a", "a")
+    outcome = run(cluster, [m.pod("vip", cpu="4", priorityClassName="high")])
+    assert tally(outcome, "vip") == {"a": 1}
+    assert tally(outcome, "web") == {"b": 1, None: 1}
+    victims = {e.pod.name: (e.cause, e.replaced) for e in outcome.evictions}
+    replaced = "preemption", True
+    assert victims == {"bare": ("preemption", False), "web-0": replaced, "web-1": replaced}
+    assert (outcome.before["cpu"], outcome.after["cpu"]) == ((4000, 5000), (5000, 5000))
+
+
+@pytest.mark.parametrize(("fewest", "placed"), [(1, {"a": 1, None: 1}), (0, {"a": 2})])
+def test_a_budget_from_the_files_limits_strict_preemption(run, fewest, placed):
+    cluster = [m.node("a"), HIGH, *running(m.deployment("web", 2, cpu="2"), "a", "a")]
+    budget = m.budget("web", {"app": "web"}, minAvailable=fewest)
+    urgent = m.deployment("vip", 2, cpu="2", priorityClassName="high")
+    assert tally(run(cluster, [budget, urgent], config=STRICT), "vip") == placed
+
+
+def test_a_pod_that_was_pending_goes_first_and_a_hopeless_one_is_no_failure(run):
+    cluster = [m.node("n"), m.pod("earlier", cpu="3"), m.pod("hopeless", cpu="9")]
+    assert nodes_of(run(cluster, [m.pod("p", cpu="3")])) == {"earlier": "n", "p": None}
+    outcome = run(cluster, [m.pod("p", cpu="1")])
+    assert outcome.fine
+    assert "Pending before, and still are: 1" in outcome.notes[0]
+
+
+def test_a_node_from_the_files_gets_its_daemons_before_other_pods(run):
+    cluster = [m.node("a", cpu="1"), *running(daemon_set("agent", cpu="1"), "a")]
+    outcome = run(cluster, [m.deployment("web", 4, cpu="1"), m.node("new")])
+    assert tally(outcome, "agent") == {"new": 1}
+    assert tally(outcome, "web") == {"new": 3, None: 1}
+
+
+def test_each_local_volume_serves_one_claim(run):
+    disks = [v.volume(f"disk-{name}", node=name) for name in "ab"]
+    outcome = run(
+        [*ZONED, v.storage_class(), *disks], [with_claims(m.stateful_set("db", 3), "local")]
+    )
+    assert tally(outcome, "db") == {"a": 1, "b": 1, None: 1}
+    assert "didn't find available persistent volumes" in messages_of(outcome)["db-2"]
+
+
+def test_a_provisioned_volume_is_zonal_and_counts_against_the_limit(run):
+    cluster = [*ZONED, v.storage_class("csi", v.DRIVER), *(v.csi_node(name, 1) for name in "abc")]
+    sharers = m.deployment("web", 3, volumes=v.mounts("shared"))
+    scratch = m.deployment("scratch", 3, volumes=v.mounts(v.ephemeral("csi")))
+    outcome = run(cluster, [v.claim("shared", "csi"), sharers, scratch])
+    (home,) = tally(outcome, "web")
+    assert tally(outcome, "scratch") == dict.fromkeys({"a", "b", "c", None} - {home}, 1)
+
+
+def test_immediate_claims_are_bound_and_a_bound_claim_survives_being_applied_again(run):
+    cluster = [*ZONED, v.storage_class("now", waits=False), v.volume("free", "now", node="c")]
+    cluster += [v.storage_class(), *v.bound_pair("old", node="b")]
+    claims = [v.claim("old"), v.claim("first", "now"), v.claim("second", "now")]
+    pods = [v.pod(name, name) for name in ("old", "first", "second")]
+    assert nodes_of(run(cluster, claims + pods)) == {"old": "b", "first": "c", "second": None}
+
+
+@pytest.mark.parametrize("kind", [m.deployment, m.replica_set, m.stateful_set])
+@pytest.mark.parametrize(("replicas", "kept"), [(2, "ab"), (3, "aab"), (4, "aabc")])
+def test_a_workload_that_exists_is_scaled(run, kind, replicas, kept):
+    cluster = [*ZONED, *running(kind("web", 3, cpu="1"), "a", "b", "a")]
+    outcome = run(cluster, [kind("web", replicas, cpu="1")])
+    assert "".join(sorted(nodes_of(outcome).values())) == kept
+
+
+def test_a_manifest_without_replicas_keeps_the_present_scale(run):
+    unscaled = m.deployment("web")
+    del unscaled["spec"]["replicas"]
+    outcome = run([*ZONED, *running(m.deployment("web", 2), "a", "a")], [unscaled])
+    assert tally(outcome, "web") == {"a": 2}
+
+
+@pytest.mark.parametrize(
+    ("strategy", "finishes"),
+    [
+        ({}, False),
+        ({"rollingUpdate": {"maxUnavailable": 1}}, True),
+        ({"rollingUpdate": {"maxSurge": 0, "maxUnavailable": "10%"}}, True),
+        ({"type": "Recreate"}, True),
+    ],
+)
+def test_an_update_needs_room_for_its_surge(run, strategy, finishes):
+    cluster = [*ZONED, *running(m.deployment("web", 3, affinity=alone("web")), *"abc")]
+    update = m.deployment("web", 3, affinity=alone("web"), image="web:2")
+    outcome = run(cluster, [with_spec(update, strategy=strategy)])
+    assert outcome.fine == finishes
+    placed = [p.pod for p in outcome.placements if p.pod.node_name]
+    assert [pod.spec.images == ("web:2",) for pod in placed] == [finishes] * 3
+
+
+def test_an_update_mends_a_deployment_that_is_pending(run):
+    cluster = [m.node("n"), *running(m.deployment("web", 2, cpu="9"), None, None)]
+    assert tally(run(cluster, [m.deployment("web", 2, cpu="1")]), "web") == {"n": 2}
+
+
+def test_a_stateful_set_updates_from_the_top_and_stalls(run):
+    cluster = [*ZONED, *running(m.stateful_set("db", 3, cpu="1"), *"abc")]
+    outcome = run(cluster, [m.stateful_set("db", 3, cpu="5")])
+    found = [(p.pod.name, p.pod.node_name) for p in outcome.placements]
+    assert found == [("db-0", "a"), ("db-1", "b"), ("db-2", "")]
+    assert "stalls" in " ".join(outcome.notes)
+
+
+def test_a_daemon_set_is_updated_in_place(run):
+    cluster = [*ZONED, *running(daemon_set("agent", cpu="3"), "a", "b")]
+    outcome = run(cluster, [daemon_set("agent", cpu="4")])
+    assert tally(outcome, "agent") == {"a": 1, "b": 1, "c": 1}
+    assert outcome.after["cpu"] == (12000, 12000)
+
+
+def test_a_pod_that_exists_stays_unless_it_changes(run):
+    cluster = [*ZONED, m.pod("same", node="a", cpu="4"), m.pod("fixed", cpu="9")]
+    fixed = m.pod("fixed", cpu="4", nodeSelector={m.HOSTNAME: "c"})
+    assert nodes_of(run(cluster, [m.pod("same", cpu="4"), fixed])) == {"same": "a", "fixed": "c"}
+
+
+def test_a_bad_surge_is_named(run):
+    update = with_spec(m.deployment("web", cpu="1"), strategy={"rollingUpdate": {"maxSurge": "x"}})
+    with pytest.raises(UserError, match=r"files.json.*web.*maxSurge"):
+        run([*ZONED, *running(m.deployment("web"), "a")], [update])
+
+
+def test_a_job_that_has_finished_is_not_run_again(run):
+    done = m.job("migrate") | {"status": {"conditions": [{"type": "Complete", "status": "True"}]}}
+    assert nodes_of(run([*ZONED, done], [m.job("migrate")])) == {}
+    assert len(nodes_of(run([*ZONED, done], [m.job("migrate", image="migrate:2")]))) == 1

@@ -1,0 +1,154 @@
+"""`simulate --drain`, `--lose`, `--taint` and `--add-nodes`."""
+
+from functools import partial
+
+import pytest
+
+from scheduler.model.errors import UserError
+from tests.support import manifests as m
+from tests.support import simulation
+from tests.support import volumes as v
+from tests.support.simulation import daemon_set, messages_of, nodes_of, running, tally
+
+ZONED = [m.node(name, zone=f"zone-{name}") for name in "abc"]
+LOSE_A = [f"{m.ZONE}=zone-a"]
+
+
+@pytest.fixture
+def run(tmp_path):
+    return partial(simulation.run, tmp_path)
+
+
+def evicted(outcome):
+    return {each.pod.name: (each.after, each.replaced) for each in outcome.evictions}
+
+
+def static_pod(node):
+    return m.pod(f"proxy-{node}", node=node, cpu="1", metadata=m.owned_by(m.node(node)))
+
+
+def test_a_drain_moves_replicas_leaves_daemons_and_loses_bare_pods(run):
+    cluster = [*ZONED, static_pod("a"), *running(daemon_set("agent"), *"abc")]
+    cluster += running(m.deployment("web", 2), "a", "b")
+    outcome = run(cluster, drain=["a"])
+    assert (nodes_of(outcome), outcome.fine) == ({"web-0": "c"}, True)
+    assert outcome.after["cpu"].allocatable == 8000
+
+    outcome = run([*cluster, m.pod("bare", node="a")], drain=["a"])
+    assert evicted(outcome) == {"web-0": (0, True), "bare": (0, False)}
+    assert not outcome.fine
+
+
+@pytest.mark.parametrize(
+    ("budget", "room", "blocked"),
+    [
+        ({"maxUnavailable": 1}, "4", 0),
+        ({"maxUnavailable": 1}, "1", 1),
+        ({"minAvailable": "100%"}, "4", 3),
+        ({"minAvailable": 2, "allowed": 0}, "4", 3),  # The status knows of a pod that is not Ready.
+        ({"minAvailable": 2, "allowed": 1}, "4", 0),
+    ],
+)
+def test_a_drain_goes_as_far_as_the_budget_lets_it(run, budget, room, blocked):
+    cluster = [m.node("a"), m.node("b", cpu=room), m.budget("web", {"app": "web"}, **budget)]
+    outcome = run([*cluster, *running(m.deployment("web", 3, cpu="1"), *"aaa")], drain=["a"])
+    assert (len(outcome.refusals), len(outcome.evictions)) == (blocked, 3 - blocked)
+    assert all("PodDisruptionBudget default/web" in each.message for each in outcome.refusals)
+    assert outcome.fine == (not blocked)
+
+
+def test_two_budgets_on_one_pod_block_a_drain(run):
+    budgets = [m.budget(name, {"app": "web"}, minAvailable=0) for name in "xy"]
+    outcome = run([*ZONED, *budgets, *running(m.deployment("web"), "a")], drain=["a"])
+    assert "more than one" in outcome.refusals[0].message
+
+
+@pytest.mark.parametrize(("policy", "moves"), [("Ignore", False), ("Honor", True)])
+def test_a_lost_zone_still_counts_as_a_domain(run, policy, moves):
+    rule = m.spread({"app": "web"}, nodeTaintsPolicy=policy)
+    web = m.deployment("web", 3, topologySpreadConstraints=[rule])
+    outcome = run([*ZONED, *running(web, *"abc")], lose=LOSE_A)
+    assert evicted(outcome) == {"web-0": (300, True)}
+    assert outcome.fine == moves
+
+
+def test_a_stateful_set_does_not_replace_a_pod_on_a_lost_node(run):
+    database = m.stateful_set("db", volumes=v.mounts("data"))
+    cluster = [*ZONED, *v.bound_pair("data", zone="zone-a"), *running(database, "a")]
+    message = messages_of(run(cluster, lose=LOSE_A))["db-0"]
+    assert "stays Terminating on a" in message
+    assert "Even then" in message
+    assert "PersistentVolume's node affinity" in message
+
+
+def test_a_pod_that_tolerates_everything_stays_on_its_lost_node(run):
+    stubborn = m.deployment("web", tolerations=[m.toleration()])
+    cluster = [*ZONED, *running(stubborn, "a")]
+    outcome = run(cluster, lose=LOSE_A)
+    assert not outcome.evictions
+    assert "Deployment default/web keeps 1" in outcome.notes[0]
+
+
+def test_a_no_execute_taint_evicts_each_pod_in_its_own_time(run):
+    def tolerant(name, *seconds):
+        tolerations = [m.toleration("k", "v", "NoExecute", each) for each in seconds]
+        return running(m.deployment(name, cpu="1", tolerations=tolerations), "a")
+
+    cluster = [m.node("a"), m.node("b", cpu="1"), *running(daemon_set("agent"), "a")]
+    cluster += [*tolerant("late", 60, 5), *tolerant("now"), *tolerant("never", None)]
+    outcome = run(cluster, taint=["a=k=v:NoExecute"])
+    assert evicted(outcome) == {"agent-0": (0, False), "now-0": (0, True), "late-0": (60, True)}
+    assert nodes_of(outcome) == {"now-0": "b", "late-0": "a"}
+    assert "only 60 s" in messages_of(outcome)["late-0"]
+
+
+def test_a_no_schedule_taint_only_keeps_new_pods_away(run):
+    cluster = [*ZONED, m.pod("stays", node="a")]
+    outcome = run(cluster, [m.deployment("web", 2)], taint=["a=k:NoSchedule"], drain=["b"])
+    assert (tally(outcome, "web"), evicted(outcome)) == ({"c": 2}, {})
+
+
+def test_new_nodes_are_healthy_copies_with_their_own_pods(run):
+    taints = [m.taint("pool"), m.taint("node.kubernetes.io/disk-pressure")]
+    tolerations = [m.toleration("pool")]
+    cluster = [m.node("a", taints=taints, unschedulable=True), static_pod("a")]
+    cluster += running(daemon_set("agent", cpu="1", tolerations=tolerations), "a")
+    cluster += running(daemon_set("unlisted", cpu="1", tolerations=tolerations), "a")[1:]
+    cluster += running(m.deployment("web", 3, cpu="1", tolerations=tolerations), None, None, None)
+    outcome = run([*cluster, m.pod("intolerant")], add_nodes=2, like="a")
+    each = {"a-new-1": 1, "a-new-2": 1}
+    assert tally(outcome, "agent") == tally(outcome, "unlisted") == each
+    assert tally(outcome, "web") == each | {None: 1}
+    assert "untolerated taint" in messages_of(outcome)["intolerant"]
+    assert outcome.nodes["a-new-2"].labels[m.HOSTNAME] == "a-new-2"
+
+
+def test_new_nodes_have_the_models_volume_limit_and_take_what_is_drained(run):
+    cluster = [m.node("a"), v.csi_node("a", 1), v.storage_class("csi", v.DRIVER)]
+    cluster += running(m.deployment("web"), "a")
+    scratch = m.deployment("scratch", 2, volumes=v.mounts(v.ephemeral("csi")))
+    outcome = run(cluster, [scratch], add_nodes=1, like="a", drain=["a"])
+    assert tally(outcome, "web") == {"a-new-1": 1}
+    assert tally(outcome, "scratch") == {"a-new-1": 1, None: 1}
+
+
+@pytest.mark.parametrize(
+    ("what_if", "error"),
+    [
+        ({"drain": ["wroker"]}, '--drain: there is no node "wroker". Did you mean "worker"?'),
+        ({"taint": ["workr=k:NoExecute"]}, 'Did you mean "worker"?'),
+        ({"add_nodes": 1, "like": "Worker"}, '--like: there is no node "Worker". Did you mean'),
+        ({"lose": ["zone=east"]}, f'Did you mean "{m.ZONE}"?'),
+        ({"lose": [f"{m.ZONE}=eastt"]}, 'Did you mean "east"?'),
+        ({"lose": [f"{m.ZONE}=x"]}, "Its values are east."),
+        ({"lose": ["east"]}, "KEY=VALUE"),
+        ({"taint": ["worker=k=v"]}, "NODE=key[=value]:Effect"),
+        ({"taint": ["worker=k=v:NoExcute"]}, 'Did you mean "NoExecute"?'),
+        ({"add_nodes": 2}, "go together"),
+        ({"add_nodes": 0, "like": "worker"}, "between 1 and"),
+    ],
+)
+def test_a_wrong_what_if_is_refused(run, what_if, error):
+    with pytest.raises(UserError) as raised:
+        run([m.node("worker", zone="east")], **what_if)
+    assert error in str(raised.value)

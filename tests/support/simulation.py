@@ -1,0 +1,63 @@
+"""Simulations from files, as the command runs them."""
+
+import json
+from collections import Counter
+
+from scheduler.advice.manifests.files import read_cluster, read_manifests
+from scheduler.advice.simulate.simulation import simulate
+from scheduler.advice.simulate.whatifs import WhatIfs
+from scheduler.advice.view import Policy
+from scheduler.model.config.load import parse_configuration
+from tests.support import manifests as m
+from tests.support.engine import HEADER
+
+
+def write(path, manifests):
+    path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": list(manifests)}))
+    return path
+
+
+def run(folder, cluster, files=(), config=None, **what_ifs):
+    policy = Policy(parse_configuration(config and HEADER | config), "a test")
+    snapshot = read_cluster([write(folder / "cluster.json", cluster)])
+    manifests = read_manifests([write(folder / "files.json", files)]) if files else []
+    return simulate(snapshot, policy, manifests, WhatIfs.parse(**what_ifs))
+
+
+def nodes_of(outcome):
+    return {pod["name"]: pod["node"] for pod in outcome.as_json()["pods"]}
+
+
+def messages_of(outcome):
+    return {pod["name"]: pod["message"] for pod in outcome.as_json()["pods"]}
+
+
+def tally(outcome, owner):
+    """How many of an owner's pods each node has. None stands for Pending."""
+    return Counter(p.pod.node_name or None for p in outcome.placements if p.owner.name == owner)
+
+
+def daemon_set(name, **template):
+    manifest = m.deployment(name, **template) | {"kind": "DaemonSet"}
+    del manifest["spec"]["replicas"]
+    return manifest
+
+
+def with_spec(workload, **fields):
+    return workload | {"spec": workload["spec"] | fields}
+
+
+def running(workload, *nodes):
+    """A workload as a cluster holds it, with a pod on each of `nodes`. None is a Pending one."""
+    name, template = workload["metadata"]["name"], workload["spec"]["template"]
+    objects, labels = [workload], template["metadata"]["labels"]
+    if workload["kind"] == "Deployment":
+        labels = labels | {"pod-template-hash": "old"}
+        child = m.replica_set(f"{name}-old", len(nodes), labels=labels)
+        child["metadata"] |= m.owned_by(workload)
+        objects.append(child)
+    owned = m.owned_by(objects[-1])
+    for index, node in enumerate(nodes):
+        pod = m.pod(f"{name}-{index}", labels=labels, metadata=owned)
+        objects.append(pod | {"spec": template["spec"] | ({"nodeName": node} if node else {})})
+    return objects
