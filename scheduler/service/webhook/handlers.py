@@ -7,6 +7,7 @@ from typing import Any
 
 import kopf
 
+from scheduler.advice.hints import with_hint
 from scheduler.advice.snapshot import Json
 from scheduler.advice.view import pod_of
 from scheduler.kube.access import read_needs
@@ -29,6 +30,8 @@ _WARNED_OF = {
     "apps/v1": ("deployments", "replicasets", "statefulsets", "daemonsets"),
     "batch/v1": ("jobs", "cronjobs"),
 }
+#: Each is compared, in Python, with every distinct set of taints, and each node may have its own.
+_MOST_TOLERATIONS = 64
 
 
 class Webhook:
@@ -103,12 +106,14 @@ class Webhook:
         if not profile or pod["spec"].get("nodeName") or pod["spec"].get("schedulingGates"):
             return Result.EXEMPT
         record = pod_of(pod if is_pod else self.defaults.admit(pod))
+        if len(record.spec.tolerations) > _MOST_TOLERATIONS:
+            return Result.TOO_LARGE
         why = why_never(profile, self._scheduler.engine.cluster, record)
         if why is None:
             return Result.FITS
         # kubectl prints equal warnings once, and not next to their objects.
         what = f"{manifest['kind']} {manifest['metadata']['name']}"
-        warnings.append(printable(f"{what} fits no node, even an empty one. {why}".strip()))
+        warnings.append(printable(with_hint(f"{what} fits no node, even an empty one.", why)))
         return Result.WARNED
 
     def _profile_of(self, pod: Json, *, routed: bool) -> Profile | None:
