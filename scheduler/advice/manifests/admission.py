@@ -4,6 +4,7 @@ from scheduler.advice.manifests import limit_ranges
 from scheduler.advice.manifests.classes import Classes
 from scheduler.advice.manifests.defaults import stored
 from scheduler.advice.manifests.label_keys import merge_label_keys, unmerge_label_keys
+from scheduler.advice.manifests.pod_rules import spec_problems
 from scheduler.advice.manifests.requirements import default_requests
 from scheduler.advice.manifests.values import (
     containers_of,
@@ -39,6 +40,8 @@ class Admission:
         """A new pod. `source` is what errors blame, such as the file and the pod's owner."""
         pod, place = self._begin(pod, source)
         self._mutate(pod, place, trusted=self._has_own_priority(pod))
+        for path, problem in spec_problems(pod["spec"]):
+            (place / path).refuse(problem)
         for limit_range in self._limit_ranges.get(pod["metadata"]["namespace"], ()):
             limit_ranges.enforce(limit_range, pod["spec"], place)
         pod["status"] = {"phase": "Pending"}
@@ -105,7 +108,7 @@ def as_created(stored: Json) -> Json:
 
 def _classless(spec: Json) -> Json:
     """What only a class can give, on a pod that names none. Hand-written clusters have such."""
-    own = {}
+    own: Json = {}
     if not spec.get("priorityClassName"):
         own |= {"priority": spec["priority"]} if spec.get("priority") else {}
         own |= {"preemptionPolicy": "Never"} if spec.get("preemptionPolicy") == "Never" else {}

@@ -90,9 +90,9 @@ class Classes:
             return known[name]
         if not self._snapshot.of_kind(kind) and (kind, name) in self._traced:
             return self._traced[kind, name]
-        if kind in self._snapshot.unreadable:
-            return {}
-        place.refuse(f"there is no {kind} {quoted(name)}.{did_you_mean(name, known)}")
+        if kind not in self._snapshot.unreadable:
+            place.refuse(f"there is no {kind} {quoted(name)}.{did_you_mean(name, known)}")
+        return {}
 
     @cached_property
     def _traced(self) -> dict[tuple[str, str], Json]:
@@ -104,8 +104,8 @@ class Classes:
                 found = {"value": spec.priority, "preemptionPolicy": spec.preemption_policy}
                 traced["PriorityClass", spec.priority_class_name] = found
             if spec.runtime_class_name:
-                found = {"overhead": {"podFixed": spec.overhead}}  # type: ignore[dict-item]
-                traced["RuntimeClass", spec.runtime_class_name] = found
+                overhead = {"podFixed": spec.overhead}
+                traced["RuntimeClass", spec.runtime_class_name] = {"overhead": overhead}
         return traced
 
 

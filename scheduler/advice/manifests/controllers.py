@@ -19,7 +19,7 @@ from scheduler.advice.manifests.values import (
 from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
 from scheduler.model.errors import UserError
 
-__all__ = ["MAX_REPLICAS", "TEMPLATE_PATHS", "Expansion", "expand", "first_pod"]
+__all__ = ["MAX_REPLICAS", "TEMPLATE_PATHS", "Expansion", "expand", "first_pod", "pods_wanted"]
 
 #: Arbitrary, and above the 150,000 pods that Kubernetes supports in a cluster.
 MAX_REPLICAS = 200_000
@@ -40,6 +40,17 @@ def expand(workload: Manifest, snapshot: Snapshot) -> Expansion:
 def first_pod(workload: Manifest, snapshot: Snapshot) -> Expansion:
     """One pod, even if none is wanted. A DaemonSet's is tied to no node."""
     return _Controller(workload, snapshot, sample=True).run()
+
+
+def pods_wanted(workload: Json) -> int:
+    """How many would exist at once. A DaemonSet's depend on the nodes, and count as one."""
+    spec = dig(workload, *TEMPLATE_PATHS[workload["kind"]][:-1]) or {}
+    wanted: int = spec.get("replicas", 1)
+    if workload["kind"] in ("Job", "CronJob"):
+        parallelism = spec.get("parallelism", 1)
+        suspended = spec.get("suspend") or dig(workload, "spec", "suspend")
+        wanted = 0 if suspended else min(parallelism, spec.get("completions", parallelism))
+    return wanted
 
 
 class _Controller:
@@ -141,10 +152,8 @@ class _Controller:
             identity = {"job-name": metadata["name"], "controller-uid": metadata["uid"]}
             prefixed = {f"batch.kubernetes.io/{key}": value for key, value in identity.items()}
             _label(spec["template"], identity | prefixed)
-        parallelism = spec.get("parallelism", 1)
-        running = min(parallelism, spec.get("completions", parallelism))
         names = self._names(metadata["name"])
-        for index in range(self._wanted(0 if spec.get("suspend") else running)):
+        for index in range(self._wanted(pods_wanted(job))):
             if spec.get("completionMode") == "Indexed":
                 pod = _pod(job, next(self._names(metadata["name"], f"-{index}-")))
                 _label(pod, {"batch.kubernetes.io/job-completion-index": str(index)})

@@ -1,5 +1,6 @@
 """The API server's defaults for kinds other than Pod."""
 
+from scheduler.advice.manifests.budgets import Census, with_status
 from scheduler.advice.manifests.catalog import TEMPLATE_PATHS
 from scheduler.advice.manifests.values import dig, stable_uid
 from scheduler.advice.snapshot import Json, Manifest, Snapshot
@@ -12,7 +13,7 @@ _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 
 
 def stored(manifest: Manifest, snapshot: Snapshot | None = None) -> Manifest:
-    """`snapshot` gives a claim its default StorageClass. Pods go through `Admission` instead."""
+    """Not for pods. `snapshot` gives a claim its default StorageClass, and a budget its status."""
     document = manifest.load()
     metadata = document["metadata"]
     metadata["uid"] = metadata.get("uid") or stable_uid(*manifest.ref)
@@ -29,12 +30,14 @@ def stored(manifest: Manifest, snapshot: Snapshot | None = None) -> Manifest:
             document.setdefault("status", {}).setdefault(
                 "phase", "Bound" if claimed else "Available"
             )
+        case "PodDisruptionBudget" if snapshot is not None:
+            return with_status(Manifest.of(document, manifest.source), Census(snapshot))
         case kind if kind in TEMPLATE_PATHS:
-            default_workload(document)
+            _workload(document)
     return Manifest.of(document, manifest.source)
 
 
-def default_workload(workload: Json) -> None:
+def _workload(workload: Json) -> None:
     kind, spec = workload["kind"], workload.setdefault("spec", {})
     if kind in ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"):
         spec.setdefault("replicas", 1)

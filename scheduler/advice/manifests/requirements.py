@@ -3,11 +3,16 @@
 from scheduler.advice.manifests.values import containers_of, dig
 from scheduler.advice.snapshot import Json
 from scheduler.model.quantity import parse_milli
-from scheduler.model.resources import CPU, MEMORY
+from scheduler.model.resources import CPU, MEMORY, is_extended
 
 
 def is_huge_pages(resource: str) -> bool:
     return resource.startswith("hugepages-")
+
+
+def is_exact(resource: str) -> bool:
+    """Whether it cannot be overcommitted, so that a request needs an equal limit."""
+    return is_extended(resource) or is_huge_pages(resource)
 
 
 def may_be_pod_level(resource: str) -> bool:
@@ -52,6 +57,14 @@ def default_requests(spec: Json) -> None:
             resources["requests"] = limits | (resources.get("requests") or {})
     if dig(spec, "resources", "limits") or dig(spec, "resources", "requests"):
         _default_pod_level(spec)
+
+
+def default_exact_limits(spec: Json) -> None:
+    """For a pod that is said to exist: it must have had these limits."""
+    for container in containers_of(spec):
+        for name, request in (dig(container, "resources", "requests") or {}).items():
+            if is_exact(name):
+                container["resources"].setdefault("limits", {}).setdefault(name, request)
 
 
 def _default_pod_level(spec: Json) -> None:

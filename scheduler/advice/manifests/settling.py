@@ -1,0 +1,57 @@
+"""Bringing the hand-written objects of a cluster to the state in which a real one holds them."""
+
+from collections.abc import Sequence
+
+from scheduler.advice.manifests.admission import Admission
+from scheduler.advice.manifests.budgets import Census, with_status
+from scheduler.advice.manifests.defaults import stored
+from scheduler.advice.manifests.values import dig
+from scheduler.advice.snapshot import Manifest, Ref, Snapshot
+from scheduler.advice.view import Progress
+
+_BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+
+
+def settle(snapshot: Snapshot, by_hand: Sequence[Manifest], progress: Progress) -> None:
+    """`by_hand` are in `snapshot` already, as they were written."""
+    admission = Admission(snapshot)
+    for done, manifest in enumerate(by_hand):
+        if done and not done % 1000:
+            progress("Applying defaults", done, len(by_hand))
+        if manifest.kind == "Pod":
+            pod = admission.adopt(manifest.load(), str(manifest))
+            snapshot.add(Manifest.of(pod, manifest.source))
+        elif manifest.kind != "PodDisruptionBudget":
+            snapshot.add(stored(manifest, snapshot))
+    census = Census(snapshot)
+    for manifest in by_hand:
+        if manifest.kind == "PodDisruptionBudget":
+            snapshot.add(with_status(stored(manifest), census))
+        elif manifest.kind == "PersistentVolumeClaim":
+            _bind(manifest.ref, snapshot)
+    _add_namespaces(snapshot)
+
+
+def _bind(ref: Ref, snapshot: Snapshot) -> None:
+    """A claim that names its volume is bound to it, unless another claim has that."""
+    manifest = snapshot.get(ref)
+    claim = manifest.load() if manifest else {}
+    found = snapshot.get(Ref("PersistentVolume", "", dig(claim, "spec", "volumeName") or ""))
+    if manifest is None or found is None:
+        return
+    volume, own = found.load(), {"namespace": ref.namespace, "name": ref.name}
+    holder = volume.setdefault("spec", {}).setdefault("claimRef", dict(own))
+    if own.items() <= holder.items():
+        holder.setdefault("uid", claim["metadata"]["uid"])
+        claim["metadata"].setdefault("annotations", {})[_BIND_COMPLETED] = "yes"
+        for document, source in ((claim, manifest.source), (volume, found.source)):
+            document.setdefault("status", {})["phase"] = "Bound"
+            snapshot.add(Manifest.of(document, source))
+
+
+def _add_namespaces(snapshot: Snapshot) -> None:
+    """A pod's namespace exists, and a `namespaceSelector` can pick it by its name."""
+    for name in dict.fromkeys(pod.namespace for pod in snapshot.of_kind("Pod")):
+        if not snapshot.get(Ref("Namespace", "", name)):
+            namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+            snapshot.add(stored(Manifest.of(namespace)))

@@ -1,0 +1,242 @@
+"""Checking an object's fields and their types, and dropping its nulls."""
+
+from datetime import datetime
+from enum import Enum, auto
+from functools import cache, lru_cache
+from typing import Annotated, Any
+
+import msgspec
+
+from scheduler.advice.manifests.misplaced import advice_on, slip_of, spell_path, where_it_belongs
+from scheduler.advice.manifests.schema import NEEDED, PLACEMENT, UNREAD, types
+from scheduler.advice.snapshot import Json
+from scheduler.model.config.place import Place, quoted
+from scheduler.model.errors import UserError
+from scheduler.model.plain import TOO_DEEP, Repeated, check_depth
+from scheduler.model.quantity import parse_milli
+from scheduler.model.suggest import did_you_mean
+
+_WORDS = {
+    str: "a string",
+    bool: "a boolean",
+    int: "an integer",
+    float: "a number",
+    list: "a list",
+    dict: "a mapping",
+}
+_UNITS = ("m", "k", "M", "G", "T", "Ki", "Mi", "Gi", "Ti")
+_Time = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+class Rigour(Enum):
+    #: For what a person wrote: any unknown field or word is an error.
+    STRICT = auto()
+    #: For what a later Kubernetes may have written: only what looks like a mistake is.
+    TOLERANT = auto()
+    #: Likewise, without a look into the parts that scheduling does not read.
+    QUICK = auto()
+    #: Within such a part: like TOLERANT, and of a key that is given twice the last counts.
+    ASIDE = auto()
+
+
+class _MisfitError(Exception):
+    """It collects its path on the way out, so that sound values pay nothing for one."""
+
+    def __init__(self, problem: str, *steps: str | int, holder: str = "") -> None:
+        self.problem = problem
+        self.steps = list(steps)
+        #: For an unknown field, the type that lacks it.
+        self.holder = holder
+
+
+def shaped(document: Json, rigour: Rigour, source: str) -> Json:
+    """The object without nulls, and with every quantity a string."""
+    kind = document["kind"]
+    try:
+        checked: Json = _check(document, kind if kind in types() else "CustomResource", rigour)
+    except _MisfitError as misfit:
+        *above, last = misfit.steps
+        problem = misfit.problem
+        if misfit.holder:
+            problem += advice_on(str(last), misfit.holder, kind, above)
+        elif last in PLACEMENT and (home := where_it_belongs(str(last), kind, above)):
+            problem += "" if home == f" It belongs under {spell_path(above)}." else f".{home}"
+        Place(source, spell_path(misfit.steps)).refuse(problem)
+    return checked
+
+
+def _check(value: Any, type_: str, rigour: Rigour) -> Any:
+    if type(value) is Repeated:
+        if rigour is not Rigour.ASIDE:
+            raise _MisfitError(f"is given twice, with different values{value.where}")
+        value = value.last
+    match type_[0]:
+        case "[":
+            return _list(value, type_[2:], rigour)
+        case "{":
+            return _map(value, type_[2:], rigour)
+        case "|":
+            return _choice(value, type_, rigour)
+        case initial if initial.isupper():
+            return _struct(value, type_, rigour)
+    return _scalar(value, type_)
+
+
+def _struct(value: Any, name: str, rigour: Rigour) -> Json:
+    if type(value) is not dict:
+        raise _unexpected("a mapping", value)
+    if name in UNREAD:
+        rigour = Rigour.ASIDE
+    fields, skipped = _fields(name, rigour is Rigour.QUICK)
+    checked = {}
+    for key, item in value.items():
+        type_ = fields.get(key)
+        if type_ == "string" and type(item) is str:
+            checked[key] = item
+        elif type_ is None:
+            if name != "CustomResource" and _is_mistake(key, name, rigour):
+                raise _MisfitError("unknown field.", key, holder=name)
+            checked[key] = _opaque(item, key)
+        elif item is None or key == "managedFields" or (item == "" and type_[0] == "|"):
+            continue
+        elif key in skipped:
+            checked[key] = item
+        else:
+            try:
+                checked[key] = _check(item, type_, rigour)
+            except _MisfitError as misfit:
+                misfit.steps.insert(0, key)
+                raise
+    for key in NEEDED.get(name, ()):
+        if checked.get(key, "") == "":
+            raise _MisfitError("is required", key)
+    return checked
+
+
+@cache
+def _fields(name: str, quick: bool) -> tuple[dict[str, str], frozenset[str]]:
+    """A type's fields, and those of them to pass over."""
+    fields = types().get(name) or {"metadata": "ObjectMeta"}
+    unread = UNREAD | {"PodStatus", "ContainerImage"} if quick else ()
+    return fields, frozenset(key for key, t in fields.items() if t.removeprefix("[]") in unread)
+
+
+@lru_cache(maxsize=1024)
+def _is_mistake(field: str, holder: str, rigour: Rigour) -> bool:
+    if rigour is Rigour.STRICT:
+        return True
+    # Later versions mirror parts of the spec in the status, under the same names.
+    if holder.endswith("Status") and holder != "NodeStatus":
+        return False
+    return slip_of(field, (*PLACEMENT, *types()[holder])) is not None
+
+
+def _list(value: Any, item_type: str, rigour: Rigour) -> list[Any]:
+    if type(value) is not list:
+        hint = '; begin each entry with "- "' if type(value) is dict else ""
+        raise _unexpected("a list", value, hint)
+    checked: list[Any] = []
+    try:
+        for item in value:
+            checked.append(_check(_or_zero(item, item_type), item_type, rigour))
+    except _MisfitError as misfit:
+        misfit.steps.insert(0, len(checked))
+        raise
+    return checked
+
+
+def _map(value: Any, item_type: str, rigour: Rigour) -> Json:
+    if type(value) is not dict:
+        hint = '; write "key: value" lines' if type(value) in (str, list) else ""
+        raise _unexpected("a mapping", value, hint)
+    checked = {}
+    for key, item in value.items():
+        try:
+            plain = item_type == "string" and type(item) is str
+            checked[key] = item if plain else _check(_or_zero(item, item_type), item_type, rigour)
+        except _MisfitError as misfit:
+            misfit.steps.insert(0, key)
+            raise
+    return checked
+
+
+def _or_zero(value: Any, type_: str) -> Any:
+    """In a list or a map, the API server takes null for the type's zero value."""
+    if value is not None:
+        return value
+    return {} if type_[0].isupper() else {"string": "", "quantity": "0"}.get(type_)
+
+
+def _choice(value: Any, type_: str, rigour: Rigour) -> str:
+    if type(value) is not str:
+        raise _unexpected("a string", value)
+    words = type_[1:].split("|")
+    if value not in words:
+        advice = did_you_mean(value[:80], words)
+        if advice or rigour is Rigour.STRICT:
+            raise _MisfitError(f"{quoted(value)} is not one of {', '.join(words)}.{advice}")
+    return value
+
+
+def _scalar(value: Any, type_: str) -> Any:
+    actual = type(value)
+    match type_:
+        case "quantity":
+            return _quantity(value)
+        case "string" if actual is not str:
+            hint = "; put it in quotes" if actual in (bool, int, float) else ""
+            raise _unexpected("a string", value, hint)
+        case "boolean" if actual is not bool:
+            raise _unexpected("true or false", value)
+        case "int32" | "int64":
+            if actual is not int:
+                digits = actual is str and value.isdigit()
+                raise _unexpected("an integer", value, "; remove the quotes" if digits else "")
+            if value.bit_length() >= int(type_[3:]) and value != -(1 << int(type_[3:]) - 1):
+                raise _MisfitError(f"does not fit in {type_[3:]} bits")
+        case "intOrString" if actual not in (int, str):
+            raise _unexpected("an integer or a string", value)
+        case "time":
+            try:
+                msgspec.convert(value, _Time)
+            except msgspec.ValidationError:
+                raise _MisfitError("expected a time such as 2026-01-31T12:00:00Z") from None
+        case "any":
+            return _opaque(value)
+    return value
+
+
+def _opaque(value: Any, *steps: str) -> Any:
+    """What is kept unread must still be JSON of a bounded depth."""
+    try:
+        check_depth([value])
+        msgspec.json.encode(value)
+    except UserError:
+        raise _MisfitError(TOO_DEEP, *steps) from None
+    except (TypeError, UnicodeEncodeError):
+        raise _MisfitError("holds a key that is given twice, or broken text", *steps) from None
+    return value
+
+
+def _quantity(value: Any) -> str:
+    if type(value) not in (str, int, float):
+        raise _unexpected("a quantity", value)
+    text = str(value).strip()
+    try:
+        parse_milli(text)
+    except ValueError:
+        problem = f"{quoted(text)} is not a quantity, such as 500m, 2 or 1.5Gi."
+        raise _MisfitError(problem + _meant_quantity(text)) from None
+    return text
+
+
+def _meant_quantity(text: str) -> str:
+    unit = text.lstrip("0123456789.")
+    number, unit = text.removesuffix(unit), unit.strip().casefold().removesuffix("b")
+    # "m" is left to the last, since "512MB" is not about thousandths.
+    meant = [known for known in reversed(_UNITS) if known.casefold() == unit]
+    return f' Did you mean "{number}{meant[0]}"?' if number and meant else ""
+
+
+def _unexpected(wanted: str, value: object, hint: str = "") -> _MisfitError:
+    return _MisfitError(f"expected {wanted}, got {_WORDS.get(type(value), 'nothing')}{hint}")
