@@ -1,13 +1,13 @@
 """Explanations for a terminal. However large the cluster, one takes a screen or two."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 
 from scheduler.advice.explain.blocker import Blocker, name_of
 from scheduler.advice.explain.explanation import Explanation
 from scheduler.advice.explain.groups import NodeGroup, node_groups
-from scheduler.advice.explain.judgement import Judgement, Scored
+from scheduler.advice.explain.judgement import FINE, Judgement, Scored
 from scheduler.advice.explain.pending import Cause
 from scheduler.advice.explain.words import counted, some_of
 from scheduler.advice.fixes.fix import Fix
@@ -82,9 +82,11 @@ def _opening(explanation: Explanation) -> Paragraph:
     stays = "is Pending" if question.exists else "would stay Pending"
     if question.bound_to:
         yield from _wrapped(f"{title} is bound to {question.bound_to}.")
-        if judgement.pod.starting:
+        if question.bound_to not in judgement.nodes.rows:
+            yield "That node does not exist, so Kubernetes will delete the pod."
+        elif judgement.pod.starting:
             yield "It has not started, which is up to its kubelet. kubectl describe shows why."
-        yield f"If it were created again, it {fit}."
+        yield f"Judged afresh, it {fit}."
     elif judgement.holds or judgement.error:
         yield from _wrapped(f"{title} {stays}:")
         for reason in filter(None, (*(hold.reason for hold in judgement.holds), judgement.error)):
@@ -171,10 +173,10 @@ def _rejected_nodes(judgement: Judgement, in_full: int) -> Paragraph:
 
 def _tallies(groups: Sequence[NodeGroup]) -> Paragraph:
     """Each blocker once, with how many nodes it holds for."""
-    rows: dict[int, tuple[Blocker, list[int]]] = {}
+    rows: dict[Hashable, tuple[Blocker, list[int]]] = {}
     for group in groups:
         for blocker in group.blockers:
-            rows.setdefault(id(blocker), (blocker, []))[1].extend(group.rows)
+            rows.setdefault((blocker.rule, blocker.found), (blocker, []))[1].extend(group.rows)
     tallies = sorted(rows.values(), key=lambda tally: -len(tally[1]))
     width = len(f"{len(tallies[0][1]):,}")
     for blocker, blocked in tallies[:_MOST_TALLIES]:
@@ -229,10 +231,12 @@ def _cause(cause: Cause, explanation: Explanation) -> Paragraph:
 
 
 def _brief_causes(causes: Sequence[Cause]) -> Paragraph:
-    for cause in causes[:_MOST_BRIEF_CAUSES]:
+    # There are few ways to be fine, and they must not be lost among the faults.
+    faults = [cause for cause in causes if cause.verdict not in FINE]
+    for cause in (*faults[:_MOST_BRIEF_CAUSES], *causes[len(faults) :]):
         such = f" ({'such as ' * (len(cause.pods) > 1)}{cause.pods[0]})"
         yield from _wrapped(cause.words + such, f"{counted(len(cause.pods), 'pod')}: ")
-    if rest := causes[_MOST_BRIEF_CAUSES:]:
+    if rest := faults[_MOST_BRIEF_CAUSES:]:
         pods = counted(sum(len(cause.pods) for cause in rest), "pod")
         yield f"and {pods} for {counted(len(rest), 'other reason')}; -o json lists them all"
 

@@ -53,7 +53,7 @@ def distances(size: int, blockers: Iterable[Blocker]) -> Vector:
     total = np.zeros(size)
     for blocker in blockers:
         if blocker.nodes is not None:
-            np.add(total, blocker.distance, out=total, where=blocker.nodes)
+            total += blocker.nodes * blocker.distance
     return total
 
 

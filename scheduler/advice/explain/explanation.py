@@ -3,11 +3,13 @@
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from scheduler.advice.explain.holds import Holds
 from scheduler.advice.explain.judgement import FINE, Judge, Judgement, Verdict
 from scheduler.advice.explain.new_claims import bind_new_claims
 from scheduler.advice.explain.questions import Question
 from scheduler.advice.fixes.fix import Fix
 from scheduler.advice.fixes.search import find_fixes
+from scheduler.advice.subject import Subject
 from scheduler.advice.view import ClusterView
 from scheduler.model.mounts import ClaimKey
 from scheduler.state.trial import Trial
@@ -49,8 +51,9 @@ class Explainer:
         existing_claims: Container[ClaimKey] | None = None,
     ) -> None:
         """`existing_claims` are those that no question added. By default, none added any."""
-        self.view, self.judge = view, Judge(view, schedulers)
-        self._schedulers, self._kubectl = schedulers, kubectl
+        self.view, self._holds = view, Holds(view, schedulers)
+        self.judge = Judge(view, self._holds)
+        self._schedulers, self._kubectl = schedulers or {}, kubectl
         self._existing = view.cluster.volumes.claims if existing_claims is None else existing_claims
 
     def explain(self, question: Question) -> Explanation:
@@ -60,16 +63,22 @@ class Explainer:
                 trial.delete(pod)
                 trial.withdraw_nomination(pod.uid)
             assumed = list(bind_new_claims(cluster.volumes, trial, subject.pod, self._existing))
-            judgement = self.judge.judge(subject.pod)
-            fixes: list[Fix] = []
-            if not (question.bound_to or judgement.verdict in FINE):
-                self.view.progress("Looking for fixes", 0, None)
-                subject = subject._replace(pod=judgement.pod)
-                fixes = find_fixes(
-                    subject, self.view, schedulers=self._schedulers, kubectl=self._kubectl
-                )
+            judgement = self.judge.judge(subject.pod, exists=question.exists)
+            fine = question.bound_to or judgement.verdict in FINE
+            fixes = [] if fine else self._fixes(subject, judgement)
         notes = [*question.notes, *assumed, *_caveats(judgement)]
+        if not question.exists:
+            doubts = (hold.reason for hold in self._holds.of(subject.pod) if hold.presumed)
+            notes += (f"As things stand, {doubt}." for doubt in doubts)
         return Explanation(question, judgement, fixes, notes)
+
+    def _fixes(self, subject: Subject, judgement: Judgement) -> list[Fix]:
+        pod, schedulers = judgement.pod, dict(self._schedulers)
+        if any(hold.presumed for hold in judgement.holds):
+            schedulers[pod.spec.scheduler_name] = False
+        self.view.progress("Looking for fixes", 0, None)
+        subject = subject._replace(pod=pod)
+        return find_fixes(subject, self.view, schedulers=schedulers, kubectl=self._kubectl)
 
 
 def _caveats(judgement: Judgement) -> Iterator[str]:

@@ -5,14 +5,18 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from scheduler.advice.explain.words import distinct
-from scheduler.advice.likeness import closest, siblings
+from scheduler.advice.fixes.spelling import typos_for
+from scheduler.advice.installed import DEFAULT_SCHEDULER
 from scheduler.advice.view import ClusterView
+from scheduler.model.config.load import DEFAULT_NAME
 from scheduler.model.pod import Pod
 
 
 class Hold(NamedTuple):
     verdict: Literal["Gated", "NoScheduler"]
     reason: str
+    #: Whether it rests only on a lack of evidence.
+    presumed: bool = False
 
 
 class Holds:
@@ -22,31 +26,28 @@ class Holds:
     def of(self, pod: Pod) -> Iterator[Hold]:
         if pod.node_name:
             return
-        if trouble := self._with_its_scheduler(pod.spec.scheduler_name):
-            yield Hold("NoScheduler", trouble)
+        if hold := self._for_want_of(pod.spec.scheduler_name):
+            yield hold
         if gates := pod.spec.gates:
-            yield Hold(
-                "Gated", f"held by scheduling gate{'s' * (len(gates) > 1)} {distinct(gates)}"
-            )
+            yield Hold("Gated", f"held by schedulingGates: {distinct(gates)}")
 
-    def _with_its_scheduler(self, name: str) -> str | None:
+    def _for_want_of(self, name: str) -> Hold | None:
         if self._schedulers and name in self._schedulers:
-            return None if self._schedulers[name] else f'scheduler "{name}" is not running'
-        if name == "default-scheduler":
+            stopped = Hold("NoScheduler", f'scheduler "{name}" is not running')
+            return None if self._schedulers[name] else stopped
+        if name == DEFAULT_SCHEDULER or name in self._at_work:
             return None
-        configured = [
-            profile.scheduler_name for profile in self._view.policy.configuration.profiles
-        ]
-        if self._schedulers is None and name in configured:
-            return None
-        if name in self._at_work:
-            return None
-        known = {"default-scheduler", *configured, *(self._schedulers or ()), *self._at_work}
-        if meant := [other for other in closest(name, known) if not siblings(name, other)]:
-            return f'no scheduler is named "{name}"; did you mean "{meant[0]}"?'
+        profiles = self._view.policy.configuration.profiles
+        known = {DEFAULT_SCHEDULER, DEFAULT_NAME, *(self._schedulers or ()), *self._at_work}
+        meant = typos_for(name, known | {profile.scheduler_name for profile in profiles})
+        if name in ("default", "kube-scheduler"):
+            meant = [DEFAULT_SCHEDULER]
+        if meant:
+            return Hold("NoScheduler", f'schedulerName "{name}" looks like a slip for "{meant[0]}"')
         if self._schedulers is None:
             return None
-        return f'found no sign of a scheduler named "{name}"'
+        reason = f'scheduler "{name}" is not running, or has no Lease and has never tried a pod'
+        return Hold("NoScheduler", reason, presumed=True)
 
     @cached_property
     def _at_work(self) -> set[str]:

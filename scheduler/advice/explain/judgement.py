@@ -1,8 +1,6 @@
 """What would become of one pod, and why."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -41,6 +39,8 @@ class Judgement:
     nodes: NodeTable
     holds: list[Hold]
     blockers: list[Blocker]
+    #: How far each row is from taking the pod. Infinite for one that is no node.
+    distances: Vector
     evaluation: Evaluation
     plan: Plan | None = None
     #: Why preemption does not help, where there are pods of lower priority.
@@ -62,12 +62,7 @@ class Judgement:
             return "Error"
         return "Fits" if self.feasible else "Preempts" if self.plan else "DoesNotFit"
 
-    @cached_property
-    def distances(self) -> Vector:
-        """Each row's, and infinite for a row that is no node."""
-        return np.where(self.nodes.present, distances(self.nodes.size, self.blockers), np.inf)
-
-    @cached_property
+    @property
     def nearest_row(self) -> int:
         return int(self.distances.argmin())
 
@@ -87,8 +82,10 @@ class Judgement:
                 return "; ".join(hold.reason for hold in self.holds)
             case "Error":
                 return self.error
-            case "Fits" | "Preempts" if self.pod.nominated_node:
-                return "nominated, and waiting for preempted pods to go"
+            case "Preempts" if self.pod.nominated_node:
+                return "nominated, and waits for preempted pods to go"
+            case "Fits" if self.pod.nominated_node:
+                return "nominated, and waits for its scheduler"
             case "Fits" if self.unevaluated:
                 return f"fits, unless {', '.join(self.unevaluated)} is in the way"
             case "Fits":
@@ -112,21 +109,25 @@ class Judgement:
 
 
 class Judge:
-    def __init__(self, view: ClusterView, schedulers: Mapping[str, bool] | None) -> None:
-        self._view, self._holds, self._search = view, Holds(view, schedulers), BlockerSearch()
+    def __init__(self, view: ClusterView, holds: Holds) -> None:
+        self._view, self._holds, self._search = view, holds, BlockerSearch()
         self._berths = {profile.scheduler_name for profile in view.policy.configuration.profiles}
 
-    def judge(self, pod: Pod) -> Judgement:
+    def judge(self, pod: Pod, *, exists: bool = True) -> Judgement:
         view, unevaluated = self._view, self._left_out_of(pod)
         if unevaluated:
             pod = replace(pod, spec=replace(pod.spec, unevaluated=()))
-        holds = list(self._holds.of(pod))
+        # Someone may well ask about a file before installing its scheduler.
+        holds = [hold for hold in self._holds.of(pod) if exists or not hold.presumed]
         blockers = self._search.find(view.framework_for(pod), pod)
         evaluation = view.filter(pod)
         plan, no_plan = (None, "") if len(evaluation.rows) else self._preempt(pod)
         error = self._score(pod, evaluation)
         nodes = view.cluster.nodes
-        return Judgement(pod, nodes, holds, blockers, evaluation, plan, no_plan, error, unevaluated)
+        far = np.where(nodes.present, distances(nodes.size, blockers), np.inf)
+        return Judgement(
+            pod, nodes, holds, blockers, far, evaluation, plan, no_plan, error, unevaluated
+        )
 
     def _left_out_of(self, pod: Pod) -> tuple[str, ...]:
         """Berth would refuse a pod for these fields, but that is no answer for another's pod."""

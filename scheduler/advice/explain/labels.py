@@ -113,7 +113,7 @@ def _probably_meant(nodes: NodeTable, requirement: Requirement) -> Mask:
         )
 
     if not column.filled.any():
-        for other in filter(partial(_slips, key), nodes.label_keys()):
+        for other in filter(partial(_slips, key), nodes.label_keys):
             respelt = Requirement(other, requirement.operator, requirement.values)
             meant |= nodes.matching(Selector(frozenset([respelt])))
     elif requirement.operator == "In" and column.width <= _MOST_VALUES_TO_COMPARE:

@@ -35,7 +35,7 @@ def _repelled(cluster: Cluster, pod: Pod) -> Iterator[Blocker]:
             key = held.term.topology_key
             near = cluster.nodes.label(key).pooled(pods.count_with(held)) > 0
             objectors = map(pods.at, pods.mark_with(held).nonzero()[0].tolist())
-            found = prefixed("that of ", naming_those_near(cluster, objectors, key))
+            found = prefixed("repelled by ", naming_those_near(cluster, objectors, key))
             rule = f"another pod's anti-affinity allows no pod with {_spell(held.term)}"
             yield Blocker("other pods' anti-affinity", rule, near, found=found)
 
@@ -67,7 +67,7 @@ def _whereabouts(cluster: Cluster, query: PodQuery, key: str) -> str:
     scope = "" if query.namespaces is None else f" in namespace {distinct(query.namespaces)}"
     if query.namespaces == frozenset():
         return "No namespace matches the pod affinity's namespaceSelector."
-    sentence = f"No pod with {wanted} has a node{scope}."
+    sentence = f"No running pod{scope} has {wanted}."
     if others := _matching(cluster, PodQuery(query.selector, None)):
         namespaces = distinct(pod.namespace for pod in others)
         return f"{sentence} Such pods run in {namespaces}, where the term does not look."

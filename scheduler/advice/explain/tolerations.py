@@ -54,7 +54,8 @@ def _without_timestamp(taint: Taint) -> Taint:
 def _untolerated(taint: Taint, tolerations: Tolerations, nodes: Mask) -> Blocker:
     rule = f"untolerated taint {spell_taint(taint)}"
     if miss := near_miss(taint, tolerations):
-        return Blocker(rule, rule, nodes, Distance.SLIP, lambda _: _differences(taint, miss))
+        cause = f"{rule}, which a toleration nearly matches"
+        return Blocker(cause, rule, nodes, Distance.SLIP, lambda _: _differences(taint, miss))
     if guards_control_plane(taint):
         return Blocker(rule, rule, nodes, Distance.FORBIDDEN)
     return Blocker(

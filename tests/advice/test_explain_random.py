@@ -1,0 +1,101 @@
+"""An explanation agrees with the engine, on generated clusters."""
+
+from random import Random
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from scheduler.advice.explain.as_json import explanation_json
+from scheduler.advice.explain.as_text import explanation_lines
+from scheduler.advice.explain.blockers import blockers_by
+from scheduler.advice.explain.explanation import Explanation
+from scheduler.advice.explain.holds import Holds
+from scheduler.advice.explain.judgement import Judge
+from scheduler.advice.explain.questions import Question
+from scheduler.advice.snapshot import Snapshot
+from scheduler.advice.view import ClusterView, Policy
+from scheduler.model.config.load import parse_configuration
+from scheduler.model.pod import Pod
+from scheduler.plugins.plugin import Filter
+from scheduler.plugins.registry import PLUGINS
+from tests.support import generate
+from tests.support import manifests as m
+from tests.support.generate import stateful
+
+SEEDS = range(16)
+
+
+def arrivals(seed):
+    """Waiting pods, each with the view of its moment. Some earlier ones are nominated."""
+    rng = Random(seed)
+    if seed % 2:
+        world, config = generate.StatefulWorld(rng), stateful.configuration()
+    else:
+        world, config = generate.World(rng, rng.choice([3, 12])), generate.configuration(rng)
+    configuration = parse_configuration(config, take_over=True)
+    view = ClusterView(Snapshot(), Policy(configuration, "generated"))
+
+    def make(changes):
+        for change in changes:
+            record = change.record()
+            if isinstance(record, Pod):
+                record = replace(record, uid=str(record)) if record.node_name else None
+            if record:
+                (view.cluster.delete if change.gone else view.cluster.update)(record)
+
+    make(world.populate())
+    for _ in range(60):
+        make(world.churn())
+        changes = world.arrival(rng.choice(configuration.profiles).scheduler_name)
+        make(changes)
+        pod = m.record([change.manifest for change in changes if change.kind == "Pod"][-1])
+        if view.cluster.nodes and rng.random() < 0.1:
+            pod = replace(pod, nominated_node=rng.choice(list(view.cluster.nodes.rows)))
+            view.cluster.nominate(pod, pod.nominated_node)
+        yield view, pod
+
+
+def covered(nodes, findings):
+    mask = np.zeros(nodes.size, np.bool_)
+    for finding in findings:
+        mask |= True if finding.nodes is None else finding.nodes
+    return np.flatnonzero(mask & nodes.present).tolist()
+
+
+def test_each_plugins_blockers_cover_just_the_nodes_that_it_rejects():
+    rejecting = set()
+    for view, pod in (each for seed in SEEDS for each in arrivals(seed)):
+        nodes, framework = view.cluster.nodes, view.framework_for(pod)
+        rejections = framework.filter(pod).rejections
+        for plugin in framework.filters:
+            rejected = covered(nodes, (found for by, found in rejections if by is plugin))
+            assert covered(nodes, blockers_by(plugin, pod)) == rejected, (plugin.name, pod)
+            rejecting |= {plugin.name} if rejected else set()
+    filters = {name for name, plugin in PLUGINS.items() if issubclass(plugin, Filter)}
+    assert filters - rejecting == {"NodeName"}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_node_has_reasons_if_and_only_if_the_engine_rejects_it(seed):
+    for view, pod in arrivals(seed):
+        judgement = Judge(view, Holds(view, None)).judge(pod)
+        explanation = Explanation(Question(None, "The pod", exists=True), judgement, [], [])
+        nodes = explanation_json(explanation)["nodes"]
+
+        assert sorted(node["name"] for node in nodes) == sorted(view.cluster.nodes.rows)
+        evaluation = view.filter(pod)
+        feasible = {node["name"] for node in nodes if node["feasible"]}
+        assert feasible == set(evaluation.feasible_nodes())
+        for node in nodes:
+            assert node["feasible"] != bool(node["reasons"])
+            assert len(set(node["reasons"])) == len(node["reasons"])
+            assert not [reason for reason in node["reasons"] if reason.endswith(" ")]
+        if len(feasible) > 1 and not judgement.error:
+            view.framework_for(pod).score(pod, evaluation)
+            scores = {node["name"]: node["scores"] for node in nodes if node["feasible"]}
+            assert scores == evaluation.scores_by_node()
+
+        lines = list(explanation_lines(explanation))
+        assert len(lines) <= 80
+        assert all(len(line) <= 100 or " " not in line.lstrip(" -") for line in lines)
