@@ -54,13 +54,13 @@ class TaintNote(msgspec.Struct, frozen=True):
 def parse_notes(text: str) -> dict[str, TaintNote]:
     """Notes by their taint's key. Raises ValueError, with a message for the author."""
     try:
-        entries = msgspec.json.decode(text or "{}", type=dict[str, dict[str, str]])
+        entries = msgspec.json.decode(text or "{}", type=dict[str, dict[str, str | None]])
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(f"it is not a JSON object of notes by taint key ({error})") from None
     return {key: _note(key, fields) for key, fields in entries.items()}
 
 
-def _note(key: str, fields: dict[str, str]) -> TaintNote:
+def _note(key: str, fields: dict[str, str | None]) -> TaintNote:
     known = TaintNote.__struct_fields__
     for field in fields:
         if field not in known:

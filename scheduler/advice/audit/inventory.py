@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import astuple
+
 from scheduler.advice.audit.annotations import TAINTS, TaintNote, annotation, parse_notes
 from scheduler.advice.audit.survey import Survey
 from scheduler.advice.audit.workloads import Workload
 from scheduler.advice.snapshot import Ref
-from scheduler.advice.taints import guards_control_plane, marks_a_condition, spell_taint
+from scheduler.advice.taints import guards_control_plane, marks_a_condition
 from scheduler.model.taints import tolerates
 from scheduler.model.wire import Taint, Toleration
 
@@ -60,4 +62,4 @@ def _nodes_by_note(survey: Survey) -> dict[tuple[Taint, TaintNote], list[str]]:
 
 def _order(entry: Entry) -> tuple[object, ...]:
     taint = entry.taint
-    return marks_a_condition(taint), guards_control_plane(taint), spell_taint(taint), entry.nodes
+    return marks_a_condition(taint), guards_control_plane(taint), astuple(taint), entry.nodes

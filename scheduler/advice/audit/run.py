@@ -10,6 +10,7 @@ from scheduler.advice.audit.findings import Finding, Id
 from scheduler.advice.audit.inventory import Entry, take_inventory
 from scheduler.advice.audit.silence import Ignore, Silence
 from scheduler.advice.audit.survey import Survey
+from scheduler.advice.audit.wording import some
 from scheduler.advice.audit.workloads import Gatherer, Workload
 from scheduler.advice.manifests.admission import stored
 from scheduler.advice.manifests.controllers import TEMPLATE_PATHS
@@ -91,9 +92,15 @@ def audit(
     kept = [finding for finding in found if not silence.covers(finding)]
     kept.sort(key=lambda finding: (list(Id).index(finding.id), finding.about[1:]))
     warnings = [text for ref, text in gatherer.warnings if scope.takes(ref.namespace)]
-    if not survey.nodes:
-        warnings.append("The cluster has no nodes, so only the checks that need none were made.")
+    warnings += _assumptions(survey, audited)
     return Report(taints, kept, len(audited), skipped, len(found) - len(kept), warnings)
+
+
+def _assumptions(survey: Survey, workloads: Sequence[Workload]) -> Iterator[str]:
+    if not survey.nodes:
+        yield "The cluster has no nodes, so only the checks that need none were made."
+    elif waiting := [str(w.ref) for w in workloads if requirements.awaits_an_empty_pool(survey, w)]:
+        yield f"No present node suits {some(waiting)}. A pool that is scaled to zero may."
 
 
 def _with_companions(snapshot: Snapshot, files: Sequence[Manifest]) -> Snapshot:

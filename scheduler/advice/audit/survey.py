@@ -72,10 +72,15 @@ class Survey:
         sets = np.flatnonzero(self.nodes.taints.totals(nodes)).tolist()
         return tuple(dict.fromkeys(taint for each in sets for taint in self._taint_sets[each]))
 
-    def values_on(self, key: str, nodes: Mask) -> int:
+    def count_values(self, key: str, nodes: Mask) -> int:
         """How many values a label has on these nodes."""
         column = self.nodes.label(key)
         return int(np.count_nonzero(column.totals(nodes & column.filled)))
+
+    def values_of(self, key: str) -> set[str]:
+        column = self.nodes.label(key)
+        _, firsts = np.unique(column.domains, return_index=True)
+        return {self.nodes.by_row[row].labels[key] for row in firsts.tolist() if column.filled[row]}
 
     def name_of(self, row: int) -> str:
         return self.nodes.by_row[int(row)].name

@@ -23,7 +23,7 @@ _GPU_DAEMON_WORDS = ("device-plugin", "nvidia", "dcgm", "gpu")
 
 
 def daemon_misses_nodes(survey: Survey, workload: Workload) -> Iterator[Finding]:
-    """The control plane and other platforms do not count. One shut out of all is found elsewhere."""
+    """The control plane and other platforms do not count. With no node, it is another finding."""
     reach = survey.reach(workload)
     if not (workload.is_daemon and reach.eligible.any()):
         return

@@ -40,7 +40,7 @@ def huddled(survey: Survey, workload: Workload) -> Iterator[Finding]:
         message = f"has {everyone} replicas on node {node.name}"
         yield Finding(Id.REPLICAS_ON_ONE_NODE, workload.ref, message, _spread_advice(HOSTNAME))
     elif ZONE in node.labels and (zones.domains[rows] == zones.domains[rows[0]]).all():
-        others = survey.values_on(ZONE, room & ~zones.among([node.labels[ZONE]]))
+        others = survey.count_values(ZONE, room & ~zones.among([node.labels[ZONE]]))
         if others and not _has_chosen_its_zone(survey, workload):
             message = (
                 f"has {everyone} replicas in zone {node.labels[ZONE]}, "
@@ -119,7 +119,7 @@ def _breaches(survey: Survey, pods: Sequence[Pod]) -> Iterator[_Breach]:
     spec, rows = pods[0].spec, survey.rows_of(pods)
 
     def those(wrong: Mask) -> list[Pod]:
-        return [pods[index] for index in np.flatnonzero(wrong)]
+        return [pods[index] for index in np.flatnonzero(wrong).tolist()]
 
     if strays := those(~survey.nodes.selected_by(spec)[rows]):
         yield strays, f"where {spell_selection(spec)} no longer holds"

@@ -50,7 +50,7 @@ def system_priority(survey: Survey, workload: Workload) -> Iterator[Finding]:
         yield Finding(
             Id.SYSTEM_PRIORITY,
             workload.ref,
-            f"has the class {pod.spec.priority_class}, so it ranks with the cluster's own components",
+            f"has the class {pod.spec.priority_class}, which is for the cluster's own components",
             "Give it a PriorityClass of your own.",
         )
 
@@ -82,12 +82,12 @@ class BudgetCheck:
             return
         ownerless = replace(pod, spec=replace(pod.spec, controller=None))
         if survey.cluster.workloads.siblings_of(ownerless).requirements:
-            spec = rival.pod.spec
+            higher = rival.pod.spec.priority_class or "a higher priority"
             yield Finding(
                 Id.PREEMPTIBLE_WITHOUT_BUDGET,
                 workload.ref,
                 f"serves a Service at priority {pod.spec.priority:,} with no PodDisruptionBudget, "
-                f"and pods of {spec.priority_class or 'priority'} ({spec.priority:,}) may preempt it",
+                f"and pods of {higher} ({rival.pod.spec.priority:,}) may preempt it",
                 "Add a PodDisruptionBudget: preemption then takes other victims where it can.",
             )
 

@@ -2,7 +2,12 @@
 
 from collections.abc import Iterator
 
-from scheduler.advice.audit.conventions import GENERAL_LABELS, NODE_GROUP_LABELS, is_provider_label
+from scheduler.advice.audit.conventions import (
+    GENERAL_LABELS,
+    NODE_GROUP_LABELS,
+    is_provider_label,
+    misspelt,
+)
 from scheduler.advice.audit.findings import Finding, Id
 from scheduler.advice.audit.survey import Survey, extended_requests
 from scheduler.advice.audit.wording import counted, some, spell_selection
@@ -17,9 +22,7 @@ _SCALE_UP_SECONDS = 15 * 60
 
 
 def no_node(survey: Survey, workload: Workload) -> Iterator[Finding]:
-    if not workload.wants_nodes or survey.reach(workload).eligible.any():
-        return
-    if not _awaits_an_empty_pool(survey, workload):
+    if _is_homeless(survey, workload) and not awaits_an_empty_pool(survey, workload):
         yield Finding(
             Id.NO_NODE,
             workload.ref,
@@ -28,13 +31,18 @@ def no_node(survey: Survey, workload: Workload) -> Iterator[Finding]:
         )
 
 
-def _awaits_an_empty_pool(survey: Survey, workload: Workload) -> bool:
+def _is_homeless(survey: Survey, workload: Workload) -> bool:
+    return workload.wants_nodes and not survey.reach(workload).eligible.any()
+
+
+def awaits_an_empty_pool(survey: Survey, workload: Workload) -> bool:
     """A group that is scaled to zero shows nowhere but in the pods that are meant for it."""
     reach, pod = survey.reach(workload), workload.pod
-    if any(survey.now - each.created > _SCALE_UP_SECONDS for each in workload.pending):
+    overdue = any(survey.now - each.created > _SCALE_UP_SECONDS for each in workload.pending)
+    if overdue or not _is_homeless(survey, workload):
         return False
     lacking = any(not survey.offering(name).any() for name in extended_requests(pod))
-    if reach.selected.any() and not lacking:
+    if (reach.selected.any() and not lacking) or _misspells_a_label(survey, workload):
         return False
     if survey.managed and (lacking or any(_names_a_group(r.key) for r in workload.requirements)):
         return True
@@ -44,6 +52,15 @@ def _awaits_an_empty_pool(survey: Survey, workload: Workload) -> bool:
         and not any(tolerates(each, taint) for taint in survey.taint_rows)
         for each in pod.spec.tolerations
     )
+
+
+def _misspells_a_label(survey: Survey, workload: Workload) -> bool:
+    for requirement in workload.requirements:
+        known = survey.values_of(requirement.key)
+        absent = requirement.values - known
+        if any(misspelt(written, meant) for written in absent for meant in known):
+            return True
+    return False
 
 
 def _names_a_group(key: str) -> bool:
@@ -101,7 +118,7 @@ def too_few_domains(survey: Survey, workload: Workload) -> Iterator[Finding]:
         itself = term.selector.matches(pod.labels) and term.covers(pod.namespace, namespace_labels)
         if not (itself and survey.nodes.label(key).filled[eligible].all()):
             continue
-        if (domains := survey.values_on(key, eligible)) < workload.replicas:
+        if (domains := survey.count_values(key, eligible)) < workload.replicas:
             yield Finding(
                 Id.TOO_FEW_DOMAINS,
                 workload.ref,

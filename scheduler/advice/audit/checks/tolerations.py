@@ -7,6 +7,7 @@ from scheduler.advice.audit.conventions import (
     SYSTEM_CLASSES,
     dedicates,
     is_provider_label,
+    misspelt,
     shuts_out,
 )
 from scheduler.advice.audit.findings import Finding, Id
@@ -19,7 +20,6 @@ from scheduler.advice.audit.wording import (
     toleration_for,
 )
 from scheduler.advice.audit.workloads import Workload
-from scheduler.advice.likeness import siblings, slips
 from scheduler.advice.taints import NearMiss, blocking, near_miss, reserves_a_pool, spell_taint
 from scheduler.model.node import HOSTNAME
 from scheduler.model.selectors import Requirement, Selector
@@ -69,7 +69,7 @@ class TolerationChecks:
         pools = [taint for taint in taints if reserves_a_pool(taint)]
         advice = "Select other nodes: these are kept for the cluster's own components."
         if pools:
-            advice = f"Add the toleration {toleration_for(pools[0])}, or select other nodes."
+            advice = f"Add the toleration {toleration_for(pools[0])}, if it belongs there."
         spelt = some([spell_taint(taint) for taint in pools or taints])
         message = f"{asks}, but does not tolerate {spelt} on {survey.spell_nodes(nodes)}"
         return Finding(Id.SELECTOR_WITHOUT_TOLERATION, workload.ref, message, advice)
@@ -169,13 +169,7 @@ def _is_particular(requirement: Requirement) -> bool:
 
 def _is_a_slip(taint: Taint, miss: NearMiss) -> bool:
     toleration = miss.toleration
-    if "key" in miss.fields and not _misspelt(toleration.key, taint.key):
+    if "key" in miss.fields and not misspelt(toleration.key, taint.key):
         return False
     same = "value" not in miss.fields or not (toleration.value and taint.value)
-    return same or _misspelt(toleration.value, taint.value)
-
-
-def _misspelt(written: str, meant: str) -> bool:
-    # Short words that differ in a letter, as cpu and gpu do, are as likely two names.
-    two_names = len(written) == len(meant) < 5 and sorted(written.lower()) != sorted(meant.lower())
-    return slips(written, meant) is not None and not (two_names or siblings(written, meant))
+    return same or misspelt(toleration.value, taint.value)
