@@ -94,8 +94,10 @@ def test_affinity_without_the_right_toleration_stays_pending(cluster):
         assert event["type"] == "Warning"
         assert event["note"].startswith(
             "0/3 nodes are available: 1 node(s) had untolerated taint(s), "
-            "2 node(s) didn't match Pod's node affinity/selector."
+            "2 node(s) didn't match Pod's node affinity/selector. "
+            "Hint: the pod does not tolerate the taint dedicated=gpu:NoSchedule found on node gpu"
         )
+        assert (f"its toleration has {name} " in event["note"]) == (name != "none")
         assert cluster.node_of(name) is None
 
 

@@ -108,7 +108,8 @@ def _lonely(scene: Scene, place: Place) -> str:
         return "a term of the pod's affinity has no labelSelector, so it matches no pod"
     selector, keys = all_of(t.selector for t in terms), listed({t.topology_key for t in terms})
     clause = f"the pod's affinity needs {_pods(selector)}"
-    at_home = all((t.namespaces, t.namespace_selector) == ({pod.namespace}, NOTHING) for t in terms)
+    home = frozenset([pod.namespace])
+    at_home = all(t.namespaces == home and t.namespace_selector == NOTHING for t in terms)
     if at_home and not scene.cluster.pods.count(_at_home(scene, selector)).any():
         return f"{clause}, and none is on a node in namespace {pod.namespace}"
     return f"{clause} in the same {keys}, which does not hold on {place.any}"
