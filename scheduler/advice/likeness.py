@@ -38,6 +38,8 @@ def siblings(one: str, other: str) -> bool:
 
     They are a keystroke apart, yet both are well spelt.
     """
+    if one.casefold() == other.casefold():
+        return False
     if _DIGITS.sub("0", one) == _DIGITS.sub("0", other):
         return True
     return one[:-1] == other[:-1] and not one[-2:-1].isalpha()

@@ -180,6 +180,11 @@ def test_the_nearest_miss_comes_first():
     assert list(found) == ["e-tainted", "d-full", "c-fuller", "b-plain", "a-control"]
 
 
+def test_a_value_in_the_wrong_case_points_to_the_node_that_was_meant():
+    nodes = m.node("a", zone="zone-a"), m.node("b", zone="zone-b")
+    assert list(reasons(*nodes, m.pod("p", nodeSelector={m.ZONE: "zone-B"}))) == ["b", "a"]
+
+
 def test_spread_gives_the_counts_and_the_domain_that_holds_them_down():
     text = prose(
         m.node("a", zone="a"),
