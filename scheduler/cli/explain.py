@@ -21,7 +21,7 @@ def explain(
     target: Annotated[
         list[str] | None,
         Argument(
-            metavar="[POD | KIND/NAME]",
+            metavar="POD | KIND/NAME",
             help="A pod or a workload. With neither this nor -f, every Pending pod.",
             show_default=False,
         ),
