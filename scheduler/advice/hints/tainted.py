@@ -28,8 +28,8 @@ _CONDITION = 10
 _NEAR_MISS = 15
 _POOL = 40
 _CONTROL_PLANE = 150
-#: Past this many distinct sets of taints, near misses are not weighed, only reported.
-_MOST_SETS = 200
+#: Pairs of a taint and a toleration that are searched for a slip, each with an edit distance.
+_MOST_PAIRS = 128
 
 
 def obstacles(scene: Scene) -> Iterator[Obstacle]:
@@ -43,14 +43,15 @@ def obstacles(scene: Scene) -> Iterator[Obstacle]:
 
 def _distances(scene: Scene) -> Vector:
     column, tolerations = scene.cluster.nodes.taints, scene.pod.spec.tolerations
-    idle: Tolerations = ()
-    if len(column.values) <= _MOST_SETS:
-        # A toleration that some taint answers to is no attempt at another.
-        in_use = {taint for taints in column.values for taint in taints}
-        idle = tuple(t for t in tolerations if not any(tolerates(t, taint) for taint in in_use))
-    return column.map(
-        lambda taints: sum(_distance(taint, idle) for taint in blocking(taints or (), tolerations))
+    in_use = {taint for taints in column.values for taint in taints}
+    # A toleration that some taint answers to is no attempt at another.
+    idle = tuple(
+        toleration
+        for toleration in tolerations[: _MOST_PAIRS // len(in_use)]
+        if not any(tolerates(toleration, taint) for taint in in_use)
     )
+    distances = {taint: _distance(taint, idle) for taint in blocking(tuple(in_use), tolerations)}
+    return column.map(lambda taints: sum(distances.get(taint, 0) for taint in taints or ()))
 
 
 def _distance(taint: Taint, idle: Tolerations) -> float:
@@ -88,8 +89,8 @@ def _say(scene: Scene, place: Place) -> str:
     else:
         what = f"the taint{'s' * (len(taints) > 1)} {listed(map(spell_taint, taints), 2)}"
     clause = f"the pod does not tolerate {what} found on {place.every}"
-    for taint in taints:
-        if miss := near_miss(taint, tolerations):
+    for taint in taints[:2]:
+        if miss := near_miss(taint, tolerations[: _MOST_PAIRS // 2]):
             return f"{clause} ({_difference(taint, miss, redact=scene.redact)})"
     return clause
 
