@@ -4,7 +4,7 @@ from scheduler.advice.manifests import limit_ranges
 from scheduler.advice.manifests.classes import Classes
 from scheduler.advice.manifests.defaults import stored
 from scheduler.advice.manifests.label_keys import merge_label_keys, unmerge_label_keys
-from scheduler.advice.manifests.pod_rules import spec_problems
+from scheduler.advice.manifests.pod_rules import admitted_problems
 from scheduler.advice.manifests.requirements import default_requests
 from scheduler.advice.manifests.values import (
     containers_of,
@@ -40,10 +40,12 @@ class Admission:
         """A new pod. `source` is what errors blame, such as the file and the pod's owner."""
         pod, place = self._begin(pod, source)
         self._mutate(pod, place, trusted=self._has_own_priority(pod))
-        for path, problem in spec_problems(pod["spec"]):
+        for path, problem in admitted_problems(pod["spec"]):
             (place / path).refuse(problem)
         for limit_range in self._limit_ranges.get(pod["metadata"]["namespace"], ()):
             limit_ranges.enforce(limit_range, pod["spec"], place)
+        # Defaults are applied again on the way out of storage, and see what LimitRanges added.
+        default_requests(pod["spec"])
         pod["status"] = {"phase": "Pending"}
         return pod
 
@@ -52,6 +54,7 @@ class Admission:
         pod, place = self._begin(pod, source)
         unmerge_label_keys(pod)
         self._mutate(pod, place, trusted=True)
+        default_requests(pod["spec"])
         phase = "Running" if pod["spec"].get("nodeName") else "Pending"
         pod.setdefault("status", {}).setdefault("phase", phase)
         return pod

@@ -31,6 +31,8 @@ def _objects(value: Any, where: str, implied: Json, depth: int) -> Iterator[tupl
         Place(where.partition(": items")[0]).refuse(TOO_DEEP)
     if type(value) is msgspec.Raw:
         value = _unpacked(value, where)
+    if value is None:
+        return
     if type(value) is list and not depth:
         value = {"apiVersion": "v1", "kind": "List", "items": value}
     if type(value) is not dict:
@@ -41,8 +43,7 @@ def _objects(value: Any, where: str, implied: Json, depth: int) -> Iterator[tupl
         version = document.get("apiVersion")
         implied = {} if kind == "List" else {"apiVersion": version, "kind": kind[: -len("List")]}
         for index, item in enumerate(_items(document, where)):
-            if item is not None:
-                yield from _objects(item, f"{where}: items[{index}]", implied, depth + 1)
+            yield from _objects(item, f"{where}: items[{index}]", implied, depth + 1)
     elif _is_kept(document, kind, where):
         yield document, where
 

@@ -38,6 +38,15 @@ def spec_problems(spec: Json) -> Problems:
     yield from placement_problems(spec)
 
 
+def admitted_problems(spec: Json) -> Problems:
+    """With the rule that a LimitRange's defaults may have satisfied meanwhile."""
+    yield from spec_problems(spec)
+    for at, holder in (("", spec), *entries(spec, "containers"), *entries(spec, "initContainers")):
+        named = amounts_of(holder, "requests").keys() | amounts_of(holder, "limits").keys()
+        if any(map(is_huge_pages, named)) and not named & {CPU, MEMORY}:
+            yield f"{at}.resources".lstrip("."), "huge pages need cpu or memory beside them"
+
+
 def claim_problems(spec: Json) -> Problems:
     if not spec.get("accessModes"):
         yield "accessModes", "needs at least one mode"
@@ -59,9 +68,6 @@ def _resources(holder: Json) -> Problems:
             relation = "must equal" if exact else "is above"
             limit = spell_milli(limits[name])
             yield f"requests.{name}", f"{spell_milli(request)} {relation} the limit of {limit}"
-    named = requests.keys() | limits.keys()
-    if any(map(is_huge_pages, named)) and not named & {CPU, MEMORY}:
-        yield "", "huge pages need cpu or memory beside them"
 
 
 def _amount(path: str, name: str, amount: int) -> Problems:

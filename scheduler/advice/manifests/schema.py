@@ -53,6 +53,15 @@ PLACEMENT = frozenset(
     }
 )
 
+#: Types of which every field counts.
+RULES = frozenset(
+    {
+        *("Toleration", "Taint", "TopologySpreadConstraint", "PodAffinityTerm"),
+        *("NodeSelectorRequirement", "LabelSelectorRequirement"),
+        *("PreferredSchedulingTerm", "WeightedPodAffinityTerm"),
+    }
+)
+
 #: Types that say nothing about placement. What lies in them is checked lightly or not at all.
 UNREAD = frozenset(
     {

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from scheduler.advice.manifests.misplaced import advice_on, slip_of, spell_path, where_it_belongs
-from scheduler.advice.manifests.schema import NEEDED, PLACEMENT, UNREAD, types
+from scheduler.advice.manifests.schema import NEEDED, PLACEMENT, RULES, UNREAD, types
 from scheduler.advice.snapshot import Json
 from scheduler.model.config.place import Place, quoted
 from scheduler.model.errors import UserError
@@ -47,6 +47,8 @@ class _MisfitError(Exception):
         self.steps = list(steps)
         #: For an unknown field, the type that lacks it.
         self.holder = holder
+        #: Whether a key of a free-form map looks like a field that was indented too far.
+        self.stray = False
 
 
 def shaped(document: Json, rigour: Rigour, source: str) -> Json:
@@ -59,8 +61,8 @@ def shaped(document: Json, rigour: Rigour, source: str) -> Json:
         problem = misfit.problem
         if misfit.holder:
             problem += advice_on(str(last), misfit.holder, kind, above)
-        elif last in PLACEMENT and (home := where_it_belongs(str(last), kind, above)):
-            problem += "" if home == f" It belongs under {spell_path(above)}." else f".{home}"
+        elif misfit.stray and (home := where_it_belongs(str(last), kind, above)):
+            problem += f".{home}"
         Place(source, spell_path(misfit.steps)).refuse(problem)
     return checked
 
@@ -97,7 +99,7 @@ def _struct(value: Any, name: str, rigour: Rigour) -> Json:
             if name != "CustomResource" and _is_mistake(key, name, rigour):
                 raise _MisfitError("unknown field.", key, holder=name)
             checked[key] = _opaque(item, key)
-        elif item is None or key == "managedFields" or (item == "" and type_[0] == "|"):
+        elif item is None or key == "managedFields" or (item == "" and _may_be_blank(key, type_)):
             continue
         elif key in skipped:
             checked[key] = item
@@ -111,6 +113,11 @@ def _struct(value: Any, name: str, rigour: Rigour) -> Json:
         if checked.get(key, "") == "":
             raise _MisfitError("is required", key)
     return checked
+
+
+def _may_be_blank(field: str, type_: str) -> bool:
+    """Whether "" stands for a choice that was not made."""
+    return type_[0] == "|" and field not in ("nodeAffinityPolicy", "nodeTaintsPolicy")
 
 
 @cache
@@ -128,7 +135,9 @@ def _is_mistake(field: str, holder: str, rigour: Rigour) -> bool:
     # Later versions mirror parts of the spec in the status, under the same names.
     if holder.endswith("Status") and holder != "NodeStatus":
         return False
-    return slip_of(field, (*PLACEMENT, *types()[holder])) is not None
+    # New fields are often named after old ones, so a slip counts only where it would matter.
+    own = [name for name in types()[holder] if name in PLACEMENT or holder in RULES]
+    return field in PLACEMENT or f"{field}s" in PLACEMENT or slip_of(field, own) is not None
 
 
 def _list(value: Any, item_type: str, rigour: Rigour) -> list[Any]:
@@ -155,6 +164,7 @@ def _map(value: Any, item_type: str, rigour: Rigour) -> Json:
             plain = item_type == "string" and type(item) is str
             checked[key] = item if plain else _check(_or_zero(item, item_type), item_type, rigour)
         except _MisfitError as misfit:
+            misfit.stray = key in PLACEMENT
             misfit.steps.insert(0, key)
             raise
     return checked
