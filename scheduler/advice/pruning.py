@@ -36,10 +36,6 @@ def _is_telling(condition: Any) -> bool:
     return bool(condition.reason) or bytes(condition.type or b"") in (b'"PodScheduled"', b'"Ready"')
 
 
-def _bears_on_placement(volume: Any) -> bool:
-    return sum(value is not msgspec.UNSET for value in msgspec.structs.astuple(volume)) > 1
-
-
 _TEMPLATE_METADATA = fields("name labels", annotations=keys(_is_read))
 _METADATA = union(
     read_by(wire.ObjectMeta),
@@ -56,15 +52,15 @@ _POD_SPEC = union(
         "schedulingGroup runtimeClassName hostNetwork restartPolicy terminationGracePeriodSeconds",
         containers=_CONTAINERS,
         initContainers=_CONTAINERS,
-        volumes=each(
-            fields(ephemeral=fields(volumeClaimTemplate=_CLAIM_TEMPLATE)), _bears_on_placement
-        ),
+        # Every volume keeps its name and place, since a patch may address one by its index.
+        volumes=each(fields(ephemeral=fields(volumeClaimTemplate=_CLAIM_TEMPLATE))),
     ),
 )
 _TEMPLATE = fields(metadata=_TEMPLATE_METADATA, spec=_POD_SPEC)
 _REPLICATED = fields(spec=fields("replicas selector", template=_TEMPLATE))
 _JOB_SPEC = fields(
-    "parallelism completions completionMode suspend selector manualSelector", template=_TEMPLATE
+    "parallelism completions completionMode suspend selector manualSelector podReplacementPolicy",
+    template=_TEMPLATE,
 )
 
 _SHAPES: dict[str, tuple[Shape, ...]] = {

@@ -1,6 +1,7 @@
 """Reading a whole cluster once, with nothing but GETs."""
 
 import asyncio
+from functools import partial
 from http import HTTPStatus
 from urllib.parse import quote
 
@@ -138,13 +139,11 @@ class _Lister:
         if kind.field_selector:
             query["fieldSelector"] = kind.field_selector
         while True:
-            page = decode_any_depth(_PAGE.decode, await self._get(path, query))
-            for item in page.items or ():
-                found.append(decode_any_depth(lambda data: _manifest(kind, data), item))
-                self._count += 1
-            if not page.metadata.continue_token:
+            manifests, query["continue"] = read_page(kind, await self._get(path, query))
+            found += manifests
+            self._count += len(manifests)
+            if not query["continue"]:
                 return found
-            query["continue"] = page.metadata.continue_token
 
     async def _get(self, path: str, query: dict[str, str]) -> bytes:
         backoff = Backoff(0.25, 2.0)
@@ -161,6 +160,12 @@ def _may_pass(error: ApiError) -> bool:
     """Someone is waiting, so a missing server or a bad token is reported at once."""
     refused = isinstance(error, NotSentError) or error.status == HTTPStatus.UNAUTHORIZED
     return error.transient and not refused
+
+
+def read_page(kind: Listed, reply: bytes) -> tuple[list[Manifest], str]:
+    """The objects in one reply, and the token that asks for the next."""
+    page, read = decode_any_depth(_PAGE.decode, reply), partial(_manifest, kind)
+    return [decode_any_depth(read, item) for item in page.items or ()], page.metadata.continue_token
 
 
 def _manifest(kind: Listed, data: bytes | msgspec.Raw) -> Manifest:

@@ -106,7 +106,7 @@ def test_a_snapshot_from_an_earlier_release_still_opens(path):
     view = ClusterView(source.snapshot, source.policy)
     [pod] = view.pending
 
-    assert view.decide(pod).node == "gpu-1"
+    assert view.decide(pod).node_name == "gpu-1"
     assert source.policy.profile_for("packer").fit.strategy == "MostAllocated"
     assert source.schedulers == {"default-scheduler": True, "packer": True}
     assert source.snapshot.unreadable == {"LimitRange": "forbidden"}

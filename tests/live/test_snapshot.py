@@ -6,12 +6,14 @@ import random
 import msgspec
 import pytest
 import yaml
+from typer.testing import CliRunner
 
 from scheduler.advice.kinds import LISTED
 from scheduler.advice.manifests.controllers import expand
 from scheduler.advice.manifests.files import read_cluster
 from scheduler.advice.snapshot import Ref
 from scheduler.advice.view import record_of, records_of
+from scheduler.cli.main import app
 from scheduler.cli.sources import open_cluster
 from scheduler.model import wire
 from scheduler.model.kinds import KINDS
@@ -147,3 +149,32 @@ def test_kubectl_reads_a_snapshot(busy, tmp_path):
         path = saved(tmp_path / form, "--kubeconfig", busy.kubeconfig, "-o", form)
         names = busy.kubectl("label", "--local", "-f", path, "seen=yes", "-oname").split()
         assert {"node/a", "pod/placed", "deployment.apps/web"} <= set(names)
+
+
+def test_each_command_answers_the_same_from_a_snapshot_as_live(busy, tmp_path):
+    note = {"berth/audit-ignore": "too-few-domains"}
+    busy.add(m.node("b", gpu=2, taints=[m.taint("pool", "gpu", "NoExecute")]))
+    busy.add(m.pod("typo", gpu=1, tolerations=[m.toleration("pool", "gup")]))
+    busy.add(
+        m.pod(
+            "guest",
+            node="b",
+            tolerations=[m.toleration("late", None, "NoExecute", 9), m.toleration("pool")],
+        )
+    )
+    busy.patch("Deployment", "web", {"metadata": {"annotations": note}})
+    path = saved(tmp_path / "cluster.json", "--kubeconfig", busy.kubeconfig)
+
+    for question in (
+        ["explain", "typo"],
+        ["explain", "statefulset/db"],
+        ["simulate", "--taint=b=late=yes:NoExecute"],
+        ["audit"],
+    ):
+        live = CliRunner().invoke(app, [*question, "-ojson", f"--kubeconfig={busy.kubeconfig}"])
+        # There the kubeconfig only goes into printed commands.
+        stored = CliRunner().invoke(
+            app, [*question, "-ojson", f"--kubeconfig={busy.kubeconfig}", f"--cluster={path}"]
+        )
+        assert live.stdout, (question, live.exception, live.stderr)
+        assert json.loads(stored.stdout) == json.loads(live.stdout)
