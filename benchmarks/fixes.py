@@ -1,4 +1,4 @@
-"""How often the first fix undoes a planted mistake, and whether kube-scheduler binds every patch."""
+"""How often the first fix undoes planted mistakes, and whether kube-scheduler binds each patch."""
 
 import argparse
 import sys
@@ -19,9 +19,8 @@ def main():
     print(f"{report.pods} pods, {report.mistakes.total()} mistakes of {len(report.mistakes)} kinds")
     print(f"first fix touches only planted fields: {report.on_target / report.pods:.1%}")
     print(f"first fix gives back the very pod: {report.restored / report.pods:.1%}")
-    print(
-        f"patches bound by kube-scheduler: {report.patches - len(report.unbound)} of {report.patches}"
-    )
+    bound = report.patches - len(report.unbound)
+    print(f"patches bound by kube-scheduler: {bound} of {report.patches}")
     sys.exit(bool(report.unbound))
 
 

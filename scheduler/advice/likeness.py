@@ -29,8 +29,9 @@ def slips(written: str, meant: str) -> int | None:
 
 def closest(written: str, known: Iterable[str]) -> list[str]:
     """The other names that `written` may be a slip for, the likeliest first."""
-    found = [(n, name) for name in known if (n := slips(written, name))]
-    return [name for _, name in sorted(found)]
+    # The first letter is the one least often wrong: `sdd` is `ssd` rather than `hdd`.
+    found = [(n, name[0] != written[0], name) for name in known if (n := slips(written, name))]
+    return [name for *_, name in sorted(found)]
 
 
 def siblings(one: str, other: str) -> bool:

@@ -15,6 +15,7 @@ from tests.support.generate.changes import Change, merged
 
 SCHEDULER = "default-scheduler"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_LABELS = "matchLabels"
 TYPE = "node.kubernetes.io/instance-type"
 ZONES = ("eu-west-1a", "eu-west-1b", "eu-west-1c")
 #: Each pool's machine and taints.
@@ -94,7 +95,7 @@ def healthy(rng, name):
 
 
 def slip(rng, word):
-    """One wrong keystroke, after the prefix of a key and inside the name, so that it stays valid."""
+    """One wrong keystroke, inside the name and after any prefix, so that it stays valid."""
     at = rng.randrange(word.rfind("/") + 2, len(word) - 1)
     letter = rng.choice(string.ascii_lowercase)
     return rng.choice(
@@ -179,7 +180,7 @@ MISTAKES = {
         "topologySpreadConstraints",
         lambda r, s: _mistype(r, s["topologySpreadConstraints"][0], "topologyKey"),
     ),
-    "company": ("podAffinity", lambda r, s: _mistype(r, _company(s)["labelSelector"]["matchLabels"])),
+    "company": ("podAffinity", lambda r, s: _mistype(r, _company(s)["labelSelector"][_LABELS])),
     "company's key": ("podAffinity", lambda r, s: _mistype(r, _company(s), "topologyKey")),
     "company's namespace": ("podAffinity", lambda r, s: _company(s).update(namespaces=["prod"])),
     "scheduler": ("schedulerName", lambda r, s: _mistype(r, s, "schedulerName")),

@@ -30,7 +30,7 @@ def mend(cluster, target, placed):
         pods = cluster.list("Pod", "default")
         reasons = [condition(pod, "PodScheduled").get("reason") for pod in pods]
         assert sum(pod["status"]["phase"] == "Running" for pod in pods) == placed
-        assert "Unschedulable" in reasons
+        return "Unschedulable" in reasons
 
     eventually(stuck)
     path = f"{binaries.kubectl(cluster.plane.version).parent}:{os.environ['PATH']}"

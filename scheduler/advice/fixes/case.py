@@ -15,6 +15,7 @@ from scheduler.engine.evaluation import Evaluation
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.model.record import Labels
+from scheduler.model.wire import Taint
 from scheduler.state.cluster import Cluster
 from scheduler.state.vectors import Mask
 
@@ -42,6 +43,14 @@ class Setting:
     @cached_property
     def node_labels(self) -> Vocabulary:
         return vocabulary(node.labels for node in self.view.cluster.nodes.by_row.values())
+
+    @cached_property
+    def taints(self) -> set[Taint]:
+        return {taint for node in self.view.cluster.nodes.by_row.values() for taint in node.taints}
+
+    @cached_property
+    def resources(self) -> set[str]:
+        return {name for n in self.view.cluster.nodes.by_row.values() for name, _ in n.allocatable}
 
     @cached_property
     def pod_labels(self) -> Vocabulary:

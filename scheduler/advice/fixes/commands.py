@@ -51,10 +51,9 @@ class Prescriber:
         # An edit misses the template where admission, or an older template, gave the pod the field.
         missed = [change for change in edits if not _applies(change, self._spec_in(after))]
         steps = self._steps(before, after, missed, retired) if edits or retired else _Steps([])
-        command = None
-        if steps.commands is not None and all(change.arguments for change in others):
-            commands = [*(self._call(*change.arguments) for change in others), *steps.commands]
-            command = " && ".join(commands)
+        if steps.commands is not None and not all(change.arguments for change in others):
+            steps = _Steps(None)
+        commands = [*(self._call(*change.arguments) for change in others), *(steps.commands or ())]
         manifest = self._subject.manifest
         patched = edited(manifest, edits)
         old, new = (manifest, patched) if missed else map(self._template_in, (before, after))
@@ -64,7 +63,7 @@ class Prescriber:
             ),
             # A patch promises that the pod is then bound, with nothing else done.
             pod_patch=merge_patch(manifest, patched) if len(edits) == len(changes) else None,
-            command=command,
+            command=None if steps.commands is None else " && ".join(commands),
             snippet=_snippet(old["spec"], new["spec"]) if edits else None,
         )
 
@@ -157,8 +156,9 @@ def _applies(change: Change, spec: Json) -> bool:
 def _snippet(old: Json, new: Json) -> str:
     """The fields that change, whole. Of a container or a volume, just the name and what changes."""
     changed: Json = {}
-    for field in merge_patch(old, new):
-        changed[field] = new.get(field)
+    removed = "".join(f"# Remove {field}.\n" for field in old if field not in new)
+    for field in (field for field in new if new[field] != old.get(field)):
+        changed[field] = new[field]
         if field in _BULKY:
             changed[field] = [
                 {"name": now["name"], **{key: now.get(key) for key in merge_patch(was, now)}}
@@ -166,7 +166,7 @@ def _snippet(old: Json, new: Json) -> str:
                 if was != now
             ]
     # Through JSON, or an object that occurs twice would come out as an alias.
-    return yaml.safe_dump(json.loads(_j(changed)), sort_keys=False)
+    return removed + (yaml.safe_dump(json.loads(_j(changed)), sort_keys=False) if changed else "")
 
 
 def _j(value: object) -> str:

@@ -26,9 +26,8 @@ def propose(case: Case) -> Iterator[Change]:
     short = case.rejected_by(NodeResourcesFit.name)
     if not short.any():
         return
-    offered = {name for node in case.cluster.nodes.by_row.values() for name, _ in node.allocatable}
     for name, _ in case.pod.spec.requests.actual:
-        for meant in typos_for(name, offered):
+        for meant in typos_for(name, case.setting.resources):
             summary = f"correct the resource {name} to {meant}"
             yield Change(summary, Cost.TYPO, _renaming(name, meant))
         yield from _wrong_unit(case, name)

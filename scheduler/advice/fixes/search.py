@@ -51,11 +51,12 @@ def find_fixes(
 ) -> list[Fix]:
     """Smallest first. `schedulers` says of each known scheduler name whether it is running."""
     pod, schedulers = subject.pod, schedulers or {}
+    profiles = view.policy.configuration.profiles
     if pod.node_name:
         return []
     if pod.spec.unevaluated:
-        if pod.spec.scheduler_name == "default-scheduler":
-            return []
+        if all(p.scheduler_name != pod.spec.scheduler_name for p in profiles):
+            return []  # Its own scheduler knows those fields, but no fix for it could be checked.
         fields = ", ".join(pod.spec.unevaluated)
         return [Fix(f"Leave this pod to default-scheduler: Berth does not evaluate {fields}.")]
     setting = Setting(subject, view)

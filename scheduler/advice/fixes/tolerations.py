@@ -37,7 +37,7 @@ def propose(case: Case) -> Iterator[Change]:
 def _tolerate(case: Case, taints: tuple[Taint, ...], node: Node) -> Iterator[Change]:
     """One change for all of a pool's taints, however many it has."""
     # A toleration that serves for some other taint is no mistake, and stays.
-    present = {taint for n in case.cluster.nodes.by_row.values() for taint in n.taints}
+    present = case.setting.taints
     idle = [t for t in case.pod.spec.tolerations if not any(tolerates(t, p) for p in present)]
     words, edits, cost = [], [], 0.0
     for taint in taints:
