@@ -70,6 +70,8 @@ class Admission:
         )
         ref = Ref("Pod", metadata["namespace"], metadata["name"])
         metadata["uid"] = metadata.get("uid") or stable_uid(*ref)
+        # It marks the pod as stored, so that nothing is merged into it twice.
+        metadata["resourceVersion"] = metadata.get("resourceVersion") or "1"
         return pod, Place(source or str(ref), "spec")
 
     def _mutate(self, pod: Json, place: Place, *, trusted: bool) -> None:
