@@ -215,6 +215,8 @@ def _describe(error: yaml.MarkedYAMLError, text: str) -> str:
     found = text[mark.index : mark.index + 1]
     if found == "\t":
         problem = "indent with spaces, not tabs"
+    elif re.search(r"^\s*//", text[: mark.index][-1000:], re.MULTILINE):
+        problem = '"//" does not begin a comment'
     elif "cannot start any token" in problem:
         problem = f'nothing may begin with "{found}" unless it is in quotes'
     elif (space := text.find("\N{NO-BREAK SPACE}", 0, mark.index)) >= 0:

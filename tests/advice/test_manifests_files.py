@@ -168,6 +168,8 @@ REFUSED = {
     "a word": (f"{POD_TEXT}---\nword", "document 2: is not a Kubernetes object"),
     "capital": ("apiVersion: v1\nKind: Pod", 'kind: is required; found "Kind"'),
     "no version": (yaml.safe_dump(listed(NODE, {"kind": "Pod"})), "items[1]: apiVersion: is req"),
+    "made-up kind": ("{apiVersion: v1, kind: Machine}", '"v1" has no kind "Machine"'),
+    "comment in JSON": (f"// mine\n{json.dumps(POD, indent=1)}", '"//" does not begin a comment'),
     "item": ("{apiVersion: v1, kind: List, item: []}", 'unknown field. Did you mean "items"?'),
     "no separator": (POD_TEXT + yaml.safe_dump(NODE), 'is a "---" missing'),
     "repeated key": (POD_TEXT + "  schedulerName: x\n", "schedulerName: is given twice"),

@@ -150,7 +150,7 @@ def test_a_dump_from_a_later_kubernetes_loads(tmp_path):
     pod["status"] = {"phase": "Pending", "resources": {}, "allocatedResources": {"cpu": "1"}}
     node = m.node("n", status={"declaredFeatures": ["A"]})
     node["metadata"] |= STORED
-    path = written(tmp_path, pod, node)
+    path = written(tmp_path, pod, node, {"apiVersion": "v1", "kind": "New", "metadata": STORED})
     assert [manifest.load() for manifest in read_manifests([path])] == [pod, node]
     assert [manifest.load() for manifest in read_cluster([path])][:2] == [pod, node]
 

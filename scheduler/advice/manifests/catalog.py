@@ -13,6 +13,16 @@ API_VERSIONS = {name: kind.api_version for name, kind in KINDS.items()} | {
     "Lease": "coordination.k8s.io/v1",
 }
 
+#: The rest of the oldest groups. These hardly ever gain a kind, so any other is a mistake.
+OTHER_KINDS = {
+    "v1": (
+        *("Binding", "ComponentStatus", "ConfigMap", "Endpoints", "Event", "PodTemplate"),
+        *("ResourceQuota", "Secret", "ServiceAccount"),
+    ),
+    "apps/v1": ("ControllerRevision",),
+    "batch/v1": (),
+}
+
 CLUSTER_SCOPED = frozenset(
     {
         "CSIDriver",

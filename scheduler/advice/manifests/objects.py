@@ -5,10 +5,15 @@ from typing import Any
 
 import msgspec
 
-from scheduler.advice.manifests.catalog import API_VERSIONS, CLUSTER_SCOPED, TEMPLATE_PATHS
+from scheduler.advice.manifests.catalog import (
+    API_VERSIONS,
+    CLUSTER_SCOPED,
+    OTHER_KINDS,
+    TEMPLATE_PATHS,
+)
+from scheduler.advice.manifests.field_checks import Rigour, shaped
 from scheduler.advice.manifests.requirements import default_exact_limits
 from scheduler.advice.manifests.rules import object_problems
-from scheduler.advice.manifests.shapes import Rigour, shaped
 from scheduler.advice.manifests.values import dig, generated_name, was_stored
 from scheduler.advice.snapshot import Json, Ref
 from scheduler.model.config.place import Place, quoted
@@ -98,7 +103,9 @@ def _is_kept(document: Json, kind: str, where: str) -> bool:
         (place / "apiVersion").refuse(f"a {kind} has {quoted(expected)}, not {quoted(version)}")
     meant = did_you_mean(kind[:80], (*API_VERSIONS, "List"))
     runs_pods = any(dig(document, "spec", f) for f in ("containers", "template", "jobTemplate"))
-    if meant or (runs_pods and "." not in group):
+    unheard_of = version in OTHER_KINDS and kind.removesuffix("List") not in OTHER_KINDS[version]
+    by_hand = not (type(metadata) is dict and was_stored(metadata))
+    if meant or (by_hand and (unheard_of or (runs_pods and "." not in group))):
         (place / "kind").refuse(f"{quoted(version)} has no kind {quoted(kind)}.{meant}")
     return False
 
