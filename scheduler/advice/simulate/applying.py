@@ -1,10 +1,11 @@
 """What `kubectl apply` of a workload sets going: a first rollout, a scaling or an update."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from scheduler.advice.manifests.admission import Admission
 from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, expand
+from scheduler.advice.manifests.label_keys import REQUIRED
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.simulate.budgets import share
 from scheduler.advice.simulate.controllers import (
@@ -27,7 +28,7 @@ def template_of(workload: Manifest) -> Json:
     return dig(workload.load(), *TEMPLATE_PATHS.get(workload.kind, ())) or {}
 
 
-def home_of(pod: Pod) -> str:
+def _home_of(pod: Pod) -> str:
     """The node that a DaemonSet's pod is for."""
     terms = pod.spec.node_affinity.required or ()
     return pod.node_name or min((name for t in terms for name in t.only_names or ()), default="")
@@ -94,10 +95,12 @@ class Application:
                 self._exchange(going, fresh[len(self._present) :])
         return Controller(self._world, self._owner)
 
-    def drafts(self) -> list[Tracked]:
-        """All the pods that the workload would have if it were new."""
+    def drafts(self, only_for: Collection[str] | None = None) -> list[Tracked]:
+        """The pods that the workload would have if it were new; a DaemonSet's, on some nodes."""
         world, drafts = self._world, []
         pods, companions = expand(self._workload, world.snapshot)
+        if only_for is not None:
+            pods = [pod for pod in pods if _pinned_to(pod) in only_for]
         for companion in companions:
             if companion.kind != "PersistentVolumeClaim" or not world.snapshot.get(companion.ref):
                 world.put(companion)
@@ -127,8 +130,8 @@ class Application:
         return kind(self._world, self._owner, successors)
 
     def _daemon_set(self, fresh: Sequence[Tracked]) -> Controller:
-        wanted = {home_of(tracked.pod): tracked for tracked in fresh}
-        present = {home_of(tracked.pod): tracked for tracked in self._present.values()}
+        wanted = {_home_of(tracked.pod): tracked for tracked in fresh}
+        present = {_home_of(tracked.pod): tracked for tracked in self._present.values()}
         self._exchange(
             (tracked for node, tracked in present.items() if self._changed and node not in wanted),
             (tracked for node, tracked in wanted.items() if node not in present),
@@ -182,6 +185,11 @@ class Application:
         metadata = {"name": self._owner.name, "namespace": self._owner.namespace, "labels": labels}
         pod = {"metadata": metadata, "spec": template.get("spec") or {}}
         return pod_of(self._admission.adopt(pod, str(workload)))
+
+
+def _pinned_to(daemon: Json) -> str:
+    terms = daemon["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
+    return str(terms[0]["matchFields"][0]["values"][0])
 
 
 def _keeping_scale(workload: Manifest, previous: Manifest | None) -> Manifest:

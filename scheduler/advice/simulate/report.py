@@ -91,14 +91,15 @@ def _evictions(outcome: Outcome) -> Iterator[str]:
     for group in groups:
         first = group[0]
         homes = [now.get((e.pod.namespace, e.pod.name)) for e in group if e.replaced]
-        fates = [_few([home for home in homes if home], 24)]
+        fates = [_where([home for home in homes if home])]
         troubles = {"Pending": homes.count(""), "lost": sum(each.is_a_loss for each in group)}
         fates += [f"{n:,} {what}" if len(group) > 1 else what for what, n in troubles.items() if n]
         who = (
             str(first.pod) if len(group) == 1 else f"{len(group):,} of {_shown_owner(first.owner)}"
         )
-        origin = _few([each.pod.node_name for each in group], 20)
-        fate = ", ".join(fate for fate in fates if fate != "-") or "not replaced"
+        origin = _where([each.pod.node_name for each in group])
+        fate = ", ".join(fate for fate in fates if fate != "-")
+        fate = fate or ("gives way to -f" if homes else "not replaced")
         rows.append((not any(troubles.values()), first.after, [who, origin, _cause(first), fate]))
     ordered = [row for *_, row in sorted(rows, key=lambda row: row[:2])]
     return _table(["EVICTED", "FROM", "BY", "GOES TO"], ordered, "workload")
@@ -127,7 +128,7 @@ def _refusals(outcome: Outcome) -> Iterator[str]:
 
 def _reasons(outcome: Outcome) -> Iterator[str]:
     def entries(placements: Iterable[Placement]) -> list[tuple[str, list[str]]]:
-        groups = _grouped(placements, lambda each: each.message)
+        groups = _grouped(placements, lambda each: (each.message, each.hint))
         groups.sort(key=lambda group: group[0].message.startswith("Not created"))
         return [(_whose(group), [group[0].message, group[0].hint]) for group in groups]
 
@@ -185,6 +186,15 @@ def _table(titles: list[str], rows: Sequence[list[str]], noun: str) -> Iterator[
 def _more(number: int, noun: str) -> Iterator[str]:
     if number > 0:
         yield f"... and {_count(number, f'more {noun}')}; see -o json"
+
+
+def _where(nodes: Collection[str]) -> str:
+    distinct = set(nodes)
+    return (
+        _few(nodes)
+        if len(", ".join(distinct)) <= 20 or len(distinct) == 1
+        else f"{len(distinct):,} nodes"
+    )
 
 
 def _few(names: Collection[str], width: int = 44) -> str:

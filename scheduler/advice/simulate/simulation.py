@@ -9,7 +9,7 @@ from scheduler.advice.manifests.controllers import TEMPLATE_PATHS
 from scheduler.advice.manifests.daemons import pin
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.simulate import verdicts
-from scheduler.advice.simulate.applying import Application, home_of, template_of
+from scheduler.advice.simulate.applying import Application, template_of
 from scheduler.advice.simulate.eviction_delay import seconds_tolerated
 from scheduler.advice.simulate.outcome import Outcome, Refusal
 from scheduler.advice.simulate.stage import Stage
@@ -79,8 +79,9 @@ class _Simulation:
             tracked.asked = not (self._workloads or what_ifs.disrupts)
             if tracked in world:
                 world.engine.update(tracked.pod)
-        refusals = self._drain()
+        self._drain()
         self._evict_by_taints(lost)
+        refusals = self._drain()  # What has moved since may have given the budgets room.
         self._apply()
         stage.finish()
 
@@ -91,6 +92,8 @@ class _Simulation:
         )
         self._note_bystanders(waiting, lost)
         placements = verdicts.placements(stage, self._progress)
+        order = {ref: index for index, ref in enumerate(self._workloads)}
+        placements.sort(key=lambda each: order.get(each.owner, len(order)))
         self._notes += verdicts.absent_schedulers(placements, schedulers)
         in_service = self._nodes().keys() - {*lost, *what_ifs.drain}
         used = {each.pod.node_name for each in placements} & self._nodes().keys()
@@ -130,8 +133,7 @@ class _Simulation:
         world = self._world
         for daemon_set in world.snapshot.of_kind("DaemonSet"):
             if daemon_set.ref not in self._workloads:
-                drafts = self._application(daemon_set).drafts()
-                yield from (tracked for tracked in drafts if home_of(tracked.pod) in new)
+                yield from self._application(daemon_set).drafts(only_for=new)
         # Static pods, and those of DaemonSets that the snapshot lacks, are known only by example.
         for example in self._pods_on([self._what_ifs.like] if copies else []):
             owner = example.owner

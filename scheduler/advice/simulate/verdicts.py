@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 
 from msgspec.structs import replace
 
-from scheduler.advice.hints import hint
+from scheduler.advice.hints import hint, with_hint
 from scheduler.advice.simulate.eviction_delay import seconds_tolerated
 from scheduler.advice.simulate.outcome import Placement, Usage
 from scheduler.advice.simulate.stage import Stage
@@ -38,7 +38,7 @@ def _created(world: World, tracked: Tracked, hints: dict[Hashable, str]) -> Plac
         alike = tracked.owner, pod.spec, message
         if alike not in hints:
             hints[alike] = hint(world.frameworks[pod.spec.scheduler_name], pod, redact=False)
-        return Placement(pod, tracked.owner, message, hints[alike])
+        return Placement(pod, tracked.owner, message, with_hint("", hints[alike]).strip())
     return Placement(pod, tracked.owner, message)
 
 
