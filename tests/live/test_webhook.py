@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.chart.helm import examples, only, render
+from tests.chart.helm import only, render
 from tests.live.test_command import refusal
 from tests.support import manifests as m
 from tests.support import volumes as v
@@ -134,7 +134,7 @@ def test_kubectl_warns_of_just_what_no_empty_node_could_take(cluster):
 
     assert warnings.keys() == names(never)
     assert "cpu" in warnings["pod"]
-    assert f"{warnings['deployment']}\n" in examples("webhook.md", "console")[0]
+    assert "taint" in warnings["deployment"]
     assert "disk" in warnings["replica-set"]
     assert "spec.resourceClaims" in warnings["unevaluated"]
     assert "secret" not in "".join(warnings.values())

@@ -4,8 +4,12 @@ import asyncio
 
 import pytest
 
+from scheduler.model.config.load import parse_configuration
 from scheduler.service.webhook.budget import Budget
+from scheduler.service.webhook.emptiness import why_never
 from scheduler.service.webhook.outcomes import NoOpinionError
+from scheduler.state.cluster import Cluster
+from tests.support import manifests as m
 
 
 class Rig:
@@ -53,3 +57,17 @@ def test_other_tasks_get_turns_between_reviews():
     rig = Rig()
     assert asyncio.run(longest_wait(rig)) < 0.015
     assert rig.cpu == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(("others", "finds_the_slip"), [(0, True), (60, False)])
+def test_slips_are_not_sought_among_very_many_tolerations_and_taints(others, finds_the_slip):
+    cluster = Cluster()
+    for number in range(10):
+        cluster.update(m.record(m.node(f"n{number}", taints=[m.taint("dedicated", str(number))])))
+    tolerations = [m.toleration("dedicatd"), *(m.toleration(f"k{n}") for n in range(others))]
+    pod = m.record(m.pod("p", tolerations=tolerations))
+
+    why = why_never(parse_configuration().profiles[0], cluster, pod)
+
+    assert "does not tolerate" in why
+    assert ("dedicatd" in why) == finds_the_slip

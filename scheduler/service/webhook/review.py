@@ -17,7 +17,7 @@ MIRROR = "kubernetes.io/config.mirror"
 HEAD = 256
 #: The whole review, in bytes. That of an update holds the object twice.
 LARGEST = 1 << 20
-# These two are arbitrary: far beyond ordinary workloads, and some tens of milliseconds of work.
+# These two are arbitrary: far beyond ordinary workloads, and about 0.1 s of work on 5,000 nodes.
 _MOST_VALUES = 10_000
 _LARGEST_RULES = 16 << 10
 
