@@ -223,3 +223,8 @@ def test_a_job_that_has_finished_is_not_run_again(run):
     done = m.job("migrate") | {"status": {"conditions": [{"type": "Complete", "status": "True"}]}}
     assert nodes_of(run([*ZONED, done], [m.job("migrate")])) == {}
     assert len(nodes_of(run([*ZONED, done], [m.job("migrate", image="migrate:2")]))) == 1
+
+
+def test_a_controllers_pod_given_again_is_not_a_second_pod(run):
+    cluster = [m.node("n"), *running(m.stateful_set("db", cpu="3"), "n")]
+    assert nodes_of(run(cluster, [cluster[-1]])) == {"db-0": "n"}

@@ -55,6 +55,8 @@ class Application:
         self._spec: Json = self._workload.load().get("spec") or {}
         group = world.group(self._owner)
         self._present = group.pods | group.missing
+        if self._owner.kind == "Pod" and self._previous and self._previous.controller:
+            self._present = {t.pod.name: t for t in world if t.manifest.ref == self._owner}
         self._changed = bool(self._present) and not self._spec.get("paused") and self._differs()
         #: What was done to a workload that had pods already, to follow its name.
         self.summary = ""
