@@ -45,7 +45,7 @@ class Policy(NamedTuple):
             return replace(profiles[0], scheduler_name=scheduler_name)
         default = parse_configuration().profiles[0]
         upstream = tuple(scorer for scorer in default.scorers if PLUGINS[scorer[0]].upstream)
-        return replace(default, scheduler_name=scheduler_name, scorers=upstream)
+        return replace(default, scheduler_name=scheduler_name, scorers=upstream, gangs=False)
 
 
 def records_of(snapshot: Snapshot, progress: Progress = quietly) -> Iterator[ClusterObject]:

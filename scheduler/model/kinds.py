@@ -8,11 +8,14 @@ import msgspec
 
 from scheduler.model import volumes
 from scheduler.model.budgets import Budget, decode_budget
+from scheduler.model.groups import FinishedMember, PodGroup
 from scheduler.model.node import Node, decode_node
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.workloads import Namespace, Workload, decode_namespace, decode_workload
 
-ClusterObject = Pod | Node | Namespace | Workload | Budget | volumes.StorageObject
+ClusterObject = (
+    Pod | Node | Namespace | Workload | Budget | PodGroup | FinishedMember | volumes.StorageObject
+)
 
 
 @dataclass(frozen=True)

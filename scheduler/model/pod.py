@@ -8,6 +8,7 @@ import msgspec
 
 from scheduler.model import wire
 from scheduler.model.affinity import NodeAffinity, PodAffinity, SpreadConstraint
+from scheduler.model.groups import Membership
 from scheduler.model.mounts import NO_MOUNTS, Mounts
 from scheduler.model.node import HOSTNAME
 from scheduler.model.record import Labels, Record, Rule, shared, shared_labels
@@ -52,6 +53,7 @@ class PodSpec(Rule, frozen=True):
     spread: tuple[SpreadConstraint, ...] = ()
     #: The kind and name of the controller whose selector the default spread uses.
     controller: tuple[str, str] | None = None
+    group: Membership | None = None
     #: Fields that constrain placement in a way that Berth does not evaluate.
     unevaluated: tuple[str, ...] = ()
 
@@ -80,6 +82,7 @@ class PodSpec(Rule, frozen=True):
                 for constraint in spec.topology_spread_constraints
             ),
             controller=_controller(metadata),
+            group=Membership.of(metadata),
             unevaluated=tuple(_unevaluated(spec)),
         )
 

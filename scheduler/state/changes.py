@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from scheduler.model.budgets import Budget
+from scheduler.model.groups import FinishedMember, PodGroup
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.model.volumes import Attachment, Capacity, Claim, StorageObject, Volume
@@ -52,6 +53,11 @@ class BudgetChange(NamedTuple):
     new: Budget | None
 
 
+class GroupChange(NamedTuple):
+    old: PodGroup | FinishedMember | None
+    new: PodGroup | FinishedMember | None
+
+
 class StorageChange(NamedTuple):
     old: StorageObject | None
     new: StorageObject | None
@@ -63,7 +69,15 @@ class StorageChange(NamedTuple):
         return self.new or self.old
 
 
-Change = NodeChange | PodChange | NamespaceChange | WorkloadChange | BudgetChange | StorageChange
+Change = (
+    NodeChange
+    | PodChange
+    | NamespaceChange
+    | WorkloadChange
+    | BudgetChange
+    | GroupChange
+    | StorageChange
+)
 
 _SUBJECTS: dict[type, str] = {
     NodeChange: "Node",
@@ -71,6 +85,7 @@ _SUBJECTS: dict[type, str] = {
     NamespaceChange: "Namespace",
     WorkloadChange: "Workload",
     BudgetChange: "PodDisruptionBudget",
+    GroupChange: "PodGroup",
     Claim: "PersistentVolumeClaim",
     Volume: "PersistentVolume",
     Capacity: "CSIStorageCapacity",

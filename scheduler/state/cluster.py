@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from scheduler.model.budgets import Budget
+from scheduler.model.groups import FinishedMember, PodGroup
 from scheduler.model.kinds import ClusterObject
 from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.node import Node
@@ -15,12 +16,14 @@ from scheduler.state.budgets import BudgetTable
 from scheduler.state.changes import (
     BudgetChange,
     Change,
+    GroupChange,
     NamespaceChange,
     NodeChange,
     PodChange,
     StorageChange,
     WorkloadChange,
 )
+from scheduler.state.groups import GroupTable
 from scheduler.state.images import ImageTable
 from scheduler.state.nodes import NodeTable
 from scheduler.state.nominations import NominationTable
@@ -41,6 +44,7 @@ class Cluster:
         self.pods = PodTable()
         self.nominations = NominationTable()
         self.budgets = BudgetTable(self.pods)
+        self.groups = GroupTable(self.pods)
         self.volumes = VolumeTable(self.nodes, self.pods)
         self.rejections = RejectionTable()
         self.namespaces = NamespaceTable()
@@ -86,6 +90,12 @@ class Cluster:
             case Budget():
                 budget = record if exists else None
                 change = BudgetChange(self.budgets.set(record.key, budget), budget)
+            case PodGroup():
+                group = record if exists else None
+                change = GroupChange(self.groups.set(record.key, group), group)
+            case FinishedMember():
+                member = record if exists else None
+                change = GroupChange(self.groups.set_finished(record.key, member), member)
             case CSINode() | Attachment():
                 change = self._set_node_storage(record, exists=exists)
             case _:
@@ -116,6 +126,8 @@ class Cluster:
             row = self._rows.numbers[old.node_name]
             slot = self.pods.remove(uid, row)
             self.budgets.remove_pod(old, slot)
+            if old.spec.group:
+                self.groups.remove_pod(old.spec.group.key, slot)
             if old.spec.mounts is not NO_MOUNTS:
                 self.volumes.count_pod(old, slot, row, -1)
             self.resources.count(row, old.spec.requests, -1)
@@ -124,6 +136,8 @@ class Cluster:
             row = self._hold_row(new.node_name)
             slot = self.pods.add(new, row)
             self.budgets.add_pod(new, slot)
+            if new.spec.group:
+                self.groups.add_pod(new.spec.group.key, slot)
             if new.spec.mounts is not NO_MOUNTS:
                 self.volumes.count_pod(new, slot, row, +1)
             self.resources.count(row, new.spec.requests, +1)

@@ -268,3 +268,22 @@ class KubeletRejectionsArgs(Args, frozen=True):
     def apply(self, profile: Profile, place: Place) -> Profile:
         args = settings.RejectionArgs(self.threshold, self.avoid_seconds)
         return replace(profile, kubelet_rejections=args)
+
+
+class GangSchedulingArgs(Args, frozen=True):
+    reserve_after_seconds: Count = settings.GangArgs().reserve_after
+    reserve_for_seconds: Count = settings.GangArgs().reserve_for
+    schedule_timeout_seconds: Positive = settings.GangArgs().timeout
+    topology_keys: tuple[str, ...] = settings.GangArgs().topology_keys
+
+    def apply(self, profile: Profile, place: Place) -> Profile:
+        (place / "topologyKeys").refuse_repeats(self.topology_keys)
+        for index, key in enumerate(self.topology_keys):
+            check_qualified_name(key, place / "topologyKeys" / index)
+        args = settings.GangArgs(
+            self.reserve_after_seconds,
+            self.reserve_for_seconds,
+            self.schedule_timeout_seconds,
+            self.topology_keys,
+        )
+        return replace(profile, gang_args=args)

@@ -36,6 +36,7 @@ def resolve_profile(written: schema.Profile, place: Place) -> Profile:
         # VolumeBinding has no weight: it scores only behind a feature gate.
         scorers=tuple((n, w) for n, w in running["score"].items() if PLUGINS[n].weight),
         preemption="DefaultPreemption" in running["postFilter"],
+        gangs="GangScheduling" in running["permit"],
     )
     place /= "pluginConfig"
     place.refuse_repeats(config.name for config in written.plugin_config)

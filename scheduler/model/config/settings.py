@@ -43,6 +43,16 @@ class RejectionArgs(Record, frozen=True):
     avoid_seconds: int = 600
 
 
+class GangArgs(Record, frozen=True):
+    #: The age at which a waiting gang may reserve room, and for how long. Zero seconds is never.
+    reserve_after: int = 300
+    reserve_for: int = 1800
+    #: For a group that gives no `scheduleTimeoutSeconds`.
+    timeout: int = 300
+    #: Node labels that name network domains, the tightest first.
+    topology_keys: tuple[str, ...] = ("topology.kubernetes.io/rack", ZONE)
+
+
 class Profile(Record, frozen=True):
     """One scheduler name's policy. It names only plugins that Berth implements."""
 
@@ -62,6 +72,9 @@ class Profile(Record, frozen=True):
     #: Seconds that a pod may hold its room while its claims are being bound.
     bind_timeout: float = 600.0
     kubelet_rejections: RejectionArgs = RejectionArgs()
+    #: Whether GangScheduling is on.
+    gangs: bool = True
+    gang_args: GangArgs = GangArgs()
 
 
 class ClientConnection(Record, frozen=True):

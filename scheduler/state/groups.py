@@ -1,0 +1,66 @@
+"""Gangs: their terms, and which of their members are placed or have finished."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from scheduler.model.groups import FinishedMember, GroupKey, Membership, PodGroup
+from scheduler.model.pod import Pod
+from scheduler.state.pods import PodTable
+from scheduler.state.vectors import Indexes
+
+
+class GroupTable:
+    def __init__(self, pods: PodTable) -> None:
+        self.declared: dict[GroupKey, PodGroup] = {}
+        #: The slots of each gang's placed pods.
+        self.placed: dict[GroupKey, set[int]] = {}
+        self._pods = pods
+        self._finished: dict[str, FinishedMember] = {}
+        self._succeeded: Counter[tuple[GroupKey, str]] = Counter()
+
+    def terms(self, membership: Membership) -> PodGroup | None:
+        """A declared group outranks a pod's label. None while there is neither."""
+        return self.declared.get(membership.key) or membership.implied_group()
+
+    def staying(self, key: GroupKey) -> Indexes:
+        """The slots of the placed members that are not on their way out."""
+        columns, placed = self._pods.columns, self.placed.get(key, ())
+        slots = np.fromiter(placed, np.intp, len(placed))
+        return slots[np.isinf(columns.due[slots]) & ~columns.preempted[slots]]
+
+    def members(self, key: GroupKey) -> list[Pod]:
+        """Those that are staying."""
+        return [self._pods.at(slot) for slot in np.sort(self.staying(key)).tolist()]
+
+    def succeeded(self, memberships: Iterable[Membership]) -> int:
+        """How many pods of these members' own runs have finished their work."""
+        return sum(self._succeeded[run] for run in {(m.key, m.owner) for m in memberships})
+
+    def set(self, key: GroupKey, group: PodGroup | None) -> PodGroup | None:
+        """Return what stood there before."""
+        old = self.declared.pop(key, None)
+        if group:
+            self.declared[key] = group
+        return old
+
+    def set_finished(self, uid: str, member: FinishedMember | None) -> FinishedMember | None:
+        old = self._finished.pop(uid, None)
+        for each, change in ((old, -1), (member, +1)):
+            if each and each.succeeded:
+                run = each.membership.key, each.membership.owner
+                self._succeeded[run] += change
+                if not self._succeeded[run]:
+                    del self._succeeded[run]
+        if member:
+            self._finished[uid] = member
+        return old
+
+    def add_pod(self, key: GroupKey, slot: int) -> None:
+        self.placed.setdefault(key, set()).add(slot)
+
+    def remove_pod(self, key: GroupKey, slot: int) -> None:
+        self.placed[key].remove(slot)
+        if not self.placed[key]:
+            del self.placed[key]
