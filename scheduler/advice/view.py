@@ -36,6 +36,10 @@ class Policy(NamedTuple):
     #: Whether its first profile also stands for scheduler names that it does not list.
     for_every_scheduler: bool = False
 
+    def covers(self, scheduler_name: str) -> bool:
+        names = (profile.scheduler_name for profile in self.configuration.profiles)
+        return self.for_every_scheduler or scheduler_name in names
+
     def profile_for(self, scheduler_name: str) -> Profile:
         """Another scheduler is taken for a kube-scheduler with its default configuration."""
         profiles = self.configuration.profiles
@@ -85,6 +89,8 @@ class ClusterView:
             elif not record.terminating:
                 self.pending.append(record)
                 self.cluster.nominate(record, record.nominated_node)
+                if policy.covers(record.spec.scheduler_name):
+                    self.cluster.expect(record)
 
     def framework_for(self, pod: Pod) -> Framework:
         name = pod.spec.scheduler_name

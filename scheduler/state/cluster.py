@@ -23,6 +23,7 @@ from scheduler.state.changes import (
     StorageChange,
     WorkloadChange,
 )
+from scheduler.state.demand import DemandTable
 from scheduler.state.groups import GroupTable
 from scheduler.state.images import ImageTable
 from scheduler.state.nodes import NodeTable
@@ -42,6 +43,7 @@ class Cluster:
         self.resources = ResourceTable()
         self.images = ImageTable()
         self.pods = PodTable()
+        self.demand = DemandTable()
         self.nominations = NominationTable()
         self.budgets = BudgetTable(self.pods)
         self.groups = GroupTable(self.pods)
@@ -59,6 +61,13 @@ class Cluster:
 
     def delete(self, record: ClusterObject) -> Change | None:
         return self._set(record, exists=False)
+
+    def expect(self, pod: Pod) -> None:
+        """The pod waits for a node, so packing keeps room for its shape. It may be placed too."""
+        self.demand.set_expected(pod.uid, pod)
+
+    def stop_expecting(self, uid: str) -> None:
+        self.demand.set_expected(uid, None)
 
     def nominate(self, pod: Pod, node_name: str) -> PodChange | None:
         """An empty name clears the nomination. To other pods it is like a pod coming or going."""
@@ -141,6 +150,7 @@ class Cluster:
             if new.spec.mounts is not NO_MOUNTS:
                 self.volumes.count_pod(new, slot, row, +1)
             self.resources.count(row, new.spec.requests, +1)
+        self.demand.set_placed(uid, new)
         return PodChange(old, new) if old or new else None
 
     def _set_node_storage(self, record: CSINode | Attachment, *, exists: bool) -> StorageChange:

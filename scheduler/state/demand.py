@@ -1,0 +1,143 @@
+"""The shapes of the running and waiting pods that ask for devices, and how common each is."""
+
+import hashlib
+from functools import lru_cache
+
+import msgspec
+import numpy as np
+
+from scheduler.model.pod import Pod, PodSpec
+from scheduler.model.record import Rule
+from scheduler.model.resources import Amounts, is_extended
+from scheduler.model.selectors import NodeTerm, Selector
+from scheduler.model.taints import Tolerations
+from scheduler.state.numbering import Numbering
+from scheduler.state.vectors import Vector, padded
+
+# Counts are rounded down by at most an eighth, so that most pods come and go without changing
+# a sample, and what was worked out from it stays valid.
+_COUNT_BITS = 4
+
+
+class Shape(Rule, frozen=True):
+    """What a pod asks for, and where it may run."""
+
+    requests: Amounts
+    node_selector: Selector
+    node_terms: tuple[NodeTerm, ...] | None
+    tolerations: Tolerations
+
+
+#: Shapes, each with the number of devices that it stands for.
+Sample = tuple[tuple[Shape, float], ...]
+
+
+class DemandTable:
+    """A pod that is both expected and placed, as an assumed one is, counts once."""
+
+    def __init__(self) -> None:
+        #: It grows whenever some sample may have changed.
+        self.version = 0
+        self._expected: dict[str, Shape] = {}
+        self._placed: dict[str, Shape] = {}
+        self._by_resource: dict[str, _Tally] = {}
+
+    def set_expected(self, uid: str, pod: Pod | None) -> None:
+        self._set(self._expected, uid, pod)
+
+    def set_placed(self, uid: str, pod: Pod | None) -> None:
+        self._set(self._placed, uid, pod)
+
+    def sample(self, resource: str, size: int, at_most: float) -> Sample:
+        """Up to `size` shapes that stand for all that ask for up to `at_most` of a resource."""
+        tally = self._by_resource.get(resource)
+        return tally.sample(size, at_most) if tally else ()
+
+    def _set(self, shapes: dict[str, Shape], uid: str, pod: Pod | None) -> None:
+        shape = _shape_of(pod.spec) if pod else None
+        if shape is shapes.get(uid):
+            return
+        old = self._counted(uid)
+        if shape:
+            shapes[uid] = shape
+        else:
+            del shapes[uid]
+        if old != (new := self._counted(uid)):
+            self._count(old, -1)
+            self._count(new, +1)
+
+    def _counted(self, uid: str) -> Shape | None:
+        return self._placed.get(uid) or self._expected.get(uid)
+
+    def _count(self, shape: Shape | None, sign: int) -> None:
+        if shape is None:
+            return
+        for name, amount in shape.requests:
+            if is_extended(name):
+                tally = self._by_resource.get(name) or self._by_resource.setdefault(name, _Tally())
+                self.version += tally.count(shape, amount, sign)
+                if not tally.shapes.numbers:
+                    del self._by_resource[name]
+
+
+class _Tally:
+    """The shapes that ask for one resource, as columns."""
+
+    def __init__(self) -> None:
+        self.shapes: Numbering[Shape] = Numbering()
+        self._counts: Vector = np.zeros(0)
+        self._amounts: Vector = np.zeros(0)
+        self._weights: Vector = np.zeros(0)
+        self._luck: Vector = np.zeros(0)
+
+    def count(self, shape: Shape, amount: int, sign: int) -> bool:
+        """Return whether the shape's weight changed."""
+        if sign > 0:
+            number = self.shapes.acquire(shape)
+            if number == len(self._counts):
+                self._grow(2 * number + 8)
+            if not self._counts[number]:
+                self._amounts[number], self._luck[number] = amount, _luck(shape)
+        else:
+            number = self.shapes.numbers[shape]
+            self.shapes.release(number)
+        count = self._counts[number] = int(self._counts[number]) + sign
+        dropped = max(0, count.bit_length() - _COUNT_BITS)
+        before, self._weights[number] = (
+            self._weights[number],
+            (count >> dropped << dropped) * amount,
+        )
+        return bool(before != self._weights[number])
+
+    def sample(self, size: int, at_most: float) -> Sample:
+        """Priority sampling: heavy shapes stand for themselves, and a few light ones for the rest.
+
+        Keeping only the heaviest would miss the many small pods that each differ a little.
+        """
+        priorities = self._weights * self._luck * (self._amounts <= at_most)
+        threshold = np.partition(priorities, -size - 1)[-size - 1] if len(priorities) > size else 0
+        chosen = np.flatnonzero(priorities > threshold)
+        chosen = chosen[np.argsort(self._luck[chosen])]
+        weights = np.maximum(self._weights[chosen], np.floor(threshold)).tolist()
+        return tuple(zip((self.shapes.values[n] for n in chosen.tolist()), weights, strict=True))
+
+    def _grow(self, size: int) -> None:
+        self._counts, self._amounts, self._weights, self._luck = (
+            padded(column, size)
+            for column in (self._counts, self._amounts, self._weights, self._luck)
+        )
+
+
+@lru_cache(maxsize=1 << 12)
+def _shape_of(spec: PodSpec) -> Shape | None:
+    # A pod that is tied to one node, as a DaemonSet's is, says nothing about pods to come.
+    if spec.pinned or not any(is_extended(name) for name, _ in spec.requests.actual):
+        return None
+    required = spec.node_affinity.required
+    return Shape(spec.requests.actual, spec.node_selector, required, spec.tolerations)
+
+
+def _luck(shape: Shape) -> float:
+    """One over a uniform draw. The shape alone decides it, so every process has the same sample."""
+    digest = hashlib.blake2b(msgspec.json.encode(shape, order="deterministic"), digest_size=6)
+    return (1 << 48) / (1 + int.from_bytes(digest.digest()))
