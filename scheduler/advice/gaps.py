@@ -25,6 +25,7 @@ _CONSEQUENCES = {
         "affinity with a namespaceSelector may be misjudged": "Namespace",
         "scores for the default spread may be wrong": "Service",
         "victims and evictions may be wrong": "PodDisruptionBudget",
+        "a gang's members may be misjudged": "PodGroup",
         "it is not known which schedulers run": "Lease",
     }.items()
     for kind in kinds.split()

@@ -13,7 +13,7 @@ from scheduler.advice import installed
 from scheduler.advice.kinds import LISTED
 from scheduler.advice.shapes import Shape, decoder, each, fields, keys, read_by, union
 from scheduler.advice.snapshot import Manifest
-from scheduler.model import wire, wire_storage
+from scheduler.model import coscheduling, wire, wire_storage
 from scheduler.model.errors import UserError
 
 _ANNOTATIONS = frozenset(
@@ -113,6 +113,7 @@ _SHAPES: dict[str, tuple[Shape, ...]] = {
             status=fields("currentHealthy desiredHealthy expectedPods"),
         ),
     ),
+    "PodGroup": (read_by(coscheduling.GroupTerms),),
     "PersistentVolumeClaim": (read_by(wire_storage.PersistentVolumeClaim),),
     "PersistentVolume": (read_by(wire_storage.PersistentVolume),),
     "StorageClass": (read_by(wire_storage.StorageClass),),

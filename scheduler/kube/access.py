@@ -57,11 +57,12 @@ def eviction_need(*, strict: bool) -> Need:
     return Need("create", "pods", subresource="eviction") if strict else Need("delete", "pods")
 
 
-def read_needs(kinds: Iterable[Kind]) -> tuple[Need, ...]:
-    """What the `Reflector`s of these kinds do."""
+def read_needs(kinds: Iterable[Kind[object]]) -> tuple[Need, ...]:
+    """What the `Reflector`s of these kinds cannot do without."""
     return tuple(
         Need(verb, kind.plural, kind.api_version.rpartition("/")[0])
         for kind in kinds
+        if not kind.optional
         for verb in ("list", "watch")
     )
 

@@ -4,6 +4,9 @@ A quiet watch and a dead one look the same, and bookmarks come only about once a
 watch asks the server to end it within `WATCH_SECONDS`. That clean end is a heartbeat, and the
 server sends a bookmark shortly before it, so the next watch resumes from a fresh version over
 the same connection.
+
+An optional kind that the server lacks or forbids counts as empty and current, and is asked for
+again every `LOOK_AGAIN` seconds. A watch of CRDs would need a permission of its own.
 """
 
 import asyncio
@@ -11,9 +14,10 @@ import logging
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import aclosing
 from http import HTTPStatus
+from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
@@ -21,7 +25,7 @@ from scheduler.kube.client import ApiClient
 from scheduler.kube.errors import ApiError, error_from
 from scheduler.kube.nesting import decode_any_depth
 from scheduler.kube.pacing import Backoff
-from scheduler.model.kinds import ClusterObject, Kind
+from scheduler.model.kinds import Kind
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 
@@ -37,6 +41,22 @@ STALE_AFTER = 15.0
 SILENCE_DEADLINE = 20.0
 #: Seconds of work between turns of the event loop.
 TIME_SLICE = 0.005
+LOOK_AGAIN = 2.0
+#: Failures in a row that an optional kind may have unremarked. A CRD that comes, changes or goes
+#: breaks its watch, and a starting API server forbids everything for a moment.
+_TOLERATED = 2
+_ABSENCES: dict[int, str] = {
+    HTTPStatus.NOT_FOUND: "the CRD is not installed",
+    HTTPStatus.FORBIDDEN: "Berth lacks permission to list and watch them",
+}
+
+
+class _Keyed(Protocol):
+    @property
+    def key(self) -> Hashable: ...
+
+
+_Record = TypeVar("_Record", bound=_Keyed)
 
 
 class _Metadata(msgspec.Struct, rename="camel", gc=False):
@@ -65,27 +85,31 @@ _PAGE = msgspec.json.Decoder(_Page)
 _EVENT = msgspec.json.Decoder(_Event)
 
 
-class Reflector:
+class Reflector(Generic[_Record]):
     """Calls `on_update` with each record that is new or differs, `on_delete` with the last one."""
 
     def __init__(
         self,
         client: ApiClient,
-        kind: Kind,
-        on_update: Callable[[ClusterObject], None],
-        on_delete: Callable[[ClusterObject], None],
+        kind: Kind[_Record],
+        on_update: Callable[[_Record], None],
+        on_delete: Callable[[_Record], None],
     ) -> None:
         self.kind = kind
         #: Set once the first list has been handed over in full. It stays set.
         self.synced = asyncio.Event()
         #: The version to resume from. Empty while a list is due.
         self.resource_version = ""
+        #: Why an optional kind cannot be read, while it cannot.
+        self.absence = ""
 
         self._client = client
         self._on_update, self._on_delete = on_update, on_delete
-        self._query = {"fieldSelector": kind.field_selector} if kind.field_selector else {}
+        selectors = {"fieldSelector": kind.field_selector, "labelSelector": kind.label_selector}
+        self._query = {name: selector for name, selector in selectors.items() if selector}
         #: By namespace and name, which can be read even from an object that cannot.
-        self._records: dict[str, ClusterObject] = {}
+        self._records: dict[str, _Record] = {}
+        self._refusals = 0
         self._backoff = Backoff(0.25, 10.0)
         self._page_size = PAGE_SIZE
         self._confirmed = time.monotonic()
@@ -115,6 +139,9 @@ class Reflector:
                 await (self._watch() if self.resource_version else self._list())
                 continue
             except ApiError as error:
+                if self.kind.optional and error.status in _ABSENCES:
+                    await self._do_without(error.status)
+                    continue
                 problem, delay = str(error), self._backoff.next(error.retry_after)
                 if _calls_for_a_list(error):
                     self.resource_version = ""
@@ -123,15 +150,35 @@ class Reflector:
                 problem, delay = printable(f"unreadable reply ({error})"), self._backoff.next()
                 self.resource_version = ""
             self._last_page = -math.inf
-            logger.warning(
+            routine = self.kind.optional and self._backoff.failures <= _TOLERATED
+            if self.kind.optional and not routine:
+                self.synced.set()  # Only those pods wait that need it.
+            logger.log(
+                logging.DEBUG if routine else logging.WARNING,
                 "The %s of %s failed: %s; will %s in %.1f s",
                 step,
-                self.kind.plural,
+                self.kind.title,
                 problem,
                 "watch" if self.resource_version else "list",
                 delay,
             )
             await asyncio.sleep(delay)
+
+    async def _do_without(self, status: int) -> None:
+        self.resource_version = ""
+        self._confirmed = time.monotonic()
+        self._backoff.reset()
+        self._refusals += 1
+        if self._refusals > _TOLERATED or not self._records:
+            if self.absence != _ABSENCES[status]:
+                self.absence = _ABSENCES[status]
+                usual = status == HTTPStatus.NOT_FOUND and not self.synced.is_set()
+                level = logging.DEBUG if usual else logging.INFO
+                logger.log(level, "Doing without %s: %s", self.kind.title, self.absence)
+            for name in list(self._records):
+                self._delete(name)
+        self.synced.set()
+        await asyncio.sleep(LOOK_AGAIN)
 
     async def _list(self) -> None:
         vanished = set(self._records)
@@ -157,6 +204,7 @@ class Reflector:
             raise ApiError("the list has no resourceVersion")
         self.resource_version = page.metadata.resource_version
         self._confirmed = time.monotonic()
+        self._refusals = 0
         self.synced.set()
 
     async def _fetch_page(self, query: dict[str, str]) -> _Page:
@@ -176,7 +224,8 @@ class Reflector:
 
     async def _watch(self) -> None:
         # After trouble, a brief watch shows soonest that all is well again.
-        seconds = 1 if self._backoff.failures else math.ceil(WATCH_SECONDS * random.uniform(0.7, 1))
+        troubled = self._backoff.failures or self.absence
+        seconds = 1 if troubled else math.ceil(WATCH_SECONDS * random.uniform(0.7, 1))
         query = {
             **self._query,
             "watch": "true",
@@ -199,6 +248,9 @@ class Reflector:
         elif self.resource_version == query["resourceVersion"]:
             raise ApiError("the server ended it early")
         self._backoff.reset()
+        if self.absence:
+            self.absence = ""
+            logger.info("Now reading %s", self.kind.title)
 
     def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":
@@ -235,9 +287,7 @@ class Reflector:
         if (record := self._records.pop(name, None)) is not None:
             self._notify(self._on_delete, name, record)
 
-    def _notify(
-        self, callback: Callable[[ClusterObject], None], name: str, record: ClusterObject
-    ) -> None:
+    def _notify(self, callback: Callable[[_Record], None], name: str, record: _Record) -> None:
         try:
             callback(record)
         except Exception:

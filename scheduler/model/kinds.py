@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Generic, TypeVar
 
 import msgspec
 
-from scheduler.model import volumes
+from scheduler.model import coscheduling, volumes
 from scheduler.model.budgets import Budget, decode_budget
-from scheduler.model.groups import FinishedMember, PodGroup
+from scheduler.model.groups import GROUP_LABEL, FinishedMember, PodGroup
 from scheduler.model.node import Node, decode_node
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.workloads import Namespace, Workload, decode_namespace, decode_workload
@@ -16,16 +17,25 @@ from scheduler.model.workloads import Namespace, Workload, decode_namespace, dec
 ClusterObject = (
     Pod | Node | Namespace | Workload | Budget | PodGroup | FinishedMember | volumes.StorageObject
 )
+_Record_co = TypeVar("_Record_co", covariant=True)
 
 
 @dataclass(frozen=True)
-class Kind:
+class Kind(Generic[_Record_co]):
     name: str
     api_version: str
     plural: str
     #: Turns one object's JSON into its record, or raises ValueError.
-    decode: Callable[[bytes | msgspec.Raw], ClusterObject]
+    decode: Callable[[bytes | msgspec.Raw], _Record_co]
     field_selector: str = ""
+    label_selector: str = ""
+    #: Whether Berth does without it where the API server lacks it, or forbids it.
+    optional: bool = False
+
+    @property
+    def title(self) -> str:
+        """What its watch is called in logs and metrics."""
+        return "gang-members" if self.label_selector == GROUP_LABEL else self.plural
 
     @property
     def path(self) -> str:
@@ -34,7 +44,7 @@ class Kind:
         return f"/{root}/{self.api_version}/{self.plural}"
 
 
-def _workload(name: str, api_version: str) -> Kind:
+def _workload(name: str, api_version: str) -> Kind[Workload]:
     return Kind(name, api_version, f"{name.lower()}s", partial(decode_workload, name))
 
 
@@ -43,8 +53,13 @@ _STORAGE = "storage.k8s.io/v1"
 # A finished pod holds nothing, so it leaves the watch as if deleted.
 POD = Kind("Pod", "v1", "pods", decode_pod, "status.phase!=Succeeded,status.phase!=Failed")
 NODE = Kind("Node", "v1", "nodes", decode_node)
+POD_GROUP = Kind(
+    "PodGroup", coscheduling.API_VERSION, "podgroups", coscheduling.decode_pod_group, optional=True
+)
+# In every phase, so that a member which finishes is never missing from its group's counts.
+MEMBER = Kind("Pod", "v1", "pods", coscheduling.decode_member, label_selector=GROUP_LABEL)
 
-KINDS = {
+KINDS: dict[str, Kind[ClusterObject]] = {
     kind.name: kind
     for kind in (
         NODE,
@@ -55,6 +70,7 @@ KINDS = {
         _workload("ReplicaSet", "apps/v1"),
         _workload("StatefulSet", "apps/v1"),
         Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", decode_budget),
+        POD_GROUP,
         Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", volumes.decode_claim),
         Kind("PersistentVolume", "v1", "persistentvolumes", volumes.decode_volume),
         Kind("StorageClass", _STORAGE, "storageclasses", volumes.decode_storage_class),

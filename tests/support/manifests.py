@@ -11,6 +11,7 @@ from scheduler.model.kinds import KINDS
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 GPU = "nvidia.com/gpu"
+GROUP = "scheduling.x-k8s.io/pod-group"
 IMAGE = "registry.k8s.io/pause:3.10"
 
 
@@ -108,6 +109,22 @@ def budget(name, labels, allowed=None, *, namespace="default", **spec):
     status = None if allowed is None else {"disruptionsAllowed": allowed}
     spec = {"selector": {"matchLabels": labels}, **spec}
     return _manifest("policy/v1", "PodDisruptionBudget", name, namespace, spec=spec, status=status)
+
+
+def pod_group(name, min_member, *, resources=None, timeout=None, namespace="default"):
+    """A PodGroup. Its members are the pods with `labels=member_of(name)`."""
+    spec = {
+        "minMember": min_member,
+        "minResources": _quantities({}, resources) or None,
+        "scheduleTimeoutSeconds": timeout,
+    }
+    version = "scheduling.x-k8s.io/v1alpha1"
+    return _manifest(version, "PodGroup", name, namespace, spec=_present(spec))
+
+
+def member_of(group, min_member=None):
+    """A gang member's labels. With `min_member`, it needs no PodGroup."""
+    return _quantities({GROUP: group, "berth/min-member": min_member}, None)
 
 
 def cluster_role(name, *rules):

@@ -97,6 +97,9 @@ def _is_kept(document: Json, kind: str, where: str) -> bool:
     # A custom resource's group has a dot.
     if "." in group and not any(v.startswith(f"{group}/") for v in API_VERSIONS.values()):
         return False
+    # Kubernetes' own PodGroup is another kind under the same name.
+    if (kind, group) == ("PodGroup", "scheduling.k8s.io"):
+        return False
     name = dig(document, "metadata", "name")
     place = Place(f"{where}: {kind[:80]} {name[:253]}" if type(name) is str else where)
     if expected:

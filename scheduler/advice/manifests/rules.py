@@ -50,6 +50,8 @@ def object_problems(document: Json) -> Problems:
             yield from _node(document)
         case "PodDisruptionBudget":
             yield from within("spec", _budget(spec))
+        case "PodGroup" if spec.get("minMember", 1) < 1:
+            yield "spec.minMember", "must be at least 1"
         case "PersistentVolumeClaim":
             yield from within("spec", claim_problems(spec))
         case "PersistentVolume" if (required := dig(spec, "nodeAffinity", "required")) is not None:

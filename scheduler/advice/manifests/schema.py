@@ -21,6 +21,19 @@ _AMENDMENTS = {
     "PodSpec": {"workloadRef": "any", "schedulingGroup": "any"},
 }
 
+#: A custom resource is not in the document of a server that lacks its CRD.
+_CUSTOM_TYPES = {
+    "PodGroup": {
+        **{"apiVersion": "string", "kind": "string", "metadata": "ObjectMeta"},
+        **{"spec": "PodGroupSpec", "status": "any"},
+    },
+    "PodGroupSpec": {
+        "minMember": "int32",
+        "minResources": "{}quantity",
+        "scheduleTimeoutSeconds": "int32",
+    },
+}
+
 #: The fields without which a rule has no meaning.
 NEEDED = {
     "CSINodeDriver": ("name",),
@@ -80,4 +93,4 @@ def types() -> dict[str, dict[str, str]]:
     table = msgspec.json.decode(TABLE.read_bytes(), type=dict[str, dict[str, str]])
     for name, fields in _AMENDMENTS.items():
         table[name] |= fields
-    return table
+    return table | _CUSTOM_TYPES
