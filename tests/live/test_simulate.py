@@ -7,6 +7,7 @@ from functools import cache
 from random import Random
 from unittest.mock import patch
 
+from scheduler.advice.simulate.world import World
 from scheduler.sandbox.kubelet_status import RUN_SECONDS_ANNOTATION
 from tests.support import manifests as m
 from tests.support import simulation
@@ -55,10 +56,16 @@ class Mirror:
 
         @cache
         def simulated(seed):
-            with patch("scheduler.advice.simulate.world.Random", return_value=Random(seed)):
-                # Controllers race to replace pods that are evicted together.
-                shuffled = Random(seed).sample(dump, len(dump))
-                return simulation.run(self.folder, shuffled, files, **what_ifs)
+            def shuffled(items):
+                """Controllers race to replace the pods that are evicted together."""
+                return Random(seed).sample(items, len(items))
+
+            step = World.step
+            with (
+                patch("scheduler.advice.simulate.world.Random", return_value=Random(seed)),
+                patch.object(World, "step", lambda world: shuffled(list(step(world)))),
+            ):
+                return simulation.run(self.folder, shuffled(dump), files, **what_ifs)
 
         def agreed():
             real = self.come_to_rest()
