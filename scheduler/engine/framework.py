@@ -1,6 +1,6 @@
 """One profile's plugins, run over the cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 import numpy as np
@@ -8,12 +8,14 @@ import numpy as np
 from scheduler.engine.evaluation import Evaluation
 from scheduler.model.config.settings import Profile
 from scheduler.model.pod import Pod
+from scheduler.plugins.accelerator_packing import AcceleratorPacking
 from scheduler.plugins.plugin import Filter, Scorer
 from scheduler.plugins.registry import PLUGINS
 from scheduler.plugins.unevaluated import UnevaluatedFields
 from scheduler.plugins.volume_binding import Choice, VolumeBinding
 from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
+from scheduler.state.vectors import Indexes, Vector
 
 
 class Framework:
@@ -28,7 +30,10 @@ class Framework:
         self._scorers = [
             (cast("Scorer", PLUGINS[name](profile, cluster)), weight)
             for name, weight in profile.scorers
+            if name != AcceleratorPacking.name
         ]
+        self._packing_weight = dict(profile.scorers).get(AcceleratorPacking.name, 0)
+        self.packing = AcceleratorPacking(profile, cluster) if self._packing_weight else None
 
     def evaluate(self, pod: Pod) -> Evaluation:
         evaluation = self.filter(pod)
@@ -66,8 +71,26 @@ class Framework:
         return [] if all(choice.claim.bound for choice in choices) else choices
 
     def score(self, pod: Pod, evaluation: Evaluation) -> None:
-        if len(evaluation.rows) < 2:
+        rows, packing = evaluation.rows, self.packing
+        if len(rows) < 2:
             return
-        for plugin, weight in self._scorers:
-            if (scores := plugin.score(pod, evaluation.rows)) is not None:
-                evaluation.scores[plugin.name] = scores if weight == 1 else scores * weight
+        if packing is None or (equipped := packing.stranding.equipped(rows)) is None:
+            evaluation.scores = _weighted(self._scorers, pod, rows)
+            return
+        # On nodes with accelerators, packing takes the place of the scores that would undo it.
+        replaced = [p.name for p, _ in self._scorers if not packing.yields_to(p.name, pod)]
+        needless = replaced if equipped.all() else ()
+        scores = _weighted(
+            (each for each in self._scorers if each[0].name not in needless), pod, rows
+        )
+        scores |= {name: scores[name] * ~equipped for name in replaced if name in scores}
+        scores[packing.name] = packing.score(pod, rows, equipped, scores) * self._packing_weight
+        evaluation.scores = scores
+
+
+def _weighted(scorers: Iterable[tuple[Scorer, int]], pod: Pod, rows: Indexes) -> dict[str, Vector]:
+    return {
+        plugin.name: scores if weight == 1 else scores * weight
+        for plugin, weight in scorers
+        if (scores := plugin.score(pod, rows)) is not None
+    }

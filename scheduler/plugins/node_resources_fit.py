@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from scheduler.model.pod import Pod
-from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, is_extended
+from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS
 from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Relief, Scorer
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.vectors import Indexes, Vector
@@ -45,14 +45,8 @@ class NodeResourcesFit(Filter, Scorer):
     def needs(self, pod: Pod) -> Iterable[tuple[str, int]]:
         yield PODS, 1
         for name, amount in pod.spec.requests.actual:
-            if not self._ignores(name):
+            if not self.profile.fit.ignores(name):
                 yield name, amount
-
-    def _ignores(self, name: str) -> bool:
-        args = self.profile.fit
-        return is_extended(name) and (
-            name in args.ignored_resources or name.partition("/")[0] in args.ignored_resource_groups
-        )
 
     def concerns(self, pod: Pod) -> Hashable:
         return pod.spec.requests.actual, pod.spec.priority

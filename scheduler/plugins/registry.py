@@ -1,5 +1,6 @@
 """The plugins that a profile can name."""
 
+from scheduler.plugins.accelerator_packing import AcceleratorPacking
 from scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
 from scheduler.plugins.image_locality import ImageLocality
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
@@ -33,5 +34,6 @@ _ALL: tuple[type[Plugin], ...] = (
     NodeResourcesBalancedAllocation,
     ImageLocality,
     KubeletRejections,
+    AcceleratorPacking,
 )
 PLUGINS = {plugin.name: plugin for plugin in _ALL}

@@ -25,6 +25,8 @@ class NodeTable:
     """Arrays may be longer than the cluster is large: `present` marks the rows that are nodes."""
 
     def __init__(self) -> None:
+        #: It grows with every change to a node, and with `size`.
+        self.version = 0
         self.by_row: dict[int, Node] = {}
         self.rows: dict[str, int] = {}
         self.present: Mask = np.zeros(0, np.bool_)
@@ -51,6 +53,7 @@ class NodeTable:
         return None if row is None else self.by_row[row]
 
     def grow(self, size: int) -> None:
+        self.version += 1
         self.present = padded(self.present, size)
         self.cordoned = padded(self.cordoned, size)
         self.taints.grow(size)
@@ -59,6 +62,7 @@ class NodeTable:
         self._answers.clear()
 
     def set(self, row: int, node: Node | None) -> None:
+        self.version += 1
         old = self.by_row.pop(row, None)
         if old:
             del self.rows[old.name]

@@ -4,10 +4,13 @@ import json
 from dataclasses import dataclass
 from random import Random
 
+from msgspec.structs import replace
+
 from scheduler.engine.cycle import Fits, run_cycle
 from scheduler.engine.framework import Framework
 from scheduler.engine.preemption import Plan
 from scheduler.model.config.load import parse_configuration
+from scheduler.model.config.registry import PLUGINS
 from scheduler.model.kinds import KINDS, POD
 from scheduler.plugins.plugin import PluginError
 from scheduler.state.cluster import Cluster
@@ -46,13 +49,18 @@ def answers(recording):
     """
     cluster, random = Cluster(), Random(recording.seed)
     profiles = parse_configuration(recording.configuration).profiles
-    frameworks = {profile.scheduler_name: Framework(profile, cluster) for profile in profiles}
+    frameworks = {p.scheduler_name: Framework(_upstream(p), cluster) for p in profiles}
     for step in recording.steps:
         if not isinstance(step, Fact):
             pod = POD.decode(step.pod)
             yield step, _verdict(frameworks[pod.spec.scheduler_name], pod, random)
         elif kind := KINDS.get(step.kind):
             (cluster.delete if step.gone else cluster.update)(kind.decode(step.data))
+
+
+def _upstream(profile):
+    """Without Berth's own scores, which the reference's configuration cannot name to disable."""
+    return replace(profile, scorers=tuple(s for s in profile.scorers if PLUGINS[s[0]].upstream))
 
 
 def _verdict(framework, pod, random):

@@ -12,7 +12,7 @@ from scheduler.model.config import settings
 from scheduler.model.config.place import Place, quoted
 from scheduler.model.config.schema import Count, Duration, Int32, Positive, UpTo100
 from scheduler.model.config.settings import Profile
-from scheduler.model.config.syntax import check_qualified_name, seconds
+from scheduler.model.config.syntax import check_qualified_name, is_qualified_name, seconds
 from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, is_extended
 from scheduler.model.selectors import NodeTerm
 from scheduler.model.suggest import did_you_mean
@@ -268,6 +268,24 @@ class KubeletRejectionsArgs(Args, frozen=True):
     def apply(self, profile: Profile, place: Place) -> Profile:
         args = settings.RejectionArgs(self.threshold, self.avoid_seconds)
         return replace(profile, kubelet_rejections=args)
+
+
+class AcceleratorPackingArgs(Args, frozen=True):
+    resources: tuple[str, ...] = settings.ACCELERATORS
+
+    def apply(self, profile: Profile, place: Place) -> Profile:
+        place /= "resources"
+        if not self.resources:
+            place.refuse("needs at least one name; to pack nothing, disable AcceleratorPacking")
+        place.refuse_repeats(self.resources)
+        for index, pattern in enumerate(self.resources):
+            example = pattern.replace("*", "x")
+            if not (is_extended(example) and is_qualified_name(example)):
+                (place / index).refuse(
+                    f"{quoted(pattern)} is not the name of an extended resource, such as "
+                    "nvidia.com/gpu, or a pattern, such as nvidia.com/mig-*"
+                )
+        return replace(profile, accelerators=self.resources)
 
 
 class GangSchedulingArgs(Args, frozen=True):

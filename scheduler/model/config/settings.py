@@ -5,11 +5,24 @@ from typing import Literal
 from scheduler.model.affinity import NodeAffinity, SpreadConstraint
 from scheduler.model.node import HOSTNAME, ZONE
 from scheduler.model.record import Record
-from scheduler.model.resources import CPU, MEMORY
+from scheduler.model.resources import CPU, MEMORY, is_extended
 
 #: Resource names with their weights.
 WeightedResources = tuple[tuple[str, int], ...]
 _CPU_AND_MEMORY: WeightedResources = ((CPU, 1), (MEMORY, 1))
+
+#: Intel's are named in full: its millicores, tiles and memory are not devices.
+ACCELERATORS = (
+    "nvidia.com/gpu",
+    "nvidia.com/gpu.shared",
+    "nvidia.com/mig-*",
+    "amd.com/gpu",
+    "amd.com/*px_nps*",
+    "gpu.intel.com/i915",
+    "gpu.intel.com/xe",
+    "habana.ai/gaudi",
+    "google.com/tpu",
+)
 
 
 class FitArgs(Record, frozen=True):
@@ -21,6 +34,11 @@ class FitArgs(Record, frozen=True):
     shape: tuple[tuple[int, int], ...] = ()
     ignored_resources: frozenset[str] = frozenset()
     ignored_resource_groups: frozenset[str] = frozenset()
+
+    def ignores(self, name: str) -> bool:
+        return is_extended(name) and (
+            name in self.ignored_resources or name.partition("/")[0] in self.ignored_resource_groups
+        )
 
 
 class InterPodAffinityArgs(Record, frozen=True):
@@ -72,6 +90,8 @@ class Profile(Record, frozen=True):
     #: Seconds that a pod may hold its room while its claims are being bound.
     bind_timeout: float = 600.0
     kubelet_rejections: RejectionArgs = RejectionArgs()
+    #: The resources that AcceleratorPacking packs. `*` stands for any text.
+    accelerators: tuple[str, ...] = ACCELERATORS
     #: Whether GangScheduling is on.
     gangs: bool = True
     gang_args: GangArgs = GangArgs()

@@ -45,10 +45,14 @@ def is_namespace_name(name: str) -> bool:
     return len(name) <= 63 and "." not in name and is_object_name(name)
 
 
-def check_qualified_name(name: str, place: Place) -> None:
+def is_qualified_name(name: str) -> bool:
     """Label keys and resource names have this form."""
     prefix, slash, rest = name.rpartition("/")
-    if not _NAME.fullmatch(rest) or (slash and not is_object_name(prefix)):
+    return bool(_NAME.fullmatch(rest)) and (not slash or is_object_name(prefix))
+
+
+def check_qualified_name(name: str, place: Place) -> None:
+    if not is_qualified_name(name):
         place.refuse(
             f"{quoted(name)} is not a valid name: after an optional prefix such as example.com/, "
             'use 1 to 63 letters, digits, "-", "_" or ".", with a letter or digit at each end'
