@@ -27,6 +27,7 @@ def items_of(snapshot: Snapshot) -> list[Manifest]:
         for manifest in sorted(snapshot.of_kind(kind), key=lambda m: (m.namespace, m.name))
         if kind != "Lease" or (manifest.namespace, manifest.name) in kept
     ]
+    items += (manifest for _, manifest in sorted(snapshot.finished_members.items()))
     return [*items, note_of_gaps(snapshot.unreadable)] if snapshot.unreadable else items
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from scheduler.advice.manifests.catalog import TEMPLATE_PATHS
+from scheduler.model.groups import GROUP_LABEL
 from scheduler.model.kinds import KINDS
 
 
@@ -11,6 +12,7 @@ class Listed(NamedTuple):
     api_version: str
     plural: str
     field_selector: str = ""
+    label_selector: str = ""
 
     def path(self, namespace: str = "") -> str:
         root = "apis" if "/" in self.api_version else "api"
@@ -19,6 +21,10 @@ class Listed(NamedTuple):
 
 
 WORKLOADS = frozenset(TEMPLATE_PATHS)
+
+# A field selector has no "or".
+_FINISHED = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
+FINISHED_MEMBERS = Listed("Pod", "v1", "pods", _FINISHED, GROUP_LABEL)
 
 LISTED = {
     kind.name: kind

@@ -84,6 +84,8 @@ class Snapshot:
     ) -> None:
         #: The kinds that could not be listed, each with the reason.
         self.unreadable = dict(unreadable or {})
+        #: Finished pods with a gang's label. They are kept apart, since no other pod has finished.
+        self.finished_members: dict[Ref, Manifest] = {}
         self._by_kind: dict[str, dict[tuple[str, str], Manifest]] = {}
         for manifest in manifests:
             self.add(manifest)

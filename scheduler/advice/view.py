@@ -16,7 +16,7 @@ from scheduler.model.config.load import parse_configuration
 from scheduler.model.config.registry import PLUGINS
 from scheduler.model.config.settings import Configuration, Profile
 from scheduler.model.errors import UserError
-from scheduler.model.kinds import KINDS, ClusterObject
+from scheduler.model.kinds import KINDS, MEMBER, ClusterObject
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
@@ -53,12 +53,19 @@ class Policy(NamedTuple):
 
 
 def records_of(snapshot: Snapshot, progress: Progress = quietly) -> Iterator[ClusterObject]:
-    """What a running scheduler's watches would bring. The snapshot holds no finished pods."""
+    """What a running scheduler's watches would bring."""
     manifests = [manifest for kind in KINDS for manifest in snapshot.of_kind(kind)]
     for done, manifest in enumerate(manifests):
         if not done % 1000:
             progress("Loading the cluster", done, len(manifests))
         yield record_of(manifest)
+    for manifest in snapshot.finished_members.values():
+        try:
+            finished = MEMBER.decode(manifest.data).finished
+        except ValueError as error:
+            raise UserError(f"{manifest}: {error}") from None
+        if finished:
+            yield finished
 
 
 def record_of(manifest: Manifest) -> ClusterObject:

@@ -10,12 +10,13 @@ from scheduler.advice.manifests.catalog import TEMPLATE_PATHS
 from scheduler.advice.manifests.controllers import MAX_REPLICAS, pods_wanted
 from scheduler.advice.manifests.objects import checked, objects_in
 from scheduler.advice.manifests.settling import settle
-from scheduler.advice.manifests.values import dig, was_stored
+from scheduler.advice.manifests.values import dig, stable_uid, was_stored
 from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
 from scheduler.advice.view import Progress, quietly
 from scheduler.model.config.place import Place
 from scheduler.model.documents import read_documents, read_stream
 from scheduler.model.errors import UserError
+from scheduler.model.groups import GROUP_LABEL
 from scheduler.model.plain import Reading
 from scheduler.model.text import printable
 
@@ -53,8 +54,12 @@ def read_cluster(paths: Sequence[Path], progress: Progress = quietly) -> Snapsho
     uids: dict[str, Manifest] = {}
     for manifest, document in _read(paths, "default", progress, existing=True):
         by_hand.pop(manifest.ref, None)
+        snapshot.finished_members.pop(manifest.ref, None)
         if manifest.kind == "Pod" and dig(document, "status", "phase") in ("Succeeded", "Failed"):
             snapshot.remove(manifest.ref)
+            if dig(document, "metadata", "labels", GROUP_LABEL):
+                document["metadata"].setdefault("uid", stable_uid(*manifest.ref))
+                snapshot.finished_members[manifest.ref] = Manifest.of(document, manifest.source)
             continue
         # Pods are told apart by UID, so one that was copied and renamed would hide its original.
         uid = document["metadata"].get("uid") if manifest.kind == "Pod" else None
