@@ -22,6 +22,7 @@ class WriteKind(StrEnum):
     VOLUME = "volume"
     EVICTION = "eviction"
     CONDITION = "condition"
+    POD_GROUP = "podgroup"
     EVENT = "event"
 
 
@@ -44,6 +45,7 @@ SLOTS = {
     WriteKind.VOLUME: 24,
     WriteKind.EVICTION: 24,
     WriteKind.CONDITION: 16,
+    WriteKind.POD_GROUP: 8,
     WriteKind.EVENT: 8,
 }
 #: Seconds after which an attempt gives up its slot, so that stuck writes do not starve others.
@@ -204,7 +206,7 @@ class Dispatcher:
         try:
             delay = None if write.withdrawn else await write.attempt()
         except Exception:
-            logger.exception("Failed to write a pod's %s", write.kind)
+            logger.exception("A write of the kind %s failed", write.kind)
             delay = 10.0
         if self._in_flight[write.kind].pop(write, None) is None:
             return  # Dropped, at the very moment that its request timed out.

@@ -1,4 +1,4 @@
-"""Events about pods. They are a courtesy: under pressure they are dropped, and counted."""
+"""Events about pods and PodGroups. They are a courtesy: under pressure they are dropped."""
 
 import asyncio
 import logging
@@ -10,12 +10,11 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from scheduler.kube.client import MERGE_PATCH
 from scheduler.kube.dispatch import Dispatcher, Write, WriteKind, WriteResult
 from scheduler.kube.errors import ApiError
 from scheduler.kube.pacing import Backoff
+from scheduler.model.coscheduling import API_VERSION, StoredGroup
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 
@@ -44,11 +43,32 @@ _SCHEDULED = _Topic("Normal", "Scheduled", "Binding")
 _FAILED_SCHEDULING = _Topic("Warning", "FailedScheduling", "Scheduling")
 _PREEMPTED = _Topic("Normal", "Preempted", "Preempting")
 _BINDING_UNCONFIRMED = _Topic("Warning", "BindingUnconfirmed", "Binding")
+_PARTLY_BOUND = _Topic("Warning", "PartlyBound", "Binding")
+_GROUP_TOPICS = {topic.reason: topic for topic in (_SCHEDULED, _FAILED_SCHEDULING, _PARTLY_BOUND)}
+
+
+class _Subject(NamedTuple):
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    resource_version: str
+    #: The scheduler name that the event comes from.
+    reporter: str
+
+    @classmethod
+    def of(cls, pod: Pod) -> "_Subject":
+        identity = pod.namespace, pod.name, pod.uid, pod.resource_version
+        return cls("v1", "Pod", *identity, pod.spec.scheduler_name)
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
 
 @dataclass(slots=True, eq=False)
 class _Event:
-    pod: Pod
+    subject: _Subject
     topic: _Topic
     note: str
     #: Nanoseconds since the epoch. The first is unique, and makes the name so.
@@ -64,23 +84,23 @@ class _Event:
     def name(self) -> str:
         """The same on every attempt, so that a repeat after a lost reply makes no second event."""
         suffix = f".{self.first_seen:x}"
-        return self.pod.name[: _NAME_LENGTH - len(suffix)].rstrip(".-") + suffix
+        return self.subject.name[: _NAME_LENGTH - len(suffix)].rstrip(".-") + suffix
 
 
 class Recorder:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
         self.host = socket.gethostname()
-        #: By the pod's UID, least recently seen first.
+        #: By the subject's UID, least recently seen first.
         self._latest: OrderedDict[str, _Event] = OrderedDict()
         self._last_time = 0
 
     def scheduled(self, pod: Pod, node_name: str) -> None:
-        self._record(pod, _SCHEDULED, f"Successfully assigned {pod} to {node_name}")
+        self._record(_Subject.of(pod), _SCHEDULED, f"Successfully assigned {pod} to {node_name}")
         self.forget(pod)
 
     def failed_scheduling(self, pod: Pod, note: str) -> None:
-        self._record(pod, _FAILED_SCHEDULING, note)
+        self._record(_Subject.of(pod), _FAILED_SCHEDULING, note)
 
     def preempted(self, victim: Pod, preemptor: Pod) -> None:
         # Only the preemptor's UID: it may be in a namespace that the victim's owner cannot read.
@@ -89,16 +109,23 @@ class Recorder:
             f"{_priority(preemptor)}, and this pod's is {_priority(victim)}"
         )
         # The reporter is the scheduler that evicted, which need not be the victim's own.
-        spec = replace(victim.spec, scheduler_name=preemptor.spec.scheduler_name)
-        self._record(replace(victim, spec=spec), _PREEMPTED, note)
+        subject = _Subject.of(victim)._replace(reporter=preemptor.spec.scheduler_name)
+        self._record(subject, _PREEMPTED, note)
         self.forget(victim)
 
     def binding_unconfirmed(self, pod: Pod, note: str) -> None:
-        self._record(pod, _BINDING_UNCONFIRMED, note)
+        self._record(_Subject.of(pod), _BINDING_UNCONFIRMED, note)
 
-    def forget(self, pod: Pod) -> None:
-        """End the pod's series. What has happened is still written."""
-        if event := self._latest.pop(pod.uid, None):
+    def about_group(self, group: StoredGroup, reporter: str, reason: str, note: str) -> None:
+        identity = *group.terms.key, group.uid, group.resource_version
+        subject = _Subject(API_VERSION, "PodGroup", *identity, reporter)
+        self._record(subject, _GROUP_TOPICS[reason], note)
+        if reason == _SCHEDULED.reason:
+            self.forget(subject)
+
+    def forget(self, subject: Pod | _Subject) -> None:
+        """End its series. What has happened is still written."""
+        if event := self._latest.pop(subject.uid, None):
             self._flush(event)
 
     def flush(self) -> None:
@@ -113,17 +140,17 @@ class Recorder:
                 event.flush_timer.cancel()
         self._latest.clear()
 
-    def _record(self, pod: Pod, topic: _Topic, note: str) -> None:
+    def _record(self, subject: _Subject, topic: _Topic, note: str) -> None:
         note = _cut(printable(note))
         now = self._last_time = max(time.time_ns(), self._last_time + 1000)
-        event = self._latest.get(pod.uid)
+        event = self._latest.get(subject.uid)
         if event and (event.topic, event.note) == (topic, note):
-            self._latest.move_to_end(pod.uid)
+            self._latest.move_to_end(subject.uid)
             event.count += 1
             event.last_seen = now
         else:
-            self.forget(pod)
-            event = self._latest[pod.uid] = _Event(pod, topic, note, now, now)
+            self.forget(subject)
+            event = self._latest[subject.uid] = _Event(subject, topic, note, now, now)
             if len(self._latest) > SERIES_LIMIT:
                 self._flush(self._latest.popitem(last=False)[1])
 
@@ -156,7 +183,7 @@ class _EventWrite(Write):
 
     def __init__(self, recorder: Recorder, event: _Event) -> None:
         # Not the pod's own lane: a binding must never wait for an event.
-        super().__init__(lane=(self.kind, event.pod.uid))
+        super().__init__(lane=(self.kind, event.subject.uid))
         self._recorder, self._event = recorder, event
         self._backoff = Backoff(0.5, 30.0)
 
@@ -174,7 +201,8 @@ class _EventWrite(Write):
             # A namespace that is being deleted takes no events, which is nobody's fault.
             routine = error.status == HTTPStatus.NOT_FOUND or "being terminated" in str(error)
             level = logging.DEBUG if routine else logging.WARNING
-            logger.log(level, "Dropped a %s event of %s: %s", event.topic.reason, event.pod, error)
+            reason = event.topic.reason
+            logger.log(level, "Dropped a %s event of %s: %s", reason, event.subject, error)
         event.queued = False
         return None
 
@@ -185,12 +213,12 @@ class _EventWrite(Write):
             await self._update(event)
 
     async def _create(self, event: _Event) -> None:
-        pod, count = event.pod, event.count
-        controller = pod.spec.scheduler_name
+        subject, count = event.subject, event.count
+        controller = subject.reporter
         body = {
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",
-            "metadata": {"namespace": pod.namespace, "name": event.name},
+            "metadata": {"namespace": subject.namespace, "name": event.name},
             "eventTime": _micro_time(event.first_seen),
             "series": _series(event) if count > 1 else None,
             "reportingController": controller,
@@ -198,16 +226,16 @@ class _EventWrite(Write):
             **event.topic._asdict(),
             "note": event.note,
             "regarding": {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "namespace": pod.namespace,
-                "name": pod.name,
-                "uid": pod.uid,
-                "resourceVersion": pod.resource_version,
+                "apiVersion": subject.api_version,
+                "kind": subject.kind,
+                "namespace": subject.namespace,
+                "name": subject.name,
+                "uid": subject.uid,
+                "resourceVersion": subject.resource_version,
             },
         }
         try:
-            await self._recorder.dispatcher.send(self.kind, "POST", _collection(pod), body)
+            await self._recorder.dispatcher.send(self.kind, "POST", _collection(subject), body)
             event.stored = count
         except ApiError as error:
             if error.reason != "AlreadyExists":
@@ -217,7 +245,7 @@ class _EventWrite(Write):
             await self._write(event)
 
     async def _update(self, event: _Event) -> None:
-        path, count = f"{_collection(event.pod)}/{event.name}", event.count
+        path, count = f"{_collection(event.subject)}/{event.name}", event.count
         try:
             await self._recorder.dispatcher.send(
                 self.kind, "PATCH", path, {"series": _series(event)}, content_type=MERGE_PATCH
@@ -231,8 +259,8 @@ class _EventWrite(Write):
             await self._create(event)
 
 
-def _collection(pod: Pod) -> str:
-    return f"/apis/events.k8s.io/v1/namespaces/{pod.namespace}/events"
+def _collection(subject: _Subject) -> str:
+    return f"/apis/events.k8s.io/v1/namespaces/{subject.namespace}/events"
 
 
 def _series(event: _Event) -> dict[str, object]:

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from scheduler.advice.kinds import LISTED, WORKLOADS, Listed
+from scheduler.advice.kinds import FINISHED_MEMBERS, LISTED, WORKLOADS, Listed
 from scheduler.advice.pruning import prune
 from scheduler.advice.snapshot import Manifest, Snapshot
 from scheduler.advice.view import Progress, quietly
@@ -18,6 +18,7 @@ from scheduler.kube.nesting import decode_any_depth
 from scheduler.kube.pacing import Backoff
 from scheduler.kube.reflector import PAGE_SIZE, PAGE_TIMEOUT
 from scheduler.model.errors import UserError
+from scheduler.model.groups import GROUP_LABEL
 
 #: Without all of these, any answer would be a guess.
 _ESSENTIAL = ("Node", "Pod")
@@ -81,10 +82,16 @@ class _Lister:
             # One request finds a wrong server or an expired token as well as twenty do.
             first, *rest = LISTED.values()
             lists = [await self._read(first), *await asyncio.gather(*map(self._read, rest))]
+            # Last, so that a member which finishes meanwhile is in at least one list.
+            finished = await self._read(FINISHED_MEMBERS) if _has_gangs(lists) else []
         finally:
             waiting.cancel()
         unreadable = {kind: self._unreadable[kind] for kind in LISTED if kind in self._unreadable}
-        return Snapshot((manifest for found in lists for manifest in found), unreadable)
+        snapshot = Snapshot((manifest for found in lists for manifest in found), unreadable)
+        for manifest in finished:
+            snapshot.remove(manifest.ref)
+            snapshot.finished_members[manifest.ref] = manifest
+        return snapshot
 
     async def _show_progress(self) -> None:
         """On a timer, so that a server that hangs is no blank screen."""
@@ -138,6 +145,8 @@ class _Lister:
         query = {"limit": str(size)}
         if kind.field_selector:
             query["fieldSelector"] = kind.field_selector
+        if kind.label_selector:
+            query["labelSelector"] = kind.label_selector
         while True:
             manifests, query["continue"] = read_page(kind, await self._get(path, query))
             found += manifests
@@ -154,6 +163,12 @@ class _Lister:
                 if not _may_pass(error) or backoff.failures + 1 == _ATTEMPTS:
                     raise
                 await asyncio.sleep(backoff.next(error.retry_after))
+
+
+def _has_gangs(lists: list[list[Manifest]]) -> bool:
+    """Whether any pod or template has the label. If not, the server is spared a second scan."""
+    label = GROUP_LABEL.encode()
+    return any(label in manifest.data for found in lists for manifest in found)
 
 
 def _may_pass(error: ApiError) -> bool:

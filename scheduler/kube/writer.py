@@ -1,4 +1,4 @@
-"""Everything that the scheduler writes about pods."""
+"""Everything that the scheduler writes about pods and their groups."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,7 +9,9 @@ from scheduler.kube.conditions import Conditions
 from scheduler.kube.dispatch import Dispatcher, WriteKind, WriteResult
 from scheduler.kube.events import Recorder
 from scheduler.kube.eviction import Eviction, EvictionWrite
+from scheduler.kube.group_status import GroupStatuses
 from scheduler.kube.volumes import VolumePatches
+from scheduler.model.coscheduling import StoredGroup
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 
@@ -17,8 +19,8 @@ from scheduler.model.text import printable
 class Writer:
     """Takes orders without blocking, and carries them out on the loop that it was made on.
 
-    Bindings go first, then volumes, evictions, conditions and events. `on_write` hears the result
-    of every request, and of every write that is dropped.
+    Bindings go first, then volumes, evictions, conditions, groups' status and events. `on_write`
+    hears the result of every request, and of every write that is dropped.
     """
 
     def __init__(
@@ -29,6 +31,7 @@ class Writer:
         self._conditions = Conditions(self._dispatcher)
         self._binder = Binder(self._dispatcher, self._recorder)
         self.volumes = VolumePatches(self._dispatcher)
+        self.groups = GroupStatuses(self._dispatcher)
 
     @property
     def backlog(self) -> int:
@@ -73,6 +76,10 @@ class Writer:
         """Mark and delete a victim, and record `Preempted`."""
         self._dispatcher.submit(EvictionWrite(self._dispatcher, self._recorder, eviction))
 
+    def tell_of_group(self, group: StoredGroup, reporter: str, reason: str, note: str) -> None:
+        """Record `Scheduled`, `FailedScheduling` or `PartlyBound` on a PodGroup."""
+        self._recorder.about_group(group, reporter, reason, note)
+
     def forget(self, pod: Pod) -> None:
         """The watch shows the pod deleted or bound: nothing is left to write but its events.
 
@@ -98,5 +105,6 @@ class Writer:
         self._dispatcher.drop_all()
         self._binder.clear()
         self.volumes.unfinished.clear()
+        self.groups.unfinished.clear()
         self._conditions.clear()
         self._recorder.clear()

@@ -53,9 +53,10 @@ _STORAGE = "storage.k8s.io/v1"
 # A finished pod holds nothing, so it leaves the watch as if deleted.
 POD = Kind("Pod", "v1", "pods", decode_pod, "status.phase!=Succeeded,status.phase!=Failed")
 NODE = Kind("Node", "v1", "nodes", decode_node)
-POD_GROUP = Kind(
-    "PodGroup", coscheduling.API_VERSION, "podgroups", coscheduling.decode_pod_group, optional=True
-)
+_GROUPS = "PodGroup", coscheduling.API_VERSION, "podgroups"
+POD_GROUP = Kind(*_GROUPS, coscheduling.decode_pod_group, optional=True)
+#: A running scheduler watches these two in its place, since it also keeps the groups' status.
+STORED_GROUP = Kind(*_GROUPS, coscheduling.decode_stored_group, optional=True)
 # In every phase, so that a member which finishes is never missing from its group's counts.
 MEMBER = Kind("Pod", "v1", "pods", coscheduling.decode_member, label_selector=GROUP_LABEL)
 

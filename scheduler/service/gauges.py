@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from scheduler.plugins.kubelet_rejections import KubeletRejections, avoided_nodes
 from scheduler.service.scheduler import Scheduler
+from scheduler.state.stranding import Stranding
 
 _Samples = Iterable[tuple[Sequence[str], float]]
 
@@ -24,7 +25,7 @@ class Gauges(Collector):
             "berth_watch_staleness_seconds",
             "Time since a watch was last known to be current.",
             ["resource"],
-            (([r.kind.plural], r.staleness) for r in scheduler.reflectors.values()),
+            (([r.kind.title], r.staleness) for r in scheduler.reflectors.values()),
         )
         yield GaugeMetricFamily(
             "berth_unsettled_bindings",
@@ -57,7 +58,24 @@ class Gauges(Collector):
         if scheduler.leading:
             yield from self._queues()
             yield from self._namespaces()
+            yield from self._gangs()
+            yield from self._accelerators()
             yield self._avoided_nodes()
+
+    def _accelerators(self) -> Iterator[Metric]:
+        usage = {
+            each.resource: each
+            for profile in self._scheduler.configuration.profiles
+            for each in Stranding(profile, self._scheduler.engine.cluster).usage()
+        }
+        for name, field, meaning in (
+            ("berth_accelerators_allocatable", "allocatable", "Accelerators on uncordoned nodes."),
+            ("berth_accelerators_free", "free", "Those that no pod holds."),
+            ("berth_accelerators_stranded", "stranded", "Free ones that a typical pod cannot use."),
+            ("berth_free_accelerator_nodes", "free_nodes", "Nodes with all of theirs free."),
+        ):
+            samples = (([resource], getattr(each, field)) for resource, each in usage.items())
+            yield _gauge(name, meaning, ["resource"], samples)
 
     def _avoided_nodes(self) -> Metric:
         cluster = self._scheduler.engine.cluster
@@ -67,6 +85,18 @@ class Gauges(Collector):
                 avoided |= avoided_nodes(cluster, profile.kubelet_rejections)
         meaning = "Nodes that are scored down because their kubelet keeps rejecting pods."
         return GaugeMetricFamily("berth_avoided_nodes", meaning, int(avoided.sum()))
+
+    def _gangs(self) -> Iterator[Metric]:
+        waiting: Counter[str] = Counter()
+        partly_bound: Counter[str] = Counter()
+        for (namespace, _), standing in self._scheduler.gang_reports.standings.items():
+            if standing.short:
+                (waiting if standing.partly_bound_since is None else partly_bound)[namespace] += 1
+        for name, meaning, counts in (
+            ("berth_waiting_gangs", "Gangs that wait to start.", waiting),
+            ("berth_partly_bound_gangs", "Gangs that hold room, but lack members.", partly_bound),
+        ):
+            yield _gauge(name, meaning, ["namespace"], (([n], c) for n, c in counts.items()))
 
     def _queues(self) -> Iterator[Metric]:
         queue = self._scheduler.engine.queue

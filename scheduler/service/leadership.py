@@ -65,8 +65,9 @@ class Leadership:
         self._stopping = True
         scheduler, writer = self._scheduler, self._scheduler.writer
         scheduler.leading = False
-        # A successor picks up half-bound claims from the API server.
+        # A successor picks up half-bound claims and groups' status from the API server.
         writer.volumes.withdraw_all()
+        writer.groups.withdraw_all()
         if not await _within(
             _DRAIN, lambda: writer.is_done_with(WriteKind.BINDING, WriteKind.EVICTION)
         ):

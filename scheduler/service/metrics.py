@@ -13,7 +13,7 @@ from prometheus_client import (
 )
 
 from scheduler import __version__
-from scheduler.engine.instructions import UNSCHEDULABLE, Attempt, Bind, Evict, MarkUnschedulable
+from scheduler.engine.instructions import SCHEDULER_ERROR, Attempt, Bind, Evict, MarkUnschedulable
 from scheduler.kube.dispatch import WriteKind, WriteResult
 from scheduler.model.pod import Pod
 from scheduler.service import clock
@@ -99,7 +99,7 @@ class Metrics:
     def not_placed(self, failure: MarkUnschedulable) -> None:
         self._preemptions.inc(failure.tried_preemption)
         if attempt := failure.attempt:
-            result = "unschedulable" if failure.reason == UNSCHEDULABLE else "error"
+            result = "error" if failure.reason == SCHEDULER_ERROR else "unschedulable"
             # One that was scored had a node, and has waited for its volumes until now.
             ended = attempt.filtered if attempt.scored is None else clock.now()
             self._attempted(failure.pod.spec.scheduler_name, attempt, result, ended)

@@ -5,6 +5,7 @@ import logging
 from contextlib import suppress
 from functools import partial
 from random import Random
+from typing import Any
 
 from scheduler.advice.hints import event_note, hint, with_hint
 from scheduler.engine.engine import Engine
@@ -16,11 +17,13 @@ from scheduler.kube.eviction import Eviction
 from scheduler.kube.reflector import Reflector
 from scheduler.kube.writer import Writer
 from scheduler.model.config.settings import Configuration
-from scheduler.model.kinds import KINDS, NODE, POD, ClusterObject
+from scheduler.model.kinds import KINDS, NODE, POD, POD_GROUP, ClusterObject, Kind
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 from scheduler.model.volumes import Claim, Volume
 from scheduler.service import clock
+from scheduler.service.gang_reports import GangReports
+from scheduler.service.gang_watch import GangWatch
 from scheduler.service.metrics import Metrics
 from scheduler.service.reports import Reports
 
@@ -44,9 +47,20 @@ class Scheduler:
         self.configuration = configuration
         self.engine = Engine(configuration, clock.now, Random())
         self.writer = Writer(client, metrics.wrote)
-        self.reflectors = {
-            kind: Reflector(client, kind, self._updated, self._deleted) for kind in KINDS.values()
+        self._gang_watch = GangWatch(client, self._updated, self._deleted)
+        self.reflectors: dict[Kind[object], Reflector[Any]] = {
+            kind: Reflector(client, kind, self._updated, self._deleted)
+            for kind in KINDS.values()
+            if kind is not POD_GROUP
         }
+        for reflector in (self._gang_watch.groups, self._gang_watch.members):
+            self.reflectors[reflector.kind] = reflector
+        self.gang_reports = GangReports(
+            self._gang_watch,
+            self.writer,
+            configuration.profiles,
+            writing=lambda: self.leading and not dry_run,
+        )
         evictions = (
             eviction_need(strict=p.strict_budgets) for p in configuration.profiles if p.preemption
         )
@@ -66,9 +80,9 @@ class Scheduler:
     def problems(self) -> list[str]:
         """Why the view of the cluster cannot be relied on, if it cannot."""
         return [
-            f"the watch of {kind.plural} has been silent for {reflector.staleness:.0f} s"
+            f"the watch of {kind.title} has been silent for {reflector.staleness:.0f} s"
             if reflector.synced.is_set()
-            else f"{kind.plural} are not listed yet"
+            else f"{kind.title} are not listed yet"
             for kind, reflector in self.reflectors.items()
             if reflector.stale or not reflector.synced.is_set()
         ]
@@ -80,6 +94,7 @@ class Scheduler:
 
     def lead(self) -> None:
         self.leading = True
+        self.gang_reports.review_all()
         self._news.set()
         logger.info(
             "%s as %s; the cluster has %d nodes and %d placed pods",
@@ -103,6 +118,7 @@ class Scheduler:
             for reflector in self.reflectors.values():
                 await reflector.synced.wait()
             self.synced.set()
+            tasks.create_task(self.gang_reports.run())
             await self._schedule()
 
     async def _schedule(self) -> None:
@@ -133,11 +149,13 @@ class Scheduler:
                 case MarkUnschedulable():
                     self._metrics.not_placed(instruction)
                     self._reports.add(instruction)
+                    self.gang_reports.failed(instruction)
                 case Evict():
                     self._evict(instruction)
         return self.engine.seconds_until_due()
 
     def _placed(self, pod: Pod) -> None:
+        self.gang_reports.placed(pod)
         self._reports.withdraw(pod)
         self._reports.cluster_changed()
 
@@ -154,6 +172,7 @@ class Scheduler:
         if not isinstance(record, Pod) or record.node_name:
             self._reports.cluster_changed()
         if isinstance(record, Pod):
+            self._gang_watch.pod_updated(record)
             if record.node_name or record.terminating:
                 self._reports.withdraw(record)
                 self.writer.forget(record)
@@ -167,6 +186,7 @@ class Scheduler:
         self.engine.delete(record)
         self._reports.cluster_changed()
         if isinstance(record, Pod):
+            self._gang_watch.pod_deleted(record)
             self._reports.withdraw(record)
             self.writer.forget(record)
         elif isinstance(record, Claim | Volume):

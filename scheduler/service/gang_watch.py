@@ -1,0 +1,96 @@
+"""The watches of PodGroups and of their members. Every replica keeps them, leading or not."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from scheduler.kube.client import ApiClient
+from scheduler.kube.reflector import Reflector
+from scheduler.model.coscheduling import Member, StoredGroup
+from scheduler.model.groups import FinishedMember, GroupKey, PodGroup
+from scheduler.model.kinds import MEMBER, STORED_GROUP
+from scheduler.model.pod import Pod
+
+_Feed = Callable[[PodGroup | FinishedMember], None]
+
+
+@dataclass(slots=True)
+class WatchedGang:
+    group: StoredGroup | None = None
+    #: By UID.
+    members: dict[str, Member] = field(default_factory=dict)
+
+
+class GangWatch:
+    """Passes on what the engine needs, and keeps the rest for those who report on gangs."""
+
+    def __init__(self, client: ApiClient, on_update: _Feed, on_delete: _Feed) -> None:
+        self.groups = Reflector(client, STORED_GROUP, self._group_updated, self._group_deleted)
+        self.members = Reflector(client, MEMBER, self._member_updated, self._member_deleted)
+        self.gangs: dict[GroupKey, WatchedGang] = {}
+        #: The gangs with news, oldest first. The reader takes them out.
+        self.changed: dict[GroupKey, None] = {}
+
+        self._on_update, self._on_delete = on_update, on_delete
+        self._members: dict[str, Member] = {}
+        #: The members that the main watch shows, and the finished ones that the engine knows of.
+        #: The two watches are not ordered, and a pod that was in both would count twice.
+        self._unfinished: set[str] = set()
+        self._finished: dict[str, FinishedMember] = {}
+
+    def pod_updated(self, pod: Pod) -> None:
+        """News from the main watch."""
+        if pod.spec.group:
+            self._unfinished.add(pod.uid)
+            self._settle(pod.uid)
+        else:
+            self.pod_deleted(pod)
+
+    def pod_deleted(self, pod: Pod) -> None:
+        if pod.uid in self._unfinished:
+            self._unfinished.remove(pod.uid)
+            self._settle(pod.uid)
+
+    def _settle(self, uid: str) -> None:
+        member = None if uid in self._unfinished else self._members.get(uid)
+        old, new = self._finished.pop(uid, None), member.finished if member else None
+        if new:
+            self._finished[uid] = new
+            if new != old:
+                self._on_update(new)
+        elif old:
+            self._on_delete(old)
+
+    def _group_updated(self, group: StoredGroup) -> None:
+        gang = self._touch(group.terms.key)
+        old, gang.group = gang.group, group
+        if old is None or old.terms != group.terms:
+            self._on_update(group.terms)
+
+    def _group_deleted(self, group: StoredGroup) -> None:
+        self._touch(group.terms.key).group = None
+        self._drop_if_empty(group.terms.key)
+        self._on_delete(group.terms)
+
+    def _member_updated(self, member: Member) -> None:
+        self._remove(member.uid)
+        if member.membership:
+            self._members[member.uid] = member
+            self._touch(member.membership.key).members[member.uid] = member
+        self._settle(member.uid)
+
+    def _member_deleted(self, member: Member) -> None:
+        self._remove(member.uid)
+        self._settle(member.uid)
+
+    def _remove(self, uid: str) -> None:
+        if (old := self._members.pop(uid, None)) and old.membership:
+            del self._touch(old.membership.key).members[uid]
+            self._drop_if_empty(old.membership.key)
+
+    def _touch(self, key: GroupKey) -> WatchedGang:
+        self.changed[key] = None
+        return self.gangs.setdefault(key, WatchedGang())
+
+    def _drop_if_empty(self, key: GroupKey) -> None:
+        if not (self.gangs[key].group or self.gangs[key].members):
+            del self.gangs[key]
