@@ -62,6 +62,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
+  # Granted even without the CRD, so that Berth notices when it is installed.
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch]
   # To give a WaitForFirstConsumer claim its node, or a volume its claim.
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
@@ -80,6 +84,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups/status]
+    verbs: [patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

@@ -80,6 +80,11 @@ webhook:
     # By default a self-signed Issuer.
     issuerRef: {}
 
+podGroups:
+  # Install the CRD of scheduling.x-k8s.io PodGroups, unless the cluster has it from elsewhere.
+  # It stays when the release goes, since deleting it would delete every PodGroup.
+  installCRD: false
+
 podDisruptionBudget:
   enabled: true
 

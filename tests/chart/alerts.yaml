@@ -135,6 +135,20 @@ cases:
       berth_oldest_pending_pod_age_seconds{instance="a",namespace="busy"}: 280x60
     firing: {6: [], 7: [BerthPodsPending namespace=stuck]}
 
+  a gang stays partly bound, while another soon completes and a third only waits:
+    series:
+      berth_partly_bound_gangs{instance="a",namespace="stuck"}: 1x60
+      berth_partly_bound_gangs{instance="a",namespace="slow"}: 1x5 stale
+      berth_waiting_gangs{instance="a",namespace="queued"}: 3x60
+    firing: {9: [], 10: [BerthGangPartlyBound namespace=stuck]}
+
+  members that wait for their peers are not pods that Berth fails to bind:
+    series:
+      scheduler_pending_pods{instance="a",queue="unschedulable"}: 7x60
+      scheduler_schedule_attempts_total{instance="a",result="unschedulable"}: 7x60
+      berth_waiting_gangs{instance="a",namespace="team"}: 1x60
+    firing: {30: []}
+
   a node rejects pod after pod:
     series:
       berth_kubelet_rejections_total{instance="a",reason="UnexpectedAdmissionError"}: 0+4x60

@@ -36,10 +36,12 @@ def granted(cluster):
 
 
 def needed(cluster, webhook=None):
-    """What Berth asks for when it runs as a user with no permissions."""
+    """What Berth asks for as a user with no permissions, and what it uses but can do without."""
     berth = start(cluster, template(cluster), user="alice", webhook=webhook)
     assert berth.process.popen.wait(120) == 2
-    needs = set()
+    needs = {(verb, "podgroups.scheduling.x-k8s.io") for verb in ("list", "watch")}
+    if "pods/status" in berth.log:
+        needs.add(("patch", "podgroups.scheduling.x-k8s.io/status"))
     for entry in berth.log.split("lacks permission to: ")[1].strip().split("; "):
         *verbs, last = entry.split(", ")
         verb, what = last.split(" ", 1)

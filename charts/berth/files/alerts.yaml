@@ -86,6 +86,14 @@ rules:
       summary: Pods have been Pending for over five minutes.
       description: A pod in {{ $labels.namespace }} has had no node for {{ $value | humanizeDuration }}.
 
+  - alert: BerthGangPartlyBound
+    expr: sum by (job, namespace) (berth_partly_bound_gangs{job="$job"}) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: A gang holds room that it cannot use.
+      description: A gang in {{ $labels.namespace }} has had only some of its members bound for 10 minutes.
+
   - alert: BerthReplicaUnhealthy
     expr: |
       max by (job, instance, pod) (up{job="$job"} == 0 or berth_watch_staleness_seconds{job="$job"} > 60)

@@ -33,6 +33,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
+  # Granted even without the CRD, so that Berth notices when it is installed.
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch]
   {{- if (.Values.webhook).enabled }}
   # To give a workload's template the requests and tolerations that its pods will get.
   - apiGroups: [""]
@@ -66,6 +70,9 @@ rules:
     resources: [pods/eviction]
     verbs: [create]
   {{- end }}
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups/status]
+    verbs: [patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
