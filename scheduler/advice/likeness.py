@@ -1,9 +1,12 @@
 """Telling a slip of the fingers from a different name."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
+from os.path import commonprefix
 
 _DIGITS = re.compile(r"\d+")
+_WORD = re.compile(r"[a-z]+")
+_MOST_GUESSES = 2
 
 
 def slips(written: str, meant: str) -> int | None:
@@ -21,17 +24,48 @@ def slips(written: str, meant: str) -> int | None:
     # Arbitrary: one slip in a short word, and up to three in a long label key.
     length = max(len(a), len(b))
     allowed = 0 if length < 3 else 1 if length < 6 else 2 if length < 20 else 3
-    if abs(len(a) - len(b)) > allowed:
-        return None
-    distance = _distance(a, b)
+    distance = _distance(a, b, allowed)
     return distance if distance <= allowed else None
 
 
-def closest(written: str, known: Iterable[str]) -> list[str]:
-    """The other names that `written` may be a slip for, the likeliest first."""
+def is_a_slip(written: str, meant: str) -> bool:
+    """Another member of the same series is none: `zone-d` is not a slip for `zone-a`."""
+    return bool(slips(written, meant)) and not siblings(written, meant)
+
+
+def misspelt(written: str, meant: str) -> bool:
+    """Stricter than `is_a_slip`, for when nothing else shows what was meant.
+
+    Close as they are, `cpu-pool` and `gpu-pool` are two names, as are `xlarge` and `2xlarge`.
+    """
+    if slips(written, meant) is None or siblings(written, meant):
+        return False
+    if _DIGITS.findall(written) != _DIGITS.findall(meant):
+        return False
+    words = zip(_WORD.findall(written.lower()), _WORD.findall(meant.lower()), strict=False)
+    return not any(len(a) == len(b) < 5 and sorted(a) != sorted(b) for a, b in words)
+
+
+def typos_for(written: str, known: Collection[str]) -> list[str]:
+    """The names that an unknown one may be a slip for, the likeliest first."""
+    if written in known:
+        return []
     # The first letter is the one least often wrong: `sdd` is `ssd` rather than `hdd`.
-    found = [(n, name[0] != written[0], name) for name in known if (n := slips(written, name))]
-    return [name for *_, name in sorted(found)]
+    found = [
+        (slips(written, name), name[0] != written[0], name)
+        for name in known
+        if is_a_slip(written, name)
+    ]
+    return [name for *_, name in sorted(found)][:_MOST_GUESSES]
+
+
+def keys_for(written: str, known: Collection[str]) -> list[str]:
+    """Also under another prefix, as when `failure-domain.beta.kubernetes.io/zone` was retired."""
+    if written in known:
+        return []
+    name = written.rpartition("/")[2]
+    moved = sorted(key for key in known if key.rpartition("/")[2] == name)
+    return list(dict.fromkeys([*typos_for(written, known), *moved]))[:_MOST_GUESSES]
 
 
 def siblings(one: str, other: str) -> bool:
@@ -46,21 +80,18 @@ def siblings(one: str, other: str) -> bool:
     return one[:-1] == other[:-1] and not one[-2:-1].isalpha()
 
 
-def _distance(a: str, b: str) -> int:
-    """Insertions, deletions, replacements and swaps of neighbours."""
-    # Node names are long and nearly alike, so what they share is most of the work.
-    while a and b and a[0] == b[0]:
-        a, b = a[1:], b[1:]
-    while a and b and a[-1] == b[-1]:
-        a, b = a[:-1], b[:-1]
-    before: list[int] = []
-    previous = list(range(len(b) + 1))
-    for i, x in enumerate(a, start=1):
-        current = [i]
-        for j, y in enumerate(b, start=1):
-            cost = min(previous[j] + 1, current[-1] + 1, previous[j - 1] + (x != y))
-            if i > 1 and j > 1 and (x, y) == (b[j - 2], a[i - 2]):
-                cost = min(cost, before[j - 2] + 1)
-            current.append(cost)
-        before, previous = previous, current
-    return previous[-1]
+def _distance(a: str, b: str, most: int) -> int:
+    """Insertions, deletions, replacements and swaps of neighbours, or else more than `most`.
+
+    Only the few edits that are allowed are tried, so that long names cost little more than short.
+    """
+    if abs(len(a) - len(b)) > most:
+        return most + 1
+    if a == b or not most:
+        return int(a != b)
+    shared = len(commonprefix([a, b]))  # noqa: RUF071
+    a, b = a[shared:], b[shared:]
+    rests = [(a[1:], b[1:]), (a[1:], b), (a, b[1:])]
+    if a[:2] == b[1::-1]:
+        rests.append((a[2:], b[2:]))
+    return 1 + min(_distance(x, y, most - 1) for x, y in rests)

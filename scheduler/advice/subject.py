@@ -15,3 +15,5 @@ class Subject(NamedTuple):
     owner: Manifest
     #: Whether `owner` is in the cluster, as against only in a file that has not been applied.
     applied: bool
+    #: How many replicas, none of which exists yet, come before it. A fix changes them too.
+    earlier: int = 0

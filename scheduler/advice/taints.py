@@ -1,9 +1,10 @@
 """What a taint is for, and which toleration was meant for it."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
-from scheduler.advice.likeness import slips
-from scheduler.model.taints import Taints, Tolerations, tolerated
+from scheduler.advice.likeness import is_a_slip, siblings, slips
+from scheduler.model.taints import Taints, Tolerations, tolerated, tolerates
 from scheduler.model.wire import Taint, Toleration
 
 _CONTROL_PLANE = {
@@ -60,6 +61,28 @@ class NearMiss(NamedTuple):
     toleration: Toleration
     #: Those of `key`, `value` and `effect` in which it differs from the taint.
     fields: tuple[str, ...]
+
+
+def idle(tolerations: Tolerations, taints: Collection[Taint]) -> Tolerations:
+    """Those that no taint answers to. One that serves for some taint is no attempt at another."""
+    return tuple(each for each in tolerations if not any(tolerates(each, t) for t in taints))
+
+
+def names_another_pool(miss: NearMiss, taint: Taint) -> bool:
+    """As `team-a` does where the taint has `team-b`, however few keystrokes apart they are."""
+    written, key = miss.toleration.value, miss.toleration.key
+    if "key" in miss.fields and siblings(key, taint.key):
+        return True
+    both = "value" in miss.fields and bool(written and taint.value)
+    return both and not is_a_slip(written, taint.value)
+
+
+def spell_miss(miss: NearMiss, taint: Taint) -> str:
+    """To follow "the toleration has"."""
+    return ", and ".join(
+        f'{field} "{getattr(miss.toleration, field)}", not "{getattr(taint, field)}"'
+        for field in miss.fields
+    )
 
 
 def near_miss(taint: Taint, tolerations: Tolerations) -> NearMiss | None:

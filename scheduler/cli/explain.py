@@ -1,5 +1,6 @@
 """`berth explain`."""
 
+import gc
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 #: How many causes of Pending pods get their nodes and fixes worked out. Arbitrary.
 _EXPLAINED_CAUSES = {"text": 8, "json": 20}
+_ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 def explain(
@@ -36,6 +38,8 @@ def explain(
     context: options.Context = None,
 ) -> None:
     """Say why a pod is Pending and how to fix it, or where it would go."""
+    # Nearly all that is allocated from here on stays, so frequent collections only cost time.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     from scheduler.advice.manifests.files import read_manifests
     from scheduler.cli.sources import open_cluster
     from scheduler.cli.terminal import print_notes, showing_progress

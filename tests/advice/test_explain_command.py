@@ -265,3 +265,48 @@ def test_bad_input_gets_one_line(explain, arguments, file, message):
     outcome = explain([*NODES, m.pod("web-0"), m.deployment("api"), *twins], arguments, file=file)
     assert (outcome.status, outcome.out, outcome.err.count("\n")) == (2, "", 1)
     assert message in outcome.err
+
+
+def test_a_file_is_judged_by_the_first_replica_that_would_wait(explain):
+    cluster = [*NODES, m.node("gpu", taints=[m.taint("dedicated", "gpu")])]
+    web = m.deployment("web", 6, topologySpreadConstraints=[m.spread(WEB, m.HOSTNAME)])
+    outcome = explain(cluster, file=[web])
+    assert outcome.status == 1
+    assert "Replica 3 of 6 of Deployment default/web would stay Pending" in outcome.prose
+    assert "1 in a, 1 in b, 0 in gpu" in outcome.prose
+    assert "1. Set nodeTaintsPolicy: Honor" in outcome.prose
+
+    web["spec"]["template"]["spec"]["topologySpreadConstraints"][0]["nodeTaintsPolicy"] = "Honor"
+    outcome = explain(cluster, file=[web])
+    assert (outcome.status, "All 6 replicas fit." in outcome.out) == (0, True)
+
+
+def test_a_fix_for_a_file_changes_the_earlier_replicas_too(explain):
+    web = m.deployment("web", 3, affinity=m.pod_anti_affinity(WEB, m.ZONE))
+    first = explain(NODES, "-o json", file=[web]).json["fixes"][0]
+    assert "preferred instead of required" in first["summary"]
+    assert first["podPatch"]
+
+
+def test_the_pods_that_a_workload_must_be_near_may_come_in_the_same_file(explain):
+    web = m.deployment("web", affinity=m.pod_affinity({"app": "cache"}))
+    outcome = explain(NODES, "-o json", file=[web, m.deployment("cache", cpu="6")])
+    nodes = outcome.json["explanations"][0]["nodes"]
+    assert outcome.status == 0
+    assert [node["name"] for node in nodes if node["feasible"]] == ["b"]
+
+
+def test_yaml_for_a_rollout_includes_its_strategy(explain):
+    apart = {"labels": WEB, "affinity": m.pod_anti_affinity(WEB, m.ZONE)}
+    web = m.deployment("web", 3, **apart)
+    running = [owned(web, f"web-{name}", node=name, **apart) for name in "ab"]
+    outcome = explain([*NODES, web, *running], file=[web])
+    assert "# In spec, add: strategy: rollingUpdate: maxUnavailable: 2" in outcome.prose
+
+
+def test_another_teams_taint_is_not_taken_for_a_slip(explain):
+    theirs = m.node("theirs", taints=[m.taint("dedicated", "team-18")])
+    ours = m.node("ours", taints=[m.taint("dedicated", "team-1")])
+    own = [m.toleration("dedicated", "team-1")]
+    pods = [m.pod("big", node="ours", cpu="4"), m.pod("p", cpu="1", tolerations=own)]
+    assert explain([theirs, ours, *pods], "p -o json").json["cause"] == "insufficient cpu"

@@ -27,6 +27,15 @@ def first_spec(pod, *cluster):
     return merged(pod, fixes(pod, *cluster)[0].pod_patch)["spec"]
 
 
+def container_limits(**amounts):
+    return {
+        "apiVersion": "v1",
+        "kind": "LimitRange",
+        "metadata": {"name": "limits", "namespace": "default"},
+        "spec": {"limits": [{"type": "Container", **amounts}]},
+    }
+
+
 def offered_tolerations(found):
     return [
         t for fix in found for t in (fix.pod_patch or {}).get("spec", {}).get("tolerations", ())
@@ -214,9 +223,7 @@ def test_claims_are_corrected_or_asked_for():
 
 
 def test_a_fix_that_a_limit_range_forbids_is_not_offered():
-    limits = {"limits": [{"type": "Container", "min": {"cpu": "5"}}]}
-    limit_range = {"apiVersion": "v1", "kind": "LimitRange", "spec": limits}
-    limit_range["metadata"] = {"name": "floor", "namespace": "default"}
+    limit_range = container_limits(min={"cpu": "5"})
     found = fixes(m.pod("p", cpu="6"), *PLAIN, limit_range)
     assert [fix.summary for fix in found] == ["Add a node with 6 cpu. The pod then fits."]
 
@@ -224,6 +231,83 @@ def test_a_fix_that_a_limit_range_forbids_is_not_offered():
 def test_a_scheduler_that_is_down_is_the_only_cure_for_a_pod_that_fits():
     [fix] = fixes(m.pod("p"), *PLAIN, schedulers={"berth": False})
     assert fix.summary == "Start the scheduler berth."
+
+
+@pytest.mark.parametrize(
+    "written",
+    [m.toleration("dedicated", None, "NoExecute"), m.toleration("dedicated", "cpu", "NoSchedule")],
+    ids=["any value", "another word"],
+)
+def test_a_toleration_that_names_no_pool_is_not_bent_towards_one(written):
+    found = fixes(m.pod("p", cpu="1", tolerations=[written]), GPU_NODE, *PLAIN, *FULL)
+    assert [fix.summary for fix in found] == ["Add a node like a. The pod then fits."]
+
+
+def test_a_corrected_toleration_opens_no_other_pool():
+    other = m.node("batch", taints=[m.taint("dedicated", "batch")])
+    pod = m.pod("p", tolerations=[m.toleration("dedicated", None, "NoExecute")], **TO_GPU)
+    assert first_spec(pod, GPU_NODE, other)["tolerations"] == [GPU_TOLERATION]
+
+
+def test_no_node_is_labelled_or_added_to_suit_a_slip():
+    found = fixes(m.pod("p", cpu="1", nodeSelector={"pol": "general"}), *PLAIN, *FULL)
+    assert all(fix.summary.startswith("Correct nodeSelector pol=") for fix in found)
+    assert "add a node like a" in found[0].summary
+
+
+def test_a_correction_that_needs_a_node_is_shown_beside_giving_the_rule_up():
+    fast, full = m.node("fast", labels={"disk": "nvme"}), m.pod("big", node="fast", cpu="4")
+    found = fixes(m.pod("p", cpu="1", nodeSelector={"disk": "nvmee"}), fast, full, *PLAIN)
+    assert "disk=nvme, and add a node like fast" in found[-1].summary
+
+
+def test_a_request_just_above_the_largest_node_is_not_cut_to_a_thousandth():
+    spec = first_spec(m.pod("p", memory="256Gi"), m.node("a", memory="192Gi"))
+    assert spec["containers"] == [m.container(memory="192Gi")]
+
+
+def test_a_windows_pod_is_not_sent_to_linux():
+    linux = m.node("a", labels={"kubernetes.io/os": "linux"})
+    [fix] = fixes(m.pod("p", nodeSelector={"kubernetes.io/os": "windows"}), linux)
+    assert fix.summary.startswith("Add a node with kubernetes.io/os=windows")
+
+
+def test_a_request_that_a_limit_range_gave_is_overridden():
+    limit_range = container_limits(defaultRequest={"cpu": "6"})
+    assert first_spec(m.pod("p"), *PLAIN, limit_range)["containers"] == [m.container(cpu="4")]
+
+
+def test_a_stored_pod_that_would_be_refused_today_still_gets_the_clusters_cure():
+    cordoned = m.node("c", unschedulable=True)
+    view = view_of(cordoned, container_limits(max={"cpu": "1"}), m.pod("p", cpu="2"))
+    assert find_fixes(stored_subject("p", view), view)[0].command == "kubectl uncordon c"
+
+
+@pytest.mark.parametrize(("written", "meant"), [("wroker", {"node": "worker"}), ("gone", {})])
+def test_a_node_name_is_corrected_or_left_to_the_scheduler(written, meant):
+    assert first_spec(m.pod("p", node=written), m.node("worker")) == m.pod("p", **meant)["spec"]
+
+
+def test_affinity_to_pods_that_run_nowhere_also_asks_for_them():
+    found = fixes(m.pod("p", affinity=m.pod_affinity({"app": "cache"})), *PLAIN)
+    assert found[-1].summary.startswith("Start the pods with app=cache first")
+
+
+def test_yaml_says_where_each_field_goes():
+    selecting = {"cpu": "500", "nodeSelector": {"disk": "tape"}}
+    assert fixes(m.deployment("web", **selecting), *PLAIN)[0].snippet == (
+        "# In spec.template.spec, remove nodeSelector.\n"
+        "# In spec.template.spec.containers[name=main], replace:\n"
+        "resources:\n  requests:\n    cpu: 500m\n"
+    )
+
+
+def test_a_job_that_has_begun_is_not_deleted_by_a_command():
+    job = m.job("j", 2, nodeSelector={"pool": "genral"})
+    own = {"metadata": m.owned_by(job), "nodeSelector": {"pool": "genral"}}
+    view = view_of(*PLAIN, job, m.pod("j-1", node="a", **own), m.pod("j-2", **own))
+    fix = find_fixes(stored_subject("j-2", view), view)[0]
+    assert (fix.command, "pool: general" in fix.snippet) == (None, True)
 
 
 def test_a_search_leaves_the_cluster_as_it_was():

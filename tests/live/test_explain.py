@@ -11,7 +11,8 @@ from scheduler.sandbox import binaries
 from tests.support import manifests as m
 from tests.support.berth import QUICK_LEASE, Berth, pending
 from tests.support.cluster import eventually
-from tests.support.commands import berth
+from tests.support.commands import berth, daemon_set
+from tests.support.generate.changes import merged
 
 GPU_NODE = m.node("gpu", gpu=2, labels={"pool": "gpu"}, taints=[m.taint("dedicated", "gpu")])
 TRAINER = {"gpu": 1, "nodeSelector": {"pool": "gpu"}}
@@ -20,6 +21,12 @@ TRAINER = {"gpu": 1, "nodeSelector": {"pool": "gpu"}}
 def explain(kubeconfig, *arguments, status):
     done = berth("explain", "--kubeconfig", kubeconfig, "-o", "json", *arguments, status=status)
     return json.loads(done.stdout)
+
+
+def paste(cluster, command):
+    path = f"{binaries.kubectl(cluster.plane.version).parent}{os.pathsep}{os.environ['PATH']}"
+    env = {"PATH": path, "HOME": str(cluster.plane.directory)}
+    subprocess.run(command, shell=True, check=True, env=env, timeout=120)
 
 
 def test_a_reader_gets_the_whole_answer_and_nothing_is_written(cluster, proxy, tmp_path):
@@ -78,9 +85,38 @@ def test_the_printed_command_mends_a_deployment(live_cluster):
     assert 'the toleration has value "gpus", not "gpu"' in text
     command = next(line for line in text.splitlines() if line.lstrip().startswith("kubectl "))
     assert shlex.quote(str(cluster.kubeconfig)) in command
-    path = f"{binaries.kubectl(cluster.plane.version).parent}{os.pathsep}{os.environ['PATH']}"
-    env = {"PATH": path, "HOME": str(cluster.plane.directory)}
-    subprocess.run(command, shell=True, check=True, env=env, timeout=120)
+    paste(cluster, command)
 
     eventually(lambda: list(cluster.placements().values()) == ["gpu"])
     assert explain(cluster.kubeconfig, "deploy/train", status=0)["verdict"] == "Fits"
+
+
+def test_the_printed_commands_mend_every_other_kind_of_owner(live_cluster):
+    cluster = live_cluster
+    wrong = {"cpu": "500", "nodeSelector": {"pool": "genral"}}
+    keyed = m.spread({"app": "bare"}, m.HOSTNAME, matchLabelKeys=["version"])
+    bare = m.pod(
+        "bare",
+        labels={"app": "bare", "version": "1"},
+        priorityClassName="high",
+        topologySpreadConstraints=[keyed | {"topologyKey": "kubernetes.io/hostnme"}],
+        **wrong,
+    )
+    owners = [bare, m.job("job", **wrong), m.stateful_set("set", **wrong)]
+    owners += [m.replica_set("plain", **wrong), daemon_set("agent", cpu="500")]
+    cluster.add(m.node("n", labels={"pool": "general"}), m.priority_class("high", 10), *owners)
+    Berth(cluster).leading()
+    eventually(lambda: len(cluster.placements()) == len(owners))
+    eventually(lambda: not cluster.get("Node", "n")["spec"].get("taints"))
+
+    fixes = [
+        explain(cluster.kubeconfig, each["kind"], each["metadata"]["name"], status=1)["fixes"][0]
+        for each in owners
+    ]
+    for fix in fixes:
+        paste(cluster, fix["command"])
+    eventually(lambda: list(cluster.placements().values()) == ["n"] * len(owners))
+
+    # The stored pod has a service account's token, which its author's manifest lacks.
+    cluster.add(merged(bare, fixes[0]["podPatch"] | {"metadata": {"name": "again"}}))
+    assert eventually(lambda: cluster.node_of("again")) == "n"

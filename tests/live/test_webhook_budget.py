@@ -59,12 +59,12 @@ def test_other_tasks_get_turns_between_reviews():
     assert rig.cpu == pytest.approx(0.2)
 
 
-@pytest.mark.parametrize(("others", "finds_the_slip"), [(0, True), (60, False)])
+@pytest.mark.parametrize(("others", "finds_the_slip"), [(0, True), (200, False)])
 def test_slips_are_not_sought_among_very_many_tolerations_and_taints(others, finds_the_slip):
     cluster = Cluster()
     for number in range(10):
         cluster.update(m.record(m.node(f"n{number}", taints=[m.taint("dedicated", str(number))])))
-    tolerations = [m.toleration("dedicatd"), *(m.toleration(f"k{n}") for n in range(others))]
+    tolerations = [*(m.toleration(f"k{n}") for n in range(others)), m.toleration("dedicatd")]
     pod = m.record(m.pod("p", tolerations=tolerations))
 
     why = why_never(parse_configuration().profiles[0], cluster, pod)

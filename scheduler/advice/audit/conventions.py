@@ -2,7 +2,6 @@
 
 import re
 
-from scheduler.advice.likeness import siblings, slips
 from scheduler.advice.taints import reserves_a_pool
 from scheduler.model.node import ZONE
 from scheduler.model.resources import is_extended
@@ -31,8 +30,6 @@ _PROVIDER_LABEL = re.compile(
     r"(.*\.)?(kubernetes\.io|k8s\.io|x-k8s\.io|amazonaws\.com|k8s\.aws|eksctl\.io|google\.com"
     r"|gke\.io|azure\.com|karpenter\.sh|nvidia\.com)/.*|agentpool"
 )
-_DIGITS = re.compile(r"\d+")
-_WORD = re.compile(r"[a-z]+")
 _SPOT = re.compile(r"\b(spot|preemptible)", re.IGNORECASE)
 _OTHER_PLATFORM = re.compile(
     r"(.*/)?(os|arch|compute-type)|virtual-kubelet\.io/provider|sandbox\.gke\.io/runtime"
@@ -66,13 +63,3 @@ def dedicates(taint: Taint) -> bool:
     """Whether its pods are meant to run there. On spot nodes, say, they are only willing to."""
     optional = marks_another_platform(taint) or _SPOT.search(f"{taint.key} {taint.value}")
     return shuts_out(taint) and not optional
-
-
-def misspelt(written: str, meant: str) -> bool:
-    """Close as they are, `cpu-pool` and `gpu-pool` are two names, as are `xlarge` and `2xlarge`."""
-    if slips(written, meant) is None or siblings(written, meant):
-        return False
-    if _DIGITS.findall(written) != _DIGITS.findall(meant):
-        return False
-    words = zip(_WORD.findall(written.lower()), _WORD.findall(meant.lower()), strict=False)
-    return not any(len(a) == len(b) < 5 and sorted(a) != sorted(b) for a, b in words)

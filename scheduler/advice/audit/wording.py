@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterable, Sequence
 
+from scheduler.advice.words import spell_requirement
 from scheduler.model.pod import PodSpec
-from scheduler.model.selectors import NOTHING, NodeTerm, Requirement, Selector
+from scheduler.model.selectors import NOTHING, NodeTerm, Selector
 from scheduler.model.wire import Taint, Toleration
 
 
@@ -32,7 +33,7 @@ def toleration_for(taint: Taint) -> str:
 
 
 def spell_selector(selector: Selector) -> str:
-    return "nothing" if selector == NOTHING else _all(map(_requirement, selector.requirements))
+    return "nothing" if selector == NOTHING else _all(map(spell_requirement, selector.requirements))
 
 
 def spell_terms(terms: Iterable[NodeTerm]) -> str:
@@ -52,15 +53,3 @@ def _term(term: NodeTerm) -> str:
 
 def _all(parts: Iterable[str]) -> str:
     return ", ".join(sorted(filter(None, parts)))
-
-
-def _requirement(requirement: Requirement) -> str:
-    key, values = requirement.key, sorted(requirement.values)
-    match requirement.operator, values:
-        case "In", [value]:
-            return f"{key}={value}"
-        case "Exists", _:
-            return key
-        case "DoesNotExist", _:
-            return f"!{key}"
-    return f"{key} {requirement.operator.lower()} ({some(values)})"

@@ -9,9 +9,10 @@ from scheduler.advice.explain.explanation import Explanation
 from scheduler.advice.explain.groups import NodeGroup, node_groups
 from scheduler.advice.explain.judgement import FINE, Judgement, Scored
 from scheduler.advice.explain.pending import Cause
-from scheduler.advice.explain.words import counted, some_of
 from scheduler.advice.fixes.fix import Fix
+from scheduler.advice.words import counted, some_of
 from scheduler.model.text import printable
+from scheduler.plugins.accelerator_packing import AcceleratorPacking
 
 _WIDTH = 100
 # All arbitrary.
@@ -47,7 +48,7 @@ def several_lines(explanations: Sequence[Explanation]) -> Iterator[str]:
     """The pods that are fine get a line each, and then the others get all there is to say."""
     fine = (line for each in explanations if each.verdict == "Fits" for line in _brief(each))
     others = [explanation_lines(each) for each in explanations if each.verdict != "Fits"]
-    closing = ["Each workload was judged alone, by one pod. berth simulate places all together."]
+    closing = ["Each workload was judged alone. berth simulate places all together."]
     return _separated([fine, *(chain(["-" * _WIDTH], lines) for lines in others), closing])
 
 
@@ -125,6 +126,8 @@ def _scores(judgement: Judgement) -> Paragraph:
         legend = [f"{mark}: {each.node_name}" for mark, each in zip(marks, top, strict=True)]
         table = _score_table(top, marks) + legend
     yield from table
+    if AcceleratorPacking.name in top[0].scores:
+        yield "On nodes with accelerators, only stated preferences and packing are scored."
     if (tied := sum(each.total == top[0].total for each in ranking)) > 1:
         yield f"{tied:,} nodes tie for the best total, and one is chosen at random."
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.advice.explain.words import distinct
+from scheduler.advice.words import distinct
 from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import Rejection
 from scheduler.state.cluster import Cluster
@@ -21,6 +21,8 @@ class Distance(IntEnum):
 
     #: What looks like a slip in the pod's manifest.
     SLIP = 4
+    #: A taint for which the pod has a toleration with another value.
+    NEAR_MISS = 9
     #: What may pass as pods come and go, or nodes recover.
     PASSING = 10
     #: A taint that the pod may only have forgotten.

@@ -9,13 +9,17 @@ from scheduler.advice.explain.new_claims import bind_new_claims
 from scheduler.advice.explain.questions import Question
 from scheduler.advice.fixes.fix import Fix
 from scheduler.advice.fixes.search import find_fixes
+from scheduler.advice.replicas import place_replicas
 from scheduler.advice.subject import Subject
 from scheduler.advice.view import ClusterView
 from scheduler.model.mounts import ClaimKey
+from scheduler.state.pods import PodQuery
 from scheduler.state.trial import Trial
 
 #: The cause of a pod that has its node, and whose phase is Pending all the same.
 STARTING = "bound to a node, but not started; this is not a matter of scheduling"
+#: Arbitrary. Each check of a fix places that many anew.
+_MOST_REPLICAS = 50
 
 
 class Explanation(NamedTuple):
@@ -57,20 +61,53 @@ class Explainer:
         self._existing = view.cluster.volumes.claims if existing_claims is None else existing_claims
 
     def explain(self, question: Question) -> Explanation:
-        cluster, subject = self.view.cluster, question.subject
-        with Trial(cluster) as trial:
+        with Trial(self.view.cluster) as trial:
             for pod in question.displaced:
                 trial.delete(pod)
                 trial.withdraw_nomination(pod.uid)
-            assumed = list(bind_new_claims(cluster.volumes, trial, subject.pod, self._existing))
-            judgement = self.judge.judge(subject.pod, exists=question.exists)
+            assumed = [*self._bring_company(question, trial), *self._bind_claims(question, trial)]
+            judgement = self.judge.judge(question.subject.pod, exists=question.exists)
+            if judgement.verdict == "Fits" and question.replicas > 1:
+                question, judgement = self._first_to_wait(question, judgement)
+            judgement = judgement.settled()
             fine = question.bound_to or judgement.verdict in FINE
-            fixes = [] if fine else self._fixes(subject, judgement)
+            fixes = [] if fine else self._fixes(question.subject, judgement)
         notes = [*question.notes, *assumed, *_caveats(judgement)]
         if not question.exists:
-            doubts = (hold.reason for hold in self._holds.of(subject.pod) if hold.presumed)
+            doubts = (hold.reason for hold in self._holds.of(judgement.pod) if hold.presumed)
             notes += (f"As things stand, {doubt}." for doubt in doubts)
         return Explanation(question, judgement, fixes, notes)
+
+    def _bind_claims(self, question: Question, trial: Trial) -> list[str]:
+        volumes = self.view.cluster.volumes
+        return list(bind_new_claims(volumes, trial, question.subject.pod, self._existing))
+
+    def _bring_company(self, question: Question, trial: Trial) -> Iterator[str]:
+        """Place the pods that this one must be near, since they come in the same files."""
+        terms, cluster = question.subject.pod.spec.pod_affinity.required, self.view.cluster
+        wanted = [PodQuery(term.selector, cluster.namespaces.searched_by(term)) for term in terms]
+        for other in question.company:
+            pod = other.subject.pod
+            if not any(query.matches(pod) for query in wanted):
+                continue
+            self._bind_claims(other, trial)
+            if place_replicas(self.view, trial, pod, min(other.replicas, _MOST_REPLICAS)):
+                yield f"{other.subject.owner.ref}, which the pod must be near, is placed first."
+            else:
+                yield f"{other.subject.owner.ref}, which the pod must be near, fits no node itself."
+
+    def _first_to_wait(self, question: Question, first: Judgement) -> tuple[Question, Judgement]:
+        """The replica that its own siblings would shut out, or else the first one."""
+        subject, tried = question.subject, min(question.replicas, _MOST_REPLICAS)
+        with Trial(self.view.cluster) as trial:
+            if (earlier := place_replicas(self.view, trial, subject.pod, tried)) < tried:
+                title = f"Replica {earlier + 1} of {question.replicas:,} of {subject.owner.ref}"
+                question = question._replace(subject=subject._replace(earlier=earlier), title=title)
+                return question, self.judge.judge(subject.pod, exists=False).settled()
+        note = f"All {tried} replicas fit."
+        if tried < question.replicas:
+            note = f"The first {tried} replicas fit. berth simulate places them all."
+        return question._replace(notes=(*question.notes, note)), first
 
     def _fixes(self, subject: Subject, judgement: Judgement) -> list[Fix]:
         pod, schedulers = judgement.pod, dict(self._schedulers)

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from scheduler.advice.explain.words import distinct
-from scheduler.advice.fixes.spelling import typos_for
+from scheduler.advice.fixes.handling import scheduler_meant, schedulers_at_work
 from scheduler.advice.installed import DEFAULT_SCHEDULER
 from scheduler.advice.view import ClusterView
-from scheduler.model.config.load import DEFAULT_NAME
+from scheduler.advice.words import distinct
 from scheduler.model.pod import Pod
 
 
@@ -37,13 +36,8 @@ class Holds:
             return None if self._schedulers[name] else stopped
         if name == DEFAULT_SCHEDULER or name in self._at_work:
             return None
-        profiles = self._view.policy.configuration.profiles
-        known = {DEFAULT_SCHEDULER, DEFAULT_NAME, *(self._schedulers or ()), *self._at_work}
-        meant = typos_for(name, known | {profile.scheduler_name for profile in profiles})
-        if name in ("default", "kube-scheduler"):
-            meant = [DEFAULT_SCHEDULER]
-        if meant:
-            return Hold("NoScheduler", f'schedulerName "{name}" looks like a slip for "{meant[0]}"')
+        if meant := scheduler_meant(name, self._view, {*(self._schedulers or ()), *self._at_work}):
+            return Hold("NoScheduler", f'schedulerName "{name}" looks like a slip for "{meant}"')
         if self._schedulers is None:
             return None
         reason = f'scheduler "{name}" is not running, or has no Lease and has never tried a pod'
@@ -51,10 +45,4 @@ class Holds:
 
     @cached_property
     def _at_work(self) -> set[str]:
-        """Schedulers that have placed or refused a pod. A gated pod's condition is not theirs."""
-        refused = (
-            pod
-            for pod in self._view.pending
-            if pod.scheduled_condition and pod.scheduled_condition.reason != "SchedulingGated"
-        )
-        return {pod.spec.scheduler_name for pod in (*self._view.cluster.pods, *refused)}
+        return schedulers_at_work(self._view)

@@ -1,6 +1,7 @@
 """What would become of one pod, and why."""
 
-from dataclasses import dataclass
+import dataclasses
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ class Scored(NamedTuple):
         return sum(self.scores.values())
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Judgement:
     pod: Pod
     nodes: NodeTable
@@ -97,6 +98,14 @@ class Judgement:
             row = self.nearest_row
             causes += [b.cause for b in self.blockers if b.nodes is not None and b.nodes[row]]
         return "; ".join(dict.fromkeys(causes)) or "the cluster has no nodes"
+
+    def settled(self) -> "Judgement":
+        """With what it says of the whole cluster worked out now, before a trial is undone."""
+        blockers = [
+            each._replace(context=partial(str, each.context())) if each.context else each
+            for each in self.blockers
+        ]
+        return dataclasses.replace(self, blockers=blockers)
 
     def ranking(self) -> list[Scored]:
         """The feasible nodes, best first."""

@@ -1,13 +1,14 @@
 """The particulars of `nodeName`, `nodeSelector` and node affinity."""
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
 from scheduler.advice.explain.blocker import Blocker, Distance, Rows, distances, has
-from scheduler.advice.explain.words import distinct, spell_requirement
-from scheduler.advice.likeness import siblings, slips
+from scheduler.advice.explain.words import spell_wish
+from scheduler.advice.likeness import is_a_slip, keys_for
+from scheduler.advice.words import distinct
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import NOTHING, NodeTerm, Requirement, Selector
 from scheduler.plugins.plugin import Filter
@@ -17,7 +18,7 @@ from scheduler.state.vectors import Mask
 #: Among more values than this, as with hostnames, a near one is a coincidence.
 _MOST_VALUES_TO_COMPARE = 200
 
-_slips = lru_cache(maxsize=4096)(slips)
+_is_a_slip = lru_cache(maxsize=4096)(is_a_slip)
 
 
 def node_name(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
@@ -33,16 +34,17 @@ def node_affinity(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
 
 
 def label_found(nodes: NodeTable, key: str) -> Callable[[Rows], str]:
+    guesses = cache(lambda: keys_for(key, nodes.label_keys))
+
     def found(rows: Rows) -> str:
         labels = [nodes.by_row[row].labels for row in rows]
         if values := {each[key] or '""' for each in labels if key in each}:
             none = "" if all(key in each for each in labels) else ", or no such label"
             return f"{has(rows)} {distinct(values)}{none}"
-        if not nodes.label(key).filled.any():
-            for other, value in labels[0].items():
-                if _slips(key, other):
-                    same = all(each.get(other) == value for each in labels)
-                    return f"{has(rows)} no such label, but {other}{f'={value}' if same else ''}"
+        for other in filter(labels[0].__contains__, guesses()):
+            value = labels[0][other]
+            same = all(each.get(other) == value for each in labels)
+            return f"{has(rows)} no such label, but {other}{f'={value}' if same else ''}"
         return f"{has(rows)} no such label"
 
     return found
@@ -90,9 +92,9 @@ def _only(nodes: NodeTable, source: str, names: frozenset[str]) -> Blocker:
 
 
 def _unmet(nodes: NodeTable, source: str, selector: Selector) -> Iterator[Blocker]:
-    for requirement in sorted(selector.requirements, key=spell_requirement):
+    for requirement in sorted(selector.requirements, key=spell_wish):
         meeting = nodes.matching(Selector(frozenset([requirement])))
-        rule = f"{source} wants {spell_requirement(requirement)}"
+        rule = f"{source} wants {spell_wish(requirement)}"
         blocker = partial(Blocker, rule, rule, found=label_found(nodes, requirement.key))
         if meeting.any():
             yield blocker(~meeting, Distance.UNSUITED)
@@ -108,12 +110,10 @@ def _probably_meant(nodes: NodeTable, requirement: Requirement) -> Mask:
     meant = np.zeros(nodes.size, np.bool_)
 
     def misspelt(value: str | None) -> bool:
-        return value is not None and any(
-            _slips(each, value) and not siblings(each, value) for each in requirement.values
-        )
+        return value is not None and any(_is_a_slip(each, value) for each in requirement.values)
 
     if not column.filled.any():
-        for other in filter(partial(_slips, key), nodes.label_keys):
+        for other in keys_for(key, nodes.label_keys):
             respelt = Requirement(other, requirement.operator, requirement.values)
             meant |= nodes.matching(Selector(frozenset([respelt])))
     elif requirement.operator == "In" and column.width <= _MOST_VALUES_TO_COMPARE:

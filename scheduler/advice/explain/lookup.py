@@ -1,7 +1,7 @@
 """Finding an object by the name that kubectl would take."""
 
-from scheduler.advice.explain.words import distinct
 from scheduler.advice.snapshot import Manifest, Ref, Snapshot
+from scheduler.advice.words import distinct
 from scheduler.model.errors import UserError
 from scheduler.model.suggest import did_you_mean
 

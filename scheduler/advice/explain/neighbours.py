@@ -5,7 +5,8 @@ from functools import partial
 
 from scheduler.advice.explain.blocker import Blocker, Distance, naming_those_near, prefixed
 from scheduler.advice.explain.labels import label_found
-from scheduler.advice.explain.words import distinct, spell_selector
+from scheduler.advice.explain.words import spell_selector
+from scheduler.advice.words import distinct
 from scheduler.model.affinity import AffinityTerm
 from scheduler.model.node import HOSTNAME
 from scheduler.model.pod import Pod

@@ -9,18 +9,19 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from scheduler.advice.explain.lookup import pods_of
-from scheduler.advice.explain.words import counted
 from scheduler.advice.manifests.admission import Admission, as_created, stored
-from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, first_pod
-from scheduler.advice.manifests.values import dig
+from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, first_pod, pods_wanted
+from scheduler.advice.manifests.values import containers_of, dig
 from scheduler.advice.snapshot import Json, Manifest, Snapshot
 from scheduler.advice.subject import Subject
 from scheduler.advice.view import pod_of
+from scheduler.advice.words import counted
 from scheduler.model.errors import UserError
 from scheduler.model.pod import Pod, decode_pod
 
 #: `kubectl apply` would not undo what the cluster has made of these, such as a claim's binding.
 _KEPT_AS_THEY_ARE = ("Node", "PersistentVolume", "PersistentVolumeClaim")
+_TOKEN = "kube-api-access-"
 
 
 class Question(NamedTuple):
@@ -34,6 +35,10 @@ class Question(NamedTuple):
     #: The pods that would be gone before it came.
     displaced: tuple[Pod, ...] = ()
     notes: tuple[str, ...] = ()
+    #: How many such pods would be created together.
+    replicas: int = 1
+    #: The other workloads in the same files, which its pod affinity may name.
+    company: tuple["Question", ...] = ()
 
 
 def about_object(snapshot: Snapshot, found: Manifest) -> Question:
@@ -55,10 +60,20 @@ def about_object(snapshot: Snapshot, found: Manifest) -> Question:
 
 def about_pod(snapshot: Snapshot, manifest: Manifest) -> Question:
     pod, owner = decode_pod(manifest.data), snapshot.owner_of(manifest)
-    subject = Subject(as_created(manifest.load()), replace(pod, node_name=""), owner, applied=True)
+    written = _without_token(as_created(manifest.load()))
+    subject = Subject(written, replace(pod, node_name=""), owner, applied=True)
     title = f"Pod {pod}" + ("" if owner is manifest else f" ({owner.kind} {owner.name})")
     notes = ("The pod is being deleted.",) if pod.terminating else ()
     return Question(subject, title, True, pod.node_name, (pod,) if pod.node_name else (), notes)
+
+
+def _without_token(pod: Json) -> Json:
+    """Admission adds a token's volume and mounts. A patch must not bring one without the other."""
+    spec = pod["spec"]
+    for holder, field in ((spec, "volumes"), *((c, "volumeMounts") for c in containers_of(spec))):
+        own = [x for x in holder.pop(field, None) or () if not x["name"].startswith(_TOKEN)]
+        holder |= {field: own} if own else {}
+    return pod
 
 
 def about_files(snapshot: Snapshot, manifests: Sequence[Manifest]) -> list[Question]:
@@ -73,14 +88,20 @@ def about_files(snapshot: Snapshot, manifests: Sequence[Manifest]) -> list[Quest
             snapshot.add(stored(manifest, snapshot))
     # An object that a question adds must not look to the next as if it had been applied.
     present = {each.ref: snapshot.get(each.ref) for each in workloads}
-    return [_about_workload(snapshot, each, present[each.ref]) for each in workloads]
+    questions = [_about_workload(snapshot, each, present[each.ref]) for each in workloads]
+    return [
+        each._replace(company=tuple(other for other in questions if other is not each))
+        if each.subject.pod.spec.pod_affinity.required
+        else each
+        for each in questions
+    ]
 
 
 def _about_workload(snapshot: Snapshot, workload: Manifest, old: Manifest | None) -> Question:
     subject = _new_subject(snapshot, workload, workload)._replace(applied=False)
     title = str(workload.ref) if workload.kind == "Pod" else f"A pod of {workload.ref}"
     if old is None:
-        return Question(subject, title, False)
+        return Question(subject, title, False, replicas=_replicas(workload, subject.pod))
     own = [old] if old.kind == "Pod" else pods_of(snapshot, old.ref)
     if workload.kind == "StatefulSet":
         own = [each for each in own if each.name == subject.pod.name]
@@ -89,6 +110,13 @@ def _about_workload(snapshot: Snapshot, workload: Manifest, old: Manifest | None
         return Question(subject, title, False, notes=(note,) if own else ())
     note = f"{old.ref} is in the cluster already, and the pod is judged in place of the old."
     return Question(subject, title, False, "", _records(own), (note,) if own else ())
+
+
+def _replicas(workload: Manifest, pod: Pod) -> int:
+    """Pods with claims are no copies of one another, since each may have its own volume."""
+    # A Job's pods can take turns.
+    alone = pod.spec.mounts.claims or workload.kind in ("Pod", "Job", "CronJob")
+    return 1 if alone else max(1, pods_wanted(workload.load()))
 
 
 def _replaces_in_place(workload: Manifest) -> bool:

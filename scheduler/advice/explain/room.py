@@ -15,7 +15,7 @@ from scheduler.advice.explain.blocker import (
     naming_those_near,
     prefixed,
 )
-from scheduler.advice.likeness import closest
+from scheduler.advice.likeness import typos_for
 from scheduler.advice.quantities import spell_amount
 from scheduler.model.pod import ANY_ADDRESS, Pod
 from scheduler.model.resources import PODS, Requests
@@ -61,7 +61,7 @@ def _shortfall(cluster: Cluster, pod: Pod, name: str, need: int, short: Mask) ->
 
     def none(rows: Rows) -> str:
         offered = dict(cluster.nodes.by_row[rows[0]].allocatable)
-        alike = [] if cluster.resources[name].nodes else closest(name, offered)
+        alike = [] if cluster.resources[name].nodes else typos_for(name, offered)
         return f"{has(rows)} none" + (f", but {alike[0]}" if alike else "")
 
     # Among nodes that are blocked alike, the one that lacks least is the nearest.

@@ -8,7 +8,8 @@ import numpy as np
 
 from scheduler.advice.explain.blocker import Blocker, Distance, Rows
 from scheduler.advice.explain.labels import label_found
-from scheduler.advice.explain.words import counted, distinct, some_of, spell_selector
+from scheduler.advice.explain.words import spell_selector
+from scheduler.advice.words import counted, distinct, some_of
 from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import Filter
 from scheduler.plugins.pod_topology_spread import PodTopologySpread, Tally

@@ -17,13 +17,14 @@ from scheduler.advice.explain.blocker import (
     naming_those_near,
     prefixed,
 )
-from scheduler.advice.explain.words import counted, distinct, spell_topology
+from scheduler.advice.explain.words import spell_topology
+from scheduler.advice.likeness import typos_for
 from scheduler.advice.quantities import spell_amount
+from scheduler.advice.words import counted, distinct
 from scheduler.model.migration import BETA_REGION, BETA_ZONE, REGION
 from scheduler.model.mounts import ClaimUse, Mounts
 from scheduler.model.node import ZONE
 from scheduler.model.pod import Pod
-from scheduler.model.suggest import did_you_mean
 from scheduler.model.volumes import Claim
 from scheduler.plugins.node_volume_limits import NodeVolumeLimits
 from scheduler.plugins.plugin import Filter
@@ -125,8 +126,8 @@ def _unusable(volumes: VolumeTable, use: ClaimUse) -> Blocker:
 
 def _meant(volumes: VolumeTable, use: ClaimUse) -> str:
     namespace, name = use.key
-    guess = did_you_mean(name, (other for scope, other in volumes.claims if scope == namespace))
-    return guess and f'There is no claim "{name}".{guess}'
+    guesses = typos_for(name, [other for scope, other in volumes.claims if scope == namespace])
+    return f'There is no claim "{name}". Did you mean "{guesses[0]}"?' if guesses else ""
 
 
 def _lost(claim: Claim) -> Blocker:

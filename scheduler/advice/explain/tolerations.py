@@ -6,11 +6,13 @@ import numpy as np
 
 from scheduler.advice.explain.blocker import Blocker, Distance
 from scheduler.advice.taints import (
-    NearMiss,
     blocking,
     guards_control_plane,
+    idle,
     marks_a_condition,
+    names_another_pool,
     near_miss,
+    spell_miss,
     spell_taint,
 )
 from scheduler.model.pod import Pod
@@ -32,13 +34,14 @@ def taint_toleration(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
     for domain, row in zip(domains.tolist(), rows[first].tolist(), strict=True):
         for taint in blocking(nodes.by_row[row].taints, tolerations):
             domains_with.setdefault(_without_timestamp(taint), []).append(domain)
+    unused = idle(tolerations, {taint for taints in nodes.taints.values for taint in taints})
     for taint in sorted(domains_with, key=spell_taint):
-        tainted = np.isin(nodes.taints.domains, domains_with[taint])
+        tainted = np.isin(nodes.taints.domains, domains_with[taint], kind="table")
         if taint == CORDON:
             # A cordon brings this taint with it, and the two are one blocker.
             yield _cordon(tainted & nodes.cordoned)
             tainted &= ~nodes.cordoned
-        yield _untolerated(taint, tolerations, tainted)
+        yield _untolerated(taint, tolerations, unused, tainted)
 
 
 def _cordon(nodes: Mask | None) -> Blocker:
@@ -51,21 +54,18 @@ def _without_timestamp(taint: Taint) -> Taint:
     return Taint(taint.key, taint.effect) if stamped else taint
 
 
-def _untolerated(taint: Taint, tolerations: Tolerations, nodes: Mask) -> Blocker:
+def _untolerated(
+    taint: Taint, tolerations: Tolerations, unused: Tolerations, nodes: Mask
+) -> Blocker:
     rule = f"untolerated taint {spell_taint(taint)}"
-    if miss := near_miss(taint, tolerations):
-        cause = f"{rule}, which a toleration nearly matches"
-        return Blocker(cause, rule, nodes, Distance.SLIP, lambda _: _differences(taint, miss))
-    if guards_control_plane(taint):
-        return Blocker(rule, rule, nodes, Distance.FORBIDDEN)
-    return Blocker(
-        rule, rule, nodes, Distance.PASSING if marks_a_condition(taint) else Distance.RESERVED
-    )
-
-
-def _differences(taint: Taint, miss: NearMiss) -> str:
-    differences = (
-        f'{field} "{getattr(miss.toleration, field)}", not "{getattr(taint, field)}"'
-        for field in miss.fields
-    )
-    return f"the toleration has {', and '.join(differences)}"
+    distance = Distance.PASSING if marks_a_condition(taint) else Distance.RESERVED
+    distance = Distance.FORBIDDEN if guards_control_plane(taint) else distance
+    miss = near_miss(taint, unused) or near_miss(taint, tolerations)
+    if miss is None:
+        return Blocker(rule, rule, nodes, distance)
+    found = f"the toleration has {spell_miss(miss, taint)}"
+    if miss.toleration not in unused:
+        return Blocker(rule, rule, nodes, distance, lambda _: found)
+    distance = Distance.NEAR_MISS if names_another_pool(miss, taint) else Distance.SLIP
+    cause = f"{rule}, which a toleration nearly matches"
+    return Blocker(cause, rule, nodes, distance, lambda _: found)

@@ -1,45 +1,19 @@
-"""Counts, lists and selectors, written for people."""
+"""Selectors, as they stand in a sentence."""
 
-from collections.abc import Collection, Iterable
-from itertools import islice
-
+from scheduler.advice.words import spell_requirement
 from scheduler.model.selectors import NOTHING, Requirement, Selector, Topology
 
 
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
-
-
-def some_of(names: Collection[str], most: int = 3) -> str:
-    """The first few, and how many more there are."""
-    shown = ", ".join(islice(names, most))
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
-
-
-def distinct(names: Iterable[str], most: int = 3) -> str:
-    return some_of(sorted(set(names)), most)
-
-
-def spell_requirement(requirement: Requirement) -> str:
-    key, values = requirement.key, sorted(requirement.values)
-    match requirement.operator, values:
-        case "In", [value]:
-            return f"{key}={value}"
-        case "NotIn", [value]:
-            return f"{key}!={value}"
-        case "Exists", _:
-            return f"a label {key}"
-        case "DoesNotExist", _:
-            return f"no label {key}"
-        case (("Gt" | "Lt") as operator, [value]):
-            return f"{key}{'>' if operator == 'Gt' else '<'}{value}"
-    return f"{key} {requirement.operator.lower()} ({some_of(values, 5)})"
+def spell_wish(requirement: Requirement) -> str:
+    """To follow "wants" or "with"."""
+    words = {"Exists": "a label", "DoesNotExist": "no label"}.get(requirement.operator)
+    return f"{words} {requirement.key}" if words else spell_requirement(requirement)
 
 
 def spell_selector(selector: Selector) -> str:
     if selector.requirements >= NOTHING.requirements:
         return "a null labelSelector"
-    return " and ".join(sorted(map(spell_requirement, selector.requirements))) or "any labels"
+    return " and ".join(sorted(map(spell_wish, selector.requirements))) or "any labels"
 
 
 def spell_topology(topology: Topology) -> str:

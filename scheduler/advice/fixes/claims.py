@@ -5,7 +5,7 @@ from functools import partial
 
 from scheduler.advice.fixes.case import Case
 from scheduler.advice.fixes.change import Change, Cost, items, replacing
-from scheduler.advice.fixes.spelling import typos_for
+from scheduler.advice.likeness import typos_for
 from scheduler.advice.snapshot import Json
 from scheduler.model.volumes import Claim
 from scheduler.plugins.volume_binding import VolumeBinding

@@ -11,5 +11,5 @@ class Fix(NamedTuple):
     pod_patch: Json | None = None
     #: One line for a POSIX shell. None where no command can do it, as for a file not yet applied.
     command: str | None = None
-    #: The changed fields of the owner's pod spec as YAML, for those who keep it in a file.
+    #: The changed fields of the owner as YAML, for those who keep it in a file.
     snippet: str | None = None

@@ -1,31 +1,48 @@
-"""Why no scheduler would even try a pod: its scheduler's name, and its gates."""
+"""Why no scheduler would even try a pod: its scheduler's name, its node's, and its gates."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 
 from scheduler.advice.fixes.change import Change, Cost, put
-from scheduler.advice.fixes.spelling import typos_for
+from scheduler.advice.installed import DEFAULT_SCHEDULER
+from scheduler.advice.likeness import typos_for
 from scheduler.advice.snapshot import Json
 from scheduler.advice.view import ClusterView
 from scheduler.model.config.load import DEFAULT_NAME
 from scheduler.model.pod import Pod
 
 
+def schedulers_at_work(view: ClusterView) -> set[str]:
+    """Those that have placed or refused a pod. A gated pod's condition is not theirs."""
+    refused = (
+        pod
+        for pod in view.pending
+        if pod.scheduled_condition and pod.scheduled_condition.reason != "SchedulingGated"
+    )
+    return {pod.spec.scheduler_name for pod in (*view.cluster.pods, *refused)}
+
+
+def scheduler_meant(written: str, view: ClusterView, existing: Iterable[str]) -> str | None:
+    """A scheduler that exists is no slip, however its name is spelt."""
+    known = {profile.scheduler_name for profile in view.policy.configuration.profiles}
+    known |= {DEFAULT_NAME, DEFAULT_SCHEDULER, *existing}
+    if written in ("default", "kube-scheduler") and written not in known:
+        return DEFAULT_SCHEDULER
+    return next(iter(typos_for(written, known)), None)
+
+
 def prerequisites(pod: Pod, view: ClusterView, schedulers: Mapping[str, bool]) -> Iterator[Change]:
     """The changes that every fix of this pod must include."""
-    written = pod.spec.scheduler_name
-    known = {profile.scheduler_name for profile in view.policy.configuration.profiles}
-    known |= {DEFAULT_NAME, "default-scheduler", *schedulers}
-    guesses = typos_for(written, known)
-    if written in ("default", "kube-scheduler") and written not in known:
-        guesses = ["default-scheduler"]
-    # A scheduler that has placed pods exists, however its name is spelt.
-    if guesses and all(other.spec.scheduler_name != written for other in view.cluster.pods):
-
-        def rename(spec: Json) -> None:
-            if spec.get("schedulerName") == written:
-                spec["schedulerName"] = guesses[0]
-
-        yield Change(f"correct schedulerName {written} to {guesses[0]}", Cost.TYPO, rename)
+    name, node = pod.spec.scheduler_name, pod.node_name
+    if meant := scheduler_meant(name, view, {*schedulers, *schedulers_at_work(view)}):
+        edit = partial(_swap, "schedulerName", name, meant)
+        yield Change(f"correct schedulerName {name} to {meant}", Cost.TYPO, edit)
+    if node and (guesses := typos_for(node, view.cluster.nodes.rows)):
+        edit = partial(_swap, "nodeName", node, guesses[0])
+        yield Change(f"correct nodeName {node} to {guesses[0]}", Cost.TYPO, edit)
+    elif node:
+        edit = partial(_swap, "nodeName", node, None)
+        yield Change("remove nodeName, so that a scheduler chooses", Cost.OMISSION, edit)
     if gates := pod.spec.gates:
         summary = f"remove the scheduling gate {', '.join(gates)}, unless a controller is to do so"
         yield Change(summary, Cost.OMISSION, ungate)
@@ -33,3 +50,8 @@ def prerequisites(pod: Pod, view: ClusterView, schedulers: Mapping[str, bool]) -
 
 def ungate(spec: Json) -> None:
     put(spec, ["schedulingGates"], None)
+
+
+def _swap(field: str, old: str, new: str | None, spec: Json) -> None:
+    if spec.get(field) == old:
+        put(spec, [field], new)

@@ -17,10 +17,11 @@ from scheduler.advice.fixes.change import (
     put,
     replacing,
 )
-from scheduler.advice.fixes.spelling import corrections, spell, typos_for
+from scheduler.advice.fixes.spelling import corrections, requirement_of, spell
+from scheduler.advice.likeness import typos_for
 from scheduler.advice.snapshot import Json
 from scheduler.model.node import Node
-from scheduler.model.selectors import Requirement, Selector
+from scheduler.model.selectors import Selector
 from scheduler.plugins.node_affinity import NodeAffinity
 
 _AFFINITY = ("affinity", "nodeAffinity")
@@ -54,9 +55,11 @@ def propose(case: Case) -> Iterator[Change]:
 def _change_rule(case: Case, rule: _Rule, targets: list[Node]) -> Iterator[Change]:
     expression, nodes = rule.expression, case.cluster.nodes
     key, values = expression["key"], expression.get("values") or []
-    requirement = Requirement(key, expression["operator"], frozenset(values))
+    requirement = requirement_of(expression)
     if all(requirement.accepts(node.labels.get(key)) for node in targets):
         return
+    if (key, values) == ("kubernetes.io/os", ["windows"]):
+        return  # Its image runs nowhere else.
 
     def rewritten(new: Json, verb: str, cost: float) -> Change:
         summary = f"{verb} {rule.field} {spell(expression)} to {spell(new)}"

@@ -6,7 +6,8 @@ import msgspec
 
 from scheduler.advice.fixes.case import Case
 from scheduler.advice.fixes.change import Change, Cost, appending, in_turn, items, replacing
-from scheduler.advice.fixes.spelling import corrections, keys_for, spell, typos_for
+from scheduler.advice.fixes.spelling import corrections, spell
+from scheduler.advice.likeness import keys_for, typos_for
 from scheduler.advice.snapshot import Json
 from scheduler.model import wire
 from scheduler.model.affinity import AffinityTerm
@@ -51,7 +52,8 @@ def _change_affinity(case: Case, term: Json) -> Iterator[Change]:
             yield changed(f"widen the {what} to the zone", Cost.RELAX, topologyKey=ZONE)
         yield _preferring(_NEAR, term, what, Cost.DROP if key in known else Cost.DROP_IMPOSSIBLE)
         return
-    for old, new, selector, cost in _corrected_selectors(case, term.get("labelSelector") or {}):
+    guesses = list(_corrected_selectors(case, term.get("labelSelector") or {}))
+    for old, new, selector, cost in guesses:
         summary = f"correct the pod affinity's {spell(old)} to {spell(new)}"
         yield changed(summary, cost, labelSelector=selector)
     homes = {pods.at(slot).namespace for slot in pods.select(PodQuery(parsed.selector, None))}
@@ -60,6 +62,9 @@ def _change_affinity(case: Case, term: Json) -> Iterator[Change]:
         summary = f"look for {_whom(term)} in the namespace {home}, where they run"
         yield changed(summary, Cost.OMISSION, namespaces=[home])
     yield _preferring(_NEAR, term, what, Cost.DROP_IMPOSSIBLE)
+    if term.get("labelSelector") and key in known and not (homes or guesses):
+        summary = f"start the {_whom(term)} first, on a node that this pod can use"
+        yield Change(summary, Cost.ADD_NODE, assume=replacing(_NEAR, term, None))
 
 
 def _corrected_selectors(case: Case, selector: Json) -> Iterator[tuple[Json, Json, Json, float]]:

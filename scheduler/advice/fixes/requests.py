@@ -1,14 +1,17 @@
 """Changes to what a pod requests: a resource's name, its unit, or its amount."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 
 from scheduler.advice.fixes.case import Case
-from scheduler.advice.fixes.change import Change, Cost, Edit, in_turn
-from scheduler.advice.fixes.spelling import typos_for
+from scheduler.advice.fixes.change import Change, Cost, Edit, in_turn, put
+from scheduler.advice.likeness import typos_for
+from scheduler.advice.manifests.limit_ranges import apply_defaults
+from scheduler.advice.manifests.values import containers_of, dig
 from scheduler.advice.quantities import in_bytes, spell_amount
 from scheduler.advice.snapshot import Json
 from scheduler.advice.view import pod_of
@@ -20,6 +23,7 @@ from scheduler.plugins.taint_toleration import TaintToleration
 from scheduler.state.vectors import Mask, Vector
 
 _MIB, _GIB = 2**20, 2**30
+_FAR_TOO_MUCH = 3
 
 
 def propose(case: Case) -> Iterator[Change]:
@@ -44,7 +48,8 @@ def _wrong_unit(case: Case, name: str) -> Iterator[Change]:
             meant = amount // 1024
         else:
             continue
-        if amount > largest > 0:
+        # Just above the largest node, it is more likely meant for a node that the cluster lacks.
+        if amount > _FAR_TOO_MUCH * largest > 0:
             was, now = spell_amount(name, amount), spell_amount(name, meant)
             summary = f"correct the {name} request from {was} to {now}"
             yield Change(summary, Cost.TYPO, _resizing(name, {amount: meant}.get))
@@ -59,19 +64,34 @@ def _lower(case: Case, targets: Mask) -> Iterator[Change]:
         return
     kept = np.prod([(free[name] / asked[name]).clip(0, 1) for name in asked], axis=0)
     row = int(np.argmax(np.where(targets, kept, -1)))
-    words, edits, cost = [], [], 0.0
+    words, edits, cost, spec = [], [], 0.0, _with_defaults(case)
     for name in (name for name in asked if free[name][row] < asked[name]):
-        cap = _largest_cap(case, name, int(free[name][row]))
+        cap = _largest_cap(case, spec, name, int(free[name][row]))
         if not cap:
             return
-        edits.append(_capping(name, cap))
-        over = [h for h in _holders(case.spec) if _asked(h, name) > cap]
+        over = [h for h in _holders(spec) if _asked(h, name) > cap]
+        edits.append(partial(_cap, name, cap, [holder.get("name") for holder in over]))
         whose = " and ".join(holder.get("name", "the pod") for holder in over)
         was = spell_amount(name, max((_asked(holder, name) for holder in over), default=0))
         words.append(f"the {name} request of {whose} from {was} to {_quantity(name, cap)}")
         cost += _cost_of_lowering(case, name, free[name][row] / asked[name])
     if edits:
         yield Change(f"lower {' and '.join(words)}", cost, in_turn(*edits))
+
+
+def _with_defaults(case: Case) -> Json:
+    spec = deepcopy(case.spec)
+    for limit_range in case.setting.view.snapshot.of_kind("LimitRange"):
+        if limit_range.namespace == case.pod.namespace:
+            for holder in _holders(spec):
+                _limits_to_requests(holder)
+            apply_defaults(limit_range.load(), spec)
+    return spec
+
+
+def _limits_to_requests(holder: Json) -> None:
+    resources = holder["resources"]
+    resources["requests"] = (resources.get("limits") or {}) | (resources.get("requests") or {})
 
 
 def _cost_of_lowering(case: Case, name: str, share: float) -> float:
@@ -88,14 +108,14 @@ def _free(case: Case, name: str) -> Vector:
     return case.cluster.resources[name].free - sum(held, np.zeros(case.cluster.nodes.size))
 
 
-def _largest_cap(case: Case, name: str, free: int) -> int:
+def _largest_cap(case: Case, spec: Json, name: str, free: int) -> int:
     """The most that one container may ask for. Sidecars and overhead make it less than `free`."""
-    overhead = case.pod.spec.requests.of_resource(name) - _total(case.spec, name)
+    overhead = case.pod.spec.requests.of_resource(name) - _total(spec, name)
 
     def total_under(cap: int) -> int:
-        spec = deepcopy(case.spec)
-        _capping(name, cap)(spec)
-        return _total(spec, name) + overhead
+        capped = deepcopy(spec)
+        _cap(name, cap, (), capped)
+        return _total(capped, name) + overhead
 
     # Round figures, in steps of a few percent.
     if name == CPU:
@@ -109,8 +129,7 @@ def _largest_cap(case: Case, name: str, free: int) -> int:
 def _total(spec: Json, name: str) -> int:
     spec = deepcopy(spec)
     for holder in _holders(spec):
-        resources = holder["resources"]
-        resources["requests"] = (resources.get("limits") or {}) | (resources.get("requests") or {})
+        _limits_to_requests(holder)
     return pod_of({"metadata": {}, "spec": spec}).spec.requests.of_resource(name)
 
 
@@ -122,7 +141,7 @@ def _holders(spec: Json) -> list[Json]:
 
 def _asked(holder: Json, name: str) -> int:
     """A limit with no request is the request."""
-    parts = (holder["resources"].get(part) or {} for part in ("requests", "limits"))
+    parts = (dig(holder, "resources", part) or {} for part in ("requests", "limits"))
     return next((_amount(name, part[name]) for part in parts if name in part), 0)
 
 
@@ -138,8 +157,12 @@ def _quantity(name: str, amount: int) -> str:
     return str(amount) if in_bytes(name) else spell_amount(name, amount)
 
 
-def _capping(name: str, cap: int) -> Edit:
-    return _resizing(name, lambda amount: cap if amount > cap else None)
+def _cap(name: str, cap: int, over: Container[str | None], spec: Json) -> None:
+    """Those of the containers in `over` that name no amount have theirs from a LimitRange."""
+    _resizing(name, lambda amount: cap if amount > cap else None)(spec)
+    for container in containers_of(spec):
+        if container.get("name") in over and not _asked(container, name):
+            put(container, ["resources", "requests", name], _quantity(name, cap))
 
 
 def _resizing(name: str, resize: Callable[[int], int | None]) -> Edit:

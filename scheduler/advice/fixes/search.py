@@ -23,6 +23,7 @@ from scheduler.advice.fixes.commands import Prescriber, edited
 from scheduler.advice.fixes.fix import Fix
 from scheduler.advice.fixes.handling import prerequisites
 from scheduler.advice.manifests.admission import Admission
+from scheduler.advice.replicas import place_replicas
 from scheduler.advice.snapshot import Json
 from scheduler.advice.subject import Subject
 from scheduler.advice.view import ClusterView, pod_of
@@ -52,8 +53,6 @@ def find_fixes(
     """Smallest first. `schedulers` says of each known scheduler name whether it is running."""
     pod, schedulers = subject.pod, schedulers or {}
     profiles = view.policy.configuration.profiles
-    if pod.node_name:
-        return []
     if pod.spec.unevaluated:
         if all(p.scheduler_name != pod.spec.scheduler_name for p in profiles):
             return []  # Its own scheduler knows those fields, but no fix for it could be checked.
@@ -102,18 +101,20 @@ class _Search:
     def _next(self, found: Sequence[_Changes], most: int) -> _Changes | None:
         while self._frontier:
             *_, changes = heapq.heappop(self._frontier)
-            if len(changes) <= most and all(_adds_to(fix, changes) for fix in found):
+            if _size(changes, found) <= most and all(_adds_to(fix, changes) for fix in found):
                 return changes
         return None
 
     def _check(self, changes: _Changes, *, extend: bool) -> str | None:
         """What then becomes of the pod, if it is placed."""
-        manifest = edited(self._setting.subject.manifest, changes)
+        subject = self._setting.subject
+        manifest = edited(subject.manifest, changes)
         for change in changes:
             if change.assume:
                 change.assume(manifest["spec"])
         try:
-            pod = self._admit(manifest) if changes else self._setting.subject.pod
+            # A stored pod stays as it is, even if admission would refuse it today.
+            pod = self._admit(manifest) if manifest != subject.manifest else subject.pod
         except UserError:
             return None  # As when a LimitRange forbids so small a request.
         with Trial(self._view.cluster) as trial:
@@ -121,11 +122,12 @@ class _Search:
             for change in changes:
                 if change.alter:
                     change.alter(trial)
+            place_replicas(self._view, trial, pod, subject.earlier)
             if outcome := self._outcome(pod, changes):
                 return outcome
             if extend:
                 case = Case(self._setting, changes, manifest["spec"], pod, self._view.filter(pod))
-                for change in [change for each in _PROPOSERS for change in each.propose(case)]:
+                for change in _proposals(case):
                     self._push((*changes, change))
         return None
 
@@ -155,9 +157,27 @@ class _Search:
         return None
 
 
+def _size(changes: _Changes, found: Sequence[_Changes]) -> int:
+    """Next to a fix that gives up a misspelt rule, one that corrects it is not the longer."""
+    gave_up = all(any(change.cost >= Cost.SUBSTITUTE for change in fix) for fix in found)
+    return sum(not (found and gave_up and change.cost == Cost.TYPO) for change in changes)
+
+
+def _proposals(case: Case) -> list[Change]:
+    proposed = {proposer: list(proposer.propose(case)) for proposer in _PROPOSERS}
+    changes = [change for each in proposed.values() for change in each]
+    if any(change.cost == Cost.TYPO for change in (*proposed[node_rules], *proposed[requests])):
+        # Nobody labels or buys a node to suit a slip. Both come up again once it is corrected.
+        return [change for change in changes if change.cost not in (Cost.LABEL, Cost.INVENT_NODE)]
+    return changes
+
+
 def _adds_to(fix: _Changes, changes: _Changes) -> bool:
     """Whether these are worth showing after that fix: not more of it, nor it on another node."""
     if {change.summary for change in fix} <= {change.summary for change in changes}:
+        return False
+    as_meant = all(change.cost < Cost.SUBSTITUTE for change in fix)
+    if as_meant and any(change.cost == Cost.INVENT_NODE for change in changes):
         return False
     kinds = [{c.cost if c.alter else c.summary for c in each} for each in (fix, changes)]
     return not kinds[0] <= kinds[1]

@@ -4,42 +4,23 @@ from collections.abc import Iterator
 
 from scheduler.advice.fixes.case import Vocabulary
 from scheduler.advice.fixes.change import Cost
-from scheduler.advice.likeness import closest, siblings
+from scheduler.advice.likeness import keys_for, typos_for
 from scheduler.advice.snapshot import Json
+from scheduler.advice.words import spell_requirement
+from scheduler.model.selectors import Requirement
 
 _MOST_GUESSES = 2
 
 
+def requirement_of(expression: Json) -> Requirement:
+    values = frozenset(expression.get("values") or ())
+    return Requirement(expression["key"], expression["operator"], values)
+
+
 def spell(expression: Json) -> str:
-    """As `kubectl get -l` takes it."""
-    key, values = expression["key"], expression.get("values") or []
-    match expression["operator"], values:
-        case "In", [value]:
-            return f"{key}={value}"
-        case "NotIn", [value]:
-            return f"{key}!={value}"
-        case "Exists", _:
-            return str(key)
-        case "DoesNotExist", _:
-            return f"!{key}"
-        case "Gt" | "Lt" as operator, _:
-            return f"{key}{'>' if operator == 'Gt' else '<'}{','.join(values)}"
-    return f"{key} {expression['operator'].lower()} ({','.join(values)})"
-
-
-def typos_for(written: str, known: set[str] | Vocabulary) -> list[str]:
-    if written in known:
-        return []
-    return [name for name in closest(written, known) if not siblings(written, name)][:_MOST_GUESSES]
-
-
-def keys_for(written: str, known: Vocabulary) -> list[str]:
-    """Also under another prefix, as when `failure-domain.beta.kubernetes.io/zone` was retired."""
-    if written in known:
-        return []
-    name = written.rpartition("/")[2]
-    moved = sorted(key for key in known if key.rpartition("/")[2] == name)
-    return list(dict.fromkeys([*typos_for(written, known), *moved]))[:_MOST_GUESSES]
+    """With every value, since a summary tells one change from another."""
+    requirement = requirement_of(expression)
+    return spell_requirement(requirement, most=len(requirement.values))
 
 
 def corrections(expression: Json, known: Vocabulary) -> Iterator[tuple[Json, float]]:

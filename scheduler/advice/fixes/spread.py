@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from scheduler.advice.fixes.case import Case
 from scheduler.advice.fixes.change import Change, Cost, items, replacing
-from scheduler.advice.fixes.spelling import keys_for
+from scheduler.advice.likeness import keys_for
 from scheduler.advice.snapshot import Json
 from scheduler.plugins.pod_topology_spread import PodTopologySpread
 
@@ -45,7 +43,7 @@ def _change_constraint(case: Case, constraint: Json) -> Iterator[Change]:
     if constraint.get("nodeAffinityPolicy") == "Ignore":
         yield setting("nodeAffinityPolicy", "Honor", Cost.UNCORDON, why)
     column = nodes.label(key)
-    domains = len(np.unique(column.domains[selected & column.filled & ~repelling]))
+    domains = len(set(column.domains[selected & column.filled & ~repelling].tolist()))
     if 0 < domains < (constraint.get("minDomains") or 1):
         yield setting("minDomains", domains, Cost.SUBSTITUTE, ", which is all that there are")
     yield setting("whenUnsatisfiable", "ScheduleAnyway", Cost.RELAX)

@@ -8,11 +8,18 @@ import msgspec
 from scheduler.advice.fixes.case import Case
 from scheduler.advice.fixes.change import Change, Cost, Edit, appending, items, replacing
 from scheduler.advice.fixes.pools import is_entitled
-from scheduler.advice.likeness import siblings, slips
+from scheduler.advice.likeness import misspelt
 from scheduler.advice.snapshot import Json
-from scheduler.advice.taints import NearMiss, blocking, near_miss, reserves_a_pool, spell_taint
+from scheduler.advice.taints import (
+    NearMiss,
+    blocking,
+    idle,
+    near_miss,
+    reserves_a_pool,
+    spell_taint,
+)
 from scheduler.model.node import Node
-from scheduler.model.taints import tolerates
+from scheduler.model.taints import Taints, tolerates
 from scheduler.model.wire import Taint, Toleration
 from scheduler.plugins.taint_toleration import TaintToleration
 
@@ -29,27 +36,24 @@ def propose(case: Case) -> Iterator[Change]:
     selected = repelled & case.cluster.nodes.selected_by(case.pod.spec)
     for node in (*case.nodes(case.nearest(selected)), *case.nodes(repelled)):
         pools.setdefault(node.taints, node)
+    unused = idle(tolerations, case.setting.taints)
     for taints, node in islice(pools.items(), _MOST_POOLS):
         if taints := tuple(filter(reserves_a_pool, blocking(taints, tolerations))):
-            yield from _tolerate(case, taints, node)
+            yield from _tolerate(case, taints, node, list(unused))
 
 
-def _tolerate(case: Case, taints: tuple[Taint, ...], node: Node) -> Iterator[Change]:
+def _tolerate(case: Case, taints: Taints, node: Node, unused: list[Toleration]) -> Iterator[Change]:
     """One change for all of a pool's taints, however many it has."""
-    # A toleration that serves for some other taint is no mistake, and stays.
-    present = case.setting.taints
-    idle = [t for t in case.pod.spec.tolerations if not any(tolerates(t, p) for p in present)]
     words, edits, cost = [], [], 0.0
     for taint in taints:
-        miss = near_miss(taint, tuple(idle))
-        written = _as_written(case.spec, miss.toleration) if miss else None
-        if not ((miss and _is_a_slip(miss, taint)) or is_entitled(case, taint, node)):
+        miss = near_miss(taint, tuple(unused))
+        if not ((miss and _names_the_pool(miss, taint)) or is_entitled(case, taint, node)):
             return
-        if miss and written:
-            idle.remove(miss.toleration)
+        if miss and (written := _as_written(case.spec, miss.toleration)):
+            unused.remove(miss.toleration)
             fields = " and ".join(miss.fields)
             words.append(f"correct the toleration's {fields} to match {spell_taint(taint)}")
-            edits.append(replacing(_PATH, written, _corrected(written, miss, taint)))
+            edits.append(replacing(_PATH, written, _corrected(case, written, miss, taint)))
             cost = max(cost, Cost.TYPO)
         else:
             words.append(f"tolerate the taint {spell_taint(taint)}")
@@ -58,14 +62,11 @@ def _tolerate(case: Case, taints: tuple[Taint, ...], node: Node) -> Iterator[Cha
     yield Change(" and ".join(words), cost, _all_of(edits))
 
 
-def _is_a_slip(miss: NearMiss, taint: Taint) -> bool:
-    """`team-a` for `team-b` is none: that is someone else's pool."""
-    pairs = {"key": (miss.toleration.key, taint.key), "value": (miss.toleration.value, taint.value)}
-    return bool(miss.toleration.key) and all(
-        slips(*pairs[field]) and not siblings(*pairs[field])
-        for field in miss.fields
-        if field in pairs
-    )
+def _names_the_pool(miss: NearMiss, taint: Taint) -> bool:
+    """Whether it has the taint's key and value, but for their spelling."""
+    written = miss.toleration
+    pairs = (written.key, taint.key), (written.value, taint.value)
+    return all(one == other or misspelt(one, other) for one, other in pairs)
 
 
 def _as_written(spec: Json, toleration: Toleration) -> Json | None:
@@ -74,8 +75,11 @@ def _as_written(spec: Json, toleration: Toleration) -> Json | None:
     return next(found, None) if toleration.key else None
 
 
-def _corrected(written: Json, miss: NearMiss, taint: Taint) -> Json:
+def _corrected(case: Case, written: Json, miss: NearMiss, taint: Taint) -> Json:
     corrected = written | {field: getattr(taint, field) for field in miss.fields}
+    record = msgspec.convert(corrected, Toleration)
+    if any(each.value != taint.value and tolerates(record, each) for each in case.setting.taints):
+        corrected |= _exactly(taint)  # Or `Exists` would open other pools with the same key.
     if corrected.get("effect") != "NoExecute":
         corrected.pop("tolerationSeconds", None)  # The API server allows it with no other effect.
     return {field: value for field, value in corrected.items() if value != ""}

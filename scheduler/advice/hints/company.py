@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from scheduler.advice.hints.scene import Obstacle, Place, Scene, listed
 from scheduler.advice.hints.selection import spell_selector
-from scheduler.advice.hints.spelling import correction
+from scheduler.advice.hints.spelling import key_correction
 from scheduler.model.affinity import AffinityTerm, SpreadConstraint
 from scheduler.model.selectors import NOTHING, Selector, all_of
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
@@ -70,7 +70,7 @@ def _no_key(scene: Scene, rule: str, key: str | None, place: Place) -> str:
     known = scene.cluster.nodes.label_keys
     if key in known:
         return f"the topologyKey of the pod's {rule}, {key}, is missing on {place.every}"
-    better = None if scene.redact else correction(key, known)
+    better = None if scene.redact else key_correction(key, known)
     clause = f"no node has the label {key}, the topologyKey of the pod's {rule}"
     return f"{clause} (did you mean {better}?)" if better else clause
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from scheduler.advice.hints.scene import Scene, listed
-from scheduler.advice.hints.spelling import correction
+from scheduler.advice.hints.spelling import correction, key_correction
+from scheduler.advice.words import spell_requirement as spell
 from scheduler.model.selectors import EVERYTHING, NOTHING, NodeTerm, Requirement, Selector
 from scheduler.state.vectors import Mask
 
@@ -86,13 +87,14 @@ def _no_such_label(scene: Scene, wanted: Requirement, better: Requirement | None
 def _corrected(scene: Scene, wanted: Requirement) -> Requirement | None:
     """The requirement with a slip in its key or value put right, if some node then meets it."""
     nodes = scene.cluster.nodes
-    key = wanted.key if wanted.key in nodes.label_keys else correction(wanted.key, nodes.label_keys)
+    known = nodes.label_keys
+    key = wanted.key if wanted.key in known else key_correction(wanted.key, known)
     if key is None:
         return None
     better = replace(wanted, key=key)
     if wanted.operator == "In" and not _matching(scene, better).any():
-        known = nodes.label(key).values
-        found = (correction(value, known) for value in sorted(wanted.values)[:_MOST_VALUES])
+        values = nodes.label(key).values
+        found = (correction(value, values) for value in sorted(wanted.values)[:_MOST_VALUES])
         better = replace(better, values=frozenset(filter(None, found)))
     return better if _matching(scene, better).any() else None
 
@@ -116,21 +118,6 @@ def _conflict(scene: Scene, term: NodeTerm, named: Mask, wanted: list[Requiremen
 
 def _matching(scene: Scene, requirement: Requirement) -> Mask:
     return scene.cluster.nodes.matching(Selector(frozenset([requirement])))
-
-
-def spell(requirement: Requirement) -> str:
-    """As `kubectl get -l` takes it."""
-    key, values = requirement.key, listed(requirement.values, _MOST_VALUES)
-    match requirement.operator:
-        case "In" if len(requirement.values) == 1:
-            return f"{key}={values}"
-        case "Exists":
-            return key
-        case "DoesNotExist":
-            return f"!{key}"
-        case "Gt" | "Lt" as operator:
-            return f"{key}{'>' if operator == 'Gt' else '<'}{values}"
-    return f"{key} {requirement.operator.lower()} ({values})"
 
 
 def spell_selector(selector: Selector) -> str:

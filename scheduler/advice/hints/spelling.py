@@ -3,25 +3,31 @@
 from collections.abc import Collection
 from heapq import nsmallest
 
-from scheduler.advice.likeness import closest, siblings
+from scheduler.advice.likeness import keys_for, typos_for
 
 #: More names than this are generated ones, such as hostnames, and all resemble each other.
 _MOST_KNOWN = 500
 #: An edit distance is dear, so it is taken only for the names that pass a rough test best.
 _SHORTLIST = 4
+#: The rough test reads this much of a name's end.
+_TELLING = 40
 
 
 def correction(written: str, known: Collection[str]) -> str | None:
-    """Another member of the same series is no correction: `zone-d` is not a slip for `zone-a`."""
+    """For a value or the name of an object."""
+    return next(iter(typos_for(written, _shortlist(written, known))), None)
+
+
+def key_correction(written: str, known: Collection[str]) -> str | None:
+    return next(iter(keys_for(written, _shortlist(written, known))), None)
+
+
+def _shortlist(written: str, known: Collection[str]) -> list[str]:
     if len(known) > _MOST_KNOWN:
-        return None
+        return []
     pairs, stem = _pairs(written), _stem(written)
-    shortlist = nsmallest(
+    return nsmallest(
         _SHORTLIST, known, key=lambda name: (_stem(name) != stem, len(pairs ^ _pairs(name)), name)
-    )
-    return next(
-        (n for n in closest(written, shortlist) if _stem(n) == stem or not siblings(written, n)),
-        None,
     )
 
 
@@ -30,5 +36,5 @@ def _stem(name: str) -> str:
 
 
 def _pairs(name: str) -> set[str]:
-    name = f" {name.casefold()} "
+    name = f" {name[-_TELLING:].casefold()} "
     return {name[i : i + 2] for i in range(len(name) - 1)}

@@ -1,21 +1,24 @@
 """Taints and cordons."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from scheduler.advice.hints.scene import Obstacle, Place, Scene, listed
-from scheduler.advice.likeness import siblings, slips
 from scheduler.advice.taints import (
     NearMiss,
     blocking,
     guards_control_plane,
+    idle,
     marks_a_condition,
+    names_another_pool,
     near_miss,
+    spell_miss,
     spell_taint,
 )
-from scheduler.model.taints import CORDON, Taints, Tolerations, tolerates
+from scheduler.model.taints import CORDON, Taints, Tolerations
 from scheduler.model.wire import Taint
 from scheduler.plugins.node_unschedulable import NodeUnschedulable
 from scheduler.plugins.taint_toleration import TaintToleration
@@ -44,25 +47,27 @@ def obstacles(scene: Scene) -> Iterator[Obstacle]:
 def _distances(scene: Scene) -> Vector:
     column, tolerations = scene.cluster.nodes.taints, scene.pod.spec.tolerations
     in_use = {taint for taints in column.values for taint in taints}
-    # A toleration that some taint answers to is no attempt at another.
-    idle = tuple(
-        toleration
-        for toleration in tolerations[: _MOST_PAIRS // len(in_use)]
-        if not any(tolerates(toleration, taint) for taint in in_use)
-    )
-    distances = {taint: _distance(taint, idle) for taint in blocking(tuple(in_use), tolerations)}
+    unused = idle(tolerations[: _MOST_PAIRS // len(in_use)], in_use)
+    distances = {taint: _distance(taint, unused) for taint in _barring(tuple(in_use), tolerations)}
     return column.map(lambda taints: sum(distances.get(taint, 0) for taint in taints or ()))
 
 
-def _distance(taint: Taint, idle: Tolerations) -> float:
+def _barring(taints: Taints, tolerations: Tolerations) -> Iterator[Taint]:
+    """`blocking`, in time that grows with the sum of the two and not their product."""
+    by_key = defaultdict(list)
+    for toleration in set(tolerations):
+        by_key[toleration.key].append(toleration)
+    for taint in taints:
+        yield from blocking((taint,), (*by_key[""], *by_key[taint.key]))
+
+
+def _distance(taint: Taint, unused: Tolerations) -> float:
     if taint == CORDON:
         return 0  # The cordon itself counts.
     if marks_a_condition(taint):
         return _CONDITION
-    if miss := near_miss(taint, idle):
-        written, value = miss.toleration.value, taint.value
-        another = written and value and (not slips(written, value) or siblings(written, value))
-        return _NEAR_MISS if "value" in miss.fields and another else _SLIP
+    if miss := near_miss(taint, unused):
+        return _NEAR_MISS if names_another_pool(miss, taint) else _SLIP
     return _CONTROL_PLANE if guards_control_plane(taint) else _POOL
 
 
@@ -70,7 +75,8 @@ def _one_set(scene: Scene, among: Mask) -> Mask:
     """The nodes that the same taints bar. They are chosen by name, so that the choice holds."""
     column, tolerations = scene.cluster.nodes.taints, scene.pod.spec.tolerations
     sets = column.values_on(among)
-    barred = {taints: sorted(map(spell_taint, blocking(taints, tolerations))) for taints in sets}
+    barring = set(_barring(tuple({taint for taints in sets for taint in taints}), tolerations))
+    barred = {taints: sorted(map(spell_taint, barring.intersection(taints))) for taints in sets}
     first = min(barred.values())
     return among & column.among(taints for taints in sets if barred[taints] == first)
 
@@ -100,8 +106,4 @@ def _difference(taint: Taint, miss: NearMiss, *, redact: bool) -> str:
     if redact:
         which = f" for {toleration.key}" if toleration.key else ""
         return f"check the {' and '.join(miss.fields)} of its toleration{which}"
-    differences = (
-        f'{field} "{getattr(toleration, field)}", not "{getattr(taint, field)}"'
-        for field in miss.fields
-    )
-    return f"its toleration has {', and '.join(differences)}"
+    return f"its toleration has {spell_miss(miss, taint)}"

@@ -10,7 +10,6 @@ from scheduler.model.affinity import PodAffinity
 from scheduler.model.config.settings import Profile
 from scheduler.model.mounts import ClaimUse, Mounts
 from scheduler.model.pod import Pod
-from scheduler.model.taints import CORDON, tolerates
 from scheduler.state.cluster import Cluster
 from scheduler.state.nominations import NominationTable
 from scheduler.state.pods import PodTable
@@ -18,8 +17,6 @@ from scheduler.state.resources import Resource, ResourceTable
 
 #: These read the pods that the volume table counts.
 _ABOUT_OTHER_PODS = ("VolumeRestrictions", "NodeVolumeLimits")
-#: Each takes an edit distance, of about 0.1 ms.
-_MOST_COMPARISONS = 400
 
 
 def why_never(profile: Profile, cluster: Cluster, pod: Pod) -> str | None:
@@ -33,16 +30,7 @@ def why_never(profile: Profile, cluster: Cluster, pod: Pod) -> str | None:
         return None
     if pod.spec.unevaluated:
         return f"Berth does not evaluate {', '.join(pod.spec.unevaluated)}."
-    return hint(framework, _quick_to_explain(cluster, pod), redact=True)
-
-
-def _quick_to_explain(cluster: Cluster, pod: Pod) -> Pod:
-    """A hint seeks a slip in each toleration that no taint answers to, against every taint."""
-    taints = {CORDON, *(taint for taints in cluster.nodes.taints.values for taint in taints)}
-    if len(pod.spec.tolerations) * len(taints) <= _MOST_COMPARISONS:
-        return pod
-    useful = tuple(t for t in pod.spec.tolerations if any(tolerates(t, each) for each in taints))
-    return replace(pod, spec=replace(pod.spec, tolerations=useful))
+    return hint(framework, pod, redact=True)
 
 
 def _has_a_volume(cluster: Cluster, use: ClaimUse) -> bool:

@@ -6,12 +6,12 @@ from scheduler.advice.audit.conventions import (
     GENERAL_LABELS,
     NODE_GROUP_LABELS,
     is_provider_label,
-    misspelt,
 )
 from scheduler.advice.audit.findings import Finding, Id
 from scheduler.advice.audit.survey import Survey, extended_requests
 from scheduler.advice.audit.wording import counted, some, spell_selection
 from scheduler.advice.audit.workloads import Workload
+from scheduler.advice.likeness import misspelt
 from scheduler.advice.quantities import spell_amount
 from scheduler.advice.taints import blocking, reserves_a_pool, spell_taint
 from scheduler.model.taints import tolerates

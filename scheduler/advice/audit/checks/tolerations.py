@@ -7,7 +7,6 @@ from scheduler.advice.audit.conventions import (
     SYSTEM_CLASSES,
     dedicates,
     is_provider_label,
-    misspelt,
     shuts_out,
 )
 from scheduler.advice.audit.findings import Finding, Id
@@ -20,6 +19,7 @@ from scheduler.advice.audit.wording import (
     toleration_for,
 )
 from scheduler.advice.audit.workloads import Workload
+from scheduler.advice.likeness import misspelt
 from scheduler.advice.taints import NearMiss, blocking, near_miss, reserves_a_pool, spell_taint
 from scheduler.model.node import HOSTNAME
 from scheduler.model.selectors import Requirement, Selector

@@ -1,0 +1,27 @@
+"""A fix as YAML, for those who keep the workload in a file."""
+
+import json
+from collections.abc import Sequence
+
+import yaml
+
+from scheduler.advice.snapshot import Json
+
+#: Lists that hold much besides what a fix changes, so that a merge patch would repeat it all.
+BULKY = ("containers", "initContainers", "volumes")
+
+
+def snippet(old: Json, new: Json, path: Sequence[str]) -> str:
+    """The fields that change in the mapping at `path`, each whole, to paste over the old."""
+    where = ".".join(path)
+    parts = [f"# In {where}, remove {field}.\n" for field in old if field not in new]
+    changed = {field: value for field, value in new.items() if value != old.get(field)}
+    if whole := {field: value for field, value in changed.items() if field not in BULKY}:
+        verb = "replace" if whole.keys() <= old.keys() else "set" if whole.keys() & old else "add"
+        # Through JSON, or an object that occurs twice would come out as an alias.
+        text = yaml.safe_dump(json.loads(json.dumps(whole)), sort_keys=False)
+        parts.append(f"# In {where}, {verb}:\n{text}")
+    for field in filter(changed.__contains__, BULKY):
+        for was, now in zip(old[field], new[field], strict=True):
+            parts.append(snippet(was, now, [*path, f"{field}[name={now.get('name')}]"]))
+    return "".join(parts)

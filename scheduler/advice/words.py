@@ -1,0 +1,37 @@
+"""Counts, lists and expressions, written for people."""
+
+from collections.abc import Collection, Iterable
+from itertools import islice
+
+from scheduler.model.selectors import Requirement
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: Collection[str], most: int = 3) -> str:
+    """The first few, and how many more there are."""
+    shown = ", ".join(islice(names, most))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def distinct(names: Iterable[str], most: int = 3) -> str:
+    return some_of(sorted(set(names)), most)
+
+
+def spell_requirement(requirement: Requirement, most: int = 5) -> str:
+    """As `kubectl get -l` takes it, with at most so many values."""
+    key, values = requirement.key, sorted(requirement.values)
+    match requirement.operator, values:
+        case "In", [value]:
+            return f"{key}={value}"
+        case "NotIn", [value]:
+            return f"{key}!={value}"
+        case "Exists", _:
+            return key
+        case "DoesNotExist", _:
+            return f"!{key}"
+        case (("Gt" | "Lt") as operator, [value]):
+            return f"{key}{'>' if operator == 'Gt' else '<'}{value}"
+    return f"{key} {requirement.operator.lower()} ({some_of(values, most)})"

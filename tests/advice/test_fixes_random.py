@@ -1,0 +1,63 @@
+"""On generated clusters, the real API server takes every `podPatch` and kube-scheduler binds it."""
+
+from random import Random
+
+import pytest
+
+from scheduler.advice.explain.as_text import explanation_lines
+from scheduler.advice.explain.explanation import Explainer
+from scheduler.advice.explain.questions import about_files, about_pod
+from scheduler.advice.snapshot import Manifest, Snapshot
+from scheduler.advice.taints import reserves_a_pool
+from scheduler.advice.view import ClusterView, Policy
+from scheduler.model.config.load import parse_configuration
+from scheduler.model.wire import Taint
+from tests.advice.planted import HEADER
+from tests.conformance.reference import running_reference
+from tests.support import generate
+from tests.support.generate.changes import Change, merged
+
+CONFIGURATION = HEADER | {"profiles": [{"schedulerName": "berth"}]}
+
+
+def answers(objects, written, stored):
+    """The fixes for the pod as the API server stores it, and as its author's file has it."""
+    policy = Policy(parse_configuration(CONFIGURATION), "the test's")
+    for in_a_file in (False, True):
+        snapshot = Snapshot(map(Manifest.of, objects if in_a_file else [*objects, stored]))
+        if in_a_file:
+            metadata = {"namespace": "default"} | written["metadata"]
+            [question] = about_files(snapshot, [Manifest.of(written | {"metadata": metadata})])
+        else:
+            question = about_pod(snapshot, Manifest.of(stored))
+        explanation = Explainer(ClusterView(snapshot, policy)).explain(question)
+        assert list(explanation_lines(explanation))
+        yield from explanation.fixes
+
+
+def patches_tried(seed, pods):
+    world, tried = generate.World(Random(seed), 6), 0
+    with running_reference(CONFIGURATION) as reference:
+        objects = [reference.apply(change) for change in world.populate()]
+        objects = {(o["kind"], *map(o["metadata"].get, ("namespace", "name"))): o for o in objects}
+        objects = [o for o in objects.values() if not o["metadata"].get("deletionTimestamp")]
+        for _ in range(pods):
+            written = world.pod("berth")
+            stored, verdict = reference.ask(Change("create", written))
+            if verdict.feasible or verdict.error:
+                continue
+            for fix in answers(objects, written, stored):
+                if not fix.pod_patch or "preempts" in fix.summary:
+                    continue
+                mended = merged(written, fix.pod_patch | {"metadata": {"name": f"try-{tried}"}})
+                tried += 1
+                assert reference.ask(Change("create", mended))[1].feasible, (written, fix)
+                had = stored["spec"]["tolerations"] + written["spec"].get("tolerations", [])
+                for new in (t for t in mended["spec"].get("tolerations", ()) if t not in had):
+                    assert reserves_a_pool(Taint(new["key"], new.get("effect", ""))), fix
+    return tried
+
+
+@pytest.mark.parametrize("seed", [0])
+def test_every_patch_gets_the_authors_own_manifest_bound(seed):
+    assert patches_tried(seed, 60) > 20
