@@ -22,6 +22,8 @@ _KEPT_SHAPES = 512
 _KEPT_REQUESTS = 16
 # Weights are whole numbers, in parts of an accelerator.
 _PRECISION = 16
+# Nodes at a time. Matrices that stay in the processor's cache take half as long.
+_BLOCK = 400
 
 
 class Usage(NamedTuple):
@@ -191,10 +193,13 @@ class _Mix:
             left = room - np.array([[amounts.get(name, 0)] for name in self.resources])
             known_room[:, stale], answers[stale] = room, 0
             some = np.flatnonzero(left[0] > 0)
-            answers[stale[some]] = self._fill(np.maximum(left.take(some, axis=1), 0), stale[some])
+            for start in range(0, len(some), _BLOCK):
+                block = some[start : start + _BLOCK]
+                answers[stale[block]] = self._fill(left.take(block, axis=1), stale[block])
         return answers[rows]
 
     def _fill(self, room: Vector, rows: Indexes) -> Vector:
+        room = np.maximum(room, 0)
         # Where a shape needs none of a resource the quotient is infinite or NaN. fmin skips both.
         with np.errstate(divide="ignore", invalid="ignore"):
             fits = room[0] / self._needs[0, :, None]
