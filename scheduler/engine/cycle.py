@@ -8,6 +8,7 @@ from scheduler.engine.chance import ChanceToPreempt
 from scheduler.engine.evictions import History
 from scheduler.engine.framework import Framework
 from scheduler.engine.parked import Cause
+from scheduler.engine.peers import near_peers
 from scheduler.engine.preemption import NoPlan, Plan, Preemption
 from scheduler.model.pod import Pod
 from scheduler.plugins.volume_binding import Choice
@@ -50,6 +51,8 @@ def _decide(
         if nominated_node and cluster.nodes.rows.get(nominated_node, -1) in evaluation.rows:
             node_name = nominated_node
         else:
+            if pod.spec.group and framework.profile.gangs:
+                evaluation.rows = near_peers(framework, pod, evaluation)
             framework.score(pod, evaluation)
             node_name = evaluation.best_node(random)
         return Fits(node_name, filtered, framework.choose_volumes(pod, node_name))

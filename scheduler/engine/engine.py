@@ -1,235 +1,207 @@
 """The scheduler without its I/O: facts go in through methods, instructions come out of `step`."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
 from random import Random
 
-from msgspec.structs import replace
-
-from scheduler.engine.admissions import Admissions
 from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
-from scheduler.engine.evictions import Evictions
 from scheduler.engine.framework import Framework
+from scheduler.engine.gangs.coordinator import Gangs
+from scheduler.engine.gangs.layout import Work
 from scheduler.engine.instructions import (
     SCHEDULER_ERROR,
     UNSCHEDULABLE,
-    Attempt,
-    Bind,
-    Evict,
     Instruction,
     MarkUnschedulable,
 )
+from scheduler.engine.ledger import Ledger
 from scheduler.engine.preemption import NoPlan, Plan
-from scheduler.engine.queue import SchedulingQueue, Waiting
+from scheduler.engine.queue import Waiting
 from scheduler.engine.reservations import Reservation
-from scheduler.engine.volume_waits import GaveUp, VolumeWaits
 from scheduler.model.config.settings import Configuration
+from scheduler.model.groups import FinishedMember, PodGroup
 from scheduler.model.kinds import ClusterObject
 from scheduler.model.pod import Pod
-from scheduler.plugins.plugin import PluginError
-from scheduler.plugins.volume_hints import own_storage
-from scheduler.state.changes import Change, StorageChange, event_name
-from scheduler.state.cluster import Cluster
 
 
 class Engine:
-    """A pod of Berth's is in the queue, or assumed, or an ordinary placed pod.
-
-    An assumed pod counts on its node from the moment of the decision. The assumption never
-    expires: the watch confirms it, or `bind_failed` or the pod's deletion undoes it. In the same
-    way a victim counts as preempted until the watch shows it gone, or `eviction_failed`.
-    """
-
     def __init__(
         self, configuration: Configuration, clock: Callable[[], float], random: Random
     ) -> None:
-        self.cluster = Cluster(clock)
-        self.queue = SchedulingQueue(
-            configuration.pod_initial_backoff, configuration.pod_max_backoff
-        )
-        self.volume_waits = VolumeWaits(self.cluster, self._wake)
-        self._frameworks = {
-            profile.scheduler_name: Framework(profile, self.cluster)
-            for profile in configuration.profiles
-        }
+        self._ledger = ledger = Ledger(configuration, clock)
+        self.cluster, self.queue = ledger.cluster, ledger.queue
+        self.volume_waits = ledger.volume_waits
+        self.gangs = Gangs(ledger, random)
+        ledger.on_take_back = self.gangs.setback
+        #: While a gang's decision is paused the cluster shows its trial, so facts wait here.
+        self._inbox: list[Callable[[], None]] = []
+        self._decision: Work[None] | None = None
         self._clock = clock
         self._random = random
-        self._assumed: dict[str, Waiting] = {}
-        self._evictions = Evictions(self.cluster, self._wake)
-        self._admissions = Admissions(self.cluster)
-        self._outbox: list[Instruction] = []
+        self._has_stepped = False
 
     def update(self, record: ClusterObject) -> None:
         """An object was added or changed."""
-        if not isinstance(record, Pod):
-            self._wake(self.cluster.update(record))
-            self.volume_waits.notice(record)
+        ledger = self._ledger
+        if self.deciding and not self._spoils_the_decision(record, exists=True):
+            self._inbox.append(partial(self.update, record))
+        elif not isinstance(record, Pod):
+            self._changed(record, exists=True)
         elif record.node_name:
-            if self.queue.get(record.uid):  # A standby sees the leader's work this way.
-                self._admissions.sent(record.uid)
-            self._admissions.notice(record)
-            self._place(record, record.node_name)
-            self._stop_waiting(record)
+            self._seen_on_its_node(record)
         elif record.terminating:
             self.delete(record)  # The API server binds no such pod, not even by a late Binding.
-        elif waiting := self._assumed.get(record.uid):
+        elif waiting := ledger.assumed.get(record.uid):
             # The watch trails the Binding: the pod has no node only as far as it knows.
             waiting.pod = record
-            self._place(record, self._placed(record.uid).node_name)
-        elif record.spec.scheduler_name in self._frameworks:
-            waiting = self.queue.update(record, self._clock())
+            self.gangs.join(waiting)
+            ledger.place(record, ledger.node_of(record.uid))
+        elif record.spec.scheduler_name in ledger.frameworks:
+            waiting = self._enqueue(record)
             # The stored nomination is another leader's, until this one has decided for itself.
             own = self.cluster.nominations.node_of(record.uid)
-            self._nominate(record, own if waiting.attempts else record.nominated_node)
+            ledger.nominate(record, own if waiting.attempts else record.nominated_node)
 
     def delete(self, record: ClusterObject) -> None:
         """An object was deleted, or a pod finished."""
+        if self.deciding and not self._spoils_the_decision(record, exists=False):
+            self._inbox.append(partial(self.delete, record))
+            return
         if isinstance(record, Pod):
             self._stop_waiting(record)
-            self._evictions.preemptors.pop(record.uid, None)
-        self._wake(self.cluster.delete(record))
-        self.volume_waits.notice(record)
+            self._ledger.evictions.preemptors.pop(record.uid, None)
+        self._changed(record, exists=False)
 
     def bound(self, uid: str, node_name: str) -> None:
         """The pod is bound, though perhaps by someone else and to another node."""
-        if waiting := self._assumed.get(uid):
-            self.volume_waits.stop(uid)
-            self._place(waiting.pod, node_name)
+        self._when_free(partial(self._ledger.bound, uid, node_name))
 
     def bind_failed(self, uid: str, message: str) -> None:
         """The Binding is certain not to take effect."""
-        self._take_back(uid, message)
+        self._when_free(partial(self._ledger.take_back, uid, message))
 
     def reservation_refused(self, reservation: Reservation, message: str) -> None:
         """One of the writes of a `BindVolumes` is certain not to take effect."""
-        self.volume_waits.refused(reservation, message)
+        self._when_free(partial(self.volume_waits.refused, reservation, message))
 
     def eviction_failed(self, uid: str, message: str) -> None:
         """The victim stays. Its preemptor backs off, and then looks for others first."""
-        if uid not in self._evictions.preemptors:
-            return
-        waiting = self.queue.get(self._evictions.preemptors[uid])
-        self._evictions.reprieve(uid)
-        if waiting:
-            waiting.preemptions.eviction_refused(uid)
-            self._nominate(waiting.pod, "")
-            self.queue.back_off(waiting, self._clock())
-            self._outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message))
+        self._when_free(partial(self._reprieve, uid, message))
 
     def kubelet_rejected(self, uid: str, node_name: str) -> None:
         """A kubelet failed a pod without running it, for a reason that lies with its node."""
-        self._admissions.rejected(uid, node_name)
+        self._when_free(partial(self._ledger.admissions.rejected, uid, node_name))
 
     def forget_assumptions(self) -> None:
         """No answer to any instruction will come. The watch will show which took effect."""
-        self._outbox.clear()
-        for uid in list(self._evictions.preemptors):
-            self._evictions.reprieve(uid)
-        for uid in reversed(list(self._assumed)):
-            self.queue.update(self._unassume(uid).pod, self._clock())
-        self.volume_waits.release_reservations()
+        self.interrupt()
+        for pod in self._ledger.take_all_back():
+            self._enqueue(pod)
+        self.gangs.start_afresh()
         self.queue.start_afresh(self._clock())
         for pod in self.queue:
-            self._nominate(pod, pod.nominated_node)
+            self._ledger.nominate(pod, pod.nominated_node)
+        self._has_stepped = False
 
     @property
     def awaits_the_watch(self) -> bool:
         """Whether some Binding or eviction has yet to show on the watch."""
-        return len(self._assumed) > len(self.volume_waits) or not self._evictions.all_seen
+        ledger = self._ledger
+        return len(ledger.assumed) > ledger.unsent or not ledger.evictions.all_seen
+
+    @property
+    def deciding(self) -> bool:
+        """Whether the last step ended in the middle of a gang's decision."""
+        return self._decision is not None
+
+    def interrupt(self) -> None:
+        """Drop a paused decision, which the next step starts anew, and catch up with the facts."""
+        if self._decision is not None:
+            self._decision.close()
+            self._decision = None
+            facts, self._inbox = self._inbox, []
+            for fact in facts:
+                fact()
 
     def step(self, seconds: float) -> list[Instruction]:
         """Decide pods until none is ready or the time is up; at least one, if one is ready."""
         now = self._clock()
         deadline = now + seconds
-        self._review_volumes(now)
-        while waiting := self.queue.pop(now):
-            self._attempt(waiting, now)
-            now = self._clock()
-            if now >= deadline:
-                break
-        instructions, self._outbox = self._outbox, []
+        if not self._has_stepped:
+            self._has_stepped = True
+            self.gangs.resume()
+        if not self.deciding:
+            self._ledger.review_volumes(now)
+        while self._advance(now) and (now := self._clock()) < deadline:
+            pass
+        instructions, self._ledger.outbox = self._ledger.outbox, []
         return instructions
 
     def seconds_until_due(self) -> float | None:
         """How long until `step` has work, if no fact comes first. None is never."""
+        if self._ledger.outbox or self.deciding:
+            return 0.0
         now = self._clock()
         due = self.queue.seconds_until_due(now), self.volume_waits.seconds_until_due(now)
-        return (
-            0.0 if self._outbox else min((each for each in due if each is not None), default=None)
-        )
+        return min((each for each in due if each is not None), default=None)
 
     def pending_pods(self) -> Iterator[Pod]:
         """Berth's pods that the API server does not yet show on a node."""
         yield from self.queue
-        yield from (waiting.pod for waiting in self._assumed.values())
+        yield from (waiting.pod for waiting in self._ledger.assumed.values())
 
     def framework_for(self, pod: Pod) -> Framework:
         """For questions about one of Berth's pods. They must leave the cluster as it was."""
-        return self._frameworks[pod.spec.scheduler_name]
+        return self._ledger.framework_for(pod)
+
+    def _when_free(self, fact: Callable[[], None]) -> None:
+        if self.deciding:
+            self._inbox.append(fact)
+        else:
+            fact()
+
+    def _spoils_the_decision(self, record: ClusterObject, *, exists: bool) -> bool:
+        """Interrupt it if one of its members went or changed, or the rest would be bound alone."""
+        if isinstance(record, Pod) and self.gangs.is_deciding_on(record.uid):
+            waiting = self.queue.get(record.uid)
+            if waiting and not (exists and waiting.pod.weighs_the_same_as(record)):
+                self.interrupt()
+        return not self.deciding
+
+    def _advance(self, now: float) -> bool:
+        """Decide one pod, or take a gang's decision to its next pause. False if there is none."""
+        if self._decision is None:
+            if (waiting := self.queue.pop(now)) is None:
+                return False
+            self._decision = self.gangs.attempt(waiting, now)
+            if self._decision is None:
+                self._attempt(waiting, now)
+                return True
+        try:
+            next(self._decision)
+        except StopIteration:
+            self.interrupt()
+        return True
 
     def _attempt(self, waiting: Waiting, started: float) -> None:
-        pod = waiting.pod
-        framework = self._frameworks[pod.spec.scheduler_name]
-
-        def attempt(filtered: float, scored: float | None = None) -> Attempt:
-            return Attempt(
-                waiting.attempts, waiting.arrived, waiting.first_attempt, started, filtered, scored
-            )
-
+        pod, ledger = waiting.pod, self._ledger
+        framework = ledger.framework_for(pod)
         try:
             verdict = run_cycle(framework, pod, self._random, history=waiting.preemptions)
         except Exception as error:  # Whatever is wrong with this pod must not stop the others.
-            self._attempt_failed(waiting, error, attempt(self._clock()))
+            ledger.attempt_failed(waiting, error, started)
             return
         if isinstance(verdict, Fits):
-            bind = Bind(pod, verdict.node_name, attempt(verdict.filtered, self._clock()))
-            self.queue.made_progress()
-            self._assumed[pod.uid] = waiting
-            self._admissions.sent(pod.uid)
-            self._place(pod, verdict.node_name)
-            self._nominate(pod, "")
-            if verdict.volumes:
-                self.volume_waits.start(bind, verdict.volumes, framework.profile.bind_timeout)
-                self._review_volumes(started)
-            else:
-                self._outbox.append(bind)
+            attempt = waiting.attempt(started, verdict.filtered, self._clock())
+            ledger.assume(waiting, verdict.node_name, verdict.volumes, attempt)
         else:
-            self._does_not_fit(waiting, verdict, attempt(verdict.filtered))
+            self._does_not_fit(waiting, verdict, started)
 
-    def _review_volumes(self, now: float) -> None:
-        for outcome in self.volume_waits.review(now):
-            if isinstance(outcome, GaveUp):
-                bind, why = outcome
-                self._take_back(bind.pod.uid, f"binding volumes: {why}", bind.attempt)
-            else:
-                self._outbox.append(outcome)
-
-    def _take_back(self, uid: str, message: str, attempt: Attempt | None = None) -> None:
-        if uid in self._assumed:
-            waiting = self._unassume(uid)
-            waiting.preemptions.taken_back(self._clock())
-            self.queue.back_off(waiting, self._clock())
-            self._outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message, attempt))
-
-    def _unassume(self, uid: str) -> Waiting:
-        waiting = self._assumed.pop(uid)
-        self.volume_waits.stop(uid)
-        self._wake(self.cluster.delete(waiting.pod))
-        return waiting
-
-    def _attempt_failed(self, waiting: Waiting, error: Exception, attempt: Attempt) -> None:
-        crash = None if isinstance(error, PluginError) else error
-        message = f"internal error in Berth: {error!r}" if crash else str(error)
-        self._nominate(waiting.pod, "")
-        self.queue.back_off(waiting, self._clock())
-        self._outbox.append(
-            MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message, attempt, crash=crash)
-        )
-
-    def _does_not_fit(self, waiting: Waiting, verdict: DoesNotFit, attempt: Attempt) -> None:
+    def _does_not_fit(self, waiting: Waiting, verdict: DoesNotFit, started: float) -> None:
         pod, plan, history = waiting.pod, verdict.plan, waiting.preemptions
         node_name, victims = plan if isinstance(plan, Plan) else ("", ())
-        self._nominate(pod, node_name)
+        self._ledger.nominate(pod, node_name)
         if isinstance(plan, NoPlan) and history.spared:
             # Those are the only possible victims, so try them again after a while.
             history.spared = frozenset()
@@ -237,61 +209,59 @@ class Engine:
         else:
             retry_in = plan.retry_in if isinstance(plan, NoPlan) else math.inf
             self.queue.park(waiting, verdict.causes, self._clock(), retry_in)
-        self._outbox.append(
+        notice = "" if node_name else self.gangs.reservation_notice(pod)
+        self._ledger.outbox.append(
             MarkUnschedulable(
                 pod,
                 UNSCHEDULABLE,
-                verdict.message,
-                attempt,
+                f"{verdict.message} {notice}" if notice else verdict.message,
+                waiting.attempt(started, verdict.filtered),
                 nominated_node=node_name,
                 tried_preemption=plan is not None,
             )
         )
-        self._evict(waiting, history.to_evict(victims))
+        self._ledger.evict([(victim, waiting) for victim in victims])
 
-    def _evict(self, preemptor: Waiting, victims: Sequence[Pod]) -> None:
-        pod, running = preemptor.pod, []
-        for victim in victims:
-            if victim.uid in self.volume_waits:
-                # It has no Binding yet, so it can go back to the queue unharmed.
-                self._take_back(victim.uid, "preempted while it waited for its volumes")
-                continue
-            self._evictions.start(victim, pod)
-            if not victim.terminating:
-                running.append(victim)
-        if running:
-            preemptor.preemptions.evicted = True
-            strict = self._frameworks[pod.spec.scheduler_name].profile.strict_budgets
-            self._outbox.append(Evict(pod, tuple(running), strict))
+    def _reprieve(self, uid: str, message: str) -> None:
+        ledger = self._ledger
+        if uid not in ledger.evictions.preemptors:
+            return
+        waiting = self.queue.get(ledger.evictions.preemptors[uid])
+        ledger.evictions.reprieve(uid)
+        if waiting:
+            waiting.preemptions.eviction_refused(uid)
+            ledger.nominate(waiting.pod, "")
+            self.queue.back_off(waiting, self._clock())
+            ledger.outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message))
+            self.gangs.setback(waiting.pod.uid)
 
-    def _place(self, pod: Pod, node_name: str) -> None:
-        preempted = pod.preempted or pod.uid in self._evictions.preemptors
-        if (pod.node_name, pod.preempted) != (node_name, preempted):
-            pod = replace(pod, node_name=node_name, preempted=preempted)
-        self._wake(self.cluster.update(pod))
+    def _enqueue(self, pod: Pod) -> Waiting:
+        waiting = self.queue.update(pod, self._clock())
+        self.cluster.expect(pod)
+        self.gangs.join(waiting)
+        return waiting
 
-    def _placed(self, uid: str) -> Pod:
-        pod = self.cluster.pods.get(uid)
-        assert pod is not None
-        return pod
-
-    def _nominate(self, pod: Pod, node_name: str) -> None:
-        change, placed = self.cluster.nominate(pod, node_name), self.cluster.pods.get(pod.uid)
-        # A pod that has taken its nominated room frees nothing.
-        if not (change and change.old and placed and placed.node_name == change.old.node_name):
-            self._wake(change)
+    def _seen_on_its_node(self, pod: Pod) -> None:
+        ledger = self._ledger
+        if self.queue.get(pod.uid):  # A standby sees the leader's work this way.
+            ledger.admissions.sent(pod.uid)
+        ledger.admissions.notice(pod)
+        if pod.spec.group and self.cluster.pods.get(pod.uid) is None:
+            self.gangs.reconsider(pod.spec.group.key)
+        ledger.place(pod, pod.node_name)
+        self._stop_waiting(pod)
 
     def _stop_waiting(self, pod: Pod) -> None:
-        self.queue.remove(pod.uid)
-        self._assumed.pop(pod.uid, None)
-        self.volume_waits.stop(pod.uid)
-        self._nominate(pod, "")
+        self.gangs.leave(pod.uid)
+        self._ledger.stop_waiting(pod)
 
-    def _wake(self, change: Change | None) -> None:
-        if change is None or not self.queue.parked:
-            return
-        nominees = self.cluster.nominations
-        woken = [*self.queue.parked.helped_by(change), *nominees.touched_by(change)]
-        if isinstance(change, StorageChange) and (own := own_storage(self.cluster.volumes, change)):
-            woken += (nominee.uid for nominee in nominees if own(nominee))
-        self.queue.wake(woken, event_name(change), self._clock())
+    def _changed(self, record: ClusterObject, *, exists: bool) -> None:
+        change = self.cluster.update(record) if exists else self.cluster.delete(record)
+        self._ledger.wake(change)
+        self.volume_waits.notice(record)
+        if change and isinstance(record, PodGroup):
+            self.gangs.reconsider(record.key)
+        elif change and isinstance(record, FinishedMember):
+            self.gangs.reconsider(record.membership.key)
+        elif change:
+            self.gangs.notice(change)

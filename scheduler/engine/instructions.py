@@ -8,6 +8,7 @@ from scheduler.model.volumes import Claim, Volume
 #: The reasons of a false `PodScheduled` condition. Autoscalers add nodes for the first only.
 UNSCHEDULABLE = "Unschedulable"
 SCHEDULER_ERROR = "SchedulerError"
+WAITING_FOR_GANG = "WaitingForGang"
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,7 +24,17 @@ class _NoNodes:
         return None
 
 
+class _Time:
+    def hint(self, change: Change) -> Hint | None:
+        return None
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return None
+
+
 _NO_NODES: frozenset[Cause] = frozenset([_NoNodes()])
+#: For a pod that no change to the cluster is to wake.
+NOTHING_BUT_TIME: frozenset[Cause] = frozenset([_Time()])
 
 
 class ParkedPods:

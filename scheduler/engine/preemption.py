@@ -2,22 +2,28 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from random import Random
 from typing import NamedTuple
 
 import numpy as np
 
+from scheduler.engine.casualties import RunningGangs
 from scheduler.engine.evictions import History
 from scheduler.engine.framework import Framework
 from scheduler.engine.victims import VictimTable
+from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import Relief
 from scheduler.state.budgets import CHARGE_SECONDS, Coverage
+from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
-from scheduler.state.vectors import Indexes, Mask
+from scheduler.state.vectors import Indexes, Mask, Vector
 
 #: Sums are wrong only where pods share volumes, so the first trial nearly always confirms them.
 _MOST_TRIALS = 256
+#: Arbitrary. Each costs one more search.
+_MOST_GANGS_RULED_OUT = 8
 #: A preempted pod is counted on to free its room if it is due to be gone within this many seconds,
 #: and given up on once it is this late.
 _SOON = 300.0
@@ -40,6 +46,17 @@ _USELESS = NoPlan("no eviction of lower-priority pods would let this pod fit")
 _OVER_BUDGET = NoPlan(
     "found no way to make room that would not violate a PodDisruptionBudget", CHARGE_SECONDS
 )
+_GANGS_STAY = NoPlan("found no way to make room that would not break a gang that must stay", 30.0)
+
+
+def evictable_by(cluster: Cluster, pod: Pod, history: History) -> Mask:
+    """By slot."""
+    columns = cluster.pods.columns
+    evictable = columns.priority < pod.spec.priority
+    evictable &= ~(columns.preempted & (columns.due < cluster.clock() - _SOON))
+    spared = cluster.pods.slots_of(history.spared)
+    evictable[spared] &= columns.preempted[spared]  # Unless it is going after all.
+    return evictable
 
 
 class Preemption:
@@ -51,6 +68,7 @@ class Preemption:
         self._framework, self._cluster = framework, framework.cluster
         self._pod, self._rivals, self._random = pod, rivals, random
         self._strict = framework.profile.strict_budgets
+        self._toll: Vector | None = None
 
     def plan(self, nominated_node: str, history: History) -> Plan | NoPlan:
         pods, now = self._cluster.pods, self._cluster.clock()
@@ -58,16 +76,56 @@ class Preemption:
             return NoPlan(
                 "paused, since this pod could not be bound after it last evicted others", pause
             )
-        evictable = pods.columns.priority < self._pod.spec.priority
-        evictable &= ~(pods.columns.preempted & (pods.columns.due < now - _SOON))
-        spared = pods.slots_of(history.spared)
-        evictable[spared] &= pods.columns.preempted[spared]  # Unless it is going after all.
+        evictable = evictable_by(self._cluster, self._pod, history)
         if (row := self._cluster.nodes.rows.get(nominated_node)) is not None:
             # A plan that only needs its victims to finish going still stands.
             leaving = evictable & pods.columns.preempted & (pods.columns.rows == row)
             if isinstance(plan := self._search(leaving), Plan):
                 return plan
+        if self._framework.profile.gangs and self._cluster.groups.placed:
+            return self._search_among_gangs(evictable)
         return self._search(evictable)
+
+    def _search_among_gangs(self, evictable: Mask) -> Plan | NoPlan:
+        gangs = RunningGangs(self._cluster, self._pod, evictable)
+        plan = self._search(gangs.harmless)
+        if isinstance(plan, Plan) or np.array_equal(gangs.harmless, evictable):
+            return plan
+        self._toll = gangs.toll
+        for _ in range(_MOST_GANGS_RULED_OUT):
+            if isinstance(plan := self._search(gangs.permitted), NoPlan):
+                break
+            broken = gangs.broken_by(plan.victims)
+            if whole := self._with_whole_gangs(plan, broken) if broken else plan:
+                return whole
+            gangs.rule_out(broken)
+        unbound = self._search(evictable)
+        return unbound if isinstance(unbound, NoPlan) else _GANGS_STAY
+
+    def _with_whole_gangs(self, plan: Plan, broken: Sequence[GroupKey]) -> Plan | None:
+        """What is left of a broken gang would only hold its room. None if it cannot all go."""
+        cluster = self._cluster
+        members = {pod.uid: pod for key in broken for pod in cluster.groups.members(key)}
+        others = [pod for pod in plan.victims if pod.uid not in members]
+        row = cluster.nodes.rows[plan.node_name]
+        with Trial(cluster) as trial:
+            for pod in members.values():
+                trial.delete(pod)
+            evicted = self._try_node(row, others)
+            if not (any(evicted) or self._fits(row)):
+                return None
+        victims = (*members.values(), *compress(others, evicted))
+        return Plan(plan.node_name, victims) if self._budgets_allow(victims) else None
+
+    def _budgets_allow(self, victims: Sequence[Pod]) -> bool:
+        if not self._strict:
+            return True
+        cluster = self._cluster
+        slots, budgets, allowed = cluster.budgets.coverage(cluster.clock(), strict=True)
+        going = np.isin(slots, cluster.pods.slots_of(v.uid for v in victims if not v.preempted))
+        spent = np.bincount(budgets[going], minlength=len(allowed))
+        # The Eviction API refuses a pod that two budgets cover.
+        return bool((spent <= allowed.clip(0)).all()) and len(set(slots[going])) == going.sum()
 
     def _search(self, evictable: Mask) -> Plan | NoPlan:
         cluster, size = self._cluster, self._cluster.nodes.size
@@ -101,7 +159,9 @@ class Preemption:
         # One that Berth has only just ordered out has no deadline yet.
         free = columns.preempted & ((columns.due <= soon) | np.isinf(columns.due))
         size = self._cluster.nodes.size
-        return VictimTable(columns, slots, free, reliefs, coverage, size, by_size=by_size)
+        return VictimTable(
+            columns, slots, free, reliefs, coverage, size, by_size=by_size, toll=self._toll
+        )
 
     def _within_budgets(
         self, slots: Indexes, reliefs: Sequence[Relief], coverage: Coverage

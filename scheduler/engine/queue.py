@@ -18,7 +18,8 @@ from itertools import count
 
 from scheduler.engine.evictions import History
 from scheduler.engine.heap import Heap, Rank
-from scheduler.engine.parked import Cause, ParkedPods
+from scheduler.engine.instructions import Attempt
+from scheduler.engine.parked import NOTHING_BUT_TIME, Cause, ParkedPods
 from scheduler.model.pod import Pod
 
 #: How long a pod stays parked if nothing wakes it. No pod should need this.
@@ -39,10 +40,15 @@ class Waiting:
     #: When the clock alone next moves it.
     due: float = 0.0
     preemptions: History = field(default_factory=History)
+    #: Whether it goes before the other pods of its priority.
+    urgent: bool = False
 
     @property
     def rank(self) -> Rank:
-        return -self.pod.spec.priority, self.pod.created, self.serial
+        return -self.pod.spec.priority, not self.urgent, self.pod.created, self.serial
+
+    def attempt(self, started: float, filtered: float, scored: float | None = None) -> Attempt:
+        return Attempt(self.attempts, self.arrived, self.first_attempt, started, filtered, scored)
 
 
 class SchedulingQueue:
@@ -109,12 +115,34 @@ class SchedulingQueue:
         )
         self._last_pop_was_early = early
         waiting = woken if early else waiting
-        if waiting:
-            self.remove(waiting.pod.uid)
-            waiting.attempts += 1
-            if waiting.attempts == 1:
-                waiting.first_attempt = now
+        return self.take(waiting.pod.uid, now) if waiting else None
+
+    def take(self, uid: str, now: float) -> Waiting:
+        """Like `pop`, for a pod that is tried out of turn with its gang."""
+        waiting = self._waiting.pop(uid)
+        self._detach(waiting)
+        waiting.attempts += 1
+        if waiting.attempts == 1:
+            waiting.first_attempt = now
         return waiting
+
+    def put_back(self, waiting: Waiting) -> None:
+        """Undo `pop`."""
+        waiting.attempts -= 1
+        self._waiting[waiting.pod.uid] = waiting
+        self._active.push(waiting, waiting.rank)
+
+    def set_aside(self, waiting: Waiting, until: float) -> None:
+        """Park a pod that is in the queue, with no attempt."""
+        self._detach(waiting)
+        self.parked.add(waiting.pod, NOTHING_BUT_TIME)
+        self._set_timer(waiting, until)
+
+    def promote(self, uid: str) -> None:
+        waiting = self._waiting[uid]
+        waiting.urgent = True
+        if waiting in self._active:
+            self._active.push(waiting, waiting.rank)
 
     def made_progress(self) -> None:
         """The last pod taken was placed, so it wasted nobody's turn."""

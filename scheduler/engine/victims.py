@@ -30,15 +30,19 @@ class VictimTable:
         size: int,
         *,
         by_size: bool = False,
+        toll: Vector | None = None,
     ) -> None:
         """`slots` holds the evictable pods of the nodes where evicting them all would do.
 
         `free` marks, by slot, those that are about to go anyway. `by_size` puts the smallest back
-        first, whatever their importance, so that the fewest are evicted.
+        first, whatever their importance, so that the fewest are evicted. `toll` says, by slot, how
+        many pods in all go with each, where that may be more than one.
         """
-        self._free = free
+        self._free, self._toll = free, toll
         self._columns, self._coverage, self._size = columns, coverage, size
         slots = slots[np.argsort(_importance(columns, slots))]
+        if toll is not None:
+            slots = slots[np.argsort(toll[slots] == 1, kind="stable")]
         if by_size:
             sizes = [relief.per_pod[slots] for relief in reliefs]
             slots = slots[np.lexsort([*sizes, columns.preempted[slots]])]
@@ -71,11 +75,12 @@ class VictimTable:
 
         to_go = self.evicted & ~columns.preempted[self.slots]
         violations = per_node((self._over_budget(to_go) if strict else self._protected)[costly])
+        toll = np.ones(len(slots)) if self._toll is None else self._toll[slots]
         keys = (
             violations,
             top,
-            per_node(priority + 2**31),
-            per_node(),
+            per_node((priority + 2**31) * toll),
+            per_node(toll),
             per_node(columns.pinned[slots]),
             -earliest,
             luck,
@@ -93,7 +98,7 @@ class VictimTable:
         pods, budgets = self._covered(going)
         order = np.argsort(budgets * len(self.slots) + pods)
         pods, budgets = pods[order], budgets[order]
-        before = _position_in_run(budgets * self._size + self.rows[pods])
+        before = position_in_run(budgets * self._size + self.rows[pods])
         over = np.zeros(len(self.slots), np.bool_)
         over[pods[before >= self._coverage.allowed[budgets]]] = True
         return over
@@ -139,7 +144,7 @@ def _importance(columns: PodColumns, slots: Indexes) -> Indexes:
     return importance
 
 
-def _position_in_run(values: Indexes) -> Indexes:
+def position_in_run(values: Indexes) -> Indexes:
     """How many equal values stand just before each."""
     index = np.arange(len(values))
     starts = np.diff(values, prepend=-1) != 0

@@ -58,6 +58,9 @@ class VolumeWaits:
     def __len__(self) -> int:
         return len(self._waits)
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._waits)
+
     def __contains__(self, uid: str) -> bool:
         return uid in self._waits
 

@@ -8,6 +8,7 @@ from scheduler.model.kinds import ClusterObject
 from scheduler.model.pod import Pod
 from scheduler.state.changes import Change
 from scheduler.state.cluster import Cluster
+from scheduler.state.nominations import NominationTable
 
 
 class Trial:
@@ -34,6 +35,20 @@ class Trial:
         if nominee := self._cluster.nominations.get(uid):
             self._cluster.nominate(nominee, "")
             self._undo.append(partial(self._cluster.nominate, nominee, nominee.node_name))
+
+    def withdraw_all_nominations(self) -> None:
+        """In one stroke, however many there are. Add no node in the same trial."""
+        cluster = self._cluster
+        self._undo.append(partial(setattr, cluster, "nominations", cluster.nominations))
+        cluster.nominations = NominationTable()
+
+    def evict(self, victim: Pod) -> None:
+        """Delete a pod, at the cost of its disruption budgets."""
+        budgets = self._cluster.budgets
+        if not (victim.preempted or victim.terminating):
+            budgets.charge(victim, self._cluster.clock())
+            self._undo.append(partial(budgets.refund, victim))
+        self.delete(victim)
 
     def land(self, nominees: Iterable[Pod]) -> None:
         """Put nominated pods on their nodes."""

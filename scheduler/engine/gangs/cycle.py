@@ -1,0 +1,130 @@
+"""One decision for a gang. It changes nothing: the engine acts on the verdict."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import NamedTuple
+
+from scheduler.engine.evaluation import Diagnosis
+from scheduler.engine.evictions import History
+from scheduler.engine.gangs.domains import domains_for
+from scheduler.engine.gangs.gang import Gang
+from scheduler.engine.gangs.layout import Chooser, Layout, Placer, Work
+from scheduler.engine.gangs.making_room import GangPlan, GangPreemption
+from scheduler.engine.gangs.min_resources import shortage
+from scheduler.engine.gangs.reserving import reservation_for
+from scheduler.engine.gangs.roles import Role, roles_of
+from scheduler.engine.preemption import NoPlan
+from scheduler.model.pod import Pod
+from scheduler.state.trial import Trial
+
+#: Fitting unlike members is bin packing. Arbitrary: a small gang gets this many more orders tried.
+_SHUFFLES, _SMALL = 8, 16
+
+
+class GangFits(NamedTuple):
+    #: By UID, in the order in which to place them. Members past `minMember` may have none.
+    nodes: dict[str, str]
+
+
+@dataclass
+class GangDoesNotFit:
+    #: To follow a member's failure sentence.
+    why: str
+    #: The best that could be done with no eviction. Empty where `minResources` ruled out a try.
+    layout: Layout = field(default_factory=Layout)
+    #: None where preemption was not tried.
+    plan: GangPlan | NoPlan | None = None
+    reservation: dict[str, str] = field(default_factory=dict)
+    retry_in: float = math.inf
+
+    def diagnosis_of(self, pod: Pod) -> Diagnosis | None:
+        """A member that had room is given the reason why the first of the others had none."""
+        failures = self.layout.failures
+        return failures.get(pod.uid) or next(iter(failures.values()), None)
+
+    def message_for(self, pod: Pod) -> str:
+        sentences = [diagnosis.message] if (diagnosis := self.diagnosis_of(pod)) else []
+        tail = [f"preemption: {self.plan.why}."] if isinstance(self.plan, NoPlan) else []
+        return " ".join([*sentences, self.why, *tail])
+
+
+def run_gang_cycle(
+    placer: Placer, gang: Gang, *, history: History | None = None, reserve: bool = False
+) -> Work[GangFits | GangDoesNotFit]:
+    """For a gang that has members enough. `reserve` asks for a reservation if all else fails."""
+    nominations = placer.cluster.nominations
+    nominated = {pod.uid: node for pod in gang.waiting if (node := nominations.node_of(pod.uid))}
+    with Trial(placer.cluster) as trial:
+        for uid in nominated:
+            trial.withdraw_nomination(uid)
+        if short := shortage(placer.framework_for(gang.waiting[0]), gang):
+            lacking = " and ".join(short.resources)
+            why = f"{gang}: the cluster has less {lacking} free than its minResources."
+            return GangDoesNotFit(why, retry_in=short.retry_in)
+        roles = yield from roles_of(placer, gang.waiting)
+        layout = yield from _best_layout(placer, gang, roles, nominated)
+        if len(layout.nodes) >= gang.missing:
+            return GangFits(layout.nodes)
+        verdict = GangDoesNotFit(_count(gang, layout), layout)
+        if any(_may_preempt(placer, role.members[0]) for role in roles):
+            search = GangPreemption(placer, gang, roles, history or History())
+            verdict.plan = yield from search.plan(nominated)
+        if isinstance(verdict.plan, NoPlan):
+            verdict.retry_in = verdict.plan.retry_in
+        if reserve and not isinstance(verdict.plan, GangPlan):
+            verdict.reservation = yield from reservation_for(placer, gang, roles)
+        return verdict
+
+
+def _best_layout(
+    placer: Placer, gang: Gang, roles: Sequence[Role], nominated: dict[str, str]
+) -> Work[Layout]:
+    members = [pod for role in roles for pod in role.members]
+    choosers: list[Chooser] = [placer.by_score]
+    if len(roles) > 1:
+        choosers.append(placer.tightest)
+    for domain in (yield from domains_for(placer, gang.key, roles)):
+        for choose in choosers:
+            layout = yield from placer.lay_out(members, choose, domain)
+            if len(layout.nodes) == len(members):
+                return layout
+    best = None
+    for order, choose in _ways(placer, members, len(roles) > 1, nominated):
+        layout = yield from placer.lay_out(order, choose)
+        if best is None or len(layout.nodes) > len(best.nodes):
+            best = layout
+        if len(best.nodes) >= gang.missing:
+            break
+    assert best is not None
+    return best
+
+
+def _ways(
+    placer: Placer, members: list[Pod], unlike: bool, nominated: dict[str, str]
+) -> Iterator[tuple[Sequence[Pod], Chooser]]:
+    yield members, placer.by_score
+    if nominated:
+        first = sorted(members, key=lambda pod: pod.uid not in nominated)
+        yield first, placer.as_in(nominated, placer.tightest)
+    if unlike:
+        yield members, placer.tightest
+        yield members[::-1], placer.tightest
+        dice = Random(0)  # The same orders each time, or the count in the message would flap.
+        for _ in range(_SHUFFLES if len(members) <= _SMALL else 0):
+            yield dice.sample(members, len(members)), placer.tightest
+
+
+def _may_preempt(placer: Placer, pod: Pod) -> bool:
+    lower = placer.cluster.pods.columns.lowest_priority < pod.spec.priority
+    return lower and pod.spec.may_preempt and placer.framework_for(pod).profile.preemption
+
+
+def _count(gang: Gang, layout: Layout) -> str:
+    if gang.settled:
+        return (
+            f"{gang}: {gang.settled} of {gang.min_member} members are placed, "
+            f"and {len(layout.nodes)} of the other {gang.missing} fit."
+        )
+    return f"{gang}: {len(layout.nodes)} of {gang.min_member} members fit, so none is placed."

@@ -1,0 +1,116 @@
+"""Putting a gang's members on nodes, one after another, in a trial."""
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import TypeVar
+
+import numpy as np
+from msgspec.structs import replace
+
+from scheduler.engine.evaluation import Diagnosis, Evaluation
+from scheduler.engine.framework import Framework
+from scheduler.model.pod import Pod
+from scheduler.state.cluster import Cluster
+from scheduler.state.trial import Trial
+from scheduler.state.vectors import Indexes, Mask
+
+_T = TypeVar("_T")
+#: A computation that may be long. It yields wherever it can be paused.
+Work = Generator[None, None, _T]
+#: Picks a node for a pod that fits on some.
+Chooser = Callable[[Pod, Evaluation], str]
+
+
+def finish(work: Work[_T]) -> _T:
+    """Run it without a pause."""
+    try:
+        while True:
+            next(work)
+    except StopIteration as done:
+        result: _T = done.value
+        return result
+
+
+@dataclass
+class Layout:
+    #: Each placed member's node, by UID, in the order in which they were placed.
+    nodes: dict[str, str] = field(default_factory=dict)
+    #: Why each of the others had none, by UID, with the members before it in place.
+    failures: dict[str, Diagnosis] = field(default_factory=dict)
+
+
+class Placer:
+    def __init__(
+        self, cluster: Cluster, framework_for: Callable[[Pod], Framework], random: Random
+    ) -> None:
+        self.cluster = cluster
+        self.framework_for = framework_for
+        self.random = random
+
+    def filter(self, pod: Pod) -> Evaluation:
+        framework = self.framework_for(pod)
+        return framework.filter(pod, framework.rivals_of(pod))
+
+    def lay_out(
+        self, members: Sequence[Pod], choose: Chooser, within: Mask | None = None
+    ) -> Work[Layout]:
+        """Place as many as will fit. `within` a domain, give up at the first that does not."""
+        layout = Layout()
+        with Trial(self.cluster) as trial:
+            while members:
+                before = len(layout.nodes)
+                for pod in members:
+                    yield
+                    evaluation = self.filter(pod)
+                    if within is not None:
+                        evaluation.rows = evaluation.rows[within[evaluation.rows]]
+                    if len(evaluation.rows):
+                        layout.failures.pop(pod.uid, None)
+                        layout.nodes[pod.uid] = choose(pod, evaluation)
+                        self.put(trial, pod, layout.nodes[pod.uid])
+                    elif within is not None and not _may_need_peers(pod):
+                        return layout
+                    else:
+                        layout.failures[pod.uid] = evaluation.diagnosis
+                if len(layout.nodes) == before:
+                    break
+                members = [p for p in members if p.uid in layout.failures and _may_need_peers(p)]
+        return layout
+
+    def put(self, trial: Trial, pod: Pod, node_name: str) -> None:
+        """With its volumes, or the next member would count on the same ones."""
+        volumes = self.cluster.volumes.volumes
+        for claim, volume_name in self.framework_for(pod).choose_volumes(pod, node_name):
+            if volume_name:
+                trial.update(replace(volumes[volume_name], claim_ref=claim.ref))
+            elif not claim.bound:
+                trial.update(replace(claim, selected_node=node_name))
+        trial.update(replace(pod, node_name=node_name))
+
+    def by_score(self, pod: Pod, evaluation: Evaluation) -> str:
+        self.framework_for(pod).score(pod, evaluation)
+        return evaluation.best_node(self.random)
+
+    def tightest(self, pod: Pod, evaluation: Evaluation) -> str:
+        """Scores spread pods out, which can leave a large member no node."""
+        return self.tightest_of(pod, evaluation.rows)
+
+    def tightest_of(self, pod: Pod, rows: Indexes) -> str:
+        left = np.zeros(len(rows))
+        for name, _ in pod.spec.requests.actual:
+            free = self.cluster.resources[name].free[rows]
+            left += free / max(1, free.max())
+        return self.cluster.nodes.by_row[int(rows[left.argmin()])].name
+
+    def as_in(self, nodes: Mapping[str, str], otherwise: Chooser) -> Chooser:
+        def choose(pod: Pod, evaluation: Evaluation) -> str:
+            row = self.cluster.nodes.rows.get(nodes.get(pod.uid, ""), -1)
+            return nodes[pod.uid] if row in evaluation.rows else otherwise(pod, evaluation)
+
+        return choose
+
+
+def _may_need_peers(pod: Pod) -> bool:
+    """Whether it may fit once other members are placed, though it does not now."""
+    return bool(pod.spec.pod_affinity.required or pod.spec.spread)

@@ -1,0 +1,109 @@
+"""One plan of evictions for a whole gang, or none."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.engine.evictions import History
+from scheduler.engine.gangs.gang import Gang
+from scheduler.engine.gangs.layout import Placer, Work
+from scheduler.engine.gangs.roles import Role, most_that_fit
+from scheduler.engine.preemption import NoPlan, Preemption, evictable_by
+from scheduler.model.pod import Pod
+from scheduler.state.trial import Trial
+
+_USELESS = NoPlan("no eviction of lower-priority pods would let the whole gang fit")
+#: Arbitrary: members placed in all, in the search for victims that need not go after all.
+_MOST_SECOND_THOUGHTS = 2000
+
+
+class GangPlan(NamedTuple):
+    #: The members' nodes, by UID.
+    nodes: dict[str, str]
+    #: Each pod that must go, with the UID of the member that it goes for.
+    victims: list[tuple[Pod, str]]
+
+
+class GangPreemption:
+    def __init__(self, placer: Placer, gang: Gang, roles: Sequence[Role], history: History) -> None:
+        self._placer, self._cluster = placer, placer.cluster
+        self._gang, self._roles, self._history = gang, roles, history
+
+    def plan(self, nominated: Mapping[str, str]) -> Work[GangPlan | NoPlan]:
+        pods, members = self._cluster.pods, [pod for role in self._roles for pod in role.members]
+        evictable = np.flatnonzero(evictable_by(self._cluster, members[0], self._history))
+        if (yield from most_that_fit(self._placer, self._roles, evictable)) < self._gang.missing:
+            return _USELESS
+        with Trial(self._cluster) as trial:
+            # Earlier victims count as gone, so a plan that only awaits them still stands.
+            for slot in evictable[pods.columns.preempted[evictable]].tolist():
+                trial.delete(pods.at(slot))
+            members.sort(key=lambda pod: pod.uid not in nominated)
+            plan = yield from self._member_by_member(members, nominated)
+            if isinstance(plan, NoPlan) and len(members) > self._gang.missing:
+                plan = yield from self._member_by_member(members[::-1], nominated)
+            if isinstance(plan, GangPlan):
+                plan = yield from self._spare(plan, members)
+        return plan
+
+    def _member_by_member(
+        self, members: Sequence[Pod], nominated: Mapping[str, str]
+    ) -> Work[GangPlan | NoPlan]:
+        placer, plan = self._placer, GangPlan({}, [])
+        choose = placer.as_in(nominated, placer.tightest)
+        spare, refusal = len(members) - self._gang.missing, _USELESS
+        with Trial(self._cluster) as trial:
+            for pod in members:
+                yield
+                if len((evaluation := placer.filter(pod)).rows):
+                    plan.nodes[pod.uid] = choose(pod, evaluation)
+                elif isinstance(own := self._plan_for(pod), NoPlan):
+                    refusal = own if own.retry_in < refusal.retry_in else refusal
+                    if (spare := spare - 1) < 0:
+                        break
+                    continue
+                else:
+                    plan.nodes[pod.uid], victims = own
+                    for victim in victims:
+                        trial.evict(victim)
+                        plan.victims.append((victim, pod.uid))
+                placer.put(trial, pod, plan.nodes[pod.uid])
+                if len(plan.nodes) == self._gang.missing:
+                    return plan
+        return refusal
+
+    def _plan_for(self, pod: Pod) -> tuple[str, tuple[Pod, ...]] | NoPlan:
+        if not pod.spec.may_preempt:
+            return _USELESS
+        framework = self._placer.framework_for(pod)
+        search = Preemption(framework, pod, framework.rivals_of(pod), self._placer.random)
+        return search.plan("", self._history)
+
+    def _spare(self, plan: GangPlan, members: Sequence[Pod]) -> Work[GangPlan]:
+        """A later member's victims may leave room enough for the earlier members too."""
+        by_uid = {pod.uid: pod for pod in members}
+        units = self._units([victim for victim, _ in plan.victims])
+        for unit in units[: _MOST_SECOND_THOUGHTS // len(plan.nodes)] if len(units) > 1 else ():
+            victims = [pair for pair in plan.victims if pair[0].uid not in unit]
+            with Trial(self._cluster) as trial:
+                for victim, _ in victims:
+                    trial.delete(victim)
+                choose = self._placer.as_in(plan.nodes, self._placer.tightest)
+                layout = yield from self._placer.lay_out([by_uid[u] for u in plan.nodes], choose)
+            if len(layout.nodes) == len(plan.nodes):
+                plan = GangPlan(layout.nodes, victims)
+        return plan
+
+    def _units(self, victims: Sequence[Pod]) -> list[set[str]]:
+        """What can be spared, the most deserving first: a broken gang as a whole, or one pod."""
+        going = {victim.uid for victim in victims}
+        groups = self._cluster.groups
+        keys = {pod.spec.group.key for pod in victims if pod.spec.group}
+        broken = {key for key in keys if all(pod.uid in going for pod in groups.members(key))}
+        units: dict[Hashable, list[Pod]] = {}
+        for pod in victims:
+            key = pod.spec.group.key if pod.spec.group else None
+            units.setdefault(key if key in broken else pod.uid, []).append(pod)
+        ranked = sorted(units.values(), key=lambda unit: (-len(unit), -unit[0].spec.priority))
+        return [{pod.uid for pod in unit} for unit in ranked]

@@ -1,0 +1,53 @@
+"""Where a gang that does not fit would fit soonest, if nothing new came there."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from scheduler.engine.evaluation import Evaluation
+from scheduler.engine.gangs.gang import Gang
+from scheduler.engine.gangs.layout import Placer, Work
+from scheduler.engine.gangs.roles import Role, most_that_fit
+from scheduler.state.trial import Trial
+from scheduler.state.vectors import Indexes, Mask
+
+
+def reservation_for(placer: Placer, gang: Gang, roles: Sequence[Role]) -> Work[dict[str, str]]:
+    """Each member's node, by UID. Empty if the gang would not fit even once other pods end."""
+    cluster, columns = placer.cluster, placer.cluster.pods.columns
+    mortal = np.isfinite(columns.priority) & ~columns.pinned
+    mortal[cluster.groups.staying(gang.key)] = False
+    ending = np.flatnonzero(mortal)
+    if (yield from most_that_fit(placer, roles, ending)) < gang.missing:
+        return {}
+    # A preemptor would have to evict more for its room, only because the gang is waiting.
+    open_ = cluster.nodes.present & ~cluster.nodes.named(p.node_name for p in cluster.nominations)
+    members = [pod for role in roles for pod in role.members]
+    for order in (members, members[::-1]) if len(roles) > 1 else (members,):
+        nodes: dict[str, str] = {}
+        with Trial(cluster) as trial:
+            for pod in order:
+                yield
+                evaluation = placer.filter(pod)
+                rows = evaluation.rows
+                if len(rows := rows if len(rows) else _soonest(placer, evaluation, open_, ending)):
+                    nodes[pod.uid] = placer.tightest_of(pod, rows)
+                    placer.put(trial, pod, nodes[pod.uid])
+                    if len(nodes) == gang.missing:
+                        return nodes
+    return {}
+
+
+def _soonest(placer: Placer, evaluation: Evaluation, nodes: Mask, ending: Indexes) -> Indexes:
+    """The nodes that are short of the least, among those that the pods in `ending` keep short."""
+    rows, nodes = placer.cluster.pods.columns.rows[ending], nodes.copy()
+    short = np.zeros(len(nodes))
+    for _, (_, rejected, relief) in evaluation.rejections:
+        if rejected is None or relief is None:
+            nodes &= False if rejected is None else ~rejected
+        elif (rejected & nodes).any():
+            excess, per_pod = relief()
+            nodes &= ~rejected | (np.bincount(rows, per_pod[ending], len(nodes)) >= excess)
+            excess = np.where(rejected & nodes, excess, 0).clip(0)
+            short += excess / max(1, excess.max())
+    return np.flatnonzero(nodes & (short == short.min(where=nodes, initial=np.inf)))

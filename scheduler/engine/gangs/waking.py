@@ -1,0 +1,39 @@
+"""What wakes a gang that does not fit."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from scheduler.engine.framework import Framework
+from scheduler.model.pod import Pod
+from scheduler.plugins.plugin import Hint, any_pod
+from scheduler.state.changes import Change, GroupChange, NodeChange, PodChange
+
+
+@dataclass(frozen=True, slots=True)
+class AnyFilter:
+    """A new place for any member may help, since the room that it leaves can go to another."""
+
+    framework: Framework
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return tuple(plugin.concerns(pod) for plugin in self.framework.filters)
+
+    def hint(self, change: Change) -> Hint | None:
+        hints = [hint for plugin in self.framework.filters if (hint := plugin.hint(change))]
+        return (lambda pod: any(hint(pod) for hint in hints)) if hints else None
+
+
+@dataclass(frozen=True, slots=True)
+class AnyRoom:
+    """`minResources` is a sum, and a reservation moves to wherever room comes free."""
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return None
+
+    def hint(self, change: Change) -> Hint | None:
+        match change:
+            case PodChange(old, new) if old and (new is None or old.spec != new.spec):
+                return any_pod
+            case NodeChange() | GroupChange():
+                return any_pod
+        return None

@@ -1,0 +1,200 @@
+"""How gangs get room, by preemption and by reservation, and how they lose it."""
+
+import pytest
+
+from scheduler.engine.instructions import Evict, MarkUnschedulable
+from tests.support import manifests as m
+from tests.support.engine import STRICT, Rig
+from tests.support.gangs import gang, nodes, placed, victims
+
+HIGH = {"priority": 100}
+
+
+def names(pods):
+    return {pod["metadata"]["name"] for pod in pods}
+
+
+def test_one_plan_uses_the_empty_node_and_evicts_on_the_other():
+    low = [m.pod(f"low-{index}", node="n1", cpu="2") for index in range(2)]
+    rig = Rig(*nodes(2), *low, *gang("g", 2, 2, cpu="4", **HIGH))
+    orders = rig.engine.step(1)
+    assert {o.nominated_node for o in orders if isinstance(o, MarkUnschedulable)} == {"n0", "n1"}
+    assert {v.name for o in orders if isinstance(o, Evict) for v in o.victims} == names(low)
+    rig.update(m.pod("thief", cpu="1", **HIGH))
+    rig.delete(low[0])
+    assert not [o for o in rig.engine.step(1) if not isinstance(o, MarkUnschedulable)]
+    rig.delete(low[1])
+    assert set(placed(rig)) == {"g-0", "g-1"}
+
+
+def test_nobody_is_evicted_unless_the_whole_gang_then_fits():
+    rig = Rig(*nodes(2), m.pod("low", node="n0", cpu="4"), *gang("g", 3, 3, cpu="4", **HIGH))
+    outcome = dict(rig.step())
+    assert outcome["g-0"].endswith("would let the whole gang fit.")
+    assert not len(rig.engine.cluster.nominations)
+
+
+def test_a_gang_evicts_only_for_its_minimum():
+    low = [m.pod(f"low-{index}", node="n0", cpu="1") for index in range(4)]
+    assert len(victims(Rig(*nodes(1), *low, *gang("g", 4, 2, cpu="1", **HIGH)))) == 2
+
+
+def test_a_gang_that_may_not_preempt_does_not():
+    members = gang("g", 2, 2, cpu="2", preemptionPolicy="Never", **HIGH)
+    assert not victims(Rig(*nodes(1), m.pod("low", node="n0", cpu="4"), *members))
+
+
+def test_a_gang_with_members_to_spare_loses_one():
+    low = gang("low", 11, 1, cpu="1", node="n0")
+    assert len(victims(Rig(*nodes(1, cpu="11"), *low, m.pod("p", cpu="1", **HIGH)))) == 1
+
+
+def test_a_gang_that_must_break_goes_whole():
+    low = gang("low", 3, 3, cpu="1", node="n0")
+    rig = Rig(*nodes(1, cpu="5"), *low, *gang("high", 3, 3, cpu="1", **HIGH))
+    assert victims(rig) == names(low)
+
+
+def across(name, node_names, minimum, **spec):
+    labels = m.member_of(name, minimum)
+    return [m.pod(f"{name}-{n}", node=n, labels=labels, **{"cpu": "4"} | spec) for n in node_names]
+
+
+def test_a_more_important_single_pod_goes_before_a_gang_is_broken():
+    rig = Rig(
+        *nodes(3), *across("g", ["n0", "n1"], 2), m.pod("one", node="n2", cpu="4", priority=5)
+    )
+    rig.update(m.pod("p", cpu="4", **HIGH))
+    assert victims(rig) == {"one"}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_smaller_gang_breaks_on_all_its_nodes(seed):
+    small, large = across("small", ["n0", "n1"], 2), across("large", ["n2", "n3", "n4"], 3)
+    rig = Rig(*nodes(5), *small, *large, m.pod("p", cpu="4", **HIGH), seed=seed)
+    assert victims(rig) == names(small)
+
+
+def test_what_a_broken_gang_frees_spares_other_pods():
+    low = gang("low", 2, 2, cpu="1", node="n0", priority=5)
+    others = [m.pod("tiny", node="n0", cpu="500m"), m.pod("top", node="n0", cpu="1500m", **HIGH)]
+    assert victims(Rig(*nodes(1), *low, *others, m.pod("p", cpu="1500m", **HIGH))) == names(low)
+
+
+def test_a_later_members_victims_spare_an_earlier_members():
+    large = across("large", ["n1", "n2"], 2)
+    rig = Rig(*nodes(3), m.pod("one", node="n0", cpu="4"), *large)
+    rig.update(*gang("g", 2, 2, cpu="4", **HIGH))
+    assert victims(rig) == names(large)
+
+
+def test_a_gang_with_an_important_member_is_never_broken():
+    members = [*across("g", ["n0"], 2), *across("g", ["n1"], 2, **HIGH)]
+    [(_, message)] = Rig(*nodes(2), *members, m.pod("p", cpu="4", **HIGH)).step()
+    assert message.endswith("would not break a gang that must stay.")
+
+
+def test_a_gang_never_evicts_its_own():
+    late = m.pod("late", labels=m.member_of("g", 1), cpu="4", **HIGH)
+    assert not victims(Rig(*nodes(2), *across("g", ["n0", "n1"], 1), late))
+
+
+def test_a_strict_budget_holds_against_a_whole_gang_of_victims():
+    budget = m.budget("b", m.member_of("g"), allowed=1)
+    running = across("g", ["n0", "n1"], 2)
+    assert not victims(Rig(*nodes(2), budget, *running, m.pod("p", cpu="4", **HIGH), config=STRICT))
+
+
+def test_a_strict_budget_holds_against_a_whole_gang_of_preemptors():
+    web = [m.pod(f"web-{n}", node=n, cpu="4", labels={"app": "web"}) for n in ("n0", "n1")]
+    rig = Rig(*nodes(2), m.budget("b", {"app": "web"}, allowed=1), *web, config=STRICT)
+    rig.update(*gang("g", 2, 2, cpu="4", **HIGH))
+    assert not victims(rig)
+
+
+def test_a_victim_that_stays_is_replaced_by_another():
+    low = [m.pod(f"low-{n}", node=n, cpu="4") for n in ("n0", "n1", "n2")]
+    rig = Rig(*nodes(3), *low, *gang("g", 2, 2, cpu="4", **HIGH))
+    first = victims(rig)
+    rig.engine.eviction_failed(f"default/{min(first)}", "denied")
+    assert victims(rig) == set()
+    assert victims(rig, after=1) == names(low) - first
+
+
+def starved():
+    """Small pods fill two nodes, and a gang that needs both has waited long enough."""
+    small = [m.pod(f"small-{i}", node=f"n{i % 2}", cpu="2") for i in range(4)]
+    rig = Rig(*nodes(2), *small, *gang("g", 2, 2, cpu="4"))
+    rig.step()
+    return rig, small
+
+
+def test_a_young_gang_reserves_nothing():
+    rig, small = starved()
+    rig.delete(small[0])
+    rig.update(m.pod("next", cpu="2"))
+    assert placed(rig, after=299) == {"next": "n0"}
+
+
+def test_an_old_gang_reserves_room_and_gets_it():
+    rig, small = starved()
+    rig.update(m.pod("next", cpu="2"))
+    assert {mark.nominated_node for mark in rig.engine.step(1)} == {""}
+    rig.step(after=300)
+    assert rig.engine.gangs.reserving == ("default", "g")
+    rig.delete(small[0])
+    assert dict(rig.step())["next"].endswith("is kept for the gang g, for a limited time.")
+    rig.delete(*small[1:])
+    assert set(placed(rig)) == {"g-0", "g-1"}
+    assert rig.engine.gangs.reserving is None
+
+
+def test_a_reservation_yields_to_higher_priority_and_hides_its_name_from_other_namespaces():
+    rig, small = starved()
+    rig.step(after=300)
+    rig.delete(small[0])
+    rig.update(m.pod("theirs", namespace="other", cpu="2"))
+    assert "another namespace's gang" in dict(rig.step())["theirs"]
+    rig.update(m.pod("urgent", cpu="2", **HIGH))
+    assert placed(rig) == {"urgent": "n0"}
+
+
+def test_a_reservation_ends_and_is_not_renewed_at_once():
+    rig, small = starved()
+    rig.step(after=300)
+    rig.delete(small[0])
+    rig.update(m.pod("next", cpu="2"))
+    assert not placed(rig, after=1799)
+    assert placed(rig, after=1) == {"next": "n0"}
+    rig.step(after=1799)
+    assert rig.engine.gangs.reserving is None
+    rig.step(after=1)
+    assert rig.engine.gangs.reserving == ("default", "g")
+
+
+def test_a_gang_that_could_never_fit_leaves_the_turn_to_the_next():
+    rig = Rig(*nodes(2), m.pod("x", node="n0", cpu="1"), *gang("huge", 3, 3, cpu="4"))
+    rig.step(after=10)
+    rig.update(*gang("g", 2, 2, cpu="4"))
+    rig.step(after=300)
+    assert rig.engine.gangs.reserving == ("default", "g")
+
+
+def test_a_reservation_goes_with_its_gang():
+    rig, small = starved()
+    rig.step(after=300)
+    rig.delete(small[0])
+    rig.update(m.pod("next", cpu="2"))
+    rig.step()
+    rig.delete(gang("g", 1)[0])
+    assert placed(rig) == {"next": "n0"}
+
+
+def test_two_gangs_that_each_need_most_of_the_cluster_take_turns():
+    a, b, hog = gang("a", 3, 3, cpu="4"), gang("b", 3, 3, cpu="4"), across("x", ["n0", "n1"], 1)
+    rig = Rig(*nodes(4), *hog, *(pod for pair in zip(a, b, strict=True) for pod in pair))
+    assert not placed(rig, after=400)
+    rig.delete(*hog)
+    assert set(placed(rig)) == names(a)
+    rig.delete(*a)
+    assert set(placed(rig)) == names(b)

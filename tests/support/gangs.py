@@ -1,0 +1,34 @@
+"""Shorthands for gangs on a `Rig`."""
+
+import math
+
+from scheduler.engine.instructions import Bind, Evict, MarkUnschedulable
+from tests.support import manifests as m
+
+
+def nodes(count, **fields):
+    return [m.node(f"n{index}", **fields) for index in range(count)]
+
+
+def gang(name, count, min_member=None, **spec):
+    """Without `min_member`, its members need a PodGroup."""
+    return [
+        m.pod(f"{name}-{i}", labels=m.member_of(name, min_member), **spec) for i in range(count)
+    ]
+
+
+def placed(rig, after=0.0):
+    return {bind.pod.name: bind.node_name for bind in _step(rig, after, Bind)}
+
+
+def reasons(rig, after=0.0):
+    return {mark.pod.name: mark.reason for mark in _step(rig, after, MarkUnschedulable)}
+
+
+def victims(rig, after=0.0):
+    return {victim.name for order in _step(rig, after, Evict) for victim in order.victims}
+
+
+def _step(rig, after, kind):
+    rig.now += after
+    return [each for each in rig.engine.step(math.inf) if isinstance(each, kind)]
