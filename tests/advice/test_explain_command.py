@@ -310,3 +310,17 @@ def test_another_teams_taint_is_not_taken_for_a_slip(explain):
     own = [m.toleration("dedicated", "team-1")]
     pods = [m.pod("big", node="ours", cpu="4"), m.pod("p", cpu="1", tolerations=own)]
     assert explain([theirs, ours, *pods], "p -o json").json["cause"] == "insufficient cpu"
+
+
+@pytest.mark.parametrize(("effect", "status"), [("NoSchedule", 0), ("NoExecute", 1)])
+def test_a_pod_that_names_its_node_meets_only_the_kubelets_rules(explain, effect, status):
+    node = m.node("a", unschedulable=True, taints=[m.taint("dedicated", "gpu", effect)])
+    assert explain([node], file=[m.pod("debug", node="a")]).status == status
+
+
+def test_an_ephemeral_volume_with_a_misspelt_class_has_a_fix(explain):
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    template = {"spec": claim | {"storageClassName": "standrad"}}
+    pod = m.pod("p", volumes=[{"name": "scratch", "ephemeral": {"volumeClaimTemplate": template}}])
+    [fix] = explain([*NODES, v.storage_class("standard")], "-o json", file=[pod]).json["fixes"]
+    assert "scratch a claim template with storageClassName standard" in fix["summary"]

@@ -310,6 +310,31 @@ def test_a_job_that_has_begun_is_not_deleted_by_a_command():
     assert (fix.command, "pool: general" in fix.snippet) == (None, True)
 
 
+@pytest.mark.parametrize("value", ["y", "1e3", "09"])
+def test_yaml_quotes_what_kubectl_would_not_read_as_a_string(value):
+    node = m.node("a", labels={"fast": value})
+    assert f"fast: '{value}'" in fixes(m.pod("p", nodeSelector={"fats": value}), node)[0].snippet
+
+
+def test_a_claim_that_cannot_be_used_says_what_would_free_it():
+    volume, claim = sorted(v.bound_pair("data"), key=lambda each: each["kind"])
+    assert "its volume does not exist" in fixes(v.pod("p", "data"), *PLAIN, claim)[0].summary
+
+    terms = [{"matchExpressions": [m.expression(m.HOSTNAME, "In", "gone")]}]
+    local = merged(volume, {"spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}}})
+    assert "can mount the volume" in fixes(v.pod("p", "data"), *PLAIN, claim, local)[0].summary
+
+    alone = [merged(x, {"spec": {"accessModes": ["ReadWriteOncePod"]}}) for x in (volume, claim)]
+    [fix] = fixes(v.pod("p", "data"), *PLAIN, *alone, v.pod("old", "data", node="a"))
+    assert (fix.summary.split(",")[0], fix.command) == ("Stop the pod old", None)
+
+
+def test_affinity_for_a_node_that_is_gone_is_given_up():
+    terms = [{"matchFields": [m.expression("metadata.name", "In", "gone")]}]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    assert "affinity" not in first_spec(m.pod("p", affinity={"nodeAffinity": required}), *PLAIN)
+
+
 def test_a_search_leaves_the_cluster_as_it_was():
     view = view_of(*PLAIN, *FULL)
     subject = subject_of(m.pod("p", cpu="1", nodeSelector={"disk": "ssd"}), view)

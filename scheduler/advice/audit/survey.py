@@ -162,11 +162,21 @@ class Survey:
 
     def shortages(self, pod: Pod) -> dict[str, Mask]:
         """By resource, the nodes that are too small. One with no status may be of any size."""
+        sized, resources = self.offering(PODS), self.cluster.resources
+        needs = self._needs(pod)
+        return {name: sized & (resources[name].allocatable < amount) for name, amount in needs}
+
+    def with_room_for(self, pod: Pod) -> Mask:
+        """Now, beside the pods that are there."""
+        mask = self.nodes.present
+        for name, amount in self._needs(pod):
+            mask = mask & (self.cluster.resources[name].free >= amount)
+        return mask
+
+    def _needs(self, pod: Pod) -> Iterable[tuple[str, int]]:
         filters = self.view.framework_for(pod).filters
         fit = next((plugin for plugin in filters if isinstance(plugin, NodeResourcesFit)), None)
-        sized, resources = self.offering(PODS), self.cluster.resources
-        needs = fit.needs(pod) if fit else ()
-        return {name: sized & (resources[name].allocatable < amount) for name, amount in needs}
+        return fit.needs(pod) if fit else ()
 
 
 def extended_requests(pod: Pod) -> list[str]:

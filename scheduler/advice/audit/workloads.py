@@ -8,8 +8,11 @@ from itertools import chain
 from msgspec.structs import replace
 
 from scheduler.advice.audit.annotations import IGNORE, annotation
+from scheduler.advice.audit.conventions import is_system_namespace
 from scheduler.advice.manifests.admission import Admission
 from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, first_pod
+from scheduler.advice.manifests.values import dig
+from scheduler.advice.owners import REVISION_LABELS, TEMPLATE_HASH, topmost
 from scheduler.advice.snapshot import Json, Manifest, Ref
 from scheduler.advice.view import ClusterView, pod_of
 from scheduler.model.errors import UserError
@@ -17,7 +20,6 @@ from scheduler.model.pod import Pod
 from scheduler.model.selectors import Requirement
 
 _SERVICE_KINDS = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController")
-_REVISION_LABELS = ("pod-template-hash", "controller-revision-hash")
 _CLASS_FIELDS = {"PriorityClass": "priorityClassName", "RuntimeClass": "runtimeClassName"}
 
 
@@ -45,6 +47,12 @@ class Workload:
         return self.ref.kind == "DaemonSet"
 
     @property
+    def is_system(self) -> bool:
+        """Whether it is one of the cluster's own components, as Berth is in any namespace."""
+        labels = (self.pod.labels.get(f"app.kubernetes.io/{key}") for key in ("name", "component"))
+        return is_system_namespace(self.ref.namespace) or tuple(labels) == ("berth", "scheduler")
+
+    @property
     def requirements(self) -> frozenset[Requirement]:
         """Those of its `nodeSelector`, and of every term of its required node affinity."""
         spec = self.pod.spec
@@ -61,7 +69,7 @@ class Workload:
     @property
     def settled(self) -> bool:
         """Whether no rollout or scaling is under way, so that where its pods are will last."""
-        revisions = {tuple(map(p.labels.get, _REVISION_LABELS)) for p in self.running}
+        revisions = {tuple(map(p.labels.get, REVISION_LABELS)) for p in self.running}
         return len(revisions) == 1 and len(self.running) == self.replicas and not self.pending
 
 
@@ -107,10 +115,14 @@ class Gatherer:
         for ref, pods in by_controller.items():
             # A Node owns the mirror of a static pod, which no scheduler places.
             if ref.kind != "Node":
-                held = self._snapshot.get(ref)
-                groups.setdefault(self._snapshot.owner_of(held).ref if held else ref, []).extend(
-                    pods
+                # An operator's StatefulSet has the template and the scale, so it stands for it.
+                held, revision = self._snapshot.get(ref), pods[0].labels.get(TEMPLATE_HASH)
+                owner = (
+                    self._snapshot.owner_of(held).ref
+                    if held
+                    else topmost(self._snapshot, ref, revision)
                 )
+                groups.setdefault(owner, []).extend(pods)
         return groups
 
     def _stored(self, ref: Ref, pods: list[Pod]) -> Workload | None:
@@ -129,7 +141,7 @@ class Gatherer:
         own = self._snapshot.get(Ref("Pod", newest.namespace, newest.name))
         return Workload(
             ref,
-            replace(newest, node_name=_template(document).get("spec", {}).get("nodeName", "")),
+            replace(newest, node_name=_named_node(document)),
             predicted=False,
             replicas=_replicas(document, len(pods)),
             ignores=f"{annotation(manifest, IGNORE)} {annotation(own, IGNORE)}",
@@ -160,13 +172,9 @@ class Gatherer:
                 self.warnings.append((manifest.ref, text))
 
 
-def _template(document: Json) -> Json:
+def _named_node(document: Json) -> str:
     path = TEMPLATE_PATHS.get(document.get("kind", ""))
-    if path is None:
-        return {}
-    for step in path:
-        document = document.get(step) or {}
-    return document
+    return (dig(document, *path, "spec", "nodeName") if path else None) or ""
 
 
 def _replicas(document: Json, otherwise: int) -> int:

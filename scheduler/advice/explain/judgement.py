@@ -14,7 +14,10 @@ from scheduler.advice.view import ClusterView
 from scheduler.engine.cycle import DoesNotFit
 from scheduler.engine.evaluation import Evaluation
 from scheduler.engine.preemption import Plan
+from scheduler.model.affinity import PodAffinity
 from scheduler.model.pod import Pod
+from scheduler.model.taints import CORDON
+from scheduler.model.wire import Toleration
 from scheduler.plugins.plugin import PluginError
 from scheduler.state.nodes import NodeTable
 from scheduler.state.vectors import Vector
@@ -126,6 +129,7 @@ class Judge:
         view, unevaluated = self._view, self._left_out_of(pod)
         if unevaluated:
             pod = replace(pod, spec=replace(pod.spec, unevaluated=()))
+        pod = self._as_its_kubelet_sees(pod) if pod.node_name else pod
         # Someone may well ask about a file before installing its scheduler.
         holds = [hold for hold in self._holds.of(pod) if exists or not hold.presumed]
         blockers = self._search.find(view.framework_for(pod), pod)
@@ -141,6 +145,15 @@ class Judge:
     def _left_out_of(self, pod: Pod) -> tuple[str, ...]:
         """Berth would refuse a pod for these fields, but that is no answer for another's pod."""
         return () if pod.spec.scheduler_name in self._berths else pod.spec.unevaluated
+
+    def _as_its_kubelet_sees(self, pod: Pod) -> Pod:
+        """A kubelet heeds no cordon, `NoSchedule` taint, pod affinity or spread."""
+        node = self._view.cluster.nodes.get(pod.node_name)
+        taints = [t for t in (*(node.taints if node else ()), CORDON) if t.effect == "NoSchedule"]
+        waived = (Toleration(t.key, "Equal", t.value, t.effect) for t in taints)
+        tolerations = (*pod.spec.tolerations, *waived)
+        spec = replace(pod.spec, tolerations=tolerations, pod_affinity=PodAffinity(), spread=())
+        return replace(pod, spec=spec)
 
     def _preempt(self, pod: Pod) -> tuple[Plan | None, str]:
         any_victims = self._view.cluster.pods.columns.lowest_priority < pod.spec.priority

@@ -19,6 +19,12 @@ from scheduler.advice.snapshot import Json
 from scheduler.model.pod import Pod
 
 _UNAVAILABLE = ("strategy", "rollingUpdate", "maxUnavailable")
+#: What a stored pod lets change.
+_IN_PLACE = {
+    ("add", "/spec/tolerations"),
+    ("add", "/spec/tolerations/-"),
+    ("remove", "/spec/schedulingGates"),
+}
 #: What the API server gives a Job, and refuses in a new one.
 _JOB_UID = ("controller-uid", "batch.kubernetes.io/controller-uid")
 
@@ -144,7 +150,7 @@ class Prescriber:
 
     def _for_a_bare_pod(self, before: Json, written: Json, after: Json) -> _Steps:
         operations = list(json_patch(written, after))
-        if all(o["path"] in ("/spec/tolerations/-", "/spec/schedulingGates") for o in operations):
+        if all((each["op"], each["path"]) in _IN_PLACE for each in operations):
             return _Steps([self._here("patch", self._target, "--type=json", "-p", _j(operations))])
         note = "That field is immutable, so the command deletes the pod and creates it anew."
         return _Steps([self._recreating(self._patch(before, after))], note)

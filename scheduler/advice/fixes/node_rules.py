@@ -132,3 +132,7 @@ def _node_names(case: Case, term: Json) -> Iterator[Change]:
             for name in typos_for(written := field["values"][0], set(case.cluster.nodes.rows)):
                 edit = _rewriting(term, "matchFields", field, field | {"values": [name]})
                 yield Change(f"correct the node name {written} to {name}", Cost.TYPO, edit)
+            if written not in case.cluster.nodes.rows:
+                edit = _rewriting(term, "matchFields", field, None)
+                summary = f"stop requiring the node {written}, which does not exist"
+                yield Change(summary, Cost.DROP_IMPOSSIBLE, edit)

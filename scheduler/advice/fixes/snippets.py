@@ -1,6 +1,7 @@
 """A fix as YAML, for those who keep the workload in a file."""
 
 import json
+import re
 from collections.abc import Sequence
 
 import yaml
@@ -11,6 +12,15 @@ from scheduler.advice.snapshot import Json
 BULKY = ("containers", "initContainers", "volumes")
 
 
+class _Dumper(yaml.SafeDumper):
+    """Also quotes the strings that kubectl, unlike PyYAML, reads as a boolean or a number."""
+
+
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:bool", re.compile(r"[yYnN]$|[\d_.]+[eE]-?\d+$|0[oOxXbB]\w+$|\d+$"), None
+)
+
+
 def snippet(old: Json, new: Json, path: Sequence[str]) -> str:
     """The fields that change in the mapping at `path`, each whole, to paste over the old."""
     where = ".".join(path)
@@ -19,7 +29,7 @@ def snippet(old: Json, new: Json, path: Sequence[str]) -> str:
     if whole := {field: value for field, value in changed.items() if field not in BULKY}:
         verb = "replace" if whole.keys() <= old.keys() else "set" if whole.keys() & old else "add"
         # Through JSON, or an object that occurs twice would come out as an alias.
-        text = yaml.safe_dump(json.loads(json.dumps(whole)), sort_keys=False)
+        text = yaml.dump(json.loads(json.dumps(whole)), Dumper=_Dumper, sort_keys=False)
         parts.append(f"# In {where}, {verb}:\n{text}")
     for field in filter(changed.__contains__, BULKY):
         for was, now in zip(old[field], new[field], strict=True):

@@ -42,7 +42,7 @@ def daemon_misses_nodes(survey: Survey, workload: Workload) -> Iterator[Finding]
 
 
 def critical_misses_nodes(survey: Survey, workload: Workload) -> Iterator[Finding]:
-    """CoreDNS need not tolerate a GPU pool, unless it has no node to spare without it."""
+    """The cluster's own, such as CoreDNS, need not tolerate a pool if they have nodes to spare."""
     if not (workload.is_service and workload.pod.spec.priority_class in SYSTEM_CLASSES):
         return
     reach = survey.reach(workload)
@@ -50,7 +50,7 @@ def critical_misses_nodes(survey: Survey, workload: Workload) -> Iterator[Findin
     forbidding = blocking(survey.taints_on(missed), reach.tolerations)
     if taints := [taint for taint in forbidding if taint.key == _KEPT_FOR_CRITICAL_PODS]:
         missed &= survey.carrying(taints)
-    elif left == 1:
+    elif left == 1 or (left and not workload.is_system):
         missed, taints = _behind_pool_taints(survey, workload, missed)
     if taints:
         yield Finding(
@@ -58,7 +58,7 @@ def critical_misses_nodes(survey: Survey, workload: Workload) -> Iterator[Findin
             workload.ref,
             f"is critical, but does not tolerate {_spell(taints)} on "
             f"{survey.spell_nodes(missed)}, which leaves it {counted(left, 'node')}",
-            f"Add {_tolerations(taints)}.",
+            f"Add {_tolerations(taints)}, or leave those nodes out with node affinity.",
         )
 
 

@@ -61,11 +61,12 @@ def _spread_advice(key: str) -> str:
 
 
 def spread_drifted(survey: Survey, workload: Workload) -> Iterator[Finding]:
-    """`ScheduleAnyway` promises nothing, and a domain that can take no pod is not short of any."""
-    if not (workload.is_service and workload.pod.spec.spread and workload.settled):
+    """A Job's pods end one by one, and a domain that can take no pod is not short of any."""
+    lasting = workload.ref.kind not in ("Job", "CronJob", "DaemonSet")
+    if not (lasting and workload.pod.spec.spread and workload.settled):
         return
     for constraint in workload.pod.spec.spread:
-        if constraint.hard and (skew := _skew(survey, workload, constraint)):
+        if skew := _skew(survey, workload, constraint):
             advice = "Delete pods in the fullest domain, one at a time, or run a descheduler."
             yield Finding(Id.SPREAD_DRIFTED, workload.ref, skew, advice)
 
@@ -74,6 +75,8 @@ def _skew(survey: Survey, workload: Workload, constraint: SpreadConstraint) -> s
     reach, key = survey.reach(workload), constraint.topology_key
     column = survey.nodes.label(key)
     open_nodes = reach.eligible & survey.in_service & column.filled
+    if not constraint.hard:
+        open_nodes &= survey.with_room_for(workload.pod)
     if not (open_nodes.any() and constraint.selector.requirements):
         return None
     counting = reach.selected if constraint.honor_node_affinity else survey.nodes.present
@@ -84,13 +87,30 @@ def _skew(survey: Survey, workload: Workload, constraint: SpreadConstraint) -> s
     )
     counts = column.pooled(survey.cluster.pods.count(query) * counting)
     fullest, emptiest = int(counts.argmax()), int(np.where(open_nodes, counts, np.inf).argmin())
-    if counts[fullest] - counts[emptiest] <= constraint.max_skew:
+    # `ScheduleAnyway` is one score among others, so a fresh rollout is often one pod past it.
+    if counts[fullest] - counts[emptiest] <= constraint.max_skew + (not constraint.hard):
+        return None
+    if workload.ref.kind == "Pod" and not _speaks_for(survey, workload, query, key, fullest):
         return None
     most, fewest = (survey.nodes.by_row[row].labels[key] for row in (fullest, emptiest))
     return (
         f"has {counted(int(counts[fullest]), 'pod')} in {most} and {int(counts[emptiest])} in "
         f"{fewest}, but its maxSkew for {key} is {constraint.max_skew}"
     )
+
+
+def _speaks_for(survey: Survey, bare: Workload, query: PodQuery, key: str, row: int) -> bool:
+    """Bare pods that spread together get one finding, on the first of them in that row's domain."""
+    domains = survey.nodes.label(key).domains
+    peers = (
+        each
+        for each in survey.workloads
+        if each.ref.kind == "Pod"
+        and each.pod.spec.spread == bare.pod.spec.spread
+        and query.matches(each.pod)
+        and domains[row] in domains[survey.rows_of(each.running)]
+    )
+    return domains[row] in domains[survey.rows_of(bare.running)] and next(peers, None) is bare
 
 
 def affinity_broken(survey: Survey, workload: Workload) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """The taints themselves."""
 
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,7 @@ from scheduler.model.wire import Taint
 _SAY_NOTHING = ("", "true", "yes", "present")
 #: Azure's documentation has everyone put it on GPU pools.
 _VENDORS_TAINT = "sku"
+_NAMES_A_POOL = re.compile(r"(pool|group|workload|team|role|purpose|type|tier)\Z", re.IGNORECASE)
 
 
 def expired(survey: Survey, entries: Sequence[Entry], kubectl: Sequence[str]) -> Iterator[Finding]:
@@ -77,13 +79,14 @@ def keys_differ(survey: Survey) -> Iterator[Finding]:
 
 
 def _pool_label(survey: Survey, taint: Taint, selected_keys: set[str]) -> str | None:
-    """A label of the whole pool that echoes its taint, or by which its pods select just it."""
+    """A label of the whole pool that echoes its taint, or that names just that pool."""
     rows = survey.taint_rows[taint]
     for key, value in sorted(survey.nodes.by_row[int(rows[0])].labels.items()):
         if is_provider_label(key):
             continue
-        echoes = slips(key, taint.key) or (value == taint.value and value not in _SAY_NOTHING)
-        if echoes or key in selected_keys:
+        telling = taint.value not in _SAY_NOTHING
+        echoes = slips(key, taint.key) or value == (taint.value if telling else taint.key)
+        if echoes or key in selected_keys or (telling and _NAMES_A_POOL.search(key)):
             having = survey.nodes.matching(Selector.of_labels({key: value}))
             if having[rows].all() and (echoes or having.sum() == len(rows)):
                 return f"{key}={value}"

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.advice.audit.conventions import SYSTEM_CLASSES, is_system_namespace
+from scheduler.advice.audit.conventions import SYSTEM_CLASSES
 from scheduler.advice.audit.findings import Finding, Id
 from scheduler.advice.audit.survey import Survey
 from scheduler.advice.audit.workloads import Workload
 from scheduler.advice.snapshot import Ref, Snapshot
 from scheduler.model.budgets import decode_budget
+from scheduler.model.pod import Pod, PodSpec
 from scheduler.state.selector_index import SelectorIndex
 from scheduler.state.vectors import Mask
 
@@ -19,6 +20,8 @@ from scheduler.state.vectors import Mask
 _HIGH = 1_000_000
 _HIGH_IF_HIGHEST = 10_000
 _MEANT_TO_WIN = re.compile(r"\b(high|highest|critical)\b")
+#: Pods that hold room for an autoscaler are there to be preempted.
+_PLACEHOLDER = re.compile("over-?provision|placeholder|balloon|headroom|capacity-reserv")
 
 
 def high_default_priority(snapshot: Snapshot) -> Iterator[Finding]:
@@ -42,11 +45,7 @@ def high_default_priority(snapshot: Snapshot) -> Iterator[Finding]:
 def system_priority(survey: Survey, workload: Workload) -> Iterator[Finding]:
     """Node agents and schedulers are what the classes are for, in whatever namespace."""
     pod = workload.pod
-    if pod.spec.priority_class not in SYSTEM_CLASSES or workload.is_daemon:
-        return
-    is_scheduler = pod.labels.get("app.kubernetes.io/component") == "scheduler"
-    is_berth = is_scheduler and pod.labels.get("app.kubernetes.io/name") == "berth"
-    if not (is_berth or is_system_namespace(pod.namespace)):
+    if pod.spec.priority_class in SYSTEM_CLASSES and not (workload.is_daemon or workload.is_system):
         yield Finding(
             Id.SYSTEM_PRIORITY,
             workload.ref,
@@ -64,6 +63,7 @@ class BudgetCheck:
         for manifest in survey.view.snapshot.of_kind("PodDisruptionBudget"):
             selector = decode_budget(manifest.data).selector
             self._budgets.add(manifest.ref, selector, frozenset([manifest.namespace]))
+        self._classes = {m.name: m.load() for m in survey.view.snapshot.of_kind("PriorityClass")}
         #: By priority, a workload that may preempt, and where all such of that priority can go.
         self._preemptors: dict[int, tuple[Workload, Mask]] = {}
         for workload in filter(_preempts, survey.workloads):
@@ -72,24 +72,48 @@ class BudgetCheck:
             nodes |= survey.reach(workload).eligible
 
     def check(self, workload: Workload) -> Iterator[Finding]:
+        """It takes two signs of three: a Service, a rival that is there, and a low class."""
         pod, survey = workload.pod, self._survey
         if not (workload.is_service and workload.replicas > 1):
             return
         if "PodDisruptionBudget" in survey.view.snapshot.unreadable:
             return
-        rival = self._rival_of(workload)
-        if rival is None or any(self._budgets.matching(pod.namespace, pod.labels)):
+        if _PLACEHOLDER.search(f"{workload.ref.name} {pod.spec.priority_class}"):
             return
-        ownerless = replace(pod, spec=replace(pod.spec, controller=None))
-        if survey.cluster.workloads.siblings_of(ownerless).requirements:
-            higher = rival.pod.spec.priority_class or "a higher priority"
+        rival, above = self._rival_of(workload), self._class_above(pod.spec)
+        if not (rival or above) or any(self._budgets.matching(pod.namespace, pod.labels)):
+            return
+        if (rival and above) or self._may_serve(pod):
+            higher = above
+            if rival:
+                spec = rival.pod.spec
+                higher = f"{spec.priority_class or 'a higher priority'} ({spec.priority:,})"
             yield Finding(
                 Id.PREEMPTIBLE_WITHOUT_BUDGET,
                 workload.ref,
-                f"serves a Service at priority {pod.spec.priority:,} with no PodDisruptionBudget, "
-                f"and pods of {higher} ({rival.pod.spec.priority:,}) may preempt it",
+                f"has priority {pod.spec.priority:,} and no PodDisruptionBudget, "
+                f"and pods of {higher} may preempt it",
                 "Add a PodDisruptionBudget: preemption then takes other victims where it can.",
             )
+
+    def _may_serve(self, pod: Pod) -> bool:
+        """Every real cluster has a Service, so files with none have left them out."""
+        if not self._survey.view.snapshot.of_kind("Service"):
+            return True
+        ownerless = replace(pod, spec=replace(pod.spec, controller=None))
+        return bool(self._survey.cluster.workloads.siblings_of(ownerless).requirements)
+
+    def _class_above(self, spec: PodSpec) -> str:
+        """What outranks a class that the author chose, even if no pod has it yet."""
+        if not spec.priority_class or self._classes.get(spec.priority_class, {}).get(
+            "globalDefault"
+        ):
+            return ""
+        for name, other in self._classes.items():
+            preempts = other.get("preemptionPolicy") != "Never" and name not in SYSTEM_CLASSES
+            if preempts and other.get("value", 0) > spec.priority:
+                return f"{name} ({other.get('value', 0):,})"
+        return "no class" if spec.priority < 0 else ""
 
     def _rival_of(self, workload: Workload) -> Workload | None:
         eligible = self._survey.reach(workload).eligible
@@ -102,5 +126,5 @@ class BudgetCheck:
 
 def _preempts(workload: Workload) -> bool:
     spec = workload.pod.spec
-    system = spec.priority_class in SYSTEM_CLASSES or is_system_namespace(workload.ref.namespace)
+    system = spec.priority_class in SYSTEM_CLASSES or workload.is_system
     return spec.may_preempt and not (system or workload.is_daemon)

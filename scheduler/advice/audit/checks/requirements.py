@@ -90,8 +90,7 @@ def _why_none(survey: Survey, workload: Workload) -> str:
 def one_node(survey: Survey, workload: Workload) -> Iterator[Finding]:
     """Only a selector counts: a small cluster, or a local volume, leaves its author no choice."""
     reach, pod = survey.reach(workload), workload.pod
-    lasting = workload.is_service or workload.ref.kind == "Pod"
-    if not (lasting and workload.wants_nodes and reach.eligible.sum() == 1):
+    if not (workload.wants_nodes and reach.eligible.sum() == 1):
         return
     open_to_it = survey.nodes.present & ~survey.nodes.repelling(reach.tolerations)
     if not (open_to_it & ~reach.selected).any() or survey.near_volumes(pod).sum() == 1:
