@@ -6,8 +6,8 @@ APP_SIZE = 50
 ZONES = 3
 
 
-def node(index):
-    return m.node(f"node-{index}", cpu="32", memory="128Gi", zone=f"zone-{index % ZONES}")
+def node(index, **fields):
+    return m.node(f"node-{index}", cpu="32", memory="128Gi", zone=f"zone-{index % ZONES}", **fields)
 
 
 def plain(app, index):

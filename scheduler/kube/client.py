@@ -116,7 +116,7 @@ class ApiClient:
         return await self._request(method, self._url(path, None), payload, deadline)
 
     async def stream(
-        self, path: str, query: Mapping[str, str], *, silence: float
+        self, path: str, query: Mapping[str, str], *, silence: float, accept: str = JSON
     ) -> AsyncGenerator[list[bytes], None]:
         """Yield a watch's whole lines as they arrive. Fail after `silence` seconds without a byte.
 
@@ -124,7 +124,8 @@ class ApiClient:
         """
         limits = aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT, sock_read=silence)
         try:
-            async with await self._open("GET", self._url(path, query), None, limits) as response:
+            url = self._url(path, query)
+            async with await self._open("GET", url, None, limits, accept) as response:
                 # aiohttp's own readline refuses long lines, and an object may take megabytes.
                 unfinished: list[bytes] = []
                 async for chunk in response.content.iter_any():

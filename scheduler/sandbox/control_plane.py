@@ -1,6 +1,7 @@
 """A real etcd, API server and, if wanted, controller manager, that last for a `with` block."""
 
 import secrets
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -27,7 +28,7 @@ class ControlPlane:
     """Listens on loopback, with TLS, tokens and RBAC.
 
     With `controllers`, kube-controller-manager and simulated kubelets run too. Without, nothing
-    changes an object but its clients.
+    changes an object but its clients. With `etcd_data`, it starts from a copy of another's objects.
     """
 
     #: A client with every permission.
@@ -43,12 +44,14 @@ class ControlPlane:
         controllers: bool = False,
         api_server_flags: Sequence[str] = (),
         controller_manager_flags: Sequence[str] = (),
+        etcd_data: Path | None = None,
     ) -> None:
         self.version = version
         self.tokens = {user: secrets.token_urlsafe(24) for user in (ADMIN, *USERS)}
         #: The control plane's own processes, by name.
         self.components: dict[str, Process] = {}
         self._controllers = controllers
+        self._etcd_data = etcd_data
         self._api_server_flags = api_server_flags
         self._controller_manager_flags = controller_manager_flags
 
@@ -162,6 +165,8 @@ class ControlPlane:
         (self.directory / "tokens.csv").write_text("".join(lines))
 
     def _start_etcd(self, program: Path) -> None:
+        if self._etcd_data:
+            shutil.copytree(self._etcd_data, self.directory / "etcd")
         self._start(
             "etcd",
             program,
