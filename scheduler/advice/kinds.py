@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from scheduler.advice.manifests.catalog import TEMPLATE_PATHS
 from scheduler.model.groups import GROUP_LABEL
 from scheduler.model.kinds import KINDS
 
@@ -20,6 +19,14 @@ class Listed(NamedTuple):
         return f"/{root}/{self.api_version}{scope}/{self.plural}"
 
 
+#: Where each kind of workload keeps its pod template.
+TEMPLATE_PATHS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(
+        ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job"),
+        ("spec", "template"),
+    ),
+    "CronJob": ("spec", "jobTemplate", "spec", "template"),
+}
 WORKLOADS = frozenset(TEMPLATE_PATHS)
 
 # A field selector has no "or".

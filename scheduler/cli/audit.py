@@ -50,9 +50,8 @@ def audit(
     ignores = parse_ignores(ignore or ())
     with terminal.showing_progress() as progress:
         source = open_cluster(cluster, kubeconfig, context, config, progress)
-        manifests = (
-            read_manifests(files, namespace or source.namespace, progress) if files else None
-        )
+        home = namespace or source.namespace
+        manifests = read_manifests(files, home, progress, terminal.warn) if files else None
         scope = run.Scope(manifests, None if all_namespaces else namespace, include_system, ignores)
         report = run.audit(
             source.snapshot,

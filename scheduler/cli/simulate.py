@@ -48,7 +48,8 @@ def simulate(
         raise UserError("nothing to simulate: give -f, --drain, --lose, --taint or --add-nodes")
     with terminal.showing_progress() as progress:
         source = open_cluster(cluster, kubeconfig, context, config, progress)
-        manifests = read_manifests(files or (), namespace or source.namespace, progress)
+        namespace = namespace or source.namespace
+        manifests = read_manifests(files or (), namespace, progress, terminal.warn)
         if files and not manifests:
             raise UserError("-f: the files hold no workload, nor anything that scheduling reads")
         outcome = simulation.simulate(

@@ -95,6 +95,10 @@ def print_notes(source: "Source") -> None:
     print_warnings(source.warnings)
 
 
+def warn(warning: str) -> None:
+    print_warnings([warning])
+
+
 def print_warnings(warnings: Iterable[str]) -> None:
     _print((f"Warning: {warning}" for warning in warnings), sys.stderr)
 

@@ -245,7 +245,7 @@ def test_a_hand_written_cluster_is_settled_as_a_real_one_would_be(tmp_path):
     assert (spec.priority, dict(spec.requests.actual)) == (5, {"cpu": 2000, m.GPU: 1})
     assert len({record_of(pod).uid for pod in snapshot.of_kind("Pod")}) == 3
     assert snapshot.get(Ref("Pod", "default", "done")) is None
-    assert record("Node", "", "one").allocatable == (("cpu", 3000),)
+    assert record("Node", "", "one").allocatable == (("cpu", 3000), ("pods", 110))
     assert record("PodDisruptionBudget", "shop", "b").allowed == 1
     assert record("Namespace", "", "shop").labels == {"kubernetes.io/metadata.name": "shop"}
     assert record("PersistentVolumeClaim", "default", "c").bound

@@ -3,10 +3,13 @@
 import json
 import subprocess
 
+import pytest
+
 from scheduler.advice.simulate.report import report
+from scheduler.model.errors import UserError
 from tests.support import manifests as m
 from tests.support.berth import COMMAND
-from tests.support.simulation import run, running, write
+from tests.support.simulation import daemon_set, run, running, write
 
 CLUSTER = [
     m.node("a", zone="east", gpu=2),
@@ -63,3 +66,25 @@ def test_text_stays_short_on_a_large_cluster(tmp_path):
     lines = list(report(run(tmp_path, cluster, files, lose=[f"{m.ZONE}=zone-0"])))
     assert len(lines) < 100
     assert max(map(len, lines)) <= 100
+
+
+def test_a_custom_resource_that_makes_pods_gets_a_warning(tmp_path):
+    rollout = m.deployment("canary") | {"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout"}
+    issuer = {"apiVersion": "cert-manager.io/v1", "kind": "Issuer", "spec": {"selfSigned": {}}}
+    done = berth(tmp_path, files=[rollout, issuer, m.pod("p")])
+    assert "only their operators know them: Rollout." in done.stderr
+    assert done.returncode == 0
+
+
+def test_a_node_written_by_hand_has_room_for_pods_and_a_missing_hostname_is_noted(tmp_path):
+    node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}}
+    node["status"] = {"allocatable": {"cpu": 4}}
+    outcome = run(tmp_path, [node], [m.pod("p")])
+    assert (outcome.fine, outcome.notes) == (True, [])
+    apart = m.deployment("web", 2, affinity=m.pod_anti_affinity({"app": "web"}))
+    assert "lack that label" in run(tmp_path, [node], [apart]).notes[0]
+
+
+def test_daemons_count_towards_the_limit_on_pods(tmp_path):
+    with pytest.raises(UserError, match="DaemonSet default/logs: brings the pods to 200,001"):
+        run(tmp_path, CLUSTER, [m.deployment("many", 199_999), daemon_set("logs")])

@@ -36,7 +36,29 @@ def test_a_drain_moves_replicas_leaves_daemons_and_loses_bare_pods(run):
 
     outcome = run([*cluster, m.pod("bare", node="a")], drain=["a"])
     assert evicted(outcome) == {"web-0": (0, True), "bare": (0, False)}
+    assert nodes_of(outcome) == {"web-0": "c", "bare": None}
+    assert "no controller replaces it" in messages_of(outcome)["bare"]
     assert not outcome.fine
+
+
+def test_a_lost_pod_that_the_files_create_again_is_listed_once(run):
+    outcome = run([*ZONED[:2], m.pod("bare", node="a")], [m.pod("bare")], drain=["a"])
+    assert outcome.as_json()["pods"] == [
+        {"namespace": "default", "name": "bare", "node": "b", "message": ""}
+    ]
+
+
+def test_a_mirror_annotation_or_half_an_owner_is_enough(run):
+    mirror = m.pod(
+        "proxy", node="a", metadata={"annotations": {"kubernetes.io/config.mirror": "1"}}
+    )
+    owned = m.pod("p", node="a", metadata={"ownerReferences": [{"kind": "Job", "name": "j"}]})
+    assert nodes_of(run([*ZONED[:2], mirror, owned], drain=["a"])) == {"p": "b"}
+
+
+def test_a_pod_written_with_no_owner_is_replaced_by_the_workload_that_selects_it(run):
+    cluster = [*ZONED[:2], m.deployment("web"), m.pod("p", node="a", labels={"app": "web"})]
+    assert nodes_of(run(cluster, drain=["a"])) == {"p": "b"}
 
 
 @pytest.mark.parametrize(
@@ -55,6 +77,7 @@ def test_a_drain_goes_as_far_as_the_budget_lets_it(run, budget, room, blocked):
     assert (len(outcome.refusals), len(outcome.evictions)) == (blocked, 3 - blocked)
     assert all("PodDisruptionBudget default/web" in each.message for each in outcome.refusals)
     assert outcome.fine == (not blocked)
+    assert sum("cannot be evicted" in text for text in messages_of(outcome).values()) == blocked
 
 
 def test_two_budgets_on_one_pod_block_a_drain(run):
@@ -87,6 +110,8 @@ def test_a_pod_that_tolerates_everything_stays_on_its_lost_node(run):
     outcome = run(cluster, lose=LOSE_A)
     assert not outcome.evictions
     assert "Deployment default/web keeps 1" in outcome.notes[0]
+    assert "does not run" in messages_of(outcome)["web-0"]
+    assert not outcome.fine
 
 
 def test_a_no_execute_taint_evicts_each_pod_in_its_own_time(run):

@@ -181,3 +181,93 @@ def test_the_cluster_ends_as_simulated(live_cluster, tmp_path):
     assert mirror.apply(daemon_set("agent", cpu="50m", image="agent:2")).fine
 
     assert mirror.drain("b").evictions
+
+
+def test_new_nodes_fill_as_simulated(live_cluster, tmp_path):
+    pool = {"cpu": "2", "zone": "east", "taints": [m.taint("dedicated", "batch")]}
+    batch = {"tolerations": [m.toleration("dedicated")]}
+    live_cluster.add(m.node("a", **pool))
+    Berth(live_cluster).leading()
+    mirror = Mirror(live_cluster, tmp_path)
+    mirror.apply(
+        daemon_set("agent", cpu="500m", priorityClassName="system-node-critical", **batch),
+        m.deployment("etl", 4, cpu="1", **batch),
+    )
+
+    def act():
+        live_cluster.add(m.node("a-new-1", **pool), m.node("a-new-2", **pool))
+
+    outcome = mirror.check(act, add_nodes=2, like="a")
+    assert simulation.tally(outcome, "etl") == {"a-new-1": 1, "a-new-2": 1, None: 1}
+
+
+def test_a_zone_is_lost_as_simulated(live_cluster, tmp_path):
+    """The sandbox's nodes can only be not ready, so pods tolerate that just as `unreachable`."""
+    live_cluster.add(*(m.node(zone, zone=zone) for zone in "abc"))
+    Berth(live_cluster).leading()
+    keys = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+    brief = {"tolerations": [m.toleration(key, effect="NoExecute", seconds=1) for key in keys]}
+
+    def spread(name, **fields):
+        return {"topologySpreadConstraints": [m.spread({"app": name}, **fields)], **brief}
+
+    db = m.stateful_set("db", 3, **spread("db", nodeTaintsPolicy="Honor"))
+    # As on a node with no kubelet, its pod stays Terminating.
+    db["spec"]["template"]["metadata"]["finalizers"] = ["example.com/held"]
+    Mirror(live_cluster, tmp_path).apply(
+        m.deployment("strict", 3, **spread("strict")),
+        m.deployment("lenient", 3, **spread("lenient", nodeTaintsPolicy="Honor")),
+        db,
+    )
+    dump = json.loads(live_cluster.kubectl("get", KINDS, "-A", "-o", "json"))["items"]
+    outcome = simulation.run(tmp_path, dump, lose=[f"{m.ZONE}=a"])
+    expected = Counter(
+        (app, bool(node)) for app, _, node in predicted(dump, (), outcome).elements()
+    )
+    assert (expected["strict", False], expected["lenient", True], expected["db", True]) == (1, 3, 2)
+
+    down = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+    live_cluster.kubectl("patch", "node", "a", "--subresource=status", "-p", json.dumps(down))
+
+    def agreed():
+        pods = [p for p in live_cluster.list("Pod") if "deletionTimestamp" not in p["metadata"]]
+        places = list(map(_place, pods))
+        assert all(map(_is_decided, pods))
+        assert "a" not in {node for *_, node in places}
+        assert Counter((app, bool(node)) for app, _, node in places) == expected
+        return True
+
+    eventually(agreed)
+
+
+def test_what_is_applied_again_is_unchanged(live_cluster, tmp_path):
+    """The live pod is pruned and placed, and has all that admission added."""
+    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "vm"}}
+    runtime |= {"handler": "vm", "overhead": {"podFixed": {"cpu": 0.25}}}
+    rich = {
+        "containers": [m.container(cpu="0.5", env=[{"name": "A", "value": "b"}])],
+        "topologySpreadConstraints": [m.spread({"app": "web"}, matchLabelKeys=["tier"])],
+        "volumes": [{"name": "scratch", "emptyDir": {}}],
+        "runtimeClassName": "vm",
+    }
+    labels = {"app": "web", "tier": "front"}
+    files = [
+        m.pod("plain", labels={"app": "plain"}),
+        m.pod("rich", labels=labels, priorityClassName="high", **rich),
+        m.deployment("web", 2, labels=labels, **rich),
+        m.stateful_set("db", 1, **rich),
+        m.job("once", 1, annotations=LONG, **rich),
+        daemon_set("agent", **rich),
+    ]
+    live_cluster.add(m.node("a", cpu="16", zone="east"), m.priority_class("high", 10), runtime)
+    Berth(live_cluster).leading()
+    live_cluster.add(*files)
+    eventually(lambda: sum(map(_is_decided, live_cluster.list("Pod"))) == 7)
+    # A default that comes later is not given to the pods that exist.
+    live_cluster.add(m.priority_class("usual", 5, globalDefault=True))
+    for manifests in (files, json.loads(live_cluster.kubectl("get", "all", "-ojson"))["items"]):
+        path = simulation.write(tmp_path / "again.json", manifests)
+        command = [*COMMAND, "simulate", f"--kubeconfig={live_cluster.kubeconfig}", "-f", path]
+        answer = json.loads(subprocess.check_output([*command, "-ojson"], timeout=120))
+        assert [note.rpartition(", and ")[2] for note in answer["notes"]] == ["is unchanged."] * 6
+        assert {p["name"]: p["node"] for p in answer["pods"]} == live_cluster.placements()

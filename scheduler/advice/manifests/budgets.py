@@ -1,5 +1,6 @@
 """The status that the disruption controller would give a PodDisruptionBudget."""
 
+import re
 from collections import Counter
 from functools import cached_property
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import msgspec
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
 from scheduler.model import wire
+from scheduler.model.errors import UserError
 from scheduler.model.record import Labels
 from scheduler.model.selectors import Selector
 
@@ -75,10 +77,11 @@ def with_status(manifest: Manifest, census: Census) -> Manifest:
         expected, desired = len(members), least
     elif least is not None:
         expected = census.scale(members)
-        desired = _share(least, expected)
+        desired = share(least, expected, f"{manifest}: spec.minAvailable")
     elif most_down is not None:
         expected = census.scale(members)
-        desired = max(expected - _share(most_down, expected), 0)
+        spare = share(most_down, expected, f"{manifest}: spec.maxUnavailable")
+        desired = max(expected - spare, 0)
     healthy = sum(member.healthy for member in members)
     budget["status"] = {
         "observedGeneration": budget["metadata"].get("generation", 0),
@@ -96,9 +99,13 @@ def _has_status(budget: Json) -> bool:
     return bool(status) and (any(status.values()) or "expectedPods" not in status)
 
 
-def _share(amount: int | str, total: int) -> int:
-    """A percentage is rounded up."""
-    return amount if isinstance(amount, int) else -(-int(amount.rstrip("%")) * total // 100)
+def share(amount: object, total: int, where: str, round_up: bool = True) -> int:
+    """A count, or a percentage of `total`."""
+    if isinstance(amount, int) and amount >= 0:
+        return amount
+    if not (isinstance(amount, str) and re.fullmatch(r"[0-9]{1,9}%", amount)):
+        raise UserError(f"{where}: {amount!r} is neither a count nor a percentage")
+    return (int(amount[:-1]) * total + (99 if round_up else 0)) // 100
 
 
 def _member(manifest: Manifest) -> _Member:

@@ -1,17 +1,8 @@
 """The kinds that are kept from a file."""
 
-from scheduler.model.kinds import KINDS
+from scheduler.advice.kinds import LISTED
 
-API_VERSIONS = {name: kind.api_version for name, kind in KINDS.items()} | {
-    "Deployment": "apps/v1",
-    "DaemonSet": "apps/v1",
-    "Job": "batch/v1",
-    "CronJob": "batch/v1",
-    "PriorityClass": "scheduling.k8s.io/v1",
-    "RuntimeClass": "node.k8s.io/v1",
-    "LimitRange": "v1",
-    "Lease": "coordination.k8s.io/v1",
-}
+API_VERSIONS = {name: kind.api_version for name, kind in LISTED.items()}
 
 #: The rest of the oldest groups. These hardly ever gain a kind, so any other is a mistake.
 OTHER_KINDS = {
@@ -36,12 +27,3 @@ CLUSTER_SCOPED = frozenset(
         "VolumeAttachment",
     }
 )
-
-#: Where each kind of workload keeps its pod template.
-TEMPLATE_PATHS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(
-        ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job"),
-        ("spec", "template"),
-    ),
-    "CronJob": ("spec", "jobTemplate", "spec", "template"),
-}

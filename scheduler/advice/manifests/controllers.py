@@ -1,17 +1,18 @@
 """The pods that Kubernetes' controllers would make for a workload."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count, islice
 from typing import NamedTuple
 
+from scheduler.advice.kinds import TEMPLATE_PATHS
 from scheduler.advice.manifests import daemons
 from scheduler.advice.manifests.admission import as_created
-from scheduler.advice.manifests.catalog import TEMPLATE_PATHS
 from scheduler.advice.manifests.defaults import stored
 from scheduler.advice.manifests.values import (
     copied,
     dig,
     generated_name,
+    reference_to,
     stable_letters,
     stable_uid,
     was_stored,
@@ -19,7 +20,15 @@ from scheduler.advice.manifests.values import (
 from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
 from scheduler.model.errors import UserError
 
-__all__ = ["MAX_REPLICAS", "TEMPLATE_PATHS", "Expansion", "expand", "first_pod", "pods_wanted"]
+__all__ = [
+    "MAX_REPLICAS",
+    "TEMPLATE_PATHS",
+    "Expansion",
+    "check_pod_count",
+    "expand",
+    "first_pod",
+    "pods_wanted",
+]
 
 #: Arbitrary, and above the 150,000 pods that Kubernetes supports in a cluster.
 MAX_REPLICAS = 200_000
@@ -51,6 +60,21 @@ def pods_wanted(workload: Json) -> int:
         suspended = spec.get("suspend") or dig(workload, "spec", "suspend")
         wanted = 0 if suspended else min(parallelism, spec.get("completions", parallelism))
     return wanted
+
+
+def check_pod_count(workloads: Iterable[Manifest], snapshot: Snapshot) -> None:
+    """Reading a file holds it to the limit too, but cannot count a DaemonSet's nodes."""
+    total = 0
+    for workload in workloads:
+        if workload.kind == "DaemonSet":
+            spec = first_pod(workload, snapshot).pods[0]["spec"]
+            total += sum(1 for _ in daemons.eligible_nodes(spec, snapshot))
+        elif workload.kind in TEMPLATE_PATHS:
+            total += pods_wanted(workload.load())
+        if total > MAX_REPLICAS:
+            raise UserError(
+                f"{workload}: brings the pods to {total:,}; the limit is {MAX_REPLICAS:,}"
+            )
 
 
 class _Controller:
@@ -186,7 +210,7 @@ class _Controller:
             return
         metadata = _inherited(template) | {"name": name, "namespace": ref.namespace}
         if owner:
-            metadata["ownerReferences"] = [_reference(owner)]
+            metadata["ownerReferences"] = [reference_to(owner)]
         spec = template.get("spec") or {}
         claim = {"apiVersion": "v1", "kind": ref.kind, "metadata": metadata, "spec": spec}
         self._companions.append(stored(Manifest.of(claim, self._workload.source), self._snapshot))
@@ -221,7 +245,7 @@ def _pod(owner: Json, name: str) -> Json:
     metadata = _inherited(template) | {
         "name": name,
         "namespace": owner["metadata"]["namespace"],
-        "ownerReferences": [_reference(owner)],
+        "ownerReferences": [reference_to(owner)],
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
 
@@ -233,7 +257,7 @@ def _child(owner: Json, kind: str, name: str, labels: Json, spec: Json) -> Json:
         "namespace": namespace,
         "uid": stable_uid(kind, namespace, name),
         "labels": labels,
-        "ownerReferences": [_reference(owner)],
+        "ownerReferences": [reference_to(owner)],
     }
     return {"apiVersion": owner["apiVersion"], "kind": kind, "metadata": metadata, "spec": spec}
 
@@ -241,16 +265,6 @@ def _child(owner: Json, kind: str, name: str, labels: Json, spec: Json) -> Json:
 def _inherited(template: Json) -> Json:
     metadata = template.get("metadata") or {}
     return {field: metadata[field] for field in ("labels", "annotations") if metadata.get(field)}
-
-
-def _reference(owner: Json) -> Json:
-    return {
-        "apiVersion": owner.get("apiVersion", "v1"),
-        "kind": owner["kind"],
-        "name": owner["metadata"]["name"],
-        "uid": owner["metadata"]["uid"],
-        "controller": True,
-    }
 
 
 def _label(holder: Json, added: Json) -> Json:

@@ -1,7 +1,7 @@
 """The API server's defaults for kinds other than Pod."""
 
+from scheduler.advice.kinds import TEMPLATE_PATHS
 from scheduler.advice.manifests.budgets import Census, with_status
-from scheduler.advice.manifests.catalog import TEMPLATE_PATHS
 from scheduler.advice.manifests.values import dig, stable_uid
 from scheduler.advice.snapshot import Json, Manifest, Snapshot
 
@@ -10,6 +10,8 @@ _DEFAULT_CLASS = (
     "storageclass.beta.kubernetes.io/is-default-class",
 )
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
+#: The kubelet's default.
+_MAX_PODS = "110"
 
 
 def stored(manifest: Manifest, snapshot: Snapshot | None = None) -> Manifest:
@@ -20,8 +22,8 @@ def stored(manifest: Manifest, snapshot: Snapshot | None = None) -> Manifest:
     match manifest.kind:
         case "Namespace":
             metadata.setdefault("labels", {})["kubernetes.io/metadata.name"] = manifest.name
-        case "Node" if capacity := dig(document, "status", "capacity"):
-            document["status"].setdefault("allocatable", capacity)
+        case "Node":
+            _node(document.get("status") or {})
         case "PersistentVolumeClaim":
             _claim(document, snapshot)
         case "PersistentVolume":
@@ -35,6 +37,12 @@ def stored(manifest: Manifest, snapshot: Snapshot | None = None) -> Manifest:
         case kind if kind in TEMPLATE_PATHS:
             _workload(document)
     return Manifest.of(document, manifest.source)
+
+
+def _node(status: Json) -> None:
+    capacity = status.get("capacity") or {}
+    if room := status.get("allocatable") or capacity:
+        status["allocatable"] = room | {"pods": room.get("pods", capacity.get("pods", _MAX_PODS))}
 
 
 def _workload(workload: Json) -> None:

@@ -1,14 +1,15 @@
 """The objects in the files given to `-f` and `--cluster`."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from scheduler.advice.manifests.catalog import TEMPLATE_PATHS
+from scheduler.advice.kinds import TEMPLATE_PATHS
 from scheduler.advice.manifests.controllers import MAX_REPLICAS, pods_wanted
-from scheduler.advice.manifests.objects import checked, objects_in
+from scheduler.advice.manifests.objects import checked, holds_a_pod_template, objects_in
 from scheduler.advice.manifests.settling import settle
 from scheduler.advice.manifests.values import dig, stable_uid, was_stored
 from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
@@ -28,13 +29,23 @@ _STANDARD_INPUT = "standard input"
 
 
 def read_manifests(
-    paths: Sequence[Path], namespace: str | None = None, progress: Progress = quietly
+    paths: Sequence[Path],
+    namespace: str | None = None,
+    progress: Progress = quietly,
+    warn: Callable[[str], None] = lambda _: None,
 ) -> list[Manifest]:
     """In file order. An object in a later file replaces one of the same name, as on apply."""
+    unknown: dict[str, None] = {}
+
+    def passed_over(document: Json) -> None:
+        if holds_a_pod_template(document.get("spec")):
+            unknown[document["kind"][:80]] = None
+
     manifests: dict[Ref, Manifest] = {}
     pods: dict[Ref, int] = {}
     total = 0
-    for manifest, document in _read(paths, namespace or "default", progress, existing=False):
+    found = _read(paths, namespace or "default", progress, passed_over, existing=False)
+    for manifest, document in found:
         manifests[manifest.ref] = manifest
         # What has a controller is counted with it.
         if manifest.kind in TEMPLATE_PATHS and not manifest.controller:
@@ -44,6 +55,9 @@ def read_manifests(
             if total > MAX_REPLICAS:
                 problem = f"brings the replicas to {total:,}; the limit is {MAX_REPLICAS:,}"
                 Place(str(manifest)).refuse(problem)
+    if unknown:
+        kinds = ", ".join(islice(unknown, 10))
+        warn(f"Custom resources' pods are left out, as only their operators know them: {kinds}.")
     return list(manifests.values())
 
 
@@ -52,7 +66,7 @@ def read_cluster(paths: Sequence[Path], progress: Progress = quietly) -> Snapsho
     snapshot = Snapshot()
     by_hand: dict[Ref, Manifest] = {}
     uids: dict[str, Manifest] = {}
-    for manifest, document in _read(paths, "default", progress, existing=True):
+    for manifest, document in _read(paths, "default", progress, lambda _: None, existing=True):
         by_hand.pop(manifest.ref, None)
         snapshot.finished_members.pop(manifest.ref, None)
         if manifest.kind == "Pod" and dig(document, "status", "phase") in ("Succeeded", "Failed"):
@@ -73,7 +87,12 @@ def read_cluster(paths: Sequence[Path], progress: Progress = quietly) -> Snapsho
 
 
 def _read(
-    paths: Sequence[Path], namespace: str, progress: Progress, *, existing: bool
+    paths: Sequence[Path],
+    namespace: str,
+    progress: Progress,
+    passed_over: Callable[[Json], None],
+    *,
+    existing: bool,
 ) -> Iterator[tuple[Manifest, Json]]:
     count = 0
     is_empty = True
@@ -83,7 +102,7 @@ def _read(
         if (count := count + size) > MAX_OBJECTS:
             Place(source).refuse(f"brings the objects to {count:,}; the limit is {MAX_OBJECTS:,}")
         seen: dict[Ref, bytes] = {}
-        for done, (document, where) in enumerate(objects_in(documents, source)):
+        for done, (document, where) in enumerate(objects_in(documents, source, passed_over)):
             if done and not done % 1000:
                 progress(f"Checking {source}", done, max(done, size))
             document = checked(document, source, where, namespace, existing=existing)

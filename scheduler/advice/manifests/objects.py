@@ -1,16 +1,12 @@
 """Finding the objects in a file's documents, and checking each."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 
-from scheduler.advice.manifests.catalog import (
-    API_VERSIONS,
-    CLUSTER_SCOPED,
-    OTHER_KINDS,
-    TEMPLATE_PATHS,
-)
+from scheduler.advice.kinds import TEMPLATE_PATHS
+from scheduler.advice.manifests.catalog import API_VERSIONS, CLUSTER_SCOPED, OTHER_KINDS
 from scheduler.advice.manifests.field_checks import Rigour, shaped
 from scheduler.advice.manifests.requirements import default_exact_limits
 from scheduler.advice.manifests.rules import object_problems
@@ -24,11 +20,25 @@ _LIST_FIELDS = ("apiVersion", "kind", "metadata", "items")
 _TWICE = 'is given twice{}; is a "---" missing between two objects?'
 
 
-def objects_in(documents: list[Any], source: str) -> Iterator[tuple[Json, str]]:
+def objects_in(
+    documents: list[Any], source: str, passed_over: Callable[[Json], None]
+) -> Iterator[tuple[Json, str]]:
     """The objects of the kinds that are kept, unchecked, each with words that locate it."""
     for number, document in enumerate(documents, start=1):
         where = f"{source}: document {number}" if len(documents) > 1 else source
-        yield from _objects(document, where, {}, 0)
+        for found, place in _objects(document, where, {}, 0):
+            if _is_kept(found, found["kind"], place):
+                yield found, place
+            else:
+                passed_over(found)
+
+
+def holds_a_pod_template(value: Any, depth: int = 8) -> bool:
+    """As an Argo Rollout or a PyTorchJob does, somewhere in its spec."""
+    if type(value) is dict and type(value.get("containers")) is list:
+        return True
+    inner = value.values() if type(value) is dict else value if type(value) is list else ()
+    return depth > 0 and any(holds_a_pod_template(each, depth - 1) for each in inner)
 
 
 def _objects(value: Any, where: str, implied: Json, depth: int) -> Iterator[tuple[Json, str]]:
@@ -49,7 +59,7 @@ def _objects(value: Any, where: str, implied: Json, depth: int) -> Iterator[tupl
         implied = {} if kind == "List" else {"apiVersion": version, "kind": kind[: -len("List")]}
         for index, item in enumerate(_items(document, where)):
             yield from _objects(item, f"{where}: items[{index}]", implied, depth + 1)
-    elif _is_kept(document, kind, where):
+    else:
         yield document, where
 
 

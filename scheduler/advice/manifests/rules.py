@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from scheduler.advice.manifests.catalog import TEMPLATE_PATHS
+from scheduler.advice.kinds import TEMPLATE_PATHS
 from scheduler.advice.manifests.classes import SYSTEM_PRIORITIES
 from scheduler.advice.manifests.names import (
     Problems,

@@ -2,14 +2,23 @@
 
 from collections.abc import Sequence
 
+import msgspec
+
+from scheduler.advice.kinds import WORKLOADS
 from scheduler.advice.manifests.admission import Admission
 from scheduler.advice.manifests.budgets import Census, with_status
 from scheduler.advice.manifests.defaults import stored
-from scheduler.advice.manifests.values import dig
+from scheduler.advice.manifests.values import dig, reference_to
 from scheduler.advice.snapshot import Manifest, Ref, Snapshot
 from scheduler.advice.view import Progress
+from scheduler.model import wire
+from scheduler.model.selectors import Selector
+from scheduler.state.selector_index import SelectorIndex
 
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+_MIRROR = "kubernetes.io/config.mirror"
+#: The nearest to the pod first.
+_ADOPTING = ("ReplicaSet", "StatefulSet", "DaemonSet", "Deployment")
 
 
 def settle(snapshot: Snapshot, by_hand: Sequence[Manifest], progress: Progress) -> None:
@@ -23,6 +32,7 @@ def settle(snapshot: Snapshot, by_hand: Sequence[Manifest], progress: Progress) 
             snapshot.add(Manifest.of(pod, manifest.source))
         elif manifest.kind != "PodDisruptionBudget":
             snapshot.add(stored(manifest, snapshot))
+    _give_owners([m.ref for m in by_hand if m.kind == "Pod" and not m.controller], snapshot)
     census = Census(snapshot)
     for manifest in by_hand:
         if manifest.kind == "PodDisruptionBudget":
@@ -30,6 +40,30 @@ def settle(snapshot: Snapshot, by_hand: Sequence[Manifest], progress: Progress) 
         elif manifest.kind == "PersistentVolumeClaim":
             _bind(manifest.ref, snapshot)
     _add_namespaces(snapshot)
+
+
+def _give_owners(orphans: Sequence[Ref], snapshot: Snapshot) -> None:
+    """Few write `ownerReferences` in full, so a pod goes to the workload that selects it."""
+    selecting: SelectorIndex[Manifest] = SelectorIndex()
+    for kind in _ADOPTING if orphans else ():
+        for workload in snapshot.of_kind(kind):
+            written = dig(workload.load(), "spec", "selector")
+            selector = Selector.of(msgspec.convert(written, wire.LabelSelector | None))
+            if selector.requirements:
+                selecting.add(workload, selector, frozenset([workload.namespace]))
+    for manifest in filter(None, map(snapshot.get, orphans)):
+        pod = manifest.load()
+        metadata = pod["metadata"]
+        references = metadata.setdefault("ownerReferences", [])
+        owners = selecting.matching(manifest.namespace, metadata.get("labels") or {})
+        if dig(metadata, "annotations", _MIRROR) and (node := dig(pod, "spec", "nodeName")):
+            references.append({"kind": "Node", "name": node, "controller": True})
+        elif references and references[0].get("kind") in WORKLOADS:
+            references[0].setdefault("controller", True)
+        elif owner := min(owners, key=lambda m: (_ADOPTING.index(m.kind), m.name), default=None):
+            references.append(reference_to(owner.load()))
+        if references:
+            snapshot.add(Manifest.of(pod, manifest.source))
 
 
 def _bind(ref: Ref, snapshot: Snapshot) -> None:

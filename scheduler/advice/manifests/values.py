@@ -46,6 +46,17 @@ def generated_name(prefix: str, seed: object) -> str:
     return prefix[:58] + stable_letters([prefix, seed], 5)
 
 
+def reference_to(owner: Json) -> Json:
+    """An entry of `ownerReferences`."""
+    return {
+        "apiVersion": owner.get("apiVersion", "v1"),
+        "kind": owner["kind"],
+        "name": owner["metadata"]["name"],
+        "uid": owner["metadata"]["uid"],
+        "controller": True,
+    }
+
+
 def was_stored(metadata: Json) -> bool:
     """Whether an API server wrote the object, as against a person."""
     return bool(

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from scheduler.advice.manifests.admission import Admission
+from scheduler.advice.manifests.budgets import share
 from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, expand
 from scheduler.advice.manifests.label_keys import REQUIRED
 from scheduler.advice.manifests.values import dig
-from scheduler.advice.simulate.budgets import share
+from scheduler.advice.owners import REVISION_LABELS
 from scheduler.advice.simulate.controllers import (
     Controller,
     OneForOne,
@@ -19,8 +20,6 @@ from scheduler.advice.simulate.world import Tracked, World
 from scheduler.advice.snapshot import Json, Manifest, Ref
 from scheduler.advice.view import Progress, pod_of
 from scheduler.model.pod import Pod
-
-_REVISION_LABELS = ("pod-template-hash", "controller-revision-hash")
 
 
 def template_of(workload: Manifest) -> Json:
@@ -185,8 +184,15 @@ class Application:
         template = template_of(workload)
         labels = dig(template, "metadata", "labels") or {}
         metadata = {"name": self._owner.name, "namespace": self._owner.namespace, "labels": labels}
-        pod = {"metadata": metadata, "spec": template.get("spec") or {}}
+        pod = {"metadata": metadata, "spec": self._kept_priority(template.get("spec") or {})}
         return pod_of(self._admission.adopt(pod, str(workload)))
+
+    def _kept_priority(self, spec: Json) -> Json:
+        """A bare pod keeps the priority that it was given, whatever became of the classes since."""
+        old = self._previous.load()["spec"] if self._previous and self._owner.kind == "Pod" else {}
+        if old.get("priorityClassName", "") != spec.get("priorityClassName", ""):
+            return spec
+        return {key: old[key] for key in ("priority", "preemptionPolicy") if key in old} | spec
 
 
 def _pinned_to(daemon: Json) -> str:
@@ -207,7 +213,7 @@ def _keeping_scale(workload: Manifest, previous: Manifest | None) -> Manifest:
 def _join(metadata: Json, kin: Json) -> None:
     """Make a new pod one of the same revision as a present one, for those that spread by it."""
     labels = kin.get("labels", {})
-    if revision := {key: labels[key] for key in _REVISION_LABELS if key in labels}:
+    if revision := {key: labels[key] for key in REVISION_LABELS if key in labels}:
         metadata["labels"] = metadata.get("labels", {}) | revision
         metadata["ownerReferences"] = kin.get("ownerReferences", [])
 

@@ -1,26 +1,16 @@
 """The disruption controller, and the Eviction API's use of what it works out."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from scheduler.advice.manifests.budgets import share
 from scheduler.advice.snapshot import Json, Manifest
 from scheduler.advice.view import record_of
 from scheduler.model.budgets import Budget
-from scheduler.model.errors import UserError
 from scheduler.model.pod import Pod
 from scheduler.state.selector_index import SelectorIndex
-
-
-def share(amount: object, total: int, where: str, round_up: bool = True) -> int:
-    """A count, or a percentage of `total`."""
-    if isinstance(amount, int) and amount >= 0:
-        return amount
-    if not (isinstance(amount, str) and re.fullmatch(r"[0-9]{1,9}%", amount)):
-        raise UserError(f"{where}: {amount!r} is neither a count nor a percentage")
-    return (int(amount[:-1]) * total + (99 if round_up else 0)) // 100
 
 
 @dataclass(slots=True, eq=False)

@@ -4,11 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from scheduler.advice.snapshot import Json, Ref
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 
 Cause = Literal["preemption", "drain", "taint", "nodeLost"]
+
+_LOST = "It is evicted from {}, and no controller replaces it."
+_STRANDED = "It does not run: its node is lost, and it tolerates that for ever."
 
 
 class Placement(NamedTuple):
@@ -65,19 +70,39 @@ class Outcome:
     #: By resource, for each node that has one of `placements`.
     node_usage: Mapping[str, Mapping[str, Usage]]
     notes: Sequence[str]
+    #: Pods that stay on lost nodes, since they tolerate that for ever.
+    stranded: Sequence[Pod] = ()
 
     @property
     def fine(self) -> bool:
         """Whether every pod has a node, and no what-if is blocked or costs a pod for good."""
-        lost = any(each.is_a_loss and each.cause != "preemption" for each in self.evictions)
-        return not (lost or self.refusals) and all(p.pod.node_name for p in self.placements)
+        troubled = self._losses() or self.refusals or self.stranded
+        return not troubled and all(each.pod.node_name for each in self.placements)
+
+    def _losses(self) -> list[Eviction]:
+        return [each for each in self.evictions if each.is_a_loss and each.cause != "preemption"]
+
+    def _pods(self) -> list[Json]:
+        """With every pod that a what-if harms, so that a script needs no other key."""
+        entries = [
+            *((each.pod, f"{each.message} {each.hint}".strip()) for each in self.placements),
+            *(
+                (replace(e.pod, node_name=""), _LOST.format(e.pod.node_name))
+                for e in self._losses()
+            ),
+            *((each.pod, f"It cannot be evicted: {each.message}.") for each in self.refusals),
+            *((pod, _STRANDED) for pod in self.stranded),
+        ]
+        by_name: dict[tuple[str, str], Json] = {}
+        for pod, message in entries:
+            entry = by_name.setdefault((pod.namespace, pod.name), _named(pod) | {"message": ""})
+            if entry["node"] == (pod.node_name or None):
+                entry["message"] = entry["message"] or message
+        return list(by_name.values())
 
     def as_json(self) -> Json:
         return {
-            "pods": [
-                _named(each.pod) | {"message": f"{each.message} {each.hint}".strip()}
-                for each in self.placements
-            ],
+            "pods": self._pods(),
             "evictions": [
                 _named(each.pod)
                 | {"cause": each.cause, "afterSeconds": each.after, "replaced": each.replaced}

@@ -8,6 +8,7 @@ from typing import TypeVar
 from scheduler.advice.quantities import spell_amount
 from scheduler.advice.simulate.outcome import Eviction, Outcome, Placement, Usage
 from scheduler.advice.snapshot import Ref
+from scheduler.advice.words import counted
 from scheduler.model.node import ZONE
 from scheduler.model.resources import CPU, MEMORY
 
@@ -27,11 +28,12 @@ def report(outcome: Outcome) -> Iterator[str]:
 
 def _headline(outcome: Outcome) -> str:
     total, placed = len(outcome.placements), len(_placed(outcome))
-    parts = [f"{placed:,} of {_count(total, 'pod')} placed" if total else "No pod to place"]
+    parts = [f"{placed:,} of {counted(total, 'pod')} placed" if total else "No pod to place"]
     counts = {
         "Pending": total - placed,
         "evicted": len(outcome.evictions),
         "lost for good": sum(each.is_a_loss for each in outcome.evictions),
+        "left on lost nodes": len(outcome.stranded),
         "blocking the drain": len(outcome.refusals),
     }
     return ", ".join(parts + [f"{n:,} {what}" for what, n in counts.items() if n]) + "."
@@ -185,7 +187,7 @@ def _table(titles: list[str], rows: Sequence[list[str]], noun: str) -> Iterator[
 
 def _more(number: int, noun: str) -> Iterator[str]:
     if number > 0:
-        yield f"... and {_count(number, f'more {noun}')}; see -o json"
+        yield f"... and {counted(number, f'more {noun}')}; see -o json"
 
 
 def _where(nodes: Collection[str]) -> str:
@@ -243,10 +245,6 @@ def _zone(outcome: Outcome, node: str) -> str:
 
 def _placed(outcome: Outcome) -> list[Placement]:
     return [each for each in outcome.placements if each.pod.node_name]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> list[list[_T]]:

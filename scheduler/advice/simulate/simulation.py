@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
+from scheduler.advice.kinds import TEMPLATE_PATHS
 from scheduler.advice.manifests.admission import Admission, stored
-from scheduler.advice.manifests.controllers import TEMPLATE_PATHS
+from scheduler.advice.manifests.controllers import check_pod_count
 from scheduler.advice.manifests.daemons import pin
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.simulate import verdicts
@@ -73,6 +74,7 @@ class _Simulation:
         waiting = [tracked for tracked in world if not tracked.pod.node_name]
         lost = [name for name, node in self._nodes().items() if what_ifs.loses(node)]
         self._add_nodes()
+        check_pod_count(self._workloads.values(), world.snapshot)
         self._change_nodes(lost)
         for tracked in waiting:
             # They are the question only where nothing else is.
@@ -90,11 +92,13 @@ class _Simulation:
             f"The update of {ref} stalls with {count:,} of its old pods left."
             for ref, count in stalls.items()
         )
-        self._note_bystanders(waiting, lost)
+        stranded = [t for t in self._pods_on(lost) if t.owner.kind not in _NODE_OWNED]
+        self._note_bystanders(waiting, stranded)
         placements = verdicts.placements(stage, self._progress)
         order = {ref: index for index, ref in enumerate(self._workloads)}
         placements.sort(key=lambda each: order.get(each.owner, len(order)))
         self._notes += verdicts.absent_schedulers(placements, schedulers)
+        self._notes += verdicts.absent_hostnames(placements, self._nodes().values())
         in_service = self._nodes().keys() - {*lost, *what_ifs.drain}
         used = {each.pod.node_name for each in placements} & self._nodes().keys()
         return Outcome(
@@ -106,6 +110,7 @@ class _Simulation:
             nodes=self._nodes(),
             node_usage={name: verdicts.usage(world, [name], before) for name in used},
             notes=self._notes + self._summaries,
+            stranded=[tracked.pod for tracked in stranded],
         )
 
     def _nodes(self) -> dict[str, Node]:
@@ -211,12 +216,12 @@ class _Simulation:
     def _application(self, workload: Manifest) -> Application:
         return Application(workload, self._world, self._admission, self._progress)
 
-    def _note_bystanders(self, waiting: Iterable[Tracked], lost: Sequence[str]) -> None:
+    def _note_bystanders(self, waiting: Iterable[Tracked], stranded: Iterable[Tracked]) -> None:
         if others := sum(tracked in self._world and not tracked.asked for tracked in waiting):
             self._notes.append(
                 f"Pods that were Pending before, and still are: {others:,}. See berth explain -A."
             )
-        stuck = Counter(t.owner for t in self._pods_on(lost) if t.owner.kind not in _NODE_OWNED)
+        stuck = Counter(tracked.owner for tracked in stranded)
         self._notes += [
             f"{owner} keeps {count:,} of its pods on lost nodes: they tolerate that for ever."
             for owner, count in stuck.items()

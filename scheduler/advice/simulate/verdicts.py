@@ -10,6 +10,7 @@ from scheduler.advice.simulate.outcome import Placement, Usage
 from scheduler.advice.simulate.stage import Stage
 from scheduler.advice.simulate.world import Tracked, World
 from scheduler.advice.view import Progress
+from scheduler.model.node import HOSTNAME, Node
 from scheduler.model.resources import CPU, MEMORY, is_extended
 from scheduler.model.suggest import did_you_mean
 
@@ -71,3 +72,16 @@ def absent_schedulers(
         if schedulers is not None and not schedulers.get(name):
             guess = "" if name in schedulers else did_you_mean(name, schedulers)
             yield f'No scheduler "{name}" is running. Its pods are placed as if it were.{guess}'
+
+
+def absent_hostnames(found: Sequence[Placement], nodes: Iterable[Node]) -> Iterator[str]:
+    """A kubelet sets the label, so only a node written by hand lacks it."""
+    if unnamed := sorted(node.name for node in nodes if HOSTNAME not in node.labels):
+        for spec in {each.pod.spec for each in found}:
+            terms = (*spec.pod_affinity.required, *spec.pod_affinity.forbidden)
+            if HOSTNAME in {t.topology_key for t in terms} | {c.topology_key for c in spec.spread}:
+                yield (
+                    f"Some pods have rules per {HOSTNAME}, and {len(unnamed):,} of the nodes, such "
+                    f"as {unnamed[0]}, lack that label. Add it, or the rules will not work."
+                )
+                return

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from random import Random
 
 from msgspec.structs import replace
 
+from scheduler.advice.owners import TEMPLATE_HASH, topmost
 from scheduler.advice.simulate.budgets import Budgets
 from scheduler.advice.simulate.storage import Storage
 from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
@@ -23,8 +24,6 @@ UNREACHABLE = "node.kubernetes.io/unreachable"
 
 #: The filters that a kubelet runs itself, on a pod that was given a `nodeName`.
 _KUBELET_CHECKS = ("NodeResourcesFit", "NodeAffinity", "NodePorts")
-#: A pod's owner is not always in the snapshot, but a ReplicaSet's name tells its Deployment's.
-_HASH = "pod-template-hash"
 
 
 @dataclass(slots=True, eq=False)
@@ -68,7 +67,7 @@ class World:
         self.bindings = 0
         self._by_uid: dict[str, Tracked] = {}
         self._serials = count(1)
-        self._owner_above = cache(self._topmost)
+        self._owner_above = cache(partial(topmost, snapshot))
         records = list(records_of(snapshot, progress))
         pods = [record for record in records if isinstance(record, Pod)]
         #: Later than all that has happened, so that a run does not depend on the real time.
@@ -190,21 +189,12 @@ class World:
                 if self.is_unreachable(pod.node_name):
                     self.engine.update(pod)
                 continue  # It will be gone in a moment.
-            controller = manifest.controller
-            owner = self._owner_above(controller, pod.labels.get(_HASH)) if controller else None
+            controller, revision = manifest.controller, pod.labels.get(TEMPLATE_HASH)
+            owner = self._owner_above(controller, revision) if controller else None
             self._register(Tracked(pod, manifest, owner or manifest.ref))
             self.budgets.count(pod, expected=+1, running=bool(pod.node_name))
             if pod.node_name:
                 self.engine.update(pod)
-
-    def _topmost(self, controller: Ref, template_hash: str | None) -> Ref:
-        if manifest := self.snapshot.get(controller):
-            top = self.snapshot.owner_of(manifest)
-            return top.controller or top.ref
-        name, _, suffix = controller.name.rpartition("-")
-        if (controller.kind, suffix) == ("ReplicaSet", template_hash):
-            return Ref("Deployment", controller.namespace, name)
-        return controller
 
     def _register(self, tracked: Tracked) -> None:
         pod, group = tracked.pod, self.group(tracked.owner)
