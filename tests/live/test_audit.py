@@ -8,12 +8,12 @@ from tests.advice.audit.clusters import (
     IN_BATCH,
     batch_pool,
     control_plane,
-    daemon_set,
     general,
 )
 from tests.support import manifests as m
 from tests.support.berth import COMMAND, Berth
 from tests.support.cluster import eventually
+from tests.support.simulation import daemon_set
 
 FOREVER = {"sandbox.berth/run-seconds": "forever"}
 

@@ -7,9 +7,10 @@ from itertools import groupby
 from scheduler.advice.audit.findings import Finding
 from scheduler.advice.audit.inventory import Entry
 from scheduler.advice.audit.run import Report
-from scheduler.advice.audit.wording import counted, some
+from scheduler.advice.audit.wording import some
 from scheduler.advice.snapshot import Json, Ref
 from scheduler.advice.taints import marks_a_condition, spell_taint
+from scheduler.advice.words import counted
 
 # Arbitrary. They keep the text for a large cluster to a few screens.
 _TAINTS_SHOWN = 12

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.advice.audit.conventions import NODE_GROUP_LABELS, dedicates, is_gpu
-from scheduler.advice.audit.wording import counted, some
+from scheduler.advice.audit.wording import some
 from scheduler.advice.audit.workloads import Workload
 from scheduler.advice.taints import marks_a_condition
 from scheduler.advice.view import ClusterView
+from scheduler.advice.words import counted
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS, is_extended
 from scheduler.model.taints import Taints, Tolerations

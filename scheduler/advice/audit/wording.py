@@ -9,10 +9,6 @@ from scheduler.model.selectors import NOTHING, NodeTerm, Selector
 from scheduler.model.wire import Taint, Toleration
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def some(names: Sequence[str], most: int = 3) -> str:
     rest = len(names) - most
     return ", ".join(names) if rest <= 1 else f"{', '.join(names[:most])} and {rest:,} more"

@@ -36,12 +36,6 @@ def control_plane():
     return m.node("control", labels={CONTROL_PLANE: ""}, taints=[m.taint(CONTROL_PLANE)])
 
 
-def daemon_set(name, **template):
-    manifest = m.deployment(name, **template) | {"kind": "DaemonSet"}
-    del manifest["spec"]["replicas"]
-    return manifest
-
-
 def annotated(manifest, annotations):
     return manifest | {"metadata": manifest["metadata"] | {"annotations": annotations}}
 

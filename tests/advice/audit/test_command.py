@@ -19,7 +19,6 @@ from tests.advice.audit.clusters import (
     annotated,
     batch_pool,
     control_plane,
-    daemon_set,
     found,
     general,
     ids,
@@ -29,6 +28,7 @@ from tests.advice.audit.clusters import (
 )
 from tests.support import manifests as m
 from tests.support.berth import COMMAND
+from tests.support.simulation import daemon_set
 
 ROOT = Path(__file__).parents[3]
 POOLED = general() + batch_pool()

@@ -15,7 +15,6 @@ from tests.advice.audit.clusters import (
     annotated,
     batch_pool,
     control_plane,
-    daemon_set,
     found,
     general,
     gpu_pool,
@@ -24,6 +23,7 @@ from tests.advice.audit.clusters import (
 )
 from tests.support import manifests as m
 from tests.support import volumes as v
+from tests.support.simulation import daemon_set
 
 WEB = {"app": "web"}
 POOLED = general() + batch_pool()
@@ -40,6 +40,7 @@ ABSENT_POOL = {
     "tolerations": [m.toleration("dedicated", "ml")],
 }
 URGENT = [m.priority_class("urgent", 1000), m.deployment("pay", priorityClassName="urgent")]
+LOW = m.priority_class("low", -10)
 LIKES_BATCH = m.node_affinity(preferred=[(50, m.expression("dedicated", "In", "batch"))])
 
 
@@ -154,6 +155,41 @@ MISTAKES = {
     "a zone came back empty": (
         Id.SPREAD_DRIFTED, "2 pods in a and 0 in c",
         [general(), running("web", ["a1", "a1", "b1"], topologySpreadConstraints=[m.spread(WEB)])]),
+    "a soft spread that is far out": (
+        Id.SPREAD_DRIFTED, "4 pods in a and 1 in b",
+        [general("ab"), running("web", ["a1"] * 4 + ["b1"],
+                                topologySpreadConstraints=[m.spread(WEB, hard=False)])]),
+    "bare pods that spread together": (
+        Id.SPREAD_DRIFTED, "Pod default/p1 has 3 pods in b and 1 in a",
+        [general("ab"), [m.pod(f"p{n}", node=node, labels=WEB,
+                               topologySpreadConstraints=[m.spread(WEB)])
+                         for n, node in enumerate(["a1", "b1", "b1", "b1"])]]),
+    "critical by its author's word, and kept off a pool": (
+        Id.CRITICAL_MISSES_NODES, "leaves it 3 nodes",
+        [POOLED, annotated(web(priorityClassName="system-cluster-critical"),
+                           {"berth/audit-ignore": "system-priority"})]),
+    "a low class that nothing outranks yet": (
+        Id.PREEMPTIBLE_WITHOUT_BUDGET, "urgent (1,000)",
+        [general(), URGENT[0], LOW, web(priorityClassName="low"), m.service("web")]),
+    "a class below that of ordinary pods": (
+        Id.PREEMPTIBLE_WITHOUT_BUDGET, "pods of no class",
+        [general(), LOW, web(priorityClassName="low"), m.service("web")]),
+    "a low class, a rival and no Service of its own": (
+        Id.PREEMPTIBLE_WITHOUT_BUDGET, "urgent (1,000)",
+        [general(), URGENT, LOW, web(priorityClassName="low"), m.service("other")]),
+    "a rival, in files that leave Services out": (
+        Id.PREEMPTIBLE_WITHOUT_BUDGET, "urgent (1,000)", [general(), URGENT, web()]),
+    "a pool with a name of its own": (
+        Id.POOL_KEYS_DIFFER, "workload=etl", [general(), batch_pool(labels={"workload": "etl"})]),
+    "a label's value as the taint's key": (
+        Id.POOL_KEYS_DIFFER, "kind=batch",
+        batch_pool(labels={"kind": "batch"}, taints=[m.taint("batch", "true")])),
+    "replicas in a dump with no ReplicaSets": (
+        Id.REPLICAS_ON_ONE_NODE, "Deployment default/web has",
+        [general(), running("web", ["a1"] * 2)[:-1]]),
+    "replicas written by hand, with no owner": (
+        Id.REPLICAS_ON_ONE_NODE, "Deployment default/web has",
+        [general(), web(), [m.pod(name, node="a1", labels=WEB) for name in "pq"]]),
     "a toleration alone": (
         Id.TOLERATION_WITHOUT_SELECTOR, "may as well land on 3 nodes",
         [POOLED, web(tolerations=[FOR_BATCH])]),
@@ -314,7 +350,17 @@ HEALTHY = {
         100_000, m.priority_class("high", 200_000)),
     "a modest default above a batch class": default_class(1000, m.priority_class("batch", 10)),
     "a service with a budget": [general(), URGENT, web(), m.service("web"), m.budget("web", WEB)],
-    "workers that serve nothing": [general(), URGENT, web()],
+    "workers that serve nothing": [general(), URGENT, web(), m.service("other")],
+    "pods that hold room for an autoscaler": [
+        general(), URGENT, LOW, m.deployment("overprovisioning", 2, priorityClassName="low")],
+    "a default class below one that no pod has": [
+        general(), default_class(10, URGENT[0]), web(), m.service("web")],
+    "a soft spread with no room to even out": [
+        general("ab"), m.pod("big", node="b1", cpu="3500m"), running(
+            "web", ["a1"] * 4 + ["b1"], cpu="500m",
+            topologySpreadConstraints=[m.spread(WEB, hard=False)])],
+    "a node under repair, in a pool of one": batch_pool(
+        1, labels={"pool": "db"}, taints=[m.taint("repair", "true")]),
     "only system pods rank higher": [
         general(), web(), m.service("web"), m.deployment("dns", **CRITICAL)],
     "the higher class never preempts": [
@@ -383,3 +429,8 @@ def test_an_operators_pods_go_under_its_resource():
     pods = [m.pod(name, metadata=m.owned_by(owner), nodeSelector=IN_BATCH) for name in "xy"]
     (finding,) = report(POOLED, pods).findings
     assert str(finding.about) == "RayCluster default/ray"
+
+
+def test_a_job_to_be_applied_may_have_only_one_node():
+    (line,) = found(general(), files=[m.job("once", nodeSelector={m.HOSTNAME: "a1"})])
+    assert line.startswith("one-node: Job default/once")

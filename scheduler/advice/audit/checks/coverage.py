@@ -10,9 +10,10 @@ from scheduler.advice.audit.conventions import (
 )
 from scheduler.advice.audit.findings import Finding, Id
 from scheduler.advice.audit.survey import Survey
-from scheduler.advice.audit.wording import counted, some, toleration_for
+from scheduler.advice.audit.wording import some, toleration_for
 from scheduler.advice.audit.workloads import Workload
 from scheduler.advice.taints import blocking, spell_taint
+from scheduler.advice.words import counted
 from scheduler.model.pod import Pod
 from scheduler.model.wire import Taint
 from scheduler.state.vectors import Mask

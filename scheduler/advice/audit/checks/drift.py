@@ -7,8 +7,9 @@ import numpy as np
 
 from scheduler.advice.audit.findings import Finding, Id
 from scheduler.advice.audit.survey import Survey
-from scheduler.advice.audit.wording import counted, spell_selection, spell_selector
+from scheduler.advice.audit.wording import spell_selection, spell_selector
 from scheduler.advice.audit.workloads import Workload
+from scheduler.advice.words import counted
 from scheduler.model.affinity import AffinityTerm, SpreadConstraint
 from scheduler.model.node import HOSTNAME, ZONE
 from scheduler.model.pod import Pod

@@ -9,11 +9,12 @@ from scheduler.advice.audit.conventions import (
 )
 from scheduler.advice.audit.findings import Finding, Id
 from scheduler.advice.audit.survey import Survey, extended_requests
-from scheduler.advice.audit.wording import counted, some, spell_selection
+from scheduler.advice.audit.wording import some, spell_selection
 from scheduler.advice.audit.workloads import Workload
 from scheduler.advice.likeness import misspelt
 from scheduler.advice.quantities import spell_amount
 from scheduler.advice.taints import blocking, reserves_a_pool, spell_taint
+from scheduler.advice.words import counted
 from scheduler.model.taints import tolerates
 from scheduler.model.wire import Taint
 
