@@ -139,5 +139,16 @@ def _shape_of(spec: PodSpec) -> Shape | None:
 
 def _luck(shape: Shape) -> float:
     """One over a uniform draw. The shape alone decides it, so every process has the same sample."""
-    digest = hashlib.blake2b(msgspec.json.encode(shape, order="deterministic"), digest_size=6)
+    digest = hashlib.blake2b(_spelt(msgspec.to_builtins(shape)).encode(), digest_size=6)
     return (1 << 48) / (1 + int.from_bytes(digest.digest()))
+
+
+def _spelt(value: object) -> str:
+    """Like `repr`, but sorted, since the order of a set differs from process to process."""
+    if isinstance(value, dict):
+        value = [f"{key}={_spelt(item)}" for key, item in value.items()]
+    return (
+        f"[{','.join(sorted(map(_spelt, value)))}]"
+        if isinstance(value, list | tuple)
+        else str(value)
+    )

@@ -1,5 +1,9 @@
 """Packing's incremental state against a rebuild, and its figures against a literal reckoning."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -25,7 +29,7 @@ def any_node(random, name):
             cpu=random.choice([16, 64]),
             gpu=random.choice([None, 2, 8, 8]),
             allocatable=random.choice([None, None, {MIG: 7}]),
-            labels={"model": random.choice("ab")},
+            labels={"model": random.choice("ab"), "pool": "gpu"},
             taints=random.choice([[], [], [m.taint("spot")]]),
         )
     )
@@ -38,7 +42,7 @@ def any_pod(random, name, node=None):
             node=node,
             cpu=f"{random.randrange(1, 9) * 250}m",
             requests=random.choice([None, {GPU: 1}, {GPU: 1}, {GPU: 2}, {MIG: 1}]),
-            nodeSelector=random.choice([None, {"model": "a"}]),
+            nodeSelector=random.choice([None, {"model": "a", "pool": "gpu"}]),
             tolerations=random.choice([None, [m.toleration("spot")]]),
         )
     )
@@ -96,6 +100,25 @@ def test_a_pod_that_is_expected_and_placed_counts_once():
         assert [weight for _, weight in cluster.demand.sample(GPU, 5, at_most=8)] == [2]
     cluster.stop_expecting(pod.uid)
     assert cluster.demand.sample(GPU, 5, at_most=8) == ()
+
+
+def test_every_process_draws_the_same_sample():
+    program = """
+from tests.engine.test_packing_random import GPU, cluster_of, m, record
+affinity = m.node_affinity(m.expression("d", "In", *"uvw"), m.expression("e", "Exists"))
+pods = [record(m.pod(f"p{i}", cpu=i, gpu=1, affinity=affinity)) for i in range(1, 50)]
+print([shape.requests for shape, _ in cluster_of([], pods).demand.sample(GPU, 5, at_most=8)])
+"""
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", program],
+            env=os.environ | {"PYTHONHASHSEED": seed},
+            cwd=Path(__file__).parents[2],
+        )
+        for seed in "12"
+    )
+    assert first == second
+    assert first.count(b"cpu") == 5
 
 
 def test_thousands_of_small_shapes_keep_their_share_beside_the_big_ones():
