@@ -261,9 +261,9 @@ def test_a_correction_that_needs_a_node_is_shown_beside_giving_the_rule_up():
     assert "disk=nvme, and add a node like fast" in found[-1].summary
 
 
-def test_a_request_just_above_the_largest_node_is_not_cut_to_a_thousandth():
-    spec = first_spec(m.pod("p", memory="256Gi"), m.node("a", memory="192Gi"))
-    assert spec["containers"] == [m.container(memory="192Gi")]
+def test_memory_in_proportion_to_the_cpu_is_not_cut_to_a_thousandth():
+    spec = first_spec(m.pod("p", cpu="16", memory="256Gi"), m.node("a", cpu="16", memory="192Gi"))
+    assert spec["containers"] == [m.container(cpu="16", memory="192Gi")]
 
 
 def test_a_windows_pod_is_not_sent_to_linux():

@@ -23,7 +23,8 @@ from scheduler.plugins.taint_toleration import TaintToleration
 from scheduler.state.vectors import Mask, Vector
 
 _MIB, _GIB = 2**20, 2**30
-_FAR_TOO_MUCH = 3
+#: The nodes that are richest in memory have about this much to a core.
+_MOST_PER_CORE = 32 * _GIB
 
 
 def propose(case: Case) -> Iterator[Change]:
@@ -41,15 +42,16 @@ def propose(case: Case) -> Iterator[Change]:
 def _wrong_unit(case: Case, name: str) -> Iterator[Change]:
     """`cpu: 500` for `500m`, and `512Gi` for `512Mi`."""
     largest = case.cluster.resources[name].allocatable.max()
+    cores = case.pod.spec.requests.of_resource(CPU) / 1000
+    implausible = max(100 * _GIB, cores * _MOST_PER_CORE)
     for amount in sorted({_asked(holder, name) for holder in _holders(case.spec)}):
         if name == CPU and amount % 50_000 == 0 and amount >= 100_000:
             meant = amount // 1000
-        elif in_bytes(name) and amount % _GIB == 0 and amount >= 100 * _GIB:
+        elif in_bytes(name) and amount % _GIB == 0 and amount >= implausible:
             meant = amount // 1024
         else:
             continue
-        # Just above the largest node, it is more likely meant for a node that the cluster lacks.
-        if amount > _FAR_TOO_MUCH * largest > 0:
+        if amount > largest > 0:
             was, now = spell_amount(name, amount), spell_amount(name, meant)
             summary = f"correct the {name} request from {was} to {now}"
             yield Change(summary, Cost.TYPO, _resizing(name, {amount: meant}.get))
