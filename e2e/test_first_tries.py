@@ -28,7 +28,14 @@ def test_a_toleration_with_a_selector_or_affinity_reaches_the_gpu_node(cluster):
     assert event["reportingController"] == "berth"
 
 
+def remove_gpus(cluster):
+    """Packing keeps pods that need no GPU off a node that has some."""
+    cluster.set_gpus(GPU_NODE, None)
+    cluster.await_berth()
+
+
 def test_a_toleration_alone_drifts_to_the_ordinary_node(cluster):
+    remove_gpus(cluster)
     cluster.add(deployment("web", 4, tolerations=[TOLERATION]))
     assert settled(cluster, "web", running=4).keys() == {GPU_NODE, ORDINARY}
 
@@ -95,6 +102,7 @@ def test_a_soft_taint_is_avoided(cluster):
 
 
 def test_pods_evicted_by_a_no_execute_taint_are_replaced_elsewhere(cluster):
+    remove_gpus(cluster)
     # The toleration would let a replacement back on, so only the pod that is to linger has one.
     patient = [TOLERATION, m.toleration("repair", effect="NoExecute", seconds=3)]
     cluster.add(

@@ -36,8 +36,8 @@ def seen_by_berth(cluster, node_count):
     eventually(counted)
 
 
-def add_pool(cluster):
-    gpu = m.node("gpu", gpu=1, labels={"pool": "gpu"}, taints=[GPU_TAINT])
+def add_pool(cluster, gpus=1):
+    gpu = m.node("gpu", gpu=gpus, labels={"pool": "gpu"}, taints=[GPU_TAINT])
     add_nodes(cluster, m.node("a"), m.node("b"), gpu)
 
 
@@ -75,9 +75,15 @@ def test_a_toleration_with_a_selector_or_affinity_reaches_the_gpu_node(cluster):
 
 
 def test_a_toleration_alone_may_land_anywhere(cluster):
-    add_pool(cluster)
+    add_pool(cluster, gpus=None)
     cluster.add(m.deployment("web", 3, tolerations=[GPU_TOLERATION], **SMALL))
     assert settled(cluster, "web", running=3) == {"a": 1, "b": 1, "gpu": 1}
+
+
+def test_but_it_lands_beside_gpus_only_once_the_other_nodes_are_full(cluster):
+    add_pool(cluster)
+    cluster.add(m.deployment("web", 9, tolerations=[GPU_TOLERATION], cpu="1"))
+    assert settled(cluster, "web", running=9) == {"a": 4, "b": 4, "gpu": 1}
 
 
 def test_affinity_without_the_right_toleration_stays_pending(cluster):
