@@ -102,6 +102,8 @@ class Reflector(Generic[_Record]):
         self.resource_version = ""
         #: Why an optional kind cannot be read, while it cannot.
         self.absence = ""
+        #: Hears when that changes.
+        self.on_absence: Callable[[], None] = lambda: None
 
         self._client = client
         self._on_update, self._on_delete = on_update, on_delete
@@ -175,6 +177,7 @@ class Reflector(Generic[_Record]):
                 usual = status == HTTPStatus.NOT_FOUND and not self.synced.is_set()
                 level = logging.DEBUG if usual else logging.INFO
                 logger.log(level, "Doing without %s: %s", self.kind.title, self.absence)
+                self.on_absence()
             for name in list(self._records):
                 self._delete(name)
         self.synced.set()
@@ -251,6 +254,7 @@ class Reflector(Generic[_Record]):
         if self.absence:
             self.absence = ""
             logger.info("Now reading %s", self.kind.title)
+            self.on_absence()
 
     def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from scheduler.engine.gangs.gang import timeout_of
 from scheduler.engine.instructions import UNSCHEDULABLE, MarkUnschedulable
 from scheduler.kube.writer import Writer
 from scheduler.model.config.settings import Profile
@@ -57,7 +58,7 @@ class GangReports:
     ) -> None:
         self.standings: dict[GroupKey, Standing] = {}
         self._watch, self._writer, self._writing = watch, writer, writing
-        self._timeouts = {p.scheduler_name: p.gang_args.timeout for p in profiles if p.gangs}
+        self._args = {p.scheduler_name: p.gang_args for p in profiles if p.gangs}
         #: The failure that speaks for each gang in the next round.
         self._failures: dict[GroupKey, MarkUnschedulable] = {}
         #: When each partly bound gang is due an event.
@@ -100,7 +101,7 @@ class GangReports:
     def _review(self, key: GroupKey) -> None:
         gang = self._watch.gangs.get(key) or WatchedGang()
         group, members = gang.group, gang.members.values()
-        names = {member.scheduler_name for member in members} & self._timeouts.keys()
+        names = {member.scheduler_name for member in members} & self._args.keys()
         if names:
             self.standings.setdefault(key, Standing(min(names)))
         elif members or not group:
@@ -120,9 +121,8 @@ class GangReports:
         terms = gang.group.terms if gang.group else _implied_terms(live)
         bound = sum(member.bound for member in live)
         runs = {member.membership for member in live}
-        standing.placed = bound + sum(
-            m.phase == "Succeeded" and m.membership in runs for m in gang.members.values()
-        )
+        done = (m for m in gang.members.values() if m.phase == "Succeeded")
+        standing.placed = bound + sum(member.membership in runs for member in done)
         standing.needed = terms.min_member if terms else 0
         whole = 0 < standing.needed <= standing.placed
         standing.short = not whole and any(not (m.bound or m.gated) for m in live)
@@ -132,9 +132,8 @@ class GangReports:
             self._alarms.pop(key, None)
         elif standing.partly_bound_since is None:
             standing.partly_bound_since = time.monotonic()
-            timeout = self._timeouts[standing.reporter] if terms.timeout is None else terms.timeout
-            # Even with no timeout, Bindings that are on their way are no cause for alarm.
-            self._alarms[key] = standing.partly_bound_since + max(timeout, 2 * _PERIOD)
+            timeout = timeout_of(terms, self._args[standing.reporter])
+            self._alarms[key] = standing.partly_bound_since + timeout
 
         if standing.short:
             standing.scheduled_as = ""

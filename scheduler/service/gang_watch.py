@@ -50,6 +50,12 @@ class GangWatch:
             self._unfinished.remove(pod.uid)
             self._settle(pod.uid)
 
+    def why_no_group(self, pod: Pod) -> str:
+        """A sentence for a member that needs a PodGroup while none can be read. Else empty."""
+        needs_one = pod.spec.group and pod.spec.group.min_member is None
+        absence = self.groups.absence
+        return f"PodGroups cannot be read: {absence}." if needs_one and absence else ""
+
     def _settle(self, uid: str) -> None:
         member = None if uid in self._unfinished else self._members.get(uid)
         old, new = self._finished.pop(uid, None), member.finished if member else None

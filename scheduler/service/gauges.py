@@ -18,6 +18,7 @@ _Samples = Iterable[tuple[Sequence[str], float]]
 class Gauges(Collector):
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
+        self._last_usage: list[Metric] = []
 
     def collect(self) -> Iterator[Metric]:
         scheduler = self._scheduler
@@ -59,7 +60,10 @@ class Gauges(Collector):
             yield from self._queues()
             yield from self._namespaces()
             yield from self._gangs()
-            yield from self._accelerators()
+            # While a gang is being decided, the cluster shows pods that may never be placed.
+            if not scheduler.engine.deciding:
+                self._last_usage = list(self._accelerators())
+            yield from self._last_usage
             yield self._avoided_nodes()
 
     def _accelerators(self) -> Iterator[Metric]:
@@ -92,9 +96,11 @@ class Gauges(Collector):
         for (namespace, _), standing in self._scheduler.gang_reports.standings.items():
             if standing.short:
                 (waiting if standing.partly_bound_since is None else partly_bound)[namespace] += 1
+        reserving = self._scheduler.engine.gangs.reserving
         for name, meaning, counts in (
             ("berth_waiting_gangs", "Gangs that wait to start.", waiting),
             ("berth_partly_bound_gangs", "Gangs that hold room, but lack members.", partly_bound),
+            ("berth_reserving_gangs", "Gangs that reserve room.", Counter((reserving or ())[:1])),
         ):
             yield _gauge(name, meaning, ["namespace"], (([n], c) for n, c in counts.items()))
 

@@ -64,7 +64,7 @@ class Leadership:
         """Stop deciding and see the Bindings through. Return what a successor must have seen."""
         self._stopping = True
         scheduler, writer = self._scheduler, self._scheduler.writer
-        scheduler.leading = False
+        scheduler.stop_deciding()
         # A successor picks up half-bound claims and groups' status from the API server.
         writer.volumes.withdraw_all()
         writer.groups.withdraw_all()

@@ -9,7 +9,13 @@ from typing import Any
 
 from scheduler.advice.hints import event_note, hint, with_hint
 from scheduler.engine.engine import Engine
-from scheduler.engine.instructions import Bind, BindVolumes, Evict, MarkUnschedulable
+from scheduler.engine.instructions import (
+    WAITING_FOR_GANG,
+    Bind,
+    BindVolumes,
+    Evict,
+    MarkUnschedulable,
+)
 from scheduler.kube.access import WRITE_NEEDS, eviction_need, read_needs
 from scheduler.kube.binding import Bound, Gone, Outcome, Refused
 from scheduler.kube.client import ApiClient
@@ -55,6 +61,7 @@ class Scheduler:
         }
         for reflector in (self._gang_watch.groups, self._gang_watch.members):
             self.reflectors[reflector.kind] = reflector
+        self._gang_watch.groups.on_absence = self._reconsider_gangs
         self.gang_reports = GangReports(
             self._gang_watch,
             self.writer,
@@ -89,7 +96,10 @@ class Scheduler:
 
     @property
     def pods_seen(self) -> int:
-        """The version up to which the engine has heard of every change to a pod."""
+        """The version up to which the engine has heard of every change to a pod.
+
+        It has also taken them in, unless it is `deciding`, which it never is between terms.
+        """
         return int(self.reflectors[POD].resource_version or -1)
 
     def lead(self) -> None:
@@ -104,8 +114,12 @@ class Scheduler:
             len(self.engine.cluster.pods),
         )
 
-    def stand_by(self) -> None:
+    def stop_deciding(self) -> None:
         self.leading = False
+        self.engine.interrupt()
+
+    def stand_by(self) -> None:
+        self.stop_deciding()
         self._reports.clear()
         self.writer.abandon()
         self.engine.forget_assumptions()
@@ -124,8 +138,14 @@ class Scheduler:
     async def _schedule(self) -> None:
         while True:
             self._news.clear()
-            wait = self._decide() if self._may_decide() else _RECHECK
-            if self.leading:
+            wait: float | None = _RECHECK
+            if self._may_decide():
+                wait = self._decide()
+            else:
+                # Facts wait inside a paused decision, and nothing else would end it.
+                self.engine.interrupt()
+            # A hint must not be worked out from a gang's trial.
+            if self.leading and not self.engine.deciding:
                 busy = wait == 0 or self.writer.backlog > self.writer.unclear
                 if (due := self._reports.work(busy=busy)) is not None:
                     wait = due if wait is None else min(wait, due)
@@ -191,6 +211,13 @@ class Scheduler:
             self.writer.forget(record)
         elif isinstance(record, Claim | Volume):
             self.writer.volumes.withdraw(record.key)
+        self._news.set()
+
+    def _reconsider_gangs(self) -> None:
+        """So that waiting members' messages say whether PodGroups can be read."""
+        self.engine.interrupt()
+        for key in self._gang_watch.gangs:
+            self.engine.gangs.reconsider(key)
         self._news.set()
 
     def _bind(self, bind: Bind) -> None:
@@ -271,6 +298,8 @@ class Scheduler:
 
     def _mark_unschedulable(self, failure: MarkUnschedulable, advice: str) -> None:
         pod, stored = failure.pod, failure.pod.scheduled_condition
+        if failure.reason == WAITING_FOR_GANG:
+            advice = self._gang_watch.why_no_group(pod)
         message = with_hint(failure.message, advice)
         if not self._dry_run:
             note = event_note(printable(failure.message), advice)
