@@ -48,6 +48,7 @@ def test_a_snapshot_decodes_to_the_same_records_as_the_live_objects(mode, tmp_pa
         live = by_key(
             kind.decode(json.dumps(item).encode())
             for kind in KINDS.values()
+            if not kind.optional
             for item in plane.client.list(kind.name, None, fields=kind.field_selector)
         )
         listed = open_cluster(None, plane.kubeconfig, None, None).snapshot
