@@ -41,6 +41,13 @@ def test_a_drain_moves_replicas_leaves_daemons_and_loses_bare_pods(run):
     assert not outcome.fine
 
 
+def test_a_pod_that_comes_back_to_a_drained_node_is_evicted_once_and_flagged(run):
+    stubborn = m.deployment("web", tolerations=[m.toleration()])
+    outcome = run([ZONED[0], *running(stubborn, "a")], drain=["a"])
+    assert (nodes_of(outcome), len(outcome.evictions)) == ({"web-0": "a"}, 1)
+    assert "drained node" in messages_of(outcome)["web-0"]
+
+
 def test_a_lost_pod_that_the_files_create_again_is_listed_once(run):
     outcome = run([*ZONED[:2], m.pod("bare", node="a")], [m.pod("bare")], drain=["a"])
     assert outcome.as_json()["pods"] == [

@@ -81,11 +81,15 @@ class _Simulation:
             tracked.asked = not (self._workloads or what_ifs.disrupts)
             if tracked in world:
                 world.engine.update(tracked.pod)
-        self._drain()
+        to_drain = [t for t in self._pods_on(what_ifs.drain) if t.owner.kind not in _NODE_OWNED]
+        self._drain(to_drain)
         self._evict_by_taints(lost)
-        refusals = self._drain()  # What has moved since may have given the budgets room.
+        refusals = self._drain(to_drain)  # What has moved since may have given the budgets room.
         self._apply()
         stage.finish()
+        for tracked in self._pods_on(what_ifs.drain):
+            if tracked.predecessors:
+                tracked.message = "It lands on a drained node, since the cordon does not stop it."
 
         stalls = {ref: each.outdated for ref, each in stage.controllers.items() if each.outdated}
         self._notes += (
@@ -173,10 +177,10 @@ class _Simulation:
         assert node is not None
         self._world.put(tainted(node, *taints, cordon=cordon))
 
-    def _drain(self) -> list[Refusal]:
-        """Like kubectl, it tries again while replacements give the budgets more to spare."""
-        world, pods = self._world, self._pods_on(self._what_ifs.drain)
-        left = [tracked for tracked in pods if tracked.owner.kind not in _NODE_OWNED]
+    def _drain(self, pods: Sequence[Tracked]) -> list[Refusal]:
+        """Like kubectl, it lists the pods once, and tries again while budgets gain room."""
+        world = self._world
+        left = [tracked for tracked in pods if tracked in world]
         while left:
             for tracked in left:
                 if not world.budgets.refusal(tracked.pod):
@@ -234,7 +238,8 @@ def _makes_pods(ref: Ref) -> bool:
 
 def _with(snapshot: Snapshot, manifests: Iterable[Manifest]) -> Snapshot:
     """A copy with objects other than workloads applied."""
-    snapshot = Snapshot(snapshot, snapshot.unreadable)
+    finished, snapshot = snapshot.finished_members, Snapshot(snapshot, snapshot.unreadable)
+    snapshot.finished_members = finished
     # Claims go last, since they take the default StorageClass.
     for manifest in sorted(manifests, key=lambda each: each.kind in _KEPT):
         present = snapshot.get(manifest.ref)
