@@ -17,3 +17,12 @@ class Subject(NamedTuple):
     applied: bool
     #: How many replicas, none of which exists yet, come before it. A fix changes them too.
     earlier: int = 0
+
+
+class Batch(NamedTuple):
+    """The members of a gang that one workload would create."""
+
+    subject: Subject
+    pods: tuple[Pod, ...]
+    #: The workload's pods that would be gone by then.
+    replaced: tuple[Pod, ...]

@@ -24,7 +24,7 @@ def explain(
         list[str] | None,
         Argument(
             metavar="POD | KIND/NAME",
-            help="A pod or a workload. With neither this nor -f, every Pending pod.",
+            help="A pod, a workload or a PodGroup. With neither this nor -f, every Pending pod.",
             show_default=False,
         ),
     ] = None,
@@ -66,6 +66,7 @@ def _explanations(
     source: "Source", subjects: "str | list[Manifest]", namespace: str | None, progress: "Progress"
 ) -> "list[Explanation]":
     from scheduler.advice.explain.explanation import Explainer
+    from scheduler.advice.explain.gang_questions import about_gang, with_peers
     from scheduler.advice.explain.lookup import look_up
     from scheduler.advice.explain.questions import about_files, about_object
     from scheduler.advice.view import ClusterView
@@ -73,9 +74,11 @@ def _explanations(
     snapshot = source.snapshot
     claims = {(each.namespace, each.name) for each in snapshot.of_kind("PersistentVolumeClaim")}
     if isinstance(subjects, str):
-        questions = [about_object(snapshot, look_up(snapshot, subjects, namespace))]
+        gang = about_gang(snapshot, subjects, namespace)
+        questions = [gang or about_object(snapshot, look_up(snapshot, subjects, namespace))]
     else:
         questions = about_files(snapshot, subjects)
+    questions = with_peers(snapshot, questions)
     view = ClusterView(snapshot, source.policy, progress)
     explainer = Explainer(view, source.schedulers, source.kubectl, claims)
     explanations = []

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from scheduler.advice.explain.explanation import Explanation
+from scheduler.advice.explain.gangs import GangAnswer
 from scheduler.advice.explain.groups import node_groups
 from scheduler.advice.explain.judgement import Judgement
 from scheduler.advice.explain.pending import Cause
@@ -12,18 +13,33 @@ from scheduler.model.pod import Pod
 
 def explanation_json(explanation: Explanation) -> Json:
     judgement = explanation.judgement
-    plan = None if explanation.question.bound_to else judgement.plan
     return {
-        "pod": _name(judgement.pod),
+        "pod": _name(explanation.question.subject.pod),
         "verdict": explanation.verdict,
         "cause": explanation.cause,
         "nodes": list(_nodes(judgement)),
-        "victims": [_name(pod) | {"node": pod.node_name} for pod in plan.victims] if plan else [],
+        "victims": [_name(pod) | {"node": pod.node_name} for pod in explanation.victims],
         "fixes": [
             {"summary": fix.summary, "podPatch": fix.pod_patch, "command": fix.command}
             for fix in explanation.fixes
         ],
         "notes": explanation.notes,
+    } | ({"gang": _gang(explanation.gang, judgement)} if explanation.gang else {})
+
+
+def _gang(answer: GangAnswer, judgement: Judgement) -> Json:
+    standing, gang, more = answer.standing, answer.standing.gang, answer.more
+    names = {pod.uid: pod.name for pod in gang.waiting}
+    return {
+        "name": gang.key[1],
+        "minMember": gang.min_member if gang.terms and not gang.terms.problem else None,
+        "placed": gang.settled,
+        "pending": len(answer.members),
+        "fit": len(standing.nodes) if standing.nodes or standing.stuck else None,
+        "stuck": judgement.pod.name if standing.stuck else None,
+        "moreNodes": more and {"count": more.number, "like": more.like},
+        "placement": {names[uid]: node for uid, node in standing.nodes.items() if standing.starts},
+        "domain": answer.domain,
     }
 
 

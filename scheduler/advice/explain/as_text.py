@@ -2,10 +2,11 @@
 
 import textwrap
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 
 from scheduler.advice.explain.blocker import Blocker, name_of
 from scheduler.advice.explain.explanation import Explanation
+from scheduler.advice.explain.gangs import GangAnswer
 from scheduler.advice.explain.groups import NodeGroup, node_groups
 from scheduler.advice.explain.judgement import FINE, Judgement, Scored
 from scheduler.advice.explain.pending import Cause
@@ -27,6 +28,8 @@ Paragraph = Iterable[str]
 
 
 def explanation_lines(explanation: Explanation) -> Iterator[str]:
+    if gang := explanation.deciding_gang:
+        return _separated(_as_a_member(explanation, gang))
     judgement, bound = explanation.judgement, explanation.question.bound_to
     # Where the pod has a way in, the nodes that refuse it need only a summary.
     stuck = not (judgement.feasible or judgement.plan or bound)
@@ -46,9 +49,11 @@ def explanation_lines(explanation: Explanation) -> Iterator[str]:
 
 def several_lines(explanations: Sequence[Explanation]) -> Iterator[str]:
     """The pods that are fine get a line each, and then the others get all there is to say."""
+    explanations = _one_for_each_gang(explanations)
     fine = (line for each in explanations if each.verdict == "Fits" for line in _brief(each))
     others = [explanation_lines(each) for each in explanations if each.verdict != "Fits"]
-    closing = ["Each workload was judged alone. berth simulate places all together."]
+    unit = "workload or gang" if any(each.gang for each in explanations) else "workload"
+    closing = [f"Each {unit} was judged alone. berth simulate places all together."]
     return _separated([fine, *(chain(["-" * _WIDTH], lines) for lines in others), closing])
 
 
@@ -65,8 +70,60 @@ def overview_lines(causes: Sequence[Cause], namespace: str | None, elsewhere: in
     return _separated([heading, *explained, rest, closing if causes else ()])
 
 
+def _one_for_each_gang(explanations: Sequence[Explanation]) -> list[Explanation]:
+    shown: dict[Hashable, Explanation] = {}
+    for index, each in enumerate(explanations):
+        gang = each.deciding_gang
+        shown.setdefault(gang.standing.gang.key if gang else index, each)
+    return list(shown.values())
+
+
+def _as_a_member(explanation: Explanation, gang: GangAnswer) -> Iterator[Paragraph]:
+    judgement, standing = explanation.judgement, gang.standing
+    yield _gang_opening(explanation, gang)
+    if victims := standing.victims:
+        lines = (f"  - {name_of(v)} on {v.node_name}, priority {v.spec.priority}" for v in victims)
+        more = len(victims) - _MOST_VICTIMS
+        yield [
+            f"Victims, for the gang's priority of {standing.gang.priority}:",
+            *islice(lines, _MOST_VICTIMS),
+            *[f"  - and {more:,} more; -o json lists them all"] * (more > 0),
+        ]
+    if standing.stuck:
+        before = len(standing.nodes)
+        beside = f"With {counted(before, 'member')} in place, " if before else "Even alone, "
+        yield _wrapped(f"{beside}{judgement.pod.name} {_fit(judgement)}.")
+    if standing.stuck or not (gang.tally or judgement.feasible):
+        yield _for_every_node(judgement)
+        yield _rejected_nodes(judgement, _MOST_GROUPS)
+        yield _context(judgement)
+    yield _fixes(explanation)
+    yield (line for note in explanation.notes for line in _wrapped(note, "Note: "))
+
+
+def _gang_opening(explanation: Explanation, gang: GangAnswer) -> Paragraph:
+    question, judgement, name = explanation.question, explanation.judgement, gang.standing.gang
+    stays = "is Pending" if question.exists else "would stay Pending"
+    if judgement.holds:
+        yield from _wrapped(f"{question.title} {stays}:")
+        yield from (line for hold in judgement.holds for line in _wrapped(hold.reason, "  - "))
+        if gang.tally:
+            yield from _wrapped(f"Apart from that, in its {name} {gang.tally}.")
+        else:
+            yield f"By itself, it {_fit(judgement)}."
+    elif gang.standing.starts:
+        yield from _wrapped(f"{question.title} can start with its {name}.")
+        yield from _wrapped(f"{gang.tally}, {gang.where}.", "  ")
+    else:
+        yield from _wrapped(
+            f"{question.title} {stays}, since its {name} starts whole or not at all."
+        )
+        yield from _wrapped(f"{gang.tally[0].upper()}{gang.tally[1:]}.", "  ")
+
+
 def _brief(explanation: Explanation) -> Paragraph:
-    yield from _opening(explanation)
+    gang = explanation.deciding_gang
+    yield from _gang_opening(explanation, gang) if gang else _opening(explanation)
     for note in explanation.notes:
         yield from _wrapped(note, "  Note: ")
 
@@ -218,7 +275,7 @@ def _cause(cause: Cause, explanation: Explanation) -> Paragraph:
     judgement = explanation.judgement
     yield from _wrapped(cause.words, f"{counted(len(cause.pods), 'pod')}: ")
     yield from _wrapped(some_of([str(pod) for pod in cause.pods], 2), "  ")
-    if cause.verdict == "DoesNotFit":
+    if cause.verdict == "DoesNotFit" and not judgement.feasible:
         common = [blocker.rule for blocker in judgement.blockers if blocker.nodes is None]
         yield from (line for rule in common for line in _wrapped(rule, "  - "))
         if judgement.nodes:

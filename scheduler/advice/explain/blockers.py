@@ -67,7 +67,9 @@ class BlockerSearch:
     def _of(self, plugin: Filter, pod: Pod) -> list[Blocker]:
         if plugin.name not in _OF_NODES_ALONE:
             return blockers_by(plugin, pod)
-        return self._kept.get((plugin, plugin.concerns(pod)), lambda: blockers_by(plugin, pod))
+        # A node that was added in a trial leaves the columns longer.
+        key = plugin, plugin.concerns(pod), plugin.cluster.nodes.size
+        return self._kept.get(key, lambda: blockers_by(plugin, pod))
 
 
 def _without_repeats(blockers: Iterable[Blocker]) -> Iterator[Blocker]:

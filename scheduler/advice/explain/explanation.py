@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from scheduler.advice.explain.gangs import AWAIT_THE_RESERVATION, GangAnswer, GangExplainer
 from scheduler.advice.explain.holds import Holds
 from scheduler.advice.explain.judgement import FINE, Judge, Judgement, Verdict
 from scheduler.advice.explain.new_claims import bind_new_claims
@@ -13,6 +14,7 @@ from scheduler.advice.replicas import place_replicas
 from scheduler.advice.subject import Subject
 from scheduler.advice.view import ClusterView
 from scheduler.model.mounts import ClaimKey
+from scheduler.model.pod import Pod
 from scheduler.state.pods import PodQuery
 from scheduler.state.trial import Trial
 
@@ -28,10 +30,24 @@ class Explanation(NamedTuple):
     fixes: list[Fix]
     #: What else the reader should know, a sentence or two each.
     notes: list[str]
+    gang: GangAnswer | None = None
+
+    @property
+    def deciding_gang(self) -> GangAnswer | None:
+        """The pod's gang, if the pod shares its lot."""
+        return self.gang if self.gang and self.gang.decides(self.question.subject.pod) else None
 
     @property
     def verdict(self) -> Verdict:
+        if self.deciding_gang and not self.judgement.holds:
+            return self.deciding_gang.verdict
         return "Bound" if self.question.bound_to else self.judgement.verdict
+
+    @property
+    def victims(self) -> list[Pod]:
+        """Its whole gang's, and its own."""
+        plan = None if self.question.bound_to else self.judgement.plan
+        return [*(self.gang.standing.victims if self.gang else ()), *(plan.victims if plan else ())]
 
     @property
     def fine(self) -> bool:
@@ -41,6 +57,8 @@ class Explanation(NamedTuple):
     def cause(self) -> str:
         if self.question.bound_to:
             return STARTING if self.judgement.pod.starting else "bound to a node"
+        if self.deciding_gang and not self.judgement.holds:
+            return self.deciding_gang.cause
         if self.verdict == "Fits" and not self.question.exists:
             return "fits"
         return self.judgement.cause
@@ -58,9 +76,47 @@ class Explainer:
         self.view, self._holds = view, Holds(view, schedulers)
         self.judge = Judge(view, self._holds)
         self._schedulers, self._kubectl = schedulers or {}, kubectl
+        self.gangs = GangExplainer(view, self.judge, self._schedulers, kubectl)
         self._existing = view.cluster.volumes.claims if existing_claims is None else existing_claims
 
     def explain(self, question: Question) -> Explanation:
+        pod, gangs = question.subject.pod, self.gangs
+        if question.bound_to:
+            explanation = self._explain_alone(question)
+            return explanation._replace(notes=[*explanation.notes, *gangs.note_on_bound(pod)])
+        if gangs.roster.is_member(pod):
+            return self._explain_member(question)
+        explanation = self._explain_alone(question)
+        explanation.notes.extend(gangs.notes(question, None))
+        if pod.spec.group and pod.node_name:  # Without its nodeName, it would wait for its gang.
+            explanation.fixes[:] = (fix._replace(pod_patch=None) for fix in explanation.fixes)
+        return explanation
+
+    def _explain_member(self, question: Question) -> Explanation:
+        pod, cluster, gangs = question.subject.pod, self.view.cluster, self.gangs
+        others = (q for q in question.company if not _in_one_gang(q.subject.pod, pod))
+        question = question._replace(company=tuple(others))
+        with Trial(cluster) as trial:
+            for old in (old for batch in question.peers for old in batch.replaced):
+                trial.delete(old)
+                trial.withdraw_nomination(old.uid)
+            for member in (member for batch in question.peers for member in batch.pods):
+                if member.spec.mounts.claims and member.uid != pod.uid:
+                    list(bind_new_claims(cluster.volumes, trial, member, self._existing))
+            assumed = [*self._bring_company(question, trial), *self._bind_claims(question, trial)]
+            answer = gangs.answer(pod, question)
+            question = gangs.first_left_out(question, answer)
+            if answer.decides(question.subject.pod):
+                answer, judgement, fixes = gangs.judge(question, answer)
+                own = question.notes if question.subject.applied else ()
+                notes = [*own, *assumed, *gangs.notes(question, answer), *self._doubts(question)]
+                return Explanation(question, judgement, fixes, notes, answer)
+            gangs.assessor.enact(answer.standing, trial)
+            alone = self._explain_alone(question._replace(company=()))
+        notes = [*alone.notes, *assumed, *gangs.notes(question, answer)]
+        return alone._replace(notes=notes, gang=answer)
+
+    def _explain_alone(self, question: Question) -> Explanation:
         with Trial(self.view.cluster) as trial:
             for pod in question.displaced:
                 trial.delete(pod)
@@ -72,11 +128,12 @@ class Explainer:
             judgement = judgement.settled()
             fine = question.bound_to or judgement.verdict in FINE
             fixes = [] if fine else self._fixes(question.subject, judgement)
-        notes = [*question.notes, *assumed, *_caveats(judgement)]
-        if not question.exists:
-            doubts = (hold.reason for hold in self._holds.of(judgement.pod) if hold.presumed)
-            notes += (f"As things stand, {doubt}." for doubt in doubts)
+        notes = [*question.notes, *assumed, *_caveats(judgement), *self._doubts(question)]
         return Explanation(question, judgement, fixes, notes)
+
+    def _doubts(self, question: Question) -> Iterator[str]:
+        holds = () if question.exists else self._holds.of(question.subject.pod)
+        return (f"As things stand, {hold.reason}." for hold in holds if hold.presumed)
 
     def _bind_claims(self, question: Question, trial: Trial) -> list[str]:
         volumes = self.view.cluster.volumes
@@ -110,12 +167,18 @@ class Explainer:
         return question._replace(notes=(*question.notes, note)), first
 
     def _fixes(self, subject: Subject, judgement: Judgement) -> list[Fix]:
+        if judgement.verdict == "Reserved":
+            return [AWAIT_THE_RESERVATION]
         pod, schedulers = judgement.pod, dict(self._schedulers)
         if any(hold.presumed for hold in judgement.holds):
             schedulers[pod.spec.scheduler_name] = False
         self.view.progress("Looking for fixes", 0, None)
         subject = subject._replace(pod=pod)
         return find_fixes(subject, self.view, schedulers=schedulers, kubectl=self._kubectl)
+
+
+def _in_one_gang(one: Pod, other: Pod) -> bool:
+    return bool(one.spec.group and other.spec.group and one.spec.group.key == other.spec.group.key)
 
 
 def _caveats(judgement: Judgement) -> Iterator[str]:

@@ -12,7 +12,7 @@ from scheduler.model.pod import Pod
 
 
 class Hold(NamedTuple):
-    verdict: Literal["Gated", "NoScheduler"]
+    verdict: Literal["Gated", "NoScheduler", "WaitingForGang", "Reserved"]
     reason: str
     #: Whether it rests only on a lack of evidence.
     presumed: bool = False

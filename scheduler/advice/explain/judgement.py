@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from scheduler.advice.explain.blocker import Blocker, distances
 from scheduler.advice.explain.blockers import BlockerSearch
 from scheduler.advice.explain.holds import Hold, Holds
+from scheduler.advice.gangs.reservations import reservation_against
 from scheduler.advice.view import ClusterView
 from scheduler.engine.cycle import DoesNotFit
 from scheduler.engine.evaluation import Evaluation
@@ -22,7 +23,17 @@ from scheduler.plugins.plugin import PluginError
 from scheduler.state.nodes import NodeTable
 from scheduler.state.vectors import Vector
 
-Verdict = Literal["Fits", "Preempts", "Bound", "DoesNotFit", "Gated", "NoScheduler", "Error"]
+Verdict = Literal[
+    "Fits",
+    "Preempts",
+    "Bound",
+    "DoesNotFit",
+    "Gated",
+    "NoScheduler",
+    "WaitingForGang",
+    "Reserved",
+    "Error",
+]
 #: The verdicts that call for no change.
 FINE = ("Fits", "Preempts", "Bound")
 
@@ -82,7 +93,7 @@ class Judgement:
     def cause(self) -> str:
         """The gist, in words that pods stuck for a like reason share."""
         match self.verdict:
-            case "Gated" | "NoScheduler":
+            case "Gated" | "NoScheduler" | "WaitingForGang" | "Reserved":
                 return "; ".join(hold.reason for hold in self.holds)
             case "Error":
                 return self.error
@@ -135,6 +146,8 @@ class Judge:
         blockers = self._search.find(view.framework_for(pod), pod)
         evaluation = view.filter(pod)
         plan, no_plan = (None, "") if len(evaluation.rows) else self._preempt(pod)
+        if len(evaluation.rows) and (kept := reservation_against(pod)):
+            holds.append(Hold("Reserved", kept))
         error = self._score(pod, evaluation)
         nodes = view.cluster.nodes
         far = np.where(nodes.present, distances(nodes.size, blockers), np.inf)

@@ -22,6 +22,10 @@ _KINDS = {
 }
 
 
+def is_a_kind(spelling: str) -> bool:
+    return spelling in _KINDS
+
+
 def look_up(snapshot: Snapshot, target: str, namespace: str | None) -> Manifest:
     """`target` is POD, KIND/NAME or NAMESPACE/POD. A namespace of None is any."""
     prefix, _, name = target.rpartition("/")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from scheduler.advice.explain.explanation import STARTING, Explainer, Explanation
 from scheduler.advice.explain.judgement import FINE, Verdict
 from scheduler.advice.explain.questions import about_pod
+from scheduler.advice.gangs.reservations import reservation_against
 from scheduler.advice.snapshot import Ref
 from scheduler.model.pod import Pod
 
@@ -22,7 +23,17 @@ class Cause(NamedTuple):
 def group_pending(explainer: Explainer, namespace: str | None, explained: int) -> list[Cause]:
     """The causes that need a change come first, and then those with most pods."""
     view, groups = explainer.view, dict[tuple[Verdict, str], list[Pod]]()
-    waiting = _replicas([pod for pod in view.pending if namespace in (None, pod.namespace)])
+    alone, left_out = list[Pod](), list[Pod]()
+    for pod in sorted((p for p in view.pending if namespace in (None, p.namespace)), key=str):
+        gang = explainer.gangs.answer(pod) if explainer.gangs.roster.is_member(pod) else None
+        if gang and gang.decides(pod):
+            groups.setdefault((gang.verdict, gang.cause), []).append(pod)
+        else:
+            (left_out if gang and gang.standing.starts else alone).append(pod)
+    for replicas in _replicas(left_out):
+        answer = _explain(explainer, replicas[0])
+        groups.setdefault((answer.verdict, answer.cause), []).extend(replicas)
+    waiting = _replicas(alone)
     for done, replicas in enumerate(waiting):
         view.progress("Judging Pending pods", done, len(waiting))
         judgement = explainer.judge.judge(replicas[0])
@@ -33,11 +44,18 @@ def group_pending(explainer: Explainer, namespace: str | None, explained: int) -
     causes = [Cause(verdict, words, pods) for (verdict, words), pods in groups.items()]
     causes.sort(key=lambda cause: (cause.verdict in FINE, -len(cause.pods), cause.words))
     for index, cause in enumerate(causes[:explained]):
-        manifest = view.snapshot.get(Ref("Pod", cause.pods[0].namespace, cause.pods[0].name))
-        assert manifest
-        explanation = explainer.explain(about_pod(view.snapshot, manifest))
+        explanation = _explain(explainer, cause.pods[0])
+        if (gang := explanation.deciding_gang) and not gang.hold:
+            cause = cause._replace(words=gang.cause)
         causes[index] = cause._replace(explanation=explanation)
     return causes
+
+
+def _explain(explainer: Explainer, pod: Pod) -> Explanation:
+    snapshot = explainer.view.snapshot
+    manifest = snapshot.get(Ref("Pod", pod.namespace, pod.name))
+    assert manifest
+    return explainer.explain(about_pod(snapshot, manifest))
 
 
 def _replicas(pods: list[Pod]) -> list[list[Pod]]:
@@ -45,5 +63,5 @@ def _replicas(pods: list[Pod]) -> list[list[Pod]]:
     alike: dict[Hashable, list[Pod]] = {}
     for pod in sorted(pods, key=str):
         key = pod.namespace, pod.spec, frozenset(pod.labels.items()), pod.nominated_node and pod.uid
-        alike.setdefault(key, []).append(pod)
+        alike.setdefault((key, reservation_against(pod)), []).append(pod)
     return sorted(alike.values(), key=len, reverse=True)

@@ -13,7 +13,7 @@ from scheduler.advice.manifests.admission import Admission, as_created, stored
 from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, first_pod, pods_wanted
 from scheduler.advice.manifests.values import containers_of, dig
 from scheduler.advice.snapshot import Json, Manifest, Snapshot
-from scheduler.advice.subject import Subject
+from scheduler.advice.subject import Batch, Subject
 from scheduler.advice.view import pod_of
 from scheduler.advice.words import counted
 from scheduler.model.errors import UserError
@@ -39,6 +39,8 @@ class Question(NamedTuple):
     replicas: int = 1
     #: The other workloads in the same files, which its pod affinity may name.
     company: tuple["Question", ...] = ()
+    #: For a gang's member: all the members that do not exist yet, itself among them.
+    peers: tuple[Batch, ...] = ()
 
 
 def about_object(snapshot: Snapshot, found: Manifest) -> Question:
@@ -105,7 +107,7 @@ def _about_workload(snapshot: Snapshot, workload: Manifest, old: Manifest | None
     own = [old] if old.kind == "Pod" else pods_of(snapshot, old.ref)
     if workload.kind == "StatefulSet":
         own = [each for each in own if each.name == subject.pod.name]
-    elif not _replaces_in_place(workload):
+    elif not replaces_in_place(workload):
         note = f"{old.ref} is in the cluster already, and its pods keep their room meanwhile."
         return Question(subject, title, False, notes=(note,) if own else ())
     note = f"{old.ref} is in the cluster already, and the pod is judged in place of the old."
@@ -119,7 +121,7 @@ def _replicas(workload: Manifest, pod: Pod) -> int:
     return 1 if alone else max(1, pods_wanted(workload.load()))
 
 
-def _replaces_in_place(workload: Manifest) -> bool:
+def replaces_in_place(workload: Manifest) -> bool:
     """Whether the old pod goes before the new one comes."""
     recreates = dig(workload.load(), "spec", "strategy", "type") == "Recreate"
     return recreates or workload.kind in ("Pod", "DaemonSet")

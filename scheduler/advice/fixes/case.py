@@ -37,8 +37,9 @@ def vocabulary(label_sets: Iterable[Labels]) -> Vocabulary:
 class Setting:
     """What holds for a whole search."""
 
-    def __init__(self, subject: Subject, view: ClusterView) -> None:
-        self.subject, self.view = subject, view
+    def __init__(self, subject: Subject, view: ClusterView, together: int = 1) -> None:
+        """`together` is how many such pods must find room at once."""
+        self.subject, self.view, self.together = subject, view, together
 
     @cached_property
     def node_labels(self) -> Vocabulary:

@@ -120,7 +120,15 @@ def _add_made_to_measure(case: Case, models: list[Node]) -> Change:
         images={},
     )
     what = f"with {' and '.join(needs)}" if needs else "that has room and admits the pod"
+    if (number := case.setting.together) > 1:
+        summary = f"add room for {number:,} members, each on a node {what}{note}"
+        return Change(summary, Cost.INVENT_NODE, alter=partial(_multiply, node, number))
     return Change(f"add a node {what}{note}", Cost.INVENT_NODE, alter=partial(_update, node))
+
+
+def _multiply(node: Node, number: int, trial: Trial) -> None:
+    for name in (f"{_NEW}{serial}" for serial in range(number)):
+        trial.update(replace(node, name=name, labels={**node.labels, HOSTNAME: name}))
 
 
 def _wanted(spec: PodSpec) -> frozenset[Requirement]:

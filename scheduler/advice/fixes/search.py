@@ -59,7 +59,7 @@ def find_fixes(
         fields = ", ".join(pod.spec.unevaluated)
         return [Fix(f"Leave this pod to default-scheduler: Berth does not evaluate {fields}.")]
     setting = Setting(subject, view)
-    found = list(_Search(setting).run(tuple(prerequisites(pod, view, schedulers))))
+    found = list(Search(setting).run(tuple(prerequisites(pod, view, schedulers))))
     if found and not found[0][0]:
         name = pod.spec.scheduler_name
         return [] if schedulers.get(name, True) else [Fix(f"Start the scheduler {name}.")]
@@ -67,7 +67,7 @@ def find_fixes(
     return [prescriber.write(changes, outcome) for changes, outcome in found]
 
 
-class _Search:
+class Search:
     """Best first. Each changed pod that still does not fit is the source of further changes."""
 
     def __init__(self, setting: Setting) -> None:
@@ -78,7 +78,7 @@ class _Search:
         self._seen: set[frozenset[str]] = set()
 
     def run(self, required: _Changes) -> Iterator[tuple[_Changes, str]]:
-        self._push(required)
+        self.push(required)
         found: list[_Changes] = []
         most = len(required) + _MOST_CHANGES
         for _ in range(_MOST_CHECKS):
@@ -92,7 +92,7 @@ class _Search:
                 if all(change.edit for change in changes):
                     most = min(most, len(changes))
 
-    def _push(self, changes: _Changes) -> None:
+    def push(self, changes: _Changes) -> None:
         if (key := frozenset(change.summary for change in changes)) not in self._seen:
             self._seen.add(key)
             cost = sum(change.cost for change in changes)
@@ -122,14 +122,21 @@ class _Search:
             for change in changes:
                 if change.alter:
                     change.alter(trial)
-            place_replicas(self._view, trial, pod, subject.earlier)
-            if outcome := self._outcome(pod, changes):
+            if outcome := self.attempt(pod, changes, trial):
                 return outcome
             if extend:
                 case = Case(self._setting, changes, manifest["spec"], pod, self._view.filter(pod))
-                for change in _proposals(case):
-                    self._push((*changes, change))
+                for change in self.proposals(case):
+                    self.push((*changes, change))
         return None
+
+    def attempt(self, pod: Pod, changes: _Changes, trial: Trial) -> str | None:
+        """Where it fails, it leaves the trial as the next changes are to be proposed from."""
+        place_replicas(self._view, trial, pod, self._setting.subject.earlier)
+        return self._outcome(pod, changes)
+
+    def proposals(self, case: Case) -> list[Change]:
+        return _proposals(case)
 
     def _admit(self, manifest: Json) -> Pod:
         pod, was = pod_of(self._admission.admit(manifest)), self._setting.subject.pod

@@ -18,6 +18,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from scheduler.advice.hints import company, room, storage, tainted
+from scheduler.advice.hints.members import apart_from_its_gang
 from scheduler.advice.hints.message import cut
 from scheduler.advice.hints.scene import Obstacle, Place, Scene
 from scheduler.advice.hints.selection import why_unselected
@@ -43,6 +44,7 @@ def hint(framework: Framework, pod: Pod, *, redact: bool) -> str:
     """
     with Trial(framework.cluster) as trial:
         trial.withdraw_nomination(pod.uid)
+        pod = apart_from_its_gang(framework, pod, trial)
         evaluation = framework.filter(pod)
         if len(evaluation.rows) and (rivals := framework.rivals_of(pod)):
             trial.land(rivals)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from scheduler.advice.hints import hint, with_hint
 from scheduler.advice.simulate.eviction_delay import seconds_tolerated
+from scheduler.advice.simulate.gangs import gang_hints
 from scheduler.advice.simulate.outcome import Placement, Usage
 from scheduler.advice.simulate.stage import Stage
 from scheduler.advice.simulate.world import Tracked, World
@@ -20,11 +21,17 @@ def placements(stage: Stage, progress: Progress) -> list[Placement]:
     held = [tracked for each in stage.controllers.values() for tracked in each.held_back()]
     asked = [tracked for tracked in world if tracked.asked]
     hints: dict[Hashable, str] = {}
+    of_gangs = gang_hints(world, (tracked.pod for tracked in asked))
     found = []
     for done, tracked in enumerate(asked):
         if not done % 100:
             progress("Explaining", done, len(asked))
-        found.append(_created(world, tracked, hints))
+        pod = tracked.pod
+        if pod.uid in of_gangs and not pod.spec.gates:
+            advice = with_hint("", of_gangs[pod.uid]).strip()
+            found.append(Placement(pod, tracked.owner, tracked.message, advice))
+        else:
+            found.append(_created(world, tracked, hints))
     return found + [_not_created(world, tracked) for tracked in held]
 
 

@@ -17,6 +17,7 @@ from scheduler.advice.view import Policy, Progress, record_of, records_of
 from scheduler.engine.engine import Engine
 from scheduler.engine.framework import Framework
 from scheduler.engine.instructions import Bind, BindVolumes, Evict, MarkUnschedulable
+from scheduler.model.config.settings import Profile
 from scheduler.model.pod import Pod
 from scheduler.model.volumes import Claim
 
@@ -73,7 +74,7 @@ class World:
         #: Later than all that has happened, so that a run does not depend on the real time.
         self.now = max((max(pod.created, pod.started or 0) for pod in pods), default=0.0) + 1
         names = {pod.spec.scheduler_name for pod in pods}.union(schedulers)
-        profiles = tuple(map(policy.profile_for, sorted(names)))
+        profiles = tuple(_never_reserving(policy.profile_for(name)) for name in sorted(names))
         self.engine = Engine(
             replace(policy.configuration, profiles=profiles), lambda: self.now, Random(0)
         )
@@ -237,3 +238,8 @@ class World:
             if taint.effect == "NoExecute"
         ]
         return f"whose kubelet would reject it: {', '.join(reasons)}" if reasons else ""
+
+
+def _never_reserving(profile: Profile) -> Profile:
+    """No pod finishes here, so a gang's reservation could only lapse, and delay the same end."""
+    return replace(profile, gang_args=replace(profile.gang_args, reserve_for=0))

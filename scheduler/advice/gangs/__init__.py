@@ -1,0 +1,1 @@
+"""What the engine would decide for a whole gang, and what would change that."""
