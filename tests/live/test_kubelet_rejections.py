@@ -18,7 +18,7 @@ def watching(cluster, proxy, *arguments):
 
 
 def test_a_node_that_keeps_rejecting_pods_is_avoided(cluster, proxy):
-    cluster.add(m.node("dead", gpu=8), m.node("busy", gpu=8), m.pod("old", node="busy", cpu="2"))
+    cluster.add(m.node("dead", gpu=4), m.node("busy", gpu=8), m.pod("old", node="busy", cpu="2"))
     berth = watching(cluster, proxy)
     for number in range(3):
         cluster.add(m.pod(f"try-{number}", gpu=1))
