@@ -42,7 +42,7 @@ def explain(
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     from scheduler.advice.manifests.files import read_manifests
     from scheduler.cli.sources import open_cluster
-    from scheduler.cli.terminal import print_notes, showing_progress
+    from scheduler.cli.terminal import print_notes, showing_progress, warn
 
     if target and files:
         raise UserError("give either a name or -f, not both")
@@ -54,7 +54,9 @@ def explain(
         source = open_cluster(cluster, kubeconfig, context, config, progress)
         scope = None if all_namespaces else namespace or source.namespace
         if target or files:
-            subjects = read_manifests(files, scope, progress) if files else "/".join(target or ())
+            subjects = (
+                read_manifests(files, scope, progress, warn) if files else "/".join(target or ())
+            )
             fine = _print(_explanations(source, subjects, scope, progress), source, output)
         else:
             fine = _print_pending(source, scope, output, progress)

@@ -1,24 +1,21 @@
 """The volume controller and a provisioner that never fails."""
 
 from collections.abc import Iterable
-from itertools import count
 
 from msgspec.structs import replace
 
+from scheduler.advice.volume_controller import given_at_once, promised_to, provisioned
 from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import BindVolumes
-from scheduler.model import migration
-from scheduler.model.migration import Attachable
 from scheduler.model.node import HOSTNAME, ZONE, Node
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import ANYWHERE, Selector, Topology
-from scheduler.model.volumes import Attachment, Capacity, Claim, StorageClass, Volume
+from scheduler.model.volumes import Attachment, Capacity, Claim, Volume
 
 
 class Storage:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._table = engine, engine.cluster.volumes
-        self._serials = count(1)
         self._attachments: dict[tuple[str, str], Attachment] = {}
         #: The classes whose capacity is reported node by node.
         self._node_local: set[str] = set()
@@ -34,14 +31,7 @@ class Storage:
     def bind_at_once(self, claims: Iterable[Claim]) -> None:
         """Bind those that do not wait for a pod."""
         for claim in claims:
-            if claim.bound or claim.lost or claim.terminating:
-                continue
-            volume = self._promised_to(claim)
-            if not (volume or claim.volume_name or self._table.waits_for_a_node(claim)):
-                free = (each for each in self._table.volumes.values() if each.suits(claim))
-                volume = min(free, key=lambda each: each.size, default=None)
-                volume = volume or self._provision(claim, None)
-            if volume:
+            if volume := given_at_once(self._table, claim):
                 self._bind(claim, volume)
 
     def fulfil(self, order: BindVolumes) -> None:
@@ -50,7 +40,8 @@ class Storage:
         for claim in self._table.claims_of(order.then.pod):
             if claim.bound:
                 continue
-            if volume := self._promised_to(claim) or self._provision(claim, node):
+            volume = promised_to(self._table, claim)
+            if volume := volume or provisioned(self._table, claim, self._reach(claim, node)):
                 self._bind(claim, volume)
 
     def renew_ephemeral(self, pod: Pod) -> None:
@@ -68,41 +59,15 @@ class Storage:
             if attachment := self._attachments.pop((claim.volume_name, pod.node_name), None):
                 self._engine.delete(attachment)
 
-    def _promised_to(self, claim: Claim) -> Volume | None:
-        if not claim.volume_name:
-            return self._table.set_aside_for(claim)
-        volume = self._table.volumes.get(claim.volume_name)
-        return volume if volume and volume.claim_key in (None, claim.key) else None
-
     def _bind(self, claim: Claim, volume: Volume) -> None:
         self._engine.update(replace(volume, claim_ref=claim.ref, available=False))
         self._engine.update(replace(claim, volume_name=volume.name, bound=True))
 
-    def _provision(self, claim: Claim, node: Node | None) -> Volume | None:
-        storage_class = self._table.classes.get(claim.flavor.storage_class)
-        if storage_class is None or not storage_class.topology:
-            return None
-        name, provisioner = f"simulated-{next(self._serials)}", storage_class.provisioner
-        return Volume(
-            name=name,
-            uid=name,
-            resource_version="",
-            labels={},
-            flavor=claim.flavor,
-            size=claim.size,
-            topology=self._reach(claim, storage_class, node),
-            claim_ref=claim.ref,
-            bound_by_controller=True,
-            available=False,
-            terminating=False,
-            attachable=Attachable(migration.DRIVERS.get(provisioner, provisioner), name),
-            migrated=None,
-        )
-
-    def _reach(self, claim: Claim, storage_class: StorageClass, node: Node | None) -> Topology:
+    def _reach(self, claim: Claim, node: Node | None) -> Topology | None:
         """Only the driver knows. A disk is mostly zonal, and a shared file system is not."""
-        if node is None or "ReadWriteMany" in claim.flavor.access_modes:
-            return storage_class.topology
+        storage_class = self._table.classes.get(claim.flavor.storage_class)
+        if not (node and storage_class) or "ReadWriteMany" in claim.flavor.access_modes:
+            return None
         local = storage_class.name in self._node_local or "local" in storage_class.provisioner
         key = HOSTNAME if local else ZONE
         return (Selector.of_labels({key: node.labels[key]}),) if key in node.labels else ANYWHERE
