@@ -1,0 +1,53 @@
+"""What `berth explain` says of a gang holds for `berth run`, on a real API server."""
+
+import json
+import os
+import subprocess
+
+from scheduler.sandbox import binaries
+from tests.live.test_gangs import gang, nodes, placed
+from tests.support import manifests as m
+from tests.support import pod_groups
+from tests.support.berth import Berth, pending
+from tests.support.cluster import eventually
+from tests.support.commands import berth
+
+
+def environment(cluster):
+    path = f"{binaries.kubectl(cluster.plane.version).parent}:{os.environ['PATH']}"
+    home = str(cluster.kubeconfig.parent)  # For kubectl's cache.
+    return os.environ | {"KUBECONFIG": str(cluster.kubeconfig), "PATH": path, "HOME": home}
+
+
+def explained(cluster, target):
+    done = berth("explain", target, "-o", "json", status=1, env=environment(cluster))
+    return json.loads(done.stdout)
+
+
+def test_the_command_for_a_lower_minimum_starts_those_that_fit(cluster):
+    with pod_groups.installed(cluster):
+        members = [m.pod(f"g-{n}", labels=m.member_of("g"), gpu=1) for n in range(8)]
+        cluster.add(*nodes(6, gpu=1), m.pod_group("g", 8), *members)
+        Berth(cluster)
+        eventually(lambda: "6 of 8" in pending(cluster, "g-0"))
+        answer = explained(cluster, "podgroup/g")
+
+        assert answer["cause"] == "gang g: 6 of 8 fit; two more nodes like n0 would do"
+        command = answer["fixes"][-1]["command"]
+        subprocess.run(["sh", "-c", command], env=environment(cluster), check=True)
+        eventually(lambda: len(placed(cluster, "g")) == 6)
+
+
+def test_a_reservation_is_read_from_what_the_scheduler_says(cluster):
+    args = {"name": "GangScheduling", "args": {"reserveAfterSeconds": 1}}
+    cluster.add(*nodes(2, cpu="1"), m.pod("old", cpu="1", node="n0"), *gang("g", 2, cpu="1"))
+    running = Berth(
+        cluster, config={"profiles": [{"schedulerName": "berth", "pluginConfig": [args]}]}
+    )
+    eventually(lambda: running.metric("berth_reserving_gangs", namespace="default"))
+    cluster.add(m.pod("small", cpu="1"))
+    pending(cluster, "small")
+    answer = explained(cluster, "small")
+
+    assert answer["verdict"] == "Reserved"
+    assert "kept for the gang g" in answer["cause"]
