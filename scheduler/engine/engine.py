@@ -20,7 +20,6 @@ from scheduler.engine.preemption import NoPlan, Plan
 from scheduler.engine.queue import Waiting
 from scheduler.engine.reservations import Reservation
 from scheduler.model.config.settings import Configuration
-from scheduler.model.groups import FinishedMember, PodGroup
 from scheduler.model.kinds import ClusterObject
 from scheduler.model.pod import Pod
 
@@ -55,8 +54,8 @@ class Engine:
         elif waiting := ledger.assumed.get(record.uid):
             # The watch trails the Binding: the pod has no node only as far as it knows.
             waiting.pod = record
+            self.gangs.notice(ledger.place(record, ledger.node_of(record.uid)))
             self.gangs.join(waiting)
-            ledger.place(record, ledger.node_of(record.uid))
         elif record.spec.scheduler_name in ledger.frameworks:
             waiting = self._enqueue(record)
             # The stored nomination is another leader's, until this one has decided for itself.
@@ -228,6 +227,7 @@ class Engine:
             return
         waiting = self.queue.get(ledger.evictions.preemptors[uid])
         ledger.evictions.reprieve(uid)
+        self.gangs.recount(self.cluster.pods.get(uid))
         if waiting:
             waiting.preemptions.eviction_refused(uid)
             ledger.nominate(waiting.pod, "")
@@ -246,10 +246,9 @@ class Engine:
         if self.queue.get(pod.uid):  # A standby sees the leader's work this way.
             ledger.admissions.sent(pod.uid)
         ledger.admissions.notice(pod)
-        if pod.spec.group and self.cluster.pods.get(pod.uid) is None:
-            self.gangs.reconsider(pod.spec.group.key)
-        ledger.place(pod, pod.node_name)
+        change = ledger.place(pod, pod.node_name)
         self._stop_waiting(pod)
+        self.gangs.notice(change)
 
     def _stop_waiting(self, pod: Pod) -> None:
         self.gangs.leave(pod.uid)
@@ -259,9 +258,4 @@ class Engine:
         change = self.cluster.update(record) if exists else self.cluster.delete(record)
         self._ledger.wake(change)
         self.volume_waits.notice(record)
-        if change and isinstance(record, PodGroup):
-            self.gangs.reconsider(record.key)
-        elif change and isinstance(record, FinishedMember):
-            self.gangs.reconsider(record.membership.key)
-        elif change:
-            self.gangs.notice(change)
+        self.gangs.notice(change)

@@ -23,6 +23,8 @@ class History:
     evicted: bool = False
     wasted: int = 0
     paused_until: float = 0.0
+    #: For a gang, the UIDs in its latest plan. A member may fit only after those before it.
+    planned: tuple[str, ...] = ()
 
     def eviction_refused(self, uid: str) -> None:
         self.refused |= {uid}

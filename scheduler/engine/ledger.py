@@ -108,6 +108,11 @@ class Ledger:
             for uid in batch.uids:
                 del self._batches[uid]
 
+    def withdraw_from_batch(self, uid: str) -> None:
+        """The pod left its gang. If no Binding is sent yet, the others must not go without it."""
+        if uid in self._batches:
+            self.take_back(uid, "it left its gang, which was waiting for volumes")
+
     def _break_batch(self, uid: str) -> None:
         if batch := self._batches.get(uid):
             for each in batch.uids:
@@ -191,11 +196,13 @@ class Ledger:
             strict = self.framework_for(preemptor.pod).profile.strict_budgets
             self.outbox.append(Evict(preemptor.pod, tuple(pods), strict))
 
-    def place(self, pod: Pod, node_name: str) -> None:
+    def place(self, pod: Pod, node_name: str) -> Change | None:
         preempted = pod.preempted or pod.uid in self.evictions.preemptors
         if (pod.node_name, pod.preempted) != (node_name, preempted):
             pod = replace(pod, node_name=node_name, preempted=preempted)
-        self.wake(self.cluster.update(pod))
+        change = self.cluster.update(pod)
+        self.wake(change)
+        return change
 
     def node_of(self, uid: str) -> str:
         pod = self.cluster.pods.get(uid)

@@ -49,10 +49,10 @@ _OVER_BUDGET = NoPlan(
 _GANGS_STAY = NoPlan("found no way to make room that would not break a gang that must stay", 30.0)
 
 
-def evictable_by(cluster: Cluster, pod: Pod, history: History) -> Mask:
+def evictable_below(cluster: Cluster, priority: float, history: History) -> Mask:
     """By slot."""
     columns = cluster.pods.columns
-    evictable = columns.priority < pod.spec.priority
+    evictable = columns.priority < priority
     evictable &= ~(columns.preempted & (columns.due < cluster.clock() - _SOON))
     spared = cluster.pods.slots_of(history.spared)
     evictable[spared] &= columns.preempted[spared]  # Unless it is going after all.
@@ -70,13 +70,14 @@ class Preemption:
         self._strict = framework.profile.strict_budgets
         self._toll: Vector | None = None
 
-    def plan(self, nominated_node: str, history: History) -> Plan | NoPlan:
+    def plan(self, nominated_node: str, history: History, below: float = math.inf) -> Plan | NoPlan:
+        """Victims have a priority lower than the pod's, and lower than `below`."""
         pods, now = self._cluster.pods, self._cluster.clock()
         if (pause := history.paused_until - now) > 0:
             return NoPlan(
                 "paused, since this pod could not be bound after it last evicted others", pause
             )
-        evictable = evictable_by(self._cluster, self._pod, history)
+        evictable = evictable_below(self._cluster, min(below, self._pod.spec.priority), history)
         if (row := self._cluster.nodes.rows.get(nominated_node)) is not None:
             # A plan that only needs its victims to finish going still stands.
             leaving = evictable & pods.columns.preempted & (pods.columns.rows == row)

@@ -198,3 +198,24 @@ def test_two_gangs_that_each_need_most_of_the_cluster_take_turns():
     assert set(placed(rig)) == names(a)
     rig.delete(*a)
     assert set(placed(rig)) == names(b)
+
+
+def test_no_victim_is_more_important_than_a_member_that_the_gang_needs():
+    labels = m.member_of("g", 2)
+    rig = Rig(m.node("n0"), m.node("n1", cpu="2"), m.pod("mid", node="n0", cpu="2", priority=5))
+    rig.update(m.pod("head", labels=labels, cpu="4", **HIGH), m.pod("w", labels=labels, cpu="2"))
+    assert not victims(rig)
+
+
+def test_lesser_members_preempt_where_the_important_one_can_never_fit():
+    rig = Rig(*nodes(1), m.pod("low", node="n0", cpu="4"), *gang("g", 1, 1, cpu="4", priority=5))
+    rig.update(m.pod("huge", labels=m.member_of("g", 1), cpu="8", **HIGH))
+    assert victims(rig) == {"low"}
+
+
+def test_a_gang_does_not_evict_the_company_that_a_member_needs():
+    labels, cache = m.member_of("g", 2), m.pod("cache", node="n0", cpu="2", labels={"app": "cache"})
+    near = m.pod("near", labels=labels, priority=2, affinity=m.pod_affinity({"app": "cache"}))
+    assert not victims(
+        Rig(*nodes(1), cache, near, m.pod("big", labels=labels, cpu="4", priority=1))
+    )

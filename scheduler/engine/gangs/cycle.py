@@ -10,8 +10,8 @@ from scheduler.engine.evaluation import Diagnosis
 from scheduler.engine.evictions import History
 from scheduler.engine.gangs.domains import domains_for
 from scheduler.engine.gangs.gang import Gang
-from scheduler.engine.gangs.layout import Chooser, Layout, Placer, Work
-from scheduler.engine.gangs.making_room import GangPlan, GangPreemption
+from scheduler.engine.gangs.layout import Chooser, Layout, Placer, Work, nominees_first
+from scheduler.engine.gangs.making_room import GangPlan, plan_for_gang
 from scheduler.engine.gangs.min_resources import shortage
 from scheduler.engine.gangs.reserving import reservation_for
 from scheduler.engine.gangs.roles import Role, roles_of
@@ -21,6 +21,9 @@ from scheduler.state.trial import Trial
 
 #: Fitting unlike members is bin packing. Arbitrary: a small gang gets this many more orders tried.
 _SHUFFLES, _SMALL = 8, 16
+#: Seconds after which to ask again for a reservation that nominated pods may have prevented.
+#: Nothing else would wake the gang, since a pod that takes its nominated room frees none.
+_NOMINEES_LAND = 30.0
 
 
 class GangFits(NamedTuple):
@@ -54,8 +57,8 @@ def run_gang_cycle(
     placer: Placer, gang: Gang, *, history: History | None = None, reserve: bool = False
 ) -> Work[GangFits | GangDoesNotFit]:
     """For a gang that has members enough. `reserve` asks for a reservation if all else fails."""
-    nominations = placer.cluster.nominations
-    nominated = {pod.uid: node for pod in gang.waiting if (node := nominations.node_of(pod.uid))}
+    history = history or History()
+    nominated = _nominated(placer, gang, history)
     with Trial(placer.cluster) as trial:
         for uid in nominated:
             trial.withdraw_nomination(uid)
@@ -68,14 +71,35 @@ def run_gang_cycle(
         if len(layout.nodes) >= gang.missing:
             return GangFits(layout.nodes)
         verdict = GangDoesNotFit(_count(gang, layout), layout)
-        if any(_may_preempt(placer, role.members[0]) for role in roles):
-            search = GangPreemption(placer, gang, roles, history or History())
-            verdict.plan = yield from search.plan(nominated)
-        if isinstance(verdict.plan, NoPlan):
+        if _may_preempt(placer, gang):
+            verdict.plan = yield from plan_for_gang(placer, gang, roles, history, nominated)
+        if isinstance(verdict.plan, GangPlan):
+            fits = yield from _with_no_eviction(placer, gang, verdict.plan, nominated)
+            return fits or verdict
+        if verdict.plan:
             verdict.retry_in = verdict.plan.retry_in
-        if reserve and not isinstance(verdict.plan, GangPlan):
-            verdict.reservation = yield from reservation_for(placer, gang, roles)
+        if reserve:
+            verdict.reservation = yield from reservation_for(placer, gang, roles, nominated)
+            if not verdict.reservation and placer.cluster.nominations:
+                verdict.retry_in = min(verdict.retry_in, _NOMINEES_LAND)
         return verdict
+
+
+def _nominated(placer: Placer, gang: Gang, history: History) -> dict[str, str]:
+    """Where members hold room already, by UID, in the order of the plan that put them there."""
+    nodes = {pod.uid: placer.cluster.nominations.node_of(pod.uid) for pod in gang.waiting}
+    return {uid: nodes[uid] for uid in (*history.planned, *nodes) if nodes.get(uid)}
+
+
+def _with_no_eviction(
+    placer: Placer, gang: Gang, plan: GangPlan, nominated: dict[str, str]
+) -> Work[GangFits | None]:
+    """The search for victims may come upon an arrangement that needs none, and waits for none."""
+    if plan.victims or plan.nodes == nominated:
+        return None
+    members = nominees_first([pod for pod in gang.waiting if pod.uid in plan.nodes], plan.nodes)
+    layout = yield from placer.lay_out(members, placer.as_in(plan.nodes, placer.tightest))
+    return GangFits(layout.nodes) if len(layout.nodes) >= gang.missing else None
 
 
 def _best_layout(
@@ -106,8 +130,7 @@ def _ways(
 ) -> Iterator[tuple[Sequence[Pod], Chooser]]:
     yield members, placer.by_score
     if nominated:
-        first = sorted(members, key=lambda pod: pod.uid not in nominated)
-        yield first, placer.as_in(nominated, placer.tightest)
+        yield nominees_first(members, nominated), placer.as_in(nominated, placer.tightest)
     if unlike:
         yield members, placer.tightest
         yield members[::-1], placer.tightest
@@ -116,9 +139,11 @@ def _ways(
             yield dice.sample(members, len(members)), placer.tightest
 
 
-def _may_preempt(placer: Placer, pod: Pod) -> bool:
-    lower = placer.cluster.pods.columns.lowest_priority < pod.spec.priority
-    return lower and pod.spec.may_preempt and placer.framework_for(pod).profile.preemption
+def _may_preempt(placer: Placer, gang: Gang) -> bool:
+    return placer.cluster.pods.columns.lowest_priority < gang.priority and any(
+        pod.spec.may_preempt and placer.framework_for(pod).profile.preemption
+        for pod in gang.waiting
+    )
 
 
 def _count(gang: Gang, layout: Layout) -> str:

@@ -47,10 +47,15 @@ class Gang(NamedTuple):
 
     @property
     def priority(self) -> int:
-        return min(pod.spec.priority for pod in self.waiting)
+        """That of the least important member that it cannot start without."""
+        priorities = sorted((pod.spec.priority for pod in self.waiting), reverse=True)
+        return priorities[: max(1, self.missing)][-1]
 
-    def what_it_awaits(self) -> str | None:
-        """Why it cannot be tried yet. It has no count that each new member would make wrong."""
+    def what_it_awaits(self, ungated: int | None = None) -> str | None:
+        """Why it cannot be tried yet. It has no count that each new member would make wrong.
+
+        `ungated` stands in for the number in `waiting`.
+        """
         if self.terms is None:
             return (
                 f"{self}: waiting for its PodGroup. Create that, or give the pods "
@@ -58,7 +63,7 @@ class Gang(NamedTuple):
             )
         if self.terms.problem:
             return f"{self}: {self.terms.problem}."
-        if len(self.waiting) < self.missing:
+        if (len(self.waiting) if ungated is None else ungated) < self.missing:
             return f"{self}: waiting until {self.min_member} members exist and have no gate."
         return None
 

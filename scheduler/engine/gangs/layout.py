@@ -69,13 +69,13 @@ class Placer:
                         layout.failures.pop(pod.uid, None)
                         layout.nodes[pod.uid] = choose(pod, evaluation)
                         self.put(trial, pod, layout.nodes[pod.uid])
-                    elif within is not None and not _may_need_peers(pod):
+                    elif within is not None and not may_need_peers(pod):
                         return layout
                     else:
                         layout.failures[pod.uid] = evaluation.diagnosis
                 if len(layout.nodes) == before:
                     break
-                members = [p for p in members if p.uid in layout.failures and _may_need_peers(p)]
+                members = [p for p in members if p.uid in layout.failures and may_need_peers(p)]
         return layout
 
     def put(self, trial: Trial, pod: Pod, node_name: str) -> None:
@@ -111,6 +111,12 @@ class Placer:
         return choose
 
 
-def _may_need_peers(pod: Pod) -> bool:
+def may_need_peers(pod: Pod) -> bool:
     """Whether it may fit once other members are placed, though it does not now."""
     return bool(pod.spec.pod_affinity.required or pod.spec.spread)
+
+
+def nominees_first(members: Sequence[Pod], nominated: Mapping[str, str]) -> list[Pod]:
+    """Those in the order of `nominated`, and then the others in their own."""
+    places = {uid: place for place, uid in enumerate(nominated)}
+    return sorted(members, key=lambda pod: places.get(pod.uid, len(places)))

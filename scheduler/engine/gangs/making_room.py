@@ -7,9 +7,9 @@ import numpy as np
 
 from scheduler.engine.evictions import History
 from scheduler.engine.gangs.gang import Gang
-from scheduler.engine.gangs.layout import Placer, Work
+from scheduler.engine.gangs.layout import Placer, Work, may_need_peers, nominees_first
 from scheduler.engine.gangs.roles import Role, most_that_fit
-from scheduler.engine.preemption import NoPlan, Preemption, evictable_by
+from scheduler.engine.preemption import NoPlan, Preemption, evictable_below
 from scheduler.model.pod import Pod
 from scheduler.state.trial import Trial
 
@@ -25,27 +25,56 @@ class GangPlan(NamedTuple):
     victims: list[tuple[Pod, str]]
 
 
-class GangPreemption:
+def plan_for_gang(
+    placer: Placer,
+    gang: Gang,
+    roles: Sequence[Role],
+    history: History,
+    nominated: Mapping[str, str],
+) -> Work[GangPlan | NoPlan]:
+    """Every victim is less important than every member in the plan.
+
+    Otherwise it might go in vain, since its replacement could take a lesser member's room.
+    """
+    refusal, highest = _USELESS, gang.priority
+    priorities = {role.outline.spec.priority for role in roles}
+    for floor in sorted((each for each in priorities if each <= highest), reverse=True):
+        able = [role for role in roles if role.outline.spec.priority >= floor]
+        plan = yield from _Search(placer, gang, able, history).plan(nominated)
+        if isinstance(plan, GangPlan):
+            return plan
+        refusal = plan if plan.retry_in < refusal.retry_in else refusal
+    return refusal
+
+
+class _Search:
     def __init__(self, placer: Placer, gang: Gang, roles: Sequence[Role], history: History) -> None:
         self._placer, self._cluster = placer, placer.cluster
         self._gang, self._roles, self._history = gang, roles, history
+        self._priority = min(role.outline.spec.priority for role in roles)
 
     def plan(self, nominated: Mapping[str, str]) -> Work[GangPlan | NoPlan]:
         pods, members = self._cluster.pods, [pod for role in self._roles for pod in role.members]
-        evictable = np.flatnonzero(evictable_by(self._cluster, members[0], self._history))
+        evictable = np.flatnonzero(evictable_below(self._cluster, self._priority, self._history))
         if (yield from most_that_fit(self._placer, self._roles, evictable)) < self._gang.missing:
             return _USELESS
         with Trial(self._cluster) as trial:
             # Earlier victims count as gone, so a plan that only awaits them still stands.
             for slot in evictable[pods.columns.preempted[evictable]].tolist():
                 trial.delete(pods.at(slot))
-            members.sort(key=lambda pod: pod.uid not in nominated)
+            members = nominees_first(members, nominated)
             plan = yield from self._member_by_member(members, nominated)
             if isinstance(plan, NoPlan) and len(members) > self._gang.missing:
                 plan = yield from self._member_by_member(members[::-1], nominated)
-            if isinstance(plan, GangPlan):
-                plan = yield from self._spare(plan, members)
-        return plan
+            if isinstance(plan, NoPlan):
+                return plan
+            by_uid = {pod.uid: pod for pod in members}
+            if plan.victims and any(may_need_peers(by_uid[uid]) for uid in plan.nodes):
+                # A later member's victim may be the company that an earlier one counted on.
+                if (sound := (yield from self._redone(plan, plan.victims, by_uid))) is None:
+                    return _USELESS
+                plan = sound
+            return (yield from self._spare(plan, by_uid))
 
     def _member_by_member(
         self, members: Sequence[Pod], nominated: Mapping[str, str]
@@ -74,26 +103,30 @@ class GangPreemption:
         return refusal
 
     def _plan_for(self, pod: Pod) -> tuple[str, tuple[Pod, ...]] | NoPlan:
-        if not pod.spec.may_preempt:
-            return _USELESS
         framework = self._placer.framework_for(pod)
+        if not (pod.spec.may_preempt and framework.profile.preemption):
+            return _USELESS
         search = Preemption(framework, pod, framework.rivals_of(pod), self._placer.random)
-        return search.plan("", self._history)
+        return search.plan("", self._history, self._priority)
 
-    def _spare(self, plan: GangPlan, members: Sequence[Pod]) -> Work[GangPlan]:
+    def _spare(self, plan: GangPlan, members: Mapping[str, Pod]) -> Work[GangPlan]:
         """A later member's victims may leave room enough for the earlier members too."""
-        by_uid = {pod.uid: pod for pod in members}
         units = self._units([victim for victim, _ in plan.victims])
         for unit in units[: _MOST_SECOND_THOUGHTS // len(plan.nodes)] if len(units) > 1 else ():
             victims = [pair for pair in plan.victims if pair[0].uid not in unit]
-            with Trial(self._cluster) as trial:
-                for victim, _ in victims:
-                    trial.delete(victim)
-                choose = self._placer.as_in(plan.nodes, self._placer.tightest)
-                layout = yield from self._placer.lay_out([by_uid[u] for u in plan.nodes], choose)
-            if len(layout.nodes) == len(plan.nodes):
-                plan = GangPlan(layout.nodes, victims)
+            plan = (yield from self._redone(plan, victims, members)) or plan
         return plan
+
+    def _redone(
+        self, plan: GangPlan, victims: list[tuple[Pod, str]], members: Mapping[str, Pod]
+    ) -> Work[GangPlan | None]:
+        """The plan as it works out once these victims are gone. None if it does not."""
+        with Trial(self._cluster) as trial:
+            for victim, _ in victims:
+                trial.delete(victim)
+            choose = self._placer.as_in(plan.nodes, self._placer.tightest)
+            layout = yield from self._placer.lay_out([members[uid] for uid in plan.nodes], choose)
+        return GangPlan(layout.nodes, victims) if len(layout.nodes) == len(plan.nodes) else None
 
     def _units(self, victims: Sequence[Pod]) -> list[set[str]]:
         """What can be spared, the most deserving first: a broken gang as a whole, or one pod."""

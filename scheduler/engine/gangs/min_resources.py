@@ -34,9 +34,12 @@ def shortage(framework: Framework, gang: Gang) -> Shortage | None:
     wanted = {name: amount for name, amount in gang.terms.min_resources if amount > present[name]}
     if not wanted:
         return None
-    promised, retry_in = _promised(framework, gang)
-    free = {name: _free(framework, gang, name) - promised[name] for name in wanted}
-    short = [name for name in wanted if free[name] < wanted[name]]
+    free = {name: _free(framework, gang, name) for name in wanted}
+    # In a full cluster, this spares each waiting gang a look at every running one.
+    if short := [name for name in wanted if free[name] < wanted[name]]:
+        return Shortage(short, math.inf)
+    promised, retry_in = _promised(framework, gang.priority)
+    short = [name for name in wanted if free[name] - promised[name] < wanted[name]]
     return Shortage(short, retry_in) if short else None
 
 
@@ -61,7 +64,7 @@ def _in_bounds(cluster: Cluster, pod: Pod) -> Mask:
     return nodes.present & ~nodes.cordoned & ~(nodes.taints.map(closed) > 0)
 
 
-def _promised(framework: Framework, gang: Gang) -> tuple[Counter[str], float]:
+def _promised(framework: Framework, priority: int) -> tuple[Counter[str], float]:
     """What gangs that have just started will still ask for. Two must not count on the same room."""
     groups, now = framework.cluster.groups, framework.cluster.clock()
     promised: Counter[str] = Counter()
@@ -72,7 +75,7 @@ def _promised(framework: Framework, gang: Gang) -> tuple[Counter[str], float]:
         members = groups.members(key)
         started = min((now if p.started is None else p.started for p in members), default=-math.inf)
         left = started + timeout_of(terms, framework.profile.gang_args) - now
-        if left > 0 and members[0].spec.priority >= gang.priority:
+        if left > 0 and members[0].spec.priority >= priority:
             promised += Counter(dict(terms.min_resources)) - _requests(members)
             retry_in = min(retry_in, left)
     return promised, retry_in

@@ -1,6 +1,6 @@
 """Where a gang that does not fit would fit soonest, if nothing new came there."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -8,33 +8,53 @@ from scheduler.engine.evaluation import Evaluation
 from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Placer, Work
 from scheduler.engine.gangs.roles import Role, most_that_fit
+from scheduler.model.pod import Pod
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask
 
 
-def reservation_for(placer: Placer, gang: Gang, roles: Sequence[Role]) -> Work[dict[str, str]]:
-    """Each member's node, by UID. Empty if the gang would not fit even once other pods end."""
+def reservation_for(
+    placer: Placer, gang: Gang, roles: Sequence[Role], held: Mapping[str, str]
+) -> Work[dict[str, str]]:
+    """Each member's node, by UID. Empty if the gang would not fit even once other pods end.
+
+    `held` is where it has had room until now.
+    """
     cluster, columns = placer.cluster, placer.cluster.pods.columns
     mortal = np.isfinite(columns.priority) & ~columns.pinned
     mortal[cluster.groups.staying(gang.key)] = False
     ending = np.flatnonzero(mortal)
-    if (yield from most_that_fit(placer, roles, ending)) < gang.missing:
-        return {}
-    # A preemptor would have to evict more for its room, only because the gang is waiting.
-    open_ = cluster.nodes.present & ~cluster.nodes.named(p.node_name for p in cluster.nominations)
     members = [pod for role in roles for pod in role.members]
-    for order in (members, members[::-1]) if len(roles) > 1 else (members,):
-        nodes: dict[str, str] = {}
-        with Trial(cluster) as trial:
-            for pod in order:
-                yield
-                evaluation = placer.filter(pod)
-                rows = evaluation.rows
-                if len(rows := rows if len(rows) else _soonest(placer, evaluation, open_, ending)):
-                    nodes[pod.uid] = placer.tightest_of(pod, rows)
-                    placer.put(trial, pod, nodes[pod.uid])
-                    if len(nodes) == gang.missing:
-                        return nodes
+    top = max(pod.spec.priority for pod in members)
+    with Trial(cluster) as trial:
+        # More important nominees come whatever is reserved, and will end like any other pod.
+        for nominee in [each for each in cluster.nominations if each.spec.priority > top]:
+            trial.withdraw_nomination(nominee.uid)
+        if (yield from most_that_fit(placer, roles, ending)) < gang.missing:
+            return {}
+        # The others would have to evict more for their room, only because the gang is waiting.
+        closed = {nominee.node_name for nominee in cluster.nominations} - set(held.values())
+        open_ = cluster.nodes.present & ~cluster.nodes.named(closed)
+        for order in (members, members[::-1]) if len(roles) > 1 else (members,):
+            if nodes := (yield from _in_order(placer, order, gang.missing, open_, ending)):
+                return nodes
+    return {}
+
+
+def _in_order(
+    placer: Placer, members: Sequence[Pod], needed: int, open_: Mask, ending: Indexes
+) -> Work[dict[str, str]]:
+    nodes: dict[str, str] = {}
+    with Trial(placer.cluster) as trial:
+        for pod in members:
+            yield
+            evaluation = placer.filter(pod)
+            rows = evaluation.rows
+            if len(rows := rows if len(rows) else _soonest(placer, evaluation, open_, ending)):
+                nodes[pod.uid] = placer.tightest_of(pod, rows)
+                placer.put(trial, pod, nodes[pod.uid])
+                if len(nodes) == needed:
+                    return nodes
     return {}
 
 

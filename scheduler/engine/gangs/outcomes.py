@@ -1,0 +1,120 @@
+"""What a gang's verdict does to its members: each is assumed, parked or backed off, and told."""
+
+import math
+from collections.abc import Sequence
+
+from scheduler.engine.gangs.cycle import GangDoesNotFit
+from scheduler.engine.gangs.gang import Gang, timeout_of
+from scheduler.engine.gangs.making_room import GangPlan
+from scheduler.engine.gangs.roster import Roster, Told
+from scheduler.engine.gangs.waking import MEMBER_EVENT, causes_for
+from scheduler.engine.instructions import UNSCHEDULABLE, WAITING_FOR_GANG, MarkUnschedulable
+from scheduler.engine.ledger import Ledger
+from scheduler.engine.parked import NOTHING_BUT_TIME
+from scheduler.engine.preemption import NoPlan
+from scheduler.model.pod import Pod
+
+#: A gang that does not fit rests this many times as long as its decision took, or a large one
+#: that every passing pod wakes would leave no time for the others. A decision that was paused
+#: can seem to take any time, hence the bound in seconds.
+_REST, _LONGEST_REST = 4, 30.0
+#: A large gang's messages are rewritten at most this often, in members a second.
+_MARKS_A_SECOND, _LARGE = 20, 32
+
+
+class Outcome:
+    """The end of one decision, which began at `started`."""
+
+    def __init__(self, ledger: Ledger, roster: Roster, started: float) -> None:
+        self._ledger, self._queue = ledger, ledger.queue
+        self._roster, self._memory = roster, roster.memory
+        self._started, self._now = started, ledger.cluster.clock()
+
+    def wait(self, pod: Pod, why: str) -> None:
+        """The gang cannot be tried yet. The other members hear of it only if that is news."""
+        news, self._memory.awaited = why != self._memory.awaited, why
+        for each in self._roster.gang().waiting if news else [pod]:
+            waiting = self._queue.take(each.uid, self._now)
+            self._ledger.nominate(each, "")
+            self._queue.park(waiting, NOTHING_BUT_TIME, self._now, math.inf)
+            attempt = waiting.attempt(self._now, self._now)
+            self._ledger.outbox.append(MarkUnschedulable(each, WAITING_FOR_GANG, why, attempt))
+            self._memory.told[each.uid] = Told(WAITING_FOR_GANG, "", why)
+
+    def place(self, gang: Gang, nodes: dict[str, str]) -> None:
+        memory, now = self._memory, self._now
+        if not gang.settled or not memory.keep_until:
+            memory.keep_until = now + timeout_of(gang.terms, self._roster.args(gang))
+        self._forget_what_was_told()
+        began = self._share_of_the_time(len(nodes))
+        taken = [(self._queue.take(uid, self._started), node) for uid, node in nodes.items()]
+        self._ledger.assume_together([(w, node, w.attempt(began, now, now)) for w, node in taken])
+        # The rest go one by one from now on.
+        rest = [pod for pod in gang.waiting if pod.uid not in nodes]
+        for pod in rest:
+            self._ledger.nominate(pod, "")
+        self._queue.wake((pod.uid for pod in rest), MEMBER_EVENT, now)
+
+    def park(self, gang: Gang, verdict: GangDoesNotFit, notice: str) -> None:
+        """`notice` is to end each member's message."""
+        memory, plan = self._memory, verdict.plan
+        memory.awaited = ""
+        memory.kept.clear()
+        memory.rest_until = self._now + min(_REST * (self._now - self._started), _LONGEST_REST)
+        members = [self._queue.take(pod.uid, self._started) for pod in gang.waiting]
+        held = plan.nodes if isinstance(plan, GangPlan) else verdict.reservation
+        for pod in gang.waiting:
+            self._ledger.nominate(pod, held.get(pod.uid, ""))
+        retry_in = min(verdict.retry_in, self._tell(gang.waiting, verdict, notice))
+        for waiting, causes in zip(members, causes_for(self._ledger, gang, verdict), strict=True):
+            self._queue.park(waiting, causes, self._now, retry_in)
+        if isinstance(plan, GangPlan):
+            self._roster.history.planned = tuple(plan.nodes)
+            self._ledger.evict([(pod, self._roster.members[uid]) for pod, uid in plan.victims])
+        elif isinstance(plan, NoPlan) and self._roster.history.spared:
+            # Those are the only possible victims, so try them again after a while.
+            self._roster.history.spared = frozenset()
+            memory.rest_until = members[0].backoff_ends
+            self._queue.set_aside(members[0], memory.rest_until)
+
+    def fail(self, gang: Gang, error: Exception) -> None:
+        self._forget_what_was_told()
+        began = self._share_of_the_time(len(gang.waiting))
+        for pod in gang.waiting:
+            waiting = self._queue.take(pod.uid, self._started)
+            self._ledger.attempt_failed(waiting, error, began)
+            self._memory.rest_until = waiting.backoff_ends
+
+    def _tell(self, members: Sequence[Pod], verdict: GangDoesNotFit, notice: str) -> float:
+        """Return the seconds after which to try again, if a new message had to be put off."""
+        memory, plan, now = self._memory, verdict.plan, self._now
+        # A reservation is no nomination: autoscalers would take the gang to be provided for.
+        nominated = plan.nodes if isinstance(plan, GangPlan) else {}
+        quiet = len(members) > _LARGE and now < memory.quiet_until
+        began, put_off = self._share_of_the_time(len(members)), False
+        for pod in members:
+            message = f"{verdict.message_for(pod)} {notice}".rstrip()
+            new = Told(UNSCHEDULABLE, nominated.get(pod.uid, ""), message)
+            old = memory.told.get(pod.uid)
+            # One member always speaks, so that the decision and its preemption are counted.
+            if quiet and pod is not members[0] and old and old._replace(message=message) == new:
+                put_off |= old != new
+                continue
+            memory.told[pod.uid] = new
+            attempt = self._roster.members[pod.uid].attempt(began, now)
+            tried = plan is not None and pod is members[0]
+            self._ledger.outbox.append(
+                MarkUnschedulable(pod, new.reason, message, attempt, new.nominated_node, tried)
+            )
+        if not quiet:
+            memory.quiet_until = now + len(members) / _MARKS_A_SECOND
+        return memory.quiet_until - now if put_off else math.inf
+
+    def _share_of_the_time(self, members: int) -> float:
+        """When each member's attempt is to have begun, so that all add up to the decision."""
+        return self._now - (self._now - self._started) / members
+
+    def _forget_what_was_told(self) -> None:
+        self._memory.told.clear()
+        self._memory.kept.clear()
+        self._memory.awaited = ""
