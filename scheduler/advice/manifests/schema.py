@@ -24,8 +24,11 @@ _AMENDMENTS = {
 #: A custom resource is not in the document of a server that lacks its CRD.
 _CUSTOM_TYPES = {
     "PodGroup": {
-        **{"apiVersion": "string", "kind": "string", "metadata": "ObjectMeta"},
-        **{"spec": "PodGroupSpec", "status": "any"},
+        "apiVersion": "string",
+        "kind": "string",
+        "metadata": "ObjectMeta",
+        "spec": "PodGroupSpec",
+        "status": "any",
     },
     "PodGroupSpec": {
         "minMember": "int32",
