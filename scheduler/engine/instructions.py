@@ -9,6 +9,8 @@ from scheduler.model.volumes import Claim, Volume
 UNSCHEDULABLE = "Unschedulable"
 SCHEDULER_ERROR = "SchedulerError"
 WAITING_FOR_GANG = "WaitingForGang"
+#: In a failure message, it opens the sentence that blames a gang's reservation.
+RESERVATION = "reservation: "
 
 
 @dataclass(frozen=True, slots=True)

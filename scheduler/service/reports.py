@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from scheduler.advice.hints import LEAD_IN
-from scheduler.engine.instructions import UNSCHEDULABLE, MarkUnschedulable
+from scheduler.engine.instructions import RESERVATION, UNSCHEDULABLE, MarkUnschedulable
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 
@@ -64,8 +64,9 @@ class Reports:
     def add(self, failure: MarkUnschedulable) -> None:
         uid = failure.pod.uid
         self._late.pop(uid, None)
-        # A nominated pod needs no advice: room is being made for it.
-        if not self._find_hint or failure.reason != UNSCHEDULABLE or failure.nominated_node:
+        # Nothing is wrong with a pod for which room is being made, or from which it is reserved.
+        blameless = failure.nominated_node or f". {RESERVATION}" in failure.message
+        if not self._find_hint or failure.reason != UNSCHEDULABLE or blameless:
             self._held.pop(uid, None)
             self._write(failure, "")
         else:
@@ -82,12 +83,15 @@ class Reports:
         self._held.clear()
         self._late.clear()
 
-    def work(self, *, busy: bool) -> float | None:
-        """Take one short turn. Return the seconds until the next is due; None is never."""
+    def work(self, *, busy: bool, may_ask: bool = True) -> float | None:
+        """Take one short turn. Return the seconds until the next is due; None is never.
+
+        Unless it `may_ask` for hints, it only writes the failures that can wait no longer.
+        """
         if not (self._held or self._late):
             return None
         started = self._clock()
-        if not busy or started >= self._rest_until:
+        if may_ask and (not busy or started >= self._rest_until):
             while queue := self._held or self._late:
                 self._finish(queue.popitem(last=False)[1])
                 if self._clock() >= started + _TURN:

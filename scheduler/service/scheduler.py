@@ -144,10 +144,11 @@ class Scheduler:
             else:
                 # Facts wait inside a paused decision, and nothing else would end it.
                 self.engine.interrupt()
-            # A hint must not be worked out from a gang's trial.
-            if self.leading and not self.engine.deciding:
+            if self.leading:
                 busy = wait == 0 or self.writer.backlog > self.writer.unclear
-                if (due := self._reports.work(busy=busy)) is not None:
+                # A hint must not be worked out from a gang's trial.
+                due = self._reports.work(busy=busy, may_ask=not self.engine.deciding)
+                if due is not None:
                     wait = due if wait is None else min(wait, due)
             if wait == 0:
                 await asyncio.sleep(0)

@@ -133,3 +133,17 @@ def test_a_fault_loses_only_the_hint(caplog):
     desk.idle()
     assert desk.written == [("cursed", "full", ""), ("next", "full", "advice")]
     assert [record.levelno for record in caplog.records] == [logging.ERROR]
+
+
+def test_a_pod_that_a_reservation_holds_back_gets_no_hint():
+    desk, message = Desk(), "full. reservation: kept for a gang."
+    desk.add(failure("a", message))
+    assert desk.written == [("a", message, "")]
+
+
+def test_during_a_gangs_decision_failures_go_out_but_no_hint_is_asked_for():
+    desk = Desk()
+    desk.add(failure("a"))
+    desk.now += 4
+    desk.reports.work(busy=True, may_ask=False)
+    assert (desk.asked, desk.written) == ([], [("a", "full", "")])
