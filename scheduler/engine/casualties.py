@@ -25,7 +25,7 @@ class RunningGangs:
         staying = np.isinf(columns.due[slots]) & ~columns.preempted[slots]
         slots, gangs = slots[staying], gangs[staying]
         sizes = np.bincount(gangs, minlength=len(placed))
-        spare = (sizes - np.fromiter(map(self._min_member, placed), np.intp)).clip(0)
+        spare = (sizes - np.fromiter(cluster.groups.minimums.values(), np.intp)).clip(0)
         own_key = preemptor.spec.group.key if preemptor.spec.group else None
         own = np.fromiter((key == own_key for key in placed), np.bool_)
         spare[own] = 0
@@ -39,7 +39,10 @@ class RunningGangs:
         #: Evicting any of these on one node breaks no gang.
         self.harmless = evictable.copy()
         self.harmless[slots[vital]] = False
-        #: Those, and the members of gangs that may be broken.
+        #: Those, and any member of a gang that can spare some. Too many of them would break it.
+        self.risky = evictable.copy()
+        self.risky[slots[spare[gangs] == 0]] = False
+        #: The harmless, and the members of gangs that may be broken.
         self.permitted = self.harmless.copy()
         self.permitted[slots[breakable[gangs]]] = True
         #: By slot, how many pods go for each: the whole gang, split over its members on that node.
@@ -51,15 +54,8 @@ class RunningGangs:
         staying = (pod for pod in victims if not (pod.terminating or pod.preempted))
         lost = Counter(pod.spec.group.key for pod in staying if pod.spec.group)
         groups = self._cluster.groups
-        return [key for key in lost if len(groups.staying(key)) - lost[key] < self._min_member(key)]
+        return [key for key in lost if len(groups.staying(key)) - lost[key] < groups.minimums[key]]
 
     def rule_out(self, keys: Sequence[GroupKey]) -> None:
         for slots in map(self._cluster.groups.staying, keys):
             self.permitted[slots] = self.harmless[slots]
-
-    def _min_member(self, key: GroupKey) -> int:
-        """Zero where nothing says that the pods depend on each other."""
-        groups = self._cluster.groups
-        membership = self._cluster.pods.at(next(iter(groups.placed[key]))).spec.group
-        terms = groups.terms(membership) if membership else None
-        return terms.min_member if terms else 0

@@ -57,6 +57,8 @@ class Ledger:
         self.admissions = Admissions(self.cluster)
         self.assumed: dict[str, Waiting] = {}
         self.outbox: list[Instruction] = []
+        #: The UIDs of the nominees whose room is a gang's reservation, and no plan to preempt.
+        self.reserved: frozenset[str] = frozenset()
         #: Told of each pod that is taken back, and of the node that it had.
         self.on_take_back: Callable[[str, str], None] = lambda uid, node_name: None
         self._batches: dict[str, _Batch] = {}
@@ -227,7 +229,8 @@ class Ledger:
         if change is None or not self.queue.parked:
             return
         nominees = self.cluster.nominations
-        woken = [*self.queue.parked.helped_by(change), *nominees.touched_by(change)]
+        touched = (uid for uid in nominees.touched_by(change) if uid not in self.reserved)
+        woken = [*self.queue.parked.helped_by(change), *touched]
         if isinstance(change, StorageChange) and (own := own_storage(self.cluster.volumes, change)):
             woken += (nominee.uid for nominee in nominees if own(nominee))
         self.queue.wake(woken, event_name(change), self.cluster.clock())

@@ -92,6 +92,14 @@ class Preemption:
         plan = self._search(gangs.harmless)
         if isinstance(plan, Plan) or np.array_equal(gangs.harmless, evictable):
             return plan
+        # The members that a gang would most readily spare may not have what the pod lacks.
+        if not np.array_equal(gangs.risky, gangs.harmless):
+            plan = self._search(gangs.risky)
+            if isinstance(plan, Plan) and not gangs.broken_by(plan.victims):
+                return plan
+        return self._search_breaking(gangs, evictable)
+
+    def _search_breaking(self, gangs: RunningGangs, evictable: Mask) -> Plan | NoPlan:
         self._toll = gangs.toll
         for _ in range(_MOST_GANGS_RULED_OUT):
             if isinstance(plan := self._search(gangs.permitted), NoPlan):

@@ -10,12 +10,17 @@ from scheduler.model.pod import Pod
 from scheduler.state.pods import PodTable
 from scheduler.state.vectors import Indexes
 
+#: A label can hold a number too large for an array.
+_LARGEST = 2**31 - 1
+
 
 class GroupTable:
     def __init__(self, pods: PodTable) -> None:
         self.declared: dict[GroupKey, PodGroup] = {}
         #: The slots of each gang's placed pods.
         self.placed: dict[GroupKey, set[int]] = {}
+        #: Their `minMember`, in the same order. Zero where nothing says that they need each other.
+        self.minimums: dict[GroupKey, int] = {}
         self._pods = pods
         self._finished: dict[str, FinishedMember] = {}
         self._succeeded: Counter[tuple[GroupKey, str]] = Counter()
@@ -43,6 +48,8 @@ class GroupTable:
         old = self.declared.pop(key, None)
         if group:
             self.declared[key] = group
+        if key in self.placed:
+            self._note_minimum(key, min(self.placed[key]))
         return old
 
     def set_finished(self, uid: str, member: FinishedMember | None) -> FinishedMember | None:
@@ -59,8 +66,14 @@ class GroupTable:
 
     def add_pod(self, key: GroupKey, slot: int) -> None:
         self.placed.setdefault(key, set()).add(slot)
+        self._note_minimum(key, slot)
 
     def remove_pod(self, key: GroupKey, slot: int) -> None:
         self.placed[key].remove(slot)
         if not self.placed[key]:
-            del self.placed[key]
+            del self.placed[key], self.minimums[key]
+
+    def _note_minimum(self, key: GroupKey, slot: int) -> None:
+        membership = self._pods.at(slot).spec.group
+        terms = self.terms(membership) if membership else None
+        self.minimums[key] = min(terms.min_member, _LARGEST) if terms else 0

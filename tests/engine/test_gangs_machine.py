@@ -219,10 +219,12 @@ class Gangs(RuleBasedStateMachine):
                 stage.write(pod, gone=True)
             stage.catch_up()
             self.decide_all()
-            if self.orders == before:
-                self.time_passes(LULL)
-                stage.catch_up()
-                self.decide_all()
+            # A preemptor tries the victims that refused it only after a second backoff.
+            for _ in range(2):
+                if self.orders == before:
+                    self.time_passes(LULL)
+                    stage.catch_up()
+                    self.decide_all()
             if self.orders == before:
                 return
         pytest.fail("evictions or Bindings never end")
@@ -349,6 +351,9 @@ class Gangs(RuleBasedStateMachine):
         for gang in GANGS:
             members = engine.cluster.groups.members(("default", gang))
             assert {pod.uid for pod in members} == self.view.staying(gang)
+            if members:
+                minimum = engine.cluster.groups.minimums["default", gang]
+                assert minimum == (self.view.min_member(gang) or 0)
         for name, node in self.view.objects["Node"].items():
             here = (pod["spec"]["containers"][0] for pod in placed.values() if node_of(pod) == name)
             used = sum(int(container["resources"]["requests"]["cpu"]) for container in here)
@@ -369,6 +374,7 @@ class Gangs(RuleBasedStateMachine):
         assert not any(engine.queue.lengths().values())
         assert not any([cluster._rows.numbers, cluster.nominations._held, len(cluster.pods)])
         assert not any([groups.placed, groups.declared, groups._finished, groups._succeeded])
+        assert not any([groups.minimums, engine._ledger.reserved])
         assert not any([engine.gangs._rosters, engine.gangs._roster_of, engine._ledger._batches])
         assert not any([turns.holder, turns._next, turns._left, turns._ran_out])
         assert not any([engine._ledger.assumed, engine._ledger.evictions.preemptors])

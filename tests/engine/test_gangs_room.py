@@ -219,3 +219,17 @@ def test_a_gang_does_not_evict_the_company_that_a_member_needs():
     assert not victims(
         Rig(*nodes(1), cache, near, m.pod("big", labels=labels, cpu="4", priority=1))
     )
+
+
+def test_a_gang_that_must_stay_spares_the_member_that_has_what_is_lacking():
+    def member(name, **spec):
+        return m.pod(name, node="n0", labels=m.member_of("g", 2), **spec)
+
+    members = member("head", **HIGH), member("worker", gpu=1, priority=5), member("logger")
+    assert victims(Rig(*nodes(1, gpu=1), *members, m.pod("p", gpu=1, **HIGH))) == {"worker"}
+
+
+def test_an_absurd_minimum_on_one_pod_does_not_stop_all_preemption():
+    absurd = across("g", ["n0"], 10**30)
+    rig = Rig(*nodes(2), *absurd, m.pod("low", node="n1", cpu="4"), m.pod("p", cpu="4", **HIGH))
+    assert victims(rig) == {"low"}

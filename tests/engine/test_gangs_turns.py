@@ -2,7 +2,7 @@
 
 from tests.support import manifests as m
 from tests.support.engine import Rig
-from tests.support.gangs import gang, nodes, placed
+from tests.support.gangs import gang, nodes, placed, victims
 
 TURN = 1800
 
@@ -96,3 +96,41 @@ def test_a_pod_held_back_by_one_important_member_says_so():
     assert holder(rig, 300) == "g"
     rig.update(m.pod("between", cpu="1", priority=5))
     assert "is kept for the gang g" in dict(rig.step())["between"]
+
+
+def test_pods_that_have_no_bearing_on_a_reservation_do_not_wake_its_gang():
+    trainer, web = m.pod("trainer", node="n0", gpu=1), m.pod("web", cpu="1")
+    rig = Rig(*nodes(1, cpu="8", gpu=2), trainer, *gang("g", 2, 2, cpu="1", gpu=1))
+    assert holder(rig, 300) == "g"
+    rig.update(web)
+    assert rig.step() == [("web", "n0")]
+    rig.delete(web)
+    assert rig.step() == []
+    rig.delete(trainer)
+    assert len(placed(rig)) == 2
+
+
+def test_a_reservation_moves_to_the_node_that_is_emptying():
+    small = [m.pod(f"{n}-{i}", node=n, cpu="2") for n in ("n0", "n1") for i in range(2)]
+    rig = Rig(*nodes(2), *small, *gang("g", 1, 1, cpu="4"))
+    assert holder(rig, 300) == "g"
+    assert rig.engine.cluster.nominations.node_of("default/g-0") == "n0"
+    rig.delete(small[2])
+    rig.step()
+    rig.update(m.pod("next", cpu="2"))
+    assert not placed(rig)
+
+
+def test_a_reservation_does_not_grow_at_a_preemptors_cost():
+    low = [m.pod(f"low-{cpu}", node="n0", cpu=cpu) for cpu in (2, 4)]
+    other = m.node("n1", cpu="2"), m.pod("top", node="n1", cpu="2", priority=9)
+    rig = Rig(m.node("n0", cpu="6"), *low, *other)
+    rig.update(*gang("g", 2, 2, cpu="2", priority=5, preemptionPolicy="Never"))
+    rig.step()
+    assert holder(rig, 300) == "g"
+    rig.update(m.pod("p", cpu="2", priority=5))
+    assert victims(rig) == {"low-4"}
+    rig.delete(*other)
+    rig.step()
+    rig.update(m.node("n0", cpu="6", labels={"wakes": "its-nominees"}))
+    assert not victims(rig)

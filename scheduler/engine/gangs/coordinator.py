@@ -63,7 +63,7 @@ class Gangs:
         if not roster.members:
             del self._rosters[roster.key]
             self._turns.forget(roster.key)
-        elif self._turns.reserves_for(uid):
+        elif uid in self._ledger.reserved:
             self._turns.end(roster.key)
         elif uid not in self._ledger.assumed:
             self._wake(roster.key)

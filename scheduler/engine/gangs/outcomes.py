@@ -13,6 +13,7 @@ from scheduler.engine.ledger import Ledger
 from scheduler.engine.parked import NOTHING_BUT_TIME
 from scheduler.engine.preemption import NoPlan
 from scheduler.model.pod import Pod
+from scheduler.state.trial import Trial
 
 #: A gang that does not fit rests this many times as long as its decision took, or a large one
 #: that every passing pod wakes would leave no time for the others. A decision that was paused
@@ -66,8 +67,13 @@ class Outcome:
         for pod in gang.waiting:
             self._ledger.nominate(pod, held.get(pod.uid, ""))
         retry_in = min(verdict.retry_in, self._tell(gang.waiting, verdict, notice))
-        for waiting, causes in zip(members, causes_for(self._ledger, gang, verdict), strict=True):
-            self._queue.park(waiting, causes, self._now, retry_in)
+        causes = causes_for(self._ledger, gang, verdict)
+        with Trial(self._ledger.cluster) as trial:
+            # Filing a pod takes a look at every nominee, and members do not wait for each other.
+            for uid in held:
+                trial.withdraw_nomination(uid)
+            for waiting, its_own in zip(members, causes, strict=True):
+                self._queue.park(waiting, its_own, self._now, retry_in)
         if isinstance(plan, GangPlan):
             self._roster.history.planned = tuple(plan.nodes)
             self._ledger.evict([(pod, self._roster.members[uid]) for pod, uid in plan.victims])

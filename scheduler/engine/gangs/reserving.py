@@ -1,6 +1,7 @@
 """Where a gang that does not fit would fit soonest, if nothing new came there."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Placer, Work
 from scheduler.engine.gangs.roles import Role, most_that_fit
 from scheduler.model.pod import Pod
+from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask
 
@@ -32,26 +34,50 @@ def reservation_for(
             trial.withdraw_nomination(nominee.uid)
         if (yield from most_that_fit(placer, roles, ending)) < gang.missing:
             return {}
-        # The others would have to evict more for their room, only because the gang is waiting.
-        closed = {nominee.node_name for nominee in cluster.nominations} - set(held.values())
-        open_ = cluster.nodes.present & ~cluster.nodes.named(closed)
         for order in (members, members[::-1]) if len(roles) > 1 else (members,):
-            if nodes := (yield from _in_order(placer, order, gang.missing, open_, ending)):
+            access = _Access(cluster, members, held)
+            if nodes := (yield from _in_order(placer, order, gang.missing, access, ending)):
                 return nodes
     return {}
 
 
+class _Access:
+    """Where a member may wait for room.
+
+    Beside a nominee the gang may keep what it had and no more. Otherwise the nominee would have
+    to evict more, or move, only because the gang is waiting.
+    """
+
+    def __init__(self, cluster: Cluster, members: Sequence[Pod], held: Mapping[str, str]) -> None:
+        self._nodes = cluster.nodes
+        closed = {nominee.node_name for nominee in cluster.nominations}
+        self._open = cluster.nodes.present & ~cluster.nodes.named(closed)
+        self._had: dict[Hashable, list[str]] = defaultdict(list)
+        for pod in members:
+            if held.get(pod.uid) in closed:
+                self._had[pod.spec.requests, pod.spec.priority].append(held[pod.uid])
+
+    def nodes_for(self, pod: Pod) -> Mask:
+        return self._open | self._nodes.named(self._had[pod.spec.requests, pod.spec.priority])
+
+    def take(self, pod: Pod, node_name: str) -> None:
+        if node_name in (had := self._had[pod.spec.requests, pod.spec.priority]):
+            had.remove(node_name)
+
+
 def _in_order(
-    placer: Placer, members: Sequence[Pod], needed: int, open_: Mask, ending: Indexes
+    placer: Placer, members: Sequence[Pod], needed: int, access: _Access, ending: Indexes
 ) -> Work[dict[str, str]]:
     nodes: dict[str, str] = {}
     with Trial(placer.cluster) as trial:
         for pod in members:
             yield
             evaluation = placer.filter(pod)
-            rows = evaluation.rows
-            if len(rows := rows if len(rows) else _soonest(placer, evaluation, open_, ending)):
+            if not len(rows := evaluation.rows):
+                rows = _soonest(placer, evaluation, access.nodes_for(pod), ending)
+            if len(rows):
                 nodes[pod.uid] = placer.tightest_of(pod, rows)
+                access.take(pod, nodes[pod.uid])
                 placer.put(trial, pod, nodes[pod.uid])
                 if len(nodes) == needed:
                     return nodes

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from scheduler.engine.gangs.gang import Gang, timeout_of
 from scheduler.engine.gangs.roster import Roster
+from scheduler.engine.instructions import RESERVATION
 from scheduler.engine.ledger import Ledger
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
@@ -31,17 +32,20 @@ class Claim(NamedTuple):
 class _Turn:
     claim: Claim
     ends: float
-    #: The members that have room reserved, and where.
-    uids: frozenset[str]
     node_names: frozenset[str]
     #: Each member's room is kept against pods up to its own priority. This is the highest.
     top_priority: int
+
+    def is_against(self, pod: Pod) -> bool:
+        own = pod.spec.group is not None and pod.spec.group.key == self.claim.key
+        return not own and pod.spec.priority <= self.top_priority
 
 
 class Turns:
     def __init__(self, ledger: Ledger, wake: Callable[[GroupKey], None]) -> None:
         self._ledger, self._cluster, self._wake = ledger, ledger.cluster, wake
         self._current: _Turn | None = None
+        ledger.reserved = frozenset()
         #: Gangs that are old enough, and wait for the current turn to end.
         self._next: set[GroupKey] = set()
         #: The seconds that were left of each turn that was cut short. Winning it back adds none.
@@ -52,9 +56,6 @@ class Turns:
     @property
     def holder(self) -> GroupKey | None:
         return self._current.claim.key if self._current else None
-
-    def reserves_for(self, uid: str) -> bool:
-        return self._current is not None and uid in self._current.uids
 
     def claim(self, gang: Gang, roster: Roster, now: float) -> Claim:
         if self._current and self._current.ends <= now:
@@ -84,7 +85,7 @@ class Turns:
             return ()
         # The holder may be waiting for the very nodes on which a partly placed gang idles.
         finishing = claim.partly_placed and claim.priority >= turn.claim.priority
-        return turn.uids if finishing or self.may_reserve(claim) else ()
+        return self._ledger.reserved if finishing or self.may_reserve(claim) else ()
 
     def grant(self, claim: Claim, gang: Gang, nodes: dict[str, str], now: float) -> float:
         """Start a turn, or move its room to `nodes`. Return the seconds that are left of it."""
@@ -95,7 +96,8 @@ class Turns:
                 self.end(self._current.claim.key)
             ends = now + min(claim.length, self._left.pop(claim.key, math.inf))
         top = max(pod.spec.priority for pod in gang.waiting if pod.uid in nodes)
-        self._current = _Turn(claim, ends, frozenset(nodes), frozenset(nodes.values()), top)
+        self._current = _Turn(claim, ends, frozenset(nodes.values()), top)
+        self._ledger.reserved = frozenset(nodes)
         return ends - now
 
     def go_without(self, claim: Claim) -> float:
@@ -110,11 +112,12 @@ class Turns:
         if (turn := self._current) is None or turn.claim.key != key:
             return
         self._current = None
+        uids, self._ledger.reserved = self._ledger.reserved, frozenset()
         if (left := turn.ends - self._cluster.clock()) > 0:
             self._left[key] = left
         else:
             self._ran_out[key] = turn.ends
-        for nominee in filter(None, map(self._cluster.nominations.get, sorted(turn.uids))):
+        for nominee in filter(None, map(self._cluster.nominations.get, sorted(uids))):
             self._ledger.nominate(nominee, "")
         waiting, self._next = self._next, set()
         for each in sorted({key, *waiting}):
@@ -130,9 +133,7 @@ class Turns:
     def notice_for(self, pod: Pod) -> str:
         """A sentence for a pod that would fit on a reserved node. Otherwise empty."""
         turn = self._current
-        if turn is None or pod.spec.priority > turn.top_priority:
-            return ""
-        if pod.spec.group and pod.spec.group.key == turn.claim.key:
+        if turn is None or not turn.is_against(pod):
             return ""
         with Trial(self._cluster) as trial:
             trial.withdraw_all_nominations()
@@ -141,14 +142,15 @@ class Turns:
             return ""
         namespace, name = turn.claim.key
         gang = f"the gang {name}" if namespace == pod.namespace else "another namespace's gang"
-        return f"reservation: room that this pod could use is kept for {gang}, for a limited time."
+        return f"{RESERVATION}room that this pod could use is kept for {gang}, for a limited time."
 
     def wake_those_held_back(self, change: Change) -> None:
         """Freed room would help them but for its reservation, and their message is to say so."""
         gone = change.departed if isinstance(change, PodChange) else None
-        if gone and self._current and gone.node_name in self._current.node_names:
+        if gone and (turn := self._current) and gone.node_name in turn.node_names:
             queue = self._ledger.queue
             with Trial(self._cluster) as trial:
                 trial.withdraw_all_nominations()
                 helped = queue.parked.helped_by(change)
-            queue.wake(helped, event_name(change), self._cluster.clock())
+            held_back = (uid for uid, pod in helped.items() if turn.is_against(pod))
+            queue.wake(held_back, event_name(change), self._cluster.clock())

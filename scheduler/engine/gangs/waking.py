@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from scheduler.engine.chance import ChanceToPreempt
 from scheduler.engine.framework import Framework
@@ -11,8 +12,10 @@ from scheduler.engine.gangs.making_room import GangPlan
 from scheduler.engine.ledger import Ledger
 from scheduler.engine.parked import Cause
 from scheduler.model.pod import Pod
+from scheduler.model.resources import PODS
 from scheduler.plugins.plugin import Hint, any_pod
 from scheduler.state.changes import Change, GroupChange, NodeChange, PodChange
+from scheduler.state.cluster import Cluster
 
 #: The event under which the queue counts a member that its own gang wakes.
 MEMBER_EVENT = "GangMemberUpdate"
@@ -21,11 +24,14 @@ MEMBER_EVENT = "GangMemberUpdate"
 def causes_for(ledger: Ledger, gang: Gang, verdict: GangDoesNotFit) -> Iterator[frozenset[Cause]]:
     """For each of `gang.waiting`."""
     priority = gang.priority
+    closer = CloserToRoom(ledger.cluster, frozenset(verdict.reservation.values()))
     for pod in gang.waiting:
         framework, diagnosis = ledger.framework_for(pod), verdict.diagnosis_of(pod)
         causes: set[Cause] = {AnyFilter(framework), *(diagnosis.plugins if diagnosis else ())}
-        if diagnosis is None or verdict.reservation:
+        if diagnosis is None:
             causes.add(AnyRoom())
+        if verdict.reservation:
+            causes.add(closer)
         if framework.profile.preemption and not isinstance(verdict.plan, GangPlan):
             causes.add(ChanceToPreempt(framework, min(priority, pod.spec.priority)))
         yield frozenset(causes)
@@ -47,7 +53,7 @@ class AnyFilter:
 
 @dataclass(frozen=True, slots=True)
 class AnyRoom:
-    """`minResources` is a sum, and a reservation moves to wherever room comes free."""
+    """`minResources` is a sum."""
 
     def concerns(self, pod: Pod) -> Hashable:
         return None
@@ -59,3 +65,40 @@ class AnyRoom:
             case NodeChange() | GroupChange():
                 return any_pod
         return None
+
+
+@dataclass(frozen=True, slots=True)
+class CloserToRoom:
+    """A reservation moves to wherever the gang would fit soonest.
+
+    Most pods that come and go on its nodes have no bearing on that, and a decision is dear.
+    """
+
+    cluster: Cluster
+    reserved: frozenset[str]
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return pod.spec.requests.actual, pod.spec.priority
+
+    def hint(self, change: Change) -> Hint | None:
+        match change:
+            case PodChange(None, new) if new and new.node_name in self.reserved:
+                priority = new.spec.priority
+                return lambda pod: priority > pod.spec.priority
+            case PodChange(old, new) if old and (change.departed or (new and old.spec != new.spec)):
+                return partial(self._was_short_of_what_it_had, old)
+            case NodeChange():
+                return any_pod
+        return None
+
+    def _was_short_of_what_it_had(self, gone: Pod, pod: Pod) -> bool:
+        resources, nominations = self.cluster.resources, self.cluster.nominations
+        row, needs = self.cluster.nodes.rows.get(gone.node_name), pod.spec.requests.actual
+        if row is None:
+            return False
+        for name, amount in ((PODS, 1), *needs):
+            held = sum(each[row] for each in nominations.held_against(pod.spec.priority, name))
+            freed = gone.spec.requests.of_resource(name)
+            if freed and resources[name].free[row] - freed - held < amount:
+                return True
+        return False
