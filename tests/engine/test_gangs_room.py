@@ -233,3 +233,10 @@ def test_an_absurd_minimum_on_one_pod_does_not_stop_all_preemption():
     absurd = across("g", ["n0"], 10**30)
     rig = Rig(*nodes(2), *absurd, m.pod("low", node="n1", cpu="4"), m.pod("p", cpu="4", **HIGH))
     assert victims(rig) == {"low"}
+
+
+@pytest.mark.parametrize(("minimum", "bound"), [(1, {"head", "mid"}), (2, {"mid"})])
+def test_lesser_members_do_not_jump_the_queue_only_to_be_evicted(minimum, bound):
+    labels = m.member_of("g", minimum)
+    members = m.pod("head", labels=labels, **HIGH), m.pod("worker", labels=labels, cpu="4")
+    assert set(placed(Rig(*nodes(1), *members, m.pod("mid", cpu="4", priority=5)))) == bound

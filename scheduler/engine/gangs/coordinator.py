@@ -1,9 +1,9 @@
 """Gangs in the engine: which facts concern them, and when one is decided."""
 
-from itertools import islice
+from itertools import islice, takewhile
 from random import Random
 
-from scheduler.engine.gangs.cycle import GangDoesNotFit, GangFits, run_gang_cycle
+from scheduler.engine.gangs.cycle import GangDoesNotFit, run_gang_cycle
 from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Placer, Work
 from scheduler.engine.gangs.making_room import GangPlan
@@ -148,9 +148,9 @@ class Gangs:
             self._turns.end(roster.key)
             Outcome(self._ledger, roster, now).wait(first.pod, awaited)
         else:
-            yield from self._decide(roster, gang, now)
+            yield from self._decide(roster, gang, first.pod, now)
 
-    def _decide(self, roster: Roster, gang: Gang, started: float) -> Work[None]:
+    def _decide(self, roster: Roster, gang: Gang, first: Pod, started: float) -> Work[None]:
         claim = self._turns.claim(gang, roster, started)
         yielded, reserve = self._turns.yielded_to(claim), self._turns.may_reserve(claim)
         try:
@@ -165,14 +165,24 @@ class Gangs:
             Outcome(self._ledger, roster, started).fail(gang, error)
             return
         outcome = Outcome(self._ledger, roster, started)
-        if isinstance(verdict, GangFits):
-            self._turns.forget(gang.key)
-            # Members past `minMember` have no right to another gang's reserved room.
-            placed = islice(verdict.nodes.items(), gang.missing if yielded else None)
-            outcome.place(gang, dict(placed))
-        else:
+        if isinstance(verdict, GangDoesNotFit):
             verdict.retry_in = min(verdict.retry_in, self._take_turn(claim, gang, verdict, started))
             outcome.park(gang, verdict, "" if yielded else self._notice_for(gang, verdict))
+            return
+        # Members past `minMember` have no right to another gang's reserved room.
+        nodes = dict(islice(verdict.nodes.items(), gang.missing if yielded else None))
+        self._start(outcome, gang, nodes, first.spec.priority)
+
+    def _start(self, outcome: Outcome, gang: Gang, nodes: dict[str, str], priority: int) -> None:
+        """The gang came up at `priority`. Its lesser members must not jump the queue with that."""
+        priorities = {pod.uid: pod.spec.priority for pod in gang.waiting}
+        needed = list(islice(nodes, gang.missing))
+        if (lowest := min(priorities[uid] for uid in needed)) < priority:
+            outcome.defer(gang, lowest)
+            return
+        self._turns.forget(gang.key)
+        in_turn = takewhile(lambda uid: priorities[uid] >= priority, nodes)
+        outcome.place(gang, {uid: nodes[uid] for uid in in_turn})
 
     def _take_turn(self, claim: Claim, gang: Gang, verdict: GangDoesNotFit, now: float) -> float:
         """Return the seconds after which the gang's turn ends, or could begin."""

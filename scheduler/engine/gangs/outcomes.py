@@ -21,6 +21,8 @@ from scheduler.state.trial import Trial
 _REST, _LONGEST_REST = 4, 30.0
 #: A large gang's messages are rewritten at most this often, in members a second.
 _MARKS_A_SECOND, _LARGE = 20, 32
+#: Arbitrary: seconds after which members that gave way to their lesser peers come up anyway.
+_DEFERRAL = 10.0
 
 
 class Outcome:
@@ -55,6 +57,14 @@ class Outcome:
         for pod in rest:
             self._ledger.nominate(pod, "")
         self._queue.wake((pod.uid for pod in rest), MEMBER_EVENT, now)
+
+    def defer(self, gang: Gang, priority: int) -> None:
+        """Leave it to the members of this priority to bring the gang up again."""
+        for pod in gang.waiting:
+            if pod.spec.priority > priority:
+                self._queue.set_aside(self._roster.members[pod.uid], self._now + _DEFERRAL)
+            else:
+                self._queue.wake([pod.uid], MEMBER_EVENT, self._now)
 
     def park(self, gang: Gang, verdict: GangDoesNotFit, notice: str) -> None:
         """`notice` is to end each member's message."""
