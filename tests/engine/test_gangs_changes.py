@@ -67,6 +67,15 @@ def test_a_long_pause_in_a_decision_brings_no_long_rest():
     assert len(placed(rig, after=30)) == 2
 
 
+def test_a_long_pause_in_a_decision_does_not_lengthen_a_reservation():
+    rig = Rig(*nodes(1), m.pod("x", node="n0", cpu="1"), *gang("g", 2, 2, cpu="2"))
+    rig.step(after=300)
+    rig.now += 1600
+    decided_in(rig, 150)
+    rig.step(after=50)
+    assert rig.engine.gangs.reserving is None
+
+
 @pytest.mark.parametrize("cpu", ["1", "4"])
 def test_the_members_attempts_add_up_to_the_decision(cpu):
     attempts = [each.attempt for each in decided_in(Rig(*nodes(1), *gang("g", 4, 4, cpu=cpu)), 2)]

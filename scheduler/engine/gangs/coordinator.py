@@ -166,7 +166,7 @@ class Gangs:
             return
         outcome = Outcome(self._ledger, roster, started)
         if isinstance(verdict, GangDoesNotFit):
-            verdict.retry_in = min(verdict.retry_in, self._take_turn(claim, gang, verdict, started))
+            verdict.retry_in = min(verdict.retry_in, self._take_turn(claim, gang, verdict))
             outcome.park(gang, verdict, "" if yielded else self._notice_for(gang, verdict))
             return
         # Members past `minMember` have no right to another gang's reserved room.
@@ -184,10 +184,10 @@ class Gangs:
         in_turn = takewhile(lambda uid: priorities[uid] >= priority, nodes)
         outcome.place(gang, {uid: nodes[uid] for uid in in_turn})
 
-    def _take_turn(self, claim: Claim, gang: Gang, verdict: GangDoesNotFit, now: float) -> float:
+    def _take_turn(self, claim: Claim, gang: Gang, verdict: GangDoesNotFit) -> float:
         """Return the seconds after which the gang's turn ends, or could begin."""
         if verdict.reservation:
-            return self._turns.grant(claim, gang, verdict.reservation, now)
+            return self._turns.grant(claim, gang, verdict.reservation)
         return self._turns.go_without(claim)
 
     def _notice_for(self, gang: Gang, verdict: GangDoesNotFit) -> str:

@@ -87,8 +87,9 @@ class Turns:
         finishing = claim.partly_placed and claim.priority >= turn.claim.priority
         return self._ledger.reserved if finishing or self.may_reserve(claim) else ()
 
-    def grant(self, claim: Claim, gang: Gang, nodes: dict[str, str], now: float) -> float:
+    def grant(self, claim: Claim, gang: Gang, nodes: dict[str, str]) -> float:
         """Start a turn, or move its room to `nodes`. Return the seconds that are left of it."""
+        now = self._cluster.clock()
         if self._current and self._current.claim.key == claim.key:
             ends = self._current.ends
         else:
@@ -98,7 +99,7 @@ class Turns:
         top = max(pod.spec.priority for pod in gang.waiting if pod.uid in nodes)
         self._current = _Turn(claim, ends, frozenset(nodes.values()), top)
         self._ledger.reserved = frozenset(nodes)
-        return ends - now
+        return max(0.0, ends - now)
 
     def go_without(self, claim: Claim) -> float:
         """Return the seconds after which the gang should ask again, unless it is woken."""
