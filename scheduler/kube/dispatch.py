@@ -7,12 +7,14 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from enum import StrEnum
 from http import HTTPStatus
-from typing import ClassVar
+from typing import ClassVar, Generic, TypeVar
 
 from scheduler.kube.client import JSON, ApiClient
 from scheduler.kube.errors import ApiError, NotSentError, RejectedError
 
 logger = logging.getLogger(__name__)
+
+_W = TypeVar("_W", bound="Write")
 
 
 class WriteKind(StrEnum):
@@ -231,6 +233,23 @@ class Dispatcher:
                 self._idle.set()
         elif was_first:
             self._make_ready(lane[0])
+
+
+class LatestWrites(Generic[_W]):
+    """At most one unfinished write an object."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
+        #: By the object's key.
+        self.unfinished: dict[Hashable, _W] = {}
+
+    def withdraw(self, key: Hashable) -> None:
+        if patch := self.unfinished.pop(key, None):
+            self.dispatcher.withdraw(patch)
+
+    def withdraw_all(self) -> None:
+        for key in list(self.unfinished):
+            self.withdraw(key)
 
 
 def _result(error: ApiError) -> WriteResult:

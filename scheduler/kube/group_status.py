@@ -8,19 +8,17 @@ import logging
 from http import HTTPStatus
 
 from scheduler.kube.client import MERGE_PATCH
-from scheduler.kube.dispatch import Dispatcher, Write, WriteKind
+from scheduler.kube.dispatch import Dispatcher, LatestWrites, Write, WriteKind
 from scheduler.kube.errors import ApiError
 from scheduler.kube.pacing import Backoff
 from scheduler.model.coscheduling import API_VERSION, GroupStatus, StoredGroup
-from scheduler.model.groups import GroupKey
 
 logger = logging.getLogger(__name__)
 
 
-class GroupStatuses:
+class GroupStatuses(LatestWrites["_Patch"]):
     def __init__(self, dispatcher: Dispatcher) -> None:
-        self.dispatcher = dispatcher
-        self.unfinished: dict[GroupKey, _Patch] = {}
+        super().__init__(dispatcher)
         #: Whether the last write was refused. The cause is seldom one group's, so it is told once.
         self.refused = False
 
@@ -32,14 +30,6 @@ class GroupStatuses:
         elif status != group.status:
             patch = self.unfinished[group.terms.key] = _Patch(self, group, status)
             self.dispatcher.submit(patch)
-
-    def withdraw(self, key: GroupKey) -> None:
-        if patch := self.unfinished.pop(key, None):
-            self.dispatcher.withdraw(patch)
-
-    def withdraw_all(self) -> None:
-        for key in list(self.unfinished):
-            self.withdraw(key)
 
 
 class _Patch(Write):

@@ -7,13 +7,13 @@ by the watch, so only a refusal is reported.
 
 import asyncio
 import logging
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from http import HTTPStatus
 
 import msgspec
 
 from scheduler.kube.client import MERGE_PATCH
-from scheduler.kube.dispatch import Dispatcher, Write, WriteKind
+from scheduler.kube.dispatch import LatestWrites, Write, WriteKind
 from scheduler.kube.errors import ApiError, UnclearError
 from scheduler.kube.pacing import Backoff
 from scheduler.model.volumes import Claim, Volume
@@ -27,24 +27,11 @@ ATTEMPTS = 6
 _OVERTAKEN = HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT
 
 
-class VolumePatches:
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self.dispatcher = dispatcher
-        #: By the key of the claim or volume.
-        self.unfinished: dict[Hashable, _Patch] = {}
-
+class VolumePatches(LatestWrites["_Patch"]):
     def write(self, edited: Claim | Volume, refused: Callable[[str], None]) -> None:
         self.withdraw(edited.key)
         patch = self.unfinished[edited.key] = _Patch(self, edited, refused)
         self.dispatcher.submit(patch)
-
-    def withdraw(self, key: Hashable) -> None:
-        if patch := self.unfinished.pop(key, None):
-            self.dispatcher.withdraw(patch)
-
-    def withdraw_all(self) -> None:
-        for key in list(self.unfinished):
-            self.withdraw(key)
 
 
 class _Patch(Write):
