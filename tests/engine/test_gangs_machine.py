@@ -265,9 +265,10 @@ class Gangs(RuleBasedStateMachine):
             assert not pod["spec"].get("schedulingGates")
             assert list(view.oracle().broken_rules(pod, bind.node_name)) == []
             view.assumed[bind.pod.uid] = bind.node_name
-            view.victims.discard(bind.pod.uid)
+        # A victim whose Binding was refused is placed again, though its eviction may yet land.
+        doomed = sum(bind.pod.uid in view.victims for bind in binds)
         if gang := gang_of(pod):
-            assert view.settled(gang) >= (view.min_member(gang) or math.inf)
+            assert view.settled(gang) + doomed >= (view.min_member(gang) or math.inf)
 
     def judge_victims(self, evictions, victims):
         view = self.view
