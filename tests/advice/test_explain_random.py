@@ -13,7 +13,8 @@ from scheduler.advice.explain.explanation import Explanation
 from scheduler.advice.explain.holds import Holds
 from scheduler.advice.explain.judgement import Judge
 from scheduler.advice.explain.questions import Question
-from scheduler.advice.snapshot import Snapshot
+from scheduler.advice.snapshot import Manifest, Snapshot
+from scheduler.advice.subject import Subject
 from scheduler.advice.view import ClusterView, Policy
 from scheduler.model.config.load import parse_configuration
 from scheduler.model.pod import Pod
@@ -80,7 +81,8 @@ def test_each_plugins_blockers_cover_just_the_nodes_that_it_rejects():
 def test_a_node_has_reasons_if_and_only_if_the_engine_rejects_it(seed):
     for view, pod in arrivals(seed):
         judgement = Judge(view, Holds(view, None)).judge(pod)
-        explanation = Explanation(Question(None, "The pod", exists=True), judgement, [], [])
+        subject = Subject({}, pod, Manifest("Pod", pod.namespace, pod.name, b"{}"), applied=True)
+        explanation = Explanation(Question(subject, "The pod", exists=True), judgement, [], [])
         nodes = explanation_json(explanation)["nodes"]
 
         assert sorted(node["name"] for node in nodes) == sorted(view.cluster.nodes.rows)
