@@ -10,10 +10,16 @@ from scheduler.model.config.load import parse_configuration
 from tests.support import manifests as m
 
 RACK = "topology.kubernetes.io/rack"
+OLD = {"app": "old"}
 #: As the service does.
 STEP = 0.005
 #: Each case: the nodes whose GPUs are taken, out of every 100, and the gang's priority.
-CASES = {"fits": (40, 0), "does not fit": (85, 0), "preempts": (100, 10)}
+CASES = {
+    "fits": (40, 0),
+    "does not fit": (85, 0),
+    "preempts": (100, 10),
+    "with a budget": (100, 10),
+}
 
 
 def build(nodes, running, busy):
@@ -24,8 +30,8 @@ def build(nodes, running, busy):
         engine.update(m.record(m.node(f"node-{index}", **size, **place)))
     for index in range(running):
         gpus = 1 + index % 4 if index < nodes and index % 100 < busy else None
-        pod = m.pod(f"old-{index}", cpu="1", memory="1Gi", gpu=gpus, node=f"node-{index % nodes}")
-        engine.update(m.record(pod))
+        fields = {"cpu": "1", "memory": "1Gi", "gpu": gpus, "labels": OLD if gpus else None}
+        engine.update(m.record(m.pod(f"old-{index}", node=f"node-{index % nodes}", **fields)))
     return engine
 
 
@@ -39,6 +45,8 @@ def main():
     for case in options.case or CASES:
         busy, priority = CASES[case]
         engine = build(options.nodes, options.running, busy)
+        if case == "with a budget":
+            engine.update(m.record(m.budget("old", OLD, allowed=options.members)))
         labels = m.member_of("train", options.members)
         for index in range(options.members):
             size = {"cpu": "48", "memory": "256Gi", "gpu": 8, "priority": priority}

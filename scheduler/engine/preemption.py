@@ -69,6 +69,7 @@ class Preemption:
         self._pod, self._rivals, self._random = pod, rivals, random
         self._strict = framework.profile.strict_budgets
         self._toll: Vector | None = None
+        self._confirmed: tuple[VictimTable, Indexes] | None = None
 
     def plan(self, nominated_node: str, history: History, below: float = math.inf) -> Plan | NoPlan:
         """Victims have a priority lower than the pod's, and lower than `below`."""
@@ -86,6 +87,19 @@ class Preemption:
         if self._framework.profile.gangs and self._cluster.groups.placed:
             return self._search_among_gangs(evictable)
         return self._search(evictable)
+
+    def runners_up(self) -> Iterator[Plan]:
+        """After `plan`: others as good on other nodes, by the sums alone, that touch no gang.
+
+        They hold for as long as no pod leaves those nodes.
+        """
+        if self._confirmed is None or self._toll is not None:
+            return
+        (table, ranking), cluster = self._confirmed, self._cluster
+        for row in table.as_good_as(ranking).tolist():
+            victims = tuple(map(cluster.pods.at, table.victims_on(row).tolist()))
+            if not any(victim.spec.group for victim in victims):
+                yield Plan(cluster.nodes.by_row[row].name, victims)
 
     def _search_among_gangs(self, evictable: Mask) -> Plan | NoPlan:
         gangs = RunningGangs(self._cluster, self._pod, evictable)
@@ -137,7 +151,7 @@ class Preemption:
         return bool((spent <= allowed.clip(0)).all()) and len(set(slots[going])) == going.sum()
 
     def _search(self, evictable: Mask) -> Plan | NoPlan:
-        cluster, size = self._cluster, self._cluster.nodes.size
+        cluster, size, self._confirmed = self._cluster, self._cluster.nodes.size, None
         slots = np.flatnonzero(evictable)
         rows = cluster.pods.columns.rows[slots]
         hopeful = cluster.nodes.present & (np.bincount(rows, minlength=size) > 0)
@@ -213,6 +227,7 @@ class Preemption:
                 victims = tuple(pod for pod, goes in zip(pods, evicted, strict=True) if goes)
                 tried[row] = Plan(self._cluster.nodes.by_row[row].name, victims)
                 if np.array_equal(table.evicted[span], evicted):
+                    self._confirmed = (table, ranking) if len(tried) == 1 else None
                     return tried[row]
                 table.evicted[span] = evicted
                 if victims or len(tried) >= _MOST_TRIALS:

@@ -39,6 +39,7 @@ class VictimTable:
         many pods in all go with each, where that may be more than one.
         """
         self._free, self._toll = free, toll
+        self._harm: Sequence[Vector] = ()
         self._columns, self._coverage, self._size = columns, coverage, size
         slots = slots[np.argsort(_importance(columns, slots))]
         if toll is not None:
@@ -85,9 +86,23 @@ class VictimTable:
             -earliest,
             luck,
         )
+        self._harm = keys[:-2]
         useful = np.bincount(self.rows[self.evicted], minlength=self._size) > 0
         nodes = np.flatnonzero(useful & (violations == 0) if strict else useful)
         return nodes[np.lexsort([key[nodes] for key in reversed(keys)])]
+
+    def as_good_as(self, ranking: Indexes) -> Indexes:
+        """The nodes after the first that do no more harm, and whose victims no budget covers."""
+        covered = np.zeros(self._size, np.bool_)
+        covered[self.rows[self._covered(self.evicted)[0]]] = True
+        rest = ranking[1:][~covered[ranking[1:]]]
+        for key in self._harm:
+            rest = rest[key[rest] == key[ranking[0]]]
+        return rest
+
+    def victims_on(self, row: int) -> Indexes:
+        span = self.on_node(row)
+        return self.slots[span][self.evicted[span]]
 
     def _by_node(self, rows: Indexes) -> Indexes:
         # NumPy sorts 16-bit numbers by radix, several times faster.

@@ -240,3 +240,16 @@ def test_lesser_members_do_not_jump_the_queue_only_to_be_evicted(minimum, bound)
     labels = m.member_of("g", minimum)
     members = m.pod("head", labels=labels, **HIGH), m.pod("worker", labels=labels, cpu="4")
     assert set(placed(Rig(*nodes(1), *members, m.pod("mid", cpu="4", priority=5)))) == bound
+
+
+def test_like_members_take_the_least_important_victims_and_mind_budgets():
+    ranks = [3, 1, 1, 2, 1, 1, 1]
+    low = [
+        m.pod(f"low-{i}", node=f"n{i}", cpu="4", priority=rank, labels={"kept": str(i >= 5)})
+        for i, rank in enumerate(ranks)
+    ]
+    rig = Rig(*nodes(7), m.budget("b", {"kept": "True"}, allowed=1), *low)
+    rig.update(*gang("g", 5, 5, cpu="4", **HIGH))
+    gone = victims(rig)
+    assert gone - {"low-5", "low-6"} == {"low-1", "low-2", "low-4", "low-3"}
+    assert len(gone) == 5

@@ -1,6 +1,6 @@
 """One plan of evictions for a whole gang, or none."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +9,10 @@ from scheduler.engine.evictions import History
 from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Placer, Work, may_need_peers, nominees_first
 from scheduler.engine.gangs.roles import Role, most_that_fit
-from scheduler.engine.preemption import NoPlan, Preemption, evictable_below
-from scheduler.model.pod import Pod
+from scheduler.engine.preemption import NoPlan, Plan, Preemption, evictable_below
+from scheduler.model.affinity import PodAffinity
+from scheduler.model.mounts import NO_MOUNTS
+from scheduler.model.pod import Pod, PodSpec
 from scheduler.state.trial import Trial
 
 _USELESS = NoPlan("no eviction of lower-priority pods would let the whole gang fit")
@@ -52,6 +54,7 @@ class _Search:
         self._placer, self._cluster = placer, placer.cluster
         self._gang, self._roles, self._history = gang, roles, history
         self._priority = min(role.outline.spec.priority for role in roles)
+        self._last_search: tuple[PodSpec | None, Iterator[Plan]] = None, iter(())
 
     def plan(self, nominated: Mapping[str, str]) -> Work[GangPlan | NoPlan]:
         pods, members = self._cluster.pods, [pod for role in self._roles for pod in role.members]
@@ -81,6 +84,7 @@ class _Search:
     ) -> Work[GangPlan | NoPlan]:
         placer, plan = self._placer, GangPlan({}, [])
         choose = placer.as_in(nominated, placer.tightest)
+        self._last_search = None, iter(())
         spare, refusal = len(members) - self._gang.missing, _USELESS
         with Trial(self._cluster) as trial:
             for pod in members:
@@ -102,17 +106,33 @@ class _Search:
                     return plan
         return refusal
 
-    def _plan_for(self, pod: Pod) -> tuple[str, tuple[Pod, ...]] | NoPlan:
+    def _plan_for(self, pod: Pod) -> Plan | NoPlan:
         framework = self._placer.framework_for(pod)
         if not (pod.spec.may_preempt and framework.profile.preemption):
             return _USELESS
+        # A search ranks every node, so the members that are like this one need not repeat it.
+        spec, runners_up = self._last_search
+        if spec == pod.spec and (plan := next(runners_up, None)) and self._holds(plan, pod):
+            return plan
         search = Preemption(framework, pod, framework.rivals_of(pod), self._placer.random)
+        self._last_search = pod.spec if _minds_only_room(pod) else None, search.runners_up()
         return search.plan("", self._history, self._priority)
+
+    def _holds(self, plan: Plan, pod: Pod) -> bool:
+        with Trial(self._cluster) as trial:
+            for victim in plan.victims:
+                trial.delete(victim)
+            return self._cluster.nodes.rows[plan.node_name] in self._placer.filter(pod).rows
 
     def _spare(self, plan: GangPlan, members: Mapping[str, Pod]) -> Work[GangPlan]:
         """A later member's victims may leave room enough for the earlier members too."""
         units = self._units([victim for victim, _ in plan.victims])
-        for unit in units[: _MOST_SECOND_THOUGHTS // len(plan.nodes)] if len(units) > 1 else ():
+        # Where each member has a node to itself and no victim is in a gang, none frees another's.
+        apart = len(set(plan.nodes.values())) == len(plan.nodes)
+        apart &= all(_minds_only_room(members[uid]) for uid in plan.nodes)
+        if len(units) < 2 or (apart and not any(pod.spec.group for pod, _ in plan.victims)):
+            return plan
+        for unit in units[: _MOST_SECOND_THOUGHTS // len(plan.nodes)]:
             victims = [pair for pair in plan.victims if pair[0].uid not in unit]
             plan = (yield from self._redone(plan, victims, members)) or plan
         return plan
@@ -140,3 +160,9 @@ class _Search:
             units.setdefault(key if key in broken else pod.uid, []).append(pod)
         ranked = sorted(units.values(), key=lambda unit: (-len(unit), -unit[0].spec.priority))
         return [{pod.uid for pod in unit} for unit in ranked]
+
+
+def _minds_only_room(pod: Pod) -> bool:
+    """Whether what happens on one node has no bearing on its victims on another."""
+    spec = pod.spec
+    return spec.mounts == NO_MOUNTS and spec.pod_affinity == PodAffinity() and not spec.spread
