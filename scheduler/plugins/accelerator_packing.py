@@ -53,6 +53,6 @@ class AcceleratorPacking(Plugin):
         best = np.flatnonzero(loss == least)
         scores[best] = MAX_SCORE - 1
         # Among equals take the fullest, which keeps nodes whole for bigger pods than any yet seen.
-        free = self.stranding.free(rows[best])
+        free = self.stranding.free(rows[best], pod.spec.priority)
         scores[best[free == free.min()]] = MAX_SCORE
         return scores

@@ -60,10 +60,10 @@ class Stranding:
         self._follow_nodes()
         return among if self._kinds and (among := self._equipped[rows]).any() else None
 
-    def free(self, rows: Indexes) -> Vector:
-        """Each node's free accelerators, of all kinds."""
+    def free(self, rows: Indexes, priority: int) -> Vector:
+        """Each node's accelerators, of all kinds, that are free for a pod of this priority."""
         self._follow_nodes()
-        free = (np.maximum(self._cluster.resources[kind].free[rows], 0) for kind in self._kinds)
+        free = (np.maximum(self._room(kind, priority)[rows], 0) for kind in self._kinds)
         return sum(free, np.zeros(len(rows)))
 
     def loss(self, spec: PodSpec, rows: Indexes) -> Vector:

@@ -115,6 +115,13 @@ def test_room_that_is_kept_for_a_nominated_pod_counts_as_taken():
     assert best(rig, m.pod("p", gpu=1)) == {"b"}
 
 
+def test_and_so_breaks_a_tie():
+    rig = Rig(gpu_node("a"), gpu_node("b"))
+    rig.engine.cluster.nominate(record(m.pod("nominee", gpu=1)), "b")
+    assert best(rig, m.pod("p", gpu=1)) == {"b"}
+    assert best(rig, m.pod("important", gpu=1, priority=1)) == {"a", "b"}
+
+
 PREFERENCES = {
     "node affinity": {"affinity": preferring((1, "whole"))},
     "a small difference in weight": {"affinity": preferring((100, "whole"), (99, "used"))},
@@ -228,6 +235,13 @@ def test_which_resources_are_packed(resource, config, packed):
 def test_bad_resource_names_are_refused(resources, problem):
     with pytest.raises(UserError, match=problem):
         Rig(config=packing(*resources))
+
+
+@pytest.mark.parametrize("point", ["score", "multiPoint"])
+def test_a_negative_weight_is_refused_since_it_would_overturn_preferences(point):
+    plugins = {point: {"enabled": [{"name": PACKING, "weight": -1}]}}
+    with pytest.raises(UserError, match=r"enabled\[0\].weight: must not be negative"):
+        Rig(config={"profiles": [{"plugins": plugins}]})
 
 
 def test_a_gpu_pod_spares_the_cpu_that_a_rarer_kind_needs():

@@ -83,6 +83,8 @@ def _check_enabled(entries: tuple[schema.Plugin, ...], point: str, place: Place)
             (at / "name").refuse(f"{entry.name} runs at {', '.join(points)}, not at {point}")
         if entry.weight and not ("score" in points and point in ("score", _MULTI_POINT)):
             (at / "weight").notice("has no effect: only a score has a weight")
+        elif entry.name == "AcceleratorPacking" and entry.weight < 0:
+            (at / "weight").refuse("must not be negative; to spread pods, disable the plugin")
         elif entry.name == "VolumeBinding" and (entry.weight or point in ("preScore", "score")):
             at.notice("has no effect on scores: Berth does not score storage capacity")
 
