@@ -87,14 +87,17 @@ class GangReports:
         watch = self._watch
         while True:
             turn_ends = time.monotonic() + _TURN
-            # Midway through a list, counts could come out that never were true.
-            for key in list(watch.changed) if watch.members.current else ():
+            for key in list(watch.changed):
+                # Midway through a list, counts could come out that never were true.
+                if not watch.members.current:
+                    break
                 del watch.changed[key]
                 self._review(key)
                 if time.monotonic() > turn_ends:
                     await asyncio.sleep(0)
                     turn_ends = time.monotonic() + _TURN
-            self._first_round = False
+            else:
+                self._first_round = False
             self._tell_of_trouble()
             await asyncio.sleep(_PERIOD)
 
@@ -123,7 +126,7 @@ class GangReports:
         runs = {member.membership for member in live}
         done = (m for m in gang.members.values() if m.phase == "Succeeded")
         standing.placed = bound + sum(member.membership in runs for member in done)
-        standing.needed = terms.min_member if terms else 0
+        standing.needed = max(1, terms.min_member) if terms else 0
         whole = 0 < standing.needed <= standing.placed
         standing.short = not whole and any(not (m.bound or m.gated) for m in live)
 

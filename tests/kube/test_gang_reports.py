@@ -1,0 +1,98 @@
+"""What GangReports makes of the watches' news."""
+
+import asyncio
+import json
+
+import pytest
+
+from scheduler.model.config.load import parse_configuration
+from scheduler.service import gang_reports
+from scheduler.service.gang_reports import GangReports
+from scheduler.service.gang_watch import GangWatch
+from tests.support import manifests as m
+
+KEY = "default", "g"
+
+
+class Writes:
+    """Notes the events that it is asked for."""
+
+    def __init__(self):
+        self.groups, self.events = self, []
+
+    def write(self, group, status):
+        pass
+
+    def withdraw(self, key):
+        pass
+
+    def tell_of_group(self, group, reporter, reason, note):
+        self.events.append(reason)
+
+
+class Reporting:
+    def __init__(self, *manifests):
+        self.watch, self.writes = GangWatch(None, lambda _: None, lambda _: None), Writes()
+        profiles = parse_configuration().profiles
+        self.reports = GangReports(self.watch, self.writes, profiles, lambda: True)
+        self.watch.members.resource_version = "1"
+        self.update(*manifests)
+
+    def update(self, *manifests):
+        for manifest in manifests:
+            is_pod = manifest["kind"] == "Pod"
+            reflector = self.watch.members if is_pod else self.watch.groups
+            manifest["metadata"]["uid"] = manifest["metadata"]["name"]
+            reflector._on_update(reflector.kind.decode(json.dumps(manifest).encode()))
+
+    def take_a_turn(self):
+        """Run until the first pause."""
+
+        async def turn():
+            task = asyncio.create_task(self.reports.run())
+            await asyncio.sleep(0)
+            task.cancel()
+
+        asyncio.run(turn())
+
+
+@pytest.fixture(autouse=True)
+def whole_rounds(monkeypatch):
+    monkeypatch.setattr(gang_reports, "_TURN", 60.0)
+
+
+def test_a_minimum_of_zero_counts_as_one_as_it_does_in_the_engine():
+    labels = m.member_of("g", "0")
+    rig = Reporting(m.pod("placed", node="n", labels=labels), m.pod("spare", labels=labels))
+    rig.take_a_turn()
+    standing = rig.reports.standings[KEY]
+    assert (standing.needed, standing.short, standing.partly_bound_since) == (1, False, None)
+
+
+def test_a_gang_that_was_whole_at_the_start_is_no_news_even_if_a_list_delays_the_first_look():
+    rig = Reporting(m.pod_group("g", 1), m.pod("old", node="n", labels=m.member_of("g")))
+    rig.watch.members.resource_version = ""
+    rig.take_a_turn()
+    assert not rig.reports.standings
+    rig.watch.members.resource_version = "2"
+    rig.take_a_turn()
+    assert (rig.reports.standings[KEY].placed, rig.writes.events) == (1, [])
+
+    rig.update(m.pod_group("h", 1), m.pod("new", node="n", labels=m.member_of("h")))
+    rig.take_a_turn()
+    assert rig.writes.events == ["Scheduled"]
+
+
+def test_a_round_stops_when_a_list_begins(monkeypatch):
+    monkeypatch.setattr(gang_reports, "_TURN", -1.0)
+    rig = Reporting(*(m.pod(name, labels=m.member_of(name, 2)) for name in "gh"))
+
+    async def relist_after_one_gang():
+        task = asyncio.create_task(rig.reports.run())
+        await asyncio.sleep(0)
+        rig.watch.members.resource_version = ""
+        await asyncio.sleep(0)
+        task.cancel()
+
+    asyncio.run(relist_after_one_gang())
+    assert (list(rig.reports.standings), list(rig.watch.changed)) == ([KEY], [("default", "h")])
