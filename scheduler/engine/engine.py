@@ -200,6 +200,11 @@ class Engine:
     def _does_not_fit(self, waiting: Waiting, verdict: DoesNotFit, started: float) -> None:
         pod, plan, history = waiting.pod, verdict.plan, waiting.preemptions
         node_name, victims = plan if isinstance(plan, Plan) else ("", ())
+        # A nomination holds one node, so victims' replacements can spoil a rule that spans a zone.
+        spans_nodes = pod.spec.spread or pod.spec.pod_affinity.forbidden
+        plan_stands = victims and not history.to_evict(victims)
+        if spans_nodes and self.cluster.nominations.get(pod.uid) and not plan_stands:
+            history.taken_back(self._clock())
         self._ledger.nominate(pod, node_name)
         if isinstance(plan, NoPlan) and history.spared:
             # Those are the only possible victims, so try them again after a while.

@@ -361,3 +361,19 @@ def test_a_strict_budget_whose_status_never_moves_is_believed_again():
     rig = Rig(*web_cluster(1), urgent("one"), urgent("two"), config=STRICT)
     assert len(evicted(rig.step())) == 1
     assert len(evicted(rig.step(after=121))) == 1
+
+
+def test_a_pod_whose_victims_keep_coming_back_to_its_zone_pauses():
+    zones = {"a": "one", "b": "one", "c": "two"}
+    nodes = [m.node(name, zone=zone, unschedulable=name == "c") for name, zone in zones.items()]
+    replica = running("web-0", cpu="1", labels=WEB)
+    rig = Rig(*nodes, replica, urgent(labels=WEB, topologySpreadConstraints=[m.spread(WEB)]))
+    for turn, node in enumerate("ba"):
+        assert evicted(rig.step(after=10)) == {f"web-{turn}"}
+        rig.delete(replica)
+        rig.update(replica := running(f"web-{turn + 1}", node, cpu="1", labels=WEB))
+    rig.step(after=10)
+    rig.delete(replica)
+    rig.update(running("web-3", "b", cpu="1", labels=WEB))
+    [(_, message)] = rig.step(after=10)
+    assert "preemption: paused" in message
