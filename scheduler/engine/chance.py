@@ -1,6 +1,6 @@
-"""What wakes a parked pod because evictions may now make room, though it still does not fit."""
+"""What wakes a parked pod for another reason than that the plugin which rejected it relents."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -9,31 +9,50 @@ import numpy as np
 from scheduler.engine.framework import Framework
 from scheduler.model.pod import Pod
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
-from scheduler.plugins.plugin import Hint, any_pod
-from scheduler.state.changes import BudgetChange, Change, NodeChange, PodChange
+from scheduler.plugins.plugin import Cause, Following, Hint, any_of, any_pod
+from scheduler.state.changes import BudgetChange, Change, NodeChange, PodChange, WorkloadChange
 
 
-@dataclass(frozen=True, slots=True)
-class ChanceToPreempt:
+@dataclass(frozen=True)
+class AnyFilter(Cause):
+    """A new place for any of a gang's members may help, since its room can go to another."""
+
     framework: Framework
-    priority: int
 
     def concerns(self, pod: Pod) -> Hashable:
         return tuple(plugin.concerns(pod) for plugin in self.framework.filters)
 
+    def follows(self, pod: Pod) -> Iterator[Following]:
+        for plugin in self.framework.filters:
+            yield from plugin.follows(pod)
+
     def hint(self, change: Change) -> Hint | None:
-        if self.framework.cluster.pods.columns.lowest_priority >= self.priority:
+        return any_of(plugin.hint(change) for plugin in self.framework.filters)
+
+
+@dataclass(frozen=True)
+class ChanceToPreempt(AnyFilter):
+    """Evictions may lift the first rejection of a node, so the later ones matter too."""
+
+    priority: int
+
+    @property
+    def dormant(self) -> bool:
+        return self.framework.cluster.pods.columns.lowest_priority >= self.priority
+
+    def hint(self, change: Change) -> Hint | None:
+        # A workload decides which pods a default spread constraint follows.
+        if self.dormant and not isinstance(change, WorkloadChange):
             return None
         if isinstance(change, BudgetChange):
             return any_pod if self.framework.profile.strict_budgets else None
-        # Evictions may lift the first rejection of a node, so the later ones matter too.
-        hints = [hint for plugin in self.framework.filters if (hint := plugin.hint(change))]
+        hint = super().hint(change)
         match change:
-            case NodeChange() if hints:
+            case NodeChange() if hint:
                 return any_pod
-            case PodChange(old, _) if old and (hint := self._room_beside(old)):
-                hints.append(hint)
-        return (lambda pod: any(hint(pod) for hint in hints)) if hints else None
+            case PodChange(old, _) if old:
+                return any_of([hint, self._room_beside(old)])
+        return hint
 
     def _room_beside(self, changed: Pod) -> Hint | None:
         """The pods for which that pod's node has the resources, less its possible victims."""
@@ -48,4 +67,4 @@ class ChanceToPreempt:
             return None
         freed = cache(lambda name: float(columns.requests(name)[victims].sum()))
         fits = [p for p in self.framework.filters if isinstance(p, NodeResourcesFit)]
-        return lambda pod: all(fit.has_room(pod, row, freed) for fit in fits)
+        return fits[0].room_on(row, freed) if fits else any_pod

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from scheduler.engine.chance import ChanceToPreempt
 from scheduler.engine.evictions import History
 from scheduler.engine.framework import Framework
-from scheduler.engine.parked import Cause
 from scheduler.engine.peers import near_peers
 from scheduler.engine.preemption import NoPlan, Plan, Preemption
 from scheduler.model.pod import Pod
+from scheduler.plugins.plugin import Cause
 from scheduler.plugins.volume_binding import Choice
 from scheduler.state.trial import Trial
 

@@ -1,22 +1,14 @@
 """Pods that did not fit, filed under what keeps them waiting."""
 
 from collections.abc import Hashable, Iterator
-from typing import Protocol
 
+from scheduler.engine.followers import Followers
 from scheduler.model.pod import Pod
-from scheduler.plugins.plugin import Filter, Hint, any_pod
-from scheduler.state.changes import Change, NodeChange
+from scheduler.plugins.plugin import Cause, Filter, Hint, any_pod
+from scheduler.state.changes import Change, NodeChange, PodChange
 
 
-class Cause(Protocol):
-    """Something that keeps a pod waiting, and can tell when that may be over. Filters are."""
-
-    def hint(self, change: Change) -> Hint | None: ...
-
-    def concerns(self, pod: Pod) -> Hashable: ...
-
-
-class _NoNodes:
+class _NoNodes(Cause):
     def hint(self, change: Change) -> Hint | None:
         return any_pod if isinstance(change, NodeChange) else None
 
@@ -24,7 +16,7 @@ class _NoNodes:
         return None
 
 
-class _Time:
+class _Time(Cause):
     def hint(self, change: Change) -> Hint | None:
         return None
 
@@ -43,6 +35,7 @@ class ParkedPods:
     def __init__(self) -> None:
         self._by_cause: dict[Cause, dict[Hashable, dict[str, Pod]]] = {}
         self._filed: dict[str, list[tuple[Cause, Hashable]]] = {}
+        self._followers: Followers[tuple[Cause, Hashable, str]] = Followers()
 
     def __len__(self) -> int:
         return len(self._filed)
@@ -54,9 +47,11 @@ class ParkedPods:
         self._filed[pod.uid] = [(cause, cause.concerns(pod)) for cause in causes or _NO_NODES]
         for cause, concern in self._filed[pod.uid]:
             self._by_cause.setdefault(cause, {}).setdefault(concern, {})[pod.uid] = pod
+            self._followers.add((cause, concern, pod.uid), cause.follows(pod))
 
     def discard(self, uid: str) -> None:
         for cause, concern in self._filed.pop(uid, ()):
+            self._followers.remove((cause, concern, uid))
             groups = self._by_cause[cause]
             del groups[concern][uid]
             if not groups[concern]:
@@ -71,6 +66,10 @@ class ParkedPods:
                 for alike in groups.values():
                     if hint(next(iter(alike.values()))):
                         helped |= alike
+        if isinstance(change, PodChange):
+            for cause, concern, uid in self._followers.of(change):
+                if not cause.dormant:
+                    helped[uid] = self._by_cause[cause][concern][uid]
         return helped
 
     def counts(self) -> Iterator[tuple[Filter, int]]:

@@ -19,11 +19,14 @@ from itertools import count
 from scheduler.engine.evictions import History
 from scheduler.engine.heap import Heap, Rank
 from scheduler.engine.instructions import Attempt
-from scheduler.engine.parked import NOTHING_BUT_TIME, Cause, ParkedPods
+from scheduler.engine.parked import NOTHING_BUT_TIME, ParkedPods
 from scheduler.model.pod import Pod
+from scheduler.plugins.plugin import Cause
 
 #: How long a pod stays parked if nothing wakes it. No pod should need this.
 SAFETY_NET_SECONDS = 300.0
+#: A pod with more affinity terms and spread constraints is slow to decide, so its equals go first.
+MANY_RULES = 64
 
 
 @dataclass(slots=True, eq=False)
@@ -45,7 +48,9 @@ class Waiting:
 
     @property
     def rank(self) -> Rank:
-        return -self.pod.spec.priority, not self.urgent, self.pod.created, self.serial
+        spec = self.pod.spec
+        slow = spec.rule_count > MANY_RULES
+        return -spec.priority, not self.urgent, slow, self.pod.created, self.serial
 
     def attempt(self, started: float, filtered: float, scored: float | None = None) -> Attempt:
         return Attempt(self.attempts, self.arrived, self.first_attempt, started, filtered, scored)

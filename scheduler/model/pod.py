@@ -10,7 +10,7 @@ from scheduler.model import wire
 from scheduler.model.affinity import NodeAffinity, PodAffinity, SpreadConstraint
 from scheduler.model.groups import Membership
 from scheduler.model.mounts import NO_MOUNTS, Mounts
-from scheduler.model.node import HOSTNAME
+from scheduler.model.node import HOSTNAME, Node
 from scheduler.model.record import Labels, Record, Rule, shared, shared_labels
 from scheduler.model.resources import Requests
 from scheduler.model.selectors import EVERYTHING, Selector
@@ -56,6 +56,24 @@ class PodSpec(Rule, frozen=True):
     group: Membership | None = None
     #: Fields that constrain placement in a way that Berth does not evaluate.
     unevaluated: tuple[str, ...] = ()
+
+    @property
+    def rule_count(self) -> int:
+        """How many affinity terms and spread constraints it has."""
+        nodes, pods = self.node_affinity, self.pod_affinity
+        rules = nodes.required or (), nodes.preferred, pods.required, pods.forbidden, pods.preferred
+        return sum(map(len, rules)) + len(self.spread)
+
+    @property
+    def picks_nodes(self) -> bool:
+        return bool(self.node_selector.requirements) or self.node_affinity.required is not None
+
+    def selects(self, node: Node) -> bool:
+        """Whether one node satisfies both `nodeSelector` and required node affinity."""
+        terms = self.node_affinity.required
+        return self.node_selector.matches(node.labels) and (
+            terms is None or any(term.matches(node.name, node.labels) for term in terms)
+        )
 
     @classmethod
     def of(cls, pod: wire.Pod) -> Self:

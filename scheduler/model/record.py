@@ -8,6 +8,7 @@ import msgspec
 
 Labels = Mapping[str, str]
 _T = TypeVar("_T", bound=Hashable)
+_MOST_SHARED_LABELS = 32
 
 
 class Record(msgspec.Struct, frozen=True, gc=False):
@@ -18,14 +19,30 @@ class Rule(Record, frozen=True, cache_hash=True):
     """A record that serves as the key of a cache."""
 
 
-@lru_cache(maxsize=1 << 15, typed=True)
-def _first_seen(value: Hashable) -> Hashable:
-    return value
+class _Pool:
+    """Bounded by size and not by count, since one rule may have thousands of terms."""
+
+    #: Bytes of JSON. The objects take about ten times as much.
+    _LIMIT = 4 << 20
+
+    def __init__(self) -> None:
+        self._values: dict[tuple[type, Hashable], Hashable] = {}
+        self._bytes = 0
+
+    def share(self, value: _T) -> _T:
+        """Return a recently seen equal of `value`, so that replicas hold one copy between them."""
+        key = type(value), value
+        if (seen := self._values.get(key)) is not None:
+            return cast("_T", seen)
+        if self._bytes > self._LIMIT:
+            self._values.clear()
+            self._bytes = 0
+        self._values[key] = value
+        self._bytes += 32 + len(msgspec.json.encode(value))
+        return value
 
 
-def shared(value: _T) -> _T:
-    """Return a recently seen equal of `value`, so that replicas hold one copy between them."""
-    return cast("_T", _first_seen(value))
+shared = _Pool().share
 
 
 @lru_cache(maxsize=1 << 14)
@@ -34,4 +51,4 @@ def _labels(items: tuple[tuple[str, str], ...]) -> Labels:
 
 
 def shared_labels(labels: Labels) -> Labels:
-    return _labels(tuple(labels.items()))
+    return _labels(tuple(labels.items())) if len(labels) <= _MOST_SHARED_LABELS else labels

@@ -9,6 +9,9 @@ from scheduler.model.record import Labels, Rule
 
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,63}")
+_OPPOSITES = {"NotIn": "In", "DoesNotExist": "Exists"}
+# The parts of a selector grow with the square of their number.
+_MOST_EXCEPTIONS = 8
 
 
 def int64(text: str) -> int | None:
@@ -65,7 +68,26 @@ class Selector(Rule, frozen=True):
         return Selector(self.requirements | other.requirements)
 
     def matches(self, labels: Labels) -> bool:
-        return all(r.accepts(labels.get(r.key)) for r in self.requirements)
+        for r in self.requirements:  # noqa: SIM110 (a generator would double its time)
+            if not r.accepts(labels.get(r.key)):
+                return False
+        return True
+
+    def in_parts(self) -> tuple["Selector", list["Selector"]]:
+        """The same as a broad selector less some exceptions, no two of which overlap.
+
+        An index finds nothing by a label that is absent. Each exception demands one.
+        """
+        excluding = [r for r in self.requirements if r.operator in _OPPOSITES]
+        if not 0 < len(excluding) <= _MOST_EXCEPTIONS:
+            return self, []
+        excluding.sort(key=lambda r: (r.key, sorted(r.values)))
+        broad = self.requirements.difference(excluding)
+        opposites = [Requirement(r.key, _OPPOSITES[r.operator], r.values) for r in excluding]
+        return Selector(broad), [
+            Selector(broad.union([opposite], excluding[:index]))
+            for index, opposite in enumerate(opposites)
+        ]
 
 
 EVERYTHING = Selector()
@@ -133,6 +155,10 @@ class NodeTerm(Rule, frozen=True):
             ),
             problem=problem,
         )
+
+    def matches(self, name: str, labels: Labels) -> bool:
+        named = self.only_names is None or name in self.only_names
+        return named and name not in self.except_names and self.labels.matches(labels)
 
 
 def all_of(selectors: Iterable[Selector]) -> Selector:

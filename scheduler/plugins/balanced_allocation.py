@@ -16,17 +16,19 @@ class NodeResourcesBalancedAllocation(Scorer):
         names = [name for name in self.profile.balanced_resources if is_scored(name, requests)]
         if requests.keys().isdisjoint(names):
             return None
+        resources, nodes = self.cluster.resources, len(self.cluster.nodes)
+        usual = len(names) == 2 and all(resources[name].nodes == nodes for name in names)
         fractions: list[Vector] = []
-        offered: list[Mask] = []
         for name in names:
-            resource = self.cluster.resources[name]
-            allocatable = resource.allocatable[rows]
-            used = np.minimum(
-                allocatable - resource.free[rows] + requests.get(name, 0), allocatable
-            )
-            fractions.append(used / np.maximum(allocatable, 1))
-            offered.append(allocatable > 0)
-        scores: Vector = np.floor((1 - _deviation(fractions, offered)) * MAX_SCORE)
+            allocatable = resources[name].allocatable[rows]
+            used = allocatable - resources[name].free[rows] + requests.get(name, 0)
+            divisor = allocatable if usual else np.maximum(allocatable, 1.0)
+            fractions.append(np.minimum(used, allocatable) / divisor)
+        if usual:  # Two resources that every node offers.
+            deviation = np.abs(fractions[0] - fractions[1]) / 2
+        else:
+            deviation = _deviation(fractions, [resources[n].allocatable[rows] > 0 for n in names])
+        scores: Vector = np.floor((1 - deviation) * MAX_SCORE)
         return scores
 
 
@@ -36,8 +38,6 @@ def _deviation(fractions: list[Vector], offered: list[Mask]) -> Vector:
     The arithmetic follows kube-scheduler's step for step: the score truncates, so the last bit
     of a float can decide a point.
     """
-    if len(fractions) == 2:
-        return np.where(offered[0] & offered[1], np.abs(fractions[0] - fractions[1]) / 2, 0.0)
     values, counted = np.array(fractions), np.array(offered)
     count = np.maximum(counted.sum(axis=0), 1)
     squares = (values - values.sum(axis=0) / count) ** 2 * counted

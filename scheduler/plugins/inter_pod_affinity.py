@@ -1,25 +1,34 @@
 """Places a pod near some pods and away from others, by its own terms and by theirs."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import partial
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial, reduce
+from itertools import chain
 
 import numpy as np
+from msgspec.structs import replace
 
 from scheduler.model.affinity import AffinityTerm
 from scheduler.model.pod import Pod
-from scheduler.model.selectors import all_of
-from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Relief, Scorer, any_pod
+from scheduler.model.selectors import NOTHING, all_of
+from scheduler.plugins.plugin import (
+    MAX_SCORE,
+    Filter,
+    Following,
+    Hint,
+    Rejection,
+    Relief,
+    Scorer,
+    any_pod,
+)
 from scheduler.state.changes import Change, NamespaceChange, NodeChange, PodChange
-from scheduler.state.pods import PodQuery
-from scheduler.state.traits import HeldTerm, Stance
+from scheduler.state.label_index import PodQuery
+from scheduler.state.traits import Form, HeldTerm, Stance
 from scheduler.state.vectors import Indexes, Mask, Vector
 
 NO_COMPANY = "node(s) didn't match pod affinity rules"
 
 #: A topology key, and a figure per node to be summed over each of its domains.
 _Tally = tuple[str, Vector]
-_Group = TypeVar("_Group", PodQuery, HeldTerm)
 
 
 class InterPodAffinity(Filter, Scorer):
@@ -30,37 +39,33 @@ class InterPodAffinity(Filter, Scorer):
         if affinity.required:
             lonely, relief = ~self._near_company(pod), partial(self._keeping_company, pod)
             yield Rejection(NO_COMPANY, lonely, relief)
-        foes = [(term.topology_key, self._query(term)) for term in affinity.forbidden]
-        objections = [
-            (held.term.topology_key, held)
-            for held in self._terms_about(pod)
-            if held.stance is Stance.FORBIDS
-        ]
-        reason = "node(s) didn't match pod anti-affinity rules"
-        yield from self._keeping_apart(reason, foes, pods.count, pods.mark)
-        reason = "node(s) didn't satisfy existing pods anti-affinity rules"
-        yield from self._keeping_apart(reason, objections, pods.count_with, pods.mark_with)
+        if foes := [(term.topology_key, self._query(term)) for term in affinity.forbidden]:
+            yield self._keeping_apart(
+                "node(s) didn't match pod anti-affinity rules",
+                ((key, pods.count(query)) for key, query in foes),
+                lambda: ((key, pods.mark(query)) for key, query in foes),
+            )
+        if objections := self._objections_to(pod):
+            yield self._keeping_apart(
+                "node(s) didn't satisfy existing pods anti-affinity rules",
+                self._weighed(objections),
+                lambda: ((h.term.topology_key, h.weight * pods.mark_with(h)) for h in objections),
+            )
 
     def _keeping_apart(
-        self,
-        reason: str,
-        groups: Sequence[tuple[str, _Group]],
-        count: Callable[[_Group], Vector],
-        mark: Callable[[_Group], Vector],
-    ) -> Iterator[Rejection]:
-        """No pod of any group may share the node's domain under that group's topology key."""
-        near = self._pooled((key, count(group)) for key, group in groups)
-        if near is None:
-            return
+        self, reason: str, counts: Iterable[_Tally], marks: Callable[[], Iterable[_Tally]]
+    ) -> Rejection:
+        """No pod that is counted may share the node's domain. `marks` has the same pods by slot."""
+        near = self._pooled(counts)
 
         def relief() -> Relief:
             nodes, rows = self.cluster.nodes, self.cluster.pods.columns.rows
             per_pod = np.zeros(len(rows))
-            for key, group in groups:
-                per_pod += mark(group) * nodes.label(key).filled[rows]
+            for key, marked in marks():
+                per_pod += marked * nodes.label(key).filled[rows]
             return Relief(near, per_pod)
 
-        yield Rejection(reason, near > 0, relief)
+        return Rejection(reason, near > 0, relief)
 
     def _keeping_company(self, pod: Pod) -> Relief:
         """Evictions can only do harm here, so each pod that is company frees less than nothing."""
@@ -97,35 +102,30 @@ class InterPodAffinity(Filter, Scorer):
     def concerns(self, pod: Pod) -> Hashable:
         # Its labels matter only through the objections to it that stand now: one that comes
         # later cannot be what it waits for.
-        held = frozenset(h for h in self._terms_about(pod) if h.stance is Stance.FORBIDS)
+        held = frozenset(self._objections_to(pod))
         nominees = frozenset(n.uid for n in self.cluster.nominations if self._objects(n, pod))
-        return pod.namespace, pod.spec.pod_affinity, held, nominees
+        return pod.namespace, held, nominees
+
+    def follows(self, pod: Pod) -> Iterator[Following]:
+        def query(*terms: AffinityTerm) -> PodQuery:
+            # Which namespaces a selector picks may change while the pod waits.
+            fixed = all(term.namespace_selector == NOTHING for term in terms)
+            return self._query(*terms) if fixed else replace(self._query(*terms), namespaces=None)
+
+        affinity = pod.spec.pod_affinity
+        if affinity.required:
+            # Losing the last company helps too: the pod may then be the first of its group.
+            yield Following(query(*affinity.required))
+        for term in affinity.forbidden:
+            yield Following(query(term), arrivals=False)
 
     def hint(self, change: Change) -> Hint | None:
         match change:
             case NodeChange(relabelled=True) | NamespaceChange():
                 return any_pod
-            case PodChange():
-                return partial(self._helps, change)
+            case PodChange(departed=gone) if gone and gone.spec.pod_affinity.forbidden:
+                return partial(self._objects, gone)
         return None
-
-    def _helps(self, change: PodChange, pod: Pod) -> bool:
-        def matched_on(query: PodQuery) -> list[str | None]:
-            return [p.node_name if p and query.matches(p) else None for p in change]
-
-        affinity = pod.spec.pod_affinity
-        if affinity.required:
-            # Losing the last company helps too: the pod may then be the first of its group.
-            before, after = matched_on(self._query(*affinity.required))
-            if before != after:
-                return True
-        if change.old is None:
-            return False
-        for term in affinity.forbidden:
-            before, after = matched_on(self._query(term))
-            if before and before != after:
-                return True
-        return change.departed is not None and self._objects(change.old, pod)
 
     def _objects(self, other: Pod, pod: Pod) -> bool:
         return any(
@@ -137,38 +137,44 @@ class InterPodAffinity(Filter, Scorer):
         args = self.profile.inter_pod_affinity
         if args.ignore_preferred_terms_of_existing_pods and not pod.spec.pod_affinity.preferred:
             return None
-        pull = self._pooled(self._pulls(pod))
-        if pull is None:
+        own = pod.spec.pod_affinity.preferred
+        terms = self._terms_about(pod)
+        wishes = [held for held in terms if held.stance is Stance.PREFERS]
+        hard_weight = args.hard_pod_affinity_weight
+        needs = [held for held in terms if held.stance is Stance.REQUIRES and hard_weight]
+        if not (own or wishes or needs):
             return None
-        pull = pull[rows]
+        count = self.cluster.pods.count
+        pulls = chain(
+            ((term.topology_key, weight * count(self._query(term))) for weight, term in own),
+            self._weighed(wishes),
+            ((key, hard_weight * per_node) for key, per_node in self._weighed(needs)),
+        )
+        pull = self._pooled(pulls)[rows]
         least = pull.min()
         scores: Vector = np.floor(MAX_SCORE * ((pull - least) / max(1, pull.max() - least)))
         return scores
 
-    def _pulls(self, pod: Pod) -> Iterator[_Tally]:
-        pods = self.cluster.pods
-        for weight, term in pod.spec.pod_affinity.preferred:
-            yield term.topology_key, weight * pods.count(self._query(term))
-        for held in self._terms_about(pod):
-            weight = held.weight
-            if held.stance is Stance.REQUIRES:
-                weight *= self.profile.inter_pod_affinity.hard_pod_affinity_weight
-            if weight:
-                yield held.term.topology_key, weight * pods.count_with(held)
+    def _weighed(self, terms: Iterable[HeldTerm]) -> Iterator[_Tally]:
+        by_key: dict[str, list[HeldTerm]] = {}
+        for held in terms:
+            by_key.setdefault(held.term.topology_key, []).append(held)
+        for key, alike in by_key.items():
+            yield key, self.cluster.pods.weigh(alike)
 
-    def _pooled(self, tallies: Iterable[_Tally]) -> Vector | None:
-        """For each node, the sum of the tallies in its domains. None if there are no tallies."""
+    def _pooled(self, tallies: Iterable[_Tally]) -> Vector:
+        """For each node, the sum of the tallies in its domains."""
+        nodes = self.cluster.nodes
         by_key: dict[str, Vector] = {}
         for key, per_node in tallies:
             by_key[key] = by_key[key] + per_node if key in by_key else per_node
-        total = None
-        for key, per_node in by_key.items():
-            pooled = self.cluster.nodes.label(key).pooled(per_node)
-            total = pooled if total is None else total + pooled
-        return total
+        pooled = (nodes.label(key).pooled(per_node) for key, per_node in by_key.items())
+        return reduce(np.add, pooled) if by_key else np.zeros(nodes.size)
 
     def _query(self, *terms: AffinityTerm) -> PodQuery:
         """The pods that match all of these terms of the pod being placed."""
+        if len(terms) == 1:
+            return PodQuery(terms[0].selector, self.cluster.namespaces.searched_by(terms[0]))
         searched = [self.cluster.namespaces.searched_by(term) for term in terms]
         limits = [namespaces for namespaces in searched if namespaces is not None]
         return PodQuery(
@@ -176,10 +182,13 @@ class InterPodAffinity(Filter, Scorer):
             frozenset.intersection(*limits) if limits else None,
         )
 
-    def _terms_about(self, pod: Pod) -> Iterator[HeldTerm]:
-        for held in self.cluster.pods.terms_selecting(pod):
-            if self._covers(held.term, pod):
-                yield held
+    def _terms_about(self, pod: Pod) -> list[HeldTerm]:
+        """In parts, so their weights mean something only when summed."""
+        held = self.cluster.pods.terms_selecting(pod, self.cluster.nodes.label_keys, Form.PART)
+        return [each for each in held if self._covers(each.term, pod)]
+
+    def _objections_to(self, pod: Pod) -> list[HeldTerm]:
+        return [held for held in self._terms_about(pod) if held.stance is Stance.FORBIDS]
 
     def _covers(self, term: AffinityTerm, pod: Pod) -> bool:
         return term.covers(pod.namespace, self.cluster.namespaces.labels(pod.namespace))

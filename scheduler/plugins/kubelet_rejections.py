@@ -17,9 +17,11 @@ class KubeletRejections(Scorer):
     name = "KubeletRejections"
 
     def score(self, pod: Pod, rows: Indexes) -> Vector | None:
+        if not self.cluster.rejections.streak.max():
+            return None
         avoided = avoided_nodes(self.cluster, self.profile.kubelet_rejections)
         # When most nodes reject pods, the pods are at fault, and the few others would get them all.
-        if not (avoided.any() and 0 < np.count_nonzero(avoided[rows]) <= len(rows) / 2):
+        if not 0 < np.count_nonzero(avoided[rows]) <= len(rows) / 2:
             return None
         return np.where(avoided[rows], 0.0, MAX_SCORE)
 

@@ -29,7 +29,7 @@ class NodeAffinity(Filter, Scorer):
         if (enforced := self.profile.added_affinity.required) is not None:
             outside = ~nodes.matching_any(enforced)
             yield Rejection("node(s) didn't match scheduler-enforced node affinity", outside)
-        if spec.node_selector.requirements or spec.node_affinity.required is not None:
+        if spec.picks_nodes:
             unselected = ~nodes.selected_by(spec)
             yield Rejection("node(s) didn't match Pod's node affinity/selector", unselected)
 
@@ -37,9 +37,13 @@ class NodeAffinity(Filter, Scorer):
         return pod.spec.node_selector, pod.spec.node_affinity
 
     def hint(self, change: Change) -> Hint | None:
-        if isinstance(change, NodeChange) and change.new and change.relabelled:
-            return self.passes_on(change.new.name)
-        return None
+        if not (isinstance(change, NodeChange) and change.new and change.relabelled):
+            return None
+        # The change has emptied the cache of masks, and one node does not call for new ones.
+        node, enforced = change.new, self.profile.added_affinity.required
+        if enforced is not None and not any(t.matches(node.name, node.labels) for t in enforced):
+            return None
+        return lambda pod: pod.spec.selects(node)
 
     def score(self, pod: Pod, rows: Indexes) -> Vector | None:
         own = pod.spec.node_affinity.preferred

@@ -29,18 +29,31 @@ class NodeResourcesFit(Filter, Scorer):
         excess = np.where(self.cluster.resources[name].allocatable < amount, np.inf, amount - free)
         return Relief(excess, self.cluster.pods.columns.requests(name))
 
-    def has_room(self, pod: Pod, row: int, freed: Callable[[str], float] = lambda _: 0) -> bool:
+    def room_on(self, row: int, freed: Callable[[str], float] = lambda _: 0) -> Hint:
         """The filter for one node, with more of each resource `freed` there."""
-        resources, nominations = self.cluster.resources, self.cluster.nominations
-        return all(
-            amount + sum(held[row] for held in nominations.held_against(pod.spec.priority, name))
-            <= resources[name].free[row] + freed(name)
-            for name, amount in self.needs(pod)
-        )
+
+        rooms: dict[tuple[str, int], float] = {}
+
+        def room(name: str, priority: int) -> float:
+            held = sum(each[row] for each in self.cluster.nominations.held_against(priority, name))
+            free = float(self.cluster.resources[name].free[row] + freed(name) - held)
+            ignored = name != PODS and self.profile.fit.ignores(name)
+            return rooms.setdefault((name, priority), np.inf if ignored else free)
+
+        def fits(pod: Pod) -> bool:
+            # Each deletion asks this about every different request that waits.
+            priority = pod.spec.priority
+            for name, amount in pod.spec.requests.actual:
+                left = rooms.get((name, priority))
+                if amount > (room(name, priority) if left is None else left):
+                    return False
+            return room(PODS, priority) >= 1
+
+        return fits
 
     def passes_on(self, node_name: str) -> Hint | None:
         row = self.cluster.nodes.rows.get(node_name)
-        return None if row is None else partial(self.has_room, row=row)
+        return None if row is None else self.room_on(row)
 
     def needs(self, pod: Pod) -> Iterable[tuple[str, int]]:
         yield PODS, 1
@@ -65,28 +78,35 @@ class NodeResourcesFit(Filter, Scorer):
         args, resources = self.profile.fit, self.cluster.resources
         by_ratio = args.strategy == "RequestedToCapacityRatio"
         requests = dict(pod.spec.requests.incoming)
-        total, weights = np.zeros(len(rows)), np.zeros(len(rows))
+        total = np.zeros(len(rows))
+        weights: Vector | float = 0.0
         for name, weight in args.resources:
             if not is_scored(name, requests):
                 continue
-            allocatable = resources[name].allocatable[rows]
+            resource = resources[name]
+            allocatable = resource.allocatable[rows]
             if name in resources.nonzero:
                 used = resources.nonzero[name][rows]
             else:
-                used = allocatable - resources[name].free[rows]
-            score = self._score_resource(used + requests.get(name, 0), allocatable)
-            counted = (allocatable > 0) & (score > 0) if by_ratio else allocatable > 0
-            share = counted * float(weight)
+                used = allocatable - resource.free[rows]
+            used += requests.get(name, 0)
+            # Nearly always every node offers it, and three passes over the nodes can be spared.
+            everywhere = resource.nodes == len(self.cluster.nodes)
+            divisor = allocatable if everywhere else np.maximum(allocatable, 1.0)
+            score = self._score_resource(np.minimum(used, allocatable), allocatable, divisor)
+            share: Vector | float = float(weight)
+            if by_ratio or not everywhere:
+                counted = (allocatable > 0) & (score > 0) if by_ratio else allocatable > 0
+                share = np.where(counted, share, 0.0)
             total += score * share
             weights += share
-        mean = total / np.maximum(weights, 1)
-        return np.floor(mean + 0.5 if by_ratio else mean)
+        total /= np.maximum(weights, 1.0)
+        return np.floor(total + 0.5 if by_ratio else total)
 
-    def _score_resource(self, used: Vector, allocatable: Vector) -> Vector:
+    def _score_resource(self, used: Vector, allocatable: Vector, divisor: Vector) -> Vector:
         args = self.profile.fit
-        used = np.minimum(used, allocatable)
         part = allocatable - used if args.strategy == "LeastAllocated" else used
-        percent: Vector = np.floor(part * MAX_SCORE / np.maximum(allocatable, 1))
+        percent: Vector = np.floor(part * MAX_SCORE / divisor)
         if args.strategy == "RequestedToCapacityRatio":
             return _curve(args.shape)[percent.astype(np.intp)]
         return percent

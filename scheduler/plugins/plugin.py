@@ -1,7 +1,7 @@
 """What a plugin is. Each call covers all nodes at once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from scheduler.model.config.settings import Profile
 from scheduler.model.pod import Pod
 from scheduler.state.changes import Change
 from scheduler.state.cluster import Cluster
+from scheduler.state.label_index import PodQuery
 from scheduler.state.vectors import Indexes, Mask, Vector
 
 MAX_SCORE = 100
@@ -40,6 +41,38 @@ class Rejection(NamedTuple):
     relief: Callable[[], Relief] | None = None
 
 
+class Following(NamedTuple):
+    """Placed pods whose going may help a waiting pod."""
+
+    query: PodQuery
+    #: Whether their coming may help too.
+    arrivals: bool = True
+
+
+class Cause(ABC):
+    """Something that keeps a pod waiting, and can tell when that may be over.
+
+    `hint` and `follows` may wake a pod in vain, but between them must never miss one.
+    """
+
+    @abstractmethod
+    def hint(self, change: Change) -> Hint | None:
+        """Pick out the pods that a change, already applied, may have helped. None is none."""
+
+    def follows(self, pod: Pod) -> Iterable[Following]:
+        """Unlike a hint, these are indexed, and cost nothing when other pods come and go."""
+        return ()
+
+    @abstractmethod
+    def concerns(self, pod: Pod) -> Hashable:
+        """All that hints read of a pod that has just failed. Pods alike in it are asked once."""
+
+    @property
+    def dormant(self) -> bool:
+        """Whether the pods that are followed make no difference for now."""
+        return False
+
+
 class Plugin:
     name: ClassVar[str]
 
@@ -48,7 +81,7 @@ class Plugin:
         self.cluster = cluster
 
 
-class Filter(Plugin, ABC):
+class Filter(Plugin, Cause):
     #: Whether a node reports all of this plugin's reasons, and not just the first.
     reports_every_reason: ClassVar[bool] = False
 
@@ -58,17 +91,6 @@ class Filter(Plugin, ABC):
 
     @abstractmethod
     def filter(self, pod: Pod) -> Iterator[Rejection]: ...
-
-    @abstractmethod
-    def hint(self, change: Change) -> Hint | None:
-        """Pick out the pods that this plugin may now let onto a node; None if there can be none.
-
-        The change is already applied. A hint may wake a pod in vain, but must never miss one.
-        """
-
-    @abstractmethod
-    def concerns(self, pod: Pod) -> Hashable:
-        """All that hints read of a pod that has just failed. Pods alike in it are asked once."""
 
     def minds(self, pod: Pod) -> Hint | None:
         """Pick out the nominated pods that must be put on their nodes for the pod to be judged."""
@@ -90,6 +112,13 @@ class Scorer(Plugin, ABC):
 
 def any_pod(pod: Pod) -> bool:
     return True
+
+
+def any_of(hints: Iterable[Hint | None]) -> Hint | None:
+    found = [hint for hint in hints if hint]
+    if len(found) < 2:
+        return found[0] if found else None
+    return lambda pod: any(hint(pod) for hint in found)
 
 
 def share_of_best(raw: Vector) -> Vector:

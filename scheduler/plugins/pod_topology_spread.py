@@ -12,10 +12,19 @@ from scheduler.model.affinity import SpreadConstraint
 from scheduler.model.node import HOSTNAME
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import NOTHING
-from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Relief, Scorer, any_pod
-from scheduler.state.changes import Change, NodeChange, PodChange, WorkloadChange
+from scheduler.plugins.plugin import (
+    MAX_SCORE,
+    Filter,
+    Following,
+    Hint,
+    Rejection,
+    Relief,
+    Scorer,
+    any_pod,
+)
+from scheduler.state.changes import Change, NodeChange, WorkloadChange
 from scheduler.state.column import MISSING
-from scheduler.state.pods import PodQuery
+from scheduler.state.label_index import PodQuery
 from scheduler.state.vectors import Indexes, Mask, Vector
 
 _REASON = "node(s) didn't match pod topology spread constraints"
@@ -77,18 +86,17 @@ class PodTopologySpread(Filter, Scorer):
         return (lambda other: any(query.matches(other) for query in queries)) if queries else None
 
     def concerns(self, pod: Pod) -> Hashable:
-        return pod.namespace, bool(pod.spec.spread), *self._constraints(pod, hard=True)
+        return pod.namespace, bool(pod.spec.spread)
+
+    def follows(self, pod: Pod) -> list[Following]:
+        return [Following(_query(pod, c)) for c in self._constraints(pod, hard=True)]
 
     def hint(self, change: Change) -> Hint | None:
+        defaults = self.profile.spread.default_constraints
         match change:
             case NodeChange() if change.relabelled or change.retainted:
                 return any_pod
-            case PodChange():
-                return lambda pod: any(
-                    _counted_on(query, change.old) != _counted_on(query, change.new)
-                    for query in (_query(pod, c) for c in self._constraints(pod, hard=True))
-                )
-            case WorkloadChange(old, new):
+            case WorkloadChange(old, new) if any(c.hard for c in defaults):
                 namespaces = {workload.namespace for workload in (old, new) if workload}
                 return lambda pod: not pod.spec.spread and pod.namespace in namespaces
         return None
@@ -101,18 +109,25 @@ class PodTopologySpread(Filter, Scorer):
             labelled = self._with_every_key(constraints)
         else:
             labelled = self.cluster.nodes.present
-        scores = np.zeros(len(rows))
         scored = labelled[rows]
-        rows = rows[scored]
-        if len(rows):
-            crowding = np.zeros(len(rows))
-            for constraint in constraints:
-                crowding += self._crowding(pod, constraint, labelled, rows)
-            crowding = np.floor(crowding + 0.5)
-            most, least = crowding.max(), crowding.min()
-            scores[scored] = (
-                np.floor(MAX_SCORE * (most + least - crowding) / most) if most else MAX_SCORE
-            )
+        if np.count_nonzero(scored) == len(rows):
+            return self._scores(pod, constraints, labelled, rows)
+        scores = np.zeros(len(rows))
+        if scored.any():
+            scores[scored] = self._scores(pod, constraints, labelled, rows[scored])
+        return scores
+
+    def _scores(
+        self, pod: Pod, constraints: Sequence[SpreadConstraint], labelled: Mask, rows: Indexes
+    ) -> Vector:
+        crowding = np.zeros(len(rows))
+        for constraint in constraints:
+            crowding += self._crowding(pod, constraint, labelled, rows)
+        crowding = np.floor(crowding + 0.5)
+        most, least = crowding.max(), crowding.min()
+        if not most:
+            return np.full(len(rows), float(MAX_SCORE))
+        scores: Vector = np.floor(MAX_SCORE * (most + least - crowding) / most)
         return scores
 
     def _crowding(
@@ -156,7 +171,7 @@ class PodTopologySpread(Filter, Scorer):
     def _eligible(self, pod: Pod, constraint: SpreadConstraint, labelled: Mask) -> Mask:
         """The nodes whose pods count."""
         eligible = labelled
-        if constraint.honor_node_affinity:
+        if constraint.honor_node_affinity and pod.spec.picks_nodes:
             eligible = eligible & self.cluster.nodes.selected_by(pod.spec)
         if constraint.honor_taints:
             eligible = eligible & ~self.cluster.nodes.repelling(pod.spec.tolerations)
@@ -170,7 +185,3 @@ def _query(pod: Pod, constraint: SpreadConstraint) -> PodQuery:
     # An empty selector matches the pod itself, yet kube-scheduler counts nothing for it.
     selector = constraint.selector if constraint.selector.requirements else NOTHING
     return PodQuery(selector, frozenset([pod.namespace]), terminating_too=False)
-
-
-def _counted_on(query: PodQuery, pod: Pod | None) -> str | None:
-    return pod.node_name if pod and query.matches(pod) else None

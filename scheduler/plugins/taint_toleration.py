@@ -2,8 +2,10 @@
 
 from collections.abc import Hashable, Iterator
 
+import numpy as np
+
 from scheduler.model.pod import Pod
-from scheduler.model.taints import discouragements
+from scheduler.model.taints import discouragements, repels
 from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Scorer, share_of_best
 from scheduler.state.changes import Change, NodeChange
 from scheduler.state.vectors import Indexes, Vector
@@ -21,7 +23,8 @@ class TaintToleration(Filter, Scorer):
 
     def hint(self, change: Change) -> Hint | None:
         if isinstance(change, NodeChange) and change.new and change.retainted:
-            return self.passes_on(change.new.name)
+            taints = change.new.taints
+            return lambda pod: not repels(taints, pod.spec.tolerations)
         return None
 
     def score(self, pod: Pod, rows: Indexes) -> Vector:
@@ -30,4 +33,6 @@ class TaintToleration(Filter, Scorer):
             (self.name, tolerations),
             lambda: nodes.taints.map(lambda taints: discouragements(taints or (), tolerations)),
         )
+        if not untolerated.max():
+            return np.full(len(rows), float(MAX_SCORE))
         return MAX_SCORE - share_of_best(untolerated[rows])

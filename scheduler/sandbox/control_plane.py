@@ -44,6 +44,7 @@ class ControlPlane:
         controllers: bool = False,
         api_server_flags: Sequence[str] = (),
         controller_manager_flags: Sequence[str] = (),
+        etcd_flags: Sequence[str] = (),
         etcd_data: Path | None = None,
     ) -> None:
         self.version = version
@@ -51,6 +52,7 @@ class ControlPlane:
         #: The control plane's own processes, by name.
         self.components: dict[str, Process] = {}
         self._controllers = controllers
+        self._etcd_flags = etcd_flags
         self._etcd_data = etcd_data
         self._api_server_flags = api_server_flags
         self._controller_manager_flags = controller_manager_flags
@@ -90,6 +92,10 @@ class ControlPlane:
     @property
     def key_file(self) -> Path:
         return self.directory / "apiserver.key"
+
+    @property
+    def etcd_socket(self) -> Path:
+        return self.directory / _ETCD_SOCKET
 
     def client_for(self, user: str) -> Client:
         return Client(self.url, self.ca_file, self.tokens[user])
@@ -179,7 +185,8 @@ class ControlPlane:
             "--enable-grpc-gateway=false",
             "--unsafe-no-fsync",
             "--logger=zap",
-        ).wait_until((self.directory / _ETCD_SOCKET).exists)
+            *self._etcd_flags,
+        ).wait_until(self.etcd_socket.exists)
 
     def _api_server_is_ready(self) -> bool:
         self.components["etcd"].check()

@@ -119,7 +119,9 @@ class Reports:
 
     def _hint_for(self, report: _Report) -> str:
         pod = report.failure.pod
-        replicas = pod.namespace, pod.spec, frozenset(pod.labels.items()), report.failure.message
+        # The spec itself may be huge, and must not outlive its pods here.
+        looks = hash((pod.spec, frozenset(pod.labels.items())))
+        replicas = pod.namespace, looks, report.failure.message
         version, hint = self._hints.get(replicas, (-1, ""))
         if version < report.version:
             hint = self._ask(pod)

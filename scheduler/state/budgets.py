@@ -8,7 +8,8 @@ import numpy as np
 
 from scheduler.model.budgets import Budget
 from scheduler.model.pod import Pod
-from scheduler.state.pods import PodQuery, PodTable
+from scheduler.state.label_index import PodQuery
+from scheduler.state.pods import PodTable
 from scheduler.state.selector_index import SelectorIndex
 from scheduler.state.vectors import Indexes, Vector
 

@@ -75,4 +75,4 @@ class Column(Generic[_T]):
             return per_node * self.filled  # A domain a node, as with the hostname.
         totals = self.totals(per_node)
         totals[MISSING] = 0
-        return totals[self.domains]
+        return totals.take(self.domains)

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from scheduler.model.pod import Pod, PodSpec
-from scheduler.model.record import Rule
+from scheduler.model.record import Rule, shared
 from scheduler.model.resources import Amounts, is_extended
 from scheduler.model.selectors import NodeTerm, Selector
 from scheduler.model.taints import Tolerations
@@ -128,13 +128,13 @@ class _Tally:
         )
 
 
-@lru_cache(maxsize=1 << 12)
+@lru_cache(maxsize=128)
 def _shape_of(spec: PodSpec) -> Shape | None:
     # A pod that is tied to one node, as a DaemonSet's is, says nothing about pods to come.
     if spec.pinned or not any(is_extended(name) for name, _ in spec.requests.actual):
         return None
     required = spec.node_affinity.required
-    return Shape(spec.requests.actual, spec.node_selector, required, spec.tolerations)
+    return shared(Shape(spec.requests.actual, spec.node_selector, required, spec.tolerations))
 
 
 def _luck(shape: Shape) -> float:

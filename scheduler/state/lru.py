@@ -22,14 +22,14 @@ class Lru(Generic[_K, _V]):
         except KeyError:
             self.entries[key] = compute()
             if len(self.entries) > self._limit:
-                self._evict()
+                self.drop(next(iter(self.entries)))
         return self.entries[key]
 
     def clear(self) -> None:
-        while self.entries:
-            self._evict()
+        for key in list(self.entries):
+            self.drop(key)
 
-    def _evict(self) -> None:
-        key, _ = self.entries.popitem(last=False)
+    def drop(self, key: _K) -> None:
+        del self.entries[key]
         if self._on_evict:
             self._on_evict(key)

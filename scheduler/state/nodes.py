@@ -34,6 +34,7 @@ class NodeTable:
         self.taints: Column[Taints] = Column(0)
         self._labelled: dict[str, dict[int, str]] = {}
         self._label_columns: Lru[str, Column[str]] = Lru(_KEPT_LABEL_COLUMNS)
+        self._no_label: Column[str] = Column(0)
         self._answers: Lru[Hashable, NDArray[Any]] = Lru(_KEPT_ANSWERS)
 
     def __len__(self) -> int:
@@ -57,7 +58,7 @@ class NodeTable:
         self.present = padded(self.present, size)
         self.cordoned = padded(self.cordoned, size)
         self.taints.grow(size)
-        for column in self._label_columns.entries.values():
+        for column in (self._no_label, *self._label_columns.entries.values()):
             column.grow(size)
         self._answers.clear()
 
@@ -100,7 +101,8 @@ class NodeTable:
                 column.set(row, value)
             return column
 
-        return self._label_columns.get(key, build)
+        # Keys that no node has are without number, and would push out those that matter.
+        return self._label_columns.get(key, build) if key in self._labelled else self._no_label
 
     def remember(self, rule: Hashable, compute: Callable[[], _Array]) -> _Array:
         """Cache an answer that depends only on which nodes exist, their labels and their taints."""

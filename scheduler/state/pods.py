@@ -1,44 +1,32 @@
-"""Placed pods, indexed by label and counted per node."""
+"""Placed pods, counted per node by label and by trait."""
 
-from collections.abc import Hashable, Iterable, Iterator
-from typing import TypeVar
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from scheduler.model.pod import Pod
-from scheduler.model.record import Rule
-from scheduler.model.selectors import NOTHING, Requirement, Selector
+from scheduler.state.label_index import LabelIndex, PodQuery
 from scheduler.state.lru import Lru
 from scheduler.state.pod_columns import PodColumns
 from scheduler.state.selector_index import SelectorIndex
-from scheduler.state.traits import HeldTerm, Trait, traits_of
+from scheduler.state.term_index import TermIndex
+from scheduler.state.traits import Form, HeldTerm, Trait, traits_of
 from scheduler.state.vectors import Indexes, Vector
 
-_K = TypeVar("_K", bound=Hashable)
 _Slots = set[int]
 
 # Arbitrary. At 5,000 nodes a count takes 40 KB, and one that was dropped is quick to rebuild.
 _KEPT_COUNTS = 512
-
-
-class PodQuery(Rule, frozen=True):
-    selector: Selector
-    #: None is every namespace.
-    namespaces: frozenset[str] | None
-    terminating_too: bool = True
-
-    def admits(self, pod: Pod) -> bool:
-        """Everything but the selector."""
-        return (self.namespaces is None or pod.namespace in self.namespaces) and (
-            self.terminating_too or not pod.terminating
-        )
-
-    def matches(self, pod: Pod) -> bool:
-        return self.admits(pod) and self.selector.matches(pod.labels)
+# A count that is adjusted this often without being read has cost as much as a rebuild would.
+_UNREAD_ADJUSTMENTS = 256
+# Up to this many pods, adding each to its node is quicker than adding a count of all nodes.
+_FEW_HOLDERS = 16
 
 
 class PodTable:
-    """A pod has a slot. The indexes hold sets of slots, so a query is set algebra, not a loop."""
+    """A pod has a slot, which stands for it in every index and column."""
 
     def __init__(self) -> None:
         self._size = 0
@@ -46,14 +34,13 @@ class PodTable:
         self._slots: dict[str, int] = {}
         self._free_slots: list[int] = []
         self.columns = PodColumns(self._pods)
-        self._by_namespace: dict[str, _Slots] = {}
-        self._by_label: dict[str, dict[str, _Slots]] = {}
+        self._labels = LabelIndex(self._pods)
         self._by_trait: dict[Trait, _Slots] = {}
-        self._terminating: _Slots = set()
         self._unlabelled: _Slots = set()
-        self._terms: SelectorIndex[HeldTerm] = SelectorIndex()
+        self._terms = TermIndex()
         self._kept_queries: SelectorIndex[PodQuery] = SelectorIndex()
-        self._query_counts: Lru[PodQuery, Vector] = Lru(_KEPT_COUNTS, self._kept_queries.remove)
+        self._unread: Counter[PodQuery] = Counter()
+        self._query_counts: Lru[PodQuery, Vector] = Lru(_KEPT_COUNTS, self._stop_keeping)
         self._trait_counts: Lru[Trait, Vector] = Lru(_KEPT_COUNTS)
 
     def __len__(self) -> int:
@@ -83,18 +70,16 @@ class PodTable:
         self._slots[pod.uid] = slot
         self._pods[slot] = pod
         self.columns.add(slot, pod, row)
-        _file(self._by_namespace, pod.namespace, slot)
-        for key, value in pod.labels.items():
-            _file(self._by_label.setdefault(key, {}), value, slot)
+        self._labels.add(slot, pod)
         if not pod.labels:
             self._unlabelled.add(slot)
-        if pod.terminating:
-            self._terminating.add(slot)
         for trait in traits_of(pod.spec):
-            if _file(self._by_trait, trait, slot) and isinstance(trait, HeldTerm):
-                term = trait.term
-                only = term.namespaces if term.namespace_selector == NOTHING else None
-                self._terms.add(trait, term.selector, only)
+            if holders := self._by_trait.get(trait):
+                holders.add(slot)
+                continue
+            self._by_trait[trait] = {slot}
+            if isinstance(trait, HeldTerm):
+                self._terms.add(trait)
         self._recount(pod, row, +1)
         return slot
 
@@ -110,15 +95,15 @@ class PodTable:
         pod = self._pods.pop(slot)
         self._free_slots.append(slot)
         self.columns.remove(slot, pod)
-        _unfile(self._by_namespace, pod.namespace, slot)
-        for key, value in pod.labels.items():
-            if _unfile(self._by_label[key], value, slot) and not self._by_label[key]:
-                del self._by_label[key]
-        self._terminating.discard(slot)
+        self._labels.remove(slot, pod)
         self._unlabelled.discard(slot)
         for trait in traits_of(pod.spec):
-            if _unfile(self._by_trait, trait, slot) and isinstance(trait, HeldTerm):
-                self._terms.remove(trait)
+            holders = self._by_trait[trait]
+            holders.remove(slot)
+            if not holders:
+                del self._by_trait[trait]
+                if isinstance(trait, HeldTerm):
+                    self._terms.remove(trait)
         self._recount(pod, row, -1)
         return slot
 
@@ -126,98 +111,93 @@ class PodTable:
         for query in self._kept_queries.matching(pod.namespace, pod.labels):
             if query.admits(pod):
                 self._query_counts.entries[query][row] += change
-        for trait in traits_of(pod.spec):
-            if (counts := self._trait_counts.entries.get(trait)) is not None:
-                counts[row] += change
+            self._unread[query] += 1
+            if self._unread[query] > _UNREAD_ADJUSTMENTS:
+                self._query_counts.drop(query)
+        if kept := self._trait_counts.entries:
+            for trait in traits_of(pod.spec):
+                if (counts := kept.get(trait)) is not None:
+                    counts[row] += change
 
     def count(self, query: PodQuery) -> Vector:
-        """Matching pods per node. The array is the table's own: read it, and do not keep it."""
+        """Matching pods per node. The array may be the table's own: read it, and do not keep it."""
+        broad, exceptions = query.selector.in_parts()
+        if not exceptions:
+            return self._kept_count(query)
+        counts = self._kept_count(replace(query, selector=broad))
+        for exception in exceptions:
+            counts = counts - self._kept_count(replace(query, selector=exception))
+        return counts
 
+    def _kept_count(self, query: PodQuery) -> Vector:
         def build() -> Vector:
             self._kept_queries.add(query, query.selector, query.namespaces)
-            return self._per_node(self.select(query))
+            return self._per_node(self._labels.find(query))
 
+        self._unread[query] = 0
         return self._query_counts.get(query, build)
+
+    def _stop_keeping(self, query: PodQuery) -> None:
+        self._kept_queries.remove(query)
+        del self._unread[query]
 
     def count_with(self, trait: Trait) -> Vector:
         """Pods with the trait per node, on the same terms as `count`."""
-        return self._trait_counts.get(
-            trait, lambda: self._per_node(self._by_trait.get(trait, set()))
-        )
+        return self._trait_counts.get(trait, lambda: self._per_node(self._holders(trait)))
+
+    def weigh(self, terms: Iterable[HeldTerm]) -> Vector:
+        """For each node, the sum of these terms' weights over the pods there that hold them."""
+        total = np.zeros(self._size)
+        slots: list[int] = []
+        weights: list[int] = []
+        for held in terms:
+            holders = self._by_trait[held]
+            if len(holders) > _FEW_HOLDERS:
+                total += held.weight * self.count_with(held)
+            else:
+                slots += holders
+                weights += [held.weight] * len(holders)
+        if slots:
+            np.add.at(total, self.columns.rows[slots], np.array(weights, np.float64))
+        return total
 
     def any_with(self, trait: Trait) -> bool:
         return trait in self._by_trait
 
-    def terms_selecting(self, pod: Pod) -> Iterator[HeldTerm]:
-        """Placed pods' terms whose selector matches `pod`. Their namespaces are not checked."""
-        return self._terms.matching(pod.namespace, pod.labels)
+    def terms_selecting(
+        self, pod: Pod, topology_keys: Collection[str], split: Form = Form.WHOLE
+    ) -> list[HeldTerm]:
+        """Placed pods' terms whose selector matches `pod`. Their namespaces are not checked.
+
+        Those that can be split come in the form asked for.
+        """
+        return self._terms.selecting(pod, topology_keys, split)
+
+    def select(self, query: PodQuery) -> _Slots:
+        """The slots of the matching pods, as a set that the caller may keep."""
+        return set(self._labels.find(query).tolist())
+
+    def select_with(self, trait: Trait, namespace: str) -> _Slots:
+        """The slots of a namespace's pods that have the trait."""
+        return self._by_trait.get(trait, set()) & self._labels.in_namespace(namespace)
 
     def mark(self, query: PodQuery) -> Vector:
         """1 in the slot of each matching pod."""
-        return self._per_slot(self.select(query))
+        return self._per_slot(self._labels.find(query))
 
     def mark_with(self, trait: Trait) -> Vector:
-        return self._per_slot(self._by_trait.get(trait, set()))
+        return self._per_slot(self._holders(trait))
 
     def labelled_among(self, slots: _Slots) -> _Slots:
         return slots if slots.isdisjoint(self._unlabelled) else slots - self._unlabelled
 
-    def _per_node(self, slots: _Slots) -> Vector:
-        rows = self.columns.rows[_as_array(slots)]
-        return np.bincount(rows, minlength=self._size).astype(np.float64)
+    def _holders(self, trait: Trait) -> Indexes:
+        return np.fromiter(self._by_trait.get(trait, ()), np.intp)
 
-    def _per_slot(self, slots: _Slots) -> Vector:
+    def _per_node(self, slots: Indexes) -> Vector:
+        return np.bincount(self.columns.rows[slots], minlength=self._size).astype(np.float64)
+
+    def _per_slot(self, slots: Indexes) -> Vector:
         marks = np.zeros(len(self.columns.rows))
-        marks[_as_array(slots)] = 1
+        marks[slots] = 1
         return marks
-
-    def select(self, query: PodQuery) -> _Slots:
-        """The slots of the matching pods, as a set that the caller may keep."""
-        wanted: list[_Slots] = []
-        unwanted = [] if query.terminating_too else [self._terminating]
-        if query.namespaces is not None:
-            wanted.append(_union([self._by_namespace.get(name) for name in query.namespaces]))
-        for requirement in query.selector.requirements:
-            side = wanted if requirement.operator in ("In", "Exists") else unwanted
-            side.append(self._labelled(requirement))
-        smallest, *others = sorted(wanted, key=len) or [set(self._pods)]
-        return smallest.intersection(*others).difference(*unwanted)
-
-    def select_with(self, trait: Trait, namespace: str) -> _Slots:
-        """The slots of a namespace's pods that have the trait."""
-        return self._by_trait.get(trait, set()) & self._by_namespace.get(namespace, set())
-
-    def _labelled(self, requirement: Requirement) -> _Slots:
-        """The pods that have the requirement's key and, if it lists any, one of its values."""
-        by_value = self._by_label.get(requirement.key, {})
-        if requirement.operator in ("In", "NotIn"):
-            return _union([by_value.get(value) for value in requirement.values])
-        return _union(list(by_value.values()))
-
-
-def _as_array(slots: _Slots) -> Indexes:
-    return np.fromiter(slots, np.intp, len(slots))
-
-
-def _union(sets: list[_Slots | None]) -> _Slots:
-    """May return one of the sets themselves, which saves copying a namespace's worth."""
-    found = [slots for slots in sets if slots]
-    return found[0] if len(found) == 1 else set().union(*found)
-
-
-def _file(index: dict[_K, _Slots], key: _K, slot: int) -> bool:
-    """Return whether the key is new."""
-    if slots := index.get(key):
-        slots.add(slot)
-        return False
-    index[key] = {slot}
-    return True
-
-
-def _unfile(index: dict[_K, _Slots], key: _K, slot: int) -> bool:
-    """Return whether the key is gone."""
-    slots = index[key]
-    slots.remove(slot)
-    if not slots:
-        del index[key]
-    return not slots

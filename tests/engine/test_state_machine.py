@@ -20,8 +20,12 @@ from tests.support.generate.changes import merged
 from tests.support.manifests import record
 from tests.support.oracle import Oracle
 
-BOUNDED_CACHES = (
+LIMITS = (
     "scheduler.state.pods._KEPT_COUNTS",
+    "scheduler.state.pods._UNREAD_ADJUSTMENTS",
+    "scheduler.state.pods._FEW_HOLDERS",
+    "scheduler.state.label_index._FEW",
+    "scheduler.state.label_index._KEPT_MASKS",
     "scheduler.state.nodes._KEPT_ANSWERS",
     "scheduler.state.nodes._KEPT_LABEL_COLUMNS",
     "scheduler.state.images._KEPT_IMAGES",
@@ -36,10 +40,10 @@ def priority_of(pod):
 class Scheduling(RuleBasedStateMachine):
     @initialize(seed=st.integers(0, 2**32), size=st.integers(1, 9), tiny_caches=st.booleans())
     def start(self, seed, size, tiny_caches):
-        with ExitStack() as patches:
-            for limit in BOUNDED_CACHES if tiny_caches else ():
-                patches.enter_context(patch(limit, 2))
-            self.rig = Rig(seed=seed)
+        self.patches = ExitStack()
+        for limit in LIMITS if tiny_caches else ():
+            self.patches.enter_context(patch(limit, 2))
+        self.rig = Rig(seed=seed)
         self.engine = self.rig.engine
         self.random = Random(seed)
         self.world = World(self.random, size)
@@ -319,15 +323,17 @@ class Scheduling(RuleBasedStateMachine):
         """Once everything is deleted, no index may remember any of it."""
         if not hasattr(self, "rig"):
             return
+        self.patches.close()
         self.rig.delete(*self.waiting.values(), *self.everything())
         cluster, queue = self.engine.cluster, self.engine.queue
         pods = cluster.pods
         assert not any(queue.lengths().values())
         assert not any([queue.parked._by_cause, cluster._rows.numbers, cluster.nodes._labelled])
-        assert not any([pods._by_namespace, pods._by_label, pods._by_trait, pods._terms._filed])
+        assert not any([pods._labels._slots, pods._by_trait, pods._terms._by_key])
+        assert not any(vars(queue.parked._followers).values())
         assert not any([cluster.resources._offered, cluster.images._holders])
         assert not cluster.nominations._held
-        for cache in (pods._query_counts, pods._trait_counts):
+        for cache in (pods._query_counts, pods._trait_counts, pods._labels._masks):
             assert not any(counts.any() for counts in cache.entries.values())
 
 

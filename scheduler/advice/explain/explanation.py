@@ -15,7 +15,7 @@ from scheduler.advice.subject import Subject
 from scheduler.advice.view import ClusterView
 from scheduler.model.mounts import ClaimKey
 from scheduler.model.pod import Pod
-from scheduler.state.pods import PodQuery
+from scheduler.state.label_index import PodQuery
 from scheduler.state.trial import Trial
 
 #: The cause of a pod that has its node, and whose phase is Pending all the same.

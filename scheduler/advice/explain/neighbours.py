@@ -13,7 +13,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.selectors import all_of
 from scheduler.plugins.plugin import Filter
 from scheduler.state.cluster import Cluster
-from scheduler.state.pods import PodQuery
+from scheduler.state.label_index import PodQuery
 from scheduler.state.traits import Stance
 
 
@@ -31,7 +31,7 @@ def inter_pod_affinity(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
 
 def _repelled(cluster: Cluster, pod: Pod) -> Iterator[Blocker]:
     pods, labels = cluster.pods, cluster.namespaces.labels(pod.namespace)
-    for held in pods.terms_selecting(pod):
+    for held in pods.terms_selecting(pod, cluster.nodes.label_keys):
         if held.stance is Stance.FORBIDS and held.term.covers(pod.namespace, labels):
             key = held.term.topology_key
             near = cluster.nodes.label(key).pooled(pods.count_with(held)) > 0

@@ -13,7 +13,7 @@ from scheduler.model import wire
 from scheduler.model.affinity import AffinityTerm
 from scheduler.model.node import HOSTNAME, ZONE
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
-from scheduler.state.pods import PodQuery
+from scheduler.state.label_index import PodQuery
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"

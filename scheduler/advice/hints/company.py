@@ -12,7 +12,7 @@ from scheduler.model.affinity import AffinityTerm, SpreadConstraint
 from scheduler.model.selectors import NOTHING, Selector, all_of
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from scheduler.plugins.pod_topology_spread import PodTopologySpread
-from scheduler.state.pods import PodQuery
+from scheduler.state.label_index import PodQuery
 from scheduler.state.traits import HeldTerm, Stance
 from scheduler.state.vectors import Mask
 
@@ -138,7 +138,7 @@ def _avoided(scene: Scene, place: Place) -> str:
 
     found = (
         objection(held)
-        for held in pods.terms_selecting(pod)
+        for held in pods.terms_selecting(pod, scene.cluster.nodes.label_keys)
         if held.stance is Stance.FORBIDS and held.term.covers(pod.namespace, labels)
     )
     name, key = min((each for each in found if each[0]), default=("", ""))

@@ -10,7 +10,7 @@ from scheduler.advice.view import record_of
 from scheduler.model import wire
 from scheduler.model.affinity import NodeAffinity
 from scheduler.model.node import Node
-from scheduler.model.selectors import NodeTerm, Selector
+from scheduler.model.selectors import Selector
 from scheduler.model.taints import repels
 
 _TOLERATED = {
@@ -47,7 +47,7 @@ def eligible_nodes(spec: Json, snapshot: Snapshot) -> Iterator[str]:
             isinstance(node, Node)
             and rules.node_name in ("", node.name)
             and selector.matches(node.labels)
-            and (terms is None or any(_matches(term, node) for term in terms))
+            and (terms is None or any(term.matches(node.name, node.labels) for term in terms))
             and not repels(node.taints, rules.tolerations)
         ):
             yield node.name
@@ -58,8 +58,3 @@ def pin(spec: Json, node: str) -> None:
     field = {"key": "metadata.name", "operator": "In", "values": [node]}
     affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
     affinity[REQUIRED] = {"nodeSelectorTerms": [{"matchFields": [field]}]}
-
-
-def _matches(term: NodeTerm, node: Node) -> bool:
-    named = term.only_names is None or node.name in term.only_names
-    return named and node.name not in term.except_names and term.labels.matches(node.labels)

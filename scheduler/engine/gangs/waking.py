@@ -4,16 +4,14 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from scheduler.engine.chance import ChanceToPreempt
-from scheduler.engine.framework import Framework
+from scheduler.engine.chance import AnyFilter, ChanceToPreempt
 from scheduler.engine.gangs.cycle import GangDoesNotFit
 from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.making_room import GangPlan
 from scheduler.engine.ledger import Ledger
-from scheduler.engine.parked import Cause
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS
-from scheduler.plugins.plugin import Hint, any_pod
+from scheduler.plugins.plugin import Cause, Hint, any_pod
 from scheduler.state.changes import Change, GroupChange, NodeChange, PodChange
 from scheduler.state.cluster import Cluster
 
@@ -37,22 +35,8 @@ def causes_for(ledger: Ledger, gang: Gang, verdict: GangDoesNotFit) -> Iterator[
         yield frozenset(causes)
 
 
-@dataclass(frozen=True, slots=True)
-class AnyFilter:
-    """A new place for any member may help, since the room that it leaves can go to another."""
-
-    framework: Framework
-
-    def concerns(self, pod: Pod) -> Hashable:
-        return tuple(plugin.concerns(pod) for plugin in self.framework.filters)
-
-    def hint(self, change: Change) -> Hint | None:
-        hints = [hint for plugin in self.framework.filters if (hint := plugin.hint(change))]
-        return (lambda pod: any(hint(pod) for hint in hints)) if hints else None
-
-
-@dataclass(frozen=True, slots=True)
-class AnyRoom:
+@dataclass(frozen=True)
+class AnyRoom(Cause):
     """`minResources` is a sum."""
 
     def concerns(self, pod: Pod) -> Hashable:
@@ -67,8 +51,8 @@ class AnyRoom:
         return None
 
 
-@dataclass(frozen=True, slots=True)
-class CloserToRoom:
+@dataclass(frozen=True)
+class CloserToRoom(Cause):
     """A reservation moves to wherever the gang would fit soonest.
 
     Most pods that come and go on its nodes have no bearing on that, and a decision is dear.

@@ -14,7 +14,7 @@ from scheduler.model.affinity import AffinityTerm, SpreadConstraint
 from scheduler.model.node import HOSTNAME, ZONE
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import all_of
-from scheduler.state.pods import PodQuery
+from scheduler.state.label_index import PodQuery
 from scheduler.state.vectors import Mask
 
 _Breach = tuple[list[Pod], str]

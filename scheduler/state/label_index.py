@@ -1,0 +1,132 @@
+"""Finding the placed pods that a selector matches."""
+
+from collections.abc import Collection, Iterator, Mapping
+from itertools import chain
+
+import numpy as np
+
+from scheduler.model.pod import Pod
+from scheduler.model.record import Rule
+from scheduler.model.selectors import Selector
+from scheduler.state.lru import Lru
+from scheduler.state.vectors import Indexes, Mask
+
+# Up to this many pods, a look at each is quicker than a pass over a mask of all.
+_FEW = 128
+# Arbitrary. At 150,000 pods a mask takes 190 KB.
+_KEPT_MASKS = 64
+# Both are filed like labels, under keys that no label can have.
+_NAMESPACE, _TERMINATING = " namespace", " terminating"
+
+
+class PodQuery(Rule, frozen=True):
+    selector: Selector
+    #: None is every namespace.
+    namespaces: frozenset[str] | None
+    terminating_too: bool = True
+
+    def admits(self, pod: Pod) -> bool:
+        """Everything but the selector."""
+        return (self.namespaces is None or pod.namespace in self.namespaces) and (
+            self.terminating_too or not pod.terminating
+        )
+
+    def matches(self, pod: Pod) -> bool:
+        return self.admits(pod) and self.selector.matches(pod.labels)
+
+
+class LabelIndex:
+    """A query starts from its rarest label. If even that is common, it is algebra on masks."""
+
+    def __init__(self, pods: Mapping[int, Pod]) -> None:
+        self._pods = pods
+        self._slots: dict[str, dict[str, set[int]]] = {}
+        self._size = 0
+        #: By a label's key and value. None stands for any value.
+        self._masks: Lru[tuple[str, str | None], Mask] = Lru(_KEPT_MASKS)
+
+    def add(self, slot: int, pod: Pod) -> None:
+        if slot >= self._size:
+            self._size = slot + max(64, slot // 4)
+            self._masks.clear()
+        for key, value in _labels_of(pod):
+            values = self._slots.get(key) or self._slots.setdefault(key, {})
+            (values.get(value) or values.setdefault(value, set())).add(slot)
+        self._update_masks(slot, pod, present=True)
+
+    def remove(self, slot: int, pod: Pod) -> None:
+        for key, value in _labels_of(pod):
+            values = self._slots[key]
+            values[value].remove(slot)
+            if not values[value]:
+                del values[value]
+                if not values:
+                    del self._slots[key]
+        self._update_masks(slot, pod, present=False)
+
+    def _update_masks(self, slot: int, pod: Pod, *, present: bool) -> None:
+        if masks := self._masks.entries:
+            for key, value in _labels_of(pod):
+                for label in ((key, value), (key, None)):
+                    if label in masks:
+                        masks[label][slot] = present
+
+    def in_namespace(self, namespace: str) -> set[int]:
+        return self._slots.get(_NAMESPACE, {}).get(namespace, set())
+
+    def find(self, query: PodQuery) -> Indexes:
+        """The slots of the matching pods."""
+        requirements = query.selector.requirements
+        demands = [(r.key, r.values) for r in requirements if r.operator == "In"]
+        if query.namespaces is not None:
+            demands.append((_NAMESPACE, query.namespaces))
+        for key, values in demands:
+            holders = self._holders(key, values)
+            if sum(map(len, holders)) <= _FEW:
+                slots = (s for s in chain.from_iterable(holders) if query.matches(self._pods[s]))
+                return np.fromiter(slots, np.intp)
+        return np.flatnonzero(self._mask_of(query))
+
+    def _mask_of(self, query: PodQuery) -> Mask:
+        mask = self._with(_NAMESPACE, query.namespaces)
+        if not query.terminating_too:
+            mask &= ~self._with(_TERMINATING, None)
+        for r in query.selector.requirements:
+            labelled = self._with(r.key, r.values if r.operator in ("In", "NotIn") else None)
+            mask &= labelled if r.operator in ("In", "Exists") else ~labelled
+        return mask
+
+    def _with(self, key: str, values: Collection[str] | None) -> Mask:
+        """The pods that have the key and, unless they are None, one of the values."""
+        if values is None:
+            return self._kept(key, None).copy()
+        by_value = self._slots.get(key, {})
+        mask = self._marking([s for s in self._holders(key, values) if len(s) <= _FEW])
+        for value in values:
+            if len(by_value.get(value, ())) > _FEW:
+                mask |= self._kept(key, value)
+        return mask
+
+    def _kept(self, key: str, value: str | None) -> Mask:
+        def build() -> Mask:
+            return self._marking(self._holders(key, None if value is None else [value]))
+
+        return self._masks.get((key, value), build) if key in self._slots else self._marking([])
+
+    def _holders(self, key: str, values: Collection[str] | None) -> Collection[set[int]]:
+        by_value = self._slots.get(key, {})
+        if values is None:
+            return by_value.values()
+        return [by_value[value] for value in values if value in by_value]
+
+    def _marking(self, holders: Collection[set[int]]) -> Mask:
+        mask = np.zeros(self._size, np.bool_)
+        mask[np.fromiter(chain.from_iterable(holders), np.intp)] = True
+        return mask
+
+
+def _labels_of(pod: Pod) -> Iterator[tuple[str, str]]:
+    yield _NAMESPACE, pod.namespace
+    yield from pod.labels.items()
+    if pod.terminating:
+        yield _TERMINATING, ""

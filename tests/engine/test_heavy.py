@@ -1,0 +1,158 @@
+"""What must stay cheap, held by counting work. `benchmarks/heavy.py` has the times."""
+
+import gc
+import tracemalloc
+from itertools import combinations, product
+from unittest.mock import patch
+
+import pytest
+
+from scheduler.engine.queue import MANY_RULES
+from scheduler.model.selectors import Requirement, Selector
+from tests.support import heavy
+from tests.support import manifests as m
+from tests.support.engine import Rig
+from tests.support.oracle import Oracle
+
+WEB = {"app": "web"}
+
+
+def nodes(count=3):
+    return [m.node(f"n{index}", pods=1000, zone=f"z{index % 3}") for index in range(count)]
+
+
+def selector_matches_during(action):
+    with patch.object(Selector, "matches", autospec=True, side_effect=Selector.matches) as matches:
+        action()
+    return matches.call_count
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        {"conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": "2030-01-01"}]},
+        {"addresses": [{"type": "InternalIP", "address": "192.0.2.9"}]},
+        {"nodeInfo": {"kubeletVersion": "v1.34.4"}},
+        {"images": [{"names": ["example.com/new:1"], "sizeBytes": 10**9}]},
+    ],
+    ids=lambda status: next(iter(status)),
+)
+def test_a_nodes_status_update_empties_no_cache_and_wakes_no_pod(status):
+    stuck = [
+        m.pod("big", cpu="9", priority=5),
+        m.pod("picky", nodeSelector={"disk": "ssd"}),
+        m.pod("lonely", affinity=m.pod_affinity(WEB)),
+        m.pod("spread", topologySpreadConstraints=[m.spread(WEB)]),
+    ]
+    rig = Rig(m.node("n"), m.pod("low", node="n"), *stuck)
+    assert len(rig.step()) == len(rig.engine.queue.parked) == 4
+    cluster = rig.engine.cluster
+    caches = cluster.nodes._answers, cluster.nodes._label_columns, cluster.pods._query_counts
+    before = [{key: id(value) for key, value in cache.entries.items()} for cache in caches]
+    assert all(before)
+    rig.update(m.node("n", status=status))
+    assert rig.step(after=60) == []
+    assert [{key: id(value) for key, value in cache.entries.items()} for cache in caches] == before
+
+
+@pytest.mark.parametrize(
+    "builder", [heavy.exclusive, heavy.aloof, heavy.lonely, heavy.homeless, heavy.oversized]
+)
+def test_an_ordinary_pod_costs_no_more_among_more_pods_with_distinct_selectors(builder):
+    def cost_among(count):
+        rig = Rig(*nodes(300), *map(builder, range(count)))
+        rig.step()
+        pod = m.pod("web", labels=WEB, affinity=m.pod_anti_affinity(WEB))
+
+        def come_and_go():
+            rig.update(pod)
+            assert rig.step()[0][1].startswith("n")
+            rig.delete(pod)
+
+        return selector_matches_during(come_and_go)
+
+    assert cost_among(200) == cost_among(20)
+
+
+@pytest.mark.parametrize("builder", [heavy.many_terms, heavy.many_keys])
+def test_an_ordinary_pod_costs_no_more_beside_a_pod_with_more_terms(builder):
+    def cost_beside(count):
+        rig = Rig(*nodes(), builder(0, count, node="n0"), m.pod("web", labels=WEB))
+        return selector_matches_during(rig.step)
+
+    assert cost_beside(500) == cost_beside(5)
+
+
+def test_pods_with_very_many_rules_go_behind_their_equals_only():
+    slow = [heavy.many_terms(n, MANY_RULES + 1, priority=n) for n in range(2)]
+    rig = Rig(*nodes(), *slow, m.pod("web"))
+    assert [name for name, _ in rig.step()] == ["many-1", "web", "many-0"]
+
+
+def test_a_count_that_nobody_reads_is_no_longer_kept():
+    rig = Rig(*nodes(), m.pod("shy", affinity=m.pod_anti_affinity(WEB)))
+    rig.step()
+    counts = rig.engine.cluster.pods._query_counts.entries
+    assert len(counts) == 1
+    rig.update(*(m.pod(f"web-{n}", labels=WEB, node=f"n{n % 2}") for n in range(300)))
+    assert not counts
+    rig.update(m.pod("shy-too", affinity=m.pod_anti_affinity(WEB)))
+    assert rig.step() == [("shy-too", "n2")]
+
+
+def test_jobs_that_shun_all_others_are_placed_as_the_oracle_allows():
+    cluster = {node["metadata"]["name"]: node for node in nodes(4)}
+    rig, oracle = Rig(*cluster.values()), Oracle(cluster)
+    placed = 0
+    for replica, job in product(range(3), range(6)):
+        pod = heavy.exclusive(job)
+        pod["metadata"]["name"] += f"-{replica}"
+        rig.update(pod)
+        [(name, outcome)] = rig.step()
+        if feasible := oracle.feasible(pod):
+            assert outcome in feasible
+            oracle.pods[name] = pod | {"spec": pod["spec"] | {"nodeName": outcome}}
+            placed += 1
+        else:
+            assert outcome.startswith("0/4 nodes are available")
+    assert placed == 12
+
+
+def test_a_selector_equals_its_broad_part_less_its_exceptions():
+    requirements = [
+        Requirement(key, operator, frozenset(values))
+        for key in "ab"
+        for operator, values in (
+            ("In", "xy"), ("NotIn", "x"), ("NotIn", "xy"), ("Exists", ""), ("DoesNotExist", "")
+        )
+    ]  # fmt: skip
+    every_set_of_labels = [
+        {key: value for key, value in zip("ab", values, strict=True) if value}
+        for values in product(["", "x", "y", "z"], repeat=2)
+    ]
+    for chosen in (c for size in range(4) for c in combinations(requirements, size)):
+        selector = Selector(frozenset(chosen))
+        broad, exceptions = selector.in_parts()
+        for labels in every_set_of_labels:
+            excepted = sum(exception.matches(labels) for exception in exceptions)
+            assert selector.matches(labels) == broad.matches(labels) - excepted
+
+
+def test_the_rules_of_pods_that_are_gone_are_not_kept_for_ever():
+    rig = Rig(*nodes())
+
+    def blocks_after(serials):
+        for serial in serials:
+            pod = heavy.many_keys(serial, 10)
+            rig.update(pod)
+            rig.step()
+            rig.delete(pod)
+        gc.collect()
+        return len(tracemalloc.take_snapshot().traces)
+
+    tracemalloc.start()
+    try:
+        with patch("scheduler.model.record._Pool._LIMIT", 1):
+            assert blocks_after(range(150)) * 1.05 > blocks_after(range(150, 450))
+    finally:
+        tracemalloc.stop()
