@@ -11,7 +11,7 @@ from scheduler.model.affinity import NodeAffinity, PodAffinity, SpreadConstraint
 from scheduler.model.groups import Membership
 from scheduler.model.mounts import NO_MOUNTS, Mounts
 from scheduler.model.node import HOSTNAME, Node
-from scheduler.model.record import Labels, Record, Rule, shared, shared_labels
+from scheduler.model.record import Labels, Record, Rule, derived, shared, shared_labels
 from scheduler.model.resources import Requests
 from scheduler.model.selectors import EVERYTHING, Selector
 from scheduler.model.taints import Tolerations
@@ -78,8 +78,8 @@ class PodSpec(Rule, frozen=True):
     @classmethod
     def of(cls, pod: wire.Pod) -> Self:
         spec, metadata = pod.spec, pod.metadata
-        node_selector = shared(Selector.of_labels(spec.node_selector))
-        node_affinity = shared(NodeAffinity.of(spec.affinity.node_affinity))
+        node_selector = derived(Selector.of_labels, spec.node_selector)
+        node_affinity = derived(NodeAffinity.of, spec.affinity.node_affinity)
         return cls(
             scheduler_name=spec.scheduler_name,
             priority=spec.priority,
@@ -87,18 +87,15 @@ class PodSpec(Rule, frozen=True):
             may_preempt=spec.preemption_policy != "Never",
             pinned=_pinned(metadata, node_selector, node_affinity),
             gates=tuple(gate.name for gate in spec.scheduling_gates),
-            requests=shared(Requests.of(pod)),
+            requests=Requests.of(pod),
             host_ports=tuple(_host_ports(spec)),
             mounts=Mounts.of(pod),
             images=tuple(_tagged(c.image) for c in (*spec.init_containers, *spec.containers)),
             tolerations=shared(spec.tolerations),
             node_selector=node_selector,
             node_affinity=node_affinity,
-            pod_affinity=shared(PodAffinity.of(spec.affinity, metadata.namespace)),
-            spread=tuple(
-                SpreadConstraint.of(constraint, metadata.labels)
-                for constraint in spec.topology_spread_constraints
-            ),
+            pod_affinity=derived(PodAffinity.of, spec.affinity, metadata.namespace),
+            spread=tuple(_spread(spec, metadata.labels)),
             controller=_controller(metadata),
             group=Membership.of(metadata),
             unevaluated=tuple(_unevaluated(spec)),
@@ -187,6 +184,13 @@ def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.
             None if node_name else next((c for c in conditions if c.type == "PodScheduled"), None)
         ),
     )
+
+
+def _spread(spec: wire.PodSpec, labels: Labels) -> Iterator[SpreadConstraint]:
+    for constraint in spec.topology_spread_constraints:
+        yield derived(
+            SpreadConstraint.of, constraint, labels if constraint.match_label_keys else {}
+        )
 
 
 def _host_ports(spec: wire.PodSpec) -> Iterator[HostPort]:

@@ -1,11 +1,11 @@
 """What a pod asks of a node. Amounts are millicores for cpu, and whole units for the rest."""
 
 from collections.abc import Iterable, Mapping
-from typing import Self
+from typing import NamedTuple, Self
 
 from scheduler.model import wire
 from scheduler.model.quantity import parse_milli
-from scheduler.model.record import Rule, shared
+from scheduler.model.record import Rule, derived, shared
 
 CPU = "cpu"
 MEMORY = "memory"
@@ -29,6 +29,13 @@ def amounts(quantities: wire.Quantities) -> Amounts:
     return _round_up(_parse(quantities))
 
 
+class _Sizes(NamedTuple):
+    init_containers: tuple[wire.Container, ...]
+    containers: tuple[wire.Container, ...]
+    statuses: tuple[wire.ContainerStatus, ...]
+    resize_is_infeasible: bool
+
+
 class Requests(Rule, frozen=True):
     #: What the pod holds on a node. Resources at zero are left out.
     actual: Amounts = ()
@@ -43,11 +50,21 @@ class Requests(Rule, frozen=True):
 
     @classmethod
     def of(cls, pod: wire.Pod) -> Self:
-        containers = _container_requests(pod)
-        overhead = _parse(pod.spec.overhead)
+        spec, status = pod.spec, pod.status
+        infeasible = any(
+            c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions
+        )
+        statuses = status.container_statuses + status.init_container_statuses
+        sizes = _Sizes(spec.init_containers, spec.containers, statuses, infeasible)
+        return derived(cls._of, sizes, spec.overhead, spec.resources.requests)
+
+    @classmethod
+    def _of(cls, sizes: _Sizes, extra: wire.Quantities, whole: wire.Quantities) -> Self:
+        containers = _container_requests(sizes)
+        overhead = _parse(extra)
         pod_level = {
             name: amount
-            for name, amount in _parse(pod.spec.resources.requests).items()
+            for name, amount in _parse(whole).items()
             if name in (CPU, MEMORY) or name.startswith("hugepages-")
         }
         actual = _sum(_peak(containers, {}) | pod_level, overhead)
@@ -62,13 +79,9 @@ class Requests(Rule, frozen=True):
         )
 
 
-def _container_requests(pod: wire.Pod) -> list[tuple[_Milli, bool]]:
+def _container_requests(sizes: _Sizes) -> list[tuple[_Milli, bool]]:
     """List each container's requests in starting order, and whether it keeps running."""
-    status = pod.status
-    statuses = {s.name: s for s in (*status.container_statuses, *status.init_container_statuses)}
-    infeasible = any(
-        c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions
-    )
+    statuses = {status.name: status for status in sizes.statuses}
 
     def resizable(container: wire.Container) -> _Milli:
         # Midway through a resize the kubelet may hold the old size or the new one.
@@ -77,12 +90,12 @@ def _container_requests(pod: wire.Pod) -> list[tuple[_Milli, bool]]:
         if seen is None or seen.resources is None:
             return wanted
         held = _max(_parse(seen.resources.requests), _parse(seen.allocated_resources))
-        return held if infeasible else _max(held, wanted)
+        return held if sizes.resize_is_infeasible else _max(held, wanted)
 
     return [
         (resizable(c), True) if c.is_sidecar else (_parse(c.resources.requests), False)
-        for c in pod.spec.init_containers
-    ] + [(resizable(c), True) for c in pod.spec.containers]
+        for c in sizes.init_containers
+    ] + [(resizable(c), True) for c in sizes.containers]
 
 
 def _peak(containers: Iterable[tuple[_Milli, bool]], stand_ins: _Milli) -> _Milli:
