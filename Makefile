@@ -9,7 +9,7 @@ TAG ?= $(VERSION)
 IMAGE_PYTHON ?= 3.11
 ENGINE ?= $(or $(KIND_EXPERIMENTAL_PROVIDER),$(if $(shell command -v docker),docker,podman))
 
-.PHONY: help demo test alerts conformance e2e lint format lock deploy wheels image release clean
+.PHONY: help demo test alerts conformance versions bench soak e2e lint format lock deploy wheels image release clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -35,6 +35,17 @@ SEED ?= 2
 
 conformance: $(READY) ## Compare with kube-scheduler at length (PODS=10000 SEED=2)
 	$(BIN)/python -m tests.conformance --pods $(PODS) --seed $(SEED) $(ARGS)
+
+OLDER_SERVERS ?= 1.31.4 1.32.3 1.33.4
+
+versions: $(READY) ## Run the live tests on each older Kubernetes that is supported
+	for version in $(OLDER_SERVERS); do $(BIN)/pytest tests/live --kubernetes $$version $(ARGS) || exit; done
+
+bench: $(READY) ## Race kube-scheduler, and write the results into docs/performance.md
+	$(BIN)/python -m benchmarks.side_by_side $(ARGS)
+
+soak: $(READY) ## Run for 30 minutes under churn, preemption and failovers
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 e2e: $(READY) ## Test the image and the chart on a two-node kind cluster
 	ENGINE=$(ENGINE) $(BIN)/pytest e2e $(ARGS)

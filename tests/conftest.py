@@ -4,20 +4,32 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from scheduler.sandbox.binaries import KUBERNETES_VERSION  # noqa: E402
 from scheduler.sandbox.control_plane import ControlPlane  # noqa: E402
 from tests.support.cluster import Cluster  # noqa: E402
 from tests.support.proxy import Proxy  # noqa: E402
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--kubernetes", default=KUBERNETES_VERSION, help="the control planes' version, as in 1.31.4"
+    )
+
+
 @pytest.fixture(scope="session")
-def control_plane():
-    with ControlPlane() as plane:
+def kubernetes_version(request):
+    return request.config.getoption("--kubernetes")
+
+
+@pytest.fixture(scope="session")
+def control_plane(kubernetes_version):
+    with ControlPlane(version=kubernetes_version) as plane:
         yield plane
 
 
 @pytest.fixture(scope="session")
-def live_control_plane():
-    with ControlPlane(controllers=True) as plane:
+def live_control_plane(kubernetes_version):
+    with ControlPlane(version=kubernetes_version, controllers=True) as plane:
         yield plane
 
 

@@ -35,10 +35,10 @@ def saved(path, *arguments):
 
 
 @pytest.mark.parametrize("mode", [World, StatefulWorld])
-def test_a_snapshot_decodes_to_the_same_records_as_the_live_objects(mode, tmp_path):
+def test_a_snapshot_decodes_to_the_live_objects_records(mode, tmp_path, kubernetes_version):
     # The stateful world states its pods' priorities, and has no controller to lift finalizers.
     lenient = "--disable-admission-plugins=Priority,StorageObjectInUseProtection"
-    with ControlPlane(api_server_flags=[lenient]) as plane:
+    with ControlPlane(version=kubernetes_version, api_server_flags=[lenient]) as plane:
         world, sender = mode(random.Random(5)), Sender(plane.client)
         changes = world.populate()
         for _ in range(60):
