@@ -38,7 +38,7 @@ def seconds_per_pod(engine, workload, prefix, count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
-    parser.add_argument("--running", type=int, default=50_000)
+    parser.add_argument("--running", type=int, default=150_000)
     parser.add_argument("--pods", type=int, default=1000, help="decided in each round")
     parser.add_argument("--workload", action="append", choices=workloads.WORKLOADS)
     options = parser.parse_args()

@@ -1,0 +1,1 @@
+"""Berth and the real kube-scheduler, on the same workloads."""

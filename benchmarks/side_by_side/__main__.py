@@ -1,0 +1,59 @@
+"""Berth, the real kube-scheduler and the API server's ceiling, on the same workloads."""
+
+import argparse
+import sys
+from collections import defaultdict
+from functools import partial
+
+from benchmarks.side_by_side import contestants, report, scenarios
+from benchmarks.side_by_side.contestants import BERTH, CEILING, KUBE_SCHEDULER
+from benchmarks.side_by_side.race import race, stored
+
+STEADY = "steady"
+_SCHEDULERS = {BERTH: contestants.berth, KUBE_SCHEDULER: contestants.kube_scheduler}
+
+
+def measure(name, options):
+    """Each contestant's results. They take turns, so a slow minute of the machine hits them all."""
+    if name == STEADY:
+        scenario, arrivals = scenarios.steady(options.nodes, options.running), options.arrivals
+    else:
+        scenario, arrivals = scenarios.SCENARIOS[name](options.nodes, options.pods), 0
+    results = defaultdict(list)
+    with stored(scenario) as data:
+        for _ in range(options.rounds):
+            for who, start in _SCHEDULERS.items():
+                result, placements = race(scenario, data, start, arrivals)
+                results[who].append(result)
+                print(f"{name}, {who}: {result}", file=sys.stderr)
+            if not (arrivals or scenario.from_start):
+                replay = partial(contestants.ceiling, placements=placements)
+                results[CEILING].append(race(scenario, data, replay, check=False)[0])
+    return results
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workload", action="append", choices=[*scenarios.SCENARIOS, STEADY])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--nodes", type=int, default=scenarios.NODES)
+    parser.add_argument("--pods", type=int, default=scenarios.BACKLOG, help="in the backlog")
+    parser.add_argument("--running", type=int, default=50_000, help=f"for {STEADY}")
+    parser.add_argument("--arrivals", type=int, default=300, help=f"for {STEADY}")
+    options = parser.parse_args()
+    names = options.workload or [*scenarios.SCENARIOS, STEADY]
+    results = {name: measure(name, options) for name in names}
+    steady = results.pop(STEADY, None)
+    tables = {}
+    if results:
+        tables["backlog"] = report.backlog_table(results)
+    if steady:
+        tables["steady"] = report.steady_table(steady)
+    print(*tables.values(), sep="\n")
+    # The docs describe the whole benchmark at its full size, and nothing else.
+    if options == parser.parse_args([]):
+        report.publish(tables, results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""The benchmark's own talk with an API server, kept light so that it disturbs no contestant."""
+
+import asyncio
+import time
+from contextlib import aclosing
+from itertools import groupby
+
+import msgspec
+
+from benchmarks.side_by_side.scenarios import TIMED
+from scheduler.kube.client import ApiClient
+from scheduler.kube.credentials import load_credentials
+from scheduler.model import wire
+
+PODS = "/api/v1/namespaces/default/pods"
+EVENTS = "/apis/events.k8s.io/v1/namespaces/default/events"
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_IN_FLIGHT = 32
+
+
+class _Event(msgspec.Struct):
+    object: wire.Object
+
+
+def connect(kubeconfig):
+    return ApiClient(load_credentials(kubeconfig, None))
+
+
+async def post_all(client, requests):
+    """Send each (path, body), many at a time."""
+    requests = iter(requests)
+
+    async def work():
+        for path, body in requests:
+            await client.send("POST", path, body, deadline=120)
+
+    await asyncio.gather(*(work() for _ in range(_IN_FLIGHT)))
+
+
+async def create_all(plane, manifests):
+    async with connect(plane.kubeconfig) as client:
+        for kind, alike in groupby(manifests, key=lambda manifest: manifest["kind"]):
+            path = plane.client.path(kind)
+            await post_all(client, ((path, manifest) for manifest in alike))
+
+
+async def _names(client, path, query, silence):
+    query = {"watch": "true", **query}
+    async with aclosing(
+        client.stream(path, query, silence=silence, accept=_METADATA_ONLY)
+    ) as batches:
+        async for lines in batches:
+            now = time.monotonic()
+            for line in filter(None, lines):
+                yield msgspec.json.decode(line, type=_Event).object.metadata.name, now
+
+
+def bindings(client):
+    """The name of each timed pod as it is bound, with the time."""
+    query = {"fieldSelector": "spec.nodeName!=", "labelSelector": TIMED, "resourceVersion": "0"}
+    return _names(client, PODS, query, silence=900)
+
+
+def scheduled_events(client, silence):
+    """Those that are stored already, and then each as it comes."""
+    return _names(client, EVENTS, {"fieldSelector": "reason=Scheduled"}, silence)
+
+
+async def list_pods(client):
+    pods, query = [], {"limit": "2000"}
+    while True:
+        page = msgspec.json.decode(await client.get(PODS, query, deadline=120))
+        pods += page["items"]
+        if not (token := page["metadata"].get("continue")):
+            return pods
+        query["continue"] = token

@@ -1,0 +1,123 @@
+"""One contestant on one scenario, on a control plane of its own."""
+
+import asyncio
+import shutil
+import tempfile
+import time
+from contextlib import aclosing, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import uvloop
+
+from benchmarks import workloads
+from benchmarks.side_by_side import api
+from benchmarks.side_by_side.scenarios import TIMED, timed
+from benchmarks.side_by_side.validity import broken_rules
+from benchmarks.usage import cpu_seconds, peak_mib
+from scheduler.kube.errors import ApiError
+from scheduler.sandbox.control_plane import ControlPlane
+
+#: Seconds without a new event, after which those that are missing count as dropped.
+_EVENTS_OVERDUE = 15
+_ARRIVALS_A_SECOND = 10
+
+
+@dataclass
+class Result:
+    pods_a_second: float = 0.0
+    #: From the contestant's start.
+    first_binding: float = 0.0
+    #: From when the clock starts.
+    last_event: float = 0.0
+    dropped_events: int = 0
+    cpu_ms_a_pod: float = 0.0
+    peak_mib: float = 0.0
+    #: Seconds from creation to Binding, of the pods that arrive one by one.
+    latencies: list = field(default_factory=list)
+
+    def __str__(self):
+        if self.latencies:
+            return f"first Binding after {self.first_binding:.1f} s, {self.peak_mib:.0f} MiB"
+        return f"{self.pods_a_second:.0f} pods/s, {self.cpu_ms_a_pod:.2f} ms of CPU a pod"
+
+
+@contextmanager
+def stored(scenario):
+    """A copy of etcd's data with the scenario in it, so that each run starts from the very same."""
+    with tempfile.TemporaryDirectory() as directory:
+        with ControlPlane() as plane:
+            uvloop.run(api.create_all(plane, [*scenario.nodes, *scenario.setting]))
+            time.sleep(1)  # Creation times are whole seconds, and the backlog is to be younger.
+            uvloop.run(api.create_all(plane, scenario.backlog))
+            plane.stop_api_server()
+            plane.components.pop("etcd").stop()
+            data = shutil.copytree(plane.directory / "etcd", Path(directory, "etcd"))
+        yield data
+
+
+def race(scenario, data, start, arrivals=0, *, check=True):
+    """Return the result, and each timed pod's node. `start` takes the control plane."""
+    with ControlPlane(etcd_data=data) as plane:
+        result, pods = uvloop.run(_run(plane, scenario, start, arrivals))
+    if check and (broken := list(broken_rules(scenario.nodes, pods))):
+        raise SystemExit(f"{len(broken)} placements break a rule, such as {broken[0]}")
+    mine = (pod for pod in pods if TIMED in pod["metadata"]["labels"])
+    return result, {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in mine}
+
+
+async def _run(plane, scenario, start, arrivals):
+    count, result = len(scenario.backlog), Result()
+    await _until_idle(plane.components["kube-apiserver"])
+    async with api.connect(plane.kubeconfig) as client, aclosing(api.bindings(client)) as bindings:
+        started, process = time.monotonic(), start(plane)
+        _, first = await anext(bindings)
+        began, cpu = (started, 0.0) if scenario.from_start else (first, cpu_seconds(process))
+        last = first
+        for _ in range(count - 1):
+            _, last = await anext(bindings)
+        stored_events, last_event = await _await_events(client, count)
+        result.first_binding, result.last_event = first - started, last_event - began
+        result.pods_a_second = count / (last - began) if last > began else 0.0
+        result.dropped_events = count - stored_events
+        # Until it is collected, a process that has ended still shows its CPU time.
+        result.cpu_ms_a_pod = 1000 * (cpu_seconds(process) - cpu) / count
+        if arrivals:
+            result.latencies = await _trickle(client, bindings, arrivals)
+            result.peak_mib = peak_mib(process)
+        process.kill()
+        return result, await api.list_pods(client)
+
+
+async def _until_idle(process):
+    """A new API server is ready before it has filled its caches."""
+    before = -1.0
+    while (now := cpu_seconds(process)) - before > 0.05:
+        before = now
+        await asyncio.sleep(0.5)
+
+
+async def _await_events(client, count):
+    seen, last = set(), time.monotonic()
+    with suppress(ApiError):
+        async with aclosing(api.scheduled_events(client, _EVENTS_OVERDUE)) as events:
+            while len(seen) < count:
+                name, last = await anext(events)
+                seen.add(name)
+    return len(seen), last
+
+
+async def _trickle(client, bindings, count):
+    created = {}
+
+    async def create():
+        for index in range(count):
+            pod = timed(workloads.pod("ha", "new", index))
+            created[pod["metadata"]["name"]] = sent = time.monotonic()
+            await client.send("POST", api.PODS, pod)
+            await asyncio.sleep(sent + 1 / _ARRIVALS_A_SECOND - time.monotonic())
+
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(create())
+        bound = [await anext(bindings) for _ in range(count)]
+    return [at - created[name] for name, at in bound]

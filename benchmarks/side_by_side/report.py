@@ -1,0 +1,75 @@
+"""The tables and the chart. Results come by workload, then by contestant, a round each."""
+
+import statistics
+from pathlib import Path
+
+from benchmarks.chart import BLUE, GREY, PALE, bar_chart
+from benchmarks.side_by_side.contestants import BERTH, CEILING, KUBE_SCHEDULER
+
+_DOCS = Path(__file__).parents[2] / "docs"
+_SERIES = {
+    KUBE_SCHEDULER: (KUBE_SCHEDULER, GREY),
+    BERTH: (BERTH, BLUE),
+    CEILING: ("the API server's ceiling", PALE),
+}
+
+
+def backlog_table(results):
+    rates = ["Berth, pods/s", KUBE_SCHEDULER, "Ratio", "Ceiling"]
+    header = ["Workload", *rates, "CPU a pod, ms", "Last event, s", "Events lost"]
+    return _table(header, (_backlog_row(*each) for each in results.items()))
+
+
+def steady_table(results):
+    header = ["", "p50, ms", "p99, ms", "Peak memory, MiB", "First Binding, s"]
+    return _table(header, (_steady_row(*each) for each in results.items()))
+
+
+def publish(tables, results):
+    """Put each table between its two marks in the docs, and draw the chart."""
+    page = _DOCS / "performance.md"
+    text = page.read_text()
+    for name, table in tables.items():
+        before, mark, rest = text.partition(f"<!-- make bench: {name} -->\n")
+        text = before + mark + table + rest[rest.index("<!-- end -->") :]
+    page.write_text(text)
+    rates = {
+        name: {who: _median(runs, "pods_a_second") for who, runs in each.items()}
+        for name, each in results.items()
+    }
+    title = "Pods bound a second on 5,000 nodes (more is better)"
+    (_DOCS / "throughput.svg").write_text(bar_chart(title, _SERIES, rates))
+
+
+def _backlog_row(name, results):
+    both = results[BERTH], results[KUBE_SCHEDULER]
+    ours, theirs = (_median(runs, "pods_a_second") for runs in both)
+    return [
+        f"`{name}`",
+        *map(_rate, both),
+        f"{ours / theirs:.1f}",
+        f"{_median(results[CEILING], 'pods_a_second'):.0f}" if CEILING in results else "",
+        " / ".join(f"{_median(runs, 'cpu_ms_a_pod'):.1f}" for runs in both),
+        " / ".join(f"{_median(runs, 'last_event'):.1f}" for runs in both),
+        " / ".join(str(sum(run.dropped_events for run in runs)) for runs in both),
+    ]
+
+
+def _rate(runs):
+    rates = [run.pods_a_second for run in runs]
+    return f"{statistics.median(rates):.0f} ({min(rates):.0f} to {max(rates):.0f})"
+
+
+def _steady_row(who, runs):
+    cuts = statistics.quantiles([1000 * s for run in runs for s in run.latencies], n=100)
+    memory, first = _median(runs, "peak_mib"), _median(runs, "first_binding")
+    return [who, f"{cuts[49]:.1f}", f"{cuts[98]:.1f}", f"{memory:.0f}", f"{first:.1f}"]
+
+
+def _median(runs, measure):
+    return statistics.median(getattr(run, measure) for run in runs)
+
+
+def _table(header, rows):
+    lines = header, ["---"] * len(header), *rows
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)

@@ -1,0 +1,28 @@
+"""Whether a run's placements obey the hard rules, by the tests' slow and literal oracle."""
+
+from collections import defaultdict
+
+from benchmarks.side_by_side.scenarios import TIMED
+from tests.support import manifests as m
+from tests.support.oracle import Oracle, labels
+
+
+def broken_rules(nodes, pods):
+    """Each timed pod is judged as if it had come last, among the pods that its rules can see."""
+    by_name = {node["metadata"]["name"]: node for node in nodes}
+    one_a_zone = {labels(node)[m.ZONE]: node["metadata"]["name"] for node in nodes}.values()
+    on_node, in_app, caches = defaultdict(list), defaultdict(list), []
+    placed = [pod for pod in pods if pod["spec"].get("nodeName")]
+    for pod in placed:
+        on_node[pod["spec"]["nodeName"]].append(pod)
+        (caches if "cache" in labels(pod) else in_app[labels(pod)["app"]]).append(pod)
+    for pod in (pod for pod in placed if TIMED in labels(pod)):
+        node, spec = pod["spec"]["nodeName"], pod["spec"]
+        seen = [*on_node[node]]
+        if "affinity" in spec or "topologySpreadConstraints" in spec:
+            seen += [*in_app[labels(pod)["app"]], *caches]
+        names = {node, *one_a_zone, *(other["spec"]["nodeName"] for other in seen)}
+        others = {other["metadata"]["uid"]: other for other in seen if other is not pod}
+        oracle = Oracle({name: by_name[name] for name in names}, others)
+        for rule in oracle.broken_rules(pod, node):
+            yield f"{pod['metadata']['name']} on {node}: {rule}"

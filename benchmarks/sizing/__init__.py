@@ -1,0 +1,1 @@
+"""`berth run` in a large cluster of lifelike objects."""

@@ -1,0 +1,90 @@
+"""The memory of `berth run` as a cluster grows, and its health while it lists everything anew."""
+
+import argparse
+import time
+from collections import Counter
+from itertools import pairwise
+
+import uvloop
+
+from benchmarks import workloads
+from benchmarks.side_by_side.api import create_all
+from benchmarks.sizing import cloning, lifelike
+from benchmarks.usage import peak_mib
+from scheduler.sandbox.control_plane import ControlPlane
+from tests.support.berth import Berth
+from tests.support.cluster import Cluster, eventually
+from tests.support.proxy import Proxy
+
+BURST = 500
+_PATIENCE = 1200
+
+
+def bind_a_burst(berth, plane, prefix, meanwhile=lambda: None):
+    def bound():
+        meanwhile()
+        return berth.metric("scheduler_schedule_attempts_total", result="scheduled")
+
+    before = bound()
+    uvloop.run(create_all(plane, [workloads.pod("ha", prefix, index) for index in range(BURST)]))
+    eventually(lambda: bound() == before + BURST, timeout=_PATIENCE, interval=0.2)
+
+
+def relist(berth, cluster, proxy, prefix):
+    """Expire every watch. Berth binds nothing until it has listed nodes and pods again."""
+    answers, seconds, leases = Counter(), [], {}
+
+    def probe():
+        for path in ("/healthz", "/readyz"):
+            asked = time.monotonic()
+            answers[berth.get(path)[0]] += 1
+            seconds.append(time.monotonic() - asked)
+        lease = cluster.get("Lease", "berth", "kube-system")["spec"]
+        leases.setdefault(lease["renewTime"], (time.monotonic(), lease["acquireTime"]))
+        if not berth.metric("berth_leader"):
+            raise SystemExit("Berth has lost its Lease")
+
+    pages, started = len(proxy.requests("GET", "/api/v1/pods")), time.monotonic()
+    proxy.expire_watches()
+    eventually(lambda: len(proxy.requests("GET", "/api/v1/pods")) > pages)
+    bind_a_burst(berth, cluster.plane, prefix, probe)
+    renewals, terms = zip(*leases.values(), strict=True)
+    gaps = [later - earlier for earlier, later in pairwise(renewals)]
+    return (
+        f"relist and burst {time.monotonic() - started:.0f} s, probes {dict(answers)}, the slowest "
+        f"{max(seconds):.2f} s, {len(set(terms))} term of the Lease, renewed at least every "
+        f"{max(gaps, default=0):.1f} s"
+    )
+
+
+def measure(cluster, name):
+    with Proxy(cluster.plane) as proxy:
+        started, berth = time.monotonic(), Berth(cluster, kubeconfig=proxy.kubeconfig)
+        berth.process.wait_until(lambda: berth.metric("berth_leader"), timeout=_PATIENCE)
+        starting = time.monotonic() - started
+        bind_a_burst(berth, cluster.plane, f"first-{name}")
+        health = relist(berth, cluster, proxy, f"second-{name}")
+        peak = peak_mib(berth.process)
+        berth.process.stop()
+    return f"peak {peak:.0f} MiB, leads after {starting:.0f} s, {health}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("nodes", type=int, nargs="*", default=[50, 1000, 5000], help="in fifties")
+    sizes = sorted(parser.parse_args().nodes)
+    if any(nodes % 50 or nodes < 50 for nodes in sizes):
+        parser.error("each number of nodes must be a multiple of 50")
+    with ControlPlane(etcd_flags=cloning.ETCD_FLAGS) as plane:
+        present = 0
+        for nodes in sizes:
+            uvloop.run(create_all(plane, map(lifelike.node, range(present, nodes))))
+            apps = range(cloning.apps_on(present), cloning.apps_on(nodes))
+            size, present = uvloop.run(cloning.add_apps(plane, apps)), nodes
+            pods = apps.stop * workloads.APP_SIZE
+            outcome = measure(Cluster(plane), nodes)
+            print(f"{nodes:,} nodes, {pods:,} pods of {size:,} bytes: {outcome}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

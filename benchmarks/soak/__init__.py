@@ -1,0 +1,1 @@
+"""Two replicas under churn, preemption and failovers, with a referee."""
