@@ -52,7 +52,7 @@ class Evaluation:
         total = np.zeros(len(self.rows))
         for scores in self.scores.values():
             total += scores
-        best = np.flatnonzero(total == total.max())
+        (best,) = (total == total.max()).nonzero()
         return self.nodes.by_row[int(self.rows[best[random.randrange(len(best))]])].name
 
     def failure_message(self) -> str:

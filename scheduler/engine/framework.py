@@ -52,7 +52,7 @@ class Framework:
         rejected = ~self.cluster.nodes.present
         for _, rejection in rejections:
             rejected |= True if rejection.nodes is None else rejection.nodes
-        return Evaluation(self.cluster.nodes, rejections, np.flatnonzero(~rejected))
+        return Evaluation(self.cluster.nodes, rejections, (~rejected).nonzero()[0])
 
     def rivals_of(self, pod: Pod) -> list[Pod]:
         """The nominated pods that stand in the pod's way by more than their requests."""

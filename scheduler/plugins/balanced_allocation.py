@@ -1,5 +1,7 @@
 """Prefers the node whose resources would be used in the most even proportions."""
 
+from functools import partial
+
 import numpy as np
 
 from scheduler.model.pod import Pod
@@ -16,6 +18,10 @@ class NodeResourcesBalancedAllocation(Scorer):
         names = [name for name in self.profile.balanced_resources if is_scored(name, requests)]
         if requests.keys().isdisjoint(names):
             return None
+        score = partial(self._scores, requests, names)
+        return self.cluster.resources.remember((self, pod.spec.requests.actual), rows, score)
+
+    def _scores(self, requests: dict[str, int], names: list[str], rows: Indexes) -> Vector:
         resources, nodes = self.cluster.resources, len(self.cluster.nodes)
         usual = len(names) == 2 and all(resources[name].nodes == nodes for name in names)
         fractions: list[Vector] = []

@@ -75,9 +75,13 @@ class NodeResourcesFit(Filter, Scorer):
         return None
 
     def score(self, pod: Pod, rows: Indexes) -> Vector:
+        asked = pod.spec.requests.incoming
+        score = partial(self._scores, dict(asked))
+        return self.cluster.resources.remember((self, asked), rows, score)
+
+    def _scores(self, requests: dict[str, int], rows: Indexes) -> Vector:
         args, resources = self.profile.fit, self.cluster.resources
         by_ratio = args.strategy == "RequestedToCapacityRatio"
-        requests = dict(pod.spec.requests.incoming)
         total = np.zeros(len(rows))
         weights: Vector | float = 0.0
         for name, weight in args.resources:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -59,11 +59,10 @@ class PodTopologySpread(Filter, Scorer):
         for constraint in constraints:
             column = self.cluster.nodes.label(constraint.topology_key)
             eligible = self._eligible(pod, constraint, labelled)
-            counts = column.pooled(self._count(pod, constraint) * eligible)
-            fewest = 0.0
-            if self._has_enough_domains(constraint, eligible):
-                fewest = counts[eligible].min()
-            itself = constraint.selector.matches(pod.labels)
+            totals = column.totals(self._count(pod, constraint) * eligible)
+            domains = column.domains_of(eligible)
+            fewest = totals[domains].min() if len(domains) >= constraint.min_domains else 0.0
+            counts, itself = totals.take(column.domains), constraint.selector.matches(pod.labels)
             yield Tally(constraint, eligible, counts, constraint.max_skew + fewest - itself)
 
     def _relief(
@@ -74,12 +73,6 @@ class PodTopologySpread(Filter, Scorer):
         return Relief(
             counts - most, pods.mark(_query(pod, constraint)) * eligible[pods.columns.rows]
         )
-
-    def _has_enough_domains(self, constraint: SpreadConstraint, eligible: Mask) -> bool:
-        if constraint.min_domains == 1:
-            return bool(eligible.any())
-        nodes_per_domain = self.cluster.nodes.label(constraint.topology_key).totals(eligible)
-        return bool(np.count_nonzero(nodes_per_domain) >= constraint.min_domains)
 
     def minds(self, pod: Pod) -> Hint | None:
         queries = [_query(pod, constraint) for constraint in self._constraints(pod, hard=True)]
@@ -109,10 +102,9 @@ class PodTopologySpread(Filter, Scorer):
             labelled = self._with_every_key(constraints)
         else:
             labelled = self.cluster.nodes.present
-        scored = labelled[rows]
-        if np.count_nonzero(scored) == len(rows):
+        if np.count_nonzero(labelled) == len(self.cluster.nodes):
             return self._scores(pod, constraints, labelled, rows)
-        scores = np.zeros(len(rows))
+        scored, scores = labelled[rows], np.zeros(len(rows))
         if scored.any():
             scores[scored] = self._scores(pod, constraints, labelled, rows[scored])
         return scores
@@ -120,10 +112,8 @@ class PodTopologySpread(Filter, Scorer):
     def _scores(
         self, pod: Pod, constraints: Sequence[SpreadConstraint], labelled: Mask, rows: Indexes
     ) -> Vector:
-        crowding = np.zeros(len(rows))
-        for constraint in constraints:
-            crowding += self._crowding(pod, constraint, labelled, rows)
-        crowding = np.floor(crowding + 0.5)
+        each = (self._crowding(pod, constraint, labelled, rows) for constraint in constraints)
+        crowding = np.floor(reduce(np.add, each) + 0.5)
         most, least = crowding.max(), crowding.min()
         if not most:
             return np.full(len(rows), float(MAX_SCORE))
@@ -150,7 +140,8 @@ class PodTopologySpread(Filter, Scorer):
             counts, domains = totals[domain_of_row], int(np.count_nonzero(feasible))
         # One pod more matters less among few large domains than among many small ones.
         crowding = counts * math.log(domains + 2) + (constraint.max_skew - 1)
-        return crowding * column.filled[rows]
+        everywhere = column.count == len(self.cluster.nodes)
+        return crowding if everywhere else crowding * column.filled[rows]
 
     def _constraints(self, pod: Pod, *, hard: bool) -> Sequence[SpreadConstraint]:
         if pod.spec.spread:

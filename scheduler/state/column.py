@@ -20,7 +20,8 @@ class Column(Generic[_T]):
     def __init__(self, size: int) -> None:
         self._numbering: Numbering[_T | None] = Numbering()
         self._numbering.acquire(None)
-        self._filled = 0
+        #: How many nodes have the property.
+        self.count = 0
         #: Each node's domain.
         self.domains: Indexes = np.zeros(size, np.intp)
         #: The nodes that have the property.
@@ -36,8 +37,15 @@ class Column(Generic[_T]):
         """Those that some node has."""
         return cast("list[_T]", list(self._numbering.numbers)[1:])  # The first stands for none.
 
+    def domains_of(self, nodes: Mask) -> Indexes:
+        """Those in which at least one of the nodes lies."""
+        inside = nodes & self.filled
+        if np.count_nonzero(inside) == self.count and len(self._numbering.numbers) == self.width:
+            return np.arange(1, self.width)  # All of them, as is usual, and without counting.
+        return np.flatnonzero(self.totals(inside))
+
     def values_on(self, nodes: Mask) -> list[_T]:
-        domains = np.unique(self.domains[nodes & self.filled]).tolist()
+        domains = self.domains_of(nodes).tolist()
         return cast("list[_T]", [self._numbering.values[domain] for domain in domains])
 
     def grow(self, size: int) -> None:
@@ -47,10 +55,10 @@ class Column(Generic[_T]):
     def set(self, row: int, value: _T | None) -> None:
         if (old := int(self.domains[row])) != MISSING:
             self._numbering.release(old)
-            self._filled -= 1
+            self.count -= 1
         self.domains[row] = MISSING if value is None else self._numbering.acquire(value)
         self.filled[row] = value is not None
-        self._filled += value is not None
+        self.count += value is not None
 
     def domain_of(self, value: _T) -> int:
         return self._numbering.numbers.get(value, MISSING)
@@ -71,7 +79,7 @@ class Column(Generic[_T]):
 
     def pooled(self, per_node: Vector) -> Vector:
         """Give each node its domain's sum, and nodes in no domain zero."""
-        if self._filled == len(self._numbering.numbers) - 1:
+        if self.count == len(self._numbering.numbers) - 1:
             return per_node * self.filled  # A domain a node, as with the hostname.
         totals = self.totals(per_node)
         totals[MISSING] = 0

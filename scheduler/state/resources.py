@@ -1,12 +1,17 @@
 """What each node offers, and how much of it pods have asked for."""
 
 from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import numpy as np
 
 from scheduler.model.resources import CPU, MEMORY, PODS, Amounts, Requests
-from scheduler.state.vectors import Vector, padded
+from scheduler.state.lru import Lru
+from scheduler.state.vectors import Indexes, Vector, padded
+
+# Replicas mostly come together, and every pod that comes or goes touches each of these.
+_KEPT_SCORES = 8
 
 
 @dataclass(slots=True)
@@ -29,6 +34,8 @@ class ResourceTable:
         self._allocatable: defaultdict[int, dict[str, int]] = defaultdict(dict)
         self._requested: defaultdict[int, dict[str, int]] = defaultdict(dict)
         self._nonzero: defaultdict[int, dict[str, int]] = defaultdict(dict)
+        #: NaN where a node's score is yet to be worked out.
+        self._scores: Lru[Hashable, Vector] = Lru(_KEPT_SCORES)
 
     def __getitem__(self, name: str) -> Resource:
         """A resource that no node offers has no column of its own, and reads as zeros."""
@@ -39,7 +46,30 @@ class ResourceTable:
         """The resources that some node offers."""
         return list(self._offered)
 
+    def remember(
+        self, question: Hashable, rows: Indexes, score: Callable[[Indexes], Vector]
+    ) -> Vector:
+        """`score(rows)`, where each node's depends on its own resources alone.
+
+        From one replica to the next, only the node that took the last one is scored again.
+        """
+        is_new = question not in self._scores.entries
+        kept = self._scores.get(question, lambda: np.full(len(self._unoffered.free), np.nan))
+        if is_new:
+            kept[rows] = scores = score(rows)
+            return scores
+        scores = kept.take(rows)
+        if len(unknown := np.isnan(scores).nonzero()[0]):
+            changed = rows[unknown]
+            kept[changed] = scores[unknown] = score(changed)
+        return scores
+
+    def _forget_scores(self, row: int) -> None:
+        for kept in self._scores.entries.values():
+            kept[row] = np.nan
+
     def grow(self, size: int) -> None:
+        self._scores.clear()
         for resource in (self._unoffered, *self._offered.values()):
             resource.allocatable = padded(resource.allocatable, size)
             resource.free = padded(resource.free, size)
@@ -47,7 +77,10 @@ class ResourceTable:
 
     def set_allocatable(self, row: int, allocatable: Amounts) -> None:
         old, new = self._allocatable[row], dict(allocatable)
+        if old == new:
+            return
         self._allocatable[row] = new
+        self._forget_scores(row)
         for name in old.keys() | new.keys():
             resource = self._offered.get(name) or self._offer(name)
             resource.allocatable[row] = new.get(name, 0)
@@ -65,6 +98,7 @@ class ResourceTable:
 
     def count(self, row: int, requests: Requests, sign: int) -> None:
         """Add one pod's requests to a node, or with a sign of -1 take them away."""
+        self._forget_scores(row)
         allocatable, requested = self._allocatable[row], self._requested[row]
         for name, amount in ((PODS, 1), *requests.actual):
             total = _add(requested, name, sign * amount)

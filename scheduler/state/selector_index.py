@@ -1,6 +1,6 @@
 """The reverse of a label index: given labels, find the selectors that match them."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Generic, TypeVar
 
 from scheduler.model.record import Labels
@@ -19,6 +19,8 @@ class SelectorIndex(Generic[_T]):
         #: By namespace first, where None again stands for any.
         self._filed: dict[str | None, dict[_Anchor, dict[_T, Selector]]] = {}
         self._anchors: dict[_T, tuple[str | None, list[_Anchor]]] = {}
+        #: The last search and what it found. The next is mostly for the same pod, or a replica.
+        self._last: tuple[tuple[str, Labels], Sequence[_T]] | None = None
 
     def __len__(self) -> int:
         return len(self._anchors)
@@ -38,11 +40,13 @@ class SelectorIndex(Generic[_T]):
             default=[_UNANCHORED],
         )
         self._anchors[item] = namespace, anchors
+        self._last = None
         for anchor in anchors:
             self._filed.setdefault(namespace, {}).setdefault(anchor, {})[item] = selector
 
     def remove(self, item: _T) -> None:
         namespace, anchors = self._anchors.pop(item)
+        self._last = None
         for anchor in anchors:
             filed = self._filed[namespace]
             del filed[anchor][item]
@@ -51,7 +55,12 @@ class SelectorIndex(Generic[_T]):
                 if not filed:
                     del self._filed[namespace]
 
-    def matching(self, namespace: str, labels: Labels) -> list[_T]:
+    def matching(self, namespace: str, labels: Labels) -> Sequence[_T]:
+        if self._last is None or self._last[0] != (namespace, labels):
+            self._last = (namespace, labels), self._search(namespace, labels)
+        return self._last[1]
+
+    def _search(self, namespace: str, labels: Labels) -> list[_T]:
         return [
             item
             for scope in (namespace, None)
