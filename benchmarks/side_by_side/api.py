@@ -45,14 +45,18 @@ async def create_all(plane, manifests):
 
 
 async def _names(client, path, query, silence):
-    query = {"watch": "true", **query}
-    async with aclosing(
-        client.stream(path, query, silence=silence, accept=_METADATA_ONLY)
-    ) as batches:
-        async for lines in batches:
-            now = time.monotonic()
-            for line in filter(None, lines):
-                yield msgspec.json.decode(line, type=_Event).object.metadata.name, now
+    """A server that is short of CPU hangs up on watches, so it may take several."""
+    query, seen = {"watch": "true", **query}, set()
+    while True:
+        batches = client.stream(path, query, silence=silence, accept=_METADATA_ONLY)
+        async with aclosing(batches):
+            async for lines in batches:
+                now = time.monotonic()
+                for line in filter(None, lines):
+                    name = msgspec.json.decode(line, type=_Event).object.metadata.name
+                    if name not in seen:
+                        seen.add(name)
+                        yield name, now
 
 
 def bindings(client):

@@ -14,7 +14,7 @@ import logging
 import math
 import random
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import AsyncGenerator, Callable, Hashable
 from contextlib import aclosing
 from http import HTTPStatus
 from typing import Generic, Protocol, TypeVar
@@ -185,19 +185,14 @@ class Reflector(Generic[_Record]):
 
     async def _list(self) -> None:
         vanished = set(self._records)
-        # No resourceVersion: with "0" the server ignores the limit, and may answer from the past.
-        query = {**self._query, "limit": str(self._page_size)}
-        while True:
-            page = await self._fetch_page(query)
-            self._last_page = time.monotonic()
-            for item in page.items or ():
-                metadata = decode_any_depth(_OBJECT.decode, item).metadata
-                vanished.discard(self._update(metadata, item))
-                if time.monotonic() > self._slice_ends:
-                    await self._take_turns()
-            if not page.metadata.continue_token:
-                break
-            query["continue"] = page.metadata.continue_token
+        async with aclosing(self._pages()) as pages:
+            async for page in pages:
+                self._last_page = time.monotonic()
+                for item in page.items or ():
+                    metadata = decode_any_depth(_OBJECT.decode, item).metadata
+                    vanished.discard(self._update(metadata, item))
+                    if time.monotonic() > self._slice_ends:
+                        await self._take_turns()
 
         for name in vanished:
             self._delete(name)
@@ -209,6 +204,20 @@ class Reflector(Generic[_Record]):
         self._confirmed = time.monotonic()
         self._refusals = 0
         self.synced.set()
+
+    async def _pages(self) -> AsyncGenerator[_Page, None]:
+        """The server encodes the next page while the caller decodes this one."""
+        # No resourceVersion: with "0" the server ignores the limit, and may answer from the past.
+        query = {**self._query, "limit": str(self._page_size)}
+        page = await self._fetch_page(query)
+        while token := page.metadata.continue_token:
+            following = asyncio.create_task(self._fetch_page(query | {"continue": token}))
+            try:
+                yield page
+                page = await following
+            finally:
+                following.cancel()  # If it has failed unheard, this also keeps asyncio quiet.
+        yield page
 
     async def _fetch_page(self, query: dict[str, str]) -> _Page:
         throttled = Backoff(0.25, 10.0)

@@ -1,6 +1,7 @@
 """The process. kopf runs its start-up and clean-up, the watch of failed pods, and admission."""
 
 import asyncio
+import gc
 import itertools
 import logging
 import signal
@@ -35,6 +36,9 @@ logger = logging.getLogger(__name__)
 NEWEST_TESTED_SERVER = (1, 34)
 #: Seconds between kopf's attempts at anything.
 _RETRY = 3.0
+#: Python's 700 is less than the Bindings in flight allocate. They would outlive each collection,
+#: and so bring on full ones, which walk every index while pods wait.
+_ALLOCATIONS_PER_COLLECTION = 20_000
 
 
 def run(
@@ -70,6 +74,8 @@ def run(
                     async with endpoints.serving(listener, metrics.registry, problems):
                         await _Host(scheduler, leadership, lease_client, metrics, webhook).run()
 
+    gc.freeze()  # What is imported stays for good.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     uvloop.run(serve())
 
 
