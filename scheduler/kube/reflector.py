@@ -45,6 +45,7 @@ LOOK_AGAIN = 2.0
 #: Failures in a row that an optional kind may have unremarked. A CRD that comes, changes or goes
 #: breaks its watch, and a starting API server forbids everything for a moment.
 _TOLERATED = 2
+_AS_TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
 _ABSENCES: dict[int, str] = {
     HTTPStatus.NOT_FOUND: "the CRD is not installed",
     HTTPStatus.FORBIDDEN: "Berth lacks permission to list and watch them",
@@ -73,6 +74,11 @@ class _Object(msgspec.Struct, gc=False):
 class _Page(msgspec.Struct):
     metadata: _Metadata
     items: list[msgspec.Raw] | None
+
+
+class _Table(msgspec.Struct):
+    metadata: _Metadata
+    rows: list[msgspec.Raw] | None
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -207,6 +213,9 @@ class Reflector(Generic[_Record]):
 
     async def _pages(self) -> AsyncGenerator[_Page, None]:
         """The server encodes the next page while the caller decodes this one."""
+        if self.kind.label_selector and (empty := await self._page_if_empty()):
+            yield empty
+            return
         # No resourceVersion: with "0" the server ignores the limit, and may answer from the past.
         query = {**self._query, "limit": str(self._page_size)}
         page = await self._fetch_page(query)
@@ -218,6 +227,16 @@ class Reflector(Generic[_Record]):
             finally:
                 following.cancel()  # If it has failed unheard, this also keeps asyncio quiet.
         yield page
+
+    async def _page_if_empty(self) -> _Page | None:
+        """A list by label may read the whole of etcd to find nothing, so ask the cache first.
+
+        The cache lags no more than a watch does. It cannot page, hence a table of bare rows.
+        """
+        query = {**self._query, "resourceVersion": "0", "includeObject": "None"}
+        reply = await self._client.get(self.kind.path, query, accept=_AS_TABLE)
+        table = msgspec.json.decode(reply, type=_Table)
+        return None if table.rows else _Page(table.metadata, [])
 
     async def _fetch_page(self, query: dict[str, str]) -> _Page:
         throttled = Backoff(0.25, 10.0)

@@ -9,7 +9,7 @@ import pytest
 
 from scheduler.kube import reflector
 from scheduler.kube.reflector import Reflector
-from scheduler.model.kinds import KINDS, NODE, POD
+from scheduler.model.kinds import KINDS, MEMBER, NODE, POD
 from tests.kube.harness import connect, until
 from tests.support import manifests
 from tests.support.manifests import node, pod
@@ -100,6 +100,33 @@ async def test_the_list_comes_in_pages_and_is_whole_when_synced(proxy, cluster, 
         assert mirror.names == list("abcde")
     assert await midway == (["a", "b"], False)
     assert [r.query.get("resourceVersion") for r in proxy.requests("GET")] == [None] * 3
+
+
+async def test_a_list_that_is_cancelled_leaves_no_request_behind(proxy, cluster, monkeypatch):
+    monkeypatch.setattr(reflector, "PAGE_SIZE", 2)
+    cluster.add(*map(node, "abc"))
+    next_page = proxy.hold("GET", "continue")
+    mirror = Mirror()
+    async with connect(proxy.kubeconfig) as client:
+        before = asyncio.all_tasks()
+        task = asyncio.create_task(Reflector(client, NODE, mirror.update, mirror.delete).run())
+        await until(lambda: next_page.hits)
+        task.cancel()
+        await until(lambda: asyncio.all_tasks() <= before)
+    assert mirror.names == ["a", "b"]
+
+
+async def test_a_list_by_label_is_made_only_if_the_servers_cache_has_a_match(proxy, cluster):
+    def pages():
+        return [request for request in proxy.requests("GET") if "limit" in request.query]
+
+    cluster.create(pod("ordinary"))
+    async with reflecting(proxy, MEMBER) as mirror:
+        assert not pages()
+        cluster.create(pod("member", labels=manifests.member_of("gang")))
+        await until(lambda: mirror.records)
+    async with reflecting(proxy, MEMBER) as mirror:
+        assert (len(pages()), len(mirror.records)) == (1, 1)
 
 
 async def test_an_expired_continue_token_starts_the_list_over(proxy, cluster, monkeypatch):
