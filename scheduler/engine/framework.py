@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import cast
 
-import numpy as np
-
 from scheduler.engine.evaluation import Evaluation
 from scheduler.model.config.settings import Profile
 from scheduler.model.pod import Pod

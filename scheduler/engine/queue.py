@@ -25,8 +25,10 @@ from scheduler.plugins.plugin import Cause
 
 #: How long a pod stays parked if nothing wakes it. No pod should need this.
 SAFETY_NET_SECONDS = 300.0
-#: A pod with more affinity terms and spread constraints is slow to decide, so its equals go first.
+#: A pod with more affinity terms and spread constraints is slow to decide. It counts as younger by
+#: some seconds, so that it neither holds up its equals nor waits for ever behind new ones.
 MANY_RULES = 64
+MANY_RULES_HANDICAP = 60.0
 
 
 @dataclass(slots=True, eq=False)
@@ -49,8 +51,8 @@ class Waiting:
     @property
     def rank(self) -> Rank:
         spec = self.pod.spec
-        slow = spec.rule_count > MANY_RULES
-        return -spec.priority, not self.urgent, slow, self.pod.created, self.serial
+        handicap = MANY_RULES_HANDICAP if spec.rule_count > MANY_RULES else 0.0
+        return -spec.priority, not self.urgent, self.pod.created + handicap, self.serial
 
     def attempt(self, started: float, filtered: float, scored: float | None = None) -> Attempt:
         return Attempt(self.attempts, self.arrived, self.first_attempt, started, filtered, scored)

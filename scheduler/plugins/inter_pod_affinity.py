@@ -104,7 +104,9 @@ class InterPodAffinity(Filter, Scorer):
         # later cannot be what it waits for.
         held = frozenset(self._objections_to(pod))
         nominees = frozenset(n.uid for n in self.cluster.nominations if self._objects(n, pod))
-        return pod.namespace, held, nominees
+        # A part is shared by terms with different exceptions, so it does not say whose they are.
+        in_parts = any(each.form is Form.PART for each in held)
+        return pod.namespace, held, nominees, frozenset(pod.labels.items() if in_parts else ())
 
     def follows(self, pod: Pod) -> Iterator[Following]:
         def query(*terms: AffinityTerm) -> PodQuery:

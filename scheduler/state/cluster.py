@@ -116,9 +116,12 @@ class Cluster:
         if old == new:
             return None
         row = self._rows.numbers[name] if old else self._hold_row(name)
+        self.images.set(row, old.images if old else {}, new.images if new else {})
+        if old and new and replace(old, images=new.images) == new:
+            self.nodes.by_row[row] = new
+            return None  # Images only sway a score, so they can help no pod that waits.
         self.nodes.set(row, new)
         self.resources.set_allocatable(row, new.allocatable if new else ())
-        self.images.set(row, old.images if old else {}, new.images if new else {})
         if not (old and new) or old.labels != new.labels:
             self.volumes.relabel(row, new)
         if not new:

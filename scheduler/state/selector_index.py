@@ -34,6 +34,7 @@ class SelectorIndex(Generic[_T]):
             for r in selector.requirements
             if r.operator in ("In", "Exists")
         ]
+        choices.sort(key=lambda choice: any(value is None for _, value in choice))  # For ties.
         anchors = min(
             choices,
             key=lambda choice: sum(len(filed.get(anchor, ())) + 1 for anchor in choice),

@@ -43,14 +43,23 @@ def test_a_nodes_status_update_empties_no_cache_and_wakes_no_pod(status):
         m.pod("picky", nodeSelector={"disk": "ssd"}),
         m.pod("lonely", affinity=m.pod_affinity(WEB)),
         m.pod("spread", topologySpreadConstraints=[m.spread(WEB)]),
+        m.pod("nominee", cpu="4", priority=5),
+        m.pod("member", labels=m.member_of("gang")),
     ]
-    rig = Rig(m.node("n"), m.pod("low", node="n"), *stuck)
-    assert len(rig.step()) == len(rig.engine.queue.parked) == 4
+    cordoned = {"unschedulable": True}
+    rig = Rig(m.node("n", cpu="4"), m.node("closed") | {"spec": cordoned}, *stuck)
+    rig.update(m.pod("low", node="n", cpu="1"), m.pod_group("gang", 1, resources={"cpu": "900"}))
+    rig.step()
+    rig.step(after=20)
+    assert len(rig.engine.queue.parked) == len(stuck)
     cluster = rig.engine.cluster
     caches = cluster.nodes._answers, cluster.nodes._label_columns, cluster.pods._query_counts
     before = [{key: id(value) for key, value in cache.entries.items()} for cache in caches]
     assert all(before)
-    rig.update(m.node("n", status=status))
+    version = cluster.nodes.version
+    rig.update(m.node("n", cpu="4", status=status))
+    rig.update(m.node("closed", status=status) | {"spec": cordoned})
+    assert cluster.nodes.version == version
     assert rig.step(after=60) == []
     assert [{key: id(value) for key, value in cache.entries.items()} for cache in caches] == before
 
@@ -87,6 +96,30 @@ def test_pods_with_very_many_rules_go_behind_their_equals_only():
     slow = [heavy.many_terms(n, MANY_RULES + 1, priority=n) for n in range(2)]
     rig = Rig(*nodes(), *slow, m.pod("web"))
     assert [name for name, _ in rig.step()] == ["many-1", "web", "many-0"]
+
+
+def test_a_pod_with_very_many_rules_is_not_overtaken_for_ever():
+    def created(minute):
+        return {"metadata": {"creationTimestamp": f"2030-01-01T00:0{minute}:00Z"}}
+
+    rig = Rig(*nodes(), m.pod("web", **created(2)), heavy.many_terms(0, 65, **created(0)))
+    assert [name for name, _ in rig.step()] == ["many-0", "web"]
+
+
+def test_pods_that_a_term_with_an_exception_tells_apart_are_woken_apart():
+    def tenant(name, node):
+        others = heavy.term(m.expression("tenant", "NotIn", name))
+        affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [others]}}
+        return m.pod(f"of-{name}", labels={"tenant": name}, node=node, affinity=affinity)
+
+    rig = Rig(m.node("n0"), m.node("n1", taints=[m.taint("only")]), tenant("x", "n0"))
+    rig.update(m.pod("a", labels={"tenant": "a"}))
+    rig.step()
+    rig.update(leaver := tenant("a", "n1"))
+    rig.update(m.pod("b", labels={"tenant": "b"}, tolerations=[m.toleration("only")]))
+    rig.step()
+    rig.delete(leaver)
+    assert ("b", "n1") in rig.step(after=60)
 
 
 def test_a_count_that_nobody_reads_is_no_longer_kept():
@@ -138,7 +171,8 @@ def test_a_selector_equals_its_broad_part_less_its_exceptions():
             assert selector.matches(labels) == broad.matches(labels) - excepted
 
 
-def test_the_rules_of_pods_that_are_gone_are_not_kept_for_ever():
+def test_the_rules_of_pods_that_are_gone_are_not_kept_for_ever(monkeypatch):
+    monkeypatch.setattr("scheduler.engine.admissions._REMEMBERED", 1)
     rig = Rig(*nodes())
 
     def blocks_after(serials):

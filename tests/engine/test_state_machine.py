@@ -28,6 +28,7 @@ LIMITS = (
     "scheduler.state.label_index._KEPT_MASKS",
     "scheduler.state.nodes._KEPT_ANSWERS",
     "scheduler.state.nodes._KEPT_LABEL_COLUMNS",
+    "scheduler.state.resources._KEPT_SCORES",
     "scheduler.state.images._KEPT_IMAGES",
     "scheduler.state.workloads._KEPT_NAMESPACE_SETS",
 )
