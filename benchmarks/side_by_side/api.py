@@ -19,6 +19,7 @@ _IN_FLIGHT = 32
 
 
 class _Event(msgspec.Struct):
+    type: str
     object: wire.Object
 
 
@@ -53,8 +54,10 @@ async def _names(client, path, query, silence):
             async for lines in batches:
                 now = time.monotonic()
                 for line in filter(None, lines):
-                    name = msgspec.json.decode(line, type=_Event).object.metadata.name
-                    if name not in seen:
+                    event = msgspec.json.decode(line, type=_Event)
+                    # An event is named after its pod, with a suffix.
+                    name = event.object.metadata.name.partition(".")[0]
+                    if event.type == "ADDED" and name not in seen:
                         seen.add(name)
                         yield name, now
 
@@ -65,9 +68,9 @@ def bindings(client):
     return _names(client, PODS, query, silence=900)
 
 
-def scheduled_events(client, silence):
-    """Those that are stored already, and then each as it comes."""
-    return _names(client, EVENTS, {"fieldSelector": "reason=Scheduled"}, silence)
+def pods_with_event(client, reason, silence):
+    """Those whose event is stored already, and then each as it comes."""
+    return _names(client, EVENTS, {"fieldSelector": f"reason={reason}"}, silence)
 
 
 async def list_pods(client):

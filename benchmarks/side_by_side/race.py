@@ -13,7 +13,7 @@ import uvloop
 from benchmarks import workloads
 from benchmarks.side_by_side import api
 from benchmarks.side_by_side.scenarios import TIMED, timed
-from benchmarks.side_by_side.validity import broken_rules
+from benchmarks.side_by_side.validity import broken_rules, others
 from benchmarks.usage import cpu_seconds, peak_mib
 from scheduler.kube.errors import ApiError
 from scheduler.sandbox.control_plane import ControlPlane
@@ -31,6 +31,7 @@ class Result:
     #: From when the clock starts.
     last_event: float = 0.0
     dropped_events: int = 0
+    needless_victims: int = 0
     cpu_ms_a_pod: float = 0.0
     peak_mib: float = 0.0
     #: Seconds from creation to Binding, of the pods that arrive one by one.
@@ -62,6 +63,10 @@ def race(scenario, data, start, arrivals=0, *, check=True):
         result, pods = uvloop.run(_run(plane, scenario, start, arrivals))
     if check and (broken := list(broken_rules(scenario.nodes, pods))):
         raise SystemExit(f"{len(broken)} placements break a rule, such as {broken[0]}")
+    running, marked = others(pods)
+    if check and (running > scenario.running or marked != scenario.stuck):
+        raise SystemExit(f"Of the other pods, {running} run and {marked} are marked unschedulable")
+    result.needless_victims = scenario.running - running
     mine = (pod for pod in pods if TIMED in pod["metadata"]["labels"])
     return result, {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in mine}
 
@@ -76,10 +81,13 @@ async def _run(plane, scenario, start, arrivals):
         last = first
         for _ in range(count - 1):
             _, last = await anext(bindings)
-        stored_events, last_event = await _await_events(client, count)
+        stored_events, last_event = await _await_events(client, "Scheduled", count)
+        if scenario.stuck:
+            warnings, last_event = await _await_events(client, "FailedScheduling", scenario.stuck)
+            stored_events += warnings
         result.first_binding, result.last_event = first - started, last_event - began
         result.pods_a_second = count / (last - began) if last > began else 0.0
-        result.dropped_events = count - stored_events
+        result.dropped_events = count + scenario.stuck - stored_events
         # Until it is collected, a process that has ended still shows its CPU time.
         result.cpu_ms_a_pod = 1000 * (cpu_seconds(process) - cpu) / count
         if arrivals:
@@ -97,14 +105,14 @@ async def _until_idle(process):
         await asyncio.sleep(0.5)
 
 
-async def _await_events(client, count):
-    seen, last = set(), time.monotonic()
+async def _await_events(client, reason, count):
+    seen, last = 0, time.monotonic()
     with suppress(ApiError):
-        async with aclosing(api.scheduled_events(client, _EVENTS_OVERDUE)) as events:
-            while len(seen) < count:
-                name, last = await anext(events)
-                seen.add(name)
-    return len(seen), last
+        async with aclosing(api.pods_with_event(client, reason, _EVENTS_OVERDUE)) as pods:
+            while seen < count:
+                _, last = await anext(pods)
+                seen += 1
+    return seen, last
 
 
 async def _trickle(client, bindings, count):

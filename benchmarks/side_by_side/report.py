@@ -16,7 +16,14 @@ _SERIES = {
 
 def backlog_table(results):
     rates = ["Berth, pods/s", KUBE_SCHEDULER, "Ratio", "Ceiling"]
-    header = ["Workload", *rates, "CPU a pod, ms", "Last event, s", "Events lost"]
+    header = [
+        "Workload",
+        *rates,
+        "CPU a pod, ms",
+        "Last event, s",
+        "Events lost",
+        "Needless victims",
+    ]
     return _table(header, (_backlog_row(*each) for each in results.items()))
 
 
@@ -52,6 +59,7 @@ def _backlog_row(name, results):
         " / ".join(f"{_median(runs, 'cpu_ms_a_pod'):.1f}" for runs in both),
         " / ".join(f"{_median(runs, 'last_event'):.1f}" for runs in both),
         " / ".join(str(sum(run.dropped_events for run in runs)) for runs in both),
+        " / ".join(str(sum(run.needless_victims for run in runs)) for runs in both),
     ]
 
 

@@ -19,6 +19,9 @@ class Scenario(NamedTuple):
     backlog: list
     #: Whether the clock starts with the scheduler, so that work before the first Binding counts.
     from_start: bool = False
+    #: How many pods of the setting must in the end run, and how many be marked unschedulable.
+    running: int = 0
+    stuck: int = 0
 
 
 def timed(pod):
@@ -65,7 +68,7 @@ def affinity(nodes, backlog):
     near = _backlog(
         "plain", backlog, lambda app: {"affinity": m.pod_affinity({"cache": str(app)}, m.ZONE)}
     )
-    return Scenario(_nodes(nodes), caches, near)
+    return Scenario(_nodes(nodes), caches, near, running=len(caches))
 
 
 def gpu(nodes, backlog):
@@ -85,19 +88,22 @@ def preemption(nodes, backlog):
     urgent = _backlog(
         "plain", backlog // 6, lambda app: {"cpu": "16", "priorityClassName": "urgent"}
     )
-    return Scenario(_nodes(nodes), [m.priority_class("urgent", 100), *low], urgent, from_start=True)
+    setting = [m.priority_class("urgent", 100), *low]
+    return Scenario(
+        _nodes(nodes), setting, urgent, from_start=True, running=2 * nodes - len(urgent)
+    )
 
 
 def blocked(nodes, backlog):
     """Plain pods behind as many older pods as there are nodes, which no node can hold."""
     stuck = (workloads.pod("plain", "aged", index, cpu="64") for index in range(nodes))
-    return Scenario(_nodes(nodes), stuck, _backlog("plain", backlog), from_start=True)
+    return Scenario(_nodes(nodes), stuck, _backlog("plain", backlog), from_start=True, stuck=nodes)
 
 
 def steady(nodes, running):
     """A working cluster, with one pod waiting. The others arrive while the scheduler runs."""
     old = (workloads.pod("ha", "old", i, node=f"node-{i % nodes}") for i in range(running))
-    return Scenario(_nodes(nodes), old, _backlog("ha", 1))
+    return Scenario(_nodes(nodes), old, _backlog("ha", 1), running=running)
 
 
 SCENARIOS = {name: _simple(name) for name in workloads.WORKLOADS} | {

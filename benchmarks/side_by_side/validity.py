@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from benchmarks.side_by_side.scenarios import TIMED
 from tests.support import manifests as m
+from tests.support.cluster import condition
 from tests.support.oracle import Oracle, labels
 
 
@@ -22,7 +23,16 @@ def broken_rules(nodes, pods):
         if "affinity" in spec or "topologySpreadConstraints" in spec:
             seen += [*in_app[labels(pod)["app"]], *caches]
         names = {node, *one_a_zone, *(other["spec"]["nodeName"] for other in seen)}
-        others = {other["metadata"]["uid"]: other for other in seen if other is not pod}
-        oracle = Oracle({name: by_name[name] for name in names}, others)
+        rest = {other["metadata"]["uid"]: other for other in seen if other is not pod}
+        oracle = Oracle({name: by_name[name] for name in names}, rest)
         for rule in oracle.broken_rules(pod, node):
             yield f"{pod['metadata']['name']} on {node}: {rule}"
+
+
+def others(pods):
+    """Of the pods that are not timed, how many run, and how many are marked unschedulable."""
+    untimed = [pod for pod in pods if TIMED not in labels(pod)]
+    return (
+        sum("nodeName" in pod["spec"] for pod in untimed),
+        sum(condition(pod, "PodScheduled").get("reason") == "Unschedulable" for pod in untimed),
+    )

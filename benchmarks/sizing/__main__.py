@@ -2,7 +2,7 @@
 
 import argparse
 import time
-from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import uvloop
@@ -20,50 +20,55 @@ BURST = 500
 _PATIENCE = 1200
 
 
-def bind_a_burst(berth, plane, prefix, meanwhile=lambda: None):
+def bind_a_burst(berth, plane, prefix):
     def bound():
-        meanwhile()
         return berth.metric("scheduler_schedule_attempts_total", result="scheduled")
 
     before = bound()
     uvloop.run(create_all(plane, [workloads.pod("ha", prefix, index) for index in range(BURST)]))
-    eventually(lambda: bound() == before + BURST, timeout=_PATIENCE, interval=0.2)
+    eventually(lambda: bound() == before + BURST, timeout=_PATIENCE, interval=1)
 
 
 def relist(berth, cluster, proxy, prefix):
     """Expire every watch. Berth binds nothing until it has listed nodes and pods again."""
-    answers, seconds, leases = Counter(), [], {}
-
-    def probe():
-        for path in ("/healthz", "/readyz"):
-            asked = time.monotonic()
-            answers[berth.get(path)[0]] += 1
-            seconds.append(time.monotonic() - asked)
-        lease = cluster.get("Lease", "berth", "kube-system")["spec"]
-        leases.setdefault(lease["renewTime"], (time.monotonic(), lease["acquireTime"]))
-        if not berth.metric("berth_leader"):
-            raise SystemExit("Berth has lost its Lease")
-
-    pages, started = len(proxy.requests("GET", "/api/v1/pods")), time.monotonic()
+    pages = len(proxy.requests("GET", "/api/v1/pods"))
     proxy.expire_watches()
     eventually(lambda: len(proxy.requests("GET", "/api/v1/pods")) > pages)
-    bind_a_burst(berth, cluster.plane, prefix, probe)
-    renewals, terms = zip(*leases.values(), strict=True)
-    gaps = [later - earlier for earlier, later in pairwise(renewals)]
+    bind_a_burst(berth, cluster.plane, prefix)
+
+
+def health_until(work, berth, cluster):
+    """Probe five times a second. Exit if a probe fails, or the Lease changes hands."""
+    started, seconds, renewals, terms = time.monotonic(), [], {}, set()
+    while not work.done():
+        for path in ("/healthz", "/readyz"):
+            asked = time.monotonic()
+            status, text = berth.get(path)
+            seconds.append(time.monotonic() - asked)
+            if status != 200:
+                raise SystemExit(f"{path} answers {status}: {text}")
+        lease = cluster.get("Lease", "berth", "kube-system")["spec"]
+        renewals.setdefault(lease["renewTime"], time.monotonic())
+        terms.add(lease["acquireTime"])
+        time.sleep(0.2)
+    work.result()
+    if len(terms) > 1 or "Lost Lease" in berth.log:
+        raise SystemExit("Berth has lost its Lease")
+    gap = max((later - earlier for earlier, later in pairwise(renewals.values())), default=0)
     return (
-        f"relist and burst {time.monotonic() - started:.0f} s, probes {dict(answers)}, the slowest "
-        f"{max(seconds):.2f} s, {len(set(terms))} term of the Lease, renewed at least every "
-        f"{max(gaps, default=0):.1f} s"
+        f"relist and burst {time.monotonic() - started:.0f} s, {len(seconds)} probes, the slowest "
+        f"{max(seconds):.2f} s, the Lease renewed at least every {gap:.1f} s"
     )
 
 
 def measure(cluster, name):
-    with Proxy(cluster.plane) as proxy:
+    with Proxy(cluster.plane) as proxy, ThreadPoolExecutor() as threads:
         started, berth = time.monotonic(), Berth(cluster, kubeconfig=proxy.kubeconfig)
         berth.process.wait_until(lambda: berth.metric("berth_leader"), timeout=_PATIENCE)
         starting = time.monotonic() - started
         bind_a_burst(berth, cluster.plane, f"first-{name}")
-        health = relist(berth, cluster, proxy, f"second-{name}")
+        work = threads.submit(relist, berth, cluster, proxy, f"second-{name}")
+        health = health_until(work, berth, cluster)
         peak = peak_mib(berth.process)
         berth.process.stop()
     return f"peak {peak:.0f} MiB, leads after {starting:.0f} s, {health}"

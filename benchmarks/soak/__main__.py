@@ -63,6 +63,8 @@ def main():
         waiting, fitting = left_waiting(cluster)
         faults = referee.faults + [f"{p['metadata']['name']} fits, but waits" for p in fitting]
         faults += [line for r in replicas for line in r.log.splitlines() if " ERROR " in line]
+        if not (referee.bindings and referee.victims and referee.spreads_checked):
+            faults.append("too little happened to judge")
         if not watch.is_alive():
             faults.append("the referee's watch broke")
 

@@ -1,5 +1,6 @@
 """Deployments and nodes that come and go. No name is used twice, so whatever is kept shows."""
 
+import time
 from collections import deque
 from itertools import count
 
@@ -20,6 +21,8 @@ class Churn:
         self._nodes, self._apps = [], deque()
         #: Every node that there ever was, and the replicas of every app.
         self.known_nodes, self.replicas = {}, {}
+        #: Since when each node has been cordoned or gone.
+        self.closed = {}
 
     def populate(self):
         self._cluster.add(*(m.priority_class(*each) for each in PRIORITIES.items()))
@@ -36,10 +39,14 @@ class Churn:
             case 0:
                 self._nodes.remove(node)
                 self._cluster.delete("Node", node)
+                self.closed.setdefault(node, time.monotonic())
                 self._add_node()
             case 1 | 2:
                 cordon = self._random.random() < 0.1
+                self.closed.pop(node, None)
                 self._cluster.patch("Node", node, {"spec": {"unschedulable": cordon}})
+                if cordon:
+                    self.closed[node] = time.monotonic()
 
     def has_lost(self, nodes):
         return not nodes <= set(self._nodes)

@@ -1,5 +1,6 @@
 """Holds every Binding to the tests' oracle, in the order in which the API server stored them."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from contextlib import aclosing, suppress
@@ -13,6 +14,9 @@ from scheduler.kube.errors import ApiError
 from tests.support import manifests as m
 from tests.support.cluster import condition
 from tests.support.oracle import Oracle, labels
+
+#: Seconds that a decision may take to reach the referee.
+_IN_FLIGHT = 15
 
 
 class Referee:
@@ -66,6 +70,8 @@ class Referee:
         nodes, app = self._churn.known_nodes, labels(pod)["app"]
         for rule in Oracle({node: nodes[node]}, self._on_node[node]).broken_rules(pod, node):
             self._fault(pod, rule)
+        if time.monotonic() - self._churn.closed.get(node, math.inf) > _IN_FLIGHT:
+            self._fault(pod, "the node is cordoned or gone")
         # Bindings are sent side by side, so a spread need hold only once the last has landed.
         zones = self._zones[app]
         zones[labels(nodes[node])[m.ZONE]] += 1
@@ -85,11 +91,23 @@ class Referee:
 
 
 def left_waiting(cluster):
-    """The pods that have no node, and those of them that would fit on one."""
+    """The pods that have no node, and those of them that would fit on one, if need be by force."""
     nodes = {node["metadata"]["name"]: node for node in cluster.list("Node")}
     pods = cluster.list("Pod")
     placed = {pod["metadata"]["uid"]: pod for pod in pods if pod["spec"].get("nodeName")}
     waiting = [pod for pod in pods if pod["metadata"]["uid"] not in placed]
     one_an_app = {labels(pod)["app"]: pod for pod in waiting}
-    fits = {app for app, pod in one_an_app.items() if Oracle(nodes, placed).feasible(pod)}
+    fits = {app for app, pod in one_an_app.items() if _fits(pod, nodes, placed)}
     return waiting, [pod for pod in waiting if labels(pod)["app"] in fits]
+
+
+def _fits(pod, nodes, placed):
+    def without_victims(node):
+        return {
+            uid: other
+            for uid, other in placed.items()
+            if other["spec"]["nodeName"] != node
+            or other["spec"]["priority"] >= pod["spec"]["priority"]
+        }
+
+    return any(not any(Oracle(nodes, without_victims(n)).broken_rules(pod, n)) for n in nodes)
