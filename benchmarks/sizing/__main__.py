@@ -1,10 +1,12 @@
 """The memory of `berth run` as a cluster grows, and its health while it lists everything anew."""
 
 import argparse
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
+import msgspec
 import uvloop
 
 from benchmarks import workloads
@@ -74,19 +76,32 @@ def measure(cluster, name):
     return f"peak {peak:.0f} MiB, leads after {starting:.0f} s, {health}"
 
 
+def grow(plane, present, nodes):
+    """Return the bytes of JSON of a pod."""
+    uvloop.run(create_all(plane, map(lifelike.node, range(present, nodes))))
+    uids = {}
+    for app in range(cloning.apps_on(present), cloning.apps_on(nodes)):
+        first = cloning.create_first(plane.client, app)
+        uids[app] = first["metadata"]["uid"]
+    plane.stop_api_server()
+    uvloop.run(cloning.add_replicas(plane, uids))
+    plane.start_api_server(timeout=_PATIENCE)
+    return len(msgspec.json.encode(first))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nodes", type=int, nargs="*", default=[50, 1000, 5000], help="in fifties")
     sizes = sorted(parser.parse_args().nodes)
     if any(nodes % 50 or nodes < 50 for nodes in sizes):
         parser.error("each number of nodes must be a multiple of 50")
+    # The API server holds each pod twice, and unchecked its heap grows to double that.
+    os.environ.setdefault("GOMEMLIMIT", "12GiB")
     with ControlPlane(etcd_flags=cloning.ETCD_FLAGS) as plane:
         present = 0
         for nodes in sizes:
-            uvloop.run(create_all(plane, map(lifelike.node, range(present, nodes))))
-            apps = range(cloning.apps_on(present), cloning.apps_on(nodes))
-            size, present = uvloop.run(cloning.add_apps(plane, apps)), nodes
-            pods = apps.stop * workloads.APP_SIZE
+            size, present = grow(plane, present, nodes), nodes
+            pods = cloning.apps_on(nodes) * workloads.APP_SIZE
             outcome = measure(Cluster(plane), nodes)
             print(f"{nodes:,} nodes, {pods:,} pods of {size:,} bytes: {outcome}", flush=True)
 

@@ -3,6 +3,8 @@
 from benchmarks import workloads
 from tests.support import manifests as m
 
+#: So that all names have one length.
+FIRST_NODE = 100_000
 _WHEN = "2026-01-01T00:00:00Z"
 
 
@@ -13,10 +15,10 @@ def node(index):
         for n in ((index + step * 7) % 500 + 1 for step in range(50))
     ]
     labels = {f"example.com/label-{n}": f"v{index % 9}" for n in range(20)}
-    return workloads.node(index, labels=labels, status={"images": images})
+    return workloads.node(FIRST_NODE + index, labels=labels, status={"images": images})
 
 
-def pod(app):
+def pod(app, name):
     """An `ha` pod with a sidecar. Each app has requests of its own."""
     labels = {
         "app": f"app-{app}",
@@ -24,10 +26,12 @@ def pod(app):
         "app.kubernetes.io/version": f"1.{app % 17}.0",
         "pod-template-hash": f"{app:010x}",
     }
+    if app % 10 == 0:  # As in a StatefulSet, whose pods so share no set of labels.
+        labels["statefulset.kubernetes.io/pod-name"] = name
     rules = workloads.ha({"app": labels["app"]}, app)
     annotations = {"prometheus.io/port": "9090", "checksum/config": f"{app:064x}"}
     return m.pod(
-        f"app-{app}",
+        name,
         labels=labels,
         metadata=m.owned_by(m.replica_set(f"app-{app}")) | {"annotations": annotations},
         serviceAccountName=f"app-{app}",

@@ -234,8 +234,11 @@ class Reflector(Generic[_Record]):
         The cache lags no more than a watch does. It cannot page, hence a table of bare rows.
         """
         query = {**self._query, "resourceVersion": "0", "includeObject": "None"}
-        reply = await self._client.get(self.kind.path, query, accept=_AS_TABLE)
-        table = msgspec.json.decode(reply, type=_Table)
+        try:
+            reply = await self._client.get(self.kind.path, query, accept=_AS_TABLE)
+            table = msgspec.json.decode(reply, type=_Table)
+        except (ApiError, ValueError):
+            return None  # As where the server has no cache. The list itself may yet succeed.
         return None if table.rows else _Page(table.metadata, [])
 
     async def _fetch_page(self, query: dict[str, str]) -> _Page:

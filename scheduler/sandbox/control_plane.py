@@ -125,7 +125,7 @@ class ControlPlane:
         for component in self.components.values():
             component.check()
 
-    def start_api_server(self) -> None:
+    def start_api_server(self, timeout: float = 120) -> None:
         """Start the API server, always on the same port and certificate, and wait for it."""
         # No controller is quick to lift the not-ready taint, and simulated nodes are born ready.
         disabled = ["TaintNodesByCondition", *([] if self._controllers else ["ServiceAccount"])]
@@ -148,7 +148,7 @@ class ControlPlane:
             "--allow-privileged",
             f"--disable-admission-plugins={','.join(disabled)}",
             *self._api_server_flags,
-        ).wait_until(self._api_server_is_ready)
+        ).wait_until(self._api_server_is_ready, timeout)
 
     def stop_api_server(self) -> None:
         """Kill the API server, as a crash would. What etcd holds stays."""

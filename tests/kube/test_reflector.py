@@ -127,6 +127,9 @@ async def test_a_list_by_label_is_made_only_if_the_servers_cache_has_a_match(pro
         await until(lambda: mirror.records)
     async with reflecting(proxy, MEMBER) as mirror:
         assert (len(pages()), len(mirror.records)) == (1, 1)
+    proxy.answer(504, "GET", "includeObject", times=None)
+    async with reflecting(proxy, MEMBER) as mirror:
+        assert (len(pages()), len(mirror.records)) == (2, 1)
 
 
 async def test_an_expired_continue_token_starts_the_list_over(proxy, cluster, monkeypatch):
