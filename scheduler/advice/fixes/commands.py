@@ -141,7 +141,8 @@ class Prescriber:
         if on_delete or kind in ("StatefulSet", "ReplicaSet", "ReplicationController"):
             # These do not replace a Pending pod by themselves.
             if names := [pod.name for pod in (*waiting, *([retired] if retired else ()))]:
-                commands.append(self._here("delete", "pod", *names))
+                # Some kubectls wait for ever on a pod that is replaced under the same name.
+                commands.append(self._here("delete", "pod", *names, "--wait=false"))
         elif before["spec"].get("paused"):
             note = f"{note} The Deployment is paused, so resume its rollout too.".lstrip()
         elif kind == "CronJob":
