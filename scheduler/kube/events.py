@@ -23,6 +23,9 @@ logger = logging.getLogger(__name__)
 #: Events that may wait to be written, and pods whose latest event is remembered for a series.
 QUEUE_LIMIT = 50_000
 SERIES_LIMIT = 50_000
+#: With more waiting, a pod's new failure takes the place of one that is still unsent. In a busy
+#: cluster the counts in a message change at each attempt, which would soon fill the queue.
+BEHIND = 1000
 #: Seconds between updates of a series. Its start, at the second occurrence, is written at once.
 SERIES_PERIOD = 60.0
 ATTEMPTS = 12
@@ -148,6 +151,9 @@ class Recorder:
             self._latest.move_to_end(subject.uid)
             event.count += 1
             event.last_seen = now
+        elif event and event.topic == topic == _FAILED_SCHEDULING and self._is_held_up(event):
+            event.subject, event.note, event.first_seen, event.last_seen = subject, note, now, now
+            self.dispatcher.count(WriteKind.EVENT, WriteResult.DROPPED)
         else:
             self.forget(subject)
             event = self._latest[subject.uid] = _Event(subject, topic, note, now, now)
@@ -159,6 +165,10 @@ class Recorder:
         elif event.flush_timer is None:
             loop = asyncio.get_running_loop()
             event.flush_timer = loop.call_later(SERIES_PERIOD, self._flush, event)
+
+    def _is_held_up(self, event: _Event) -> bool:
+        unsent = event.queued and event.count == 1
+        return unsent and self.dispatcher.unfinished[WriteKind.EVENT] > BEHIND
 
     def _flush(self, event: _Event) -> None:
         if event.flush_timer:

@@ -138,6 +138,17 @@ async def test_events_beyond_the_queues_limit_are_dropped_and_counted(proxy, clu
     assert counts(cluster, "e") == [("no room", 2)]
 
 
+async def test_when_events_lag_a_new_failure_replaces_an_unsent_one(proxy, cluster, monkeypatch):
+    monkeypatch.setattr(events, "BEHIND", 1)
+    pod = create_pod(cluster, "a")
+    async with writing(proxy) as writer:
+        for message in ("first", "second", "third", "fourth"):
+            fail(writer, pod, message)
+        await writer.finish()
+        assert writer.results["event dropped"] == 2
+    assert counts(cluster, "a") == [("first", 1), ("fourth", 1)]
+
+
 async def test_only_so_many_series_are_remembered(proxy, cluster, monkeypatch):
     monkeypatch.setattr(events, "SERIES_LIMIT", 2)
     a, b, c = (create_pod(cluster, name) for name in "abc")
