@@ -23,7 +23,9 @@ def kubernetes_version(request):
 
 @pytest.fixture(scope="session")
 def control_plane(kubernetes_version):
-    with ControlPlane(version=kubernetes_version) as plane:
+    # Before 1.34 it is off by default, and the API server drops a pod's resourceClaims.
+    flags = ["--feature-gates=DynamicResourceAllocation=true"]
+    with ControlPlane(version=kubernetes_version, api_server_flags=flags) as plane:
         yield plane
 
 

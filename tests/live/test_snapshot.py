@@ -34,6 +34,16 @@ def saved(path, *arguments):
     return path
 
 
+def known_to(version, changes):
+    """Pod-level resources came with 1.32, and resizing is on by default from 1.33."""
+    minor = int(version.split(".")[1])
+    for change in changes:
+        if change.kind == "Pod" and minor < 32:
+            change.manifest["spec"].pop("resources", None)
+        if change.subresource != "resize" or minor >= 33:
+            yield change
+
+
 @pytest.mark.parametrize("mode", [World, StatefulWorld])
 def test_a_snapshot_decodes_to_the_live_objects_records(mode, tmp_path, kubernetes_version):
     # The stateful world states its pods' priorities, and has no controller to lift finalizers.
@@ -43,7 +53,7 @@ def test_a_snapshot_decodes_to_the_live_objects_records(mode, tmp_path, kubernet
         changes = world.populate()
         for _ in range(60):
             changes += world.churn() + world.arrival("berth")
-        for change in changes:
+        for change in known_to(kubernetes_version, changes):
             sender.send(change)
         live = by_key(
             kind.decode(json.dumps(item).encode())

@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import time
+from functools import partial
 
 from scheduler.sandbox import binaries
 from scheduler.sandbox.client import ApiError, Client
@@ -86,7 +87,17 @@ class Cluster(Client):
         self._processes = []
 
     def add(self, *manifests):
-        return [self.create(manifest) for manifest in manifests]
+        return [eventually(partial(self._create_once_admitted, each)) for each in manifests]
+
+    def _create_once_admitted(self, manifest):
+        """Admission hears of a new PriorityClass a moment after it is stored."""
+        try:
+            return self.create(manifest)
+        except ApiError as error:
+            name = manifest.get("spec", {}).get("priorityClassName")
+            if "no PriorityClass" in str(error) and self.find("PriorityClass", name):
+                return None
+            raise
 
     def bind(self, pod, node, namespace="default"):
         binding = {"metadata": {"name": pod}, "target": {"kind": "Node", "name": node}}

@@ -72,7 +72,9 @@ def replica_set(name, replicas=1, **template):
 
 
 def stateful_set(name, replicas=1, **template):
-    return _workload("StatefulSet", name, replicas, **template)
+    manifest = _workload("StatefulSet", name, replicas, **template)
+    manifest["spec"]["serviceName"] = name  # Older kubectls insist on one.
+    return manifest
 
 
 def replication_controller(name, replicas=1, **template):
