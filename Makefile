@@ -42,6 +42,7 @@ versions: $(READY) ## Run the live tests on each older Kubernetes that is suppor
 	for version in $(OLDER_SERVERS); do $(BIN)/pytest tests/live --kubernetes $$version $(ARGS) || exit; done
 
 bench: $(READY) ## Race kube-scheduler, and write the results into docs/performance.md
+	$(BIN)/python -m compileall -q scheduler  # As in the image.
 	$(BIN)/python -m benchmarks.side_by_side $(ARGS)
 
 soak: $(READY) ## Run for 30 minutes under churn, preemption and failovers

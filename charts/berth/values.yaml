@@ -27,8 +27,8 @@ imagePullSecrets: []
 # One replica leads. The others keep a warm cache, and add no throughput.
 replicaCount: 2
 
-# Memory grows with all the cluster's pods, not only Berth's. A CPU limit would stall decisions
-# and renewals of the Lease in a burst.
+# Memory grows with all the cluster's pods, not only Berth's: the request suits 60,000, and the limit
+# 150,000. A CPU limit would stall decisions and renewals of the Lease in a burst.
 resources:
   requests:
     cpu: 250m
