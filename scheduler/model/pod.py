@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Self
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -32,7 +33,7 @@ class HostPort(Rule, frozen=True):
     address: str
 
 
-class PodSpec(Rule, frozen=True):
+class PodSpec(Rule, frozen=True, weakref=True, gc=True):
     """Everything that a pod asks for. Replicas share one."""
 
     scheduler_name: str
@@ -146,18 +147,26 @@ class Pod(Record, frozen=True):
 
 _POD = msgspec.json.Decoder(wire.Pod)
 _OUTLINE = msgspec.json.Decoder(wire.PodOutline)
+#: By hash, since a key would keep its spec alive.
+_SPECS_IN_USE: WeakValueDictionary[int, PodSpec] = WeakValueDictionary()
 
 
 def decode_pod(data: bytes | msgspec.Raw) -> Pod:
     """Read a pod. One whose spec cannot be read comes back marked, so that it stays Pending."""
     try:
         pod = _POD.decode(data)
-        spec = shared(PodSpec.of(pod))
+        spec = _shared_with_replicas(PodSpec.of(pod))
     except ValueError as error:
         outline = _OUTLINE.decode(data)
         spec = PodSpec(outline.spec.scheduler_name, unevaluated=(f"this spec ({error})",))
         return _pod(outline.metadata, spec, outline.spec.node_name, wire.PodStatus())
     return _pod(pod.metadata, spec, pod.spec.node_name, pod.status)
+
+
+def _shared_with_replicas(spec: PodSpec) -> PodSpec:
+    """However long ago they came, so that memory does not creep up as pods are updated."""
+    known = _SPECS_IN_USE.setdefault(hash(spec), spec)
+    return known if known == spec else spec
 
 
 def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.PodStatus) -> Pod:

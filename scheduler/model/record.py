@@ -23,8 +23,8 @@ class Rule(Record, frozen=True, cache_hash=True):
 class _Pool:
     """Bounded by size and not by count, since one rule may have thousands of terms."""
 
-    #: Bytes of JSON. The objects take about ten times as much.
-    _LIMIT = 4 << 20
+    #: Bytes of JSON. The objects take up to ten times as much.
+    _LIMIT = 1 << 20
     _OVERHEAD = 32
 
     def __init__(self) -> None:

@@ -190,3 +190,9 @@ def test_the_rules_of_pods_that_are_gone_are_not_kept_for_ever(monkeypatch):
             assert blocks_after(range(150)) * 1.05 > blocks_after(range(150, 450))
     finally:
         tracemalloc.stop()
+
+
+def test_replicas_share_their_rules_however_far_apart_they_come(monkeypatch):
+    monkeypatch.setattr("scheduler.model.record._Pool._LIMIT", 1)
+    first, _, late = (m.record(heavy.lonely(serial)) for serial in (0, 1, 0))
+    assert late.spec is first.spec
