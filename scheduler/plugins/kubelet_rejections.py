@@ -17,7 +17,7 @@ class KubeletRejections(Scorer):
     name = "KubeletRejections"
 
     def score(self, pod: Pod, rows: Indexes) -> Vector | None:
-        if not self.cluster.rejections:
+        if not self.cluster.rejections.streak.max():
             return None
         avoided = avoided_nodes(self.cluster, self.profile.kubelet_rejections)
         # When most nodes reject pods, the pods are at fault, and the few others would get them all.

@@ -10,20 +10,14 @@ class RejectionTable:
         #: How many pods in a row each node has rejected, and when it last did.
         self.streak: Vector = np.zeros(0)
         self.latest: Vector = np.zeros(0)
-        self._rows: set[int] = set()
-
-    def __bool__(self) -> bool:
-        return bool(self._rows)
 
     def grow(self, size: int) -> None:
         self.streak = padded(self.streak, size)
         self.latest = padded(self.latest, size)
 
     def add(self, row: int, now: float) -> None:
-        self._rows.add(row)
         self.streak[row] += 1
         self.latest[row] = now
 
     def clear(self, row: int) -> None:
-        self._rows.discard(row)
         self.streak[row] = 0
