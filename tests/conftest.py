@@ -4,7 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
-from scheduler.sandbox.binaries import KUBERNETES_VERSION  # noqa: E402
+from scheduler.sandbox.binaries import KUBERNETES_VERSION, kubectl  # noqa: E402
 from scheduler.sandbox.control_plane import ControlPlane  # noqa: E402
 from tests.support.cluster import Cluster  # noqa: E402
 from tests.support.proxy import Proxy  # noqa: E402
@@ -23,6 +23,7 @@ def kubernetes_version(request):
 
 @pytest.fixture(scope="session")
 def control_plane(kubernetes_version):
+    kubectl(kubernetes_version)  # An async test could not fetch it.
     # Before 1.34 it is off by default, and the API server drops a pod's resourceClaims.
     flags = ["--feature-gates=DynamicResourceAllocation=true"]
     with ControlPlane(version=kubernetes_version, api_server_flags=flags) as plane:
