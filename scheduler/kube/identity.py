@@ -15,6 +15,7 @@ from urllib.parse import quote
 import msgspec
 
 from scheduler.kube.kubeconfig import Target, User, config_library
+from scheduler.kube.tls import new_context
 from scheduler.model.errors import UserError
 from scheduler.model.text import printable
 
@@ -169,7 +170,7 @@ def _tls_context(
     authority: _Pem | None, certificate: _Pem | None, key: _Pem | None, *, verify: bool
 ) -> ssl.SSLContext:
     # Not create_default_context: from Python 3.13 it refuses cluster CAs that kubectl accepts.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = new_context()
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if not verify:
         if authority:

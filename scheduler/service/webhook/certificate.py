@@ -4,6 +4,7 @@ import logging
 import ssl
 from pathlib import Path
 
+from scheduler.kube.tls import new_context
 from scheduler.model.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ class Certificate:
             return []
 
     def _load(self) -> ssl.SSLContext:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context = new_context(server=True)
         try:
             # With no password at all, OpenSSL would prompt for that of an encrypted key.
             context.load_cert_chain(*self._files, password="")

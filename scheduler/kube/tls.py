@@ -1,0 +1,27 @@
+"""TLS connections that do not wear holes in the heap."""
+
+import ssl
+from typing import Any
+
+#: The most that one read can return.
+_RECORD_BYTES = 1 << 14
+
+
+class _Connection(ssl.SSLObject):
+    def read(self, len: int = 1024, buffer: Any = None) -> bytes:
+        """The event loop asks for 256 KiB, which `ssl` allocates and then cuts down in place.
+
+        With glibc the stub is soon reused for something that lasts, the rest is too small for the
+        next read, and a busy process grows by megabytes a minute.
+        """
+        if buffer is not None:
+            return super().read(len, buffer)
+        record = bytearray(_RECORD_BYTES)
+        count: Any = super().read(min(len, _RECORD_BYTES), record)
+        return bytes(memoryview(record)[:count])
+
+
+def new_context(*, server: bool = False) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
+    context.sslobject_class = _Connection
+    return context
