@@ -170,6 +170,8 @@ class Dispatcher:
 
     def _start_writes(self) -> None:
         for kind, ready in self._ready.items():
+            if not ready:
+                continue
             in_flight, slots = self._in_flight[kind], SLOTS[kind]
             while (
                 ready

@@ -7,6 +7,7 @@ import numpy as np
 from scheduler.model.pod import Pod
 from scheduler.plugins.node_resources_fit import is_scored
 from scheduler.plugins.plugin import MAX_SCORE, Scorer
+from scheduler.state.resources import Rows
 from scheduler.state.vectors import Indexes, Mask, Vector
 
 
@@ -21,17 +22,20 @@ class NodeResourcesBalancedAllocation(Scorer):
         score = partial(self._scores, requests, names)
         return self.cluster.resources.remember((self, pod.spec.requests.actual), rows, score)
 
-    def _scores(self, requests: dict[str, int], names: list[str], rows: Indexes) -> Vector:
+    def _scores(self, requests: dict[str, int], names: list[str], rows: Rows) -> Vector:
         resources, nodes = self.cluster.resources, len(self.cluster.nodes)
-        usual = len(names) == 2 and all(resources[name].nodes == nodes for name in names)
         fractions: list[Vector] = []
         for name in names:
-            allocatable = resources[name].allocatable[rows]
-            used = allocatable - resources[name].free[rows] + requests.get(name, 0)
-            divisor = allocatable if usual else np.maximum(allocatable, 1.0)
-            fractions.append(np.minimum(used, allocatable) / divisor)
-        if usual:  # Two resources that every node offers.
-            deviation = np.abs(fractions[0] - fractions[1]) / 2
+            resource = resources[name]
+            allocatable = resource.allocatable[rows]
+            # In place, since one array stays in the processor's cache.
+            fraction = allocatable - resource.free[rows]
+            fraction += requests.get(name, 0)
+            np.minimum(fraction, allocatable, out=fraction)
+            fraction /= resource.divisor[rows]
+            fractions.append(fraction)
+        if len(names) == 2 and all(resources[name].nodes == nodes for name in names):
+            deviation = np.abs(fractions[0] - fractions[1]) * 0.5
         else:
             deviation = _deviation(fractions, [resources[n].allocatable[rows] > 0 for n in names])
         scores: Vector = np.floor((1 - deviation) * MAX_SCORE)

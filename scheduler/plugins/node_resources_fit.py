@@ -10,6 +10,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS
 from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Relief, Scorer
 from scheduler.state.changes import Change, NodeChange, PodChange
+from scheduler.state.resources import Resource, Rows
 from scheduler.state.vectors import Indexes, Vector
 
 
@@ -79,10 +80,10 @@ class NodeResourcesFit(Filter, Scorer):
         score = partial(self._scores, dict(asked))
         return self.cluster.resources.remember((self, asked), rows, score)
 
-    def _scores(self, requests: dict[str, int], rows: Indexes) -> Vector:
+    def _scores(self, requests: dict[str, int], rows: Rows) -> Vector:
         args, resources = self.profile.fit, self.cluster.resources
         by_ratio = args.strategy == "RequestedToCapacityRatio"
-        total = np.zeros(len(rows))
+        total = np.zeros_like(resources[PODS].free[rows])
         weights: Vector | float = 0.0
         for name, weight in args.resources:
             if not is_scored(name, requests):
@@ -93,24 +94,27 @@ class NodeResourcesFit(Filter, Scorer):
                 used = resources.nonzero[name][rows]
             else:
                 used = allocatable - resource.free[rows]
-            used += requests.get(name, 0)
-            # Nearly always every node offers it, and three passes over the nodes can be spared.
-            everywhere = resource.nodes == len(self.cluster.nodes)
-            divisor = allocatable if everywhere else np.maximum(allocatable, 1.0)
-            score = self._score_resource(np.minimum(used, allocatable), allocatable, divisor)
+            score = self._score_resource(resource, rows, used + requests.get(name, 0))
             share: Vector | float = float(weight)
-            if by_ratio or not everywhere:
+            # Nearly always every node offers it, and these passes over the nodes can be spared.
+            if by_ratio or resource.nodes != len(self.cluster.nodes):
                 counted = (allocatable > 0) & (score > 0) if by_ratio else allocatable > 0
                 share = np.where(counted, share, 0.0)
-            total += score * share
+            score *= share
+            total += score
             weights += share
         total /= np.maximum(weights, 1.0)
-        return np.floor(total + 0.5 if by_ratio else total)
+        return np.floor(total + 0.5 if by_ratio else total, out=total)
 
-    def _score_resource(self, used: Vector, allocatable: Vector, divisor: Vector) -> Vector:
-        args = self.profile.fit
-        part = allocatable - used if args.strategy == "LeastAllocated" else used
-        percent: Vector = np.floor(part * MAX_SCORE / divisor)
+    def _score_resource(self, resource: Resource, rows: Rows, used: Vector) -> Vector:
+        """It overwrites `used`, since one array stays in the processor's cache."""
+        args, allocatable = self.profile.fit, resource.allocatable[rows]
+        percent = np.minimum(used, allocatable, out=used)
+        if args.strategy == "LeastAllocated":
+            np.subtract(allocatable, percent, out=percent)
+        percent *= MAX_SCORE
+        percent /= resource.divisor[rows]
+        np.floor(percent, out=percent)
         if args.strategy == "RequestedToCapacityRatio":
             return _curve(args.shape)[percent.astype(np.intp)]
         return percent

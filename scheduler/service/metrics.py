@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterable
+from functools import lru_cache
+from typing import TypeVar
 
 from prometheus_client import (
     CollectorRegistry,
@@ -20,6 +22,8 @@ from scheduler.service import clock
 
 # kube-scheduler's bound on the values of the `attempts` label.
 _MOST_ATTEMPTS = 15
+
+_Metric = TypeVar("_Metric", Counter, Histogram)
 
 
 class Metrics:
@@ -88,7 +92,7 @@ class Metrics:
                 self._writes.labels(kind, outcome)
 
     def wrote(self, kind: WriteKind, result: WriteResult) -> None:
-        self._writes.labels(kind, result).inc()
+        _series(self._writes, kind, result).inc()
 
     def preempting(self, order: Evict) -> None:
         self._victims.observe(len(order.victims))
@@ -110,16 +114,16 @@ class Metrics:
         if not succeeded:
             return
         label = str(attempt.number) if attempt.number < _MOST_ATTEMPTS else f"{_MOST_ATTEMPTS}+"
-        self._pod_seconds.labels(label).observe(now - attempt.first_started)
+        _series(self._pod_seconds, label).observe(now - attempt.first_started)
         self._pod_attempts.observe(attempt.number)
         # A creation time is cut to the second, which would swamp a latency of milliseconds. So
         # count from the end of that second, or from the pod's arrival if that came sooner.
         since_creation = time.time() - (bind.pod.created + 1)
-        self._creation_seconds.labels(profile).observe(max(since_creation, now - attempt.arrived))
+        _series(self._creation_seconds, profile).observe(max(since_creation, now - attempt.arrived))
 
     def _attempted(self, profile: str, attempt: Attempt, result: str, ended: float) -> None:
-        self._attempts.labels(result, profile).inc()
-        self._attempt_seconds.labels(result, profile).observe(ended - attempt.started)
+        _series(self._attempts, result, profile).inc()
+        _series(self._attempt_seconds, result, profile).observe(ended - attempt.started)
         status = "Success" if result == "scheduled" else result.title()
         phases = [("Filter", status, attempt.filtered - attempt.started)]
         if attempt.scored is not None:
@@ -129,7 +133,7 @@ class Metrics:
                 ("Bind", status, ended - attempt.scored),
             ]
         for phase, outcome, seconds in phases:
-            self._phase_seconds.labels(phase, outcome, profile).observe(seconds)
+            _series(self._phase_seconds, phase, outcome, profile).observe(seconds)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(name, meaning, labels, registry=self.registry)
@@ -143,3 +147,9 @@ class Metrics:
         first, count = doubling
         buckets = [first * 2**power for power in range(count)]
         return Histogram(name, meaning, labels, registry=self.registry, buckets=buckets)
+
+
+@lru_cache(maxsize=1024)
+def _series(metric: _Metric, *labels: str) -> _Metric:
+    """Looking one up takes the library longer than counting, and each Binding needs nine."""
+    return metric.labels(*labels)

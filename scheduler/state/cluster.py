@@ -118,7 +118,7 @@ class Cluster:
         row = self._rows.numbers[name] if old else self._hold_row(name)
         self.images.set(row, old.images if old else {}, new.images if new else {})
         if old and new and replace(old, images=new.images) == new:
-            self.nodes.by_row[row] = new
+            self.nodes.refresh(row, new)
             return None  # Images only sway a score, so they can help no pod that waits.
         self.nodes.set(row, new)
         self.resources.set_allocatable(row, new.allocatable if new else ())

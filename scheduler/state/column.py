@@ -75,7 +75,11 @@ class Column(Generic[_T]):
 
     def totals(self, per_node: Vector | Mask) -> Vector:
         """Sum within each domain. The result has one element a domain."""
-        return np.bincount(self.domains, per_node, self.width).astype(np.float64, copy=False)
+        domains = self.domains
+        # Few nodes have a pod of any one app, and finding them is quicker than adding zeros.
+        if len(rows := (per_node != 0).nonzero()[0]) < len(domains) // 4:
+            domains, per_node = domains.take(rows), per_node.take(rows)
+        return np.bincount(domains, per_node, self.width).astype(np.float64, copy=False)
 
     def pooled(self, per_node: Vector) -> Vector:
         """Give each node its domain's sum, and nodes in no domain zero."""

@@ -81,6 +81,10 @@ class NodeTable:
             if before.get(key) != after.get(key):
                 self._set_label(row, key, after.get(key))
 
+    def refresh(self, row: int, node: Node) -> None:
+        """Store a newer record of a node that differs in nothing that this table reads."""
+        self.by_row[row] = node
+
     def _set_label(self, row: int, key: str, value: str | None) -> None:
         values = self._labelled.setdefault(key, {})
         if value is not None:

@@ -12,6 +12,11 @@ from scheduler.state.vectors import Indexes, Vector, padded
 
 # Replicas mostly come together, and every pod that comes or goes touches each of these.
 _KEPT_SCORES = 8
+# Picking out more than this share of the nodes costs more than scoring them all.
+_WORTH_PICKING = 0.25
+
+#: Some nodes, or a slice that stands for all.
+Rows = Indexes | slice
 
 
 @dataclass(slots=True)
@@ -19,6 +24,8 @@ class Resource:
     allocatable: Vector
     #: Allocatable less requested. Negative on an overcommitted node.
     free: Vector
+    #: Allocatable, but 1 where that is 0.
+    divisor: Vector
     #: How many nodes offer it.
     nodes: int = 0
 
@@ -30,7 +37,7 @@ class ResourceTable:
         #: Requested cpu and memory, with stand-ins for containers that name none.
         self.nonzero: dict[str, Vector] = {CPU: np.zeros(0), MEMORY: np.zeros(0)}
         self._offered: dict[str, Resource] = {}
-        self._unoffered = Resource(np.zeros(0), np.zeros(0))
+        self._unoffered = Resource(np.zeros(0), np.zeros(0), np.ones(0))
         self._allocatable: defaultdict[int, dict[str, int]] = defaultdict(dict)
         self._requested: defaultdict[int, dict[str, int]] = defaultdict(dict)
         self._nonzero: defaultdict[int, dict[str, int]] = defaultdict(dict)
@@ -47,17 +54,16 @@ class ResourceTable:
         return list(self._offered)
 
     def remember(
-        self, question: Hashable, rows: Indexes, score: Callable[[Indexes], Vector]
+        self, question: Hashable, rows: Indexes, score: Callable[[Rows], Vector]
     ) -> Vector:
         """`score(rows)`, where each node's depends on its own resources alone.
 
         From one replica to the next, only the node that took the last one is scored again.
         """
-        is_new = question not in self._scores.entries
-        kept = self._scores.get(question, lambda: np.full(len(self._unoffered.free), np.nan))
-        if is_new:
-            kept[rows] = scores = score(rows)
-            return scores
+        size = len(self._unoffered.free)
+        if question not in self._scores.entries and len(rows) > _WORTH_PICKING * size:
+            return self._scores.get(question, lambda: score(slice(None))).take(rows)
+        kept = self._scores.get(question, lambda: np.full(size, np.nan))
         scores = kept.take(rows)
         if len(unknown := np.isnan(scores).nonzero()[0]):
             changed = rows[unknown]
@@ -73,6 +79,7 @@ class ResourceTable:
         for resource in (self._unoffered, *self._offered.values()):
             resource.allocatable = padded(resource.allocatable, size)
             resource.free = padded(resource.free, size)
+            resource.divisor = np.maximum(resource.allocatable, 1.0)
         self.nonzero = {name: padded(column, size) for name, column in self.nonzero.items()}
 
     def set_allocatable(self, row: int, allocatable: Amounts) -> None:
@@ -84,6 +91,7 @@ class ResourceTable:
         for name in old.keys() | new.keys():
             resource = self._offered.get(name) or self._offer(name)
             resource.allocatable[row] = new.get(name, 0)
+            resource.divisor[row] = max(new.get(name, 0), 1)
             resource.free[row] = new.get(name, 0) - self._requested[row].get(name, 0)
             resource.nodes += (name in new) - (name in old)
             if not resource.nodes:
@@ -91,7 +99,7 @@ class ResourceTable:
 
     def _offer(self, name: str) -> Resource:
         zeros = self._unoffered.allocatable
-        resource = self._offered[name] = Resource(zeros.copy(), zeros.copy())
+        resource = self._offered[name] = Resource(zeros.copy(), zeros.copy(), zeros + 1)
         for row, requested in self._requested.items():
             resource.free[row] = -requested.get(name, 0)
         return resource

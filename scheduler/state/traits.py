@@ -7,7 +7,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from scheduler.model.affinity import AffinityTerm, PodAffinity
-from scheduler.model.mounts import ClaimUse, Disk
+from scheduler.model.mounts import ClaimUse, Disk, Mounts
 from scheduler.model.pod import HostPort, PodSpec
 from scheduler.model.record import Rule
 
@@ -51,16 +51,20 @@ class PortInUse(Rule, frozen=True):
 Trait = HeldTerm | HostPort | PortInUse | Disk | ClaimUse
 
 
-# Replicas mostly come together, and an entry keeps alive a spec of any size.
-@lru_cache(maxsize=128)
 def traits_of(spec: PodSpec) -> frozenset[Trait]:
+    return _traits(spec.pod_affinity, spec.host_ports, spec.mounts)
+
+
+# Replicas mostly come together, and an entry keeps alive rules of any size.
+@lru_cache(maxsize=128)
+def _traits(affinity: PodAffinity, ports: tuple[HostPort, ...], mounts: Mounts) -> frozenset[Trait]:
     return frozenset(
         (
-            *_held_terms(spec.pod_affinity),
-            *spec.host_ports,
-            *(PortInUse(port.protocol, port.port) for port in spec.host_ports),
-            *spec.mounts.disks,
-            *spec.mounts.claims,
+            *_held_terms(affinity),
+            *ports,
+            *(PortInUse(port.protocol, port.port) for port in ports),
+            *mounts.disks,
+            *mounts.claims,
         )
     )
 

@@ -1,6 +1,7 @@
 """Could any present node take a pod, if nothing ran there?"""
 
 import copy
+import dataclasses
 
 from msgspec.structs import replace
 
@@ -59,4 +60,4 @@ class _Unused(ResourceTable):
 
     def __getitem__(self, name: str) -> Resource:
         resource = super().__getitem__(name)
-        return Resource(resource.allocatable, resource.allocatable, resource.nodes)
+        return dataclasses.replace(resource, free=resource.allocatable)
