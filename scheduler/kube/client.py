@@ -3,12 +3,16 @@
 Nothing is retried here but a 401, because only the caller knows what a repeat would mean.
 """
 
+import asyncio
+import copy
 import platform
 import ssl
 import sys
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from functools import partial
 from http import HTTPStatus
-from typing import Self
+from typing import Self, TypeVar
+from urllib.parse import quote
 
 import aiohttp
 import msgspec
@@ -16,6 +20,7 @@ from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from scheduler import __version__
+from scheduler.kube.connections import Connection, Pool
 from scheduler.kube.credentials import Credentials
 from scheduler.kube.errors import ApiError, NotSentError, TlsError, UnclearError, error_from
 from scheduler.kube.identity import Identity
@@ -33,6 +38,12 @@ CONNECT_TIMEOUT = 10.0
 REQUEST_TIMEOUT = 15.0
 
 _TRANSPORT_ERRORS = (aiohttp.ClientError, OSError)
+_T = TypeVar("_T")
+
+
+def _pass(fence: Callable[[], bool]) -> None:
+    if not fence():
+        raise NotSentError("this replica does not hold the Lease")
 
 
 class _FencedPayload(aiohttp.BytesPayload):
@@ -41,16 +52,11 @@ class _FencedPayload(aiohttp.BytesPayload):
     def __init__(self, body: bytes, content_type: str, fence: Callable[[], bool]) -> None:
         super().__init__(body, content_type=content_type)
         self._fence = fence
-        self.check()
-
-    def check(self) -> None:
-        if not self._fence():
-            raise NotSentError("this replica does not hold the Lease")
 
     async def write_with_length(
         self, writer: AbstractStreamWriter, content_length: int | None
     ) -> None:
-        self.check()
+        _pass(self._fence)
         await super().write_with_length(writer, content_length)
 
 
@@ -74,6 +80,13 @@ class ApiClient:
         self._encoding = "gzip" if compressed else "identity"
         self._fence = fence or (lambda: True)
         self._bucket = TokenBucket(qps, burst) if qps and qps > 0 else None
+        server = URL(credentials.server, encoded=True)
+        self._pool = Pool(server, credentials.server_name)
+        self._prefix = server.raw_path.rstrip("/")
+        self._headers = (
+            f"Host: {server.host_port_subcomponent}\r\nUser-Agent: {USER_AGENT}\r\n"
+            f"Accept: {JSON}\r\nAccept-Encoding: identity\r\n"
+        )
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
@@ -86,7 +99,14 @@ class ApiClient:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._pool.close()
         await self._session.close()
+
+    def unrestricted(self) -> Self:
+        """A client on the same connections, with no fence and no rate limit."""
+        twin = copy.copy(self)
+        twin._fence, twin._bucket = lambda: True, None
+        return twin
 
     def rate_limit_delay(self, ahead: int = 0) -> float:
         """Seconds that a request would wait for the rate limit, behind `ahead` not yet made."""
@@ -112,8 +132,18 @@ class ApiClient:
         deadline: float | None = None,
     ) -> bytes:
         """Send `body` as JSON and return the reply undecoded, within `deadline` seconds."""
-        payload = _FencedPayload(msgspec.json.encode(body), content_type, self._fence)
-        return await self._request(method, self._url(path, None), payload, deadline)
+        _pass(self._fence)
+        data = msgspec.json.encode(body)
+        if self.credentials.proxy:
+            payload = _FencedPayload(data, content_type, self._fence)
+            return await self._request(method, self._url(path, None), payload, deadline)
+        if self._bucket:
+            await self._bucket.take()
+        head = (
+            f"{method} {self._prefix}{quote(path, safe='/%:?=&')} HTTP/1.1\r\n{self._headers}"
+            f"Content-Type: {content_type}\r\nContent-Length: {len(data)}\r\n"
+        )
+        return await self._signed(partial(self._write, head, data, deadline or REQUEST_TIMEOUT))
 
     async def stream(
         self, path: str, query: Mapping[str, str], *, silence: float, accept: str = JSON
@@ -169,8 +199,7 @@ class ApiClient:
         limits: aiohttp.ClientTimeout,
         accept: str = JSON,
     ) -> aiohttp.ClientResponse:
-        identity, renewed = await self.credentials.current(), False
-        while True:
+        async def request(identity: Identity) -> aiohttp.ClientResponse:
             response = await self._session.request(
                 method,
                 url,
@@ -185,42 +214,78 @@ class ApiClient:
                 return response
             async with response:
                 retry_after = response.headers.get("Retry-After", "")
-                error = error_from(await response.read(), response.status, retry_after)
-            if error.status != HTTPStatus.UNAUTHORIZED or renewed:
-                raise error
-            rejected, identity, renewed = identity, await self.credentials.renew(identity), True
-            if _alike(rejected, identity):
-                raise error
+                raise error_from(await response.read(), response.status, retry_after)
+
+        return await self._signed(request)
+
+    async def _write(self, head: str, data: bytes, deadline: float, identity: Identity) -> bytes:
+        ends = asyncio.get_running_loop().time() + deadline
+        head += "".join(f"{name}: {value}\r\n" for name, value in identity.headers)
+        connection = self._pool.take(identity.tls) or await self._connect(identity, deadline)
+        try:
+            async with asyncio.timeout_at(ends):
+                _pass(self._fence)  # Again: a process may be paused while it waits to connect.
+                reply = await connection.exchange(f"{head}\r\n".encode() + data)
+        except OSError as error:
+            raise self._interpret(error, deadline) from error
+        finally:
+            self._pool.give_back(connection)
+        if reply.status >= HTTPStatus.MULTIPLE_CHOICES:
+            raise error_from(reply.body, reply.status, reply.retry_after)
+        return reply.body
+
+    async def _connect(self, identity: Identity, deadline: float) -> Connection:
+        try:
+            async with asyncio.timeout(min(deadline, CONNECT_TIMEOUT)):
+                return await self._pool.connect(identity.tls)
+        except OSError as error:
+            raise self._not_connected(error) from error
+
+    async def _signed(self, request: Callable[[Identity], Awaitable[_T]]) -> _T:
+        identity = await self.credentials.current()
+        try:
+            return await request(identity)
+        except ApiError as error:
+            if error.status != HTTPStatus.UNAUTHORIZED:
+                raise
+            if _alike(identity, renewed := await self.credentials.renew(identity)):
+                raise
+        return await request(renewed)
 
     def _interpret(self, error: Exception, waited: float) -> ApiError:
         server = self.credentials.server
         match error:
             case aiohttp.ClientConnectorCertificateError(certificate_error=cause):
-                why = getattr(cause, "verify_message", cause)
-                return TlsError(f"cannot verify the TLS certificate of {server}: {why}")
-            case aiohttp.ClientConnectorError(os_error=ssl.SSLError() as cause) if (
-                cause.errno == ssl.SSL_ERROR_SSL and "EOF" not in str(cause)
-            ):
-                return TlsError(f"the TLS handshake with {server} failed: {cause.reason}")
+                return self._not_connected(cause)
             case aiohttp.ClientConnectorError(os_error=cause):
-                return NotSentError(f"cannot connect to {server}: {_describe(cause)}")
+                return self._not_connected(cause)
             case aiohttp.ConnectionTimeoutError():
-                return NotSentError(f"cannot connect to {server}: timed out")
+                return self._not_connected(error)
             case aiohttp.ClientHttpProxyError(status=status):
                 return NotSentError(f"cannot connect to {server}: the proxy answered {status}")
             case TimeoutError():
                 return UnclearError(f"no word from {server} in {waited:g} s")
         return UnclearError(f"the connection to {server} broke ({type(error).__name__})")
 
+    def _not_connected(self, cause: Exception) -> NotSentError:
+        server = self.credentials.server
+        match cause:
+            case ssl.SSLCertVerificationError():
+                why = getattr(cause, "verify_message", cause)
+                return TlsError(f"cannot verify the TLS certificate of {server}: {why}")
+            case ssl.SSLError(errno=ssl.SSL_ERROR_SSL) if "EOF" not in str(cause):
+                return TlsError(f"the TLS handshake with {server} failed: {cause.reason}")
+            case TimeoutError():
+                why = "timed out"
+            case ConnectionRefusedError():
+                why = "connection refused"
+            case _:
+                why = getattr(cause, "strerror", "") or str(cause) or "connection closed"
+        return NotSentError(f"cannot connect to {server}: {why}")
+
 
 def _alike(one: Identity, other: Identity) -> bool:
     return one.headers == other.headers and one.tls is other.tls
-
-
-def _describe(error: OSError) -> str:
-    if isinstance(error, ConnectionRefusedError):
-        return "connection refused"
-    return error.strerror or str(error) or "connection closed"
 
 
 def open_session(

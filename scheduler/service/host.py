@@ -72,7 +72,9 @@ def run(
                         await servers.enter_async_context(webhook.server.serving(admission))
                     problems = webhook.problems if webhook else scheduler.problems
                     async with endpoints.serving(listener, metrics.registry, problems):
-                        await _Host(scheduler, leadership, lease_client, metrics, webhook).run()
+                        # The check of access leaves its connections open for the first Bindings.
+                        checker = client.unrestricted()
+                        await _Host(scheduler, leadership, checker, metrics, webhook).run()
 
     gc.freeze()  # What is imported stays for good.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)

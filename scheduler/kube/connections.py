@@ -1,0 +1,152 @@
+"""HTTP/1.1 connections for writes, of which there are two for each pod.
+
+A request through aiohttp takes twice the CPU, and that would make Berth, and not the API server,
+what a burst waits for. Reads, and writes through a proxy, are left to aiohttp.
+"""
+
+import asyncio
+import socket
+import ssl
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import NamedTuple, cast
+
+import aiohappyeyeballs
+import httptools
+from yarl import URL
+
+#: Seconds after which an idle connection is not trusted: a load balancer may have forgotten it.
+IDLE_LIMIT = 15.0
+#: Seconds before the next of a host's addresses is tried too, as RFC 8305 recommends.
+_NEXT_ADDRESS = 0.25
+_LENGTHS = {b"content-length", b"transfer-encoding"}
+
+
+class Reply(NamedTuple):
+    status: int
+    retry_after: str
+    body: bytes
+
+
+class Connection(asyncio.Protocol):
+    """One request at a time. The `on_` methods are the parser's callbacks."""
+
+    def __init__(self, tls: ssl.SSLContext, on_loss: Callable[["Connection"], None]) -> None:
+        self.tls = tls
+        self.reusable = False
+        self._on_loss = on_loss
+        self._parser = httptools.HttpResponseParser(self)
+        self._reply: asyncio.Future[Reply] | None = None
+        self._forget_message()
+
+    async def exchange(self, request: bytes) -> Reply:
+        """Raises OSError. The request is on its way before this first yields to the loop."""
+        if not self.reusable:
+            raise ConnectionResetError
+        self.reusable = False
+        self._reply = asyncio.get_running_loop().create_future()
+        self._transport.write(request)
+        return await self._reply
+
+    def close(self) -> None:
+        self.reusable = False
+        self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast("asyncio.Transport", transport)
+        self.reusable = True
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._status = 0
+            self.close()
+
+    def eof_received(self) -> None:
+        self.reusable = False
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        # A reply that names no length ends with its connection.
+        if self._status and not (exc or self._headers.keys() & _LENGTHS):
+            self.on_message_complete()
+        if self._reply and not self._reply.done():
+            self._reply.set_exception(exc if isinstance(exc, OSError) else ConnectionResetError())
+        self.reusable = False
+        self._on_loss(self)
+        del self._parser  # It refers back here, and the cycle would keep the TLS buffers.
+
+    def on_message_begin(self) -> None:
+        if self._reply is None or self._reply.done():
+            self.close()  # Nobody asked, and it must not pass for the answer to the next request.
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        self._status = self._parser.get_status_code()
+        self._keep_alive = self._parser.should_keep_alive()
+
+    def on_body(self, part: bytes) -> None:
+        self._body.append(part)
+
+    def on_message_complete(self) -> None:
+        if self._status >= HTTPStatus.OK and self._reply and not self._reply.done():
+            retry_after = self._headers.get(b"retry-after", b"").decode(errors="replace")
+            self._reply.set_result(Reply(self._status, retry_after, b"".join(self._body)))
+            self.reusable = self._keep_alive
+        self._forget_message()
+
+    def _forget_message(self) -> None:
+        self._status, self._keep_alive = 0, False
+        self._headers: dict[bytes, bytes] = {}
+        self._body: list[bytes] = []
+
+
+class Pool:
+    """It sets no limit: callers bound their own concurrency."""
+
+    def __init__(self, server: URL, server_name: str | None) -> None:
+        self._server = server
+        self._server_name = server_name or server.raw_host
+        #: With the time at which each fell idle, the latest last.
+        self._idle: dict[Connection, float] = {}
+
+    def take(self, tls: ssl.SSLContext) -> Connection | None:
+        while self._idle:
+            connection, since = self._idle.popitem()
+            fresh = time.monotonic() - since < IDLE_LIMIT
+            # A new context means a new client certificate, or a new authority.
+            if connection.reusable and connection.tls is tls and fresh:
+                return connection
+            connection.close()
+        return None
+
+    async def connect(self, tls: ssl.SSLContext) -> Connection:
+        """Raises OSError."""
+        loop, server = asyncio.get_running_loop(), self._server
+        addresses = await loop.getaddrinfo(server.raw_host, server.port, type=socket.SOCK_STREAM)
+        secure = server.scheme == "https"
+        _, connection = await loop.create_connection(
+            lambda: Connection(tls, self._lost),
+            sock=await aiohappyeyeballs.start_connection(
+                addresses, happy_eyeballs_delay=_NEXT_ADDRESS
+            ),
+            ssl=tls if secure else None,
+            server_hostname=self._server_name if secure else None,
+        )
+        return connection
+
+    def give_back(self, connection: Connection) -> None:
+        if connection.reusable:
+            self._idle[connection] = time.monotonic()
+        else:
+            connection.close()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.popitem()[0].close()
+
+    def _lost(self, connection: Connection) -> None:
+        self._idle.pop(connection, None)
