@@ -133,14 +133,14 @@ class ApiClient:
     ) -> bytes:
         """Send `body` as JSON and return the reply undecoded, within `deadline` seconds."""
         _pass(self._fence)
-        data = msgspec.json.encode(body)
+        path, data = quote(path, safe="/%:?=&"), msgspec.json.encode(body)
         if self.credentials.proxy:
             payload = _FencedPayload(data, content_type, self._fence)
             return await self._request(method, self._url(path, None), payload, deadline)
         if self._bucket:
             await self._bucket.take()
         head = (
-            f"{method} {self._prefix}{quote(path, safe='/%:?=&')} HTTP/1.1\r\n{self._headers}"
+            f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}"
             f"Content-Type: {content_type}\r\nContent-Length: {len(data)}\r\n"
         )
         return await self._signed(partial(self._write, head, data, deadline or REQUEST_TIMEOUT))

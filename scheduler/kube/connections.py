@@ -8,6 +8,7 @@ import asyncio
 import socket
 import ssl
 import time
+from collections import OrderedDict
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import NamedTuple, cast
@@ -34,28 +35,32 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, tls: ssl.SSLContext, on_loss: Callable[["Connection"], None]) -> None:
         self.tls = tls
-        self.reusable = False
+        self._between_requests = False
         self._on_loss = on_loss
         self._parser = httptools.HttpResponseParser(self)
         self._reply: asyncio.Future[Reply] | None = None
         self._forget_message()
 
+    @property
+    def reusable(self) -> bool:
+        return self._between_requests and not self._transport.is_closing()
+
     async def exchange(self, request: bytes) -> Reply:
         """Raises OSError. The request is on its way before this first yields to the loop."""
         if not self.reusable:
             raise ConnectionResetError
-        self.reusable = False
+        self._between_requests = False
         self._reply = asyncio.get_running_loop().create_future()
         self._transport.write(request)
         return await self._reply
 
     def close(self) -> None:
-        self.reusable = False
+        self._between_requests = False
         self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast("asyncio.Transport", transport)
-        self.reusable = True
+        self._between_requests = True
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -65,7 +70,7 @@ class Connection(asyncio.Protocol):
             self.close()
 
     def eof_received(self) -> None:
-        self.reusable = False
+        self._between_requests = False
 
     def connection_lost(self, exc: Exception | None) -> None:
         # A reply that names no length ends with its connection.
@@ -73,7 +78,7 @@ class Connection(asyncio.Protocol):
             self.on_message_complete()
         if self._reply and not self._reply.done():
             self._reply.set_exception(exc if isinstance(exc, OSError) else ConnectionResetError())
-        self.reusable = False
+        self._between_requests = False
         self._on_loss(self)
         del self._parser  # It refers back here, and the cycle would keep the TLS buffers.
 
@@ -95,7 +100,7 @@ class Connection(asyncio.Protocol):
         if self._status >= HTTPStatus.OK and self._reply and not self._reply.done():
             retry_after = self._headers.get(b"retry-after", b"").decode(errors="replace")
             self._reply.set_result(Reply(self._status, retry_after, b"".join(self._body)))
-            self.reusable = self._keep_alive
+            self._between_requests = self._keep_alive
         self._forget_message()
 
     def _forget_message(self) -> None:
@@ -109,16 +114,20 @@ class Pool:
 
     def __init__(self, server: URL, server_name: str | None) -> None:
         self._server = server
-        self._server_name = server_name or server.raw_host
+        # A certificate's names have no trailing dot.
+        self._server_name = (server_name or server.raw_host or "").rstrip(".")
+        self._closed = False
         #: With the time at which each fell idle, the latest last.
-        self._idle: dict[Connection, float] = {}
+        self._idle: OrderedDict[Connection, float] = OrderedDict()
 
     def take(self, tls: ssl.SSLContext) -> Connection | None:
+        expired = time.monotonic() - IDLE_LIMIT
+        while self._idle and next(iter(self._idle.values())) <= expired:
+            self._idle.popitem(last=False)[0].close()
         while self._idle:
-            connection, since = self._idle.popitem()
-            fresh = time.monotonic() - since < IDLE_LIMIT
+            connection, _ = self._idle.popitem()
             # A new context means a new client certificate, or a new authority.
-            if connection.reusable and connection.tls is tls and fresh:
+            if connection.reusable and connection.tls is tls:
                 return connection
             connection.close()
         return None
@@ -139,12 +148,13 @@ class Pool:
         return connection
 
     def give_back(self, connection: Connection) -> None:
-        if connection.reusable:
+        if connection.reusable and not self._closed:
             self._idle[connection] = time.monotonic()
         else:
             connection.close()
 
     def close(self) -> None:
+        self._closed = True
         while self._idle:
             self._idle.popitem()[0].close()
 

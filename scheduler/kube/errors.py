@@ -28,7 +28,7 @@ class ApiError(Exception):
 
 
 class NotSentError(ApiError):
-    """No connection was made, so the request had no effect."""
+    """The request never left, so it had no effect."""
 
 
 class TlsError(NotSentError):

@@ -61,7 +61,7 @@ def _read_identity(target: Target) -> Identity:
     if cluster.server.startswith("http://"):
         # Like kubectl, send no secret in the clear.
         tls = _tls_context(None, None, None, verify=True)
-        return Identity("", _impersonation(user), tls, renew_at=math.inf)
+        return Identity("", _checked(_impersonation(user)), tls, renew_at=math.inf)
     if user.auth_provider:
         raise UserError("auth-provider is not supported; use an exec plugin, such as kubelogin")
 
@@ -91,11 +91,15 @@ def _read_identity(target: Target) -> Identity:
             renew_at = expires_at - min(REREAD_PERIOD, (expires_at - time.time()) / 2)
 
     token = token.strip()
-    headers = (*_authorization(token, user), *_impersonation(user))
-    if not all(value.isprintable() for _, value in headers):
-        raise UserError("the token or the impersonated user holds a control character")
+    headers = _checked((*_authorization(token, user), *_impersonation(user)))
     tls = _tls_context(authority, certificate, key, verify=not cluster.insecure_skip_tls_verify)
     return Identity(token, headers, tls, renew_at, expires_at)
+
+
+def _checked(headers: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
+    if not all(value.isprintable() for _, value in headers):
+        raise UserError("the token or the impersonated user holds a control character")
+    return headers
 
 
 def _read(what: str, path: Path) -> bytes:

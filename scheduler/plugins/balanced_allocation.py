@@ -28,7 +28,7 @@ class NodeResourcesBalancedAllocation(Scorer):
         for name in names:
             resource = resources[name]
             allocatable = resource.allocatable[rows]
-            # In place, since one array stays in the processor's cache.
+            # In place: fewer arrays fit the processor's cache better.
             fraction = allocatable - resource.free[rows]
             fraction += requests.get(name, 0)
             np.minimum(fraction, allocatable, out=fraction)

@@ -107,7 +107,7 @@ class NodeResourcesFit(Filter, Scorer):
         return np.floor(total + 0.5 if by_ratio else total, out=total)
 
     def _score_resource(self, resource: Resource, rows: Rows, used: Vector) -> Vector:
-        """It overwrites `used`, since one array stays in the processor's cache."""
+        """It works in place, in `used`."""
         args, allocatable = self.profile.fit, resource.allocatable[rows]
         percent = np.minimum(used, allocatable, out=used)
         if args.strategy == "LeastAllocated":

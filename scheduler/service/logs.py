@@ -43,7 +43,7 @@ def configure(style: str, level: str) -> None:
     # Libraries narrate their life cycle, which is noise unless one is debugging it.
     libraries = logging.INFO if level == "debug" else logging.ERROR
     logging.basicConfig(level=libraries, handlers=[handler], force=True)
-    # No line shows these, and there is one for each Binding.
+    # Each Binding logs a line, and no line shows these.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging._srcfile = None  # The logging HOWTO's switch for the caller's file and line.
     logging.captureWarnings(True)

@@ -36,6 +36,31 @@ async def whoami(client):
     return json.loads(reply)["status"]["userInfo"]["username"]
 
 
+@asynccontextmanager
+async def http_proxy(plane):
+    """The URL of a proxy that tunnels to `plane`, and the start of each request made of it."""
+    tunnels = []
+
+    async def pipe(reader, writer):
+        try:
+            while data := await reader.read(65536):
+                writer.write(data)
+        finally:
+            writer.close()
+
+    async def tunnel(reader, writer):
+        tunnels.append((await reader.readuntil(b"\r\n\r\n")).split()[:2])
+        back, forth = await asyncio.open_connection("127.0.0.1", plane.port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(pipe(reader, forth), pipe(back, writer), return_exceptions=True)
+
+    server = await asyncio.start_server(tunnel, "127.0.0.1", 0)
+    try:
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", tunnels
+    finally:
+        server.close()
+
+
 def write_kubeconfig(path, plane, user, **cluster):
     """A kubeconfig for `plane`. Keywords replace the cluster's fields, with _ for -."""
     fields = {"server": plane.url, "certificate_authority": str(plane.ca_file), **cluster}

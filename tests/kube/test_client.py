@@ -7,7 +7,8 @@ from scheduler import __version__
 from scheduler.kube.client import ApiClient
 from scheduler.kube.credentials import load_credentials
 from scheduler.kube.errors import ApiError, NotSentError, RejectedError, UnclearError
-from tests.kube.harness import connect
+from scheduler.sandbox.control_plane import ADMIN
+from tests.kube.harness import connect, http_proxy, write_kubeconfig
 from tests.support.manifests import node
 
 NODES = "/api/v1/nodes"
@@ -107,6 +108,18 @@ async def test_a_fence_that_shuts_while_a_write_waits_to_connect_still_stops_it(
         write = asyncio.create_task(client.send("POST", NODES, node("a")))
         await asyncio.sleep(0)
         shut.set()
-        with pytest.raises(ApiError):
+        with pytest.raises(NotSentError):
             await write
+    assert cluster.list("Node") == []
+
+
+async def test_a_fence_that_shuts_while_a_tunnel_opens_still_stops_the_write(cluster, tmp_path):
+    plane = cluster.plane
+    async with http_proxy(plane) as (url, tunnels):
+        user = {"token": plane.tokens[ADMIN]}
+        kubeconfig = write_kubeconfig(tmp_path / "config", plane, user, proxy_url=url)
+        async with connect(kubeconfig, fence=lambda: not tunnels) as client:
+            with pytest.raises(ApiError):
+                await client.send("POST", NODES, node("a"))
+    assert len(tunnels) == 1
     assert cluster.list("Node") == []

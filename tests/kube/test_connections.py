@@ -119,6 +119,14 @@ async def test_a_connection_is_not_used_after_a_long_rest(monkeypatch):
         assert pool.take(TLS) is None
 
 
+async def test_a_write_that_ends_after_its_pool_leaves_nothing_open():
+    async with gateway(CREATED) as (pool, connection):
+        pool.close()
+        await connection.exchange(REQUEST)
+        pool.give_back(connection)
+        assert not connection.reusable
+
+
 async def test_a_write_and_its_reply_may_span_many_tls_records(cluster):
     large = node("large")
     large["metadata"]["annotations"] = {"note": "é" * 100_000}

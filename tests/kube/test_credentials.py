@@ -16,7 +16,7 @@ from scheduler.kube.credentials import load_credentials
 from scheduler.kube.errors import RejectedError, TlsError
 from scheduler.model.errors import UserError
 from scheduler.sandbox.control_plane import ControlPlane
-from tests.kube.harness import connect, until, whoami, write_kubeconfig
+from tests.kube.harness import connect, http_proxy, until, whoami, write_kubeconfig
 
 # Prints the status in status.json, once the file `pause` is gone.
 PLUGIN = f"""#!{sys.executable}
@@ -217,7 +217,8 @@ async def test_impersonation_is_honoured(config, control_plane):
 
 async def test_the_certificate_is_checked_against_tls_server_name(config, control_plane):
     user = {"token": control_plane.tokens["alice"]}
-    assert await user_of(config(user, tls_server_name="kubernetes.default.svc")) == "alice"
+    for name in ("kubernetes.default.svc", "kubernetes.default.svc."):
+        assert await user_of(config(user, tls_server_name=name)) == "alice"
     with pytest.raises(TlsError, match=r"not valid for 'other\.example'"):
         await user_of(config(user, tls_server_name="other.example"))
 
@@ -234,26 +235,10 @@ async def test_an_unknown_authority_is_refused_unless_verification_is_turned_off
 
 
 async def test_requests_are_tunnelled_through_proxy_url(config, control_plane):
-    tunnels = []
-
-    async def pipe(reader, writer):
-        try:
-            while data := await reader.read(65536):
-                writer.write(data)
-        finally:
-            writer.close()
-
-    async def tunnel(reader, writer):
-        tunnels.append((await reader.readuntil(b"\r\n\r\n")).split()[:2])
-        back, forth = await asyncio.open_connection("127.0.0.1", control_plane.port)
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        await asyncio.gather(pipe(reader, forth), pipe(back, writer), return_exceptions=True)
-
-    server = await asyncio.start_server(tunnel, "127.0.0.1", 0)
-    url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-    assert await user_of(config({"token": control_plane.tokens["bob"]}, proxy_url=url)) == "bob"
+    user = {"token": control_plane.tokens["bob"]}
+    async with http_proxy(control_plane) as (url, tunnels):
+        assert await user_of(config(user, proxy_url=url)) == "bob"
     assert tunnels == [[b"CONNECT", f"127.0.0.1:{control_plane.port}".encode()]]
-    server.close()
 
 
 @pytest.mark.parametrize(
@@ -334,6 +319,7 @@ def test_a_garbled_file_is_one_line_that_names_it(tmp_path, text, expected):
         ({"client-certificate": "config", "client-key": "config"}, {}, "not a matching"),
         ({"tokenFile": "none"}, {}, "cannot read token file"),
         ({"token": "secret\nX: y"}, {}, "control character"),
+        ({"as": "alice\n"}, {"server": "http://127.0.0.1:1"}, "control character"),
         ({"token": ["secret"]}, {}, 'user "u" is malformed'),
         ({"auth-provider": {"name": "oidc"}}, {}, "use an exec plugin"),
         ({"exec": {**EXEC, "installHint": "Get it\nhere"}}, {}, "directory. Get it here"),
