@@ -91,6 +91,8 @@ async def _run(plane, scenario, start, arrivals):
         # Until it is collected, a process that has ended still shows its CPU time.
         result.cpu_ms_a_pod = 1000 * (cpu_seconds(process) - cpu) / count
         if arrivals:
+            for each in (process, plane.components["kube-apiserver"]):
+                await _until_idle(each)
             result.latencies = await _trickle(client, bindings, arrivals)
             result.peak_mib = peak_mib(process)
         process.kill()
@@ -98,7 +100,7 @@ async def _run(plane, scenario, start, arrivals):
 
 
 async def _until_idle(process):
-    """A new API server is ready before it has filled its caches."""
+    """A process is ready before it has filled its caches and collected its garbage."""
     before = -1.0
     while (now := cpu_seconds(process)) - before > 0.05:
         before = now

@@ -56,7 +56,7 @@ def _backlog_row(name, results):
         *map(_rate, both),
         f"{ours / theirs:.1f}",
         f"{_median(results[CEILING], 'pods_a_second'):.0f}" if CEILING in results else "",
-        " / ".join(f"{_median(runs, 'cpu_ms_a_pod'):.1f}" for runs in both),
+        " / ".join(f"{_median(runs, 'cpu_ms_a_pod'):.2f}" for runs in both),
         " / ".join(f"{_median(runs, 'last_event'):.1f}" for runs in both),
         " / ".join(str(sum(run.dropped_events for run in runs)) for runs in both),
         " / ".join(str(sum(run.needless_victims for run in runs)) for runs in both),
