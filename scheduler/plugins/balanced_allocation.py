@@ -35,11 +35,14 @@ class NodeResourcesBalancedAllocation(Scorer):
             fraction /= resource.divisor[rows]
             fractions.append(fraction)
         if len(names) == 2 and all(resources[name].nodes == nodes for name in names):
-            deviation = np.abs(fractions[0] - fractions[1]) * 0.5
+            deviation = np.subtract(fractions[0], fractions[1], out=fractions[0])
+            np.abs(deviation, out=deviation)
+            deviation *= 0.5
         else:
             deviation = _deviation(fractions, [resources[n].allocatable[rows] > 0 for n in names])
-        scores: Vector = np.floor((1 - deviation) * MAX_SCORE)
-        return scores
+        scores: Vector = np.subtract(1, deviation, out=deviation)
+        scores *= MAX_SCORE
+        return np.floor(scores, out=scores)
 
 
 def _deviation(fractions: list[Vector], offered: list[Mask]) -> Vector:

@@ -152,10 +152,11 @@ class InterPodAffinity(Filter, Scorer):
             self._weighed(wishes),
             ((key, hard_weight * per_node) for key, per_node in self._weighed(needs)),
         )
-        pull = self._pooled(pulls)[rows]
-        least = pull.min()
-        scores: Vector = np.floor(MAX_SCORE * ((pull - least) / max(1, pull.max() - least)))
-        return scores
+        pull = self._pooled(pulls).take(rows)
+        pull -= pull.min()
+        pull /= max(1, pull.max())
+        pull *= MAX_SCORE
+        return np.floor(pull, out=pull)
 
     def _weighed(self, terms: Iterable[HeldTerm]) -> Iterator[_Tally]:
         by_key: dict[str, list[HeldTerm]] = {}

@@ -83,7 +83,7 @@ class NodeResourcesFit(Filter, Scorer):
     def _scores(self, requests: dict[str, int], rows: Rows) -> Vector:
         args, resources = self.profile.fit, self.cluster.resources
         by_ratio = args.strategy == "RequestedToCapacityRatio"
-        total = np.zeros_like(resources[PODS].free[rows])
+        total = np.zeros(len(resources[PODS].free[rows]))
         weights: Vector | float = 0.0
         for name, weight in args.resources:
             if not is_scored(name, requests):

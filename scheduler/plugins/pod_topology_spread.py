@@ -126,7 +126,7 @@ class PodTopologySpread(Filter, Scorer):
         column = self.cluster.nodes.label(constraint.topology_key)
         per_node = self._count(pod, constraint)
         if constraint.topology_key == HOSTNAME:
-            counts, domains = per_node[rows], len(rows)
+            counts, domains = per_node.take(rows), len(rows)
         else:
             totals = column.totals(per_node * self._eligible(pod, constraint, labelled))
             feasible = np.zeros(column.width, np.bool_)

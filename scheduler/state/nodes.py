@@ -98,15 +98,16 @@ class NodeTable:
 
     def label(self, key: str) -> Column[str]:
         """A label's column, built when first asked for and then kept up to date."""
+        if key not in self._labelled:
+            # Keys that no node has are without number, and would push out those that matter.
+            return self._no_label
+        return self._label_columns.get(key, lambda: self._build_column(key))
 
-        def build() -> Column[str]:
-            column: Column[str] = Column(self.size)
-            for row, value in self._labelled.get(key, {}).items():
-                column.set(row, value)
-            return column
-
-        # Keys that no node has are without number, and would push out those that matter.
-        return self._label_columns.get(key, build) if key in self._labelled else self._no_label
+    def _build_column(self, key: str) -> Column[str]:
+        column: Column[str] = Column(self.size)
+        for row, value in self._labelled[key].items():
+            column.set(row, value)
+        return column
 
     def remember(self, rule: Hashable, compute: Callable[[], _Array]) -> _Array:
         """Cache an answer that depends only on which nodes exist, their labels and their taints."""
