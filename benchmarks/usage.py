@@ -18,5 +18,10 @@ def resident_mib(process=None):
     return _mib(process.popen.pid if process else "self", "VmRSS:")
 
 
+def anonymous_mib(process):
+    """Without the pages of files, which the kernel may take back and so hide a leak."""
+    return _mib(process.popen.pid, "RssAnon:")
+
+
 def _mib(pid, field):
     return int(Path(f"/proc/{pid}/status").read_text().partition(field)[2].split()[0]) / 1024

@@ -9,7 +9,7 @@ from random import Random
 
 from benchmarks.soak.churn import Churn
 from benchmarks.soak.referee import Referee, left_waiting
-from benchmarks.usage import resident_mib
+from benchmarks.usage import anonymous_mib
 from scheduler.sandbox.control_plane import ControlPlane
 from tests.support.berth import Berth
 from tests.support.cluster import Cluster, eventually
@@ -26,7 +26,7 @@ def churn_for(churn, seconds, replica):
     samples, deadline = [], time.monotonic() + seconds
     while (now := time.monotonic()) < deadline:
         churn.step()
-        samples.append(resident_mib(replica.process))
+        samples.append(anonymous_mib(replica.process))
         time.sleep(max(0, now + _STEP - time.monotonic()))
     return samples
 
