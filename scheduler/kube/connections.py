@@ -1,7 +1,7 @@
 """HTTP/1.1 connections for writes, of which there are two for each pod.
 
-A request through aiohttp takes twice the CPU, and that would make Berth, and not the API server,
-what a burst waits for. Reads, and writes through a proxy, are left to aiohttp.
+aiohttp's work on each request would make a burst wait for Berth, and not for the API server.
+Reads, and writes through a proxy, are left to aiohttp.
 """
 
 import asyncio
