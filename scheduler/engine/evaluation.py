@@ -10,7 +10,7 @@ import numpy as np
 
 from scheduler.plugins.plugin import Filter, Rejection
 from scheduler.state.nodes import NodeTable
-from scheduler.state.vectors import Indexes, Vector
+from scheduler.state.vectors import Indexes, Scores, Vector
 
 
 class Diagnosis(NamedTuple):
@@ -29,7 +29,7 @@ class Evaluation:
     #: The feasible nodes.
     rows: Indexes
     #: Each scorer's weighted scores, in the order of `rows`.
-    scores: dict[str, Vector] = field(default_factory=dict)
+    scores: dict[str, Scores] = field(default_factory=dict)
 
     def followed_by(self, other: "Evaluation") -> "Evaluation":
         """A node must pass both, and reports this one's reason first."""
@@ -39,11 +39,15 @@ class Evaluation:
     def feasible_nodes(self) -> list[str]:
         return [self.nodes.by_row[row].name for row in self.rows.tolist()]
 
+    def score_vectors(self) -> dict[str, Vector]:
+        return {name: scores + np.zeros(len(self.rows)) for name, scores in self.scores.items()}
+
     def scores_by_node(self) -> dict[str, dict[str, int]]:
         if len(self.rows) < 2:
             return {}
+        vectors = self.score_vectors()
         return {
-            name: {plugin: int(scores[index]) for plugin, scores in self.scores.items()}
+            name: {plugin: int(scores[index]) for plugin, scores in vectors.items()}
             for index, name in enumerate(self.feasible_nodes())
         }
 
@@ -51,7 +55,8 @@ class Evaluation:
         """A feasible node with the highest total. Ties fall at random."""
         total = np.zeros(len(self.rows))
         for scores in self.scores.values():
-            total += scores
+            if isinstance(scores, np.ndarray):
+                total += scores
         (best,) = (total == total.max()).nonzero()
         return self.nodes.by_row[int(self.rows[best[random.randrange(len(best))]])].name
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import cast
 
+import numpy as np
+
 from scheduler.engine.evaluation import Evaluation
 from scheduler.model.config.settings import Profile
 from scheduler.model.pod import Pod
@@ -13,7 +15,7 @@ from scheduler.plugins.unevaluated import UnevaluatedFields
 from scheduler.plugins.volume_binding import Choice, VolumeBinding
 from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
-from scheduler.state.vectors import Indexes, Vector
+from scheduler.state.vectors import Indexes, Scores
 
 
 class Framework:
@@ -81,12 +83,12 @@ class Framework:
         scores = _weighted(
             (each for each in self._scorers if each[0].name not in needless), pod, rows
         )
-        scores |= {name: scores[name] * ~equipped for name in replaced if name in scores}
+        scores |= {n: np.where(equipped, 0.0, scores[n]) for n in replaced if n in scores}
         scores[packing.name] = packing.score(pod, rows, equipped, scores) * self._packing_weight
         evaluation.scores = scores
 
 
-def _weighted(scorers: Iterable[tuple[Scorer, int]], pod: Pod, rows: Indexes) -> dict[str, Vector]:
+def _weighted(scorers: Iterable[tuple[Scorer, int]], pod: Pod, rows: Indexes) -> dict[str, Scores]:
     return {
         plugin.name: scores if weight == 1 else scores * weight
         for plugin, weight in scorers

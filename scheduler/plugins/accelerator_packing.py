@@ -11,7 +11,7 @@ from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import MAX_SCORE, Plugin
 from scheduler.state.cluster import Cluster
 from scheduler.state.stranding import Stranding
-from scheduler.state.vectors import Indexes, Mask, Vector
+from scheduler.state.vectors import Indexes, Mask, Scores, Vector
 
 _PREFERENCES = ("TaintToleration", "NodeAffinity", "InterPodAffinity", "KubeletRejections")
 
@@ -30,7 +30,7 @@ class AcceleratorPacking(Plugin):
         """Whether a score tells what someone asked for, as against a scheduler's habit."""
         return scorer in _PREFERENCES or (scorer == "PodTopologySpread" and bool(pod.spec.spread))
 
-    def score(self, pod: Pod, rows: Indexes, equipped: Mask, others: dict[str, Vector]) -> Vector:
+    def score(self, pod: Pod, rows: Indexes, equipped: Mask, others: dict[str, Scores]) -> Vector:
         """`equipped` marks the rows with accelerators, and `others` has the weighted scores."""
         preference, habit = np.zeros(len(rows)), np.zeros(len(rows))
         for name, scores in others.items():

@@ -4,7 +4,7 @@ import numpy as np
 
 from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import MAX_SCORE, Scorer
-from scheduler.state.vectors import Indexes, Vector
+from scheduler.state.vectors import Indexes, Scores, Vector
 
 _MIB = 1024 * 1024
 _TOO_SMALL_TO_MATTER = 23 * _MIB
@@ -14,12 +14,12 @@ _FULL_MARKS_PER_CONTAINER = 1000 * _MIB
 class ImageLocality(Scorer):
     name = "ImageLocality"
 
-    def score(self, pod: Pod, rows: Indexes) -> Vector:
+    def score(self, pod: Pod, rows: Indexes) -> Scores:
         images = self.cluster.images
-        saved = np.zeros(len(rows))
         held = [name for name in pod.spec.images if images.holders(name)]
         if not held:
-            return saved
+            return 0
+        saved = np.zeros(len(rows))
         for name in held:
             # A rare image counts for less, or its first holder would get every replica.
             spread = images.holders(name) / len(self.cluster.nodes)

@@ -1,8 +1,9 @@
 """Whether a node has room for a pod, and how full the pod would leave it."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from itertools import pairwise
+from operator import iadd
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS
 from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Relief, Scorer
 from scheduler.state.changes import Change, NodeChange, PodChange
-from scheduler.state.resources import Resource, Rows
+from scheduler.state.resources import Rows
 from scheduler.state.vectors import Indexes, Vector
 
 
@@ -81,35 +82,39 @@ class NodeResourcesFit(Filter, Scorer):
         return self.cluster.resources.remember((self, asked), rows, score)
 
     def _scores(self, requests: dict[str, int], rows: Rows) -> Vector:
+        """The weighted mean over the resources that each node offers."""
         args, resources = self.profile.fit, self.cluster.resources
         by_ratio = args.strategy == "RequestedToCapacityRatio"
-        total = np.zeros(len(resources[PODS].free[rows]))
-        weights: Vector | float = 0.0
+        parts: list[Vector] = []
+        weights: Vector | int = 0
         for name, weight in args.resources:
             if not is_scored(name, requests):
                 continue
-            resource = resources[name]
-            allocatable = resource.allocatable[rows]
-            if name in resources.nonzero:
-                used = resources.nonzero[name][rows]
-            else:
-                used = allocatable - resource.free[rows]
-            score = self._score_resource(resource, rows, used + requests.get(name, 0))
-            share: Vector | float = float(weight)
+            score = self._score_resource(name, requests.get(name, 0), rows)
             # Nearly always every node offers it, and these passes over the nodes can be spared.
-            if by_ratio or resource.nodes != len(self.cluster.nodes):
-                counted = (allocatable > 0) & (score > 0) if by_ratio else allocatable > 0
-                share = np.where(counted, share, 0.0)
-            score *= share
-            total += score
-            weights += share
+            if by_ratio or resources[name].nodes != len(self.cluster.nodes):
+                offered = resources[name].allocatable[rows] > 0
+                share = np.where(offered & (score > 0) if by_ratio else offered, weight, 0.0)
+                parts.append(score * share)
+                weights = weights + share
+            else:
+                parts.append(score if weight == 1 else score * weight)
+                weights = weights + weight
+        if not parts:
+            return np.zeros_like(resources[PODS].free[rows])
+        total: Vector = reduce(iadd, parts)
         total /= np.maximum(weights, 1.0)
         return np.floor(total + 0.5 if by_ratio else total, out=total)
 
-    def _score_resource(self, resource: Resource, rows: Rows, used: Vector) -> Vector:
-        """It works in place, in `used`."""
-        args, allocatable = self.profile.fit, resource.allocatable[rows]
-        percent = np.minimum(used, allocatable, out=used)
+    def _score_resource(self, name: str, amount: int, rows: Rows) -> Vector:
+        args, resources = self.profile.fit, self.cluster.resources
+        resource = resources[name]
+        allocatable = resource.allocatable[rows]
+        if name in resources.nonzero:
+            percent = resources.nonzero[name][rows] + amount
+        else:
+            percent = allocatable - resource.free[rows] + amount
+        np.minimum(percent, allocatable, out=percent)
         if args.strategy == "LeastAllocated":
             np.subtract(allocatable, percent, out=percent)
         percent *= MAX_SCORE

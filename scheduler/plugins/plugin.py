@@ -11,7 +11,7 @@ from scheduler.model.pod import Pod
 from scheduler.state.changes import Change
 from scheduler.state.cluster import Cluster
 from scheduler.state.label_index import PodQuery
-from scheduler.state.vectors import Indexes, Mask, Vector
+from scheduler.state.vectors import Indexes, Mask, Scores, Vector
 
 MAX_SCORE = 100
 
@@ -106,7 +106,7 @@ class Filter(Plugin, Cause):
 
 class Scorer(Plugin, ABC):
     @abstractmethod
-    def score(self, pod: Pod, rows: Indexes) -> Vector | None:
+    def score(self, pod: Pod, rows: Indexes) -> Scores | None:
         """Give each feasible node in `rows` 0 to 100, or return None for no opinion."""
 
 

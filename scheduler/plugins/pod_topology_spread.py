@@ -25,7 +25,7 @@ from scheduler.plugins.plugin import (
 from scheduler.state.changes import Change, NodeChange, WorkloadChange
 from scheduler.state.column import MISSING
 from scheduler.state.label_index import PodQuery
-from scheduler.state.vectors import Indexes, Mask, Vector
+from scheduler.state.vectors import Indexes, Mask, Scores, Vector
 
 _REASON = "node(s) didn't match pod topology spread constraints"
 
@@ -59,7 +59,7 @@ class PodTopologySpread(Filter, Scorer):
         for constraint in constraints:
             column = self.cluster.nodes.label(constraint.topology_key)
             eligible = self._eligible(pod, constraint, labelled)
-            totals = column.totals(self._count(pod, constraint) * eligible)
+            totals = column.totals(self._count(pod, constraint), eligible)
             domains = column.domains_of(eligible)
             fewest = totals[domains].min() if len(domains) >= constraint.min_domains else 0.0
             counts, itself = totals.take(column.domains), constraint.selector.matches(pod.labels)
@@ -94,7 +94,7 @@ class PodTopologySpread(Filter, Scorer):
                 return lambda pod: not pod.spec.spread and pod.namespace in namespaces
         return None
 
-    def score(self, pod: Pod, rows: Indexes) -> Vector | None:
+    def score(self, pod: Pod, rows: Indexes) -> Scores | None:
         constraints = self._constraints(pod, hard=False)
         if not constraints:
             return None
@@ -111,13 +111,12 @@ class PodTopologySpread(Filter, Scorer):
 
     def _scores(
         self, pod: Pod, constraints: Sequence[SpreadConstraint], labelled: Mask, rows: Indexes
-    ) -> Vector:
-        each = (self._crowding(pod, constraint, labelled, rows) for constraint in constraints)
+    ) -> Scores:
+        each = [self._crowding(pod, constraint, labelled, rows) for constraint in constraints]
         crowding = np.floor(reduce(np.add, each) + 0.5)
-        most, least = crowding.max(), crowding.min()
-        if not most:
-            return np.full(len(rows), float(MAX_SCORE))
-        scores: Vector = np.floor(MAX_SCORE * (most + least - crowding) / most)
+        if not (most := crowding.max()):
+            return MAX_SCORE
+        scores: Vector = np.floor(MAX_SCORE * (most + crowding.min() - crowding) / most)
         return scores
 
     def _crowding(
@@ -128,7 +127,7 @@ class PodTopologySpread(Filter, Scorer):
         if constraint.topology_key == HOSTNAME:
             counts, domains = per_node.take(rows), len(rows)
         else:
-            totals = column.totals(per_node * self._eligible(pod, constraint, labelled))
+            totals = column.totals(per_node, self._eligible(pod, constraint, labelled))
             feasible = np.zeros(column.width, np.bool_)
             domain_of_row = column.domains[rows]
             feasible[domain_of_row] = True
@@ -139,9 +138,9 @@ class PodTopologySpread(Filter, Scorer):
                 feasible[MISSING] = False
             counts, domains = totals[domain_of_row], int(np.count_nonzero(feasible))
         # One pod more matters less among few large domains than among many small ones.
-        crowding = counts * math.log(domains + 2) + (constraint.max_skew - 1)
-        everywhere = column.count == len(self.cluster.nodes)
-        return crowding if everywhere else crowding * column.filled[rows]
+        counts *= math.log(domains + 2)
+        counts += constraint.max_skew - 1
+        return counts if column.count == len(self.cluster.nodes) else counts * column.filled[rows]
 
     def _constraints(self, pod: Pod, *, hard: bool) -> Sequence[SpreadConstraint]:
         if pod.spec.spread:

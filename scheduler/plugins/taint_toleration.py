@@ -2,13 +2,11 @@
 
 from collections.abc import Hashable, Iterator
 
-import numpy as np
-
 from scheduler.model.pod import Pod
 from scheduler.model.taints import discouragements, repels
 from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Scorer, share_of_best
 from scheduler.state.changes import Change, NodeChange
-from scheduler.state.vectors import Indexes, Vector
+from scheduler.state.vectors import Indexes, Scores
 
 
 class TaintToleration(Filter, Scorer):
@@ -27,12 +25,10 @@ class TaintToleration(Filter, Scorer):
             return lambda pod: not repels(taints, pod.spec.tolerations)
         return None
 
-    def score(self, pod: Pod, rows: Indexes) -> Vector:
+    def score(self, pod: Pod, rows: Indexes) -> Scores:
         nodes, tolerations = self.cluster.nodes, pod.spec.tolerations
         untolerated = nodes.remember(
             (self.name, tolerations),
             lambda: nodes.taints.map(lambda taints: discouragements(taints or (), tolerations)),
         )
-        if not untolerated.max():
-            return np.full(len(rows), float(MAX_SCORE))
-        return MAX_SCORE - share_of_best(untolerated[rows])
+        return MAX_SCORE - share_of_best(untolerated[rows]) if untolerated.max() else MAX_SCORE

@@ -73,11 +73,13 @@ class Column(Generic[_T]):
         per_domain = np.fromiter(map(function, self._numbering.values), np.float64, self.width)
         return per_domain[self.domains]
 
-    def totals(self, per_node: Vector | Mask) -> Vector:
-        """Sum within each domain. The result has one element a domain."""
-        domains = self.domains
+    def totals(self, per_node: Vector | Mask, nodes: Mask | None = None) -> Vector:
+        """Sum within each domain, over `nodes` or over all. The result has one element a domain."""
+        domains, counted = self.domains, per_node != 0
+        if nodes is not None:
+            counted &= nodes
         # Few nodes have a pod of any one app, and finding them is quicker than adding zeros.
-        if len(rows := (per_node != 0).nonzero()[0]) < len(domains) // 4:
+        if len(rows := counted.nonzero()[0]) < len(domains) // 4 or nodes is not None:
             domains, per_node = domains.take(rows), per_node.take(rows)
         return np.bincount(domains, per_node, self.width).astype(np.float64, copy=False)
 

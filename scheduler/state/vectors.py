@@ -10,6 +10,8 @@ Mask = NDArray[np.bool_]
 #: to 2**53, and so is `floor(a / b)`.
 Vector = NDArray[np.float64]
 Indexes = NDArray[np.intp]
+#: One number stands for nodes that all score the same.
+Scores = Vector | float
 
 
 def padded(array: NDArray[Any], size: int) -> NDArray[Any]:

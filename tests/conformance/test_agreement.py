@@ -1,5 +1,6 @@
 """Berth against the real kube-scheduler, on generated clusters."""
 
+import numpy as np
 import pytest
 
 from scheduler.model.config import registry
@@ -87,7 +88,7 @@ def test_a_filter_that_rejects_one_node_too_many_is_caught(recording, monkeypatc
 @pytest.mark.parametrize("name", SCORERS)
 def test_a_scorer_that_is_one_point_off_on_one_node_is_caught(recording, monkeypatch, name):
     def shaved(scores):
-        if scores is not None and scores.max() > scores.min():
+        if isinstance(scores, np.ndarray) and scores.max() > scores.min():
             scores = scores.copy()
             scores[scores.argmax()] -= 1
         return scores

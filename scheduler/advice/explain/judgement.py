@@ -123,7 +123,7 @@ class Judgement:
 
     def ranking(self) -> list[Scored]:
         """The feasible nodes, best first."""
-        columns = {name: scores.tolist() for name, scores in self.evaluation.scores.items()}
+        columns = {name: each.tolist() for name, each in self.evaluation.score_vectors().items()}
         scored = (
             Scored(name, {plugin: int(column[index]) for plugin, column in columns.items()})
             for index, name in enumerate(self.evaluation.feasible_nodes())
@@ -188,5 +188,5 @@ class Judge:
         except PluginError as error:
             return "" if sole else str(error)
         count = len(evaluation.rows)
-        evaluation.scores = {plugin: scores[:count] for plugin, scores in scored.scores.items()}
+        evaluation.scores = {name: each[:count] for name, each in scored.score_vectors().items()}
         return ""
