@@ -120,6 +120,7 @@ class ApiClient:
         deadline: float | None = None,
         accept: str = JSON,
     ) -> bytes:
+        deadline = await self._take_turn(deadline)
         return await self._request("GET", self._url(path, query), None, deadline, accept)
 
     async def send(
@@ -134,16 +135,15 @@ class ApiClient:
         """Send `body` as JSON and return the reply undecoded, within `deadline` seconds."""
         _pass(self._fence)
         path, data = quote(path, safe="/%:?=&"), msgspec.json.encode(body)
+        deadline = await self._take_turn(deadline)
         if self.credentials.proxy:
             payload = _FencedPayload(data, content_type, self._fence)
             return await self._request(method, self._url(path, None), payload, deadline)
-        if self._bucket:
-            await self._bucket.take()
         head = (
             f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}"
             f"Content-Type: {content_type}\r\nContent-Length: {len(data)}\r\n"
         )
-        return await self._signed(partial(self._write, head, data, deadline or REQUEST_TIMEOUT))
+        return await self._signed(partial(self._write, head, data, deadline))
 
     async def stream(
         self, path: str, query: Mapping[str, str], *, silence: float, accept: str = JSON
@@ -169,6 +169,12 @@ class ApiClient:
         except _TRANSPORT_ERRORS as error:
             raise self._interpret(error, silence) from error
 
+    async def _take_turn(self, deadline: float | None) -> float:
+        """Wait for the rate limit. Return the seconds that the request then has."""
+        if self._bucket:
+            await self._bucket.take()
+        return deadline or REQUEST_TIMEOUT
+
     def _url(self, path: str, query: Mapping[str, str] | None) -> URL:
         url = URL(self.credentials.server + path, encoded=True)
         return url.with_query(query) if query else url
@@ -178,12 +184,9 @@ class ApiClient:
         method: str,
         url: URL,
         payload: aiohttp.Payload | None,
-        deadline: float | None,
+        deadline: float,
         accept: str = JSON,
     ) -> bytes:
-        if self._bucket:
-            await self._bucket.take()
-        deadline = deadline or REQUEST_TIMEOUT
         limits = aiohttp.ClientTimeout(total=deadline, connect=CONNECT_TIMEOUT)
         try:
             async with await self._open(method, url, payload, limits, accept) as response:

@@ -170,20 +170,19 @@ class Dispatcher:
 
     def _start_writes(self) -> None:
         for kind, ready in self._ready.items():
-            if not ready:
-                continue
-            in_flight, slots = self._in_flight[kind], SLOTS[kind]
-            while (
-                ready
-                and len(self._slots) < slots
-                and len(in_flight) < slots * IN_FLIGHT_PER_SLOT
-                and kind not in self._resting
-                and self._within_rate_limit()
-            ):
+            while ready and self._may_start(kind):
                 write, _ = ready.popitem(last=False)
                 self._slots[write] = self._loop.call_later(STUCK_AFTER, self._free_slot, write)
                 self._starting.add(write)
-                in_flight[write] = self._loop.create_task(self._attempt(write))
+                self._in_flight[kind][write] = self._loop.create_task(self._attempt(write))
+
+    def _may_start(self, kind: WriteKind) -> bool:
+        return (
+            len(self._slots) < SLOTS[kind]
+            and len(self._in_flight[kind]) < SLOTS[kind] * IN_FLIGHT_PER_SLOT
+            and kind not in self._resting
+            and self._within_rate_limit()
+        )
 
     def _within_rate_limit(self) -> bool:
         """Writes wait here, where bindings go first, and not in the client's own line."""
