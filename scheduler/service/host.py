@@ -1,7 +1,6 @@
 """The process. kopf runs its start-up and clean-up, the watch of failed pods, and admission."""
 
 import asyncio
-import gc
 import itertools
 import logging
 import signal
@@ -20,7 +19,7 @@ from scheduler.kube.credentials import Credentials
 from scheduler.kube.lease import Elector, lease_needs
 from scheduler.model.config.settings import Configuration
 from scheduler.model.errors import UserError
-from scheduler.service import endpoints
+from scheduler.service import endpoints, memory
 from scheduler.service.failed_pods import FailedPods, skip_the_list
 from scheduler.service.gauges import Gauges
 from scheduler.service.leadership import Leadership
@@ -36,9 +35,6 @@ logger = logging.getLogger(__name__)
 NEWEST_TESTED_SERVER = (1, 34)
 #: Seconds between kopf's attempts at anything.
 _RETRY = 3.0
-#: Python's 700 is less than the Bindings in flight allocate. They would outlive each collection,
-#: and so bring on full ones, which walk every index while pods wait.
-_ALLOCATIONS_PER_COLLECTION = 20_000
 
 
 def run(
@@ -76,8 +72,7 @@ def run(
                         checker = client.unrestricted()
                         await _Host(scheduler, leadership, checker, metrics, webhook).run()
 
-    gc.freeze()  # What is imported stays for good.
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    memory.tune_collector()
     uvloop.run(serve())
 
 
@@ -162,7 +157,7 @@ class _Host:
             self._fail(error)
             await asyncio.Future()
         self._greet(version)
-        jobs = [scheduler.run(), self._leadership.run()]
+        jobs = [scheduler.run(), self._leadership.run(), memory.keep_trimming()]
         if self._webhook:
             jobs.append(self._webhook.defaults.run())
         for job in jobs:

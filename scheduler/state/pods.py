@@ -102,6 +102,7 @@ class PodTable:
             holders.remove(slot)
             if not holders:
                 del self._by_trait[trait]
+                self._trait_counts.entries.pop(trait, None)
                 if isinstance(trait, HeldTerm):
                     self._terms.remove(trait)
         self._recount(pod, row, -1)
