@@ -19,7 +19,7 @@ _LARGEST = (2**63 - 1) * 1000
 _LARGEST_EXPONENT = 100
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=512)
 def parse_milli(quantity: str | int | float) -> int:
     """Return thousandths of a unit, rounded up, which is all that the API server keeps."""
     match = _QUANTITY.fullmatch(str(quantity).strip())

@@ -1,15 +1,14 @@
 """What all records share."""
 
 from collections.abc import Callable, Hashable, Mapping
-from functools import lru_cache
 from typing import TypeVar, TypeVarTuple, cast
+from weakref import WeakValueDictionary
 
 import msgspec
 
 Labels = Mapping[str, str]
 _T = TypeVar("_T", bound=Hashable)
 _Parts = TypeVarTuple("_Parts")
-_MOST_SHARED_LABELS = 32
 
 
 class Record(msgspec.Struct, frozen=True, gc=False):
@@ -59,10 +58,21 @@ _POOL = _Pool()
 shared, derived = _POOL.share, _POOL.derive
 
 
-@lru_cache(maxsize=1 << 14)
-def _labels(items: tuple[tuple[str, str], ...]) -> Labels:
-    return {shared(key): shared(value) for key, value in items}
+class _SharedLabels(dict[str, str]):
+    """A plain dict cannot be referred to weakly."""
+
+    __slots__ = ("__weakref__",)
+
+
+#: By hash, since a key would keep a second copy alive.
+_LABELS_IN_USE: WeakValueDictionary[int, _SharedLabels] = WeakValueDictionary()
 
 
 def shared_labels(labels: Labels) -> Labels:
-    return _labels(tuple(labels.items())) if len(labels) <= _MOST_SHARED_LABELS else labels
+    """The copy that replicas hold between them, for as long as one of them is left."""
+    digest = hash(tuple(labels.items()))
+    known = _LABELS_IN_USE.get(digest)
+    if known is None or known != labels:
+        known = _SharedLabels({shared(key): shared(value) for key, value in labels.items()})
+        _LABELS_IN_USE[digest] = known
+    return known
