@@ -19,6 +19,7 @@ _LARGEST = (2**63 - 1) * 1000
 _LARGEST_EXPONENT = 100
 
 
+# A few round amounts make up most requests. Odd ones would only fill a larger cache.
 @lru_cache(maxsize=512)
 def parse_milli(quantity: str | int | float) -> int:
     """Return thousandths of a unit, rounded up, which is all that the API server keeps."""

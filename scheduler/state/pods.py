@@ -144,6 +144,8 @@ class PodTable:
 
     def count_with(self, trait: Trait) -> Vector:
         """Pods with the trait per node, on the same terms as `count`."""
+        if trait not in self._by_trait:
+            return np.zeros(self._size)  # A count goes with its last holder, and this has none.
         return self._trait_counts.get(trait, lambda: self._per_node(self._holders(trait)))
 
     def weigh(self, terms: Iterable[HeldTerm]) -> Vector:

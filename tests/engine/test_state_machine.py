@@ -333,8 +333,8 @@ class Scheduling(RuleBasedStateMachine):
         assert not any([pods._labels._slots, pods._by_trait, pods._terms._by_key])
         assert not any(vars(queue.parked._followers).values())
         assert not any([cluster.resources._offered, cluster.images._holders])
-        assert not cluster.nominations._held
-        for cache in (pods._query_counts, pods._trait_counts, pods._labels._masks):
+        assert not any([cluster.nominations._held, pods._trait_counts.entries])
+        for cache in (pods._query_counts, pods._labels._masks):
             assert not any(counts.any() for counts in cache.entries.values())
 
 

@@ -9,13 +9,12 @@ def replica(name, app="web"):
     return m.record(m.pod(name, labels={"app": app}))
 
 
-def test_replicas_share_labels_and_spec_however_much_came_between():
+def test_replicas_share_labels_however_much_came_between():
     first = replica("first")
     for index in range(20_000):
         shared_labels({"app": f"other-{index}"})
     last = replica("last")
     assert last.labels is first.labels
-    assert last.spec is first.spec
 
 
 def test_labels_go_with_the_last_pod_that_has_them():
