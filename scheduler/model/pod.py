@@ -6,6 +6,7 @@ from typing import Self
 from weakref import WeakValueDictionary
 
 import msgspec
+from msgspec.structs import replace
 
 from scheduler.model import wire
 from scheduler.model.affinity import NodeAffinity, PodAffinity, SpreadConstraint
@@ -145,17 +146,38 @@ class Pod(Record, frozen=True):
         return f"{self.namespace}/{self.name}"
 
 
+class _Specs:
+    """Gives replicas one spec, however long ago they came, so that memory does not creep up."""
+
+    def __init__(self) -> None:
+        #: By hash, since a key would keep its spec alive.
+        self._in_use: WeakValueDictionary[int, PodSpec] = WeakValueDictionary()
+        self._last: tuple[wire.Pod, PodSpec] | None = None
+
+    def of(self, pod: wire.Pod) -> PodSpec:
+        if Mounts.of(pod) is not NO_MOUNTS:
+            return self._share(PodSpec.of(pod))  # A claim may be named after the pod.
+        # Replicas mostly come in a row, and comparing is far cheaper than reading a spec again.
+        template, last = _template(pod), self._last
+        if last is None or last[0] != template:
+            self._last = last = template, self._share(PodSpec.of(template))
+        return last[1]
+
+    def _share(self, spec: PodSpec) -> PodSpec:
+        known = self._in_use.setdefault(hash(spec), spec)
+        return known if known == spec else spec
+
+
 _POD = msgspec.json.Decoder(wire.Pod)
 _OUTLINE = msgspec.json.Decoder(wire.PodOutline)
-#: By hash, since a key would keep its spec alive.
-_SPECS_IN_USE: WeakValueDictionary[int, PodSpec] = WeakValueDictionary()
+_SPECS = _Specs()
 
 
 def decode_pod(data: bytes | msgspec.Raw) -> Pod:
     """Read a pod. One whose spec cannot be read comes back marked, so that it stays Pending."""
     try:
         pod = _POD.decode(data)
-        spec = _shared_with_replicas(PodSpec.of(pod))
+        spec = _SPECS.of(pod)
     except ValueError as error:
         outline = _OUTLINE.decode(data)
         spec = PodSpec(outline.spec.scheduler_name, unevaluated=(f"this spec ({error})",))
@@ -163,10 +185,13 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
     return _pod(pod.metadata, spec, pod.spec.node_name, pod.status)
 
 
-def _shared_with_replicas(spec: PodSpec) -> PodSpec:
-    """However long ago they came, so that memory does not creep up as pods are updated."""
-    known = _SPECS_IN_USE.setdefault(hash(spec), spec)
-    return known if known == spec else spec
+def _template(pod: wire.Pod) -> wire.Pod:
+    """The pod without what tells it from its replicas. Even its token's volume has its own name."""
+    return wire.Pod(
+        replace(pod.metadata, name="", uid="", resource_version="", creation_timestamp=None),
+        replace(pod.spec, node_name="", volumes=()),
+        replace(pod.status, start_time=None),
+    )
 
 
 def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.PodStatus) -> Pod:

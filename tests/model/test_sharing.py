@@ -1,8 +1,13 @@
 import weakref
 
+import pytest
+
 from scheduler.model import record
 from scheduler.model.record import shared_labels
 from tests.support import manifests as m
+from tests.support import volumes as v
+
+RESIZED = {"containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": "2"}}}]}
 
 
 def replica(name, app="web"):
@@ -30,3 +35,44 @@ def test_different_labels_with_one_hash_stay_different(monkeypatch):
     monkeypatch.setattr(record, "hash", lambda _: 1, raising=False)
     sets = [{"app": "one"}, {"app": "other"}, {"app": "one"}]
     assert [shared_labels(labels) for labels in sets] == sets
+
+
+def test_replicas_in_a_row_share_a_spec_and_keep_what_is_their_own():
+    def running(name, minute):
+        token = {"name": f"kube-api-access-{name}", "projected": {}}
+        status = {"startTime": f"1970-01-01T00:0{minute}:00Z"}
+        return m.record(m.pod(name, cpu="1", node=f"node-{name}", volumes=[token], status=status))
+
+    one, other = running("a", 1), running("b", 2)
+    assert one.spec is other.spec
+    assert (other.name, other.node_name, other.started) == ("b", "node-b", 120)
+
+
+@pytest.mark.parametrize(
+    "difference",
+    [
+        {"cpu": "2"},
+        {"status": RESIZED},
+        {"namespace": "other"},
+        {"labels": {"app": "web", "track": "canary"}},
+        {"labels": {"app": "web", "track": "stable"} | m.member_of("gang")},
+        {"metadata": m.owned_by(m.replica_set("web"))},
+        {"volumes": v.mounts("data")},
+    ],
+    ids=lambda difference: next(iter(difference)),
+)
+def test_a_near_replica_does_not_get_the_spec_of_the_pod_before_it(difference):
+    usual = {
+        "cpu": "1",
+        "labels": {"app": "web", "track": "stable"},
+        "affinity": m.pod_anti_affinity({"app": "web"}),
+        "topologySpreadConstraints": [m.spread({"app": "web"}, matchLabelKeys=["track"])],
+    }
+    before, odd, after = (m.record(m.pod("web", **usual | each)) for each in ({}, difference, {}))
+    assert odd.spec != before.spec
+    assert after.spec == before.spec
+
+
+def test_replicas_in_a_row_each_have_their_own_ephemeral_claim():
+    pods = [m.record(v.pod(name, v.ephemeral())) for name in ("a", "b")]
+    assert [pod.spec.mounts.claims[0].owner for pod in pods] == ["default/a", "default/b"]
