@@ -92,6 +92,9 @@ class Engine:
         """A kubelet failed a pod without running it, for a reason that lies with its node."""
         self._when_free(partial(self._ledger.admissions.rejected, uid, node_name))
 
+    def hold_back(self, namespaces: frozenset[str]) -> None:
+        """Decide no pod of these namespaces, until a later call leaves them out."""
+
     def forget_assumptions(self) -> None:
         """No answer to any instruction will come. The watch will show which took effect."""
         self.interrupt()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
 from scheduler.model.volumes import Claim, Volume
 
@@ -34,6 +35,9 @@ class Bind:
     pod: Pod
     node_name: str
     attempt: Attempt
+    #: For a gang that starts, the UIDs of all its Bindings, which come in a row in one step.
+    #: If the API server would refuse one of them, none is to be sent, and all have failed.
+    together: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +74,22 @@ class Evict:
     victims: tuple[Pod, ...]
     #: Whether the API server is to uphold their PodDisruptionBudgets.
     strict: bool
+    #: The longest grace period that a victim gets, in seconds. One that is terminating already
+    #: is among the victims only to have its grace period cut to this.
+    max_grace_period: int
+    #: The gangs among the victims that go whole. Of each, all members are to go, or else none.
+    whole: frozenset[GroupKey] = frozenset()
 
 
-Instruction = Bind | BindVolumes | MarkUnschedulable | Evict
+@dataclass(frozen=True, slots=True)
+class EvictGang:
+    """Evict what is left of a gang, for no preemptor. Answer as for `Evict`."""
+
+    members: tuple[Pod, ...]
+    #: A sentence for their events.
+    why: str
+    strict: bool
+    max_grace_period: int
+
+
+Instruction = Bind | BindVolumes | MarkUnschedulable | Evict | EvictGang

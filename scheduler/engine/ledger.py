@@ -195,8 +195,10 @@ class Ledger:
                     running.setdefault(preemptor, []).append(victim)
         for preemptor, pods in running.items():
             history.evicted = True
-            strict = self.framework_for(preemptor.pod).profile.strict_budgets
-            self.outbox.append(Evict(preemptor.pod, tuple(pods), strict))
+            profile = self.framework_for(preemptor.pod).profile
+            self.outbox.append(
+                Evict(preemptor.pod, tuple(pods), profile.strict_budgets, profile.max_grace_period)
+            )
 
     def place(self, pod: Pod, node_name: str) -> Change | None:
         preempted = pod.preempted or pod.uid in self.evictions.preemptors

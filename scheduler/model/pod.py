@@ -20,6 +20,8 @@ from scheduler.model.taints import Tolerations
 
 ANY_ADDRESS = "0.0.0.0"
 PREEMPTION_BY_SCHEDULER = "PreemptionByScheduler"
+#: The type of the condition that every member of a gang gets before the first one is deleted.
+GANG_EVICTED = "berth/GangEvicted"
 
 _CONTROLLERS = {
     ("v1", "ReplicationController"),
@@ -41,6 +43,10 @@ class PodSpec(Rule, frozen=True, weakref=True, gc=True):
     priority: int = 0
     priority_class: str = ""
     may_preempt: bool = True
+    #: Whether it can finish by itself, which it never does under `restartPolicy: Always`.
+    can_end: bool = False
+    #: `terminationGracePeriodSeconds`.
+    grace_period: int = 30
     #: Whether a replacement could run on this pod's node alone.
     pinned: bool = False
     gates: tuple[str, ...] = ()
@@ -87,6 +93,8 @@ class PodSpec(Rule, frozen=True, weakref=True, gc=True):
             priority=spec.priority,
             priority_class=spec.priority_class_name,
             may_preempt=spec.preemption_policy != "Never",
+            can_end=spec.restart_policy in ("Never", "OnFailure"),
+            grace_period=spec.termination_grace_period_seconds,
             pinned=_pinned(metadata, node_selector, node_affinity),
             gates=tuple(gate.name for gate in spec.scheduling_gates),
             requests=Requests.of(pod),
@@ -115,6 +123,8 @@ class Pod(Record, frozen=True):
     terminating: bool = False
     #: Whether it is on its way out for some preemptor's sake.
     preempted: bool = False
+    #: Whether it has the condition `GANG_EVICTED`: it is to go, with the rest of its gang.
+    gang_evicted: bool = False
     #: Seconds since the epoch. The API server keeps whole seconds only.
     created: float = 0.0
     #: When its kubelet admitted it, likewise.
@@ -208,6 +218,8 @@ def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.
         nominated_node="" if node_name else status.nominated_node_name,
         terminating=terminating,
         preempted=terminating and any(c.reason == PREEMPTION_BY_SCHEDULER for c in conditions),
+        gang_evicted=spec.group is not None
+        and any(c.type == GANG_EVICTED and c.status == "True" for c in conditions),
         created=created.timestamp() if created else 0.0,
         started=status.start_time.timestamp() if status.start_time else None,
         deletion_due=datetime.fromisoformat(deleted).timestamp() if deleted else None,

@@ -22,6 +22,13 @@ class OwnerReference(Wire, frozen=True):
     controller: bool | None = None
 
 
+class GangAnnotations(Wire, frozen=True):
+    """The annotations by which other schedulers know a gang's pods. No others are decoded."""
+
+    volcano: str = msgspec.field(default="", name="scheduling.k8s.io/group-name")
+    kai: str = msgspec.field(default="", name="pod-group-name")
+
+
 class ObjectMeta(Wire, frozen=True):
     name: str = ""
     namespace: str = ""
@@ -31,6 +38,7 @@ class ObjectMeta(Wire, frozen=True):
     creation_timestamp: datetime | None = None
     deletion_timestamp: str | None = None
     labels: dict[str, str] = {}
+    annotations: GangAnnotations | None = None
     owner_references: tuple[OwnerReference, ...] = ()
 
 
@@ -201,6 +209,8 @@ class PodSpec(Wire, frozen=True):
     priority: int = 0
     priority_class_name: str = ""
     preemption_policy: str = ""
+    restart_policy: str = "Always"
+    termination_grace_period_seconds: int = 30
     scheduling_gates: tuple[Named, ...] = ()
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()

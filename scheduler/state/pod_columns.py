@@ -21,6 +21,10 @@ class PodColumns:
         #: Infinite for a pod that has not started.
         self.started: Vector = np.zeros(0)
         self.pinned: Mask = np.zeros(0, np.bool_)
+        self.can_end: Mask = np.zeros(0, np.bool_)
+        self.grace_period: Vector = np.zeros(0)
+        #: The hash of its `schedulerName`.
+        self.scheduler: Indexes = np.zeros(0, np.intp)
         self.preempted: Mask = np.zeros(0, np.bool_)
         #: When its grace period ends. Infinite unless it is terminating.
         self.due: Vector = np.zeros(0)
@@ -40,6 +44,9 @@ class PodColumns:
         self.rows[slot] = row
         self.priority[slot] = pod.spec.priority
         self.pinned[slot] = pod.spec.pinned
+        self.can_end[slot] = pod.spec.can_end
+        self.grace_period[slot] = pod.spec.grace_period
+        self.scheduler[slot] = hash(pod.spec.scheduler_name)
         self.refresh(slot, pod)
         self._priorities[pod.spec.priority] += 1
         for name, column in self._requests.entries.items():
@@ -74,6 +81,9 @@ class PodColumns:
         self.rows = padded(self.rows, size)
         self.started = padded(self.started, size)
         self.pinned = padded(self.pinned, size)
+        self.can_end = padded(self.can_end, size)
+        self.grace_period = padded(self.grace_period, size)
+        self.scheduler = padded(self.scheduler, size)
         self.preempted = padded(self.preempted, size)
         self.due = padded(self.due, size)
         self.disruptable = padded(self.disruptable, size)

@@ -82,6 +82,8 @@ class Profile(Record, frozen=True):
     #: Whether DefaultPreemption is on, and whether it may never violate a PodDisruptionBudget.
     preemption: bool = True
     strict_budgets: bool = False
+    #: The longest grace period that a victim gets, in seconds.
+    max_grace_period: int = 600
     fit: FitArgs = FitArgs()
     balanced_resources: tuple[str, ...] = (CPU, MEMORY)
     added_affinity: NodeAffinity = NodeAffinity()
