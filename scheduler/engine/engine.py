@@ -42,15 +42,26 @@ class Engine:
 
     def update(self, record: ClusterObject) -> None:
         """An object was added or changed."""
+        self._hear(record, exists=True)
+
+    def delete(self, record: ClusterObject) -> None:
+        """An object was deleted, or a pod finished."""
+        self._hear(record, exists=False)
+
+    def _hear(self, heard: ClusterObject, *, exists: bool) -> None:
+        for record, stays in self.cluster.groups.resolve(heard, exists=exists):
+            (self._update if stays else self._delete)(record)
+
+    def _update(self, record: ClusterObject) -> None:
         ledger = self._ledger
         if self.deciding and not self._spoils_the_decision(record, exists=True):
-            self._inbox.append(partial(self.update, record))
+            self._inbox.append(partial(self._update, record))
         elif not isinstance(record, Pod):
             self._changed(record, exists=True)
         elif record.node_name:
             self._seen_on_its_node(record)
         elif record.terminating:
-            self.delete(record)  # The API server binds no such pod, not even by a late Binding.
+            self._delete(record)  # The API server binds no such pod, not even by a late Binding.
         elif waiting := ledger.assumed.get(record.uid):
             # The watch trails the Binding: the pod has no node only as far as it knows.
             waiting.pod = record
@@ -62,10 +73,9 @@ class Engine:
             own = self.cluster.nominations.node_of(record.uid)
             ledger.nominate(record, own if waiting.attempts else record.nominated_node)
 
-    def delete(self, record: ClusterObject) -> None:
-        """An object was deleted, or a pod finished."""
+    def _delete(self, record: ClusterObject) -> None:
         if self.deciding and not self._spoils_the_decision(record, exists=False):
-            self._inbox.append(partial(self.delete, record))
+            self._inbox.append(partial(self._delete, record))
             return
         if isinstance(record, Pod):
             self._stop_waiting(record)

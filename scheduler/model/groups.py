@@ -64,3 +64,17 @@ class FinishedMember(Record, frozen=True):
     @property
     def key(self) -> str:
         return self.uid
+
+
+class Job(Record, frozen=True):
+    """What a Job says of its pods, which outlasts them."""
+
+    uid: str
+
+    @property
+    def key(self) -> str:
+        return self.uid
+
+
+#: The records besides pods that bear on how a gang stands.
+GroupRecord = PodGroup | FinishedMember | Job

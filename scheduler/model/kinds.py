@@ -9,14 +9,12 @@ import msgspec
 
 from scheduler.model import coscheduling, volumes
 from scheduler.model.budgets import Budget, decode_budget
-from scheduler.model.groups import GROUP_LABEL, FinishedMember, PodGroup
+from scheduler.model.groups import GROUP_LABEL, GroupRecord
 from scheduler.model.node import Node, decode_node
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.workloads import Namespace, Workload, decode_namespace, decode_workload
 
-ClusterObject = (
-    Pod | Node | Namespace | Workload | Budget | PodGroup | FinishedMember | volumes.StorageObject
-)
+ClusterObject = Pod | Node | Namespace | Workload | Budget | GroupRecord | volumes.StorageObject
 _Record_co = TypeVar("_Record_co", covariant=True)
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from scheduler.model.budgets import Budget
-from scheduler.model.groups import FinishedMember, PodGroup
+from scheduler.model.groups import GroupRecord
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.model.volumes import Attachment, Capacity, Claim, StorageObject, Volume
@@ -54,8 +54,8 @@ class BudgetChange(NamedTuple):
 
 
 class GroupChange(NamedTuple):
-    old: PodGroup | FinishedMember | None
-    new: PodGroup | FinishedMember | None
+    old: GroupRecord | None
+    new: GroupRecord | None
 
 
 class StorageChange(NamedTuple):

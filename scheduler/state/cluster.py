@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from scheduler.model.budgets import Budget
-from scheduler.model.groups import FinishedMember, PodGroup
+from scheduler.model.groups import FinishedMember, Job, PodGroup
 from scheduler.model.kinds import ClusterObject
 from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.node import Node
@@ -99,12 +99,9 @@ class Cluster:
             case Budget():
                 budget = record if exists else None
                 change = BudgetChange(self.budgets.set(record.key, budget), budget)
-            case PodGroup():
-                group = record if exists else None
-                change = GroupChange(self.groups.set(record.key, group), group)
-            case FinishedMember():
-                member = record if exists else None
-                change = GroupChange(self.groups.set_finished(record.key, member), member)
+            case PodGroup() | FinishedMember() | Job():
+                before = self.groups.set(record, exists=exists)
+                change = GroupChange(before, record if exists else None)
             case CSINode() | Attachment():
                 change = self._set_node_storage(record, exists=exists)
             case _:

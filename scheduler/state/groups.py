@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from scheduler.model.groups import FinishedMember, GroupKey, Membership, PodGroup
+from scheduler.model.groups import FinishedMember, GroupKey, GroupRecord, Membership, PodGroup
+from scheduler.model.kinds import ClusterObject
 from scheduler.model.pod import Pod
 from scheduler.state.pods import PodTable
 from scheduler.state.vectors import Indexes
@@ -43,8 +44,31 @@ class GroupTable:
         """How many pods of these members' own runs have finished their work."""
         return sum(self._succeeded[run] for run in {(m.key, m.owner) for m in memberships})
 
-    def set(self, key: GroupKey, group: PodGroup | None) -> PodGroup | None:
-        """Return what stood there before."""
+    def resolve(self, record: ClusterObject, *, exists: bool) -> list[tuple[ClusterObject, bool]]:
+        """The facts to apply for one from the watch, each with whether its object exists."""
+        return [(record, exists)]
+
+    def concerned_by(self, record: Pod | GroupRecord | None) -> list[GroupKey]:
+        """The gangs that the record counts for."""
+        match record:
+            case Pod() if record.spec.group:
+                return [record.spec.group.key]
+            case FinishedMember():
+                return [record.membership.key]
+            case PodGroup():
+                return [record.key]
+        return []
+
+    def set(self, record: GroupRecord, *, exists: bool) -> GroupRecord | None:
+        """Add, replace or remove a record. Return what stood there before."""
+        match record:
+            case PodGroup():
+                return self._set_group(record.key, record if exists else None)
+            case FinishedMember():
+                return self._set_finished(record.key, record if exists else None)
+        return None
+
+    def _set_group(self, key: GroupKey, group: PodGroup | None) -> PodGroup | None:
         old = self.declared.pop(key, None)
         if group:
             self.declared[key] = group
@@ -52,7 +76,7 @@ class GroupTable:
             self._note_minimum(key, min(self.placed[key]))
         return old
 
-    def set_finished(self, uid: str, member: FinishedMember | None) -> FinishedMember | None:
+    def _set_finished(self, uid: str, member: FinishedMember | None) -> FinishedMember | None:
         old = self._finished.pop(uid, None)
         for each, change in ((old, -1), (member, +1)):
             if each and each.succeeded:

@@ -13,7 +13,7 @@ from scheduler.engine.gangs.turns import Claim, Turns
 from scheduler.engine.gangs.waking import MEMBER_EVENT
 from scheduler.engine.ledger import Ledger
 from scheduler.engine.queue import Waiting
-from scheduler.model.groups import FinishedMember, GroupKey, PodGroup
+from scheduler.model.groups import GroupKey, GroupRecord
 from scheduler.model.pod import Pod
 from scheduler.state.changes import Change, GroupChange, PodChange
 from scheduler.state.trial import Trial
@@ -77,9 +77,9 @@ class Gangs:
             self.recount(change.new)
         self._turns.wake_those_held_back(change)
 
-    def recount(self, record: Pod | PodGroup | FinishedMember | None) -> None:
+    def recount(self, record: Pod | GroupRecord | None) -> None:
         """The record has begun or ceased to count for its gang, if it has one."""
-        if key := _key_of(record):
+        for key in self._cluster.groups.concerned_by(record):
             self._wake(key)
 
     def reconsider(self, key: GroupKey) -> None:
@@ -195,14 +195,3 @@ class Gangs:
         if stuck is None or isinstance(verdict.plan, GangPlan):
             return ""
         return self._turns.notice_for(stuck)
-
-
-def _key_of(record: Pod | PodGroup | FinishedMember | None) -> GroupKey | None:
-    match record:
-        case Pod():
-            return record.spec.group.key if record.spec.group else None
-        case FinishedMember():
-            return record.membership.key
-        case PodGroup():
-            return record.key
-    return None
