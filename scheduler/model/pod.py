@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import starmap
 from typing import Self
 from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec.structs import replace
 
-from scheduler.model import wire
+from scheduler.model import limits, wire
 from scheduler.model.affinity import NodeAffinity, PodAffinity, SpreadConstraint
+from scheduler.model.extent import Extent
 from scheduler.model.groups import Membership
 from scheduler.model.mounts import NO_MOUNTS, Mounts
 from scheduler.model.node import HOSTNAME, Node
@@ -23,6 +25,8 @@ PREEMPTION_BY_SCHEDULER = "PreemptionByScheduler"
 #: The type of the condition that every member of a gang gets before the first one is deleted.
 GANG_EVICTED = "berth/GangEvicted"
 
+# Filters only look labels up, but putting a pod on a node files each of them.
+_LABELS_AN_ITEM = 8
 _CONTROLLERS = {
     ("v1", "ReplicationController"),
     ("apps/v1", "ReplicaSet"),
@@ -64,6 +68,11 @@ class PodSpec(Rule, frozen=True, weakref=True, gc=True):
     group: Membership | None = None
     #: Fields that constrain placement in a way that Berth does not evaluate.
     unevaluated: tuple[str, ...] = ()
+    #: A sentence that names a limit which the pod passes, or "". Berth places no such pod.
+    refusal: str = ""
+    #: How many items it takes to filter the pod, or to put it on a node: resources, tolerations,
+    #: ports, volumes, terms, expressions and values. An ordinary pod has up to about ten.
+    size: int = 1
 
     @property
     def rule_count(self) -> int:
@@ -88,6 +97,20 @@ class PodSpec(Rule, frozen=True, weakref=True, gc=True):
         spec, metadata = pod.spec, pod.metadata
         node_selector = derived(Selector.of_labels, spec.node_selector)
         node_affinity = derived(NodeAffinity.of, spec.affinity.node_affinity)
+        extent, requests, mounts = Extent.of_pod(spec), Requests.of(pod), Mounts.of(pod)
+        containers, ports = (*spec.init_containers, *spec.containers), tuple(_host_ports(spec))
+        counts = {
+            limits.RESOURCES: len(requests.actual),
+            limits.TOLERATIONS: len(spec.tolerations),
+            limits.HOST_PORTS: len(ports),
+            limits.VOLUMES: len(mounts.claims) + max(len(mounts.disks), len(mounts.attachables)),
+            limits.CONTAINERS: len(containers),
+        }
+        refusal = (
+            next(filter(None, starmap(limits.Limit.refusal, counts.items())), "")
+            or limits.LABELS.refusal(len(metadata.labels))
+            or extent.refusal
+        )
         return cls(
             scheduler_name=spec.scheduler_name,
             priority=spec.priority,
@@ -97,10 +120,10 @@ class PodSpec(Rule, frozen=True, weakref=True, gc=True):
             grace_period=spec.termination_grace_period_seconds,
             pinned=_pinned(metadata, node_selector, node_affinity),
             gates=tuple(gate.name for gate in spec.scheduling_gates),
-            requests=Requests.of(pod),
-            host_ports=tuple(_host_ports(spec)),
-            mounts=Mounts.of(pod),
-            images=tuple(_tagged(c.image) for c in (*spec.init_containers, *spec.containers)),
+            requests=requests,
+            host_ports=ports,
+            mounts=mounts,
+            images=tuple(_tagged(container.image) for container in containers),
             tolerations=shared(spec.tolerations),
             node_selector=node_selector,
             node_affinity=node_affinity,
@@ -109,6 +132,8 @@ class PodSpec(Rule, frozen=True, weakref=True, gc=True):
             controller=_controller(metadata),
             group=Membership.of(metadata),
             unevaluated=tuple(_unevaluated(spec)),
+            refusal=refusal,
+            size=sum(counts.values()) + sum(extent) + len(metadata.labels) // _LABELS_AN_ITEM,
         )
 
 

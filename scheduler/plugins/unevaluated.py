@@ -11,6 +11,8 @@ class UnevaluatedFields(Filter):
     name = "UnevaluatedFields"
 
     def pre_filter(self, pod: Pod) -> Rejection | None:
+        if pod.spec.refusal:
+            return Rejection(pod.spec.refusal.removesuffix("."), None)
         if not pod.spec.unevaluated:
             return None
         fields = ", ".join(pod.spec.unevaluated)

@@ -148,7 +148,7 @@ class Judge:
         plan, no_plan = (None, "") if len(evaluation.rows) else self._preempt(pod)
         if len(evaluation.rows) and (kept := reservation_against(pod)):
             holds.append(Hold("Reserved", kept))
-        error = self._score(pod, evaluation)
+        error = pod.spec.refusal or self._score(pod, evaluation)
         nodes = view.cluster.nodes
         far = np.where(nodes.present, distances(nodes.size, blockers), np.inf)
         return Judgement(
