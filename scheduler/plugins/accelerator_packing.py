@@ -2,7 +2,10 @@
 
 Totals stay plain sums. On a node with accelerators only stated preferences and this score count,
 and this score goes only to the most preferred of those nodes, so it never overturns a preference.
+Nor does it go to a node that has all the other replicas of a service, if another will do.
 """
+
+from itertools import islice
 
 import numpy as np
 
@@ -10,10 +13,13 @@ from scheduler.model.config.settings import Profile
 from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import MAX_SCORE, Plugin
 from scheduler.state.cluster import Cluster
+from scheduler.state.label_index import PodQuery
 from scheduler.state.stranding import Stranding
 from scheduler.state.vectors import Indexes, Mask, Scores, Vector
 
 _PREFERENCES = ("TaintToleration", "NodeAffinity", "InterPodAffinity", "KubeletRejections")
+# Arbitrary. A real pod has one controller and a Service or two.
+_SELECTORS_READ = 16
 
 
 class AcceleratorPacking(Plugin):
@@ -39,12 +45,37 @@ class AcceleratorPacking(Plugin):
             else:
                 habit += scores
         preferred = preference == preference.max()
+        if (shared := self._with_all_replicas(pod, rows)) is not None:
+            preferred = self._apart(preferred, shared, rows, pod)
         if (preferred & ~equipped).any():
             return np.where(equipped, 0.0, MAX_SCORE)  # An ordinary node will do, and strands none.
         scores = np.zeros(len(rows))
         # Only ordinary nodes score by habit, which must not put them before the preferred ones.
         scores[preferred] = self._pack(pod, rows[preferred]) + habit.max()
         return scores
+
+    def _with_all_replicas(self, pod: Pod, rows: Indexes) -> Vector | None:
+        """Count for each node the pod's Services and controller whose pods are all there.
+
+        Return None if there is no such node, and for gangs and Jobs, which gain nothing by parting.
+        """
+        if pod.spec.group or pod.spec.can_end:
+            return None
+        shared: Vector | None = None
+        for selector in islice(self.cluster.workloads.selectors_of(pod), _SELECTORS_READ):
+            query = PodQuery(selector, frozenset([pod.namespace]), terminating_too=False)
+            hosts = (self.cluster.pods.count(query) > 0) & self.cluster.nodes.present
+            if np.count_nonzero(hosts) == 1:
+                shared = np.add(hosts[rows], 0 if shared is None else shared, dtype=np.float64)
+        return shared
+
+    def _apart(self, preferred: Mask, shared: Vector, rows: Indexes, pod: Pod) -> Mask:
+        """Narrow `preferred` to the nodes that part the replicas, sparing whole ones if it can."""
+        apart: Mask = preferred & (shared == shared[preferred].min())
+        if np.array_equal(apart, preferred):
+            return preferred
+        in_use = apart & ~self.stranding.whole(rows, pod.spec.priority)
+        return in_use if in_use.any() else apart
 
     def _pack(self, pod: Pod, rows: Indexes) -> Vector:
         loss = self.stranding.loss(pod.spec, rows)

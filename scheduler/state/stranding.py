@@ -66,6 +66,13 @@ class Stranding:
         free = (np.maximum(self._room(kind, priority)[rows], 0) for kind in self._kinds)
         return sum(free, np.zeros(len(rows)))
 
+    def whole(self, rows: Indexes, priority: int) -> Mask:
+        """Which of these nodes have accelerators, and all of them free."""
+        free = self.free(rows, priority)
+        offered = sum(self._cluster.resources[kind].allocatable[rows] for kind in self._kinds)
+        whole: Mask = (free == offered) & (free > 0)
+        return whole
+
     def loss(self, spec: PodSpec, rows: Indexes) -> Vector:
         """How many usable accelerators each node loses to the pod: those taken or stranded."""
         self._follow_demand()

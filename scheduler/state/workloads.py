@@ -1,5 +1,7 @@
 """Namespaces, Services and controllers, and the groups of pods that they define."""
 
+from collections.abc import Iterator
+
 from scheduler.model.affinity import AffinityTerm
 from scheduler.model.pod import Pod
 from scheduler.model.record import Labels
@@ -59,6 +61,14 @@ class WorkloadTable:
             if _selects_pods(workload):
                 self._services.add(workload, workload.selector, frozenset([workload.namespace]))
         return old
+
+    def selectors_of(self, pod: Pod) -> Iterator[Selector]:
+        """Yield the selector of the pod's controller, and then that of each of its Services."""
+        if pod.spec.controller:
+            kind, name = pod.spec.controller
+            if controller := self._by_key.get((kind, pod.namespace, name)):
+                yield controller.selector
+        yield from (s.selector for s in self._services.matching(pod.namespace, pod.labels))
 
     def siblings_of(self, pod: Pod) -> Selector:
         """Select the pods that share all of this one's Services, and its controller."""

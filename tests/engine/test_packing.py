@@ -167,7 +167,7 @@ def test_habits_neither_undo_packing_nor_break_its_ties():
         m.pod("old-too", node="used-too", cpu=8, gpu=1),
         m.service("train"),
     )
-    pod = m.pod("p", cpu=8, gpu=1, labels=APP)
+    pod = m.pod("p", cpu=8, gpu=1, labels=APP, restartPolicy="Never")
     assert best(Rig(*cluster), pod) == {"used", "used-too"}
     assert best(Rig(*cluster, config=OFF), pod) == {"whole", "used-too"}
 
