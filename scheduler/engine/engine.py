@@ -104,6 +104,7 @@ class Engine:
 
     def hold_back(self, namespaces: frozenset[str]) -> None:
         """Decide no pod of these namespaces, until a later call leaves them out."""
+        self.queue.shares.hold_back(namespaces)
 
     def forget_assumptions(self) -> None:
         """No answer to any instruction will come. The watch will show which took effect."""
@@ -189,6 +190,9 @@ class Engine:
             self._decision = self.gangs.attempt(waiting, now)
             if self._decision is None:
                 self._attempt(waiting, now)
+                pod, ended = waiting.pod, self._clock()
+                placed = pod.uid in self._ledger.assumed
+                self.queue.shares.spend(pod.namespace, ended - now, ended, placed=placed)
                 return True
         try:
             next(self._decision)

@@ -27,17 +27,21 @@ class Heap(Generic[_T]):
     def push(self, item: _T, rank: Rank) -> None:
         ticket = self._tickets[item] = next(self._next_ticket)
         heapq.heappush(self._heap, (rank, ticket, item))
+        self._compact()
 
     def discard(self, item: _T) -> None:
-        self._tickets.pop(item, None)
-        if len(self._heap) > 2 * len(self._tickets) + 64:
-            self._heap = [entry for entry in self._heap if self._is_live(entry)]
-            heapq.heapify(self._heap)
+        if self._tickets.pop(item, None) is not None:
+            self._compact()
 
     def first(self) -> _T | None:
         while self._heap and not self._is_live(self._heap[0]):
             heapq.heappop(self._heap)
         return self._heap[0][2] if self._heap else None
+
+    def _compact(self) -> None:
+        if len(self._heap) > 2 * len(self._tickets) + 64:
+            self._heap = [entry for entry in self._heap if self._is_live(entry)]
+            heapq.heapify(self._heap)
 
     def _is_live(self, entry: tuple[Rank, int, _T]) -> bool:
         return self._tickets.get(entry[2]) == entry[1]

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from scheduler.engine.evictions import History
+from scheduler.engine.fairness import FairHeap, Shares
 from scheduler.engine.heap import Heap, Rank
 from scheduler.engine.instructions import Attempt
 from scheduler.engine.parked import NOTHING_BUT_TIME, ParkedPods
@@ -63,16 +64,17 @@ class SchedulingQueue:
         #: How often pods entered each queue, by the event that sent them there.
         self.incoming: Counter[tuple[str, str]] = Counter()
         self.parked = ParkedPods()
+        self.shares = Shares()
         self._initial_backoff = initial_backoff
         self._max_backoff = max_backoff
         self._serials = count()
         self._waiting: dict[str, Waiting] = {}
         self._gated: set[Waiting] = set()
-        self._active: Heap[Waiting] = Heap()
+        self._active: FairHeap[Waiting] = FairHeap(self.shares)
         #: Pods in backoff, and parked ones, by when they are due.
         self._timers: Heap[Waiting] = Heap()
         #: Those in backoff that may leave it early.
-        self._woken: Heap[Waiting] = Heap()
+        self._woken: FairHeap[Waiting] = FairHeap(self.shares)
         self._last_pop_was_early = False
 
     def __iter__(self) -> Iterator[Pod]:
@@ -111,18 +113,23 @@ class SchedulingQueue:
         while (due := self._timers.first()) and due.due <= now:
             parked = due.pod.uid in self.parked
             self._admit(due, "UnschedulableTimeout" if parked else "BackoffComplete", now)
-        waiting, woken = self._active.first(), self._woken.first()
+        waiting, woken = self._active.first(now), self._woken.first(now) if self._woken else None
         # A more important pod must get freed room first, but never twice running ahead of
         # active pods, or a crowd that is woken in vain would starve them.
         early = woken is not None and (
             waiting is None
-            or (
-                woken.pod.spec.priority > waiting.pod.spec.priority and not self._last_pop_was_early
-            )
+            or (not self._last_pop_was_early and self._outranks(woken, waiting, now))
         )
         self._last_pop_was_early = early
         waiting = woken if early else waiting
         return self.take(waiting.pod.uid, now) if waiting else None
+
+    def _outranks(self, woken: Waiting, active: Waiting, now: float) -> bool:
+        ahead, behind = (
+            (self.shares.wasteful(each.pod.namespace, now), *each.rank[:2])
+            for each in (woken, active)
+        )
+        return ahead < behind
 
     def take(self, uid: str, now: float) -> Waiting:
         """Like `pop`, for a pod that is tried out of turn with its gang."""
@@ -137,7 +144,7 @@ class SchedulingQueue:
         """Undo `pop`."""
         waiting.attempts -= 1
         self._waiting[waiting.pod.uid] = waiting
-        self._active.push(waiting, waiting.rank)
+        self._active.push(waiting, waiting.pod.namespace, waiting.rank)
 
     def set_aside(self, waiting: Waiting, until: float) -> None:
         """Park a pod that is in the queue, with no attempt."""
@@ -145,11 +152,12 @@ class SchedulingQueue:
         self.parked.add(waiting.pod, NOTHING_BUT_TIME)
         self._set_timer(waiting, until)
 
-    def promote(self, uid: str) -> None:
-        waiting = self._waiting[uid]
-        waiting.urgent = True
-        if waiting in self._active:
-            self._active.push(waiting, waiting.rank)
+    def set_urgent(self, waiting: Waiting, *, urgent: bool) -> None:
+        if waiting.urgent != urgent:
+            waiting.urgent = urgent
+            for heap in (self._active, self._woken):
+                if waiting in heap:
+                    heap.push(waiting, waiting.pod.namespace, waiting.rank)
 
     def made_progress(self) -> None:
         """The last pod taken was placed, so it wasted nobody's turn."""
@@ -181,7 +189,7 @@ class SchedulingQueue:
 
     def seconds_until_due(self, now: float) -> float | None:
         """How long until `pop` has something, if nothing else happens. None is never."""
-        if self._active or self._woken:
+        if self._active.ready or self._woken.ready:
             return 0.0
         first = self._timers.first()
         return None if first is None else max(0.0, first.due - now)
@@ -199,10 +207,10 @@ class SchedulingQueue:
             self.incoming["gated", event] += 1
         elif now < waiting.backoff_ends:
             self._set_timer(waiting, waiting.backoff_ends)
-            self._woken.push(waiting, waiting.rank)
+            self._woken.push(waiting, waiting.pod.namespace, waiting.rank)
             self.incoming["backoff", event] += 1
         else:
-            self._active.push(waiting, waiting.rank)
+            self._active.push(waiting, waiting.pod.namespace, waiting.rank)
             self.incoming["active", event] += 1
 
     def _set_timer(self, waiting: Waiting, due: float) -> None:

@@ -93,7 +93,7 @@ class Gangs:
         for roster in self._rosters.values():
             if roster.spokesman() and (gang := roster.gang()).settled and gang.missing:
                 for pod in gang.waiting:
-                    self._queue.promote(pod.uid)
+                    self._queue.set_urgent(roster.members[pod.uid], urgent=True)
 
     def start_afresh(self) -> None:
         self._turns = Turns(self._ledger, self._wake)
