@@ -43,8 +43,9 @@ class Credentials:
         #: The name to expect in the server's certificate, if not the one in its URL.
         self.server_name = target.cluster.tls_server_name or None
         self.proxy = _url(proxy, "http", f"{target.origin}: proxy") if proxy else None
+        self._secure = server.scheme == "https"
         #: The latest identity, which may have expired: see `current`.
-        self.identity = read_identity(target)
+        self.identity = read_identity(target, secure=self._secure)
 
         self._target = target
         self._renewal: asyncio.Task[None] | None = None
@@ -90,7 +91,7 @@ class Credentials:
 
         def read() -> None:
             try:
-                result.set_result(read_identity(self._target))
+                result.set_result(read_identity(self._target, secure=self._secure))
             except Exception as error:
                 result.set_exception(error)
 

@@ -105,14 +105,17 @@ class Recorder:
     def failed_scheduling(self, pod: Pod, note: str) -> None:
         self._record(_Subject.of(pod), _FAILED_SCHEDULING, note)
 
-    def preempted(self, victim: Pod, preemptor: Pod) -> None:
-        # Only the preemptor's UID: it may be in a namespace that the victim's owner cannot read.
-        note = (
-            f"Preempted by pod {preemptor.uid} on node {victim.node_name}: its priority is "
-            f"{_priority(preemptor)}, and this pod's is {_priority(victim)}"
-        )
-        # The reporter is the scheduler that evicted, which need not be the victim's own.
-        subject = _Subject.of(victim)._replace(reporter=preemptor.spec.scheduler_name)
+    def preempted(self, victim: Pod, cause: Pod | str, reporter: str) -> None:
+        """`cause` is the preemptor, or a sentence. `reporter` is the scheduler that evicted."""
+        if isinstance(cause, str):
+            note = cause
+        else:
+            # Only its UID: it may be in a namespace that the victim's owner cannot read.
+            note = (
+                f"Preempted by pod {cause.uid} on node {victim.node_name}: its priority is "
+                f"{_priority(cause)}, and this pod's is {_priority(victim)}"
+            )
+        subject = _Subject.of(victim)._replace(reporter=reporter)
         self._record(subject, _PREEMPTED, note)
         self.forget(victim)
 

@@ -22,7 +22,11 @@ ATTEMPTS = 6
 @dataclass(frozen=True, slots=True)
 class Eviction:
     victim: Pod
-    preemptor: Pod
+    #: The pod that it goes for, or else a sentence that says why it goes.
+    cause: Pod | str
+    scheduler_name: str
+    #: Seconds. A victim that is terminating already only has its grace period cut to this.
+    max_grace_period: int
     #: Through the Eviction API, where the API server itself upholds the pod's budget.
     strict: bool
     #: Called once, with None if the victim is going or gone, or else with why it is not.
@@ -51,8 +55,8 @@ class EvictionWrite(Write):
             if retry and self._backoff.failures + 1 < ATTEMPTS:
                 return self._backoff.next(error.retry_after)
             failure = str(error)
-        if failure is None and self._maybe_done:
-            self._recorder.preempted(eviction.victim, eviction.preemptor)
+        if failure is None and self._maybe_done and not eviction.victim.terminating:
+            self._recorder.preempted(eviction.victim, eviction.cause, eviction.scheduler_name)
         asyncio.get_running_loop().call_soon(eviction.done, failure)
         return None
 
@@ -70,7 +74,8 @@ class EvictionWrite(Write):
 
     async def _delete(self) -> None:
         # The condition comes first, so that a Job's failure policy sees why its pod went.
-        await self._mark()
+        if not self._eviction.victim.terminating:
+            await self._mark()
         await self._dispatcher.send(self.kind, "DELETE", self._path, self._options)
 
     async def _evict(self) -> None:
@@ -88,10 +93,13 @@ class EvictionWrite(Write):
 
     @property
     def _options(self) -> object:
-        return {"preconditions": {"uid": self._eviction.victim.uid}}
+        victim, grace = self._eviction.victim, self._eviction.max_grace_period
+        if not victim.terminating:
+            grace = min(grace, victim.spec.grace_period)
+        return {"preconditions": {"uid": victim.uid}, "gracePeriodSeconds": grace}
 
     async def _mark(self) -> None:
-        scheduler_name = self._eviction.preemptor.spec.scheduler_name
+        scheduler_name = self._eviction.scheduler_name
         condition = {
             "type": "DisruptionTarget",
             "status": "True",

@@ -48,17 +48,17 @@ class _ExecStatus(msgspec.Struct, rename="camel", frozen=True):
     expiration_timestamp: datetime | None = None
 
 
-def read_identity(target: Target) -> Identity:
-    """Raises UserError."""
+def read_identity(target: Target, *, secure: bool) -> Identity:
+    """Return the identity, with no secret unless the connection is `secure`. Raises UserError."""
     try:
-        return _read_identity(target)
+        return _read_identity(target, secure=secure)
     except UserError as error:
         raise UserError(printable(f"{target.origin}: {error}")) from None
 
 
-def _read_identity(target: Target) -> Identity:
+def _read_identity(target: Target, *, secure: bool) -> Identity:
     cluster, user, directory = target.cluster, target.user, target.user_directory
-    if cluster.server.startswith("http://"):
+    if not secure:
         # Like kubectl, send no secret in the clear.
         tls = _tls_context(None, None, None, verify=True)
         return Identity("", _checked(_impersonation(user)), tls, renew_at=math.inf)

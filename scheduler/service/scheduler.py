@@ -14,6 +14,7 @@ from scheduler.engine.instructions import (
     Bind,
     BindVolumes,
     Evict,
+    EvictGang,
     MarkUnschedulable,
 )
 from scheduler.kube.access import WRITE_NEEDS, eviction_need, read_needs
@@ -171,7 +172,7 @@ class Scheduler:
                     self._metrics.not_placed(instruction)
                     self._reports.add(instruction)
                     self.gang_reports.failed(instruction)
-                case Evict():
+                case Evict() | EvictGang():
                     self._evict(instruction)
         return self.engine.seconds_until_due()
 
@@ -271,25 +272,32 @@ class Scheduler:
         self.engine.reservation_refused(edited, message)
         self._news.set()
 
-    def _evict(self, order: Evict) -> None:
-        self._metrics.preempting(order)
-        preemptor, verb = order.preemptor, "Would evict" if self._dry_run else "Evicting"
-        for victim in order.victims:
+    def _evict(self, order: Evict | EvictGang) -> None:
+        cause: Pod | str
+        if isinstance(order, Evict):
+            self._metrics.preempting(order)
+            victims, cause, why = order.victims, order.preemptor, f" for {order.preemptor}"
+            name = order.preemptor.spec.scheduler_name
+        else:
+            victims, cause, why, name = order.members, order.why, f": {order.why}", self.names[0]
+        verb = "Would evict" if self._dry_run else "Evicting"
+        for victim in victims:
             fields = {"pod": victim, "node": victim.node_name}
-            logger.info(
-                "%s %s from %s for %s", verb, victim, victim.node_name, preemptor, extra=fields
-            )
+            logger.info("%s %s from %s%s", verb, victim, victim.node_name, why, extra=fields)
             if not self._dry_run:
-                done = partial(self._eviction_ended, victim, preemptor)
-                self.writer.evict(Eviction(victim, preemptor, order.strict, done))
+                done = partial(self._eviction_ended, victim, cause)
+                grace = order.max_grace_period
+                self.writer.evict(Eviction(victim, cause, name, grace, order.strict, done))
 
-    def _eviction_ended(self, victim: Pod, preemptor: Pod, failure: str | None) -> None:
+    def _eviction_ended(self, victim: Pod, cause: Pod | str, failure: str | None) -> None:
         if failure is None:
-            self._metrics.evicted(victim)
+            if not victim.terminating:
+                self._metrics.evicted(victim)
             return
         logger.warning("Cannot evict %s: %s", victim, failure, extra={"pod": victim})
         # The API server's words name the victim, which may be another team's.
-        told = failure if victim.namespace == preemptor.namespace else "see Berth's log"
+        foreign = isinstance(cause, Pod) and cause.namespace != victim.namespace
+        told = "see Berth's log" if foreign else failure
         self.engine.eviction_failed(victim.uid, f"preemption: cannot evict a victim: {told}")
         self._news.set()
 

@@ -258,8 +258,9 @@ def test_the_proxy_variables_are_read_as_kubectl_reads_them(config, monkeypatch,
     assert str(proxy) == ("http://proxy.example:3128" if proxied else "None")
 
 
-def test_no_token_is_sent_without_tls(config):
-    path = config({"token": "secret"}, server="http://127.0.0.1:8001")
+@pytest.mark.parametrize("scheme", ["http", "HTTP", "hTtP"])
+def test_no_token_is_sent_without_tls(config, scheme):
+    path = config({"token": "secret"}, server=f"{scheme}://127.0.0.1:8001")
     assert load_credentials(path, None).identity.headers == ()
 
 
