@@ -47,8 +47,10 @@ class Framework:
             with Trial(self.cluster) as trial:
                 trial.land(rivals)
                 return self.filter(pod).followed_by(without)
-        rejections = [(p, found) for p in self.filters if (found := p.pre_filter(pod))]
-        rejections += [(p, found) for p in self.filters for found in p.filter(pod)]
+        # The first filter refuses a pod that is past a limit, which is to cost the others nothing.
+        filters = self.filters[:1] if pod.spec.refusal else self.filters
+        rejections = [(p, found) for p in filters if (found := p.pre_filter(pod))]
+        rejections += [(p, found) for p in filters for found in p.filter(pod)]
         rejected = ~self.cluster.nodes.present
         for _, rejection in rejections:
             rejected |= True if rejection.nodes is None else rejection.nodes
@@ -57,7 +59,7 @@ class Framework:
     def rivals_of(self, pod: Pod) -> list[Pod]:
         """The nominated pods that stand in the pod's way by more than their requests."""
         nominees = [n for n in self.cluster.nominations if n.spec.priority >= pod.spec.priority]
-        if not nominees:
+        if not nominees or pod.spec.refusal:
             return []
         minded = [minds for plugin in self.filters if (minds := plugin.minds(pod))]
         rows = self.cluster.nodes.rows

@@ -8,11 +8,10 @@ from scheduler.engine.evaluation import Evaluation
 from scheduler.engine.framework import Framework
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
+from scheduler.plugins.accelerator_packing import PREFERENCES
 from scheduler.state.cluster import Cluster
 from scheduler.state.column import MISSING
 from scheduler.state.vectors import Indexes
-
-_STATED = ("TaintToleration", "NodeAffinity", "InterPodAffinity", "KubeletRejections")
 
 
 def peer_rows(cluster: Cluster, key: GroupKey) -> Indexes:
@@ -35,7 +34,7 @@ def favourites(framework: Framework, pod: Pod, evaluation: Evaluation) -> Indexe
     scored = Evaluation(evaluation.nodes, evaluation.rejections, evaluation.rows)
     framework.score(pod, scored)
     stated = np.zeros(len(scored.rows))
-    for name in _STATED:
+    for name in PREFERENCES:
         stated += scored.scores.get(name, 0)
     best: Indexes = scored.rows[stated == stated.max(initial=0)]
     return best

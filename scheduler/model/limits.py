@@ -25,3 +25,7 @@ VOLUMES = Limit(256, "claims and disks")
 TERMS = Limit(1000, "affinity terms and spread constraints")
 EXPRESSIONS = Limit(4000, "expressions in its selectors")
 VALUES = Limit(20_000, "values and namespaces in its selectors")
+
+# Of one claim that waits for a node.
+CLAIM_EXPRESSIONS = Limit(32, "expressions in its selector")
+CLAIM_VALUES = Limit(1000, "values in its selector")

@@ -1,8 +1,10 @@
 """Claims, volumes and the other storage objects, as scheduling sees them."""
 
+import math
+
 import msgspec
 
-from scheduler.model import migration, wire, wire_storage
+from scheduler.model import limits, migration, wire, wire_storage
 from scheduler.model.migration import Attachable
 from scheduler.model.mounts import ClaimKey
 from scheduler.model.quantity import parse_milli
@@ -58,6 +60,8 @@ class Claim(Record, frozen=True):
     lost: bool
     terminating: bool
     controller_uid: str | None
+    #: How its selector passes a limit, or "". Such a selector is not kept, and selects nothing.
+    excess: str = ""
 
     @property
     def key(self) -> ClaimKey:
@@ -172,6 +176,8 @@ class Capacity(Record, frozen=True):
     topology: Topology
     #: The largest volume that can be provisioned there; -1 if it does not say.
     size: int
+    #: How much can be provisioned there in all; infinite if it does not say.
+    total: float
 
     @property
     def key(self) -> tuple[str, str]:
@@ -195,6 +201,10 @@ StorageObject = Claim | Volume | StorageClass | CSINode | CSIDriver | Capacity |
 def decode_claim(data: bytes | msgspec.Raw) -> Claim:
     claim = msgspec.json.decode(data, type=wire_storage.PersistentVolumeClaim)
     metadata, spec = claim.metadata, claim.spec
+    selector, excess = EVERYTHING, ""
+    if spec.selector:
+        excess = _excess(spec.selector)
+        selector = NOTHING if excess else shared(Selector.of(spec.selector))
     return Claim(
         namespace=shared(metadata.namespace),
         name=metadata.name,
@@ -202,14 +212,27 @@ def decode_claim(data: bytes | msgspec.Raw) -> Claim:
         resource_version=metadata.resource_version,
         flavor=_flavor(metadata, spec),
         size=_bytes(spec.resources.requests.get("storage", 0)),
-        selector=shared(Selector.of(spec.selector)) if spec.selector else EVERYTHING,
+        selector=selector,
         volume_name=spec.volume_name,
         bound=bool(spec.volume_name) and metadata.annotations.bind_completed is not None,
         selected_node=metadata.annotations.selected_node,
         lost=claim.status.phase == "Lost",
         terminating=metadata.deletion_timestamp is not None,
         controller_uid=next((o.uid for o in metadata.owner_references if o.controller), None),
+        excess=excess,
     )
+
+
+def _excess(selector: wire.LabelSelector) -> str:
+    expressions = selector.match_expressions
+    counts = {
+        limits.CLAIM_EXPRESSIONS: len(selector.match_labels) + len(expressions),
+        limits.CLAIM_VALUES: sum(len(expression.values) for expression in expressions),
+    }
+    for limit, count in counts.items():
+        if count > limit.most:
+            return f"has {count:,} {limit.what}, and Berth's limit is {limit.most:,}"
+    return ""
 
 
 def decode_volume(data: bytes | msgspec.Raw) -> Volume:
@@ -275,6 +298,7 @@ def decode_capacity(data: bytes | msgspec.Raw) -> Capacity:
         storage_class=shared(stored.storage_class_name),
         topology=shared((Selector.of(stored.node_topology),)),
         size=-1 if size is None else _bytes(size),
+        total=math.inf if stored.capacity is None else _bytes(stored.capacity),
     )
 
 

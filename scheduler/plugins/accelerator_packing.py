@@ -17,7 +17,14 @@ from scheduler.state.label_index import PodQuery
 from scheduler.state.stranding import Stranding
 from scheduler.state.vectors import Indexes, Mask, Scores, Vector
 
-_PREFERENCES = ("TaintToleration", "NodeAffinity", "InterPodAffinity", "KubeletRejections")
+#: The scores that say where a pod asks to be, or where it would fail.
+PREFERENCES = (
+    "TaintToleration",
+    "NodeAffinity",
+    "InterPodAffinity",
+    "KubeletRejections",
+    "StorageCapacity",
+)
 # Arbitrary. A real pod has one controller and a Service or two.
 _SELECTORS_READ = 16
 
@@ -34,7 +41,7 @@ class AcceleratorPacking(Plugin):
     @staticmethod
     def yields_to(scorer: str, pod: Pod) -> bool:
         """Whether a score tells what someone asked for, as against a scheduler's habit."""
-        return scorer in _PREFERENCES or (scorer == "PodTopologySpread" and bool(pod.spec.spread))
+        return scorer in PREFERENCES or (scorer == "PodTopologySpread" and bool(pod.spec.spread))
 
     def score(self, pod: Pod, rows: Indexes, equipped: Mask, others: dict[str, Scores]) -> Vector:
         """`equipped` marks the rows with accelerators, and `others` has the weighted scores."""

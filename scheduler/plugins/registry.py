@@ -13,6 +13,7 @@ from scheduler.plugins.node_unschedulable import NodeUnschedulable
 from scheduler.plugins.node_volume_limits import NodeVolumeLimits
 from scheduler.plugins.plugin import Plugin
 from scheduler.plugins.pod_topology_spread import PodTopologySpread
+from scheduler.plugins.storage_capacity import StorageCapacity
 from scheduler.plugins.taint_toleration import TaintToleration
 from scheduler.plugins.volume_binding import VolumeBinding
 from scheduler.plugins.volume_restrictions import VolumeRestrictions
@@ -34,6 +35,7 @@ _ALL: tuple[type[Plugin], ...] = (
     NodeResourcesBalancedAllocation,
     ImageLocality,
     KubeletRejections,
+    StorageCapacity,
     AcceleratorPacking,
 )
 PLUGINS = {plugin.name: plugin for plugin in _ALL}

@@ -59,6 +59,8 @@ class VolumeBinding(Filter):
             return f"{claim} is being deleted"
         if use.ephemeral and claim.controller_uid != use.owner:
             return f"PVC {pod.namespace}/{name} was not created for pod {pod} (pod is not owner)"
+        if claim.excess and self.cluster.volumes.waits_for_a_node(claim):
+            return f"{claim} {claim.excess}"
         return None
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:

@@ -14,8 +14,8 @@ from scheduler.state.vectors import Mask, Vector, padded
 class _Holders:
     """What keeps one volume on one node."""
 
-    #: By slot. A pod that has the volume through two claims is here twice.
-    pods: list[int] = field(default_factory=list)
+    #: By slot, through how many of its claims a pod has the volume.
+    pods: dict[int, int] = field(default_factory=dict)
     attachments: int = 0
 
 
@@ -76,14 +76,14 @@ class AttachedVolumes:
         rows = self._holders.setdefault(volume, {})
         holders = rows.setdefault(row, _Holders())
 
-        _tally(usage, row, holders, -1)
+        held = bool(holders.pods or holders.attachments)
         if slot is None:
-            holders.attachments += sign
-        elif sign > 0:
-            holders.pods.append(slot)
+            _count_attachment(usage, holders, sign)
         else:
-            holders.pods.remove(slot)
-        _tally(usage, row, holders, +1)
+            _count_pod(usage, holders, slot, sign)
+        if held != bool(holders.pods or holders.attachments):
+            usage.per_node[row] += sign
+            usage.total += sign
 
         if not (holders.pods or holders.attachments):
             del rows[row]
@@ -93,10 +93,15 @@ class AttachedVolumes:
             del self._usage[volume.driver]
 
 
-def _tally(usage: _Usage, row: int, holders: _Holders, sign: int) -> None:
-    if holders.pods or holders.attachments:
-        usage.per_node[row] += sign
-        usage.total += sign
-    if not holders.attachments:
-        for slot in set(holders.pods):
-            usage.per_pod[slot] += sign
+def _count_attachment(usage: _Usage, holders: _Holders, sign: int) -> None:
+    if not (holders.attachments and holders.attachments + sign):  # The first, or the last.
+        usage.per_pod[list(holders.pods)] -= sign
+    holders.attachments += sign
+
+
+def _count_pod(usage: _Usage, holders: _Holders, slot: int, sign: int) -> None:
+    before = holders.pods.pop(slot, 0)
+    if after := before + sign:
+        holders.pods[slot] = after
+    if not (holders.attachments or (before and after)):
+        usage.per_pod[slot] += sign

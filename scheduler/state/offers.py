@@ -65,19 +65,28 @@ class FreeVolumes:
         self.offers: Offers[str, Flavor] = Offers(nodes)
         self._nodes = nodes
         self._volumes: dict[int, Volume] = {}
+        #: By label key and then by slot.
+        self._labelled: dict[str, dict[int, str]] = {}
         self._label_columns: Lru[str, Column[str]] = Lru(_KEPT_LABEL_COLUMNS)
+        self._last_deal: tuple[object, list[Indexes]] | None = None
 
     def at(self, slot: int) -> Volume:
         return self._volumes[slot]
 
     def set(self, name: str, volume: Volume | None) -> None:
+        self._last_deal = None
         if (slot := self.offers.slots.numbers.get(name)) is not None:
-            del self._volumes[slot]
+            for key in self._volumes.pop(slot).labels:
+                del self._labelled[key][slot]
+                if not self._labelled[key]:
+                    del self._labelled[key]
         if volume is None or not volume.free:
             self.offers.discard(name)
             return
         slot = self.offers.put(name, volume.flavor, volume.size, volume.topology)
         self._volumes[slot] = volume
+        for key, value in volume.labels.items():
+            self._labelled.setdefault(key, {})[slot] = value
         for key, column in self._label_columns.entries.items():
             if slot >= len(column.domains):
                 column.grow(len(self.offers.sizes))
@@ -86,48 +95,60 @@ class FreeVolumes:
     def deal(self, claims: Sequence[Claim]) -> Iterator[Indexes]:
         """On every node, give each claim in turn the smallest volume that no earlier one got.
 
-        Yields for each claim the slot of its volume on each node.
+        Yields for each claim the slot of its volume on each node. The last answer is kept, since
+        one decision asks several times.
         """
-        reach, dealt = self.offers.reach, list[Indexes]()
-        # For each volume, the nodes that reach it and have not dealt it yet.
-        undealt = np.bincount(reach.places, minlength=reach.width)[self.offers.places]
+        question = self._nodes.version, [(c.flavor, c.size, c.selector) for c in claims]
+        if self._last_deal is None or self._last_deal[0] != question:
+            self._last_deal = question, list(self._deal(claims))
+        return iter(self._last_deal[1])
+
+    def _deal(self, claims: Sequence[Claim]) -> Iterator[Indexes]:
+        reach, size = self.offers.reach, len(self.offers.sizes)
+        untouched = np.ones(size, np.bool_)
+        # Where places overlap, a volume may be dealt on some of its nodes alone. These pairs of
+        # a slot and a row are the nodes that can still give it.
+        left_slots, left_rows = np.zeros(0, np.intp), np.zeros(0, np.intp)
         for claim in claims:
             slots = self._suiting(claim)
-            slots = slots[undealt[slots] > 0]
             # Volumes are now known by their rank in `slots`. One past the last is no volume.
-            none, places = len(slots), self.offers.places[slots]
-            slots = np.append(slots, NO_VOLUME)
+            none = len(slots)
+            ranks = np.full(size, none)
+            ranks[slots] = np.arange(none)
+            # Each place offers the smallest that none of its nodes has dealt.
+            fresh, first = slots[untouched[slots]], np.full(reach.width, none)
+            np.minimum.at(first, self.offers.places[fresh], ranks[fresh])
+            offered, left_ranks = first[reach.places], ranks[left_slots]
             best = np.full(self._nodes.size, none)
-            left = np.arange(none)
-            # Each place offers its smallest, and again while some node has already dealt that.
-            while len(left):
-                first = np.full(reach.width, none)
-                np.minimum.at(first, places[left], left)
-                offered = first[reach.places]
-                volume, taken = slots[offered], np.zeros(len(offered), np.bool_)
-                for earlier in dealt:
-                    taken |= volume == earlier[reach.rows]
-                np.minimum.at(best, reach.rows[~taken], offered[~taken])
-                if not (taken & (offered < best[reach.rows])).any():
-                    break
-                left = left[first[places[left]] != left]
-            dealt.append(slots[best])
-            np.subtract.at(undealt, slots[best[best != none]], 1)
-            yield dealt[-1]
+            np.minimum.at(best, reach.rows, offered)
+            np.minimum.at(best, left_rows, left_ranks)
+            yield np.append(slots, NO_VOLUME)[best]
+
+            given = np.zeros(none + 1, np.bool_)
+            given[best], given[none] = True, False
+            untouched[slots[given[:none]]] = False
+            passed_over = given[offered] & (offered != best[reach.rows])
+            kept = (left_ranks == none) | (left_ranks != best[left_rows])
+            left_slots = np.append(left_slots[kept], slots[offered[passed_over]])
+            left_rows = np.append(left_rows[kept], reach.rows[passed_over])
 
     def _suiting(self, claim: Claim) -> Indexes:
         """Slots, smallest volume first."""
         suits = self.offers.matching(claim.flavor.is_met_by, claim.size)
         for requirement in claim.selector.requirements:
-            suits &= meeting(self._label(requirement.key), requirement)
+            # Keys that no volume has are without number, and get no column.
+            if requirement.key in self._labelled:
+                suits &= meeting(self._label(requirement.key), requirement)
+            elif not requirement.accepts(None):
+                return np.zeros(0, np.intp)
         slots = np.flatnonzero(suits)
         return slots[np.argsort(self.offers.sizes[slots], kind="stable")]
 
     def _label(self, key: str) -> Column[str]:
         def build() -> Column[str]:
             column: Column[str] = Column(len(self.offers.sizes))
-            for slot, volume in self._volumes.items():
-                column.set(slot, volume.labels.get(key))
+            for slot, value in self._labelled[key].items():
+                column.set(slot, value)
             return column
 
         return self._label_columns.get(key, build)

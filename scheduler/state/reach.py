@@ -7,7 +7,7 @@ from scheduler.model.selectors import Topology
 from scheduler.state.nodes import NodeTable
 from scheduler.state.numbering import Numbering
 from scheduler.state.selector_index import SelectorIndex
-from scheduler.state.vectors import Indexes, Mask
+from scheduler.state.vectors import Indexes, Mask, Vector
 
 
 class Reach:
@@ -62,6 +62,13 @@ class Reach:
         nodes = np.zeros(self._nodes.size, np.bool_)
         nodes[self.rows[wanted[self.places]]] = True
         return nodes
+
+    def most(self, places: Indexes, amounts: Vector) -> Vector:
+        """Return for each node the largest of the amounts whose place it is in, or 0."""
+        by_place, by_node = np.zeros(self.width), np.zeros(self._nodes.size)
+        np.maximum.at(by_place, places, amounts)
+        np.maximum.at(by_node, self.rows, by_place[self.places])
+        return by_node
 
     def _link(self, places: Indexes, rows: Indexes) -> None:
         places, rows = np.broadcast_arrays(places, rows)

@@ -25,7 +25,7 @@ from scheduler.state.changes import StorageChange
 from scheduler.state.nodes import NodeTable
 from scheduler.state.offers import FreeVolumes, Offers
 from scheduler.state.pods import PodTable
-from scheduler.state.vectors import Mask
+from scheduler.state.vectors import Mask, Vector, padded
 
 _K = TypeVar("_K", bound=Hashable)
 _V = TypeVar("_V")
@@ -45,8 +45,12 @@ class VolumeTable:
         self._drivers: dict[str, CSIDriver] = {}
         self._capacities: dict[tuple[str, str], Capacity] = {}
         self._room: Offers[tuple[str, str], str] = Offers(nodes)
-        #: The slots of the placed pods that use each claim.
-        self._users: dict[ClaimKey, set[int]] = {}
+        #: Each report's `total`, by its slot in `_room`.
+        self._totals: Vector = np.zeros(0)
+        #: The slots of the placed pods that use each claim, and whether it outlasts each.
+        self._users: dict[ClaimKey, dict[int, bool]] = {}
+        #: By slot, how many of a pod's claims tie it to its node.
+        self._ties: dict[int, int] = {}
         self._volumes_naming: dict[ClaimKey, set[str]] = {}
         self._claims_naming: dict[str, set[ClaimKey]] = {}
         #: By volume: each attachment, with its node's row.
@@ -74,11 +78,20 @@ class VolumeTable:
         plugin, topology = volume.migrated
         return np.where(self.attached.migrated(plugin), self._nodes.within(topology), nodes)
 
-    def with_room_for(self, claim: Claim, storage_class: StorageClass) -> Mask:
+    def reports_capacity(self, storage_class: StorageClass) -> bool:
         driver = self._drivers.get(storage_class.provisioner)
-        if driver is None or not driver.reports_capacity:
+        return driver is not None and driver.reports_capacity
+
+    def with_room_for(self, claim: Claim, storage_class: StorageClass) -> Mask:
+        if not self.reports_capacity(storage_class):
             return self._nodes.present
         return self._room.nodes_with(storage_class.name.__eq__, claim.size)
+
+    def capacity_of(self, storage_class: str) -> Vector:
+        """Return for each node the most bytes of a class that one report says it can get."""
+        room = self._room
+        slots = np.flatnonzero(room.matching(storage_class.__eq__, 0))
+        return room.reach.most(room.places[slots], self._totals[slots])
 
     def attachable(self, key: ClaimKey) -> Attachable | None:
         """What a claim takes of a driver's limit. One with no volume yet will get a new one."""
@@ -103,11 +116,18 @@ class VolumeTable:
         mounts = pod.spec.mounts
         for attachable in mounts.attachables:
             self.attached.count(attachable, row, slot, sign)
+        # An ephemeral volume goes with its pod, and the replacement gets another anywhere.
+        lasting = {use.key for use in mounts.claims if not use.ephemeral}
         for key in {use.key for use in mounts.claims}:
-            _index(self._users, key, slot, sign)
+            users = self._users.setdefault(key, {})
+            _store(users, slot, key in lasting if sign > 0 else None)
+            if not users:
+                del self._users[key]
             self.attached.count(self.attachable(key), row, slot, sign)
-        if sign > 0:
-            self._pin(slot)
+        if sign < 0:
+            self._ties.pop(slot, None)
+        elif lasting:
+            self._tie(slot, sum(map(self._is_local, lasting)))
 
     def count_on_node(self, record: CSINode | Attachment, row: int, sign: int) -> None:
         _store(self.on_nodes, (type(record), record.key), record if sign > 0 else None)
@@ -121,7 +141,7 @@ class VolumeTable:
         self, record: Claim | Volume | StorageClass | CSIDriver | Capacity, *, exists: bool
     ) -> StorageChange:
         """Store an object that belongs to no node, and move the counts that rest on it."""
-        claims = {key: self.attachable(key) for key in self._resting_on(record)}
+        claims = {k: (self.attachable(k), self._is_local(k)) for k in self._resting_on(record)}
         held = self._attachments_of.get(record.name, ()) if isinstance(record, Volume) else ()
         attachments = [(each, row, self._attached_by(each)) for each, row in held]
         old = self._replace(record, exists=exists)
@@ -129,10 +149,12 @@ class VolumeTable:
         moves: list[tuple[Attachable | None, Attachable | None, int, int | None]] = [
             (was, self._attached_by(attachment), row, None) for attachment, row, was in attachments
         ]
-        for key, was in claims.items():
-            for slot in self._users[key]:
-                moves.append((was, self.attachable(key), int(self._pods.columns.rows[slot]), slot))
-                self._pin(slot)
+        for key, (was, was_local) in claims.items():
+            now, ties = self.attachable(key), self._is_local(key) - was_local
+            for slot, lasts in self._users[key].items() if ties or now != was else ():
+                moves.append((was, now, int(self._pods.columns.rows[slot]), slot))
+                if ties and lasts:
+                    self._tie(slot, ties)
         moves = [move for move in moves if move[0] != move[1]]
         for was, now, row, holder in moves:
             self.attached.count(was, row, holder, -1)
@@ -164,10 +186,16 @@ class VolumeTable:
                 return _store(self._drivers, record.key, record if exists else None)
             case Capacity():
                 if exists:
-                    self._room.put(record.key, record.storage_class, record.size, record.topology)
+                    self._report(record)
                 else:
                     self._room.discard(record.key)
                 return _store(self._capacities, record.key, record if exists else None)
+
+    def _report(self, record: Capacity) -> None:
+        slot = self._room.put(record.key, record.storage_class, record.size, record.topology)
+        if slot >= len(self._totals):
+            self._totals = padded(self._totals, len(self._room.sizes))
+        self._totals[slot] = record.total
 
     def _set_claim(self, key: ClaimKey, new: Claim | None) -> Claim | None:
         old = _store(self.claims, key, new)
@@ -190,13 +218,15 @@ class VolumeTable:
             return None
         return Attachable(attachment.driver, volume.attachable.handle)
 
-    def _pin(self, slot: int) -> None:
-        pod = self._pods.at(slot)
-        # An ephemeral volume goes with its pod, and the replacement gets another anywhere.
-        lasting = (self.claims.get(use.key) for use in pod.spec.mounts.claims if not use.ephemeral)
-        volumes = (self.volumes.get(claim.volume_name) for claim in lasting if claim)
-        tied = any(volume.node_local for volume in volumes if volume)
-        self._pods.columns.pinned[slot] = pod.spec.pinned or tied
+    def _is_local(self, key: ClaimKey) -> bool:
+        claim = self.claims.get(key)
+        volume = self.volumes.get(claim.volume_name) if claim else None
+        return volume is not None and volume.node_local
+
+    def _tie(self, slot: int, change: int) -> None:
+        ties = self._ties.get(slot, 0) + change
+        _store(self._ties, slot, ties or None)
+        self._pods.columns.pinned[slot] = ties > 0 or self._pods.at(slot).spec.pinned
 
 
 def _store(table: dict[_K, _V], key: _K, new: _V | None) -> _V | None:

@@ -106,7 +106,7 @@ NOTICES = {
     BOTH_ACCEPT["a weight on a filter"]: "only a score has a weight",
     BOTH_ACCEPT["disabled where it does not run"]: "ImageLocality does not run at filter",
     BOTH_ACCEPT["a removed plugin disabled"]: "Kubernetes has removed EBSLimits",
-    BOTH_ACCEPT["a volume plugin weighted"]: "Berth does not score storage capacity",
+    BOTH_ACCEPT["a volume plugin weighted"]: "StorageCapacity scores storage",
     files.args("VolumeBinding", "shape: [{}]"): "shape: has no effect",
     BOTH_ACCEPT["preemption args"]: "every node is considered",
     BOTH_ACCEPT["claim args"]: "a pod with resourceClaims stays Pending",

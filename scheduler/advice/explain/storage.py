@@ -120,6 +120,8 @@ def _unusable(volumes: VolumeTable, use: ClaimUse) -> Blocker:
     if use.ephemeral and claim.controller_uid != use.owner:
         rule = f"claim {name} has the name of an ephemeral volume's, but the pod does not own it"
         return Blocker("a claim belongs to another", rule, None)
+    if claim.excess and volumes.waits_for_a_node(claim):
+        return Blocker("a claim is past a limit", f"claim {name} {claim.excess}", None)
     rule = f"claim {name} is unbound: {_why_unbound(volumes, claim)}"
     return Blocker("a claim is unbound", rule, None)
 

@@ -86,7 +86,7 @@ def _check_enabled(entries: tuple[schema.Plugin, ...], point: str, place: Place)
         elif entry.name == "AcceleratorPacking" and entry.weight < 0:
             (at / "weight").refuse("must not be negative; to spread pods, disable the plugin")
         elif entry.name == "VolumeBinding" and (entry.weight or point in ("preScore", "score")):
-            at.notice("has no effect on scores: Berth does not score storage capacity")
+            at.notice("has no effect on scores: in Berth, StorageCapacity scores storage")
 
 
 def _check_disabled(entries: tuple[schema.Plugin, ...], point: str, place: Place) -> None:

@@ -55,6 +55,7 @@ PLUGINS = {
     "ImageLocality": Plugin(("score",), 1),
     # A node that will fail the pod is worse than any other, whatever its merits.
     "KubeletRejections": Plugin(("score",), 100, args.KubeletRejectionsArgs, upstream=False),
+    "StorageCapacity": Plugin(("score",), 100, upstream=False),
     "AcceleratorPacking": Plugin(("score",), 1, args.AcceleratorPackingArgs, upstream=False),
     "GangScheduling": Plugin(("permit",), 0, args.GangSchedulingArgs, upstream=False),
     "DefaultBinder": Plugin(("bind",), essential=True),
