@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from scheduler.model.groups import GROUP_LABEL
+from scheduler.model.groups import GROUP_LABELS
 from scheduler.model.kinds import KINDS
 
 
@@ -31,7 +31,7 @@ WORKLOADS = frozenset(TEMPLATE_PATHS)
 
 # A field selector has no "or".
 _FINISHED = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
-FINISHED_MEMBERS = Listed("Pod", "v1", "pods", _FINISHED, GROUP_LABEL)
+FINISHED_MEMBERS = tuple(Listed("Pod", "v1", "pods", _FINISHED, label) for label in GROUP_LABELS)
 
 LISTED = {
     kind.name: kind
@@ -39,7 +39,6 @@ LISTED = {
         *(Listed(k.name, k.api_version, k.plural, k.field_selector) for k in KINDS.values()),
         Listed("Deployment", "apps/v1", "deployments"),
         Listed("DaemonSet", "apps/v1", "daemonsets"),
-        Listed("Job", "batch/v1", "jobs"),
         Listed("CronJob", "batch/v1", "cronjobs"),
         Listed("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses"),
         Listed("RuntimeClass", "node.k8s.io/v1", "runtimeclasses"),

@@ -13,12 +13,13 @@ from scheduler.advice import installed
 from scheduler.advice.kinds import LISTED
 from scheduler.advice.shapes import Shape, decoder, each, fields, keys, read_by, union
 from scheduler.advice.snapshot import Manifest
-from scheduler.model import coscheduling, wire, wire_storage
+from scheduler.model import coscheduling, jobs, wire, wire_storage
 from scheduler.model.errors import UserError
 
 _ANNOTATIONS = frozenset(
     (
         *(field.encode_name for field in msgspec.structs.fields(wire_storage.Annotations)),
+        *(field.encode_name for field in msgspec.structs.fields(wire.GangAnnotations)),
         "kubernetes.io/config.mirror",
         "storageclass.kubernetes.io/is-default-class",
         "storageclass.beta.kubernetes.io/is-default-class",
@@ -96,9 +97,7 @@ _SHAPES: dict[str, tuple[Shape, ...]] = {
     ),
     "Deployment": (_REPLICATED, fields(spec=fields("strategy paused"))),
     "DaemonSet": (fields(spec=fields("selector updateStrategy", template=_TEMPLATE)),),
-    "Job": (
-        fields(spec=_JOB_SPEC, status=fields("succeeded", conditions=each(fields("type status")))),
-    ),
+    "Job": (read_by(jobs.WireJob), fields(spec=_JOB_SPEC)),
     "CronJob": (
         fields(
             spec=fields(

@@ -90,7 +90,10 @@ class ClusterView:
         #: The pods with no node, whatever their scheduler.
         self.pending: list[Pod] = []
         self._frameworks: dict[str, Framework] = {}
-        for record in records_of(snapshot, progress):
+        records, keys = list(records_of(snapshot, progress)), self.cluster.groups.keys
+        for record in records:
+            keys.hear(record, exists=True)
+        for record in (keys.keyed(each) if isinstance(each, Pod) else each for each in records):
             if not isinstance(record, Pod) or record.node_name:
                 self.cluster.update(record)
             elif not record.terminating:

@@ -18,7 +18,6 @@ from scheduler.kube.nesting import decode_any_depth
 from scheduler.kube.pacing import Backoff
 from scheduler.kube.reflector import PAGE_SIZE, PAGE_TIMEOUT
 from scheduler.model.errors import UserError
-from scheduler.model.groups import GROUP_LABEL
 
 #: Without all of these, any answer would be a guess.
 _ESSENTIAL = ("Node", "Pod")
@@ -83,7 +82,12 @@ class _Lister:
             first, *rest = LISTED.values()
             lists = [await self._read(first), *await asyncio.gather(*map(self._read, rest))]
             # Last, so that a member which finishes meanwhile is in at least one list.
-            finished = await self._read(FINISHED_MEMBERS) if _has_gangs(lists) else []
+            finished = [
+                manifest
+                for members in FINISHED_MEMBERS
+                if _mentions(lists, members.label_selector)
+                for manifest in await self._read(members)
+            ]
         finally:
             waiting.cancel()
         unreadable = {kind: self._unreadable[kind] for kind in LISTED if kind in self._unreadable}
@@ -165,10 +169,10 @@ class _Lister:
                 await asyncio.sleep(backoff.next(error.retry_after))
 
 
-def _has_gangs(lists: list[list[Manifest]]) -> bool:
+def _mentions(lists: list[list[Manifest]], label: str) -> bool:
     """Whether any pod or template has the label. If not, the server is spared a second scan."""
-    label = GROUP_LABEL.encode()
-    return any(label in manifest.data for found in lists for manifest in found)
+    written = label.encode()
+    return any(written in manifest.data for found in lists for manifest in found)
 
 
 def _may_pass(error: ApiError) -> bool:

@@ -3,17 +3,24 @@
 Nothing else in the model knows that API's fields, so another source of groups is another module.
 """
 
+from collections import Counter
 from collections.abc import Collection
 from datetime import UTC, datetime
 
 import msgspec
 
 from scheduler.model import wire
-from scheduler.model.groups import FinishedMember, GroupKey, Membership, PodGroup
+from scheduler.model.groups import MAX_MIN_MEMBER, FinishedMember, Membership, PodGroup
 from scheduler.model.record import Record, shared
 from scheduler.model.resources import amounts
 
 API_VERSION = "scheduling.x-k8s.io/v1alpha1"
+
+#: The most entries in `minResources`. Arbitrary, and far more than any node offers.
+MAX_MIN_RESOURCES = 100
+#: Arbitrary: how much of an error a member's message quotes, and how many owners a status names.
+_LONGEST_ERROR, _MOST_OWNERS = 300, 10
+_FINAL_PHASES = ("Finished", "Failed")
 
 
 class GroupSpec(wire.Wire, frozen=True):
@@ -42,11 +49,18 @@ class _GroupState(wire.Object, frozen=True):
 class _MemberSpec(wire.Wire, frozen=True):
     scheduler_name: str = ""
     node_name: str = ""
+    restart_policy: str = ""
     scheduling_gates: tuple[wire.Wire, ...] = ()
+
+
+class _MemberCondition(wire.Wire, frozen=True):
+    type: str = ""
+    status: str = ""
 
 
 class _MemberStatus(wire.Wire, frozen=True):
     phase: str = ""
+    conditions: tuple[_MemberCondition, ...] = ()
 
 
 class _MemberPod(wire.Object, frozen=True):
@@ -79,6 +93,8 @@ class Member(Record, frozen=True):
     gated: bool
     terminating: bool
     owner_names: tuple[str, ...]
+    #: Whether its end is not its own doing: it cannot end by itself, or is deleted or disrupted.
+    stopped: bool
 
     @property
     def key(self) -> str:
@@ -87,23 +103,39 @@ class Member(Record, frozen=True):
     @property
     def finished(self) -> FinishedMember | None:
         if self.membership and self.phase in ("Succeeded", "Failed"):
-            return FinishedMember(self.uid, self.membership, self.phase == "Succeeded")
+            succeeded = self.phase == "Succeeded"
+            return FinishedMember(self.uid, self.membership, succeeded, self.stopped)
         return None
+
+    @property
+    def live(self) -> bool:
+        """Whether it runs or waits to, and is not being deleted."""
+        return not self.terminating and self.phase not in ("Succeeded", "Failed")
 
 
 def decode_pod_group(data: bytes | msgspec.Raw) -> PodGroup:
     """One whose spec cannot be read comes back marked, so that its members stay Pending."""
     metadata = msgspec.json.decode(data, type=wire.Object).metadata
-    key: GroupKey = shared(metadata.namespace), metadata.name
+    key = shared(metadata.namespace), metadata.name
     try:
         spec = msgspec.json.decode(data, type=GroupTerms).spec or GroupSpec()
+        if problem := _past_a_limit(spec):
+            return PodGroup(*key, 1, problem=problem)
         resources = amounts(spec.min_resources or {})
     except ValueError as error:
-        return PodGroup(*key, 1, problem=f"its spec cannot be read: {error}")
+        return PodGroup(*key, 1, problem=f"its spec cannot be read: {str(error)[:_LONGEST_ERROR]}")
     seconds = spec.schedule_timeout_seconds
     # Not every version of the CRD refuses numbers below these.
     timeout = None if seconds is None else float(min(max(seconds, 0), 2**31))
     return PodGroup(*key, max(spec.min_member or 1, 1), resources, timeout)
+
+
+def _past_a_limit(spec: GroupSpec) -> str:
+    if (spec.min_member or 0) > MAX_MIN_MEMBER:
+        return f"its minMember is {spec.min_member:,}; the limit is {MAX_MIN_MEMBER:,}"
+    if (count := len(spec.min_resources or ())) > MAX_MIN_RESOURCES:
+        return f"its minResources has {count:,} entries; the limit is {MAX_MIN_RESOURCES:,}"
+    return ""
 
 
 def decode_stored_group(data: bytes | msgspec.Raw) -> StoredGroup:
@@ -117,41 +149,62 @@ def decode_stored_group(data: bytes | msgspec.Raw) -> StoredGroup:
 
 def decode_member(data: bytes | msgspec.Raw) -> Member:
     pod = msgspec.json.decode(data, type=_MemberPod)
-    metadata = pod.metadata
+    metadata, membership = pod.metadata, Membership.of(pod.metadata)
+    terminating = metadata.deletion_timestamp is not None
+    disrupted = _MemberCondition("DisruptionTarget", "True") in pod.status.conditions
+    owners = sorted(owner.name for owner in metadata.owner_references)[:_MOST_OWNERS]
     return Member(
         uid=metadata.uid,
-        membership=Membership.of(metadata),
+        membership=None if membership and membership.foreign else membership,
         scheduler_name=shared(pod.spec.scheduler_name),
         phase=shared(pod.status.phase),
         bound=bool(pod.spec.node_name),
         gated=bool(pod.spec.scheduling_gates),
-        terminating=metadata.deletion_timestamp is not None,
-        owner_names=shared(tuple(sorted(owner.name for owner in metadata.owner_references))),
+        terminating=terminating,
+        owner_names=shared(tuple(owners)),
+        stopped=terminating or disrupted or pod.spec.restart_policy == "Always",
     )
 
 
-def status_of(group: StoredGroup, members: Collection[Member], now: float) -> GroupStatus:
-    """The status at which scheduler-plugins' own controller would come to rest."""
-    stored, needed = group.status, group.terms.min_member
-    # These are final, and so outlast the pods.
-    if stored.phase in ("Finished", "Failed"):
-        return stored
-    phases = [member.phase for member in members]
-    running, succeeded, failed = map(phases.count, ("Running", "Succeeded", "Failed"))
-    started, occupant = stored.schedule_start_time, stored.occupied_by
-    if len(members) < needed or group.terms.problem:
-        return GroupStatus("Pending", running, succeeded, failed, started, occupant)
+def status_of(
+    group: StoredGroup, members: Collection[Member], done: int, now: float
+) -> GroupStatus:
+    """Return the status that tells what the pods are doing, in scheduler-plugins' words.
 
-    if succeeded >= needed:
-        phase = "Finished"
-    elif failed and running + succeeded + failed >= needed:
-        phase = "Failed"
-    else:
-        phase = "Running" if running + succeeded >= needed else "Scheduling"
-    if stored.phase in ("", "Pending") and (owners := _first_owners(members)):
-        occupant = ",".join(f"{group.terms.namespace}/{name}" for name in owners)
-    started = started or datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    `done` is how many members of the present run have done their part, deleted ones included.
+    """
+    stored = group.status
+    phases = Counter(member.phase for member in members)
+    running, succeeded, failed = phases["Running"], phases["Succeeded"], phases["Failed"]
+    live = [member for member in members if member.live]
+    if not any(member.phase != "Running" for member in live):
+        done = max(done, succeeded)  # No pod waits to take the place of one that was stopped.
+    lost = any(member.phase == "Failed" and not member.terminating for member in members)
+    phase = _phase(group.terms, live, done, lost=lost)
+    if stored.phase in _FINAL_PHASES and not live and phase in ("Pending", stored.phase):
+        # How a run ended outlasts its pods, until another begins.
+        phase = stored.phase
+        succeeded, failed = max(succeeded, stored.succeeded), max(failed, stored.failed)
+
+    started, occupant = stored.schedule_start_time, stored.occupied_by
+    if phase != "Pending":
+        begins = stored.phase in ("", "Pending", *_FINAL_PHASES)
+        if begins and (owners := _first_owners(live if stored.phase in _FINAL_PHASES else members)):
+            occupant = ",".join(f"{group.terms.namespace}/{name}" for name in owners)
+        started = started or datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return GroupStatus(phase, running, succeeded, failed, started, occupant)
+
+
+def _phase(terms: PodGroup, live: Collection[Member], done: int, *, lost: bool) -> str:
+    """`lost` is whether a pod has failed, other than by being deleted."""
+    if terms.problem:
+        return "Pending"
+    if len(live) + done < terms.min_member:
+        return "Failed" if lost else "Pending"
+    if not live:
+        return "Finished"
+    running = sum(member.phase == "Running" for member in live)
+    return "Running" if running and running + done >= terms.min_member else "Scheduling"
 
 
 def _first_owners(members: Collection[Member]) -> tuple[str, ...]:

@@ -9,13 +9,17 @@ import msgspec
 
 from scheduler.model import coscheduling, volumes
 from scheduler.model.budgets import Budget, decode_budget
-from scheduler.model.groups import GROUP_LABEL, GroupRecord
+from scheduler.model.groups import GROUP_LABEL, OLD_GROUP_LABEL, GroupRecord
+from scheduler.model.jobs import decode_job
 from scheduler.model.node import Node, decode_node
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.workloads import Namespace, Workload, decode_namespace, decode_workload
 
 ClusterObject = Pod | Node | Namespace | Workload | Budget | GroupRecord | volumes.StorageObject
 _Record_co = TypeVar("_Record_co", covariant=True)
+# A label selector has no "or".
+_OLD_MEMBERS = f"{OLD_GROUP_LABEL},!{GROUP_LABEL}"
+_MEMBER_WATCHES = {GROUP_LABEL: "gang-members", _OLD_MEMBERS: "gang-members-by-old-label"}
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Kind(Generic[_Record_co]):
     @property
     def title(self) -> str:
         """What its watch is called in logs and metrics."""
-        return "gang-members" if self.label_selector == GROUP_LABEL else self.plural
+        return _MEMBER_WATCHES.get(self.label_selector, self.plural)
 
     @property
     def path(self) -> str:
@@ -57,6 +61,8 @@ POD_GROUP = Kind(*_GROUPS, coscheduling.decode_pod_group, optional=True)
 STORED_GROUP = Kind(*_GROUPS, coscheduling.decode_stored_group, optional=True)
 # In every phase, so that a member which finishes is never missing from its group's counts.
 MEMBER = Kind("Pod", "v1", "pods", coscheduling.decode_member, label_selector=GROUP_LABEL)
+OLD_MEMBER = Kind("Pod", "v1", "pods", coscheduling.decode_member, label_selector=_OLD_MEMBERS)
+JOB = Kind("Job", "batch/v1", "jobs", decode_job, optional=True)
 
 KINDS: dict[str, Kind[ClusterObject]] = {
     kind.name: kind
@@ -70,6 +76,7 @@ KINDS: dict[str, Kind[ClusterObject]] = {
         _workload("StatefulSet", "apps/v1"),
         Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", decode_budget),
         POD_GROUP,
+        JOB,
         Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", volumes.decode_claim),
         Kind("PersistentVolume", "v1", "persistentvolumes", volumes.decode_volume),
         Kind("StorageClass", _STORAGE, "storageclasses", volumes.decode_storage_class),

@@ -191,14 +191,14 @@ class _Specs:
 
     def of(self, pod: wire.Pod) -> PodSpec:
         if Mounts.of(pod) is not NO_MOUNTS:
-            return self._share(PodSpec.of(pod))  # A claim may be named after the pod.
+            return self.share(PodSpec.of(pod))  # A claim may be named after the pod.
         # Replicas mostly come in a row, and comparing is far cheaper than reading a spec again.
         template, last = _template(pod), self._last
         if last is None or last[0] != template:
-            self._last = last = template, self._share(PodSpec.of(template))
+            self._last = last = template, self.share(PodSpec.of(template))
         return last[1]
 
-    def _share(self, spec: PodSpec) -> PodSpec:
+    def share(self, spec: PodSpec) -> PodSpec:
         known = self._in_use.setdefault(hash(spec), spec)
         return known if known == spec else spec
 
@@ -213,6 +213,9 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
     try:
         pod = _POD.decode(data)
         spec = _SPECS.of(pod)
+        if spec.group and spec.group.foreign and pod.spec.node_name:
+            # Another scheduler's mark only keeps Berth from placing a pod.
+            spec = _SPECS.share(replace(spec, group=None))
     except ValueError as error:
         outline = _OUTLINE.decode(data)
         spec = PodSpec(outline.spec.scheduler_name, unevaluated=(f"this spec ({error})",))

@@ -27,6 +27,7 @@ class GangAnnotations(Wire, frozen=True):
 
     volcano: str = msgspec.field(default="", name="scheduling.k8s.io/group-name")
     kai: str = msgspec.field(default="", name="pod-group-name")
+    group_size: str = msgspec.field(default="", name="leaderworkerset.sigs.k8s.io/size")
 
 
 class ObjectMeta(Wire, frozen=True):

@@ -7,15 +7,17 @@ new leader knows which gangs were whole already, and for how long others have be
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from scheduler.engine.gangs.gang import timeout_of
 from scheduler.engine.instructions import UNSCHEDULABLE, MarkUnschedulable
 from scheduler.kube.writer import Writer
 from scheduler.model.config.settings import Profile
 from scheduler.model.coscheduling import Member, StoredGroup, status_of
-from scheduler.model.groups import GroupKey, PodGroup
+from scheduler.model.groups import GroupKey, Membership, gang_name
 from scheduler.model.pod import Pod
 from scheduler.service.gang_watch import GangWatch, WatchedGang
 
@@ -59,6 +61,8 @@ class GangReports:
         self.standings: dict[GroupKey, Standing] = {}
         self._watch, self._writer, self._writing = watch, writer, writing
         self._args = {p.scheduler_name: p.gang_args for p in profiles if p.gangs}
+        #: By namespace and name, the keys of those standings. None are left once all pods are gone.
+        self._named: dict[GroupKey, list[GroupKey]] = {}
         #: The failure that speaks for each gang in the next round.
         self._failures: dict[GroupKey, MarkUnschedulable] = {}
         #: When each partly bound gang is due an event.
@@ -88,8 +92,7 @@ class GangReports:
         while True:
             turn_ends = time.monotonic() + _TURN
             for key in list(watch.changed):
-                # Midway through a list, counts could come out that never were true.
-                if not watch.members.current:
+                if not watch.current:
                     break
                 del watch.changed[key]
                 self._review(key)
@@ -101,36 +104,57 @@ class GangReports:
             self._tell_of_trouble()
             await asyncio.sleep(_PERIOD)
 
-    def _review(self, key: GroupKey) -> None:
-        gang = self._watch.gangs.get(key) or WatchedGang()
-        group, members = gang.group, gang.members.values()
-        names = {member.scheduler_name for member in members} & self._args.keys()
-        if names:
-            self.standings.setdefault(key, Standing(min(names)))
-        elif members or not group:
-            self.standings.pop(key, None)
+    def _review(self, name: GroupKey) -> None:
+        watched = self._watch.gangs.get(name) or WatchedGang()
+        group, members = watched.group, watched.members.values()
+        standings, done = {}, 0
+        for key, pods in self._gangs_among(members).items():
+            if names := {member.scheduler_name for member in pods} & self._args.keys():
+                standings[key] = self.standings.get(key) or Standing(min(names))
+                done += self._assess(key, group, pods, standings[key])
+        ours = bool(standings) or (not members and name in self._named)
+        for key in set(self._named.pop(name, ())) - standings.keys():
+            del self.standings[key]
             self._alarms.pop(key, None)
+        if ours and (standings or group):
+            self._named[name] = list(standings)
+            self.standings |= standings
 
-        if standing := self.standings.get(key):
-            self._assess(key, gang, standing)
         # Another scheduler's controller may keep the rest.
-        if group and self._writing() and (standing or not (members or group.status.phase)):
-            self._writer.groups.write(group, status_of(group, members, time.time()))
+        if group and self._writing() and (ours or not (members or group.status.phase)):
+            self._writer.groups.write(group, status_of(group, members, done, time.time()))
         else:
-            self._writer.groups.withdraw(key)
+            self._writer.groups.withdraw(name)
 
-    def _assess(self, key: GroupKey, gang: WatchedGang, standing: Standing) -> None:
-        live = [m for m in gang.members.values() if not (m.terminating or m.finished)]
-        terms = gang.group.terms if gang.group else _implied_terms(live)
-        bound = sum(member.bound for member in live)
-        runs = {member.membership for member in live}
-        done = (m for m in gang.members.values() if m.phase == "Succeeded")
-        standing.placed = bound + sum(member.membership in runs for member in done)
-        standing.needed = max(1, terms.min_member) if terms else 0
+    def _gangs_among(self, members: Iterable[Member]) -> dict[GroupKey, list[Member]]:
+        """Return the pods of one name by the gang that each is in."""
+        gangs: dict[GroupKey, list[Member]] = {}
+        for member in members:
+            assert member.membership
+            gangs.setdefault(self._watch.keys.key_of(member.membership), []).append(member)
+        return gangs
+
+    def _assess(
+        self, key: GroupKey, group: StoredGroup | None, pods: Sequence[Member], standing: Standing
+    ) -> int:
+        """Bring one gang's standing up to date. Return how many members have done their part."""
+        declared = group.terms if group else None
+        live = [member for member in pods if member.live]
+        waiting = [member for member in live if not member.bound]
+        # As in the engine, the run that counts is that of the pods that wait, if any do.
+        runs = _memberships(waiting or live or pods, key)
+        terms = max(
+            filter(None, (membership.terms(declared) for membership in runs)),
+            key=lambda terms: terms.min_member,
+            default=None,
+        )
+        bound, done = len(live) - len(waiting), self._watch.progress.done(runs, declared)
+        standing.placed = bound + (done if live else 0)
+        standing.needed = max(1, terms.min_member) if terms and not terms.problem else 0
         whole = 0 < standing.needed <= standing.placed
-        standing.short = not whole and any(not (m.bound or m.gated) for m in live)
+        standing.short = not whole and any(not member.gated for member in waiting)
 
-        if not (standing.short and bound and terms):
+        if not (standing.short and bound and standing.needed):
             standing.partly_bound_since = None
             self._alarms.pop(key, None)
         elif standing.partly_bound_since is None:
@@ -140,11 +164,12 @@ class GangReports:
 
         if standing.short:
             standing.scheduled_as = ""
-        elif whole and gang.group and standing.scheduled_as != gang.group.uid:
-            standing.scheduled_as = gang.group.uid
+        elif whole and group and standing.scheduled_as != group.uid:
+            standing.scheduled_as = group.uid
             if not self._first_round:
                 note = f"Members with a node: {standing.placed}; minMember is {standing.needed}"
-                self._event(gang.group, standing, "Scheduled", note)
+                self._event(group, standing, "Scheduled", _about(key, note))
+        return done
 
     def _tell_of_trouble(self) -> None:
         failures, self._failures = self._failures, {}
@@ -162,12 +187,12 @@ class GangReports:
                 "a node, and its timeout has passed. They keep their room; the PodScheduled "
                 "condition of each of the others says why it has none"
             )
-            logger.warning("The gang %s/%s is partly bound. %s", *key, note)
+            logger.warning("The gang %s/%s is partly bound. %s", key[0], gang_name(key), note)
             if group := self._group(key):
-                self._event(group, standing, "PartlyBound", note)
+                self._event(group, standing, "PartlyBound", _about(key, note))
 
     def _group(self, key: GroupKey) -> StoredGroup | None:
-        gang = self._watch.gangs.get(key)
+        gang = self._watch.gangs.get(key[:2])
         return gang.group if gang else None
 
     def _event(self, group: StoredGroup, standing: Standing, reason: str, note: str) -> None:
@@ -175,6 +200,11 @@ class GangReports:
             self._writer.tell_of_group(group, standing.reporter, reason, note)
 
 
-def _implied_terms(members: Iterable[Member]) -> PodGroup | None:
-    implied = (m.implied_group() for m in {member.membership for member in members} if m)
-    return max(filter(None, implied), key=lambda terms: terms.min_member, default=None)
+def _memberships(members: Iterable[Member], key: GroupKey) -> list[Membership]:
+    """Return each distinct one, with the key of the gang that they are all in."""
+    return [replace(each, key=key) for each in {member.membership for member in members} if each]
+
+
+def _about(key: GroupKey, note: str) -> str:
+    """Return the note of an event on a PodGroup, saying which gang it is about if need be."""
+    return f"Gang {gang_name(key)}: {note}" if key[2:] else note

@@ -1,4 +1,4 @@
-"""The watches of PodGroups and of their members. Every replica keeps them, leading or not."""
+"""The watches of PodGroups, Jobs and gangs' members. Every replica keeps them, leading or not."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,15 +6,19 @@ from dataclasses import dataclass, field
 from scheduler.kube.client import ApiClient
 from scheduler.kube.reflector import Reflector
 from scheduler.model.coscheduling import Member, StoredGroup
-from scheduler.model.groups import FinishedMember, GroupKey, PodGroup
-from scheduler.model.kinds import MEMBER, STORED_GROUP
+from scheduler.model.groups import FinishedMember, GroupKey, GroupRecord, Job
+from scheduler.model.kinds import JOB, MEMBER, OLD_MEMBER, STORED_GROUP
 from scheduler.model.pod import Pod
+from scheduler.state.gang_keys import GangKeys
+from scheduler.state.progress import Progress
 
-_Feed = Callable[[PodGroup | FinishedMember], None]
+_Feed = Callable[[GroupRecord], None]
 
 
 @dataclass(slots=True)
 class WatchedGang:
+    """All that goes by one name, which may be several gangs."""
+
     group: StoredGroup | None = None
     #: By UID.
     members: dict[str, Member] = field(default_factory=dict)
@@ -23,11 +27,21 @@ class WatchedGang:
 class GangWatch:
     """Passes on what the engine needs, and keeps the rest for those who report on gangs."""
 
-    def __init__(self, client: ApiClient, on_update: _Feed, on_delete: _Feed) -> None:
+    def __init__(
+        self, client: ApiClient, on_update: _Feed, on_delete: _Feed, keys: GangKeys | None = None
+    ) -> None:
+        """`keys` are the engine's, so that reports are about the gangs that it decides."""
         self.groups = Reflector(client, STORED_GROUP, self._group_updated, self._group_deleted)
         self.members = Reflector(client, MEMBER, self._member_updated, self._member_deleted)
+        self.old_members = Reflector(client, OLD_MEMBER, self._member_updated, self._member_deleted)
+        self.jobs = Reflector(client, JOB, self._job_updated, self._job_deleted)
+        self.reflectors = self.groups, self.members, self.old_members, self.jobs
+        self.keys = keys or GangKeys()
+        #: The engine has one too, but puts facts off while it decides a gang.
+        self.progress = Progress()
+        #: By namespace and name.
         self.gangs: dict[GroupKey, WatchedGang] = {}
-        #: The gangs with news, oldest first. The reader takes them out.
+        #: Those with news, oldest first. The reader takes them out.
         self.changed: dict[GroupKey, None] = {}
 
         self._on_update, self._on_delete = on_update, on_delete
@@ -37,11 +51,17 @@ class GangWatch:
         self._unfinished: set[str] = set()
         self._finished: dict[str, FinishedMember] = {}
 
+    @property
+    def current(self) -> bool:
+        """Whether members can be counted. Midway through a list, some records are old."""
+        return self.members.current and self.old_members.current
+
     def pod_updated(self, pod: Pod) -> None:
         """News from the main watch."""
         if pod.spec.group:
             self._unfinished.add(pod.uid)
             self._settle(pod.uid)
+            self._note(pod.spec.group.key[:2])
         else:
             self.pod_deleted(pod)
 
@@ -49,10 +69,12 @@ class GangWatch:
         if pod.uid in self._unfinished:
             self._unfinished.remove(pod.uid)
             self._settle(pod.uid)
+        if pod.spec.group:
+            self._note(pod.spec.group.key[:2])
 
     def why_no_group(self, pod: Pod) -> str:
         """A sentence for a member that needs a PodGroup while none can be read. Else empty."""
-        needs_one = pod.spec.group and pod.spec.group.min_member is None
+        needs_one = pod.spec.group and pod.spec.group.implied_group() is None
         absence = self.groups.absence
         return f"PodGroups cannot be read: {absence}." if needs_one and absence else ""
 
@@ -62,8 +84,10 @@ class GangWatch:
         if new:
             self._finished[uid] = new
             if new != old:
+                self.progress.set_finished(uid, new)
                 self._on_update(new)
         elif old:
+            self.progress.set_finished(uid, None)
             self._on_delete(old)
 
     def _group_updated(self, group: StoredGroup) -> None:
@@ -77,21 +101,40 @@ class GangWatch:
         self._drop_if_empty(group.terms.key)
         self._on_delete(group.terms)
 
+    def _job_updated(self, job: Job) -> None:
+        self._job_changed(job, self.progress.set_job(job.uid, job))
+        self._on_update(job)
+
+    def _job_deleted(self, job: Job) -> None:
+        self._job_changed(job, self.progress.set_job(job.uid, None))
+        self._on_delete(job)
+
+    def _job_changed(self, job: Job, old: Job | None) -> None:
+        named = (each.group for each in (job, old) if each and each.group)
+        for key in (*self.keys.of_job(job.uid), *named):
+            self._note(key[:2])
+
     def _member_updated(self, member: Member) -> None:
         self._remove(member.uid)
         if member.membership:
             self._members[member.uid] = member
-            self._touch(member.membership.key).members[member.uid] = member
+            self._touch(member.membership.key[:2]).members[member.uid] = member
         self._settle(member.uid)
 
     def _member_deleted(self, member: Member) -> None:
-        self._remove(member.uid)
-        self._settle(member.uid)
+        # A pod that is given the other label may have come on the other watch already.
+        if self._members.get(member.uid) is member:
+            self._remove(member.uid)
+            self._settle(member.uid)
 
     def _remove(self, uid: str) -> None:
         if (old := self._members.pop(uid, None)) and old.membership:
-            del self._touch(old.membership.key).members[uid]
-            self._drop_if_empty(old.membership.key)
+            del self._touch(old.membership.key[:2]).members[uid]
+            self._drop_if_empty(old.membership.key[:2])
+
+    def _note(self, key: GroupKey) -> None:
+        if key in self.gangs:
+            self.changed[key] = None
 
     def _touch(self, key: GroupKey) -> WatchedGang:
         self.changed[key] = None

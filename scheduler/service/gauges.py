@@ -93,7 +93,7 @@ class Gauges(Collector):
     def _gangs(self) -> Iterator[Metric]:
         waiting: Counter[str] = Counter()
         partly_bound: Counter[str] = Counter()
-        for (namespace, _), standing in self._scheduler.gang_reports.standings.items():
+        for (namespace, *_), standing in self._scheduler.gang_reports.standings.items():
             if standing.short:
                 (waiting if standing.partly_bound_since is None else partly_bound)[namespace] += 1
         reserving = self._scheduler.engine.gangs.reserving

@@ -24,7 +24,7 @@ from scheduler.kube.eviction import Eviction
 from scheduler.kube.reflector import Reflector
 from scheduler.kube.writer import Writer
 from scheduler.model.config.settings import Configuration
-from scheduler.model.kinds import KINDS, NODE, POD, POD_GROUP, ClusterObject, Kind
+from scheduler.model.kinds import JOB, KINDS, NODE, POD, POD_GROUP, ClusterObject, Kind
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 from scheduler.model.volumes import Claim, Volume
@@ -54,13 +54,15 @@ class Scheduler:
         self.configuration = configuration
         self.engine = Engine(configuration, clock.now, Random())
         self.writer = Writer(client, metrics.wrote)
-        self._gang_watch = GangWatch(client, self._updated, self._deleted)
+        self._gang_watch = GangWatch(
+            client, self._updated, self._deleted, self.engine.cluster.groups.keys
+        )
         self.reflectors: dict[Kind[object], Reflector[Any]] = {
             kind: Reflector(client, kind, self._updated, self._deleted)
             for kind in KINDS.values()
-            if kind is not POD_GROUP
+            if kind not in (POD_GROUP, JOB)
         }
-        for reflector in (self._gang_watch.groups, self._gang_watch.members):
+        for reflector in self._gang_watch.reflectors:
             self.reflectors[reflector.kind] = reflector
         self._gang_watch.groups.on_absence = self._reconsider_gangs
         self.gang_reports = GangReports(
@@ -218,8 +220,9 @@ class Scheduler:
     def _reconsider_gangs(self) -> None:
         """So that waiting members' messages say whether PodGroups can be read."""
         self.engine.interrupt()
-        for key in self._gang_watch.gangs:
-            self.engine.gangs.reconsider(key)
+        for name in self._gang_watch.gangs:
+            for key in self.engine.cluster.groups.keys.named(name):
+                self.engine.gangs.reconsider(key)
         self._news.set()
 
     def _bind(self, bind: Bind) -> None:

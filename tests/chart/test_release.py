@@ -39,7 +39,8 @@ def needed(cluster, webhook=None):
     """What Berth asks for as a user with no permissions, and what it uses but can do without."""
     berth = start(cluster, template(cluster), user="alice", webhook=webhook)
     assert berth.process.popen.wait(120) == 2
-    needs = {(verb, "podgroups.scheduling.x-k8s.io") for verb in ("list", "watch")}
+    optional = "podgroups.scheduling.x-k8s.io", "jobs.batch"
+    needs = {(verb, what) for verb in ("list", "watch") for what in optional}
     if "pods/status" in berth.log:
         needs.add(("patch", "podgroups.scheduling.x-k8s.io/status"))
     for entry in berth.log.split("lacks permission to: ")[1].strip().split("; "):

@@ -354,7 +354,8 @@ class Gangs(RuleBasedStateMachine):
             assert {pod.uid for pod in members} == self.view.staying(gang)
             if members:
                 minimum = engine.cluster.groups.minimums["default", gang]
-                assert minimum == (self.view.min_member(gang) or 0)
+                everyone = len(engine.cluster.groups.placed["default", gang])
+                assert minimum == (self.view.min_member(gang) or everyone)
         for name, node in self.view.objects["Node"].items():
             here = (pod["spec"]["containers"][0] for pod in placed.values() if node_of(pod) == name)
             used = sum(int(container["resources"]["requests"]["cpu"]) for container in here)
@@ -374,7 +375,8 @@ class Gangs(RuleBasedStateMachine):
         cluster, groups, turns = engine.cluster, engine.cluster.groups, engine.gangs._turns
         assert not any(engine.queue.lengths().values())
         assert not any([cluster._rows.numbers, cluster.nominations._held, len(cluster.pods)])
-        assert not any([groups.placed, groups.declared, groups._finished, groups._succeeded])
+        assert not any([groups.placed, groups.declared, groups._asked])
+        assert not any([*vars(groups.progress).values(), *vars(groups.keys).values()])
         assert not any([groups.minimums, engine._ledger.reserved])
         assert not any([engine.gangs._rosters, engine.gangs._roster_of, engine._ledger._batches])
         assert not any([turns.holder, turns._next, turns._left, turns._ran_out])

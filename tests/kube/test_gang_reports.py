@@ -35,7 +35,7 @@ class Reporting:
         self.watch, self.writes = GangWatch(None, lambda _: None, lambda _: None), Writes()
         profiles = parse_configuration().profiles
         self.reports = GangReports(self.watch, self.writes, profiles, lambda: True)
-        self.watch.members.resource_version = "1"
+        self.watch.members.resource_version = self.watch.old_members.resource_version = "1"
         self.update(*manifests)
 
     def update(self, *manifests):

@@ -139,11 +139,11 @@ def test_status_and_events_follow_a_gang_through_a_failover(cluster, crd, proxy)
     assert all(one != following for one, following in itertools.pairwise(written))
 
 
-def test_other_schedulers_groups_and_final_phases_are_left_alone(cluster, crd, proxy):
+def test_other_schedulers_groups_and_those_whose_pods_are_gone_are_left_alone(cluster, crd, proxy):
     cluster.add(*(m.pod_group(name, 1) for name in ("theirs", "unknown", "ended", "ours")))
     cluster.patch_status("PodGroup", "unknown", {"phase": "Running", "running": 1})
     cluster.patch_status("PodGroup", "ended", {"phase": "Finished", "succeeded": 1})
-    cluster.add(*members("theirs", 1, scheduler="other"), *members("ended", 1))
+    cluster.add(*members("theirs", 1, scheduler="other"))
     cluster.add(*members("ours", 1, node="n"))
     cluster.patch_status("Pod", "ours-0", {"phase": "Failed"})
 

@@ -33,6 +33,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
+  # A Job says how many of a gang's members to expect, and how many have finished.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
   # Granted even without the CRD, so that Berth notices when it is installed.
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]

@@ -80,7 +80,9 @@ class Explainer:
         self._existing = view.cluster.volumes.claims if existing_claims is None else existing_claims
 
     def explain(self, question: Question) -> Explanation:
-        pod, gangs = question.subject.pod, self.gangs
+        pod, gangs = self.view.cluster.groups.keys.keyed(question.subject.pod), self.gangs
+        if question.exists:
+            question = question._replace(subject=question.subject._replace(pod=pod))
         if question.bound_to:
             explanation = self._explain_alone(question)
             return explanation._replace(notes=[*explanation.notes, *gangs.note_on_bound(pod)])
@@ -178,7 +180,8 @@ class Explainer:
 
 
 def _in_one_gang(one: Pod, other: Pod) -> bool:
-    return bool(one.spec.group and other.spec.group and one.spec.group.key == other.spec.group.key)
+    ours, theirs = one.spec.group, other.spec.group
+    return bool(ours and theirs and ours.key[:2] == theirs.key[:2])
 
 
 def _caveats(judgement: Judgement) -> Iterator[str]:

@@ -12,7 +12,7 @@ from scheduler.advice.subject import Batch
 from scheduler.advice.view import pod_of
 from scheduler.advice.words import distinct
 from scheduler.model.errors import UserError
-from scheduler.model.groups import GROUP_LABEL, GroupKey
+from scheduler.model.groups import GROUP_LABEL, GROUP_LABELS, GroupKey
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.suggest import did_you_mean
 
@@ -25,12 +25,12 @@ def about_gang(snapshot: Snapshot, target: str, namespace: str | None) -> Questi
     kind = prefix.lower().partition(".")[0]
     if not (kind and name) or is_a_kind(kind):
         return None
-    label = GROUP_LABEL.encode()
+    labels = [label.encode() for label in GROUP_LABELS]
     near = (m for m in snapshot.of_kind("Pod") if namespace in (None, m.namespace))
-    pods = [(decode_pod(m.data), m) for m in near if label in m.data]
+    pods = [(decode_pod(m.data), m) for m in near if any(label in m.data for label in labels)]
     pods = [(pod, manifest) for pod, manifest in pods if pod.spec.group]
     if kind in _POD_GROUP:
-        own = [pair for pair in pods if pair[0].labels[GROUP_LABEL] == name]
+        own = [pair for pair in pods if _gang_of(pair[0]) == name]
         if not own:
             raise UserError(_why_no_members(snapshot, name, namespace, [pod for pod, _ in pods]))
     elif not (own := [pair for pair in pods if _belongs_to(snapshot, pair[1], kind, name)]):
@@ -39,6 +39,11 @@ def about_gang(snapshot: Snapshot, target: str, namespace: str | None) -> Questi
         raise UserError(f'"{target}" is in namespaces {distinct(namespaces)}; choose one with -n')
     _, first = min(own, key=lambda pair: _rank(pair[0]))
     return about_pod(snapshot, first)
+
+
+def _gang_of(pod: Pod) -> str:
+    assert pod.spec.group
+    return pod.spec.group.key[1]
 
 
 def _rank(pod: Pod) -> tuple[bool, bool, float, str]:
@@ -52,7 +57,7 @@ def _belongs_to(snapshot: Snapshot, pod: Manifest, kind: str, name: str) -> bool
 
 def _why_no_members(snapshot: Snapshot, name: str, namespace: str | None, pods: list[Pod]) -> str:
     groups = [m.name for m in snapshot.of_kind("PodGroup") if namespace in (None, m.namespace)]
-    labels = {pod.labels[GROUP_LABEL] for pod in pods}
+    labels = set(map(_gang_of, pods))
     if name in groups:
         near = did_you_mean(name, labels).replace("Did you mean", "Is it a slip that some have")
         return f'PodGroup "{name}" has no unfinished pod: none has {GROUP_LABEL}={name}.{near}'

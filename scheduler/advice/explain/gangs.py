@@ -23,7 +23,7 @@ from scheduler.advice.subject import Subject
 from scheduler.advice.view import ClusterView
 from scheduler.advice.words import counted
 from scheduler.engine.gangs.gang import Gang
-from scheduler.model.groups import GROUP_LABEL
+from scheduler.model.groups import group_label
 from scheduler.model.pod import Pod
 from scheduler.state.trial import Trial
 
@@ -89,13 +89,13 @@ class GangExplainer:
     def answer(self, pod: Pod, question: Question | None = None) -> GangAnswer:
         """For a member. With a question, the cluster must show the trial that it calls for."""
         assert pod.spec.group
-        key, peers = pod.spec.group.key, question.peers if question else ()
+        group, peers = pod.spec.group, question.peers if question else ()
+        # Which of the gangs under a name a new pod would be in depends on its Job.
+        key = (group.key, group.owner) if peers else self._view.cluster.groups.keys.key_of(group)
         if (key, id(peers)) not in self._answers:
-            gone = {old.uid for batch in peers for old in batch.replaced}
-            labelled = [each for each in self.roster.labelled.get(key, ()) if each.uid not in gone]
-            labelled += [each for batch in peers for each in batch.pods if not each.node_name]
+            labelled = self.roster.waiting_with(pod, peers)
             if all(each.uid != pod.uid for each in labelled):
-                return self._decide([*labelled, pod])
+                return self._decide([*labelled, self._view.cluster.groups.keys.keyed(pod)])
             self._answers[key, id(peers)] = self._decide(labelled)
         return self._answers[key, id(peers)]
 
@@ -200,9 +200,9 @@ class GangExplainer:
     def notes(self, question: Question, answer: GangAnswer | None) -> Iterator[str]:
         pod, owner = question.subject.pod, question.subject.owner
         if answer is None:
-            if pod.spec.group and not pod.node_name:
+            if (label := group_label(pod.labels)) and not pod.node_name:
                 yield (
-                    f"The pod has the label {GROUP_LABEL}, but {pod.spec.scheduler_name} is taken "
+                    f"The pod has the label {label}, but {pod.spec.scheduler_name} is taken "
                     "to know no gangs, so the pod is judged alone."
                 )
             return
@@ -213,7 +213,7 @@ class GangExplainer:
             yield f"Its {gang} starts without it: {answer.tally}."
         elif standing.starts and (left := len(gang.waiting) - len(standing.nodes)):
             yield f"That is enough to start, and leaves {counted(left, 'member')} to go one by one."
-        elif standing.state == "Waiting" and gang.terms and owner.kind != "Pod":
+        elif standing.state == "Waiting" and gang.readable and owner.kind != "Pod":
             if is_ordered(owner):
                 yield (
                     f"{owner.ref} creates each pod only once the last one runs, so its gang never "

@@ -7,11 +7,13 @@ from msgspec.structs import replace
 
 from scheduler.advice.fixes.handling import scheduler_meant, schedulers_at_work
 from scheduler.advice.likeness import typos_for
+from scheduler.advice.subject import Batch
 from scheduler.advice.view import ClusterView
 from scheduler.advice.words import counted, distinct
 from scheduler.engine.gangs.gang import Gang
-from scheduler.model.groups import GROUP_LABEL, GroupKey
+from scheduler.model.groups import GroupKey, Job, group_label
 from scheduler.model.pod import Pod
+from scheduler.state.gang_keys import GangKeys
 
 
 class Roster:
@@ -27,6 +29,31 @@ class Roster:
             if pod.spec.group:
                 found.setdefault(pod.spec.group.key, []).append(pod)
         return {key: sorted(pods, key=lambda p: (p.created, p.name)) for key, pods in found.items()}
+
+    def waiting_with(self, pod: Pod, peers: Sequence[Batch]) -> list[Pod]:
+        """Return the pods with no node that would be in the pod's gang once `peers` are created."""
+        assert pod.spec.group
+        groups = self._view.cluster.groups
+        if not peers:
+            return self.labelled.get(groups.keys.key_of(pod.spec.group), [])
+        name, gone = pod.spec.group.key[:2], {old.uid for batch in peers for old in batch.replaced}
+        named = groups.keys.named(name)
+        present = [each for key in named for each in groups.members(key)]
+        present += [each for key in named for each in self.labelled.get(key, ())]
+        present = [each for each in present if each.uid not in gone]
+        new = [each for batch in peers for each in batch.pods]
+
+        keys, known = GangKeys(), groups.progress.jobs
+        owners = {each.spec.group.owner for each in (*present, *new) if each.spec.group}
+        jobs = [job_of(batch.pods, self._view.cluster.clock()) for batch in peers]
+        jobs += (known[owner] for owner in owners if owner in known)
+        for record in filter(None, (groups.declared.get(name), *jobs, *present, *new)):
+            keys.hear(record, exists=True)
+        key = keys.key_of(pod.spec.group)
+        mates = [p for p in (*present, *new) if p.spec.group and keys.key_of(p.spec.group) == key]
+        # The cluster knows the gang by the key that its present members have.
+        key = next((p.spec.group.key for p in mates[:1] if p.spec.group and p in present), key)
+        return [in_gang(each, key) for each in mates if not each.node_name]
 
     def is_member(self, pod: Pod) -> bool:
         """Whether the scheduler that it is meant for would place it with its gang."""
@@ -52,7 +79,7 @@ class Roster:
         """For a gang with no terms: the gang whose name its label is likely a slip for."""
         groups = self._view.cluster.groups
         implied = (k for k, pods in self.labelled.items() if any(map(_has_a_minimum, pods)))
-        names = {name for namespace, name in (*groups.declared, *implied) if namespace == key[0]}
+        names = {other[1] for other in (*groups.declared, *implied) if other[0] == key[0]}
         return next(iter(typos_for(key[1], names - {key[1]})), None)
 
     def awaited(self, gang: Gang, labelled: Sequence[Pod]) -> str:
@@ -70,7 +97,7 @@ class Roster:
             names = distinct(pod.spec.scheduler_name for pod in others)
             parts.append(f"the schedulerName of {_some(others)} is {names}")
         if strays := self.strays(gang.key):
-            label = distinct(f"{GROUP_LABEL}={pod.labels[GROUP_LABEL]}" for pod in strays)
+            label = distinct(map(selector_of, strays))
             parts.append(f"{label} on {_some(strays)} looks like a slip")
         present = f"{gang.settled + len(labelled):,} of {gang.min_member:,} exist"
         return f"waits for members: {present}" + (f", but {' and '.join(parts)}" if parts else "")
@@ -79,7 +106,7 @@ class Roster:
         if why := self._view.snapshot.unreadable.get("PodGroup"):
             return f", unless it has one that could not be read: {why}"
         declared = self._view.cluster.groups.declared
-        if elsewhere := [namespace for namespace, name in declared if name == key[1]]:
+        if elsewhere := [other[0] for other in declared if other[1] == key[1]]:
             return f": there is one in {distinct(elsewhere)}, but it must be in {key[0]}"
         meant = self.group_meant(key)
         return ", which does not exist" + (f'. Did you mean "{meant}"?' if meant else "")
@@ -87,13 +114,39 @@ class Roster:
     def strays(self, key: GroupKey) -> list[Pod]:
         """The pods whose label is likely a slip for this gang's name."""
         declared = self._view.cluster.groups.declared
-        near = (k for k in self.labelled if k[0] == key[0] and k != key and k not in declared)
+        near = (
+            k for k in self.labelled if k[0] == key[0] and k[1] != key[1] and k[:2] not in declared
+        )
         return [
             pod
             for other in near
             if typos_for(other[1], [key[1]]) and _differ_in_letters(other[1], key[1])
             for pod in self.labelled[other]
+            if group_label(pod.labels)
         ]
+
+
+def selector_of(pod: Pod) -> str:
+    """Return the label that names a member's gang, as `key=value`."""
+    label = group_label(pod.labels)
+    assert label
+    return f"{label}={pod.labels[label]}"
+
+
+def in_gang(pod: Pod, key: GroupKey) -> Pod:
+    """Return a member with another gang's key."""
+    assert pod.spec.group
+    if pod.spec.group.key == key:
+        return pod
+    return replace(pod, spec=replace(pod.spec, group=replace(pod.spec.group, key=key)))
+
+
+def job_of(pods: Sequence[Pod], now: float) -> Job | None:
+    """Return the record of a new Job that has just these pods, if they are a Job's and a gang's."""
+    group = pods[0].spec.group if pods else None
+    if not (group and group.job):
+        return None
+    return Job(group.owner, group.key[:2], len(pods), len(pods), created=now)
 
 
 def _differ_in_letters(one: str, other: str) -> bool:

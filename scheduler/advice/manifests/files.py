@@ -17,7 +17,7 @@ from scheduler.advice.view import Progress, quietly
 from scheduler.model.config.place import Place
 from scheduler.model.documents import read_documents, read_stream
 from scheduler.model.errors import UserError
-from scheduler.model.groups import GROUP_LABEL
+from scheduler.model.groups import group_label
 from scheduler.model.plain import Reading
 from scheduler.model.text import printable
 
@@ -71,7 +71,7 @@ def read_cluster(paths: Sequence[Path], progress: Progress = quietly) -> Snapsho
         snapshot.finished_members.pop(manifest.ref, None)
         if manifest.kind == "Pod" and dig(document, "status", "phase") in ("Succeeded", "Failed"):
             snapshot.remove(manifest.ref)
-            if dig(document, "metadata", "labels", GROUP_LABEL):
+            if group_label(dig(document, "metadata", "labels") or {}):
                 document["metadata"].setdefault("uid", stable_uid(*manifest.ref))
                 snapshot.finished_members[manifest.ref] = Manifest.of(document, manifest.source)
             continue

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
+from scheduler.advice.gangs.roster import job_of
 from scheduler.advice.manifests.admission import Admission
 from scheduler.advice.manifests.budgets import share
 from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, expand
@@ -67,6 +68,8 @@ class Application:
             self.summary = "is not run again"
             return Controller(self._world, self._owner)
         fresh = self.drafts()
+        if job := job_of([tracked.pod for tracked in fresh], self._world.now):
+            self._world.engine.update(job)
         if self._present:
             count, old = len(fresh), len(self._present)
             scaled = f"goes from {old:,} to {count:,} pods" if count != old else "is unchanged"
@@ -111,6 +114,8 @@ class Application:
             if not done % 500:
                 self._progress(f"Creating the pods of {self._owner}", done, len(pods))
             _join(pod["metadata"], kin)
+            if kin and self._owner.kind == "Job":  # Or they would be another Job's, and gang's.
+                pod["metadata"]["ownerReferences"] = kin.get("ownerReferences", [])
             admitted = self._admission.admit(pod, str(self._workload))
             drafts.append(world.draft(admitted, self._owner))
         return drafts

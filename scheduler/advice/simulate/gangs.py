@@ -16,11 +16,11 @@ from scheduler.state.trial import Trial
 def gang_hints(world: World, asked: Iterable[Pod]) -> dict[str, str]:
     """By UID, for the waiting members of these pods' gangs."""
     assessor = Assessor(world.cluster, world.engine.framework_for)
-    keys = {pod.spec.group.key for pod in asked if pod.spec.group and not pod.node_name}
+    keys = {pod.spec.group.key[:2] for pod in asked if pod.spec.group and not pod.node_name}
     pending: dict[GroupKey, list[Pod]] = {}
     for pod in world.engine.pending_pods() if keys else ():
         group = pod.spec.group
-        if group and group.key in keys and assessor.framework_for(pod).profile.gangs:
+        if group and group.key[:2] in keys and assessor.framework_for(pod).profile.gangs:
             pending.setdefault(group.key, []).append(pod)
     hints: dict[str, str] = {}
     for members in pending.values():
@@ -34,7 +34,7 @@ def gang_hints(world: World, asked: Iterable[Pod]) -> dict[str, str]:
 def _hint(world: World, assessor: Assessor, standing: Standing) -> str:
     gang = standing.gang
     if gang.terms is None:
-        names = [name for space, name in world.cluster.groups.declared if space == gang.key[0]]
+        names = [key[1] for key in world.cluster.groups.declared if key[0] == gang.key[0]]
         return did_you_mean(gang.key[1], names).strip()
     if standing.state == "Waiting":
         present = gang.settled + len(gang.waiting)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from scheduler.model.config.settings import GangArgs
-from scheduler.model.groups import MIN_MEMBER_LABEL, GroupKey, PodGroup
+from scheduler.model.groups import MIN_MEMBER_LABEL, GroupKey, PodGroup, gang_name
 from scheduler.model.pod import Pod
 from scheduler.state.cluster import Cluster
 
@@ -16,6 +16,8 @@ class Gang(NamedTuple):
     waiting: Sequence[Pod]
     #: How many are placed and staying, or have succeeded.
     settled: int
+    #: The priority of the least important one that is placed and staying, if one is.
+    lowest_placed: int | None = None
 
     @classmethod
     def of(cls, cluster: Cluster, pending: Sequence[Pod]) -> Self:
@@ -29,7 +31,9 @@ class Gang(NamedTuple):
             default=None,
         )
         waiting = [pod for pod in pending if not pod.spec.gates]
-        return cls(key, terms, waiting, len(groups.staying(key)) + groups.succeeded(memberships))
+        staying = groups.staying(key)
+        lowest = int(cluster.pods.columns.priority[staying].min()) if len(staying) else None
+        return cls(key, terms, waiting, len(staying) + groups.succeeded(memberships), lowest)
 
     @property
     def min_member(self) -> int:
@@ -41,15 +45,23 @@ class Gang(NamedTuple):
         return max(0, self.min_member - self.settled)
 
     @property
+    def readable(self) -> bool:
+        """Whether its terms are known."""
+        return self.terms is not None and not self.terms.problem
+
+    @property
     def whole(self) -> bool:
         """Whether further members may go one by one."""
-        return self.terms is not None and not self.terms.problem and not self.missing
+        return self.readable and not self.missing
 
     @property
     def priority(self) -> int:
-        """That of the least important member that it cannot start without."""
+        """That of the least important member that it needs, whether placed or waiting."""
         priorities = sorted((pod.spec.priority for pod in self.waiting), reverse=True)
-        return priorities[: max(1, self.missing)][-1]
+        lowest = priorities[: max(1, self.missing)][-1]
+        if self.missing and self.lowest_placed is not None:
+            return min(lowest, self.lowest_placed)
+        return lowest
 
     def what_it_awaits(self, ungated: int | None = None) -> str | None:
         """Why it cannot be tried yet. It has no count that each new member would make wrong.
@@ -68,10 +80,10 @@ class Gang(NamedTuple):
         return None
 
     def __str__(self) -> str:
-        return f"gang {self.key[1]}"
+        return f"gang {gang_name(self.key)}"
 
 
 def timeout_of(terms: PodGroup | None, args: GangArgs) -> float:
-    """A group may shorten the time for which it holds room, but lengthen it only so far."""
+    """Return the seconds for which a gang may hold room. Its PodGroup can only shorten them."""
     own = terms.timeout if terms else None
-    return min(own, max(args.timeout, args.reserve_for)) if own else args.timeout
+    return min(own, args.timeout) if own else args.timeout

@@ -70,7 +70,7 @@ def _promised(framework: Framework, priority: int) -> tuple[Counter[str], float]
     promised: Counter[str] = Counter()
     retry_in = math.inf
     for key in groups.placed:
-        if not ((terms := groups.declared.get(key)) and terms.min_resources):
+        if not ((terms := groups.declared.get(key[:2])) and terms.min_resources):
             continue
         members = groups.members(key)
         started = min((now if p.started is None else p.started for p in members), default=-math.inf)

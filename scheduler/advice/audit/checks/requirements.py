@@ -15,6 +15,7 @@ from scheduler.advice.likeness import misspelt
 from scheduler.advice.quantities import spell_amount
 from scheduler.advice.taints import blocking, reserves_a_pool, spell_taint
 from scheduler.advice.words import counted
+from scheduler.model.groups import GROUP_LABEL, MIN_MEMBER_LABEL
 from scheduler.model.taints import tolerates
 from scheduler.model.wire import Taint
 
@@ -138,11 +139,18 @@ def _selection(workload: Workload) -> str:
 
 def not_for_berth(survey: Survey, workload: Workload) -> Iterator[Finding]:
     spec = workload.pod.spec
+    policy = survey.view.policy
+    ours = any(p.scheduler_name == spec.scheduler_name for p in policy.configuration.profiles)
+    # On other schedulers' pods, such marks are routine.
+    marked = spec.group and spec.group.foreign and spec.group.key[2]
+    if marked and ours and policy.profile_for(spec.scheduler_name).gangs:
+        message = f"has {marked}, from which Berth cannot tell how many members its gang needs"
+        advice = f"Give its pods the labels {GROUP_LABEL} and {MIN_MEMBER_LABEL}, or they wait."
+        yield Finding(Id.NOT_FOR_BERTH, workload.ref, message, advice)
     if not spec.unevaluated:
         return
-    profiles = survey.view.policy.configuration.profiles
     advice = f"Keep it with {spec.scheduler_name}."
-    if any(profile.scheduler_name == spec.scheduler_name for profile in profiles):
+    if ours:
         advice = "Give it the schedulerName of a kube-scheduler, or it stays Pending."
     message = f"uses {', '.join(spec.unevaluated)}, which Berth does not evaluate"
     yield Finding(Id.NOT_FOR_BERTH, workload.ref, message, advice)

@@ -1,0 +1,234 @@
+"""Which gang each member is in, where several gangs share a name.
+
+A Job that has `minMember` pods by itself is a gang of its own. All other pods under the name
+are one gang, together with the oldest such Job, so that a launcher is never left without workers.
+Who is with whom follows from the objects alone, in whatever order they are heard.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from scheduler.model.groups import GroupKey, Job, Membership, PodGroup
+from scheduler.model.kinds import ClusterObject
+from scheduler.model.pod import Pod, PodSpec
+
+_Key = TypeVar("_Key")
+
+
+@dataclass(slots=True, eq=False)
+class _Run:
+    """The pods of one Job under one name."""
+
+    uid: str
+    #: The key that it has as a gang of its own, and the one that it has now.
+    own_key: GroupKey
+    key: GroupKey
+    #: As last heard, by UID.
+    pods: dict[str, Pod] = field(default_factory=dict)
+    #: How many of those are not terminating, and how many give each minimum in a label.
+    live: int = 0
+    minimums: Counter[int] = field(default_factory=Counter)
+    #: The Job's own figure. Without one, the most pods that it has been seen to have.
+    size: int = 0
+    #: The last spec that was given another key, before and after, so that replicas share one.
+    rewritten: tuple[PodSpec, PodSpec] | None = None
+
+
+@dataclass(slots=True, eq=False)
+class _Name:
+    """The pods under one name."""
+
+    key: GroupKey
+    #: By key, how many no Job controls. Their labels alone say which gang they are in.
+    others: Counter[GroupKey] = field(default_factory=Counter)
+    runs: dict[str, _Run] = field(default_factory=dict)
+    #: The runs that fill the minimum, each with its rank by age.
+    full: dict[_Run, tuple[float, GroupKey]] = field(default_factory=dict)
+    #: Those of them whose Job is known, and those of the rest whose Job is not.
+    confirmed: set[_Run] = field(default_factory=set)
+    unknown: dict[_Run, None] = field(default_factory=dict)
+    #: The full run that has the name's plain key.
+    first: _Run | None = None
+    oldest: _Run | None = None
+
+    def key_for(self, run: _Run) -> GroupKey:
+        # The watch of Jobs may trail that of pods. Until it says otherwise, a new Job's pods must
+        # not pass for spare members of one that is whole.
+        apart = run in self.full or (self.confirmed and run in self.unknown)
+        return run.own_key if apart and run is not self.first else self.key
+
+    @property
+    def has_rest(self) -> bool:
+        """Whether any pod has the plain key without being of a full run."""
+        apart = len(self.full) + (len(self.unknown) if self.confirmed else 0)
+        return self.key in self.others or len(self.runs) > apart
+
+
+class GangKeys:
+    """It hears the watches' facts as they come, and no trial changes it."""
+
+    def __init__(self) -> None:
+        self._names: dict[GroupKey, _Name] = {}
+        self._memberships: dict[str, Membership] = {}
+        self._declared: dict[GroupKey, int] = {}
+        self._jobs: dict[str, Job] = {}
+        #: By a Job's UID, the names under which it has pods.
+        self._names_of: dict[str, set[GroupKey]] = {}
+        #: The runs whose key has changed since `moved` last gave their pods.
+        self._moved: dict[_Run, None] = {}
+
+    def hear(self, record: ClusterObject, *, exists: bool) -> bool:
+        """Take in a fact. Return whether it bears on who is in which gang."""
+        match record:
+            case Pod() if record.spec.group or record.uid in self._memberships:
+                self._hear_pod(record, record.spec.group if exists else None)
+            case PodGroup():
+                self._hear_group(record.key, record.min_member if exists else None)
+            case Job():
+                self._hear_job(record.uid, record if exists else None)
+            case _:
+                return False
+        return True
+
+    def moved(self) -> Iterator[Pod]:
+        """Yield, once, the pods whose gang has changed for another object's sake."""
+        runs, self._moved = self._moved, {}
+        return (self.keyed(pod) for run in runs for pod in run.pods.values())
+
+    def keyed(self, pod: Pod) -> Pod:
+        """Return the pod with the key of the gang that it is in."""
+        spec, group = pod.spec, pod.spec.group
+        if not (group and (run := self._run_of(group))) or run.key == group.key:
+            return pod
+        last = run.rewritten
+        if not (last and last[0] is spec and last[1].group and last[1].group.key == run.key):
+            run.rewritten = last = spec, replace(spec, group=replace(group, key=run.key))
+        return replace(pod, spec=last[1])
+
+    def key_of(self, membership: Membership) -> GroupKey:
+        run = self._run_of(membership)
+        return run.key if run else membership.key
+
+    def named(self, key: GroupKey) -> list[GroupKey]:
+        """Return the keys of the gangs whose terms a PodGroup with this key gives."""
+        name = self._names.get(key) or _Name(key)
+        return list(dict.fromkeys((key, *name.others, *(run.key for run in name.runs.values()))))
+
+    def of_job(self, uid: str) -> list[GroupKey]:
+        """Return the keys of the gangs that a Job has pods in."""
+        return [self._names[key].runs[uid].key for key in sorted(self._names_of.get(uid, ()))]
+
+    def _run_of(self, membership: Membership) -> _Run | None:
+        name = self._names.get(membership.key[:2]) if membership.job else None
+        return name.runs.get(membership.owner) if name else None
+
+    def _hear_pod(self, pod: Pod, new: Membership | None) -> None:
+        old = self._memberships.pop(pod.uid, None)
+        # Both are counted before either is judged, or each update would end a run and begin one.
+        touched = [self._remove(pod.uid, old)] if old else []
+        if new:
+            self._memberships[pod.uid] = new
+            touched.append(self._add(pod, new))
+        for name, run in dict.fromkeys(touched):
+            self._review(name, [run] if run else [])
+
+    def _add(self, pod: Pod, membership: Membership) -> tuple[_Name, _Run | None]:
+        key, uid = membership.key[:2], membership.owner
+        name = self._names.get(key) or self._names.setdefault(key, _Name(key))
+        if not membership.job:
+            name.others[membership.key] += 1
+            return name, None
+        if (run := name.runs.get(uid)) is None:
+            run = name.runs[uid] = _Run(uid, (*key, f"Job {membership.job}", uid), key)
+            self._names_of.setdefault(uid, set()).add(key)
+        run.pods[pod.uid] = pod
+        run.live += not pod.terminating
+        run.minimums[_minimum_of(membership)] += 1
+        return name, run
+
+    def _remove(self, uid: str, membership: Membership) -> tuple[_Name, _Run | None]:
+        name = self._names[membership.key[:2]]
+        if not membership.job:
+            count_down(name.others, membership.key)
+            return name, None
+        run = name.runs[membership.owner]
+        run.live -= not run.pods.pop(uid).terminating
+        count_down(run.minimums, _minimum_of(membership))
+        return name, run
+
+    def _hear_group(self, key: GroupKey, minimum: int | None) -> None:
+        old = self._declared.pop(key, None)
+        if minimum is not None:
+            self._declared[key] = minimum
+        if old != minimum and (name := self._names.get(key)):
+            self._review(name, list(name.runs.values()))
+
+    def _hear_job(self, uid: str, job: Job | None) -> None:
+        old = self._jobs.pop(uid, None)
+        if job:
+            self._jobs[uid] = job
+        if not (old and job and (old.size, old.created) == (job.size, job.created)):
+            for key in sorted(self._names_of.get(uid, ())):
+                self._review(self._names[key], [self._names[key].runs[uid]])
+
+    def _review(self, name: _Name, runs: list[_Run]) -> None:
+        """Judge these runs anew, and give every run whose gang that changes its new key."""
+        first, confirmed = name.first, bool(name.confirmed)
+        ranks = [name.full.get(run) for run in runs]
+        for run in runs:
+            self._judge(name, run)
+        if name.oldest in runs and ranks != [name.full.get(run) for run in runs]:
+            rivals: Iterable[_Run] = name.full
+        else:
+            rivals = [run for run in (name.oldest, *runs) if run and run in name.full]
+        name.oldest = min(rivals, key=name.full.__getitem__, default=None)
+        if name.has_rest:
+            name.first = name.oldest
+        elif first not in name.full:
+            # No other pod needs the plain key. A Job that is alone keeps it, to stay as it is.
+            alone = next(iter(name.full)) if len(name.full) == len(name.runs) == 1 else None
+            name.first = alone if alone and alone.key == name.key else None
+        unknown: Iterable[_Run] = name.unknown if confirmed != bool(name.confirmed) else ()
+        for each in filter(None, (*runs, first, name.first, *unknown)):
+            if each.key != (key := name.key_for(each)):
+                each.key = key
+                self._moved[each] = None
+        if not (name.runs or name.others):
+            self._names.pop(name.key, None)
+
+    def _judge(self, name: _Name, run: _Run) -> None:
+        name.full.pop(run, None)
+        name.confirmed.discard(run)
+        name.unknown.pop(run, None)
+        if not run.pods:
+            del name.runs[run.uid]
+            self._names_of[run.uid].remove(name.key)
+            if not self._names_of[run.uid]:
+                del self._names_of[run.uid]
+            return
+        job = self._jobs.get(run.uid)
+        run.size = job.size if job else max(run.size, run.live)
+        # With a minimum of one nothing can start in part, and `minResources` is for all together.
+        if 1 < self._declared.get(name.key, max(run.minimums)) <= run.size:
+            name.full[run] = job.created if job else math.inf, run.own_key
+            if job:
+                name.confirmed.add(run)
+        elif not job:
+            name.unknown[run] = None
+
+
+def _minimum_of(membership: Membership) -> int:
+    terms = membership.implied_group()
+    return terms.min_member if terms else 0
+
+
+def count_down(counts: Counter[_Key], key: _Key) -> None:
+    """Take one off a count, and forget it at zero."""
+    counts[key] -= 1
+    if not counts[key]:
+        del counts[key]

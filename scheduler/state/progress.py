@@ -1,0 +1,74 @@
+"""How many of a gang's members have done their part, by its finished pods and its Jobs' status."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from scheduler.model.groups import FinishedMember, GroupKey, Job, Membership, PodGroup
+from scheduler.state.gang_keys import count_down
+
+#: Arbitrary: with more Jobs under one name, each counts only its own completions.
+MOST_JOBS = 100
+
+
+class Progress:
+    def __init__(self) -> None:
+        #: By UID, whether or not their template names a gang: a webhook may label their pods.
+        self.jobs: dict[str, Job] = {}
+        self._jobs_named: dict[GroupKey, dict[str, Job]] = {}
+        self._finished: dict[str, FinishedMember] = {}
+        #: By namespace and name, and then the UID of their controller.
+        self._succeeded: Counter[tuple[GroupKey, str]] = Counter()
+
+    def done(self, memberships: Iterable[Membership], declared: PodGroup | None) -> int:
+        """Return how many members have done their part in the run that these, of one gang, are of.
+
+        `declared` is the PodGroup of its name. A Job's status counts deleted pods too.
+        """
+        runs = {membership.owner: membership for membership in memberships}
+        done = 0
+        for owner, membership in runs.items():
+            pods, job = self._succeeded[membership.key[:2], owner], self.jobs.get(owner)
+            done += job.retired(pods) if job else pods
+        return done + self._done_by_other_jobs(runs, declared)
+
+    def _done_by_other_jobs(self, runs: dict[str, Membership], declared: PodGroup | None) -> int:
+        """Return what the Jobs have done that form one gang with these, as a launcher does."""
+        own = [self.jobs[owner] for owner in runs if owner in self.jobs]
+        named = self._jobs_named.get(runs[own[0].uid].key, {}) if own else {}
+        if not 1 < len(named) <= MOST_JOBS:
+            return 0
+        terms = (membership.terms(declared) for membership in runs.values())
+        minimum = max((each.min_member for each in terms if each), default=0)
+        others = [job for job in named.values() if job.uid not in runs and job.size < minimum]
+        active = [job for job in others if math.isinf(job.ended)]
+        # Jobs that have ended may be of an earlier run. They count only if these were there by
+        # then, and only for members that no active Job can supply.
+        began = min(job.created for job in own)
+        ended = sum(job.retired() for job in others if began < job.ended < math.inf)
+        lacking = max(0, minimum - sum(job.size for job in (*own, *active)))
+        return sum(job.retired() for job in active) + min(ended, lacking)
+
+    def set_finished(self, uid: str, member: FinishedMember | None) -> FinishedMember | None:
+        """Add, replace or remove a finished pod. Return what stood there before."""
+        old = self._finished.pop(uid, None)
+        if old and old.did_its_part:
+            count_down(self._succeeded, (old.membership.key[:2], old.membership.owner))
+        if member:
+            self._finished[uid] = member
+            if member.did_its_part:
+                self._succeeded[member.membership.key[:2], member.membership.owner] += 1
+        return old
+
+    def set_job(self, uid: str, job: Job | None) -> Job | None:
+        """Add, replace or remove a Job. Return what stood there before."""
+        old = self.jobs.pop(uid, None)
+        if old and old.group:
+            del self._jobs_named[old.group][uid]
+            if not self._jobs_named[old.group]:
+                del self._jobs_named[old.group]
+        if job:
+            self.jobs[uid] = job
+            if job.group:
+                self._jobs_named.setdefault(job.group, {})[uid] = job
+        return old
