@@ -1,6 +1,7 @@
 """Requests to the API server.
 
-Nothing is retried here but a 401, because only the caller knows what a repeat would mean.
+Nothing is retried here but a 401, because only the caller knows what a repeat would mean. Every
+reply is safe to decode: see `nesting`.
 """
 
 import asyncio
@@ -24,6 +25,7 @@ from scheduler.kube.connections import Connection, Pool
 from scheduler.kube.credentials import Credentials
 from scheduler.kube.errors import ApiError, NotSentError, TlsError, UnclearError, error_from
 from scheduler.kube.identity import Identity
+from scheduler.kube.nesting import shallow
 from scheduler.kube.pacing import TokenBucket
 
 # The API server names the field manager after the part before the slash.
@@ -163,7 +165,7 @@ class ApiClient:
                     if b"\n" in chunk:
                         *lines, rest = b"".join(unfinished).split(b"\n")
                         unfinished = [rest] if rest else []
-                        yield lines
+                        yield [shallow(line) for line in lines]
                 if unfinished:
                     raise UnclearError("the stream ended in the middle of an event")
         except _TRANSPORT_ERRORS as error:
@@ -190,7 +192,7 @@ class ApiClient:
         limits = aiohttp.ClientTimeout(total=deadline, connect=CONNECT_TIMEOUT)
         try:
             async with await self._open(method, url, payload, limits, accept) as response:
-                return await response.read()
+                return shallow(await response.read())
         except _TRANSPORT_ERRORS as error:
             raise self._interpret(error, deadline) from error
 
@@ -217,7 +219,7 @@ class ApiClient:
                 return response
             async with response:
                 retry_after = response.headers.get("Retry-After", "")
-                raise error_from(await response.read(), response.status, retry_after)
+                raise error_from(shallow(await response.read()), response.status, retry_after)
 
         return await self._signed(request)
 
@@ -234,8 +236,8 @@ class ApiClient:
         finally:
             self._pool.give_back(connection)
         if reply.status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise error_from(reply.body, reply.status, reply.retry_after)
-        return reply.body
+            raise error_from(shallow(reply.body), reply.status, reply.retry_after)
+        return shallow(reply.body)
 
     async def _connect(self, identity: Identity, deadline: float) -> Connection:
         try:

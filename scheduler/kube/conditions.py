@@ -5,15 +5,14 @@ pod that it was made for.
 """
 
 import logging
-from datetime import UTC, datetime
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import NamedTuple
 
-from scheduler.kube.client import STRATEGIC_MERGE_PATCH
 from scheduler.kube.dispatch import Dispatcher, Write, WriteKind
 from scheduler.kube.errors import ApiError
 from scheduler.kube.pacing import Backoff
-from scheduler.kube.pods import pod_path, reread_pod
+from scheduler.kube.pods import patch_status, pod_in, reread_pod, timestamp
 from scheduler.model.pod import Pod
 
 logger = logging.getLogger(__name__)
@@ -39,8 +38,10 @@ class _Condition(NamedTuple):
 
 
 class Conditions:
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self.dispatcher = dispatcher
+    """`on_late` gets the pod as a patch left it, if the patch was withdrawn while in flight."""
+
+    def __init__(self, dispatcher: Dispatcher, on_late: Callable[[Pod], None]) -> None:
+        self.dispatcher, self.on_late = dispatcher, on_late
         #: Both by the pod's UID.
         self.patches: dict[str, _Patch] = {}
         self._last_wanted: dict[str, _Condition] = {}
@@ -75,7 +76,7 @@ class _Patch(Write):
     kind = WriteKind.CONDITION
 
     def __init__(self, owner: Conditions, pod: Pod, wanted: _Condition, *, reread: bool) -> None:
-        super().__init__(lane=pod.uid)
+        super().__init__(pod.namespace, lane=pod.uid)
         self.wanted = wanted
         self._owner, self._pod, self._reread = owner, pod, reread
         self._backoff = Backoff(0.2, 15.0)
@@ -115,14 +116,8 @@ class _Patch(Write):
             condition["observedGeneration"] = wanted.generation
         # The patch merges into the stored condition, which keeps its time unless the status turns.
         if pod.scheduled_condition is None or pod.scheduled_condition.status != "False":
-            condition["lastTransitionTime"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        patch = {
-            "metadata": {"uid": pod.uid, "resourceVersion": pod.resource_version},
-            "status": {
-                "conditions": [condition],
-                "nominatedNodeName": wanted.nominated_node or None,
-            },
-        }
-        await dispatcher.send(
-            self.kind, "PATCH", f"{pod_path(pod)}/status", patch, content_type=STRATEGIC_MERGE_PATCH
-        )
+            condition["lastTransitionTime"] = timestamp()
+        status = {"conditions": [condition], "nominatedNodeName": wanted.nominated_node or None}
+        reply = await patch_status(dispatcher, self.kind, pod, status, if_unchanged=True)
+        if self._owner.patches.get(pod.uid) is not self:
+            self._owner.on_late(pod_in(reply))

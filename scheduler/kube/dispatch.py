@@ -1,19 +1,25 @@
-"""The queue of writes: which goes next, how many at once, and when one is tried again."""
+"""The queue of writes: which goes next, how many at once, and when one is tried again.
+
+Admission webhooks can make one namespace's writes slow. So namespaces take turns, and each is
+sure of a share of every limit, whatever the others have in flight.
+"""
 
 import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from dataclasses import dataclass, field
 from enum import StrEnum
 from http import HTTPStatus
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from scheduler.kube.client import JSON, ApiClient
 from scheduler.kube.errors import ApiError, NotSentError, RejectedError
 
 logger = logging.getLogger(__name__)
 
+_T = TypeVar("_T")
 _W = TypeVar("_W", bound="Write")
 
 
@@ -21,6 +27,7 @@ class WriteKind(StrEnum):
     """In order of precedence."""
 
     BINDING = "binding"
+    FENCE = "fence"
     VOLUME = "volume"
     EVICTION = "eviction"
     CONDITION = "condition"
@@ -41,21 +48,25 @@ class WriteResult(StrEnum):
 
 
 #: A write starts only while fewer slots than this are taken, by writes of any kind. So a burst of
-#: bindings holds back the rest, and the rest always leave room for a binding.
+#: bindings holds back the rest, and the rest always leave room for a binding. A namespace that has
+#: less than an equal share of them may go beyond, up to `_OVERDRAFT` times as many.
 SLOTS = {
     WriteKind.BINDING: 32,
+    WriteKind.FENCE: 24,
     WriteKind.VOLUME: 24,
     WriteKind.EVICTION: 24,
     WriteKind.CONDITION: 16,
     WriteKind.POD_GROUP: 8,
     WriteKind.EVENT: 8,
 }
+_OVERDRAFT = 4
 #: Seconds after which an attempt gives up its slot, so that stuck writes do not starve others.
 STUCK_AFTER = 1.0
-#: Attempts of one kind in flight, stuck ones included, for each of its slots.
-IN_FLIGHT_PER_SLOT = 8
-#: Seconds that conditions or events rest after a failure, so that an outage is not met with a
-#: whole queue of attempts.
+#: Attempts of one kind in flight for each of its slots, past which a namespace with stuck writes
+#: gets only its share. Each takes one of the seats that the API server has for all of Berth.
+IN_FLIGHT_PER_SLOT = 2
+#: Seconds that a namespace's conditions or events rest after a failure, so that an outage is not
+#: met with a whole queue of attempts.
 REST = 0.1
 
 _REJECTIONS: dict[int, WriteResult] = {
@@ -66,9 +77,11 @@ _REJECTIONS: dict[int, WriteResult] = {
 
 
 class Write(ABC):
-    kind: ClassVar[WriteKind]
+    kind: WriteKind
 
-    def __init__(self, lane: Hashable) -> None:
+    def __init__(self, namespace: str, lane: Hashable) -> None:
+        #: Empty for an object that has none.
+        self.namespace = namespace
         #: Writes that share a lane go one at a time, in the order of submission.
         self.lane = lane
         self.withdrawn = False
@@ -78,27 +91,64 @@ class Write(ABC):
         """Try once. Return the seconds until the next try, or None when there is to be none."""
 
 
+class _Turn(Write, Generic[_T]):
+    """One attempt, whose result a task awaits."""
+
+    def __init__(
+        self, kind: WriteKind, namespace: str, lane: Hashable, request: Callable[[], Awaitable[_T]]
+    ) -> None:
+        super().__init__(namespace, lane)
+        self.kind, self._request = kind, request
+        self.result: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
+        self.started = False
+
+    async def attempt(self) -> None:
+        self.started = True
+        try:
+            value = await self._request()
+        except Exception as error:
+            if not self.result.done():
+                self.result.set_exception(error)
+        else:
+            if not self.result.done():
+                self.result.set_result(value)
+
+
+@dataclass(slots=True)
+class _Load:
+    """What one namespace has in the dispatcher."""
+
+    unfinished: Counter[WriteKind] = field(default_factory=Counter)
+    in_flight: Counter[WriteKind] = field(default_factory=Counter)
+    slots: int = 0
+    #: Attempts in flight that have given up their slot.
+    stuck: int = 0
+
+
 class Dispatcher:
     def __init__(
         self, client: ApiClient, on_write: Callable[[WriteKind, WriteResult], None]
     ) -> None:
         self.client = client
         self.count = on_write
-        #: Writes submitted and not finished.
+        #: Writes submitted and tasks spawned, and not finished.
         self.unfinished: Counter[WriteKind] = Counter()
 
         self._loop = asyncio.get_running_loop()
         # The first write of each lane is ready, in flight or sleeping. The others just wait.
         self._lanes: dict[Hashable, list[Write]] = {}
-        self._ready: dict[WriteKind, OrderedDict[Write, None]] = {
+        #: By kind, then by namespace in the order of their turns.
+        self._ready: dict[WriteKind, OrderedDict[str, OrderedDict[Write, None]]] = {
             kind: OrderedDict() for kind in WriteKind
         }
         self._in_flight: dict[WriteKind, dict[Write, asyncio.Task[None]]] = {
             kind: {} for kind in WriteKind
         }
+        self._loads: dict[str, _Load] = {}
+        self._tasks: dict[asyncio.Task[None], WriteKind] = {}
         self._sleeping: dict[Write, asyncio.TimerHandle] = {}
         self._slots: dict[Write, asyncio.TimerHandle] = {}
-        self._resting: set[WriteKind] = set()
+        self._resting: set[tuple[WriteKind, str]] = set()
         #: Those whose task has not run yet, and so has not drawn on the rate limit.
         self._starting: set[Write] = set()
         self._rate_limited = False
@@ -106,19 +156,47 @@ class Dispatcher:
 
     def submit(self, write: Write) -> None:
         self.unfinished[write.kind] += 1
+        if (load := self._loads.get(write.namespace)) is None:
+            load = self._loads[write.namespace] = _Load()
+        load.unfinished[write.kind] += 1
         lane = self._lanes.setdefault(write.lane, [])
         lane.append(write)
         if len(lane) == 1:
             self._make_ready(write)
 
     def withdraw(self, write: Write) -> None:
-        """Try an unfinished write no more. An attempt in flight runs to its end."""
+        """Try a write no more. An attempt in flight runs to its end."""
         write.withdrawn = True
-        if write not in self._in_flight[write.kind]:
-            self._ready[write.kind].pop(write, None)
+        queued = write in self._lanes.get(write.lane, ())
+        if queued and write not in self._in_flight[write.kind]:
+            turns = self._ready[write.kind]
+            if ready := turns.get(write.namespace):
+                ready.pop(write, None)
+                if not ready:
+                    del turns[write.namespace]
             if timer := self._sleeping.pop(write, None):
                 timer.cancel()
             self._finish(write)
+
+    def spawn(self, kind: WriteKind, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run work of several requests, each made `in_turn`. It counts as an unfinished write."""
+        task = self._loop.create_task(work)
+        self._tasks[task] = kind
+        self.unfinished[kind] += 1
+        task.add_done_callback(self._task_ended)
+        return task
+
+    async def in_turn(
+        self, kind: WriteKind, namespace: str, lane: Hashable, request: Callable[[], Awaitable[_T]]
+    ) -> _T:
+        """Return `await request()`, called when a write of that kind and namespace may start."""
+        turn = _Turn(kind, namespace, lane, request)
+        self.submit(turn)
+        try:
+            return await turn.result
+        finally:
+            if not turn.started:
+                self.withdraw(turn)
 
     async def send(
         self,
@@ -129,17 +207,30 @@ class Dispatcher:
         *,
         content_type: str = JSON,
         deadline: float | None = None,
-    ) -> None:
+    ) -> bytes:
         """Make a write's request, and count its result. Every write leaves through here."""
         try:
-            await self.client.send(method, path, body, content_type=content_type, deadline=deadline)
+            reply = await self.client.send(
+                method, path, body, content_type=content_type, deadline=deadline
+            )
         except ApiError as error:
             self.count(kind, _result(error))
             raise
         self.count(kind, WriteResult.OK)
+        return reply
+
+    def is_full(self, kind: WriteKind, namespace: str, limit: int) -> bool:
+        """Whether `limit` such writes are unfinished, and the namespace has its share of them."""
+        load = self._loads.get(namespace)
+        own = load.unfinished[kind] if load else 0
+        return self.unfinished[kind] >= limit and own >= self._share(limit)
+
+    def is_sending(self, kind: WriteKind) -> bool:
+        """Whether such a write is in flight and not stuck."""
+        return any(write.kind is kind for write in self._slots)
 
     async def until_idle(self) -> None:
-        while self._lanes:
+        while self._lanes or self._tasks:
             self._idle.clear()
             await self._idle.wait()
 
@@ -147,6 +238,8 @@ class Dispatcher:
         """Drop every write, and cut off the attempts in flight."""
         for timer in (*self._sleeping.values(), *self._slots.values()):
             timer.cancel()
+        for task in self._tasks:
+            task.cancel()
         for kind in WriteKind:
             for task in self._in_flight[kind].values():
                 task.cancel()
@@ -157,32 +250,62 @@ class Dispatcher:
                 write.withdrawn = True
                 self.count(write.kind, WriteResult.DROPPED)
         self._lanes.clear()
+        self._loads.clear()
+        self._tasks.clear()
         self._starting.clear()
         self._sleeping.clear()
         self._slots.clear()
         self.unfinished.clear()
         self._idle.set()
 
+    def _share(self, limit: int) -> int:
+        return max(1, limit // max(1, len(self._loads)))
+
+    def _task_ended(self, task: asyncio.Task[None]) -> None:
+        if kind := self._tasks.pop(task, None):
+            self.unfinished[kind] -= 1
+            self._idle.set()
+        if not task.cancelled() and (error := task.exception()):
+            logger.error("A write of the kind %s failed", kind, exc_info=error)
+
     def _make_ready(self, write: Write) -> None:
         self._sleeping.pop(write, None)
-        self._ready[write.kind][write] = None
+        self._ready[write.kind].setdefault(write.namespace, OrderedDict())[write] = None
         self._start_writes()
 
     def _start_writes(self) -> None:
-        for kind, ready in self._ready.items():
-            while ready and self._may_start(kind):
-                write, _ = ready.popitem(last=False)
-                self._slots[write] = self._loop.call_later(STUCK_AFTER, self._free_slot, write)
+        for kind, turns in self._ready.items():
+            while turns and (namespace := self._whose_turn(kind)) is not None:
+                if not self._within_rate_limit():
+                    return
+                write, _ = turns[namespace].popitem(last=False)
+                if turns[namespace]:
+                    turns.move_to_end(namespace)
+                else:
+                    del turns[namespace]
+                load = self._loads[namespace]
+                load.slots += 1
+                load.in_flight[kind] += 1
+                self._slots[write] = self._loop.call_later(STUCK_AFTER, self._got_stuck, write)
                 self._starting.add(write)
                 self._in_flight[kind][write] = self._loop.create_task(self._attempt(write))
 
-    def _may_start(self, kind: WriteKind) -> bool:
-        return (
-            len(self._slots) < SLOTS[kind]
-            and len(self._in_flight[kind]) < SLOTS[kind] * IN_FLIGHT_PER_SLOT
-            and kind not in self._resting
-            and self._within_rate_limit()
-        )
+    def _whose_turn(self, kind: WriteKind) -> str | None:
+        """Return the first namespace in line that may start such a write."""
+        slots, taken = SLOTS[kind], len(self._slots)
+        if taken >= _OVERDRAFT * slots:
+            return None
+        most = slots * IN_FLIGHT_PER_SLOT
+        crowded = len(self._in_flight[kind]) >= most
+        for namespace in self._ready[kind]:
+            load = self._loads[namespace]
+            if not (
+                (taken >= slots and load.slots >= self._share(slots))
+                or (crowded and load.stuck and load.in_flight[kind] >= self._share(most))
+                or (kind, namespace) in self._resting
+            ):
+                return namespace
+        return None
 
     def _within_rate_limit(self) -> bool:
         """Writes wait here, where bindings go first, and not in the client's own line."""
@@ -195,13 +318,15 @@ class Dispatcher:
         self._rate_limited = False
         self._start_writes()
 
-    def _end_rest(self, kind: WriteKind) -> None:
-        self._resting.discard(kind)
+    def _end_rest(self, resting: tuple[WriteKind, str]) -> None:
+        self._resting.discard(resting)
         self._start_writes()
 
-    def _free_slot(self, write: Write) -> None:
-        if timer := self._slots.pop(write, None):
-            timer.cancel()
+    def _got_stuck(self, write: Write) -> None:
+        del self._slots[write]
+        load = self._loads[write.namespace]
+        load.slots -= 1
+        load.stuck += 1
         self._start_writes()
 
     async def _attempt(self, write: Write) -> None:
@@ -214,17 +339,29 @@ class Dispatcher:
         if self._in_flight[write.kind].pop(write, None) is None:
             return  # Dropped, at the very moment that its request timed out.
 
+        load = self._loads[write.namespace]
+        load.in_flight[write.kind] -= 1
+        if timer := self._slots.pop(write, None):
+            timer.cancel()
+            load.slots -= 1
+        else:
+            load.stuck -= 1
         if delay is None or write.withdrawn:
             self._finish(write)
         else:
             self._sleeping[write] = self._loop.call_later(delay, self._make_ready, write)
-            if delay and write.kind is not WriteKind.BINDING and write.kind not in self._resting:
-                self._resting.add(write.kind)
-                self._loop.call_later(REST, self._end_rest, write.kind)
-        self._free_slot(write)
+            resting = write.kind, write.namespace
+            if delay and write.kind is not WriteKind.BINDING and resting not in self._resting:
+                self._resting.add(resting)
+                self._loop.call_later(REST, self._end_rest, resting)
+        self._start_writes()
 
     def _finish(self, write: Write) -> None:
         self.unfinished[write.kind] -= 1
+        unfinished = self._loads[write.namespace].unfinished
+        unfinished[write.kind] -= 1
+        if not any(unfinished.values()):
+            del self._loads[write.namespace]
         lane = self._lanes[write.lane]
         was_first = lane[0] is write
         lane.remove(write)

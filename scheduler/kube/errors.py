@@ -1,10 +1,18 @@
 """The ways in which a request fails, told apart by what they say about its effect."""
 
+import re
 from http import HTTPStatus
 
 import msgspec
 
 from scheduler.model.text import printable
+
+# Admission comes before storage, whichever status it ends with.
+_BY_ADMISSION = re.compile(
+    r'Internal error occurred: failed calling webhook "'
+    r'|admission webhook "[^"]*" denied the request'
+)
+_NO_DRY_RUN = re.compile(r'admission webhook "[^"]*" does not support dry run')
 
 
 class ApiError(Exception):
@@ -40,7 +48,13 @@ class RejectedError(ApiError):
 
     @property
     def transient(self) -> bool:
-        return self.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS)
+        passing = HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS
+        return self.status in passing or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+    @property
+    def refuses_dry_runs(self) -> bool:
+        """Whether a webhook with side effects would not judge a dry run, which says nothing."""
+        return _NO_DRY_RUN.fullmatch(str(self)) is not None
 
 
 class UnclearError(ApiError):
@@ -76,6 +90,7 @@ def error_from(body: bytes | msgspec.Raw, status: int = 0, retry_after: str = ""
 
     # A 5xx is no proof of failure: etcd may commit a write after the API server gave up on it.
     certain = 300 <= status < 500 and status != HTTPStatus.REQUEST_TIMEOUT
+    certain |= _BY_ADMISSION.match(reply.message) is not None
     return (RejectedError if certain else UnclearError)(
         reply.message or f"HTTP {status} {text}".rstrip(),
         status=status,

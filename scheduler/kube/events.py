@@ -21,6 +21,7 @@ from scheduler.model.text import printable
 logger = logging.getLogger(__name__)
 
 #: Events that may wait to be written, and pods whose latest event is remembered for a series.
+#: A namespace that has less than its share of the queue still gets its events in.
 QUEUE_LIMIT = 50_000
 SERIES_LIMIT = 50_000
 #: With more waiting, a pod's new failure takes the place of one that is still unsent. In a busy
@@ -171,7 +172,9 @@ class Recorder:
 
     def _is_held_up(self, event: _Event) -> bool:
         unsent = event.queued and event.count == 1
-        return unsent and self.dispatcher.unfinished[WriteKind.EVENT] > BEHIND
+        return unsent and self.dispatcher.is_full(
+            WriteKind.EVENT, event.subject.namespace, BEHIND + 1
+        )
 
     def _flush(self, event: _Event) -> None:
         if event.flush_timer:
@@ -182,7 +185,7 @@ class Recorder:
     def _enqueue(self, event: _Event) -> None:
         if event.queued or event.stored == event.count:
             return
-        if self.dispatcher.unfinished[WriteKind.EVENT] >= QUEUE_LIMIT:
+        if self.dispatcher.is_full(WriteKind.EVENT, event.subject.namespace, QUEUE_LIMIT):
             self.dispatcher.count(WriteKind.EVENT, WriteResult.DROPPED)
         else:
             event.queued = True
@@ -196,7 +199,7 @@ class _EventWrite(Write):
 
     def __init__(self, recorder: Recorder, event: _Event) -> None:
         # Not the pod's own lane: a binding must never wait for an event.
-        super().__init__(lane=(self.kind, event.subject.uid))
+        super().__init__(event.subject.namespace, lane=(self.kind, event.subject.uid))
         self._recorder, self._event = recorder, event
         self._backoff = Backoff(0.5, 30.0)
 

@@ -36,7 +36,7 @@ class _Patch(Write):
     kind = WriteKind.POD_GROUP
 
     def __init__(self, owner: GroupStatuses, group: StoredGroup, status: GroupStatus) -> None:
-        super().__init__(lane=(self.kind, group.terms.key))
+        super().__init__(group.terms.namespace, lane=(self.kind, group.terms.key))
         self.change = group, status
         self._owner = owner
         self._backoff = Backoff(0.5, 60.0)

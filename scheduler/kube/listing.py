@@ -14,7 +14,6 @@ from scheduler.advice.view import Progress, quietly
 from scheduler.kube.client import ApiClient
 from scheduler.kube.credentials import Credentials
 from scheduler.kube.errors import ApiError, NotSentError
-from scheduler.kube.nesting import decode_any_depth
 from scheduler.kube.pacing import Backoff
 from scheduler.kube.reflector import PAGE_SIZE, PAGE_TIMEOUT
 from scheduler.model.errors import UserError
@@ -183,8 +182,8 @@ def _may_pass(error: ApiError) -> bool:
 
 def read_page(kind: Listed, reply: bytes) -> tuple[list[Manifest], str]:
     """The objects in one reply, and the token that asks for the next."""
-    page, read = decode_any_depth(_PAGE.decode, reply), partial(_manifest, kind)
-    return [decode_any_depth(read, item) for item in page.items or ()], page.metadata.continue_token
+    page, read = _PAGE.decode(reply), partial(_manifest, kind)
+    return [read(item) for item in page.items or ()], page.metadata.continue_token
 
 
 def _manifest(kind: Listed, data: bytes | msgspec.Raw) -> Manifest:

@@ -1,41 +1,49 @@
-"""Reading JSON that is nested too deeply for the decoder.
+"""Making JSON safe to decode, however deeply it is nested.
 
 The API server stores `managedFields` up to 10,000 levels deep, and anyone who may create a pod
-may set them. Even skipping such a field overflows the decoder, and would fail a whole page.
+may set them. Even skipping such a field overflows the decoder, and would fail a whole page. So
+the client passes every reply through `shallow`, and no reader has to think of it.
 """
 
-import re
-from collections.abc import Callable
-from typing import TypeVar
-
 import msgspec
+import numpy as np
 
 # Far below the decoder's limit, and far beyond any field that scheduling reads.
 _DEPTH = 64
-_UP_TO_A_BRACKET = re.compile(rb'(?:[^"{}\[\]]++|"(?:[^"\\]++|\\.)*+")*+([{}\[\]])')
-_T = TypeVar("_T")
+# The decoder's limit counts its caller's frames too, and a reader's may be this many more.
+_HEADROOM = 300
+_CHUNK = 1 << 20
+_SKIP = msgspec.json.Decoder(msgspec.Raw)
+_OPEN, _CLOSE = b"[" * _HEADROOM, b"]" * _HEADROOM
+#: By byte: 1 for a bracket that opens, and -1 for one that closes.
+_STEPS = np.zeros(256, np.int8)
+_STEPS[list(b"{[")], _STEPS[list(b"}]")] = 1, -1
 
 
-def decode_any_depth(decode: Callable[[bytes | msgspec.Raw], _T], data: bytes | msgspec.Raw) -> _T:
-    try:
-        return decode(data)
-    except RecursionError:
-        return decode(_pruned(bytes(data)))
+def shallow(data: bytes) -> bytes:
+    """Return the JSON as it is, or with its depths emptied if they would overflow a decoder."""
+    if len(data) > _HEADROOM:
+        try:
+            _SKIP.decode(b"".join((_OPEN, data, _CLOSE)))
+        except RecursionError:
+            return _pruned(data)
+        except ValueError:
+            pass  # Its reader fails at the same place, and knows what that means.
+    return data
 
 
 def _pruned(data: bytes) -> bytes:
-    """Empty every object and array at `_DEPTH`."""
-    kept = []
-    depth = start = position = 0
-    while match := _UP_TO_A_BRACKET.match(data, position):
-        position = match.end()
-        if match[1] in b"{[":
-            depth += 1
-            if depth == _DEPTH:
-                kept.append(data[start:position])
-        else:
-            if depth == _DEPTH:
-                start = position - 1
-            depth -= 1
-    # A reply that breaks off in the depths stays unfinished, and fails as any truncated one does.
-    return b"".join(kept) + (data[start:] if depth < _DEPTH else b"")
+    """Empty every object and array at `_DEPTH`. There may be millions, so none is looped over."""
+    # Without its escapes, every quote starts or ends a string.
+    plain = np.frombuffer(data.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
+    original = np.frombuffer(data, np.uint8)
+    kept, depth, in_string = [], 0, False
+    for start in range(0, len(data), _CHUNK):
+        chunk = plain[start : start + _CHUNK]
+        quoted = np.logical_xor.accumulate(chunk == ord('"')) ^ in_string
+        steps = _STEPS[chunk] * ~quoted
+        depths = steps.cumsum(dtype=np.int32) + depth
+        # A bracket that opens belongs to the level outside it, as one that closes does.
+        kept.append(original[start : start + _CHUNK][depths - (steps > 0) < _DEPTH].tobytes())
+        depth, in_string = int(depths[-1]), bool(quoted[-1])
+    return b"".join(kept)

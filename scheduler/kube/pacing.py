@@ -1,8 +1,14 @@
-"""How long to wait: after a failure, and under a rate limit."""
+"""How long to wait: after a failure, under a rate limit, and for several requests at once."""
 
 import asyncio
 import random
 import time
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, TypeVar
+
+from scheduler.kube.errors import ApiError
+
+_T = TypeVar("_T")
 
 
 class Backoff:
@@ -43,3 +49,25 @@ class TokenBucket:
         self._tokens -= 1
         if delay:
             await asyncio.sleep(delay)
+
+
+async def first_failure(
+    items: Sequence[_T], request: Callable[[_T], Coroutine[Any, Any, None]]
+) -> tuple[_T, ApiError] | None:
+    """Make the request for all items at once. Return the first to fail, and cancel the rest."""
+    failures: list[tuple[_T, ApiError]] = []
+
+    async def make(item: _T) -> None:
+        try:
+            await request(item)
+        except ApiError as error:
+            failures.append((item, error))
+            raise
+
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            for item in items:
+                tasks.create_task(make(item))
+    except* ApiError:
+        pass
+    return failures[0] if failures else None

@@ -1,23 +1,52 @@
 """One pod on the API server."""
 
-from scheduler.kube.client import ApiClient
+from datetime import UTC, datetime
+
+from scheduler.kube.client import STRATEGIC_MERGE_PATCH, ApiClient
+from scheduler.kube.dispatch import Dispatcher, WriteKind
 from scheduler.kube.errors import ApiError, RejectedError
-from scheduler.kube.nesting import decode_any_depth
 from scheduler.model.pod import Pod, decode_pod
+
+#: The query that makes a write a dry run.
+DRY_RUN = "?dryRun=All"
 
 
 def pod_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
 
 
+def timestamp() -> str:
+    """Return the time now, as a condition has it."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def pod_in(reply: bytes) -> Pod:
+    """Return the pod that a read or a patch was answered with. Raises ApiError."""
+    try:
+        return decode_pod(reply)
+    except ValueError as error:
+        raise ApiError(f"unreadable reply ({error})") from None
+
+
 async def reread_pod(client: ApiClient, pod: Pod) -> Pod | None:
     """Return the pod as it is stored now, or None if it is gone or another has its name."""
     try:
-        stored = decode_any_depth(decode_pod, await client.get(pod_path(pod)))
+        stored = pod_in(await client.get(pod_path(pod)))
     except RejectedError as error:
         if error.reason == "NotFound":
             return None
         raise
-    except ValueError as error:
-        raise ApiError(f"unreadable reply ({error})") from None
     return stored if stored.uid == pod.uid else None
+
+
+async def patch_status(
+    dispatcher: Dispatcher, kind: WriteKind, pod: Pod, status: object, *, if_unchanged: bool
+) -> bytes:
+    """Merge `status` into the pod's, and return the reply. A namesake of the pod answers 422."""
+    metadata = {"uid": pod.uid}
+    if if_unchanged:
+        metadata["resourceVersion"] = pod.resource_version
+    patch = {"metadata": metadata, "status": status}
+    return await dispatcher.send(
+        kind, "PATCH", f"{pod_path(pod)}/status", patch, content_type=STRATEGIC_MERGE_PATCH
+    )

@@ -23,7 +23,6 @@ import msgspec
 
 from scheduler.kube.client import ApiClient
 from scheduler.kube.errors import ApiError, error_from
-from scheduler.kube.nesting import decode_any_depth
 from scheduler.kube.pacing import Backoff
 from scheduler.model.kinds import Kind
 from scheduler.model.pod import Pod
@@ -195,7 +194,7 @@ class Reflector(Generic[_Record]):
             async for page in pages:
                 self._last_page = time.monotonic()
                 for item in page.items or ():
-                    metadata = decode_any_depth(_OBJECT.decode, item).metadata
+                    metadata = _OBJECT.decode(item).metadata
                     vanished.discard(self._update(metadata, item))
                     if time.monotonic() > self._slice_ends:
                         await self._take_turns()
@@ -246,7 +245,7 @@ class Reflector(Generic[_Record]):
         while True:
             try:
                 reply = await self._client.get(self.kind.path, query, deadline=PAGE_TIMEOUT)
-                return decode_any_depth(_PAGE.decode, reply)
+                return _PAGE.decode(reply)
             except ApiError as error:
                 if error.status == HTTPStatus.GONE:
                     # The snapshot was compacted under the list. Start over, in fewer pages.
@@ -272,7 +271,7 @@ class Reflector(Generic[_Record]):
         async with aclosing(stream):
             async for lines in stream:
                 for line in filter(None, lines):
-                    self._apply(decode_any_depth(_EVENT.decode, line))
+                    self._apply(_EVENT.decode(line))
                     self._confirmed = time.monotonic()
                     if self._confirmed > self._slice_ends:
                         await self._take_turns()
@@ -290,7 +289,7 @@ class Reflector(Generic[_Record]):
     def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":
             raise error_from(event.object)
-        metadata = decode_any_depth(_OBJECT.decode, event.object).metadata
+        metadata = _OBJECT.decode(event.object).metadata
         if event.type == "DELETED":
             self._delete(_name(metadata))
         elif event.type != "BOOKMARK":
@@ -303,7 +302,7 @@ class Reflector(Generic[_Record]):
         if isinstance(old, Pod) and old.resource_version == metadata.resource_version:
             return name  # Most of a relist.
         try:
-            record = decode_any_depth(self.kind.decode, data)
+            record = self.kind.decode(data)
         except Exception as error:
             # Its earlier record goes too: a node may have gained a taint that Berth cannot see.
             logger.error(

@@ -41,7 +41,7 @@ class _Patch(Write):
         self, owner: VolumePatches, edited: Claim | Volume, refused: Callable[[str], None]
     ) -> None:
         # One that is stuck is for an older version, and so need not hold up this one.
-        super().__init__(lane=self)
+        super().__init__(_namespace_of(edited), lane=self)
         self._owner, self._edited, self._refused = owner, edited, refused
         self._backoff = Backoff(0.5, 5.0)
         self._unclear = False
@@ -66,6 +66,13 @@ class _Patch(Write):
             if refusal is not None:
                 asyncio.get_running_loop().call_soon(self._refused, refusal)
         return None
+
+
+def _namespace_of(edited: Claim | Volume) -> str:
+    """Return the namespace of the claim, or of the one that the volume is for."""
+    if isinstance(edited, Claim):
+        return edited.namespace
+    return edited.claim_key[0] if edited.claim_key else ""
 
 
 def _request(edited: Claim | Volume) -> tuple[str, object]:

@@ -1,15 +1,18 @@
 """Everything that the scheduler writes about pods and their groups."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from scheduler.kube.binding import Binder, Outcome, Refused
+from scheduler.kube.binding import Binder, Outcome, Placement, Refused
 from scheduler.kube.client import ApiClient
 from scheduler.kube.conditions import Conditions
 from scheduler.kube.dispatch import Dispatcher, WriteKind, WriteResult
 from scheduler.kube.events import Recorder
-from scheduler.kube.eviction import Eviction, EvictionWrite
+from scheduler.kube.eviction import Eviction, Evictor
+from scheduler.kube.fence import Fence
 from scheduler.kube.group_status import GroupStatuses
+from scheduler.kube.marks import Marks
 from scheduler.kube.volumes import VolumePatches
 from scheduler.model.coscheduling import StoredGroup
 from scheduler.model.pod import Pod
@@ -28,8 +31,9 @@ class Writer:
     ) -> None:
         self._dispatcher = Dispatcher(client, on_write)
         self._recorder = Recorder(self._dispatcher)
-        self._conditions = Conditions(self._dispatcher)
         self._binder = Binder(self._dispatcher, self._recorder)
+        self._conditions = Conditions(self._dispatcher, self._binder.notice)
+        self.marks = Marks(self._dispatcher)
         self.volumes = VolumePatches(self._dispatcher)
         self.groups = GroupStatuses(self._dispatcher)
 
@@ -43,6 +47,15 @@ class Writer:
         """The part of the backlog that got no clear answer, and so may stay for long."""
         return len(self._binder.unclear)
 
+    @property
+    def is_binding(self) -> bool:
+        """Whether Bindings are going out, as opposed to none or only slow ones."""
+        return self._dispatcher.is_sending(WriteKind.BINDING)
+
+    def crowded_namespaces(self) -> frozenset[str]:
+        """Return the namespaces that have their share of the backlog, when that is full."""
+        return self._binder.crowded_namespaces()
+
     def is_done_with(self, *kinds: WriteKind) -> bool:
         return not any(self._dispatcher.unfinished[kind] for kind in kinds)
 
@@ -51,15 +64,31 @@ class Writer:
 
         `done` is called once, from the loop and never from within a method of the writer.
         """
+        self.bind_together([Placement(pod, node_name, done)])
 
-        def settled(outcome: Outcome) -> None:
-            if not isinstance(outcome, Refused):
-                self._conditions.forget(pod)
-                self._recorder.forget(pod)
-            done(outcome)
+    def bind_together(self, placements: Sequence[Placement]) -> None:
+        """As `bind` for each, but all are refused if a dry run shows that one would be."""
+        for placement in placements:
+            self._conditions.withdraw(placement.pod)
+        self._binder.bind(
+            [
+                Placement(pod, node, partial(self._settled, pod, done))
+                for pod, node, done in placements
+            ]
+        )
 
-        self._conditions.withdraw(pod)
-        self._binder.bind(pod, node_name, settled)
+    def _settled(self, pod: Pod, done: Callable[[Outcome], None], outcome: Outcome) -> None:
+        if not isinstance(outcome, Refused):
+            self._conditions.forget(pod)
+            self._recorder.forget(pod)
+        done(outcome)
+
+    async def void_bindings(self, urgent: Sequence[Pod], others: Sequence[Pod]) -> int | None:
+        """Void an earlier leader's Bindings of these pods, and wait for the `urgent` ones.
+
+        Return a version of pods that shows the Bindings that came first, if one is known.
+        """
+        return await Fence(self._dispatcher, urgent, others).put_up()
 
     def mark_unschedulable(
         self, pod: Pod, reason: str, message: str, nominated_node: str = "", note: str = ""
@@ -73,12 +102,21 @@ class Writer:
         self._recorder.failed_scheduling(pod, printable(note) or message)
 
     def evict(self, eviction: Eviction) -> None:
-        """Mark and delete a victim, and record `Preempted`."""
-        self._dispatcher.submit(EvictionWrite(self._dispatcher, self._recorder, eviction))
+        """Mark and delete the victims, and record `Preempted`."""
+        evictor = Evictor(self._dispatcher, self._recorder, self.marks, eviction)
+        self._dispatcher.spawn(WriteKind.EVICTION, evictor.run())
 
     def tell_of_group(self, group: StoredGroup, reporter: str, reason: str, note: str) -> None:
         """Record `Scheduled`, `FailedScheduling` or `PartlyBound` on a PodGroup."""
         self._recorder.about_group(group, reporter, reason, note)
+
+    def notice(self, pod: Pod) -> None:
+        """The watch shows the pod added or changed."""
+        self.marks.notice(pod)
+        if pod.node_name or pod.terminating:
+            self.forget(pod)
+        else:
+            self._binder.notice(pod)
 
     def forget(self, pod: Pod) -> None:
         """The watch shows the pod deleted or bound: nothing is left to write but its events.

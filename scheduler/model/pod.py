@@ -150,6 +150,8 @@ class Pod(Record, frozen=True):
     preempted: bool = False
     #: Whether it has the condition `GANG_EVICTED`: it is to go, with the rest of its gang.
     gang_evicted: bool = False
+    #: The conditions by which a scheduler has announced its eviction, while it is not terminating.
+    preemption_marks: tuple[wire.PodCondition, ...] = ()
     #: Seconds since the epoch. The API server keeps whole seconds only.
     created: float = 0.0
     #: When its kubelet admitted it, likewise.
@@ -236,6 +238,7 @@ def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.
     created, conditions = metadata.creation_timestamp, status.conditions
     deleted = metadata.deletion_timestamp
     terminating = deleted is not None
+    marks = [c for c in conditions if c.reason == PREEMPTION_BY_SCHEDULER]
     return Pod(
         uid=metadata.uid,
         namespace=shared(metadata.namespace),
@@ -245,7 +248,8 @@ def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.
         node_name=shared(node_name),
         nominated_node="" if node_name else status.nominated_node_name,
         terminating=terminating,
-        preempted=terminating and any(c.reason == PREEMPTION_BY_SCHEDULER for c in conditions),
+        preempted=terminating and bool(marks),
+        preemption_marks=() if terminating else tuple(marks),
         gang_evicted=spec.group is not None
         and any(c.type == GANG_EVICTED and c.status == "True" for c in conditions),
         created=created.timestamp() if created else 0.0,

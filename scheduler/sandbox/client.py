@@ -9,6 +9,8 @@ from urllib.parse import quote, urlencode
 
 import urllib3
 
+from scheduler.kube.nesting import shallow
+
 Manifest = dict[str, Any]
 
 JSON = "application/json"
@@ -129,7 +131,9 @@ class Client:
         except urllib3.exceptions.HTTPError as error:
             raise ConnectionError(f"{method} {path}: {error}") from error
         is_json = reply.headers.get("Content-Type", "").startswith(JSON)
-        content: Any = reply.json() if is_json else reply.data.decode(errors="replace")
+        content: Any = (
+            json.loads(shallow(reply.data)) if is_json else reply.data.decode(errors="replace")
+        )
         if reply.status >= 400:
             raise ApiError(reply.status, content.get("message", "") if is_json else content)
         return content

@@ -21,6 +21,7 @@ import aiohttp
 import msgspec
 import yaml
 
+from scheduler.kube.nesting import shallow
 from scheduler.sandbox import kubelet_status as statuses
 from scheduler.sandbox.client import JSON, STRATEGIC_PATCH, Manifest
 from scheduler.sandbox.kubelet_status import Object
@@ -184,7 +185,7 @@ class Kubelets:
         query = {"fieldSelector": selector, "limit": str(_PAGE)}
         while True:
             async with self._session.get(path, params=query, raise_for_status=True) as reply:
-                page = msgspec.json.decode(await reply.read(), type=_Page)
+                page = msgspec.json.decode(shallow(await reply.read()), type=_Page)
             found.update((item.key, item) for item in page.items or ())
             if not page.metadata.rest:
                 return found, page.metadata.version
@@ -198,7 +199,7 @@ class Kubelets:
             async for chunk in reply.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in lines:
-                    event = msgspec.json.decode(line, type=_Event)
+                    event = msgspec.json.decode(shallow(line), type=_Event)
                     if event.type == "ERROR":
                         return ""
                     changed = msgspec.json.decode(event.object, type=Object)

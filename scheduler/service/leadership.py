@@ -13,7 +13,10 @@ from scheduler.service.scheduler import Scheduler
 
 logger = logging.getLogger(__name__)
 
-#: Seconds for Bindings to finish at exit, and then for events: both fit a default grace period.
+#: Seconds for Bindings and evictions to finish at exit. The successor voids what is left, so one
+#: namespace's slow webhook does not keep every other waiting.
+_FINISH = 3.0
+#: Seconds for events after that.
 _DRAIN = 10.0
 #: Seconds to wait for a watch before falling back on a list.
 _WATCH_PATIENCE = 2.0
@@ -49,16 +52,27 @@ class Leadership:
             self._scheduler.stand_by()
 
     async def _start_term(self, handover: int | None) -> None:
+        if not await self._catch_up(handover):
+            # The last leader did not see its Bindings through, and one may land while it is voided.
+            await self._catch_up(await self._scheduler.void_bindings())
+        self._caught_up = True
+        if not self._stopping:
+            self._scheduler.lead()
+
+    async def _catch_up(self, version: int | None) -> bool:
+        """Wait until the watch has shown that version of pods, and return True.
+
+        Failing that, wait until it has shown what a list does.
+        """
+
         def seen(version: int) -> Callable[[], bool]:
             return lambda: self._scheduler.pods_seen >= version
 
         # A version from another store, as after a restore from backup, might never come.
-        if handover is None or not await _within(_WATCH_PATIENCE, seen(handover)):
-            newest = await newest_pod_version(self._client, self._scheduler.names)
-            await _within(None, seen(newest))
-        self._caught_up = True
-        if not self._stopping:
-            self._scheduler.lead()
+        if version is not None and await _within(_WATCH_PATIENCE, seen(version)):
+            return True
+        await _within(None, seen(await newest_pod_version(self._client, self._scheduler.names)))
+        return False
 
     async def step_down(self) -> int | None:
         """Stop deciding and see the Bindings through. Return what a successor must have seen."""
@@ -69,9 +83,9 @@ class Leadership:
         writer.volumes.withdraw_all()
         writer.groups.withdraw_all()
         if not await _within(
-            _DRAIN, lambda: writer.is_done_with(WriteKind.BINDING, WriteKind.EVICTION)
+            _FINISH, lambda: writer.is_done_with(WriteKind.BINDING, WriteKind.EVICTION)
         ):
-            logger.warning("Gave up on the writes that were left after %g s", _DRAIN)
+            logger.warning("Gave up on the writes that were left after %g s", _FINISH)
             writer.abandon()
             return None
         # A condition may carry a nomination, but its version makes a late one harmless.

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from random import Random
 from typing import Any
 
@@ -18,17 +19,18 @@ from scheduler.engine.instructions import (
     MarkUnschedulable,
 )
 from scheduler.kube.access import WRITE_NEEDS, eviction_need, read_needs
-from scheduler.kube.binding import Bound, Gone, Outcome, Refused
+from scheduler.kube.binding import Bound, Gone, Outcome, Placement, Refused
 from scheduler.kube.client import ApiClient
-from scheduler.kube.eviction import Eviction
 from scheduler.kube.reflector import Reflector
 from scheduler.kube.writer import Writer
 from scheduler.model.config.settings import Configuration
 from scheduler.model.kinds import JOB, KINDS, NODE, POD, POD_GROUP, ClusterObject, Kind
 from scheduler.model.pod import Pod
+from scheduler.model.resources import Amounts
 from scheduler.model.text import printable
 from scheduler.model.volumes import Claim, Volume
 from scheduler.service import clock
+from scheduler.service.evictions import Evictions
 from scheduler.service.gang_reports import GangReports
 from scheduler.service.gang_watch import GangWatch
 from scheduler.service.metrics import Metrics
@@ -38,11 +40,12 @@ logger = logging.getLogger(__name__)
 
 #: Seconds of deciding between turns of the event loop, which also carries watches and probes.
 _STEP = 0.005
-#: Bindings that may wait to be sent. A decision made further ahead would only grow stale, and a
-#: more important pod that arrives meanwhile would wait behind it.
-_DECIDE_AHEAD = 256
 #: Seconds between looks at whether a reason to hold back has passed.
 _RECHECK = 0.25
+#: Seconds for which the start waits for optional kinds, once the others are listed.
+_OPTIONAL_PATIENCE = 5.0
+#: Seconds between looks for marks that an eviction has left behind.
+_SWEEP_PERIOD = 1.0
 
 
 class Scheduler:
@@ -84,17 +87,25 @@ class Scheduler:
         self._dry_run = dry_run
         self._metrics = metrics
         self._news = asyncio.Event()
+        self._held_back: frozenset[str] = frozenset()
+        self._evictions = Evictions(
+            None if dry_run else self.writer, metrics, self.names, self._eviction_failed
+        )
         find_hint = None if configuration.hints == "off" else self._hint
         self._reports = Reports(find_hint, self._mark_unschedulable, clock.now)
 
     def problems(self) -> list[str]:
-        """Why the view of the cluster cannot be relied on, if it cannot."""
+        """Why the view of the cluster cannot be relied on, if it cannot.
+
+        An optional kind holds up only the pods that need it, so it counts only at the start.
+        """
         return [
             f"the watch of {kind.title} has been silent for {reflector.staleness:.0f} s"
             if reflector.synced.is_set()
             else f"{kind.title} are not listed yet"
             for kind, reflector in self.reflectors.items()
-            if reflector.stale or not reflector.synced.is_set()
+            if (reflector.stale or not reflector.synced.is_set())
+            and not (kind.optional and self.synced.is_set())
         ]
 
     @property
@@ -104,6 +115,30 @@ class Scheduler:
         It has also taken them in, unless it is `deciding`, which it never is between terms.
         """
         return int(self.reflectors[POD].resource_version or -1)
+
+    async def void_bindings(self) -> int | None:
+        """Void the Bindings that an earlier leader may have on their way.
+
+        Return a version of pods that shows those that came first, if one is known.
+        """
+        resources = self.engine.cluster.resources
+
+        @cache
+        def may_have_room(scheduler_name: str, requests: Amounts) -> bool:
+            fit = self.configuration.profiles[self.names.index(scheduler_name)].fit
+            return all(
+                fit.ignores(name) or resources[name].free.max(initial=0) >= amount
+                for name, amount in requests
+            )
+
+        # No room was kept for a pod that has none anywhere, so a long queue need not be waited for.
+        urgent: list[Pod] = []
+        others: list[Pod] = []
+        for pod in () if self._dry_run else self.engine.pending_pods():
+            if not pod.spec.gates:
+                fits = may_have_room(pod.spec.scheduler_name, pod.spec.requests.actual)
+                (urgent if fits else others).append(pod)
+        return await self.writer.void_bindings(urgent, others)
 
     def lead(self) -> None:
         self.leading = True
@@ -132,11 +167,25 @@ class Scheduler:
         async with asyncio.TaskGroup() as tasks:
             for reflector in self.reflectors.values():
                 tasks.create_task(reflector.run())
-            for reflector in self.reflectors.values():
-                await reflector.synced.wait()
+            for kind, reflector in self.reflectors.items():
+                if not kind.optional:
+                    await reflector.synced.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_OPTIONAL_PATIENCE):
+                    for reflector in self.reflectors.values():
+                        await reflector.synced.wait()
             self.synced.set()
             tasks.create_task(self.gang_reports.run())
+            tasks.create_task(self._sweep_marks())
             await self._schedule()
+
+    async def _sweep_marks(self) -> None:
+        while not self._dry_run:
+            await asyncio.sleep(_SWEEP_PERIOD)
+            if self._may_decide():
+                self.writer.marks.sweep(self.names)
+            else:
+                self.writer.marks.restart_clocks()
 
     async def _schedule(self) -> None:
         while True:
@@ -148,7 +197,7 @@ class Scheduler:
                 # Facts wait inside a paused decision, and nothing else would end it.
                 self.engine.interrupt()
             if self.leading:
-                busy = wait == 0 or self.writer.backlog > self.writer.unclear
+                busy = wait == 0 or self.writer.is_binding
                 # A hint must not be worked out from a gang's trial.
                 due = self._reports.work(busy=busy, may_ask=not self.engine.deciding)
                 if due is not None:
@@ -162,11 +211,19 @@ class Scheduler:
 
     def _decide(self) -> float | None:
         """Take one step, and return the seconds until the next is due."""
+        if (crowded := self.writer.crowded_namespaces()) != self._held_back:
+            self._held_back = crowded
+            self.engine.hold_back(crowded)
+        gangs: dict[str, list[Bind]] = {}
+        evictions: list[Evict | EvictGang] = []
         for instruction in self.engine.step(_STEP):
             match instruction:
                 case Bind():
                     self._placed(instruction.pod)
-                    self._bind(instruction)
+                    if instruction.together:
+                        gangs.setdefault(instruction.together[0], []).append(instruction)
+                    else:
+                        self._bind([instruction])
                 case BindVolumes():
                     self._placed(instruction.then.pod)
                     self._bind_volumes(instruction)
@@ -175,7 +232,10 @@ class Scheduler:
                     self._reports.add(instruction)
                     self.gang_reports.failed(instruction)
                 case Evict() | EvictGang():
-                    self._evict(instruction)
+                    evictions.append(instruction)
+        for binds in gangs.values():
+            self._bind(binds)
+        self._evictions.start(evictions)
         return self.engine.seconds_until_due()
 
     def _placed(self, pod: Pod) -> None:
@@ -187,9 +247,7 @@ class Scheduler:
         if not self.leading:
             return False
         # Blind to nodes or pods, Berth could break any rule. Waiting breaks none.
-        if not (self.reflectors[NODE].current and self.reflectors[POD].current):
-            return False
-        return self.writer.backlog - self.writer.unclear < _DECIDE_AHEAD
+        return self.reflectors[NODE].current and self.reflectors[POD].current
 
     def _updated(self, record: ClusterObject) -> None:
         self.engine.update(record)
@@ -197,9 +255,9 @@ class Scheduler:
             self._reports.cluster_changed()
         if isinstance(record, Pod):
             self._gang_watch.pod_updated(record)
+            self.writer.notice(record)
             if record.node_name or record.terminating:
                 self._reports.withdraw(record)
-                self.writer.forget(record)
             if record.spec.scheduler_name in self.names or record.preempted:
                 self.newest_write = max(self.newest_write, int(record.resource_version))
         elif isinstance(record, Claim | Volume):
@@ -213,6 +271,7 @@ class Scheduler:
             self._gang_watch.pod_deleted(record)
             self._reports.withdraw(record)
             self.writer.forget(record)
+            self.writer.marks.forget(record)
         elif isinstance(record, Claim | Volume):
             self.writer.volumes.withdraw(record.key)
         self._news.set()
@@ -225,16 +284,17 @@ class Scheduler:
                 self.engine.gangs.reconsider(key)
         self._news.set()
 
-    def _bind(self, bind: Bind) -> None:
-        pod, node_name = bind.pod, bind.node_name
-        if self._dry_run:
-            # The pod stays assumed, so later decisions are what they would have been.
-            logger.info(
-                "Would bind %s to %s", pod, node_name, extra={"pod": pod, "node": node_name}
+    def _bind(self, binds: Sequence[Bind]) -> None:
+        if not self._dry_run:
+            self.writer.bind_together(
+                [Placement(b.pod, b.node_name, partial(self._binding_ended, b)) for b in binds]
             )
+            return
+        # The pods stay assumed, so later decisions are what they would have been.
+        for bind in binds:
+            pod, node = bind.pod, bind.node_name
+            logger.info("Would bind %s to %s", pod, node, extra={"pod": pod, "node": node})
             self._metrics.binding_ended(bind, succeeded=True)
-        else:
-            self.writer.bind(pod, node_name, partial(self._binding_ended, bind))
 
     def _binding_ended(self, bind: Bind, outcome: Outcome) -> None:
         pod = bind.pod
@@ -269,39 +329,14 @@ class Scheduler:
         if self._dry_run:
             # Nothing will bind the claims, so act as if something had.
             self.engine.bound(pod.uid, node_name)
-            self._bind(order.then)
+            self._bind([order.then])
 
     def _reservation_refused(self, edited: Claim | Volume, message: str) -> None:
         self.engine.reservation_refused(edited, message)
         self._news.set()
 
-    def _evict(self, order: Evict | EvictGang) -> None:
-        cause: Pod | str
-        if isinstance(order, Evict):
-            self._metrics.preempting(order)
-            victims, cause, why = order.victims, order.preemptor, f" for {order.preemptor}"
-            name = order.preemptor.spec.scheduler_name
-        else:
-            victims, cause, why, name = order.members, order.why, f": {order.why}", self.names[0]
-        verb = "Would evict" if self._dry_run else "Evicting"
-        for victim in victims:
-            fields = {"pod": victim, "node": victim.node_name}
-            logger.info("%s %s from %s%s", verb, victim, victim.node_name, why, extra=fields)
-            if not self._dry_run:
-                done = partial(self._eviction_ended, victim, cause)
-                grace = order.max_grace_period
-                self.writer.evict(Eviction(victim, cause, name, grace, order.strict, done))
-
-    def _eviction_ended(self, victim: Pod, cause: Pod | str, failure: str | None) -> None:
-        if failure is None:
-            if not victim.terminating:
-                self._metrics.evicted(victim)
-            return
-        logger.warning("Cannot evict %s: %s", victim, failure, extra={"pod": victim})
-        # The API server's words name the victim, which may be another team's.
-        foreign = isinstance(cause, Pod) and cause.namespace != victim.namespace
-        told = "see Berth's log" if foreign else failure
-        self.engine.eviction_failed(victim.uid, f"preemption: cannot evict a victim: {told}")
+    def _eviction_failed(self, uid: str, message: str) -> None:
+        self.engine.eviction_failed(uid, message)
         self._news.set()
 
     def _hint(self, pod: Pod) -> str:

@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from scheduler.kube.binding import Bound
-from scheduler.kube.nesting import decode_any_depth
+from scheduler.kube.nesting import shallow
 from scheduler.kube.reflector import Reflector
 from scheduler.model.kinds import POD
 from tests.kube.harness import BINDING, connect, until, writing
@@ -18,15 +18,13 @@ def test_what_surrounds_a_deep_value_is_kept():
     text = 'a "quoted" }] and a backslash \\'
     quoted = json.dumps(text).encode()
     deep = b"[" * 50_000 + quoted + b"]" * 50_000
-    decoded = decode_any_depth(
-        msgspec.json.decode, b"[%b]" % b",".join([quoted, deep] * 2 + [b"7"])
-    )
-    assert decoded[::2] == [text, text, 7]
+    decoded = msgspec.json.decode(shallow(b"[%b]" % b",".join([quoted, deep] * 20 + [b"7"])))
+    assert decoded[::2] == [*[text] * 20, 7]
 
 
 def test_a_deep_reply_that_breaks_off_is_an_ordinary_error():
     with pytest.raises(msgspec.DecodeError):
-        decode_any_depth(msgspec.json.decode, b"[" * 50_000)
+        msgspec.json.decode(shallow(b"[" * 50_000))
 
 
 async def test_a_pod_with_very_deep_managed_fields_is_listed_watched_and_bound(proxy, cluster):
@@ -38,7 +36,7 @@ async def test_a_pod_with_very_deep_managed_fields_is_listed_watched_and_bound(p
         reflector = Reflector(client, POD, seen.append, seen.remove)
         running = asyncio.create_task(reflector.run())
         try:
-            assert DEEP in stored
+            assert b'{"f:a":' * 50 in stored
             await until(lambda: seen)
             proxy.lose_reply("POST", BINDING)
             outcomes = writer.start_bind(seen[0])
@@ -48,5 +46,3 @@ async def test_a_pod_with_very_deep_managed_fields_is_listed_watched_and_bound(p
             assert not seen[-1].spec.unevaluated
         finally:
             running.cancel()
-            # The fixture's own client could not read the pod to remove it.
-            await client.send("DELETE", cluster.path("Pod", "deep"), {"gracePeriodSeconds": 0})

@@ -59,13 +59,13 @@ def test_the_victim_is_marked_told_and_deleted_and_the_preemptor_follows(full, p
     full.delete("Pod", "victim", grace=0)
 
     assert bound(full, "urgent") == "n"
-    assert len(proxy.requests("DELETE", "/pods/")) == 1
+    assert len(proxy.requests("DELETE", "/pods/[^?]*$")) == 1
     assert berth.metric("berth_preempted_pods_total", priority_class="low") == 1
     assert berth.metric("scheduler_preemption_victims_sum") == 1
     assert berth.metric("scheduler_preemption_attempts_total") >= 1
 
 
-@pytest.mark.parametrize("held", [("PATCH", "/victim/status"), ("DELETE", "/victim")])
+@pytest.mark.parametrize("held", [("PATCH", "/victim/status"), ("DELETE", "/victim$")])
 def test_a_namesake_of_the_victim_is_safe_and_a_slow_eviction_blocks_nobody(full, proxy, held):
     full.add(m.node("small", cpu="1"))
     Berth(full, kubeconfig=proxy.kubeconfig).leading()
@@ -80,7 +80,7 @@ def test_a_namesake_of_the_victim_is_safe_and_a_slow_eviction_blocks_nobody(full
     proxy.release(slow)
 
     assert bound(full, "urgent") == "n"
-    eventually(lambda: [r.status for r in proxy.requests("DELETE", "/victim")] == [409])
+    eventually(lambda: [r.status for r in proxy.requests("DELETE", "/victim$")] == [409])
     assert not terminating(full, "victim")
     assert condition(full.get("Pod", "victim"), "DisruptionTarget") == {}
 

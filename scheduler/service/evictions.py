@@ -1,0 +1,88 @@
+"""The engine's orders to evict, on their way to the writer."""
+
+import logging
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+
+from scheduler.engine.instructions import Evict, EvictGang
+from scheduler.kube.eviction import Eviction, Victim
+from scheduler.kube.writer import Writer
+from scheduler.model.pod import Pod
+from scheduler.service.metrics import Metrics
+
+logger = logging.getLogger(__name__)
+
+
+class Evictions:
+    """`writer` is None in a dry run. `failed` gets the UID of a victim that stays, and why."""
+
+    def __init__(
+        self,
+        writer: Writer | None,
+        metrics: Metrics,
+        scheduler_names: Sequence[str],
+        failed: Callable[[str, str], None],
+    ) -> None:
+        self._writer, self._metrics = writer, metrics
+        self._names, self._failed = scheduler_names, failed
+
+    def start(self, orders: Sequence[Evict | EvictGang]) -> None:
+        """Carry out one step's orders. Several may each name some members of one gang."""
+        parts: dict[Hashable, list[Eviction]] = {}
+        for order in orders:
+            if isinstance(order, Evict):
+                self._metrics.preempting(order)
+            for key, eviction in self._one_by_one(order):
+                self._log(*eviction.victims)
+                parts.setdefault(key, []).append(eviction)
+        for each in parts.values():
+            victims = {victim.pod.uid: victim for part in each for victim in part.victims}
+            if self._writer:
+                self._writer.evict(replace(each[0], victims=tuple(victims.values())))
+
+    def _one_by_one(self, order: Evict | EvictGang) -> Iterator[tuple[Hashable, Eviction]]:
+        """Yield an eviction for each victim, under a key that those share which go together."""
+        if isinstance(order, Evict):
+            victims = [Victim(pod, order.preemptor) for pod in order.victims]
+        else:
+            victims = [Victim(pod, order.why) for pod in order.members]
+        begun = isinstance(order, EvictGang)
+        for victim in victims:
+            pod, key = victim.pod, victim.pod.spec.group and victim.pod.spec.group.key
+            gang = not pod.terminating and (isinstance(order, EvictGang) or key in order.whole)
+            eviction = Eviction(
+                (victim,),
+                self._name_for(victim),
+                order.max_grace_period,
+                order.strict,
+                self._ended,
+                gang=gang,
+                begun=begun,
+            )
+            yield (key if gang and key else pod.uid), eviction
+
+    def _name_for(self, victim: Victim) -> str:
+        """Return the name of the scheduler that evicts, which need not be the victim's own."""
+        pod = victim.cause if isinstance(victim.cause, Pod) else victim.pod
+        return pod.spec.scheduler_name if pod.spec.scheduler_name in self._names else self._names[0]
+
+    def _log(self, victim: Victim) -> None:
+        pod, cause = victim
+        verb = "Evicting" if self._writer else "Would evict"
+        if pod.terminating:
+            verb = f"{'Cutting' if self._writer else 'Would cut'} the grace period of"
+        why = f" for {cause}" if isinstance(cause, Pod) else f": {cause}"
+        place = f"{'on' if pod.terminating else 'from'} {pod.node_name}"
+        logger.info("%s %s %s%s", verb, pod, place, why, extra={"pod": pod, "node": pod.node_name})
+
+    def _ended(self, victim: Victim, failure: str | None) -> None:
+        pod, cause = victim
+        if failure is None:
+            if not pod.terminating:
+                self._metrics.evicted(pod)
+            return
+        logger.warning("Cannot evict %s: %s", pod, failure, extra={"pod": pod})
+        # The API server's words name the victim, which may be another team's.
+        foreign = isinstance(cause, Pod) and cause.namespace != pod.namespace
+        told = "see Berth's log" if foreign else failure
+        self._failed(pod.uid, f"preemption: cannot evict a victim: {told}")
