@@ -1,9 +1,12 @@
 """Pods that did not fit, filed under what keeps them waiting."""
 
+import math
+from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from scheduler.engine.followers import Followers
-from scheduler.model.pod import Pod
+from scheduler.model import limits
+from scheduler.model.pod import Pod, PodSpec
 from scheduler.plugins.plugin import Cause, Filter, Hint, any_pod
 from scheduler.state.changes import Change, NodeChange, PodChange
 
@@ -29,6 +32,38 @@ _NO_NODES: frozenset[Cause] = frozenset([_NoNodes()])
 NOTHING_BUT_TIME: frozenset[Cause] = frozenset([_Time()])
 
 
+class _LargePods:
+    """How much work each namespace's large parked pods would be, if a change concerned them all."""
+
+    def __init__(self) -> None:
+        self._pods: dict[str, Pod] = {}
+        self._replicas: Counter[tuple[str, PodSpec]] = Counter()
+        self._work: Counter[str] = Counter()
+
+    def admit(self, pod: Pod) -> bool:
+        """Count the pod, unless its namespace is at the limit."""
+        if self._work[pod.namespace] >= limits.PARKED:
+            return False
+        self._pods[pod.uid] = pod
+        self._count(pod, +1)
+        return True
+
+    def discard(self, uid: str) -> None:
+        if pod := self._pods.pop(uid, None):
+            self._count(pod, -1)
+
+    def _count(self, pod: Pod, sign: int) -> None:
+        # Replicas are asked once between them, but each follows pods by itself.
+        key = pod.namespace, pod.spec
+        alone = self._replicas[key] == (sign < 0)
+        self._replicas[key] += sign
+        self._work[pod.namespace] += sign * (pod.spec.rule_count + alone * pod.spec.size)
+        if not self._replicas[key]:
+            del self._replicas[key]
+        if not self._work[pod.namespace]:
+            del self._work[pod.namespace]
+
+
 class ParkedPods:
     """Pods that look alike to a cause are filed together, and a change is judged once for all."""
 
@@ -36,6 +71,7 @@ class ParkedPods:
         self._by_cause: dict[Cause, dict[Hashable, dict[str, Pod]]] = {}
         self._filed: dict[str, list[tuple[Cause, Hashable]]] = {}
         self._followers: Followers[tuple[Cause, Hashable, str]] = Followers()
+        self._large = _LargePods()
 
     def __len__(self) -> int:
         return len(self._filed)
@@ -43,13 +79,21 @@ class ParkedPods:
     def __contains__(self, uid: str) -> bool:
         return uid in self._filed
 
-    def add(self, pod: Pod, causes: frozenset[Cause]) -> None:
+    def add(self, pod: Pod, causes: frozenset[Cause]) -> float:
+        """Return the most seconds that it may stay: finite if no change is going to wake it."""
+        longest = math.inf
+        large = pod.spec.size > limits.LARGE and causes != NOTHING_BUT_TIME
+        if large and not self._large.admit(pod):
+            causes, longest = NOTHING_BUT_TIME, limits.PARKED_SECONDS
         self._filed[pod.uid] = [(cause, cause.concerns(pod)) for cause in causes or _NO_NODES]
         for cause, concern in self._filed[pod.uid]:
             self._by_cause.setdefault(cause, {}).setdefault(concern, {})[pod.uid] = pod
-            self._followers.add((cause, concern, pod.uid), cause.follows(pod))
+            self._followers.add((cause, concern, pod.uid), pod.namespace, cause.follows(pod))
+        return longest
 
     def discard(self, uid: str) -> None:
+        if uid in self._filed:
+            self._large.discard(uid)
         for cause, concern in self._filed.pop(uid, ()):
             self._followers.remove((cause, concern, uid))
             groups = self._by_cause[cause]

@@ -166,7 +166,7 @@ class SchedulingQueue:
     def park(self, waiting: Waiting, causes: frozenset[Cause], now: float, retry_in: float) -> None:
         """Keep a pod that did not fit until a change could help it, or `retry_in` is over."""
         self._take_back(waiting, now)
-        self.parked.add(waiting.pod, causes)
+        retry_in = min(retry_in, self.parked.add(waiting.pod, causes))
         self._set_timer(waiting, now + min(retry_in, SAFETY_NET_SECONDS))
         self.incoming["unschedulable", "ScheduleAttemptFailure"] += 1
 

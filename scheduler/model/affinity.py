@@ -1,8 +1,10 @@
 """A pod's rules about where it goes: node affinity, pod affinity and topology spread."""
 
+from collections.abc import Sequence
 from typing import Self
 
 from scheduler.model import wire
+from scheduler.model.extent import Extent
 from scheduler.model.record import Labels, Rule
 from scheduler.model.selectors import NOTHING, NodeTerm, Selector
 
@@ -41,8 +43,57 @@ class AffinityTerm(Rule, frozen=True):
             namespace_selector=Selector.of(term.namespace_selector),
         )
 
+    @property
+    def listed(self) -> frozenset[str] | None:
+        """The namespaces that it covers, or None if that depends on their labels."""
+        return self.namespaces if self.namespace_selector == NOTHING else None
+
     def covers(self, namespace: str, namespace_labels: Labels) -> bool:
         return namespace in self.namespaces or self.namespace_selector.matches(namespace_labels)
+
+
+class Outline(Rule, frozen=True):
+    """What is kept of required anti-affinity that is past a limit.
+
+    It forbids every pod that the terms do, and perhaps more, at a cost that does not grow with
+    their number.
+    """
+
+    topology_keys: frozenset[str]
+    #: Each term demands one of these labels. A value of None is any. None if one demands none.
+    demanded: frozenset[tuple[str, str | None]] | None
+    #: None is every namespace.
+    namespaces: frozenset[str] | None
+
+    @classmethod
+    def of(cls, terms: Sequence[wire.PodAffinityTerm], own_namespace: str) -> Self:
+        demands = [_demanded(term.label_selector) for term in terms if term.label_selector]
+        anywhere = any(term.namespace_selector is not None for term in terms)
+        listed = [name for term in terms for name in term.namespaces or [own_namespace]]
+        return cls(
+            topology_keys=frozenset([term.topology_key for term in terms]),
+            demanded=frozenset().union(*demands) if all(demands) else None,
+            namespaces=None if anywhere else frozenset(listed),
+        )
+
+    def may_forbid(self, namespace: str, labels: Labels) -> bool:
+        if self.namespaces is not None and namespace not in self.namespaces:
+            return False
+        return self.demanded is None or not (
+            self.demanded.isdisjoint(labels.items())
+            and self.demanded.isdisjoint(dict.fromkeys(labels).items())
+        )
+
+
+def _demanded(selector: wire.LabelSelector) -> Sequence[tuple[str, str | None]]:
+    """Labels of which a pod must have one to match. Empty if it needs none."""
+    if selector.match_labels:
+        return [min(selector.match_labels.items())]
+    for operator in ("In", "Exists"):
+        for each in selector.match_expressions:
+            if each.operator == operator:
+                return [(each.key, value) for value in each.values] or [(each.key, None)]
+    return ()
 
 
 class PodAffinity(Rule, frozen=True):
@@ -52,11 +103,18 @@ class PodAffinity(Rule, frozen=True):
     forbidden: tuple[AffinityTerm, ...] = ()
     #: Weights are negative for anti-affinity.
     preferred: tuple[tuple[int, AffinityTerm], ...] = ()
+    #: In place of `forbidden`, where that is past a limit.
+    outline: Outline | None = None
+    #: The namespace of the pod, if it has any terms.
+    owner: str = ""
 
     @classmethod
     def of(cls, affinity: wire.Affinity, namespace: str) -> Self:
         near, apart = affinity.pod_affinity, affinity.pod_anti_affinity
+        if not (near.required or near.preferred or apart.required or apart.preferred):
+            return cls()
         return cls(
+            owner=namespace,
             required=tuple(AffinityTerm.of(term, namespace) for term in near.required),
             forbidden=tuple(AffinityTerm.of(term, namespace) for term in apart.required),
             preferred=tuple(
@@ -65,6 +123,14 @@ class PodAffinity(Rule, frozen=True):
                 for p in side.preferred
             ),
         )
+
+    @classmethod
+    def past_a_limit(cls, affinity: wire.Affinity, namespace: str) -> Self:
+        """Keep only required anti-affinity, the one rule of a running pod that binds others."""
+        terms = affinity.pod_anti_affinity.required
+        if Extent.of_terms(terms).refusal:
+            return cls(outline=Outline.of(terms, namespace), owner=namespace)
+        return cls.of(wire.Affinity(pod_anti_affinity=wire.PodAffinity(terms)), namespace)
 
 
 class SpreadConstraint(Rule, frozen=True):

@@ -25,7 +25,28 @@ VOLUMES = Limit(256, "claims and disks")
 TERMS = Limit(1000, "affinity terms and spread constraints")
 EXPRESSIONS = Limit(4000, "expressions in its selectors")
 VALUES = Limit(20_000, "values and namespaces in its selectors")
+#: A pod with more is gated all the same.
+GATES = 100
+
+#: A pod of a greater `size` is large: no cache keeps its rules alive, and changes are not judged
+#: against them one by one without end.
+LARGE = 64
+#: The greatest `size` of a pod that packing keeps room for.
+SHAPE = 256
 
 # Of one claim that waits for a node.
 CLAIM_EXPRESSIONS = Limit(32, "expressions in its selector")
 CLAIM_VALUES = Limit(1000, "values in its selector")
+
+# Of one namespace.
+#: How many selectors and expressions are tried on one pod of the same namespace, in one search.
+SEARCH_AT_HOME = 10_000
+#: Likewise on one pod of another namespace.
+SEARCH_ELSEWHERE = 1000
+#: The sum of the sizes of its large parked pods that changes to the cluster are judged against.
+PARKED = 50_000
+#: How many seconds its other large pods stay parked.
+PARKED_SECONDS = 30.0
+#: How many of its Services, and of its PodDisruptionBudgets, may select one pod.
+SERVICES = 64
+BUDGETS = 8

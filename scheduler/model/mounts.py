@@ -1,6 +1,6 @@
 """Those of a pod's volumes that bear on where it can run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from scheduler.model import migration, wire
 from scheduler.model.migration import Attachable
@@ -33,10 +33,14 @@ class Mounts(Rule, frozen=True):
     #: Cloud disks named in the pod itself. Inline CSI volumes count against no limit.
     attachables: tuple[Attachable, ...] = ()
 
+    @property
+    def count(self) -> int:
+        """How many claims and disks. Some disks are attachable too, and count once."""
+        return len(self.claims) + max(len(self.disks), len(self.attachables))
+
     @classmethod
     def of(cls, pod: wire.Pod) -> "Mounts":
-        # Nearly every pod has a volume for its token, and most have no other kind.
-        volumes = [volume for volume in pod.spec.volumes if volume != wire.Volume(name=volume.name)]
+        volumes = bear_on_placement(pod.spec.volumes)
         if not volumes:
             return NO_MOUNTS
         translated = (migration.translate(volume, {}) for volume in volumes)
@@ -48,6 +52,11 @@ class Mounts(Rule, frozen=True):
 
 
 NO_MOUNTS = Mounts()
+
+
+def bear_on_placement(volumes: Iterable[wire.Volume]) -> list[wire.Volume]:
+    # Nearly every pod has a volume for its token, and most have no other kind.
+    return [volume for volume in volumes if volume != wire.Volume(name=volume.name)]
 
 
 def _claims(pod: wire.Pod) -> Iterator[ClaimUse]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import starmap
+from operator import attrgetter
 from typing import Self
 from weakref import WeakValueDictionary
 
@@ -13,7 +14,7 @@ from scheduler.model import limits, wire
 from scheduler.model.affinity import NodeAffinity, PodAffinity, SpreadConstraint
 from scheduler.model.extent import Extent
 from scheduler.model.groups import Membership
-from scheduler.model.mounts import NO_MOUNTS, Mounts
+from scheduler.model.mounts import NO_MOUNTS, Mounts, bear_on_placement
 from scheduler.model.node import HOSTNAME, Node
 from scheduler.model.record import Labels, Record, Rule, derived, shared, shared_labels
 from scheduler.model.resources import Requests
@@ -73,6 +74,8 @@ class PodSpec(Rule, frozen=True, weakref=True, gc=True):
     #: How many items it takes to filter the pod, or to put it on a node: resources, tolerations,
     #: ports, volumes, terms, expressions and values. An ordinary pod has up to about ten.
     size: int = 1
+    #: Whether the spec could not be decoded, so that nobody knows what the pod holds on its node.
+    unreadable: bool = False
 
     @property
     def rule_count(self) -> int:
@@ -95,15 +98,13 @@ class PodSpec(Rule, frozen=True, weakref=True, gc=True):
     @classmethod
     def of(cls, pod: wire.Pod) -> Self:
         spec, metadata = pod.spec, pod.metadata
-        node_selector = derived(Selector.of_labels, spec.node_selector)
-        node_affinity = derived(NodeAffinity.of, spec.affinity.node_affinity)
         extent, requests, mounts = Extent.of_pod(spec), Requests.of(pod), Mounts.of(pod)
         containers, ports = (*spec.init_containers, *spec.containers), tuple(_host_ports(spec))
         counts = {
-            limits.RESOURCES: len(requests.actual),
+            limits.RESOURCES: len(requests.actual) + len(requests.overflow),
             limits.TOLERATIONS: len(spec.tolerations),
             limits.HOST_PORTS: len(ports),
-            limits.VOLUMES: len(mounts.claims) + max(len(mounts.disks), len(mounts.attachables)),
+            limits.VOLUMES: mounts.count,
             limits.CONTAINERS: len(containers),
         }
         refusal = (
@@ -111,6 +112,18 @@ class PodSpec(Rule, frozen=True, weakref=True, gc=True):
             or limits.LABELS.refusal(len(metadata.labels))
             or extent.refusal
         )
+        # Berth never places such a pod, so it only has to allow for wherever another may put it.
+        if len(spec.tolerations) > limits.TOLERATIONS.most:
+            spec = replace(spec, tolerations=(wire.Toleration(operator="Exists"),))
+        if extent.refusal:
+            pod_affinity = PodAffinity.past_a_limit(spec.affinity, metadata.namespace)
+            spec = replace(
+                spec, node_selector={}, affinity=wire.Affinity(), topology_spread_constraints=()
+            )
+        else:
+            pod_affinity = derived(PodAffinity.of, spec.affinity, metadata.namespace)
+        node_selector = derived(Selector.of_labels, spec.node_selector)
+        node_affinity = derived(NodeAffinity.of, spec.affinity.node_affinity)
         return cls(
             scheduler_name=spec.scheduler_name,
             priority=spec.priority,
@@ -119,15 +132,15 @@ class PodSpec(Rule, frozen=True, weakref=True, gc=True):
             can_end=spec.restart_policy in ("Never", "OnFailure"),
             grace_period=spec.termination_grace_period_seconds,
             pinned=_pinned(metadata, node_selector, node_affinity),
-            gates=tuple(gate.name for gate in spec.scheduling_gates),
+            gates=tuple(gate.name for gate in spec.scheduling_gates[: limits.GATES]),
             requests=requests,
             host_ports=ports,
             mounts=mounts,
-            images=tuple(_tagged(container.image) for container in containers),
+            images=tuple(_tagged(c.image) for c in containers[: limits.CONTAINERS.most]),
             tolerations=shared(spec.tolerations),
             node_selector=node_selector,
             node_affinity=node_affinity,
-            pod_affinity=derived(PodAffinity.of, spec.affinity, metadata.namespace),
+            pod_affinity=pod_affinity,
             spread=tuple(_spread(spec, metadata.labels)),
             controller=_controller(metadata),
             group=Membership.of(metadata),
@@ -160,6 +173,8 @@ class Pod(Record, frozen=True):
     deletion_due: float | None = None
     #: Whether its phase is still Pending.
     starting: bool = False
+    #: Whether it has the condition `Ready`.
+    ready: bool = False
     resource_version: str = ""
     generation: int = 0
     #: The stored `PodScheduled` condition of a pod that has no node yet.
@@ -192,7 +207,7 @@ class _Specs:
         self._last: tuple[wire.Pod, PodSpec] | None = None
 
     def of(self, pod: wire.Pod) -> PodSpec:
-        if Mounts.of(pod) is not NO_MOUNTS:
+        if bear_on_placement(pod.spec.volumes):
             return self.share(PodSpec.of(pod))  # A claim may be named after the pod.
         # Replicas mostly come in a row, and comparing is far cheaper than reading a spec again.
         template, last = _template(pod), self._last
@@ -208,10 +223,11 @@ class _Specs:
 _POD = msgspec.json.Decoder(wire.Pod)
 _OUTLINE = msgspec.json.Decoder(wire.PodOutline)
 _SPECS = _Specs()
+_TYPE_AND_STATUS = attrgetter("type", "status")
 
 
 def decode_pod(data: bytes | msgspec.Raw) -> Pod:
-    """Read a pod. One whose spec cannot be read comes back marked, so that it stays Pending."""
+    """Read a pod. One whose spec cannot be read comes back marked as `unreadable`."""
     try:
         pod = _POD.decode(data)
         spec = _SPECS.of(pod)
@@ -220,7 +236,8 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
             spec = _SPECS.share(replace(spec, group=None))
     except ValueError as error:
         outline = _OUTLINE.decode(data)
-        spec = PodSpec(outline.spec.scheduler_name, unevaluated=(f"this spec ({error})",))
+        why = f"this spec ({error})"
+        spec = PodSpec(outline.spec.scheduler_name, unevaluated=(why,), unreadable=True)
         return _pod(outline.metadata, spec, outline.spec.node_name, wire.PodStatus())
     return _pod(pod.metadata, spec, pod.spec.node_name, pod.status)
 
@@ -256,6 +273,7 @@ def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.
         started=status.start_time.timestamp() if status.start_time else None,
         deletion_due=datetime.fromisoformat(deleted).timestamp() if deleted else None,
         starting=status.phase == "Pending",
+        ready=bool(conditions) and ("Ready", "True") in map(_TYPE_AND_STATUS, conditions),
         resource_version=metadata.resource_version,
         generation=metadata.generation,
         scheduled_condition=(
@@ -266,9 +284,8 @@ def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.
 
 def _spread(spec: wire.PodSpec, labels: Labels) -> Iterator[SpreadConstraint]:
     for constraint in spec.topology_spread_constraints:
-        yield derived(
-            SpreadConstraint.of, constraint, labels if constraint.match_label_keys else {}
-        )
+        own = {key: labels[key] for key in constraint.match_label_keys if key in labels}
+        yield derived(SpreadConstraint.of, constraint, own)
 
 
 def _host_ports(spec: wire.PodSpec) -> Iterator[HostPort]:

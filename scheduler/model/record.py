@@ -6,6 +6,8 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from scheduler.model import limits
+
 Labels = Mapping[str, str]
 _T = TypeVar("_T", bound=Hashable)
 _Parts = TypeVarTuple("_Parts")
@@ -70,6 +72,8 @@ _LABELS_IN_USE: WeakValueDictionary[int, _SharedLabels] = WeakValueDictionary()
 
 def shared_labels(labels: Labels) -> Labels:
     """The copy that replicas hold between them, for as long as one of them is left."""
+    if len(labels) > limits.LABELS.most:
+        return labels
     digest = hash(tuple(labels.items()))
     known = _LABELS_IN_USE.get(digest)
     if known is None or known != labels:

@@ -1,9 +1,10 @@
 """What a pod asks of a node. Amounts are millicores for cpu, and whole units for the rest."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
 
-from scheduler.model import wire
+from scheduler.model import limits, wire
 from scheduler.model.quantity import parse_milli
 from scheduler.model.record import Rule, derived, shared
 
@@ -11,6 +12,7 @@ CPU = "cpu"
 MEMORY = "memory"
 EPHEMERAL_STORAGE = "ephemeral-storage"
 PODS = "pods"
+BASIC = CPU, MEMORY, EPHEMERAL_STORAGE
 
 Amounts = tuple[tuple[str, int], ...]
 _Milli = dict[str, int]
@@ -37,16 +39,25 @@ class _Sizes(NamedTuple):
 
 
 class Requests(Rule, frozen=True):
-    #: What the pod holds on a node. Resources at zero are left out.
+    #: What the pod holds on a node, but for `overflow`. Resources at zero are left out.
     actual: Amounts = ()
     #: Its cpu and memory as NodeResourcesFit's score counts them once it is placed.
     nonzero: Amounts = ()
     #: What that score counts for the pod being placed: kube-scheduler 1.34 overlooks
     #: pod-level requests there.
     incoming: Amounts = ()
+    #: Past the limit on resources, all but cpu, memory and ephemeral storage, sorted. Look them up
+    #: with `of_resource`: there may be tens of thousands.
+    overflow: Amounts = ()
 
     def of_resource(self, name: str) -> int:
-        return 1 if name == PODS else dict(self.actual).get(name, 0)
+        if name == PODS:
+            return 1
+        return dict(self.actual).get(name) or (self.in_overflow(name) if self.overflow else 0)
+
+    def in_overflow(self, name: str) -> int:
+        index = bisect_left(self.overflow, (name,))
+        return dict(self.overflow[index : index + 1]).get(name, 0)
 
     @classmethod
     def of(cls, pod: wire.Pod) -> Self:
@@ -67,15 +78,22 @@ class Requests(Rule, frozen=True):
             for name, amount in _parse(whole).items()
             if name in (CPU, MEMORY) or name.startswith("hugepages-")
         }
-        actual = _sum(_peak(containers, {}) | pod_level, overhead)
-        nonzero = incoming = _sum(_peak(containers, _STAND_INS), overhead)
+        peak = _peak(containers)
+        actual = _sum(peak | pod_level, overhead)
+        nonzero = incoming = _sum(peak | _peak_with(_STAND_INS, containers), overhead)
         if pod_level:
             unnamed = {name: amount for name, amount in _STAND_INS.items() if name not in actual}
-            nonzero = _sum(_peak(containers, unnamed) | pod_level, overhead)
+            nonzero = _sum(peak | _peak_with(unnamed, containers) | pod_level, overhead)
+        overflow: Amounts = ()
+        if sum(map(bool, actual.values())) > limits.RESOURCES.most:
+            rest = [(n, -(-a // 1000)) for n, a in actual.items() if a > 0 and n not in BASIC]
+            overflow = tuple(sorted(rest))
+            actual = incoming = {name: actual.get(name, 0) for name in BASIC}
         return cls(
             actual=_round_up(actual),
             nonzero=_round_up({name: nonzero.get(name, 0) for name in _STAND_INS}),
             incoming=_round_up(incoming),
+            overflow=overflow,
         )
 
 
@@ -98,17 +116,28 @@ def _container_requests(sizes: _Sizes) -> list[tuple[_Milli, bool]]:
     ] + [(resizable(c), True) for c in sizes.containers]
 
 
-def _peak(containers: Iterable[tuple[_Milli, bool]], stand_ins: _Milli) -> _Milli:
+def _peak(containers: Iterable[tuple[_Milli, bool]]) -> _Milli:
     """The most that the containers need at any one time."""
     running: _Milli = {}
     peak: _Milli = {}
     for requests, keeps_running in containers:
-        together = _sum(running, stand_ins | requests)
-        if keeps_running:
-            running = together
-        else:
-            peak = _max(peak, together)
-    return _max(peak, running)
+        for name, amount in requests.items():
+            together = running.get(name, 0) + amount
+            if keeps_running:
+                running[name] = together
+            if together >= peak.get(name, 0):
+                peak[name] = together
+    return peak
+
+
+def _peak_with(stand_ins: _Milli, containers: Iterable[tuple[_Milli, bool]]) -> _Milli:
+    """The peak of the resources that have a stand-in, for containers that do not name them."""
+    return _peak(
+        [
+            ({name: requests.get(name, amount) for name, amount in stand_ins.items()}, stays)
+            for requests, stays in containers
+        ]
+    )
 
 
 def _parse(quantities: wire.Quantities) -> _Milli:

@@ -11,7 +11,8 @@ _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,63}")
 _OPPOSITES = {"NotIn": "In", "DoesNotExist": "Exists"}
 # The parts of a selector grow with the square of their number.
-_MOST_EXCEPTIONS = 8
+_MOST_EXCEPTIONS = 3
+_LONGEST_QUOTED = 100
 
 
 def int64(text: str) -> int | None:
@@ -115,7 +116,7 @@ def expression_problem(expression: wire.Expression) -> str | None:
         return f"{operator!r} is not an operator"
     for value in values:
         if not _LABEL_VALUE.fullmatch(value):
-            return f"{value!r} is not a valid label value"
+            return f"{value[:_LONGEST_QUOTED]!r} is not a valid label value"
     return None
 
 

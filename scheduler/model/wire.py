@@ -310,8 +310,15 @@ class SelectsByLabelSelector(Object, frozen=True):
 class BudgetStatus(Wire, frozen=True):
     observed_generation: int = 0
     disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
     disrupted_pods: dict[str, str | None] = {}
 
 
-class PodDisruptionBudget(SelectsByLabelSelector, frozen=True):
+class BudgetSpec(LabelSelectorSpec, frozen=True):
+    unhealthy_pod_eviction_policy: str | None = None
+
+
+class PodDisruptionBudget(Object, frozen=True):
+    spec: BudgetSpec = BudgetSpec()
     status: BudgetStatus = BudgetStatus()

@@ -3,6 +3,7 @@
 import msgspec
 
 from scheduler.model import wire
+from scheduler.model.extent import Extent
 from scheduler.model.record import Labels, Record, shared
 from scheduler.model.selectors import EVERYTHING, Selector
 
@@ -35,11 +36,14 @@ def decode_namespace(data: bytes | msgspec.Raw) -> Namespace:
 
 
 def decode_workload(kind: str, data: bytes | msgspec.Raw) -> Workload:
+    """A selector that is past a limit is read as empty, so no pods spread by it."""
+    given: wire.LabelSelector | None
     if kind in ("Service", "ReplicationController"):
         by_set = msgspec.json.decode(data, type=wire.SelectsByLabelSet)
-        metadata, selector = by_set.metadata, Selector.of_labels(by_set.spec.selector)
+        metadata, given = by_set.metadata, wire.LabelSelector(by_set.spec.selector)
     else:
         by_selector = msgspec.json.decode(data, type=wire.SelectsByLabelSelector)
         metadata, given = by_selector.metadata, by_selector.spec.selector
-        selector = Selector.of(given) if given else EVERYTHING
+    usable = given and not Extent.of_selectors([given]).refusal
+    selector = Selector.of(given) if usable else EVERYTHING
     return Workload(kind, shared(metadata.namespace), metadata.name, selector)

@@ -1,13 +1,14 @@
 """Places a pod near some pods and away from others, by its own terms and by theirs."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from itertools import chain
 
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.model.affinity import AffinityTerm
+from scheduler.model import limits
+from scheduler.model.affinity import AffinityTerm, PodAffinity
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import NOTHING, all_of
 from scheduler.plugins.plugin import (
@@ -22,11 +23,24 @@ from scheduler.plugins.plugin import (
 )
 from scheduler.state.changes import Change, NamespaceChange, NodeChange, PodChange
 from scheduler.state.label_index import PodQuery
-from scheduler.state.traits import Form, HeldTerm, Stance
+from scheduler.state.traits import Form, HeldTerm, Stance, Trait
 from scheduler.state.vectors import Indexes, Mask, Vector
 
 NO_COMPANY = "node(s) didn't match pod affinity rules"
+OBJECTED = "node(s) didn't satisfy existing pods anti-affinity rules"
+PAST_A_LIMIT = "node(s) were near pods whose required anti-affinity is past Berth's limit"
+_TOO_LARGE = (
+    f"{PAST_A_LIMIT} of {limits.TERMS.most:,} terms or {limits.EXPRESSIONS.most:,} expressions "
+    f"or {limits.VALUES.most:,} values in one pod"
+)
+_TOO_MANY = f"{PAST_A_LIMIT} of {{:,}} selectors and expressions from one namespace"
+# A parked pod with more objections to it is told from others by its labels.
+_FEW_OBJECTIONS = 32
+# A term's parts cost a search at most this many times the term's own size.
+_MOST_GROWTH = 5
 
+#: A topology key, something that placed pods hold, and its weight.
+_Held = tuple[str, Trait, int]
 #: A topology key, and a figure per node to be summed over each of its domains.
 _Tally = tuple[str, Vector]
 
@@ -45,12 +59,30 @@ class InterPodAffinity(Filter, Scorer):
                 ((key, pods.count(query)) for key, query in foes),
                 lambda: ((key, pods.mark(query)) for key, query in foes),
             )
-        if objections := self._objections_to(pod):
+        for reason, held in self._objections_to(pod).items():
             yield self._keeping_apart(
-                "node(s) didn't satisfy existing pods anti-affinity rules",
-                self._weighed(objections),
-                lambda: ((h.term.topology_key, h.weight * pods.mark_with(h)) for h in objections),
+                reason, _by_key(held, pods.weigh), partial(_by_key, held, pods.mark_weighed)
             )
+
+    def _objections_to(self, pod: Pod) -> dict[str, list[_Held]]:
+        """Placed pods' required anti-affinity that forbids the pod, by reason.
+
+        What is past a limit is not tried, and is taken to forbid it. Its owner could have written
+        one term that does, so that gives nobody more power than they had.
+        """
+        pods, keys = self.cluster.pods, self.cluster.nodes.label_keys
+        found, untried = pods.objections.search(pod, keys)
+        objections: dict[str, list[_Held]] = {}
+        if found and (held := self._covering(found, pod)):
+            objections[OBJECTED] = [(h.term.topology_key, h, h.weight) for h in held]
+        for terms in untried:
+            reason = _TOO_MANY.format(terms.owner.allowance(pod.namespace))
+            objections.setdefault(reason, []).append((terms.topology_key, terms, 1))
+        for outline in pods.outlines:
+            if outline.may_forbid(pod.namespace, pod.labels):
+                for key in outline.topology_keys.intersection(keys):
+                    objections.setdefault(_TOO_LARGE, []).append((key, outline, 1))
+        return objections
 
     def _keeping_apart(
         self, reason: str, counts: Iterable[_Tally], marks: Callable[[], Iterable[_Tally]]
@@ -97,16 +129,24 @@ class InterPodAffinity(Filter, Scorer):
     def minds(self, pod: Pod) -> Hint | None:
         affinity = pod.spec.pod_affinity
         queries = [self._query(term) for term in (*affinity.required, *affinity.forbidden)]
-        return lambda other: any(q.matches(other) for q in queries) or self._objects(other, pod)
+        # A gang's members are many, and mostly alike.
+        objects = cache(partial(self._objects, pod=pod))
+        return lambda other: (
+            any(query.matches(other) for query in queries) or objects(other.spec.pod_affinity)
+        )
 
     def concerns(self, pod: Pod) -> Hashable:
         # Its labels matter only through the objections to it that stand now: one that comes
         # later cannot be what it waits for.
-        held = frozenset(self._objections_to(pod))
-        nominees = frozenset(n.uid for n in self.cluster.nominations if self._objects(n, pod))
+        held = [rule for each in self._objections_to(pod).values() for _, rule, _ in each]
+        objects = cache(partial(self._objects, pod=pod))
+        nominees = [n.uid for n in self.cluster.nominations if objects(n.spec.pod_affinity)]
         # A part is shared by terms with different exceptions, so it does not say whose they are.
-        in_parts = any(each.form is Form.PART for each in held)
-        return pod.namespace, held, nominees, frozenset(pod.labels.items() if in_parts else ())
+        if len(held) + len(nominees) > _FEW_OBJECTIONS or not all(
+            isinstance(each, HeldTerm) and each.form is not Form.PART for each in held
+        ):
+            return pod.namespace, frozenset(pod.labels.items())
+        return pod.namespace, frozenset(held), frozenset(nominees)
 
     def follows(self, pod: Pod) -> Iterator[Following]:
         def query(*terms: AffinityTerm) -> PodQuery:
@@ -125,14 +165,39 @@ class InterPodAffinity(Filter, Scorer):
         match change:
             case NodeChange(relabelled=True) | NamespaceChange():
                 return any_pod
-            case PodChange(departed=gone) if gone and gone.spec.pod_affinity.forbidden:
-                return partial(self._objects, gone)
+            case PodChange(departed=gone) if gone:
+                affinity = gone.spec.pod_affinity
+                if affinity.forbidden or affinity.outline:
+                    return self._rid_of(gone)
         return None
 
-    def _objects(self, other: Pod, pod: Pod) -> bool:
+    def _rid_of(self, gone: Pod) -> Hint:
+        """Pick out the pods that a departed pod's required anti-affinity may have kept waiting."""
+        affinity = gone.spec.pod_affinity
+        if affinity.outline:
+            return partial(self._objects, affinity)
+        size = sum(
+            1 + len(term.selector.requirements) + len(term.namespace_selector.requirements)
+            for term in affinity.forbidden
+        )
+        if size > limits.LARGE:
+            home = frozenset([gone.namespace])
+            at_home = all(term.listed == home for term in affinity.forbidden)
+            return (lambda pod: pod.namespace in home) if at_home else any_pod
+        terms, keys = self.cluster.pods.objections, self.cluster.nodes.label_keys
+        return lambda pod: (
+            self._objects(affinity, pod)
+            # With that pod's terms, its namespace's may have been too many to try.
+            or terms.headroom(gone.namespace, pod, keys) < _MOST_GROWTH * size
+        )
+
+    def _objects(self, affinity: PodAffinity, pod: Pod) -> bool:
+        if affinity.outline:
+            return affinity.outline.may_forbid(pod.namespace, pod.labels)
+        labels = self.cluster.namespaces.labels(pod.namespace)
         return any(
-            term.selector.matches(pod.labels) and self._covers(term, pod)
-            for term in other.spec.pod_affinity.forbidden
+            term.selector.matches(pod.labels) and term.covers(pod.namespace, labels)
+            for term in affinity.forbidden
         )
 
     def score(self, pod: Pod, rows: Indexes) -> Vector | None:
@@ -140,30 +205,26 @@ class InterPodAffinity(Filter, Scorer):
         if args.ignore_preferred_terms_of_existing_pods and not pod.spec.pod_affinity.preferred:
             return None
         own = pod.spec.pod_affinity.preferred
-        terms = self._terms_about(pod)
-        wishes = [held for held in terms if held.stance is Stance.PREFERS]
+        pods = self.cluster.pods
+        # Terms that are too many to try sway no score.
+        found, _ = pods.wishes.search(pod, self.cluster.nodes.label_keys)
         hard_weight = args.hard_pod_affinity_weight
-        needs = [held for held in terms if held.stance is Stance.REQUIRES and hard_weight]
-        if not (own or wishes or needs):
+        wishes: list[_Held] = [
+            (held.term.topology_key, held, held.weight * times)
+            for held in (self._covering(found, pod) if found else ())
+            if (times := 1 if held.stance is Stance.PREFERS else hard_weight)
+        ]
+        if not (own or wishes):
             return None
-        count = self.cluster.pods.count
         pulls = chain(
-            ((term.topology_key, weight * count(self._query(term))) for weight, term in own),
-            self._weighed(wishes),
-            ((key, hard_weight * per_node) for key, per_node in self._weighed(needs)),
+            ((term.topology_key, weight * pods.count(self._query(term))) for weight, term in own),
+            _by_key(wishes, pods.weigh),
         )
         pull = self._pooled(pulls).take(rows)
         pull -= pull.min()
         pull /= max(1, pull.max())
         pull *= MAX_SCORE
         return np.floor(pull, out=pull)
-
-    def _weighed(self, terms: Iterable[HeldTerm]) -> Iterator[_Tally]:
-        by_key: dict[str, list[HeldTerm]] = {}
-        for held in terms:
-            by_key.setdefault(held.term.topology_key, []).append(held)
-        for key, alike in by_key.items():
-            yield key, self.cluster.pods.weigh(alike)
 
     def _pooled(self, tallies: Iterable[_Tally]) -> Vector:
         """For each node, the sum of the tallies in its domains."""
@@ -179,19 +240,24 @@ class InterPodAffinity(Filter, Scorer):
         if len(terms) == 1:
             return PodQuery(terms[0].selector, self.cluster.namespaces.searched_by(terms[0]))
         searched = [self.cluster.namespaces.searched_by(term) for term in terms]
-        limits = [namespaces for namespaces in searched if namespaces is not None]
+        bounds = [namespaces for namespaces in searched if namespaces is not None]
         return PodQuery(
             all_of(term.selector for term in terms),
-            frozenset.intersection(*limits) if limits else None,
+            frozenset.intersection(*bounds) if bounds else None,
         )
 
-    def _terms_about(self, pod: Pod) -> list[HeldTerm]:
-        """In parts, so their weights mean something only when summed."""
-        held = self.cluster.pods.terms_selecting(pod, self.cluster.nodes.label_keys, Form.PART)
-        return [each for each in held if self._covers(each.term, pod)]
+    def _covering(self, found: Iterable[HeldTerm], pod: Pod) -> list[HeldTerm]:
+        """Those that cover the pod's namespace. In parts, their weights only count when summed."""
+        labels = self.cluster.namespaces.labels(pod.namespace)
+        return [held for held in found if held.term.covers(pod.namespace, labels)]
 
-    def _objections_to(self, pod: Pod) -> list[HeldTerm]:
-        return [held for held in self._terms_about(pod) if held.stance is Stance.FORBIDS]
 
-    def _covers(self, term: AffinityTerm, pod: Pod) -> bool:
-        return term.covers(pod.namespace, self.cluster.namespaces.labels(pod.namespace))
+def _by_key(
+    held: Iterable[_Held], total: Callable[[list[tuple[Trait, int]]], Vector]
+) -> Iterator[_Tally]:
+    """Sum the weights under each topology key."""
+    by_key: dict[str, list[tuple[Trait, int]]] = {}
+    for key, rule, weight in held:
+        by_key.setdefault(key, []).append((rule, weight))
+    for key, weighted in by_key.items():
+        yield key, total(weighted)

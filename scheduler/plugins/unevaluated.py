@@ -1,10 +1,14 @@
-"""Holds back a pod that needs something Berth does not evaluate. It cannot be turned off."""
+"""Holds back what Berth cannot judge: a pod, or a node that runs one. It cannot be turned off."""
 
 from collections.abc import Hashable, Iterator
 
 from scheduler.model.pod import Pod
-from scheduler.plugins.plugin import Filter, Hint, Rejection
-from scheduler.state.changes import Change
+from scheduler.plugins.plugin import Filter, Hint, Rejection, any_pod
+from scheduler.state.changes import Change, NodeChange, PodChange
+from scheduler.state.traits import Unreadable
+
+_UNREADABLE = Unreadable()
+UNREADABLE_POD = "node(s) had a pod whose spec Berth cannot read"
 
 
 class UnevaluatedFields(Filter):
@@ -21,10 +25,17 @@ class UnevaluatedFields(Filter):
         )
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
-        return iter(())
+        # Nobody knows what such a pod holds, so nobody knows what is left.
+        if self.cluster.pods.any_with(_UNREADABLE):
+            yield Rejection(UNREADABLE_POD, self.cluster.pods.count_with(_UNREADABLE) > 0)
 
     def concerns(self, pod: Pod) -> Hashable:
         return None
 
     def hint(self, change: Change) -> Hint | None:
+        match change:
+            case PodChange(old, _) if old and old.spec.unreadable:
+                return any_pod
+            case NodeChange(None, _) if self.cluster.pods.any_with(_UNREADABLE):
+                return any_pod
         return None

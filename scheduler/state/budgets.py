@@ -1,28 +1,39 @@
 """Which pods each PodDisruptionBudget covers, and how many of them it can still spare."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from scheduler.model import limits
 from scheduler.model.budgets import Budget
 from scheduler.model.pod import Pod
+from scheduler.model.selectors import EVERYTHING
 from scheduler.state.label_index import PodQuery
+from scheduler.state.numbering import Numbering
 from scheduler.state.pods import PodTable
 from scheduler.state.selector_index import SelectorIndex
-from scheduler.state.vectors import Indexes, Vector
+from scheduler.state.vectors import Indexes, Mask, Vector, padded
 
 #: A status that never reflects an eviction, as of a pod that was not ready, is believed again
 #: after this long. The disruption controller gives its own `disruptedPods` the same time.
 CHARGE_SECONDS = 120.0
 
+# Budgets are numbered. The first three numbers are no budget at all, and two that allow nothing,
+# which stand in for the budgets of a pod that has too many.
+_NONE, _STAND_INS = 0, [1, 2]
+_RESERVED = ("", "none"), ("", "first stand-in"), ("", "second stand-in")
+_STATUS = np.dtype(
+    [("allowed", np.float64), ("current", np.bool_), ("spares_unready", np.bool_),
+     ("has_selector", np.bool_)]
+)  # fmt: skip
+
 
 @dataclass(slots=True, eq=False)
 class _Account:
     budget: Budget
-    #: The slots of its pods, less those that its status already counts as disrupted.
-    members: set[int] = field(default_factory=set)
+    number: int
     #: Berth's own evictions that the status does not reflect yet: name and time, by UID.
     charges: dict[str, tuple[str, float]] = field(default_factory=dict)
 
@@ -37,67 +48,157 @@ class Coverage(NamedTuple):
 
 
 class BudgetTable:
+    """Each pod has room for a few budgets, so memory does not grow with pods times budgets."""
+
     def __init__(self, pods: PodTable) -> None:
         self._pods = pods
         self._accounts: dict[tuple[str, str], _Account] = {}
+        self._charged: dict[_Account, None] = {}
         self._index: SelectorIndex[_Account] = SelectorIndex()
+        self._numbers: Numbering[tuple[str, str]] = Numbering()
+        for key in _RESERVED:
+            self._numbers.acquire(key)
+        #: By number.
+        self._status = np.zeros(len(_RESERVED), _STATUS)
+        self._status["has_selector"] = True
+        #: A row a slot, with the numbers of its budgets, less those that count it as disrupted.
+        self._covering = np.zeros((0, limits.BUDGETS), np.int32)
+        #: By slot, the pods with stand-ins whose namespace has lost a budget since.
+        self._to_review: Mask = np.zeros(0, np.bool_)
 
     def set(self, key: tuple[str, str], budget: Budget | None) -> Budget | None:
         """Return what stood there before."""
-        old = self._accounts.pop(key, None)
-        if old:
-            self._index.remove(old)
-        if budget:
-            account = self._accounts[key] = _Account(budget)
-            namespace = frozenset([budget.namespace])
-            self._index.add(account, budget.selector, namespace)
-            account.members = self._pods.select(PodQuery(budget.selector, namespace))
-            if budget.disrupted:
-                spent = [s for s in account.members if self._pods.at(s).name in budget.disrupted]
-                account.members.difference_update(spent)
-            for uid, (name, time) in old.charges.items() if old else ():
-                pod = self._pods.get(uid)
-                if pod and not pod.terminating and name not in budget.disrupted:
-                    account.charges[uid] = name, time
-        return old.budget if old else None
+        self._make_room()
+        account = self._accounts.get(key)
+        old = account.budget if account else None
+        same_pods = (
+            old and budget and (old.selector, old.disrupted) == (budget.selector, budget.disrupted)
+        )
+        if account and not same_pods:
+            self._uncover(account)
+        if budget is None:
+            if account:
+                del self._accounts[key]
+                self._charged.pop(account, None)
+                self._numbers.release(account.number)
+            return old
+        if account is None:
+            account = self._accounts[key] = _Account(budget, self._numbers.acquire(key))
+        self._take_status(account, budget)
+        if not same_pods:
+            self._cover(account)
+        return old
+
+    def _take_status(self, account: _Account, budget: Budget) -> None:
+        account.budget = budget
+        if account.number == len(self._status):
+            self._status = np.append(self._status, np.zeros(account.number, _STATUS))
+        has_selector = bool(budget.selector.requirements)
+        status = budget.allowed, budget.current, budget.spares_unready, has_selector
+        self._status[account.number] = status
+        for uid, (name, _) in list(account.charges.items()):
+            pod = self._pods.get(uid)
+            if not pod or pod.terminating or name in budget.disrupted:
+                del account.charges[uid]
+
+    def _cover(self, account: _Account) -> None:
+        budget, covering = account.budget, self._covering
+        namespace = frozenset([budget.namespace])
+        self._index.add(account, budget.selector, namespace)
+        slots = self._pods.find(PodQuery(budget.selector, namespace))
+        slots = slots[covering[slots, 0] != _STAND_INS[0]]
+        if budget.disrupted:
+            names = (self._pods.at(slot).name for slot in slots.tolist())
+            slots = slots[~np.fromiter(map(budget.disrupted.__contains__, names), np.bool_)]
+        places = covering[slots].argmin(axis=1)
+        full = covering[slots, places] != _NONE
+        covering[slots, places] = account.number
+        self._give_stand_ins(slots[full])
+
+    def _uncover(self, account: _Account) -> None:
+        self._index.remove(account)
+        namespace = frozenset([account.budget.namespace])
+        slots = self._pods.find(PodQuery(account.budget.selector, namespace))
+        rows = self._covering[slots]
+        self._covering[slots] = np.where(rows == account.number, _NONE, rows)
+        # One that it did not select may have had stand-ins for the cost of the search alone.
+        if (crowded := self._covering[:, 0] == _STAND_INS[0]).any():
+            nearby = self._pods.find(PodQuery(EVERYTHING, namespace))
+            self._to_review[nearby] |= crowded[nearby]
+
+    def _give_stand_ins(self, slots: Indexes | int) -> None:
+        self._covering[slots] = _NONE
+        self._covering[slots, : len(_STAND_INS)] = _STAND_INS
+
+    def _make_room(self) -> None:
+        if (more := len(self._pods.columns.rows) - len(self._covering)) > 0:
+            self._covering = np.pad(self._covering, ((0, more), (0, 0)))
+            self._to_review = padded(self._to_review, len(self._covering))
+
+    def _accounts_of(self, pod: Pod) -> Sequence[_Account] | None:
+        """None where the budgets are past a limit."""
+        if self._index.cost(pod.namespace, pod.labels) > limits.SEARCH_AT_HOME:
+            return None
+        accounts = self._index.matching(pod.namespace, pod.labels)
+        return accounts if len(accounts) <= limits.BUDGETS else None
 
     def add_pod(self, pod: Pod, slot: int) -> None:
-        for account in self._index.matching(pod.namespace, pod.labels):
+        if not self._accounts:
+            return
+        if slot >= len(self._covering):
+            self._make_room()
+        if (accounts := self._accounts_of(pod)) is None:
+            self._give_stand_ins(slot)
+            return
+        for place, account in enumerate(accounts):
             if pod.name not in account.budget.disrupted:
-                account.members.add(slot)
+                self._covering[slot, place] = account.number
 
-    def remove_pod(self, pod: Pod, slot: int) -> None:
-        for account in self._index.matching(pod.namespace, pod.labels):
-            account.members.discard(slot)
+    def remove_pod(self, slot: int) -> None:
+        if slot < len(self._covering):
+            self._covering[slot] = _NONE
+            self._to_review[slot] = False
 
     def charge(self, victim: Pod, now: float) -> None:
-        for account in self._index.matching(victim.namespace, victim.labels):
-            live = {u: c for u, c in account.charges.items() if c[1] > now - CHARGE_SECONDS}
-            account.charges = live | {victim.uid: (victim.name, now)}
+        for account in self._accounts_of(victim) or ():
+            if victim.ready or not account.budget.spares_unready:
+                account.charges[victim.uid] = victim.name, now
+                self._charged[account] = None
 
     def refund(self, victim: Pod) -> None:
-        for account in self._index.matching(victim.namespace, victim.labels):
+        for account in self._accounts_of(victim) or ():
             account.charges.pop(victim.uid, None)
 
     def coverage(self, now: float, *, strict: bool) -> Coverage:
         """`strict` reads budgets as the Eviction API does, and not as kube-scheduler does."""
-        members, allowed = [], []
-        for account in self._accounts.values():
-            budget = account.budget
-            if strict:
-                members.append(account.members)
-            elif budget.selector.requirements:
-                members.append(self._pods.labelled_among(account.members))
-            else:
-                continue
-            left = budget.allowed if budget.current or not strict else 0
-            if account.charges:
-                left -= sum(time > now - CHARGE_SECONDS for _, time in account.charges.values())
-            allowed.append(left)
-        sizes = np.fromiter(map(len, members), np.intp, len(members))
-        slots = np.fromiter(chain.from_iterable(members), np.intp, sizes.sum())
-        budgets = np.repeat(np.arange(len(members)), sizes)
+        self._review()
+        columns, status = self._pods.columns, self._status
+        (places,) = (self._covering.ravel() != _NONE).nonzero()
+        slots, budgets = places // limits.BUDGETS, self._covering.take(places).astype(np.intp)
+        allowed = status["allowed"] * (status["current"] | (not strict))
         if strict:
-            counted = self._pods.columns.disruptable[slots]
-            slots, budgets = slots[counted], budgets[counted]
-        return Coverage(slots, budgets, np.array(allowed, np.float64))
+            # The Eviction API refuses a pod with two budgets before it asks whether it is ready.
+            sole = np.bincount(slots)[slots] == 1
+            spared = sole & status["spares_unready"][budgets] & ~columns.ready[slots]
+            counted = columns.disruptable[slots] & ~spared
+        else:
+            counted = status["has_selector"][budgets] & columns.labelled[slots]
+        for account in list(self._charged):
+            charges = account.charges.items()
+            account.charges = {uid: c for uid, c in charges if c[1] > now - CHARGE_SECONDS}
+            allowed[account.number] -= len(account.charges)
+            if not account.charges:
+                del self._charged[account]
+        return Coverage(slots[counted], budgets[counted], allowed)
+
+    def _review(self) -> None:
+        """Find the budgets of pods that may no longer have too many, as far as a search allows."""
+        left = limits.SEARCH_AT_HOME
+        for slot in np.flatnonzero(self._to_review).tolist():
+            pod = self._pods.at(slot)
+            self.remove_pod(slot)
+            self.add_pod(pod, slot)
+            cost = self._index.cost(pod.namespace, pod.labels)
+            left -= 1 + min(cost, limits.SEARCH_AT_HOME)
+            if left <= 0:
+                break

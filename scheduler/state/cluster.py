@@ -42,14 +42,14 @@ class Cluster:
         self.nodes = NodeTable()
         self.resources = ResourceTable()
         self.images = ImageTable()
-        self.pods = PodTable()
+        self.pods = PodTable(self.resources.is_offered)
         self.demand = DemandTable()
         self.nominations = NominationTable()
         self.budgets = BudgetTable(self.pods)
         self.groups = GroupTable(self.pods)
         self.volumes = VolumeTable(self.nodes, self.pods)
         self.rejections = RejectionTable()
-        self.namespaces = NamespaceTable()
+        self.namespaces = NamespaceTable(self.pods.namespaces)
         self.workloads = WorkloadTable()
         # A node and each of its pods hold the row, since watches are not ordered with each
         # other: a pod may arrive before its node, and outlive it.
@@ -134,7 +134,7 @@ class Cluster:
         if old:
             row = self._rows.numbers[old.node_name]
             slot = self.pods.remove(uid, row)
-            self.budgets.remove_pod(old, slot)
+            self.budgets.remove_pod(slot)
             if old.spec.group:
                 self.groups.remove_pod(old.spec.group.key, slot)
             if old.spec.mounts is not NO_MOUNTS:

@@ -6,6 +6,7 @@ from functools import lru_cache
 import msgspec
 import numpy as np
 
+from scheduler.model import limits
 from scheduler.model.pod import Pod, PodSpec
 from scheduler.model.record import Rule, shared
 from scheduler.model.resources import Amounts, is_extended
@@ -54,7 +55,7 @@ class DemandTable:
         return tally.sample(size, at_most) if tally else ()
 
     def _set(self, shapes: dict[str, Shape], uid: str, pod: Pod | None) -> None:
-        shape = _shape_of(pod.spec) if pod else None
+        shape = _shape_of(pod.spec) if pod and pod.spec.size <= limits.SHAPE else None
         if shape is shapes.get(uid):
             return
         old = self._counted(uid)
@@ -137,6 +138,7 @@ def _shape_of(spec: PodSpec) -> Shape | None:
     return shared(Shape(spec.requests.actual, spec.node_selector, required, spec.tolerations))
 
 
+@lru_cache(maxsize=1)  # A shape is counted under each of its resources in a row.
 def _luck(shape: Shape) -> float:
     """One over a uniform draw. The shape alone decides it, so every process has the same sample."""
     digest = hashlib.blake2b(_spelt(msgspec.to_builtins(shape)).encode(), digest_size=6)

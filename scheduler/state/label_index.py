@@ -1,20 +1,24 @@
 """Finding the placed pods that a selector matches."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, KeysView, Mapping
 from itertools import chain
 
 import numpy as np
 
+from scheduler.model import limits
 from scheduler.model.pod import Pod
 from scheduler.model.record import Rule
 from scheduler.model.selectors import Selector
 from scheduler.state.lru import Lru
-from scheduler.state.vectors import Indexes, Mask
+from scheduler.state.numbering import Numbering
+from scheduler.state.vectors import Indexes, Mask, padded
 
 # Up to this many pods, a look at each is quicker than a pass over a mask of all.
 _FEW = 128
 # Arbitrary. At 150,000 pods a mask takes 190 KB.
 _KEPT_MASKS = 64
+# Up to this many namespaces, their pods are found like those with a label.
+_FEW_NAMESPACES = 8
 # Both are filed like labels, under keys that no label can have.
 _NAMESPACE, _TERMINATING = " namespace", " terminating"
 
@@ -42,6 +46,10 @@ class LabelIndex:
         self._pods = pods
         self._slots: dict[str, dict[str, set[int]]] = {}
         self._size = 0
+        #: The pods past the limit on labels, by namespace. A query tries each of them.
+        self._unindexed: dict[str, set[int]] = {}
+        self._namespaces: Numbering[str] = Numbering()
+        self._namespace_of: Indexes = np.zeros(0, np.intp)
         #: By a label's key and value. None stands for any value.
         self._masks: Lru[tuple[str, str | None], Mask] = Lru(_KEPT_MASKS)
 
@@ -49,12 +57,23 @@ class LabelIndex:
         if slot >= self._size:
             self._size = slot + max(64, slot // 4)
             self._masks.clear()
+            self._namespace_of = padded(self._namespace_of, self._size)
+        self._namespace_of[slot] = self._namespaces.acquire(pod.namespace)
+        if len(pod.labels) > limits.LABELS.most:
+            self._unindexed.setdefault(pod.namespace, set()).add(slot)
+            return
         for key, value in _labels_of(pod):
             values = self._slots.get(key) or self._slots.setdefault(key, {})
             (values.get(value) or values.setdefault(value, set())).add(slot)
         self._update_masks(slot, pod, present=True)
 
     def remove(self, slot: int, pod: Pod) -> None:
+        self._namespaces.release(self._namespaces.numbers[pod.namespace])
+        if len(pod.labels) > limits.LABELS.most:
+            self._unindexed[pod.namespace].remove(slot)
+            if not self._unindexed[pod.namespace]:
+                del self._unindexed[pod.namespace]
+            return
         for key, value in _labels_of(pod):
             values = self._slots[key]
             values[value].remove(slot)
@@ -71,14 +90,28 @@ class LabelIndex:
                     if label in masks:
                         masks[label][slot] = present
 
+    def namespaces(self) -> KeysView[str]:
+        return self._namespaces.numbers.keys()
+
     def in_namespace(self, namespace: str) -> set[int]:
-        return self._slots.get(_NAMESPACE, {}).get(namespace, set())
+        slots = self._slots.get(_NAMESPACE, {}).get(namespace, set())
+        return slots | self._unindexed[namespace] if namespace in self._unindexed else slots
 
     def find(self, query: PodQuery) -> Indexes:
         """The slots of the matching pods."""
+        others = [
+            slot
+            for namespace, slots in self._unindexed.items()
+            if query.namespaces is None or namespace in query.namespaces
+            for slot in slots
+            if query.matches(self._pods[slot])
+        ]
+        return np.append(self._find(query), others) if others else self._find(query)
+
+    def _find(self, query: PodQuery) -> Indexes:
         requirements = query.selector.requirements
         demands = [(r.key, r.values) for r in requirements if r.operator == "In"]
-        if query.namespaces is not None:
+        if query.namespaces is not None and len(query.namespaces) <= _FEW_NAMESPACES:
             demands.append((_NAMESPACE, query.namespaces))
         for key, values in demands:
             holders = self._holders(key, values)
@@ -88,13 +121,21 @@ class LabelIndex:
         return np.flatnonzero(self._mask_of(query))
 
     def _mask_of(self, query: PodQuery) -> Mask:
-        mask = self._with(_NAMESPACE, query.namespaces)
+        mask = self._within(query.namespaces)
         if not query.terminating_too:
             mask &= ~self._with(_TERMINATING, None)
         for r in query.selector.requirements:
             labelled = self._with(r.key, r.values if r.operator in ("In", "NotIn") else None)
             mask &= labelled if r.operator in ("In", "Exists") else ~labelled
         return mask
+
+    def _within(self, namespaces: frozenset[str] | None) -> Mask:
+        if namespaces is None or len(namespaces) <= _FEW_NAMESPACES:
+            return self._with(_NAMESPACE, namespaces)
+        wanted = np.fromiter(map(namespaces.__contains__, self._namespaces.values), np.bool_)
+        if not wanted.any():
+            return self._marking([])
+        return self._kept(_NAMESPACE, None) & wanted.take(self._namespace_of)
 
     def _with(self, key: str, values: Collection[str] | None) -> Mask:
         """The pods that have the key and, unless they are None, one of the values."""

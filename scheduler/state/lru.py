@@ -4,6 +4,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+import msgspec
+
 _K = TypeVar("_K", bound=Hashable)
 _V = TypeVar("_V")
 
@@ -21,9 +23,12 @@ class Lru(Generic[_K, _V]):
             self.entries.move_to_end(key)
         except KeyError:
             self.entries[key] = compute()
-            if len(self.entries) > self._limit:
-                self.drop(next(iter(self.entries)))
+            self._added(key)
         return self.entries[key]
+
+    def _added(self, key: _K) -> None:
+        if len(self.entries) > self._limit:
+            self.drop(next(iter(self.entries)))
 
     def clear(self) -> None:
         for key in list(self.entries):
@@ -33,3 +38,27 @@ class Lru(Generic[_K, _V]):
         del self.entries[key]
         if self._on_evict:
             self._on_evict(key)
+
+
+class RuleLru(Lru[_K, _V]):
+    """Also bounded by the size of its keys, which are rules that a tenant wrote."""
+
+    #: Bytes of JSON. The objects take up to ten times as much.
+    _MOST_BYTES = 2 << 20
+    _ENCODER = msgspec.json.Encoder(enc_hook=lambda _: None)
+
+    def __init__(self, limit: int, on_evict: Callable[[_K], None] | None = None) -> None:
+        super().__init__(limit, on_evict)
+        self._sizes: dict[_K, int] = {}
+        self._bytes = 0
+
+    def _added(self, key: _K) -> None:
+        self._sizes[key] = len(self._ENCODER.encode(key))
+        self._bytes += self._sizes[key]
+        while self._bytes > self._MOST_BYTES and len(self.entries) > 1:
+            self.drop(next(iter(self.entries)))
+        super()._added(key)
+
+    def drop(self, key: _K) -> None:
+        self._bytes -= self._sizes.pop(key)
+        super().drop(key)

@@ -11,7 +11,7 @@ from scheduler.model.pod import PodSpec
 from scheduler.model.selectors import NodeTerm, Requirement, Selector, Topology, int64
 from scheduler.model.taints import Taints, Tolerations, repels
 from scheduler.state.column import Column
-from scheduler.state.lru import Lru
+from scheduler.state.lru import Lru, RuleLru
 from scheduler.state.vectors import Mask, padded
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
@@ -35,7 +35,7 @@ class NodeTable:
         self._labelled: dict[str, dict[int, str]] = {}
         self._label_columns: Lru[str, Column[str]] = Lru(_KEPT_LABEL_COLUMNS)
         self._no_label: Column[str] = Column(0)
-        self._answers: Lru[Hashable, NDArray[Any]] = Lru(_KEPT_ANSWERS)
+        self._answers: Lru[Hashable, NDArray[Any]] = RuleLru(_KEPT_ANSWERS)
 
     def __len__(self) -> int:
         return len(self.rows)

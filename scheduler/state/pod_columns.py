@@ -1,7 +1,7 @@
 """Placed pods as columns, one element a slot, so that preemption can weigh them all at once."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -9,11 +9,11 @@ from scheduler.model.pod import Pod
 from scheduler.state.lru import Lru
 from scheduler.state.vectors import Indexes, Mask, Vector, padded
 
-_KEPT_RESOURCES = 16
+_KEPT_RESOURCES = 32
 
 
 class PodColumns:
-    def __init__(self, pods: Mapping[int, Pod]) -> None:
+    def __init__(self, pods: Mapping[int, Pod], is_offered: Callable[[str], bool]) -> None:
         #: Each pod's node.
         self.rows: Indexes = np.zeros(0, np.intp)
         #: Infinite in a free slot, which so is never of lower priority than anything.
@@ -30,7 +30,9 @@ class PodColumns:
         self.due: Vector = np.zeros(0)
         #: False for the pods that the Eviction API takes without a look at any budget.
         self.disruptable: Mask = np.zeros(0, np.bool_)
-        self._pods = pods
+        self.ready: Mask = np.zeros(0, np.bool_)
+        self.labelled: Mask = np.zeros(0, np.bool_)
+        self._pods, self._is_offered = pods, is_offered
         self._requests: Lru[str, Vector] = Lru(_KEPT_RESOURCES)
         self._priorities: Counter[int] = Counter()
 
@@ -47,6 +49,7 @@ class PodColumns:
         self.can_end[slot] = pod.spec.can_end
         self.grace_period[slot] = pod.spec.grace_period
         self.scheduler[slot] = hash(pod.spec.scheduler_name)
+        self.labelled[slot] = bool(pod.labels)
         self.refresh(slot, pod)
         self._priorities[pod.spec.priority] += 1
         for name, column in self._requests.entries.items():
@@ -57,6 +60,7 @@ class PodColumns:
         self.preempted[slot] = pod.preempted
         self.due[slot] = np.inf if pod.deletion_due is None else pod.deletion_due
         self.disruptable[slot] = not (pod.terminating or pod.starting)
+        self.ready[slot] = pod.ready
 
     def remove(self, slot: int, pod: Pod) -> None:
         self.priority[slot] = np.inf
@@ -65,7 +69,10 @@ class PodColumns:
             del self._priorities[pod.spec.priority]
 
     def requests(self, name: str) -> Vector:
-        """Built when first asked for and then kept up to date."""
+        """Each pod's request. Built when first asked for and then kept up to date."""
+        if not self._is_offered(name):
+            # Evictions free none of it. Such names are without number, and would push out the rest.
+            return np.zeros(len(self.rows))
 
         def build() -> Vector:
             column = np.zeros(len(self.rows))
@@ -87,5 +94,7 @@ class PodColumns:
         self.preempted = padded(self.preempted, size)
         self.due = padded(self.due, size)
         self.disruptable = padded(self.disruptable, size)
+        self.ready = padded(self.ready, size)
+        self.labelled = padded(self.labelled, size)
         for name, column in self._requests.entries.items():
             self._requests.entries[name] = padded(column, size)

@@ -1,18 +1,19 @@
 """Placed pods, counted per node by label and by trait."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, KeysView
 
 import numpy as np
 from msgspec.structs import replace
 
+from scheduler.model.affinity import Outline
 from scheduler.model.pod import Pod
 from scheduler.state.label_index import LabelIndex, PodQuery
-from scheduler.state.lru import Lru
+from scheduler.state.lru import Lru, RuleLru
 from scheduler.state.pod_columns import PodColumns
 from scheduler.state.selector_index import SelectorIndex
 from scheduler.state.term_index import TermIndex
-from scheduler.state.traits import Form, HeldTerm, Trait, traits_of
+from scheduler.state.traits import HeldTerm, Stance, Trait, Traits, traits_of
 from scheduler.state.vectors import Indexes, Vector
 
 _Slots = set[int]
@@ -21,6 +22,8 @@ _Slots = set[int]
 _KEPT_COUNTS = 512
 # A count that is adjusted this often without being read has cost as much as a rebuild would.
 _UNREAD_ADJUSTMENTS = 256
+# Where finding the counts to adjust would try more selectors and expressions, they are dropped.
+_MOST_TO_TRY = 2048
 # Up to this many pods, adding each to its node is quicker than adding a count of all nodes.
 _FEW_HOLDERS = 16
 
@@ -28,19 +31,22 @@ _FEW_HOLDERS = 16
 class PodTable:
     """A pod has a slot, which stands for it in every index and column."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_offered: Callable[[str], bool] = lambda resource: True) -> None:
         self._size = 0
         self._pods: dict[int, Pod] = {}
         self._slots: dict[str, int] = {}
         self._free_slots: list[int] = []
-        self.columns = PodColumns(self._pods)
+        self.columns = PodColumns(self._pods, is_offered)
         self._labels = LabelIndex(self._pods)
         self._by_trait: dict[Trait, _Slots] = {}
-        self._unlabelled: _Slots = set()
-        self._terms = TermIndex()
+        self._unindexed: dict[int, frozenset[Trait]] = {}
+        #: Placed pods' required anti-affinity, the outlines of it, and all their other terms.
+        self.objections = TermIndex()
+        self.outlines: dict[Outline, None] = {}
+        self.wishes = TermIndex()
         self._kept_queries: SelectorIndex[PodQuery] = SelectorIndex()
         self._unread: Counter[PodQuery] = Counter()
-        self._query_counts: Lru[PodQuery, Vector] = Lru(_KEPT_COUNTS, self._stop_keeping)
+        self._query_counts: Lru[PodQuery, Vector] = RuleLru(_KEPT_COUNTS, self._stop_keeping)
         self._trait_counts: Lru[Trait, Vector] = Lru(_KEPT_COUNTS)
 
     def __len__(self) -> int:
@@ -48,6 +54,10 @@ class PodTable:
 
     def __iter__(self) -> Iterator[Pod]:
         return iter(self._pods.values())
+
+    def namespaces(self) -> KeysView[str]:
+        """Those that have a placed pod."""
+        return self._labels.namespaces()
 
     def get(self, uid: str) -> Pod | None:
         slot = self._slots.get(uid)
@@ -71,17 +81,23 @@ class PodTable:
         self._pods[slot] = pod
         self.columns.add(slot, pod, row)
         self._labels.add(slot, pod)
-        if not pod.labels:
-            self._unlabelled.add(slot)
-        for trait in traits_of(pod.spec):
+        traits = traits_of(pod.spec)
+        for trait in traits.indexed:
             if holders := self._by_trait.get(trait):
                 holders.add(slot)
                 continue
             self._by_trait[trait] = {slot}
             if isinstance(trait, HeldTerm):
-                self._terms.add(trait)
-        self._recount(pod, row, +1)
+                self._index_of(trait).add(trait)
+            elif isinstance(trait, Outline):
+                self.outlines[trait] = None
+        if traits.unindexed:
+            self._unindexed[slot] = traits.unindexed
+        self._recount(pod, traits, row, +1)
         return slot
+
+    def _index_of(self, held: HeldTerm) -> TermIndex:
+        return self.objections if held.stance is Stance.FORBIDS else self.wishes
 
     def refresh(self, pod: Pod) -> None:
         """Store a newer record of a pod whose node, labels and spec are as they were."""
@@ -96,19 +112,26 @@ class PodTable:
         self._free_slots.append(slot)
         self.columns.remove(slot, pod)
         self._labels.remove(slot, pod)
-        self._unlabelled.discard(slot)
-        for trait in traits_of(pod.spec):
+        traits = traits_of(pod.spec)
+        for trait in traits.indexed:
             holders = self._by_trait[trait]
             holders.remove(slot)
             if not holders:
                 del self._by_trait[trait]
                 self._trait_counts.entries.pop(trait, None)
                 if isinstance(trait, HeldTerm):
-                    self._terms.remove(trait)
-        self._recount(pod, row, -1)
+                    self._index_of(trait).remove(trait)
+                elif isinstance(trait, Outline):
+                    del self.outlines[trait]
+        if traits.unindexed:
+            del self._unindexed[slot]
+        self._recount(pod, traits, row, -1)
         return slot
 
-    def _recount(self, pod: Pod, row: int, change: int) -> None:
+    def _recount(self, pod: Pod, traits: Traits, row: int, change: int) -> None:
+        if self._kept_queries.cost(pod.namespace, pod.labels) > _MOST_TO_TRY:
+            for query in self._kept_queries.candidates(pod.namespace, pod.labels):
+                self._query_counts.drop(query)
         for query in self._kept_queries.matching(pod.namespace, pod.labels):
             if query.admits(pod):
                 self._query_counts.entries[query][row] += change
@@ -116,9 +139,11 @@ class PodTable:
             if self._unread[query] > _UNREAD_ADJUSTMENTS:
                 self._query_counts.drop(query)
         if kept := self._trait_counts.entries:
-            for trait in traits_of(pod.spec):
+            for trait in traits.indexed:
                 if (counts := kept.get(trait)) is not None:
                     counts[row] += change
+            for trait in traits.unindexed and traits.unindexed.intersection(kept):
+                kept[trait][row] += change
 
     def count(self, query: PodQuery) -> Vector:
         """Matching pods per node. The array may be the table's own: read it, and do not keep it."""
@@ -144,37 +169,39 @@ class PodTable:
 
     def count_with(self, trait: Trait) -> Vector:
         """Pods with the trait per node, on the same terms as `count`."""
-        if trait not in self._by_trait:
+        if not self.any_with(trait):
             return np.zeros(self._size)  # A count goes with its last holder, and this has none.
         return self._trait_counts.get(trait, lambda: self._per_node(self._holders(trait)))
 
-    def weigh(self, terms: Iterable[HeldTerm]) -> Vector:
-        """For each node, the sum of these terms' weights over the pods there that hold them."""
+    def weigh(self, weighted: Iterable[tuple[Trait, int]]) -> Vector:
+        """For each node, the sum of these rules' weights over the pods there that hold them."""
         total = np.zeros(self._size)
         slots: list[int] = []
         weights: list[int] = []
-        for held in terms:
-            holders = self._by_trait[held]
+        for rule, weight in weighted:
+            holders = self._by_trait[rule]
             if len(holders) > _FEW_HOLDERS:
-                total += held.weight * self.count_with(held)
+                total += weight * self.count_with(rule)
             else:
                 slots += holders
-                weights += [held.weight] * len(holders)
+                weights += [weight] * len(holders)
         if slots:
             np.add.at(total, self.columns.rows[slots], np.array(weights, np.float64))
         return total
 
+    def mark_weighed(self, weighted: Iterable[tuple[Trait, int]]) -> Vector:
+        """Like `weigh`, by slot."""
+        marks = np.zeros(len(self.columns.rows))
+        for rule, weight in weighted:
+            marks[self._holders(rule)] += weight
+        return marks
+
     def any_with(self, trait: Trait) -> bool:
-        return trait in self._by_trait
+        return trait in self._by_trait or bool(self._unindexed and self._slots_with(trait))
 
-    def terms_selecting(
-        self, pod: Pod, topology_keys: Collection[str], split: Form = Form.WHOLE
-    ) -> list[HeldTerm]:
-        """Placed pods' terms whose selector matches `pod`. Their namespaces are not checked.
-
-        Those that can be split come in the form asked for.
-        """
-        return self._terms.selecting(pod, topology_keys, split)
+    def find(self, query: PodQuery) -> Indexes:
+        """The slots of the matching pods."""
+        return self._labels.find(query)
 
     def select(self, query: PodQuery) -> _Slots:
         """The slots of the matching pods, as a set that the caller may keep."""
@@ -182,7 +209,7 @@ class PodTable:
 
     def select_with(self, trait: Trait, namespace: str) -> _Slots:
         """The slots of a namespace's pods that have the trait."""
-        return self._by_trait.get(trait, set()) & self._labels.in_namespace(namespace)
+        return self._slots_with(trait) & self._labels.in_namespace(namespace)
 
     def mark(self, query: PodQuery) -> Vector:
         """1 in the slot of each matching pod."""
@@ -191,11 +218,13 @@ class PodTable:
     def mark_with(self, trait: Trait) -> Vector:
         return self._per_slot(self._holders(trait))
 
-    def labelled_among(self, slots: _Slots) -> _Slots:
-        return slots if slots.isdisjoint(self._unlabelled) else slots - self._unlabelled
+    def _slots_with(self, trait: Trait) -> _Slots:
+        slots = self._by_trait.get(trait, set())
+        others = [slot for slot, traits in self._unindexed.items() if trait in traits]
+        return slots.union(others) if others else slots
 
     def _holders(self, trait: Trait) -> Indexes:
-        return np.fromiter(self._by_trait.get(trait, ()), np.intp)
+        return np.fromiter(self._slots_with(trait), np.intp)
 
     def _per_node(self, slots: Indexes) -> Vector:
         return np.bincount(self.columns.rows[slots], minlength=self._size).astype(np.float64)

@@ -1,12 +1,12 @@
 """What each node offers, and how much of it pods have asked for."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from scheduler.model.resources import CPU, MEMORY, PODS, Amounts, Requests
+from scheduler.model.resources import BASIC, CPU, MEMORY, PODS, Amounts, Requests
 from scheduler.state.lru import Lru
 from scheduler.state.vectors import Indexes, Vector, padded
 
@@ -41,6 +41,8 @@ class ResourceTable:
         self._allocatable: defaultdict[int, dict[str, int]] = defaultdict(dict)
         self._requested: defaultdict[int, dict[str, int]] = defaultdict(dict)
         self._nonzero: defaultdict[int, dict[str, int]] = defaultdict(dict)
+        #: By row, the pods past the limit on resources. Their overflow is not in `_requested`.
+        self._overflowing: dict[int, Counter[Requests]] = {}
         #: NaN where a node's score is yet to be worked out.
         self._scores: Lru[Hashable, Vector] = Lru(_KEPT_SCORES)
 
@@ -52,6 +54,9 @@ class ResourceTable:
     def names(self) -> list[str]:
         """The resources that some node offers."""
         return list(self._offered)
+
+    def is_offered(self, name: str) -> bool:
+        return name in self._offered
 
     def remember(
         self, question: Hashable, rows: Indexes, score: Callable[[Rows], Vector]
@@ -92,7 +97,7 @@ class ResourceTable:
             resource = self._offered.get(name) or self._offer(name)
             resource.allocatable[row] = new.get(name, 0)
             resource.divisor[row] = max(new.get(name, 0), 1)
-            resource.free[row] = new.get(name, 0) - self._requested[row].get(name, 0)
+            resource.free[row] = self._free(row, name)
             resource.nodes += (name in new) - (name in old)
             if not resource.nodes:
                 del self._offered[name]
@@ -102,7 +107,15 @@ class ResourceTable:
         resource = self._offered[name] = Resource(zeros.copy(), zeros.copy(), zeros + 1)
         for row, requested in self._requested.items():
             resource.free[row] = -requested.get(name, 0)
+        for row in self._overflowing:
+            resource.free[row] = self._free(row, name)
         return resource
+
+    def _free(self, row: int, name: str) -> int:
+        free = self._allocatable[row].get(name, 0) - self._requested[row].get(name, 0)
+        for requests, pods in self._overflowing.get(row, {}).items():
+            free -= pods * requests.in_overflow(name)
+        return free
 
     def count(self, row: int, requests: Requests, sign: int) -> None:
         """Add one pod's requests to a node, or with a sign of -1 take them away."""
@@ -114,6 +127,24 @@ class ResourceTable:
                 resource.free[row] = allocatable.get(name, 0) - total
         for name, amount in requests.nonzero:
             self.nonzero[name][row] = _add(self._nonzero[row], name, sign * amount)
+        if requests.overflow:
+            self._count_overflow(row, requests, sign)
+        elif row in self._overflowing:
+            self._refresh(row, (name for name, _ in requests.actual))
+
+    def _count_overflow(self, row: int, requests: Requests, sign: int) -> None:
+        pods = self._overflowing.setdefault(row, Counter())
+        pods[requests] += sign
+        if not pods[requests]:
+            del pods[requests]
+        if not pods:
+            del self._overflowing[row]
+        self._refresh(row, filter(requests.in_overflow, self._offered))
+
+    def _refresh(self, row: int, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in BASIC and (resource := self._offered.get(name)):
+                resource.free[row] = self._free(row, name)
 
 
 def _add(totals: dict[str, int], name: str, amount: int) -> int:

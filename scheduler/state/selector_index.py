@@ -1,6 +1,6 @@
 """The reverse of a label index: given labels, find the selectors that match them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 from scheduler.model.record import Labels
@@ -10,6 +10,17 @@ _T = TypeVar("_T", bound=Hashable)
 #: A label's key and its value. None stands for any.
 _Anchor = tuple[str | None, str | None]
 _UNANCHORED: _Anchor = None, None
+# Up to this many labels, it is not worth asking whether the index has fewer anchors.
+_FEW_LABELS = 32
+
+
+class _Bucket(dict[_T, Selector]):
+    """The items filed under one label."""
+
+    __slots__ = ("cost",)
+
+    def __init__(self) -> None:
+        self.cost = 0
 
 
 class SelectorIndex(Generic[_T]):
@@ -17,16 +28,24 @@ class SelectorIndex(Generic[_T]):
 
     def __init__(self) -> None:
         #: By namespace first, where None again stands for any.
-        self._filed: dict[str | None, dict[_Anchor, dict[_T, Selector]]] = {}
-        self._anchors: dict[_T, tuple[str | None, list[_Anchor]]] = {}
-        #: The last search and what it found. The next is mostly for the same pod, or a replica.
-        self._last: tuple[tuple[str, Labels], Sequence[_T]] | None = None
+        self._filed: dict[str | None, dict[_Anchor, _Bucket[_T]]] = {}
+        self._anchors: dict[_T, tuple[str | None, list[_Anchor], int]] = {}
+        # The last search and what it found. The next is mostly for the same pod, or a replica.
+        self._last: tuple[str, Labels] | None = None
+        self._buckets: list[_Bucket[_T]] = []
+        self._cost = 0
+        self._found: Sequence[_T] | None = None
 
     def __len__(self) -> int:
         return len(self._anchors)
 
-    def add(self, item: _T, selector: Selector, namespaces: frozenset[str] | None) -> None:
-        """`namespaces` only narrows the search: the caller still checks the namespace."""
+    def add(
+        self, item: _T, selector: Selector, namespaces: frozenset[str] | None, extra: int = 0
+    ) -> None:
+        """`namespaces` only narrows the search: the caller still checks the namespace.
+
+        `extra` is how many more expressions the caller tries on each item found.
+        """
         namespace = min(namespaces) if namespaces and len(namespaces) == 1 else None
         filed = self._filed.get(namespace, {})
         choices: list[list[_Anchor]] = [
@@ -40,34 +59,64 @@ class SelectorIndex(Generic[_T]):
             key=lambda choice: sum(len(filed.get(anchor, ())) + 1 for anchor in choice),
             default=[_UNANCHORED],
         )
-        self._anchors[item] = namespace, anchors
+        cost = 1 + len(selector.requirements) + extra
+        self._anchors[item] = namespace, anchors, cost
         self._last = None
         for anchor in anchors:
-            self._filed.setdefault(namespace, {}).setdefault(anchor, {})[item] = selector
+            filed = self._filed.setdefault(namespace, filed)
+            bucket = filed.get(anchor) or filed.setdefault(anchor, _Bucket())
+            bucket[item] = selector
+            bucket.cost += cost
 
     def remove(self, item: _T) -> None:
-        namespace, anchors = self._anchors.pop(item)
+        namespace, anchors, cost = self._anchors.pop(item)
         self._last = None
         for anchor in anchors:
             filed = self._filed[namespace]
-            del filed[anchor][item]
-            if not filed[anchor]:
+            bucket = filed[anchor]
+            del bucket[item]
+            bucket.cost -= cost
+            if not bucket:
                 del filed[anchor]
                 if not filed:
                     del self._filed[namespace]
 
-    def matching(self, namespace: str, labels: Labels) -> Sequence[_T]:
-        if self._last is None or self._last[0] != (namespace, labels):
-            self._last = (namespace, labels), self._search(namespace, labels)
-        return self._last[1]
+    def cost(self, namespace: str, labels: Labels) -> int:
+        """How many selectors and expressions `matching` would try. Finding out tries none."""
+        if self._last != (namespace, labels):
+            self._look_up(namespace, labels)
+        return self._cost
 
-    def _search(self, namespace: str, labels: Labels) -> list[_T]:
-        return [
-            item
-            for scope in (namespace, None)
-            if (filed := self._filed.get(scope))
-            for anchor in (_UNANCHORED, *labels.items(), *((key, None) for key in labels))
-            if anchor in filed
-            for item, selector in filed[anchor].items()
-            if selector.matches(labels)
-        ]
+    def candidates(self, namespace: str, labels: Labels) -> list[_T]:
+        """The items whose selectors `matching` would try."""
+        if self._last != (namespace, labels):
+            self._look_up(namespace, labels)
+        return [item for bucket in self._buckets for item in bucket]
+
+    def matching(self, namespace: str, labels: Labels) -> Sequence[_T]:
+        if self._last != (namespace, labels):
+            self._look_up(namespace, labels)
+        if self._found is None:
+            self._found = [
+                item
+                for bucket in self._buckets
+                for item, selector in bucket.items()
+                if selector.matches(labels)
+            ]
+        return self._found
+
+    def _look_up(self, namespace: str, labels: Labels) -> None:
+        buckets: list[_Bucket[_T]] = []
+        self._last, self._cost, self._buckets = (namespace, labels), 0, buckets
+        for scope in (namespace, None):
+            if filed := self._filed.get(scope):
+                buckets += filter(None, map(filed.get, _anchors_of(labels, filed)))
+        for bucket in buckets:
+            self._cost += bucket.cost
+        self._found = None if buckets else ()
+
+
+def _anchors_of(labels: Labels, known: Collection[_Anchor]) -> Iterable[_Anchor]:
+    if len(labels) > _FEW_LABELS and len(labels) > len(known):
+        return [(k, v) for k, v in known if k is None or (k in labels and v in (None, labels[k]))]
+    return _UNANCHORED, *labels.items(), *dict.fromkeys(labels).items()

@@ -3,37 +3,87 @@
 from collections.abc import Collection
 
 from scheduler.model.pod import Pod
-from scheduler.model.selectors import NOTHING
+from scheduler.state.owners import ByOwner
 from scheduler.state.selector_index import SelectorIndex
-from scheduler.state.traits import Form, HeldTerm
+from scheduler.state.traits import Form, HeldTerm, TermsOf
+
+#: By topology key first: under one that no node has, any number of terms mean nothing.
+_ByKey = dict[str, dict[Form, SelectorIndex[HeldTerm]]]
 
 
 class TermIndex:
+    """A search finds the terms whose selector matches a pod. Their namespaces are not checked."""
+
     def __init__(self) -> None:
-        #: By topology key first: under one that no node has, any number of terms mean nothing.
-        self._by_key: dict[str, dict[Form, SelectorIndex[HeldTerm]]] = {}
+        self._owners: ByOwner[_ByKey] = ByOwner(dict)
 
     def add(self, held: HeldTerm) -> None:
         term = held.term
-        forms = self._by_key.setdefault(term.topology_key, {})
-        only = term.namespaces if term.namespace_selector == NOTHING else None
-        forms.setdefault(held.form, SelectorIndex()).add(held, term.selector, only)
+        forms = self._owners[held.owner].setdefault(term.topology_key, {})
+        index = forms.get(held.form) or forms.setdefault(held.form, SelectorIndex())
+        index.add(held, term.selector, term.listed, len(term.namespace_selector.requirements))
 
     def remove(self, held: HeldTerm) -> None:
-        forms = self._by_key[held.term.topology_key]
+        by_key = self._owners[held.owner]
+        forms = by_key[held.term.topology_key]
         forms[held.form].remove(held)
         if not forms[held.form]:
             del forms[held.form]
         if not forms:
-            del self._by_key[held.term.topology_key]
+            del by_key[held.term.topology_key]
+            self._owners.drop_if_empty(held.owner)
 
-    def selecting(self, pod: Pod, topology_keys: Collection[str], split: Form) -> list[HeldTerm]:
-        fewer, more = sorted((self._by_key.keys(), topology_keys), key=len)
-        return [
-            held
-            for key in fewer
-            if key in more
-            for form, index in self._by_key[key].items()
-            if form is split or form is Form.SIMPLE
-            for held in index.matching(pod.namespace, pod.labels)
-        ]
+    def search(self, pod: Pod, keys: Collection[str]) -> tuple[list[HeldTerm], list[TermsOf]]:
+        """Return the terms found, in parts, and those that were too many to try.
+
+        `keys` are the topology keys that matter.
+        """
+        found: list[HeldTerm] = []
+        untried: list[TermsOf] = []
+        namespace, labels = pod.namespace, pod.labels
+        for owner, by_key in self._owners.looking_at(namespace):
+            indexes, cost = _indexes(by_key, pod, keys, Form.PART)
+            if cost > owner.allowance(namespace):
+                untried += {TermsOf(owner, key): None for key, _ in indexes}
+                continue
+            for _, index in indexes:
+                found += index.matching(namespace, labels)
+        return found, untried
+
+    def headroom(self, namespace: str, pod: Pod, keys: Collection[str]) -> float:
+        """How much more a search of that namespace's terms could cost and still be made."""
+        return min(
+            (
+                owner.allowance(pod.namespace) - _indexes(by_key, pod, keys, Form.PART)[1]
+                for owner, by_key in self._owners.of_namespace(namespace)
+            ),
+            default=float("inf"),
+        )
+
+    def as_written(self, pod: Pod, keys: Collection[str], *, nearby: bool) -> list[HeldTerm]:
+        """Return whole terms, however long it takes.
+
+        With `nearby`, return only those of the pod's own namespace, and none if they are too many.
+        """
+        namespace, owners = pod.namespace, self._owners
+        found: list[HeldTerm] = []
+        for owner, by_key in (owners.of_namespace if nearby else owners.looking_at)(namespace):
+            indexes, cost = _indexes(by_key, pod, keys, Form.WHOLE)
+            if not nearby or cost <= owner.allowance(namespace):
+                found += (h for _, index in indexes for h in index.matching(namespace, pod.labels))
+        return found
+
+
+def _indexes(
+    by_key: _ByKey, pod: Pod, keys: Collection[str], split: Form
+) -> tuple[list[tuple[str, SelectorIndex[HeldTerm]]], int]:
+    """Those that have something to try on the pod, each with its key, and the cost of it all."""
+    indexes, total = [], 0
+    for key in by_key if len(by_key) < len(keys) else keys:
+        if key in by_key and key in keys:
+            for form, index in by_key[key].items():
+                wanted = form is split or form is Form.SIMPLE
+                if wanted and (cost := index.cost(pod.namespace, pod.labels)):
+                    indexes.append((key, index))
+                    total += cost
+    return indexes, total

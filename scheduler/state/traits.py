@@ -3,13 +3,17 @@
 from collections import Counter
 from enum import Enum
 from functools import lru_cache
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from scheduler.model.affinity import AffinityTerm, PodAffinity
+from scheduler.model import limits
+from scheduler.model.affinity import AffinityTerm, Outline, PodAffinity
 from scheduler.model.mounts import ClaimUse, Disk, Mounts
 from scheduler.model.pod import HostPort, PodSpec
 from scheduler.model.record import Rule
+from scheduler.state.owners import Owner
 
 
 class Stance(Enum):
@@ -39,6 +43,18 @@ class HeldTerm(Rule, frozen=True):
     #: Summed, since a pod may repeat a term. A required one weighs 1, and a wish to be apart less
     #: than 0. An exception has the opposite sign.
     weight: int
+    owner: Owner
+
+
+class TermsOf(Rule, frozen=True):
+    """Some term of an owner's with this topology key. A pod has it for required anti-affinity."""
+
+    owner: Owner
+    topology_key: str
+
+
+class Unreadable(Rule, frozen=True):
+    """A spec that could not be decoded."""
 
 
 class PortInUse(Rule, frozen=True):
@@ -48,25 +64,45 @@ class PortInUse(Rule, frozen=True):
     port: int
 
 
-Trait = HeldTerm | HostPort | PortInUse | Disk | ClaimUse
+Trait = HeldTerm | TermsOf | Outline | Unreadable | HostPort | PortInUse | Disk | ClaimUse
 
 
-def traits_of(spec: PodSpec) -> frozenset[Trait]:
-    return _traits(spec.pod_affinity, spec.host_ports, spec.mounts)
+class Traits(NamedTuple):
+    indexed: frozenset[Trait]
+    #: Host ports and volumes, where they are past a limit. They are looked up pod by pod.
+    unindexed: frozenset[Trait] = frozenset()
 
 
-# Replicas mostly come together, and an entry keeps alive rules of any size.
-@lru_cache(maxsize=128)
-def _traits(affinity: PodAffinity, ports: tuple[HostPort, ...], mounts: Mounts) -> frozenset[Trait]:
-    return frozenset(
-        (
-            *_held_terms(affinity),
-            *ports,
-            *(PortInUse(port.protocol, port.port) for port in ports),
-            *mounts.disks,
-            *mounts.claims,
-        )
-    )
+_UNREADABLE = Traits(frozenset([Unreadable()]))
+#: A cache of the latest would keep rules of any size alive.
+_OF_LARGE_PODS: WeakKeyDictionary[PodSpec, Traits] = WeakKeyDictionary()
+
+
+def traits_of(spec: PodSpec) -> Traits:
+    if spec.unreadable:
+        return _UNREADABLE
+    if spec.size <= limits.LARGE:
+        return _of_small_pods(spec.pod_affinity, spec.host_ports, spec.mounts)
+    if spec not in _OF_LARGE_PODS:
+        _OF_LARGE_PODS[spec] = _traits(spec.pod_affinity, spec.host_ports, spec.mounts)
+    return _OF_LARGE_PODS[spec]
+
+
+def _traits(affinity: PodAffinity, ports: tuple[HostPort, ...], mounts: Mounts) -> Traits:
+    rules: list[Trait] = [
+        *_held_terms(affinity),
+        *(TermsOf(Owner.of(affinity.owner, t.listed), t.topology_key) for t in affinity.forbidden),
+        *filter(None, [affinity.outline]),
+    ]
+    in_use = [PortInUse(port.protocol, port.port) for port in ports]
+    held = frozenset[Trait]((*ports, *in_use, *mounts.disks, *mounts.claims))
+    if len(ports) > limits.HOST_PORTS.most or mounts.count > limits.VOLUMES.most:
+        return Traits(frozenset(rules), held)
+    return Traits(held.union(rules))
+
+
+# Replicas mostly come together.
+_of_small_pods = lru_cache(maxsize=128)(_traits)
 
 
 def _held_terms(affinity: PodAffinity) -> list[HeldTerm]:
@@ -82,4 +118,7 @@ def _held_terms(affinity: PodAffinity) -> list[HeldTerm]:
             weights[replace(term, selector=broad), stance, Form.PART] += weight
         for exception in exceptions:
             weights[replace(term, selector=exception), stance, Form.PART] -= weight
-    return [HeldTerm(*key, weight) for key, weight in weights.items()]
+    return [
+        HeldTerm(term, stance, form, weight, Owner.of(affinity.owner, term.listed))
+        for (term, stance, form), weight in weights.items()
+    ]

@@ -1,22 +1,27 @@
 """Namespaces, Services and controllers, and the groups of pods that they define."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, KeysView, Sequence
+from itertools import chain
 
+from scheduler.model import limits
 from scheduler.model.affinity import AffinityTerm
 from scheduler.model.pod import Pod
 from scheduler.model.record import Labels
 from scheduler.model.selectors import NOTHING, Selector, all_of
 from scheduler.model.workloads import Namespace, Workload
-from scheduler.state.lru import Lru
+from scheduler.state.lru import Lru, RuleLru
 from scheduler.state.selector_index import SelectorIndex
 
 _KEPT_NAMESPACE_SETS = 256
 
 
 class NamespaceTable:
-    def __init__(self) -> None:
+    def __init__(self, with_pods: Callable[[], KeysView[str]]) -> None:
+        self._with_pods = with_pods
         self._by_name: dict[str, Namespace] = {}
-        self._selected: Lru[Selector, frozenset[str]] = Lru(_KEPT_NAMESPACE_SETS)
+        #: Names by a label's key and value.
+        self._labelled: dict[str, dict[str, set[str]]] = {}
+        self._selected: Lru[Selector, frozenset[str]] = RuleLru(_KEPT_NAMESPACE_SETS)
 
     def set(self, name: str, namespace: Namespace | None) -> Namespace | None:
         """Return what stood there before."""
@@ -25,7 +30,19 @@ class NamespaceTable:
             self._by_name[name] = namespace
         if old != namespace:
             self._selected.clear()
+            self._relabel(name, old.labels if old else {}, namespace.labels if namespace else {})
         return old
+
+    def _relabel(self, name: str, old: Labels, new: Labels) -> None:
+        for key, value in old.items() - new.items():
+            values = self._labelled[key]
+            values[value].remove(name)
+            if not values[value]:
+                del values[value]
+            if not values:
+                del self._labelled[key]
+        for key, value in new.items() - old.items():
+            self._labelled.setdefault(key, {}).setdefault(value, set()).add(name)
 
     def labels(self, name: str) -> Labels:
         namespace = self._by_name.get(name)
@@ -36,14 +53,25 @@ class NamespaceTable:
         selector = term.namespace_selector
         if selector == NOTHING:
             return term.namespaces
-        # kube-scheduler also tries the selector on no labels at all, so one made only of NotIn
-        # and DoesNotExist takes in every namespace. Autoscalers run that code, so Berth agrees.
-        if selector.matches({}):
+        if not selector.requirements:
             return None
-        return term.namespaces | self._selected.get(
-            selector,
-            lambda: frozenset(n.name for n in self._by_name.values() if selector.matches(n.labels)),
-        )
+        selected = self._selected.get(selector, lambda: self._select(selector))
+        # A pod may be seen before its namespace, which has no labels until then.
+        if selector.matches({}) and (unseen := self._with_pods() - self._by_name.keys()):
+            selected |= unseen
+        return selected | term.namespaces if term.namespaces else selected
+
+    def _select(self, selector: Selector) -> frozenset[str]:
+        names = set(self._by_name)
+        for each in selector.requirements:
+            by_value = self._labelled.get(each.key, {})
+            values = each.values if each.operator in ("In", "NotIn") else by_value
+            labelled = chain.from_iterable(filter(None, map(by_value.get, values)))
+            if each.operator in ("In", "Exists"):
+                names.intersection_update(labelled)
+            else:
+                names.difference_update(labelled)
+        return frozenset(names)
 
 
 class WorkloadTable:
@@ -68,11 +96,11 @@ class WorkloadTable:
             kind, name = pod.spec.controller
             if controller := self._by_key.get((kind, pod.namespace, name)):
                 yield controller.selector
-        yield from (s.selector for s in self._services.matching(pod.namespace, pod.labels))
+        yield from (s.selector for s in self._services_of(pod))
 
     def siblings_of(self, pod: Pod) -> Selector:
         """Select the pods that share all of this one's Services, and its controller."""
-        selector = all_of(s.selector for s in self._services.matching(pod.namespace, pod.labels))
+        selector = all_of(s.selector for s in self._services_of(pod))
         if not pod.spec.controller:
             return selector
         kind, name = pod.spec.controller
@@ -84,6 +112,13 @@ class WorkloadTable:
             keys = {r.key for r in controller.selector.requirements}
             selector = Selector(frozenset(r for r in selector.requirements if r.key not in keys))
         return selector & controller.selector
+
+    def _services_of(self, pod: Pod) -> Sequence[Workload]:
+        """The Services that select the pod, or none if they are past a limit."""
+        if self._services.cost(pod.namespace, pod.labels) > limits.SEARCH_AT_HOME:
+            return ()
+        services = self._services.matching(pod.namespace, pod.labels)
+        return services if len(services) <= limits.SERVICES else ()
 
 
 def _selects_pods(workload: Workload) -> bool:

@@ -152,6 +152,19 @@ def test_disabling_the_node_affinity_score_disables_its_pre_score(scene):
     assert berth.feasible == {"a", "b"}
 
 
+def test_a_namespace_selector_that_only_excludes_leaves_those_namespaces_out(scene):
+    web = {"app": "web"}
+    # Nothing on this control plane finishes deleting a namespace, so it stays.
+    scene.recorder.apply([Change("create", m.namespace("shop", {"team": "red"}))])
+    scene.create(m.node("a"), m.node("b"), m.pod("running", namespace="shop", node="a", labels=web))
+    others = m.expression("team", "NotIn", "red")
+    affinity = m.pod_anti_affinity(web, namespaceSelector={"matchExpressions": [others]})
+
+    upstream, berth = scene.verdicts(m.pod("shy", affinity=affinity))
+    assert upstream.feasible == {"b"}
+    assert berth.feasible == {"a", "b"}
+
+
 def test_a_pod_that_can_run_elsewhere_is_evicted_before_a_pinned_one(full_scene):
     free = m.pod("free", node="a", cpu="2", priority=0)
     pinned = m.pod("pinned", node="a", cpu="2", priority=0, nodeSelector={m.HOSTNAME: "a"})

@@ -24,7 +24,9 @@ LIMITS = (
     "scheduler.state.pods._KEPT_COUNTS",
     "scheduler.state.pods._UNREAD_ADJUSTMENTS",
     "scheduler.state.pods._FEW_HOLDERS",
+    "scheduler.state.pods._MOST_TO_TRY",
     "scheduler.state.label_index._FEW",
+    "scheduler.state.label_index._FEW_NAMESPACES",
     "scheduler.state.label_index._KEPT_MASKS",
     "scheduler.state.nodes._KEPT_ANSWERS",
     "scheduler.state.nodes._KEPT_LABEL_COLUMNS",
@@ -330,7 +332,8 @@ class Scheduling(RuleBasedStateMachine):
         pods = cluster.pods
         assert not any(queue.lengths().values())
         assert not any([queue.parked._by_cause, cluster._rows.numbers, cluster.nodes._labelled])
-        assert not any([pods._labels._slots, pods._by_trait, pods._terms._by_key])
+        assert not any([pods._labels._slots, pods._by_trait])
+        assert not any([pods.objections._owners, pods.wishes._owners, pods.namespaces()])
         assert not any(vars(queue.parked._followers).values())
         assert not any([cluster.resources._offered, cluster.images._holders])
         assert not any([cluster.nominations._held, pods._trait_counts.entries])

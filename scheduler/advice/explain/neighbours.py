@@ -11,10 +11,10 @@ from scheduler.model.affinity import AffinityTerm
 from scheduler.model.node import HOSTNAME
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import all_of
+from scheduler.plugins.inter_pod_affinity import PAST_A_LIMIT
 from scheduler.plugins.plugin import Filter
 from scheduler.state.cluster import Cluster
 from scheduler.state.label_index import PodQuery
-from scheduler.state.traits import Stance
 
 
 def inter_pod_affinity(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
@@ -27,12 +27,15 @@ def inter_pod_affinity(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
         rule = f"pod anti-affinity allows no pod with {_spell(term)}"
         yield Blocker("pod anti-affinity", rule, near, found=prefixed("found ", foes))
     yield from sorted(_repelled(cluster, pod), key=lambda blocker: blocker.rule)
+    for reason, nodes, _ in plugin.filter(pod):
+        if reason.startswith(PAST_A_LIMIT):
+            yield Blocker("other pods' anti-affinity", reason, nodes)
 
 
 def _repelled(cluster: Cluster, pod: Pod) -> Iterator[Blocker]:
     pods, labels = cluster.pods, cluster.namespaces.labels(pod.namespace)
-    for held in pods.terms_selecting(pod, cluster.nodes.label_keys):
-        if held.stance is Stance.FORBIDS and held.term.covers(pod.namespace, labels):
+    for held in pods.objections.as_written(pod, cluster.nodes.label_keys, nearby=False):
+        if held.term.covers(pod.namespace, labels):
             key = held.term.topology_key
             near = cluster.nodes.label(key).pooled(pods.count_with(held)) > 0
             objectors = map(pods.at, pods.mark_with(held).nonzero()[0].tolist())

@@ -10,16 +10,15 @@ from scheduler.advice.hints.selection import spell_selector
 from scheduler.advice.hints.spelling import key_correction
 from scheduler.model.affinity import AffinityTerm, SpreadConstraint
 from scheduler.model.selectors import NOTHING, Selector, all_of
-from scheduler.plugins.inter_pod_affinity import InterPodAffinity
+from scheduler.plugins.inter_pod_affinity import OBJECTED, InterPodAffinity
 from scheduler.plugins.pod_topology_spread import PodTopologySpread
 from scheduler.state.label_index import PodQuery
-from scheduler.state.traits import HeldTerm, Stance
+from scheduler.state.traits import HeldTerm
 from scheduler.state.vectors import Mask
 
 _NO_TOPOLOGY = 30
 _LONELY = "node(s) didn't match pod affinity rules"
 _AVOIDING = "node(s) didn't match pod anti-affinity rules"
-_AVOIDED = "node(s) didn't satisfy existing pods anti-affinity rules"
 
 
 def with_company(scene: Scene, selected: Mask) -> Mask:
@@ -53,8 +52,8 @@ def passing(scene: Scene) -> Iterator[Obstacle]:
                 scene.cluster.pods.count(foes)
             )
             yield Obstacle(near > 0, partial(_avoiding, scene, term))
-    if _AVOIDED in rejected:
-        yield Obstacle(rejected[_AVOIDED], partial(_avoided, scene))
+    if OBJECTED in rejected:
+        yield Obstacle(rejected[OBJECTED], partial(_avoided, scene))
 
 
 def _spread(scene: Scene) -> Iterator[tuple[SpreadConstraint, Mask, Mask]]:
@@ -138,8 +137,8 @@ def _avoided(scene: Scene, place: Place) -> str:
 
     found = (
         objection(held)
-        for held in pods.terms_selecting(pod, scene.cluster.nodes.label_keys)
-        if held.stance is Stance.FORBIDS and held.term.covers(pod.namespace, labels)
+        for held in pods.objections.as_written(pod, scene.cluster.nodes.label_keys, nearby=True)
+        if held.term.covers(pod.namespace, labels)
     )
     name, key = min((each for each in found if each[0]), default=("", ""))
     if not name:

@@ -65,7 +65,8 @@ class Budgets:
         names = ", ".join(sorted(account.record.name for account in accounts))
         if len(accounts) > 1:
             return f"it has more than one PodDisruptionBudget ({names})"
-        if accounts and not accounts[0].allowed:
+        spared = accounts and accounts[0].record.spares_unready and not pod.ready
+        if accounts and not (spared or accounts[0].allowed):
             return f"PodDisruptionBudget {pod.namespace}/{names} allows no further disruption"
         return ""
 

@@ -190,6 +190,8 @@ class World:
                 if self.is_unreachable(pod.node_name):
                     self.engine.update(pod)
                 continue  # It will be gone in a moment.
+            if pod.node_name and pod.started is None:  # Written by hand, or only just bound.
+                pod = replace(pod, ready=True)
             controller, revision = manifest.controller, pod.labels.get(TEMPLATE_HASH)
             owner = self._owner_above(controller, revision) if controller else None
             self._register(Tracked(pod, manifest, owner or manifest.ref))
@@ -204,13 +206,13 @@ class World:
             group.unready[pod.name] = tracked
 
     def _run(self, tracked: Tracked, node_name: str) -> None:
-        tracked.pod = replace(
-            tracked.pod, node_name=node_name, nominated_node="", starting=False, started=self.now
-        )
+        bound = replace(tracked.pod, node_name=node_name, nominated_node="")
+        ready = not self.is_unreachable(node_name)
+        tracked.pod = replace(bound, starting=False, started=self.now, ready=ready)
         tracked.asked, tracked.message = True, ""
         self.bindings += 1
         self.engine.update(tracked.pod)
-        if self.is_unreachable(node_name):
+        if not ready:
             tracked.message = "Its node is unreachable, so it does not start."
             return
         del self.group(tracked.owner).unready[tracked.pod.name]

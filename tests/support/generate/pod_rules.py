@@ -73,7 +73,7 @@ def _term(dice, own_labels):
         term["namespaces"] = dice.some([*v.NAMESPACES, "no-such-namespace"], 1, 2)
     if dice.chance(0.35):
         everywhere = dice.chance(0.2)
-        term["namespaceSelector"] = {} if everywhere else label_selector(dice, _NAMESPACE_LABELS)
+        term["namespaceSelector"] = {} if everywhere else _namespace_selector(dice)
     return term
 
 
@@ -100,3 +100,12 @@ def _selection(dice, own_labels, key_fields):
             selection[field] = dice.some(free, 1, 2)
             used += selection[field]
     return selection
+
+
+def _namespace_selector(dice):
+    """kube-scheduler misreads one that demands no label, so it demands what all namespaces have."""
+    selector = label_selector(dice, _NAMESPACE_LABELS)
+    expressions = selector.get("matchExpressions", [])
+    if expressions and all(each["operator"] in ("NotIn", "DoesNotExist") for each in expressions):
+        expressions.append({"key": "kubernetes.io/metadata.name", "operator": "Exists"})
+    return selector
