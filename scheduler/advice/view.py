@@ -93,6 +93,7 @@ class ClusterView:
         records, keys = list(records_of(snapshot, progress)), self.cluster.groups.keys
         for record in records:
             keys.hear(record, exists=True)
+        keys.moving.clear()
         for record in (keys.keyed(each) if isinstance(each, Pod) else each for each in records):
             if not isinstance(record, Pod) or record.node_name:
                 self.cluster.update(record)

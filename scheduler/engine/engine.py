@@ -52,6 +52,15 @@ class Engine:
         for record, stays in self.cluster.groups.resolve(heard, exists=exists):
             (self._update if stays else self._delete)(record)
 
+    def _move_members(self) -> bool:
+        """Put a few more pods in the gang that they have come to be in. False if none was left."""
+        keys = self.cluster.groups.keys
+        if not keys.moving:
+            return False
+        for pod in keys.moved():
+            self._update(pod)
+        return True
+
     def _update(self, record: ClusterObject) -> None:
         ledger = self._ledger
         if self.deciding and not self._spoils_the_decision(record, exists=True):
@@ -143,6 +152,8 @@ class Engine:
         deadline = now + seconds
         if not self._has_stepped:
             self._has_stepped = True
+            while self._move_members():
+                pass
             self.gangs.resume()
         if not self.deciding:
             self._ledger.review_volumes(now)
@@ -153,7 +164,7 @@ class Engine:
 
     def seconds_until_due(self) -> float | None:
         """How long until `step` has work, if no fact comes first. None is never."""
-        if self._ledger.outbox or self.deciding:
+        if self._ledger.outbox or self.deciding or self.cluster.groups.keys.moving:
             return 0.0
         now = self._clock()
         due = self.queue.seconds_until_due(now), self.volume_waits.seconds_until_due(now)
@@ -185,8 +196,9 @@ class Engine:
     def _advance(self, now: float) -> bool:
         """Decide one pod, or take a gang's decision to its next pause. False if there is none."""
         if self._decision is None:
+            moved = self._move_members()
             if (waiting := self.queue.pop(now)) is None:
-                return False
+                return moved
             self._decision = self.gangs.attempt(waiting, now)
             if self._decision is None:
                 self._attempt(waiting, now)

@@ -7,7 +7,7 @@ Who is with whom follows from the objects alone, in whatever order they are hear
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -18,6 +18,9 @@ from scheduler.model.kinds import ClusterObject
 from scheduler.model.pod import Pod, PodSpec
 
 _Key = TypeVar("_Key")
+
+#: How many pods are moved to another gang at a time. One fact may move thousands.
+MOVES_AT_ONCE = 128
 
 
 @dataclass(slots=True, eq=False)
@@ -54,6 +57,7 @@ class _Name:
     unknown: dict[_Run, None] = field(default_factory=dict)
     #: The full run that has the name's plain key.
     first: _Run | None = None
+    #: The oldest full run, if that has been worked out since it last changed.
     oldest: _Run | None = None
 
     def key_for(self, run: _Run) -> GroupKey:
@@ -79,8 +83,9 @@ class GangKeys:
         self._jobs: dict[str, Job] = {}
         #: By a Job's UID, the names under which it has pods.
         self._names_of: dict[str, set[GroupKey]] = {}
-        #: The runs whose key has changed since `moved` last gave their pods.
-        self._moved: dict[_Run, None] = {}
+        #: By namespace and name, the runs whose key has changed, each with the UIDs of the pods
+        #: that `moved` has yet to give.
+        self.moving: dict[GroupKey, dict[_Run, list[str]]] = {}
 
     def hear(self, record: ClusterObject, *, exists: bool) -> bool:
         """Take in a fact. Return whether it bears on who is in which gang."""
@@ -95,10 +100,22 @@ class GangKeys:
                 return False
         return True
 
-    def moved(self) -> Iterator[Pod]:
-        """Yield, once, the pods whose gang has changed for another object's sake."""
-        runs, self._moved = self._moved, {}
-        return (self.keyed(pod) for run in runs for pod in run.pods.values())
+    def moved(self) -> list[Pod]:
+        """Return the next few of the pods whose gang has changed for another object's sake."""
+        pods: list[Pod] = []
+        left = MOVES_AT_ONCE
+        while left > 0 and self.moving:
+            name = next(iter(self.moving))
+            runs = self.moving.pop(name)
+            run, uids = runs.popitem()
+            some = [uids.pop() for _ in range(min(left, len(uids)))]
+            pods += (self.keyed(run.pods[uid]) for uid in some if uid in run.pods)
+            left -= max(1, len(some))
+            if uids:
+                runs[run] = uids
+            if runs:
+                self.moving[name] = runs  # Behind the other names.
+        return pods
 
     def keyed(self, pod: Pod) -> Pod:
         """Return the pod with the key of the gang that it is in."""
@@ -179,15 +196,15 @@ class GangKeys:
     def _review(self, name: _Name, runs: list[_Run]) -> None:
         """Judge these runs anew, and give every run whose gang that changes its new key."""
         first, confirmed = name.first, bool(name.confirmed)
-        ranks = [name.full.get(run) for run in runs]
         for run in runs:
+            rank = name.full.get(run)
             self._judge(name, run)
-        if name.oldest in runs and ranks != [name.full.get(run) for run in runs]:
-            rivals: Iterable[_Run] = name.full
-        else:
-            rivals = [run for run in (name.oldest, *runs) if run and run in name.full]
-        name.oldest = min(rivals, key=name.full.__getitem__, default=None)
+            if run is name.oldest:
+                name.oldest = run if name.full.get(run) == rank else None
+            elif name.oldest and run in name.full:
+                name.oldest = min(name.oldest, run, key=name.full.__getitem__)
         if name.has_rest:
+            name.oldest = name.oldest or min(name.full, key=name.full.__getitem__, default=None)
             name.first = name.oldest
         elif first not in name.full:
             # No other pod needs the plain key. A Job that is alone keeps it, to stay as it is.
@@ -197,7 +214,8 @@ class GangKeys:
         for each in filter(None, (*runs, first, name.first, *unknown)):
             if each.key != (key := name.key_for(each)):
                 each.key = key
-                self._moved[each] = None
+                if each.pods:
+                    self.moving.setdefault(name.key, {})[each] = list(reversed(each.pods))
         if not (name.runs or name.others):
             self._names.pop(name.key, None)
 

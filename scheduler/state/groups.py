@@ -85,13 +85,14 @@ class GroupTable:
     def resolve(self, record: ClusterObject, *, exists: bool) -> list[tuple[ClusterObject, bool]]:
         """The facts to apply for one from the watch, each with whether its object exists.
 
-        A pod gets the key of the gang that it is in, and those whose gang it changes come again.
+        A pod gets the key of the gang that it is in, and pods whose gang it changes come again.
+        If those are many, the rest are to be had from `keys.moved`.
         """
         if not self.keys.hear(record, exists=exists):
             return [(record, exists)]
         if isinstance(record, Pod):
             record = self.keys.keyed(record)
-        others = (pod for pod in self.keys.moved() if pod.uid != record.key)
+        others = (pod for pod in self.keys.moved() if pod != record)
         return [(record, exists), *((pod, True) for pod in others)]
 
     def concerned_by(self, record: Pod | GroupRecord | None) -> list[GroupKey]:

@@ -7,10 +7,12 @@ import pytest
 
 from scheduler.advice.hints import hint
 from scheduler.advice.manifests.files import read_cluster
+from scheduler.advice.pruning import prune
 from scheduler.advice.simulate.report import report
 from scheduler.advice.view import ClusterView, Policy
 from scheduler.model.config.load import parse_configuration
 from scheduler.service.webhook.emptiness import why_never
+from tests.advice.audit.clusters import found
 from tests.advice.test_explain_command import explain  # noqa: F401
 from tests.support import manifests as m
 from tests.support import simulation as s
@@ -297,3 +299,79 @@ def test_a_scheduler_that_knows_no_gangs_gets_a_note_and_no_gang_key(explain):
 
     assert (answer["verdict"], "gang" in answer) == ("Fits", False)
     assert "is taken to know no gangs" in answer["notes"][0]
+
+
+def marked(**spec):
+    return m.job("train", 3, annotations={"scheduling.k8s.io/group-name": "train"}, **spec)
+
+
+def with_annotations(workload, *pods):
+    for pod in pods:
+        pod["metadata"]["annotations"] = workload["spec"]["template"]["metadata"]["annotations"]
+    return [workload, *pods]
+
+
+@pytest.mark.parametrize("applied", [True, False])
+def test_a_pod_with_another_schedulers_mark_is_told_the_labels_to_use(explain, applied):
+    if applied:
+        cluster = [*nodes(3), *with_annotations(*s.running(marked(), None, None, None))]
+        answer = explain(cluster, "job/train -o json").json
+    else:
+        answer = explain(nodes(3), "-o json", file=[marked()]).json
+    (answer,) = answer.get("explanations", [answer])
+
+    assert answer["verdict"] == "WaitingForGang"
+    [fix] = summaries(answer)
+    assert all(words in fix for words in (m.GROUP, "berth/min-member", "3 members"))
+
+
+@pytest.mark.parametrize("scheduler", ["berth", "volcano"])
+def test_audit_finds_another_schedulers_mark_on_berths_pods_alone(scheduler):
+    cluster = with_annotations(*s.running(marked(scheduler=scheduler), None))
+    marks = [line for line in found(nodes(3), cluster) if "scheduling.k8s.io/group-name" in line]
+    assert len(marks) == (scheduler == "berth")
+
+
+def test_a_snapshot_keeps_the_marks_of_gangs():
+    [_, pod] = with_annotations(*s.running(marked(), None))
+    assert m.record(json.loads(prune("Pod", json.dumps(pod).encode()))).spec.group.foreign
+
+
+def test_fixes_use_the_old_labels_where_the_pods_do(explain):
+    old = "pod-group.scheduling.sigs.k8s.io"
+    labels = {f"{old}/name": "train", f"{old}/min-available": "3"}
+    cluster = [*nodes(2), *(m.pod(f"w-{n}", gpu=1, labels=labels) for n in range(3))]
+    answer = explain(cluster, "podgroup/train -o json").json
+
+    assert (answer["gang"]["fit"], answer["gang"]["minMember"]) == (2, 3)
+    command = answer["fixes"][-1]["command"]
+    assert command.endswith(f"-l {old}/name=train --overwrite {old}/min-available=2")
+
+
+def first_run():
+    first = job("first", 3, 3, gpu=1)
+    first["metadata"]["uid"] = "first"
+    return [*nodes(4), *s.running(first, "gpu-0", "gpu-1", "gpu-2")]
+
+
+@pytest.mark.parametrize("applied", [True, False])
+def test_a_second_job_under_one_name_is_explained_as_a_gang_of_its_own(explain, applied):
+    second = job("second", 3, 3, gpu=1)
+    if applied:
+        cluster = [*first_run(), *s.running(second, None, None, None)]
+        answer = explain(cluster, "job/second -o json").json
+    else:
+        answer = explain(first_run(), "-o json", file=[second]).json
+    (answer,) = answer.get("explanations", [answer])
+
+    assert answer["verdict"] == "DoesNotFit"
+    assert (answer["gang"]["fit"], answer["gang"]["placed"]) == (1, 0)
+    assert not any("label" in (fix["command"] or "") for fix in answer["fixes"])
+
+
+@pytest.mark.parametrize(("size", "placed"), [(3, {None: 3}), (1, {"gpu-3": 1})])
+def test_simulate_starts_a_second_job_whole_and_a_launcher_beside_its_workers(
+    tmp_path, size, placed
+):
+    outcome = s.run(tmp_path, first_run(), [job("second", size, 3, gpu=1)])
+    assert s.tally(outcome, "second") == placed

@@ -70,7 +70,8 @@ def gangs_of(rig):
     """The names of the pods in each gang."""
     found = {}
     for pod in (*rig.engine.cluster.pods, *rig.engine.pending_pods()):
-        found.setdefault(pod.spec.group.key, set()).add(pod.name)
+        if pod.spec.group:
+            found.setdefault(pod.spec.group.key, set()).add(pod.name)
     return sorted(map(sorted, found.values()))
 
 
@@ -302,6 +303,20 @@ def test_a_job_that_comes_or_goes_moves_no_other_jobs_pods():
     records = [m.record(manifest) for each in jobs for manifest in (each, *pods_of(each))]
     for exists in (True, False):
         assert sum(len(groups.resolve(record, exists=exists)) for record in records) == len(records)
+
+
+def test_large_jobs_are_parted_a_little_at_a_time_while_other_pods_are_decided():
+    first, second = job("first", 600, None), job("second", 600, None, born=1)
+    members = *pods_of(first, node="n0", cpu="1m"), *pods_of(second, cpu="1m")
+    rig = hear(Rig(*nodes(1, pods=1100)), first, second, *members)
+    rig.step()
+    rig.update(m.pod_group("g", 600), m.pod("other", namespace="other", priority=1))
+    assert [bind.pod.name for bind in rig.engine.step(0)] == ["other"]
+    assert 0 < min(map(len, gangs_of(rig))) <= 300
+    assert not placed(rig) | placed(rig, after=1)
+    assert list(map(len, gangs_of(rig))) == [600, 600]
+    rig.update(m.node("more", pods=200))
+    assert len(placed(rig, after=30)) == 600
 
 
 def test_a_pod_group_can_only_shorten_the_timeout():

@@ -15,13 +15,13 @@ KEY = "default", "g"
 
 
 class Writes:
-    """Notes the events that it is asked for."""
+    """Notes the events and the last status that it is asked for."""
 
     def __init__(self):
-        self.groups, self.events = self, []
+        self.groups, self.events, self.status = self, [], None
 
     def write(self, group, status):
-        pass
+        self.status = status
 
     def withdraw(self, key):
         pass
@@ -96,3 +96,63 @@ def test_a_round_stops_when_a_list_begins(monkeypatch):
 
     asyncio.run(relist_after_one_gang())
     assert (list(rig.reports.standings), list(rig.watch.changed)) == ([KEY], [("default", "h")])
+
+
+def test_each_group_of_a_leader_worker_set_is_partly_bound_by_itself():
+    def member(group, name, **spec):
+        labels = m.member_of("g", 2) | {"leaderworkerset.sigs.k8s.io/group-index": group}
+        return m.pod(f"{name}-{group}", labels=labels, **spec)
+
+    rig = Reporting(*(member(g, "leader", node="n") for g in "01"))
+    rig.update(*(member(group, "worker") for group in "01"))
+    rig.take_a_turn()
+    standings = rig.reports.standings.values()
+    assert [(each.placed, bool(each.partly_bound_since)) for each in standings] == 2 * [(1, True)]
+
+
+def in_phases(*phases, **spec):
+    """A phase that ends in `!` is that of a pod which is being deleted."""
+    return [
+        m.pod(
+            f"p{index}",
+            labels=m.member_of("g"),
+            metadata={"deletionTimestamp": "2026-01-01T00:00:00Z"} if "!" in phase else None,
+            status={"phase": phase.rstrip("!")},
+            **spec,
+        )
+        for index, phase in enumerate(phases)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("stored", "pods", "phase"),
+    [
+        ("Running", in_phases("Running", "Failed!"), "Pending"),
+        ("Running", in_phases("Running", "Failed"), "Failed"),
+        ("Failed", in_phases("Running", "Failed", "Pending"), "Scheduling"),
+        ("Failed", in_phases("Running", "Failed", "Running"), "Running"),
+        ("Failed", in_phases("Succeeded", "Failed", "Succeeded"), "Finished"),
+        ("Finished", in_phases("Succeeded"), "Finished"),
+        ("Finished", in_phases("Pending", "Pending"), "Scheduling"),
+        (
+            "Running",
+            in_phases("Succeeded", "Succeeded", "Running", "Pending", restartPolicy="Always"),
+            "Scheduling",
+        ),
+    ],
+    ids=[
+        "a member is deleted",
+        "a member fails",
+        "it is replaced",
+        "the replacement runs",
+        "the replacement succeeds",
+        "finished pods are collected",
+        "another run begins",
+        "servers were stopped",
+    ],
+)
+def test_a_groups_phase_follows_its_pods(stored, pods, phase):
+    rig = Reporting(m.pod_group("g", 2) | {"status": {"phase": stored}}, *pods)
+    rig.take_a_turn()
+    running = sum(pod["status"]["phase"] == "Running" for pod in pods)
+    assert (rig.writes.status.phase, rig.writes.status.running) == (phase, running)

@@ -185,3 +185,60 @@ def test_advice_reads_groups_and_finished_members_live_and_from_files(cluster, c
     for path in (snapshot, dump):
         assert gang_records(read_cluster([path])) == [group, finished]
     assert "loner" not in [i["metadata"]["name"] for i in json.loads(snapshot.read_text())["items"]]
+
+
+def test_a_groups_status_recovers_once_a_failed_member_is_replaced(cluster, crd):
+    first, second, replacement = members("g", 3, node="n", restartPolicy="Never")
+    cluster.add(m.pod_group("g", 2), first, second)
+    cluster.patch_status("Pod", "g-0", {"phase": "Running"})
+    cluster.patch_status("Pod", "g-1", {"phase": "Failed"})
+    Berth(cluster)
+    status(cluster, "g", phase="Failed", running=1, failed=1)
+
+    cluster.add(replacement)
+    cluster.patch_status("Pod", "g-2", {"phase": "Running"})
+    status(cluster, "g", phase="Running", running=2, failed=1)
+
+
+def add_job(cluster, name, size):
+    """Return the pods that its controller would make, which need each other and a CPU each."""
+    labels = m.member_of("g", size)
+    job = m.job(name, size)
+    job["spec"]["template"]["metadata"]["labels"] = labels
+    spec = {"cpu": "1", "restartPolicy": "Never", "metadata": m.owned_by(*cluster.add(job))}
+    return [m.pod(f"{name}-{n}", labels=labels, **spec) for n in range(size)]
+
+
+def test_jobs_are_gangs_of_their_own_whose_progress_outlasts_their_pods(cluster):
+    cluster.add(m.node("n", cpu="4"))
+    berth = Berth(cluster).ready()
+    cluster.add(*add_job(cluster, "first", 3))
+    assert bound(cluster, "first-2") == "n"
+
+    early, retry, _ = add_job(cluster, "second", 3)
+    early["spec"]["nodeName"] = "elsewhere"
+    cluster.add(early, retry)
+    assert "gang g (Job second): waiting until 3" in pending(cluster, "second-1", reason=WAITING)
+    eventually(lambda: berth.metric("berth_partly_bound_gangs", namespace="default") == 1)
+
+    cluster.patch_status("Job", "second", {"succeeded": 1})
+    assert bound(cluster, "second-1") == "n"
+    eventually(lambda: berth.metric("berth_partly_bound_gangs") == 0)
+
+
+def test_members_with_the_old_labels_count_when_finished_even_if_jobs_cannot_be_read(
+    cluster, proxy
+):
+    proxy.answer(403, "GET", "/jobs", times=None)
+    old = "pod-group.scheduling.sigs.k8s.io"
+    labels = {f"{old}/name": "g", f"{old}/min-available": "2"}
+    cluster.add(m.node("n"), m.pod("last", labels=labels))
+    berth = Berth(cluster, kubeconfig=proxy.kubeconfig).ready()
+    pending(cluster, "last", reason=WAITING)
+    eventually(lambda: berth.metric("berth_waiting_gangs") == 1)
+
+    cluster.add(m.pod("done", labels=labels, restartPolicy="Never", scheduler="other"))
+    cluster.patch_status("Pod", "done", {"phase": "Succeeded"})
+    assert bound(cluster, "last") == "n"
+    assert len(open_cluster([], cluster.kubeconfig, None, None).snapshot.finished_members) == 1
+    assert complaints(berth) == []

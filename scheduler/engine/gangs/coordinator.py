@@ -18,6 +18,9 @@ from scheduler.model.pod import Pod
 from scheduler.state.changes import Change, GroupChange, PodChange
 from scheduler.state.trial import Trial
 
+#: Seconds for which a member is put off while pods of its gang's name change gangs.
+_WHILE_MEMBERS_MOVE = 0.1
+
 
 class Gangs:
     """Members wait in the ordinary queue. Whichever comes up first brings all the others."""
@@ -120,6 +123,9 @@ class Gangs:
         """The decision on the pod's gang. None if it has none, or one that is whole."""
         if (roster := self._roster_of.get(waiting.pod.uid)) is None:
             return None
+        if roster.key[:2] in self._cluster.groups.keys.moving:
+            self._queue.put_back(waiting)
+            return self._put_off(waiting, now + _WHILE_MEMBERS_MOVE)
         if (glance := roster.glance()).whole:
             self._disband(roster, now)
             return None
@@ -127,6 +133,10 @@ class Gangs:
         # So that it comes up again if the decision is interrupted.
         self._queue.put_back(waiting)
         return self._consider(roster, glance, waiting, now)
+
+    def _put_off(self, waiting: Waiting, until: float) -> Work[None]:
+        self._queue.set_aside(waiting, until)
+        yield from ()
 
     def _wake(self, key: GroupKey) -> None:
         """One member is enough to find out how the gang stands now."""
