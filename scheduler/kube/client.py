@@ -23,7 +23,14 @@ from yarl import URL
 from scheduler import __version__
 from scheduler.kube.connections import Connection, Pool
 from scheduler.kube.credentials import Credentials
-from scheduler.kube.errors import ApiError, NotSentError, TlsError, UnclearError, error_from
+from scheduler.kube.errors import (
+    ApiError,
+    NotSentError,
+    TlsError,
+    TooLargeError,
+    UnclearError,
+    error_from,
+)
 from scheduler.kube.identity import Identity
 from scheduler.kube.nesting import shallow
 from scheduler.kube.pacing import TokenBucket
@@ -121,9 +128,11 @@ class ApiClient:
         *,
         deadline: float | None = None,
         accept: str = JSON,
+        largest: int | None = None,
     ) -> bytes:
+        """Return the reply undecoded. Raise TooLargeError once it passes `largest` bytes."""
         deadline = await self._take_turn(deadline)
-        return await self._request("GET", self._url(path, query), None, deadline, accept)
+        return await self._request("GET", self._url(path, query), None, deadline, accept, largest)
 
     async def send(
         self,
@@ -158,16 +167,8 @@ class ApiClient:
         try:
             url = self._url(path, query)
             async with await self._open("GET", url, None, limits, accept) as response:
-                # aiohttp's own readline refuses long lines, and an object may take megabytes.
-                unfinished: list[bytes] = []
-                async for chunk in response.content.iter_any():
-                    unfinished.append(chunk)
-                    if b"\n" in chunk:
-                        *lines, rest = b"".join(unfinished).split(b"\n")
-                        unfinished = [rest] if rest else []
-                        yield [shallow(line) for line in lines]
-                if unfinished:
-                    raise UnclearError("the stream ended in the middle of an event")
+                async for lines in whole_lines(response.content):
+                    yield lines
         except _TRANSPORT_ERRORS as error:
             raise self._interpret(error, silence) from error
 
@@ -188,11 +189,20 @@ class ApiClient:
         payload: aiohttp.Payload | None,
         deadline: float,
         accept: str = JSON,
+        largest: int | None = None,
     ) -> bytes:
         limits = aiohttp.ClientTimeout(total=deadline, connect=CONNECT_TIMEOUT)
         try:
             async with await self._open(method, url, payload, limits, accept) as response:
-                return shallow(await response.read())
+                chunks, size = [], 0
+                async for chunk in response.content.iter_any():
+                    chunks.append(chunk)
+                    size += len(chunk)
+                    if largest and size > largest:
+                        raise TooLargeError(f"the reply has more than {largest} bytes")
+                body = b"".join(chunks)
+                chunks.clear()
+                return shallow(body)
         except _TRANSPORT_ERRORS as error:
             raise self._interpret(error, deadline) from error
 
@@ -287,6 +297,20 @@ class ApiClient:
             case _:
                 why = getattr(cause, "strerror", "") or str(cause) or "connection closed"
         return NotSentError(f"cannot connect to {server}: {why}")
+
+
+async def whole_lines(content: aiohttp.StreamReader) -> AsyncGenerator[list[bytes], None]:
+    """Yield a watch's lines as they arrive, safe to decode."""
+    # aiohttp's own readline refuses long lines, and an object may take megabytes.
+    unfinished: list[bytes] = []
+    async for chunk in content.iter_any():
+        unfinished.append(chunk)
+        if b"\n" in chunk:
+            *lines, rest = b"".join(unfinished).split(b"\n")
+            unfinished = [rest] if rest else []
+            yield [shallow(line) for line in lines]
+    if unfinished:
+        raise UnclearError("the stream ended in the middle of an event")
 
 
 def _alike(one: Identity, other: Identity) -> bool:

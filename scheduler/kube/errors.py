@@ -61,6 +61,10 @@ class UnclearError(ApiError):
     """The request may have taken effect, or may yet."""
 
 
+class TooLargeError(ApiError):
+    """The reply has more bytes than its reader will take."""
+
+
 class _Details(msgspec.Struct, rename="camel"):
     retry_after_seconds: int = 0
 

@@ -10,7 +10,7 @@ import math
 import secrets
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any
@@ -46,6 +46,10 @@ class _Lease(msgspec.Struct):
     metadata: dict[str, Any]
     spec: _Spec = msgspec.field(default_factory=_Spec)
 
+    @property
+    def version(self) -> int:
+        return int(self.metadata.get("resourceVersion", 0))
+
 
 def _now() -> float:
     """Unlike the monotonic clock, Linux's boot time runs on while the machine is suspended."""
@@ -67,6 +71,8 @@ class Elector:
 
     def __init__(self, client: ApiClient, election: LeaderElection, names: Sequence[str]) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        #: Hears that the Lease has gone back to an earlier version, as only a restore makes it.
+        self.on_restore: Callable[[], None] = lambda: None
         self._client = client
         self._election = election
         self._names = names
@@ -216,6 +222,8 @@ class Elector:
         except msgspec.DecodeError as error:
             raise ApiError(f"unreadable reply ({error})") from None
         old, holder = self._lease, lease.spec.holder_identity
+        if old is not None and lease.version < old.version:
+            self.on_restore()
         if old is None or old.spec != lease.spec:
             self._changed = _now()
         if holder not in ("", self.identity, old and old.spec.holder_identity):

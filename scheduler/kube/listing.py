@@ -15,7 +15,8 @@ from scheduler.kube.client import ApiClient
 from scheduler.kube.credentials import Credentials
 from scheduler.kube.errors import ApiError, NotSentError
 from scheduler.kube.pacing import Backoff
-from scheduler.kube.reflector import PAGE_SIZE, PAGE_TIMEOUT
+from scheduler.kube.pages import PAGE_TIMEOUT
+from scheduler.kube.reflector import PAGE_SIZE
 from scheduler.model.errors import UserError
 
 #: Without all of these, any answer would be a guess.

@@ -5,8 +5,12 @@ watch asks the server to end it within `WATCH_SECONDS`. That clean end is a hear
 server sends a bookmark shortly before it, so the next watch resumes from a fresh version over
 the same connection.
 
-An optional kind that the server lacks or forbids counts as empty and current, and is asked for
-again every `LOOK_AGAIN` seconds. A watch of CRDs would need a permission of its own.
+An optional kind that the server lacks counts as empty, and one that it forbids or fails to serve
+stays as it was last seen. Either is asked for again and again: a watch of CRDs would need a
+permission of its own.
+
+A watch that was cut off, or has long brought nothing, may be one of a store that has since been
+restored. So the reflector checks its `History` before it goes on.
 """
 
 import asyncio
@@ -24,6 +28,8 @@ import msgspec
 from scheduler.kube.client import ApiClient
 from scheduler.kube.errors import ApiError, error_from
 from scheduler.kube.pacing import Backoff
+from scheduler.kube.pages import Pager
+from scheduler.kube.restores import History, Sighting
 from scheduler.model.kinds import Kind
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
@@ -31,8 +37,6 @@ from scheduler.model.text import printable
 logger = logging.getLogger(__name__)
 
 PAGE_SIZE = 500
-#: The API server's own limit for a request, and a little more.
-PAGE_TIMEOUT = 65.0
 #: The longest that a healthy watch stays silent.
 WATCH_SECONDS = 10
 #: Seconds of silence after which a watch counts as stale, and after which it is replaced.
@@ -41,6 +45,8 @@ SILENCE_DEADLINE = 20.0
 #: Seconds of work between turns of the event loop.
 TIME_SLICE = 0.005
 LOOK_AGAIN = 2.0
+#: Seconds that a watch may make no progress before its history is checked.
+CHECK_AFTER = 30.0
 #: Failures in a row that an optional kind may have unremarked. A CRD that comes, changes or goes
 #: breaks its watch, and a starting API server forbids everything for a moment.
 _TOLERATED = 2
@@ -109,6 +115,10 @@ class Reflector(Generic[_Record]):
         self.absence = ""
         #: Hears when that changes.
         self.on_absence: Callable[[], None] = lambda: None
+        #: Hears that the store was restored, which concerns every other kind too.
+        self.on_restore: Callable[[], None] = self.start_over
+        #: Whether the records are those of a history that a restore has undone.
+        self.outdated = False
 
         self._client = client
         self._on_update, self._on_delete = on_update, on_delete
@@ -122,6 +132,12 @@ class Reflector(Generic[_Record]):
         self._confirmed = time.monotonic()
         self._last_page = -math.inf
         self._slice_ends = 0.0
+        self._history = History(client, kind.path)
+        #: Whether the history is to be checked before all else, and when it last was borne out.
+        self._in_doubt = False
+        self._progressed = time.monotonic()
+        #: The list, watch or pause that is going on.
+        self._step: asyncio.Timeout | None = None
 
     @property
     def staleness(self) -> float:
@@ -136,13 +152,32 @@ class Reflector(Generic[_Record]):
     @property
     def current(self) -> bool:
         """Whether the records can be decided on. Midway through a list, some are old."""
-        return bool(self.resource_version) and not self.stale
+        return bool(self.resource_version) and not (self.stale or self._in_doubt or self.outdated)
+
+    def start_over(self) -> None:
+        """Drop the watch, and list anew trusting no version: the store was restored."""
+        self.outdated = True
+        if self._step and not self._step.expired():
+            self._step.reschedule(0)
 
     async def run(self) -> None:
         """Run until cancelled."""
         while True:
+            try:
+                async with asyncio.timeout(None) as self._step:
+                    await self._keep_up()
+            except TimeoutError:
+                self.outdated, self._in_doubt, self.resource_version = True, False, ""
+                self._history.clear()
+            finally:
+                self._step = None
+
+    async def _keep_up(self) -> None:
+        while True:
             step = "watch" if self.resource_version else "list"
             try:
+                if self._in_doubt or time.monotonic() > self._progressed + CHECK_AFTER:
+                    await self._check_history()
                 await (self._watch() if self.resource_version else self._list())
                 continue
             except ApiError as error:
@@ -156,7 +191,7 @@ class Reflector(Generic[_Record]):
                 # What the reply would have said is lost, so only a list can catch up.
                 problem, delay = printable(f"unreadable reply ({error})"), self._backoff.next()
                 self.resource_version = ""
-            self._last_page = -math.inf
+            self._last_page, self._in_doubt = -math.inf, True
             routine = self.kind.optional and self._backoff.failures <= _TOLERATED
             if self.kind.optional and not routine:
                 self.synced.set()  # Only those pods wait that need it.
@@ -171,8 +206,15 @@ class Reflector(Generic[_Record]):
             )
             await asyncio.sleep(delay)
 
+    async def _check_history(self) -> None:
+        if await self._history.is_lost():
+            self.on_restore()
+            await asyncio.Future()  # Until `start_over` takes effect.
+        self._in_doubt, self._progressed = False, time.monotonic()
+
     async def _do_without(self, status: int) -> None:
         self.resource_version = ""
+        self._history.clear()
         self._confirmed = time.monotonic()
         self._backoff.reset()
         self._refusals += 1
@@ -183,19 +225,22 @@ class Reflector(Generic[_Record]):
                 level = logging.DEBUG if usual else logging.INFO
                 logger.log(level, "Doing without %s: %s", self.kind.title, self.absence)
                 self.on_absence()
-            for name in list(self._records):
+            # Objects that may not be read still exist.
+            for name in list(self._records) if status == HTTPStatus.NOT_FOUND else ():
                 self._delete(name)
         self.synced.set()
         await asyncio.sleep(LOOK_AGAIN)
 
     async def _list(self) -> None:
-        vanished = set(self._records)
+        vanished, newest = set(self._records), None
         async with aclosing(self._pages()) as pages:
             async for page in pages:
                 self._last_page = time.monotonic()
                 for item in page.items or ():
                     metadata = _OBJECT.decode(item).metadata
                     vanished.discard(self._update(metadata, item))
+                    if newest is None or int(metadata.resource_version) > newest.version:
+                        newest = _sighting(metadata)
                     if time.monotonic() > self._slice_ends:
                         await self._take_turns()
 
@@ -206,8 +251,9 @@ class Reflector(Generic[_Record]):
         if not page.metadata.resource_version:
             raise ApiError("the list has no resourceVersion")
         self.resource_version = page.metadata.resource_version
-        self._confirmed = time.monotonic()
-        self._refusals = 0
+        self._history.version, self._history.written = int(self.resource_version), newest
+        self._confirmed = self._progressed = time.monotonic()
+        self._refusals, self.outdated = 0, False
         self.synced.set()
 
     async def _pages(self) -> AsyncGenerator[_Page, None]:
@@ -216,10 +262,10 @@ class Reflector(Generic[_Record]):
             yield empty
             return
         # No resourceVersion: with "0" the server ignores the limit, and may answer from the past.
-        query = {**self._query, "limit": str(self._page_size)}
-        page = await self._fetch_page(query)
+        pager, query = Pager(self._client, self.kind.path, self._page_size), self._query
+        page = await self._fetch_page(pager, query)
         while token := page.metadata.continue_token:
-            following = asyncio.create_task(self._fetch_page(query | {"continue": token}))
+            following = asyncio.create_task(self._fetch_page(pager, query | {"continue": token}))
             try:
                 yield page
                 page = await following
@@ -240,12 +286,11 @@ class Reflector(Generic[_Record]):
             return None  # As where the server has no cache. The list itself may yet succeed.
         return None if table.rows else _Page(table.metadata, [])
 
-    async def _fetch_page(self, query: dict[str, str]) -> _Page:
+    async def _fetch_page(self, pager: Pager, query: dict[str, str]) -> _Page:
         throttled = Backoff(0.25, 10.0)
         while True:
             try:
-                reply = await self._client.get(self.kind.path, query, deadline=PAGE_TIMEOUT)
-                return _PAGE.decode(reply)
+                return _PAGE.decode(await pager.fetch(query))
             except ApiError as error:
                 if error.status == HTTPStatus.GONE:
                     # The snapshot was compacted under the list. Start over, in fewer pages.
@@ -276,10 +321,15 @@ class Reflector(Generic[_Record]):
                     if self._confirmed > self._slice_ends:
                         await self._take_turns()
 
-        if time.monotonic() - started >= seconds / 2:
+        lasted = time.monotonic() - started
+        if lasted >= seconds / 2:
             self._confirmed = time.monotonic()
-        elif self.resource_version == query["resourceVersion"]:
+        if self.resource_version != query["resourceVersion"]:
+            self._progressed = time.monotonic()
+        elif lasted < seconds / 2:
             raise ApiError("the server ended it early")
+        # A server that shuts down ends its watches cleanly.
+        self._in_doubt = lasted < 0.9 * seconds
         self._backoff.reset()
         if self.absence:
             self.absence = ""
@@ -292,14 +342,18 @@ class Reflector(Generic[_Record]):
         metadata = _OBJECT.decode(event.object).metadata
         if event.type == "DELETED":
             self._delete(_name(metadata))
+            self._history.deleted = _sighting(metadata)
         elif event.type != "BOOKMARK":
             self._update(metadata, event.object)
+            self._history.written = _sighting(metadata)
         self.resource_version = metadata.resource_version or self.resource_version
+        self._history.version = int(self.resource_version)
 
     def _update(self, metadata: _Metadata, data: msgspec.Raw) -> str:
         name = _name(metadata)
         old = self._records.get(name)
-        if isinstance(old, Pod) and old.resource_version == metadata.resource_version:
+        same = isinstance(old, Pod) and old.resource_version == metadata.resource_version
+        if same and not self.outdated:
             return name  # Most of a relist.
         try:
             record = self.kind.decode(data)
@@ -311,7 +365,8 @@ class Reflector(Generic[_Record]):
             self._delete(name)
             return name
         if record != old:
-            if old is not None and old.key != record.key:
+            # A restore can undo what no update can, such as a Binding.
+            if old is not None and (old.key != record.key or self.outdated):
                 self._delete(name)
             self._records[name] = record
             self._notify(self._on_update, name, record)
@@ -334,6 +389,10 @@ class Reflector(Generic[_Record]):
 
 def _name(metadata: _Metadata) -> str:
     return f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name
+
+
+def _sighting(metadata: _Metadata) -> Sighting:
+    return Sighting(metadata.namespace, metadata.name, int(metadata.resource_version))
 
 
 def _calls_for_a_list(error: ApiError) -> bool:

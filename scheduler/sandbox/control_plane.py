@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+import signal
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -157,6 +158,26 @@ class ControlPlane:
 
     def restart_api_server(self) -> None:
         self.stop_api_server()
+        self.start_api_server()
+
+    def back_up(self) -> Path:
+        """Return a copy of etcd's data as it is now."""
+        etcd, copy = self.components["etcd"].popen, self.directory / f"etcd-{secrets.token_hex(4)}"
+        etcd.send_signal(signal.SIGSTOP)
+        try:
+            return shutil.copytree(self.directory / "etcd", copy)
+        finally:
+            etcd.send_signal(signal.SIGCONT)
+
+    def restore(self, backup: Path) -> None:
+        """Start etcd and the API server anew, on what `back_up` returned."""
+        self.stop_api_server()
+        self.components.pop("etcd").kill()
+        shutil.rmtree(self.directory / "etcd")
+        for name in (_ETCD_SOCKET, _ETCD_PEER_SOCKET):
+            (self.directory / name).unlink(missing_ok=True)
+        self._etcd_data = backup
+        self._start_etcd(binaries.etcd())
         self.start_api_server()
 
     def _start(self, name: str, *command: str | Path) -> Process:

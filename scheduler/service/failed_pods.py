@@ -5,11 +5,13 @@ watch of failed pods. That one is quiet enough for kopf.
 """
 
 import logging
-from typing import Any
+from collections.abc import AsyncIterator
+from typing import Any, cast
 
 import aiohttp
 import kopf
 
+from scheduler.kube.client import whole_lines
 from scheduler.service.metrics import Metrics
 from scheduler.service.scheduler import Scheduler
 
@@ -36,11 +38,35 @@ async def skip_the_list(
 ) -> aiohttp.ClientResponse:
     """Make kopf's list of failed pods come back empty, with just the version to watch from.
 
-    They are old news and may be many, and one that kopf cannot decode would end it every time.
+    They are old news, and may be many.
     """
     if request.url.path.endswith("/v1/pods") and "watch" not in request.url.query:
         request.url = request.url.update_query(fieldSelector="metadata.namespace=-,metadata.name=-")
     return await handler(request)
+
+
+class _ShallowContent:
+    """A watch's body as kopf reads it, with each line safe to decode."""
+
+    def __init__(self, content: aiohttp.StreamReader) -> None:
+        self._content = content
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._content, name)
+
+    async def iter_chunked(self, _size: int) -> AsyncIterator[bytes]:
+        async for lines in whole_lines(self._content):
+            yield b"\n".join(lines) + b"\n"
+
+
+async def keep_shallow(
+    request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """Keep a deeply nested pod from ending kopf's watch, and hiding the rejections that follow."""
+    response = await handler(request)
+    if "watch" in request.url.query:
+        response.content = cast("aiohttp.StreamReader", _ShallowContent(response.content))
+    return response
 
 
 class FailedPods:

@@ -20,7 +20,7 @@ from scheduler.kube.lease import Elector, lease_needs
 from scheduler.model.config.settings import Configuration
 from scheduler.model.errors import UserError
 from scheduler.service import endpoints, memory
-from scheduler.service.failed_pods import FailedPods, skip_the_list
+from scheduler.service.failed_pods import FailedPods, keep_shallow, skip_the_list
 from scheduler.service.gauges import Gauges
 from scheduler.service.leadership import Leadership
 from scheduler.service.metrics import Metrics
@@ -138,7 +138,7 @@ class _Host:
             await self._session.close()
             await asyncio.sleep(_RETRY)
         credentials = self._client.credentials
-        self._session = open_session(credentials, skip_the_list)
+        self._session = open_session(credentials, skip_the_list, keep_shallow)
         return kopf.AiohttpSession(server=credentials.server, aiohttp_session=self._session)
 
     async def _start(self, /, **_: Any) -> None:

@@ -32,26 +32,43 @@ class Leadership:
         self._elector = elector
         self._stopping = False
         self._caught_up = False
+        if elector:
+            elector.on_restore = scheduler.start_over
 
     async def run(self) -> None:
         """Run until cancelled. Call `step_down` first, and `finish` after."""
         if self._elector is None:
             await self._scheduler.synced.wait()
-            self._scheduler.lead()
+            await self._serve(handover=0)
             return
         while True:
             # A replica with a cold cache leaves the Lease to one that can use it.
             handover = await self._elector.acquire(self._scheduler.synced)
             logger.info("Took %s as %s", self._elector, self._elector.identity)
             async with asyncio.TaskGroup() as tasks:
-                starting = tasks.create_task(self._start_term(handover))
+                serving = tasks.create_task(self._serve(handover))
                 await self._elector.hold()
-                starting.cancel()
+                serving.cancel()
             logger.warning("Lost %s; dropping unsent writes and standing by", self._elector)
             self._caught_up = False
             self._scheduler.stand_by()
 
+    async def _serve(self, handover: int | None) -> None:
+        """Start a term, and start it anew after each restore of etcd. Run until cancelled."""
+        restored = self._scheduler.restored
+        while True:
+            # A restored Lease may tell of a handover that was not the last.
+            handover = None if restored.is_set() else handover
+            restored.clear()
+            async with asyncio.TaskGroup() as tasks:
+                starting = tasks.create_task(self._start_term(handover))
+                await restored.wait()
+                starting.cancel()
+            self._caught_up = False
+            self._scheduler.stand_by()
+
     async def _start_term(self, handover: int | None) -> None:
+        await _within(None, lambda: not self._scheduler.outdated)
         if not await self._catch_up(handover):
             # The last leader did not see its Bindings through, and one may land while it is voided.
             await self._catch_up(await self._scheduler.void_bindings())

@@ -68,6 +68,8 @@ class Scheduler:
         for reflector in self._gang_watch.reflectors:
             self.reflectors[reflector.kind] = reflector
         self._gang_watch.groups.on_absence = self._reconsider_gangs
+        for reflector in self.reflectors.values():
+            reflector.on_restore = self.start_over
         self.gang_reports = GangReports(
             self._gang_watch,
             self.writer,
@@ -81,6 +83,8 @@ class Scheduler:
         self.needs = (*read_needs(self.reflectors), *writes)
         self.names = [profile.scheduler_name for profile in configuration.profiles]
         self.synced = asyncio.Event()
+        #: Set when the store turns out to have been restored, for whoever is to lead anew.
+        self.restored = asyncio.Event()
         self.leading = False
         #: The highest version at which the watch has shown one of Berth's pods, or a victim.
         self.newest_write = 0
@@ -99,6 +103,8 @@ class Scheduler:
 
         An optional kind holds up only the pods that need it, so it counts only at the start.
         """
+        if self.outdated:
+            return ["etcd has been restored, and the cluster is not listed anew yet"]
         return [
             f"the watch of {kind.title} has been silent for {reflector.staleness:.0f} s"
             if reflector.synced.is_set()
@@ -107,6 +113,11 @@ class Scheduler:
             if (reflector.stale or not reflector.synced.is_set())
             and not (kind.optional and self.synced.is_set())
         ]
+
+    @property
+    def outdated(self) -> bool:
+        """Whether the view of the cluster is still in part that from before a restore."""
+        return any(r.outdated and not kind.optional for kind, r in self.reflectors.items())
 
     @property
     def pods_seen(self) -> int:
@@ -161,6 +172,16 @@ class Scheduler:
         self._reports.clear()
         self.writer.abandon()
         self.engine.forget_assumptions()
+
+    def start_over(self) -> None:
+        """etcd has been restored: drop all decisions, and list everything anew."""
+        if not self.outdated:
+            logger.warning("etcd has gone back to an earlier state; listing everything anew")
+        self.stand_by()
+        self.newest_write = 0
+        for reflector in self.reflectors.values():
+            reflector.start_over()
+        self.restored.set()
 
     async def run(self) -> None:
         """Run until cancelled."""

@@ -11,6 +11,9 @@ import yaml
 from scheduler.kube.client import ApiClient
 from scheduler.kube.credentials import load_credentials
 from scheduler.kube.writer import Writer
+from scheduler.model.config.load import parse_configuration
+from scheduler.service.metrics import Metrics
+from scheduler.service.scheduler import Scheduler
 from tests.support.manifests import pod, record
 
 BINDING = "/binding$"
@@ -112,3 +115,19 @@ async def writing(proxy, **limits):
             yield writer
         finally:
             writer.abandon()
+
+
+@asynccontextmanager
+async def scheduling(proxy):
+    """A leading scheduler on the test's own loop, so that its constants can be changed."""
+    async with connect(proxy.kubeconfig) as client:
+        scheduler = Scheduler(parse_configuration(None), client, Metrics(["berth"]), dry_run=False)
+        running = asyncio.create_task(scheduler.run())
+        try:
+            await until(scheduler.synced.is_set)
+            scheduler.lead()
+            yield scheduler
+        finally:
+            running.cancel()
+            scheduler.stand_by()
+            await asyncio.wait([running])

@@ -1,11 +1,13 @@
 import asyncio
+import socket
 
 import pytest
 
-from scheduler.kube import binding
-from scheduler.kube.binding import Bound, Gone, Refused
-from tests.kube.harness import BINDING, create_pod, read_pod, reasons, until, writing
-from tests.support.cluster import condition
+from scheduler.kube import binding, fence
+from scheduler.kube.binding import Bound, Gone, Placement, Refused
+from scheduler.sandbox.client import ApiError
+from tests.kube.harness import BINDING, STATUS, create_pod, read_pod, reasons, until, writing
+from tests.support.cluster import condition, eventually
 
 POD = "/pods/web$"
 
@@ -251,3 +253,159 @@ async def test_one_pod_cannot_have_two_unsettled_bindings(proxy, cluster):
         writer.start_bind(pod)
         with pytest.raises(ValueError, match="already being bound"):
             writer.start_bind(pod, "node-2")
+
+
+def touch(cluster, name="web"):
+    return cluster.patch("Pod", name, {"metadata": {"labels": {"touched": "yes"}}})
+
+
+async def test_a_pod_that_has_merely_changed_is_bound_at_its_new_version(proxy, cluster):
+    pod = create_pod(cluster)
+    touch(cluster)
+    assert await outcome_of(proxy, pod) == Bound("node-1")
+    assert statuses(proxy) == [409, 201]
+
+
+async def test_a_change_that_the_watch_has_shown_costs_no_conflict(proxy, cluster):
+    pod = create_pod(cluster)
+    touch(cluster)
+    async with writing(proxy) as writer:
+        writer.start_bind(pod)
+        writer.notice(read_pod(cluster))
+        await writer.finish()
+    assert statuses(proxy) == [201]
+
+
+async def test_berths_own_condition_costs_no_conflict(proxy, cluster):
+    pod, held = create_pod(cluster), proxy.hold("PATCH", STATUS)
+    async with writing(proxy) as writer:
+        writer.mark_unschedulable(pod, "Unschedulable", "no room")
+        await until(lambda: held.hits)
+        writer.start_bind(pod)
+        proxy.release(held)
+        await writer.finish()
+    assert statuses(proxy) == [201]
+
+
+async def test_a_webhook_that_is_down_is_a_refusal(proxy, cluster):
+    def is_enforced():
+        body = {"metadata": {"name": "web"}, "target": {"name": "n"}}
+        try:
+            cluster.request("POST", f"{cluster.path('Pod', 'web')}/binding?dryRun=All", body)
+        except ApiError:
+            return True
+        return False
+
+    pod = create_pod(cluster)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+        webhook = {
+            "name": "down.example.com",
+            "clientConfig": {"url": f"https://127.0.0.1:{deaf.getsockname()[1]}"},
+            "rules": [rule | {"resources": ["pods/binding"]}],
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        kind = "ValidatingWebhookConfiguration"
+        head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind}
+        cluster.create(head | {"metadata": {"name": "down"}, "webhooks": [webhook]})
+        eventually(is_enforced)
+        outcome = await outcome_of(proxy, pod)
+        cluster.delete(kind, "down")
+        eventually(lambda: not is_enforced())
+    assert isinstance(outcome, Refused)
+    assert "failed calling webhook" in outcome.message
+    assert statuses(proxy) == [500]
+
+
+async def test_a_bind_that_stays_unclear_is_voided_before_its_room_is_freed(
+    proxy, cluster, monkeypatch
+):
+    monkeypatch.setattr(binding, "PATIENCE", 0)
+    late = proxy.hold("POST", BINDING, answer=504)
+    outcome = await outcome_of(proxy, create_pod(cluster))
+    assert outcome == Refused("not confirmed within 0 s: injected 504")
+    assert proxy.release(late) == [409]
+    assert cluster.node_of("web") is None
+
+
+async def test_a_binding_that_lands_just_before_it_is_voided_counts(proxy, cluster, monkeypatch):
+    monkeypatch.setattr(binding, "PATIENCE", 0)
+    late, void = proxy.hold("POST", BINDING, answer=504), proxy.hold("PATCH", STATUS)
+    async with writing(proxy) as writer:
+        outcomes = writer.start_bind(create_pod(cluster))
+        await until(lambda: void.hits)
+        assert (proxy.release(late), proxy.release(void)) == ([201], [200])
+        await writer.finish()
+    assert outcomes == [Bound("node-1")]
+
+
+async def test_a_binding_that_cannot_be_voided_is_waited_out(proxy, cluster, monkeypatch):
+    monkeypatch.setattr(binding, "PATIENCE", 0.01)
+    proxy.answer(500, "POST", BINDING, times=None)
+    refused = proxy.answer(403, "PATCH", STATUS, times=None)
+    async with writing(proxy) as writer:
+        outcomes = writer.start_bind(create_pod(cluster))
+        await until(lambda: len(refused.hits) >= 2)
+        assert outcomes == []
+        monkeypatch.setattr(fence, "BINDING_LIFETIME", 0)
+        await writer.finish()
+    assert [type(outcome) for outcome in outcomes] == [Refused]
+
+
+async def test_a_new_leader_waits_only_so_long_for_a_pod_that_it_cannot_write_to(
+    proxy, cluster, monkeypatch
+):
+    gone, stuck, other = (create_pod(cluster, name) for name in ("gone", "stuck", "other"))
+    cluster.delete("Pod", "gone")
+    proxy.answer(403, "PATCH", f"/stuck{STATUS}", times=None)
+    async with writing(proxy) as writer:
+        version = await writer.void_bindings([gone, other], [stuck])
+        assert version == int(read_pod(cluster, "other").resource_version)
+        assert version > int(other.resource_version)
+        monkeypatch.setattr(fence, "BINDING_LIFETIME", 0.1)
+        assert await writer.void_bindings([stuck], []) is None
+
+
+def start_gang(writer, cluster):
+    """Return the list that its members' outcomes will be added to."""
+    outcomes, pods = [], [create_pod(cluster, name) for name in "abc"]
+    writer.bind_together([Placement(pod, "node-1", outcomes.append) for pod in pods])
+    return outcomes
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [(500, None), (400, 'admission webhook "audit.example.com" does not support dry run')],
+)
+async def test_a_gang_is_bound_after_dry_runs_that_show_no_refusal(proxy, cluster, status, message):
+    proxy.answer(status, "POST", "/b/binding.dryRun", message=message)
+    async with writing(proxy) as writer:
+        outcomes = start_gang(writer, cluster)
+        await writer.finish()
+    assert outcomes == [Bound("node-1")] * 3
+    dry = [bool(request.query) for request in proxy.requests("POST", "/binding")]
+    assert dry == [True] * (len(dry) - 3) + [False] * 3
+
+
+async def test_no_member_is_bound_if_one_would_be_refused(proxy, cluster):
+    proxy.answer(403, "POST", "/b/binding", times=None)
+    async with writing(proxy) as writer:
+        outcomes = start_gang(writer, cluster)
+        await writer.finish()
+    peer = Refused("that of b, of the same gang, would be refused: injected 403")
+    assert outcomes == [peer, Refused("injected 403"), peer]
+    assert cluster.placements() == dict.fromkeys("abc")
+
+
+async def test_no_member_is_bound_if_one_is_deleted_during_the_dry_runs(proxy, cluster):
+    slow = proxy.hold("POST", "/a/binding")
+    async with writing(proxy) as writer:
+        outcomes = start_gang(writer, cluster)
+        await until(lambda: slow.hits)
+        writer.forget(read_pod(cluster, "b"))
+        proxy.release(slow)
+        await writer.finish()
+    assert [type(outcome) for outcome in outcomes] == [Gone, Refused, Refused]
+    assert statuses(proxy) == []

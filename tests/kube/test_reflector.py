@@ -4,10 +4,11 @@ import itertools
 import json
 import time
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 
-from scheduler.kube import reflector
+from scheduler.kube import pages, reflector
 from scheduler.kube.reflector import Reflector
 from scheduler.model.kinds import KINDS, MEMBER, NODE, POD
 from tests.kube.harness import connect, until
@@ -55,7 +56,9 @@ async def reflecting(proxy, kind, mirror=None):
 
 
 def lists(proxy):
-    return [request for request in proxy.requests("GET") if "continue" not in request.query]
+    """The first pages of whole lists."""
+    whole = [r for r in proxy.requests("GET") if "Metadata" not in r.headers["Accept"]]
+    return [request for request in whole if "continue" not in request.query]
 
 
 async def silence(proxy):
@@ -345,3 +348,30 @@ async def test_a_failing_callback_affects_no_other_object(proxy, cluster, caplog
         cluster.add(node("c"), node("d"))
         await until(lambda: mirror.names == ["b", "d"])
     assert "Failed to handle Node c" in caplog.text
+
+
+async def test_large_objects_are_listed_in_smaller_pages(proxy, cluster, monkeypatch):
+    monkeypatch.setattr(pages, "LARGEST_PAGE", 250_000)
+    sizes = []
+    large = {"annotations": {"padding": "x" * 100_000}}
+    cluster.add(*(pod(name, metadata=large) for name in "abcd"))
+    decode = reflector._PAGE.decode
+    spy = SimpleNamespace(decode=lambda page: sizes.append(len(page)) or decode(page))
+    monkeypatch.setattr(reflector, "_PAGE", spy)
+    async with reflecting(proxy, POD) as mirror:
+        assert mirror.names == list("abcd")
+    assert max(sizes) <= 250_000
+
+
+async def test_a_history_that_went_on_is_not_taken_for_a_restore(proxy, cluster):
+    cluster.add(pod("deleted"))
+    async with reflecting(proxy, POD) as mirror:
+        cluster.delete("Pod", "deleted")
+        cluster.add(pod("changed"))
+        await until(lambda: mirror.names == ["changed"])
+        with proxy.refusing():
+            cluster.delete("Pod", "changed")
+            cluster.add(pod("deleted"))
+        await until(lambda: mirror.names == ["deleted"])
+    assert [r.status for r in proxy.requests("GET", "Exact")] == [200]
+    assert len(lists(proxy)) == 1

@@ -4,10 +4,11 @@ import random
 
 import pytest
 
-from scheduler.kube import dispatch
+from scheduler.kube import dispatch, events
 from scheduler.kube.binding import Bound, Refused
 from scheduler.kube.dispatch import WriteKind
 from tests.kube.harness import BINDING, EVENTS, STATUS, create_pod, until, writing
+from tests.support import manifests as m
 from tests.support.cluster import condition
 
 
@@ -152,3 +153,48 @@ async def test_outcomes_match_the_cluster_under_a_mix_of_faults(proxy, cluster, 
         else:
             assert outcome == Refused("injected 403")
         assert announced.count(name) == isinstance(outcome, Bound)
+
+
+def slow_pods(namespaces, count):
+    """Pods whose writes the proxy is to hold, so that they need not exist."""
+    version = {"resourceVersion": "1"}
+    return [
+        m.record(
+            m.pod(f"p-{n}", namespace=f"slow-{team}", metadata=version | {"uid": f"{team}{n}"})
+        )
+        for team in "abc"[:namespaces]
+        for n in range(count)
+    ]
+
+
+@pytest.mark.parametrize("namespaces", [1, 3])
+@pytest.mark.parametrize("stuck_after", [600, 0.01], ids=["in their slots", "stuck"])
+async def test_slow_namespaces_hold_up_no_write_of_another(
+    proxy, cluster, slots, namespaces, stuck_after
+):
+    slots(4, stuck_after)
+    held = proxy.hold(None, "/namespaces/slow-", times=None)
+    async with writing(proxy) as writer:
+        for index, pod in enumerate(slow_pods(namespaces, 100)):
+            if index % 2:
+                writer.start_bind(pod)
+            else:
+                writer.mark_unschedulable(pod, "Unschedulable", "no room")
+        await until(lambda: len(held.hits) >= 4)
+        outcomes = [writer.start_bind(pod) for pod in create_pods(cluster, "web", 5)]
+        writer.mark_unschedulable(create_pod(cluster), "Unschedulable", "no room")
+        await until(lambda: writer.results["event ok"] == 6 and writer.results["condition ok"], 10)
+        assert outcomes == [[Bound("node-1")]] * 5
+        assert len(held.hits) < 60
+
+
+async def test_a_namespace_that_fills_the_queue_of_events_loses_only_its_own(
+    proxy, cluster, monkeypatch
+):
+    monkeypatch.setattr(events, "QUEUE_LIMIT", 4)
+    proxy.hold(None, "/namespaces/slow-", times=None)
+    async with writing(proxy) as writer:
+        for pod in (*slow_pods(1, 6), create_pod(cluster)):
+            writer.mark_unschedulable(pod, "Unschedulable", "no room")
+        assert writer.results["event dropped"] == 2
+        await until(lambda: cluster.events("web"))

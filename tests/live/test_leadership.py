@@ -1,5 +1,8 @@
 """Who leads, and what a new leader knows."""
 
+import signal
+
+import msgspec
 import pytest
 
 from scheduler.kube.lease import HANDOVER
@@ -186,3 +189,55 @@ def test_the_deadline_alone_stops_a_write(cluster, proxy):
 
     assert berth.process.popen.wait(60) == 0
     assert cluster.events("p") == []
+
+
+def test_a_deposed_leaders_late_binding_fails(cluster, proxy):
+    cluster.add(m.node("n", gpu=8), m.priority_class("high", 10), m.pod("first", gpu=8))
+    slow = proxy.hold("POST", "/binding$")
+    leader = Berth(cluster, kubeconfig=proxy.kubeconfig, config=LONG_LEASE)
+    eventually(lambda: slow.hits)
+    leader.process.popen.send_signal(signal.SIGSTOP)
+    # As if it had run out.
+    cluster.patch("Lease", "berth", {"spec": {"holderIdentity": None}}, "kube-system")
+    cluster.add(m.pod("second", gpu=8, priorityClassName="high"), m.pod("huge", gpu=9))
+    statuses = proxy.hold("PATCH", "/(first|huge)/status", times=None)
+    successor = Berth(cluster, kubeconfig=proxy.kubeconfig, config=LONG_LEASE)
+
+    eventually(lambda: [r for r in statuses.hits if "/first/" in r.path])
+    assert (cluster.node_of("second"), successor.metric("berth_leader")) == (None, 0)
+    assert not [r for r in statuses.hits if "/huge/" in r.path], "no room can be kept for it"
+    proxy.release(statuses)
+
+    assert bound(cluster, "second") == "n"
+    assert proxy.release(slow) == [409]
+    assert cluster.node_of("first") is None
+
+
+def test_deeply_nested_objects_stop_neither_a_takeover_nor_the_watch_of_failed_pods(cluster, proxy):
+    def create(manifest):
+        fields = msgspec.Raw(b'{"f:a":' * 3000 + b"{}" + b"}" * 3000)
+        entry = {
+            "manager": "m",
+            "operation": "Update",
+            "fieldsType": "FieldsV1",
+            "fieldsV1": fields,
+        }
+        manifest["metadata"]["managedFields"] = [entry | {"apiVersion": manifest["apiVersion"]}]
+        path = cluster.plane.directory / "deep.json"
+        path.write_bytes(msgspec.json.encode(manifest))
+        collection = cluster.path(manifest["kind"], namespace=manifest["metadata"]["namespace"])
+        assert '{"f:a":' * 3000 in cluster.kubectl("create", "--raw", collection, "-f", str(path))
+
+    cluster.add(m.node("n"))
+    create(m.pod("deep"))
+    where = {"namespace": "kube-system", "name": "berth"}
+    held = {"holderIdentity": "dead", "leaseDurationSeconds": 1}
+    create(
+        {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": where, "spec": held}
+    )
+    berth = Berth(cluster, kubeconfig=proxy.kubeconfig).leading()
+    assert bound(cluster, "deep") == "n"
+
+    eventually(lambda: proxy.open_watches("phase(=|%3D)Failed(&|$|,|%2C)"))
+    cluster.patch_status("Pod", "deep", {"phase": "Failed", "reason": "OutOfcpu"})
+    eventually(lambda: berth.metric("berth_kubelet_rejections_total") == 1)

@@ -147,11 +147,11 @@ class Proxy:
     def open_watches(self, path=""):
         return [w.request for w in tuple(self._watches) if w.request.matches("WATCH", path)]
 
-    def answer(self, status, method=None, path="", *, times=1, retry_after=None):
+    def answer(self, status, method=None, path="", *, times=1, retry_after=None, message=None):
         """Answer with an error in the API server's stead."""
 
         async def act(_request, _connection):
-            return _error(status, retry_after)
+            return _error(status, retry_after, message)
 
         return self._add(Rule(method, path, times), act)
 
@@ -366,20 +366,20 @@ def _end_to_end(headers):
     return [(name, value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP]
 
 
-def _status(code):
+def _status(code, message=None):
     return {
         "apiVersion": "v1",
         "kind": "Status",
         "status": "Failure",
         "code": code,
         "reason": _REASONS.get(code, ""),
-        "message": f"injected {code}",
+        "message": message or f"injected {code}",
     }
 
 
-def _error(status, retry_after=None):
+def _error(status, retry_after=None, message=None):
     headers = {} if retry_after is None else {"Retry-After": str(retry_after)}
-    return web.json_response(_status(status), status=status, headers=headers)
+    return web.json_response(_status(status, message), status=status, headers=headers)
 
 
 def _hang_up(connection):

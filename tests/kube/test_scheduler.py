@@ -1,0 +1,91 @@
+"""The engine, the watches and the writer together, where the API server misbehaves."""
+
+import pytest
+
+from scheduler.kube import binding, marks, reflector
+from scheduler.model.kinds import STORED_GROUP
+from scheduler.service import scheduler as service
+from tests.kube.harness import scheduling, until
+from tests.support import manifests as m
+from tests.support import pod_groups
+from tests.support.cluster import condition
+
+
+def urgent(cluster, **spec):
+    cluster.add(m.priority_class("high", 1000), m.pod("urgent", priorityClassName="high", **spec))
+
+
+def notes(cluster, name):
+    return " ".join(event["note"] for event in cluster.events(name))
+
+
+def target_of(cluster, name):
+    return condition(cluster.get("Pod", name), "DisruptionTarget")
+
+
+async def test_a_pod_that_may_not_be_deleted_is_never_marked(proxy, cluster):
+    cluster.add(m.node("n"), m.pod("victim", node="n", cpu="4"))
+    proxy.answer(403, "DELETE", "/pods/", times=None)
+    urgent(cluster, cpu="4")
+    async with scheduling(proxy):
+        await until(lambda: "cannot evict a victim" in notes(cluster, "urgent"))
+    assert target_of(cluster, "victim") == {}
+    assert proxy.requests("PATCH", "/victim/") == []
+
+
+async def test_a_dead_leaders_mark_is_taken_off_a_pod_that_stays(proxy, cluster, monkeypatch):
+    monkeypatch.setattr(marks, "STALE_AFTER", 0)
+    monkeypatch.setattr(service, "_SWEEP_PERIOD", 0.01)
+    mark = {"status": "True", "reason": "PreemptionByScheduler", "message": "berth: preempting"}
+    cluster.add(m.node("n"), m.pod("victim", node="n"))
+    cluster.patch_status("Pod", "victim", {"conditions": [{"type": "DisruptionTarget", **mark}]})
+    assert target_of(cluster, "victim")
+    async with scheduling(proxy):
+        await until(lambda: not target_of(cluster, "victim"))
+
+
+async def test_slow_bindings_hold_back_their_own_namespace_alone(proxy, cluster, monkeypatch):
+    monkeypatch.setattr(binding, "DECIDE_AHEAD", 4)
+    monkeypatch.setattr(binding, "_LEAST_AHEAD", 2)
+    monkeypatch.setattr(service, "_STEP", 0)
+    cluster.add(m.node("n"), m.namespace("slow"))
+    cluster.add(*(m.pod(f"p-{n}", namespace="slow") for n in range(10)))
+    held = proxy.hold("POST", "/slow/.*/binding", times=None)
+    async with scheduling(proxy) as scheduler:
+        await until(lambda: len(held.hits) >= 4)
+        cluster.add(m.pod("other"))
+        await until(lambda: "Successfully assigned" in notes(cluster, "other"))
+        assert scheduler.writer.backlog == 4
+        proxy.release(held)
+        await until(lambda: all(cluster.placements(namespace="slow").values()))
+
+
+async def test_a_gang_goes_whole_while_its_podgroup_is_forbidden(proxy, cluster, monkeypatch):
+    monkeypatch.setattr(reflector, "LOOK_AGAIN", 0.01)
+    with pod_groups.installed(cluster):
+        cluster.add(m.node("n", cpu="3"), m.pod_group("g", 3))
+        cluster.add(*(m.pod(f"g-{n}", node="n", cpu="1", labels=m.member_of("g")) for n in "012"))
+        async with scheduling(proxy) as scheduler:
+            proxy.answer(403, None, "/podgroups", times=None)
+            proxy.expire_watches("/podgroups")
+            await until(lambda: scheduler.reflectors[STORED_GROUP].absence)
+            urgent(cluster, cpu="1")
+            await until(lambda: list(cluster.placements()) == ["urgent"], 10)
+
+            # Its terms are still known, so a new run of it need not wait for the PodGroup.
+            cluster.add(*(m.pod(f"g-{n}", labels=m.member_of("g")) for n in "345"))
+            await until(lambda: cluster.node_of("g-5"), 10)
+
+
+@pytest.mark.parametrize("fault", ["fails", "hangs"])
+async def test_a_broken_optional_api_leaves_berth_ready(proxy, cluster, monkeypatch, fault):
+    monkeypatch.setattr(service, "_OPTIONAL_PATIENCE", 0.01, raising=False)
+    if fault == "fails":
+        proxy.answer(500, None, "/podgroups", times=None)
+    else:
+        proxy.hold(None, "/podgroups", times=None)
+    async with scheduling(proxy) as scheduler:
+        monkeypatch.setattr(reflector, "STALE_AFTER", 0)
+        problems = scheduler.problems()
+    assert any("the watch of nodes" in problem for problem in problems)
+    assert not any("podgroups" in problem for problem in problems)
