@@ -107,11 +107,13 @@ class GangReports:
     def _review(self, name: GroupKey) -> None:
         watched = self._watch.gangs.get(name) or WatchedGang()
         group, members = watched.group, watched.members.values()
-        standings, done = {}, 0
+        standings, done, going_on = {}, 0, any(member.live for member in members)
         for key, pods in self._gangs_among(members).items():
             if names := {member.scheduler_name for member in pods} & self._args.keys():
                 standings[key] = self.standings.get(key) or Standing(min(names))
-                done += self._assess(key, group, pods, standings[key])
+                finished = self._assess(key, group, pods, standings[key])
+                # What a gang has done that is over says nothing of another one under that name.
+                done += finished if any(member.live for member in pods) == going_on else 0
         ours = bool(standings) or (not members and name in self._named)
         for key in set(self._named.pop(name, ())) - standings.keys():
             del self.standings[key]

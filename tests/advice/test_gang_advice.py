@@ -12,6 +12,7 @@ from scheduler.advice.simulate.report import report
 from scheduler.advice.view import ClusterView, Policy
 from scheduler.model.config.load import parse_configuration
 from scheduler.service.webhook.emptiness import why_never
+from scheduler.service.webhook.routing import may_be_routed
 from tests.advice.audit.clusters import found
 from tests.advice.test_explain_command import explain  # noqa: F401
 from tests.support import manifests as m
@@ -326,10 +327,17 @@ def test_a_pod_with_another_schedulers_mark_is_told_the_labels_to_use(explain, a
 
 
 @pytest.mark.parametrize("scheduler", ["berth", "volcano"])
-def test_audit_finds_another_schedulers_mark_on_berths_pods_alone(scheduler):
-    cluster = with_annotations(*s.running(marked(scheduler=scheduler), None))
+@pytest.mark.parametrize("node", [None, "gpu-0"])
+def test_audit_finds_another_schedulers_mark_on_berths_pods_alone(scheduler, node):
+    cluster = with_annotations(*s.running(marked(scheduler=scheduler), node))
     marks = [line for line in found(nodes(3), cluster) if "scheduling.k8s.io/group-name" in line]
     assert len(marks) == (scheduler == "berth")
+
+
+def test_a_pod_with_another_schedulers_mark_is_not_routed_to_berth():
+    plain = m.pod("plain", scheduler="default-scheduler")
+    assert may_be_routed(plain)
+    assert not may_be_routed(with_annotations(marked(), plain)[1])
 
 
 def test_a_snapshot_keeps_the_marks_of_gangs():

@@ -2,6 +2,7 @@
 
 from scheduler.advice.snapshot import Json
 from scheduler.advice.view import pod_of
+from scheduler.model.pod import PodSpec
 from scheduler.service.webhook.review import MIRROR
 
 DEFAULT_SCHEDULER = "default-scheduler"
@@ -22,5 +23,9 @@ def may_be_routed(pod: Json) -> bool:
         and MIRROR not in (metadata.get("annotations") or {})
         # Of any release: two that placed each other's pods could never start again.
         and labels.get("app.kubernetes.io/name") != "berth"
-        and not pod_of(pod).spec.unevaluated
+        and not _would_wait_for_good(pod_of(pod).spec)
     )
+
+
+def _would_wait_for_good(spec: PodSpec) -> bool:
+    return bool(spec.unevaluated or (spec.group and spec.group.foreign))

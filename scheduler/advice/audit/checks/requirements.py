@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import msgspec
+
 from scheduler.advice.audit.conventions import (
     GENERAL_LABELS,
     NODE_GROUP_LABELS,
@@ -13,9 +15,11 @@ from scheduler.advice.audit.wording import some, spell_selection
 from scheduler.advice.audit.workloads import Workload
 from scheduler.advice.likeness import misspelt
 from scheduler.advice.quantities import spell_amount
+from scheduler.advice.snapshot import Ref
 from scheduler.advice.taints import blocking, reserves_a_pool, spell_taint
 from scheduler.advice.words import counted
-from scheduler.model.groups import GROUP_LABEL, MIN_MEMBER_LABEL
+from scheduler.model import wire
+from scheduler.model.groups import GROUP_LABEL, MIN_MEMBER_LABEL, Membership
 from scheduler.model.taints import tolerates
 from scheduler.model.wire import Taint
 
@@ -137,14 +141,23 @@ def _selection(workload: Workload) -> str:
     return spell_selection(pod.spec) or "the addedAffinity of its scheduler's profile"
 
 
+def _foreign_mark(survey: Survey, workload: Workload) -> str:
+    """Return the words for another scheduler's gang mark on the workload's pods, if any."""
+    pod, group = workload.pod, workload.pod.spec.group
+    # A running pod's record has no mark, but its replacement's will.
+    if not group and (stored := survey.view.snapshot.get(Ref("Pod", pod.namespace, pod.name))):
+        group = Membership.of(msgspec.json.decode(stored.data, type=wire.Object).metadata)
+    return group.key[2] if group and group.foreign else ""
+
+
 def not_for_berth(survey: Survey, workload: Workload) -> Iterator[Finding]:
     spec = workload.pod.spec
     policy = survey.view.policy
     ours = any(p.scheduler_name == spec.scheduler_name for p in policy.configuration.profiles)
     # On other schedulers' pods, such marks are routine.
-    marked = spec.group and spec.group.foreign and spec.group.key[2]
-    if marked and ours and policy.profile_for(spec.scheduler_name).gangs:
-        message = f"has {marked}, from which Berth cannot tell how many members its gang needs"
+    knows_gangs = ours and policy.profile_for(spec.scheduler_name).gangs
+    if knows_gangs and (mark := _foreign_mark(survey, workload)):
+        message = f"has {mark}, from which Berth cannot tell how many members its gang needs"
         advice = f"Give its pods the labels {GROUP_LABEL} and {MIN_MEMBER_LABEL}, or they wait."
         yield Finding(Id.NOT_FOR_BERTH, workload.ref, message, advice)
     if not spec.unevaluated:
