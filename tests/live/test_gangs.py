@@ -61,7 +61,7 @@ def test_a_plain_job_starts_whole_and_a_replacement_and_its_last_wave_need_no_pe
 
 
 def test_a_finished_member_that_is_heard_of_late_still_counts(cluster, proxy):
-    cluster.add(m.node("n"), *gang("g", 2))
+    cluster.add(m.node("n"), *gang("g", 2, restartPolicy="Never"))
     Berth(cluster, kubeconfig=proxy.kubeconfig)
     eventually(lambda: len(placed(cluster, "g")) == 2)
     with proxy.silence_watches("labelSelector"):
