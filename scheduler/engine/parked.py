@@ -80,7 +80,7 @@ class ParkedPods:
         return uid in self._filed
 
     def add(self, pod: Pod, causes: frozenset[Cause]) -> float:
-        """Return the most seconds that it may stay: finite if no change is going to wake it."""
+        """Return the most seconds that it may stay: finite if a change may fail to wake it."""
         longest = math.inf
         large = pod.spec.size > limits.LARGE and causes != NOTHING_BUT_TIME
         if large and not self._large.admit(pod):
@@ -88,7 +88,9 @@ class ParkedPods:
         self._filed[pod.uid] = [(cause, cause.concerns(pod)) for cause in causes or _NO_NODES]
         for cause, concern in self._filed[pod.uid]:
             self._by_cause.setdefault(cause, {}).setdefault(concern, {})[pod.uid] = pod
-            self._followers.add((cause, concern, pod.uid), pod.namespace, cause.follows(pod))
+            follower = cause, concern, pod.uid
+            if not self._followers.add(follower, pod.namespace, cause.follows(pod)):
+                longest = limits.PARKED_SECONDS
         return longest
 
     def discard(self, uid: str) -> None:

@@ -45,7 +45,7 @@ SEARCH_AT_HOME = 10_000
 SEARCH_ELSEWHERE = 1000
 #: The sum of the sizes of its large parked pods that changes to the cluster are judged against.
 PARKED = 50_000
-#: How many seconds its other large pods stay parked.
+#: How many seconds a parked pod waits at most, if a limit keeps changes from waking it.
 PARKED_SECONDS = 30.0
 #: How many of its Services, and of its PodDisruptionBudgets, may select one pod.
 SERVICES = 64

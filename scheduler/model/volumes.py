@@ -5,6 +5,7 @@ import math
 import msgspec
 
 from scheduler.model import limits, migration, wire, wire_storage
+from scheduler.model.extent import Extent
 from scheduler.model.migration import Attachable
 from scheduler.model.mounts import ClaimKey
 from scheduler.model.quantity import parse_milli
@@ -292,11 +293,13 @@ def decode_csi_driver(data: bytes | msgspec.Raw) -> CSIDriver:
 def decode_capacity(data: bytes | msgspec.Raw) -> Capacity:
     stored = msgspec.json.decode(data, type=wire_storage.CSIStorageCapacity)
     size = stored.capacity if stored.maximum_volume_size is None else stored.maximum_volume_size
+    # A topology past the limits reaches no node, so no volume is ordered on its word.
+    nodes = None if Extent.of_selectors([stored.node_topology]).refusal else stored.node_topology
     return Capacity(
         namespace=shared(stored.metadata.namespace),
         name=stored.metadata.name,
         storage_class=shared(stored.storage_class_name),
-        topology=shared((Selector.of(stored.node_topology),)),
+        topology=shared((Selector.of(nodes),)),
         size=-1 if size is None else _bytes(size),
         total=math.inf if stored.capacity is None else _bytes(stored.capacity),
     )

@@ -5,10 +5,9 @@ from collections.abc import Hashable, Iterator
 from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import Filter, Hint, Rejection, any_pod
 from scheduler.state.changes import Change, NodeChange, PodChange
-from scheduler.state.traits import Unreadable
+from scheduler.state.traits import UNREADABLE
 
-_UNREADABLE = Unreadable()
-UNREADABLE_POD = "node(s) had a pod whose spec Berth cannot read"
+_REASON = "node(s) had a pod whose spec Berth cannot read"
 
 
 class UnevaluatedFields(Filter):
@@ -26,8 +25,8 @@ class UnevaluatedFields(Filter):
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         # Nobody knows what such a pod holds, so nobody knows what is left.
-        if self.cluster.pods.any_with(_UNREADABLE):
-            yield Rejection(UNREADABLE_POD, self.cluster.pods.count_with(_UNREADABLE) > 0)
+        if self.cluster.pods.any_unreadable:
+            yield Rejection(_REASON, self.cluster.pods.count_with(UNREADABLE) > 0)
 
     def concerns(self, pod: Pod) -> Hashable:
         return None
@@ -36,6 +35,6 @@ class UnevaluatedFields(Filter):
         match change:
             case PodChange(old, _) if old and old.spec.unreadable:
                 return any_pod
-            case NodeChange(None, _) if self.cluster.pods.any_with(_UNREADABLE):
+            case NodeChange(None, _) if self.cluster.pods.any_unreadable:
                 return any_pod
         return None

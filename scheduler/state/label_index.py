@@ -46,7 +46,7 @@ class LabelIndex:
         self._pods = pods
         self._slots: dict[str, dict[str, set[int]]] = {}
         self._size = 0
-        #: The pods past the limit on labels, by namespace. A query tries each of them.
+        #: Pods with too many labels to file, by namespace. A query tries each of them.
         self._unindexed: dict[str, set[int]] = {}
         self._namespaces: Numbering[str] = Numbering()
         self._namespace_of: Indexes = np.zeros(0, np.intp)
@@ -59,7 +59,7 @@ class LabelIndex:
             self._masks.clear()
             self._namespace_of = padded(self._namespace_of, self._size)
         self._namespace_of[slot] = self._namespaces.acquire(pod.namespace)
-        if len(pod.labels) > limits.LABELS.most:
+        if len(pod.labels) > limits.LABELS.most and self._cheaper_unindexed(pod):
             self._unindexed.setdefault(pod.namespace, set()).add(slot)
             return
         for key, value in _labels_of(pod):
@@ -67,9 +67,14 @@ class LabelIndex:
             (values.get(value) or values.setdefault(value, set())).add(slot)
         self._update_masks(slot, pod, present=True)
 
+    def _cheaper_unindexed(self, pod: Pod) -> bool:
+        """Filing takes memory for each label, and not filing takes time for each pod."""
+        others = len(self._unindexed.get(pod.namespace, ()))
+        return others < len(pod.labels) // limits.LABELS.most
+
     def remove(self, slot: int, pod: Pod) -> None:
         self._namespaces.release(self._namespaces.numbers[pod.namespace])
-        if len(pod.labels) > limits.LABELS.most:
+        if self._unindexed and slot in self._unindexed.get(pod.namespace, ()):
             self._unindexed[pod.namespace].remove(slot)
             if not self._unindexed[pod.namespace]:
                 del self._unindexed[pod.namespace]

@@ -23,6 +23,10 @@ class Owner(NamedTuple):
         """The most that a search of these selectors may cost for a pod of that namespace."""
         return limits.SEARCH_AT_HOME if namespace == self.namespace else limits.SEARCH_ELSEWHERE
 
+    @property
+    def least_allowance(self) -> int:
+        return limits.SEARCH_ELSEWHERE if self.looks_elsewhere else limits.SEARCH_AT_HOME
+
 
 class ByOwner(Generic[_Index]):
     """With an index each, a namespace that has too many selectors spoils only its own."""

@@ -13,7 +13,7 @@ from scheduler.state.lru import Lru, RuleLru
 from scheduler.state.pod_columns import PodColumns
 from scheduler.state.selector_index import SelectorIndex
 from scheduler.state.term_index import TermIndex
-from scheduler.state.traits import HeldTerm, Stance, Trait, Traits, traits_of
+from scheduler.state.traits import UNREADABLE, HeldTerm, Stance, Trait, Traits, traits_of
 from scheduler.state.vectors import Indexes, Vector
 
 _Slots = set[int]
@@ -198,6 +198,10 @@ class PodTable:
 
     def any_with(self, trait: Trait) -> bool:
         return trait in self._by_trait or bool(self._unindexed and self._slots_with(trait))
+
+    @property
+    def any_unreadable(self) -> bool:
+        return UNREADABLE in self._by_trait
 
     def find(self, query: PodQuery) -> Indexes:
         """The slots of the matching pods."""

@@ -87,6 +87,11 @@ class SelectorIndex(Generic[_T]):
             self._look_up(namespace, labels)
         return self._cost
 
+    def cost_beside(self, item: _T) -> int:
+        """The most that one label under which the item is filed adds to a search's `cost`."""
+        namespace, anchors, _ = self._anchors[item]
+        return max([self._filed[namespace][anchor].cost for anchor in anchors], default=0)
+
     def candidates(self, namespace: str, labels: Labels) -> list[_T]:
         """The items whose selectors `matching` would try."""
         if self._last != (namespace, labels):

@@ -73,14 +73,14 @@ class Traits(NamedTuple):
     unindexed: frozenset[Trait] = frozenset()
 
 
-_UNREADABLE = Traits(frozenset([Unreadable()]))
+UNREADABLE = Unreadable()
 #: A cache of the latest would keep rules of any size alive.
 _OF_LARGE_PODS: WeakKeyDictionary[PodSpec, Traits] = WeakKeyDictionary()
 
 
 def traits_of(spec: PodSpec) -> Traits:
     if spec.unreadable:
-        return _UNREADABLE
+        return Traits(frozenset([UNREADABLE]))
     if spec.size <= limits.LARGE:
         return _of_small_pods(spec.pod_affinity, spec.host_ports, spec.mounts)
     if spec not in _OF_LARGE_PODS:

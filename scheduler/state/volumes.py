@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from scheduler.model import migration
+from scheduler.model import limits, migration
 from scheduler.model.migration import Attachable
 from scheduler.model.mounts import ClaimKey
 from scheduler.model.node import Node
@@ -113,12 +113,14 @@ class VolumeTable:
         self._room.reach.relabel(row, node)
 
     def count_pod(self, pod: Pod, slot: int, row: int, sign: int) -> None:
-        mounts = pod.spec.mounts
-        for attachable in mounts.attachables:
+        # Past the limit, the rest count through their VolumeAttachments, once they are attached.
+        mounts, most = pod.spec.mounts, limits.VOLUMES.most
+        claims = mounts.claims[:most]
+        for attachable in mounts.attachables[:most]:
             self.attached.count(attachable, row, slot, sign)
         # An ephemeral volume goes with its pod, and the replacement gets another anywhere.
-        lasting = {use.key for use in mounts.claims if not use.ephemeral}
-        for key in {use.key for use in mounts.claims}:
+        lasting = {use.key for use in claims if not use.ephemeral}
+        for key in {use.key for use in claims}:
             users = self._users.setdefault(key, {})
             _store(users, slot, key in lasting if sign > 0 else None)
             if not users:

@@ -163,6 +163,20 @@ def test_reasons(objects, pod, expected):
     assert reasons(*objects, pod)["n"] == expected
 
 
+def test_a_pod_past_a_limit_is_an_error_that_names_it():
+    cluster = m.node("n"), m.pod("p", labels={f"k{index}": "v" for index in range(501)})
+    assert explanation_json(explain(*cluster))["verdict"] == "Error"
+    assert "This pod has 501 labels, and Berth's limit is 500." in prose(*cluster)
+
+
+def test_a_neighbours_anti_affinity_past_a_limit_is_named():
+    affinity = m.pod_anti_affinity({"app": "web"})
+    affinity["podAntiAffinity"][REQUIRED] *= 1001
+    large = m.pod("large", node="n", affinity=affinity)
+    [reason] = reasons(m.node("n"), large, m.pod("p", labels={"app": "web"}))["n"]
+    assert "past Berth's limit of 1,000 terms" in reason
+
+
 def test_the_nearest_miss_comes_first():
     pool = {"labels": {"pool": "gpu"}, "gpu": 2}
     found = reasons(

@@ -22,6 +22,8 @@ _ABOUT_OTHER_PODS = ("VolumeRestrictions", "NodeVolumeLimits")
 
 def why_never(profile: Profile, cluster: Cluster, pod: Pod) -> str | None:
     """The redacted hint, which may be empty. None if some node could take the pod."""
+    if pod.spec.refusal:
+        return pod.spec.refusal
     filters = tuple(name for name in profile.filters if name not in _ABOUT_OTHER_PODS)
     framework = Framework(replace(profile, filters=filters, scorers=()), _emptied(cluster))
     # The pods that it wants to be near, and its claims, may come in the same `kubectl apply`.

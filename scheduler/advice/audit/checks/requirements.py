@@ -160,10 +160,12 @@ def not_for_berth(survey: Survey, workload: Workload) -> Iterator[Finding]:
         message = f"has {mark}, from which Berth cannot tell how many members its gang needs"
         advice = f"Give its pods the labels {GROUP_LABEL} and {MIN_MEMBER_LABEL}, or they wait."
         yield Finding(Id.NOT_FOR_BERTH, workload.ref, message, advice)
-    if not spec.unevaluated:
+    if not (spec.unevaluated or spec.refusal):
         return
     advice = f"Keep it with {spec.scheduler_name}."
     if ours:
         advice = "Give it the schedulerName of a kube-scheduler, or it stays Pending."
     message = f"uses {', '.join(spec.unevaluated)}, which Berth does not evaluate"
+    if spec.refusal:
+        message, advice = "is past one of Berth's limits", f"{spec.refusal} {advice}"
     yield Finding(Id.NOT_FOR_BERTH, workload.ref, message, advice)
