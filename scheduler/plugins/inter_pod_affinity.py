@@ -1,6 +1,6 @@
 """Places a pod near some pods and away from others, by its own terms and by theirs."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cache, partial, reduce
 from itertools import chain
 
@@ -23,6 +23,7 @@ from scheduler.plugins.plugin import (
 )
 from scheduler.state.changes import Change, NamespaceChange, NodeChange, PodChange
 from scheduler.state.label_index import PodQuery
+from scheduler.state.term_sums import Weighted
 from scheduler.state.traits import Form, HeldTerm, Stance, Trait
 from scheduler.state.vectors import Indexes, Mask, Vector
 
@@ -34,6 +35,8 @@ _TOO_LARGE = (
     f"or {limits.VALUES.most:,} values in one pod"
 )
 _TOO_MANY = f"{PAST_A_LIMIT} of {{:,}} selectors and expressions from one namespace"
+# Up to this many terms, each has a count of its own, which other pods may share.
+_FEW_TERMS = 16
 # A parked pod with more objections to it is told from others by its labels.
 _FEW_OBJECTIONS = 32
 # A term's parts cost a search at most this many times the term's own size.
@@ -53,16 +56,36 @@ class InterPodAffinity(Filter, Scorer):
         if affinity.required:
             lonely, relief = ~self._near_company(pod), partial(self._keeping_company, pod)
             yield Rejection(NO_COMPANY, lonely, relief)
-        if foes := [(term.topology_key, self._query(term)) for term in affinity.forbidden]:
+        if foes := [(1, term) for term in affinity.forbidden]:
             yield self._keeping_apart(
                 "node(s) didn't match pod anti-affinity rules",
-                ((key, pods.count(query)) for key, query in foes),
-                lambda: ((key, pods.mark(query)) for key, query in foes),
+                self._tallies(foes, pods.count, pods.count_all),
+                partial(self._tallies, foes, pods.mark, pods.mark_all),
             )
         for reason, held in self._objections_to(pod).items():
             yield self._keeping_apart(
                 reason, _by_key(held, pods.weigh), partial(_by_key, held, pods.mark_weighed)
             )
+
+    def _tallies(
+        self,
+        terms: Sequence[tuple[int, AffinityTerm]],
+        one: Callable[[PodQuery], Vector],
+        many: Callable[[Weighted], Vector],
+    ) -> Iterator[_Tally]:
+        """Count the pods that the weighted terms of the pod being placed select."""
+        if len(terms) <= _FEW_TERMS:
+            for weight, term in terms:
+                counts = one(self._query(term))
+                yield term.topology_key, counts if weight == 1 else weight * counts
+            return
+        by_key: dict[str, list[tuple[PodQuery, int]]] = {}
+        known = self.cluster.nodes.label_keys
+        for weight, term in terms:
+            if term.topology_key in known:
+                by_key.setdefault(term.topology_key, []).append((self._query(term), weight))
+        for key, weighted in by_key.items():
+            yield key, many(tuple(weighted))
 
     def _objections_to(self, pod: Pod) -> dict[str, list[_Held]]:
         """Placed pods' required anti-affinity that forbids the pod, by reason.
@@ -104,7 +127,7 @@ class InterPodAffinity(Filter, Scorer):
         terms = pod.spec.pod_affinity.required
         query = self._query(*terms)
         company = self.cluster.pods.count(query)
-        columns = [self.cluster.nodes.label(term.topology_key) for term in terms]
+        columns = [self.cluster.nodes.label(key) for key in {term.topology_key for term in terms}]
         excess = 1 - np.minimum.reduce([column.pooled(company) for column in columns])
         if query.matches(pod):
             # Where all the company is on one node, the pod is the first of its group without it.
@@ -216,10 +239,7 @@ class InterPodAffinity(Filter, Scorer):
         ]
         if not (own or wishes):
             return None
-        pulls = chain(
-            ((term.topology_key, weight * pods.count(self._query(term))) for weight, term in own),
-            _by_key(wishes, pods.weigh),
-        )
+        pulls = chain(self._tallies(own, pods.count, pods.count_all), _by_key(wishes, pods.weigh))
         pull = self._pooled(pulls).take(rows)
         pull -= pull.min()
         pull /= max(1, pull.max())

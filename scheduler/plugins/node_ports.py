@@ -1,10 +1,9 @@
 """Keeps two pods from using the same host port."""
 
 from collections.abc import Hashable, Iterator
-from functools import partial
 
 from scheduler.model.pod import ANY_ADDRESS, HostPort, Pod
-from scheduler.plugins.plugin import Filter, Hint, Rejection, Relief
+from scheduler.plugins.plugin import Filter, Hint, Rejection, taken_by
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.traits import PortInUse, Trait
 
@@ -15,15 +14,9 @@ class NodePorts(Filter):
     name = "NodePorts"
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
-        for port in pod.spec.host_ports:
-            for rival in _rivals(port):
-                taken = self.cluster.pods.count_with(rival) > 0
-                yield Rejection(_REASON, taken, partial(self._relief, rival))
-
-    def _relief(self, rival: Trait) -> Relief:
-        return Relief(
-            self.cluster.pods.count_with(rival).copy(), self.cluster.pods.mark_with(rival)
-        )
+        if pod.spec.host_ports:
+            rivals = [rival for port in pod.spec.host_ports for rival in _rivals(port)]
+            yield taken_by(self.cluster.pods, rivals, _REASON)
 
     def minds(self, pod: Pod) -> Hint | None:
         return (lambda other: bool(other.spec.host_ports)) if pod.spec.host_ports else None

@@ -11,6 +11,8 @@ from scheduler.model.pod import Pod
 from scheduler.state.changes import Change
 from scheduler.state.cluster import Cluster
 from scheduler.state.label_index import PodQuery
+from scheduler.state.pods import PodTable
+from scheduler.state.traits import Trait
 from scheduler.state.vectors import Indexes, Mask, Scores, Vector
 
 MAX_SCORE = 100
@@ -108,6 +110,13 @@ class Scorer(Plugin, ABC):
     @abstractmethod
     def score(self, pod: Pod, rows: Indexes) -> Scores | None:
         """Give each feasible node in `rows` 0 to 100, or return None for no opinion."""
+
+
+def taken_by(pods: PodTable, rivals: Iterable[Trait], reason: str) -> Rejection:
+    """Reject the nodes where a pod holds any of these ports or disks."""
+    held = [(rival, 1) for rival in rivals if pods.any_with(rival)]
+    holders = pods.weigh(held)
+    return Rejection(reason, holders > 0, lambda: Relief(holders, pods.mark_weighed(held)))
 
 
 def any_pod(pod: Pod) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from scheduler.model.mounts import ClaimUse, Disk
 from scheduler.model.pod import Pod
 from scheduler.model.volumes import Claim
-from scheduler.plugins.plugin import Filter, Hint, Rejection, Relief
+from scheduler.plugins.plugin import Filter, Hint, Rejection, Relief, taken_by
 from scheduler.plugins.volume_hints import has_claims, own_storage
 from scheduler.state.changes import Change, NodeChange, PodChange, StorageChange
 
@@ -31,10 +31,9 @@ class VolumeRestrictions(Filter):
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         pods, mounts = self.cluster.pods, pod.spec.mounts
-        for disk in mounts.disks:
-            for rival in _rivals(disk):
-                taken = pods.count_with(rival) > 0
-                yield Rejection("node(s) had no available disk", taken, partial(self._disk, rival))
+        if mounts.disks:
+            rivals = (rival for disk in mounts.disks for rival in _rivals(disk))
+            yield taken_by(pods, rivals, "node(s) had no available disk")
         for use in mounts.claims:
             claim = None if use.ephemeral else self.cluster.volumes.claims.get(use.key)
             if claim and "ReadWriteOncePod" in claim.flavor.access_modes and self._users(use):
@@ -44,10 +43,6 @@ class VolumeRestrictions(Filter):
         """A pod whose node has been deleted holds nothing."""
         pods = self.cluster.pods
         return pods.count_with(use)[self.cluster.nodes.present].sum() if pods.any_with(use) else 0
-
-    def _disk(self, rival: Disk) -> Relief:
-        pods = self.cluster.pods
-        return Relief(pods.count_with(rival).copy(), pods.mark_with(rival))
 
     def _claim(self, use: ClaimUse) -> Relief:
         """Every user must go, so only a node that has them all can be had."""

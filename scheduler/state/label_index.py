@@ -1,6 +1,6 @@
 """Finding the placed pods that a selector matches."""
 
-from collections.abc import Collection, Iterator, KeysView, Mapping
+from collections.abc import Collection, Iterable, Iterator, KeysView, Mapping
 from itertools import chain
 
 import numpy as np
@@ -11,7 +11,7 @@ from scheduler.model.record import Rule
 from scheduler.model.selectors import Selector
 from scheduler.state.lru import Lru
 from scheduler.state.numbering import Numbering
-from scheduler.state.vectors import Indexes, Mask, padded
+from scheduler.state.vectors import Indexes, Mask, Vector, padded
 
 # Up to this many pods, a look at each is quicker than a pass over a mask of all.
 _FEW = 128
@@ -104,16 +104,34 @@ class LabelIndex:
 
     def find(self, query: PodQuery) -> Indexes:
         """The slots of the matching pods."""
-        others = [
+        few = self._among_few(query)
+        slots = np.flatnonzero(self._mask_of(query)) if few is None else few
+        others = self._unindexed and self._among_unindexed(query)
+        return np.append(slots, others) if others else slots
+
+    def weigh(self, weighted: Iterable[tuple[PodQuery, int]]) -> Vector:
+        """By slot, the sum of the weights of the queries that match."""
+        sums = np.zeros(self._size, np.int32)
+        for query, weight in weighted:
+            if (few := self._among_few(query)) is None:
+                sums += self._mask_of(query) * np.int32(weight)
+            else:
+                sums[few] += weight
+            if self._unindexed:
+                sums[self._among_unindexed(query)] += weight
+        return sums.astype(np.float64)
+
+    def _among_unindexed(self, query: PodQuery) -> list[int]:
+        return [
             slot
             for namespace, slots in self._unindexed.items()
             if query.namespaces is None or namespace in query.namespaces
             for slot in slots
             if query.matches(self._pods[slot])
         ]
-        return np.append(self._find(query), others) if others else self._find(query)
 
-    def _find(self, query: PodQuery) -> Indexes:
+    def _among_few(self, query: PodQuery) -> Indexes | None:
+        """The answer, if some label that the query demands is rare."""
         requirements = query.selector.requirements
         demands = [(r.key, r.values) for r in requirements if r.operator == "In"]
         if query.namespaces is not None and len(query.namespaces) <= _FEW_NAMESPACES:
@@ -123,13 +141,15 @@ class LabelIndex:
             if sum(map(len, holders)) <= _FEW:
                 slots = (s for s in chain.from_iterable(holders) if query.matches(self._pods[s]))
                 return np.fromiter(slots, np.intp)
-        return np.flatnonzero(self._mask_of(query))
+        return None
 
     def _mask_of(self, query: PodQuery) -> Mask:
         mask = self._within(query.namespaces)
         if not query.terminating_too:
             mask &= ~self._with(_TERMINATING, None)
         for r in query.selector.requirements:
+            if r.key not in self._slots and r.operator in ("NotIn", "DoesNotExist"):
+                continue
             labelled = self._with(r.key, r.values if r.operator in ("In", "NotIn") else None)
             mask &= labelled if r.operator in ("In", "Exists") else ~labelled
         return mask

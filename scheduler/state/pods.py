@@ -13,8 +13,9 @@ from scheduler.state.lru import Lru, RuleLru
 from scheduler.state.pod_columns import PodColumns
 from scheduler.state.selector_index import SelectorIndex
 from scheduler.state.term_index import TermIndex
+from scheduler.state.term_sums import TermSums, Weighted
 from scheduler.state.traits import UNREADABLE, HeldTerm, Stance, Trait, Traits, traits_of
-from scheduler.state.vectors import Indexes, Vector
+from scheduler.state.vectors import Indexes, Vector, padded
 
 _Slots = set[int]
 
@@ -38,6 +39,7 @@ class PodTable:
         self._free_slots: list[int] = []
         self.columns = PodColumns(self._pods, is_offered)
         self._labels = LabelIndex(self._pods)
+        self._sums = TermSums(self._pods, self._labels)
         self._by_trait: dict[Trait, _Slots] = {}
         self._unindexed: dict[int, frozenset[Trait]] = {}
         #: Placed pods' required anti-affinity, the outlines of it, and all their other terms.
@@ -93,6 +95,8 @@ class PodTable:
                 self.outlines[trait] = None
         if traits.unindexed:
             self._unindexed[slot] = traits.unindexed
+        if self._sums.kept.entries:
+            self._sums.note(slot, None)
         self._recount(pod, traits, row, +1)
         return slot
 
@@ -125,6 +129,8 @@ class PodTable:
                     del self.outlines[trait]
         if traits.unindexed:
             del self._unindexed[slot]
+        if self._sums.kept.entries:
+            self._sums.note(slot, pod)
         self._recount(pod, traits, row, -1)
         return slot
 
@@ -155,6 +161,15 @@ class PodTable:
             counts = counts - self._kept_count(replace(query, selector=exception))
         return counts
 
+    def count_all(self, weighted: Weighted) -> Vector:
+        """The weighted sum of many `count`s, at much less than their cost."""
+        return np.bincount(self.columns.rows, self.mark_all(weighted), self._size).astype(float)
+
+    def mark_all(self, weighted: Weighted) -> Vector:
+        """Like `count_all`, by slot."""
+        slots = len(self.columns.rows)
+        return padded(self._sums.by_slot(weighted)[:slots], slots)
+
     def _kept_count(self, query: PodQuery) -> Vector:
         def build() -> Vector:
             self._kept_queries.add(query, query.selector, query.namespaces)
@@ -174,12 +189,12 @@ class PodTable:
         return self._trait_counts.get(trait, lambda: self._per_node(self._holders(trait)))
 
     def weigh(self, weighted: Iterable[tuple[Trait, int]]) -> Vector:
-        """For each node, the sum of these rules' weights over the pods there that hold them."""
+        """For each node, the sum of these traits' weights over the pods there that hold them."""
         total = np.zeros(self._size)
         slots: list[int] = []
         weights: list[int] = []
         for rule, weight in weighted:
-            holders = self._by_trait[rule]
+            holders = self._slots_with(rule) if self._unindexed else self._by_trait[rule]
             if len(holders) > _FEW_HOLDERS:
                 total += weight * self.count_with(rule)
             else:
@@ -224,6 +239,8 @@ class PodTable:
 
     def _slots_with(self, trait: Trait) -> _Slots:
         slots = self._by_trait.get(trait, set())
+        if isinstance(trait, HeldTerm):  # Terms are always indexed, and are many.
+            return slots
         others = [slot for slot, traits in self._unindexed.items() if trait in traits]
         return slots.union(others) if others else slots
 

@@ -190,6 +190,15 @@ def test_other_namespaces_terms_cost_a_pod_little_however_many(rules, pods, each
     assert cost_of_a_pod(rig) < 2 * alone
 
 
+def test_a_pod_with_many_terms_evicts_just_the_pods_that_they_select():
+    running = (m.pod(f"p{i}", node="n0", labels={"app": f"t{i}"}) for i in range(0, 60, 10))
+    rig = Rig(*nodes(1), *running, m.pod("shy", priority=1, affinity=forbidding(terms(25))))
+    assert ("shy", {"p0", "p10", "p20"}) in rig.step()
+    rig.delete(*(m.pod(name) for name in ("p0", "p10", "p20")))
+    rig.update(m.pod("harmless", node="n0"))
+    assert rig.step(after=60) == [("shy", "n0")]
+
+
 def test_a_namespace_with_too_many_terms_spoils_no_other_namespaces():
     everywhere = {"namespaceSelector": {}}
     rig = Rig(
@@ -274,9 +283,10 @@ def test_large_parked_pods_past_the_limit_are_retried_by_the_clock():
     assert [outcome for _, outcome in rig.step(after=30)] == ["wanted"] * 4
 
 
-def test_a_pod_that_thousands_of_services_select_is_decided_quickly():
+@pytest.mark.parametrize("gpu", [None, 1])
+def test_a_pod_that_thousands_of_services_select_is_decided_quickly(gpu):
     rig = Rig(*nodes(2, gpu=8), *(m.service(f"s{index}", WEB) for index in range(6000)))
-    assert cost_of_a_pod(rig, gpu=1) < 10_000
+    assert cost_of_a_pod(rig, gpu=gpu) < 10_000
 
 
 def test_the_large_rules_of_pods_that_are_gone_are_let_go(monkeypatch):

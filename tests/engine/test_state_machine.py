@@ -24,6 +24,7 @@ LIMITS = (
     "scheduler.state.pods._KEPT_COUNTS",
     "scheduler.state.pods._UNREAD_ADJUSTMENTS",
     "scheduler.state.pods._FEW_HOLDERS",
+    "scheduler.state.term_sums._MOST_NEW",
     "scheduler.state.pods._MOST_TO_TRY",
     "scheduler.state.label_index._FEW",
     "scheduler.state.label_index._FEW_NAMESPACES",
@@ -46,6 +47,8 @@ class Scheduling(RuleBasedStateMachine):
         self.patches = ExitStack()
         for limit in LIMITS if tiny_caches else ():
             self.patches.enter_context(patch(limit, 2))
+        if tiny_caches:
+            self.patches.enter_context(patch("scheduler.plugins.inter_pod_affinity._FEW_TERMS", 0))
         self.rig = Rig(seed=seed)
         self.engine = self.rig.engine
         self.random = Random(seed)

@@ -17,6 +17,8 @@ from scheduler.state.traits import HeldTerm
 from scheduler.state.vectors import Mask
 
 _NO_TOPOLOGY = 30
+# Arbitrary. Each takes a count of all pods.
+_MOST_TERMS = 16
 _LONELY = "node(s) didn't match pod affinity rules"
 _AVOIDING = "node(s) didn't match pod anti-affinity rules"
 
@@ -46,7 +48,7 @@ def passing(scene: Scene) -> Iterator[Obstacle]:
     if _LONELY in rejected:
         yield Obstacle(rejected[_LONELY], partial(_lonely, scene))
     if _AVOIDING in rejected:
-        for term in scene.pod.spec.pod_affinity.forbidden:
+        for term in scene.pod.spec.pod_affinity.forbidden[:_MOST_TERMS]:
             foes = PodQuery(term.selector, scene.cluster.namespaces.searched_by(term))
             near = scene.cluster.nodes.label(term.topology_key).pooled(
                 scene.cluster.pods.count(foes)
