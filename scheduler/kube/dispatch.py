@@ -6,6 +6,7 @@ sure of a share of every limit, whatever the others have in flight.
 
 import asyncio
 import logging
+import math
 from abc import ABC, abstractmethod
 from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
@@ -270,8 +271,12 @@ class Dispatcher:
 
     def _make_ready(self, write: Write) -> None:
         self._sleeping.pop(write, None)
-        self._ready[write.kind].setdefault(write.namespace, OrderedDict())[write] = None
-        self._start_writes()
+        turns = self._ready[write.kind]
+        if write.namespace in turns:
+            turns[write.namespace][write] = None  # Behind others, which cannot start either.
+        else:
+            turns[write.namespace] = OrderedDict({write: None})
+            self._start_writes()
 
     def _start_writes(self) -> None:
         for kind, turns in self._ready.items():
@@ -296,13 +301,14 @@ class Dispatcher:
         if taken >= _OVERDRAFT * slots:
             return None
         most = slots * IN_FLIGHT_PER_SLOT
-        crowded = len(self._in_flight[kind]) >= most
+        own_slots = self._share(slots) if taken >= slots else math.inf
+        own_most = self._share(most) if len(self._in_flight[kind]) >= most else math.inf
         for namespace in self._ready[kind]:
             load = self._loads[namespace]
-            if not (
-                (taken >= slots and load.slots >= self._share(slots))
-                or (crowded and load.stuck and load.in_flight[kind] >= self._share(most))
-                or (kind, namespace) in self._resting
+            if (
+                load.slots < own_slots
+                and not (load.stuck and load.in_flight[kind] >= own_most)
+                and (kind, namespace) not in self._resting
             ):
                 return namespace
         return None

@@ -22,8 +22,8 @@ from scheduler.model.text import printable
 class Writer:
     """Takes orders without blocking, and carries them out on the loop that it was made on.
 
-    Bindings go first, then volumes, evictions, conditions, groups' status and events. `on_write`
-    hears the result of every request, and of every write that is dropped.
+    Namespaces take turns, and within each `WriteKind` gives the order. `on_write` hears the result
+    of every request, and of every write that is dropped.
     """
 
     def __init__(
