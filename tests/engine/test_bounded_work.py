@@ -76,11 +76,10 @@ CLUSTER = [
         m.pod("stuck", cpu="99", labels=WEB, affinity=m.pod_anti_affinity(WEB)),
     )
 ]
-ORDINARY_PODS = [
-    m.record(m.pod(name, cpu="100m", gpu=1, labels=WEB | {"id": name}, priority=1000))
-    for name in ("first", "second")
-]
-SPARE_NODE = m.record(m.node("spare", gpu=8, cpu="1"))
+#: No grown pod runs there, so not even one that rightly forbids all others keeps these out.
+SPARE_NODE = m.record(m.node("spare", gpu=8, taints=[m.taint("spare")]))
+ORDINARY = {"cpu": "100m", "gpu": 1, "priority": 1000, "tolerations": [m.toleration("spare")]}
+ORDINARY_PODS = [m.record(m.pod(name, labels=WEB | {"id": name}, **ORDINARY)) for name in "ab"]
 
 
 class Bench:
