@@ -7,10 +7,18 @@ from functools import cache
 import numpy as np
 
 from scheduler.engine.framework import Framework
+from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.plugins.plugin import Cause, Following, Hint, any_of, any_pod
-from scheduler.state.changes import BudgetChange, Change, NodeChange, PodChange, WorkloadChange
+from scheduler.state.changes import (
+    BudgetChange,
+    Change,
+    GroupChange,
+    NodeChange,
+    PodChange,
+    WorkloadChange,
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,8 @@ class ChanceToPreempt(AnyFilter):
             return None
         if isinstance(change, BudgetChange):
             return any_pod if self.framework.profile.strict_budgets else None
+        if isinstance(change, PodChange | GroupChange) and self._may_have_lowered_a_gang(change):
+            return any_pod
         hint = super().hint(change)
         match change:
             case NodeChange() if hint:
@@ -53,6 +63,16 @@ class ChanceToPreempt(AnyFilter):
             case PodChange(old, _) if old:
                 return any_of([hint, self._room_beside(old)])
         return hint
+
+    def _may_have_lowered_a_gang(self, change: PodChange | GroupChange) -> bool:
+        groups = self.framework.cluster.groups
+        return any(self._straddles(key) for each in change for key in groups.concerned_by(each))
+
+    def _straddles(self, key: GroupKey) -> bool:
+        """Whether the gang's lesser members could take others with them that are no victims."""
+        cluster = self.framework.cluster
+        lower = cluster.pods.columns.priority[cluster.groups.staying(key)] < self.priority
+        return bool(lower.any() and not lower.all())
 
     def _room_beside(self, changed: Pod) -> Hint | None:
         """The pods for which that pod's node has the resources, less its possible victims."""
@@ -63,6 +83,13 @@ class ChanceToPreempt(AnyFilter):
         row, columns = cluster.nodes.rows.get(changed.node_name), cluster.pods.columns
         slots = np.flatnonzero(columns.rows == row)
         victims = slots[columns.priority[slots] < self.priority]
+        if cluster.groups.placed:
+            above = slots[
+                (self.priority <= columns.priority[slots]) & (columns.priority[slots] < np.inf)
+            ]
+            groups = {pod.spec.group for pod in map(cluster.pods.at, above.tolist())}
+            if any(self._straddles(key) for key in {each.key for each in groups if each}):
+                return any_pod
         if row is None or not len(victims):
             return None
         freed = cache(lambda name: float(columns.requests(name)[victims].sum()))

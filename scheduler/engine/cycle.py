@@ -5,8 +5,8 @@ from random import Random
 from typing import NamedTuple
 
 from scheduler.engine.chance import ChanceToPreempt
-from scheduler.engine.evictions import History
 from scheduler.engine.framework import Framework
+from scheduler.engine.history import History
 from scheduler.engine.peers import near_peers
 from scheduler.engine.preemption import NoPlan, Plan, Preemption
 from scheduler.model.pod import Pod

@@ -6,17 +6,19 @@ from functools import partial
 from random import Random
 
 from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
+from scheduler.engine.failures import park, preempt, refuse
 from scheduler.engine.framework import Framework
 from scheduler.engine.gangs.coordinator import Gangs
-from scheduler.engine.gangs.layout import Work
+from scheduler.engine.gangs.decision import Decision
+from scheduler.engine.gangs.lone import Holding
 from scheduler.engine.instructions import (
     SCHEDULER_ERROR,
-    UNSCHEDULABLE,
     Instruction,
     MarkUnschedulable,
 )
+from scheduler.engine.intrusions import give_way, note_refills
 from scheduler.engine.ledger import Ledger
-from scheduler.engine.preemption import NoPlan, Plan
+from scheduler.engine.preemption import Plan
 from scheduler.engine.queue import Waiting
 from scheduler.engine.reservations import Reservation
 from scheduler.model.config.settings import Configuration
@@ -35,7 +37,9 @@ class Engine:
         ledger.on_take_back = self.gangs.setback
         #: While a gang's decision is paused the cluster shows its trial, so facts wait here.
         self._inbox: list[Callable[[], None]] = []
-        self._decision: Work[None] | None = None
+        self._decision: Decision | None = None
+        #: Up to when that decision's time is charged to its namespace.
+        self._charged = 0.0
         self._clock = clock
         self._random = random
         self._has_stepped = False
@@ -81,6 +85,10 @@ class Engine:
             # The stored nomination is another leader's, until this one has decided for itself.
             own = self.cluster.nominations.node_of(record.uid)
             ledger.nominate(record, own if waiting.attempts else record.nominated_node)
+        else:
+            ledger.nominate(record, ledger.others.update(record))
+            if nominee := self.cluster.nominations.get(record.uid):
+                give_way(ledger, nominee)
 
     def _delete(self, record: ClusterObject) -> None:
         if self.deciding and not self._spoils_the_decision(record, exists=False):
@@ -88,6 +96,7 @@ class Engine:
             return
         if isinstance(record, Pod):
             self._stop_waiting(record)
+            self.gangs.remnants.notice(record, exists=False)
             self._ledger.evictions.preemptors.pop(record.uid, None)
         self._changed(record, exists=False)
 
@@ -130,7 +139,7 @@ class Engine:
     def awaits_the_watch(self) -> bool:
         """Whether some Binding or eviction has yet to show on the watch."""
         ledger = self._ledger
-        return len(ledger.assumed) > ledger.unsent or not ledger.evictions.all_seen
+        return len(ledger.assumed) > len(ledger.unsent) or not ledger.evictions.all_seen
 
     @property
     def deciding(self) -> bool:
@@ -138,13 +147,10 @@ class Engine:
         return self._decision is not None
 
     def interrupt(self) -> None:
-        """Drop a paused decision, which the next step starts anew, and catch up with the facts."""
+        """Suspend a paused decision until its gang next comes up, and catch up with the facts."""
         if self._decision is not None:
-            self._decision.close()
-            self._decision = None
-            facts, self._inbox = self._inbox, []
-            for fact in facts:
-                fact()
+            self._decision.suspend()
+            self._catch_up()
 
     def step(self, seconds: float) -> list[Instruction]:
         """Decide pods until none is ready or the time is up; at least one, if one is ready."""
@@ -155,9 +161,10 @@ class Engine:
             while self._move_members():
                 pass
             self.gangs.resume()
+            self._resume_provisioning()
         if not self.deciding:
-            self._ledger.review_volumes(now)
-        while self._advance(now) and (now := self._clock()) < deadline:
+            self._review(now)
+        while (self._advance(now) or self._review(now)) and (now := self._clock()) < deadline:
             pass
         instructions, self._ledger.outbox = self._ledger.outbox, []
         return instructions
@@ -167,8 +174,9 @@ class Engine:
         if self._ledger.outbox or self.deciding or self.cluster.groups.keys.moving:
             return 0.0
         now = self._clock()
-        due = self.queue.seconds_until_due(now), self.volume_waits.seconds_until_due(now)
-        return min((each for each in due if each is not None), default=None)
+        queued = self.queue.seconds_until_due(now)
+        left = min(self._due(now) - now, math.inf if queued is None else queued)
+        return None if left == math.inf else max(0.0, left)
 
     def pending_pods(self) -> Iterator[Pod]:
         """Berth's pods that the API server does not yet show on a node."""
@@ -187,11 +195,49 @@ class Engine:
 
     def _spoils_the_decision(self, record: ClusterObject, *, exists: bool) -> bool:
         """Interrupt it if one of its members went or changed, or the rest would be bound alone."""
-        if isinstance(record, Pod) and self.gangs.is_deciding_on(record.uid):
-            waiting = self.queue.get(record.uid)
-            if waiting and not (exists and waiting.pod.weighs_the_same_as(record)):
-                self.interrupt()
+        decision = self._decision
+        if decision and isinstance(record, Pod) and decision.is_spoilt_by(record, exists=exists):
+            self.interrupt()
         return not self.deciding
+
+    def _catch_up(self) -> None:
+        self._decision = None
+        facts, self._inbox = self._inbox, []
+        for fact in facts:
+            fact()
+
+    def _due(self, now: float) -> float:
+        """When the clock next moves something other than the queue."""
+        ledger, gangs = self._ledger, self.gangs
+        volumes = self.volume_waits.seconds_until_due(now)
+        timed = ledger.unsent, ledger.others.nominations, gangs.turns, gangs.remnants
+        return min(math.inf if volumes is None else now + volumes, *(each.due for each in timed))
+
+    def _review(self, now: float) -> bool:
+        """Do what `_due` says. Return whether there was anything."""
+        if self._due(now) > now:
+            return False
+        ledger = self._ledger
+        ledger.review_volumes(now)
+        ledger.unsent.review(now)
+        for uid in ledger.others.nominations.expired(now):
+            if nominee := self.cluster.nominations.get(uid):
+                ledger.nominate(nominee, "")
+        self.gangs.turns.review(now)
+        self.gangs.remnants.review(now)
+        return True
+
+    def _resume_provisioning(self) -> None:
+        """A pod whose volume the last leader ordered counts on that node until it is decided."""
+        claims = self.cluster.volumes.claims
+        for pod in (pod for pod in self.queue if pod.spec.mounts.claims and not pod.spec.gates):
+            its_own = filter(None, (claims.get(use.key) for use in pod.spec.mounts.claims))
+            node_name = next(
+                (c.selected_node for c in its_own if c.selected_node and not c.bound), ""
+            )
+            if node_name and (waiting := self.queue.get(pod.uid)):
+                self._ledger.nominate(pod, node_name)
+                self.queue.set_urgent(waiting, urgent=True)
 
     def _advance(self, now: float) -> bool:
         """Decide one pod, or take a gang's decision to its next pause. False if there is none."""
@@ -199,61 +245,61 @@ class Engine:
             moved = self._move_members()
             if (waiting := self.queue.pop(now)) is None:
                 return moved
-            self._decision = self.gangs.attempt(waiting, now)
-            if self._decision is None:
-                self._attempt(waiting, now)
-                pod, ended = waiting.pod, self._clock()
-                placed = pod.uid in self._ledger.assumed
-                self.queue.shares.spend(pod.namespace, ended - now, ended, placed=placed)
+            self._charged = now
+            if not isinstance(begun := self.gangs.attempt(waiting, now), Decision):
+                if not begun:
+                    self._attempt(waiting, now)
+                self._charge(waiting.pod.namespace, placed=waiting.pod.uid in self._ledger.assumed)
                 return True
-        try:
-            next(self._decision)
-        except StopIteration:
-            self.interrupt()
+            self._decision = begun
+        decision = self._decision
+        if decision.slice_is_over(now):
+            self._charge(decision.gang.key[0], placed=False)
+            first = self.queue.peek(now)
+            if (
+                self._inbox
+                or self._due(now) <= now
+                or not (first and first.pod.uid in decision.members)
+            ):
+                self.interrupt()
+                return True
+            decision.go_on(now)
+        if decision.advance():
+            placed = any(uid in self._ledger.assumed for uid in decision.members)
+            self._charge(decision.gang.key[0], placed=placed)
+            self.gangs.decided(decision)
+            self._catch_up()
         return True
 
+    def _charge(self, namespace: str, *, placed: bool) -> None:
+        since, self._charged = self._charged, self._clock()
+        self.queue.shares.spend(namespace, self._charged - since, self._charged, placed=placed)
+
     def _attempt(self, waiting: Waiting, started: float) -> None:
-        pod, ledger = waiting.pod, self._ledger
-        framework = ledger.framework_for(pod)
+        pod, ledger, turns = waiting.pod, self._ledger, self.gangs.turns
+        if pod.spec.refusal:
+            refuse(ledger, waiting, started)
+            return
+        holding = Holding()
         try:
-            verdict = run_cycle(framework, pod, self._random, history=waiting.preemptions)
+            verdict = run_cycle(
+                ledger.framework_for(pod), pod, self._random, history=waiting.preemptions
+            )
+            if isinstance(verdict, DoesNotFit) and not isinstance(verdict.plan, Plan):
+                holding = self.gangs.reserve_alone(waiting)
         except Exception as error:  # Whatever is wrong with this pod must not stop the others.
+            turns.withdraw(pod.uid)
             ledger.attempt_failed(waiting, error, started)
             return
         if isinstance(verdict, Fits):
+            turns.forget(pod.uid, served=True)
             attempt = waiting.attempt(started, verdict.filtered, self._clock())
             ledger.assume(waiting, verdict.node_name, verdict.volumes, attempt)
+        elif isinstance(verdict.plan, Plan):
+            turns.withdraw(pod.uid, served=True)
+            preempt(ledger, waiting, verdict, verdict.plan, started)
         else:
-            self._does_not_fit(waiting, verdict, started)
-
-    def _does_not_fit(self, waiting: Waiting, verdict: DoesNotFit, started: float) -> None:
-        pod, plan, history = waiting.pod, verdict.plan, waiting.preemptions
-        node_name, victims = plan if isinstance(plan, Plan) else ("", ())
-        # A nomination holds one node, so victims' replacements can spoil a rule that spans a zone.
-        spans_nodes = pod.spec.spread or pod.spec.pod_affinity.forbidden
-        plan_stands = victims and not history.to_evict(victims)
-        if spans_nodes and self.cluster.nominations.get(pod.uid) and not plan_stands:
-            history.taken_back(self._clock())
-        self._ledger.nominate(pod, node_name)
-        if isinstance(plan, NoPlan) and history.spared:
-            # Those are the only possible victims, so try them again after a while.
-            history.spared = frozenset()
-            self.queue.back_off(waiting, self._clock())
-        else:
-            retry_in = plan.retry_in if isinstance(plan, NoPlan) else math.inf
-            self.queue.park(waiting, verdict.causes, self._clock(), retry_in)
-        notice = "" if node_name else self.gangs.reservation_notice(pod)
-        self._ledger.outbox.append(
-            MarkUnschedulable(
-                pod,
-                UNSCHEDULABLE,
-                f"{verdict.message} {notice}" if notice else verdict.message,
-                waiting.attempt(started, verdict.filtered),
-                nominated_node=node_name,
-                tried_preemption=plan is not None,
-            )
-        )
-        self._ledger.evict([(victim, waiting) for victim in victims])
+            park(ledger, waiting, verdict, holding, started)
 
     def _reprieve(self, uid: str, message: str) -> None:
         ledger = self._ledger
@@ -280,16 +326,28 @@ class Engine:
         if self.queue.get(pod.uid):  # A standby sees the leader's work this way.
             ledger.admissions.sent(pod.uid)
         ledger.admissions.notice(pod)
+        if pod.uid in ledger.assumed:
+            ledger.confirm(pod.uid, pod.node_name)
         change = ledger.place(pod, pod.node_name)
         self._stop_waiting(pod)
+        self.gangs.remnants.notice(pod, exists=True)
+        if change is None:
+            return
+        ledger.others.notice(change)
         self.gangs.notice(change)
+        if change.old is None:
+            give_way(ledger, pod)
+            if pod.spec.scheduler_name not in ledger.frameworks:
+                note_refills(ledger, pod)
 
     def _stop_waiting(self, pod: Pod) -> None:
         self.gangs.leave(pod.uid)
         self._ledger.stop_waiting(pod)
+        self._ledger.others.remove(pod)
 
     def _changed(self, record: ClusterObject, *, exists: bool) -> None:
         change = self.cluster.update(record) if exists else self.cluster.delete(record)
         self._ledger.wake(change)
+        self._ledger.others.notice(change)
         self.volume_waits.notice(record)
         self.gangs.notice(change)

@@ -1,45 +1,48 @@
-"""Evictions under way, and what keeps a preemptor from evicting in vain again and again."""
+"""Evictions under way, and how long a victim may take to go."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from scheduler.model.pod import Pod
 from scheduler.state.changes import Change, PodChange
 from scheduler.state.cluster import Cluster
+from scheduler.state.vectors import Mask
 
-_FIRST_PAUSE = 30.0
+#: A pod that outlasts its grace period by this many seconds is no longer expected to go.
+_LATE = 30.0
 
 
-@dataclass(slots=True)
-class History:
-    """How one pod's preemptions have gone."""
+def overdue(cluster: Cluster) -> Mask:
+    """By slot, the pods that should have gone by now. A finalizer or a dead kubelet keeps them."""
+    return cluster.pods.columns.due <= cluster.clock() - _LATE
 
-    #: The UIDs of pods that could not be evicted for it: ever, and since it last ran out of others.
-    refused: frozenset[str] = frozenset()
-    spared: frozenset[str] = frozenset()
-    #: Whether pods were evicted for its latest placement, and how many such were taken back.
-    evicted: bool = False
-    wasted: int = 0
-    paused_until: float = 0.0
-    #: For a gang, the UIDs in its latest plan. A member may fit only after those before it.
-    planned: tuple[str, ...] = ()
 
-    def eviction_refused(self, uid: str) -> None:
-        self.refused |= {uid}
-        self.spared |= {uid}
+def going_soon(cluster: Cluster, max_grace_period: float) -> Mask:
+    """By slot, the victims that need no further order. One that just got it has no deadline yet."""
+    columns, latest = cluster.pods.columns, cluster.clock() + max_grace_period + _LATE
+    return columns.preempted & ((columns.due <= latest) | np.isinf(columns.due))
 
-    def taken_back(self, now: float) -> None:
-        """It had room and could not be bound. Once is bad luck; from then on it pauses."""
-        if self.evicted:
-            self.paused_until = now + _FIRST_PAUSE * (2 ** min(self.wasted, 32) - 1)
-            self.evicted, self.wasted = False, self.wasted + 1
 
-    def to_evict(self, victims: Sequence[Pod]) -> Sequence[Pod]:
-        """A pod that has refused before goes first, or the others might go for nothing."""
-        victims = [victim for victim in victims if not victim.preempted]
-        return [victim for victim in victims if victim.uid in self.refused] or victims
+def lingers(pod: Pod, max_grace_period: float, now: float) -> bool:
+    """Whether it is terminating with a longer grace period than a victim gets."""
+    return (pod.deletion_due or now) > now + max_grace_period + _LATE
+
+
+def seconds_until_overdue(
+    cluster: Cluster, node_names: Iterable[str], victims: Sequence[Pod], max_grace_period: float
+) -> float:
+    """When to look whether a plan still stands: once a victim that it awaits could be overdue."""
+    columns = cluster.pods.columns
+    awaited = columns.preempted & np.isfinite(columns.priority)
+    awaited &= cluster.nodes.named(set(node_names))[columns.rows]
+    awaited[cluster.pods.slots_of(victim.uid for victim in victims)] = True
+    slots = np.flatnonzero(awaited & ~overdue(cluster))
+    left = columns.due[slots] - cluster.clock()
+    left = np.where(np.isinf(left), columns.grace_period[slots], left).clip(max=max_grace_period)
+    return float(left.min(initial=math.inf)) + _LATE
 
 
 class Evictions:
@@ -55,11 +58,14 @@ class Evictions:
         """Whether the watch has shown every victim going."""
         return all(v.terminating for v in map(self._cluster.pods.get, self.preemptors) if v)
 
-    def start(self, victim: Pod, preemptor: Pod) -> None:
-        self.preemptors[victim.uid] = preemptor.uid
-        self._cluster.update(replace(victim, preempted=True))
+    def start(self, victim: Pod, preemptor_uid: str, max_grace_period: float) -> None:
+        now, due = self._cluster.clock(), victim.deletion_due
+        self.preemptors[victim.uid] = preemptor_uid
+        if lingers(victim, max_grace_period, now):
+            due = now + max_grace_period
+        self._cluster.update(replace(victim, preempted=True, deletion_due=due))
         if not victim.terminating:
-            self._cluster.budgets.charge(victim, self._cluster.clock())
+            self._cluster.budgets.charge(victim, now)
 
     def reprieve(self, uid: str) -> None:
         del self.preemptors[uid]

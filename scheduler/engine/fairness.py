@@ -95,6 +95,8 @@ class FairHeap(Generic[_T]):
         return item in self._members
 
     def push(self, item: _T, namespace: str, rank: Rank) -> None:
+        if self._members.get(item) == (namespace, rank):
+            return  # It keeps its place among its equals.
         self._members[item] = namespace, rank
         if namespace not in self._heaps:
             self._heaps[namespace] = Heap()

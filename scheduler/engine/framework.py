@@ -58,7 +58,8 @@ class Framework:
 
     def rivals_of(self, pod: Pod) -> list[Pod]:
         """The nominated pods that stand in the pod's way by more than their requests."""
-        nominees = [n for n in self.cluster.nominations if n.spec.priority >= pod.spec.priority]
+        in_full = self.cluster.nominations.in_full.values()
+        nominees = [n for n in in_full if n.spec.priority >= pod.spec.priority]
         if not nominees or pod.spec.refusal:
             return []
         minded = [minds for plugin in self.filters if (minds := plugin.minds(pod))]

@@ -1,7 +1,8 @@
 """A priority queue that can also drop any member."""
 
 import heapq
-from collections.abc import Hashable
+import math
+from collections.abc import Hashable, Iterator
 from itertools import count
 from typing import Generic, TypeVar
 
@@ -45,3 +46,37 @@ class Heap(Generic[_T]):
 
     def _is_live(self, entry: tuple[Rank, int, _T]) -> bool:
         return self._tickets.get(entry[2]) == entry[1]
+
+
+class Timers(Generic[_T]):
+    """Things that are each due at some time."""
+
+    def __init__(self) -> None:
+        self._heap: Heap[_T] = Heap()
+        self._times: dict[_T, float] = {}
+
+    def __len__(self) -> int:
+        return len(self._times)
+
+    def __contains__(self, item: _T) -> bool:
+        return item in self._times
+
+    @property
+    def due(self) -> float:
+        """When the first is. Infinite if there is none."""
+        first = self._heap.first()
+        return math.inf if first is None else self._times[first]
+
+    def set(self, item: _T, due: float) -> None:
+        self._times[item] = due
+        self._heap.push(item, (due,))
+
+    def discard(self, item: _T) -> None:
+        if self._times.pop(item, None) is not None:
+            self._heap.discard(item)
+
+    def expired(self, now: float) -> Iterator[_T]:
+        """Take out those that are due, one at a time."""
+        while (first := self._heap.first()) is not None and self._times[first] <= now:
+            self.discard(first)
+            yield first

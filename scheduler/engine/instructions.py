@@ -10,8 +10,9 @@ from scheduler.model.volumes import Claim, Volume
 UNSCHEDULABLE = "Unschedulable"
 SCHEDULER_ERROR = "SchedulerError"
 WAITING_FOR_GANG = "WaitingForGang"
-#: In a failure message, it opens the sentence that blames a gang's reservation.
+#: In a failure message, it opens the sentence about a reservation: another's, or the pod's own.
 RESERVATION = "reservation: "
+HOLDING = f"{RESERVATION}holding "
 
 
 @dataclass(frozen=True, slots=True)

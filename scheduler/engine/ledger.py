@@ -1,12 +1,12 @@
 """What the engine has decided and the API server does not show yet, and the way to undo each."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
 from scheduler.engine.admissions import Admissions
-from scheduler.engine.evictions import Evictions
+from scheduler.engine.company import Company
+from scheduler.engine.evictions import Evictions, lingers
 from scheduler.engine.framework import Framework
 from scheduler.engine.instructions import (
     SCHEDULER_ERROR,
@@ -16,9 +16,12 @@ from scheduler.engine.instructions import (
     Instruction,
     MarkUnschedulable,
 )
+from scheduler.engine.other_schedulers import OtherSchedulers
 from scheduler.engine.queue import SchedulingQueue, Waiting
+from scheduler.engine.unsent import Unsent
 from scheduler.engine.volume_waits import GaveUp, VolumeWaits
 from scheduler.model.config.settings import Configuration
+from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import PluginError
 from scheduler.plugins.volume_binding import Choice
@@ -26,13 +29,7 @@ from scheduler.plugins.volume_hints import own_storage
 from scheduler.state.changes import Change, StorageChange, event_name
 from scheduler.state.cluster import Cluster
 
-
-@dataclass(slots=True)
-class _Batch:
-    """Pods decided together. No Binding is sent until the volumes of all are ready."""
-
-    uids: dict[str, None]
-    ready: list[Bind] = field(default_factory=list)
+_PEER_FAILED = "another member of its gang lost its place or its volumes"
 
 
 class Ledger:
@@ -57,19 +54,23 @@ class Ledger:
         self.admissions = Admissions(self.cluster)
         self.assumed: dict[str, Waiting] = {}
         self.outbox: list[Instruction] = []
-        #: The UIDs of the nominees whose room is a gang's reservation, and no plan to preempt.
+        #: The UIDs of the nominees whose room is a reservation, and no plan to preempt.
         self.reserved: frozenset[str] = frozenset()
         #: Told of each pod that is taken back, and of the node that it had.
         self.on_take_back: Callable[[str, str], None] = lambda uid, node_name: None
-        self._batches: dict[str, _Batch] = {}
+        #: How many changes to the cluster there have been, outside trials.
+        self.changes = 0
+        #: How many assumed pods have been taken back.
+        self.taken_back = 0
+        grace = max((profile.max_grace_period for profile in configuration.profiles), default=0)
+        self.others = OtherSchedulers(self.cluster, longest_nomination=grace)
+        self._company = Company(self.cluster)
+        self.unsent = Unsent(
+            self.cluster, self.framework_for, self._company, self.others, self._send
+        )
 
     def framework_for(self, pod: Pod) -> Framework:
         return self.frameworks[pod.spec.scheduler_name]
-
-    @property
-    def unsent(self) -> int:
-        """How many assumed pods have no Binding yet."""
-        return len(self._batches) + sum(uid not in self._batches for uid in self.volume_waits)
 
     def assume(
         self, waiting: Waiting, node_name: str, volumes: Sequence[Choice], attempt: Attempt
@@ -81,55 +82,48 @@ class Ledger:
         self.admissions.sent(pod.uid)
         self.place(pod, node_name)
         self.nominate(pod, "")
+        self._company.assumed(pod)
+        if pod.uid not in self.unsent:
+            if not (volumes or self.others or pod.spec.pod_affinity.required):
+                self.outbox.append(bind)
+                return
+            self.unsent.expect({pod.uid: node_name})
         if volumes:
             self.volume_waits.start(bind, volumes, self.framework_for(pod).profile.bind_timeout)
             self.review_volumes(attempt.started)
         else:
-            self._send(bind)
+            self.unsent.ready(bind)
 
     def assume_together(self, decisions: Sequence[tuple[Waiting, str, Attempt]]) -> None:
-        batch = _Batch(dict.fromkeys(waiting.pod.uid for waiting, _, _ in decisions))
-        self._batches |= dict.fromkeys(batch.uids, batch)
+        self.unsent.expect({waiting.pod.uid: node_name for waiting, node_name, _ in decisions})
         for waiting, node_name, attempt in decisions:
-            if waiting.pod.uid in self._batches:
+            if waiting.pod.uid in self.unsent:
                 volumes = self.framework_for(waiting.pod).choose_volumes(waiting.pod, node_name)
                 self.assume(waiting, node_name, volumes, attempt)
             else:  # An earlier member's volumes have failed already.
                 self.queue.back_off(waiting, attempt.started)
 
-    def _send(self, bind: Bind) -> None:
-        if batch := self._batches.get(bind.pod.uid):
-            batch.ready.append(bind)
-            self._send_if_ready(batch)
-        else:
-            self.outbox.append(bind)
-
-    def _send_if_ready(self, batch: _Batch) -> None:
-        if len(batch.ready) == len(batch.uids):
-            self.outbox += batch.ready
-            for uid in batch.uids:
-                del self._batches[uid]
+    def _send(self, binds: Iterable[Bind]) -> None:
+        self.outbox += binds
 
     def withdraw_from_batch(self, uid: str) -> None:
         """The pod left its gang. If no Binding is sent yet, the others must not go without it."""
-        if uid in self._batches:
-            self.take_back(uid, "it left its gang, which was waiting for volumes")
-
-    def _break_batch(self, uid: str) -> None:
-        if batch := self._batches.get(uid):
-            for each in batch.uids:
-                del self._batches[each]
-            for other in (each for each in batch.uids if each != uid):
-                self.take_back(other, "another member of its gang lost its place or its volumes")
+        if self.unsent.has_peers(uid):
+            self.take_back(uid, "it left its gang before that was bound")
 
     def bound(self, uid: str, node_name: str) -> None:
         if waiting := self.assumed.get(uid):
-            self.volume_waits.stop(uid)
+            self.confirm(uid, node_name)
             self.place(waiting.pod, node_name)
-            if batch := self._batches.pop(uid, None):
-                del batch.uids[uid]
-                batch.ready = [bind for bind in batch.ready if bind.pod.uid != uid]
-                self._send_if_ready(batch)
+
+    def confirm(self, uid: str, node_name: str) -> None:
+        """An assumed pod is bound. Those that counted on it follow, if it is where they thought."""
+        self.volume_waits.stop(uid)
+        self._company.forget(uid)
+        if node_name != self.node_of(uid):
+            for other in self.unsent.counting_on(uid):
+                self.take_back(other, None)
+        self.unsent.bound(uid)
 
     def review_volumes(self, now: float) -> None:
         for outcome in self.volume_waits.review(now):
@@ -137,24 +131,43 @@ class Ledger:
                 bind, why = outcome
                 self.take_back(bind.pod.uid, f"binding volumes: {why}", bind.attempt)
             elif isinstance(outcome, Bind):
-                self._send(outcome)
+                self.unsent.ready(outcome)
             else:
                 self.outbox.append(outcome)
 
-    def take_back(self, uid: str, message: str, attempt: Attempt | None = None) -> None:
+    def take_back(self, uid: str, message: str | None, attempt: Attempt | None = None) -> None:
+        """With no `message` it is no error: the pod is told nothing, and is tried again at once."""
         if uid in self.assumed:
-            now, node_name = self.cluster.clock(), self.node_of(uid)
-            waiting = self._unassume(uid)
-            waiting.preemptions.taken_back(now)
-            self.queue.back_off(waiting, now)
-            self.outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message, attempt))
-            self._break_batch(uid)
-            self.on_take_back(uid, node_name)
+            self._requeue(uid, message, attempt)
+            self._take_back_the_rest(uid, message and _PEER_FAILED)
+
+    def _take_back_the_rest(self, uid: str, message: str | None) -> None:
+        """The pod will not be bound, so nor will its batch, or the pods that count on those."""
+        lost = [(uid, message)]
+        while lost:
+            uid, message = lost.pop()
+            peers = [(each, message) for each in self.unsent.drop(uid)]
+            for other, why in (*peers, *((each, None) for each in self.unsent.counting_on(uid))):
+                if other in self.assumed:
+                    self._requeue(other, why)
+                    lost.append((other, why))
+
+    def _requeue(self, uid: str, message: str | None, attempt: Attempt | None = None) -> None:
+        now, node_name = self.cluster.clock(), self.node_of(uid)
+        waiting = self._unassume(uid)
+        if message is None:
+            self.queue.put_back(waiting)
+            return
+        waiting.preemptions.taken_back(now)
+        self.queue.back_off(waiting, now)
+        self.outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message, attempt))
+        self.on_take_back(uid, node_name)
 
     def take_all_back(self) -> list[Pod]:
         """Undo everything, and return the pods that were assumed, which are in no queue now."""
         self.outbox.clear()
-        self._batches.clear()
+        for uid in self.assumed:
+            self.unsent.drop(uid)
         for uid in list(self.evictions.preemptors):
             self.evictions.reprieve(uid)
         pods = [self._unassume(uid).pod for uid in reversed(list(self.assumed))]
@@ -163,7 +176,9 @@ class Ledger:
 
     def _unassume(self, uid: str) -> Waiting:
         waiting = self.assumed.pop(uid)
+        self.taken_back += 1
         self.volume_waits.stop(uid)
+        self._company.forget(uid)
         self.wake(self.cluster.delete(waiting.pod))
         return waiting
 
@@ -182,23 +197,48 @@ class Ledger:
         """Each comes with the pod that it goes for. Those pods share one history."""
         if not victims:
             return
-        history = victims[0][1].preemptions
+        history, now = victims[0][1].preemptions, self.cluster.clock()
+        profile = self.framework_for(victims[0][1].pod).profile
+        grace = profile.max_grace_period
         due = {pod.uid for pod in history.to_evict([victim for victim, _ in victims])}
-        running: dict[Waiting, list[Pod]] = {}
-        for victim, preemptor in (pair for pair in victims if pair[0].uid in due):
-            if victim.uid in self.volume_waits or victim.uid in self._batches:
+        orders: dict[Waiting, list[Pod]] = {}
+        for victim, preemptor in victims:
+            slow = lingers(victim, grace, now)
+            if not (slow or victim.uid in due):
+                continue
+            if victim.uid in self.unsent:
                 # It has no Binding yet, so it can go back to the queue unharmed.
-                self.take_back(victim.uid, "preempted while it waited for its volumes")
+                self.take_back(
+                    victim.uid,
+                    "preempted while it waited for its volumes"
+                    if victim.uid in self.volume_waits
+                    else None,
+                )
             elif self.cluster.pods.get(victim.uid):
-                self.evictions.start(victim, preemptor.pod)
-                if not victim.terminating:
-                    running.setdefault(preemptor, []).append(victim)
-        for preemptor, pods in running.items():
+                self.evictions.start(victim, preemptor.pod.uid, grace)
+                if slow or not victim.terminating:
+                    orders.setdefault(preemptor, []).append(victim)
+        for preemptor, pods in self._by_gang(orders).items():
             history.evicted = True
-            profile = self.framework_for(preemptor.pod).profile
+            whole = frozenset(filter(self._goes_whole, _gangs_of(pods)))
             self.outbox.append(
-                Evict(preemptor.pod, tuple(pods), profile.strict_budgets, profile.max_grace_period)
+                Evict(preemptor.pod, tuple(pods), profile.strict_budgets, grace, whole)
             )
+
+    def _goes_whole(self, key: GroupKey) -> bool:
+        return not len(self.cluster.groups.staying(key))
+
+    @staticmethod
+    def _by_gang(orders: dict[Waiting, list[Pod]]) -> dict[Waiting, list[Pod]]:
+        """The same, with each gang's members in one order, so that they can go all or none."""
+        regrouped: dict[Waiting, list[Pod]] = {}
+        first: dict[GroupKey, Waiting] = {}
+        for preemptor, pods in orders.items():
+            for pod in pods:
+                group = pod.spec.group
+                owner = first.setdefault(group.key, preemptor) if group else preemptor
+                regrouped.setdefault(owner, []).append(pod)
+        return regrouped
 
     def place(self, pod: Pod, node_name: str) -> Change | None:
         preempted = pod.preempted or pod.uid in self.evictions.preemptors
@@ -221,13 +261,16 @@ class Ledger:
 
     def stop_waiting(self, pod: Pod) -> None:
         self.queue.remove(pod.uid)
-        self.assumed.pop(pod.uid, None)
-        self.volume_waits.stop(pod.uid)
         self.cluster.stop_expecting(pod.uid)
         self.nominate(pod, "")
-        self._break_batch(pod.uid)
+        if self.assumed.pop(pod.uid, None):
+            self.volume_waits.stop(pod.uid)
+            self._company.forget(pod.uid)
+            if self.unsent:
+                self._take_back_the_rest(pod.uid, _PEER_FAILED)
 
     def wake(self, change: Change | None) -> None:
+        self.changes += change is not None
         if change is None or not self.queue.parked:
             return
         nominees = self.cluster.nominations
@@ -236,3 +279,7 @@ class Ledger:
         if isinstance(change, StorageChange) and (own := own_storage(self.cluster.volumes, change)):
             woken += (nominee.uid for nominee in nominees if own(nominee))
         self.queue.wake(woken, event_name(change), self.cluster.clock())
+
+
+def _gangs_of(pods: Sequence[Pod]) -> set[GroupKey]:
+    return {pod.spec.group.key for pod in pods if pod.spec.group}

@@ -9,24 +9,28 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.engine.casualties import RunningGangs
-from scheduler.engine.evictions import History
+from scheduler.engine.evictions import going_soon, overdue
 from scheduler.engine.framework import Framework
-from scheduler.engine.victims import VictimTable
+from scheduler.engine.history import History
+from scheduler.engine.victims import Stakes, VictimTable
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
 from scheduler.plugins.plugin import Relief
+from scheduler.state.accelerators import accelerators_held
 from scheduler.state.budgets import CHARGE_SECONDS, Coverage
 from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
-from scheduler.state.vectors import Indexes, Mask, Vector
+from scheduler.state.vectors import Indexes, Mask
 
 #: Sums are wrong only where pods share volumes, so the first trial nearly always confirms them.
 _MOST_TRIALS = 256
 #: Arbitrary. Each costs one more search.
 _MOST_GANGS_RULED_OUT = 8
-#: A preempted pod is counted on to free its room if it is due to be gone within this many seconds,
-#: and given up on once it is this late.
-_SOON = 300.0
+#: What one search may spend on putting pods back one by one, in `PodSpec.size`. It may spend as
+#: much again on confirming what the sums say, and then settles for the best that it has.
+_MOST_WORK = 20_000
+#: What running the filters costs whatever the pod, in the same measure.
+_FILTER_WORK = 10
 
 
 class Plan(NamedTuple):
@@ -52,11 +56,26 @@ _GANGS_STAY = NoPlan("found no way to make room that would not break a gang that
 def evictable_below(cluster: Cluster, priority: float, history: History) -> Mask:
     """By slot."""
     columns = cluster.pods.columns
-    evictable = columns.priority < priority
-    evictable &= ~(columns.preempted & (columns.due < cluster.clock() - _SOON))
+    evictable = (columns.priority < priority) & ~overdue(cluster)
     spared = cluster.pods.slots_of(history.spared)
     evictable[spared] &= columns.preempted[spared]  # Unless it is going after all.
+    for name in history.refillers if cluster.clock() < history.truce_until else ():
+        evictable &= (columns.scheduler != hash(name)) | columns.preempted
     return evictable
+
+
+def held_off(history: History, now: float) -> NoPlan | None:
+    """Why a preemptor that has evicted in vain may not evict whom it likes, if it may not."""
+    if now < history.truce_until:
+        return NoPlan(
+            "stopped, since another scheduler keeps filling the room that evictions make. Give "
+            "that scheduler's pods to Berth too, or keep them off these nodes with a taint",
+            history.truce_until - now,
+        )
+    if now < history.paused_until:
+        why = "paused, since this pod could not be bound after it last evicted others"
+        return NoPlan(why, history.paused_until - now)
+    return None
 
 
 class Preemption:
@@ -67,25 +86,40 @@ class Preemption:
     ) -> None:
         self._framework, self._cluster = framework, framework.cluster
         self._pod, self._rivals, self._random = pod, rivals, random
-        self._strict = framework.profile.strict_budgets
-        self._toll: Vector | None = None
+        profile, columns = framework.profile, framework.cluster.pods.columns
+        self._strict = profile.strict_budgets
+        self._stakes = Stakes(
+            columns.priority,
+            accelerators_held(profile, self._cluster),
+            free=going_soon(self._cluster, profile.max_grace_period),
+            slow=columns.grace_period > profile.max_grace_period,
+        )
         self._confirmed: tuple[VictimTable, Indexes] | None = None
+        self._filter_work = _FILTER_WORK + sum(each.spec.size for each in (pod, *rivals))
+        self._work = 0
 
     def plan(self, nominated_node: str, history: History, below: float = math.inf) -> Plan | NoPlan:
-        """Victims have a priority lower than the pod's, and lower than `below`."""
-        pods, now = self._cluster.pods, self._cluster.clock()
-        if (pause := history.paused_until - now) > 0:
-            return NoPlan(
-                "paused, since this pod could not be bound after it last evicted others", pause
-            )
-        evictable = evictable_below(self._cluster, min(below, self._pod.spec.priority), history)
-        if (row := self._cluster.nodes.rows.get(nominated_node)) is not None:
-            # A plan that only needs its victims to finish going still stands.
-            leaving = evictable & pods.columns.preempted & (pods.columns.rows == row)
+        """Victims rank lower than the pod's priority, and lower than `below`."""
+        hindrance = held_off(history, now := self._cluster.clock())
+        if hindrance and now < history.paused_until:
+            return hindrance
+        plan = self._plan(nominated_node, history, min(below, self._pod.spec.priority))
+        return hindrance if hindrance and isinstance(plan, NoPlan) else plan
+
+    def _plan(self, nominated_node: str, history: History, below: float) -> Plan | NoPlan:
+        cluster, columns = self._cluster, self._cluster.pods.columns
+        willing = evictable_below(cluster, math.inf, history)
+        evictable = willing & (columns.priority < below)
+        if (row := cluster.nodes.rows.get(nominated_node)) is not None:
+            # A plan that only needs its victims to finish going still stands. One of them may
+            # outrank this pod, if its gang did not.
+            leaving = willing & columns.preempted & (columns.rows == row)
             if isinstance(plan := self._search(leaving), Plan):
                 return plan
-        if self._framework.profile.gangs and self._cluster.groups.placed:
-            return self._search_among_gangs(evictable)
+        if self._framework.profile.gangs and cluster.groups.placed:
+            return self._search_among_gangs(
+                RunningGangs(cluster, self._pod, willing, below), evictable
+            )
         return self._search(evictable)
 
     def runners_up(self) -> Iterator[Plan]:
@@ -93,7 +127,7 @@ class Preemption:
 
         They hold for as long as no pod leaves those nodes.
         """
-        if self._confirmed is None or self._toll is not None:
+        if self._confirmed is None:
             return
         (table, ranking), cluster = self._confirmed, self._cluster
         for row in table.as_good_as(ranking).tolist():
@@ -101,20 +135,8 @@ class Preemption:
             if not any(victim.spec.group for victim in victims):
                 yield Plan(cluster.nodes.by_row[row].name, victims)
 
-    def _search_among_gangs(self, evictable: Mask) -> Plan | NoPlan:
-        gangs = RunningGangs(self._cluster, self._pod, evictable)
-        plan = self._search(gangs.harmless)
-        if isinstance(plan, Plan) or np.array_equal(gangs.harmless, evictable):
-            return plan
-        # The members that a gang would most readily spare may not have what the pod lacks.
-        if not np.array_equal(gangs.risky, gangs.harmless):
-            plan = self._search(gangs.risky)
-            if isinstance(plan, Plan) and not gangs.broken_by(plan.victims):
-                return plan
-        return self._search_breaking(gangs, evictable)
-
-    def _search_breaking(self, gangs: RunningGangs, evictable: Mask) -> Plan | NoPlan:
-        self._toll = gangs.toll
+    def _search_among_gangs(self, gangs: RunningGangs, evictable: Mask) -> Plan | NoPlan:
+        self._stakes = gangs.stakes(self._stakes)
         for _ in range(_MOST_GANGS_RULED_OUT):
             if isinstance(plan := self._search(gangs.permitted), NoPlan):
                 break
@@ -122,19 +144,25 @@ class Preemption:
             if whole := self._with_whole_gangs(plan, broken) if broken else plan:
                 return whole
             gangs.rule_out(broken)
+        if isinstance(plan, NoPlan) and not (evictable & ~gangs.permitted).any():
+            return plan
+        # The members that a gang would most readily spare may not have what the pod lacks.
+        plan = self._search(gangs.risky)
+        if isinstance(plan, Plan) and not gangs.broken_by(plan.victims):
+            return plan
         unbound = self._search(evictable)
         return unbound if isinstance(unbound, NoPlan) else _GANGS_STAY
 
     def _with_whole_gangs(self, plan: Plan, broken: Sequence[GroupKey]) -> Plan | None:
         """What is left of a broken gang would only hold its room. None if it cannot all go."""
-        cluster = self._cluster
+        cluster, self._confirmed = self._cluster, None  # Pods leave other nodes too.
         members = {pod.uid: pod for key in broken for pod in cluster.groups.members(key)}
         others = [pod for pod in plan.victims if pod.uid not in members]
         row = cluster.nodes.rows[plan.node_name]
         with Trial(cluster) as trial:
             for pod in members.values():
                 trial.delete(pod)
-            evicted = self._try_node(row, others)
+            evicted = self._try_node(row, others, [True] * len(others))
             if not (any(evicted) or self._fits(row)):
                 return None
         victims = (*members.values(), *compress(others, evicted))
@@ -152,7 +180,8 @@ class Preemption:
 
     def _search(self, evictable: Mask) -> Plan | NoPlan:
         cluster, size, self._confirmed = self._cluster, self._cluster.nodes.size, None
-        slots = np.flatnonzero(evictable)
+        if not len(slots := np.flatnonzero(evictable)) or self._work > 2 * _MOST_WORK:
+            return _USELESS
         rows = cluster.pods.columns.rows[slots]
         hopeful = cluster.nodes.present & (np.bincount(rows, minlength=size) > 0)
         reliefs: list[Relief] = []
@@ -178,13 +207,8 @@ class Preemption:
     def _tabulate(
         self, slots: Indexes, reliefs: Sequence[Relief], coverage: Coverage, by_size: bool = False
     ) -> VictimTable:
-        columns, soon = self._cluster.pods.columns, self._cluster.clock() + _SOON
-        # One that Berth has only just ordered out has no deadline yet.
-        free = columns.preempted & ((columns.due <= soon) | np.isinf(columns.due))
-        size = self._cluster.nodes.size
-        return VictimTable(
-            columns, slots, free, reliefs, coverage, size, by_size=by_size, toll=self._toll
-        )
+        columns, size = self._cluster.pods.columns, self._cluster.nodes.size
+        return VictimTable(columns, slots, self._stakes, reliefs, coverage, size, by_size=by_size)
 
     def _within_budgets(
         self, slots: Indexes, reliefs: Sequence[Relief], coverage: Coverage
@@ -201,6 +225,7 @@ class Preemption:
 
     def _narrow(self, hopeful: Mask, slots: Indexes, rows: Indexes) -> Iterator[Relief]:
         """Strike from `hopeful` the nodes where evicting all of `slots` would not do."""
+        self._work += self._filter_work
         rejections = [rejection for _, rejection in self._framework.filter(self._pod).rejections]
         for rejection in rejections:
             if rejection.relief is None:
@@ -216,28 +241,41 @@ class Preemption:
         luck = np.random.default_rng(self._random.getrandbits(32)).random(self._cluster.nodes.size)
         tried: dict[int, Plan] = {}
         while len(ranking := table.ranking(luck, strict=self._strict)):
-            if len(tried) >= _MOST_TRIALS:
+            if self._tried_enough(len(tried)):
                 return next((tried[row] for row in ranking.tolist() if row in tried), None)
             for row in map(int, ranking):
                 if row in tried:
                     return tried[row]
                 span = table.on_node(row)
                 pods = [self._cluster.pods.at(slot) for slot in table.slots[span].tolist()]
-                evicted = self._try_node(row, pods)
+                evicted = self._try_node(row, pods, table.evicted[span].tolist())
                 victims = tuple(pod for pod, goes in zip(pods, evicted, strict=True) if goes)
                 tried[row] = Plan(self._cluster.nodes.by_row[row].name, victims)
                 if np.array_equal(table.evicted[span], evicted):
                     self._confirmed = (table, ranking) if len(tried) == 1 else None
                     return tried[row]
                 table.evicted[span] = evicted
-                if victims or len(tried) >= _MOST_TRIALS:
+                if victims or self._tried_enough(len(tried)):
                     break  # Other victims give the node another rank.
         return None
 
-    def _try_node(self, row: int, pods: Sequence[Pod]) -> list[bool]:
-        """Which of these pods must go. None does if even all of them are not enough."""
+    def _tried_enough(self, nodes: int) -> bool:
+        return nodes >= _MOST_TRIALS or (nodes > 0 and self._work > 2 * _MOST_WORK)
+
+    def _try_node(self, row: int, pods: Sequence[Pod], expected: list[bool]) -> list[bool]:
+        """Which of these pods must go. None does if even all of them are not enough.
+
+        Where putting each back would cost too much, it only checks that the `expected` are enough.
+        """
+        work = sum(self._filter_work + pod.spec.size for pod in pods)
         with Trial(self._cluster) as trial:
+            if self._work + work > _MOST_WORK:
+                for pod in compress(pods, expected):
+                    self._work += pod.spec.size
+                    trial.delete(pod)
+                return expected if self._fits(row) else [False] * len(pods)
             for pod in pods:
+                self._work += pod.spec.size
                 trial.delete(pod)
             if not self._fits(row):
                 return [False] * len(pods)
@@ -250,4 +288,5 @@ class Preemption:
             return evicted
 
     def _fits(self, row: int) -> bool:
+        self._work += self._filter_work
         return row in self._framework.filter(self._pod, self._rivals).rows

@@ -16,9 +16,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
-from scheduler.engine.evictions import History
 from scheduler.engine.fairness import FairHeap, Shares
 from scheduler.engine.heap import Heap, Rank
+from scheduler.engine.history import History
 from scheduler.engine.instructions import Attempt
 from scheduler.engine.parked import NOTHING_BUT_TIME, ParkedPods
 from scheduler.model.pod import Pod
@@ -110,19 +110,21 @@ class SchedulingQueue:
 
     def pop(self, now: float) -> Waiting | None:
         """Take out the next pod to try. The caller binds it, or hands it back."""
+        waiting = self.peek(now)
+        self._last_pop_was_early = waiting is not None and waiting not in self._active
+        return self.take(waiting.pod.uid, now) if waiting else None
+
+    def peek(self, now: float) -> Waiting | None:
         while (due := self._timers.first()) and due.due <= now:
             parked = due.pod.uid in self.parked
             self._admit(due, "UnschedulableTimeout" if parked else "BackoffComplete", now)
         waiting, woken = self._active.first(now), self._woken.first(now) if self._woken else None
+        if waiting is None or woken is None:
+            return waiting or woken
         # A more important pod must get freed room first, but never twice running ahead of
         # active pods, or a crowd that is woken in vain would starve them.
-        early = woken is not None and (
-            waiting is None
-            or (not self._last_pop_was_early and self._outranks(woken, waiting, now))
-        )
-        self._last_pop_was_early = early
-        waiting = woken if early else waiting
-        return self.take(waiting.pod.uid, now) if waiting else None
+        early = not self._last_pop_was_early and self._outranks(woken, waiting, now)
+        return woken if early else waiting
 
     def _outranks(self, woken: Waiting, active: Waiting, now: float) -> bool:
         ahead, behind = (
@@ -141,7 +143,7 @@ class SchedulingQueue:
         return waiting
 
     def put_back(self, waiting: Waiting) -> None:
-        """Undo `pop`."""
+        """Undo `pop`, or a decision that was no fault of the pod's."""
         waiting.attempts -= 1
         self._waiting[waiting.pod.uid] = waiting
         self._active.push(waiting, waiting.pod.namespace, waiting.rank)

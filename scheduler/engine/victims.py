@@ -1,4 +1,4 @@
-"""kube-scheduler's choice of victims, worked out for every node at once.
+"""The choice of victims, worked out for every node at once.
 
 On one node the rule is: take away every pod of lower priority, then put them back one at a time,
 the most deserving first, as long as the preemptor still fits. Each filter's `Relief` makes "still
@@ -6,6 +6,7 @@ fits" a sum, so round k puts back the k-th pod of every node in a few array oper
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,19 @@ from scheduler.state.vectors import Indexes, Mask, Vector
 _START_BITS = 29
 
 
+class Stakes(NamedTuple):
+    """By slot, what is lost with each pod."""
+
+    priority: Vector
+    #: None where no node has any.
+    accelerators: Vector | None
+    #: The pods that are about to go anyway, and those whose grace period would have to be cut.
+    free: Mask
+    slow: Mask
+    #: A number that pods share if they can only go together, and how many go then.
+    gangs: tuple[Indexes, Vector] | None = None
+
+
 class VictimTable:
     """One element a pod that might be evicted, ordered by node and then as they are put back."""
 
@@ -24,29 +38,43 @@ class VictimTable:
         self,
         columns: PodColumns,
         slots: Indexes,
-        free: Mask,
+        stakes: Stakes,
         reliefs: Sequence[Relief],
         coverage: Coverage,
         size: int,
         *,
         by_size: bool = False,
-        toll: Vector | None = None,
     ) -> None:
         """`slots` holds the evictable pods of the nodes where evicting them all would do.
 
-        `free` marks, by slot, those that are about to go anyway. `by_size` puts the smallest back
-        first, whatever their importance, so that the fewest are evicted. `toll` says, by slot, how
-        many pods in all go with each, where that may be more than one.
+        `by_size` puts the smallest back first, whatever their importance, so that the fewest are
+        evicted.
         """
-        self._free, self._toll = free, toll
+        self._stakes = stakes
         self._harm: Sequence[Vector] = ()
         self._columns, self._coverage, self._size = columns, coverage, size
-        slots = slots[np.argsort(_importance(columns, slots))]
-        if toll is not None:
-            slots = slots[np.argsort(toll[slots] == 1, kind="stable")]
+        importance = _importance(columns, stakes.priority, slots)
+        order = np.argsort(importance)
+        slots, levels = slots[order], importance[order] >> _START_BITS + 1
         if by_size:
             sizes = [relief.per_pod[slots] for relief in reliefs]
-            slots = slots[np.lexsort([*sizes, columns.preempted[slots]])]
+            self._arrange(slots[np.lexsort([*sizes, columns.preempted[slots]])], reliefs, by_size)
+            return
+        # Among pods of one priority, those that take the most with them are put back first.
+        pods = [-stakes.gangs[1][slots]] if stakes.gangs else []
+        held = None if stakes.accelerators is None else stakes.accelerators[slots]
+        if held is None or not held.any():
+            self._arrange(slots[np.lexsort([*pods, levels])] if pods else slots, reliefs)
+            return
+        self._arrange(slots[np.lexsort([*pods, -held, levels])], reliefs)
+        if held.max() > held[held > 0].min():
+            # Keeping a pod of 3 may cost two of 2, so the other way round is worth a try.
+            smallest_first = np.where(held > 0, held, np.inf)
+            self._improve(slots[np.lexsort([*pods, smallest_first, levels])], reliefs)
+
+    def _arrange(self, slots: Indexes, reliefs: Sequence[Relief], by_size: bool = False) -> None:
+        """Put the pods back in this order, except that those that a budget protects go first."""
+        columns = self._columns
         self.slots = slots[self._by_node(columns.rows[slots])]
         self.rows = columns.rows[self.slots]
         # A pod that is being preempted anyway takes no more from its budget.
@@ -56,40 +84,63 @@ class VictimTable:
             self.slots, self._protected = self.slots[order], self._protected[order]
         self.evicted = self._put_back(reliefs)
 
+    def _improve(self, slots: Indexes, reliefs: Sequence[Relief]) -> None:
+        """Change to this order on the nodes where it does less harm."""
+        before, old = self._keys(strict=False)[:3], (self.slots, self._protected, self.evicted)
+        self._arrange(slots, reliefs)
+        better, tied = np.zeros(self._size, np.bool_), np.ones(self._size, np.bool_)
+        for was, now in zip(before, self._keys(strict=False)[:3], strict=True):
+            better |= tied & (now < was)
+            tied &= now == was
+        changed = better[self.rows]
+        self.slots = np.where(changed, self.slots, old[0])
+        self._protected = np.where(changed, self._protected, old[1])
+        self.evicted = np.where(changed, self.evicted, old[2])
+
     def on_node(self, row: int) -> slice:
         return slice(*np.searchsorted(self.rows, [row, row + 1]))
 
     def ranking(self, luck: Vector, *, strict: bool) -> Indexes:
         """The nodes where evictions would do, best first. `luck` breaks the last ties."""
-        columns = self._columns
-        costly = self.evicted & ~self._free[self.slots]
+        keys = (*self._keys(strict=strict), luck)
+        self._harm = keys[:-2]
+        useful = np.bincount(self.rows[self.evicted], minlength=self._size) > 0
+        nodes = np.flatnonzero(useful & (keys[0] == 0) if strict else useful)
+        return nodes[np.lexsort([key[nodes] for key in reversed(keys)])]
+
+    def _keys(self, *, strict: bool) -> tuple[Vector, ...]:
+        """The harm that each node's evictions do, the gravest kind first."""
+        columns, stakes = self._columns, self._stakes
+        costly = self.evicted & ~stakes.free[self.slots]
         slots, rows = self.slots[costly], self.rows[costly]
-        priority = columns.priority[slots]
+        priority = stakes.priority[slots]
         top = np.full(self._size, -np.inf)
         np.maximum.at(top, rows, priority)
         at_top = priority == top[rows]
         earliest = np.full(self._size, np.inf)
         np.minimum.at(earliest, rows[at_top], columns.started[slots[at_top]])
 
-        def per_node(values: Vector | Mask | None = None) -> Vector:
+        def per_node(values: Vector | Mask) -> Vector:
             return np.bincount(rows, values, self._size).astype(np.float64)
 
+        counted = pods = np.ones(len(slots))
+        if stakes.gangs:
+            units, sizes = stakes.gangs
+            counted = np.zeros(len(slots))
+            counted[np.unique(units[slots] * self._size + rows, return_index=True)[1]] = 1
+            pods = counted * sizes[slots]
+        accelerators = 0 if stakes.accelerators is None else stakes.accelerators[slots]
         to_go = self.evicted & ~columns.preempted[self.slots]
-        violations = per_node((self._over_budget(to_go) if strict else self._protected)[costly])
-        toll = np.ones(len(slots)) if self._toll is None else self._toll[slots]
-        keys = (
-            violations,
+        return (
+            per_node((self._over_budget(to_go) if strict else self._protected)[costly]),
             top,
-            per_node((priority + 2**31) * toll),
-            per_node(toll),
+            per_node(counted * accelerators),
+            per_node((priority + 2**31) * pods),
+            per_node(pods),
             per_node(columns.pinned[slots]),
+            per_node(stakes.slow[slots]),
             -earliest,
-            luck,
         )
-        self._harm = keys[:-2]
-        useful = np.bincount(self.rows[self.evicted], minlength=self._size) > 0
-        nodes = np.flatnonzero(useful & (violations == 0) if strict else useful)
-        return nodes[np.lexsort([key[nodes] for key in reversed(keys)])]
 
     def as_good_as(self, ranking: Indexes) -> Indexes:
         """The nodes after the first that do no more harm, and whose victims no budget covers."""
@@ -145,7 +196,7 @@ class VictimTable:
         return evicted
 
 
-def _importance(columns: PodColumns, slots: Indexes) -> Indexes:
+def _importance(columns: PodColumns, priority: Vector, slots: Indexes) -> Indexes:
     """Lowest for the pod that most deserves to stay. One integer sorts far faster than four keys.
 
     In order: not preempted already, higher priority, pinned to its node, started earlier.
@@ -154,7 +205,7 @@ def _importance(columns: PodColumns, slots: Indexes) -> Indexes:
     newest = started.max(where=np.isfinite(started), initial=0)
     age = (started - (newest - never + 1)).clip(0, never).astype(np.intp)
     key = columns.preempted[slots].astype(np.intp) << 32
-    key |= 2**31 - 1 - columns.priority[slots].astype(np.intp)
+    key |= 2**31 - 1 - priority[slots].astype(np.intp)
     importance: Indexes = (key << 1 | ~columns.pinned[slots]) << _START_BITS | age
     return importance
 

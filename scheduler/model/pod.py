@@ -1,6 +1,7 @@
 """A pod, as scheduling sees it."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import starmap
 from operator import attrgetter
@@ -17,7 +18,7 @@ from scheduler.model.groups import Membership
 from scheduler.model.mounts import NO_MOUNTS, Mounts, bear_on_placement
 from scheduler.model.node import HOSTNAME, Node
 from scheduler.model.record import Labels, Record, Rule, derived, shared, shared_labels
-from scheduler.model.resources import Requests
+from scheduler.model.resources import PODS, Requests
 from scheduler.model.selectors import EVERYTHING, Selector
 from scheduler.model.taints import Tolerations
 
@@ -329,3 +330,11 @@ def _unevaluated(spec: wire.PodSpec) -> Iterator[str]:
         yield "spec.workloadRef"
     if spec.scheduling_group is not None:
         yield "spec.schedulingGroup"
+
+
+def total_requests(pods: Iterable[Pod]) -> Counter[str]:
+    """What the pods ask for together, with their number under `pods`."""
+    total: Counter[str] = Counter()
+    for pod in pods:
+        total.update(dict(pod.spec.requests.actual) | {PODS: 1})
+    return total

@@ -149,6 +149,10 @@ class InterPodAffinity(Filter, Scorer):
         everywhere: Mask = np.logical_and.reduce(near)
         return everywhere
 
+    def company_of(self, pod: Pod) -> PodQuery:
+        """The pods that its required terms ask for."""
+        return self._query(*pod.spec.pod_affinity.required)
+
     def minds(self, pod: Pod) -> Hint | None:
         affinity = pod.spec.pod_affinity
         queries = [self._query(term) for term in (*affinity.required, *affinity.forbidden)]
@@ -163,7 +167,9 @@ class InterPodAffinity(Filter, Scorer):
         # later cannot be what it waits for.
         held = [rule for each in self._objections_to(pod).values() for _, rule, _ in each]
         objects = cache(partial(self._objects, pod=pod))
-        nominees = [n.uid for n in self.cluster.nominations if objects(n.spec.pod_affinity)]
+        nominees = [
+            n.uid for n in self.cluster.nominations.in_full.values() if objects(n.spec.pod_affinity)
+        ]
         # A part is shared by terms with different exceptions, so it does not say whose they are.
         if len(held) + len(nominees) > _FEW_OBJECTIONS or not all(
             isinstance(each, HeldTerm) and each.form is not Form.PART for each in held

@@ -62,7 +62,7 @@ class Gauges(Collector):
             yield from self._gangs()
             # While a gang is being decided, the cluster shows pods that may never be placed.
             if not scheduler.engine.deciding:
-                self._last_usage = list(self._accelerators())
+                self._last_usage = [*self._accelerators(), *self._reservation()]
             yield from self._last_usage
             yield self._avoided_nodes()
 
@@ -81,6 +81,23 @@ class Gauges(Collector):
             samples = (([resource], getattr(each, field)) for resource, each in usage.items())
             yield _gauge(name, meaning, ["resource"], samples)
 
+    def _reservation(self) -> Iterator[Metric]:
+        held = self._scheduler.engine.gangs.reservation
+        namespace = held.claim.namespace if held else ""
+        idle = held.idle_accelerators() if held else {}
+        yield _gauge(
+            "berth_reserved_idle_accelerators",
+            "Free accelerators that a reservation keeps, on each of its nodes.",
+            ["namespace", "node"],
+            (([namespace, node_name], count) for node_name, count in idle.items()),
+        )
+        yield _gauge(
+            "berth_reservation_end_timestamp_seconds",
+            "When the reservation ends if nothing more comes free for it.",
+            ["namespace"],
+            [([namespace], held.ends)] if held else [],
+        )
+
     def _avoided_nodes(self) -> Metric:
         cluster = self._scheduler.engine.cluster
         avoided = np.zeros(cluster.nodes.size, np.bool_)
@@ -96,11 +113,12 @@ class Gauges(Collector):
         for (namespace, *_), standing in self._scheduler.gang_reports.standings.items():
             if standing.short:
                 (waiting if standing.partly_bound_since is None else partly_bound)[namespace] += 1
-        reserving = self._scheduler.engine.gangs.reserving
+        held = self._scheduler.engine.gangs.reservation
+        reserving = Counter([held.claim.namespace] if held else [])
         for name, meaning, counts in (
             ("berth_waiting_gangs", "Gangs that wait to start.", waiting),
             ("berth_partly_bound_gangs", "Gangs that hold room, but lack members.", partly_bound),
-            ("berth_reserving_gangs", "Gangs that reserve room.", Counter((reserving or ())[:1])),
+            ("berth_reserving_gangs", "Gangs and lone pods that reserve room.", reserving),
         ):
             yield _gauge(name, meaning, ["namespace"], (([n], c) for n, c in counts.items()))
 

@@ -5,8 +5,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
+from scheduler.advice.gangs.reservations import held_back_by
 from scheduler.advice.hints import LEAD_IN
-from scheduler.engine.instructions import RESERVATION, UNSCHEDULABLE, MarkUnschedulable
+from scheduler.engine.instructions import UNSCHEDULABLE, MarkUnschedulable
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 
@@ -65,7 +66,7 @@ class Reports:
         uid = failure.pod.uid
         self._late.pop(uid, None)
         # Nothing is wrong with a pod for which room is being made, or from which it is reserved.
-        blameless = failure.nominated_node or f". {RESERVATION}" in failure.message
+        blameless = failure.nominated_node or held_back_by(failure.message)
         if not self._find_hint or failure.reason != UNSCHEDULABLE or blameless:
             self._held.pop(uid, None)
             self._write(failure, "")

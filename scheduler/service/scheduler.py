@@ -315,6 +315,7 @@ class Scheduler:
         for bind in binds:
             pod, node = bind.pod, bind.node_name
             logger.info("Would bind %s to %s", pod, node, extra={"pod": pod, "node": node})
+            self.engine.bound(pod.uid, node)
             self._metrics.binding_ended(bind, succeeded=True)
 
     def _binding_ended(self, bind: Bind, outcome: Outcome) -> None:

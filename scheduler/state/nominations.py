@@ -10,6 +10,9 @@ from scheduler.model.resources import PODS
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.vectors import Vector, padded
 
+#: In `PodSpec.size`, how much of one namespace's nominated pods every decision looks at.
+_MOST_SIZE = 1000
+
 
 class NominationTable:
     """Each pod is stored as it would be on its node. Their requests are kept as columns, so that
@@ -18,6 +21,9 @@ class NominationTable:
     def __init__(self) -> None:
         self._size = 0
         self._by_uid: dict[str, Pod] = {}
+        #: Those that count with their labels, rules, ports and volumes. Others only hold requests.
+        self.in_full: dict[str, Pod] = {}
+        self._sizes: Counter[str] = Counter()
         self._by_node: dict[str, dict[str, Pod]] = {}
         #: By resource, then by priority.
         self._held: dict[str, dict[int, Vector]] = {}
@@ -36,6 +42,9 @@ class NominationTable:
         nominee = self._by_uid.get(uid)
         return nominee.node_name if nominee else ""
 
+    def on_node(self, node_name: str) -> Iterable[Pod]:
+        return self._by_node.get(node_name, {}).values()
+
     def grow(self, size: int) -> None:
         self._size = size
         for columns in self._held.values():
@@ -43,6 +52,9 @@ class NominationTable:
 
     def add(self, pod: Pod, row: int) -> None:
         self._by_uid[pod.uid] = self._by_node.setdefault(pod.node_name, {})[pod.uid] = pod
+        if self._sizes[pod.namespace] < _MOST_SIZE:
+            self.in_full[pod.uid] = pod
+            self._sizes[pod.namespace] += pod.spec.size
         priority = pod.spec.priority
         for name, amount in ((PODS, 1), *pod.spec.requests.actual):
             columns = self._held.setdefault(name, {})
@@ -55,6 +67,10 @@ class NominationTable:
         del self._by_uid[pod.uid], self._by_node[pod.node_name][pod.uid]
         if not self._by_node[pod.node_name]:
             del self._by_node[pod.node_name]
+        if self.in_full.pop(pod.uid, None):
+            self._sizes[pod.namespace] -= pod.spec.size
+            if not self._sizes[pod.namespace]:
+                del self._sizes[pod.namespace]
         priority = pod.spec.priority
         for name, amount in ((PODS, 1), *pod.spec.requests.actual):
             self._held[name][priority][row] -= amount

@@ -1,7 +1,6 @@
 """How many of each node's free accelerators the cluster's own pods could still use."""
 
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from scheduler.model.config.settings import Profile
 from scheduler.model.pod import PodSpec
 from scheduler.model.resources import PODS, Amounts
+from scheduler.state.accelerators import accelerator_kinds
 from scheduler.state.cluster import Cluster
 from scheduler.state.demand import Sample, Shape
 from scheduler.state.lru import Lru
@@ -107,11 +107,7 @@ class Stranding:
         if self._nodes_version == nodes.version:
             return
         self._nodes_version, self._demand_version = nodes.version, -1
-        self._kinds = [
-            name
-            for name in sorted(resources.names)
-            if any(fnmatchcase(name, pattern) for pattern in self._profile.accelerators)
-        ]
+        self._kinds = accelerator_kinds(self._profile, self._cluster)
         self._equipped = np.zeros(nodes.size, np.bool_)
         for kind in self._kinds:
             self._equipped |= resources[kind].allocatable > 0

@@ -10,44 +10,59 @@ from scheduler.state.changes import Change
 from scheduler.state.cluster import Cluster
 from scheduler.state.nominations import NominationTable
 
+_Step = Callable[[], object]
+
 
 class Trial:
     """Its changes go straight to the cluster, past the engine, and so wake no pod. Trials nest."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._undo: list[Callable[[], object]] = []
+        self._undo: list[_Step] = []
+        self._redo: list[_Step] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.rewind()
+        self._redo.clear()  # Its steps refer to this trial, which would then await the collector.
+
+    def rewind(self) -> None:
+        """Undo its changes for now, so that the cluster can be used and changed."""
         while self._undo:
             self._undo.pop()()
 
+    def replay(self) -> None:
+        """After `rewind`, make the same changes to the cluster as it is now."""
+        steps, self._redo = self._redo, []
+        for step in steps:
+            step()
+
     def update(self, record: ClusterObject) -> None:
+        self._redo.append(partial(self.update, record))
         self._remember(record, self._cluster.update(record))
 
     def delete(self, record: ClusterObject) -> None:
+        self._redo.append(partial(self.delete, record))
         self._remember(record, self._cluster.delete(record))
 
     def withdraw_nomination(self, uid: str) -> None:
         if nominee := self._cluster.nominations.get(uid):
+            self._redo.append(partial(self.withdraw_nomination, uid))
             self._cluster.nominate(nominee, "")
             self._undo.append(partial(self._cluster.nominate, nominee, nominee.node_name))
 
     def withdraw_all_nominations(self) -> None:
         """In one stroke, however many there are. Add no node in the same trial."""
         cluster = self._cluster
+        self._redo.append(self.withdraw_all_nominations)
         self._undo.append(partial(setattr, cluster, "nominations", cluster.nominations))
         cluster.nominations = NominationTable()
 
     def evict(self, victim: Pod) -> None:
         """Delete a pod, at the cost of its disruption budgets."""
-        budgets = self._cluster.budgets
-        if not (victim.preempted or victim.terminating):
-            budgets.charge(victim, self._cluster.clock())
-            self._undo.append(partial(budgets.refund, victim))
+        self._charge(victim.uid)
         self.delete(victim)
 
     def land(self, nominees: Iterable[Pod]) -> None:
@@ -55,6 +70,13 @@ class Trial:
         for nominee in nominees:
             self.update(nominee)
             self.withdraw_nomination(nominee.uid)
+
+    def _charge(self, uid: str) -> None:
+        budgets, victim = self._cluster.budgets, self._cluster.pods.get(uid)
+        if victim and not (victim.preempted or victim.terminating):
+            self._redo.append(partial(self._charge, uid))
+            budgets.charge(victim, self._cluster.clock())
+            self._undo.append(partial(budgets.refund, victim))
 
     def _remember(self, record: ClusterObject, change: Change | None) -> None:
         if change is None:

@@ -142,6 +142,14 @@ cases:
       berth_waiting_gangs{instance="a",namespace="queued"}: 3x60
     firing: {9: [], 10: [BerthGangPartlyBound namespace=stuck]}
 
+  a reservation idles accelerators on one of its nodes, and a short one passes:
+    series:
+      berth_reserved_idle_accelerators{instance="a",namespace="team",node="busy"}: "0x60"
+      berth_reserved_idle_accelerators{instance="a",namespace="team",node="idle"}: 7x60
+      berth_reserved_idle_accelerators{instance="a",namespace="quick",node="other"}: 7x3 stale
+      berth_reservation_end_timestamp_seconds{instance="a",namespace="team"}: 1800x60
+    firing: {4: [], 5: [BerthReservationIdle namespace=team node=idle]}
+
   members that wait for their peers are not pods that Berth fails to bind:
     series:
       scheduler_pending_pods{instance="a",queue="unschedulable"}: 7x60

@@ -100,6 +100,30 @@ def test_alerts(manifests, tmp_path, name):
     promtool(tmp_path, "test", "rules", "suite.yaml", rules=spec, suite=suite)
 
 
+@pytest.mark.promtool
+def test_the_alert_on_a_reservation_says_where_how_many_and_until_when(manifests, tmp_path):
+    labels = {"job": JOB, "namespace": "team", "node": "gpu-1"}
+    said = rules(manifests)["BerthReservationIdle"]["annotations"] | {
+        "description": "7 accelerators on gpu-1 are kept for a gang or pod in team, "
+        "until 1970-01-01 00:30:00 +0000 UTC unless more room comes free for it."
+    }
+    series = {
+        f'berth_reserved_idle_accelerators{{job="{JOB}",namespace="team",node="gpu-1"}}': "7x9",
+        f'berth_reservation_end_timestamp_seconds{{job="{JOB}",namespace="team"}}': "1800x9",
+    }
+    alert = {"exp_labels": labels | {"severity": "warning"}, "exp_annotations": said}
+    test = {
+        "interval": "1m",
+        "input_series": [{"series": name, "values": values} for name, values in series.items()],
+        "alert_rule_test": [
+            {"eval_time": "6m", "alertname": "BerthReservationIdle", "exp_alerts": [alert]}
+        ],
+    }
+    spec = only("PrometheusRule", manifests)["spec"]
+    suite = {"rule_files": ["rules.yaml"], "tests": [test]}
+    promtool(tmp_path, "test", "rules", "suite.yaml", rules=spec, suite=suite)
+
+
 def test_every_alert_is_seen_to_fire_and_can_be_disabled(manifests):
     fired = {
         alert.split()[0]

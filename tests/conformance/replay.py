@@ -42,14 +42,15 @@ def disagreements(recording):
             yield Disagreement(recording.seed, number, json.loads(bytes(question.pod)), lines)
 
 
-def answers(recording):
+def answers(recording, *, as_configured=False):
     """Yield each question with Berth's verdict.
 
     One cluster takes all the changes and serves all the profiles, so that a stale cache shows.
     """
     cluster, random = Cluster(), Random(recording.seed)
     profiles = parse_configuration(recording.configuration).profiles
-    frameworks = {p.scheduler_name: Framework(_upstream(p), cluster) for p in profiles}
+    profiles = profiles if as_configured else map(_upstream, profiles)
+    frameworks = {p.scheduler_name: Framework(p, cluster) for p in profiles}
     for step in recording.steps:
         if not isinstance(step, Fact):
             pod = POD.decode(step.pod)
@@ -59,8 +60,9 @@ def answers(recording):
 
 
 def _upstream(profile):
-    """Without Berth's own scores, which the reference's configuration cannot name to disable."""
-    return replace(profile, scorers=tuple(s for s in profile.scorers if PLUGINS[s[0]].upstream))
+    """Without Berth's own settings, which the reference's configuration cannot name to disable."""
+    scorers = tuple(each for each in profile.scorers if PLUGINS[each[0]].upstream)
+    return replace(profile, scorers=scorers, accelerators=())
 
 
 def _verdict(framework, pod, random):

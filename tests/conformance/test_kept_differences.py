@@ -41,10 +41,10 @@ class Scene:
     def clear(self):
         self.delete(*self._present)
 
-    def verdicts(self, pod):
+    def verdicts(self, pod, **options):
         """kube-scheduler's, and Berth's."""
         self.recorder.ask([Change("create", pod)])
-        *_, (question, berth) = answers(self._recording)
+        *_, (question, berth) = answers(self._recording, **options)
         return question.verdict, berth
 
 
@@ -175,6 +175,23 @@ def test_a_pod_that_can_run_elsewhere_is_evicted_before_a_pinned_one(full_scene)
     upstream, berth = full_scene.verdicts(m.pod("urgent", cpu="2", priority=10))
     assert upstream.victims == {"default/pinned"}
     assert berth.victims == {"default/free"}
+
+
+@pytest.mark.parametrize(
+    "costly",
+    [{"gpu": 8}, {"gpu": 1, "terminationGracePeriodSeconds": 86400}],
+    ids=["more accelerators", "a day of grace"],
+)
+def test_among_equal_priorities_an_older_pod_goes_before_a_costlier_one(full_scene, costly):
+    older = m.pod("older", node="a", gpu=1, priority=0)
+    younger = m.pod("younger", node="b", priority=0, **costly)
+    full_scene.create(m.node("a", gpu=1), m.node("b", gpu=costly["gpu"]), older, younger)
+    started = {"status": {"startTime": "2020-01-01T00:00:00Z"}}
+    full_scene.recorder.apply([patched(older, started, "status")])
+
+    upstream, berth = full_scene.verdicts(m.pod("urgent", gpu=1, priority=10), as_configured=True)
+    assert upstream.victims == {"default/younger"}
+    assert berth.victims == {"default/older"}
 
 
 def test_nobody_is_evicted_for_a_spread_that_a_terminating_pod_only_seems_to_relieve(full_scene):

@@ -18,7 +18,17 @@ PODS = 400
 
 REASONS = [(name, each) for name, reasons in coverage.VOLUME_REASONS.items() for each in reasons]
 #: In the order of `VictimTable.ranking`'s keys.
-TIE_BREAKS = ("violations", "top priority", "sum", "count", "pinned", "start", "luck")
+TIE_BREAKS = (
+    "violations",
+    "top priority",
+    "accelerators",
+    "sum",
+    "count",
+    "pinned",
+    "grace",
+    "start",
+    "luck",
+)
 
 
 @pytest.fixture(scope="module")
@@ -93,8 +103,8 @@ def test_a_tie_break_between_nodes_that_is_left_out_is_caught(recording, monkeyp
 
 
 def test_putting_younger_pods_back_first_is_caught(recording, monkeypatch):
-    def youngest_first(columns, slots):
-        order = np.lexsort([-columns.started[slots], -columns.priority[slots]])
+    def youngest_first(columns, priority, slots):
+        order = np.lexsort([-columns.started[slots], -priority[slots]])
         return np.argsort(order)
 
     monkeypatch.setattr(victims, "_importance", youngest_first)

@@ -87,7 +87,8 @@ class Bench:
 
     def __init__(self, *records, bound=BOUND):
         self.bound = bound
-        self.engine = Rig().engine
+        self.rig = Rig()
+        self.engine = self.rig.engine
         for record in (*CLUSTER, *LESSER_PODS, *records):
             self.engine.update(record)
         self.engine.step(math.inf)
@@ -117,6 +118,9 @@ class Bench:
             self.lines = 0
             self.call(self.engine.update, pod)
             orders = self.call(self.engine.step, 0)
+            if not orders:  # Another scheduler's pod gets its moment first.
+                self.rig.now += 1
+                orders = self.call(self.engine.step, 0)
             assert [order.pod for order in orders if isinstance(order, Bind)] == [pod]
             self.call(self.engine.delete, pod)
         assert self.lines < ORDINARY_BOUND

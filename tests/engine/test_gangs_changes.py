@@ -8,7 +8,7 @@ from scheduler.engine.gangs.gang import Gang
 from tests.support import manifests as m
 from tests.support import volumes as v
 from tests.support.engine import Rig
-from tests.support.gangs import gang, nodes, placed, reasons
+from tests.support.gangs import gang, holder, job, nodes, placed, reasons
 
 
 def test_a_running_pod_that_is_labelled_completes_the_gang():
@@ -68,12 +68,12 @@ def test_a_long_pause_in_a_decision_brings_no_long_rest():
 
 
 def test_a_long_pause_in_a_decision_does_not_lengthen_a_reservation():
-    rig = Rig(*nodes(1), m.pod("x", node="n0", cpu="1"), *gang("g", 2, 2, cpu="2"))
-    rig.step(after=300)
-    rig.now += 1600
+    rig = Rig(*nodes(1), job("x", node="n0", cpu="1"), *gang("g", 2, 2, cpu="2"))
+    assert holder(rig, 300) == "g"
+    rig.now += 400
     decided_in(rig, 150)
     rig.step(after=50)
-    assert rig.engine.gangs.reserving is None
+    assert rig.engine.gangs.turns.holder is None
 
 
 @pytest.mark.parametrize("cpu", ["1", "4"])

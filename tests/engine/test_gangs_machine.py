@@ -14,6 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from scheduler.engine.instructions import Bind, Evict, MarkUnschedulable
 from tests.support import manifests as m
 from tests.support.generate.changes import merged
+from tests.support.ledger import Assumed, TakenBack
 from tests.support.stage import Stage, gang_of, is_terminating, name_of, node_of, on, priority_of
 
 RACK = "topology.kubernetes.io/rack"
@@ -83,6 +84,7 @@ class Gangs(RuleBasedStateMachine):
             *8 * [{}],
         ]
         size = {"cpu": choice([1, 1, 2, 2, 3, 4]), "gpu": choice([None, None, None, 1])}
+        size["restartPolicy"] = choice(["Never", "Never", "Never", "Always"])
         return m.pod("", labels=labels | app, priority=priority, **size, **choice(rules))
 
     @rule()
@@ -161,12 +163,16 @@ class Gangs(RuleBasedStateMachine):
             for _ in range(self.random.randint(0, len(events))):
                 self.stage.deliver(kind)
 
-    @rule(steps=st.integers(1, 12), up_to_date=st.booleans())
-    def the_engine_steps(self, steps, up_to_date):
-        """It may well stop in the middle of a decision, which the next rules then fall into."""
+    @rule(steps=st.integers(1, 12), up_to_date=st.booleans(), pace=st.sampled_from([0, 0.1, 0.3]))
+    def the_engine_steps(self, steps, up_to_date, pace=0):
+        """It may well stop in the middle of a decision, which the next rules then fall into.
+
+        One that takes a while is suspended, and goes on with what they have changed.
+        """
         if up_to_date:
             self.stage.catch_up()
         for _ in range(steps):
+            self.stage.rig.now += pace
             self.stage.step()
 
     @precondition(lambda self: self.stage.bindings or self.stage.evictions)
@@ -233,7 +239,7 @@ class Gangs(RuleBasedStateMachine):
     def things_come_to_rest(self):
         self.settle()
         self.every_waiting_pod_has_the_right_reason()
-        self.only_an_old_or_partly_placed_gang_holds_room()
+        self.only_the_old_or_partly_placed_hold_room()
         self.nothing_waits_that_a_fresh_engine_would_place()
 
     def judge(self, instructions):
@@ -243,20 +249,22 @@ class Gangs(RuleBasedStateMachine):
             assert mark.crash is None
             self.told[mark.pod.uid] = mark
             if mark.nominated_node and mark.pod.spec.group:
-                assert engine.gangs.reserving != mark.pod.spec.group.key
-        if binds := [each for each in instructions if isinstance(each, Bind)]:
+                assert engine.gangs.turns.holder != mark.pod.spec.group.key
+        if binds := [each for each in instructions if isinstance(each, Assumed)]:
             self.judge_bindings(binds)
         evictions = [each for each in instructions if isinstance(each, Evict)]
         victims = {victim.uid for order in evictions for victim in order.victims}
+        # A victim that has no Binding yet only loses its place.
+        unsent = {each.uid for each in instructions if isinstance(each, TakenBack)}
         if victims:
-            self.judge_victims(evictions, victims)
+            self.judge_victims(evictions, victims, unsent)
         # Pods that have refused before are asked alone, ahead of the rest of their plan.
         if not (victims and victims <= self.refused):
-            self.judge_plan([mark for mark in marks if mark.nominated_node], victims)
+            self.judge_plan([mark for mark in marks if mark.nominated_node], victims | unsent)
         view.victims |= victims
-        self.orders += len(binds) + len(victims)
-        if engine.gangs.reserving != self.turn[0]:
-            self.turn = engine.gangs.reserving, self.stage.rig.now
+        self.orders += sum(isinstance(each, Bind | Assumed) for each in instructions) + len(victims)
+        if engine.gangs.turns.holder != self.turn[0]:
+            self.turn = engine.gangs.turns.holder, self.stage.rig.now
 
     def judge_bindings(self, binds):
         view = self.view
@@ -270,17 +278,25 @@ class Gangs(RuleBasedStateMachine):
         if gang := gang_of(pod):
             assert view.settled(gang) + doomed >= (view.min_member(gang) or math.inf)
 
-    def judge_victims(self, evictions, victims):
+    def judge_victims(self, evictions, victims, unsent):
         view = self.view
         assert victims.isdisjoint(view.victims), "evicted twice"
         for order in evictions:
             preemptor = view.pods[order.preemptor.uid]
             for victim in (view.pods[each.uid] for each in order.victims):
-                assert priority_of(victim) < priority_of(preemptor)
+                assert self.rank_of(victim, victims | unsent) < priority_of(preemptor)
                 assert gang_of(victim) is None or gang_of(victim) != gang_of(preemptor)
         for gang in {gang_of(view.pods[uid]) for uid in victims} - {None}:
-            left = len(view.staying(gang) - victims)
+            left = len(view.staying(gang) - victims - unsent)
             assert not left or left >= (view.min_member(gang) or 0) or victims <= self.refused
+
+    def rank_of(self, victim, victims):
+        """A gang that goes whole ranks as the least important member that it needs."""
+        view, gang = self.view, gang_of(victim)
+        if not gang or not (staying := view.staying(gang)) or staying - victims:
+            return priority_of(victim)
+        priorities = sorted((priority_of(view.pods[uid]) for uid in staying), reverse=True)
+        return min(priority_of(victim), priorities[: view.min_member(gang)][-1])
 
     def judge_plan(self, marks, victims):
         """All that are nominated fit once the victims are gone, and they complete their gang."""
@@ -294,7 +310,8 @@ class Gangs(RuleBasedStateMachine):
         leaving = [
             uid
             for uid, pod in oracle.pods.items()
-            if (uid in view.victims or is_terminating(pod)) and priority_of(pod) < top
+            if uid in view.victims
+            or (is_terminating(pod) and (priority_of(pod) < top or "status" in pod))
         ]
         assert victims or leaving, "a nomination that waits for nobody"
         # A plan need not count on every pod that is leaving.
@@ -313,12 +330,15 @@ class Gangs(RuleBasedStateMachine):
                 reason = self.told[name_of(pod)].reason
                 assert reason == ("WaitingForGang" if short else "Unschedulable")
 
-    def only_an_old_or_partly_placed_gang_holds_room(self):
+    def only_the_old_or_partly_placed_hold_room(self):
         engine = self.stage.engine
         for nominee in engine.cluster.nominations:
-            assert nominee.spec.group
-            assert nominee.spec.group.key == engine.gangs.reserving
             assert not self.told[nominee.uid].nominated_node
+            assert "reservation: holding" in self.told[nominee.uid].message
+            if nominee.uid == engine.gangs.turns.holder:
+                assert self.stage.rig.now - nominee.created >= RESERVE_AFTER
+                continue
+            assert nominee.spec.group.key == engine.gangs.turns.holder
             gang, now = nominee.spec.group.key[1], self.stage.rig.now
             old = [p for p in self.view.ready(gang) if now - m.record(p).created >= RESERVE_AFTER]
             assert self.view.settled(gang) or len(old) >= self.view.min_member(gang)
@@ -372,14 +392,16 @@ class Gangs(RuleBasedStateMachine):
                 stage.write(manifest, kind=kind, gone=True)
         stage.catch_up()
         engine.interrupt()
-        cluster, groups, turns = engine.cluster, engine.cluster.groups, engine.gangs._turns
+        cluster, groups, turns = engine.cluster, engine.cluster.groups, engine.gangs.turns
         assert not any(engine.queue.lengths().values())
         assert not any([cluster._rows.numbers, cluster.nominations._held, len(cluster.pods)])
         assert not any([groups.placed, groups.declared, groups._asked])
         assert not any([*vars(groups.progress).values(), *vars(groups.keys).values()])
         assert not any([groups.minimums, engine._ledger.reserved])
-        assert not any([engine.gangs._rosters, engine.gangs._roster_of, engine._ledger._batches])
-        assert not any([turns.holder, turns._next, turns._left, turns._ran_out])
+        assert not any([engine.gangs._rosters, engine.gangs._roster_of, engine._ledger.unsent])
+        assert not any(
+            [turns.holder, len(turns._line), turns._line._tried, engine._ledger.unsent._awaiting]
+        )
         assert not any([engine._ledger.assumed, engine._ledger.evictions.preemptors])
 
 

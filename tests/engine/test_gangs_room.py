@@ -5,7 +5,7 @@ import pytest
 from scheduler.engine.instructions import Evict, MarkUnschedulable
 from tests.support import manifests as m
 from tests.support.engine import STRICT, Rig
-from tests.support.gangs import gang, nodes, placed, victims
+from tests.support.gangs import gang, job, nodes, placed, victims
 
 HIGH = {"priority": 100}
 
@@ -60,12 +60,12 @@ def across(name, node_names, minimum, **spec):
     return [m.pod(f"{name}-{n}", node=n, labels=labels, **{"cpu": "4"} | spec) for n in node_names]
 
 
-def test_a_more_important_single_pod_goes_before_a_gang_is_broken():
+def test_a_gang_goes_before_a_more_important_single_pod():
     rig = Rig(
         *nodes(3), *across("g", ["n0", "n1"], 2), m.pod("one", node="n2", cpu="4", priority=5)
     )
     rig.update(m.pod("p", cpu="4", **HIGH))
-    assert victims(rig) == {"one"}
+    assert victims(rig) == {"g-n0", "g-n1"}
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -88,10 +88,10 @@ def test_a_later_members_victims_spare_an_earlier_members():
     assert victims(rig) == names(large)
 
 
-def test_a_gang_with_an_important_member_is_never_broken():
-    members = [*across("g", ["n0"], 2), *across("g", ["n1"], 2, **HIGH)]
-    [(_, message)] = Rig(*nodes(2), *members, m.pod("p", cpu="4", **HIGH)).step()
-    assert message.endswith("would not break a gang that must stay.")
+def test_a_gang_that_needs_only_important_members_is_never_broken():
+    members = [*across("g", ["n0", "n1"], 2, **HIGH), *across("g", ["n2"], 2, cpu="1")]
+    rig = Rig(*nodes(2), m.node("n2", cpu="1"), *members, m.pod("p", cpu="4", **HIGH))
+    assert not victims(rig)
 
 
 def test_a_gang_never_evicts_its_own():
@@ -123,7 +123,7 @@ def test_a_victim_that_stays_is_replaced_by_another():
 
 def starved():
     """Small pods fill two nodes, and a gang that needs both has waited long enough."""
-    small = [m.pod(f"small-{i}", node=f"n{i % 2}", cpu="2") for i in range(4)]
+    small = [job(f"small-{i}", node=f"n{i % 2}", cpu="2") for i in range(4)]
     rig = Rig(*nodes(2), *small, *gang("g", 2, 2, cpu="4"))
     rig.step()
     return rig, small
@@ -141,12 +141,14 @@ def test_an_old_gang_reserves_room_and_gets_it():
     rig.update(m.pod("next", cpu="2"))
     assert {mark.nominated_node for mark in rig.engine.step(1)} == {""}
     rig.step(after=300)
-    assert rig.engine.gangs.reserving == ("default", "g")
+    assert rig.engine.gangs.turns.holder == ("default", "g")
     rig.delete(small[0])
-    assert dict(rig.step())["next"].endswith("is kept for the gang g, for a limited time.")
+    assert dict(rig.step())["next"].endswith(
+        "the gang g, until 1970-01-01T00:35:00Z at the latest."
+    )
     rig.delete(*small[1:])
     assert set(placed(rig)) == {"g-0", "g-1"}
-    assert rig.engine.gangs.reserving is None
+    assert rig.engine.gangs.turns.holder is None
 
 
 def test_a_reservation_yields_to_higher_priority_and_hides_its_name_from_other_namespaces():
@@ -159,25 +161,12 @@ def test_a_reservation_yields_to_higher_priority_and_hides_its_name_from_other_n
     assert placed(rig) == {"urgent": "n0"}
 
 
-def test_a_reservation_ends_and_is_not_renewed_at_once():
-    rig, small = starved()
-    rig.step(after=300)
-    rig.delete(small[0])
-    rig.update(m.pod("next", cpu="2"))
-    assert not placed(rig, after=1799)
-    assert placed(rig, after=1) == {"next": "n0"}
-    rig.step(after=1799)
-    assert rig.engine.gangs.reserving is None
-    rig.step(after=1)
-    assert rig.engine.gangs.reserving == ("default", "g")
-
-
 def test_a_gang_that_could_never_fit_leaves_the_turn_to_the_next():
-    rig = Rig(*nodes(2), m.pod("x", node="n0", cpu="1"), *gang("huge", 3, 3, cpu="4"))
+    rig = Rig(*nodes(2), job("x", node="n0", cpu="1"), *gang("huge", 3, 3, cpu="4"))
     rig.step(after=10)
     rig.update(*gang("g", 2, 2, cpu="4"))
     rig.step(after=300)
-    assert rig.engine.gangs.reserving == ("default", "g")
+    assert rig.engine.gangs.turns.holder == ("default", "g")
 
 
 def test_a_reservation_goes_with_its_gang():
@@ -231,8 +220,8 @@ def test_a_gang_that_must_stay_spares_the_member_that_has_what_is_lacking():
 
 def test_an_absurd_minimum_on_one_pod_does_not_stop_all_preemption():
     absurd = across("g", ["n0"], 10**30)
-    rig = Rig(*nodes(2), *absurd, m.pod("low", node="n1", cpu="4"), m.pod("p", cpu="4", **HIGH))
-    assert victims(rig) == {"low"}
+    low = m.pod("low", node="n1", cpu="4", priority=-1)
+    assert victims(Rig(*nodes(2), *absurd, low, m.pod("p", cpu="4", **HIGH))) == {"low"}
 
 
 @pytest.mark.parametrize(("minimum", "bound"), [(1, {"head", "mid"}), (2, {"mid"})])

@@ -60,7 +60,7 @@ def test_a_nodes_status_update_empties_no_cache_and_wakes_no_pod(status):
     rig.update(m.node("n", cpu="4", status=status))
     rig.update(m.node("closed", status=status) | {"spec": cordoned})
     assert cluster.nodes.version == version
-    assert rig.step(after=60) == []
+    assert rig.step(after=30) == []
     assert [{key: id(value) for key, value in cache.entries.items()} for cache in caches] == before
 
 

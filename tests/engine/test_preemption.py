@@ -325,8 +325,9 @@ def test_a_pod_that_is_already_going_is_counted_on_only_if_it_is_due_soon(due, v
 
 def test_a_preemptor_gives_up_on_a_victim_that_never_goes():
     rig = Rig(m.node("a"), m.node("b"), leaving("x"), running("y", "b"), urgent())
-    assert evicted(rig.step() + rig.step(after=300)) == set()
-    assert evicted(rig.step(after=300)) == {"y"}
+    assert evicted(rig.step() + rig.step(after=59)) == set()
+    assert rig.engine.seconds_until_due() == 1
+    assert evicted(rig.step(after=1)) == {"y"}
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from scheduler.state.cluster import Cluster
 from tests.support.engine import Rig
 from tests.support.generate import World
 from tests.support.generate.changes import merged
+from tests.support.ledger import Assumed, TakenBack, show_decisions, taken_back
 from tests.support.manifests import record
 from tests.support.oracle import Oracle
 
@@ -35,6 +36,8 @@ LIMITS = (
     "scheduler.state.images._KEPT_IMAGES",
     "scheduler.state.workloads._KEPT_NAMESPACE_SETS",
 )
+#: Reservations are held against the oracle together with gangs.
+NO_RESERVING = {"name": "GangScheduling", "args": {"reserveForSeconds": 0}}
 
 
 def priority_of(pod):
@@ -49,8 +52,9 @@ class Scheduling(RuleBasedStateMachine):
             self.patches.enter_context(patch(limit, 2))
         if tiny_caches:
             self.patches.enter_context(patch("scheduler.plugins.inter_pod_affinity._FEW_TERMS", 0))
-        self.rig = Rig(seed=seed)
+        self.rig = Rig(seed=seed, config={"profiles": [{"pluginConfig": [NO_RESERVING]}]})
         self.engine = self.rig.engine
+        show_decisions(self.engine)
         self.random = Random(seed)
         self.world = World(self.random, size)
         self.oracle = Oracle()
@@ -59,7 +63,8 @@ class Scheduling(RuleBasedStateMachine):
         self.waiting, self.assumed, self.running = {}, {}, {}
         #: Those that were ordered evicted, and the node of each pod that waits for some.
         self.victims, self.nominated = set(), {}
-        self.refused = set()
+        #: Those that have refused to go, and the assumed pods whose Binding was sent.
+        self.refused, self.sent = set(), set()
         self.probes = [record(self.world.pod("berth")) for _ in range(3)]
         self.apply(self.world.populate())
 
@@ -78,7 +83,20 @@ class Scheduling(RuleBasedStateMachine):
             else:
                 self.rig.update(change.manifest)
                 table[change.record().key] = change.manifest
+            self.catch_up()
             self.no_pod_that_fits_is_parked()
+
+    def take_back(self, uid):
+        self.waiting[uid] = self.assumed.pop(uid)
+        del self.oracle.pods[uid]
+        self.sent.discard(uid)
+
+    def catch_up(self):
+        for uid in taken_back(self.engine):
+            self.take_back(uid)
+
+    def in_flight(self):
+        return self.sent & self.assumed.keys()
 
     def place(self, uid, manifest, node_name):
         self.oracle.pods[uid] = merged(manifest, {"spec": {"nodeName": node_name}})
@@ -129,8 +147,16 @@ class Scheduling(RuleBasedStateMachine):
             if isinstance(instruction, Evict):
                 self.check_eviction(instruction)
                 continue
+            if isinstance(instruction, TakenBack):
+                self.take_back(instruction.uid)
+                continue
             uid = instruction.pod.uid
             if isinstance(instruction, Bind):
+                if uid in self.assumed:  # It may have been deleted since.
+                    assert self.oracle.pods[uid]["spec"]["nodeName"] == instruction.node_name
+                    self.sent.add(uid)
+                continue
+            if isinstance(instruction, Assumed):
                 manifest = self.assumed[uid] = self.waiting.pop(uid)
                 assert not manifest["spec"].get("schedulingGates")
                 for oracle in (self.oracle, self.with_rivals(manifest)):
@@ -177,14 +203,16 @@ class Scheduling(RuleBasedStateMachine):
             self.evictable(pod, node_name),
         )
         assert victims <= evictable
-        assert victims.isdisjoint(self.victims), "evicted twice"
         terminating = {
             u for u in evictable if "deletionTimestamp" in self.oracle.pods[u]["metadata"]
         }
+        # Their grace periods are years long, so they are named once more to have that cut.
+        assert (victims - terminating).isdisjoint(self.victims), "evicted twice"
         # Pods that have refused before are asked alone, ahead of the rest of their plan.
         going = evictable if victims <= self.refused else victims | (evictable & self.victims)
         assert self.would_fit(pod, node_name, going | terminating)
-        assert not self.would_fit(pod, node_name, evictable & self.victims), "a needless eviction"
+        if not victims <= self.victims:
+            assert not self.would_fit(pod, node_name, evictable & self.victims), "needless"
         self.victims |= victims
 
     def own_victims(self):
@@ -199,6 +227,7 @@ class Scheduling(RuleBasedStateMachine):
             self.running.pop(uid, None)
             self.assumed.pop(uid, None)
             self.rig.delete(self.oracle.pods.pop(uid))
+            self.catch_up()
         else:
             going = merged(self.running[uid], {"metadata": {"deletionTimestamp": "2030-01-01"}})
             self.running[uid] = self.oracle.pods[uid] = going
@@ -214,29 +243,30 @@ class Scheduling(RuleBasedStateMachine):
             self.victims.remove(uid)
         self.nominated = {uid: self.engine.cluster.nominations.node_of(uid) for uid in self.waiting}
 
-    @precondition(lambda self: self.assumed)
+    @precondition(lambda self: self.in_flight())
     @rule()
     def a_bind_fails(self):
-        uid = self.pick(self.assumed)
-        self.waiting[uid] = self.assumed.pop(uid)
-        del self.oracle.pods[uid]
-        self.engine.bind_failed(uid, "refused")
+        self.engine.bind_failed(uid := self.pick(self.in_flight()), "refused")
+        self.catch_up()
+        assert uid in self.waiting
 
-    @precondition(lambda self: self.assumed and self.oracle.nodes)
+    @precondition(lambda self: self.in_flight() and self.oracle.nodes)
     @rule(elsewhere=st.booleans(), reply_first=st.booleans())
     def a_bind_takes_effect(self, elsewhere, reply_first):
-        uid = self.pick(self.assumed)
+        uid = self.pick(self.in_flight())
         node_name = self.oracle.pods[uid]["spec"]["nodeName"]
         node_name = self.pick(self.oracle.nodes) if elsewhere else node_name
         self.place(uid, self.assumed.pop(uid), node_name)
         self.running[uid] = self.oracle.pods[uid]
         if reply_first:
             self.engine.bound(uid, node_name)
+            self.catch_up()
             self.the_state_equals_a_rebuild()
         self.rig.update(self.running[uid])
         if not reply_first:
             # The watch is the last word, whatever a late reply says.
             self.engine.bind_failed(uid, "late")
+        self.catch_up()
 
     @precondition(lambda self: self.waiting or self.assumed or self.running)
     @rule(finalizer=st.booleans())
@@ -248,6 +278,7 @@ class Scheduling(RuleBasedStateMachine):
             self.rig.update(merged(unbound, {"metadata": {"deletionTimestamp": "2030-01-01"}}))
         else:
             self.rig.delete(unbound or self.running.pop(uid))
+        self.catch_up()
 
     @precondition(lambda self: self.assumed)
     @rule()
@@ -255,7 +286,7 @@ class Scheduling(RuleBasedStateMachine):
         for uid in self.assumed:
             del self.oracle.pods[uid]
         self.waiting |= self.assumed
-        self.assumed = {}
+        self.assumed, self.sent = {}, set()
         self.engine.forget_assumptions()
         self.victims, self.nominated = set(), {}
 

@@ -4,7 +4,7 @@ import math
 from random import Random
 
 from scheduler.engine.engine import Engine
-from scheduler.engine.instructions import Bind, BindVolumes, Evict
+from scheduler.engine.instructions import Bind, BindVolumes, Evict, EvictGang
 from scheduler.model.config.load import parse_configuration
 from tests.support.manifests import record
 
@@ -44,6 +44,8 @@ def _summary(instruction):
             return pod.name, node_name
         case BindVolumes(then, writes):
             return then.pod.name, [then.node_name, *(record.name for record in writes)]
+        case EvictGang(members, why):
+            return why, {member.name for member in members}
         case Evict(pod, victims):
             return pod.name, {victim.name for victim in victims}
     return instruction.pod.name, instruction.message

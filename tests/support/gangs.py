@@ -17,6 +17,17 @@ def gang(name, count, min_member=None, **spec):
     ]
 
 
+def job(name, **spec):
+    """A pod that can end, which is what a reservation waits for."""
+    return m.pod(name, restartPolicy="Never", **spec)
+
+
+def holder(rig, after=0.0):
+    """The name of the gang or pod that reserves, once all that is ready is decided."""
+    rig.step(after)
+    return (reservation := rig.engine.gangs.reservation) and reservation.claim.name
+
+
 def placed(rig, after=0.0):
     return {bind.pod.name: bind.node_name for bind in _step(rig, after, Bind)}
 

@@ -8,6 +8,7 @@ from scheduler.model.groups import FinishedMember
 from tests.support import manifests as m
 from tests.support.engine import Rig
 from tests.support.generate.changes import merged
+from tests.support.ledger import Assumed, TakenBack, show_decisions, taken_back
 from tests.support.oracle import Oracle, labels
 
 PREEMPTED = {"conditions": [{"type": "DisruptionTarget", "reason": "PreemptionByScheduler"}]}
@@ -94,6 +95,7 @@ class Stage:
 
     def __init__(self, config, seed, judge):
         self.rig, self.view = Rig(config=config, seed=seed), View()
+        show_decisions(self.engine)
         #: What the API server holds, by kind and name. A watch is ordered within its kind only.
         self.stored = defaultdict(dict)
         self.pods = self.stored["Pod"]
@@ -139,7 +141,11 @@ class Stage:
         instructions = self.engine.step(0)
         self._judge(instructions)
         for each in instructions:
-            if isinstance(each, Bind):
+            if isinstance(each, TakenBack):
+                self.view.assumed.pop(each.uid, None)
+            elif isinstance(each, Assumed):
+                continue
+            elif isinstance(each, Bind):
                 self.bindings.append(each)
             elif isinstance(each, Evict):
                 self.evictions += [victim.uid for victim in each.victims]
@@ -184,6 +190,7 @@ class Stage:
         self.catch_up()
         if restart:
             self.rig = self.fresh_rig(self._config)
+            show_decisions(self.engine)
 
     def fresh_rig(self, config):
         rig = Rig(config=config, seed=self._seed)
@@ -198,3 +205,5 @@ class Stage:
         self._deferred.append(fact)
         while self._deferred and not self.engine.deciding:
             self._deferred.pop(0)()
+        for uid in taken_back(self.engine):
+            self.view.assumed.pop(uid, None)

@@ -94,6 +94,18 @@ rules:
       summary: A gang holds room that it cannot use.
       description: A gang in {{ $labels.namespace }} has had only some of its members bound for 10 minutes.
 
+  # One alert for each node, which Alertmanager can group by namespace.
+  - alert: BerthReservationIdle
+    expr: max by (job, namespace, node) (berth_reserved_idle_accelerators{job="$job"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: A reservation keeps accelerators idle.
+      description: >-
+        {{ $value }} accelerators on {{ $labels.node }} are kept for a gang or pod in {{ $labels.namespace }}
+        {{- with printf `max(berth_reservation_end_timestamp_seconds{job=%q})` $labels.job | query }},
+        until {{ . | first | value | humanizeTimestamp }} unless more room comes free for it{{ end }}.
+
   - alert: BerthReplicaUnhealthy
     expr: |
       max by (job, instance, pod) (up{job="$job"} == 0 or berth_watch_staleness_seconds{job="$job"} > 60)

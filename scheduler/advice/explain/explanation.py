@@ -10,6 +10,7 @@ from scheduler.advice.explain.new_claims import bind_new_claims
 from scheduler.advice.explain.questions import Question
 from scheduler.advice.fixes.fix import Fix
 from scheduler.advice.fixes.search import find_fixes
+from scheduler.advice.gangs.reservations import reservation_for
 from scheduler.advice.replicas import place_replicas
 from scheduler.advice.subject import Subject
 from scheduler.advice.view import ClusterView
@@ -80,6 +81,12 @@ class Explainer:
         self._existing = view.cluster.volumes.claims if existing_claims is None else existing_claims
 
     def explain(self, question: Question) -> Explanation:
+        explanation, reserved = self._explain(question), reservation_for(question.subject.pod)
+        return (
+            explanation._replace(notes=[*explanation.notes, reserved]) if reserved else explanation
+        )
+
+    def _explain(self, question: Question) -> Explanation:
         pod, gangs = self.view.cluster.groups.keys.keyed(question.subject.pod), self.gangs
         if question.exists:
             question = question._replace(subject=question.subject._replace(pod=pod))

@@ -28,8 +28,8 @@ from scheduler.model.pod import Pod
 from scheduler.state.trial import Trial
 
 AWAIT_THE_RESERVATION = Fix(
-    "Wait until that gang starts or its time is up. Only a higher priority than the gang's gets "
-    "past its reservation."
+    "Wait until the reservation's holder starts or its time is up. Only a higher priority than "
+    "the holder's gets past it."
 )
 
 

@@ -10,7 +10,7 @@ from scheduler.advice.snapshot import Json, Ref
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 
-Cause = Literal["preemption", "drain", "taint", "nodeLost"]
+Cause = Literal["preemption", "drain", "taint", "nodeLost", "partlyBound"]
 
 _LOST = "It is evicted from {}, and no controller replaces it."
 _STRANDED = "It does not run: its node is lost, and it tolerates that for ever."

@@ -111,9 +111,8 @@ def _cause(eviction: Eviction) -> str:
     if eviction.preemptor:
         return f"{eviction.preemptor.kind} {eviction.preemptor.name}"
     when = f"after {eviction.after:,} s" if eviction.after else "at once"
-    return {"taint": f"taint, {when}", "nodeLost": f"node loss, {when}"}.get(
-        eviction.cause, "drain"
-    )
+    causes = {"taint": f"taint, {when}", "nodeLost": f"node loss, {when}"}
+    return (causes | {"partlyBound": "its gang is not whole"}).get(eviction.cause, "drain")
 
 
 def _refusals(outcome: Outcome) -> Iterator[str]:

@@ -33,7 +33,10 @@ class Stage:
             if world.engine.seconds_until_due() != 0:
                 return
             for victim, preemptor in world.step():
-                self.evict(victim, "preemption", preemptor=preemptor.owner)
+                if preemptor:
+                    self.evict(victim, "preemption", preemptor=preemptor.owner)
+                else:
+                    self.evict(victim, "partlyBound")
             if not (decided := decided + 1) % 100:
                 left = world.engine.queue.lengths()["active"]
                 self._progress("Placing pods", decided, decided + left)

@@ -16,7 +16,7 @@ from scheduler.advice.taints import blocking, spell_taint
 from scheduler.advice.view import Policy, Progress, record_of, records_of
 from scheduler.engine.engine import Engine
 from scheduler.engine.framework import Framework
-from scheduler.engine.instructions import Bind, BindVolumes, Evict, MarkUnschedulable
+from scheduler.engine.instructions import Bind, BindVolumes, Evict, EvictGang, MarkUnschedulable
 from scheduler.model.config.settings import Profile
 from scheduler.model.pod import Pod
 from scheduler.model.volumes import Claim
@@ -160,8 +160,8 @@ class World:
         self.budgets.count(tracked.pod, running=-(tracked.pod.name not in unready))
         unready[tracked.pod.name] = tracked
 
-    def step(self) -> Iterator[tuple[Tracked, Tracked]]:
-        """Let the engine decide one pod. Yields each victim, for removal, with its preemptor."""
+    def step(self) -> Iterator[tuple[Tracked, Tracked | None]]:
+        """Let the engine decide one pod. Yields each victim, for removal, with any preemptor."""
         for budget in self.budgets.news():
             self.engine.update(budget)
         for instruction in self.engine.step(0.0):
@@ -174,11 +174,19 @@ class World:
                 case MarkUnschedulable(pod, _, message):
                     self._by_uid[pod.uid].message = message
                 case Evict(preemptor, victims, strict):
-                    for victim in victims:
-                        if strict and (why := self.budgets.refusal(victim)):
-                            self.engine.eviction_failed(victim.uid, f"cannot evict {victim}: {why}")
-                        elif tracked := self._by_uid.get(victim.uid):
-                            yield tracked, self._by_uid[preemptor.uid]
+                    for tracked in self._evicted(victims, strict=strict):
+                        yield tracked, self._by_uid[preemptor.uid]
+                case EvictGang(members, _, strict):
+                    yield from (
+                        (tracked, None) for tracked in self._evicted(members, strict=strict)
+                    )
+
+    def _evicted(self, victims: Iterable[Pod], *, strict: bool) -> Iterator[Tracked]:
+        for victim in victims:
+            if strict and (why := self.budgets.refusal(victim)):
+                self.engine.eviction_failed(victim.uid, f"cannot evict {victim}: {why}")
+            elif tracked := self._by_uid.get(victim.uid):
+                yield tracked
 
     def _load(self, pods: Sequence[Pod], progress: Progress) -> None:
         """Pending pods are known from now on, but the caller hands them to the engine."""
@@ -243,5 +251,5 @@ class World:
 
 
 def _never_reserving(profile: Profile) -> Profile:
-    """No pod finishes here, so a gang's reservation could only lapse, and delay the same end."""
+    """No pod finishes here, so a reservation could only lapse, and delay the same end."""
     return replace(profile, gang_args=replace(profile.gang_args, reserve_for=0))

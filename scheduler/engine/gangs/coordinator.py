@@ -1,25 +1,30 @@
 """Gangs in the engine: which facts concern them, and when one is decided."""
 
-from itertools import islice, takewhile
 from random import Random
 
-from scheduler.engine.gangs.cycle import GangDoesNotFit, run_gang_cycle
-from scheduler.engine.gangs.gang import Gang
-from scheduler.engine.gangs.layout import Placer, Work
-from scheduler.engine.gangs.making_room import GangPlan
+from scheduler.engine.gangs.deciding import MOST_SIZE, Deciding, within_the_limit
+from scheduler.engine.gangs.decision import Decision
+from scheduler.engine.gangs.layout import Placer
+from scheduler.engine.gangs.line import Claimant
+from scheduler.engine.gangs.lone import Holding, reserve_alone
 from scheduler.engine.gangs.outcomes import Outcome
+from scheduler.engine.gangs.remnants import Remnants
+from scheduler.engine.gangs.reservation import Reservation
 from scheduler.engine.gangs.roster import Memory, Roster
-from scheduler.engine.gangs.turns import Claim, Turns
+from scheduler.engine.gangs.turns import Turns
 from scheduler.engine.gangs.waking import MEMBER_EVENT
 from scheduler.engine.ledger import Ledger
 from scheduler.engine.queue import Waiting
 from scheduler.model.groups import GroupKey, GroupRecord
 from scheduler.model.pod import Pod
 from scheduler.state.changes import Change, GroupChange, PodChange
-from scheduler.state.trial import Trial
 
 #: Seconds for which a member is put off while pods of its gang's name change gangs.
 _WHILE_MEMBERS_MOVE = 0.1
+_TOO_LARGE = (
+    f"the members that it needs have more than {MOST_SIZE:,} rules, requests and volumes in all, "
+    "which is Berth's limit."
+)
 
 
 class Gangs:
@@ -27,23 +32,19 @@ class Gangs:
 
     def __init__(self, ledger: Ledger, random: Random) -> None:
         self._ledger, self._cluster, self._queue = ledger, ledger.cluster, ledger.queue
-        self._placer = Placer(ledger.cluster, ledger.framework_for, random)
+        self._random = random
         self._rosters: dict[GroupKey, Roster] = {}
         self._roster_of: dict[str, Roster] = {}
-        self._turns = Turns(ledger, self._wake)
-        self._latest: Roster | None = None
+        self.turns = Turns(ledger, self._wake)
+        self.remnants = Remnants(ledger, self._rosters.get)
 
     @property
-    def reserving(self) -> GroupKey | None:
-        return self._turns.holder
+    def reservation(self) -> Reservation | None:
+        return self.turns.current
 
-    def reservation_notice(self, pod: Pod) -> str:
-        """A sentence for a pod that fits only where room is reserved. Otherwise empty."""
-        return self._turns.notice_for(pod)
-
-    def is_deciding_on(self, uid: str) -> bool:
-        """Whether the pod is in the gang of the latest decision."""
-        return self._latest is not None and uid in self._latest.members
+    def reserve_alone(self, waiting: Waiting) -> Holding:
+        """For a pod that was tried by itself, does not fit, and has nobody to evict."""
+        return reserve_alone(self._placer, self.turns, waiting)
 
     def join(self, waiting: Waiting) -> None:
         """A pod of Berth's arrived or changed. Its label may have come, gone or moved it."""
@@ -53,21 +54,33 @@ class Gangs:
             self.leave(pod.uid)
             self._ledger.nominate(pod, "")
             self._ledger.withdraw_from_batch(pod.uid)
-        if group:
-            if group.key not in self._rosters:
-                self._rosters[group.key] = Roster(group.key, self._ledger)
-            self._roster_of[pod.uid] = self._rosters[group.key]
-            self._rosters[group.key].add(waiting, group)
+        if not group:
+            return
+        if group.key not in self._rosters:
+            self._rosters[group.key] = Roster(group.key, self._ledger)
+        roster, new = self._rosters[group.key], pod.uid not in self._roster_of
+        if roster.decision and roster.decision.is_spoilt_by(pod, exists=True):
+            roster.drop_decision()
+        self._roster_of[pod.uid] = roster
+        roster.add(waiting, group)
+        if new:
+            self.turns.forget(pod.uid, served=True)
+            roster.review_urgency()
 
     def leave(self, uid: str) -> None:
+        """The pod no longer waits, or not with the gang that it had."""
+        self.turns.forget(uid)
         if (roster := self._roster_of.pop(uid, None)) is None:
             return
+        if roster.decision and uid in roster.decision.members:
+            roster.drop_decision()
         roster.remove(uid)
         if not roster.members:
             del self._rosters[roster.key]
-            self._turns.forget(roster.key)
+            self.turns.forget(roster.key)
+            self.remnants.forget_start(roster.key)
         elif uid in self._ledger.reserved:
-            self._turns.end(roster.key)
+            self.turns.withdraw(roster.key)
         elif uid not in self._ledger.assumed:
             self._wake(roster.key)
 
@@ -78,12 +91,14 @@ class Gangs:
         if isinstance(change, PodChange | GroupChange):
             self.recount(change.old)
             self.recount(change.new)
-        self._turns.wake_those_held_back(change)
+        self.turns.wake_those_held_back(change)
 
     def recount(self, record: Pod | GroupRecord | None) -> None:
         """The record has begun or ceased to count for its gang, if it has one."""
         for key in self._cluster.groups.concerned_by(record):
-            self._wake(key)
+            if roster := self._rosters.get(key):
+                roster.review_urgency()
+                self._wake(key)
 
     def reconsider(self, key: GroupKey) -> None:
         """Have all its members told again why they wait, even if the engine knows nothing new."""
@@ -94,13 +109,12 @@ class Gangs:
     def resume(self) -> None:
         """Gangs that the last leader left partly bound go ahead of other pods of their priority."""
         for roster in self._rosters.values():
-            if roster.spokesman() and (gang := roster.gang()).settled and gang.missing:
-                for pod in gang.waiting:
-                    self._queue.set_urgent(roster.members[pod.uid], urgent=True)
+            roster.review_urgency(however_small=True)
 
     def start_afresh(self) -> None:
-        self._turns = Turns(self._ledger, self._wake)
+        self.turns = Turns(self._ledger, self._wake)
         for roster in self._rosters.values():
+            roster.drop_decision()
             roster.memory = Memory()
 
     def setback(self, uid: str, node_name: str = "") -> None:
@@ -112,6 +126,7 @@ class Gangs:
         if not glance.missing:
             return
         memory.rest_until = max(memory.rest_until, waiting.backoff_ends)
+        self.remnants.watch_start(roster)
         if node_name and glance.settled and self._cluster.clock() < memory.keep_until:
             memory.kept.add(uid)
             self._ledger.nominate(waiting.pod, node_name)
@@ -119,89 +134,65 @@ class Gangs:
             while memory.kept:
                 self._ledger.nominate(roster.members[memory.kept.pop()].pod, "")
 
-    def attempt(self, waiting: Waiting, now: float) -> Work[None] | None:
-        """The decision on the pod's gang. None if it has none, or one that is whole."""
+    def attempt(self, waiting: Waiting, now: float) -> Decision | bool:
+        """The decision on the pod's gang, new or resumed.
+
+        True if the gang needed none for now. False if the pod is to be tried by itself.
+        """
         if (roster := self._roster_of.get(waiting.pod.uid)) is None:
-            return None
+            return False
         if roster.key[:2] in self._cluster.groups.keys.moving:
             self._queue.put_back(waiting)
-            return self._put_off(waiting, now + _WHILE_MEMBERS_MOVE)
+            self._queue.set_aside(waiting, now + _WHILE_MEMBERS_MOVE)
+            return True
         if (glance := roster.glance()).whole:
             self._disband(roster, now)
-            return None
-        self._latest = roster
-        # So that it comes up again if the decision is interrupted.
+            return False
+        self.turns.forget(waiting.pod.uid, served=True)  # It may have reserved as a spare member.
+        # So that it comes up again if the decision is suspended.
         self._queue.put_back(waiting)
-        return self._consider(roster, glance, waiting, now)
+        if roster.decision and roster.decision.may_resume(glance):
+            roster.decision.resume()
+            return roster.decision
+        roster.drop_decision()
+        # Each member that arrives comes by here, so only a decision may look at them all.
+        awaited = roster.surely_awaits(glance)
+        if not awaited and now < roster.memory.rest_until:
+            self._queue.set_aside(waiting, roster.memory.rest_until)
+            return True
+        if not (awaited := awaited or (gang := roster.gang()).what_it_awaits()):
+            if tried := within_the_limit(gang):
+                roster.decision = decision = Decision(gang, self._placer, now)
+                deciding = Deciding(self._ledger, self.turns, roster, decision)
+                decision.work = deciding.run(tried, waiting.pod)
+                return decision
+            awaited = f"{gang}: {_TOO_LARGE}"
+        self.turns.withdraw(roster.key)
+        Outcome(self._ledger, roster, now).wait(waiting.pod, awaited)
+        return True
 
-    def _put_off(self, waiting: Waiting, until: float) -> Work[None]:
-        self._queue.set_aside(waiting, until)
-        yield from ()
+    def decided(self, decision: Decision) -> None:
+        roster = self._rosters[decision.gang.key]
+        roster.drop_decision()
+        self.remnants.watch_start(roster)
 
-    def _wake(self, key: GroupKey) -> None:
-        """One member is enough to find out how the gang stands now."""
-        if (roster := self._rosters.get(key)) and (pod := roster.spokesman()):
-            self._queue.wake([pod.uid], MEMBER_EVENT, self._cluster.clock())
+    @property
+    def _placer(self) -> Placer:
+        """A new one, since each keeps the trials of one decision."""
+        return Placer(self._cluster, self._ledger.framework_for, self._random)
+
+    def _wake(self, claimant: Claimant) -> None:
+        """One member is enough to find out how a gang stands now."""
+        if not isinstance(claimant, str):
+            roster = self._rosters.get(claimant)
+            claimant = pod.uid if roster and (pod := roster.spokesman()) else ""
+        self._queue.wake([claimant], MEMBER_EVENT, self._cluster.clock())
 
     def _disband(self, roster: Roster, now: float) -> None:
         """The gang is whole, so the members that waited with it go one by one."""
-        self._turns.forget(roster.key)
+        roster.drop_decision()
+        roster.set_urgent(urgent=False)
+        self.turns.forget(roster.key, served=True)
+        self.remnants.forget_start(roster.key)
         self._queue.wake(roster.memory.told, MEMBER_EVENT, now)
         roster.memory.told, roster.memory.awaited = {}, ""
-
-    def _consider(self, roster: Roster, glance: Gang, first: Waiting, now: float) -> Work[None]:
-        """Each member that arrives comes by here, so only a decision may look at them all."""
-        awaited = roster.surely_awaits(glance)
-        if not awaited and now < roster.memory.rest_until:
-            self._queue.set_aside(first, roster.memory.rest_until)
-        elif awaited := awaited or (gang := roster.gang()).what_it_awaits():
-            self._turns.end(roster.key)
-            Outcome(self._ledger, roster, now).wait(first.pod, awaited)
-        else:
-            yield from self._decide(roster, gang, first.pod, now)
-
-    def _decide(self, roster: Roster, gang: Gang, first: Pod, started: float) -> Work[None]:
-        claim = self._turns.claim(gang, roster, started)
-        yielded, reserve = self._turns.yielded_to(claim), self._turns.may_reserve(claim)
-        try:
-            with Trial(self._cluster) as trial:
-                for uid in yielded:
-                    trial.withdraw_nomination(uid)
-                verdict = yield from run_gang_cycle(
-                    self._placer, gang, history=roster.history, reserve=reserve
-                )
-        except Exception as error:  # Whatever is wrong with this gang must not stop the others.
-            self._turns.end(gang.key)
-            Outcome(self._ledger, roster, started).fail(gang, error)
-            return
-        outcome = Outcome(self._ledger, roster, started)
-        if isinstance(verdict, GangDoesNotFit):
-            verdict.retry_in = min(verdict.retry_in, self._take_turn(claim, gang, verdict))
-            outcome.park(gang, verdict, "" if yielded else self._notice_for(gang, verdict))
-            return
-        # Members past `minMember` have no right to another gang's reserved room.
-        nodes = dict(islice(verdict.nodes.items(), gang.missing if yielded else None))
-        self._start(outcome, gang, nodes, first.spec.priority)
-
-    def _start(self, outcome: Outcome, gang: Gang, nodes: dict[str, str], priority: int) -> None:
-        """The gang came up at `priority`. Its lesser members must not jump the queue with that."""
-        priorities = {pod.uid: pod.spec.priority for pod in gang.waiting}
-        needed = list(islice(nodes, gang.missing))
-        if (lowest := min(priorities[uid] for uid in needed)) < priority:
-            outcome.defer(gang, lowest)
-            return
-        self._turns.forget(gang.key)
-        in_turn = takewhile(lambda uid: priorities[uid] >= priority, nodes)
-        outcome.place(gang, {uid: nodes[uid] for uid in in_turn})
-
-    def _take_turn(self, claim: Claim, gang: Gang, verdict: GangDoesNotFit) -> float:
-        """Return the seconds after which the gang's turn ends, or could begin."""
-        if verdict.reservation:
-            return self._turns.grant(claim, gang, verdict.reservation)
-        return self._turns.go_without(claim)
-
-    def _notice_for(self, gang: Gang, verdict: GangDoesNotFit) -> str:
-        stuck = next((pod for pod in gang.waiting if pod.uid in verdict.layout.failures), None)
-        if stuck is None or isinstance(verdict.plan, GangPlan):
-            return ""
-        return self._turns.notice_for(stuck)

@@ -7,23 +7,20 @@ from random import Random
 from typing import NamedTuple
 
 from scheduler.engine.evaluation import Diagnosis
-from scheduler.engine.evictions import History
+from scheduler.engine.gangs.bin_packing import arrange
 from scheduler.engine.gangs.domains import domains_for
 from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Chooser, Layout, Placer, Work, nominees_first
-from scheduler.engine.gangs.making_room import GangPlan, plan_for_gang
-from scheduler.engine.gangs.min_resources import shortage
-from scheduler.engine.gangs.reserving import reservation_for
+from scheduler.engine.gangs.making_room import GangPlan, mended, plan_for_gang
+from scheduler.engine.gangs.min_resources import PATIENCE, shortage
+from scheduler.engine.gangs.reserving import reservation_for, retry_without_reservation
 from scheduler.engine.gangs.roles import Role, roles_of
+from scheduler.engine.history import History
 from scheduler.engine.preemption import NoPlan
 from scheduler.model.pod import Pod
-from scheduler.state.trial import Trial
 
 #: Fitting unlike members is bin packing. Arbitrary: a small gang gets this many more orders tried.
 _SHUFFLES, _SMALL = 8, 16
-#: Seconds after which to ask again for a reservation that nominated pods may have prevented.
-#: Nothing else would wake the gang, since a pod that takes its nominated room frees none.
-_NOMINEES_LAND = 30.0
 
 
 class GangFits(NamedTuple):
@@ -41,6 +38,8 @@ class GangDoesNotFit:
     plan: GangPlan | NoPlan | None = None
     reservation: dict[str, str] = field(default_factory=dict)
     retry_in: float = math.inf
+    #: Whether it waits for room that is promised to another namespace's gang.
+    outbid: bool = False
 
     def diagnosis_of(self, pod: Pod) -> Diagnosis | None:
         """A member that had room is given the reason why the first of the others had none."""
@@ -54,18 +53,24 @@ class GangDoesNotFit:
 
 
 def run_gang_cycle(
-    placer: Placer, gang: Gang, *, history: History | None = None, reserve: bool = False
+    placer: Placer,
+    gang: Gang,
+    *,
+    history: History | None = None,
+    reserve: bool = False,
+    patience: float = PATIENCE,
 ) -> Work[GangFits | GangDoesNotFit]:
-    """For a gang that has members enough. `reserve` asks for a reservation if all else fails."""
+    """For a gang that has members enough. `reserve` asks for a reservation if all else fails.
+
+    `patience` is as for `shortage`.
+    """
     history = history or History()
     nominated = _nominated(placer, gang, history)
-    with Trial(placer.cluster) as trial:
+    with placer.trial() as trial:
         for uid in nominated:
             trial.withdraw_nomination(uid)
-        if short := shortage(placer.framework_for(gang.waiting[0]), gang):
-            lacking = " and ".join(short.resources)
-            why = f"{gang}: the cluster has less {lacking} free than its minResources."
-            return GangDoesNotFit(why, retry_in=short.retry_in)
+        if short := shortage(placer.framework_for(gang.waiting[0]), gang, patience):
+            return GangDoesNotFit(f"{gang}: {short}.", retry_in=short.retry_in, outbid=short.outbid)
         roles = yield from roles_of(placer, gang.waiting)
         layout = yield from _best_layout(placer, gang, roles, nominated)
         if len(layout.nodes) >= gang.missing:
@@ -79,10 +84,37 @@ def run_gang_cycle(
         if verdict.plan:
             verdict.retry_in = verdict.plan.retry_in
         if reserve:
-            verdict.reservation = yield from reservation_for(placer, gang, roles, nominated)
-            if not verdict.reservation and placer.cluster.nominations:
-                verdict.retry_in = min(verdict.retry_in, _NOMINEES_LAND)
+            verdict.reservation = yield from reservation_for(placer, roles, gang.missing, nominated)
+            if not verdict.reservation:
+                verdict.retry_in = min(verdict.retry_in, retry_without_reservation(placer.cluster))
         return verdict
+
+
+def recheck(
+    placer: Placer, gang: Gang, verdict: GangFits | GangDoesNotFit, history: History
+) -> Work[GangFits | GangDoesNotFit | None]:
+    """The verdict, mended for what has changed since. None if the decision must start anew.
+
+    It takes each member through the filters about once, where the decision took many times.
+    """
+    with placer.trial() as trial:
+        for pod in gang.waiting:
+            trial.withdraw_nomination(pod.uid)
+        if isinstance(verdict, GangFits):
+            return (yield from _as_proposed(placer, gang, verdict.nodes))
+        if not isinstance(verdict.plan, GangPlan):
+            verdict.retry_in = 0.0  # What would have woken it may have come and gone.
+            return verdict
+        verdict.plan = yield from mended(placer, gang, verdict.plan, history)
+        if verdict.plan is None:
+            return None
+        return (yield from _with_no_eviction(placer, gang, verdict.plan, {})) or verdict
+
+
+def _as_proposed(placer: Placer, gang: Gang, nodes: dict[str, str]) -> Work[GangFits | None]:
+    members = nominees_first([pod for pod in gang.waiting if pod.uid in nodes], nodes)
+    layout = yield from placer.lay_out(members, placer.as_in(nodes, placer.tightest))
+    return GangFits(layout.nodes) if len(layout.nodes) >= gang.missing else None
 
 
 def _nominated(placer: Placer, gang: Gang, history: History) -> dict[str, str]:
@@ -97,9 +129,7 @@ def _with_no_eviction(
     """The search for victims may come upon an arrangement that needs none, and waits for none."""
     if plan.victims or plan.nodes == nominated:
         return None
-    members = nominees_first([pod for pod in gang.waiting if pod.uid in plan.nodes], plan.nodes)
-    layout = yield from placer.lay_out(members, placer.as_in(plan.nodes, placer.tightest))
-    return GangFits(layout.nodes) if len(layout.nodes) >= gang.missing else None
+    return (yield from _as_proposed(placer, gang, plan.nodes))
 
 
 def _best_layout(
@@ -120,8 +150,12 @@ def _best_layout(
         if best is None or len(layout.nodes) > len(best.nodes):
             best = layout
         if len(best.nodes) >= gang.missing:
-            break
+            return best
     assert best is not None
+    if len(roles) > 1 and (nodes := (yield from arrange(placer, roles, gang.missing))):
+        order, choose = nominees_first(members, nodes), placer.as_in(nodes, placer.tightest)
+        layout = yield from placer.lay_out(order, choose)
+        return max(best, layout, key=lambda each: len(each.nodes))
     return best
 
 

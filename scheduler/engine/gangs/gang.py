@@ -55,10 +55,14 @@ class Gang(NamedTuple):
         return self.readable and not self.missing
 
     @property
+    def needed(self) -> list[Pod]:
+        """The waiting members that it cannot do without, if the most important go first."""
+        return sorted(self.waiting, key=lambda pod: -pod.spec.priority)[: max(1, self.missing)]
+
+    @property
     def priority(self) -> int:
         """That of the least important member that it needs, whether placed or waiting."""
-        priorities = sorted((pod.spec.priority for pod in self.waiting), reverse=True)
-        lowest = priorities[: max(1, self.missing)][-1]
+        lowest = self.needed[-1].spec.priority
         if self.missing and self.lowest_placed is not None:
             return min(lowest, self.lowest_placed)
         return lowest

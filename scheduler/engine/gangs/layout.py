@@ -1,16 +1,21 @@
 """Putting a gang's members on nodes, one after another, in a trial."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from random import Random
 from typing import TypeVar
 
 import numpy as np
 from msgspec.structs import replace
 
+from scheduler.engine.chance import AnyFilter
 from scheduler.engine.evaluation import Diagnosis, Evaluation
+from scheduler.engine.followers import Followers
 from scheduler.engine.framework import Framework
 from scheduler.model.pod import Pod
+from scheduler.state.changes import PodChange
 from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask
@@ -41,12 +46,44 @@ class Layout:
 
 
 class Placer:
+    """It keeps the trials of one decision, so that the decision can be suspended at a pause.
+
+    The cluster may then change, so no slot may be held across a pause, but through `fresh`.
+    """
+
     def __init__(
         self, cluster: Cluster, framework_for: Callable[[Pod], Framework], random: Random
     ) -> None:
         self.cluster = cluster
         self.framework_for = framework_for
         self.random = random
+        #: How often the trials were replayed.
+        self.replays = 0
+        self._trials: list[Trial] = []
+
+    @contextmanager
+    def trial(self) -> Iterator[Trial]:
+        """A trial that may last across a pause."""
+        with Trial(self.cluster) as trial:
+            self._trials.append(trial)
+            try:
+                yield trial
+            finally:
+                self._trials.pop()
+
+    def rewind(self) -> None:
+        for trial in reversed(self._trials):
+            trial.rewind()
+
+    def replay(self) -> None:
+        self.replays += 1
+        for trial in self._trials:
+            trial.replay()
+
+    def fresh(self, build: Callable[[], _T]) -> Callable[[], _T]:
+        """A function that returns what `build` does, built anew only after each `replay`."""
+        built = lru_cache(1)(lambda replays: build())
+        return lambda: built(self.replays)
 
     def filter(self, pod: Pod) -> Evaluation:
         framework = self.framework_for(pod)
@@ -56,11 +93,14 @@ class Placer:
         self, members: Sequence[Pod], choose: Chooser, within: Mask | None = None
     ) -> Work[Layout]:
         """Place as many as will fit. `within` a domain, give up at the first that does not."""
-        layout = Layout()
-        with Trial(self.cluster) as trial:
-            while members:
-                before = len(layout.nodes)
-                for pod in members:
+        layout, places = Layout(), {pod.uid: place for place, pod in enumerate(members)}
+        # A member that lacked company is tried again only once a pod that it waits for is placed.
+        lonely: Followers[int] = Followers()
+        with self.trial() as trial:
+            todo = members
+            while todo:
+                again: set[int] = set()
+                for pod in todo:
                     yield
                     evaluation = self.filter(pod)
                     if within is not None:
@@ -69,13 +109,19 @@ class Placer:
                         layout.failures.pop(pod.uid, None)
                         layout.nodes[pod.uid] = choose(pod, evaluation)
                         self.put(trial, pod, layout.nodes[pod.uid])
-                    elif within is not None and not may_need_peers(pod):
+                        for place in (
+                            set(lonely.of(PodChange(None, pod))) if layout.failures else ()
+                        ):
+                            lonely.remove(place)
+                            again.add(place)
+                        continue
+                    if may_need_peers(pod):
+                        followed = AnyFilter(self.framework_for(pod)).follows(pod)
+                        lonely.add(places[pod.uid], pod.namespace, followed)
+                    elif within is not None:
                         return layout
-                    else:
-                        layout.failures[pod.uid] = evaluation.diagnosis
-                if len(layout.nodes) == before:
-                    break
-                members = [p for p in members if p.uid in layout.failures and may_need_peers(p)]
+                    layout.failures[pod.uid] = evaluation.diagnosis
+                todo = [members[place] for place in sorted(again)]
         return layout
 
     def put(self, trial: Trial, pod: Pod, node_name: str) -> None:

@@ -1,19 +1,25 @@
 """One plan of evictions for a whole gang, or none."""
 
+import math
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.engine.evictions import History
+from scheduler.engine.casualties import RunningGangs
+from scheduler.engine.evictions import going_soon
 from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Placer, Work, may_need_peers, nominees_first
 from scheduler.engine.gangs.roles import Role, most_that_fit
-from scheduler.engine.preemption import NoPlan, Plan, Preemption, evictable_below
+from scheduler.engine.history import History
+from scheduler.engine.preemption import NoPlan, Plan, Preemption, evictable_below, held_off
 from scheduler.model.affinity import PodAffinity
 from scheduler.model.mounts import NO_MOUNTS
-from scheduler.model.pod import Pod, PodSpec
+from scheduler.model.pod import Pod
 from scheduler.state.trial import Trial
+from scheduler.state.vectors import Indexes, Mask
 
 _USELESS = NoPlan("no eviction of lower-priority pods would let the whole gang fit")
 #: Arbitrary: members placed in all, in the search for victims that need not go after all.
@@ -39,32 +45,45 @@ def plan_for_gang(
     Otherwise it might go in vain, since its replacement could take a lesser member's room.
     """
     refusal, highest = _USELESS, gang.priority
-    priorities = {role.outline.spec.priority for role in roles}
-    for floor in sorted((each for each in priorities if each <= highest), reverse=True):
+    floors = {min(highest, role.outline.spec.priority) for role in roles}
+    for floor in sorted(floors, reverse=True):
         able = [role for role in roles if role.outline.spec.priority >= floor]
-        plan = yield from _Search(placer, gang, able, history).plan(nominated)
+        search = _Search(placer, gang, floor, history)
+        if (yield from most_that_fit(placer, able, placer.fresh(search.evictable))) < gang.missing:
+            continue
+        plan = yield from search.plan([pod for role in able for pod in role.members], nominated)
         if isinstance(plan, GangPlan):
             return plan
         refusal = plan if plan.retry_in < refusal.retry_in else refusal
-    return refusal
+    return held_off(history, placer.cluster.clock()) or refusal
+
+
+def mended(placer: Placer, gang: Gang, plan: GangPlan, history: History) -> Work[GangPlan | None]:
+    """The plan for the cluster as it is now. A member whose room has gone looks for other room."""
+    members = [pod for pod in gang.waiting if pod.uid in plan.nodes]
+    floor = min(gang.priority, *(pod.spec.priority for pod in members))
+    return (yield from _Search(placer, gang, floor, history).mend(plan, members))
 
 
 class _Search:
-    def __init__(self, placer: Placer, gang: Gang, roles: Sequence[Role], history: History) -> None:
-        self._placer, self._cluster = placer, placer.cluster
-        self._gang, self._roles, self._history = gang, roles, history
-        self._priority = min(role.outline.spec.priority for role in roles)
-        self._last_search: tuple[PodSpec | None, Iterator[Plan]] = None, iter(())
+    """For victims that rank below `priority`."""
 
-    def plan(self, nominated: Mapping[str, str]) -> Work[GangPlan | NoPlan]:
-        pods, members = self._cluster.pods, [pod for role in self._roles for pod in role.members]
-        evictable = np.flatnonzero(evictable_below(self._cluster, self._priority, self._history))
-        if (yield from most_that_fit(self._placer, self._roles, evictable)) < self._gang.missing:
-            return _USELESS
-        with Trial(self._cluster) as trial:
-            # Earlier victims count as gone, so a plan that only awaits them still stands.
-            for slot in evictable[pods.columns.preempted[evictable]].tolist():
-                trial.delete(pods.at(slot))
+    def __init__(self, placer: Placer, gang: Gang, priority: int, history: History) -> None:
+        self._placer, self._cluster = placer, placer.cluster
+        self._gang, self._priority, self._history = gang, priority, history
+        self._last_search: tuple[Hashable, Iterator[Plan]] = None, iter(())
+
+    def evictable(self) -> Indexes:
+        """The slots of all the pods that might go."""
+        cluster, member = self._cluster, self._gang.waiting[0]
+        willing = evictable_below(cluster, math.inf, self._history)
+        evictable = willing & (cluster.pods.columns.priority < self._priority)
+        if cluster.groups.placed:
+            evictable |= RunningGangs(cluster, member, willing, self._priority).permitted
+        return np.flatnonzero(evictable | self._going())
+
+    def plan(self, members: Sequence[Pod], nominated: Mapping[str, str]) -> Work[GangPlan | NoPlan]:
+        with self._without_those_going():
             members = nominees_first(members, nominated)
             plan = yield from self._member_by_member(members, nominated)
             if isinstance(plan, NoPlan) and len(members) > self._gang.missing:
@@ -79,6 +98,55 @@ class _Search:
                 plan = sound
             return (yield from self._spare(plan, by_uid))
 
+    def mend(self, old: GangPlan, members: Sequence[Pod]) -> Work[GangPlan | None]:
+        kept = self._still_fit_to_go(old.victims)
+        with self._without_those_going():
+            with self._placer.trial() as trial:
+                for victim, _ in kept:
+                    trial.evict(victim)
+                plan = yield from self._member_by_member(
+                    nominees_first(members, old.nodes), old.nodes
+                )
+            if isinstance(plan, NoPlan):
+                return None
+            used = set(plan.nodes.values())
+            victims = [pair for pair in kept if pair[0].node_name in used or pair[0].spec.group]
+            victims += plan.victims
+            if len(victims) == len(kept) + len(plan.victims) and not any(
+                map(may_need_peers, members)
+            ):
+                return GangPlan(plan.nodes, victims)
+            return (yield from self._redone(plan, victims, {pod.uid: pod for pod in members}))
+
+    def _still_fit_to_go(self, victims: Sequence[tuple[Pod, str]]) -> list[tuple[Pod, str]]:
+        """Their latest records, less those that went or changed, or whose gang would be in part."""
+        groups, kept = self._cluster.groups, []
+        for victim, uid in victims:
+            pod = self._cluster.pods.get(victim.uid)
+            if pod and pod.spec == victim.spec and not pod.preempted:
+                kept.append((pod, uid))
+        lost = Counter(
+            pod.spec.group.key for pod, _ in kept if pod.spec.group and not pod.terminating
+        )
+        in_part = {k for k in lost if 0 < len(groups.staying(k)) - lost[k] < groups.minimums[k]}
+        return [
+            each for each in kept if not (each[0].spec.group and each[0].spec.group.key in in_part)
+        ]
+
+    def _going(self) -> Mask:
+        """By slot, the victims of earlier plans that this one may count on."""
+        cluster, member = self._cluster, self._gang.waiting[0]
+        grace = self._placer.framework_for(member).profile.max_grace_period
+        return going_soon(cluster, grace) & evictable_below(cluster, math.inf, self._history)
+
+    @contextmanager
+    def _without_those_going(self) -> Iterator[None]:
+        """Earlier victims count as gone, so a plan that only awaits them still stands."""
+        with self._placer.trial() as trial:
+            for slot in np.flatnonzero(self._going()).tolist():
+                trial.delete(self._cluster.pods.at(slot))
+            yield
+
     def _member_by_member(
         self, members: Sequence[Pod], nominated: Mapping[str, str]
     ) -> Work[GangPlan | NoPlan]:
@@ -86,7 +154,7 @@ class _Search:
         choose = placer.as_in(nominated, placer.tightest)
         self._last_search = None, iter(())
         spare, refusal = len(members) - self._gang.missing, _USELESS
-        with Trial(self._cluster) as trial:
+        with placer.trial() as trial:
             for pod in members:
                 yield
                 if len((evaluation := placer.filter(pod)).rows):
@@ -111,11 +179,11 @@ class _Search:
         if not (pod.spec.may_preempt and framework.profile.preemption):
             return _USELESS
         # A search ranks every node, so the members that are like this one need not repeat it.
-        spec, runners_up = self._last_search
-        if spec == pod.spec and (plan := next(runners_up, None)) and self._holds(plan, pod):
+        (asked, runners_up), question = self._last_search, (pod.spec, self._placer.replays)
+        if asked == question and (plan := next(runners_up, None)) and self._holds(plan, pod):
             return plan
         search = Preemption(framework, pod, framework.rivals_of(pod), self._placer.random)
-        self._last_search = pod.spec if _minds_only_room(pod) else None, search.runners_up()
+        self._last_search = question if _minds_only_room(pod) else None, search.runners_up()
         return search.plan("", self._history, self._priority)
 
     def _holds(self, plan: Plan, pod: Pod) -> bool:
@@ -141,7 +209,7 @@ class _Search:
         self, plan: GangPlan, victims: list[tuple[Pod, str]], members: Mapping[str, Pod]
     ) -> Work[GangPlan | None]:
         """The plan as it works out once these victims are gone. None if it does not."""
-        with Trial(self._cluster) as trial:
+        with self._placer.trial() as trial:
             for victim, _ in victims:
                 trial.delete(victim)
             choose = self._placer.as_in(plan.nodes, self._placer.tightest)

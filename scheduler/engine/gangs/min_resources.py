@@ -2,34 +2,49 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from scheduler.engine.framework import Framework
 from scheduler.engine.gangs.gang import Gang, timeout_of
-from scheduler.model.pod import Pod
-from scheduler.model.resources import PODS
+from scheduler.model.pod import Pod, total_requests
 from scheduler.model.taints import Taints, repels
 from scheduler.state.cluster import Cluster
 from scheduler.state.vectors import Mask
 
 #: Pods that do not exist yet may tolerate any pool's taint, but hardly these.
 _OUT_OF_BOUNDS = ("node.kubernetes.io/", "node-role.kubernetes.io/control-plane")
+#: The seconds for which promises to other namespaces, however many, hold a gang back.
+PATIENCE = 60.0
 
 
 class Shortage(NamedTuple):
     resources: list[str]
-    #: Seconds until room that is promised to another gang no longer is.
-    retry_in: float
+    #: Seconds until room that is promised to another gang no longer is. Infinite if none is.
+    retry_in: float = math.inf
+    #: Whether that gang is another namespace's.
+    outbid: bool = False
+
+    def __str__(self) -> str:
+        lacking = " and ".join(self.resources)
+        if self.retry_in == math.inf:
+            return f"the cluster has less {lacking} free than its minResources"
+        bound = f", which holds this one back for at most {PATIENCE:g} s" if self.outbid else ""
+        return (
+            f"the cluster has the {lacking} for its minResources, but some is promised to a gang "
+            f"that has just started{bound}"
+        )
 
 
-def shortage(framework: Framework, gang: Gang) -> Shortage | None:
-    """A sum over nodes, since the sizes of the missing members are not known."""
+def shortage(framework: Framework, gang: Gang, patience: float = PATIENCE) -> Shortage | None:
+    """A sum over nodes, since the sizes of the missing members are not known.
+
+    Promises to other namespaces hold for `patience` more seconds.
+    """
     if gang.settled or gang.terms is None or not gang.terms.min_resources:
         return None
-    present = _requests(gang.waiting)
+    present = total_requests(gang.waiting)
     # What the waiting members ask for themselves is judged node by node, which is better.
     wanted = {name: amount for name, amount in gang.terms.min_resources if amount > present[name]}
     if not wanted:
@@ -37,10 +52,12 @@ def shortage(framework: Framework, gang: Gang) -> Shortage | None:
     free = {name: _free(framework, gang, name) for name in wanted}
     # In a full cluster, this spares each waiting gang a look at every running one.
     if short := [name for name in wanted if free[name] < wanted[name]]:
-        return Shortage(short, math.inf)
-    promised, retry_in = _promised(framework, gang.priority)
-    short = [name for name in wanted if free[name] - promised[name] < wanted[name]]
-    return Shortage(short, retry_in) if short else None
+        return Shortage(short)
+    for outbid in (False, True) if patience > 0 else (False,):
+        promised, retry_in = _promised(framework, gang, anywhere=outbid)
+        if short := [name for name in wanted if free[name] - promised[name] < wanted[name]]:
+            return Shortage(short, min(retry_in, patience) if outbid else retry_in, outbid)
+    return None
 
 
 def _free(framework: Framework, gang: Gang, name: str) -> float:
@@ -64,25 +81,18 @@ def _in_bounds(cluster: Cluster, pod: Pod) -> Mask:
     return nodes.present & ~nodes.cordoned & ~(nodes.taints.map(closed) > 0)
 
 
-def _promised(framework: Framework, priority: int) -> tuple[Counter[str], float]:
+def _promised(framework: Framework, gang: Gang, *, anywhere: bool) -> tuple[Counter[str], float]:
     """What gangs that have just started will still ask for. Two must not count on the same room."""
     groups, now = framework.cluster.groups, framework.cluster.clock()
     promised: Counter[str] = Counter()
     retry_in = math.inf
-    for key in groups.placed:
+    for key in (key for key in groups.placed if anywhere or key[0] == gang.key[0]):
         if not ((terms := groups.declared.get(key[:2])) and terms.min_resources):
             continue
         members = groups.members(key)
         started = min((now if p.started is None else p.started for p in members), default=-math.inf)
         left = started + timeout_of(terms, framework.profile.gang_args) - now
-        if left > 0 and members[0].spec.priority >= priority:
-            promised += Counter(dict(terms.min_resources)) - _requests(members)
+        if left > 0 and members[0].spec.priority >= gang.priority:
+            promised += Counter(dict(terms.min_resources)) - total_requests(members)
             retry_in = min(retry_in, left)
     return promised, retry_in
-
-
-def _requests(pods: Iterable[Pod]) -> Counter[str]:
-    total: Counter[str] = Counter()
-    for pod in pods:
-        total.update(dict(pod.spec.requests.actual) | {PODS: 1})
-    return total

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from scheduler.engine.evictions import seconds_until_overdue
 from scheduler.engine.gangs.cycle import GangDoesNotFit
 from scheduler.engine.gangs.gang import Gang, timeout_of
 from scheduler.engine.gangs.making_room import GangPlan
@@ -77,6 +78,10 @@ class Outcome:
         for pod in gang.waiting:
             self._ledger.nominate(pod, held.get(pod.uid, ""))
         retry_in = min(verdict.retry_in, self._tell(gang.waiting, verdict, notice))
+        if isinstance(plan, GangPlan):
+            grace = self._ledger.framework_for(gang.waiting[0]).profile.max_grace_period
+            victims, cluster = [pod for pod, _ in plan.victims], self._ledger.cluster
+            retry_in = min(retry_in, seconds_until_overdue(cluster, held.values(), victims, grace))
         causes = causes_for(self._ledger, gang, verdict)
         with Trial(self._ledger.cluster) as trial:
             # Filing a pod takes a look at every nominee, and members do not wait for each other.

@@ -1,44 +1,60 @@
 """Where a gang that does not fit would fit soonest, if nothing new came there."""
 
+import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 
 from scheduler.engine.evaluation import Evaluation
-from scheduler.engine.gangs.gang import Gang
+from scheduler.engine.evictions import overdue
 from scheduler.engine.gangs.layout import Placer, Work
 from scheduler.engine.gangs.roles import Role, most_that_fit
 from scheduler.model.pod import Pod
 from scheduler.state.cluster import Cluster
-from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask
+
+#: Seconds after which to ask again for a reservation that nominated pods may have prevented.
+#: Nothing else would wake the gang, since a pod that takes its nominated room frees none.
+_NOMINEES_LAND = 30.0
 
 
 def reservation_for(
-    placer: Placer, gang: Gang, roles: Sequence[Role], held: Mapping[str, str]
+    placer: Placer, roles: Sequence[Role], needed: int, held: Mapping[str, str]
 ) -> Work[dict[str, str]]:
-    """Each member's node, by UID. Empty if the gang would not fit even once other pods end.
+    """Each member's node, by UID. Empty if they would not fit even once all pods end that can.
 
-    `held` is where it has had room until now.
+    `held` is where they have had room until now.
     """
-    cluster, columns = placer.cluster, placer.cluster.pods.columns
-    mortal = np.isfinite(columns.priority) & ~columns.pinned
-    mortal[cluster.groups.staying(gang.key)] = False
-    ending = np.flatnonzero(mortal)
-    members = [pod for role in roles for pod in role.members]
+    cluster, members = placer.cluster, [pod for role in roles for pod in role.members]
+    ending = placer.fresh(lambda: _ending(cluster, members[0]))
     top = max(pod.spec.priority for pod in members)
-    with Trial(cluster) as trial:
-        # More important nominees come whatever is reserved, and will end like any other pod.
-        for nominee in [each for each in cluster.nominations if each.spec.priority > top]:
+    with placer.trial() as trial:
+        # More important nominees come whatever is reserved, and may end like any other pod.
+        for nominee in [n for n in cluster.nominations if n.spec.priority > top and n.spec.can_end]:
             trial.withdraw_nomination(nominee.uid)
-        if (yield from most_that_fit(placer, roles, ending)) < gang.missing:
+        if (yield from most_that_fit(placer, roles, ending)) < needed:
             return {}
         for order in (members, members[::-1]) if len(roles) > 1 else (members,):
             access = _Access(cluster, members, held)
-            if nodes := (yield from _in_order(placer, order, gang.missing, access, ending)):
+            if nodes := (yield from _in_order(placer, order, needed, access, ending)):
                 return nodes
     return {}
+
+
+def retry_without_reservation(cluster: Cluster) -> float:
+    """The seconds after which to look again, where there was nothing to reserve."""
+    return _NOMINEES_LAND if cluster.nominations else math.inf
+
+
+def _ending(cluster: Cluster, member: Pod) -> Indexes:
+    """The slots of the pods that can finish or are going, other than the member's own gang."""
+    columns = cluster.pods.columns
+    mortal = columns.can_end | columns.preempted | np.isfinite(columns.due)
+    mortal &= np.isfinite(columns.priority) & ~overdue(cluster)
+    if member.spec.group:
+        mortal[cluster.groups.staying(member.spec.group.key)] = False
+    return np.flatnonzero(mortal)
 
 
 class _Access:
@@ -66,15 +82,19 @@ class _Access:
 
 
 def _in_order(
-    placer: Placer, members: Sequence[Pod], needed: int, access: _Access, ending: Indexes
+    placer: Placer,
+    members: Sequence[Pod],
+    needed: int,
+    access: _Access,
+    ending: Callable[[], Indexes],
 ) -> Work[dict[str, str]]:
     nodes: dict[str, str] = {}
-    with Trial(placer.cluster) as trial:
+    with placer.trial() as trial:
         for pod in members:
             yield
             evaluation = placer.filter(pod)
             if not len(rows := evaluation.rows):
-                rows = _soonest(placer, evaluation, access.nodes_for(pod), ending)
+                rows = _soonest(placer, evaluation, access.nodes_for(pod), ending())
             if len(rows):
                 nodes[pod.uid] = placer.tightest_of(pod, rows)
                 access.take(pod, nodes[pod.uid])

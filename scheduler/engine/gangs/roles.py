@@ -1,6 +1,6 @@
 """A gang's members in groups that ask for the same, and how many of each a node could take."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +63,7 @@ def capacity(placer: Placer, role: Role, nodes: Mask, gone: Indexes | None = Non
     return most
 
 
-def most_that_fit(placer: Placer, roles: Sequence[Role], gone: Indexes) -> Work[int]:
+def most_that_fit(placer: Placer, roles: Sequence[Role], gone: Callable[[], Indexes]) -> Work[int]:
     """A bound that spares a search member by member, where that could only fail."""
     total = 0
     for role in roles:
@@ -72,5 +72,5 @@ def most_that_fit(placer: Placer, roles: Sequence[Role], gone: Indexes) -> Work[
         for _, rejection in placer.framework_for(role.outline).filter(role.outline).rejections:
             if rejection.relief is None:
                 nodes &= False if rejection.nodes is None else ~rejection.nodes
-        total += min(len(role.members), int(capacity(placer, role, nodes, gone).sum()))
+        total += min(len(role.members), int(capacity(placer, role, nodes, gone()).sum()))
     return total

@@ -1,16 +1,18 @@
 """The members that each gang has yet to see bound, and what is remembered between its decisions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from scheduler.engine.evictions import History
+from scheduler.engine.gangs.decision import Decision
 from scheduler.engine.gangs.gang import Gang
+from scheduler.engine.history import History
 from scheduler.engine.ledger import Ledger
 from scheduler.engine.queue import Waiting
 from scheduler.model.config.settings import GangArgs
 from scheduler.model.groups import GroupKey, Membership
-from scheduler.model.pod import Pod
+from scheduler.model.pod import Pod, total_requests
+from scheduler.model.resources import PODS
 
 
 class Told(NamedTuple):
@@ -34,6 +36,8 @@ class Memory:
     awaited: str = ""
     #: A large gang's messages are left as they are until then.
     quiet_until: float = 0.0
+    #: Since when it waits for room that is promised to other namespaces' gangs.
+    outbid_since: float | None = None
 
 
 class Roster:
@@ -44,8 +48,14 @@ class Roster:
         self.members: dict[str, Waiting] = {}
         self.history = History()
         self.memory = Memory()
+        #: Its decision, from the start until it is over or dropped.
+        self.decision: Decision | None = None
+        #: Whether its members go before other pods of their priority.
+        self._urgent = False
         self._ledger = ledger
         self._ungated: dict[str, Waiting] = {}
+        #: `Ledger.taken_back` when those were all assumed, or each Binding would look at them all.
+        self._all_assumed_at = -1
         #: Nearly always one entry. Members differ only in their label's number, or their owner.
         self._alike: dict[Membership, dict[str, Waiting]] = {}
         self._membership_of: dict[str, Membership] = {}
@@ -58,14 +68,53 @@ class Roster:
         self.members[uid] = self._alike.setdefault(membership, {})[uid] = waiting
         if not waiting.pod.spec.gates:
             self._ungated[uid] = waiting
+            if uid not in self._ledger.assumed:
+                self._all_assumed_at = -1
         waiting.preemptions = self.history
+        self._ledger.queue.set_urgent(waiting, urgent=self._urgent)
 
     def remove(self, uid: str) -> None:
         self._unfile(uid)
-        self.members.pop(uid).preemptions = History()
+        waiting = self.members.pop(uid)
+        waiting.preemptions = History()
+        self._ledger.queue.set_urgent(waiting, urgent=False)
         self._ungated.pop(uid, None)
         self.memory.told.pop(uid, None)
         self.memory.kept.discard(uid)
+
+    def drop_decision(self) -> None:
+        """It must be over or suspended."""
+        if self.decision:
+            self.decision.close()
+            self.decision = None
+
+    def holds_as_much_as(self, pods: Sequence[Pod]) -> bool:
+        """Whether its placed members hold as much of every resource as these ask for together.
+
+        A tenant can always get one tiny member placed, so having any must earn a gang nothing.
+        """
+        cluster = self._ledger.cluster
+        staying, columns = cluster.groups.staying(self.key), cluster.pods.columns
+        return len(staying) > 0 and all(
+            cluster.resources[name].nodes and columns.requests(name)[staying].sum() >= amount
+            for name, amount in total_requests(pods).items()
+            if name != PODS
+        )
+
+    def review_urgency(self, *, however_small: bool = False) -> None:
+        """A gang that runs and lacks a member goes first, since it idles all that it holds."""
+        urgent = False
+        if self.key in self._ledger.cluster.groups.placed and (member := self.spokesman()):
+            glance = self.glance()
+            urgent = bool(glance.readable and glance.missing and glance.lowest_placed is not None)
+            urgent = urgent and (however_small or self._urgent or self.holds_as_much_as([member]))
+        self.set_urgent(urgent=urgent)
+
+    def set_urgent(self, *, urgent: bool) -> None:
+        if urgent != self._urgent:
+            self._urgent = urgent
+            for waiting in self.members.values():
+                self._ledger.queue.set_urgent(waiting, urgent=urgent)
 
     def gang(self) -> Gang:
         return Gang.of(self._ledger.cluster, list(self._pending(self.members)))
@@ -81,7 +130,11 @@ class Roster:
 
     def spokesman(self) -> Pod | None:
         """Any member in the queue that has no gate."""
-        return next(self._pending(self._ungated), None)
+        if self._all_assumed_at == self._ledger.taken_back:
+            return None
+        if (member := next(self._pending(self._ungated), None)) is None:
+            self._all_assumed_at = self._ledger.taken_back
+        return member
 
     def args(self, gang: Gang) -> GangArgs:
         return self._ledger.framework_for(gang.waiting[0]).profile.gang_args

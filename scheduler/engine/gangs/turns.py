@@ -1,157 +1,159 @@
-"""Which waiting gang may reserve room. One does at a time, so two cannot each hold half."""
+"""Who may reserve room, and for how long. One does at a time, so two cannot each hold half."""
 
 import math
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
 
-from scheduler.engine.gangs.gang import Gang, timeout_of
-from scheduler.engine.gangs.roster import Roster
-from scheduler.engine.instructions import RESERVATION
+from scheduler.engine.gangs.line import Claimant, Line
+from scheduler.engine.gangs.reservation import Claim, Reservation
 from scheduler.engine.ledger import Ledger
-from scheduler.model.groups import GroupKey
+from scheduler.engine.queue import Waiting
 from scheduler.model.pod import Pod
 from scheduler.state.changes import Change, PodChange, event_name
 from scheduler.state.trial import Trial
 
-
-class Claim(NamedTuple):
-    """How a gang stands towards reservations, for one decision."""
-
-    key: GroupKey
-    priority: int
-    #: When it was born, or its last turn ran out. Those that have had one go to the back.
-    since: float
-    partly_placed: bool
-    #: Seconds until it may ask for a turn, and the most that one would last.
-    due_in: float
-    length: float
-
-
-@dataclass(slots=True)
-class _Turn:
-    claim: Claim
-    ends: float
-    node_names: frozenset[str]
-    #: Each member's room is kept against pods up to its own priority. This is the highest.
-    top_priority: int
-
-    def is_against(self, pod: Pod) -> bool:
-        own = pod.spec.group is not None and pod.spec.group.key == self.claim.key
-        return not own and pod.spec.priority <= self.top_priority
+#: The most seconds that the next reservation waits for the pods that the last one held back.
+_CHANCE = 60.0
+_ENDED = "ReservationEnd"
 
 
 class Turns:
-    def __init__(self, ledger: Ledger, wake: Callable[[GroupKey], None]) -> None:
+    def __init__(self, ledger: Ledger, wake: Callable[[Claimant], None]) -> None:
         self._ledger, self._cluster, self._wake = ledger, ledger.cluster, wake
-        self._current: _Turn | None = None
+        self.current: Reservation | None = None
         ledger.reserved = frozenset()
-        #: Gangs that are old enough, and wait for the current turn to end.
-        self._next: set[GroupKey] = set()
-        #: The seconds that were left of each turn that was cut short. Winning it back adds none.
-        self._left: dict[GroupKey, float] = {}
-        #: When each gang's latest turn ran out.
-        self._ran_out: dict[GroupKey, float] = {}
+        self._line = Line(ledger.cluster.clock, wake)
+        #: The pods that the last reservation held back, each with its attempts until then.
+        self._owed: list[tuple[Waiting, int]] = []
+        self._owed_until = 0.0
 
     @property
-    def holder(self) -> GroupKey | None:
-        return self._current.claim.key if self._current else None
+    def holder(self) -> Claimant | None:
+        return self.current.claim.claimant if self.current else None
 
-    def claim(self, gang: Gang, roster: Roster, now: float) -> Claim:
-        if self._current and self._current.ends <= now:
-            self.end(self._current.claim.key)
-        args, since = roster.args(gang), roster.born(gang)
-        # One that is partly placed wastes room while it waits, so it need not age.
-        due = now if gang.settled else since + args.reserve_after
-        if (ran_out := self._ran_out.get(gang.key)) is not None:
-            since, due = max(since, ran_out), max(due, ran_out + args.reserve_for)
-        due_in = max(0.0, due - now) if args.reserve_for else math.inf
-        length = timeout_of(gang.terms, args) if gang.settled else args.reserve_for
-        return Claim(gang.key, gang.priority, since, bool(gang.settled), due_in, length)
+    @property
+    def due(self) -> float:
+        """When `review` next has work."""
+        if self.current:
+            return self.current.ends
+        if not self._owed:
+            return math.inf
+        return self._owed_until if self._is_owed(*self._owed[-1]) else -math.inf
+
+    def review(self, now: float) -> None:
+        if self.current:
+            self.current.note_progress()
+            if self.current.ends <= now:
+                self._end(failed=True)
+            return
+        while self._owed and not (now < self._owed_until and self._is_owed(*self._owed[-1])):
+            self._owed.pop()
+        self._call_the_next()
 
     def may_reserve(self, claim: Claim) -> bool:
+        """Whether it is the claimant's turn. If not, and it is old enough, it waits in line."""
+        if claim.claimant == self.holder:
+            return True
         if claim.due_in:
             return False
-        if self._current is None or (held := self._current.claim).key == claim.key:
-            return True
-        if claim.priority != held.priority:
-            return claim.priority > held.priority
-        return claim.since < held.since and not held.partly_placed
+        self._line.join(claim.claimant, claim.namespace, claim.priority, claim.born)
+        if self.current:
+            resting = self._line.rest_left(claim.namespace)
+            return claim.priority > self.current.claim.priority and not resting
+        return not self._owed and self._line.call(claim.claimant) == claim.claimant
 
-    def yielded_to(self, claim: Claim) -> Collection[str]:
-        """The UIDs of another gang's members whose reserved room this gang may take."""
-        turn = self._current
-        if turn is None or turn.claim.key == claim.key:
+    def yielded_to(self, claim: Claim, *, finishing: bool) -> Collection[str]:
+        """The UIDs of the pods whose reserved room is not held against this claimant.
+
+        The holder may be waiting for the very nodes on which a gang that is `finishing` idles.
+        """
+        if self.current is None or claim.claimant == self.holder:
             return ()
-        # The holder may be waiting for the very nodes on which a partly placed gang idles.
-        finishing = claim.partly_placed and claim.priority >= turn.claim.priority
-        return self._ledger.reserved if finishing or self.may_reserve(claim) else ()
+        ahead = claim.priority - self.current.claim.priority
+        yields = (finishing and ahead >= 0) or (ahead > 0 and self.may_reserve(claim))
+        return self._ledger.reserved if yields else ()
 
-    def grant(self, claim: Claim, gang: Gang, nodes: dict[str, str]) -> float:
-        """Start a turn, or move its room to `nodes`. Return the seconds that are left of it."""
-        now = self._cluster.clock()
-        if self._current and self._current.claim.key == claim.key:
-            ends = self._current.ends
-        else:
-            if self._current:
-                self.end(self._current.claim.key)
-            ends = now + min(claim.length, self._left.pop(claim.key, math.inf))
-        top = max(pod.spec.priority for pod in gang.waiting if pod.uid in nodes)
-        self._current = _Turn(claim, ends, frozenset(nodes.values()), top)
+    def grant(self, claim: Claim, members: Sequence[Pod], nodes: Mapping[str, str]) -> bool:
+        """Start a reservation, or move it. False if it must wait for the last one's victims."""
+        if self.current and claim.claimant != self.holder:
+            self._end(failed=False, call=False)
+            if self._owed:
+                return False
+        if self.current is None:
+            now = self._cluster.clock()
+            self._line.leave(claim.claimant)
+            self.current = Reservation(claim, self._cluster, began=now, progressed=now)
+        self.current.move(members, nodes)
         self._ledger.reserved = frozenset(nodes)
-        return max(0.0, ends - now)
+        return True
 
-    def go_without(self, claim: Claim) -> float:
-        """Return the seconds after which the gang should ask again, unless it is woken."""
-        self.end(claim.key)
-        if not (claim.due_in or self.may_reserve(claim)):
-            self._next.add(claim.key)
-        return claim.due_in or math.inf
+    def go_without(self, claim: Claim, *, had_its_turn: bool) -> float:
+        """It reserves nothing. Return the seconds after which it should ask again, unless woken."""
+        if had_its_turn:
+            self._line.send_to_the_back(claim.claimant)
+            self.withdraw(claim.claimant)
+            return math.inf
+        return claim.due_in or self._line.rest_left(claim.namespace) or math.inf
 
-    def end(self, key: GroupKey) -> None:
-        """Release the gang's reservation, if it has one."""
-        if (turn := self._current) is None or turn.claim.key != key:
-            return
-        self._current = None
-        uids, self._ledger.reserved = self._ledger.reserved, frozenset()
-        if (left := turn.ends - self._cluster.clock()) > 0:
-            self._left[key] = left
-        else:
-            self._ran_out[key] = turn.ends
-        for nominee in filter(None, map(self._cluster.nominations.get, sorted(uids))):
-            self._ledger.nominate(nominee, "")
-        waiting, self._next = self._next, set()
-        for each in sorted({key, *waiting}):
-            self._wake(each)
+    def withdraw(self, claimant: Claimant, *, served: bool = False) -> None:
+        """It has no use for a reservation for now. It is `served` if it got room, or will."""
+        if claimant == self.holder:
+            self._end(failed=not served)
+        elif self._line.leave(claimant):
+            self._call_the_next()
 
-    def forget(self, key: GroupKey) -> None:
-        """The gang has started, or is gone."""
-        self.end(key)
-        self._left.pop(key, None)
-        self._ran_out.pop(key, None)
-        self._next.discard(key)
+    def forget(self, claimant: Claimant, *, served: bool = False) -> None:
+        """It has started, or is gone."""
+        self.withdraw(claimant, served=served)
+        self._line.forget(claimant)
 
     def notice_for(self, pod: Pod) -> str:
         """A sentence for a pod that would fit on a reserved node. Otherwise empty."""
-        turn = self._current
-        if turn is None or not turn.is_against(pod):
+        reservation = self.current
+        if reservation is None or not reservation.is_against(pod):
             return ""
         with Trial(self._cluster) as trial:
             trial.withdraw_all_nominations()
             feasible = self._ledger.framework_for(pod).filter(pod).rows
-        if not self._cluster.nodes.named(turn.node_names)[feasible].any():
+        if not self._cluster.nodes.named(reservation.node_names)[feasible].any():
             return ""
-        namespace, name = turn.claim.key
-        gang = f"the gang {name}" if namespace == pod.namespace else "another namespace's gang"
-        return f"{RESERVATION}room that this pod could use is kept for {gang}, for a limited time."
+        reservation.held_back[pod.uid] = pod.namespace
+        return reservation.sentence_for(pod)
 
     def wake_those_held_back(self, change: Change) -> None:
         """Freed room would help them but for its reservation, and their message is to say so."""
         gone = change.departed if isinstance(change, PodChange) else None
-        if gone and (turn := self._current) and gone.node_name in turn.node_names:
+        if gone and (reservation := self.current) and gone.node_name in reservation.node_names:
             queue = self._ledger.queue
             with Trial(self._cluster) as trial:
                 trial.withdraw_all_nominations()
                 helped = queue.parked.helped_by(change)
-            held_back = (uid for uid, pod in helped.items() if turn.is_against(pod))
-            queue.wake(held_back, event_name(change), self._cluster.clock())
+            against = {uid: p.namespace for uid, p in helped.items() if reservation.is_against(p)}
+            reservation.held_back |= against
+            queue.wake(against, event_name(change), self._cluster.clock())
+
+    def _end(self, *, failed: bool, call: bool = True) -> None:
+        reservation, queue, now = self.current, self._ledger.queue, self._cluster.clock()
+        assert reservation
+        claim, self.current = reservation.claim, None
+        uids, self._ledger.reserved = self._ledger.reserved, frozenset()
+        for nominee in filter(None, map(self._cluster.nominations.get, sorted(uids))):
+            self._ledger.nominate(nominee, "")
+        if failed:
+            self._line.send_to_the_back(claim.claimant)
+        if failed or set(reservation.held_back.values()) - {claim.namespace}:
+            lasted = min(now, reservation.ends) - reservation.began
+            self._line.rest(claim.namespace, lasted, failed=failed)
+        held_back = filter(None, map(queue.get, reservation.held_back))
+        self._owed = [(waiting, waiting.attempts) for waiting in held_back]
+        self._owed_until = now + _CHANCE
+        queue.wake(reservation.held_back, _ENDED, now)
+        self._wake(claim.claimant)
+        if call:
+            self._call_the_next()
+
+    def _is_owed(self, waiting: Waiting, attempts: int) -> bool:
+        return waiting.attempts <= attempts and self._ledger.queue.get(waiting.pod.uid) is waiting
+
+    def _call_the_next(self) -> None:
+        if len(self._line) and not (self.current or self._owed):
+            self._line.call()

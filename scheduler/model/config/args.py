@@ -233,13 +233,17 @@ class DefaultPreemptionArgs(Args, frozen=True):
     min_candidate_nodes_absolute: Count = 100
     #: Berth's own.
     pod_disruption_budgets: Literal["BestEffort", "Strict"] = "BestEffort"
+    max_grace_period_seconds: Positive = settings.MAX_GRACE_PERIOD
 
     def apply(self, profile: Profile, place: Place) -> Profile:
         if not (self.min_candidate_nodes_percentage or self.min_candidate_nodes_absolute):
             place.refuse("minCandidateNodesPercentage and minCandidateNodesAbsolute are both 0")
         if (self.min_candidate_nodes_percentage, self.min_candidate_nodes_absolute) != (10, 100):
             place.notice("the minimum of candidate nodes has no effect: every node is considered")
-        return replace(profile, strict_budgets=self.pod_disruption_budgets == "Strict")
+        strict = self.pod_disruption_budgets == "Strict"
+        return replace(
+            profile, strict_budgets=strict, max_grace_period=self.max_grace_period_seconds
+        )
 
 
 class VolumeBindingArgs(Args, frozen=True):
@@ -291,6 +295,7 @@ class AcceleratorPackingArgs(Args, frozen=True):
 class GangSchedulingArgs(Args, frozen=True):
     reserve_after_seconds: Count = settings.GangArgs().reserve_after
     reserve_for_seconds: Count = settings.GangArgs().reserve_for
+    reserve_idle_seconds: Positive = settings.GangArgs().reserve_idle
     schedule_timeout_seconds: Positive = settings.GangArgs().timeout
     topology_keys: tuple[str, ...] = settings.GangArgs().topology_keys
 
@@ -301,6 +306,7 @@ class GangSchedulingArgs(Args, frozen=True):
         args = settings.GangArgs(
             self.reserve_after_seconds,
             self.reserve_for_seconds,
+            self.reserve_idle_seconds,
             self.schedule_timeout_seconds,
             self.topology_keys,
         )

@@ -10,6 +10,7 @@ from scheduler.model.resources import CPU, MEMORY, is_extended
 #: Resource names with their weights.
 WeightedResources = tuple[tuple[str, int], ...]
 _CPU_AND_MEMORY: WeightedResources = ((CPU, 1), (MEMORY, 1))
+MAX_GRACE_PERIOD = 600
 
 #: Intel's are named in full: its millicores, tiles and memory are not devices.
 ACCELERATORS = (
@@ -62,9 +63,11 @@ class RejectionArgs(Record, frozen=True):
 
 
 class GangArgs(Record, frozen=True):
-    #: The age at which a waiting gang may reserve room, and for how long. Zero seconds is never.
+    #: The age at which a waiting gang or pod may reserve room, and for how long. Zero is never.
     reserve_after: int = 300
     reserve_for: int = 1800
+    #: A reservation ends early once nothing has come free for it for this long.
+    reserve_idle: int = 600
     #: For a group that gives no `scheduleTimeoutSeconds`.
     timeout: int = 300
     #: Node labels that name network domains, the tightest first.
@@ -83,7 +86,7 @@ class Profile(Record, frozen=True):
     preemption: bool = True
     strict_budgets: bool = False
     #: The longest grace period that a victim gets, in seconds.
-    max_grace_period: int = 600
+    max_grace_period: int = MAX_GRACE_PERIOD
     fit: FitArgs = FitArgs()
     balanced_resources: tuple[str, ...] = (CPU, MEMORY)
     added_affinity: NodeAffinity = NodeAffinity()

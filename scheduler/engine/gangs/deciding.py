@@ -1,0 +1,144 @@
+"""A gang's decision from start to end: the verdict, its turn to reserve, and what comes of both."""
+
+import math
+from collections.abc import Collection
+from itertools import accumulate, islice, takewhile
+
+from scheduler.engine.gangs.cycle import GangDoesNotFit, GangFits, recheck, run_gang_cycle
+from scheduler.engine.gangs.decision import Decision
+from scheduler.engine.gangs.gang import Gang, timeout_of
+from scheduler.engine.gangs.layout import Work
+from scheduler.engine.gangs.making_room import GangPlan
+from scheduler.engine.gangs.min_resources import PATIENCE
+from scheduler.engine.gangs.outcomes import Outcome
+from scheduler.engine.gangs.reservation import Claim
+from scheduler.engine.gangs.roster import Roster
+from scheduler.engine.gangs.turns import Turns
+from scheduler.engine.ledger import Ledger
+from scheduler.model.groups import gang_name
+from scheduler.model.pod import Pod
+
+#: The most that one decision takes on, in `PodSpec.size`. Further members go one by one.
+MOST_SIZE = 200_000
+
+
+def within_the_limit(gang: Gang) -> Gang | None:
+    """The gang with as many members as one decision can take. None if those are too few."""
+    if sum(pod.spec.size for pod in gang.waiting) <= MOST_SIZE:
+        return gang
+    members = sorted(gang.waiting, key=lambda pod: (-pod.spec.priority, pod.spec.size))
+    count = sum(total <= MOST_SIZE for total in accumulate(pod.spec.size for pod in members))
+    return gang._replace(waiting=members[:count]) if count >= gang.missing else None
+
+
+class Deciding:
+    """For a gang that has members enough."""
+
+    def __init__(self, ledger: Ledger, turns: Turns, roster: Roster, decision: Decision) -> None:
+        self._ledger, self._turns, self._roster = ledger, turns, roster
+        self._decision, self._placer = decision, decision.placer
+        self._clock = ledger.cluster.clock
+
+    def run(self, tried: Gang, first: Pod) -> Work[None]:
+        """`tried` has the members that the decision takes on, and `first` brought it up."""
+        verdict: GangFits | GangDoesNotFit | None = None
+        changes = None
+        try:
+            # If the cluster changed while the decision was suspended, the verdict is checked.
+            while changes != self._ledger.changes:
+                changes, claim = self._ledger.changes, self._claim(tried)
+                finishing = self._roster.holds_as_much_as(tried.needed)
+                yielded = self._turns.yielded_to(claim, finishing=finishing)
+                its_turn = self._turns.may_reserve(claim)
+                if (verdict := (yield from self._judge(tried, verdict, yielded, its_turn))) is None:
+                    return  # Its members are still in the queue, and bring it up again.
+        except Exception as error:  # Whatever is wrong with this gang must not stop the others.
+            self._turns.withdraw(tried.key)
+            self._outcome().fail(self._gang(), error)
+            return
+        if isinstance(verdict, GangDoesNotFit):
+            self._park(verdict, claim, its_turn=its_turn, yielded=bool(yielded))
+        elif verdict:
+            # Members past `minMember` have no right to another gang's reserved room.
+            nodes = islice(verdict.nodes.items(), tried.missing if yielded else None)
+            self._start(dict(nodes), first.spec.priority)
+
+    def _judge(
+        self,
+        gang: Gang,
+        earlier: GangFits | GangDoesNotFit | None,
+        yielded: Collection[str],
+        reserve: bool,
+    ) -> Work[GangFits | GangDoesNotFit | None]:
+        placer, history, since = (
+            self._placer,
+            self._roster.history,
+            self._roster.memory.outbid_since,
+        )
+        with placer.trial() as trial:
+            for uid in yielded:
+                trial.withdraw_nomination(uid)
+            if earlier is not None:
+                self._decision.finishing = True
+                return (yield from recheck(placer, gang, earlier, history))
+            patience = PATIENCE if since is None else since + PATIENCE - self._clock()
+            return (
+                yield from run_gang_cycle(
+                    placer, gang, history=history, reserve=reserve, patience=patience
+                )
+            )
+
+    def _claim(self, gang: Gang) -> Claim:
+        roster, born = self._roster, self._roster.born(gang)
+        profile = self._ledger.framework_for(gang.waiting[0]).profile
+        args, due_in, length = profile.gang_args, math.inf, float(profile.gang_args.reserve_for)
+        if length and roster.holds_as_much_as(gang.needed):
+            # It idles more than it would reserve, so it need not age.
+            due_in, length = 0.0, min(length, timeout_of(gang.terms, args))
+        elif length:
+            due_in = max(0.0, born + args.reserve_after - self._clock())
+        key, name = gang.key, gang_name(gang.key)
+        return Claim(key, key[0], "gang", name, profile, gang.priority, born, due_in, length)
+
+    def _start(self, nodes: dict[str, str], priority: int) -> None:
+        """The gang came up at `priority`. Its lesser members must not jump the queue with that."""
+        gang = self._gang()
+        priorities = {pod.uid: pod.spec.priority for pod in gang.waiting}
+        needed = list(islice(nodes, gang.missing))
+        if (lowest := min(priorities[uid] for uid in needed)) < priority:
+            self._outcome().defer(gang, lowest)
+            return
+        self._turns.forget(gang.key, served=True)
+        in_turn = takewhile(lambda uid: priorities[uid] >= priority, nodes)
+        self._outcome().place(gang, {uid: nodes[uid] for uid in in_turn})
+
+    def _park(
+        self, verdict: GangDoesNotFit, claim: Claim, *, its_turn: bool, yielded: bool
+    ) -> None:
+        gang, turns, memory, notice = self._gang(), self._turns, self._roster.memory, ""
+        if not verdict.outbid:
+            memory.outbid_since = None
+        elif memory.outbid_since is None:
+            memory.outbid_since = self._clock()
+        if isinstance(verdict.plan, GangPlan):
+            turns.withdraw(gang.key, served=True)
+        elif its_turn and verdict.reservation:
+            if not turns.grant(claim, gang.waiting, verdict.reservation):
+                verdict.reservation = {}
+            elif turns.current:
+                notice = turns.current.sentence_for_its_holder()
+        else:
+            verdict.reservation = {}
+            retry_in = turns.go_without(claim, had_its_turn=its_turn)
+            verdict.retry_in = min(verdict.retry_in, retry_in)
+            stuck = next((pod for pod in gang.waiting if pod.uid in verdict.layout.failures), None)
+            notice = turns.notice_for(stuck) if stuck and not yielded else ""
+        self._outcome().park(gang, verdict, notice)
+
+    def _gang(self) -> Gang:
+        """With its members' latest records."""
+        gang, members = self._decision.gang, self._roster.members
+        return gang._replace(waiting=[members[pod.uid].pod for pod in gang.waiting])
+
+    def _outcome(self) -> Outcome:
+        return Outcome(self._ledger, self._roster, self._decision.started)

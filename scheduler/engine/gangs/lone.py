@@ -1,0 +1,62 @@
+"""A pod that has waited long reserves room as a gang of one would."""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+from scheduler.engine.gangs.layout import Placer, finish
+from scheduler.engine.gangs.reservation import Claim
+from scheduler.engine.gangs.reserving import reservation_for, retry_without_reservation
+from scheduler.engine.gangs.roles import roles_of
+from scheduler.engine.gangs.turns import Turns
+from scheduler.engine.gangs.waking import CloserToRoom
+from scheduler.engine.queue import Waiting
+from scheduler.plugins.plugin import Cause
+
+
+class Holding(NamedTuple):
+    """What reservations mean for a pod that does not fit and has nobody to evict."""
+
+    #: Where room is reserved for it, if anywhere.
+    node_name: str = ""
+    #: To end its message.
+    notice: str = ""
+    retry_in: float = math.inf
+    #: What else can wake it.
+    causes: frozenset[Cause] = frozenset()
+
+
+def reserve_alone(placer: Placer, turns: Turns, waiting: Waiting) -> Holding:
+    pod, cluster = waiting.pod, placer.cluster
+    profile = placer.framework_for(pod).profile
+    args, born = profile.gang_args, pod.created or waiting.arrived
+    if not (profile.gangs and args.reserve_for):
+        return Holding(notice=turns.notice_for(pod))
+    due_in = max(0.0, born + args.reserve_after - cluster.clock())
+    claim = Claim(
+        pod.uid, pod.namespace, "pod", pod.name, profile, pod.spec.priority, born, due_in,
+        args.reserve_for,
+    )  # fmt: skip
+    if not turns.may_reserve(claim):
+        retry_in = turns.go_without(claim, had_its_turn=False)
+        return Holding(notice=turns.notice_for(pod), retry_in=retry_in)
+    nodes = _room_for(placer, waiting, turns.yielded_to(claim, finishing=False))
+    if not nodes:
+        turns.go_without(claim, had_its_turn=True)
+        return Holding(notice=turns.notice_for(pod), retry_in=retry_without_reservation(cluster))
+    if not turns.grant(claim, [pod], nodes):
+        return Holding()
+    assert turns.current
+    closer = CloserToRoom(cluster, turns.current.node_names)
+    return Holding(
+        nodes[pod.uid], turns.current.sentence_for_its_holder(), causes=frozenset([closer])
+    )
+
+
+def _room_for(placer: Placer, waiting: Waiting, yielded: Collection[str]) -> dict[str, str]:
+    pod = waiting.pod
+    held = {pod.uid: placer.cluster.nominations.node_of(pod.uid)}
+    with placer.trial() as trial:
+        for uid in (pod.uid, *yielded):
+            trial.withdraw_nomination(uid)
+        return finish(reservation_for(placer, finish(roles_of(placer, [pod])), 1, held))

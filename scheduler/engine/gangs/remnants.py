@@ -1,0 +1,122 @@
+"""Running members that have lost their gang, and must go too."""
+
+import math
+from collections.abc import Callable
+
+from scheduler.engine.gangs.gang import Gang, timeout_of
+from scheduler.engine.gangs.roster import Roster
+from scheduler.engine.heap import Timers
+from scheduler.engine.instructions import EvictGang
+from scheduler.engine.ledger import Ledger
+from scheduler.model.groups import GroupKey
+from scheduler.model.pod import Pod
+
+#: Seconds until the first look at a gang that has a marked member, and between later ones.
+_FIRST, _AGAIN = 2.0, 10.0
+_PREEMPTED = "the rest of its gang was preempted"
+_STRANDED = "the rest of its gang could not be bound in time"
+
+
+class Remnants:
+    """What a preemption has left of a gang, and the members of one whose start never ends.
+
+    A gang's eviction is written on its members first, so any leader can finish it.
+    """
+
+    def __init__(self, ledger: Ledger, roster_of: Callable[[GroupKey], Roster | None]) -> None:
+        self._ledger, self._cluster, self._roster_of = ledger, ledger.cluster, roster_of
+        #: The running pods that have the condition `GANG_EVICTED`, by gang, and each one's gang.
+        self._marked: dict[GroupKey, set[str]] = {}
+        self._gang_of: dict[str, GroupKey] = {}
+        self._broken: Timers[GroupKey] = Timers()
+        self._starting: Timers[GroupKey] = Timers()
+
+    @property
+    def due(self) -> float:
+        return min(self._broken.due, self._starting.due)
+
+    def notice(self, pod: Pod, *, exists: bool) -> None:
+        """The watch brought or deleted a pod that has a node."""
+        if (key := self._gang_of.pop(pod.uid, None)) is not None:
+            self._marked[key].remove(pod.uid)
+            if not self._marked[key]:
+                del self._marked[key]
+                self._broken.discard(key)
+        if exists and pod.gang_evicted and not pod.terminating and pod.spec.group:
+            self._gang_of[pod.uid] = key = pod.spec.group.key
+            self._marked.setdefault(key, set()).add(pod.uid)
+            if key not in self._broken:
+                self._broken.set(key, self._cluster.clock() + _FIRST)
+
+    def watch_start(self, roster: Roster) -> None:
+        """The gang was decided or met an error. If that left it partly bound, its time runs."""
+        key = roster.key
+        if (
+            key in self._starting
+            or key not in self._cluster.groups.placed
+            or not roster.spokesman()
+        ):
+            return
+        if (gang := roster.glance()).missing and gang.waiting:
+            self._starting.set(
+                key, self._cluster.clock() + timeout_of(gang.terms, roster.args(gang))
+            )
+
+    def forget_start(self, key: GroupKey) -> None:
+        """The gang is whole, or has no member waiting."""
+        self._starting.discard(key)
+
+    def review(self, now: float) -> None:
+        for key in self._broken.expired(now):
+            self._broken.set(key, now + _AGAIN)
+            if key in self._cluster.groups.placed and self._is_broken(key):
+                self._evict(key, _PREEMPTED)
+        for key in self._starting.expired(now):
+            if (roster := self._roster_of(key)) is None:
+                continue
+            if not roster.spokesman():  # A Binding is on its way, and may yet be refused.
+                self._starting.set(key, now + _FIRST)
+            elif self._never_started(roster.gang()):
+                self._evict(key, _STRANDED)
+
+    def _never_started(self, gang: Gang) -> bool:
+        """Whether its placed members have always been without the rest, and can be replaced.
+
+        A gang that has run may hold work in memory, and a pod with no controller would be lost.
+        """
+        members = self._cluster.groups.members(gang.key)
+        if not members or gang.settled > len(members) or not gang.missing or gang.what_it_awaits():
+            return False
+        first = min(math.inf if pod.started is None else pod.started for pod in members)
+        original = sum(pod.created <= first for pod in gang.waiting) >= gang.missing
+        return original and all(pod.spec.group and pod.spec.group.owner for pod in members)
+
+    def _evict(self, key: GroupKey, why: str) -> None:
+        """Order out the gang's members that are staying. That needs the right to preempt."""
+        ledger, members = self._ledger, self._cluster.groups.members(key)
+        members = [pod for pod in members if pod.uid not in ledger.unsent]
+        profiles = [each.profile for each in ledger.frameworks.values() if each.profile.preemption]
+        # While pods change gangs, a gang may only seem to be short of members.
+        if not (members and profiles) or key[:2] in self._cluster.groups.keys.moving:
+            return
+        name = members[0].spec.scheduler_name
+        profile = next((each for each in profiles if each.scheduler_name == name), profiles[0])
+        for pod in members:
+            ledger.evictions.start(pod, "", profile.max_grace_period)
+        ledger.outbox.append(
+            EvictGang(tuple(members), why, profile.strict_budgets, profile.max_grace_period)
+        )
+
+    def _is_broken(self, key: GroupKey) -> bool:
+        """Whether it has lost a member that it needs, and no eviction of it awaits an answer."""
+        groups, pods = (
+            self._cluster.groups,
+            [*map(self._cluster.pods.at, self._cluster.groups.placed[key])],
+        )
+        if any(pod.preempted and not pod.terminating for pod in pods):
+            return False
+        # Where its terms are unknown, nothing says that it is whole.
+        known = (
+            pods[0].spec.group and (terms := groups.terms(pods[0].spec.group)) and not terms.problem
+        )
+        return not known or len(groups.staying(key)) < groups.minimums[key]

@@ -1,0 +1,124 @@
+"""Room that is kept for a gang or a pod that does not fit yet, and what is said about it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from scheduler.engine.gangs.line import Claimant
+from scheduler.engine.instructions import HOLDING, RESERVATION
+from scheduler.model.config.settings import Profile
+from scheduler.model.pod import Pod
+from scheduler.state.accelerators import accelerator_kinds
+from scheduler.state.cluster import Cluster
+
+_NODES_NAMED = 10
+
+
+class Claim(NamedTuple):
+    """How a gang or a lone pod stands towards reservations, for one decision."""
+
+    claimant: Claimant
+    namespace: str
+    #: "gang" or "pod", and its name.
+    kind: str
+    name: str
+    profile: Profile
+    priority: int
+    born: float
+    #: Seconds until it is old enough, and the most that its reservation would last.
+    due_in: float
+    length: float
+
+
+@dataclass(slots=True)
+class Reservation:
+    claim: Claim
+    cluster: Cluster
+    began: float
+    #: When it last got closer to having its room.
+    progressed: float
+    #: The pods that were told of it, by UID, each with its namespace.
+    held_back: dict[str, str] = field(default_factory=dict)
+    node_names: frozenset[str] = frozenset()
+    #: Each member's room is kept against pods up to its own priority. This is the highest.
+    _top_priority: int = 0
+    #: By resource, then by node.
+    _held: Mapping[str, Counter[str]] = field(default_factory=dict)
+    _least_short: float | None = None
+
+    @property
+    def ends_at_the_latest(self) -> float:
+        return self.began + self.claim.length
+
+    @property
+    def ends(self) -> float:
+        """When it ends if nothing more comes free."""
+        idle = self.claim.profile.gang_args.reserve_idle
+        return min(self.ends_at_the_latest, self.progressed + idle)
+
+    def move(self, members: Sequence[Pod], nodes: Mapping[str, str]) -> None:
+        """Keep room for these members from now on, on `nodes`, which is by UID."""
+        held: dict[str, Counter[str]] = defaultdict(Counter)
+        members = [pod for pod in members if pod.uid in nodes]
+        for pod in members:
+            for name, amount in pod.spec.requests.actual:
+                held[name][nodes[pod.uid]] += amount
+        self._held, self.node_names = dict(held), frozenset(nodes.values())
+        self._top_priority = max(pod.spec.priority for pod in members)
+        self.note_progress()
+
+    def note_progress(self) -> None:
+        """Only a new low counts, so pods that come and go do not keep it alive."""
+        short = sum(
+            1 - sum(self._idle(name).values()) / max(1, held.total())
+            for name, held in self._held.items()
+        )
+        if self._least_short is None or short < self._least_short:
+            self._least_short, self.progressed = short, self.cluster.clock()
+
+    def idle_accelerators(self) -> dict[str, int]:
+        """How many are free and kept for it, on each of its nodes."""
+        idle = dict.fromkeys(sorted(self.node_names), 0)
+        for kind in accelerator_kinds(self.claim.profile, self.cluster):
+            for node_name, amount in self._idle(kind).items():
+                idle[node_name] += int(amount)
+        return idle
+
+    def is_against(self, pod: Pod) -> bool:
+        own = self.claim.claimant in (pod.uid, pod.spec.group and pod.spec.group.key)
+        return not own and pod.spec.priority <= self._top_priority
+
+    def sentence_for_its_holder(self) -> str:
+        idle = self.idle_accelerators()
+        names = ", ".join(list(idle)[:_NODES_NAMED])
+        if len(idle) > _NODES_NAMED:
+            names += f" and {len(idle) - _NODES_NAMED} more nodes"
+        count = sum(idle.values())
+        cost = "1 accelerator idles" if count == 1 else f"{count} accelerators idle"
+        sentence = f"{HOLDING}{names}, where {cost} for it, until {_time(self.ends_at_the_latest)}"
+        if self.ends < self.ends_at_the_latest:
+            sentence += f", or until {_time(self.ends)} if nothing more comes free"
+        return f"{sentence}."
+
+    def sentence_for(self, pod: Pod) -> str:
+        """For a pod that it holds back, which is not told another namespace's names."""
+        kind, name, own = self.claim.kind, self.claim.name, self.claim.namespace == pod.namespace
+        holder = f"the {kind} {name}" if own else f"another namespace's {kind}"
+        return (
+            f"{RESERVATION}room that this pod could use is kept for {holder}, "
+            f"until {_time(self.ends_at_the_latest)} at the latest."
+        )
+
+    def _idle(self, name: str) -> dict[str, float]:
+        rows, free = self.cluster.nodes.rows, self.cluster.resources[name].free
+        return {
+            node_name: min(amount, max(0.0, free[rows[node_name]]))
+            for node_name, amount in self._held.get(name, Counter()).items()
+            if node_name in rows
+        }
+
+
+def _time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,66 @@
+"""What follows when another scheduler takes room that Berth had meant for a pod of its own."""
+
+import numpy as np
+
+from scheduler.engine.ledger import Ledger
+from scheduler.model.pod import Pod
+from scheduler.model.resources import PODS
+from scheduler.plugins.inter_pod_affinity import InterPodAffinity
+from scheduler.plugins.node_ports import NodePorts
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
+from scheduler.state.trial import Trial
+
+#: The rules that a newcomer on the same node can make a pod break.
+_SPOILABLE = NodeResourcesFit, NodePorts, InterPodAffinity
+
+
+def give_way(ledger: Ledger, intruder: Pod) -> None:
+    """Take back the pods that have no Binding yet and do not fit beside it, the latest first.
+
+    `intruder` has just been bound to its node, or nominated for it.
+    """
+    nominated = ledger.cluster.pods.get(intruder.uid) is None
+    for pod in reversed(ledger.unsent.on_node(intruder.node_name)):
+        if pod.uid not in ledger.unsent or (
+            nominated and pod.spec.priority > intruder.spec.priority
+        ):
+            continue
+        if not _fits_beside(ledger, pod, intruder):
+            history = ledger.assumed[pod.uid].preemptions
+            history.refilled(intruder.spec.scheduler_name, ledger.cluster.clock())
+            ledger.take_back(pod.uid, None)
+
+
+def note_refills(ledger: Ledger, intruder: Pod) -> None:
+    """Tell the preemptors on its node if their victims no longer leave them enough."""
+    cluster = ledger.cluster
+    for nominee in cluster.nominations.on_node(intruder.node_name):
+        waiting = ledger.queue.get(nominee.uid)
+        if waiting and waiting.preemptions.evicted and _is_short(ledger, nominee):
+            waiting.preemptions.refilled(intruder.spec.scheduler_name, cluster.clock())
+
+
+def _fits_beside(ledger: Ledger, pod: Pod, intruder: Pod) -> bool:
+    filters = [each for each in ledger.framework_for(pod).filters if isinstance(each, _SPOILABLE)]
+    with Trial(ledger.cluster) as trial:
+        trial.withdraw_all_nominations()
+        trial.delete(pod)
+        trial.update(intruder)
+        hints = (each.passes_on(pod.node_name) for each in filters)
+        return all(passes and passes(pod) for passes in hints)
+
+
+def _is_short(ledger: Ledger, nominee: Pod) -> bool:
+    cluster, columns = ledger.cluster, ledger.cluster.pods.columns
+    if (row := cluster.nodes.rows.get(nominee.node_name)) is None:
+        return False
+    going = np.flatnonzero(
+        columns.preempted & (columns.rows == row) & np.isfinite(columns.priority)
+    )
+    for name in (PODS, *dict(nominee.spec.requests.actual)):
+        held = sum(
+            each[row] for each in cluster.nominations.held_against(nominee.spec.priority, name)
+        )
+        if cluster.resources[name].free[row] + columns.requests(name)[going].sum() < held:
+            return True
+    return False

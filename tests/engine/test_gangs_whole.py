@@ -1,0 +1,155 @@
+"""A gang is whole or gone, and a pod is not bound without the one that it must be beside."""
+
+import pytest
+
+from scheduler.engine.instructions import Bind
+from tests.support import manifests as m
+from tests.support import volumes as v
+from tests.support.engine import Rig
+from tests.support.gangs import gang, nodes, placed
+
+MARKED = {"conditions": [{"type": "berth/GangEvicted", "status": "True"}]}
+OWNED = m.owned_by(m.job("train"))
+DB = {"app": "db"}
+
+
+def evicted(rig, after):
+    return set().union(*(what for _, what in rig.step(after) if isinstance(what, set)))
+
+
+def member(name, node=None, minimum=3, **spec):
+    return m.pod(name, node=node, gpu=8, labels=m.member_of("g", minimum), **spec)
+
+
+def at(second):
+    return f"1970-01-01T00:00:{second:02}Z"
+
+
+def test_a_new_leader_finishes_a_gangs_eviction_and_keeps_trying():
+    rig = Rig(*nodes(3, gpu=8), member("left", "n0", status=MARKED), member("unmarked", "n1"))
+    assert evicted(rig, after=2) == {"left", "unmarked"}
+    assert not evicted(rig, after=10)
+    rig.delete(member("unmarked"))
+    rig.engine.eviction_failed("default/left", "denied")
+    assert evicted(rig, after=10) == {"left"}
+    rig.delete(member("left"))
+    assert rig.engine.seconds_until_due() is None
+
+
+def test_a_marked_gang_that_lost_nobody_stays():
+    rig = Rig(*nodes(3, gpu=8), *(member(f"m{n}", f"n{n}", status=MARKED) for n in range(3)))
+    assert not evicted(rig, after=60)
+
+
+def test_a_gangs_bindings_name_each_other():
+    binds = Rig(*nodes(2), *gang("g", 2, 2)).engine.step(1)
+    assert [bind.together for bind in binds] == 2 * [("default/g-0", "default/g-1")]
+
+
+def test_a_start_whose_last_binding_is_always_denied_is_undone():
+    rig = Rig(*nodes(3, gpu=8), *(member(f"m{n}", metadata=OWNED) for n in range(3)))
+    homes = placed(rig)
+    rig.update(*(member(name, homes[name], metadata=OWNED) for name in ("m0", "m1")))
+    gone = set()
+    while not gone and rig.now < 1000:
+        rig.engine.bind_failed("default/m2", "denied")
+        gone = evicted(rig, after=10)
+    assert (gone, rig.now) == ({"m0", "m1"}, 300)
+
+
+@pytest.mark.parametrize(
+    ("owner", "created", "gone"),
+    [
+        pytest.param(OWNED, 1, {"first"}, id="never whole"),
+        pytest.param({}, 1, set(), id="nothing would replace it"),
+        pytest.param(OWNED, 30, set(), id="it has run, and awaits a replacement"),
+    ],
+)
+def test_a_gang_whose_rest_no_longer_fit_is_undone_only_if_nothing_is_lost(owner, created, gone):
+    first = member("first", "n0", 2, metadata=owner, status={"startTime": at(5)})
+    second = member("second", None, 2, metadata=owner | {"creationTimestamp": at(created)})
+    rig = Rig(*nodes(1, gpu=8), first, second)
+    assert not evicted(rig, after=40) | evicted(rig, after=299)
+    assert evicted(rig, after=1) == gone
+
+
+@pytest.mark.parametrize(("holds", "first"), [(8, "missing"), (None, "older")])
+def test_a_running_gangs_missing_member_goes_before_its_equals(holds, first):
+    rig = Rig(*nodes(1, gpu=8), m.pod("other", node="n0", gpu=8 - (holds or 0)))
+    rig.update(m.pod("older", gpu=8, metadata={"creationTimestamp": at(1)}))
+    rig.step(after=5)
+    rig.update(m.pod("running", node="n0", gpu=holds, labels=m.member_of("g", 2)))
+    rig.update(member("missing", None, 2, metadata={"creationTimestamp": at(9)}))
+    rig.step(after=5)
+    rig.update(m.node("back", gpu=8))
+    assert placed(rig, after=20) == {first: "back"}
+
+
+def test_unlike_members_that_only_just_fit_are_placed():
+    sizes = 3 * [4] + 6 * [3] + 9 * [2]
+    members = [
+        m.pod(f"m{i}", gpu=size, labels=m.member_of("g", 18)) for i, size in enumerate(sizes)
+    ]
+    assert len(placed(Rig(*nodes(6, gpu=8), *members))) == 18
+
+
+def web(name="web", **spec):
+    return m.pod(name, affinity=m.pod_affinity(DB), **spec)
+
+
+def test_a_pod_is_bound_only_after_the_pod_that_it_must_be_beside():
+    rig = Rig(*nodes(1), m.pod("db", labels=DB), web())
+    assert rig.step() == [("db", "n0")]
+    rig.engine.bound("default/db", "n0")
+    assert rig.step() == [("web", "n0")]
+
+
+@pytest.mark.parametrize("fate", ["denied", "deleted", "bound elsewhere"])
+@pytest.mark.parametrize("followers", [[web()], gang("g", 2, 2, affinity=m.pod_affinity(DB))])
+def test_it_is_not_bound_alone(fate, followers):
+    rig = Rig(*nodes(1), db := m.pod("db", labels=DB), *followers)
+    rig.step()
+    if fate == "denied":
+        rig.engine.bind_failed("default/db", "denied")
+    elif fate == "deleted":
+        rig.delete(db)
+    else:
+        rig.update(m.pod("db", labels=DB, node="unknown"))
+    assert not placed(rig)
+    assert len(rig.engine.cluster.pods) == (fate == "bound elsewhere")
+
+
+def test_a_long_chain_of_such_pods_is_taken_back_whole():
+    chain = [
+        m.pod(
+            f"p{n}", labels={"n": str(n)}, affinity=m.pod_affinity({"n": str(n - 1)}) if n else {}
+        )
+        for n in range(1200)
+    ]
+    rig = Rig(m.node("n0", pods=2000), *chain)
+    assert rig.step() == [("p0", "n0")]
+    rig.engine.bind_failed("default/p0", "denied")
+    assert not len(rig.engine.cluster.pods)
+
+
+def test_a_pod_that_has_bound_company_waits_for_no_other():
+    rig = Rig(*nodes(1), m.pod("old", node="n0", labels=DB), m.pod("db", labels=DB), web())
+    assert list(placed(rig)) == ["db", "web"]
+
+
+def test_replicas_that_need_only_each_other_do_not_wait_in_turn():
+    rig = Rig(*nodes(2), *(web(f"db-{n}", labels=DB) for n in range(3)))
+    assert [type(each) for each in rig.engine.step(1)] == 3 * [Bind]
+
+
+def test_a_new_leader_counts_a_pod_whose_volume_is_being_provisioned():
+    def replica(name, second):
+        rules = {"labels": DB, "affinity": m.pod_anti_affinity(DB)}
+        return v.pod(name, name, metadata={"creationTimestamp": at(second)}, **rules)
+
+    ordered = v.claim("first")
+    ordered["metadata"]["annotations"] = {"volume.kubernetes.io/selected-node": "roomy"}
+    cluster = m.node("roomy", cpu="64"), m.node("tight"), m.pod("x", node="tight", cpu="3")
+    storage = v.storage_class(provisioner="example.com/local"), ordered, v.claim("second")
+    rig = Rig(*cluster, *storage, replica("second", 1), replica("first", 2))
+    assert dict(rig.step()) == {"first": ["roomy"], "second": ["tight", "second"]}

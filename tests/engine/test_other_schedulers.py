@@ -1,0 +1,169 @@
+"""Sharing nodes with a scheduler that cannot see what Berth is about to do."""
+
+import pytest
+
+from tests.support import manifests as m
+from tests.support import volumes as v
+from tests.support.engine import Rig
+from tests.support.gangs import gang, nodes, placed, victims
+
+PORT = [m.container(ports=[{"containerPort": 80, "hostPort": 80}])]
+
+
+def theirs(name="theirs", **spec):
+    return m.pod(name, scheduler="default-scheduler", **spec)
+
+
+def freed_while_both_wait(*ours, **spec):
+    """Nodes come free long after the pods of both schedulers have come."""
+    old = [m.pod(f"old-{n}", node=f"n{n}", gpu=8) for n in range(len(ours))]
+    rig = Rig(*nodes(len(ours), gpu=8), *old, theirs(**{"gpu": 8} | spec), *ours)
+    assert not placed(rig, after=60)
+    rig.delete(*old)
+    return rig
+
+
+def test_freed_room_goes_to_one_pod_only():
+    rig = freed_while_both_wait(m.pod("ours", gpu=8))
+    assert rig.step() == []
+    rig.update(theirs(gpu=8, node="n0"))
+    [(name, message)] = rig.step(after=1)
+    assert (name, "Insufficient nvidia.com/gpu" in message) == ("ours", True)
+
+
+def test_a_pod_that_its_scheduler_never_places_delays_berth_by_a_second():
+    rig = freed_while_both_wait(m.pod("ours", gpu=8))
+    assert rig.step() == []
+    assert rig.engine.seconds_until_due() == 1
+    assert rig.step(after=1) == [("ours", "n0")]
+
+
+def test_a_stream_of_such_pods_delays_berth_by_two():
+    rig = freed_while_both_wait(m.pod("ours", gpu=8))
+    for index in range(4):
+        rig.update(theirs(f"more-{index}", gpu=8))
+        assert rig.step() == []
+        rig.now += 0.5
+    assert rig.step() == [("ours", "n0")]
+
+
+def test_a_gang_gives_way_whole():
+    rig = freed_while_both_wait(*gang("g", 2, 2, gpu=8))
+    assert rig.step() == []
+    rig.update(theirs(gpu=8, node="n1"))
+    assert not placed(rig, after=2)
+    assert len(rig.engine.cluster.pods) == 1
+
+
+def test_a_pod_that_still_fits_beside_theirs_keeps_its_place():
+    rig = freed_while_both_wait(m.pod("ours", gpu=4))
+    rig.update(theirs("small", gpu=4))
+    assert rig.step() == []
+    rig.update(theirs("small", gpu=4, node="n0"))
+    assert rig.step(after=1) == [("ours", "n0")]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        pytest.param({"gpu": 4}, id="both fit"),
+        pytest.param({"gpu": 16}, id="too large for the node"),
+        pytest.param({"nodeSelector": {"pool": "other"}}, id="another pool"),
+        pytest.param({"schedulingGates": [{"name": "example.com/wait"}]}, id="gated"),
+    ],
+)
+def test_a_pod_that_could_not_take_the_same_room_delays_nothing(spec):
+    assert freed_while_both_wait(m.pod("ours", gpu=4), **spec).step() == [("ours", "n0")]
+
+
+def test_a_pod_that_has_long_had_its_chance_delays_nothing():
+    rig = Rig(*nodes(1, gpu=8), theirs(gpu=8))
+    rig.update(m.pod("ours", gpu=8))
+    assert rig.step(after=5) == [("ours", "n0")]
+
+
+def test_a_host_port_is_room_too():
+    rig = Rig(*nodes(1), theirs(containers=PORT), m.pod("ours", containers=PORT))
+    assert rig.step() == []
+    rig.update(theirs(containers=PORT, node="n0"))
+    assert not placed(rig, after=2)
+
+
+def test_a_node_that_comes_free_piece_by_piece_is_not_taken_between_two_pieces():
+    halves = [m.pod(f"half-{n}", node="n0", gpu=4) for n in range(2)]
+    rig = Rig(*nodes(1, gpu=8), *halves, theirs(gpu=8), m.pod("ours", gpu=4))
+    rig.step(after=60)
+    for half in halves:
+        rig.delete(half)
+        assert rig.step(after=0.01) == []
+    rig.update(theirs(gpu=8, node="n0"))
+    assert not placed(rig, after=2)
+
+
+def test_a_pod_that_waits_for_its_volume_gives_up_room_that_is_taken_meanwhile():
+    storage = v.storage_class(), v.volume("c"), v.claim("c")
+    rig = Rig(*nodes(1), *storage, v.pod("slow", "c", cpu="4"))
+    rig.step()
+    rig.update(theirs(cpu="4", node="n0"), *v.bound_pair("c"))
+    assert not placed(rig, after=1)
+
+
+def nominated(**spec):
+    return theirs(gpu=8, priority=100, status={"nominatedNodeName": "n0"}, **spec)
+
+
+def test_their_preemptor_keeps_the_room_that_it_made():
+    victim = m.pod("victim", node="n0", gpu=8)
+    rig = Rig(*nodes(1, gpu=8), victim, nominated(), m.pod("replacement", gpu=8))
+    rig.step(after=10)
+    rig.delete(victim)
+    assert not placed(rig) | placed(rig, after=30)
+    rig.delete(nominated())
+    assert placed(rig) == {"replacement": "n0"}
+
+
+def test_a_nomination_that_shows_after_its_victim_has_gone_counts_too():
+    rig = freed_while_both_wait(m.pod("ours", gpu=8), priority=100)
+    assert rig.step() == []
+    rig.update(nominated())
+    assert not placed(rig, after=5)
+
+
+def test_their_nomination_holds_no_room_for_ever_or_against_a_higher_priority():
+    rig = Rig(*nodes(1, gpu=8), nominated(), m.pod("low", gpu=4), m.pod("top", gpu=4, priority=200))
+    assert list(placed(rig, after=5)) == ["top"]
+    rig.update(nominated(labels={"touched": "yes"}))
+    assert list(placed(rig, after=595)) == ["low"]
+
+
+def refill(rig, seconds):
+    """Each of their victims is replaced on its node as soon as it has gone. Count the evictions."""
+    evicted, going = 0, []
+    for _ in range(seconds):
+        going += sorted(victims(rig, after=1))
+        if going:
+            rig.delete(theirs(going.pop(0)))
+            rig.update(theirs(f"again-{rig.now}", gpu=1, node="n0"))
+            evicted += 1
+    return evicted
+
+
+@pytest.mark.parametrize(
+    "ours", [m.pod("g-0", gpu=8, priority=9), *gang("g", 1, 1, gpu=8, priority=9)]
+)
+def test_a_preemptor_whose_room_keeps_being_refilled_stops_and_says_what_would_help(ours):
+    replicas = [theirs(f"replica-{n}", gpu=1, node="n0") for n in range(8)]
+    rig = Rig(*nodes(1, gpu=8), *replicas, ours)
+    assert refill(rig, 120) == 9
+    assert "Give that scheduler's pods to Berth too" in dict(rig.step(after=300))["g-0"]
+
+
+def test_such_a_preemptor_turns_to_berths_own_pods():
+    replicas = [theirs(f"replica-{n}", gpu=1, node="n0") for n in range(8)]
+    own = m.pod("own", node="n1", gpu=8, priority=5)
+    rig = Rig(*nodes(2, gpu=8), *replicas, own, m.pod("ours", gpu=8, priority=9))
+    for index in range(2):
+        assert "own" not in victims(rig, after=1)
+        rig.delete(replicas[index])
+        rig.update(theirs(f"again-{index}", gpu=1, node="n0"))
+    assert victims(rig, after=1) == {"own"}
