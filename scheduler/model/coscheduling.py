@@ -9,15 +9,13 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from scheduler.model import wire
-from scheduler.model.groups import MAX_MIN_MEMBER, FinishedMember, Membership, PodGroup
+from scheduler.model import limits, wire
+from scheduler.model.groups import FinishedMember, Membership, PodGroup
 from scheduler.model.record import Record, shared
 from scheduler.model.resources import amounts
 
 API_VERSION = "scheduling.x-k8s.io/v1alpha1"
 
-#: The most entries in `minResources`. Arbitrary, and far more than any node offers.
-MAX_MIN_RESOURCES = 100
 #: Arbitrary: how much of an error a member's message quotes, and how many owners a status names.
 _LONGEST_ERROR, _MOST_OWNERS = 300, 10
 _FINAL_PHASES = ("Finished", "Failed")
@@ -131,10 +129,10 @@ def decode_pod_group(data: bytes | msgspec.Raw) -> PodGroup:
 
 
 def _past_a_limit(spec: GroupSpec) -> str:
-    if (spec.min_member or 0) > MAX_MIN_MEMBER:
-        return f"its minMember is {spec.min_member:,}; the limit is {MAX_MIN_MEMBER:,}"
-    if (count := len(spec.min_resources or ())) > MAX_MIN_RESOURCES:
-        return f"its minResources has {count:,} entries; the limit is {MAX_MIN_RESOURCES:,}"
+    if (spec.min_member or 0) > limits.MIN_MEMBER:
+        return f"its minMember is {spec.min_member:,}; the limit is {limits.MIN_MEMBER:,}"
+    if (count := len(spec.min_resources or ())) > limits.MIN_RESOURCES:
+        return f"its minResources has {count:,} entries; the limit is {limits.MIN_RESOURCES:,}"
     return ""
 
 

@@ -4,7 +4,7 @@ import math
 
 from msgspec.structs import replace
 
-from scheduler.model import wire
+from scheduler.model import limits, wire
 from scheduler.model.record import Labels, Record, Rule, shared
 from scheduler.model.resources import Amounts
 from scheduler.model.text import printable
@@ -17,8 +17,6 @@ OLD_GROUP_LABEL = "pod-group.scheduling.sigs.k8s.io/name"
 OLD_MIN_MEMBER_LABEL = "pod-group.scheduling.sigs.k8s.io/min-available"
 GROUP_LABELS = GROUP_LABEL, OLD_GROUP_LABEL
 
-#: The largest `minMember`. Arbitrary, and twice the nodes that Kubernetes supports in a cluster.
-MAX_MIN_MEMBER = 10_000
 
 #: scheduler-plugins 0.19 to 0.24 keeps the terms for this label in an API that Berth does not read.
 _RETIRED_LABEL = "pod-group.scheduling.sigs.k8s.io"
@@ -109,8 +107,8 @@ class Membership(Rule, frozen=True):
             return None
         elif (number := _number(written)) is None:
             problem = f'the label {self.min_label} is "{written}", not a number'
-        elif number > MAX_MIN_MEMBER:
-            problem = f"the label {self.min_label} is {written}; the limit is {MAX_MIN_MEMBER:,}"
+        elif number > limits.MIN_MEMBER:
+            problem = f"the label {self.min_label} is {written}; the limit is {limits.MIN_MEMBER:,}"
         else:
             return PodGroup(namespace, name, number)
         return PodGroup(namespace, name, 1, problem=problem)

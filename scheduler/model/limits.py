@@ -38,6 +38,12 @@ SHAPE = 256
 CLAIM_EXPRESSIONS = Limit(32, "expressions in its selector")
 CLAIM_VALUES = Limit(1000, "values in its selector")
 
+# Of one gang.
+#: The largest `minMember`. Arbitrary, and twice the nodes that Kubernetes supports in a cluster.
+MIN_MEMBER = 10_000
+#: The most entries in `minResources`. Arbitrary, and far more than any node offers.
+MIN_RESOURCES = 100
+
 # Of one namespace.
 #: How many selectors and expressions are tried on one pod of the same namespace, in one search.
 SEARCH_AT_HOME = 10_000

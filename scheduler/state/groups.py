@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from scheduler.model import limits
 from scheduler.model.groups import (
-    MAX_MIN_MEMBER,
     FinishedMember,
     GroupKey,
     GroupRecord,
@@ -23,7 +23,7 @@ from scheduler.state.progress import Progress
 from scheduler.state.vectors import Indexes
 
 #: What a member counts as asking for if it has no terms, and if they cannot be read.
-_UNSTATED, _UNREADABLE = 0, MAX_MIN_MEMBER + 1
+_UNSTATED, _UNREADABLE = 0, limits.MIN_MEMBER + 1
 
 
 @dataclass(slots=True)
