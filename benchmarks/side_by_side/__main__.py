@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections import defaultdict
+from contextlib import ExitStack
 from functools import partial
 
 from benchmarks.side_by_side import contestants, report, scenarios
@@ -10,10 +11,9 @@ from benchmarks.side_by_side.contestants import BERTH, CEILING, KUBE_SCHEDULER
 from benchmarks.side_by_side.race import race, stored
 
 STEADY = "steady"
-_SCHEDULERS = {BERTH: contestants.berth, KUBE_SCHEDULER: contestants.kube_scheduler}
 
 
-def measure(name, options):
+def measure(name, schedulers, options):
     """Each contestant's results. They take turns, so a slow minute of the machine hits them all."""
     if name == STEADY:
         scenario, arrivals = scenarios.steady(options.nodes, options.running), options.arrivals
@@ -22,11 +22,11 @@ def measure(name, options):
     results = defaultdict(list)
     with stored(scenario) as data:
         for _ in range(options.rounds):
-            for who, start in _SCHEDULERS.items():
+            for who, start in schedulers.items():
                 result, placements = race(scenario, data, start, arrivals)
                 results[who].append(result)
                 print(f"{name}, {who}: {result}", file=sys.stderr)
-            if not (arrivals or scenario.from_start):
+            if KUBE_SCHEDULER in schedulers and not (arrivals or scenario.from_start):
                 replay = partial(contestants.ceiling, placements=placements)
                 results[CEILING].append(race(scenario, data, replay, check=False)[0])
     return results
@@ -40,15 +40,33 @@ def main():
     parser.add_argument("--pods", type=int, default=scenarios.BACKLOG, help="in the backlog")
     parser.add_argument("--running", type=int, default=50_000, help=f"for {STEADY}")
     parser.add_argument("--arrivals", type=int, default=300, help=f"for {STEADY}")
+    parser.add_argument("--against", metavar="REVISION", help="also run Berth as of this commit")
+    parser.add_argument(
+        "--berth-only", action="store_true",
+        help="with --against: leave out kube-scheduler and the ceiling, which take longest",
+    )  # fmt: skip
     options = parser.parse_args()
+    if options.berth_only and not options.against:
+        parser.error("--berth-only needs --against")
     names = options.workload or [*scenarios.SCENARIOS, STEADY]
-    results = {name: measure(name, options) for name in names}
+    schedulers, earlier = {BERTH: contestants.berth}, f"{BERTH} at {options.against}"
+    with ExitStack() as stack:
+        if options.against:
+            try:
+                schedulers[earlier] = stack.enter_context(contestants.berth_at(options.against))
+            except contestants.RevisionError as error:
+                parser.error(str(error))
+        if not options.berth_only:
+            schedulers[KUBE_SCHEDULER] = contestants.kube_scheduler
+        results = {name: measure(name, schedulers, options) for name in names}
     steady = results.pop(STEADY, None)
     tables = {}
-    if results:
+    if results and not options.berth_only:
         tables["backlog"] = report.backlog_table(results)
     if steady:
         tables["steady"] = report.steady_table(steady)
+    if options.against:
+        tables["against"] = report.against_table(results, steady, earlier)
     print(*tables.values(), sep="\n")
     # The docs describe the whole benchmark at its full size, and nothing else.
     if options == parser.parse_args([]):

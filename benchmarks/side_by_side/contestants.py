@@ -1,7 +1,12 @@
 """Starting each contestant."""
 
+import compileall
 import json
+import subprocess
 import sys
+import tempfile
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from scheduler.sandbox import binaries
@@ -12,16 +17,34 @@ BERTH, KUBE_SCHEDULER, CEILING = "Berth", "kube-scheduler", "ceiling"
 _ROOT = Path(__file__).parents[2]
 
 
-def berth(plane):
-    """With its default configuration, Lease included."""
+def berth(plane, source=_ROOT):
+    """With its default configuration, Lease included. `source` holds the package to run."""
     options = f"--kubeconfig={plane.kubeconfig}", f"--listen=127.0.0.1:{free_port()}"
-    return plane.spawn("berth", [sys.executable, "-m", "scheduler", "run", *options])
+    command = [sys.executable, "-m", "scheduler", "run", *options]
+    return plane.spawn("berth", command, {"PYTHONPATH": str(source)})
 
 
-def kube_scheduler(plane):
+class RevisionError(Exception):
+    """Git cannot give Berth's source at that revision."""
+
+
+@contextmanager
+def berth_at(revision):
+    """Yield what starts Berth as of a git revision. It runs on the libraries of today."""
+    command = ["git", "archive", "--end-of-options", revision, "scheduler"]
+    archive = subprocess.run(command, cwd=_ROOT, capture_output=True, check=False)
+    if archive.returncode:
+        raise RevisionError(f"cannot read {revision}: {archive.stderr.decode().strip()}")
+    with tempfile.TemporaryDirectory() as source:
+        subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
+        compileall.compile_dir(source, quiet=1)  # As `make bench` does for the working tree.
+        yield partial(berth, source=source)
+
+
+def kube_scheduler(plane, scheduler_name="berth"):
     """With its defaults, but for the rate limit, which would hold it to 50 pods a second."""
     configuration = HEADER | {
-        "profiles": [{"schedulerName": "berth"}],
+        "profiles": [{"schedulerName": scheduler_name}],
         "clientConnection": {"kubeconfig": str(plane.kubeconfig), "qps": 5000, "burst": 5000},
     }
     path = plane.directory / "kube-scheduler.json"

@@ -1,6 +1,7 @@
 """The tables and the chart. Results come by workload, then by contestant, a round each."""
 
 import statistics
+from functools import partial
 from pathlib import Path
 
 from benchmarks.chart import BLUE, GREY, PALE, bar_chart
@@ -30,6 +31,22 @@ def backlog_table(results):
 def steady_table(results):
     header = ["", "p50, ms", "p99, ms", "Peak memory, MiB", "First Binding, s"]
     return _table(header, (_steady_row(*each) for each in results.items()))
+
+
+def against_table(results, steady, earlier):
+    """Berth beside its `earlier` self. Each ratio is of speeds, so below 1 Berth is slower now."""
+    rows = []
+    for name, each in results.items():
+        both = each[BERTH], each[earlier]
+        now, then = (_median(runs, "pods_a_second") for runs in both)
+        cpu = " / ".join(f"{_median(runs, 'cpu_ms_a_pod'):.2f}" for runs in both)
+        rows.append([f"`{name}`, pods/s", *map(_rate, both), f"{now / then:.2f}", cpu])
+    if steady:
+        times = {"p50, ms": _p50, "first Binding, s": partial(_median, measure="first_binding")}
+        for name, measure in times.items():
+            now, then = measure(steady[BERTH]), measure(steady[earlier])
+            rows.append([f"`steady`, {name}", f"{now:.1f}", f"{then:.1f}", f"{then / now:.2f}", ""])
+    return _table(["Workload", BERTH, earlier, "Ratio of speeds", "CPU a pod, ms"], rows)
 
 
 def publish(tables, results):
@@ -72,6 +89,10 @@ def _steady_row(who, runs):
     cuts = statistics.quantiles([1000 * s for run in runs for s in run.latencies], n=100)
     memory, first = _median(runs, "peak_mib"), _median(runs, "first_binding")
     return [who, f"{cuts[49]:.1f}", f"{cuts[98]:.1f}", f"{memory:.0f}", f"{first:.1f}"]
+
+
+def _p50(runs):
+    return statistics.median(1000 * seconds for run in runs for seconds in run.latencies)
 
 
 def _median(runs, measure):
