@@ -1,1 +1,1 @@
-"""Two replicas under churn, preemption and failovers, with a referee."""
+"""Berth beside kube-scheduler, under churn, failovers and a hostile tenant, with a referee."""

@@ -1,22 +1,30 @@
-"""Deployments and nodes that come and go. No name is used twice, so whatever is kept shows."""
+"""Both schedulers' workloads, and the nodes that they share, coming and going.
 
+No name is used twice, so whatever is kept shows.
+"""
+
+import math
 import time
 from collections import deque
 from itertools import count
 
 from benchmarks import workloads
+from scheduler.sandbox.kubelet_status import RUN_SECONDS_ANNOTATION
 from tests.support import manifests as m
 
 NODES = 200
 #: They ask for a little more than the nodes have, so some pods always wait.
 APPS = 150
-PRIORITIES = {"low": 0, "high": 100}
+OTHER = "default-scheduler"
+SCAVENGER = "scavenger"
+PRIORITIES = {SCAVENGER: -10, "low": 0, "high": 100}
+_STEP = 1.0
 _POOL = {"pool": "gpu"}
 
 
 class Churn:
-    def __init__(self, cluster, random):
-        self._cluster, self._random = cluster, random
+    def __init__(self, cluster, random, scale):
+        self._cluster, self._random, self._scale = cluster, random, scale
         self._serial = count()
         self._nodes, self._apps = [], deque()
         #: Every node that there ever was, and the replicas of every app.
@@ -24,15 +32,27 @@ class Churn:
         #: Since when each node has been cordoned or gone.
         self.closed = {}
 
-    def populate(self):
+    def add_nodes(self):
         self._cluster.add(*(m.priority_class(*each) for each in PRIORITIES.items()))
-        for _ in range(NODES):
+        for _ in range(math.ceil(NODES * self._scale)):
             self._add_node()
-        for _ in range(APPS):
+
+    def add_apps(self):
+        for _ in range(math.ceil(APPS * self._scale)):
             self._add_app()
 
-    def step(self):
-        self._cluster.delete("Deployment", self._apps.popleft())
+    def run(self, stop):
+        while True:
+            started = time.monotonic()
+            self._step()
+            if stop.wait(started + _STEP / self._scale - time.monotonic()):
+                break
+        for kind, name in self._apps:
+            if kind == "Job":  # One after another, they would keep the cluster busy for minutes.
+                self._cluster.delete(kind, name)
+
+    def _step(self):
+        self._cluster.delete(*self._apps.popleft())
         self._add_app()
         node = self._random.choice(self._nodes)
         match self._random.randrange(10):
@@ -61,20 +81,34 @@ class Churn:
     def _add_app(self):
         random, name = self._random, f"app-{next(self._serial)}"
         port = {"containerPort": 80, "hostPort": random.randrange(8000, 8003)}
-        size = {"cpu": f"{random.randrange(500, 8000)}m", "memory": f"{random.randrange(1, 20)}Gi"}
-        gpus = {"nodeSelector": _POOL, "tolerations": [m.toleration("pool")]}
-        fields = random.choice(
-            [
-                size,
-                workloads.ha({"app": name}, 0) | size,
-                workloads.ha({"app": name}, 0) | size,
-                {"containers": [m.container(ports=[port], **size)]},
-                {"gpu": random.choice([1, 1, 2]), **gpus, **size},
-            ]
-        )
+        size = {
+            "cpu": f"{random.randrange(500, 10_000)}m",
+            "memory": f"{random.randrange(1, 20)}Gi",
+        }
+        gpus = {"nodeSelector": _POOL, "tolerations": [m.toleration("pool")], **size}
+        few, some, many = random.randrange(1, 3), random.randrange(2, 7), random.randrange(2, 21)
+        gang = {"labels": {"app": name} | m.member_of(name, some)}
+        kinds = [
+            (4, m.deployment, many, size),
+            (6, m.deployment, many, workloads.ha({"app": name}, 0) | size),
+            (3, m.deployment, many, {"containers": [m.container(ports=[port], **size)]}),
+            (2, m.deployment, many, {"gpu": random.choice([1, 1, 2]), **gpus}),
+            (1, m.deployment, few, {"gpu": 8, **gpus}),
+            (1, m.deployment, some, gang | size),
+            (2, self._job, some, gang | {"gpu": random.choice([1, 2, 4]), **gpus}),
+        ]
+        ((_, build, self.replicas[name], fields),) = random.choices(kinds, [k[0] for k in kinds])
+        scheduler = "berth" if "labels" in fields else random.choice(["berth", "berth", OTHER])
         priority = random.choice(["low", "low", "high"])
-        self.replicas[name] = random.randrange(2, 21)
-        self._cluster.add(
-            m.deployment(name, self.replicas[name], priorityClassName=priority, **fields)
+        manifest = build(
+            name, self.replicas[name], scheduler=scheduler, priorityClassName=priority, **fields
         )
-        self._apps.append(name)
+        self._cluster.add(manifest)
+        self._apps.append((manifest["kind"], name))
+
+    def _job(self, name, size, *, labels, **fields):
+        runs = {RUN_SECONDS_ANNOTATION: str(self._random.randrange(20, 70))}
+        job = m.job(name, size, annotations=runs, **fields)
+        job["spec"]["template"]["metadata"]["labels"] = labels
+        job["spec"]["backoffLimit"] = 1000  # A victim counts as a failure.
+        return job

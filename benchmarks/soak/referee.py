@@ -3,75 +3,100 @@
 import math
 import time
 from collections import Counter, defaultdict
-from contextlib import aclosing, suppress
 
-import msgspec
-import uvloop
-
-from benchmarks.side_by_side.api import PODS, connect
-from benchmarks.soak.churn import PRIORITIES
-from scheduler.kube.errors import ApiError
+from benchmarks.soak import probes, tenant
+from benchmarks.soak.churn import OTHER, PRIORITIES
+from benchmarks.soak.gangs import Gangs
+from benchmarks.soak.watching import watch_pods
 from tests.support import manifests as m
 from tests.support.cluster import condition
-from tests.support.oracle import Oracle, labels
+from tests.support.oracle import Oracle, labels, requests, units
 
+_LASTING_NODES = {node["metadata"]["name"]: node for node in (*probes.SPARE_NODES, *tenant.NODES)}
 #: Seconds that a decision may take to reach the referee.
 _IN_FLIGHT = 15
 
 
 class Referee:
     def __init__(self, churn):
-        self.bindings = 0
+        #: By scheduler.
+        self.bindings = Counter()
         self.victims = set()
+        #: Each scheduler that had a pod waiting, with whether the pod asked for GPUs.
+        self.waited = set()
+        self.booked_twice = []
+        self.gangs = Gangs(lambda name: name not in _LASTING_NODES and churn.has_lost({name}))
+        #: Bindings and evictions that break some other rule.
         self.faults = []
         self.last_change = time.monotonic()
         self.spreads_checked = 0
         self._churn = churn
         self._on_node = defaultdict(dict)
+        self._requests = {}
+        #: By node and by whether it was Berth's, when the last Binding was seen.
+        self._last_bound = {}
+        self._used = defaultdict(Counter)
         self._zones = defaultdict(Counter)
         #: Apps that lost a pod, whose spread may since be anything.
         self._disturbed = set()
 
     def watch(self, kubeconfig):
-        """Run until the API server is gone."""
-        with suppress(ApiError):
-            uvloop.run(self._watch(kubeconfig))
+        watch_pods(kubeconfig, "/api/v1/pods", self.see)
 
-    async def _watch(self, kubeconfig):
-        query = {"watch": "true", "resourceVersion": "0"}
-        async with connect(kubeconfig) as client:
-            while True:
-                async with aclosing(client.stream(PODS, query, silence=3600)) as batches:
-                    async for lines in batches:
-                        for event in map(msgspec.json.decode, filter(None, lines)):
-                            pod = event["object"]
-                            query["resourceVersion"] = pod["metadata"]["resourceVersion"]
-                            self._see(pod, gone=event["type"] == "DELETED")
-
-    def _see(self, pod, gone):
-        self.last_change = time.monotonic()
+    def see(self, event, pod):
         uid, node = pod["metadata"]["uid"], pod["spec"].get("nodeName")
+        churned = pod["metadata"]["namespace"] == "default"
         if not node:
+            if churned and condition(pod, "PodScheduled").get("reason") == "Unschedulable":
+                self.waited.add((pod["spec"]["schedulerName"], m.GPU in requests(pod)))
             return
+        self.last_change = time.monotonic()
+        self.gangs.see(event, pod)
         if condition(pod, "DisruptionTarget").get("reason") == "PreemptionByScheduler":
+            if pod["spec"]["priority"] == max(PRIORITIES.values()) and uid not in self.victims:
+                self.faults.append(_about(pod, "preempted at the highest priority"))
             self.victims.add(uid)
-            if pod["spec"]["priority"] == max(PRIORITIES.values()):
-                self._fault(pod, "preempted at the highest priority")
-        if gone or "deletionTimestamp" in pod["metadata"]:
+        if churned and (event == "DELETED" or "deletionTimestamp" in pod["metadata"]):
             self._disturbed.add(labels(pod)["app"])
-        if gone or pod["status"].get("phase") == "Failed":
+        if event == "DELETED" or pod["status"].get("phase") in ("Succeeded", "Failed"):
             self._on_node[node].pop(uid, None)
-        elif uid not in self._on_node[node]:
-            self._judge(pod, node)
-            self._on_node[node][uid] = pod
+            self._used[node] -= self._requests.pop(uid, Counter())
+        elif uid not in self._requests:
+            self._requests[uid] = requests(pod)
+            self._used[node] += self._requests[uid]
+            if event != "ADDED":  # Otherwise it was created on its node.
+                self.bindings[pod["spec"]["schedulerName"]] += 1
+                self._last_bound[node, _is_berths(pod)] = self.last_change
+                self._judge_room(pod, node)
+                if churned:
+                    self._judge_rules(pod, node)
+            if churned:
+                self._on_node[node][uid] = pod
 
-    def _judge(self, pod, node):
-        self.bindings += 1
+    def _judge_room(self, pod, node):
+        """Whichever scheduler came second, a kubelet would fail its pod."""
+        offered = (_LASTING_NODES.get(node) or self._churn.known_nodes[node])["status"]
+        for name in self._requests[pod["metadata"]["uid"]]:
+            if self._used[node][name] > units(name, offered["allocatable"].get(name, 0)):
+                self._booked_twice(pod, node, name)
+                return
+
+    def _booked_twice(self, pod, node, what):
+        gap = self.last_change - self._last_bound.get((node, not _is_berths(pod)), -math.inf)
+        when = f"{gap:.3f} s after the other scheduler's last Binding there"
+        self.booked_twice.append(_about(pod, f"{what} booked twice, {when}"))
+
+    def _judge_rules(self, pod, node):
         nodes, app = self._churn.known_nodes, labels(pod)["app"]
         for rule in Oracle({node: nodes[node]}, self._on_node[node]).broken_rules(pod, node):
-            self._fault(pod, rule)
+            if rule == "ports":
+                self._booked_twice(pod, node, "a host port")
+            elif not rule.startswith("insufficient") and _is_berths(pod):
+                self.faults.append(_about(pod, rule))
+        if not _is_berths(pod):
+            return
         if time.monotonic() - self._churn.closed.get(node, math.inf) > _IN_FLIGHT:
-            self._fault(pod, "the node is cordoned or gone")
+            self.faults.append(_about(pod, "the node is cordoned or gone"))
         # Bindings are sent side by side, so a spread need hold only once the last has landed.
         zones = self._zones[app]
         zones[labels(nodes[node])[m.ZONE]] += 1
@@ -80,25 +105,39 @@ class Referee:
             self.spreads_checked += 1
             counts = [zones[zone] for zone in {labels(n)[m.ZONE] for n in list(nodes.values())}]
             if max(counts) - min(counts) > 1 and not self._churn.has_lost(self._homes(app)):
-                self._fault(pod, f"spread over zones as {counts}")
+                self.faults.append(_about(pod, f"spread over zones as {counts}"))
 
     def _homes(self, app):
         pods = (pod for on_node in self._on_node.values() for pod in on_node.values())
-        return {pod["spec"]["nodeName"] for pod in pods if labels(pod)["app"] == app}
+        return {pod["spec"]["nodeName"] for pod in pods if labels(pod).get("app") == app}
 
-    def _fault(self, pod, what):
-        self.faults.append(f"{pod['metadata']['name']} on {pod['spec']['nodeName']}: {what}")
+
+def _is_berths(pod):
+    return pod["spec"]["schedulerName"] != OTHER
+
+
+def _about(pod, what):
+    spec = pod["spec"]
+    return f"{pod['metadata']['name']} of {spec['schedulerName']} on {spec['nodeName']}: {what}"
 
 
 def left_waiting(cluster):
-    """The pods that have no node, and those of them that would fit on one, if need be by force."""
+    """Return Berth's lone pods that have no node, and those that fit on one, if need be by force.
+
+    Only Berth's own lone pods count as victims, since it may rightly give up on others.
+    """
     nodes = {node["metadata"]["name"]: node for node in cluster.list("Node")}
-    pods = cluster.list("Pod")
+    pods = cluster.list("Pod", fields="status.phase!=Succeeded,status.phase!=Failed")
+    pods += cluster.list("Pod", probes.NAMESPACE, fields="spec.nodeName!=")
     placed = {pod["metadata"]["uid"]: pod for pod in pods if pod["spec"].get("nodeName")}
-    waiting = [pod for pod in pods if pod["metadata"]["uid"] not in placed]
+    waiting = [pod for pod in pods if pod["metadata"]["uid"] not in placed and _is_lone(pod)]
     one_an_app = {labels(pod)["app"]: pod for pod in waiting}
     fits = {app for app, pod in one_an_app.items() if _fits(pod, nodes, placed)}
     return waiting, [pod for pod in waiting if labels(pod)["app"] in fits]
+
+
+def _is_lone(pod):
+    return _is_berths(pod) and m.GROUP not in labels(pod)
 
 
 def _fits(pod, nodes, placed):
@@ -108,6 +147,7 @@ def _fits(pod, nodes, placed):
             for uid, other in placed.items()
             if other["spec"]["nodeName"] != node
             or other["spec"]["priority"] >= pod["spec"]["priority"]
+            or not _is_lone(other)
         }
 
     return any(not any(Oracle(nodes, without_victims(n)).broken_rules(pod, n)) for n in nodes)
