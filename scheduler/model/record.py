@@ -24,8 +24,9 @@ class Rule(Record, frozen=True, cache_hash=True):
 class _Pool:
     """Bounded by size and not by count, since one rule may have thousands of terms."""
 
-    #: Bytes of JSON. The objects take up to ten times as much.
-    _LIMIT = 1 << 20
+    #: Bytes of JSON. The objects take up to ten times as much. It keeps the rules of pods that are
+    #: long gone until it is full, so a larger pool would look like a leak for a long time.
+    _LIMIT = 1 << 18
     _OVERHEAD = 32
 
     def __init__(self) -> None:
