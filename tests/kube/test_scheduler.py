@@ -89,3 +89,37 @@ async def test_a_broken_optional_api_leaves_berth_ready(proxy, cluster, monkeypa
         problems = scheduler.problems()
     assert any("the watch of nodes" in problem for problem in problems)
     assert not any("podgroups" in problem for problem in problems)
+
+
+def members(**spec):
+    return [m.pod(f"g-{n}", cpu="1", labels=m.member_of("g", 3), **spec) for n in range(3)]
+
+
+async def test_a_gang_goes_whole_though_one_deletion_is_refused_for_a_while(proxy, cluster):
+    cluster.add(m.node("n", cpu="3"), *members(node="n"))
+    refused = proxy.answer(403, "DELETE", "/g-1$", times=2)
+    urgent(cluster, cpu="1")
+    async with scheduling(proxy):
+        await until(lambda: list(cluster.placements()) == ["urgent"], 10)
+    assert len(refused.hits) == 2
+
+
+async def test_the_next_leader_evicts_what_is_left_of_a_gang(proxy, cluster):
+    cluster.add(m.node("n", cpu="3"), *members(node="n"))
+    urgent(cluster, cpu="1")
+    with proxy.hold("DELETE", "/g-1$"):
+        async with scheduling(proxy):
+            await until(lambda: list(cluster.placements()) == ["g-1", "urgent"])
+    for name in ("urgent", "g-0", "g-2"):
+        cluster.delete("Pod", name, grace=0)
+    async with scheduling(proxy):
+        await until(lambda: not cluster.placements(), 20)
+
+
+async def test_a_gang_with_a_member_that_may_not_be_bound_takes_no_room(proxy, cluster):
+    cluster.add(m.node("n", cpu="3"), *members())
+    with proxy.answer(403, "POST", "/g-1/binding", times=None):
+        async with scheduling(proxy):
+            await until(lambda: "injected 403" in notes(cluster, "g-1"))
+    assert cluster.placements() == dict.fromkeys(["g-0", "g-1", "g-2"])
+    assert proxy.requests("POST", "/binding$") == []
