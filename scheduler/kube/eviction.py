@@ -51,7 +51,7 @@ class Eviction:
     done: Callable[[Victim, str | None], None]
     #: Whether they are a gang, whose members get the condition `GANG_EVICTED`.
     gang: bool = False
-    #: Whether the gang is broken already, so that there is no way back.
+    #: Whether an earlier eviction has broken the gang, so that there is no way back.
     begun: bool = False
 
 

@@ -46,7 +46,7 @@ class Evictions:
             victims = [Victim(pod, order.preemptor) for pod in order.victims]
         else:
             victims = [Victim(pod, order.why) for pod in order.members]
-        begun = isinstance(order, EvictGang)
+        begun = isinstance(order, EvictGang) and any(pod.gang_evicted for pod in order.members)
         for victim in victims:
             pod, key = victim.pod, victim.pod.spec.group and victim.pod.spec.group.key
             gang = not pod.terminating and (isinstance(order, EvictGang) or key in order.whole)

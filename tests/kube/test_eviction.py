@@ -79,6 +79,12 @@ async def test_a_refused_dry_run_leaves_every_member_untouched(proxy, cluster, g
     assert tuple(read_pod(cluster, name) for name in NAMES) == gang
 
 
+async def test_a_gang_that_never_started_is_not_marked_if_it_cannot_go(proxy, cluster, gang):
+    proxy.answer(403, "DELETE", "/g-1", times=None)
+    assert len(await evict(proxy, EvictGang(gang, "It never started.", False, 600))) == 3
+    assert tuple(read_pod(cluster, name) for name in NAMES) == gang
+
+
 @pytest.mark.parametrize("refused", [("PATCH", "/g-1/status", 1), ("DELETE", r"/g-.$", None)])
 async def test_marks_are_taken_back_if_no_member_has_gone(proxy, cluster, gang, refused):
     method, path, times = refused
