@@ -40,7 +40,8 @@ def test_the_command_for_a_lower_minimum_starts_those_that_fit(cluster):
 
 def test_a_reservation_is_read_from_what_the_scheduler_says(cluster):
     args = {"name": "GangScheduling", "args": {"reserveAfterSeconds": 1}}
-    cluster.add(*nodes(2, cpu="1"), m.pod("old", cpu="1", node="n0"), *gang("g", 2, cpu="1"))
+    old = m.pod("old", cpu="1", node="n0", restartPolicy="Never")
+    cluster.add(*nodes(2, cpu="1"), old, *gang("g", 2, cpu="1"))
     running = Berth(
         cluster, config={"profiles": [{"schedulerName": "berth", "pluginConfig": [args]}]}
     )
@@ -51,3 +52,5 @@ def test_a_reservation_is_read_from_what_the_scheduler_says(cluster):
 
     assert answer["verdict"] == "Reserved"
     assert "kept for the gang g" in answer["cause"]
+    [note] = [each for each in explained(cluster, "g-0")["notes"] if "reservation" in each]
+    assert note.startswith("It has a reservation, which holds n0, n1, where 0 accelerators idle")

@@ -1,5 +1,7 @@
 """Gangs through `berth run`, on a real API server."""
 
+import time
+
 import pytest
 import yaml
 
@@ -109,13 +111,18 @@ def test_two_gangs_that_each_need_most_of_the_cluster_take_turns(cluster):
 
 def test_a_gang_that_has_waited_reserves_room_and_a_metric_says_so(cluster):
     args = {"name": "GangScheduling", "args": {"reserveAfterSeconds": 1}}
-    cluster.add(*nodes(2, cpu="1"), m.pod("old", cpu="1", node="n0"), *gang("g", 2, cpu="1"))
+    old = m.pod("old", cpu="1", node="n0", restartPolicy="Never")
+    cluster.add(*nodes(2, cpu="1", gpu=4), old, *gang("g", 2, cpu="1", gpu=3))
     berth = Berth(
         cluster, config={"profiles": [{"schedulerName": "berth", "pluginConfig": [args]}]}
     )
     eventually(lambda: berth.metric("berth_reserving_gangs", namespace="default"))
     cluster.add(m.pod("small", cpu="1"))
     assert "kept for the gang g" in pending(cluster, "small")
+    assert berth.metric("berth_reserved_idle_accelerators", node="n1") == 3
+    assert 0 < berth.metric("berth_reservation_end_timestamp_seconds") - time.time() <= 600
+    held = "reservation: holding n0, n1, where 6 accelerators idle for it, until 20"
+    eventually(lambda: any(held in event["note"] for event in cluster.events("g-0")))
 
     cluster.delete("Pod", "old", grace=0)
     eventually(lambda: len(placed(cluster, "g")) == 2)
