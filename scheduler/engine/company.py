@@ -5,7 +5,6 @@ from itertools import count, islice
 
 from scheduler.engine.framework import Framework
 from scheduler.model.pod import Pod
-from scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from scheduler.state.cluster import Cluster
 from scheduler.state.column import Column
 from scheduler.state.label_index import PodQuery
@@ -41,13 +40,15 @@ class Company:
 
         `pod` is assumed, and has its node. Its `peers` are bound with it or not at all.
         """
-        plugin = next((p for p in framework.filters if isinstance(p, InterPodAffinity)), None)
+        plugin = framework.pod_affinity
         cluster, affinity = self._cluster, pod.spec.pod_affinity
         if plugin is None or (row := cluster.nodes.rows.get(pod.node_name)) is None:
             return
         if (query := plugin.company_of(pod)) != self._query:
             unbound = filter(None, map(cluster.pods.get, self._unbound))
             self._query, self._matching = query, {p.uid: None for p in unbound if query.matches(p)}
+        if not self._matching:
+            return
         for column in map(cluster.nodes.label, {term.topology_key for term in affinity.required}):
             beside = self._unbound_beside(pod, column, row)
             first = next(beside, None)

@@ -6,17 +6,13 @@ from functools import partial
 from random import Random
 
 from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
+from scheduler.engine.facts import Facts
 from scheduler.engine.failures import park, preempt, refuse
 from scheduler.engine.framework import Framework
 from scheduler.engine.gangs.coordinator import Gangs
 from scheduler.engine.gangs.decision import Decision
 from scheduler.engine.gangs.lone import Holding
-from scheduler.engine.instructions import (
-    SCHEDULER_ERROR,
-    Instruction,
-    MarkUnschedulable,
-)
-from scheduler.engine.intrusions import give_way, note_refills
+from scheduler.engine.instructions import Instruction
 from scheduler.engine.ledger import Ledger
 from scheduler.engine.preemption import Plan
 from scheduler.engine.queue import Waiting
@@ -34,6 +30,7 @@ class Engine:
         self.cluster, self.queue = ledger.cluster, ledger.queue
         self.volume_waits = ledger.volume_waits
         self.gangs = Gangs(ledger, random)
+        self._facts = Facts(ledger, self.gangs)
         ledger.on_take_back = self.gangs.setback
         #: While a gang's decision is paused the cluster shows its trial, so facts wait here.
         self._inbox: list[Callable[[], None]] = []
@@ -54,51 +51,14 @@ class Engine:
 
     def _hear(self, heard: ClusterObject, *, exists: bool) -> None:
         for record, stays in self.cluster.groups.resolve(heard, exists=exists):
-            (self._update if stays else self._delete)(record)
-
-    def _move_members(self) -> bool:
-        """Put a few more pods in the gang that they have come to be in. False if none was left."""
-        keys = self.cluster.groups.keys
-        if not keys.moving:
-            return False
-        for pod in keys.moved():
-            self._update(pod)
-        return True
-
-    def _update(self, record: ClusterObject) -> None:
-        ledger = self._ledger
-        if self.deciding and not self._spoils_the_decision(record, exists=True):
-            self._inbox.append(partial(self._update, record))
-        elif not isinstance(record, Pod):
-            self._changed(record, exists=True)
-        elif record.node_name:
-            self._seen_on_its_node(record)
-        elif record.terminating:
-            self._delete(record)  # The API server binds no such pod, not even by a late Binding.
-        elif waiting := ledger.assumed.get(record.uid):
-            # The watch trails the Binding: the pod has no node only as far as it knows.
-            waiting.pod = record
-            self.gangs.notice(ledger.place(record, ledger.node_of(record.uid)))
-            self.gangs.join(waiting)
-        elif record.spec.scheduler_name in ledger.frameworks:
-            waiting = self._enqueue(record)
-            # The stored nomination is another leader's, until this one has decided for itself.
-            own = self.cluster.nominations.node_of(record.uid)
-            ledger.nominate(record, own if waiting.attempts else record.nominated_node)
-        else:
-            ledger.nominate(record, ledger.others.update(record))
-            if nominee := self.cluster.nominations.get(record.uid):
-                give_way(ledger, nominee)
-
-    def _delete(self, record: ClusterObject) -> None:
-        if self.deciding and not self._spoils_the_decision(record, exists=False):
-            self._inbox.append(partial(self._delete, record))
-            return
-        if isinstance(record, Pod):
-            self._stop_waiting(record)
-            self.gangs.remnants.notice(record, exists=False)
-            self._ledger.evictions.preemptors.pop(record.uid, None)
-        self._changed(record, exists=False)
+            apply, decision = self._facts.update if stays else self._facts.delete, self._decision
+            # If one of its members went or changed, the rest would be bound alone.
+            if decision and isinstance(record, Pod) and decision.is_spoilt_by(record, exists=stays):
+                self.interrupt()
+            if self._decision:
+                self._inbox.append(partial(apply, record))
+            else:
+                apply(record)
 
     def bound(self, uid: str, node_name: str) -> None:
         """The pod is bound, though perhaps by someone else and to another node."""
@@ -114,7 +74,7 @@ class Engine:
 
     def eviction_failed(self, uid: str, message: str) -> None:
         """The victim stays. Its preemptor backs off, and then looks for others first."""
-        self._when_free(partial(self._reprieve, uid, message))
+        self._when_free(partial(self._facts.eviction_failed, uid, message))
 
     def kubelet_rejected(self, uid: str, node_name: str) -> None:
         """A kubelet failed a pod without running it, for a reason that lies with its node."""
@@ -128,7 +88,7 @@ class Engine:
         """No answer to any instruction will come. The watch will show which took effect."""
         self.interrupt()
         for pod in self._ledger.take_all_back():
-            self._enqueue(pod)
+            self._facts.enqueue(pod)
         self.gangs.start_afresh()
         self.queue.start_afresh(self._clock())
         for pod in self.queue:
@@ -158,7 +118,7 @@ class Engine:
         deadline = now + seconds
         if not self._has_stepped:
             self._has_stepped = True
-            while self._move_members():
+            while self._facts.move_members():
                 pass
             self.gangs.resume()
             self._resume_provisioning()
@@ -193,13 +153,6 @@ class Engine:
         else:
             fact()
 
-    def _spoils_the_decision(self, record: ClusterObject, *, exists: bool) -> bool:
-        """Interrupt it if one of its members went or changed, or the rest would be bound alone."""
-        decision = self._decision
-        if decision and isinstance(record, Pod) and decision.is_spoilt_by(record, exists=exists):
-            self.interrupt()
-        return not self.deciding
-
     def _catch_up(self) -> None:
         self._decision = None
         facts, self._inbox = self._inbox, []
@@ -210,8 +163,8 @@ class Engine:
         """When the clock next moves something other than the queue."""
         ledger, gangs = self._ledger, self.gangs
         volumes = self.volume_waits.seconds_until_due(now)
-        timed = ledger.unsent, ledger.others.nominations, gangs.turns, gangs.remnants
-        return min(math.inf if volumes is None else now + volumes, *(each.due for each in timed))
+        due = ledger.unsent.due, ledger.others.nominations.due, gangs.turns.due, gangs.remnants.due
+        return min(math.inf if volumes is None else now + volumes, *due)
 
     def _review(self, now: float) -> bool:
         """Do what `_due` says. Return whether there was anything."""
@@ -242,7 +195,7 @@ class Engine:
     def _advance(self, now: float) -> bool:
         """Decide one pod, or take a gang's decision to its next pause. False if there is none."""
         if self._decision is None:
-            moved = self._move_members()
+            moved = self._facts.move_members()
             if (waiting := self.queue.pop(now)) is None:
                 return moved
             self._charged = now
@@ -300,54 +253,3 @@ class Engine:
             preempt(ledger, waiting, verdict, verdict.plan, started)
         else:
             park(ledger, waiting, verdict, holding, started)
-
-    def _reprieve(self, uid: str, message: str) -> None:
-        ledger = self._ledger
-        if uid not in ledger.evictions.preemptors:
-            return
-        waiting = self.queue.get(ledger.evictions.preemptors[uid])
-        ledger.evictions.reprieve(uid)
-        self.gangs.recount(self.cluster.pods.get(uid))
-        if waiting:
-            waiting.preemptions.eviction_refused(uid)
-            ledger.nominate(waiting.pod, "")
-            self.queue.back_off(waiting, self._clock())
-            ledger.outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message))
-            self.gangs.setback(waiting.pod.uid)
-
-    def _enqueue(self, pod: Pod) -> Waiting:
-        waiting = self.queue.update(pod, self._clock())
-        self.cluster.expect(pod)
-        self.gangs.join(waiting)
-        return waiting
-
-    def _seen_on_its_node(self, pod: Pod) -> None:
-        ledger = self._ledger
-        if self.queue.get(pod.uid):  # A standby sees the leader's work this way.
-            ledger.admissions.sent(pod.uid)
-        ledger.admissions.notice(pod)
-        if pod.uid in ledger.assumed:
-            ledger.confirm(pod.uid, pod.node_name)
-        change = ledger.place(pod, pod.node_name)
-        self._stop_waiting(pod)
-        self.gangs.remnants.notice(pod, exists=True)
-        if change is None:
-            return
-        ledger.others.notice(change)
-        self.gangs.notice(change)
-        if change.old is None:
-            give_way(ledger, pod)
-            if pod.spec.scheduler_name not in ledger.frameworks:
-                note_refills(ledger, pod)
-
-    def _stop_waiting(self, pod: Pod) -> None:
-        self.gangs.leave(pod.uid)
-        self._ledger.stop_waiting(pod)
-        self._ledger.others.remove(pod)
-
-    def _changed(self, record: ClusterObject, *, exists: bool) -> None:
-        change = self.cluster.update(record) if exists else self.cluster.delete(record)
-        self._ledger.wake(change)
-        self._ledger.others.notice(change)
-        self.volume_waits.notice(record)
-        self.gangs.notice(change)

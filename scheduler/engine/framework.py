@@ -9,6 +9,7 @@ from scheduler.engine.evaluation import Evaluation
 from scheduler.model.config.settings import Profile
 from scheduler.model.pod import Pod
 from scheduler.plugins.accelerator_packing import AcceleratorPacking
+from scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from scheduler.plugins.plugin import Filter, Scorer
 from scheduler.plugins.registry import PLUGINS
 from scheduler.plugins.unevaluated import UnevaluatedFields
@@ -26,6 +27,7 @@ class Framework:
             UnevaluatedFields(profile, cluster),
             *(cast("Filter", PLUGINS[name](profile, cluster)) for name in profile.filters),
         ]
+        self.pod_affinity = next((p for p in self.filters if isinstance(p, InterPodAffinity)), None)
         self._volume_binding = next((p for p in self.filters if isinstance(p, VolumeBinding)), None)
         self._scorers = [
             (cast("Scorer", PLUGINS[name](profile, cluster)), weight)

@@ -64,7 +64,7 @@ class Timers(Generic[_T]):
     @property
     def due(self) -> float:
         """When the first is. Infinite if there is none."""
-        first = self._heap.first()
+        first = self._heap.first() if self._times else None
         return math.inf if first is None else self._times[first]
 
     def set(self, item: _T, due: float) -> None:

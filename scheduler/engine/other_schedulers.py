@@ -71,13 +71,15 @@ class OtherSchedulers:
             self.nominations.set(pod.uid, now + self._longest_nomination)
         return pod.nominated_node if pod.uid in self.nominations else ""
 
-    def remove(self, pod: Pod) -> None:
-        """The pod is bound, or gone."""
-        if (key := self._shape_of.get(pod.uid)) is not None:
-            if pod.node_name:  # Its scheduler is at work, and the next may follow.
-                self._shapes[key].stirred = self._stirred = self._cluster.clock()
-            self._unfile(pod.uid)
-            self._stop_counting_nomination(pod.uid)
+    def remove(self, pod: Pod) -> bool:
+        """The pod is bound, or gone. Return whether it was waiting."""
+        if (key := self._shape_of.get(pod.uid)) is None:
+            return False
+        if pod.node_name:  # Its scheduler is at work, and the next may follow.
+            self._shapes[key].stirred = self._stirred = self._cluster.clock()
+        self._unfile(pod.uid)
+        self._stop_counting_nomination(pod.uid)
+        return True
 
     def notice(self, change: Change | None) -> None:
         """A fact changed the cluster, and the other schedulers hear of it at the same time."""

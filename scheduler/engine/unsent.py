@@ -118,8 +118,9 @@ class Unsent:
                 self._timers.set(batch, due)
                 return
         self._close(batch)
-        together = tuple(batch.nodes) if len(batch.nodes) > 1 else ()
-        self._send(replace(bind, together=together) for bind in batch.ready)
+        if len(together := tuple(batch.nodes)) > 1:
+            batch.ready = [replace(bind, together=together) for bind in batch.ready]
+        self._send(batch.ready)
 
     def _company_of(self, batch: _Batch) -> Iterator[str]:
         for bind in batch.ready:

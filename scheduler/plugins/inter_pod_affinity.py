@@ -166,10 +166,8 @@ class InterPodAffinity(Filter, Scorer):
         # Its labels matter only through the objections to it that stand now: one that comes
         # later cannot be what it waits for.
         held = [rule for each in self._objections_to(pod).values() for _, rule, _ in each]
-        objects = cache(partial(self._objects, pod=pod))
-        nominees = [
-            n.uid for n in self.cluster.nominations.in_full.values() if objects(n.spec.pod_affinity)
-        ]
+        in_full = self.cluster.nominations.in_full.values()
+        nominees = [n.uid for n in in_full if self._objects(n.spec.pod_affinity, pod)]
         # A part is shared by terms with different exceptions, so it does not say whose they are.
         if len(held) + len(nominees) > _FEW_OBJECTIONS or not all(
             isinstance(each, HeldTerm) and each.form is not Form.PART for each in held

@@ -95,7 +95,7 @@ class Gangs:
 
     def recount(self, record: Pod | GroupRecord | None) -> None:
         """The record has begun or ceased to count for its gang, if it has one."""
-        for key in self._cluster.groups.concerned_by(record):
+        for key in self._cluster.groups.concerned_by(record) if self._rosters else ():
             if roster := self._rosters.get(key):
                 roster.review_urgency()
                 self._wake(key)

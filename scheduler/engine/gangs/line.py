@@ -36,6 +36,10 @@ class Line:
     def __len__(self) -> int:
         return len(self._waiting)
 
+    @property
+    def knows_anyone(self) -> bool:
+        return bool(self._tried or self._waiting)
+
     def join(self, claimant: Claimant, namespace: str, priority: int, born: float) -> None:
         self._waiting.push(claimant, namespace, (-priority, self._tried.get(claimant, born)))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from scheduler.engine.gangs.decision import Decision
@@ -13,6 +14,9 @@ from scheduler.model.config.settings import GangArgs
 from scheduler.model.groups import GroupKey, Membership
 from scheduler.model.pod import Pod, total_requests
 from scheduler.model.resources import PODS
+
+#: Urgency is reviewed for every fact about a gang, so it cannot ask each member.
+_HEARD_FOR_URGENCY = 16
 
 
 class Told(NamedTuple):
@@ -105,7 +109,7 @@ class Roster:
         """A gang that runs and lacks a member goes first, since it idles all that it holds."""
         urgent = False
         if self.key in self._ledger.cluster.groups.placed and (member := self.spokesman()):
-            glance = self.glance()
+            glance = self.glance(_HEARD_FOR_URGENCY)
             urgent = bool(glance.readable and glance.missing and glance.lowest_placed is not None)
             urgent = urgent and (however_small or self._urgent or self.holds_as_much_as([member]))
         self.set_urgent(urgent=urgent)
@@ -119,10 +123,13 @@ class Roster:
     def gang(self) -> Gang:
         return Gang.of(self._ledger.cluster, list(self._pending(self.members)))
 
-    def glance(self) -> Gang:
-        """Like `gang`, with a mere sample in `waiting`, so that a large one costs no more."""
+    def glance(self, most: int | None = None) -> Gang:
+        """Like `gang`, with a mere sample in `waiting`, so that a large one costs no more.
+
+        With `most`, it hears only so many of the members' different labels and owners.
+        """
         samples = (next(self._pending(alike), None) for alike in self._alike.values())
-        return Gang.of(self._ledger.cluster, list(filter(None, samples)))
+        return Gang.of(self._ledger.cluster, list(islice(filter(None, samples), most)))
 
     def surely_awaits(self, glance: Gang) -> str | None:
         """`Gang.what_it_awaits`, where that takes no count. Assumed members can hide it."""

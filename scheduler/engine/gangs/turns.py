@@ -103,8 +103,9 @@ class Turns:
 
     def forget(self, claimant: Claimant, *, served: bool = False) -> None:
         """It has started, or is gone."""
-        self.withdraw(claimant, served=served)
-        self._line.forget(claimant)
+        if self.current or self._line.knows_anyone:
+            self.withdraw(claimant, served=served)
+            self._line.forget(claimant)
 
     def notice_for(self, pod: Pod) -> str:
         """A sentence for a pod that would fit on a reserved node. Otherwise empty."""
