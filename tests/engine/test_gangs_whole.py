@@ -76,9 +76,9 @@ def test_a_gang_whose_rest_no_longer_fit_is_undone_only_if_nothing_is_lost(owner
 @pytest.mark.parametrize(("holds", "first"), [(8, "missing"), (None, "older")])
 def test_a_running_gangs_missing_member_goes_before_its_equals(holds, first):
     rig = Rig(*nodes(1, gpu=8), m.pod("other", node="n0", gpu=8 - (holds or 0)))
-    rig.update(m.pod("older", gpu=8, metadata={"creationTimestamp": at(1)}))
-    rig.step(after=5)
     rig.update(m.pod("running", node="n0", gpu=holds, labels=m.member_of("g", 2)))
+    rig.update(m.pod("older", gpu=8, metadata={"creationTimestamp": at(1)}))
+    assert not placed(rig, after=5)
     rig.update(member("missing", None, 2, metadata={"creationTimestamp": at(9)}))
     rig.step(after=5)
     rig.update(m.node("back", gpu=8))
