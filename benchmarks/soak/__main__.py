@@ -17,7 +17,7 @@ from benchmarks.soak.referee import Referee, left_waiting
 from benchmarks.soak.replicas import Replicas
 from benchmarks.soak.tenant import Tenant
 from scheduler.sandbox.control_plane import ControlPlane
-from tests.support.cluster import Cluster
+from tests.support.cluster import Cluster, condition
 
 #: Seconds within which 99% of the ordinary pods that fit must be bound.
 _P99 = 3.0
@@ -44,7 +44,8 @@ class Threads:
             try:
                 function(*arguments)
             except Exception:
-                self.faults.append(f"{function.__qualname__} broke: {traceback.format_exc()}")
+                where = traceback.format_exc(chain=False)
+                self.faults.append(f"{function.__qualname__} broke: {where}")
 
         thread = threading.Thread(target=run, daemon=True)
         thread.start()
@@ -125,7 +126,9 @@ def judge_what_is_left(cluster, referee, replicas):
         replicas.sample_for(1)
     waiting, fitting = left_waiting(cluster)
     print(f"At the end {len(waiting)} of Berth's pods wait, of which {len(fitting)} fit")
-    yield from (f"{pod['metadata']['name']} fits, but waits" for pod in fitting)
+    for pod, node in fitting:
+        why = condition(pod, "PodScheduled").get("message")
+        yield f"{pod['metadata']['name']} (priority {pod['spec']['priority']}) fits {node}: {why}"
 
 
 def soak(cluster, options):

@@ -44,7 +44,7 @@ class Probes:
             self._cluster.create(m.pod(name, namespace=NAMESPACE, labels=labels, cpu="1m", **asks))
             self.creations.append(time.monotonic() - started)
             while not self._done.empty():
-                self._delete(self._done.get())
+                delete_if_there(self._cluster, "Pod", self._done.get(), NAMESPACE)
             if stop.wait(started + _INTERVAL - time.monotonic()):
                 return
 
@@ -68,10 +68,11 @@ class Probes:
             self._bound[name] = time.monotonic()
             self._done.put(name)
 
-    def _delete(self, name):
-        """Unless it was preempted, or went with its node."""
-        try:
-            self._cluster.delete("Pod", name, NAMESPACE, grace=0)
-        except ApiError as error:
-            if error.status != 404:
-                raise
+
+def delete_if_there(client, kind, name, namespace):
+    """A pod may have been preempted, or have gone with its node."""
+    try:
+        client.delete(kind, name, namespace, grace=0)
+    except ApiError as error:
+        if error.status != 404:
+            raise

@@ -122,9 +122,10 @@ def _about(pod, what):
 
 
 def left_waiting(cluster):
-    """Return Berth's lone pods that have no node, and those that fit on one, if need be by force.
+    """Return Berth's lone pods that have no node, and each that fits on one, with that node.
 
-    Only Berth's own lone pods count as victims, since it may rightly give up on others.
+    It may fit by evicting Berth's own lone pods, unless Berth has said that it stopped evicting
+    for it because kube-scheduler took the room.
     """
     nodes = {node["metadata"]["name"]: node for node in cluster.list("Node")}
     pods = cluster.list("Pod", fields="status.phase!=Succeeded,status.phase!=Failed")
@@ -132,15 +133,17 @@ def left_waiting(cluster):
     placed = {pod["metadata"]["uid"]: pod for pod in pods if pod["spec"].get("nodeName")}
     waiting = [pod for pod in pods if pod["metadata"]["uid"] not in placed and _is_lone(pod)]
     one_an_app = {labels(pod)["app"]: pod for pod in waiting}
-    fits = {app for app, pod in one_an_app.items() if _fits(pod, nodes, placed)}
-    return waiting, [pod for pod in waiting if labels(pod)["app"] in fits]
+    homes = {app: _home(pod, nodes, placed) for app, pod in one_an_app.items()}
+    return waiting, [(pod, node) for pod in waiting if (node := homes[labels(pod)["app"]])]
 
 
 def _is_lone(pod):
     return _is_berths(pod) and m.GROUP not in labels(pod)
 
 
-def _fits(pod, nodes, placed):
+def _home(pod, nodes, placed):
+    gave_up = "preemption: stopped" in condition(pod, "PodScheduled").get("message", "")
+
     def without_victims(node):
         return {
             uid: other
@@ -148,6 +151,8 @@ def _fits(pod, nodes, placed):
             if other["spec"]["nodeName"] != node
             or other["spec"]["priority"] >= pod["spec"]["priority"]
             or not _is_lone(other)
+            or gave_up
         }
 
-    return any(not any(Oracle(nodes, without_victims(n)).broken_rules(pod, n)) for n in nodes)
+    homes = (n for n in nodes if not any(Oracle(nodes, without_victims(n)).broken_rules(pod, n)))
+    return next(homes, None)

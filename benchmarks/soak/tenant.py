@@ -9,7 +9,7 @@ from collections import Counter
 from itertools import count, cycle
 
 from benchmarks.soak.churn import OTHER, SCAVENGER
-from benchmarks.soak.probes import ON_SPARE, SPARE_NODES
+from benchmarks.soak.probes import ON_SPARE, SPARE_NODES, delete_if_there
 from scheduler.sandbox.client import ApiError
 from tests.support import heavy
 from tests.support import manifests as m
@@ -31,7 +31,6 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 #: Seconds. It stays well within what the API server can store while sharing two cores.
 _BETWEEN_OBJECTS = 0.02
 _STANDS_FOR = 15
-_PASSING = {"passing": "yes"}
 
 
 class Tenant:
@@ -53,10 +52,13 @@ class Tenant:
         self._submit(self._lasting(), stop)
         acts = self.huge_pods, self.chained_gang, self.huge_preemptors, self.crowd_under_budgets
         for act in cycle(acts):
-            if self._submit(act(), stop, _PASSING):
+            created = self._submit(act(), stop)
+            if not stop.is_set():
                 self.done[act.__name__.replace("_", " ")] += 1
             stop.wait(_STANDS_FOR * self._scale)
-            self._clear("passing")
+            # One by one, since the API server would not delete so many within one request's time.
+            for kind, name in reversed(created):
+                delete_if_there(self._client, kind, name, NAMESPACE)
             if stop.is_set():
                 return
 
@@ -143,32 +145,16 @@ class Tenant:
     def _scaled(self, number):
         return max(2, round(number * self._scale))
 
-    def _submit(self, manifests, stop, labels=()):
-        """Return whether it got to the end."""
+    def _submit(self, manifests, stop):
+        """Return the kind and name of each that it created before it was stopped."""
+        created = []
         for manifest in manifests:
-            metadata = manifest["metadata"]
-            metadata["labels"] = metadata.get("labels", {}) | dict(labels)
             started = time.monotonic()
             self._client.create(manifest)
+            created.append((manifest["kind"], manifest["metadata"]["name"]))
             if stop.wait(started + _BETWEEN_OBJECTS - time.monotonic()):
-                return False
-        return True
-
-    def _clear(self, label):
-        for kind in ("PodDisruptionBudget", "Pod"):
-            path = f"{self._client.path(kind, '', NAMESPACE)}?labelSelector={label}"
-            while not self._delete_all(path):
-                pass
-
-    def _delete_all(self, path):
-        """Return false if the server ran out of time, with only some deleted."""
-        try:
-            self._client.request("DELETE", path, {"gracePeriodSeconds": 0})
-        except ApiError as error:
-            if error.status != 504:
-                raise
-            return False
-        return True
+                break
+        return created
 
     def _may_edit(self):
         """The role `edit` gets its rules from a controller, a moment after the start."""

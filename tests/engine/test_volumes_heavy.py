@@ -1,6 +1,5 @@
 """Very many volumes, and huge selectors, cost work in proportion to their size at most."""
 
-import sys
 from random import Random
 
 import pytest
@@ -11,25 +10,13 @@ from tests.support import volumes as v
 from tests.support.engine import Rig
 from tests.support.gangs import nodes
 from tests.support.manifests import record
+from tests.support.work import lines_run
 
 LOCAL = v.storage_class("local")
 
 
-def lines_run(action, *arguments):
-    """A measure of work that does not depend on the machine."""
-    count, before = 0, sys.gettrace()
-
-    def trace(*_):
-        nonlocal count
-        count += 1
-        return trace
-
-    sys.settrace(trace)
-    try:
-        action(*arguments)
-    finally:
-        sys.settrace(before)
-    return count
+def lines_of(action, *arguments):
+    return lines_run(action, *arguments)[0]
 
 
 def names(count):
@@ -38,24 +25,24 @@ def names(count):
 
 def a_running_pods_claims_arrive(count):
     rig = Rig(m.node("n"), LOCAL, v.pod("p", *names(count), node="n"))
-    return lines_run(rig.update, *(o for name in names(count) for o in v.bound_pair(name)))
+    return lines_of(rig.update, *(o for name in names(count) for o in v.bound_pair(name)))
 
 
 def their_class_arrives(count):
     rig = Rig(m.node("n"), *map(v.claim, names(count)), v.pod("p", *names(count), node="n"))
-    return lines_run(rig.update, LOCAL)
+    return lines_of(rig.update, LOCAL)
 
 
 def pods_on_one_node_share_a_volume(count):
     rig = Rig(m.node("n"), *v.bound_pair("shared"))
-    return lines_run(rig.update, *(v.pod(name, "shared", node="n") for name in names(count)))
+    return lines_of(rig.update, *(v.pod(name, "shared", node="n") for name in names(count)))
 
 
 def claims_choose_among_local_and_shared_volumes(count):
     local = [v.volume(f"local-{name}", node="n0") for name in names(count)]
     shared = [v.volume(f"shared-{name}", size="2Gi") for name in names(count)]
     pod = v.pod("p", *names(count))
-    return lines_run(Rig(*nodes(2), LOCAL, *local, *shared, *map(v.claim, names(count)), pod).step)
+    return lines_of(Rig(*nodes(2), LOCAL, *local, *shared, *map(v.claim, names(count)), pod).step)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +62,7 @@ def test_a_pod_with_too_many_disks_is_put_to_no_volume_filter():
     def work(count):
         disks = ({"awsElasticBlockStore": {"volumeID": name}} for name in names(count))
         rig, pod = Rig(*nodes(2)), record(v.pod("p", *disks))
-        return lines_run(rig.engine.framework_for(pod).filter, pod)
+        return lines_of(rig.engine.framework_for(pod).filter, pod)
 
     assert work(3000) == work(300)
 
@@ -114,7 +101,7 @@ def test_labels_that_no_volume_has_cost_nothing_for_each_volume():
         claim = selecting(*(m.expression(key, "DoesNotExist") for key in names(30)))
         rig = Rig(*nodes(1), LOCAL, *map(v.volume, names(volumes)), claim)
         pod = record(v.pod("p", "data"))
-        return lines_run(rig.engine.framework_for(pod).filter, pod)
+        return lines_of(rig.engine.framework_for(pod).filter, pod)
 
     assert work(200) == work(20)
 
