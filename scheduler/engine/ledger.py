@@ -1,5 +1,6 @@
 """What the engine has decided and the API server does not show yet, and the way to undo each."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
@@ -104,7 +105,10 @@ class Ledger:
                 self.queue.back_off(waiting, attempt.started)
 
     def _send(self, binds: Iterable[Bind]) -> None:
-        self.outbox += binds
+        """With each pod's latest record, since a Binding names the version of its pod."""
+        for bind in binds:
+            pod = self.assumed[bind.pod.uid].pod
+            self.outbox.append(bind if pod is bind.pod else dataclasses.replace(bind, pod=pod))
 
     def withdraw_from_batch(self, uid: str) -> None:
         """The pod left its gang. If no Binding is sent yet, the others must not go without it."""

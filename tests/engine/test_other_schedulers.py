@@ -38,6 +38,14 @@ def test_a_pod_that_its_scheduler_never_places_delays_berth_by_a_second():
     assert rig.step(after=1) == [("ours", "n0")]
 
 
+def test_a_binding_that_was_held_names_the_pods_latest_version():
+    rig = freed_while_both_wait(m.pod("ours", gpu=8))
+    assert rig.step() == []
+    rig.update(m.pod("ours", gpu=8, metadata={"resourceVersion": "7"}))
+    rig.now += 1
+    assert [bind.pod.resource_version for bind in rig.engine.step(1)] == ["7"]
+
+
 def test_a_stream_of_such_pods_delays_berth_by_two():
     rig = freed_while_both_wait(m.pod("ours", gpu=8))
     for index in range(4):
