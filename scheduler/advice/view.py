@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from scheduler.advice.preemptions import history_of
 from scheduler.advice.snapshot import Json, Manifest, Snapshot
 from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
 from scheduler.engine.evaluation import Evaluation
@@ -118,4 +119,4 @@ class ClusterView:
 
     def decide(self, pod: Pod) -> Fits | DoesNotFit:
         """A whole attempt, with its search for victims. Ties fall the same way each time."""
-        return run_cycle(self.framework_for(pod), pod, Random(0))
+        return run_cycle(self.framework_for(pod), pod, Random(0), history=history_of([pod]))

@@ -58,11 +58,16 @@ class RunningGangs:
         self.permitted = self._harmless.copy()
         self.permitted[slots[breakable[gangs]]] = True
 
-    def stakes(self, alone: Stakes) -> Stakes:
-        """What each eviction costs, given that a member that is needed takes its gang with it."""
+    def stakes(self, alone: Stakes, *, by_node: bool) -> Stakes:
+        """What each eviction costs, given that a member that is needed takes its gang with it.
+
+        `by_node` counts only what the gang has on the member's node.
+        """
         slots, gangs = self._slots[self._vital], self._gangs[self._vital]
         priority, pods = alone.priority.copy(), np.ones(len(alone.priority))
         priority[slots], pods[slots] = self._ranks[gangs], self._sizes[gangs]
+        if by_node:
+            return alone._replace(priority=priority)
         units = np.arange(len(pods))
         units[slots] = len(pods) + gangs
         if (accelerators := alone.accelerators) is not None:

@@ -163,7 +163,7 @@ class Engine:
         """When the clock next moves something other than the queue."""
         ledger, gangs = self._ledger, self.gangs
         volumes = self.volume_waits.seconds_until_due(now)
-        due = ledger.unsent.due, ledger.others.nominations.due, gangs.turns.due, gangs.remnants.due
+        due = ledger.unsent.due, ledger.others.nominations.due, gangs.due
         return min(math.inf if volumes is None else now + volumes, *due)
 
     def _review(self, now: float) -> bool:
@@ -176,8 +176,7 @@ class Engine:
         for uid in ledger.others.nominations.expired(now):
             if nominee := self.cluster.nominations.get(uid):
                 ledger.nominate(nominee, "")
-        self.gangs.turns.review(now)
-        self.gangs.remnants.review(now)
+        self.gangs.review(now)
         return True
 
     def _resume_provisioning(self) -> None:
@@ -229,7 +228,7 @@ class Engine:
         self.queue.shares.spend(namespace, self._charged - since, self._charged, placed=placed)
 
     def _attempt(self, waiting: Waiting, started: float) -> None:
-        pod, ledger, turns = waiting.pod, self._ledger, self.gangs.turns
+        pod, ledger, reservations = waiting.pod, self._ledger, self.gangs.reservations
         if pod.spec.refusal:
             refuse(ledger, waiting, started)
             return
@@ -241,15 +240,15 @@ class Engine:
             if isinstance(verdict, DoesNotFit) and not isinstance(verdict.plan, Plan):
                 holding = self.gangs.reserve_alone(waiting)
         except Exception as error:  # Whatever is wrong with this pod must not stop the others.
-            turns.withdraw(pod.uid)
+            reservations.withdraw(pod.uid)
             ledger.attempt_failed(waiting, error, started)
             return
         if isinstance(verdict, Fits):
-            turns.forget(pod.uid, served=True)
+            reservations.forget(pod.uid, served=True)
             attempt = waiting.attempt(started, verdict.filtered, self._clock())
             ledger.assume(waiting, verdict.node_name, verdict.volumes, attempt)
         elif isinstance(verdict.plan, Plan):
-            turns.withdraw(pod.uid, served=True)
+            reservations.withdraw(pod.uid, served=True)
             preempt(ledger, waiting, verdict, verdict.plan, started)
         else:
             park(ledger, waiting, verdict, holding, started)

@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 
 from scheduler.engine.evaluation import Evaluation
+from scheduler.engine.other_schedulers import OtherSchedulers
 from scheduler.model.config.settings import Profile
 from scheduler.model.pod import Pod
 from scheduler.plugins.accelerator_packing import AcceleratorPacking
@@ -20,9 +21,13 @@ from scheduler.state.vectors import Indexes, Scores
 
 
 class Framework:
-    def __init__(self, profile: Profile, cluster: Cluster) -> None:
+    def __init__(
+        self, profile: Profile, cluster: Cluster, others: OtherSchedulers | None = None
+    ) -> None:
         self.profile = profile
         self.cluster = cluster
+        #: Only a running engine follows the pods that wait for other schedulers.
+        self.others = others
         self.filters: list[Filter] = [
             UnevaluatedFields(profile, cluster),
             *(cast("Filter", PLUGINS[name](profile, cluster)) for name in profile.filters),

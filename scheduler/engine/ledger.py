@@ -46,8 +46,10 @@ class Ledger:
         self.queue = SchedulingQueue(
             configuration.pod_initial_backoff, configuration.pod_max_backoff
         )
+        grace = max((profile.max_grace_period for profile in configuration.profiles), default=0)
+        self.others = OtherSchedulers(self.cluster, longest_nomination=grace)
         self.frameworks = {
-            profile.scheduler_name: Framework(profile, self.cluster)
+            profile.scheduler_name: Framework(profile, self.cluster, self.others)
             for profile in configuration.profiles
         }
         self.volume_waits = VolumeWaits(self.cluster, self.wake)
@@ -63,8 +65,6 @@ class Ledger:
         self.changes = 0
         #: How many assumed pods have been taken back.
         self.taken_back = 0
-        grace = max((profile.max_grace_period for profile in configuration.profiles), default=0)
-        self.others = OtherSchedulers(self.cluster, longest_nomination=grace)
         self._company = Company(self.cluster)
         self.unsent = Unsent(
             self.cluster, self.framework_for, self._company, self.others, self._send

@@ -7,16 +7,19 @@ the two pods. The others cannot see what Berth is about to do, so Berth lets the
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from heapq import nlargest
 
 from scheduler.engine.heap import Timers
+from scheduler.engine.instructions import UNSCHEDULABLE
 from scheduler.model.pod import Pod, PodSpec, total_requests
 from scheduler.model.taints import repels
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.cluster import Cluster
 
-#: Seconds that another scheduler gets to bind a pod that has just come, or just got room.
-_MOMENT = 1.0
+#: Seconds that another scheduler gets to bind a pod that has just come, or just got room. It is
+#: more than the second after which the Job controller replaces a pod that has ended.
+_MOMENT = 1.5
 #: Pods that end together free a node piece by piece. Seconds to wait for the next piece.
 _SETTLING = 0.25
 #: The longest that one Binding waits, however busy the other schedulers are.
@@ -33,6 +36,8 @@ class _Shape:
     count: int = 0
     #: When the last of them came, or was bound.
     stirred: float = 0.0
+    #: Those that their scheduler has tried, and that want nothing but room, by UID.
+    short_of_room: dict[str, Pod] = field(default_factory=dict)
 
 
 class OtherSchedulers:
@@ -63,6 +68,8 @@ class OtherSchedulers:
                 shape = self._shapes.setdefault(key, _Shape(pod))
                 shape.count += 1
                 shape.stirred = self._stirred = now
+        if key and _wants_only_room(pod):
+            self._shapes[key].short_of_room[pod.uid] = pod
         if not (key and pod.nominated_node) or spec.refusal:
             self._stop_counting_nomination(pod.uid)
             return ""
@@ -91,6 +98,11 @@ class OtherSchedulers:
             case PodChange(was, now) if was and was.node_name in self._cluster.nodes.rows:
                 if now is None or now.spec.requests != was.spec.requests:
                     self._freed[was.node_name] = self._cluster.clock()
+
+    def short_of_room(self, most: int) -> list[tuple[Pod, int]]:
+        """One pod of each of the commonest shapes that would take any room, and their number."""
+        crowds = nlargest(most, (shape.short_of_room for shape in self._shapes.values()), key=len)
+        return [(next(iter(pods.values())), len(pods)) for pods in crowds if pods]
 
     def quiet_at(self, node_name: str, unsent: Sequence[Pod]) -> float:
         """When the others will have had their chance at the room that these assumed pods took."""
@@ -126,9 +138,22 @@ class OtherSchedulers:
     def _unfile(self, uid: str) -> None:
         if (key := self._shape_of.pop(uid, None)) is not None:
             self._shapes[key].count -= 1
+            self._shapes[key].short_of_room.pop(uid, None)
             if not self._shapes[key].count:
                 del self._shapes[key]
 
     def _stop_counting_nomination(self, uid: str) -> None:
         if self._nominated.pop(uid, None):
             self.nominations.discard(uid)
+
+
+def _wants_only_room(pod: Pod) -> bool:
+    spec, said = pod.spec, pod.scheduled_condition
+    if said is None or said.reason != UNSCHEDULABLE or spec.size > _MOST_RULES:
+        return False
+    rules = (
+        spec.pod_affinity.required,
+        spec.pod_affinity.forbidden,
+        [c for c in spec.spread if c.hard],
+    )
+    return not any((*rules, spec.host_ports, spec.mounts.claims, spec.unevaluated))

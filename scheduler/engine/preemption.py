@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scheduler.engine.backlog import refilled_nodes
 from scheduler.engine.casualties import RunningGangs
 from scheduler.engine.evictions import going_soon, overdue
 from scheduler.engine.framework import Framework
@@ -51,6 +52,13 @@ _OVER_BUDGET = NoPlan(
     "found no way to make room that would not violate a PodDisruptionBudget", CHARGE_SECONDS
 )
 _GANGS_STAY = NoPlan("found no way to make room that would not break a gang that must stay", 30.0)
+#: How the reasons begin that depend on more than the cluster shows.
+PAUSED, STOPPED = "paused", "stopped, since another scheduler"
+_WHAT_WOULD_HELP = (
+    "the room that evictions make. Give that scheduler's pods to Berth too, or keep them off these "
+    "nodes with a taint"
+)
+_BACKLOG = NoPlan(f"{STOPPED} has pods waiting that would fill {_WHAT_WOULD_HELP}", 30.0)
 
 
 def evictable_below(cluster: Cluster, priority: float, history: History) -> Mask:
@@ -67,13 +75,9 @@ def evictable_below(cluster: Cluster, priority: float, history: History) -> Mask
 def held_off(history: History, now: float) -> NoPlan | None:
     """Why a preemptor that has evicted in vain may not evict whom it likes, if it may not."""
     if now < history.truce_until:
-        return NoPlan(
-            "stopped, since another scheduler keeps filling the room that evictions make. Give "
-            "that scheduler's pods to Berth too, or keep them off these nodes with a taint",
-            history.truce_until - now,
-        )
+        return NoPlan(f"{STOPPED} keeps filling {_WHAT_WOULD_HELP}", history.truce_until - now)
     if now < history.paused_until:
-        why = "paused, since this pod could not be bound after it last evicted others"
+        why = f"{PAUSED}, since this pod could not be bound after it last evicted others"
         return NoPlan(why, history.paused_until - now)
     return None
 
@@ -82,8 +86,16 @@ class Preemption:
     """The search for one pod. `rivals` are as in `Framework.rivals_of`."""
 
     def __init__(
-        self, framework: Framework, pod: Pod, rivals: Sequence[Pod], random: Random
+        self,
+        framework: Framework,
+        pod: Pod,
+        rivals: Sequence[Pod],
+        random: Random,
+        *,
+        for_many: bool = False,
     ) -> None:
+        """`for_many` takes it that other members will use what a victim gang frees elsewhere."""
+        self._for_many = for_many
         self._framework, self._cluster = framework, framework.cluster
         self._pod, self._rivals, self._random = pod, rivals, random
         profile, columns = framework.profile, framework.cluster.pods.columns
@@ -93,10 +105,14 @@ class Preemption:
             accelerators_held(profile, self._cluster),
             free=going_soon(self._cluster, profile.max_grace_period),
             slow=columns.grace_period > profile.max_grace_period,
+            beside_replicas=framework.packing.with_all_replicas(pod) if framework.packing else None,
         )
         self._confirmed: tuple[VictimTable, Indexes] | None = None
         self._filter_work = _FILTER_WORK + sum(each.spec.size for each in (pod, *rivals))
         self._work = 0
+        #: The nodes where room would stay free, and whether another would have done.
+        self._open: Mask = self._cluster.nodes.present
+        self._passed_over = False
 
     def plan(self, nominated_node: str, history: History, below: float = math.inf) -> Plan | NoPlan:
         """Victims rank lower than the pod's priority, and lower than `below`."""
@@ -116,11 +132,14 @@ class Preemption:
             leaving = willing & columns.preempted & (columns.rows == row)
             if isinstance(plan := self._search(leaving), Plan):
                 return plan
+        if self._framework.others:
+            self._open = ~refilled_nodes(self._framework, self._pod)
         if self._framework.profile.gangs and cluster.groups.placed:
-            return self._search_among_gangs(
-                RunningGangs(cluster, self._pod, willing, below), evictable
-            )
-        return self._search(evictable)
+            gangs = RunningGangs(cluster, self._pod, willing, below)
+            plan = self._search_among_gangs(gangs, evictable)
+        else:
+            plan = self._search(evictable)
+        return _BACKLOG if isinstance(plan, NoPlan) and self._passed_over else plan
 
     def runners_up(self) -> Iterator[Plan]:
         """After `plan`: others as good on other nodes, by the sums alone, that touch no gang.
@@ -136,7 +155,7 @@ class Preemption:
                 yield Plan(cluster.nodes.by_row[row].name, victims)
 
     def _search_among_gangs(self, gangs: RunningGangs, evictable: Mask) -> Plan | NoPlan:
-        self._stakes = gangs.stakes(self._stakes)
+        self._stakes = gangs.stakes(self._stakes, by_node=self._for_many)
         for _ in range(_MOST_GANGS_RULED_OUT):
             if isinstance(plan := self._search(gangs.permitted), NoPlan):
                 break
@@ -190,7 +209,8 @@ class Preemption:
             with Trial(cluster) as trial:
                 trial.land(landed)
                 reliefs += self._narrow(hopeful, slots, rows)
-        if not hopeful.any():
+        self._passed_over |= bool((hopeful & ~self._open).any())
+        if not (hopeful := hopeful & self._open).any():
             return _USELESS
         binding = [relief for relief in reliefs if (relief.excess[hopeful] > 0).any()]
         coverage = cluster.budgets.coverage(cluster.clock(), strict=self._strict)

@@ -27,6 +27,8 @@ class Stakes(NamedTuple):
     #: The pods that are about to go anyway, and those whose grace period would have to be cut.
     free: Mask
     slow: Mask
+    #: By node, whether the preemptor's fellow replicas are all there. None where no node is such.
+    beside_replicas: Vector | None = None
     #: A number that pods share if they can only go together, and how many go then.
     gangs: tuple[Indexes, Vector] | None = None
 
@@ -138,6 +140,7 @@ class VictimTable:
             per_node((priority + 2**31) * pods),
             per_node(pods),
             per_node(columns.pinned[slots]),
+            np.zeros(self._size) if stakes.beside_replicas is None else stakes.beside_replicas,
             per_node(stakes.slow[slots]),
             -earliest,
         )

@@ -116,6 +116,8 @@ class Recorder:
                 f"Preempted by pod {cause.uid} on node {victim.node_name}: its priority is "
                 f"{_priority(cause)}, and this pod's is {_priority(victim)}"
             )
+            if victim.spec.priority >= cause.spec.priority:
+                note += ", but its gang ranks as the least important member that it needs"
         subject = _Subject.of(victim)._replace(reporter=reporter)
         self._record(subject, _PREEMPTED, note)
         self.forget(victim)

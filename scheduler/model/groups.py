@@ -165,6 +165,8 @@ class Job(Record, frozen=True):
     completions: int = 1
     #: The completions that need no further pod: those that succeeded, and indexes given up.
     done: int = 0
+    #: How many more of its pods could be evicted before it fails for good.
+    disruptions_left: float = 6
     #: Seconds since the epoch.
     created: float = 0.0
     #: When it completed or failed, likewise.

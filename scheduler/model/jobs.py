@@ -23,9 +23,26 @@ class _Template(wire.Wire, frozen=True):
     metadata: _TemplateMetadata | None = None
 
 
+class _Pattern(wire.Wire, frozen=True):
+    type: str = ""
+    status: str = "True"
+
+
+class _FailureRule(wire.Wire, frozen=True):
+    action: str = ""
+    on_pod_conditions: tuple[_Pattern, ...] | None = None
+
+
+class _FailurePolicy(wire.Wire, frozen=True):
+    rules: tuple[_FailureRule, ...] = ()
+
+
 class _Spec(wire.Wire, frozen=True):
     parallelism: int | None = None
     completions: int | None = None
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: _FailurePolicy | None = None
     template: _Template = _Template()
 
 
@@ -37,6 +54,7 @@ class _Condition(wire.Wire, frozen=True):
 
 class _Status(wire.Wire, frozen=True):
     succeeded: int = 0
+    failed: int = 0
     failed_indexes: str | None = None
     conditions: tuple[_Condition, ...] = ()
 
@@ -53,6 +71,7 @@ class WireJob(wire.Wire, frozen=True):
     status: _Status | None = None
 
 
+_BACKOFF_LIMIT = 6
 _JOB = msgspec.json.Decoder(WireJob)
 
 
@@ -74,9 +93,25 @@ def decode_job(data: bytes | msgspec.Raw) -> Job:
         size=min(parallelism, completions),
         completions=completions,
         done=status.succeeded + _count(status.failed_indexes or ""),
+        disruptions_left=_disruptions_left(spec, status),
         created=_seconds(metadata.creation_timestamp),
         ended=min(ends, default=math.inf),
     )
+
+
+def _disruptions_left(spec: _Spec, status: _Status) -> float:
+    """The first rule that matches a pod decides, and a rule on exit codes may match any."""
+    for rule in spec.pod_failure_policy.rules if spec.pod_failure_policy else ():
+        matches = _Pattern("DisruptionTarget") in (rule.on_pod_conditions or ())
+        if rule.action.startswith("Fail") and (matches or not rule.on_pod_conditions):
+            return 0
+        if matches and rule.action == "Ignore":
+            return math.inf
+        if matches:
+            break
+    if spec.backoff_limit_per_index is not None:
+        return math.inf if status.failed < spec.backoff_limit_per_index else 0
+    return (_BACKOFF_LIMIT if spec.backoff_limit is None else spec.backoff_limit) - status.failed
 
 
 def _seconds(time: datetime | None) -> float:

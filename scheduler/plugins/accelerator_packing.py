@@ -52,8 +52,8 @@ class AcceleratorPacking(Plugin):
             else:
                 habit += scores
         preferred = preference == preference.max()
-        if (shared := self._with_all_replicas(pod, rows)) is not None:
-            preferred = self._apart(preferred, shared, rows, pod)
+        if (shared := self.with_all_replicas(pod)) is not None:
+            preferred = self._apart(preferred, shared[rows], rows, pod)
         if (preferred & ~equipped).any():
             return np.where(equipped, 0.0, MAX_SCORE)  # An ordinary node will do, and strands none.
         scores = np.zeros(len(rows))
@@ -61,9 +61,10 @@ class AcceleratorPacking(Plugin):
         scores[preferred] = self._pack(pod, rows[preferred]) + habit.max()
         return scores
 
-    def _with_all_replicas(self, pod: Pod, rows: Indexes) -> Vector | None:
+    def with_all_replicas(self, pod: Pod) -> Vector | None:
         """Count for each node the pod's Services and controller whose pods are all there.
 
+        Nominated pods count, since replicas that preempt are all decided before any is bound.
         Return None if there is no such node, and for gangs and Jobs, which gain nothing by parting.
         """
         if pod.spec.group or pod.spec.can_end:
@@ -72,8 +73,12 @@ class AcceleratorPacking(Plugin):
         for selector in islice(self.cluster.workloads.selectors_of(pod), _SELECTORS_READ):
             query = PodQuery(selector, frozenset([pod.namespace]), terminating_too=False)
             hosts = (self.cluster.pods.count(query) > 0) & self.cluster.nodes.present
+            if np.count_nonzero(hosts) < 2 and (nominees := self.cluster.nominations.in_full):
+                hosts |= self.cluster.nodes.named(
+                    n.node_name for n in nominees.values() if query.matches(n)
+                )
             if np.count_nonzero(hosts) == 1:
-                shared = np.add(hosts[rows], 0 if shared is None else shared, dtype=np.float64)
+                shared = np.add(hosts, 0 if shared is None else shared, dtype=np.float64)
         return shared
 
     def _apart(self, preferred: Mask, shared: Vector, rows: Indexes, pod: Pod) -> Mask:

@@ -82,20 +82,23 @@ class Gauges(Collector):
             yield _gauge(name, meaning, ["resource"], samples)
 
     def _reservation(self) -> Iterator[Metric]:
-        held = self._scheduler.engine.gangs.reservation
-        namespace = held.claim.namespace if held else ""
-        idle = held.idle_accelerators() if held else {}
+        idle: Counter[tuple[str, str]] = Counter()
+        ends: dict[str, float] = {}
+        for held in self._scheduler.engine.gangs.reservations.current:
+            namespace = held.claim.namespace
+            idle.update({(namespace, node): n for node, n in held.idle_accelerators().items()})
+            ends.setdefault(namespace, held.ends)  # The one for accelerators comes first.
         yield _gauge(
             "berth_reserved_idle_accelerators",
             "Free accelerators that a reservation keeps, on each of its nodes.",
             ["namespace", "node"],
-            (([namespace, node_name], count) for node_name, count in idle.items()),
+            idle.items(),
         )
         yield _gauge(
             "berth_reservation_end_timestamp_seconds",
             "When the reservation ends if nothing more comes free for it.",
             ["namespace"],
-            [([namespace], held.ends)] if held else [],
+            (([namespace], end) for namespace, end in ends.items()),
         )
 
     def _avoided_nodes(self) -> Metric:
@@ -113,8 +116,8 @@ class Gauges(Collector):
         for (namespace, *_), standing in self._scheduler.gang_reports.standings.items():
             if standing.short:
                 (waiting if standing.partly_bound_since is None else partly_bound)[namespace] += 1
-        held = self._scheduler.engine.gangs.reservation
-        reserving = Counter([held.claim.namespace] if held else [])
+        reservations = self._scheduler.engine.gangs.reservations.current
+        reserving = Counter(each.claim.namespace for each in reservations)
         for name, meaning, counts in (
             ("berth_waiting_gangs", "Gangs that wait to start.", waiting),
             ("berth_partly_bound_gangs", "Gangs that hold room, but lack members.", partly_bound),

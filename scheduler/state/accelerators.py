@@ -10,7 +10,11 @@ from scheduler.state.vectors import Vector
 
 def accelerator_kinds(profile: Profile, cluster: Cluster) -> list[str]:
     """The names of the profile's accelerators that some node offers."""
-    return [name for name in sorted(cluster.resources.names) if _named(name, profile.accelerators)]
+    return [
+        name
+        for name in sorted(cluster.resources.names)
+        if is_accelerator(name, profile.accelerators)
+    ]
 
 
 def accelerators_held(profile: Profile, cluster: Cluster) -> Vector | None:
@@ -20,5 +24,6 @@ def accelerators_held(profile: Profile, cluster: Cluster) -> Vector | None:
 
 
 @lru_cache(maxsize=1024)
-def _named(name: str, patterns: tuple[str, ...]) -> bool:
+def is_accelerator(name: str, patterns: tuple[str, ...]) -> bool:
+    """`patterns` are a profile's `accelerators`."""
     return any(fnmatchcase(name, pattern) for pattern in patterns)

@@ -25,6 +25,7 @@ TIE_BREAKS = (
     "sum",
     "count",
     "pinned",
+    "replicas",
     "grace",
     "start",
     "luck",

@@ -119,7 +119,7 @@ class Bench:
             self.call(self.engine.update, pod)
             orders = self.call(self.engine.step, 0)
             if not orders:  # Another scheduler's pod gets its moment first.
-                self.rig.now += 1
+                self.rig.now += 2
                 orders = self.call(self.engine.step, 0)
             assert [order.pod for order in orders if isinstance(order, Bind)] == [pod]
             self.call(self.engine.delete, pod)

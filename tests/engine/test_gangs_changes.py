@@ -73,7 +73,7 @@ def test_a_long_pause_in_a_decision_does_not_lengthen_a_reservation():
     rig.now += 400
     decided_in(rig, 150)
     rig.step(after=50)
-    assert rig.engine.gangs.turns.holder is None
+    assert not rig.engine.gangs.reservations.current
 
 
 @pytest.mark.parametrize("cpu", ["1", "4"])

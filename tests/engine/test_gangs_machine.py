@@ -55,8 +55,8 @@ class Gangs(RuleBasedStateMachine):
         self.view = self.stage.view
         #: What each pod was last told, and the pods whose eviction was ever refused.
         self.told, self.refused = {}, set()
-        #: The gang that reserves, and since when.
-        self.turn = None, 0.0
+        #: Since when each gang or pod that reserves has done so.
+        self.turns = {}
         self.orders = 0
         for _ in range(size):
             self.a_node_joins()
@@ -193,7 +193,7 @@ class Gangs(RuleBasedStateMachine):
         for _ in range(self.random.randint(0, len(self.stage.bindings))):
             self.stage.answer_binding()
         self.stage.fail_over(restart=restart)
-        self.turn = None, 0.0
+        self.turns = {}
 
     @rule(seconds=st.sampled_from([1, 11, RESERVE_AFTER, RESERVE_FOR]))
     def time_passes(self, seconds):
@@ -203,8 +203,8 @@ class Gangs(RuleBasedStateMachine):
     def decide_all(self):
         for _ in range(5000):
             if self.stage.engine.seconds_until_due() != 0:
-                holder, since = self.turn
-                assert not holder or self.stage.rig.now - since <= RESERVE_FOR + LULL
+                for since in self.turns.values():
+                    assert self.stage.rig.now - since <= RESERVE_FOR + LULL
                 return
             self.stage.step()
         pytest.fail("pods keep waking each other")
@@ -243,13 +243,13 @@ class Gangs(RuleBasedStateMachine):
         self.nothing_waits_that_a_fresh_engine_would_place()
 
     def judge(self, instructions):
-        engine, view = self.stage.engine, self.view
+        view = self.view
         marks = [each for each in instructions if isinstance(each, MarkUnschedulable)]
         for mark in marks:
             assert mark.crash is None
             self.told[mark.pod.uid] = mark
             if mark.nominated_node and mark.pod.spec.group:
-                assert engine.gangs.turns.holder != mark.pod.spec.group.key
+                assert mark.pod.spec.group.key not in self.holders()
         if binds := [each for each in instructions if isinstance(each, Assumed)]:
             self.judge_bindings(binds)
         evictions = [each for each in instructions if isinstance(each, Evict)]
@@ -263,8 +263,20 @@ class Gangs(RuleBasedStateMachine):
             self.judge_plan([mark for mark in marks if mark.nominated_node], victims | unsent)
         view.victims |= victims
         self.orders += sum(isinstance(each, Bind | Assumed) for each in instructions) + len(victims)
-        if engine.gangs.turns.holder != self.turn[0]:
-            self.turn = engine.gangs.turns.holder, self.stage.rig.now
+        self.turns = {each: self.turns.get(each, self.stage.rig.now) for each in self.holders()}
+
+    def holders(self):
+        return [each.claim.claimant for each in self.stage.engine.gangs.reservations.current]
+
+    def nominees(self):
+        """Less those that only keep the room of a member that has gone."""
+        cluster, vacancies = self.stage.engine.cluster, self.stage.engine.gangs.vacancies
+        stand_ins = {uid for gang in GANGS for uid in vacancies.stand_ins(("default", gang))}
+        for nominee in filter(lambda each: each.uid in stand_ins, cluster.nominations):
+            gang = nominee.spec.group.key[1]
+            placed = [p for p in self.view.oracle().pods.values() if gang_of(p) == gang]
+            assert not all(map(is_terminating, placed)), "room is kept for a gang that has gone"
+        return [each for each in cluster.nominations if each.uid not in stand_ins]
 
     def judge_bindings(self, binds):
         view = self.view
@@ -331,14 +343,13 @@ class Gangs(RuleBasedStateMachine):
                 assert reason == ("WaitingForGang" if short else "Unschedulable")
 
     def only_the_old_or_partly_placed_hold_room(self):
-        engine = self.stage.engine
-        for nominee in engine.cluster.nominations:
+        for nominee in self.nominees():
             assert not self.told[nominee.uid].nominated_node
             assert "reservation: holding" in self.told[nominee.uid].message
-            if nominee.uid == engine.gangs.turns.holder:
+            if nominee.uid in self.holders():
                 assert self.stage.rig.now - nominee.created >= RESERVE_AFTER
                 continue
-            assert nominee.spec.group.key == engine.gangs.turns.holder
+            assert nominee.spec.group.key in self.holders()
             gang, now = nominee.spec.group.key[1], self.stage.rig.now
             old = [p for p in self.view.ready(gang) if now - m.record(p).created >= RESERVE_AFTER]
             assert self.view.settled(gang) or len(old) >= self.view.min_member(gang)
@@ -364,7 +375,7 @@ class Gangs(RuleBasedStateMachine):
         pending = sorted(pod.uid for pod in engine.pending_pods())
         assert pending == sorted(self.view.pending() | self.view.assumed)
         assert sum(engine.queue.lengths().values()) == len(self.view.pending())
-        assert {n.uid for n in engine.cluster.nominations} <= self.view.pending().keys()
+        assert {n.uid for n in self.nominees()} <= self.view.pending().keys()
         placed = self.view.oracle().pods
         assert {p.uid: p.node_name for p in engine.cluster.pods} == {
             uid: node_of(pod) for uid, pod in placed.items()
@@ -392,16 +403,15 @@ class Gangs(RuleBasedStateMachine):
                 stage.write(manifest, kind=kind, gone=True)
         stage.catch_up()
         engine.interrupt()
-        cluster, groups, turns = engine.cluster, engine.cluster.groups, engine.gangs.turns
+        cluster, groups = engine.cluster, engine.cluster.groups
         assert not any(engine.queue.lengths().values())
         assert not any([cluster._rows.numbers, cluster.nominations._held, len(cluster.pods)])
         assert not any([groups.placed, groups.declared, groups._asked])
         assert not any([*vars(groups.progress).values(), *vars(groups.keys).values()])
         assert not any([groups.minimums, engine._ledger.reserved])
         assert not any([engine.gangs._rosters, engine.gangs._roster_of, engine._ledger.unsent])
-        assert not any(
-            [turns.holder, len(turns._line), turns._line._tried, engine._ledger.unsent._awaiting]
-        )
+        assert not any([self.holders(), engine.gangs.vacancies, engine._ledger.unsent._awaiting])
+        assert not any(turns._line.knows_anyone for turns in engine.gangs.reservations._both)
         assert not any([engine._ledger.assumed, engine._ledger.evictions.preemptors])
 
 

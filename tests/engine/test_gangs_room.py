@@ -5,7 +5,7 @@ import pytest
 from scheduler.engine.instructions import Evict, MarkUnschedulable
 from tests.support import manifests as m
 from tests.support.engine import STRICT, Rig
-from tests.support.gangs import gang, job, nodes, placed, victims
+from tests.support.gangs import gang, holder, job, nodes, placed, victims
 
 HIGH = {"priority": 100}
 
@@ -141,14 +141,14 @@ def test_an_old_gang_reserves_room_and_gets_it():
     rig.update(m.pod("next", cpu="2"))
     assert {mark.nominated_node for mark in rig.engine.step(1)} == {""}
     rig.step(after=300)
-    assert rig.engine.gangs.turns.holder == ("default", "g")
+    assert holder(rig) == "g"
     rig.delete(small[0])
     assert dict(rig.step())["next"].endswith(
         "the gang g, until 1970-01-01T00:35:00Z at the latest."
     )
     rig.delete(*small[1:])
     assert set(placed(rig)) == {"g-0", "g-1"}
-    assert rig.engine.gangs.turns.holder is None
+    assert not rig.engine.gangs.reservations.current
 
 
 def test_a_reservation_yields_to_higher_priority_and_hides_its_name_from_other_namespaces():
@@ -166,7 +166,7 @@ def test_a_gang_that_could_never_fit_leaves_the_turn_to_the_next():
     rig.step(after=10)
     rig.update(*gang("g", 2, 2, cpu="4"))
     rig.step(after=300)
-    assert rig.engine.gangs.turns.holder == ("default", "g")
+    assert holder(rig) == "g"
 
 
 def test_a_reservation_goes_with_its_gang():

@@ -59,7 +59,11 @@ def test_members_past_the_minimum_do_not_take_reserved_room():
 def test_an_older_gang_does_not_take_the_turn_of_one_that_is_partly_placed():
     rig = Rig(*nodes(2), job("x", node="n1", cpu="1"), *gang("old", 2, 2, cpu="4", namespace="b"))
     rig.step(after=200)
-    rig.update(job("first", node="n0", cpu="4", labels=m.member_of("g", 2)))
+    first, lost = (
+        job(n, node="n0", cpu="4", labels=m.member_of("g", 2)) for n in ("first", "lost")
+    )
+    rig.update(first, lost)
+    rig.delete(lost)
     rig.update(*gang("g", 1, 2, cpu="4"))
     assert [holder(rig, after) for after in (0, 100, 200)] == ["g", "g", "old"]
 
@@ -240,7 +244,7 @@ def test_the_holder_is_told_its_nodes_their_idle_accelerators_and_its_end():
         "reservation: holding n0, where 2 accelerators idle for it, until 1970-01-01T00:35:00Z, "
         "or until 1970-01-01T00:16:00Z if nothing more comes free."
     )
-    assert rig.engine.gangs.reservation.idle_accelerators() == {"n0": 2}
+    assert rig.engine.gangs.reservations.current[0].idle_accelerators() == {"n0": 2}
 
 
 def test_a_promise_to_another_namespace_holds_a_gang_back_for_a_minute_and_says_so():
@@ -251,3 +255,35 @@ def test_a_promise_to_another_namespace_holds_a_gang_back_for_a_minute_and_says_
     assert "promised to a gang that has just started" in dict(rig.step())["b-0"]
     assert not placed(rig, after=59)
     assert placed(rig, after=1) == {"b-0": "n0"}
+
+
+def test_a_reservation_counts_on_evicting_what_it_may_once_the_rest_has_ended():
+    stream = [job(f"job-{index}", node="n0", gpu=1, priority=5) for index in range(7)]
+    rig = Rig(*gpu_nodes(1), m.pod("notebook", node="n0", gpu=1), *stream)
+    rig.update(m.pod("whole", gpu=8, priority=5))
+    rig.step()
+    assert holder(rig, AGE) == "whole"
+    rig.delete(*stream[1:])
+    assert not victims(rig)
+    rig.delete(stream[0])
+    assert victims(rig) == {"notebook"}
+
+
+def test_the_next_reservation_shuns_a_node_whose_pods_did_not_end():
+    short = [job(f"short-{index}", node="n1", gpu=1) for index in range(4)]
+    rig = Rig(*gpu_nodes(2), job("long", node="n0", gpu=1), *short, m.pod("whole", gpu=8))
+    rig.step()
+    held = []
+    for after in (AGE, IDLE, IDLE):
+        rig.step(after)
+        held.append(rig.engine.cluster.nominations.node_of("default/whole"))
+    assert held == ["n0", "", "n1"]
+
+
+def test_a_pod_without_accelerators_keeps_no_gang_from_reserving_some():
+    cluster = m.node("cpu"), m.node("gpu", cpu="1", gpu=8)
+    running = job("a", node="cpu", cpu="1"), job("b", node="gpu", gpu=1)
+    rig = Rig(*cluster, *running, m.pod("older", cpu="4", **born(1)))
+    rig.update(*gang("g", 1, 1, gpu=8, **born(9)))
+    rig.step(after=AGE + 10)
+    assert [each.claim.name for each in rig.engine.gangs.reservations.current] == ["g", "older"]

@@ -3,13 +3,17 @@
 import pytest
 
 from scheduler.engine.instructions import Bind
+from scheduler.model.groups import FinishedMember
 from tests.support import manifests as m
 from tests.support import volumes as v
 from tests.support.engine import Rig
 from tests.support.gangs import gang, nodes, placed
 
 MARKED = {"conditions": [{"type": "berth/GangEvicted", "status": "True"}]}
-OWNED = m.owned_by(m.job("train"))
+OWNED = m.owned_by(m.stateful_set("train"))
+PREEMPTED = {"conditions": [{"type": "DisruptionTarget", "reason": "PreemptionByScheduler"}]}
+IGNORED = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
+FATAL_EXIT = {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0]}}
 DB = {"app": "db"}
 
 
@@ -73,16 +77,92 @@ def test_a_gang_whose_rest_no_longer_fit_is_undone_only_if_nothing_is_lost(owner
     assert evicted(rig, after=1) == gone
 
 
-@pytest.mark.parametrize(("holds", "first"), [(8, "missing"), (None, "older")])
-def test_a_running_gangs_missing_member_goes_before_its_equals(holds, first):
-    rig = Rig(*nodes(1, gpu=8), m.pod("other", node="n0", gpu=8 - (holds or 0)))
-    rig.update(m.pod("running", node="n0", gpu=holds, labels=m.member_of("g", 2)))
-    rig.update(m.pod("older", gpu=8, metadata={"creationTimestamp": at(1)}))
-    assert not placed(rig, after=5)
-    rig.update(member("missing", None, 2, metadata={"creationTimestamp": at(9)}))
+@pytest.mark.parametrize(
+    ("terms", "undone"),
+    [
+        ({}, False),
+        ({"backoffLimit": 7}, True),
+        ({"podFailurePolicy": {"rules": [IGNORED, FATAL_EXIT]}}, True),
+        ({"podFailurePolicy": {"rules": [FATAL_EXIT, IGNORED]}}, False),
+    ],
+)
+def test_a_jobs_start_is_undone_only_if_the_job_would_survive_it(terms, undone):
+    owner = m.job("train", 8)
+    owner["metadata"]["uid"] = "train"
+    owner["spec"] |= terms
+    homes = [*(f"n{n}" for n in range(7)), None]
+    members = [member(f"m-{home}", home, 8, metadata=m.owned_by(owner)) for home in homes]
+    rig = Rig(*nodes(7, gpu=8), owner, *members)
+    rig.step()
+    assert len(evicted(rig, after=300)) == 7 * undone
+
+
+def running_gang(*others):
+    members = [
+        member(f"m{n}", f"n{n}", metadata=OWNED, status={"startTime": at(5)}) for n in range(3)
+    ]
+    rig = Rig(*nodes(3, gpu=8), *members, *others)
+    assert not placed(rig, after=10)
+    return rig, members
+
+
+def replacement():
+    return member("again", metadata=OWNED | {"creationTimestamp": at(30)})
+
+
+def test_a_running_gangs_missing_member_goes_before_its_equals():
+    rig, members = running_gang(m.pod("older", gpu=8, metadata={"creationTimestamp": at(1)}))
+    rig.update(m.node("n2", gpu=8, unschedulable=True))
+    rig.delete(members[2])
+    rig.update(replacement())
+    assert not placed(rig) | placed(rig, after=3600)
+    rig.update(m.node("n2", gpu=8))
+    assert placed(rig, after=20) == {"again": "n2"}
+
+
+def test_labels_that_make_a_gang_of_a_running_pod_jump_no_queue():
+    older = m.pod("older", gpu=8, metadata={"creationTimestamp": at(1)})
+    rig = Rig(*nodes(1, gpu=8), m.pod("running", node="n0", gpu=8), older)
     rig.step(after=5)
-    rig.update(m.node("back", gpu=8))
-    assert placed(rig, after=20) == {first: "back"}
+    rig.update(
+        member("running", "n0", 2), member("new", None, 2, metadata={"creationTimestamp": at(9)})
+    )
+    rig.step(after=5)
+    rig.update(m.node("more", gpu=8))
+    assert placed(rig, after=20) == {"older": "more"}
+
+
+def test_a_lost_members_room_is_kept_for_its_replacement():
+    rig, members = running_gang(m.pod("small", gpu=1, namespace="other"))
+    rig.delete(members[2])
+    assert "is kept for another namespace's gang" in dict(rig.step())["small"]
+    rig.update(replacement())
+    assert placed(rig, after=10) == {"again": "n2"}
+    assert not len(rig.engine.cluster.nominations)
+
+
+@pytest.mark.parametrize("end", ["time", "the gang goes", "it had succeeded"])
+def test_that_room_is_given_up(end):
+    rig, members = running_gang(m.pod("small", gpu=1))
+    rig.delete(members[2])
+    assert not placed(rig, after=299)
+    if end == "the gang goes":
+        rig.update(
+            *(member(f"m{n}", f"n{n}", metadata={"deletionTimestamp": at(59)}) for n in (0, 1))
+        )
+    elif end == "it had succeeded":
+        rig.engine.update(FinishedMember("m2", m.record(members[2]).spec.group, True))
+    assert placed(rig, after=end == "time") == {"small": "n2"}
+
+
+def test_a_gang_that_another_scheduler_has_preempted_in_part_goes_if_it_cannot_be_mended():
+    rig, members = running_gang()
+    going = OWNED | {"deletionTimestamp": at(20)}
+    rig.update(member("m2", "n2", metadata=going, status=PREEMPTED))
+    rig.delete(members[2])
+    rig.update(m.pod("theirs", node="n2", gpu=1, priority=9, scheduler="other"), replacement())
+    assert not evicted(rig, after=30) | evicted(rig, after=299)
+    assert evicted(rig, after=1) == {"m0", "m1"}
 
 
 def test_unlike_members_that_only_just_fit_are_placed():

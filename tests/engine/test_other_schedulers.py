@@ -31,22 +31,22 @@ def test_freed_room_goes_to_one_pod_only():
     assert (name, "Insufficient nvidia.com/gpu" in message) == ("ours", True)
 
 
-def test_a_pod_that_its_scheduler_never_places_delays_berth_by_a_second():
+def test_a_pod_that_its_scheduler_never_places_delays_berth_only_for_a_moment():
     rig = freed_while_both_wait(m.pod("ours", gpu=8))
     assert rig.step() == []
-    assert rig.engine.seconds_until_due() == 1
-    assert rig.step(after=1) == [("ours", "n0")]
+    assert rig.engine.seconds_until_due() == 1.5
+    assert rig.step(after=1.5) == [("ours", "n0")]
 
 
 def test_a_binding_that_was_held_names_the_pods_latest_version():
     rig = freed_while_both_wait(m.pod("ours", gpu=8))
     assert rig.step() == []
     rig.update(m.pod("ours", gpu=8, metadata={"resourceVersion": "7"}))
-    rig.now += 1
+    rig.now += 1.5
     assert [bind.pod.resource_version for bind in rig.engine.step(1)] == ["7"]
 
 
-def test_a_stream_of_such_pods_delays_berth_by_two():
+def test_a_stream_of_such_pods_delays_berth_by_two_seconds():
     rig = freed_while_both_wait(m.pod("ours", gpu=8))
     for index in range(4):
         rig.update(theirs(f"more-{index}", gpu=8))
@@ -68,7 +68,7 @@ def test_a_pod_that_still_fits_beside_theirs_keeps_its_place():
     rig.update(theirs("small", gpu=4))
     assert rig.step() == []
     rig.update(theirs("small", gpu=4, node="n0"))
-    assert rig.step(after=1) == [("ours", "n0")]
+    assert rig.step(after=1.5) == [("ours", "n0")]
 
 
 @pytest.mark.parametrize(
@@ -175,3 +175,29 @@ def test_such_a_preemptor_turns_to_berths_own_pods():
         rig.delete(replicas[index])
         rig.update(theirs(f"again-{index}", gpu=1, node="n0"))
     assert victims(rig, after=1) == {"own"}
+
+
+TRIED = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
+
+
+@pytest.mark.parametrize(
+    "ours", [[m.pod("g-0", gpu=8, priority=9)], gang("g", 2, 2, gpu=8, priority=9)]
+)
+@pytest.mark.parametrize(
+    ("count", "spec", "evicts"),
+    [
+        pytest.param(3, {"status": TRIED}, False, id="a backlog"),
+        pytest.param(2, {"status": TRIED}, True, id="one node's worth"),
+        pytest.param(3, {}, True, id="no scheduler has tried them"),
+        pytest.param(3, {"status": TRIED, "nodeSelector": {"a": "b"}}, True, id="another pool"),
+        pytest.param(
+            3, {"status": TRIED, "affinity": m.pod_affinity({"a": "b"})}, True, id="lonely"
+        ),
+    ],
+)
+def test_nobody_is_evicted_for_room_that_their_backlog_would_take(ours, count, spec, evicts):
+    low = [m.pod(f"low-{n}", node=f"n{n}", gpu=8) for n in range(2)]
+    backlog = [theirs(f"theirs-{n}", gpu=4, **spec) for n in range(count)]
+    decisions = Rig(*nodes(2, gpu=8), *low, *backlog, *ours).step()
+    assert any(isinstance(what, set) for _, what in decisions) == evicts
+    assert ("has pods waiting that would fill the room" in decisions[0][1]) != evicts

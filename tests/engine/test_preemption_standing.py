@@ -103,6 +103,22 @@ def test_a_gang_counts_with_all_its_accelerators():
     assert victims(rig) == {"two"}
 
 
+def test_a_gang_evicts_one_gang_that_frees_two_nodes_before_two_larger_pods():
+    lone = [running(f"six-{n}", f"n{n}", 6) for n in (0, 1)]
+    wide = [running(f"four-{n}", f"n{n}", 4, member_of=("wide", 2)) for n in (2, 3)]
+    rig = Rig(*nodes(4, gpu=8), *lone, *wide, *gang("g", 2, 2, gpu=8, priority=9))
+    assert victims(rig) == {"four-2", "four-3"}
+
+
+def test_replicas_that_preempt_do_not_all_go_to_one_node():
+    low = [running(f"low-{n}", f"n{n // 4}", 2, day=n + 1) for n in range(12)]
+    owner = m.replica_set("web", 3)
+    mine = {"labels": {"app": "web"}, "metadata": m.owned_by(owner), "gpu": 2, "priority": 9}
+    rig = Rig(*nodes(3, gpu=8), *low, owner, *(m.pod(f"web-{n}", **mine) for n in range(3)))
+    assert len(victims(rig)) == 3
+    assert len({nominee.node_name for nominee in rig.engine.cluster.nominations}) == 2
+
+
 def test_priority_counts_before_accelerators():
     small, large = running("small", "n0", 1, priority=2), running("large", "n1", 8, priority=1)
     assert victims(Rig(m.node("n0", gpu=1), m.node("n1", gpu=8), small, large, urgent(1))) == {

@@ -103,7 +103,7 @@ rules:
       summary: A reservation keeps accelerators idle.
       description: >-
         {{ $value }} accelerators on {{ $labels.node }} are kept for a gang or pod in {{ $labels.namespace }}
-        {{- with printf `max(berth_reservation_end_timestamp_seconds{job=%q})` $labels.job | query }},
+        {{- with printf `max(berth_reservation_end_timestamp_seconds{job=%q,namespace=%q})` $labels.job $labels.namespace | query }},
         until {{ . | first | value | humanizeTimestamp }} unless more room comes free for it{{ end }}.
 
   - alert: BerthReplicaUnhealthy

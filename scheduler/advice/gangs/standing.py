@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from scheduler.advice.preemptions import history_of
 from scheduler.engine.framework import Framework
 from scheduler.engine.gangs.cycle import GangFits, run_gang_cycle
 from scheduler.engine.gangs.gang import Gang
@@ -62,7 +63,7 @@ class Assessor:
         if gang.what_it_awaits():
             return Standing(gang, "Waiting")
         try:
-            verdict = finish(run_gang_cycle(self._placer(), gang))
+            verdict = finish(run_gang_cycle(self._placer(), gang, history=history_of(pending)))
         except PluginError as error:
             return Standing(gang, "Error", why=str(error))
         if isinstance(verdict, GangFits):

@@ -80,7 +80,7 @@ class _Simulation:
             # They are the question only where nothing else is.
             tracked.asked = not (self._workloads or what_ifs.disrupts)
             if tracked in world:
-                world.engine.update(tracked.pod)
+                world.enqueue(tracked.pod)
         to_drain = [t for t in self._pods_on(what_ifs.drain) if t.owner.kind not in _NODE_OWNED]
         self._drain(to_drain)
         self._evict_by_taints(lost)

@@ -9,6 +9,7 @@ from random import Random
 from msgspec.structs import replace
 
 from scheduler.advice.owners import TEMPLATE_HASH, topmost
+from scheduler.advice.preemptions import history_of
 from scheduler.advice.simulate.budgets import Budgets
 from scheduler.advice.simulate.storage import Storage
 from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
@@ -119,6 +120,13 @@ class World:
         pod = record_of(manifest)
         assert isinstance(pod, Pod)
         return Tracked(replace(pod, created=self.now), manifest, owner, asked=True)
+
+    def enqueue(self, pod: Pod) -> None:
+        """Hand the engine a pod that is Pending in the cluster."""
+        self.engine.update(pod)
+        if (said := history_of([pod])).paused_until and (waiting := self.engine.queue.get(pod.uid)):
+            history = waiting.preemptions
+            history.paused_until, history.truce_until = said.paused_until, said.truce_until
 
     def want(self, tracked: Tracked) -> None:
         self.group(tracked.owner).missing[tracked.pod.name] = tracked

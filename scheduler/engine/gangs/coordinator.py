@@ -9,9 +9,9 @@ from scheduler.engine.gangs.line import Claimant
 from scheduler.engine.gangs.lone import Holding, reserve_alone
 from scheduler.engine.gangs.outcomes import Outcome
 from scheduler.engine.gangs.remnants import Remnants
-from scheduler.engine.gangs.reservation import Reservation
+from scheduler.engine.gangs.reservations import Reservations
 from scheduler.engine.gangs.roster import Memory, Roster
-from scheduler.engine.gangs.turns import Turns
+from scheduler.engine.gangs.vacancies import Vacancies
 from scheduler.engine.gangs.waking import MEMBER_EVENT
 from scheduler.engine.ledger import Ledger
 from scheduler.engine.queue import Waiting
@@ -35,16 +35,24 @@ class Gangs:
         self._random = random
         self._rosters: dict[GroupKey, Roster] = {}
         self._roster_of: dict[str, Roster] = {}
-        self.turns = Turns(ledger, self._wake)
+        self.reservations = Reservations(ledger, self._wake)
+        self.vacancies = Vacancies(ledger)
         self.remnants = Remnants(ledger, self._rosters.get)
 
     @property
-    def reservation(self) -> Reservation | None:
-        return self.turns.current
+    def due(self) -> float:
+        """When `review` next has work."""
+        return min(self.reservations.due, self.vacancies.timers.due, self.remnants.due)
+
+    def review(self, now: float) -> None:
+        for each in (self.reservations, self.vacancies, self.remnants):
+            each.review(now)
 
     def reserve_alone(self, waiting: Waiting) -> Holding:
         """For a pod that was tried by itself, does not fit, and has nobody to evict."""
-        return reserve_alone(self._placer, self.turns, waiting)
+        holding = reserve_alone(self._placer, self.reservations, waiting)
+        notice = holding.notice or self._notice_for(waiting.pod)
+        return holding._replace(notice=notice) if notice else holding
 
     def join(self, waiting: Waiting) -> None:
         """A pod of Berth's arrived or changed. Its label may have come, gone or moved it."""
@@ -57,19 +65,19 @@ class Gangs:
         if not group:
             return
         if group.key not in self._rosters:
-            self._rosters[group.key] = Roster(group.key, self._ledger)
+            self._rosters[group.key] = Roster(group.key, self._ledger, self.vacancies)
         roster, new = self._rosters[group.key], pod.uid not in self._roster_of
         if roster.decision and roster.decision.is_spoilt_by(pod, exists=True):
             roster.drop_decision()
         self._roster_of[pod.uid] = roster
         roster.add(waiting, group)
         if new:
-            self.turns.forget(pod.uid, served=True)
+            self.reservations.forget(pod.uid, served=True)
             roster.review_urgency()
 
     def leave(self, uid: str) -> None:
         """The pod no longer waits, or not with the gang that it had."""
-        self.turns.forget(uid)
+        self.reservations.forget(uid)
         if (roster := self._roster_of.pop(uid, None)) is None:
             return
         if roster.decision and uid in roster.decision.members:
@@ -77,10 +85,10 @@ class Gangs:
         roster.remove(uid)
         if not roster.members:
             del self._rosters[roster.key]
-            self.turns.forget(roster.key)
+            self.reservations.forget(roster.key)
             self.remnants.forget_start(roster.key)
         elif uid in self._ledger.reserved:
-            self.turns.withdraw(roster.key)
+            self.reservations.withdraw(roster.key)
         elif uid not in self._ledger.assumed:
             self._wake(roster.key)
 
@@ -88,14 +96,20 @@ class Gangs:
         """A fact changed the cluster. It may bear on a gang's terms, or on how many are settled."""
         if change is None:
             return
+        match change:
+            case PodChange(old, new) if old and old.spec.group and (not new or new.terminating):
+                self.vacancies.member_going(new or old, gone=new is None)
         if isinstance(change, PodChange | GroupChange):
             self.recount(change.old)
             self.recount(change.new)
-        self.turns.wake_those_held_back(change)
+        self.reservations.wake_those_held_back(change)
 
     def recount(self, record: Pod | GroupRecord | None) -> None:
         """The record has begun or ceased to count for its gang, if it has one."""
-        for key in self._cluster.groups.concerned_by(record) if self._rosters else ():
+        for key in (
+            self._cluster.groups.concerned_by(record) if self._rosters or self.vacancies else ()
+        ):
+            self.vacancies.recount(key)
             if roster := self._rosters.get(key):
                 roster.review_urgency()
                 self._wake(key)
@@ -109,10 +123,10 @@ class Gangs:
     def resume(self) -> None:
         """Gangs that the last leader left partly bound go ahead of other pods of their priority."""
         for roster in self._rosters.values():
-            roster.review_urgency(however_small=True)
+            roster.review_urgency(taking_over=True)
 
     def start_afresh(self) -> None:
-        self.turns = Turns(self._ledger, self._wake)
+        self.reservations = Reservations(self._ledger, self._wake)
         for roster in self._rosters.values():
             roster.drop_decision()
             roster.memory = Memory()
@@ -126,6 +140,7 @@ class Gangs:
         if not glance.missing:
             return
         memory.rest_until = max(memory.rest_until, waiting.backoff_ends)
+        roster.review_urgency()
         self.remnants.watch_start(roster)
         if node_name and glance.settled and self._cluster.clock() < memory.keep_until:
             memory.kept.add(uid)
@@ -148,7 +163,9 @@ class Gangs:
         if (glance := roster.glance()).whole:
             self._disband(roster, now)
             return False
-        self.turns.forget(waiting.pod.uid, served=True)  # It may have reserved as a spare member.
+        self.reservations.forget(
+            waiting.pod.uid, served=True
+        )  # It may have reserved as a spare member.
         # So that it comes up again if the decision is suspended.
         self._queue.put_back(waiting)
         if roster.decision and roster.decision.may_resume(glance):
@@ -163,23 +180,28 @@ class Gangs:
         if not (awaited := awaited or (gang := roster.gang()).what_it_awaits()):
             if tried := within_the_limit(gang):
                 roster.decision = decision = Decision(gang, self._placer, now)
-                deciding = Deciding(self._ledger, self.turns, roster, decision)
+                turns = self.reservations.turns_of(gang.key, tried.waiting)
+                deciding = Deciding(self._ledger, turns, self._notice_for, roster, decision)
                 decision.work = deciding.run(tried, waiting.pod)
                 return decision
             awaited = f"{gang}: {_TOO_LARGE}"
-        self.turns.withdraw(roster.key)
+        self.reservations.withdraw(roster.key)
         Outcome(self._ledger, roster, now).wait(waiting.pod, awaited)
         return True
 
     def decided(self, decision: Decision) -> None:
         roster = self._rosters[decision.gang.key]
         roster.drop_decision()
+        self.vacancies.recount(roster.key)
         self.remnants.watch_start(roster)
 
     @property
     def _placer(self) -> Placer:
         """A new one, since each keeps the trials of one decision."""
         return Placer(self._cluster, self._ledger.framework_for, self._random)
+
+    def _notice_for(self, pod: Pod) -> str:
+        return self.reservations.notice_for(pod) or self.vacancies.notice_for(pod)
 
     def _wake(self, claimant: Claimant) -> None:
         """One member is enough to find out how a gang stands now."""
@@ -192,7 +214,8 @@ class Gangs:
         """The gang is whole, so the members that waited with it go one by one."""
         roster.drop_decision()
         roster.set_urgent(urgent=False)
-        self.turns.forget(roster.key, served=True)
+        self.vacancies.recount(roster.key)
+        self.reservations.forget(roster.key, served=True)
         self.remnants.forget_start(roster.key)
         self._queue.wake(roster.memory.told, MEMBER_EVENT, now)
         roster.memory.told, roster.memory.awaited = {}, ""

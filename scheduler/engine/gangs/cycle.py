@@ -13,7 +13,7 @@ from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Chooser, Layout, Placer, Work, nominees_first
 from scheduler.engine.gangs.making_room import GangPlan, mended, plan_for_gang
 from scheduler.engine.gangs.min_resources import PATIENCE, shortage
-from scheduler.engine.gangs.reserving import reservation_for, retry_without_reservation
+from scheduler.engine.gangs.reserving import Outlook, reservation_for, retry_without_reservation
 from scheduler.engine.gangs.roles import Role, roles_of
 from scheduler.engine.history import History
 from scheduler.engine.preemption import NoPlan
@@ -57,7 +57,7 @@ def run_gang_cycle(
     gang: Gang,
     *,
     history: History | None = None,
-    reserve: bool = False,
+    reserve: Outlook | None = None,
     patience: float = PATIENCE,
 ) -> Work[GangFits | GangDoesNotFit]:
     """For a gang that has members enough. `reserve` asks for a reservation if all else fails.
@@ -84,7 +84,9 @@ def run_gang_cycle(
         if verdict.plan:
             verdict.retry_in = verdict.plan.retry_in
         if reserve:
-            verdict.reservation = yield from reservation_for(placer, roles, gang.missing, nominated)
+            verdict.reservation = yield from reservation_for(
+                placer, roles, gang.missing, nominated, reserve
+            )
             if not verdict.reservation:
                 verdict.retry_in = min(verdict.retry_in, retry_without_reservation(placer.cluster))
         return verdict

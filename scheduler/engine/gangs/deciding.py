@@ -1,7 +1,7 @@
 """A gang's decision from start to end: the verdict, its turn to reserve, and what comes of both."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import accumulate, islice, takewhile
 
 from scheduler.engine.gangs.cycle import GangDoesNotFit, GangFits, recheck, run_gang_cycle
@@ -12,6 +12,7 @@ from scheduler.engine.gangs.making_room import GangPlan
 from scheduler.engine.gangs.min_resources import PATIENCE
 from scheduler.engine.gangs.outcomes import Outcome
 from scheduler.engine.gangs.reservation import Claim
+from scheduler.engine.gangs.reserving import Outlook
 from scheduler.engine.gangs.roster import Roster
 from scheduler.engine.gangs.turns import Turns
 from scheduler.engine.ledger import Ledger
@@ -34,8 +35,16 @@ def within_the_limit(gang: Gang) -> Gang | None:
 class Deciding:
     """For a gang that has members enough."""
 
-    def __init__(self, ledger: Ledger, turns: Turns, roster: Roster, decision: Decision) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        turns: Turns,
+        notice_for: Callable[[Pod], str],
+        roster: Roster,
+        decision: Decision,
+    ) -> None:
         self._ledger, self._turns, self._roster = ledger, turns, roster
+        self._notice_for = notice_for
         self._decision, self._placer = decision, decision.placer
         self._clock = ledger.cluster.clock
 
@@ -47,10 +56,14 @@ class Deciding:
             # If the cluster changed while the decision was suspended, the verdict is checked.
             while changes != self._ledger.changes:
                 changes, claim = self._ledger.changes, self._claim(tried)
-                finishing = self._roster.holds_as_much_as(tried.needed)
+                finishing = self._roster.is_finishing(tried)
                 yielded = self._turns.yielded_to(claim, finishing=finishing)
                 its_turn = self._turns.may_reserve(claim)
-                if (verdict := (yield from self._judge(tried, verdict, yielded, its_turn))) is None:
+                lapsed, needed = self._turns.lapsed, tried.needed
+                reserve = (
+                    Outlook.of(lapsed, claim.profile, needed, claim.priority) if its_turn else None
+                )
+                if (verdict := (yield from self._judge(tried, verdict, yielded, reserve))) is None:
                     return  # Its members are still in the queue, and bring it up again.
         except Exception as error:  # Whatever is wrong with this gang must not stop the others.
             self._turns.withdraw(tried.key)
@@ -68,7 +81,7 @@ class Deciding:
         gang: Gang,
         earlier: GangFits | GangDoesNotFit | None,
         yielded: Collection[str],
-        reserve: bool,
+        reserve: Outlook | None,
     ) -> Work[GangFits | GangDoesNotFit | None]:
         placer, history, since = (
             self._placer,
@@ -76,7 +89,7 @@ class Deciding:
             self._roster.memory.outbid_since,
         )
         with placer.trial() as trial:
-            for uid in yielded:
+            for uid in (*yielded, *self._roster.vacancies.stand_ins(gang.key)):
                 trial.withdraw_nomination(uid)
             if earlier is not None:
                 self._decision.finishing = True
@@ -92,7 +105,7 @@ class Deciding:
         roster, born = self._roster, self._roster.born(gang)
         profile = self._ledger.framework_for(gang.waiting[0]).profile
         args, due_in, length = profile.gang_args, math.inf, float(profile.gang_args.reserve_for)
-        if length and roster.holds_as_much_as(gang.needed):
+        if length and roster.is_finishing(gang):
             # It idles more than it would reserve, so it need not age.
             due_in, length = 0.0, min(length, timeout_of(gang.terms, args))
         elif length:
@@ -109,6 +122,7 @@ class Deciding:
             self._outcome().defer(gang, lowest)
             return
         self._turns.forget(gang.key, served=True)
+        self._roster.vacancies.release(gang.key)
         in_turn = takewhile(lambda uid: priorities[uid] >= priority, nodes)
         self._outcome().place(gang, {uid: nodes[uid] for uid in in_turn})
 
@@ -132,7 +146,9 @@ class Deciding:
             retry_in = turns.go_without(claim, had_its_turn=its_turn)
             verdict.retry_in = min(verdict.retry_in, retry_in)
             stuck = next((pod for pod in gang.waiting if pod.uid in verdict.layout.failures), None)
-            notice = turns.notice_for(stuck) if stuck and not yielded else ""
+            notice = self._notice_for(stuck) if stuck and not yielded else ""
+        if verdict.reservation or isinstance(verdict.plan, GangPlan):
+            self._roster.vacancies.release(gang.key)
         self._outcome().park(gang, verdict, notice)
 
     def _gang(self) -> Gang:

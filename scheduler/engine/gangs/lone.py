@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from scheduler.engine.gangs.layout import Placer, finish
 from scheduler.engine.gangs.reservation import Claim
-from scheduler.engine.gangs.reserving import reservation_for, retry_without_reservation
+from scheduler.engine.gangs.reservations import Reservations
+from scheduler.engine.gangs.reserving import Outlook, reservation_for, retry_without_reservation
 from scheduler.engine.gangs.roles import roles_of
-from scheduler.engine.gangs.turns import Turns
 from scheduler.engine.gangs.waking import CloserToRoom
 from scheduler.engine.queue import Waiting
 from scheduler.plugins.plugin import Cause
@@ -26,24 +26,28 @@ class Holding(NamedTuple):
     causes: frozenset[Cause] = frozenset()
 
 
-def reserve_alone(placer: Placer, turns: Turns, waiting: Waiting) -> Holding:
+def reserve_alone(placer: Placer, reservations: Reservations, waiting: Waiting) -> Holding:
+    """With no `notice` unless it gets a reservation."""
     pod, cluster = waiting.pod, placer.cluster
     profile = placer.framework_for(pod).profile
     args, born = profile.gang_args, pod.created or waiting.arrived
     if not (profile.gangs and args.reserve_for):
-        return Holding(notice=turns.notice_for(pod))
-    due_in = max(0.0, born + args.reserve_after - cluster.clock())
+        return Holding()
+    if (due_in := born + args.reserve_after - cluster.clock()) > 0:
+        return Holding(retry_in=due_in)
+    turns = reservations.turns_of(pod.uid, [pod])
     claim = Claim(
-        pod.uid, pod.namespace, "pod", pod.name, profile, pod.spec.priority, born, due_in,
+        pod.uid, pod.namespace, "pod", pod.name, profile, pod.spec.priority, born, 0.0,
         args.reserve_for,
     )  # fmt: skip
     if not turns.may_reserve(claim):
         retry_in = turns.go_without(claim, had_its_turn=False)
-        return Holding(notice=turns.notice_for(pod), retry_in=retry_in)
-    nodes = _room_for(placer, waiting, turns.yielded_to(claim, finishing=False))
+        return Holding(retry_in=retry_in)
+    outlook = Outlook.of(turns.lapsed, profile, [pod], pod.spec.priority)
+    nodes = _room_for(placer, waiting, turns.yielded_to(claim, finishing=False), outlook)
     if not nodes:
         turns.go_without(claim, had_its_turn=True)
-        return Holding(notice=turns.notice_for(pod), retry_in=retry_without_reservation(cluster))
+        return Holding(retry_in=retry_without_reservation(cluster))
     if not turns.grant(claim, [pod], nodes):
         return Holding()
     assert turns.current
@@ -53,10 +57,12 @@ def reserve_alone(placer: Placer, turns: Turns, waiting: Waiting) -> Holding:
     )
 
 
-def _room_for(placer: Placer, waiting: Waiting, yielded: Collection[str]) -> dict[str, str]:
+def _room_for(
+    placer: Placer, waiting: Waiting, yielded: Collection[str], outlook: Outlook
+) -> dict[str, str]:
     pod = waiting.pod
     held = {pod.uid: placer.cluster.nominations.node_of(pod.uid)}
     with placer.trial() as trial:
         for uid in (pod.uid, *yielded):
             trial.withdraw_nomination(uid)
-        return finish(reservation_for(placer, finish(roles_of(placer, [pod])), 1, held))
+        return finish(reservation_for(placer, finish(roles_of(placer, [pod])), 1, held, outlook))

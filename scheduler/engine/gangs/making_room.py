@@ -18,6 +18,7 @@ from scheduler.engine.preemption import NoPlan, Plan, Preemption, evictable_belo
 from scheduler.model.affinity import PodAffinity
 from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.pod import Pod
+from scheduler.state.accelerators import accelerators_held
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask
 
@@ -71,6 +72,7 @@ class _Search:
     def __init__(self, placer: Placer, gang: Gang, priority: int, history: History) -> None:
         self._placer, self._cluster = placer, placer.cluster
         self._gang, self._priority, self._history = gang, priority, history
+        self._for_many = False
         self._last_search: tuple[Hashable, Iterator[Plan]] = None, iter(())
 
     def evictable(self) -> Indexes:
@@ -83,6 +85,41 @@ class _Search:
         return np.flatnonzero(evictable | self._going())
 
     def plan(self, members: Sequence[Pod], nominated: Mapping[str, str]) -> Work[GangPlan | NoPlan]:
+        """A gang is a dear victim for one member, but may be a cheap one for several."""
+        plan = yield from self._plan(members, nominated)
+        if isinstance(plan, NoPlan) or len(plan.victims) < 2 or not self._may_break_a_gang():
+            return plan
+        self._for_many = True
+        other = yield from self._plan(members, nominated)
+        return (
+            other if isinstance(other, GangPlan) and self._harm(other) < self._harm(plan) else plan
+        )
+
+    def _may_break_a_gang(self) -> bool:
+        groups, columns = self._cluster.groups, self._cluster.pods.columns
+        wide = [slot for slots in groups.placed.values() if len(slots) > 1 for slot in slots]
+        return bool((columns.priority[wide] < self._priority).any())
+
+    def _harm(self, plan: GangPlan) -> tuple[float, ...]:
+        """The disruptions past budgets, the highest rank, the accelerators and the pods."""
+        cluster, ranks = self._cluster, dict[Hashable, int]()
+        for pod, _ in plan.victims:
+            unit = pod.spec.group.key if pod.spec.group else pod.uid
+            ranks[unit] = min(pod.spec.priority, ranks.get(unit, pod.spec.priority))
+        slots = cluster.pods.slots_of(pod.uid for pod, _ in plan.victims)
+        covered, budgets, allowed = cluster.budgets.coverage(cluster.clock(), strict=False)
+        spent = np.bincount(budgets[np.isin(covered, slots)], minlength=len(allowed))
+        held = accelerators_held(self._placer.framework_for(self._gang.waiting[0]).profile, cluster)
+        return (
+            (spent - allowed.clip(0)).clip(0).sum(),
+            max(ranks.values(), default=-math.inf),
+            0 if held is None else held[slots].sum(),
+            len(slots),
+        )
+
+    def _plan(
+        self, members: Sequence[Pod], nominated: Mapping[str, str]
+    ) -> Work[GangPlan | NoPlan]:
         with self._without_those_going():
             members = nominees_first(members, nominated)
             plan = yield from self._member_by_member(members, nominated)
@@ -182,7 +219,9 @@ class _Search:
         (asked, runners_up), question = self._last_search, (pod.spec, self._placer.replays)
         if asked == question and (plan := next(runners_up, None)) and self._holds(plan, pod):
             return plan
-        search = Preemption(framework, pod, framework.rivals_of(pod), self._placer.random)
+        search = Preemption(
+            framework, pod, framework.rivals_of(pod), self._placer.random, for_many=self._for_many
+        )
         self._last_search = question if _minds_only_room(pod) else None, search.runners_up()
         return search.plan("", self._history, self._priority)
 

@@ -1,9 +1,10 @@
 """Running members that have lost their gang, and must go too."""
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 
-from scheduler.engine.gangs.gang import Gang, timeout_of
+from scheduler.engine.gangs.gang import timeout_of
 from scheduler.engine.gangs.roster import Roster
 from scheduler.engine.heap import Timers
 from scheduler.engine.instructions import EvictGang
@@ -76,20 +77,31 @@ class Remnants:
                 continue
             if not roster.spokesman():  # A Binding is on its way, and may yet be refused.
                 self._starting.set(key, now + _FIRST)
-            elif self._never_started(roster.gang()):
+            elif self._is_stranded(roster):
                 self._evict(key, _STRANDED)
 
-    def _never_started(self, gang: Gang) -> bool:
-        """Whether its placed members have always been without the rest, and can be replaced.
+    def _is_stranded(self, roster: Roster) -> bool:
+        """Whether it was never whole, or was preempted in part, and would be started anew.
 
-        A gang that has run may hold work in memory, and a pod with no controller would be lost.
+        Any other gang that has run may hold work in memory, and only awaits a node.
         """
-        members = self._cluster.groups.members(gang.key)
+        gang, members = roster.gang(), self._cluster.groups.members(roster.key)
         if not members or gang.settled > len(members) or not gang.missing or gang.what_it_awaits():
             return False
         first = min(math.inf if pod.started is None else pod.started for pod in members)
-        original = sum(pod.created <= first for pod in gang.waiting) >= gang.missing
-        return original and all(pod.spec.group and pod.spec.group.owner for pod in members)
+        never_whole = sum(pod.created <= first for pod in gang.waiting) >= gang.missing
+        preempted = roster.vacancies.was_preempted(roster.key)
+        return (never_whole or preempted) and self._would_be_replaced(members)
+
+    def _would_be_replaced(self, members: Sequence[Pod]) -> bool:
+        """A pod with no controller would be lost, and so would a Job past its `backoffLimit`."""
+        jobs = self._cluster.groups.progress.jobs
+        groups = [pod.spec.group for pod in members if pod.spec.group]
+        counts = Counter((group.owner, bool(group.job)) for group in groups)
+        return all(
+            (owner in jobs and count <= jobs[owner].disruptions_left) if is_job else owner
+            for (owner, is_job), count in counts.items()
+        )
 
     def _evict(self, key: GroupKey, why: str) -> None:
         """Order out the gang's members that are staying. That needs the right to preempt."""

@@ -41,6 +41,8 @@ class Reservation:
     progressed: float
     #: The pods that were told of it, by UID, each with its namespace.
     held_back: dict[str, str] = field(default_factory=dict)
+    #: The UIDs of the pods that have room, and their nodes.
+    uids: frozenset[str] = frozenset()
     node_names: frozenset[str] = frozenset()
     #: Each member's room is kept against pods up to its own priority. This is the highest.
     _top_priority: int = 0
@@ -66,6 +68,7 @@ class Reservation:
             for name, amount in pod.spec.requests.actual:
                 held[name][nodes[pod.uid]] += amount
         self._held, self.node_names = dict(held), frozenset(nodes.values())
+        self.uids = frozenset(nodes)
         self._top_priority = max(pod.spec.priority for pod in members)
         self.note_progress()
 
@@ -103,13 +106,17 @@ class Reservation:
         return f"{sentence}."
 
     def sentence_for(self, pod: Pod) -> str:
-        """For a pod that it holds back, which is not told another namespace's names."""
-        kind, name, own = self.claim.kind, self.claim.name, self.claim.namespace == pod.namespace
-        holder = f"the {kind} {name}" if own else f"another namespace's {kind}"
-        return (
-            f"{RESERVATION}room that this pod could use is kept for {holder}, "
-            f"until {_time(self.ends_at_the_latest)} at the latest."
-        )
+        claim = self.claim
+        return kept_for(pod, claim.namespace, claim.kind, claim.name, self.ends_at_the_latest)
+
+    def nodes_still_short(self) -> set[str]:
+        idle = {name: self._idle(name) for name in self._held}
+        return {
+            node_name
+            for name, held in self._held.items()
+            for node_name, amount in held.items()
+            if idle[name].get(node_name, 0) < amount
+        }
 
     def _idle(self, name: str) -> dict[str, float]:
         rows, free = self.cluster.nodes.rows, self.cluster.resources[name].free
@@ -118,6 +125,15 @@ class Reservation:
             for node_name, amount in self._held.get(name, Counter()).items()
             if node_name in rows
         }
+
+
+def kept_for(pod: Pod, namespace: str, kind: str, name: str, until: float) -> str:
+    """The sentence for a pod that is held back, which is not told another namespace's names."""
+    holder = f"the {kind} {name}" if namespace == pod.namespace else f"another namespace's {kind}"
+    return (
+        f"{RESERVATION}room that this pod could use is kept for {holder}, "
+        f"until {_time(until)} at the latest."
+    )
 
 
 def _time(seconds: float) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,24 +11,44 @@ from scheduler.engine.evaluation import Evaluation
 from scheduler.engine.evictions import overdue
 from scheduler.engine.gangs.layout import Placer, Work
 from scheduler.engine.gangs.roles import Role, most_that_fit
+from scheduler.model.config.settings import Profile
 from scheduler.model.pod import Pod
 from scheduler.state.cluster import Cluster
-from scheduler.state.vectors import Indexes, Mask
+from scheduler.state.vectors import Indexes, Mask, Vector
 
 #: Seconds after which to ask again for a reservation that nominated pods may have prevented.
 #: Nothing else would wake the gang, since a pod that takes its nominated room frees none.
 _NOMINEES_LAND = 30.0
 
 
+class Outlook(NamedTuple):
+    """What a reservation can count on, besides the pods that can end."""
+
+    #: When a reservation last waited in vain on each node.
+    lapsed: Mapping[str, float]
+    #: The pods below this priority could be evicted, once the others have ended.
+    preempts_below: float = -math.inf
+
+    @classmethod
+    def of(
+        cls, lapsed: Mapping[str, float], profile: Profile, pods: Sequence[Pod], priority: int
+    ) -> Self:
+        """Under strict budgets any pod may turn out to be one that cannot be evicted."""
+        able = profile.preemption and not profile.strict_budgets
+        return cls(
+            lapsed, priority if able and all(p.spec.may_preempt for p in pods) else -math.inf
+        )
+
+
 def reservation_for(
-    placer: Placer, roles: Sequence[Role], needed: int, held: Mapping[str, str]
+    placer: Placer, roles: Sequence[Role], needed: int, held: Mapping[str, str], outlook: Outlook
 ) -> Work[dict[str, str]]:
     """Each member's node, by UID. Empty if they would not fit even once all pods end that can.
 
     `held` is where they have had room until now.
     """
     cluster, members = placer.cluster, [pod for role in roles for pod in role.members]
-    ending = placer.fresh(lambda: _ending(cluster, members[0]))
+    ending = placer.fresh(lambda: _ending(cluster, members[0], outlook.preempts_below))
     top = max(pod.spec.priority for pod in members)
     with placer.trial() as trial:
         # More important nominees come whatever is reserved, and may end like any other pod.
@@ -36,7 +57,7 @@ def reservation_for(
         if (yield from most_that_fit(placer, roles, ending)) < needed:
             return {}
         for order in (members, members[::-1]) if len(roles) > 1 else (members,):
-            access = _Access(cluster, members, held)
+            access = _Access(cluster, members, held, outlook.lapsed)
             if nodes := (yield from _in_order(placer, order, needed, access, ending)):
                 return nodes
     return {}
@@ -47,10 +68,11 @@ def retry_without_reservation(cluster: Cluster) -> float:
     return _NOMINEES_LAND if cluster.nominations else math.inf
 
 
-def _ending(cluster: Cluster, member: Pod) -> Indexes:
-    """The slots of the pods that can finish or are going, other than the member's own gang."""
+def _ending(cluster: Cluster, member: Pod, below: float) -> Indexes:
+    """The slots of the pods that can finish, are going or could be victims, but not of its gang."""
     columns = cluster.pods.columns
     mortal = columns.can_end | columns.preempted | np.isfinite(columns.due)
+    mortal |= columns.priority < below
     mortal &= np.isfinite(columns.priority) & ~overdue(cluster)
     if member.spec.group:
         mortal[cluster.groups.staying(member.spec.group.key)] = False
@@ -64,8 +86,18 @@ class _Access:
     to evict more, or move, only because the gang is waiting.
     """
 
-    def __init__(self, cluster: Cluster, members: Sequence[Pod], held: Mapping[str, str]) -> None:
-        self._nodes = cluster.nodes
+    def __init__(
+        self,
+        cluster: Cluster,
+        members: Sequence[Pod],
+        held: Mapping[str, str],
+        lapsed: Mapping[str, float],
+    ) -> None:
+        self._nodes = nodes = cluster.nodes
+        #: By node. The lower, the more promising.
+        self.lapsed: Vector = np.full(nodes.size, -np.inf)
+        for name in lapsed.keys() & nodes.rows.keys():
+            self.lapsed[nodes.rows[name]] = lapsed[name]
         closed = {nominee.node_name for nominee in cluster.nominations}
         self._open = cluster.nodes.present & ~cluster.nodes.named(closed)
         self._had: dict[Hashable, list[str]] = defaultdict(list)
@@ -94,7 +126,7 @@ def _in_order(
             yield
             evaluation = placer.filter(pod)
             if not len(rows := evaluation.rows):
-                rows = _soonest(placer, evaluation, access.nodes_for(pod), ending())
+                rows = _soonest(placer, evaluation, access.nodes_for(pod), ending(), access.lapsed)
             if len(rows):
                 nodes[pod.uid] = placer.tightest_of(pod, rows)
                 access.take(pod, nodes[pod.uid])
@@ -104,8 +136,13 @@ def _in_order(
     return {}
 
 
-def _soonest(placer: Placer, evaluation: Evaluation, nodes: Mask, ending: Indexes) -> Indexes:
-    """The nodes that are short of the least, among those that the pods in `ending` keep short."""
+def _soonest(
+    placer: Placer, evaluation: Evaluation, nodes: Mask, ending: Indexes, lapsed: Vector
+) -> Indexes:
+    """The nodes that are short of the least, among those that the pods in `ending` keep short.
+
+    One where a reservation has waited in vain comes last, since its pods do not end soon.
+    """
     rows, nodes = placer.cluster.pods.columns.rows[ending], nodes.copy()
     short = np.zeros(len(nodes))
     for _, (_, rejected, relief) in evaluation.rejections:
@@ -116,4 +153,5 @@ def _soonest(placer: Placer, evaluation: Evaluation, nodes: Mask, ending: Indexe
             nodes &= ~rejected | (np.bincount(rows, per_pod[ending], len(nodes)) >= excess)
             excess = np.where(rejected & nodes, excess, 0).clip(0)
             short += excess / max(1, excess.max())
+    nodes &= lapsed == lapsed.min(where=nodes, initial=np.inf)
     return np.flatnonzero(nodes & (short == short.min(where=nodes, initial=np.inf)))

@@ -1,19 +1,19 @@
 """The members that each gang has yet to see bound, and what is remembered between its decisions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
 from scheduler.engine.gangs.decision import Decision
 from scheduler.engine.gangs.gang import Gang
+from scheduler.engine.gangs.vacancies import Vacancies, holds_as_much_as
 from scheduler.engine.history import History
 from scheduler.engine.ledger import Ledger
 from scheduler.engine.queue import Waiting
 from scheduler.model.config.settings import GangArgs
 from scheduler.model.groups import GroupKey, Membership
-from scheduler.model.pod import Pod, total_requests
-from scheduler.model.resources import PODS
+from scheduler.model.pod import Pod
 
 #: Urgency is reviewed for every fact about a gang, so it cannot ask each member.
 _HEARD_FOR_URGENCY = 16
@@ -47,8 +47,8 @@ class Memory:
 class Roster:
     """Members stay on it while they are assumed, until the watch shows them on a node."""
 
-    def __init__(self, key: GroupKey, ledger: Ledger) -> None:
-        self.key = key
+    def __init__(self, key: GroupKey, ledger: Ledger, vacancies: Vacancies) -> None:
+        self.key, self.vacancies = key, vacancies
         self.members: dict[str, Waiting] = {}
         self.history = History()
         self.memory = Memory()
@@ -92,26 +92,25 @@ class Roster:
             self.decision.close()
             self.decision = None
 
-    def holds_as_much_as(self, pods: Sequence[Pod]) -> bool:
-        """Whether its placed members hold as much of every resource as these ask for together.
+    def is_finishing(self, gang: Gang) -> bool:
+        """Whether it runs in part, and idles more than the members that it lacks would take."""
+        return self._urgent and holds_as_much_as(self._ledger.cluster, self.key, gang.needed)
 
-        A tenant can always get one tiny member placed, so having any must earn a gang nothing.
+    def review_urgency(self, *, taking_over: bool = False) -> None:
+        """A gang that runs and lacks a member goes first, since it idles all that it holds.
+
+        Labels can make any gang look so. It must have lost a member, or be in the midst of a start.
         """
-        cluster = self._ledger.cluster
-        staying, columns = cluster.groups.staying(self.key), cluster.pods.columns
-        return len(staying) > 0 and all(
-            cluster.resources[name].nodes and columns.requests(name)[staying].sum() >= amount
-            for name, amount in total_requests(pods).items()
-            if name != PODS
-        )
-
-    def review_urgency(self, *, however_small: bool = False) -> None:
-        """A gang that runs and lacks a member goes first, since it idles all that it holds."""
-        urgent = False
-        if self.key in self._ledger.cluster.groups.placed and (member := self.spokesman()):
+        cluster, urgent = self._ledger.cluster, False
+        if self.key in cluster.groups.placed and (member := self.spokesman()):
+            lost, asked = self.vacancies.last_lost(self.key), member.spec.requests.actual
+            urgent = taking_over or self._urgent or cluster.clock() < self.memory.keep_until
+            if lost and not urgent:
+                replaces = all(n <= lost.spec.requests.of_resource(name) for name, n in asked)
+                urgent = replaces or holds_as_much_as(cluster, self.key, [member])
+        if urgent:
             glance = self.glance(_HEARD_FOR_URGENCY)
             urgent = bool(glance.readable and glance.missing and glance.lowest_placed is not None)
-            urgent = urgent and (however_small or self._urgent or self.holds_as_much_as([member]))
         self.set_urgent(urgent=urgent)
 
     def set_urgent(self, *, urgent: bool) -> None:

@@ -13,6 +13,8 @@ from scheduler.state.trial import Trial
 
 #: The most seconds that the next reservation waits for the pods that the last one held back.
 _CHANCE = 60.0
+#: Seconds for which reservations prefer other nodes to one where the pods did not end.
+_REMEMBERED = 6 * 3600.0
 _ENDED = "ReservationEnd"
 
 
@@ -20,7 +22,8 @@ class Turns:
     def __init__(self, ledger: Ledger, wake: Callable[[Claimant], None]) -> None:
         self._ledger, self._cluster, self._wake = ledger, ledger.cluster, wake
         self.current: Reservation | None = None
-        ledger.reserved = frozenset()
+        #: When a reservation last waited in vain on each node.
+        self.lapsed: dict[str, float] = {}
         self._line = Line(ledger.cluster.clock, wake)
         #: The pods that the last reservation held back, each with its attempts until then.
         self._owed: list[tuple[Waiting, int]] = []
@@ -43,6 +46,8 @@ class Turns:
         if self.current:
             self.current.note_progress()
             if self.current.ends <= now:
+                kept = {name: at for name, at in self.lapsed.items() if at > now - _REMEMBERED}
+                self.lapsed = kept | dict.fromkeys(self.current.nodes_still_short(), now)
                 self._end(failed=True)
             return
         while self._owed and not (now < self._owed_until and self._is_owed(*self._owed[-1])):
@@ -70,10 +75,10 @@ class Turns:
             return ()
         ahead = claim.priority - self.current.claim.priority
         yields = (finishing and ahead >= 0) or (ahead > 0 and self.may_reserve(claim))
-        return self._ledger.reserved if yields else ()
+        return self.current.uids if yields else ()
 
     def grant(self, claim: Claim, members: Sequence[Pod], nodes: Mapping[str, str]) -> bool:
-        """Start a reservation, or move it. False if it must wait for the last one's victims."""
+        """Start a reservation, or move it. False if the pods that the last held back go first."""
         if self.current and claim.claimant != self.holder:
             self._end(failed=False, call=False)
             if self._owed:
@@ -82,8 +87,9 @@ class Turns:
             now = self._cluster.clock()
             self._line.leave(claim.claimant)
             self.current = Reservation(claim, self._cluster, began=now, progressed=now)
+        others = self._ledger.reserved - self.current.uids
         self.current.move(members, nodes)
-        self._ledger.reserved = frozenset(nodes)
+        self._ledger.reserved = others | self.current.uids
         return True
 
     def go_without(self, claim: Claim, *, had_its_turn: bool) -> float:
@@ -136,8 +142,8 @@ class Turns:
         reservation, queue, now = self.current, self._ledger.queue, self._cluster.clock()
         assert reservation
         claim, self.current = reservation.claim, None
-        uids, self._ledger.reserved = self._ledger.reserved, frozenset()
-        for nominee in filter(None, map(self._cluster.nominations.get, sorted(uids))):
+        self._ledger.reserved -= reservation.uids
+        for nominee in filter(None, map(self._cluster.nominations.get, sorted(reservation.uids))):
             self._ledger.nominate(nominee, "")
         if failed:
             self._line.send_to_the_back(claim.claimant)

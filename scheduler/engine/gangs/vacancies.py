@@ -1,0 +1,122 @@
+"""The room that a running gang's member has left, kept until its replacement has been created."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from scheduler.engine.gangs.gang import timeout_of
+from scheduler.engine.gangs.reservation import kept_for
+from scheduler.engine.heap import Timers
+from scheduler.engine.ledger import Ledger
+from scheduler.model.groups import GroupKey, gang_name
+from scheduler.model.pod import Pod, total_requests
+from scheduler.model.resources import PODS
+from scheduler.state.cluster import Cluster
+from scheduler.state.trial import Trial
+
+
+@dataclass(slots=True)
+class _Loss:
+    #: The last member that went, and whether some other scheduler's preemption took any.
+    member: Pod
+    preempted: bool = False
+    #: Stand-ins for those that went, which are nominated for their nodes, and until when.
+    stand_ins: dict[str, Pod] = field(default_factory=dict)
+    until: float = 0.0
+
+
+class Vacancies:
+    """A controller takes seconds to replace a pod, in which any pod that waits would move in."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._cluster = ledger, ledger.cluster
+        #: The gangs that have lost a member, until they are whole again or gone.
+        self._losses: dict[GroupKey, _Loss] = {}
+        self.timers: Timers[GroupKey] = Timers()
+
+    def __bool__(self) -> bool:
+        return bool(self._losses)
+
+    def last_lost(self, key: GroupKey) -> Pod | None:
+        """The last member to go, of a gang that has been short of members since."""
+        return self._losses[key].member if key in self._losses else None
+
+    def was_preempted(self, key: GroupKey) -> bool:
+        return key in self._losses and self._losses[key].preempted
+
+    def stand_ins(self, key: GroupKey) -> Collection[str]:
+        """The UIDs of the nominations that keep room for the gang."""
+        return tuple(self._losses[key].stand_ins) if key in self._losses else ()
+
+    def member_going(self, member: Pod, *, gone: bool) -> None:
+        """A placed member is terminating, or has gone."""
+        framework, group = (
+            self._ledger.frameworks.get(member.spec.scheduler_name),
+            member.spec.group,
+        )
+        if not (group and framework and framework.profile.gangs and self._is_short(member)):
+            return
+        loss = self._losses.setdefault(group.key, _Loss(member))
+        loss.member = member
+        loss.preempted |= member.preempted
+        # A preemptor has the better claim, and a gang that held little has little to lose.
+        if not gone or member.preempted or not holds_as_much_as(self._cluster, group.key, [member]):
+            return
+        if not loss.until:  # Members that go later do not prolong it.
+            seconds = timeout_of(self._cluster.groups.terms(group), framework.profile.gang_args)
+            loss.until = self._cluster.clock() + seconds
+        if self._cluster.clock() < loss.until:
+            stand_in = replace(member, uid=f"{member.uid} gone", terminating=False)
+            loss.stand_ins[stand_in.uid] = stand_in
+            self._ledger.nominate(stand_in, member.node_name)
+            self.timers.set(group.key, loss.until)
+
+    def recount(self, key: GroupKey) -> None:
+        """The gang may be whole again, or gone."""
+        if key in self._losses and not self._is_short(self._losses[key].member):
+            self.release(key)
+            del self._losses[key]
+
+    def release(self, key: GroupKey) -> None:
+        """Keep no more room for the members that the gang has lost so far."""
+        self.timers.discard(key)
+        while key in self._losses and self._losses[key].stand_ins:
+            self._ledger.nominate(self._losses[key].stand_ins.popitem()[1], "")
+
+    def review(self, now: float) -> None:
+        for key in self.timers.expired(now):
+            self.release(key)
+
+    def notice_for(self, pod: Pod) -> str:
+        """A sentence for a pod that would fit in such room. Otherwise empty."""
+        if not self.timers:
+            return ""
+        with Trial(self._cluster) as trial:
+            trial.withdraw_all_nominations()
+            feasible = self._ledger.framework_for(pod).filter(pod).rows
+        for key, loss in self._losses.items():
+            names = [each.node_name for each in loss.stand_ins.values()]
+            if names and self._cluster.nodes.named(names)[feasible].any():
+                return kept_for(pod, key[0], "gang", gang_name(key), loss.until)
+        return ""
+
+    def _is_short(self, member: Pod) -> bool:
+        """Whether the member's gang runs on with fewer than it needs."""
+        groups, group = self._cluster.groups, member.spec.group
+        if group is None or not (staying := len(groups.staying(group.key))):
+            return False
+        return staying + groups.succeeded([group]) < groups.minimums[group.key]
+
+
+def holds_as_much_as(cluster: Cluster, key: GroupKey, pods: Sequence[Pod]) -> bool:
+    """Whether a gang's placed members hold as much of every resource as these ask for together.
+
+    A tenant can always get one tiny member placed, so having any must earn a gang nothing.
+    """
+    staying, columns = cluster.groups.staying(key), cluster.pods.columns
+    return len(staying) > 0 and all(
+        cluster.resources[name].nodes and columns.requests(name)[staying].sum() >= amount
+        for name, amount in total_requests(pods).items()
+        if name != PODS
+    )
