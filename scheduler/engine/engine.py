@@ -72,8 +72,11 @@ class Engine:
         """One of the writes of a `BindVolumes` is certain not to take effect."""
         self._when_free(partial(self.volume_waits.refused, reservation, message))
 
-    def eviction_failed(self, uid: str, message: str) -> None:
-        """The victim stays. Its preemptor backs off, and then looks for others first."""
+    def eviction_failed(self, uid: str, message: str | None) -> None:
+        """The victim stays. Its preemptor backs off, and then looks for others first.
+
+        With no `message`, it stays only because another victim of the same plan does.
+        """
         self._when_free(partial(self._facts.eviction_failed, uid, message))
 
     def kubelet_rejected(self, uid: str, node_name: str) -> None:

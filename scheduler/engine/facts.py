@@ -1,12 +1,16 @@
 """What each fact from the watches does to the cluster, the queue and the engine's decisions."""
 
+from collections.abc import Hashable
+
 from scheduler.engine.gangs.coordinator import Gangs
 from scheduler.engine.instructions import SCHEDULER_ERROR, MarkUnschedulable
-from scheduler.engine.intrusions import give_way, note_refills
+from scheduler.engine.intrusions import give_way, leave_a_closed_node, note_refills
 from scheduler.engine.ledger import Ledger
 from scheduler.engine.queue import Waiting
 from scheduler.model.kinds import ClusterObject
 from scheduler.model.pod import Pod
+from scheduler.model.workloads import Workload
+from scheduler.state.changes import Change, NodeChange, PodChange
 
 
 class Facts:
@@ -20,6 +24,8 @@ class Facts:
         ledger = self._ledger
         if not isinstance(record, Pod):
             self._changed(record, exists=True)
+            if isinstance(record, Workload) and record.coming:
+                self._expect(record.key, *record.coming)
         elif record.node_name:
             self._seen_on_its_node(record)
         elif record.terminating:
@@ -61,14 +67,14 @@ class Facts:
             self.update(pod)
         return True
 
-    def eviction_failed(self, uid: str, message: str) -> None:
+    def eviction_failed(self, uid: str, message: str | None) -> None:
         ledger = self._ledger
         if uid not in ledger.evictions.preemptors:
             return
         waiting = self._queue.get(ledger.evictions.preemptors[uid])
         ledger.evictions.reprieve(uid)
         self._gangs.recount(self._cluster.pods.get(uid))
-        if waiting:
+        if waiting and message:
             waiting.preemptions.eviction_refused(uid)
             ledger.nominate(waiting.pod, "")
             self._queue.back_off(waiting, self._cluster.clock())
@@ -89,11 +95,28 @@ class Facts:
             return
         self._gangs.notice(change)
         if change.old:
-            ledger.others.notice(change)
+            self._mind_other_schedulers(change)
         elif ledger.unsent or self._cluster.nominations:
             give_way(ledger, pod)
             if pod.spec.scheduler_name not in ledger.frameworks:
                 note_refills(ledger, pod)
+
+    def _mind_other_schedulers(self, change: Change | None) -> None:
+        self._ledger.others.notice(change)
+        match change:
+            case PodChange(old, new) if old and old.spec.controller:
+                kind, name = old.spec.controller
+                # A StatefulSet waits for its pod to be gone. The others do not.
+                going = not old.terminating and (new is None or new.terminating)
+                key = kind, old.namespace, name
+                if (
+                    new is None if kind == "StatefulSet" else going
+                ) and key in self._cluster.workloads:
+                    self._expect((key, old.uid), old, 1)
+
+    def _expect(self, controller: Hashable, sample: Pod, count: int) -> None:
+        if sample.spec.scheduler_name not in self._ledger.frameworks:
+            self._ledger.others.expect(controller, sample, count)
 
     def _stop_waiting(self, pod: Pod) -> None:
         ledger = self._ledger
@@ -106,6 +129,8 @@ class Facts:
     def _changed(self, record: ClusterObject, *, exists: bool) -> None:
         change = self._cluster.update(record) if exists else self._cluster.delete(record)
         self._ledger.wake(change)
-        self._ledger.others.notice(change)
+        self._mind_other_schedulers(change)
+        if isinstance(change, NodeChange):
+            leave_a_closed_node(self._ledger, change)
         self._ledger.volume_waits.notice(record)
         self._gangs.notice(change)

@@ -1,13 +1,15 @@
-"""What follows when another scheduler takes room that Berth had meant for a pod of its own."""
+"""What follows when room that Berth had meant for a pod is taken, or its node closes."""
 
 import numpy as np
 
 from scheduler.engine.ledger import Ledger
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS
+from scheduler.model.taints import CORDON, repels
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from scheduler.plugins.node_ports import NodePorts
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
+from scheduler.state.changes import NodeChange
 from scheduler.state.trial import Trial
 
 #: The rules that a newcomer on the same node can make a pod break.
@@ -28,6 +30,18 @@ def give_way(ledger: Ledger, intruder: Pod) -> None:
         if not _fits_beside(ledger, pod, intruder):
             history = ledger.assumed[pod.uid].preemptions
             history.refilled(intruder.spec.scheduler_name, ledger.cluster.clock())
+            ledger.take_back(pod.uid, None)
+
+
+def leave_a_closed_node(ledger: Ledger, change: NodeChange) -> None:
+    """Take back the pods that have no Binding yet, if their node went or now turns them away."""
+    old, new = change
+    for pod in ledger.unsent.on_node(old.name) if old else ():
+        closed = new is None or repels(
+            (*new.taints, CORDON) if new.unschedulable else new.taints, pod.spec.tolerations
+        )
+        # One that waits for its volumes says itself why it gives up.
+        if closed and pod.uid not in ledger.volume_waits:
             ledger.take_back(pod.uid, None)
 
 

@@ -79,7 +79,7 @@ class Ledger:
         pod = waiting.pod
         bind = Bind(pod, node_name, attempt)
         self.queue.made_progress()
-        self.assumed[pod.uid] = waiting
+        self.assumed[pod.uid], waiting.assumed = waiting, attempt.filtered
         self.admissions.sent(pod.uid)
         self.place(pod, node_name)
         self.nominate(pod, "")
@@ -162,6 +162,8 @@ class Ledger:
         if message is None:
             self.queue.put_back(waiting)
             return
+        # Or a namespace whose Bindings hang could hand the room from one of its pods to the next.
+        self.queue.shares.spend(waiting.pod.namespace, now - waiting.assumed, now, placed=False)
         waiting.preemptions.taken_back(now)
         self.queue.back_off(waiting, now)
         self.outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message, attempt))
@@ -212,12 +214,12 @@ class Ledger:
                 continue
             if victim.uid in self.unsent:
                 # It has no Binding yet, so it can go back to the queue unharmed.
-                self.take_back(
-                    victim.uid,
-                    "preempted while it waited for its volumes"
+                when = (
+                    "while it waited for its volumes"
                     if victim.uid in self.volume_waits
-                    else None,
+                    else "before it was bound"
                 )
+                self.take_back(victim.uid, f"preempted {when}")
             elif self.cluster.pods.get(victim.uid):
                 self.evictions.start(victim, preemptor.pod.uid, grace)
                 if slow or not victim.terminating:

@@ -37,14 +37,16 @@ class _Shape:
     #: When the last of them came, or was bound.
     stirred: float = 0.0
     #: Those that their scheduler has tried, and that want nothing but room, by UID.
-    short_of_room: dict[str, Pod] = field(default_factory=dict)
+    short_of_room: dict[Hashable, Pod] = field(default_factory=dict)
 
 
 class OtherSchedulers:
     def __init__(self, cluster: Cluster, longest_nomination: float) -> None:
         self._cluster, self._longest_nomination = cluster, longest_nomination
         self._shapes: dict[Hashable, _Shape] = {}
-        self._shape_of: dict[str, Hashable] = {}
+        #: The shape and the number of pods, by a pod's UID or by the key of a controller.
+        self._filed: dict[Hashable, tuple[Hashable, int]] = {}
+        self._expected: Timers[Hashable] = Timers()
         self._stirred = -math.inf
         #: When each node last gained room.
         self._freed: dict[str, float] = {}
@@ -53,21 +55,16 @@ class OtherSchedulers:
         self.nominations: Timers[str] = Timers()
 
     def __bool__(self) -> bool:
-        """Whether any pod waits for another scheduler."""
+        """Whether any pod waits for another scheduler, or is about to."""
+        if self._expected:
+            self._stop_expecting()
         return bool(self._shapes)
 
     def update(self, pod: Pod) -> str:
         """Return the node on which to keep room for the pod, if its scheduler is making some."""
         spec, now = pod.spec, self._cluster.clock()
-        rules = spec.tolerations, spec.node_selector, spec.node_affinity.required
-        key = None if spec.gates else (spec.requests.actual, bool(spec.host_ports), *rules)
-        if key != self._shape_of.get(pod.uid):
-            self._unfile(pod.uid)
-            if key:
-                self._shape_of[pod.uid] = key
-                shape = self._shapes.setdefault(key, _Shape(pod))
-                shape.count += 1
-                shape.stirred = self._stirred = now
+        if (key := _shape_of(spec)) != self._filed.get(pod.uid, (None,))[0]:
+            self._file(pod.uid, pod, 1)
         if key and _wants_only_room(pod):
             self._shapes[key].short_of_room[pod.uid] = pod
         if not (key and pod.nominated_node) or spec.refusal:
@@ -78,12 +75,21 @@ class OtherSchedulers:
             self.nominations.set(pod.uid, now + self._longest_nomination)
         return pod.nominated_node if pod.uid in self.nominations else ""
 
+    def expect(self, controller: Hashable, sample: Pod, count: int) -> None:
+        """A controller is about to create such pods.
+
+        Their scheduler hears of them no later than Berth, when a Binding may be on its way already.
+        """
+        self._stop_expecting()
+        self._file(controller, sample, count)
+        self._expected.set(controller, self._cluster.clock() + _MOMENT)
+
     def remove(self, pod: Pod) -> bool:
         """The pod is bound, or gone. Return whether it was waiting."""
-        if (key := self._shape_of.get(pod.uid)) is None:
+        if pod.uid not in self._filed:
             return False
         if pod.node_name:  # Its scheduler is at work, and the next may follow.
-            self._shapes[key].stirred = self._stirred = self._cluster.clock()
+            self._shapes[self._filed[pod.uid][0]].stirred = self._stirred = self._cluster.clock()
         self._unfile(pod.uid)
         self._stop_counting_nomination(pod.uid)
         return True
@@ -135,16 +141,35 @@ class OtherSchedulers:
             spec.selects(node) and not repels(node.taints, spec.tolerations)
         )
 
-    def _unfile(self, uid: str) -> None:
-        if (key := self._shape_of.pop(uid, None)) is not None:
-            self._shapes[key].count -= 1
-            self._shapes[key].short_of_room.pop(uid, None)
+    def _file(self, name: Hashable, sample: Pod, count: int) -> None:
+        self._unfile(name)
+        if (key := _shape_of(sample.spec)) is not None:
+            self._filed[name] = key, count
+            shape = self._shapes.setdefault(key, _Shape(sample))
+            shape.count += count
+            shape.stirred = self._stirred = self._cluster.clock()
+
+    def _unfile(self, name: Hashable) -> None:
+        if name in self._filed:
+            key, count = self._filed.pop(name)
+            self._shapes[key].count -= count
+            self._shapes[key].short_of_room.pop(name, None)
             if not self._shapes[key].count:
                 del self._shapes[key]
+
+    def _stop_expecting(self) -> None:
+        for controller in self._expected.expired(self._cluster.clock()):
+            self._unfile(controller)
 
     def _stop_counting_nomination(self, uid: str) -> None:
         if self._nominated.pop(uid, None):
             self.nominations.discard(uid)
+
+
+def _shape_of(spec: PodSpec) -> Hashable:
+    """None for a pod that no scheduler may place yet."""
+    rules = spec.tolerations, spec.node_selector, spec.node_affinity.required
+    return None if spec.gates else (spec.requests.actual, bool(spec.host_ports), *rules)
 
 
 def _wants_only_room(pod: Pod) -> bool:

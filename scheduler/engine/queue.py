@@ -43,6 +43,8 @@ class Waiting:
     attempts: int = 0
     first_attempt: float = 0.0
     backoff_ends: float = 0.0
+    #: When it last got a node.
+    assumed: float = 0.0
     #: When the clock alone next moves it.
     due: float = 0.0
     preemptions: History = field(default_factory=History)

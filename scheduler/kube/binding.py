@@ -22,7 +22,7 @@ from scheduler.kube.dispatch import Dispatcher, Write, WriteKind
 from scheduler.kube.errors import ApiError, RejectedError, UnclearError
 from scheduler.kube.events import Recorder
 from scheduler.kube.pacing import Backoff, first_failure
-from scheduler.kube.pods import DRY_RUN, pod_path, reread_pod
+from scheduler.kube.pods import DRY_RUN, binding_of, pod_path, reread_pod
 from scheduler.model.pod import Pod
 
 logger = logging.getLogger(__name__)
@@ -252,15 +252,7 @@ class _Binding(Write):
 
     async def post(self, *, dry_run: bool = False) -> None:
         pod = self.pod
-        metadata = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
-        if not dry_run:
-            metadata["resourceVersion"] = self._sent_version
-        body = {
-            "apiVersion": "v1",
-            "kind": "Binding",
-            "metadata": metadata,
-            "target": {"kind": "Node", "name": self._node_name},
-        }
+        body = binding_of(pod, self._node_name, "" if dry_run else self._sent_version)
         path = f"{pod_path(pod)}/binding{DRY_RUN if dry_run else ''}"
         await self._binder.dispatcher.send(self.kind, "POST", path, body, deadline=BIND_TIMEOUT)
 

@@ -32,7 +32,12 @@ class ApiError(Exception):
     @property
     def transient(self) -> bool:
         """Whether the same request may succeed later with nobody's help."""
-        return True
+        return not self.outgrew_etcd
+
+    @property
+    def outgrew_etcd(self) -> bool:
+        """Whether the object would be too large to store. Its owner can pad it to just fit."""
+        return "request is too large" in str(self) or "message larger than max" in str(self)
 
 
 class NotSentError(ApiError):
@@ -49,7 +54,8 @@ class RejectedError(ApiError):
     @property
     def transient(self) -> bool:
         passing = HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS
-        return self.status in passing or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+        failed = self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+        return self.status in passing or (failed and not self.outgrew_etcd)
 
     @property
     def refuses_dry_runs(self) -> bool:

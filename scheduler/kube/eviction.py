@@ -1,13 +1,13 @@
 """Evicting victims: one pod, or all the members of a gang.
 
-Every deletion is tried in a dry run, then every victim is marked, and only then is the first one
-deleted. So a refusal mostly harms nobody, and what is left of a gang shows that it is to go.
-Every request names its pod's UID, so a namesake is safe.
+Every deletion of a plan is tried in a dry run, then every victim is marked, and only then is the
+first one deleted. So a refusal mostly harms nobody, and what is left of a gang shows that it is to
+go. Every request names its pod's UID, so a namesake is safe.
 """
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -49,10 +49,22 @@ class Eviction:
     strict: bool
     #: Called once for each victim, with None if it is going or gone, or else with why it is not.
     done: Callable[[Victim, str | None], None]
+    #: Called instead for each victim that stays only because another one of the plan does.
+    called_off: Callable[[Victim], None]
     #: Whether they are a gang, whose members get the condition `GANG_EVICTED`.
     gang: bool = False
     #: Whether an earlier eviction has broken the gang, so that there is no way back.
     begun: bool = False
+
+
+async def evict_all(evictors: Sequence["Evictor"]) -> None:
+    """Carry out one plan's evictions. If one is sure to be refused, the rest would be in vain."""
+    failures = await asyncio.gather(*(each.try_out(alone=len(evictors) == 1) for each in evictors))
+    if not any(failures):
+        await asyncio.gather(*(each.run() for each in evictors))
+        return
+    for evictor, failure in zip(evictors, failures, strict=True):
+        evictor.give_up(failure)
 
 
 class Evictor:
@@ -63,6 +75,8 @@ class Evictor:
     ) -> None:
         self._dispatcher, self._recorder, self._marks = dispatcher, recorder, marks
         self._eviction = eviction
+        self._running = [victim for victim in eviction.victims if not victim.pod.terminating]
+        self._deadline = asyncio.get_running_loop().time() + TIME_LIMIT
         #: The victims that are yet to be answered for, and why each one's deletion last failed.
         self._left = {victim.pod.uid: victim for victim in eviction.victims}
         self._failures: dict[str, str] = {}
@@ -74,32 +88,53 @@ class Evictor:
     def _gang_is_broken(self) -> bool:
         return self._eviction.gang and (self._eviction.begun or bool(self._deleted))
 
-    async def run(self) -> None:
+    async def try_out(self, *, alone: bool) -> str:
+        """Try each deletion in a dry run. Return the failure, if any."""
         eviction = self._eviction
-        with self._marks.in_use(victim.pod for victim in eviction.victims):
-            try:
-                async with asyncio.timeout(TIME_LIMIT):
-                    failure = await self._prepare() or await self._delete_all()
-            except TimeoutError:
-                failure = f"no result within {TIME_LIMIT:g} s"
+        # The Eviction API marks a pod itself, and only if it goes, so its refusal does no harm.
+        if eviction.begun or (alone and eviction.strict and not eviction.gang):
+            return ""
+        return await self._in_time(partial(self._for_all, self._dry_run))
+
+    async def run(self) -> None:
+        with self._marks.in_use(victim.pod for victim in self._eviction.victims):
+            failure = await self._in_time(self._mark_and_delete)
             if self._left and not self._gang_is_broken:
                 await self._undo()
         for victim in tuple(self._left.values()):
             self._answer(victim, self._failures.get(victim.pod.uid, failure))
 
-    async def _prepare(self) -> str:
-        """Try each deletion in a dry run, then mark each victim. Return the failure, if any."""
+    def give_up(self, failure: str) -> None:
+        """Answer for all the victims. With no `failure`, it is none of theirs."""
+        for victim in tuple(self._left.values()):
+            if failure:
+                self._answer(victim, self._failures.get(victim.pod.uid, failure))
+            else:
+                asyncio.get_running_loop().call_soon(self._eviction.called_off, victim)
+
+    async def _in_time(self, work: Callable[[], Awaitable[str]]) -> str:
+        try:
+            async with asyncio.timeout_at(self._deadline):
+                return await work()
+        except TimeoutError:
+            return f"no result within {TIME_LIMIT:g} s"
+
+    async def _mark_and_delete(self) -> str:
         eviction = self._eviction
-        running = [victim for victim in eviction.victims if not victim.pod.terminating]
         if eviction.begun:
-            await asyncio.gather(*map(self._try_to_mark, running))
-        # The Eviction API marks a pod itself, and only if it goes.
-        elif eviction.gang or not eviction.strict:
-            for step in (self._dry_run, self._mark):
-                if failure := await first_failure(running, partial(self._patiently, step)):
-                    victim, error = failure
-                    self._failures[victim.pod.uid] = str(error)
-                    return f"{victim.pod.name}, of the same gang, stays: {error}"
+            await asyncio.gather(*map(self._try_to_mark, self._running))
+        elif (eviction.gang or not eviction.strict) and (
+            failure := await self._for_all(self._mark)
+        ):
+            return failure
+        return await self._delete_all()
+
+    async def _for_all(self, step: Callable[[Victim], Awaitable[None]]) -> str:
+        """Take the step for each victim that runs. Return the failure, if any."""
+        if failure := await first_failure(self._running, partial(self._patiently, step)):
+            victim, error = failure
+            self._failures[victim.pod.uid] = str(error)
+            return f"{victim.pod.name}, of the same gang, stays: {error}"
         return ""
 
     async def _delete_all(self) -> str:

@@ -12,9 +12,17 @@ from contextlib import suppress
 from http import HTTPStatus
 
 from scheduler.kube.dispatch import Dispatcher, Write, WriteKind
-from scheduler.kube.errors import ApiError
+from scheduler.kube.errors import ApiError, RejectedError
 from scheduler.kube.pacing import Backoff
-from scheduler.kube.pods import patch_status, pod_in, reread_pod, timestamp
+from scheduler.kube.pods import (
+    DRY_RUN,
+    binding_of,
+    patch_status,
+    pod_in,
+    pod_path,
+    reread_pod,
+    timestamp,
+)
 from scheduler.model.pod import Pod
 
 logger = logging.getLogger(__name__)
@@ -24,6 +32,8 @@ FENCED = "berth/Fenced"
 #: Seconds after which the API server has given up on a Binding. It lets a request queue for 15 s,
 #: and then gives a create 34 s.
 BINDING_LIFETIME = 50.0
+#: Seconds. A leader stops sending for longer than this before another may take over.
+_PROMPT = 2.0
 
 
 async def void_bindings(dispatcher: Dispatcher, pod: Pod) -> Pod | None:
@@ -48,6 +58,18 @@ async def void_bindings(dispatcher: Dispatcher, pod: Pod) -> Pod | None:
     return pod_in(reply)
 
 
+async def _bindings_are_prompt(dispatcher: Dispatcher, pod: Pod) -> bool:
+    """Whether a dry run gets its verdict at once. One that was sent seconds ago has had its own."""
+    path, body = f"{pod_path(pod)}/binding{DRY_RUN}", binding_of(pod, "no-such-node")
+    try:
+        await dispatcher.send(WriteKind.FENCE, "POST", path, body, deadline=_PROMPT)
+    except RejectedError as error:
+        return not (error.refuses_dry_runs or error.status == HTTPStatus.TOO_MANY_REQUESTS)
+    except ApiError:
+        return False
+    return True
+
+
 class Fence:
     """Voids an earlier leader's Bindings: those of the `urgent` pods, and then the `others`."""
 
@@ -58,6 +80,8 @@ class Fence:
         self._urgent = {_Void(self, pod) for pod in urgent}
         self._others = others
         self._newest = 0
+        #: Whether some pod's latest version is unknown.
+        self.needs_a_list = False
         self._done = asyncio.Event()
 
     async def put_up(self) -> int | None:
@@ -81,7 +105,7 @@ class Fence:
         for void in later:
             self.dispatcher.submit(void)
         loop.call_at(expiry, self._withdraw, later)
-        return self._newest
+        return None if self.needs_a_list else self._newest
 
     def voided(self, void: "_Void", stored: Pod | None) -> None:
         if void in self._urgent:
@@ -109,6 +133,11 @@ class _Void(Write):
         try:
             stored = await void_bindings(self._fence.dispatcher, self._pod)
         except ApiError as error:
-            return self._backoff.next(error.retry_after)
+            if not await _bindings_are_prompt(self._fence.dispatcher, self._pod):
+                return self._backoff.next(error.retry_after)
+            logger.warning(
+                "Cannot write to %s, but nothing holds its Bindings: %s", self._pod, error
+            )
+            self._fence.needs_a_list, stored = True, None
         self._fence.voided(self, stored)
         return None

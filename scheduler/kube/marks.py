@@ -45,6 +45,8 @@ class Marks:
         try:
             await patch_status(self._dispatcher, _KIND, pod, status, if_unchanged=False)
         except ApiError as error:
+            if error.outgrew_etcd:  # Being too large for a mark must not save a pod.
+                return
             # A webhook may answer with these too. A pod that is gone needs no mark.
             missing = error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.UNPROCESSABLE_ENTITY)
             if not missing or await reread_pod(self._dispatcher.client, pod):

@@ -50,3 +50,12 @@ async def patch_status(
     return await dispatcher.send(
         kind, "PATCH", f"{pod_path(pod)}/status", patch, content_type=STRATEGIC_MERGE_PATCH
     )
+
+
+def binding_of(pod: Pod, node_name: str, version: str = "") -> dict[str, object]:
+    """Return a Binding's manifest. With a `version`, it is refused once the pod has changed."""
+    metadata = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+    if version:
+        metadata["resourceVersion"] = version
+    target = {"kind": "Node", "name": node_name}
+    return {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}

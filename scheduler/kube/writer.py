@@ -9,7 +9,7 @@ from scheduler.kube.client import ApiClient
 from scheduler.kube.conditions import Conditions
 from scheduler.kube.dispatch import Dispatcher, WriteKind, WriteResult
 from scheduler.kube.events import Recorder
-from scheduler.kube.eviction import Eviction, Evictor
+from scheduler.kube.eviction import Eviction, Evictor, evict_all
 from scheduler.kube.fence import Fence
 from scheduler.kube.group_status import GroupStatuses
 from scheduler.kube.marks import Marks
@@ -101,10 +101,10 @@ class Writer:
         self._conditions.mark(pod, reason, message, nominated_node)
         self._recorder.failed_scheduling(pod, printable(note) or message)
 
-    def evict(self, eviction: Eviction) -> None:
+    def evict(self, plan: Sequence[Eviction]) -> None:
         """Mark and delete the victims, and record `Preempted`."""
-        evictor = Evictor(self._dispatcher, self._recorder, self.marks, eviction)
-        self._dispatcher.spawn(WriteKind.EVICTION, evictor.run())
+        evictors = [Evictor(self._dispatcher, self._recorder, self.marks, each) for each in plan]
+        self._dispatcher.spawn(WriteKind.EVICTION, evict_all(evictors))
 
     def tell_of_group(self, group: StoredGroup, reporter: str, reason: str, note: str) -> None:
         """Record `Scheduled`, `FailedScheduling` or `PartlyBound` on a PodGroup."""

@@ -4,6 +4,7 @@ import msgspec
 
 from scheduler.model import wire
 from scheduler.model.extent import Extent
+from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.record import Labels, Record, shared
 from scheduler.model.selectors import EVERYTHING, Selector
 
@@ -24,6 +25,8 @@ class Workload(Record, frozen=True):
     namespace: str
     name: str
     selector: Selector
+    #: A pod like those that a controller has yet to create, and how many it lacks.
+    coming: tuple[Pod, int] | None = None
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -46,4 +49,31 @@ def decode_workload(kind: str, data: bytes | msgspec.Raw) -> Workload:
         metadata, given = by_selector.metadata, by_selector.spec.selector
     usable = given and not Extent.of_selectors([given]).refusal
     selector = Selector.of(given) if usable else EVERYTHING
-    return Workload(kind, shared(metadata.namespace), metadata.name, selector)
+    coming = None if kind == "Service" or metadata.deletion_timestamp else _coming(data)
+    return Workload(kind, shared(metadata.namespace), metadata.name, selector, coming)
+
+
+class _Replicas(wire.Wire, frozen=True):
+    replicas: int | None = None
+    template: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class _Controller(wire.Wire, frozen=True):
+    spec: _Replicas = _Replicas()
+    status: _Replicas | None = None
+
+
+def _coming(data: bytes | msgspec.Raw) -> tuple[Pod, int] | None:
+    controller = msgspec.json.decode(data, type=_Controller)
+    spec, status = controller.spec, controller.status or _Replicas()
+    if (lacking := (spec.replicas or 0) - (status.replicas or 0)) <= 0:
+        return None
+    if not (template := msgspec.json.decode(spec.template)) or not template.get("spec"):
+        return None
+    # In a pod, the API server makes each limit the default of its request.
+    for container in template["spec"].get("containers") or ():
+        if resources := container.get("resources"):
+            resources["requests"] = (resources.get("limits") or {}) | (
+                resources.get("requests") or {}
+            )
+    return decode_pod(msgspec.json.encode({"metadata": {}, "spec": template["spec"]})), lacking

@@ -14,14 +14,14 @@ logger = logging.getLogger(__name__)
 
 
 class Evictions:
-    """`writer` is None in a dry run. `failed` gets the UID of a victim that stays, and why."""
+    """`writer` is None in a dry run. `failed` is `Engine.eviction_failed`."""
 
     def __init__(
         self,
         writer: Writer | None,
         metrics: Metrics,
         scheduler_names: Sequence[str],
-        failed: Callable[[str, str], None],
+        failed: Callable[[str, str | None], None],
     ) -> None:
         self._writer, self._metrics = writer, metrics
         self._names, self._failed = scheduler_names, failed
@@ -29,16 +29,20 @@ class Evictions:
     def start(self, orders: Sequence[Evict | EvictGang]) -> None:
         """Carry out one step's orders. Several may each name some members of one gang."""
         parts: dict[Hashable, list[Eviction]] = {}
-        for order in orders:
+        plans: dict[Hashable, list[Hashable]] = {}
+        for index, order in enumerate(orders):
+            plan: Hashable = index
             if isinstance(order, Evict):
                 self._metrics.preempting(order)
+                plan = order.preemptor.spec.group.key if order.preemptor.spec.group else index
             for key, eviction in self._one_by_one(order):
                 self._log(*eviction.victims)
+                if key not in parts:
+                    plans.setdefault(plan, []).append(key)
                 parts.setdefault(key, []).append(eviction)
-        for each in parts.values():
-            victims = {victim.pod.uid: victim for part in each for victim in part.victims}
-            if self._writer:
-                self._writer.evict(replace(each[0], victims=tuple(victims.values())))
+        if self._writer:
+            for keys in plans.values():
+                self._writer.evict([_joined(parts[key]) for key in keys])
 
     def _one_by_one(self, order: Evict | EvictGang) -> Iterator[tuple[Hashable, Eviction]]:
         """Yield an eviction for each victim, under a key that those share which go together."""
@@ -56,6 +60,7 @@ class Evictions:
                 order.max_grace_period,
                 order.strict,
                 self._ended,
+                lambda victim: self._failed(victim.pod.uid, None),
                 gang=gang,
                 begun=begun,
             )
@@ -86,3 +91,8 @@ class Evictions:
         foreign = isinstance(cause, Pod) and cause.namespace != pod.namespace
         told = "see Berth's log" if foreign else failure
         self._failed(pod.uid, f"preemption: cannot evict a victim: {told}")
+
+
+def _joined(parts: Sequence[Eviction]) -> Eviction:
+    victims = {victim.pod.uid: victim for part in parts for victim in part.victims}
+    return replace(parts[0], victims=tuple(victims.values()))

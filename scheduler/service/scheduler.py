@@ -357,7 +357,7 @@ class Scheduler:
         self.engine.reservation_refused(edited, message)
         self._news.set()
 
-    def _eviction_failed(self, uid: str, message: str) -> None:
+    def _eviction_failed(self, uid: str, message: str | None) -> None:
         self.engine.eviction_failed(uid, message)
         self._news.set()
 

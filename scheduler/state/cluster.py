@@ -94,7 +94,7 @@ class Cluster:
                 namespace = record if exists else None
                 change = NamespaceChange(self.namespaces.set(record.key, namespace), namespace)
             case Workload():
-                workload = record if exists else None
+                workload = replace(record, coming=None) if exists else None
                 change = WorkloadChange(self.workloads.set(record.key, workload), workload)
             case Budget():
                 budget = record if exists else None

@@ -136,6 +136,10 @@ class GangKeys:
         name = self._names.get(key) or _Name(key)
         return list(dict.fromkeys((key, *name.others, *(run.key for run in name.runs.values()))))
 
+    def jobs_named(self, key: GroupKey) -> int:
+        """Return how many Jobs have pods under a namespace and name."""
+        return len(self._names[key].runs) if key in self._names else 0
+
     def of_job(self, uid: str) -> list[GroupKey]:
         """Return the keys of the gangs that a Job has pods in."""
         return [self._names[key].runs[uid].key for key in sorted(self._names_of.get(uid, ()))]

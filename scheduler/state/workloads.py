@@ -90,6 +90,9 @@ class WorkloadTable:
                 self._services.add(workload, workload.selector, frozenset([workload.namespace]))
         return old
 
+    def __contains__(self, key: tuple[str, str, str]) -> bool:
+        return key in self._by_key
+
     def selectors_of(self, pod: Pod) -> Iterator[Selector]:
         """Yield the selector of the pod's controller, and then that of each of its Services."""
         if pod.spec.controller:

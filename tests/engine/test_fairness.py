@@ -10,6 +10,7 @@ from scheduler.engine.fairness import FairHeap, Shares
 from scheduler.engine.instructions import Bind
 from tests.support import manifests as m
 from tests.support.engine import Rig
+from tests.support.gangs import placed
 
 
 def flood(number, **spec):
@@ -66,3 +67,11 @@ def test_namespaces_within_their_share_keep_the_order_of_one_heap(seed):
         free = [each for each in ranks if str(each % 5) not in held]
         assert heap.first(0.0) == min(free, key=ranks.get, default=None)
         assert heap.ready == bool(free)
+
+
+def test_a_namespace_whose_bindings_hang_does_not_hand_the_room_from_pod_to_pod():
+    rig = Rig(m.node("n", gpu=8), *flood(5, gpu=8), m.pod("mine", gpu=1))
+    [first] = placed(rig)
+    rig.now += 10
+    rig.engine.bind_failed(f"noisy/{first}", "the webhook timed out")
+    assert list(placed(rig)) == ["mine"]

@@ -348,3 +348,15 @@ def test_a_job_with_many_failed_indexes_is_a_small_record():
     rig = hear(Rig(), train)
     assert Gang.of(rig.engine.cluster, [m.record(*pods_of(train, 1))]).settled == 30_001
     assert len(repr(m.record(train))) < 200
+
+
+def test_a_second_job_starts_whole_though_jobs_cannot_be_read():
+    def member(job, index, **spec):
+        owner = m.owned_by(m.job(job))
+        return m.pod(f"{job}-{index}", labels=m.member_of("g", 2), metadata=owner, cpu="4", **spec)
+
+    rig = Rig(*nodes(3), *(member("x", index, node=f"n{index}") for index in range(2)))
+    for index in range(2):
+        rig.update(member("y", index))
+        assert not placed(rig, after=0.1)
+    assert not placed(rig, after=10)

@@ -116,6 +116,37 @@ def test_a_pod_that_waits_for_its_volume_gives_up_room_that_is_taken_meanwhile()
     assert not placed(rig, after=1)
 
 
+@pytest.mark.parametrize("closed", [None, {"unschedulable": True}, {"taints": [m.taint("x")]}])
+def test_a_binding_that_is_held_is_not_sent_to_a_node_that_has_closed(closed):
+    rig = freed_while_both_wait(m.pod("ours", gpu=8))
+    assert rig.step() == []
+    (rig.update if closed else rig.delete)(m.node("n0", gpu=8, **closed or {}))
+    assert not placed(rig, after=2)
+
+
+def their_replicas(replicas, exist):
+    limited = [{"name": "main", "resources": {"limits": {m.GPU: "8"}}}]
+    owner = m.replica_set("theirs", replicas, scheduler="default-scheduler", containers=limited)
+    return owner | {"status": {"replicas": exist}}
+
+
+@pytest.mark.parametrize(("exist", "held"), [(0, True), (1, False)])
+def test_a_pod_that_their_controller_is_about_to_create_goes_first_too(exist, held):
+    rig = Rig(*nodes(1, gpu=8), their_replicas(1, exist), m.pod("ours", gpu=8))
+    assert bool(placed(rig)) != held
+    assert bool(placed(rig, after=1.5)) == held
+
+
+@pytest.mark.parametrize("replaced", [True, False])
+def test_so_does_the_replacement_of_their_pod_that_has_gone(replaced):
+    owner = their_replicas(1, 1)
+    old = theirs(gpu=8, node="n0", metadata=m.owned_by(owner))
+    rig = Rig(*nodes(1, gpu=8), owner, old, m.pod("ours", gpu=8))
+    rig.step(after=60)
+    rig.delete(*([] if replaced else [owner]), old)
+    assert bool(placed(rig)) != replaced
+
+
 def nominated(**spec):
     return theirs(gpu=8, priority=100, status={"nominatedNodeName": "n0"}, **spec)
 

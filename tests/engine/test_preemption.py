@@ -222,6 +222,15 @@ def test_a_victim_that_cannot_be_evicted_is_passed_over():
     assert evicted(rig.step(after=10)) == {"x"}
 
 
+def test_a_victim_that_stayed_for_anothers_sake_is_not_passed_over():
+    pods = [running(name, cpu="2", day=day) for day, name in enumerate("zxy", 1)]
+    rig = Rig(m.node("a", cpu="6"), *pods, urgent())
+    assert evicted(rig.step()) == {"x", "y"}
+    rig.engine.eviction_failed("default/y", None)
+    rig.engine.eviction_failed("default/x", "denied")
+    assert evicted(rig.step(after=1)) == {"y", "z"}
+
+
 def test_a_pod_is_woken_when_an_eviction_would_now_be_enough():
     peer = running("peer", cpu="2", priority=100)
     rig = Rig(m.node("a"), peer, running("x", cpu="2"), urgent())

@@ -355,7 +355,7 @@ async def test_a_binding_that_cannot_be_voided_is_waited_out(proxy, cluster, mon
 
 
 async def test_a_new_leader_waits_only_so_long_for_a_pod_that_it_cannot_write_to(
-    proxy, cluster, monkeypatch
+    proxy, cluster, monkeypatch, caplog
 ):
     gone, stuck, other = (create_pod(cluster, name) for name in ("gone", "stuck", "other"))
     cluster.delete("Pod", "gone")
@@ -365,7 +365,20 @@ async def test_a_new_leader_waits_only_so_long_for_a_pod_that_it_cannot_write_to
         assert version == int(read_pod(cluster, "other").resource_version)
         assert version > int(other.resource_version)
         monkeypatch.setattr(fence, "BINDING_LIFETIME", 0.1)
+        proxy.answer(504, "POST", "/stuck/binding", times=None)
         assert await writer.void_bindings([stuck], []) is None
+        assert "waited out their Bindings" in caplog.text
+
+
+async def test_a_new_leader_does_not_wait_for_such_a_pod_if_nothing_holds_its_bindings(
+    proxy, cluster, caplog
+):
+    stuck = create_pod(cluster, "stuck")
+    proxy.answer(403, "PATCH", f"/stuck{STATUS}", times=None)
+    async with writing(proxy) as writer:
+        assert await writer.void_bindings([stuck], []) is None
+    assert "waited out" not in caplog.text
+    assert cluster.placements() == {"stuck": None}
 
 
 def start_gang(writer, cluster):

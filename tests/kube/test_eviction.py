@@ -79,6 +79,23 @@ async def test_a_refused_dry_run_leaves_every_member_untouched(proxy, cluster, g
     assert tuple(read_pod(cluster, name) for name in NAMES) == gang
 
 
+@either_way
+async def test_no_victim_goes_if_another_of_its_plan_would_be_refused(proxy, cluster, strict):
+    stays, innocent = (create_pod(cluster, name, node="n") for name in ("stays", "innocent"))
+    proxy.answer(403, None, f"/stays(/eviction)?{DRY_RUN}")
+    failures = await evict(proxy, Evict(URGENT, (stays, innocent), strict, 600))
+    assert "injected 403" in failures[stays.uid]
+    assert failures[innocent.uid] is None
+    assert read_pod(cluster, "innocent") == innocent
+
+
+async def test_a_member_that_is_too_large_to_be_marked_shields_no_gang(proxy, cluster, gang):
+    too_large = "etcdserver: request is too large"
+    proxy.answer(500, "PATCH", "/g-1/status", times=None, message=too_large)
+    assert await evict(proxy, whole(*gang)) == {}
+    assert [grace_of(cluster, name) for name in NAMES] == [30] * 3
+
+
 async def test_a_gang_that_never_started_is_not_marked_if_it_cannot_go(proxy, cluster, gang):
     proxy.answer(403, "DELETE", "/g-1", times=None)
     assert len(await evict(proxy, EvictGang(gang, "It never started.", False, 600))) == 3

@@ -10,7 +10,7 @@ from scheduler.engine.gangs.lone import Holding, reserve_alone
 from scheduler.engine.gangs.outcomes import Outcome
 from scheduler.engine.gangs.remnants import Remnants
 from scheduler.engine.gangs.reservations import Reservations
-from scheduler.engine.gangs.roster import Memory, Roster
+from scheduler.engine.gangs.roster import FEW, Memory, Roster
 from scheduler.engine.gangs.vacancies import Vacancies
 from scheduler.engine.gangs.waking import MEMBER_EVENT
 from scheduler.engine.ledger import Ledger
@@ -21,6 +21,8 @@ from scheduler.state.changes import Change, GroupChange, PodChange
 
 #: Seconds for which a member is put off while pods of its gang's name change gangs.
 _WHILE_MEMBERS_MOVE = 0.1
+#: Seconds that a Job controller takes to create a Job's pods.
+_UNTIL_ITS_PEERS_EXIST = 5.0
 _TOO_LARGE = (
     f"the members that it needs have more than {MOST_SIZE:,} rules, requests and volumes in all, "
     "which is Berth's limit."
@@ -135,7 +137,7 @@ class Gangs:
         """A member met an error, and is backing off. `node_name` is where it was to be bound."""
         if (roster := self._roster_of.get(uid)) is None:
             return
-        memory, waiting, glance = roster.memory, roster.members[uid], roster.glance()
+        memory, waiting, glance = roster.memory, roster.members[uid], roster.glance(FEW)
         memory.told.pop(uid, None)
         if not glance.missing:
             return
@@ -161,6 +163,10 @@ class Gangs:
             self._queue.set_aside(waiting, now + _WHILE_MEMBERS_MOVE)
             return True
         if (glance := roster.glance()).whole:
+            if self._may_be_of_another_job(waiting, now):
+                self._queue.put_back(waiting)
+                self._queue.set_aside(waiting, waiting.arrived + _UNTIL_ITS_PEERS_EXIST)
+                return True
             self._disband(roster, now)
             return False
         self.reservations.forget(
@@ -199,6 +205,13 @@ class Gangs:
     def _placer(self) -> Placer:
         """A new one, since each keeps the trials of one decision."""
         return Placer(self._cluster, self._ledger.framework_for, self._random)
+
+    def _may_be_of_another_job(self, waiting: Waiting, now: float) -> bool:
+        """Whether it seems a spare member only because its Job is unknown and its peers late."""
+        groups, group = self._cluster.groups, waiting.pod.spec.group
+        if not (group and group.job) or now >= waiting.arrived + _UNTIL_ITS_PEERS_EXIST:
+            return False
+        return group.owner not in groups.progress.jobs and groups.keys.jobs_named(group.key[:2]) > 1
 
     def _notice_for(self, pod: Pod) -> str:
         return self.reservations.notice_for(pod) or self.vacancies.notice_for(pod)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from scheduler.engine.gangs.gang import timeout_of
-from scheduler.engine.gangs.roster import Roster
+from scheduler.engine.gangs.roster import FEW, Roster
 from scheduler.engine.heap import Timers
 from scheduler.engine.instructions import EvictGang
 from scheduler.engine.ledger import Ledger
@@ -58,7 +58,7 @@ class Remnants:
             or not roster.spokesman()
         ):
             return
-        if (gang := roster.glance()).missing and gang.waiting:
+        if (gang := roster.glance(FEW)).missing and gang.waiting:
             self._starting.set(
                 key, self._cluster.clock() + timeout_of(gang.terms, roster.args(gang))
             )

@@ -15,8 +15,8 @@ from scheduler.model.config.settings import GangArgs
 from scheduler.model.groups import GroupKey, Membership
 from scheduler.model.pod import Pod
 
-#: Urgency is reviewed for every fact about a gang, so it cannot ask each member.
-_HEARD_FOR_URGENCY = 16
+#: What is done for every fact about a gang cannot ask each member. It hears so many.
+FEW = 16
 
 
 class Told(NamedTuple):
@@ -109,7 +109,7 @@ class Roster:
                 replaces = all(n <= lost.spec.requests.of_resource(name) for name, n in asked)
                 urgent = replaces or holds_as_much_as(cluster, self.key, [member])
         if urgent:
-            glance = self.glance(_HEARD_FOR_URGENCY)
+            glance = self.glance(FEW)
             urgent = bool(glance.readable and glance.missing and glance.lowest_placed is not None)
         self.set_urgent(urgent=urgent)
 
