@@ -112,11 +112,11 @@ class Facts:
                 if (
                     new is None if kind == "StatefulSet" else going
                 ) and key in self._cluster.workloads:
-                    self._expect((key, old.uid), old, 1)
+                    self._expect(key, old, 1, more=True)
 
-    def _expect(self, controller: Hashable, sample: Pod, count: int) -> None:
+    def _expect(self, controller: Hashable, sample: Pod, count: int, *, more: bool = False) -> None:
         if sample.spec.scheduler_name not in self._ledger.frameworks:
-            self._ledger.others.expect(controller, sample, count)
+            self._ledger.others.expect(controller, sample, count, more=more)
 
     def _stop_waiting(self, pod: Pod) -> None:
         ledger = self._ledger

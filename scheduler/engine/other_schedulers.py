@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from heapq import nlargest
+from itertools import islice
 
 from scheduler.engine.heap import Timers
 from scheduler.engine.instructions import UNSCHEDULABLE
@@ -17,38 +18,54 @@ from scheduler.model.taints import repels
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.cluster import Cluster
 
-#: Seconds that another scheduler gets to bind a pod that has just come, or just got room. It is
-#: more than the second after which the Job controller replaces a pod that has ended.
+#: Seconds that another scheduler gets to take room that has come free, or to decide a new pod.
+#: It is more than the second after which the Job controller replaces a pod that has ended.
 _MOMENT = 1.5
+#: Seconds that a controller gets to create the next of the pods that it lacks.
+_CREATING = 3.0
 #: Pods that end together free a node piece by piece. Seconds to wait for the next piece.
 _SETTLING = 0.25
-#: The longest that one Binding waits, however busy the other schedulers are.
-LONGEST_WAIT = 2.0
+#: Seconds between looks at whether the new pods have been decided.
+_POLL = 0.05
+#: The longest that one Binding waits, and the same while another scheduler is seen to be binding.
+_LONGEST_WAIT, _LONGEST_WAIT_IF_BUSY = 2.0, 5.0
 #: Past so many different shapes, or rules in one pod, Berth takes a clash for granted.
 _MOST_SHAPES, _MOST_RULES = 64, 200
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Shape:
-    """Waiting pods that ask the same of a node."""
+    """Pods that ask the same of a node, and wait or are about to."""
 
-    sample: Pod
+    key: Hashable
+    spec: PodSpec
+    asked: Counter[str]
     count: int = 0
-    #: When the last of them came, or was bound.
-    stirred: float = 0.0
-    #: Those that their scheduler has tried, and that want nothing but room, by UID.
+    #: How many of them their scheduler has yet to decide, and until when Berth expects it to.
+    undecided: int = 0
+    until: float = 0.0
+    #: Those that it has tried, and that want nothing but room, by UID.
     short_of_room: dict[Hashable, Pod] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    shape: _Shape
+    count: int
+    undecided: bool
 
 
 class OtherSchedulers:
     def __init__(self, cluster: Cluster, longest_nomination: float) -> None:
         self._cluster, self._longest_nomination = cluster, longest_nomination
         self._shapes: dict[Hashable, _Shape] = {}
-        #: The shape and the number of pods, by a pod's UID or by the key of a controller.
-        self._filed: dict[Hashable, tuple[Hashable, int]] = {}
+        #: By a pod's UID, or by the key of a controller that is about to create pods.
+        self._entries: dict[Hashable, _Entry] = {}
         self._expected: Timers[Hashable] = Timers()
-        self._stirred = -math.inf
-        #: When each node last gained room.
+        #: The shapes of which some pod may be bound at any moment.
+        self._astir: set[_Shape] = set()
+        #: When one of them last bound a pod, and when each node last gained room.
+        self._bound = -math.inf
         self._freed: dict[str, float] = {}
         #: Each nominated pod's node, by UID, and when Berth stops keeping room there.
         self._nominated: dict[str, str] = {}
@@ -62,34 +79,39 @@ class OtherSchedulers:
 
     def update(self, pod: Pod) -> str:
         """Return the node on which to keep room for the pod, if its scheduler is making some."""
-        spec, now = pod.spec, self._cluster.clock()
-        if (key := _shape_of(spec)) != self._filed.get(pod.uid, (None,))[0]:
-            self._file(pod.uid, pod, 1)
-        if key and _wants_only_room(pod):
-            self._shapes[key].short_of_room[pod.uid] = pod
-        if not (key and pod.nominated_node) or spec.refusal:
+        spec, old = pod.spec, self._entries.get(pod.uid)
+        if spec.gates:
+            return ""
+        undecided = not _is_unschedulable(pod)
+        if not (old and old.undecided == undecided and old.shape.key == _shape_of(spec)):
+            self._file(pod.uid, pod, 1, undecided=undecided)
+        if old is None and spec.controller:
+            self._expect_more((spec.controller[0], pod.namespace, spec.controller[1]), pod, -1)
+        if _wants_only_room(pod):
+            self._entries[pod.uid].shape.short_of_room[pod.uid] = pod
+        if not pod.nominated_node or spec.refusal:
             self._stop_counting_nomination(pod.uid)
             return ""
         if self._nominated.get(pod.uid) != pod.nominated_node:
             self._nominated[pod.uid] = pod.nominated_node
-            self.nominations.set(pod.uid, now + self._longest_nomination)
+            self.nominations.set(pod.uid, self._cluster.clock() + self._longest_nomination)
         return pod.nominated_node if pod.uid in self.nominations else ""
 
-    def expect(self, controller: Hashable, sample: Pod, count: int) -> None:
-        """A controller is about to create such pods.
+    def expect(self, controller: Hashable, sample: Pod, count: int, *, more: bool = False) -> None:
+        """A controller is about to create so many such pods, or so many `more`.
 
         Their scheduler hears of them no later than Berth, when a Binding may be on its way already.
         """
         self._stop_expecting()
-        self._file(controller, sample, count)
-        self._expected.set(controller, self._cluster.clock() + _MOMENT)
+        self._expect_more(controller, sample, count - (0 if more else self._lacking(controller)))
 
     def remove(self, pod: Pod) -> bool:
         """The pod is bound, or gone. Return whether it was waiting."""
-        if pod.uid not in self._filed:
+        if (entry := self._entries.get(pod.uid)) is None:
             return False
         if pod.node_name:  # Its scheduler is at work, and the next may follow.
-            self._shapes[self._filed[pod.uid][0]].stirred = self._stirred = self._cluster.clock()
+            self._bound = self._cluster.clock()
+            self._stir(entry.shape, _MOMENT)
         self._unfile(pod.uid)
         self._stop_counting_nomination(pod.uid)
         return True
@@ -110,56 +132,102 @@ class OtherSchedulers:
         crowds = nlargest(most, (shape.short_of_room for shape in self._shapes.values()), key=len)
         return [(next(iter(pods.values())), len(pods)) for pods in crowds if pods]
 
-    def quiet_at(self, node_name: str, unsent: Sequence[Pod]) -> float:
-        """When the others will have had their chance at the room that these assumed pods took."""
-        cluster, freed = self._cluster, self._freed.get(node_name, -math.inf)
-        latest, row = max(freed, self._stirred) + _MOMENT, cluster.nodes.rows.get(node_name)
-        if latest <= cluster.clock() or row is None or len(self._shapes) > _MOST_SHAPES:
-            return latest
-        taken, wanted = total_requests(unsent), Counter[str]()
-        ports = any(pod.spec.host_ports for pod in unsent)
-        settled, stirred, clash = -math.inf, freed, False
-        for shape in self._shapes.values():
-            asked = total_requests([shape.sample])
-            if not self._suits(shape.sample.spec, row, asked):
-                continue
-            if any(asked[name] > cluster.resources[name].free[row] + taken[name] for name in asked):
-                settled = freed + _SETTLING
-                continue
-            wanted.update({name: amount * shape.count for name, amount in asked.items()})
-            stirred = max(stirred, shape.stirred)
-            clash |= ports and bool(shape.sample.spec.host_ports)
-        clash |= any(wanted[name] > cluster.resources[name].free[row] for name in wanted & taken)
-        return max(settled, stirred + _MOMENT) if clash else settled
+    def longest_wait(self) -> float:
+        """The most seconds for which a Binding is held, as things stand."""
+        busy = self._cluster.clock() < self._bound + _MOMENT
+        return _LONGEST_WAIT_IF_BUSY if busy else _LONGEST_WAIT
 
-    def _suits(self, spec: PodSpec, row: int, asked: Counter[str]) -> bool:
+    def next_look(self, node_name: str, unsent: Sequence[Pod]) -> float:
+        """When to ask again whether the others could take the room that these assumed pods have.
+
+        A time that has passed says that they have had their chance at it.
+        """
+        now, freed = self._cluster.clock(), self._freed.get(node_name, -math.inf)
+        if (row := self._cluster.nodes.rows.get(node_name)) is None:
+            return now
+        if now < freed + _MOMENT:
+            every = [
+                (shape, shape.count) for shape in islice(self._shapes.values(), _MOST_SHAPES + 1)
+            ]
+            if self._clash(every, row, unsent):
+                return freed + _MOMENT
+            if now < freed + _SETTLING and self._clash(every, row, unsent, once_empty=True):
+                return freed + _SETTLING
+        self._astir = {shape for shape in self._astir if shape.undecided and now < shape.until}
+        new = [(shape, shape.undecided) for shape in self._astir]
+        return now + _POLL if new and self._clash(new, row, unsent) else now
+
+    def _clash(
+        self,
+        shapes: Sequence[tuple[_Shape, int]],
+        row: int,
+        unsent: Sequence[Pod],
+        *,
+        once_empty: bool = False,
+    ) -> bool:
+        """Whether so many pods of each shape could take the room. `once_empty`, even large ones."""
+        if len(shapes) > _MOST_SHAPES:
+            return True
+        resources, taken, wanted = self._cluster.resources, total_requests(unsent), Counter[str]()
+        ports = any(pod.spec.host_ports for pod in unsent)
+        for shape, count in shapes:
+            fits = all(
+                n <= resources[name].free[row] + taken[name] for name, n in shape.asked.items()
+            )
+            if (fits or once_empty) and self._suits(shape, row):
+                if ports and shape.spec.host_ports:
+                    return True
+                wanted.update({name: amount * count for name, amount in shape.asked.items()})
+        return any(wanted[name] > resources[name].free[row] for name in wanted & taken)
+
+    def _suits(self, shape: _Shape, row: int) -> bool:
         """Whether such a pod might go on the node if that were empty."""
-        resources, node = self._cluster.resources, self._cluster.nodes.by_row[row]
-        if any(amount > resources[name].allocatable[row] for name, amount in asked.items()):
+        resources, node, spec = self._cluster.resources, self._cluster.nodes.by_row[row], shape.spec
+        if any(amount > resources[name].allocatable[row] for name, amount in shape.asked.items()):
             return False
         return spec.size > _MOST_RULES or (
             spec.selects(node) and not repels(node.taints, spec.tolerations)
         )
 
-    def _file(self, name: Hashable, sample: Pod, count: int) -> None:
-        self._unfile(name)
-        if (key := _shape_of(sample.spec)) is not None:
-            self._filed[name] = key, count
-            shape = self._shapes.setdefault(key, _Shape(sample))
-            shape.count += count
-            shape.stirred = self._stirred = self._cluster.clock()
+    def _lacking(self, controller: Hashable) -> int:
+        return self._entries[controller].count if controller in self._entries else 0
 
-    def _unfile(self, name: Hashable) -> None:
-        if name in self._filed:
-            key, count = self._filed.pop(name)
-            self._shapes[key].count -= count
-            self._shapes[key].short_of_room.pop(name, None)
-            if not self._shapes[key].count:
-                del self._shapes[key]
+    def _expect_more(self, controller: Hashable, sample: Pod, count: int) -> None:
+        if (lacking := self._lacking(controller) + count) > 0 and not sample.spec.gates:
+            self._stir(self._file(controller, sample, lacking, undecided=True), _CREATING)
+            self._expected.set(controller, self._cluster.clock() + _CREATING)
+        else:
+            self._unfile(controller)
+            self._expected.discard(controller)
 
     def _stop_expecting(self) -> None:
         for controller in self._expected.expired(self._cluster.clock()):
             self._unfile(controller)
+
+    def _file(self, name: Hashable, sample: Pod, count: int, *, undecided: bool) -> _Shape:
+        self._unfile(name)
+        if (key := _shape_of(sample.spec)) not in self._shapes:
+            self._shapes[key] = _Shape(key, sample.spec, total_requests([sample]))
+        shape = self._shapes[key]
+        self._entries[name] = _Entry(shape, count, undecided)
+        shape.count += count
+        shape.undecided += count * undecided
+        self._stir(shape, _MOMENT)
+        return shape
+
+    def _unfile(self, name: Hashable) -> None:
+        if entry := self._entries.pop(name, None):
+            shape = entry.shape
+            shape.count -= entry.count
+            shape.undecided -= entry.count * entry.undecided
+            shape.short_of_room.pop(name, None)
+            if not shape.count:
+                del self._shapes[shape.key]
+                self._astir.discard(shape)
+
+    def _stir(self, shape: _Shape, seconds: float) -> None:
+        shape.until = max(shape.until, self._cluster.clock() + seconds)
+        self._astir.add(shape)
 
     def _stop_counting_nomination(self, uid: str) -> None:
         if self._nominated.pop(uid, None):
@@ -167,18 +235,18 @@ class OtherSchedulers:
 
 
 def _shape_of(spec: PodSpec) -> Hashable:
-    """None for a pod that no scheduler may place yet."""
     rules = spec.tolerations, spec.node_selector, spec.node_affinity.required
-    return None if spec.gates else (spec.requests.actual, bool(spec.host_ports), *rules)
+    return spec.requests.actual, bool(spec.host_ports), *rules
+
+
+def _is_unschedulable(pod: Pod) -> bool:
+    """Whether its scheduler has tried it, and waits for the cluster to change."""
+    return pod.scheduled_condition is not None and pod.scheduled_condition.reason == UNSCHEDULABLE
 
 
 def _wants_only_room(pod: Pod) -> bool:
-    spec, said = pod.spec, pod.scheduled_condition
-    if said is None or said.reason != UNSCHEDULABLE or spec.size > _MOST_RULES:
+    spec, affinity = pod.spec, pod.spec.pod_affinity
+    if not _is_unschedulable(pod) or spec.size > _MOST_RULES:
         return False
-    rules = (
-        spec.pod_affinity.required,
-        spec.pod_affinity.forbidden,
-        [c for c in spec.spread if c.hard],
-    )
+    rules = affinity.required, affinity.forbidden, [each for each in spec.spread if each.hard]
     return not any((*rules, spec.host_ports, spec.mounts.claims, spec.unevaluated))

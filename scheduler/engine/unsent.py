@@ -12,7 +12,7 @@ from scheduler.engine.company import Company
 from scheduler.engine.framework import Framework
 from scheduler.engine.heap import Timers
 from scheduler.engine.instructions import Bind
-from scheduler.engine.other_schedulers import LONGEST_WAIT, OtherSchedulers
+from scheduler.engine.other_schedulers import OtherSchedulers
 from scheduler.model.pod import Pod
 from scheduler.state.cluster import Cluster
 
@@ -113,8 +113,10 @@ class Unsent:
         if self._others:
             batch.since = min(batch.since, now := self._cluster.clock())
             names = set(batch.nodes.values())
-            quiet = (self._others.quiet_at(name, self.on_node(name)) for name in names)
-            if (due := min(max(quiet, default=now), batch.since + LONGEST_WAIT)) > now:
+            looks = (self._others.next_look(name, self.on_node(name)) for name in names)
+            if (
+                due := min(max(looks, default=now), batch.since + self._others.longest_wait())
+            ) > now:
                 self._timers.set(batch, due)
                 return
         self._close(batch)

@@ -49,12 +49,17 @@ def decode_workload(kind: str, data: bytes | msgspec.Raw) -> Workload:
         metadata, given = by_selector.metadata, by_selector.spec.selector
     usable = given and not Extent.of_selectors([given]).refusal
     selector = Selector.of(given) if usable else EVERYTHING
-    coming = None if kind == "Service" or metadata.deletion_timestamp else _coming(data)
+    coming = (
+        None
+        if kind == "Service" or metadata.deletion_timestamp
+        else _coming(data, metadata.generation)
+    )
     return Workload(kind, shared(metadata.namespace), metadata.name, selector, coming)
 
 
 class _Replicas(wire.Wire, frozen=True):
     replicas: int | None = None
+    observed_generation: int | None = None
     template: msgspec.Raw = msgspec.Raw(b"null")
 
 
@@ -63,10 +68,12 @@ class _Controller(wire.Wire, frozen=True):
     status: _Replicas | None = None
 
 
-def _coming(data: bytes | msgspec.Raw) -> tuple[Pod, int] | None:
+def _coming(data: bytes | msgspec.Raw, generation: int) -> tuple[Pod, int] | None:
     controller = msgspec.json.decode(data, type=_Controller)
     spec, status = controller.spec, controller.status or _Replicas()
-    if (lacking := (spec.replicas or 0) - (status.replicas or 0)) <= 0:
+    lacking = (spec.replicas or 0) - (status.replicas or 0)
+    # A controller writes the generation once it has made the pods, or failed to.
+    if lacking <= 0 or status.observed_generation == generation:
         return None
     if not (template := msgspec.json.decode(spec.template)) or not template.get("spec"):
         return None

@@ -8,6 +8,7 @@ from tests.support.engine import Rig
 from tests.support.gangs import gang, nodes, placed, victims
 
 PORT = [m.container(ports=[{"containerPort": 80, "hostPort": 80}])]
+TRIED = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
 
 
 def theirs(name="theirs", **spec):
@@ -134,7 +135,27 @@ def their_replicas(replicas, exist):
 def test_a_pod_that_their_controller_is_about_to_create_goes_first_too(exist, held):
     rig = Rig(*nodes(1, gpu=8), their_replicas(1, exist), m.pod("ours", gpu=8))
     assert bool(placed(rig)) != held
-    assert bool(placed(rig, after=1.5)) == held
+    assert bool(placed(rig, after=2)) == held
+
+
+def test_a_binding_goes_as_soon_as_their_new_pods_have_been_decided():
+    owner = their_replicas(2, 0)
+    rig = Rig(*nodes(1, gpu=8), owner, m.pod("ours", gpu=8))
+    for name, fate in (("bound", {"node": "elsewhere"}), ("refused", {"status": TRIED})):
+        assert not placed(rig, after=0.1)
+        rig.update(theirs(name, gpu=8, metadata=m.owned_by(owner)))
+        assert not placed(rig, after=0.1)
+        rig.update(theirs(name, gpu=8, metadata=m.owned_by(owner), **fate))
+    assert placed(rig, after=0.1) == {"ours": "n0"}
+
+
+def test_a_scheduler_that_keeps_binding_such_pods_delays_berth_by_five_seconds():
+    rig = Rig(*nodes(1, gpu=8), *(theirs(f"t{n}", gpu=8) for n in range(9)), m.pod("ours", gpu=8))
+    for index in range(5):
+        assert not placed(rig)
+        rig.update(theirs(f"t{index}", gpu=8, node="elsewhere"))
+        rig.now += 1
+    assert placed(rig) == {"ours": "n0"}
 
 
 @pytest.mark.parametrize("replaced", [True, False])
@@ -206,9 +227,6 @@ def test_such_a_preemptor_turns_to_berths_own_pods():
         rig.delete(replicas[index])
         rig.update(theirs(f"again-{index}", gpu=1, node="n0"))
     assert victims(rig, after=1) == {"own"}
-
-
-TRIED = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
 
 
 @pytest.mark.parametrize(
