@@ -124,7 +124,7 @@ class OtherSchedulers:
             case NodeChange(_, new) if new:
                 self._freed[new.name] = self._cluster.clock()
             case PodChange(was, now) if was and was.node_name in self._cluster.nodes.rows:
-                if now is None or now.spec.requests != was.spec.requests:
+                if not now or now.terminating or now.spec.requests != was.spec.requests:
                     self._freed[was.node_name] = self._cluster.clock()
 
     def short_of_room(self, most: int) -> list[tuple[Pod, int]]:

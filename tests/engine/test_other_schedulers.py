@@ -140,7 +140,9 @@ def test_a_pod_that_their_controller_is_about_to_create_goes_first_too(exist, he
 
 def test_a_binding_goes_as_soon_as_their_new_pods_have_been_decided():
     owner = their_replicas(2, 0)
-    rig = Rig(*nodes(1, gpu=8), owner, m.pod("ours", gpu=8))
+    rig = Rig(*nodes(1, gpu=8))
+    rig.step(after=60)
+    rig.update(owner, m.pod("ours", gpu=8))
     for name, fate in (("bound", {"node": "elsewhere"}), ("refused", {"status": TRIED})):
         assert not placed(rig, after=0.1)
         rig.update(theirs(name, gpu=8, metadata=m.owned_by(owner)))
