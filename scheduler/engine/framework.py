@@ -11,6 +11,7 @@ from scheduler.model.config.settings import Profile
 from scheduler.model.pod import Pod
 from scheduler.plugins.accelerator_packing import AcceleratorPacking
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.plugins.plugin import Filter, Scorer
 from scheduler.plugins.registry import PLUGINS
 from scheduler.plugins.unevaluated import UnevaluatedFields
@@ -33,6 +34,9 @@ class Framework:
             *(cast("Filter", PLUGINS[name](profile, cluster)) for name in profile.filters),
         ]
         self.pod_affinity = next((p for p in self.filters if isinstance(p, InterPodAffinity)), None)
+        self.resources_fit = next(
+            (p for p in self.filters if isinstance(p, NodeResourcesFit)), None
+        )
         self._volume_binding = next((p for p in self.filters if isinstance(p, VolumeBinding)), None)
         self._scorers = [
             (cast("Scorer", PLUGINS[name](profile, cluster)), weight)

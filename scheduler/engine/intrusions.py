@@ -45,6 +45,19 @@ def leave_a_closed_node(ledger: Ledger, change: NodeChange) -> None:
             ledger.take_back(pod.uid, None)
 
 
+def has_lost_its_room(ledger: Ledger, uid: str) -> bool:
+    """Whether an assumed pod's node has gone, or has more on it than it can hold."""
+    cluster = ledger.cluster
+    if uid not in ledger.assumed or (pod := cluster.pods.get(uid)) is None:
+        return False
+    if (row := cluster.nodes.rows.get(pod.node_name)) is None:
+        return True
+    fit = ledger.framework_for(pod).resources_fit
+    return fit is not None and any(
+        cluster.resources[name].free[row] < 0 for name, _ in fit.needs(pod)
+    )
+
+
 def note_refills(ledger: Ledger, intruder: Pod) -> None:
     """Tell the preemptors on its node if their victims no longer leave them enough."""
     cluster = ledger.cluster

@@ -140,11 +140,11 @@ class OtherSchedulers:
     def next_look(self, node_name: str, unsent: Sequence[Pod]) -> float:
         """When to ask again whether the others could take the room that these assumed pods have.
 
-        A time that has passed says that they have had their chance at it.
+        Minus infinity says that they have had their chance at it.
         """
         now, freed = self._cluster.clock(), self._freed.get(node_name, -math.inf)
         if (row := self._cluster.nodes.rows.get(node_name)) is None:
-            return now
+            return -math.inf
         if now < freed + _MOMENT:
             every = [
                 (shape, shape.count) for shape in islice(self._shapes.values(), _MOST_SHAPES + 1)
@@ -155,7 +155,7 @@ class OtherSchedulers:
                 return freed + _SETTLING
         self._astir = {shape for shape in self._astir if shape.undecided and now < shape.until}
         new = [(shape, shape.undecided) for shape in self._astir]
-        return now + _POLL if new and self._clash(new, row, unsent) else now
+        return now + _POLL if new and self._clash(new, row, unsent) else -math.inf
 
     def _clash(
         self,

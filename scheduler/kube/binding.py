@@ -42,6 +42,7 @@ _DRY_RUN_ATTEMPTS = 4
 #: each may have `_LEAST_AHEAD`.
 DECIDE_AHEAD = 256
 _LEAST_AHEAD = 32
+_ROOM_IS_GONE = "its node has gone, or another scheduler has taken room there"
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +70,8 @@ class Placement(NamedTuple):
     pod: Pod
     node_name: str
     done: Callable[[Outcome], None]
+    #: Asked once more before the Binding leaves, since it may have queued behind others.
+    room_is_gone: Callable[[], bool] = lambda: False
 
 
 class Binder:
@@ -82,10 +85,10 @@ class Binder:
 
     def bind(self, placements: Sequence[Placement]) -> None:
         """Bind the pods. Several are tried in a dry run first, and fail together if one does."""
-        for pod, _, _ in placements:
+        for pod, *_ in placements:
             if pod.uid in self.unsettled:
                 raise ValueError(f"pod {pod} is already being bound")
-        bindings = [_Binding(self, *placement) for placement in placements]
+        bindings = [_Binding(self, each, alone=len(placements) == 1) for each in placements]
         for binding in bindings:
             self.unsettled[binding.pod.uid] = binding
             self._by_namespace[binding.namespace] += 1
@@ -127,9 +130,12 @@ class Binder:
     async def _bind_together(self, bindings: Sequence["_Binding"]) -> None:
         failure = await first_failure(bindings, self._dry_run)
         gone = next((each for each in bindings if each.outcome == Gone()), None)
+        too_late = any(each.room_is_gone() for each in bindings)
         for binding in (each for each in bindings if each.outcome is None):
             if gone:
                 binding.settle(Refused(f"{gone.pod.name}, of the same gang, was deleted"))
+            elif too_late:
+                binding.settle(Refused(_ROOM_IS_GONE))
             elif failure is None:
                 self.dispatcher.submit(binding)
             else:
@@ -160,15 +166,16 @@ class Binder:
 class _Binding(Write):
     kind = WriteKind.BINDING
 
-    def __init__(
-        self, binder: Binder, pod: Pod, node_name: str, done: Callable[[Outcome], None]
-    ) -> None:
+    def __init__(self, binder: Binder, placement: Placement, *, alone: bool) -> None:
+        pod, node_name, done, self.room_is_gone = placement
         super().__init__(pod.namespace, lane=pod.uid)
         self.pod = pod
         #: The latest version that the pod is known to have had while unbound.
         self.version = pod.resource_version
         self.outcome: Outcome | None = None
         self._binder, self._node_name, self._done = binder, node_name, done
+        #: A gang's members are asked together, or some would go without the rest.
+        self._alone = alone
         self._backoff = Backoff(0.2, 5.0)
         #: The version that the last attempt named.
         self._sent_version = ""
@@ -206,6 +213,8 @@ class _Binding(Write):
     async def _find_outcome(self) -> Outcome | None:
         """Return None if the pod has merely changed, so that the Binding is to be sent again."""
         if self._verdict is None:
+            if self._alone and not self._unclear and self.room_is_gone():
+                return Refused(_ROOM_IS_GONE)
             try:
                 await self._send()
                 return Bound(self._node_name)

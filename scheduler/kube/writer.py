@@ -71,10 +71,7 @@ class Writer:
         for placement in placements:
             self._conditions.withdraw(placement.pod)
         self._binder.bind(
-            [
-                Placement(pod, node, partial(self._settled, pod, done))
-                for pod, node, done in placements
-            ]
+            [each._replace(done=partial(self._settled, each.pod, each.done)) for each in placements]
         )
 
     def _settled(self, pod: Pod, done: Callable[[Outcome], None], outcome: Outcome) -> None:

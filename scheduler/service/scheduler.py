@@ -307,9 +307,7 @@ class Scheduler:
 
     def _bind(self, binds: Sequence[Bind]) -> None:
         if not self._dry_run:
-            self.writer.bind_together(
-                [Placement(b.pod, b.node_name, partial(self._binding_ended, b)) for b in binds]
-            )
+            self.writer.bind_together(list(map(self._placement, binds)))
             return
         # The pods stay assumed, so later decisions are what they would have been.
         for bind in binds:
@@ -317,6 +315,10 @@ class Scheduler:
             logger.info("Would bind %s to %s", pod, node, extra={"pod": pod, "node": node})
             self.engine.bound(pod.uid, node)
             self._metrics.binding_ended(bind, succeeded=True)
+
+    def _placement(self, bind: Bind) -> Placement:
+        lost = partial(self.engine.has_lost_its_room, bind.pod.uid)
+        return Placement(bind.pod, bind.node_name, partial(self._binding_ended, bind), lost)
 
     def _binding_ended(self, bind: Bind, outcome: Outcome) -> None:
         pod = bind.pod

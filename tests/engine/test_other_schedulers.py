@@ -1,7 +1,11 @@
 """Sharing nodes with a scheduler that cannot see what Berth is about to do."""
 
+from itertools import count
+from random import Random
+
 import pytest
 
+from scheduler.engine.engine import Engine
 from tests.support import manifests as m
 from tests.support import volumes as v
 from tests.support.engine import Rig
@@ -89,6 +93,13 @@ def test_a_pod_that_has_long_had_its_chance_delays_nothing():
     rig = Rig(*nodes(1, gpu=8), theirs(gpu=8))
     rig.update(m.pod("ours", gpu=8))
     assert rig.step(after=5) == [("ours", "n0")]
+
+
+def test_nor_does_it_on_a_clock_that_runs():
+    ticks, rig = count(), Rig()
+    rig.engine = Engine(rig.configuration, lambda: next(ticks) / 1e6, Random(0))
+    rig.update(*nodes(1, gpu=8), theirs(gpu=16), m.pod("ours", gpu=8))
+    assert [bind.node_name for bind in rig.engine.step(0)] == ["n0"]
 
 
 def test_a_host_port_is_room_too():
@@ -235,7 +246,7 @@ def test_such_a_preemptor_turns_to_berths_own_pods():
     "ours", [[m.pod("g-0", gpu=8, priority=9)], gang("g", 2, 2, gpu=8, priority=9)]
 )
 @pytest.mark.parametrize(
-    ("count", "spec", "evicts"),
+    ("number", "spec", "evicts"),
     [
         pytest.param(3, {"status": TRIED}, False, id="a backlog"),
         pytest.param(2, {"status": TRIED}, True, id="one node's worth"),
@@ -246,9 +257,20 @@ def test_such_a_preemptor_turns_to_berths_own_pods():
         ),
     ],
 )
-def test_nobody_is_evicted_for_room_that_their_backlog_would_take(ours, count, spec, evicts):
+def test_nobody_is_evicted_for_room_that_their_backlog_would_take(ours, number, spec, evicts):
     low = [m.pod(f"low-{n}", node=f"n{n}", gpu=8) for n in range(2)]
-    backlog = [theirs(f"theirs-{n}", gpu=4, **spec) for n in range(count)]
+    backlog = [theirs(f"theirs-{n}", gpu=4, **spec) for n in range(number)]
     decisions = Rig(*nodes(2, gpu=8), *low, *backlog, *ours).step()
     assert any(isinstance(what, set) for _, what in decisions) == evicts
     assert ("has pods waiting that would fill the room" in decisions[0][1]) != evicts
+
+
+@pytest.mark.parametrize("event", ["their pod lands", "the node goes", "their pod fits beside"])
+def test_a_binding_that_has_yet_to_leave_is_called_off_if_its_room_has_gone(event):
+    rig = Rig(*nodes(1, gpu=8), m.pod("ours", gpu=4))
+    assert placed(rig) == {"ours": "n0"}
+    if event == "the node goes":
+        rig.delete(m.node("n0"))
+    else:
+        rig.update(theirs(gpu=8 if event == "their pod lands" else 4, node="n0"))
+    assert rig.engine.has_lost_its_room("default/ours") == (event != "their pod fits beside")

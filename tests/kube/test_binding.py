@@ -1,5 +1,7 @@
 import asyncio
 import socket
+from functools import partial
+from operator import eq
 
 import pytest
 
@@ -422,3 +424,15 @@ async def test_no_member_is_bound_if_one_is_deleted_during_the_dry_runs(proxy, c
         await writer.finish()
     assert [type(outcome) for outcome in outcomes] == [Gone, Refused, Refused]
     assert statuses(proxy) == []
+
+
+@pytest.mark.parametrize("names", ["a", "abc"])
+async def test_no_binding_leaves_once_the_room_of_one_has_gone(proxy, cluster, names):
+    outcomes, pods = [], [create_pod(cluster, name) for name in names]
+    async with writing(proxy) as writer:
+        writer.bind_together(
+            [Placement(pod, "node-1", outcomes.append, partial(eq, pod.name, "a")) for pod in pods]
+        )
+        await writer.finish()
+    assert [type(outcome) for outcome in outcomes] == [Refused] * len(names)
+    assert not any(cluster.placements().values())
