@@ -69,7 +69,7 @@ class VictimTable:
             self._arrange(slots[np.lexsort([*pods, levels])] if pods else slots, reliefs)
             return
         self._arrange(slots[np.lexsort([*pods, -held, levels])], reliefs)
-        if held.max() > held[held > 0].min():
+        if _differ_on_some_node(held[held > 0], columns.rows[slots[held > 0]], size):
             # Keeping a pod of 3 may cost two of 2, so the other way round is worth a try.
             smallest_first = np.where(held > 0, held, np.inf)
             self._improve(slots[np.lexsort([*pods, smallest_first, levels])], reliefs)
@@ -211,6 +211,12 @@ def _importance(columns: PodColumns, priority: Vector, slots: Indexes) -> Indexe
     key |= 2**31 - 1 - priority[slots].astype(np.intp)
     importance: Indexes = (key << 1 | ~columns.pinned[slots]) << _START_BITS | age
     return importance
+
+
+def _differ_on_some_node(values: Vector, rows: Indexes, size: int) -> bool:
+    one_of_each = np.zeros(size)
+    one_of_each[rows] = values
+    return bool((values != one_of_each[rows]).any())
 
 
 def position_in_run(values: Indexes) -> Indexes:
