@@ -13,7 +13,7 @@ from scheduler.engine.gangs.coordinator import Gangs
 from scheduler.engine.gangs.decision import Decision
 from scheduler.engine.gangs.lone import Holding
 from scheduler.engine.instructions import Instruction
-from scheduler.engine.intrusions import has_lost_its_room
+from scheduler.engine.intrusions import last_look
 from scheduler.engine.ledger import Ledger
 from scheduler.engine.preemption import Plan
 from scheduler.engine.queue import Waiting
@@ -69,9 +69,12 @@ class Engine:
         """The Binding is certain not to take effect."""
         self._when_free(partial(self._ledger.take_back, uid, message))
 
-    def has_lost_its_room(self, uid: str) -> bool:
-        """Whether a Binding that has yet to leave had better not. False during a gang's trial."""
-        return not self.deciding and has_lost_its_room(self._ledger, uid)
+    def last_look(self, uid: str) -> float:
+        """The seconds for which a Binding that is about to leave should wait.
+
+        Infinite if it has lost its room. It may have queued for long behind other writes.
+        """
+        return 0.0 if self.deciding else last_look(self._ledger, uid)
 
     def reservation_refused(self, reservation: Reservation, message: str) -> None:
         """One of the writes of a `BindVolumes` is certain not to take effect."""

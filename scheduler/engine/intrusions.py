@@ -1,8 +1,11 @@
 """What follows when room that Berth had meant for a pod is taken, or its node closes."""
 
+import math
+
 import numpy as np
 
 from scheduler.engine.ledger import Ledger
+from scheduler.engine.other_schedulers import POLL
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS
 from scheduler.model.taints import CORDON, repels
@@ -27,7 +30,7 @@ def give_way(ledger: Ledger, intruder: Pod) -> None:
             nominated and pod.spec.priority > intruder.spec.priority
         ):
             continue
-        if not _fits_beside(ledger, pod, intruder):
+        if not _fits_beside(ledger, pod, intruder if nominated else None):
             history = ledger.assumed[pod.uid].preemptions
             history.refilled(intruder.spec.scheduler_name, ledger.cluster.clock())
             ledger.take_back(pod.uid, None)
@@ -45,17 +48,24 @@ def leave_a_closed_node(ledger: Ledger, change: NodeChange) -> None:
             ledger.take_back(pod.uid, None)
 
 
-def has_lost_its_room(ledger: Ledger, uid: str) -> bool:
-    """Whether an assumed pod's node has gone, or has more on it than it can hold."""
-    cluster = ledger.cluster
-    if uid not in ledger.assumed or (pod := cluster.pods.get(uid)) is None:
-        return False
+def last_look(ledger: Ledger, uid: str) -> float:
+    """The seconds for which a Binding that is about to leave should wait. Infinite for never."""
+    cluster, others, waiting = ledger.cluster, ledger.others, ledger.assumed.get(uid)
+    if waiting is None or (pod := cluster.pods.get(uid)) is None:
+        return 0.0
     if (row := cluster.nodes.rows.get(pod.node_name)) is None:
-        return True
-    fit = ledger.framework_for(pod).resources_fit
-    return fit is not None and any(
-        cluster.resources[name].free[row] < 0 for name, _ in fit.needs(pod)
-    )
+        return math.inf
+    if _is_overbooked(ledger, pod, row):
+        return math.inf
+    patient = cluster.clock() < waiting.assumed + others.longest_wait()
+    return POLL if patient and others.may_be_binding(row, [pod]) else 0.0
+
+
+def _is_overbooked(ledger: Ledger, pod: Pod, row: int) -> bool:
+    if pod.spec.host_ports:
+        return not _fits_beside(ledger, pod, None)
+    fit, resources = ledger.framework_for(pod).resources_fit, ledger.cluster.resources
+    return fit is not None and any(resources[name].free[row] < 0 for name, _ in fit.needs(pod))
 
 
 def note_refills(ledger: Ledger, intruder: Pod) -> None:
@@ -67,12 +77,13 @@ def note_refills(ledger: Ledger, intruder: Pod) -> None:
             waiting.preemptions.refilled(intruder.spec.scheduler_name, cluster.clock())
 
 
-def _fits_beside(ledger: Ledger, pod: Pod, intruder: Pod) -> bool:
+def _fits_beside(ledger: Ledger, pod: Pod, nominee: Pod | None) -> bool:
     filters = [each for each in ledger.framework_for(pod).filters if isinstance(each, _SPOILABLE)]
     with Trial(ledger.cluster) as trial:
         trial.withdraw_all_nominations()
         trial.delete(pod)
-        trial.update(intruder)
+        if nominee:
+            trial.update(nominee)
         hints = (each.passes_on(pod.node_name) for each in filters)
         return all(passes and passes(pod) for passes in hints)
 

@@ -26,7 +26,7 @@ _CREATING = 3.0
 #: Pods that end together free a node piece by piece. Seconds to wait for the next piece.
 _SETTLING = 0.25
 #: Seconds between looks at whether the new pods have been decided.
-_POLL = 0.05
+POLL = 0.05
 #: The longest that one Binding waits, and the same while another scheduler is seen to be binding.
 _LONGEST_WAIT, _LONGEST_WAIT_IF_BUSY = 2.0, 5.0
 #: Past so many different shapes, or rules in one pod, Berth takes a clash for granted.
@@ -153,9 +153,17 @@ class OtherSchedulers:
                 return freed + _MOMENT
             if now < freed + _SETTLING and self._clash(every, row, unsent, once_empty=True):
                 return freed + _SETTLING
+        return now + POLL if self.may_be_binding(row, unsent) else -math.inf
+
+    def may_be_binding(self, row: int, ours: Sequence[Pod]) -> bool:
+        """Whether a new pod of theirs could be given these assumed pods' room at any moment."""
+        if not self._astir:
+            return False
+        now = self._cluster.clock()
         self._astir = {shape for shape in self._astir if shape.undecided and now < shape.until}
+        # Its scheduler may not see Berth's other Bindings there yet, so a node counts as empty.
         new = [(shape, shape.undecided) for shape in self._astir]
-        return now + _POLL if new and self._clash(new, row, unsent) else -math.inf
+        return bool(new) and self._clash(new, row, ours, once_empty=True)
 
     def _clash(
         self,

@@ -70,8 +70,8 @@ class Placement(NamedTuple):
     pod: Pod
     node_name: str
     done: Callable[[Outcome], None]
-    #: Asked once more before the Binding leaves, since it may have queued behind others.
-    room_is_gone: Callable[[], bool] = lambda: False
+    #: Asked just before the Binding leaves: the seconds for which it is to wait, or infinity.
+    last_look: Callable[[], float] = lambda: 0.0
 
 
 class Binder:
@@ -129,12 +129,13 @@ class Binder:
 
     async def _bind_together(self, bindings: Sequence["_Binding"]) -> None:
         failure = await first_failure(bindings, self._dry_run)
+        while 0 < (delay := max(each.last_look() for each in bindings)) < math.inf:  # noqa: ASYNC110
+            await asyncio.sleep(delay)
         gone = next((each for each in bindings if each.outcome == Gone()), None)
-        too_late = any(each.room_is_gone() for each in bindings)
         for binding in (each for each in bindings if each.outcome is None):
             if gone:
                 binding.settle(Refused(f"{gone.pod.name}, of the same gang, was deleted"))
-            elif too_late:
+            elif delay:
                 binding.settle(Refused(_ROOM_IS_GONE))
             elif failure is None:
                 self.dispatcher.submit(binding)
@@ -167,7 +168,7 @@ class _Binding(Write):
     kind = WriteKind.BINDING
 
     def __init__(self, binder: Binder, placement: Placement, *, alone: bool) -> None:
-        pod, node_name, done, self.room_is_gone = placement
+        pod, node_name, done, self.last_look = placement
         super().__init__(pod.namespace, lane=pod.uid)
         self.pod = pod
         #: The latest version that the pod is known to have had while unbound.
@@ -191,6 +192,11 @@ class _Binding(Write):
         return self.pod.uid in self._binder.unclear
 
     async def attempt(self) -> float | None:
+        if self._alone and not (self._unclear or self._verdict) and (delay := self.last_look()):
+            if delay < math.inf:
+                return delay
+            self.settle(Refused(_ROOM_IS_GONE))
+            return None
         overdue = time.monotonic() > self._first_sent + PATIENCE
         try:
             outcome = await (self._give_up() if overdue else self._find_outcome())
@@ -213,8 +219,6 @@ class _Binding(Write):
     async def _find_outcome(self) -> Outcome | None:
         """Return None if the pod has merely changed, so that the Binding is to be sent again."""
         if self._verdict is None:
-            if self._alone and not self._unclear and self.room_is_gone():
-                return Refused(_ROOM_IS_GONE)
             try:
                 await self._send()
                 return Bound(self._node_name)

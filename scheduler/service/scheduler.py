@@ -317,8 +317,8 @@ class Scheduler:
             self._metrics.binding_ended(bind, succeeded=True)
 
     def _placement(self, bind: Bind) -> Placement:
-        lost = partial(self.engine.has_lost_its_room, bind.pod.uid)
-        return Placement(bind.pod, bind.node_name, partial(self._binding_ended, bind), lost)
+        look = partial(self.engine.last_look, bind.pod.uid)
+        return Placement(bind.pod, bind.node_name, partial(self._binding_ended, bind), look)
 
     def _binding_ended(self, bind: Bind, outcome: Outcome) -> None:
         pod = bind.pod

@@ -1,5 +1,6 @@
 """Sharing nodes with a scheduler that cannot see what Berth is about to do."""
 
+import math
 from itertools import count
 from random import Random
 
@@ -273,4 +274,15 @@ def test_a_binding_that_has_yet_to_leave_is_called_off_if_its_room_has_gone(even
         rig.delete(m.node("n0"))
     else:
         rig.update(theirs(gpu=8 if event == "their pod lands" else 4, node="n0"))
-    assert rig.engine.has_lost_its_room("default/ours") == (event != "their pod fits beside")
+    assert rig.engine.last_look("default/ours") == (
+        0 if event == "their pod fits beside" else math.inf
+    )
+
+
+def test_such_a_binding_waits_for_a_pod_of_theirs_that_has_come_since():
+    rig = Rig(*nodes(1), m.pod("ours", containers=PORT))
+    assert placed(rig) == {"ours": "n0"}
+    rig.update(theirs(containers=PORT))
+    assert rig.engine.last_look("default/ours") == 0.05
+    rig.update(theirs(containers=PORT, node="n0"))
+    assert rig.engine.last_look("default/ours") == math.inf

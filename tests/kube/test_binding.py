@@ -1,7 +1,6 @@
 import asyncio
+import math
 import socket
-from functools import partial
-from operator import eq
 
 import pytest
 
@@ -430,9 +429,9 @@ async def test_no_member_is_bound_if_one_is_deleted_during_the_dry_runs(proxy, c
 async def test_no_binding_leaves_once_the_room_of_one_has_gone(proxy, cluster, names):
     outcomes, pods = [], [create_pod(cluster, name) for name in names]
     async with writing(proxy) as writer:
-        writer.bind_together(
-            [Placement(pod, "node-1", outcomes.append, partial(eq, pod.name, "a")) for pod in pods]
-        )
+        placements = [Placement(pod, "node-1", outcomes.append) for pod in pods]
+        placements[0] = placements[0]._replace(last_look=[math.inf, 0.01, 0.01].pop)
+        writer.bind_together(placements)
         await writer.finish()
     assert [type(outcome) for outcome in outcomes] == [Refused] * len(names)
     assert not any(cluster.placements().values())
