@@ -1,7 +1,5 @@
 """What each fact from the watches does to the cluster, the queue and the engine's decisions."""
 
-from collections.abc import Hashable
-
 from scheduler.engine.gangs.coordinator import Gangs
 from scheduler.engine.instructions import SCHEDULER_ERROR, MarkUnschedulable
 from scheduler.engine.intrusions import give_way, leave_a_closed_node, note_refills
@@ -24,8 +22,6 @@ class Facts:
         ledger = self._ledger
         if not isinstance(record, Pod):
             self._changed(record, exists=True)
-            if isinstance(record, Workload) and record.coming:
-                self._expect(record.key, *record.coming)
         elif record.node_name:
             self._seen_on_its_node(record)
         elif record.terminating:
@@ -98,13 +94,13 @@ class Facts:
             self._mind_other_schedulers(change)
         elif ledger.unsent or self._cluster.nominations:
             give_way(ledger, pod)
-            if pod.spec.scheduler_name not in ledger.frameworks:
+            if self._is_foreign(pod):
                 note_refills(ledger, pod)
 
     def _mind_other_schedulers(self, change: Change | None) -> None:
         self._ledger.others.notice(change)
         match change:
-            case PodChange(old, new) if old and old.spec.controller:
+            case PodChange(old, new) if old and old.spec.controller and self._is_foreign(old):
                 kind, name = old.spec.controller
                 # A StatefulSet waits for its pod to be gone. The others do not.
                 going = not old.terminating and (new is None or new.terminating)
@@ -112,11 +108,10 @@ class Facts:
                 if (
                     new is None if kind == "StatefulSet" else going
                 ) and key in self._cluster.workloads:
-                    self._expect(key, old, 1, more=True)
+                    self._ledger.others.expect_a_replacement(key, old)
 
-    def _expect(self, controller: Hashable, sample: Pod, count: int, *, more: bool = False) -> None:
-        if sample.spec.scheduler_name not in self._ledger.frameworks:
-            self._ledger.others.expect(controller, sample, count, more=more)
+    def _is_foreign(self, pod: Pod) -> bool:
+        return pod.spec.scheduler_name not in self._ledger.frameworks
 
     def _stop_waiting(self, pod: Pod) -> None:
         ledger = self._ledger
@@ -130,7 +125,14 @@ class Facts:
         change = self._cluster.update(record) if exists else self._cluster.delete(record)
         self._ledger.wake(change)
         self._mind_other_schedulers(change)
-        if isinstance(change, NodeChange):
+        if isinstance(record, Workload):
+            coming = (
+                record.coming
+                if exists and record.coming and self._is_foreign(record.coming[0])
+                else None
+            )
+            self._ledger.others.expect(record.key, coming)
+        elif isinstance(change, NodeChange):
             leave_a_closed_node(self._ledger, change)
         self._ledger.volume_waits.notice(record)
         self._gangs.notice(change)

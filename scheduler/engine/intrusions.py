@@ -57,8 +57,7 @@ def last_look(ledger: Ledger, uid: str) -> float:
         return math.inf
     if _is_overbooked(ledger, pod, row):
         return math.inf
-    patient = cluster.clock() < waiting.assumed + others.longest_wait()
-    return POLL if patient and others.may_be_binding(row, [pod]) else 0.0
+    return POLL if others.may_be_binding(row, [pod], waiting.assumed) else 0.0
 
 
 def _is_overbooked(ledger: Ledger, pod: Pod, row: int) -> bool:

@@ -21,14 +21,18 @@ from scheduler.state.cluster import Cluster
 #: Seconds that another scheduler gets to take room that has come free, or to decide a new pod.
 #: It is more than the second after which the Job controller replaces a pod that has ended.
 _MOMENT = 1.5
-#: Seconds that a controller gets to create the next of the pods that it lacks.
-_CREATING = 3.0
+#: Seconds that a controller gets to replace a pod, and to act on a new spec. It says when it has
+#: done the second, and may be far behind when many come at once.
+_REPLACING, _CREATING = 3.0, 30.0
 #: Pods that end together free a node piece by piece. Seconds to wait for the next piece.
 _SETTLING = 0.25
 #: Seconds between looks at whether the new pods have been decided.
 POLL = 0.05
-#: The longest that one Binding waits, and the same while another scheduler is seen to be binding.
-_LONGEST_WAIT, _LONGEST_WAIT_IF_BUSY = 2.0, 5.0
+#: The longest that one Binding waits, and the same for the pods of a scheduler that is seen to
+#: be binding. That one is working off a backlog, and a Binding sent into it often loses a pod.
+_LONGEST_WAIT, _LONGEST_WAIT_IF_BUSY = 2.0, 30.0
+#: A pod that takes less of a node seldom makes the difference, so it waits only where it would.
+_SLIGHT = 0.01
 #: Past so many different shapes, or rules in one pod, Berth takes a clash for granted.
 _MOST_SHAPES, _MOST_RULES = 64, 200
 
@@ -64,8 +68,8 @@ class OtherSchedulers:
         self._expected: Timers[Hashable] = Timers()
         #: The shapes of which some pod may be bound at any moment.
         self._astir: set[_Shape] = set()
-        #: When one of them last bound a pod, and when each node last gained room.
-        self._bound = -math.inf
+        #: The schedulers that have just bound a pod, and when each node last gained room.
+        self._busy: Timers[str] = Timers()
         self._freed: dict[str, float] = {}
         #: Each nominated pod's node, by UID, and when Berth stops keeping room there.
         self._nominated: dict[str, str] = {}
@@ -86,7 +90,9 @@ class OtherSchedulers:
         if not (old and old.undecided == undecided and old.shape.key == _shape_of(spec)):
             self._file(pod.uid, pod, 1, undecided=undecided)
         if old is None and spec.controller:
-            self._expect_more((spec.controller[0], pod.namespace, spec.controller[1]), pod, -1)
+            self._expect_more(
+                (spec.controller[0], pod.namespace, spec.controller[1]), pod, -1, _REPLACING
+            )
         if _wants_only_room(pod):
             self._entries[pod.uid].shape.short_of_room[pod.uid] = pod
         if not pod.nominated_node or spec.refusal:
@@ -97,20 +103,26 @@ class OtherSchedulers:
             self.nominations.set(pod.uid, self._cluster.clock() + self._longest_nomination)
         return pod.nominated_node if pod.uid in self.nominations else ""
 
-    def expect(self, controller: Hashable, sample: Pod, count: int, *, more: bool = False) -> None:
-        """A controller is about to create so many such pods, or so many `more`.
+    def expect(self, controller: Hashable, coming: tuple[Pod, int] | None) -> None:
+        """A controller is about to create so many such pods, or has created all that it will.
 
         Their scheduler hears of them no later than Berth, when a Binding may be on its way already.
         """
         self._stop_expecting()
-        self._expect_more(controller, sample, count - (0 if more else self._lacking(controller)))
+        self._unfile(controller)
+        if coming:
+            self._expect_more(controller, *coming, _CREATING)
+
+    def expect_a_replacement(self, controller: Hashable, pod: Pod) -> None:
+        self._stop_expecting()
+        self._expect_more(controller, pod, 1, _REPLACING)
 
     def remove(self, pod: Pod) -> bool:
         """The pod is bound, or gone. Return whether it was waiting."""
         if (entry := self._entries.get(pod.uid)) is None:
             return False
         if pod.node_name:  # Its scheduler is at work, and the next may follow.
-            self._bound = self._cluster.clock()
+            self._busy.set(pod.spec.scheduler_name, self._cluster.clock() + _MOMENT)
             self._stir(entry.shape, _MOMENT)
         self._unfile(pod.uid)
         self._stop_counting_nomination(pod.uid)
@@ -132,38 +144,37 @@ class OtherSchedulers:
         crowds = nlargest(most, (shape.short_of_room for shape in self._shapes.values()), key=len)
         return [(next(iter(pods.values())), len(pods)) for pods in crowds if pods]
 
-    def longest_wait(self) -> float:
-        """The most seconds for which a Binding is held, as things stand."""
-        busy = self._cluster.clock() < self._bound + _MOMENT
-        return _LONGEST_WAIT_IF_BUSY if busy else _LONGEST_WAIT
-
-    def next_look(self, node_name: str, unsent: Sequence[Pod]) -> float:
+    def next_look(self, node_name: str, unsent: Sequence[Pod], since: float) -> float:
         """When to ask again whether the others could take the room that these assumed pods have.
 
-        Minus infinity says that they have had their chance at it.
+        Minus infinity says that they have had their chance at it, which began `since` then.
         """
         now, freed = self._cluster.clock(), self._freed.get(node_name, -math.inf)
         if (row := self._cluster.nodes.rows.get(node_name)) is None:
             return -math.inf
-        if now < freed + _MOMENT:
+        if now < min(freed + _MOMENT, ends := since + _LONGEST_WAIT):
             every = [
                 (shape, shape.count) for shape in islice(self._shapes.values(), _MOST_SHAPES + 1)
             ]
             if self._clash(every, row, unsent):
-                return freed + _MOMENT
+                return min(freed + _MOMENT, ends)
             if now < freed + _SETTLING and self._clash(every, row, unsent, once_empty=True):
-                return freed + _SETTLING
-        return now + POLL if self.may_be_binding(row, unsent) else -math.inf
+                return min(freed + _SETTLING, ends)
+        return now + POLL if self.may_be_binding(row, unsent, since) else -math.inf
 
-    def may_be_binding(self, row: int, ours: Sequence[Pod]) -> bool:
+    def may_be_binding(self, row: int, ours: Sequence[Pod], since: float) -> bool:
         """Whether a new pod of theirs could be given these assumed pods' room at any moment."""
         if not self._astir:
             return False
         now = self._cluster.clock()
         self._astir = {shape for shape in self._astir if shape.undecided and now < shape.until}
         # Its scheduler may not see Berth's other Bindings there yet, so a node counts as empty.
-        new = [(shape, shape.undecided) for shape in self._astir]
+        new = [(each, each.undecided) for each in self._astir if now < since + self._patience(each)]
         return bool(new) and self._clash(new, row, ours, once_empty=True)
+
+    def _patience(self, shape: _Shape) -> float:
+        list(self._busy.expired(self._cluster.clock()))
+        return _LONGEST_WAIT_IF_BUSY if shape.spec.scheduler_name in self._busy else _LONGEST_WAIT
 
     def _clash(
         self,
@@ -178,6 +189,8 @@ class OtherSchedulers:
             return True
         resources, taken, wanted = self._cluster.resources, total_requests(unsent), Counter[str]()
         ports = any(pod.spec.host_ports for pod in unsent)
+        free = {name: resources[name].free[row] for name in taken}
+        slight = all(n < _SLIGHT * resources[name].allocatable[row] for name, n in taken.items())
         for shape, count in shapes:
             fits = all(
                 n <= resources[name].free[row] + taken[name] for name, n in shape.asked.items()
@@ -185,8 +198,11 @@ class OtherSchedulers:
             if (fits or once_empty) and self._suits(shape, row):
                 if ports and shape.spec.host_ports:
                     return True
-                wanted.update({name: amount * count for name, amount in shape.asked.items()})
-        return any(wanted[name] > resources[name].free[row] for name in wanted & taken)
+                for name in shape.asked & taken:
+                    amount = shape.asked[name]
+                    if not slight or free[name] % amount + taken[name] >= amount:
+                        wanted[name] += amount * count
+        return any(wanted[name] > free[name] for name in wanted)
 
     def _suits(self, shape: _Shape, row: int) -> bool:
         """Whether such a pod might go on the node if that were empty."""
@@ -197,16 +213,13 @@ class OtherSchedulers:
             spec.selects(node) and not repels(node.taints, spec.tolerations)
         )
 
-    def _lacking(self, controller: Hashable) -> int:
-        return self._entries[controller].count if controller in self._entries else 0
-
-    def _expect_more(self, controller: Hashable, sample: Pod, count: int) -> None:
-        if (lacking := self._lacking(controller) + count) > 0 and not sample.spec.gates:
-            self._stir(self._file(controller, sample, lacking, undecided=True), _CREATING)
-            self._expected.set(controller, self._cluster.clock() + _CREATING)
+    def _expect_more(self, controller: Hashable, sample: Pod, count: int, seconds: float) -> None:
+        count += self._entries[controller].count if controller in self._entries else 0
+        if count > 0 and not sample.spec.gates:
+            self._stir(self._file(controller, sample, count, undecided=True), seconds)
+            self._expected.set(controller, self._cluster.clock() + seconds)
         else:
             self._unfile(controller)
-            self._expected.discard(controller)
 
     def _stop_expecting(self) -> None:
         for controller in self._expected.expired(self._cluster.clock()):
@@ -244,7 +257,7 @@ class OtherSchedulers:
 
 def _shape_of(spec: PodSpec) -> Hashable:
     rules = spec.tolerations, spec.node_selector, spec.node_affinity.required
-    return spec.requests.actual, bool(spec.host_ports), *rules
+    return spec.scheduler_name, spec.requests.actual, bool(spec.host_ports), *rules
 
 
 def _is_unschedulable(pod: Pod) -> bool:

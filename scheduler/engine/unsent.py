@@ -113,10 +113,10 @@ class Unsent:
         if self._others:
             batch.since = min(batch.since, now := self._cluster.clock())
             names = set(batch.nodes.values())
-            looks = (self._others.next_look(name, self.on_node(name)) for name in names)
-            if (
-                due := min(max(looks, default=now), batch.since + self._others.longest_wait())
-            ) > now:
+            looks = (
+                self._others.next_look(name, self.on_node(name), batch.since) for name in names
+            )
+            if (due := max(looks, default=now)) > now:
                 self._timers.set(batch, due)
                 return
         self._close(batch)

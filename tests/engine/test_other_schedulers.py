@@ -103,6 +103,12 @@ def test_nor_does_it_on_a_clock_that_runs():
     assert [bind.node_name for bind in rig.engine.step(0)] == ["n0"]
 
 
+@pytest.mark.parametrize(("cpu", "held"), [("30", False), ("32", True)])
+def test_a_slight_pod_waits_only_where_one_of_theirs_fewer_would_fit(cpu, held):
+    crowd = [theirs(f"t{n}", cpu=cpu) for n in range(9)]
+    assert bool(placed(Rig(*nodes(1, cpu="64"), *crowd, m.pod("ours", cpu="10m")))) != held
+
+
 def test_a_host_port_is_room_too():
     rig = Rig(*nodes(1), theirs(containers=PORT), m.pod("ours", containers=PORT))
     assert rig.step() == []
@@ -163,9 +169,9 @@ def test_a_binding_goes_as_soon_as_their_new_pods_have_been_decided():
     assert placed(rig, after=0.1) == {"ours": "n0"}
 
 
-def test_a_scheduler_that_keeps_binding_such_pods_delays_berth_by_five_seconds():
-    rig = Rig(*nodes(1, gpu=8), *(theirs(f"t{n}", gpu=8) for n in range(9)), m.pod("ours", gpu=8))
-    for index in range(5):
+def test_a_scheduler_that_keeps_binding_such_pods_delays_berth_by_half_a_minute():
+    rig = Rig(*nodes(1, gpu=8), *(theirs(f"t{n}", gpu=8) for n in range(40)), m.pod("ours", gpu=8))
+    for index in range(30):
         assert not placed(rig)
         rig.update(theirs(f"t{index}", gpu=8, node="elsewhere"))
         rig.now += 1
