@@ -100,15 +100,9 @@ class Facts:
     def _mind_other_schedulers(self, change: Change | None) -> None:
         self._ledger.others.notice(change)
         match change:
-            case PodChange(old, new) if old and old.spec.controller and self._is_foreign(old):
-                kind, name = old.spec.controller
-                # A StatefulSet waits for its pod to be gone. The others do not.
-                going = not old.terminating and (new is None or new.terminating)
-                key = kind, old.namespace, name
-                if (
-                    new is None if kind == "StatefulSet" else going
-                ) and key in self._cluster.workloads:
-                    self._ledger.others.expect_a_replacement(key, old)
+            case PodChange(old, new) if old and self._is_foreign(old):
+                if new is None or new.terminating:
+                    self._ledger.others.expect_a_replacement(old, gone=new is None)
 
     def _is_foreign(self, pod: Pod) -> bool:
         return pod.spec.scheduler_name not in self._ledger.frameworks

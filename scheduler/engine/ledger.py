@@ -221,6 +221,8 @@ class Ledger:
                 )
                 self.take_back(victim.uid, f"preempted {when}")
             elif self.cluster.pods.get(victim.uid):
+                if victim.spec.scheduler_name not in self.frameworks:
+                    self.others.expect_a_replacement(victim, gone=False)
                 self.evictions.start(victim, preemptor.pod.uid, grace)
                 if slow or not victim.terminating:
                     orders.setdefault(preemptor, []).append(victim)

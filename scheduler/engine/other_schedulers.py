@@ -113,9 +113,15 @@ class OtherSchedulers:
         if coming:
             self._expect_more(controller, *coming, _CREATING)
 
-    def expect_a_replacement(self, controller: Hashable, pod: Pod) -> None:
-        self._stop_expecting()
-        self._expect_more(controller, pod, 1, _REPLACING)
+    def expect_a_replacement(self, pod: Pod, *, gone: bool) -> None:
+        """Their pod is about to go, or has `gone`. A StatefulSet waits for that, and no other."""
+        if pod.spec.controller is None:
+            return
+        kind, name = pod.spec.controller
+        due = gone if kind == "StatefulSet" else not (pod.terminating or pod.preempted)
+        if due and (controller := (kind, pod.namespace, name)) in self._cluster.workloads:
+            self._stop_expecting()
+            self._expect_more(controller, pod, 1, _REPLACING)
 
     def remove(self, pod: Pod) -> bool:
         """The pod is bound, or gone. Return whether it was waiting."""

@@ -188,6 +188,15 @@ def test_so_does_the_replacement_of_their_pod_that_has_gone(replaced):
     assert bool(placed(rig)) != replaced
 
 
+def test_their_victims_replacement_is_expected_before_the_watch_shows_it_going():
+    owner = their_replicas(1, 1)
+    rig = Rig(*nodes(2, gpu=8), owner, theirs(gpu=8, node="n0", metadata=m.owned_by(owner)))
+    rig.step(after=60)
+    rig.update(m.pod("urgent", gpu=8, priority=9, nodeSelector={m.HOSTNAME: "n0"}))
+    rig.update(m.pod("ours", gpu=8))
+    assert not placed(rig)
+
+
 def nominated(**spec):
     return theirs(gpu=8, priority=100, status={"nominatedNodeName": "n0"}, **spec)
 
