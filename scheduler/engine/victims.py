@@ -104,11 +104,13 @@ class VictimTable:
 
     def ranking(self, luck: Vector, *, strict: bool) -> Indexes:
         """The nodes where evictions would do, best first. `luck` breaks the last ties."""
-        keys = (*self._keys(strict=strict), luck)
-        self._harm = keys[:-2]
+        keys = self._keys(strict=strict)
+        self._harm = keys[:-1]
         useful = np.bincount(self.rows[self.evicted], minlength=self._size) > 0
         nodes = np.flatnonzero(useful & (keys[0] == 0) if strict else useful)
-        return nodes[np.lexsort([key[nodes] for key in reversed(keys)])]
+        # Most keys are the same on every node, and each would cost a sort.
+        among = (key[nodes] for key in reversed(keys))
+        return nodes[np.lexsort([luck[nodes], *(key for key in among if (key != key[:1]).any())])]
 
     def _keys(self, *, strict: bool) -> tuple[Vector, ...]:
         """The harm that each node's evictions do, the gravest kind first."""

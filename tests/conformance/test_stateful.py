@@ -17,7 +17,7 @@ SEED = 3
 PODS = 400
 
 REASONS = [(name, each) for name, reasons in coverage.VOLUME_REASONS.items() for each in reasons]
-#: In the order of `VictimTable.ranking`'s keys.
+#: In the order of `VictimTable._keys`.
 TIE_BREAKS = (
     "violations",
     "top priority",
@@ -28,7 +28,6 @@ TIE_BREAKS = (
     "replicas",
     "grace",
     "start",
-    "luck",
 )
 
 
@@ -93,13 +92,13 @@ def evicts_wrongly(recording):
 
 @pytest.mark.parametrize("name", ["violations", "top priority", "sum", "count", "start"])
 def test_a_tie_break_between_nodes_that_is_left_out_is_caught(recording, monkeypatch, name):
-    sound = np.lexsort
+    sound = victims.VictimTable._keys
 
-    def without_it(keys):
-        named = zip(reversed(TIE_BREAKS), keys, strict=True)
-        return sound([key for each, key in named if each != name])
+    def without_it(table, *, strict):
+        named = zip(TIE_BREAKS, sound(table, strict=strict), strict=True)
+        return tuple(np.zeros_like(key) if each == name else key for each, key in named)
 
-    monkeypatch.setattr(victims.np, "lexsort", without_it)
+    monkeypatch.setattr(victims.VictimTable, "_keys", without_it)
     assert evicts_wrongly(recording)
 
 
