@@ -18,10 +18,7 @@ def refilled_nodes(framework: Framework, pod: Pod) -> Mask:
     cluster, asked = framework.cluster, dict(pod.spec.requests.actual)
     wanted = {name: np.zeros(cluster.nodes.size) for name in asked}
     for sample, count in framework.others.short_of_room(_SHAPES_TRIED) if framework.others else ():
-        nodes = cluster.nodes.present.copy()
-        for _, rejection in framework.filter(sample).rejections:
-            if rejection.relief is None:
-                nodes &= False if rejection.nodes is None else ~rejection.nodes
+        nodes = framework.filter(sample).within_reach()
         requests = dict(sample.spec.requests.actual)
         for name, amount in requests.items():
             nodes &= np.maximum(cluster.resources[name].free, asked.get(name, 0)) >= amount

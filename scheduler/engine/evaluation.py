@@ -10,7 +10,7 @@ import numpy as np
 
 from scheduler.plugins.plugin import Filter, Rejection
 from scheduler.state.nodes import NodeTable
-from scheduler.state.vectors import Indexes, Scores, Vector
+from scheduler.state.vectors import Indexes, Mask, Scores, Vector
 
 
 class Diagnosis(NamedTuple):
@@ -35,6 +35,14 @@ class Evaluation:
         """A node must pass both, and reports this one's reason first."""
         rows = np.intersect1d(self.rows, other.rows, assume_unique=True)
         return Evaluation(self.nodes, self.rejections + other.rejections, rows)
+
+    def within_reach(self) -> Mask:
+        """The nodes that nothing rejects but what pods' going could lift. It is a new array."""
+        nodes = self.nodes.present.copy()
+        for _, rejection in self.rejections:
+            if rejection.relief is None:
+                nodes &= False if rejection.nodes is None else ~rejection.nodes
+        return nodes
 
     def feasible_nodes(self) -> list[str]:
         return [self.nodes.by_row[row].name for row in self.rows.tolist()]

@@ -246,11 +246,9 @@ class Preemption:
     def _narrow(self, hopeful: Mask, slots: Indexes, rows: Indexes) -> Iterator[Relief]:
         """Strike from `hopeful` the nodes where evicting all of `slots` would not do."""
         self._work += self._filter_work
-        rejections = [rejection for _, rejection in self._framework.filter(self._pod).rejections]
-        for rejection in rejections:
-            if rejection.relief is None:
-                hopeful &= False if rejection.nodes is None else ~rejection.nodes
-        for rejection in rejections:
+        evaluation = self._framework.filter(self._pod)
+        hopeful &= evaluation.within_reach()
+        for _, rejection in evaluation.rejections:
             if rejection.relief and hopeful.any():
                 relief = rejection.relief()
                 hopeful &= np.bincount(rows, relief.per_pod[slots], len(hopeful)) >= relief.excess

@@ -68,9 +68,6 @@ def most_that_fit(placer: Placer, roles: Sequence[Role], gone: Callable[[], Inde
     total = 0
     for role in roles:
         yield
-        nodes = placer.cluster.nodes.present.copy()
-        for _, rejection in placer.framework_for(role.outline).filter(role.outline).rejections:
-            if rejection.relief is None:
-                nodes &= False if rejection.nodes is None else ~rejection.nodes
+        nodes = placer.framework_for(role.outline).filter(role.outline).within_reach()
         total += min(len(role.members), int(capacity(placer, role, nodes, gone()).sum()))
     return total
