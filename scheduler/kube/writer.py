@@ -59,15 +59,12 @@ class Writer:
     def is_done_with(self, *kinds: WriteKind) -> bool:
         return not any(self._dispatcher.unfinished[kind] for kind in kinds)
 
-    def bind(self, pod: Pod, node_name: str, done: Callable[[Outcome], None]) -> None:
-        """Bind the pod and record `Scheduled`. Keep its room until `done` is called.
+    def bind(self, *placements: Placement) -> None:
+        """Bind the pods and record `Scheduled`, or refuse all if a dry run shows that one fails.
 
-        `done` is called once, from the loop and never from within a method of the writer.
+        Keep each one's room until its `done` is called. That happens once, from the loop and
+        never from within a method of the writer.
         """
-        self.bind_together([Placement(pod, node_name, done)])
-
-    def bind_together(self, placements: Sequence[Placement]) -> None:
-        """As `bind` for each, but all are refused if a dry run shows that one would be."""
         for placement in placements:
             self._conditions.withdraw(placement.pod)
         self._binder.bind(

@@ -307,7 +307,7 @@ class Scheduler:
 
     def _bind(self, binds: Sequence[Bind]) -> None:
         if not self._dry_run:
-            self.writer.bind_together(list(map(self._placement, binds)))
+            self.writer.bind(*map(self._placement, binds))
             return
         # The pods stay assumed, so later decisions are what they would have been.
         for bind in binds:

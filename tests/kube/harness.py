@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 
 import yaml
 
+from scheduler.kube.binding import Placement
 from scheduler.kube.client import ApiClient
 from scheduler.kube.credentials import load_credentials
 from scheduler.kube.writer import Writer
@@ -100,7 +101,7 @@ class WatchedWriter(Writer):
     def start_bind(self, pod, node_name="node-1"):
         """Return the list that the outcome will be added to."""
         outcomes = []
-        self.bind(pod, node_name, outcomes.append)
+        self.bind(Placement(pod, node_name, outcomes.append))
         return outcomes
 
     async def finish(self):

@@ -231,7 +231,8 @@ async def test_a_refused_pod_can_be_bound_again_from_the_callback(proxy, cluster
     pod, second = create_pod(cluster), []
     proxy.answer(403, "POST", BINDING)
     async with writing(proxy) as writer:
-        writer.bind(pod, "node-1", lambda _: writer.bind(pod, "node-2", second.append))
+        again = Placement(pod, "node-2", second.append)
+        writer.bind(Placement(pod, "node-1", lambda _: writer.bind(again)))
         await writer.finish()
     assert second == [Bound("node-2")]
 
@@ -240,7 +241,7 @@ async def test_a_callback_that_raises_harms_no_other_bind(proxy, cluster):
     errors = []
     asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
     async with writing(proxy) as writer:
-        writer.bind(create_pod(cluster, "a"), "node-1", lambda _: 1 / 0)
+        writer.bind(Placement(create_pod(cluster, "a"), "node-1", lambda _: 1 / 0))
         outcomes = writer.start_bind(create_pod(cluster, "b"))
         await writer.finish()
     assert outcomes == [Bound("node-1")]
@@ -385,7 +386,7 @@ async def test_a_new_leader_does_not_wait_for_such_a_pod_if_nothing_holds_its_bi
 def start_gang(writer, cluster):
     """Return the list that its members' outcomes will be added to."""
     outcomes, pods = [], [create_pod(cluster, name) for name in "abc"]
-    writer.bind_together([Placement(pod, "node-1", outcomes.append) for pod in pods])
+    writer.bind(*(Placement(pod, "node-1", outcomes.append) for pod in pods))
     return outcomes
 
 
@@ -431,7 +432,7 @@ async def test_no_binding_leaves_once_the_room_of_one_has_gone(proxy, cluster, n
     async with writing(proxy) as writer:
         placements = [Placement(pod, "node-1", outcomes.append) for pod in pods]
         placements[0] = placements[0]._replace(last_look=[math.inf, 0.01, 0.01].pop)
-        writer.bind_together(placements)
+        writer.bind(*placements)
         await writer.finish()
     assert [type(outcome) for outcome in outcomes] == [Refused] * len(names)
     assert not any(cluster.placements().values())

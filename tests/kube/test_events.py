@@ -1,6 +1,7 @@
 import pytest
 
 from scheduler.kube import events
+from scheduler.kube.binding import Placement
 from tests.kube.harness import EVENTS, create_pod, reasons, until, writing
 from tests.support.manifests import namespace
 
@@ -120,7 +121,7 @@ async def test_a_short_lived_pod_still_gets_its_event(proxy, cluster):
     pod = create_pod(cluster)
     proxy.answer(500, "POST", EVENTS)
     async with writing(proxy) as writer:
-        writer.bind(pod, "node-1", lambda _: writer.forget(pod))
+        writer.bind(Placement(pod, "node-1", lambda _: writer.forget(pod)))
         await writer.finish()
     assert reasons(cluster) == ["Scheduled"]
 
