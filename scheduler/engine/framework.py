@@ -73,9 +73,9 @@ class Framework:
         nominees = [n for n in in_full if n.spec.priority >= pod.spec.priority]
         if not nominees or pod.spec.refusal:
             return []
-        minded = [minds for plugin in self.filters if (minds := plugin.minds(pod))]
-        rows = self.cluster.nodes.rows
-        return [n for n in nominees if any(m(n) for m in minded) and n.node_name in rows]
+        tests = filter(None, (plugin.minds(pod) for plugin in self.filters))
+        minded = {nominee.uid for test in tests for nominee in filter(test, nominees)}
+        return [n for n in nominees if n.uid in minded and n.node_name in self.cluster.nodes.rows]
 
     def choose_volumes(self, pod: Pod, node_name: str) -> list[Choice]:
         """What must come true before the pod is bound there. Nothing, if its claims are bound."""

@@ -256,9 +256,10 @@ class Preemption:
 
     def _confirm(self, table: VictimTable) -> Plan | None:
         """Put the best node's victims to the real filters, until the sums and they agree."""
-        luck = np.random.default_rng(self._random.getrandbits(32)).random(self._cluster.nodes.size)
+        generator = np.random.default_rng(self._random.getrandbits(32))
+        shuffled = generator.permutation(self._cluster.nodes.size)
         tried: dict[int, Plan] = {}
-        while len(ranking := table.ranking(luck, strict=self._strict)):
+        while len(ranking := table.ranking(shuffled, strict=self._strict)):
             if self._tried_enough(len(tried)):
                 return next((tried[row] for row in ranking.tolist() if row in tried), None)
             for row in map(int, ranking):

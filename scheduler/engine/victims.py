@@ -102,15 +102,16 @@ class VictimTable:
     def on_node(self, row: int) -> slice:
         return slice(*np.searchsorted(self.rows, [row, row + 1]))
 
-    def ranking(self, luck: Vector, *, strict: bool) -> Indexes:
-        """The nodes where evictions would do, best first. `luck` breaks the last ties."""
+    def ranking(self, shuffled: Indexes, *, strict: bool) -> Indexes:
+        """The nodes where evictions would do, best first. Ties keep their order in `shuffled`."""
         keys = self._keys(strict=strict)
         self._harm = keys[:-1]
         useful = np.bincount(self.rows[self.evicted], minlength=self._size) > 0
-        nodes = np.flatnonzero(useful & (keys[0] == 0) if strict else useful)
+        nodes = shuffled[(useful & (keys[0] == 0) if strict else useful)[shuffled]]
         # Most keys are the same on every node, and each would cost a sort.
         among = (key[nodes] for key in reversed(keys))
-        return nodes[np.lexsort([luck[nodes], *(key for key in among if (key != key[:1]).any())])]
+        telling = [key for key in among if (key != key[:1]).any()]
+        return nodes[np.lexsort(telling)] if telling else nodes
 
     def _keys(self, *, strict: bool) -> tuple[Vector, ...]:
         """The harm that each node's evictions do, the gravest kind first."""
@@ -125,7 +126,7 @@ class VictimTable:
         np.minimum.at(earliest, rows[at_top], columns.started[slots[at_top]])
 
         def per_node(values: Vector | Mask) -> Vector:
-            return np.bincount(rows, values, self._size).astype(np.float64)
+            return np.bincount(rows, values, self._size).astype(np.float64, copy=False)
 
         counted = pods = np.ones(len(slots))
         if stakes.gangs:
@@ -166,11 +167,13 @@ class VictimTable:
 
     def _over_budget(self, going: Mask) -> Mask:
         """If these pods went in this order, each node's on their own: which break a budget."""
+        over = np.zeros(len(self.slots), np.bool_)
+        if not len(self._coverage.slots):
+            return over
         pods, budgets = self._covered(going)
         order = np.argsort(budgets * len(self.slots) + pods)
         pods, budgets = pods[order], budgets[order]
         before = position_in_run(budgets * self._size + self.rows[pods])
-        over = np.zeros(len(self.slots), np.bool_)
         over[pods[before >= self._coverage.allowed[budgets]]] = True
         return over
 

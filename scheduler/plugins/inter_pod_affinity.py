@@ -158,9 +158,14 @@ class InterPodAffinity(Filter, Scorer):
         queries = [self._query(term) for term in (*affinity.required, *affinity.forbidden)]
         # A gang's members are many, and mostly alike.
         objects = cache(partial(self._objects, pod=pod))
-        return lambda other: (
-            any(query.matches(other) for query in queries) or objects(other.spec.pod_affinity)
-        )
+
+        def minded(other: Pod) -> bool:
+            theirs = other.spec.pod_affinity
+            if (theirs.forbidden or theirs.outline) and objects(theirs):
+                return True
+            return bool(queries) and any(query.matches(other) for query in queries)
+
+        return minded
 
     def concerns(self, pod: Pod) -> Hashable:
         # Its labels matter only through the objections to it that stand now: one that comes
