@@ -103,6 +103,8 @@ class ClusterView:
                 self.cluster.nominate(record, record.nominated_node)
                 if policy.covers(record.spec.scheduler_name):
                     self.cluster.expect(record)
+        for pod in self.pending:
+            self.cluster.keep_volumes(pod.uid)
 
     def framework_for(self, pod: Pod) -> Framework:
         name = pod.spec.scheduler_name

@@ -56,8 +56,9 @@ def park(
         ledger.queue.park(waiting, verdict.causes | holding.causes, now, retry_in)
     message = f"{verdict.message} {holding.notice}".rstrip()
     attempt = waiting.attempt(started, verdict.filtered)
+    reason = SCHEDULER_ERROR if pod.spec.beyond_berth else UNSCHEDULABLE
     ledger.outbox.append(
-        MarkUnschedulable(pod, UNSCHEDULABLE, message, attempt, tried_preemption=plan is not None)
+        MarkUnschedulable(pod, reason, message, attempt, tried_preemption=plan is not None)
     )
 
 

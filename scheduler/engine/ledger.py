@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -67,7 +68,12 @@ class Ledger:
         self.taken_back = 0
         self._company = Company(self.cluster)
         self.unsent = Unsent(
-            self.cluster, self.framework_for, self._company, self.others, self._send
+            self.cluster,
+            self.framework_for,
+            self._company,
+            self.others,
+            self._send,
+            partial(self.take_back, message=None),
         )
 
     def framework_for(self, pod: Pod) -> Framework:
@@ -97,6 +103,9 @@ class Ledger:
 
     def assume_together(self, decisions: Sequence[tuple[Waiting, str, Attempt]]) -> None:
         self.unsent.expect({waiting.pod.uid: node_name for waiting, node_name, _ in decisions})
+        for waiting, _, _ in decisions:
+            if waiting.pod.uid in self.cluster.nominations.volumes:
+                self.nominate(waiting.pod, "")  # The decision may have given a peer its volumes.
         for waiting, node_name, attempt in decisions:
             if waiting.pod.uid in self.unsent:
                 volumes = self.framework_for(waiting.pod).choose_volumes(waiting.pod, node_name)
@@ -262,7 +271,14 @@ class Ledger:
         return pod.node_name
 
     def nominate(self, pod: Pod, node_name: str) -> None:
-        change, placed = self.cluster.nominate(pod, node_name), self.cluster.pods.get(pod.uid)
+        cluster = self.cluster
+        kept = cluster.nominations.volumes.get(pod.uid, ())
+        change, placed = cluster.nominate(pod, node_name), cluster.pods.get(pod.uid)
+        cluster.keep_volumes(pod.uid)
+        for name in kept:
+            volume = cluster.volumes.volumes.get(name)
+            if volume and name not in cluster.nominations.volumes.get(pod.uid, ()):
+                self.wake(StorageChange(volume, volume))
         # A pod that has taken its nominated room frees nothing.
         if not (change and change.old and placed and placed.node_name == change.old.node_name):
             self.wake(change)

@@ -20,7 +20,7 @@ from scheduler.state.cluster import Cluster
 
 #: Seconds that another scheduler gets to take room that has come free, or to decide a new pod.
 #: It is more than the second after which the Job controller replaces a pod that has ended.
-_MOMENT = 1.5
+MOMENT = 1.5
 #: Seconds that a controller gets to replace a pod, and to act on a new spec. It says when it has
 #: done the second, and may be far behind when many come at once.
 _REPLACING, _CREATING = 3.0, 30.0
@@ -65,6 +65,8 @@ class OtherSchedulers:
         self._shapes: dict[Hashable, _Shape] = {}
         #: By a pod's UID, or by the key of a controller that is about to create pods.
         self._entries: dict[Hashable, _Entry] = {}
+        #: By namespace and UID, the pods that wait, the newest last. None is past `_MOST_RULES`.
+        self._pods: dict[str, dict[str, Pod]] = {}
         self._expected: Timers[Hashable] = Timers()
         #: The shapes of which some pod may be bound at any moment.
         self._astir: set[_Shape] = set()
@@ -93,6 +95,8 @@ class OtherSchedulers:
             self._expect_more(
                 (spec.controller[0], pod.namespace, spec.controller[1]), pod, -1, _REPLACING
             )
+        if spec.size <= _MOST_RULES:
+            self._pods.setdefault(pod.namespace, {})[pod.uid] = pod
         if _wants_only_room(pod):
             self._entries[pod.uid].shape.short_of_room[pod.uid] = pod
         if not pod.nominated_node or spec.refusal:
@@ -128,9 +132,12 @@ class OtherSchedulers:
         if (entry := self._entries.get(pod.uid)) is None:
             return False
         if pod.node_name:  # Its scheduler is at work, and the next may follow.
-            self._busy.set(pod.spec.scheduler_name, self._cluster.clock() + _MOMENT)
-            self._stir(entry.shape, _MOMENT)
+            self._busy.set(pod.spec.scheduler_name, self._cluster.clock() + MOMENT)
+            self._stir(entry.shape, MOMENT)
         self._unfile(pod.uid)
+        neighbours = self._pods.get(pod.namespace, {})
+        if neighbours.pop(pod.uid, None) and not neighbours:
+            del self._pods[pod.namespace]
         self._stop_counting_nomination(pod.uid)
         return True
 
@@ -145,6 +152,10 @@ class OtherSchedulers:
                 if not now or now.terminating or now.spec.requests != was.spec.requests:
                     self._freed[was.node_name] = self._cluster.clock()
 
+    def newest_in(self, namespace: str) -> list[Pod]:
+        """The last few pods of a namespace that have come to wait."""
+        return list(islice(reversed(self._pods.get(namespace, {}).values()), _MOST_SHAPES))
+
     def short_of_room(self, most: int) -> list[tuple[Pod, int]]:
         """One pod of each of the commonest shapes that would take any room, and their number."""
         crowds = nlargest(most, (shape.short_of_room for shape in self._shapes.values()), key=len)
@@ -158,12 +169,12 @@ class OtherSchedulers:
         now, freed = self._cluster.clock(), self._freed.get(node_name, -math.inf)
         if (row := self._cluster.nodes.rows.get(node_name)) is None:
             return -math.inf
-        if now < min(freed + _MOMENT, ends := since + _LONGEST_WAIT):
+        if now < min(freed + MOMENT, ends := since + _LONGEST_WAIT):
             every = [
                 (shape, shape.count) for shape in islice(self._shapes.values(), _MOST_SHAPES + 1)
             ]
             if self._clash(every, row, unsent):
-                return min(freed + _MOMENT, ends)
+                return min(freed + MOMENT, ends)
             if now < freed + _SETTLING and self._clash(every, row, unsent, once_empty=True):
                 return min(freed + _SETTLING, ends)
         return now + POLL if self.may_be_binding(row, unsent, since) else -math.inf
@@ -239,7 +250,7 @@ class OtherSchedulers:
         self._entries[name] = _Entry(shape, count, undecided)
         shape.count += count
         shape.undecided += count * undecided
-        self._stir(shape, _MOMENT)
+        self._stir(shape, MOMENT)
         return shape
 
     def _unfile(self, name: Hashable) -> None:

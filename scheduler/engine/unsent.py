@@ -1,20 +1,26 @@
 """Bindings that are decided and not sent yet, and what each waits for.
 
 In order: its own volumes and those of its gang; the Binding of the pod that its required affinity
-counts on; and a moment in which another scheduler might take the same room.
+counts on; and a moment in which another scheduler might take the same room, or place a pod that
+must keep its distance.
 """
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from scheduler.engine.company import Company
+from scheduler.engine.distances import Distances, came_near, distances_to
 from scheduler.engine.framework import Framework
 from scheduler.engine.heap import Timers
 from scheduler.engine.instructions import Bind
-from scheduler.engine.other_schedulers import OtherSchedulers
+from scheduler.engine.other_schedulers import MOMENT, OtherSchedulers
 from scheduler.model.pod import Pod
 from scheduler.state.cluster import Cluster
+
+#: How many unlike members of a gang are held against the pods of other schedulers.
+_MOST_ROLES = 8
 
 
 @dataclass(slots=True, eq=False)
@@ -28,6 +34,8 @@ class _Batch:
     awaited: set[str] = field(default_factory=set)
     #: When it began to wait for other schedulers.
     since: float = math.inf
+    #: Their pods that waited then, and that a rule keeps apart from these.
+    distances: Distances = field(default_factory=dict)
 
 
 class Unsent:
@@ -38,9 +46,12 @@ class Unsent:
         company: Company,
         others: OtherSchedulers,
         send: Callable[[Iterable[Bind]], None],
+        take_back: Callable[[str], None],
     ) -> None:
+        """`take_back` puts the pod with a UID back in the queue, and the rest of its batch."""
         self._cluster, self._framework_for = cluster, framework_for
         self._company, self._others, self._send = company, others, send
+        self._take_back = take_back
         self._batches: dict[str, _Batch] = {}
         self._on_node: dict[str, dict[str, None]] = {}
         self._awaiting: dict[str, dict[_Batch, None]] = {}
@@ -99,7 +110,10 @@ class Unsent:
 
     def review(self, now: float) -> None:
         for batch in self._timers.expired(now):
-            self._advance(batch)
+            if batch.distances and came_near(self._cluster, batch.distances, batch.nodes.values()):
+                self._take_back(next(iter(batch.nodes)))
+            else:
+                self._advance(batch)
 
     def _advance(self, batch: _Batch) -> None:
         if batch.nodes and (len(batch.ready) < len(batch.nodes) or batch.awaited):
@@ -110,19 +124,26 @@ class Unsent:
             for uid in awaited:
                 self._awaiting.setdefault(uid, {})[batch] = None
             return
-        if self._others:
-            batch.since = min(batch.since, now := self._cluster.clock())
-            names = set(batch.nodes.values())
-            looks = (
-                self._others.next_look(name, self.on_node(name), batch.since) for name in names
-            )
-            if (due := max(looks, default=now)) > now:
-                self._timers.set(batch, due)
-                return
+        if self._others and (due := self._next_look(batch)) > self._cluster.clock():
+            self._timers.set(batch, due)
+            return
         self._close(batch)
         if len(together := tuple(batch.nodes)) > 1:
             batch.ready = [replace(bind, together=together) for bind in batch.ready]
         self._send(batch.ready)
+
+    def _next_look(self, batch: _Batch) -> float:
+        """When to ask again whether the other schedulers have had their chance."""
+        if batch.since == math.inf:
+            batch.since = self._cluster.clock()
+            if batch.ready and (theirs := self._others.newest_in(batch.ready[0].pod.namespace)):
+                roles = islice({b.pod.spec: b.pod for b in batch.ready}.values(), _MOST_ROLES)
+                batch.distances = distances_to(theirs, ((p, self._framework_for(p)) for p in roles))
+        looks = [
+            self._others.next_look(name, self.on_node(name), batch.since)
+            for name in set(batch.nodes.values())
+        ]
+        return max([*looks, batch.since + MOMENT if batch.distances else -math.inf])
 
     def _company_of(self, batch: _Batch) -> Iterator[str]:
         for bind in batch.ready:

@@ -86,6 +86,11 @@ class PodSpec(Rule, frozen=True, weakref=True, gc=True):
         return sum(map(len, rules)) + len(self.spread)
 
     @property
+    def beyond_berth(self) -> bool:
+        """Whether Berth would not place it on any node, however many there were."""
+        return bool(self.refusal or self.unevaluated)
+
+    @property
     def picks_nodes(self) -> bool:
         return bool(self.node_selector.requirements) or self.node_affinity.required is not None
 

@@ -69,15 +69,20 @@ class VolumeBinding(Filter):
         claims = self.cluster.volumes.claims_of(pod)
         if bound := [claim for claim in claims if claim.bound]:
             yield from self._check_bound(bound)
-        if matches := self._match(claims):
+        if matches := self._match(pod):
             yield from self._check_unbound(matches)
 
     def choose(self, pod: Pod, row: int) -> list[Choice]:
         """What each of the pod's claims gets on a node that passed the filter."""
         volumes = self.cluster.volumes
-        claims = volumes.claims_of(pod)
-        choices = [Choice(claim) for claim in claims if claim.bound]
-        for claim, found, volume in self._match(claims):
+        choices = [Choice(claim) for claim in volumes.claims_of(pod) if claim.bound]
+        matches = self._match(pod)
+        # The filter may have been run without some nomination, which must then give its volume up.
+        if self.cluster.nominations.volumes and any(
+            each.nodes is not None and each.nodes[row] for each in self._check_unbound(matches)
+        ):
+            matches = self._match(pod, heed_nominations=False)
+        for claim, found, volume in matches:
             if volume is None or not found[row]:
                 choices.append(Choice(claim))
             elif isinstance(volume, Volume):
@@ -88,7 +93,7 @@ class VolumeBinding(Filter):
 
     def unbound(self, pod: Pod) -> list[tuple[Claim, Mask]]:
         """The claims that wait for a node, each with the nodes where an existing volume will do."""
-        return [(m.claim, m.found) for m in self._match(self.cluster.volumes.claims_of(pod))]
+        return [(m.claim, m.found) for m in self._match(pod)]
 
     def _check_bound(self, claims: Sequence[Claim]) -> Iterator[Rejection]:
         """A node reports the first claim that fails on it."""
@@ -102,21 +107,22 @@ class VolumeBinding(Filter):
             passing = passing & volumes.reaching(volume)
         yield Rejection("node(s) didn't match PersistentVolume's node affinity", ~passing)
 
-    def _match(self, claims: Sequence[Claim]) -> list[_Match]:
+    def _match(self, pod: Pod, *, heed_nominations: bool = True) -> list[_Match]:
         """The claims that wait for a node, in the order in which kube-scheduler weighs them."""
         volumes, nodes = self.cluster.volumes, self.cluster.nodes
-        waiting = list(filter(volumes.waits_for_a_node, claims))
+        waiting = list(filter(volumes.waits_for_a_node, volumes.claims_of(pod)))
         if not waiting:
             return []
         nowhere = np.zeros(nodes.size, np.bool_)
         matches = [_Match(c, nowhere, None) for c in waiting if c.selected_node is not None]
         open_claims = sorted((c for c in waiting if c.selected_node is None), key=lambda c: c.size)
-        dealt = volumes.free.deal([c for c in open_claims if not volumes.set_aside_for(c)])
+        kept = self.cluster.nominations.volumes_kept_from(pod) if heed_nominations else frozenset()
+        dealt = volumes.deal(pod, kept)
         for claim in open_claims:
             if volume := volumes.set_aside_for(claim):
                 matches.append(_Match(claim, nodes.within(volume.topology), volume))
             else:
-                slots = next(dealt)
+                slots = dealt[claim.key]
                 matches.append(_Match(claim, slots != NO_VOLUME, slots))
         return matches
 

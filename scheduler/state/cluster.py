@@ -29,6 +29,7 @@ from scheduler.state.images import ImageTable
 from scheduler.state.nodes import NodeTable
 from scheduler.state.nominations import NominationTable
 from scheduler.state.numbering import Numbering
+from scheduler.state.offers import NO_VOLUME
 from scheduler.state.pods import PodTable
 from scheduler.state.rejections import RejectionTable
 from scheduler.state.resources import ResourceTable
@@ -82,6 +83,19 @@ class Cluster:
         if new:
             self.nominations.add(new, self._hold_row(node_name))
         return PodChange(old, new)
+
+    def keep_volumes(self, uid: str) -> None:
+        """Keep for a nominated pod the free volumes that it would get on its node as things are."""
+        pod = self.nominations.in_full.get(uid)
+        if pod is None or not pod.spec.mounts.claims:
+            return
+        row, kept = self._rows.numbers[pod.node_name], self.nominations.volumes_kept_from(pod)
+        slots = [int(dealt[row]) for dealt in self.volumes.deal(pod, kept).values()]
+        names = tuple(self.volumes.free.at(slot).name for slot in slots if slot != NO_VOLUME)
+        if names:
+            self.nominations.volumes[uid] = names
+        else:
+            self.nominations.volumes.pop(uid, None)
 
     def _set(self, record: ClusterObject, *, exists: bool) -> Change | None:
         change: Change

@@ -23,6 +23,8 @@ class NominationTable:
         self._by_uid: dict[str, Pod] = {}
         #: Those that count with their labels, rules, ports and volumes. Others only hold requests.
         self.in_full: dict[str, Pod] = {}
+        #: By the UID of such a pod, the names of the free volumes that its claims would get.
+        self.volumes: dict[str, tuple[str, ...]] = {}
         self._sizes: Counter[str] = Counter()
         self._by_node: dict[str, dict[str, Pod]] = {}
         #: By resource, then by priority.
@@ -67,6 +69,7 @@ class NominationTable:
         del self._by_uid[pod.uid], self._by_node[pod.node_name][pod.uid]
         if not self._by_node[pod.node_name]:
             del self._by_node[pod.node_name]
+        self.volumes.pop(pod.uid, None)
         if self.in_full.pop(pod.uid, None):
             self._sizes[pod.namespace] -= pod.spec.size
             if not self._sizes[pod.namespace]:
@@ -83,6 +86,15 @@ class NominationTable:
     def held_against(self, priority: int, name: str) -> Iterator[Vector]:
         """What each node keeps of a resource for pods of at least this priority, in parts."""
         return (held for level, held in self._held.get(name, {}).items() if level >= priority)
+
+    def volumes_kept_from(self, pod: Pod) -> frozenset[str]:
+        """The names of the free volumes that are kept for other pods of at least its priority."""
+        return frozenset(
+            name
+            for uid, names in self.volumes.items()
+            if uid != pod.uid and self._by_uid[uid].spec.priority >= pod.spec.priority
+            for name in names
+        )
 
     def touched_by(self, change: Change) -> Iterable[str]:
         """The UIDs of the pods whose plan this change may have ended, or fulfilled."""

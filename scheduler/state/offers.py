@@ -92,20 +92,23 @@ class FreeVolumes:
                 column.grow(len(self.offers.sizes))
             column.set(slot, volume.labels.get(key))
 
-    def deal(self, claims: Sequence[Claim]) -> Iterator[Indexes]:
+    def deal(
+        self, claims: Sequence[Claim], kept: frozenset[str] = frozenset()
+    ) -> Iterator[Indexes]:
         """On every node, give each claim in turn the smallest volume that no earlier one got.
 
-        Yields for each claim the slot of its volume on each node. The last answer is kept, since
-        one decision asks several times.
+        Yields for each claim the slot of its volume on each node, and leaves out the volumes named
+        in `kept`. The last answer is remembered, since one decision asks several times.
         """
-        question = self._nodes.version, [(c.flavor, c.size, c.selector) for c in claims]
+        question = self._nodes.version, kept, [(c.flavor, c.size, c.selector) for c in claims]
         if self._last_deal is None or self._last_deal[0] != question:
-            self._last_deal = question, list(self._deal(claims))
+            self._last_deal = question, list(self._deal(claims, kept))
         return iter(self._last_deal[1])
 
-    def _deal(self, claims: Sequence[Claim]) -> Iterator[Indexes]:
-        reach, size = self.offers.reach, len(self.offers.sizes)
+    def _deal(self, claims: Sequence[Claim], kept: frozenset[str]) -> Iterator[Indexes]:
+        reach, size, numbers = self.offers.reach, len(self.offers.sizes), self.offers.slots.numbers
         untouched = np.ones(size, np.bool_)
+        untouched[[numbers[name] for name in kept if name in numbers]] = False
         # Where places overlap, a volume may be dealt on some of its nodes alone. These pairs of
         # a slot and a row are the nodes that can still give it.
         left_slots, left_rows = np.zeros(0, np.intp), np.zeros(0, np.intp)
@@ -128,9 +131,9 @@ class FreeVolumes:
             given[best], given[none] = True, False
             untouched[slots[given[:none]]] = False
             passed_over = given[offered] & (offered != best[reach.rows])
-            kept = (left_ranks == none) | (left_ranks != best[left_rows])
-            left_slots = np.append(left_slots[kept], slots[offered[passed_over]])
-            left_rows = np.append(left_rows[kept], reach.rows[passed_over])
+            stays = (left_ranks == none) | (left_ranks != best[left_rows])
+            left_slots = np.append(left_slots[stays], slots[offered[passed_over]])
+            left_rows = np.append(left_rows[stays], reach.rows[passed_over])
 
     def _suiting(self, claim: Claim) -> Indexes:
         """Slots, smallest volume first."""

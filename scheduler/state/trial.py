@@ -50,6 +50,8 @@ class Trial:
     def withdraw_nomination(self, uid: str) -> None:
         if nominee := self._cluster.nominations.get(uid):
             self._redo.append(partial(self.withdraw_nomination, uid))
+            if volumes := self._cluster.nominations.volumes.get(uid):
+                self._undo.append(partial(self._cluster.nominations.volumes.update, {uid: volumes}))
             self._cluster.nominate(nominee, "")
             self._undo.append(partial(self._cluster.nominate, nominee, nominee.node_name))
 

@@ -25,7 +25,7 @@ from scheduler.state.changes import StorageChange
 from scheduler.state.nodes import NodeTable
 from scheduler.state.offers import FreeVolumes, Offers
 from scheduler.state.pods import PodTable
-from scheduler.state.vectors import Mask, Vector, padded
+from scheduler.state.vectors import Indexes, Mask, Vector, padded
 
 _K = TypeVar("_K", bound=Hashable)
 _V = TypeVar("_V")
@@ -69,6 +69,20 @@ class VolumeTable:
     def set_aside_for(self, claim: Claim) -> Volume | None:
         naming = (self.volumes[name] for name in sorted(self._volumes_naming.get(claim.key, ())))
         return next((volume for volume in naming if volume.is_set_aside_for(claim)), None)
+
+    def deal(self, pod: Pod, kept: frozenset[str]) -> dict[ClaimKey, Indexes]:
+        """For each claim that needs a free volume, the slot of the one that it gets on each node.
+
+        The smallest claim chooses first, and none gets a volume whose name is in `kept`.
+        """
+        claims = [
+            claim
+            for claim in sorted(self.claims_of(pod), key=lambda claim: claim.size)
+            if self.waits_for_a_node(claim)
+            and claim.selected_node is None
+            and not self.set_aside_for(claim)
+        ]
+        return dict(zip((c.key for c in claims), self.free.deal(claims, kept), strict=True))
 
     def reaching(self, volume: Volume) -> Mask:
         """The nodes that can mount a bound volume."""

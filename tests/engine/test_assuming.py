@@ -5,6 +5,7 @@ import pytest
 from scheduler.plugins.image_locality import ImageLocality
 from tests.support import manifests as m
 from tests.support.engine import Rig
+from tests.support.gangs import reasons
 
 FULL = "0/1 nodes are available: 1 Insufficient cpu."
 
@@ -102,6 +103,21 @@ def test_a_pod_that_berth_cannot_evaluate_waits_and_is_told_why(spec, field):
     assert message.startswith("0/1 nodes are available: Berth does not evaluate ")
     assert field in message
     assert plain == ("plain", "n")
+
+
+@pytest.mark.parametrize(
+    "odd", [{"resourceClaims": [{"name": "gpu"}]}, {"tolerations": [m.toleration("x")] * 501}]
+)
+def test_autoscalers_add_no_node_for_a_pod_that_berth_would_never_place(odd):
+    def with_an_odd_member(name, least):
+        labels = m.member_of(name, least)
+        big = [m.pod(f"{name}-{index}", labels=labels, cpu="64") for index in range(2)]
+        return *big, m.pod(f"{name}-odd", labels=labels, **odd)
+
+    gangs = *with_an_odd_member("needed", 3), *with_an_odd_member("spare", 2)
+    told = reasons(Rig(m.node("n"), m.pod("alone", **odd), *gangs))
+    assert len(told) == 7
+    assert {name for name in told if told[name] == "Unschedulable"} == {"spare-0", "spare-1"}
 
 
 def test_volumes_that_do_not_constrain_placement_are_no_obstacle():

@@ -301,3 +301,49 @@ def test_such_a_binding_waits_for_a_pod_of_theirs_that_has_come_since():
     assert rig.engine.last_look("default/ours") == 0.05
     rig.update(theirs(containers=PORT, node="n0"))
     assert rig.engine.last_look("default/ours") == math.inf
+
+
+WEB = {"app": "web"}
+APART = {"affinity": m.pod_anti_affinity(WEB, m.ZONE)}
+SPREAD = {"topologySpreadConstraints": [m.spread(WEB)]}
+
+
+def two_zones():
+    """Berth can only choose `a1`, which shares its zone with `a2`."""
+    closed = {"taints": [m.taint("theirs")]}
+    return m.node("a1", zone="a"), m.node("a2", zone="a", **closed), m.node("b", zone="b", **closed)
+
+
+@pytest.mark.parametrize(("our_rule", "their_rule"), [(APART, {}), ({}, APART), (SPREAD, SPREAD)])
+@pytest.mark.parametrize(("their_node", "result"), [("a2", {}), ("b", {"ours": "a1"})])
+def test_a_pod_that_must_keep_its_distance_goes_first(our_rule, their_rule, their_node, result):
+    waiting = theirs(labels=WEB, status=TRIED, **their_rule)
+    rig = Rig(*two_zones(), waiting)
+    rig.now += 60
+    rig.update(m.pod("ours", labels=WEB, **our_rule))
+    assert rig.step() == []
+    rig.update(theirs(labels=WEB, node=their_node, **their_rule))
+    assert placed(rig, after=1.5) == result
+
+
+def test_a_gang_keeps_its_distance_whole():
+    rig = Rig(*two_zones(), theirs(labels=WEB), *gang("g", 2, 2, **APART))
+    assert rig.step() == []
+    rig.update(theirs(labels=WEB, node="a2"))
+    assert not placed(rig, after=2)
+    assert len(rig.engine.cluster.pods) == 1
+
+
+def test_a_pod_that_must_keep_its_distance_and_is_never_placed_costs_a_moment():
+    rig = Rig(*two_zones(), theirs(labels=WEB, status=TRIED), m.pod("ours", **APART))
+    assert rig.step() == []
+    assert rig.step(after=1.5) == [("ours", "a1")]
+
+
+def test_no_pod_waits_for_one_that_no_rule_is_about_or_for_another_namespace():
+    everywhere = m.pod_anti_affinity(WEB, namespaceSelector={})
+    tenant = theirs("tenant", namespace="tenant", affinity=everywhere, status=TRIED)
+    rig = Rig(*two_zones(), m.namespace("default"), tenant, theirs(status=TRIED))
+    rig.now += 60
+    rig.update(m.pod("ours", labels=WEB, **APART))
+    assert rig.step() == [("ours", "a1")]

@@ -54,7 +54,7 @@ def find_gang_fixes(
     if case.standing.state == "Waiting":
         return []
     subject = case.subject_of(focus)
-    if focus.spec.unevaluated or focus.spec.refusal:
+    if focus.spec.beyond_berth:
         return find_fixes(subject, case.view, schedulers=schedulers, kubectl=case.kubectl)
     search = _GangSearch(case, subject, more)
     found = list(search.run(tuple(prerequisites(subject.pod, case.view, schedulers))))

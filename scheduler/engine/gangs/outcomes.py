@@ -1,7 +1,6 @@
 """What a gang's verdict does to its members: each is assumed, parked or backed off, and told."""
 
 import math
-from collections.abc import Sequence
 
 from scheduler.engine.evictions import seconds_until_overdue
 from scheduler.engine.gangs.cycle import GangDoesNotFit
@@ -9,7 +8,12 @@ from scheduler.engine.gangs.gang import Gang, timeout_of
 from scheduler.engine.gangs.making_room import GangPlan
 from scheduler.engine.gangs.roster import Roster, Told
 from scheduler.engine.gangs.waking import MEMBER_EVENT, causes_for
-from scheduler.engine.instructions import UNSCHEDULABLE, WAITING_FOR_GANG, MarkUnschedulable
+from scheduler.engine.instructions import (
+    SCHEDULER_ERROR,
+    UNSCHEDULABLE,
+    WAITING_FOR_GANG,
+    MarkUnschedulable,
+)
 from scheduler.engine.ledger import Ledger
 from scheduler.engine.parked import NOTHING_BUT_TIME
 from scheduler.engine.preemption import NoPlan
@@ -77,7 +81,7 @@ class Outcome:
         held = plan.nodes if isinstance(plan, GangPlan) else verdict.reservation
         for pod in gang.waiting:
             self._ledger.nominate(pod, held.get(pod.uid, ""))
-        retry_in = min(verdict.retry_in, self._tell(gang.waiting, verdict, notice))
+        retry_in = min(verdict.retry_in, self._tell(gang, verdict, notice))
         if isinstance(plan, GangPlan):
             grace = self._ledger.framework_for(gang.waiting[0]).profile.max_grace_period
             victims, cluster = [pod for pod, _ in plan.victims], self._ledger.cluster
@@ -106,16 +110,18 @@ class Outcome:
             self._ledger.attempt_failed(waiting, error, began)
             self._memory.rest_until = waiting.backoff_ends
 
-    def _tell(self, members: Sequence[Pod], verdict: GangDoesNotFit, notice: str) -> float:
+    def _tell(self, gang: Gang, verdict: GangDoesNotFit, notice: str) -> float:
         """Return the seconds after which to try again, if a new message had to be put off."""
-        memory, plan, now = self._memory, verdict.plan, self._now
+        members, memory, plan, now = gang.waiting, self._memory, verdict.plan, self._now
+        nodes_help = sum(not pod.spec.beyond_berth for pod in members) >= gang.missing
         # A reservation is no nomination: autoscalers would take the gang to be provided for.
         nominated = plan.nodes if isinstance(plan, GangPlan) else {}
         quiet = len(members) > _LARGE and now < memory.quiet_until
         began, put_off = self._share_of_the_time(len(members)), False
         for pod in members:
             message = f"{verdict.message_for(pod)} {notice}".rstrip()
-            new = Told(UNSCHEDULABLE, nominated.get(pod.uid, ""), message)
+            reason = UNSCHEDULABLE if nodes_help and not pod.spec.beyond_berth else SCHEDULER_ERROR
+            new = Told(reason, nominated.get(pod.uid, ""), message)
             old = memory.told.get(pod.uid)
             # One member always speaks, so that the decision and its preemption are counted.
             if quiet and pod is not members[0] and old and old._replace(message=message) == new:

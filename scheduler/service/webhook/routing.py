@@ -28,4 +28,4 @@ def may_be_routed(pod: Json) -> bool:
 
 
 def _would_wait_for_good(spec: PodSpec) -> bool:
-    return bool(spec.unevaluated or spec.refusal or (spec.group and spec.group.foreign))
+    return spec.beyond_berth or bool(spec.group and spec.group.foreign)
