@@ -13,8 +13,9 @@ from scheduler.engine.gangs.coordinator import Gangs
 from scheduler.engine.gangs.decision import Decision
 from scheduler.engine.gangs.lone import Holding
 from scheduler.engine.instructions import Instruction
-from scheduler.engine.intrusions import last_look
+from scheduler.engine.intrusions import last_look, may_take_room, yields_to_others
 from scheduler.engine.ledger import Ledger
+from scheduler.engine.other_schedulers import POLL
 from scheduler.engine.preemption import Plan
 from scheduler.engine.queue import Waiting
 from scheduler.engine.reservations import Reservation
@@ -38,6 +39,8 @@ class Engine:
         self._decision: Decision | None = None
         #: Up to when that decision's time is charged to its namespace.
         self._charged = 0.0
+        #: When a fact last came that could cost an assumed pod its room.
+        self._disturbed = -math.inf
         self._clock = clock
         self._random = random
         self._has_stepped = False
@@ -51,6 +54,8 @@ class Engine:
         self._hear(record, exists=False)
 
     def _hear(self, heard: ClusterObject, *, exists: bool) -> None:
+        if may_take_room(self._ledger, heard, exists=exists):
+            self._disturbed = self._clock()
         for record, stays in self.cluster.groups.resolve(heard, exists=exists):
             apply, decision = self._facts.update if stays else self._facts.delete, self._decision
             # If one of its members went or changed, the rest would be bound alone.
@@ -74,7 +79,17 @@ class Engine:
 
         Infinite if it has lost its room. It may have queued for long behind other writes.
         """
-        return 0.0 if self.deciding else last_look(self._ledger, uid)
+        ledger = self._ledger
+        if self._decision and (waiting := ledger.assumed.get(uid)):
+            # The cluster shows a gang's trial, and not the latest facts. Undoing that is costly.
+            if yields_to_others(ledger, uid):
+                return POLL
+            if self._disturbed < waiting.assumed:
+                return 0.0
+            if self._decision.finishing:
+                return POLL
+            self.interrupt()
+        return last_look(ledger, uid)
 
     def reservation_refused(self, reservation: Reservation, message: str) -> None:
         """One of the writes of a `BindVolumes` is certain not to take effect."""

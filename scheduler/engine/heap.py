@@ -71,6 +71,11 @@ class Timers(Generic[_T]):
         self._times[item] = due
         self._heap.push(item, (due,))
 
+    def bring_forward(self, item: _T, due: float) -> None:
+        """Make it due by then, if it is due at all."""
+        if due < self._times.get(item, due):
+            self.set(item, due)
+
     def discard(self, item: _T) -> None:
         if self._times.pop(item, None) is not None:
             self._heap.discard(item)

@@ -6,9 +6,12 @@ import numpy as np
 
 from scheduler.engine.ledger import Ledger
 from scheduler.engine.other_schedulers import POLL
+from scheduler.model.kinds import ClusterObject
+from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS
 from scheduler.model.taints import CORDON, repels
+from scheduler.model.workloads import Workload
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from scheduler.plugins.node_ports import NodePorts
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
@@ -50,14 +53,32 @@ def leave_a_closed_node(ledger: Ledger, change: NodeChange) -> None:
 
 def last_look(ledger: Ledger, uid: str) -> float:
     """The seconds for which a Binding that is about to leave should wait. Infinite for never."""
-    cluster, others, waiting = ledger.cluster, ledger.others, ledger.assumed.get(uid)
-    if waiting is None or (pod := cluster.pods.get(uid)) is None:
+    if uid not in ledger.assumed or (pod := ledger.cluster.pods.get(uid)) is None:
         return 0.0
-    if (row := cluster.nodes.rows.get(pod.node_name)) is None:
+    row = ledger.cluster.nodes.rows.get(pod.node_name)
+    if row is None or _is_overbooked(ledger, pod, row):
         return math.inf
-    if _is_overbooked(ledger, pod, row):
-        return math.inf
-    return POLL if others.may_be_binding(row, [pod], waiting.assumed) else 0.0
+    return POLL if yields_to_others(ledger, uid) else 0.0
+
+
+def yields_to_others(ledger: Ledger, uid: str) -> bool:
+    """Whether another scheduler could give an assumed pod's room away at any moment."""
+    pod = ledger.cluster.pods.get(uid)
+    if pod is None or (row := ledger.cluster.nodes.rows.get(pod.node_name)) is None:
+        return False
+    return ledger.others.may_be_binding(row, [pod], ledger.assumed[uid].assumed)
+
+
+def may_take_room(ledger: Ledger, record: ClusterObject, *, exists: bool) -> bool:
+    """Whether a fact that is yet to be applied could change some Binding's `last_look`."""
+    match record:
+        case Pod() if record.node_name and exists and not record.terminating:
+            return ledger.cluster.pods.get(record.uid) is None
+        case Pod():
+            return record.spec.scheduler_name not in ledger.frameworks
+        case Workload():
+            return record.coming is not None
+    return isinstance(record, Node) and not exists
 
 
 def _is_overbooked(ledger: Ledger, pod: Pod, row: int) -> bool:

@@ -29,7 +29,7 @@ _SETTLING = 0.25
 #: Seconds between looks at whether the new pods have been decided.
 POLL = 0.05
 #: The longest that one Binding waits, and the same for the pods of a scheduler that is seen to
-#: be binding. That one is working off a backlog, and a Binding sent into it often loses a pod.
+#: be at work. That one is working off a backlog, and a Binding sent into it often loses a pod.
 _LONGEST_WAIT, _LONGEST_WAIT_IF_BUSY = 2.0, 30.0
 #: A pod that takes less of a node seldom makes the difference, so it waits only where it would.
 _SLIGHT = 0.01
@@ -70,7 +70,7 @@ class OtherSchedulers:
         self._expected: Timers[Hashable] = Timers()
         #: The shapes of which some pod may be bound at any moment.
         self._astir: set[_Shape] = set()
-        #: The schedulers that have just bound a pod, and when each node last gained room.
+        #: The schedulers that have just decided a pod, and when each node last gained room.
         self._busy: Timers[str] = Timers()
         self._freed: dict[str, float] = {}
         #: Each nominated pod's node, by UID, and when Berth stops keeping room there.
@@ -89,6 +89,8 @@ class OtherSchedulers:
         if spec.gates:
             return ""
         undecided = not _is_unschedulable(pod)
+        if old and old.undecided and not undecided:
+            self._busy.set(spec.scheduler_name, self._cluster.clock() + MOMENT)
         if not (old and old.undecided == undecided and old.shape.key == _shape_of(spec)):
             self._file(pod.uid, pod, 1, undecided=undecided)
         if old is None and spec.controller:
@@ -107,15 +109,19 @@ class OtherSchedulers:
             self.nominations.set(pod.uid, self._cluster.clock() + self._longest_nomination)
         return pod.nominated_node if pod.uid in self.nominations else ""
 
-    def expect(self, controller: Hashable, coming: tuple[Pod, int] | None) -> None:
+    def expect(self, controller: tuple[str, str, str], coming: tuple[Pod, int] | None) -> None:
         """A controller is about to create so many such pods, or has created all that it will.
 
         Their scheduler hears of them no later than Berth, when a Binding may be on its way already.
         """
         self._stop_expecting()
-        self._unfile(controller)
         if coming:
+            self._unfile(controller)
             self._expect_more(controller, *coming, _CREATING)
+        elif controller not in self._cluster.workloads:
+            self._unfile(controller)
+        else:  # The watch of pods may trail that of controllers.
+            self._expected.bring_forward(controller, self._cluster.clock() + MOMENT)
 
     def expect_a_replacement(self, pod: Pod, *, gone: bool) -> None:
         """Their pod is about to go, or has `gone`. A StatefulSet waits for that, and no other."""

@@ -347,3 +347,54 @@ def test_no_pod_waits_for_one_that_no_rule_is_about_or_for_another_namespace():
     rig.now += 60
     rig.update(m.pod("ours", labels=WEB, **APART))
     assert rig.step() == [("ours", "a1")]
+
+
+def sent_while_a_gang_is_decided():
+    """The Binding of `ours` has yet to leave, and the cluster shows the gang's trial."""
+    rig = Rig(m.node("gpus", gpu=8), *nodes(40), m.pod("ours", gpu=8))
+    assert placed(rig) == {"ours": "gpus"}
+    rig.update(*(m.pod(f"g-{n}", labels=m.member_of("g", 8), cpu=f"{n}00m") for n in range(1, 9)))
+    assert rig.engine.step(0) == []
+    assert rig.engine.deciding
+    return rig
+
+
+@pytest.mark.parametrize(
+    ("news", "wait"),
+    [
+        (theirs(gpu=8, node="gpus"), math.inf),
+        (m.pod("with-a-node-name", gpu=8, node="gpus"), math.inf),
+        (theirs(gpu=8), 0.05),
+        (their_replicas(1, 0), 0.05),
+        (theirs(node="n0"), 0),
+    ],
+)
+def test_a_binding_heeds_the_news_that_came_during_a_gangs_decision(news, wait):
+    rig = sent_while_a_gang_is_decided()
+    rig.update(news)
+    assert rig.engine.last_look("default/ours") == wait
+    assert len(placed(rig, after=5)) == 8
+
+
+def test_a_binding_leaves_a_gangs_decision_alone_if_nothing_threatens_it():
+    rig = sent_while_a_gang_is_decided()
+    rig.update(m.pod("another"), m.node("new"))
+    assert rig.engine.last_look("default/ours") == 0
+    assert rig.engine.deciding
+
+
+def test_a_controllers_word_that_its_pods_exist_may_come_before_they_do():
+    rig = Rig(*nodes(1, gpu=8))
+    rig.step(after=60)
+    rig.update(their_replicas(1, 0), m.pod("ours", gpu=8), their_replicas(1, 1))
+    assert not placed(rig)
+    assert placed(rig, after=1.5) == {"ours": "n0"}
+
+
+def test_a_scheduler_that_finds_no_room_for_its_first_pods_is_still_at_work():
+    rig = Rig(*nodes(1, gpu=8), *(theirs(f"t{n}", gpu=8) for n in range(5)), m.pod("ours", gpu=8))
+    for index in range(5):
+        assert not placed(rig)
+        rig.update(theirs(f"t{index}", gpu=8, status=TRIED))
+        rig.now += 1
+    assert placed(rig) == {"ours": "n0"}
