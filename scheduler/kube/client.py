@@ -9,6 +9,7 @@ import copy
 import platform
 import ssl
 import sys
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from functools import partial
 from http import HTTPStatus
@@ -98,18 +99,26 @@ class ApiClient:
         )
 
     async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(
+        self._session = self._new_session()
+        #: By path and label selector. See `stream`.
+        self._watch_sessions: defaultdict[tuple[str, str], aiohttp.ClientSession] = defaultdict(
+            self._new_session
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._pool.close()
+        for session in (self._session, *self._watch_sessions.values()):
+            await session.close()
+
+    def _new_session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
             # Callers bound their own concurrency. A limit here would make a watch wait for writes.
             connector=aiohttp.TCPConnector(limit=0),
             headers={"User-Agent": USER_AGENT, "Accept-Encoding": self._encoding},
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=self.credentials.proxy,
         )
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self._pool.close()
-        await self._session.close()
 
     def unrestricted(self) -> Self:
         """A client on the same connections, with no fence and no rate limit."""
@@ -161,12 +170,15 @@ class ApiClient:
     ) -> AsyncGenerator[list[bytes], None]:
         """Yield a watch's whole lines as they arrive. Fail after `silence` seconds without a byte.
 
-        As in client-go, a watch is not rate limited.
+        As in client-go, a watch is not rate limited. Each keeps to a connection of its own, whose
+        TLS buffers grow with its largest burst and never shrink. If watches took turns on shared
+        connections, that of pods would by and by grow the buffers of all.
         """
         limits = aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT, sock_read=silence)
         try:
             url = self._url(path, query)
-            async with await self._open("GET", url, None, limits, accept) as response:
+            session = self._watch_sessions[path, query.get("labelSelector", "")]
+            async with await self._open(session, "GET", url, None, limits, accept) as response:
                 async for lines in whole_lines(response.content):
                     yield lines
         except _TRANSPORT_ERRORS as error:
@@ -193,7 +205,8 @@ class ApiClient:
     ) -> bytes:
         limits = aiohttp.ClientTimeout(total=deadline, connect=CONNECT_TIMEOUT)
         try:
-            async with await self._open(method, url, payload, limits, accept) as response:
+            opening = self._open(self._session, method, url, payload, limits, accept)
+            async with await opening as response:
                 chunks, size = [], 0
                 async for chunk in response.content.iter_any():
                     chunks.append(chunk)
@@ -208,6 +221,7 @@ class ApiClient:
 
     async def _open(
         self,
+        session: aiohttp.ClientSession,
         method: str,
         url: URL,
         payload: aiohttp.Payload | None,
@@ -215,7 +229,7 @@ class ApiClient:
         accept: str = JSON,
     ) -> aiohttp.ClientResponse:
         async def request(identity: Identity) -> aiohttp.ClientResponse:
-            response = await self._session.request(
+            response = await session.request(
                 method,
                 url,
                 data=payload,

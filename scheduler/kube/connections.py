@@ -21,6 +21,8 @@ from yarl import URL
 IDLE_LIMIT = 15.0
 #: Seconds before the next of a host's addresses is tried too, as RFC 8305 recommends.
 _NEXT_ADDRESS = 0.25
+#: Bytes. TLS buffers grow to hold a reply and never shrink, so a larger one ends its connection.
+_LARGE_REPLY = 64 * 1024
 _LENGTHS = {b"content-length", b"transfer-encoding"}
 
 
@@ -99,8 +101,9 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         if self._status >= HTTPStatus.OK and self._reply and not self._reply.done():
             retry_after = self._headers.get(b"retry-after", b"").decode(errors="replace")
-            self._reply.set_result(Reply(self._status, retry_after, b"".join(self._body)))
-            self._between_requests = self._keep_alive
+            body = b"".join(self._body)
+            self._reply.set_result(Reply(self._status, retry_after, body))
+            self._between_requests = self._keep_alive and len(body) <= _LARGE_REPLY
         self._forget_message()
 
     def _forget_message(self) -> None:

@@ -152,3 +152,25 @@ async def test_a_small_reply_is_read_without_a_large_allocation(cluster):
         finally:
             tracemalloc.stop()
     assert peak < 128 * 1024
+
+
+async def test_a_connection_whose_buffers_a_large_reply_has_grown_is_not_kept(proxy):
+    large = node("large")
+    large["metadata"]["annotations"] = {"note": "x" * 100_000}
+    async with connect(proxy.kubeconfig) as client:
+        for each in (node("small"), large, node("next")):
+            await client.send("POST", "/api/v1/nodes", each)
+    first, second, third = (request.port for request in proxy.requests("POST"))
+    assert first == second != third
+
+
+async def test_each_watch_keeps_to_a_connection_of_its_own(proxy):
+    async def watch(path):
+        query = {"watch": "true", "timeoutSeconds": "1"}
+        return [lines async for lines in client.stream(path, query, silence=30)]
+
+    async with connect(proxy.kubeconfig) as client:
+        for path in ("/api/v1/pods", "/api/v1/nodes", "/api/v1/pods"):
+            await watch(path)
+    pods, nodes, pods_again = (request.port for request in proxy.requests("WATCH"))
+    assert pods == pods_again != nodes

@@ -54,6 +54,8 @@ class Request:
     arrived: float = field(default_factory=time.monotonic)
     #: What the API server answered. None while, or if, the request has not reached it.
     status: int | None = None
+    #: The client's port, which tells its connections apart.
+    port: int = 0
     _target: str = ""
 
     @property
@@ -290,6 +292,7 @@ class Proxy:
             query=dict(incoming.query),
             headers=incoming.headers,
             body=await incoming.content.read(),
+            port=incoming.get_extra_info("peername", ("", 0))[1],
             _target=incoming.raw_path,
         )
         self._log.append(request)
