@@ -21,6 +21,11 @@ from scheduler.state.cluster import Cluster
 #: Seconds that another scheduler gets to take room that has come free, or to decide a new pod.
 #: It is more than the second after which the Job controller replaces a pod that has ended.
 MOMENT = 1.5
+#: Seconds for which a scheduler counts as at work after it has decided a pod, and how much longer
+#: it then gets: its earlier pods, and its retries, come first.
+_AT_WORK, _GRACE = 30.0, 1.0
+#: Seconds within which a scheduler that has nothing else to do takes room that has come free.
+_REFLEX = 0.5
 #: Seconds that a controller gets to replace a pod, and to act on a new spec. It says when it has
 #: done the second, and may be far behind when many come at once.
 _REPLACING, _CREATING = 3.0, 30.0
@@ -29,7 +34,7 @@ _SETTLING = 0.25
 #: Seconds between looks at whether the new pods have been decided.
 POLL = 0.05
 #: The longest that one Binding waits, and the same for the pods of a scheduler that is seen to
-#: be at work. That one is working off a backlog, and a Binding sent into it often loses a pod.
+#: be at work. That one may be working off a backlog, and a Binding sent into it often loses a pod.
 _LONGEST_WAIT, _LONGEST_WAIT_IF_BUSY = 2.0, 30.0
 #: A pod that takes less of a node seldom makes the difference, so it waits only where it would.
 _SLIGHT = 0.01
@@ -70,7 +75,7 @@ class OtherSchedulers:
         self._expected: Timers[Hashable] = Timers()
         #: The shapes of which some pod may be bound at any moment.
         self._astir: set[_Shape] = set()
-        #: The schedulers that have just decided a pod, and when each node last gained room.
+        #: The schedulers that have lately decided a pod, and when each node last gained room.
         self._busy: Timers[str] = Timers()
         self._freed: dict[str, float] = {}
         #: Each nominated pod's node, by UID, and when Berth stops keeping room there.
@@ -88,9 +93,10 @@ class OtherSchedulers:
         spec, old = pod.spec, self._entries.get(pod.uid)
         if spec.gates:
             return ""
-        undecided = not _is_unschedulable(pod)
-        if old and old.undecided and not undecided:
-            self._busy.set(spec.scheduler_name, self._cluster.clock() + MOMENT)
+        # A preemptor is tried again at once, and takes any room that it finds.
+        undecided = bool(pod.nominated_node) or not _is_unschedulable(pod)
+        if old and old.undecided and _is_unschedulable(pod):
+            self._busy.set(spec.scheduler_name, self._cluster.clock() + _AT_WORK)
         if not (old and old.undecided == undecided and old.shape.key == _shape_of(spec)):
             self._file(pod.uid, pod, 1, undecided=undecided)
         if old is None and spec.controller:
@@ -138,8 +144,8 @@ class OtherSchedulers:
         if (entry := self._entries.get(pod.uid)) is None:
             return False
         if pod.node_name:  # Its scheduler is at work, and the next may follow.
-            self._busy.set(pod.spec.scheduler_name, self._cluster.clock() + MOMENT)
-            self._stir(entry.shape, MOMENT)
+            self._busy.set(pod.spec.scheduler_name, self._cluster.clock() + _AT_WORK)
+            self._stir(entry.shape, self._moment())
         self._unfile(pod.uid)
         neighbours = self._pods.get(pod.namespace, {})
         if neighbours.pop(pod.uid, None) and not neighbours:
@@ -175,29 +181,43 @@ class OtherSchedulers:
         now, freed = self._cluster.clock(), self._freed.get(node_name, -math.inf)
         if (row := self._cluster.nodes.rows.get(node_name)) is None:
             return -math.inf
-        if now < min(freed + MOMENT, ends := since + _LONGEST_WAIT):
-            every = [
-                (shape, shape.count) for shape in islice(self._shapes.values(), _MOST_SHAPES + 1)
-            ]
+        moment = self._moment()
+        if now < min(freed + moment, ends := since + _LONGEST_WAIT + moment - MOMENT):
+            every = self._counted()
             if self._clash(every, row, unsent):
-                return min(freed + MOMENT, ends)
+                return min(freed + moment, ends)
             if now < freed + _SETTLING and self._clash(every, row, unsent, once_empty=True):
                 return min(freed + _SETTLING, ends)
         return now + POLL if self.may_be_binding(row, unsent, since) else -math.inf
 
     def may_be_binding(self, row: int, ours: Sequence[Pod], since: float) -> bool:
-        """Whether a new pod of theirs could be given these assumed pods' room at any moment."""
-        if not self._astir:
+        """Whether a pod of theirs could be given these assumed pods' room at any moment."""
+        if not self._shapes:
             return False
-        now = self._cluster.clock()
+        now, node_name = self._cluster.clock(), self._cluster.nodes.by_row[row].name
+
+        def awaited(shape: _Shape) -> bool:
+            busy = shape.spec.scheduler_name in self._at_work()
+            return now < since + (_LONGEST_WAIT_IF_BUSY if busy else _LONGEST_WAIT)
+
+        if now < self._freed.get(node_name, -math.inf) + _REFLEX:
+            every = self._counted()
+            if any(awaited(shape) for shape, _ in every) and self._clash(every, row, ours):
+                return True
         self._astir = {shape for shape in self._astir if shape.undecided and now < shape.until}
         # Its scheduler may not see Berth's other Bindings there yet, so a node counts as empty.
-        new = [(each, each.undecided) for each in self._astir if now < since + self._patience(each)]
+        new = [(shape, shape.undecided) for shape in self._astir if awaited(shape)]
         return bool(new) and self._clash(new, row, ours, once_empty=True)
 
-    def _patience(self, shape: _Shape) -> float:
+    def _counted(self) -> list[tuple[_Shape, int]]:
+        return [(shape, shape.count) for shape in islice(self._shapes.values(), _MOST_SHAPES + 1)]
+
+    def _at_work(self) -> Timers[str]:
         list(self._busy.expired(self._cluster.clock()))
-        return _LONGEST_WAIT_IF_BUSY if shape.spec.scheduler_name in self._busy else _LONGEST_WAIT
+        return self._busy
+
+    def _moment(self) -> float:
+        return MOMENT + _GRACE if self._at_work() else MOMENT
 
     def _clash(
         self,
@@ -256,7 +276,7 @@ class OtherSchedulers:
         self._entries[name] = _Entry(shape, count, undecided)
         shape.count += count
         shape.undecided += count * undecided
-        self._stir(shape, MOMENT)
+        self._stir(shape, self._moment())
         return shape
 
     def _unfile(self, name: Hashable) -> None:

@@ -398,3 +398,36 @@ def test_a_scheduler_that_finds_no_room_for_its_first_pods_is_still_at_work():
         rig.update(theirs(f"t{index}", gpu=8, status=TRIED))
         rig.now += 1
     assert placed(rig) == {"ours": "n0"}
+
+
+def with_their_scheduler_at_work(rig):
+    rig.update(theirs("small"), theirs("small", node="elsewhere"))
+    return rig
+
+
+def test_a_scheduler_that_is_at_work_gets_a_second_more_for_room_that_has_come_free():
+    rig = with_their_scheduler_at_work(freed_while_both_wait(m.pod("ours", gpu=8)))
+    assert not placed(rig) | placed(rig, after=2.4)
+    assert placed(rig, after=0.2) == {"ours": "n0"}
+
+
+def test_a_binding_that_has_yet_to_leave_waits_if_their_pod_has_come_to_fit():
+    old = m.pod("old", node="n0", gpu=4)
+    rig = Rig(*nodes(1, gpu=8), old, theirs(gpu=8, status=TRIED))
+    rig.now += 60
+    with_their_scheduler_at_work(rig).update(m.pod("ours", gpu=4))
+    assert placed(rig) == {"ours": "n0"}
+    rig.now += 5
+    rig.delete(old)
+    assert rig.engine.last_look("default/ours") == 0.05
+    rig.now += 0.5
+    assert rig.engine.last_look("default/ours") == 0
+
+
+def test_their_new_preemptor_may_take_other_room_than_its_own():
+    rig = Rig(*nodes(2, gpu=8), m.pod("victim", node="n0", gpu=8))
+    rig.now += 60
+    rig.update(theirs(gpu=8, priority=9, status=TRIED | {"nominatedNodeName": "n0"}))
+    rig.update(m.pod("ours", gpu=8))
+    assert not placed(rig)
+    assert placed(rig, after=2) == {"ours": "n1"}
