@@ -33,6 +33,15 @@ class Company:
         if self._unbound.pop(uid, None) is not None:
             self._matching.pop(uid, None)
 
+    def any_unbound(self, framework: Framework, pod: Pod) -> bool:
+        """Whether some pod that its required affinity asks for is assumed, and not bound yet."""
+        if framework.pod_affinity is None:
+            return False
+        if (query := framework.pod_affinity.company_of(pod)) != self._query:
+            unbound = filter(None, map(self._cluster.pods.get, self._unbound))
+            self._query, self._matching = query, {p.uid: None for p in unbound if query.matches(p)}
+        return bool(self._matching)
+
     def awaited(
         self, framework: Framework, pod: Pod, peers: Container[str], unsent: Container[str]
     ) -> Iterator[str]:
@@ -40,14 +49,9 @@ class Company:
 
         `pod` is assumed, and has its node. Its `peers` are bound with it or not at all.
         """
-        plugin = framework.pod_affinity
         cluster, affinity = self._cluster, pod.spec.pod_affinity
-        if plugin is None or (row := cluster.nodes.rows.get(pod.node_name)) is None:
-            return
-        if (query := plugin.company_of(pod)) != self._query:
-            unbound = filter(None, map(cluster.pods.get, self._unbound))
-            self._query, self._matching = query, {p.uid: None for p in unbound if query.matches(p)}
-        if not self._matching:
+        row = cluster.nodes.rows.get(pod.node_name)
+        if row is None or not self.any_unbound(framework, pod) or not (query := self._query):
             return
         for column in map(cluster.nodes.label, {term.topology_key for term in affinity.required}):
             beside = self._unbound_beside(pod, column, row)

@@ -54,7 +54,7 @@ class Engine:
         self._hear(record, exists=False)
 
     def _hear(self, heard: ClusterObject, *, exists: bool) -> None:
-        if may_take_room(self._ledger, heard, exists=exists):
+        if self._ledger.assumed and may_take_room(self._ledger, heard, exists=exists):
             self._disturbed = self._clock()
         for record, stays in self.cluster.groups.resolve(heard, exists=exists):
             apply, decision = self._facts.update if stays else self._facts.delete, self._decision

@@ -91,7 +91,7 @@ class Ledger:
         self.nominate(pod, "")
         self._company.assumed(pod)
         if pod.uid not in self.unsent:
-            if not (volumes or self.others or pod.spec.pod_affinity.required):
+            if not (volumes or self.others or self._may_await_company(pod)):
                 self.outbox.append(bind)
                 return
             self.unsent.expect({pod.uid: node_name})
@@ -100,6 +100,11 @@ class Ledger:
             self.review_volumes(attempt.started)
         else:
             self.unsent.ready(bind)
+
+    def _may_await_company(self, pod: Pod) -> bool:
+        return bool(pod.spec.pod_affinity.required) and self._company.any_unbound(
+            self.framework_for(pod), pod
+        )
 
     def assume_together(self, decisions: Sequence[tuple[Waiting, str, Attempt]]) -> None:
         self.unsent.expect({waiting.pod.uid: node_name for waiting, node_name, _ in decisions})
@@ -272,6 +277,8 @@ class Ledger:
 
     def nominate(self, pod: Pod, node_name: str) -> None:
         cluster = self.cluster
+        if not (node_name or cluster.nominations.get(pod.uid)):
+            return
         kept = cluster.nominations.volumes.get(pod.uid, ())
         change, placed = cluster.nominate(pod, node_name), cluster.pods.get(pod.uid)
         cluster.keep_volumes(pod.uid)

@@ -12,6 +12,8 @@ import numpy as np
 _DEPTH = 64
 # The decoder's limit counts its caller's frames too, and a reader's may be this many more.
 _HEADROOM = 300
+# Up to this many bytes, counting the brackets mostly settles it, and is quicker than decoding.
+_SHORT = 1 << 14
 _CHUNK = 1 << 20
 _SKIP = msgspec.json.Decoder(msgspec.Raw)
 _OPEN, _CLOSE = b"[" * _HEADROOM, b"]" * _HEADROOM
@@ -22,7 +24,7 @@ _STEPS[list(b"{[")], _STEPS[list(b"}]")] = 1, -1
 
 def shallow(data: bytes) -> bytes:
     """Return the JSON as it is, or with its depths emptied if they would overflow a decoder."""
-    if len(data) > _HEADROOM:
+    if len(data) > _SHORT or data.count(b"{") + data.count(b"[") > _HEADROOM:
         try:
             _SKIP.decode(b"".join((_OPEN, data, _CLOSE)))
         except RecursionError:

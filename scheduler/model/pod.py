@@ -1,6 +1,6 @@
 """A pod, as scheduling sees it."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import starmap
@@ -29,6 +29,9 @@ GANG_EVICTED = "berth/GangEvicted"
 
 # Filters only look labels up, but putting a pod on a node files each of them.
 _LABELS_AN_ITEM = 8
+# Controllers that are at work at the same time take turns on the watch.
+_RECENT_TEMPLATES = 4
+_LARGE = 100
 _CONTROLLERS = {
     ("v1", "ReplicationController"),
     ("apps/v1", "ReplicaSet"),
@@ -210,16 +213,21 @@ class _Specs:
     def __init__(self) -> None:
         #: By hash, since a key would keep its spec alive.
         self._in_use: WeakValueDictionary[int, PodSpec] = WeakValueDictionary()
-        self._last: tuple[wire.Pod, PodSpec] | None = None
+        self._recent: deque[tuple[wire.Pod, PodSpec]] = deque(maxlen=_RECENT_TEMPLATES)
 
     def of(self, pod: wire.Pod) -> PodSpec:
         if bear_on_placement(pod.spec.volumes):
             return self.share(PodSpec.of(pod))  # A claim may be named after the pod.
-        # Replicas mostly come in a row, and comparing is far cheaper than reading a spec again.
-        template, last = _template(pod), self._last
-        if last is None or last[0] != template:
-            self._last = last = template, self.share(PodSpec.of(template))
-        return last[1]
+        # Replicas mostly come together, and comparing is far cheaper than reading a spec again.
+        template = _template(pod)
+        for known, spec in self._recent:
+            if known == template:
+                return spec
+        spec = self.share(PodSpec.of(template))
+        if spec.size > _LARGE:
+            self._recent.clear()  # It outlives its pods here, so there is room for one such.
+        self._recent.appendleft((template, spec))
+        return spec
 
     def share(self, spec: PodSpec) -> PodSpec:
         known = self._in_use.setdefault(hash(spec), spec)
@@ -261,7 +269,7 @@ def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.
     created, conditions = metadata.creation_timestamp, status.conditions
     deleted = metadata.deletion_timestamp
     terminating = deleted is not None
-    marks = [c for c in conditions if c.reason == PREEMPTION_BY_SCHEDULER]
+    marks = [c for c in conditions if c.reason == PREEMPTION_BY_SCHEDULER] if conditions else ()
     return Pod(
         uid=metadata.uid,
         namespace=shared(metadata.namespace),

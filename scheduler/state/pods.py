@@ -135,6 +135,16 @@ class PodTable:
         return slot
 
     def _recount(self, pod: Pod, traits: Traits, row: int, change: int) -> None:
+        if self._query_counts.entries:
+            self._recount_queries(pod, row, change)
+        if kept := self._trait_counts.entries:
+            for trait in traits.indexed:
+                if (counts := kept.get(trait)) is not None:
+                    counts[row] += change
+            for trait in traits.unindexed and traits.unindexed.intersection(kept):
+                kept[trait][row] += change
+
+    def _recount_queries(self, pod: Pod, row: int, change: int) -> None:
         if self._kept_queries.cost(pod.namespace, pod.labels) > _MOST_TO_TRY:
             for query in self._kept_queries.candidates(pod.namespace, pod.labels):
                 self._query_counts.drop(query)
@@ -144,12 +154,6 @@ class PodTable:
             self._unread[query] += 1
             if self._unread[query] > _UNREAD_ADJUSTMENTS:
                 self._query_counts.drop(query)
-        if kept := self._trait_counts.entries:
-            for trait in traits.indexed:
-                if (counts := kept.get(trait)) is not None:
-                    counts[row] += change
-            for trait in traits.unindexed and traits.unindexed.intersection(kept):
-                kept[trait][row] += change
 
     def count(self, query: PodQuery) -> Vector:
         """Matching pods per node. The array may be the table's own: read it, and do not keep it."""

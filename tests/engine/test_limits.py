@@ -156,7 +156,8 @@ def test_many_pods_past_the_limit_on_labels_are_not_tried_one_by_one():
         cost_of_a_pod(rig, "first")
         return cost_of_a_pod(rig, affinity=avoiding(terms(20)))
 
-    assert cost_among(300) < 1.2 * cost_among(150)
+    cost_among(1)  # The first use of the terms fills pools that outlive a cluster.
+    assert cost_among(300) < 1.05 * cost_among(150)
 
 
 @pytest.mark.parametrize(

@@ -98,10 +98,11 @@ class Gangs:
         """A fact changed the cluster. It may bear on a gang's terms, or on how many are settled."""
         if change is None:
             return
-        match change:
-            case PodChange(old, new) if old and old.spec.group and (not new or new.terminating):
+        if isinstance(change, PodChange):
+            old, new = change
+            if old and old.spec.group and (not new or new.terminating):
                 self.vacancies.member_going(new or old, gone=new is None)
-        if isinstance(change, PodChange | GroupChange):
+        if (self._rosters or self.vacancies) and isinstance(change, PodChange | GroupChange):
             self.recount(change.old)
             self.recount(change.new)
         self.reservations.wake_those_held_back(change)
