@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import lru_cache
 from itertools import starmap
 from operator import attrgetter
 from typing import Self
@@ -238,6 +239,8 @@ _POD = msgspec.json.Decoder(wire.Pod)
 _OUTLINE = msgspec.json.Decoder(wire.PodOutline)
 _SPECS = _Specs()
 _TYPE_AND_STATUS = attrgetter("type", "status")
+# The 5,000 names of a large cluster would push everything else out of `shared`.
+_shared_node_name = lru_cache(maxsize=8192)(str)
 
 
 def decode_pod(data: bytes | msgspec.Raw) -> Pod:
@@ -276,7 +279,7 @@ def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.
         name=metadata.name,
         labels=shared_labels(metadata.labels),
         spec=spec,
-        node_name=shared(node_name),
+        node_name=_shared_node_name(node_name),
         nominated_node="" if node_name else status.nominated_node_name,
         terminating=terminating,
         preempted=terminating and bool(marks),

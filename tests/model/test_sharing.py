@@ -76,3 +76,9 @@ def test_a_near_replica_does_not_get_the_spec_of_the_pod_before_it(difference):
 def test_replicas_in_a_row_each_have_their_own_ephemeral_claim():
     pods = [m.record(v.pod(name, v.ephemeral())) for name in ("a", "b")]
     assert [pod.spec.mounts.claims[0].owner for pod in pods] == ["default/a", "default/b"]
+
+
+def test_the_pods_of_a_node_share_its_name_in_a_cluster_of_5000_nodes():
+    names = [f"ip-10-0-{index}.eu-west-1.compute.internal" for index in range(5000)]
+    first, second = ([m.record(m.pod("p", node=name)) for name in names] for _ in range(2))
+    assert all(one.node_name is other.node_name for one, other in zip(first, second, strict=True))
