@@ -86,7 +86,7 @@ def test_gates_and_unevaluated_fields_hold_a_pod_back(cluster):
         m.pod("claiming", resourceClaims=[claim]),
     )
     Berth(cluster)
-    assert "spec.resourceClaims" in pending(cluster, "claiming")
+    assert "spec.resourceClaims" in pending(cluster, "claiming", reason="SchedulerError")
     assert cluster.events("gated") == []
     cluster.patch("Pod", "gated", {"spec": {"schedulingGates": None}})
     assert bound(cluster, "gated") == "n"
