@@ -58,7 +58,7 @@ def records_of(snapshot: Snapshot, progress: Progress = quietly) -> Iterator[Clu
     manifests = [manifest for kind in KINDS for manifest in snapshot.of_kind(kind)]
     for done, manifest in enumerate(manifests):
         if not done % 1000:
-            progress("Loading the cluster", done, len(manifests))
+            progress("Decoding objects", done, len(manifests))
         yield record_of(manifest)
     for manifest in snapshot.finished_members.values():
         try:
@@ -95,7 +95,10 @@ class ClusterView:
         for record in records:
             keys.hear(record, exists=True)
         keys.moving.clear()
-        for record in (keys.keyed(each) if isinstance(each, Pod) else each for each in records):
+        for done, each in enumerate(records):
+            if not done % 1000:
+                progress("Loading the cluster", done, len(records))
+            record = keys.keyed(each) if isinstance(each, Pod) else each
             if not isinstance(record, Pod) or record.node_name:
                 self.cluster.update(record)
             elif not record.terminating:
