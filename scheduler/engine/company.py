@@ -33,14 +33,14 @@ class Company:
         if self._unbound.pop(uid, None) is not None:
             self._matching.pop(uid, None)
 
-    def any_unbound(self, framework: Framework, pod: Pod) -> bool:
-        """Whether some pod that its required affinity asks for is assumed, and not bound yet."""
+    def unbound_query(self, framework: Framework, pod: Pod) -> PodQuery | None:
+        """What its required affinity asks for, if some such pod is assumed and not bound yet."""
         if framework.pod_affinity is None:
-            return False
+            return None
         if (query := framework.pod_affinity.company_of(pod)) != self._query:
             unbound = filter(None, map(self._cluster.pods.get, self._unbound))
             self._query, self._matching = query, {p.uid: None for p in unbound if query.matches(p)}
-        return bool(self._matching)
+        return query if self._matching else None
 
     def awaited(
         self, framework: Framework, pod: Pod, peers: Container[str], unsent: Container[str]
@@ -51,7 +51,7 @@ class Company:
         """
         cluster, affinity = self._cluster, pod.spec.pod_affinity
         row = cluster.nodes.rows.get(pod.node_name)
-        if row is None or not self.any_unbound(framework, pod) or not (query := self._query):
+        if row is None or (query := self.unbound_query(framework, pod)) is None:
             return
         for column in map(cluster.nodes.label, {term.topology_key for term in affinity.required}):
             beside = self._unbound_beside(pod, column, row)

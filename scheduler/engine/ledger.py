@@ -102,9 +102,9 @@ class Ledger:
             self.unsent.ready(bind)
 
     def _may_await_company(self, pod: Pod) -> bool:
-        return bool(pod.spec.pod_affinity.required) and self._company.any_unbound(
-            self.framework_for(pod), pod
-        )
+        if not pod.spec.pod_affinity.required:
+            return False
+        return self._company.unbound_query(self.framework_for(pod), pod) is not None
 
     def assume_together(self, decisions: Sequence[tuple[Waiting, str, Attempt]]) -> None:
         self.unsent.expect({waiting.pod.uid: node_name for waiting, node_name, _ in decisions})

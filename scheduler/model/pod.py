@@ -3,7 +3,6 @@
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from functools import lru_cache
 from itertools import starmap
 from operator import attrgetter
 from typing import Self
@@ -18,7 +17,15 @@ from scheduler.model.extent import Extent
 from scheduler.model.groups import Membership
 from scheduler.model.mounts import NO_MOUNTS, Mounts, bear_on_placement
 from scheduler.model.node import HOSTNAME, Node
-from scheduler.model.record import Labels, Record, Rule, derived, shared, shared_labels
+from scheduler.model.record import (
+    Labels,
+    Record,
+    Rule,
+    derived,
+    shared,
+    shared_labels,
+    shared_node_name,
+)
 from scheduler.model.resources import PODS, Requests
 from scheduler.model.selectors import EVERYTHING, Selector
 from scheduler.model.taints import Tolerations
@@ -32,7 +39,6 @@ GANG_EVICTED = "berth/GangEvicted"
 _LABELS_AN_ITEM = 8
 # Controllers that are at work at the same time take turns on the watch.
 _RECENT_TEMPLATES = 4
-_LARGE = 100
 _CONTROLLERS = {
     ("v1", "ReplicationController"),
     ("apps/v1", "ReplicaSet"),
@@ -225,7 +231,7 @@ class _Specs:
             if known == template:
                 return spec
         spec = self.share(PodSpec.of(template))
-        if spec.size > _LARGE:
+        if spec.size > limits.LARGE:
             self._recent.clear()  # It outlives its pods here, so there is room for one such.
         self._recent.appendleft((template, spec))
         return spec
@@ -239,8 +245,6 @@ _POD = msgspec.json.Decoder(wire.Pod)
 _OUTLINE = msgspec.json.Decoder(wire.PodOutline)
 _SPECS = _Specs()
 _TYPE_AND_STATUS = attrgetter("type", "status")
-# The 5,000 names of a large cluster would push everything else out of `shared`.
-_shared_node_name = lru_cache(maxsize=8192)(str)
 
 
 def decode_pod(data: bytes | msgspec.Raw) -> Pod:
@@ -279,7 +283,7 @@ def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.
         name=metadata.name,
         labels=shared_labels(metadata.labels),
         spec=spec,
-        node_name=_shared_node_name(node_name),
+        node_name=shared_node_name(node_name),
         nominated_node="" if node_name else status.nominated_node_name,
         terminating=terminating,
         preempted=terminating and bool(marks),

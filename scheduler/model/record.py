@@ -1,6 +1,7 @@
 """What all records share."""
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import lru_cache
 from typing import TypeVar, TypeVarTuple, cast
 from weakref import WeakValueDictionary
 
@@ -59,6 +60,8 @@ class _Pool:
 
 _POOL = _Pool()
 shared, derived = _POOL.share, _POOL.derive
+#: Apart from the pool, which the 5,000 names of a large cluster would overflow.
+shared_node_name = lru_cache(maxsize=8192)(str)
 
 
 class _SharedLabels(dict[str, str]):

@@ -9,7 +9,7 @@ from scheduler.model.extent import Extent
 from scheduler.model.migration import Attachable
 from scheduler.model.mounts import ClaimKey
 from scheduler.model.quantity import parse_milli
-from scheduler.model.record import Labels, Record, Rule, shared, shared_labels
+from scheduler.model.record import Labels, Record, Rule, shared, shared_labels, shared_node_name
 from scheduler.model.selectors import (
     ANYWHERE,
     EVERYTHING,
@@ -310,7 +310,7 @@ def decode_attachment(data: bytes | msgspec.Raw) -> Attachment:
     spec = stored.spec
     return Attachment(
         name=stored.metadata.name,
-        node_name=shared(spec.node_name),
+        node_name=shared_node_name(spec.node_name),
         driver=shared(spec.attacher),
         volume_name=spec.source.persistent_volume_name,
     )

@@ -82,3 +82,4 @@ def test_the_pods_of_a_node_share_its_name_in_a_cluster_of_5000_nodes():
     names = [f"ip-10-0-{index}.eu-west-1.compute.internal" for index in range(5000)]
     first, second = ([m.record(m.pod("p", node=name)) for name in names] for _ in range(2))
     assert all(one.node_name is other.node_name for one, other in zip(first, second, strict=True))
+    assert m.record(v.attachment("data", names[0])).node_name is first[0].node_name
