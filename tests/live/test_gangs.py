@@ -5,6 +5,7 @@ import time
 import pytest
 import yaml
 
+from scheduler.sandbox.kubelet_status import RUN_SECONDS_ANNOTATION
 from tests.chart import helm
 from tests.live.test_gangs_groups import WAITING, members
 from tests.support import manifests as m
@@ -45,6 +46,8 @@ def test_a_plain_job_starts_whole_and_a_replacement_and_its_last_wave_need_no_pe
 
     job = yaml.safe_load(helm.examples("podgroups.md", "yaml", "A plain Job")[0])
     job["spec"]["completions"] = 5
+    # Or its pods could succeed by themselves while the Job controller delays the replacement.
+    job["spec"]["template"]["metadata"]["annotations"] = {RUN_SECONDS_ANNOTATION: "forever"}
     cluster.add(*nodes(3, gpu=1), job)
     Berth(cluster)
     for name in in_phase("Pending", 4):
