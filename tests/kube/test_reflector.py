@@ -248,10 +248,16 @@ async def test_a_bookmark_moves_the_watch_past_what_its_selector_hides(proxy, cl
     monkeypatch.setattr(reflector, "WATCH_SECONDS", 5)
     cluster.create(pod("done"))
     cluster.patch_status("Pod", "done", {"phase": "Succeeded"})
+
+    def change():
+        labels = {"second": f"{time.monotonic():.0f}"}
+        changed = cluster.patch("Pod", "done", {"metadata": {"labels": labels}})
+        return int(changed["metadata"]["resourceVersion"])
+
     async with reflecting(proxy, POD) as mirror:
-        changed = cluster.patch("Pod", "done", {"metadata": {"labels": {"a": "b"}}})
-        version = int(changed["metadata"]["resourceVersion"])
-        await until(lambda: int(mirror.reflector.resource_version) >= version)
+        version = change()
+        # The server sends no bookmark for what happened before the watch opened.
+        await until(lambda: change() and int(mirror.reflector.resource_version) >= version)
     assert mirror.calls == []
     assert len(lists(proxy)) == 1
 
