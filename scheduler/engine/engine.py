@@ -13,7 +13,7 @@ from scheduler.engine.gangs.coordinator import Gangs
 from scheduler.engine.gangs.decision import Decision
 from scheduler.engine.gangs.lone import Holding
 from scheduler.engine.instructions import Instruction
-from scheduler.engine.intrusions import last_look, may_take_room, yields_to_others
+from scheduler.engine.intrusions import is_contended, last_look, may_take_room, yields_to_others
 from scheduler.engine.ledger import Ledger
 from scheduler.engine.other_schedulers import POLL
 from scheduler.engine.preemption import Plan
@@ -73,6 +73,10 @@ class Engine:
     def bind_failed(self, uid: str, message: str) -> None:
         """The Binding is certain not to take effect."""
         self._when_free(partial(self._ledger.take_back, uid, message))
+
+    def is_contended(self, uid: str) -> bool:
+        """Whether another scheduler may want its room, so that `last_look` needs fresh facts."""
+        return is_contended(self._ledger, uid)
 
     def last_look(self, uid: str) -> float:
         """The seconds for which a Binding that is about to leave should wait.

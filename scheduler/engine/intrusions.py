@@ -66,7 +66,15 @@ def yields_to_others(ledger: Ledger, uid: str) -> bool:
     pod = ledger.cluster.pods.get(uid)
     if pod is None or (row := ledger.cluster.nodes.rows.get(pod.node_name)) is None:
         return False
-    return ledger.others.may_be_binding(row, [pod], ledger.assumed[uid].assumed)
+    return ledger.others.next_look(row, [pod], [pod], ledger.assumed[uid].assumed) > -math.inf
+
+
+def is_contended(ledger: Ledger, uid: str) -> bool:
+    """Whether a pod of another scheduler could want an assumed pod's room."""
+    pod = ledger.cluster.pods.get(uid)
+    if pod is None or (row := ledger.cluster.nodes.rows.get(pod.node_name)) is None:
+        return False
+    return ledger.others.could_want(row, [pod])
 
 
 def may_take_room(ledger: Ledger, record: ClusterObject, *, exists: bool) -> bool:

@@ -24,8 +24,9 @@ MOMENT = 1.5
 #: Seconds for which a scheduler counts as at work after it has decided a pod, and how much longer
 #: it then gets: its earlier pods, and its retries, come first.
 _AT_WORK, _GRACE = 30.0, 1.0
-#: Seconds within which a scheduler that has nothing else to do takes room that has come free.
-_REFLEX = 0.5
+#: Seconds that such a scheduler gets to come back to a pod that it has refused, once there is room:
+#: kube-scheduler's longest backoff.
+_BACKOFF = 10.0
 #: Seconds that a controller gets to replace a pod, and to act on a new spec. It says when it has
 #: done the second, and may be far behind when many come at once.
 _REPLACING, _CREATING = 3.0, 30.0
@@ -53,6 +54,8 @@ class _Shape:
     #: How many of them their scheduler has yet to decide, and until when Berth expects it to.
     undecided: int = 0
     until: float = 0.0
+    #: When it last refused one that was new.
+    refused: float = -math.inf
     #: Those that it has tried, and that want nothing but room, by UID.
     short_of_room: dict[Hashable, Pod] = field(default_factory=dict)
 
@@ -78,6 +81,8 @@ class OtherSchedulers:
         #: The schedulers that have lately decided a pod, and when each node last gained room.
         self._busy: Timers[str] = Timers()
         self._freed: dict[str, float] = {}
+        #: By node, the UIDs of the pods that are terminating.
+        self._leaving: dict[str, set[str]] = {}
         #: Each nominated pod's node, by UID, and when Berth stops keeping room there.
         self._nominated: dict[str, str] = {}
         self.nominations: Timers[str] = Timers()
@@ -95,10 +100,11 @@ class OtherSchedulers:
             return ""
         # A preemptor is tried again at once, and takes any room that it finds.
         undecided = bool(pod.nominated_node) or not _is_unschedulable(pod)
-        if old and old.undecided and _is_unschedulable(pod):
-            self._busy.set(spec.scheduler_name, self._cluster.clock() + _AT_WORK)
         if not (old and old.undecided == undecided and old.shape.key == _shape_of(spec)):
             self._file(pod.uid, pod, 1, undecided=undecided)
+        if old and old.undecided and _is_unschedulable(pod):
+            self._busy.set(spec.scheduler_name, self._cluster.clock() + _AT_WORK)
+            self._entries[pod.uid].shape.refused = self._cluster.clock()
         if old is None and spec.controller:
             self._expect_more(
                 (spec.controller[0], pod.namespace, spec.controller[1]), pod, -1, _REPLACING
@@ -158,11 +164,16 @@ class OtherSchedulers:
         match change:
             case NodeChange(old, None) if old:
                 self._freed.pop(old.name, None)
+                self._leaving.pop(old.name, None)
             case NodeChange(_, new) if new:
                 self._freed[new.name] = self._cluster.clock()
             case PodChange(was, now) if was and was.node_name in self._cluster.nodes.rows:
                 if not now or now.terminating or now.spec.requests != was.spec.requests:
                     self._freed[was.node_name] = self._cluster.clock()
+                if now and now.terminating:
+                    self._leaving.setdefault(was.node_name, set()).add(was.uid)
+                elif leaving := self._leaving.get(was.node_name):
+                    leaving.discard(was.uid)
 
     def newest_in(self, namespace: str) -> list[Pod]:
         """The last few pods of a namespace that have come to wait."""
@@ -173,37 +184,51 @@ class OtherSchedulers:
         crowds = nlargest(most, (shape.short_of_room for shape in self._shapes.values()), key=len)
         return [(next(iter(pods.values())), len(pods)) for pods in crowds if pods]
 
-    def next_look(self, node_name: str, unsent: Sequence[Pod], since: float) -> float:
-        """When to ask again whether the others could take the room that these assumed pods have.
+    def next_look(self, row: int, ours: Sequence[Pod], own: Sequence[Pod], since: float) -> float:
+        """When to ask again whether the others could take the room that `ours` are assumed in.
 
-        Minus infinity says that they have had their chance at it, which began `since` then.
+        `own` are those of them that ask, and have waited `since` then. Minus infinity says that
+        the others have had their chance.
         """
-        now, freed = self._cluster.clock(), self._freed.get(node_name, -math.inf)
-        if (row := self._cluster.nodes.rows.get(node_name)) is None:
-            return -math.inf
-        moment = self._moment()
-        if now < min(freed + moment, ends := since + _LONGEST_WAIT + moment - MOMENT):
-            every = self._counted()
-            if self._clash(every, row, unsent):
-                return min(freed + moment, ends)
-            if now < freed + _SETTLING and self._clash(every, row, unsent, once_empty=True):
-                return min(freed + _SETTLING, ends)
-        return now + POLL if self.may_be_binding(row, unsent, since) else -math.inf
-
-    def may_be_binding(self, row: int, ours: Sequence[Pod], since: float) -> bool:
-        """Whether a pod of theirs could be given these assumed pods' room at any moment."""
         if not self._shapes:
-            return False
+            return -math.inf
         now, node_name = self._cluster.clock(), self._cluster.nodes.by_row[row].name
+        freed = self._freed.get(node_name, -math.inf)
+        if not self._at_work():
+            ends = min(freed + MOMENT, since + _LONGEST_WAIT)
+        elif self._is_slight(total_requests(own), row):
+            ends = min(freed + MOMENT, since + _LONGEST_WAIT) + _GRACE
+        else:
+            ends = min(freed + _BACKOFF, since + _LONGEST_WAIT_IF_BUSY)
+        if now < ends:
+            # A refusal that comes well after the room shows that they do not want it.
+            hopeful = [each for each in self._counted() if each[0].refused < freed + MOMENT]
+            if self._clash(hopeful, row, ours):
+                return min(now + MOMENT, ends)
+            settling = now < freed + _SETTLING or self._leaving.get(node_name)
+            if settling and self._clash(hopeful, row, ours, once_empty=True):
+                return min(now + _SETTLING, ends)
+        return now + POLL if self._may_be_binding(row, ours, since) else -math.inf
+
+    def could_want(self, row: int, ours: Sequence[Pod]) -> bool:
+        """Whether a pod of theirs could want these assumed pods' room, even one not heard of yet.
+
+        In a full cluster, a new pod goes where room has lately come free.
+        """
+        freed = self._freed.get(self._cluster.nodes.by_row[row].name, -math.inf)
+        fresh = self._cluster.clock() < freed + _BACKOFF
+        if fresh and self._at_work() and not self._is_slight(total_requests(ours), row):
+            return True
+        return bool(self._shapes) and self._clash(self._counted(), row, ours, once_empty=True)
+
+    def _may_be_binding(self, row: int, ours: Sequence[Pod], since: float) -> bool:
+        """Whether a new pod of theirs could be given these assumed pods' room at any moment."""
+        now = self._cluster.clock()
 
         def awaited(shape: _Shape) -> bool:
             busy = shape.spec.scheduler_name in self._at_work()
             return now < since + (_LONGEST_WAIT_IF_BUSY if busy else _LONGEST_WAIT)
 
-        if now < self._freed.get(node_name, -math.inf) + _REFLEX:
-            every = self._counted()
-            if any(awaited(shape) for shape, _ in every) and self._clash(every, row, ours):
-                return True
         self._astir = {shape for shape in self._astir if shape.undecided and now < shape.until}
         # Its scheduler may not see Berth's other Bindings there yet, so a node counts as empty.
         new = [(shape, shape.undecided) for shape in self._astir if awaited(shape)]
@@ -233,7 +258,7 @@ class OtherSchedulers:
         resources, taken, wanted = self._cluster.resources, total_requests(unsent), Counter[str]()
         ports = any(pod.spec.host_ports for pod in unsent)
         free = {name: resources[name].free[row] for name in taken}
-        slight = all(n < _SLIGHT * resources[name].allocatable[row] for name, n in taken.items())
+        slight = self._is_slight(taken, row)
         for shape, count in shapes:
             fits = all(
                 n <= resources[name].free[row] + taken[name] for name, n in shape.asked.items()
@@ -246,6 +271,10 @@ class OtherSchedulers:
                     if not slight or free[name] % amount + taken[name] >= amount:
                         wanted[name] += amount * count
         return any(wanted[name] > free[name] for name in wanted)
+
+    def _is_slight(self, taken: Counter[str], row: int) -> bool:
+        resources = self._cluster.resources
+        return all(n < _SLIGHT * resources[name].allocatable[row] for name, n in taken.items())
 
     def _suits(self, shape: _Shape, row: int) -> bool:
         """Whether such a pod might go on the node if that were empty."""

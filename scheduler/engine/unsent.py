@@ -139,10 +139,12 @@ class Unsent:
             if batch.ready and (theirs := self._others.newest_in(batch.ready[0].pod.namespace)):
                 roles = islice({b.pod.spec: b.pod for b in batch.ready}.values(), _MOST_ROLES)
                 batch.distances = distances_to(theirs, ((p, self._framework_for(p)) for p in roles))
-        looks = [
-            self._others.next_look(name, self.on_node(name), batch.since)
-            for name in set(batch.nodes.values())
-        ]
+        looks = []
+        for name in set(batch.nodes.values()):
+            if (row := self._cluster.nodes.rows.get(name)) is not None:
+                unsent = self.on_node(name)
+                own = [pod for pod in unsent if pod.uid in batch.nodes]
+                looks.append(self._others.next_look(row, unsent, own, batch.since))
         return max([*looks, batch.since + MOMENT if batch.distances else -math.inf])
 
     def _company_of(self, batch: _Batch) -> Iterator[str]:

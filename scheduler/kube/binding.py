@@ -11,7 +11,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
@@ -70,8 +70,10 @@ class Placement(NamedTuple):
     pod: Pod
     node_name: str
     done: Callable[[Outcome], None]
-    #: Asked just before the Binding leaves: the seconds for which it is to wait, or infinity.
-    last_look: Callable[[], float] = lambda: 0.0
+
+
+#: Asked just before Bindings leave: the seconds for which they are to wait, or infinity.
+LastLook = Callable[[], Awaitable[float]]
 
 
 class Binder:
@@ -83,19 +85,21 @@ class Binder:
         self.unclear: set[str] = set()
         self._by_namespace: Counter[str] = Counter()
 
-    def bind(self, placements: Sequence[Placement]) -> None:
+    def bind(self, placements: Sequence[Placement], last_look: LastLook | None) -> None:
         """Bind the pods. Several are tried in a dry run first, and fail together if one does."""
         for pod, *_ in placements:
             if pod.uid in self.unsettled:
                 raise ValueError(f"pod {pod} is already being bound")
-        bindings = [_Binding(self, each, alone=len(placements) == 1) for each in placements]
+        # A gang's members are asked together, or some would go without the rest.
+        own_look = last_look if len(placements) == 1 else None
+        bindings = [_Binding(self, each, own_look) for each in placements]
         for binding in bindings:
             self.unsettled[binding.pod.uid] = binding
             self._by_namespace[binding.namespace] += 1
         if len(bindings) == 1:
             self.dispatcher.submit(bindings[0])
         else:
-            self.dispatcher.spawn(WriteKind.BINDING, self._bind_together(bindings))
+            self.dispatcher.spawn(WriteKind.BINDING, self._bind_together(bindings, last_look))
 
     def crowded_namespaces(self) -> frozenset[str]:
         """Return the namespaces for which no more should be decided until some are settled."""
@@ -127,9 +131,11 @@ class Binder:
         self.unclear.clear()
         self._by_namespace.clear()
 
-    async def _bind_together(self, bindings: Sequence["_Binding"]) -> None:
-        failure = await first_failure(bindings, self._dry_run)
-        while 0 < (delay := max(each.last_look() for each in bindings)) < math.inf:  # noqa: ASYNC110
+    async def _bind_together(
+        self, bindings: Sequence["_Binding"], last_look: LastLook | None
+    ) -> None:
+        failure, delay = await first_failure(bindings, self._dry_run), 0.0
+        while last_look and 0 < (delay := await last_look()) < math.inf:  # noqa: ASYNC110
             await asyncio.sleep(delay)
         gone = next((each for each in bindings if each.outcome == Gone()), None)
         for binding in (each for each in bindings if each.outcome is None):
@@ -167,16 +173,15 @@ class Binder:
 class _Binding(Write):
     kind = WriteKind.BINDING
 
-    def __init__(self, binder: Binder, placement: Placement, *, alone: bool) -> None:
-        pod, node_name, done, self.last_look = placement
+    def __init__(self, binder: Binder, placement: Placement, last_look: LastLook | None) -> None:
+        pod, node_name, done = placement
         super().__init__(pod.namespace, lane=pod.uid)
         self.pod = pod
         #: The latest version that the pod is known to have had while unbound.
         self.version = pod.resource_version
         self.outcome: Outcome | None = None
         self._binder, self._node_name, self._done = binder, node_name, done
-        #: A gang's members are asked together, or some would go without the rest.
-        self._alone = alone
+        self._last_look = last_look
         self._backoff = Backoff(0.2, 5.0)
         #: The version that the last attempt named.
         self._sent_version = ""
@@ -192,11 +197,12 @@ class _Binding(Write):
         return self.pod.uid in self._binder.unclear
 
     async def attempt(self) -> float | None:
-        if self._alone and not (self._unclear or self._verdict) and (delay := self.last_look()):
-            if delay < math.inf:
+        if self._last_look and not (self._unclear or self._verdict):
+            if (delay := await self._last_look()) == math.inf:
+                self.settle(Refused(_ROOM_IS_GONE))
+                return None
+            if delay or self.withdrawn:
                 return delay
-            self.settle(Refused(_ROOM_IS_GONE))
-            return None
         overdue = time.monotonic() > self._first_sent + PATIENCE
         try:
             outcome = await (self._give_up() if overdue else self._find_outcome())

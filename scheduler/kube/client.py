@@ -170,6 +170,8 @@ class ApiClient:
     ) -> AsyncGenerator[list[bytes], None]:
         """Yield a watch's whole lines as they arrive. Fail after `silence` seconds without a byte.
 
+        The first list is empty, and says that the watch is open.
+
         As in client-go, a watch is not rate limited. Each keeps to a connection of its own, whose
         TLS buffers grow with its largest burst and never shrink. If watches took turns on shared
         connections, that of pods would by and by grow the buffers of all.
@@ -179,6 +181,7 @@ class ApiClient:
             url = self._url(path, query)
             session = self._watch_sessions[path, query.get("labelSelector", "")]
             async with await self._open(session, "GET", url, None, limits, accept) as response:
+                yield []
                 async for lines in whole_lines(response.content):
                     yield lines
         except _TRANSPORT_ERRORS as error:

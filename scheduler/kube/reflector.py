@@ -44,6 +44,9 @@ STALE_AFTER = 15.0
 SILENCE_DEADLINE = 20.0
 #: Seconds of work between turns of the event loop.
 TIME_SLICE = 0.005
+#: A watch has caught up if it brings nothing in the first of these seconds, and the process does
+#: not stall for the second meanwhile. One that never rests is waited for as long as the third.
+_LULL, _STALL, _CATCHES_UP_WITHIN = 0.002, 0.02, 1.0
 LOOK_AGAIN = 2.0
 #: Seconds that a watch may make no progress before its history is checked.
 CHECK_AFTER = 30.0
@@ -132,6 +135,7 @@ class Reflector(Generic[_Record]):
         self._confirmed = time.monotonic()
         self._last_page = -math.inf
         self._slice_ends = 0.0
+        self._watching = False
         self._history = History(client, kind.path)
         #: Whether the history is to be checked before all else, and when it last was borne out.
         self._in_doubt = False
@@ -153,6 +157,23 @@ class Reflector(Generic[_Record]):
     def current(self) -> bool:
         """Whether the records can be decided on. Midway through a list, some are old."""
         return bool(self.resource_version) and not (self.stale or self._in_doubt or self.outdated)
+
+    async def catch_up(self) -> None:
+        """Return once the events that have reached this process are handed over.
+
+        After a burst or a stall they lie in buffers, and take many turns of the event loop.
+        Between two watches they wait for the second to open.
+        """
+        ends = time.monotonic() + _CATCHES_UP_WITHIN
+        while (started := time.monotonic()) < ends:
+            version = self.resource_version if self._watching else None
+            await asyncio.sleep(_LULL)
+            if (
+                self._watching
+                and version == self.resource_version
+                and time.monotonic() < started + _STALL
+            ):
+                return
 
     def start_over(self) -> None:
         """Drop the watch, and list anew trusting no version: the store was restored."""
@@ -313,13 +334,17 @@ class Reflector(Generic[_Record]):
         }
         started = time.monotonic()
         stream = self._client.stream(self.kind.path, query, silence=SILENCE_DEADLINE)
-        async with aclosing(stream):
+        try:
             async for lines in stream:
+                self._watching = True
                 for line in filter(None, lines):
                     self._apply(_EVENT.decode(line))
                     self._confirmed = time.monotonic()
                     if self._confirmed > self._slice_ends:
                         await self._take_turns()
+        finally:
+            self._watching = False
+            await stream.aclose()
 
         lasted = time.monotonic() - started
         if lasted >= seconds / 2:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from scheduler.kube.binding import Binder, Outcome, Placement, Refused
+from scheduler.kube.binding import Binder, LastLook, Outcome, Placement, Refused
 from scheduler.kube.client import ApiClient
 from scheduler.kube.conditions import Conditions
 from scheduler.kube.dispatch import Dispatcher, WriteKind, WriteResult
@@ -59,7 +59,7 @@ class Writer:
     def is_done_with(self, *kinds: WriteKind) -> bool:
         return not any(self._dispatcher.unfinished[kind] for kind in kinds)
 
-    def bind(self, *placements: Placement) -> None:
+    def bind(self, *placements: Placement, last_look: LastLook | None = None) -> None:
         """Bind the pods and record `Scheduled`, or refuse all if a dry run shows that one fails.
 
         Keep each one's room until its `done` is called. That happens once, from the loop and
@@ -68,7 +68,11 @@ class Writer:
         for placement in placements:
             self._conditions.withdraw(placement.pod)
         self._binder.bind(
-            [each._replace(done=partial(self._settled, each.pod, each.done)) for each in placements]
+            [
+                each._replace(done=partial(self._settled, each.pod, each.done))
+                for each in placements
+            ],
+            last_look,
         )
 
     def _settled(self, pod: Pod, done: Callable[[Outcome], None], outcome: Outcome) -> None:

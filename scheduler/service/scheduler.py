@@ -307,7 +307,9 @@ class Scheduler:
 
     def _bind(self, binds: Sequence[Bind]) -> None:
         if not self._dry_run:
-            self.writer.bind(*map(self._placement, binds))
+            self.writer.bind(
+                *map(self._placement, binds), last_look=partial(self._last_look, binds)
+            )
             return
         # The pods stay assumed, so later decisions are what they would have been.
         for bind in binds:
@@ -317,8 +319,13 @@ class Scheduler:
             self._metrics.binding_ended(bind, succeeded=True)
 
     def _placement(self, bind: Bind) -> Placement:
-        look = partial(self.engine.last_look, bind.pod.uid)
-        return Placement(bind.pod, bind.node_name, partial(self._binding_ended, bind), look)
+        return Placement(bind.pod, bind.node_name, partial(self._binding_ended, bind))
+
+    async def _last_look(self, binds: Sequence[Bind]) -> float:
+        # The other scheduler's Binding may be among the events that are yet to be read.
+        if any(self.engine.is_contended(bind.pod.uid) for bind in binds):
+            await self.reflectors[POD].catch_up()
+        return max(self.engine.last_look(bind.pod.uid) for bind in binds)
 
     def _binding_ended(self, bind: Bind, outcome: Outcome) -> None:
         pod = bind.pod

@@ -405,21 +405,79 @@ def with_their_scheduler_at_work(rig):
     return rig
 
 
-def test_a_scheduler_that_is_at_work_gets_a_second_more_for_room_that_has_come_free():
+def test_a_scheduler_that_is_at_work_gets_its_longest_backoff_for_room_that_has_come_free():
     rig = with_their_scheduler_at_work(freed_while_both_wait(m.pod("ours", gpu=8)))
+    assert not placed(rig) | placed(rig, after=9.9)
+    assert placed(rig, after=0.2) == {"ours": "n0"}
+
+
+def test_that_wait_ends_once_their_pod_is_bound_elsewhere():
+    rig = with_their_scheduler_at_work(freed_while_both_wait(m.pod("ours", gpu=8)))
+    assert not placed(rig)
+    rig.update(theirs("other", gpu=16), theirs(gpu=8, node="elsewhere"))
+    assert placed(rig, after=1.5) == {"ours": "n0"}
+
+
+def test_a_slight_pod_does_not_wait_out_their_backoff():
+    old = m.pod("old", node="n0", cpu="64")
+    rig = Rig(*nodes(1, cpu="64"), old, theirs(cpu="64"), m.pod("ours", cpu="10m"))
+    assert not placed(rig, after=60)
+    with_their_scheduler_at_work(rig).delete(old)
     assert not placed(rig) | placed(rig, after=2.4)
     assert placed(rig, after=0.2) == {"ours": "n0"}
 
 
-def test_a_binding_that_has_yet_to_leave_waits_if_their_pod_has_come_to_fit():
-    old = m.pod("old", node="n0", gpu=4)
-    rig = Rig(*nodes(1, gpu=8), old, theirs(gpu=8, status=TRIED))
+def beside_a_pod_that_is_in_their_way():
+    rig = Rig(*nodes(1, gpu=8), m.pod("old", node="n0", gpu=4), theirs(gpu=8, status=TRIED))
     rig.now += 60
-    with_their_scheduler_at_work(rig).update(m.pod("ours", gpu=4))
+    return with_their_scheduler_at_work(rig)
+
+
+def terminating(name, **spec):
+    return m.pod(name, metadata={"deletionTimestamp": "2100-01-01T00:00:00Z"}, **spec)
+
+
+def test_a_terminating_pods_room_counts_as_about_to_come_free():
+    rig = beside_a_pod_that_is_in_their_way()
+    rig.update(terminating("old", node="n0", gpu=4), m.pod("ours", gpu=4))
+    assert not placed(rig, after=1) | placed(rig, after=8.9)
+    assert placed(rig, after=0.2) == {"ours": "n0"}
+
+
+def test_so_it_does_for_a_binding_that_has_yet_to_leave():
+    rig = beside_a_pod_that_is_in_their_way()
+    rig.update(m.pod("ours", gpu=4))
+    assert placed(rig) == {"ours": "n0"}
+    rig.update(terminating("old", node="n0", gpu=4))
+    rig.now += 1
+    assert rig.engine.last_look("default/ours") == 0.05
+
+
+def test_once_it_has_gone_only_the_room_that_is_free_counts():
+    rig = beside_a_pod_that_is_in_their_way()
+    rig.update(m.pod("brief", node="n0", gpu=1), terminating("brief", node="n0", gpu=1))
+    rig.delete(m.pod("brief", node="n0"))
+    rig.update(m.pod("ours", gpu=4))
+    assert placed(rig, after=1) == {"ours": "n0"}
+
+
+@pytest.mark.parametrize(("gpus", "contended"), [(8, True), (16, False)])
+def test_room_is_contended_if_their_pod_would_fit_the_empty_node(gpus, contended):
+    rig = Rig(*nodes(1, gpu=8), m.pod("old", node="n0", gpu=4), theirs(gpu=gpus, status=TRIED))
+    rig.update(m.pod("ours", gpu=4))
+    assert placed(rig, after=60) == {"ours": "n0"}
+    assert rig.engine.is_contended("default/ours") == contended
+
+
+def test_a_binding_that_has_yet_to_leave_waits_if_their_pod_has_come_to_fit():
+    rig = beside_a_pod_that_is_in_their_way()
+    rig.update(m.pod("ours", gpu=4))
     assert placed(rig) == {"ours": "n0"}
     rig.now += 5
-    rig.delete(old)
-    assert rig.engine.last_look("default/ours") == 0.05
+    rig.delete(m.pod("old", node="n0"))
+    for seconds in (0, 9.5):
+        rig.now += seconds
+        assert rig.engine.last_look("default/ours") == 0.05
     rig.now += 0.5
     assert rig.engine.last_look("default/ours") == 0
 
@@ -431,3 +489,15 @@ def test_their_new_preemptor_may_take_other_room_than_its_own():
     rig.update(m.pod("ours", gpu=8))
     assert not placed(rig)
     assert placed(rig, after=2) == {"ours": "n1"}
+
+
+@pytest.mark.parametrize(
+    ("at_work", "cpu", "after", "contended"),
+    [(True, "8", 0, True), (False, "8", 0, False), (True, "10m", 0, False), (True, "8", 10, False)],
+)
+def test_new_room_is_contended_while_their_scheduler_is_at_work(at_work, cpu, after, contended):
+    rig = Rig(*nodes(1, cpu="64"), m.pod("ours", cpu=cpu))
+    if at_work:
+        with_their_scheduler_at_work(rig)
+    assert placed(rig, after=after) == {"ours": "n0"}
+    assert rig.engine.is_contended("default/ours") == contended

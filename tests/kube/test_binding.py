@@ -1,6 +1,7 @@
 import asyncio
 import math
 import socket
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -431,8 +432,7 @@ async def test_no_binding_leaves_once_the_room_of_one_has_gone(proxy, cluster, n
     outcomes, pods = [], [create_pod(cluster, name) for name in names]
     async with writing(proxy) as writer:
         placements = [Placement(pod, "node-1", outcomes.append) for pod in pods]
-        placements[0] = placements[0]._replace(last_look=[math.inf, 0.01, 0.01].pop)
-        writer.bind(*placements)
+        writer.bind(*placements, last_look=AsyncMock(side_effect=[0.01, 0.01, math.inf]))
         await writer.finish()
     assert [type(outcome) for outcome in outcomes] == [Refused] * len(names)
     assert not any(cluster.placements().values())

@@ -381,3 +381,16 @@ async def test_a_history_that_went_on_is_not_taken_for_a_restore(proxy, cluster)
         await until(lambda: mirror.names == ["deleted"])
     assert [r.status for r in proxy.requests("GET", "Exact")] == [200]
     assert len(lists(proxy)) == 1
+
+
+async def test_a_reflector_has_not_caught_up_between_two_watches(proxy, cluster, monkeypatch):
+    monkeypatch.setattr(reflector, "_CATCHES_UP_WITHIN", 60)
+    async with reflecting(proxy, NODE) as mirror:
+        await mirror.reflector.catch_up()
+        with proxy.answer(500, "WATCH", times=None) as refusal:
+            proxy.expire_watches()
+            await until(lambda: refusal.hits)
+            catching_up = asyncio.create_task(mirror.reflector.catch_up())
+            await asyncio.sleep(0.2)
+            assert not catching_up.done()
+        await until(catching_up.done, 30)

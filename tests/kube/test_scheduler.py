@@ -4,11 +4,12 @@ import pytest
 
 from scheduler.kube import binding, marks, reflector
 from scheduler.model.kinds import STORED_GROUP
+from scheduler.service import clock
 from scheduler.service import scheduler as service
 from tests.kube.harness import scheduling, until
 from tests.support import manifests as m
 from tests.support import pod_groups
-from tests.support.cluster import condition
+from tests.support.cluster import condition, eventually
 
 
 def urgent(cluster, **spec):
@@ -122,4 +123,28 @@ async def test_a_gang_with_a_member_that_may_not_be_bound_takes_no_room(proxy, c
         async with scheduling(proxy):
             await until(lambda: "injected 403" in notes(cluster, "g-1"))
     assert cluster.placements() == dict.fromkeys(["g-0", "g-1", "g-2"])
+    assert proxy.requests("POST", "/binding$") == []
+
+
+@pytest.mark.parametrize("ours", [[m.pod("g-0", cpu="3")], members()], ids=["pod", "gang"])
+async def test_no_binding_leaves_before_the_other_schedulers_is_read(
+    proxy, cluster, monkeypatch, ours
+):
+    now = [clock.now()]
+    monkeypatch.setattr(clock, "now", lambda: now[0])
+    monkeypatch.setattr(reflector, "TIME_SLICE", 0)
+    for name in ("WATCH_SECONDS", "SILENCE_DEADLINE", "STALE_AFTER", "_CATCHES_UP_WITHIN"):
+        monkeypatch.setattr(reflector, name, 600)
+    cluster.add(m.node("n", cpu="3"), m.pod("theirs", cpu="3", scheduler="other"), *ours)
+    async with scheduling(proxy) as scheduler:
+        await until(lambda: len(scheduler.engine.cluster.pods) == len(ours))
+        [watch] = await until(lambda: proxy.open_watches("/pods.fieldSelector"))
+
+        # The loop stalls for longer than Berth waits, while events gather.
+        for serial in range(100):
+            cluster.patch("Pod", "theirs", {"metadata": {"labels": {"serial": str(serial)}}})
+        cluster.bind("theirs", "n")
+        eventually(lambda: b"nodeName" in watch.last_event)
+        now[0] += 60
+        await until(lambda: proxy.requests("POST", "/binding$") or notes(cluster, "g-0"))
     assert proxy.requests("POST", "/binding$") == []

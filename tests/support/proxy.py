@@ -56,6 +56,8 @@ class Request:
     status: int | None = None
     #: The client's port, which tells its connections apart.
     port: int = 0
+    #: The last line that a watch has passed on.
+    last_event: bytes = field(default=b"", repr=False)
     _target: str = ""
 
     @property
@@ -347,6 +349,7 @@ class Proxy:
                 if not line:
                     return
                 await outgoing.write(line)
+                watch.request.last_event = line
         await outgoing.write(json.dumps({"type": "ERROR", "object": _status(410)}).encode() + b"\n")
 
     def _delay(self, watch):
