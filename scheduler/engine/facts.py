@@ -98,11 +98,14 @@ class Facts:
                 note_refills(ledger, pod)
 
     def _mind_other_schedulers(self, change: Change | None) -> None:
-        self._ledger.others.notice(change)
+        others = self._ledger.others
+        others.notice(change)
         match change:
-            case PodChange(old, new) if old and self._is_foreign(old):
-                if new is None or new.terminating:
-                    self._ledger.others.expect_a_replacement(old, gone=new is None)
+            case PodChange(old, new) if old and (new is None or new.terminating):
+                if self._is_foreign(old):
+                    others.expect_a_replacement(old, gone=new is None)
+                if new is None and old.node_name not in self._cluster.nodes.rows:
+                    others.expect_orphans_to_go(self._ledger.frameworks)
 
     def _is_foreign(self, pod: Pod) -> bool:
         return pod.spec.scheduler_name not in self._ledger.frameworks

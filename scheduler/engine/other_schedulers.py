@@ -6,7 +6,7 @@ the two pods. The others cannot see what Berth is about to do, so Berth lets the
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from heapq import nlargest
 from itertools import islice
@@ -83,6 +83,7 @@ class OtherSchedulers:
         self._freed: dict[str, float] = {}
         #: By node, the UIDs of the pods that are terminating.
         self._leaving: dict[str, set[str]] = {}
+        self._looked_for_orphans = -math.inf
         #: Each nominated pod's node, by UID, and when Berth stops keeping room there.
         self._nominated: dict[str, str] = {}
         self.nominations: Timers[str] = Timers()
@@ -137,13 +138,25 @@ class OtherSchedulers:
 
     def expect_a_replacement(self, pod: Pod, *, gone: bool) -> None:
         """Their pod is about to go, or has `gone`. A StatefulSet waits for that, and no other."""
-        if pod.spec.controller is None:
+        if (controller := self._controller_of(pod)) is None:
             return
-        kind, name = pod.spec.controller
-        due = gone if kind == "StatefulSet" else not (pod.terminating or pod.preempted)
-        if due and (controller := (kind, pod.namespace, name)) in self._cluster.workloads:
+        if gone if controller[0] == "StatefulSet" else not (pod.terminating or pod.preempted):
             self._stop_expecting()
             self._expect_more(controller, pod, 1, _REPLACING)
+
+    def expect_orphans_to_go(self, berths_names: Iterable[str]) -> None:
+        """A pod of a deleted node has gone, so the garbage collector is taking all such pods.
+
+        Each is replaced within milliseconds, which is too soon for its own going to be a warning.
+        """
+        if (now := self._cluster.clock()) < self._looked_for_orphans + MOMENT:
+            return
+        self._looked_for_orphans = now
+        self._stop_expecting()
+        for pod in islice(self._cluster.orphans(but_for=berths_names), _MOST_SHAPES):
+            if self._controller_of(pod):
+                self._unfile(name := ("orphan", pod.uid))
+                self._expect_more(name, pod, 1, _REPLACING)
 
     def remove(self, pod: Pod) -> bool:
         """The pod is bound, or gone. Return whether it was waiting."""
@@ -233,6 +246,13 @@ class OtherSchedulers:
         # Its scheduler may not see Berth's other Bindings there yet, so a node counts as empty.
         new = [(shape, shape.undecided) for shape in self._astir if awaited(shape)]
         return bool(new) and self._clash(new, row, ours, once_empty=True)
+
+    def _controller_of(self, pod: Pod) -> tuple[str, str, str] | None:
+        """The key of the workload that would replace it."""
+        if pod.spec.controller is None:
+            return None
+        key = pod.spec.controller[0], pod.namespace, pod.spec.controller[1]
+        return key if key in self._cluster.workloads else None
 
     def _counted(self) -> list[tuple[_Shape, int]]:
         return [(shape, shape.count) for shape in islice(self._shapes.values(), _MOST_SHAPES + 1)]

@@ -1,7 +1,8 @@
 """Everything that the plugins read, and the only way to change it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
+import numpy as np
 from msgspec.structs import replace
 
 from scheduler.model.budgets import Budget
@@ -96,6 +97,13 @@ class Cluster:
             self.nominations.volumes[uid] = names
         else:
             self.nominations.volumes.pop(uid, None)
+
+    def orphans(self, but_for: Iterable[str]) -> Iterator[Pod]:
+        """The pods whose node does not exist, leaving out those of the named schedulers."""
+        columns = self.pods.columns
+        orphaned = (columns.priority < np.inf) & ~self.nodes.present[columns.rows]
+        orphaned &= ~np.isin(columns.scheduler, [hash(name) for name in but_for])
+        return (self.pods.at(int(slot)) for slot in np.flatnonzero(orphaned))
 
     def _set(self, record: ClusterObject, *, exists: bool) -> Change | None:
         change: Change

@@ -197,6 +197,29 @@ def test_their_victims_replacement_is_expected_before_the_watch_shows_it_going()
     assert not placed(rig)
 
 
+@pytest.mark.parametrize(
+    ("node", "scheduler", "collected", "held"),
+    [
+        pytest.param("deleted", "default-scheduler", True, True, id="theirs"),
+        pytest.param("deleted", "default-scheduler", False, False, id="before the collector comes"),
+        pytest.param("deleted", "berth", True, False, id="Berth's own"),
+        pytest.param("full", "default-scheduler", True, False, id="its node exists"),
+    ],
+)
+def test_replacements_are_expected_once_the_pods_of_deleted_nodes_are_collected(
+    node, scheduler, collected, held
+):
+    owner, first = their_replicas(1, 1), m.pod("first", node="also-deleted")
+    replica = m.pod("replica", gpu=8, node=node, scheduler=scheduler, metadata=m.owned_by(owner))
+    rig = Rig(*nodes(1, gpu=8), m.node("full"), owner, first, replica)
+    rig.step(after=60)
+    if collected:
+        rig.delete(first)
+    rig.update(m.pod("ours", gpu=8))
+    assert bool(placed(rig)) != held
+    assert bool(placed(rig, after=3)) == held
+
+
 def nominated(**spec):
     return theirs(gpu=8, priority=100, status={"nominatedNodeName": "n0"}, **spec)
 
