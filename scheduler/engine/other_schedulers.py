@@ -67,6 +67,20 @@ class _Entry:
     undecided: bool
 
 
+@dataclass(frozen=True, slots=True)
+class _Room:
+    """What Berth's assumed pods take of one node."""
+
+    row: int
+    taken: Counter[str]
+    #: What they leave of those resources.
+    free: dict[str, float]
+    #: What counts as free to another scheduler, beyond what Berth has as free.
+    unseen: Counter[str]
+    has_ports: bool
+    slight: bool
+
+
 class OtherSchedulers:
     def __init__(self, cluster: Cluster, longest_nomination: float) -> None:
         self._cluster, self._longest_nomination = cluster, longest_nomination
@@ -197,31 +211,31 @@ class OtherSchedulers:
         crowds = nlargest(most, (shape.short_of_room for shape in self._shapes.values()), key=len)
         return [(next(iter(pods.values())), len(pods)) for pods in crowds if pods]
 
-    def next_look(self, row: int, ours: Sequence[Pod], own: Sequence[Pod], since: float) -> float:
-        """When to ask again whether the others could take the room that `ours` are assumed in.
+    def next_look(self, row: int, own: Sequence[Pod], unsent: Sequence[Pod], since: float) -> float:
+        """When to ask again whether the others could take the room that the `own` pods have.
 
-        `own` are those of them that ask, and have waited `since` then. Minus infinity says that
-        the others have had their chance.
+        They have waited `since` then, and are among the node's `unsent` pods. Minus infinity says
+        that the others have had their chance.
         """
         if not self._shapes:
             return -math.inf
         now, node_name = self._cluster.clock(), self._cluster.nodes.by_row[row].name
-        freed = self._freed.get(node_name, -math.inf)
+        freed, room = self._freed.get(node_name, -math.inf), self._room_of(row, own, unsent)
         if not self._at_work():
             ends = min(freed + MOMENT, since + _LONGEST_WAIT)
-        elif self._is_slight(total_requests(own), row):
+        elif room.slight:
             ends = min(freed + MOMENT, since + _LONGEST_WAIT) + _GRACE
         else:
             ends = min(freed + _BACKOFF, since + _LONGEST_WAIT_IF_BUSY)
         if now < ends:
             # A refusal that comes well after the room shows that they do not want it.
             hopeful = [each for each in self._counted() if each[0].refused < freed + MOMENT]
-            if self._clash(hopeful, row, ours):
+            if self._clash(hopeful, room):
                 return min(now + MOMENT, ends)
             settling = now < freed + _SETTLING or self._leaving.get(node_name)
-            if settling and self._clash(hopeful, row, ours, once_empty=True):
+            if settling and self._clash(hopeful, room, once_empty=True):
                 return min(now + _SETTLING, ends)
-        return now + POLL if self._may_be_binding(row, ours, since) else -math.inf
+        return now + POLL if self._may_be_binding(room, since) else -math.inf
 
     def could_want(self, row: int, ours: Sequence[Pod]) -> bool:
         """Whether a pod of theirs could want these assumed pods' room, even one not heard of yet.
@@ -229,13 +243,14 @@ class OtherSchedulers:
         In a full cluster, a new pod goes where room has lately come free.
         """
         freed = self._freed.get(self._cluster.nodes.by_row[row].name, -math.inf)
-        fresh = self._cluster.clock() < freed + _BACKOFF
-        if fresh and self._at_work() and not self._is_slight(total_requests(ours), row):
+        fresh = self._at_work() and self._cluster.clock() < freed + _BACKOFF
+        if fresh and not self._room_of(row, ours, ours).slight:
             return True
-        return bool(self._shapes) and self._clash(self._counted(), row, ours, once_empty=True)
+        every = self._counted()
+        return bool(every) and self._clash(every, self._room_of(row, ours, ours), once_empty=True)
 
-    def _may_be_binding(self, row: int, ours: Sequence[Pod], since: float) -> bool:
-        """Whether a new pod of theirs could be given these assumed pods' room at any moment."""
+    def _may_be_binding(self, room: _Room, since: float) -> bool:
+        """Whether a new pod of theirs could be given the room at any moment."""
         now = self._cluster.clock()
 
         def awaited(shape: _Shape) -> bool:
@@ -245,7 +260,7 @@ class OtherSchedulers:
         self._astir = {shape for shape in self._astir if shape.undecided and now < shape.until}
         # Its scheduler may not see Berth's other Bindings there yet, so a node counts as empty.
         new = [(shape, shape.undecided) for shape in self._astir if awaited(shape)]
-        return bool(new) and self._clash(new, row, ours, once_empty=True)
+        return bool(new) and self._clash(new, room, once_empty=True)
 
     def _controller_of(self, pod: Pod) -> tuple[str, str, str] | None:
         """The key of the workload that would replace it."""
@@ -264,37 +279,42 @@ class OtherSchedulers:
     def _moment(self) -> float:
         return MOMENT + _GRACE if self._at_work() else MOMENT
 
+    def _room_of(self, row: int, own: Sequence[Pod], unsent: Sequence[Pod]) -> _Room:
+        """The room of all `unsent` pods, or of the `own` alone if those are slight.
+
+        A slight pod need not wait with large ones, which give way themselves.
+        """
+        resources, taken, unseen = (
+            self._cluster.resources,
+            total_requests(own),
+            total_requests(unsent),
+        )
+        slight = all(n < _SLIGHT * resources[name].allocatable[row] for name, n in taken.items())
+        if not slight:
+            own, taken = unsent, unseen
+        free = {name: resources[name].free[row] + unseen[name] - n for name, n in taken.items()}
+        return _Room(row, taken, free, unseen, any(pod.spec.host_ports for pod in own), slight)
+
     def _clash(
-        self,
-        shapes: Sequence[tuple[_Shape, int]],
-        row: int,
-        unsent: Sequence[Pod],
-        *,
-        once_empty: bool = False,
+        self, shapes: Sequence[tuple[_Shape, int]], room: _Room, *, once_empty: bool = False
     ) -> bool:
         """Whether so many pods of each shape could take the room. `once_empty`, even large ones."""
         if len(shapes) > _MOST_SHAPES:
             return True
-        resources, taken, wanted = self._cluster.resources, total_requests(unsent), Counter[str]()
-        ports = any(pod.spec.host_ports for pod in unsent)
-        free = {name: resources[name].free[row] for name in taken}
-        slight = self._is_slight(taken, row)
+        resources, row, wanted = self._cluster.resources, room.row, Counter[str]()
         for shape, count in shapes:
             fits = all(
-                n <= resources[name].free[row] + taken[name] for name, n in shape.asked.items()
+                n <= resources[name].free[row] + room.unseen[name]
+                for name, n in shape.asked.items()
             )
             if (fits or once_empty) and self._suits(shape, row):
-                if ports and shape.spec.host_ports:
+                if room.has_ports and shape.spec.host_ports:
                     return True
-                for name in shape.asked & taken:
+                for name in shape.asked & room.taken:
                     amount = shape.asked[name]
-                    if not slight or free[name] % amount + taken[name] >= amount:
+                    if not room.slight or room.free[name] % amount + room.taken[name] >= amount:
                         wanted[name] += amount * count
-        return any(wanted[name] > free[name] for name in wanted)
-
-    def _is_slight(self, taken: Counter[str], row: int) -> bool:
-        resources = self._cluster.resources
-        return all(n < _SLIGHT * resources[name].allocatable[row] for name, n in taken.items())
+        return any(wanted[name] > room.free[name] for name in wanted)
 
     def _suits(self, shape: _Shape, row: int) -> bool:
         """Whether such a pod might go on the node if that were empty."""

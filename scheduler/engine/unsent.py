@@ -144,7 +144,7 @@ class Unsent:
             if (row := self._cluster.nodes.rows.get(name)) is not None:
                 unsent = self.on_node(name)
                 own = [pod for pod in unsent if pod.uid in batch.nodes]
-                looks.append(self._others.next_look(row, unsent, own, batch.since))
+                looks.append(self._others.next_look(row, own, unsent, batch.since))
         return max([*looks, batch.since + MOMENT if batch.distances else -math.inf])
 
     def _company_of(self, batch: _Batch) -> Iterator[str]:

@@ -109,6 +109,14 @@ def test_a_slight_pod_waits_only_where_one_of_theirs_fewer_would_fit(cpu, held):
     assert bool(placed(Rig(*nodes(1, cpu="64"), *crowd, m.pod("ours", cpu="10m")))) != held
 
 
+@pytest.mark.parametrize(("cpu", "sent"), [("40", {"slight": "n0"}), ("64", {})])
+def test_a_slight_pod_does_not_wait_with_a_large_one_on_its_node(cpu, sent):
+    rig = Rig(*nodes(1, cpu="64"), theirs(cpu=cpu), m.pod("large", cpu="40"))
+    assert not placed(rig)
+    rig.update(m.pod("slight", cpu="10m"))
+    assert placed(rig) == sent
+
+
 def test_a_host_port_is_room_too():
     rig = Rig(*nodes(1), theirs(containers=PORT), m.pod("ours", containers=PORT))
     assert rig.step() == []
