@@ -1,6 +1,7 @@
 """What the engine asks its host to do."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
@@ -80,6 +81,8 @@ class Evict:
     max_grace_period: int
     #: The gangs among the victims that go whole. Of each, all members are to go, or else none.
     whole: frozenset[GroupKey] = frozenset()
+    #: The names of the PodDisruptionBudgets that a victim's eviction violates, by its UID.
+    violated: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +94,8 @@ class EvictGang:
     why: str
     strict: bool
     max_grace_period: int
+    #: As in `Evict`.
+    violated: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 Instruction = Bind | BindVolumes | MarkUnschedulable | Evict | EvictGang

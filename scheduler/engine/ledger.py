@@ -221,6 +221,8 @@ class Ledger:
         profile = self.framework_for(victims[0][1].pod).profile
         grace = profile.max_grace_period
         due = {pod.uid for pod in history.to_evict([victim for victim, _ in victims])}
+        deleted = (pod for pod, _ in victims if pod.uid in due and pod.uid not in self.unsent)
+        violated = self.cluster.budgets.violated_by(deleted, now)
         orders: dict[Waiting, list[Pod]] = {}
         for victim, preemptor in victims:
             slow = lingers(victim, grace, now)
@@ -243,8 +245,9 @@ class Ledger:
         for preemptor, pods in self._by_gang(orders).items():
             history.evicted = True
             whole = frozenset(filter(self._goes_whole, _gangs_of(pods)))
+            budgets = {pod.uid: violated[pod.uid] for pod in pods if pod.uid in violated}
             self.outbox.append(
-                Evict(preemptor.pod, tuple(pods), profile.strict_budgets, grace, whole)
+                Evict(preemptor.pod, tuple(pods), profile.strict_budgets, grace, whole, budgets)
             )
 
     def _goes_whole(self, key: GroupKey) -> bool:

@@ -5,6 +5,7 @@ import logging
 import socket
 import time
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -106,8 +107,13 @@ class Recorder:
     def failed_scheduling(self, pod: Pod, note: str) -> None:
         self._record(_Subject.of(pod), _FAILED_SCHEDULING, note)
 
-    def preempted(self, victim: Pod, cause: Pod | str, reporter: str) -> None:
-        """`cause` is the preemptor, or a sentence. `reporter` is the scheduler that evicted."""
+    def preempted(
+        self, victim: Pod, cause: Pod | str, reporter: str, violated: Sequence[str] = ()
+    ) -> None:
+        """Tell a victim why it was evicted, and which of its disruption budgets that `violated`.
+
+        `cause` is the preemptor, or a sentence. `reporter` is the scheduler that evicted.
+        """
         if isinstance(cause, str):
             note = cause
         else:
@@ -119,7 +125,7 @@ class Recorder:
             if victim.spec.priority >= cause.spec.priority:
                 note += ", but its gang ranks as the least important member that it needs"
         subject = _Subject.of(victim)._replace(reporter=reporter)
-        self._record(subject, _PREEMPTED, note)
+        self._record(subject, _PREEMPTED, with_violations(note, violated))
         self.forget(victim)
 
     def binding_unconfirmed(self, pod: Pod, note: str) -> None:
@@ -275,6 +281,14 @@ class _EventWrite(Write):
             # The event has expired, by default after an hour.
             event.stored = 0
             await self._create(event)
+
+
+def with_violations(sentence: str, budgets: Sequence[str]) -> str:
+    """Return a sentence about an eviction, followed by one on the budgets that it violates."""
+    if not budgets:
+        return sentence
+    kind = "PodDisruptionBudget" + "s" * (len(budgets) > 1)
+    return f"{sentence.removesuffix('.')}. This violates {kind} {', '.join(budgets)}"
 
 
 def _collection(subject: _Subject) -> str:

@@ -35,6 +35,8 @@ class Victim(NamedTuple):
     pod: Pod
     #: The pod that it goes for, or else a sentence that says why it goes.
     cause: Pod | str
+    #: The names of the PodDisruptionBudgets, of its own namespace, that its eviction violates.
+    violated: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,7 +167,8 @@ class Evictor:
             self._failures[victim.pod.uid] = str(error)
             return
         if victim.pod.uid in self._deleted and not victim.pod.terminating:
-            self._recorder.preempted(*victim, self._eviction.scheduler_name)
+            reporter = self._eviction.scheduler_name
+            self._recorder.preempted(victim.pod, victim.cause, reporter, victim.violated)
         self._answer(victim, None)
         if self._eviction.strict and victim.pod.uid in self._deleted:
             # The API server has set the condition itself. This only makes its reason the true one.
@@ -202,7 +205,7 @@ class Evictor:
 
     async def _mark(self, victim: Victim) -> None:
         """The condition comes before the deletion, so that a Job's failure policy sees it."""
-        (pod, cause), eviction = victim, self._eviction
+        pod, cause, eviction = victim.pod, victim.cause, self._eviction
         why = cause if isinstance(cause, str) else "preempting to accommodate a higher priority pod"
         self._marked[pod.uid] = pod
         await self._marks.put(pod, eviction.scheduler_name, why, gang=eviction.gang)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from scheduler.engine.instructions import Evict, EvictGang
+from scheduler.kube.events import with_violations
 from scheduler.kube.eviction import Eviction, Victim
 from scheduler.kube.writer import Writer
 from scheduler.model.pod import Pod
@@ -46,10 +47,12 @@ class Evictions:
 
     def _one_by_one(self, order: Evict | EvictGang) -> Iterator[tuple[Hashable, Eviction]]:
         """Yield an eviction for each victim, under a key that those share which go together."""
+        cause: Pod | str
         if isinstance(order, Evict):
-            victims = [Victim(pod, order.preemptor) for pod in order.victims]
+            pods, cause = order.victims, order.preemptor
         else:
-            victims = [Victim(pod, order.why) for pod in order.members]
+            pods, cause = order.members, order.why
+        victims = [Victim(pod, cause, order.violated.get(pod.uid, ())) for pod in pods]
         begun = isinstance(order, EvictGang) and any(pod.gang_evicted for pod in order.members)
         for victim in victims:
             pod, key = victim.pod, victim.pod.spec.group and victim.pod.spec.group.key
@@ -72,16 +75,17 @@ class Evictions:
         return pod.spec.scheduler_name if pod.spec.scheduler_name in self._names else self._names[0]
 
     def _log(self, victim: Victim) -> None:
-        pod, cause = victim
+        pod, cause, violated = victim
         verb = "Evicting" if self._writer else "Would evict"
         if pod.terminating:
             verb = f"{'Cutting' if self._writer else 'Would cut'} the grace period of"
         why = f" for {cause}" if isinstance(cause, Pod) else f": {cause}"
+        why = with_violations(why, violated)
         place = f"{'on' if pod.terminating else 'from'} {pod.node_name}"
         logger.info("%s %s %s%s", verb, pod, place, why, extra={"pod": pod, "node": pod.node_name})
 
     def _ended(self, victim: Victim, failure: str | None) -> None:
-        pod, cause = victim
+        pod, cause, _ = victim
         if failure is None:
             if not pod.terminating:
                 self._metrics.evicted(pod)

@@ -1,6 +1,7 @@
 """Which pods each PodDisruptionBudget covers, and how many of them it can still spare."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -168,6 +169,33 @@ class BudgetTable:
     def refund(self, victim: Pod) -> None:
         for account in self._accounts_of(victim) or ():
             account.charges.pop(victim.uid, None)
+
+    def violated_by(self, victims: Iterable[Pod], now: float) -> dict[str, tuple[str, ...]]:
+        """Return the names of the budgets that each eviction would violate, by the victim's UID.
+
+        The victims use up what a budget allows in the order given, and one that violates none is
+        left out. As in the Eviction API, a pod that is Pending or going already needs no budget,
+        and an empty selector covers its whole namespace. Ask before the victims are charged.
+        """
+        violated: dict[str, tuple[str, ...]] = {}
+        spent: Counter[_Account] = Counter()
+        for victim in victims if self._accounts else ():
+            if victim.preempted or victim.terminating or victim.starting:
+                continue
+            names = []
+            for account in self._accounts_of(victim) or ():
+                budget = account.budget
+                if victim.name in budget.disrupted or (budget.spares_unready and not victim.ready):
+                    continue
+                if account not in spent:
+                    times = (time for _, time in account.charges.values())
+                    spent[account] = sum(time > now - CHARGE_SECONDS for time in times)
+                spent[account] += 1
+                if spent[account] > budget.allowed:
+                    names.append(budget.name)
+            if names:
+                violated[victim.uid] = tuple(sorted(names))
+        return violated
 
     def coverage(self, now: float, *, strict: bool) -> Coverage:
         """`strict` reads budgets as the Eviction API does, and not as kube-scheduler does."""

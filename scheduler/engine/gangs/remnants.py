@@ -113,10 +113,13 @@ class Remnants:
             return
         name = members[0].spec.scheduler_name
         profile = next((each for each in profiles if each.scheduler_name == name), profiles[0])
+        violated = self._cluster.budgets.violated_by(members, self._cluster.clock())
         for pod in members:
             ledger.evictions.start(pod, "", profile.max_grace_period)
         ledger.outbox.append(
-            EvictGang(tuple(members), why, profile.strict_budgets, profile.max_grace_period)
+            EvictGang(
+                tuple(members), why, profile.strict_budgets, profile.max_grace_period, violated
+            )
         )
 
     def _is_broken(self, key: GroupKey) -> bool:
