@@ -3,13 +3,14 @@
 import time
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Option
 
 from scheduler.cli import options
 
 
 def audit(
     files: options.Files = None,
+    skip_kind: options.SkipKinds = None,
     namespace: Annotated[
         str | None,
         Option(
@@ -43,16 +44,15 @@ def audit(
     from scheduler.advice.audit import run
     from scheduler.advice.audit.output import as_json, as_text
     from scheduler.advice.audit.silence import parse_ignores
-    from scheduler.advice.manifests.files import read_manifests
     from scheduler.cli import terminal
+    from scheduler.cli.answer import finish, read_given
     from scheduler.cli.sources import open_cluster
 
     ignores = parse_ignores(ignore or ())
     with terminal.showing_progress() as progress:
         source = open_cluster(cluster, kubeconfig, context, config, progress)
-        home = namespace or source.namespace
-        manifests = read_manifests(files, home, progress, terminal.warn) if files else None
-        scope = run.Scope(manifests, None if all_namespaces else namespace, include_system, ignores)
+        given = read_given(files, namespace, skip_kind, source, progress)
+        scope = run.Scope(given.manifests if given else None, namespace, include_system, ignores)
         report = run.audit(
             source.snapshot,
             source.policy,
@@ -61,10 +61,5 @@ def audit(
             kubectl=source.kubectl,
             progress=progress,
         )
-    terminal.print_notes(source)
-    terminal.print_warnings(report.warnings)
-    if output == "json":
-        terminal.print_json(as_json(report))
-    else:
-        terminal.print_lines(as_text(report))
-    raise Exit(1 if report.findings else 0)
+    answer = as_json(report) if output == "json" else as_text(report)
+    finish(answer, source, given, fine=not report.findings, warnings=report.warnings)

@@ -1,16 +1,17 @@
 """`berth explain`."""
 
 import gc
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit
+from typer import Argument
 
 from scheduler.cli import options
 from scheduler.model.errors import UserError
 
 if TYPE_CHECKING:
     from scheduler.advice.explain.explanation import Explanation
-    from scheduler.advice.snapshot import Manifest
+    from scheduler.advice.snapshot import Json, Manifest
     from scheduler.advice.view import Progress
     from scheduler.cli.sources import Source
 
@@ -29,6 +30,7 @@ def explain(
         ),
     ] = None,
     files: options.Files = None,
+    skip_kind: options.SkipKinds = None,
     namespace: options.Namespace = None,
     all_namespaces: options.AllNamespaces = False,
     output: options.Output = "text",
@@ -40,28 +42,26 @@ def explain(
     """Say why a pod is Pending and how to fix it, or where it would go."""
     # Nearly all that is allocated from here on stays, so frequent collections only cost time.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    from scheduler.advice.manifests.files import read_manifests
+    from scheduler.cli.answer import finish, read_given
     from scheduler.cli.sources import open_cluster
-    from scheduler.cli.terminal import print_notes, showing_progress, warn
+    from scheduler.cli.terminal import showing_progress
 
     if target and files:
         raise UserError("give either a name or -f, not both")
     if target and (len(target) > 2 or (len(target) == 2 and "/" in "".join(target))):
         raise UserError("give one pod or workload, as POD or KIND/NAME")
-    if all_namespaces and (namespace or files):
-        raise UserError(f"-A cannot be used with {'-n' if namespace else '-f'}")
     with showing_progress() as progress:
         source = open_cluster(cluster, kubeconfig, context, config, progress)
         scope = None if all_namespaces else namespace or source.namespace
-        if target or files:
-            subjects = (
-                read_manifests(files, scope, progress, warn) if files else "/".join(target or ())
-            )
-            fine = _print(_explanations(source, subjects, scope, progress), source, output)
+        given = read_given(files, namespace, skip_kind, source, progress)
+        if given and not given.has_workloads:
+            answer, fine = _about([], source, output)
+        elif target or given:
+            subjects = given.manifests if given else "/".join(target or ())
+            answer, fine = _about(_explanations(source, subjects, scope, progress), source, output)
         else:
-            fine = _print_pending(source, scope, output, progress)
-        print_notes(source)
-    raise Exit(0 if fine else 1)
+            answer, fine = _about_pending(source, scope, output, progress)
+    finish(answer, source, given, fine=fine)
 
 
 def _explanations(
@@ -90,39 +90,40 @@ def _explanations(
     return explanations
 
 
-def _print(explanations: "list[Explanation]", source: "Source", output: str) -> bool:
+def _about(
+    explanations: "list[Explanation]", source: "Source", output: str
+) -> "tuple[Json | Iterable[str], bool]":
+    """The answer, and whether all is well."""
     from scheduler.advice.explain.as_json import explanation_json
     from scheduler.advice.explain.as_text import explanation_lines, several_lines
-    from scheduler.cli.terminal import print_json, print_lines
 
     one = len(explanations) == 1
+    fine = all(explanation.fine for explanation in explanations)
     if output == "json":
         each = [explanation_json(explanation) for explanation in explanations]
         answer = each[0] if one else {"explanations": each}
-        print_json(answer | {"configuration": source.policy.origin})
-    else:
-        print_lines(explanation_lines(explanations[0]) if one else several_lines(explanations))
-    return all(explanation.fine for explanation in explanations)
+        return answer | {"configuration": source.policy.origin}, fine
+    if not explanations:
+        return ["The files hold no pod or workload that Berth judges."], fine
+    return explanation_lines(explanations[0]) if one else several_lines(explanations), fine
 
 
-def _print_pending(
+def _about_pending(
     source: "Source", namespace: str | None, output: str, progress: "Progress"
-) -> bool:
+) -> "tuple[Json | Iterable[str], bool]":
     from scheduler.advice.explain.as_json import cause_json
     from scheduler.advice.explain.as_text import overview_lines
     from scheduler.advice.explain.explanation import Explainer
     from scheduler.advice.explain.judgement import FINE
     from scheduler.advice.explain.pending import group_pending
     from scheduler.advice.view import ClusterView
-    from scheduler.cli.terminal import print_json, print_lines
 
     view = ClusterView(source.snapshot, source.policy, progress)
     explainer = Explainer(view, source.schedulers, source.kubectl)
     causes = group_pending(explainer, namespace, _EXPLAINED_CAUSES[output])
+    fine = all(cause.verdict in FINE for cause in causes)
     if output == "json":
         each = [cause_json(cause) for cause in causes]
-        print_json({"explanations": each, "configuration": source.policy.origin})
-    else:
-        elsewhere = sum(namespace not in (None, pod.namespace) for pod in view.pending)
-        print_lines(overview_lines(causes, namespace, elsewhere))
-    return all(cause.verdict in FINE for cause in causes)
+        return {"explanations": each, "configuration": source.policy.origin}, fine
+    elsewhere = sum(namespace not in (None, pod.namespace) for pod in view.pending)
+    return overview_lines(causes, namespace, elsewhere), fine

@@ -8,6 +8,7 @@ import typer
 
 from scheduler import __version__
 from scheduler.cli.audit import audit
+from scheduler.cli.command import AdviceCommand, Command
 from scheduler.cli.explain import explain
 from scheduler.cli.run import run
 from scheduler.cli.sandbox import sandbox
@@ -17,12 +18,12 @@ from scheduler.model.errors import UserError
 from scheduler.model.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(run)
-app.command()(explain)
-app.command()(audit)
-app.command()(snapshot)
-app.command()(sandbox)
-app.command()(simulate)
+app.command(cls=Command)(run)
+app.command(cls=AdviceCommand)(explain)
+app.command(cls=AdviceCommand)(audit)
+app.command(cls=AdviceCommand)(snapshot)
+app.command(cls=Command)(sandbox)
+app.command(cls=AdviceCommand)(simulate)
 
 
 def _print_version(wanted: bool) -> None:

@@ -47,3 +47,11 @@ Files = Annotated[
         help="A file or folder of manifests, or - for standard input. May be repeated.",
     ),
 ]
+SkipKinds = Annotated[
+    list[str] | None,
+    Option(
+        "--skip-kind",
+        metavar="KIND[.GROUP]",
+        help="Let custom resources of this kind in -f go unjudged. May be repeated.",
+    ),
+]

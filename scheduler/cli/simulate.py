@@ -2,13 +2,14 @@
 
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Option
 
 from scheduler.cli import options
 
 
 def simulate(
     files: options.Files = None,
+    skip_kind: options.SkipKinds = None,
     drain: Annotated[
         list[str] | None,
         Option(metavar="NODE", help="Cordon a node and evict its pods. May be repeated."),
@@ -35,11 +36,11 @@ def simulate(
     output: options.Output = "text",
 ) -> None:
     """Show where pods would go if manifests were applied or nodes changed. Changes nothing."""
-    from scheduler.advice.manifests.files import read_manifests
     from scheduler.advice.simulate import simulation
     from scheduler.advice.simulate.report import report
     from scheduler.advice.simulate.whatifs import WhatIfs
     from scheduler.cli import terminal
+    from scheduler.cli.answer import finish, read_given
     from scheduler.cli.sources import open_cluster
     from scheduler.model.errors import UserError
 
@@ -48,16 +49,10 @@ def simulate(
         raise UserError("nothing to simulate: give -f, --drain, --lose, --taint or --add-nodes")
     with terminal.showing_progress() as progress:
         source = open_cluster(cluster, kubeconfig, context, config, progress)
-        namespace = namespace or source.namespace
-        manifests = read_manifests(files or (), namespace, progress, terminal.warn)
-        if files and not manifests:
-            raise UserError("-f: the files hold no workload, nor anything that scheduling reads")
+        given = read_given(files, namespace, skip_kind, source, progress)
+        manifests = given.manifests if given else []
         outcome = simulation.simulate(
             source.snapshot, source.policy, manifests, what_ifs, progress, source.schedulers
         )
-    terminal.print_notes(source)
-    if output == "json":
-        terminal.print_json(outcome.as_json())
-    else:
-        terminal.print_lines(report(outcome))
-    raise Exit(0 if outcome.fine else 1)
+    answer = outcome.as_json() if output == "json" else report(outcome)
+    finish(answer, source, given, fine=outcome.fine)

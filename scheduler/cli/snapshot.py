@@ -31,4 +31,4 @@ def snapshot(
             terminal.print_lines(export.as_yaml(items, progress))
     terminal.print_warnings(source.warnings)
     if config:
-        terminal.warn("a snapshot does not hold --config: pass it again with --cluster")
+        terminal.print_warnings(["a snapshot does not hold --config: pass it again with --cluster"])

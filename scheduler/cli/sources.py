@@ -8,6 +8,7 @@ from pathlib import Path
 from scheduler.advice.gaps import describe_gaps, restore_gaps
 from scheduler.advice.installed import find_releases, policy_of
 from scheduler.advice.leases import read_leases
+from scheduler.advice.manifests.remarks import Remarks
 from scheduler.advice.schedulers import find_schedulers
 from scheduler.advice.snapshot import Snapshot
 from scheduler.advice.view import Policy, Progress, quietly
@@ -39,8 +40,9 @@ def open_cluster(
     """Read the files if there are any, or else the live cluster. Raises `UserError`."""
     # First, so that a slip in it does not cost a long read. A dry run may have any name.
     given = load_configuration(config, dry_run=True) if config else None
+    remarks = Remarks()
     if cluster_files:
-        snapshot, namespace, now = _read_files(cluster_files, progress), "default", None
+        snapshot, namespace, now = _read_files(cluster_files, progress, remarks), "default", None
     else:
         # Taken first: a Lease grows no older while the pods are being listed.
         now = time.time()
@@ -59,14 +61,18 @@ def open_cluster(
         live=not cluster_files,
         kubectl=_kubectl(kubeconfig, context),
         schedulers=find_schedulers(snapshot, leases, releases),
-        warnings=(*(() if given else unusable), *describe_gaps(snapshot.unreadable)),
+        warnings=(
+            *remarks.warnings,
+            *(() if given else unusable),
+            *describe_gaps(snapshot.unreadable),
+        ),
     )
 
 
-def _read_files(paths: Sequence[Path], progress: Progress) -> Snapshot:
+def _read_files(paths: Sequence[Path], progress: Progress, remarks: Remarks) -> Snapshot:
     from scheduler.advice.manifests.files import read_cluster
 
-    snapshot = read_cluster(paths, progress)
+    snapshot = read_cluster(paths, progress, remarks)
     restore_gaps(snapshot)
     return snapshot
 

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import TYPE_CHECKING, TextIO
@@ -15,7 +15,6 @@ from scheduler.model.text import printable
 
 if TYPE_CHECKING:
     from scheduler.advice.view import Progress
-    from scheduler.cli.sources import Source
 
 #: Seconds before the first word of progress and between words, on a terminal and in a log.
 _TERMINAL_PACE = (0.7, 0.1)
@@ -23,6 +22,8 @@ _LOG_PACE = (5.0, 5.0)
 _ERASE_LINE = "\r\x1b[K"
 #: As if ended by SIGPIPE. Typer would exit with 1, which is an answer.
 _CLOSED_PIPE = 141
+#: Arbitrary. A JSON answer has them all.
+_MOST_WARNINGS = 20
 
 
 class ProgressLine:
@@ -89,18 +90,14 @@ def print_json_lines(lines: Iterable[str]) -> None:
     _print(map(_escaped, lines), sys.stdout)
 
 
-def print_notes(source: "Source") -> None:
-    """Say what the answer rests on: which configuration, and what could not be read."""
-    _print([f"Configuration: {source.policy.origin}"], sys.stderr)
-    print_warnings(source.warnings)
+def print_configuration(origin: str) -> None:
+    _print([f"Configuration: {origin}"], sys.stderr)
 
 
-def warn(warning: str) -> None:
-    print_warnings([warning])
-
-
-def print_warnings(warnings: Iterable[str]) -> None:
-    _print((f"Warning: {warning}" for warning in warnings), sys.stderr)
+def print_warnings(warnings: Sequence[str]) -> None:
+    _print((f"Warning: {warning}" for warning in warnings[:_MOST_WARNINGS]), sys.stderr)
+    if (hidden := len(warnings) - _MOST_WARNINGS) > 0:
+        _print([f"... and {hidden:,} more"], sys.stderr)
 
 
 def _print(lines: Iterable[str], stream: TextIO) -> None:

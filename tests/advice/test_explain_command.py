@@ -256,7 +256,6 @@ def test_text_from_the_cluster_cannot_reach_the_terminal_raw(explain):
         ("a b c", None, "give one pod or workload"),
         ("-A -n x", None, "-A cannot be used with -n"),
         ("web-0", [m.pod("p")], "either a name or -f"),
-        ("", [m.service("s")], "no Pod"),
         ("", [m.pod("p", priorityClassName="nope")], "nope"),
     ],
 )

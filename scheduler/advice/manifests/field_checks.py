@@ -12,7 +12,7 @@ from scheduler.advice.manifests.schema import NEEDED, PLACEMENT, RULES, UNREAD, 
 from scheduler.advice.snapshot import Json
 from scheduler.model.config.place import Place, quoted
 from scheduler.model.errors import UserError
-from scheduler.model.plain import TOO_DEEP, Repeated, check_depth
+from scheduler.model.plain import TOO_DEEP, check_depth
 from scheduler.model.quantity import parse_milli
 from scheduler.model.suggest import did_you_mean
 
@@ -35,8 +35,6 @@ class Rigour(Enum):
     TOLERANT = auto()
     #: Likewise, without a look into the parts that scheduling does not read.
     QUICK = auto()
-    #: Within such a part: like TOLERANT, and of a key that is given twice the last counts.
-    ASIDE = auto()
 
 
 class _MisfitError(Exception):
@@ -68,10 +66,6 @@ def shaped(document: Json, rigour: Rigour, source: str) -> Json:
 
 
 def _check(value: Any, type_: str, rigour: Rigour) -> Any:
-    if type(value) is Repeated:
-        if rigour is not Rigour.ASIDE:
-            raise _MisfitError(f"is given twice, with different values{value.where}")
-        value = value.last
     match type_[0]:
         case "[":
             return _list(value, type_[2:], rigour)
@@ -88,7 +82,7 @@ def _struct(value: Any, name: str, rigour: Rigour) -> Json:
     if type(value) is not dict:
         raise _unexpected("a mapping", value)
     if name in UNREAD:
-        rigour = Rigour.ASIDE
+        rigour = Rigour.TOLERANT
     fields, skipped = _fields(name, rigour is Rigour.QUICK)
     checked = {}
     for key, item in value.items():
@@ -223,8 +217,8 @@ def _opaque(value: Any, *steps: str) -> Any:
         msgspec.json.encode(value)
     except UserError:
         raise _MisfitError(TOO_DEEP, *steps) from None
-    except (TypeError, UnicodeEncodeError):
-        raise _MisfitError("holds a key that is given twice, or broken text", *steps) from None
+    except UnicodeEncodeError:
+        raise _MisfitError("holds half of a surrogate pair", *steps) from None
     return value
 
 

@@ -1,15 +1,16 @@
 """The objects in the files given to `-f` and `--cluster`."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from scheduler.advice.kinds import TEMPLATE_PATHS
 from scheduler.advice.manifests.controllers import MAX_REPLICAS, pods_wanted
-from scheduler.advice.manifests.objects import checked, holds_a_pod_template, objects_in
+from scheduler.advice.manifests.custom import Resource, makes_pods
+from scheduler.advice.manifests.objects import checked, objects_in, without_repeats
+from scheduler.advice.manifests.remarks import Remarks
 from scheduler.advice.manifests.settling import settle
 from scheduler.advice.manifests.values import dig, stable_uid, was_stored
 from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
@@ -18,7 +19,7 @@ from scheduler.model.config.place import Place
 from scheduler.model.documents import read_documents, read_stream
 from scheduler.model.errors import UserError
 from scheduler.model.groups import group_label
-from scheduler.model.plain import Reading
+from scheduler.model.plain import TOO_DEEP, Reading
 from scheduler.model.text import printable
 
 #: Arbitrary, and several times what a cluster of 150,000 pods holds.
@@ -28,45 +29,64 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 _STANDARD_INPUT = "standard input"
 
 
+class _Found(NamedTuple):
+    #: With the last value of each repeated key, and otherwise unchecked.
+    document: Json
+    source: str
+    #: The file, and the place in it.
+    where: str
+    #: Whether its kind is one of those that are read.
+    is_read: bool
+    #: The paths of the keys that it gives twice, with different values.
+    repeats: list[str]
+
+
 def read_manifests(
     paths: Sequence[Path],
     namespace: str | None = None,
     progress: Progress = quietly,
-    warn: Callable[[str], None] = lambda _: None,
+    remarks: Remarks | None = None,
+    skipped_kinds: Sequence[str] = (),
 ) -> list[Manifest]:
-    """In file order. An object in a later file replaces one of the same name, as on apply."""
-    unknown: dict[str, None] = {}
+    """The objects to apply, in file order. A later one replaces one of the same name, as on apply.
 
-    def passed_over(document: Json) -> None:
-        if holds_a_pod_template(document.get("spec")):
-            unknown[document["kind"][:80]] = None
-
+    A custom resource gives the built-in objects that stand for it, if it can be judged and is not
+    of `skipped_kinds`. `remarks` hears of each custom resource, and of every warning.
+    """
+    reader = _Reader(namespace or "default", remarks or Remarks(), existing=False)
     manifests: dict[Ref, Manifest] = {}
     pods: dict[Ref, int] = {}
     total = 0
-    found = _read(paths, namespace or "default", progress, passed_over, existing=False)
-    for manifest, document in found:
-        manifests[manifest.ref] = manifest
-        # What has a controller is counted with it.
-        if manifest.kind in TEMPLATE_PATHS and not manifest.controller:
-            total -= pods.get(manifest.ref, 0)
-            pods[manifest.ref] = pods_wanted(document)
-            total += pods[manifest.ref]
-            if total > MAX_REPLICAS:
-                problem = f"brings the replicas to {total:,}; the limit is {MAX_REPLICAS:,}"
-                Place(str(manifest)).refuse(problem)
-    if unknown:
-        kinds = ", ".join(islice(unknown, 10))
-        warn(f"Custom resources' pods are left out, as only their operators know them: {kinds}.")
+    for found in _objects(paths, progress):
+        if found.is_read:
+            objects = [reader.read(found)]
+        else:
+            for ref in reader.remarks.judged_as.pop(Resource.of(found.document), ()):
+                manifests.pop(ref, None)
+                total -= pods.pop(ref, 0)
+            objects = reader.read_custom(found, skipped_kinds)
+        for manifest, document in objects:
+            manifests[manifest.ref] = manifest
+            # What has a controller is counted with it.
+            if manifest.kind in TEMPLATE_PATHS and not (found.is_read and manifest.controller):
+                total -= pods.get(manifest.ref, 0)
+                pods[manifest.ref] = pods_wanted(document)
+                total += pods[manifest.ref]
+                if total > MAX_REPLICAS:
+                    problem = f"brings the replicas to {total:,}; the limit is {MAX_REPLICAS:,}"
+                    Place(str(manifest)).refuse(problem)
     return list(manifests.values())
 
 
-def read_cluster(paths: Sequence[Path], progress: Progress = quietly) -> Snapshot:
+def read_cluster(
+    paths: Sequence[Path], progress: Progress = quietly, remarks: Remarks | None = None
+) -> Snapshot:
     """Workloads are not expanded: the cluster has just the pods that the files list."""
     snapshot = Snapshot()
     by_hand: dict[Ref, Manifest] = {}
     uids: dict[str, Manifest] = {}
-    for manifest, document in _read(paths, "default", progress, lambda _: None, existing=True):
+    reader = _Reader("default", remarks or Remarks(), existing=True)
+    for manifest, document in (reader.read(o) for o in _objects(paths, progress) if o.is_read):
         by_hand.pop(manifest.ref, None)
         snapshot.finished_members.pop(manifest.ref, None)
         if manifest.kind == "Pod" and dig(document, "status", "phase") in ("Succeeded", "Failed"):
@@ -86,14 +106,52 @@ def read_cluster(paths: Sequence[Path], progress: Progress = quietly) -> Snapsho
     return snapshot
 
 
-def _read(
-    paths: Sequence[Path],
-    namespace: str,
-    progress: Progress,
-    passed_over: Callable[[Json], None],
-    *,
-    existing: bool,
-) -> Iterator[tuple[Manifest, Json]]:
+class _Reader:
+    """Checks objects one by one. `existing` is for those that are said to be in the cluster."""
+
+    def __init__(self, namespace: str, remarks: Remarks, *, existing: bool) -> None:
+        self.remarks = remarks
+        self._namespace, self._existing = namespace, existing
+        self._seen: dict[Ref, Manifest] = {}
+
+    def read(self, found: _Found) -> tuple[Manifest, Json]:
+        _, source, where, _, repeats = found
+        document = checked(found.document, source, where, self._namespace, existing=self._existing)
+        manifest = _manifest(document, source, where)
+        self._warn_of_repeats(str(manifest), repeats)
+        if not was_stored(document["metadata"]):
+            first, self._seen[manifest.ref] = self._seen.get(manifest.ref), manifest
+            if first and first.source == source and first.data != manifest.data:
+                self.remarks.warnings.append(
+                    f"{manifest} is in the file twice, with different contents. The last counts."
+                )
+        return manifest, document
+
+    def read_custom(
+        self, found: _Found, skipped_kinds: Sequence[str]
+    ) -> list[tuple[Manifest, Json]]:
+        """The objects that stand for one whose kind is not read. Most have none."""
+        document, resource = found.document, Resource.of(found.document)
+        stand_ins: list[Json] | None = None
+        if stand_ins is None:
+            if (with_pods := makes_pods(document)) or resource.is_custom:
+                self.remarks.not_judged[resource] = with_pods
+            return []
+        source = printable(f"{found.source}: {resource}")
+        self._warn_of_repeats(source, found.repeats)
+        objects = [self.read(_Found(each, source, source, True, [])) for each in stand_ins]
+        self.remarks.not_judged.pop(resource, None)
+        self.remarks.judged_as[resource] = [manifest.ref for manifest, _ in objects]
+        return objects
+
+    def _warn_of_repeats(self, blame: str, paths: Sequence[str]) -> None:
+        self.remarks.warnings += (
+            f"{blame}: {path} is given twice, with different values. The last counts."
+            for path in paths
+        )
+
+
+def _objects(paths: Sequence[Path], progress: Progress) -> Iterator[_Found]:
     count = 0
     is_empty = True
     for source, documents in _files(paths, progress):
@@ -101,16 +159,14 @@ def _read(
         size = sum(map(_size, documents))
         if (count := count + size) > MAX_OBJECTS:
             Place(source).refuse(f"brings the objects to {count:,}; the limit is {MAX_OBJECTS:,}")
-        seen: dict[Ref, bytes] = {}
-        for done, (document, where) in enumerate(objects_in(documents, source, passed_over)):
+        for done, (document, where, is_read) in enumerate(objects_in(documents, source)):
             if done and not done % 1000:
                 progress(f"Checking {source}", done, max(done, size))
-            document = checked(document, source, where, namespace, existing=existing)
-            manifest = _manifest(document, source, where)
-            differs = seen.setdefault(manifest.ref, manifest.data) != manifest.data
-            if differs and not was_stored(document["metadata"]):
-                Place(str(manifest)).refuse("is in the file twice, with different contents")
-            yield manifest, document
+            try:
+                document, repeats = without_repeats(document)
+            except RecursionError:
+                Place(where).refuse(TOO_DEEP)
+            yield _Found(document, source, where, is_read, repeats)
     if paths and is_empty:
         # What feeds a pipe may have failed, and that must not pass for a clean result.
         names = (_STANDARD_INPUT if str(path) == "-" else str(path) for path in paths)
@@ -122,9 +178,9 @@ def _manifest(document: Json, source: str, where: str) -> Manifest:
         return Manifest.of(document, source)
     except UnicodeEncodeError:
         raise UserError(printable(f"{where}: holds half of a surrogate pair")) from None
-    except (TypeError, RecursionError):
+    except RecursionError:
         # From a part that was not looked into.
-        raise UserError(printable(f"{where}: repeats a key, or is nested too deeply")) from None
+        Place(where).refuse(TOO_DEEP)
 
 
 def _size(document: Any) -> int:

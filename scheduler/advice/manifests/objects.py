@@ -1,6 +1,6 @@
 """Finding the objects in a file's documents, and checking each."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -8,6 +8,7 @@ import msgspec
 from scheduler.advice.kinds import TEMPLATE_PATHS
 from scheduler.advice.manifests.catalog import API_VERSIONS, CLUSTER_SCOPED, OTHER_KINDS
 from scheduler.advice.manifests.field_checks import Rigour, shaped
+from scheduler.advice.manifests.misplaced import spell_path
 from scheduler.advice.manifests.requirements import default_exact_limits
 from scheduler.advice.manifests.rules import object_problems
 from scheduler.advice.manifests.values import dig, generated_name, was_stored
@@ -20,25 +21,34 @@ _LIST_FIELDS = ("apiVersion", "kind", "metadata", "items")
 _TWICE = 'is given twice{}; is a "---" missing between two objects?'
 
 
-def objects_in(
-    documents: list[Any], source: str, passed_over: Callable[[Json], None]
-) -> Iterator[tuple[Json, str]]:
-    """The objects of the kinds that are kept, unchecked, each with words that locate it."""
+def objects_in(documents: list[Any], source: str) -> Iterator[tuple[Json, str, bool]]:
+    """Each object, unchecked, with words that locate it, and whether its kind is read."""
     for number, document in enumerate(documents, start=1):
         where = f"{source}: document {number}" if len(documents) > 1 else source
         for found, place in _objects(document, where, {}, 0):
-            if _is_kept(found, found["kind"], place):
-                yield found, place
-            else:
-                passed_over(found)
+            yield found, place, _is_kept(found, found["kind"], place)
 
 
-def holds_a_pod_template(value: Any, depth: int = 8) -> bool:
-    """As an Argo Rollout or a PyTorchJob does, somewhere in its spec."""
-    if type(value) is dict and type(value.get("containers")) is list:
-        return True
-    inner = value.values() if type(value) is dict else value if type(value) is list else ()
-    return depth > 0 and any(holds_a_pod_template(each, depth - 1) for each in inner)
+def without_repeats(document: Json) -> tuple[Json, list[str]]:
+    """The object with each repeated key's last value, as in kubectl, and those keys' paths."""
+    paths: list[str] = []
+
+    def last(value: Any, *steps: str | int) -> Any:
+        if type(value) is Repeated:
+            paths.append(spell_path(steps) + value.where)
+            value = value.last
+        if type(value) is dict:
+            return {key: last(item, *steps, key) for key, item in value.items()}
+        if type(value) is list:
+            return [last(item, *steps, index) for index, item in enumerate(value)]
+        return value
+
+    try:
+        # Many times quicker than a look at each value.
+        msgspec.json.encode(document)
+    except (TypeError, ValueError):
+        document = last(document)
+    return document, paths
 
 
 def _objects(value: Any, where: str, implied: Json, depth: int) -> Iterator[tuple[Json, str]]:
@@ -54,8 +64,10 @@ def _objects(value: Any, where: str, implied: Json, depth: int) -> Iterator[tupl
         Place(where).refuse("is not a Kubernetes object: it has no apiVersion and kind")
     document = implied | value if implied else value
     kind = _text(document, "kind", where)
-    if kind == "List" or (kind.endswith("List") and kind.removesuffix("List") in API_VERSIONS):
-        version = document.get("apiVersion")
+    # A custom resource's own kind may end in "List", and then it has a name.
+    typed = kind.endswith("List") and "items" in document and not dig(document, "metadata", "name")
+    if typed or kind == "List" or (kind.endswith("List") and kind[: -len("List")] in API_VERSIONS):
+        version = None if kind == "List" else _text(document, "apiVersion", where)
         implied = {} if kind == "List" else {"apiVersion": version, "kind": kind[: -len("List")]}
         for index, item in enumerate(_items(document, where)):
             yield from _objects(item, f"{where}: items[{index}]", implied, depth + 1)
@@ -87,7 +99,9 @@ def _items(document: Json, where: str) -> list[Any]:
 def _text(document: Json, field: str, where: str) -> str:
     value = document.get(field)
     if type(value) is Repeated:
-        Place(where, field).refuse(_TWICE.format(value.where))
+        if field == "kind":
+            Place(where, field).refuse(_TWICE.format(value.where))
+        value = value.last
     if not value or type(value) is not str:
         near = did_you_mean(field, (key for key in document if key != field))
         found = near.replace(" Did you mean", "; found").removesuffix("?")

@@ -1,0 +1,149 @@
+"""How `explain`, `simulate` and `audit` read `-f`, and end: the answer, its notes and its status.
+
+Status 0 means that everything given was judged and passed, so a custom resource that was not
+judged and looks as if it makes pods is no pass, unless `--skip-kind` names its kind.
+"""
+
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import NoReturn
+
+from typer import Exit
+
+from scheduler.advice.kinds import WORKLOADS
+from scheduler.advice.manifests.custom import Resource
+from scheduler.advice.manifests.files import read_manifests
+from scheduler.advice.manifests.remarks import Remarks
+from scheduler.advice.snapshot import Json, Manifest
+from scheduler.advice.view import Progress
+from scheduler.advice.words import distinct, some_of
+from scheduler.cli import terminal
+from scheduler.cli.sources import Source
+from scheduler.model.config.place import quoted
+from scheduler.model.suggest import did_you_mean
+
+#: Arbitrary. It keeps the text for a large chart short.
+_MOST_LINES = 8
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the files of `-f` hold."""
+
+    manifests: list[Manifest]
+    remarks: Remarks
+    #: The words of `--skip-kind`.
+    skipped_kinds: tuple[str, ...]
+
+    @property
+    def has_workloads(self) -> bool:
+        return any(each.kind == "Pod" or each.kind in WORKLOADS for each in self.manifests)
+
+    def accepts(self, resource: Resource) -> bool:
+        """Whether it is no fault that this resource was not judged."""
+        return not self.remarks.not_judged[resource] or any(map(resource.is_of, self.skipped_kinds))
+
+
+def read_given(
+    files: Sequence[Path] | None,
+    namespace: str | None,
+    skip_kind: Sequence[str] | None,
+    source: Source,
+    progress: Progress,
+) -> Given | None:
+    """Read `-f`, as `-n` and `--skip-kind` say. None without `-f`."""
+    if not files:
+        return None
+    words = (word.strip() for flag in skip_kind or () for word in flag.split(","))
+    kinds, remarks = tuple(dict.fromkeys(filter(None, words))), Remarks()
+    manifests = read_manifests(files, namespace or source.namespace, progress, remarks, kinds)
+    for kind in kinds:
+        if not any(resource.is_of(kind) for resource in remarks.not_judged):
+            meant = did_you_mean(kind[:80], {resource.kind for resource in remarks.not_judged})
+            remarks.warnings.append(
+                f"--skip-kind {quoted(kind)} names no custom resource in the files.{meant}"
+            )
+    used = {each.namespace for each in manifests if each.namespace}
+    if namespace and used and namespace not in used:
+        remarks.warnings.append(
+            f"-n {namespace} applies to no object, since each names its own: {distinct(used)}."
+        )
+    return Given(manifests, remarks, kinds)
+
+
+def finish(
+    answer: Json | Iterable[str],
+    source: Source,
+    given: Given | None,
+    *,
+    fine: bool,
+    warnings: Iterable[str] = (),
+) -> NoReturn:
+    """Print the answer, which is JSON or lines of text, with what it rests on. Then exit."""
+    warnings = [*source.warnings, *(given.remarks.warnings if given else ()), *warnings]
+    terminal.print_configuration(source.policy.origin)
+    terminal.print_warnings(warnings)
+    if isinstance(answer, dict):
+        terminal.print_json(answer | (_as_json(given) if given else {}) | {"warnings": warnings})
+    else:
+        notes = list(_as_text(given)) if given else []
+        terminal.print_lines(chain(answer, ["", *notes] if notes else ()))
+    complete = not given or all(map(given.accepts, given.remarks.not_judged))
+    raise Exit(0 if fine and complete else 1)
+
+
+def _as_json(given: Given) -> Json:
+    def named(resource: Resource) -> Json:
+        version, kind, namespace, name = resource
+        return {"apiVersion": version, "kind": kind, "namespace": namespace or None, "name": name}
+
+    return {
+        "notJudged": [
+            named(resource) | {"makesPods": makes_pods, "accepted": given.accepts(resource)}
+            for resource, makes_pods in given.remarks.not_judged.items()
+        ],
+        "judgedAs": [
+            named(resource) | {"objects": [ref._asdict() for ref in refs]}
+            for resource, refs in given.remarks.judged_as.items()
+        ],
+    }
+
+
+def _as_text(given: Given) -> Iterator[str]:
+    judged = [
+        f"{resource} is judged as {some_of([f'{ref.kind} {ref.name}' for ref in refs])}."
+        if refs
+        else f"{resource} asks for no pod."
+        for resource, refs in given.remarks.judged_as.items()
+    ]
+    yield from _cut(judged)
+    passed_over = given.remarks.not_judged
+    harmless = [each for each, makes_pods in passed_over.items() if not makes_pods]
+    skipped = [each for each in passed_over if passed_over[each] and given.accepts(each)]
+    failing = [each for each in passed_over if not given.accepts(each)]
+    yield from _listed("Not judged, and taken to make no pods:", harmless)
+    yield from _listed("Not judged, as --skip-kind says:", skipped)
+    yield from _listed("Not judged, though they look as if they make pods:", failing)
+    if failing:
+        # A bare kind, such as Cluster or Service, may be that of other groups too.
+        kinds = ",".join(dict.fromkeys(each.full_kind for each in failing))
+        yield f"So this is no pass. To accept that: --skip-kind {shlex.quote(kinds)}"
+
+
+def _listed(heading: str, resources: Sequence[Resource]) -> Iterator[str]:
+    """A line for each kind."""
+    names: dict[str, list[str]] = {}
+    for each in resources:
+        names.setdefault(each.full_kind, []).append(each.name)
+    if names:
+        yield heading
+        yield from _cut([f"  {kind}: {some_of(some)}" for kind, some in names.items()])
+
+
+def _cut(lines: Sequence[str]) -> Iterator[str]:
+    yield from lines[:_MOST_LINES]
+    if (hidden := len(lines) - _MOST_LINES) > 0:
+        yield f"  ... and {hidden:,} more, which -o json lists"
