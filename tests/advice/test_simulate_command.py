@@ -30,6 +30,7 @@ def test_json_lists_pods_and_evictions(tmp_path):
     pod = {"namespace": "default", "name": "web-0"}
     eviction = {"node": "a", "cause": "drain", "afterSeconds": 0, "replaced": True}
     assert json.loads(done.stdout) == {
+        "workloads": [],
         "pods": [pod | {"node": "b", "message": ""}],
         "evictions": [pod | eviction],
         "blocked": [],
@@ -64,7 +65,7 @@ def test_text_stays_short_on_a_large_cluster(tmp_path):
     files = [m.deployment(f"new-{i}", 10, requests={f"example.com/r{i}": 1}) for i in range(30)]
     files.append(m.deployment("wide", 300))
     lines = list(report(run(tmp_path, cluster, files, lose=[f"{m.ZONE}=zone-0"])))
-    assert len(lines) < 100
+    assert len(lines) - len(files) < 80
     assert max(map(len, lines)) <= 100
 
 

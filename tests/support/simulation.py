@@ -43,6 +43,17 @@ def daemon_set(name, **template):
     return manifest
 
 
+def cron_job(name, completions=1, **template):
+    job = m.job(name, completions, **template)
+    spec = {"schedule": "0 2 * * *", "jobTemplate": {"spec": job["spec"]}}
+    return job | {"kind": "CronJob", "spec": spec}
+
+
+def rows_of(outcome):
+    """By name, each workload's pods placed and wanted, and whether it is fine."""
+    return {each.ref.name: (each.placed, each.wanted, each.fine) for each in outcome.workloads}
+
+
 def with_spec(workload, **fields):
     return workload | {"spec": workload["spec"] | fields}
 

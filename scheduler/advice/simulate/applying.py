@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from scheduler.advice.gangs.roster import job_of
+from scheduler.advice.hints import hint, with_hint
 from scheduler.advice.manifests.admission import Admission
 from scheduler.advice.manifests.budgets import share
-from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, expand
+from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, expand, first_pod
 from scheduler.advice.manifests.label_keys import REQUIRED
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.owners import REVISION_LABELS
@@ -58,17 +59,23 @@ class Application:
         if self._owner.kind == "Pod" and self._previous and self._previous.controller:
             self._present = {t.pod.name: t for t in world if t.manifest.ref == self._owner}
         self._changed = bool(self._present) and not self._spec.get("paused") and self._differs()
+        self.ref = workload.ref
+        #: How many pods it wants at once. Known after `start`.
+        self.wanted = 0
         #: What was done to a workload that had pods already, to follow its name.
         self.summary = ""
 
     def start(self) -> Controller:
         for tracked in self._present.values():
             tracked.asked = True
-        if self._job_is_under_way():
-            self.summary = "is not run again"
+        left = self._completions_left()
+        if left == 0 or self._is_dormant():
+            self.wanted = len(self._present)
+            self.summary = "is not run again" if left == 0 else ""
             return Controller(self._world, self._owner)
-        fresh = self.drafts()
-        if job := job_of([tracked.pod for tracked in fresh], self._world.now):
+        fresh = self.drafts()[:left]
+        self.wanted = len(fresh)
+        if left is None and (job := job_of([tracked.pod for tracked in fresh], self._world.now)):
             self._world.engine.update(job)
         if self._present:
             count, old = len(fresh), len(self._present)
@@ -93,11 +100,34 @@ class Application:
             case "Deployment" | "Pod" | "Job" if self._changed:
                 self.summary = "is deleted and created again"
                 self._exchange(self._present.values(), fresh)
+            case "CronJob" if self._changed:  # Its next run, once the present one is over.
+                self._exchange(self._present.values(), fresh)
+            case "CronJob":
+                self._exchange((), fresh[len(self._present) :])
             case _:
                 surplus = max(0, len(self._present) - len(fresh))
                 going = _in_order_of_removal(self._present.values())[:surplus]
                 self._exchange(going, fresh[len(self._present) :])
         return Controller(self._world, self._owner)
+
+    def why_no_pod(self) -> str:
+        """Return why no pod is made from the template, or "" if one is."""
+        if self._spec.get("paused") and (not self.wanted or self._differs()):
+            return "It is paused, so no pod is made from this template."
+        if self.wanted:
+            return ""
+        if self._completions_left() == 0:
+            return "It has already finished."
+        if self._is_suspended:
+            return "It is suspended."
+        if self._owner.kind != "DaemonSet":
+            return "It wants 0 pods."
+        sample = first_pod(self._workload, self._world.snapshot).pods[0]
+        pod = pod_of(self._admission.admit(sample, str(self._workload)))
+        selects = any(map(pod.spec.selects, self._world.cluster.nodes.by_row.values()))
+        nodes = "no node whose taints it tolerates" if selects else "no node"
+        advice = hint(self._world.frameworks[pod.spec.scheduler_name], pod, redact=False)
+        return with_hint(f"It selects {nodes}, so its controller makes no pod.", advice)
 
     def drafts(self, only_for: Collection[str] | None = None) -> list[Tracked]:
         """The pods that the workload would have if it were new; a DaemonSet's, on some nodes."""
@@ -114,7 +144,7 @@ class Application:
             if not done % 500:
                 self._progress(f"Creating the pods of {self._owner}", done, len(pods))
             _join(pod["metadata"], kin)
-            if kin and self._owner.kind == "Job":  # Or they would be another Job's, and gang's.
+            if kin and self._owner.kind in ("Job", "CronJob"):  # Or they would be another gang's.
                 pod["metadata"]["ownerReferences"] = kin.get("ownerReferences", [])
             admitted = self._admission.admit(pod, str(self._workload))
             drafts.append(world.draft(admitted, self._owner))
@@ -147,13 +177,33 @@ class Application:
         successors = {present[node].pod.name: wanted[node] for node in both}
         return OneForOne(self._world, self._owner, successors, max(1, spare))
 
-    def _job_is_under_way(self) -> bool:
-        """Or over. Its pods do not tell, as those that have finished are not in the snapshot."""
-        if self._previous is None or self._owner.kind != "Job":
-            return False
+    def _completions_left(self) -> int | None:
+        """Return how many more pods a Job needs, if some have succeeded or it has ended.
+
+        Its pods do not tell, as those that have finished are not in the snapshot.
+        """
+        if self._previous is None or self._owner.kind != "Job" or self._differs():
+            return None
         status = self._previous.load().get("status", {})
-        ended = any(c["type"] in ("Complete", "Failed") for c in status.get("conditions", ()))
-        return bool(ended or status.get("succeeded")) and not self._differs()
+        conditions = {c["type"] for c in status.get("conditions", ()) if c.get("status") == "True"}
+        if conditions & {"Complete", "Failed"}:
+            return 0
+        succeeded: int = status.get("succeeded", 0)
+        return max(0, int(self._spec.get("completions", 0)) - succeeded) if succeeded else None
+
+    def _is_dormant(self) -> bool:
+        """Whether its controller neither makes nor deletes a pod.
+
+        A paused Deployment still scales its ReplicaSets, but it makes none.
+        """
+        if self._spec.get("paused") and not self._present:
+            replica_sets = self._world.snapshot.of_kind("ReplicaSet")
+            return all(each.controller != self._owner for each in replica_sets)
+        return self._owner.kind == "CronJob" and self._is_suspended
+
+    @property
+    def _is_suspended(self) -> bool:
+        return bool(self._spec.get("suspend") or dig(self._spec, "jobTemplate", "spec", "suspend"))
 
     def _is_replaceable(self, name: str) -> bool:
         return name in self._present and not self._present[name].blocked

@@ -1,7 +1,7 @@
 """When the workload controllers create and delete pods. What the pods look like is not here."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from scheduler.advice.simulate.world import Tracked, World
 from scheduler.advice.snapshot import Ref
@@ -29,9 +29,9 @@ class Controller:
         yield from self.group.missing.values()
 
     @property
-    def outdated(self) -> int:
-        """How many pods an update has yet to replace."""
-        return 0
+    def outdated(self) -> Collection[str]:
+        """The names of the pods that an update has yet to replace."""
+        return ()
 
 
 class OneForOne(Controller):
@@ -58,8 +58,8 @@ class OneForOne(Controller):
             self._create_missing()
 
     @property
-    def outdated(self) -> int:
-        return len(self._successors)
+    def outdated(self) -> Collection[str]:
+        return self._successors
 
     def _create_missing(self) -> None:
         super().sync()
@@ -126,8 +126,8 @@ class RollingUpdate(Controller):
         self._scale_up()
 
     @property
-    def outdated(self) -> int:
-        return len(self._old)
+    def outdated(self) -> Collection[str]:
+        return self._old
 
     def _scale_up(self) -> None:
         while self._fresh and len(self.group.pods) < self._most:

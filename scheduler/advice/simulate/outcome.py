@@ -12,8 +12,7 @@ from scheduler.model.pod import Pod
 
 Cause = Literal["preemption", "drain", "taint", "nodeLost", "partlyBound"]
 
-_LOST = "It is evicted from {}, and no controller replaces it."
-_STRANDED = "It does not run: its node is lost, and it tolerates that for ever."
+STRANDED = "It does not run: its node is lost, and it tolerates that for ever."
 
 
 class Placement(NamedTuple):
@@ -24,6 +23,36 @@ class Placement(NamedTuple):
     #: Why it has no node, or what is amiss on the one that it has.
     message: str
     hint: str = ""
+    #: Whether a ResourceQuota keeps it from being created.
+    over_quota: bool = False
+
+    @property
+    def explanation(self) -> str:
+        return f"{self.message} {self.hint}".strip()
+
+
+class Workload(NamedTuple):
+    """What becomes of one workload, or bare pod, of `-f`."""
+
+    ref: Ref
+    #: How many pods it wants at once.
+    wanted: int
+    #: How many of those have a node. The old pods of a stalled update do not count.
+    placed: int
+    fine: bool
+    #: Whether a ResourceQuota keeps one of its pods from being created.
+    over_quota: bool
+    #: Why its first pod without a node has none, or why it makes no pod, or "".
+    message: str
+
+    def as_json(self) -> Json:
+        return self.ref._asdict() | {
+            "wanted": self.wanted,
+            "placed": self.placed,
+            "fine": self.fine,
+            "overQuota": self.over_quota,
+            "message": self.message,
+        }
 
 
 class Eviction(NamedTuple):
@@ -42,6 +71,11 @@ class Eviction(NamedTuple):
     def is_a_loss(self) -> bool:
         """A pod that belongs to its node is not missed."""
         return not self.replaced and self.owner.kind not in ("DaemonSet", "Node")
+
+    @property
+    def loss(self) -> str:
+        """The message for a pod that is not replaced."""
+        return f"It is evicted from {self.pod.node_name}, and no controller replaces it."
 
 
 class Refusal(NamedTuple):
@@ -72,12 +106,15 @@ class Outcome:
     notes: Sequence[str]
     #: Pods that stay on lost nodes, since they tolerate that for ever.
     stranded: Sequence[Pod] = ()
+    #: Those of `-f`, in file order. One whose controller is given too is counted with that.
+    workloads: Sequence[Workload] = ()
 
     @property
     def fine(self) -> bool:
         """Whether every pod has a node, and no what-if is blocked or costs a pod for good."""
         troubled = self._losses() or self.refusals or self.stranded
-        return not troubled and all(each.pod.node_name for each in self.placements)
+        placed = all(each.pod.node_name for each in self.placements)
+        return placed and not troubled and all(each.fine for each in self.workloads)
 
     def _losses(self) -> list[Eviction]:
         return [each for each in self.evictions if each.is_a_loss and each.cause != "preemption"]
@@ -85,13 +122,10 @@ class Outcome:
     def _pods(self) -> list[Json]:
         """With every pod that a what-if harms, so that a script needs no other key."""
         entries = [
-            *((each.pod, f"{each.message} {each.hint}".strip()) for each in self.placements),
-            *(
-                (replace(e.pod, node_name=""), _LOST.format(e.pod.node_name))
-                for e in self._losses()
-            ),
+            *((each.pod, each.explanation) for each in self.placements),
+            *((replace(each.pod, node_name=""), each.loss) for each in self._losses()),
             *((each.pod, f"It cannot be evicted: {each.message}.") for each in self.refusals),
-            *((pod, _STRANDED) for pod in self.stranded),
+            *((pod, STRANDED) for pod in self.stranded),
         ]
         by_name: dict[tuple[str, str], Json] = {}
         for pod, message in entries:
@@ -102,6 +136,7 @@ class Outcome:
 
     def as_json(self) -> Json:
         return {
+            "workloads": [each.as_json() for each in self.workloads],
             "pods": self._pods(),
             "evictions": [
                 _named(each.pod)

@@ -20,7 +20,8 @@ _ROWS, _REASONS = 10, 5
 
 def report(outcome: Outcome) -> Iterator[str]:
     yield _headline(outcome)
-    for section in (_workloads, _nodes, _zones, _use, _evictions, _refusals, _reasons, _notes):
+    tables = _workloads, _nodes, _zones, _use, _evictions
+    for section in (*tables, _refusals, _reasons, _without_pods, _notes):
         if lines := list(section(outcome)):
             yield ""
             yield from lines
@@ -40,13 +41,28 @@ def _headline(outcome: Outcome) -> str:
 
 
 def _workloads(outcome: Outcome) -> Iterator[str]:
-    groups = _grouped(outcome.placements, lambda each: _shown_owner(each.owner))
-    groups.sort(key=lambda group: all(each.pod.node_name for each in group))
-    rows = []
-    for group in groups:
-        nodes = [each.pod.node_name for each in group if each.pod.node_name]
-        rows.append([_shown_owner(group[0].owner), f"{len(nodes):,}/{len(group):,}", _few(nodes)])
-    return _table(["WORKLOAD", "PLACED", "ON"], rows, "workload")
+    """A row for every workload of `-f`, and for the first few others. Troubled ones lead."""
+    given = {each.ref for each in outcome.workloads}
+    nodes: dict[str, list[str]] = {}
+    for each in outcome.placements:
+        own = Ref("Pod", each.pod.namespace, each.pod.name)
+        name = _shown_owner(own if own in given else each.owner)
+        nodes.setdefault(name, []).append(each.pod.node_name)
+
+    def row(name: str, placed: int, wanted: int) -> list[str]:
+        return [name, f"{placed:,}/{wanted:,}", _few(list(filter(None, nodes.pop(name, ()))))]
+
+    rows = [(w.fine, row(str(w.ref), w.placed, w.wanted)) for w in outcome.workloads]
+    others = sorted(nodes.items(), key=lambda each: all(each[1]))
+    rows += [(all(on), row(name, sum(map(bool, on)), len(on))) for name, on in others[:_ROWS]]
+    ordered = [cells for _, cells in sorted(rows, key=lambda each: each[0])]
+    yield from _table(["WORKLOAD", "PLACED", "ON"], ordered, "workload", most=len(ordered))
+    yield from _more(len(others) - _ROWS, "workload")
+
+
+def _without_pods(outcome: Outcome) -> Iterator[str]:
+    entries = [(str(w.ref), [w.message]) for w in outcome.workloads if w.fine and w.message]
+    return _entries("No new pod:", entries, most=len(entries))
 
 
 def _nodes(outcome: Outcome) -> Iterator[str]:
@@ -153,13 +169,15 @@ def _notes(outcome: Outcome) -> Iterator[str]:
     yield from _more(len(outcome.notes) - _REASONS, "note")
 
 
-def _entries(title: str, entries: Sequence[tuple[str, list[str]]]) -> Iterator[str]:
+def _entries(
+    title: str, entries: Sequence[tuple[str, list[str]]], most: int = _REASONS
+) -> Iterator[str]:
     yield from [title] * bool(entries)
-    for who, sentences in entries[:_REASONS]:
+    for who, sentences in entries[:most]:
         yield f"  {who}"
         for sentence in sentences:
             yield from _wrapped(sentence, "    ")
-    yield from _more(len(entries) - _REASONS, "reason")
+    yield from _more(len(entries) - most, "reason")
 
 
 def _wrapped(text: str, indent: str) -> list[str]:
@@ -174,14 +192,16 @@ def _wrapped(text: str, indent: str) -> list[str]:
     )
 
 
-def _table(titles: list[str], rows: Sequence[list[str]], noun: str) -> Iterator[str]:
+def _table(
+    titles: list[str], rows: Sequence[list[str]], noun: str, most: int = _ROWS
+) -> Iterator[str]:
     if not rows:
         return
-    shown = [titles, *rows[:_ROWS]]
+    shown = [titles, *rows[:most]]
     widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
     for row in shown:
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
-    yield from _more(len(rows) - _ROWS, noun)
+    yield from _more(len(rows) - most, noun)
 
 
 def _more(number: int, noun: str) -> Iterator[str]:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
-from scheduler.advice.kinds import TEMPLATE_PATHS
 from scheduler.advice.manifests.admission import Admission, stored
 from scheduler.advice.manifests.controllers import check_pod_count
 from scheduler.advice.manifests.daemons import pin
@@ -15,6 +14,7 @@ from scheduler.advice.simulate.eviction_delay import seconds_tolerated
 from scheduler.advice.simulate.outcome import Outcome, Refusal
 from scheduler.advice.simulate.stage import Stage
 from scheduler.advice.simulate.whatifs import WhatIfs, nodes_like, tainted
+from scheduler.advice.simulate.workloads import makes_pods, summarize, workloads_in
 from scheduler.advice.simulate.world import UNREACHABLE, Tracked, World
 from scheduler.advice.snapshot import Manifest, Ref, Snapshot
 from scheduler.advice.view import Policy, Progress, quietly
@@ -49,18 +49,13 @@ class _Simulation:
         progress: Progress,
     ) -> None:
         given = {manifest.ref: manifest for manifest in manifests}
-        # What `kubectl get all` lists under a workload is that workload's to make.
-        self._workloads = {
-            ref: manifest
-            for ref, manifest in given.items()
-            if _makes_pods(ref) and manifest.controller not in given
-        }
+        self._workloads = workloads_in(given)
         self._original, self._what_ifs, self._progress = snapshot, what_ifs, progress
         self._given_nodes = [ref.name for ref in given if ref.kind == "Node"]
-        snapshot = _with(snapshot, [m for ref, m in given.items() if not _makes_pods(ref)])
+        snapshot = _with(snapshot, [m for ref, m in given.items() if not makes_pods(ref)])
         templates = map(template_of, [*self._workloads.values(), *snapshot.of_kind("DaemonSet")])
         names = {dig(each, "spec", "schedulerName") or "default-scheduler" for each in templates}
-        self._world = World(snapshot, policy, names, progress)
+        self._world = World(snapshot, policy, names, progress, self._workloads)
         what_ifs.check(self._nodes())
         self._stage = Stage(self._world, progress)
         self._admission = Admission(snapshot)
@@ -85,7 +80,7 @@ class _Simulation:
         self._drain(to_drain)
         self._evict_by_taints(lost)
         refusals = self._drain(to_drain)  # What has moved since may have given the budgets room.
-        self._apply()
+        applications = self._apply()
         stage.finish()
         for tracked in self._pods_on(what_ifs.drain):
             if tracked.predecessors:
@@ -93,8 +88,8 @@ class _Simulation:
 
         stalls = {ref: each.outdated for ref, each in stage.controllers.items() if each.outdated}
         self._notes += (
-            f"The update of {ref} stalls with {count:,} of its old pods left."
-            for ref, count in stalls.items()
+            f"The update of {ref} stalls with {len(old):,} of its old pods left."
+            for ref, old in stalls.items()
         )
         stranded = [t for t in self._pods_on(lost) if t.owner.kind not in _NODE_OWNED]
         self._note_bystanders(waiting, stranded)
@@ -115,6 +110,7 @@ class _Simulation:
             node_usage={name: verdicts.usage(world, [name], before) for name in used},
             notes=self._notes + self._summaries,
             stranded=[tracked.pod for tracked in stranded],
+            workloads=list(summarize(applications, placements, stage)),
         )
 
     def _nodes(self) -> dict[str, Node]:
@@ -207,7 +203,8 @@ class _Simulation:
                     self._stage.evict(tracked, "nodeLost" if is_lost else "taint", after=seconds)
             self._stage.settle()
 
-    def _apply(self) -> None:
+    def _apply(self) -> list[Application]:
+        applications = []
         for workload in self._workloads.values():
             self._world.now += 1  # The queue takes equal priorities in order of creation.
             application = self._application(workload)
@@ -216,6 +213,8 @@ class _Simulation:
                 self._world.snapshot.add(workload)
             if application.summary:
                 self._summaries.append(f"{workload.ref} exists already, and {application.summary}.")
+            applications.append(application)
+        return applications
 
     def _application(self, workload: Manifest) -> Application:
         return Application(workload, self._world, self._admission, self._progress)
@@ -230,10 +229,6 @@ class _Simulation:
             f"{owner} keeps {count:,} of its pods on lost nodes: they tolerate that for ever."
             for owner, count in stuck.items()
         ]
-
-
-def _makes_pods(ref: Ref) -> bool:
-    return ref.kind == "Pod" or ref.kind in TEMPLATE_PATHS
 
 
 def _with(snapshot: Snapshot, manifests: Iterable[Manifest]) -> Snapshot:

@@ -1,6 +1,6 @@
 """The API server and the kubelets around the engine. All that they do takes no time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import count
@@ -58,9 +58,17 @@ class Group:
 
 class World:
     def __init__(
-        self, snapshot: Snapshot, policy: Policy, schedulers: Iterable[str], progress: Progress
+        self,
+        snapshot: Snapshot,
+        policy: Policy,
+        schedulers: Iterable[str],
+        progress: Progress,
+        workloads: Collection[Ref] = (),
     ) -> None:
-        """`schedulers` are the names that pods yet to be created may use."""
+        """`schedulers` are the names that pods yet to be created may use.
+
+        Each of `workloads` is the owner of its pods, even if it has a controller itself.
+        """
         self.snapshot = snapshot
         self.groups: dict[Ref, Group] = {}
         #: The owners whose pods have changed since their controller last looked.
@@ -69,7 +77,7 @@ class World:
         self.bindings = 0
         self._by_uid: dict[str, Tracked] = {}
         self._serials = count(1)
-        self._owner_above = cache(partial(topmost, snapshot))
+        self._owner_above = cache(partial(_owner_above, snapshot, workloads))
         records = list(records_of(snapshot, progress))
         pods = [record for record in records if isinstance(record, Pod)]
         #: Later than all that has happened, so that a run does not depend on the real time.
@@ -256,6 +264,15 @@ class World:
             if taint.effect == "NoExecute"
         ]
         return f"whose kubelet would reject it: {', '.join(reasons)}" if reasons else ""
+
+
+def _owner_above(
+    snapshot: Snapshot, workloads: Collection[Ref], controller: Ref, revision: str | None
+) -> Ref:
+    manifest = snapshot.get(controller)
+    nearest = (controller, manifest and manifest.controller)
+    given = (ref for ref in nearest if ref and ref in workloads)
+    return next(given, None) or topmost(snapshot, controller, revision)
 
 
 def _never_reserving(profile: Profile) -> Profile:
