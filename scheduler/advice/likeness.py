@@ -1,12 +1,22 @@
 """Telling a slip of the fingers from a different name."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from os.path import commonprefix
 
 _DIGITS = re.compile(r"\d+")
-_WORD = re.compile(r"[a-z]+")
+_PARTS = re.compile(r"[^\W\d_]+|\d+|[\W_]")
 _MOST_GUESSES = 2
+#: Letters beside a number that are this few name a model, as in `a100`, `l40s` or `m6g`.
+_LONGEST_MODEL = 4
+#: Words that are a keystroke from another, and that nobody writes by accident.
+_NAMES = frozenset(
+    {
+        *("cpu", "gpu", "tpu", "npu", "dpu", "xpu", "vgpu", "igpu", "pci", "pcie", "pii", "phi"),
+        *("large", "xlarge", "xxlarge", "small", "xsmall", "nv", "nvl", "rtx", "gtx", "fc", "nfs"),
+    }
+)
+_KUBERNETES = re.compile(r"(^|\.)(kubernetes|k8s)\.io$")
 
 
 def slips(written: str, meant: str) -> int | None:
@@ -19,7 +29,7 @@ def slips(written: str, meant: str) -> int | None:
     if not (written and meant):
         return None
     a, b = written.casefold(), meant.casefold()
-    if a == b or (("/" in a) != ("/" in b) and a.rpartition("/")[2] == b.rpartition("/")[2]):
+    if _but_for_case_or_prefix(a, b):
         return 1
     # Arbitrary: one slip in a short word, and up to three in a long label key.
     length = max(len(a), len(b))
@@ -29,42 +39,64 @@ def slips(written: str, meant: str) -> int | None:
 
 
 def is_a_slip(written: str, meant: str) -> bool:
-    """Another member of the same series is none: `zone-d` is not a slip for `zone-a`."""
-    return bool(slips(written, meant)) and not siblings(written, meant)
+    """Whether one name is the other, mistyped.
+
+    Names of hardware and places differ by a keystroke too, and a pod that is "corrected" from one
+    to the other runs where it must not. So another number, model, size or member of a series is
+    no slip: `a100` and `h100`, `m6g` and `m6i`, `large` and `xlarge`, `zone-d` and `zone-a`.
+    """
+    keystrokes = slips(written, meant)
+    if not keystrokes:
+        return False
+    a, b = written.casefold(), meant.casefold()
+    if _but_for_case_or_prefix(a, b):
+        return True
+    if siblings(a, b) or _DIGITS.findall(a) != _DIGITS.findall(b):
+        return False
+    ours, theirs = _PARTS.findall(a), _PARTS.findall(b)
+    if "".join(filter(str.isalnum, ours)) == "".join(filter(str.isalnum, theirs)):
+        return True
+    if len(ours) == len(theirs):
+        return all(_is_mistyped(ours, theirs, index) for index in range(len(ours)))
+    # A letter in place of a separator. One more letter beside a number is another model.
+    return keystrokes == 1 and len(a) == len(b)
 
 
 def misspelt(written: str, meant: str) -> bool:
     """Stricter than `is_a_slip`, for when nothing else shows what was meant.
 
-    Close as they are, `cpu-pool` and `gpu-pool` are two names, as are `xlarge` and `2xlarge`.
+    One wrong letter in a short word may well make another word, as of `live` and `lite`.
     """
-    if slips(written, meant) is None or siblings(written, meant):
-        return False
-    if _DIGITS.findall(written) != _DIGITS.findall(meant):
-        return False
-    words = zip(_WORD.findall(written.lower()), _WORD.findall(meant.lower()), strict=False)
-    return not any(len(a) == len(b) < 5 and sorted(a) != sorted(b) for a, b in words)
+    if not is_a_slip(written, meant):
+        return written == meant
+    words = zip(_PARTS.findall(written.casefold()), _PARTS.findall(meant.casefold()), strict=False)
+    return not any(
+        1 < len(a) == len(b) < 5 and a.isalpha() and sorted(a) != sorted(b) for a, b in words
+    )
 
 
 def typos_for(written: str, known: Collection[str]) -> list[str]:
     """The names that an unknown one may be a slip for, the likeliest first."""
     if written in known:
         return []
-    # The first letter is the one least often wrong: `sdd` is `ssd` rather than `hdd`.
-    found = [
-        (slips(written, name), name[0] != written[0], name)
-        for name in known
-        if is_a_slip(written, name)
-    ]
-    return [name for *_, name in sorted(found)][:_MOST_GUESSES]
+    found = [(slips(written, name), name) for name in known if is_a_slip(written, name)]
+    return [name for _, name in sorted(found)][:_MOST_GUESSES]
 
 
 def keys_for(written: str, known: Collection[str]) -> list[str]:
-    """Also under another prefix, as when `failure-domain.beta.kubernetes.io/zone` was retired."""
+    """The label keys that an unknown one may stand for.
+
+    Kubernetes has moved its own from one prefix to another, as it did
+    `failure-domain.beta.kubernetes.io/zone`. One vendor's key is not another's.
+    """
     if written in known:
         return []
-    name = written.rpartition("/")[2]
-    moved = sorted(key for key in known if key.rpartition("/")[2] == name)
+    prefix, _, name = written.rpartition("/")
+    moved = sorted(
+        key
+        for key in (known if _KUBERNETES.search(prefix) else ())
+        if key.rpartition("/")[2] == name and _KUBERNETES.search(key.rpartition("/")[0])
+    )
     return list(dict.fromkeys([*typos_for(written, known), *moved]))[:_MOST_GUESSES]
 
 
@@ -78,6 +110,25 @@ def siblings(one: str, other: str) -> bool:
     if _DIGITS.sub("0", one) == _DIGITS.sub("0", other):
         return True
     return one[:-1] == other[:-1] and not one[-2:-1].isalpha()
+
+
+def _but_for_case_or_prefix(a: str, b: str) -> bool:
+    """Whether two names in lower case are the same, or one is the other with a prefix."""
+    return a == b or (("/" in a) != ("/" in b) and a.rpartition("/")[2] == b.rpartition("/")[2])
+
+
+def _is_mistyped(ours: Sequence[str], theirs: Sequence[str], index: int) -> bool:
+    """Whether the words at that place in two names are the same, but for at most one slip."""
+    a, b = ours[index], theirs[index]
+    if a == b or not (a.isalnum() or b.isalnum()):
+        return True
+    if _distance(a, b, 1) > 1 or {a, b} <= _NAMES:
+        return False
+    longer = max(len(a), len(b))
+    if any(part.isdigit() for part in ours[max(0, index - 1) : index + 2]):
+        return longer > _LONGEST_MODEL
+    # The first letter is the one least often wrong: `fast` is not `last`, nor `eu` `us`.
+    return longer > 4 or (longer > 2 and (a[0] == b[0] or sorted(a) == sorted(b)))
 
 
 def _distance(a: str, b: str, most: int) -> int:
