@@ -2,18 +2,19 @@
 
 import asyncio
 import concurrent.futures
-import ipaddress
 import logging
+import re
 import threading
 import time
-import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
 from yarl import URL
 
+from scheduler.kube.exec_plugin import is_interactive
 from scheduler.kube.identity import Identity, read_identity
 from scheduler.kube.kubeconfig import Target, find_target
+from scheduler.kube.proxies import proxy_from_environment
 from scheduler.model.errors import UserError
 from scheduler.model.text import printable
 
@@ -21,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 #: Seconds between renewals at least, so that a storm of 401s does not become one of exec plugins.
 RENEWAL_GAP = 1.0
-#: Seconds after which a hung exec plugin is given up on.
+#: Seconds after which a hung exec plugin is given up on, unless it has the terminal.
 RENEWAL_TIMEOUT = 30.0
 
 
@@ -33,7 +34,7 @@ def load_credentials(kubeconfig: Path | None, context: str | None) -> "Credentia
 class Credentials:
     def __init__(self, target: Target) -> None:
         server = _url(target.cluster.server, "https", f"{target.origin}: server")
-        proxy = target.cluster.proxy_url or _proxy_from_environment(server)
+        proxy = target.cluster.proxy_url or proxy_from_environment(server)
 
         #: Where the credentials were found, for messages.
         self.origin = target.origin
@@ -74,9 +75,11 @@ class Credentials:
         return self._renewal
 
     async def _renew(self) -> None:
-        gap = 5 * RENEWAL_GAP
+        gap, plugin = 5 * RENEWAL_GAP, self._target.user.exec
+        # A person may take long to log in, and a second plugin would compete for what they type.
+        timeout = None if plugin and is_interactive(plugin) else RENEWAL_TIMEOUT
         try:
-            self.identity = await asyncio.wait_for(self._read_in_thread(), RENEWAL_TIMEOUT)
+            self.identity = await asyncio.wait_for(self._read_in_thread(), timeout)
             gap = RENEWAL_GAP
         except UserError as error:
             logger.warning("Cannot renew credentials: %s", error)
@@ -106,22 +109,5 @@ def _url(text: str, default_scheme: str, what: str) -> URL:
         if url.scheme in ("http", "https") and url.host and url.port and " " not in url.host:
             return url
     # Whatever precedes an @ may be a password.
-    raise UserError(printable(f'{what} "{text.rpartition("@")[2]}" is not an http or https URL'))
-
-
-def _proxy_from_environment(server: URL) -> str | None:
-    """Follow HTTPS_PROXY and NO_PROXY as Go does: with CIDR ranges, and never for loopback."""
-    proxies = urllib.request.getproxies()
-    if server.scheme not in proxies or server.host == "localhost":
-        return None
-    if urllib.request.proxy_bypass(f"{server.host}:{server.port}"):
-        return None
-    try:
-        address = ipaddress.ip_address(server.host or "")
-    except ValueError:
-        return proxies[server.scheme]
-    for exempt in ("127.0.0.0/8", "::1", *proxies.get("no", "").split(",")):
-        with suppress(ValueError):
-            if address in ipaddress.ip_network(exempt.strip(), strict=False):
-                return None
-    return proxies[server.scheme]
+    shown = re.sub(r"(?s)^(\w+://)?.*@", r"\1", text)
+    raise UserError(printable(f'{what} "{shown}" is not an http or https URL'))

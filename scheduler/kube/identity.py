@@ -7,14 +7,12 @@ import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote
 
-import msgspec
-
-from scheduler.kube.kubeconfig import Target, User, config_library
+from scheduler.kube.exec_plugin import run_plugin
+from scheduler.kube.kubeconfig import Target, User
 from scheduler.kube.tls import new_context
 from scheduler.model.errors import UserError
 from scheduler.model.text import printable
@@ -39,13 +37,6 @@ class Identity:
 class _Pem:
     data: bytes
     path: Path | None = None
-
-
-class _ExecStatus(msgspec.Struct, rename="camel", frozen=True):
-    token: str = ""
-    client_certificate_data: str = ""
-    client_key_data: str = ""
-    expiration_timestamp: datetime | None = None
 
 
 def read_identity(target: Target, *, secure: bool) -> Identity:
@@ -81,9 +72,9 @@ def _read_identity(target: Target, *, secure: bool) -> Identity:
 
     renew_at, expires_at = time.time() + REREAD_PERIOD, math.inf
     if user.exec and not (token or certificate or user.username):
-        status = _run_plugin(target, authority)
-        token, renew_at = status.token, math.inf
-        if status.client_certificate_data:
+        status = run_plugin(user.exec, target, authority.data if authority else b"")
+        token, renew_at = status.token or "", math.inf
+        if status.client_certificate_data and status.client_key_data:
             certificate = _Pem(status.client_certificate_data.encode())
             key = _Pem(status.client_key_data.encode())
         if status.expiration_timestamp:
@@ -133,39 +124,6 @@ def _impersonation(user: User) -> tuple[tuple[str, str], ...]:
     for key, values in user.as_user_extra.items():
         headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
     return tuple((name, value) for name, value in headers if value)
-
-
-def _run_plugin(target: Target, authority: _Pem | None) -> _ExecStatus:
-    # The library's loader would log a plugin's failure and go on as nobody, so it is left out.
-    library = config_library()
-
-    config = target.user.exec or {}
-    cluster = {
-        "server": target.cluster.server,
-        "tls-server-name": target.cluster.tls_server_name,
-        "insecure-skip-tls-verify": target.cluster.insecure_skip_tls_verify,
-        "certificate-authority-data": base64.b64encode(
-            authority.data if authority else b""
-        ).decode(),
-        "proxy-url": target.cluster.proxy_url,
-        "extensions": target.cluster.extensions,
-    }
-    try:
-        provider = library.exec_provider.ExecProvider(
-            library.kube_config.ConfigNode("exec", config),
-            target.user_directory,
-            library.kube_config.ConfigNode("cluster", cluster),
-        )
-        status = msgspec.convert(provider.run(), _ExecStatus)
-    except OSError as error:
-        problem = f"cannot be run: {error.strerror}. {config.get('installHint') or ''}"
-    except (library.ConfigException, LookupError, TypeError, ValueError) as error:
-        problem = f"failed: {str(error).removeprefix('exec: ')}"
-    else:
-        if status.token or (status.client_certificate_data and status.client_key_data):
-            return status
-        problem = "gave neither a token nor a certificate and key"
-    raise UserError(f'exec plugin "{config.get("command")}" {" ".join(problem.split())}')
 
 
 # Connections are pooled by context, so unchanged files must give the same one.

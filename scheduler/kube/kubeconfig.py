@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import yaml
@@ -35,6 +35,24 @@ class Cluster(_Entry, frozen=True):
     extensions: tuple[dict[str, Any], ...] = ()
 
 
+class _Variable(msgspec.Struct, frozen=True):
+    name: str
+    value: str | None = None
+
+
+class Exec(msgspec.Struct, rename="camel", frozen=True):
+    """A credential plugin. kubectl writes null for a list that is empty."""
+
+    command: str
+    api_version: str
+    args: tuple[str, ...] | None = None
+    env: tuple[_Variable, ...] | None = None
+    install_hint: str | None = None
+    provide_cluster_info: bool | None = None
+    #: IfAvailable, where it is not given.
+    interactive_mode: Literal["Never", "IfAvailable", "Always", ""] | None = None
+
+
 class User(_Entry, frozen=True):
     token: str = ""
     token_file: str = msgspec.field(default="", name="tokenFile")
@@ -44,7 +62,7 @@ class User(_Entry, frozen=True):
     client_key_data: bytes = b""
     username: str = ""
     password: str = ""
-    exec: dict[str, Any] | None = None
+    exec: Exec | None = None
     auth_provider: dict[str, Any] | None = None
     as_user: str = msgspec.field(default="", name="as")
     as_uid: str = ""
@@ -88,7 +106,7 @@ def find_target(kubeconfig: Path | None, context: str | None) -> Target:
     return Target("the pod's service account", cluster, SERVICE_ACCOUNT, user, SERVICE_ACCOUNT)
 
 
-def config_library() -> Any:
+def _config_library() -> Any:
     """`kubernetes.config`, imported late: that takes half a second, and a pod has no use for it."""
     from kubernetes import config
 
@@ -96,7 +114,7 @@ def config_library() -> Any:
 
 
 def _from_files(paths: list[Path], context_name: str | None) -> Target:
-    merger = config_library().kube_config.KubeConfigMerger("")
+    merger = _config_library().kube_config.KubeConfigMerger("")
     for path in paths:
         _merge(merger, path)
     origin = printable(f"kubeconfig {os.pathsep.join(map(str, paths))}")
@@ -121,7 +139,7 @@ def _from_files(paths: list[Path], context_name: str | None) -> Target:
 def _merge(merger: Any, path: Path) -> None:
     try:
         merger.load_config(str(path))
-    except config_library().ConfigException:
+    except _config_library().ConfigException:
         return  # The file is empty, which kubectl allows in a list.
     except OSError as error:
         problem = f"cannot be read: {error.strerror}"

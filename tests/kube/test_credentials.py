@@ -178,7 +178,7 @@ async def test_a_hung_plugin_fails_the_request_instead_of_hanging_it(
 ):
     monkeypatch.setattr(credentials, "RENEWAL_TIMEOUT", 0.2)
     plugin(token="revoked")
-    async with connect(config({"exec": EXEC})) as client:
+    async with connect(config({"exec": {**EXEC, "interactiveMode": "Never"}})) as client:
         (tmp_path / "pause").touch()
         try:
             with pytest.raises(RejectedError):
@@ -186,6 +186,17 @@ async def test_a_hung_plugin_fails_the_request_instead_of_hanging_it(
         finally:
             (tmp_path / "pause").unlink()
     assert "no answer in time" in caplog.text
+
+
+async def test_a_plugin_that_has_the_terminal_is_waited_for(
+    config, control_plane, plugin, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(credentials, "RENEWAL_TIMEOUT", 0)
+    monkeypatch.setattr(os, "isatty", lambda descriptor: descriptor == 0)
+    plugin(token="revoked")
+    async with connect(config({"exec": EXEC})) as client:
+        plugin(token=control_plane.tokens["bob"])
+        assert await whoami(client) == "bob"
 
 
 @pytest.mark.parametrize("source", ["files", "data", "plugin"])
@@ -241,21 +252,53 @@ async def test_requests_are_tunnelled_through_proxy_url(config, control_plane):
     assert tunnels == [[b"CONNECT", f"127.0.0.1:{control_plane.port}".encode()]]
 
 
+def proxy_for(config, server):
+    """The proxy that would be used. Nothing is sent to either."""
+    return str(load_credentials(config({}, server=server), None).proxy or "")
+
+
 @pytest.mark.parametrize(
-    ("host", "proxied"),
+    ("no_proxy", "direct", "proxied"),
     [
-        ("api.example", True),
-        ("198.51.100.1", True),
-        ("api.corp.example", False),
-        ("192.0.2.1", False),
-        ("127.0.0.1", False),
+        ("", "localhost 127.0.0.2 [::1] [::ffff:127.0.0.1]", "api.example 198.51.100.1"),
+        ("corp.example", "corp.example a.b.CORP.example:6443", "mycorp.example"),
+        (".corp.example", "api.corp.example", "corp.example"),
+        ("*.Corp.example", "api.corp.example", "corp.example mycorp.example"),
+        ("*corp.example, api.*", "", "corp.example mycorp.example api.example"),
+        ("other.example, *", "api.example 192.0.2.1", ""),
+        ("api.example:443", "api.example", "api.example:6443"),
+        ("*.corp.example:6443", "api.corp.example:6443", "api.corp.example"),
+        ("bücher.example", "api.bücher.example xn--bcher-kva.example", "bucher.example"),
+        ("a.example, 192.0.2.9/24", "192.0.2.1", "198.51.100.1 [2001:db8::1]"),
+        ("192.0.2.1:6443", "192.0.2.1:6443", "192.0.2.1"),
+        ("2.1, 192.0.2.0/255.255.255.0, 192.0.2.0/33", "", "192.0.2.1"),
+        ("2001:db8::/32", "[2001:db8::1]", "[2001:db9::1]"),
+        ("2001:db8:0::1", "[2001:db8::1]:6443", "[2001:db8::2]"),
+        ("[2001:db8:0::1]:6443", "[2001:db8::1]:6443", "[2001:db8::1]"),
+        (" , :443, ., []:443, a..b", "", "api.example 192.0.2.1"),
     ],
 )
-def test_the_proxy_variables_are_read_as_kubectl_reads_them(config, monkeypatch, host, proxied):
+def test_no_proxy_is_read_as_go_reads_it(config, monkeypatch, no_proxy, direct, proxied):
     monkeypatch.setenv("HTTPS_PROXY", "proxy.example:3128")
-    monkeypatch.setenv("NO_PROXY", ".corp.example, 192.0.2.0/24")
-    proxy = load_credentials(config({}, server=f"https://{host}"), None).proxy
-    assert str(proxy) == ("http://proxy.example:3128" if proxied else "None")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    expected = dict.fromkeys(direct.split(), "")
+    expected |= dict.fromkeys(proxied.split(), "http://proxy.example:3128")
+    assert {host: proxy_for(config, f"https://{host}") for host in expected} == expected
+
+
+def test_a_proxy_variable_in_capitals_wins_unless_it_is_empty(config, monkeypatch):
+    for name, value in {
+        "HTTPS_PROXY": "upper.example",
+        "https_proxy": "lower.example",
+        "HTTP_PROXY": "",
+        "http_proxy": "plain.example",
+        "NO_PROXY": "a.example",
+        "no_proxy": "b.example",
+    }.items():
+        monkeypatch.setenv(name, value)
+    assert proxy_for(config, "https://a.example") == ""
+    assert proxy_for(config, "https://b.example") == "http://upper.example"
+    assert proxy_for(config, "http://b.example") == "http://plain.example"
 
 
 @pytest.mark.parametrize("scheme", ["http", "HTTP", "hTtP"])
@@ -274,6 +317,10 @@ async def test_the_session_for_kopf_signs_its_requests_with_a_fresh_token(
         for expected in (401, 200):
             async with session.get(f"{found.server}/api/v1/nodes") as response:
                 assert response.status == expected
+
+
+def shell(script):
+    return {"exec": {**EXEC, "command": "sh", "args": ["-c", script]}}
 
 
 def error_of(path, context=None):
@@ -314,7 +361,8 @@ def test_a_garbled_file_is_one_line_that_names_it(tmp_path, text, expected):
         ({}, {"certificate_authority_data": "!"}, "Invalid base64"),
         ({}, {"insecure_skip_tls_verify": True}, "contradicts certificate-authority"),
         ({}, {"server": "https://host:port"}, "is not an http or https URL"),
-        ({}, {"proxy_url": "socks5://me:secret@127.0.0.1"}, "is not an http or https URL"),
+        ({}, {"proxy_url": "socks5://me:secret@127.0.0.1"}, '"socks5://127.0.0.1" is not an http'),
+        ({}, {"proxy_url": "me:secret@127.0.0.1:port"}, '"127.0.0.1:port" is not an http'),
         ({"client-certificate": "no.crt"}, {}, "cannot read client-certificate"),
         ({"client-certificate": "config"}, {}, "must be given together"),
         ({"client-certificate": "config", "client-key": "config"}, {}, "not a matching"),
@@ -324,22 +372,24 @@ def test_a_garbled_file_is_one_line_that_names_it(tmp_path, text, expected):
         ({"token": ["secret"]}, {}, 'user "u" is malformed'),
         ({"auth-provider": {"name": "oidc"}}, {}, "use an exec plugin"),
         ({"exec": {**EXEC, "installHint": "Get it\nhere"}}, {}, "directory. Get it here"),
-        ({"exec": {"command": "true"}}, {}, "missing key 'apiVersion'"),
-        ({"exec": {**EXEC, "command": "true"}}, {}, "failed to decode"),
-        (
-            {"exec": {**EXEC, "command": "sh", "args": ["-c", "echo log in first >&2; exit 3"]}},
-            {},
-            'exec plugin "sh" failed: process returned 3. log in first',
-        ),
+        ({"exec": {"command": "true"}}, {}, "missing required field `apiVersion`"),
+        ({"exec": {**EXEC, "interactiveMode": "never"}}, {}, "exec.interactiveMode"),
+        ({"exec": {**EXEC, "args": ["secret\0"]}}, {}, "cannot be run: embedded null byte"),
+        (shell("echo secret"), {}, "printed no ExecCredential"),
+        (shell("echo secret; exit 3"), {}, 'exec plugin "sh" failed with exit code 3'),
+        (shell("kill $$"), {}, "was ended by signal 15"),
+        (shell("""echo '{"apiVersion": "v0"}'"""), {}, "answered in v0, but the kubeconfig says"),
     ],
 )
 def test_an_unusable_entry_is_one_line(config, user, cluster, expected):
     assert expected in error_of(config(user, **cluster))
 
 
-def test_a_plugin_that_gives_nothing_is_an_error(config, plugin):
+def test_a_plugin_that_gives_nothing_or_half_a_pair_is_an_error(config, plugin):
     plugin()
     assert "neither a token nor a certificate" in error_of(config({"exec": EXEC}))
+    plugin(token="secret", clientKeyData="secret")
+    assert "a certificate or a key, but not both" in error_of(config({"exec": EXEC}))
 
 
 def test_a_mistyped_context_gets_a_suggestion(config):
