@@ -4,43 +4,11 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from scheduler.advice.likeness import is_a_slip, siblings, slips
-from scheduler.model.taints import Taints, Tolerations, tolerated, tolerates
+from scheduler.model.taints import CONDITION_PREFIXES, Taints, Tolerations, tolerated, tolerates
+from scheduler.model.taints import guards_control_plane as guards_control_plane
+from scheduler.model.taints import marks_a_condition as marks_a_condition
+from scheduler.model.taints import reserves_a_pool as reserves_a_pool
 from scheduler.model.wire import Taint, Toleration
-
-_CONTROL_PLANE = {
-    "node-role.kubernetes.io/control-plane",
-    "node-role.kubernetes.io/controlplane",
-    "node-role.kubernetes.io/master",
-    "node-role.kubernetes.io/etcd",
-    "CriticalAddonsOnly",
-}
-#: Set and lifted by Kubernetes, autoscalers and node agents, as a node's state changes.
-_CONDITION_PREFIXES = (
-    "node.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    "node.cluster.x-k8s.io/",
-    "karpenter.sh/",
-    "ToBeDeletedByClusterAutoscaler",
-    "DeletionCandidateOfClusterAutoscaler",
-    "startup-taint.cluster-autoscaler.kubernetes.io/",
-    "status-taint.cluster-autoscaler.kubernetes.io/",
-    "aws-node-termination-handler/",
-    "cloud.google.com/impending-node-termination",
-)
-
-
-def guards_control_plane(taint: Taint) -> bool:
-    return taint.key in _CONTROL_PLANE
-
-
-def marks_a_condition(taint: Taint) -> bool:
-    """Whether it says that the node is not ready, is cordoned, or is about to go."""
-    return taint.key.startswith(_CONDITION_PREFIXES) or taint.key.endswith("not-ready")
-
-
-def reserves_a_pool(taint: Taint) -> bool:
-    """Whether someone put it there to keep nodes for certain pods."""
-    return not (guards_control_plane(taint) or marks_a_condition(taint))
 
 
 def blocking(taints: Taints, tolerations: Tolerations) -> Taints:
@@ -104,6 +72,6 @@ def _miss(taint: Taint, toleration: Toleration) -> NearMiss | None:
             return None
     fields = tuple(field for field, wrong in differs.items() if wrong)
     # Every pod gets tolerations for a node's conditions, and its author meant nothing by them.
-    if not 0 < len(fields) < 3 or toleration.key.startswith(_CONDITION_PREFIXES):
+    if not 0 < len(fields) < 3 or toleration.key.startswith(CONDITION_PREFIXES):
         return None
     return NearMiss(toleration, fields)

@@ -1,4 +1,4 @@
-"""Taints, and whether tolerations cover them."""
+"""Taints: what they are for, and whether tolerations cover them."""
 
 from scheduler.model.wire import Taint, Toleration
 
@@ -6,6 +6,43 @@ Tolerations = tuple[Toleration, ...]
 Taints = tuple[Taint, ...]
 
 CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+
+_CONTROL_PLANE = {
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/controlplane",
+    "node-role.kubernetes.io/master",
+    "node-role.kubernetes.io/etcd",
+    "CriticalAddonsOnly",
+}
+#: Set and lifted by Kubernetes, autoscalers and node agents, as a node's state changes.
+CONDITION_PREFIXES = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cluster.x-k8s.io/",
+    # Not all of karpenter.sh: operators taint pools with its labels, such as capacity-type.
+    "karpenter.sh/disrupt",
+    "karpenter.sh/unregistered",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "aws-node-termination-handler/",
+    "cloud.google.com/impending-node-termination",
+)
+
+
+def guards_control_plane(taint: Taint) -> bool:
+    return taint.key in _CONTROL_PLANE
+
+
+def marks_a_condition(taint: Taint) -> bool:
+    """Whether it says that the node is not ready, is cordoned, or is about to go."""
+    return taint.key.startswith(CONDITION_PREFIXES) or taint.key.endswith("not-ready")
+
+
+def reserves_a_pool(taint: Taint) -> bool:
+    """Whether someone put it there to keep nodes for certain pods."""
+    return not (guards_control_plane(taint) or marks_a_condition(taint))
 
 
 def tolerates(toleration: Toleration, taint: Taint) -> bool:

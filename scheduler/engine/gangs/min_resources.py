@@ -9,12 +9,10 @@ import numpy as np
 from scheduler.engine.framework import Framework
 from scheduler.engine.gangs.gang import Gang, timeout_of
 from scheduler.model.pod import Pod, total_requests
-from scheduler.model.taints import Taints, repels
+from scheduler.model.taints import Taints, repels, reserves_a_pool
 from scheduler.state.cluster import Cluster
 from scheduler.state.vectors import Mask
 
-#: Pods that do not exist yet may tolerate any pool's taint, but hardly these.
-_OUT_OF_BOUNDS = ("node.kubernetes.io/", "node-role.kubernetes.io/control-plane")
 #: The seconds for which promises to other namespaces, however many, hold a gang back.
 PATIENCE = 60.0
 
@@ -73,8 +71,14 @@ def _free(framework: Framework, gang: Gang, name: str) -> float:
 
 
 def _in_bounds(cluster: Cluster, pod: Pod) -> Mask:
+    """Return the nodes whose room counts: not cordoned, ailing, leaving or the control plane's.
+
+    Members that do not exist yet may tolerate any pool's taint, but hardly another that `pod` does
+    not.
+    """
+
     def closed(taints: Taints | None) -> bool:
-        system = tuple(taint for taint in taints or () if taint.key.startswith(_OUT_OF_BOUNDS))
+        system = tuple(taint for taint in taints or () if not reserves_a_pool(taint))
         return repels(system, pod.spec.tolerations)
 
     nodes = cluster.nodes
