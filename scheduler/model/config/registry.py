@@ -80,6 +80,13 @@ REMOVED = {
 def look_up(name: str, place: Place) -> Plugin:
     if name in REMOVED:
         place.refuse(f"Kubernetes has removed {name}; use {REMOVED[name]}")
+    if name.lower() == "coscheduling":
+        place.refuse(
+            "Berth cannot run out-of-tree plugins, but gangs are built in. Remove Coscheduling "
+            "from each list of plugins, with its queueSort block, whatever was disabled to make "
+            "way for it, and its args in pluginConfig. Its permitWaitingTimeSeconds corresponds "
+            "to scheduleTimeoutSeconds in the args of GangScheduling"
+        )
     if name not in PLUGINS:
         place.refuse(
             f"unknown plugin {quoted(name)}; Berth cannot run out-of-tree plugins."
