@@ -73,9 +73,13 @@ def _without_token(pod: Json) -> Json:
     """Admission adds a token's volume and mounts. A patch must not bring one without the other."""
     spec = pod["spec"]
     for holder, field in ((spec, "volumes"), *((c, "volumeMounts") for c in containers_of(spec))):
-        own = [x for x in holder.pop(field, None) or () if not x["name"].startswith(_TOKEN)]
+        own = [x for x in holder.pop(field, None) or () if not _is_token(x)]
         holder |= {field: own} if own else {}
     return pod
+
+
+def _is_token(volume_or_mount: Json) -> bool:
+    return str(volume_or_mount.get("name")).startswith(_TOKEN)
 
 
 def about_files(snapshot: Snapshot, manifests: Sequence[Manifest]) -> list[Question]:

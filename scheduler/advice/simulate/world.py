@@ -187,6 +187,8 @@ class World:
                     self._run(self._by_uid[pod.uid], node_name)
                 case BindVolumes():
                     self.storage.fulfil(instruction)
+                case MarkUnschedulable(crash=Exception() as crash):
+                    raise crash  # Or a fault of Berth's would pass for a pod that does not fit.
                 case MarkUnschedulable(pod, _, message):
                     self._by_uid[pod.uid].message = message
                 case Evict(preemptor, victims, strict):
