@@ -7,6 +7,8 @@ VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' scheduler/__init__.py
 IMAGE ?= berth
 TAG ?= $(VERSION)
 IMAGE_PYTHON ?= 3.11
+# Not the builder's own: the chart selects nodes of this architecture.
+IMAGE_ARCH ?= amd64
 ENGINE ?= $(or $(KIND_EXPERIMENTAL_PROVIDER),$(if $(shell command -v docker),docker,podman))
 
 .PHONY: help demo test alerts conformance versions bench soak e2e lint format lock deploy wheels image release clean
@@ -71,9 +73,9 @@ deploy: $(READY) ## Generate deploy/berth.yaml from the chart
 	$(BIN)/python -m deploy.generate
 
 wheels: $(READY) ## Download what `make image OFFLINE=1` installs
-	$(BIN)/python requirements/download.py $(IMAGE_PYTHON)
+	$(BIN)/python requirements/download.py $(IMAGE_PYTHON) $(IMAGE_ARCH)
 
-BUILD_FLAGS := --build-arg VERSION=$(VERSION)
+BUILD_FLAGS := --platform linux/$(IMAGE_ARCH) --build-arg VERSION=$(VERSION)
 ifdef BASE_IMAGE
 BUILD_FLAGS += --build-arg BASE_IMAGE=$(BASE_IMAGE)
 endif

@@ -34,6 +34,40 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: berth.kube-system:podgroups-view
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups, podgroups/status]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth.kube-system:podgroups-edit
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  # Not the status, which is the scheduler's to write, as a Job's is its controller's.
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: berth.kube-system
   labels:
     app.kubernetes.io/name: berth
@@ -279,6 +313,7 @@ spec:
                 fieldRef:
                   fieldPath: metadata.annotations['berth/config']
       nodeSelector:
+        kubernetes.io/arch: amd64
         kubernetes.io/os: linux
       tolerations:
         - effect: NoSchedule

@@ -21,6 +21,7 @@ def helm(version: str = HELM_VERSION) -> Path:
 def generate() -> str:
     command = [str(helm()), "template", "berth", str(CHART), "--namespace=kube-system"]
     options = ["--skip-tests", f"--kube-version={binaries.KUBERNETES_VERSION}"]
+    options.append("--set=image.repository=berth")  # The name that kustomization.yaml replaces.
     rendered = subprocess.check_output([*command, *options], text=True)
     return _HEADER + re.sub(r"\n{2,}(?=---)", "\n", _HELM_ONLY.sub("", rendered))
 

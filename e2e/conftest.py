@@ -12,7 +12,7 @@ pytest.register_assert_rewrite("e2e.cluster", "e2e.release", "e2e.workloads", "t
 from e2e import cluster as kind  # noqa: E402
 from e2e.programs import CommandError, run  # noqa: E402
 from e2e.release import NAME, NAMESPACE, PODS, Release  # noqa: E402
-from e2e.workloads import IMAGE, REPOSITORY, TAG  # noqa: E402
+from e2e.workloads import ARCH, IMAGE, REPOSITORY, TAG  # noqa: E402
 
 _stages = {}
 
@@ -61,7 +61,7 @@ def _stage(name):
 
 @_stage("build the image, while the cluster starts")
 def _build_image():
-    run("make", "image", f"IMAGE={REPOSITORY}", f"TAG={TAG}")
+    run("make", "image", f"IMAGE={REPOSITORY}", f"TAG={TAG}", f"IMAGE_ARCH={ARCH}")
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Pods that really run, and ways to wait for them."""
 
 import contextlib
+import platform
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,8 @@ from tests.support.cluster import eventually
 
 REPOSITORY, TAG = "localhost/berth", "e2e"
 IMAGE = f"{REPOSITORY}:{TAG}"
+#: kind's nodes have this machine's architecture.
+ARCH = "arm64" if platform.machine() in ("arm64", "aarch64") else "amd64"
 
 TOLERATION = m.toleration("dedicated", "gpu", "NoSchedule")
 # Keywords for the builders below.

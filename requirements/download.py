@@ -1,7 +1,6 @@
-"""`make wheels`: download what the Dockerfile installs, for the base image's Python."""
+"""`make wheels`: download what the Dockerfile installs, for the image's Python and CPU."""
 
 import argparse
-import platform
 import shutil
 import subprocess
 import sys
@@ -13,6 +12,8 @@ from packaging.requirements import Requirement
 HERE = Path(__file__).parent
 WHEELS = HERE / "wheels"
 NEWEST_GLIBC_MINOR = 36  # Debian 12's
+#: What wheels call each of Kubernetes' architectures.
+MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
 def runtime_pins(python: str, machine: str) -> Iterator[str]:
@@ -32,8 +33,9 @@ def runtime_pins(python: str, machine: str) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", help="the base image's version of Python, such as 3.11")
-    python = parser.parse_args().python
-    machine = platform.machine().replace("arm64", "aarch64")
+    parser.add_argument("arch", choices=MACHINES, help="the image's architecture")
+    arguments = parser.parse_args()
+    python, machine = arguments.python, MACHINES[arguments.arch]
     tags = [f"manylinux_2_{minor}" for minor in range(NEWEST_GLIBC_MINOR, 16, -1)]
     shutil.rmtree(WHEELS, ignore_errors=True)
     download = [

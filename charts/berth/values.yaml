@@ -3,6 +3,7 @@ schedulerName: berth
 
 # A KubeSchedulerConfiguration, without apiVersion and kind. A profile with no name gets
 # `schedulerName`. The Lease is named after the release, and is not set here.
+# On a cluster with one tenant, `hints: full` lets pods' events name nodes' labels and taints.
 config: {}
 
 # Decide and log, but write nothing. The release gets read-only permissions and takes no Lease.
@@ -16,7 +17,8 @@ log:
   level: info # debug, info, warning or error
 
 image:
-  repository: berth
+  # Required: where you pushed the image, since none is published.
+  repository: ""
   # By default the chart's appVersion.
   tag: ""
   # `sha256:...`, which is used instead of the tag.
@@ -38,9 +40,12 @@ resources:
 
 # The scheduler of Berth's own pods. It cannot be this release, which nothing could then start.
 placedBy: default-scheduler
+# Outside kube-system, a system class comes with a ResourceQuota, without which GKE admits no pod.
 priorityClassName: system-cluster-critical
 nodeSelector:
   kubernetes.io/os: linux
+  # The IMAGE_ARCH that `make image` built for.
+  kubernetes.io/arch: amd64
 tolerations:
   - key: node-role.kubernetes.io/control-plane
     operator: Exists
@@ -84,6 +89,8 @@ podGroups:
   # Install the CRD of scheduling.x-k8s.io PodGroups, unless the cluster has it from elsewhere.
   # It stays when the release goes, since deleting it would delete every PodGroup.
   installCRD: false
+  # Let the ClusterRole `view` read PodGroups, and `edit` and `admin` write them.
+  aggregateRoles: true
 
 podDisruptionBudget:
   enabled: true
@@ -97,7 +104,7 @@ networkPolicy:
           kubernetes.io/metadata.name: monitoring
   # Peers that may call the webhook. By default any: a managed API server's address may change.
   webhookFrom: []
-  # The only egress. Most network plugins see the API server's own port, not its Service's.
+  # The only egress but DNS. Most network plugins see the API server's own port, not its Service's.
   apiServer:
     ports: [443, 6443]
     # By default any address.

@@ -1,6 +1,7 @@
 """The chart, through Helm."""
 
 import json
+import os
 import re
 import subprocess
 import tempfile
@@ -9,10 +10,13 @@ from pathlib import Path
 import yaml
 
 from deploy.generate import CHART, HELM_VERSION, helm
-from scheduler.sandbox.binaries import KUBERNETES_VERSION
+from scheduler.sandbox.binaries import KUBERNETES_VERSION, kubectl
 
 DOCS = CHART.parents[1] / "docs"
 SCHEMA = json.loads((CHART / "values.schema.json").read_text())
+REPOSITORY = "registry.example.com/berth"
+#: Those of a node that the replicas select.
+NODE_LABELS = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 #: What needs no CRD.
 BUILT_IN_EXTRAS = {"networkPolicy": {"enabled": True}, "dashboard": {"enabled": True}}
 EVERYTHING = BUILT_IN_EXTRAS | {
@@ -41,16 +45,22 @@ def run(*arguments, values=None, kubeconfig="/dev/null", version=HELM_VERSION):
     return done.stdout
 
 
+def with_image(values):
+    """The values, with the one that the chart requires."""
+    values = values or {}
+    return values | {"image": {"repository": REPOSITORY} | values.get("image", {})}
+
+
 def render(values=None, release="berth", namespace="kube-system", version=HELM_VERSION):
     options = f"--namespace={namespace}", f"--kube-version={KUBERNETES_VERSION}"
-    text = run("template", release, CHART, *options, values=values, version=version)
+    text = run("template", release, CHART, *options, values=with_image(values), version=version)
     return list(filter(None, yaml.safe_load_all(text)))
 
 
 def install(cluster, values=None, release="berth", namespace="kube-system"):
     """Install or upgrade, without waiting."""
     arguments = "upgrade", "--install", release, CHART, f"--namespace={namespace}"
-    return run(*arguments, values=values, kubeconfig=cluster.kubeconfig)
+    return run(*arguments, values=with_image(values), kubeconfig=cluster.kubeconfig)
 
 
 def only(kind, manifests):
@@ -64,3 +74,19 @@ def examples(page, language, heading=""):
     if heading:
         text = text.split(f"\n## {heading}\n")[1].split("\n## ")[0]
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def shell(script, directory, kubeconfig="/dev/null"):
+    """Run a recipe from the docs, which must succeed, and return its output."""
+    path = kubectl().parent, helm().parent, os.environ["PATH"]
+    env = {
+        "PATH": os.pathsep.join(map(str, path)),
+        "KUBECONFIG": str(kubeconfig),
+        "HOME": str(directory),
+    }
+    done = subprocess.run(
+        ["sh", "-e", "-c", script],
+        cwd=directory, env=env, capture_output=True, text=True, timeout=300, check=False,
+    )  # fmt: skip
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,38 +1,19 @@
 """The values and commands of docs/adoption.md, with the real controllers and kube-scheduler."""
 
-import os
-import subprocess
-
 import yaml
 
-from scheduler.sandbox import binaries
-from tests.chart.helm import examples, install
+from tests.chart.helm import NODE_LABELS, examples, install, shell
 from tests.chart.processes import kube_scheduler, start, template
 from tests.support import manifests as m
 from tests.support.berth import Berth, bound, events, pending
 from tests.support.cluster import eventually
 
-LINUX = {"kubernetes.io/os": "linux"}
 DEFAULT = "default-scheduler"
 
 
 def values(heading):
     [example] = examples("adoption.md", "yaml", heading)
     return yaml.safe_load(example)
-
-
-def shell(cluster, script, directory):
-    env = {
-        "PATH": f"{binaries.kubectl().parent}{os.pathsep}{os.environ['PATH']}",
-        "KUBECONFIG": str(cluster.kubeconfig),
-        "HOME": str(directory),
-    }
-    done = subprocess.run(
-        ["sh", "-e", "-c", script],
-        cwd=directory, env=env, capture_output=True, text=True, timeout=300, check=False,
-    )  # fmt: skip
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def states(cluster, app):
@@ -45,8 +26,8 @@ def test_replicas_take_separate_nodes_the_control_plane_among_them(live_cluster)
     cluster = live_cluster
     taints = [m.taint("node-role.kubernetes.io/control-plane")]
     cluster.add(
-        m.node("small", cpu="1", memory="1Gi", labels=LINUX, taints=taints),
-        m.node("large", cpu="64", memory="256Gi", labels=LINUX),
+        m.node("small", cpu="1", memory="1Gi", labels=NODE_LABELS, taints=taints),
+        m.node("large", cpu="64", memory="256Gi", labels=NODE_LABELS),
     )
     kube_scheduler(cluster, DEFAULT)
     install(cluster)
@@ -69,7 +50,7 @@ def test_a_pool_keeps_berths_pods_in(cluster):
 
 def test_berth_takes_the_whole_cluster_and_starts_without_its_own_help(live_cluster):
     cluster = live_cluster
-    cluster.add(m.node("n", labels=LINUX), m.pod("p", scheduler=DEFAULT))
+    cluster.add(m.node("n", labels=NODE_LABELS), m.pod("p", scheduler=DEFAULT))
     kube_scheduler(cluster, "kube-scheduler")
     install(cluster, values("The whole cluster"))
     cluster.kubectl("-n", "kube-system", "rollout", "status", "deployment/berth")
@@ -100,7 +81,7 @@ def test_the_way_back_with_berth_dead(live_cluster, tmp_path):
     eventually(lambda: states(cluster, "web") == states(cluster, "db") == [running] * 2)
     eventually(lambda: states(cluster, "settled") == states(cluster, "agent") == [running])
     assert "Successfully assigned" in shell(
-        cluster, examples("adoption.md", "sh", "Moving a team over")[0], tmp_path
+        examples("adoption.md", "sh", "Moving a team over")[0], tmp_path, cluster.kubeconfig
     )
     berth.process.kill()
 
@@ -113,10 +94,10 @@ def test_the_way_back_with_berth_dead(live_cluster, tmp_path):
     kube_scheduler(cluster, DEFAULT)
 
     change_templates, replace_pods = examples("adoption.md", "sh", "The way back")
-    shell(cluster, change_templates, tmp_path)
+    shell(change_templates, tmp_path, cluster.kubeconfig)
 
     def only_the_job_is_left():
-        lines = shell(cluster, replace_pods, tmp_path).splitlines()
+        lines = shell(replace_pods, tmp_path, cluster.kubeconfig).splitlines()
         return len(lines) == 1 and "belongs to a Job" in lines[0]
 
     eventually(only_the_job_is_left, timeout=120)
@@ -128,6 +109,31 @@ def test_the_way_back_with_berth_dead(live_cluster, tmp_path):
     assert states(cluster, "settled") == [running]
     assert states(cluster, "theirs") == [("another", "Pending")]
     cluster.delete("CronJob", "c")
+
+
+def test_the_way_back_loses_no_bare_pod_and_nothing_that_one_owns(live_cluster, tmp_path):
+    cluster = live_cluster
+    cluster.add(m.namespace("strict"))
+    eventually(lambda: cluster.find("ServiceAccount", "default", "strict"))
+    owner, refused = cluster.add(m.pod("owner"), m.pod("refused", namespace="strict"))
+    results = {"name": "results", "namespace": "default", **m.owned_by(owner)}
+    cluster.add({"apiVersion": "v1", "kind": "ConfigMap", "metadata": results})
+    enforce = "pod-security.kubernetes.io/enforce"
+    cluster.kubectl("label", "namespace", "strict", f"{enforce}=restricted")
+
+    _, replace_pods = examples("adoption.md", "sh", "The way back")
+    output = shell(replace_pods, tmp_path, cluster.kubeconfig)
+
+    assert cluster.get("Pod", "owner")["spec"]["schedulerName"] == DEFAULT
+    assert "ownerReferences" not in cluster.get("ConfigMap", "results")["metadata"]
+    [copy] = tmp_path.glob("strict.refused.*")
+    assert f"is saved in {copy.name}" in output
+    assert "strict/refused was not replaced" in output
+    assert copy.stat().st_mode & 0o077 == 0
+    cluster.kubectl("label", "namespace", "strict", f"{enforce}-")
+    cluster.kubectl("create", "-f", copy)
+    restored = cluster.get("Pod", "refused", "strict")
+    assert restored["spec"] == refused["spec"] | {"schedulerName": DEFAULT}
 
 
 def test_kube_scheduler_can_answer_to_berths_name(cluster):

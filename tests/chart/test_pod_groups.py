@@ -51,7 +51,7 @@ def test_a_crd_from_elsewhere_is_left_alone(cluster):
 
 
 def test_the_documented_values_serve_kuberays_name_and_keep_the_status(cluster):
-    install(cluster, yaml.safe_load(helm.examples("podgroups.md", "yaml", "KubeRay")[0]))
+    install(cluster, yaml.safe_load(helm.examples("podgroups.md", "yaml", "KubeRay")[-1]))
     eventually(lambda: pod_groups.is_served(cluster))
     head = m.pod("head", labels=m.member_of("ray"), scheduler="scheduler-plugins-scheduler")
     cluster.add(m.node("n"), m.pod_group("ray", 1), m.pod("p"))
@@ -64,3 +64,49 @@ def test_the_documented_values_serve_kuberays_name_and_keep_the_status(cluster):
     [event] = eventually(lambda: events(cluster, "ray", "Scheduled"))
     assert event["reportingController"] == "scheduler-plugins-scheduler"
     assert "forbidden" not in berth.log.lower()
+
+
+def test_tenants_get_the_rights_of_their_role_until_the_last_release_goes(live_cluster):
+    cluster = live_cluster
+    read = {"get", "list", "watch"}
+    write = read | {"create", "update", "patch", "delete", "deletecollection"}
+
+    def verbs(user, namespace="team", subresource=""):
+        group = {"group": "scheduling.x-k8s.io", "resource": "podgroups"}
+        what = group | {"namespace": namespace, "subresource": subresource}
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        specs = {
+            verb: {"user": user, "resourceAttributes": what | {"verb": verb}} for verb in write
+        }
+        return {
+            verb
+            for verb, spec in specs.items()
+            if cluster.request("POST", path, {"spec": spec})["status"]["allowed"]
+        }
+
+    def rights():
+        return [verbs(role) for role in ("view", "edit", "admin")]
+
+    def uninstall(release):
+        helm.run("uninstall", release, "--namespace=kube-system", kubeconfig=cluster.kubeconfig)
+
+    cluster.add(m.namespace("team"))
+    for role in ("view", "edit", "admin"):
+        binding = m.cluster_role_binding(role, user=role) | {"kind": "RoleBinding"}
+        binding["metadata"]["namespace"] = "team"
+        cluster.add(binding)
+    install(cluster)
+    install(cluster, {"schedulerName": "batch"}, release="batch")
+
+    uninstall("berth")
+    eventually(lambda: rights() == [read, write, write])
+    assert verbs("admin", subresource="status") == read
+    assert verbs("admin", namespace="default") == set()
+
+    uninstall("batch")
+    eventually(lambda: rights() == [set()] * 3)
+
+
+@pytest.mark.parametrize("values", [{"dryRun": True}, {"podGroups": {"aggregateRoles": False}}])
+def test_tenants_get_no_rights_from_a_release_with(values):
+    assert "aggregate-to" not in yaml.safe_dump(render(values))

@@ -1,12 +1,14 @@
 """The chart, installed on a real API server."""
 
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
 
-from deploy.generate import MANIFESTS
+from deploy.generate import CHART, MANIFESTS
 from scheduler.kube.access import Need
 from tests.chart import helm
 from tests.chart.helm import BUILT_IN_EXTRAS, HelmError, install, only, render
@@ -17,12 +19,11 @@ from tests.support.cluster import eventually
 
 
 def granted(cluster):
-    """What the release's roles allow, in the words of Berth's complaint about what it lacks."""
-    selector = "app.kubernetes.io/name=berth"
+    """What the release's account may do, in the words of Berth's complaint about what it lacks."""
     roles = [
-        role
+        cluster.get(kind, binding["roleRef"]["name"], binding["metadata"].get("namespace"))
         for kind in ("ClusterRole", "Role")
-        for role in cluster.list(kind, None, labels=selector)
+        for binding in cluster.list(f"{kind}Binding", None, labels="app.kubernetes.io/name=berth")
     ]
     return {
         (verb, Need(verb, resource, group, sub, role["metadata"].get("namespace", ""), name).object)
@@ -134,6 +135,48 @@ def test_a_scheduler_name_that_is_taken_is_refused_except_in_a_dry_run(cluster):
     install(cluster, {"replicaCount": 3})
 
 
+def test_an_install_without_an_image_fails_and_installs_nothing(cluster):
+    with pytest.raises(HelmError, match=r"image\.repository is not set"):
+        helm.run("install", "berth", CHART, "-n=kube-system", kubeconfig=cluster.kubeconfig)
+    assert cluster.list("Deployment", None) == cluster.list("Secret", None) == []
+
+
+@pytest.mark.parametrize("version", ["3.19.0", "4.2.0"])
+def test_an_upgrade_may_reuse_values_that_lack_the_newer_keys(cluster, tmp_path, version):
+    older = shutil.copytree(CHART, tmp_path / "berth")
+    shutil.copy(Path(__file__).with_name("values-0.1.0.yaml"), older / "values.yaml")
+    (older / "templates/podgroups-rbac.yaml").unlink(missing_ok=True)
+    options = {"kubeconfig": cluster.kubeconfig, "version": version}
+    helm.run("install", "berth", older, "-n=kube-system", **options)
+    before = template(cluster)
+
+    helm.run("upgrade", "berth", CHART, "-n=kube-system", "--reuse-values", **options)
+
+    assert template(cluster) == before
+    assert cluster.find("ClusterRole", "berth.kube-system:podgroups-edit")
+
+
+def test_the_documented_uninstall_saves_the_values_first(cluster, tmp_path):
+    install(cluster, {"replicaCount": 3})
+    lease = {"name": "berth", "namespace": "kube-system"}
+    cluster.add({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": lease})
+    [recipe] = helm.examples("install.md", "sh", "Uninstall")
+
+    helm.shell(recipe, tmp_path, cluster.kubeconfig)
+
+    [saved] = tmp_path.glob("berth-values.*")
+    assert yaml.safe_load(saved.read_text()) == helm.with_image({"replicaCount": 3})
+    assert cluster.list("Deployment", None) == []
+    assert not cluster.find("Lease", "berth", "kube-system")
+
+
+def test_the_documented_command_lists_the_names_for_cluster_autoscaler(cluster, tmp_path):
+    install(cluster, {"config": {"profiles": [{}, {"schedulerName": "packed"}]}})
+    install(cluster, {"schedulerName": "batch"}, release="batch")
+    [command] = helm.examples("operations.md", "sh", "Autoscalers")
+    assert helm.shell(command, tmp_path, cluster.kubeconfig).split() == ["batch", "berth,packed"]
+
+
 def test_the_kustomization_installs_a_working_scheduler(cluster):
     cluster.kubectl("apply", "--server-side", "--validate=strict", "-k", MANIFESTS.parent)
     cluster.add(m.node("n"), m.pod("p"))
@@ -155,7 +198,7 @@ def test_a_bad_rollout_leaves_the_old_pods_able_to_restart(live_cluster):
         known.update(pod["metadata"]["name"] for pod in pods)
         return pods
 
-    cluster.add(m.node("n", labels={"kubernetes.io/os": "linux"}))
+    cluster.add(m.node("n", labels=helm.NODE_LABELS))
     install(cluster)
     known = set()
     first, second = (pod["metadata"]["name"] for pod in new_pods(2, known))

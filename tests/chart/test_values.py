@@ -48,7 +48,8 @@ def test_the_plain_manifests_are_current():
 
 
 def test_helm_lint_finds_nothing():
-    assert "WARNING" not in helm.run("lint", "--strict", CHART, values=EVERYTHING)
+    for values in (None, helm.with_image(EVERYTHING)):
+        assert "WARNING" not in helm.run("lint", "--strict", CHART, values=values)
 
 
 def test_helm_3_renders_the_same():
@@ -86,6 +87,8 @@ def test_an_unknown_key_is_rejected_in(section):
     ("values", "message"),
     [
         ({"replicas": 3}, "replicas"),
+        ({"image": {"repository": "", "tag": "1.0"}}, "image.repository is not set"),
+        ({"image": {"repository": None}}, "image.repository is not set"),
         ({"schedulerName": "My Scheduler"}, "schedulerName"),
         ({"config": {"profiles": [{"plugin": {}}]}}, "plugin"),
         ({"config": {"leaderElection": {"leaderElect": False}}}, "leaderElect"),
@@ -111,6 +114,21 @@ def test_the_values_in_the_docs_suit_helm_and_berth(page):
     assert found
     for example in found:
         assert configuration(yaml.safe_load(example)).profiles
+
+
+@pytest.mark.parametrize(
+    ("page", "heading", "expected"),
+    [
+        ("install.md", "Monitoring", "alert: BerthNoLeader"),
+        ("webhook.md", "The certificate", "berth-tls"),
+    ],
+)
+def test_the_helm_template_commands_in_the_docs_run(tmp_path, page, heading, expected):
+    (tmp_path / "charts").symlink_to(CHART.parent)
+    (tmp_path / "ca.crt").write_text("-----BEGIN CERTIFICATE-----")
+    [command] = examples(page, "sh", heading)
+    output = helm.shell(command, tmp_path)
+    assert expected in (output or (tmp_path / "berth.rules.yaml").read_text())
 
 
 def test_an_unnamed_profile_gets_the_scheduler_name():
@@ -168,9 +186,9 @@ def test_null_removes_a_default():
 @pytest.mark.parametrize(
     ("image", "expected"),
     [
-        ({}, f"berth:{__version__}"),
+        ({}, f"{helm.REPOSITORY}:{__version__}"),
         ({"repository": "example.com/b", "tag": "1.0"}, "example.com/b:1.0"),
-        ({"tag": "1.0", "digest": f"sha256:{'a' * 64}"}, f"berth@sha256:{'a' * 64}"),
+        ({"tag": "1.0", "digest": f"sha256:{'a' * 64}"}, f"{helm.REPOSITORY}@sha256:{'a' * 64}"),
     ],
 )
 def test_image_names(image, expected):

@@ -67,7 +67,10 @@ def test_cert_manager_is_given_the_secret_and_the_bundle_to_fill(issuer):
     assert not any("caBundle" in webhook["clientConfig"] for webhook in webhooks(manifests))
     for kind in CONFIGURATIONS:
         annotations = only(kind, manifests)["metadata"]["annotations"]
-        assert annotations == {"cert-manager.io/inject-ca-from": "kube-system/berth-webhook"}
+        assert annotations == {
+            "admissions.enforcer/disabled": "true",
+            "cert-manager.io/inject-ca-from": "kube-system/berth-webhook",
+        }
 
 
 @pytest.mark.parametrize("peers", [[], [{"ipBlock": {"cidr": "10.0.0.0/24"}}]])

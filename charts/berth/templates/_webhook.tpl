@@ -43,8 +43,10 @@ tls.key: {{ $own.Key | b64enc }}
 name: {{ include "berth.clusterName" . }}
 labels:
   {{- include "berth.labels" . | nindent 2 }}
-{{- if .Values.webhook.certManager.enabled }}
 annotations:
+  # AKS would add to each namespaceSelector, and the next server-side apply would conflict with that.
+  admissions.enforcer/disabled: "true"
+{{- if .Values.webhook.certManager.enabled }}
   cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "berth.webhookName" . }}
 {{- end }}
 {{- end }}

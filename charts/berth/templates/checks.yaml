@@ -1,6 +1,11 @@
 {{- /* Mistakes that a schema cannot express, and that Berth cannot see from inside its pod. */ -}}
 {{- $names := include "berth.schedulerNames" . | splitList "," -}}
 
+{{- /* Not in the schema, which `helm lint` would hold the defaults to. */ -}}
+{{- if not .Values.image.repository -}}
+  {{- fail "image.repository is not set, and no image is published: build one with `make image IMAGE=REGISTRY/berth`, push it, and pass --set image.repository=REGISTRY/berth (see docs/install.md)" -}}
+{{- end -}}
+
 {{- if not (has .Values.schedulerName $names) -}}
   {{- fail (printf "schedulerName is %q, but config.profiles has only %s: set it to one of those, or leave a profile unnamed" .Values.schedulerName (join ", " $names)) -}}
 {{- end -}}

@@ -27,8 +27,12 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     {{- end }}
-  # No DNS: a pod is told the API server's address.
   egress:
+    # AKS gives pods the API server's name, not its address. The resolver may be a pod, a cache on
+    # the node or outside the cluster, so no peer is named.
+    - ports:
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}
     - ports:
         {{- range .Values.networkPolicy.apiServer.ports }}
         - port: {{ . }}

@@ -20,6 +20,9 @@ spec:
   {{- end }}
   nodeSelector:
     kubernetes.io/os: linux
+    {{- with get (.Values.nodeSelector | default dict) "kubernetes.io/arch" }}
+    kubernetes.io/arch: {{ . | quote }}
+    {{- end }}
   {{- with .Values.test.tolerations }}
   tolerations:
     {{- toYaml . | nindent 4 }}

@@ -1,0 +1,84 @@
+"""The operators' recipes in docs/podgroups.md, with the objects that each operator would create."""
+
+import pytest
+import yaml
+from kubernetes.utils import parse_quantity
+
+from tests.chart.helm import examples, shell
+from tests.support import manifests as m
+from tests.support import pod_groups
+from tests.support.berth import Berth, bound
+from tests.support.cluster import condition, eventually
+from tests.support.engine import Rig
+from tests.support.gangs import gang, nodes, placed
+
+
+def documented(kind, heading):
+    manifests = map(yaml.safe_load, examples("podgroups.md", "yaml", heading))
+    [found] = [manifest for manifest in manifests if manifest.get("kind") == kind]
+    return found
+
+
+def pod_from(template, name):
+    """With the requests that the API server takes from the limits."""
+    [resources] = [container["resources"] for container in template["spec"]["containers"]]
+    return m.pod(
+        name,
+        labels=template["metadata"]["labels"],
+        scheduler=template["spec"]["schedulerName"],
+        requests=resources.get("limits", {}) | resources.get("requests", {}),
+    )
+
+
+def test_a_ray_cluster_starts_whole_and_gets_a_replacement_at_its_smallest():
+    ray = documented("RayJob", "KubeRay")["spec"]["rayClusterSpec"]
+    [group] = ray["workerGroupSpecs"]
+    least, most = group["minReplicas"], group["maxReplicas"]
+    workers = [pod_from(group["template"], f"worker-{index}") for index in range(most)]
+    head = pod_from(ray["headGroupSpec"]["template"], "head")
+
+    rig = Rig(m.node("small", gpu=least - 1), head, *workers[:least])
+    assert not placed(rig)
+    rig.update(m.node("large", gpu=most))
+    assert len(placed(rig, after=10)) == 1 + least
+    rig.update(*workers[least:])
+    assert len(placed(rig)) == most - least
+
+    rig.delete(*workers[least - 1 :])
+    rig.update(pod_from(group["template"], "replacement"))
+    assert list(placed(rig)) == ["replacement"]
+
+
+@pytest.mark.parametrize(("memory", "starts"), [("10Gi", False), ("12Gi", True)])
+def test_sparks_sizes_hold_the_driver_until_the_executors_memory_is_free(memory, starts):
+    spec = documented("SparkApplication", "Spark Operator")["spec"]
+    roles = [spec["driver"], *[spec["executor"]] * spec["executor"]["instances"]]
+    # Spark asks for 11.5Gi in all. The operator reads the same sizes as Kubernetes quantities.
+    total = sum(parse_quantity(role[key]) for role in roles for key in ("memory", "memoryOverhead"))
+    group = m.pod_group("etl", 1, resources={"memory": total})
+    rig = Rig(m.node("n", memory=memory), group, *gang("etl", 1, memory="2560Mi"))
+    assert bool(placed(rig)) == starts
+
+
+def test_the_documented_patch_starts_a_gang_whose_launcher_comes_later(cluster, tmp_path):
+    [patch] = examples("podgroups.md", "sh", "A minimum that is never reached")
+    *trainers, launcher = gang("train", 4, cpu="1")
+    with pod_groups.installed(cluster):
+        cluster.add(*nodes(1), m.pod_group("train", 4, resources={"cpu": "4"}), *trainers)
+        Berth(cluster)
+        eventually(
+            lambda: (
+                "waiting until 4 members exist"
+                in condition(cluster.get("Pod", "train-0"), "PodScheduled").get("message", "")
+            )
+        )
+
+        shell(patch, tmp_path, cluster.kubeconfig)
+        assert {bound(cluster, pod["metadata"]["name"]) for pod in trainers} == {"n0"}
+        cluster.add(launcher)
+        assert bound(cluster, "train-3") == "n0"
+
+        cluster.patch("PodGroup", "train", {"spec": {"minMember": 8}})
+        with pytest.raises(AssertionError):
+            shell(patch, tmp_path, cluster.kubeconfig)
+        assert cluster.get("PodGroup", "train")["spec"]["minMember"] == 8
