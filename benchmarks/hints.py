@@ -4,6 +4,7 @@ import argparse
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 from benchmarks import workloads
 from benchmarks.engine import build
@@ -29,15 +30,16 @@ def costs(options):
     for n in range(GPU_NODES):
         engine.update(m.record(m.node(f"gpu-{n}", gpu=8, taints=[m.taint("dedicated", "gpu")])))
     print(f"{options.nodes} nodes, {options.running} running pods, CPU time of a hint")
-    for name, mistake in MISTAKES.items():
+    for setting, (name, mistake) in product(("redacted", "full"), MISTAKES.items()):
         times = []
         for n in range(200):
             pod = m.record(m.pod(f"p{n}", **mistake(n)))
             started = time.process_time()
-            text = hint(engine.framework_for(pod), pod, redact=False)
+            text = hint(engine.framework_for(pod), pod, redact=setting == "redacted")
             times.append(1000 * (time.process_time() - started))
             assert text
-        print(f"{name:10} median {statistics.median(times):.2f} ms, longest {max(times):.1f} ms")
+        median = statistics.median(times)
+        print(f"{setting:8} {name:10} median {median:.2f} ms, longest {max(times):.1f} ms")
 
 
 def race(options, setting):
@@ -61,12 +63,12 @@ def race(options, setting):
 
         bound = until(options.fitting, "scheduler_schedule_attempts_total", result="scheduled")
         marked = until(options.stuck, "berth_api_writes_total", kind="condition")
-        tail = "Hint: " if setting == "full" else "Cannot schedule"
+        tail = "Cannot schedule" if setting == "off" else "Hint: "
         eventually(lambda: berth.log.count(tail) >= options.stuck, timeout=600, interval=0.5)
         twice = berth.log.count("Cannot schedule") - options.stuck
         berth.process.kill()
         cluster.close()
-    print(f"hints {setting:4}: bound in {bound:.1f} s, marked in {marked:.1f} s, {twice} twice")
+    print(f"hints {setting:8}: bound in {bound:.1f} s, marked in {marked:.1f} s, {twice} twice")
 
 
 def main():
@@ -78,7 +80,7 @@ def main():
     parser.add_argument("--fitting", type=int, default=500, help="pods queued behind them")
     options = parser.parse_args()
     if options.live:
-        for setting in ("off", "full"):
+        for setting in ("off", "redacted", "full"):
             race(options, setting)
     else:
         costs(options)

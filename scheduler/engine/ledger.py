@@ -205,7 +205,9 @@ class Ledger:
     def attempt_failed(self, waiting: Waiting, error: Exception, started: float) -> None:
         now = self.cluster.clock()
         crash = None if isinstance(error, PluginError) else error
-        message = f"internal error in Berth: {error!r}" if crash else str(error)
+        # An exception's own words may quote any node, or another namespace's pod.
+        kind = type(error).__name__
+        message = f"internal error in Berth: {kind}; see Berth's log" if crash else str(error)
         self.nominate(waiting.pod, "")
         self.queue.back_off(waiting, now)
         attempt = waiting.attempt(started, now)

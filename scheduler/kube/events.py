@@ -114,16 +114,7 @@ class Recorder:
 
         `cause` is the preemptor, or a sentence. `reporter` is the scheduler that evicted.
         """
-        if isinstance(cause, str):
-            note = cause
-        else:
-            # Only its UID: it may be in a namespace that the victim's owner cannot read.
-            note = (
-                f"Preempted by pod {cause.uid} on node {victim.node_name}: its priority is "
-                f"{_priority(cause)}, and this pod's is {_priority(victim)}"
-            )
-            if victim.spec.priority >= cause.spec.priority:
-                note += ", but its gang ranks as the least important member that it needs"
+        note = cause if isinstance(cause, str) else preempted_by(cause, victim)
         subject = _Subject.of(victim)._replace(reporter=reporter)
         self._record(subject, _PREEMPTED, with_violations(note, violated))
         self.forget(victim)
@@ -309,6 +300,19 @@ def _cut(note: str) -> str:
     if len(data) <= _NOTE_BYTES:
         return note
     return data[: _NOTE_BYTES - 4].decode(errors="ignore") + " ..."
+
+
+def preempted_by(preemptor: Pod, victim: Pod) -> str:
+    """Return the victim's note. Of a preemptor in another namespace it tells only the UID."""
+    opening = f"Preempted by pod {preemptor.uid} on node {victim.node_name}"
+    by_its_gang = victim.spec.priority >= preemptor.spec.priority
+    rank = "ranks as the least important member that it needs"
+    if preemptor.namespace == victim.namespace:
+        both = f"its priority is {_priority(preemptor)}, and this pod's is {_priority(victim)}"
+        return f"{opening}: {both}" + (f", but its gang {rank}" if by_its_gang else "")
+    if by_its_gang:
+        return f"{opening}: it outranks this pod's gang, which {rank}"
+    return f"{opening}: it outranks this pod, whose priority is {_priority(victim)}"
 
 
 def _priority(pod: Pod) -> str:

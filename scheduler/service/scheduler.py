@@ -371,7 +371,7 @@ class Scheduler:
         self._news.set()
 
     def _hint(self, pod: Pod) -> str:
-        redact = self.configuration.hints == "redacted"
+        redact = self.configuration.hints != "full"
         return hint(self.engine.framework_for(pod), pod, redact=redact)
 
     def _mark_unschedulable(self, failure: MarkUnschedulable, advice: str) -> None:

@@ -14,7 +14,9 @@ from scheduler.advice.quantities import spell_amount
 from scheduler.engine.framework import Framework
 from scheduler.model.config.load import parse_configuration
 from scheduler.model.pod import Pod
+from scheduler.model.selectors import EVERYTHING
 from scheduler.state.cluster import Cluster
+from scheduler.state.label_index import PodQuery
 from tests.support import generate
 from tests.support import manifests as m
 
@@ -75,6 +77,19 @@ def rejected_pods(seed):
             yield manifest, pod, framework, Framework(profile, renamed)
 
 
+def readable(cluster, namespace):
+    """What a hint may quote of a namespace's pods and claims."""
+    for pod in map(
+        cluster.pods.at, cluster.pods.find(PodQuery(EVERYTHING, frozenset([namespace])))
+    ):
+        yield pod.name
+        yield from (term.topology_key for term in pod.spec.pod_affinity.forbidden)
+    for claim in cluster.volumes.claims.values():
+        if claim.namespace == namespace:
+            yield from (claim.name, claim.flavor.storage_class, claim.volume_name)
+            yield spell_amount("storage", claim.size)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_a_hint_tells_only_what_it_may(seed):
     hinted = 0
@@ -91,11 +106,16 @@ def test_a_hint_tells_only_what_it_may(seed):
 
         redacted = hints.hint(framework, pod, redact=True)
         requests = " ".join(spell_amount(*request) for request in pod.spec.requests.actual)
+        requests += "".join(f" {amount}m" for amount in requests.split())
         ports = " ".join(str(port.port) for port in pod.spec.host_ports)
         allowed = OWN_WORDS | words(f"{json.dumps(manifest)} {requests} {ports}")
         flaws = " ".join(term.problem or "" for term in pod.spec.node_affinity.required or ())
-        assert words(redacted) <= allowed | words(flaws), redacted
-        assert redacted == hints.hint(renamed, pod, redact=True)
+        allowed |= words(flaws) | words(" ".join(readable(framework.cluster, pod.namespace)))
+        assert words(redacted) <= allowed, redacted
+        assert bool(re.search(r"\. (Check|Wait|Ask) ", redacted)) == bool(redacted) >= bool(full)
+        assert len(redacted.encode()) <= 400
+        named = re.findall(r"\bof\.(\w+)\.", hints.hint(renamed, pod, redact=True))
+        assert set(named) <= {pod.namespace}
 
         assert framework.filter(pod).failure_message() == message
     assert hinted

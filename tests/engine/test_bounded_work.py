@@ -105,10 +105,11 @@ class Bench:
             for order in self.call(self.engine.step, 0):
                 if isinstance(order, MarkUnschedulable):
                     assert order.crash is None
-                    self.call(self.hint, order.pod)
+                    for redact in (False, True):
+                        self.call(self.hint, order.pod, redact)
 
-    def hint(self, pod):
-        return hint(self.engine.framework_for(pod), pod, redact=False)
+    def hint(self, pod, redact):
+        return hint(self.engine.framework_for(pod), pod, redact=redact)
 
     def carry_on(self):
         """A node comes, which empties caches. Ordinary pods come and go, and the node goes."""

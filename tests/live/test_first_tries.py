@@ -101,9 +101,10 @@ def test_affinity_without_the_right_toleration_stays_pending(cluster):
         assert event["note"].startswith(
             "0/3 nodes are available: 1 node(s) had untolerated taint(s), "
             "2 node(s) didn't match Pod's node affinity/selector. "
-            "Hint: the pod does not tolerate the taint dedicated=gpu:NoSchedule found on node gpu"
+            "Hint: the pod does not tolerate a taint found on every node that it selects"
         )
-        assert (f"its toleration has {name} " in event["note"]) == (name != "none")
+        told = f"its toleration for dedicated has another {name}" in event["note"]
+        assert told == (name in ("value", "effect"))
         assert cluster.node_of(name) is None
 
 

@@ -17,7 +17,10 @@ REASONS = (
     "2 node(s) had untolerated taint(s)."
 )
 FULL = " Hint: the pod does not tolerate the taint dedicated=gpu:NoSchedule found on node gpu."
-REDACTED = " Hint: the pod does not tolerate a taint found on every node that it selects."
+REDACTED = (
+    " Hint: the pod does not tolerate a taint found on every node that it selects. "
+    "Check spec.tolerations, or ask an administrator whether the pod may run there."
+)
 
 
 def notes(cluster, name):
@@ -26,8 +29,8 @@ def notes(cluster, name):
 
 @pytest.mark.parametrize(
     ("config", "hint"),
-    [(None, FULL), ({"hints": "redacted"}, REDACTED), ({"hints": False}, "")],
-    ids=["full", "redacted", "off"],
+    [({"hints": "full"}, FULL), (None, REDACTED), ({"hints": False}, "")],
+    ids=["full", "default", "off"],
 )
 def test_each_pod_is_written_once_with_the_hint_that_the_setting_allows(
     cluster, proxy, config, hint
@@ -43,11 +46,23 @@ def test_each_pod_is_written_once_with_the_hint_that_the_setting_allows(
     assert REASONS + hint in cluster.kubectl("describe", "pod", "p0")
 
 
+def test_a_pod_that_probes_for_a_label_is_not_told_its_value(cluster):
+    cluster.add(m.node("n", labels={"customer": "private-name"}))
+    cluster.add(m.pod("probe", nodeSelector={"customer": "x"}))
+    Berth(cluster)
+    [note] = notes(cluster, "probe")
+    assert note == pending(cluster, "probe")
+    assert note.endswith(
+        " Hint: no node has the label customer=x (some have that key). "
+        "Check spec.nodeSelector; if it is right, ask an administrator for such a node."
+    )
+
+
 def test_a_new_leader_leaves_the_condition_alone_though_free_amounts_have_changed(cluster, proxy):
     cluster.add(m.node("n"), m.pod("old", node="n", cpu=3), m.pod("new", cpu=2))
     first = Berth(cluster, kubeconfig=proxy.kubeconfig)
     message = pending(cluster, "new")
-    assert message.endswith(" Hint: the pod requests 2 cpu, more than is free on node n.")
+    assert " Hint: the pod requests 2 cpu, more than is free on any node. " in message
     assert first.process.stop() == 0
 
     cluster.add(m.pod("small", node="n", cpu="500m"))
@@ -62,7 +77,7 @@ def test_the_hint_follows_a_preemption_tail_and_survives_a_very_long_message(clu
     wishes = {f"example.com/{'x' * 50}-{n:02}": 1 for n in range(20)}
     cluster.add(m.node("n"), m.priority_class("high", 10), m.pod("low", node="n"))
     cluster.add(m.pod("huge", cpu=9, priorityClassName="high"), m.pod("wordy", requests=wishes))
-    Berth(cluster)
+    Berth(cluster, config={"hints": "full"})
 
     reasons, hint = pending(cluster, "huge").split(" Hint: ")
     assert reasons.startswith("0/1 nodes are available: 1 Insufficient cpu. preemption: ")
@@ -82,6 +97,6 @@ def test_a_hint_comes_while_a_binding_hangs(cluster, proxy):
     cluster.add(m.pod("slow"))
     eventually(lambda: held.hits)
     cluster.add(m.pod("p", **ON_GPUS))
-    assert pending(cluster, "p") == REASONS + FULL
+    assert pending(cluster, "p") == REASONS + REDACTED
     proxy.release(held)
     assert bound(cluster, "slow") == "plain"

@@ -158,3 +158,26 @@ def test_a_strict_budget_holds_against_three_preemptors_with_the_real_controller
 
     cluster.patch("PodDisruptionBudget", "web", {"spec": {"minAvailable": 0}})
     eventually(lambda: all(cluster.placements("app=urgent").values()))
+
+
+def test_a_violated_budget_is_named_to_its_own_namespace_and_in_the_log(cluster):
+    cluster.add(m.priority_class("high", 1000), m.node("n"), m.namespace("other"))
+    running = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    cluster.add(m.pod("victim", node="n", cpu="3", labels=WEB))
+    cluster.patch_status("Pod", "victim", running)
+    cluster.add(m.budget("keep-both", WEB, minAvailable=2))
+    berth = Berth(cluster).leading()
+    [preemptor] = cluster.add(urgent(namespace="other"))
+
+    [event] = eventually(lambda: events(cluster, "victim", "Preempted"))
+    violation = ". This violates PodDisruptionBudget keep-both"
+    assert event["note"] == (
+        f"Preempted by pod {preemptor['metadata']['uid']} on node n: "
+        f"it outranks this pod, whose priority is 0{violation}"
+    )
+    assert f"Evicting default/victim from n for other/urgent{violation}" in berth.log
+    assert berth.process.stop() == 0
+    theirs = cluster.kubectl("get", "pods,events", "-n", "other", "-o", "json")
+    assert "FailedScheduling" in theirs
+    assert "keep-both" not in theirs
+    assert "victim" not in theirs

@@ -1,4 +1,4 @@
-"""One sentence on what keeps a pod off the nodes that its author most likely meant."""
+"""A few words on what keeps a pod off the nodes that its author most likely meant."""
 
 from scheduler.advice.hints.message import LEAD_IN, event_note, with_hint
 from scheduler.advice.hints.nearest import hint

@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from scheduler.advice.hints import remedies
 from scheduler.advice.hints.scene import Obstacle, Place, Scene, listed
 from scheduler.advice.hints.selection import spell_selector
 from scheduler.advice.hints.spelling import key_correction
@@ -34,28 +35,31 @@ def lasting(scene: Scene) -> Iterator[Obstacle]:
     nodes = scene.cluster.nodes
     for constraint, unlabelled, _ in _spread(scene):
         key = constraint.topology_key if scene.pod.spec.spread or not scene.redact else None
-        yield Obstacle(unlabelled, partial(_no_key, scene, "spread", key), _NO_TOPOLOGY)
+        remedy = remedies.check(remedies.SPREAD) if key else remedies.DEFAULT_SPREAD
+        yield Obstacle(unlabelled, partial(_no_key, scene, "spread", key), remedy, _NO_TOPOLOGY)
     if scene.rejections(InterPodAffinity):
         for term in scene.pod.spec.pod_affinity.required:
             say = partial(_no_key, scene, "affinity", term.topology_key)
-            yield Obstacle(~nodes.label(term.topology_key).filled, say, _NO_TOPOLOGY)
+            remedy = remedies.check(remedies.POD_AFFINITY)
+            yield Obstacle(~nodes.label(term.topology_key).filled, say, remedy, _NO_TOPOLOGY)
 
 
 def passing(scene: Scene) -> Iterator[Obstacle]:
     for constraint, _, skewed in _spread(scene):
-        yield Obstacle(skewed, partial(_skewed, scene, constraint))
+        remedy = remedies.SKEW if scene.pod.spec.spread else remedies.DEFAULT_SPREAD
+        yield Obstacle(skewed, partial(_skewed, scene, constraint), remedy)
     rejected = dict(scene.rejections(InterPodAffinity))
     if _LONELY in rejected:
-        yield Obstacle(rejected[_LONELY], partial(_lonely, scene))
+        yield Obstacle(rejected[_LONELY], partial(_lonely, scene), remedies.NO_COMPANY)
     if _AVOIDING in rejected:
         for term in scene.pod.spec.pod_affinity.forbidden[:_MOST_TERMS]:
             foes = PodQuery(term.selector, scene.cluster.namespaces.searched_by(term))
             near = scene.cluster.nodes.label(term.topology_key).pooled(
                 scene.cluster.pods.count(foes)
             )
-            yield Obstacle(near > 0, partial(_avoiding, scene, term))
+            yield Obstacle(near > 0, partial(_avoiding, scene, term), remedies.AVOIDING)
     if OBJECTED in rejected:
-        yield Obstacle(rejected[OBJECTED], partial(_avoided, scene))
+        yield Obstacle(rejected[OBJECTED], partial(_avoided, scene), remedies.AVOIDED)
 
 
 def _spread(scene: Scene) -> Iterator[tuple[SpreadConstraint, Mask, Mask]]:
@@ -68,10 +72,9 @@ def _spread(scene: Scene) -> Iterator[tuple[SpreadConstraint, Mask, Mask]]:
 def _no_key(scene: Scene, rule: str, key: str | None, place: Place) -> str:
     if key is None:
         return f"the scheduler's default spread needs a label that is missing on {place.every}"
-    known = scene.cluster.nodes.label_keys
-    if key in known:
+    if key in scene.cluster.nodes.label_keys:
         return f"the topologyKey of the pod's {rule}, {key}, is missing on {place.every}"
-    better = None if scene.redact else key_correction(key, known)
+    better = key_correction(scene, key)
     clause = f"no node has the label {key}, the topologyKey of the pod's {rule}"
     return f"{clause} (did you mean {better}?)" if better else clause
 
@@ -84,9 +87,9 @@ def _skewed(scene: Scene, constraint: SpreadConstraint, place: Place) -> str:
     rule = f"the pod's spread over {key}"
     honoring = [replace(c, honor_taints=True) for c in own]
     if _fits_with(scene, honoring):
-        return f"{rule} counts tainted nodes that it cannot use: set nodeTaintsPolicy: Honor"
+        return f"{rule} counts tainted nodes that it cannot use, as nodeTaintsPolicy is not Honor"
     if _fits_with(scene, [replace(c, honor_node_affinity=True) for c in own]):
-        return f"{rule} counts nodes that it does not select: set nodeAffinityPolicy: Honor"
+        return f"{rule} counts nodes that it does not select, as nodeAffinityPolicy is not Honor"
     if _fits_with(scene, [replace(c, min_domains=1) if c == constraint else c for c in own]):
         return f"{rule} has minDomains {constraint.min_domains}, and there are fewer domains"
     return f"{rule} would exceed maxSkew {constraint.max_skew} on {place.every}"

@@ -17,10 +17,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from scheduler.advice.hints import company, room, storage, tainted
+from scheduler.advice.hints import company, remedies, room, storage, tainted
 from scheduler.advice.hints.members import apart_from_its_gang
 from scheduler.advice.hints.message import cut
-from scheduler.advice.hints.scene import Obstacle, Place, Scene
+from scheduler.advice.hints.scene import Clause, Obstacle, Place, Scene
 from scheduler.advice.hints.selection import why_unselected
 from scheduler.engine.framework import Framework
 from scheduler.model.pod import Pod
@@ -37,10 +37,14 @@ _MOST_BYTES = 400
 
 
 def hint(framework: Framework, pod: Pod, *, redact: bool) -> str:
-    """One printable sentence, or "" if the pod fits or there is nothing to add to the reasons.
+    """Return a printable hint, or "" if the pod fits or there is nothing to add to the reasons.
 
-    It never describes a pod of another namespace. Redacted, it holds no name or figure that is
-    not in the pod itself. The cluster is left as it was.
+    It never describes a pod of another namespace. Redacted, it names only what is in the pod, in
+    its namespace's pods and claims, or in `well_known`, and ends with what to do. It then asks of
+    a node only what a filter asks: whether it has exactly what the pod names. To say that a name
+    nearly matches a hidden one would let a tenant spell that out, a letter at a time.
+
+    The cluster is left as it was.
     """
     with Trial(framework.cluster) as trial:
         trial.withdraw_nomination(pod.uid)
@@ -51,33 +55,45 @@ def hint(framework: Framework, pod: Pod, *, redact: bool) -> str:
             evaluation = framework.filter(pod)
         if len(evaluation.rows) or not framework.cluster.nodes:
             return ""
-        return _sentence(_clauses(Scene(framework, pod, evaluation, redact)))
+        return _text(_clauses(Scene(framework, pod, evaluation, redact)), advise=redact)
 
 
-def _sentence(clauses: Iterable[str]) -> str:
-    text = ""
-    for clause in filter(None, clauses):
-        longer = f"{text}; {clause}" if text else clause
+def _text(clauses: Iterable[Clause], *, advise: bool) -> str:
+    """Return one sentence of facts and, to `advise`, as many of their remedies as have room."""
+    text, advice = "", []
+    for fact, remedy in (clause for clause in clauses if clause.fact):
+        longer = f"{text}; {fact}" if text else fact
         if text and len(longer) > _SHORT:
             break
         text = longer
-    return cut(printable(f"{text}."), _MOST_BYTES) if text else ""
+        if advise and remedy not in advice:
+            advice.append(remedy)
+    if not text:
+        return ""
+    # A long fact gives way to the first remedy.
+    first = f" {advice[0]}" if advice else ""
+    text = cut(printable(f"{text}."), _MOST_BYTES - len(first)) + first
+    for remedy in advice[1:]:
+        if len(f"{text} {remedy}".encode()) <= _MOST_BYTES:
+            text += f" {remedy}"
+    return text
 
 
-def _clauses(scene: Scene) -> Iterator[str]:
+def _clauses(scene: Scene) -> Iterator[Clause]:
     for plugin, (reason, nodes, _) in scene.evaluation.rejections:
         if nodes is None and not isinstance(plugin, NodeAffinity):
-            yield storage.why_unready(scene, reason)
+            yield from storage.why_unready(scene, reason)
             return
     allowed = scene.cluster.nodes.present & ~scene.rejected_by(NodeName)
     selected = allowed & ~scene.rejected_by(NodeAffinity)
     if not allowed.any():
-        yield f"no node is named {scene.pod.node_name}"
+        yield Clause(f"no node is named {scene.pod.node_name}", remedies.NODE_NAME)
     elif selected.any():
         meant, obstacles = _nearest(scene, company.with_company(scene, selected))
         yield from _lasting(scene, meant, obstacles) if obstacles else _passing(scene, meant)
     elif scene.pod.node_name and scene.cluster.nodes.selected_by(scene.pod.spec).any():
-        yield f"the pod's node affinity or selector rules out its nodeName, {scene.pod.node_name}"
+        fact = f"the pod's node affinity or selector rules out its nodeName, {scene.pod.node_name}"
+        yield Clause(fact, remedies.NODE_NAME)
     else:
         miss = why_unselected(scene)
         yield from miss.clauses
@@ -104,29 +120,28 @@ def _nearest(scene: Scene, among: Mask) -> tuple[Mask, list[Obstacle]]:
     return meant, shared
 
 
-def _lasting(scene: Scene, meant: Mask, obstacles: list[Obstacle]) -> Iterator[str]:
+def _lasting(scene: Scene, meant: Mask, obstacles: list[Obstacle]) -> Iterator[Clause]:
     place = _place(scene, meant) or Place(meant, *["the nodes that suit it best"] * 2)
     for obstacle in obstacles:
-        if clause := obstacle.say(place):
-            yield clause
-            if place.every in clause or place.any in clause:
-                place = _again(place)
+        yield (clause := obstacle.on(place))
+        if place.every in clause.fact or place.any in clause.fact:
+            place = _again(place)
 
 
-def _passing(scene: Scene, meant: Mask) -> Iterator[str]:
+def _passing(scene: Scene, meant: Mask) -> Iterator[Clause]:
     """The first obstacle that is on all of the nodes, or else those that are between them."""
     obstacles = [*room.passing(scene), *storage.passing(scene), *company.passing(scene)]
     for obstacle in obstacles:
         if not (meant & ~obstacle.nodes).any():
             usable = "node that it can use"
-            yield obstacle.say(
+            yield obstacle.on(
                 _place(scene, meant) or Place(meant, f"every {usable}", f"any {usable}")
             )
             return
     left, words = meant, "some nodes"
     for obstacle in obstacles:
         if (barred := left & obstacle.nodes).any():
-            yield obstacle.say(Place(barred, words, words))
+            yield obstacle.on(Place(barred, words, words))
             left, words = left & ~barred, "other nodes"
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from functools import partial
 
+from scheduler.advice.hints import remedies, well_known
 from scheduler.advice.hints.scene import Obstacle, Place, Scene
 from scheduler.advice.hints.spelling import correction
 from scheduler.advice.quantities import in_bytes, spell_amount
 from scheduler.model.pod import ANY_ADDRESS, HostPort
-from scheduler.model.resources import PODS
+from scheduler.model.resources import CPU, PODS
 from scheduler.plugins.node_ports import NodePorts
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.state.traits import PortInUse, Trait
@@ -15,6 +16,8 @@ from scheduler.state.vectors import Mask
 
 _TOO_SMALL = 20
 _NOT_OFFERED = 200
+#: Whole cores in round numbers from here on look like millicores that lack their `m`.
+_MANY_CORES, _ROUND = 100, 50
 
 
 def lasting(scene: Scene) -> Iterator[Obstacle]:
@@ -23,15 +26,17 @@ def lasting(scene: Scene) -> Iterator[Obstacle]:
         allocatable = scene.cluster.resources[name].allocatable
         absent = short & (allocatable == 0)
         if name != PODS:
-            yield Obstacle(absent, partial(_not_offered, scene, name), _NOT_OFFERED)
+            remedy = remedies.check(remedies.REQUESTS)
+            yield Obstacle(absent, partial(_not_offered, scene, name), remedy, _NOT_OFFERED)
             small = short & ~absent & (allocatable < amount)
-            yield Obstacle(small, partial(_too_small, scene, name, amount), _TOO_SMALL)
+            yield Obstacle(small, partial(_too_small, scene, name, amount), remedy, _TOO_SMALL)
 
 
 def passing(scene: Scene) -> Iterator[Obstacle]:
     """What other pods take up. No clause gives a free amount, which would change all the time."""
     for name, amount, short in _shortages(scene):
-        yield Obstacle(short, partial(_not_free, name, amount))
+        remedy = remedies.TOO_MANY_PODS if name == PODS else remedies.FULL
+        yield Obstacle(short, partial(_not_free, name, amount), remedy)
     if scene.rejected_by(NodePorts).any():
         for port in scene.pod.spec.host_ports:
             rivals: tuple[Trait, ...] = (port, HostPort(port.protocol, port.port, ANY_ADDRESS))
@@ -39,7 +44,7 @@ def passing(scene: Scene) -> Iterator[Obstacle]:
                 rivals = (PortInUse(port.protocol, port.port),)
             for rival in rivals:
                 taken = scene.cluster.pods.count_with(rival) > 0
-                yield Obstacle(taken, partial(_port_taken, scene, port, rival))
+                yield Obstacle(taken, partial(_port_taken, scene, port, rival), remedies.HOST_PORT)
 
 
 def _shortages(scene: Scene) -> Iterator[tuple[str, int, Mask]]:
@@ -58,19 +63,24 @@ def _not_offered(scene: Scene, name: str, place: Place) -> str:
     resources = scene.cluster.resources
     if resources[name].allocatable.any():
         return f"the pod requests {name}, which is not offered on {place.any}"
-    better = None if scene.redact else correction(name, resources.names)
+    better = correction(name, well_known.RESOURCES if scene.redact else resources.names)
     clause = f"the pod requests {name}, which no node offers"
     return f"{clause} (did you mean {better}?)" if better else clause
 
 
 def _too_small(scene: Scene, name: str, amount: int, place: Place) -> str:
     if scene.redact:
-        return f"{_request(name, amount)}, more than is allocatable on {place.any}"
-    most = scene.cluster.resources[name].allocatable[place.nodes].max()
-    return (
-        f"{_request(name, amount)}, {spell_amount(name, amount - most)} more than is allocatable "
-        f"on {place.any} (at most {spell_amount(name, most)})"
-    )
+        clause = f"{_request(name, amount)}, more than is allocatable on {place.any}"
+    else:
+        most = scene.cluster.resources[name].allocatable[place.nodes].max()
+        clause = (
+            f"{_request(name, amount)}, {spell_amount(name, amount - most)} more than is "
+            f"allocatable on {place.any} (at most {spell_amount(name, most)})"
+        )
+    cores = amount // 1000
+    if name == CPU and cores >= _MANY_CORES and not amount % (1000 * _ROUND):
+        return f"{clause}: that is whole cores, and millicores are written {cores}m"
+    return clause
 
 
 def _not_free(name: str, amount: int, place: Place) -> str:

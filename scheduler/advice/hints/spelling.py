@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from heapq import nsmallest
 
+from scheduler.advice.hints import well_known
+from scheduler.advice.hints.scene import Scene
 from scheduler.advice.likeness import keys_for, typos_for
 
 #: More names than this are generated ones, such as hostnames, and all resemble each other.
@@ -14,11 +16,19 @@ _TELLING = 40
 
 
 def correction(written: str, known: Collection[str]) -> str | None:
-    """For a value or the name of an object."""
+    """Return the known name that this one is a typo for, if any. A well-known name is no typo."""
+    if written in well_known.NAMES:
+        return None
     return next(iter(typos_for(written, _shortlist(written, known))), None)
 
 
-def key_correction(written: str, known: Collection[str]) -> str | None:
+def key_correction(scene: Scene, written: str) -> str | None:
+    """Return the label key that was meant by one that no node has, if that can be told."""
+    known: Collection[str] = scene.cluster.nodes.label_keys
+    if scene.redact:
+        # A bare `nodepool` is as likely the cluster's own key as a vendor's without its prefix.
+        vendors = well_known.VENDOR_LABELS if "/" in written else ()
+        known = well_known.KUBERNETES_LABELS.union(vendors)
     return next(iter(keys_for(written, _shortlist(written, known))), None)
 
 

@@ -5,7 +5,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from scheduler.advice.hints.scene import Obstacle, Place, Scene
+from scheduler.advice.hints import remedies
+from scheduler.advice.hints.scene import Clause, Obstacle, Place, Scene
 from scheduler.advice.hints.selection import spell_selector
 from scheduler.advice.hints.spelling import correction
 from scheduler.advice.quantities import spell_amount
@@ -24,35 +25,45 @@ _OUT_OF_REACH = 180
 _MOST_CLAIMS = 8
 
 
-def why_unready(scene: Scene, reason: str) -> str:
+def why_unready(scene: Scene, reason: str) -> Iterator[Clause]:
     """For a pod that is rejected before any node is looked at."""
     volumes = scene.cluster.volumes
     if "unbound immediate" in reason:
         claims = volumes.claims_of(scene.pod)
-        return _unbound(
-            scene, next(c for c in claims if not (c.bound or volumes.waits_for_a_node(c)))
-        )
-    for use in scene.pod.spec.mounts.claims:
-        namespace, name = use.key
-        if reason == f'persistentvolumeclaim "{name}" not found' and not scene.redact:
-            known = [other for home, other in volumes.claims if home == namespace]
-            if better := correction(name, known):
-                return f"namespace {namespace} has no claim {name} (did you mean {better}?)"
-    return ""
+        claim = next(c for c in claims if not (c.bound or volumes.waits_for_a_node(c)))
+        yield Clause(_unbound(scene, claim), remedies.UNBOUND)
+    for namespace, name in (use.key for use in scene.pod.spec.mounts.claims):
+        if reason == f'persistentvolumeclaim "{name}" not found':
+            clause = f"namespace {namespace} has no claim {name}"
+            if better := correction(name, [claim.name for claim in _claims_at_home(scene)]):
+                yield Clause(f"{clause} (did you mean {better}?)", remedies.NO_CLAIM)
+            elif scene.redact:
+                yield Clause(clause, remedies.NO_CLAIM)
+            return
+
+
+def _claims_at_home(scene: Scene) -> list[Claim]:
+    claims, namespace = scene.cluster.volumes.claims, scene.pod.namespace
+    return [claim for claim in claims.values() if claim.namespace == namespace]
 
 
 def _unbound(scene: Scene, claim: Claim) -> str:
+    """The claim's own events say too whether its StorageClass exists."""
     clause, classes = f"claim {claim.name} is not bound", scene.cluster.volumes.classes
     name = claim.flavor.storage_class
-    if scene.redact:
-        return clause
     if claim.volume_name:
         return f"{clause} to the volume that it names, {claim.volume_name}"
     if not name:
         return f"{clause}, and has no storageClassName to provision a volume with"
     if name in classes:
-        return f"{clause}: StorageClass {name} has yet to provide a volume; see the claim's events"
-    better = correction(name, classes)
+        clause += f": StorageClass {name} has yet to provide a volume"
+        return clause if scene.redact else f"{clause}; see the claim's events"
+    if scene.redact:
+        better = correction(
+            name, {c.flavor.storage_class for c in _claims_at_home(scene) if c.bound}
+        )
+    else:
+        better = correction(name, classes)
     clause += f", and its StorageClass {name} does not exist"
     return f"{clause} (did you mean {better}?)" if better else clause
 
@@ -63,24 +74,29 @@ def lasting(scene: Scene) -> Iterator[Obstacle]:
         for use, reason, nodes in _by_claim(scene, plugin):
             claim = scene.cluster.volumes.claims[use.key]
             unexplained = unexplained & ~nodes
-            yield Obstacle(nodes, partial(_out_of_reach, scene, claim, reason), _OUT_OF_REACH)
+            say = partial(_out_of_reach, scene, claim, reason)
+            remedy = remedies.OUT_OF_REACH if claim.bound else remedies.NO_VOLUME
+            yield Obstacle(nodes, say, remedy, _OUT_OF_REACH)
         yield Obstacle(
             unexplained,
             lambda place: f"the pod's claims cannot all get a volume on {place.any}",
+            remedies.check("spec.volumes"),
             _OUT_OF_REACH,
         )
 
 
 def passing(scene: Scene) -> Iterator[Obstacle]:
     for use, _, nodes in _by_claim(scene, VolumeRestrictions):
-        yield Obstacle(nodes, partial(_in_use, scene, use))
+        yield Obstacle(nodes, partial(_in_use, scene, use), remedies.IN_USE)
     yield Obstacle(
         scene.rejected_by(VolumeRestrictions),
         lambda place: f"a disk that the pod mounts is in use on {place.every}",
+        remedies.IN_USE,
     )
     yield Obstacle(
         scene.rejected_by(NodeVolumeLimits),
         lambda place: f"the pod's volumes would exceed the attach limit on {place.every}",
+        remedies.ATTACH_LIMIT,
     )
 
 
@@ -99,7 +115,7 @@ def _by_claim(scene: Scene, kind: type[Filter]) -> Iterator[tuple[ClaimUse, str,
 def _out_of_reach(scene: Scene, claim: Claim, reason: str, place: Place) -> str:
     if not claim.bound:
         size = spell_amount("storage", claim.size)
-        asks = "" if scene.redact else f" ({size}, StorageClass {claim.flavor.storage_class})"
+        asks = f" ({size}, StorageClass {claim.flavor.storage_class})"
         if "free storage" in reason:
             return f"there is not enough storage for claim {claim.name}{asks} on {place.any}"
         return f"claim {claim.name}{asks} cannot get a volume on {place.any}"
@@ -115,8 +131,6 @@ def _out_of_reach(scene: Scene, claim: Claim, reason: str, place: Place) -> str:
 
 
 def _in_use(scene: Scene, use: ClaimUse, place: Place) -> str:
-    if scene.redact:
-        return f"another pod uses claim {use.key[1]}, which cannot be shared"
     users = scene.cluster.pods.select_with(use, scene.pod.namespace)
     user = scene.neighbour(users, scene.cluster.nodes.present)
     who = f"pod {user}" if user else "another pod"

@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
-
+from scheduler.advice.hints import remedies, well_known
 from scheduler.advice.hints.scene import Obstacle, Place, Scene, listed
+from scheduler.advice.hints.spelling import correction
+from scheduler.advice.likeness import is_a_slip
 from scheduler.advice.taints import (
     NearMiss,
     blocking,
     guards_control_plane,
     idle,
     marks_a_condition,
-    names_another_pool,
     near_miss,
     spell_miss,
     spell_taint,
@@ -33,22 +33,35 @@ _POOL = 40
 _CONTROL_PLANE = 150
 #: Pairs of a taint and a toleration that are searched for a slip, each with an edit distance.
 _MOST_PAIRS = 128
+#: Arbitrary: the taints, tolerations or other pods that a redacted hint looks into.
+_MOST_TRIED = 8
 
 
 def obstacles(scene: Scene) -> Iterator[Obstacle]:
     cordoned = scene.rejected_by(NodeUnschedulable)
     if (repelling := scene.rejected_by(TaintToleration)).any():
         nodes, tolerations = scene.cluster.nodes, scene.pod.spec.tolerations
-        distances = nodes.remember(("hint", tolerations), partial(_distances, scene))
-        yield Obstacle(repelling, partial(_say, scene), distances, partial(_one_set, scene))
-    yield Obstacle(cordoned, lambda place: f"a cordon keeps the pod off {place.every}", _CONDITION)
+        key = "hint", scene.redact, tolerations
+        distances = nodes.remember(key, partial(_distances, scene))
+        if scene.redact:
+            yield Obstacle(repelling, partial(_say_redacted, scene), remedies.TAINT, distances)
+        else:
+            say, focus = partial(_say, scene), partial(_one_set, scene)
+            yield Obstacle(repelling, say, remedies.TAINT, distances, focus)
+    yield Obstacle(cordoned, _cordon, remedies.CORDON, _CONDITION)
+
+
+def _cordon(place: Place) -> str:
+    return f"a cordon keeps the pod off {place.every}"
 
 
 def _distances(scene: Scene) -> Vector:
     column, tolerations = scene.cluster.nodes.taints, scene.pod.spec.tolerations
     in_use = {taint for taints in column.values for taint in taints}
     unused = idle(tolerations[: _MOST_PAIRS // len(in_use)], in_use)
-    distances = {taint: _distance(taint, unused) for taint in _barring(tuple(in_use), tolerations)}
+    distances = {
+        taint: _distance(scene, taint, unused) for taint in _barring(tuple(in_use), tolerations)
+    }
     return column.map(lambda taints: sum(distances.get(taint, 0) for taint in taints or ()))
 
 
@@ -61,14 +74,34 @@ def _barring(taints: Taints, tolerations: Tolerations) -> Iterator[Taint]:
         yield from blocking((taint,), (*by_key[""], *by_key[taint.key]))
 
 
-def _distance(taint: Taint, unused: Tolerations) -> float:
+def _distance(scene: Scene, taint: Taint, unused: Tolerations) -> float:
     if taint == CORDON:
         return 0  # The cordon itself counts.
     if marks_a_condition(taint):
         return _CONDITION
-    if miss := near_miss(taint, unused):
-        return _NEAR_MISS if names_another_pool(miss, taint) else _SLIP
+    if miss := _attempt(scene, taint, unused):
+        return _SLIP if _is_a_slip(scene, miss, taint) else _NEAR_MISS
     return _CONTROL_PLANE if guards_control_plane(taint) else _POOL
+
+
+def _attempt(scene: Scene, taint: Taint, tolerations: Tolerations) -> NearMiss | None:
+    """Return the toleration that is meant for the taint's key. Redacted, it must have that key."""
+    return near_miss(
+        taint,
+        tuple(
+            each
+            for each in tolerations
+            if each.key in ("", taint.key) or (not scene.redact and is_a_slip(each.key, taint.key))
+        ),
+    )
+
+
+def _is_a_slip(scene: Scene, miss: NearMiss, taint: Taint) -> bool:
+    """Whether the toleration is meant for the taint's value too, and not for another pool."""
+    if "value" not in miss.fields:
+        return True
+    written = miss.toleration.value
+    return not scene.redact and (not (written and taint.value) or is_a_slip(written, taint.value))
 
 
 def _one_set(scene: Scene, among: Mask) -> Mask:
@@ -81,29 +114,50 @@ def _one_set(scene: Scene, among: Mask) -> Mask:
     return among & column.among(taints for taints in sets if barred[taints] == first)
 
 
-def _say(scene: Scene, place: Place) -> str:
-    nodes, tolerations = scene.cluster.nodes, scene.pod.spec.tolerations
-    row = int(np.argmax(place.nodes))
-    taints: Taints = blocking(nodes.by_row[row].taints, tolerations)
+def _taints_on(scene: Scene, place: Place) -> Taints:
+    """Return the taints that bar the pod there, but not one that only repeats a cordon."""
+    sets = scene.cluster.nodes.taints.values_on(place.nodes)
+    found = {taint for taints in sets for taint in taints}
     if not (place.nodes & ~scene.rejected_by(NodeUnschedulable)).any():
-        taints = tuple(taint for taint in taints if taint != CORDON)
-    if not taints:
+        found.discard(CORDON)
+    return tuple(sorted(_barring(tuple(found), scene.pod.spec.tolerations), key=spell_taint))
+
+
+def _say(scene: Scene, place: Place) -> str:
+    if not (taints := _taints_on(scene, place)):
         return ""
-    taints = tuple(sorted(taints, key=spell_taint))
-    if scene.redact:
-        what = "a taint"
-    else:
-        what = f"the taint{'s' * (len(taints) > 1)} {listed(map(spell_taint, taints), 2)}"
+    what = f"the taint{'s' * (len(taints) > 1)} {listed(map(spell_taint, taints), 2)}"
     clause = f"the pod does not tolerate {what} found on {place.every}"
     for taint in taints[:2]:
-        if miss := near_miss(taint, tolerations[: _MOST_PAIRS // 2]):
-            return f"{clause} ({_difference(taint, miss, redact=scene.redact)})"
+        if miss := _attempt(scene, taint, scene.pod.spec.tolerations[: _MOST_PAIRS // 2]):
+            if _is_a_slip(scene, miss, taint):
+                return f"{clause} (its toleration has {spell_miss(miss, taint)})"
+            return f"{clause} ({_difference(miss)})"
     return clause
 
 
-def _difference(taint: Taint, miss: NearMiss, *, redact: bool) -> str:
-    toleration = miss.toleration
-    if redact:
-        which = f" for {toleration.key}" if toleration.key else ""
-        return f"check the {' and '.join(miss.fields)} of its toleration{which}"
-    return f"its toleration has {spell_miss(miss, taint)}"
+def _say_redacted(scene: Scene, place: Place) -> str:
+    if not (taints := _taints_on(scene, place)):
+        return ""
+    clause = f"the pod does not tolerate a taint found on {place.every}"
+    tolerations = scene.pod.spec.tolerations[: _MOST_PAIRS // 2]
+    keys = {each.key for each in tolerations}
+    tried = [taint for taint in taints if "" in keys or taint.key in keys][:_MOST_TRIED]
+    if misses := [miss for taint in tried if (miss := _attempt(scene, taint, tolerations))]:
+        return f"{clause} ({min(map(_difference, misses))})"
+    for toleration in tolerations[:_MOST_TRIED]:
+        # A bare `gpu` is no vendor's.
+        if "/" in toleration.key and (better := correction(toleration.key, well_known.RESOURCES)):
+            return f"{clause} (it tolerates {toleration.key}: did you mean {better}?)"
+    nodes, own = scene.cluster.nodes, scene.pod.spec.tolerations
+    for other in scene.examples(place.nodes)[:_MOST_TRIED]:
+        barring = tuple(_barring(nodes.by_row[nodes.rows[other.node_name]].taints, own))
+        if not any(_barring(barring, other.spec.tolerations[:_MOST_PAIRS])):
+            return f"{clause} (pod {other.name} does)"
+    return clause
+
+
+def _difference(miss: NearMiss) -> str:
+    """Say how a toleration differs from a taint, without the taint's side of it."""
+    which = f" for {miss.toleration.key}" if miss.toleration.key else ""
+    return f"its toleration{which} has another {' and '.join(miss.fields)}"

@@ -78,7 +78,7 @@ def _resolve(
 ) -> Configuration:
     _check_type(document, place)
     if isinstance(hints := document.get("hints"), bool):  # YAML reads a bare `off` as false.
-        document = {**document, "hints": "full" if hints else "off"}
+        document = {**document, "hints": "redacted" if hints else "off"}
     written = decode(document, schema.Configuration, place)
     if written.extenders:
         (place / "extenders").refuse(

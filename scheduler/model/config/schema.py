@@ -92,4 +92,4 @@ class Configuration(Wire, frozen=True):
     delay_cache_until_active: bool = False
     extenders: tuple[Any, ...] = ()
     #: Berth's own.
-    hints: Literal["full", "redacted", "off"] = "full"
+    hints: Literal["full", "redacted", "off"] = "redacted"

@@ -127,6 +127,6 @@ class Configuration(Record, frozen=True):
     pod_initial_backoff: float = 1.0
     pod_max_backoff: float = 10.0
     #: How much the hint in a failure's message may tell.
-    hints: Literal["full", "redacted", "off"] = "full"
+    hints: Literal["full", "redacted", "off"] = "redacted"
     #: Settings that were accepted but do not do what they seem to, a sentence each, for the log.
     notices: tuple[str, ...] = ()
