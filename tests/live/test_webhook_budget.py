@@ -64,10 +64,10 @@ def test_slips_are_not_sought_among_very_many_tolerations_and_taints(others, fin
     cluster = Cluster()
     for number in range(10):
         cluster.update(m.record(m.node(f"n{number}", taints=[m.taint("dedicated", str(number))])))
-    tolerations = [*(m.toleration(f"k{n}") for n in range(others)), m.toleration("dedicatd")]
+    tolerations = [*(m.toleration(f"k{n}") for n in range(others)), m.toleration("dedicated", "x")]
     pod = m.record(m.pod("p", tolerations=tolerations))
 
     why = why_never(parse_configuration().profiles[0], cluster, pod)
 
     assert "does not tolerate" in why
-    assert ("dedicatd" in why) == finds_the_slip
+    assert ("its toleration for dedicated" in why) == finds_the_slip
