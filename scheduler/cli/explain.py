@@ -58,7 +58,12 @@ def explain(
             answer, fine = _about([], source, output)
         elif target or given:
             subjects = given.manifests if given else "/".join(target or ())
-            answer, fine = _about(_explanations(source, subjects, scope, progress), source, output)
+            explanations = _explanations(source, subjects, scope, progress)
+            # NAMESPACE/POD names a namespace too.
+            own = explanations[0].question.subject.pod.namespace if target else namespace
+            if namespace and own != namespace:
+                raise UserError(f"-n {namespace} cannot be used with a pod of namespace {own}")
+            answer, fine = _about(explanations, source, output)
         else:
             answer, fine = _about_pending(source, scope, output, progress)
     finish(answer, source, given, fine=fine)

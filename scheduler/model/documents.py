@@ -128,7 +128,7 @@ def _parse(text: str, reading: Reading) -> list[Any]:
 
 def _parse_json(text: str, reading: Reading) -> list[Any]:
     """Read one value after another, as `jq` writes them."""
-    hook = partial(_json_object, reading.mark_repeats)
+    hook = partial(_json_object, reading.as_kubectl)
     decoder = json.JSONDecoder(object_pairs_hook=hook, parse_float=number)
     documents: list[Any] = []
     position = 0
@@ -142,12 +142,12 @@ def _parse_json(text: str, reading: Reading) -> list[Any]:
         documents.append(document)
 
 
-def _json_object(mark_repeats: bool, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _json_object(as_kubectl: bool, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if key not in mapping:
             mapping[key] = value
-        elif not mark_repeats:
+        elif not as_kubectl:
             raise UserError(f'the key "{key}" appears twice in one object')
         elif mapping[key] != value:
             mapping[key] = Repeated(value)

@@ -21,8 +21,9 @@ class Repeated:
 
 
 class Reading(NamedTuple):
-    #: Whether a repeated key gives a `Repeated`, for the caller to judge, and not an error.
-    mark_repeats: bool = False
+    #: Whether to take what kubectl takes and YAML does not. A repeated key then gives a
+    #: `Repeated`, an unknown tag is passed over, and `<<` replaces the keys that come before it.
+    as_kubectl: bool = False
     #: Whether a document's `items` may come as `msgspec.Raw`, in a tenth of the memory.
     pack_items: bool = False
     #: Hears how many characters of a long text are read, and how many there are.

@@ -105,10 +105,13 @@ class _Builder:
         if event.anchor:
             self._anchors[event.anchor] = None
         if type(event) is yaml.ScalarEvent:
-            value = _scalar(event)
+            value = _scalar(event, any_tag=self._reading.as_kubectl)
         elif depth >= MAX_DEPTH:
             raise _error_at(event, TOO_DEEP)
-        elif event.tag not in (None, "!", _TAG + "map", _TAG + "seq"):
+        elif (
+            event.tag not in (None, "!", _TAG + "map", _TAG + "seq")
+            and not self._reading.as_kubectl
+        ):
             raise _unsupported(event)
         elif type(event) is yaml.MappingStartEvent:
             value = self._mapping(depth + 1)
@@ -156,16 +159,16 @@ class _Builder:
             pack = depth == 1 and key == "items" and self._reading.pack_items
             value = self._value(self._next(), depth, pack=pack)
             if key == "<<" and not getattr(event, "style", None):
-                for other in value if isinstance(value, list) else [value]:
-                    if not isinstance(other, dict):
-                        raise _error_at(event, "<< needs a mapping or a list of mappings")
-                    merged = other | merged
+                added = _merged(value, event)
+                merged = merged | added if self._reading.as_kubectl else added | merged
+                for key in added.keys() & own.keys() if self._reading.as_kubectl else ():
+                    _repeat(own, key, added[key], event)
             elif key not in own:
                 own[key] = value
-            elif not self._reading.mark_repeats:
+            elif not self._reading.as_kubectl:
                 raise _error_at(event, f'the key "{key}" appears twice in one mapping')
-            elif own[key] != value:
-                own[key] = Repeated(value, f" (line {event.start_mark.line + 1})")
+            else:
+                _repeat(own, key, value, event)
         return merged | own if merged else own
 
     def _report(self, count: int, event: Any) -> None:
@@ -173,16 +176,32 @@ class _Builder:
             self._reading.progress(event.start_mark.index, self._length)
 
 
-def _scalar(event: Any) -> Any:
+def _merged(value: Any, event: Any) -> dict[str, Any]:
+    """What `<<` adds. Of a list of mappings, the first to have a key gives its value."""
+    merged: dict[str, Any] = {}
+    for other in value if isinstance(value, list) else [value]:
+        if not isinstance(other, dict):
+            raise _error_at(event, "<< needs a mapping or a list of mappings")
+        merged = other | merged
+    return merged
+
+
+def _repeat(mapping: dict[str, Any], key: str, value: Any, event: Any) -> None:
+    if mapping[key] != value:
+        last = value.last if type(value) is Repeated else value
+        mapping[key] = Repeated(last, f" (line {event.start_mark.line + 1})")
+
+
+def _scalar(event: Any, *, any_tag: bool) -> Any:
     text = event.value
     if event.tag in (None, "!"):
         plain = event.tag is None and not event.style and len(text) <= _LONGEST_IMPLIED
         return _implied(text) if plain else text
     kind = event.tag.removeprefix(_TAG)
-    if kind not in _SCALARS:
+    if kind not in _SCALARS and not any_tag:
         raise _unsupported(event)
     try:
-        return _SCALARS[kind](text)
+        return _SCALARS.get(kind, str)(text)
     except (KeyError, ValueError):
         raise _error_at(event, f'"{text[:40]}" is not a valid {kind}') from None
 

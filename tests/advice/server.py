@@ -1,6 +1,7 @@
 """Asking a real API server what it would make of a manifest, and comparing the answers."""
 
 import json
+from urllib.parse import quote
 
 import msgspec
 from msgspec.structs import replace
@@ -14,10 +15,10 @@ from scheduler.sandbox.client import ApiError
 
 def dry_run(cluster, manifest):
     """The object as it would be stored, or the ApiError."""
-    namespace = manifest.get("metadata", {}).get("namespace", "default")
+    namespace = (manifest.get("metadata") or {}).get("namespace") or "default"
     try:
         path = cluster.path(f"{manifest['apiVersion']}/{manifest['kind']}", namespace=namespace)
-        return cluster.request("POST", f"{path}?dryRun=All&fieldValidation=Strict", manifest)
+        return cluster.request("POST", f"{quote(path)}?dryRun=All&fieldValidation=Strict", manifest)
     except ApiError as error:
         assert error.status in (400, 403, 404, 422), error  # noqa: PT017
         return error

@@ -172,8 +172,7 @@ REFUSED = {
     "comment in JSON": (f"// mine\n{json.dumps(POD, indent=1)}", '"//" does not begin a comment'),
     "item": ("{apiVersion: v1, kind: List, item: []}", 'unknown field. Did you mean "items"?'),
     "no separator": (POD_TEXT + yaml.safe_dump(NODE), 'is a "---" missing'),
-    "repeated key": (POD_TEXT + "  schedulerName: x\n", "schedulerName: is given twice"),
-    "repeated object": (yaml.safe_dump_all([POD, m.pod("a")]), "default/a: is in the file twice"),
+    "no separator, one kind": (POD_TEXT + yaml.safe_dump(m.pod("b")), 'is a "---" missing'),
     "copied pod": (
         yaml.safe_dump_all([m.pod(name, metadata=STORED) for name in "ab"]),
         "default/b: metadata.uid: is also that of Pod default/a",

@@ -7,6 +7,7 @@ import yaml
 
 from scheduler.advice.manifests.catalog import API_VERSIONS, CLUSTER_SCOPED
 from scheduler.advice.manifests.files import read_cluster, read_manifests
+from scheduler.advice.manifests.remarks import Remarks
 from scheduler.advice.manifests.schema import TABLE
 from scheduler.model.errors import UserError
 from scheduler.sandbox.client import ApiError
@@ -98,6 +99,12 @@ OTHER_KINDS = [
     (m.node("a", cpu="four"), 'cpu: "four" is not a quantity'),
     (m.budget("b", {}, minAvailable=1, maxUnavailable=1), "cannot both be set"),
     (m.budget("b", {}, minAvailable="1"), "spec.minAvailable: must be a number of pods"),
+    (m.budget("a/b", {}, minAvailable=1), '"a/b" is not a valid name'),
+    (
+        {"apiVersion": "v1", "kind": "LimitRange", "spec": {"limits": [{"type": "container"}]}},
+        'Did you mean "Container"?',
+    ),
+    (m.pod("p", node="a", schedulingGates=[{"name": "a"}]), "while there are schedulingGates"),
     (m.priority_class("high", 2_000_000_000), "value: must be at most 1,000,000,000"),
     (m.priority_class("system-mine", 1), "are reserved"),
     (m.job("j") | {"spec": {"template": {"spec": m.pod_spec()}}}, "must be Never or OnFailure"),
@@ -160,13 +167,6 @@ def test_a_later_field_in_a_part_that_scheduling_does_not_read_is_no_mistake(tmp
     assert read_manifests([written(tmp_path, document)])[0].load() == document
 
 
-def test_a_misspelt_resource_of_a_node_is_named(tmp_path):
-    with pytest.raises(
-        UserError, match=r'status\.\w+\.pod: unknown resource\. Did you mean "pods"'
-    ):
-        read_cluster([written(tmp_path, m.node("a", allocatable={"pod": "9"}))])
-
-
 def test_the_table_of_fields_is_that_of_the_api_server(cluster):
     """To write it anew: python -m tests.advice.openapi"""
     assert json.loads(TABLE.read_text()) == openapi.table(cluster)
@@ -184,4 +184,6 @@ def test_no_built_in_kind_is_taken_for_a_misspelling_or_given_the_wrong_scope(cl
             elif "/" not in resource["name"]:
                 others.append({"apiVersion": version, "kind": kind, "metadata": {"name": "x"}})
     assert len(others) > 30
-    assert read_manifests([written(tmp_path, *others)]) == []
+    remarks = Remarks()
+    assert read_manifests([written(tmp_path, *others)], remarks=remarks) == []
+    assert remarks == Remarks()

@@ -34,6 +34,7 @@ def test_json_lists_pods_and_evictions(tmp_path):
         "pods": [pod | {"node": "b", "message": ""}],
         "evictions": [pod | eviction],
         "blocked": [],
+        "warnings": [],
         "notes": [],
     }
     assert done.returncode == 0
@@ -67,14 +68,6 @@ def test_text_stays_short_on_a_large_cluster(tmp_path):
     lines = list(report(run(tmp_path, cluster, files, lose=[f"{m.ZONE}=zone-0"])))
     assert len(lines) - len(files) < 80
     assert max(map(len, lines)) <= 100
-
-
-def test_a_custom_resource_that_makes_pods_gets_a_warning(tmp_path):
-    rollout = m.deployment("canary") | {"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout"}
-    issuer = {"apiVersion": "cert-manager.io/v1", "kind": "Issuer", "spec": {"selfSigned": {}}}
-    done = berth(tmp_path, files=[rollout, issuer, m.pod("p")])
-    assert "only their operators know them: Rollout." in done.stderr
-    assert done.returncode == 0
 
 
 def test_a_node_written_by_hand_has_room_for_pods_and_a_missing_hostname_is_noted(tmp_path):

@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -27,17 +29,39 @@ class _Member(NamedTuple):
     controller: Ref | None
 
 
+class _Namespace:
+    """One namespace's pods, filed by label so that a selector tries only likely ones."""
+
+    def __init__(self, pods: Iterable[Manifest]) -> None:
+        self._all = list(map(_member, pods))
+        self._by_label: dict[str, dict[str, list[_Member]]] = {}
+        for member in self._all:
+            for key, value in member.labels.items():
+                self._by_label.setdefault(key, {}).setdefault(value, []).append(member)
+
+    def selected(self, selector: Selector) -> list[_Member]:
+        choices = [[self._all]]
+        for requirement in selector.requirements:
+            by_value = self._by_label.get(requirement.key, {})
+            if requirement.operator == "In":
+                choices.append([by_value.get(value, []) for value in requirement.values])
+            elif requirement.operator == "Exists":
+                choices.append(list(by_value.values()))
+        fewest = min(choices, key=lambda lists: sum(map(len, lists)))
+        return [member for member in chain(*fewest) if selector.matches(member.labels)]
+
+
 class Census:
     """A snapshot's pods, as budgets count them. A namespace is read when first asked for."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._members: dict[str, list[_Member]] = {}
+        self._namespaces: dict[str, _Namespace] = {}
 
     def selected(self, namespace: str, selector: Selector) -> list[_Member]:
-        if namespace not in self._members:
-            self._members[namespace] = list(map(_member, self._pods.get(namespace, ())))
-        return [member for member in self._members[namespace] if selector.matches(member.labels)]
+        if namespace not in self._namespaces:
+            self._namespaces[namespace] = _Namespace(self._pods.get(namespace, ()))
+        return self._namespaces[namespace].selected(selector)
 
     def scale(self, members: list[_Member]) -> int:
         """How many pods their controllers want. 0 if one has no scale, as a DaemonSet has not."""

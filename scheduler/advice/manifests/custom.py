@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple, Self
 
-from scheduler.advice.manifests.values import dig
+from scheduler.advice.manifests.values import dig, generated_name
 from scheduler.advice.snapshot import Json
 
 #: Those of Kubernetes 1.34 with a dot in their name. Every custom resource's group has a dot.
@@ -43,6 +43,7 @@ _POD_COUNT = re.compile(
 _RESOURCES = re.compile(r"\w*[rR]esources\w*")
 #: Arbitrary, and deeper than any operator keeps a pod template.
 _DEPTH = 12
+_NAMING = ("namespace", "name", "generateName")
 
 
 class Resource(NamedTuple):
@@ -55,14 +56,18 @@ class Resource(NamedTuple):
     name: str
 
     @classmethod
-    def of(cls, document: Json) -> Self:
+    def of(cls, document: Json, where: str = "") -> Self:
+        """`where` locates the object, and keeps apart those that share a `generateName`."""
+
         def given(field: str) -> str:
             value = dig(document, "metadata", field)
             return value if type(value) is str else ""
 
-        name = given("name") or given("generateName")
-        texts = document["apiVersion"], document["kind"], given("namespace"), name
-        return cls(*(text[:253].encode(errors="replace").decode() for text in texts))
+        version, kind, namespace, name, prefix = (
+            text[:253].encode(errors="replace").decode()
+            for text in (document["apiVersion"], document["kind"], *map(given, _NAMING))
+        )
+        return cls(version, kind, namespace, name or (prefix and generated_name(prefix, where)))
 
     @property
     def group(self) -> str:

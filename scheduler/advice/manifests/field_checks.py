@@ -1,9 +1,11 @@
 """Checking an object's fields and their types, and dropping its nulls."""
 
+import re
 from datetime import datetime
 from enum import Enum, auto
-from functools import cache, lru_cache
-from typing import Annotated, Any
+from functools import cache, lru_cache, reduce
+from operator import getitem
+from typing import Annotated, Any, cast
 
 import msgspec
 
@@ -26,6 +28,13 @@ _WORDS = {
 }
 _UNITS = ("m", "k", "M", "G", "T", "Ki", "Mi", "Gi", "Ti")
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
+#: What a template leaves of `{{ .Values.size }}Mi` when the value is not set.
+_NO_NUMBER = re.compile(r"(?=.)[+-]?\.?([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?")
+_BEHIND_GATES = (
+    ("containers", "restartPolicy"),
+    ("initContainers", "restartPolicy"),
+    ("image", "pullPolicy"),
+)
 
 
 class Rigour(Enum):
@@ -37,10 +46,21 @@ class Rigour(Enum):
     QUICK = auto()
 
 
+class _Fault(Enum):
+    """The faults of a value that the API server can still decode."""
+
+    UNKNOWN_WORD = auto()
+    MISSING = auto()
+    NO_NUMBER = auto()
+
+
 class _MisfitError(Exception):
     """It collects its path on the way out, so that sound values pay nothing for one."""
 
-    def __init__(self, problem: str, *steps: str | int, holder: str = "") -> None:
+    def __init__(
+        self, problem: str, *steps: str | int, holder: str = "", fault: _Fault | None = None
+    ) -> None:
+        self.fault = fault
         self.problem = problem
         self.steps = list(steps)
         #: For an unknown field, the type that lacks it.
@@ -49,20 +69,46 @@ class _MisfitError(Exception):
         self.stray = False
 
 
-def shaped(document: Json, rigour: Rigour, source: str) -> Json:
-    """The object without nulls, and with every quantity a string."""
+def shaped(document: Json, rigour: Rigour, source: str, warnings: list[str]) -> Json:
+    """The object without nulls, and with every quantity a string.
+
+    A misfit that the API server would take is read as the server reads it, and adds a warning.
+    """
     kind = document["kind"]
-    try:
-        checked: Json = _check(document, kind if kind in types() else "CustomResource", rigour)
-    except _MisfitError as misfit:
-        *above, last = misfit.steps
-        problem = misfit.problem
-        if misfit.holder:
-            problem += advice_on(str(last), misfit.holder, kind, above)
-        elif misfit.stray and (home := where_it_belongs(str(last), kind, above)):
-            problem += f".{home}"
-        Place(source, spell_path(misfit.steps)).refuse(problem)
-    return checked
+    while True:
+        try:
+            checked: Json = _check(document, kind if kind in types() else "CustomResource", rigour)
+        except _MisfitError as misfit:
+            place = Place(source, spell_path(misfit.steps), warnings)
+            if not (outcome := _mend(document, misfit)):
+                place.refuse(_with_advice(misfit, kind))
+            place.notice(f"{misfit.problem.removesuffix('.')}. {outcome}".replace("?.", "?"))
+        else:
+            return checked
+
+
+def _with_advice(misfit: _MisfitError, kind: str) -> str:
+    *above, last = misfit.steps
+    if misfit.holder:
+        return misfit.problem + advice_on(str(last), misfit.holder, kind, above)
+    if misfit.stray and (home := where_it_belongs(str(last), kind, above)):
+        return f"{misfit.problem}.{home}"
+    return misfit.problem
+
+
+def _mend(document: Json, misfit: _MisfitError) -> str:
+    """Do to the value what the API server would, and say what. Nothing if it would refuse."""
+    steps, fields = misfit.steps, [step for step in misfit.steps if isinstance(step, str)]
+    if misfit.fault is _Fault.NO_NUMBER:
+        reduce(getitem, steps[:-1], cast("Any", document))[steps[-1]] = "0"
+        return "It counts as 0."
+    # It drops a new object's status, and the fields of features that are off.
+    dropped = "status" in fields or tuple(fields[-2:]) in _BEHIND_GATES
+    if not (misfit.fault and dropped):
+        return ""
+    *above, last = steps[:-1] if misfit.fault is _Fault.MISSING else steps
+    del reduce(getitem, above, cast("Any", document))[last]
+    return "It is left out."
 
 
 def _check(value: Any, type_: str, rigour: Rigour) -> Any:
@@ -105,7 +151,7 @@ def _struct(value: Any, name: str, rigour: Rigour) -> Json:
                 raise
     for key in NEEDED.get(name, ()):
         if checked.get(key, "") == "":
-            raise _MisfitError("is required", key)
+            raise _MisfitError("is required", key, fault=_Fault.MISSING)
     return checked
 
 
@@ -168,7 +214,7 @@ def _or_zero(value: Any, type_: str) -> Any:
     """In a list or a map, the API server takes null for the type's zero value."""
     if value is not None:
         return value
-    return {} if type_[0].isupper() else {"string": "", "quantity": "0"}.get(type_)
+    return {} if type_[0].isupper() else {"quantity": "0", "int32": 0, "int64": 0}.get(type_, "")
 
 
 def _choice(value: Any, type_: str, rigour: Rigour) -> str:
@@ -178,7 +224,8 @@ def _choice(value: Any, type_: str, rigour: Rigour) -> str:
     if value not in words:
         advice = did_you_mean(value[:80], words)
         if advice or rigour is Rigour.STRICT:
-            raise _MisfitError(f"{quoted(value)} is not one of {', '.join(words)}.{advice}")
+            problem = f"{quoted(value)} is not one of {', '.join(words)}.{advice}"
+            raise _MisfitError(problem, fault=_Fault.UNKNOWN_WORD)
     return value
 
 
@@ -201,6 +248,9 @@ def _scalar(value: Any, type_: str) -> Any:
         case "intOrString" if actual not in (int, str):
             raise _unexpected("an integer or a string", value)
         case "time":
+            if actual is str:
+                # Go also takes an hour of one digit, and a comma before the fraction.
+                value = re.sub(r"T(?=[0-9]:)", "T0", value).replace(",", ".")
             try:
                 msgspec.convert(value, _Time)
             except msgspec.ValidationError:
@@ -229,6 +279,8 @@ def _quantity(value: Any) -> str:
     try:
         parse_milli(text)
     except ValueError:
+        if _NO_NUMBER.fullmatch(text):
+            raise _MisfitError(f"{quoted(text)} has no number", fault=_Fault.NO_NUMBER) from None
         problem = f"{quoted(text)} is not a quantity, such as 500m, 2 or 1.5Gi."
         raise _MisfitError(problem + _meant_quantity(text)) from None
     return text

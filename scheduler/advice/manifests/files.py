@@ -10,6 +10,7 @@ from scheduler.advice.kinds import TEMPLATE_PATHS
 from scheduler.advice.manifests.controllers import MAX_REPLICAS, pods_wanted
 from scheduler.advice.manifests.custom import Resource, makes_pods
 from scheduler.advice.manifests.objects import checked, objects_in, without_repeats
+from scheduler.advice.manifests.operators import workloads_of
 from scheduler.advice.manifests.remarks import Remarks
 from scheduler.advice.manifests.settling import settle
 from scheduler.advice.manifests.values import dig, stable_uid, was_stored
@@ -61,7 +62,7 @@ def read_manifests(
         if found.is_read:
             objects = [reader.read(found)]
         else:
-            for ref in reader.remarks.judged_as.pop(Resource.of(found.document), ()):
+            for ref in reader.remarks.judged_as.pop(Resource.of(found.document, found.where), ()):
                 manifests.pop(ref, None)
                 total -= pods.pop(ref, 0)
             objects = reader.read_custom(found, skipped_kinds)
@@ -116,14 +117,27 @@ class _Reader:
 
     def read(self, found: _Found) -> tuple[Manifest, Json]:
         _, source, where, _, repeats = found
-        document = checked(found.document, source, where, self._namespace, existing=self._existing)
+        document = checked(
+            found.document,
+            source,
+            where,
+            self._namespace,
+            self.remarks.warnings,
+            existing=self._existing,
+        )
         manifest = _manifest(document, source, where)
         self._warn_of_repeats(str(manifest), repeats)
         if not was_stored(document["metadata"]):
             first, self._seen[manifest.ref] = self._seen.get(manifest.ref), manifest
-            if first and first.source == source and first.data != manifest.data:
+            # One file may well override another, but not what stands for a custom resource.
+            differs = first and first.data != manifest.data
+            if (
+                first
+                and differs
+                and (first.source == source or first.controller != manifest.controller)
+            ):
                 self.remarks.warnings.append(
-                    f"{manifest} is in the file twice, with different contents. The last counts."
+                    f"{manifest} is given twice, with different contents. The last counts."
                 )
         return manifest, document
 
@@ -131,11 +145,15 @@ class _Reader:
         self, found: _Found, skipped_kinds: Sequence[str]
     ) -> list[tuple[Manifest, Json]]:
         """The objects that stand for one whose kind is not read. Most have none."""
-        document, resource = found.document, Resource.of(found.document)
-        stand_ins: list[Json] | None = None
+        document, resource = found.document, Resource.of(found.document, found.where)
+        stand_ins = None
+        if resource.name and not any(map(resource.is_of, skipped_kinds)):
+            named = {"name": resource.name, "namespace": resource.namespace or self._namespace}
+            stand_ins = workloads_of(document | {"metadata": document["metadata"] | named})
         if stand_ins is None:
             if (with_pods := makes_pods(document)) or resource.is_custom:
-                self.remarks.not_judged[resource] = with_pods
+                known = self.remarks.not_judged
+                known[resource] = with_pods or known.get(resource, False)
             return []
         source = printable(f"{found.source}: {resource}")
         self._warn_of_repeats(source, found.repeats)
@@ -192,7 +210,7 @@ def _files(paths: Sequence[Path], progress: Progress) -> Iterator[tuple[str, lis
     for path in (file for given in paths for file in _files_at(given)):
         source = _STANDARD_INPUT if path is None else printable(str(path))
         report = partial(progress, f"Reading {source}")
-        reading = Reading(mark_repeats=True, pack_items=True, progress=report)
+        reading = Reading(as_kubectl=True, pack_items=True, progress=report)
         report(0, None)
         if path is not None:
             yield source, read_documents(path, reading=reading)

@@ -10,7 +10,7 @@ from scheduler.advice.manifests.catalog import API_VERSIONS, CLUSTER_SCOPED, OTH
 from scheduler.advice.manifests.field_checks import Rigour, shaped
 from scheduler.advice.manifests.misplaced import spell_path
 from scheduler.advice.manifests.requirements import default_exact_limits
-from scheduler.advice.manifests.rules import object_problems
+from scheduler.advice.manifests.rules import object_doubts, object_problems
 from scheduler.advice.manifests.values import dig, generated_name, was_stored
 from scheduler.advice.snapshot import Json, Ref
 from scheduler.model.config.place import Place, quoted
@@ -137,7 +137,9 @@ def _is_kept(document: Json, kind: str, where: str) -> bool:
     return False
 
 
-def checked(document: Json, source: str, where: str, namespace: str, *, existing: bool) -> Json:
+def checked(
+    document: Json, source: str, where: str, namespace: str, warnings: list[str], *, existing: bool
+) -> Json:
     """An object with a name, a namespace if it has one, and no nulls.
 
     `existing` is for one that is said to be in the cluster, as against one to be applied.
@@ -149,7 +151,7 @@ def checked(document: Json, source: str, where: str, namespace: str, *, existing
         rigour = Rigour.STRICT
     else:
         rigour = Rigour.QUICK if existing else Rigour.TOLERANT
-    document = shaped(document, rigour, blame)
+    document = shaped(document, rigour, blame, warnings)
     metadata = document.setdefault("metadata", {})
     metadata.pop("namespace", None)
     metadata |= {"name": ref.name} | ({"namespace": ref.namespace} if ref.namespace else {})
@@ -158,6 +160,8 @@ def checked(document: Json, source: str, where: str, namespace: str, *, existing
             default_exact_limits(spec)
         for path, problem in object_problems(document):
             Place(blame, path).refuse(problem)
+        for path, doubt in object_doubts(document):
+            Place(blame, path, warnings).notice(doubt)
     return document
 
 
@@ -167,6 +171,7 @@ def _ref(kind: str, metadata: Json, namespace: str, where: str) -> Ref:
         return value[:300] if type(value) is str else ""
 
     name = given("name")
-    if not name and (prefix := given("generateName")):
+    # Admission names a LimitRange that has no name.
+    if not name and (prefix := given("generateName") or "limits-" * (kind == "LimitRange")):
         name = generated_name(prefix, where)
     return Ref(kind, "" if kind in CLUSTER_SCOPED else given("namespace") or namespace, name)

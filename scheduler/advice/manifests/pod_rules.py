@@ -20,6 +20,7 @@ _STANDARD = (CPU, MEMORY, EPHEMERAL_STORAGE)
 
 
 def spec_problems(spec: Json) -> Problems:
+    """Those of a pod's spec that are problems in a template too."""
     if not spec.get("containers"):
         yield "containers", "needs at least one container"
     names: dict[str, str] = {}
@@ -38,9 +39,15 @@ def spec_problems(spec: Json) -> Problems:
     yield from placement_problems(spec)
 
 
+def pod_problems(spec: Json) -> Problems:
+    yield from spec_problems(spec)
+    if spec.get("schedulingGates") and spec.get("nodeName"):
+        yield "nodeName", "cannot be set while there are schedulingGates"
+
+
 def admitted_problems(spec: Json) -> Problems:
     """With the rule that a LimitRange's defaults may have satisfied meanwhile."""
-    yield from spec_problems(spec)
+    yield from pod_problems(spec)
     for at, holder in (("", spec), *entries(spec, "containers"), *entries(spec, "initContainers")):
         named = amounts_of(holder, "requests").keys() | amounts_of(holder, "limits").keys()
         if any(map(is_huge_pages, named)) and not named & {CPU, MEMORY}:
@@ -125,12 +132,12 @@ def _gates(spec: Json) -> Problems:
         yield from key_problems(f"{at}.name", name)
         if seen.setdefault(name, at) != at:
             yield f"{at}.name", f"repeats {seen[name]}"
-    if seen and spec.get("nodeName"):
-        yield "nodeName", "cannot be set while there are schedulingGates"
 
 
 def _volumes(spec: Json) -> Problems:
     for at, volume in entries(spec, "volumes"):
-        yield from name_problems(f"{at}.name", volume.get("name", ""), dots=False)
+        # The API server drops an image volume unseen while that feature is off.
+        if "image" not in volume:
+            yield from name_problems(f"{at}.name", volume.get("name", ""), dots=False)
         if claim := dig(volume, "ephemeral", "volumeClaimTemplate", "spec"):
             yield from within(f"{at}.ephemeral.volumeClaimTemplate.spec", claim_problems(claim))

@@ -17,30 +17,31 @@ from scheduler.advice.manifests.names import (
     within,
 )
 from scheduler.advice.manifests.placement_rules import node_selector_problems, placement_problems
-from scheduler.advice.manifests.pod_rules import claim_problems, spec_problems
+from scheduler.advice.manifests.pod_rules import claim_problems, pod_problems, spec_problems
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.snapshot import Json
 from scheduler.model import wire
+from scheduler.model.config.place import quoted
 from scheduler.model.quantity import parse_milli
 from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS
 from scheduler.model.selectors import Selector
 from scheduler.model.suggest import did_you_mean
 
 _HIGHEST_PRIORITY = 1_000_000_000
+_FREELY_NAMED = ("CSIDriver", "PodDisruptionBudget")
+_LIMIT_TYPES = ("Container", "Pod", "PersistentVolumeClaim")
 
 
 def object_problems(document: Json) -> Problems:
     """`document` has passed `shaped`."""
     kind, metadata, spec = document["kind"], document["metadata"], document.get("spec", {})
-    # A CSI driver's name may have capitals.
-    if kind != "CSIDriver":
-        yield from name_problems("metadata.name", metadata["name"], dots=kind != "Namespace")
+    yield from _name(kind, metadata["name"])
     if "namespace" in metadata:
         yield from name_problems("metadata.namespace", metadata["namespace"], dots=False)
     yield from label_problems("metadata.labels", metadata.get("labels"))
     match kind:
         case "Pod":
-            yield from within("spec", spec_problems(spec))
+            yield from within("spec", pod_problems(spec))
         case "CronJob":
             job = dig(spec, "jobTemplate", "spec") or {}
             yield from within("spec.jobTemplate.spec", _workload("Job", job))
@@ -56,6 +57,8 @@ def object_problems(document: Json) -> Problems:
             yield from within("spec", claim_problems(spec))
         case "PersistentVolume" if (required := dig(spec, "nodeAffinity", "required")) is not None:
             yield from within("spec.nodeAffinity.required", node_selector_problems(required))
+        case "LimitRange":
+            yield from within("spec", _limit_range(spec))
         case "RuntimeClass":
             yield from within("scheduling", placement_problems(document.get("scheduling", {})))
         case "PriorityClass" if metadata["name"] not in SYSTEM_PRIORITIES:
@@ -63,6 +66,30 @@ def object_problems(document: Json) -> Problems:
                 yield "metadata.name", 'names that begin with "system-" are reserved'
             if document.get("value", 0) > _HIGHEST_PRIORITY:
                 yield "value", f"must be at most {_HIGHEST_PRIORITY:,}"
+
+
+def object_doubts(document: Json) -> Problems:
+    """What the API server takes, though its author will not have meant it."""
+    standard = (CPU, MEMORY, EPHEMERAL_STORAGE, PODS)
+    for field in ("capacity", "allocatable") if document["kind"] == "Node" else ():
+        for name in dig(document, "status", field) or ():
+            if name not in standard and "/" not in name and (meant := did_you_mean(name, standard)):
+                yield f"status.{field}.{name}", f"unknown resource.{meant}"
+
+
+def _name(kind: str, name: str) -> Problems:
+    if kind not in _FREELY_NAMED or not name:
+        yield from name_problems("metadata.name", name, dots=kind != "Namespace")
+    elif name in (".", "..") or "/" in name or "%" in name:
+        yield "metadata.name", f"{quoted(name)} is not a valid name: it must fit in a URL's path"
+
+
+def _limit_range(spec: Json) -> Problems:
+    for at, item in entries(spec, "limits"):
+        # One with a domain, such as openshift.io/Image, is for another admission plugin.
+        if "/" not in (type_ := item["type"]) and type_ not in _LIMIT_TYPES:
+            meant = did_you_mean(type_[:80], _LIMIT_TYPES)
+            yield f"{at}.type", f"{quoted(type_)} is not one of {', '.join(_LIMIT_TYPES)}.{meant}"
 
 
 def _workload(kind: str, spec: Json) -> Problems:
@@ -110,14 +137,10 @@ def _node(node: Json) -> Problems:
         pair = taint["key"], taint["effect"]
         if seen.setdefault(pair, at) != at:
             yield f"spec.{at}", f"has the same key and effect as {seen[pair]}"
-    standard = (CPU, MEMORY, EPHEMERAL_STORAGE, PODS)
     for field in ("capacity", "allocatable"):
         for name, quantity in (dig(node, "status", field) or {}).items():
             if parse_milli(quantity) < 0:
                 yield f"status.{field}.{name}", "must not be negative"
-            # The API server takes any name here, and the node would then lack the resource.
-            if name not in standard and "/" not in name and (meant := did_you_mean(name, standard)):
-                yield f"status.{field}.{name}", f"unknown resource.{meant}"
 
 
 def _budget(spec: Json) -> Problems:

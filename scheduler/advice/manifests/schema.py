@@ -17,7 +17,6 @@ TABLE = Path(__file__).with_name("fields.json")
 _AMENDMENTS = {
     "Container": {"restartPolicy": "|Always|Never|OnFailure"},
     "LabelSelectorRequirement": {"operator": "|In|NotIn|Exists|DoesNotExist"},
-    "LimitRangeItem": {"type": "|Container|Pod|PersistentVolumeClaim"},
     "PodSpec": {"workloadRef": "any", "schedulingGroup": "any"},
 }
 
