@@ -17,13 +17,17 @@ from scheduler.model.errors import UserError
 
 #: Pairs of flags of which one would make the other void, and why.
 _EXCLUSIVE = {
-    ("--cluster", "--kubeconfig"): "--cluster reads files, and contacts no server",
-    ("--cluster", "--context"): "--cluster reads files, and contacts no server",
     ("-A", "-n"): "choose every namespace or one",
     ("-A", "-f"): "every object in the files is judged, and no other",
     ("--include-system", "-n"): "the namespace is audited whichever it is, and no other",
     ("--include-system", "-f"): "every object in the files is audited, and no other",
 }
+#: Likewise, except where the kubeconfig and context go into printed kubectl commands.
+_OFFLINE = {
+    ("--cluster", flag): "--cluster reads files, and contacts no server"
+    for flag in ("--kubeconfig", "--context")
+}
+_PRINTING_COMMANDS = ("explain", "audit")
 #: Flags that mean nothing without another.
 _NEEDS = {"--skip-kind": "-f"}
 _STANDARD_INPUT = ("-", "/dev/stdin")
@@ -81,7 +85,8 @@ def _check_values(flag: str, values: list[object], *, repeatable: bool) -> None:
 
 
 def _check_together(command: str | None, given: dict[str, list[object]]) -> None:
-    for (one, other), why in _EXCLUSIVE.items():
+    exclusive = _EXCLUSIVE | ({} if command in _PRINTING_COMMANDS else _OFFLINE)
+    for (one, other), why in exclusive.items():
         if one in given and other in given:
             raise UserError(f"{one} cannot be used with {other}: {why}")
     # `simulate` has no scope: its -n only places the objects of the files.

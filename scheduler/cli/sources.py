@@ -43,6 +43,11 @@ def open_cluster(
     remarks = Remarks()
     if cluster_files:
         snapshot, namespace, now = _read_files(cluster_files, progress, remarks), "default", None
+        if kubeconfig or context:
+            remarks.warnings.append(
+                "With --cluster, no server is contacted and no kubeconfig is read: "
+                "--kubeconfig and --context only go into the commands that are printed."
+            )
     else:
         # Taken first: a Lease grows no older while the pods are being listed.
         now = time.time()

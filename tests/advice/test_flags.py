@@ -15,7 +15,7 @@ REFUSED = {
     "audit C --config a --config=b": "--config takes one value",
     "snapshot C -o json -o yaml": "-o takes one value",
     "run --config a --config b": "--config takes one value",
-    "explain C --context prod": "--cluster cannot be used with --context",
+    "simulate C F --context prod": "--cluster cannot be used with --context",
     "snapshot C --kubeconfig k": "--cluster cannot be used with --kubeconfig",
     "audit C -A -n default": "-A cannot be used with -n",
     "audit C -A F": "-A cannot be used with -f",
@@ -55,6 +55,11 @@ def test_one_value_is_honoured_however_it_is_spelt(run, flags):
     outcome = run(f"explain C {flags}")
     assert outcome.status == 1
     assert outcome.out.startswith("1 Pending pod in namespace shop")
+
+
+def test_a_context_beside_a_clusters_files_is_said_to_serve_only_printed_commands(run):
+    (warning,) = run("explain C p --context prod -o json").json["warnings"]
+    assert "--context only go into the commands that are printed" in warning
 
 
 def test_a_namespace_that_every_object_overrides_gets_a_warning(run):

@@ -124,3 +124,18 @@ def test_budgets_without_a_status_cost_work_in_step_with_the_cluster(tmp_path):
 
     work(1)
     assert work(200) < 4.4 * work(50)
+
+
+@pytest.mark.parametrize("command", ADVISERS)
+def test_the_budgets_of_a_chart_read_the_clusters_pods_once(command, tmp_path):
+    cluster = [*NODES, *(m.pod(f"p{i}", node="a") for i in range(100))]
+
+    def work(count):
+        budgets = [m.budget(f"b{i}", {"app": f"a{i}"}, minAvailable=1) for i in range(count)]
+        files = [m.pod("new"), *budgets]
+        return lines_run(lambda: advise(command, tmp_path, files, cluster=cluster))[0]
+
+    work(1)
+    few = work(11) - work(1)
+    cluster += [m.pod(f"q{i}", node="b") for i in range(100)]
+    assert work(11) - work(1) < 1.1 * few

@@ -20,9 +20,9 @@ def berth(*arguments):
     return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, timeout=120)
 
 
-def refusal(*arguments):
+def refusal(*arguments, listen="127.0.0.1:0"):
     """The one line with which `berth run` gives up."""
-    done = berth("run", "--listen=127.0.0.1:0", *arguments)
+    done = berth("run", f"--listen={listen}", *arguments)
     assert (done.returncode, done.stdout) == (2, "")
     [line] = done.stderr.splitlines()
     return line
@@ -44,15 +44,13 @@ def test_a_missing_permission_is_one_line(cluster):
 def test_a_port_in_use_is_one_line(cluster):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        line = refusal(f"--kubeconfig={cluster.kubeconfig}", f"--listen={address}")
+        line = refusal(f"--kubeconfig={cluster.kubeconfig}", listen=address)
     assert line.startswith(f"berth: cannot listen on {address}: address already in use")
 
 
 @pytest.mark.parametrize("address", ["8080", "localhost:http", "localhost:99999"])
 def test_a_malformed_address_is_one_line(cluster, address):
-    assert "is not HOST:PORT" in refusal(
-        f"--kubeconfig={cluster.kubeconfig}", f"--listen={address}"
-    )
+    assert "is not HOST:PORT" in refusal(f"--kubeconfig={cluster.kubeconfig}", listen=address)
 
 
 def test_the_default_schedulers_name_needs_the_take_over_flag(cluster):

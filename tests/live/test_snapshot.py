@@ -184,8 +184,10 @@ def test_each_command_answers_the_same_from_a_snapshot_as_live(busy, tmp_path):
     ):
         live = CliRunner().invoke(app, [*question, "-ojson", f"--kubeconfig={busy.kubeconfig}"])
         # There the kubeconfig only goes into printed commands.
-        stored = CliRunner().invoke(
-            app, [*question, "-ojson", f"--kubeconfig={busy.kubeconfig}", f"--cluster={path}"]
-        )
+        printed = [f"--kubeconfig={busy.kubeconfig}"] * (question[0] != "simulate")
+        stored = CliRunner().invoke(app, [*question, "-ojson", *printed, f"--cluster={path}"])
         assert live.stdout, (question, live.exception, live.stderr)
-        assert json.loads(stored.stdout) == json.loads(live.stdout)
+        answer = json.loads(stored.stdout)
+        if printed:
+            assert answer["warnings"].pop(0).startswith("With --cluster, no server is contacted")
+        assert answer == json.loads(live.stdout)

@@ -13,6 +13,7 @@ from scheduler.advice.audit.survey import Survey
 from scheduler.advice.audit.wording import some
 from scheduler.advice.audit.workloads import Gatherer, Workload
 from scheduler.advice.manifests.admission import stored
+from scheduler.advice.manifests.budgets import Census
 from scheduler.advice.manifests.controllers import TEMPLATE_PATHS
 from scheduler.advice.snapshot import Manifest, Ref, Snapshot
 from scheduler.advice.view import ClusterView, Policy, Progress, quietly
@@ -106,7 +107,9 @@ def _assumptions(survey: Survey, workloads: Sequence[Workload]) -> Iterator[str]
 def _with_companions(snapshot: Snapshot, files: Sequence[Manifest]) -> Snapshot:
     """The cluster with the files' budgets, Services, classes and the like applied."""
     others = (m for m in files if m.kind != "Pod" and m.kind not in TEMPLATE_PATHS)
-    return Snapshot([*snapshot, *(stored(m, snapshot) for m in others)], snapshot.unreadable)
+    census = Census(snapshot)
+    applied = (stored(m, snapshot, census) for m in others)
+    return Snapshot([*snapshot, *applied], snapshot.unreadable)
 
 
 def _check_namespace(snapshot: Snapshot, known: Sequence[Workload], name: str | None) -> None:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from scheduler.advice.explain.lookup import pods_of
 from scheduler.advice.manifests.admission import Admission, as_created, stored
+from scheduler.advice.manifests.budgets import Census
 from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, first_pod, pods_wanted
 from scheduler.advice.manifests.values import containers_of, dig
 from scheduler.advice.snapshot import Json, Manifest, Snapshot
@@ -88,10 +89,11 @@ def about_files(snapshot: Snapshot, manifests: Sequence[Manifest]) -> list[Quest
     if not workloads:
         raise UserError("the files hold no Pod, and no workload that makes pods")
     others = [each for each in manifests if each.kind != "Pod" and each.kind not in TEMPLATE_PATHS]
+    census = Census(snapshot)
     # Claims come last, since one may get its default StorageClass from the same files.
     for manifest in sorted(others, key=lambda each: each.kind == "PersistentVolumeClaim"):
         if not (manifest.kind in _KEPT_AS_THEY_ARE and snapshot.get(manifest.ref)):
-            snapshot.add(stored(manifest, snapshot))
+            snapshot.add(stored(manifest, snapshot, census))
     # An object that a question adds must not look to the next as if it had been applied.
     present = {each.ref: snapshot.get(each.ref) for each in workloads}
     questions = [_about_workload(snapshot, each, present[each.ref]) for each in workloads]

@@ -14,8 +14,13 @@ _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 _MAX_PODS = "110"
 
 
-def stored(manifest: Manifest, snapshot: Snapshot | None = None) -> Manifest:
-    """Not for pods. `snapshot` gives a claim its default StorageClass, and a budget its status."""
+def stored(
+    manifest: Manifest, snapshot: Snapshot | None = None, census: Census | None = None
+) -> Manifest:
+    """Not for pods. `snapshot` gives a claim its default StorageClass, and a budget its status.
+
+    Pass one `census` of the snapshot for all the budgets, or each reads the pods anew.
+    """
     document = manifest.load()
     metadata = document["metadata"]
     metadata["uid"] = metadata.get("uid") or stable_uid(*manifest.ref)
@@ -33,7 +38,7 @@ def stored(manifest: Manifest, snapshot: Snapshot | None = None) -> Manifest:
                 "phase", "Bound" if claimed else "Available"
             )
         case "PodDisruptionBudget" if snapshot is not None:
-            return with_status(Manifest.of(document, manifest.source), Census(snapshot))
+            return with_status(Manifest.of(document, manifest.source), census or Census(snapshot))
         case kind if kind in TEMPLATE_PATHS:
             _workload(document)
     return Manifest.of(document, manifest.source)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from scheduler.advice.manifests.admission import Admission, stored
+from scheduler.advice.manifests.budgets import Census
 from scheduler.advice.manifests.controllers import check_pod_count
 from scheduler.advice.manifests.daemons import pin
 from scheduler.advice.manifests.values import dig
@@ -235,13 +236,14 @@ def _with(snapshot: Snapshot, manifests: Iterable[Manifest]) -> Snapshot:
     """A copy with objects other than workloads applied."""
     finished, snapshot = snapshot.finished_members, Snapshot(snapshot, snapshot.unreadable)
     snapshot.finished_members = finished
+    census = Census(snapshot)
     # Claims go last, since they take the default StorageClass.
     for manifest in sorted(manifests, key=lambda each: each.kind in _KEPT):
         present = snapshot.get(manifest.ref)
         if present and manifest.kind == "Node":
             snapshot.add(_merged_node(present, stored(manifest)))
         elif not (present and manifest.kind in _KEPT):
-            snapshot.add(stored(manifest, snapshot))
+            snapshot.add(stored(manifest, snapshot, census))
     return snapshot
 
 
