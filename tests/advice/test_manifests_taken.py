@@ -97,7 +97,8 @@ def test_no_check_is_stricter_than_the_api_servers(cluster, tmp_path):
         for sound in variations.sound_objects():
             assert not isinstance(dry_run(cluster, sound), ApiError)
             changes = variations.changes_to(sound)
-            for path, value in rng.sample(changes, min(len(changes), 100)):
+            names = [each for each in changes if each[0] == ("metadata", "name")]
+            for path, value in names + rng.sample(changes, min(len(changes), 100)):
                 document = variations.changed(sound, path, value)
                 try:
                     read_manifests([written(tmp_path, document)])
@@ -128,14 +129,14 @@ def test_budgets_without_a_status_cost_work_in_step_with_the_cluster(tmp_path):
 
 @pytest.mark.parametrize("command", ADVISERS)
 def test_the_budgets_of_a_chart_read_the_clusters_pods_once(command, tmp_path):
-    cluster = [*NODES, *(m.pod(f"p{i}", node="a") for i in range(100))]
+    cluster = [*NODES, *(m.pod(f"p{i}", node="a") for i in range(40))]
 
     def work(count):
         budgets = [m.budget(f"b{i}", {"app": f"a{i}"}, minAvailable=1) for i in range(count)]
-        files = [m.pod("new"), *budgets]
-        return lines_run(lambda: advise(command, tmp_path, files, cluster=cluster))[0]
+        files, given = json.dumps([m.pod("new"), *budgets]), json.dumps(cluster)
+        return lines_run(lambda: advise(command, tmp_path, files, cluster=given))[0]
 
     work(1)
     few = work(11) - work(1)
-    cluster += [m.pod(f"q{i}", node="b") for i in range(100)]
+    cluster += [m.pod(f"q{i}", node="b") for i in range(80)]
     assert work(11) - work(1) < 1.1 * few

@@ -126,7 +126,9 @@ def test_the_text_stays_short_for_a_large_chart(tmp_path):
         for each in WITH_PODS + WITHOUT_PODS
         for i in range(10)
     ]
-    assert len(advise("explain", tmp_path, chart).out.splitlines()) < 25
+    outcome = advise("explain", tmp_path, chart)
+    assert "Cluster.postgresql.cnpg.io: x0, x1, x2 and 7 more" in outcome.out
+    assert len(outcome.out.splitlines()) < 25
 
 
 @every_command
