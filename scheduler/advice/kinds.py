@@ -43,6 +43,7 @@ LISTED = {
         Listed("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses"),
         Listed("RuntimeClass", "node.k8s.io/v1", "runtimeclasses"),
         Listed("LimitRange", "v1", "limitranges"),
+        Listed("ResourceQuota", "v1", "resourcequotas"),
         Listed("Lease", "coordination.k8s.io/v1", "leases", "metadata.namespace!=kube-node-lease"),
     )
 }

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from scheduler.advice import installed
+from scheduler.advice.fixes import sources
 from scheduler.advice.kinds import LISTED
 from scheduler.advice.shapes import Shape, decoder, each, fields, keys, read_by, union
 from scheduler.advice.snapshot import Manifest
@@ -20,6 +21,7 @@ _ANNOTATIONS = frozenset(
     (
         *(field.encode_name for field in msgspec.structs.fields(wire_storage.Annotations)),
         *(field.encode_name for field in msgspec.structs.fields(wire.GangAnnotations)),
+        *sources.ANNOTATIONS,
         "kubernetes.io/config.mirror",
         "storageclass.kubernetes.io/is-default-class",
         "storageclass.beta.kubernetes.io/is-default-class",
@@ -50,7 +52,8 @@ _POD_SPEC = union(
     read_by(wire.PodSpec),
     fields(
         "affinity tolerations topologySpreadConstraints resources resourceClaims workloadRef "
-        "schedulingGroup runtimeClassName hostNetwork restartPolicy terminationGracePeriodSeconds",
+        "schedulingGroup runtimeClassName hostNetwork restartPolicy terminationGracePeriodSeconds "
+        "activeDeadlineSeconds",
         containers=_CONTAINERS,
         initContainers=_CONTAINERS,
         # Every volume keeps its name and place, since a patch may address one by its index.
@@ -123,6 +126,7 @@ _SHAPES: dict[str, tuple[Shape, ...]] = {
     "PriorityClass": (fields("value globalDefault preemptionPolicy"),),
     "RuntimeClass": (fields("handler overhead scheduling"),),
     "LimitRange": (fields("spec"),),
+    "ResourceQuota": (fields("spec", status=fields("used")),),
     "Lease": (
         fields(spec=fields("holderIdentity leaseDurationSeconds leaseTransitions renewTime")),
     ),

@@ -1,13 +1,17 @@
 """A snapshot loaded into the engine's own state, with the configuration that judges its pods."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import msgspec
 from msgspec.structs import replace
 
+from scheduler.advice.gangs.reservations import reservations_of
+from scheduler.advice.manifests.quotas import Quotas
 from scheduler.advice.preemptions import history_of
 from scheduler.advice.snapshot import Json, Manifest, Snapshot
 from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
@@ -40,6 +44,22 @@ class Policy(NamedTuple):
     def covers(self, scheduler_name: str) -> bool:
         names = (profile.scheduler_name for profile in self.configuration.profiles)
         return self.for_every_scheduler or scheduler_name in names
+
+    def left_out_of(self, pod: Pod) -> tuple[str, ...]:
+        """Return the fields without which another scheduler's pod is judged.
+
+        Berth refuses its own pods for a field that it does not evaluate. That is no answer for a
+        pod whose scheduler may know the field.
+        """
+        name, profiles = pod.spec.scheduler_name, self.configuration.profiles
+        own = not pod.spec.unevaluated or any(p.scheduler_name == name for p in profiles)
+        return () if own else pod.spec.unevaluated
+
+    def as_judged(self, pod: Pod) -> Pod:
+        """Return the pod without the fields of `left_out_of`."""
+        if self.left_out_of(pod):
+            return replace(pod, spec=replace(pod.spec, unevaluated=()))
+        return pod
 
     def profile_for(self, scheduler_name: str) -> Profile:
         """Another scheduler is taken for a kube-scheduler with its default configuration."""
@@ -80,6 +100,15 @@ def pod_of(admitted: Json) -> Pod:
     return decode_pod(msgspec.json.encode(admitted))
 
 
+class Loaded(Protocol):
+    """A snapshot in the engine's state: a `ClusterView`, or a simulation at its start."""
+
+    policy: Policy
+    cluster: Cluster
+    #: The pods with no node, whatever their scheduler.
+    pending: list[Pod]
+
+
 class ClusterView:
     """Its questions leave the cluster as they found it."""
 
@@ -108,6 +137,25 @@ class ClusterView:
                     self.cluster.expect(record)
         for pod in self.pending:
             self.cluster.keep_volumes(pod.uid)
+        #: Their room is held as the scheduler holds it, by nominations.
+        self.reservations = list(reservations_of(self.cluster, self.framework_for, self.pending))
+        for reservation in self.reservations:
+            reservation.nominate(self.cluster)
+
+    @cached_property
+    def quotas(self) -> Quotas:
+        return Quotas(self.snapshot)
+
+    def violated_by(self, victims: Sequence[Pod]) -> Mapping[str, Sequence[str]]:
+        """Return the disruption budgets that each victim's eviction violates, by its UID."""
+        return self.cluster.budgets.violated_by(victims, self.cluster.clock())
+
+    @contextmanager
+    def without_reservations(self) -> Iterator[None]:
+        with Trial(self.cluster) as trial:
+            for uid in (uid for reservation in self.reservations for uid in reservation.nodes):
+                trial.withdraw_nomination(uid)
+            yield
 
     def framework_for(self, pod: Pod) -> Framework:
         name = pod.spec.scheduler_name

@@ -23,10 +23,11 @@ def simulate(
         Option(metavar="NODE=key=value:Effect", help="Taint a node. May be repeated."),
     ] = None,
     add_nodes: Annotated[
-        int | None, Option(metavar="N", help="Add this many nodes. Needs --like.")
+        list[int] | None,
+        Option(metavar="N", help="Add this many nodes. May be repeated, each with a --like."),
     ] = None,
     like: Annotated[
-        str | None, Option(metavar="NODE", help="The node that --add-nodes copies.")
+        list[str] | None, Option(metavar="NODE", help="The node that --add-nodes copies.")
     ] = None,
     namespace: options.Namespace = None,
     cluster: options.ClusterFiles = None,
@@ -44,7 +45,7 @@ def simulate(
     from scheduler.cli.sources import open_cluster
     from scheduler.model.errors import UserError
 
-    what_ifs = WhatIfs.parse(drain or (), lose or (), taint or (), add_nodes, like)
+    what_ifs = WhatIfs.parse(drain or (), lose or (), taint or (), add_nodes or (), like or ())
     if not files and what_ifs == WhatIfs():
         raise UserError("nothing to simulate: give -f, --drain, --lose, --taint or --add-nodes")
     with terminal.showing_progress() as progress:

@@ -22,7 +22,10 @@ from scheduler.model.errors import UserError
 #: Without all of these, any answer would be a guess.
 _ESSENTIAL = ("Node", "Pod")
 #: What a tenant can commonly list in its own namespace, though not in all.
-_TENANTS_OWN = {*WORKLOADS, "Service", "PodDisruptionBudget", "PersistentVolumeClaim", "LimitRange"}
+_TENANTS_OWN = {
+    *WORKLOADS,
+    *("Service", "PodDisruptionBudget", "PersistentVolumeClaim", "LimitRange", "ResourceQuota"),
+}
 # Both are arbitrary: enough to hide a distant server's latency, and to ride out a hiccup.
 _AT_ONCE = 6
 _ATTEMPTS = 4

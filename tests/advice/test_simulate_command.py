@@ -32,8 +32,9 @@ def test_json_lists_pods_and_evictions(tmp_path):
     assert json.loads(done.stdout) == {
         "workloads": [],
         "pods": [pod | {"node": "b", "message": ""}],
-        "evictions": [pod | eviction],
+        "evictions": [pod | eviction | {"violatedBudgets": []}],
         "blocked": [],
+        "overQuota": [],
         "warnings": [],
         "notes": [],
     }

@@ -48,11 +48,13 @@ def test_a_pod_that_comes_back_to_a_drained_node_is_evicted_once_and_flagged(run
     assert "drained node" in messages_of(outcome)["web-0"]
 
 
-def test_a_lost_pod_that_the_files_create_again_is_listed_once(run):
+def test_a_given_pod_that_a_drain_costs_is_listed_once(run):
     outcome = run([*ZONED[:2], m.pod("bare", node="a")], [m.pod("bare")], drain=["a"])
+    message = "It is evicted from a, and no controller replaces it."
     assert outcome.as_json()["pods"] == [
-        {"namespace": "default", "name": "bare", "node": "b", "message": ""}
+        {"namespace": "default", "name": "bare", "node": None, "message": message}
     ]
+    assert (outcome.workloads[0].message, outcome.fine) == (message, False)
 
 
 def test_a_mirror_annotation_or_half_an_owner_is_enough(run):
@@ -136,8 +138,9 @@ def test_a_no_execute_taint_evicts_each_pod_in_its_own_time(run):
 
 def test_a_no_schedule_taint_only_keeps_new_pods_away(run):
     cluster = [*ZONED, m.pod("stays", node="a")]
-    outcome = run(cluster, [m.deployment("web", 2)], taint=["a=k:NoSchedule"], drain=["b"])
-    assert (tally(outcome, "web"), evicted(outcome)) == ({"c": 2}, {})
+    cluster += running(m.deployment("web", 2), "b", "b")
+    outcome = run(cluster, taint=["a=k:NoSchedule"], drain=["b"])
+    assert (tally(outcome, "web"), set(evicted(outcome))) == ({"c": 2}, {"web-0", "web-1"})
 
 
 def test_new_nodes_are_healthy_copies_with_their_own_pods(run):

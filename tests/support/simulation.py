@@ -17,11 +17,15 @@ def write(path, manifests):
     return path
 
 
-def run(folder, cluster, files=(), config=None, **what_ifs):
+def run(folder, cluster, files=(), config=None, schedulers=None, **what_ifs):
+    """`add_nodes` and `like` are lists, or the values of a single pair."""
+    for flag in what_ifs.keys() & {"add_nodes", "like"}:
+        given = what_ifs[flag]
+        what_ifs[flag] = given if isinstance(given, list) else [given] * (given is not None)
     policy = Policy(parse_configuration(config and HEADER | config), "a test")
     snapshot = read_cluster([write(folder / "cluster.json", cluster)])
     manifests = read_manifests([write(folder / "files.json", files)]) if files else []
-    return simulate(snapshot, policy, manifests, WhatIfs.parse(**what_ifs))
+    return simulate(snapshot, policy, manifests, WhatIfs.parse(**what_ifs), schedulers=schedulers)
 
 
 def nodes_of(outcome):
@@ -47,6 +51,12 @@ def cron_job(name, completions=1, **template):
     job = m.job(name, completions, **template)
     spec = {"schedule": "0 2 * * *", "jobTemplate": {"spec": job["spec"]}}
     return job | {"kind": "CronJob", "spec": spec}
+
+
+def quota(name, hard, *, namespace="default", **spec):
+    metadata = {"name": name, "namespace": namespace}
+    spec = {"hard": {key: str(most) for key, most in hard.items()}, **spec}
+    return {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec}
 
 
 def rows_of(outcome):

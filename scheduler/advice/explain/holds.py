@@ -6,31 +6,34 @@ from typing import Literal, NamedTuple
 
 from scheduler.advice.fixes.handling import scheduler_meant, schedulers_at_work
 from scheduler.advice.installed import DEFAULT_SCHEDULER
-from scheduler.advice.view import ClusterView
+from scheduler.advice.view import Loaded
 from scheduler.advice.words import distinct
 from scheduler.model.pod import Pod
 
 
 class Hold(NamedTuple):
-    verdict: Literal["Gated", "NoScheduler", "WaitingForGang", "Reserved"]
+    verdict: Literal[
+        "Gated", "NoScheduler", "WaitingForGang", "Reserved", "OverQuota", "DoesNotFit"
+    ]
     reason: str
     #: Whether it rests only on a lack of evidence.
     presumed: bool = False
 
 
 class Holds:
-    def __init__(self, view: ClusterView, schedulers: Mapping[str, bool] | None) -> None:
+    def __init__(self, view: Loaded, schedulers: Mapping[str, bool] | None) -> None:
         self._view, self._schedulers = view, schedulers
 
     def of(self, pod: Pod) -> Iterator[Hold]:
         if pod.node_name:
             return
-        if hold := self._for_want_of(pod.spec.scheduler_name):
+        if hold := self.for_want_of(pod.spec.scheduler_name):
             yield hold
         if gates := pod.spec.gates:
             yield Hold("Gated", f"held by schedulingGates: {distinct(gates)}")
 
-    def _for_want_of(self, name: str) -> Hold | None:
+    def for_want_of(self, name: str) -> Hold | None:
+        """Return why no scheduler of this name would try a pod, if none would."""
         if self._schedulers and name in self._schedulers:
             stopped = Hold("NoScheduler", f'scheduler "{name}" is not running')
             return None if self._schedulers[name] else stopped

@@ -7,12 +7,12 @@ from scheduler.advice.fixes.change import Change, Cost, put
 from scheduler.advice.installed import DEFAULT_SCHEDULER
 from scheduler.advice.likeness import typos_for
 from scheduler.advice.snapshot import Json
-from scheduler.advice.view import ClusterView
+from scheduler.advice.view import ClusterView, Loaded
 from scheduler.model.config.load import DEFAULT_NAME
 from scheduler.model.pod import Pod
 
 
-def schedulers_at_work(view: ClusterView) -> set[str]:
+def schedulers_at_work(view: Loaded) -> set[str]:
     """Those that have placed or refused a pod. A gated pod's condition is not theirs."""
     refused = (
         pod
@@ -22,7 +22,7 @@ def schedulers_at_work(view: ClusterView) -> set[str]:
     return {pod.spec.scheduler_name for pod in (*view.cluster.pods, *refused)}
 
 
-def scheduler_meant(written: str, view: ClusterView, existing: Iterable[str]) -> str | None:
+def scheduler_meant(written: str, view: Loaded, existing: Iterable[str]) -> str | None:
     """A scheduler that exists is no slip, however its name is spelt."""
     known = {profile.scheduler_name for profile in view.policy.configuration.profiles}
     known |= {DEFAULT_NAME, DEFAULT_SCHEDULER, *existing}
@@ -42,10 +42,18 @@ def prerequisites(pod: Pod, view: ClusterView, schedulers: Mapping[str, bool]) -
         yield Change(f"correct nodeName {node} to {guesses[0]}", Cost.TYPO, edit)
     elif node:
         edit = partial(_swap, "nodeName", node, None)
-        yield Change("remove nodeName, so that a scheduler chooses", Cost.OMISSION, edit)
+        summary = "remove nodeName, so that a scheduler chooses"
+        yield Change(summary, Cost.OMISSION, edit, forces=True)
     if gates := pod.spec.gates:
-        summary = f"remove the scheduling gate {', '.join(gates)}, unless a controller is to do so"
-        yield Change(summary, Cost.OMISSION, ungate)
+        summary = f"remove the scheduling gate {', '.join(gates)}"
+        yield Change(summary, Cost.OMISSION, ungate, forces=True)
+
+
+def awaiting_gates(changes: Iterable[Change], pod: Pod) -> list[Change]:
+    """Return the changes with the gates left to whatever set them, such as a queue."""
+    summary = f"wait until the scheduling gate {', '.join(pod.spec.gates)} is lifted"
+    others = [change for change in changes if change.edit is not ungate]
+    return [*others, Change(summary, Cost.OMISSION)] if pod.spec.gates else others
 
 
 def ungate(spec: Json) -> None:

@@ -60,6 +60,9 @@ class Application:
             self._present = {t.pod.name: t for t in world if t.manifest.ref == self._owner}
         self._changed = bool(self._present) and not self._spec.get("paused") and self._differs()
         self.ref = workload.ref
+        #: The API server's sentence, if a ResourceQuota refuses it or its ReplicaSet or Job.
+        self.refusal = ""
+        self._children: list[Manifest] = []
         #: How many pods it wants at once. Known after `start`.
         self.wanted = 0
         #: What was done to a workload that had pods already, to follow its name.
@@ -71,10 +74,14 @@ class Application:
         left = self._completions_left()
         if left == 0 or self._is_dormant():
             self.wanted = len(self._present)
+            if why := self._charge_for_controllers():
+                return self._refuse((), why)
             self.summary = "is not run again" if left == 0 else ""
             return Controller(self._world, self._owner)
         fresh = self.drafts()[:left]
         self.wanted = len(fresh)
+        if why := self._charge_for_controllers():
+            return self._refuse(fresh, why)
         if left is None and (job := job_of([tracked.pod for tracked in fresh], self._world.now)):
             self._world.engine.update(job)
         if self._present:
@@ -110,6 +117,12 @@ class Application:
                 self._exchange(going, fresh[len(self._present) :])
         return Controller(self._world, self._owner)
 
+    def store(self) -> None:
+        """Put the workload in the cluster, where its controller and the budgets read it."""
+        if self._owner.kind != "Pod":
+            self._world.snapshot.add(self._workload)
+            self._world.budgets.rescale(self._owner)
+
     def why_no_pod(self) -> str:
         """Return why no pod is made from the template, or "" if one is."""
         if self._spec.get("paused") and (not self.wanted or self._differs()):
@@ -136,7 +149,11 @@ class Application:
         if only_for is not None:
             pods = [pod for pod in pods if _pinned_to(pod) in only_for]
         for companion in companions:
-            if companion.kind != "PersistentVolumeClaim" or not world.snapshot.get(companion.ref):
+            if companion.kind != "PersistentVolumeClaim":
+                self._children += [companion] * (companion.ref != self._owner)
+                world.put(companion)
+            elif not world.snapshot.get(companion.ref):
+                world.quota.uncharged.add(companion.ref)
                 world.put(companion)
         sibling = None if self._changed else next(iter(self._present.values()), None)
         kin = sibling.manifest.load()["metadata"] if sibling else {}
@@ -149,6 +166,24 @@ class Application:
             admitted = self._admission.admit(pod, str(self._workload))
             drafts.append(world.draft(admitted, self._owner))
         return drafts
+
+    def _charge_for_controllers(self) -> str:
+        """Count the workload, and its new ReplicaSet or Job, as objects. Return any refusal."""
+        new = [] if self._previous or self._owner.kind == "Pod" else [self._workload]
+        if self._differs() or (self._owner.kind == "CronJob" and not self._present):
+            new += self._children
+        create = self._world.quota.quotas.create
+        return next(filter(None, (create(each.load()) for each in new)), "")
+
+    def _refuse(self, fresh: Sequence[Tracked], why: str) -> Controller:
+        """Leave the present pods as they are, and make none of the new ones."""
+        self.refusal = f"Not created: {why}."
+        for tracked in self._present.values():
+            tracked.asked = False
+        for tracked in fresh:
+            tracked.blocked, tracked.over_quota, tracked.message = True, True, self.refusal
+            self._world.want(tracked)
+        return Controller(self._world, self._owner)
 
     def _stateful_set(self, fresh: Sequence[Tracked]) -> Controller:
         wanted = {tracked.pod.name: tracked for tracked in fresh}

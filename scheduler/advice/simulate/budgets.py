@@ -1,48 +1,90 @@
 """The disruption controller, and the Eviction API's use of what it works out."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from scheduler.advice.manifests.budgets import share
-from scheduler.advice.snapshot import Json, Manifest
+from scheduler.advice.manifests.values import dig
+from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
 from scheduler.advice.view import record_of
 from scheduler.model.budgets import Budget
 from scheduler.model.pod import Pod
 from scheduler.state.selector_index import SelectorIndex
+
+#: Controllers that have no `scale`, which a percentage and `maxUnavailable` are worked out from.
+_WITHOUT_SCALE = ("DaemonSet", "Job", "Node")
 
 
 @dataclass(slots=True, eq=False)
 class _Account:
     record: Budget
     spec: Json
+    #: As the cluster has it. Empty if it is not about the present spec.
+    status: Json
     #: For errors.
     source: str
-    #: Whether a real controller has worked out `record.allowed`.
-    observed: bool
-    expected: int = 0
-    running: int = 0
-    #: By how much the real status is below what the pods' count gives: some are not Ready.
+    #: The `replicas` of workloads. All accounts share it.
+    scales: dict[Ref, int | None]
+    #: How many pods it selects, how many of those are Ready, and how many have no `scale`.
+    pods: int = 0
+    ready: int = 0
+    without_scale: int = 0
+    #: The other pods that have a controller, by their workload.
+    owners: Counter[Ref] = field(default_factory=Counter)
+    #: By how much the cluster's status is below what the snapshot's pods give.
     correction: int = 0
 
     @property
-    def slack(self) -> int:
+    def expected(self) -> int:
+        """Its `expectedPods`. At 0, the controller allows no disruption."""
+        if isinstance(self.spec.get("minAvailable"), int):
+            return self.pods
+        if self.without_scale or not self.spec.keys() & {"minAvailable", "maxUnavailable"}:
+            return 0
+        return sum(self.scales[owner] or n for owner, n in self.owners.items() if n)
+
+    @property
+    def desired(self) -> int:
+        expected = self.expected
         if (most := self.spec.get("maxUnavailable")) is not None:
-            spare = share(most, self.expected, f"{self.source}: spec.maxUnavailable")
-            return self.running - max(0, self.expected - spare)
+            return max(0, expected - share(most, expected, f"{self.source}: spec.maxUnavailable"))
         fewest = self.spec.get("minAvailable", 0)
-        return self.running - share(fewest, self.expected, f"{self.source}: spec.minAvailable")
+        return share(fewest, expected, f"{self.source}: spec.minAvailable")
+
+    @property
+    def surplus(self) -> int:
+        """How many more pods are Ready than it wants. Unlike `allowed`, it can be negative."""
+        return self.ready - self.desired - self.correction
 
     @property
     def allowed(self) -> int:
-        return max(0, self.slack - self.correction)
+        works = self.expected or self.status.get("disruptionsAllowed")
+        return max(0, self.surplus) if works else 0
+
+    @property
+    def spares_unready(self) -> bool:
+        always = self.spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
+        return always or (self.surplus >= 0 and self.desired > 0)
+
+    def calibrate(self) -> None:
+        if "disruptionsAllowed" not in self.status:
+            return
+        real = self.record.allowed
+        if not real and "desiredHealthy" in self.status:
+            real = min(0, self.status.get("currentHealthy", 0) - self.status["desiredHealthy"])
+        # A status that allows none says only that the surplus is no greater.
+        self.correction = self.surplus - real if real > 0 else max(0, self.surplus - real)
 
 
 class Budgets:
-    def __init__(self, manifests: Iterable[Manifest]) -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._scales: dict[Ref, int | None] = {}
         self._index: SelectorIndex[_Account] = SelectorIndex()
-        self._accounts = [_account(manifest) for manifest in manifests]
+        self._accounts = list(map(self._account, snapshot.of_kind("PodDisruptionBudget")))
         self._touched = dict.fromkeys(self._accounts)
         for account in self._accounts:
             self._index.add(account, account.record.selector, frozenset([account.record.namespace]))
@@ -50,14 +92,28 @@ class Budgets:
     def calibrate(self) -> None:
         """Call once the cluster's own pods are counted."""
         for account in self._accounts:
-            if account.observed:
-                account.correction = max(0, account.slack) - account.record.allowed
+            account.calibrate()
 
-    def count(self, pod: Pod, *, expected: int = 0, running: int = 0) -> None:
-        for account in self._index.matching(pod.namespace, pod.labels):
-            account.expected += expected
-            account.running += running
-            self._touched[account] = None
+    def count(self, pod: Pod, manifest: Manifest, owner: Ref, change: int) -> None:
+        """Count a pod that is wanted, or with -1 one that no longer is."""
+        for account in self._selecting(pod):
+            account.pods += change
+            if (controller := manifest.controller) and controller.kind in _WITHOUT_SCALE:
+                account.without_scale += change
+            elif controller:
+                account.owners[owner] += change
+                if owner not in self._scales:
+                    self._scales[owner] = self._replicas(owner)
+
+    def count_ready(self, pod: Pod, change: int) -> None:
+        for account in self._selecting(pod):
+            account.ready += change
+
+    def rescale(self, owner: Ref) -> None:
+        """Read a workload's `replicas` again."""
+        if owner in self._scales:
+            self._scales[owner] = self._replicas(owner)
+            self._touched |= {account: None for account in self._accounts if account.owners[owner]}
 
     def refusal(self, pod: Pod) -> str:
         """Why the Eviction API would not let the pod go now, if it would not."""
@@ -65,8 +121,7 @@ class Budgets:
         names = ", ".join(sorted(account.record.name for account in accounts))
         if len(accounts) > 1:
             return f"it has more than one PodDisruptionBudget ({names})"
-        spared = accounts and accounts[0].record.spares_unready and not pod.ready
-        if accounts and not (spared or accounts[0].allowed):
+        if accounts and not (accounts[0].allowed or (accounts[0].spares_unready and not pod.ready)):
             return f"PodDisruptionBudget {pod.namespace}/{names} allows no further disruption"
         return ""
 
@@ -75,15 +130,28 @@ class Budgets:
         touched, self._touched = self._touched, {}
         for account in touched:
             status = replace(
-                account.record, allowed=account.allowed, current=True, disrupted=frozenset()
+                account.record,
+                allowed=account.allowed,
+                spares_unready=account.spares_unready,
+                current=True,
+                disrupted=frozenset(),
             )
             if status != account.record:
                 account.record = status
                 yield status
 
+    def _selecting(self, pod: Pod) -> list[_Account]:
+        accounts = list(self._index.matching(pod.namespace, pod.labels))
+        self._touched |= dict.fromkeys(accounts)
+        return accounts
 
-def _account(manifest: Manifest) -> _Account:
-    record, document = record_of(manifest), manifest.load()
-    assert isinstance(record, Budget)
-    observed = record.current and "disruptionsAllowed" in document.get("status", {})
-    return _Account(record, document.get("spec", {}), str(manifest), observed)
+    def _replicas(self, owner: Ref) -> int | None:
+        workload = self._snapshot.get(owner)
+        replicas: int | None = dig(workload.load(), "spec", "replicas") if workload else None
+        return replicas
+
+    def _account(self, manifest: Manifest) -> _Account:
+        record, document = record_of(manifest), manifest.load()
+        assert isinstance(record, Budget)
+        status = document.get("status", {}) if record.current else {}
+        return _Account(record, document.get("spec", {}), status, str(manifest), self._scales)

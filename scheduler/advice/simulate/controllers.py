@@ -20,9 +20,8 @@ class Controller:
         world.stirred[owner] = None
 
     def sync(self) -> None:
-        for tracked in list(self.group.missing.values()):
-            if not tracked.blocked:
-                self.world.create(tracked)
+        for tracked in [t for t in self.group.missing.values() if not (t.blocked or t.over_quota)]:
+            self.world.create(tracked)
 
     def held_back(self) -> Iterator[Tracked]:
         """The pods that it never gets to create, each with the reason as its message."""
@@ -80,7 +79,7 @@ class OrderedReady(OneForOne):
     def held_back(self) -> Iterator[Tracked]:
         first = min([*self.group.unready, *self.group.missing], key=ordinal, default="")
         for tracked in self.group.missing.values():
-            if not tracked.blocked:
+            if not (tracked.blocked or tracked.over_quota):
                 tracked.message = f"Not created: the StatefulSet waits until {first} runs."
         yield from super().held_back()
 
@@ -88,7 +87,7 @@ class OrderedReady(OneForOne):
         if missing := self.group.missing:
             first = missing[min(missing, key=ordinal)]
             waits = any(ordinal(name) < ordinal(first.pod.name) for name in self.group.unready)
-            if not (waits or first.blocked):
+            if not (waits or first.blocked or first.over_quota):
                 self.world.create(first)
 
     def _next_to_update(self) -> str | None:
@@ -130,7 +129,7 @@ class RollingUpdate(Controller):
         return self._old
 
     def _scale_up(self) -> None:
-        while self._fresh and len(self.group.pods) < self._most:
+        while self._fresh and len(self.group.pods) + len(self.group.missing) < self._most:
             self.world.want(self._fresh[0])
             self.world.create(self._fresh.popleft())
 
@@ -138,8 +137,8 @@ class RollingUpdate(Controller):
         pods, unready = self.group.pods, self.group.unready
         if not self._old:
             return None
-        broken = [name for name in unready if name in self._old]
-        # New pods that do not run yet use up the allowance, and old ones that do not run go first.
-        if len(pods) - (len(unready) - len(broken)) <= self._fewest_running:
+        broken = [name for name in (*self.group.missing, *unready) if name in self._old]
+        # New pods that are not Ready use up the allowance, and old ones that are not go first.
+        if len(pods) - len(unready) + len(broken) <= self._fewest_running:
             return None
         return next(iter(broken or self._old))

@@ -66,6 +66,8 @@ class Eviction(NamedTuple):
     after: int = 0
     #: The preemptor's topmost owner.
     preemptor: Ref | None = None
+    #: The PodDisruptionBudgets of its namespace that its scheduler violates by evicting it.
+    violated_budgets: Sequence[str] = ()
 
     @property
     def is_a_loss(self) -> bool:
@@ -108,11 +110,13 @@ class Outcome:
     stranded: Sequence[Pod] = ()
     #: Those of `-f`, in file order. One whose controller is given too is counted with that.
     workloads: Sequence[Workload] = ()
+    #: The other objects of `-f` that a ResourceQuota refuses, with the API server's sentence.
+    over_quota: Sequence[tuple[Ref, str]] = ()
 
     @property
     def fine(self) -> bool:
         """Whether every pod has a node, and no what-if is blocked or costs a pod for good."""
-        troubled = self._losses() or self.refusals or self.stranded
+        troubled = self._losses() or self.refusals or self.stranded or self.over_quota
         placed = all(each.pod.node_name for each in self.placements)
         return placed and not troubled and all(each.fine for each in self.workloads)
 
@@ -141,9 +145,11 @@ class Outcome:
             "evictions": [
                 _named(each.pod)
                 | {"cause": each.cause, "afterSeconds": each.after, "replaced": each.replaced}
+                | {"violatedBudgets": list(each.violated_budgets)}
                 for each in self.evictions
             ],
             "blocked": [_named(each.pod) | {"message": each.message} for each in self.refusals],
+            "overQuota": [ref._asdict() | {"message": why} for ref, why in self.over_quota],
             "notes": list(self.notes),
         }
 

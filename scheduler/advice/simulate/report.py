@@ -21,7 +21,7 @@ _ROWS, _REASONS = 10, 5
 def report(outcome: Outcome) -> Iterator[str]:
     yield _headline(outcome)
     tables = _workloads, _nodes, _zones, _use, _evictions
-    for section in (*tables, _refusals, _reasons, _without_pods, _notes):
+    for section in (*tables, _violations, _refusals, _over_quota, _reasons, _without_pods, _notes):
         if lines := list(section(outcome)):
             yield ""
             yield from lines
@@ -30,9 +30,12 @@ def report(outcome: Outcome) -> Iterator[str]:
 def _headline(outcome: Outcome) -> str:
     total, placed = len(outcome.placements), len(_placed(outcome))
     parts = [f"{placed:,} of {counted(total, 'pod')} placed" if total else "No pod to place"]
+    refused = sum(each.over_quota for each in outcome.placements)
     counts = {
-        "Pending": total - placed,
+        "Pending": total - placed - refused,
+        "over quota": refused + len(outcome.over_quota),
         "evicted": len(outcome.evictions),
+        "in violation of a budget": sum(bool(e.violated_budgets) for e in outcome.evictions),
         "lost for good": sum(each.is_a_loss for each in outcome.evictions),
         "left on lost nodes": len(outcome.stranded),
         "blocking the drain": len(outcome.refusals),
@@ -131,6 +134,24 @@ def _cause(eviction: Eviction) -> str:
     return (causes | {"partlyBound": "its gang is not whole"}).get(eviction.cause, "drain")
 
 
+def _violations(outcome: Outcome) -> Iterator[str]:
+    victims: dict[str, list[str]] = {}
+    for each in outcome.evictions:
+        for name in each.violated_budgets:
+            victims.setdefault(f"{each.pod.namespace}/{name}", []).append(each.pod.name)
+    entries = [
+        (f"PodDisruptionBudget {budget}", [f"It does not allow the eviction of {_few(names)}."])
+        for budget, names in victims.items()
+    ]
+    return _entries("Violated:", entries, most=len(entries))
+
+
+def _over_quota(outcome: Outcome) -> Iterator[str]:
+    refused = _grouped((p for p in outcome.placements if p.over_quota), lambda p: p.message)
+    entries = [(str(ref), [f"Not created: {why}."]) for ref, why in outcome.over_quota]
+    return _entries("Over quota:", entries + [(_whose(g), [g[0].message]) for g in refused])
+
+
 def _refusals(outcome: Outcome) -> Iterator[str]:
     entries = [
         (
@@ -149,7 +170,9 @@ def _reasons(outcome: Outcome) -> Iterator[str]:
         groups.sort(key=lambda group: group[0].message.startswith("Not created"))
         return [(_whose(group), [group[0].message, group[0].hint]) for group in groups]
 
-    pending = entries(each for each in outcome.placements if not each.pod.node_name)
+    pending = entries(
+        each for each in outcome.placements if not (each.pod.node_name or each.over_quota)
+    )
     troubled = entries(each for each in _placed(outcome) if each.message)
     yield from _entries("Pending:", pending)
     yield from [""] * bool(pending and troubled)

@@ -1,13 +1,13 @@
-"""One run: new nodes join, the other what-ifs play out, and then the workloads are applied."""
+"""One run: new nodes join, the files are applied, and then the other what-ifs play out."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from scheduler.advice.manifests.admission import Admission, stored
-from scheduler.advice.manifests.budgets import Census
 from scheduler.advice.manifests.controllers import check_pod_count
 from scheduler.advice.manifests.daemons import pin
+from scheduler.advice.manifests.quotas import Quotas
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.simulate import verdicts
 from scheduler.advice.simulate.applying import Application, template_of
@@ -37,7 +37,8 @@ def simulate(
     schedulers: Mapping[str, bool] | None = None,
 ) -> Outcome:
     """`snapshot` is left as it is. `schedulers` are those known to exist, and whether they run."""
-    return _Simulation(snapshot, policy, manifests, what_ifs or WhatIfs(), progress).run(schedulers)
+    what_ifs = what_ifs or WhatIfs()
+    return _Simulation(snapshot, policy, manifests, what_ifs, progress, schedulers).run()
 
 
 class _Simulation:
@@ -48,40 +49,54 @@ class _Simulation:
         manifests: Sequence[Manifest],
         what_ifs: WhatIfs,
         progress: Progress,
+        schedulers: Mapping[str, bool] | None,
     ) -> None:
+        self._schedulers = schedulers
         given = {manifest.ref: manifest for manifest in manifests}
         self._workloads = workloads_in(given)
         self._original, self._what_ifs, self._progress = snapshot, what_ifs, progress
         self._given_nodes = [ref.name for ref in given if ref.kind == "Node"]
-        snapshot = _with(snapshot, [m for ref, m in given.items() if not makes_pods(ref)])
+        others = [manifest for ref, manifest in given.items() if not makes_pods(ref)]
+        quotas = Quotas(snapshot, (each for each in others if each.kind == "ResourceQuota"))
+        snapshot, self._over_quota = _with(snapshot, others, quotas)
         templates = map(template_of, [*self._workloads.values(), *snapshot.of_kind("DaemonSet")])
         names = {dig(each, "spec", "schedulerName") or "default-scheduler" for each in templates}
-        self._world = World(snapshot, policy, names, progress, self._workloads)
+        self._world = World(
+            snapshot,
+            policy,
+            names,
+            progress,
+            workloads=self._workloads,
+            quotas=quotas,
+            running=schedulers,
+        )
         what_ifs.check(self._nodes())
         self._stage = Stage(self._world, progress)
         self._admission = Admission(snapshot)
         self._notes: list[str] = []
         self._summaries: list[str] = []
 
-    def run(self, schedulers: Mapping[str, bool] | None) -> Outcome:
+    def run(self) -> Outcome:
         world, what_ifs, stage = self._world, self._what_ifs, self._stage
         old = [name for name in self._nodes() if self._original.get(Ref("Node", "", name))]
         before = verdicts.usage(world, old)
         waiting = [tracked for tracked in world if not tracked.pod.node_name]
-        lost = [name for name, node in self._nodes().items() if what_ifs.loses(node)]
         self._add_nodes()
         check_pod_count(self._workloads.values(), world.snapshot)
-        self._change_nodes(lost)
         for tracked in waiting:
             # They are the question only where nothing else is.
             tracked.asked = not (self._workloads or what_ifs.disrupts)
             if tracked in world:
-                world.enqueue(tracked.pod)
+                world.enqueue(tracked)
+        if applications := self._apply():
+            stage.finish()
+
+        lost = [name for name, node in self._nodes().items() if what_ifs.loses(node)]
+        self._change_nodes(lost)
         to_drain = [t for t in self._pods_on(what_ifs.drain) if t.owner.kind not in _NODE_OWNED]
         self._drain(to_drain)
         self._evict_by_taints(lost)
         refusals = self._drain(to_drain)  # What has moved since may have given the budgets room.
-        applications = self._apply()
         stage.finish()
         for tracked in self._pods_on(what_ifs.drain):
             if tracked.predecessors:
@@ -97,7 +112,8 @@ class _Simulation:
         placements = verdicts.placements(stage, self._progress)
         order = {ref: index for index, ref in enumerate(self._workloads)}
         placements.sort(key=lambda each: order.get(each.owner, len(order)))
-        self._notes += verdicts.absent_schedulers(placements, schedulers)
+        self._notes += verdicts.absent_schedulers(placements, self._schedulers)
+        self._notes += verdicts.partial_answers(world)
         self._notes += verdicts.absent_hostnames(placements, self._nodes().values())
         in_service = self._nodes().keys() - {*lost, *what_ifs.drain}
         used = {each.pod.node_name for each in placements} & self._nodes().keys()
@@ -112,6 +128,7 @@ class _Simulation:
             notes=self._notes + self._summaries,
             stranded=[tracked.pod for tracked in stranded],
             workloads=list(summarize(applications, placements, stage)),
+            over_quota=self._over_quota,
         )
 
     def _nodes(self) -> dict[str, Node]:
@@ -123,29 +140,33 @@ class _Simulation:
 
     def _add_nodes(self) -> None:
         """A node's own pods come first, as it is not Ready for others until they run."""
-        world, model = self._world, self._what_ifs.like
-        added = list(nodes_like(model, self._what_ifs.add_nodes, world.snapshot))
-        for manifest in added:
-            world.put(manifest)
-        copies = [manifest.name for manifest in added if manifest.kind == "Node"]
+        world = self._world
+        copies: dict[str, list[str]] = {}
+        for model, number in self._what_ifs.copies:
+            for manifest in list(nodes_like(model, number, world.snapshot)):
+                world.put(manifest)
+                if manifest.kind == "Node":
+                    copies.setdefault(model, []).append(manifest.name)
         new = {name for name in self._given_nodes if not self._original.get(Ref("Node", "", name))}
-        if not (new := new.union(copies)):
+        if not (new := new.union(*copies.values())):
             return
         for tracked in self._new_daemons(new, copies):
             world.want(tracked)
         self._stage.settle()
 
-    def _new_daemons(self, new: Collection[str], copies: Sequence[str]) -> Iterator[Tracked]:
+    def _new_daemons(
+        self, new: Collection[str], copies: Mapping[str, Sequence[str]]
+    ) -> Iterator[Tracked]:
         world = self._world
         for daemon_set in world.snapshot.of_kind("DaemonSet"):
             if daemon_set.ref not in self._workloads:
                 yield from self._application(daemon_set).drafts(only_for=new)
         # Static pods, and those of DaemonSets that the snapshot lacks, are known only by example.
-        for example in self._pods_on([self._what_ifs.like] if copies else []):
+        for example in self._pods_on(copies):
             owner = example.owner
             known = owner.kind == "DaemonSet" and world.snapshot.get(owner)
             if owner.kind in _NODE_OWNED and not known and owner not in self._workloads:
-                yield from (self._copy_to(node, example) for node in copies)
+                yield from (self._copy_to(node, example) for node in copies[example.pod.node_name])
 
     def _copy_to(self, node: str, example: Tracked) -> Tracked:
         pod, owner = example.manifest.load(), example.owner
@@ -210,8 +231,7 @@ class _Simulation:
             self._world.now += 1  # The queue takes equal priorities in order of creation.
             application = self._application(workload)
             self._stage.controllers[workload.ref] = application.start()
-            if workload.kind != "Pod":
-                self._world.snapshot.add(workload)
+            application.store()
             if application.summary:
                 self._summaries.append(f"{workload.ref} exists already, and {application.summary}.")
             applications.append(application)
@@ -232,19 +252,31 @@ class _Simulation:
         ]
 
 
-def _with(snapshot: Snapshot, manifests: Iterable[Manifest]) -> Snapshot:
-    """A copy with objects other than workloads applied."""
+def _with(
+    snapshot: Snapshot, manifests: Iterable[Manifest], quotas: Quotas
+) -> tuple[Snapshot, list[tuple[Ref, str]]]:
+    """Return a copy with objects other than workloads applied, and those that a quota refuses."""
+    refused = []
     finished, snapshot = snapshot.finished_members, Snapshot(snapshot, snapshot.unreadable)
     snapshot.finished_members = finished
-    census = Census(snapshot)
     # Claims go last, since they take the default StorageClass.
     for manifest in sorted(manifests, key=lambda each: each.kind in _KEPT):
         present = snapshot.get(manifest.ref)
         if present and manifest.kind == "Node":
             snapshot.add(_merged_node(present, stored(manifest)))
         elif not (present and manifest.kind in _KEPT):
-            snapshot.add(stored(manifest, snapshot, census))
-    return snapshot
+            # A budget's status is worked out from the pods, whatever the file says.
+            is_budget = manifest.kind == "PodDisruptionBudget"
+            new = _without_status(manifest) if is_budget else stored(manifest, snapshot)
+            if why := "" if present else quotas.create(new.load()):
+                refused.append((new.ref, why))
+            else:
+                snapshot.add(new)
+    return snapshot, refused
+
+
+def _without_status(manifest: Manifest) -> Manifest:
+    return stored(Manifest.of(manifest.load() | {"status": {}}, manifest.source))
 
 
 def _merged_node(present: Manifest, applied: Manifest) -> Manifest:

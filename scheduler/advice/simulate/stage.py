@@ -1,5 +1,7 @@
 """Turns for the controllers and the engine, until neither has more to do."""
 
+from collections.abc import Sequence
+
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.simulate.applying import controller_for, template_of
 from scheduler.advice.simulate.controllers import Controller
@@ -12,6 +14,10 @@ from scheduler.model.taints import repels
 
 #: Preemption only goes down the priorities, so it ends by itself. This holds whatever it learns.
 _MOST_REPLACEMENTS = 100
+_DELAYED = (
+    "It comes minutes late: a ResourceQuota refuses it until the grace period of the pods on lost "
+    "nodes is over, and the quota has been counted again."
+)
 
 
 class Stage:
@@ -32,11 +38,11 @@ class Stage:
                     self.controllers[owner].sync()
             if world.engine.seconds_until_due() != 0:
                 return
-            for victim, preemptor in world.step():
+            for victim, preemptor, violated in world.step():
                 if preemptor:
-                    self.evict(victim, "preemption", preemptor=preemptor.owner)
+                    self.evict(victim, "preemption", preemptor=preemptor.owner, violated=violated)
                 else:
-                    self.evict(victim, "partlyBound")
+                    self.evict(victim, "partlyBound", violated=violated)
             if not (decided := decided + 1) % 100:
                 left = world.engine.queue.lengths()["active"]
                 self._progress("Placing pods", decided, decided + left)
@@ -45,18 +51,33 @@ class Stage:
         """Let time pass until it changes nothing, so that each message is about the final state."""
         world, moves = self.world, None
         self.settle()
+        # A pod that stays Terminating holds its quota only until its grace period is over.
+        delayed = [tracked for refused in world.refused.values() for tracked in refused]
+        world.quota.end_grace_periods()
+        for namespace in list(world.refused):
+            world.retry_refused(namespace)
         while moves != (world.bindings, len(self.evictions)):
             moves = world.bindings, len(self.evictions)
             world.now += max(SAFETY_NET_SECONDS, world.engine.seconds_until_due() or 0)
             self.settle()
+        for tracked in delayed:
+            if tracked in world and tracked.pod.node_name:
+                tracked.message = tracked.message or _DELAYED
 
     def evict(
-        self, tracked: Tracked, cause: Cause, *, after: int = 0, preemptor: Ref | None = None
+        self,
+        tracked: Tracked,
+        cause: Cause,
+        *,
+        after: int = 0,
+        preemptor: Ref | None = None,
+        violated: Sequence[str] = (),
     ) -> None:
         world, pod = self.world, tracked.pod
         lingers = world.is_unreachable(pod.node_name)
         replaced = self._is_replaced(tracked)
-        self.evictions.append(Eviction(pod, tracked.owner, cause, replaced, after, preemptor))
+        eviction = Eviction(pod, tracked.owner, cause, replaced, after, preemptor, violated)
+        self.evictions.append(eviction)
         world.remove(tracked, lingers=lingers)
         if replaced:
             successor = self._successor(tracked)

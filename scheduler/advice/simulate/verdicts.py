@@ -11,6 +11,7 @@ from scheduler.advice.simulate.outcome import Placement, Usage
 from scheduler.advice.simulate.stage import Stage
 from scheduler.advice.simulate.world import Tracked, World
 from scheduler.advice.view import Progress
+from scheduler.advice.words import distinct
 from scheduler.model.node import HOSTNAME, Node
 from scheduler.model.resources import CPU, MEMORY, is_extended
 from scheduler.model.suggest import did_you_mean
@@ -52,11 +53,11 @@ def _created(world: World, tracked: Tracked, hints: dict[Hashable, str]) -> Plac
 
 def _not_created(world: World, tracked: Tracked) -> Placement:
     pod, outlook = replace(tracked.pod, node_name=""), ""
-    if tracked.blocked:
+    if tracked.blocked and not tracked.over_quota:
         evaluation = world.frameworks[pod.spec.scheduler_name].filter(pod)
         if not len(evaluation.rows):
             outlook = f"Even then: {evaluation.failure_message()}"
-    return Placement(pod, tracked.owner, tracked.message, outlook)
+    return Placement(pod, tracked.owner, tracked.message, outlook, tracked.over_quota)
 
 
 def usage(world: World, nodes: Collection[str], also: Iterable[str] = ()) -> dict[str, Usage]:
@@ -75,10 +76,25 @@ def usage(world: World, nodes: Collection[str], also: Iterable[str] = ()) -> dic
 def absent_schedulers(
     found: Sequence[Placement], schedulers: Mapping[str, bool] | None
 ) -> Iterator[str]:
-    for name in sorted({each.pod.spec.scheduler_name for each in found}):
-        if schedulers is not None and not schedulers.get(name):
-            guess = "" if name in schedulers else did_you_mean(name, schedulers)
+    """Yield a note for each scheduler that may not exist, but whose pods are placed."""
+    for name in sorted({each.pod.spec.scheduler_name for each in found if each.pod.node_name}):
+        if schedulers is not None and name not in schedulers:
+            guess = did_you_mean(name, schedulers)
             yield f'No scheduler "{name}" is running. Its pods are placed as if it were.{guess}'
+
+
+def partial_answers(world: World) -> Iterator[str]:
+    """Yield a note for each set of fields that other schedulers' pods are judged without."""
+    owners: dict[tuple[str, str], set[str]] = {}
+    for tracked in world:
+        if tracked.asked and tracked.left_out:
+            key = ", ".join(tracked.left_out), tracked.pod.spec.scheduler_name
+            owners.setdefault(key, set()).add(str(tracked.owner))
+    for (fields, scheduler), names in owners.items():
+        yield (
+            f"The answer for {distinct(names)} is partial: Berth does not evaluate {fields}, "
+            f"which {scheduler} may."
+        )
 
 
 def absent_hostnames(found: Sequence[Placement], nodes: Iterable[Node]) -> Iterator[str]:

@@ -31,8 +31,8 @@ class WhatIfs:
     #: Labels. A node that has any of them is lost.
     lose: Sequence[tuple[str, str]] = ()
     taints: Sequence[tuple[str, Taint]] = ()
-    add_nodes: int = 0
-    like: str = ""
+    #: Nodes, each with how many copies of it to add.
+    copies: Sequence[tuple[str, int]] = ()
 
     @classmethod
     def parse(
@@ -40,16 +40,21 @@ class WhatIfs:
         drain: Sequence[str] = (),
         lose: Sequence[str] = (),
         taint: Sequence[str] = (),
-        add_nodes: int | None = None,
-        like: str | None = None,
+        add_nodes: Sequence[int] = (),
+        like: Sequence[str] = (),
     ) -> Self:
         """From the command line's words. Raises `UserError`."""
-        if (add_nodes is None) != (like is None):
-            raise UserError("--add-nodes N and --like NODE go together")
-        if add_nodes is not None and not 1 <= add_nodes <= MOST_NEW_NODES:
-            raise UserError(f"--add-nodes: {add_nodes} is not between 1 and {MOST_NEW_NODES}")
+        if len(add_nodes) != len(like):
+            raise UserError("--add-nodes N and --like NODE go together, in pairs")
+        for number in add_nodes:
+            if not 1 <= number <= MOST_NEW_NODES:
+                raise UserError(f"--add-nodes: {number} is not between 1 and {MOST_NEW_NODES}")
+        if (total := sum(add_nodes)) > MOST_NEW_NODES:
+            raise UserError(f"--add-nodes: {total} nodes in all; the limit is {MOST_NEW_NODES}")
         labels, taints = tuple(map(_label, lose)), tuple(map(_taint, taint))
-        return cls(tuple(dict.fromkeys(drain)), labels, taints, add_nodes or 0, like or "")
+        return cls(
+            tuple(dict.fromkeys(drain)), labels, taints, tuple(zip(like, add_nodes, strict=True))
+        )
 
     @property
     def disrupts(self) -> bool:
@@ -59,7 +64,8 @@ class WhatIfs:
         """Raise `UserError` for a node or label that the cluster does not have."""
         named = [("--drain", name) for name in self.drain]
         named += [("--taint", name) for name, _ in self.taints]
-        for flag, name in named + [("--like", self.like)] * bool(self.add_nodes):
+        named += [("--like", name) for name, _ in self.copies]
+        for flag, name in named:
             if name not in nodes:
                 raise UserError(f'{flag}: there is no node "{name}".{did_you_mean(name, nodes)}')
         for key, value in self.lose:

@@ -50,6 +50,7 @@ def summarize(
         ref, wanted = application.ref, application.wanted
         old = stage.controllers[ref].outdated
         troubles = [each.explanation for each in pods[ref] if not each.pod.node_name]
+        troubles += filter(None, [application.refusal])
         placed = [each.pod for each in pods[ref] if each.pod.node_name and each.pod.name not in old]
         if ref.kind == "DaemonSet":  # It wants no pod on a node that it has been driven from.
             wanted -= len(gone[ref])
@@ -65,6 +66,6 @@ def summarize(
             wanted=wanted,
             placed=min(len(placed), wanted),
             fine=not troubles and len(placed) >= wanted,
-            over_quota=any(each.over_quota for each in pods[ref]),
+            over_quota=bool(application.refusal) or any(each.over_quota for each in pods[ref]),
             message=troubles[0] if troubles else application.why_no_pod(),
         )

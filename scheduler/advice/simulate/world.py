@@ -1,16 +1,21 @@
 """The API server and the kubelets around the engine. All that they do takes no time."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import count
 from random import Random
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from scheduler.advice.explain.holds import Holds
+from scheduler.advice.manifests.quotas import Quotas
+from scheduler.advice.manifests.values import dig
 from scheduler.advice.owners import TEMPLATE_HASH, topmost
 from scheduler.advice.preemptions import history_of
 from scheduler.advice.simulate.budgets import Budgets
+from scheduler.advice.simulate.quota_admission import QuotaAdmission
 from scheduler.advice.simulate.storage import Storage
 from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
 from scheduler.advice.taints import blocking, spell_taint
@@ -43,6 +48,18 @@ class Tracked:
     blocked: bool = False
     #: How many pods of its name have been evicted before it.
     predecessors: int = 0
+    #: Whether a ResourceQuota refused it. It is tried again when a pod of its namespace goes.
+    over_quota: bool = False
+    #: Fields that it is placed without, since its own scheduler may know them.
+    left_out: tuple[str, ...] = ()
+
+
+class Victim(NamedTuple):
+    tracked: Tracked
+    #: None for what is left of a gang.
+    preemptor: Tracked | None
+    #: The names of the PodDisruptionBudgets that its eviction violates.
+    violated: Sequence[str]
 
 
 @dataclass(slots=True)
@@ -50,7 +67,7 @@ class Group:
     """One owner's pods, by name."""
 
     pods: dict[str, Tracked] = field(default_factory=dict)
-    #: Those of `pods` that do not run.
+    #: Those of `pods` that are not Ready.
     unready: dict[str, Tracked] = field(default_factory=dict)
     #: Wanted, and not created yet.
     missing: dict[str, Tracked] = field(default_factory=dict)
@@ -63,17 +80,24 @@ class World:
         policy: Policy,
         schedulers: Iterable[str],
         progress: Progress,
-        workloads: Collection[Ref] = (),
+        *,
+        workloads: Collection[Ref],
+        quotas: Quotas,
+        running: Mapping[str, bool] | None,
     ) -> None:
         """`schedulers` are the names that pods yet to be created may use.
 
         Each of `workloads` is the owner of its pods, even if it has a controller itself.
+        `running` has the schedulers that are known to exist, and whether each runs.
         """
-        self.snapshot = snapshot
+        self.snapshot, self.policy = snapshot, policy
+        self.quota = QuotaAdmission(quotas, snapshot)
+        #: By namespace, the pods that a quota has refused.
+        self.refused: dict[str, list[Tracked]] = {}
         self.groups: dict[Ref, Group] = {}
         #: The owners whose pods have changed since their controller last looked.
         self.stirred: dict[Ref, None] = {}
-        self.budgets = Budgets(snapshot.of_kind("PodDisruptionBudget"))
+        self.budgets = Budgets(snapshot)
         self.bindings = 0
         self._by_uid: dict[str, Tracked] = {}
         self._serials = count(1)
@@ -95,6 +119,8 @@ class World:
                 self.engine.update(record)
                 self.storage.notice(record)
         self._load(pods, progress)
+        self.pending = [pod for pod in pods if not (pod.node_name or pod.terminating)]
+        self._holds = dict(zip(names, map(Holds(self, running).for_want_of, names), strict=True))
         self.budgets.calibrate()
         self.storage.bind_at_once(list(self.cluster.volumes.claims.values()))
 
@@ -127,10 +153,17 @@ class World:
         manifest = Manifest.of(admitted)
         pod = record_of(manifest)
         assert isinstance(pod, Pod)
-        return Tracked(replace(pod, created=self.now), manifest, owner, asked=True)
+        return self._track(replace(pod, created=self.now), manifest, owner, asked=True)
 
-    def enqueue(self, pod: Pod) -> None:
-        """Hand the engine a pod that is Pending in the cluster."""
+    def enqueue(self, tracked: Tracked, *, exists: bool = True) -> None:
+        """Hand the engine a pod with no node, unless no scheduler would try it.
+
+        A new pod may well be asked about before its scheduler is installed.
+        """
+        pod = tracked.pod
+        if (hold := self._holds[pod.spec.scheduler_name]) and (exists or not hold.presumed):
+            tracked.message = f"No scheduler tries it: {hold.reason}."
+            return
         self.engine.update(pod)
         if (said := history_of([pod])).paused_until and (waiting := self.engine.queue.get(pod.uid)):
             history = waiting.preemptions
@@ -138,17 +171,22 @@ class World:
 
     def want(self, tracked: Tracked) -> None:
         self.group(tracked.owner).missing[tracked.pod.name] = tracked
-        self.budgets.count(tracked.pod, expected=+1)
+        self.budgets.count(tracked.pod, tracked.manifest, tracked.owner, +1)
         self.stirred[tracked.owner] = None
 
     def create(self, tracked: Tracked) -> None:
-        """Create a pod that is wanted."""
+        """Create a pod that is wanted, unless a ResourceQuota refuses it."""
+        if why := self.quota.admit(tracked.pod, tracked.manifest, tracked.owner):
+            tracked.over_quota, tracked.message = True, f"Not created: {why}."
+            if tracked.owner.kind != "Pod":  # Only a controller tries again.
+                self.refused.setdefault(tracked.pod.namespace, []).append(tracked)
+            return
         del self.group(tracked.owner).missing[tracked.pod.name]
         pod, tracked.pod = tracked.pod, replace(tracked.pod, node_name="")
         self._register(tracked)
         self.storage.renew_ephemeral(pod)
         if not pod.node_name:
-            self.engine.update(pod)
+            self.enqueue(tracked, exists=False)
         elif why := self._kubelet_objection(pod):
             tracked.message = f"It names node {pod.node_name}, {why}."
         else:
@@ -158,26 +196,35 @@ class World:
         """One that `lingers` has no kubelet to end it, and stays Terminating on its node."""
         pod, group = tracked.pod, self.group(tracked.owner)
         self.stirred[tracked.owner] = None
+        self.budgets.count(pod, tracked.manifest, tracked.owner, -1)
         if tracked not in self:
             del group.missing[pod.name]
-            self.budgets.count(pod, expected=-1)
             return
         del self._by_uid[pod.uid], group.pods[pod.name]
-        ran = group.unready.pop(pod.name, None) is None
-        self.budgets.count(pod, expected=-1, running=-ran)
+        if group.unready.pop(pod.name, None) is None:
+            self.budgets.count_ready(pod, -1)
+        if self.quota.release(pod, tracked.manifest, lingers=lingers):
+            self.retry_refused(pod.namespace)
         if lingers:
             self.engine.update(replace(pod, terminating=True))
         else:
             self.engine.delete(pod)
             self.storage.detach(pod)
 
+    def retry_refused(self, namespace: str) -> None:
+        for tracked in self.refused.pop(namespace, ()):
+            tracked.over_quota, tracked.message = False, ""
+            self.stirred[tracked.owner] = None
+
     def stop_running(self, tracked: Tracked) -> None:
         unready = self.group(tracked.owner).unready
-        self.budgets.count(tracked.pod, running=-(tracked.pod.name not in unready))
+        self.budgets.count_ready(tracked.pod, -(tracked.pod.name not in unready))
         unready[tracked.pod.name] = tracked
+        tracked.pod = replace(tracked.pod, ready=False)
+        self.engine.update(tracked.pod)
 
-    def step(self) -> Iterator[tuple[Tracked, Tracked | None]]:
-        """Let the engine decide one pod. Yields each victim, for removal, with any preemptor."""
+    def step(self) -> Iterator[Victim]:
+        """Let the engine decide one pod. Yields each victim, for the caller to remove."""
         for budget in self.budgets.news():
             self.engine.update(budget)
         for instruction in self.engine.step(0.0):
@@ -191,13 +238,13 @@ class World:
                     raise crash  # Or a fault of Berth's would pass for a pod that does not fit.
                 case MarkUnschedulable(pod, _, message):
                     self._by_uid[pod.uid].message = message
-                case Evict(preemptor, victims, strict):
+                case Evict(preemptor, victims, strict, violated=violated):
                     for tracked in self._evicted(victims, strict=strict):
-                        yield tracked, self._by_uid[preemptor.uid]
-                case EvictGang(members, _, strict):
-                    yield from (
-                        (tracked, None) for tracked in self._evicted(members, strict=strict)
-                    )
+                        names = violated.get(tracked.pod.uid, ())
+                        yield Victim(tracked, self._by_uid[preemptor.uid], names)
+                case EvictGang(members, _, strict, violated=violated):
+                    for tracked in self._evicted(members, strict=strict):
+                        yield Victim(tracked, None, violated.get(tracked.pod.uid, ()))
 
     def _evicted(self, victims: Iterable[Pod], *, strict: bool) -> Iterator[Tracked]:
         for victim in victims:
@@ -216,19 +263,25 @@ class World:
                 if self.is_unreachable(pod.node_name):
                     self.engine.update(pod)
                 continue  # It will be gone in a moment.
-            if pod.node_name and pod.started is None:  # Written by hand, or only just bound.
-                pod = replace(pod, ready=True)
+            if pod.node_name and not pod.ready and _says_nothing_of_readiness(manifest):
+                pod = replace(pod, ready=not self.is_unreachable(pod.node_name))
             controller, revision = manifest.controller, pod.labels.get(TEMPLATE_HASH)
             owner = self._owner_above(controller, revision) if controller else None
-            self._register(Tracked(pod, manifest, owner or manifest.ref))
-            self.budgets.count(pod, expected=+1, running=bool(pod.node_name))
+            tracked = self._track(pod, manifest, owner or manifest.ref)
+            self._register(tracked)
+            self.budgets.count(pod, manifest, tracked.owner, +1)
             if pod.node_name:
+                self.budgets.count_ready(pod, pod.ready)
                 self.engine.update(pod)
+
+    def _track(self, pod: Pod, manifest: Manifest, owner: Ref, *, asked: bool = False) -> Tracked:
+        left_out = self.policy.left_out_of(pod)
+        return Tracked(self.policy.as_judged(pod), manifest, owner, asked, left_out=left_out)
 
     def _register(self, tracked: Tracked) -> None:
         pod, group = tracked.pod, self.group(tracked.owner)
         self._by_uid[pod.uid] = group.pods[pod.name] = tracked
-        if not pod.node_name:
+        if not (pod.node_name and pod.ready):
             group.unready[pod.name] = tracked
 
     def _run(self, tracked: Tracked, node_name: str) -> None:
@@ -242,7 +295,7 @@ class World:
             tracked.message = "Its node is unreachable, so it does not start."
             return
         del self.group(tracked.owner).unready[tracked.pod.name]
-        self.budgets.count(tracked.pod, running=+1)
+        self.budgets.count_ready(tracked.pod, +1)
         self.stirred[tracked.owner] = None
 
     def _kubelet_objection(self, pod: Pod) -> str:
@@ -266,6 +319,12 @@ class World:
             if taint.effect == "NoExecute"
         ]
         return f"whose kubelet would reject it: {', '.join(reasons)}" if reasons else ""
+
+
+def _says_nothing_of_readiness(pod: Manifest) -> bool:
+    """As one does that is written by hand, or is only just bound."""
+    conditions = dig(pod.load(), "status", "conditions") if b'"Ready"' in pod.data else ()
+    return all(each["type"] != "Ready" for each in conditions or ())
 
 
 def _owner_above(
