@@ -1,8 +1,11 @@
 """A pod as an API server stores it, and back again."""
 
+from functools import cached_property
+
 from scheduler.advice.manifests import limit_ranges
 from scheduler.advice.manifests.classes import Classes
 from scheduler.advice.manifests.defaults import stored
+from scheduler.advice.manifests.extended_tolerations import missing_tolerations, plugin_is_on
 from scheduler.advice.manifests.label_keys import merge_label_keys, unmerge_label_keys
 from scheduler.advice.manifests.pod_rules import admitted_problems
 from scheduler.advice.manifests.requirements import default_requests
@@ -83,8 +86,15 @@ class Admission:
             limit_ranges.apply_defaults(limit_range, spec)
         self._classes.set_priority(spec, place, trusted=trusted)
         _default_tolerations(spec)
+        if (missing := missing_tolerations(spec)) and self._tolerates_extended_resources:
+            spec["tolerations"] += missing
         self._classes.set_runtime(spec, place, trusted=trusted)
         merge_label_keys(pod)
+
+    @cached_property
+    def _tolerates_extended_resources(self) -> bool:
+        """It takes a look at every pod, so it waits for a pod that asks for such a resource."""
+        return plugin_is_on(self._snapshot)
 
     def _has_own_priority(self, pod: Json) -> bool:
         """Whether it is a pod of the snapshot again, with values that no class gave it."""
@@ -95,7 +105,11 @@ class Admission:
 
 
 def as_created(stored: Json) -> Json:
-    """A manifest that creates the pod again, less what the API server would put back."""
+    """A manifest that creates the pod again, less what the API server would put back.
+
+    A toleration for an extended resource stays, since the plugin that may have added it is only
+    inferred, and a pod without it might lose its nodes.
+    """
     metadata = {k: v for k, v in stored["metadata"].items() if k in _AUTHORED_METADATA}
     pod: Json = copied(
         {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": stored["spec"]}
