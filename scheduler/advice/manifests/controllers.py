@@ -8,6 +8,7 @@ from scheduler.advice.kinds import TEMPLATE_PATHS
 from scheduler.advice.manifests import daemons
 from scheduler.advice.manifests.admission import as_created
 from scheduler.advice.manifests.defaults import stored
+from scheduler.advice.manifests.operators import leader_labels
 from scheduler.advice.manifests.values import (
     copied,
     dig,
@@ -140,7 +141,7 @@ class _Controller:
                 "statefulset.kubernetes.io/pod-name": name,
                 "apps.kubernetes.io/pod-index": str(ordinal),
             }
-            _label(pod, identity)
+            _label(pod, identity | leader_labels(pod, ordinal))
             self._mount_claims(spec, pod)
             yield pod
 

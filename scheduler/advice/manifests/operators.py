@@ -67,7 +67,7 @@ def workloads_of(document: Json) -> list[Json] | None:
             "spec": own,
         }
         for kind, child, own in children
-    ] or None
+    ]
 
 
 def leader_labels(pod: Json, ordinal: int) -> Json:
@@ -248,7 +248,7 @@ def _rollout(metadata: Json, spec: Json) -> _Children:
     _refuse_if(apart or spec.get("workloadRef"))
     # The label takes part in `matchLabelKeys`.
     revision = stable_letters(repr(spec.get("template")), 10)
-    own = {
+    own: Json = {
         "selector": deepcopy(_field(spec, "selector", dict)),
         "template": _template(spec, {"rollouts-pod-template-hash": revision}),
     }

@@ -1,0 +1,224 @@
+"""Operators' custom resources, judged as the workloads that stand for their pods."""
+
+import copy
+import json
+from collections import Counter
+from random import Random
+
+import pytest
+
+from scheduler.advice.manifests.controllers import expand
+from scheduler.advice.manifests.files import read_manifests
+from scheduler.advice.snapshot import Snapshot
+from scheduler.model.errors import UserError
+from scheduler.sandbox.client import ApiError
+from tests.advice.server import dry_run, written
+from tests.support import manifests as m
+from tests.support.commands import berth
+from tests.support.simulation import nodes_of, run
+
+LWS = "leaderworkerset.sigs.k8s.io"
+GANG = m.member_of("train", 3)
+
+
+def template(labels=None, **spec):
+    return {"metadata": {"labels": labels or {}}, "spec": m.pod_spec(**({"gpu": 4} | spec))}
+
+
+def resource(api_version, kind, annotations=None, **spec):
+    metadata = {"name": "x", "namespace": "default", "annotations": annotations or {}}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def job_set(*jobs, **spec):
+    return resource("jobset.x-k8s.io/v1alpha2", "JobSet", replicatedJobs=list(jobs), **spec)
+
+
+def replicated(name, pods, labels=None, **fields):
+    job = {"parallelism": pods, "completions": pods, "template": template(labels)}
+    return {"name": name, "template": {"spec": job}, **fields}
+
+
+def lws(replicas, size, labels=None, **spec):
+    group = {"size": size, "workerTemplate": template(labels)}
+    version = "leaderworkerset.x-k8s.io/v1"
+    return resource(
+        version, "LeaderWorkerSet", replicas=replicas, leaderWorkerTemplate=group, **spec
+    )
+
+
+def ray(head=None, **group):
+    workers = {"groupName": "Big_GPU", "template": template(), **group}
+    return {"headGroupSpec": {"template": head or template()}, "workerGroupSpecs": [workers]}
+
+
+def ray_cluster(**spec):
+    return resource("ray.io/v1", "RayCluster", **spec)
+
+
+def kubeflow(kind, prefix, version="v1", worker=None, **spec):
+    first = "Launcher" if kind == "MPIJob" else "Master"
+    roles = {first: {"template": template()}, "Worker": {"template": template(), **(worker or {})}}
+    return resource(f"kubeflow.org/{version}", kind, **{f"{prefix}ReplicaSpecs": roles}, **spec)
+
+
+def volcano(**spec):
+    tasks = [{"name": "worker", "replicas": 3, "template": template(scheduler=None)}]
+    return resource("batch.volcano.sh/v1alpha1", "Job", tasks=tasks, **spec)
+
+
+def rollout(**spec):
+    own = {"selector": {"matchLabels": {"app": "x"}}, "template": template({"app": "x"})}
+    return resource("argoproj.io/v1alpha1", "Rollout", **(own | spec))
+
+
+def pods_of(folder, document):
+    workloads = read_manifests([written(folder, document)])
+    return [pod for each in workloads for pod in expand(each, Snapshot()).pods]
+
+
+TWO = {"replicas": 2}
+#: Each kind, with three pods of 4 GPUs.
+KINDS = {
+    "JobSet": job_set(replicated("workers", 1, replicas=3)),
+    "LeaderWorkerSet": lws(1, 3),
+    "RayCluster": ray_cluster(**ray(**TWO)),
+    "RayJob": resource("ray.io/v1", "RayJob", rayClusterSpec=ray(**TWO)),
+    "RayService": resource("ray.io/v1", "RayService", rayClusterConfig=ray(**TWO)),
+    "PyTorchJob": kubeflow("PyTorchJob", "pytorch", worker=TWO),
+    "TFJob": kubeflow("TFJob", "tf", worker=TWO),
+    "XGBoostJob": kubeflow("XGBoostJob", "xgb", worker=TWO),
+    "PaddleJob": kubeflow("PaddleJob", "paddle", worker=TWO),
+    "JAXJob": kubeflow("JAXJob", "jax", worker=TWO),
+    "MPIJob": kubeflow("MPIJob", "mpi", "v2beta1", worker=TWO),
+    "Volcano's Job": volcano(),
+    "Rollout": rollout(replicas=3),
+}
+COUNTS = {
+    "replicas of Jobs": (job_set(replicated("a", 1), replicated("b", 3, replicas=2)), 7),
+    "a suspended JobSet": (job_set(replicated("a", 2), suspend=True), 0),
+    "groups": (lws(3, 4), 12),
+    "leaders alone": (lws(2, None), 2),
+    "several hosts": (ray_cluster(**ray(replicas=2, numOfHosts=4)), 9),
+    "below minReplicas": (ray_cluster(**ray(replicas=1, minReplicas=3)), 4),
+    "above maxReplicas": (ray_cluster(**ray(replicas=9, maxReplicas=2)), 3),
+    "a suspended group": (ray_cluster(**ray(replicas=9, suspend=True)), 1),
+    "a suspended RayCluster": (ray_cluster(**ray(replicas=9), suspend=True), 0),
+    "a submitter": (KINDS["RayJob"], 4),
+    "no submitter": (
+        resource("ray.io/v1", "RayJob", rayClusterSpec=ray(), submissionMode="HTTPMode"), 1),
+    "one of each role": (kubeflow("PyTorchJob", "pytorch"), 2),
+    "no MPI worker by default": (kubeflow("MPIJob", "mpi", "v2beta1"), 1),
+    "a suspended PyTorchJob": (kubeflow("PyTorchJob", "pytorch", runPolicy={"suspend": True}), 0),
+    "one replica of a Rollout": (rollout(), 1),
+}  # fmt: skip
+NOT_JUDGED = {
+    "a template held elsewhere": rollout(workloadRef={"kind": "Deployment", "name": "x"}),
+    "another RayCluster": resource("ray.io/v1", "RayJob", clusterSelector={"ray.io/cluster": "y"}),
+    "a count in quotes": ray_cluster(**ray(replicas="2")),
+    "a negative count": lws(-1, 2),
+    "two roles of one name": job_set(replicated("a", 1), replicated("a", 2)),
+    "too many Jobs": job_set(replicated("a", 1, replicas=10**9)),
+    "a claim that the operator makes": volcano(volumes=[{"mountPath": "/x", "volumeClaim": {}}]),
+    "a gang whose workers wait for its leader": lws(1, 3, GANG, startupPolicy="LeaderReady"),
+    "a gang whose Jobs wait for each other": job_set(
+        replicated("a", 1, GANG), replicated("b", 2, GANG, dependsOn=[{"name": "a"}])
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_fits_three_nodes_and_not_two(kind, tmp_path):
+    nodes = [m.node(f"n{n}", gpu=4) for n in range(3)]
+    assert run(tmp_path, nodes, [KINDS[kind]]).fine
+    assert not run(tmp_path, nodes[:2], [KINDS[kind]]).fine
+
+
+@pytest.mark.parametrize("command", ["explain", "simulate", "audit"])
+def test_every_kind_goes_through_each_command(command, tmp_path):
+    documents = [
+        each | {"metadata": {"name": f"x{number}"}} for number, each in enumerate(KINDS.values())
+    ]
+    files = "-f", written(tmp_path, *documents), "-o", "json", "--cluster"
+    roomy = written(tmp_path, m.node("a", gpu=99), m.node("b", gpu=99), m.node("c"), name="a.json")
+    answer = json.loads(berth(command, *files, roomy).stdout)
+    assert (len(answer["judgedAs"]), answer["notJudged"]) == (len(KINDS), [])
+    berth(command, *files, written(tmp_path, m.node("a", gpu=2), name="b.json"), status=1)
+
+
+def test_an_api_server_takes_every_workload(cluster, tmp_path):
+    zone = m.ZONE
+    exclusive = [
+        lws(2, 2, annotations={f"{LWS}/exclusive-topology": zone}),
+        job_set(
+            replicated("a", 2), annotations={"alpha.jobset.sigs.k8s.io/exclusive-topology": zone}
+        ),
+    ]
+    for document in (*KINDS.values(), *exclusive):
+        workloads = read_manifests([written(tmp_path, document)])
+        assert workloads
+        for workload in workloads:
+            assert workload.controller == (document["kind"], "default", "x")
+            assert not isinstance(answer := dry_run(cluster, workload.load()), ApiError), answer
+
+
+@pytest.mark.parametrize("name", COUNTS)
+def test_the_number_of_pods(name, tmp_path):
+    document, count = COUNTS[name]
+    assert len(pods_of(tmp_path, document)) == count
+
+
+@pytest.mark.parametrize("name", NOT_JUDGED)
+def test_what_cannot_be_told_is_not_guessed(name):
+    from scheduler.advice.manifests.operators import workloads_of
+
+    assert workloads_of(NOT_JUDGED[name]) is None
+
+
+def test_each_group_of_a_leader_worker_set_is_a_gang(tmp_path):
+    document = lws(2, 2, m.member_of("serve", 2))
+    pods = pods_of(tmp_path, document)
+    groups = {p["metadata"]["name"]: p["metadata"]["labels"][f"{LWS}/group-index"] for p in pods}
+    assert groups == {"x-0": "0", "x-0-1": "0", "x-1": "1", "x-1-1": "1"}
+    outcome = run(tmp_path, [m.node(f"n{n}", gpu=4) for n in range(3)], [document])
+    placed = {name for name, node in nodes_of(outcome).items() if node}
+    assert placed in ({"x-0", "x-0-1"}, {"x-1", "x-1-1"})
+
+
+def test_exclusive_topology_gives_each_group_a_domain(tmp_path):
+    document = lws(2, 2, annotations={f"{LWS}/exclusive-topology": m.ZONE})
+
+    def passes(zones):
+        nodes = [m.node(f"n{n}", gpu=4, zone=zone) for n, zone in enumerate(zones)]
+        return run(tmp_path, nodes, [document]).fine
+
+    assert [passes(zones) for zones in ("aabb", "aaaa", "aaab")] == [True, False, False]
+
+
+def test_what_the_operator_adds_to_a_pod_counts(tmp_path):
+    on_host = template(hostNetwork=True)
+    head, *_ = pods_of(tmp_path, ray_cluster(**ray(on_host), enableInTreeAutoscaling=True))
+    main, autoscaler = head["spec"]["containers"]
+    assert main["ports"] == [{"name": "metrics", "containerPort": 8080}]
+    assert autoscaler["resources"]["limits"] == {"cpu": "500m", "memory": "512Mi"}
+
+    volumes = [{"mountPath": "/data", "volumeClaimName": "data"}]
+    spec = pods_of(tmp_path, volcano(priorityClassName="high", volumes=volumes))[0]["spec"]
+    assert (spec["schedulerName"], spec["priorityClassName"]) == ("volcano", "high")
+    assert spec["volumes"][0]["persistentVolumeClaim"] == {"claimName": "data"}
+
+
+def test_a_damaged_resource_is_judged_refused_or_left_unjudged(tmp_path):
+    random, endings = Random(0), Counter()
+    for _ in range(400):
+        document = copy.deepcopy(random.choice(list(KINDS.values())))
+        holder, key = document, "spec"
+        while isinstance(holder[key], dict | list) and holder[key] and random.random() < 0.8:
+            holder = holder[key]
+            key = random.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+        holder[key] = random.choice([None, "", "text", -1, 2.5, True, [], [1], {}, {"a": []}])
+        try:
+            endings["judged" if pods_of(tmp_path, document) else "unjudged"] += 1
+        except UserError:
+            endings["refused"] += 1
+    assert endings.keys() == {"judged", "unjudged", "refused"}
