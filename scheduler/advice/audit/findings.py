@@ -10,9 +10,16 @@ class Id(StrEnum):
     """Users write these in flags and annotations, so they never change. The gravest come first."""
 
     NO_NODE = "no-node"
+    PODS_REFUSED = "pods-refused"
+    UNKNOWN_SCHEDULER = "unknown-scheduler"
+    GANG_WITHOUT_TERMS = "gang-without-terms"
+    GANG_TOO_FEW_MEMBERS = "gang-too-few-members"
+    GANG_TOO_LARGE = "gang-too-large"
+    GANG_IGNORED = "gang-ignored"
     SELECTOR_WITHOUT_TOLERATION = "selector-without-toleration"
     TOLERATION_NEAR_MISS = "toleration-near-miss"
     TOO_FEW_DOMAINS = "too-few-domains"
+    TOO_MANY_REPLICAS = "too-many-replicas"
     DAEMONSET_MISSES_NODES = "daemonset-misses-nodes"
     CRITICAL_MISSES_NODES = "critical-misses-nodes"
     AFFINITY_BROKEN = "affinity-broken"
@@ -41,3 +48,13 @@ class Finding(NamedTuple):
     advice: str
     #: For a taint, its nodes. Their annotations speak for it.
     nodes: tuple[str, ...] = ()
+
+
+class Note(NamedTuple):
+    """What a reader must know of how a workload was audited."""
+
+    about: Ref
+    #: A sentence that follows the workload's name.
+    text: str
+    #: Whether a check was left out or rests on a guess, so that the lack of findings says less.
+    partial: bool = True

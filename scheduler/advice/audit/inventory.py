@@ -31,7 +31,7 @@ def take_inventory(survey: Survey, workloads: Sequence[Workload]) -> list[Entry]
     holders: defaultdict[str, defaultdict[Toleration, list[Ref]]]
     holders = defaultdict(lambda: defaultdict(list))
     for workload in workloads:
-        for toleration in survey.tolerations_of(workload):
+        for toleration in workload.pod.spec.tolerations:
             holders[toleration.key][toleration].append(workload.ref)
 
     def tolerating(taint: Taint) -> Iterator[Ref]:

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from scheduler.advice.audit.findings import Finding
 from scheduler.advice.audit.inventory import Entry
-from scheduler.advice.audit.run import Report
+from scheduler.advice.audit.run import Report, Row
 from scheduler.advice.audit.wording import some
 from scheduler.advice.snapshot import Json, Ref
 from scheduler.advice.taints import marks_a_condition, spell_taint
@@ -14,6 +14,7 @@ from scheduler.advice.words import counted
 
 # Arbitrary. They keep the text for a large cluster to a few screens.
 _TAINTS_SHOWN = 12
+_WORKLOADS_SHOWN = 40
 _FINDINGS_SHOWN = 40
 _FINDINGS_SHOWN_PER_ID = 3
 _WIDTH = 100
@@ -38,6 +39,15 @@ def as_json(report: Report) -> Json:
             {"id": f.id.value, **f.about._asdict(), "message": f.message, "advice": f.advice}
             for f in report.findings
         ],
+        "workloads": [
+            {
+                **ref._asdict(),
+                "findings": [each.value for each in findings],
+                "partial": any(note.partial for note in notes),
+                "notes": [f"It {note.text}" for note in notes],
+            }
+            for ref, findings, notes in report.workloads
+        ],
         "silenced": report.silenced,
     }
 
@@ -48,6 +58,14 @@ def as_text(report: Report) -> Iterator[str]:
         for entry in report.taints[:_TAINTS_SHOWN]:
             yield from _entry(entry)
         yield from _rest(len(report.taints) - _TAINTS_SHOWN)
+        yield ""
+    if report.of_files and report.workloads:
+        yield "Workloads"
+        # What is cut off is then what has least to say.
+        rows = sorted(report.workloads, key=lambda row: not (row.findings or row.notes))
+        for row in rows[:_WORKLOADS_SHOWN]:
+            yield from _row(row)
+        yield from _rest(len(rows) - _WORKLOADS_SHOWN)
         yield ""
     groups = [list(group) for _, group in groupby(report.findings, lambda finding: finding.id)]
     for group in groups:
@@ -77,6 +95,12 @@ def _entry(entry: Entry) -> Iterator[str]:
             yield from _wrapped(value, f"    {title:<14}", " " * 18)
 
 
+def _row(row: Row) -> Iterator[str]:
+    verdict = ", ".join(row.findings) or "no findings"
+    notes = "".join(f". It {note.text.removesuffix('.')}" for note in row.notes)
+    yield from _wrapped(f"{row.ref}: {verdict}{notes}", "  ", "      ")
+
+
 def _findings(findings: Sequence[Finding]) -> Iterator[str]:
     """Advice that neighbours share is given once. It is not wrapped, so that it can be pasted."""
     for advice, alike in groupby(findings, lambda finding: finding.advice):
@@ -88,7 +112,9 @@ def _findings(findings: Sequence[Finding]) -> Iterator[str]:
 def _summary(report: Report) -> Iterator[str]:
     found = counted(len(report.findings), "finding") if report.findings else "No findings"
     silenced = f", {report.silenced:,} silenced" if report.silenced else ""
-    yield f"{found} in {counted(report.audited, 'workload')}{silenced}."
+    partial = sum(any(note.partial for note in row.notes) for row in report.workloads)
+    in_part = f", {partial:,} audited only in part" if partial else ""
+    yield f"{found} in {counted(report.audited, 'workload')}{in_part}{silenced}."
     if skipped := report.in_system_namespaces:
         yield f"Skipped {counted(skipped, 'workload')} in system namespaces: see --include-system."
     if report.findings:

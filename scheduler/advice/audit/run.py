@@ -1,12 +1,14 @@
 """An audit from start to end: what is in scope, every check, and what is silenced."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from scheduler.advice.audit.checks import coverage, drift, pools, priorities, requirements
+from scheduler.advice.audit.checks.gangs import GangChecks
 from scheduler.advice.audit.checks.tolerations import TolerationChecks
 from scheduler.advice.audit.conventions import is_system_namespace
-from scheduler.advice.audit.findings import Finding, Id
+from scheduler.advice.audit.findings import Finding, Id, Note
 from scheduler.advice.audit.inventory import Entry, take_inventory
 from scheduler.advice.audit.silence import Ignore, Silence
 from scheduler.advice.audit.survey import Survey
@@ -20,11 +22,17 @@ from scheduler.advice.view import ClusterView, Policy, Progress, quietly
 from scheduler.model.errors import UserError
 from scheduler.model.suggest import did_you_mean
 
-_NEEDING_NO_NODES = (priorities.system_priority, requirements.not_for_berth)
+_NEEDING_NO_NODES = (
+    priorities.system_priority,
+    requirements.not_for_berth,
+    requirements.unknown_scheduler,
+)
 _NEEDING_NODES = (
     requirements.one_node,
     requirements.too_few_domains,
+    requirements.too_many_replicas,
     coverage.daemon_misses_nodes,
+    coverage.daemon_outgrows_nodes,
     coverage.critical_misses_nodes,
     coverage.idles_on_gpu_nodes,
     drift.affinity_broken,
@@ -50,15 +58,30 @@ class Scope(NamedTuple):
         return self.system_too or not is_system_namespace(namespace)
 
 
+class Row(NamedTuple):
+    """How one workload fared."""
+
+    ref: Ref
+    #: Less those that are silenced.
+    findings: list[Id]
+    notes: list[Note]
+
+
 class Report(NamedTuple):
     taints: list[Entry]
     findings: list[Finding]
-    #: Counts of workloads.
-    audited: int
+    workloads: list[Row]
+    #: Whether those are the workloads of `-f`.
+    of_files: bool
+    #: A count of workloads.
     in_system_namespaces: int
     #: A count of findings.
     silenced: int
     warnings: list[str]
+
+    @property
+    def audited(self) -> int:
+        return len(self.workloads)
 
 
 def audit(
@@ -74,12 +97,14 @@ def audit(
     whole_cluster = bool(snapshot.of_kind("PriorityClass"))
     if scope.files is not None:
         snapshot = _with_companions(snapshot, scope.files)
-    gatherer = Gatherer(ClusterView(snapshot, policy, progress))
+    gatherer = Gatherer(ClusterView(snapshot, policy, progress), whole_cluster)
     known, skipped = list(gatherer.of_cluster()), 0
     if scope.files is not None:
-        gatherer.warnings.clear()
-        audited = gatherer.of_files(scope.files, whole_cluster=whole_cluster)
-        known += audited
+        gatherer.notes.clear()
+        gatherer.refusals.clear()
+        audited = gatherer.of_files(scope.files)
+        applied = {ref for each in scope.files for ref in (each.ref, each.controller)}
+        known = [workload for workload in known if workload.ref not in applied] + audited
     else:
         _check_namespace(snapshot, known, scope.namespace)
         audited = [workload for workload in known if scope.takes(workload.ref.namespace)]
@@ -88,20 +113,53 @@ def audit(
     taints = take_inventory(survey, audited)
     silence = Silence(snapshot, audited, scope.ignores)
 
-    found = [*_of_workloads(survey, audited), *silence.mistakes(_objects_of(audited))]
+    said: list[Finding | Note] = [*gatherer.refusals, *gatherer.notes]
+    said = [each for each in said if scope.takes(each.about.namespace)]
+    said += [*_of_workloads(survey, audited), *GangChecks(survey, audited).check()]
+    notes = [each for each in said if isinstance(each, Note)]
+    found = [each for each in said if isinstance(each, Finding)]
+    refs = dict.fromkeys([*(w.ref for w in audited), *(finding.about for finding in found)])
+    found += silence.mistakes(_objects_of(audited))
     found += [f for f in _of_cluster(survey, taints, silence, kubectl) if _concerns(scope, f)]
     kept = [finding for finding in found if not silence.covers(finding)]
     kept.sort(key=lambda finding: (list(Id).index(finding.id), finding.about[1:]))
-    warnings = [text for ref, text in gatherer.warnings if scope.takes(ref.namespace)]
-    warnings += _assumptions(survey, audited)
-    return Report(taints, kept, len(audited), skipped, len(found) - len(kept), warnings)
+    rows = {ref: Row(ref, [], []) for ref in refs}
+    for finding in kept:
+        if (row := rows.get(finding.about)) and finding.id not in row.findings:
+            row.findings.append(finding.id)
+    for note in notes:
+        if row := rows.get(note.about):
+            row.notes.append(note)
+    of_files, silenced = scope.files is not None, len(found) - len(kept)
+    return Report(taints, kept, [*rows.values()], of_files, skipped, silenced, _warnings(notes))
 
 
-def _assumptions(survey: Survey, workloads: Sequence[Workload]) -> Iterator[str]:
+def _warnings(notes: Sequence[Note]) -> list[str]:
+    """Return a sentence for each way in which workloads were audited only in part."""
+    names: defaultdict[str, list[str]] = defaultdict(list)
+    for note in notes:
+        if note.partial:
+            names[note.text].append(str(note.about))
+    return [
+        f"{alike[0]} {text}" if len(alike) == 1 else f"Each of {some(alike)} {text}"
+        for text, alike in names.items()
+    ]
+
+
+def _notes(survey: Survey, workload: Workload) -> Iterator[Note]:
+    ref = workload.ref
     if not survey.nodes:
-        yield "The cluster has no nodes, so only the checks that need none were made."
-    elif waiting := [str(w.ref) for w in workloads if requirements.awaits_an_empty_pool(survey, w)]:
-        yield f"No present node suits {some(waiting)}. A pool that is scaled to zero may."
+        yield Note(ref, "got only the checks that need no node, since the cluster has no nodes.")
+        return
+    reach = survey.reach(workload)
+    if requirements.awaits_an_empty_pool(survey, workload):
+        yield Note(ref, "suits no present node, and is taken to wait for a pool that is at zero.")
+    elif workload.is_daemon and not reach.selected.any():
+        yield Note(ref, "selects no node, so it has no pod.", partial=False)
+    elif workload.is_service and not workload.replicas:
+        yield Note(ref, "wants no replicas, so it needs no node.", partial=False)
+    elif reach.eligible.any() and survey.unsized[reach.eligible].all():
+        yield Note(ref, "is taken to fit nodes whose size is not given.")
 
 
 def _with_companions(snapshot: Snapshot, files: Sequence[Manifest]) -> Snapshot:
@@ -119,11 +177,12 @@ def _check_namespace(snapshot: Snapshot, known: Sequence[Workload], name: str | 
         raise UserError(f'the cluster has no namespace "{name}".{did_you_mean(name, names)}')
 
 
-def _of_workloads(survey: Survey, workloads: Sequence[Workload]) -> Iterator[Finding]:
+def _of_workloads(survey: Survey, workloads: Sequence[Workload]) -> Iterator[Finding | Note]:
     tolerations, budgets = TolerationChecks(survey), priorities.BudgetCheck(survey)
     for done, workload in enumerate(workloads):
         if not done % 100:
             survey.view.progress("Auditing workloads", done, len(workloads))
+        yield from _notes(survey, workload)
         yield from budgets.check(workload)
         for check in _NEEDING_NO_NODES + (_NEEDING_NODES if survey.nodes else ()):
             yield from check(survey, workload)

@@ -10,6 +10,7 @@ import numpy as np
 from scheduler.advice.audit.conventions import NODE_GROUP_LABELS, dedicates, is_gpu
 from scheduler.advice.audit.wording import some
 from scheduler.advice.audit.workloads import Workload
+from scheduler.advice.fixes.handling import scheduler_meant, schedulers_at_work
 from scheduler.advice.taints import marks_a_condition
 from scheduler.advice.view import ClusterView
 from scheduler.advice.words import counted
@@ -22,6 +23,9 @@ from scheduler.plugins.node_name import NodeName
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.state.vectors import Indexes, Mask
 
+# Arbitrary. An autoscaler gives up on a new node after as long, by default.
+_SCALE_UP_SECONDS = 15 * 60
+
 
 class Reach(NamedTuple):
     """What passes is left out: a cordon, a node that is not ready, other pods' requests."""
@@ -32,7 +36,7 @@ class Reach(NamedTuple):
     suitable: Mask
     #: Those of them whose taints it tolerates.
     eligible: Mask
-    #: Its own, those that admission will add, and one for each condition of a node.
+    #: Its own, and one for each condition of a node.
     tolerations: Tolerations
 
 
@@ -59,6 +63,15 @@ class Survey:
         self.dedicated = self.tainted_with(dedicates)
         self._reaches: dict[Workload, Reach] = {}
 
+    def has_waited(self, pods: Iterable[Pod]) -> bool:
+        """Whether one has been Pending for longer than new nodes or other pods take to come."""
+        return any(self.now - pod.created > _SCALE_UP_SECONDS for pod in pods)
+
+    @cached_property
+    def unsized(self) -> Mask:
+        """The nodes that have no status, and so may be of any size."""
+        return self.nodes.present & ~self.offering(PODS)
+
     def tainted_with(self, wanted: Callable[[Taint], bool]) -> Mask:
         return self.carrying(filter(wanted, self.taint_rows))
 
@@ -82,6 +95,18 @@ class Survey:
         column = self.nodes.label(key)
         _, firsts = np.unique(column.domains, return_index=True)
         return {self.nodes.by_row[row].labels[key] for row in firsts.tolist() if column.filled[row]}
+
+    @cached_property
+    def label_keys(self) -> list[str]:
+        return sorted({key for node in self.nodes.by_row.values() for key in node.labels})
+
+    def scheduler_meant(self, name: str) -> str | None:
+        """Return the scheduler whose name this one is a slip for, if it is."""
+        return scheduler_meant(name, self.view, self._schedulers)
+
+    @cached_property
+    def _schedulers(self) -> set[str]:
+        return schedulers_at_work(self.view)
 
     def name_of(self, row: int) -> str:
         return self.nodes.by_row[int(row)].name
@@ -124,19 +149,6 @@ class Survey:
                 mask = mask & volumes.reaching(volume)
         return mask
 
-    def tolerations_of(self, workload: Workload) -> Tolerations:
-        own = workload.pod.spec.tolerations
-        if workload.predicted and self._adds_tolerations:
-            return (*own, *_for_extended_resources(workload.pod))
-        return own
-
-    @cached_property
-    def _adds_tolerations(self) -> bool:
-        """Whether ExtendedResourceToleration is on. No API says, but clouds turn it on."""
-        stored = [w.pod for w in self.workloads if not w.predicted]
-        signs = [t in pod.spec.tolerations for pod in stored for t in _for_extended_resources(pod)]
-        return all(signs) if signs else self.managed
-
     def reach(self, workload: Workload) -> Reach:
         if workload not in self._reaches:
             self._reaches[workload] = self._reach(workload)
@@ -155,7 +167,7 @@ class Survey:
             suitable = suitable & ~short
         for key in (c.topology_key for c in pod.spec.spread if c.hard):
             suitable = suitable & self.nodes.label(key).filled
-        tolerations = (*self.tolerations_of(workload), *self._patience)
+        tolerations = (*pod.spec.tolerations, *self._patience)
         if pod.node_name:
             # It passes no scheduler, and a kubelet minds only NoExecute.
             tolerations = (*tolerations, Toleration(operator="Exists", effect="NoSchedule"))
@@ -166,6 +178,15 @@ class Survey:
         sized, resources = self.offering(PODS), self.cluster.resources
         needs = self._needs(pod)
         return {name: sized & (resources[name].allocatable < amount) for name, amount in needs}
+
+    def most_copies(self, pod: Pod, nodes: Mask) -> int:
+        """Return how many such pods these nodes hold at most, if nothing else runs on them."""
+        resources = self.cluster.resources
+        room = np.minimum(resources[PODS].allocatable, 1 if pod.spec.host_ports else np.inf)
+        for name, amount in self._needs(pod):
+            if amount:
+                room = np.minimum(room, resources[name].allocatable // amount)
+        return int(room[nodes].sum())
 
     def with_room_for(self, pod: Pod) -> Mask:
         """Now, beside the pods that are there."""
@@ -182,7 +203,3 @@ class Survey:
 
 def extended_requests(pod: Pod) -> list[str]:
     return [name for name, _ in pod.spec.requests.actual if is_extended(name)]
-
-
-def _for_extended_resources(pod: Pod) -> list[Toleration]:
-    return [Toleration(name, "Exists", effect="NoSchedule") for name in extended_requests(pod)]

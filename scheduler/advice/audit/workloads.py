@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from scheduler.advice.audit.annotations import IGNORE, annotation
 from scheduler.advice.audit.conventions import is_system_namespace
+from scheduler.advice.audit.findings import Finding, Id, Note
 from scheduler.advice.manifests.admission import Admission
-from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, first_pod
+from scheduler.advice.manifests.classes import SYSTEM_PRIORITIES
+from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, expand, first_pod
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.owners import REVISION_LABELS, TEMPLATE_HASH, topmost
 from scheduler.advice.snapshot import Json, Manifest, Ref
@@ -36,6 +38,10 @@ class Workload:
     ignores: str
     running: Sequence[Pod] = ()
     pending: Sequence[Pod] = ()
+    #: For a predicted member of a gang, every pod that it would have before any of them runs.
+    members: Sequence[Pod] = ()
+    #: Whether it is one of those under `-f`.
+    given: bool = False
 
     @property
     def is_service(self) -> bool:
@@ -76,8 +82,11 @@ class Workload:
 @dataclass
 class Gatherer:
     view: ClusterView
-    #: What was left out or assumed, a sentence each.
-    warnings: list[tuple[Ref, str]] = field(default_factory=list)
+    #: Whether a class that the snapshot lacks is one that the cluster lacks.
+    whole_cluster: bool
+    notes: list[Note] = field(default_factory=list)
+    #: About the cluster's workloads that get no pods.
+    refusals: list[Finding] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._snapshot = self.view.snapshot
@@ -98,12 +107,31 @@ class Gatherer:
                 if workload := self._stored(ref, pods):
                     yield workload
             except UserError as error:
-                self.warnings.append((ref, f"Not audited: {error}"))
+                self._refused(ref, str(error).partition(f"{ref}: ")[2] or str(error))
 
-    def of_files(self, manifests: Sequence[Manifest], *, whole_cluster: bool) -> list[Workload]:
-        """Where the cluster is only some nodes or nothing, the classes that pods name may exist."""
+    def of_files(self, manifests: Sequence[Manifest]) -> list[Workload]:
         by_ref = {m.ref: m for m in manifests if m.kind == "Pod" or m.kind in TEMPLATE_PATHS}
-        return [self._predicted(m, forgiving=not whole_cluster) for m in by_ref.values()]
+        workloads = [
+            self._predicted(self._keeping_scale(manifest), alone=manifest.controller not in by_ref)
+            for manifest in by_ref.values()
+        ]
+        for workload in workloads:
+            workload.given = True
+        return workloads
+
+    def _refused(self, ref: Ref, problem: str) -> None:
+        message = f"can get no new pod, since the API server refuses it: {problem}"
+        advice = "Correct the pod template, or what it conflicts with."
+        self.refusals.append(Finding(Id.PODS_REFUSED, ref, message, advice))
+
+    def _keeping_scale(self, manifest: Manifest) -> Manifest:
+        """A manifest with no `replicas` leaves them as an autoscaler has set them."""
+        previous = self._snapshot.get(manifest.ref)
+        if (replicas := previous and dig(previous.load(), "spec", "replicas")) is None:
+            return manifest
+        document = manifest.load()
+        document["spec"].setdefault("replicas", replicas)
+        return Manifest.of(document, manifest.source)
 
     def _pods_by_owner(self) -> dict[Ref, list[Pod]]:
         by_controller: defaultdict[Ref, list[Pod]] = defaultdict(list)
@@ -133,11 +161,19 @@ class Gatherer:
         if not pods or ref.kind == "DaemonSet":
             if manifest is None:
                 return None
-            workload = self._predicted(manifest, forgiving=False)
+            workload = self._predicted(manifest)
             workload.running, workload.pending = running, pending
             return workload
         newest = max(pods, key=lambda pod: (pod.created, not pod.node_name))
+        if manifest is None and pending:
+            # An operator's pods may be of several templates, and the newest would hide a stuck one.
+            newest = min(pending, key=lambda pod: (pod.created, pod.name))
         document = manifest.load() if manifest else {}
+        if ref.kind in TEMPLATE_PATHS and ref.kind != "Job" and _replicas(document, 1):
+            template = dig(document, *TEMPLATE_PATHS[ref.kind], "spec") or {}
+            for kind, name in self._unknown_classes(template):
+                if self._snapshot.of_kind(kind):  # Or else the kind was left out of the files.
+                    self._refused(ref, f'there is no {kind} "{name}"')
         own = self._snapshot.get(Ref("Pod", newest.namespace, newest.name))
         return Workload(
             ref,
@@ -149,27 +185,57 @@ class Gatherer:
             pending=pending,
         )
 
-    def _predicted(self, manifest: Manifest, *, forgiving: bool) -> Workload:
+    def _predicted(self, manifest: Manifest, *, alone: bool = True) -> Workload:
+        """Unless it is `alone`, its controller is audited too, and has its pods."""
         sent = first_pod(manifest, self._snapshot).pods[0]
-        if forgiving:
-            self._drop_unknown_classes(manifest, sent["spec"])
-        admitted = self._admission.admit(sent, str(manifest))
+        # Where the cluster is only some nodes or nothing, the classes that pods name may exist.
+        unknown = [] if self.whole_cluster else self._unknown_classes(sent["spec"])
+        for kind, name in unknown:
+            text = f"was audited without its {kind} {name}, which was not given."
+            self.notes.append(Note(manifest.ref, text))
+
+        def admitted(pod: Json) -> Pod:
+            for kind, _ in unknown:
+                pod["spec"].pop(_CLASS_FIELDS[kind], None)
+            return pod_of(self._admission.admit(pod, str(manifest)))
+
+        sample = admitted(sent)
+        in_gang = alone and sample.spec.group and not sample.spec.group.foreign
         on_pods = (sent["metadata"].get("annotations") or {}).get(IGNORE) or ""
         return Workload(
             manifest.ref,
-            pod_of(admitted),
+            sample,
             predicted=True,
             replicas=_replicas(manifest.load(), 1),
             ignores=f"{annotation(manifest, IGNORE)} {on_pods}",
+            members=list(map(admitted, self._first_pods(manifest))) if in_gang else (),
         )
 
-    def _drop_unknown_classes(self, manifest: Manifest, spec: Json) -> None:
-        for kind, key in _CLASS_FIELDS.items():
-            name = spec.get(key)
-            if name and not (name.startswith("system-") or self._snapshot.get(Ref(kind, "", name))):
-                del spec[key]
-                text = f"{manifest.ref} was audited without its {kind} {name}, which was not given."
-                self.warnings.append((manifest.ref, text))
+    def _first_pods(self, manifest: Manifest) -> list[Json]:
+        """Return the pods that would exist before any of them runs, once it is resumed."""
+        document = manifest.load()
+        for spec in (document["spec"], dig(document, "spec", "jobTemplate", "spec") or {}):
+            spec.pop("suspend", None)
+            spec.pop("paused", None)
+        pods = expand(Manifest.of(document, manifest.source), self._snapshot).pods
+        return pods[:1] if starts_in_order(document) else pods
+
+    def _unknown_classes(self, spec: Json) -> list[tuple[str, str]]:
+        """Return the kind and name of each class that a pod names and the snapshot lacks."""
+        return [
+            (kind, name)
+            for kind, key in _CLASS_FIELDS.items()
+            if (name := spec.get(key))
+            and not (kind == "PriorityClass" and name in SYSTEM_PRIORITIES)
+            and not self._snapshot.get(Ref(kind, "", name))
+            and not (self.whole_cluster and kind in self._snapshot.unreadable)
+        ]
+
+
+def starts_in_order(workload: Json) -> bool:
+    """Return whether it makes each pod only once the one before is ready."""
+    parallel = dig(workload, "spec", "podManagementPolicy") == "Parallel"
+    return workload["kind"] == "StatefulSet" and not parallel
 
 
 def _named_node(document: Json) -> str:

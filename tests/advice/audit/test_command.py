@@ -28,6 +28,7 @@ from tests.advice.audit.clusters import (
 )
 from tests.support import manifests as m
 from tests.support.berth import COMMAND
+from tests.support.commands import SECRET, with_secrets
 from tests.support.simulation import daemon_set
 
 ROOT = Path(__file__).parents[3]
@@ -130,14 +131,14 @@ def test_without_a_cluster_the_checks_that_need_none_are_made():
     assert all(word in " ".join(result.warnings) for word in ("gold", "kata", "no nodes"))
 
 
-def test_a_class_that_a_whole_cluster_lacks_stops_a_file_but_not_the_cluster():
+def test_a_class_that_a_whole_cluster_lacks_stops_a_file_and_is_a_finding_in_the_cluster():
     cluster = POOLED, m.priority_class("silver", 1)
     broken = m.deployment("broken", priorityClassName="gold")
     with pytest.raises(UserError, match="gold"):
         report(*cluster, files=[broken])
     result = report(*cluster, broken, lost())
-    assert len(result.findings) == 1
-    assert "gold" in result.warnings[0]
+    assert [finding.id for finding in result.findings] == [Id.PODS_REFUSED, LOST]
+    assert "gold" in result.findings[0].message
 
 
 def test_of_the_examples_only_the_pending_one_has_a_finding():
@@ -151,7 +152,7 @@ def test_of_the_examples_only_the_pending_one_has_a_finding():
 def test_berths_own_manifests_have_none(namespace, nodes):
     text = (ROOT / "deploy/berth.yaml").read_text().replace("kube-system", namespace)
     cluster = [control_plane(), *nodes]
-    linux = {"kubernetes.io/os": "linux"}
+    linux = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
     cluster = [
         node | {"metadata": node["metadata"] | {"labels": node["metadata"]["labels"] | linux}}
         for node in cluster
@@ -208,7 +209,64 @@ def test_exit_status_and_output(tmp_path):
 def test_an_empty_list_stands_for_no_cluster(tmp_path):
     empty = write(tmp_path / "empty.json", [])
     done = berth_audit("--cluster", empty, "-f", ROOT / "examples")
-    assert (done.returncode, done.stdout) == (0, "No findings in 5 workloads.\n"), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.endswith("\nNo findings in 5 workloads, 5 audited only in part.\n")
+
+
+def test_every_workload_in_the_files_has_a_row():
+    files = [
+        m.deployment("fine"),
+        lost(),
+        m.deployment("idle", 0),
+        daemon_set("amd", nodeSelector={"accelerator": "amd"}),
+        m.deployment("classy", priorityClassName="gold"),
+        m.deployment("ml", nodeSelector={"pool": "ml"}, tolerations=[m.toleration("pool", "ml")]),
+    ]
+    result = report(POOLED, files=files)
+    rows = {row["name"]: row for row in as_json(result)["workloads"]}
+    assert {name: (row["findings"], row["partial"]) for name, row in rows.items()} == {
+        "fine": ([], False),
+        "web": ([LOST], False),
+        "idle": ([], False),
+        "amd": ([], False),
+        "classy": ([], True),
+        "ml": ([], True),
+    }
+    words = {"idle": "no replicas", "amd": "selects no node", "classy": "gold", "ml": "at zero"}
+    assert all(word in rows[name]["notes"][0] for name, word in words.items())
+    text = "\n".join(as_text(result))
+    assert all(f" default/{name}: " in text for name in rows)
+
+
+@pytest.mark.parametrize(
+    ("cluster", "words"),
+    [([], "no nodes"), ([{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}}], "size")],
+)
+def test_too_little_of_a_cluster_shows_in_json(cluster, words):
+    (row,) = as_json(report(cluster, files=[m.deployment("web", cpu="99")]))["workloads"]
+    assert row["partial"]
+    assert words in row["notes"][0]
+
+
+def test_a_file_with_no_replicas_keeps_the_clusters():
+    apart = m.deployment("web", 5, affinity=m.pod_anti_affinity({"app": "web"}))
+    unscaled = apart | {"spec": {k: v for k, v in apart["spec"].items() if k != "replicas"}}
+    assert ids(general(), files=[unscaled]) == []
+    assert ids(general(), apart, files=[unscaled]) == [Id.TOO_FEW_DOMAINS]
+
+
+def test_no_output_has_a_containers_secrets(tmp_path):
+    broken = [
+        lost(),
+        m.deployment("big", cpu="99"),
+        m.deployment("gang", 2, labels=m.member_of("a", 3)),
+        m.deployment("typo", scheduler="berht"),
+    ]
+    path = write(tmp_path / "all.json", [POOLED, *map(with_secrets, broken)])
+    for arguments in (["-o", "json"], ["-f", path]):
+        done = berth_audit("--cluster", path, *arguments)
+        assert done.returncode == 1, done.stderr
+        assert SECRET not in done.stdout + done.stderr
 
 
 def test_the_docs_list_every_id_in_order():

@@ -21,6 +21,7 @@ from tests.advice.audit.clusters import (
     report,
     running,
 )
+from tests.advice.audit.test_gangs import BROKEN
 from tests.support import manifests as m
 from tests.support import volumes as v
 from tests.support.simulation import daemon_set
@@ -29,6 +30,10 @@ WEB = {"app": "web"}
 POOLED = general() + batch_pool()
 NVIDIA = m.taint(m.GPU, "present")
 FOR_NVIDIA = m.toleration(m.GPU, effect="NoSchedule")
+BY_DEFAULT = [
+    m.toleration(f"node.kubernetes.io/{name}", effect="NoExecute", seconds=300)
+    for name in ("not-ready", "unreachable")
+]
 GKE = {"cloud.google.com/gke-nodepool": "default-pool"}
 NOT_READY = [m.taint("node.kubernetes.io/not-ready", effect=e) for e in ("NoSchedule", "NoExecute")]
 CORDONED = {"unschedulable": True, "taints": [m.taint("node.kubernetes.io/unschedulable")]}
@@ -62,6 +67,11 @@ def on_local_volumes(*nodes):
     return objects
 
 
+def of_an_operator(name, created, **spec):
+    owner = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": {"name": "ray"}}
+    return m.pod(name, metadata=m.owned_by(owner) | {"creationTimestamp": created}, **spec)
+
+
 def default_class(value, *others):
     return [m.priority_class("standard", value, globalDefault=True), *others]
 
@@ -81,6 +91,44 @@ MISTAKES = {
     "a misspelt pool is not one at zero": (
         Id.NO_NODE, "defualt-pool",
         [general(labels=GKE), web(nodeSelector=dict.fromkeys(GKE, "defualt-pool"))]),
+    "a daemon with a misspelt value": (
+        Id.NO_NODE, "gets no pod, since no node matches disk=sdd-fsat",
+        [general(labels={"disk": "sdd-fast"}),
+         daemon_set("trim", nodeSelector={"disk": "sdd-fsat"})]),
+    "a daemon with a misspelt key": (
+        Id.NO_NODE, "dsik=ssd",
+        [general(labels=SSD), daemon_set("trim", nodeSelector={"dsik": "ssd"})]),
+    "a daemon larger than every node": (
+        Id.NO_NODE, "none has 64 cpu", [general(), daemon_set("trim", cpu="64")]),
+    "a daemon that every node repels": (
+        Id.NO_NODE, "tolerate dedicated=batch", [batch_pool(), daemon_set("trim")]),
+    "a daemon larger than one node": (
+        Id.DAEMONSET_MISSES_NODES, "more cpu than there is on node tiny",
+        [general(), m.node("tiny", cpu="1"), daemon_set("trim", cpu="2")]),
+    "a volume in another zone": (
+        Id.NO_NODE, "can mount its volumes",
+        [general("abb"), list(v.bound_pair("data", node="a1")),
+         web(1, nodeSelector={m.ZONE: "b"}, volumes=v.mounts("data"))]),
+    "an operator's stuck pod behind a newer one": (
+        Id.NO_NODE, "RayCluster default/ray",
+        [general(), of_an_operator("head", "2027-03-01T10:00:00Z", cpu="64"),
+         of_an_operator("worker", "2027-03-01T10:00:01Z", node="a1")]),
+    "a class that was deleted under running pods": (
+        Id.PODS_REFUSED, 'no PriorityClass "gold"',
+        [general(), m.priority_class("silver", 1),
+         running("web", ["a1"], priorityClassName="gold", priority=0)]),
+    "a misspelt scheduler": (Id.UNKNOWN_SCHEDULER, "berht", [general(), web(scheduler="berht")]),
+    "more replicas than the nodes hold": (
+        Id.TOO_MANY_REPLICAS, "wants 7 replicas, but its nodes hold 6",
+        [general(), web(7, cpu="1500m")]),
+    "more replicas than there are host ports": (
+        Id.TOO_MANY_REPLICAS, "hold 3",
+        [general(),
+         web(4, containers=[m.container(ports=[{"containerPort": 80, "hostPort": 80}])])]),
+    "a toleration for another model is no near miss": (
+        Id.SELECTOR_WITHOUT_TOLERATION, "does not tolerate model=h100",
+        [general(), gpu_pool(taints=[m.taint("model", "h100")]),
+         web(gpu=1, tolerations=[m.toleration("model", "a100")])]),
     "a selector alone": (
         Id.SELECTOR_WITHOUT_TOLERATION,
         "selects dedicated=batch, but does not tolerate dedicated=batch:NoSchedule on 2 nodes",
@@ -91,6 +139,10 @@ MISTAKES = {
     "a GPU where no plugin adds the toleration": (
         Id.SELECTOR_WITHOUT_TOLERATION, "needs nvidia.com/gpu",
         [general(), gpu_pool(taints=[NVIDIA]), web(gpu=1)]),
+    "a GPU where other pods' authors wrote the toleration": (
+        Id.SELECTOR_WITHOUT_TOLERATION, "needs nvidia.com/gpu",
+        [general(), gpu_pool(taints=[NVIDIA]), web(gpu=1),
+         m.pod("train", node="gpu1", gpu=1, tolerations=[FOR_NVIDIA])]),
     "a daemon for a pool that it does not tolerate": (
         Id.SELECTOR_WITHOUT_TOLERATION, "DaemonSet",
         [POOLED, daemon_set("agent", nodeSelector=IN_BATCH)]),
@@ -267,7 +319,7 @@ HEALTHY = {
         general(labels=GKE), gpu_pool(taints=[NVIDIA]), web(gpu=1)],
     "a running pod shows that the GPU toleration is added": [
         general(), gpu_pool(taints=[NVIDIA]), web(gpu=1),
-        m.pod("train", node="gpu1", gpu=1, tolerations=[FOR_NVIDIA])],
+        m.pod("train", node="gpu1", gpu=1, tolerations=[*BY_DEFAULT, FOR_NVIDIA])],
     "Azure's GPU pool": [
         general(), gpu_pool(taints=[m.taint("sku", "gpu")], labels={"agentpool": "gpu"}),
         web(gpu=1, tolerations=[m.toleration("sku", "gpu")])],
@@ -308,6 +360,14 @@ HEALTHY = {
     "a toleration for cpu beside a pool for gpu": [
         general(), batch_pool(labels=None, taints=[m.taint("type", "gpu")]),
         web(tolerations=[m.toleration("type", "cpu")])],
+    "daemons for other hardware": [
+        general(labels={"kubernetes.io/arch": "amd64", "model": "h100", "accelerator": "nvidia"}),
+        daemon_set("arm", nodeSelector={"kubernetes.io/arch": "arm64"}),
+        daemon_set("a100", nodeSelector={"model": "a100"}),
+        daemon_set("amd", nodeSelector={"accelerator": "amd"})],
+    "a scheduler of another name": [general(), web(scheduler="volcano")],
+    "replicas that just fit": [general(), web(6, cpu="2")],
+    "replicas for which a cloud may add nodes": [general(labels=GKE), web(7, cpu="2")],
     "scaled to zero": [general(), web(0, nodeSelector=SSD)],
     "a finished Job": [general(), m.job("once", nodeSelector=SSD)],
     "a Job's pods in one place, taking turns": [
@@ -388,16 +448,16 @@ def test_a_mistake_gives_its_one_finding(name):
 def test_a_healthy_cluster_gives_none(name):
     result = report(*HEALTHY[name], system_too=True)
     assert result.findings == []
-    assert not [warning for warning in result.warnings if "Not audited" in warning]
 
 
 def test_every_id_has_a_mistake():
-    assert {expected for expected, _, _ in MISTAKES.values()} == set(Id)
+    of_gangs = {expected for expected, _, _ in BROKEN.values()}
+    assert {expected for expected, _, _ in MISTAKES.values()} | of_gangs == set(Id)
 
 
 def test_a_pool_that_is_only_presumed_gets_a_warning():
     (warning,) = report(POOLED, web(**ABSENT_POOL)).warnings
-    assert "No present node suits Deployment default/web" in warning
+    assert "Deployment default/web suits no present node" in warning
 
 
 def test_the_advice_is_ready_to_paste():
@@ -407,9 +467,30 @@ def test_the_advice_is_ready_to_paste():
     toleration = '{key: dedicated, value: "batch", effect: NoSchedule}'
     assert toleration in advice(POOLED, web(nodeSelector=IN_BATCH))
     assert 'nodeSelector {dedicated: "batch"}' in advice(POOLED, web(tolerations=[FOR_BATCH]))
-    assert advice(noted(batch_pool(), expires="2020-01-01")).endswith(
-        "kubectl taint nodes batch1 batch2 dedicated=batch:NoSchedule-"
+    assert "remove it: kubectl patch nodes batch1 batch2 --type=json -p '[" in advice(
+        noted(batch_pool(), expires="2020-01-01")
     )
+    assert advice(noted(batch_pool(50), expires="2020-01-01")).endswith("or remove it.")
+    assert advice(general(labels=IN_BATCH), web(nodeSelector={"dedicated": "bacth"})).startswith(
+        "Correct bacth to batch"
+    )
+
+
+@pytest.mark.parametrize(
+    ("key", "asked", "present"),
+    [
+        ("kubernetes.io/arch", "arm64", "amd64"),
+        ("gpu", "a100", "h100"),
+        ("size", "large", "xlarge"),
+    ],
+)
+def test_other_hardware_is_never_offered(key, asked, present):
+    selects = web(nodeSelector={key: asked})
+    (finding,) = report(general(labels={key: present}), selects).findings
+    assert finding.advice.startswith("Add such nodes")
+    tolerates = web(tolerations=[m.toleration(key, asked)])
+    pool = batch_pool(labels=None, taints=[m.taint(key, present)])
+    assert report(general(), pool, tolerates).findings == []
 
 
 def test_nobody_is_told_to_tolerate_the_control_plane():

@@ -42,6 +42,23 @@ def daemon_misses_nodes(survey: Survey, workload: Workload) -> Iterator[Finding]
         )
 
 
+def daemon_outgrows_nodes(survey: Survey, workload: Workload) -> Iterator[Finding]:
+    """Its controller makes a pod for a node that is too small, which stays Pending."""
+    reach = survey.reach(workload)
+    if not (workload.is_daemon and reach.eligible.any()):
+        return
+    wanted = reach.selected & ~survey.nodes.repelling(reach.tolerations)
+    for name, short in survey.shortages(workload.pod).items():
+        if (small := wanted & short).any():
+            yield Finding(
+                Id.DAEMONSET_MISSES_NODES,
+                workload.ref,
+                f"asks for more {name} than there is on {survey.spell_nodes(small)}",
+                "Leave those nodes out with node affinity, or its pods there stay Pending.",
+            )
+            return
+
+
 def critical_misses_nodes(survey: Survey, workload: Workload) -> Iterator[Finding]:
     """The cluster's own, such as CoreDNS, need not tolerate a pool if they have nodes to spare."""
     if not (workload.is_service and workload.pod.spec.priority_class in SYSTEM_CLASSES):

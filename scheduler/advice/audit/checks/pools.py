@@ -1,5 +1,6 @@
 """The taints themselves."""
 
+import json
 import re
 import shlex
 from collections import defaultdict
@@ -17,6 +18,8 @@ from scheduler.advice.taints import spell_taint
 from scheduler.model.selectors import Selector
 from scheduler.model.wire import Taint
 
+# Both arbitrary.
+_MOST_NODES, _MOST_COMMANDS = 20, 3
 _SAY_NOTHING = ("", "true", "yes", "present")
 #: Azure's documentation has everyone put it on GPU pools.
 _VENDORS_TAINT = "sku"
@@ -26,16 +29,44 @@ _NAMES_A_POOL = re.compile(r"(pool|group|workload|team|role|purpose|type|tier)\Z
 def expired(survey: Survey, entries: Sequence[Entry], kubectl: Sequence[str]) -> Iterator[Finding]:
     for taint, note, nodes, _ in entries:
         if note.deadline() < survey.now:
-            which = nodes if len(nodes) <= 4 else ["NODE..."]
-            command = shlex.join([*kubectl, "taint", "nodes", *which, f"{spell_taint(taint)}-"])
+            command = _removal(survey.view.snapshot, taint, nodes, kubectl)
             whose = f" (owner: {note.owner})" if note.owner else ""
             yield Finding(
                 Id.TAINT_EXPIRED,
                 _ref(taint),
                 f"expired on {note.expires}{whose}, but is still on {some(nodes)}",
-                f"Give it a later date in {TAINTS}, or remove it: {command}",
+                f"Give it a later date in {TAINTS}, or remove it"
+                + (f": {command}" if command else "."),
                 nodes,
             )
+
+
+def _removal(snapshot: Snapshot, taint: Taint, nodes: Sequence[str], kubectl: Sequence[str]) -> str:
+    """Return a command that takes a taint off nodes, or "" if it would be too long to read.
+
+    It leaves alone a node whose taint or note has changed. A node's resourceVersion cannot tell
+    that, since every heartbeat changes it.
+    """
+    if len(nodes) > _MOST_NODES:
+        return ""
+    alike = defaultdict(list)
+    for name in nodes:
+        manifest = snapshot.get(Ref("Node", "", name))
+        assert manifest
+        taints = manifest.load()["spec"]["taints"]
+        index = [(each["key"], each["effect"]) for each in taints].index((taint.key, taint.effect))
+        note = f"/metadata/annotations/{TAINTS.replace('/', '~1')}"
+        patch = [
+            {"op": "test", "path": note, "value": annotation(manifest, TAINTS)},
+            {"op": "test", "path": f"/spec/taints/{index}", "value": taints[index]},
+            {"op": "remove", "path": f"/spec/taints/{index}"},
+        ]
+        alike[json.dumps(patch, separators=(",", ":"))].append(name)
+    commands = [
+        shlex.join([*kubectl, "patch", "nodes", *names, "--type=json", "-p", text])
+        for text, names in alike.items()
+    ]
+    return " && ".join(commands) if len(commands) <= _MOST_COMMANDS else ""
 
 
 def unreadable_notes(snapshot: Snapshot) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
 """Hard requirements that leave too few nodes."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import msgspec
 
@@ -9,7 +10,7 @@ from scheduler.advice.audit.conventions import (
     NODE_GROUP_LABELS,
     is_provider_label,
 )
-from scheduler.advice.audit.findings import Finding, Id
+from scheduler.advice.audit.findings import Finding, Id, Note
 from scheduler.advice.audit.survey import Survey, extended_requests
 from scheduler.advice.audit.wording import some, spell_selection
 from scheduler.advice.audit.workloads import Workload
@@ -17,38 +18,44 @@ from scheduler.advice.likeness import misspelt
 from scheduler.advice.quantities import spell_amount
 from scheduler.advice.snapshot import Ref
 from scheduler.advice.taints import blocking, reserves_a_pool, spell_taint
-from scheduler.advice.words import counted
+from scheduler.advice.words import counted, spell_requirement
 from scheduler.model import wire
 from scheduler.model.groups import GROUP_LABEL, MIN_MEMBER_LABEL, Membership
 from scheduler.model.taints import tolerates
 from scheduler.model.wire import Taint
 
-# Arbitrary. An autoscaler gives up on a new node after as long, by default.
-_SCALE_UP_SECONDS = 15 * 60
-
 
 def no_node(survey: Survey, workload: Workload) -> Iterator[Finding]:
-    if _is_homeless(survey, workload) and not awaits_an_empty_pool(survey, workload):
-        yield Finding(
-            Id.NO_NODE,
-            workload.ref,
-            f"fits no node, even an empty one: {_why_none(survey, workload)}",
-            "Correct the requirement or add such nodes; `berth explain` offers checked fixes.",
-        )
+    if not _is_homeless(survey, workload) or awaits_an_empty_pool(survey, workload):
+        return
+    message = f"fits no node, even an empty one: {_why_none(survey, workload)}"
+    advice = "Add such nodes, or ask for something else; `berth explain` offers checked fixes."
+    if slip := _misspelling(survey, workload):
+        advice = f"Correct {slip[0]} to {slip[1]}, if that was meant."
+        if workload.is_daemon:
+            message = f"gets no pod, since no node matches {_selection(workload)}"
+    yield Finding(Id.NO_NODE, workload.ref, message, advice)
 
 
 def _is_homeless(survey: Survey, workload: Workload) -> bool:
-    return workload.wants_nodes and not survey.reach(workload).eligible.any()
+    reach = survey.reach(workload)
+    if workload.is_daemon:
+        # One for a kind of node that the cluster lacks wants no pod.
+        return not reach.eligible.any() and bool(
+            reach.selected.any() or _misspelling(survey, workload)
+        )
+    return workload.wants_nodes and not (reach.eligible & survey.near_volumes(workload.pod)).any()
 
 
 def awaits_an_empty_pool(survey: Survey, workload: Workload) -> bool:
     """A group that is scaled to zero shows nowhere but in the pods that are meant for it."""
     reach, pod = survey.reach(workload), workload.pod
-    overdue = any(survey.now - each.created > _SCALE_UP_SECONDS for each in workload.pending)
-    if overdue or not _is_homeless(survey, workload):
+    if workload.is_daemon or survey.has_waited(workload.pending):
+        return False
+    if not _is_homeless(survey, workload):
         return False
     lacking = any(not survey.offering(name).any() for name in extended_requests(pod))
-    if (reach.selected.any() and not lacking) or _misspells_a_label(survey, workload):
+    if (reach.selected.any() and not lacking) or _misspelling(survey, workload):
         return False
     if survey.managed and (lacking or any(_names_a_group(r.key) for r in workload.requirements)):
         return True
@@ -60,13 +67,21 @@ def awaits_an_empty_pool(survey: Survey, workload: Workload) -> bool:
     )
 
 
-def _misspells_a_label(survey: Survey, workload: Workload) -> bool:
-    for requirement in workload.requirements:
-        known = survey.values_of(requirement.key)
-        absent = requirement.values - known
-        if any(misspelt(written, meant) for written in absent for meant in known):
-            return True
-    return False
+def _misspelling(survey: Survey, workload: Workload) -> tuple[str, str] | None:
+    """Return a label's key or value as written and as meant, if a slip is why it selects none."""
+    if survey.reach(workload).selected.any():
+        return None
+    for requirement in sorted(workload.requirements, key=spell_requirement):
+        key, known = requirement.key, survey.values_of(requirement.key)
+        if requirement.accepts(None) or any(map(requirement.accepts, known)):
+            continue
+        for written, meant in product(sorted(requirement.values), sorted(known)):
+            if misspelt(written, meant):
+                return written, meant
+        for meant in () if known else survey.label_keys:
+            if misspelt(key, meant) and any(map(requirement.accepts, survey.values_of(meant))):
+                return key, meant
+    return None
 
 
 def _names_a_group(key: str) -> bool:
@@ -78,6 +93,8 @@ def _why_none(survey: Survey, workload: Workload) -> str:
     reach, pod = survey.reach(workload), workload.pod
     if not reach.selected.any():
         return f"none matches {_selection(workload)}"
+    if reach.eligible.any():
+        return "none that it could run on can mount its volumes"
     among = "none" if reach.selected.sum() == len(survey.nodes) else "none that it selects"
     if reach.suitable.any():
         taints = blocking(survey.taints_on(reach.suitable), reach.tolerations)
@@ -132,6 +149,30 @@ def too_few_domains(survey: Survey, workload: Workload) -> Iterator[Finding]:
                 "Use a topology spread constraint or preferred anti-affinity, or add domains.",
             )
             return
+
+
+def too_many_replicas(survey: Survey, workload: Workload) -> Iterator[Finding | Note]:
+    """Only for pods that are yet to be made: those that are Pending show by themselves."""
+    eligible = survey.reach(workload).eligible
+    if not (workload.is_service and workload.predicted and eligible.any()):
+        return
+    most = survey.most_copies(workload.pod, eligible)
+    if most >= workload.replicas or survey.unsized[eligible].any():
+        return
+    message = f"wants {workload.replicas:,} replicas, but its nodes hold {most:,} even when empty"
+    if survey.managed:
+        yield Note(workload.ref, f"{message}. An autoscaler may add more.")
+    else:
+        yield Finding(Id.TOO_MANY_REPLICAS, workload.ref, message, "Add nodes like those.")
+
+
+def unknown_scheduler(survey: Survey, workload: Workload) -> Iterator[Finding]:
+    """Any other name may be that of a scheduler which has yet to place a pod."""
+    name = workload.pod.spec.scheduler_name
+    if not workload.pod.node_name and (meant := survey.scheduler_meant(name)):
+        message = f"has the schedulerName {name}, which no scheduler is known to serve"
+        advice = f"Correct it to {meant}, if that was meant."
+        yield Finding(Id.UNKNOWN_SCHEDULER, workload.ref, message, advice)
 
 
 def _selection(workload: Workload) -> str:

@@ -80,7 +80,9 @@ class TolerationChecks:
         for toleration in workload.pod.spec.tolerations:
             for taint, miss in self._nearly_matched_by(toleration):
                 rows = self._survey.taint_rows[taint]
-                aimed = wanted is not None and wanted[rows].any()
+                # Wanting its nodes is not enough: a toleration for a100 is none for h100.
+                named = any(taint.value in each.values for each in workload.requirements)
+                aimed = named and wanted is not None and wanted[rows].any()
                 slipped = reach.suitable[rows].any() and _is_a_slip(taint, miss)
                 if (aimed or slipped) and not tolerated(taint, reach.tolerations):
                     yield Finding(
