@@ -1,4 +1,4 @@
-"""How often the first fix undoes planted mistakes, and whether kube-scheduler binds each patch."""
+"""How often the first fix keeps what was meant, and whether kube-scheduler binds each patch."""
 
 import argparse
 import sys
@@ -14,14 +14,19 @@ def main():
     report = examine(options.pods, options.seed)
     for planted, summary in report.misses:
         print(f"missed {' and '.join(planted)}: {summary}")
+    for wish, summary in report.compromised:
+        print(f"gave up the {wish}: {summary}")
     for pod, fix in report.unbound:
         print(f"not bound after {fix.summary} {pod}")
     print(f"{report.pods} pods, {report.mistakes.total()} mistakes of {len(report.mistakes)} kinds")
-    print(f"first fix touches only planted fields: {report.on_target / report.pods:.1%}")
-    print(f"first fix gives back the very pod: {report.restored / report.pods:.1%}")
+    known = report.knowable - len(report.misses)
+    print(f"first fix gives back the pod that was meant: {report.restored / report.pods:.1%}")
+    print(f"  where that can be known: {known} of {report.knowable}, {known / report.knowable:.1%}")
+    given_up = len(report.compromised)
+    print(f"well-spelt pods with a compromise first or unmarked: {given_up} of {report.well_spelt}")
     bound = report.patches - len(report.unbound)
     print(f"patches bound by kube-scheduler: {bound} of {report.patches}")
-    sys.exit(bool(report.unbound))
+    sys.exit(bool(report.unbound or report.compromised))
 
 
 if __name__ == "__main__":

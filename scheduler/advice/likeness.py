@@ -6,15 +6,14 @@ from os.path import commonprefix
 
 _DIGITS = re.compile(r"\d+")
 _PARTS = re.compile(r"[^\W\d_]+|\d+|[\W_]")
+_NUMBER_AND_LETTER = re.compile(r"\d([a-z]+)")
 _MOST_GUESSES = 2
 #: Letters beside a number that are this few name a model, as in `a100`, `l40s` or `m6g`.
 _LONGEST_MODEL = 4
-#: Words that are a keystroke from another, and that nobody writes by accident.
-_NAMES = frozenset(
-    {
-        *("cpu", "gpu", "tpu", "npu", "dpu", "xpu", "vgpu", "igpu", "pci", "pcie", "pii", "phi"),
-        *("large", "xlarge", "xxlarge", "small", "xsmall", "nv", "nvl", "rtx", "gtx", "fc", "nfs"),
-    }
+#: Short words that are common in labels. One of them is never a slip for another.
+_WORD = re.compile(
+    r".?.pu|x*(large|small)|pcie?|pii|phi|nvl?|[gr]tx|east|west|type|zone|arch|name"
+    r"|af|ap|au|ca|cn|de|eu|fr|il|in|jp|me|mx|na|nl|sa|uk|us"
 )
 _KUBERNETES = re.compile(r"(^|\.)(kubernetes|k8s)\.io$")
 
@@ -50,6 +49,8 @@ def is_a_slip(written: str, meant: str) -> bool:
         return False
     a, b = written.casefold(), meant.casefold()
     if _but_for_case_or_prefix(a, b):
+        return True
+    if keystrokes == 1 and _breaks_a_code(a, b):
         return True
     if siblings(a, b) or _DIGITS.findall(a) != _DIGITS.findall(b):
         return False
@@ -117,18 +118,35 @@ def _but_for_case_or_prefix(a: str, b: str) -> bool:
     return a == b or (("/" in a) != ("/" in b) and a.rpartition("/")[2] == b.rpartition("/")[2])
 
 
+def _breaks_a_code(written: str, meant: str) -> bool:
+    """Whether the one keystroke between two names leaves a code such as `r6i` or `1b` unreadable.
+
+    With its only digit gone, or a letter before the number that starts it, it names no other model.
+    """
+    at = len(commonprefix([written, meant]))  # noqa: RUF071
+    if not (code := _NUMBER_AND_LETTER.match(meant, at)):
+        return False
+    if len(written) > len(meant):
+        return written[at].isalpha() and not meant[at - 1 : at].isalnum()
+    if len(written) < len(meant) and _WORD.fullmatch(code[1]):
+        return False  # As of `xlarge` and `2xlarge`.
+    return len(_DIGITS.findall(written)) < len(_DIGITS.findall(meant))
+
+
 def _is_mistyped(ours: Sequence[str], theirs: Sequence[str], index: int) -> bool:
     """Whether the words at that place in two names are the same, but for at most one slip."""
     a, b = ours[index], theirs[index]
     if a == b or not (a.isalnum() or b.isalnum()):
         return True
-    if _distance(a, b, 1) > 1 or {a, b} <= _NAMES:
+    if _distance(a, b, 1) > 1 or (_WORD.fullmatch(a) and _WORD.fullmatch(b)):
         return False
     longer = max(len(a), len(b))
     if any(part.isdigit() for part in ours[max(0, index - 1) : index + 2]):
         return longer > _LONGEST_MODEL
-    # The first letter is the one least often wrong: `fast` is not `last`, nor `eu` `us`.
-    return longer > 4 or (longer > 2 and (a[0] == b[0] or sorted(a) == sorted(b)))
+    if longer > 4 or _WORD.fullmatch(b):
+        return True
+    # The first letter is the one least often wrong: `fast` is not `last`.
+    return longer > 2 and (a[0] == b[0] or sorted(a) == sorted(b))
 
 
 def _distance(a: str, b: str, most: int) -> int:

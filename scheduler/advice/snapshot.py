@@ -86,6 +86,8 @@ class Snapshot:
         self.unreadable = dict(unreadable or {})
         #: Finished pods with a gang's label. They are kept apart, since no other pod has finished.
         self.finished_members: dict[Ref, Manifest] = {}
+        #: The objects that a person wrote, which unlike a snapshot's have all their fields.
+        self.by_hand: set[Ref] = set()
         self._by_kind: dict[str, dict[tuple[str, str], Manifest]] = {}
         for manifest in manifests:
             self.add(manifest)

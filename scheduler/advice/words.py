@@ -20,6 +20,12 @@ def distinct(names: Iterable[str], most: int = 3) -> str:
     return some_of(sorted(set(names)), most)
 
 
+def violation(budgets: Iterable[str]) -> str:
+    """Return a clause to follow an eviction, or "" if it violates no disruption budget."""
+    names = distinct(budgets)
+    return names and f", which violates PodDisruptionBudget {names}"
+
+
 def spell_requirement(requirement: Requirement, most: int = 5) -> str:
     """As `kubectl get -l` takes it, with at most so many values."""
     key, values = requirement.key, sorted(requirement.values)

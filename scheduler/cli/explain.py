@@ -76,6 +76,8 @@ def _explanations(
     from scheduler.advice.explain.gang_questions import about_gang, with_peers
     from scheduler.advice.explain.lookup import look_up
     from scheduler.advice.explain.questions import about_files, about_object
+    from scheduler.advice.explain.together import by_workload
+    from scheduler.advice.simulate.simulation import simulate
     from scheduler.advice.view import ClusterView
 
     snapshot = source.snapshot
@@ -84,7 +86,8 @@ def _explanations(
         gang = about_gang(snapshot, subjects, namespace)
         questions = [gang or about_object(snapshot, look_up(snapshot, subjects, namespace))]
     else:
-        questions = about_files(snapshot, subjects)
+        outcome = simulate(snapshot, source.policy, subjects, None, progress, source.schedulers)
+        questions = about_files(snapshot, subjects, by_workload(outcome))
     questions = with_peers(snapshot, questions)
     view = ClusterView(snapshot, source.policy, progress)
     explainer = Explainer(view, source.schedulers, source.kubectl, claims)

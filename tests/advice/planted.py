@@ -6,6 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from random import Random
 
+import jsonpatch
+
 from scheduler.advice.fixes.search import find_fixes
 from tests.advice.subjects import subject_of, view_of
 from tests.conformance.reference import running_reference
@@ -17,6 +19,7 @@ SCHEDULER = "default-scheduler"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _LABELS = "matchLabels"
 TYPE = "node.kubernetes.io/instance-type"
+ARCH, PRODUCT = "kubernetes.io/arch", "nvidia.com/gpu.product"
 ZONES = ("eu-west-1a", "eu-west-1b", "eu-west-1c")
 #: Each pool's machine and taints.
 POOLS = {
@@ -43,6 +46,7 @@ def cluster(rng):
         for index, zone in enumerate(ZONES * (2 if pool == "general" else 1)):
             labels = {"pool": pool, TYPE: machine, "disktype": rng.choice(["nvme", "standard"])}
             labels |= {"kubernetes.io/os": "linux", "generation": str(rng.randint(4, 7))}
+            labels |= {ARCH: "amd64"} | ({PRODUCT: "NVIDIA-A10G"} if "gpu" in size else {})
             nodes.append(m.node(f"{pool}-{index}", zone=zone, labels=labels, taints=taints, **size))
     nodes[0]["spec"]["unschedulable"] = True
     nodes[1]["spec"]["taints"] = [m.taint("node.kubernetes.io/not-ready")]
@@ -185,6 +189,40 @@ MISTAKES = {
     "company's namespace": ("podAffinity", lambda r, s: _company(s).update(namespaces=["prod"])),
     "scheduler": ("schedulerName", lambda r, s: _mistype(r, s, "schedulerName")),
 }  # fmt: skip
+#: These overwrite what the author wrote, or add a sound rule, so nothing shows what was meant.
+UNKNOWABLE = {
+    *("selector for no node", "affinity operator", "affinity bound", "port"),
+    *("too much cpu", "too much memory", "too many gpus"),
+}
+
+
+def _select(key, *values):
+    return lambda rng, spec: spec.setdefault("nodeSelector", {}).update({key: rng.choice(values)})
+
+
+def _ask_for(*sizes):
+    def change(rng, spec):
+        spec["containers"][0]["resources"] = {"limits": dict(rng.choice(sizes))}
+
+    return change
+
+
+#: What a pod may well ask for, with no mistake, and no node here has.
+WISHES = {
+    "architecture": _select(ARCH, "arm64", "ppc64le"),
+    "system": _select("kubernetes.io/os", "windows"),
+    "GPU model": _select(PRODUCT, "NVIDIA-A10", "NVIDIA-A100", "NVIDIA-A16", "NVIDIA-L40S"),
+    "machine": _select(
+        TYPE, "m6g.2xlarge", "m6i.xlarge", "m6id.2xlarge", "c7i.4xlarge", "g5g.12xlarge"
+    ),
+    "zone": _select(m.ZONE, "eu-west-1d", "eu-west-2a", "us-west-1a", "eu-east-1a"),
+    "rule": _select("compliance", "pci", "hipaa"),
+    "memory": _ask_for(*({"cpu": cpu, "memory": f"{gi}Gi"} for cpu in "128" for gi in (256, 512))),
+    "cpu": _ask_for(
+        {"cpu": "64"}, {"cpu": "100", "memory": "64Gi"}, {"cpu": "200", "memory": "1Ti"}
+    ),
+    "accelerator": _ask_for({m.GPU: "8"}, {"amd.com/gpu": "1"}, {"nvidia.com/mig-1g.5gb": "1"}),
+}  # fmt: skip
 
 
 def plant(rng, pod, count, fits):
@@ -214,18 +252,30 @@ def fields(pod):
 
 @dataclass
 class Report:
+    #: The pods with mistakes, and how many of them the first fix gives back as they were meant.
     pods: int = 0
-    patches: int = 0
-    #: How many got a first fix that touches only planted fields, and how many an exact cure.
-    on_target: int = 0
     restored: int = 0
-    mistakes: Counter = field(default_factory=Counter)
+    #: Those of them whose mistakes all show what was meant, and the ones not given back.
+    knowable: int = 0
     misses: list = field(default_factory=list)
+    mistakes: Counter = field(default_factory=Counter)
+    #: The well-spelt pods that no node can run, and the fixes that change one without saying so.
+    well_spelt: int = 0
+    compromised: list = field(default_factory=list)
+    patches: int = 0
     #: The patches after which kube-scheduler did not bind the pod.
     unbound: list = field(default_factory=list)
 
 
+def patched(pod, fix):
+    """The pod after a fix's patch, which is the same in both of its forms."""
+    after = jsonpatch.apply_patch(pod, fix.pod_json_patch or [])
+    assert fix.pod_patch is None or merged(pod, fix.pod_patch) == after
+    return after
+
+
 def examine(count, seed):
+    """Of `count` pods with mistakes, and half as many well-spelt ones."""
     rng, report = Random(seed), Report()
     objects = cluster(rng)
     view = view_of(*objects)
@@ -234,30 +284,48 @@ def examine(count, seed):
         named = pod["spec"]["schedulerName"] == SCHEDULER
         return named and len(view.filter(subject_of(pod, view).pod).rows) > 0
 
+    def fixes_for(pod):
+        fixes = find_fixes(subject_of(pod, view), view)
+        for fix in (fix for fix in fixes if fix.pod_json_patch):
+            mended = patched(pod, fix)
+            mended["metadata"]["name"] = f"try-{report.patches}"
+            report.patches += 1
+            if not reference.ask(Change("create", mended))[1].feasible:
+                report.unbound.append((pod, fix))
+        return fixes
+
     with running_reference(HEADER | {"profiles": [{"schedulerName": SCHEDULER}]}) as reference:
         for manifest in objects:
             reference.apply(Change("create", manifest))
         while report.pods < count:
             if fits(pod := healthy(rng, f"pod-{report.pods}")):
                 broken, planted = plant(rng, pod, rng.randint(1, 2), fits)
-                fixes = find_fixes(subject_of(broken, view), view)
-                _judge_first(report, pod, broken, planted, fixes)
-                for fix in (fix for fix in fixes if fix.pod_patch):
-                    mended = merged(broken, fix.pod_patch)
-                    mended["metadata"] = mended["metadata"] | {"name": f"try-{report.patches}"}
-                    report.patches += 1
-                    if not reference.ask(Change("create", mended))[1].feasible:
-                        report.unbound.append((broken, fix))
+                _judge_first(report, pod, broken, planted, fixes_for(broken))
+        while report.well_spelt < count // 2:
+            if fits(pod := healthy(rng, f"wish-{report.well_spelt}")):
+                WISHES[wish := rng.choice(list(WISHES))](rng, pod["spec"])
+                assert not fits(pod)
+                _judge_well_spelt(report, wish, fixes_for(pod))
     return report
 
 
 def _judge_first(report, pod, broken, planted, fixes):
+    restored = bool(fixes) and fields(patched(broken, fixes[0])) == fields(pod)
     report.pods += 1
+    report.restored += restored
     report.mistakes.update(planted)
-    before, after = fields(broken), fields(merged(broken, (fixes and fixes[0].pod_patch) or {}))
-    touched = {key for key in before | after if before.get(key) != after.get(key)}
-    if touched and touched <= {MISTAKES[name][0] for name in planted}:
-        report.on_target += 1
-        report.restored += after == fields(pod)
-    else:
-        report.misses.append((planted, fixes[0].summary if fixes else "no fix"))
+    # Whole cores with 256Gi are among the WISHES, so they do not show that 256Mi was meant.
+    cores = not pod["spec"]["containers"][0]["resources"]["requests"]["cpu"].endswith("m")
+    if UNKNOWABLE.isdisjoint(planted) and not (cores and "memory unit" in planted):
+        report.knowable += 1
+        if not restored:
+            report.misses.append((planted, fixes[0].summary if fixes else "no fix"))
+
+
+def _judge_well_spelt(report, wish, fixes):
+    """It goes by what a fix does to the pod, and not by what the fix says of itself."""
+    report.well_spelt += 1
+    if not fixes or fixes[0].snippet or not fixes[0].summary.startswith("No node"):
+        report.compromised.append((wish, fixes[0].summary if fixes else "no fix"))
+    elif unmarked := [fix for fix in fixes if fix.pod_json_patch and not fix.compromise]:
+        report.compromised.append((wish, unmarked[0].summary))

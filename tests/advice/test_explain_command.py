@@ -63,10 +63,11 @@ def test_json_has_every_node_and_the_fixes(explain):
     nearest = {"name": "b", "feasible": False, "reasons": reasons, "scores": {}, "total": 0}
     assert answer["nodes"][0] == nearest
     assert len(answer["nodes"][1]["reasons"]) == 2
-    assert list(answer["fixes"][0]) == ["summary", "podPatch", "command"]
+    keys = "summary compromise podPatch podJsonPatch command yaml source"
+    assert list(answer["fixes"][0]) == keys.split()
     assert answer["fixes"][0]["podPatch"] == {"spec": {"nodeSelector": {"zone": None, m.ZONE: "b"}}}
     assert answer["configuration"] in outcome.err
-    assert answer["fixes"][0]["command"] in map(str.strip, explain(cluster, "p").out.splitlines())
+    assert " ".join(answer["fixes"][0]["yaml"].split()) in explain(cluster, "p").prose
 
 
 @pytest.mark.parametrize(("cpu", "feasible"), [("1", ["b", "a"]), ("6", ["b"])])
@@ -87,7 +88,9 @@ def test_a_preemptor_names_its_victims_and_its_class_may_be_in_the_file(explain)
     outcome = explain(cluster, "-o json", file=file)
 
     assert (outcome.status, outcome.json["verdict"]) == (0, "Preempts")
-    assert outcome.json["victims"] == [{"namespace": "default", "name": "low", "node": "b"}]
+    assert outcome.json["victims"] == [
+        {"namespace": "default", "name": "low", "node": "b", "violatedBudgets": []}
+    ]
     assert "would fit b by preempting 1 pod" in explain(cluster, file=file).out
 
 
@@ -136,12 +139,19 @@ def test_the_next_replica_of_a_deployment_counts_with_its_revision(explain):
     assert "fits 1 of 2 nodes" in explain(cluster, "deploy/web").out
 
 
-@pytest.mark.parametrize(("strategy", "status"), [("RollingUpdate", 1), ("Recreate", 0)])
+@pytest.mark.parametrize(
+    ("strategy", "status"),
+    [
+        ({"type": "RollingUpdate"}, 1),
+        ({"rollingUpdate": {"maxUnavailable": 1}}, 0),
+        ({"type": "Recreate"}, 0),
+    ],
+)
 def test_the_old_pods_of_a_deployment_stay_as_its_strategy_says(explain, strategy, status):
-    deployment = m.deployment("web", cpu="8")
-    deployment["spec"]["strategy"] = {"type": strategy}
+    deployment, update = m.deployment("web", cpu="8"), m.deployment("web", cpu="7")
+    update["spec"]["strategy"] = strategy
     cluster = [*NODES, deployment, owned(deployment, "web-x", node="b", cpu="8")]
-    outcome = explain(cluster, file=[deployment])
+    outcome = explain(cluster, file=[update])
     assert (outcome.status, "is in the cluster already" in outcome.prose) == (status, True)
 
 
@@ -277,14 +287,14 @@ def test_a_file_is_judged_by_the_first_replica_that_would_wait(explain):
 
     web["spec"]["template"]["spec"]["topologySpreadConstraints"][0]["nodeTaintsPolicy"] = "Honor"
     outcome = explain(cluster, file=[web])
-    assert (outcome.status, "All 6 replicas fit." in outcome.out) == (0, True)
+    assert (outcome.status, "6 of 6 pods of Deployment default/web" in outcome.out) == (0, True)
 
 
 def test_a_fix_for_a_file_changes_the_earlier_replicas_too(explain):
     web = m.deployment("web", 3, affinity=m.pod_anti_affinity(WEB, m.ZONE))
-    first = explain(NODES, "-o json", file=[web]).json["fixes"][0]
-    assert "preferred instead of required" in first["summary"]
-    assert first["podPatch"]
+    _, second, *_ = explain(NODES, "-o json", file=[web]).json["fixes"]
+    assert "preferred instead of required" in second["summary"]
+    assert second["podPatch"]
 
 
 def test_the_pods_that_a_workload_must_be_near_may_come_in_the_same_file(explain):

@@ -16,6 +16,10 @@ PLAIN = [m.node(name, zone=f"zone-{name}", labels={"pool": "general"}) for name 
 FULL = [m.pod(f"big-{name}", node=name, cpu="4") for name in "ab"]
 TO_GPU = {"affinity": m.node_affinity(m.expression("pool", "In", "gpu"))}
 WEB = {"app": "web"}
+UNCORDON = (
+    "kubectl patch node/c --type=merge -p "
+    """'{"metadata":{"resourceVersion":"7"},"spec":{"unschedulable":false}}'"""
+)
 
 
 def fixes(pod, *cluster, **options):
@@ -24,7 +28,18 @@ def fixes(pod, *cluster, **options):
 
 
 def first_spec(pod, *cluster):
-    return merged(pod, fixes(pod, *cluster)[0].pod_patch)["spec"]
+    first = fixes(pod, *cluster)[0]
+    assert not first.compromise
+    return planted.patched(pod, first)["spec"]
+
+
+def compromise_spec(pod, *cluster):
+    """The pod after the first fix that changes it, which has to be a later one, and marked."""
+    first, *later = fixes(pod, *cluster)
+    assert (first.compromise, first.snippet) == (False, None)
+    fix = next(fix for fix in later if fix.pod_json_patch)
+    assert fix.compromise
+    return planted.patched(pod, fix)["spec"]
 
 
 def container_limits(**amounts):
@@ -110,7 +125,7 @@ def test_a_gpu_pod_that_has_a_pool_is_not_sent_to_another():
 @pytest.mark.parametrize(
     ("key", "advice"),
     [
-        ("node-role.kubernetes.io/control-plane", "Add a node"),
+        ("node-role.kubernetes.io/control-plane", "The pod tolerates no node that it selects. Add"),
         ("node.kubernetes.io/not-ready", "Bring the node only back"),
     ],
 )
@@ -122,22 +137,28 @@ def test_a_system_taint_is_never_tolerated_even_on_the_selected_node(key, advice
 
 
 def test_a_cordoned_node_is_uncordoned_before_the_selector_goes():
-    cordoned = m.node("c", labels={"disk": "ssd"}, unschedulable=True)
-    first, second, *_ = fixes(m.pod("p", nodeSelector={"disk": "ssd"}), cordoned, *PLAIN)
-    assert (first.command, first.pod_patch) == ("kubectl uncordon c", None)
-    assert second.pod_patch == {"spec": {"nodeSelector": None}}
+    cordoned = m.listed(m.node("c", labels={"disk": "ssd"}, unschedulable=True))
+    first, *_, last = fixes(m.pod("p", nodeSelector={"disk": "ssd"}), cordoned, *PLAIN)
+    assert (first.command, first.pod_patch) == (UNCORDON, None)
+    assert (last.pod_patch, last.compromise) == ({"spec": {"nodeSelector": None}}, True)
 
 
-def test_a_label_that_no_node_has_may_be_added():
-    found = fixes(m.pod("p", nodeSelector={"disk": "ssd"}), *PLAIN, kubectl=("kubectl", "-s", "x"))
-    assert "kubectl -s x label node a disk=ssd" in [fix.command for fix in found]
+def test_no_command_gives_a_node_a_label_that_nothing_shows_to_be_true():
+    found = fixes(m.pod("p", nodeSelector={"compliance": "pci"}), *map(m.listed, PLAIN))
+    assert found[0].summary.startswith("No node has compliance=pci. Add a node with")
+    assert [fix.command for fix in found] == [None, None]
 
 
-def test_a_label_goes_back_on_the_node_where_a_replica_runs():
+@pytest.mark.parametrize(("had", "proves"), [({"disk": "ssd"}, True), (None, False)])
+def test_a_label_goes_back_on_the_node_where_a_replica_with_that_rule_runs(had, proves):
     owner = m.replica_set("web", 2, nodeSelector={"disk": "ssd"})
-    common = {"metadata": m.owned_by(owner), "nodeSelector": {"disk": "ssd"}}
-    view = view_of(*PLAIN, owner, m.pod("web-1", node="b", **common), m.pod("web-2", **common))
-    assert find_fixes(stored_subject("web-2", view), view)[0].command.endswith("node b disk=ssd")
+    running = m.pod("web-1", node="b", metadata=m.owned_by(owner), nodeSelector=had)
+    waiting = m.pod("web-2", metadata=m.owned_by(owner), nodeSelector={"disk": "ssd"})
+    view = view_of(*map(m.listed, PLAIN), owner, running, waiting)
+    first = find_fixes(stored_subject("web-2", view), view, kubectl=("kubectl", "-s", "x"))[0]
+    patch = '{"metadata":{"resourceVersion":"7","labels":{"disk":"ssd"}}}'
+    command = f"kubectl -s x patch node/b --type=merge -p '{patch}'"
+    assert first.command == (command if proves else None)
 
 
 @pytest.mark.parametrize(
@@ -147,11 +168,10 @@ def test_a_label_goes_back_on_the_node_where_a_replica_runs():
         ({"nodeSelector": {"zone": "zone-a"}}, {"nodeSelector": {m.ZONE: "zone-a"}}),
         ({"nodeSelector": {"tier": "general"}}, {"nodeSelector": {"pool": "general"}}),
         ({"cpu": "500"}, {"cpu": "500m"}),
-        ({"memory": "512Gi"}, {"memory": "512Mi"}),
-        ({"cpu": "6", "memory": "20Gi"}, {"cpu": "4", "memory": "16Gi"}),
+        ({"cpu": "100", "memory": "128Mi"}, {"cpu": "100m", "memory": "128Mi"}),
+        ({"cpu": "250m", "memory": "512Gi"}, {"cpu": "250m", "memory": "512Mi"}),
         ({"scheduler": "brth"}, {}),
         ({"scheduler": "brth", "cpu": "500"}, {"cpu": "500m"}),
-        ({"schedulingGates": [{"name": "example.com/quota"}]}, {}),
         (
             {"affinity": m.node_affinity(*(m.expression(m.ZONE, "In", f"zone-{z}") for z in "ab"))},
             {"affinity": m.node_affinity(m.expression(m.ZONE, "In", "zone-a", "zone-b"))},
@@ -166,6 +186,75 @@ def test_the_first_fix_gives_the_pod_that_was_meant(written, meant):
     assert first_spec(m.pod("p", **written), *PLAIN) == m.pod("p", **meant)["spec"]
 
 
+H100 = m.node(
+    "h", gpu=4, labels={"gpu": "h100", "kubernetes.io/arch": "amd64"}, cpu=8, memory="64Gi"
+)
+
+
+@pytest.mark.parametrize(
+    ("spec", "first", "later"),
+    [
+        (
+            {"nodeSelector": {"kubernetes.io/arch": "arm64"}},
+            "No node has kubernetes.io/arch=arm64; nodes have amd64.",
+            {"nodeSelector": {"kubernetes.io/arch": "amd64"}},
+        ),
+        (
+            {"nodeSelector": {"gpu": "a100"}, "gpu": 1},
+            "No node has gpu=a100; nodes have h100.",
+            {"nodeSelector": {"gpu": "h100"}, "gpu": 1},
+        ),
+        ({"nodeSelector": {"compliance": "pci"}}, "No node has compliance=pci.", {}),
+        *(
+            (
+                {"cpu": cpu, "memory": "128Gi"},
+                "No node has 128Gi memory; the most is 64Gi.",
+                {"cpu": cpu, "memory": "64Gi"},
+            )
+            for cpu in ("8", "2", None)
+        ),
+        (
+            {"cpu": "200", "memory": "60Gi"},
+            "No node has 200 cpu; the most is 8.",
+            {"cpu": "8", "memory": "60Gi"},
+        ),
+        ({"gpu": 8}, "No node has 8 nvidia.com/gpu; the most is 4.", {"gpu": 4}),
+        ({"node": "gone"}, "No node is named gone.", {}),
+        (
+            {"schedulingGates": [{"name": "example.com/queue"}]},
+            "Wait until the scheduling gate example.com/queue is lifted.",
+            {},
+        ),
+        (
+            {"topologySpreadConstraints": [m.spread(WEB, "rack")]},
+            "No node has the label rack.",
+            {
+                "topologySpreadConstraints": [
+                    m.spread(WEB, "rack") | {"whenUnsatisfiable": "ScheduleAnyway"}
+                ]
+            },
+        ),
+    ],
+)
+def test_what_no_node_has_is_said_first_and_given_up_only_as_a_compromise(spec, first, later):
+    pod = m.pod("p", **spec)
+    assert fixes(pod, H100)[0].summary.startswith(first)
+    assert compromise_spec(pod, H100) == m.pod("p", **later)["spec"]
+
+
+def test_a_toleration_for_one_gpu_model_is_changed_to_another_only_as_a_compromise():
+    node = m.node("h", gpu=4, taints=[m.taint("model", "h100")])
+    pod = m.pod("p", gpu=1, tolerations=[m.toleration("model", "a100", "NoSchedule")])
+    assert compromise_spec(pod, node, *PLAIN)["tolerations"][0]["value"] == "h100"
+
+
+def test_a_slip_beside_a_gate_is_corrected_and_the_gate_stays():
+    pod = m.pod("p", nodeSelector={"pool": "genral"}, schedulingGates=[{"name": "queue"}])
+    first = fixes(pod, *PLAIN)[0]
+    assert first.snippet == "# In spec, replace:\nnodeSelector:\n  pool: general\n"
+    assert (first.compromise, first.pod_json_patch) == (False, None)
+
+
 def test_a_misspelt_resource_is_renamed_in_requests_and_limits():
     pod = m.pod("p", requests={"nvidia.com/gpus": 1}, tolerations=[GPU_TOLERATION])
     assert first_spec(pod, GPU_NODE)["containers"] == [m.container(gpu=1)]
@@ -173,7 +262,7 @@ def test_a_misspelt_resource_is_renamed_in_requests_and_limits():
 
 def test_a_request_is_lowered_by_what_the_sidecar_takes():
     pod = m.pod("p", cpu="4", initContainers=[m.sidecar(cpu="250m")])
-    spec = first_spec(pod, m.node("a", cpu="8"), m.pod("other", node="a", cpu="3900m"))
+    spec = compromise_spec(pod, m.node("a", cpu="8"), m.pod("other", node="a", cpu="3900m"))
     assert spec["containers"] == [m.container(cpu="3850m")]
     assert spec["initContainers"] == pod["spec"]["initContainers"]
 
@@ -185,7 +274,7 @@ def test_a_full_cluster_needs_a_node_and_not_a_starved_pod():
 
 def test_a_resource_that_no_node_offers_points_at_the_device_plugin():
     [fix] = fixes(m.pod("p", gpu=1), *PLAIN)
-    assert "device plugin is not offering nvidia.com/gpu" in fix.summary
+    assert "No node has nvidia.com/gpu; if one has the hardware, its device plugin" in fix.summary
 
 
 def test_a_tainted_node_that_pins_the_spread_is_honoured():
@@ -225,7 +314,9 @@ def test_claims_are_corrected_or_asked_for():
 def test_a_fix_that_a_limit_range_forbids_is_not_offered():
     limit_range = container_limits(min={"cpu": "5"})
     found = fixes(m.pod("p", cpu="6"), *PLAIN, limit_range)
-    assert [fix.summary for fix in found] == ["Add a node with 6 cpu. The pod then fits."]
+    assert [fix.summary for fix in found] == [
+        "No node has 6 cpu; the most is 4. Add a node with 6 cpu. The pod then fits."
+    ]
 
 
 def test_a_scheduler_that_is_down_is_the_only_cure_for_a_pod_that_fits():
@@ -255,47 +346,41 @@ def test_no_node_is_labelled_or_added_to_suit_a_slip():
     assert "add a node like a" in found[0].summary
 
 
-def test_a_correction_that_needs_a_node_is_shown_beside_giving_the_rule_up():
+def test_a_correction_that_needs_a_node_comes_before_giving_the_rule_up():
     fast, full = m.node("fast", labels={"disk": "nvme"}), m.pod("big", node="fast", cpu="4")
     found = fixes(m.pod("p", cpu="1", nodeSelector={"disk": "nvmee"}), fast, full, *PLAIN)
-    assert "disk=nvme, and add a node like fast" in found[-1].summary
-
-
-def test_memory_in_proportion_to_the_cpu_is_not_cut_to_a_thousandth():
-    spec = first_spec(m.pod("p", cpu="16", memory="256Gi"), m.node("a", cpu="16", memory="192Gi"))
-    assert spec["containers"] == [m.container(cpu="16", memory="192Gi")]
+    assert "disk=nvme, and add a node like fast" in found[0].summary
 
 
 def test_a_windows_pod_is_not_sent_to_linux():
     linux = m.node("a", labels={"kubernetes.io/os": "linux"})
     [fix] = fixes(m.pod("p", nodeSelector={"kubernetes.io/os": "windows"}), linux)
-    assert fix.summary.startswith("Add a node with kubernetes.io/os=windows")
+    assert fix.summary.startswith("No node has kubernetes.io/os=windows; nodes have linux. Add")
 
 
 def test_a_request_that_a_limit_range_gave_is_overridden():
     limit_range = container_limits(defaultRequest={"cpu": "6"})
-    assert first_spec(m.pod("p"), *PLAIN, limit_range)["containers"] == [m.container(cpu="4")]
+    assert compromise_spec(m.pod("p"), *PLAIN, limit_range)["containers"] == [m.container(cpu="4")]
 
 
 def test_a_stored_pod_that_would_be_refused_today_still_gets_the_clusters_cure():
-    cordoned = m.node("c", unschedulable=True)
+    cordoned = m.listed(m.node("c", unschedulable=True))
     view = view_of(cordoned, container_limits(max={"cpu": "1"}), m.pod("p", cpu="2"))
-    assert find_fixes(stored_subject("p", view), view)[0].command == "kubectl uncordon c"
+    assert find_fixes(stored_subject("p", view), view)[0].command == UNCORDON
 
 
-@pytest.mark.parametrize(("written", "meant"), [("wroker", {"node": "worker"}), ("gone", {})])
-def test_a_node_name_is_corrected_or_left_to_the_scheduler(written, meant):
-    assert first_spec(m.pod("p", node=written), m.node("worker")) == m.pod("p", **meant)["spec"]
+def test_a_node_name_is_corrected():
+    assert first_spec(m.pod("p", node="wroker"), m.node("worker"))["nodeName"] == "worker"
 
 
-def test_affinity_to_pods_that_run_nowhere_also_asks_for_them():
+def test_affinity_to_pods_that_run_nowhere_asks_for_them_first():
     found = fixes(m.pod("p", affinity=m.pod_affinity({"app": "cache"})), *PLAIN)
-    assert found[-1].summary.startswith("Start the pods with app=cache first")
+    assert "Start the pods with app=cache first" in found[0].summary
 
 
 def test_yaml_says_where_each_field_goes():
     selecting = {"cpu": "500", "nodeSelector": {"disk": "tape"}}
-    assert fixes(m.deployment("web", **selecting), *PLAIN)[0].snippet == (
+    assert fixes(m.deployment("web", **selecting), *PLAIN)[1].snippet == (
         "# In spec.template.spec, remove nodeSelector.\n"
         "# In spec.template.spec.containers[name=main], replace:\n"
         "resources:\n  requests:\n    cpu: 500m\n"
@@ -325,14 +410,20 @@ def test_a_claim_that_cannot_be_used_says_what_would_free_it():
     assert "can mount the volume" in fixes(v.pod("p", "data"), *PLAIN, claim, local)[0].summary
 
     alone = [merged(x, {"spec": {"accessModes": ["ReadWriteOncePod"]}}) for x in (volume, claim)]
-    [fix] = fixes(v.pod("p", "data"), *PLAIN, *alone, v.pod("old", "data", node="a"))
-    assert (fix.summary.split(",")[0], fix.command) == ("Stop the pod old", None)
+    _, fix = fixes(v.pod("p", "data"), *PLAIN, *alone, v.pod("old", "data", node="a"))
+    assert (fix.summary.split(",")[0], fix.command, fix.compromise) == (
+        "Stop the pod old",
+        None,
+        True,
+    )
 
 
 def test_affinity_for_a_node_that_is_gone_is_given_up():
     terms = [{"matchFields": [m.expression("metadata.name", "In", "gone")]}]
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
-    assert "affinity" not in first_spec(m.pod("p", affinity={"nodeAffinity": required}), *PLAIN)
+    assert "affinity" not in compromise_spec(
+        m.pod("p", affinity={"nodeAffinity": required}), *PLAIN
+    )
 
 
 def test_a_search_leaves_the_cluster_as_it_was():
@@ -345,5 +436,5 @@ def test_a_search_leaves_the_cluster_as_it_was():
 
 def test_planted_mistakes_are_undone_and_kube_scheduler_binds_every_patch():
     report = planted.examine(100, seed=0)
-    assert report.unbound == []
-    assert report.on_target >= 95, report.misses
+    assert (report.unbound, report.compromised) == ([], [])
+    assert len(report.misses) <= 0.1 * report.knowable, report.misses

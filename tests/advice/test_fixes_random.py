@@ -2,6 +2,7 @@
 
 from random import Random
 
+import jsonpatch
 import pytest
 
 from scheduler.advice.explain.as_text import explanation_lines
@@ -47,9 +48,10 @@ def patches_tried(seed, pods):
             if verdict.feasible or verdict.error:
                 continue
             for fix in answers(objects, written, stored):
-                if not fix.pod_patch or "preempts" in fix.summary:
+                if not fix.pod_json_patch or "preempts" in fix.summary:
                     continue
-                mended = merged(written, fix.pod_patch | {"metadata": {"name": f"try-{tried}"}})
+                mended = jsonpatch.apply_patch(written, fix.pod_json_patch)
+                mended = merged(mended, {"metadata": {"name": f"try-{tried}"}})
                 tried += 1
                 assert reference.ask(Change("create", mended))[1].feasible, (written, fix)
                 had = stored["spec"]["tolerations"] + written["spec"].get("tolerations", [])

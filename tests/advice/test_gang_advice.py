@@ -22,7 +22,7 @@ from tests.support import simulation as s
 # ruff: noqa: F811
 
 RACK = "topology.kubernetes.io/rack"
-GROUP = m.pod_group("train", 8)
+GROUP = m.listed(m.pod_group("train", 8))
 SIX_OF_EIGHT = "6 of 8 fit; two more nodes like gpu-0 would do"
 TAINTS = [m.taint("pool", "gpu")]
 
@@ -61,7 +61,8 @@ def test_a_member_that_would_fit_alone_waits_with_its_gang(explain, target):
     assert answer["gang"]["moreNodes"] == {"count": 2, "like": "gpu-0"}
     more, fewer = answer["fixes"]
     assert (more["podPatch"], fewer["podPatch"]) == (None, None)
-    assert fewer["command"].endswith("""'{"spec":{"minMember":6}}'""")
+    assert fewer["command"].endswith("""Version":"7"},"spec":{"minMember":6}}'""")
+    assert (more["compromise"], fewer["compromise"]) == (False, True)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +147,7 @@ def test_a_gang_that_would_preempt_names_every_victim(explain, tmp_path):
 @pytest.mark.parametrize(
     ("objects", "words", "fix"),
     [
-        ([GROUP, *members(5)], "waits for members: 5 of 8 exist", "minMember from 8 to 5"),
+        ([GROUP, *members(5)], "waits for members: 5 of 8 exist", "Create the 3 members"),
         ([GROUP, *members(8, group="trian")], 'Did you mean "train"?', "from trian to train"),
         (members(2), "waits for its PodGroup", "Create the PodGroup"),
         ([m.pod_group("train", 2, namespace="ml"), *members(2)], "one in ml", "Create the"),
@@ -158,12 +159,12 @@ def test_a_gang_that_would_preempt_names_every_victim(explain, tmp_path):
         (
             [*members(1, 2), *members(1, 2, prefix="z", schedulingGates=[{"name": "a/b"}])],
             "schedulingGates (a/b) hold z-0",
-            "Remove the scheduling gate a/b",
+            "Wait until the scheduling gate a/b is lifted",
         ),
         (
             [*members(1, 2), *members(1, 2, prefix="z", scheduler="default-scheduler")],
             "the schedulerName of z-0 is default-scheduler",
-            "from 2 to 1",
+            "Create the 1 member that the gang lacks, with its label and scheduler",
         ),
     ],
     ids=["members", "slip", "no group", "namespace", "stray", "gate", "scheduler"],
@@ -211,14 +212,14 @@ def test_a_slip_is_corrected_in_every_role_with_the_nodes_that_are_then_lacking(
     (fix, *_) = explain([*nodes(8, taints=TAINTS), *pods], "work-0 -o json").json["fixes"]
     assert "That is for 9 members. The gang then starts: 9 of 9 fit" in fix["summary"]
     assert fix["podPatch"] is None
-    assert all(f"get job/{name} " in fix["command"] for name in ("boss", "work"))
+    assert "value: gpu\n" in fix["yaml"]
 
     (summary,) = summaries(explain([*nodes(6, taints=TAINTS), *pods], "work-0 -o json").json)
     assert "pool=gpu:NoSchedule, and add two more nodes like gpu-0" in summary
 
 
 def test_a_patch_is_offered_only_where_it_alone_starts_the_gang(explain, tmp_path):
-    (odd,) = members(1, 3, prefix="z", nodeSelector={"kubernetes.io/hostname": "gpu-o"})
+    (odd,) = members(1, 3, prefix="z", nodeSelector={"kubernetes.io/hostname": "gup-0"})
     cluster = [*nodes(1), *members(2, 3), odd]
     patch = explain(cluster, "z-0 -o json").json["fixes"][0]["podPatch"]
 
@@ -234,8 +235,10 @@ def test_no_fix_stops_at_one_member_that_fits(explain):
     answer = explain([*nodes(4, zone="a"), *members(3, 3, affinity=apart)], "w-0 -o json").json
 
     assert answer["gang"]["moreNodes"] is None
-    assert all("The gang then starts" in summary for summary in summaries(answer))
-    assert not any(summary.startswith("Add") for summary in summaries(answer))
+    first, *others = summaries(answer)
+    assert first.startswith("No change to the cluster was found")
+    assert all("The gang then starts" in summary for summary in others)
+    assert not any(summary.startswith("Add") for summary in others)
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -352,8 +355,7 @@ def test_fixes_use_the_old_labels_where_the_pods_do(explain):
     answer = explain(cluster, "podgroup/train -o json").json
 
     assert (answer["gang"]["fit"], answer["gang"]["minMember"]) == (2, 3)
-    command = answer["fixes"][-1]["command"]
-    assert command.endswith(f"-l {old}/name=train --overwrite {old}/min-available=2")
+    assert answer["fixes"][-1]["yaml"].endswith(f'{old}/min-available: "2"\n')
 
 
 def first_run():

@@ -35,13 +35,13 @@ def test_the_likeliest_name_comes_first():
     cpu gpu, gpu-pool tpu-pool, disk-ssd disk-hdd, nvidia.com/gpu nvidia.com/vgpu,
     nvidia.com/mig-1g.5gb nvidia.com/mig-1g.10gb, hugepages-1Gi hugepages-1Mi, zone-d zone-a,
     us-east-1a us-west-1a, eastus westus, a-team b-team, internal external, trusted untrusted,
-    ppc64 ppc64le, pci pii""".split(","),  # noqa: SIM905
+    ppc64 ppc64le, pci pii, hpu gpu, sa-east-1 ca-east-1, fast last""".split(","),  # noqa: SIM905
     ids=str.strip,
 )
 def test_another_model_size_or_place_is_no_slip(pair):
     one, other = pair.split()
     for a, b in ((one, other), (other, one)):
-        assert not (is_a_slip(a, b) or misspelt(a, b) or typos_for(a, {b}))
+        assert (is_a_slip(a, b), misspelt(a, b), typos_for(a, {b})) == (False, False, [])
 
 
 @pytest.mark.parametrize(
@@ -49,6 +49,7 @@ def test_another_model_size_or_place_is_no_slip(pair):
     """gup gpu, gpus gpu, A100 a100, a-100 a100, genral general, zoen-a zone-a, gpu_pool gpu-pool,
     us-east1 us-east-1, eu-wset-1a eu-west-1a, m6i.2xlrage m6i.2xlarge, nvida-h100 nvidia-h100,
     nvidia.com/gpus nvidia.com/gpu, gpu nvidia.com/gpu, nvidiaxcom/gpu nvidia.com/gpu,
+    ri.4xlarge r6i.4xlarge, eu-west-b eu-west-1b, eu-west-d1b eu-west-1b, ue-est-1a eu-west-1a,
     kuberentes.io/hostnmae kubernetes.io/hostname""".split(","),  # noqa: SIM905
     ids=str.strip,
 )

@@ -146,6 +146,11 @@ def cluster_role_binding(role, user):
     )
 
 
+def listed(manifest, version="7"):
+    """With a version, as an API server gives it. Advice prints no command without one."""
+    return manifest | {"metadata": manifest["metadata"] | {"resourceVersion": version}}
+
+
 def owned_by(owner):
     """Metadata that makes `owner` a pod's controller: `pod("a", metadata=owned_by(rs))`."""
     name = owner["metadata"]["name"]

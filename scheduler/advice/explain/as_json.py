@@ -7,24 +7,43 @@ from scheduler.advice.explain.gangs import GangAnswer
 from scheduler.advice.explain.groups import node_groups
 from scheduler.advice.explain.judgement import Judgement
 from scheduler.advice.explain.pending import Cause
+from scheduler.advice.fixes.fix import Fix
 from scheduler.advice.snapshot import Json
 from scheduler.model.pod import Pod
 
 
 def explanation_json(explanation: Explanation) -> Json:
-    judgement = explanation.judgement
-    return {
+    judgement, together = explanation.judgement, explanation.question.together
+    answer: Json = {
         "pod": _name(explanation.question.subject.pod),
         "verdict": explanation.verdict,
         "cause": explanation.cause,
         "nodes": list(_nodes(judgement)),
-        "victims": [_name(pod) | {"node": pod.node_name} for pod in explanation.victims],
-        "fixes": [
-            {"summary": fix.summary, "podPatch": fix.pod_patch, "command": fix.command}
-            for fix in explanation.fixes
+        "victims": [
+            _name(pod)
+            | {"node": pod.node_name, "violatedBudgets": explanation.violated.get(pod.uid, ())}
+            for pod in explanation.victims
         ],
+        "fixes": list(map(_fix, explanation.fixes)),
         "notes": explanation.notes,
-    } | ({"gang": _gang(explanation.gang, judgement)} if explanation.gang else {})
+    }
+    if together:
+        answer["workload"] = together.workload.as_json()
+    if explanation.gang:
+        answer["gang"] = _gang(explanation.gang, judgement)
+    return answer
+
+
+def _fix(fix: Fix) -> Json:
+    return {
+        "summary": fix.summary,
+        "compromise": fix.compromise,
+        "podPatch": fix.pod_patch,
+        "podJsonPatch": fix.pod_json_patch,
+        "command": fix.command,
+        "yaml": fix.snippet,
+        "source": fix.source,
+    }
 
 
 def _gang(answer: GangAnswer, judgement: Judgement) -> Json:

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 
 from scheduler.advice.explain.blocker import Blocker, name_of
 from scheduler.advice.explain.explanation import Explanation
@@ -11,7 +11,8 @@ from scheduler.advice.explain.groups import NodeGroup, node_groups
 from scheduler.advice.explain.judgement import FINE, Judgement, Scored
 from scheduler.advice.explain.pending import Cause
 from scheduler.advice.fixes.fix import Fix
-from scheduler.advice.words import counted, some_of
+from scheduler.advice.words import counted, some_of, violation
+from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 from scheduler.plugins.accelerator_packing import AcceleratorPacking
 
@@ -28,6 +29,8 @@ Paragraph = Iterable[str]
 
 
 def explanation_lines(explanation: Explanation) -> Iterator[str]:
+    if explanation.makes_no_pod:
+        return _separated([_no_pod(explanation), _fixes(explanation)])
     if gang := explanation.deciding_gang:
         return _separated(_as_a_member(explanation, gang))
     judgement, bound = explanation.judgement, explanation.question.bound_to
@@ -37,7 +40,7 @@ def explanation_lines(explanation: Explanation) -> Iterator[str]:
         [
             _opening(explanation),
             _scores(judgement),
-            () if bound else _victims(judgement),
+            () if bound else _victims(explanation),
             _for_every_node(judgement),
             _rejected_nodes(judgement, _MOST_GROUPS if stuck else 0),
             _context(judgement) if stuck else (),
@@ -52,8 +55,7 @@ def several_lines(explanations: Sequence[Explanation]) -> Iterator[str]:
     explanations = _one_for_each_gang(explanations)
     fine = (line for each in explanations if each.verdict == "Fits" for line in _brief(each))
     others = [explanation_lines(each) for each in explanations if each.verdict != "Fits"]
-    unit = "workload or gang" if any(each.gang for each in explanations) else "workload"
-    closing = [f"Each {unit} was judged alone. berth simulate places all together."]
+    closing = ["berth simulate shows where all the pods would go."]
     return _separated([fine, *(chain(["-" * _WIDTH], lines) for lines in others), closing])
 
 
@@ -81,14 +83,9 @@ def _one_for_each_gang(explanations: Sequence[Explanation]) -> list[Explanation]
 def _as_a_member(explanation: Explanation, gang: GangAnswer) -> Iterator[Paragraph]:
     judgement, standing = explanation.judgement, gang.standing
     yield _gang_opening(explanation, gang)
-    if victims := standing.victims:
-        lines = (f"  - {name_of(v)} on {v.node_name}, priority {v.spec.priority}" for v in victims)
-        more = len(victims) - _MOST_VICTIMS
-        yield [
-            f"Victims, for the gang's priority of {standing.gang.priority}:",
-            *islice(lines, _MOST_VICTIMS),
-            *[f"  - and {more:,} more; -o json lists them all"] * (more > 0),
-        ]
+    if standing.victims:
+        heading = f"Victims, for the gang's priority of {standing.gang.priority}:"
+        yield [heading, *_victim_lines(explanation, standing.victims, with_nodes=True)]
     if standing.stuck:
         before = len(standing.nodes)
         beside = f"With {counted(before, 'member')} in place, " if before else "Even alone, "
@@ -199,14 +196,30 @@ def _score_table(top: Sequence[Scored], headings: Sequence[str]) -> list[str]:
     return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
 
 
-def _victims(judgement: Judgement) -> Paragraph:
-    if not (plan := judgement.plan):
-        return
-    yield f"Victims on {plan.node_name}, for its priority of {judgement.pod.spec.priority}:"
-    for victim in plan.victims[:_MOST_VICTIMS]:
-        yield f"  - {name_of(victim)}, priority {victim.spec.priority}"
-    if (more := len(plan.victims) - _MOST_VICTIMS) > 0:
-        yield f"  - and {more:,} more"
+def _no_pod(explanation: Explanation) -> Paragraph:
+    ref = explanation.question.subject.owner.ref
+    yield from _wrapped(f"{ref} would get no pod: it {explanation.cause}.")
+    yield from _rejected_nodes(explanation.judgement, 0)
+
+
+def _victims(explanation: Explanation) -> Paragraph:
+    judgement = explanation.judgement
+    if plan := judgement.plan:
+        yield f"Victims on {plan.node_name}, for its priority of {judgement.pod.spec.priority}:"
+        yield from _victim_lines(explanation, plan.victims, with_nodes=False)
+
+
+def _victim_lines(
+    explanation: Explanation, victims: Sequence[Pod], *, with_nodes: bool
+) -> Paragraph:
+    """Those whose eviction violates a disruption budget come first."""
+    violated = explanation.violated
+    for victim in sorted(victims, key=lambda pod: not violated.get(pod.uid))[:_MOST_VICTIMS]:
+        node = f" on {victim.node_name}" if with_nodes else ""
+        why = f"priority {victim.spec.priority}{violation(violated.get(victim.uid, ()))}"
+        yield f"  - {name_of(victim)}{node}, {why}"
+    if (more := len(victims) - _MOST_VICTIMS) > 0:
+        yield f"  - and {more:,} more; -o json lists them all"
 
 
 def _for_every_node(judgement: Judgement) -> Paragraph:
@@ -254,10 +267,8 @@ def _context(judgement: Judgement) -> Paragraph:
 
 
 def _fixes(explanation: Explanation) -> Paragraph:
-    if explanation.fine:
-        return
     if not explanation.fixes:
-        yield "No fix was found."
+        yield from () if explanation.fine else ["No fix was found."]
         return
     yield "Fix:" if len(explanation.fixes) == 1 else "Fixes, smallest first:"
     for number, fix in enumerate(explanation.fixes, start=1):
@@ -265,7 +276,7 @@ def _fixes(explanation: Explanation) -> Paragraph:
 
 
 def _fix(fix: Fix, lead: str) -> Paragraph:
-    yield from _wrapped(fix.summary, lead)
+    yield from _wrapped(f"{'Compromise: ' * fix.compromise}{fix.summary}", lead)
     # What is to be pasted is never wrapped.
     paste = [fix.command] if fix.command else (fix.snippet or "").rstrip("\n").split("\n")
     yield from (f"{' ' * len(lead)}  {line}" for line in paste if line)
@@ -284,6 +295,8 @@ def _cause(cause: Cause, explanation: Explanation) -> Paragraph:
                 if blocker.nodes is not None and blocker.nodes[row]:
                     name = judgement.nodes.by_row[row].name
                     yield from _wrapped(f"on {name}: {blocker.reason([row])}", "  - ")
+    if budgets := [name for names in explanation.violated.values() for name in names]:
+        yield from _wrapped(f"{cause.pods[0]} preempts{violation(budgets)}.", "  Note: ")
     if judgement.unevaluated:
         yield from _wrapped(judgement.partial, "  Note: ")
     for fix in explanation.fixes[:1]:

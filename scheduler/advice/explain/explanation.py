@@ -1,28 +1,36 @@
 """The whole answer about one pod."""
 
+import dataclasses
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from scheduler.advice.explain.gangs import AWAIT_THE_RESERVATION, GangAnswer, GangExplainer
-from scheduler.advice.explain.holds import Holds
+from scheduler.advice.explain.holds import Hold, Holds
 from scheduler.advice.explain.judgement import FINE, Judge, Judgement, Verdict
+from scheduler.advice.explain.lookup import pods_of
 from scheduler.advice.explain.new_claims import bind_new_claims
 from scheduler.advice.explain.questions import Question
-from scheduler.advice.fixes.fix import Fix
+from scheduler.advice.explain.together import Together
+from scheduler.advice.fixes.fix import Fix, compromises_last
 from scheduler.advice.fixes.search import find_fixes
-from scheduler.advice.gangs.reservations import reservation_for
+from scheduler.advice.gangs.reservations import held_for
+from scheduler.advice.manifests.admission import Admission
 from scheduler.advice.replicas import place_replicas
 from scheduler.advice.subject import Subject
 from scheduler.advice.view import ClusterView
 from scheduler.model.mounts import ClaimKey
-from scheduler.model.pod import Pod
+from scheduler.model.pod import Pod, decode_pod
 from scheduler.state.label_index import PodQuery
 from scheduler.state.trial import Trial
 
 #: The cause of a pod that has its node, and whose phase is Pending all the same.
 STARTING = "bound to a node, but not started; this is not a matter of scheduling"
-#: Arbitrary. Each check of a fix places that many anew.
+#: Arbitrary. Each check of a fix places up to that many anew, with the change. More stay put.
 _MOST_REPLICAS = 50
+_REMEDIES = {
+    "OverQuota": "Have the ResourceQuota raised, or meet its terms.",
+    "DoesNotFit": "Find how many more nodes it takes, with berth simulate --add-nodes.",
+}
 
 
 class Explanation(NamedTuple):
@@ -32,6 +40,15 @@ class Explanation(NamedTuple):
     #: What else the reader should know, a sentence or two each.
     notes: list[str]
     gang: GangAnswer | None = None
+    #: The names of the disruption budgets that each victim's eviction violates, by its UID.
+    violated: Mapping[str, Sequence[str]] = {}
+
+    @property
+    def makes_no_pod(self) -> bool:
+        """Whether it is a DaemonSet that selects no node, so that no pod could be Pending."""
+        together = self.question.together
+        daemons = self.question.subject.owner.kind == "DaemonSet"
+        return bool(daemons and together and not together.workload.wanted)
 
     @property
     def deciding_gang(self) -> GangAnswer | None:
@@ -40,13 +57,19 @@ class Explanation(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
+        if self.makes_no_pod:
+            return "NoPods"
+        verdict = "Bound" if self.question.bound_to else self.judgement.verdict
         if self.deciding_gang and not self.judgement.holds:
-            return self.deciding_gang.verdict
-        return "Bound" if self.question.bound_to else self.judgement.verdict
+            verdict = self.deciding_gang.verdict
+        later = self.question.together and self.question.together.is_about_replicas
+        return "Preempts" if verdict == "Fits" and later else verdict
 
     @property
     def victims(self) -> list[Pod]:
-        """Its whole gang's, and its own."""
+        """Its whole gang's and its own, or those of all its workload's replicas."""
+        if (together := self.question.together) and together.is_about_replicas and not self.gang:
+            return [eviction.pod for eviction in together.evictions]
         plan = None if self.question.bound_to else self.judgement.plan
         return [*(self.gang.standing.victims if self.gang else ()), *(plan.victims if plan else ())]
 
@@ -56,12 +79,14 @@ class Explanation(NamedTuple):
 
     @property
     def cause(self) -> str:
+        if self.makes_no_pod:
+            return "selects no node, so its controller makes no pod"
         if self.question.bound_to:
             return STARTING if self.judgement.pod.starting else "bound to a node"
         if self.deciding_gang and not self.judgement.holds:
             return self.deciding_gang.cause
-        if self.verdict == "Fits" and not self.question.exists:
-            return "fits"
+        if self.judgement.verdict == "Fits" and not self.question.exists:
+            return "fits" if self.verdict == "Fits" else "fits by preempting pods of lower priority"
         return self.judgement.cause
 
 
@@ -81,10 +106,44 @@ class Explainer:
         self._existing = view.cluster.volumes.claims if existing_claims is None else existing_claims
 
     def explain(self, question: Question) -> Explanation:
-        explanation, reserved = self._explain(question), reservation_for(question.subject.pod)
-        return (
-            explanation._replace(notes=[*explanation.notes, reserved]) if reserved else explanation
-        )
+        explanation, together = self._explain(question), question.together
+        if together:
+            explanation = self._with_all_replicas(explanation, together)
+        elif refusal := self._quota_refusal(question):
+            explanation = _held(explanation, Hold("OverQuota", refusal))
+        if notice := held_for(question.subject.pod):
+            explanation.notes.append(f"It has a reservation, which holds {notice}.")
+        violated = self.view.violated_by(explanation.victims)
+        if together and together.is_about_replicas and not explanation.gang:
+            violated = {each.pod.uid: each.violated_budgets for each in together.evictions}
+        return explanation._replace(violated=violated)
+
+    def _with_all_replicas(self, explanation: Explanation, together: Together) -> Explanation:
+        """Where one pod and the whole workload fare differently, the workload has the last word."""
+        question, workload = explanation.question, together.workload
+        if explanation.makes_no_pod:
+            slips = [fix for fix in explanation.fixes if fix.pod_json_patch and not fix.compromise]
+            return explanation._replace(fixes=slips)
+        if workload.over_quota or (explanation.fine and not workload.fine):
+            explanation = _held(explanation, together.hold)
+        elif workload.fine and workload.wanted and not (explanation.fine or question.displaced):
+            explanation = self._in_place_of_the_old(question) or explanation
+        return explanation._replace(notes=[*explanation.notes, *together.notes])
+
+    def _in_place_of_the_old(self, question: Question) -> Explanation | None:
+        """For a workload that exists, and that keeps its pods or makes room as it replaces them."""
+        ref = question.subject.owner.ref
+        if not (old := tuple(decode_pod(pod.data) for pod in pods_of(self.view.snapshot, ref))):
+            return None
+        note = f"{ref} is in the cluster already, and the pod is judged in place of the old."
+        return self._explain(question._replace(displaced=old, notes=(note,)))
+
+    def _quota_refusal(self, question: Question) -> str:
+        """Return why the API server would not create the next pod of a workload."""
+        subject, quotas = question.subject, self.view.quotas
+        if question.exists or question.displaced or not quotas.limit(subject.pod.namespace):
+            return ""
+        return quotas.refusal(Admission(self.view.snapshot).admit(subject.manifest))
 
     def _explain(self, question: Question) -> Explanation:
         pod, gangs = self.view.cluster.groups.keys.keyed(question.subject.pod), self.gangs
@@ -98,7 +157,7 @@ class Explainer:
         explanation = self._explain_alone(question)
         explanation.notes.extend(gangs.notes(question, None))
         if pod.spec.group and pod.node_name:  # Without its nodeName, it would wait for its gang.
-            explanation.fixes[:] = (fix._replace(pod_patch=None) for fix in explanation.fixes)
+            explanation.fixes[:] = (fix.without_patches() for fix in explanation.fixes)
         return explanation
 
     def _explain_member(self, question: Question) -> Explanation:
@@ -132,8 +191,9 @@ class Explainer:
                 trial.withdraw_nomination(pod.uid)
             assumed = [*self._bring_company(question, trial), *self._bind_claims(question, trial)]
             judgement = self.judge.judge(question.subject.pod, exists=question.exists)
-            if judgement.verdict == "Fits" and question.replicas > 1:
-                question, judgement = self._first_to_wait(question, judgement)
+            all_fit = question.together and question.together.workload.fine
+            if judgement.verdict == "Fits" and question.replicas > 1 and not all_fit:
+                question, judgement = self._first_to_wait(question, judgement, trial)
             judgement = judgement.settled()
             fine = question.bound_to or judgement.verdict in FINE
             fixes = [] if fine else self._fixes(question.subject, judgement)
@@ -162,18 +222,22 @@ class Explainer:
             else:
                 yield f"{other.subject.owner.ref}, which the pod must be near, fits no node itself."
 
-    def _first_to_wait(self, question: Question, first: Judgement) -> tuple[Question, Judgement]:
-        """The replica that its own siblings would shut out, or else the first one."""
-        subject, tried = question.subject, min(question.replicas, _MOST_REPLICAS)
+    def _first_to_wait(
+        self, question: Question, first: Judgement, outer: Trial
+    ) -> tuple[Question, Judgement]:
+        """Return the replica that its own siblings would shut out, or else the first one."""
+        subject = question.subject
         with Trial(self.view.cluster) as trial:
-            if (earlier := place_replicas(self.view, trial, subject.pod, tried)) < tried:
-                title = f"Replica {earlier + 1} of {question.replicas:,} of {subject.owner.ref}"
-                question = question._replace(subject=subject._replace(earlier=earlier), title=title)
-                return question, self.judge.judge(subject.pod, exists=False).settled()
-        note = f"All {tried} replicas fit."
-        if tried < question.replicas:
-            note = f"The first {tried} replicas fit. berth simulate places them all."
-        return question._replace(notes=(*question.notes, note)), first
+            earlier = place_replicas(self.view, trial, subject.pod, question.replicas)
+            if earlier == question.replicas:
+                return question, first
+            judgement = self.judge.judge(subject.pod, exists=False).settled()
+        if earlier > _MOST_REPLICAS:
+            place_replicas(self.view, outer, subject.pod, earlier)
+        else:
+            subject = subject._replace(earlier=earlier)
+        title = f"Replica {earlier + 1:,} of {question.replicas:,} of {subject.owner.ref}"
+        return question._replace(subject=subject, title=title), judgement
 
     def _fixes(self, subject: Subject, judgement: Judgement) -> list[Fix]:
         if judgement.verdict == "Reserved":
@@ -184,6 +248,15 @@ class Explainer:
         self.view.progress("Looking for fixes", 0, None)
         subject = subject._replace(pod=pod)
         return find_fixes(subject, self.view, schedulers=schedulers, kubectl=self._kubectl)
+
+
+def _held(explanation: Explanation, hold: Hold) -> Explanation:
+    """Return the explanation with a reason why not even a pod that fits would run."""
+    judgement, fixes = explanation.judgement, explanation.fixes
+    # A fix of the pod may bring it within the quota too, as `500m` for `500` does.
+    fixes = compromises_last([*fixes, Fix(_REMEDIES[hold.verdict])])
+    held = dataclasses.replace(judgement, holds=[*judgement.holds, hold])
+    return explanation._replace(judgement=held, fixes=fixes)
 
 
 def _in_one_gang(one: Pod, other: Pod) -> bool:

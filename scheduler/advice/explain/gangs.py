@@ -9,11 +9,11 @@ from scheduler.advice.explain.gang_questions import is_ordered
 from scheduler.advice.explain.holds import Hold
 from scheduler.advice.explain.judgement import Judge, Judgement, Verdict
 from scheduler.advice.explain.questions import Question, about_pod
-from scheduler.advice.fixes.fix import Fix
+from scheduler.advice.fixes.fix import Fix, compromises_last
 from scheduler.advice.fixes.gang_search import GangCase, find_gang_fixes
 from scheduler.advice.fixes.gang_terms import fixes_of_terms
 from scheduler.advice.gangs.more_nodes import MoreNodes, fewest_nodes
-from scheduler.advice.gangs.reservations import reservation_against
+from scheduler.advice.gangs.reservations import held_back_from, reservation_against
 from scheduler.advice.gangs.roster import Roster
 from scheduler.advice.gangs.standing import Assessor, Standing, role_of
 from scheduler.advice.gangs.words import domain_of, how_many_fit, where
@@ -111,6 +111,11 @@ class GangExplainer:
         else:
             standing = self.assessor.assess(heard or members)
             kept = next(filter(None, map(reservation_against, members)), None)
+            if self._view.reservations and standing.state == "DoesNotFit":
+                with self._view.without_reservations():
+                    if (freely := self.assessor.assess(heard or members)).state == "Fits":
+                        kept = held_back_from(freely.nodes.values(), self._view.reservations)
+                        standing = freely
             held = kept and standing.state == "Fits"
             hold = Hold("Reserved", f"{gang} is {kept}") if held else None
         if not standing.starts:
@@ -134,7 +139,7 @@ class GangExplainer:
             self._judged[key] = answer, judgement, self._fixes(question, answer, judgement)
         answer, judgement, fixes = self._judged[key]
         if judgement.pod.uid != pod.uid:
-            fixes = [fix._replace(pod_patch=None) for fix in fixes]
+            fixes = [fix.without_patches() for fix in fixes]
         return answer, judgement, fixes
 
     def first_left_out(self, question: Question, answer: GangAnswer) -> Question:
@@ -183,8 +188,8 @@ class GangExplainer:
             schedulers[question.subject.pod.spec.scheduler_name] = False
         fixes = find_gang_fixes(case, focus, answer.more, schedulers)
         if focus.uid != judgement.pod.uid:
-            fixes = [fix._replace(pod_patch=None) for fix in fixes]
-        return [*fixes, *fixes_of_terms(case)]
+            fixes = [fix.without_patches() for fix in fixes]
+        return compromises_last([*fixes, *fixes_of_terms(case)])
 
     def _subject_of(self, question: Question, member: Pod) -> Subject:
         if member.uid == question.subject.pod.uid:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from scheduler.advice.explain.blocker import Blocker, distances
 from scheduler.advice.explain.blockers import BlockerSearch
 from scheduler.advice.explain.holds import Hold, Holds
-from scheduler.advice.gangs.reservations import reservation_against
+from scheduler.advice.gangs.reservations import held_back_from, reservation_against
 from scheduler.advice.view import ClusterView
 from scheduler.engine.cycle import DoesNotFit
 from scheduler.engine.evaluation import Evaluation
@@ -32,10 +32,12 @@ Verdict = Literal[
     "NoScheduler",
     "WaitingForGang",
     "Reserved",
+    "OverQuota",
+    "NoPods",
     "Error",
 ]
 #: The verdicts that call for no change.
-FINE = ("Fits", "Preempts", "Bound")
+FINE = ("Fits", "Preempts", "Bound", "NoPods")
 
 
 class Scored(NamedTuple):
@@ -92,9 +94,9 @@ class Judgement:
     @property
     def cause(self) -> str:
         """The gist, in words that pods stuck for a like reason share."""
+        if self.holds:
+            return "; ".join(hold.reason for hold in self.holds)
         match self.verdict:
-            case "Gated" | "NoScheduler" | "WaitingForGang" | "Reserved":
-                return "; ".join(hold.reason for hold in self.holds)
             case "Error":
                 return self.error
             case "Preempts" if self.pod.nominated_node:
@@ -134,30 +136,38 @@ class Judgement:
 class Judge:
     def __init__(self, view: ClusterView, holds: Holds) -> None:
         self._view, self._holds, self._search = view, holds, BlockerSearch()
-        self._berths = {profile.scheduler_name for profile in view.policy.configuration.profiles}
 
     def judge(self, pod: Pod, *, exists: bool = True) -> Judgement:
-        view, unevaluated = self._view, self._left_out_of(pod)
-        if unevaluated:
-            pod = replace(pod, spec=replace(pod.spec, unevaluated=()))
+        """A pod that only a reservation keeps waiting is judged without it, and told of it."""
+        view, judgement = self._view, self._judge(pod, exists=exists)
+        if view.reservations and not (judgement.feasible or judgement.plan):
+            with view.without_reservations():
+                if len(view.filter(judgement.pod).rows):
+                    judgement = self._judge(pod, exists=exists).settled()
+                    nodes = judgement.evaluation.feasible_nodes()
+                    judgement.holds.append(
+                        Hold("Reserved", held_back_from(nodes, view.reservations))
+                    )
+                    return judgement
+        if judgement.feasible and (kept := reservation_against(pod)):
+            judgement.holds.append(Hold("Reserved", kept))
+        return judgement
+
+    def _judge(self, pod: Pod, *, exists: bool) -> Judgement:
+        view = self._view
+        unevaluated, pod = view.policy.left_out_of(pod), view.policy.as_judged(pod)
         pod = self._as_its_kubelet_sees(pod) if pod.node_name else pod
         # Someone may well ask about a file before installing its scheduler.
         holds = [hold for hold in self._holds.of(pod) if exists or not hold.presumed]
         blockers = self._search.find(view.framework_for(pod), pod)
         evaluation = view.filter(pod)
         plan, no_plan = (None, "") if len(evaluation.rows) else self._preempt(pod)
-        if len(evaluation.rows) and (kept := reservation_against(pod)):
-            holds.append(Hold("Reserved", kept))
         error = pod.spec.refusal or self._score(pod, evaluation)
         nodes = view.cluster.nodes
         far = np.where(nodes.present, distances(nodes.size, blockers), np.inf)
         return Judgement(
             pod, nodes, holds, blockers, far, evaluation, plan, no_plan, error, unevaluated
         )
-
-    def _left_out_of(self, pod: Pod) -> tuple[str, ...]:
-        """Berth would refuse a pod for these fields, but that is no answer for another's pod."""
-        return () if pod.spec.scheduler_name in self._berths else pod.spec.unevaluated
 
     def _as_its_kubelet_sees(self, pod: Pod) -> Pod:
         """A kubelet heeds no cordon, `NoSchedule` taint, pod affinity or spread."""

@@ -3,17 +3,19 @@
 A question may add to the snapshot what its pod needs, so the view is made afterwards.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from scheduler.advice.explain.lookup import pods_of
+from scheduler.advice.explain.together import Together
 from scheduler.advice.manifests.admission import Admission, as_created, stored
 from scheduler.advice.manifests.budgets import Census
-from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, first_pod, pods_wanted
+from scheduler.advice.manifests.controllers import first_pod, pods_wanted
 from scheduler.advice.manifests.values import containers_of, dig
-from scheduler.advice.snapshot import Json, Manifest, Snapshot
+from scheduler.advice.simulate.workloads import makes_pods, workloads_in
+from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
 from scheduler.advice.subject import Batch, Subject
 from scheduler.advice.view import pod_of
 from scheduler.advice.words import counted
@@ -42,6 +44,8 @@ class Question(NamedTuple):
     company: tuple["Question", ...] = ()
     #: For a gang's member: all the members that do not exist yet, itself among them.
     peers: tuple[Batch, ...] = ()
+    #: For a workload in a file: what becomes of all its pods.
+    together: Together | None = None
 
 
 def about_object(snapshot: Snapshot, found: Manifest) -> Question:
@@ -83,12 +87,14 @@ def _is_token(volume_or_mount: Json) -> bool:
     return str(volume_or_mount.get("name")).startswith(_TOKEN)
 
 
-def about_files(snapshot: Snapshot, manifests: Sequence[Manifest]) -> list[Question]:
+def about_files(
+    snapshot: Snapshot, manifests: Sequence[Manifest], together: Mapping[Ref, Together] = {}
+) -> list[Question]:
     """One for each workload. The other objects count as applied."""
-    workloads = [each for each in manifests if each.kind == "Pod" or each.kind in TEMPLATE_PATHS]
+    workloads = list(workloads_in({each.ref: each for each in manifests}).values())
     if not workloads:
         raise UserError("the files hold no Pod, and no workload that makes pods")
-    others = [each for each in manifests if each.kind != "Pod" and each.kind not in TEMPLATE_PATHS]
+    others = [each for each in manifests if not makes_pods(each.ref)]
     census = Census(snapshot)
     # Claims come last, since one may get its default StorageClass from the same files.
     for manifest in sorted(others, key=lambda each: each.kind == "PersistentVolumeClaim"):
@@ -96,7 +102,10 @@ def about_files(snapshot: Snapshot, manifests: Sequence[Manifest]) -> list[Quest
             snapshot.add(stored(manifest, snapshot, census))
     # An object that a question adds must not look to the next as if it had been applied.
     present = {each.ref: snapshot.get(each.ref) for each in workloads}
-    questions = [_about_workload(snapshot, each, present[each.ref]) for each in workloads]
+    questions = [
+        _about_workload(snapshot, each, present[each.ref])._replace(together=together.get(each.ref))
+        for each in workloads
+    ]
     return [
         each._replace(company=tuple(other for other in questions if other is not each))
         if each.subject.pod.spec.pod_affinity.required
@@ -122,8 +131,7 @@ def _about_workload(snapshot: Snapshot, workload: Manifest, old: Manifest | None
 
 def _replicas(workload: Manifest, pod: Pod) -> int:
     """Pods with claims are no copies of one another, since each may have its own volume."""
-    # A Job's pods can take turns.
-    alone = pod.spec.mounts.claims or workload.kind in ("Pod", "Job", "CronJob")
+    alone = pod.spec.mounts.claims or workload.kind == "Pod"
     return 1 if alone else max(1, pods_wanted(workload.load()))
 
 

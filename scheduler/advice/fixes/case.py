@@ -95,7 +95,7 @@ class Case:
     @property
     def as_meant(self) -> bool:
         """Whether the pod still asks for what its author meant it to."""
-        return all(change.cost < Cost.SUBSTITUTE for change in self.changes)
+        return all(change.cost < Cost.COMPROMISE for change in self.changes)
 
     @cached_property
     def _rejected(self) -> dict[str, Mask]:

@@ -21,19 +21,21 @@ class Cost(IntEnum):
     OMISSION = 20
     UNCORDON = 30
     REPAIR = 40
-    #: A value that no node could ever satisfy gives way to one that some node does.
-    SUBSTITUTE = 60
-    #: A rule that no node could ever satisfy goes.
-    DROP_IMPOSSIBLE = 70
-    #: A rule that is sound, and only in the way as things stand, gives a little or a lot.
-    RELAX = 80
-    DROP = 90
-    LABEL = 95
     ADD_NODE = 100
-    STARVE = 110
     ADD_DOMAIN = 120
     #: A node made to measure cures anything, so it must not hide a pod's own two mistakes.
     INVENT_NODE = 200
+    #: From here on a change gives up something that the author asked for, which costs more than
+    #: any number of the changes above.
+    COMPROMISE = 1000
+    #: A value that no node could ever satisfy gives way to one that some node does.
+    SUBSTITUTE = 1060
+    #: A rule that no node could ever satisfy goes.
+    DROP_IMPOSSIBLE = 1070
+    #: A rule that is sound, and only in the way as things stand, gives a little or a lot.
+    RELAX = 1080
+    DROP = 1090
+    STARVE = 1110
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,13 +44,22 @@ class Change:
     summary: str
     cost: float
     edit: Edit | None = None
-    #: For a change to the cluster: how to try it, and kubectl's arguments if one call does it.
+    #: For a change to the cluster: how to try it.
     alter: Callable[[Trial], None] | None = None
-    arguments: tuple[str, ...] = ()
+    #: A node's name and an edit of the whole Node, if that is all there is to it.
+    node_patch: tuple[str, Edit] | None = None
     #: An edit for the check alone, where the change itself cannot be tried.
     assume: Edit | None = None
     #: A running replica that must make way for the changed ones.
     retires: Pod | None = None
+    #: What the pod asks for and the cluster lacks, as a sentence to go before the summary.
+    lack: str = ""
+    #: Whether it drops a field that kept the pod from being tried at all, whatever its cost.
+    forces: bool = False
+
+    @property
+    def compromise(self) -> bool:
+        return self.forces or self.cost >= Cost.COMPROMISE
 
 
 def items(spec: Json, path: Sequence[str]) -> list[Json]:

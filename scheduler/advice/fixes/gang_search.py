@@ -1,16 +1,17 @@
 """The search for fixes, where a change is made to all like members and the whole gang must fit."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 from msgspec.structs import replace
 
 from scheduler.advice.fixes.case import Case, Setting
 from scheduler.advice.fixes.change import Change, Cost
-from scheduler.advice.fixes.commands import Prescriber, edited
-from scheduler.advice.fixes.fix import Fix
+from scheduler.advice.fixes.fix import Fix, compromises_last
 from scheduler.advice.fixes.handling import prerequisites, ungate
+from scheduler.advice.fixes.prescriber import edited
 from scheduler.advice.fixes.search import Search, find_fixes
 from scheduler.advice.gangs.more_nodes import MoreNodes, add_nodes, fewest_nodes
 from scheduler.advice.gangs.roster import Roster
@@ -18,14 +19,13 @@ from scheduler.advice.gangs.standing import Assessor, Standing, role_of
 from scheduler.advice.gangs.words import how_many_fit, spell_more, where
 from scheduler.advice.subject import Subject
 from scheduler.advice.view import ClusterView, pod_of
+from scheduler.advice.words import violation
 from scheduler.model.errors import UserError
 from scheduler.model.pod import Pod
 from scheduler.state.trial import Trial
 
 # Both arbitrary: how many members a search places in all, and the decisions that it always gets.
 _MOST_PLACINGS, _FEWEST_DECISIONS = 2000, 3
-#: Arbitrary. Past this many owners, a command would be too long to read.
-_MOST_COMMANDS = 8
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ class GangCase:
     def outcome(self, standing: Standing, *, placed: bool = True) -> str:
         place = f", {where(self.assessor, standing)}" if placed and standing.starts else ""
         verb = "starts" if standing.starts else "still does not start"
-        return f"The gang then {verb}: {how_many_fit(standing)}{place}."
+        budgets = violation(chain(*self.view.violated_by(standing.victims).values()))
+        return f"The gang then {verb}: {how_many_fit(standing)}{budgets}{place}."
 
 
 def find_gang_fixes(
@@ -61,16 +62,15 @@ def find_gang_fixes(
     if found and not found[0][0]:
         name = focus.spec.scheduler_name
         return [] if schedulers.get(name, True) else [Fix(f"Start the scheduler {name}.")]
-    if any(_keeps_the_intent(fix) for fix, _ in found):
-        found = [each for each in found if all(c.cost != Cost.INVENT_NODE for c in each[0])]
-    elif search.mending:
+    if search.mending and not any(c.cost < Cost.INVENT_NODE for c in _dearest(found)):
         # What mends the members is worth knowing even where the gang needs more than that.
         found.insert(0, search.mending)
-    return [search.write(changes, outcome) for changes, outcome in found]
+    return compromises_last(search.fixes(found), search.lack)
 
 
-def _keeps_the_intent(changes: Sequence[Change]) -> bool:
-    return all(c.cost < Cost.SUBSTITUTE or c.cost == Cost.ADD_NODE for c in changes)
+def _dearest(found: Sequence[tuple[Sequence[Change], str]]) -> list[Change]:
+    """Of each fix, the change that strays furthest."""
+    return [max(changes, key=lambda change: change.cost) for changes, _ in found]
 
 
 class _GangSearch(Search):
@@ -81,7 +81,7 @@ class _GangSearch(Search):
             self._roles.setdefault(role_of(pod), []).append(pod)
         self._own = role_of(subject.pod)
         together = min(len(self._roles[self._own]), case.standing.gang.missing)
-        super().__init__(Setting(subject, case.view, together))
+        super().__init__(Setting(subject, case.view, together), case.kubectl)
         self._decisions = max(_FEWEST_DECISIONS, _MOST_PLACINGS // len(case.members))
         self._changed: dict[tuple[Change, ...], list[Pod]] = {}
         self._starts: set[tuple[Change, ...]] = set()
@@ -111,7 +111,7 @@ class _GangSearch(Search):
         unheld = any(case.roster.as_meant(each) is not each for each in case.members)
         if changes and (gains or unheld) and as_meant and edits_alone and not self.mending:
             self.mending = changes, case.outcome(standing)
-        if edits_alone and all(change.cost < Cost.SUBSTITUTE for change in changes):
+        if edits_alone and all(change.cost < Cost.COMPROMISE for change in changes):
             self._offer_nodes(changes, standing)
         if standing.state == "DoesNotFit":
             case.assessor.enact(standing, trial)
@@ -119,7 +119,7 @@ class _GangSearch(Search):
 
     def proposals(self, case: Case) -> list[Change]:
         """Less single nodes, and less more of a change that has been made."""
-        made = {_gist(change) for change in case.changes if change.cost >= Cost.SUBSTITUTE}
+        made = {_gist(change) for change in case.changes if change.cost >= Cost.COMPROMISE}
         return [
             change
             for change in super().proposals(case)
@@ -131,7 +131,7 @@ class _GangSearch(Search):
             needed = len(self._roles[self._own]) > len(self._case.members) - self._missing
             needs_peers = pod.spec.pod_affinity.required or pod.spec.spread
             fits = needs_peers or not needed or len(self._view.filter(pod).rows)
-            return bool(fits) or all(change.cost < Cost.SUBSTITUTE for change in changes)
+            return bool(fits) or all(change.cost < Cost.COMPROMISE for change in changes)
         return False
 
     @property
@@ -175,40 +175,21 @@ class _GangSearch(Search):
         except UserError:
             return other
 
-    def write(self, changes: tuple[Change, ...], outcome: str) -> Fix:
-        case, subject, changed = self._case, self._setting.subject, self._changed[changes]
+    def write(self, checked: tuple[Change, ...], outcome: str, shown: Sequence[Change]) -> Fix:
+        subject, changed = self._setting.subject, self._changed[checked]
         if len(changed) > 1:
             outcome = f"That is for {len(changed):,} members. {outcome}"
-        fix = Prescriber(self._setting, case.kubectl).write(changes, outcome)
+        fix = super().write(checked, outcome, shown)
+        alone = [pod.uid for pod in changed] == [subject.pod.uid]
         # A patch promises that this pod is then bound, with nothing else done.
-        if changes not in self._starts or [pod.uid for pod in changed] != [subject.pod.uid]:
-            fix = fix._replace(pod_patch=None)
-        if fix.command and len(changed) > 1:
-            fix = fix._replace(command=self._command_for_all(changes, changed))
-        return fix
-
-    def _command_for_all(self, changes: Sequence[Change], changed: Sequence[Pod]) -> str | None:
-        commands: dict[str, None] = {}
-        for index, subject in enumerate(self._owners(changes, changed)):
-            own = [c for c in changes if _edits(c, subject) or not (c.edit or index)]
-            prescriber = Prescriber(Setting(subject, self._view), self._case.kubectl)
-            command = prescriber.write(own, "").command if own else None
-            if not command or index == _MOST_COMMANDS:
-                return None
-            commands[command] = None
-        return " && ".join(commands)
-
-    def _owners(self, changes: Sequence[Change], changed: Sequence[Pod]) -> Iterator[Subject]:
-        """One member for each. A gate that no template has is lifted pod by pod."""
-        seen = set()
-        for subject in map(self._case.subject_of, changed):
-            owner = subject.owner
-            one_by_one = (
-                any(c.edit is ungate for c in changes) and b"schedulingGates" not in owner.data
-            )
-            if one_by_one or owner.ref not in seen:
-                seen.add(owner.ref)
-                yield subject
+        if checked not in self._starts or not alone:
+            fix = fix.without_patches()
+        # A command promises as much, and changes one object.
+        one = alone or (
+            not any(change.edit is ungate for change in checked)
+            and all(self._case.subject_of(pod).owner.ref == subject.owner.ref for pod in changed)
+        )
+        return fix if one and checked in self._starts else fix._replace(command=None)
 
 
 def _like(new: Pod, old: Pod, member: Pod) -> Pod:
@@ -217,10 +198,6 @@ def _like(new: Pod, old: Pod, member: Pod) -> Pod:
     mounts = new.spec.mounts if own.mounts == old.spec.mounts else own.mounts
     spec = replace(new.spec, mounts=mounts, controller=own.controller, group=own.group)
     return replace(member, spec=spec)
-
-
-def _edits(change: Change, subject: Subject) -> bool:
-    return edited(subject.manifest, [change]) != subject.manifest
 
 
 def _adding(more: MoreNodes) -> str:

@@ -1,15 +1,18 @@
 """Cures that lie with a gang's terms: its PodGroup, the label that names it, and its minimum."""
 
 import json
-import shlex
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from scheduler.advice.fixes.change import put
+from scheduler.advice.fixes.commands import patch_command
 from scheduler.advice.fixes.fix import Fix
 from scheduler.advice.fixes.gang_search import GangCase
+from scheduler.advice.fixes.sources import source_of
 from scheduler.advice.gangs.roster import in_gang, selector_of
 from scheduler.advice.gangs.standing import Standing
+from scheduler.advice.snapshot import Manifest, Ref
 from scheduler.advice.words import counted
 from scheduler.model.groups import GROUP_LABEL, MIN_MEMBER_LABEL, PodGroup, group_label
 from scheduler.model.pod import Pod
@@ -23,7 +26,7 @@ spec: {{minMember: {size}}}
 
 
 def fixes_of_terms(case: GangCase) -> Iterator[Fix]:
-    """They come last: a gang that starts with fewer members than it was written for may hang."""
+    """A lower minimum is a compromise: a job that lacks members may hang."""
     gang = case.standing.gang
     if not group_label(case.members[0].labels):
         yield _adopt(case)
@@ -36,6 +39,9 @@ def fixes_of_terms(case: GangCase) -> Iterator[Fix]:
         alike = [pod for pod in strays if selector_of(pod) == selector_of(strays[0])]
         yield _relabel(case, alike, case.members, gang.key[1])
     elif not (gang.terms.problem or case.standing.starts):
+        if case.standing.state == "Waiting":
+            lacking = counted(gang.missing - len(gang.waiting), "member")
+            yield Fix(f"Create the {lacking} that the gang lacks, with its label and scheduler.")
         yield from _lower(case, gang.terms)
 
 
@@ -60,7 +66,7 @@ def _relabel(case: GangCase, strays: Sequence[Pod], peers: Sequence[Pod], meant:
     members = filter(roster.is_member, [*peers, *moved])
     after = case.assessor.assess([roster.as_meant(pod) for pod in members])
     summary = f"Correct the label {label} from {written} to {meant}. {_then(case, after)}"
-    return _labelling(case, summary, strays[0], f"{label}={meant}")
+    return _labelling(case, Fix(summary), strays, label, meant, enough=after.starts)
 
 
 def _create(case: GangCase) -> Fix:
@@ -95,17 +101,15 @@ def _lower(case: GangCase, terms: PodGroup) -> Iterator[Fix]:
         f"If the job can run with {counted(size, 'member')}, lower {what} "
         f"from {gang.min_member:,} to {size:,}. {case.outcome(after)}"
     )
+    fix = Fix(summary, compromise=True)
     if len(gang.key) > 2 or len(groups.keys.named(terms.key)) > 1:
-        yield Fix(summary)  # A command would change the other gangs of that name too.
-        return
-    if not declared:
-        yield _labelling(case, summary, case.members[0], f"{label}={size}")
-        return
-    target, patch = (
-        f"podgroups.scheduling.x-k8s.io/{terms.name}",
-        f'{{"spec":{{"minMember":{size}}}}}',
-    )
-    yield Fix(summary, command=_command(case, "patch", target, "--type=merge", "-p", patch))
+        yield fix  # A command would change the other gangs of that name too.
+    elif not declared:
+        alone = not gang.settled  # A gang is held to its strictest label.
+        yield _labelling(case, fix, case.members, label, str(size), enough=alone)
+    elif group := case.view.snapshot.get(Ref("PodGroup", *terms.key[:2])):
+        fix = fix._replace(snippet=f"# In the PodGroup's spec, replace:\nminMember: {size}\n")
+        yield _patching(case, fix, group, ("spec", "minMember"), size, enough=True)
 
 
 def _then(case: GangCase, after: Standing) -> str:
@@ -114,13 +118,26 @@ def _then(case: GangCase, after: Standing) -> str:
     return "The gang then waits for members." if after.state == "Waiting" else case.outcome(after)
 
 
-def _labelling(case: GangCase, summary: str, example: Pod, label: str) -> Fix:
-    command = _command(case, "label", "pods", "-l", selector_of(example), "--overwrite", label)
-    if command and case.subject_of(example).owner.kind != "Pod":
-        summary += " The command changes the present pods, and not their template."
-    return Fix(summary, command=command)
+def _labelling(
+    case: GangCase, fix: Fix, pods: Sequence[Pod], key: str, value: str, *, enough: bool
+) -> Fix:
+    """A label on a pod that has a controller would not last, so only a bare pod gets a command."""
+    owner = case.subject_of(pods[0]).owner
+    where = "pod" if owner.kind == "Pod" else f"{owner.kind}'s pod template"
+    fix = fix._replace(
+        snippet=f"# In the labels of the {where}, replace:\n{key}: {json.dumps(value)}\n"
+    )
+    enough = enough and owner.kind == "Pod" and len(pods) == 1
+    return _patching(case, fix, owner, ("metadata", "labels", key), value, enough=enough)
 
 
-def _command(case: GangCase, *arguments: str) -> str | None:
-    namespace = case.standing.gang.key[0]
-    return shlex.join([*case.kubectl, "-n", namespace, *arguments]) if case.applied else None
+def _patching(
+    case: GangCase, fix: Fix, stored: Manifest, path: Sequence[str], value: object, *, enough: bool
+) -> Fix:
+    """Give the fix its source, or else a command if setting that one field starts the gang."""
+    document, above = stored.load(), stored.controller
+    if source := f"the {above.kind} {above.name}" if above else source_of(document):
+        return fix._replace(summary=f"{fix.summary} Make the change in {source}.", source=source)
+    put(document, path, value)
+    command = patch_command(case.kubectl, stored, document)
+    return fix._replace(command=command if enough and case.applied else None)

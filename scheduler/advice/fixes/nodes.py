@@ -1,6 +1,6 @@
 """Cures that lie with the nodes: uncordon, repair, label, or add one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -8,18 +8,19 @@ from msgspec.structs import replace
 
 from scheduler.advice.fixes.case import Case
 from scheduler.advice.fixes.change import Change, Cost
-from scheduler.advice.quantities import spell_amount
+from scheduler.advice.fixes.lacks import wanted_by, what_is_lacking
+from scheduler.advice.snapshot import Json
 from scheduler.advice.taints import blocking, marks_a_condition, reserves_a_pool, spell_taint
 from scheduler.model.node import HOSTNAME, Node
-from scheduler.model.pod import Pod, PodSpec
+from scheduler.model.pod import Pod
 from scheduler.model.record import Labels
-from scheduler.model.resources import PODS, is_extended
-from scheduler.model.selectors import Requirement, all_of
+from scheduler.model.resources import PODS
+from scheduler.model.selectors import Requirement
 from scheduler.model.taints import CORDON
-from scheduler.plugins.node_affinity import NodeAffinity
 from scheduler.plugins.node_unschedulable import NodeUnschedulable
 from scheduler.plugins.taint_toleration import TaintToleration
 from scheduler.state.trial import Trial
+from scheduler.state.vectors import Mask
 
 #: No node can have this name.
 _NEW = "(new)"
@@ -50,34 +51,41 @@ def _restore(case: Case) -> Iterator[Change]:
             yield Change(summary, Cost.REPAIR, alter=alter)
         else:
             summary = f"uncordon the node {node.name}"
-            yield Change(summary, Cost.UNCORDON, alter=alter, arguments=("uncordon", node.name))
+            yield Change(summary, Cost.UNCORDON, alter=alter, node_patch=(node.name, _uncordon))
+
+
+def _uncordon(node: Json) -> None:
+    node["spec"]["unschedulable"] = False
 
 
 def _label(case: Case) -> Iterator[Change]:
-    """Only with keys that the node lacks: to change a value would take it out of its own pool."""
+    """Only where a replica with the same rule runs, which proves that the node had the label.
+
+    On any other node it would be a claim that nobody has checked, such as `compliance=pci`.
+    """
     nodes, spec = case.cluster.nodes, case.pod.spec
     if nodes.selected_by(spec).any():
         return
-    wanted = _wanted(spec)
-    hosts = {replica.node_name for replica in case.setting.replicas}
-    targets = case.nodes(case.nearest(case.rejected_by(NodeAffinity.name)))
-    for node in sorted(targets, key=lambda node: node.name not in hosts):
+    wanted = wanted_by(spec)
+    hosts = {pod.node_name for pod in case.setting.replicas if wanted_by(pod.spec) == wanted}
+    for node in case.nodes(nodes.named(hosts)):
         missing = [r for r in wanted if not r.accepts(node.labels.get(r.key))]
-        if missing and all(r.key not in node.labels and _is_for_people(r) for r in missing):
-            labels = {r.key: min(r.values, default="true") for r in missing}
-            pairs = _spell_labels(labels)
-            # Where a replica runs, the node must have had the label once.
+        labels = {
+            r.key: min(r.values) for r in missing if r.operator == "In" and len(r.values) == 1
+        }
+        if missing and len(labels) == len(missing) and labels.keys().isdisjoint(node.labels):
+            pairs = " ".join(sorted(f"{key}={value}" for key, value in labels.items()))
             yield Change(
-                f"add the missing label {pairs} to a node where it is true, such as {node.name}",
-                Cost.REPAIR if node.name in hosts else Cost.LABEL,
+                f"give the node {node.name}, where a replica runs, its label {pairs} back",
+                Cost.REPAIR,
                 alter=partial(_update, replace(node, labels={**node.labels, **labels})),
-                arguments=("label", "node", node.name, *pairs.split()),
+                node_patch=(node.name, partial(_add_labels, labels)),
             )
             return
 
 
-def _is_for_people(requirement: Requirement) -> bool:
-    return requirement.operator in ("In", "Exists") and requirement.key != HOSTNAME
+def _add_labels(labels: Labels, node: Json) -> None:
+    node["metadata"].setdefault("labels", {}).update(labels)
 
 
 def _add(case: Case) -> Iterator[Change]:
@@ -96,49 +104,49 @@ def _add(case: Case) -> Iterator[Change]:
         keys |= {constraint.topology_key for constraint in spec.spread if constraint.hard}
         for key in sorted(keys - {HOSTNAME}):
             alter = _adding(case, model, {key: _NEW})
-            yield Change(f"{like} with a new {key}", Cost.ADD_DOMAIN, alter=alter)
+            lack = "" if key in case.setting.node_labels else f"No node has the label {key}."
+            yield Change(f"{like} with a new {key}", Cost.ADD_DOMAIN, alter=alter, lack=lack)
     if not large.any():
-        yield _add_made_to_measure(case, case.nodes(models))
+        yield _add_made_to_measure(case, models)
 
 
-def _add_made_to_measure(case: Case, models: list[Node]) -> Change:
-    spec, others = case.pod.spec, models or case.nodes(case.cluster.nodes.present)
-    labels = {r.key: min(r.values, default="") for r in _wanted(spec) if _is_for_people(r)}
-    needs = [_spell_labels(labels)] if labels and not models else []
-    note = ""
-    for name, amount in spec.requests.actual:
-        if not any(dict(node.allocatable).get(name, 0) >= amount for node in others):
-            needs.append(f"{spell_amount(name, amount)} {name}")
-        if is_extended(name) and not case.cluster.resources[name].nodes:
-            note = f"; if one has the hardware, its device plugin is not offering {name}"
+def _add_made_to_measure(case: Case, models: Mask) -> Change:
+    """`models` are the nodes that would do if they were larger."""
+    spec, nodes = case.pod.spec, case.cluster.nodes
+    nearest = case.nodes(case.nearest(models if models.any() else nodes.present))
     node = Node(
         name=_NEW,
-        labels={**(others[0].labels if others else {}), **labels, HOSTNAME: _NEW},
+        labels=_satisfying(wanted_by(spec), nearest[0].labels if nearest else {}),
         taints=(),
         unschedulable=False,
         allocatable=((PODS, 1), *spec.requests.actual),
         images={},
     )
-    what = f"with {' and '.join(needs)}" if needs else "that has room and admits the pod"
+    lack, needs = what_is_lacking(case, models)
+    what = f"with {needs}" if needs else "that has room and admits the pod"
     if (number := case.setting.together) > 1:
-        summary = f"add room for {number:,} members, each on a node {what}{note}"
-        return Change(summary, Cost.INVENT_NODE, alter=partial(_multiply, node, number))
-    return Change(f"add a node {what}{note}", Cost.INVENT_NODE, alter=partial(_update, node))
+        summary = f"add room for {number:,} members, each on a node {what}"
+        return Change(summary, Cost.INVENT_NODE, alter=partial(_multiply, node, number), lack=lack)
+    return Change(f"add a node {what}", Cost.INVENT_NODE, alter=partial(_update, node), lack=lack)
+
+
+def _satisfying(wanted: Iterable[Requirement], labels: Labels) -> Labels:
+    """Return the labels, changed so that they meet each requirement."""
+    changed = {**labels, HOSTNAME: _NEW}
+    for each in (each for each in wanted if not each.accepts(changed.get(each.key))):
+        value = min(each.values, default="")
+        if each.operator in ("NotIn", "DoesNotExist"):
+            changed.pop(each.key, None)
+        elif each.operator in ("Gt", "Lt") and value.removeprefix("-").isdecimal():
+            changed[each.key] = str(int(value) + (1 if each.operator == "Gt" else -1))
+        else:
+            changed[each.key] = value
+    return changed
 
 
 def _multiply(node: Node, number: int, trial: Trial) -> None:
     for name in (f"{_NEW}{serial}" for serial in range(number)):
         trial.update(replace(node, name=name, labels={**node.labels, HOSTNAME: name}))
-
-
-def _wanted(spec: PodSpec) -> frozenset[Requirement]:
-    """Of several terms, the first will do."""
-    terms = spec.node_affinity.required or ()
-    return all_of([spec.node_selector, *(term.labels for term in terms[:1])]).requirements
-
-
-def _spell_labels(labels: Labels) -> str:
-    return " ".join(sorted(f"{key}={value}" for key, value in labels.items()))
 
 
 def _adding(case: Case, model: Node, labels: Labels) -> partial[None]:

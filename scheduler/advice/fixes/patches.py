@@ -4,6 +4,11 @@ from collections.abc import Iterator
 
 from scheduler.advice.snapshot import Json
 
+#: Lists that hold much besides what a fix changes, so that a merge patch would repeat it all.
+BULKY = ("containers", "initContainers", "volumes")
+#: Fields in those lists where people keep passwords and tokens.
+_PRIVATE = ("env", "command", "args", "httpHeaders", "options", "volumeAttributes")
+
 
 def merge_patch(old: Json, new: Json) -> Json:
     """RFC 7386. It replaces a list whole."""
@@ -36,3 +41,20 @@ def json_patch(old: object, new: object, pointer: str = "") -> Iterator[Json]:
         yield from ({"op": "add", "path": f"{pointer}/-", "value": x} for x in new[len(old) :])
     else:
         yield {"op": "replace", "path": pointer, "value": new}
+
+
+def replaces_a_bulky_list(patch: Json) -> bool:
+    return _has_any(patch, BULKY)
+
+
+def is_private(patch: Json) -> bool:
+    """Whether a merge patch holds a container's environment or command line, or the like."""
+    return _has_any(patch, _PRIVATE)
+
+
+def _has_any(value: object, fields: tuple[str, ...]) -> bool:
+    """Whether any of the fields holds a list or a mapping. A label of that name holds neither."""
+    if isinstance(value, dict):
+        found = any(isinstance(value.get(field), list | dict) for field in fields)
+        return found or any(_has_any(each, fields) for each in value.values())
+    return isinstance(value, list) and any(_has_any(each, fields) for each in value)

@@ -8,7 +8,7 @@ from scheduler.advice.fixes.case import Case
 from scheduler.advice.fixes.change import Change, Cost, appending, in_turn, items, replacing
 from scheduler.advice.fixes.spelling import corrections, spell
 from scheduler.advice.likeness import keys_for, typos_for
-from scheduler.advice.snapshot import Json
+from scheduler.advice.snapshot import Json, Ref
 from scheduler.model import wire
 from scheduler.model.affinity import AffinityTerm
 from scheduler.model.node import HOSTNAME, ZONE
@@ -42,9 +42,9 @@ def _change_affinity(case: Case, term: Json) -> Iterator[Change]:
         return Change(summary, cost, replacing(_NEAR, term, term | fields))
 
     known = case.setting.node_labels
-    for meant in keys_for(key, known):
-        summary = f"correct the pod affinity's topologyKey {key} to {meant}"
-        yield changed(summary, Cost.TYPO, topologyKey=meant)
+    for guess in keys_for(key, known):
+        summary = f"correct the pod affinity's topologyKey {key} to {guess}"
+        yield changed(summary, Cost.TYPO, topologyKey=guess)
     pods = case.cluster.pods
     parsed = AffinityTerm.of(msgspec.convert(term, wire.PodAffinityTerm), case.pod.namespace)
     if pods.select(PodQuery(parsed.selector, case.cluster.namespaces.searched_by(parsed))):
@@ -58,13 +58,24 @@ def _change_affinity(case: Case, term: Json) -> Iterator[Change]:
         yield changed(summary, cost, labelSelector=selector)
     homes = {pods.at(slot).namespace for slot in pods.select(PodQuery(parsed.selector, None))}
     listed = term.get("namespaces") or ()
-    for home in [home for name in listed for home in typos_for(name, homes)] or sorted(homes)[:2]:
+    meant = [home for name in listed for home in typos_for(name, homes)]
+    # Pods with the same labels in some other namespace may be another team's.
+    sure = len(homes) == 1 and not (listed or "namespaceSelector" in term)
+    if case.pod.namespace in homes and not meant:
+        own = {field: value for field, value in term.items() if field != "namespaces"}
+        summary = f"look for {_whom(term)} in the pod's own namespace, where they run"
+        real = any(case.setting.view.snapshot.get(Ref("Namespace", "", name)) for name in listed)
+        cost = Cost.SUBSTITUTE if real else Cost.OMISSION
+        yield Change(summary, cost, replacing(_NEAR, term, own))
+    for home in meant or sorted(homes - {case.pod.namespace})[:2]:
         summary = f"look for {_whom(term)} in the namespace {home}, where they run"
-        yield changed(summary, Cost.OMISSION, namespaces=[home])
+        cost = Cost.TYPO if meant else Cost.OMISSION if sure else Cost.SUBSTITUTE
+        yield changed(summary, cost, namespaces=[home])
     yield _preferring(_NEAR, term, what, Cost.DROP_IMPOSSIBLE)
-    if term.get("labelSelector") and key in known and not (homes or guesses):
+    if term.get("labelSelector") and key in known and not (sure or meant or guesses):
         summary = f"start the {_whom(term)} first, on a node that this pod can use"
-        yield Change(summary, Cost.ADD_NODE, assume=replacing(_NEAR, term, None))
+        lack = f"No {_whom(term)} run where its affinity looks for them."
+        yield Change(summary, Cost.ADD_NODE, assume=replacing(_NEAR, term, None), lack=lack)
 
 
 def _corrected_selectors(case: Case, selector: Json) -> Iterator[tuple[Json, Json, Json, float]]:

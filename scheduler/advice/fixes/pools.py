@@ -19,10 +19,11 @@ _GENERAL = {ZONE, REGION, BETA_ZONE, BETA_REGION, "kubernetes.io/os", "kubernete
 
 def is_entitled(case: Case, taint: Taint, node: Node) -> bool:
     """`node` is one of the pool's."""
-    return _selects(case, taint, node) or _needs(case, taint, node)
+    return selects(case, taint, node) or _needs(case, taint, node)
 
 
-def _selects(case: Case, taint: Taint, node: Node) -> bool:
+def selects(case: Case, taint: Taint, node: Node) -> bool:
+    """Whether the pod's selector or affinity names the pool, of which `node` is one."""
     nodes = case.cluster.nodes
     pool = nodes.taints.map(lambda taints: any(t.key == taint.key for t in taints or ())) > 0
     for term in _terms(case):

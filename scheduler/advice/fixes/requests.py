@@ -16,15 +16,15 @@ from scheduler.advice.quantities import in_bytes, spell_amount
 from scheduler.advice.snapshot import Json
 from scheduler.advice.view import pod_of
 from scheduler.model.quantity import parse_milli
-from scheduler.model.resources import CPU, PODS
+from scheduler.model.resources import CPU, MEMORY, PODS, is_extended
 from scheduler.plugins.node_affinity import NodeAffinity
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.plugins.taint_toleration import TaintToleration
 from scheduler.state.vectors import Mask, Vector
 
 _MIB, _GIB = 2**20, 2**30
-#: The nodes that are richest in memory have about this much to a core.
-_MOST_PER_CORE = 32 * _GIB
+#: No program that uses a hundred cores has less memory than this for each.
+_LEAST_PER_CORE = 256 * _MIB
 
 
 def propose(case: Case) -> Iterator[Change]:
@@ -40,14 +40,22 @@ def propose(case: Case) -> Iterator[Change]:
 
 
 def _wrong_unit(case: Case, name: str) -> Iterator[Change]:
-    """`cpu: 500` for `500m`, and `512Gi` for `512Mi`."""
-    largest = case.cluster.resources[name].allocatable.max()
-    cores = case.pod.spec.requests.of_resource(CPU) / 1000
-    implausible = max(100 * _GIB, cores * _MOST_PER_CORE)
+    """`cpu: 500` for `500m`, and `512Gi` for `512Mi`, where the rest of the pod shows it.
+
+    Large pods exist, and to cut one to a thousandth is the worst of fixes. So memory is a slip
+    only beside a fraction of a core, and cores only beside far too little memory.
+    """
+    largest, asked = case.cluster.resources[name].allocatable.max(), case.pod.spec.requests
+    devices = any(is_extended(each) for each, _ in asked.actual)
+    small = 0 < asked.of_resource(CPU) < 1000 and not devices
+    memory = asked.of_resource(MEMORY)
+    # The largest machines have a few hundred cores, and accelerators come with many of them.
+    fewest = 250_000 if devices and not memory else 100_000
     for amount in sorted({_asked(holder, name) for holder in _holders(case.spec)}):
-        if name == CPU and amount % 50_000 == 0 and amount >= 100_000:
+        starved = memory < amount / 1000 * _LEAST_PER_CORE
+        if name == CPU and amount % 50_000 == 0 and amount >= fewest and starved:
             meant = amount // 1000
-        elif in_bytes(name) and amount % _GIB == 0 and amount >= implausible:
+        elif name == MEMORY and amount % _GIB == 0 and amount >= 100 * _GIB and small:
             meant = amount // 1024
         else:
             continue

@@ -22,7 +22,7 @@ def propose(case: Case) -> Iterator[Change]:
             # It adds nothing to a new template's cost: every rollout replaces the old replicas.
             yield Change(
                 "let the rollout stop an old replica first",
-                1 if eased else Cost.REPAIR,
+                1 if eased else Cost.RELAX,
                 alter=partial(_retire, replica),
                 retires=replica,
             )

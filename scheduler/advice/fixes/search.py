@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count
+from itertools import chain, count
 
 from msgspec.structs import replace
 
@@ -19,14 +19,15 @@ from scheduler.advice.fixes import (
 )
 from scheduler.advice.fixes.case import Case, Setting
 from scheduler.advice.fixes.change import Change, Cost
-from scheduler.advice.fixes.commands import Prescriber, edited
-from scheduler.advice.fixes.fix import Fix
-from scheduler.advice.fixes.handling import prerequisites
+from scheduler.advice.fixes.fix import Fix, compromises_last
+from scheduler.advice.fixes.handling import awaiting_gates, prerequisites
+from scheduler.advice.fixes.prescriber import Prescriber, edited
 from scheduler.advice.manifests.admission import Admission
 from scheduler.advice.replicas import place_replicas
 from scheduler.advice.snapshot import Json
 from scheduler.advice.subject import Subject
 from scheduler.advice.view import ClusterView, pod_of
+from scheduler.advice.words import violation
 from scheduler.engine.cycle import Fits
 from scheduler.engine.preemption import Plan
 from scheduler.model.errors import UserError
@@ -50,7 +51,10 @@ def find_fixes(
     schedulers: Mapping[str, bool] | None = None,
     kubectl: Sequence[str] = ("kubectl",),
 ) -> list[Fix]:
-    """Smallest first. `schedulers` says of each known scheduler name whether it is running."""
+    """Return the fixes that keep what the author meant, smallest first, and then compromises.
+
+    `schedulers` says of each known scheduler name whether it is running.
+    """
     pod, schedulers = subject.pod, schedulers or {}
     profiles = view.policy.configuration.profiles
     if pod.spec.refusal:
@@ -60,20 +64,24 @@ def find_fixes(
             return []  # Its own scheduler knows those fields, but no fix for it could be checked.
         fields = ", ".join(pod.spec.unevaluated)
         return [Fix(f"Leave this pod to default-scheduler: Berth does not evaluate {fields}.")]
-    setting = Setting(subject, view)
-    found = list(Search(setting).run(tuple(prerequisites(pod, view, schedulers))))
+    search = Search(Setting(subject, view), kubectl)
+    found = list(search.run(tuple(prerequisites(pod, view, schedulers))))
     if found and not found[0][0]:
         name = pod.spec.scheduler_name
         return [] if schedulers.get(name, True) else [Fix(f"Start the scheduler {name}.")]
-    prescriber = Prescriber(setting, kubectl)
-    return [prescriber.write(changes, outcome) for changes, outcome in found]
+    return compromises_last(search.fixes(found), search.lack)
 
 
 class Search:
     """Best first. Each changed pod that still does not fit is the source of further changes."""
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting, kubectl: Sequence[str]) -> None:
         self._setting, self._view = setting, setting.view
+        self._prescriber = Prescriber(setting, kubectl)
+        #: The first thing found that the pod asks for and the cluster lacks, as a sentence.
+        self.lack = ""
+        if (name := setting.subject.pod.node_name) and not self._view.cluster.nodes.get(name):
+            self.lack = f"No node is named {name}."
         self._admission = Admission(self._view.snapshot)
         self._frontier: list[tuple[float, int, _Changes]] = []
         self._order = count()
@@ -94,7 +102,20 @@ class Search:
                 if all(change.edit for change in changes):
                     most = min(most, len(changes))
 
+    def fixes(self, found: Sequence[tuple[_Changes, str]]) -> Iterator[Fix]:
+        """Write out what `run` found. Gates are awaited, and removed only as a compromise."""
+        pod = self._setting.subject.pod
+        for changes, outcome in found:
+            yield self.write(changes, outcome, awaiting_gates(changes, pod))
+        for changes, outcome in found[:1] if pod.spec.gates else ():
+            yield self.write(changes, outcome, changes)
+
+    def write(self, checked: _Changes, outcome: str, shown: Sequence[Change]) -> Fix:
+        """`shown` are the changes that were `checked`, or stand for them."""
+        return self._prescriber.write(shown, outcome)
+
     def push(self, changes: _Changes) -> None:
+        self.lack = self.lack or next((c.lack for c in changes if c.lack), "")
         if (key := frozenset(change.summary for change in changes)) not in self._seen:
             self._seen.add(key)
             cost = sum(change.cost for change in changes)
@@ -103,7 +124,7 @@ class Search:
     def _next(self, found: Sequence[_Changes], most: int) -> _Changes | None:
         while self._frontier:
             *_, changes = heapq.heappop(self._frontier)
-            if _size(changes, found) <= most and all(_adds_to(fix, changes) for fix in found):
+            if len(changes) <= most and all(_adds_to(fix, changes) for fix in found):
                 return changes
         return None
 
@@ -162,22 +183,21 @@ class Search:
             return f"The pod then fits on {verdict.node_name}{more}."
         # Nobody should be evicted for the sake of a compromise.
         if isinstance(plan := verdict.plan, Plan) and all(c.cost < Cost.REPAIR for c in changes):
-            return f"The pod then preempts {len(plan.victims)} on {plan.node_name}."
+            budgets = violation(chain(*self._view.violated_by(plan.victims).values()))
+            return f"The pod then preempts {len(plan.victims)} on {plan.node_name}{budgets}."
         return None
-
-
-def _size(changes: _Changes, found: Sequence[_Changes]) -> int:
-    """Next to a fix that gives up a misspelt rule, one that corrects it is not the longer."""
-    gave_up = all(any(change.cost >= Cost.SUBSTITUTE for change in fix) for fix in found)
-    return sum(not (found and gave_up and change.cost == Cost.TYPO) for change in changes)
 
 
 def _proposals(case: Case) -> list[Change]:
     proposed = {proposer: list(proposer.propose(case)) for proposer in _PROPOSERS}
     changes = [change for each in proposed.values() for change in each]
-    if any(change.cost == Cost.TYPO for change in (*proposed[node_rules], *proposed[requests])):
-        # Nobody labels or buys a node to suit a slip. Both come up again once it is corrected.
-        return [change for change in changes if change.cost not in (Cost.LABEL, Cost.INVENT_NODE)]
+    slips = (c for each in (node_rules, requests, spread) for c in proposed[each])
+    table, spec = case.cluster.nodes, case.pod.spec
+    shut_out = not (table.selected_by(spec) & ~table.repelling(spec.tolerations)).any()
+    omissions = [change for change in proposed[tolerations] if shut_out and not change.compromise]
+    if omissions or any(change.cost == Cost.TYPO for change in slips):
+        # Nobody buys a new kind of node to suit a slip. It comes up again once that is corrected.
+        return [c for c in changes if c.cost not in (Cost.ADD_DOMAIN, Cost.INVENT_NODE)]
     return changes
 
 
@@ -185,8 +205,11 @@ def _adds_to(fix: _Changes, changes: _Changes) -> bool:
     """Whether these are worth showing after that fix: not more of it, nor it on another node."""
     if {change.summary for change in fix} <= {change.summary for change in changes}:
         return False
-    as_meant = all(change.cost < Cost.SUBSTITUTE for change in fix)
-    if as_meant and any(change.cost == Cost.INVENT_NODE for change in changes):
+    if any(change.cost == Cost.INVENT_NODE for change in changes):
+        return False
+    # Where the pod's own mistakes are all that is wrong, there is nothing to give up.
+    mended = all(change.edit and change.cost < Cost.COMPROMISE for change in fix)
+    if mended and any(change.cost >= Cost.COMPROMISE for change in changes):
         return False
     kinds = [{c.cost if c.alter else c.summary for c in each} for each in (fix, changes)]
     return not kinds[0] <= kinds[1]

@@ -6,10 +6,8 @@ from collections.abc import Sequence
 
 import yaml
 
+from scheduler.advice.fixes.patches import BULKY
 from scheduler.advice.snapshot import Json
-
-#: Lists that hold much besides what a fix changes, so that a merge patch would repeat it all.
-BULKY = ("containers", "initContainers", "volumes")
 
 
 class _Dumper(yaml.SafeDumper):

@@ -7,13 +7,14 @@ import msgspec
 
 from scheduler.advice.fixes.case import Case
 from scheduler.advice.fixes.change import Change, Cost, Edit, appending, items, replacing
-from scheduler.advice.fixes.pools import is_entitled
+from scheduler.advice.fixes.pools import is_entitled, selects
 from scheduler.advice.likeness import misspelt
 from scheduler.advice.snapshot import Json
 from scheduler.advice.taints import (
     NearMiss,
     blocking,
     idle,
+    names_another_pool,
     near_miss,
     reserves_a_pool,
     spell_taint,
@@ -34,7 +35,7 @@ def propose(case: Case) -> Iterator[Change]:
     repelled, tolerations = case.rejected_by(TaintToleration.name), case.pod.spec.tolerations
     pools: dict[tuple[Taint, ...], Node] = {}
     selected = repelled & case.cluster.nodes.selected_by(case.pod.spec)
-    for node in (*case.nodes(case.nearest(selected)), *case.nodes(repelled)):
+    for node in (*case.nodes(case.nearest(selected)), *case.nodes(selected)):
         pools.setdefault(node.taints, node)
     unused = idle(tolerations, case.setting.taints)
     for taints, node in islice(pools.items(), _MOST_POOLS):
@@ -52,9 +53,12 @@ def _tolerate(case: Case, taints: Taints, node: Node, unused: list[Toleration]) 
         if miss and (written := _as_written(case.spec, miss.toleration)):
             unused.remove(miss.toleration)
             fields = " and ".join(miss.fields)
-            words.append(f"correct the toleration's {fields} to match {spell_taint(taint)}")
             edits.append(replacing(_PATH, written, _corrected(case, written, miss, taint)))
-            cost = max(cost, Cost.TYPO)
+            # One that names another pool, as `a100` does beside `h100`, was meant for that pool.
+            bent = names_another_pool(miss, taint) and not selects(case, taint, node)
+            cost = max(cost, Cost.SUBSTITUTE if bent else Cost.TYPO)
+            verb = "change" if bent else "correct"
+            words.append(f"{verb} the toleration's {fields} to match {spell_taint(taint)}")
         else:
             words.append(f"tolerate the taint {spell_taint(taint)}")
             edits.append(appending(_PATH, _exactly(taint)))

@@ -23,6 +23,8 @@ _ADOPTING = ("ReplicaSet", "StatefulSet", "DaemonSet", "Deployment")
 
 def settle(snapshot: Snapshot, by_hand: Sequence[Manifest], progress: Progress) -> None:
     """`by_hand` are in `snapshot` already, as they were written."""
+    # A snapshot of a cluster that was written by hand has been pruned too, and has UIDs.
+    snapshot.by_hand = {m.ref for m in by_hand if not dig(m.load(), "metadata", "uid")}
     admission = Admission(snapshot)
     for done, manifest in enumerate(by_hand):
         if done and not done % 1000:

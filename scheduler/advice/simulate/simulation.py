@@ -88,6 +88,11 @@ class _Simulation:
             tracked.asked = not (self._workloads or what_ifs.disrupts)
             if tracked in world:
                 world.enqueue(tracked)
+        if self._workloads or what_ifs.disrupts:
+            self._notes += (
+                f"Room is reserved, which other pods cannot take: {each}."
+                for each in world.keep_reservations()
+            )
         if applications := self._apply():
             stage.finish()
 

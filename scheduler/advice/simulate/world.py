@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from scheduler.advice.explain.holds import Holds
+from scheduler.advice.gangs.reservations import Reservation, reservations_of
 from scheduler.advice.manifests.quotas import Quotas
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.owners import TEMPLATE_HASH, topmost
@@ -168,6 +169,21 @@ class World:
         if (said := history_of([pod])).paused_until and (waiting := self.engine.queue.get(pod.uid)):
             history = waiting.preemptions
             history.paused_until, history.truce_until = said.paused_until, said.truce_until
+
+    def keep_reservations(self) -> list[Reservation]:
+        """Hold the room that the running scheduler has reserved, and return the reservations.
+
+        Their holders leave the queue: no pod finishes here, and an attempt would give the room up.
+        """
+        engine = self.engine
+        kept = list(reservations_of(self.cluster, engine.framework_for, engine.pending_pods()))
+        for reservation in kept:
+            for pod in reservation.pods:
+                engine.delete(pod)
+                assert pod.scheduled_condition
+                self._by_uid[pod.uid].message = pod.scheduled_condition.message
+            reservation.nominate(self.cluster)
+        return kept
 
     def want(self, tracked: Tracked) -> None:
         self.group(tracked.owner).missing[tracked.pod.name] = tracked

@@ -1,0 +1,54 @@
+"""What becomes of a workload when all the files are applied, which one pod cannot show."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from scheduler.advice.explain.holds import Hold
+from scheduler.advice.simulate.outcome import Eviction, Outcome, Workload
+from scheduler.advice.snapshot import Ref
+from scheduler.advice.words import counted, some_of, violation
+
+
+class Together(NamedTuple):
+    """One workload's part of a simulation of all the files."""
+
+    workload: Workload
+    #: The pods that its own preempt.
+    evictions: Sequence[Eviction]
+
+    @property
+    def is_about_replicas(self) -> bool:
+        """Whether it has several pods, and some of them preempt."""
+        return bool(self.evictions) and self.workload.wanted > 1
+
+    @property
+    def tally(self) -> str:
+        return f"{self.workload.placed:,} of {counted(self.workload.wanted, 'pod')}"
+
+    @property
+    def hold(self) -> Hold:
+        """For a workload that is not placed whole, though a pod of it would fit alone."""
+        why = self.workload.message.rstrip(".")
+        if self.workload.over_quota:
+            return Hold("OverQuota", why)
+        return Hold("DoesNotFit", f"applied with all else in the files: {why}")
+
+    @property
+    def notes(self) -> list[str]:
+        workload, notes = self.workload, []
+        if not workload.wanted:
+            notes.append(f"{workload.ref} makes no pod. {workload.message}")
+        elif workload.wanted > 1:
+            notes.append(f"{self.tally} of {workload.ref} would be placed.")
+        if self.is_about_replicas:
+            victims = some_of([str(each.pod) for each in self.evictions])
+            budgets = (name for each in self.evictions for name in each.violated_budgets)
+            notes.append(f"In all they preempt {victims}{violation(budgets)}.")
+        return notes
+
+
+def by_workload(outcome: Outcome) -> dict[Ref, Together]:
+    evictions: dict[Ref | None, list[Eviction]] = {}
+    for eviction in outcome.evictions:
+        evictions.setdefault(eviction.preemptor, []).append(eviction)
+    return {row.ref: Together(row, evictions.get(row.ref, ())) for row in outcome.workloads}
