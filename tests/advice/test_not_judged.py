@@ -77,7 +77,7 @@ def test_a_resource_that_makes_pods_is_no_pass_beside_a_pod_that_fits(command, t
     assert outcome.status == 1
     assert "Cluster.postgresql.cnpg.io: orders" in outcome.out
     assert re.match(
-        "Pod default/tiny fits|1 of 1 pod placed|No findings in 1 workload", outcome.out
+        "Pod default/tiny fits|1 of 1 pod placed|Workloads\n.*tiny: no findings", outcome.out
     )
     outcome = advise(command, tmp_path, [cluster, m.pod("tiny")], "-o", "json")
     assert outcome.status == 1

@@ -11,6 +11,7 @@ class Id(StrEnum):
 
     NO_NODE = "no-node"
     PODS_REFUSED = "pods-refused"
+    OVER_QUOTA = "over-quota"
     UNKNOWN_SCHEDULER = "unknown-scheduler"
     GANG_WITHOUT_TERMS = "gang-without-terms"
     GANG_TOO_FEW_MEMBERS = "gang-too-few-members"

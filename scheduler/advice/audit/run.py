@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from scheduler.advice.audit.checks import coverage, drift, pools, priorities, requirements
+from scheduler.advice.audit.checks import coverage, drift, pools, priorities, requirements, totals
 from scheduler.advice.audit.checks.gangs import GangChecks
 from scheduler.advice.audit.checks.tolerations import TolerationChecks
 from scheduler.advice.audit.conventions import is_system_namespace
@@ -30,7 +30,6 @@ _NEEDING_NO_NODES = (
 _NEEDING_NODES = (
     requirements.one_node,
     requirements.too_few_domains,
-    requirements.too_many_replicas,
     coverage.daemon_misses_nodes,
     coverage.daemon_outgrows_nodes,
     coverage.critical_misses_nodes,
@@ -116,6 +115,9 @@ def audit(
     said: list[Finding | Note] = [*gatherer.refusals, *gatherer.notes]
     said = [each for each in said if scope.takes(each.about.namespace)]
     said += [*_of_workloads(survey, audited), *GangChecks(survey, audited).check()]
+    too_large = {f.about for f in said if isinstance(f, Finding) and f.id == Id.GANG_TOO_LARGE}
+    said += totals.too_many_replicas(survey, [w for w in audited if w.ref not in too_large])
+    said += totals.over_quota(survey, audited)
     notes = [each for each in said if isinstance(each, Note)]
     found = [each for each in said if isinstance(each, Finding)]
     refs = dict.fromkeys([*(w.ref for w in audited), *(finding.about for finding in found)])
@@ -156,7 +158,7 @@ def _notes(survey: Survey, workload: Workload) -> Iterator[Note]:
         yield Note(ref, "suits no present node, and is taken to wait for a pool that is at zero.")
     elif workload.is_daemon and not reach.selected.any():
         yield Note(ref, "selects no node, so it has no pod.", partial=False)
-    elif workload.is_service and not workload.replicas:
+    elif not (workload.replicas or workload.running or workload.pending):
         yield Note(ref, "wants no replicas, so it needs no node.", partial=False)
     elif reach.eligible.any() and survey.unsized[reach.eligible].all():
         yield Note(ref, "is taken to fit nodes whose size is not given.")

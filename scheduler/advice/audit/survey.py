@@ -176,14 +176,14 @@ class Survey:
     def shortages(self, pod: Pod) -> dict[str, Mask]:
         """By resource, the nodes that are too small. One with no status may be of any size."""
         sized, resources = self.offering(PODS), self.cluster.resources
-        needs = self._needs(pod)
+        needs = self.needs(pod)
         return {name: sized & (resources[name].allocatable < amount) for name, amount in needs}
 
     def most_copies(self, pod: Pod, nodes: Mask) -> int:
         """Return how many such pods these nodes hold at most, if nothing else runs on them."""
         resources = self.cluster.resources
         room = np.minimum(resources[PODS].allocatable, 1 if pod.spec.host_ports else np.inf)
-        for name, amount in self._needs(pod):
+        for name, amount in self.needs(pod):
             if amount:
                 room = np.minimum(room, resources[name].allocatable // amount)
         return int(room[nodes].sum())
@@ -191,11 +191,12 @@ class Survey:
     def with_room_for(self, pod: Pod) -> Mask:
         """Now, beside the pods that are there."""
         mask = self.nodes.present
-        for name, amount in self._needs(pod):
+        for name, amount in self.needs(pod):
             mask = mask & (self.cluster.resources[name].free >= amount)
         return mask
 
-    def _needs(self, pod: Pod) -> Iterable[tuple[str, int]]:
+    def needs(self, pod: Pod) -> Iterable[tuple[str, int]]:
+        """Return the requests that its scheduler holds against a node's room."""
         filters = self.view.framework_for(pod).filters
         fit = next((plugin for plugin in filters if isinstance(plugin, NodeResourcesFit)), None)
         return fit.needs(pod) if fit else ()

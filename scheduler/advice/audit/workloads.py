@@ -12,7 +12,7 @@ from scheduler.advice.audit.conventions import is_system_namespace
 from scheduler.advice.audit.findings import Finding, Id, Note
 from scheduler.advice.manifests.admission import Admission
 from scheduler.advice.manifests.classes import SYSTEM_PRIORITIES
-from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, expand, first_pod
+from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, expand, first_pod, pods_wanted
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.owners import REVISION_LABELS, TEMPLATE_HASH, topmost
 from scheduler.advice.snapshot import Json, Manifest, Ref
@@ -22,6 +22,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.selectors import Requirement
 
 _SERVICE_KINDS = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController")
+_MAKING_WORKLOADS = ("Deployment", "CronJob")
 _CLASS_FIELDS = {"PriorityClass": "priorityClassName", "RuntimeClass": "runtimeClassName"}
 
 
@@ -42,6 +43,10 @@ class Workload:
     members: Sequence[Pod] = ()
     #: Whether it is one of those under `-f`.
     given: bool = False
+    #: The custom resource that it stands for, if it is under `-f`.
+    operator: Ref | None = None
+    #: `pod` as the API server would store it, if that is predicted.
+    admitted: Json | None = None
 
     @property
     def is_service(self) -> bool:
@@ -70,7 +75,7 @@ class Workload:
         """Whether a pod of its waits for a node, or would if one of its pods were lost."""
         if self.is_service:
             return self.replicas > 0
-        return not self.is_daemon and (self.predicted or bool(self.pending))
+        return not self.is_daemon and (self.replicas > 0 if self.predicted else bool(self.pending))
 
     @property
     def settled(self) -> bool:
@@ -117,6 +122,13 @@ class Gatherer:
         ]
         for workload in workloads:
             workload.given = True
+            controller = by_ref[workload.ref].controller
+            if (
+                controller
+                and workload.ref.kind != "Pod"
+                and controller.kind not in _MAKING_WORKLOADS
+            ):
+                workload.operator = controller
         return workloads
 
     def _refused(self, ref: Ref, problem: str) -> None:
@@ -194,31 +206,29 @@ class Gatherer:
             text = f"was audited without its {kind} {name}, which was not given."
             self.notes.append(Note(manifest.ref, text))
 
-        def admitted(pod: Json) -> Pod:
+        def admit(pod: Json) -> Json:
             for kind, _ in unknown:
                 pod["spec"].pop(_CLASS_FIELDS[kind], None)
-            return pod_of(self._admission.admit(pod, str(manifest)))
+            return self._admission.admit(pod, str(manifest))
 
-        sample = admitted(sent)
+        admitted, resumed = admit(sent), _resumed(manifest)
+        sample = pod_of(admitted)
         in_gang = alone and sample.spec.group and not sample.spec.group.foreign
         on_pods = (sent["metadata"].get("annotations") or {}).get(IGNORE) or ""
         return Workload(
             manifest.ref,
             sample,
             predicted=True,
-            replicas=_replicas(manifest.load(), 1),
+            replicas=1 if manifest.kind == "Pod" else pods_wanted(resumed.load()),
             ignores=f"{annotation(manifest, IGNORE)} {on_pods}",
-            members=list(map(admitted, self._first_pods(manifest))) if in_gang else (),
+            members=[pod_of(admit(pod)) for pod in self._first_pods(resumed)] if in_gang else (),
+            admitted=admitted,
         )
 
     def _first_pods(self, manifest: Manifest) -> list[Json]:
-        """Return the pods that would exist before any of them runs, once it is resumed."""
-        document = manifest.load()
-        for spec in (document["spec"], dig(document, "spec", "jobTemplate", "spec") or {}):
-            spec.pop("suspend", None)
-            spec.pop("paused", None)
-        pods = expand(Manifest.of(document, manifest.source), self._snapshot).pods
-        return pods[:1] if starts_in_order(document) else pods
+        """Return the pods that would exist before any of them runs."""
+        pods = expand(manifest, self._snapshot).pods
+        return pods[:1] if starts_in_order(manifest.load()) else pods
 
     def _unknown_classes(self, spec: Json) -> list[tuple[str, str]]:
         """Return the kind and name of each class that a pod names and the snapshot lacks."""
@@ -230,6 +240,14 @@ class Gatherer:
             and not self._snapshot.get(Ref(kind, "", name))
             and not (self.whole_cluster and kind in self._snapshot.unreadable)
         ]
+
+
+def _resumed(workload: Manifest) -> Manifest:
+    document = workload.load()
+    for spec in (document["spec"], dig(document, "spec", "jobTemplate", "spec") or {}):
+        spec.pop("suspend", None)
+        spec.pop("paused", None)
+    return Manifest.of(document, workload.source)
 
 
 def starts_in_order(workload: Json) -> bool:

@@ -21,7 +21,7 @@ from tests.advice.audit.clusters import (
     report,
     running,
 )
-from tests.advice.audit.test_gangs import BROKEN
+from tests.advice.audit.test_gangs import BROKEN, gang_job
 from tests.support import manifests as m
 from tests.support import volumes as v
 from tests.support.simulation import daemon_set
@@ -72,6 +72,16 @@ def of_an_operator(name, created, **spec):
     return m.pod(name, metadata=m.owned_by(owner) | {"creationTimestamp": created}, **spec)
 
 
+def quota(**hard):
+    metadata = {"name": "team", "namespace": "default"}
+    return {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": metadata,
+        "spec": {"hard": hard},
+    }
+
+
 def default_class(value, *others):
     return [m.priority_class("standard", value, globalDefault=True), *others]
 
@@ -117,6 +127,10 @@ MISTAKES = {
         Id.PODS_REFUSED, 'no PriorityClass "gold"',
         [general(), m.priority_class("silver", 1),
          running("web", ["a1"], priorityClassName="gold", priority=0)]),
+    "more replicas than the quota admits": (
+        Id.OVER_QUOTA, "gets 1 of the 2 pods", [general(), quota(cpu="1"), web(cpu="1")]),
+    "no request, where a quota wants one": (
+        Id.OVER_QUOTA, "must specify cpu", [general(), quota(cpu="1"), web()]),
     "a misspelt scheduler": (Id.UNKNOWN_SCHEDULER, "berht", [general(), web(scheduler="berht")]),
     "more replicas than the nodes hold": (
         Id.TOO_MANY_REPLICAS, "wants 7 replicas, but its nodes hold 6",
@@ -366,6 +380,8 @@ HEALTHY = {
         daemon_set("a100", nodeSelector={"model": "a100"}),
         daemon_set("amd", nodeSelector={"accelerator": "amd"})],
     "a scheduler of another name": [general(), web(scheduler="volcano")],
+    "a quota that others use up": [
+        general(), quota(cpu="2"), web(cpu="1"), m.pod("other", node="a1", cpu="2")],
     "replicas that just fit": [general(), web(6, cpu="2")],
     "replicas for which a cloud may add nodes": [general(labels=GKE), web(7, cpu="2")],
     "scaled to zero": [general(), web(0, nodeSelector=SSD)],
@@ -510,6 +526,22 @@ def test_an_operators_pods_go_under_its_resource():
     pods = [m.pod(name, metadata=m.owned_by(owner), nodeSelector=IN_BATCH) for name in "xy"]
     (finding,) = report(POOLED, pods).findings
     assert str(finding.about) == "RayCluster default/ray"
+
+
+def test_a_jobs_pods_take_turns_under_a_quota_unless_they_are_a_gang():
+    cluster = general(gpu=4), quota(pods="2")
+    assert found(*cluster, files=[m.job("turns", 3)]) == []
+    (line,) = found(*cluster, files=[gang_job("gang", 3)])
+    assert line.startswith("over-quota: Job default/gang gets 2 of the 3 pods")
+
+
+def test_an_operators_pods_count_together():
+    group = {"template": {"spec": m.pod_spec(gpu=4)}}
+    spec = {"headGroupSpec": group, "workerGroupSpecs": [group | {"groupName": "w", "replicas": 2}]}
+    ray = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": {"name": "r"}, "spec": spec}
+    assert found(general("abc", gpu=4), files=[ray]) == []
+    head, _ = found(general("ab", gpu=4), files=[ray])
+    assert head.endswith("ask for 12 nvidia.com/gpu in all, but their nodes have 8")
 
 
 def test_a_job_to_be_applied_may_have_only_one_node():

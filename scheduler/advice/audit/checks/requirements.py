@@ -10,7 +10,7 @@ from scheduler.advice.audit.conventions import (
     NODE_GROUP_LABELS,
     is_provider_label,
 )
-from scheduler.advice.audit.findings import Finding, Id, Note
+from scheduler.advice.audit.findings import Finding, Id
 from scheduler.advice.audit.survey import Survey, extended_requests
 from scheduler.advice.audit.wording import some, spell_selection
 from scheduler.advice.audit.workloads import Workload
@@ -119,7 +119,8 @@ def one_node(survey: Survey, workload: Workload) -> Iterator[Finding]:
     if not (open_to_it & ~reach.selected).any() or survey.near_volumes(pod).sum() == 1:
         return
     by_name = pod.spec.pinned or pod.node_name
-    if workload.replicas == 1 and not by_name and survey.dedicated[reach.eligible].all():
+    single = workload.replicas == 1 or (workload.predicted and not workload.is_service)
+    if single and not by_name and survey.dedicated[reach.eligible].all():
         return  # A pool that was sized for its one pod.
     yield Finding(
         Id.ONE_NODE,
@@ -149,21 +150,6 @@ def too_few_domains(survey: Survey, workload: Workload) -> Iterator[Finding]:
                 "Use a topology spread constraint or preferred anti-affinity, or add domains.",
             )
             return
-
-
-def too_many_replicas(survey: Survey, workload: Workload) -> Iterator[Finding | Note]:
-    """Only for pods that are yet to be made: those that are Pending show by themselves."""
-    eligible = survey.reach(workload).eligible
-    if not (workload.is_service and workload.predicted and eligible.any()):
-        return
-    most = survey.most_copies(workload.pod, eligible)
-    if most >= workload.replicas or survey.unsized[eligible].any():
-        return
-    message = f"wants {workload.replicas:,} replicas, but its nodes hold {most:,} even when empty"
-    if survey.managed:
-        yield Note(workload.ref, f"{message}. An autoscaler may add more.")
-    else:
-        yield Finding(Id.TOO_MANY_REPLICAS, workload.ref, message, "Add nodes like those.")
 
 
 def unknown_scheduler(survey: Survey, workload: Workload) -> Iterator[Finding]:
