@@ -195,6 +195,23 @@ def test_exclusive_topology_gives_each_group_a_domain(tmp_path):
     assert [passes(zones) for zones in ("aabb", "aaaa", "aaab")] == [True, False, False]
 
 
+@pytest.mark.parametrize(("kind", "nodes"), [("JobSet", 3), ("LeaderWorkerSet", 3), ("TFJob", 6)])
+def test_a_resource_that_runs_already(kind, nodes, tmp_path):
+    """The Jobs and StatefulSets of the first two are in the cluster, and are updated."""
+    document = KINDS[kind]
+    cluster = [m.node(f"n{n}", gpu=4) for n in range(nodes)]
+    for number, pod in enumerate(pods_of(tmp_path, document)):
+        pod["spec"]["nodeName"] = f"n{number}"
+        if kind == "TFJob":
+            pod["metadata"] |= m.owned_by(document) | {"name": f"x-{number}"}
+        cluster.append(pod)
+    if kind != "TFJob":
+        cluster += [each.load() for each in read_manifests([written(tmp_path, document)])]
+    larger = json.loads(json.dumps(document).replace(f'"{m.GPU}": "4"', f'"{m.GPU}": "5"'))
+    assert run(tmp_path, cluster, [document]).fine
+    assert not run(tmp_path, cluster, [larger]).fine
+
+
 def test_what_the_operator_adds_to_a_pod_counts(tmp_path):
     on_host = template(hostNetwork=True)
     head, *_ = pods_of(tmp_path, ray_cluster(**ray(on_host), enableInTreeAutoscaling=True))
