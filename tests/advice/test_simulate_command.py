@@ -83,3 +83,10 @@ def test_a_node_written_by_hand_has_room_for_pods_and_a_missing_hostname_is_note
 def test_daemons_count_towards_the_limit_on_pods(tmp_path):
     with pytest.raises(UserError, match="DaemonSet default/logs: brings the pods to 200,001"):
         run(tmp_path, CLUSTER, [m.deployment("many", 199_999), daemon_set("logs")])
+
+
+def test_add_nodes_may_be_repeated(tmp_path):
+    pairs = "--add-nodes", "1", "--like", "a", "--add-nodes", "2", "--like", "b"
+    done = berth(tmp_path, *pairs, "-o", "json", files=[daemon_set("agent")])
+    nodes = {pod["node"] for pod in json.loads(done.stdout)["pods"]}
+    assert nodes == {"a", "b", "a-new-1", "b-new-1", "b-new-2"}

@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from scheduler.advice.simulate.report import report
 from scheduler.model.errors import UserError
 from tests.support import manifests as m
 from tests.support import simulation
@@ -228,3 +229,127 @@ def test_a_job_that_has_finished_is_not_run_again(run):
 def test_a_controllers_pod_given_again_is_not_a_second_pod(run):
     cluster = [m.node("n"), *running(m.stateful_set("db", cpu="3"), "n")]
     assert nodes_of(run(cluster, [cluster[-1]])) == {"db-0": "n"}
+
+
+def test_a_violated_budget_is_named(run):
+    cluster = [
+        m.node("a"),
+        m.node("b", cpu="2"),
+        HIGH,
+        *running(m.deployment("web", 2, cpu="2"), "a", "a"),
+    ]
+    urgent = m.pod("vip", cpu="2", priorityClassName="high", nodeSelector={m.HOSTNAME: "a"})
+    for fewest, names in ((2, ["keep"]), (1, [])):
+        outcome = run([*cluster, m.budget("keep", {"app": "web"}, minAvailable=fewest)], [urgent])
+        lines = list(report(outcome))
+        assert ("  PodDisruptionBudget default/keep" in lines) == bool(names)
+        assert ("1 in violation of a budget" in lines[0]) == bool(names)
+        assert [each["violatedBudgets"] for each in outcome.as_json()["evictions"]] == [names]
+        assert outcome.fine
+
+
+def test_another_schedulers_pod_is_placed_without_what_berth_does_not_evaluate(run):
+    claims = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "one-gpu"}]}
+    outcome = run(ZONED, [m.pod("theirs", scheduler="default-scheduler", **claims)])
+    assert outcome.fine
+    assert outcome.notes == [
+        "The answer for Pod default/theirs is partial: Berth does not evaluate "
+        "spec.resourceClaims, which default-scheduler may."
+    ]
+    assert not run(ZONED, [m.pod("ours", **claims)]).fine
+
+
+@pytest.mark.parametrize(
+    ("name", "schedulers", "words"),
+    [
+        ("breth", None, 'looks like a slip for "berth"'),
+        ("kube-scheduler", {}, 'looks like a slip for "default-scheduler"'),
+        ("berth", {"berth": False}, 'scheduler "berth" is not running'),
+    ],
+)
+def test_a_pod_that_no_scheduler_tries_stays_pending(run, name, schedulers, words):
+    outcome = run(ZONED, [m.pod("p", scheduler=name)], schedulers=schedulers)
+    assert (nodes_of(outcome), outcome.fine) == ({"p": None}, False)
+    assert words in messages_of(outcome)["p"]
+
+
+def test_only_a_new_pod_may_name_a_scheduler_that_is_yet_to_be_installed(run):
+    pod, known = m.pod("p", scheduler="volcano"), {"default-scheduler": True}
+    outcome = run(ZONED, [pod], schedulers=known)
+    assert (outcome.fine, "placed as if it were" in outcome.notes[0]) == (True, True)
+    assert not run([*ZONED, pod], [pod], schedulers=known).fine
+
+
+@pytest.mark.parametrize(
+    ("storage", "words"),
+    [
+        ([], '"data" not found'),
+        (v.bound_pair("data", node="b"), "node affinity"),
+        ([v.storage_class("csi", v.DRIVER), v.claim("data", "csi")], "waits for a scheduler"),
+    ],
+)
+def test_a_pod_that_names_its_node_needs_its_volumes_there(run, storage, words):
+    outcome = run([*ZONED, *storage], [v.pod("p", "data", node="a")])
+    assert words in messages_of(outcome)["p"]
+    assert not outcome.fine
+
+
+def test_an_update_that_has_stalled_does_not_pass_for_a_scaling(run):
+    cluster = [m.node("n"), *running(m.deployment("web", cpu="3"), "n", None)]
+    cluster[-1]["metadata"]["labels"] = {"app": "web", "pod-template-hash": "new"}
+    outcome = run(cluster, [m.deployment("web", cpu="3")])
+    assert not outcome.fine
+    assert "in the midst of an update" in " ".join(outcome.notes)
+
+
+@pytest.mark.parametrize(
+    ("fields", "rolls"),
+    [
+        ({"args": ["--secret"], "env": [{"name": "A", "value": "other"}]}, True),
+        ({"env": [{"name": "A", "value": "secret"}]}, True),
+        ({"args": ["--secret"], "env": [{"name": "A", "value": "secret"}], "tty": False}, False),
+    ],
+)
+def test_any_change_of_a_template_needs_room_for_the_surge(run, fields, rolls):
+    def web(**fields):
+        return m.deployment("web", containers=[m.container(cpu="3", **fields)])
+
+    old = web(args=["--secret"], env=[{"name": "A", "value": "secret"}])
+    outcome = run([m.node("n"), *running(old, "n")], [web(**fields)])
+    assert outcome.fine != rolls
+    assert "secret" not in f"{outcome.as_json()} {list(report(outcome))}"
+
+
+@pytest.mark.parametrize(("cpu", "finishes"), [("1", True), ("2", False)])
+def test_a_daemon_sets_surge_needs_room_beside_the_old_pod(run, cpu, finishes):
+    strategy = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+    update = with_spec(daemon_set("agent", cpu=cpu), updateStrategy=strategy)
+    outcome = run([*ZONED, *running(daemon_set("agent", cpu="3"), *"abc")], [update])
+    assert (outcome.fine, outcome.after["cpu"].requested) == (finishes, 3000 if finishes else 9000)
+
+
+@pytest.mark.parametrize("strategy", [{"type": "OnDelete"}, {"rollingUpdate": {"partition": 1}}])
+def test_a_template_that_reaches_no_pod_says_so(run, strategy):
+    update = with_spec(m.stateful_set("db", cpu="9"), updateStrategy=strategy)
+    outcome = run([*ZONED, *running(m.stateful_set("db"), "a")], [update])
+    assert "leaves its pods as they are" in " ".join(report(outcome))
+
+
+def test_a_name_stays_taken_while_its_pod_is_terminating_on_an_unreachable_node(run):
+    down = m.node("down", taints=[m.taint("node.kubernetes.io/unreachable")])
+    cluster = [*ZONED, down, *running(m.stateful_set("db"), "down")]
+    cluster[-1]["metadata"]["deletionTimestamp"] = "2020-01-01T00:00:00Z"
+    outcome = run(cluster, [m.stateful_set("db")])
+    assert "stays Terminating on down" in messages_of(outcome)["db-0"]
+    assert not outcome.fine
+
+
+def test_a_pod_that_lands_on_an_unreachable_node_is_no_pass(run):
+    down = m.node("down", taints=[m.taint("node.kubernetes.io/unreachable")])
+    assert not run([down], [m.pod("p", tolerations=[m.toleration()])]).fine
+
+
+def test_a_node_that_gains_a_label_gets_the_daemons_that_select_it(run):
+    agent = daemon_set("agent", cpu="5", nodeSelector={"pool": "gpu"})
+    outcome = run([*ZONED, agent], [m.node("a", labels={"pool": "gpu"})])
+    assert (tally(outcome, "agent"), outcome.fine) == ({None: 1}, False)

@@ -8,7 +8,7 @@ from scheduler.model.errors import UserError
 from tests.support import manifests as m
 from tests.support import simulation
 from tests.support import volumes as v
-from tests.support.simulation import daemon_set, messages_of, nodes_of, running, tally
+from tests.support.simulation import daemon_set, messages_of, nodes_of, running, tally, with_spec
 
 ZONED = [m.node(name, zone=f"zone-{name}") for name in "abc"]
 LOSE_A = [f"{m.ZONE}=zone-a"]
@@ -180,6 +180,8 @@ def test_new_nodes_have_the_models_volume_limit_and_take_what_is_drained(run):
         ({"taint": ["worker=k=v"]}, "NODE=key[=value]:Effect"),
         ({"taint": ["worker=k=v:NoExcute"]}, 'Did you mean "NoExecute"?'),
         ({"add_nodes": 2}, "go together"),
+        ({"add_nodes": [1, 2], "like": "worker"}, "in pairs"),
+        ({"add_nodes": [4000, 4000], "like": ["worker", "worker"]}, "8000 nodes in all"),
         ({"add_nodes": 0, "like": "worker"}, "between 1 and"),
     ],
 )
@@ -187,3 +189,101 @@ def test_a_wrong_what_if_is_refused(run, what_if, error):
     with pytest.raises(UserError) as raised:
         run([m.node("worker", zone="east")], **what_if)
     assert error in str(raised.value)
+
+
+def test_the_files_are_applied_before_a_zone_is_lost(run):
+    wish = m.node_affinity(preferred=[(100, m.expression(m.ZONE, "In", "zone-a"))])
+    outcome = run(ZONED, [m.stateful_set("db", affinity=wish)], lose=LOSE_A)
+    assert (evicted(outcome), outcome.fine) == ({"db-0": (300, True)}, False)
+    assert "stays Terminating on a" in outcome.workloads[0].message
+
+
+def test_a_given_daemon_set_does_not_miss_the_nodes_that_are_taken_from_it(run):
+    outcome = run(ZONED, [daemon_set("agent")], lose=LOSE_A, taint=["b=k:NoExecute"])
+    assert (set(tally(outcome, "agent")), outcome.fine) == ({"a", "c"}, True)
+
+
+def test_a_taint_that_moves_none_of_the_given_pods_is_noted(run):
+    outcome = run(ZONED[:1], [m.deployment("web", 2)], taint=["a=k:NoSchedule"])
+    assert tally(outcome, "web") == {"a": 2}
+    assert "a keeps 2 of its pods" in outcome.notes[0]
+
+
+def test_each_pair_of_add_nodes_and_like_counts(run):
+    cluster = [m.node("gpu", gpu=1, cpu="1"), m.node("big", cpu="8"), static_pod("big")]
+    files = [m.deployment("train", 2, gpu=1), m.deployment("web", 3, cpu="7")]
+    outcome = run(cluster, files, add_nodes=[1, 2], like=["gpu", "big"])
+    assert set(tally(outcome, "train")) == {"gpu", "gpu-new-1"}
+    assert set(tally(outcome, "web")) == {"big", "big-new-1", "big-new-2"}
+    assert outcome.node_usage["gpu-new-1"]["cpu"].requested == 0
+
+
+def test_a_new_node_is_lost_with_its_zone(run):
+    outcome = run(
+        [ZONED[0], *running(m.deployment("web"), "a")], add_nodes=1, like="a", lose=LOSE_A
+    )
+    assert (nodes_of(outcome), outcome.fine) == ({"web-0": None}, False)
+
+
+def with_readiness(objects, *ready):
+    """`ready` is for the last of the objects, which are pods. None stands for a Pending one."""
+    for pod, is_ready in zip(objects[-len(ready) :], ready, strict=True):
+        if is_ready is not None:
+            conditions = [{"type": "Ready", "status": str(is_ready)}]
+            started = {"phase": "Running", "startTime": "2020-01-01T00:00:00Z"}
+            pod["status"] = started | {"conditions": conditions}
+    return objects
+
+
+@pytest.mark.parametrize("given", [False, True])
+@pytest.mark.parametrize(
+    "rule", [{"minAvailable": 3}, {"minAvailable": "60%"}, {"maxUnavailable": 2}]
+)
+def test_a_budget_that_is_short_of_pods_first_makes_up_for_them(run, rule, given):
+    pods = running(m.replica_set("web", 5, cpu="1"), "a", "b", "b", "b", None)
+    cluster = [m.node("a", cpu="1"), m.node("b", cpu="3")]
+    cluster += with_readiness(pods, True, True, False, False, None)
+    budget = [m.budget("web", {"app": "web"}, **rule)]
+    cluster, files = (cluster, budget) if given else (cluster + budget, [])
+    outcome = run(cluster, files, add_nodes=1, like="b", drain=["a"])
+    assert ([each.pod.name for each in outcome.refusals], outcome.fine) == (["web-0"], False)
+
+
+@pytest.mark.parametrize(
+    ("workload", "rule", "drains"),
+    [
+        (m.deployment("web", 3), {"minAvailable": 2}, True),
+        (m.deployment("web", 3), {"minAvailable": 3}, False),
+        (m.deployment("web", 3), {"minAvailable": 3, "allowed": 1}, False),  # A stale status.
+        (m.deployment("web", 3), {"maxUnavailable": 1}, True),
+        (m.deployment("web", 3), {}, False),
+        (m.job("web", 3), {"minAvailable": 2}, True),
+        (m.job("web", 3), {"maxUnavailable": 1}, False),  # A Job has no scale.
+    ],
+)
+def test_a_given_budget_guards_given_pods(run, workload, rule, drains):
+    outcome = run(ZONED[:2], [workload, m.budget("web", {"app": "web"}, **rule)], drain=["a"])
+    assert (not outcome.refusals, outcome.fine) == (drains, drains)
+
+
+def test_a_budget_expects_the_replicas_that_do_not_exist(run):
+    cluster = [*ZONED, *running(m.deployment("web", 3), "a", "b")]
+    budget = m.budget("web", {"app": "web"}, maxUnavailable=1)
+    assert not run([*cluster, budget], drain=["a"]).fine
+    assert run([*cluster, budget], [m.deployment("web", 3)], drain=["a"]).fine
+    assert run([*cluster, budget], [m.deployment("web", 2)], drain=["a"]).fine
+
+
+@pytest.mark.parametrize(("fewest", "drains"), [(1, True), (2, False)])
+def test_a_pod_that_is_not_ready_may_go_while_its_budget_is_met(run, fewest, drains):
+    pods = with_readiness(running(m.deployment("web", 2), "a", "b"), False, True)
+    budget = m.budget("web", {"app": "web"}, minAvailable=fewest)
+    assert run([*ZONED, *pods], [budget], drain=["a"]).fine == drains
+
+
+@pytest.mark.parametrize(("limit", "survives"), [(1, False), (2, True)])
+def test_evictions_count_against_a_jobs_backoff_limit(run, limit, survives):
+    job = with_spec(m.job("etl", 2), backoffLimit=limit)
+    outcome = run([*ZONED, *running(job, "a", "a")], drain=["a"])
+    assert outcome.fine == survives
+    assert ("fails its Job" in messages_of(outcome)["etl-1"]) != survives

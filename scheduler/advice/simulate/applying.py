@@ -2,34 +2,32 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 
 from scheduler.advice.gangs.roster import job_of
 from scheduler.advice.hints import hint, with_hint
 from scheduler.advice.manifests.admission import Admission
 from scheduler.advice.manifests.budgets import share
-from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, expand, first_pod
+from scheduler.advice.manifests.controllers import expand, first_pod
 from scheduler.advice.manifests.label_keys import REQUIRED
 from scheduler.advice.manifests.values import dig
-from scheduler.advice.owners import REVISION_LABELS
+from scheduler.advice.owners import REVISION_LABELS, TEMPLATE_HASH
 from scheduler.advice.simulate.controllers import (
     Controller,
     OneForOne,
     OrderedReady,
     RollingUpdate,
+    Surge,
     ordinal,
 )
+from scheduler.advice.simulate.templates import differs, is_whole
 from scheduler.advice.simulate.world import Tracked, World
 from scheduler.advice.snapshot import Json, Manifest, Ref
 from scheduler.advice.view import Progress, pod_of
 from scheduler.model.pod import Pod
 
 
-def template_of(workload: Manifest) -> Json:
-    """A Pod is its own template."""
-    return dig(workload.load(), *TEMPLATE_PATHS.get(workload.kind, ())) or {}
-
-
-def _home_of(pod: Pod) -> str:
+def home_of(pod: Pod) -> str:
     """The node that a DaemonSet's pod is for."""
     terms = pod.spec.node_affinity.required or ()
     return pod.node_name or min((name for t in terms for name in t.only_names or ()), default="")
@@ -58,8 +56,10 @@ class Application:
         self._present = group.pods | group.missing
         if self._owner.kind == "Pod" and self._previous and self._previous.controller:
             self._present = {t.pod.name: t for t in world if t.manifest.ref == self._owner}
-        self._changed = bool(self._present) and not self._spec.get("paused") and self._differs()
         self.ref = workload.ref
+        self._is_whole = self._previous is not None and is_whole(self._previous, world.snapshot)
+        updates = bool(self._present) and not self._spec.get("paused")
+        self._changed = updates and (self._differs or self._is_rolling_out())
         #: The API server's sentence, if a ResourceQuota refuses it or its ReplicaSet or Job.
         self.refusal = ""
         self._children: list[Manifest] = []
@@ -85,9 +85,7 @@ class Application:
         if left is None and (job := job_of([tracked.pod for tracked in fresh], self._world.now)):
             self._world.engine.update(job)
         if self._present:
-            count, old = len(fresh), len(self._present)
-            scaled = f"goes from {old:,} to {count:,} pods" if count != old else "is unchanged"
-            self.summary = "has a new template" if self._changed else scaled
+            self.summary = self._change()
         match self._owner.kind:
             case "StatefulSet":
                 return self._stateful_set(fresh)
@@ -117,6 +115,15 @@ class Application:
                 self._exchange(going, fresh[len(self._present) :])
         return Controller(self._world, self._owner)
 
+    def _change(self) -> str:
+        if self._changed:
+            return "has a new template" if self._differs else "is in the midst of an update"
+        if self.wanted != len(self._present):
+            return f"goes from {len(self._present):,} to {self.wanted:,} pods"
+        if self._is_whole or self._owner.kind == "Pod":
+            return "is unchanged"
+        return "is unchanged, as far as the snapshot shows"
+
     def store(self) -> None:
         """Put the workload in the cluster, where its controller and the budgets read it."""
         if self._owner.kind != "Pod":
@@ -125,8 +132,10 @@ class Application:
 
     def why_no_pod(self) -> str:
         """Return why no pod is made from the template, or "" if one is."""
-        if self._spec.get("paused") and (not self.wanted or self._differs()):
+        if self._spec.get("paused") and (not self.wanted or self._differs):
             return "It is paused, so no pod is made from this template."
+        if self._changed and self._keeps_old_pods():
+            return "Its updateStrategy leaves its pods as they are, on the old template."
         if self.wanted:
             return ""
         if self._completions_left() == 0:
@@ -170,7 +179,7 @@ class Application:
     def _charge_for_controllers(self) -> str:
         """Count the workload, and its new ReplicaSet or Job, as objects. Return any refusal."""
         new = [] if self._previous or self._owner.kind == "Pod" else [self._workload]
-        if self._differs() or (self._owner.kind == "CronJob" and not self._present):
+        if self._differs or (self._owner.kind == "CronJob" and not self._present):
             new += self._children
         create = self._world.quota.quotas.create
         return next(filter(None, (create(each.load()) for each in new)), "")
@@ -201,8 +210,8 @@ class Application:
         return kind(self._world, self._owner, successors)
 
     def _daemon_set(self, fresh: Sequence[Tracked]) -> Controller:
-        wanted = {_home_of(tracked.pod): tracked for tracked in fresh}
-        present = {_home_of(tracked.pod): tracked for tracked in self._present.values()}
+        wanted = {home_of(tracked.pod): tracked for tracked in fresh}
+        present = {home_of(tracked.pod): tracked for tracked in self._present.values()}
         self._exchange(
             (tracked for node, tracked in present.items() if self._changed and node not in wanted),
             (tracked for node, tracked in wanted.items() if node not in present),
@@ -210,6 +219,8 @@ class Application:
         both = [node for node in wanted if node in present and self._rolls]
         spare = self._allowance("updateStrategy", "maxUnavailable", 1, len(fresh), up=True)
         successors = {present[node].pod.name: wanted[node] for node in both}
+        if surge := self._allowance("updateStrategy", "maxSurge", 0, len(fresh), up=True):
+            return Surge(self._world, self._owner, successors, surge)
         return OneForOne(self._world, self._owner, successors, max(1, spare))
 
     def _completions_left(self) -> int | None:
@@ -217,7 +228,7 @@ class Application:
 
         Its pods do not tell, as those that have finished are not in the snapshot.
         """
-        if self._previous is None or self._owner.kind != "Job" or self._differs():
+        if self._previous is None or self._owner.kind != "Job" or self._differs:
             return None
         status = self._previous.load().get("status", {})
         conditions = {c["type"] for c in status.get("conditions", ()) if c.get("status") == "True"}
@@ -226,14 +237,18 @@ class Application:
         succeeded: int = status.get("succeeded", 0)
         return max(0, int(self._spec.get("completions", 0)) - succeeded) if succeeded else None
 
+    def _keeps_old_pods(self) -> bool:
+        partition = dig(self._spec, "updateStrategy", "rollingUpdate", "partition") or 0
+        below = all(ordinal(name) < partition for name in self._present)
+        return (below or not self._rolls) and self.wanted <= len(self._present)
+
     def _is_dormant(self) -> bool:
         """Whether its controller neither makes nor deletes a pod.
 
         A paused Deployment still scales its ReplicaSets, but it makes none.
         """
         if self._spec.get("paused") and not self._present:
-            replica_sets = self._world.snapshot.of_kind("ReplicaSet")
-            return all(each.controller != self._owner for each in replica_sets)
+            return not self._replica_sets()
         return self._owner.kind == "CronJob" and self._is_suspended
 
     @property
@@ -261,28 +276,25 @@ class Application:
         for tracked in coming:
             self._world.want(tracked)
 
+    @cached_property
     def _differs(self) -> bool:
-        """Whether the template changes in a way that scheduling can see."""
         if self._previous is None:
             return True
-        old, new = self._sample(self._previous), self._sample(self._workload)
-        # The API server adds labels to a Job's template.
-        relabelled = old.labels != new.labels and self._owner.kind != "Job"
-        return relabelled or old.spec != new.spec or new.node_name not in ("", old.node_name)
+        return differs(self._previous, self._workload, self._admission, whole=self._is_whole)
 
-    def _sample(self, workload: Manifest) -> Pod:
-        template = template_of(workload)
-        labels = dig(template, "metadata", "labels") or {}
-        metadata = {"name": self._owner.name, "namespace": self._owner.namespace, "labels": labels}
-        pod = {"metadata": metadata, "spec": self._kept_priority(template.get("spec") or {})}
-        return pod_of(self._admission.adopt(pod, str(workload)))
+    def _is_rolling_out(self) -> bool:
+        """Whether a Deployment is between two revisions, as it stays when its update stalls."""
+        if self._owner.kind != "Deployment":
+            return False
+        sets = self._replica_sets()
+        revisions = {tracked.pod.labels.get(TEMPLATE_HASH) for tracked in self._present.values()}
+        return len(revisions) > 1 or sum(bool(dig(s.load(), "spec", "replicas")) for s in sets) > 1
 
-    def _kept_priority(self, spec: Json) -> Json:
-        """A bare pod keeps the priority that it was given, whatever became of the classes since."""
-        old = self._previous.load()["spec"] if self._previous and self._owner.kind == "Pod" else {}
-        if old.get("priorityClassName", "") != spec.get("priorityClassName", ""):
-            return spec
-        return {key: old[key] for key in ("priority", "preemptionPolicy") if key in old} | spec
+    def _replica_sets(self) -> list[Manifest]:
+        every, name = self._world.snapshot.of_kind("ReplicaSet"), self._owner.name
+        return [
+            each for each in every if each.name.startswith(name) and each.controller == self.ref
+        ]
 
 
 def _pinned_to(daemon: Json) -> str:

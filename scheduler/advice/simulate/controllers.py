@@ -32,6 +32,10 @@ class Controller:
         """The names of the pods that an update has yet to replace."""
         return ()
 
+    def _remove(self, name: str) -> None:
+        if tracked := self.group.pods.get(name) or self.group.missing.get(name):
+            self.world.remove(tracked)
+
 
 class OneForOne(Controller):
     """Updates by deleting a pod and then creating its successor: StatefulSets and DaemonSets."""
@@ -51,8 +55,7 @@ class OneForOne(Controller):
     def sync(self) -> None:
         self._create_missing()
         while (name := self._next_to_update()) is not None:
-            if old := self.group.pods.get(name) or self.group.missing.get(name):
-                self.world.remove(old)
+            self._remove(name)
             self.world.want(self._successors.pop(name))
             self._create_missing()
 
@@ -95,6 +98,38 @@ class OrderedReady(OneForOne):
         return self._next_in_turn()
 
 
+class Surge(Controller):
+    """Updates a DaemonSet by starting each pod's successor beside it, on so many nodes at once."""
+
+    def __init__(
+        self, world: World, owner: Ref, successors: Mapping[str, Tracked], max_surge: int
+    ) -> None:
+        """`successors` are by the name of the pod that each replaces."""
+        super().__init__(world, owner)
+        self._waiting, self._max_surge = dict(successors), max_surge
+        self._started: dict[str, Tracked] = {}
+
+    def sync(self) -> None:
+        group = self.group
+        for name, new in list(self._started.items()):
+            if new.pod.name not in group.unready and new.pod.name not in group.missing:
+                del self._started[name]
+                self._remove(name)
+        # One that is not Ready is replaced at once.
+        for name in [name for name in group.unready if name in self._waiting]:
+            self._remove(name)
+            self.world.want(self._waiting.pop(name))
+        while self._waiting and len(self._started) < self._max_surge:
+            name = next(iter(self._waiting))
+            self._started[name] = self._waiting.pop(name)
+            self.world.want(self._started[name])
+        super().sync()
+
+    @property
+    def outdated(self) -> Collection[str]:
+        return self._waiting.keys() | self._started.keys()
+
+
 class RollingUpdate(Controller):
     """A Deployment on its way from its present pods to `fresh` ones."""
 
@@ -120,8 +155,7 @@ class RollingUpdate(Controller):
         self._scale_up()
         while (name := self._next_to_go()) is not None:
             del self._old[name]
-            if old := self.group.pods.get(name) or self.group.missing.get(name):
-                self.world.remove(old)
+            self._remove(name)
         self._scale_up()
 
     @property

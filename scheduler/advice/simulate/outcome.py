@@ -75,8 +75,17 @@ class Eviction(NamedTuple):
         return not self.replaced and self.owner.kind not in ("DaemonSet", "Node")
 
     @property
+    def fails_its_job(self) -> bool:
+        return not self.replaced and self.owner.kind in ("Job", "CronJob")
+
+    @property
     def loss(self) -> str:
         """The message for a pod that is not replaced."""
+        if self.fails_its_job:
+            return (
+                f"It is evicted from {self.pod.node_name}, which fails its Job: see backoffLimit "
+                "and podFailurePolicy."
+            )
         return f"It is evicted from {self.pod.node_name}, and no controller replaces it."
 
 

@@ -64,7 +64,8 @@ def _workloads(outcome: Outcome) -> Iterator[str]:
 
 
 def _without_pods(outcome: Outcome) -> Iterator[str]:
-    entries = [(str(w.ref), [w.message]) for w in outcome.workloads if w.fine and w.message]
+    idle = (each for each in outcome.workloads if each.message and (each.fine or not each.wanted))
+    entries = [(str(each.ref), [each.message]) for each in idle]
     return _entries("No new pod:", entries, most=len(entries))
 
 

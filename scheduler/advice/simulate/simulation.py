@@ -1,7 +1,7 @@
 """One run: new nodes join, the files are applied, and then the other what-ifs play out."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from scheduler.advice.manifests.admission import Admission, stored
@@ -10,17 +10,18 @@ from scheduler.advice.manifests.daemons import pin
 from scheduler.advice.manifests.quotas import Quotas
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.simulate import verdicts
-from scheduler.advice.simulate.applying import Application, template_of
+from scheduler.advice.simulate.applying import Application, home_of
 from scheduler.advice.simulate.eviction_delay import seconds_tolerated
 from scheduler.advice.simulate.outcome import Outcome, Refusal
 from scheduler.advice.simulate.stage import Stage
+from scheduler.advice.simulate.templates import template_of
 from scheduler.advice.simulate.whatifs import WhatIfs, nodes_like, tainted
 from scheduler.advice.simulate.workloads import makes_pods, summarize, workloads_in
 from scheduler.advice.simulate.world import UNREACHABLE, Tracked, World
 from scheduler.advice.snapshot import Manifest, Ref, Snapshot
 from scheduler.advice.view import Policy, Progress, quietly
 from scheduler.model.node import Node
-from scheduler.model.taints import CORDON
+from scheduler.model.taints import CORDON, repels
 from scheduler.model.wire import Taint
 
 #: Kinds that controllers fill in. Applying one again leaves it bound as it is.
@@ -88,7 +89,8 @@ class _Simulation:
             tracked.asked = not (self._workloads or what_ifs.disrupts)
             if tracked in world:
                 world.enqueue(tracked)
-        if self._workloads or what_ifs.disrupts:
+        # Other schedulers know nothing of Berth's reservations.
+        if what_ifs.disrupts or any(map(self._is_for_berth, self._workloads.values())):
             self._notes += (
                 f"Room is reserved, which other pods cannot take: {each}."
                 for each in world.keep_reservations()
@@ -112,8 +114,11 @@ class _Simulation:
             f"The update of {ref} stalls with {len(old):,} of its old pods left."
             for ref, old in stalls.items()
         )
+        failed = {e.owner: None for e in stage.evictions if e.fails_its_job}
+        self._notes += (f"{ref} fails: it counts each evicted pod as a failure." for ref in failed)
         stranded = [t for t in self._pods_on(lost) if t.owner.kind not in _NODE_OWNED]
         self._note_bystanders(waiting, stranded)
+        self._note_taints_that_came_late()
         placements = verdicts.placements(stage, self._progress)
         order = {ref: index for index, ref in enumerate(self._workloads)}
         placements.sort(key=lambda each: order.get(each.owner, len(order)))
@@ -136,6 +141,10 @@ class _Simulation:
             over_quota=self._over_quota,
         )
 
+    def _is_for_berth(self, workload: Manifest) -> bool:
+        name = dig(template_of(workload), "spec", "schedulerName") or "default-scheduler"
+        return self._world.policy.covers(name)
+
     def _nodes(self) -> dict[str, Node]:
         return {node.name: node for node in self._world.cluster.nodes.by_row.values()}
 
@@ -152,20 +161,19 @@ class _Simulation:
                 world.put(manifest)
                 if manifest.kind == "Node":
                     copies.setdefault(model, []).append(manifest.name)
-        new = {name for name in self._given_nodes if not self._original.get(Ref("Node", "", name))}
-        if not (new := new.union(*copies.values())):
+        # A node of `-f` that exists may have gained a label that a DaemonSet selects.
+        if not (new := set(self._given_nodes).union(*copies.values())):
             return
         for tracked in self._new_daemons(new, copies):
             world.want(tracked)
         self._stage.settle()
 
-    def _new_daemons(
-        self, new: Collection[str], copies: Mapping[str, Sequence[str]]
-    ) -> Iterator[Tracked]:
+    def _new_daemons(self, new: set[str], copies: Mapping[str, Sequence[str]]) -> Iterator[Tracked]:
         world = self._world
         for daemon_set in world.snapshot.of_kind("DaemonSet"):
             if daemon_set.ref not in self._workloads:
-                yield from self._application(daemon_set).drafts(only_for=new)
+                served = {home_of(each.pod) for each in world.group(daemon_set.ref).pods.values()}
+                yield from self._application(daemon_set).drafts(only_for=new - served)
         # Static pods, and those of DaemonSets that the snapshot lacks, are known only by example.
         for example in self._pods_on(copies):
             owner = example.owner
@@ -245,6 +253,16 @@ class _Simulation:
     def _application(self, workload: Manifest) -> Application:
         return Application(workload, self._world, self._admission, self._progress)
 
+    def _note_taints_that_came_late(self) -> None:
+        for name, taint in self._what_ifs.taints:
+            given = (t.pod for t in self._pods_on([name]) if t.owner in self._workloads)
+            count = sum(repels((taint,), pod.spec.tolerations) for pod in given)
+            if count and taint.effect == "NoSchedule":
+                self._notes.append(
+                    f"-f is applied before --taint, and NoSchedule moves no pod, so {name} keeps "
+                    f"{count:,} of its pods. To taint the node first, give the Node under -f."
+                )
+
     def _note_bystanders(self, waiting: Iterable[Tracked], stranded: Iterable[Tracked]) -> None:
         if others := sum(tracked in self._world and not tracked.asked for tracked in waiting):
             self._notes.append(
@@ -262,8 +280,8 @@ def _with(
 ) -> tuple[Snapshot, list[tuple[Ref, str]]]:
     """Return a copy with objects other than workloads applied, and those that a quota refuses."""
     refused = []
-    finished, snapshot = snapshot.finished_members, Snapshot(snapshot, snapshot.unreadable)
-    snapshot.finished_members = finished
+    original, snapshot = snapshot, Snapshot(snapshot, snapshot.unreadable)
+    snapshot.finished_members, snapshot.by_hand = original.finished_members, original.by_hand
     # Claims go last, since they take the default StorageClass.
     for manifest in sorted(manifests, key=lambda each: each.kind in _KEPT):
         present = snapshot.get(manifest.ref)

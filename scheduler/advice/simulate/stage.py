@@ -1,15 +1,18 @@
 """Turns for the controllers and the engine, until neither has more to do."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from scheduler.advice.manifests.values import dig
-from scheduler.advice.simulate.applying import controller_for, template_of
+from scheduler.advice.simulate.applying import controller_for
 from scheduler.advice.simulate.controllers import Controller
 from scheduler.advice.simulate.outcome import Cause, Eviction
-from scheduler.advice.simulate.world import Tracked, World
-from scheduler.advice.snapshot import Ref
-from scheduler.advice.view import Progress
+from scheduler.advice.simulate.templates import template_of
+from scheduler.advice.simulate.world import STAYS_TERMINATING, Tracked, World
+from scheduler.advice.snapshot import Manifest, Ref
+from scheduler.advice.view import Progress, record_of
 from scheduler.engine.queue import SAFETY_NET_SECONDS
+from scheduler.model.groups import Job
 from scheduler.model.taints import repels
 
 #: Preemption only goes down the priorities, so it ends by itself. This holds whatever it learns.
@@ -25,6 +28,8 @@ class Stage:
         self.world, self._progress = world, progress
         self.controllers: dict[Ref, Controller] = {}
         self.evictions: list[Eviction] = []
+        #: By Job, how many of its pods have been evicted, which it counts as failures.
+        self._failures: Counter[Ref] = Counter()
 
     def settle(self) -> None:
         """The engine decides one pod a turn, so a StatefulSet's next keeps its place in line."""
@@ -75,18 +80,18 @@ class Stage:
     ) -> None:
         world, pod = self.world, tracked.pod
         lingers = world.is_unreachable(pod.node_name)
-        replaced = self._is_replaced(tracked)
+        # Whether a Job outlives a preemption is for the scheduler to weigh.
+        replaced = self._is_replaced(tracked) and not (
+            cause != "preemption" and self._fails_its_job(tracked)
+        )
         eviction = Eviction(pod, tracked.owner, cause, replaced, after, preemptor, violated)
         self.evictions.append(eviction)
         world.remove(tracked, lingers=lingers)
         if replaced:
             successor = self._successor(tracked)
-            if lingers and self._waits_for_the_end(tracked.owner):
+            if lingers and self._waits_for_the_end(tracked):
                 successor.blocked = True
-                successor.message = (
-                    f"Not created: the old pod stays Terminating on {pod.node_name} until it, "
-                    "or the node, is deleted by force."
-                )
+                successor.message = STAYS_TERMINATING.format(pod.node_name)
             elif successor.predecessors > _MOST_REPLACEMENTS:
                 successor.blocked, successor.message = True, "It is evicted again and again."
             world.want(successor)
@@ -97,11 +102,27 @@ class Stage:
             return bool(node and not repels(node.taints, tracked.pod.spec.tolerations))
         return tracked.owner.kind not in ("Pod", "Node")
 
-    def _waits_for_the_end(self, owner: Ref) -> bool:
-        """Whether a controller replaces a pod only once it is gone."""
-        job = self.world.snapshot.get(owner) if owner.kind == "Job" else None
-        policy = job and dig(job.load(), "spec", "podReplacementPolicy")
-        return owner.kind == "StatefulSet" or policy == "Failed"
+    def _job_of(self, tracked: Tracked) -> Manifest | None:
+        controller = tracked.manifest.controller
+        return (
+            self.world.snapshot.get(controller) if controller and controller.kind == "Job" else None
+        )
+
+    def _fails_its_job(self, tracked: Tracked) -> bool:
+        """Count an eviction against a Job's `backoffLimit`, and return whether that is passed."""
+        if not (job := self._job_of(tracked)):
+            return False
+        self._failures[job.ref] += 1
+        record = record_of(job)
+        return isinstance(record, Job) and self._failures[job.ref] > record.disruptions_left
+
+    def _waits_for_the_end(self, tracked: Tracked) -> bool:
+        """Whether its controller replaces a pod only once it is gone."""
+        if job := self._job_of(tracked):
+            spec = job.load()["spec"]
+            return spec.get("podReplacementPolicy") == "Failed" or "podFailurePolicy" in spec
+        controller = tracked.manifest.controller
+        return controller is not None and controller.kind == "StatefulSet"
 
     def _successor(self, tracked: Tracked) -> Tracked:
         """A copy of the pod, which unlike its template has what webhooks added."""

@@ -32,6 +32,12 @@ UNREACHABLE = "node.kubernetes.io/unreachable"
 
 #: The filters that a kubelet runs itself, on a pod that was given a `nodeName`.
 _KUBELET_CHECKS = ("NodeResourcesFit", "NodeAffinity", "NodePorts")
+#: Those that say whether its volumes can be mounted there.
+_MOUNT_CHECKS = ("VolumeBinding", "VolumeRestrictions", "VolumeZone", "NodeVolumeLimits")
+
+STAYS_TERMINATING = (
+    "Not created: the old pod stays Terminating on {} until it, or the node, is deleted by force."
+)
 
 
 @dataclass(slots=True, eq=False)
@@ -101,6 +107,8 @@ class World:
         self.budgets = Budgets(snapshot)
         self.bindings = 0
         self._by_uid: dict[str, Tracked] = {}
+        #: The nodes of the cluster's pods that stay Terminating. Their names stay taken.
+        self._terminating_on: dict[Ref, str] = {}
         self._serials = count(1)
         self._owner_above = cache(partial(_owner_above, snapshot, workloads))
         records = list(records_of(snapshot, progress))
@@ -186,6 +194,8 @@ class World:
         return kept
 
     def want(self, tracked: Tracked) -> None:
+        if node_name := self._terminating_on.get(tracked.manifest.ref):
+            tracked.blocked, tracked.message = True, STAYS_TERMINATING.format(node_name)
         self.group(tracked.owner).missing[tracked.pod.name] = tracked
         self.budgets.count(tracked.pod, tracked.manifest, tracked.owner, +1)
         self.stirred[tracked.owner] = None
@@ -277,6 +287,7 @@ class World:
                 progress("Counting the cluster's pods", done, len(pods))
             if pod.terminating:
                 if self.is_unreachable(pod.node_name):
+                    self._terminating_on[manifest.ref] = pod.node_name
                     self.engine.update(pod)
                 continue  # It will be gone in a moment.
             if pod.node_name and not pod.ready and _says_nothing_of_readiness(manifest):
@@ -322,19 +333,32 @@ class World:
             self.cluster.nodes.rows[node.name],
             self.frameworks[pod.spec.scheduler_name],
         )
-        reasons = [
-            rejection.reason
-            for plugin in framework.filters
-            if plugin.name in _KUBELET_CHECKS
-            for rejection in plugin.filter(pod)
-            if rejection.nodes is None or rejection.nodes[row]
-        ]
-        reasons += [
+
+        def failed(checks: Collection[str]) -> list[str]:
+            return [
+                rejection.reason
+                for plugin in framework.filters
+                if plugin.name in checks
+                for rejection in plugin.filter(pod)
+                if rejection.nodes is None or rejection.nodes[row]
+            ]
+
+        reasons = failed(_KUBELET_CHECKS) + [
             f"untolerated taint {spell_taint(taint)}"
             for taint in blocking(node.taints, pod.spec.tolerations)
             if taint.effect == "NoExecute"
         ]
-        return f"whose kubelet would reject it: {', '.join(reasons)}" if reasons else ""
+        if reasons:
+            return f"whose kubelet would reject it: {', '.join(reasons)}"
+        volumes = self.cluster.volumes
+        lacking = (use.key[1] for use in pod.spec.mounts.claims if use.key not in volumes.claims)
+        unbound = (claim for claim in volumes.claims_of(pod) if not claim.bound)
+        reasons = (
+            [f'persistentvolumeclaim "{name}" not found' for name in lacking]
+            or failed(_MOUNT_CHECKS)
+            or [f"{claim} waits for a scheduler to choose its node" for claim in unbound]
+        )
+        return f"where its volumes cannot be mounted: {', '.join(reasons)}" if reasons else ""
 
 
 def _says_nothing_of_readiness(pod: Manifest) -> bool:
