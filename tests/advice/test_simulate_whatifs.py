@@ -283,7 +283,8 @@ def test_a_pod_that_is_not_ready_may_go_while_its_budget_is_met(run, fewest, dra
 
 @pytest.mark.parametrize(("limit", "survives"), [(1, False), (2, True)])
 def test_evictions_count_against_a_jobs_backoff_limit(run, limit, survives):
-    job = with_spec(m.job("etl", 2), backoffLimit=limit)
-    outcome = run([*ZONED, *running(job, "a", "a")], drain=["a"])
-    assert outcome.fine == survives
+    job = with_spec(m.job("etl", 3, cpu="1"), backoffLimit=limit)
+    outcome = run([*ZONED, *running(job, *"aab")], drain=["a"])
+    assert (outcome.fine, outcome.after["cpu"].requested) == (survives, 3000 * survives)
+    assert [each.replaced for each in outcome.evictions] == [survives] * 2
     assert ("fails its Job" in messages_of(outcome)["etl-1"]) != survives

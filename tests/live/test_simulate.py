@@ -14,9 +14,9 @@ from tests.support import simulation
 from tests.support import volumes as v
 from tests.support.berth import COMMAND, Berth
 from tests.support.cluster import condition, eventually
-from tests.support.simulation import daemon_set, with_spec
+from tests.support.simulation import daemon_set, quota, with_spec
 
-KINDS = "no,po,ns,svc,deploy,rs,sts,ds,job,pdb,pc,limits,pv,pvc,sc"
+KINDS = "no,po,ns,svc,deploy,rs,sts,ds,job,pdb,pc,limits,quota,pv,pvc,sc"
 #: Ties fall at random, so the cluster may end as any of this many simulations does.
 TIE_BREAKS = 30
 LONG = {RUN_SECONDS_ANNOTATION: "3600"}
@@ -181,6 +181,41 @@ def test_the_cluster_ends_as_simulated(live_cluster, tmp_path):
     assert mirror.apply(daemon_set("agent", cpu="50m", image="agent:2")).fine
 
     assert mirror.drain("b").evictions
+
+
+def test_quotas_and_surges_hold_updates_back_as_simulated(live_cluster, tmp_path):
+    live_cluster.add(m.node("a"), quota("few", {"pods": 4}))
+    Berth(live_cluster).leading()
+    eventually(lambda: live_cluster.get("ResourceQuota", "few")["status"].get("used"))
+    mirror = Mirror(live_cluster, tmp_path)
+    surge = {"updateStrategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}}
+    assert mirror.apply(
+        with_spec(daemon_set("agent", cpu="3"), **surge), m.deployment("web", 2)
+    ).fine
+    assert not mirror.apply(with_spec(daemon_set("agent", cpu="2", image="agent:2"), **surge)).fine
+
+    update = m.deployment("web", 2, image="web:2")
+    for _ in range(2):  # The second time, the template is the cluster's own.
+        assert mirror.apply(update).workloads[0].over_quota
+    assert mirror.apply(with_spec(update, strategy={"rollingUpdate": {"maxUnavailable": 1}})).fine
+
+
+def test_a_drain_fails_a_job_and_stops_at_a_budget_as_simulated(live_cluster, tmp_path):
+    live_cluster.add(m.node("a"))
+    Berth(live_cluster).leading()
+    mirror = Mirror(live_cluster, tmp_path)
+    job = with_spec(m.job("etl", 2, annotations=LONG), backoffLimit=1)
+    budget = m.budget("etl", {"app": "etl"}, maxUnavailable=1)
+    refusals = simulation.run(tmp_path, [m.node("a")], [job, budget], drain=["a"]).refusals
+    mirror.apply(job, budget)
+    status = eventually(
+        lambda: live_cluster.get("PodDisruptionBudget", "etl")["status"].get("conditions")
+    )
+    assert (len(refusals), status[0]["status"]) == (2, "False")
+
+    live_cluster.delete("PodDisruptionBudget", "etl")
+    assert any(each.fails_its_job for each in mirror.drain("a").evictions)
+    eventually(lambda: condition(live_cluster.get("Job", "etl"), "Failed"))
 
 
 def test_new_nodes_fill_as_simulated(live_cluster, tmp_path):

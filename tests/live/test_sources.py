@@ -20,6 +20,7 @@ from tests.support import manifests as m
 from tests.support.berth import COMMAND, Berth
 from tests.support.cluster import eventually
 from tests.support.commands import berth
+from tests.support.simulation import quota
 
 
 def read(kubeconfig, context=None):
@@ -96,8 +97,10 @@ def test_other_kinds_that_are_forbidden_are_noted_also_in_a_snapshot(cluster, tm
     cluster.add(
         m.namespace("other"), m.deployment("mine"), m.deployment("theirs", namespace="other")
     )
+    cluster.add(quota("mine", {"pods": 1}), quota("theirs", {"pods": 1}, namespace="other"))
     binding = m.cluster_role_binding("tenant", "carol") | {"kind": "RoleBinding"}
-    cluster.add(m.cluster_role("tenant", ("apps", "deployments", "list")), binding)
+    rules = ("apps", "deployments", "list"), ("", "resourcequotas", "list")
+    cluster.add(m.cluster_role("tenant", *rules), binding)
     eventually(lambda: can_list(cluster, "carol", "deployments", "apps", "default"))
     kubeconfig = allow(cluster, "carol", ("", "nodes pods", "list"))
 
@@ -106,7 +109,7 @@ def test_other_kinds_that_are_forbidden_are_noted_also_in_a_snapshot(cluster, tm
     (path := tmp_path / "cluster.json").write_text(done.stdout)
     reopened = open_cluster([path], None, None, None)
 
-    assert names(source, "Deployment") == ["mine"]
+    assert names(source, "Deployment") == names(reopened, "ResourceQuota") == ["mine"]
     assert source.snapshot.unreadable["Deployment"] == "forbidden outside namespace default"
     assert set(source.snapshot.unreadable) == set(LISTED) - {"Node", "Pod"}
     assert source.schedulers is reopened.schedulers is None

@@ -115,7 +115,9 @@ class _Simulation:
             for ref, old in stalls.items()
         )
         failed = {e.owner: None for e in stage.evictions if e.fails_its_job}
-        self._notes += (f"{ref} fails: it counts each evicted pod as a failure." for ref in failed)
+        self._notes += (
+            f"{ref} fails, since evictions count as failures. Its other pods go." for ref in failed
+        )
         stranded = [t for t in self._pods_on(lost) if t.owner.kind not in _NODE_OWNED]
         self._note_bystanders(waiting, stranded)
         self._note_taints_that_came_late()
@@ -214,7 +216,7 @@ class _Simulation:
         left = [tracked for tracked in pods if tracked in world]
         while left:
             for tracked in left:
-                if not world.budgets.refusal(tracked.pod):
+                if tracked in world and not world.budgets.refusal(tracked.pod):
                     self._stage.evict(tracked, "drain")
             self._stage.settle()
             before, left = left, [tracked for tracked in left if tracked in world]

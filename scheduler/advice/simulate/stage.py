@@ -81,13 +81,14 @@ class Stage:
         world, pod = self.world, tracked.pod
         lingers = world.is_unreachable(pod.node_name)
         # Whether a Job outlives a preemption is for the scheduler to weigh.
-        replaced = self._is_replaced(tracked) and not (
-            cause != "preemption" and self._fails_its_job(tracked)
-        )
+        fails_its_job = cause != "preemption" and self._fails_its_job(tracked)
+        replaced = self._is_replaced(tracked) and not fails_its_job
         eviction = Eviction(pod, tracked.owner, cause, replaced, after, preemptor, violated)
         self.evictions.append(eviction)
         world.remove(tracked, lingers=lingers)
-        if replaced:
+        if fails_its_job:
+            self._end_job_of(tracked)
+        elif replaced:
             successor = self._successor(tracked)
             if lingers and self._waits_for_the_end(tracked):
                 successor.blocked = True
@@ -115,6 +116,18 @@ class Stage:
         self._failures[job.ref] += 1
         record = record_of(job)
         return isinstance(record, Job) and self._failures[job.ref] > record.disruptions_left
+
+    def _end_job_of(self, failed: Tracked) -> None:
+        """A Job that has failed deletes its other pods, and wants no replacement."""
+        world, group, names = self.world, self.world.group(failed.owner), set()
+        for tracked in [*group.pods.values(), *group.missing.values()]:
+            if tracked.manifest.controller == failed.manifest.controller:
+                world.remove(tracked, lingers=world.is_unreachable(tracked.pod.node_name))
+                names.add((failed.owner, tracked.pod.name))
+        self.evictions[:] = (
+            each._replace(replaced=False) if (each.owner, each.pod.name) in names else each
+            for each in self.evictions
+        )
 
     def _waits_for_the_end(self, tracked: Tracked) -> bool:
         """Whether its controller replaces a pod only once it is gone."""
