@@ -5,9 +5,6 @@ from typing import NamedTuple
 
 from scheduler.advice.likeness import is_a_slip, siblings, slips
 from scheduler.model.taints import CONDITION_PREFIXES, Taints, Tolerations, tolerated, tolerates
-from scheduler.model.taints import guards_control_plane as guards_control_plane
-from scheduler.model.taints import marks_a_condition as marks_a_condition
-from scheduler.model.taints import reserves_a_pool as reserves_a_pool
 from scheduler.model.wire import Taint, Toleration
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from random import Random
 from typing import NamedTuple, Protocol
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from scheduler.advice.gangs.reservations import reservations_of
 from scheduler.advice.manifests.quotas import Quotas
+from scheduler.advice.manifests.values import dig
 from scheduler.advice.preemptions import history_of
 from scheduler.advice.snapshot import Json, Manifest, Snapshot
 from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
@@ -79,7 +80,10 @@ def records_of(snapshot: Snapshot, progress: Progress = quietly) -> Iterator[Clu
     for done, manifest in enumerate(manifests):
         if not done % 1000:
             progress("Decoding objects", done, len(manifests))
-        yield record_of(manifest)
+        record = record_of(manifest)
+        if isinstance(record, Pod) and record.node_name and not record.ready:
+            record = replace(record, ready=_says_nothing_of_readiness(manifest))
+        yield record
     for manifest in snapshot.finished_members.values():
         try:
             finished = MEMBER.decode(manifest.data).finished
@@ -87,6 +91,12 @@ def records_of(snapshot: Snapshot, progress: Progress = quietly) -> Iterator[Clu
             raise UserError(f"{manifest}: {error}") from None
         if finished:
             yield finished
+
+
+def _says_nothing_of_readiness(pod: Manifest) -> bool:
+    """As one does that is written by hand, or is only just bound. It then counts as ready."""
+    conditions = dig(pod.load(), "status", "conditions") if b'"Ready"' in pod.data else ()
+    return all(each["type"] != "Ready" for each in conditions or ())
 
 
 def record_of(manifest: Manifest) -> ClusterObject:
@@ -149,6 +159,13 @@ class ClusterView:
     def violated_by(self, victims: Sequence[Pod]) -> Mapping[str, Sequence[str]]:
         """Return the disruption budgets that each victim's eviction violates, by its UID."""
         return self.cluster.budgets.violated_by(victims, self.cluster.clock())
+
+    @contextmanager
+    def as_seen_by(self, pod: Pod) -> Iterator[None]:
+        """Leave out the reservations if the pod is for a scheduler that knows nothing of them."""
+        ours = self.policy.covers(pod.spec.scheduler_name)
+        with nullcontext() if ours else self.without_reservations():
+            yield
 
     @contextmanager
     def without_reservations(self) -> Iterator[None]:

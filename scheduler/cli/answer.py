@@ -14,6 +14,7 @@ from typing import NoReturn
 from typer import Exit
 
 from scheduler.advice.kinds import WORKLOADS
+from scheduler.advice.manifests.autoscalers import scaled_up
 from scheduler.advice.manifests.custom import Resource
 from scheduler.advice.manifests.files import read_manifests
 from scheduler.advice.manifests.remarks import Remarks
@@ -60,6 +61,7 @@ def read_given(
     words = (word.strip() for flag in skip_kind or () for word in flag.split(","))
     kinds, remarks = tuple(dict.fromkeys(filter(None, words))), Remarks()
     manifests = read_manifests(files, namespace or source.namespace, progress, remarks, kinds)
+    manifests = list(scaled_up(manifests, remarks.minimums, source.snapshot))
     for kind in kinds:
         if not any(resource.is_of(kind) for resource in remarks.not_judged):
             meant = did_you_mean(kind[:80], {resource.kind for resource in remarks.not_judged})

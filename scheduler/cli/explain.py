@@ -11,8 +11,10 @@ from scheduler.model.errors import UserError
 
 if TYPE_CHECKING:
     from scheduler.advice.explain.explanation import Explanation
-    from scheduler.advice.snapshot import Json, Manifest
+    from scheduler.advice.explain.questions import Question
+    from scheduler.advice.snapshot import Json
     from scheduler.advice.view import Progress
+    from scheduler.cli.answer import Given
     from scheduler.cli.sources import Source
 
 #: How many causes of Pending pods get their nodes and fixes worked out. Arbitrary.
@@ -42,6 +44,7 @@ def explain(
     """Say why a pod is Pending and how to fix it, or where it would go."""
     # Nearly all that is allocated from here on stays, so frequent collections only cost time.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    from scheduler.advice.namespaces import check_namespace
     from scheduler.cli.answer import finish, read_given
     from scheduler.cli.sources import open_cluster
     from scheduler.cli.terminal import showing_progress
@@ -54,40 +57,69 @@ def explain(
         source = open_cluster(cluster, kubeconfig, context, config, progress)
         scope = None if all_namespaces else namespace or source.namespace
         given = read_given(files, namespace, skip_kind, source, progress)
-        if given and not given.has_workloads:
-            answer, fine = _about([], source, output)
-        elif target or given:
-            subjects = given.manifests if given else "/".join(target or ())
-            explanations = _explanations(source, subjects, scope, progress)
+        refusals: list[str] = []
+        if given:
+            explanations, refusals = _of_files(source, given, progress)
+            answer, fine = _about(explanations, source, output)
+        elif target:
+            explanations = _of_target(source, "/".join(target), scope, progress)
             # NAMESPACE/POD names a namespace too.
-            own = explanations[0].question.subject.pod.namespace if target else namespace
+            own = explanations[0].question.subject.pod.namespace
             if namespace and own != namespace:
                 raise UserError(f"-n {namespace} cannot be used with a pod of namespace {own}")
             answer, fine = _about(explanations, source, output)
         else:
+            check_namespace(source.snapshot, namespace)
             answer, fine = _about_pending(source, scope, output, progress)
-    finish(answer, source, given, fine=fine)
+    finish(answer, source, given, fine=fine and not refusals, warnings=refusals)
 
 
-def _explanations(
-    source: "Source", subjects: "str | list[Manifest]", namespace: str | None, progress: "Progress"
-) -> "list[Explanation]":
-    from scheduler.advice.explain.explanation import Explainer
-    from scheduler.advice.explain.gang_questions import about_gang, with_peers
-    from scheduler.advice.explain.lookup import look_up
-    from scheduler.advice.explain.questions import about_files, about_object
+def _of_files(
+    source: "Source", given: "Given", progress: "Progress"
+) -> "tuple[list[Explanation], list[str]]":
+    """Return one for each workload, and why a quota refuses any of the other objects."""
+    from scheduler.advice.explain.questions import about_files
     from scheduler.advice.explain.together import by_workload
     from scheduler.advice.simulate.simulation import simulate
+
+    snapshot, manifests, claims = source.snapshot, given.manifests, _claims_of(source)
+    outcome = simulate(snapshot, source.policy, manifests, None, progress, source.schedulers)
+    refusals = [f"{ref} would be refused: {why}" for ref, why in outcome.over_quota]
+    if not given.has_workloads:
+        return [], refusals
+    questions = about_files(snapshot, manifests, by_workload(outcome))
+    return _answers(source, questions, claims, progress), refusals
+
+
+def _of_target(
+    source: "Source", target: str, namespace: str | None, progress: "Progress"
+) -> "list[Explanation]":
+    from scheduler.advice.explain.gang_questions import about_gang
+    from scheduler.advice.explain.lookup import look_up
+    from scheduler.advice.explain.questions import about_object
+
+    snapshot, claims = source.snapshot, _claims_of(source)
+    gang = about_gang(snapshot, target, namespace)
+    question = gang or about_object(snapshot, look_up(snapshot, target, namespace))
+    return _answers(source, [question], claims, progress)
+
+
+def _claims_of(source: "Source") -> set[tuple[str, str]]:
+    """Return the claims that exist, to be asked before a question adds any."""
+    return {(c.namespace, c.name) for c in source.snapshot.of_kind("PersistentVolumeClaim")}
+
+
+def _answers(
+    source: "Source",
+    questions: "list[Question]",
+    claims: set[tuple[str, str]],
+    progress: "Progress",
+) -> "list[Explanation]":
+    from scheduler.advice.explain.explanation import Explainer
+    from scheduler.advice.explain.gang_questions import with_peers
     from scheduler.advice.view import ClusterView
 
     snapshot = source.snapshot
-    claims = {(each.namespace, each.name) for each in snapshot.of_kind("PersistentVolumeClaim")}
-    if isinstance(subjects, str):
-        gang = about_gang(snapshot, subjects, namespace)
-        questions = [gang or about_object(snapshot, look_up(snapshot, subjects, namespace))]
-    else:
-        outcome = simulate(snapshot, source.policy, subjects, None, progress, source.schedulers)
-        questions = about_files(snapshot, subjects, by_workload(outcome))
     questions = with_peers(snapshot, questions)
     view = ClusterView(snapshot, source.policy, progress)
     explainer = Explainer(view, source.schedulers, source.kubectl, claims)

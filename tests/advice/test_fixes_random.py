@@ -9,9 +9,9 @@ from scheduler.advice.explain.as_text import explanation_lines
 from scheduler.advice.explain.explanation import Explainer
 from scheduler.advice.explain.questions import about_files, about_pod
 from scheduler.advice.snapshot import Manifest, Snapshot
-from scheduler.advice.taints import reserves_a_pool
 from scheduler.advice.view import ClusterView, Policy
 from scheduler.model.config.load import parse_configuration
+from scheduler.model.taints import reserves_a_pool
 from scheduler.model.wire import Taint
 from tests.advice.planted import HEADER
 from tests.conformance.reference import running_reference

@@ -2,9 +2,9 @@
 
 import re
 
-from scheduler.advice.taints import reserves_a_pool
 from scheduler.model.node import ZONE
 from scheduler.model.resources import is_extended
+from scheduler.model.taints import reserves_a_pool
 from scheduler.model.wire import Taint
 
 SYSTEM_CLASSES = ("system-cluster-critical", "system-node-critical")

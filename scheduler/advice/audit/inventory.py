@@ -11,8 +11,7 @@ from scheduler.advice.audit.annotations import TAINTS, TaintNote, annotation, pa
 from scheduler.advice.audit.survey import Survey
 from scheduler.advice.audit.workloads import Workload
 from scheduler.advice.snapshot import Ref
-from scheduler.advice.taints import guards_control_plane, marks_a_condition
-from scheduler.model.taints import tolerates
+from scheduler.model.taints import guards_control_plane, marks_a_condition, tolerates
 from scheduler.model.wire import Taint, Toleration
 
 

@@ -9,8 +9,9 @@ from scheduler.advice.audit.inventory import Entry
 from scheduler.advice.audit.run import Report, Row
 from scheduler.advice.audit.wording import some
 from scheduler.advice.snapshot import Json, Ref
-from scheduler.advice.taints import marks_a_condition, spell_taint
+from scheduler.advice.taints import spell_taint
 from scheduler.advice.words import counted
+from scheduler.model.taints import marks_a_condition
 
 # Arbitrary. They keep the text for a large cluster to a few screens.
 _TAINTS_SHOWN = 12

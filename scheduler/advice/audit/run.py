@@ -17,10 +17,9 @@ from scheduler.advice.audit.workloads import Gatherer, Workload
 from scheduler.advice.manifests.admission import stored
 from scheduler.advice.manifests.budgets import Census
 from scheduler.advice.manifests.controllers import TEMPLATE_PATHS
+from scheduler.advice.namespaces import check_namespace
 from scheduler.advice.snapshot import Manifest, Ref, Snapshot
 from scheduler.advice.view import ClusterView, Policy, Progress, quietly
-from scheduler.model.errors import UserError
-from scheduler.model.suggest import did_you_mean
 
 _NEEDING_NO_NODES = (
     priorities.system_priority,
@@ -105,7 +104,7 @@ def audit(
         applied = {ref for each in scope.files for ref in (each.ref, each.controller)}
         known = [workload for workload in known if workload.ref not in applied] + audited
     else:
-        _check_namespace(snapshot, known, scope.namespace)
+        check_namespace(snapshot, scope.namespace)
         audited = [workload for workload in known if scope.takes(workload.ref.namespace)]
         skipped = 0 if scope.namespace else len(known) - len(audited)
     survey = Survey(gatherer.view, known, now)
@@ -170,13 +169,6 @@ def _with_companions(snapshot: Snapshot, files: Sequence[Manifest]) -> Snapshot:
     census = Census(snapshot)
     applied = (stored(m, snapshot, census) for m in others)
     return Snapshot([*snapshot, *applied], snapshot.unreadable)
-
-
-def _check_namespace(snapshot: Snapshot, known: Sequence[Workload], name: str | None) -> None:
-    """A misspelt namespace would pass for a healthy one."""
-    names = {m.name for m in snapshot.of_kind("Namespace")} | {w.ref.namespace for w in known}
-    if name is not None and name not in names and "Namespace" not in snapshot.unreadable:
-        raise UserError(f'the cluster has no namespace "{name}".{did_you_mean(name, names)}')
 
 
 def _of_workloads(survey: Survey, workloads: Sequence[Workload]) -> Iterator[Finding | Note]:

@@ -11,12 +11,11 @@ from scheduler.advice.audit.conventions import NODE_GROUP_LABELS, dedicates, is_
 from scheduler.advice.audit.wording import some
 from scheduler.advice.audit.workloads import Workload
 from scheduler.advice.fixes.handling import scheduler_meant, schedulers_at_work
-from scheduler.advice.taints import marks_a_condition
 from scheduler.advice.view import ClusterView
 from scheduler.advice.words import counted
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS, is_extended
-from scheduler.model.taints import Taints, Tolerations
+from scheduler.model.taints import Taints, Tolerations, marks_a_condition
 from scheduler.model.wire import Taint, Toleration
 from scheduler.plugins.node_affinity import NodeAffinity
 from scheduler.plugins.node_name import NodeName

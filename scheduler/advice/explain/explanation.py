@@ -106,11 +106,12 @@ class Explainer:
         self._existing = view.cluster.volumes.claims if existing_claims is None else existing_claims
 
     def explain(self, question: Question) -> Explanation:
-        explanation, together = self._explain(question), question.together
-        if together:
-            explanation = self._with_all_replicas(explanation, together)
-        elif refusal := self._quota_refusal(question):
-            explanation = _held(explanation, Hold("OverQuota", refusal))
+        with self.view.as_seen_by(question.subject.pod):
+            explanation, together = self._explain(question), question.together
+            if together:
+                explanation = self._with_all_replicas(question, explanation, together)
+            elif refusal := self._quota_refusal(question):
+                explanation = _held(explanation, Hold("OverQuota", refusal))
         if notice := held_for(question.subject.pod):
             explanation.notes.append(f"It has a reservation, which holds {notice}.")
         violated = self.view.violated_by(explanation.victims)
@@ -118,25 +119,36 @@ class Explainer:
             violated = {each.pod.uid: each.violated_budgets for each in together.evictions}
         return explanation._replace(violated=violated)
 
-    def _with_all_replicas(self, explanation: Explanation, together: Together) -> Explanation:
+    def _with_all_replicas(
+        self, question: Question, explanation: Explanation, together: Together
+    ) -> Explanation:
         """Where one pod and the whole workload fare differently, the workload has the last word."""
-        question, workload = explanation.question, together.workload
+        workload = together.workload
         if explanation.makes_no_pod:
             slips = [fix for fix in explanation.fixes if fix.pod_json_patch and not fix.compromise]
             return explanation._replace(fixes=slips)
         if workload.over_quota or (explanation.fine and not workload.fine):
             explanation = _held(explanation, together.hold)
-        elif workload.fine and workload.wanted and not (explanation.fine or question.displaced):
-            explanation = self._in_place_of_the_old(question) or explanation
+        elif workload.fine and workload.wanted and not explanation.fine:
+            explanation = self._once_pods_have_gone(question) or explanation
         return explanation._replace(notes=[*explanation.notes, *together.notes])
 
-    def _in_place_of_the_old(self, question: Question) -> Explanation | None:
-        """For a workload that exists, and that keeps its pods or makes room as it replaces them."""
-        ref = question.subject.owner.ref
-        if not (old := tuple(decode_pod(pod.data) for pod in pods_of(self.view.snapshot, ref))):
+    def _once_pods_have_gone(self, question: Question) -> Explanation | None:
+        """Judge a pod without the terminating pods, and without its workload's present ones."""
+        ref, cluster = question.subject.owner.ref, self.view.cluster
+        old = [decode_pod(pod.data) for pod in pods_of(self.view.snapshot, ref)]
+        going = [pod for pod in cluster.pods if pod.terminating]
+        if not (old or going):
             return None
-        note = f"{ref} is in the cluster already, and the pod is judged in place of the old."
-        return self._explain(question._replace(displaced=old, notes=(note,)))
+        notes = [f"{ref} is in the cluster already, and the pod is judged in place of the old."]
+        notes = notes * bool(old) + ["The pods that are terminating count as gone."] * bool(going)
+        with Trial(cluster) as trial:
+            for pod in (*old, *going):
+                trial.delete(pod)
+                trial.withdraw_nomination(pod.uid)
+            self.gangs.forget()
+            explanation = self._explain(question._replace(notes=()))
+        return explanation._replace(notes=[*notes, *explanation.notes])
 
     def _quota_refusal(self, question: Question) -> str:
         """Return why the API server would not create the next pod of a workload."""

@@ -86,6 +86,10 @@ class GangExplainer:
         self._answers: dict[Hashable, GangAnswer] = {}
         self._judged: dict[Hashable, tuple[GangAnswer, Judgement, list[Fix]]] = {}
 
+    def forget(self) -> None:
+        """Drop the answers so far, as when the cluster has changed."""
+        self._answers.clear()
+
     def answer(self, pod: Pod, question: Question | None = None) -> GangAnswer:
         """For a member. With a question, the cluster must show the trial that it calls for."""
         assert pod.spec.group

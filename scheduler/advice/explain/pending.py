@@ -36,7 +36,8 @@ def group_pending(explainer: Explainer, namespace: str | None, explained: int) -
     waiting = _replicas(alone)
     for done, replicas in enumerate(waiting):
         view.progress("Judging Pending pods", done, len(waiting))
-        judgement = explainer.judge.judge(replicas[0])
+        with view.as_seen_by(replicas[0]):
+            judgement = explainer.judge.judge(replicas[0])
         groups.setdefault((judgement.verdict, judgement.cause), []).extend(replicas)
     starting = [p for p in view.cluster.pods if p.starting and not p.terminating]
     if starting := [pod for pod in starting if namespace in (None, pod.namespace)]:

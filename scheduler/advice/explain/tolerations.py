@@ -7,16 +7,14 @@ import numpy as np
 from scheduler.advice.explain.blocker import Blocker, Distance
 from scheduler.advice.taints import (
     blocking,
-    guards_control_plane,
     idle,
-    marks_a_condition,
     names_another_pool,
     near_miss,
     spell_miss,
     spell_taint,
 )
 from scheduler.model.pod import Pod
-from scheduler.model.taints import CORDON, Tolerations
+from scheduler.model.taints import CORDON, Tolerations, guards_control_plane, marks_a_condition
 from scheduler.model.wire import Taint
 from scheduler.plugins.plugin import Filter
 from scheduler.state.vectors import Mask

@@ -21,17 +21,18 @@ def patch_command(kubectl: Sequence[str], stored: Manifest, after: Json) -> str 
     before = stored.load()
     if (version := dig(before, "metadata", "resourceVersion")) in _MADE_UP_VERSIONS:
         return None
-    merged = merge_patch(before, after)
-    patch: Json | list[Json]
-    if replaces_a_bulky_list(merged):
-        guard = {"op": "replace", "path": "/metadata/resourceVersion", "value": version}
-        form, patch = "json", [guard, *json_patch(before, after)]
-    else:
+    guard = {"op": "replace", "path": "/metadata/resourceVersion", "value": version}
+    patches = {"json": _compact([guard, *json_patch(before, after)])}
+    if not replaces_a_bulky_list(merged := merge_patch(before, after)):
         metadata = {"resourceVersion": version} | merged.pop("metadata", {})
-        form, patch = "merge", {"metadata": metadata} | merged
+        patches["merge"] = _compact({"metadata": metadata} | merged)
+    form, text = min(patches.items(), key=lambda pair: len(pair[1]))
     scope = ("-n", stored.namespace) if stored.namespace else ()
-    text = json.dumps(patch, separators=(",", ":"))
     return shlex.join([*kubectl, *scope, "patch", _target(stored), f"--type={form}", "-p", text])
+
+
+def _compact(patch: object) -> str:
+    return json.dumps(patch, separators=(",", ":"))
 
 
 def _target(stored: Manifest) -> str:

@@ -49,8 +49,10 @@ def what_is_lacking(case: Case, usable: Mask) -> tuple[str, str]:
             if is_extended(name) and not column.nodes:
                 why = "if one has the hardware, its device plugin is not offering it"
                 sentences.append(f"No node has {name}; {why}.")
-            else:
+            elif most:
                 sentences.append(f"{which} has {asked}; the most is {spell_amount(name, most)}.")
+            else:
+                sentences.append(f"{which} has {name}.")
     if not sentences:
         amounts = [f"{spell_amount(name, n)} {name}" for name, n in spec.requests.actual]
         sentences = [f"No node that the pod can use has {' and '.join(amounts)} together."]

@@ -67,7 +67,7 @@ def _change_rule(case: Case, rule: _Rule, targets: list[Node]) -> Iterator[Chang
 
     guesses = list(corrections(expression, case.setting.node_labels))
     for new, cost in guesses:
-        yield rewritten(new, "correct", cost)
+        yield rewritten(new, "correct" if cost < Cost.COMPROMISE else "change", cost)
     possible = nodes.matching(Selector(frozenset([requirement]))).any()
     if not (possible or guesses) and requirement.operator == "In":
         present = {node.labels[key] for node in targets[:200] if key in node.labels}

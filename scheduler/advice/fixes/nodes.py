@@ -10,13 +10,13 @@ from scheduler.advice.fixes.case import Case
 from scheduler.advice.fixes.change import Change, Cost
 from scheduler.advice.fixes.lacks import wanted_by, what_is_lacking
 from scheduler.advice.snapshot import Json
-from scheduler.advice.taints import blocking, marks_a_condition, reserves_a_pool, spell_taint
+from scheduler.advice.taints import blocking, spell_taint
 from scheduler.model.node import HOSTNAME, Node
 from scheduler.model.pod import Pod
 from scheduler.model.record import Labels
 from scheduler.model.resources import PODS
 from scheduler.model.selectors import Requirement
-from scheduler.model.taints import CORDON
+from scheduler.model.taints import CORDON, marks_a_condition, reserves_a_pool
 from scheduler.plugins.node_unschedulable import NodeUnschedulable
 from scheduler.plugins.taint_toleration import TaintToleration
 from scheduler.state.trial import Trial

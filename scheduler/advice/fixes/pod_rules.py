@@ -54,7 +54,8 @@ def _change_affinity(case: Case, term: Json) -> Iterator[Change]:
         return
     guesses = list(_corrected_selectors(case, term.get("labelSelector") or {}))
     for old, new, selector, cost in guesses:
-        summary = f"correct the pod affinity's {spell(old)} to {spell(new)}"
+        verb = "correct" if cost < Cost.COMPROMISE else "change"
+        summary = f"{verb} the pod affinity's {spell(old)} to {spell(new)}"
         yield changed(summary, cost, labelSelector=selector)
     homes = {pods.at(slot).namespace for slot in pods.select(PodQuery(parsed.selector, None))}
     listed = term.get("namespaces") or ()
@@ -72,7 +73,8 @@ def _change_affinity(case: Case, term: Json) -> Iterator[Change]:
         cost = Cost.TYPO if meant else Cost.OMISSION if sure else Cost.SUBSTITUTE
         yield changed(summary, cost, namespaces=[home])
     yield _preferring(_NEAR, term, what, Cost.DROP_IMPOSSIBLE)
-    if term.get("labelSelector") and key in known and not (sure or meant or guesses):
+    slips = [cost for *_, cost in guesses if cost < Cost.COMPROMISE]
+    if term.get("labelSelector") and key in known and not (sure or meant or slips):
         summary = f"start the {_whom(term)} first, on a node that this pod can use"
         lack = f"No {_whom(term)} run where its affinity looks for them."
         yield Change(summary, Cost.ADD_NODE, assume=replacing(_NEAR, term, None), lack=lack)

@@ -69,7 +69,8 @@ class Prescriber:
         delivery = self._deliver(changes, written, after, missed)
         if delivery.command and edits and (refusal := self._quota_refusal(patched)):
             delivery = _Delivery(None, f"But first it needs quota: {refusal}.")
-        if missed:
+        # A stored pod has defaults that its author did not write.
+        if missed or self._owner.kind == "Pod":
             text = snippet(manifest["spec"], patched["spec"], self._path)
         else:
             text = snippet(dig(written, *self._path), dig(after, *self._path), self._path)

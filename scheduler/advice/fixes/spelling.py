@@ -1,5 +1,6 @@
 """What a selector's expression was meant to say, judged by the labels that exist."""
 
+import re
 from collections.abc import Iterator
 
 from scheduler.advice.fixes.case import Vocabulary
@@ -10,6 +11,7 @@ from scheduler.advice.words import spell_requirement
 from scheduler.model.selectors import Requirement
 
 _MOST_GUESSES = 2
+_EMPTY_WORDS = ("type", "name", "node", "class")
 
 
 def requirement_of(expression: Json) -> Requirement:
@@ -42,4 +44,16 @@ def corrections(expression: Json, known: Vocabulary) -> Iterator[tuple[Json, flo
         telling = {value for value in values if value not in ("true", "false", "")}
         telling = {value for value in telling if not value.isdigit()}
         for other in sorted(k for k in known if not known[k].isdisjoint(telling))[:_MOST_GUESSES]:
-            yield expression | {"key": other}, Cost.OMISSION
+            # Under an unrelated key it is a guess: `compliance=pci` is not `bus=pci`.
+            related = key not in known and _share_a_word(key, other)
+            yield expression | {"key": other}, Cost.OMISSION if related else Cost.SUBSTITUTE
+
+
+def _share_a_word(key: str, other: str) -> bool:
+    """Whether two label keys name the same thing, as `disk` and `example.com/disktype` do."""
+    ours, theirs = (each.rpartition("/")[2].lower() for each in (key, other))
+    return any(
+        word in name and word not in _EMPTY_WORDS
+        for words, name in ((ours, theirs), (theirs, ours))
+        for word in re.findall(r"[a-z]{3,}", words)
+    )

@@ -16,11 +16,10 @@ from scheduler.advice.taints import (
     idle,
     names_another_pool,
     near_miss,
-    reserves_a_pool,
     spell_taint,
 )
 from scheduler.model.node import Node
-from scheduler.model.taints import Taints, tolerates
+from scheduler.model.taints import Taints, reserves_a_pool, tolerates
 from scheduler.model.wire import Taint, Toleration
 from scheduler.plugins.taint_toleration import TaintToleration
 

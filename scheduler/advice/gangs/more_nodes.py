@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from scheduler.advice.gangs.standing import Assessor, Standing, role_of
 from scheduler.advice.simulate.whatifs import MOST_NEW_NODES, nodes_like
 from scheduler.advice.snapshot import Ref, Snapshot
-from scheduler.advice.taints import blocking, marks_a_condition
+from scheduler.advice.taints import blocking
 from scheduler.advice.view import record_of
 from scheduler.model.node import ZONE, Node
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS, is_extended
+from scheduler.model.taints import marks_a_condition
 from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
 

@@ -5,6 +5,7 @@ engine's own search says what is held on each.
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from itertools import cycle
 from random import Random
 from typing import NamedTuple
 
@@ -63,7 +64,8 @@ def reservations_of(
         priority = min(pod.spec.priority for pod in pods)
         outlook = Outlook.of(elsewhere, framework_for(first).profile, pods, priority)
         roles = finish(roles_of(placer, pods))
-        if nodes := finish(reservation_for(placer, roles, needed, {}, outlook)):
+        had = dict(zip((pod.uid for pod in pods), cycle(sorted(placer.names)), strict=False))
+        if nodes := finish(reservation_for(placer, roles, needed, had, outlook)):
             yield Reservation(holder, pods, nodes, notice)
 
 

@@ -8,17 +8,14 @@ from scheduler.advice.hints import remedies, well_known
 from scheduler.advice.hints.scene import Obstacle, Place, Scene, listed
 from scheduler.advice.hints.spelling import correction
 from scheduler.advice.likeness import is_a_slip
-from scheduler.advice.taints import (
-    NearMiss,
-    blocking,
+from scheduler.advice.taints import NearMiss, blocking, idle, near_miss, spell_miss, spell_taint
+from scheduler.model.taints import (
+    CORDON,
+    Taints,
+    Tolerations,
     guards_control_plane,
-    idle,
     marks_a_condition,
-    near_miss,
-    spell_miss,
-    spell_taint,
 )
-from scheduler.model.taints import CORDON, Taints, Tolerations
 from scheduler.model.wire import Taint
 from scheduler.plugins.node_unschedulable import NodeUnschedulable
 from scheduler.plugins.taint_toleration import TaintToleration

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scheduler.advice.kinds import TEMPLATE_PATHS
+from scheduler.advice.manifests.autoscalers import minimum_of
 from scheduler.advice.manifests.controllers import MAX_REPLICAS, pods_wanted
 from scheduler.advice.manifests.custom import Resource, makes_pods
 from scheduler.advice.manifests.objects import checked, objects_in, without_repeats
@@ -146,6 +147,7 @@ class _Reader:
     ) -> list[tuple[Manifest, Json]]:
         """The objects that stand for one whose kind is not read. Most have none."""
         document, resource = found.document, Resource.of(found.document, found.where)
+        self.remarks.minimums |= minimum_of(document, self._namespace)
         stand_ins = None
         if resource.name and not any(map(resource.is_of, skipped_kinds)):
             named = {"name": resource.name, "namespace": resource.namespace or self._namespace}

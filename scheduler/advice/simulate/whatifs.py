@@ -7,10 +7,10 @@ from itertools import count, islice
 from typing import Self
 
 from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
-from scheduler.advice.taints import marks_a_condition
 from scheduler.model.errors import UserError
 from scheduler.model.node import HOSTNAME, Node
 from scheduler.model.suggest import did_you_mean
+from scheduler.model.taints import marks_a_condition
 from scheduler.model.wire import Taint
 
 #: As many as Kubernetes supports in a cluster.

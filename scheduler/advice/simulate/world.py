@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from scheduler.advice.explain.holds import Holds
 from scheduler.advice.gangs.reservations import Reservation, reservations_of
 from scheduler.advice.manifests.quotas import Quotas
-from scheduler.advice.manifests.values import dig
 from scheduler.advice.owners import TEMPLATE_HASH, topmost
 from scheduler.advice.preemptions import history_of
 from scheduler.advice.simulate.budgets import Budgets
@@ -290,8 +289,8 @@ class World:
                     self._terminating_on[manifest.ref] = pod.node_name
                     self.engine.update(pod)
                 continue  # It will be gone in a moment.
-            if pod.node_name and not pod.ready and _says_nothing_of_readiness(manifest):
-                pod = replace(pod, ready=not self.is_unreachable(pod.node_name))
+            if pod.ready and self.is_unreachable(pod.node_name):
+                pod = replace(pod, ready=False)
             controller, revision = manifest.controller, pod.labels.get(TEMPLATE_HASH)
             owner = self._owner_above(controller, revision) if controller else None
             tracked = self._track(pod, manifest, owner or manifest.ref)
@@ -359,12 +358,6 @@ class World:
             or [f"{claim} waits for a scheduler to choose its node" for claim in unbound]
         )
         return f"where its volumes cannot be mounted: {', '.join(reasons)}" if reasons else ""
-
-
-def _says_nothing_of_readiness(pod: Manifest) -> bool:
-    """As one does that is written by hand, or is only just bound."""
-    conditions = dig(pod.load(), "status", "conditions") if b'"Ready"' in pod.data else ()
-    return all(each["type"] != "Ready" for each in conditions or ())
 
 
 def _owner_above(

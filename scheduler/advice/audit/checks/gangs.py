@@ -18,7 +18,6 @@ from scheduler.advice.likeness import typos_for
 from scheduler.advice.manifests.controllers import pods_wanted
 from scheduler.advice.quantities import spell_amount
 from scheduler.advice.snapshot import Ref
-from scheduler.advice.taints import marks_a_condition
 from scheduler.advice.view import record_of
 from scheduler.advice.words import counted
 from scheduler.engine.framework import Framework
@@ -26,6 +25,7 @@ from scheduler.engine.gangs.gang import Gang
 from scheduler.model.groups import MIN_MEMBER_LABEL, GroupKey, Job, PodGroup, gang_name
 from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.pod import Pod
+from scheduler.model.taints import marks_a_condition
 from scheduler.state.cluster import Cluster
 from scheduler.state.gang_keys import GangKeys
 

@@ -17,11 +17,11 @@ from scheduler.advice.audit.workloads import Workload
 from scheduler.advice.likeness import misspelt
 from scheduler.advice.quantities import spell_amount
 from scheduler.advice.snapshot import Ref
-from scheduler.advice.taints import blocking, reserves_a_pool, spell_taint
+from scheduler.advice.taints import blocking, spell_taint
 from scheduler.advice.words import counted, spell_requirement
 from scheduler.model import wire
 from scheduler.model.groups import GROUP_LABEL, MIN_MEMBER_LABEL, Membership
-from scheduler.model.taints import tolerates
+from scheduler.model.taints import reserves_a_pool, tolerates
 from scheduler.model.wire import Taint
 
 

@@ -20,10 +20,10 @@ from scheduler.advice.audit.wording import (
 )
 from scheduler.advice.audit.workloads import Workload
 from scheduler.advice.likeness import misspelt
-from scheduler.advice.taints import NearMiss, blocking, near_miss, reserves_a_pool, spell_taint
+from scheduler.advice.taints import NearMiss, blocking, near_miss, spell_taint
 from scheduler.model.node import HOSTNAME
 from scheduler.model.selectors import Requirement, Selector
-from scheduler.model.taints import Taints, tolerated, tolerates
+from scheduler.model.taints import Taints, reserves_a_pool, tolerated, tolerates
 from scheduler.model.wire import Taint, Toleration
 from scheduler.state.vectors import Mask
 

@@ -1,0 +1,140 @@
+"""When `berth explain` prints no command, and what none of its output may hold."""
+
+import json
+
+import jsonpatch
+import pytest
+
+from scheduler.advice.pruning import prune
+from tests.advice.test_explain_command import explain  # noqa: F401
+from tests.support import manifests as m
+from tests.support import simulation as s
+from tests.support.commands import SECRET, cron_job, with_secrets
+from tests.support.generate.changes import merged
+
+# The fixture is imported, and then named as an argument.
+# ruff: noqa: F811
+
+NODES = [m.node(name, labels={"pool": "general"}) for name in "ab"]
+TYPO = {"nodeSelector": {"pool": "genral"}}
+
+
+def stuck(workload, *nodes):
+    """The cluster with the workload, some pods on these nodes, and a Pending one."""
+    return [*NODES, *s.running(m.listed(workload), *nodes, None)]
+
+
+def first_fix(explain, cluster, target):
+    return explain(cluster, f"{target} -o json").json["fixes"][0]
+
+
+def snapshot_of(objects):
+    stored = (merged(each, {"metadata": {"uid": each["metadata"]["name"]}}) for each in objects)
+    return [json.loads(prune(o["kind"], json.dumps(m.listed(o)).encode())) for o in stored]
+
+
+@pytest.mark.parametrize(
+    ("cluster", "words"),
+    [
+        (stuck(m.job("web", **TYPO)), "this takes a new Job"),
+        ([*NODES, m.listed(m.pod("web", **TYPO))], "this takes a new pod"),
+        (stuck(m.stateful_set("web", **TYPO)), "Then delete web-0"),
+        (stuck(m.replica_set("web", **TYPO)), "Then delete web-0"),
+        (stuck(s.with_spec(m.deployment("web", **TYPO), paused=True)), "is paused"),
+        (stuck(m.deployment("web", 8, **TYPO), *"abababa"), "stops pods before it starts any"),
+        (
+            stuck(s.with_spec(m.deployment("web", 2, **TYPO), strategy={"type": "Recreate"}), "a"),
+            "stops pods before it starts any",
+        ),
+        (
+            stuck(m.deployment("web", labels=m.member_of("web", 1), **TYPO)),
+            "too few pods at once for a gang",
+        ),
+        ([*stuck(m.deployment("web", **TYPO)), s.quota("few", {"pods": 1})], "needs quota"),
+        (stuck(m.deployment("web", **TYPO))[:2] + s.running(m.deployment("web", **TYPO), None), ""),
+    ],
+    ids="Job Pod StatefulSet ReplicaSet paused rolling Recreate gang quota unversioned".split(),  # noqa: SIM905
+)
+def test_there_is_yaml_and_no_command_where_a_patch_is_unsafe_or_not_enough(
+    explain, cluster, words
+):
+    fix = first_fix(explain, cluster, cluster[-1]["metadata"]["name"].replace("few", "web-0"))
+
+    assert fix["command"] is None
+    assert words in fix["summary"]
+    assert "pool: general" in fix["yaml"]
+
+
+def test_a_cron_jobs_waiting_pod_gets_no_command(explain):
+    owner, job = m.listed(cron_job("web", **TYPO)), m.job("web-1", **TYPO)
+    job["metadata"] |= m.owned_by(owner)
+    fix = first_fix(explain, [*stuck(job), owner], "cj/web")
+
+    assert (fix["command"], "Only the next Job gets it" in fix["summary"]) == (None, True)
+
+
+HELM = {"meta.helm.sh/release-name": "shop", "meta.helm.sh/release-namespace": "prod"}
+FLUX = {"name": "apps", "namespace": "flux-system"}
+
+
+@pytest.mark.parametrize(
+    ("labels", "annotations", "source"),
+    [
+        ({}, HELM, "Helm release prod/shop"),
+        ({"app.kubernetes.io/managed-by": "Helm"}, {}, "Helm release"),
+        (
+            {"app.kubernetes.io/managed-by": "Helm"},
+            {"argocd.argoproj.io/tracking-id": "shop:apps/Deployment:default/web"},
+            "Argo CD application shop",
+        ),
+        (
+            {f"helm.toolkit.fluxcd.io/{key}": value for key, value in FLUX.items()},
+            HELM,
+            "Flux HelmRelease flux-system/apps",
+        ),
+        (
+            {f"kustomize.toolkit.fluxcd.io/{key}": value for key, value in FLUX.items()},
+            {},
+            "Flux Kustomization flux-system/apps",
+        ),
+    ],
+)
+def test_a_managed_object_is_changed_at_its_source(explain, labels, annotations, source):
+    workload = m.deployment("web", **TYPO)
+    assert first_fix(explain, snapshot_of(stuck(workload)), "deploy/web")["command"]
+
+    workload["metadata"] |= {"labels": labels, "annotations": annotations}
+    fix = first_fix(explain, snapshot_of(stuck(workload)), "deploy/web")
+    assert fix["command"] is None
+    assert source in fix["source"]
+    assert f"Make the change in {fix['source']}." in fix["summary"]
+
+
+@pytest.mark.parametrize("output", ["text", "json"])
+@pytest.mark.parametrize("make", [m.pod, m.deployment, m.job])
+def test_no_answer_holds_a_containers_environment_or_command_line(explain, make, output):
+    workload = m.listed(with_secrets(make("web", cpu="500")))
+    cluster = [*NODES, *([workload] if make is m.pod else s.running(workload, None))]
+
+    for outcome in (
+        explain(cluster, f"{workload['kind']}/web -o {output}"),
+        explain(cluster, f"-A -o {output}"),
+        explain(NODES, f"-o {output}", file=[workload]),
+    ):
+        assert "500m" in outcome.out
+        assert SECRET not in outcome.out + outcome.err
+
+
+def test_a_patch_from_a_snapshot_loses_nothing_of_the_real_pod(explain):
+    pod = with_secrets(m.pod("web", cpu="500"))
+    fix = first_fix(explain, snapshot_of([*NODES, pod]), "web")
+
+    assert fix["podPatch"] is None
+    meant = with_secrets(m.pod("web", cpu="500m"))
+    assert jsonpatch.apply_patch(pod, fix["podJsonPatch"]) == meant
+
+
+def test_a_merge_patch_stays_where_it_repeats_nothing_private_and_loses_nothing(explain):
+    pod = m.pod("web", cpu="500")
+    for outcome in explain([*NODES, pod], "web -o json"), explain(NODES, "-o json", file=[pod]):
+        assert merged(pod, outcome.json["fixes"][0]["podPatch"]) == m.pod("web", cpu="500m")
