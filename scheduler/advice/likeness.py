@@ -12,7 +12,7 @@ _MOST_GUESSES = 2
 _LONGEST_MODEL = 4
 #: Short words that are common in labels. One of them is never a slip for another.
 _WORD = re.compile(
-    r".?.pu|x*(large|small)|pcie?|pii|phi|nvl?|[gr]tx|east|west|type|zone|arch|name"
+    r"[deisqv]?gpu|[cdhilntvx]pu|x*(large|small)|pcie?|pii|phi|nvl?|[gr]tx|east|west|type|zone|arch|name"
     r"|af|ap|au|ca|cn|de|eu|fr|il|in|jp|me|mx|na|nl|sa|uk|us"
 )
 _KUBERNETES = re.compile(r"(^|\.)(kubernetes|k8s)\.io$")

@@ -26,6 +26,10 @@ class Outcome(NamedTuple):
     def json(self):
         return json.loads(self.out)
 
+    @property
+    def prose(self):
+        return " ".join(self.out.split())
+
 
 def berth(*arguments):
     out, err = io.StringIO(), io.StringIO()

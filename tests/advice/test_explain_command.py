@@ -1,52 +1,16 @@
 """`berth explain` on files."""
 
-import json
-import sys
-from typing import NamedTuple
 
 import pytest
-import yaml
 
 from benchmarks.explain import varied_cluster
 from scheduler.advice.explain.judgement import Judge
-from scheduler.cli.main import main
 from tests.support import manifests as m
 from tests.support import volumes as v
 from tests.support.commands import cron_job, daemon_set
 
 NODES = [m.node("a", zone="a"), m.node("b", zone="b", cpu="8")]
 WEB = {"app": "web"}
-
-
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
-
-    @property
-    def prose(self):
-        return " ".join(self.out.split())
-
-
-@pytest.fixture
-def explain(tmp_path, monkeypatch, capsys):
-    def run(cluster, arguments="", *, file=None):
-        listing = {"apiVersion": "v1", "kind": "List", "items": cluster}
-        (path := tmp_path / "cluster.json").write_text(json.dumps(listing))
-        argv = ["berth", "explain", f"--cluster={path}", *arguments.split()]
-        if file is not None:
-            (path := tmp_path / "app.yaml").write_text(yaml.safe_dump_all(file))
-            argv += ["-f", str(path)]
-        monkeypatch.setattr(sys, "argv", argv)
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return Outcome(ended.value.code, *capsys.readouterr())
-
-    return run
 
 
 def owned(owner, name, **fields):

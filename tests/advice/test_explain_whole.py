@@ -2,13 +2,9 @@
 
 import pytest
 
-from tests.advice.test_explain_command import explain  # noqa: F401
 from tests.support import manifests as m
 from tests.support import simulation as s
 from tests.support import volumes as v
-
-# The fixture is imported, and then named as an argument.
-# ruff: noqa: F811
 
 NODES = [m.node(name, cpu="28", gpu=4, labels={"pool": "general"}) for name in "ab"]
 

@@ -6,14 +6,10 @@ import jsonpatch
 import pytest
 
 from scheduler.advice.pruning import prune
-from tests.advice.test_explain_command import explain  # noqa: F401
 from tests.support import manifests as m
 from tests.support import simulation as s
 from tests.support.commands import SECRET, cron_job, with_secrets
 from tests.support.generate.changes import merged
-
-# The fixture is imported, and then named as an argument.
-# ruff: noqa: F811
 
 NODES = [m.node(name, labels={"pool": "general"}) for name in "ab"]
 TYPO = {"nodeSelector": {"pool": "genral"}}

@@ -14,12 +14,8 @@ from scheduler.model.config.load import parse_configuration
 from scheduler.service.webhook.emptiness import why_never
 from scheduler.service.webhook.routing import may_be_routed
 from tests.advice.audit.clusters import found
-from tests.advice.test_explain_command import explain  # noqa: F401
 from tests.support import manifests as m
 from tests.support import simulation as s
-
-# The fixture is imported, and then named as an argument.
-# ruff: noqa: F811
 
 RACK = "topology.kubernetes.io/rack"
 GROUP = m.listed(m.pod_group("train", 8))

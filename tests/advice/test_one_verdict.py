@@ -6,14 +6,10 @@ from datetime import UTC, datetime
 from random import Random
 
 from scheduler.engine.instructions import Bind, Evict, EvictGang, MarkUnschedulable
-from tests.advice.test_explain_command import explain  # noqa: F401
 from tests.support import manifests as m
 from tests.support import simulation as s
 from tests.support.engine import Rig
 from tests.support.generate.changes import merged
-
-# The fixture is imported, and then named as an argument.
-# ruff: noqa: F811
 
 OTHER = "default-scheduler"
 CLASSES = {"low": 0, "normal": 10, "high": 100}

@@ -45,7 +45,9 @@ def _wrong_unit(case: Case, name: str) -> Iterator[Change]:
     Large pods exist, and to cut one to a thousandth is the worst of fixes. So memory is a slip
     only beside a fraction of a core, and cores only beside far too little memory.
     """
-    largest, asked = case.cluster.resources[name].allocatable.max(), case.pod.spec.requests
+    selected, asked = case.cluster.nodes.selected_by(case.pod.spec), case.pod.spec.requests
+    sizes = case.cluster.resources[name].allocatable
+    largest = sizes[selected].max() if selected.any() else sizes.max()
     devices = any(is_extended(each) for each, _ in asked.actual)
     small = 0 < asked.of_resource(CPU) < 1000 and not devices
     memory = asked.of_resource(MEMORY)
