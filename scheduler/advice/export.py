@@ -28,7 +28,7 @@ def items_of(snapshot: Snapshot) -> list[Manifest]:
         if kind != "Lease" or (manifest.namespace, manifest.name) in kept
     ]
     items += (manifest for _, manifest in sorted(snapshot.finished_members.items()))
-    return [*items, note_of_gaps(snapshot.unreadable)] if snapshot.unreadable else items
+    return [*items, note_of_gaps(snapshot)]
 
 
 def as_json(items: list[Manifest], progress: Progress = quietly) -> Iterator[str]:

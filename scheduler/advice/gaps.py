@@ -9,9 +9,13 @@ from scheduler.advice.kinds import LISTED, WORKLOADS
 from scheduler.advice.snapshot import Manifest, Ref, Snapshot
 from scheduler.model.errors import UserError
 
-#: A `List` has no place for notes, so a snapshot with gaps holds one made-up object.
+#: A `List` has no place for notes, so a snapshot holds one made-up object.
 _NOTE = Ref("Lease", "kube-system", "berth-snapshot")
-_UNREADABLE = "berth/unreadable"
+_UNREADABLE, _FORMAT = "berth/unreadable", "berth/snapshot-format"
+OUTDATED = (
+    "Berth 0.1.0 took this snapshot, so it lacks quotas, Jobs' limits on failures, and what shows "
+    "that Helm or Argo CD manages an object. No command is printed. Take it again."
+)
 
 _CONSEQUENCES = {
     kind: consequence
@@ -45,20 +49,34 @@ def describe_gaps(unreadable: Mapping[str, str]) -> list[str]:
     ]
 
 
-def note_of_gaps(unreadable: Mapping[str, str]) -> Manifest:
-    annotations = {_UNREADABLE: msgspec.json.encode(unreadable).decode()}
+def note_of_gaps(snapshot: Snapshot) -> Manifest:
+    annotations = {_FORMAT: "0.1" if snapshot.outdated else "0.2"}
+    if snapshot.unreadable:
+        annotations[_UNREADABLE] = msgspec.json.encode(snapshot.unreadable).decode()
     metadata = {"name": _NOTE.name, "namespace": _NOTE.namespace, "annotations": annotations}
     api_version = LISTED[_NOTE.kind].api_version
     return Manifest.of({"apiVersion": api_version, "kind": _NOTE.kind, "metadata": metadata})
 
 
 def restore_gaps(snapshot: Snapshot) -> None:
-    """Turn the note in a snapshot that was read from a file back into `unreadable`."""
-    if (note := snapshot.get(_NOTE)) is None:
-        return
+    """Turn the note in a snapshot that was read from a file back into its gaps."""
+    note = snapshot.get(_NOTE)
     snapshot.remove(_NOTE)
-    text = (note.load()["metadata"].get("annotations") or {}).get(_UNREADABLE, "{}")
+    annotations = (note and note.load()["metadata"].get("annotations")) or {}
+    snapshot.outdated = annotations.get(_FORMAT, "0.1") == "0.1" and _is_pruned(snapshot)
+    text = annotations.get(_UNREADABLE, "{}")
     try:
         snapshot.unreadable |= msgspec.json.decode(str(text), type=dict[str, str])
     except ValueError as error:
         raise UserError(f"{note}: the annotation {_UNREADABLE}: {error}") from None
+
+
+def _is_pruned(snapshot: Snapshot) -> bool:
+    """Whether it came from `berth snapshot`: its pods have some of a server's defaults, not all."""
+    pod = next((each for each in snapshot.of_kind("Pod") if each.ref not in snapshot.by_hand), None)
+    spec = (pod and pod.load().get("spec")) or {}
+    return {
+        "priority",
+        "preemptionPolicy",
+        "tolerations",
+    } <= spec.keys() and "dnsPolicy" not in spec

@@ -12,10 +12,10 @@ _MOST_GUESSES = 2
 _LONGEST_MODEL = 4
 #: Short words that are common in labels. One of them is never a slip for another.
 _WORD = re.compile(
-    r"[deisqv]?gpu|[cdhilntvx]pu|x*(large|small)|pcie?|pii|phi|nvl?|[gr]tx|east|west|type|zone|arch|name"
+    r"[deipsqv]?gpu|[cdhilntvx]pu|ssd|x*(large|small)|pcie?|pii|phi|nvl?|[gr]tx|east|west|type|zone|arch|name"
     r"|af|ap|au|ca|cn|de|eu|fr|il|in|jp|me|mx|na|nl|sa|uk|us"
 )
-_KUBERNETES = re.compile(r"(^|\.)(kubernetes|k8s)\.io$")
+_KUBERNETES = re.compile(r"((failure-domain\.)?(alpha|beta)\.|node\.|topology\.)?kubernetes\.io")
 
 
 def slips(written: str, meant: str) -> int | None:
@@ -95,8 +95,8 @@ def keys_for(written: str, known: Collection[str]) -> list[str]:
     prefix, _, name = written.rpartition("/")
     moved = sorted(
         key
-        for key in (known if _KUBERNETES.search(prefix) else ())
-        if key.rpartition("/")[2] == name and _KUBERNETES.search(key.rpartition("/")[0])
+        for key in (known if _KUBERNETES.fullmatch(prefix) else ())
+        if key.rpartition("/")[2] == name and _KUBERNETES.fullmatch(key.rpartition("/")[0])
     )
     return list(dict.fromkeys([*typos_for(written, known), *moved]))[:_MOST_GUESSES]
 
@@ -143,10 +143,13 @@ def _is_mistyped(ours: Sequence[str], theirs: Sequence[str], index: int) -> bool
     longer = max(len(a), len(b))
     if any(part.isdigit() for part in ours[max(0, index - 1) : index + 2]):
         return longer > _LONGEST_MODEL
-    if longer > 4 or _WORD.fullmatch(b):
+    if sorted(a) == sorted(b) or _WORD.fullmatch(b):
         return True
-    # The first letter is the one least often wrong: `fast` is not `last`.
-    return longer > 2 and (a[0] == b[0] or sorted(a) == sorted(b))
+    at = len(commonprefix([a, b]))  # noqa: RUF071
+    if len(a) == len(b):
+        # Names in a series differ at one end, as `poola` and `poolb` do, or in their processor.
+        return longer > 3 and 0 < at < longer - 1 and not a.startswith("pu", at + 1)
+    return longer > 3 and (at > 0 or longer > 4)
 
 
 def _distance(a: str, b: str, most: int) -> int:

@@ -88,6 +88,8 @@ class Snapshot:
         self.finished_members: dict[Ref, Manifest] = {}
         #: The objects that a person wrote, which unlike a snapshot's have all their fields.
         self.by_hand: set[Ref] = set()
+        #: Whether it is of the first format, which lacks some of what advice needs.
+        self.outdated = False
         self._by_kind: dict[str, dict[tuple[str, str], Manifest]] = {}
         for manifest in manifests:
             self.add(manifest)

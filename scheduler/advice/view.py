@@ -96,7 +96,7 @@ def records_of(snapshot: Snapshot, progress: Progress = quietly) -> Iterator[Clu
 def _says_nothing_of_readiness(pod: Manifest) -> bool:
     """As one does that is written by hand, or is only just bound. It then counts as ready."""
     conditions = dig(pod.load(), "status", "conditions") if b'"Ready"' in pod.data else ()
-    return all(each["type"] != "Ready" for each in conditions or ())
+    return all(each.get("type") != "Ready" for each in conditions or ())
 
 
 def record_of(manifest: Manifest) -> ClusterObject:

@@ -14,16 +14,16 @@ from typing import NoReturn
 from typer import Exit
 
 from scheduler.advice.kinds import WORKLOADS
-from scheduler.advice.manifests.autoscalers import scaled_up
 from scheduler.advice.manifests.custom import Resource
 from scheduler.advice.manifests.files import read_manifests
 from scheduler.advice.manifests.remarks import Remarks
-from scheduler.advice.snapshot import Json, Manifest
+from scheduler.advice.snapshot import Json, Manifest, Ref
 from scheduler.advice.view import Progress
 from scheduler.advice.words import distinct, some_of
 from scheduler.cli import terminal
 from scheduler.cli.sources import Source
 from scheduler.model.config.place import quoted
+from scheduler.model.errors import UserError
 from scheduler.model.suggest import did_you_mean
 
 #: Arbitrary. It keeps the text for a large chart short.
@@ -60,8 +60,10 @@ def read_given(
         return None
     words = (word.strip() for flag in skip_kind or () for word in flag.split(","))
     kinds, remarks = tuple(dict.fromkeys(filter(None, words))), Remarks()
-    manifests = read_manifests(files, namespace or source.namespace, progress, remarks, kinds)
-    manifests = list(scaled_up(manifests, remarks.minimums, source.snapshot))
+    if skip_kind and not kinds:
+        raise UserError("--skip-kind has an empty value")
+    home, snapshot = namespace or source.namespace, source.snapshot
+    manifests = read_manifests(files, home, progress, remarks, kinds, snapshot)
     for kind in kinds:
         if not any(resource.is_of(kind) for resource in remarks.not_judged):
             meant = did_you_mean(kind[:80], {resource.kind for resource in remarks.not_judged})
@@ -73,6 +75,14 @@ def read_given(
         remarks.warnings.append(
             f"-n {namespace} applies to no object, since each names its own: {distinct(used)}."
         )
+    # Every real cluster has kube-public. Helm and Argo CD can create a namespace that is missing.
+    known = {
+        each.name
+        for each in (*snapshot.of_kind("Namespace"), *manifests)
+        if each.kind == "Namespace"
+    }
+    if snapshot.get(Ref("Namespace", "", "kube-public")) and (missing := used - known):
+        remarks.warnings.append(f"The namespace {distinct(missing)} has to be created first.")
     return Given(manifests, remarks, kinds)
 
 

@@ -57,9 +57,9 @@ def explain(
         source = open_cluster(cluster, kubeconfig, context, config, progress)
         scope = None if all_namespaces else namespace or source.namespace
         given = read_given(files, namespace, skip_kind, source, progress)
-        refusals: list[str] = []
+        harm: list[str] = []
         if given:
-            explanations, refusals = _of_files(source, given, progress)
+            explanations, harm = _of_files(source, given, progress)
             answer, fine = _about(explanations, source, output)
         elif target:
             explanations = _of_target(source, "/".join(target), scope, progress)
@@ -71,24 +71,24 @@ def explain(
         else:
             check_namespace(source.snapshot, namespace)
             answer, fine = _about_pending(source, scope, output, progress)
-    finish(answer, source, given, fine=fine and not refusals, warnings=refusals)
+    finish(answer, source, given, fine=fine and not harm, warnings=harm)
 
 
 def _of_files(
     source: "Source", given: "Given", progress: "Progress"
 ) -> "tuple[list[Explanation], list[str]]":
-    """Return one for each workload, and why a quota refuses any of the other objects."""
+    """Return one for each workload, and what else would go wrong if the files were applied."""
     from scheduler.advice.explain.questions import about_files
-    from scheduler.advice.explain.together import by_workload
+    from scheduler.advice.explain.together import by_workload, harm_done
     from scheduler.advice.simulate.simulation import simulate
 
     snapshot, manifests, claims = source.snapshot, given.manifests, _claims_of(source)
     outcome = simulate(snapshot, source.policy, manifests, None, progress, source.schedulers)
-    refusals = [f"{ref} would be refused: {why}" for ref, why in outcome.over_quota]
+    harm = harm_done(outcome)
     if not given.has_workloads:
-        return [], refusals
+        return [], harm
     questions = about_files(snapshot, manifests, by_workload(outcome))
-    return _answers(source, questions, claims, progress), refusals
+    return _answers(source, questions, claims, progress), harm
 
 
 def _of_target(
@@ -102,6 +102,11 @@ def _of_target(
     gang = about_gang(snapshot, target, namespace)
     question = gang or about_object(snapshot, look_up(snapshot, target, namespace))
     return _answers(source, [question], claims, progress)
+
+
+def _kubectl(source: "Source") -> tuple[str, ...]:
+    """An old snapshot does not show whether a tool manages an object, so it gets no command."""
+    return () if source.snapshot.outdated else source.kubectl
 
 
 def _claims_of(source: "Source") -> set[tuple[str, str]]:
@@ -122,7 +127,7 @@ def _answers(
     snapshot = source.snapshot
     questions = with_peers(snapshot, questions)
     view = ClusterView(snapshot, source.policy, progress)
-    explainer = Explainer(view, source.schedulers, source.kubectl, claims)
+    explainer = Explainer(view, source.schedulers, _kubectl(source), claims)
     explanations = []
     for done, question in enumerate(questions):
         progress("Explaining", done, len(questions))
@@ -159,7 +164,7 @@ def _about_pending(
     from scheduler.advice.view import ClusterView
 
     view = ClusterView(source.snapshot, source.policy, progress)
-    explainer = Explainer(view, source.schedulers, source.kubectl)
+    explainer = Explainer(view, source.schedulers, _kubectl(source))
     causes = group_pending(explainer, namespace, _EXPLAINED_CAUSES[output])
     fine = all(cause.verdict in FINE for cause in causes)
     if output == "json":

@@ -14,8 +14,8 @@ from scheduler.cli.run import run
 from scheduler.cli.sandbox import sandbox
 from scheduler.cli.simulate import simulate
 from scheduler.cli.snapshot import snapshot
+from scheduler.cli.terminal import print_error
 from scheduler.model.errors import UserError
-from scheduler.model.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command(cls=Command)(run)
@@ -51,8 +51,10 @@ def main(name: str = "berth") -> None:
     try:
         app(prog_name=name)
     except UserError as error:
-        print(f"berth: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
+        try:
+            print_error(str(error))
+        finally:
+            sys.exit(2)  # Also where that cannot be written.
 
 
 def kubectl_plugin() -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from scheduler.advice.gaps import describe_gaps, restore_gaps
+from scheduler.advice.gaps import OUTDATED, describe_gaps, restore_gaps
 from scheduler.advice.installed import find_releases, policy_of
 from scheduler.advice.leases import read_leases
 from scheduler.advice.manifests.remarks import Remarks
@@ -79,6 +79,7 @@ def _read_files(paths: Sequence[Path], progress: Progress, remarks: Remarks) -> 
 
     snapshot = read_cluster(paths, progress, remarks)
     restore_gaps(snapshot)
+    remarks.warnings += [OUTDATED] * snapshot.outdated
     return snapshot
 
 

@@ -100,6 +100,10 @@ def print_warnings(warnings: Sequence[str]) -> None:
         _print([f"... and {hidden:,} more"], sys.stderr)
 
 
+def print_error(problem: str) -> None:
+    _print([f"berth: {problem}"], sys.stderr)
+
+
 def _print(lines: Iterable[str], stream: TextIO) -> None:
     remaining = iter(lines)
     while text := "".join(f"{printable(line)}\n" for line in islice(remaining, 1000)):

@@ -124,7 +124,7 @@ class _Builder:
     def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
             hint = 'to mean a star, write "*" in quotes'
-            raise _error_at(event, f"found undefined alias *{event.anchor[:40]}; {hint}")
+            raise _error_at(event, f"found an undefined alias; {hint}")
         if (anchored := self._anchors[event.anchor]) is None:
             raise _error_at(event, f"the alias *{event.anchor[:40]} contains itself")
         size, height = anchored.extent
@@ -203,7 +203,7 @@ def _scalar(event: Any, *, any_tag: bool) -> Any:
     try:
         return _SCALARS.get(kind, str)(text)
     except (KeyError, ValueError):
-        raise _error_at(event, f'"{text[:40]}" is not a valid {kind}') from None
+        raise _error_at(event, f"the value is not a valid {kind}") from None
 
 
 def _measure(value: Any) -> tuple[int, int]:

@@ -1,6 +1,5 @@
 """`berth explain` on files."""
 
-
 import pytest
 
 from benchmarks.explain import varied_cluster

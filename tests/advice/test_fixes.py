@@ -223,6 +223,11 @@ H100 = m.node(
             "No node has rack=h100.",
             {"nodeSelector": {"gpu": "h100"}},
         ),
+        (
+            {"memory": "128Gi", "initContainers": [m.sidecar(cpu="100m")]},
+            "No node has 128Gi memory",
+            {"memory": "64Gi", "initContainers": [m.sidecar(cpu="100m")]},
+        ),
         ({"gpu": 8}, "No node has 8 nvidia.com/gpu; the most is 4.", {"gpu": 4}),
         ({"node": "gone"}, "No node is named gone.", {}),
         (
@@ -245,6 +250,19 @@ def test_what_no_node_has_is_said_first_and_given_up_only_as_a_compromise(spec, 
     pod = m.pod("p", **spec)
     assert fixes(pod, H100)[0].summary.startswith(first)
     assert compromise_spec(pod, H100) == m.pod("p", **later)["spec"]
+
+
+@pytest.mark.parametrize(
+    ("requests", "limits"),
+    [
+        ({"cpu": "500m", "memory": "128Gi"}, {"cpu": "32"}),
+        ({"cpu": "500m", "memory": "128Gi"}, {"memory": "256Gi"}),
+        ({"cpu": "100"}, {"cpu": "128"}),
+    ],
+)
+def test_a_limit_shows_that_a_large_request_was_meant(requests, limits):
+    main = m.container(resources={"requests": requests, "limits": limits})
+    assert fixes(m.pod("p", containers=[main]), H100)[0].summary.startswith("No node has")
 
 
 def test_a_toleration_for_one_gpu_model_is_changed_to_another_only_as_a_compromise():

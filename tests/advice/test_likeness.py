@@ -35,7 +35,9 @@ def test_the_likeliest_name_comes_first():
     cpu gpu, gpu-pool tpu-pool, disk-ssd disk-hdd, nvidia.com/gpu nvidia.com/vgpu,
     nvidia.com/mig-1g.5gb nvidia.com/mig-1g.10gb, hugepages-1Gi hugepages-1Mi, zone-d zone-a,
     us-east-1a us-west-1a, eastus westus, a-team b-team, internal external, trusted untrusted,
-    ppc64 ppc64le, pci pii, hpu gpu, sa-east-1 ca-east-1, fast last""".split(","),  # noqa: SIM905
+    ppc64 ppc64le, pci pii, hpu gpu, sa-east-1 ca-east-1, fast last,
+    gpupool cpupool, highgpu highcpu, customerA customerB, db-tenanta db-tenantb, lax las, xl xxl,
+    RX-7900-XT RX-7900-XTX, cpuid.SVE cpuid.SSE, nvidia.com/pgpu nvidia.com/gpu""".split(","),  # noqa: SIM905
     ids=str.strip,
 )
 def test_another_model_size_or_place_is_no_slip(pair):
@@ -65,3 +67,4 @@ def test_a_key_is_found_under_another_prefix():
 
 def test_one_vendors_key_is_not_anothers():
     assert keys_for("amd.com/gpu.present", {"nvidia.com/gpu.present"}) == []
+    assert keys_for("node-restriction.kubernetes.io/pci", {"node-role.kubernetes.io/pci"}) == []

@@ -95,7 +95,7 @@ REFUSED = {
     "unknown alias": (b"a: *b", "undefined alias"),
     "template": (b"a: {{ .Values.a }}", "unrendered template"),
     "Python tag": (b"a: !!python/name:os.getcwd", "the tag !!python/name:os.getcwd is not"),
-    "wrong tag": (b"a: !!int x", '"x" is not a valid int'),
+    "wrong tag": (b"a: !!int x", "line 1: the value is not a valid int"),
     "merged scalar": (b"<<: 1", "<< needs a mapping"),
     "cycle": (b"&a [*a]", "the alias *a contains itself"),
     "alias bomb": (chained("[{0}, {0}, {0}]", 40).encode(), "aliases expand to over"),

@@ -2,6 +2,9 @@
 {{- $names := include "berth.schedulerNames" . | splitList "," -}}
 
 {{- /* Not in the schema, which `helm lint` would hold the defaults to. */ -}}
+{{- if regexMatch "[:@][^/]*$" (.Values.image.repository | default "") -}}
+  {{- fail "image.repository ends with a tag or a digest: give that as image.tag or image.digest" -}}
+{{- end -}}
 {{- if not .Values.image.repository -}}
   {{- fail "image.repository is not set, and no image is published: build one with `make image IMAGE=REGISTRY/berth`, push it, and pass --set image.repository=REGISTRY/berth (see docs/install.md)" -}}
 {{- end -}}

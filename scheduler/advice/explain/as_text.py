@@ -11,7 +11,7 @@ from scheduler.advice.explain.groups import NodeGroup, node_groups
 from scheduler.advice.explain.judgement import FINE, Judgement, Scored
 from scheduler.advice.explain.pending import Cause
 from scheduler.advice.fixes.fix import Fix
-from scheduler.advice.words import counted, some_of, violation
+from scheduler.advice.words import counted, distinct, some_of, violation
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 from scheduler.plugins.accelerator_packing import AcceleratorPacking
@@ -31,6 +31,8 @@ Paragraph = Iterable[str]
 def explanation_lines(explanation: Explanation) -> Iterator[str]:
     if explanation.makes_no_pod:
         return _separated([_no_pod(explanation), _fixes(explanation)])
+    if explanation.only_together:
+        return iter(_brief(explanation))
     if gang := explanation.deciding_gang:
         return _separated(_as_a_member(explanation, gang))
     judgement, bound = explanation.judgement, explanation.question.bound_to
@@ -135,7 +137,13 @@ def _opening(explanation: Explanation) -> Paragraph:
     question, judgement = explanation.question, explanation.judgement
     title, fit = question.title, _fit(judgement)
     stays = "is Pending" if question.exists else "would stay Pending"
-    if question.bound_to:
+    if explanation.only_together:
+        assert question.together
+        nodes, victims = distinct(question.together.nodes), explanation.victims
+        budgets = violation(name for names in explanation.violated.values() for name in names)
+        cost = f", by preempting {distinct(map(str, victims))}{budgets}" if victims else ""
+        yield from _wrapped(f"{title} {explanation.cause}: on {nodes}{cost}.")
+    elif question.bound_to:
         yield from _wrapped(f"{title} is bound to {question.bound_to}.")
         if question.bound_to not in judgement.nodes.rows:
             yield "That node does not exist, so Kubernetes will delete the pod."

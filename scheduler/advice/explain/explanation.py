@@ -16,6 +16,7 @@ from scheduler.advice.fixes.search import find_fixes
 from scheduler.advice.gangs.reservations import held_for
 from scheduler.advice.manifests.admission import Admission
 from scheduler.advice.replicas import place_replicas
+from scheduler.advice.simulate.outcome import Eviction
 from scheduler.advice.subject import Subject
 from scheduler.advice.view import ClusterView
 from scheduler.model.mounts import ClaimKey
@@ -42,6 +43,8 @@ class Explanation(NamedTuple):
     gang: GangAnswer | None = None
     #: The names of the disruption budgets that each victim's eviction violates, by its UID.
     violated: Mapping[str, Sequence[str]] = {}
+    #: Whether it has no room as things stand, and gets some once all the files are applied.
+    only_together: bool = False
 
     @property
     def makes_no_pod(self) -> bool:
@@ -59,6 +62,8 @@ class Explanation(NamedTuple):
     def verdict(self) -> Verdict:
         if self.makes_no_pod:
             return "NoPods"
+        if self.only_together:
+            return "Preempts" if self.victims else "Fits"
         verdict = "Bound" if self.question.bound_to else self.judgement.verdict
         if self.deciding_gang and not self.judgement.holds:
             verdict = self.deciding_gang.verdict
@@ -66,10 +71,18 @@ class Explanation(NamedTuple):
         return "Preempts" if verdict == "Fits" and later else verdict
 
     @property
+    def simulated_evictions(self) -> Sequence[Eviction] | None:
+        """What the whole workload preempts, where this one pod does not show it."""
+        together = self.question.together
+        if together and (self.only_together or (together.is_about_replicas and not self.gang)):
+            return together.evictions
+        return None
+
+    @property
     def victims(self) -> list[Pod]:
         """Its whole gang's and its own, or those of all its workload's replicas."""
-        if (together := self.question.together) and together.is_about_replicas and not self.gang:
-            return [eviction.pod for eviction in together.evictions]
+        if (evictions := self.simulated_evictions) is not None:
+            return [eviction.pod for eviction in evictions]
         plan = None if self.question.bound_to else self.judgement.plan
         return [*(self.gang.standing.victims if self.gang else ()), *(plan.victims if plan else ())]
 
@@ -81,6 +94,8 @@ class Explanation(NamedTuple):
     def cause(self) -> str:
         if self.makes_no_pod:
             return "selects no node, so its controller makes no pod"
+        if self.only_together:
+            return "fits once all the files are applied"
         if self.question.bound_to:
             return STARTING if self.judgement.pod.starting else "bound to a node"
         if self.deciding_gang and not self.judgement.holds:
@@ -115,8 +130,8 @@ class Explainer:
         if notice := held_for(question.subject.pod):
             explanation.notes.append(f"It has a reservation, which holds {notice}.")
         violated = self.view.violated_by(explanation.victims)
-        if together and together.is_about_replicas and not explanation.gang:
-            violated = {each.pod.uid: each.violated_budgets for each in together.evictions}
+        if (evictions := explanation.simulated_evictions) is not None:
+            violated = {each.pod.uid: each.violated_budgets for each in evictions}
         return explanation._replace(violated=violated)
 
     def _with_all_replicas(
@@ -131,6 +146,10 @@ class Explainer:
             explanation = _held(explanation, together.hold)
         elif workload.fine and workload.wanted and not explanation.fine:
             explanation = self._once_pods_have_gone(question) or explanation
+            if together.nodes and not explanation.fine:
+                return Explanation(
+                    question, explanation.judgement, [], together.notes, only_together=True
+                )
         return explanation._replace(notes=[*explanation.notes, *together.notes])
 
     def _once_pods_have_gone(self, question: Question) -> Explanation | None:

@@ -15,6 +15,8 @@ class Together(NamedTuple):
     workload: Workload
     #: The pods that its own preempt.
     evictions: Sequence[Eviction]
+    #: The nodes of its new pods. An update may make none, as that of a ReplicaSet does.
+    nodes: Sequence[str]
 
     @property
     def is_about_replicas(self) -> bool:
@@ -51,4 +53,22 @@ def by_workload(outcome: Outcome) -> dict[Ref, Together]:
     evictions: dict[Ref | None, list[Eviction]] = {}
     for eviction in outcome.evictions:
         evictions.setdefault(eviction.preemptor, []).append(eviction)
-    return {row.ref: Together(row, evictions.get(row.ref, ())) for row in outcome.workloads}
+    nodes: dict[Ref, list[str]] = {}
+    for each in outcome.placements:
+        if each.is_new and each.pod.node_name:
+            nodes.setdefault(each.owner, []).append(each.pod.node_name)
+    return {
+        row.ref: Together(row, evictions.get(row.ref, ()), nodes.get(row.ref, ()))
+        for row in outcome.workloads
+    }
+
+
+def harm_done(outcome: Outcome) -> list[str]:
+    """Return a sentence for each thing that fails besides the workloads, and their victims."""
+    evicted = [each for each in outcome.evictions if each.cause == "taint"]
+    homeless = {str(each.pod) for each in outcome.placements if not each.pod.node_name}
+    lost = [str(e.pod) for e in evicted if e.is_a_loss or str(e.pod) in homeless]
+    return [
+        *(f"{ref} would be refused: {why}" for ref, why in outcome.over_quota),
+        *[f"A taint in the files would evict {some_of(lost)}, with nowhere to go."] * bool(lost),
+    ]

@@ -17,9 +17,12 @@ _MADE_UP_VERSIONS = (None, "", "1")
 
 
 def patch_command(kubectl: Sequence[str], stored: Manifest, after: Json) -> str | None:
-    """Return the command that makes `after` of an object. None if its version is not known."""
+    """Return the command that makes `after` of an object. None if its version is not known.
+
+    Empty `kubectl` is for a cluster of which too little is known for any command.
+    """
     before = stored.load()
-    if (version := dig(before, "metadata", "resourceVersion")) in _MADE_UP_VERSIONS:
+    if (version := dig(before, "metadata", "resourceVersion")) in _MADE_UP_VERSIONS or not kubectl:
         return None
     guard = {"op": "replace", "path": "/metadata/resourceVersion", "value": version}
     patches = {"json": _compact([guard, *json_patch(before, after)])}

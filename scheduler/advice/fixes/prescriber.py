@@ -24,6 +24,7 @@ from scheduler.advice.manifests.controllers import TEMPLATE_PATHS
 from scheduler.advice.manifests.label_keys import unmerge_label_keys
 from scheduler.advice.manifests.values import dig, was_stored
 from scheduler.advice.snapshot import Json, Ref
+from scheduler.model.errors import UserError
 
 #: What a stored pod lets change.
 _IN_PLACE = {
@@ -63,6 +64,8 @@ class Prescriber:
         written = self._owner.load()
         if self._owner.kind == "Pod" and self._subject.applied:
             unmerge_label_keys(written)  # Edits look for the rules as their author wrote them.
+        if not dig(written, *self._path):
+            raise UserError(f"{self._owner}: has no pod template")
         after = deepcopy(written)
         # An edit misses the template where admission, or an older template, gave the pod the field.
         missed = [change for change in edits if not _applies(change, dig(after, *self._path))]

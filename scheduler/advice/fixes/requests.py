@@ -40,31 +40,39 @@ def propose(case: Case) -> Iterator[Change]:
 
 
 def _wrong_unit(case: Case, name: str) -> Iterator[Change]:
-    """`cpu: 500` for `500m`, and `512Gi` for `512Mi`, where the rest of the pod shows it.
-
-    Large pods exist, and to cut one to a thousandth is the worst of fixes. So memory is a slip
-    only beside a fraction of a core, and cores only beside far too little memory.
-    """
-    selected, asked = case.cluster.nodes.selected_by(case.pod.spec), case.pod.spec.requests
+    """`cpu: 500` for `500m`, and `512Gi` for `512Mi`."""
+    selected = case.cluster.nodes.selected_by(case.pod.spec)
     sizes = case.cluster.resources[name].allocatable
     largest = sizes[selected].max() if selected.any() else sizes.max()
-    devices = any(is_extended(each) for each, _ in asked.actual)
-    small = 0 < asked.of_resource(CPU) < 1000 and not devices
-    memory = asked.of_resource(MEMORY)
-    # The largest machines have a few hundred cores, and accelerators come with many of them.
-    fewest = 250_000 if devices and not memory else 100_000
-    for amount in sorted({_asked(holder, name) for holder in _holders(case.spec)}):
-        starved = memory < amount / 1000 * _LEAST_PER_CORE
-        if name == CPU and amount % 50_000 == 0 and amount >= fewest and starved:
-            meant = amount // 1000
-        elif name == MEMORY and amount % _GIB == 0 and amount >= 100 * _GIB and small:
-            meant = amount // 1024
-        else:
+    devices = any(is_extended(each) for each, _ in case.pod.spec.requests.actual)
+    holders = _holders(case.spec)
+    for amount in sorted({_asked(holder, name) for holder in holders}):
+        own = (holder for holder in holders if _asked(holder, name) == amount)
+        if not all(_has_the_wrong_unit(holder, name, devices=devices) for holder in own):
             continue
+        meant = amount // (1000 if name == CPU else 1024)
         if amount > largest > 0:
             was, now = spell_amount(name, amount), spell_amount(name, meant)
             summary = f"correct the {name} request from {was} to {now}"
             yield Change(summary, Cost.TYPO, _resizing(name, {amount: meant}.get))
+
+
+def _has_the_wrong_unit(holder: Json, name: str, *, devices: bool) -> bool:
+    """Whether the rest of a container shows that it was meant to ask for a thousandth as much.
+
+    Large pods exist, and to cut one so is the worst of fixes. So memory is a slip only beside a
+    fraction of a core, cores only beside far too little memory, and neither under a higher limit.
+    """
+    amount, limits = _asked(holder, name), dig(holder, "resources", "limits") or {}
+    if name in limits and _amount(name, limits[name]) != amount:
+        return False
+    cpu, memory = _asked(holder, CPU), _asked(holder, MEMORY)
+    if name == CPU:
+        # The largest machines have a few hundred cores, and accelerators come with many of them.
+        fewest = 250_000 if devices and not memory else 100_000
+        return cpu >= fewest and not cpu % 50_000 and memory < cpu / 1000 * _LEAST_PER_CORE
+    small = 0 < cpu < 1000 and _amount(CPU, limits.get(CPU, 0)) <= 1000 and not devices
+    return name == MEMORY and small and memory >= 100 * _GIB and not memory % _GIB
 
 
 def _lower(case: Case, targets: Mask) -> Iterator[Change]:

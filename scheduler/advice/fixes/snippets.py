@@ -9,6 +9,9 @@ import yaml
 from scheduler.advice.fixes.patches import BULKY
 from scheduler.advice.snapshot import Json
 
+#: A snapshot has only some fields of these, so none of them may be pasted over whole.
+_IN_PARTS = (*BULKY, "ports", "persistentVolumeClaim")
+
 
 class _Dumper(yaml.SafeDumper):
     """Also quotes the strings that kubectl, unlike PyYAML, reads as a boolean or a number."""
@@ -24,12 +27,16 @@ def snippet(old: Json, new: Json, path: Sequence[str]) -> str:
     where = ".".join(path)
     parts = [f"# In {where}, remove {field}.\n" for field in old if field not in new]
     changed = {field: value for field, value in new.items() if value != old.get(field)}
-    if whole := {field: value for field, value in changed.items() if field not in BULKY}:
+    if whole := {field: value for field, value in changed.items() if field not in _IN_PARTS}:
         verb = "replace" if whole.keys() <= old.keys() else "set" if whole.keys() & old else "add"
         # Through JSON, or an object that occurs twice would come out as an alias.
         text = yaml.dump(json.loads(json.dumps(whole)), Dumper=_Dumper, sort_keys=False)
         parts.append(f"# In {where}, {verb}:\n{text}")
-    for field in filter(changed.__contains__, BULKY):
+    for field in filter(changed.__contains__, _IN_PARTS):
+        if isinstance(new[field], dict):
+            parts.append(snippet(old[field], new[field], [*path, field]))
+            continue
+        key = "containerPort" if field == "ports" else "name"
         for was, now in zip(old[field], new[field], strict=True):
-            parts.append(snippet(was, now, [*path, f"{field}[name={now.get('name')}]"]))
+            parts.append(snippet(was, now, [*path, f"{field}[{key}={now.get(key)}]"]))
     return "".join(parts)

@@ -1,41 +1,42 @@
-"""The fewest replicas that an autoscaler in the files allows its workload.
+"""The fewest replicas that the autoscalers in the files allow their workloads.
 
 A chart with autoscaling leaves `replicas` out, and the workload would otherwise count as one pod.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 
 from scheduler.advice.manifests.values import dig
-from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
+from scheduler.advice.snapshot import Json, Ref, Snapshot
 
-_MINIMUM = {"HorizontalPodAutoscaler": "minReplicas", "ScaledObject": "minReplicaCount"}
-_SCALABLE = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
-
-
-def minimum_of(document: Json, namespace: str) -> dict[Ref, int]:
-    """Return an autoscaler's minimum by its target, or nothing for any other object."""
-    least = dig(document, "spec", _MINIMUM.get(document["kind"], ""))
-    kind, name = (dig(document, "spec", "scaleTargetRef", field) for field in ("kind", "name"))
-    if type(least) is not int or type(name) is not str:
-        return {}
-    own = dig(document, "metadata", "namespace")
-    return {Ref(str(kind or "Deployment"), str(own or namespace), name): least}
+_KEDA = "ScaledObject"
+_MINIMUM = {"HorizontalPodAutoscaler": "minReplicas", _KEDA: "minReplicaCount"}
+_SCALABLE = (
+    *("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"),
+    *("LeaderWorkerSet", "Rollout"),
+)
 
 
-def scaled_up(
-    manifests: Iterable[Manifest], minimums: Mapping[Ref, int], snapshot: Snapshot
-) -> Iterator[Manifest]:
-    """Yield the objects, with each workload that has too few replicas brought to its minimum."""
-    for manifest in manifests:
-        # An Argo Rollout is scaled through the Deployment that stands for it.
-        above = manifest.controller if minimums and manifest.kind == "Deployment" else None
-        least = minimums.get(above or manifest.ref, 0) if manifest.kind in _SCALABLE else 0
-        if least:
-            document, present = manifest.load(), snapshot.get(manifest.ref)
-            now = dig(present.load(), "spec", "replicas") if present else None
-            # An autoscaler leaves a workload at zero alone.
-            if 0 < document["spec"].get("replicas", 1 if now is None else now) < least:
-                document["spec"]["replicas"] = least
-                yield Manifest.of(document, manifest.source)
-                continue
-        yield manifest
+def scale_up(documents: Iterable[Json], namespace: str, cluster: Snapshot) -> None:
+    """Raise `replicas` to its minimum in each unchecked object that one of the others scales."""
+
+    def ref(document: Json, kind: object, name: object) -> Ref:
+        return Ref(str(kind), str(dig(document, "metadata", "namespace") or namespace), str(name))
+
+    workloads: dict[Ref, list[Json]] = {}
+    autoscalers = []
+    for each in documents:
+        if each["kind"] in _MINIMUM:
+            autoscalers.append(each)
+        elif each["kind"] in _SCALABLE and type(spec := each.get("spec")) is dict:
+            own = ref(each, each["kind"], dig(each, "metadata", "name"))
+            workloads.setdefault(own, []).append(spec)
+    for each in autoscalers:
+        least, named = (dig(each, "spec", f) for f in (_MINIMUM[each["kind"]], "scaleTargetRef"))
+        target = ref(each, dig(named, "kind") or "Deployment", dig(named, "name"))
+        present = cluster.get(target)
+        for spec in workloads.get(target, ()) if type(least) is int else ():
+            if (now := spec.get("replicas")) is None:
+                now = dig(present.load(), "spec", "replicas") if present else 1
+            # KEDA starts a workload that is at zero, and a HorizontalPodAutoscaler does not.
+            if type(now) is int and (0 if each["kind"] == _KEDA else 1) <= now < least:
+                spec["replicas"] = least

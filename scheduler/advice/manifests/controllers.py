@@ -33,6 +33,7 @@ __all__ = [
 
 #: Arbitrary, and above the 150,000 pods that Kubernetes supports in a cluster.
 MAX_REPLICAS = 200_000
+_LONGEST_LABEL = 63
 
 
 class Expansion(NamedTuple):
@@ -132,6 +133,11 @@ class _Controller:
         self._keep(owner)
         spec, own_name = owner["spec"], owner["metadata"]["name"]
         revision = f"{own_name}-{stable_letters(spec['template'], 10)}"
+        if len(revision) > _LONGEST_LABEL and not self._exists():
+            raise UserError(
+                f"{self._workload}: metadata.name: is over 52 characters, so the API server would "
+                "refuse its pods for their label controller-revision-hash"
+            )
         start = dig(spec, "ordinals", "start") or 0
         for ordinal in range(start, start + self._wanted(spec["replicas"])):
             name = f"{own_name}-{ordinal}"

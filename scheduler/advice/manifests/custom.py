@@ -35,12 +35,14 @@ _WITHOUT_PODS = re.compile(
 #: These make pods even with none of the usual fields, from defaults or from another object.
 _WITH_PODS = re.compile(
     r"\w*Job|(Cron)?Workflow|PipelineRun|TaskRun|InferenceService|RabbitmqCluster"
-    r"|Prometheus(Agent)?|Alertmanager|ThanosRuler"
+    r"|Prometheus(Agent)?|Alertmanager|ThanosRuler|OpenTelemetryCollector|VirtualMachine\w*"
+    r"|\w+Deployment|\w*SparkApplication"
 )
 _POD_COUNT = re.compile(
     r"\w*([rR]eplicas|[rR]eplicaCount|[iI]nstances)|numNodes|nodeCount|count|members|servers|workers"
 )
-_RESOURCES = re.compile(r"\w*[rR]esources\w*")
+_RESOURCES = re.compile(r"resource|\w*[rR]esources\w*")
+_POD_TEMPLATE = re.compile(r"\w*[pP]od(Template|Spec)\w*")
 #: Arbitrary, and deeper than any operator keeps a pod template.
 _DEPTH = 12
 _NAMING = ("namespace", "name", "generateName")
@@ -99,7 +101,7 @@ def makes_pods(document: Json) -> bool:
         return type(dig(spec, "template", "spec", "containers")) is list
     # An autoscaler's replicas and resources are those of the workload that it points at.
     if dig(spec, "scaleTargetRef") or dig(spec, "targetRef"):
-        return False
+        return bool(dig(spec, "template", "spec", "containers"))
     body = {key: value for key, value in document.items() if key not in ("metadata", "status")}
     return bool(_WITH_PODS.fullmatch(resource.kind)) or _describes_pods(body, _DEPTH)
 
@@ -118,7 +120,12 @@ def _is_about_pods(field: str, value: Any) -> bool:
     if type(value) is dict and _RESOURCES.fullmatch(field[:80]):
         sides = (value.get(side) for side in ("requests", "limits"))
         # A volume's claim has requests too.
-        return any(type(side) is dict and side.keys() - {"storage"} for side in sides)
+        stated = any(type(side) is dict and side.keys() - {"storage"} for side in sides)
+        return stated or "cpu" in value or "memory" in value
+    if type(value) is dict:
+        return bool(_POD_TEMPLATE.fullmatch(field[:80])) or (
+            field == "image" and "repository" in value
+        )
     if field == "containers":
         return type(value) is list and any(type(each) is dict for each in value)
     return field == "image" and type(value) is str

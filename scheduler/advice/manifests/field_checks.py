@@ -35,6 +35,7 @@ _BEHIND_GATES = (
     ("initContainers", "restartPolicy"),
     ("image", "pullPolicy"),
 )
+_PRIVATE = ("Container", "PodSpec", "EnvVar")
 
 
 class Rigour(Enum):
@@ -137,6 +138,9 @@ def _struct(value: Any, name: str, rigour: Rigour) -> Json:
             checked[key] = item
         elif type_ is None:
             if name != "CustomResource" and _is_mistake(key, name, rigour):
+                if not key.replace("-", "_").isidentifier() and name.endswith(_PRIVATE):
+                    # It may be a line of a script or a password, indented too little.
+                    raise _MisfitError("has a key that is no field; check the indentation.")
                 raise _MisfitError("unknown field.", key, holder=name)
             checked[key] = _opaque(item, key)
         elif item is None or key == "managedFields" or (item == "" and _may_be_blank(key, type_)):

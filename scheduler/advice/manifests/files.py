@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scheduler.advice.kinds import TEMPLATE_PATHS
-from scheduler.advice.manifests.autoscalers import minimum_of
+from scheduler.advice.manifests.autoscalers import scale_up
 from scheduler.advice.manifests.controllers import MAX_REPLICAS, pods_wanted
 from scheduler.advice.manifests.custom import Resource, makes_pods
 from scheduler.advice.manifests.objects import checked, objects_in, without_repeats
@@ -49,17 +49,21 @@ def read_manifests(
     progress: Progress = quietly,
     remarks: Remarks | None = None,
     skipped_kinds: Sequence[str] = (),
+    cluster: Snapshot | None = None,
 ) -> list[Manifest]:
     """The objects to apply, in file order. A later one replaces one of the same name, as on apply.
 
     A custom resource gives the built-in objects that stand for it, if it can be judged and is not
-    of `skipped_kinds`. `remarks` hears of each custom resource, and of every warning.
+    of `skipped_kinds`. `remarks` hears of each custom resource, and of every warning. `cluster`
+    says how far an autoscaler has scaled a workload already.
     """
     reader = _Reader(namespace or "default", remarks or Remarks(), existing=False)
     manifests: dict[Ref, Manifest] = {}
     pods: dict[Ref, int] = {}
     total = 0
-    for found in _objects(paths, progress):
+    everything = list(_objects(paths, progress))
+    scale_up((each.document for each in everything), namespace or "default", cluster or Snapshot())
+    for found in everything:
         if found.is_read:
             objects = [reader.read(found)]
         else:
@@ -147,7 +151,6 @@ class _Reader:
     ) -> list[tuple[Manifest, Json]]:
         """The objects that stand for one whose kind is not read. Most have none."""
         document, resource = found.document, Resource.of(found.document, found.where)
-        self.remarks.minimums |= minimum_of(document, self._namespace)
         stand_ins = None
         if resource.name and not any(map(resource.is_of, skipped_kinds)):
             named = {"name": resource.name, "namespace": resource.namespace or self._namespace}

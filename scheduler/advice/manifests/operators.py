@@ -1,7 +1,7 @@
 """The built-in workloads that stand for the pods of an operator's custom resource.
 
 Where the operator makes Jobs or StatefulSets, they are those. Where it makes pods itself, a Job
-stands for the pods of each template. All of it was read in the operators' source.
+stands for the pods of each template, and has the resource's kind at the end of its name.
 """
 
 import re
@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from scheduler.advice.manifests.label_keys import REQUIRED
 from scheduler.advice.manifests.values import dig, reference_to, stable_letters, stable_uid
-from scheduler.advice.snapshot import Json
+from scheduler.advice.snapshot import Json, Manifest
 from scheduler.model.groups import group_label
 
 _T = TypeVar("_T")
@@ -26,6 +26,8 @@ _LWS = "leaderworkerset.sigs.k8s.io"
 _KUBEFLOW = "training.kubeflow.org"
 #: Arbitrary. It bounds the copies that one short document can ask for.
 _MAX_WORKLOADS = 10_000
+_MAKING_WORKLOADS = ("JobSet", "LeaderWorkerSet")
+_LONGEST_NAME = 63
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
@@ -47,6 +49,11 @@ def workloads_of(document: Json) -> list[Json] | None:
         labels, notes = (_field(metadata, key, dict, {}) for key in ("labels", "annotations"))
     except (_CannotJudgeError, RecursionError):
         return None
+    if document["kind"] not in _MAKING_WORKLOADS:
+        # Or it could be taken for a real workload, or for that of a resource of another kind.
+        suffix = f".{document['kind'].lower()}"
+        room = _LONGEST_NAME - len(suffix)
+        children = [(kind, name[:room].rstrip("-.") + suffix, own) for kind, name, own in children]
     if len({name for _, name, _ in children}) != len(children) or len(children) > _MAX_WORKLOADS:
         return None
     name, namespace = metadata["name"], metadata["namespace"]
@@ -68,6 +75,12 @@ def workloads_of(document: Json) -> list[Json] | None:
         }
         for kind, child, own in children
     ]
+
+
+def only_stands_in(workload: Manifest) -> bool:
+    """Whether no such object would exist, since the operator makes the pods itself."""
+    above = workload.controller
+    return bool(above and workload.name.endswith(f".{above.kind.lower()}"))
 
 
 def leader_labels(pod: Json, ordinal: int) -> Json:
@@ -213,6 +226,8 @@ def _kubeflow(field: str, port: tuple[str, int] | None, metadata: Json, spec: Js
         templates[role] = template
         usual = 0 if (field, role) == ("mpiReplicaSpecs", "worker") else 1
         pods = _count(replica, "replicas", usual)
+        if role == "worker":
+            pods = max(pods, _count(_field(spec, "elasticPolicy", dict, {}), "minReplicas", 0))
         yield _pods(f"{metadata['name']}-{role}", template, pods, suspended)
     if spec.get("launcherCreationPolicy") == "WaitForWorkersReady" and "launcher" in templates:
         launcher = templates.pop("launcher")
@@ -257,8 +272,7 @@ def _rollout(metadata: Json, spec: Json) -> _Children:
     pace = {key: canary[key] for key in ("maxSurge", "maxUnavailable") if key in canary}
     if "blueGreen" in strategy or canary.get("trafficRouting"):
         pace = {"maxSurge": "100%", "maxUnavailable": 0}
-    # A Deployment of the same name runs beside it while a team moves over.
-    yield "Deployment", f"{metadata['name']}-rollout", own | {"strategy": {"rollingUpdate": pace}}
+    yield "Deployment", metadata["name"], own | {"strategy": {"rollingUpdate": pace}}
 
 
 _KINDS: dict[tuple[str, str], Callable[[Json, Json], _Children]] = {

@@ -14,5 +14,3 @@ class Remarks:
     not_judged: dict[Resource, bool] = field(default_factory=dict)
     #: The other custom resources, each with the built-in objects that stand for it.
     judged_as: dict[Resource, list[Ref]] = field(default_factory=dict)
-    #: The fewest replicas that autoscalers allow, by the workload that each scales.
-    minimums: dict[Ref, int] = field(default_factory=dict)

@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
+import msgspec
+
 from scheduler.advice.gangs.roster import job_of
 from scheduler.advice.hints import hint, with_hint
 from scheduler.advice.manifests.admission import Admission
 from scheduler.advice.manifests.budgets import share
 from scheduler.advice.manifests.controllers import expand, first_pod
 from scheduler.advice.manifests.label_keys import REQUIRED
+from scheduler.advice.manifests.operators import only_stands_in
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.owners import REVISION_LABELS, TEMPLATE_HASH
 from scheduler.advice.simulate.controllers import (
@@ -24,7 +27,12 @@ from scheduler.advice.simulate.templates import differs, is_whole
 from scheduler.advice.simulate.world import Tracked, World
 from scheduler.advice.snapshot import Json, Manifest, Ref
 from scheduler.advice.view import Progress, pod_of
+from scheduler.model import wire
+from scheduler.model.config.place import Place
 from scheduler.model.pod import Pod
+from scheduler.model.selectors import Selector
+
+_SELECTING = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet")
 
 
 def home_of(pod: Pod) -> str:
@@ -69,6 +77,7 @@ class Application:
         self.summary = ""
 
     def start(self) -> Controller:
+        self._check_selector()
         for tracked in self._present.values():
             tracked.asked = True
         left = self._completions_left()
@@ -114,6 +123,13 @@ class Application:
                 going = _in_order_of_removal(self._present.values())[:surplus]
                 self._exchange(going, fresh[len(self._present) :])
         return Controller(self._world, self._owner)
+
+    def _check_selector(self) -> None:
+        if self._previous and self._owner.kind in _SELECTING:
+            old, new = (dig(m.load(), "spec", "selector") for m in (self._previous, self._workload))
+            if old and new and _selector_of(old) != _selector_of(new):
+                problem = "differs from that in the cluster, and is immutable"
+                Place(str(self._workload), "spec.selector").refuse(problem)
 
     def _change(self) -> str:
         if self._changed:
@@ -178,7 +194,8 @@ class Application:
 
     def _charge_for_controllers(self) -> str:
         """Count the workload, and its new ReplicaSet or Job, as objects. Return any refusal."""
-        new = [] if self._previous or self._owner.kind == "Pod" else [self._workload]
+        uncounted = self._previous or self._owner.kind == "Pod" or only_stands_in(self._workload)
+        new = [] if uncounted else [self._workload]
         if self._differs or (self._owner.kind == "CronJob" and not self._present):
             new += self._children
         create = self._world.quota.quotas.create
@@ -200,7 +217,7 @@ class Application:
             (tracked for name, tracked in self._present.items() if name not in wanted),
             (tracked for name, tracked in wanted.items() if name not in self._present),
         )
-        partition = dig(self._spec, "updateStrategy", "rollingUpdate", "partition") or 0
+        partition = self._first_to_update
         successors = {
             name: tracked
             for name, tracked in reversed(wanted.items())
@@ -237,8 +254,14 @@ class Application:
         succeeded: int = status.get("succeeded", 0)
         return max(0, int(self._spec.get("completions", 0)) - succeeded) if succeeded else None
 
-    def _keeps_old_pods(self) -> bool:
+    @property
+    def _first_to_update(self) -> int:
+        """The lowest ordinal that gets a new template. A partition counts from the first one."""
         partition = dig(self._spec, "updateStrategy", "rollingUpdate", "partition") or 0
+        return int(partition + (dig(self._spec, "ordinals", "start") or 0))
+
+    def _keeps_old_pods(self) -> bool:
+        partition = self._first_to_update
         below = all(ordinal(name) < partition for name in self._present)
         return (below or not self._rolls) and self.wanted <= len(self._present)
 
@@ -300,6 +323,10 @@ class Application:
 def _pinned_to(daemon: Json) -> str:
     terms = daemon["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
     return str(terms[0]["matchFields"][0]["values"][0])
+
+
+def _selector_of(written: Json) -> Selector:
+    return Selector.of(msgspec.convert(written, wire.LabelSelector))
 
 
 def _keeping_scale(workload: Manifest, previous: Manifest | None) -> Manifest:

@@ -12,6 +12,8 @@ from scheduler.model.pod import Pod
 
 Cause = Literal["preemption", "drain", "taint", "nodeLost", "partlyBound"]
 
+#: How the UID begins of a pod that a simulation made.
+SIMULATED = "simulated-"
 STRANDED = "It does not run: its node is lost, and it tolerates that for ever."
 
 
@@ -25,6 +27,11 @@ class Placement(NamedTuple):
     hint: str = ""
     #: Whether a ResourceQuota keeps it from being created.
     over_quota: bool = False
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the simulation made the pod."""
+        return self.pod.uid.startswith(SIMULATED)
 
     @property
     def explanation(self) -> str:

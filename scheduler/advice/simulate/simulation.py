@@ -57,6 +57,7 @@ class _Simulation:
         self._workloads = workloads_in(given)
         self._original, self._what_ifs, self._progress = snapshot, what_ifs, progress
         self._given_nodes = [ref.name for ref in given if ref.kind == "Node"]
+        self._adds_nodes = bool(self._given_nodes or what_ifs.copies)
         others = [manifest for ref, manifest in given.items() if not makes_pods(ref)]
         quotas = Quotas(snapshot, (each for each in others if each.kind == "ResourceQuota"))
         snapshot, self._over_quota = _with(snapshot, others, quotas)
@@ -86,7 +87,7 @@ class _Simulation:
         check_pod_count(self._workloads.values(), world.snapshot)
         for tracked in waiting:
             # They are the question only where nothing else is.
-            tracked.asked = not (self._workloads or what_ifs.disrupts)
+            tracked.asked = self._adds_nodes and not (self._workloads or what_ifs.disrupts)
             if tracked in world:
                 world.enqueue(tracked)
         # Other schedulers know nothing of Berth's reservations.

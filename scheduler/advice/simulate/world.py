@@ -15,6 +15,7 @@ from scheduler.advice.manifests.quotas import Quotas
 from scheduler.advice.owners import TEMPLATE_HASH, topmost
 from scheduler.advice.preemptions import history_of
 from scheduler.advice.simulate.budgets import Budgets
+from scheduler.advice.simulate.outcome import SIMULATED
 from scheduler.advice.simulate.quota_admission import QuotaAdmission
 from scheduler.advice.simulate.storage import Storage
 from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
@@ -156,7 +157,7 @@ class World:
 
     def draft(self, admitted: Json, owner: Ref) -> Tracked:
         """A pod that is not created yet. Its place in the queue dates from now."""
-        admitted["metadata"]["uid"] = f"simulated-{next(self._serials)}"
+        admitted["metadata"]["uid"] = f"{SIMULATED}{next(self._serials)}"
         admitted.pop("status", None)
         manifest = Manifest.of(admitted)
         pod = record_of(manifest)
