@@ -13,6 +13,7 @@ _LONGEST_MODEL = 4
 #: Short words that are common in labels. One of them is never a slip for another.
 _WORD = re.compile(
     r"[deipsqv]?gpu|[cdhilntvx]pu|ssd|x*(large|small)|pcie?|pii|phi|nvl?|[gr]tx|east|west|type|zone|arch|name"
+    r"|disk|linux|nvme|pool|role|team|tier"
     r"|af|ap|au|ca|cn|de|eu|fr|il|in|jp|me|mx|na|nl|sa|uk|us"
 )
 _KUBERNETES = re.compile(r"((failure-domain\.)?(alpha|beta)\.|node\.|topology\.)?kubernetes\.io")
@@ -147,8 +148,9 @@ def _is_mistyped(ours: Sequence[str], theirs: Sequence[str], index: int) -> bool
         return True
     at = len(commonprefix([a, b]))  # noqa: RUF071
     if len(a) == len(b):
-        # Names in a series differ at one end, as `poola` and `poolb` do, or in their processor.
-        return longer > 3 and 0 < at < longer - 1 and not a.startswith("pu", at + 1)
+        # Short names are close, as `mysql` and `mssql` are. Those in a series differ at one end,
+        # as `poola` and `poolb` do, or in their processor.
+        return longer > 5 and 0 < at < longer - 1 and not a.startswith("pu", at + 1)
     return longer > 3 and (at > 0 or longer > 4)
 
 

@@ -116,3 +116,36 @@ def test_a_workload_has_at_least_its_autoscalers_minimum(explain, kind, spec, pr
     outcome = explain(cluster, "-o json", file=[unscaled, autoscaler])
 
     assert (outcome.status, outcome.json["workload"]["wanted"]) == (1, wanted)
+
+
+def test_a_workload_may_fit_only_once_another_in_the_files_has_shrunk(explain):
+    cluster = [*NODES, *s.running(m.deployment("old", 2, gpu=4), "a", "b")]
+    file = [m.deployment("old", 1, gpu=4), m.deployment("new", gpu=4)]
+    outcome = explain(cluster, file=file)
+
+    assert outcome.status == 0
+    assert "Deployment default/new fits once all the files are applied" in outcome.prose
+
+
+def test_a_taint_in_the_files_that_costs_a_pod_is_no_pass(explain):
+    tainted = m.node("a", taints=[m.taint("repair", effect="NoExecute")])
+    outcome = explain([*NODES, m.pod("bare", node="a")], file=[tainted, m.pod("p")])
+
+    assert (outcome.status, "would evict default/bare" in outcome.err) == (1, True)
+
+
+def test_a_corrected_stateful_set_is_told_to_delete_its_pending_pod(explain):
+    old, new = (m.stateful_set("db", nodeSelector={"pool": p}) for p in ("genral", "general"))
+    outcome = explain([*NODES, *s.running(old, None)], file=[new])
+
+    assert (outcome.status, "Then delete db-0" in outcome.prose) == (1, True)
+
+
+def test_keda_starts_a_workload_from_zero_and_the_highest_minimum_counts(explain):
+    def scaler(name, least):
+        spec = {"scaleTargetRef": {"name": "web"}, "minReplicaCount": least}
+        head = {"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject"}
+        return head | {"metadata": {"name": name}, "spec": spec}
+
+    file = [m.deployment("web", 0, gpu=4), scaler("many", 3), scaler("few", 1)]
+    assert explain(NODES, "-o json", file=file).json["workload"]["wanted"] == 3

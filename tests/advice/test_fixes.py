@@ -211,7 +211,7 @@ H100 = m.node(
                 "No node has 128Gi memory; the most is 64Gi.",
                 {"cpu": cpu, "memory": "64Gi"},
             )
-            for cpu in ("8", "2", None)
+            for cpu in ("8", "2", "500m", None)
         ),
         (
             {"cpu": "200", "memory": "60Gi"},
@@ -255,14 +255,28 @@ def test_what_no_node_has_is_said_first_and_given_up_only_as_a_compromise(spec, 
 @pytest.mark.parametrize(
     ("requests", "limits"),
     [
-        ({"cpu": "500m", "memory": "128Gi"}, {"cpu": "32"}),
-        ({"cpu": "500m", "memory": "128Gi"}, {"memory": "256Gi"}),
+        ({"cpu": "100m", "memory": "128Gi"}, {"cpu": "32"}),
+        ({"cpu": "100m", "memory": "128Gi"}, {"memory": "256Gi"}),
         ({"cpu": "100"}, {"cpu": "128"}),
     ],
 )
 def test_a_limit_shows_that_a_large_request_was_meant(requests, limits):
     main = m.container(resources={"requests": requests, "limits": limits})
     assert fixes(m.pod("p", containers=[main]), H100)[0].summary.startswith("No node has")
+
+
+@pytest.mark.parametrize(("had", "first"), [("12Gi", "No node has"), ("64Mi", "Correct the")])
+def test_a_running_replica_shows_whether_a_large_request_was_meant(had, first):
+    owner = m.replica_set("web", 2, cpu="100m", memory="128Gi")
+    running = m.pod("web-1", node="h", metadata=m.owned_by(owner), memory=had)
+    waiting = m.pod("web-2", metadata=m.owned_by(owner), cpu="100m", memory="128Gi")
+    view = view_of(H100, owner, running, waiting)
+    assert find_fixes(stored_subject("web-2", view), view)[0].summary.startswith(first)
+
+
+def test_unames_word_for_an_architecture_is_corrected():
+    spec = first_spec(m.pod("p", nodeSelector={"kubernetes.io/arch": "x86_64"}), H100)
+    assert spec["nodeSelector"] == {"kubernetes.io/arch": "amd64"}
 
 
 def test_a_toleration_for_one_gpu_model_is_changed_to_another_only_as_a_compromise():

@@ -6,8 +6,10 @@ import jsonpatch
 import pytest
 
 from scheduler.advice.pruning import prune
+from tests.advice.command import advise, berth
 from tests.support import manifests as m
 from tests.support import simulation as s
+from tests.support import volumes as v
 from tests.support.commands import SECRET, cron_job, with_secrets
 from tests.support.generate.changes import merged
 
@@ -59,6 +61,65 @@ def test_there_is_yaml_and_no_command_where_a_patch_is_unsafe_or_not_enough(
     assert fix["command"] is None
     assert words in fix["summary"]
     assert "pool: general" in fix["yaml"]
+
+
+@pytest.mark.parametrize(
+    ("workload", "running", "others", "words"),
+    [
+        (s.daemon_set("web", **TYPO), "a", [], "stops pods before it starts any"),
+        (m.deployment("web", 3, cpu="3", **TYPO), "a", [], "only 2 such replicas would fit"),
+        (m.deployment("web", **TYPO), "", [s.quota("q", {"count/replicasets.apps": 1})], "quota"),
+        (
+            m.deployment("web", 3, labels=m.member_of("web", 1), **TYPO),
+            "a",
+            [],
+            "replaces the 1 running pod too",
+        ),
+    ],
+    ids=["DaemonSet", "no room for all", "no ReplicaSet", "running gang"],
+)
+def test_no_command_starts_a_rollout_that_could_stall(explain, workload, running, others, words):
+    fix = first_fix(explain, [*stuck(workload, *running), *others], f"{workload['kind']}/web")
+
+    assert (fix["command"], words in fix["summary"]) == (None, True)
+    assert "Recreate" not in fix["yaml"]
+
+
+def test_a_snapshot_of_the_first_format_gets_a_warning_and_no_command(explain, tmp_path):
+    workload = m.deployment("web", **TYPO)
+    path = s.write(tmp_path / "by-hand.json", stuck(workload))
+    *objects, note = berth("snapshot", "--cluster", path).json["items"]
+    new, old = (explain(each, "deploy/web -o json").json for each in ([*objects, note], objects))
+
+    assert (bool(new["fixes"][0]["command"]), new["warnings"]) == (True, [])
+    assert old["fixes"][0] == new["fixes"][0] | {"command": None}
+    assert "0.1.0 took this snapshot" in old["warnings"][0]
+
+
+def test_yaml_replaces_nothing_of_which_a_snapshot_has_only_a_part(explain):
+    port = {"name": "http", "containerPort": 80, "hostPort": 80}
+    holders = [m.pod(n, node=n, containers=[m.container(ports=[port])]) for n in "ab"]
+    pod = m.pod("web", containers=[m.container(ports=[port])])
+    fix = explain(snapshot_of([*NODES, *holders, pod]), "web -o json").json["fixes"][-1]
+    assert (
+        fix["yaml"] == "# In spec.containers[name=main].ports[containerPort=80], remove hostPort.\n"
+    )
+
+    fix = first_fix(
+        explain, snapshot_of([*NODES, *v.bound_pair("data"), v.pod("web", "dtaa")]), "web"
+    )
+    assert fix["yaml"].endswith("].persistentVolumeClaim, replace:\nclaimName: data\n")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [f"env: [{{name: A, value: *{SECRET}}}]", f"args: [!!int {SECRET}]", f"echo {SECRET}: 1"],
+)
+def test_no_error_quotes_a_containers_environment_or_command_line(tmp_path, line):
+    text = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec:\n  containers:\n  - name: c\n"
+    outcome = advise("explain", tmp_path, f"{text}    {line}\n")
+
+    assert (outcome.status, SECRET in outcome.err) == (2, False)
 
 
 def test_a_cron_jobs_waiting_pod_gets_no_command(explain):

@@ -37,6 +37,7 @@ def test_the_likeliest_name_comes_first():
     us-east-1a us-west-1a, eastus westus, a-team b-team, internal external, trusted untrusted,
     ppc64 ppc64le, pci pii, hpu gpu, sa-east-1 ca-east-1, fast last,
     gpupool cpupool, highgpu highcpu, customerA customerB, db-tenanta db-tenantb, lax las, xl xxl,
+    mysql mssql, efs ebs,
     RX-7900-XT RX-7900-XTX, cpuid.SVE cpuid.SSE, nvidia.com/pgpu nvidia.com/gpu""".split(","),  # noqa: SIM905
     ids=str.strip,
 )

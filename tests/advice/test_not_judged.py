@@ -38,6 +38,13 @@ elasticsearch.k8s.elastic.co/v1 Elasticsearch {nodeSets: [{name: a, count: 3}]}
 acid.zalan.do/v1 postgresql {numberOfInstances: 2}
 kafka.strimzi.io/v1beta2 Kafka {kafka: {replicas: 3}}
 nvidia.com/v1 ClusterPolicy {driver: {image: driver}}
+kubevirt.io/v1 VirtualMachine {running: true}
+opentelemetry.io/v1beta1 OpenTelemetryCollector {mode: daemonset}
+etcd.database.coreos.com/v1beta2 EtcdCluster {size: 3}
+helm.toolkit.fluxcd.io/v2 HelmRelease {values: {image: {repository: web}}}
+example.com/v1 Stream {taskManager: {resource: {cpu: 900}}}
+example.com/v1 Runner {podTemplate: {nodeSelector: {}}}
+example.com/v1 Shadow {targetRef: {name: a}, template: POD}
 """)
 WITHOUT_PODS = resources("""
 monitoring.coreos.com/v1 ServiceMonitor {endpoints: [{port: web}], sampleLimit: 5}

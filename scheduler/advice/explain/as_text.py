@@ -102,7 +102,7 @@ def _as_a_member(explanation: Explanation, gang: GangAnswer) -> Iterator[Paragra
 
 def _gang_opening(explanation: Explanation, gang: GangAnswer) -> Paragraph:
     question, judgement, name = explanation.question, explanation.judgement, gang.standing.gang
-    stays = "is Pending" if question.exists else "would stay Pending"
+    stays = _stays(explanation)
     if judgement.holds:
         yield from _wrapped(f"{question.title} {stays}:")
         yield from (line for hold in judgement.holds for line in _wrapped(hold.reason, "  - "))
@@ -136,7 +136,7 @@ def _separated(paragraphs: Iterable[Paragraph]) -> Iterator[str]:
 def _opening(explanation: Explanation) -> Paragraph:
     question, judgement = explanation.question, explanation.judgement
     title, fit = question.title, _fit(judgement)
-    stays = "is Pending" if question.exists else "would stay Pending"
+    stays = _stays(explanation)
     if explanation.only_together:
         assert question.together
         nodes, victims = distinct(question.together.nodes), explanation.victims
@@ -162,6 +162,13 @@ def _opening(explanation: Explanation) -> Paragraph:
             f" It is waiting for {judgement.pod.spec.scheduler_name}." if question.exists else ""
         )
         yield from _wrapped(f"{title} {fit}.{waits if judgement.feasible else ''}")
+
+
+def _stays(explanation: Explanation) -> str:
+    if explanation.question.exists:
+        return "is Pending"
+    refused = any(hold.verdict in ("OverQuota", "Refused") for hold in explanation.judgement.holds)
+    return "would not be created" if refused else "would stay Pending"
 
 
 def _fit(judgement: Judgement) -> str:

@@ -11,7 +11,9 @@ from scheduler.advice.explain.lookup import pods_of
 from scheduler.advice.explain.new_claims import bind_new_claims
 from scheduler.advice.explain.questions import Question
 from scheduler.advice.explain.together import Together
+from scheduler.advice.fixes.case import Setting
 from scheduler.advice.fixes.fix import Fix, compromises_last
+from scheduler.advice.fixes.owners import rollout_of
 from scheduler.advice.fixes.search import find_fixes
 from scheduler.advice.gangs.reservations import held_for
 from scheduler.advice.manifests.admission import Admission
@@ -143,7 +145,8 @@ class Explainer:
             slips = [fix for fix in explanation.fixes if fix.pod_json_patch and not fix.compromise]
             return explanation._replace(fixes=slips)
         if workload.over_quota or (explanation.fine and not workload.fine):
-            explanation = _held(explanation, together.hold)
+            stuck = "" if workload.over_quota else self._stuck_on_old_pods(question.subject)
+            explanation = _held(explanation, together.hold, stuck)
         elif workload.fine and workload.wanted and not explanation.fine:
             explanation = self._once_pods_have_gone(question) or explanation
             if together.nodes and not explanation.fine:
@@ -151,6 +154,17 @@ class Explainer:
                     question, explanation.judgement, [], together.notes, only_together=True
                 )
         return explanation._replace(notes=[*explanation.notes, *together.notes])
+
+    def _stuck_on_old_pods(self, subject: Subject) -> str:
+        """Return what it takes for a new template to reach a workload's Pending pods, if more."""
+        setting = Setting(subject, self.view)
+        if subject.owner.kind in ("Pod", "Job", "CronJob") or not setting.waiting:
+            return ""
+        owner = subject.owner.load()
+        if owner["kind"] in ("Deployment", "DaemonSet") and not owner["spec"].get("paused"):
+            return ""
+        note = rollout_of(setting, owner, None).note
+        return note and f"Its Pending pods have the old template. Apply the files. {note}"
 
     def _once_pods_have_gone(self, question: Question) -> Explanation | None:
         """Judge a pod without the terminating pods, and without its workload's present ones."""
@@ -281,11 +295,11 @@ class Explainer:
         return find_fixes(subject, self.view, schedulers=schedulers, kubectl=self._kubectl)
 
 
-def _held(explanation: Explanation, hold: Hold) -> Explanation:
+def _held(explanation: Explanation, hold: Hold, remedy: str = "") -> Explanation:
     """Return the explanation with a reason why not even a pod that fits would run."""
     judgement, fixes = explanation.judgement, explanation.fixes
     # A fix of the pod may bring it within the quota too, as `500m` for `500` does.
-    fixes = compromises_last([*fixes, Fix(_REMEDIES[hold.verdict])])
+    fixes = compromises_last([*fixes, Fix(remedy or _REMEDIES[hold.verdict])])
     held = dataclasses.replace(judgement, holds=[*judgement.holds, hold])
     return explanation._replace(judgement=held, fixes=fixes)
 

@@ -50,7 +50,7 @@ def _restore(case: Case) -> Iterator[Change]:
             summary = f"bring the node {node.name} back into service: it has {', '.join(troubles)}"
             yield Change(summary, Cost.REPAIR, alter=alter)
         else:
-            summary = f"uncordon the node {node.name}"
+            summary = f"uncordon the node {node.name}, if whoever cordoned it is done"
             yield Change(summary, Cost.UNCORDON, alter=alter, node_patch=(node.name, _uncordon))
 
 

@@ -8,11 +8,18 @@ from typing import NamedTuple
 
 from scheduler.advice.fixes.case import Setting
 from scheduler.advice.fixes.change import put
+from scheduler.advice.manifests.admission import Admission
 from scheduler.advice.manifests.budgets import share
 from scheduler.advice.manifests.values import dig
-from scheduler.advice.snapshot import Json
+from scheduler.advice.replicas import place_replicas
+from scheduler.advice.snapshot import Json, Ref
+from scheduler.advice.view import pod_of
 from scheduler.advice.words import counted, some_of
 from scheduler.model.pod import Pod
+from scheduler.state.trial import Trial
+
+#: Arbitrary: how many replicas are placed to see whether a rollout would finish.
+_MOST_REPLICAS = 1000
 
 
 class Rollout(NamedTuple):
@@ -41,9 +48,7 @@ def rollout_of(setting: Setting, owner: Json, retired: Pod | None) -> Rollout:
         case "Deployment":
             return _of_a_deployment(setting, owner["spec"], retired)
         case "DaemonSet" if dig(owner, "spec", "updateStrategy", "type") != "OnDelete":
-            pods = len(setting.replicas) + len(setting.waiting)
-            spare = _allowance(owner["spec"], "updateStrategy", "maxUnavailable", 1, pods, up=True)
-            return _rolling(setting, safe=len(setting.waiting) >= max(1, spare))
+            return _rolling(setting, safe=False)
     if kind == "StatefulSet":
         _reach_every_ordinal(owner["spec"], setting.waiting)
     names = [pod.name for pod in (*setting.waiting, *([retired] if retired else ()))]
@@ -62,24 +67,64 @@ def _of_a_deployment(setting: Setting, spec: Json, retired: Pod | None) -> Rollo
         unavailable = max(0, replicas - running) + 1
         put(spec, ["strategy", "rollingUpdate", "maxUnavailable"], unavailable)
         return Rollout(False, f"That takes a maxUnavailable of {unavailable}.")
+    if setting.subject.pod.spec.group and running:
+        return Rollout(False, f"The rollout replaces the {counted(running, 'running pod')} too.")
     if setting.subject.pod.spec.group:
         put(spec, ["strategy"], {"type": "Recreate"})
         return Rollout(False, "A rolling update makes too few pods at once for a gang to start.")
     return _rolling(setting, safe=running <= replicas - _max_unavailable(spec))
 
 
-def goes_first(owner: Json) -> int:
-    """Return how many Pending pods a rollout is sure to delete before it needs to create one."""
-    spec = owner["spec"]
-    rolls = owner["kind"] == "Deployment" and dig(spec, "strategy", "type") != "Recreate"
-    return _max_unavailable(spec) if rolls else int(spec.get("replicas", 1))
+def why_it_would_stall(setting: Setting, patched: Json) -> str:
+    """Return a sentence on what would stop the rollout of a changed pod, or "" if nothing would.
+
+    The search has placed one such pod, and has not asked whether it would be created.
+    """
+    view, owner = setting.view, setting.subject.owner
+    if owner.kind == "Pod":
+        return ""
+    admitted = Admission(view.snapshot).admit(patched)
+    if view.quotas.limit(owner.namespace) and (refusal := _quota_refusal(setting, admitted)):
+        return f"But first it needs quota: {refusal}."
+    pod, wanted = pod_of(admitted), min(owner.load()["spec"].get("replicas", 1), _MOST_REPLICAS)
+    # Where no replica runs, a rollout that stalls still places more pods than there were.
+    if not setting.replicas or pod.spec.mounts.claims:
+        return ""
+    with Trial(view.cluster) as trial:
+        for old in setting.replicas:
+            trial.delete(old)
+        placed = place_replicas(view, trial, pod, wanted)
+    return f"But only {counted(placed, 'such replica')} would fit." if placed < wanted else ""
+
+
+def _quota_refusal(setting: Setting, admitted: Json) -> str:
+    """A rollout deletes some Pending pods before it creates any, which frees their quota."""
+    snapshot, quotas = setting.view.snapshot, setting.view.quotas
+    owner = setting.subject.owner.load()
+    spec, first = owner["spec"], len(setting.waiting)
+    if owner["kind"] == "Deployment":
+        if refusal := quotas.refusal(owner | {"kind": "ReplicaSet"}):
+            return refusal
+        if dig(spec, "strategy", "type") != "Recreate":
+            first = _max_unavailable(spec)
+    stored = (snapshot.get(Ref("Pod", pod.namespace, pod.name)) for pod in setting.waiting[:first])
+    going = [pod.load() for pod in stored if pod]
+    for pod in going:
+        quotas.release(pod)
+    refusal = quotas.refusal(admitted)
+    for pod in going:
+        quotas.charge(pod)
+    return refusal
 
 
 def _max_unavailable(spec: Json) -> int:
     replicas = spec.get("replicas", 1)
-    surge = _allowance(spec, "strategy", "maxSurge", "25%", replicas, up=True)
-    spare = _allowance(spec, "strategy", "maxUnavailable", "25%", replicas, up=False)
-    return spare or int(not surge)
+
+    def allowance(name: str, *, up: bool) -> int:
+        written = dig(spec, "strategy", "rollingUpdate", name)
+        return share("25%" if written is None else written, replicas, f"spec.strategy.{name}", up)
+
+    return allowance("maxUnavailable", up=False) or int(not allowance("maxSurge", up=True))
 
 
 def _rolling(setting: Setting, *, safe: bool) -> Rollout:
@@ -92,11 +137,6 @@ def _rolling(setting: Setting, *, safe: bool) -> Rollout:
     return Rollout(
         False, f"The rollout replaces the {running}, and stops pods before it starts any."
     )
-
-
-def _allowance(spec: Json, field: str, name: str, default: int | str, of: int, *, up: bool) -> int:
-    written = dig(spec, field, "rollingUpdate", name)
-    return share(default if written is None else written, of, f"spec.{field}.{name}", up)
 
 
 def _reach_every_ordinal(spec: Json, waiting: list[Pod]) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from itertools import islice
 from typing import NamedTuple
 
 from scheduler.advice.fixes.case import Setting
@@ -10,7 +9,7 @@ from scheduler.advice.fixes.change import Change
 from scheduler.advice.fixes.commands import patch_command
 from scheduler.advice.fixes.fix import Fix
 from scheduler.advice.fixes.handling import ungate
-from scheduler.advice.fixes.owners import goes_first, rollout_of
+from scheduler.advice.fixes.owners import rollout_of, why_it_would_stall
 from scheduler.advice.fixes.patches import (
     is_private,
     json_patch,
@@ -19,7 +18,6 @@ from scheduler.advice.fixes.patches import (
 )
 from scheduler.advice.fixes.snippets import snippet
 from scheduler.advice.fixes.sources import doubt_about, source_of
-from scheduler.advice.manifests.admission import Admission
 from scheduler.advice.manifests.controllers import TEMPLATE_PATHS
 from scheduler.advice.manifests.label_keys import unmerge_label_keys
 from scheduler.advice.manifests.values import dig, was_stored
@@ -70,8 +68,8 @@ class Prescriber:
         # An edit misses the template where admission, or an older template, gave the pod the field.
         missed = [change for change in edits if not _applies(change, dig(after, *self._path))]
         delivery = self._deliver(changes, written, after, missed)
-        if delivery.command and edits and (refusal := self._quota_refusal(patched)):
-            delivery = _Delivery(None, f"But first it needs quota: {refusal}.")
+        if delivery.command and edits and (stall := why_it_would_stall(self._setting, patched)):
+            delivery = _Delivery(None, stall)
         # A stored pod has defaults that its author did not write.
         if missed or self._owner.kind == "Pod":
             text = snippet(manifest["spec"], patched["spec"], self._path)
@@ -93,22 +91,6 @@ class Prescriber:
         )
         # A patch promises that the pod is then bound, with nothing else done.
         return fix if len(edits) == len(changes) else fix.without_patches()
-
-    def _quota_refusal(self, patched: Json) -> str:
-        """Return why the changed pod would not be created, if that comes before an old one goes."""
-        quotas = self._setting.view.quotas
-        if self._owner.kind == "Pod" or not quotas.limit(self._owner.namespace):
-            return ""
-        stored = (
-            self._snapshot.get(Ref("Pod", p.namespace, p.name)) for p in self._setting.waiting
-        )
-        going = [pod.load() for pod in islice(filter(None, stored), goes_first(self._owner.load()))]
-        for pod in going:
-            quotas.release(pod)
-        refusal = quotas.refusal(Admission(self._snapshot).admit(patched))
-        for pod in going:
-            quotas.charge(pod)
-        return refusal
 
     def _strategy_of(self, owner: Json) -> Json:
         return {key: value for key, value in owner["spec"].items() if key != self._path[1]}
@@ -163,7 +145,8 @@ class Prescriber:
             return _Delivery(None, f"Make the change in {name}, which owns it.", name)
         delivery = _Delivery()
         if self._subject.applied and missed:
-            delivery = _Delivery(None, f"The {owner.kind}'s template differs from the pod there.")
+            why = "it has changed since, or admission set that field, as a LimitRange does"
+            delivery = _Delivery(None, f"The {owner.kind}'s template differs from the pod: {why}.")
         elif self._subject.applied and owner.kind == "Pod":
             delivery = self._to_a_bare_pod(changes, written, after)
         elif self._subject.applied or any(change.retires for change in changes):

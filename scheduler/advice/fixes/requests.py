@@ -25,6 +25,8 @@ from scheduler.state.vectors import Mask, Vector
 _MIB, _GIB = 2**20, 2**30
 #: No program that uses a hundred cores has less memory than this for each.
 _LEAST_PER_CORE = 256 * _MIB
+#: Arbitrary: how many times as much as a corrected request the running replicas may have.
+_MOST_GROWTH = 4
 
 
 def propose(case: Case) -> Iterator[Change]:
@@ -47,13 +49,16 @@ def _wrong_unit(case: Case, name: str) -> Iterator[Change]:
     devices = any(is_extended(each) for each, _ in case.pod.spec.requests.actual)
     holders = _holders(case.spec)
     for amount in sorted({_asked(holder, name) for holder in holders}):
-        own = (holder for holder in holders if _asked(holder, name) == amount)
+        own = [holder for holder in holders if _asked(holder, name) == amount]
         if not all(_has_the_wrong_unit(holder, name, devices=devices) for holder in own):
             continue
         meant = amount // (1000 if name == CPU else 1024)
-        if amount > largest > 0:
+        # A replica that runs with much more shows that the amount was raised on purpose.
+        running = (pod.spec.requests.of_resource(name) for pod in case.setting.replicas)
+        if amount > largest > 0 and max(running, default=0) <= _MOST_GROWTH * meant:
             was, now = spell_amount(name, amount), spell_amount(name, meant)
-            summary = f"correct the {name} request from {was} to {now}"
+            limited = any(name in (dig(holder, "resources", "limits") or {}) for holder in own)
+            summary = f"correct the {name} request{' and limit' * limited} from {was} to {now}"
             yield Change(summary, Cost.TYPO, _resizing(name, {amount: meant}.get))
 
 
@@ -61,7 +66,7 @@ def _has_the_wrong_unit(holder: Json, name: str, *, devices: bool) -> bool:
     """Whether the rest of a container shows that it was meant to ask for a thousandth as much.
 
     Large pods exist, and to cut one so is the worst of fixes. So memory is a slip only beside a
-    fraction of a core, cores only beside far too little memory, and neither under a higher limit.
+    quarter of a core, cores only beside far too little memory, and neither under a higher limit.
     """
     amount, limits = _asked(holder, name), dig(holder, "resources", "limits") or {}
     if name in limits and _amount(name, limits[name]) != amount:
@@ -71,7 +76,7 @@ def _has_the_wrong_unit(holder: Json, name: str, *, devices: bool) -> bool:
         # The largest machines have a few hundred cores, and accelerators come with many of them.
         fewest = 250_000 if devices and not memory else 100_000
         return cpu >= fewest and not cpu % 50_000 and memory < cpu / 1000 * _LEAST_PER_CORE
-    small = 0 < cpu < 1000 and _amount(CPU, limits.get(CPU, 0)) <= 1000 and not devices
+    small = 0 < cpu <= 250 and _amount(CPU, limits.get(CPU, 0)) <= 1000 and not devices
     return name == MEMORY and small and memory >= 100 * _GIB and not memory % _GIB
 
 

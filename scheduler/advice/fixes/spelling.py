@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from scheduler.advice.fixes.case import Vocabulary
 from scheduler.advice.fixes.change import Cost
+from scheduler.advice.hints.well_known import ALIASES
 from scheduler.advice.likeness import keys_for, typos_for
 from scheduler.advice.snapshot import Json
 from scheduler.advice.words import spell_requirement
@@ -36,7 +37,8 @@ def corrections(expression: Json, known: Vocabulary) -> Iterator[tuple[Json, flo
         if cost:
             yield renamed, cost
         for value in values:
-            for meant in typos_for(value, known[guess]):
+            alias = {ALIASES.get((guess, value), "")} & known[guess] - {""}
+            for meant in alias or typos_for(value, known[guess]):
                 mended = list(dict.fromkeys(meant if each == value else each for each in values))
                 yield renamed | {"values": mended}, cost + Cost.TYPO
     if values and known.get(key, set()).isdisjoint(values):

@@ -40,6 +40,7 @@ _WITH_PODS = re.compile(
 )
 _POD_COUNT = re.compile(
     r"\w*([rR]eplicas|[rR]eplicaCount|[iI]nstances)|numNodes|nodeCount|count|members|servers|workers"
+    r"|size|clusterSize"
 )
 _RESOURCES = re.compile(r"resource|\w*[rR]esources\w*")
 _POD_TEMPLATE = re.compile(r"\w*[pP]od(Template|Spec)\w*")
