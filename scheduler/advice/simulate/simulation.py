@@ -72,6 +72,7 @@ class _Simulation:
             quotas=quotas,
             running=schedulers,
         )
+        self._world.storage.bind_first_claims(self._original)
         what_ifs.check(self._nodes())
         self._stage = Stage(self._world, progress)
         self._admission = Admission(snapshot)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from scheduler.advice.snapshot import Ref, Snapshot
 from scheduler.advice.volume_controller import given_at_once, promised_to, provisioned
 from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import BindVolumes
@@ -27,6 +28,18 @@ class Storage:
             keys = {r.key for selector in record.topology for r in selector.requirements}
             if keys and not any(key.endswith(("zone", "region")) for key in keys):
                 self._node_local.add(record.storage_class)
+
+    def bind_first_claims(self, cluster: Snapshot) -> None:
+        """Bind the claims that there are at the start. `cluster` is as it was without the files.
+
+        A provisioner that has had both a claim and its class, and made no volume, makes none here.
+        """
+        for claim in list(self._table.claims.values()):
+            storage_class = Ref("StorageClass", "", claim.flavor.storage_class)
+            tried = all(map(cluster.get, (Ref("PersistentVolumeClaim", *claim.key), storage_class)))
+            volume = given_at_once(self._table, claim)
+            if volume and (not tried or volume.name in self._table.volumes):
+                self._bind(claim, volume)
 
     def bind_at_once(self, claims: Iterable[Claim]) -> None:
         """Bind those that do not wait for a pod."""

@@ -131,7 +131,6 @@ class World:
         self.pending = [pod for pod in pods if not (pod.node_name or pod.terminating)]
         self._holds = dict(zip(names, map(Holds(self, running).for_want_of, names), strict=True))
         self.budgets.calibrate()
-        self.storage.bind_at_once(list(self.cluster.volumes.claims.values()))
 
     def __iter__(self) -> Iterator[Tracked]:
         """The pods that exist."""
