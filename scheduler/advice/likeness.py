@@ -10,6 +10,8 @@ _NUMBER_AND_LETTER = re.compile(r"\d([a-z]+)")
 _MOST_GUESSES = 2
 #: Letters beside a number that are this few name a model, as in `a100`, `l40s` or `m6g`.
 _LONGEST_MODEL = 4
+#: Arbitrary: how many letters of the alphabet a series of names runs through.
+_LONGEST_SERIES = 8
 #: Short words that are common in labels. One of them is never a slip for another.
 _WORD = re.compile(
     r"[deipsqv]?gpu|[cdhilntvx]pu|ssd|x*(large|small)|pcie?|pii|phi|nvl?|[gr]tx|east|west|type|zone|arch|name"
@@ -150,7 +152,9 @@ def _is_mistyped(ours: Sequence[str], theirs: Sequence[str], index: int) -> bool
     if len(a) == len(b):
         # Short names are close, as `mysql` and `mssql` are. Those in a series differ at one end,
         # as `poola` and `poolb` do, or in their processor.
-        return longer > 5 and 0 < at < longer - 1 and not a.startswith("pu", at + 1)
+        series = at in (0, longer - 1) and abs(ord(a[at]) - ord(b[at])) < _LONGEST_SERIES
+        processors = all(_WORD.fullmatch(word[at : at + 3]) for word in (a, b))
+        return longer > 5 and not (series or processors)
     return longer > 3 and (at > 0 or longer > 4)
 
 

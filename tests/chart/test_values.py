@@ -89,6 +89,7 @@ def test_an_unknown_key_is_rejected_in(section):
         ({"replicas": 3}, "replicas"),
         ({"image": {"repository": "", "tag": "1.0"}}, "image.repository is not set"),
         ({"image": {"repository": None}}, "image.repository is not set"),
+        ({"image": {"repository": "example.com:5000/berth:1.0"}}, "ends with a tag or a digest"),
         ({"schedulerName": "My Scheduler"}, "schedulerName"),
         ({"config": {"profiles": [{"plugin": {}}]}}, "plugin"),
         ({"config": {"leaderElection": {"leaderElect": False}}}, "leaderElect"),
