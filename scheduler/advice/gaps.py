@@ -27,6 +27,8 @@ _CONSEQUENCES = {
         "workloads and pods' owners may be missing": " ".join(WORKLOADS),
         "a new pod may get the wrong priority or defaults": "PriorityClass RuntimeClass LimitRange",
         "a pod that a quota refuses may be shown as placed": "ResourceQuota",
+        "a pod whose service account is missing may be shown as placed": "ServiceAccount",
+        "a workload may have more replicas than are shown": "HorizontalPodAutoscaler",
         "affinity with a namespaceSelector may be misjudged": "Namespace",
         "scores for the default spread may be wrong": "Service",
         "victims and evictions may be wrong": "PodDisruptionBudget",

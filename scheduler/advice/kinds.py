@@ -29,6 +29,9 @@ TEMPLATE_PATHS: dict[str, tuple[str, ...]] = {
 }
 WORKLOADS = frozenset(TEMPLATE_PATHS)
 
+#: Of these only the name is read, and an autoscaler's target and minimum. The rest is not checked.
+PARTLY_READ = ("ServiceAccount", "HorizontalPodAutoscaler")
+
 # A field selector has no "or".
 _FINISHED = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
 FINISHED_MEMBERS = tuple(Listed("Pod", "v1", "pods", _FINISHED, label) for label in GROUP_LABELS)
@@ -44,6 +47,8 @@ LISTED = {
         Listed("RuntimeClass", "node.k8s.io/v1", "runtimeclasses"),
         Listed("LimitRange", "v1", "limitranges"),
         Listed("ResourceQuota", "v1", "resourcequotas"),
+        Listed("ServiceAccount", "v1", "serviceaccounts"),
+        Listed("HorizontalPodAutoscaler", "autoscaling/v2", "horizontalpodautoscalers"),
         Listed("Lease", "coordination.k8s.io/v1", "leases", "metadata.namespace!=kube-node-lease"),
     )
 }

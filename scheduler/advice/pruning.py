@@ -11,7 +11,7 @@ import msgspec
 
 from scheduler.advice import installed
 from scheduler.advice.fixes import sources
-from scheduler.advice.kinds import LISTED
+from scheduler.advice.kinds import LISTED, PARTLY_READ
 from scheduler.advice.shapes import Shape, decoder, each, fields, keys, read_by, union
 from scheduler.advice.snapshot import Manifest
 from scheduler.model import coscheduling, jobs, wire, wire_storage
@@ -53,7 +53,7 @@ _POD_SPEC = union(
     fields(
         "affinity tolerations topologySpreadConstraints resources resourceClaims workloadRef "
         "schedulingGroup runtimeClassName hostNetwork restartPolicy terminationGracePeriodSeconds "
-        "activeDeadlineSeconds",
+        "activeDeadlineSeconds serviceAccountName",
         containers=_CONTAINERS,
         initContainers=_CONTAINERS,
         # Every volume keeps its name and place, since a patch may address one by its index.
@@ -62,6 +62,14 @@ _POD_SPEC = union(
 )
 _TEMPLATE = fields(metadata=_TEMPLATE_METADATA, spec=_POD_SPEC)
 _REPLICATED = fields(spec=fields("replicas selector", template=_TEMPLATE))
+# Without the message, in which a webhook may quote a pod's environment or command.
+_REPLICA_FAILURE = fields(
+    status=fields(
+        conditions=each(
+            fields("type status reason"), lambda c: bytes(c.type or b"") == b'"ReplicaFailure"'
+        )
+    )
+)
 _JOB_SPEC = fields(
     "parallelism completions completionMode suspend selector manualSelector podReplacementPolicy",
     template=_TEMPLATE,
@@ -86,8 +94,8 @@ _SHAPES: dict[str, tuple[Shape, ...]] = {
     ),
     "Namespace": (),
     "Service": (read_by(wire.SelectsByLabelSet),),
-    "ReplicationController": (read_by(wire.SelectsByLabelSet), _REPLICATED),
-    "ReplicaSet": (read_by(wire.SelectsByLabelSelector), _REPLICATED),
+    "ReplicationController": (read_by(wire.SelectsByLabelSet), _REPLICATED, _REPLICA_FAILURE),
+    "ReplicaSet": (read_by(wire.SelectsByLabelSelector), _REPLICATED, _REPLICA_FAILURE),
     "StatefulSet": (
         read_by(wire.SelectsByLabelSelector),
         _REPLICATED,
@@ -127,6 +135,10 @@ _SHAPES: dict[str, tuple[Shape, ...]] = {
     "RuntimeClass": (fields("handler overhead scheduling"),),
     "LimitRange": (fields("spec"),),
     "ResourceQuota": (fields("spec", status=fields("used")),),
+    "ServiceAccount": (),
+    "HorizontalPodAutoscaler": (
+        fields(spec=fields("minReplicas", scaleTargetRef=fields("kind name"))),
+    ),
     "Lease": (
         fields(spec=fields("holderIdentity leaseDurationSeconds leaseTransitions renewTime")),
     ),
@@ -135,7 +147,8 @@ _SHAPES: dict[str, tuple[Shape, ...]] = {
 
 @cache
 def _decoder(kind: str) -> "msgspec.json.Decoder[Any]":
-    return decoder(union(fields("apiVersion kind", metadata=_METADATA), *_SHAPES[kind]))
+    metadata = fields("name namespace") if kind in PARTLY_READ else _METADATA
+    return decoder(union(fields("apiVersion kind", metadata=metadata), *_SHAPES[kind]))
 
 
 def prune(kind: str, data: bytes | msgspec.Raw) -> bytes:

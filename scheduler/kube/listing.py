@@ -25,6 +25,7 @@ _ESSENTIAL = ("Node", "Pod")
 _TENANTS_OWN = {
     *WORKLOADS,
     *("Service", "PodDisruptionBudget", "PersistentVolumeClaim", "LimitRange", "ResourceQuota"),
+    *("ServiceAccount", "HorizontalPodAutoscaler"),
 }
 # Both are arbitrary: enough to hide a distant server's latency, and to ride out a hiccup.
 _AT_ONCE = 6

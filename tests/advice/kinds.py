@@ -85,5 +85,7 @@ def others():
         made("node.k8s.io/v1", "RuntimeClass", **runtime),
         made("v1", "LimitRange", "default", spec={"limits": limits}),
         made("v1", "ResourceQuota", "default", spec={"hard": {"pods": "100"}}),
+        made("v1", "ServiceAccount", "default"),
+        made("autoscaling/v2", "HorizontalPodAutoscaler", "default", spec={"maxReplicas": 2}),
         made("coordination.k8s.io/v1", "Lease", "default", spec={"holderIdentity": "a"}),
     ]

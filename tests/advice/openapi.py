@@ -2,6 +2,7 @@
 
 import json
 
+from scheduler.advice.kinds import PARTLY_READ
 from scheduler.advice.manifests.catalog import API_VERSIONS
 from scheduler.advice.manifests.schema import TABLE
 from scheduler.sandbox.control_plane import ControlPlane
@@ -44,7 +45,10 @@ def table(client):
     for full_name, definition in definitions.items():
         for served in definition.get("x-kubernetes-group-version-kind", ()):
             api_version = f"{served['group']}/{served['version']}".lstrip("/")
-            if API_VERSIONS.get(served["kind"]) == api_version:
+            if (
+                API_VERSIONS.get(served["kind"]) == api_version
+                and served["kind"] not in PARTLY_READ
+            ):
                 named(full_name)
     return dict(sorted(types.items()))
 

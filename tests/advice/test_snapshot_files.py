@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from scheduler.advice import export
-from scheduler.advice.kinds import LISTED
+from scheduler.advice.kinds import LISTED, PARTLY_READ
 from scheduler.advice.manifests.files import read_cluster
 from scheduler.advice.pruning import prune
 from scheduler.advice.view import ClusterView, records_of
@@ -51,11 +51,12 @@ def test_pruning_changes_no_record(mode):
 def test_every_kind_that_is_listed_is_pruned(kind):
     annotations = {"berth/note": "kept", "example.com/berth": "x", "berth": "x"}
     metadata = {"name": "a", "annotations": annotations, "managedFields": [{}]}
+    kept = {"annotations": {"berth/note": "kept"}}
 
     assert pruned({"kind": kind, "metadata": metadata, "data": "x"}) == {
         "apiVersion": LISTED[kind].api_version,
         "kind": kind,
-        "metadata": {"name": "a", "annotations": {"berth/note": "kept"}},
+        "metadata": {"name": "a"} | ({} if kind in PARTLY_READ else kept),
     }
 
 

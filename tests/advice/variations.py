@@ -30,7 +30,8 @@ REMOVED = object()
 
 def sound_objects():
     in_full = [w for w in kinds.workloads(**kinds.every_rule()) if w["kind"] in ("Pod", "Job")]
-    return [*in_full, *kinds.workloads(), kinds.claiming_stateful_set(), *kinds.others()]
+    others = [each for each in kinds.others() if each["kind"] in types()]
+    return [*in_full, *kinds.workloads(), kinds.claiming_stateful_set(), *others]
 
 
 def changes_to(document):

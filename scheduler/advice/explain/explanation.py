@@ -10,13 +10,13 @@ from scheduler.advice.explain.judgement import FINE, Judge, Judgement, Verdict
 from scheduler.advice.explain.lookup import pods_of
 from scheduler.advice.explain.new_claims import bind_new_claims
 from scheduler.advice.explain.questions import Question
+from scheduler.advice.explain.refusals import refusal_of
 from scheduler.advice.explain.together import Together
 from scheduler.advice.fixes.case import Setting
 from scheduler.advice.fixes.fix import Fix, compromises_last
 from scheduler.advice.fixes.owners import rollout_of
 from scheduler.advice.fixes.search import find_fixes
 from scheduler.advice.gangs.reservations import held_for
-from scheduler.advice.manifests.admission import Admission
 from scheduler.advice.replicas import place_replicas
 from scheduler.advice.simulate.outcome import Eviction
 from scheduler.advice.subject import Subject
@@ -32,6 +32,7 @@ STARTING = "bound to a node, but not started; this is not a matter of scheduling
 _MOST_REPLICAS = 50
 _REMEDIES = {
     "OverQuota": "Have the ResourceQuota raised, or meet its terms.",
+    "Refused": "Mend what the API server objects to. Until then it creates no such pod.",
     "DoesNotFit": "Find how many more nodes it takes, with berth simulate --add-nodes.",
 }
 
@@ -127,8 +128,8 @@ class Explainer:
             explanation, together = self._explain(question), question.together
             if together:
                 explanation = self._with_all_replicas(question, explanation, together)
-            elif refusal := self._quota_refusal(question):
-                explanation = _held(explanation, Hold("OverQuota", refusal))
+            elif refusal := self._refusal(question):
+                explanation = _held(explanation, refusal)
         if notice := held_for(question.subject.pod):
             explanation.notes.append(f"It has a reservation, which holds {notice}.")
         violated = self.view.violated_by(explanation.victims)
@@ -144,8 +145,9 @@ class Explainer:
         if explanation.makes_no_pod:
             slips = [fix for fix in explanation.fixes if fix.pod_json_patch and not fix.compromise]
             return explanation._replace(fixes=slips)
-        if workload.over_quota or (explanation.fine and not workload.fine):
-            stuck = "" if workload.over_quota else self._stuck_on_old_pods(question.subject)
+        refused = workload.over_quota or workload.refused
+        if refused or (explanation.fine and not workload.fine):
+            stuck = "" if refused else self._stuck_on_old_pods(question.subject)
             explanation = _held(explanation, together.hold, stuck)
         elif workload.fine and workload.wanted and not explanation.fine:
             explanation = self._once_pods_have_gone(question) or explanation
@@ -183,12 +185,11 @@ class Explainer:
             explanation = self._explain(question._replace(notes=()))
         return explanation._replace(notes=[*notes, *explanation.notes])
 
-    def _quota_refusal(self, question: Question) -> str:
+    def _refusal(self, question: Question) -> Hold | None:
         """Return why the API server would not create the next pod of a workload."""
-        subject, quotas = question.subject, self.view.quotas
-        if question.exists or question.displaced or not quotas.limit(subject.pod.namespace):
-            return ""
-        return quotas.refusal(Admission(self.view.snapshot).admit(subject.manifest))
+        if question.exists:
+            return None
+        return refusal_of(question.subject, self.view, adds_a_pod=not question.displaced)
 
     def _explain(self, question: Question) -> Explanation:
         pod, gangs = self.view.cluster.groups.keys.keyed(question.subject.pod), self.gangs

@@ -13,7 +13,7 @@ from scheduler.model.pod import Pod
 
 class Hold(NamedTuple):
     verdict: Literal[
-        "Gated", "NoScheduler", "WaitingForGang", "Reserved", "OverQuota", "DoesNotFit"
+        "Gated", "NoScheduler", "WaitingForGang", "Reserved", "OverQuota", "Refused", "DoesNotFit"
     ]
     reason: str
     #: Whether it rests only on a lack of evidence.

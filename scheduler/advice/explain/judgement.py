@@ -33,6 +33,7 @@ Verdict = Literal[
     "WaitingForGang",
     "Reserved",
     "OverQuota",
+    "Refused",
     "NoPods",
     "Error",
 ]

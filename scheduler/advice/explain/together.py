@@ -33,11 +33,13 @@ class Together(NamedTuple):
         why = self.workload.message.rstrip(".")
         if self.workload.over_quota:
             return Hold("OverQuota", why)
+        if self.workload.refused:
+            return Hold("Refused", why)
         return Hold("DoesNotFit", f"applied with all else in the files: {why}")
 
     @property
     def notes(self) -> list[str]:
-        workload, notes = self.workload, []
+        workload, notes = self.workload, list(self.workload.caveats)
         if not workload.wanted:
             notes.append(f"{workload.ref} makes no pod. {workload.message}")
         elif workload.wanted > 1:

@@ -17,7 +17,7 @@ from scheduler.advice.manifests.values import (
     stable_uid,
     was_stored,
 )
-from scheduler.advice.snapshot import Json, Ref, Snapshot
+from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
 from scheduler.model.config.place import Place
 
 __all__ = ["Admission", "as_created", "stored"]
@@ -51,6 +51,13 @@ class Admission:
         default_requests(pod["spec"])
         pod["status"] = {"phase": "Pending"}
         return pod
+
+    def check_claim(self, claim: Manifest, source: str) -> None:
+        """Raise `UserError` if a LimitRange refuses a new claim. `source` is what to blame."""
+        for limit_range in self._limit_ranges.get(claim.namespace, ()):
+            limit_ranges.enforce_on_claim(
+                limit_range, claim.load(), Place(source, "spec.resources")
+            )
 
     def adopt(self, pod: Json, source: str = "") -> Json:
         """A pod that is said to exist already: its status, priority and overhead are believed."""

@@ -1,4 +1,4 @@
-"""The fewest replicas that the autoscalers in the files allow their workloads.
+"""The fewest replicas that autoscalers, in the files or the cluster, allow the files' workloads.
 
 A chart with autoscaling leaves `replicas` out, and the workload would otherwise count as one pod.
 """
@@ -17,20 +17,20 @@ _SCALABLE = (
 
 
 def scale_up(documents: Iterable[Json], namespace: str, cluster: Snapshot) -> None:
-    """Raise `replicas` to its minimum in each unchecked object that one of the others scales."""
+    """Raise `replicas` to its minimum in each unchecked object that an autoscaler scales."""
 
     def ref(document: Json, kind: object, name: object) -> Ref:
         return Ref(str(kind), str(dig(document, "metadata", "namespace") or namespace), str(name))
 
     workloads: dict[Ref, list[Json]] = {}
-    autoscalers = []
+    autoscalers = {each.ref: each.load() for each in cluster.of_kind("HorizontalPodAutoscaler")}
     for each in documents:
+        own = ref(each, each["kind"], dig(each, "metadata", "name"))
         if each["kind"] in _MINIMUM:
-            autoscalers.append(each)
+            autoscalers[own] = each
         elif each["kind"] in _SCALABLE and type(spec := each.get("spec")) is dict:
-            own = ref(each, each["kind"], dig(each, "metadata", "name"))
             workloads.setdefault(own, []).append(spec)
-    for each in autoscalers:
+    for each in autoscalers.values():
         least, named = (dig(each, "spec", f) for f in (_MINIMUM[each["kind"]], "scaleTargetRef"))
         target = ref(each, dig(named, "kind") or "Deployment", dig(named, "name"))
         present = cluster.get(target)

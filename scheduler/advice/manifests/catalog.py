@@ -8,7 +8,7 @@ API_VERSIONS = {name: kind.api_version for name, kind in LISTED.items()}
 OTHER_KINDS = {
     "v1": (
         *("Binding", "ComponentStatus", "ConfigMap", "Endpoints", "Event", "PodTemplate"),
-        *("Secret", "ServiceAccount"),
+        "Secret",
     ),
     "apps/v1": ("ControllerRevision",),
     "batch/v1": (),

@@ -55,7 +55,7 @@ def read_manifests(
 
     A custom resource gives the built-in objects that stand for it, if it can be judged and is not
     of `skipped_kinds`. `remarks` hears of each custom resource, and of every warning. `cluster`
-    says how far an autoscaler has scaled a workload already.
+    has autoscalers of its own, and says how far a workload is scaled already.
     """
     reader = _Reader(namespace or "default", remarks or Remarks(), existing=False)
     manifests: dict[Ref, Manifest] = {}

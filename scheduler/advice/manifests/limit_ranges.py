@@ -1,4 +1,4 @@
-"""What a namespace's LimitRanges add to a pod, and what they refuse."""
+"""What a namespace's LimitRanges add to a pod, and the pods and claims that they refuse."""
 
 from collections.abc import Iterator
 
@@ -36,6 +36,14 @@ def enforce(limit_range: Json, spec: Json, place: Place) -> None:
     for item in _items(limit_range, "Pod"):
         for problem in _problems(item, _of_pod(spec, "requests"), _of_pod(spec, "limits")):
             place.refuse(f"for the pod as a whole, {name} {problem}")
+
+
+def enforce_on_claim(limit_range: Json, claim: Json, place: Place) -> None:
+    """A claim has no limit, so `max` too is about its request."""
+    name, requests = limit_range["metadata"]["name"], amounts_of(claim["spec"], "requests")
+    for item in _items(limit_range, "PersistentVolumeClaim"):
+        for problem in _problems(item | {"maxLimitRequestRatio": {}}, requests, requests):
+            place.refuse(f"LimitRange {name} {problem}")
 
 
 def _items(limit_range: Json, type_: str) -> list[Json]:

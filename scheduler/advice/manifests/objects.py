@@ -115,9 +115,10 @@ def _is_kept(document: Json, kind: str, where: str) -> bool:
     if type(metadata := document.get("metadata")) is Repeated:
         Place(where, "metadata").refuse(_TWICE.format(metadata.where))
     expected = API_VERSIONS.get(kind)
-    if version == expected:
-        return True
     group = version.rpartition("/")[0]
+    # What is read of an autoscaler is the same in every version.
+    if version == expected or (kind, group) == ("HorizontalPodAutoscaler", "autoscaling"):
+        return True
     # A custom resource's group has a dot.
     if "." in group and not any(v.startswith(f"{group}/") for v in API_VERSIONS.values()):
         return False

@@ -23,7 +23,7 @@ from scheduler.advice.simulate.controllers import (
     Surge,
     ordinal,
 )
-from scheduler.advice.simulate.templates import differs, is_whole
+from scheduler.advice.simulate.templates import TAKEN_AS_CHANGED, differs, is_whole, rolls_out
 from scheduler.advice.simulate.world import Tracked, World
 from scheduler.advice.snapshot import Json, Manifest, Ref
 from scheduler.advice.view import Progress, pod_of
@@ -68,6 +68,11 @@ class Application:
         self._is_whole = self._previous is not None and is_whole(self._previous, world.snapshot)
         updates = bool(self._present) and not self._spec.get("paused")
         self._changed = updates and (self._differs or self._is_rolling_out())
+        #: What is assumed about it, a sentence each.
+        self.caveats: list[str] = []
+        if updates and not (self._changed or self._is_whole) and rolls_out(self._workload):
+            self._changed = True
+            self.caveats.append(f"{self.ref} {TAKEN_AS_CHANGED}.")
         #: The API server's sentence, if a ResourceQuota refuses it or its ReplicaSet or Job.
         self.refusal = ""
         self._children: list[Manifest] = []
@@ -132,6 +137,8 @@ class Application:
                 Place(str(self._workload), "spec.selector").refuse(problem)
 
     def _change(self) -> str:
+        if self.caveats:
+            return TAKEN_AS_CHANGED
         if self._changed:
             return "has a new template" if self._differs else "is in the midst of an update"
         if self.wanted != len(self._present):
@@ -178,6 +185,7 @@ class Application:
                 self._children += [companion] * (companion.ref != self._owner)
                 world.put(companion)
             elif not world.snapshot.get(companion.ref):
+                self._admission.check_claim(companion, f"{self._workload}: {companion.ref}")
                 world.quota.uncharged.add(companion.ref)
                 world.put(companion)
         sibling = None if self._changed else next(iter(self._present.values()), None)

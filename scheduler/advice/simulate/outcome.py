@@ -27,6 +27,8 @@ class Placement(NamedTuple):
     hint: str = ""
     #: Whether a ResourceQuota keeps it from being created.
     over_quota: bool = False
+    #: Whether admission refuses it for another reason.
+    refused: bool = False
 
     @property
     def is_new(self) -> bool:
@@ -51,6 +53,10 @@ class Workload(NamedTuple):
     over_quota: bool
     #: Why its first pod without a node has none, or why it makes no pod, or "".
     message: str
+    #: Whether admission refuses one of its pods for a reason other than quota.
+    refused: bool = False
+    #: What was assumed about it, or not checked. The outcome's notes say the same.
+    caveats: Sequence[str] = ()
 
     def as_json(self) -> Json:
         return self.ref._asdict() | {

@@ -7,6 +7,7 @@ from itertools import groupby
 from scheduler.advice.manifests.admission import Admission, stored
 from scheduler.advice.manifests.controllers import check_pod_count
 from scheduler.advice.manifests.daemons import pin
+from scheduler.advice.manifests.namespace_rules import NamespaceRules
 from scheduler.advice.manifests.quotas import Quotas
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.simulate import verdicts
@@ -27,6 +28,10 @@ from scheduler.model.wire import Taint
 #: Kinds that controllers fill in. Applying one again leaves it bound as it is.
 _KEPT = ("PersistentVolumeClaim", "PersistentVolume")
 _NODE_OWNED = ("DaemonSet", "Node")
+#: Arbitrary. The queue takes equal priorities in order of creation.
+_SECONDS_TO_APPLY = 0.01
+#: Arbitrary, and long enough for a pod that needed a later workload to be tried again.
+_SECONDS_TO_START = 10
 
 
 def simulate(
@@ -70,12 +75,16 @@ class _Simulation:
             progress,
             workloads=self._workloads,
             quotas=quotas,
+            namespace_rules=NamespaceRules(self._original, others),
             running=schedulers,
         )
         self._world.storage.bind_first_claims(self._original)
         what_ifs.check(self._nodes())
         self._stage = Stage(self._world, progress)
         self._admission = Admission(snapshot)
+        for each in others:
+            if each.kind == "PersistentVolumeClaim" and not self._original.get(each.ref):
+                self._admission.check_claim(each, str(each))
         self._notes: list[str] = []
         self._summaries: list[str] = []
 
@@ -128,6 +137,8 @@ class _Simulation:
         placements.sort(key=lambda each: order.get(each.owner, len(order)))
         self._notes += verdicts.absent_schedulers(placements, self._schedulers)
         self._notes += verdicts.partial_answers(world)
+        for namespace in dict.fromkeys(ref.namespace for ref in self._workloads):
+            self._notes += world.namespace_rules.unchecked(namespace)
         self._notes += verdicts.absent_hostnames(placements, self._nodes().values())
         in_service = self._nodes().keys() - {*lost, *what_ifs.drain}
         used = {each.pod.node_name for each in placements} & self._nodes().keys()
@@ -243,15 +254,20 @@ class _Simulation:
             self._stage.settle()
 
     def _apply(self) -> list[Application]:
+        """Apply the workloads in file order. The scheduler is quicker than kubectl."""
         applications = []
         for workload in self._workloads.values():
-            self._world.now += 1  # The queue takes equal priorities in order of creation.
+            self._stage.place()
+            self._world.now += _SECONDS_TO_APPLY
             application = self._application(workload)
             self._stage.controllers[workload.ref] = application.start()
             application.store()
             if application.summary:
                 self._summaries.append(f"{workload.ref} exists already, and {application.summary}.")
             applications.append(application)
+        if applications:
+            self._stage.place()
+            self._world.now += _SECONDS_TO_START
         return applications
 
     def _application(self, workload: Manifest) -> Application:

@@ -12,6 +12,16 @@ from scheduler.model.quantity import parse_milli
 
 #: Fields of a container that have no default, so that leaving one out is a change too.
 _WITHOUT_DEFAULT = ("env", "envFrom", "command", "args")
+TAKEN_AS_CHANGED = (
+    "is taken to have a new template, since a snapshot cannot show a change to env, command or "
+    "annotations"
+)
+
+
+def rolls_out(workload: Manifest) -> bool:
+    """Whether any change to its template makes its controller replace its pods."""
+    on_delete = dig(workload.load(), "spec", "updateStrategy", "type") == "OnDelete"
+    return workload.kind in ("Deployment", "StatefulSet", "DaemonSet") and not on_delete
 
 
 def template_of(workload: Manifest) -> Json:

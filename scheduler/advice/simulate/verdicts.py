@@ -57,7 +57,9 @@ def _not_created(world: World, tracked: Tracked) -> Placement:
         evaluation = world.frameworks[pod.spec.scheduler_name].filter(pod)
         if not len(evaluation.rows):
             outlook = f"Even then: {evaluation.failure_message()}"
-    return Placement(pod, tracked.owner, tracked.message, outlook, tracked.over_quota)
+    return Placement(
+        pod, tracked.owner, tracked.message, outlook, tracked.over_quota, tracked.refused
+    )
 
 
 def usage(world: World, nodes: Collection[str], also: Iterable[str] = ()) -> dict[str, Usage]:

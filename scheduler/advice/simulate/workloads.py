@@ -67,5 +67,7 @@ def summarize(
             placed=min(len(placed), wanted),
             fine=not troubles and len(placed) >= wanted,
             over_quota=bool(application.refusal) or any(each.over_quota for each in pods[ref]),
+            refused=any(each.refused for each in pods[ref]),
+            caveats=[*application.caveats, *stage.world.namespace_rules.unchecked(ref.namespace)],
             message=troubles[0] if troubles else application.why_no_pod(),
         )

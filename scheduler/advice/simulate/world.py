@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from scheduler.advice.explain.holds import Holds
 from scheduler.advice.gangs.reservations import Reservation, reservations_of
+from scheduler.advice.manifests.namespace_rules import NamespaceRules
 from scheduler.advice.manifests.quotas import Quotas
 from scheduler.advice.owners import TEMPLATE_HASH, topmost
 from scheduler.advice.preemptions import history_of
@@ -51,12 +52,14 @@ class Tracked:
     #: Whether it is part of the answer even if it does not move.
     asked: bool = False
     message: str = ""
-    #: Whether it cannot be created, since its predecessor never finishes terminating.
+    #: Whether it cannot be created, as when its predecessor never finishes terminating.
     blocked: bool = False
     #: How many pods of its name have been evicted before it.
     predecessors: int = 0
     #: Whether a ResourceQuota refused it. It is tried again when a pod of its namespace goes.
     over_quota: bool = False
+    #: Whether admission refused it for another reason. It is then `blocked` too.
+    refused: bool = False
     #: Fields that it is placed without, since its own scheduler may know them.
     left_out: tuple[str, ...] = ()
 
@@ -90,6 +93,7 @@ class World:
         *,
         workloads: Collection[Ref],
         quotas: Quotas,
+        namespace_rules: NamespaceRules,
         running: Mapping[str, bool] | None,
     ) -> None:
         """`schedulers` are the names that pods yet to be created may use.
@@ -99,11 +103,14 @@ class World:
         """
         self.snapshot, self.policy = snapshot, policy
         self.quota = QuotaAdmission(quotas, snapshot)
+        self.namespace_rules = namespace_rules
         #: By namespace, the pods that a quota has refused.
         self.refused: dict[str, list[Tracked]] = {}
         self.groups: dict[Ref, Group] = {}
         #: The owners whose pods have changed since their controller last looked.
         self.stirred: dict[Ref, None] = {}
+        #: The owners with a newly bound pod. Their controllers look only once it is Ready.
+        self.starting: dict[Ref, None] = {}
         self.budgets = Budgets(snapshot)
         self.bindings = 0
         self._by_uid: dict[str, Tracked] = {}
@@ -200,7 +207,11 @@ class World:
         self.stirred[tracked.owner] = None
 
     def create(self, tracked: Tracked) -> None:
-        """Create a pod that is wanted, unless a ResourceQuota refuses it."""
+        """Create a pod that is wanted, unless admission refuses it."""
+        is_static = tracked.owner.kind == "Node"  # It runs even if its mirror is refused.
+        if not is_static and (why := self.namespace_rules.refusal(tracked.manifest.load())):
+            tracked.blocked, tracked.refused, tracked.message = True, True, f"Not created: {why}."
+            return
         if why := self.quota.admit(tracked.pod, tracked.manifest, tracked.owner):
             tracked.over_quota, tracked.message = True, f"Not created: {why}."
             if tracked.owner.kind != "Pod":  # Only a controller tries again.
@@ -322,7 +333,7 @@ class World:
             return
         del self.group(tracked.owner).unready[tracked.pod.name]
         self.budgets.count_ready(tracked.pod, +1)
-        self.stirred[tracked.owner] = None
+        self.starting[tracked.owner] = None
 
     def _kubelet_objection(self, pod: Pod) -> str:
         node = self.cluster.nodes.get(pod.node_name)
