@@ -16,6 +16,7 @@ from typer import Exit
 from scheduler.advice.kinds import WORKLOADS
 from scheduler.advice.manifests.custom import Resource
 from scheduler.advice.manifests.files import read_manifests
+from scheduler.advice.manifests.merging import as_applied
 from scheduler.advice.manifests.remarks import Remarks
 from scheduler.advice.snapshot import Json, Manifest, Ref
 from scheduler.advice.view import Progress
@@ -32,7 +33,7 @@ _MOST_LINES = 8
 
 @dataclass(frozen=True)
 class Given:
-    """What the files of `-f` hold."""
+    """What the files of `-f` hold, with each workload as it would be once applied."""
 
     manifests: list[Manifest]
     remarks: Remarks
@@ -63,7 +64,8 @@ def read_given(
     if skip_kind and not kinds:
         raise UserError("--skip-kind has an empty value")
     home, snapshot = namespace or source.namespace, source.snapshot
-    manifests = read_manifests(files, home, progress, remarks, kinds, snapshot)
+    written = read_manifests(files, home, progress, remarks, kinds, snapshot)
+    manifests = [as_applied(each, snapshot, remarks.warnings) for each in written]
     for kind in kinds:
         if not any(resource.is_of(kind) for resource in remarks.not_judged):
             meant = did_you_mean(kind[:80], {resource.kind for resource in remarks.not_judged})

@@ -161,3 +161,4 @@ def test_a_reservation_holds_back_berths_pods_and_not_another_schedulers(explain
         told = "the gang default/wide holds a, b, where 6 accelerators idle"
         assert told in answer["cause"] or verdict == "Fits"
         assert any(told in note for note in outcome.notes) or verdict == "Fits"
+        assert told in outcome.placements[0].hint or verdict == "Fits"

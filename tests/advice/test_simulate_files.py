@@ -30,25 +30,25 @@ def with_claims(workload, storage_class):
     return with_spec(workload, volumeClaimTemplates=[template])
 
 
-def test_room_goes_by_priority_and_then_by_file_order(run):
+def test_room_goes_by_file_order_and_a_later_pod_has_to_preempt(run):
     pods = [
         m.pod("z", cpu="2"),
         m.pod("a", cpu="2"),
         m.pod("vip", cpu="2", priorityClassName="high"),
     ]
     outcome = run([m.node("n")], [*pods, HIGH])
-    assert nodes_of(outcome) == {"z": "n", "a": None, "vip": "n"}
-    assert messages_of(outcome)["a"].startswith("0/1 nodes are available: 1 Insufficient cpu.")
-    assert not outcome.evictions
+    assert nodes_of(outcome) == {"z": "n", "vip": "n"}
+    assert [(each.pod.name, each.cause) for each in outcome.evictions] == [("a", "preemption")]
+    assert "evicted from n" in outcome.workloads[1].message
     assert not outcome.fine
 
 
-def test_an_ordered_stateful_set_keeps_its_place_in_the_files(run):
+def test_the_later_pods_of_an_ordered_stateful_set_come_after_other_workloads(run):
     outcome = run(
         [m.node("n")], [m.stateful_set("db", 3, cpu="1"), m.deployment("web", 3, cpu="1")]
     )
-    assert tally(outcome, "db") == {"n": 3}
-    assert tally(outcome, "web") == {"n": 1, None: 2}
+    assert tally(outcome, "db") == {"n": 1, None: 2}
+    assert tally(outcome, "web") == {"n": 3}
 
 
 def test_every_kind_is_placed_whatever_its_scheduler(run):

@@ -13,6 +13,7 @@ from scheduler.advice.explain.together import Together
 from scheduler.advice.manifests.admission import Admission, as_created, stored
 from scheduler.advice.manifests.budgets import Census
 from scheduler.advice.manifests.controllers import first_pod, pods_wanted
+from scheduler.advice.manifests.hooks import why_apart
 from scheduler.advice.manifests.values import containers_of, dig
 from scheduler.advice.simulate.workloads import makes_pods, workloads_in
 from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
@@ -103,7 +104,7 @@ def about_files(
     # An object that a question adds must not look to the next as if it had been applied.
     present = {each.ref: snapshot.get(each.ref) for each in workloads}
     questions = [
-        _about_workload(snapshot, each, present[each.ref])._replace(together=together.get(each.ref))
+        _with_outcome(snapshot, each, present[each.ref], together.get(each.ref))
         for each in workloads
     ]
     return [
@@ -112,6 +113,17 @@ def about_files(
         else each
         for each in questions
     ]
+
+
+def _with_outcome(
+    snapshot: Snapshot, workload: Manifest, old: Manifest | None, together: Together | None
+) -> Question:
+    """Return the question about a workload, on the terms on which it was simulated."""
+    question = _about_workload(snapshot, workload, old)._replace(together=together)
+    if old and together and (note := together.workload.recreated):
+        own = [old] if old.kind == "Pod" else pods_of(snapshot, old.ref)
+        question = question._replace(displaced=_records(own), notes=(note,))
+    return question._replace(notes=(*question.notes, *filter(None, [why_apart(workload)])))
 
 
 def _about_workload(snapshot: Snapshot, workload: Manifest, old: Manifest | None) -> Question:

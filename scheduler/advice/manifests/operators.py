@@ -28,7 +28,7 @@ _KUBEFLOW = "training.kubeflow.org"
 _MAX_WORKLOADS = 10_000
 _MAKING_WORKLOADS = ("JobSet", "LeaderWorkerSet")
 _LONGEST_NAME = 63
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class _CannotJudgeError(Exception):
@@ -68,7 +68,7 @@ def workloads_of(document: Json) -> list[Json] | None:
                 "namespace": namespace,
                 # They say what manages the resource, and which findings are accepted.
                 "labels": dict(labels),
-                "annotations": {key: notes[key] for key in notes if key != _LAST_APPLIED},
+                "annotations": {key: notes[key] for key in notes if key != LAST_APPLIED},
                 "ownerReferences": [dict(owner)],
             },
             "spec": own,

@@ -11,6 +11,7 @@ from scheduler.advice.hints import hint, with_hint
 from scheduler.advice.manifests.admission import Admission
 from scheduler.advice.manifests.budgets import share
 from scheduler.advice.manifests.controllers import expand, first_pod
+from scheduler.advice.manifests.hooks import events_of
 from scheduler.advice.manifests.label_keys import REQUIRED
 from scheduler.advice.manifests.operators import only_stands_in
 from scheduler.advice.manifests.values import dig
@@ -23,6 +24,7 @@ from scheduler.advice.simulate.controllers import (
     Surge,
     ordinal,
 )
+from scheduler.advice.simulate.immutable import how_replaced
 from scheduler.advice.simulate.templates import TAKEN_AS_CHANGED, differs, is_whole, rolls_out
 from scheduler.advice.simulate.world import Tracked, World
 from scheduler.advice.snapshot import Json, Manifest, Ref
@@ -33,6 +35,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.selectors import Selector
 
 _SELECTING = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet")
+_IMMUTABLE = ("Pod", "Job")
 
 
 def home_of(pod: Pod) -> str:
@@ -80,6 +83,8 @@ class Application:
         self.wanted = 0
         #: What was done to a workload that had pods already, to follow its name.
         self.summary = ""
+        #: Whether it is a Pod or Job that is judged as if the present one were deleted first.
+        self.is_recreated = bool(self._previous) and self.ref.kind in _IMMUTABLE and self._differs
 
     def start(self) -> Controller:
         self._check_selector()
@@ -98,7 +103,7 @@ class Application:
             return self._refuse(fresh, why)
         if left is None and (job := job_of([tracked.pod for tracked in fresh], self._world.now)):
             self._world.engine.update(job)
-        if self._present:
+        if self._present or self.is_recreated:
             self.summary = self._change()
         match self._owner.kind:
             case "StatefulSet":
@@ -117,7 +122,6 @@ class Application:
                     max_unavailable=spare if spare or surge else 1,
                 )
             case "Deployment" | "Pod" | "Job" if self._changed:
-                self.summary = "is deleted and created again"
                 self._exchange(self._present.values(), fresh)
             case "CronJob" if self._changed:  # Its next run, once the present one is over.
                 self._exchange(self._present.values(), fresh)
@@ -129,6 +133,11 @@ class Application:
                 self._exchange(going, fresh[len(self._present) :])
         return Controller(self._world, self._owner)
 
+    @property
+    def note(self) -> str:
+        """A sentence on what was done to a workload that exists, or ""."""
+        return f"{self.ref} exists already, and {self.summary}." if self.summary else ""
+
     def _check_selector(self) -> None:
         if self._previous and self._owner.kind in _SELECTING:
             old, new = (dig(m.load(), "spec", "selector") for m in (self._previous, self._workload))
@@ -137,6 +146,14 @@ class Application:
                 Place(str(self._workload), "spec.selector").refuse(problem)
 
     def _change(self) -> str:
+        if self._previous and self.is_recreated:
+            if self._workload.controller or events_of(self._workload):
+                return "is deleted and created again"
+            return how_replaced(
+                self._previous, self._workload, self._admission, whole=self._is_whole
+            )
+        if self._changed and self._strategy("strategy") == "Recreate":
+            return "is deleted and created again"
         if self.caveats:
             return TAKEN_AS_CHANGED
         if self._changed:
@@ -309,7 +326,8 @@ class Application:
 
     @cached_property
     def _differs(self) -> bool:
-        if self._previous is None:
+        # Helm deletes a hook before it creates it.
+        if self._previous is None or (self.ref.kind in _IMMUTABLE and events_of(self._workload)):
             return True
         return differs(self._previous, self._workload, self._admission, whole=self._is_whole)
 

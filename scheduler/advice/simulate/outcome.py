@@ -53,6 +53,8 @@ class Workload(NamedTuple):
     over_quota: bool
     #: Why its first pod without a node has none, or why it makes no pod, or "".
     message: str
+    #: For a Pod or Job that is judged as if the present one were deleted first, a note on that.
+    recreated: str = ""
     #: Whether admission refuses one of its pods for a reason other than quota.
     refused: bool = False
     #: What was assumed about it, or not checked. The outcome's notes say the same.

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from scheduler.advice.manifests.admission import Admission, stored
 from scheduler.advice.manifests.controllers import check_pod_count
 from scheduler.advice.manifests.daemons import pin
+from scheduler.advice.manifests.hooks import why_apart
 from scheduler.advice.manifests.namespace_rules import NamespaceRules
 from scheduler.advice.manifests.quotas import Quotas
 from scheduler.advice.manifests.values import dig
@@ -44,7 +46,35 @@ def simulate(
 ) -> Outcome:
     """`snapshot` is left as it is. `schedulers` are those known to exist, and whether they run."""
     what_ifs = what_ifs or WhatIfs()
-    return _Simulation(snapshot, policy, manifests, what_ifs, progress, schedulers).run()
+    apart = {each.ref: why for each in manifests if (why := why_apart(each))}
+    install = [each for each in manifests if each.ref not in apart]
+    setting = [each for each in manifests if not makes_pods(each.ref)]
+    new_nodes = WhatIfs(copies=what_ifs.copies)
+    hooks = [
+        _Simulation(snapshot, policy, [*setting, hook], new_nodes, progress, schedulers).run()
+        for hook in manifests
+        if hook.ref in apart and makes_pods(hook.ref)
+    ]
+    outcome = _Simulation(snapshot, policy, install, what_ifs, progress, schedulers).run()
+    return _with_hooks(outcome, hooks, apart, manifests) if apart else outcome
+
+
+def _with_hooks(
+    install: Outcome, hooks: Sequence[Outcome], notes: Mapping[Ref, str], given: Sequence[Manifest]
+) -> Outcome:
+    """Add the row and the pods of each hook that was simulated alone."""
+    order = {each.ref: index for index, each in enumerate(given)}
+    rows = [row for each in (install, *hooks) for row in each.workloads]
+    pods = [pod for each in hooks for pod in each.placements if pod.owner in notes]
+    usage = {name: used for each in hooks for name, used in each.node_usage.items()}
+    homes = {pod.pod.node_name for pod in pods} & usage.keys()
+    return replace(
+        install,
+        workloads=sorted(rows, key=lambda row: order[row.ref]),
+        placements=[*install.placements, *pods],
+        node_usage={name: usage[name] for name in homes} | dict(install.node_usage),
+        notes=[*install.notes, *notes.values()],
+    )
 
 
 class _Simulation:
@@ -86,7 +116,6 @@ class _Simulation:
             if each.kind == "PersistentVolumeClaim" and not self._original.get(each.ref):
                 self._admission.check_claim(each, str(each))
         self._notes: list[str] = []
-        self._summaries: list[str] = []
 
     def run(self) -> Outcome:
         world, what_ifs, stage = self._world, self._what_ifs, self._stage
@@ -150,7 +179,7 @@ class _Simulation:
             after=verdicts.usage(world, in_service),
             nodes=self._nodes(),
             node_usage={name: verdicts.usage(world, [name], before) for name in used},
-            notes=self._notes + self._summaries,
+            notes=self._notes + [each.note for each in applications if each.note],
             stranded=[tracked.pod for tracked in stranded],
             workloads=list(summarize(applications, placements, stage)),
             over_quota=self._over_quota,
@@ -262,8 +291,6 @@ class _Simulation:
             application = self._application(workload)
             self._stage.controllers[workload.ref] = application.start()
             application.store()
-            if application.summary:
-                self._summaries.append(f"{workload.ref} exists already, and {application.summary}.")
             applications.append(application)
         if applications:
             self._stage.place()

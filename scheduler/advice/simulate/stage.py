@@ -30,10 +30,20 @@ class Stage:
         self.evictions: list[Eviction] = []
         #: By Job, how many of its pods have been evicted, which it counts as failures.
         self._failures: Counter[Ref] = Counter()
+        self._decided = 0
 
     def settle(self) -> None:
-        """The engine decides one pod a turn, so a StatefulSet's next keeps its place in line."""
-        world, decided = self.world, 0
+        """Place pods in waves: what waits for a pod to be Ready comes after all that does not."""
+        world = self.world
+        self.place()
+        while world.starting:
+            world.stirred |= world.starting
+            world.starting.clear()
+            self.place()
+
+    def place(self) -> None:
+        """Create and decide the pods that wait for no other to be Ready."""
+        world = self.world
         while True:
             while world.stirred:
                 for owner in list(world.stirred):
@@ -48,9 +58,10 @@ class Stage:
                     self.evict(victim, "preemption", preemptor=preemptor.owner, violated=violated)
                 else:
                     self.evict(victim, "partlyBound", violated=violated)
-            if not (decided := decided + 1) % 100:
+            self._decided += 1
+            if not self._decided % 100:
                 left = world.engine.queue.lengths()["active"]
-                self._progress("Placing pods", decided, decided + left)
+                self._progress("Placing pods", self._decided, self._decided + left)
 
     def finish(self) -> None:
         """Let time pass until it changes nothing, so that each message is about the final state."""

@@ -4,6 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 
 from msgspec.structs import replace
 
+from scheduler.advice.gangs.reservations import held_back_from
 from scheduler.advice.hints import hint, with_hint
 from scheduler.advice.simulate.eviction_delay import seconds_tolerated
 from scheduler.advice.simulate.gangs import gang_hints
@@ -13,6 +14,7 @@ from scheduler.advice.simulate.world import Tracked, World
 from scheduler.advice.view import Progress
 from scheduler.advice.words import distinct
 from scheduler.model.node import HOSTNAME, Node
+from scheduler.model.pod import Pod
 from scheduler.model.resources import CPU, MEMORY, is_extended
 from scheduler.model.suggest import did_you_mean
 
@@ -46,9 +48,24 @@ def _created(world: World, tracked: Tracked, hints: dict[Hashable, str]) -> Plac
     elif world.engine.queue.get(pod.uid):
         alike = tracked.owner, pod.spec, message
         if alike not in hints:
-            hints[alike] = hint(world.frameworks[pod.spec.scheduler_name], pod, redact=False)
+            framework = world.frameworks[pod.spec.scheduler_name]
+            hints[alike] = _reserved(world, pod) or hint(framework, pod, redact=False)
         return Placement(pod, tracked.owner, message, with_hint("", hints[alike]).strip())
     return Placement(pod, tracked.owner, message)
+
+
+def _reserved(world: World, pod: Pod) -> str:
+    """Return a hint that names a reservation, if the pod would fit but for reserved room."""
+    if not world.reservations:
+        return ""
+    for reservation in world.reservations:
+        for holder in reservation.pods:
+            world.cluster.nominate(holder, "")
+    rows = world.frameworks[pod.spec.scheduler_name].filter(pod).rows
+    for reservation in world.reservations:
+        reservation.nominate(world.cluster)
+    names = [world.cluster.nodes.by_row[row].name for row in rows]
+    return f"the pod is {held_back_from(names, world.reservations)}." if names else ""
 
 
 def _not_created(world: World, tracked: Tracked) -> Placement:
@@ -82,7 +99,11 @@ def absent_schedulers(
     for name in sorted({each.pod.spec.scheduler_name for each in found if each.pod.node_name}):
         if schedulers is not None and name not in schedulers:
             guess = did_you_mean(name, schedulers)
-            yield f'No scheduler "{name}" is running. Its pods are placed as if it were.{guess}'
+            yield (
+                f'No scheduler "{name}" was found: no Lease has its name, and it has tried no pod. '
+                "That is no proof, since a scheduler needs no such Lease. Its pods are placed as "
+                f"if it were running, and stay Pending if it is not.{guess}"
+            )
 
 
 def partial_answers(world: World) -> Iterator[str]:

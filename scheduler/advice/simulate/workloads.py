@@ -70,4 +70,5 @@ def summarize(
             refused=any(each.refused for each in pods[ref]),
             caveats=[*application.caveats, *stage.world.namespace_rules.unchecked(ref.namespace)],
             message=troubles[0] if troubles else application.why_no_pod(),
+            recreated=application.note if application.is_recreated else "",
         )

@@ -113,6 +113,7 @@ class World:
         self.starting: dict[Ref, None] = {}
         self.budgets = Budgets(snapshot)
         self.bindings = 0
+        self.reservations: list[Reservation] = []
         self._by_uid: dict[str, Tracked] = {}
         #: The nodes of the cluster's pods that stay Terminating. Their names stay taken.
         self._terminating_on: dict[Ref, str] = {}
@@ -197,6 +198,7 @@ class World:
                 assert pod.scheduled_condition
                 self._by_uid[pod.uid].message = pod.scheduled_condition.message
             reservation.nominate(self.cluster)
+        self.reservations = kept
         return kept
 
     def want(self, tracked: Tracked) -> None:
