@@ -23,7 +23,7 @@ def account(name, namespace="default", **fields):
 
 
 def autoscaler(least, version="v2", namespace="default"):
-    target = {"kind": "Deployment", "name": "web"}
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
     spec = {"minReplicas": least, "maxReplicas": 9, "scaleTargetRef": target}
     return made(f"autoscaling/{version}", "HorizontalPodAutoscaler", "web", namespace, spec=spec)
 

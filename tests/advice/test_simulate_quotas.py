@@ -44,7 +44,7 @@ def test_a_refused_pod_is_never_created(run, given):
     assert not outcome.fine
     assert outcome.after[m.GPU].requested == 1
     refusal = f"exceeded quota: gpus, requested: {GPUS}=1, used: {GPUS}=1, limited: {GPUS}=1"
-    assert outcome.workloads[0][1:] == (4, 1, False, True, f"Not created: {refusal}.")
+    assert outcome.workloads[0][1:6] == (4, 1, False, True, f"Not created: {refusal}.")
     lines = list(report(outcome))
     assert lines[0] == "1 of 4 pods placed, 3 over quota."
     assert "Over quota:" in lines

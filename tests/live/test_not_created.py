@@ -6,7 +6,9 @@ from scheduler.advice.manifests.namespace_rules import NamespaceRules
 from scheduler.cli.sources import open_cluster
 from scheduler.sandbox.client import ApiError
 from tests.advice.command import berth, saved
+from tests.advice.test_not_created import autoscaler, made
 from tests.support import manifests as m
+from tests.support import volumes as v
 from tests.support.cluster import eventually
 
 
@@ -40,3 +42,23 @@ def test_pod_security_gets_a_note_and_then_a_replica_failure(live_cluster, tmp_p
         return "violates PodSecurity" in outcome.json["cause"]
 
     eventually(refused, interval=0.5)
+
+
+def test_a_live_autoscaler_and_a_limit_on_claims_count(live_cluster, tmp_path):
+    cluster, claim = live_cluster, v.claim("data")
+    claim["metadata"]["namespace"] = "team"
+    item = {"type": "PersistentVolumeClaim", "max": {"storage": "1Ki"}}
+    limits = made("v1", "LimitRange", "disks", "team", spec={"limits": [item]})
+    cluster.add(m.node("a"), m.namespace("team"), limits)
+    path = "/apis/autoscaling/v2/namespaces/team/horizontalpodautoscalers"
+    cluster.request("POST", path, autoscaler(3, namespace="team"))
+
+    def simulate(manifest):
+        file = saved(tmp_path / "app.yaml", [manifest])
+        return berth("simulate", "-f", file, "-ojson", "--kubeconfig", cluster.kubeconfig)
+
+    assert simulate(m.deployment("web", namespace="team")).json["workloads"][0]["wanted"] == 3
+    assert "LimitRange disks allows at most 1Ki storage" in simulate(claim).err
+    with pytest.raises(ApiError, match="maximum storage usage per PersistentVolumeClaim is 1Ki"):
+        cluster.add(claim)
+    cluster.request("DELETE", f"{path}/web")
