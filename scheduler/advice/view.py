@@ -14,7 +14,7 @@ from scheduler.advice.gangs.reservations import reservations_of
 from scheduler.advice.manifests.quotas import Quotas
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.preemptions import history_of
-from scheduler.advice.snapshot import Json, Manifest, Snapshot
+from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
 from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
 from scheduler.engine.evaluation import Evaluation
 from scheduler.engine.framework import Framework
@@ -80,10 +80,7 @@ def records_of(snapshot: Snapshot, progress: Progress = quietly) -> Iterator[Clu
     for done, manifest in enumerate(manifests):
         if not done % 1000:
             progress("Decoding objects", done, len(manifests))
-        record = record_of(manifest)
-        if isinstance(record, Pod) and record.node_name and not record.ready:
-            record = replace(record, ready=_says_nothing_of_readiness(manifest))
-        yield record
+        yield record_of(manifest)
     for manifest in snapshot.finished_members.values():
         try:
             finished = MEMBER.decode(manifest.data).finished
@@ -93,10 +90,18 @@ def records_of(snapshot: Snapshot, progress: Progress = quietly) -> Iterator[Clu
             yield finished
 
 
-def _says_nothing_of_readiness(pod: Manifest) -> bool:
-    """As one does that is written by hand, or is only just bound. It then counts as ready."""
-    conditions = dig(pod.load(), "status", "conditions") if b'"Ready"' in pod.data else ()
-    return all(each.get("type") != "Ready" for each in conditions or ())
+def records_as_judged(snapshot: Snapshot, progress: Progress) -> Iterator[ClusterObject]:
+    """The same, but a bound pod that says nothing of readiness counts as ready.
+
+    One that is written by hand says nothing, nor does one that is only just bound.
+    """
+    for record in records_of(snapshot, progress):
+        if isinstance(record, Pod) and record.node_name and not record.ready:
+            pod = snapshot.get(Ref("Pod", record.namespace, record.name))
+            said = dig(pod.load(), "status", "conditions") if pod and b'"Ready"' in pod.data else ()
+            yield replace(record, ready=all(each.get("type") != "Ready" for each in said or ()))
+        else:
+            yield record
 
 
 def record_of(manifest: Manifest) -> ClusterObject:
@@ -130,7 +135,7 @@ class ClusterView:
         #: The pods with no node, whatever their scheduler.
         self.pending: list[Pod] = []
         self._frameworks: dict[str, Framework] = {}
-        records, keys = list(records_of(snapshot, progress)), self.cluster.groups.keys
+        records, keys = list(records_as_judged(snapshot, progress)), self.cluster.groups.keys
         for record in records:
             keys.hear(record, exists=True)
         keys.moving.clear()

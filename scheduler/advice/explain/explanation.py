@@ -33,7 +33,7 @@ _MOST_REPLICAS = 50
 _REMEDIES = {
     "OverQuota": "Have the ResourceQuota raised, or meet its terms.",
     "Refused": "Mend what the API server objects to. Until then it creates no such pod.",
-    "DoesNotFit": "Find how many more nodes it takes, with berth simulate --add-nodes.",
+    "DoesNotFit": "See berth simulate for what holds it up, and whether --add-nodes helps.",
 }
 
 

@@ -25,7 +25,7 @@ from scheduler.advice.simulate.controllers import (
     ordinal,
 )
 from scheduler.advice.simulate.immutable import how_replaced
-from scheduler.advice.simulate.templates import TAKEN_AS_CHANGED, differs, is_whole, rolls_out
+from scheduler.advice.simulate.templates import TAKEN_AS_CHANGED, differs, is_whole, may_roll_unseen
 from scheduler.advice.simulate.world import Tracked, World
 from scheduler.advice.snapshot import Json, Manifest, Ref
 from scheduler.advice.view import Progress, pod_of
@@ -73,7 +73,7 @@ class Application:
         self._changed = updates and (self._differs or self._is_rolling_out())
         #: What is assumed about it, a sentence each.
         self.caveats: list[str] = []
-        if updates and not (self._changed or self._is_whole) and rolls_out(self._workload):
+        if updates and not (self._changed or self._is_whole) and may_roll_unseen(self._workload):
             self._changed = True
             self.caveats.append(f"{self.ref} {TAKEN_AS_CHANGED}.")
         #: The API server's sentence, if a ResourceQuota refuses it or its ReplicaSet or Job.

@@ -18,8 +18,13 @@ TAKEN_AS_CHANGED = (
 )
 
 
-def rolls_out(workload: Manifest) -> bool:
-    """Whether any change to its template makes its controller replace its pods."""
+def may_roll_unseen(workload: Manifest) -> bool:
+    """Whether its template has what a snapshot lacks, and a change there would replace its pods."""
+    template = template_of(workload)
+    containers = containers_of(template.get("spec") or {})
+    private = any(each.get(field) for each in containers for field in _WITHOUT_DEFAULT)
+    if not (private or dig(template, "metadata", "annotations")):
+        return False
     on_delete = dig(workload.load(), "spec", "updateStrategy", "type") == "OnDelete"
     return workload.kind in ("Deployment", "StatefulSet", "DaemonSet") and not on_delete
 

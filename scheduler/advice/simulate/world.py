@@ -21,7 +21,7 @@ from scheduler.advice.simulate.quota_admission import QuotaAdmission
 from scheduler.advice.simulate.storage import Storage
 from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
 from scheduler.advice.taints import blocking, spell_taint
-from scheduler.advice.view import Policy, Progress, record_of, records_of
+from scheduler.advice.view import Policy, Progress, record_of, records_as_judged
 from scheduler.engine.engine import Engine
 from scheduler.engine.framework import Framework
 from scheduler.engine.instructions import Bind, BindVolumes, Evict, EvictGang, MarkUnschedulable
@@ -119,7 +119,7 @@ class World:
         self._terminating_on: dict[Ref, str] = {}
         self._serials = count(1)
         self._owner_above = cache(partial(_owner_above, snapshot, workloads))
-        records = list(records_of(snapshot, progress))
+        records = list(records_as_judged(snapshot, progress))
         pods = [record for record in records if isinstance(record, Pod)]
         #: Later than all that has happened, so that a run does not depend on the real time.
         self.now = max((max(pod.created, pod.started or 0) for pod in pods), default=0.0) + 1
