@@ -120,7 +120,7 @@ def _answers(
     claims: set[tuple[str, str]],
     progress: "Progress",
 ) -> "list[Explanation]":
-    from scheduler.advice.explain.explanation import Explainer
+    from scheduler.advice.explain.explainer import Explainer
     from scheduler.advice.explain.gang_questions import with_peers
     from scheduler.advice.view import ClusterView
 
@@ -158,7 +158,7 @@ def _about_pending(
 ) -> "tuple[Json | Iterable[str], bool]":
     from scheduler.advice.explain.as_json import cause_json
     from scheduler.advice.explain.as_text import overview_lines
-    from scheduler.advice.explain.explanation import Explainer
+    from scheduler.advice.explain.explainer import Explainer
     from scheduler.advice.explain.judgement import FINE
     from scheduler.advice.explain.pending import group_pending
     from scheduler.advice.view import ClusterView

@@ -4,7 +4,7 @@ import pytest
 
 from scheduler.advice.explain.as_json import explanation_json
 from scheduler.advice.explain.as_text import explanation_lines
-from scheduler.advice.explain.explanation import Explainer
+from scheduler.advice.explain.explainer import Explainer
 from scheduler.advice.explain.lookup import look_up
 from scheduler.advice.explain.questions import about_pod
 from tests.advice.subjects import view_of

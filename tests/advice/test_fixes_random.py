@@ -6,7 +6,7 @@ import jsonpatch
 import pytest
 
 from scheduler.advice.explain.as_text import explanation_lines
-from scheduler.advice.explain.explanation import Explainer
+from scheduler.advice.explain.explainer import Explainer
 from scheduler.advice.explain.questions import about_files, about_pod
 from scheduler.advice.snapshot import Manifest, Snapshot
 from scheduler.advice.view import ClusterView, Policy

@@ -160,3 +160,28 @@ def test_a_replica_failure_is_no_pass_and_its_message_stays_out_of_snapshots(exp
     assert f"webhook denied {SECRET}" in outcome.json["cause"]
     assert (SECRET in snapshot, later.status, "FailedCreate" in later.prose) == (False, 1, True)
     assert explain([*NODES, web, replica_set], "deploy/web").status == 0, "it wants no pod"
+
+
+@both_commands
+def test_an_autoscaler_in_the_files_scales_a_workload_of_the_cluster(command, tmp_path):
+    cluster = [*NODES, *s.running(m.deployment("web", 1, gpu=4), "a")]
+
+    assert [advise(command, tmp_path, [autoscaler(n)], cluster=cluster).status for n in (2, 3)] == [
+        0,
+        1,
+    ]
+
+
+@both_commands
+@pytest.mark.parametrize(("image", "status"), [(m.IMAGE, 1), ("signed", 0)])
+def test_a_reported_failure_lasts_until_the_template_changes(command, image, status, tmp_path):
+    said = {"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate"}
+    failing = m.deployment("web") | {"status": {"conditions": [said | {"message": "unsigned"}]}}
+    outcome = advise(
+        command, tmp_path, [m.deployment("web", image=image)], cluster=[*NODES, failing]
+    )
+
+    assert (outcome.status, "cannot create pods: unsigned" in outcome.prose) == (
+        status,
+        bool(status),
+    )

@@ -4,7 +4,9 @@ import json
 import os
 import shlex
 import subprocess
+from functools import partial
 
+import jsonpatch
 import yaml
 
 from scheduler.sandbox import binaries
@@ -91,7 +93,7 @@ def test_the_printed_command_mends_a_deployment(live_cluster):
     assert explain(cluster.kubeconfig, "deploy/train", status=0)["verdict"] == "Fits"
 
 
-def test_the_printed_commands_mend_every_other_kind_of_owner(live_cluster):
+def test_owners_that_get_no_command_get_a_patch_that_places_their_pod(live_cluster):
     cluster = live_cluster
     wrong = {"cpu": "500", "nodeSelector": {"pool": "genral"}}
     keyed = m.spread({"app": "bare"}, m.HOSTNAME, matchLabelKeys=["version"])
@@ -113,9 +115,11 @@ def test_the_printed_commands_mend_every_other_kind_of_owner(live_cluster):
         explain(cluster.kubeconfig, each["kind"], each["metadata"]["name"], status=1)["fixes"][0]
         for each in owners
     ]
-    for fix in fixes:
-        paste(cluster, fix["command"])
-    eventually(lambda: list(cluster.placements().values()) == ["n"] * len(owners))
+    assert [bool(fix["command"]) for fix in fixes] == [False] * 4 + [True]
+    for owner, fix in zip(owners[1:4], fixes[1:4], strict=True):
+        pod = m.pod(name := f"like-{owner['metadata']['name']}", **wrong)
+        cluster.add(jsonpatch.apply_patch(pod, fix["podJsonPatch"]))
+        assert eventually(partial(cluster.node_of, name)) == "n"
 
     # The stored pod has a service account's token, which its author's manifest lacks.
     cluster.add(merged(bare, fixes[0]["podPatch"] | {"metadata": {"name": "again"}}))

@@ -51,6 +51,6 @@ def test_a_reservation_is_read_from_what_the_scheduler_says(cluster):
     answer = explained(cluster, "small")
 
     assert answer["verdict"] == "Reserved"
-    assert "kept for the gang g" in answer["cause"]
+    assert "reservation: the gang default/g holds n0, n1" in answer["cause"]
     [note] = [each for each in explained(cluster, "g-0")["notes"] if "reservation" in each]
     assert note.startswith("It has a reservation, which holds n0, n1, where 0 accelerators idle")

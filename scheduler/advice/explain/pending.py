@@ -3,7 +3,8 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from scheduler.advice.explain.explanation import STARTING, Explainer, Explanation
+from scheduler.advice.explain.explainer import Explainer
+from scheduler.advice.explain.explanation import STARTING, Explanation
 from scheduler.advice.explain.judgement import FINE, Verdict
 from scheduler.advice.explain.questions import about_pod
 from scheduler.advice.gangs.reservations import reservation_against

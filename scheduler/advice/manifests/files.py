@@ -62,7 +62,8 @@ def read_manifests(
     pods: dict[Ref, int] = {}
     total = 0
     everything = list(_objects(paths, progress))
-    scale_up((each.document for each in everything), namespace or "default", cluster or Snapshot())
+    documents = (each.document for each in everything)
+    scaled = scale_up(documents, namespace or "default", cluster or Snapshot())
     for found in everything:
         if found.is_read:
             objects = [reader.read(found)]
@@ -81,7 +82,7 @@ def read_manifests(
                 if total > MAX_REPLICAS:
                     problem = f"brings the replicas to {total:,}; the limit is {MAX_REPLICAS:,}"
                     Place(str(manifest)).refuse(problem)
-    return list(manifests.values())
+    return [*manifests.values(), *scaled]
 
 
 def read_cluster(

@@ -14,6 +14,7 @@ from scheduler.advice.manifests.controllers import expand, first_pod
 from scheduler.advice.manifests.hooks import events_of
 from scheduler.advice.manifests.label_keys import REQUIRED
 from scheduler.advice.manifests.operators import only_stands_in
+from scheduler.advice.manifests.replica_failures import reported_failure
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.owners import REVISION_LABELS, TEMPLATE_HASH
 from scheduler.advice.simulate.controllers import (
@@ -86,6 +87,15 @@ class Application:
         #: Whether it is a Pod or Job that is judged as if the present one were deleted first.
         self.is_recreated = bool(self._previous) and self.ref.kind in _IMMUTABLE and self._differs
 
+    def _lasting_failure(self) -> str:
+        """Return why its controller cannot create pods, if applying it changes nothing of that."""
+        if self._previous is None or self._spec.get("replicas", 1) <= len(self._present):
+            return ""
+        why = reported_failure(self._previous, self._world.snapshot)
+        # The simulation asks about these two itself, and the files may mend either.
+        modelled = "quota: " in why or "service account" in why
+        return "" if not why or modelled or self._differs else f"{why}."
+
     def start(self) -> Controller:
         self._check_selector()
         for tracked in self._present.values():
@@ -101,6 +111,10 @@ class Application:
         self.wanted = len(fresh)
         if why := self._charge_for_controllers():
             return self._refuse(fresh, why)
+        if why := self._lasting_failure():
+            for tracked in fresh:
+                tracked.blocked = tracked.refused = True
+                tracked.message = f"Not created: {why}"
         if left is None and (job := job_of([tracked.pod for tracked in fresh], self._world.now)):
             self._world.engine.update(job)
         if self._present or self.is_recreated:
