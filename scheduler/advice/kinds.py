@@ -28,6 +28,7 @@ TEMPLATE_PATHS: dict[str, tuple[str, ...]] = {
     "CronJob": ("spec", "jobTemplate", "spec", "template"),
 }
 WORKLOADS = frozenset(TEMPLATE_PATHS)
+PODS_AND_WORKLOADS = WORKLOADS | {"Pod"}
 
 #: Of these only the name is read, and an autoscaler's target and minimum. The rest is not checked.
 PARTLY_READ = ("ServiceAccount", "HorizontalPodAutoscaler")

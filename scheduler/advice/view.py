@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager
 from functools import cached_property
 from random import Random
 from typing import NamedTuple, Protocol
@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 from msgspec.structs import replace
 
-from scheduler.advice.gangs.reservations import reservations_of
+from scheduler.advice.gangs.reservations import lifted, reservations_of
 from scheduler.advice.manifests.quotas import Quotas
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.preemptions import history_of
@@ -165,19 +165,13 @@ class ClusterView:
         """Return the disruption budgets that each victim's eviction violates, by its UID."""
         return self.cluster.budgets.violated_by(victims, self.cluster.clock())
 
-    @contextmanager
-    def as_seen_by(self, pod: Pod) -> Iterator[None]:
+    def as_seen_by(self, pod: Pod) -> AbstractContextManager[None]:
         """Leave out the reservations if the pod is for a scheduler that knows nothing of them."""
         ours = self.policy.covers(pod.spec.scheduler_name)
-        with nullcontext() if ours else self.without_reservations():
-            yield
+        return lifted(() if ours else self.reservations, self.cluster)
 
-    @contextmanager
-    def without_reservations(self) -> Iterator[None]:
-        with Trial(self.cluster) as trial:
-            for uid in (uid for reservation in self.reservations for uid in reservation.nodes):
-                trial.withdraw_nomination(uid)
-            yield
+    def without_reservations(self) -> AbstractContextManager[None]:
+        return lifted(self.reservations, self.cluster)
 
     def framework_for(self, pod: Pod) -> Framework:
         name = pod.spec.scheduler_name

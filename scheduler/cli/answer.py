@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from typer import Exit
 
-from scheduler.advice.kinds import WORKLOADS
+from scheduler.advice.kinds import PODS_AND_WORKLOADS
 from scheduler.advice.manifests.custom import Resource
 from scheduler.advice.manifests.files import read_manifests
 from scheduler.advice.manifests.merging import as_applied
@@ -42,7 +42,7 @@ class Given:
 
     @property
     def has_workloads(self) -> bool:
-        return any(each.kind == "Pod" or each.kind in WORKLOADS for each in self.manifests)
+        return any(each.kind in PODS_AND_WORKLOADS for each in self.manifests)
 
     def accepts(self, resource: Resource) -> bool:
         """Whether it is no fault that this resource was not judged."""

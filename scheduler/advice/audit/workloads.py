@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from scheduler.advice.audit.annotations import IGNORE, annotation
 from scheduler.advice.audit.conventions import is_system_namespace
 from scheduler.advice.audit.findings import Finding, Id, Note
+from scheduler.advice.kinds import PODS_AND_WORKLOADS
 from scheduler.advice.manifests.admission import Admission
 from scheduler.advice.manifests.classes import SYSTEM_PRIORITIES
 from scheduler.advice.manifests.controllers import TEMPLATE_PATHS, expand, first_pod, pods_wanted
@@ -115,7 +116,7 @@ class Gatherer:
                 self._refused(ref, str(error).partition(f"{ref}: ")[2] or str(error))
 
     def of_files(self, manifests: Sequence[Manifest]) -> list[Workload]:
-        by_ref = {m.ref: m for m in manifests if m.kind == "Pod" or m.kind in TEMPLATE_PATHS}
+        by_ref = {m.ref: m for m in manifests if m.kind in PODS_AND_WORKLOADS}
         workloads = [
             self._predicted(self._keeping_scale(manifest), alone=manifest.controller not in by_ref)
             for manifest in by_ref.values()

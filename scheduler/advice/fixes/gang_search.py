@@ -62,15 +62,11 @@ def find_gang_fixes(
     if found and not found[0][0]:
         name = focus.spec.scheduler_name
         return [] if schedulers.get(name, True) else [Fix(f"Start the scheduler {name}.")]
-    if search.mending and not any(c.cost < Cost.INVENT_NODE for c in _dearest(found)):
+    modest = any(all(c.cost < Cost.INVENT_NODE for c in changes) for changes, _ in found)
+    if search.mending and not modest:
         # What mends the members is worth knowing even where the gang needs more than that.
         found.insert(0, search.mending)
     return compromises_last(search.fixes(found), search.lack)
-
-
-def _dearest(found: Sequence[tuple[Sequence[Change], str]]) -> list[Change]:
-    """Of each fix, the change that strays furthest."""
-    return [max(changes, key=lambda change: change.cost) for changes, _ in found]
 
 
 class _GangSearch(Search):

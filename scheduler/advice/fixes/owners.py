@@ -9,7 +9,7 @@ from typing import NamedTuple
 from scheduler.advice.fixes.case import Setting
 from scheduler.advice.fixes.change import put
 from scheduler.advice.manifests.admission import Admission
-from scheduler.advice.manifests.budgets import share
+from scheduler.advice.manifests.rolling import deployment_pace
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.replicas import place_replicas
 from scheduler.advice.snapshot import Json, Ref
@@ -72,7 +72,7 @@ def _of_a_deployment(setting: Setting, spec: Json, retired: Pod | None) -> Rollo
     if setting.subject.pod.spec.group:
         put(spec, ["strategy"], {"type": "Recreate"})
         return Rollout(False, "A rolling update makes too few pods at once for a gang to start.")
-    return _rolling(setting, safe=running <= replicas - _max_unavailable(spec))
+    return _rolling(setting, safe=running <= replicas - _max_unavailable(setting, spec))
 
 
 def why_it_would_stall(setting: Setting, patched: Json) -> str:
@@ -106,7 +106,7 @@ def _quota_refusal(setting: Setting, admitted: Json) -> str:
         if refusal := quotas.refusal(owner | {"kind": "ReplicaSet"}):
             return refusal
         if dig(spec, "strategy", "type") != "Recreate":
-            first = _max_unavailable(spec)
+            first = _max_unavailable(setting, spec)
     stored = (snapshot.get(Ref("Pod", pod.namespace, pod.name)) for pod in setting.waiting[:first])
     going = [pod.load() for pod in stored if pod]
     for pod in going:
@@ -117,14 +117,8 @@ def _quota_refusal(setting: Setting, admitted: Json) -> str:
     return refusal
 
 
-def _max_unavailable(spec: Json) -> int:
-    replicas = spec.get("replicas", 1)
-
-    def allowance(name: str, *, up: bool) -> int:
-        written = dig(spec, "strategy", "rollingUpdate", name)
-        return share("25%" if written is None else written, replicas, f"spec.strategy.{name}", up)
-
-    return allowance("maxUnavailable", up=False) or int(not allowance("maxSurge", up=True))
+def _max_unavailable(setting: Setting, spec: Json) -> int:
+    return deployment_pace(spec, spec.get("replicas", 1), str(setting.subject.owner))[1]
 
 
 def _rolling(setting: Setting, *, safe: bool) -> Rollout:

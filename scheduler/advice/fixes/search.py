@@ -56,11 +56,10 @@ def find_fixes(
     `schedulers` says of each known scheduler name whether it is running.
     """
     pod, schedulers = subject.pod, schedulers or {}
-    profiles = view.policy.configuration.profiles
     if pod.spec.refusal:
         return []  # The refusal says what to cut down, and no other change could be checked.
     if pod.spec.unevaluated:
-        if all(p.scheduler_name != pod.spec.scheduler_name for p in profiles):
+        if view.policy.left_out_of(pod):
             return []  # Its own scheduler knows those fields, but no fix for it could be checked.
         fields = ", ".join(pod.spec.unevaluated)
         return [Fix(f"Leave this pod to default-scheduler: Berth does not evaluate {fields}.")]

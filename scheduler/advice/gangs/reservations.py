@@ -5,6 +5,7 @@ engine's own search says what is held on each.
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import cycle
 from random import Random
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from scheduler.engine.gangs.roles import roles_of
 from scheduler.engine.instructions import HOLDING, RESERVATION
 from scheduler.model.pod import Pod
 from scheduler.state.cluster import Cluster
+from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes
 
 
@@ -67,6 +69,15 @@ def reservations_of(
         had = dict(zip((pod.uid for pod in pods), cycle(sorted(placer.names)), strict=False))
         if nodes := finish(reservation_for(placer, roles, needed, had, outlook)):
             yield Reservation(holder, pods, nodes, notice)
+
+
+@contextmanager
+def lifted(reservations: Iterable[Reservation], cluster: Cluster) -> Iterator[None]:
+    """Free the reserved room for a while."""
+    with Trial(cluster) as trial:
+        for uid in (uid for reservation in reservations for uid in reservation.nodes):
+            trial.withdraw_nomination(uid)
+        yield
 
 
 class _PlacerOn(Placer):

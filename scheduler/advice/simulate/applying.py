@@ -9,12 +9,12 @@ import msgspec
 from scheduler.advice.gangs.roster import job_of
 from scheduler.advice.hints import hint, with_hint
 from scheduler.advice.manifests.admission import Admission
-from scheduler.advice.manifests.budgets import share
 from scheduler.advice.manifests.controllers import expand, first_pod
 from scheduler.advice.manifests.hooks import events_of
 from scheduler.advice.manifests.label_keys import REQUIRED
 from scheduler.advice.manifests.operators import only_stands_in
 from scheduler.advice.manifests.replica_failures import reported_failure
+from scheduler.advice.manifests.rolling import daemon_set_pace, deployment_pace
 from scheduler.advice.manifests.values import dig
 from scheduler.advice.owners import REVISION_LABELS, TEMPLATE_HASH
 from scheduler.advice.simulate.controllers import (
@@ -125,19 +125,17 @@ class Application:
             case "DaemonSet":
                 return self._daemon_set(fresh)
             case "Deployment" if self._changed and self._strategy("strategy") != "Recreate":
-                surge = self._allowance("strategy", "maxSurge", "25%", len(fresh), up=True)
-                spare = self._allowance("strategy", "maxUnavailable", "25%", len(fresh), up=False)
+                surge, spare = deployment_pace(self._spec, len(fresh), str(self._workload))
                 return RollingUpdate(
                     self._world,
                     self._owner,
                     old=_in_order_of_removal(self._present.values()),
                     fresh=fresh,
                     max_surge=surge,
-                    max_unavailable=spare if spare or surge else 1,
+                    max_unavailable=spare,
                 )
-            case "Deployment" | "Pod" | "Job" if self._changed:
-                self._exchange(self._present.values(), fresh)
-            case "CronJob" if self._changed:  # Its next run, once the present one is over.
+            # For a CronJob that is its next run, once the present one is over.
+            case "Deployment" | "Pod" | "Job" | "CronJob" if self._changed:
                 self._exchange(self._present.values(), fresh)
             case "CronJob":
                 self._exchange((), fresh[len(self._present) :])
@@ -273,11 +271,11 @@ class Application:
             (tracked for node, tracked in wanted.items() if node not in present),
         )
         both = [node for node in wanted if node in present and self._rolls]
-        spare = self._allowance("updateStrategy", "maxUnavailable", 1, len(fresh), up=True)
+        surge, spare = daemon_set_pace(self._spec, len(fresh), str(self._workload))
         successors = {present[node].pod.name: wanted[node] for node in both}
-        if surge := self._allowance("updateStrategy", "maxSurge", 0, len(fresh), up=True):
+        if surge:
             return Surge(self._world, self._owner, successors, surge)
-        return OneForOne(self._world, self._owner, successors, max(1, spare))
+        return OneForOne(self._world, self._owner, successors, spare)
 
     def _completions_left(self) -> int | None:
         """Return how many more pods a Job needs, if some have succeeded or it has ended.
@@ -326,11 +324,6 @@ class Application:
 
     def _strategy(self, field: str) -> object:
         return dig(self._spec, field, "type")
-
-    def _allowance(self, field: str, name: str, default: int | str, of: int, *, up: bool) -> int:
-        written = dig(self._spec, field, "rollingUpdate", name)
-        path = f"spec.{field}.rollingUpdate.{name}"
-        return share(default if written is None else written, of, f"{self._workload}: {path}", up)
 
     def _exchange(self, going: Iterable[Tracked], coming: Iterable[Tracked]) -> None:
         for tracked in going:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from scheduler.advice.installed import DEFAULT_SCHEDULER
 from scheduler.advice.manifests.admission import Admission, stored
 from scheduler.advice.manifests.controllers import check_pod_count
 from scheduler.advice.manifests.daemons import pin
@@ -96,8 +97,7 @@ class _Simulation:
         others = [manifest for ref, manifest in given.items() if not makes_pods(ref)]
         quotas = Quotas(snapshot, (each for each in others if each.kind == "ResourceQuota"))
         snapshot, self._over_quota = _with(snapshot, others, quotas)
-        templates = map(template_of, [*self._workloads.values(), *snapshot.of_kind("DaemonSet")])
-        names = {dig(each, "spec", "schedulerName") or "default-scheduler" for each in templates}
+        names = set(map(_scheduler_of, [*self._workloads.values(), *snapshot.of_kind("DaemonSet")]))
         self._world = World(
             snapshot,
             policy,
@@ -130,7 +130,8 @@ class _Simulation:
             if tracked in world:
                 world.enqueue(tracked)
         # Other schedulers know nothing of Berth's reservations.
-        if what_ifs.disrupts or any(map(self._is_for_berth, self._workloads.values())):
+        names = map(_scheduler_of, self._workloads.values())
+        if what_ifs.disrupts or any(map(world.policy.covers, names)):
             self._notes += (
                 f"Room is reserved, which other pods cannot take: {each}."
                 for each in world.keep_reservations()
@@ -184,10 +185,6 @@ class _Simulation:
             workloads=list(summarize(applications, placements, stage)),
             over_quota=self._over_quota,
         )
-
-    def _is_for_berth(self, workload: Manifest) -> bool:
-        name = dig(template_of(workload), "spec", "schedulerName") or "default-scheduler"
-        return self._world.policy.covers(name)
 
     def _nodes(self) -> dict[str, Node]:
         return {node.name: node for node in self._world.cluster.nodes.by_row.values()}
@@ -320,6 +317,10 @@ class _Simulation:
             f"{owner} keeps {count:,} of its pods on lost nodes: they tolerate that for ever."
             for owner, count in stuck.items()
         ]
+
+
+def _scheduler_of(workload: Manifest) -> str:
+    return dig(template_of(workload), "spec", "schedulerName") or DEFAULT_SCHEDULER
 
 
 def _with(

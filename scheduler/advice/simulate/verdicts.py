@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 
 from msgspec.structs import replace
 
-from scheduler.advice.gangs.reservations import held_back_from
+from scheduler.advice.gangs.reservations import held_back_from, lifted
 from scheduler.advice.hints import hint, with_hint
 from scheduler.advice.simulate.eviction_delay import seconds_tolerated
 from scheduler.advice.simulate.gangs import gang_hints
@@ -58,12 +58,8 @@ def _reserved(world: World, pod: Pod) -> str:
     """Return a hint that names a reservation, if the pod would fit but for reserved room."""
     if not world.reservations:
         return ""
-    for reservation in world.reservations:
-        for holder in reservation.pods:
-            world.cluster.nominate(holder, "")
-    rows = world.frameworks[pod.spec.scheduler_name].filter(pod).rows
-    for reservation in world.reservations:
-        reservation.nominate(world.cluster)
+    with lifted(world.reservations, world.cluster):
+        rows = world.frameworks[pod.spec.scheduler_name].filter(pod).rows
     names = [world.cluster.nodes.by_row[row].name for row in rows]
     return f"the pod is {held_back_from(names, world.reservations)}." if names else ""
 

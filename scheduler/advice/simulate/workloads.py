@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from scheduler.advice.kinds import WORKLOADS
+from scheduler.advice.kinds import PODS_AND_WORKLOADS, WORKLOADS
 from scheduler.advice.simulate.applying import Application
 from scheduler.advice.simulate.outcome import STRANDED, Placement, Workload
 from scheduler.advice.simulate.stage import Stage
@@ -11,7 +11,7 @@ from scheduler.advice.snapshot import Manifest, Ref
 
 
 def makes_pods(ref: Ref) -> bool:
-    return ref.kind == "Pod" or ref.kind in WORKLOADS
+    return ref.kind in PODS_AND_WORKLOADS
 
 
 def workloads_in(given: Mapping[Ref, Manifest]) -> dict[Ref, Manifest]:
