@@ -8,12 +8,12 @@ import time
 from collections.abc import Iterator
 from random import Random
 
-from scheduler.advice.audit.output import as_text
-from scheduler.advice.audit.run import Scope, audit
-from scheduler.advice.snapshot import Json, Manifest, Snapshot
-from scheduler.advice.view import Policy
-from scheduler.model.config.load import parse_configuration
-from tests.support import manifests as m
+from scheduler.audit.output import as_text
+from scheduler.audit.run import Scope, audit
+from scheduler.config.load import parse_configuration
+from scheduler.snapshot.objects import Json, Manifest, Snapshot
+from scheduler.snapshot.view import Policy
+from testkit import manifests as m
 
 NODES, WORKLOADS, REPLICAS, POOLS = 5000, 3000, 50, 50
 #: The first nodes are dealt out to the pools.

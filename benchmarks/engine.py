@@ -7,10 +7,10 @@ import time
 from random import Random
 
 from benchmarks import workloads
+from scheduler.config.load import parse_configuration
 from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import Bind
-from scheduler.model.config.load import parse_configuration
-from tests.support.manifests import record
+from testkit.manifests import record
 
 ROUNDS = 5
 

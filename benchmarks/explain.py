@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from random import Random
 
-from tests.support import manifests as m
+from testkit import manifests as m
 
 POOLS = 40
 ZONES = 6

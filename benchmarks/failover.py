@@ -7,9 +7,9 @@ import statistics
 import time
 
 from scheduler.sandbox.control_plane import ControlPlane
-from tests.support import manifests as m
-from tests.support.berth import Berth, bound
-from tests.support.cluster import Cluster, eventually
+from testkit import manifests as m
+from testkit.berth import Berth, bound
+from testkit.cluster import Cluster, eventually
 
 _RETRY_PERIOD = 2
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import yaml
 
-from scheduler.advice.manifests.files import read_cluster
-from tests.support import manifests as m
+from scheduler.manifests.files import read_cluster
+from testkit import manifests as m
 
 PODS_PER_NODE = 30
 

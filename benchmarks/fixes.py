@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from tests.advice.planted import examine
+from testkit.planted import examine
 
 
 def main():

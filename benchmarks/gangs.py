@@ -4,10 +4,10 @@ import argparse
 import time
 from random import Random
 
+from scheduler.config.load import parse_configuration
 from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import Bind, Evict
-from scheduler.model.config.load import parse_configuration
-from tests.support import manifests as m
+from testkit import manifests as m
 
 RACK = "topology.kubernetes.io/rack"
 OLD = {"app": "old"}

@@ -11,8 +11,8 @@ from benchmarks import workloads
 from benchmarks.engine import build, seconds_per_pod
 from benchmarks.usage import resident_mib
 from scheduler.engine.instructions import Bind
-from tests.support import heavy
-from tests.support.manifests import record
+from testkit import heavy
+from testkit.manifests import record
 
 CASES = (
     (heavy.many_terms, 20),

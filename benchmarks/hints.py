@@ -8,11 +8,11 @@ from itertools import product
 
 from benchmarks import workloads
 from benchmarks.engine import build
-from scheduler.advice.hints import hint
+from scheduler.diagnosis.hints import hint
 from scheduler.sandbox.control_plane import ControlPlane
-from tests.support import manifests as m
-from tests.support.berth import Berth
-from tests.support.cluster import Cluster, eventually
+from testkit import manifests as m
+from testkit.berth import Berth
+from testkit.cluster import Cluster, eventually
 
 GPU_NODES = 100
 #: What each kind of pod gets wrong. The number makes every pod a different one.

@@ -5,7 +5,7 @@ import itertools
 from random import Random
 from typing import NamedTuple
 
-from tests.support import manifests as m
+from testkit import manifests as m
 
 POD_LISTS = ("default", "multigpu50", "cpu250", "gpuspec33")
 _MODEL = "nvidia.com/gpu.product"

@@ -11,15 +11,15 @@ from pathlib import Path
 from random import Random
 
 from benchmarks.openb import POD_LISTS, Trace
+from scheduler.config.load import parse_configuration
 from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import Bind
-from scheduler.model.config.load import parse_configuration
 from scheduler.sandbox import binaries
 from scheduler.sandbox.control_plane import ControlPlane
-from tests.support.berth import Berth
-from tests.support.cluster import Cluster, condition, eventually
-from tests.support.engine import HEADER
-from tests.support.manifests import GPU, record
+from testkit.berth import Berth
+from testkit.cluster import Cluster, condition, eventually
+from testkit.engine import HEADER
+from testkit.manifests import GPU, record
 
 BIG_JOB = 4
 COLUMNS = "scheduler,list,seed,turnovers,idle_gpus,big_placed,big_jobs,ms_per_decision"

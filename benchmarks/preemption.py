@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 from random import Random
 
 from benchmarks import workloads
+from scheduler.config.load import parse_configuration
 from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import Bind, Evict
-from scheduler.model.config.load import parse_configuration
-from tests.support import manifests as m
-from tests.support.manifests import record
+from testkit import manifests as m
+from testkit.manifests import record
 
 NODE_MILLICORES = 32_000
 

@@ -14,11 +14,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from scheduler.advice import export
-from scheduler.advice.kinds import LISTED
-from scheduler.advice.snapshot import Snapshot
-from scheduler.kube.listing import read_page
-from tests.support import manifests as m
+from scheduler.snapshot import export
+from scheduler.snapshot.kinds import LISTED
+from scheduler.snapshot.listing import read_page
+from scheduler.snapshot.objects import Snapshot
+from testkit import manifests as m
 
 PAGE = 500
 WHEN = "2025-01-01T00:00:00Z"

@@ -1,6 +1,6 @@
 """The nodes and pods that the benchmarks use."""
 
-from tests.support import manifests as m
+from testkit import manifests as m
 
 APP_SIZE = 50
 ZONES = 3

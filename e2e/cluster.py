@@ -10,9 +10,9 @@ import yaml
 from e2e.programs import ROOT, run
 from scheduler.sandbox.binaries import KUBERNETES_VERSION
 from scheduler.sandbox.client import Client
-from tests.support import manifests as m
-from tests.support.berth import pending
-from tests.support.cluster import Cluster, condition, eventually
+from testkit import manifests as m
+from testkit.berth import pending
+from testkit.cluster import Cluster, condition, eventually
 
 NAME = "berth-e2e"
 DIRECTORY = ROOT / "build/e2e"

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-pytest.register_assert_rewrite("e2e.cluster", "e2e.release", "e2e.workloads", "tests.support")
+pytest.register_assert_rewrite("e2e.cluster", "e2e.release", "e2e.workloads", "testkit")
 
 from e2e import cluster as kind  # noqa: E402
 from e2e.programs import CommandError, run  # noqa: E402

@@ -5,7 +5,7 @@ import json
 from prometheus_client.parser import text_string_to_metric_families
 
 from e2e.workloads import ARCH, REPOSITORY, TAG
-from tests.support.cluster import condition, eventually
+from testkit.cluster import condition, eventually
 
 NAME = "berth"
 NAMESPACE = "kube-system"

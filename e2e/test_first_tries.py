@@ -6,9 +6,9 @@ import pytest
 
 from e2e.cluster import GPU_NODE, GPU_TAINT, ORDINARY
 from e2e.workloads import ANYWHERE, ON_GPU_NODE, TOLERATION, deployment, pod, running, settled
-from tests.support import manifests as m
-from tests.support.berth import events, pending
-from tests.support.cluster import eventually
+from testkit import manifests as m
+from testkit.berth import events, pending
+from testkit.cluster import eventually
 
 GPU_AFFINITY = m.node_affinity(m.expression("pool", "In", "gpu"))
 

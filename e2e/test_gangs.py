@@ -4,10 +4,10 @@ import pytest
 
 from e2e.cluster import GPU_NODE, GPUS
 from e2e.workloads import ANYWHERE, pod, running
-from tests.support import manifests as m
-from tests.support import pod_groups
-from tests.support.berth import events, pending
-from tests.support.cluster import eventually
+from testkit import manifests as m
+from testkit import pod_groups
+from testkit.berth import events, pending
+from testkit.cluster import eventually
 
 
 @pytest.fixture

@@ -2,9 +2,9 @@
 
 from e2e.cluster import GPU_NODE, GPUS
 from e2e.workloads import ANYWHERE, pod, running
-from tests.support import manifests as m
-from tests.support.berth import events, pending
-from tests.support.cluster import eventually
+from testkit import manifests as m
+from testkit.berth import events, pending
+from testkit.cluster import eventually
 
 
 def fill_gpus(cluster):

@@ -7,8 +7,8 @@ import pytest
 from e2e.programs import ROOT, CommandError
 from e2e.release import NAME, NAMESPACE, REPLICAS, total
 from e2e.workloads import ANYWHERE, arrivals, deployment, pod, running, settled
-from tests.support.berth import events, pending
-from tests.support.cluster import eventually
+from testkit.berth import events, pending
+from testkit.cluster import eventually
 
 LATENCY = "scheduler_scheduling_attempt_duration_seconds"
 # As Prometheus does with a headless Service: look up the named port, and read every replica.

@@ -7,9 +7,9 @@ import yaml
 from e2e.cluster import KUBECONFIG, ORDINARY
 from e2e.programs import locate
 from e2e.workloads import deployment, pod, running
-from tests.support.berth import events
-from tests.support.cluster import eventually
-from tests.support.webhook import DEFAULT, ROUTE_TO, await_routing, scheduler_of, warnings_in
+from testkit.berth import events
+from testkit.cluster import eventually
+from testkit.webhook import DEFAULT, ROUTE_TO, await_routing, scheduler_of, warnings_in
 
 
 def warnings(*manifests):

@@ -6,9 +6,9 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support import manifests as m
-from tests.support.berth import pending
-from tests.support.cluster import eventually
+from testkit import manifests as m
+from testkit.berth import pending
+from testkit.cluster import eventually
 
 REPOSITORY, TAG = "localhost/berth", "e2e"
 IMAGE = f"{REPOSITORY}:{TAG}"

@@ -2,12 +2,12 @@
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("testkit")
 
 from scheduler.sandbox.binaries import KUBERNETES_VERSION, kubectl  # noqa: E402
 from scheduler.sandbox.control_plane import ControlPlane  # noqa: E402
-from tests.support.cluster import Cluster  # noqa: E402
-from tests.support.proxy import Proxy  # noqa: E402
+from testkit.cluster import Cluster  # noqa: E402
+from testkit.proxy import Proxy  # noqa: E402
 
 
 def pytest_addoption(parser):

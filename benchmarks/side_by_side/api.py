@@ -8,8 +8,8 @@ from itertools import groupby
 import msgspec
 
 from benchmarks.side_by_side.scenarios import TIMED
-from scheduler.kube.client import ApiClient
-from scheduler.kube.credentials import load_credentials
+from scheduler.kube.client.api import ApiClient
+from scheduler.kube.client.credentials import load_credentials
 from scheduler.model import wire
 
 PODS = "/api/v1/namespaces/default/pods"

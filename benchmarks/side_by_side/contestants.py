@@ -11,7 +11,7 @@ from pathlib import Path
 
 from scheduler.sandbox import binaries
 from scheduler.sandbox.processes import free_port
-from tests.support.engine import HEADER
+from testkit.engine import HEADER
 
 BERTH, KUBE_SCHEDULER, CEILING = "Berth", "kube-scheduler", "ceiling"
 _ROOT = Path(__file__).parents[2]

@@ -15,7 +15,7 @@ from benchmarks.side_by_side import api
 from benchmarks.side_by_side.scenarios import TIMED, timed
 from benchmarks.side_by_side.validity import broken_rules, others
 from benchmarks.usage import cpu_seconds, peak_mib
-from scheduler.kube.errors import ApiError
+from scheduler.kube.client.errors import ApiError
 from scheduler.sandbox.control_plane import ControlPlane
 
 #: Seconds without a new event, after which those that are missing count as dropped.

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from benchmarks import workloads
-from tests.support import manifests as m
+from testkit import manifests as m
 
 NODES, BACKLOG = 5000, 3000
 #: The label of the pods whose Bindings are timed.

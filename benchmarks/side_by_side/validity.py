@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from benchmarks.side_by_side.scenarios import TIMED
-from tests.support import manifests as m
-from tests.support.cluster import condition
-from tests.support.oracle import Oracle, labels
+from testkit import manifests as m
+from testkit.cluster import condition
+from testkit.oracle import Oracle, labels
 
 
 def broken_rules(nodes, pods):

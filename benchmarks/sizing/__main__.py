@@ -14,9 +14,9 @@ from benchmarks.side_by_side.api import create_all
 from benchmarks.sizing import cloning, lifelike
 from benchmarks.usage import peak_mib
 from scheduler.sandbox.control_plane import ControlPlane
-from tests.support.berth import Berth
-from tests.support.cluster import Cluster, eventually
-from tests.support.proxy import Proxy
+from testkit.berth import Berth
+from testkit.cluster import Cluster, eventually
+from testkit.proxy import Proxy
 
 BURST = 500
 _PATIENCE = 1200

@@ -1,7 +1,7 @@
 """Nodes and pods with all that a production cluster's have, most of which scheduling ignores."""
 
 from benchmarks import workloads
-from tests.support import manifests as m
+from testkit import manifests as m
 
 #: So that all names have one length.
 FIRST_NODE = 100_000

@@ -17,7 +17,7 @@ from benchmarks.soak.referee import Referee, left_waiting
 from benchmarks.soak.replicas import Replicas
 from benchmarks.soak.tenant import Tenant
 from scheduler.sandbox.control_plane import ControlPlane
-from tests.support.cluster import Cluster, condition
+from testkit.cluster import Cluster, condition
 
 #: Seconds within which 99% of the ordinary pods that fit must be bound.
 _P99 = 3.0

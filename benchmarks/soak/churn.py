@@ -10,7 +10,7 @@ from itertools import count
 
 from benchmarks import workloads
 from scheduler.sandbox.kubelet_status import RUN_SECONDS_ANNOTATION
-from tests.support import manifests as m
+from testkit import manifests as m
 
 NODES = 200
 #: They ask for a little more than the nodes have, so some pods always wait.

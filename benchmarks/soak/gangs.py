@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass, field
 
-from tests.support import manifests as m
-from tests.support.cluster import condition
-from tests.support.oracle import labels
+from testkit import manifests as m
+from testkit.cluster import condition
+from testkit.oracle import labels
 
 #: Seconds without a member's coming or going. A failover in mid-Binding takes half as long.
 _STAYS = 45

@@ -10,8 +10,8 @@ from queue import SimpleQueue
 
 from benchmarks.soak.watching import watch_pods
 from scheduler.sandbox.client import ApiError
-from tests.support import manifests as m
-from tests.support.cluster import eventually
+from testkit import manifests as m
+from testkit.cluster import eventually
 
 NAMESPACE = "ordinary"
 SPARE_NODES = [

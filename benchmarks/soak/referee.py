@@ -8,9 +8,9 @@ from benchmarks.soak import probes, tenant
 from benchmarks.soak.churn import OTHER, PRIORITIES
 from benchmarks.soak.gangs import Gangs
 from benchmarks.soak.watching import watch_pods
-from tests.support import manifests as m
-from tests.support.cluster import condition
-from tests.support.oracle import Oracle, labels, requests, units
+from testkit import manifests as m
+from testkit.cluster import condition
+from testkit.oracle import Oracle, labels, requests, units
 
 _LASTING_NODES = {node["metadata"]["name"]: node for node in (*probes.SPARE_NODES, *tenant.NODES)}
 #: Seconds that a decision may take to reach the referee.

@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.usage import anonymous_mib
-from tests.support.berth import Berth, holder
+from testkit.berth import Berth, holder
 
 _TAKES_OVER_WITHIN = 60
 

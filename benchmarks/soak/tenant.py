@@ -11,9 +11,9 @@ from itertools import count, cycle
 from benchmarks.soak.churn import OTHER, SCAVENGER
 from benchmarks.soak.probes import ON_SPARE, SPARE_NODES, delete_if_there
 from scheduler.sandbox.client import ApiError
-from tests.support import heavy
-from tests.support import manifests as m
-from tests.support.cluster import eventually
+from testkit import heavy
+from testkit import manifests as m
+from testkit.cluster import eventually
 
 NAMESPACE = "tenant"
 _USER = "alice"

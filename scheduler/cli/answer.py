@@ -13,19 +13,19 @@ from typing import NoReturn
 
 from typer import Exit
 
-from scheduler.advice.kinds import PODS_AND_WORKLOADS
-from scheduler.advice.manifests.custom import Resource
-from scheduler.advice.manifests.files import read_manifests
-from scheduler.advice.manifests.merging import as_applied
-from scheduler.advice.manifests.remarks import Remarks
-from scheduler.advice.snapshot import Json, Manifest, Ref
-from scheduler.advice.view import Progress
-from scheduler.advice.words import distinct, some_of
 from scheduler.cli import terminal
 from scheduler.cli.sources import Source
-from scheduler.model.config.place import quoted
+from scheduler.manifests.custom import Resource
+from scheduler.manifests.files import read_manifests
+from scheduler.manifests.merging import as_applied
+from scheduler.manifests.remarks import Remarks
 from scheduler.model.errors import UserError
+from scheduler.model.field_path import quoted
 from scheduler.model.suggest import did_you_mean
+from scheduler.model.words import distinct, some_of
+from scheduler.snapshot.kinds import PODS_AND_WORKLOADS
+from scheduler.snapshot.objects import Json, Manifest, Ref
+from scheduler.snapshot.view import Progress
 
 #: Arbitrary. It keeps the text for a large chart short.
 _MOST_LINES = 8

@@ -41,9 +41,9 @@ def audit(
     context: options.Context = None,
 ) -> None:
     """List the taints, and find mistakes in placement: in the cluster, or in files to apply."""
-    from scheduler.advice.audit import run
-    from scheduler.advice.audit.output import as_json, as_text
-    from scheduler.advice.audit.silence import parse_ignores
+    from scheduler.audit import run
+    from scheduler.audit.output import as_json, as_text
+    from scheduler.audit.silence import parse_ignores
     from scheduler.cli import terminal
     from scheduler.cli.answer import finish, read_given
     from scheduler.cli.sources import open_cluster

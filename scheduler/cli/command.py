@@ -12,8 +12,8 @@ from typing import Any
 from typer import Exit
 from typer.core import TyperCommand, TyperOption
 
-from scheduler.model.config.place import quoted
 from scheduler.model.errors import UserError
+from scheduler.model.field_path import quoted
 
 #: Pairs of flags of which one would make the other void, and why.
 _EXCLUSIVE = {

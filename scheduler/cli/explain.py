@@ -10,12 +10,12 @@ from scheduler.cli import options
 from scheduler.model.errors import UserError
 
 if TYPE_CHECKING:
-    from scheduler.advice.explain.explanation import Explanation
-    from scheduler.advice.explain.questions import Question
-    from scheduler.advice.snapshot import Json
-    from scheduler.advice.view import Progress
     from scheduler.cli.answer import Given
     from scheduler.cli.sources import Source
+    from scheduler.explain.explanation import Explanation
+    from scheduler.explain.questions import Question
+    from scheduler.snapshot.objects import Json
+    from scheduler.snapshot.view import Progress
 
 #: How many causes of Pending pods get their nodes and fixes worked out. Arbitrary.
 _EXPLAINED_CAUSES = {"text": 8, "json": 20}
@@ -44,10 +44,10 @@ def explain(
     """Say why a pod is Pending and how to fix it, or where it would go."""
     # Nearly all that is allocated from here on stays, so frequent collections only cost time.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    from scheduler.advice.namespaces import check_namespace
     from scheduler.cli.answer import finish, read_given
     from scheduler.cli.sources import open_cluster
     from scheduler.cli.terminal import showing_progress
+    from scheduler.snapshot.namespaces import check_namespace
 
     if target and files:
         raise UserError("give either a name or -f, not both")
@@ -78,9 +78,9 @@ def _of_files(
     source: "Source", given: "Given", progress: "Progress"
 ) -> "tuple[list[Explanation], list[str]]":
     """Return one for each workload, and what else would go wrong if the files were applied."""
-    from scheduler.advice.explain.questions import about_files
-    from scheduler.advice.explain.together import by_workload, harm_done
-    from scheduler.advice.simulate.simulation import simulate
+    from scheduler.explain.questions import about_files
+    from scheduler.explain.together import by_workload, harm_done
+    from scheduler.simulate.simulation import simulate
 
     snapshot, manifests, claims = source.snapshot, given.manifests, _claims_of(source)
     outcome = simulate(snapshot, source.policy, manifests, None, progress, source.schedulers)
@@ -94,9 +94,9 @@ def _of_files(
 def _of_target(
     source: "Source", target: str, namespace: str | None, progress: "Progress"
 ) -> "list[Explanation]":
-    from scheduler.advice.explain.gang_questions import about_gang
-    from scheduler.advice.explain.lookup import look_up
-    from scheduler.advice.explain.questions import about_object
+    from scheduler.explain.gang_questions import about_gang
+    from scheduler.explain.lookup import look_up
+    from scheduler.explain.questions import about_object
 
     snapshot, claims = source.snapshot, _claims_of(source)
     gang = about_gang(snapshot, target, namespace)
@@ -120,9 +120,9 @@ def _answers(
     claims: set[tuple[str, str]],
     progress: "Progress",
 ) -> "list[Explanation]":
-    from scheduler.advice.explain.explainer import Explainer
-    from scheduler.advice.explain.gang_questions import with_peers
-    from scheduler.advice.view import ClusterView
+    from scheduler.explain.explainer import Explainer
+    from scheduler.explain.gang_questions import with_peers
+    from scheduler.snapshot.view import ClusterView
 
     snapshot = source.snapshot
     questions = with_peers(snapshot, questions)
@@ -139,8 +139,8 @@ def _about(
     explanations: "list[Explanation]", source: "Source", output: str
 ) -> "tuple[Json | Iterable[str], bool]":
     """The answer, and whether all is well."""
-    from scheduler.advice.explain.as_json import explanation_json
-    from scheduler.advice.explain.as_text import explanation_lines, several_lines
+    from scheduler.explain.as_json import explanation_json
+    from scheduler.explain.as_text import explanation_lines, several_lines
 
     one = len(explanations) == 1
     fine = all(explanation.fine for explanation in explanations)
@@ -156,12 +156,12 @@ def _about(
 def _about_pending(
     source: "Source", namespace: str | None, output: str, progress: "Progress"
 ) -> "tuple[Json | Iterable[str], bool]":
-    from scheduler.advice.explain.as_json import cause_json
-    from scheduler.advice.explain.as_text import overview_lines
-    from scheduler.advice.explain.explainer import Explainer
-    from scheduler.advice.explain.judgement import FINE
-    from scheduler.advice.explain.pending import group_pending
-    from scheduler.advice.view import ClusterView
+    from scheduler.explain.as_json import cause_json
+    from scheduler.explain.as_text import overview_lines
+    from scheduler.explain.explainer import Explainer
+    from scheduler.explain.judgement import FINE
+    from scheduler.explain.pending import group_pending
+    from scheduler.snapshot.view import ClusterView
 
     view = ClusterView(source.snapshot, source.policy, progress)
     explainer = Explainer(view, source.schedulers, _kubectl(source))

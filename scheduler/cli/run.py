@@ -48,8 +48,8 @@ def run(
     ] = "info",
 ) -> None:
     """Schedule pods until stopped."""
-    from scheduler.kube.credentials import load_credentials
-    from scheduler.model.config.load import load_configuration
+    from scheduler.config.load import load_configuration
+    from scheduler.kube.client.credentials import load_credentials
     from scheduler.model.errors import UserError
     from scheduler.service import endpoints, host, logs
     from scheduler.service.webhook.certificate import Certificate

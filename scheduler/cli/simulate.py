@@ -37,13 +37,13 @@ def simulate(
     output: options.Output = "text",
 ) -> None:
     """Show where pods would go if manifests were applied or nodes changed. Changes nothing."""
-    from scheduler.advice.simulate import simulation
-    from scheduler.advice.simulate.report import report
-    from scheduler.advice.simulate.whatifs import WhatIfs
     from scheduler.cli import terminal
     from scheduler.cli.answer import finish, read_given
     from scheduler.cli.sources import open_cluster
     from scheduler.model.errors import UserError
+    from scheduler.simulate import simulation
+    from scheduler.simulate.report import report
+    from scheduler.simulate.whatifs import WhatIfs
 
     what_ifs = WhatIfs.parse(drain or (), lose or (), taint or (), add_nodes or (), like or ())
     if not files and what_ifs == WhatIfs():

@@ -18,9 +18,9 @@ def snapshot(
     ] = "json",
 ) -> None:
     """Print what scheduling reads of the cluster, as a List for --cluster."""
-    from scheduler.advice import export
     from scheduler.cli import terminal
     from scheduler.cli.sources import open_cluster
+    from scheduler.snapshot import export
 
     with terminal.showing_progress() as progress:
         source = open_cluster(cluster, kubeconfig, context, config, progress)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from scheduler.advice.gaps import OUTDATED, describe_gaps, restore_gaps
-from scheduler.advice.installed import find_releases, policy_of
-from scheduler.advice.leases import read_leases
-from scheduler.advice.manifests.remarks import Remarks
-from scheduler.advice.schedulers import find_schedulers
-from scheduler.advice.snapshot import Snapshot
-from scheduler.advice.view import Policy, Progress, quietly
-from scheduler.model.config.load import load_configuration
+from scheduler.config.load import load_configuration
+from scheduler.manifests.remarks import Remarks
+from scheduler.snapshot.gaps import OUTDATED, describe_gaps, restore_gaps
+from scheduler.snapshot.installed import find_releases, policy_of
+from scheduler.snapshot.leases import read_leases
+from scheduler.snapshot.objects import Snapshot
+from scheduler.snapshot.schedulers import find_schedulers
+from scheduler.snapshot.view import Policy, Progress, quietly
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def open_cluster(
 
 
 def _read_files(paths: Sequence[Path], progress: Progress, remarks: Remarks) -> Snapshot:
-    from scheduler.advice.manifests.files import read_cluster
+    from scheduler.manifests.files import read_cluster
 
     snapshot = read_cluster(paths, progress, remarks)
     restore_gaps(snapshot)
@@ -87,8 +87,8 @@ def _read_live(
     kubeconfig: Path | None, context: str | None, progress: Progress
 ) -> tuple[Snapshot, str]:
     # These take longer to import than a small file takes to explain.
-    from scheduler.kube.credentials import load_credentials
-    from scheduler.kube.listing import list_cluster
+    from scheduler.kube.client.credentials import load_credentials
+    from scheduler.snapshot.listing import list_cluster
 
     credentials = load_credentials(kubeconfig, context)
     return list_cluster(credentials, progress), credentials.namespace

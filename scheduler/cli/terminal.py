@@ -14,7 +14,7 @@ from scheduler.model.errors import UserError
 from scheduler.model.text import printable
 
 if TYPE_CHECKING:
-    from scheduler.advice.view import Progress
+    from scheduler.snapshot.view import Progress
 
 #: Seconds before the first word of progress and between words, on a terminal and in a log.
 _TERMINAL_PACE = (0.7, 0.1)

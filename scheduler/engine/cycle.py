@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple
 
-from scheduler.engine.chance import ChanceToPreempt
-from scheduler.engine.framework import Framework
-from scheduler.engine.history import History
-from scheduler.engine.peers import near_peers
-from scheduler.engine.preemption import NoPlan, Plan, Preemption
+from scheduler.engine.gangs.peers import near_peers
+from scheduler.engine.preemption.history import History
+from scheduler.engine.preemption.queueing_hints import ChanceToPreempt
+from scheduler.engine.preemption.search import NoPlan, Plan, Preemption
+from scheduler.framework.plugin import Cause
+from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
-from scheduler.plugins.plugin import Cause
-from scheduler.plugins.volume_binding import Choice
+from scheduler.plugins.volumes.binding import Choice
 from scheduler.state.trial import Trial
 
 

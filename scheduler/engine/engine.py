@@ -5,21 +5,26 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from random import Random
 
+from scheduler.engine.binding.conflicts import (
+    is_contended,
+    last_look,
+    may_take_room,
+    yields_to_others,
+)
+from scheduler.engine.binding.patches import Reservation
+from scheduler.engine.cache import Ledger
 from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
 from scheduler.engine.facts import Facts
 from scheduler.engine.failures import park, preempt, refuse
-from scheduler.engine.framework import Framework
 from scheduler.engine.gangs.coordinator import Gangs
 from scheduler.engine.gangs.decision import Decision
 from scheduler.engine.gangs.lone import Holding
 from scheduler.engine.instructions import Instruction
-from scheduler.engine.intrusions import is_contended, last_look, may_take_room, yields_to_others
-from scheduler.engine.ledger import Ledger
 from scheduler.engine.other_schedulers import POLL
-from scheduler.engine.preemption import Plan
-from scheduler.engine.queue import Waiting
-from scheduler.engine.reservations import Reservation
-from scheduler.model.config.settings import Configuration
+from scheduler.engine.preemption.search import Plan
+from scheduler.engine.queue.queue import Waiting
+from scheduler.framework.configuration import Configuration
+from scheduler.framework.runner import Framework
 from scheduler.model.kinds import ClusterObject
 from scheduler.model.pod import Pod
 

@@ -1,10 +1,10 @@
 """What each fact from the watches does to the cluster, the queue and the engine's decisions."""
 
+from scheduler.engine.binding.conflicts import give_way, leave_a_closed_node, note_refills
+from scheduler.engine.cache import Ledger
 from scheduler.engine.gangs.coordinator import Gangs
 from scheduler.engine.instructions import SCHEDULER_ERROR, MarkUnschedulable
-from scheduler.engine.intrusions import give_way, leave_a_closed_node, note_refills
-from scheduler.engine.ledger import Ledger
-from scheduler.engine.queue import Waiting
+from scheduler.engine.queue.queue import Waiting
 from scheduler.model.kinds import ClusterObject
 from scheduler.model.pod import Pod
 from scheduler.model.workloads import Workload

@@ -2,14 +2,14 @@
 
 import math
 
+from scheduler.engine.cache import Ledger
 from scheduler.engine.cycle import DoesNotFit
-from scheduler.engine.evictions import seconds_until_overdue
 from scheduler.engine.gangs.lone import Holding
 from scheduler.engine.instructions import SCHEDULER_ERROR, UNSCHEDULABLE, MarkUnschedulable
-from scheduler.engine.ledger import Ledger
-from scheduler.engine.parked import NOTHING_BUT_TIME
-from scheduler.engine.preemption import NoPlan, Plan
-from scheduler.engine.queue import Waiting
+from scheduler.engine.preemption.evictions import seconds_until_overdue
+from scheduler.engine.preemption.search import NoPlan, Plan
+from scheduler.engine.queue.queue import Waiting
+from scheduler.engine.queue.unschedulable import NOTHING_BUT_TIME
 
 
 def refuse(ledger: Ledger, waiting: Waiting, started: float) -> None:

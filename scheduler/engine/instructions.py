@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
-from scheduler.model.volumes import Claim, Volume
+from scheduler.plugins.volumes.records import Claim, Volume
 
 #: The reasons of a false `PodScheduled` condition. Autoscalers add nodes for the first only.
 UNSCHEDULABLE = "Unschedulable"

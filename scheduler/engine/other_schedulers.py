@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from heapq import nlargest
 from itertools import islice
 
-from scheduler.engine.heap import Timers
 from scheduler.engine.instructions import UNSCHEDULABLE
+from scheduler.engine.queue.heap import Timers
 from scheduler.model.pod import Pod, PodSpec, total_requests
 from scheduler.model.taints import repels
 from scheduler.state.changes import Change, NodeChange, PodChange

@@ -17,10 +17,10 @@ from typing import Any
 
 import msgspec
 
-from scheduler.kube.access import Need
-from scheduler.kube.client import ApiClient
-from scheduler.kube.errors import ApiError
-from scheduler.model.config.settings import LeaderElection
+from scheduler.framework.configuration import LeaderElection
+from scheduler.kube.client.access import Need
+from scheduler.kube.client.api import ApiClient
+from scheduler.kube.client.errors import ApiError
 from scheduler.model.leases import serving
 
 logger = logging.getLogger(__name__)

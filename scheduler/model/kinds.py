@@ -7,13 +7,14 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from scheduler.model import coscheduling, volumes
+from scheduler.model import coscheduling
 from scheduler.model.budgets import Budget, decode_budget
 from scheduler.model.groups import GROUP_LABEL, OLD_GROUP_LABEL, GroupRecord
 from scheduler.model.jobs import decode_job
 from scheduler.model.node import Node, decode_node
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.workloads import Namespace, Workload, decode_namespace, decode_workload
+from scheduler.plugins.volumes import records as volumes
 
 ClusterObject = Pod | Node | Namespace | Workload | Budget | GroupRecord | volumes.StorageObject
 _Record_co = TypeVar("_Record_co", covariant=True)

@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
+from scheduler.framework.plugin import MAX_SCORE, Scorer
 from scheduler.model.pod import Pod
 from scheduler.plugins.node_resources_fit import is_scored
-from scheduler.plugins.plugin import MAX_SCORE, Scorer
 from scheduler.state.resources import Rows
 from scheduler.state.vectors import Indexes, Mask, Vector
 

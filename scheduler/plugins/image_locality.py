@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from scheduler.framework.plugin import MAX_SCORE, Scorer
 from scheduler.model.pod import Pod
-from scheduler.plugins.plugin import MAX_SCORE, Scorer
 from scheduler.state.vectors import Indexes, Scores, Vector
 
 _MIB = 1024 * 1024

@@ -7,11 +7,7 @@ from itertools import chain
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.model import limits
-from scheduler.model.affinity import AffinityTerm, PodAffinity
-from scheduler.model.pod import Pod
-from scheduler.model.selectors import NOTHING, all_of
-from scheduler.plugins.plugin import (
+from scheduler.framework.plugin import (
     MAX_SCORE,
     Filter,
     Following,
@@ -21,6 +17,10 @@ from scheduler.plugins.plugin import (
     Scorer,
     any_pod,
 )
+from scheduler.model import limits
+from scheduler.model.affinity import AffinityTerm, PodAffinity
+from scheduler.model.pod import Pod
+from scheduler.model.selectors import NOTHING, all_of
 from scheduler.state.changes import Change, NamespaceChange, NodeChange, PodChange
 from scheduler.state.label_index import PodQuery
 from scheduler.state.term_sums import Weighted

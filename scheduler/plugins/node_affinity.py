@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
+from scheduler.framework.plugin import Filter, Hint, PluginError, Rejection, Scorer, share_of_best
 from scheduler.model.pod import Pod
-from scheduler.plugins.plugin import Filter, Hint, PluginError, Rejection, Scorer, share_of_best
 from scheduler.state.changes import Change, NodeChange
 from scheduler.state.vectors import Indexes, Vector
 

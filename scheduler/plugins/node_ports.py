@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Iterator
 
+from scheduler.framework.plugin import Filter, Hint, Rejection, taken_by
 from scheduler.model.pod import ANY_ADDRESS, HostPort, Pod
-from scheduler.plugins.plugin import Filter, Hint, Rejection, taken_by
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.traits import PortInUse, Trait
 

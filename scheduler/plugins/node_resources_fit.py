@@ -7,9 +7,9 @@ from operator import iadd
 
 import numpy as np
 
+from scheduler.framework.plugin import MAX_SCORE, Filter, Hint, Rejection, Relief, Scorer
 from scheduler.model.pod import Pod
 from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS
-from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Relief, Scorer
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.resources import Rows
 from scheduler.state.vectors import Indexes, Vector

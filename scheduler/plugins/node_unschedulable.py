@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable, Iterator
 
+from scheduler.framework.plugin import Filter, Hint, Rejection
 from scheduler.model.pod import Pod
 from scheduler.model.taints import CORDON, tolerated
-from scheduler.plugins.plugin import Filter, Hint, Rejection
 from scheduler.state.changes import Change, NodeChange
 
 

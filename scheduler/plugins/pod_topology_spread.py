@@ -8,11 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.model.affinity import SpreadConstraint
-from scheduler.model.node import HOSTNAME
-from scheduler.model.pod import Pod
-from scheduler.model.selectors import NOTHING
-from scheduler.plugins.plugin import (
+from scheduler.framework.plugin import (
     MAX_SCORE,
     Filter,
     Following,
@@ -22,6 +18,10 @@ from scheduler.plugins.plugin import (
     Scorer,
     any_pod,
 )
+from scheduler.model.affinity import SpreadConstraint
+from scheduler.model.node import HOSTNAME
+from scheduler.model.pod import Pod
+from scheduler.model.selectors import NOTHING
 from scheduler.state.changes import Change, NodeChange, WorkloadChange
 from scheduler.state.column import MISSING
 from scheduler.state.label_index import PodQuery

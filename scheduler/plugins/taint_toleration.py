@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable, Iterator
 
+from scheduler.framework.plugin import MAX_SCORE, Filter, Hint, Rejection, Scorer, share_of_best
 from scheduler.model.pod import Pod
 from scheduler.model.taints import discouragements, repels
-from scheduler.plugins.plugin import MAX_SCORE, Filter, Hint, Rejection, Scorer, share_of_best
 from scheduler.state.changes import Change, NodeChange
 from scheduler.state.vectors import Indexes, Scores
 

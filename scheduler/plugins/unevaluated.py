@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Iterator
 
+from scheduler.framework.plugin import Filter, Hint, Rejection, any_pod
 from scheduler.model.pod import Pod
-from scheduler.plugins.plugin import Filter, Hint, Rejection, any_pod
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.traits import UNREADABLE
 

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 
 import urllib3
 
-from scheduler.kube.nesting import shallow
+from scheduler.kube.client.nesting import shallow
 
 Manifest = dict[str, Any]
 

@@ -21,7 +21,7 @@ import aiohttp
 import msgspec
 import yaml
 
-from scheduler.kube.nesting import shallow
+from scheduler.kube.client.nesting import shallow
 from scheduler.sandbox import kubelet_status as statuses
 from scheduler.sandbox.client import JSON, STRATEGIC_PATCH, Manifest
 from scheduler.sandbox.kubelet_status import Object

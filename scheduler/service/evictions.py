@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from scheduler.engine.instructions import Evict, EvictGang
-from scheduler.kube.events import with_violations
-from scheduler.kube.eviction import Eviction, Victim
-from scheduler.kube.writer import Writer
+from scheduler.kube.writes.events import with_violations
+from scheduler.kube.writes.eviction import Eviction, Victim
+from scheduler.kube.writes.writer import Writer
 from scheduler.model.pod import Pod
 from scheduler.service.metrics import Metrics
 

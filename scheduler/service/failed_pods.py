@@ -11,7 +11,7 @@ from typing import Any, cast
 import aiohttp
 import kopf
 
-from scheduler.kube.client import whole_lines
+from scheduler.kube.client.api import whole_lines
 from scheduler.service.metrics import Metrics
 from scheduler.service.scheduler import Scheduler
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from scheduler.kube.client import ApiClient
-from scheduler.kube.reflector import Reflector
+from scheduler.kube.client.api import ApiClient
+from scheduler.kube.watch.reflector import Reflector
 from scheduler.model.coscheduling import Member, StoredGroup
 from scheduler.model.groups import FinishedMember, GroupKey, GroupRecord, Job
 from scheduler.model.kinds import JOB, MEMBER, OLD_MEMBER, STORED_GROUP

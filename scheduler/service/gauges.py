@@ -8,9 +8,9 @@ import numpy as np
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from scheduler.plugins.kubelet_rejections import KubeletRejections, avoided_nodes
+from scheduler.plugins.accelerator_packing.stranding import Stranding
+from scheduler.plugins.kubelet_rejections.plugin import KubeletRejections, avoided_nodes
 from scheduler.service.scheduler import Scheduler
-from scheduler.state.stranding import Stranding
 
 _Samples = Iterable[tuple[Sequence[str], float]]
 

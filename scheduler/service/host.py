@@ -13,11 +13,11 @@ import kopf
 import uvloop
 
 from scheduler import __version__
-from scheduler.kube.access import check_access
-from scheduler.kube.client import ApiClient, open_session
-from scheduler.kube.credentials import Credentials
+from scheduler.framework.configuration import Configuration
+from scheduler.kube.client.access import check_access
+from scheduler.kube.client.api import ApiClient, open_session
+from scheduler.kube.client.credentials import Credentials
 from scheduler.kube.lease import Elector, lease_needs
-from scheduler.model.config.settings import Configuration
 from scheduler.model.errors import UserError
 from scheduler.service import endpoints, memory
 from scheduler.service.failed_pods import FailedPods, keep_shallow, skip_the_list

@@ -5,10 +5,10 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from scheduler.kube.client import ApiClient
-from scheduler.kube.dispatch import WriteKind
-from scheduler.kube.handover import newest_pod_version
+from scheduler.kube.client.api import ApiClient
 from scheduler.kube.lease import Elector
+from scheduler.kube.watch.handover import newest_pod_version
+from scheduler.kube.writes.dispatch import WriteKind
 from scheduler.service.scheduler import Scheduler
 
 logger = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from prometheus_client import (
 
 from scheduler import __version__
 from scheduler.engine.instructions import SCHEDULER_ERROR, Attempt, Bind, Evict, MarkUnschedulable
-from scheduler.kube.dispatch import WriteKind, WriteResult
+from scheduler.kube.writes.dispatch import WriteKind, WriteResult
 from scheduler.model.pod import Pod
 from scheduler.service import clock
 

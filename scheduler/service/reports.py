@@ -5,11 +5,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from scheduler.advice.gangs.reservations import held_back_by
-from scheduler.advice.hints import LEAD_IN
+from scheduler.diagnosis.hints import LEAD_IN
 from scheduler.engine.instructions import UNSCHEDULABLE, MarkUnschedulable
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
+from scheduler.snapshot.reservations import held_back_by
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from functools import cache, partial
 from random import Random
 from typing import Any
 
-from scheduler.advice.hints import event_note, hint, with_hint
+from scheduler.diagnosis.hints import event_note, hint, with_hint
 from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import (
     WAITING_FOR_GANG,
@@ -18,17 +18,17 @@ from scheduler.engine.instructions import (
     EvictGang,
     MarkUnschedulable,
 )
-from scheduler.kube.access import WRITE_NEEDS, eviction_need, read_needs
-from scheduler.kube.binding import Bound, Gone, Outcome, Placement, Refused
-from scheduler.kube.client import ApiClient
-from scheduler.kube.reflector import Reflector
-from scheduler.kube.writer import Writer
-from scheduler.model.config.settings import Configuration
+from scheduler.framework.configuration import Configuration
+from scheduler.kube.client.access import WRITE_NEEDS, eviction_need, read_needs
+from scheduler.kube.client.api import ApiClient
+from scheduler.kube.watch.reflector import Reflector
+from scheduler.kube.writes.binding import Bound, Gone, Outcome, Placement, Refused
+from scheduler.kube.writes.writer import Writer
 from scheduler.model.kinds import JOB, KINDS, NODE, POD, POD_GROUP, ClusterObject, Kind
 from scheduler.model.pod import Pod
 from scheduler.model.resources import Amounts
 from scheduler.model.text import printable
-from scheduler.model.volumes import Claim, Volume
+from scheduler.plugins.volumes.records import Claim, Volume
 from scheduler.service import clock
 from scheduler.service.evictions import Evictions
 from scheduler.service.gang_reports import GangReports

@@ -6,8 +6,8 @@ from scheduler.model.budgets import Budget
 from scheduler.model.groups import GroupRecord
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
-from scheduler.model.volumes import Attachment, Capacity, Claim, StorageObject, Volume
 from scheduler.model.workloads import Namespace, Workload
+from scheduler.plugins.volumes.records import Attachment, Capacity, Claim, StorageObject, Volume
 
 
 class NodeChange(NamedTuple):

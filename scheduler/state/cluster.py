@@ -11,8 +11,12 @@ from scheduler.model.kinds import ClusterObject
 from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
-from scheduler.model.volumes import Attachment, CSINode
 from scheduler.model.workloads import Namespace, Workload
+from scheduler.plugins.accelerator_packing.demand import DemandTable
+from scheduler.plugins.kubelet_rejections.table import RejectionTable
+from scheduler.plugins.volumes.offers import NO_VOLUME
+from scheduler.plugins.volumes.records import Attachment, CSINode
+from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.state.budgets import BudgetTable
 from scheduler.state.changes import (
     BudgetChange,
@@ -24,17 +28,13 @@ from scheduler.state.changes import (
     StorageChange,
     WorkloadChange,
 )
-from scheduler.state.demand import DemandTable
 from scheduler.state.groups import GroupTable
 from scheduler.state.images import ImageTable
 from scheduler.state.nodes import NodeTable
 from scheduler.state.nominations import NominationTable
 from scheduler.state.numbering import Numbering
-from scheduler.state.offers import NO_VOLUME
 from scheduler.state.pods import PodTable
-from scheduler.state.rejections import RejectionTable
 from scheduler.state.resources import ResourceTable
-from scheduler.state.volumes import VolumeTable
 from scheduler.state.workloads import NamespaceTable, WorkloadTable
 
 

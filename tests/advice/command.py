@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from scheduler.cli.main import main
-from tests.support import manifests as m
+from testkit import manifests as m
 
 ADVISERS = ("explain", "simulate", "audit")
 NODES = [m.node("a", gpu=4), m.node("b", gpu=4)]

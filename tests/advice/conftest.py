@@ -1,7 +1,7 @@
 import pytest
 
+from testkit.simulation import write
 from tests.advice.command import berth, saved
-from tests.support.simulation import write
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 """A sound object of each kind that is read, using every rule that Berth checks."""
 
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.commands import cron_job, daemon_set
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.commands import cron_job, daemon_set
 
 WEB = {"app": "web"}
 _CLAIM = v.claim("data", selector={"matchLabels": WEB})["spec"]

@@ -2,10 +2,10 @@
 
 import json
 
-from scheduler.advice.kinds import PARTLY_READ
-from scheduler.advice.manifests.catalog import API_VERSIONS
-from scheduler.advice.manifests.schema import TABLE
+from scheduler.manifests.catalog import API_VERSIONS
+from scheduler.manifests.schema import TABLE
 from scheduler.sandbox.control_plane import ControlPlane
+from scheduler.snapshot.kinds import PARTLY_READ
 
 SCALARS = {
     "Quantity": "quantity",

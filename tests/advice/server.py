@@ -6,11 +6,11 @@ from urllib.parse import quote
 import msgspec
 from msgspec.structs import replace
 
-from scheduler.advice.manifests.files import read_manifests
-from scheduler.advice.snapshot import Manifest, Snapshot
-from scheduler.advice.view import pod_of
+from scheduler.manifests.files import read_manifests
 from scheduler.model.quantity import parse_milli
 from scheduler.sandbox.client import ApiError
+from scheduler.snapshot.objects import Manifest, Snapshot
+from scheduler.snapshot.view import pod_of
 
 
 def dry_run(cluster, manifest):

@@ -1,11 +1,11 @@
 """Views and subjects straight from manifests, with no files between."""
 
-from scheduler.advice.manifests.admission import Admission, as_created, stored
-from scheduler.advice.manifests.controllers import first_pod
-from scheduler.advice.snapshot import Manifest, Ref, Snapshot
-from scheduler.advice.subject import Subject
-from scheduler.advice.view import ClusterView, Policy, pod_of
-from scheduler.model.config.load import parse_configuration
+from scheduler.config.load import parse_configuration
+from scheduler.manifests.admission import Admission, as_created, stored
+from scheduler.manifests.controllers import first_pod
+from scheduler.snapshot.objects import Manifest, Ref, Snapshot
+from scheduler.snapshot.subject import Subject
+from scheduler.snapshot.view import ClusterView, Policy, pod_of
 
 
 def view_of(*manifests):

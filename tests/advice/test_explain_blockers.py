@@ -2,14 +2,14 @@
 
 import pytest
 
-from scheduler.advice.explain.as_json import explanation_json
-from scheduler.advice.explain.as_text import explanation_lines
-from scheduler.advice.explain.explainer import Explainer
-from scheduler.advice.explain.lookup import look_up
-from scheduler.advice.explain.questions import about_pod
+from scheduler.explain.as_json import explanation_json
+from scheduler.explain.as_text import explanation_lines
+from scheduler.explain.explainer import Explainer
+from scheduler.explain.lookup import look_up
+from scheduler.explain.questions import about_pod
+from testkit import manifests as m
+from testkit import volumes as v
 from tests.advice.subjects import view_of
-from tests.support import manifests as m
-from tests.support import volumes as v
 
 WEB = {"app": "web"}
 GPU_TAINT = m.taint("dedicated", "gpu")

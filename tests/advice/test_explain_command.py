@@ -3,10 +3,10 @@
 import pytest
 
 from benchmarks.explain import varied_cluster
-from scheduler.advice.explain.judgement import Judge
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.commands import cron_job, daemon_set
+from scheduler.explain.judgement import Judge
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.commands import cron_job, daemon_set
 
 NODES = [m.node("a", zone="a"), m.node("b", zone="b", cpu="8")]
 WEB = {"app": "web"}

@@ -6,23 +6,23 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from scheduler.advice.explain.as_json import explanation_json
-from scheduler.advice.explain.as_text import explanation_lines
-from scheduler.advice.explain.blockers import blockers_by
-from scheduler.advice.explain.explanation import Explanation
-from scheduler.advice.explain.holds import Holds
-from scheduler.advice.explain.judgement import Judge
-from scheduler.advice.explain.questions import Question
-from scheduler.advice.snapshot import Manifest, Snapshot
-from scheduler.advice.subject import Subject
-from scheduler.advice.view import ClusterView, Policy
-from scheduler.model.config.load import parse_configuration
+from scheduler.config.load import parse_configuration
+from scheduler.diagnosis.holds import Holds
+from scheduler.explain.as_json import explanation_json
+from scheduler.explain.as_text import explanation_lines
+from scheduler.explain.blockers import blockers_by
+from scheduler.explain.explanation import Explanation
+from scheduler.explain.judgement import Judge
+from scheduler.explain.questions import Question
+from scheduler.framework.plugin import Filter
 from scheduler.model.pod import Pod
-from scheduler.plugins.plugin import Filter
 from scheduler.plugins.registry import PLUGINS
-from tests.support import generate
-from tests.support import manifests as m
-from tests.support.generate import stateful
+from scheduler.snapshot.objects import Manifest, Snapshot
+from scheduler.snapshot.subject import Subject
+from scheduler.snapshot.view import ClusterView, Policy
+from testkit import generate
+from testkit import manifests as m
+from testkit.generate import stateful
 
 SEEDS = range(16)
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support import manifests as m
-from tests.support import simulation as s
-from tests.support import volumes as v
+from testkit import manifests as m
+from testkit import simulation as s
+from testkit import volumes as v
 
 NODES = [m.node(name, cpu="28", gpu=4, labels={"pool": "general"}) for name in "ab"]
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from scheduler.advice.fixes.search import find_fixes
-from tests.advice import planted
+from scheduler.explain.fixes.search import find_fixes
+from testkit import manifests as m
+from testkit import planted
+from testkit import volumes as v
+from testkit.generate.changes import merged
 from tests.advice.subjects import stored_subject, subject_of, view_of
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.generate.changes import merged
 
 GPU_TAINT = m.taint("dedicated", "gpu")
 GPU_TOLERATION = m.toleration("dedicated", "gpu", "NoSchedule")

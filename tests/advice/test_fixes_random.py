@@ -5,18 +5,18 @@ from random import Random
 import jsonpatch
 import pytest
 
-from scheduler.advice.explain.as_text import explanation_lines
-from scheduler.advice.explain.explainer import Explainer
-from scheduler.advice.explain.questions import about_files, about_pod
-from scheduler.advice.snapshot import Manifest, Snapshot
-from scheduler.advice.view import ClusterView, Policy
-from scheduler.model.config.load import parse_configuration
+from scheduler.config.load import parse_configuration
+from scheduler.explain.as_text import explanation_lines
+from scheduler.explain.explainer import Explainer
+from scheduler.explain.questions import about_files, about_pod
 from scheduler.model.taints import reserves_a_pool
 from scheduler.model.wire import Taint
-from tests.advice.planted import HEADER
+from scheduler.snapshot.objects import Manifest, Snapshot
+from scheduler.snapshot.view import ClusterView, Policy
+from testkit import generate
+from testkit.generate.changes import Change, merged
+from testkit.planted import HEADER
 from tests.conformance.reference import running_reference
-from tests.support import generate
-from tests.support.generate.changes import Change, merged
 
 CONFIGURATION = HEADER | {"profiles": [{"schedulerName": "berth"}]}
 

@@ -5,13 +5,13 @@ import json
 import jsonpatch
 import pytest
 
-from scheduler.advice.pruning import prune
+from scheduler.snapshot.pruning import prune
+from testkit import manifests as m
+from testkit import simulation as s
+from testkit import volumes as v
+from testkit.commands import SECRET, cron_job, with_secrets
+from testkit.generate.changes import merged
 from tests.advice.command import advise, berth
-from tests.support import manifests as m
-from tests.support import simulation as s
-from tests.support import volumes as v
-from tests.support.commands import SECRET, cron_job, with_secrets
-from tests.support.generate.changes import merged
 
 NODES = [m.node(name, labels={"pool": "general"}) for name in "ab"]
 TYPO = {"nodeSelector": {"pool": "genral"}}

@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 
+from testkit import commands
+from testkit import manifests as m
 from tests.advice.command import ADVISERS, NODES, advise, berth, saved
-from tests.support import commands
-from tests.support import manifests as m
 
 REFUSED = {
     "explain C -n a -n b": '-n takes one value, and was given "a" and "b"',

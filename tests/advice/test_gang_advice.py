@@ -5,17 +5,17 @@ from random import Random
 
 import pytest
 
-from scheduler.advice.hints import hint
-from scheduler.advice.manifests.files import read_cluster
-from scheduler.advice.pruning import prune
-from scheduler.advice.simulate.report import report
-from scheduler.advice.view import ClusterView, Policy
-from scheduler.model.config.load import parse_configuration
+from scheduler.config.load import parse_configuration
+from scheduler.diagnosis.hints import hint
+from scheduler.manifests.files import read_cluster
 from scheduler.service.webhook.emptiness import why_never
 from scheduler.service.webhook.routing import may_be_routed
+from scheduler.simulate.report import report
+from scheduler.snapshot.pruning import prune
+from scheduler.snapshot.view import ClusterView, Policy
+from testkit import manifests as m
+from testkit import simulation as s
 from tests.advice.audit.clusters import found
-from tests.support import manifests as m
-from tests.support import simulation as s
 
 RACK = "topology.kubernetes.io/rack"
 GROUP = m.listed(m.pod_group("train", 8))

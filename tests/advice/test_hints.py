@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from scheduler.advice.hints import event_note, hint
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.engine import Rig
+from scheduler.diagnosis.hints import event_note, hint
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.engine import Rig
 
 WEB = {"app": "web"}
 GPU_TAINT = m.taint("dedicated", "gpu")

@@ -9,16 +9,16 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from scheduler.advice import hints
-from scheduler.advice.quantities import spell_amount
-from scheduler.engine.framework import Framework
-from scheduler.model.config.load import parse_configuration
+from scheduler.config.load import parse_configuration
+from scheduler.diagnosis import hints
+from scheduler.diagnosis.quantities import spell_amount
+from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import EVERYTHING
 from scheduler.state.cluster import Cluster
 from scheduler.state.label_index import PodQuery
-from tests.support import generate
-from tests.support import manifests as m
+from testkit import generate
+from testkit import manifests as m
 
 
 def words(text):

@@ -9,13 +9,13 @@ from random import Random
 
 import pytest
 
-from scheduler.advice.hints import hint, with_hint
+from scheduler.diagnosis.hints import hint, with_hint
 from scheduler.engine.instructions import Bind, Evict, MarkUnschedulable
-from scheduler.kube import events
+from scheduler.kube.writes import events
 from scheduler.service.webhook.emptiness import why_never
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.engine import Rig
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.engine import Rig
 
 SEEDS = range(20)
 SECRET = re.compile("zq|773")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from scheduler.engine.instructions import SCHEDULER_ERROR, UNSCHEDULABLE, MarkUnschedulable
 from scheduler.model.wire import PodCondition
 from scheduler.service.reports import Reports
-from tests.support import manifests as m
+from testkit import manifests as m
 
 
 class Desk:

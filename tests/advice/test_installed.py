@@ -5,11 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from scheduler.advice import export
 from scheduler.cli.sources import open_cluster
 from scheduler.model.errors import UserError
-from tests.support import manifests as m
-from tests.support.engine import HEADER
+from scheduler.snapshot import export
+from testkit import manifests as m
+from testkit.engine import HEADER
 
 THEN = datetime(2020, 1, 1, tzinfo=UTC)
 SCHEDULED = {"conditions": [{"type": "PodScheduled", "status": "True"}]}

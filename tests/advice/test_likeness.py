@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduler.advice.likeness import is_a_slip, keys_for, misspelt, slips, typos_for
+from scheduler.diagnosis.likeness import is_a_slip, keys_for, misspelt, slips, typos_for
 
 
 @pytest.mark.parametrize(

@@ -6,17 +6,17 @@ from random import Random
 
 import pytest
 
-from scheduler.advice.manifests.admission import Admission, as_created, stored
-from scheduler.advice.manifests.files import read_cluster
-from scheduler.advice.snapshot import Manifest, Snapshot
+from scheduler.manifests.admission import Admission, as_created, stored
+from scheduler.manifests.files import read_cluster
 from scheduler.model.errors import UserError
 from scheduler.sandbox.client import ApiError
+from scheduler.snapshot.objects import Manifest, Snapshot
+from testkit import manifests as m
+from testkit.cluster import eventually
+from testkit.generate import pods, workloads
+from testkit.generate import vocabulary as v
+from testkit.generate.dice import Dice
 from tests.advice.server import dry_run, essence, read_one, snapshot_of, written
-from tests.support import manifests as m
-from tests.support.cluster import eventually
-from tests.support.generate import pods, workloads
-from tests.support.generate import vocabulary as v
-from tests.support.generate.dice import Dice
 
 CONTEXT = ("PriorityClass", "RuntimeClass", "LimitRange")
 SANDBOXED = {

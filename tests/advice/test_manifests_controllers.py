@@ -5,13 +5,13 @@ import re
 
 import pytest
 
-from scheduler.advice.manifests.admission import Admission, stored
-from scheduler.advice.manifests.controllers import MAX_REPLICAS, expand, first_pod
-from scheduler.advice.snapshot import Manifest, Snapshot
+from scheduler.manifests.admission import Admission, stored
+from scheduler.manifests.controllers import MAX_REPLICAS, expand, first_pod
 from scheduler.model.errors import UserError
+from scheduler.snapshot.objects import Manifest, Snapshot
+from testkit import manifests as m
+from testkit.cluster import condition, eventually
 from tests.advice.server import essence, read_one, snapshot_of
-from tests.support import manifests as m
-from tests.support.cluster import condition, eventually
 
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 RANDOM_LABELS = ("pod-template-hash", "controller-revision-hash", "controller-uid")

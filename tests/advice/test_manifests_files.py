@@ -8,16 +8,16 @@ from random import Random
 import pytest
 import yaml
 
-from scheduler.advice.manifests import files
-from scheduler.advice.manifests.admission import Admission
-from scheduler.advice.manifests.controllers import expand
-from scheduler.advice.manifests.files import read_cluster, read_manifests
-from scheduler.advice.snapshot import Ref
-from scheduler.advice.view import record_of, records_of
+from scheduler.manifests import files
+from scheduler.manifests.admission import Admission
+from scheduler.manifests.controllers import expand
+from scheduler.manifests.files import read_cluster, read_manifests
 from scheduler.model.errors import UserError
+from scheduler.snapshot.objects import Ref
+from scheduler.snapshot.view import record_of, records_of
+from testkit import manifests as m
+from testkit.generate.world import World
 from tests.advice.server import essence, written
-from tests.support import manifests as m
-from tests.support.generate.world import World
 
 POD, NODE = m.pod("a", cpu="1"), m.node("one")
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}

@@ -5,15 +5,15 @@ import json
 import pytest
 import yaml
 
-from scheduler.advice.manifests.catalog import API_VERSIONS, CLUSTER_SCOPED
-from scheduler.advice.manifests.files import read_cluster, read_manifests
-from scheduler.advice.manifests.remarks import Remarks
-from scheduler.advice.manifests.schema import TABLE
+from scheduler.manifests.catalog import API_VERSIONS, CLUSTER_SCOPED
+from scheduler.manifests.files import read_cluster, read_manifests
+from scheduler.manifests.remarks import Remarks
+from scheduler.manifests.schema import TABLE
 from scheduler.model.errors import UserError
 from scheduler.sandbox.client import ApiError
+from testkit import manifests as m
 from tests.advice import openapi
 from tests.advice.server import dry_run, written
-from tests.support import manifests as m
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 POD = "spec.template.spec"

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from scheduler.advice.manifests.files import read_manifests
-from scheduler.advice.manifests.schema import types
+from scheduler.manifests.files import read_manifests
+from scheduler.manifests.schema import types
 from scheduler.model.errors import UserError
-from tests.support import manifests as m
-from tests.support.pod_groups import CRD
+from testkit import manifests as m
+from testkit.pod_groups import CRD
 
 
 def read(tmp_path, manifest):

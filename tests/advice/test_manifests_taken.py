@@ -6,16 +6,16 @@ from random import Random
 import pytest
 import yaml
 
-from scheduler.advice.manifests.files import read_cluster, read_manifests
-from scheduler.advice.view import record_of
+from scheduler.manifests.files import read_cluster, read_manifests
 from scheduler.model.errors import UserError
 from scheduler.sandbox.client import ApiError
+from scheduler.snapshot.view import record_of
+from testkit import manifests as m
+from testkit import pod_groups
+from testkit.work import lines_run
 from tests.advice import variations
 from tests.advice.command import ADVISERS, NODES, advise, saved
 from tests.advice.server import dry_run, written
-from tests.support import manifests as m
-from tests.support import pod_groups
-from tests.support.work import lines_run
 
 POD = """
 apiVersion: v1

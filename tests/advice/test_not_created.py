@@ -2,12 +2,12 @@
 
 import pytest
 
-from scheduler.advice.manifests.namespace_rules import NamespaceRules
-from scheduler.advice.snapshot import Manifest, Snapshot
+from scheduler.manifests.namespace_rules import NamespaceRules
+from scheduler.snapshot.objects import Manifest, Snapshot
+from testkit import manifests as m
+from testkit import simulation as s
+from testkit import volumes as v
 from tests.advice.command import NODES, advise, berth, saved
-from tests.support import manifests as m
-from tests.support import simulation as s
-from tests.support import volumes as v
 
 both_commands = pytest.mark.parametrize("command", ["explain", "simulate"])
 SECRET = "hunter2"

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from scheduler.advice.manifests.catalog import API_VERSIONS
+from scheduler.manifests.catalog import API_VERSIONS
+from testkit import manifests as m
 from tests.advice import kinds
 from tests.advice.command import ADVISERS, advise
-from tests.support import manifests as m
 
 every_command = pytest.mark.parametrize("command", ADVISERS)
 POD = "{spec: {containers: [{name: a, image: a, resources: {limits: {cpu: 1}}}]}}"

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from random import Random
 
 from scheduler.engine.instructions import Bind, Evict, EvictGang, MarkUnschedulable
-from tests.support import manifests as m
-from tests.support import simulation as s
-from tests.support.engine import Rig
-from tests.support.generate.changes import merged
+from testkit import manifests as m
+from testkit import simulation as s
+from testkit.engine import Rig
+from testkit.generate.changes import merged
 
 OTHER = "default-scheduler"
 CLASSES = {"low": 0, "normal": 10, "high": 100}

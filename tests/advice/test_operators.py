@@ -7,15 +7,15 @@ from random import Random
 
 import pytest
 
-from scheduler.advice.manifests.controllers import expand
-from scheduler.advice.manifests.files import read_manifests
-from scheduler.advice.snapshot import Snapshot
+from scheduler.manifests.controllers import expand
+from scheduler.manifests.files import read_manifests
 from scheduler.model.errors import UserError
 from scheduler.sandbox.client import ApiError
+from scheduler.snapshot.objects import Snapshot
+from testkit import manifests as m
+from testkit.commands import berth
+from testkit.simulation import nodes_of, run
 from tests.advice.server import dry_run, written
-from tests.support import manifests as m
-from tests.support.commands import berth
-from tests.support.simulation import nodes_of, run
 
 LWS = "leaderworkerset.sigs.k8s.io"
 GANG = m.member_of("train", 3)
@@ -170,7 +170,7 @@ def test_the_number_of_pods(name, tmp_path):
 
 @pytest.mark.parametrize("name", NOT_JUDGED)
 def test_what_cannot_be_told_is_not_guessed(name):
-    from scheduler.advice.manifests.operators import workloads_of
+    from scheduler.manifests.operators import workloads_of
 
     assert workloads_of(NOT_JUDGED[name]) is None
 

@@ -6,14 +6,14 @@ from functools import partial
 
 import pytest
 
-from scheduler.advice.manifests.merging import as_applied
-from scheduler.advice.manifests.operators import LAST_APPLIED
-from scheduler.advice.snapshot import Manifest, Snapshot
+from scheduler.manifests.merging import as_applied
+from scheduler.manifests.operators import LAST_APPLIED
+from scheduler.snapshot.objects import Manifest, Snapshot
+from testkit import manifests as m
+from testkit import simulation
+from testkit.simulation import quota, rows_of, running, with_spec
 from tests.advice.command import advise, saved
 from tests.advice.test_operators import kubeflow
-from tests.support import manifests as m
-from tests.support import simulation
-from tests.support.simulation import quota, rows_of, running, with_spec
 
 NODE = m.node("a")
 ZONED = [m.node(name, zone=name) for name in "ab"]

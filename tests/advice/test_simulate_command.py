@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
-from scheduler.advice.simulate.report import report
 from scheduler.model.errors import UserError
-from tests.support import manifests as m
-from tests.support.berth import COMMAND
-from tests.support.simulation import daemon_set, run, running, write
+from scheduler.simulate.report import report
+from testkit import manifests as m
+from testkit.berth import COMMAND
+from testkit.simulation import daemon_set, run, running, write
 
 CLUSTER = [
     m.node("a", zone="east", gpu=2),

@@ -4,13 +4,13 @@ from functools import partial
 
 import pytest
 
-from scheduler.advice.simulate.report import report
 from scheduler.model.errors import UserError
-from tests.support import manifests as m
-from tests.support import simulation
-from tests.support import volumes as v
-from tests.support.engine import STRICT
-from tests.support.simulation import daemon_set, messages_of, nodes_of, running, tally, with_spec
+from scheduler.simulate.report import report
+from testkit import manifests as m
+from testkit import simulation
+from testkit import volumes as v
+from testkit.engine import STRICT
+from testkit.simulation import daemon_set, messages_of, nodes_of, running, tally, with_spec
 
 ZONED = [m.node(name, zone=f"zone-{name}") for name in "abc"]
 HIGH = m.priority_class("high", 100)

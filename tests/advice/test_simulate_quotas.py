@@ -4,16 +4,16 @@ from functools import partial
 
 import pytest
 
-from scheduler.advice import export
-from scheduler.advice.manifests.files import read_cluster, read_manifests
-from scheduler.advice.simulate.report import report
-from scheduler.advice.simulate.simulation import simulate
-from scheduler.advice.view import Policy
-from scheduler.model.config.load import parse_configuration
-from tests.support import manifests as m
-from tests.support import simulation
-from tests.support import volumes as v
-from tests.support.simulation import (
+from scheduler.config.load import parse_configuration
+from scheduler.manifests.files import read_cluster, read_manifests
+from scheduler.simulate.report import report
+from scheduler.simulate.simulation import simulate
+from scheduler.snapshot import export
+from scheduler.snapshot.view import Policy
+from testkit import manifests as m
+from testkit import simulation
+from testkit import volumes as v
+from testkit.simulation import (
     cron_job,
     messages_of,
     nodes_of,

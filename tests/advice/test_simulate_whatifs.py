@@ -5,10 +5,10 @@ from functools import partial
 import pytest
 
 from scheduler.model.errors import UserError
-from tests.support import manifests as m
-from tests.support import simulation
-from tests.support import volumes as v
-from tests.support.simulation import daemon_set, messages_of, nodes_of, running, tally, with_spec
+from testkit import manifests as m
+from testkit import simulation
+from testkit import volumes as v
+from testkit.simulation import daemon_set, messages_of, nodes_of, running, tally, with_spec
 
 ZONED = [m.node(name, zone=f"zone-{name}") for name in "abc"]
 LOSE_A = [f"{m.ZONE}=zone-a"]

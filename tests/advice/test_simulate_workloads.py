@@ -5,10 +5,10 @@ from functools import partial
 
 import pytest
 
-from scheduler.advice.simulate.report import report
-from tests.support import manifests as m
-from tests.support import simulation
-from tests.support.simulation import cron_job, daemon_set, rows_of, running, tally, with_spec
+from scheduler.simulate.report import report
+from testkit import manifests as m
+from testkit import simulation
+from testkit.simulation import cron_job, daemon_set, rows_of, running, tally, with_spec
 
 NODES = [m.node(name, labels={"pool": "general"}) for name in "ab"]
 KINDS = [

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import pytest
 
-from scheduler.advice import export
-from scheduler.advice.kinds import LISTED, PARTLY_READ
-from scheduler.advice.manifests.files import read_cluster
-from scheduler.advice.pruning import prune
-from scheduler.advice.view import ClusterView, records_of
 from scheduler.cli.sources import open_cluster
+from scheduler.manifests.files import read_cluster
 from scheduler.model.kinds import KINDS
-from tests.support import manifests as m
-from tests.support.berth import COMMAND
-from tests.support.commands import berth
-from tests.support.generate import StatefulWorld, World
+from scheduler.snapshot import export
+from scheduler.snapshot.kinds import LISTED, PARTLY_READ
+from scheduler.snapshot.pruning import prune
+from scheduler.snapshot.view import ClusterView, records_of
+from testkit import manifests as m
+from testkit.berth import COMMAND
+from testkit.commands import berth
+from testkit.generate import StatefulWorld, World
 
 #: Written by a release of Berth. Never edit one: add another when the format changes.
 KEPT = Path(__file__).with_name("snapshots")

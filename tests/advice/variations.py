@@ -2,7 +2,7 @@
 
 import json
 
-from scheduler.advice.manifests.schema import types
+from scheduler.manifests.schema import types
 from tests.advice import kinds
 
 WORDS = ("", "x", "X_y:z", "a.b", "a/b", "example.com/A", "a b", "-", "é", "a" * 64, "a" * 254)

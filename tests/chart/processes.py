@@ -6,7 +6,7 @@ import re
 import yaml
 
 from scheduler.sandbox import binaries
-from tests.support.berth import Berth
+from testkit.berth import Berth
 
 
 def start(cluster, pod, user=None, webhook=None):

@@ -2,11 +2,11 @@
 
 import yaml
 
+from testkit import manifests as m
+from testkit.berth import Berth, bound, events, pending
+from testkit.cluster import eventually
 from tests.chart.helm import NODE_LABELS, examples, install, shell
 from tests.chart.processes import kube_scheduler, start, template
-from tests.support import manifests as m
-from tests.support.berth import Berth, bound, events, pending
-from tests.support.cluster import eventually
 
 DEFAULT = "default-scheduler"
 

@@ -4,13 +4,13 @@ import pytest
 import yaml
 from kubernetes.utils import parse_quantity
 
+from testkit import manifests as m
+from testkit import pod_groups
+from testkit.berth import Berth, bound
+from testkit.cluster import condition, eventually
+from testkit.engine import Rig
+from testkit.gangs import gang, nodes, placed
 from tests.chart.helm import examples, shell
-from tests.support import manifests as m
-from tests.support import pod_groups
-from tests.support.berth import Berth, bound
-from tests.support.cluster import condition, eventually
-from tests.support.engine import Rig
-from tests.support.gangs import gang, nodes, placed
 
 
 def documented(kind, heading):

@@ -8,11 +8,11 @@ import pytest
 
 from deploy.generate import CHART
 from scheduler.sandbox.control_plane import ControlPlane
+from testkit import manifests as m
+from testkit.cluster import Cluster, eventually
+from testkit.engine import Rig
+from testkit.gangs import placed
 from tests.chart.helm import install, only, render
-from tests.support import manifests as m
-from tests.support.cluster import Cluster, eventually
-from tests.support.engine import Rig
-from tests.support.gangs import placed
 
 ARCH = "kubernetes.io/arch"
 #: The rule by which GKE admits a pod of a system class only where a quota covers it.

@@ -4,14 +4,14 @@ import pytest
 import yaml
 
 from scheduler.sandbox.client import ApiError
+from testkit import manifests as m
+from testkit import pod_groups
+from testkit.berth import bound, events
+from testkit.cluster import eventually
+from testkit.pod_groups import CRD, CRD_NAME
 from tests.chart import helm
 from tests.chart.helm import install, render
 from tests.chart.processes import start, template
-from tests.support import manifests as m
-from tests.support import pod_groups
-from tests.support.berth import bound, events
-from tests.support.cluster import eventually
-from tests.support.pod_groups import CRD, CRD_NAME
 
 WITH_CRD = {"podGroups": {"installCRD": True}}
 

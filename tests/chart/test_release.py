@@ -9,13 +9,13 @@ import pytest
 import yaml
 
 from deploy.generate import CHART, MANIFESTS
-from scheduler.kube.access import Need
+from scheduler.kube.client.access import Need
+from testkit import manifests as m
+from testkit.berth import bound, events, holder, pending
+from testkit.cluster import eventually
 from tests.chart import helm
 from tests.chart.helm import BUILT_IN_EXTRAS, HelmError, install, only, render
 from tests.chart.processes import start, template
-from tests.support import manifests as m
-from tests.support.berth import bound, events, holder, pending
-from tests.support.cluster import eventually
 
 
 def granted(cluster):

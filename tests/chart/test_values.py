@@ -8,8 +8,8 @@ import yaml
 
 from deploy.generate import CHART, MANIFESTS, generate
 from scheduler import __version__
-from scheduler.model.config import schema
-from scheduler.model.config.load import parse_configuration
+from scheduler.config import schema
+from scheduler.config.load import parse_configuration
 from tests.chart import helm
 from tests.chart.helm import DOCS, EVERYTHING, SCHEMA, HelmError, examples, only, render
 

@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from scheduler.service.webhook.outcomes import Result
+from testkit.webhook import ENABLED
 from tests.chart.helm import DOCS, HelmError, examples, install, only, render
 from tests.chart.test_release import granted, needed
-from tests.support.webhook import ENABLED
 
 CONFIGURATIONS = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"
 PEM = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"

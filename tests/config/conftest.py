@@ -1,6 +1,6 @@
 import pytest
 
-from scheduler.model.config.load import load_configuration
+from scheduler.config.load import load_configuration
 from scheduler.model.errors import UserError
 
 

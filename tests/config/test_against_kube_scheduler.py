@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import pytest
 
-from scheduler.model.config.load import parse_configuration
-from scheduler.model.config.registry import PLUGINS
+from scheduler.config.load import parse_configuration
+from scheduler.config.registry import PLUGINS
 from scheduler.sandbox import binaries
 from tests.config import cases
 from tests.config.files import HEADER, election, top

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduler.model.config.load import load_configuration, parse_configuration
+from scheduler.config.load import load_configuration, parse_configuration
 from scheduler.model.errors import UserError
 from tests.config.files import HEADER, election, top
 

@@ -8,9 +8,9 @@ import pytest
 import typer
 
 from scheduler.cli.main import app
-from scheduler.model.config import schema
-from scheduler.model.config.load import parse_configuration
-from scheduler.model.config.registry import PLUGINS
+from scheduler.config import schema
+from scheduler.config.load import parse_configuration
+from scheduler.config.registry import PLUGINS
 from tests.config.files import plugins
 
 PAGE = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text(encoding="utf-8")

@@ -6,16 +6,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scheduler.model.affinity import SpreadConstraint
-from scheduler.model.config.load import parse_configuration
-from scheduler.model.config.registry import PLUGINS
-from scheduler.model.config.settings import (
+from scheduler.config.load import parse_configuration
+from scheduler.config.registry import PLUGINS
+from scheduler.framework.configuration import (
     ClientConnection,
     FitArgs,
     InterPodAffinityArgs,
     LeaderElection,
     SpreadArgs,
 )
+from scheduler.model.affinity import SpreadConstraint
 from scheduler.model.documents import parse_documents
 from scheduler.model.errors import UserError
 from tests.config import files

@@ -9,7 +9,7 @@ decision, so probe pods are sent until one is judged by the sentinel.
 import itertools
 import time
 
-from tests.support.generate.workloads import CONTROLLERS
+from testkit.generate.workloads import CONTROLLERS
 
 _NAME = "barrier"
 _KEY = "example.com/barrier"

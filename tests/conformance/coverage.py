@@ -4,9 +4,9 @@ import json
 import re
 from collections import Counter
 
+from testkit.generate import vocabulary as v
 from tests.conformance import victims
 from tests.conformance.recording import Question
-from tests.support.generate import vocabulary as v
 
 _SPREAD = "node(s) didn't match pod topology spread constraints"
 _RESOURCES = ("cpu", "memory", v.STORAGE, v.HUGEPAGES, v.GPU, v.BATTERY)

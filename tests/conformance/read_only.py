@@ -8,10 +8,10 @@ from collections import defaultdict
 from contextlib import contextmanager
 
 from scheduler.sandbox.control_plane import ControlPlane
+from testkit import manifests as m
 from tests.conformance import barrier, sentinels
 from tests.conformance.reference import Reference, kube_scheduler
 from tests.conformance.verdict import Verdict, first_sentence
-from tests.support import manifests as m
 
 _USER = "alice"
 # Pods then state their priorities, and no finalizer waits for a controller.

@@ -4,12 +4,12 @@ import random
 
 import msgspec
 
+from testkit import generate
+from testkit.generate import stateful
 from tests.conformance.read_only import running_read_only_reference
 from tests.conformance.reference import running_reference
 from tests.conformance.refresher import Refresher
 from tests.conformance.verdict import Verdict
-from tests.support import generate
-from tests.support.generate import stateful
 
 # Every so many pods all nodes are replaced, and the configuration has another round of profiles.
 _ERA = 1000

@@ -7,10 +7,10 @@ from contextlib import closing, contextmanager
 
 from scheduler.sandbox import binaries
 from scheduler.sandbox.control_plane import ADMIN, ControlPlane
+from testkit.sender import Sender
 from tests.conformance import barrier
 from tests.conformance.log import Log
 from tests.conformance.verdict import Verdict
-from tests.support.sender import Sender
 
 _A_DAY = 24 * 60 * 60
 

@@ -7,7 +7,7 @@ looks free. An update that changes nothing of note makes it read the object afre
 
 import itertools
 
-from tests.support.generate.changes import Change, patched
+from testkit.generate.changes import Change, patched
 
 
 class Refresher:

@@ -6,13 +6,13 @@ from random import Random
 
 from msgspec.structs import replace
 
+from scheduler.config.load import parse_configuration
+from scheduler.config.registry import PLUGINS
 from scheduler.engine.cycle import Fits, run_cycle
-from scheduler.engine.framework import Framework
-from scheduler.engine.preemption import Plan
-from scheduler.model.config.load import parse_configuration
-from scheduler.model.config.registry import PLUGINS
+from scheduler.engine.preemption.search import Plan
+from scheduler.framework.plugin import PluginError
+from scheduler.framework.runner import Framework
 from scheduler.model.kinds import KINDS, POD
-from scheduler.plugins.plugin import PluginError
 from scheduler.state.cluster import Cluster
 from tests.conformance import victims
 from tests.conformance.recording import Fact

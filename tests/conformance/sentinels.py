@@ -7,8 +7,8 @@ on or off: it is switched, and probe pods are sent until one is judged by its ne
 import itertools
 from typing import NamedTuple
 
+from testkit import volumes as build
 from tests.conformance.barrier import poll
-from tests.support import volumes as build
 
 _NAME = "sentinel"
 _LABELS = {"example.com/sentinel": "yes"}

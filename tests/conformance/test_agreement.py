@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from scheduler.model.config import registry
-from scheduler.plugins.plugin import Filter, Rejection, Scorer
+from scheduler.config import registry
+from scheduler.framework.plugin import Filter, Rejection, Scorer
 from scheduler.plugins.registry import PLUGINS
 from scheduler.state.nodes import NodeTable
 from scheduler.state.pods import PodTable

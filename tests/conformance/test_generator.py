@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scheduler.model.config.load import parse_configuration
+from scheduler.config.load import parse_configuration
 from scheduler.model.pod import Pod
-from tests.support.generate import StatefulWorld, World, configuration
+from testkit.generate import StatefulWorld, World, configuration
 
 both_modes = pytest.mark.parametrize("mode", [World, StatefulWorld])
 

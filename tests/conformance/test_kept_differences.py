@@ -2,14 +2,14 @@
 
 import pytest
 
+from testkit import manifests as m
+from testkit.generate import Change
+from testkit.generate.changes import patched
+from testkit.generate.node_rules import PREFERRED, REQUIRED
 from tests.conformance.read_only import running_read_only_reference
 from tests.conformance.recording import Recorder, Recording
 from tests.conformance.reference import running_reference
 from tests.conformance.replay import answers
-from tests.support import manifests as m
-from tests.support.generate import Change
-from tests.support.generate.changes import patched
-from tests.support.generate.node_rules import PREFERRED, REQUIRED
 
 NO_AFFINITY = {"disabled": [{"name": "NodeAffinity"}]}
 CONFIGURATION = {

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.soak.churn import OTHER
 from benchmarks.soak.gangs import Gangs
 from benchmarks.soak.referee import Referee
-from tests.support import manifests as m
+from testkit import manifests as m
 
 
 def pod(name, phase="Running", conditions=(), labels=None, **spec):

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from scheduler.engine import victims
-from scheduler.state.attached import AttachedVolumes
+from scheduler.engine.preemption import victims
+from scheduler.plugins.volumes.attached import AttachedVolumes
 from scheduler.state.budgets import BudgetTable
 from scheduler.state.pod_columns import PodColumns
 from tests.conformance import coverage

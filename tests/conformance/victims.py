@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from kubernetes.utils import parse_quantity
 
+from testkit.generate.storage import is_local
 from tests.conformance.recording import Fact
 from tests.conformance.verdict import Difference
-from tests.support.generate.storage import is_local
 
 _BUDGET = "PodDisruptionBudget"
 _KINDS = ("Node", "Pod", "PersistentVolumeClaim", "PersistentVolume", _BUDGET)

@@ -16,12 +16,12 @@ from msgspec.structs import replace
 
 from scheduler.engine.instructions import Bind, BindVolumes, Evict, EvictGang
 from scheduler.model.pod import Pod
-from scheduler.model.volumes import Claim, Volume
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.engine import Rig
-from tests.support.generate import World, profiles, stateful
-from tests.support.manifests import record
+from scheduler.plugins.volumes.records import Claim, Volume
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.engine import Rig
+from testkit.generate import World, profiles, stateful
+from testkit.manifests import record
 
 DIGESTS = Path(__file__).with_suffix(".json")
 RACK = "topology.kubernetes.io/rack"

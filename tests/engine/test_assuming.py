@@ -3,9 +3,9 @@
 import pytest
 
 from scheduler.plugins.image_locality import ImageLocality
-from tests.support import manifests as m
-from tests.support.engine import Rig
-from tests.support.gangs import reasons
+from testkit import manifests as m
+from testkit.engine import Rig
+from testkit.gangs import reasons
 
 FULL = "0/1 nodes are available: 1 Insufficient cpu."
 

@@ -10,16 +10,16 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from scheduler.advice.hints import hint
+from scheduler.diagnosis.hints import hint
 from scheduler.engine.instructions import Bind, MarkUnschedulable
 from scheduler.model import limits
 from scheduler.model.kinds import KINDS
 from scheduler.model.pod import decode_pod
-from tests.support import growth
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.engine import Rig
-from tests.support.work import lines_run
+from testkit import growth
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.engine import Rig
+from testkit.work import lines_run
 
 SEED = os.environ.get("GROWTH_SEED", "0")
 #: Decoding one object, any one call of the engine, or one hint.

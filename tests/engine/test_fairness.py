@@ -6,11 +6,11 @@ from random import Random
 import pytest
 
 from scheduler.engine.engine import Engine
-from scheduler.engine.fairness import FairHeap, Shares
 from scheduler.engine.instructions import Bind
-from tests.support import manifests as m
-from tests.support.engine import Rig
-from tests.support.gangs import placed
+from scheduler.engine.queue.fairness import FairHeap, Shares
+from testkit import manifests as m
+from testkit.engine import Rig
+from testkit.gangs import placed
 
 
 def flood(number, **spec):

@@ -9,9 +9,9 @@ import pytest
 
 from scheduler.engine.gangs.gang import Gang, timeout_of
 from scheduler.model.kinds import KINDS, MEMBER
-from tests.support import manifests as m
-from tests.support.engine import Rig
-from tests.support.gangs import gang, nodes, placed, reasons, victims
+from testkit import manifests as m
+from testkit.engine import Rig
+from testkit.gangs import gang, nodes, placed, reasons, victims
 
 WAITING = "WaitingForGang"
 OLD = "pod-group.scheduling.sigs.k8s.io"

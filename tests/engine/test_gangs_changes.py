@@ -5,10 +5,10 @@ from unittest.mock import patch
 import pytest
 
 from scheduler.engine.gangs.gang import Gang
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.engine import Rig
-from tests.support.gangs import gang, holder, job, nodes, placed, reasons
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.engine import Rig
+from testkit.gangs import gang, holder, job, nodes, placed, reasons
 
 
 def test_a_running_pod_that_is_labelled_completes_the_gang():

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from scheduler.engine.instructions import Bind, Evict, MarkUnschedulable
-from tests.support import manifests as m
-from tests.support.generate.changes import merged
-from tests.support.ledger import Assumed, TakenBack
-from tests.support.stage import Stage, gang_of, is_terminating, name_of, node_of, on, priority_of
+from testkit import manifests as m
+from testkit.generate.changes import merged
+from testkit.ledger import Assumed, TakenBack
+from testkit.stage import Stage, gang_of, is_terminating, name_of, node_of, on, priority_of
 
 RACK = "topology.kubernetes.io/rack"
 RESERVE_AFTER, RESERVE_FOR, TIMEOUT = 60, 120, 40

@@ -3,9 +3,9 @@
 import pytest
 
 from scheduler.engine.instructions import Evict, MarkUnschedulable
-from tests.support import manifests as m
-from tests.support.engine import STRICT, Rig
-from tests.support.gangs import gang, holder, job, nodes, placed, victims
+from testkit import manifests as m
+from testkit.engine import STRICT, Rig
+from testkit.gangs import gang, holder, job, nodes, placed, victims
 
 HIGH = {"priority": 100}
 

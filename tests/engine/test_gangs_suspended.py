@@ -4,11 +4,11 @@ from unittest.mock import patch
 
 import pytest
 
-from scheduler.engine.framework import Framework
 from scheduler.engine.instructions import Bind, Evict, MarkUnschedulable
-from tests.support import manifests as m
-from tests.support.engine import Rig
-from tests.support.gangs import gang, nodes, placed
+from scheduler.framework.runner import Framework
+from testkit import manifests as m
+from testkit.engine import Rig
+from testkit.gangs import gang, nodes, placed
 
 
 def steps(rig, seconds=0.01):

@@ -4,9 +4,9 @@ from itertools import groupby
 
 import pytest
 
-from tests.support import manifests as m
-from tests.support.engine import Rig
-from tests.support.gangs import gang, holder, job, nodes, placed, victims
+from testkit import manifests as m
+from testkit.engine import Rig
+from testkit.gangs import gang, holder, job, nodes, placed, victims
 
 AGE, IDLE, TURN = 300, 600, 1800
 

@@ -4,10 +4,10 @@ import pytest
 
 from scheduler.engine.instructions import Bind
 from scheduler.model.groups import FinishedMember
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.engine import Rig
-from tests.support.gangs import gang, nodes, placed
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.engine import Rig
+from testkit.gangs import gang, nodes, placed
 
 MARKED = {"conditions": [{"type": "berth/GangEvicted", "status": "True"}]}
 OWNED = m.owned_by(m.stateful_set("train"))

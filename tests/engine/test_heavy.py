@@ -7,12 +7,12 @@ from unittest.mock import patch
 
 import pytest
 
-from scheduler.engine.queue import MANY_RULES
+from scheduler.engine.queue.queue import MANY_RULES
 from scheduler.model.selectors import Requirement, Selector
-from tests.support import heavy
-from tests.support import manifests as m
-from tests.support.engine import Rig
-from tests.support.oracle import Oracle
+from testkit import heavy
+from testkit import manifests as m
+from testkit.engine import Rig
+from testkit.oracle import Oracle
 
 WEB = {"app": "web"}
 

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support import manifests as m
-from tests.support.engine import Rig
+from testkit import manifests as m
+from testkit.engine import Rig
 
 STARTED = {"startTime": "2026-01-01T00:00:00Z"}
 LIKES_SICK = m.node_affinity(preferred=[(100, m.expression(m.HOSTNAME, "In", "sick"))])

@@ -6,12 +6,12 @@ import tracemalloc
 import pytest
 
 from scheduler.engine.instructions import Bind
-from tests.support import heavy
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.engine import STRICT, Rig
-from tests.support.gangs import nodes
-from tests.support.work import lines_run
+from testkit import heavy
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.engine import STRICT, Rig
+from testkit.gangs import nodes
+from testkit.work import lines_run
 
 WEB = {"app": "web"}
 TENANT = {"namespace": "tenant"}

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support import manifests as m
-from tests.support.engine import Rig
-from tests.support.gangs import gang, placed
+from testkit import manifests as m
+from testkit.engine import Rig
+from testkit.gangs import gang, placed
 
 
 def driver_beside(taint):

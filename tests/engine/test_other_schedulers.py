@@ -7,10 +7,10 @@ from random import Random
 import pytest
 
 from scheduler.engine.engine import Engine
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.engine import Rig
-from tests.support.gangs import gang, nodes, placed, victims
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.engine import Rig
+from testkit.gangs import gang, nodes, placed, victims
 
 PORT = [m.container(ports=[{"containerPort": 80, "hostPort": 80}])]
 TRIED = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}

@@ -3,10 +3,10 @@
 import pytest
 
 from scheduler.model.errors import UserError
-from scheduler.state.stranding import Stranding, Usage
-from tests.support import manifests as m
-from tests.support.engine import Rig
-from tests.support.manifests import GPU, record
+from scheduler.plugins.accelerator_packing.stranding import Stranding, Usage
+from testkit import manifests as m
+from testkit.engine import Rig
+from testkit.manifests import GPU, record
 
 PACKING = "AcceleratorPacking"
 OFF = {"profiles": [{"plugins": {"multiPoint": {"disabled": [{"name": PACKING}]}}}]}

@@ -8,10 +8,10 @@ import pytest
 from scheduler.engine.gangs.bin_packing import arrange
 from scheduler.engine.gangs.layout import Placer, finish
 from scheduler.engine.gangs.roles import roles_of
-from tests.support import manifests as m
-from tests.support.engine import Rig
-from tests.support.gangs import nodes
-from tests.support.manifests import record
+from testkit import manifests as m
+from testkit.engine import Rig
+from testkit.gangs import nodes
+from testkit.manifests import record
 
 
 def members(counts, prefix="g", **spec):

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from scheduler.engine.framework import Framework
-from scheduler.model.config.load import parse_configuration
+from scheduler.config.load import parse_configuration
+from scheduler.framework.runner import Framework
+from scheduler.plugins.accelerator_packing.stranding import Stranding
 from scheduler.state.cluster import Cluster
-from scheduler.state.stranding import Stranding
 from scheduler.state.trial import Trial
-from tests.support import manifests as m
-from tests.support.manifests import GPU, record
+from testkit import manifests as m
+from testkit.manifests import GPU, record
 
 (PROFILE,) = parse_configuration().profiles
 MIG = "nvidia.com/mig-1g.10gb"

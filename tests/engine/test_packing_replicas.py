@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from tests.support import manifests as m
-from tests.support.engine import Rig
-from tests.support.gangs import nodes, placed
+from testkit import manifests as m
+from testkit.engine import Rig
+from testkit.gangs import nodes, placed
 
 APP = {"app": "infer"}
 OWNERS = [m.replica_set, m.stateful_set, m.replication_controller]

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.support import manifests as m
-from tests.support.engine import STRICT, Rig
+from testkit import manifests as m
+from testkit.engine import STRICT, Rig
 
 FULL = "0/1 nodes are available: 1 Insufficient cpu."
 WEB, DB = {"app": "web"}, {"app": "db"}

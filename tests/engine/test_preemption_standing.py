@@ -5,11 +5,11 @@ from unittest.mock import patch
 
 import pytest
 
-from scheduler.engine.framework import Framework
 from scheduler.engine.instructions import Evict
-from tests.support import manifests as m
-from tests.support.engine import Rig
-from tests.support.gangs import gang, nodes, placed, victims
+from scheduler.framework.runner import Framework
+from testkit import manifests as m
+from testkit.engine import Rig
+from testkit.gangs import gang, nodes, placed, victims
 
 YEAR = 365 * 86400
 

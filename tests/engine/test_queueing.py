@@ -2,9 +2,9 @@
 
 import pytest
 
-from scheduler.engine.queue import SAFETY_NET_SECONDS
-from tests.support import manifests as m
-from tests.support.engine import Rig
+from scheduler.engine.queue.queue import SAFETY_NET_SECONDS
+from testkit import manifests as m
+from testkit.engine import Rig
 
 FULL = "0/1 nodes are available: 1 Insufficient cpu."
 

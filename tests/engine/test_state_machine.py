@@ -10,16 +10,16 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from scheduler.engine.framework import Framework
 from scheduler.engine.instructions import UNSCHEDULABLE, Bind, Evict
-from scheduler.plugins.plugin import PluginError
+from scheduler.framework.plugin import PluginError
+from scheduler.framework.runner import Framework
 from scheduler.state.cluster import Cluster
-from tests.support.engine import Rig
-from tests.support.generate import World
-from tests.support.generate.changes import merged
-from tests.support.ledger import Assumed, TakenBack, show_decisions, taken_back
-from tests.support.manifests import record
-from tests.support.oracle import Oracle
+from testkit.engine import Rig
+from testkit.generate import World
+from testkit.generate.changes import merged
+from testkit.ledger import Assumed, TakenBack, show_decisions, taken_back
+from testkit.manifests import record
+from testkit.oracle import Oracle
 
 LIMITS = (
     "scheduler.state.pods._KEPT_COUNTS",

@@ -5,9 +5,9 @@ import math
 import pytest
 
 from scheduler.engine.instructions import Evict
-from tests.support import manifests as m
-from tests.support.engine import STRICT, Rig
-from tests.support.gangs import gang, nodes
+from testkit import manifests as m
+from testkit.engine import STRICT, Rig
+from testkit.gangs import gang, nodes
 
 WEB = {"app": "web"}
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from scheduler.engine.framework import Framework
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.engine import Rig
-from tests.support.manifests import record
+from scheduler.framework.runner import Framework
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.engine import Rig
+from testkit.manifests import record
 
 NODES = m.node("a", zone="x"), m.node("b", zone="x"), m.node("c", zone="y")
 CLASSES = v.storage_class("local"), v.storage_class("csi", v.DRIVER)

@@ -6,9 +6,9 @@ from itertools import count
 import pytest
 
 from scheduler.engine.instructions import SCHEDULER_ERROR
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.engine import Rig
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.engine import Rig
 
 CLASSES = v.storage_class("local"), v.storage_class("csi", v.DRIVER)
 NO_VOLUME = "0/1 nodes are available: 1 node(s) didn't find available persistent volumes to bind."

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.engine import Rig
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.engine import Rig
 
 CSI = v.storage_class("csi", v.DRIVER), v.csi_driver()
 CLAIMS = v.claim("data", "csi", size="60Gi"), v.claim("logs", "csi", size="60Gi")

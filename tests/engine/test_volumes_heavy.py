@@ -4,13 +4,13 @@ from random import Random
 
 import pytest
 
-from scheduler.state.offers import NO_VOLUME
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.engine import Rig
-from tests.support.gangs import nodes
-from tests.support.manifests import record
-from tests.support.work import lines_run
+from scheduler.plugins.volumes.offers import NO_VOLUME
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.engine import Rig
+from testkit.gangs import nodes
+from testkit.manifests import record
+from testkit.work import lines_run
 
 LOCAL = v.storage_class("local")
 

@@ -1,9 +1,9 @@
 """Where preemption and volumes meet."""
 
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.engine import Rig
-from tests.support.gangs import victims
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.engine import Rig
+from testkit.gangs import victims
 
 
 def test_a_nomination_ends_with_the_preemptors_claim():

@@ -8,15 +8,15 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from scheduler.engine.framework import Framework
 from scheduler.engine.instructions import Bind, BindVolumes, MarkUnschedulable
-from scheduler.model.volumes import Claim, Volume
+from scheduler.framework.runner import Framework
+from scheduler.plugins.volumes.records import Claim, Volume
 from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.engine import Rig
-from tests.support.manifests import record
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.engine import Rig
+from testkit.manifests import record
 
 NODES, ZONES = "abcd", "xy"
 CLAIMS = [f"claim-{n}" for n in range(7)]

@@ -8,14 +8,14 @@ from contextlib import asynccontextmanager
 
 import yaml
 
-from scheduler.kube.binding import Placement
-from scheduler.kube.client import ApiClient
-from scheduler.kube.credentials import load_credentials
-from scheduler.kube.writer import Writer
-from scheduler.model.config.load import parse_configuration
+from scheduler.config.load import parse_configuration
+from scheduler.kube.client.api import ApiClient
+from scheduler.kube.client.credentials import load_credentials
+from scheduler.kube.writes.binding import Placement
+from scheduler.kube.writes.writer import Writer
 from scheduler.service.metrics import Metrics
 from scheduler.service.scheduler import Scheduler
-from tests.support.manifests import pod, record
+from testkit.manifests import pod, record
 
 BINDING = "/binding$"
 STATUS = "/status$"

@@ -3,12 +3,12 @@ import json
 
 import pytest
 
-from scheduler.kube.access import WRITE_NEEDS, Need, check_access, read_needs
+from scheduler.kube.client.access import WRITE_NEEDS, Need, check_access, read_needs
 from scheduler.model.errors import UserError
 from scheduler.model.kinds import KINDS
+from testkit.cluster import eventually
+from testkit.manifests import cluster_role, cluster_role_binding
 from tests.kube.harness import connect, until, write_kubeconfig
-from tests.support.cluster import eventually
-from tests.support.manifests import cluster_role, cluster_role_binding
 
 NEEDS = (*read_needs(KINDS.values()), *WRITE_NEEDS)
 

@@ -5,11 +5,11 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from scheduler.kube import binding, fence
-from scheduler.kube.binding import Bound, Gone, Placement, Refused
+from scheduler.kube.writes import binding, fence
+from scheduler.kube.writes.binding import Bound, Gone, Placement, Refused
 from scheduler.sandbox.client import ApiError
+from testkit.cluster import condition, eventually
 from tests.kube.harness import BINDING, STATUS, create_pod, read_pod, reasons, until, writing
-from tests.support.cluster import condition, eventually
 
 POD = "/pods/web$"
 

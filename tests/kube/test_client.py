@@ -4,12 +4,12 @@ import time
 import pytest
 
 from scheduler import __version__
-from scheduler.kube.client import ApiClient
-from scheduler.kube.credentials import load_credentials
-from scheduler.kube.errors import ApiError, NotSentError, RejectedError, UnclearError
+from scheduler.kube.client.api import ApiClient
+from scheduler.kube.client.credentials import load_credentials
+from scheduler.kube.client.errors import ApiError, NotSentError, RejectedError, UnclearError
 from scheduler.sandbox.control_plane import ADMIN
+from testkit.manifests import node
 from tests.kube.harness import connect, http_proxy, write_kubeconfig
-from tests.support.manifests import node
 
 NODES = "/api/v1/nodes"
 

@@ -1,9 +1,9 @@
 import pytest
 
-from scheduler.kube import client
+from scheduler.kube.client import api as client
+from testkit.cluster import condition
+from testkit.manifests import toleration
 from tests.kube.harness import BINDING, STATUS, create_pod, read_pod, reasons, until, writing
-from tests.support.cluster import condition
-from tests.support.manifests import toleration
 
 LONG_AGO = "2020-01-01T00:00:00Z"
 

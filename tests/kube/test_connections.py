@@ -9,11 +9,11 @@ from contextlib import asynccontextmanager
 import pytest
 from yarl import URL
 
-from scheduler.kube import connections
-from scheduler.kube.connections import Pool, Reply
-from scheduler.kube.errors import RejectedError
+from scheduler.kube.client import connections
+from scheduler.kube.client.connections import Pool, Reply
+from scheduler.kube.client.errors import RejectedError
+from testkit.manifests import node
 from tests.kube.harness import connect, until, whoami
-from tests.support.manifests import node
 
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 REQUEST = b"POST / HTTP/1.1\r\n\r\n"

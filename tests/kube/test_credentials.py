@@ -10,10 +10,10 @@ import time
 import pytest
 import yaml
 
-from scheduler.kube import credentials, identity, kubeconfig
-from scheduler.kube.client import open_session
-from scheduler.kube.credentials import load_credentials
-from scheduler.kube.errors import RejectedError, TlsError
+from scheduler.kube.client import credentials, identity, kubeconfig
+from scheduler.kube.client.api import open_session
+from scheduler.kube.client.credentials import load_credentials
+from scheduler.kube.client.errors import RejectedError, TlsError
 from scheduler.model.errors import UserError
 from scheduler.sandbox.control_plane import ControlPlane
 from tests.kube.harness import connect, http_proxy, until, whoami, write_kubeconfig

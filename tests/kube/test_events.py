@@ -1,9 +1,9 @@
 import pytest
 
-from scheduler.kube import events
-from scheduler.kube.binding import Placement
+from scheduler.kube.writes import events
+from scheduler.kube.writes.binding import Placement
+from testkit.manifests import namespace
 from tests.kube.harness import EVENTS, create_pod, reasons, until, writing
-from tests.support.manifests import namespace
 
 
 def fail(writer, pod, message="no room", times=1):

@@ -5,13 +5,13 @@ from contextlib import asynccontextmanager
 import pytest
 
 from scheduler.engine.instructions import Evict, EvictGang
-from scheduler.kube import eviction, marks
+from scheduler.kube.writes import eviction, marks
 from scheduler.model.pod import GANG_EVICTED
 from scheduler.service.evictions import Evictions
 from scheduler.service.metrics import Metrics
+from testkit import manifests as m
+from testkit.cluster import condition
 from tests.kube.harness import create_pod, read_pod, until, writing
-from tests.support import manifests as m
-from tests.support.cluster import condition
 
 BOTH = {"DisruptionTarget", GANG_EVICTED}
 NAMES = "g-0", "g-1", "g-2"

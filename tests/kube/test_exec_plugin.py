@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from scheduler.sandbox import binaries
+from testkit.berth import COMMAND
 from tests.kube.harness import write_kubeconfig
-from tests.support.berth import COMMAND
 
 PROMPT = "Open the login page"
 # Writes down what it was given, and then prints $TOKEN, or fails without one.

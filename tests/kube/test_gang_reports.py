@@ -5,11 +5,11 @@ import json
 
 import pytest
 
-from scheduler.model.config.load import parse_configuration
+from scheduler.config.load import parse_configuration
 from scheduler.service import gang_reports
 from scheduler.service.gang_reports import GangReports
 from scheduler.service.gang_watch import GangWatch
-from tests.support import manifests as m
+from testkit import manifests as m
 
 KEY = "default", "g"
 

@@ -4,12 +4,12 @@ import json
 import msgspec
 import pytest
 
-from scheduler.kube.binding import Bound
-from scheduler.kube.nesting import shallow
-from scheduler.kube.reflector import Reflector
+from scheduler.kube.client.nesting import shallow
+from scheduler.kube.watch.reflector import Reflector
+from scheduler.kube.writes.binding import Bound
 from scheduler.model.kinds import POD
+from testkit.manifests import pod
 from tests.kube.harness import BINDING, connect, until, writing
-from tests.support.manifests import pod
 
 DEEP = b'{"f:a":' * 9000 + b"{}" + b"}" * 9000
 

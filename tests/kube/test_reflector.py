@@ -8,12 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from scheduler.kube import pages, reflector
-from scheduler.kube.reflector import Reflector
+from scheduler.kube.watch import pages, reflector
+from scheduler.kube.watch.reflector import Reflector
 from scheduler.model.kinds import KINDS, MEMBER, NODE, POD
+from testkit import manifests
+from testkit.manifests import node, pod
 from tests.kube.harness import connect, until
-from tests.support import manifests
-from tests.support.manifests import node, pod
 
 
 class Mirror:

@@ -2,14 +2,15 @@
 
 import pytest
 
-from scheduler.kube import binding, marks, reflector
+from scheduler.kube.watch import reflector
+from scheduler.kube.writes import binding, marks
 from scheduler.model.kinds import STORED_GROUP
 from scheduler.service import clock
 from scheduler.service import scheduler as service
+from testkit import manifests as m
+from testkit import pod_groups
+from testkit.cluster import condition, eventually
 from tests.kube.harness import scheduling, until
-from tests.support import manifests as m
-from tests.support import pod_groups
-from tests.support.cluster import condition, eventually
 
 
 def urgent(cluster, **spec):

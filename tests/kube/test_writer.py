@@ -4,12 +4,12 @@ import random
 
 import pytest
 
-from scheduler.kube import dispatch, events
-from scheduler.kube.binding import Bound, Refused
-from scheduler.kube.dispatch import WriteKind
+from scheduler.kube.writes import dispatch, events
+from scheduler.kube.writes.binding import Bound, Refused
+from scheduler.kube.writes.dispatch import WriteKind
+from testkit import manifests as m
+from testkit.cluster import condition
 from tests.kube.harness import BINDING, EVENTS, STATUS, create_pod, until, writing
-from tests.support import manifests as m
-from tests.support.cluster import condition
 
 
 def create_pods(cluster, prefix, count):

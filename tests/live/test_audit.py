@@ -5,6 +5,10 @@ import os
 import subprocess
 
 from scheduler.sandbox import binaries
+from testkit import manifests as m
+from testkit.berth import COMMAND, Berth
+from testkit.cluster import eventually
+from testkit.simulation import daemon_set
 from tests.advice.audit.clusters import (
     BATCH,
     FOR_BATCH,
@@ -15,10 +19,6 @@ from tests.advice.audit.clusters import (
     general,
 )
 from tests.advice.audit.test_gangs import gang_job, gang_set
-from tests.support import manifests as m
-from tests.support.berth import COMMAND, Berth
-from tests.support.cluster import eventually
-from tests.support.simulation import daemon_set
 
 FOREVER = {"sandbox.berth/run-seconds": "forever"}
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from scheduler import __version__
-from tests.support import manifests as m
-from tests.support.berth import COMMAND, Berth, bound, events, pending
-from tests.support.cluster import eventually
+from testkit import manifests as m
+from testkit.berth import COMMAND, Berth, bound, events, pending
+from testkit.cluster import eventually
 
 METRICS_PAGE = Path(__file__).parents[2] / "docs" / "metrics.md"
 

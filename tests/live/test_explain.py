@@ -10,11 +10,11 @@ import jsonpatch
 import yaml
 
 from scheduler.sandbox import binaries
-from tests.support import manifests as m
-from tests.support.berth import QUICK_LEASE, Berth, pending
-from tests.support.cluster import eventually
-from tests.support.commands import berth, daemon_set
-from tests.support.generate.changes import merged
+from testkit import manifests as m
+from testkit.berth import QUICK_LEASE, Berth, pending
+from testkit.cluster import eventually
+from testkit.commands import berth, daemon_set
+from testkit.generate.changes import merged
 
 GPU_NODE = m.node("gpu", gpu=2, labels={"pool": "gpu"}, taints=[m.taint("dedicated", "gpu")])
 TRAINER = {"gpu": 1, "nodeSelector": {"pool": "gpu"}}

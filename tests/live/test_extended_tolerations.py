@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from scheduler.advice.manifests.admission import Admission, as_created
-from scheduler.advice.snapshot import Manifest, Snapshot
+from scheduler.manifests.admission import Admission, as_created
 from scheduler.sandbox.control_plane import ControlPlane
+from scheduler.snapshot.objects import Manifest, Snapshot
+from testkit import manifests as m
+from testkit.cluster import Cluster
+from testkit.commands import berth
 from tests.advice.server import dry_run, essence, snapshot_of, written
-from tests.support import manifests as m
-from tests.support.cluster import Cluster
-from tests.support.commands import berth
 
 NODE = m.node("gpu", gpu=4, taints=[m.taint(m.GPU, "present")])
 FOR_GPUS = m.toleration(m.GPU, effect="NoSchedule")

@@ -11,10 +11,10 @@ import yaml
 
 from scheduler.sandbox.client import ApiError
 from scheduler.sandbox.control_plane import ADMIN
-from tests.support import manifests as m
-from tests.support.audit import Audit
-from tests.support.berth import QUICK_LEASE, Berth, holder
-from tests.support.cluster import eventually
+from testkit import manifests as m
+from testkit.audit import Audit
+from testkit.berth import QUICK_LEASE, Berth, holder
+from testkit.cluster import eventually
 
 NODES = 9
 

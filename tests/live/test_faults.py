@@ -2,10 +2,10 @@
 
 import pytest
 
-from scheduler.kube.reflector import PAGE_SIZE
-from tests.support import manifests as m
-from tests.support.berth import Berth, bound, events, pending
-from tests.support.cluster import condition, eventually
+from scheduler.kube.watch.reflector import PAGE_SIZE
+from testkit import manifests as m
+from testkit.berth import Berth, bound, events, pending
+from testkit.cluster import condition, eventually
 
 FIRST_BINDING = "POST", "/pods/first/binding$"
 

@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from tests.support import manifests as m
-from tests.support.berth import Berth, bound, events, pending
-from tests.support.cluster import eventually
+from testkit import manifests as m
+from testkit.berth import Berth, bound, events, pending
+from testkit.cluster import eventually
 
 GPU_TAINT = m.taint("dedicated", "gpu")
 GPU_TOLERATION = m.toleration("dedicated", "gpu", "NoSchedule")

@@ -9,12 +9,12 @@ import pytest
 import yaml
 
 from scheduler.sandbox.client import ApiError
+from testkit import manifests as m
+from testkit import pod_groups
+from testkit.berth import COMMAND, Berth
+from testkit.cluster import condition, eventually
+from testkit.commands import cron_job, daemon_set
 from tests.live.test_gang_advice import environment
-from tests.support import manifests as m
-from tests.support import pod_groups
-from tests.support.berth import COMMAND, Berth
-from tests.support.cluster import condition, eventually
-from tests.support.commands import cron_job, daemon_set
 
 WEB = {"app": "web"}
 TYPO = {"nodeSelector": {"pool": "gup"}}

@@ -5,12 +5,12 @@ import os
 import subprocess
 
 from scheduler.sandbox import binaries
+from testkit import manifests as m
+from testkit import pod_groups
+from testkit.berth import Berth, pending
+from testkit.cluster import eventually
+from testkit.commands import berth
 from tests.live.test_gangs import gang, nodes, placed
-from tests.support import manifests as m
-from tests.support import pod_groups
-from tests.support.berth import Berth, pending
-from tests.support.cluster import eventually
-from tests.support.commands import berth
 
 
 def environment(cluster):

@@ -6,15 +6,15 @@ import json
 
 import pytest
 
-from scheduler.advice.manifests.files import read_cluster
-from scheduler.advice.view import records_of
 from scheduler.cli.sources import open_cluster
+from scheduler.manifests.files import read_cluster
 from scheduler.model.groups import FinishedMember, PodGroup
-from tests.support import manifests as m
-from tests.support import pod_groups
-from tests.support.berth import QUICK_LEASE, Berth, bound, events, pending
-from tests.support.cluster import eventually
-from tests.support.commands import berth as command
+from scheduler.snapshot.view import records_of
+from testkit import manifests as m
+from testkit import pod_groups
+from testkit.berth import QUICK_LEASE, Berth, bound, events, pending
+from testkit.cluster import eventually
+from testkit.commands import berth as command
 
 WAITING = "WaitingForGang"
 STATUS_WRITES = "PATCH", "/podgroups/"

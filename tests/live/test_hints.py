@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support import manifests as m
-from tests.support.berth import Berth, bound, events, pending
-from tests.support.cluster import eventually
+from testkit import manifests as m
+from testkit.berth import Berth, bound, events, pending
+from testkit.cluster import eventually
 
 POOL = (
     m.node("control", taints=[m.taint("node-role.kubernetes.io/control-plane")]),

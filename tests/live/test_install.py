@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import manifests as m
-from tests.support.berth import Berth, bound
+from testkit import manifests as m
+from testkit.berth import Berth, bound
 
 ROOT = Path(__file__).parents[2]
 

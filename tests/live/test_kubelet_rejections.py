@@ -1,8 +1,8 @@
 """A kubelet fails a pod that Berth sent it."""
 
-from tests.support import manifests as m
-from tests.support.berth import Berth, bound
-from tests.support.cluster import eventually
+from testkit import manifests as m
+from testkit.berth import Berth, bound
+from testkit.cluster import eventually
 
 REJECTIONS = "berth_kubelet_rejections_total"
 

@@ -8,9 +8,9 @@ import pytest
 from scheduler.kube.lease import HANDOVER
 from scheduler.model.kinds import KINDS
 from scheduler.sandbox import binaries
-from tests.support import manifests as m
-from tests.support.berth import QUICK_LEASE, Berth, bound, events, holder, pending
-from tests.support.cluster import eventually
+from testkit import manifests as m
+from testkit.berth import QUICK_LEASE, Berth, bound, events, holder, pending
+from testkit.cluster import eventually
 
 PENDING_GAUGES = "scheduler_pending_pods", "scheduler_unschedulable_pods", "berth_pending_pods"
 #: Long enough that a test would time out if it waited for the Lease to run out.

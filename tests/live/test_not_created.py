@@ -2,14 +2,14 @@
 
 import pytest
 
-from scheduler.advice.manifests.namespace_rules import NamespaceRules
 from scheduler.cli.sources import open_cluster
+from scheduler.manifests.namespace_rules import NamespaceRules
 from scheduler.sandbox.client import ApiError
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.cluster import eventually
 from tests.advice.command import berth, saved
 from tests.advice.test_not_created import autoscaler, made
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.cluster import eventually
 
 
 def test_the_api_server_gives_the_same_reasons(live_cluster):

@@ -2,11 +2,11 @@
 
 import json
 
-from tests.support import commands
-from tests.support import manifests as m
-from tests.support.berth import Berth, bound, pending
-from tests.support.cluster import eventually
-from tests.support.engine import HEADER
+from testkit import commands
+from testkit import manifests as m
+from testkit.berth import Berth, bound, pending
+from testkit.cluster import eventually
+from testkit.engine import HEADER
 
 
 def test_pods_are_packed_and_the_metrics_count_a_waiting_one(cluster):

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.support import manifests as m
-from tests.support.berth import QUICK_LEASE, Berth, bound, events, pending
-from tests.support.cluster import condition, eventually
-from tests.support.engine import STRICT
+from testkit import manifests as m
+from testkit.berth import QUICK_LEASE, Berth, bound, events, pending
+from testkit.cluster import condition, eventually
+from testkit.engine import STRICT
 
 WEB = {"app": "web"}
 

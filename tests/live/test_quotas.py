@@ -6,16 +6,16 @@ from collections import Counter
 from datetime import datetime
 from random import Random
 
-from scheduler.advice.manifests.admission import Admission, stored
-from scheduler.advice.manifests.quotas import Quotas
-from scheduler.advice.snapshot import Manifest
 from scheduler.cli.sources import open_cluster
+from scheduler.manifests.admission import Admission, stored
+from scheduler.manifests.quotas import Quotas
 from scheduler.model.quantity import parse_milli
 from scheduler.sandbox.client import ApiError
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.cluster import eventually
-from tests.support.simulation import cron_job, quota, with_spec
+from scheduler.snapshot.objects import Manifest
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.cluster import eventually
+from testkit.simulation import cron_job, quota, with_spec
 
 HUGE = "hugepages-2Mi"
 COMPUTE = {

@@ -2,10 +2,10 @@
 
 import json
 
-from tests.support import manifests as m
-from tests.support.berth import Berth, bound, pending
-from tests.support.cluster import eventually
-from tests.support.proxy import Proxy
+from testkit import manifests as m
+from testkit.berth import Berth, bound, pending
+from testkit.cluster import eventually
+from testkit.proxy import Proxy
 
 NOTICED = "etcd has gone back"
 

@@ -7,14 +7,14 @@ from functools import cache
 from random import Random
 from unittest.mock import patch
 
-from scheduler.advice.simulate.world import World
 from scheduler.sandbox.kubelet_status import RUN_SECONDS_ANNOTATION
-from tests.support import manifests as m
-from tests.support import simulation
-from tests.support import volumes as v
-from tests.support.berth import COMMAND, Berth
-from tests.support.cluster import condition, eventually
-from tests.support.simulation import daemon_set, quota, with_spec
+from scheduler.simulate.world import World
+from testkit import manifests as m
+from testkit import simulation
+from testkit import volumes as v
+from testkit.berth import COMMAND, Berth
+from testkit.cluster import condition, eventually
+from testkit.simulation import daemon_set, quota, with_spec
 
 KINDS = "no,po,ns,svc,deploy,rs,sts,ds,job,pdb,pc,limits,quota,pv,pvc,sc"
 #: Ties fall at random, so the cluster may end as any of this many simulations does.
@@ -62,7 +62,7 @@ class Mirror:
 
             step = World.step
             with (
-                patch("scheduler.advice.simulate.world.Random", return_value=Random(seed)),
+                patch("scheduler.simulate.world.Random", return_value=Random(seed)),
                 patch.object(World, "step", lambda world: shuffled(list(step(world)))),
             ):
                 return simulation.run(self.folder, shuffled(dump), files, **what_ifs)

@@ -8,21 +8,21 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from scheduler.advice.kinds import LISTED
-from scheduler.advice.manifests.controllers import expand
-from scheduler.advice.manifests.files import read_cluster
-from scheduler.advice.snapshot import Ref
-from scheduler.advice.view import record_of, records_of
 from scheduler.cli.main import app
 from scheduler.cli.sources import open_cluster
+from scheduler.manifests.controllers import expand
+from scheduler.manifests.files import read_cluster
 from scheduler.model import wire
 from scheduler.model.kinds import KINDS
 from scheduler.model.pod import PodSpec
 from scheduler.sandbox.control_plane import ControlPlane
-from tests.support import manifests as m
-from tests.support.commands import SECRET, berth, cron_job, daemon_set, with_secrets
-from tests.support.generate import StatefulWorld, World
-from tests.support.sender import Sender
+from scheduler.snapshot.kinds import LISTED
+from scheduler.snapshot.objects import Ref
+from scheduler.snapshot.view import record_of, records_of
+from testkit import manifests as m
+from testkit.commands import SECRET, berth, cron_job, daemon_set, with_secrets
+from testkit.generate import StatefulWorld, World
+from testkit.sender import Sender
 
 
 def by_key(records):

@@ -9,18 +9,18 @@ from pathlib import Path
 import pytest
 import yaml
 
-from scheduler.advice.kinds import LISTED
-from scheduler.advice.snapshot import Ref
 from scheduler.cli.sources import open_cluster
-from scheduler.kube import listing
 from scheduler.model.errors import UserError
 from scheduler.sandbox import binaries
+from scheduler.snapshot import listing
+from scheduler.snapshot.kinds import LISTED
+from scheduler.snapshot.objects import Ref
+from testkit import manifests as m
+from testkit.berth import COMMAND, Berth
+from testkit.cluster import eventually
+from testkit.commands import berth
+from testkit.simulation import quota
 from tests.chart import helm
-from tests.support import manifests as m
-from tests.support.berth import COMMAND, Berth
-from tests.support.cluster import eventually
-from tests.support.commands import berth
-from tests.support.simulation import quota
 
 
 def read(kubeconfig, context=None):

@@ -3,11 +3,11 @@
 import pytest
 
 from scheduler.kube.lease import HANDOVER
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.berth import Berth, bound, events, pending
-from tests.support.cluster import eventually
-from tests.support.proxy import Proxy
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.berth import Berth, bound, events, pending
+from testkit.cluster import eventually
+from testkit.proxy import Proxy
 
 VOLUME_PATCH = "PATCH", "/persistentvolumes/"
 

@@ -4,13 +4,11 @@ import json
 
 import pytest
 
-from tests.chart.helm import only, render
-from tests.live.test_command import refusal
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.berth import Berth, bound
-from tests.support.cluster import eventually
-from tests.support.webhook import (
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.berth import Berth, bound
+from testkit.cluster import eventually
+from testkit.webhook import (
     DEFAULT,
     ENABLED,
     ROUTE_TO,
@@ -21,6 +19,8 @@ from tests.support.webhook import (
     review,
     scheduler_of,
 )
+from tests.chart.helm import only, render
+from tests.live.test_command import refusal
 
 ALLOWED = 200, {"uid": "u", "allowed": True}
 IN_POOL = {"nodeSelector": {"pool": "gpu"}}

@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from scheduler.model.config.load import parse_configuration
+from scheduler.config.load import parse_configuration
 from scheduler.service.webhook.budget import Budget
 from scheduler.service.webhook.emptiness import why_never
 from scheduler.service.webhook.outcomes import NoOpinionError
 from scheduler.state.cluster import Cluster
-from tests.support import manifests as m
+from testkit import manifests as m
 
 
 class Rig:

@@ -4,8 +4,8 @@ import pytest
 
 from scheduler.model import record
 from scheduler.model.record import shared_labels
-from tests.support import manifests as m
-from tests.support import volumes as v
+from testkit import manifests as m
+from testkit import volumes as v
 
 RESIZED = {"containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": "2"}}}]}
 

@@ -8,7 +8,7 @@ import pytest
 
 from scheduler.model.errors import UserError
 from scheduler.sandbox import binaries
-from tests.support.cluster import eventually
+from testkit.cluster import eventually
 
 KIND = "kubernetes-kind", "0.31.0"
 FETCH = [sys.executable, "-c", f"from scheduler.sandbox.binaries import fetch; print(fetch{KIND})"]

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from scheduler.sandbox import binaries
+from testkit.cluster import eventually
 from tests.sandbox.leftovers import running_in
-from tests.support.cluster import eventually
 
 ROOT = Path(__file__).parents[2]
 

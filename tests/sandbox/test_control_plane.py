@@ -10,9 +10,9 @@ from scheduler.model.errors import UserError
 from scheduler.sandbox.client import ApiError, Client
 from scheduler.sandbox.control_plane import ControlPlane
 from scheduler.sandbox.processes import ProcessError
+from testkit import manifests as m
+from testkit.cluster import eventually
 from tests.sandbox.leftovers import running_in
-from tests.support import manifests as m
-from tests.support.cluster import eventually
 
 
 def names(objects):

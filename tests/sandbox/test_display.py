@@ -1,7 +1,7 @@
 from rich.console import Console
 
 from scheduler.sandbox import display
-from tests.support import manifests as m
+from testkit import manifests as m
 
 
 def test_a_reason_is_shown_as_text_not_as_markup_or_control_characters():

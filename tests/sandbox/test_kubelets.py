@@ -7,8 +7,8 @@ import pytest
 from scheduler.sandbox import binaries
 from scheduler.sandbox.control_plane import ControlPlane
 from scheduler.sandbox.kubelet_status import RUN_SECONDS_ANNOTATION
-from tests.support import manifests as m
-from tests.support.cluster import condition, eventually
+from testkit import manifests as m
+from testkit.cluster import condition, eventually
 
 DEFAULT = {"scheduler": "default-scheduler"}
 

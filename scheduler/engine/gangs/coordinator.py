@@ -2,19 +2,19 @@
 
 from random import Random
 
+from scheduler.engine.cache import Ledger
 from scheduler.engine.gangs.deciding import MOST_SIZE, Deciding, within_the_limit
 from scheduler.engine.gangs.decision import Decision
+from scheduler.engine.gangs.group_state import FEW, Memory, Roster
 from scheduler.engine.gangs.layout import Placer
 from scheduler.engine.gangs.line import Claimant
 from scheduler.engine.gangs.lone import Holding, reserve_alone
 from scheduler.engine.gangs.outcomes import Outcome
+from scheduler.engine.gangs.queueing_hints import MEMBER_EVENT
 from scheduler.engine.gangs.remnants import Remnants
 from scheduler.engine.gangs.reservations import Reservations
-from scheduler.engine.gangs.roster import FEW, Memory, Roster
 from scheduler.engine.gangs.vacancies import Vacancies
-from scheduler.engine.gangs.waking import MEMBER_EVENT
-from scheduler.engine.ledger import Ledger
-from scheduler.engine.queue import Waiting
+from scheduler.engine.queue.queue import Waiting
 from scheduler.model.groups import GroupKey, GroupRecord
 from scheduler.model.pod import Pod
 from scheduler.state.changes import Change, GroupChange, PodChange

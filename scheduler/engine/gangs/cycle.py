@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple
 
-from scheduler.engine.evaluation import Diagnosis
 from scheduler.engine.gangs.bin_packing import arrange
 from scheduler.engine.gangs.domains import domains_for
 from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Chooser, Layout, Placer, Work, nominees_first
-from scheduler.engine.gangs.making_room import GangPlan, mended, plan_for_gang
 from scheduler.engine.gangs.min_resources import PATIENCE, shortage
+from scheduler.engine.gangs.preemption import GangPlan, mended, plan_for_gang
 from scheduler.engine.gangs.reserving import Outlook, reservation_for, retry_without_reservation
 from scheduler.engine.gangs.roles import Role, roles_of
-from scheduler.engine.history import History
-from scheduler.engine.preemption import NoPlan
+from scheduler.engine.preemption.history import History
+from scheduler.engine.preemption.search import NoPlan
+from scheduler.framework.evaluation import Diagnosis
 from scheduler.model.pod import Pod
 
 #: Fitting unlike members is bin packing. Arbitrary: a small gang gets this many more orders tried.

@@ -4,18 +4,18 @@ import math
 from collections.abc import Callable, Collection
 from itertools import accumulate, islice, takewhile
 
+from scheduler.engine.cache import Ledger
 from scheduler.engine.gangs.cycle import GangDoesNotFit, GangFits, recheck, run_gang_cycle
 from scheduler.engine.gangs.decision import Decision
 from scheduler.engine.gangs.gang import Gang, timeout_of
+from scheduler.engine.gangs.group_state import Roster
 from scheduler.engine.gangs.layout import Work
-from scheduler.engine.gangs.making_room import GangPlan
 from scheduler.engine.gangs.min_resources import PATIENCE
+from scheduler.engine.gangs.nominations import Turns
 from scheduler.engine.gangs.outcomes import Outcome
+from scheduler.engine.gangs.preemption import GangPlan
 from scheduler.engine.gangs.reservation import Claim
 from scheduler.engine.gangs.reserving import Outlook
-from scheduler.engine.gangs.roster import Roster
-from scheduler.engine.gangs.turns import Turns
-from scheduler.engine.ledger import Ledger
 from scheduler.model.groups import gang_name
 from scheduler.model.pod import Pod
 

@@ -6,8 +6,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.engine.gangs.layout import Placer, Work
+from scheduler.engine.gangs.peers import favourites, peer_rows, topology_keys
 from scheduler.engine.gangs.roles import Role, capacity
-from scheduler.engine.peers import favourites, peer_rows, topology_keys
 from scheduler.model.groups import GroupKey
 from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.node import HOSTNAME

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from scheduler.model.config.settings import GangArgs
+from scheduler.framework.configuration import GangArgs
 from scheduler.model.groups import MIN_MEMBER_LABEL, GroupKey, PodGroup, gang_name
 from scheduler.model.pod import Pod
 from scheduler.state.cluster import Cluster

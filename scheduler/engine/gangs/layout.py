@@ -10,10 +10,10 @@ from typing import TypeVar
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.engine.chance import AnyFilter
-from scheduler.engine.evaluation import Diagnosis, Evaluation
-from scheduler.engine.followers import Followers
-from scheduler.engine.framework import Framework
+from scheduler.engine.preemption.queueing_hints import AnyFilter
+from scheduler.engine.queue.followers import Followers
+from scheduler.framework.evaluation import Diagnosis, Evaluation
+from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
 from scheduler.state.changes import PodChange
 from scheduler.state.cluster import Cluster

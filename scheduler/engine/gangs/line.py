@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from scheduler.engine.fairness import FairHeap, Shares
+from scheduler.engine.queue.fairness import FairHeap, Shares
 from scheduler.model.groups import GroupKey
 
 #: A gang's key, or a lone pod's UID.

@@ -5,13 +5,13 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from scheduler.engine.gangs.layout import Placer, finish
+from scheduler.engine.gangs.queueing_hints import CloserToRoom
 from scheduler.engine.gangs.reservation import Claim
 from scheduler.engine.gangs.reservations import Reservations
 from scheduler.engine.gangs.reserving import Outlook, reservation_for, retry_without_reservation
 from scheduler.engine.gangs.roles import roles_of
-from scheduler.engine.gangs.waking import CloserToRoom
-from scheduler.engine.queue import Waiting
-from scheduler.plugins.plugin import Cause
+from scheduler.engine.queue.queue import Waiting
+from scheduler.framework.plugin import Cause
 
 
 class Holding(NamedTuple):

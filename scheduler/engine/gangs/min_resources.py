@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.engine.framework import Framework
 from scheduler.engine.gangs.gang import Gang, timeout_of
+from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod, total_requests
 from scheduler.model.taints import Taints, repels, reserves_a_pool
 from scheduler.state.cluster import Cluster

@@ -2,21 +2,21 @@
 
 import math
 
-from scheduler.engine.evictions import seconds_until_overdue
+from scheduler.engine.cache import Ledger
 from scheduler.engine.gangs.cycle import GangDoesNotFit
 from scheduler.engine.gangs.gang import Gang, timeout_of
-from scheduler.engine.gangs.making_room import GangPlan
-from scheduler.engine.gangs.roster import Roster, Told
-from scheduler.engine.gangs.waking import MEMBER_EVENT, causes_for
+from scheduler.engine.gangs.group_state import Roster, Told
+from scheduler.engine.gangs.preemption import GangPlan
+from scheduler.engine.gangs.queueing_hints import MEMBER_EVENT, causes_for
 from scheduler.engine.instructions import (
     SCHEDULER_ERROR,
     UNSCHEDULABLE,
     WAITING_FOR_GANG,
     MarkUnschedulable,
 )
-from scheduler.engine.ledger import Ledger
-from scheduler.engine.parked import NOTHING_BUT_TIME
-from scheduler.engine.preemption import NoPlan
+from scheduler.engine.preemption.evictions import seconds_until_overdue
+from scheduler.engine.preemption.search import NoPlan
+from scheduler.engine.queue.unschedulable import NOTHING_BUT_TIME
 from scheduler.model.pod import Pod
 from scheduler.state.trial import Trial
 

@@ -4,11 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from scheduler.engine.cache import Ledger
 from scheduler.engine.gangs.gang import timeout_of
-from scheduler.engine.gangs.roster import FEW, Roster
-from scheduler.engine.heap import Timers
+from scheduler.engine.gangs.group_state import FEW, Roster
 from scheduler.engine.instructions import EvictGang
-from scheduler.engine.ledger import Ledger
+from scheduler.engine.queue.heap import Timers
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
 

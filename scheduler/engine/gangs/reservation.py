@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from scheduler.engine.gangs.line import Claimant
 from scheduler.engine.instructions import HOLDING, RESERVATION
-from scheduler.model.config.settings import Profile
+from scheduler.framework.configuration import Profile
 from scheduler.model.pod import Pod
-from scheduler.state.accelerators import accelerator_kinds
+from scheduler.plugins.accelerator_packing.accelerators import accelerator_kinds
 from scheduler.state.cluster import Cluster
 
 _NODES_NAMED = 10

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable
 
+from scheduler.engine.cache import Ledger
 from scheduler.engine.gangs.line import Claimant
+from scheduler.engine.gangs.nominations import Turns
 from scheduler.engine.gangs.reservation import Reservation
-from scheduler.engine.gangs.turns import Turns
-from scheduler.engine.ledger import Ledger
 from scheduler.model.pod import Pod
-from scheduler.state.accelerators import is_accelerator
+from scheduler.plugins.accelerator_packing.accelerators import is_accelerator
 from scheduler.state.changes import Change
 
 

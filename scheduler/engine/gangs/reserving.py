@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from scheduler.engine.evaluation import Evaluation
-from scheduler.engine.evictions import overdue
 from scheduler.engine.gangs.layout import Placer, Work
 from scheduler.engine.gangs.roles import Role, most_that_fit
-from scheduler.model.config.settings import Profile
+from scheduler.engine.preemption.evictions import overdue
+from scheduler.framework.configuration import Profile
+from scheduler.framework.evaluation import Evaluation
 from scheduler.model.pod import Pod
 from scheduler.state.cluster import Cluster
 from scheduler.state.vectors import Indexes, Mask, Vector

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from scheduler.engine.cache import Ledger
 from scheduler.engine.gangs.gang import timeout_of
 from scheduler.engine.gangs.reservation import kept_for
-from scheduler.engine.heap import Timers
-from scheduler.engine.ledger import Ledger
+from scheduler.engine.queue.heap import Timers
 from scheduler.model.groups import GroupKey, gang_name
 from scheduler.model.pod import Pod, total_requests
 from scheduler.model.resources import PODS

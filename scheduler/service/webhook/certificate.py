@@ -4,7 +4,7 @@ import logging
 import ssl
 from pathlib import Path
 
-from scheduler.kube.tls import new_context
+from scheduler.kube.client.tls import new_context
 from scheduler.model.errors import UserError
 
 logger = logging.getLogger(__name__)

@@ -5,10 +5,10 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from scheduler.advice.hints import hint
-from scheduler.engine.framework import Framework
+from scheduler.diagnosis.hints import hint
+from scheduler.framework.configuration import Profile
+from scheduler.framework.runner import Framework
 from scheduler.model.affinity import PodAffinity
-from scheduler.model.config.settings import Profile
 from scheduler.model.mounts import ClaimUse, Mounts
 from scheduler.model.pod import Pod
 from scheduler.state.cluster import Cluster

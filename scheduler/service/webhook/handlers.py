@@ -7,12 +7,10 @@ from typing import Any
 
 import kopf
 
-from scheduler.advice.hints import with_hint
-from scheduler.advice.snapshot import Json
-from scheduler.advice.view import pod_of
-from scheduler.kube.access import read_needs
-from scheduler.kube.client import ApiClient
-from scheduler.model.config.settings import Profile
+from scheduler.diagnosis.hints import with_hint
+from scheduler.framework.configuration import Profile
+from scheduler.kube.client.access import read_needs
+from scheduler.kube.client.api import ApiClient
 from scheduler.model.text import printable
 from scheduler.service.metrics import Metrics
 from scheduler.service.scheduler import Scheduler
@@ -22,6 +20,8 @@ from scheduler.service.webhook.outcomes import ROUTE, WARN, NoOpinionError, Outc
 from scheduler.service.webhook.review import check_rules
 from scheduler.service.webhook.routing import DEFAULT_SCHEDULER, ROUTE_TO, may_be_routed
 from scheduler.service.webhook.server import Server
+from scheduler.snapshot.objects import Json
+from scheduler.snapshot.view import pod_of
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from scheduler.advice.snapshot import Json
 from scheduler.service.webhook.outcomes import NoOpinionError, Result
+from scheduler.snapshot.objects import Json
 
 MIRROR = "kubernetes.io/config.mirror"
 

@@ -1,9 +1,9 @@
 """Which pods are taken from the default scheduler."""
 
-from scheduler.advice.snapshot import Json
-from scheduler.advice.view import pod_of
 from scheduler.model.pod import PodSpec
 from scheduler.service.webhook.review import MIRROR
+from scheduler.snapshot.objects import Json
+from scheduler.snapshot.view import pod_of
 
 DEFAULT_SCHEDULER = "default-scheduler"
 #: On a namespace. Its value is one scheduler name, so no two releases ever claim the same pod.

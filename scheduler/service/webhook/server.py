@@ -13,11 +13,11 @@ from typing import NamedTuple
 import kopf
 from aiohttp import web
 
-from scheduler.advice.snapshot import Json
 from scheduler.service.webhook import review
 from scheduler.service.webhook.budget import Budget
 from scheduler.service.webhook.certificate import Certificate
 from scheduler.service.webhook.outcomes import ROUTE, WARN, NoOpinionError, Outcomes, Result
+from scheduler.snapshot.objects import Json
 
 logger = logging.getLogger(__name__)
 

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, cast
 
 import msgspec
 
-from scheduler.advice.manifests.admission import Admission
-from scheduler.advice.manifests.controllers import first_pod
-from scheduler.advice.snapshot import Json, Manifest, Ref, Snapshot
-from scheduler.kube.client import ApiClient
-from scheduler.kube.reflector import Reflector
+from scheduler.kube.client.api import ApiClient
+from scheduler.kube.watch.reflector import Reflector
+from scheduler.manifests.admission import Admission
+from scheduler.manifests.controllers import first_pod
 from scheduler.model.errors import UserError
 from scheduler.model.kinds import Kind
 from scheduler.service.webhook.outcomes import NoOpinionError, Result
+from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 
 
 class _Watched(NamedTuple):

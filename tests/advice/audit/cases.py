@@ -3,7 +3,10 @@
 import json
 from datetime import timedelta
 
-from scheduler.advice.audit.findings import Id
+from scheduler.audit.findings import Id
+from testkit import manifests as m
+from testkit import volumes as v
+from testkit.simulation import daemon_set
 from tests.advice.audit.clusters import (
     BATCH,
     CONTROL_PLANE,
@@ -17,9 +20,6 @@ from tests.advice.audit.clusters import (
     gpu_pool,
     running,
 )
-from tests.support import manifests as m
-from tests.support import volumes as v
-from tests.support.simulation import daemon_set
 
 WEB = {"app": "web"}
 POOLED = general() + batch_pool()

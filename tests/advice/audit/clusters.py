@@ -5,11 +5,11 @@ import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 
-from scheduler.advice.audit.run import Scope, audit
-from scheduler.advice.manifests.files import read_cluster, read_manifests
-from scheduler.advice.view import Policy
-from scheduler.model.config.load import parse_configuration
-from tests.support import manifests as m
+from scheduler.audit.run import Scope, audit
+from scheduler.config.load import parse_configuration
+from scheduler.manifests.files import read_cluster, read_manifests
+from scheduler.snapshot.view import Policy
+from testkit import manifests as m
 
 NOW = datetime(2027, 3, 1, 12, tzinfo=UTC)
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"

@@ -8,11 +8,15 @@ from pathlib import Path
 import pytest
 import yaml
 
-from scheduler.advice.audit.findings import Id
-from scheduler.advice.audit.output import as_json, as_text
-from scheduler.advice.audit.silence import parse_ignores
+from scheduler.audit.findings import Id
+from scheduler.audit.output import as_json, as_text
+from scheduler.audit.silence import parse_ignores
 from scheduler.model.errors import UserError
 from scheduler.sandbox import demo
+from testkit import manifests as m
+from testkit.berth import COMMAND
+from testkit.commands import SECRET, with_secrets
+from testkit.simulation import daemon_set
 from tests.advice.audit.clusters import (
     FOR_BATCH,
     IN_BATCH,
@@ -26,10 +30,6 @@ from tests.advice.audit.clusters import (
     running,
     write,
 )
-from tests.support import manifests as m
-from tests.support.berth import COMMAND
-from tests.support.commands import SECRET, with_secrets
-from tests.support.simulation import daemon_set
 
 ROOT = Path(__file__).parents[3]
 POOLED = general() + batch_pool()

@@ -2,7 +2,8 @@
 
 import pytest
 
-from scheduler.advice.audit.findings import Id
+from scheduler.audit.findings import Id
+from testkit import manifests as m
 from tests.advice.audit.cases import (
     ABSENT_POOL,
     HEALTHY,
@@ -24,7 +25,6 @@ from tests.advice.audit.clusters import (
     running,
 )
 from tests.advice.audit.test_gangs import BROKEN, gang_job
-from tests.support import manifests as m
 
 
 @pytest.mark.parametrize("name", MISTAKES)

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
+from testkit import manifests as m
+from testkit.simulation import cron_job
 from tests.advice.audit.clusters import NOW, annotated, general, report
-from tests.support import manifests as m
-from tests.support.simulation import cron_job
 
 NODES = general("ab", gpu=4)
 CLOUD = general("ab", gpu=4, labels={"cloud.google.com/gke-nodepool": "gpu"})

@@ -1,1 +1,0 @@
-"""Explanations, fixes, simulation and audit. They ask the engine, and change no cluster."""

@@ -1,0 +1,268 @@
+"""Gangs that can never start, or that nothing starts whole."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from scheduler.audit.findings import Finding, Id, Note
+from scheduler.audit.survey import Survey
+from scheduler.audit.workloads import Workload, starts_in_order
+from scheduler.diagnosis.gangs.roster import in_gang, job_of
+from scheduler.diagnosis.gangs.standing import Assessor, Standing
+from scheduler.diagnosis.likeness import typos_for
+from scheduler.diagnosis.quantities import spell_amount
+from scheduler.engine.gangs.gang import Gang
+from scheduler.framework.runner import Framework
+from scheduler.manifests.controllers import pods_wanted
+from scheduler.model.groups import MIN_MEMBER_LABEL, GroupKey, Job, PodGroup, gang_name
+from scheduler.model.mounts import NO_MOUNTS
+from scheduler.model.pod import Pod
+from scheduler.model.taints import marks_a_condition
+from scheduler.model.words import counted
+from scheduler.snapshot.installed import DEFAULT_SCHEDULER
+from scheduler.snapshot.objects import Ref
+from scheduler.snapshot.view import record_of
+from scheduler.state.cluster import Cluster
+from scheduler.state.gang_keys import GangKeys
+
+#: The labels by which Berth's webhook gives a namespace's pods to a profile, and spares one.
+_ROUTE_TO, _ROUTE = "berth/route-to", "berth/route"
+
+
+class _Member(NamedTuple):
+    #: With the key of its gang, and the scheduler that it will have.
+    pod: Pod
+    workload: Workload
+
+
+class _Fault(NamedTuple):
+    #: None where it is not yet known to be one.
+    id: Id | None
+    #: It follows the gang's name.
+    message: str
+    advice: str = ""
+
+
+class GangChecks:
+    """A gang may span workloads, so all are gathered. Its fault is told of each audited one."""
+
+    def __init__(self, survey: Survey, audited: Sequence[Workload]) -> None:
+        self._survey, self._audited = survey, set(audited)
+        self._groups, self._policy = survey.cluster.groups, survey.view.policy
+        self._frameworks: dict[str, Framework] = {}
+
+    def check(self) -> Iterator[Finding | Note]:
+        told: set[tuple[Ref, Id | None]] = set()
+        for key, members in self._gangs().items():
+            if self._audited.isdisjoint(each.workload for each in members):
+                continue
+            for workload, fault in self._faults(members):
+                # The groups of a LeaderWorkerSet all have the same fault.
+                if workload in self._audited and (workload.ref, fault.id) not in told:
+                    told.add((workload.ref, fault.id))
+                    text = f"is in gang {gang_name(key)}, {fault.message}"
+                    if fault.id:
+                        yield Finding(fault.id, workload.ref, text, fault.advice)
+                    else:
+                        yield Note(workload.ref, f"{text}.")
+
+    def _gangs(self) -> dict[GroupKey, list[_Member]]:
+        """Return the members of each gang, which the engine's own rule tells apart."""
+        keys, members = GangKeys(), []
+        for group in self._groups.declared.values():
+            keys.hear(group, exists=True)
+        for workload in self._survey.workloads:
+            pods = [*workload.running, *workload.pending] or workload.members
+            pods = [pod for pod in pods if pod.spec.group and not pod.spec.group.foreign]
+            owners = {pod.spec.group.owner for pod in pods if pod.spec.group}
+            jobs = [self._groups.progress.jobs.get(owner) for owner in owners]
+            if workload.predicted:
+                jobs = [job_of(pods, self._survey.now)]
+            for record in filter(None, (*jobs, *pods)):
+                keys.hear(record, exists=True)
+            members += [_Member(self._routed(pod, workload), workload) for pod in pods]
+        gangs = defaultdict(list)
+        for pod, workload in members:
+            assert pod.spec.group
+            key = keys.key_of(pod.spec.group)
+            gangs[key].append(_Member(in_gang(pod, key), workload))
+        return gangs
+
+    def _routed(self, pod: Pod, workload: Workload) -> Pod:
+        if not (workload.predicted and pod.spec.scheduler_name == DEFAULT_SCHEDULER):
+            return pod
+        profile = self._survey.cluster.namespaces.labels(pod.namespace).get(_ROUTE_TO)
+        if not profile or pod.labels.get(_ROUTE) == "false" or pod.spec.beyond_berth:
+            return pod
+        return replace(pod, spec=replace(pod.spec, scheduler_name=profile))
+
+    def _faults(self, members: Sequence[_Member]) -> Iterator[tuple[Workload, _Fault]]:
+        gang = Gang.of(self._survey.cluster, [each.pod for each in members])
+        ours = [each for each in members if self._keeps_gangs(each.pod)]
+        if not (gang.readable and gang.min_member == 1):
+            for pod, workload in members:
+                if not self._keeps_gangs(pod) and (fault := self._ignored(pod, bool(ours))):
+                    yield workload, fault
+        # Members that all run need nothing more, unless they will be replaced.
+        at_risk = any(not pod.node_name or workload.is_service for pod, workload in ours)
+        if at_risk and (fault := self._without_terms(gang) or self._never_whole(gang, members)):
+            for workload in dict.fromkeys(each.workload for each in ours):
+                yield workload, fault
+
+    def _keeps_gangs(self, pod: Pod) -> bool:
+        """Return whether its scheduler is a profile of Berth's that places gangs whole."""
+        name, profiles = pod.spec.scheduler_name, self._policy.configuration.profiles
+        return any(profile.scheduler_name == name and profile.gangs for profile in profiles)
+
+    def _ignored(self, pod: Pod, beside_ours: bool) -> _Fault | None:
+        """A scheduler of another name may be scheduler-plugins', which reads the same label."""
+        name, group = pod.spec.scheduler_name, pod.spec.group
+        assert group
+        profiles = self._policy.configuration.profiles
+        is_known = name in (DEFAULT_SCHEDULER, *(profile.scheduler_name for profile in profiles))
+        has_our_label = group.min_member is not None and group.min_label == MIN_MEMBER_LABEL
+        if not (is_known or has_our_label or beside_ours) or self._survey.scheduler_meant(name):
+            return None
+        meant = next((profile.scheduler_name for profile in profiles if profile.gangs), None)
+        return _Fault(
+            Id.GANG_IGNORED,
+            f"but its scheduler, {name}, places its pods without regard to the gang",
+            f"Give its pods the schedulerName {meant}." if meant else "Enable GangScheduling.",
+        )
+
+    def _without_terms(self, gang: Gang) -> _Fault | None:
+        if gang.terms and gang.terms.problem:
+            message = f"which cannot start: {gang.terms.problem}"
+            return _Fault(Id.GANG_WITHOUT_TERMS, message, "Correct the gang's terms.")
+        if gang.terms:
+            return None
+        if "PodGroup" in self._survey.view.snapshot.unreadable:
+            return _Fault(None, "whose PodGroup could not be read")
+        (namespace, name), declared = gang.key[:2], self._groups.declared
+        advice = f"Create the PodGroup, or give the pods the label {MIN_MEMBER_LABEL}."
+        if meant := typos_for(name, [other[1] for other in declared if other[0] == namespace]):
+            advice = f"Correct the label to {meant[0]}, if that PodGroup was meant."
+        message = f"which has no PodGroup in its namespace and no label {MIN_MEMBER_LABEL}"
+        return _Fault(Id.GANG_WITHOUT_TERMS, message, advice)
+
+    def _never_whole(self, gang: Gang, members: Sequence[_Member]) -> _Fault | None:
+        assert gang.terms
+        existing = [pod for pod, workload in members if not workload.predicted]
+        waiting = [pod for pod in existing if not pod.node_name]
+        done = self._groups.succeeded({pod.spec.group for pod in existing if pod.spec.group})
+        needed = gang.min_member - done
+        if len(existing) - len(waiting) >= needed:
+            return None
+        if len(members) < needed:
+            return self._too_few(gang, members, done, waiting)
+        return self._too_large(replace(gang.terms, min_member=needed), members, waiting)
+
+    def _too_few(
+        self, gang: Gang, members: Sequence[_Member], done: int, waiting: Sequence[Pod]
+    ) -> _Fault:
+        counts = Counter(each.workload for each in members)
+        most = sum(self._most_pods(workload, count) for workload, count in counts.items())
+        message = f"which needs {gang.min_member:,} members"
+        if done + most + self._coming[gang.key[:2]] < gang.min_member:
+            message += f", but never has more than {done + most:,.0f} before it starts"
+            advice = "Run that many pods at once, or set the minimum to what the gang needs."
+            if any(map(self._is_ordered, counts)):
+                advice = "Give the StatefulSet podManagementPolicy: Parallel."
+            return _Fault(Id.GANG_TOO_FEW_MEMBERS, message, advice)
+        message += f", and has {done + len(members):,}"
+        newest = sorted(waiting, key=lambda pod: pod.created)[-1:]
+        if not self._survey.has_waited(newest):
+            return _Fault(None, f"{message}. The others are taken to be on their way")
+        advice = "See why the others are not made: a quota, or an operator that waits for these."
+        return _Fault(Id.GANG_TOO_FEW_MEMBERS, f"{message} after a long wait", advice)
+
+    def _most_pods(self, workload: Workload, present: int) -> float:
+        """Return how many members it can have before any runs. An operator may add any number."""
+        manifest = self._survey.view.snapshot.get(workload.ref)
+        if workload.given or self._is_ordered(workload):
+            return present
+        if manifest is None or manifest.controller or manifest.kind in ("Pod", "DaemonSet"):
+            return math.inf
+        return max(present, pods_wanted(manifest.load()))
+
+    def _is_ordered(self, workload: Workload) -> bool:
+        """Return whether it is a StatefulSet that holds pods back until the others are ready."""
+        if workload.predicted:
+            return workload.ref.kind == "StatefulSet" and len(workload.members) < workload.replicas
+        manifest = self._survey.view.snapshot.get(workload.ref)
+        held_back = len(workload.running) + len(workload.pending) < workload.replicas
+        in_order = manifest is not None and starts_in_order(manifest.load())
+        return in_order and held_back and bool(workload.pending)
+
+    @cached_property
+    def _coming(self) -> Counter[GroupKey]:
+        """By a gang's name, the members of Jobs that have no pod yet, as when suspended."""
+        pods = (p for w in self._survey.workloads for p in (*w.running, *w.pending, *w.members))
+        counted_already = {pod.spec.group.owner for pod in pods if pod.spec.group}
+        replaced = {workload.ref for workload in self._survey.workloads}
+        coming: Counter[GroupKey] = Counter()
+        for manifest in self._survey.view.snapshot.of_kind("Job"):
+            job = record_of(manifest)
+            assert isinstance(job, Job)
+            is_new = job.uid not in counted_already and manifest.ref not in replaced
+            if job.group and is_new and math.isinf(job.ended):
+                coming[job.group] += job.size
+        return coming
+
+    def _too_large(
+        self, terms: PodGroup, members: Sequence[_Member], waiting: Sequence[Pod]
+    ) -> _Fault | None:
+        survey = self._survey
+        for workload in {each.workload for each in members}:
+            eligible = survey.reach(workload).eligible
+            # Each of these has a finding or a note of its own.
+            if not eligible.any() or survey.unsized[eligible].any():
+                return None
+        if any(each.pod.spec.beyond_berth for each in members):
+            return None
+        pods = [_as_new(each.pod) for each in members]
+        standing = Assessor(self._emptied, self._framework_for).assess(pods, terms)
+        if standing.state != "DoesNotFit":
+            return None
+        message = f"which {_shortfall(standing, terms)}"
+        if survey.managed and not survey.has_waited(waiting):
+            return _Fault(None, f"{message}. An autoscaler may add more")
+        return _Fault(Id.GANG_TOO_LARGE, message, "Add nodes: `berth explain` says how many.")
+
+    @cached_property
+    def _emptied(self) -> Cluster:
+        """The cluster with no pods, and with every node in service."""
+        cluster = Cluster(lambda: self._survey.now)
+        for manifest in self._survey.view.snapshot.of_kind("Namespace"):
+            cluster.update(record_of(manifest))
+        for node in self._survey.nodes.by_row.values():
+            lasting = tuple(taint for taint in node.taints if not marks_a_condition(taint))
+            cluster.update(replace(node, taints=lasting, unschedulable=False))
+        return cluster
+
+    def _framework_for(self, pod: Pod) -> Framework:
+        name = pod.spec.scheduler_name
+        if name not in self._frameworks:
+            self._frameworks[name] = Framework(self._policy.profile_for(name), self._emptied)
+        return self._frameworks[name]
+
+
+def _as_new(pod: Pod) -> Pod:
+    """Return a member with no node, and with no need of a volume or a pod that is not its like."""
+    rules = pod.spec.pod_affinity
+    own = tuple(term for term in rules.required if term.selector.matches(pod.labels))
+    spec = replace(pod.spec, gates=(), mounts=NO_MOUNTS, pod_affinity=replace(rules, required=own))
+    return replace(pod, spec=spec, node_name="", nominated_node="", scheduled_condition=None)
+
+
+def _shortfall(standing: Standing, terms: PodGroup) -> str:
+    if standing.short_of:
+        amounts = dict(terms.min_resources)
+        asked = " and ".join(f"{spell_amount(n, amounts[n])} {n}" for n in standing.short_of)
+        return f"has minResources of {asked}, more than the nodes have even when empty"
+    needed = counted(terms.min_member, "member")
+    return f"needs room for {needed}, but the nodes hold {len(standing.nodes):,} even when empty"

@@ -1,0 +1,177 @@
+"""Tolerations and selectors that do not go together. A pool needs both."""
+
+from collections.abc import Iterator
+
+from scheduler.audit.conventions import (
+    GENERAL_LABELS,
+    SYSTEM_CLASSES,
+    dedicates,
+    is_provider_label,
+    shuts_out,
+)
+from scheduler.audit.findings import Finding, Id
+from scheduler.audit.survey import Survey, extended_requests
+from scheduler.audit.wording import (
+    some,
+    spell_selection,
+    spell_terms,
+    spell_toleration,
+    toleration_for,
+)
+from scheduler.audit.workloads import Workload
+from scheduler.diagnosis.likeness import misspelt
+from scheduler.diagnosis.taints import NearMiss, blocking, near_miss, spell_taint
+from scheduler.model.node import HOSTNAME
+from scheduler.model.selectors import Requirement, Selector
+from scheduler.model.taints import Taints, reserves_a_pool, tolerated, tolerates
+from scheduler.model.wire import Taint, Toleration
+from scheduler.state.vectors import Mask
+
+
+class TolerationChecks:
+    """What depends on a toleration alone is worked out once, for all that have it."""
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._pools = [taint for taint in survey.taint_rows if shuts_out(taint)]
+        self._matches: dict[Toleration, Taints] = {}
+        self._misses: dict[Toleration, list[tuple[Taint, NearMiss]]] = {}
+
+    def check(self, workload: Workload) -> Iterator[Finding]:
+        wanted = self._wanted_in_vain(workload)
+        if misses := list(self._near_misses(workload, wanted[0] if wanted else None)):
+            yield from misses
+        elif wanted:
+            yield self._shut_out(workload, *wanted)
+        yield from self._unguided(workload)
+
+    def _wanted_in_vain(self, workload: Workload) -> tuple[Mask, str] | None:
+        """The nodes that it asks for, if taints keep it off every one, and how it asks."""
+        survey, pod = self._survey, workload.pod
+        reach = survey.reach(workload)
+        if workload.ref.kind == "Pod" and workload.running:
+            return None  # It has its node, and will never need another.
+        if reach.suitable.any() and not reach.eligible.any():
+            asks = [f"selects {spell_selection(pod.spec)}"] * bool(workload.requirements)
+            asks += [f"needs {name}" for name in extended_requests(pod)]
+            narrowed = (reach.suitable != survey.nodes.present).any()
+            return (reach.suitable, " and ".join(asks)) if asks and narrowed else None
+        for _, term in pod.spec.node_affinity.preferred:
+            liked = survey.nodes.matching_any((term,)) & reach.suitable
+            names_a_pool = any(map(_is_particular, term.labels.requirements))
+            if names_a_pool and liked.any() and not (liked & reach.eligible).any():
+                return liked, f"prefers {spell_terms([term])}"
+        return None
+
+    def _shut_out(self, workload: Workload, nodes: Mask, asks: str) -> Finding:
+        survey = self._survey
+        taints = blocking(survey.taints_on(nodes), survey.reach(workload).tolerations)
+        pools = [taint for taint in taints if reserves_a_pool(taint)]
+        advice = "Select other nodes: these are kept for the cluster's own components."
+        if pools:
+            advice = f"Add the toleration {toleration_for(pools[0])}, if it belongs there."
+        spelt = some([spell_taint(taint) for taint in pools or taints])
+        message = f"{asks}, but does not tolerate {spelt} on {survey.spell_nodes(nodes)}"
+        return Finding(Id.SELECTOR_WITHOUT_TOLERATION, workload.ref, message, advice)
+
+    def _near_misses(self, workload: Workload, wanted: Mask | None) -> Iterator[Finding]:
+        """`dedicated=batch` beside `dedicated=gpu` may be for a pool that is empty just now."""
+        reach = self._survey.reach(workload)
+        for toleration in workload.pod.spec.tolerations:
+            for taint, miss in self._nearly_matched_by(toleration):
+                rows = self._survey.taint_rows[taint]
+                # Wanting its nodes is not enough: a toleration for a100 is none for h100.
+                named = any(taint.value in each.values for each in workload.requirements)
+                aimed = named and wanted is not None and wanted[rows].any()
+                slipped = reach.suitable[rows].any() and _is_a_slip(taint, miss)
+                if (aimed or slipped) and not tolerated(taint, reach.tolerations):
+                    yield Finding(
+                        Id.TOLERATION_NEAR_MISS,
+                        workload.ref,
+                        f"has the toleration {spell_toleration(toleration)}, which differs in "
+                        f"{' and '.join(miss.fields)} from the taint {spell_taint(taint)}",
+                        f"Change it to {toleration_for(taint)}.",
+                    )
+                    break
+
+    def _nearly_matched_by(self, toleration: Toleration) -> list[tuple[Taint, NearMiss]]:
+        """None if it matches some taint: then it is there for that one."""
+        if toleration not in self._misses:
+            idle = toleration.key and not self._matched_by(toleration)
+            found = [
+                (t, miss) for t in self._pools if idle and (miss := near_miss(t, (toleration,)))
+            ]
+            self._misses[toleration] = sorted(found, key=lambda each: len(each[1].fields))
+        return self._misses[toleration]
+
+    def _matched_by(self, toleration: Toleration) -> Taints:
+        if toleration not in self._matches:
+            taints = self._survey.taint_rows
+            self._matches[toleration] = tuple(t for t in taints if tolerates(toleration, t))
+        return self._matches[toleration]
+
+    def _unguided(self, workload: Workload) -> Iterator[Finding]:
+        """Daemons and critical pods tolerate taints so as to run anywhere, and so do blankets."""
+        survey, spec = self._survey, workload.pod.spec
+        if (
+            workload.is_daemon
+            or spec.priority_class in SYSTEM_CLASSES
+            or spec.pod_affinity.required
+        ):
+            return
+        named = (t for each in spec.tolerations if each.key for t in self._matched_by(each))
+        taints = list(filter(dedicates, dict.fromkeys(named)))
+        if not taints:
+            return
+        eligible = survey.reach(workload).eligible & survey.near_volumes(workload.pod)
+        pool, outside = eligible & survey.carrying(taints), eligible & ~survey.dedicated
+        if not (pool.any() and outside.any()) or self._is_drawn(workload, pool):
+            return
+        label = self._label_of(pool)
+        select = f"Add nodeSelector {label}" if label else "Label the pool and select it"
+        yield Finding(
+            Id.TOLERATION_WITHOUT_SELECTOR,
+            workload.ref,
+            f"tolerates {some([spell_taint(taint) for taint in taints])}, but nothing sends it "
+            f"there: it may as well land on {survey.spell_nodes(outside)}",
+            f"{select}, or drop the toleration.",
+        )
+
+    def _is_drawn(self, workload: Workload, pool: Mask) -> bool:
+        """Whether it asks for something that the pool has and some ordinary node lacks."""
+        survey, nodes = self._survey, self._survey.nodes
+        if any((survey.offering(name) & pool).any() for name in extended_requests(workload.pod)):
+            return True
+        if "spec.resourceClaims" in workload.pod.spec.unevaluated:
+            return True
+        liked = [term.labels for _, term in workload.pod.spec.node_affinity.preferred]
+        requirements = workload.requirements.union(*(each.requirements for each in liked))
+        ordinary = nodes.present & ~survey.dedicated
+        masks = (
+            nodes.matching(Selector(frozenset([r]))) for r in requirements if _is_particular(r)
+        )
+        return any((mask & pool).any() and (ordinary & ~mask).any() for mask in masks)
+
+    def _label_of(self, pool: Mask) -> str | None:
+        """A label that the pool's nodes share with no ordinary node, for choice the operator's."""
+        survey = self._survey
+        labels = survey.nodes.by_row[int(pool.argmax())].labels
+        for key in sorted(labels.keys() - GENERAL_LABELS, key=lambda k: (is_provider_label(k), k)):
+            having = survey.nodes.matching(Selector.of_labels({key: labels[key]}))
+            exact = having[pool].all() and not (having & ~survey.dedicated).any()
+            if exact and key != HOSTNAME:
+                return f'{{{key}: "{labels[key]}"}}'
+        return None
+
+
+def _is_particular(requirement: Requirement) -> bool:
+    """Whether it asks for some nodes, as against an operating system, a zone or any but some."""
+    return requirement.key not in GENERAL_LABELS and not requirement.accepts(None)
+
+
+def _is_a_slip(taint: Taint, miss: NearMiss) -> bool:
+    toleration = miss.toleration
+    if "key" in miss.fields and not misspelt(toleration.key, taint.key):
+        return False
+    same = "value" not in miss.fields or not (toleration.value and taint.value)
+    return same or misspelt(toleration.value, taint.value)

@@ -1,0 +1,61 @@
+"""What an audit can find."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from scheduler.snapshot.objects import Ref
+
+
+class Id(StrEnum):
+    """Users write these in flags and annotations, so they never change. The gravest come first."""
+
+    NO_NODE = "no-node"
+    PODS_REFUSED = "pods-refused"
+    OVER_QUOTA = "over-quota"
+    UNKNOWN_SCHEDULER = "unknown-scheduler"
+    GANG_WITHOUT_TERMS = "gang-without-terms"
+    GANG_TOO_FEW_MEMBERS = "gang-too-few-members"
+    GANG_TOO_LARGE = "gang-too-large"
+    GANG_IGNORED = "gang-ignored"
+    SELECTOR_WITHOUT_TOLERATION = "selector-without-toleration"
+    TOLERATION_NEAR_MISS = "toleration-near-miss"
+    TOO_FEW_DOMAINS = "too-few-domains"
+    TOO_MANY_REPLICAS = "too-many-replicas"
+    DAEMONSET_MISSES_NODES = "daemonset-misses-nodes"
+    CRITICAL_MISSES_NODES = "critical-misses-nodes"
+    AFFINITY_BROKEN = "affinity-broken"
+    ONE_NODE = "one-node"
+    REPLICAS_ON_ONE_NODE = "replicas-on-one-node"
+    REPLICAS_IN_ONE_ZONE = "replicas-in-one-zone"
+    SPREAD_DRIFTED = "spread-drifted"
+    TOLERATION_WITHOUT_SELECTOR = "toleration-without-selector"
+    NO_GPU_ON_GPU_NODE = "no-gpu-on-gpu-node"
+    HIGH_DEFAULT_PRIORITY = "high-default-priority"
+    SYSTEM_PRIORITY = "system-priority"
+    PREEMPTIBLE_WITHOUT_BUDGET = "preemptible-without-budget"
+    TAINT_EXPIRED = "taint-expired"
+    POOL_KEYS_DIFFER = "pool-keys-differ"
+    NOT_FOR_BERTH = "not-for-berth"
+    BAD_ANNOTATION = "bad-annotation"
+
+
+class Finding(NamedTuple):
+    id: Id
+    #: A workload, a PriorityClass, a Namespace, a Node, or the pseudo-kind `Taint`.
+    about: Ref
+    #: One line that follows the object's name.
+    message: str
+    #: What to do.
+    advice: str
+    #: For a taint, its nodes. Their annotations speak for it.
+    nodes: tuple[str, ...] = ()
+
+
+class Note(NamedTuple):
+    """What a reader must know of how a workload was audited."""
+
+    about: Ref
+    #: A sentence that follows the workload's name.
+    text: str
+    #: Whether a check was left out or rests on a guess, so that the lack of findings says less.
+    partial: bool = True

@@ -1,0 +1,64 @@
+"""Each taint, with its nodes, who tolerates it, and what its nodes' annotations say of it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import astuple
+
+from scheduler.audit.annotations import TAINTS, TaintNote, annotation, parse_notes
+from scheduler.audit.survey import Survey
+from scheduler.audit.workloads import Workload
+from scheduler.model.taints import guards_control_plane, marks_a_condition, tolerates
+from scheduler.model.wire import Taint, Toleration
+from scheduler.snapshot.objects import Ref
+
+
+class Entry(NamedTuple):
+    """A taint whose nodes have different notes has an entry for each note."""
+
+    taint: Taint
+    note: TaintNote
+    nodes: tuple[str, ...]
+    #: Those that name the taint's key come before those that tolerate any.
+    tolerated_by: tuple[Ref, ...]
+
+
+def take_inventory(survey: Survey, workloads: Sequence[Workload]) -> list[Entry]:
+    """Pools come first, then the control plane, and then what the nodes' conditions brought."""
+    holders: defaultdict[str, defaultdict[Toleration, list[Ref]]]
+    holders = defaultdict(lambda: defaultdict(list))
+    for workload in workloads:
+        for toleration in workload.pod.spec.tolerations:
+            holders[toleration.key][toleration].append(workload.ref)
+
+    def tolerating(taint: Taint) -> Iterator[Ref]:
+        for key in (taint.key, ""):
+            yield from sorted(
+                ref for t, refs in holders[key].items() if tolerates(t, taint) for ref in refs
+            )
+
+    entries = [
+        Entry(taint, note, tuple(sorted(names)), tuple(dict.fromkeys(tolerating(taint))))
+        for (taint, note), names in _nodes_by_note(survey).items()
+    ]
+    return sorted(entries, key=_order)
+
+
+def _nodes_by_note(survey: Survey) -> dict[tuple[Taint, TaintNote], list[str]]:
+    names = defaultdict(list)
+    for node in survey.nodes.by_row.values():
+        notes: dict[str, TaintNote] = {}
+        if node.taints:
+            with suppress(ValueError):  # It is a finding of its own.
+                manifest = survey.view.snapshot.get(Ref("Node", "", node.name))
+                notes = parse_notes(annotation(manifest, TAINTS))
+        for taint in node.taints:
+            names[taint, notes.get(taint.key, TaintNote())].append(node.name)
+    return names
+
+
+def _order(entry: Entry) -> tuple[object, ...]:
+    taint = entry.taint
+    return marks_a_condition(taint), guards_control_plane(taint), astuple(taint), entry.nodes

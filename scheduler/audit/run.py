@@ -1,0 +1,212 @@
+"""An audit from start to end: what is in scope, every check, and what is silenced."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from scheduler.audit.checks import coverage, drift, pools, priorities, requirements, totals
+from scheduler.audit.checks.gangs import GangChecks
+from scheduler.audit.checks.tolerations import TolerationChecks
+from scheduler.audit.conventions import is_system_namespace
+from scheduler.audit.findings import Finding, Id, Note
+from scheduler.audit.inventory import Entry, take_inventory
+from scheduler.audit.silence import Ignore, Silence
+from scheduler.audit.survey import Survey
+from scheduler.audit.wording import some
+from scheduler.audit.workloads import Gatherer, Workload
+from scheduler.manifests.admission import stored
+from scheduler.manifests.budgets import Census
+from scheduler.manifests.controllers import TEMPLATE_PATHS
+from scheduler.snapshot.namespaces import check_namespace
+from scheduler.snapshot.objects import Manifest, Ref, Snapshot
+from scheduler.snapshot.view import ClusterView, Policy, Progress, quietly
+
+_NEEDING_NO_NODES = (
+    priorities.system_priority,
+    requirements.not_for_berth,
+    requirements.unknown_scheduler,
+)
+_NEEDING_NODES = (
+    requirements.one_node,
+    requirements.too_few_domains,
+    coverage.daemon_misses_nodes,
+    coverage.daemon_outgrows_nodes,
+    coverage.critical_misses_nodes,
+    coverage.idles_on_gpu_nodes,
+    drift.affinity_broken,
+    drift.huddled,
+    drift.spread_drifted,
+)
+_EXPLAINING_NO_NODE = (Id.SELECTOR_WITHOUT_TOLERATION, Id.TOLERATION_NEAR_MISS)
+
+
+class Scope(NamedTuple):
+    #: Objects not yet applied. If given, they are audited in place of the cluster's.
+    files: Sequence[Manifest] | None = None
+    #: None is every namespace.
+    namespace: str | None = None
+    system_too: bool = False
+    ignores: Sequence[Ignore] = ()
+
+    def takes(self, namespace: str) -> bool:
+        if self.files is not None:
+            return True
+        if self.namespace is not None:
+            return namespace == self.namespace
+        return self.system_too or not is_system_namespace(namespace)
+
+
+class Row(NamedTuple):
+    """How one workload fared."""
+
+    ref: Ref
+    #: Less those that are silenced.
+    findings: list[Id]
+    notes: list[Note]
+
+
+class Report(NamedTuple):
+    taints: list[Entry]
+    findings: list[Finding]
+    workloads: list[Row]
+    #: Whether those are the workloads of `-f`.
+    of_files: bool
+    #: A count of workloads.
+    in_system_namespaces: int
+    #: A count of findings.
+    silenced: int
+    warnings: list[str]
+
+    @property
+    def audited(self) -> int:
+        return len(self.workloads)
+
+
+def audit(
+    snapshot: Snapshot,
+    policy: Policy,
+    scope: Scope,
+    *,
+    now: float,
+    kubectl: Sequence[str] = ("kubectl",),
+    progress: Progress = quietly,
+) -> Report:
+    # Every real cluster has the two system classes.
+    whole_cluster = bool(snapshot.of_kind("PriorityClass"))
+    if scope.files is not None:
+        snapshot = _with_companions(snapshot, scope.files)
+    gatherer = Gatherer(ClusterView(snapshot, policy, progress), whole_cluster)
+    known, skipped = list(gatherer.of_cluster()), 0
+    if scope.files is not None:
+        gatherer.notes.clear()
+        gatherer.refusals.clear()
+        audited = gatherer.of_files(scope.files)
+        applied = {ref for each in scope.files for ref in (each.ref, each.controller)}
+        known = [workload for workload in known if workload.ref not in applied] + audited
+    else:
+        check_namespace(snapshot, scope.namespace)
+        audited = [workload for workload in known if scope.takes(workload.ref.namespace)]
+        skipped = 0 if scope.namespace else len(known) - len(audited)
+    survey = Survey(gatherer.view, known, now)
+    taints = take_inventory(survey, audited)
+    silence = Silence(snapshot, audited, scope.ignores)
+
+    said: list[Finding | Note] = [*gatherer.refusals, *gatherer.notes]
+    said = [each for each in said if scope.takes(each.about.namespace)]
+    said += [*_of_workloads(survey, audited), *GangChecks(survey, audited).check()]
+    too_large = {f.about for f in said if isinstance(f, Finding) and f.id == Id.GANG_TOO_LARGE}
+    said += totals.too_many_replicas(survey, [w for w in audited if w.ref not in too_large])
+    said += totals.over_quota(survey, audited)
+    notes = [each for each in said if isinstance(each, Note)]
+    found = [each for each in said if isinstance(each, Finding)]
+    refs = dict.fromkeys([*(w.ref for w in audited), *(finding.about for finding in found)])
+    found += silence.mistakes(_objects_of(audited))
+    found += [f for f in _of_cluster(survey, taints, silence, kubectl) if _concerns(scope, f)]
+    kept = [finding for finding in found if not silence.covers(finding)]
+    kept.sort(key=lambda finding: (list(Id).index(finding.id), finding.about[1:]))
+    rows = {ref: Row(ref, [], []) for ref in refs}
+    for finding in kept:
+        if (row := rows.get(finding.about)) and finding.id not in row.findings:
+            row.findings.append(finding.id)
+    for note in notes:
+        if row := rows.get(note.about):
+            row.notes.append(note)
+    of_files, silenced = scope.files is not None, len(found) - len(kept)
+    return Report(taints, kept, [*rows.values()], of_files, skipped, silenced, _warnings(notes))
+
+
+def _warnings(notes: Sequence[Note]) -> list[str]:
+    """Return a sentence for each way in which workloads were audited only in part."""
+    names: defaultdict[str, list[str]] = defaultdict(list)
+    for note in notes:
+        if note.partial:
+            names[note.text].append(str(note.about))
+    return [
+        f"{alike[0]} {text}" if len(alike) == 1 else f"Each of {some(alike)} {text}"
+        for text, alike in names.items()
+    ]
+
+
+def _notes(survey: Survey, workload: Workload) -> Iterator[Note]:
+    ref = workload.ref
+    if not survey.nodes:
+        yield Note(ref, "got only the checks that need no node, since the cluster has no nodes.")
+        return
+    reach = survey.reach(workload)
+    if requirements.awaits_an_empty_pool(survey, workload):
+        yield Note(ref, "suits no present node, and is taken to wait for a pool that is at zero.")
+    elif workload.is_daemon and not reach.selected.any():
+        yield Note(ref, "selects no node, so it has no pod.", partial=False)
+    elif not (workload.replicas or workload.running or workload.pending):
+        yield Note(ref, "wants no replicas, so it needs no node.", partial=False)
+    elif reach.eligible.any() and survey.unsized[reach.eligible].all():
+        yield Note(ref, "is taken to fit nodes whose size is not given.")
+
+
+def _with_companions(snapshot: Snapshot, files: Sequence[Manifest]) -> Snapshot:
+    """The cluster with the files' budgets, Services, classes and the like applied."""
+    others = (m for m in files if m.kind != "Pod" and m.kind not in TEMPLATE_PATHS)
+    census = Census(snapshot)
+    applied = (stored(m, snapshot, census) for m in others)
+    return Snapshot([*snapshot, *applied], snapshot.unreadable)
+
+
+def _of_workloads(survey: Survey, workloads: Sequence[Workload]) -> Iterator[Finding | Note]:
+    tolerations, budgets = TolerationChecks(survey), priorities.BudgetCheck(survey)
+    for done, workload in enumerate(workloads):
+        if not done % 100:
+            survey.view.progress("Auditing workloads", done, len(workloads))
+        yield from _notes(survey, workload)
+        yield from budgets.check(workload)
+        for check in _NEEDING_NO_NODES + (_NEEDING_NODES if survey.nodes else ()):
+            yield from check(survey, workload)
+        if survey.nodes:
+            yield from (mismatches := list(tolerations.check(workload)))
+            if not any(finding.id in _EXPLAINING_NO_NODE for finding in mismatches):
+                yield from requirements.no_node(survey, workload)
+
+
+def _objects_of(workloads: Sequence[Workload]) -> list[Ref]:
+    namespaces = sorted({workload.ref.namespace for workload in workloads})
+    return [w.ref for w in workloads] + [Ref("Namespace", "", name) for name in namespaces]
+
+
+def _of_cluster(
+    survey: Survey, taints: Sequence[Entry], silence: Silence, kubectl: Sequence[str]
+) -> Iterator[Finding]:
+    snapshot = survey.view.snapshot
+    yield from pools.expired(survey, taints, kubectl)
+    yield from pools.keys_differ(survey)
+    yield from pools.unreadable_notes(snapshot)
+    yield from priorities.high_default_priority(snapshot)
+    yield from silence.mistakes(
+        m.ref for k in ("Node", "PriorityClass") for m in snapshot.of_kind(k)
+    )
+
+
+def _concerns(scope: Scope, finding: Finding) -> bool:
+    """One who asks about a file or a namespace is not failed for the rest of the cluster."""
+    if scope.files is None:
+        return scope.namespace is None
+    about = {finding.about, *(Ref("Node", "", name) for name in finding.nodes)}
+    return any(manifest.ref in about for manifest in scope.files)

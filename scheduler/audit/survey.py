@@ -1,0 +1,205 @@
+"""Where each workload could run in the long term, as the engine's filters and columns tell it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.audit.conventions import NODE_GROUP_LABELS, dedicates, is_gpu
+from scheduler.audit.wording import some
+from scheduler.audit.workloads import Workload
+from scheduler.diagnosis.handling import scheduler_meant, schedulers_at_work
+from scheduler.model.pod import Pod
+from scheduler.model.resources import PODS, is_extended
+from scheduler.model.taints import Taints, Tolerations, marks_a_condition
+from scheduler.model.wire import Taint, Toleration
+from scheduler.model.words import counted
+from scheduler.plugins.node_affinity import NodeAffinity
+from scheduler.plugins.node_name import NodeName
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
+from scheduler.snapshot.view import ClusterView
+from scheduler.state.vectors import Indexes, Mask
+
+# Arbitrary. An autoscaler gives up on a new node after as long, by default.
+_SCALE_UP_SECONDS = 15 * 60
+
+
+class Reach(NamedTuple):
+    """What passes is left out: a cordon, a node that is not ready, other pods' requests."""
+
+    #: The nodes that its selector and required node affinity allow.
+    selected: Mask
+    #: Those of them that are large enough when empty, and have the labels that it spreads over.
+    suitable: Mask
+    #: Those of them whose taints it tolerates.
+    eligible: Mask
+    #: Its own, and one for each condition of a node.
+    tolerations: Tolerations
+
+
+class Survey:
+    def __init__(self, view: ClusterView, workloads: Sequence[Workload], now: float) -> None:
+        self.view = view
+        self.cluster = view.cluster
+        self.nodes = view.cluster.nodes
+        #: All that are known, whether audited or not.
+        self.workloads = workloads
+        self.now = now
+        rows: defaultdict[Taint, list[int]] = defaultdict(list)
+        self._taint_sets: dict[int, Taints] = {}
+        for row, node in self.nodes.by_row.items():
+            self._taint_sets[int(self.nodes.taints.domains[row])] = node.taints
+            for taint in node.taints:
+                rows[taint].append(row)
+        self.taint_rows: dict[Taint, Indexes] = {t: np.array(r, np.intp) for t, r in rows.items()}
+        conditions = sorted({taint.key for taint in rows if marks_a_condition(taint)})
+        self._patience = tuple(Toleration(key, "Exists") for key in conditions)
+        #: The nodes that take new pods now.
+        self.in_service = self.nodes.present & ~self.nodes.cordoned
+        self.in_service &= ~self.tainted_with(marks_a_condition)
+        self.dedicated = self.tainted_with(dedicates)
+        self._reaches: dict[Workload, Reach] = {}
+
+    def has_waited(self, pods: Iterable[Pod]) -> bool:
+        """Whether one has been Pending for longer than new nodes or other pods take to come."""
+        return any(self.now - pod.created > _SCALE_UP_SECONDS for pod in pods)
+
+    @cached_property
+    def unsized(self) -> Mask:
+        """The nodes that have no status, and so may be of any size."""
+        return self.nodes.present & ~self.offering(PODS)
+
+    def tainted_with(self, wanted: Callable[[Taint], bool]) -> Mask:
+        return self.carrying(filter(wanted, self.taint_rows))
+
+    def carrying(self, taints: Iterable[Taint]) -> Mask:
+        mask = np.zeros(self.nodes.size, np.bool_)
+        for taint in taints:
+            mask[self.taint_rows[taint]] = True
+        return mask
+
+    def taints_on(self, nodes: Mask) -> Taints:
+        """Each once."""
+        sets = np.flatnonzero(self.nodes.taints.totals(nodes)).tolist()
+        return tuple(dict.fromkeys(taint for each in sets for taint in self._taint_sets[each]))
+
+    def count_values(self, key: str, nodes: Mask) -> int:
+        """How many values a label has on these nodes."""
+        column = self.nodes.label(key)
+        return int(np.count_nonzero(column.totals(nodes & column.filled)))
+
+    def values_of(self, key: str) -> set[str]:
+        column = self.nodes.label(key)
+        _, firsts = np.unique(column.domains, return_index=True)
+        return {self.nodes.by_row[row].labels[key] for row in firsts.tolist() if column.filled[row]}
+
+    @cached_property
+    def label_keys(self) -> list[str]:
+        return sorted({key for node in self.nodes.by_row.values() for key in node.labels})
+
+    def scheduler_meant(self, name: str) -> str | None:
+        """Return the scheduler whose name this one is a slip for, if it is."""
+        return scheduler_meant(name, self.view, self._schedulers)
+
+    @cached_property
+    def _schedulers(self) -> set[str]:
+        return schedulers_at_work(self.view)
+
+    def name_of(self, row: int) -> str:
+        return self.nodes.by_row[int(row)].name
+
+    def spell_nodes(self, nodes: Mask, noun: str = "node") -> str:
+        """As `node a` or `5 nodes (a, b, ...)`."""
+        rows = np.flatnonzero(nodes)
+        names = [self.name_of(row) for row in rows[:3]]
+        if len(rows) == 1:
+            return f"{noun} {names[0]}"
+        shown = some(names) if len(rows) <= 3 else f"{names[0]}, {names[1]}, ..."
+        return f"{counted(len(rows), noun)} ({shown})"
+
+    def rows_of(self, pods: Iterable[Pod]) -> Indexes:
+        """Pods whose node is gone are left out."""
+        rows = self.nodes.rows
+        return np.array([rows[p.node_name] for p in pods if p.node_name in rows], np.intp)
+
+    def offering(self, resource: str) -> Mask:
+        return self.cluster.resources[resource].allocatable > 0
+
+    @cached_property
+    def with_gpus(self) -> Mask:
+        offers = {node.allocatable for node in self.nodes.by_row.values()}
+        mask = np.zeros(self.nodes.size, np.bool_)
+        for name in {name for offer in offers for name, _ in offer if is_gpu(name)}:
+            mask |= self.offering(name)
+        return mask
+
+    @cached_property
+    def managed(self) -> bool:
+        """Whether nodes come in a cloud's groups, some of which may be empty just now."""
+        return any(self.nodes.label(key).filled.any() for key in NODE_GROUP_LABELS)
+
+    def near_volumes(self, pod: Pod) -> Mask:
+        """The nodes that can mount all of its bound volumes."""
+        volumes, mask = self.cluster.volumes, self.nodes.present
+        for claim in volumes.claims_of(pod):
+            if volume := volumes.volumes.get(claim.volume_name):
+                mask = mask & volumes.reaching(volume)
+        return mask
+
+    def reach(self, workload: Workload) -> Reach:
+        if workload not in self._reaches:
+            self._reaches[workload] = self._reach(workload)
+        return self._reaches[workload]
+
+    def _reach(self, workload: Workload) -> Reach:
+        pod = workload.pod
+        selected = self.nodes.present
+        for plugin in self.view.framework_for(pod).filters:
+            if isinstance(plugin, NodeName | NodeAffinity):
+                for rejection in plugin.filter(pod):
+                    if rejection.nodes is not None:
+                        selected = selected & ~rejection.nodes
+        suitable = selected
+        for short in self.shortages(pod).values():
+            suitable = suitable & ~short
+        for key in (c.topology_key for c in pod.spec.spread if c.hard):
+            suitable = suitable & self.nodes.label(key).filled
+        tolerations = (*pod.spec.tolerations, *self._patience)
+        if pod.node_name:
+            # It passes no scheduler, and a kubelet minds only NoExecute.
+            tolerations = (*tolerations, Toleration(operator="Exists", effect="NoSchedule"))
+        return Reach(selected, suitable, suitable & ~self.nodes.repelling(tolerations), tolerations)
+
+    def shortages(self, pod: Pod) -> dict[str, Mask]:
+        """By resource, the nodes that are too small. One with no status may be of any size."""
+        sized, resources = self.offering(PODS), self.cluster.resources
+        needs = self.needs(pod)
+        return {name: sized & (resources[name].allocatable < amount) for name, amount in needs}
+
+    def most_copies(self, pod: Pod, nodes: Mask) -> int:
+        """Return how many such pods these nodes hold at most, if nothing else runs on them."""
+        resources = self.cluster.resources
+        room = np.minimum(resources[PODS].allocatable, 1 if pod.spec.host_ports else np.inf)
+        for name, amount in self.needs(pod):
+            if amount:
+                room = np.minimum(room, resources[name].allocatable // amount)
+        return int(room[nodes].sum())
+
+    def with_room_for(self, pod: Pod) -> Mask:
+        """Now, beside the pods that are there."""
+        mask = self.nodes.present
+        for name, amount in self.needs(pod):
+            mask = mask & (self.cluster.resources[name].free >= amount)
+        return mask
+
+    def needs(self, pod: Pod) -> Iterable[tuple[str, int]]:
+        """Return the requests that its scheduler holds against a node's room."""
+        filters = self.view.framework_for(pod).filters
+        fit = next((plugin for plugin in filters if isinstance(plugin, NodeResourcesFit)), None)
+        return fit.needs(pod) if fit else ()
+
+
+def extended_requests(pod: Pod) -> list[str]:
+    return [name for name, _ in pod.spec.requests.actual if is_extended(name)]

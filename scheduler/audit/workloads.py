@@ -1,0 +1,267 @@
+"""Pods gathered under their topmost owners, each with one pod that stands for the next."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+from msgspec.structs import replace
+
+from scheduler.audit.annotations import IGNORE, annotation
+from scheduler.audit.conventions import is_system_namespace
+from scheduler.audit.findings import Finding, Id, Note
+from scheduler.manifests.admission import Admission
+from scheduler.manifests.classes import SYSTEM_PRIORITIES
+from scheduler.manifests.controllers import TEMPLATE_PATHS, expand, first_pod, pods_wanted
+from scheduler.model.errors import UserError
+from scheduler.model.pod import Pod
+from scheduler.model.selectors import Requirement
+from scheduler.snapshot.kinds import PODS_AND_WORKLOADS
+from scheduler.snapshot.objects import Json, Manifest, Ref
+from scheduler.snapshot.owners import REVISION_LABELS, TEMPLATE_HASH, topmost
+from scheduler.snapshot.values import dig
+from scheduler.snapshot.view import ClusterView, pod_of
+
+_SERVICE_KINDS = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController")
+_MAKING_WORKLOADS = ("Deployment", "CronJob")
+_CLASS_FIELDS = {"PriorityClass": "priorityClassName", "RuntimeClass": "runtimeClassName"}
+
+
+@dataclass(eq=False)
+class Workload:
+    ref: Ref
+    #: The newest pod, which shows what webhooks add, or else the template's. It has a node only
+    #: if the template names one.
+    pod: Pod
+    #: Whether `pod` came from a template, and so has been through no API server.
+    predicted: bool
+    replicas: int
+    #: The values of the annotation that silences findings, on it and on its pods.
+    ignores: str
+    running: Sequence[Pod] = ()
+    pending: Sequence[Pod] = ()
+    #: For a predicted member of a gang, every pod that it would have before any of them runs.
+    members: Sequence[Pod] = ()
+    #: Whether it is one of those under `-f`.
+    given: bool = False
+    #: The custom resource that it stands for, if it is under `-f`.
+    operator: Ref | None = None
+    #: `pod` as the API server would store it, if that is predicted.
+    admitted: Json | None = None
+
+    @property
+    def is_service(self) -> bool:
+        """Whether it keeps a number of replicas running for good."""
+        return self.ref.kind in _SERVICE_KINDS
+
+    @property
+    def is_daemon(self) -> bool:
+        return self.ref.kind == "DaemonSet"
+
+    @property
+    def is_system(self) -> bool:
+        """Whether it is one of the cluster's own components, as Berth is in any namespace."""
+        labels = (self.pod.labels.get(f"app.kubernetes.io/{key}") for key in ("name", "component"))
+        return is_system_namespace(self.ref.namespace) or tuple(labels) == ("berth", "scheduler")
+
+    @property
+    def requirements(self) -> frozenset[Requirement]:
+        """Those of its `nodeSelector`, and of every term of its required node affinity."""
+        spec = self.pod.spec
+        terms = spec.node_affinity.required or ()
+        return spec.node_selector.requirements.union(*(term.labels.requirements for term in terms))
+
+    @property
+    def wants_nodes(self) -> bool:
+        """Whether a pod of its waits for a node, or would if one of its pods were lost."""
+        if self.is_service:
+            return self.replicas > 0
+        return not self.is_daemon and (self.replicas > 0 if self.predicted else bool(self.pending))
+
+    @property
+    def settled(self) -> bool:
+        """Whether no rollout or scaling is under way, so that where its pods are will last."""
+        revisions = {tuple(map(p.labels.get, REVISION_LABELS)) for p in self.running}
+        return len(revisions) == 1 and len(self.running) == self.replicas and not self.pending
+
+
+@dataclass
+class Gatherer:
+    view: ClusterView
+    #: Whether a class that the snapshot lacks is one that the cluster lacks.
+    whole_cluster: bool
+    notes: list[Note] = field(default_factory=list)
+    #: About the cluster's workloads that get no pods.
+    refusals: list[Finding] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._snapshot = self.view.snapshot
+        self._admission = Admission(self._snapshot)
+
+    def of_cluster(self) -> Iterator[Workload]:
+        groups = self._pods_by_owner()
+        # A Job with no pods is over, and a ReplicaSet with an owner is an old revision.
+        for kind in TEMPLATE_PATHS.keys() - {"Job"}:
+            for manifest in self._snapshot.of_kind(kind):
+                owner = manifest.controller
+                if not (owner and (kind == "ReplicaSet" or self._snapshot.get(owner))):
+                    groups.setdefault(manifest.ref, [])
+        for done, (ref, pods) in enumerate(sorted(groups.items())):
+            if not done % 100:
+                self.view.progress("Gathering workloads", done, len(groups))
+            try:
+                if workload := self._stored(ref, pods):
+                    yield workload
+            except UserError as error:
+                self._refused(ref, str(error).partition(f"{ref}: ")[2] or str(error))
+
+    def of_files(self, manifests: Sequence[Manifest]) -> list[Workload]:
+        by_ref = {m.ref: m for m in manifests if m.kind in PODS_AND_WORKLOADS}
+        workloads = [
+            self._predicted(self._keeping_scale(manifest), alone=manifest.controller not in by_ref)
+            for manifest in by_ref.values()
+        ]
+        for workload in workloads:
+            workload.given = True
+            controller = by_ref[workload.ref].controller
+            if (
+                controller
+                and workload.ref.kind != "Pod"
+                and controller.kind not in _MAKING_WORKLOADS
+            ):
+                workload.operator = controller
+        return workloads
+
+    def _refused(self, ref: Ref, problem: str) -> None:
+        message = f"can get no new pod, since the API server refuses it: {problem}"
+        advice = "Correct the pod template, or what it conflicts with."
+        self.refusals.append(Finding(Id.PODS_REFUSED, ref, message, advice))
+
+    def _keeping_scale(self, manifest: Manifest) -> Manifest:
+        """A manifest with no `replicas` leaves them as an autoscaler has set them."""
+        previous = self._snapshot.get(manifest.ref)
+        if (replicas := previous and dig(previous.load(), "spec", "replicas")) is None:
+            return manifest
+        document = manifest.load()
+        document["spec"].setdefault("replicas", replicas)
+        return Manifest.of(document, manifest.source)
+
+    def _pods_by_owner(self) -> dict[Ref, list[Pod]]:
+        by_controller: defaultdict[Ref, list[Pod]] = defaultdict(list)
+        for pod in chain(self.view.cluster.pods, self.view.pending):
+            ref = Ref("Pod", pod.namespace, pod.name)
+            if not pod.terminating and (manifest := self._snapshot.get(ref)):
+                by_controller[manifest.controller or ref].append(pod)
+        groups: dict[Ref, list[Pod]] = {}
+        for ref, pods in by_controller.items():
+            # A Node owns the mirror of a static pod, which no scheduler places.
+            if ref.kind != "Node":
+                # An operator's StatefulSet has the template and the scale, so it stands for it.
+                held, revision = self._snapshot.get(ref), pods[0].labels.get(TEMPLATE_HASH)
+                owner = (
+                    self._snapshot.owner_of(held).ref
+                    if held
+                    else topmost(self._snapshot, ref, revision)
+                )
+                groups.setdefault(owner, []).extend(pods)
+        return groups
+
+    def _stored(self, ref: Ref, pods: list[Pod]) -> Workload | None:
+        manifest = self._snapshot.get(ref)
+        running = [pod for pod in pods if pod.node_name]
+        pending = [pod for pod in pods if not pod.node_name]
+        # The controller replaces a daemon's node affinity, so only the template tells it.
+        if not pods or ref.kind == "DaemonSet":
+            if manifest is None:
+                return None
+            workload = self._predicted(manifest)
+            workload.running, workload.pending = running, pending
+            return workload
+        newest = max(pods, key=lambda pod: (pod.created, not pod.node_name))
+        if manifest is None and pending:
+            # An operator's pods may be of several templates, and the newest would hide a stuck one.
+            newest = min(pending, key=lambda pod: (pod.created, pod.name))
+        document = manifest.load() if manifest else {}
+        if ref.kind in TEMPLATE_PATHS and ref.kind != "Job" and _replicas(document, 1):
+            template = dig(document, *TEMPLATE_PATHS[ref.kind], "spec") or {}
+            for kind, name in self._unknown_classes(template):
+                if self._snapshot.of_kind(kind):  # Or else the kind was left out of the files.
+                    self._refused(ref, f'there is no {kind} "{name}"')
+        own = self._snapshot.get(Ref("Pod", newest.namespace, newest.name))
+        return Workload(
+            ref,
+            replace(newest, node_name=_named_node(document)),
+            predicted=False,
+            replicas=_replicas(document, len(pods)),
+            ignores=f"{annotation(manifest, IGNORE)} {annotation(own, IGNORE)}",
+            running=running,
+            pending=pending,
+        )
+
+    def _predicted(self, manifest: Manifest, *, alone: bool = True) -> Workload:
+        """Unless it is `alone`, its controller is audited too, and has its pods."""
+        sent = first_pod(manifest, self._snapshot).pods[0]
+        # Where the cluster is only some nodes or nothing, the classes that pods name may exist.
+        unknown = [] if self.whole_cluster else self._unknown_classes(sent["spec"])
+        for kind, name in unknown:
+            text = f"was audited without its {kind} {name}, which was not given."
+            self.notes.append(Note(manifest.ref, text))
+
+        def admit(pod: Json) -> Json:
+            for kind, _ in unknown:
+                pod["spec"].pop(_CLASS_FIELDS[kind], None)
+            return self._admission.admit(pod, str(manifest))
+
+        admitted, resumed = admit(sent), _resumed(manifest)
+        sample = pod_of(admitted)
+        in_gang = alone and sample.spec.group and not sample.spec.group.foreign
+        on_pods = (sent["metadata"].get("annotations") or {}).get(IGNORE) or ""
+        return Workload(
+            manifest.ref,
+            sample,
+            predicted=True,
+            replicas=1 if manifest.kind == "Pod" else pods_wanted(resumed.load()),
+            ignores=f"{annotation(manifest, IGNORE)} {on_pods}",
+            members=[pod_of(admit(pod)) for pod in self._first_pods(resumed)] if in_gang else (),
+            admitted=admitted,
+        )
+
+    def _first_pods(self, manifest: Manifest) -> list[Json]:
+        """Return the pods that would exist before any of them runs."""
+        pods = expand(manifest, self._snapshot).pods
+        return pods[:1] if starts_in_order(manifest.load()) else pods
+
+    def _unknown_classes(self, spec: Json) -> list[tuple[str, str]]:
+        """Return the kind and name of each class that a pod names and the snapshot lacks."""
+        return [
+            (kind, name)
+            for kind, key in _CLASS_FIELDS.items()
+            if (name := spec.get(key))
+            and not (kind == "PriorityClass" and name in SYSTEM_PRIORITIES)
+            and not self._snapshot.get(Ref(kind, "", name))
+            and not (self.whole_cluster and kind in self._snapshot.unreadable)
+        ]
+
+
+def _resumed(workload: Manifest) -> Manifest:
+    document = workload.load()
+    for spec in (document["spec"], dig(document, "spec", "jobTemplate", "spec") or {}):
+        spec.pop("suspend", None)
+        spec.pop("paused", None)
+    return Manifest.of(document, workload.source)
+
+
+def starts_in_order(workload: Json) -> bool:
+    """Return whether it makes each pod only once the one before is ready."""
+    parallel = dig(workload, "spec", "podManagementPolicy") == "Parallel"
+    return workload["kind"] == "StatefulSet" and not parallel
+
+
+def _named_node(document: Json) -> str:
+    path = TEMPLATE_PATHS.get(document.get("kind", ""))
+    return (dig(document, *path, "spec", "nodeName") if path else None) or ""
+
+
+def _replicas(document: Json, otherwise: int) -> int:
+    wanted = document.get("spec", {}).get("replicas")
+    return otherwise if wanted is None else int(wanted)

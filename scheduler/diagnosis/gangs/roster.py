@@ -1,0 +1,163 @@
+"""Which pods with no node are in which gang, and what a gang that cannot be tried waits for."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from scheduler.diagnosis.handling import scheduler_meant, schedulers_at_work
+from scheduler.diagnosis.likeness import typos_for
+from scheduler.engine.gangs.gang import Gang
+from scheduler.model.groups import GroupKey, Job, group_label
+from scheduler.model.pod import Pod
+from scheduler.model.words import counted, distinct
+from scheduler.snapshot.subject import Batch
+from scheduler.snapshot.view import ClusterView
+from scheduler.state.gang_keys import GangKeys
+
+
+class Roster:
+    def __init__(self, view: ClusterView, schedulers: Mapping[str, bool]) -> None:
+        self._view, self._schedulers = view, schedulers
+        self._meant: dict[str, str] = {}
+
+    @cached_property
+    def labelled(self) -> dict[GroupKey, list[Pod]]:
+        """The Pending pods with each gang's label, whatever their scheduler, oldest first."""
+        found: dict[GroupKey, list[Pod]] = {}
+        for pod in self._view.pending:
+            if pod.spec.group:
+                found.setdefault(pod.spec.group.key, []).append(pod)
+        return {key: sorted(pods, key=lambda p: (p.created, p.name)) for key, pods in found.items()}
+
+    def waiting_with(self, pod: Pod, peers: Sequence[Batch]) -> list[Pod]:
+        """Return the pods with no node that would be in the pod's gang once `peers` are created."""
+        assert pod.spec.group
+        groups = self._view.cluster.groups
+        if not peers:
+            return self.labelled.get(groups.keys.key_of(pod.spec.group), [])
+        name, gone = pod.spec.group.key[:2], {old.uid for batch in peers for old in batch.replaced}
+        named = groups.keys.named(name)
+        present = [each for key in named for each in groups.members(key)]
+        present += [each for key in named for each in self.labelled.get(key, ())]
+        present = [each for each in present if each.uid not in gone]
+        new = [each for batch in peers for each in batch.pods]
+
+        keys, known = GangKeys(), groups.progress.jobs
+        owners = {each.spec.group.owner for each in (*present, *new) if each.spec.group}
+        jobs = [job_of(batch.pods, self._view.cluster.clock()) for batch in peers]
+        jobs += (known[owner] for owner in owners if owner in known)
+        for record in filter(None, (groups.declared.get(name), *jobs, *present, *new)):
+            keys.hear(record, exists=True)
+        key = keys.key_of(pod.spec.group)
+        mates = [p for p in (*present, *new) if p.spec.group and keys.key_of(p.spec.group) == key]
+        # The cluster knows the gang by the key that its present members have.
+        key = next((p.spec.group.key for p in mates[:1] if p.spec.group and p in present), key)
+        return [in_gang(each, key) for each in mates if not each.node_name]
+
+    def is_member(self, pod: Pod) -> bool:
+        """Whether the scheduler that it is meant for would place it with its gang."""
+        if pod.node_name or not pod.spec.group:
+            return False
+        return self._view.framework_for(self.as_meant(pod)).profile.gangs
+
+    def is_heard(self, pod: Pod) -> bool:
+        """Whether the scheduler that it names would."""
+        return self._view.framework_for(pod).profile.gangs
+
+    def as_meant(self, pod: Pod) -> Pod:
+        """Past its gates, and past a slip in its scheduler's name."""
+        name, view = pod.spec.scheduler_name, self._view
+        if name not in self._meant:
+            known = {*self._schedulers, *schedulers_at_work(view)}
+            self._meant[name] = scheduler_meant(name, view, known) or name
+        if self._meant[name] == name and not pod.spec.gates:
+            return pod
+        return replace(pod, spec=replace(pod.spec, gates=(), scheduler_name=self._meant[name]))
+
+    def group_meant(self, key: GroupKey) -> str | None:
+        """For a gang with no terms: the gang whose name its label is likely a slip for."""
+        groups = self._view.cluster.groups
+        implied = (k for k, pods in self.labelled.items() if any(map(_has_a_minimum, pods)))
+        names = {other[1] for other in (*groups.declared, *implied) if other[0] == key[0]}
+        return next(iter(typos_for(key[1], names - {key[1]})), None)
+
+    def awaited(self, gang: Gang, labelled: Sequence[Pod]) -> str:
+        """To follow the gang's name. `labelled` are its pods with no node."""
+        if gang.terms is None:
+            return f"waits for its PodGroup{self._why_no_group(gang.key)}"
+        if gang.terms.problem:
+            return f"cannot start: {gang.terms.problem}"
+        gated = [pod for pod in labelled if pod.spec.gates]
+        parts = []
+        if gated:
+            gates = distinct(gate for pod in gated for gate in pod.spec.gates)
+            parts.append(f"schedulingGates ({gates}) hold {_some(gated)}")
+        if others := [pod for pod in labelled if not self.is_heard(pod)]:
+            names = distinct(pod.spec.scheduler_name for pod in others)
+            parts.append(f"the schedulerName of {_some(others)} is {names}")
+        if strays := self.strays(gang.key):
+            label = distinct(map(selector_of, strays))
+            parts.append(f"{label} on {_some(strays)} looks like a slip")
+        present = f"{gang.settled + len(labelled):,} of {gang.min_member:,} exist"
+        return f"waits for members: {present}" + (f", but {' and '.join(parts)}" if parts else "")
+
+    def _why_no_group(self, key: GroupKey) -> str:
+        if why := self._view.snapshot.unreadable.get("PodGroup"):
+            return f", unless it has one that could not be read: {why}"
+        declared = self._view.cluster.groups.declared
+        if elsewhere := [other[0] for other in declared if other[1] == key[1]]:
+            return f": there is one in {distinct(elsewhere)}, but it must be in {key[0]}"
+        meant = self.group_meant(key)
+        return ", which does not exist" + (f'. Did you mean "{meant}"?' if meant else "")
+
+    def strays(self, key: GroupKey) -> list[Pod]:
+        """The pods whose label is likely a slip for this gang's name."""
+        declared = self._view.cluster.groups.declared
+        near = (
+            k for k in self.labelled if k[0] == key[0] and k[1] != key[1] and k[:2] not in declared
+        )
+        return [
+            pod
+            for other in near
+            if typos_for(other[1], [key[1]]) and _differ_in_letters(other[1], key[1])
+            for pod in self.labelled[other]
+            if group_label(pod.labels)
+        ]
+
+
+def selector_of(pod: Pod) -> str:
+    """Return the label that names a member's gang, as `key=value`."""
+    label = group_label(pod.labels)
+    assert label
+    return f"{label}={pod.labels[label]}"
+
+
+def in_gang(pod: Pod, key: GroupKey) -> Pod:
+    """Return a member with another gang's key."""
+    assert pod.spec.group
+    if pod.spec.group.key == key:
+        return pod
+    return replace(pod, spec=replace(pod.spec, group=replace(pod.spec.group, key=key)))
+
+
+def job_of(pods: Sequence[Pod], now: float) -> Job | None:
+    """Return the record of a new Job that has just these pods, if they are a Job's and a gang's."""
+    group = pods[0].spec.group if pods else None
+    if not (group and group.job):
+        return None
+    return Job(group.owner, group.key[:2], len(pods), len(pods), created=now)
+
+
+def _differ_in_letters(one: str, other: str) -> bool:
+    """`run-1` and `run-2` are two gangs."""
+    return [c for c in one if not c.isdigit()] != [c for c in other if not c.isdigit()]
+
+
+def _has_a_minimum(pod: Pod) -> bool:
+    return bool(pod.spec.group and pod.spec.group.min_member)
+
+
+def _some(pods: Iterable[Pod]) -> str:
+    names = [pod.name for pod in pods]
+    return names[0] if len(names) == 1 else counted(len(names), "pod")

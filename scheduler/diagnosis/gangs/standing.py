@@ -1,0 +1,102 @@
+"""The engine's decision on one gang, in the terms that advice needs."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Literal
+
+from msgspec.structs import replace
+
+from scheduler.engine.gangs.cycle import GangFits, run_gang_cycle
+from scheduler.engine.gangs.gang import Gang
+from scheduler.engine.gangs.layout import Placer, finish
+from scheduler.engine.gangs.min_resources import shortage
+from scheduler.engine.gangs.preemption import GangPlan
+from scheduler.framework.plugin import PluginError
+from scheduler.framework.runner import Framework
+from scheduler.model.groups import PodGroup
+from scheduler.model.mounts import NO_MOUNTS
+from scheduler.model.pod import Pod
+from scheduler.snapshot.preemptions import history_of
+from scheduler.state.cluster import Cluster
+from scheduler.state.trial import Trial
+
+#: With `Started` it has its minimum, and further members go one by one.
+State = Literal["Started", "Waiting", "Fits", "Preempts", "DoesNotFit", "Error"]
+
+
+@dataclass(frozen=True)
+class Standing:
+    gang: Gang
+    state: State
+    #: By UID, in order of placing. Where the gang does not fit, the best that could be done.
+    nodes: dict[str, str] = field(default_factory=dict)
+    victims: Sequence[Pod] = ()
+    #: The members with no room in a gang that does not fit, in the order in which they were tried.
+    stuck: Sequence[Pod] = ()
+    #: What the cluster has less of than `minResources`.
+    short_of: Sequence[str] = ()
+    #: Why preemption does not help, or for an `Error` why a member cannot be scored.
+    why: str = ""
+
+    @property
+    def starts(self) -> bool:
+        return self.state in ("Fits", "Preempts")
+
+    @property
+    def lacking(self) -> int:
+        return max(0, self.gang.missing - len(self.nodes))
+
+
+class Assessor:
+    """Its questions leave the cluster as they found it, and ties fall the same way each time."""
+
+    def __init__(self, cluster: Cluster, framework_for: Callable[[Pod], Framework]) -> None:
+        self.cluster, self.framework_for = cluster, framework_for
+
+    def assess(self, pending: Sequence[Pod], terms: PodGroup | None = None) -> Standing:
+        """`pending` is every member that has no node. `terms` are tried in place of its own."""
+        gang = Gang.of(self.cluster, pending)
+        gang = gang._replace(terms=terms or gang.terms)
+        if gang.whole:
+            return Standing(gang, "Started")
+        if gang.what_it_awaits():
+            return Standing(gang, "Waiting")
+        try:
+            verdict = finish(run_gang_cycle(self._placer(), gang, history=history_of(pending)))
+        except PluginError as error:
+            return Standing(gang, "Error", why=str(error))
+        if isinstance(verdict, GangFits):
+            return Standing(gang, "Fits", verdict.nodes)
+        plan, layout = verdict.plan, verdict.layout
+        if isinstance(plan, GangPlan):
+            return Standing(gang, "Preempts", plan.nodes, [victim for victim, _ in plan.victims])
+        if not layout.failures:
+            short = shortage(self.framework_for(gang.waiting[0]), gang)
+            return Standing(gang, "DoesNotFit", short_of=short.resources if short else ())
+        by_uid = {pod.uid: pod for pod in gang.waiting}
+        stuck = [by_uid[uid] for uid in layout.failures]
+        return Standing(gang, "DoesNotFit", layout.nodes, (), stuck, why=plan.why if plan else "")
+
+    def enact(self, standing: Standing, trial: Trial, *, up_to: str = "") -> None:
+        """Put the members that have room on their nodes, or those before the one of this UID."""
+        placer, by_uid = self._placer(), {pod.uid: pod for pod in standing.gang.waiting}
+        for uid in by_uid:
+            trial.withdraw_nomination(uid)
+        if standing.state == "Preempts":
+            for leaving in [pod for pod in self.cluster.pods if pod.preempted]:
+                trial.delete(leaving)
+        for victim in standing.victims:
+            trial.delete(victim)
+        for uid, node_name in standing.nodes.items():
+            if uid == up_to:
+                return
+            placer.put(trial, by_uid[uid], node_name)
+
+    def _placer(self) -> Placer:
+        return Placer(self.cluster, self.framework_for, Random(0))
+
+
+def role_of(pod: Pod) -> Hashable:
+    """Equal for members that ask the same of a node, but for their own volumes."""
+    return replace(pod.spec, mounts=NO_MOUNTS, images=(), controller=None, group=None)

@@ -1,0 +1,65 @@
+"""Why no scheduler would even try a pod: its scheduler's name, its node's, and its gates."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+
+from scheduler.config.load import DEFAULT_NAME
+from scheduler.diagnosis.likeness import typos_for
+from scheduler.explain.fixes.change import Change, Cost, put
+from scheduler.model.pod import Pod
+from scheduler.snapshot.installed import DEFAULT_SCHEDULER
+from scheduler.snapshot.objects import Json
+from scheduler.snapshot.view import ClusterView, Loaded
+
+
+def schedulers_at_work(view: Loaded) -> set[str]:
+    """Those that have placed or refused a pod. A gated pod's condition is not theirs."""
+    refused = (
+        pod
+        for pod in view.pending
+        if pod.scheduled_condition and pod.scheduled_condition.reason != "SchedulingGated"
+    )
+    return {pod.spec.scheduler_name for pod in (*view.cluster.pods, *refused)}
+
+
+def scheduler_meant(written: str, view: Loaded, existing: Iterable[str]) -> str | None:
+    """A scheduler that exists is no slip, however its name is spelt."""
+    known = {profile.scheduler_name for profile in view.policy.configuration.profiles}
+    known |= {DEFAULT_NAME, DEFAULT_SCHEDULER, *existing}
+    if written in ("default", "kube-scheduler") and written not in known:
+        return DEFAULT_SCHEDULER
+    return next(iter(typos_for(written, known)), None)
+
+
+def prerequisites(pod: Pod, view: ClusterView, schedulers: Mapping[str, bool]) -> Iterator[Change]:
+    """The changes that every fix of this pod must include."""
+    name, node = pod.spec.scheduler_name, pod.node_name
+    if meant := scheduler_meant(name, view, {*schedulers, *schedulers_at_work(view)}):
+        edit = partial(_swap, "schedulerName", name, meant)
+        yield Change(f"correct schedulerName {name} to {meant}", Cost.TYPO, edit)
+    if node and (guesses := typos_for(node, view.cluster.nodes.rows)):
+        edit = partial(_swap, "nodeName", node, guesses[0])
+        yield Change(f"correct nodeName {node} to {guesses[0]}", Cost.TYPO, edit)
+    elif node:
+        edit = partial(_swap, "nodeName", node, None)
+        summary = "remove nodeName, so that a scheduler chooses"
+        yield Change(summary, Cost.OMISSION, edit, forces=True)
+    if gates := pod.spec.gates:
+        summary = f"remove the scheduling gate {', '.join(gates)}"
+        yield Change(summary, Cost.OMISSION, ungate, forces=True)
+
+
+def awaiting_gates(changes: Iterable[Change], pod: Pod) -> list[Change]:
+    """Return the changes with the gates left to whatever set them, such as a queue."""
+    summary = f"wait until the scheduling gate {', '.join(pod.spec.gates)} is lifted"
+    others = [change for change in changes if change.edit is not ungate]
+    return [*others, Change(summary, Cost.OMISSION)] if pod.spec.gates else others
+
+
+def ungate(spec: Json) -> None:
+    put(spec, ["schedulingGates"], None)
+
+
+def _swap(field: str, old: str, new: str | None, spec: Json) -> None:
+    if spec.get(field) == old:
+        put(spec, [field], new)

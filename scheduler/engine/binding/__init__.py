@@ -1,0 +1,1 @@
+"""What happens to an assumed pod before its Binding is sent."""

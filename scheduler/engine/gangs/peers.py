@@ -1,0 +1,56 @@
+"""Keeping a gang's member near its peers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from scheduler.framework.evaluation import Evaluation
+from scheduler.framework.runner import Framework
+from scheduler.model.groups import GroupKey
+from scheduler.model.pod import Pod
+from scheduler.plugins.accelerator_packing.plugin import PREFERENCES
+from scheduler.state.cluster import Cluster
+from scheduler.state.column import MISSING
+from scheduler.state.vectors import Indexes
+
+
+def peer_rows(cluster: Cluster, key: GroupKey) -> Indexes:
+    return cluster.pods.columns.rows[cluster.groups.staying(key)]
+
+
+def topology_keys(framework: Framework, members: Sequence[Pod]) -> list[str]:
+    """The profile's, less those over which some member asks to be spread out."""
+    apart = {c.topology_key for pod in members for c in pod.spec.spread}
+    for affinity in (pod.spec.pod_affinity for pod in members):
+        apart |= {term.topology_key for term in affinity.forbidden}
+        apart |= {term.topology_key for weight, term in affinity.preferred if weight < 0}
+    keys = framework.profile.gang_args.topology_keys
+    # To be spread over zones rules out one rack too, but not the other way round.
+    return list(keys[max((i + 1 for i, key in enumerate(keys) if key in apart), default=0) :])
+
+
+def favourites(framework: Framework, pod: Pod, evaluation: Evaluation) -> Indexes:
+    """The feasible nodes that best meet the pod's own preferences."""
+    scored = Evaluation(evaluation.nodes, evaluation.rejections, evaluation.rows)
+    framework.score(pod, scored)
+    stated = np.zeros(len(scored.rows))
+    for name in PREFERENCES:
+        stated += scored.scores.get(name, 0)
+    best: Indexes = scored.rows[stated == stated.max(initial=0)]
+    return best
+
+
+def near_peers(framework: Framework, pod: Pod, evaluation: Evaluation) -> Indexes:
+    """The feasible nodes in the tightest domain that has a peer, or else all of them."""
+    cluster = framework.cluster
+    if pod.spec.group and len(peers := peer_rows(cluster, pod.spec.group.key)):
+        columns = map(cluster.nodes.label, topology_keys(framework, [pod]))
+        liked = None
+        for column in (column for column in columns if column.filled.any()):
+            liked = favourites(framework, pod, evaluation) if liked is None else liked
+            company = np.bincount(column.domains[peers], minlength=column.width)
+            company[MISSING] = 0
+            if most := (near := company[column.domains[liked]]).max():
+                rows: Indexes = liked[near == most]
+                return rows
+    return evaluation.rows

@@ -1,0 +1,275 @@
+"""One plan of evictions for a whole gang, or none."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.engine.gangs.gang import Gang
+from scheduler.engine.gangs.layout import Placer, Work, may_need_peers, nominees_first
+from scheduler.engine.gangs.roles import Role, most_that_fit
+from scheduler.engine.preemption.evictions import going_soon
+from scheduler.engine.preemption.gang_victims import RunningGangs
+from scheduler.engine.preemption.history import History
+from scheduler.engine.preemption.search import NoPlan, Plan, Preemption, evictable_below, held_off
+from scheduler.model.affinity import PodAffinity
+from scheduler.model.mounts import NO_MOUNTS
+from scheduler.model.pod import Pod
+from scheduler.plugins.accelerator_packing.accelerators import accelerators_held
+from scheduler.state.trial import Trial
+from scheduler.state.vectors import Indexes, Mask
+
+_USELESS = NoPlan("no eviction of lower-priority pods would let the whole gang fit")
+#: Arbitrary: members placed in all, in the search for victims that need not go after all.
+_MOST_SECOND_THOUGHTS = 2000
+
+
+class GangPlan(NamedTuple):
+    #: The members' nodes, by UID.
+    nodes: dict[str, str]
+    #: Each pod that must go, with the UID of the member that it goes for.
+    victims: list[tuple[Pod, str]]
+
+
+def plan_for_gang(
+    placer: Placer,
+    gang: Gang,
+    roles: Sequence[Role],
+    history: History,
+    nominated: Mapping[str, str],
+) -> Work[GangPlan | NoPlan]:
+    """Every victim is less important than every member in the plan.
+
+    Otherwise it might go in vain, since its replacement could take a lesser member's room.
+    """
+    refusal, highest = _USELESS, gang.priority
+    floors = {min(highest, role.outline.spec.priority) for role in roles}
+    for floor in sorted(floors, reverse=True):
+        able = [role for role in roles if role.outline.spec.priority >= floor]
+        search = _Search(placer, gang, floor, history)
+        if (yield from most_that_fit(placer, able, placer.fresh(search.evictable))) < gang.missing:
+            continue
+        plan = yield from search.plan([pod for role in able for pod in role.members], nominated)
+        if isinstance(plan, GangPlan):
+            return plan
+        refusal = plan if plan.retry_in < refusal.retry_in else refusal
+    return held_off(history, placer.cluster.clock()) or refusal
+
+
+def mended(placer: Placer, gang: Gang, plan: GangPlan, history: History) -> Work[GangPlan | None]:
+    """The plan for the cluster as it is now. A member whose room has gone looks for other room."""
+    members = [pod for pod in gang.waiting if pod.uid in plan.nodes]
+    floor = min(gang.priority, *(pod.spec.priority for pod in members))
+    return (yield from _Search(placer, gang, floor, history).mend(plan, members))
+
+
+class _Search:
+    """For victims that rank below `priority`."""
+
+    def __init__(self, placer: Placer, gang: Gang, priority: int, history: History) -> None:
+        self._placer, self._cluster = placer, placer.cluster
+        self._gang, self._priority, self._history = gang, priority, history
+        self._for_many = False
+        self._last_search: tuple[Hashable, Iterator[Plan]] = None, iter(())
+
+    def evictable(self) -> Indexes:
+        """The slots of all the pods that might go."""
+        cluster, member = self._cluster, self._gang.waiting[0]
+        willing = evictable_below(cluster, math.inf, self._history)
+        evictable = willing & (cluster.pods.columns.priority < self._priority)
+        if cluster.groups.placed:
+            evictable |= RunningGangs(cluster, member, willing, self._priority).permitted
+        return np.flatnonzero(evictable | self._going())
+
+    def plan(self, members: Sequence[Pod], nominated: Mapping[str, str]) -> Work[GangPlan | NoPlan]:
+        """A gang is a dear victim for one member, but may be a cheap one for several."""
+        plan = yield from self._plan(members, nominated)
+        if isinstance(plan, NoPlan) or len(plan.victims) < 2 or not self._may_break_a_gang():
+            return plan
+        self._for_many = True
+        other = yield from self._plan(members, nominated)
+        return (
+            other if isinstance(other, GangPlan) and self._harm(other) < self._harm(plan) else plan
+        )
+
+    def _may_break_a_gang(self) -> bool:
+        groups, columns = self._cluster.groups, self._cluster.pods.columns
+        wide = [slot for slots in groups.placed.values() if len(slots) > 1 for slot in slots]
+        return bool((columns.priority[wide] < self._priority).any())
+
+    def _harm(self, plan: GangPlan) -> tuple[float, ...]:
+        """The disruptions past budgets, the highest rank, the accelerators and the pods."""
+        cluster, ranks = self._cluster, dict[Hashable, int]()
+        for pod, _ in plan.victims:
+            unit = pod.spec.group.key if pod.spec.group else pod.uid
+            ranks[unit] = min(pod.spec.priority, ranks.get(unit, pod.spec.priority))
+        slots = cluster.pods.slots_of(pod.uid for pod, _ in plan.victims)
+        covered, budgets, allowed = cluster.budgets.coverage(cluster.clock(), strict=False)
+        spent = np.bincount(budgets[np.isin(covered, slots)], minlength=len(allowed))
+        held = accelerators_held(self._placer.framework_for(self._gang.waiting[0]).profile, cluster)
+        return (
+            (spent - allowed.clip(0)).clip(0).sum(),
+            max(ranks.values(), default=-math.inf),
+            0 if held is None else held[slots].sum(),
+            len(slots),
+        )
+
+    def _plan(
+        self, members: Sequence[Pod], nominated: Mapping[str, str]
+    ) -> Work[GangPlan | NoPlan]:
+        with self._without_those_going():
+            members = nominees_first(members, nominated)
+            plan = yield from self._member_by_member(members, nominated)
+            if isinstance(plan, NoPlan) and len(members) > self._gang.missing:
+                plan = yield from self._member_by_member(members[::-1], nominated)
+            if isinstance(plan, NoPlan):
+                return plan
+            by_uid = {pod.uid: pod for pod in members}
+            if plan.victims and any(may_need_peers(by_uid[uid]) for uid in plan.nodes):
+                # A later member's victim may be the company that an earlier one counted on.
+                if (sound := (yield from self._redone(plan, plan.victims, by_uid))) is None:
+                    return _USELESS
+                plan = sound
+            return (yield from self._spare(plan, by_uid))
+
+    def mend(self, old: GangPlan, members: Sequence[Pod]) -> Work[GangPlan | None]:
+        kept = self._still_fit_to_go(old.victims)
+        with self._without_those_going():
+            with self._placer.trial() as trial:
+                for victim, _ in kept:
+                    trial.evict(victim)
+                plan = yield from self._member_by_member(
+                    nominees_first(members, old.nodes), old.nodes
+                )
+            if isinstance(plan, NoPlan):
+                return None
+            used = set(plan.nodes.values())
+            victims = [pair for pair in kept if pair[0].node_name in used or pair[0].spec.group]
+            victims += plan.victims
+            if len(victims) == len(kept) + len(plan.victims) and not any(
+                map(may_need_peers, members)
+            ):
+                return GangPlan(plan.nodes, victims)
+            return (yield from self._redone(plan, victims, {pod.uid: pod for pod in members}))
+
+    def _still_fit_to_go(self, victims: Sequence[tuple[Pod, str]]) -> list[tuple[Pod, str]]:
+        """Their latest records, less those that went or changed, or whose gang would be in part."""
+        groups, kept = self._cluster.groups, []
+        for victim, uid in victims:
+            pod = self._cluster.pods.get(victim.uid)
+            if pod and pod.spec == victim.spec and not pod.preempted:
+                kept.append((pod, uid))
+        lost = Counter(
+            pod.spec.group.key for pod, _ in kept if pod.spec.group and not pod.terminating
+        )
+        in_part = {k for k in lost if 0 < len(groups.staying(k)) - lost[k] < groups.minimums[k]}
+        return [
+            each for each in kept if not (each[0].spec.group and each[0].spec.group.key in in_part)
+        ]
+
+    def _going(self) -> Mask:
+        """By slot, the victims of earlier plans that this one may count on."""
+        cluster, member = self._cluster, self._gang.waiting[0]
+        grace = self._placer.framework_for(member).profile.max_grace_period
+        return going_soon(cluster, grace) & evictable_below(cluster, math.inf, self._history)
+
+    @contextmanager
+    def _without_those_going(self) -> Iterator[None]:
+        """Earlier victims count as gone, so a plan that only awaits them still stands."""
+        with self._placer.trial() as trial:
+            for slot in np.flatnonzero(self._going()).tolist():
+                trial.delete(self._cluster.pods.at(slot))
+            yield
+
+    def _member_by_member(
+        self, members: Sequence[Pod], nominated: Mapping[str, str]
+    ) -> Work[GangPlan | NoPlan]:
+        placer, plan = self._placer, GangPlan({}, [])
+        choose = placer.as_in(nominated, placer.tightest)
+        self._last_search = None, iter(())
+        spare, refusal = len(members) - self._gang.missing, _USELESS
+        with placer.trial() as trial:
+            for pod in members:
+                yield
+                if len((evaluation := placer.filter(pod)).rows):
+                    plan.nodes[pod.uid] = choose(pod, evaluation)
+                elif isinstance(own := self._plan_for(pod), NoPlan):
+                    refusal = own if own.retry_in < refusal.retry_in else refusal
+                    if (spare := spare - 1) < 0:
+                        break
+                    continue
+                else:
+                    plan.nodes[pod.uid], victims = own
+                    for victim in victims:
+                        trial.evict(victim)
+                        plan.victims.append((victim, pod.uid))
+                placer.put(trial, pod, plan.nodes[pod.uid])
+                if len(plan.nodes) == self._gang.missing:
+                    return plan
+        return refusal
+
+    def _plan_for(self, pod: Pod) -> Plan | NoPlan:
+        framework = self._placer.framework_for(pod)
+        if not (pod.spec.may_preempt and framework.profile.preemption):
+            return _USELESS
+        # A search ranks every node, so the members that are like this one need not repeat it.
+        (asked, runners_up), question = self._last_search, (pod.spec, self._placer.replays)
+        if asked == question and (plan := next(runners_up, None)) and self._holds(plan, pod):
+            return plan
+        search = Preemption(
+            framework, pod, framework.rivals_of(pod), self._placer.random, for_many=self._for_many
+        )
+        self._last_search = question if _minds_only_room(pod) else None, search.runners_up()
+        return search.plan("", self._history, self._priority)
+
+    def _holds(self, plan: Plan, pod: Pod) -> bool:
+        with Trial(self._cluster) as trial:
+            for victim in plan.victims:
+                trial.delete(victim)
+            return self._cluster.nodes.rows[plan.node_name] in self._placer.filter(pod).rows
+
+    def _spare(self, plan: GangPlan, members: Mapping[str, Pod]) -> Work[GangPlan]:
+        """A later member's victims may leave room enough for the earlier members too."""
+        units = self._units([victim for victim, _ in plan.victims])
+        # Where each member has a node to itself and no victim is in a gang, none frees another's.
+        apart = len(set(plan.nodes.values())) == len(plan.nodes)
+        apart &= all(_minds_only_room(members[uid]) for uid in plan.nodes)
+        if len(units) < 2 or (apart and not any(pod.spec.group for pod, _ in plan.victims)):
+            return plan
+        for unit in units[: _MOST_SECOND_THOUGHTS // len(plan.nodes)]:
+            victims = [pair for pair in plan.victims if pair[0].uid not in unit]
+            plan = (yield from self._redone(plan, victims, members)) or plan
+        return plan
+
+    def _redone(
+        self, plan: GangPlan, victims: list[tuple[Pod, str]], members: Mapping[str, Pod]
+    ) -> Work[GangPlan | None]:
+        """The plan as it works out once these victims are gone. None if it does not."""
+        with self._placer.trial() as trial:
+            for victim, _ in victims:
+                trial.delete(victim)
+            choose = self._placer.as_in(plan.nodes, self._placer.tightest)
+            layout = yield from self._placer.lay_out([members[uid] for uid in plan.nodes], choose)
+        return GangPlan(layout.nodes, victims) if len(layout.nodes) == len(plan.nodes) else None
+
+    def _units(self, victims: Sequence[Pod]) -> list[set[str]]:
+        """What can be spared, the most deserving first: a broken gang as a whole, or one pod."""
+        going = {victim.uid for victim in victims}
+        groups = self._cluster.groups
+        keys = {pod.spec.group.key for pod in victims if pod.spec.group}
+        broken = {key for key in keys if all(pod.uid in going for pod in groups.members(key))}
+        units: dict[Hashable, list[Pod]] = {}
+        for pod in victims:
+            key = pod.spec.group.key if pod.spec.group else None
+            units.setdefault(key if key in broken else pod.uid, []).append(pod)
+        ranked = sorted(units.values(), key=lambda unit: (-len(unit), -unit[0].spec.priority))
+        return [{pod.uid for pod in unit} for unit in ranked]
+
+
+def _minds_only_room(pod: Pod) -> bool:
+    """Whether what happens on one node has no bearing on its victims on another."""
+    spec = pod.spec
+    return spec.mounts == NO_MOUNTS and spec.pod_affinity == PodAffinity() and not spec.spread

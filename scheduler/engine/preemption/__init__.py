@@ -1,0 +1,1 @@
+"""Choosing pods to evict for a pod that does not fit."""

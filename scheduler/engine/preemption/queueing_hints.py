@@ -1,0 +1,97 @@
+"""What wakes a parked pod for another reason than that the plugin which rejected it relents."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from scheduler.framework.plugin import Cause, Following, Hint, any_of, any_pod
+from scheduler.framework.runner import Framework
+from scheduler.model.groups import GroupKey
+from scheduler.model.pod import Pod
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
+from scheduler.state.changes import (
+    BudgetChange,
+    Change,
+    GroupChange,
+    NodeChange,
+    PodChange,
+    WorkloadChange,
+)
+
+
+@dataclass(frozen=True)
+class AnyFilter(Cause):
+    """A new place for any of a gang's members may help, since its room can go to another."""
+
+    framework: Framework
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return tuple(plugin.concerns(pod) for plugin in self.framework.filters)
+
+    def follows(self, pod: Pod) -> Iterator[Following]:
+        for plugin in self.framework.filters:
+            yield from plugin.follows(pod)
+
+    def hint(self, change: Change) -> Hint | None:
+        return any_of(plugin.hint(change) for plugin in self.framework.filters)
+
+
+@dataclass(frozen=True)
+class ChanceToPreempt(AnyFilter):
+    """Evictions may lift the first rejection of a node, so the later ones matter too."""
+
+    priority: int
+
+    @property
+    def dormant(self) -> bool:
+        return self.framework.cluster.pods.columns.lowest_priority >= self.priority
+
+    def hint(self, change: Change) -> Hint | None:
+        # A workload decides which pods a default spread constraint follows.
+        if self.dormant and not isinstance(change, WorkloadChange):
+            return None
+        if isinstance(change, BudgetChange):
+            return any_pod if self.framework.profile.strict_budgets else None
+        if isinstance(change, PodChange | GroupChange) and self._may_have_lowered_a_gang(change):
+            return any_pod
+        hint = super().hint(change)
+        match change:
+            case NodeChange() if hint:
+                return any_pod
+            case PodChange(old, _) if old:
+                return any_of([hint, self._room_beside(old)])
+        return hint
+
+    def _may_have_lowered_a_gang(self, change: PodChange | GroupChange) -> bool:
+        groups = self.framework.cluster.groups
+        return any(self._straddles(key) for each in change for key in groups.concerned_by(each))
+
+    def _straddles(self, key: GroupKey) -> bool:
+        """Whether the gang's lesser members could take others with them that are no victims."""
+        cluster = self.framework.cluster
+        lower = cluster.pods.columns.priority[cluster.groups.staying(key)] < self.priority
+        return bool(lower.any() and not lower.all())
+
+    def _room_beside(self, changed: Pod) -> Hint | None:
+        """The pods for which that pod's node has the resources, less its possible victims."""
+        # Where a possible victim goes by itself, as much can be freed as before.
+        if changed.spec.priority < self.priority and not self.framework.profile.strict_budgets:
+            return None
+        cluster = self.framework.cluster
+        row, columns = cluster.nodes.rows.get(changed.node_name), cluster.pods.columns
+        slots = np.flatnonzero(columns.rows == row)
+        victims = slots[columns.priority[slots] < self.priority]
+        if cluster.groups.placed:
+            above = slots[
+                (self.priority <= columns.priority[slots]) & (columns.priority[slots] < np.inf)
+            ]
+            groups = {pod.spec.group for pod in map(cluster.pods.at, above.tolist())}
+            if any(self._straddles(key) for key in {each.key for each in groups if each}):
+                return any_pod
+        if row is None or not len(victims):
+            return None
+        freed = cache(lambda name: float(columns.requests(name)[victims].sum()))
+        fits = [p for p in self.framework.filters if isinstance(p, NodeResourcesFit)]
+        return fits[0].room_on(row, freed) if fits else any_pod

@@ -1,0 +1,311 @@
+"""Finding pods to evict for one that does not fit."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.engine.preemption.backlog import refilled_nodes
+from scheduler.engine.preemption.evictions import going_soon, overdue
+from scheduler.engine.preemption.gang_victims import RunningGangs
+from scheduler.engine.preemption.history import History
+from scheduler.engine.preemption.victims import Stakes, VictimTable
+from scheduler.framework.plugin import Relief
+from scheduler.framework.runner import Framework
+from scheduler.model.groups import GroupKey
+from scheduler.model.pod import Pod
+from scheduler.plugins.accelerator_packing.accelerators import accelerators_held
+from scheduler.state.budgets import CHARGE_SECONDS, Coverage
+from scheduler.state.cluster import Cluster
+from scheduler.state.trial import Trial
+from scheduler.state.vectors import Indexes, Mask
+
+#: Sums are wrong only where pods share volumes, so the first trial nearly always confirms them.
+_MOST_TRIALS = 256
+#: Arbitrary. Each costs one more search.
+_MOST_GANGS_RULED_OUT = 8
+#: What one search may spend on putting pods back one by one, in `PodSpec.size`. It may spend as
+#: much again on confirming what the sums say, and then settles for the best that it has.
+_MOST_WORK = 20_000
+#: What running the filters costs whatever the pod, in the same measure.
+_FILTER_WORK = 10
+
+
+class Plan(NamedTuple):
+    node_name: str
+    #: Those that must go, some of which may be going already.
+    victims: tuple[Pod, ...]
+
+
+class NoPlan(NamedTuple):
+    #: To follow the failure sentence.
+    why: str
+    #: Seconds after which time alone may have changed that.
+    retry_in: float = math.inf
+
+
+_USELESS = NoPlan("no eviction of lower-priority pods would let this pod fit")
+_OVER_BUDGET = NoPlan(
+    "found no way to make room that would not violate a PodDisruptionBudget", CHARGE_SECONDS
+)
+_GANGS_STAY = NoPlan("found no way to make room that would not break a gang that must stay", 30.0)
+#: How the reasons begin that depend on more than the cluster shows.
+PAUSED, STOPPED = "paused", "stopped, since another scheduler"
+_WHAT_WOULD_HELP = (
+    "the room that evictions make. Give that scheduler's pods to Berth too, or keep them off these "
+    "nodes with a taint"
+)
+_BACKLOG = NoPlan(f"{STOPPED} has pods waiting that would fill {_WHAT_WOULD_HELP}", 30.0)
+
+
+def evictable_below(cluster: Cluster, priority: float, history: History) -> Mask:
+    """By slot."""
+    columns = cluster.pods.columns
+    evictable = (columns.priority < priority) & ~overdue(cluster)
+    spared = cluster.pods.slots_of(history.spared)
+    evictable[spared] &= columns.preempted[spared]  # Unless it is going after all.
+    for name in history.refillers if cluster.clock() < history.truce_until else ():
+        evictable &= (columns.scheduler != hash(name)) | columns.preempted
+    return evictable
+
+
+def held_off(history: History, now: float) -> NoPlan | None:
+    """Why a preemptor that has evicted in vain may not evict whom it likes, if it may not."""
+    if now < history.truce_until:
+        return NoPlan(f"{STOPPED} keeps filling {_WHAT_WOULD_HELP}", history.truce_until - now)
+    if now < history.paused_until:
+        why = f"{PAUSED}, since this pod could not be bound after it last evicted others"
+        return NoPlan(why, history.paused_until - now)
+    return None
+
+
+class Preemption:
+    """The search for one pod. `rivals` are as in `Framework.rivals_of`."""
+
+    def __init__(
+        self,
+        framework: Framework,
+        pod: Pod,
+        rivals: Sequence[Pod],
+        random: Random,
+        *,
+        for_many: bool = False,
+    ) -> None:
+        """`for_many` takes it that other members will use what a victim gang frees elsewhere."""
+        self._for_many = for_many
+        self._framework, self._cluster = framework, framework.cluster
+        self._pod, self._rivals, self._random = pod, rivals, random
+        profile, columns = framework.profile, framework.cluster.pods.columns
+        self._strict = profile.strict_budgets
+        self._stakes = Stakes(
+            columns.priority,
+            accelerators_held(profile, self._cluster),
+            free=going_soon(self._cluster, profile.max_grace_period),
+            slow=columns.grace_period > profile.max_grace_period,
+            beside_replicas=framework.packing.with_all_replicas(pod) if framework.packing else None,
+        )
+        self._confirmed: tuple[VictimTable, Indexes] | None = None
+        self._filter_work = _FILTER_WORK + sum(each.spec.size for each in (pod, *rivals))
+        self._work = 0
+        #: The nodes where room would stay free, and whether another would have done.
+        self._open: Mask = self._cluster.nodes.present
+        self._passed_over = False
+
+    def plan(self, nominated_node: str, history: History, below: float = math.inf) -> Plan | NoPlan:
+        """Victims rank lower than the pod's priority, and lower than `below`."""
+        hindrance = held_off(history, now := self._cluster.clock())
+        if hindrance and now < history.paused_until:
+            return hindrance
+        plan = self._plan(nominated_node, history, min(below, self._pod.spec.priority))
+        return hindrance if hindrance and isinstance(plan, NoPlan) else plan
+
+    def _plan(self, nominated_node: str, history: History, below: float) -> Plan | NoPlan:
+        cluster, columns = self._cluster, self._cluster.pods.columns
+        willing = evictable_below(cluster, math.inf, history)
+        evictable = willing & (columns.priority < below)
+        if (row := cluster.nodes.rows.get(nominated_node)) is not None:
+            # A plan that only needs its victims to finish going still stands. One of them may
+            # outrank this pod, if its gang did not.
+            leaving = willing & columns.preempted & (columns.rows == row)
+            if isinstance(plan := self._search(leaving), Plan):
+                return plan
+        if self._framework.others:
+            self._open = ~refilled_nodes(self._framework, self._pod)
+        if self._framework.profile.gangs and cluster.groups.placed:
+            gangs = RunningGangs(cluster, self._pod, willing, below)
+            plan = self._search_among_gangs(gangs, evictable)
+        else:
+            plan = self._search(evictable)
+        return _BACKLOG if isinstance(plan, NoPlan) and self._passed_over else plan
+
+    def runners_up(self) -> Iterator[Plan]:
+        """After `plan`: others as good on other nodes, by the sums alone, that touch no gang.
+
+        They hold for as long as no pod leaves those nodes.
+        """
+        if self._confirmed is None:
+            return
+        (table, ranking), cluster = self._confirmed, self._cluster
+        for row in table.as_good_as(ranking).tolist():
+            victims = tuple(map(cluster.pods.at, table.victims_on(row).tolist()))
+            if not any(victim.spec.group for victim in victims):
+                yield Plan(cluster.nodes.by_row[row].name, victims)
+
+    def _search_among_gangs(self, gangs: RunningGangs, evictable: Mask) -> Plan | NoPlan:
+        self._stakes = gangs.stakes(self._stakes, by_node=self._for_many)
+        for _ in range(_MOST_GANGS_RULED_OUT):
+            if isinstance(plan := self._search(gangs.permitted), NoPlan):
+                break
+            broken = gangs.broken_by(plan.victims)
+            if whole := self._with_whole_gangs(plan, broken) if broken else plan:
+                return whole
+            gangs.rule_out(broken)
+        if isinstance(plan, NoPlan) and not (evictable & ~gangs.permitted).any():
+            return plan
+        # The members that a gang would most readily spare may not have what the pod lacks.
+        plan = self._search(gangs.risky)
+        if isinstance(plan, Plan) and not gangs.broken_by(plan.victims):
+            return plan
+        unbound = self._search(evictable)
+        return unbound if isinstance(unbound, NoPlan) else _GANGS_STAY
+
+    def _with_whole_gangs(self, plan: Plan, broken: Sequence[GroupKey]) -> Plan | None:
+        """What is left of a broken gang would only hold its room. None if it cannot all go."""
+        cluster, self._confirmed = self._cluster, None  # Pods leave other nodes too.
+        members = {pod.uid: pod for key in broken for pod in cluster.groups.members(key)}
+        others = [pod for pod in plan.victims if pod.uid not in members]
+        row = cluster.nodes.rows[plan.node_name]
+        with Trial(cluster) as trial:
+            for pod in members.values():
+                trial.delete(pod)
+            evicted = self._try_node(row, others, [True] * len(others))
+            if not (any(evicted) or self._fits(row)):
+                return None
+        victims = (*members.values(), *compress(others, evicted))
+        return Plan(plan.node_name, victims) if self._budgets_allow(victims) else None
+
+    def _budgets_allow(self, victims: Sequence[Pod]) -> bool:
+        if not self._strict:
+            return True
+        cluster = self._cluster
+        slots, budgets, allowed = cluster.budgets.coverage(cluster.clock(), strict=True)
+        going = np.isin(slots, cluster.pods.slots_of(v.uid for v in victims if not v.preempted))
+        spent = np.bincount(budgets[going], minlength=len(allowed))
+        # The Eviction API refuses a pod that two budgets cover.
+        return bool((spent <= allowed.clip(0)).all()) and len(set(slots[going])) == going.sum()
+
+    def _search(self, evictable: Mask) -> Plan | NoPlan:
+        cluster, size, self._confirmed = self._cluster, self._cluster.nodes.size, None
+        if not len(slots := np.flatnonzero(evictable)) or self._work > 2 * _MOST_WORK:
+            return _USELESS
+        rows = cluster.pods.columns.rows[slots]
+        hopeful = cluster.nodes.present & (np.bincount(rows, minlength=size) > 0)
+        reliefs: list[Relief] = []
+        # Nominated pods may never arrive, so the victims must be enough with them and without.
+        for landed in ((), self._rivals) if self._rivals else ((),):
+            with Trial(cluster) as trial:
+                trial.land(landed)
+                reliefs += self._narrow(hopeful, slots, rows)
+        self._passed_over |= bool((hopeful & ~self._open).any())
+        if not (hopeful := hopeful & self._open).any():
+            return _USELESS
+        binding = [relief for relief in reliefs if (relief.excess[hopeful] > 0).any()]
+        coverage = cluster.budgets.coverage(cluster.clock(), strict=self._strict)
+        slots = slots[hopeful[rows]]
+        if not self._strict:
+            return self._confirm(self._tabulate(slots, binding, coverage)) or _USELESS
+        slots = self._within_budgets(slots, binding, coverage)
+        # kube-scheduler's order may spend a budget on two small pods where one large would do.
+        for by_size in (False, True) if len(slots) else ():
+            if plan := self._confirm(self._tabulate(slots, binding, coverage, by_size=by_size)):
+                return plan
+        return _OVER_BUDGET if len(coverage.slots) else _USELESS
+
+    def _tabulate(
+        self, slots: Indexes, reliefs: Sequence[Relief], coverage: Coverage, by_size: bool = False
+    ) -> VictimTable:
+        columns, size = self._cluster.pods.columns, self._cluster.nodes.size
+        return VictimTable(columns, slots, self._stakes, reliefs, coverage, size, by_size=by_size)
+
+    def _within_budgets(
+        self, slots: Indexes, reliefs: Sequence[Relief], coverage: Coverage
+    ) -> Indexes:
+        """Leave out the pods that the Eviction API would refuse, and nodes that need them."""
+        columns, size = self._cluster.pods.columns, self._cluster.nodes.size
+        refused = np.bincount(coverage.slots, minlength=len(columns.rows)) > 1
+        refused[coverage.slots[coverage.allowed[coverage.budgets] <= 0]] = True
+        slots = slots[~refused[slots] | columns.preempted[slots]]
+        for relief in reliefs:
+            rows = columns.rows[slots]
+            slots = slots[(np.bincount(rows, relief.per_pod[slots], size) >= relief.excess)[rows]]
+        return slots
+
+    def _narrow(self, hopeful: Mask, slots: Indexes, rows: Indexes) -> Iterator[Relief]:
+        """Strike from `hopeful` the nodes where evicting all of `slots` would not do."""
+        self._work += self._filter_work
+        evaluation = self._framework.filter(self._pod)
+        hopeful &= evaluation.within_reach()
+        for _, rejection in evaluation.rejections:
+            if rejection.relief and hopeful.any():
+                relief = rejection.relief()
+                hopeful &= np.bincount(rows, relief.per_pod[slots], len(hopeful)) >= relief.excess
+                yield relief
+
+    def _confirm(self, table: VictimTable) -> Plan | None:
+        """Put the best node's victims to the real filters, until the sums and they agree."""
+        generator = np.random.default_rng(self._random.getrandbits(32))
+        shuffled = generator.permutation(self._cluster.nodes.size)
+        tried: dict[int, Plan] = {}
+        while len(ranking := table.ranking(shuffled, strict=self._strict)):
+            if self._tried_enough(len(tried)):
+                return next((tried[row] for row in ranking.tolist() if row in tried), None)
+            for row in map(int, ranking):
+                if row in tried:
+                    return tried[row]
+                span = table.on_node(row)
+                pods = [self._cluster.pods.at(slot) for slot in table.slots[span].tolist()]
+                evicted = self._try_node(row, pods, table.evicted[span].tolist())
+                victims = tuple(pod for pod, goes in zip(pods, evicted, strict=True) if goes)
+                tried[row] = Plan(self._cluster.nodes.by_row[row].name, victims)
+                if np.array_equal(table.evicted[span], evicted):
+                    self._confirmed = (table, ranking) if len(tried) == 1 else None
+                    return tried[row]
+                table.evicted[span] = evicted
+                if victims or self._tried_enough(len(tried)):
+                    break  # Other victims give the node another rank.
+        return None
+
+    def _tried_enough(self, nodes: int) -> bool:
+        return nodes >= _MOST_TRIALS or (nodes > 0 and self._work > 2 * _MOST_WORK)
+
+    def _try_node(self, row: int, pods: Sequence[Pod], expected: list[bool]) -> list[bool]:
+        """Which of these pods must go. None does if even all of them are not enough.
+
+        Where putting each back would cost too much, it only checks that the `expected` are enough.
+        """
+        work = sum(self._filter_work + pod.spec.size for pod in pods)
+        with Trial(self._cluster) as trial:
+            if self._work + work > _MOST_WORK:
+                for pod in compress(pods, expected):
+                    self._work += pod.spec.size
+                    trial.delete(pod)
+                return expected if self._fits(row) else [False] * len(pods)
+            for pod in pods:
+                self._work += pod.spec.size
+                trial.delete(pod)
+            if not self._fits(row):
+                return [False] * len(pods)
+            evicted = []
+            for pod in pods:
+                trial.update(pod)
+                evicted.append(not self._fits(row))
+                if evicted[-1]:
+                    trial.delete(pod)
+            return evicted
+
+    def _fits(self, row: int) -> bool:
+        self._work += self._filter_work
+        return row in self._framework.filter(self._pod, self._rivals).rows

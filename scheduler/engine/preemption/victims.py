@@ -1,0 +1,231 @@
+"""The choice of victims, worked out for every node at once.
+
+On one node the rule is: take away every pod of lower priority, then put them back one at a time,
+the most deserving first, as long as the preemptor still fits. Each filter's `Relief` makes "still
+fits" a sum, so round k puts back the k-th pod of every node in a few array operations.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.framework.plugin import Relief
+from scheduler.state.budgets import Coverage
+from scheduler.state.pod_columns import PodColumns
+from scheduler.state.vectors import Indexes, Mask, Vector
+
+_START_BITS = 29
+
+
+class Stakes(NamedTuple):
+    """By slot, what is lost with each pod."""
+
+    priority: Vector
+    #: None where no node has any.
+    accelerators: Vector | None
+    #: The pods that are about to go anyway, and those whose grace period would have to be cut.
+    free: Mask
+    slow: Mask
+    #: By node, whether the preemptor's fellow replicas are all there. None where no node is such.
+    beside_replicas: Vector | None = None
+    #: A number that pods share if they can only go together, and how many go then.
+    gangs: tuple[Indexes, Vector] | None = None
+
+
+class VictimTable:
+    """One element a pod that might be evicted, ordered by node and then as they are put back."""
+
+    def __init__(
+        self,
+        columns: PodColumns,
+        slots: Indexes,
+        stakes: Stakes,
+        reliefs: Sequence[Relief],
+        coverage: Coverage,
+        size: int,
+        *,
+        by_size: bool = False,
+    ) -> None:
+        """`slots` holds the evictable pods of the nodes where evicting them all would do.
+
+        `by_size` puts the smallest back first, whatever their importance, so that the fewest are
+        evicted.
+        """
+        self._stakes = stakes
+        self._harm: Sequence[Vector] = ()
+        self._columns, self._coverage, self._size = columns, coverage, size
+        importance = _importance(columns, stakes.priority, slots)
+        order = np.argsort(importance)
+        slots, levels = slots[order], importance[order] >> _START_BITS + 1
+        if by_size:
+            sizes = [relief.per_pod[slots] for relief in reliefs]
+            self._arrange(slots[np.lexsort([*sizes, columns.preempted[slots]])], reliefs, by_size)
+            return
+        # Among pods of one priority, those that take the most with them are put back first.
+        pods = [-stakes.gangs[1][slots]] if stakes.gangs else []
+        held = None if stakes.accelerators is None else stakes.accelerators[slots]
+        if held is None or not held.any():
+            self._arrange(slots[np.lexsort([*pods, levels])] if pods else slots, reliefs)
+            return
+        self._arrange(slots[np.lexsort([*pods, -held, levels])], reliefs)
+        if _differ_on_some_node(held[held > 0], columns.rows[slots[held > 0]], size):
+            # Keeping a pod of 3 may cost two of 2, so the other way round is worth a try.
+            smallest_first = np.where(held > 0, held, np.inf)
+            self._improve(slots[np.lexsort([*pods, smallest_first, levels])], reliefs)
+
+    def _arrange(self, slots: Indexes, reliefs: Sequence[Relief], by_size: bool = False) -> None:
+        """Put the pods back in this order, except that those that a budget protects go first."""
+        columns = self._columns
+        self.slots = slots[self._by_node(columns.rows[slots])]
+        self.rows = columns.rows[self.slots]
+        # A pod that is being preempted anyway takes no more from its budget.
+        self._protected = self._over_budget(~columns.preempted[self.slots])
+        if self._protected.any() and not by_size:
+            order = np.argsort(2 * self.rows - self._protected, kind="stable")
+            self.slots, self._protected = self.slots[order], self._protected[order]
+        self.evicted = self._put_back(reliefs)
+
+    def _improve(self, slots: Indexes, reliefs: Sequence[Relief]) -> None:
+        """Change to this order on the nodes where it does less harm."""
+        before, old = self._keys(strict=False)[:3], (self.slots, self._protected, self.evicted)
+        self._arrange(slots, reliefs)
+        better, tied = np.zeros(self._size, np.bool_), np.ones(self._size, np.bool_)
+        for was, now in zip(before, self._keys(strict=False)[:3], strict=True):
+            better |= tied & (now < was)
+            tied &= now == was
+        changed = better[self.rows]
+        self.slots = np.where(changed, self.slots, old[0])
+        self._protected = np.where(changed, self._protected, old[1])
+        self.evicted = np.where(changed, self.evicted, old[2])
+
+    def on_node(self, row: int) -> slice:
+        return slice(*np.searchsorted(self.rows, [row, row + 1]))
+
+    def ranking(self, shuffled: Indexes, *, strict: bool) -> Indexes:
+        """The nodes where evictions would do, best first. Ties keep their order in `shuffled`."""
+        keys = self._keys(strict=strict)
+        self._harm = keys[:-1]
+        useful = np.bincount(self.rows[self.evicted], minlength=self._size) > 0
+        nodes = shuffled[(useful & (keys[0] == 0) if strict else useful)[shuffled]]
+        # Most keys are the same on every node, and each would cost a sort.
+        among = (key[nodes] for key in reversed(keys))
+        telling = [key for key in among if (key != key[:1]).any()]
+        return nodes[np.lexsort(telling)] if telling else nodes
+
+    def _keys(self, *, strict: bool) -> tuple[Vector, ...]:
+        """The harm that each node's evictions do, the gravest kind first."""
+        columns, stakes = self._columns, self._stakes
+        costly = self.evicted & ~stakes.free[self.slots]
+        slots, rows = self.slots[costly], self.rows[costly]
+        priority = stakes.priority[slots]
+        top = np.full(self._size, -np.inf)
+        np.maximum.at(top, rows, priority)
+        at_top = priority == top[rows]
+        earliest = np.full(self._size, np.inf)
+        np.minimum.at(earliest, rows[at_top], columns.started[slots[at_top]])
+
+        def per_node(values: Vector | Mask) -> Vector:
+            return np.bincount(rows, values, self._size).astype(np.float64, copy=False)
+
+        counted = pods = np.ones(len(slots))
+        if stakes.gangs:
+            units, sizes = stakes.gangs
+            counted = np.zeros(len(slots))
+            counted[np.unique(units[slots] * self._size + rows, return_index=True)[1]] = 1
+            pods = counted * sizes[slots]
+        accelerators = 0 if stakes.accelerators is None else stakes.accelerators[slots]
+        to_go = self.evicted & ~columns.preempted[self.slots]
+        return (
+            per_node((self._over_budget(to_go) if strict else self._protected)[costly]),
+            top,
+            per_node(counted * accelerators),
+            per_node((priority + 2**31) * pods),
+            per_node(pods),
+            per_node(columns.pinned[slots]),
+            np.zeros(self._size) if stakes.beside_replicas is None else stakes.beside_replicas,
+            per_node(stakes.slow[slots]),
+            -earliest,
+        )
+
+    def as_good_as(self, ranking: Indexes) -> Indexes:
+        """The nodes after the first that do no more harm, and whose victims no budget covers."""
+        covered = np.zeros(self._size, np.bool_)
+        covered[self.rows[self._covered(self.evicted)[0]]] = True
+        rest = ranking[1:][~covered[ranking[1:]]]
+        for key in self._harm:
+            rest = rest[key[rest] == key[ranking[0]]]
+        return rest
+
+    def victims_on(self, row: int) -> Indexes:
+        span = self.on_node(row)
+        return self.slots[span][self.evicted[span]]
+
+    def _by_node(self, rows: Indexes) -> Indexes:
+        # NumPy sorts 16-bit numbers by radix, several times faster.
+        return np.argsort(rows.astype(np.uint16) if self._size <= 2**16 else rows, kind="stable")
+
+    def _over_budget(self, going: Mask) -> Mask:
+        """If these pods went in this order, each node's on their own: which break a budget."""
+        over = np.zeros(len(self.slots), np.bool_)
+        if not len(self._coverage.slots):
+            return over
+        pods, budgets = self._covered(going)
+        order = np.argsort(budgets * len(self.slots) + pods)
+        pods, budgets = pods[order], budgets[order]
+        before = position_in_run(budgets * self._size + self.rows[pods])
+        over[pods[before >= self._coverage.allowed[budgets]]] = True
+        return over
+
+    def _covered(self, going: Mask) -> tuple[Indexes, Indexes]:
+        place = np.full(len(self._columns.rows), -1)
+        place[self.slots[going]] = np.flatnonzero(going)
+        pods = place[self._coverage.slots]
+        return pods[pods >= 0], self._coverage.budgets[pods >= 0]
+
+    def _put_back(self, reliefs: Sequence[Relief]) -> Mask:
+        sizes = [relief.per_pod[self.slots] for relief in reliefs]
+        spare = [
+            np.bincount(self.rows, size, self._size) - relief.excess
+            for relief, size in zip(reliefs, sizes, strict=True)
+        ]
+        counts = np.bincount(self.rows, minlength=self._size)
+        firsts = np.cumsum(counts) - counts
+        evicted = np.zeros(len(self.slots), np.bool_)
+        for turn in range(counts.max()):
+            rows = np.flatnonzero(counts > turn)
+            pods = firsts[rows] + turn
+            stays = np.ones(len(rows), np.bool_)
+            for room, size in zip(spare, sizes, strict=True):
+                stays &= size[pods] <= room[rows]
+            for room, size in zip(spare, sizes, strict=True):
+                room[rows] -= size[pods] * stays
+            evicted[pods] = ~stays
+        return evicted
+
+
+def _importance(columns: PodColumns, priority: Vector, slots: Indexes) -> Indexes:
+    """Lowest for the pod that most deserves to stay. One integer sorts far faster than four keys.
+
+    In order: not preempted already, higher priority, pinned to its node, started earlier.
+    """
+    started, never = columns.started[slots], 2**_START_BITS - 1
+    newest = started.max(where=np.isfinite(started), initial=0)
+    age = (started - (newest - never + 1)).clip(0, never).astype(np.intp)
+    key = columns.preempted[slots].astype(np.intp) << 32
+    key |= 2**31 - 1 - priority[slots].astype(np.intp)
+    importance: Indexes = (key << 1 | ~columns.pinned[slots]) << _START_BITS | age
+    return importance
+
+
+def _differ_on_some_node(values: Vector, rows: Indexes, size: int) -> bool:
+    one_of_each = np.zeros(size)
+    one_of_each[rows] = values
+    return bool((values != one_of_each[rows]).any())
+
+
+def position_in_run(values: Indexes) -> Indexes:
+    """How many equal values stand just before each."""
+    index = np.arange(len(values))
+    starts = np.diff(values, prepend=-1) != 0
+    return index - np.maximum.accumulate(index * starts)

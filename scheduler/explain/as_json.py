@@ -1,0 +1,107 @@
+"""Explanations as JSON. This is a public interface, described in docs/explain.md."""
+
+from collections.abc import Iterator
+
+from scheduler.explain.explanation import Explanation
+from scheduler.explain.fixes.fix import Fix
+from scheduler.explain.gangs import GangAnswer
+from scheduler.explain.groups import node_groups
+from scheduler.explain.judgement import Judgement
+from scheduler.explain.pending import Cause
+from scheduler.model.pod import Pod
+from scheduler.snapshot.objects import Json
+
+
+def explanation_json(explanation: Explanation) -> Json:
+    judgement, together = explanation.judgement, explanation.question.together
+    answer: Json = {
+        "pod": _name(explanation.question.subject.pod),
+        "verdict": explanation.verdict,
+        "cause": explanation.cause,
+        "nodes": list(_nodes(judgement)),
+        "victims": [
+            _name(pod)
+            | {"node": pod.node_name, "violatedBudgets": explanation.violated.get(pod.uid, ())}
+            for pod in explanation.victims
+        ],
+        "fixes": list(map(_fix, explanation.fixes)),
+        "notes": explanation.notes,
+    }
+    if together:
+        answer["workload"] = together.workload.as_json()
+    if explanation.gang:
+        answer["gang"] = _gang(explanation.gang, judgement)
+    return answer
+
+
+def _fix(fix: Fix) -> Json:
+    return {
+        "summary": fix.summary,
+        "compromise": fix.compromise,
+        "podPatch": fix.pod_patch,
+        "podJsonPatch": fix.pod_json_patch,
+        "command": fix.command,
+        "yaml": fix.snippet,
+        "source": fix.source,
+    }
+
+
+def _gang(answer: GangAnswer, judgement: Judgement) -> Json:
+    standing, gang, more = answer.standing, answer.standing.gang, answer.more
+    names = {pod.uid: pod.name for pod in gang.waiting}
+    return {
+        "name": gang.key[1],
+        "minMember": gang.min_member if gang.terms and not gang.terms.problem else None,
+        "placed": gang.settled,
+        "pending": len(answer.members),
+        "fit": len(standing.nodes) if standing.nodes or standing.stuck else None,
+        "stuck": judgement.pod.name if standing.stuck else None,
+        "moreNodes": more and {"count": more.number, "like": more.like},
+        "placement": {names[uid]: node for uid, node in standing.nodes.items() if standing.starts},
+        "domain": answer.domain,
+    }
+
+
+def cause_json(cause: Cause) -> Json:
+    first, *alike = map(_name, cause.pods)
+    if cause.explanation:
+        return explanation_json(cause.explanation) | {"alike": alike}
+    unexplained = dict.fromkeys(("nodes", "victims", "fixes", "notes"))
+    return {
+        "pod": first,
+        "verdict": cause.verdict,
+        "cause": cause.words,
+        **unexplained,
+        "alike": alike,
+    }
+
+
+def _name(pod: Pod) -> Json:
+    return {"namespace": pod.namespace, "name": pod.name}
+
+
+def _nodes(judgement: Judgement) -> Iterator[Json]:
+    """The best first, then the nearest miss."""
+    for each in judgement.ranking():
+        yield _node(each.node_name, [], each.scores)
+    common = [blocker.rule for blocker in judgement.blockers if blocker.nodes is None]
+    groups = node_groups(judgement)
+    if common:
+        grouped = {name for group in groups for name in group.names}
+        yield from (
+            _node(name, common, {}) for name in sorted(judgement.nodes.rows.keys() - grouped)
+        )
+    for group in groups:
+        for row, name in zip(group.rows, group.names, strict=True):
+            yield _node(name, common + [blocker.reason([row]) for blocker in group.blockers], {})
+
+
+def _node(name: str, reasons: list[str], scores: dict[str, int]) -> Json:
+    total = sum(scores.values())
+    return {
+        "name": name,
+        "feasible": not reasons,
+        "reasons": reasons,
+        "scores": scores,
+        "total": total,
+    }

@@ -1,0 +1,249 @@
+"""Working out the answer about one pod: alone, with its gang, and with the rest of its files."""
+
+import dataclasses
+from collections.abc import Container, Iterator, Mapping, Sequence
+
+from scheduler.diagnosis.holds import Hold, Holds
+from scheduler.diagnosis.replicas import place_replicas
+from scheduler.explain.explanation import Explanation
+from scheduler.explain.fixes.case import Setting
+from scheduler.explain.fixes.fix import Fix, compromises_last
+from scheduler.explain.fixes.owners import rollout_of
+from scheduler.explain.fixes.search import find_fixes
+from scheduler.explain.gangs import AWAIT_THE_RESERVATION, GangExplainer
+from scheduler.explain.judgement import FINE, Judge, Judgement
+from scheduler.explain.lookup import pods_of
+from scheduler.explain.new_claims import bind_new_claims
+from scheduler.explain.questions import Question
+from scheduler.explain.refusals import refusal_of
+from scheduler.explain.together import Together
+from scheduler.model.mounts import ClaimKey
+from scheduler.model.pod import Pod, decode_pod
+from scheduler.snapshot.reservations import held_for
+from scheduler.snapshot.subject import Subject
+from scheduler.snapshot.view import ClusterView
+from scheduler.state.label_index import PodQuery
+from scheduler.state.trial import Trial
+
+#: Arbitrary. Each check of a fix places up to that many anew, with the change. More stay put.
+_MOST_REPLICAS = 50
+_REMEDIES = {
+    "OverQuota": "Have the ResourceQuota raised, or meet its terms.",
+    "Refused": "Mend what the API server objects to. Until then it creates no such pod.",
+    "DoesNotFit": "See berth simulate for what holds it up, and whether --add-nodes helps.",
+}
+
+
+class Explainer:
+    def __init__(
+        self,
+        view: ClusterView,
+        schedulers: Mapping[str, bool] | None = None,
+        kubectl: Sequence[str] = ("kubectl",),
+        existing_claims: Container[ClaimKey] | None = None,
+    ) -> None:
+        """`existing_claims` are those that no question added. By default, none added any."""
+        self.view, self._holds = view, Holds(view, schedulers)
+        self.judge = Judge(view, self._holds)
+        self._schedulers, self._kubectl = schedulers or {}, kubectl
+        self.gangs = GangExplainer(view, self.judge, self._schedulers, kubectl)
+        self._existing = view.cluster.volumes.claims if existing_claims is None else existing_claims
+
+    def explain(self, question: Question) -> Explanation:
+        with self.view.as_seen_by(question.subject.pod):
+            explanation, together = self._explain(question), question.together
+            if together:
+                explanation = self._with_all_replicas(question, explanation, together)
+            elif refusal := self._refusal(question):
+                explanation = _held(explanation, refusal)
+        if notice := held_for(question.subject.pod):
+            explanation.notes.append(f"It has a reservation, which holds {notice}.")
+        violated = self.view.violated_by(explanation.victims)
+        if (evictions := explanation.simulated_evictions) is not None:
+            violated = {each.pod.uid: each.violated_budgets for each in evictions}
+        return explanation._replace(violated=violated)
+
+    def _with_all_replicas(
+        self, question: Question, explanation: Explanation, together: Together
+    ) -> Explanation:
+        """Where one pod and the whole workload fare differently, the workload has the last word."""
+        workload = together.workload
+        if explanation.makes_no_pod:
+            slips = [fix for fix in explanation.fixes if fix.pod_json_patch and not fix.compromise]
+            return explanation._replace(fixes=slips)
+        refused = workload.over_quota or workload.refused
+        if refused or (explanation.fine and not workload.fine):
+            stuck = "" if refused else self._stuck_on_old_pods(question.subject)
+            explanation = _held(explanation, together.hold, stuck)
+        elif workload.fine and workload.wanted and not explanation.fine:
+            explanation = self._once_pods_have_gone(question) or explanation
+            if together.nodes and not explanation.fine:
+                return Explanation(
+                    question, explanation.judgement, [], together.notes, only_together=True
+                )
+        return explanation._replace(notes=[*explanation.notes, *together.notes])
+
+    def _stuck_on_old_pods(self, subject: Subject) -> str:
+        """Return what it takes for a new template to reach a workload's Pending pods, if more."""
+        setting = Setting(subject, self.view)
+        if subject.owner.kind in ("Pod", "Job", "CronJob") or not setting.waiting:
+            return ""
+        owner = subject.owner.load()
+        if owner["kind"] in ("Deployment", "DaemonSet") and not owner["spec"].get("paused"):
+            return ""
+        note = rollout_of(setting, owner, None).note
+        return note and f"Its Pending pods have the old template. Apply the files. {note}"
+
+    def _once_pods_have_gone(self, question: Question) -> Explanation | None:
+        """Judge a pod without the terminating pods, and without its workload's present ones."""
+        ref, cluster = question.subject.owner.ref, self.view.cluster
+        old = [decode_pod(pod.data) for pod in pods_of(self.view.snapshot, ref)]
+        going = [pod for pod in cluster.pods if pod.terminating]
+        if not (old or going):
+            return None
+        notes = [f"{ref} is in the cluster already, and the pod is judged in place of the old."]
+        notes = notes * bool(old) + ["The pods that are terminating count as gone."] * bool(going)
+        with Trial(cluster) as trial:
+            for pod in (*old, *going):
+                trial.delete(pod)
+                trial.withdraw_nomination(pod.uid)
+            self.gangs.forget()
+            explanation = self._explain(question._replace(notes=()))
+        return explanation._replace(notes=[*notes, *explanation.notes])
+
+    def _refusal(self, question: Question) -> Hold | None:
+        """Return why the API server would not create the next pod of a workload."""
+        if question.exists:
+            return None
+        return refusal_of(question.subject, self.view, adds_a_pod=not question.displaced)
+
+    def _explain(self, question: Question) -> Explanation:
+        pod, gangs = self.view.cluster.groups.keys.keyed(question.subject.pod), self.gangs
+        if question.exists:
+            question = question._replace(subject=question.subject._replace(pod=pod))
+        if question.bound_to:
+            explanation = self._explain_alone(question)
+            return explanation._replace(notes=[*explanation.notes, *gangs.note_on_bound(pod)])
+        if gangs.roster.is_member(pod):
+            return self._explain_member(question)
+        explanation = self._explain_alone(question)
+        explanation.notes.extend(gangs.notes(question, None))
+        if pod.spec.group and pod.node_name:  # Without its nodeName, it would wait for its gang.
+            explanation.fixes[:] = (fix.without_patches() for fix in explanation.fixes)
+        return explanation
+
+    def _explain_member(self, question: Question) -> Explanation:
+        pod, cluster, gangs = question.subject.pod, self.view.cluster, self.gangs
+        others = (q for q in question.company if not _in_one_gang(q.subject.pod, pod))
+        question = question._replace(company=tuple(others))
+        with Trial(cluster) as trial:
+            for old in (old for batch in question.peers for old in batch.replaced):
+                trial.delete(old)
+                trial.withdraw_nomination(old.uid)
+            for member in (member for batch in question.peers for member in batch.pods):
+                if member.spec.mounts.claims and member.uid != pod.uid:
+                    list(bind_new_claims(cluster.volumes, trial, member, self._existing))
+            assumed = [*self._bring_company(question, trial), *self._bind_claims(question, trial)]
+            answer = gangs.answer(pod, question)
+            question = gangs.first_left_out(question, answer)
+            if answer.decides(question.subject.pod):
+                answer, judgement, fixes = gangs.judge(question, answer)
+                own = question.notes if question.subject.applied else ()
+                notes = [*own, *assumed, *gangs.notes(question, answer), *self._doubts(question)]
+                return Explanation(question, judgement, fixes, notes, answer)
+            gangs.assessor.enact(answer.standing, trial)
+            alone = self._explain_alone(question._replace(company=()))
+        notes = [*alone.notes, *assumed, *gangs.notes(question, answer)]
+        return alone._replace(notes=notes, gang=answer)
+
+    def _explain_alone(self, question: Question) -> Explanation:
+        with Trial(self.view.cluster) as trial:
+            for pod in question.displaced:
+                trial.delete(pod)
+                trial.withdraw_nomination(pod.uid)
+            assumed = [*self._bring_company(question, trial), *self._bind_claims(question, trial)]
+            judgement = self.judge.judge(question.subject.pod, exists=question.exists)
+            all_fit = question.together and question.together.workload.fine
+            if judgement.verdict == "Fits" and question.replicas > 1 and not all_fit:
+                question, judgement = self._first_to_wait(question, judgement, trial)
+            judgement = judgement.settled()
+            fine = question.bound_to or judgement.verdict in FINE
+            fixes = [] if fine else self._fixes(question.subject, judgement)
+        notes = [*question.notes, *assumed, *_caveats(judgement), *self._doubts(question)]
+        return Explanation(question, judgement, fixes, notes)
+
+    def _doubts(self, question: Question) -> Iterator[str]:
+        holds = () if question.exists else self._holds.of(question.subject.pod)
+        return (f"As things stand, {hold.reason}." for hold in holds if hold.presumed)
+
+    def _bind_claims(self, question: Question, trial: Trial) -> list[str]:
+        volumes = self.view.cluster.volumes
+        return list(bind_new_claims(volumes, trial, question.subject.pod, self._existing))
+
+    def _bring_company(self, question: Question, trial: Trial) -> Iterator[str]:
+        """Place the pods that this one must be near, since they come in the same files."""
+        terms, cluster = question.subject.pod.spec.pod_affinity.required, self.view.cluster
+        wanted = [PodQuery(term.selector, cluster.namespaces.searched_by(term)) for term in terms]
+        for other in question.company:
+            pod = other.subject.pod
+            if not any(query.matches(pod) for query in wanted):
+                continue
+            self._bind_claims(other, trial)
+            if place_replicas(self.view, trial, pod, min(other.replicas, _MOST_REPLICAS)):
+                yield f"{other.subject.owner.ref}, which the pod must be near, is placed first."
+            else:
+                yield f"{other.subject.owner.ref}, which the pod must be near, fits no node itself."
+
+    def _first_to_wait(
+        self, question: Question, first: Judgement, outer: Trial
+    ) -> tuple[Question, Judgement]:
+        """Return the replica that its own siblings would shut out, or else the first one."""
+        subject = question.subject
+        with Trial(self.view.cluster) as trial:
+            earlier = place_replicas(self.view, trial, subject.pod, question.replicas)
+            if earlier == question.replicas:
+                return question, first
+            judgement = self.judge.judge(subject.pod, exists=False).settled()
+        if earlier > _MOST_REPLICAS:
+            place_replicas(self.view, outer, subject.pod, earlier)
+        else:
+            subject = subject._replace(earlier=earlier)
+        title = f"Replica {earlier + 1:,} of {question.replicas:,} of {subject.owner.ref}"
+        return question._replace(subject=subject, title=title), judgement
+
+    def _fixes(self, subject: Subject, judgement: Judgement) -> list[Fix]:
+        if judgement.verdict == "Reserved":
+            return [AWAIT_THE_RESERVATION]
+        pod, schedulers = judgement.pod, dict(self._schedulers)
+        if any(hold.presumed for hold in judgement.holds):
+            schedulers[pod.spec.scheduler_name] = False
+        self.view.progress("Looking for fixes", 0, None)
+        subject = subject._replace(pod=pod)
+        return find_fixes(subject, self.view, schedulers=schedulers, kubectl=self._kubectl)
+
+
+def _held(explanation: Explanation, hold: Hold, remedy: str = "") -> Explanation:
+    """Return the explanation with a reason why not even a pod that fits would run."""
+    judgement, fixes = explanation.judgement, explanation.fixes
+    # A fix of the pod may bring it within the quota too, as `500m` for `500` does.
+    fixes = compromises_last([*fixes, Fix(remedy or _REMEDIES[hold.verdict])])
+    held = dataclasses.replace(judgement, holds=[*judgement.holds, hold])
+    return explanation._replace(judgement=held, fixes=fixes)
+
+
+def _in_one_gang(one: Pod, other: Pod) -> bool:
+    ours, theirs = one.spec.group, other.spec.group
+    return bool(ours and theirs and ours.key[:2] == theirs.key[:2])
+
+
+def _caveats(judgement: Judgement) -> Iterator[str]:
+    pod, scheduler = judgement.pod, judgement.pod.spec.scheduler_name
+    if judgement.unevaluated:
+        yield judgement.partial
+    if pod.node_name:
+        yield "With nodeName set, no scheduler sees the pod: its kubelet admits or rejects it."
+    if pod.nominated_node:
+        yield f"The pod is nominated for {pod.nominated_node}, where room is kept for it."
+    said = pod.scheduled_condition
+    if judgement.verdict == "Fits" and said and said.message and not pod.nominated_node:
+        yield f"When {scheduler} last tried the pod, it said: {said.message}"

@@ -1,0 +1,85 @@
+"""The whole answer about one pod."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from scheduler.explain.fixes.fix import Fix
+from scheduler.explain.gangs import GangAnswer
+from scheduler.explain.judgement import FINE, Judgement, Verdict
+from scheduler.explain.questions import Question
+from scheduler.model.pod import Pod
+from scheduler.simulate.outcome import Eviction
+
+#: The cause of a pod that has its node, and whose phase is Pending all the same.
+STARTING = "bound to a node, but not started; this is not a matter of scheduling"
+
+
+class Explanation(NamedTuple):
+    question: Question
+    judgement: Judgement
+    fixes: list[Fix]
+    #: What else the reader should know, a sentence or two each.
+    notes: list[str]
+    gang: GangAnswer | None = None
+    #: The names of the disruption budgets that each victim's eviction violates, by its UID.
+    violated: Mapping[str, Sequence[str]] = {}
+    #: Whether it has no room as things stand, and gets some once all the files are applied.
+    only_together: bool = False
+
+    @property
+    def makes_no_pod(self) -> bool:
+        """Whether it is a DaemonSet that selects no node, so that no pod could be Pending."""
+        together = self.question.together
+        daemons = self.question.subject.owner.kind == "DaemonSet"
+        return bool(daemons and together and not together.workload.wanted)
+
+    @property
+    def deciding_gang(self) -> GangAnswer | None:
+        """The pod's gang, if the pod shares its lot."""
+        return self.gang if self.gang and self.gang.decides(self.question.subject.pod) else None
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.makes_no_pod:
+            return "NoPods"
+        if self.only_together:
+            return "Preempts" if self.victims else "Fits"
+        verdict = "Bound" if self.question.bound_to else self.judgement.verdict
+        if self.deciding_gang and not self.judgement.holds:
+            verdict = self.deciding_gang.verdict
+        later = self.question.together and self.question.together.is_about_replicas
+        return "Preempts" if verdict == "Fits" and later else verdict
+
+    @property
+    def simulated_evictions(self) -> Sequence[Eviction] | None:
+        """What the whole workload preempts, where this one pod does not show it."""
+        together = self.question.together
+        if together and (self.only_together or (together.is_about_replicas and not self.gang)):
+            return together.evictions
+        return None
+
+    @property
+    def victims(self) -> list[Pod]:
+        """Its whole gang's and its own, or those of all its workload's replicas."""
+        if (evictions := self.simulated_evictions) is not None:
+            return [eviction.pod for eviction in evictions]
+        plan = None if self.question.bound_to else self.judgement.plan
+        return [*(self.gang.standing.victims if self.gang else ()), *(plan.victims if plan else ())]
+
+    @property
+    def fine(self) -> bool:
+        return self.verdict in FINE
+
+    @property
+    def cause(self) -> str:
+        if self.makes_no_pod:
+            return "selects no node, so its controller makes no pod"
+        if self.only_together:
+            return "fits once all the files are applied"
+        if self.question.bound_to:
+            return STARTING if self.judgement.pod.starting else "bound to a node"
+        if self.deciding_gang and not self.judgement.holds:
+            return self.deciding_gang.cause
+        if self.judgement.verdict == "Fits" and not self.question.exists:
+            return "fits" if self.verdict == "Fits" else "fits by preempting pods of lower priority"
+        return self.judgement.cause

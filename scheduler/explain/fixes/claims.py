@@ -1,0 +1,87 @@
+"""Claims that are misspelt, missing, in use, or have no volume to be had."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from scheduler.diagnosis.likeness import typos_for
+from scheduler.explain.fixes.case import Case
+from scheduler.explain.fixes.change import Change, Cost, items, replacing
+from scheduler.model.mounts import ClaimUse
+from scheduler.model.pod import Pod
+from scheduler.plugins.volumes.binding import VolumeBinding
+from scheduler.plugins.volumes.records import Claim
+from scheduler.plugins.volumes.restrictions import VolumeRestrictions
+from scheduler.snapshot.objects import Json
+from scheduler.snapshot.values import dig
+from scheduler.state.trial import Trial
+
+
+def propose(case: Case) -> Iterator[Change]:
+    if case.rejected_by(VolumeBinding.name).any():
+        yield from _provide(case)
+    if case.rejected_by(VolumeRestrictions.name).any():
+        yield from _take_over(case)
+
+
+def _take_over(case: Case) -> Iterator[Change]:
+    pods, namespace = case.cluster.pods, case.pod.namespace
+    for volume in items(case.spec, ["volumes"]):
+        name = dig(volume, "persistentVolumeClaim", "claimName")
+        claim = case.cluster.volumes.claims.get((namespace, name))
+        if claim and "ReadWriteOncePod" in claim.flavor.access_modes:
+            for user in map(pods.at, pods.select_with(ClaimUse(claim.key), namespace)):
+                summary = f"stop the pod {user.name}, which holds the ReadWriteOncePod claim {name}"
+                yield Change(summary, Cost.DROP, alter=partial(_stop, user))
+
+
+def _stop(pod: Pod, trial: Trial) -> None:
+    trial.delete(pod)
+
+
+def _provide(case: Case) -> Iterator[Change]:
+    namespace, claims = case.pod.namespace, case.cluster.volumes.claims
+    for volume in items(case.spec, ["volumes"]):
+        # Nobody can say where a volume that does not exist will be. The check covers all the rest.
+        storage = partial(Change, cost=Cost.REPAIR, assume=replacing(["volumes"], volume, None))
+        if volume.get("ephemeral"):
+            name = f"{case.pod.name}-{volume['name']}"
+            if (claim := claims.get((namespace, name))) is None:
+                yield storage(f"wait for kube-controller-manager to create the claim {name}")
+            elif not claim.bound:
+                anew = f"give the volume {volume['name']} a claim template"
+                yield storage(_what_it_lacks(case, claim, anew))
+            continue
+        if not (source := volume.get("persistentVolumeClaim")):
+            continue
+        name = source["claimName"]
+        if (claim := claims.get((namespace, name))) is None:
+            for meant in typos_for(name, {key[1] for key in claims if key[0] == namespace}):
+                edit = partial(_remount, name, meant)
+                yield Change(f"correct the claim name {name} to {meant}", Cost.TYPO, edit)
+            yield storage(f"create the PersistentVolumeClaim {name} in the namespace {namespace}")
+        elif not claim.bound or claim.lost or claim.terminating:
+            yield storage(_what_it_lacks(case, claim, f"create the claim {name} anew"))
+        elif (bound := case.cluster.volumes.volumes.get(claim.volume_name)) is None:
+            yield storage(f"create the claim {name} anew, since its volume does not exist")
+        elif not (case.cluster.volumes.reaching(bound) & case.cluster.nodes.present).any():
+            yield storage(f"bring back a node that can mount the volume {bound.name} of {name}")
+
+
+def _what_it_lacks(case: Case, claim: Claim, anew: str) -> str:
+    """`anew` says how to get another claim in its place."""
+    classes, wanted = case.cluster.volumes.classes, claim.flavor.storage_class
+    if claim.lost or claim.terminating:
+        return f"{anew}, since it {'has lost its volume' if claim.lost else 'is being deleted'}"
+    if not wanted:
+        return f"{anew} with a storageClassName, or add a PersistentVolume for it"
+    if wanted in classes:
+        return f"provide a volume of the class {wanted} for the claim {claim.name}"
+    for meant in typos_for(wanted, set(classes)):
+        return f"{anew} with storageClassName {meant}, not {wanted}"
+    return f"create the StorageClass {wanted}, which the claim {claim.name} names"
+
+
+def _remount(old: str, new: str, spec: Json) -> None:
+    for volume in items(spec, ["volumes"]):
+        if (volume.get("persistentVolumeClaim") or {}).get("claimName") == old:
+            volume["persistentVolumeClaim"]["claimName"] = new

@@ -1,0 +1,40 @@
+"""What to change so that a pod is placed, in the forms that a person or a program can apply."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from scheduler.snapshot.objects import Json
+
+_NO_WAY = "No change to the cluster was found that places the pod as it is written."
+
+
+class Fix(NamedTuple):
+    summary: str
+    #: A JSON merge patch of `Subject.manifest`. None where the cure lies with the cluster, and
+    #: where it would repeat or lose a container's environment or command line.
+    pod_patch: Json | None = None
+    #: The same change as a JSON patch, which reaches into a list without repeating it.
+    pod_json_patch: list[Json] | None = None
+    #: One line for a POSIX shell. None where no command is both safe and enough.
+    command: str | None = None
+    #: The changed fields of the owner as YAML, for those who keep it in a file.
+    snippet: str | None = None
+    #: Whether it gives up something that the pod's author asked for.
+    compromise: bool = False
+    #: Where the change belongs, if a tool would undo it in the cluster: a chart or a repository.
+    source: str | None = None
+
+    def without_patches(self) -> "Fix":
+        """For where a patch of one pod would not get that pod bound."""
+        return self._replace(pod_patch=None, pod_json_patch=None)
+
+
+def compromises_last(fixes: Iterable[Fix], lack: str = "") -> list[Fix]:
+    """Return the fixes in order, the first of which is never a compromise.
+
+    Where all are, a statement goes before them. `lack` is what the cluster lacks, as a sentence.
+    """
+    ordered = sorted(fixes, key=lambda fix: fix.compromise)
+    if ordered[0].compromise if ordered else lack:
+        ordered.insert(0, Fix(f"{lack} {_NO_WAY}".lstrip()))
+    return ordered

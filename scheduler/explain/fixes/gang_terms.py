@@ -1,0 +1,143 @@
+"""Cures that lie with a gang's terms: its PodGroup, the label that names it, and its minimum."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from scheduler.diagnosis.gangs.roster import in_gang, selector_of
+from scheduler.diagnosis.gangs.standing import Standing
+from scheduler.explain.fixes.change import put
+from scheduler.explain.fixes.commands import patch_command
+from scheduler.explain.fixes.fix import Fix
+from scheduler.explain.fixes.gang_search import GangCase
+from scheduler.model.groups import GROUP_LABEL, MIN_MEMBER_LABEL, PodGroup, group_label
+from scheduler.model.pod import Pod
+from scheduler.model.words import counted
+from scheduler.snapshot.objects import Manifest, Ref
+from scheduler.snapshot.sources import source_of
+
+_POD_GROUP = """\
+apiVersion: scheduling.x-k8s.io/v1alpha1
+kind: PodGroup
+metadata: {{namespace: {namespace}, name: {name}}}
+spec: {{minMember: {size}}}
+"""
+
+
+def fixes_of_terms(case: GangCase) -> Iterator[Fix]:
+    """A lower minimum is a compromise: a job that lacks members may hang."""
+    gang = case.standing.gang
+    if not group_label(case.members[0].labels):
+        yield _adopt(case)
+    elif gang.terms is None:
+        if meant := case.roster.group_meant(gang.key):
+            peers = case.roster.labelled.get((gang.key[0], meant), ())
+            yield _relabel(case, case.members, peers, meant)
+        yield _create(case)
+    elif case.standing.state == "Waiting" and (strays := case.roster.strays(gang.key)):
+        alike = [pod for pod in strays if selector_of(pod) == selector_of(strays[0])]
+        yield _relabel(case, alike, case.members, gang.key[1])
+    elif not (gang.terms.problem or case.standing.starts):
+        if case.standing.state == "Waiting":
+            lacking = counted(gang.missing - len(gang.waiting), "member")
+            yield Fix(f"Create the {lacking} that the gang lacks, with its label and scheduler.")
+        yield from _lower(case, gang.terms)
+
+
+def _adopt(case: GangCase) -> Fix:
+    """For pods with another scheduler's mark. Only their author knows how many they need."""
+    gang = case.standing.gang
+    size = len(case.members)
+    after = case.assessor.assess(gang.waiting, PodGroup(gang.key[0], gang.key[1], size))
+    return Fix(
+        f"Give the pods the labels {GROUP_LABEL} with the gang's name, and {MIN_MEMBER_LABEL} with "
+        f"the number that it needs, here {counted(size, 'member')}. {_then(case, after)}"
+    )
+
+
+def _relabel(case: GangCase, strays: Sequence[Pod], peers: Sequence[Pod], meant: str) -> Fix:
+    roster = case.roster
+    label, _, written = selector_of(strays[0]).partition("=")
+    moved = (
+        replace(in_gang(pod, (pod.namespace, meant)), labels={**pod.labels, label: meant})
+        for pod in strays
+    )
+    members = filter(roster.is_member, [*peers, *moved])
+    after = case.assessor.assess([roster.as_meant(pod) for pod in members])
+    summary = f"Correct the label {label} from {written} to {meant}. {_then(case, after)}"
+    return _labelling(case, Fix(summary), strays, label, meant, enough=after.starts)
+
+
+def _create(case: GangCase) -> Fix:
+    gang = case.standing.gang
+    namespace, name, size = gang.key[0], gang.key[1], gang.settled + len(gang.waiting)
+    after = case.assessor.assess(gang.waiting, PodGroup(namespace, name, size))
+    summary = (
+        f"Create the PodGroup, here for the {counted(size, 'member')} at hand, or give the pods "
+        f"the label {MIN_MEMBER_LABEL}. {_then(case, after)}"
+    )
+    text = _POD_GROUP.format(namespace=json.dumps(namespace), name=json.dumps(name), size=size)
+    return Fix(summary, snippet=text)
+
+
+def _lower(case: GangCase, terms: PodGroup) -> Iterator[Fix]:
+    gang, after = case.standing.gang, case.standing
+    if any(case.roster.as_meant(pod) is not pod for pod in case.members):
+        return
+    size = gang.settled + len(gang.waiting)
+    if after.state == "Waiting":
+        after = case.assessor.assess(gang.waiting, replace(terms, min_member=size))
+    if after.state != "Fits":
+        size = gang.settled + len(after.nodes)
+        after = case.assessor.assess(gang.waiting, replace(terms, min_member=size))
+    if after.state != "Fits" or not 0 < size < gang.min_member:
+        return
+    groups, membership = case.view.cluster.groups, case.members[0].spec.group
+    assert membership
+    declared, label = terms.key in groups.declared, membership.min_label
+    what = "minMember" if declared else f"the label {label}"
+    summary = (
+        f"If the job can run with {counted(size, 'member')}, lower {what} "
+        f"from {gang.min_member:,} to {size:,}. {case.outcome(after)}"
+    )
+    fix = Fix(summary, compromise=True)
+    if len(gang.key) > 2 or len(groups.keys.named(terms.key)) > 1:
+        yield fix  # A command would change the other gangs of that name too.
+    elif not declared:
+        alone = not gang.settled  # A gang is held to its strictest label.
+        yield _labelling(case, fix, case.members, label, str(size), enough=alone)
+    elif group := case.view.snapshot.get(Ref("PodGroup", *terms.key[:2])):
+        fix = fix._replace(snippet=f"# In the PodGroup's spec, replace:\nminMember: {size}\n")
+        yield _patching(case, fix, group, ("spec", "minMember"), size, enough=True)
+
+
+def _then(case: GangCase, after: Standing) -> str:
+    if after.state == "Started":
+        return "That gang has its minimum, so the pod is then judged alone."
+    return "The gang then waits for members." if after.state == "Waiting" else case.outcome(after)
+
+
+def _labelling(
+    case: GangCase, fix: Fix, pods: Sequence[Pod], key: str, value: str, *, enough: bool
+) -> Fix:
+    """A label on a pod that has a controller would not last, so only a bare pod gets a command."""
+    owner = case.subject_of(pods[0]).owner
+    where = "pod" if owner.kind == "Pod" else f"{owner.kind}'s pod template"
+    fix = fix._replace(
+        snippet=f"# In the labels of the {where}, replace:\n{key}: {json.dumps(value)}\n"
+    )
+    enough = enough and owner.kind == "Pod" and len(pods) == 1
+    return _patching(case, fix, owner, ("metadata", "labels", key), value, enough=enough)
+
+
+def _patching(
+    case: GangCase, fix: Fix, stored: Manifest, path: Sequence[str], value: object, *, enough: bool
+) -> Fix:
+    """Give the fix its source, or else a command if setting that one field starts the gang."""
+    document, above = stored.load(), stored.controller
+    if source := f"the {above.kind} {above.name}" if above else source_of(document):
+        return fix._replace(summary=f"{fix.summary} Make the change in {source}.", source=source)
+    put(document, path, value)
+    command = patch_command(case.kubectl, stored, document)
+    return fix._replace(command=command if enough and case.applied else None)

@@ -1,0 +1,138 @@
+"""Changes to `nodeSelector` and required node affinity."""
+
+from collections.abc import Callable, Iterator
+from difflib import get_close_matches
+from functools import partial
+from itertools import combinations
+from typing import NamedTuple
+
+from scheduler.diagnosis.likeness import typos_for
+from scheduler.explain.fixes.case import Case
+from scheduler.explain.fixes.change import (
+    Change,
+    Cost,
+    Edit,
+    appending,
+    in_turn,
+    items,
+    put,
+    replacing,
+)
+from scheduler.explain.fixes.spelling import corrections, requirement_of, spell
+from scheduler.model.node import Node
+from scheduler.model.selectors import Selector
+from scheduler.plugins.node_affinity import NodeAffinity
+from scheduler.snapshot.objects import Json
+
+_AFFINITY = ("affinity", "nodeAffinity")
+_TERMS = (*_AFFINITY, "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
+_PREFERRED = (*_AFFINITY, "preferredDuringSchedulingIgnoredDuringExecution")
+_MOST_RULES = 24
+
+
+class _Rule(NamedTuple):
+    """One thing that a pod requires of a node's labels."""
+
+    field: str
+    expression: Json
+    rewrite: Callable[[Json], Edit]
+    #: How to stop requiring it, in words and as an edit.
+    lifting: str
+    lift: Edit
+
+
+def propose(case: Case) -> Iterator[Change]:
+    targets = case.nodes(case.nearest(case.rejected_by(NodeAffinity.name)))
+    if not targets:
+        return
+    for rule in [*_selector_rules(case.spec), *_affinity_rules(case.spec)][:_MOST_RULES]:
+        yield from _change_rule(case, rule, targets)
+    for term in items(case.spec, _TERMS):
+        yield from _either_value(term)
+        yield from _node_names(case, term)
+
+
+def _change_rule(case: Case, rule: _Rule, targets: list[Node]) -> Iterator[Change]:
+    expression, nodes = rule.expression, case.cluster.nodes
+    key, values = expression["key"], expression.get("values") or []
+    requirement = requirement_of(expression)
+    if all(requirement.accepts(node.labels.get(key)) for node in targets):
+        return
+    if (key, values) == ("kubernetes.io/os", ["windows"]):
+        return  # Its image runs nowhere else.
+
+    def rewritten(new: Json, verb: str, cost: float) -> Change:
+        summary = f"{verb} {rule.field} {spell(expression)} to {spell(new)}"
+        return Change(summary, cost, rule.rewrite(new))
+
+    guesses = list(corrections(expression, case.setting.node_labels))
+    for new, cost in guesses:
+        yield rewritten(new, "correct" if cost < Cost.COMPROMISE else "change", cost)
+    possible = nodes.matching(Selector(frozenset([requirement]))).any()
+    if not (possible or guesses) and requirement.operator == "In":
+        present = {node.labels[key] for node in targets[:200] if key in node.labels}
+        for value in get_close_matches(values[0], sorted(present), n=2):
+            yield rewritten(expression | {"values": [value]}, "change", Cost.SUBSTITUTE)
+    yield Change(rule.lifting, Cost.DROP if possible else Cost.DROP_IMPOSSIBLE, rule.lift)
+
+
+def _selector_rules(spec: Json) -> Iterator[_Rule]:
+    for key, value in (spec.get("nodeSelector") or {}).items():
+        expression = {"key": key, "operator": "In", "values": [value]}
+        rewrite = partial(_reselecting, key, value)
+        lifting = f"remove {spell(expression)} from nodeSelector"
+        yield _Rule("nodeSelector", expression, rewrite, lifting, rewrite(None))
+
+
+def _reselecting(key: str, value: str, new: Json | None) -> Edit:
+    def edit(spec: Json) -> None:
+        selector = dict(spec.get("nodeSelector") or {})
+        if selector.get(key) == value:
+            del selector[key]
+            put(spec, ["nodeSelector"], ({new["key"]: new["values"][0]} if new else {}) | selector)
+
+    return edit
+
+
+def _affinity_rules(spec: Json) -> Iterator[_Rule]:
+    for term in items(spec, _TERMS):
+        for expression in term.get("matchExpressions") or ():
+            rewrite = partial(_rewriting, term, "matchExpressions", expression)
+            wish = {"weight": 100, "preference": {"matchExpressions": [expression]}}
+            lifting = f"prefer nodes with {spell(expression)} instead of requiring them"
+            lift = in_turn(rewrite(None), appending(_PREFERRED, wish))
+            yield _Rule("node affinity", expression, rewrite, lifting, lift)
+
+
+def _rewriting(term: Json, part: str, old: Json, new: Json | None) -> Edit:
+    changed = dict(term)
+    replacing([part], old, new)(changed)
+    if changed:
+        return replacing(_TERMS, term, changed)
+    # An empty term matches no node, where the point is that it should match them all.
+    return in_turn(replacing(_TERMS, term, None), lambda spec: put(spec, _TERMS, None))
+
+
+def _either_value(term: Json) -> Iterator[Change]:
+    """Two expressions on one key were meant as alternatives, but a node must meet both."""
+    choices = [e for e in term.get("matchExpressions") or () if e["operator"] == "In"]
+    for one, other in combinations(choices[:_MOST_RULES], 2):
+        if one["key"] == other["key"] and set(one["values"]).isdisjoint(other["values"]):
+            either = one | {"values": [*one["values"], *other["values"]]}
+            merged = dict(term)
+            replacing(["matchExpressions"], other, None)(merged)
+            replacing(["matchExpressions"], one, either)(merged)
+            summary = f"join {spell(one)} and {spell(other)} into {spell(either)}"
+            yield Change(summary, Cost.TYPO, replacing(_TERMS, term, merged))
+
+
+def _node_names(case: Case, term: Json) -> Iterator[Change]:
+    for field in term.get("matchFields") or ():
+        if field["operator"] == "In":
+            for name in typos_for(written := field["values"][0], set(case.cluster.nodes.rows)):
+                edit = _rewriting(term, "matchFields", field, field | {"values": [name]})
+                yield Change(f"correct the node name {written} to {name}", Cost.TYPO, edit)
+            if written not in case.cluster.nodes.rows:
+                edit = _rewriting(term, "matchFields", field, None)
+                summary = f"stop requiring the node {written}, which does not exist"
+                yield Change(summary, Cost.DROP_IMPOSSIBLE, edit)

@@ -1,0 +1,146 @@
+"""What a change to its template does to each kind of owner, and whether a patch alone is right.
+
+A patch is right where the controller then replaces the Pending pods by itself, and stops no
+running replica before a new one is ready. Nothing is lost then, even if the new pods are refused.
+"""
+
+from typing import NamedTuple
+
+from scheduler.diagnosis.replicas import place_replicas
+from scheduler.explain.fixes.case import Setting
+from scheduler.explain.fixes.change import put
+from scheduler.manifests.admission import Admission
+from scheduler.manifests.rolling import deployment_pace
+from scheduler.model.pod import Pod
+from scheduler.model.words import counted, some_of
+from scheduler.snapshot.objects import Json, Ref
+from scheduler.snapshot.values import dig
+from scheduler.snapshot.view import pod_of
+from scheduler.state.trial import Trial
+
+#: Arbitrary: how many replicas are placed to see whether a rollout would finish.
+_MOST_REPLICAS = 1000
+
+
+class Rollout(NamedTuple):
+    #: Whether a patch of the template is both safe and enough.
+    by_patch: bool
+    #: What else the reader must know or do, in whole sentences.
+    note: str = ""
+
+
+def rollout_of(setting: Setting, owner: Json, retired: Pod | None) -> Rollout:
+    """Return what it takes for a changed template to reach the pods.
+
+    `retired` is a running replica that must make way. `owner` is given any strategy that it needs.
+    """
+    match kind := owner["kind"]:
+        case "Job":
+            return Rollout(
+                False,
+                "A Job's template is immutable, so this takes a new Job. "
+                "Deleting the old one also deletes all that it owns.",
+            )
+        case "CronJob" if setting.waiting:
+            return Rollout(False, "Only the next Job gets it. The present one stays as it is.")
+        case "CronJob":
+            return Rollout(True)
+        case "Deployment":
+            return _of_a_deployment(setting, owner["spec"], retired)
+        case "DaemonSet" if dig(owner, "spec", "updateStrategy", "type") != "OnDelete":
+            return _rolling(setting, safe=False)
+    if kind == "StatefulSet":
+        _reach_every_ordinal(owner["spec"], setting.waiting)
+    names = [pod.name for pod in (*setting.waiting, *([retired] if retired else ()))]
+    note = f"Then delete {some_of(names)}, which the {kind} does not replace by itself."
+    return Rollout(False, note if names else "")
+
+
+def _of_a_deployment(setting: Setting, spec: Json, retired: Pod | None) -> Rollout:
+    replicas, running = spec.get("replicas", 1), len(setting.replicas)
+    if spec.get("paused"):
+        return Rollout(False, "The Deployment is paused, so resume its rollout too.")
+    if dig(spec, "strategy", "type") == "Recreate":
+        return _rolling(setting, safe=False)
+    if retired:
+        # Waiting replicas count as unavailable already.
+        unavailable = max(0, replicas - running) + 1
+        put(spec, ["strategy", "rollingUpdate", "maxUnavailable"], unavailable)
+        return Rollout(False, f"That takes a maxUnavailable of {unavailable}.")
+    if setting.subject.pod.spec.group and running:
+        return Rollout(False, f"The rollout replaces the {counted(running, 'running pod')} too.")
+    if setting.subject.pod.spec.group:
+        put(spec, ["strategy"], {"type": "Recreate"})
+        return Rollout(False, "A rolling update makes too few pods at once for a gang to start.")
+    return _rolling(setting, safe=running <= replicas - _max_unavailable(setting, spec))
+
+
+def why_it_would_stall(setting: Setting, patched: Json) -> str:
+    """Return a sentence on what would stop the rollout of a changed pod, or "" if nothing would.
+
+    The search has placed one such pod, and has not asked whether it would be created.
+    """
+    view, owner = setting.view, setting.subject.owner
+    if owner.kind == "Pod":
+        return ""
+    admitted = Admission(view.snapshot).admit(patched)
+    if view.quotas.limit(owner.namespace) and (refusal := _quota_refusal(setting, admitted)):
+        return f"But first it needs quota: {refusal}."
+    pod, wanted = pod_of(admitted), min(owner.load()["spec"].get("replicas", 1), _MOST_REPLICAS)
+    # Where no replica runs, a rollout that stalls still places more pods than there were.
+    if not setting.replicas or pod.spec.mounts.claims:
+        return ""
+    with Trial(view.cluster) as trial:
+        for old in setting.replicas:
+            trial.delete(old)
+        placed = place_replicas(view, trial, pod, wanted)
+    return f"But only {counted(placed, 'such replica')} would fit." if placed < wanted else ""
+
+
+def _quota_refusal(setting: Setting, admitted: Json) -> str:
+    """A rollout deletes some Pending pods before it creates any, which frees their quota."""
+    snapshot, quotas = setting.view.snapshot, setting.view.quotas
+    owner = setting.subject.owner.load()
+    spec, first = owner["spec"], len(setting.waiting)
+    if owner["kind"] == "Deployment":
+        if refusal := quotas.refusal(owner | {"kind": "ReplicaSet"}):
+            return refusal
+        if dig(spec, "strategy", "type") != "Recreate":
+            first = _max_unavailable(setting, spec)
+    stored = (snapshot.get(Ref("Pod", pod.namespace, pod.name)) for pod in setting.waiting[:first])
+    going = [pod.load() for pod in stored if pod]
+    for pod in going:
+        quotas.release(pod)
+    refusal = quotas.refusal(admitted)
+    for pod in going:
+        quotas.charge(pod)
+    return refusal
+
+
+def _max_unavailable(setting: Setting, spec: Json) -> int:
+    return deployment_pace(spec, spec.get("replicas", 1), str(setting.subject.owner))[1]
+
+
+def _rolling(setting: Setting, *, safe: bool) -> Rollout:
+    """`safe` is whether the controller keeps every running replica until a new one is ready."""
+    if not setting.replicas:
+        return Rollout(True)
+    running = counted(len(setting.replicas), "running pod")
+    if safe:
+        return Rollout(True, f"Once new pods are ready, the rollout replaces the {running} too.")
+    return Rollout(
+        False, f"The rollout replaces the {running}, and stops pods before it starts any."
+    )
+
+
+def _reach_every_ordinal(spec: Json, waiting: list[Pod]) -> None:
+    """A StatefulSet makes pods from its old template below its partition, or if it has none."""
+    strategy = spec.get("updateStrategy") or {}
+    start = dig(spec, "ordinals", "start") or 0
+    ordinals = [pod.name.rpartition("-")[2] for pod in waiting]
+    lowest = min((int(each) - start for each in ordinals if each.isdecimal()), default=None)
+    if lowest is None or not strategy or strategy.get("type") == "OnDelete":
+        return
+    rolling = strategy.get("rollingUpdate")
+    if rolling is None or rolling.get("partition", 0) > lowest:
+        strategy["rollingUpdate"] = (rolling or {}) | {"partition": lowest if rolling else 0}

@@ -1,0 +1,29 @@
+"""Giving up a host port that is taken."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from scheduler.explain.fixes.case import Case
+from scheduler.explain.fixes.change import Change, Cost
+from scheduler.plugins.node_ports import NodePorts
+from scheduler.snapshot.objects import Json
+from scheduler.state.traits import PortInUse
+
+
+def propose(case: Case) -> Iterator[Change]:
+    # On the host's network, every port that a container names is a host port.
+    if case.spec.get("hostNetwork") or not case.rejected_by(NodePorts.name).any():
+        return
+    wanted = (PortInUse(port.protocol, port.port) for port in case.pod.spec.host_ports)
+    taken = sorted({port.port for port in wanted if case.cluster.pods.any_with(port)})
+    for ports in [[port] for port in taken[:4]] + [taken] * (len(taken) > 1):
+        summary = f"remove hostPort {', '.join(map(str, ports))} and reach the pod by a Service"
+        yield Change(summary, Cost.RELAX + len(ports), partial(_release, ports))
+
+
+def _release(numbers: list[int], spec: Json) -> None:
+    for container in (*(spec.get("initContainers") or ()), *spec["containers"]):
+        for port in container.get("ports") or ():
+            if port.get("hostPort") in numbers:
+                del port["hostPort"]
+                port.pop("hostIP", None)

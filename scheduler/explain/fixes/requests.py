@@ -1,0 +1,213 @@
+"""Changes to what a pod requests: a resource's name, its unit, or its amount."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Container, Iterator
+from copy import deepcopy
+from functools import partial
+
+import numpy as np
+
+from scheduler.diagnosis.likeness import typos_for
+from scheduler.diagnosis.quantities import in_bytes, spell_amount
+from scheduler.explain.fixes.case import Case
+from scheduler.explain.fixes.change import Change, Cost, Edit, in_turn, put
+from scheduler.manifests.limit_ranges import apply_defaults
+from scheduler.model.quantity import parse_milli
+from scheduler.model.resources import CPU, MEMORY, PODS, is_extended
+from scheduler.plugins.node_affinity import NodeAffinity
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
+from scheduler.plugins.taint_toleration import TaintToleration
+from scheduler.snapshot.objects import Json
+from scheduler.snapshot.values import containers_of, dig
+from scheduler.snapshot.view import pod_of
+from scheduler.state.vectors import Mask, Vector
+
+_MIB, _GIB = 2**20, 2**30
+#: No program that uses a hundred cores has less memory than this for each.
+_LEAST_PER_CORE = 256 * _MIB
+#: Arbitrary: how many times as much as a corrected request the running replicas may have.
+_MOST_GROWTH = 4
+
+
+def propose(case: Case) -> Iterator[Change]:
+    short = case.rejected_by(NodeResourcesFit.name)
+    if not short.any():
+        return
+    for name, _ in case.pod.spec.requests.actual:
+        for meant in typos_for(name, case.setting.resources):
+            summary = f"correct the resource {name} to {meant}"
+            yield Change(summary, Cost.TYPO, _renaming(name, meant))
+        yield from _wrong_unit(case, name)
+    yield from _lower(case, case.nearest(short))
+
+
+def _wrong_unit(case: Case, name: str) -> Iterator[Change]:
+    """`cpu: 500` for `500m`, and `512Gi` for `512Mi`."""
+    selected = case.cluster.nodes.selected_by(case.pod.spec)
+    sizes = case.cluster.resources[name].allocatable
+    largest = sizes[selected].max() if selected.any() else sizes.max()
+    devices = any(is_extended(each) for each, _ in case.pod.spec.requests.actual)
+    holders = _holders(case.spec)
+    for amount in sorted({_asked(holder, name) for holder in holders}):
+        own = [holder for holder in holders if _asked(holder, name) == amount]
+        if not all(_has_the_wrong_unit(holder, name, devices=devices) for holder in own):
+            continue
+        meant = amount // (1000 if name == CPU else 1024)
+        # A replica that runs with much more shows that the amount was raised on purpose.
+        running = (pod.spec.requests.of_resource(name) for pod in case.setting.replicas)
+        if amount > largest > 0 and max(running, default=0) <= _MOST_GROWTH * meant:
+            was, now = spell_amount(name, amount), spell_amount(name, meant)
+            limited = any(name in (dig(holder, "resources", "limits") or {}) for holder in own)
+            summary = f"correct the {name} request{' and limit' * limited} from {was} to {now}"
+            yield Change(summary, Cost.TYPO, _resizing(name, {amount: meant}.get))
+
+
+def _has_the_wrong_unit(holder: Json, name: str, *, devices: bool) -> bool:
+    """Whether the rest of a container shows that it was meant to ask for a thousandth as much.
+
+    Large pods exist, and to cut one so is the worst of fixes. So memory is a slip only beside a
+    quarter of a core, cores only beside far too little memory, and neither under a higher limit.
+    """
+    amount, limits = _asked(holder, name), dig(holder, "resources", "limits") or {}
+    if name in limits and _amount(name, limits[name]) != amount:
+        return False
+    cpu, memory = _asked(holder, CPU), _asked(holder, MEMORY)
+    if name == CPU:
+        # The largest machines have a few hundred cores, and accelerators come with many of them.
+        fewest = 250_000 if devices and not memory else 100_000
+        return cpu >= fewest and not cpu % 50_000 and memory < cpu / 1000 * _LEAST_PER_CORE
+    small = 0 < cpu <= 250 and _amount(CPU, limits.get(CPU, 0)) <= 1000 and not devices
+    return name == MEMORY and small and memory >= 100 * _GIB and not memory % _GIB
+
+
+def _lower(case: Case, targets: Mask) -> Iterator[Change]:
+    """To what the node that is short of least has free."""
+    asked = dict(case.pod.spec.requests.actual)
+    free = {name: _free(case, name) for name in asked}
+    targets = targets & (_free(case, PODS) >= 1)
+    if not (asked and targets.any()):
+        return
+    kept = np.prod([(free[name] / asked[name]).clip(0, 1) for name in asked], axis=0)
+    row = int(np.argmax(np.where(targets, kept, -1)))
+    words, edits, cost, spec = [], [], 0.0, _with_defaults(case)
+    for name in (name for name in asked if free[name][row] < asked[name]):
+        cap = _largest_cap(case, spec, name, int(free[name][row]))
+        if not cap:
+            return
+        over = [h for h in _holders(spec) if _asked(h, name) > cap]
+        edits.append(partial(_cap, name, cap, [holder.get("name") for holder in over]))
+        whose = " and ".join(holder.get("name", "the pod") for holder in over)
+        was = spell_amount(name, max((_asked(holder, name) for holder in over), default=0))
+        words.append(f"the {name} request of {whose} from {was} to {_quantity(name, cap)}")
+        cost += _cost_of_lowering(case, name, free[name][row] / asked[name])
+    if edits:
+        yield Change(f"lower {' and '.join(words)}", cost, in_turn(*edits))
+
+
+def _with_defaults(case: Case) -> Json:
+    spec = deepcopy(case.spec)
+    for limit_range in case.setting.view.snapshot.of_kind("LimitRange"):
+        if limit_range.namespace == case.pod.namespace:
+            for holder in _holders(spec):
+                _limits_to_requests(holder)
+            apply_defaults(limit_range.load(), spec)
+    return spec
+
+
+def _limits_to_requests(holder: Json) -> None:
+    resources = holder["resources"]
+    resources["requests"] = (resources.get("limits") or {}) | (resources.get("requests") or {})
+
+
+def _cost_of_lowering(case: Case, name: str, share: float) -> float:
+    meant_for = ~case.rejected_by(NodeAffinity.name, TaintToleration.name)
+    largest = case.cluster.resources[name].allocatable[meant_for].max(initial=0)
+    if largest < case.pod.spec.requests.of_resource(name):
+        return Cost.SUBSTITUTE
+    # The request is sound and the cluster full. A program may get by with less CPU, not fewer GPUs.
+    return Cost.RELAX if share >= 0.5 and (name == CPU or in_bytes(name)) else Cost.STARVE
+
+
+def _free(case: Case, name: str) -> Vector:
+    held = case.cluster.nominations.held_against(case.pod.spec.priority, name)
+    return case.cluster.resources[name].free - sum(held, np.zeros(case.cluster.nodes.size))
+
+
+def _largest_cap(case: Case, spec: Json, name: str, free: int) -> int:
+    """The most that one container may ask for. Sidecars and overhead make it less than `free`."""
+    overhead = case.pod.spec.requests.of_resource(name) - _total(spec, name)
+
+    def total_under(cap: int) -> int:
+        capped = deepcopy(spec)
+        _cap(name, cap, (), capped)
+        return _total(capped, name) + overhead
+
+    # Round figures, in steps of a few percent.
+    if name == CPU:
+        step = 10 if free < 1000 else 50
+    else:
+        step = 1 if not in_bytes(name) else _MIB if free < 2 * _GIB else _GIB // 4
+    caps = range(step, free + 1, step)
+    return step * bisect_right(caps, free, key=total_under)
+
+
+def _total(spec: Json, name: str) -> int:
+    spec = deepcopy(spec)
+    for holder in _holders(spec):
+        _limits_to_requests(holder)
+    return pod_of({"metadata": {}, "spec": spec}).spec.requests.of_resource(name)
+
+
+def _holders(spec: Json) -> list[Json]:
+    """The containers that name resources, and the pod itself if it does."""
+    everyone = (*(spec.get("initContainers") or ()), *spec["containers"], spec)
+    return [holder for holder in everyone if holder.get("resources")]
+
+
+def _asked(holder: Json, name: str) -> int:
+    """A limit with no request is the request."""
+    parts = (dig(holder, "resources", part) or {} for part in ("requests", "limits"))
+    return next((_amount(name, part[name]) for part in parts if name in part), 0)
+
+
+def _amount(name: str, quantity: str | float) -> int:
+    milli = parse_milli(quantity)
+    return milli if name == CPU else -(-milli // 1000)
+
+
+def _quantity(name: str, amount: int) -> str:
+    """Exact, unlike `spell_amount`."""
+    if in_bytes(name) and amount % _MIB == 0:
+        return f"{amount // _MIB}Mi" if amount % _GIB else f"{amount // _GIB}Gi"
+    return str(amount) if in_bytes(name) else spell_amount(name, amount)
+
+
+def _cap(name: str, cap: int, over: Container[str | None], spec: Json) -> None:
+    """Those of the containers in `over` that name no amount have theirs from a LimitRange."""
+    _resizing(name, lambda amount: cap if amount > cap else None)(spec)
+    for container in containers_of(spec):
+        if container.get("name") in over and not _asked(container, name):
+            put(container, ["resources", "requests", name], _quantity(name, cap))
+
+
+def _resizing(name: str, resize: Callable[[int], int | None]) -> Edit:
+    """A limit that equals the request follows it, which keeps the pod's QoS class."""
+
+    def edit(spec: Json) -> None:
+        for holder in _holders(spec):
+            if new := resize(old := _asked(holder, name)):
+                for part in (holder["resources"].get(p) or {} for p in ("requests", "limits")):
+                    if name in part and _amount(name, part[name]) == old:
+                        part[name] = _quantity(name, new)
+
+    return edit
+
+
+def _renaming(old: str, new: str) -> Edit:
+    def edit(spec: Json) -> None:
+        for holder in _holders(spec):
+            for part in (holder["resources"].get(p) or {} for p in ("requests", "limits")):
+                if old in part:
+                    part[new] = part.pop(old)
+
+    return edit

@@ -1,0 +1,50 @@
+"""Changes to topology spread constraints."""
+
+from collections.abc import Iterator
+
+from scheduler.diagnosis.likeness import keys_for
+from scheduler.explain.fixes.case import Case
+from scheduler.explain.fixes.change import Change, Cost, items, replacing
+from scheduler.plugins.pod_topology_spread import PodTopologySpread
+from scheduler.snapshot.objects import Json
+
+_PATH = ("topologySpreadConstraints",)
+
+
+def propose(case: Case) -> Iterator[Change]:
+    if case.rejected_by(PodTopologySpread.name).any():
+        for constraint in items(case.spec, _PATH):
+            if constraint["whenUnsatisfiable"] == "DoNotSchedule":
+                yield from _change_constraint(case, constraint)
+
+
+def _change_constraint(case: Case, constraint: Json) -> Iterator[Change]:
+    key, known = constraint["topologyKey"], case.setting.node_labels
+
+    def setting(field: str, value: object, cost: Cost, why: str = "") -> Change:
+        new = constraint | {field: value}
+        if value == "ScheduleAnyway":
+            new.pop("minDomains", None)  # The API server refuses the two together.
+        summary = f"set {field}: {value} in the spread over {key}{why}"
+        return Change(summary, cost, replacing(_PATH, constraint, new))
+
+    for meant in keys_for(key, known):
+        edit = replacing(_PATH, constraint, constraint | {"topologyKey": meant})
+        yield Change(f"correct the spread's topologyKey {key} to {meant}", Cost.TYPO, edit)
+    if key not in known:
+        yield setting("whenUnsatisfiable", "ScheduleAnyway", Cost.DROP_IMPOSSIBLE)
+        return
+    nodes, spec = case.cluster.nodes, case.pod.spec
+    repelling, selected = nodes.repelling(spec.tolerations), nodes.selected_by(spec)
+    why = ", so that nodes which the pod cannot use do not count"
+    if constraint.get("nodeTaintsPolicy") != "Honor" and repelling.any():
+        # After a toleration, if the pod selects those nodes and so was meant to use them.
+        yield setting("nodeTaintsPolicy", "Honor", Cost.UNCORDON, why)
+    if constraint.get("nodeAffinityPolicy") == "Ignore":
+        yield setting("nodeAffinityPolicy", "Honor", Cost.UNCORDON, why)
+    column = nodes.label(key)
+    domains = len(set(column.domains[selected & column.filled & ~repelling].tolist()))
+    if 0 < domains < (constraint.get("minDomains") or 1):
+        yield setting("minDomains", domains, Cost.SUBSTITUTE, ", which is all that there are")
+    yield setting("whenUnsatisfiable", "ScheduleAnyway", Cost.RELAX)
+    yield setting("maxSkew", constraint["maxSkew"] + 1, Cost.DROP)

@@ -1,0 +1,242 @@
+"""The answer about a member of a gang: one decision for all of them."""
+
+import dataclasses
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from scheduler.diagnosis.gangs.more_nodes import MoreNodes, fewest_nodes
+from scheduler.diagnosis.gangs.roster import Roster
+from scheduler.diagnosis.gangs.standing import Assessor, Standing, role_of
+from scheduler.diagnosis.gangs.words import domain_of, how_many_fit, where
+from scheduler.diagnosis.holds import Hold
+from scheduler.engine.gangs.gang import Gang
+from scheduler.explain.fixes.fix import Fix, compromises_last
+from scheduler.explain.fixes.gang_search import GangCase, find_gang_fixes
+from scheduler.explain.fixes.gang_terms import fixes_of_terms
+from scheduler.explain.gang_questions import is_ordered
+from scheduler.explain.judgement import Judge, Judgement, Verdict
+from scheduler.explain.questions import Question, about_pod
+from scheduler.manifests.controllers import pods_wanted
+from scheduler.model.groups import group_label
+from scheduler.model.pod import Pod
+from scheduler.model.words import counted
+from scheduler.snapshot.objects import Ref
+from scheduler.snapshot.reservations import held_back_from, reservation_against
+from scheduler.snapshot.subject import Subject
+from scheduler.snapshot.view import ClusterView
+from scheduler.state.trial import Trial
+
+AWAIT_THE_RESERVATION = Fix(
+    "Wait until the reservation's holder starts or its time is up. Only a higher priority than "
+    "the holder's gets past it."
+)
+
+
+class GangAnswer(NamedTuple):
+    #: Once gates are lifted, and slips in a scheduler's name corrected.
+    standing: Standing
+    #: Its pods that have no node.
+    members: Sequence[Pod]
+    #: What keeps it from being tried, or from room that it would have.
+    hold: Hold | None = None
+    more: MoreNodes | None = None
+    #: For a gang that starts.
+    where: str = ""
+    domain: str | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.hold:
+            return self.hold.verdict
+        state = self.standing.state
+        return "Fits" if state == "Started" else "WaitingForGang" if state == "Waiting" else state
+
+    @property
+    def tally(self) -> str:
+        """Empty for a gang that could not be tried, or need not be."""
+        tried = self.standing.state not in ("Waiting", "Started")
+        return how_many_fit(self.standing, self.more) if tried else ""
+
+    @property
+    def cause(self) -> str:
+        return self.hold.reason if self.hold else f"{self.standing.gang}: {self.tally}"
+
+    def decides(self, pod: Pod) -> bool:
+        """Whether the pod's lot is the gang's. One past the minimum may have its own."""
+        if self.standing.state == "Started" or pod.node_name:
+            return False
+        return bool(self.hold) or not self.standing.starts or pod.uid in self.standing.nodes
+
+
+class GangExplainer:
+    """It remembers its answers, so a gang is decided once however many members are asked about."""
+
+    def __init__(
+        self,
+        view: ClusterView,
+        judge: Judge,
+        schedulers: Mapping[str, bool],
+        kubectl: Sequence[str],
+    ) -> None:
+        self._view, self._judge = view, judge
+        self._schedulers, self._kubectl = schedulers, kubectl
+        self.roster = Roster(view, schedulers)
+        self.assessor = Assessor(view.cluster, view.framework_for)
+        self._answers: dict[Hashable, GangAnswer] = {}
+        self._judged: dict[Hashable, tuple[GangAnswer, Judgement, list[Fix]]] = {}
+
+    def forget(self) -> None:
+        """Drop the answers so far, as when the cluster has changed."""
+        self._answers.clear()
+
+    def answer(self, pod: Pod, question: Question | None = None) -> GangAnswer:
+        """For a member. With a question, the cluster must show the trial that it calls for."""
+        assert pod.spec.group
+        group, peers = pod.spec.group, question.peers if question else ()
+        # Which of the gangs under a name a new pod would be in depends on its Job.
+        key = (group.key, group.owner) if peers else self._view.cluster.groups.keys.key_of(group)
+        if (key, id(peers)) not in self._answers:
+            labelled = self.roster.waiting_with(pod, peers)
+            if all(each.uid != pod.uid for each in labelled):
+                return self._decide([*labelled, self._view.cluster.groups.keys.keyed(pod)])
+            self._answers[key, id(peers)] = self._decide(labelled)
+        return self._answers[key, id(peers)]
+
+    def _decide(self, labelled: Sequence[Pod]) -> GangAnswer:
+        roster, cluster = self.roster, self._view.cluster
+        members = [pod for pod in labelled if roster.is_member(pod)]
+        heard = [pod for pod in members if roster.is_heard(pod)]
+        gang = Gang.of(cluster, heard) if heard else Gang.of(cluster, members)._replace(waiting=[])
+        hold: Hold | None
+        if gang.what_it_awaits():
+            standing = self.assessor.assess([roster.as_meant(pod) for pod in members])
+            hold = Hold("WaitingForGang", f"{gang} {roster.awaited(gang, labelled)}")
+        else:
+            standing = self.assessor.assess(heard or members)
+            kept = next(filter(None, map(reservation_against, members)), None)
+            if self._view.reservations and standing.state == "DoesNotFit":
+                with self._view.without_reservations():
+                    if (freely := self.assessor.assess(heard or members)).state == "Fits":
+                        kept = held_back_from(freely.nodes.values(), self._view.reservations)
+                        standing = freely
+            held = kept and standing.state == "Fits"
+            hold = Hold("Reserved", f"{gang} is {kept}") if held else None
+        if not standing.starts:
+            return GangAnswer(standing, members, hold)
+        places = where(self.assessor, standing), domain_of(self.assessor, standing)
+        return GangAnswer(standing, members, hold, None, *places)
+
+    def judge(
+        self, question: Question, answer: GangAnswer
+    ) -> tuple[GangAnswer, Judgement, list[Fix]]:
+        """Where the gang lacks room, the judgement is of the first member that has none."""
+        pod, standing = question.subject.pod, answer.standing
+        key = standing.gang.key, role_of(pod)
+        if key not in self._judged or self._judged[key][0].standing is not standing:
+            answer = answer._replace(
+                more=fewest_nodes(self.assessor, self._view.snapshot, standing)
+            )
+            stuck = {each.uid for each in standing.stuck}
+            focus = standing.stuck[0] if stuck and pod.uid not in stuck else pod
+            judgement = self._judgement(question, answer, focus)
+            self._judged[key] = answer, judgement, self._fixes(question, answer, judgement)
+        answer, judgement, fixes = self._judged[key]
+        if judgement.pod.uid != pod.uid:
+            fixes = [fix.without_patches() for fix in fixes]
+        return answer, judgement, fixes
+
+    def first_left_out(self, question: Question, answer: GangAnswer) -> Question:
+        """Of a new workload that wants all its replicas, one that the gang starts without."""
+        subject, standing = question.subject, answer.standing
+        if standing.state != "Fits" or answer.hold or subject.owner.kind in ("Job", "CronJob"):
+            return question
+        own = (pod for batch in question.peers if batch.subject is subject for pod in batch.pods)
+        pod = next((pod for pod in own if pod.uid not in standing.nodes), subject.pod)
+        return question._replace(subject=subject._replace(pod=pod), replicas=1)
+
+    def _judgement(self, question: Question, answer: GangAnswer, focus: Pod) -> Judgement:
+        standing, pod = answer.standing, question.subject.pod
+        with Trial(self._view.cluster) as trial:
+            if standing.state != "Preempts":
+                self.assessor.enact(standing, trial, up_to=pod.uid if standing.starts else "")
+            judgement = self._judge.judge(focus, exists=question.exists).settled()
+        own = judgement if focus is pod else self._judge.judge(pod, exists=question.exists)
+        holds = [hold for hold in own.holds if hold.verdict != "Reserved"]
+        holds += [answer.hold] if answer.hold else []
+        no_plan = f"{standing.why}." if standing.why and standing.stuck else ""
+        return dataclasses.replace(judgement, holds=holds, plan=None, no_plan=no_plan)
+
+    def _fixes(self, question: Question, answer: GangAnswer, judgement: Judgement) -> list[Fix]:
+        if answer.standing.starts and not judgement.holds:
+            return []
+        if judgement.verdict == "Reserved":
+            return [AWAIT_THE_RESERVATION]
+        self._view.progress("Looking for fixes", 0, None)
+        case = GangCase(
+            self._view,
+            self.assessor,
+            self.roster,
+            answer.standing,
+            answer.members,
+            partial(self._subject_of, question),
+            self._kubectl,
+            applied=question.subject.applied,
+        )
+        # The judgement may be of a member as it was meant, and a fix is for it as it is.
+        members = sorted(answer.members, key=lambda pod: pod.uid != judgement.pod.uid)
+        held = (pod for pod in members if self.roster.as_meant(pod) is not pod)
+        focus = next(held, members[0]) if answer.hold else members[0]
+        schedulers = dict(self._schedulers)
+        if any(hold.presumed for hold in judgement.holds):
+            schedulers[question.subject.pod.spec.scheduler_name] = False
+        fixes = find_gang_fixes(case, focus, answer.more, schedulers)
+        if focus.uid != judgement.pod.uid:
+            fixes = [fix.without_patches() for fix in fixes]
+        return compromises_last([*fixes, *fixes_of_terms(case)])
+
+    def _subject_of(self, question: Question, member: Pod) -> Subject:
+        if member.uid == question.subject.pod.uid:
+            return question.subject
+        for batch in question.peers:
+            if any(pod.uid == member.uid for pod in batch.pods):
+                return batch.subject
+        snapshot = self._view.snapshot
+        manifest = snapshot.get(Ref("Pod", member.namespace, member.name))
+        assert manifest
+        return about_pod(snapshot, manifest).subject
+
+    def notes(self, question: Question, answer: GangAnswer | None) -> Iterator[str]:
+        pod, owner = question.subject.pod, question.subject.owner
+        if answer is None:
+            if (label := group_label(pod.labels)) and not pod.node_name:
+                yield (
+                    f"The pod has the label {label}, but {pod.spec.scheduler_name} is taken "
+                    "to know no gangs, so the pod is judged alone."
+                )
+            return
+        standing, gang = answer.standing, answer.standing.gang
+        if standing.state == "Started":
+            yield f"Its {gang} has its minimum of {gang.min_member:,}, so the pod is judged alone."
+        elif not answer.decides(pod):
+            yield f"Its {gang} starts without it: {answer.tally}."
+        elif standing.starts and (left := len(gang.waiting) - len(standing.nodes)):
+            yield f"That is enough to start, and leaves {counted(left, 'member')} to go one by one."
+        elif standing.state == "Waiting" and gang.readable and owner.kind != "Pod":
+            if is_ordered(owner):
+                yield (
+                    f"{owner.ref} creates each pod only once the last one runs, so its gang never "
+                    "forms. It needs podManagementPolicy: Parallel."
+                )
+            elif (
+                owner.kind != "DaemonSet" and 0 < (most := pods_wanted(owner.load())) < gang.missing
+            ):
+                yield f"{owner.ref} has only {counted(most, 'pod')} at a time."
+
+    def note_on_bound(self, pod: Pod) -> Iterator[str]:
+        """A member that has its node may still be waiting for its peers."""
+        labelled = self.roster.labelled.get(pod.spec.group.key, ()) if pod.spec.group else ()
+        if peer := next(filter(self.roster.is_member, labelled), None):
+            answer = self.answer(peer)
+            if answer.standing.state != "Started":
+                yield f"Its {answer.standing.gang} is not whole. berth explain {peer} says why."

@@ -1,0 +1,69 @@
+"""Every Pending pod, grouped by cause."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from scheduler.explain.explainer import Explainer
+from scheduler.explain.explanation import STARTING, Explanation
+from scheduler.explain.judgement import FINE, Verdict
+from scheduler.explain.questions import about_pod
+from scheduler.model.pod import Pod
+from scheduler.snapshot.objects import Ref
+from scheduler.snapshot.reservations import reservation_against
+
+
+class Cause(NamedTuple):
+    verdict: Verdict
+    words: str
+    #: The first stands for the others.
+    pods: list[Pod]
+    #: That of the first pod. None past the causes that were to be explained.
+    explanation: Explanation | None = None
+
+
+def group_pending(explainer: Explainer, namespace: str | None, explained: int) -> list[Cause]:
+    """The causes that need a change come first, and then those with most pods."""
+    view, groups = explainer.view, dict[tuple[Verdict, str], list[Pod]]()
+    alone, left_out = list[Pod](), list[Pod]()
+    for pod in sorted((p for p in view.pending if namespace in (None, p.namespace)), key=str):
+        gang = explainer.gangs.answer(pod) if explainer.gangs.roster.is_member(pod) else None
+        if gang and gang.decides(pod):
+            groups.setdefault((gang.verdict, gang.cause), []).append(pod)
+        else:
+            (left_out if gang and gang.standing.starts else alone).append(pod)
+    for replicas in _replicas(left_out):
+        answer = _explain(explainer, replicas[0])
+        groups.setdefault((answer.verdict, answer.cause), []).extend(replicas)
+    waiting = _replicas(alone)
+    for done, replicas in enumerate(waiting):
+        view.progress("Judging Pending pods", done, len(waiting))
+        with view.as_seen_by(replicas[0]):
+            judgement = explainer.judge.judge(replicas[0])
+        groups.setdefault((judgement.verdict, judgement.cause), []).extend(replicas)
+    starting = [p for p in view.cluster.pods if p.starting and not p.terminating]
+    if starting := [pod for pod in starting if namespace in (None, pod.namespace)]:
+        groups["Bound", STARTING] = sorted(starting, key=str)
+    causes = [Cause(verdict, words, pods) for (verdict, words), pods in groups.items()]
+    causes.sort(key=lambda cause: (cause.verdict in FINE, -len(cause.pods), cause.words))
+    for index, cause in enumerate(causes[:explained]):
+        explanation = _explain(explainer, cause.pods[0])
+        if (gang := explanation.deciding_gang) and not gang.hold:
+            cause = cause._replace(words=gang.cause)
+        causes[index] = cause._replace(explanation=explanation)
+    return causes
+
+
+def _explain(explainer: Explainer, pod: Pod) -> Explanation:
+    snapshot = explainer.view.snapshot
+    manifest = snapshot.get(Ref("Pod", pod.namespace, pod.name))
+    assert manifest
+    return explainer.explain(about_pod(snapshot, manifest))
+
+
+def _replicas(pods: list[Pod]) -> list[list[Pod]]:
+    """Pods that no plugin can tell apart, the largest such group first."""
+    alike: dict[Hashable, list[Pod]] = {}
+    for pod in sorted(pods, key=str):
+        key = pod.namespace, pod.spec, frozenset(pod.labels.items()), pod.nominated_node and pod.uid
+        alike.setdefault((key, reservation_against(pod)), []).append(pod)
+    return sorted(alike.values(), key=len, reverse=True)

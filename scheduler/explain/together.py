@@ -1,0 +1,76 @@
+"""What becomes of a workload when all the files are applied, which one pod cannot show."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from scheduler.diagnosis.holds import Hold
+from scheduler.model.words import counted, some_of, violation
+from scheduler.simulate.outcome import Eviction, Outcome, Workload
+from scheduler.snapshot.objects import Ref
+
+
+class Together(NamedTuple):
+    """One workload's part of a simulation of all the files."""
+
+    workload: Workload
+    #: The pods that its own preempt.
+    evictions: Sequence[Eviction]
+    #: The nodes of its new pods. An update may make none, as that of a ReplicaSet does.
+    nodes: Sequence[str]
+
+    @property
+    def is_about_replicas(self) -> bool:
+        """Whether it has several pods, and some of them preempt."""
+        return bool(self.evictions) and self.workload.wanted > 1
+
+    @property
+    def tally(self) -> str:
+        return f"{self.workload.placed:,} of {counted(self.workload.wanted, 'pod')}"
+
+    @property
+    def hold(self) -> Hold:
+        """For a workload that is not placed whole, though a pod of it would fit alone."""
+        why = self.workload.message.rstrip(".")
+        if self.workload.over_quota:
+            return Hold("OverQuota", why)
+        if self.workload.refused:
+            return Hold("Refused", why)
+        return Hold("DoesNotFit", f"applied with all else in the files: {why}")
+
+    @property
+    def notes(self) -> list[str]:
+        workload, notes = self.workload, list(self.workload.caveats)
+        if not workload.wanted:
+            notes.append(f"{workload.ref} makes no pod. {workload.message}")
+        elif workload.wanted > 1:
+            notes.append(f"{self.tally} of {workload.ref} would be placed.")
+        if self.is_about_replicas:
+            victims = some_of([str(each.pod) for each in self.evictions])
+            budgets = (name for each in self.evictions for name in each.violated_budgets)
+            notes.append(f"In all they preempt {victims}{violation(budgets)}.")
+        return notes
+
+
+def by_workload(outcome: Outcome) -> dict[Ref, Together]:
+    evictions: dict[Ref | None, list[Eviction]] = {}
+    for eviction in outcome.evictions:
+        evictions.setdefault(eviction.preemptor, []).append(eviction)
+    nodes: dict[Ref, list[str]] = {}
+    for each in outcome.placements:
+        if each.is_new and each.pod.node_name:
+            nodes.setdefault(each.owner, []).append(each.pod.node_name)
+    return {
+        row.ref: Together(row, evictions.get(row.ref, ()), nodes.get(row.ref, ()))
+        for row in outcome.workloads
+    }
+
+
+def harm_done(outcome: Outcome) -> list[str]:
+    """Return a sentence for each thing that fails besides the workloads, and their victims."""
+    evicted = [each for each in outcome.evictions if each.cause == "taint"]
+    homeless = {str(each.pod) for each in outcome.placements if not each.pod.node_name}
+    lost = [str(e.pod) for e in evicted if e.is_a_loss or str(e.pod) in homeless]
+    return [
+        *(f"{ref} would be refused: {why}" for ref, why in outcome.over_quota),
+        *[f"A taint in the files would evict {some_of(lost)}, with nowhere to go."] * bool(lost),
+    ]

@@ -1,0 +1,1 @@
+"""What a plugin is, its extension points, and the runner of a profile's plugins."""

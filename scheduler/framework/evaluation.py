@@ -1,0 +1,95 @@
+"""What the plugins made of one pod."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.framework.plugin import Filter, Rejection
+from scheduler.state.nodes import NodeTable
+from scheduler.state.vectors import Indexes, Mask, Scores, Vector
+
+
+class Diagnosis(NamedTuple):
+    message: str
+    #: The plugins that were first to reject some node. The pod cannot fit until one relents.
+    plugins: frozenset[Filter]
+
+
+@dataclass
+class Evaluation:
+    """It borrows the cluster's arrays, so it holds only until the cluster next changes."""
+
+    nodes: NodeTable
+    #: Every rejection, in the order that decides which one a node reports.
+    rejections: list[tuple[Filter, Rejection]]
+    #: The feasible nodes.
+    rows: Indexes
+    #: Each scorer's weighted scores, in the order of `rows`.
+    scores: dict[str, Scores] = field(default_factory=dict)
+
+    def followed_by(self, other: "Evaluation") -> "Evaluation":
+        """A node must pass both, and reports this one's reason first."""
+        rows = np.intersect1d(self.rows, other.rows, assume_unique=True)
+        return Evaluation(self.nodes, self.rejections + other.rejections, rows)
+
+    def within_reach(self) -> Mask:
+        """The nodes that nothing rejects but what pods' going could lift. It is a new array."""
+        nodes = self.nodes.present.copy()
+        for _, rejection in self.rejections:
+            if rejection.relief is None:
+                nodes &= False if rejection.nodes is None else ~rejection.nodes
+        return nodes
+
+    def feasible_nodes(self) -> list[str]:
+        return [self.nodes.by_row[row].name for row in self.rows.tolist()]
+
+    def score_vectors(self) -> dict[str, Vector]:
+        return {name: scores + np.zeros(len(self.rows)) for name, scores in self.scores.items()}
+
+    def scores_by_node(self) -> dict[str, dict[str, int]]:
+        if len(self.rows) < 2:
+            return {}
+        vectors = self.score_vectors()
+        return {
+            name: {plugin: int(scores[index]) for plugin, scores in vectors.items()}
+            for index, name in enumerate(self.feasible_nodes())
+        }
+
+    def best_node(self, random: Random) -> str:
+        """A feasible node with the highest total. Ties fall at random."""
+        total = np.zeros(len(self.rows))
+        for scores in self.scores.values():
+            if isinstance(scores, np.ndarray):
+                total += scores
+        (best,) = (total == total.max()).nonzero()
+        return self.nodes.by_row[int(self.rows[best[random.randrange(len(best))]])].name
+
+    def failure_message(self) -> str:
+        return self.diagnosis.message
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        """Count each node under the first plugin that rejects it, as kube-scheduler does."""
+        if not self.nodes:
+            return Diagnosis("no nodes available to schedule pods", frozenset())
+        opening = f"0/{len(self.nodes)} nodes are available:"
+        counts: Counter[str] = Counter()
+        plugins: set[Filter] = set()
+        unexplained = reachable = self.nodes.present
+        previous = None
+        for plugin, (reason, nodes, _) in self.rejections:
+            if nodes is None:
+                return Diagnosis(f"{opening} {reason}.", frozenset([plugin]))
+            if not (plugin is previous and plugin.reports_every_reason):
+                reachable = unexplained
+            previous = plugin
+            if count := int(np.count_nonzero(reachable & nodes)):
+                counts[reason] += count
+                plugins.add(plugin)
+                unexplained = unexplained & ~nodes
+        reasons = ", ".join(sorted(f"{count} {reason}" for reason, count in counts.items()))
+        return Diagnosis(f"{opening} {reasons}.", frozenset(plugins))

@@ -1,0 +1,1 @@
+"""Listing objects in pages, and then watching them."""

@@ -1,0 +1,43 @@
+"""What a new leader must see before it decides.
+
+A list's own version is no use as a target: it is the whole store's, and a quiet watch of pods may
+never reach it. The version of a pod that the watch covers is one that the watch will deliver.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+
+import msgspec
+
+from scheduler.kube.client.api import ApiClient
+from scheduler.kube.client.errors import ApiError
+from scheduler.kube.client.pacing import Backoff
+from scheduler.kube.watch.pages import METADATA_ONLY, Pager, Versions
+from scheduler.kube.watch.reflector import PAGE_SIZE
+from scheduler.model.kinds import POD
+
+logger = logging.getLogger(__name__)
+
+
+async def newest_pod_version(client: ApiClient, scheduler_names: Iterable[str]) -> int:
+    """The highest version among those schedulers' pods, from a consistent list. Keeps trying."""
+    return max([await _newest(client, name) for name in scheduler_names])
+
+
+async def _newest(client: ApiClient, scheduler_name: str) -> int:
+    first = {"fieldSelector": f"{POD.field_selector},spec.schedulerName={scheduler_name}"}
+    pager = Pager(client, POD.path, 4 * PAGE_SIZE, METADATA_ONLY)
+    newest, query, backoff = 0, first, Backoff(0.25, 5.0)
+    while True:
+        try:
+            page = msgspec.json.decode(await pager.fetch(query), type=Versions)
+        except (ApiError, msgspec.DecodeError) as error:
+            logger.warning("Cannot list pods to catch up: %s", error)
+            query = first
+            await asyncio.sleep(backoff.next(getattr(error, "retry_after", 0.0)))
+            continue
+        newest = max(newest, page.newest)
+        if not page.metadata.continue_token:
+            return newest
+        query = first | {"continue": page.metadata.continue_token}

@@ -1,0 +1,425 @@
+"""Keeping up with one kind of object: list, then watch.
+
+A quiet watch and a dead one look the same, and bookmarks come only about once a minute. So each
+watch asks the server to end it within `WATCH_SECONDS`. That clean end is a heartbeat, and the
+server sends a bookmark shortly before it, so the next watch resumes from a fresh version over
+the same connection.
+
+An optional kind that the server lacks counts as empty, and one that it forbids or fails to serve
+stays as it was last seen. Either is asked for again and again: a watch of CRDs would need a
+permission of its own.
+
+A watch that was cut off, or has long brought nothing, may be one of a store that has since been
+restored. So the reflector checks its `History` before it goes on.
+"""
+
+import asyncio
+import logging
+import math
+import random
+import time
+from collections.abc import AsyncGenerator, Callable, Hashable
+from contextlib import aclosing
+from http import HTTPStatus
+from typing import Generic, Protocol, TypeVar
+
+import msgspec
+
+from scheduler.kube.client.api import ApiClient
+from scheduler.kube.client.errors import ApiError, error_from
+from scheduler.kube.client.pacing import Backoff
+from scheduler.kube.watch.pages import Pager
+from scheduler.kube.watch.restores import History, Sighting
+from scheduler.model.kinds import Kind
+from scheduler.model.pod import Pod
+from scheduler.model.text import printable
+
+logger = logging.getLogger(__name__)
+
+PAGE_SIZE = 500
+#: The longest that a healthy watch stays silent.
+WATCH_SECONDS = 10
+#: Seconds of silence after which a watch counts as stale, and after which it is replaced.
+STALE_AFTER = 15.0
+SILENCE_DEADLINE = 20.0
+#: Seconds of work between turns of the event loop.
+TIME_SLICE = 0.005
+#: A watch has caught up if it brings nothing in the first of these seconds, and the process does
+#: not stall for the second meanwhile. One that never rests is waited for as long as the third.
+_LULL, _STALL, _CATCHES_UP_WITHIN = 0.002, 0.02, 1.0
+LOOK_AGAIN = 2.0
+#: Seconds that a watch may make no progress before its history is checked.
+CHECK_AFTER = 30.0
+#: Failures in a row that an optional kind may have unremarked. A CRD that comes, changes or goes
+#: breaks its watch, and a starting API server forbids everything for a moment.
+_TOLERATED = 2
+_AS_TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
+_ABSENCES: dict[int, str] = {
+    HTTPStatus.NOT_FOUND: "the CRD is not installed",
+    HTTPStatus.FORBIDDEN: "Berth lacks permission to list and watch them",
+}
+
+
+class _Keyed(Protocol):
+    @property
+    def key(self) -> Hashable: ...
+
+
+_Record = TypeVar("_Record", bound=_Keyed)
+
+
+class _Metadata(msgspec.Struct, rename="camel", gc=False):
+    namespace: str = ""
+    name: str = ""
+    resource_version: str = ""
+    continue_token: str = msgspec.field(default="", name="continue")
+
+
+class _Object(msgspec.Struct, gc=False):
+    metadata: _Metadata
+
+
+class _Page(msgspec.Struct):
+    metadata: _Metadata
+    items: list[msgspec.Raw] | None
+
+
+class _Table(msgspec.Struct):
+    metadata: _Metadata
+    rows: list[msgspec.Raw] | None
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+_OBJECT = msgspec.json.Decoder(_Object)
+_PAGE = msgspec.json.Decoder(_Page)
+_EVENT = msgspec.json.Decoder(_Event)
+
+
+class Reflector(Generic[_Record]):
+    """Calls `on_update` with each record that is new or differs, `on_delete` with the last one."""
+
+    def __init__(
+        self,
+        client: ApiClient,
+        kind: Kind[_Record],
+        on_update: Callable[[_Record], None],
+        on_delete: Callable[[_Record], None],
+    ) -> None:
+        self.kind = kind
+        #: Set once the first list has been handed over in full. It stays set.
+        self.synced = asyncio.Event()
+        #: The version to resume from. Empty while a list is due.
+        self.resource_version = ""
+        #: Why an optional kind cannot be read, while it cannot.
+        self.absence = ""
+        #: Hears when that changes.
+        self.on_absence: Callable[[], None] = lambda: None
+        #: Hears that the store was restored, which concerns every other kind too.
+        self.on_restore: Callable[[], None] = self.start_over
+        #: Whether the records are those of a history that a restore has undone.
+        self.outdated = False
+
+        self._client = client
+        self._on_update, self._on_delete = on_update, on_delete
+        selectors = {"fieldSelector": kind.field_selector, "labelSelector": kind.label_selector}
+        self._query = {name: selector for name, selector in selectors.items() if selector}
+        #: By namespace and name, which can be read even from an object that cannot.
+        self._records: dict[str, _Record] = {}
+        self._refusals = 0
+        self._backoff = Backoff(0.25, 10.0)
+        self._page_size = PAGE_SIZE
+        self._confirmed = time.monotonic()
+        self._last_page = -math.inf
+        self._slice_ends = 0.0
+        self._watching = False
+        self._history = History(client, kind.path)
+        #: Whether the history is to be checked before all else, and when it last was borne out.
+        self._in_doubt = False
+        self._progressed = time.monotonic()
+        #: The list, watch or pause that is going on.
+        self._step: asyncio.Timeout | None = None
+
+    @property
+    def staleness(self) -> float:
+        """Seconds since the records were last known to be current. Healthy is 0 to about 10."""
+        return time.monotonic() - self._confirmed
+
+    @property
+    def stale(self) -> bool:
+        """Whether the server has been silent for longer than a quiet watch or a long list is."""
+        return time.monotonic() - max(self._confirmed, self._last_page) > STALE_AFTER
+
+    @property
+    def current(self) -> bool:
+        """Whether the records can be decided on. Midway through a list, some are old."""
+        return bool(self.resource_version) and not (self.stale or self._in_doubt or self.outdated)
+
+    async def catch_up(self) -> None:
+        """Return once the events that have reached this process are handed over.
+
+        After a burst or a stall they lie in buffers, and take many turns of the event loop.
+        Between two watches they wait for the second to open.
+        """
+        ends = time.monotonic() + _CATCHES_UP_WITHIN
+        while (started := time.monotonic()) < ends:
+            version = self.resource_version if self._watching else None
+            await asyncio.sleep(_LULL)
+            if (
+                self._watching
+                and version == self.resource_version
+                and time.monotonic() < started + _STALL
+            ):
+                return
+
+    def start_over(self) -> None:
+        """Drop the watch, and list anew trusting no version: the store was restored."""
+        self.outdated = True
+        if self._step and not self._step.expired():
+            self._step.reschedule(0)
+
+    async def run(self) -> None:
+        """Run until cancelled."""
+        while True:
+            try:
+                async with asyncio.timeout(None) as self._step:
+                    await self._keep_up()
+            except TimeoutError:
+                self.outdated, self._in_doubt, self.resource_version = True, False, ""
+                self._history.clear()
+            finally:
+                self._step = None
+
+    async def _keep_up(self) -> None:
+        while True:
+            step = "watch" if self.resource_version else "list"
+            try:
+                if self._in_doubt or time.monotonic() > self._progressed + CHECK_AFTER:
+                    await self._check_history()
+                await (self._watch() if self.resource_version else self._list())
+                continue
+            except ApiError as error:
+                if self.kind.optional and error.status in _ABSENCES:
+                    await self._do_without(error.status)
+                    continue
+                problem, delay = str(error), self._backoff.next(error.retry_after)
+                if _calls_for_a_list(error):
+                    self.resource_version = ""
+            except ValueError as error:
+                # What the reply would have said is lost, so only a list can catch up.
+                problem, delay = printable(f"unreadable reply ({error})"), self._backoff.next()
+                self.resource_version = ""
+            self._last_page, self._in_doubt = -math.inf, True
+            routine = self.kind.optional and self._backoff.failures <= _TOLERATED
+            if self.kind.optional and not routine:
+                self.synced.set()  # Only those pods wait that need it.
+            logger.log(
+                logging.DEBUG if routine else logging.WARNING,
+                "The %s of %s failed: %s; will %s in %.1f s",
+                step,
+                self.kind.title,
+                problem,
+                "watch" if self.resource_version else "list",
+                delay,
+            )
+            await asyncio.sleep(delay)
+
+    async def _check_history(self) -> None:
+        if await self._history.is_lost():
+            self.on_restore()
+            await asyncio.Future()  # Until `start_over` takes effect.
+        self._in_doubt, self._progressed = False, time.monotonic()
+
+    async def _do_without(self, status: int) -> None:
+        self.resource_version = ""
+        self._history.clear()
+        self._confirmed = time.monotonic()
+        self._backoff.reset()
+        self._refusals += 1
+        if self._refusals > _TOLERATED or not self._records:
+            if self.absence != _ABSENCES[status]:
+                self.absence = _ABSENCES[status]
+                usual = status == HTTPStatus.NOT_FOUND and not self.synced.is_set()
+                level = logging.DEBUG if usual else logging.INFO
+                logger.log(level, "Doing without %s: %s", self.kind.title, self.absence)
+                self.on_absence()
+            # Objects that may not be read still exist.
+            for name in list(self._records) if status == HTTPStatus.NOT_FOUND else ():
+                self._delete(name)
+        self.synced.set()
+        await asyncio.sleep(LOOK_AGAIN)
+
+    async def _list(self) -> None:
+        vanished, newest = set(self._records), None
+        async with aclosing(self._pages()) as pages:
+            async for page in pages:
+                self._last_page = time.monotonic()
+                for item in page.items or ():
+                    metadata = _OBJECT.decode(item).metadata
+                    vanished.discard(self._update(metadata, item))
+                    if newest is None or int(metadata.resource_version) > newest.version:
+                        newest = _sighting(metadata)
+                    if time.monotonic() > self._slice_ends:
+                        await self._take_turns()
+
+        for name in vanished:
+            self._delete(name)
+            if time.monotonic() > self._slice_ends:
+                await self._take_turns()
+        if not page.metadata.resource_version:
+            raise ApiError("the list has no resourceVersion")
+        self.resource_version = page.metadata.resource_version
+        self._history.version, self._history.written = int(self.resource_version), newest
+        self._confirmed = self._progressed = time.monotonic()
+        self._refusals, self.outdated = 0, False
+        self.synced.set()
+
+    async def _pages(self) -> AsyncGenerator[_Page, None]:
+        """The server encodes the next page while the caller decodes this one."""
+        if self.kind.label_selector and (empty := await self._page_if_empty()):
+            yield empty
+            return
+        # No resourceVersion: with "0" the server ignores the limit, and may answer from the past.
+        pager, query = Pager(self._client, self.kind.path, self._page_size), self._query
+        page = await self._fetch_page(pager, query)
+        while token := page.metadata.continue_token:
+            following = asyncio.create_task(self._fetch_page(pager, query | {"continue": token}))
+            try:
+                yield page
+                page = await following
+            finally:
+                following.cancel()  # If it has failed unheard, this also keeps asyncio quiet.
+        yield page
+
+    async def _page_if_empty(self) -> _Page | None:
+        """A list by label may read the whole of etcd to find nothing, so ask the cache first.
+
+        The cache lags no more than a watch does. It cannot page, hence a table of bare rows.
+        """
+        query = {**self._query, "resourceVersion": "0", "includeObject": "None"}
+        try:
+            reply = await self._client.get(self.kind.path, query, accept=_AS_TABLE)
+            table = msgspec.json.decode(reply, type=_Table)
+        except (ApiError, ValueError):
+            return None  # As where the server has no cache. The list itself may yet succeed.
+        return None if table.rows else _Page(table.metadata, [])
+
+    async def _fetch_page(self, pager: Pager, query: dict[str, str]) -> _Page:
+        throttled = Backoff(0.25, 10.0)
+        while True:
+            try:
+                return _PAGE.decode(await pager.fetch(query))
+            except ApiError as error:
+                if error.status == HTTPStatus.GONE:
+                    # The snapshot was compacted under the list. Start over, in fewer pages.
+                    self._page_size = min(2 * self._page_size, 8 * PAGE_SIZE)
+                if error.status != HTTPStatus.TOO_MANY_REQUESTS or "continue" not in query:
+                    raise
+                # Starting over would only add to the load of a server that is already busy.
+                await asyncio.sleep(throttled.next(error.retry_after))
+
+    async def _watch(self) -> None:
+        # After trouble, a brief watch shows soonest that all is well again.
+        troubled = self._backoff.failures or self.absence
+        seconds = 1 if troubled else math.ceil(WATCH_SECONDS * random.uniform(0.7, 1))
+        query = {
+            **self._query,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self.resource_version,
+            "timeoutSeconds": str(seconds),
+        }
+        started = time.monotonic()
+        stream = self._client.stream(self.kind.path, query, silence=SILENCE_DEADLINE)
+        try:
+            async for lines in stream:
+                self._watching = True
+                for line in filter(None, lines):
+                    self._apply(_EVENT.decode(line))
+                    self._confirmed = time.monotonic()
+                    if self._confirmed > self._slice_ends:
+                        await self._take_turns()
+        finally:
+            self._watching = False
+            await stream.aclose()
+
+        lasted = time.monotonic() - started
+        if lasted >= seconds / 2:
+            self._confirmed = time.monotonic()
+        if self.resource_version != query["resourceVersion"]:
+            self._progressed = time.monotonic()
+        elif lasted < seconds / 2:
+            raise ApiError("the server ended it early")
+        # A server that shuts down ends its watches cleanly.
+        self._in_doubt = lasted < 0.9 * seconds
+        self._backoff.reset()
+        if self.absence:
+            self.absence = ""
+            logger.info("Now reading %s", self.kind.title)
+            self.on_absence()
+
+    def _apply(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            raise error_from(event.object)
+        metadata = _OBJECT.decode(event.object).metadata
+        if event.type == "DELETED":
+            self._delete(_name(metadata))
+            self._history.deleted = _sighting(metadata)
+        elif event.type != "BOOKMARK":
+            self._update(metadata, event.object)
+            self._history.written = _sighting(metadata)
+        self.resource_version = metadata.resource_version or self.resource_version
+        self._history.version = int(self.resource_version)
+
+    def _update(self, metadata: _Metadata, data: msgspec.Raw) -> str:
+        name = _name(metadata)
+        old = self._records.get(name)
+        same = isinstance(old, Pod) and old.resource_version == metadata.resource_version
+        if same and not self.outdated:
+            return name  # Most of a relist.
+        try:
+            record = self.kind.decode(data)
+        except Exception as error:
+            # Its earlier record goes too: a node may have gained a taint that Berth cannot see.
+            logger.error(
+                "Ignoring %s %s: %s", self.kind.name, printable(name), printable(str(error))
+            )
+            self._delete(name)
+            return name
+        if record != old:
+            # A restore can undo what no update can, such as a Binding.
+            if old is not None and (old.key != record.key or self.outdated):
+                self._delete(name)
+            self._records[name] = record
+            self._notify(self._on_update, name, record)
+        return name
+
+    def _delete(self, name: str) -> None:
+        if (record := self._records.pop(name, None)) is not None:
+            self._notify(self._on_delete, name, record)
+
+    def _notify(self, callback: Callable[[_Record], None], name: str, record: _Record) -> None:
+        try:
+            callback(record)
+        except Exception:
+            logger.exception("Failed to handle %s %s", self.kind.name, printable(name))
+
+    async def _take_turns(self) -> None:
+        await asyncio.sleep(0)
+        self._slice_ends = time.monotonic() + TIME_SLICE
+
+
+def _name(metadata: _Metadata) -> str:
+    return f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name
+
+
+def _sighting(metadata: _Metadata) -> Sighting:
+    return Sighting(metadata.namespace, metadata.name, int(metadata.resource_version))
+
+
+def _calls_for_a_list(error: ApiError) -> bool:
+    """Whether the version is too old for the server, or too new, as after a restore of etcd."""
+    return error.status == HTTPStatus.GONE or "Too large resource version" in str(error)

@@ -1,0 +1,1 @@
+"""Every write to an API server: Bindings, patches, evictions, conditions and events."""

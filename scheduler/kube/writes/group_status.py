@@ -1,0 +1,68 @@
+"""PodGroups' status.
+
+Each patch carries the version that it was worked out from. One that comes too late is refused,
+and the newer record, which the watch brings, leads to another.
+"""
+
+import logging
+from http import HTTPStatus
+
+from scheduler.kube.client.api import MERGE_PATCH
+from scheduler.kube.client.errors import ApiError
+from scheduler.kube.client.pacing import Backoff
+from scheduler.kube.writes.dispatch import Dispatcher, LatestWrites, Write, WriteKind
+from scheduler.model.coscheduling import API_VERSION, GroupStatus, StoredGroup
+
+logger = logging.getLogger(__name__)
+
+
+class GroupStatuses(LatestWrites["_Patch"]):
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        super().__init__(dispatcher)
+        #: Whether the last write was refused. The cause is seldom one group's, so it is told once.
+        self.refused = False
+
+    def write(self, group: StoredGroup, status: GroupStatus) -> None:
+        """Unless the group has that status already."""
+        if patch := self.unfinished.get(group.terms.key):
+            # It keeps its place in the queue, or a group that keeps changing gets no status.
+            patch.change = group, status
+        elif status != group.status:
+            patch = self.unfinished[group.terms.key] = _Patch(self, group, status)
+            self.dispatcher.submit(patch)
+
+
+class _Patch(Write):
+    kind = WriteKind.POD_GROUP
+
+    def __init__(self, owner: GroupStatuses, group: StoredGroup, status: GroupStatus) -> None:
+        super().__init__(group.terms.namespace, lane=(self.kind, group.terms.key))
+        self.change = group, status
+        self._owner = owner
+        self._backoff = Backoff(0.5, 60.0)
+
+    async def attempt(self) -> float | None:
+        owner, change = self._owner, self.change
+        group, status = change
+        try:
+            if status != group.status:
+                await self._send(group, status)
+                owner.refused = False
+        except ApiError as error:
+            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                if not (error.transient or owner.refused):
+                    owner.refused = True
+                    logger.warning("Cannot keep the status of PodGroups: %s", error)
+                # A refusal too: nothing else would notice that the permission has been given.
+                return self._backoff.next(error.retry_after)
+        if self.change != change:
+            return 0.0
+        if not self.withdrawn:
+            del owner.unfinished[group.terms.key]
+        return None
+
+    async def _send(self, group: StoredGroup, status: GroupStatus) -> None:
+        namespace, name = group.terms.key
+        path = f"/apis/{API_VERSION}/namespaces/{namespace}/podgroups/{name}/status"
+        patch = {"metadata": {"resourceVersion": group.resource_version}, "status": status}
+        await self._owner.dispatcher.send(self.kind, "PATCH", path, patch, content_type=MERGE_PATCH)

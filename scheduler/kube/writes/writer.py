@@ -1,0 +1,146 @@
+"""Everything that the scheduler writes about pods and their groups."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from scheduler.kube.client.api import ApiClient
+from scheduler.kube.writes.binding import Binder, LastLook, Outcome, Placement, Refused
+from scheduler.kube.writes.conditions import Conditions
+from scheduler.kube.writes.dispatch import Dispatcher, WriteKind, WriteResult
+from scheduler.kube.writes.events import Recorder
+from scheduler.kube.writes.eviction import Eviction, Evictor, evict_all
+from scheduler.kube.writes.fence import Fence
+from scheduler.kube.writes.group_status import GroupStatuses
+from scheduler.kube.writes.marks import Marks
+from scheduler.kube.writes.patches import VolumePatches
+from scheduler.model.coscheduling import StoredGroup
+from scheduler.model.pod import Pod
+from scheduler.model.text import printable
+
+
+class Writer:
+    """Takes orders without blocking, and carries them out on the loop that it was made on.
+
+    Namespaces take turns, and within each `WriteKind` gives the order. `on_write` hears the result
+    of every request, and of every write that is dropped.
+    """
+
+    def __init__(
+        self, client: ApiClient, on_write: Callable[[WriteKind, WriteResult], None]
+    ) -> None:
+        self._dispatcher = Dispatcher(client, on_write)
+        self._recorder = Recorder(self._dispatcher)
+        self._binder = Binder(self._dispatcher, self._recorder)
+        self._conditions = Conditions(self._dispatcher, self._binder.notice)
+        self.marks = Marks(self._dispatcher)
+        self.volumes = VolumePatches(self._dispatcher)
+        self.groups = GroupStatuses(self._dispatcher)
+
+    @property
+    def backlog(self) -> int:
+        """Bindings not yet settled."""
+        return len(self._binder.unsettled)
+
+    @property
+    def unclear(self) -> int:
+        """The part of the backlog that got no clear answer, and so may stay for long."""
+        return len(self._binder.unclear)
+
+    @property
+    def is_binding(self) -> bool:
+        """Whether Bindings are going out, as opposed to none or only slow ones."""
+        return self._dispatcher.is_sending(WriteKind.BINDING)
+
+    def crowded_namespaces(self) -> frozenset[str]:
+        """Return the namespaces that have their share of the backlog, when that is full."""
+        return self._binder.crowded_namespaces()
+
+    def is_done_with(self, *kinds: WriteKind) -> bool:
+        return not any(self._dispatcher.unfinished[kind] for kind in kinds)
+
+    def bind(self, *placements: Placement, last_look: LastLook | None = None) -> None:
+        """Bind the pods and record `Scheduled`, or refuse all if a dry run shows that one fails.
+
+        Keep each one's room until its `done` is called. That happens once, from the loop and
+        never from within a method of the writer.
+        """
+        for placement in placements:
+            self._conditions.withdraw(placement.pod)
+        self._binder.bind(
+            [
+                each._replace(done=partial(self._settled, each.pod, each.done))
+                for each in placements
+            ],
+            last_look,
+        )
+
+    def _settled(self, pod: Pod, done: Callable[[Outcome], None], outcome: Outcome) -> None:
+        if not isinstance(outcome, Refused):
+            self._conditions.forget(pod)
+            self._recorder.forget(pod)
+        done(outcome)
+
+    async def void_bindings(self, urgent: Sequence[Pod], others: Sequence[Pod]) -> int | None:
+        """Void an earlier leader's Bindings of these pods, and wait for the `urgent` ones.
+
+        Return a version of pods that shows the Bindings that came first, if one is known.
+        """
+        return await Fence(self._dispatcher, urgent, others).put_up()
+
+    def mark_unschedulable(
+        self, pod: Pod, reason: str, message: str, nominated_node: str = "", note: str = ""
+    ) -> None:
+        """Set `PodScheduled=False` unless the pod already says so; record `FailedScheduling`.
+
+        `note` is the message as the event is to have it, if that differs.
+        """
+        message = printable(message)
+        self._conditions.mark(pod, reason, message, nominated_node)
+        self._recorder.failed_scheduling(pod, printable(note) or message)
+
+    def evict(self, plan: Sequence[Eviction]) -> None:
+        """Mark and delete the victims, and record `Preempted`."""
+        evictors = [Evictor(self._dispatcher, self._recorder, self.marks, each) for each in plan]
+        self._dispatcher.spawn(WriteKind.EVICTION, evict_all(evictors))
+
+    def tell_of_group(self, group: StoredGroup, reporter: str, reason: str, note: str) -> None:
+        """Record `Scheduled`, `FailedScheduling` or `PartlyBound` on a PodGroup."""
+        self._recorder.about_group(group, reporter, reason, note)
+
+    def notice(self, pod: Pod) -> None:
+        """The watch shows the pod added or changed."""
+        self.marks.notice(pod)
+        if pod.node_name or pod.terminating:
+            self.forget(pod)
+        else:
+            self._binder.notice(pod)
+
+    def forget(self, pod: Pod) -> None:
+        """The watch shows the pod deleted or bound: nothing is left to write but its events.
+
+        An unsettled binding ends as `Bound` if this record has a node, otherwise as `Gone`.
+        """
+        self._conditions.forget(pod)
+        self._binder.forget(pod)
+        self._recorder.forget(pod)
+
+    async def drain(self, timeout: float) -> bool:  # noqa: ASYNC109 (it also drops what is left)
+        """Finish all writes and return True, or `abandon` those left after `timeout` seconds."""
+        self._recorder.flush()
+        try:
+            async with asyncio.timeout(timeout):
+                await self._dispatcher.until_idle()
+        except TimeoutError:
+            self.abandon()
+            return False
+        return True
+
+    def abandon(self) -> None:
+        """Drop every write. An unsettled binding may yet commit, so its `done` is never called."""
+        self._dispatcher.drop_all()
+        self._binder.clear()
+        self.volumes.unfinished.clear()
+        self.groups.unfinished.clear()
+        self._conditions.clear()
+        self._recorder.clear()

@@ -1,0 +1,137 @@
+"""What a pod's PriorityClass and RuntimeClass add to it."""
+
+from functools import cached_property
+
+import msgspec
+
+from scheduler.model.field_path import Place, quoted
+from scheduler.model.quantity import parse_milli
+from scheduler.model.suggest import did_you_mean
+from scheduler.snapshot.objects import Json, Snapshot
+from scheduler.snapshot.values import copied, dig
+
+SYSTEM_PRIORITIES = {
+    "system-cluster-critical": 2_000_000_000,
+    "system-node-critical": 2_000_001_000,
+}
+_DEFAULT_POLICY = "PreemptLowerPriority"
+
+
+class _Traces(msgspec.Struct, rename="camel"):
+    """What classes leave in a stored pod."""
+
+    priority_class_name: str = ""
+    priority: int | None = None
+    preemption_policy: str | None = None
+    runtime_class_name: str | None = None
+    overhead: Json | None = None
+
+
+class _Traced(msgspec.Struct):
+    spec: _Traces
+
+
+class Classes:
+    """A file of nodes and pods often lacks the classes, so those are then read off its pods."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._known = {
+            kind: {manifest.name: manifest.load() for manifest in snapshot.of_kind(kind)}
+            for kind in ("PriorityClass", "RuntimeClass")
+        }
+        priorities = self._known["PriorityClass"]
+        defaults = [(c.get("value", 0), n) for n, c in priorities.items() if c.get("globalDefault")]
+        self._default = min(defaults)[1] if defaults else ""
+        for name, value in SYSTEM_PRIORITIES.items():
+            priorities.setdefault(name, {"value": value})
+
+    def set_priority(self, spec: Json, place: Place, *, trusted: bool) -> None:
+        """`trusted` lets a `priority` stand that no class accounts for."""
+        if trusted and "priority" in spec:
+            return
+        found: Json = {}
+        if name := spec.get("priorityClassName") or self._default:
+            spec["priorityClassName"] = name
+            found = self._find("PriorityClass", name, place / "priorityClassName")
+        for field, value in (
+            ("priority", found.get("value", 0)),
+            ("preemptionPolicy", found.get("preemptionPolicy") or _DEFAULT_POLICY),
+        ):
+            if spec.setdefault(field, value) != value and not trusted:
+                (place / field).refuse(
+                    f"comes from the PriorityClass, which gives {value}; "
+                    "remove it and set priorityClassName"
+                )
+
+    def set_runtime(self, spec: Json, place: Place, *, trusted: bool) -> None:
+        found: Json = {}
+        if name := spec.get("runtimeClassName"):
+            if trusted and "overhead" in spec and name not in self._known["RuntimeClass"]:
+                return
+            found = copied(self._find("RuntimeClass", name, place / "runtimeClassName"))
+        overhead = dig(found, "overhead", "podFixed") or {}
+        if not spec.get("overhead"):
+            spec |= {"overhead": overhead} if overhead else {}
+        elif _parsed(spec["overhead"]) != _parsed(overhead) and not trusted:
+            (place / "overhead").refuse(
+                "comes from the RuntimeClass; remove it and set runtimeClassName"
+            )
+        for key, value in (dig(found, "scheduling", "nodeSelector") or {}).items():
+            if spec.setdefault("nodeSelector", {}).setdefault(key, value) != value:
+                (place / "nodeSelector" / key).refuse(f"RuntimeClass {name} needs {quoted(value)}")
+        if found.get("scheduling") is not None:
+            added = found["scheduling"].get("tolerations") or ()
+            spec["tolerations"] = _without_redundant([*spec.get("tolerations", ()), *added])
+
+    def _find(self, kind: str, name: str, place: Place) -> Json:
+        known = self._known[kind]
+        if name in known:
+            return known[name]
+        if not self._snapshot.of_kind(kind) and (kind, name) in self._traced:
+            return self._traced[kind, name]
+        if kind not in self._snapshot.unreadable:
+            place.refuse(f"there is no {kind} {quoted(name)}.{did_you_mean(name, known)}")
+        return {}
+
+    @cached_property
+    def _traced(self) -> dict[tuple[str, str], Json]:
+        traced: dict[tuple[str, str], Json] = {}
+        decoder = msgspec.json.Decoder(_Traced)
+        for pod in self._snapshot.of_kind("Pod"):
+            spec = decoder.decode(pod.data).spec
+            if spec.priority_class_name and spec.priority is not None:
+                found = {"value": spec.priority, "preemptionPolicy": spec.preemption_policy}
+                traced["PriorityClass", spec.priority_class_name] = found
+            if spec.runtime_class_name:
+                overhead = {"podFixed": spec.overhead}
+                traced["RuntimeClass", spec.runtime_class_name] = {"overhead": overhead}
+        return traced
+
+
+def _parsed(quantities: Json) -> dict[str, int]:
+    return {name: parse_milli(quantity) for name, quantity in quantities.items()}
+
+
+def _without_redundant(tolerations: list[Json]) -> list[Json]:
+    kept: list[Json] = []
+    for index, own in enumerate(tolerations):
+        later = (other for other in tolerations[index + 1 :] if other != own)
+        if not any(_covers(other, own) for other in (*kept, *later)):
+            kept.append(own)
+    return kept
+
+
+def _covers(wide: Json, narrow: Json) -> bool:
+    if wide == narrow:
+        return True
+    exists, effect = wide.get("operator") == "Exists", wide.get("effect", "")
+    if wide.get("key", "") != narrow.get("key", "") and (wide.get("key") or not exists):
+        return False
+    if effect not in ("", narrow.get("effect", "")):
+        return False
+    seconds = wide.get("tolerationSeconds")
+    if seconds is not None and narrow.get("tolerationSeconds", seconds + 1) > seconds:
+        return False
+    same_value = wide.get("value", "") == narrow.get("value", "")
+    return exists or (narrow.get("operator") == "Equal" and same_value)

@@ -1,0 +1,302 @@
+"""Checking an object's fields and their types, and dropping its nulls."""
+
+import re
+from datetime import datetime
+from enum import Enum, auto
+from functools import cache, lru_cache, reduce
+from operator import getitem
+from typing import Annotated, Any, cast
+
+import msgspec
+
+from scheduler.manifests.misplaced import advice_on, slip_of, spell_path, where_it_belongs
+from scheduler.manifests.schema import NEEDED, PLACEMENT, RULES, UNREAD, types
+from scheduler.model.errors import UserError
+from scheduler.model.field_path import Place, quoted
+from scheduler.model.plain import TOO_DEEP, check_depth
+from scheduler.model.quantity import parse_milli
+from scheduler.model.suggest import did_you_mean
+from scheduler.snapshot.objects import Json
+
+_WORDS = {
+    str: "a string",
+    bool: "a boolean",
+    int: "an integer",
+    float: "a number",
+    list: "a list",
+    dict: "a mapping",
+}
+_UNITS = ("m", "k", "M", "G", "T", "Ki", "Mi", "Gi", "Ti")
+_Time = Annotated[datetime, msgspec.Meta(tz=True)]
+#: What a template leaves of `{{ .Values.size }}Mi` when the value is not set.
+_NO_NUMBER = re.compile(r"(?=.)[+-]?\.?([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?")
+_BEHIND_GATES = (
+    ("containers", "restartPolicy"),
+    ("initContainers", "restartPolicy"),
+    ("image", "pullPolicy"),
+)
+_PRIVATE = ("Container", "PodSpec", "EnvVar")
+
+
+class Rigour(Enum):
+    #: For what a person wrote: any unknown field or word is an error.
+    STRICT = auto()
+    #: For what a later Kubernetes may have written: only what looks like a mistake is.
+    TOLERANT = auto()
+    #: Likewise, without a look into the parts that scheduling does not read.
+    QUICK = auto()
+
+
+class _Fault(Enum):
+    """The faults of a value that the API server can still decode."""
+
+    UNKNOWN_WORD = auto()
+    MISSING = auto()
+    NO_NUMBER = auto()
+
+
+class _MisfitError(Exception):
+    """It collects its path on the way out, so that sound values pay nothing for one."""
+
+    def __init__(
+        self, problem: str, *steps: str | int, holder: str = "", fault: _Fault | None = None
+    ) -> None:
+        self.fault = fault
+        self.problem = problem
+        self.steps = list(steps)
+        #: For an unknown field, the type that lacks it.
+        self.holder = holder
+        #: Whether a key of a free-form map looks like a field that was indented too far.
+        self.stray = False
+
+
+def shaped(document: Json, rigour: Rigour, source: str, warnings: list[str]) -> Json:
+    """The object without nulls, and with every quantity a string.
+
+    A misfit that the API server would take is read as the server reads it, and adds a warning.
+    """
+    kind = document["kind"]
+    while True:
+        try:
+            checked: Json = _check(document, kind if kind in types() else "CustomResource", rigour)
+        except _MisfitError as misfit:
+            place = Place(source, spell_path(misfit.steps), warnings)
+            if not (outcome := _mend(document, misfit)):
+                place.refuse(_with_advice(misfit, kind))
+            place.notice(f"{misfit.problem.removesuffix('.')}. {outcome}".replace("?.", "?"))
+        else:
+            return checked
+
+
+def _with_advice(misfit: _MisfitError, kind: str) -> str:
+    *above, last = misfit.steps
+    if misfit.holder:
+        return misfit.problem + advice_on(str(last), misfit.holder, kind, above)
+    if misfit.stray and (home := where_it_belongs(str(last), kind, above)):
+        return f"{misfit.problem}.{home}"
+    return misfit.problem
+
+
+def _mend(document: Json, misfit: _MisfitError) -> str:
+    """Do to the value what the API server would, and say what. Nothing if it would refuse."""
+    steps, fields = misfit.steps, [step for step in misfit.steps if isinstance(step, str)]
+    if misfit.fault is _Fault.NO_NUMBER:
+        reduce(getitem, steps[:-1], cast("Any", document))[steps[-1]] = "0"
+        return "It counts as 0."
+    # It drops a new object's status, and the fields of features that are off.
+    dropped = "status" in fields or tuple(fields[-2:]) in _BEHIND_GATES
+    if not (misfit.fault and dropped):
+        return ""
+    *above, last = steps[:-1] if misfit.fault is _Fault.MISSING else steps
+    del reduce(getitem, above, cast("Any", document))[last]
+    return "It is left out."
+
+
+def _check(value: Any, type_: str, rigour: Rigour) -> Any:
+    match type_[0]:
+        case "[":
+            return _list(value, type_[2:], rigour)
+        case "{":
+            return _map(value, type_[2:], rigour)
+        case "|":
+            return _choice(value, type_, rigour)
+        case initial if initial.isupper():
+            return _struct(value, type_, rigour)
+    return _scalar(value, type_)
+
+
+def _struct(value: Any, name: str, rigour: Rigour) -> Json:
+    if type(value) is not dict:
+        raise _unexpected("a mapping", value)
+    if name in UNREAD:
+        rigour = Rigour.TOLERANT
+    fields, skipped = _fields(name, rigour is Rigour.QUICK)
+    checked = {}
+    for key, item in value.items():
+        type_ = fields.get(key)
+        if type_ == "string" and type(item) is str:
+            checked[key] = item
+        elif type_ is None:
+            if name != "CustomResource" and _is_mistake(key, name, rigour):
+                if not key.replace("-", "_").isidentifier() and name.endswith(_PRIVATE):
+                    # It may be a line of a script or a password, indented too little.
+                    raise _MisfitError("has a key that is no field; check the indentation.")
+                raise _MisfitError("unknown field.", key, holder=name)
+            checked[key] = _opaque(item, key)
+        elif item is None or key == "managedFields" or (item == "" and _may_be_blank(key, type_)):
+            continue
+        elif key in skipped:
+            checked[key] = item
+        else:
+            try:
+                checked[key] = _check(item, type_, rigour)
+            except _MisfitError as misfit:
+                misfit.steps.insert(0, key)
+                raise
+    for key in NEEDED.get(name, ()):
+        if checked.get(key, "") == "":
+            raise _MisfitError("is required", key, fault=_Fault.MISSING)
+    return checked
+
+
+def _may_be_blank(field: str, type_: str) -> bool:
+    """Whether "" stands for a choice that was not made."""
+    return type_[0] == "|" and field not in ("nodeAffinityPolicy", "nodeTaintsPolicy")
+
+
+@cache
+def _fields(name: str, quick: bool) -> tuple[dict[str, str], frozenset[str]]:
+    """A type's fields, and those of them to pass over."""
+    fields = types().get(name) or {"metadata": "ObjectMeta"}
+    unread = UNREAD | {"PodStatus", "ContainerImage"} if quick else ()
+    return fields, frozenset(key for key, t in fields.items() if t.removeprefix("[]") in unread)
+
+
+@lru_cache(maxsize=1024)
+def _is_mistake(field: str, holder: str, rigour: Rigour) -> bool:
+    if rigour is Rigour.STRICT:
+        return True
+    # Later versions mirror parts of the spec in the status, under the same names.
+    if holder.endswith("Status") and holder != "NodeStatus":
+        return False
+    # New fields are often named after old ones, so a slip counts only where it would matter.
+    own = [name for name in types()[holder] if name in PLACEMENT or holder in RULES]
+    return field in PLACEMENT or f"{field}s" in PLACEMENT or slip_of(field, own) is not None
+
+
+def _list(value: Any, item_type: str, rigour: Rigour) -> list[Any]:
+    if type(value) is not list:
+        hint = '; begin each entry with "- "' if type(value) is dict else ""
+        raise _unexpected("a list", value, hint)
+    checked: list[Any] = []
+    try:
+        for item in value:
+            checked.append(_check(_or_zero(item, item_type), item_type, rigour))
+    except _MisfitError as misfit:
+        misfit.steps.insert(0, len(checked))
+        raise
+    return checked
+
+
+def _map(value: Any, item_type: str, rigour: Rigour) -> Json:
+    if type(value) is not dict:
+        hint = '; write "key: value" lines' if type(value) in (str, list) else ""
+        raise _unexpected("a mapping", value, hint)
+    checked = {}
+    for key, item in value.items():
+        try:
+            plain = item_type == "string" and type(item) is str
+            checked[key] = item if plain else _check(_or_zero(item, item_type), item_type, rigour)
+        except _MisfitError as misfit:
+            misfit.stray = key in PLACEMENT
+            misfit.steps.insert(0, key)
+            raise
+    return checked
+
+
+def _or_zero(value: Any, type_: str) -> Any:
+    """In a list or a map, the API server takes null for the type's zero value."""
+    if value is not None:
+        return value
+    return {} if type_[0].isupper() else {"quantity": "0", "int32": 0, "int64": 0}.get(type_, "")
+
+
+def _choice(value: Any, type_: str, rigour: Rigour) -> str:
+    if type(value) is not str:
+        raise _unexpected("a string", value)
+    words = type_[1:].split("|")
+    if value not in words:
+        advice = did_you_mean(value[:80], words)
+        if advice or rigour is Rigour.STRICT:
+            problem = f"{quoted(value)} is not one of {', '.join(words)}.{advice}"
+            raise _MisfitError(problem, fault=_Fault.UNKNOWN_WORD)
+    return value
+
+
+def _scalar(value: Any, type_: str) -> Any:
+    actual = type(value)
+    match type_:
+        case "quantity":
+            return _quantity(value)
+        case "string" if actual is not str:
+            hint = "; put it in quotes" if actual in (bool, int, float) else ""
+            raise _unexpected("a string", value, hint)
+        case "boolean" if actual is not bool:
+            raise _unexpected("true or false", value)
+        case "int32" | "int64":
+            if actual is not int:
+                digits = actual is str and value.isdigit()
+                raise _unexpected("an integer", value, "; remove the quotes" if digits else "")
+            if value.bit_length() >= int(type_[3:]) and value != -(1 << int(type_[3:]) - 1):
+                raise _MisfitError(f"does not fit in {type_[3:]} bits")
+        case "intOrString" if actual not in (int, str):
+            raise _unexpected("an integer or a string", value)
+        case "time":
+            if actual is str:
+                # Go also takes an hour of one digit, and a comma before the fraction.
+                value = re.sub(r"T(?=[0-9]:)", "T0", value).replace(",", ".")
+            try:
+                msgspec.convert(value, _Time)
+            except msgspec.ValidationError:
+                raise _MisfitError("expected a time such as 2026-01-31T12:00:00Z") from None
+        case "any":
+            return _opaque(value)
+    return value
+
+
+def _opaque(value: Any, *steps: str) -> Any:
+    """What is kept unread must still be JSON of a bounded depth."""
+    try:
+        check_depth([value])
+        msgspec.json.encode(value)
+    except UserError:
+        raise _MisfitError(TOO_DEEP, *steps) from None
+    except UnicodeEncodeError:
+        raise _MisfitError("holds half of a surrogate pair", *steps) from None
+    return value
+
+
+def _quantity(value: Any) -> str:
+    if type(value) not in (str, int, float):
+        raise _unexpected("a quantity", value)
+    text = str(value).strip()
+    try:
+        parse_milli(text)
+    except ValueError:
+        if _NO_NUMBER.fullmatch(text):
+            raise _MisfitError(f"{quoted(text)} has no number", fault=_Fault.NO_NUMBER) from None
+        problem = f"{quoted(text)} is not a quantity, such as 500m, 2 or 1.5Gi."
+        raise _MisfitError(problem + _meant_quantity(text)) from None
+    return text
+
+
+def _meant_quantity(text: str) -> str:
+    unit = text.lstrip("0123456789.")
+    number, unit = text.removesuffix(unit), unit.strip().casefold().removesuffix("b")
+    # "m" is left to the last, since "512MB" is not about thousandths.
+    meant = [known for known in reversed(_UNITS) if known.casefold() == unit]
+    return f' Did you mean "{number}{meant[0]}"?' if number and meant else ""
+
+
+def _unexpected(wanted: str, value: object, hint: str = "") -> _MisfitError:
+    return _MisfitError(f"expected {wanted}, got {_WORDS.get(type(value), 'nothing')}{hint}")

@@ -1,0 +1,43 @@
+"""`matchLabelKeys` and `mismatchLabelKeys`, which the API server merges into selectors."""
+
+from collections.abc import Iterator
+
+from scheduler.snapshot.objects import Json
+from scheduler.snapshot.values import dig
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_OPERATORS = {"matchLabelKeys": "In", "mismatchLabelKeys": "NotIn"}
+
+
+def merge_label_keys(pod: Json) -> None:
+    labels = pod["metadata"].get("labels") or {}
+    for selector, key, operator in _keys(pod["spec"]):
+        if key in labels:
+            added = {"key": key, "operator": operator, "values": [labels[key]]}
+            selector["matchExpressions"] = [*(selector.get("matchExpressions") or ()), added]
+
+
+def unmerge_label_keys(pod: Json) -> None:
+    """The value is not compared, since the pod's label may have changed after the merge."""
+    labels = pod["metadata"].get("labels") or {}
+    for selector, key, operator in reversed(list(_keys(pod["spec"]))):
+        last = (selector.get("matchExpressions") or [{}])[-1]
+        merged = last.get("key"), last.get("operator"), len(last.get("values") or ())
+        if key in labels and merged == (key, operator, 1):
+            selector["matchExpressions"].pop()
+            if not selector["matchExpressions"]:
+                del selector["matchExpressions"]
+
+
+def _keys(spec: Json) -> Iterator[tuple[Json, str, str]]:
+    terms = list(spec.get("topologySpreadConstraints") or ())
+    for side in ("podAffinity", "podAntiAffinity"):
+        if rules := dig(spec, "affinity", side):
+            terms += rules.get(REQUIRED) or ()
+            terms += (wish.get("podAffinityTerm") or {} for wish in rules.get(PREFERRED) or ())
+    for term in terms:
+        if term.get("labelSelector") is not None:
+            for field, operator in _OPERATORS.items():
+                for key in term.get(field) or ():
+                    yield term["labelSelector"], key, operator

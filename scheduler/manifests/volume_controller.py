@@ -1,0 +1,47 @@
+"""The volume that Kubernetes' volume controller, or a provisioner, would give a claim."""
+
+from scheduler.model.migration import DRIVERS, Attachable
+from scheduler.model.selectors import Topology
+from scheduler.plugins.volumes.records import Claim, Volume
+from scheduler.plugins.volumes.table import VolumeTable
+
+
+def promised_to(volumes: VolumeTable, claim: Claim) -> Volume | None:
+    if not claim.volume_name:
+        return volumes.set_aside_for(claim)
+    volume = volumes.volumes.get(claim.volume_name)
+    return volume if volume and volume.claim_key in (None, claim.key) else None
+
+
+def given_at_once(volumes: VolumeTable, claim: Claim) -> Volume | None:
+    """None for a claim that waits for a pod, or for a volume that is not to be had."""
+    if claim.bound or claim.lost or claim.terminating:
+        return None
+    volume = promised_to(volumes, claim)
+    if volume or claim.volume_name or volumes.waits_for_a_node(claim):
+        return volume
+    suiting = (each for each in volumes.volumes.values() if each.suits(claim))
+    return min(suiting, key=lambda each: each.size, default=None) or provisioned(volumes, claim)
+
+
+def provisioned(volumes: VolumeTable, claim: Claim, reach: Topology | None = None) -> Volume | None:
+    """By default it is within reach of every node that its class allows."""
+    storage_class = volumes.classes.get(claim.flavor.storage_class)
+    if storage_class is None or not storage_class.topology:
+        return None
+    name, provisioner = f"pvc-{claim.uid}", storage_class.provisioner
+    return Volume(
+        name=name,
+        uid=name,
+        resource_version="",
+        labels={},
+        flavor=claim.flavor,
+        size=claim.size,
+        topology=reach or storage_class.topology,
+        claim_ref=claim.ref,
+        bound_by_controller=True,
+        available=False,
+        terminating=False,
+        attachable=Attachable(DRIVERS.get(provisioner, provisioner), name),
+        migrated=None,
+    )

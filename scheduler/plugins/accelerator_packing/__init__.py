@@ -1,0 +1,1 @@
+"""AcceleratorPacking, with its table of demand and its measure of stranded accelerators."""

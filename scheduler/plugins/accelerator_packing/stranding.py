@@ -1,0 +1,218 @@
+"""How many of each node's free accelerators the cluster's own pods could still use."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.framework.configuration import Profile
+from scheduler.model.pod import PodSpec
+from scheduler.model.resources import PODS, Amounts
+from scheduler.plugins.accelerator_packing.accelerators import accelerator_kinds
+from scheduler.plugins.accelerator_packing.demand import Sample, Shape
+from scheduler.state.cluster import Cluster
+from scheduler.state.lru import Lru
+from scheduler.state.vectors import Indexes, Mask, Vector
+
+# Arbitrary. The first bounds the time of a decision, and the others memory: at 5,000 nodes a
+# shape's entry takes 5 KB and a request's 200 KB.
+_SAMPLED_SHAPES = 40
+_KEPT_SHAPES = 512
+_KEPT_REQUESTS = 16
+# Weights are whole numbers, in parts of an accelerator.
+_PRECISION = 16
+# Nodes at a time. Matrices that stay in the processor's cache take half as long.
+_BLOCK = 400
+
+
+class Usage(NamedTuple):
+    """One kind of accelerator, on the nodes that are not cordoned."""
+
+    resource: str
+    allocatable: int
+    free: int
+    stranded: float
+    #: Nodes on which no pod holds one.
+    free_nodes: int
+
+
+class Stranding:
+    """Fill a node with pods of one shape: the accelerators left over are stranded for that shape.
+
+    A node's figure is the mean over shapes, each weighted by the accelerators that its pods ask
+    for. Each kind of accelerator has its own shapes.
+    """
+
+    def __init__(self, profile: Profile, cluster: Cluster) -> None:
+        self._profile = profile
+        self._cluster = cluster
+        self._nodes_version = self._demand_version = -1
+        #: The accelerators that some node offers.
+        self._kinds: list[str] = []
+        self._equipped: Mask = np.zeros(0, np.bool_)
+        self._samples: dict[str, Sample] = {}
+        self._mixes: dict[str, _Mix] = {}
+        self._homes: Lru[Shape, Mask] = Lru(_KEPT_SHAPES)
+
+    def equipped(self, rows: Indexes) -> Mask | None:
+        """Which of these nodes have accelerators. None if none has."""
+        self._follow_nodes()
+        return among if self._kinds and (among := self._equipped[rows]).any() else None
+
+    def free(self, rows: Indexes, priority: int) -> Vector:
+        """Each node's accelerators, of all kinds, that are free for a pod of this priority."""
+        self._follow_nodes()
+        free = (np.maximum(self._room(kind, priority)[rows], 0) for kind in self._kinds)
+        return sum(free, np.zeros(len(rows)))
+
+    def whole(self, rows: Indexes, priority: int) -> Mask:
+        """Which of these nodes have accelerators, and all of them free."""
+        free = self.free(rows, priority)
+        offered = sum(self._cluster.resources[kind].allocatable[rows] for kind in self._kinds)
+        whole: Mask = (free == offered) & (free > 0)
+        return whole
+
+    def loss(self, spec: PodSpec, rows: Indexes) -> Vector:
+        """How many usable accelerators each node loses to the pod: those taken or stranded."""
+        self._follow_demand()
+        loss, requests = np.zeros(len(rows)), ((PODS, 1), *spec.requests.actual)
+        for mix in self._mixes.values():
+            if mix.total:
+                room = np.array([self._room(name, spec.priority)[rows] for name in mix.resources])
+                loss += (mix.usable(room, rows) - mix.usable(room, rows, requests)) / mix.total
+        return loss
+
+    def usage(self) -> Iterator[Usage]:
+        self._follow_demand()
+        nodes, resources = self._cluster.nodes, self._cluster.resources
+        for kind, sample in self._samples.items():
+            mix = _Mix(kind, self._jobs(sample))
+            rows = np.flatnonzero((resources[kind].allocatable > 0) & ~nodes.cordoned)
+            allocatable = resources[kind].allocatable[rows]
+            room = np.array([resources[name].free[rows] for name in mix.resources])
+            free = int(np.maximum(room[0], 0).sum())
+            stranded = free - float(mix.usable(room, rows).sum()) / mix.total if mix.total else 0.0
+            whole = int(np.count_nonzero(room[0] == allocatable))
+            yield Usage(kind, int(allocatable.sum()), free, stranded, whole)
+
+    def _room(self, name: str, priority: int) -> Vector:
+        free = self._cluster.resources[name].free
+        for held in self._cluster.nominations.held_against(priority, name):
+            free = free - held
+        return free
+
+    def _follow_nodes(self) -> None:
+        nodes, resources = self._cluster.nodes, self._cluster.resources
+        if self._nodes_version == nodes.version:
+            return
+        self._nodes_version, self._demand_version = nodes.version, -1
+        self._kinds = accelerator_kinds(self._profile, self._cluster)
+        self._equipped = np.zeros(nodes.size, np.bool_)
+        for kind in self._kinds:
+            self._equipped |= resources[kind].allocatable > 0
+        self._samples.clear()
+        self._mixes.clear()
+        self._homes.clear()
+
+    def _follow_demand(self) -> None:
+        self._follow_nodes()
+        demand = self._cluster.demand
+        if self._demand_version == demand.version:
+            return
+        self._demand_version = demand.version
+        for kind in self._kinds:
+            supply = self._cluster.resources[kind].allocatable
+            sample = demand.sample(kind, _SAMPLED_SHAPES, at_most=supply.max())
+            if kind not in self._mixes or self._samples[kind] != sample:
+                self._samples[kind] = sample
+                self._mixes[kind] = _Mix(kind, _by_scarcity(self._jobs(sample), supply))
+
+    def _jobs(self, sample: Sample) -> list["_Job"]:
+        # A shape that no node could ever hold would make every accelerator look stranded.
+        return [
+            _Job(self._needs(shape), homes, weight)
+            for shape, weight in sample
+            if (homes := self._homes.get(shape, partial(self._find_homes, shape))).any()
+        ]
+
+    def _needs(self, shape: Shape) -> dict[str, int]:
+        ignores = self._profile.fit.ignores
+        needs = {name: n for name, n in shape.requests if name in self._kinds or not ignores(name)}
+        return needs | {PODS: 1}
+
+    def _find_homes(self, shape: Shape) -> Mask:
+        """The nodes that would take such a pod if they were empty, and not cordoned."""
+        nodes = self._cluster.nodes
+        homes = nodes.matching(shape.node_selector) & ~nodes.repelling(shape.tolerations)
+        if shape.node_terms is not None:
+            homes &= nodes.matching_any(shape.node_terms)
+        for name, amount in self._needs(shape).items():
+            homes &= self._cluster.resources[name].allocatable >= amount
+        return homes
+
+
+class _Job(NamedTuple):
+    """A shape as it stands to the present nodes."""
+
+    needs: dict[str, int]
+    homes: Mask
+    weight: float
+
+
+def _by_scarcity(jobs: list[_Job], supply: Vector) -> list[_Job]:
+    """A shape that can use a tenth of the accelerators has ten times the claim on each of them."""
+    everything = supply.sum()
+    return [
+        job._replace(
+            weight=round(job.weight * _PRECISION * everything / supply.sum(where=job.homes))
+        )
+        for job in jobs
+    ]
+
+
+class _Mix:
+    """One accelerator's shapes as matrices. Its sums are whole numbers, so like nodes tie."""
+
+    def __init__(self, kind: str, pods: list[_Job]) -> None:
+        #: What the shapes ask for, the accelerator first.
+        self.resources = [kind, *sorted({name for pod in pods for name in pod.needs} - {kind})]
+        self.total = sum(pod.weight for pod in pods)
+        self._needs = np.array([[p.needs.get(n, 0) for p in pods] for n in self.resources], float)
+        self._homes = np.array([pod.homes for pod in pods]).T.copy()
+        self._worth = np.array([pod.weight * pod.needs[kind] for pod in pods])
+        self._known: Lru[Amounts, tuple[Vector, Vector]] = Lru(_KEPT_REQUESTS)
+
+    def usable(self, room: Vector, rows: Indexes, taken: Amounts = ()) -> Vector:
+        """`total` times the usable accelerators of nodes with this `room`, less what is `taken`.
+
+        Each answer is kept with the room that it was for, so only nodes that changed cost time.
+        """
+        known_room, answers = self._known.get(taken, self._nothing_known)
+        changed = np.flatnonzero((known_room.take(rows, axis=1) != room).any(axis=0))
+        if len(changed):
+            room, stale = room.take(changed, axis=1), rows[changed]
+            amounts = dict(taken)
+            left = room - np.array([[amounts.get(name, 0)] for name in self.resources])
+            known_room[:, stale], answers[stale] = room, 0
+            some = np.flatnonzero(left[0] > 0)
+            for start in range(0, len(some), _BLOCK):
+                block = some[start : start + _BLOCK]
+                answers[stale[block]] = self._fill(left.take(block, axis=1), stale[block])
+        return answers[rows]
+
+    def _fill(self, room: Vector, rows: Indexes) -> Vector:
+        room = np.maximum(room, 0)
+        # Where a shape needs none of a resource the quotient is infinite or NaN. fmin skips both.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            fits = room[0] / self._needs[0, :, None]
+            for free, needs in zip(room[1:], self._needs[1:], strict=True):
+                np.fmin(fits, free / needs[:, None], out=fits)
+        np.floor(fits, out=fits)
+        fits *= self._homes[rows].T
+        usable: Vector = np.einsum("s,sn->n", self._worth, fits)
+        return usable
+
+    def _nothing_known(self) -> tuple[Vector, Vector]:
+        size = len(self._homes)
+        return np.full((len(self.resources), size), np.nan), np.zeros(size)

@@ -1,0 +1,1 @@
+"""KubeletRejections, with its table of the pods that kubelets have rejected."""

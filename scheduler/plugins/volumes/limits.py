@@ -1,0 +1,74 @@
+"""Keeps the volumes on a node within what each CSI driver can attach there."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from functools import partial
+
+import numpy as np
+
+from scheduler.framework.plugin import Filter, Hint, Rejection, Relief
+from scheduler.model.migration import Attachable
+from scheduler.model.pod import Pod
+from scheduler.plugins.volumes.queueing_hints import own_storage
+from scheduler.plugins.volumes.records import Attachment, CSINode
+from scheduler.state.changes import Change, NodeChange, PodChange, StorageChange
+from scheduler.state.vectors import Vector
+
+
+class NodeVolumeLimits(Filter):
+    name = "NodeVolumeLimits"
+
+    def filter(self, pod: Pod) -> Iterator[Rejection]:
+        if not _may_attach(pod):
+            return
+        attached, wanted = self.cluster.volumes.attached, self._volumes(pod)
+        for driver, count in Counter(volume.driver for volume in wanted).items():
+            new = np.full(self.cluster.nodes.size, float(count))
+            for volume in wanted:
+                if volume.driver == driver:
+                    new[attached.rows_using(volume)] -= 1
+            # A node that is over its limit still takes a pod that adds nothing to it.
+            excess = np.where(new > 0, new - attached.room(driver), 0.0)
+            relief = partial(self._relief, driver, excess)
+            yield Rejection("node(s) exceed max volume count", excess > 0, relief)
+
+    def drivers(self, pod: Pod) -> Counter[str]:
+        """How many of the pod's volumes each driver attaches, in the order of the rejections."""
+        return Counter(volume.driver for volume in self._volumes(pod))
+
+    def _relief(self, driver: str, excess: Vector) -> Relief:
+        slots = len(self.cluster.pods.columns.rows)
+        return Relief(excess, self.cluster.volumes.attached.freed_by_pods(driver, slots))
+
+    def minds(self, pod: Pod) -> Hint | None:
+        return _may_attach if _may_attach(pod) else None
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return pod.spec.mounts
+
+    def hint(self, change: Change) -> Hint | None:
+        match change:
+            case NodeChange(None, _):
+                return _may_attach
+            case PodChange(departed=gone) if gone and _may_attach(gone):
+                return _may_attach
+            case PodChange(_, placed) if placed and (brought := self._volumes(placed)):
+                # A volume that another pod has brought to a node takes no more room there.
+                return lambda pod: not brought.keys().isdisjoint(self._volumes(pod))
+            case StorageChange(subject=CSINode()) | StorageChange(Attachment()):
+                return _may_attach
+            case StorageChange(recounted=True):
+                return _may_attach
+            case StorageChange():
+                return own_storage(self.cluster.volumes, change)
+        return None
+
+    def _volumes(self, pod: Pod) -> dict[Attachable, None]:
+        """An ordered set."""
+        volumes, mounts = self.cluster.volumes, pod.spec.mounts
+        claimed = filter(None, (volumes.attachable(use.key) for use in mounts.claims))
+        return dict.fromkeys((*claimed, *mounts.attachables))
+
+
+def _may_attach(pod: Pod) -> bool:
+    return bool(pod.spec.mounts.claims or pod.spec.mounts.attachables)

@@ -1,0 +1,80 @@
+"""Keeps two pods from one `ReadWriteOncePod` claim, and from one inline disk on one node."""
+
+from collections.abc import Hashable, Iterator
+from functools import partial
+
+import numpy as np
+
+from scheduler.framework.plugin import Filter, Hint, Rejection, Relief, taken_by
+from scheduler.model.mounts import ClaimUse, Disk
+from scheduler.model.pod import Pod
+from scheduler.plugins.volumes.queueing_hints import has_claims, own_storage
+from scheduler.plugins.volumes.records import Claim
+from scheduler.state.changes import Change, NodeChange, PodChange, StorageChange
+
+_IN_USE = (
+    "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode "
+    "already in-use by another pod"
+)
+
+
+class VolumeRestrictions(Filter):
+    """Like kube-scheduler's, it does not look at ephemeral volumes."""
+
+    name = "VolumeRestrictions"
+
+    def pre_filter(self, pod: Pod) -> Rejection | None:
+        for use in pod.spec.mounts.claims:
+            if not use.ephemeral and use.key not in self.cluster.volumes.claims:
+                return Rejection(f'persistentvolumeclaim "{use.key[1]}" not found', None)
+        return None
+
+    def filter(self, pod: Pod) -> Iterator[Rejection]:
+        pods, mounts = self.cluster.pods, pod.spec.mounts
+        if mounts.disks:
+            rivals = (rival for disk in mounts.disks for rival in _rivals(disk))
+            yield taken_by(pods, rivals, "node(s) had no available disk")
+        for use in mounts.claims:
+            claim = None if use.ephemeral else self.cluster.volumes.claims.get(use.key)
+            if claim and "ReadWriteOncePod" in claim.flavor.access_modes and self._users(use):
+                yield Rejection(_IN_USE, self.cluster.nodes.present, partial(self._claim, use))
+
+    def _users(self, use: ClaimUse) -> float:
+        """A pod whose node has been deleted holds nothing."""
+        pods = self.cluster.pods
+        return pods.count_with(use)[self.cluster.nodes.present].sum() if pods.any_with(use) else 0
+
+    def _claim(self, use: ClaimUse) -> Relief:
+        """Every user must go, so only a node that has them all can be had."""
+        users = self.cluster.pods.mark_with(use)
+        return Relief(np.full(self.cluster.nodes.size, self._users(use)), users)
+
+    def minds(self, pod: Pod) -> Hint | None:
+        own = _exclusive(pod)
+        return (lambda other: not own.isdisjoint(_exclusive(other))) if own else None
+
+    def concerns(self, pod: Pod) -> Hashable:
+        return pod.spec.mounts
+
+    def hint(self, change: Change) -> Hint | None:
+        match change:
+            case NodeChange(None, _):
+                return lambda pod: bool(pod.spec.mounts.disks)
+            case NodeChange(_, None):
+                return has_claims
+            case PodChange(departed=gone) if gone and (freed := _exclusive(gone)):
+                return lambda pod: not freed.isdisjoint(_exclusive(pod))
+            case StorageChange(subject=Claim()):
+                return own_storage(self.cluster.volumes, change)
+        return None
+
+
+def _rivals(disk: Disk) -> tuple[Disk, ...]:
+    writer, reader = Disk(disk.identity, writes=True), Disk(disk.identity, writes=False)
+    return (writer, reader) if disk.writes else (writer,)
+
+
+def _exclusive(pod: Pod) -> set[tuple[str, ...]]:
+    """Whatever the pod may be keeping from others."""
+    mounts = pod.spec.mounts
+    return {use.key for use in mounts.claims} | {disk.identity for disk in mounts.disks}

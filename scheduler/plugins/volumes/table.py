@@ -1,0 +1,262 @@
+"""The storage objects, and what follows from them for the pods that are placed."""
+
+from collections.abc import Hashable, Iterable
+from typing import TypeVar
+
+import numpy as np
+
+from scheduler.model import limits, migration
+from scheduler.model.migration import Attachable
+from scheduler.model.mounts import ClaimKey
+from scheduler.model.node import Node
+from scheduler.model.pod import Pod
+from scheduler.plugins.volumes.attached import AttachedVolumes
+from scheduler.plugins.volumes.offers import FreeVolumes, Offers
+from scheduler.plugins.volumes.records import (
+    Attachment,
+    Capacity,
+    Claim,
+    CSIDriver,
+    CSINode,
+    StorageClass,
+    StorageObject,
+    Volume,
+)
+from scheduler.state.changes import StorageChange
+from scheduler.state.nodes import NodeTable
+from scheduler.state.pods import PodTable
+from scheduler.state.vectors import Indexes, Mask, Vector, padded
+
+_K = TypeVar("_K", bound=Hashable)
+_V = TypeVar("_V")
+
+
+class VolumeTable:
+    """The watches are not ordered with each other, so any reference may dangle for a while."""
+
+    def __init__(self, nodes: NodeTable, pods: PodTable) -> None:
+        self.claims: dict[ClaimKey, Claim] = {}
+        self.volumes: dict[str, Volume] = {}
+        self.classes: dict[str, StorageClass] = {}
+        self.on_nodes: dict[tuple[type, str], CSINode | Attachment] = {}
+        self.free = FreeVolumes(nodes)
+        self.attached = AttachedVolumes()
+        self._nodes, self._pods = nodes, pods
+        self._drivers: dict[str, CSIDriver] = {}
+        self._capacities: dict[tuple[str, str], Capacity] = {}
+        self._room: Offers[tuple[str, str], str] = Offers(nodes)
+        #: Each report's `total`, by its slot in `_room`.
+        self._totals: Vector = np.zeros(0)
+        #: The slots of the placed pods that use each claim, and whether it outlasts each.
+        self._users: dict[ClaimKey, dict[int, bool]] = {}
+        #: By slot, how many of a pod's claims tie it to its node.
+        self._ties: dict[int, int] = {}
+        self._volumes_naming: dict[ClaimKey, set[str]] = {}
+        self._claims_naming: dict[str, set[ClaimKey]] = {}
+        #: By volume: each attachment, with its node's row.
+        self._attachments_of: dict[str, set[tuple[Attachment, int]]] = {}
+
+    def claims_of(self, pod: Pod) -> list[Claim]:
+        """Those that exist, each once."""
+        keys = dict.fromkeys(use.key for use in pod.spec.mounts.claims)
+        return [self.claims[key] for key in keys if key in self.claims]
+
+    def waits_for_a_node(self, claim: Claim) -> bool:
+        """Whether it is the scheduler's job to get the claim a volume."""
+        storage_class = self.classes.get(claim.flavor.storage_class)
+        return not claim.volume_name and storage_class is not None and storage_class.waits
+
+    def set_aside_for(self, claim: Claim) -> Volume | None:
+        naming = (self.volumes[name] for name in sorted(self._volumes_naming.get(claim.key, ())))
+        return next((volume for volume in naming if volume.is_set_aside_for(claim)), None)
+
+    def deal(self, pod: Pod, kept: frozenset[str]) -> dict[ClaimKey, Indexes]:
+        """For each claim that needs a free volume, the slot of the one that it gets on each node.
+
+        The smallest claim chooses first, and none gets a volume whose name is in `kept`.
+        """
+        claims = [
+            claim
+            for claim in sorted(self.claims_of(pod), key=lambda claim: claim.size)
+            if self.waits_for_a_node(claim)
+            and claim.selected_node is None
+            and not self.set_aside_for(claim)
+        ]
+        return dict(zip((c.key for c in claims), self.free.deal(claims, kept), strict=True))
+
+    def reaching(self, volume: Volume) -> Mask:
+        """The nodes that can mount a bound volume."""
+        nodes = self._nodes.within(volume.topology)
+        if volume.migrated is None:
+            return nodes
+        plugin, topology = volume.migrated
+        return np.where(self.attached.migrated(plugin), self._nodes.within(topology), nodes)
+
+    def reports_capacity(self, storage_class: StorageClass) -> bool:
+        driver = self._drivers.get(storage_class.provisioner)
+        return driver is not None and driver.reports_capacity
+
+    def with_room_for(self, claim: Claim, storage_class: StorageClass) -> Mask:
+        if not self.reports_capacity(storage_class):
+            return self._nodes.present
+        return self._room.nodes_with(storage_class.name.__eq__, claim.size)
+
+    def capacity_of(self, storage_class: str) -> Vector:
+        """Return for each node the most bytes of a class that one report says it can get."""
+        room = self._room
+        slots = np.flatnonzero(room.matching(storage_class.__eq__, 0))
+        return room.reach.most(room.places[slots], self._totals[slots])
+
+    def attachable(self, key: ClaimKey) -> Attachable | None:
+        """What a claim takes of a driver's limit. One with no volume yet will get a new one."""
+        claim = self.claims.get(key)
+        if claim is None:
+            return None
+        if volume := self.volumes.get(claim.volume_name):
+            return volume.attachable
+        if storage_class := self.classes.get(claim.flavor.storage_class):
+            driver = migration.DRIVERS.get(storage_class.provisioner, storage_class.provisioner)
+            return Attachable(driver, f"for the claim {claim.namespace}/{claim.name}")
+        return None
+
+    def grow(self, size: int) -> None:
+        self.attached.grow(size)
+
+    def relabel(self, row: int, node: Node | None) -> None:
+        self.free.offers.reach.relabel(row, node)
+        self._room.reach.relabel(row, node)
+
+    def count_pod(self, pod: Pod, slot: int, row: int, sign: int) -> None:
+        # Past the limit, the rest count through their VolumeAttachments, once they are attached.
+        mounts, most = pod.spec.mounts, limits.VOLUMES.most
+        claims = mounts.claims[:most]
+        for attachable in mounts.attachables[:most]:
+            self.attached.count(attachable, row, slot, sign)
+        # An ephemeral volume goes with its pod, and the replacement gets another anywhere.
+        lasting = {use.key for use in claims if not use.ephemeral}
+        for key in {use.key for use in claims}:
+            users = self._users.setdefault(key, {})
+            _store(users, slot, key in lasting if sign > 0 else None)
+            if not users:
+                del self._users[key]
+            self.attached.count(self.attachable(key), row, slot, sign)
+        if sign < 0:
+            self._ties.pop(slot, None)
+        elif lasting:
+            self._tie(slot, sum(map(self._is_local, lasting)))
+
+    def count_on_node(self, record: CSINode | Attachment, row: int, sign: int) -> None:
+        _store(self.on_nodes, (type(record), record.key), record if sign > 0 else None)
+        if isinstance(record, CSINode):
+            self.attached.describe(row, record if sign > 0 else None)
+        else:
+            _index(self._attachments_of, record.volume_name, (record, row), sign)
+            self.attached.count(self._attached_by(record), row, None, sign)
+
+    def set(
+        self, record: Claim | Volume | StorageClass | CSIDriver | Capacity, *, exists: bool
+    ) -> StorageChange:
+        """Store an object that belongs to no node, and move the counts that rest on it."""
+        claims = {k: (self.attachable(k), self._is_local(k)) for k in self._resting_on(record)}
+        held = self._attachments_of.get(record.name, ()) if isinstance(record, Volume) else ()
+        attachments = [(each, row, self._attached_by(each)) for each, row in held]
+        old = self._replace(record, exists=exists)
+
+        moves: list[tuple[Attachable | None, Attachable | None, int, int | None]] = [
+            (was, self._attached_by(attachment), row, None) for attachment, row, was in attachments
+        ]
+        for key, (was, was_local) in claims.items():
+            now, ties = self.attachable(key), self._is_local(key) - was_local
+            for slot, lasts in self._users[key].items() if ties or now != was else ():
+                moves.append((was, now, int(self._pods.columns.rows[slot]), slot))
+                if ties and lasts:
+                    self._tie(slot, ties)
+        moves = [move for move in moves if move[0] != move[1]]
+        for was, now, row, holder in moves:
+            self.attached.count(was, row, holder, -1)
+            self.attached.count(now, row, holder, +1)
+        return StorageChange(old, record if exists else None, recounted=bool(moves))
+
+    def _resting_on(self, record: StorageObject) -> Iterable[ClaimKey]:
+        """The claims in use whose `attachable` may change with this object."""
+        match record:
+            case Claim():
+                return [record.key] if record.key in self._users else []
+            case Volume():
+                return filter(self._users.__contains__, self._claims_naming.get(record.name, ()))
+            case StorageClass():
+                return self._users
+        return ()
+
+    def _replace(
+        self, record: Claim | Volume | StorageClass | CSIDriver | Capacity, *, exists: bool
+    ) -> StorageObject | None:
+        match record:
+            case Claim():
+                return self._set_claim(record.key, record if exists else None)
+            case Volume():
+                return self._set_volume(record.key, record if exists else None)
+            case StorageClass():
+                return _store(self.classes, record.key, record if exists else None)
+            case CSIDriver():
+                return _store(self._drivers, record.key, record if exists else None)
+            case Capacity():
+                if exists:
+                    self._report(record)
+                else:
+                    self._room.discard(record.key)
+                return _store(self._capacities, record.key, record if exists else None)
+
+    def _report(self, record: Capacity) -> None:
+        slot = self._room.put(record.key, record.storage_class, record.size, record.topology)
+        if slot >= len(self._totals):
+            self._totals = padded(self._totals, len(self._room.sizes))
+        self._totals[slot] = record.total
+
+    def _set_claim(self, key: ClaimKey, new: Claim | None) -> Claim | None:
+        old = _store(self.claims, key, new)
+        for claim, sign in ((old, -1), (new, +1)):
+            if claim and claim.volume_name:
+                _index(self._claims_naming, claim.volume_name, key, sign)
+        return old
+
+    def _set_volume(self, name: str, new: Volume | None) -> Volume | None:
+        old = _store(self.volumes, name, new)
+        for volume, sign in ((old, -1), (new, +1)):
+            if volume and volume.claim_key:
+                _index(self._volumes_naming, volume.claim_key, name, sign)
+        self.free.set(name, new)
+        return old
+
+    def _attached_by(self, attachment: Attachment) -> Attachable | None:
+        volume = self.volumes.get(attachment.volume_name)
+        if volume is None or volume.attachable is None or volume.migrated:
+            return None
+        return Attachable(attachment.driver, volume.attachable.handle)
+
+    def _is_local(self, key: ClaimKey) -> bool:
+        claim = self.claims.get(key)
+        volume = self.volumes.get(claim.volume_name) if claim else None
+        return volume is not None and volume.node_local
+
+    def _tie(self, slot: int, change: int) -> None:
+        ties = self._ties.get(slot, 0) + change
+        _store(self._ties, slot, ties or None)
+        self._pods.columns.pinned[slot] = ties > 0 or self._pods.at(slot).spec.pinned
+
+
+def _store(table: dict[_K, _V], key: _K, new: _V | None) -> _V | None:
+    """Return what was there."""
+    old = table.pop(key, None)
+    if new is not None:
+        table[key] = new
+    return old
+
+
+def _index(index: dict[_K, set[_V]], key: _K, member: _V, sign: int) -> None:
+    if sign > 0:
+        index.setdefault(key, set()).add(member)
+        return
+    index[key].remove(member)
+    if not index[key]:
+        del index[key]

@@ -1,0 +1,391 @@
+"""What `kubectl apply` of a workload sets going: a first rollout, a scaling or an update."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+
+import msgspec
+
+from scheduler.diagnosis.gangs.roster import job_of
+from scheduler.diagnosis.hints import hint, with_hint
+from scheduler.manifests.admission import Admission
+from scheduler.manifests.controllers import expand, first_pod
+from scheduler.manifests.hooks import events_of
+from scheduler.manifests.label_keys import REQUIRED
+from scheduler.manifests.operators import only_stands_in
+from scheduler.manifests.replica_failures import reported_failure
+from scheduler.manifests.rolling import daemon_set_pace, deployment_pace
+from scheduler.model import wire
+from scheduler.model.field_path import Place
+from scheduler.model.pod import Pod
+from scheduler.model.selectors import Selector
+from scheduler.simulate.controllers import (
+    Controller,
+    OneForOne,
+    OrderedReady,
+    RollingUpdate,
+    Surge,
+    ordinal,
+)
+from scheduler.simulate.immutable import how_replaced
+from scheduler.simulate.templates import TAKEN_AS_CHANGED, differs, is_whole, may_roll_unseen
+from scheduler.simulate.world import Tracked, World
+from scheduler.snapshot.objects import Json, Manifest, Ref
+from scheduler.snapshot.owners import REVISION_LABELS, TEMPLATE_HASH
+from scheduler.snapshot.values import dig
+from scheduler.snapshot.view import Progress, pod_of
+
+_SELECTING = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet")
+_IMMUTABLE = ("Pod", "Job")
+
+
+def home_of(pod: Pod) -> str:
+    """The node that a DaemonSet's pod is for."""
+    terms = pod.spec.node_affinity.required or ()
+    return pod.node_name or min((name for t in terms for name in t.only_names or ()), default="")
+
+
+def controller_for(world: World, owner: Ref) -> Controller:
+    """For an owner that is left as it is."""
+    if owner.kind != "StatefulSet":
+        return Controller(world, owner)
+    manifest = world.snapshot.get(owner)
+    parallel = manifest and dig(manifest.load(), "spec", "podManagementPolicy") == "Parallel"
+    return Controller(world, owner) if parallel else OrderedReady(world, owner)
+
+
+class Application:
+    """Of one workload."""
+
+    def __init__(
+        self, workload: Manifest, world: World, admission: Admission, progress: Progress
+    ) -> None:
+        self._world, self._admission, self._progress = world, admission, progress
+        self._owner, self._previous = workload.ref, world.snapshot.get(workload.ref)
+        self._workload = _keeping_scale(workload, self._previous)
+        self._spec: Json = self._workload.load().get("spec") or {}
+        group = world.group(self._owner)
+        self._present = group.pods | group.missing
+        if self._owner.kind == "Pod" and self._previous and self._previous.controller:
+            self._present = {t.pod.name: t for t in world if t.manifest.ref == self._owner}
+        self.ref = workload.ref
+        self._is_whole = self._previous is not None and is_whole(self._previous, world.snapshot)
+        updates = bool(self._present) and not self._spec.get("paused")
+        self._changed = updates and (self._differs or self._is_rolling_out())
+        #: What is assumed about it, a sentence each.
+        self.caveats: list[str] = []
+        if updates and not (self._changed or self._is_whole) and may_roll_unseen(self._workload):
+            self._changed = True
+            self.caveats.append(f"{self.ref} {TAKEN_AS_CHANGED}.")
+        #: The API server's sentence, if a ResourceQuota refuses it or its ReplicaSet or Job.
+        self.refusal = ""
+        self._children: list[Manifest] = []
+        #: How many pods it wants at once. Known after `start`.
+        self.wanted = 0
+        #: What was done to a workload that had pods already, to follow its name.
+        self.summary = ""
+        #: Whether it is a Pod or Job that is judged as if the present one were deleted first.
+        self.is_recreated = bool(self._previous) and self.ref.kind in _IMMUTABLE and self._differs
+
+    def _lasting_failure(self) -> str:
+        """Return why its controller cannot create pods, if applying it changes nothing of that."""
+        if self._previous is None or self._spec.get("replicas", 1) <= len(self._present):
+            return ""
+        why = reported_failure(self._previous, self._world.snapshot)
+        # The simulation asks about these two itself, and the files may mend either.
+        modelled = "quota: " in why or "service account" in why
+        return "" if not why or modelled or self._differs else f"{why}."
+
+    def start(self) -> Controller:
+        self._check_selector()
+        for tracked in self._present.values():
+            tracked.asked = True
+        left = self._completions_left()
+        if left == 0 or self._is_dormant():
+            self.wanted = len(self._present)
+            if why := self._charge_for_controllers():
+                return self._refuse((), why)
+            self.summary = "is not run again" if left == 0 else ""
+            return Controller(self._world, self._owner)
+        fresh = self.drafts()[:left]
+        self.wanted = len(fresh)
+        if why := self._charge_for_controllers():
+            return self._refuse(fresh, why)
+        if why := self._lasting_failure():
+            for tracked in fresh:
+                tracked.blocked = tracked.refused = True
+                tracked.message = f"Not created: {why}"
+        if left is None and (job := job_of([tracked.pod for tracked in fresh], self._world.now)):
+            self._world.engine.update(job)
+        if self._present or self.is_recreated:
+            self.summary = self._change()
+        match self._owner.kind:
+            case "StatefulSet":
+                return self._stateful_set(fresh)
+            case "DaemonSet":
+                return self._daemon_set(fresh)
+            case "Deployment" if self._changed and self._strategy("strategy") != "Recreate":
+                surge, spare = deployment_pace(self._spec, len(fresh), str(self._workload))
+                return RollingUpdate(
+                    self._world,
+                    self._owner,
+                    old=_in_order_of_removal(self._present.values()),
+                    fresh=fresh,
+                    max_surge=surge,
+                    max_unavailable=spare,
+                )
+            # For a CronJob that is its next run, once the present one is over.
+            case "Deployment" | "Pod" | "Job" | "CronJob" if self._changed:
+                self._exchange(self._present.values(), fresh)
+            case "CronJob":
+                self._exchange((), fresh[len(self._present) :])
+            case _:
+                surplus = max(0, len(self._present) - len(fresh))
+                going = _in_order_of_removal(self._present.values())[:surplus]
+                self._exchange(going, fresh[len(self._present) :])
+        return Controller(self._world, self._owner)
+
+    @property
+    def note(self) -> str:
+        """A sentence on what was done to a workload that exists, or ""."""
+        return f"{self.ref} exists already, and {self.summary}." if self.summary else ""
+
+    def _check_selector(self) -> None:
+        if self._previous and self._owner.kind in _SELECTING:
+            old, new = (dig(m.load(), "spec", "selector") for m in (self._previous, self._workload))
+            if old and new and _selector_of(old) != _selector_of(new):
+                problem = "differs from that in the cluster, and is immutable"
+                Place(str(self._workload), "spec.selector").refuse(problem)
+
+    def _change(self) -> str:
+        if self._previous and self.is_recreated:
+            if self._workload.controller or events_of(self._workload):
+                return "is deleted and created again"
+            return how_replaced(
+                self._previous, self._workload, self._admission, whole=self._is_whole
+            )
+        if self._changed and self._strategy("strategy") == "Recreate":
+            return "is deleted and created again"
+        if self.caveats:
+            return TAKEN_AS_CHANGED
+        if self._changed:
+            return "has a new template" if self._differs else "is in the midst of an update"
+        if self.wanted != len(self._present):
+            return f"goes from {len(self._present):,} to {self.wanted:,} pods"
+        if self._is_whole or self._owner.kind == "Pod":
+            return "is unchanged"
+        return "is unchanged, as far as the snapshot shows"
+
+    def store(self) -> None:
+        """Put the workload in the cluster, where its controller and the budgets read it."""
+        if self._owner.kind != "Pod":
+            self._world.snapshot.add(self._workload)
+            self._world.budgets.rescale(self._owner)
+
+    def why_no_pod(self) -> str:
+        """Return why no pod is made from the template, or "" if one is."""
+        if self._spec.get("paused") and (not self.wanted or self._differs):
+            return "It is paused, so no pod is made from this template."
+        if self._changed and self._keeps_old_pods():
+            return "Its updateStrategy leaves its pods as they are, on the old template."
+        if self.wanted:
+            return ""
+        if self._completions_left() == 0:
+            return "It has already finished."
+        if self._is_suspended:
+            return "It is suspended."
+        if self._owner.kind != "DaemonSet":
+            return "It wants 0 pods."
+        sample = first_pod(self._workload, self._world.snapshot).pods[0]
+        pod = pod_of(self._admission.admit(sample, str(self._workload)))
+        selects = any(map(pod.spec.selects, self._world.cluster.nodes.by_row.values()))
+        nodes = "no node whose taints it tolerates" if selects else "no node"
+        advice = hint(self._world.frameworks[pod.spec.scheduler_name], pod, redact=False)
+        return with_hint(f"It selects {nodes}, so its controller makes no pod.", advice)
+
+    def drafts(self, only_for: Collection[str] | None = None) -> list[Tracked]:
+        """The pods that the workload would have if it were new; a DaemonSet's, on some nodes."""
+        world, drafts = self._world, []
+        pods, companions = expand(self._workload, world.snapshot)
+        if only_for is not None:
+            pods = [pod for pod in pods if _pinned_to(pod) in only_for]
+        for companion in companions:
+            if companion.kind != "PersistentVolumeClaim":
+                self._children += [companion] * (companion.ref != self._owner)
+                world.put(companion)
+            elif not world.snapshot.get(companion.ref):
+                self._admission.check_claim(companion, f"{self._workload}: {companion.ref}")
+                world.quota.uncharged.add(companion.ref)
+                world.put(companion)
+        sibling = None if self._changed else next(iter(self._present.values()), None)
+        kin = sibling.manifest.load()["metadata"] if sibling else {}
+        for done, pod in enumerate(pods):
+            if not done % 500:
+                self._progress(f"Creating the pods of {self._owner}", done, len(pods))
+            _join(pod["metadata"], kin)
+            if kin and self._owner.kind in ("Job", "CronJob"):  # Or they would be another gang's.
+                pod["metadata"]["ownerReferences"] = kin.get("ownerReferences", [])
+            admitted = self._admission.admit(pod, str(self._workload))
+            drafts.append(world.draft(admitted, self._owner))
+        return drafts
+
+    def _charge_for_controllers(self) -> str:
+        """Count the workload, and its new ReplicaSet or Job, as objects. Return any refusal."""
+        uncounted = self._previous or self._owner.kind == "Pod" or only_stands_in(self._workload)
+        new = [] if uncounted else [self._workload]
+        if self._differs or (self._owner.kind == "CronJob" and not self._present):
+            new += self._children
+        create = self._world.quota.quotas.create
+        return next(filter(None, (create(each.load()) for each in new)), "")
+
+    def _refuse(self, fresh: Sequence[Tracked], why: str) -> Controller:
+        """Leave the present pods as they are, and make none of the new ones."""
+        self.refusal = f"Not created: {why}."
+        for tracked in self._present.values():
+            tracked.asked = False
+        for tracked in fresh:
+            tracked.blocked, tracked.over_quota, tracked.message = True, True, self.refusal
+            self._world.want(tracked)
+        return Controller(self._world, self._owner)
+
+    def _stateful_set(self, fresh: Sequence[Tracked]) -> Controller:
+        wanted = {tracked.pod.name: tracked for tracked in fresh}
+        self._exchange(
+            (tracked for name, tracked in self._present.items() if name not in wanted),
+            (tracked for name, tracked in wanted.items() if name not in self._present),
+        )
+        partition = self._first_to_update
+        successors = {
+            name: tracked
+            for name, tracked in reversed(wanted.items())
+            if self._rolls and ordinal(name) >= partition and self._is_replaceable(name)
+        }
+        kind = OneForOne if self._spec.get("podManagementPolicy") == "Parallel" else OrderedReady
+        return kind(self._world, self._owner, successors)
+
+    def _daemon_set(self, fresh: Sequence[Tracked]) -> Controller:
+        wanted = {home_of(tracked.pod): tracked for tracked in fresh}
+        present = {home_of(tracked.pod): tracked for tracked in self._present.values()}
+        self._exchange(
+            (tracked for node, tracked in present.items() if self._changed and node not in wanted),
+            (tracked for node, tracked in wanted.items() if node not in present),
+        )
+        both = [node for node in wanted if node in present and self._rolls]
+        surge, spare = daemon_set_pace(self._spec, len(fresh), str(self._workload))
+        successors = {present[node].pod.name: wanted[node] for node in both}
+        if surge:
+            return Surge(self._world, self._owner, successors, surge)
+        return OneForOne(self._world, self._owner, successors, spare)
+
+    def _completions_left(self) -> int | None:
+        """Return how many more pods a Job needs, if some have succeeded or it has ended.
+
+        Its pods do not tell, as those that have finished are not in the snapshot.
+        """
+        if self._previous is None or self._owner.kind != "Job" or self._differs:
+            return None
+        status = self._previous.load().get("status", {})
+        conditions = {c["type"] for c in status.get("conditions", ()) if c.get("status") == "True"}
+        if conditions & {"Complete", "Failed"}:
+            return 0
+        succeeded: int = status.get("succeeded", 0)
+        return max(0, int(self._spec.get("completions", 0)) - succeeded) if succeeded else None
+
+    @property
+    def _first_to_update(self) -> int:
+        """The lowest ordinal that gets a new template. A partition counts from the first one."""
+        partition = dig(self._spec, "updateStrategy", "rollingUpdate", "partition") or 0
+        return int(partition + (dig(self._spec, "ordinals", "start") or 0))
+
+    def _keeps_old_pods(self) -> bool:
+        partition = self._first_to_update
+        below = all(ordinal(name) < partition for name in self._present)
+        return (below or not self._rolls) and self.wanted <= len(self._present)
+
+    def _is_dormant(self) -> bool:
+        """Whether its controller neither makes nor deletes a pod.
+
+        A paused Deployment still scales its ReplicaSets, but it makes none.
+        """
+        if self._spec.get("paused") and not self._present:
+            return not self._replica_sets()
+        return self._owner.kind == "CronJob" and self._is_suspended
+
+    @property
+    def _is_suspended(self) -> bool:
+        return bool(self._spec.get("suspend") or dig(self._spec, "jobTemplate", "spec", "suspend"))
+
+    def _is_replaceable(self, name: str) -> bool:
+        return name in self._present and not self._present[name].blocked
+
+    @property
+    def _rolls(self) -> bool:
+        return self._changed and self._strategy("updateStrategy") != "OnDelete"
+
+    def _strategy(self, field: str) -> object:
+        return dig(self._spec, field, "type")
+
+    def _exchange(self, going: Iterable[Tracked], coming: Iterable[Tracked]) -> None:
+        for tracked in going:
+            self._world.remove(tracked)
+        for tracked in coming:
+            self._world.want(tracked)
+
+    @cached_property
+    def _differs(self) -> bool:
+        # Helm deletes a hook before it creates it.
+        if self._previous is None or (self.ref.kind in _IMMUTABLE and events_of(self._workload)):
+            return True
+        return differs(self._previous, self._workload, self._admission, whole=self._is_whole)
+
+    def _is_rolling_out(self) -> bool:
+        """Whether a Deployment is between two revisions, as it stays when its update stalls."""
+        if self._owner.kind != "Deployment":
+            return False
+        sets = self._replica_sets()
+        revisions = {tracked.pod.labels.get(TEMPLATE_HASH) for tracked in self._present.values()}
+        return len(revisions) > 1 or sum(bool(dig(s.load(), "spec", "replicas")) for s in sets) > 1
+
+    def _replica_sets(self) -> list[Manifest]:
+        every, name = self._world.snapshot.of_kind("ReplicaSet"), self._owner.name
+        return [
+            each for each in every if each.name.startswith(name) and each.controller == self.ref
+        ]
+
+
+def _pinned_to(daemon: Json) -> str:
+    terms = daemon["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
+    return str(terms[0]["matchFields"][0]["values"][0])
+
+
+def _selector_of(written: Json) -> Selector:
+    return Selector.of(msgspec.convert(written, wire.LabelSelector))
+
+
+def _keeping_scale(workload: Manifest, previous: Manifest | None) -> Manifest:
+    """A manifest with no `replicas` leaves them to an autoscaler."""
+    replicas = previous and dig(previous.load(), "spec", "replicas")
+    if replicas is None:
+        return workload
+    document = workload.load()
+    document.setdefault("spec", {}).setdefault("replicas", replicas)
+    return Manifest.of(document, workload.source)
+
+
+def _join(metadata: Json, kin: Json) -> None:
+    """Make a new pod one of the same revision as a present one, for those that spread by it."""
+    labels = kin.get("labels", {})
+    if revision := {key: labels[key] for key in REVISION_LABELS if key in labels}:
+        metadata["labels"] = metadata.get("labels", {}) | revision
+        metadata["ownerReferences"] = kin.get("ownerReferences", [])
+
+
+def _in_order_of_removal(pods: Iterable[Tracked]) -> list[Tracked]:
+    """As a ReplicaSet chooses: those with no node, then from crowded nodes, then the newest."""
+    crowd: Counter[str] = Counter()
+    ranks = {}
+    for tracked in sorted(pods, key=lambda each: each.pod.created):
+        pod = tracked.pod
+        crowd[pod.node_name] += 1
+        ranks[tracked] = not pod.node_name, pod.starting, crowd[pod.node_name], pod.created
+    return sorted(ranks, key=ranks.__getitem__, reverse=True)

@@ -1,0 +1,178 @@
+"""When the workload controllers create and delete pods. What the pods look like is not here."""
+
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from scheduler.simulate.world import Tracked, World
+from scheduler.snapshot.objects import Ref
+
+
+def ordinal(name: str) -> int:
+    digits = name.rpartition("-")[2]
+    return int(digits) if digits.isdecimal() else 0
+
+
+class Controller:
+    """Creates every missing pod at once, as the controllers of ReplicaSets and Jobs do."""
+
+    def __init__(self, world: World, owner: Ref) -> None:
+        self.world, self.group = world, world.group(owner)
+        world.stirred[owner] = None
+
+    def sync(self) -> None:
+        for tracked in [t for t in self.group.missing.values() if not (t.blocked or t.over_quota)]:
+            self.world.create(tracked)
+
+    def held_back(self) -> Iterator[Tracked]:
+        """The pods that it never gets to create, each with the reason as its message."""
+        yield from self.group.missing.values()
+
+    @property
+    def outdated(self) -> Collection[str]:
+        """The names of the pods that an update has yet to replace."""
+        return ()
+
+    def _remove(self, name: str) -> None:
+        if tracked := self.group.pods.get(name) or self.group.missing.get(name):
+            self.world.remove(tracked)
+
+
+class OneForOne(Controller):
+    """Updates by deleting a pod and then creating its successor: StatefulSets and DaemonSets."""
+
+    def __init__(
+        self,
+        world: World,
+        owner: Ref,
+        successors: Mapping[str, Tracked] | None = None,
+        max_unavailable: int = 1,
+    ) -> None:
+        """`successors` are by the name of the pod that each replaces, in the order of update."""
+        super().__init__(world, owner)
+        self._successors = dict(successors or {})
+        self._max_unavailable = max_unavailable
+
+    def sync(self) -> None:
+        self._create_missing()
+        while (name := self._next_to_update()) is not None:
+            self._remove(name)
+            self.world.want(self._successors.pop(name))
+            self._create_missing()
+
+    @property
+    def outdated(self) -> Collection[str]:
+        return self._successors
+
+    def _create_missing(self) -> None:
+        super().sync()
+
+    def _next_to_update(self) -> str | None:
+        # One that does not run can go at no cost.
+        broken = next((name for name in self.group.unready if name in self._successors), None)
+        return broken or self._next_in_turn()
+
+    def _next_in_turn(self) -> str | None:
+        room = self._max_unavailable - len(self.group.unready) - len(self.group.missing)
+        return next(iter(self._successors), None) if room > 0 else None
+
+
+class OrderedReady(OneForOne):
+    """A StatefulSet that creates a pod only when all those before it run."""
+
+    def held_back(self) -> Iterator[Tracked]:
+        first = min([*self.group.unready, *self.group.missing], key=ordinal, default="")
+        for tracked in self.group.missing.values():
+            if not (tracked.blocked or tracked.over_quota):
+                tracked.message = f"Not created: the StatefulSet waits until {first} runs."
+        yield from super().held_back()
+
+    def _create_missing(self) -> None:
+        if missing := self.group.missing:
+            first = missing[min(missing, key=ordinal)]
+            waits = any(ordinal(name) < ordinal(first.pod.name) for name in self.group.unready)
+            if not (waits or first.blocked or first.over_quota):
+                self.world.create(first)
+
+    def _next_to_update(self) -> str | None:
+        """A pod that does not run stops the update, even if the update would mend it."""
+        return self._next_in_turn()
+
+
+class Surge(Controller):
+    """Updates a DaemonSet by starting each pod's successor beside it, on so many nodes at once."""
+
+    def __init__(
+        self, world: World, owner: Ref, successors: Mapping[str, Tracked], max_surge: int
+    ) -> None:
+        """`successors` are by the name of the pod that each replaces."""
+        super().__init__(world, owner)
+        self._waiting, self._max_surge = dict(successors), max_surge
+        self._started: dict[str, Tracked] = {}
+
+    def sync(self) -> None:
+        group = self.group
+        for name, new in list(self._started.items()):
+            if new.pod.name not in group.unready and new.pod.name not in group.missing:
+                del self._started[name]
+                self._remove(name)
+        # One that is not Ready is replaced at once.
+        for name in [name for name in group.unready if name in self._waiting]:
+            self._remove(name)
+            self.world.want(self._waiting.pop(name))
+        while self._waiting and len(self._started) < self._max_surge:
+            name = next(iter(self._waiting))
+            self._started[name] = self._waiting.pop(name)
+            self.world.want(self._started[name])
+        super().sync()
+
+    @property
+    def outdated(self) -> Collection[str]:
+        return self._waiting.keys() | self._started.keys()
+
+
+class RollingUpdate(Controller):
+    """A Deployment on its way from its present pods to `fresh` ones."""
+
+    def __init__(
+        self,
+        world: World,
+        owner: Ref,
+        *,
+        old: Sequence[Tracked],
+        fresh: Sequence[Tracked],
+        max_surge: int,
+        max_unavailable: int,
+    ) -> None:
+        """`old` are in the order in which they are to go."""
+        super().__init__(world, owner)
+        self._old = dict.fromkeys(tracked.pod.name for tracked in old)
+        self._fresh = deque(fresh)
+        self._most = len(fresh) + max_surge
+        self._fewest_running = len(fresh) - max_unavailable
+
+    def sync(self) -> None:
+        super().sync()
+        self._scale_up()
+        while (name := self._next_to_go()) is not None:
+            del self._old[name]
+            self._remove(name)
+        self._scale_up()
+
+    @property
+    def outdated(self) -> Collection[str]:
+        return self._old
+
+    def _scale_up(self) -> None:
+        while self._fresh and len(self.group.pods) + len(self.group.missing) < self._most:
+            self.world.want(self._fresh[0])
+            self.world.create(self._fresh.popleft())
+
+    def _next_to_go(self) -> str | None:
+        pods, unready = self.group.pods, self.group.unready
+        if not self._old:
+            return None
+        broken = [name for name in (*self.group.missing, *unready) if name in self._old]
+        # New pods that are not Ready use up the allowance, and old ones that are not go first.
+        if len(pods) - len(unready) + len(broken) <= self._fewest_running:
+            return None
+        return next(iter(broken or self._old))

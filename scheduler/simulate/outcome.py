@@ -1,0 +1,182 @@
+"""What a simulation found."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from scheduler.model.node import Node
+from scheduler.model.pod import Pod
+from scheduler.snapshot.objects import Json, Ref
+
+Cause = Literal["preemption", "drain", "taint", "nodeLost", "partlyBound"]
+
+#: How the UID begins of a pod that a simulation made.
+SIMULATED = "simulated-"
+STRANDED = "It does not run: its node is lost, and it tolerates that for ever."
+
+
+class Placement(NamedTuple):
+    """Where a pod ends up. One with no `node_name` is Pending, or was never created."""
+
+    pod: Pod
+    owner: Ref
+    #: Why it has no node, or what is amiss on the one that it has.
+    message: str
+    hint: str = ""
+    #: Whether a ResourceQuota keeps it from being created.
+    over_quota: bool = False
+    #: Whether admission refuses it for another reason.
+    refused: bool = False
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the simulation made the pod."""
+        return self.pod.uid.startswith(SIMULATED)
+
+    @property
+    def explanation(self) -> str:
+        return f"{self.message} {self.hint}".strip()
+
+
+class Workload(NamedTuple):
+    """What becomes of one workload, or bare pod, of `-f`."""
+
+    ref: Ref
+    #: How many pods it wants at once.
+    wanted: int
+    #: How many of those have a node. The old pods of a stalled update do not count.
+    placed: int
+    fine: bool
+    #: Whether a ResourceQuota keeps one of its pods from being created.
+    over_quota: bool
+    #: Why its first pod without a node has none, or why it makes no pod, or "".
+    message: str
+    #: For a Pod or Job that is judged as if the present one were deleted first, a note on that.
+    recreated: str = ""
+    #: Whether admission refuses one of its pods for a reason other than quota.
+    refused: bool = False
+    #: What was assumed about it, or not checked. The outcome's notes say the same.
+    caveats: Sequence[str] = ()
+
+    def as_json(self) -> Json:
+        return self.ref._asdict() | {
+            "wanted": self.wanted,
+            "placed": self.placed,
+            "fine": self.fine,
+            "overQuota": self.over_quota,
+            "message": self.message,
+        }
+
+
+class Eviction(NamedTuple):
+    #: As it was, on its node.
+    pod: Pod
+    owner: Ref
+    cause: Cause
+    #: Whether a controller wants another in its place. That one goes by the same name.
+    replaced: bool
+    #: Seconds from a taint to the eviction.
+    after: int = 0
+    #: The preemptor's topmost owner.
+    preemptor: Ref | None = None
+    #: The PodDisruptionBudgets of its namespace that its scheduler violates by evicting it.
+    violated_budgets: Sequence[str] = ()
+
+    @property
+    def is_a_loss(self) -> bool:
+        """A pod that belongs to its node is not missed."""
+        return not self.replaced and self.owner.kind not in ("DaemonSet", "Node")
+
+    @property
+    def fails_its_job(self) -> bool:
+        return not self.replaced and self.owner.kind in ("Job", "CronJob")
+
+    @property
+    def loss(self) -> str:
+        """The message for a pod that is not replaced."""
+        if self.fails_its_job:
+            return (
+                f"It is evicted from {self.pod.node_name}, which fails its Job: see backoffLimit "
+                "and podFailurePolicy."
+            )
+        return f"It is evicted from {self.pod.node_name}, and no controller replaces it."
+
+
+class Refusal(NamedTuple):
+    """A pod that a drain cannot evict."""
+
+    pod: Pod
+    owner: Ref
+    message: str
+
+
+class Usage(NamedTuple):
+    requested: int
+    allocatable: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    #: The pods that were asked about, and those that moved.
+    placements: Sequence[Placement]
+    evictions: Sequence[Eviction]
+    refusals: Sequence[Refusal]
+    #: By resource, over the nodes in service.
+    before: Mapping[str, Usage]
+    after: Mapping[str, Usage]
+    nodes: Mapping[str, Node]
+    #: By resource, for each node that has one of `placements`.
+    node_usage: Mapping[str, Mapping[str, Usage]]
+    notes: Sequence[str]
+    #: Pods that stay on lost nodes, since they tolerate that for ever.
+    stranded: Sequence[Pod] = ()
+    #: Those of `-f`, in file order. One whose controller is given too is counted with that.
+    workloads: Sequence[Workload] = ()
+    #: The other objects of `-f` that a ResourceQuota refuses, with the API server's sentence.
+    over_quota: Sequence[tuple[Ref, str]] = ()
+
+    @property
+    def fine(self) -> bool:
+        """Whether every pod has a node, and no what-if is blocked or costs a pod for good."""
+        troubled = self._losses() or self.refusals or self.stranded or self.over_quota
+        placed = all(each.pod.node_name for each in self.placements)
+        return placed and not troubled and all(each.fine for each in self.workloads)
+
+    def _losses(self) -> list[Eviction]:
+        return [each for each in self.evictions if each.is_a_loss and each.cause != "preemption"]
+
+    def _pods(self) -> list[Json]:
+        """With every pod that a what-if harms, so that a script needs no other key."""
+        entries = [
+            *((each.pod, each.explanation) for each in self.placements),
+            *((replace(each.pod, node_name=""), each.loss) for each in self._losses()),
+            *((each.pod, f"It cannot be evicted: {each.message}.") for each in self.refusals),
+            *((pod, STRANDED) for pod in self.stranded),
+        ]
+        by_name: dict[tuple[str, str], Json] = {}
+        for pod, message in entries:
+            entry = by_name.setdefault((pod.namespace, pod.name), _named(pod) | {"message": ""})
+            if entry["node"] == (pod.node_name or None):
+                entry["message"] = entry["message"] or message
+        return list(by_name.values())
+
+    def as_json(self) -> Json:
+        return {
+            "workloads": [each.as_json() for each in self.workloads],
+            "pods": self._pods(),
+            "evictions": [
+                _named(each.pod)
+                | {"cause": each.cause, "afterSeconds": each.after, "replaced": each.replaced}
+                | {"violatedBudgets": list(each.violated_budgets)}
+                for each in self.evictions
+            ],
+            "blocked": [_named(each.pod) | {"message": each.message} for each in self.refusals],
+            "overQuota": [ref._asdict() | {"message": why} for ref, why in self.over_quota],
+            "notes": list(self.notes),
+        }
+
+
+def _named(pod: Pod) -> Json:
+    return {"namespace": pod.namespace, "name": pod.name, "node": pod.node_name or None}

@@ -1,0 +1,61 @@
+"""The API server's quota check on simulated pods, and on the claims that are made with them."""
+
+from collections.abc import Hashable
+
+from scheduler.manifests.quotas import Quotas
+from scheduler.model.pod import Pod
+from scheduler.snapshot.objects import Manifest, Ref, Snapshot
+from scheduler.snapshot.owners import REVISION_LABELS
+
+
+class QuotaAdmission:
+    def __init__(self, quotas: Quotas, snapshot: Snapshot) -> None:
+        self.quotas, self._snapshot = quotas, snapshot
+        #: Claims from templates, which count from when their pod is due to be created.
+        self.uncharged: set[Ref] = set()
+        #: Deleted pods that no kubelet ends, while their grace period lasts.
+        self._terminating: list[Manifest] = []
+        #: One replica's refusal holds for the rest, until something is released.
+        self._refusals: dict[Hashable, str] = {}
+
+    def admit(self, pod: Pod, manifest: Manifest, owner: Ref) -> str:
+        """Charge for a new pod and return "", or return why it is not created."""
+        # A static pod runs even if its mirror is refused.
+        if not self.quotas.limit(pod.namespace) or owner.kind == "Node":
+            return ""
+        for claim in self._claims(pod):
+            if claim.ref in self.uncharged:
+                if why := self.quotas.create(claim.load()):
+                    return why
+                self.uncharged.remove(claim.ref)
+        replicas = owner, pod.spec, *map(pod.labels.get, REVISION_LABELS)
+        if replicas not in self._refusals:
+            if not (why := self.quotas.reason(document := manifest.load())):
+                self.quotas.charge(document)
+                return ""
+            self._refusals[replicas] = why
+        return self._refusals[replicas]
+
+    def release(self, pod: Pod, manifest: Manifest, *, lingers: bool) -> bool:
+        """Take back what a deleted pod was charged. Return whether that may let another in."""
+        if not self.quotas.limit(pod.namespace):
+            return False
+        if lingers:
+            self._terminating.append(manifest)
+            return False
+        self.quotas.release(manifest.load())
+        for claim in self._claims(pod, ephemeral_only=True):
+            self.quotas.release(claim.load())
+            self.uncharged.add(claim.ref)
+        self._refusals.clear()
+        return True
+
+    def end_grace_periods(self) -> None:
+        while self._terminating:
+            self.quotas.release(self._terminating.pop().load(), stays_terminating=True)
+        self._refusals.clear()
+
+    def _claims(self, pod: Pod, *, ephemeral_only: bool = False) -> list[Manifest]:
+        uses = (use for use in pod.spec.mounts.claims if use.ephemeral or not ephemeral_only)
+        found = (self._snapshot.get(Ref("PersistentVolumeClaim", *use.key)) for use in uses)
+        return [claim for claim in found if claim]

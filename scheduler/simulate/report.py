@@ -1,0 +1,297 @@
+"""An outcome as text that fits a screen or two, however large the cluster."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+from scheduler.diagnosis.quantities import spell_amount
+from scheduler.model.node import ZONE
+from scheduler.model.resources import CPU, MEMORY
+from scheduler.model.words import counted
+from scheduler.simulate.outcome import Eviction, Outcome, Placement, Usage
+from scheduler.snapshot.objects import Ref
+
+_T = TypeVar("_T")
+_WIDTH = 100
+#: The most rows of a table, and the most entries of a list of reasons.
+_ROWS, _REASONS = 10, 5
+
+
+def report(outcome: Outcome) -> Iterator[str]:
+    yield _headline(outcome)
+    tables = _workloads, _nodes, _zones, _use, _evictions
+    for section in (*tables, _violations, _refusals, _over_quota, _reasons, _without_pods, _notes):
+        if lines := list(section(outcome)):
+            yield ""
+            yield from lines
+
+
+def _headline(outcome: Outcome) -> str:
+    total, placed = len(outcome.placements), len(_placed(outcome))
+    parts = [f"{placed:,} of {counted(total, 'pod')} placed" if total else "No pod to place"]
+    refused = sum(each.over_quota for each in outcome.placements)
+    counts = {
+        "Pending": total - placed - refused,
+        "over quota": refused + len(outcome.over_quota),
+        "evicted": len(outcome.evictions),
+        "in violation of a budget": sum(bool(e.violated_budgets) for e in outcome.evictions),
+        "lost for good": sum(each.is_a_loss for each in outcome.evictions),
+        "left on lost nodes": len(outcome.stranded),
+        "blocking the drain": len(outcome.refusals),
+    }
+    return ", ".join(parts + [f"{n:,} {what}" for what, n in counts.items() if n]) + "."
+
+
+def _workloads(outcome: Outcome) -> Iterator[str]:
+    """A row for every workload of `-f`, and for the first few others. Troubled ones lead."""
+    given = {each.ref for each in outcome.workloads}
+    nodes: dict[str, list[str]] = {}
+    for each in outcome.placements:
+        own = Ref("Pod", each.pod.namespace, each.pod.name)
+        name = _shown_owner(own if own in given else each.owner)
+        nodes.setdefault(name, []).append(each.pod.node_name)
+
+    def row(name: str, placed: int, wanted: int) -> list[str]:
+        return [name, f"{placed:,}/{wanted:,}", _few(list(filter(None, nodes.pop(name, ()))))]
+
+    rows = [(w.fine, row(str(w.ref), w.placed, w.wanted)) for w in outcome.workloads]
+    others = sorted(nodes.items(), key=lambda each: all(each[1]))
+    rows += [(all(on), row(name, sum(map(bool, on)), len(on))) for name, on in others[:_ROWS]]
+    ordered = [cells for _, cells in sorted(rows, key=lambda each: each[0])]
+    yield from _table(["WORKLOAD", "PLACED", "ON"], ordered, "workload", most=len(ordered))
+    yield from _more(len(others) - _ROWS, "workload")
+
+
+def _without_pods(outcome: Outcome) -> Iterator[str]:
+    idle = (each for each in outcome.workloads if each.message and (each.fine or not each.wanted))
+    entries = [(str(each.ref), [each.message]) for each in idle]
+    return _entries("No new pod:", entries, most=len(entries))
+
+
+def _nodes(outcome: Outcome) -> Iterator[str]:
+    counts = Counter(each.pod.node_name for each in _placed(outcome))
+    names = sorted(outcome.node_usage, key=lambda name: (-counts[name], name))
+    resources = _resources(outcome)[:3]
+    zoned = any(ZONE in outcome.nodes[name].labels for name in names)
+    rows = [
+        [
+            name,
+            *[_zone(outcome, name)] * zoned,
+            f"{counts[name]:,}",
+            *(_fraction(resource, outcome.node_usage[name]) for resource in resources),
+        ]
+        for name in names
+    ]
+    titles = [_title(resource) for resource in resources]
+    return _table(["NODE", *["ZONE"] * zoned, "PLACED", *titles], rows, "node")
+
+
+def _zones(outcome: Outcome) -> Iterator[str]:
+    counts = Counter(_zone(outcome, each.pod.node_name) for each in _placed(outcome))
+    nodes = Counter(_zone(outcome, name) for name in outcome.nodes)
+    used = Counter(_zone(outcome, name) for name in outcome.node_usage)
+    rows = [
+        [zone, f"{counts[zone]:,}", f"{used[zone]:,} of {nodes[zone]:,}"]
+        for zone in sorted(nodes, key=lambda zone: (not counts[zone], zone))
+    ]
+    return _table(["ZONE", "PLACED", "ON NODES"], rows if counts and len(rows) > 1 else [], "zone")
+
+
+def _use(outcome: Outcome) -> Iterator[str]:
+    rows = [
+        [name, *(_fraction(name, when, percent=True) for when in (outcome.before, outcome.after))]
+        for name in _resources(outcome)
+    ]
+    return _table(["REQUESTED", "BEFORE", "AFTER"], rows, "resource")
+
+
+def _evictions(outcome: Outcome) -> Iterator[str]:
+    now = {(each.pod.namespace, each.pod.name): each.pod.node_name for each in outcome.placements}
+    groups = _grouped(outcome.evictions, lambda each: (_shown_owner(each.owner), _cause(each)))
+    rows = []
+    for group in groups:
+        first = group[0]
+        homes = [now.get((e.pod.namespace, e.pod.name)) for e in group if e.replaced]
+        fates = [_where([home for home in homes if home])]
+        troubles = {"Pending": homes.count(""), "lost": sum(each.is_a_loss for each in group)}
+        fates += [f"{n:,} {what}" if len(group) > 1 else what for what, n in troubles.items() if n]
+        who = (
+            str(first.pod) if len(group) == 1 else f"{len(group):,} of {_shown_owner(first.owner)}"
+        )
+        origin = _where([each.pod.node_name for each in group])
+        fate = ", ".join(fate for fate in fates if fate != "-")
+        fate = fate or ("gives way to -f" if homes else "not replaced")
+        rows.append((not any(troubles.values()), first.after, [who, origin, _cause(first), fate]))
+    ordered = [row for *_, row in sorted(rows, key=lambda row: row[:2])]
+    return _table(["EVICTED", "FROM", "BY", "GOES TO"], ordered, "workload")
+
+
+def _cause(eviction: Eviction) -> str:
+    if eviction.preemptor:
+        return f"{eviction.preemptor.kind} {eviction.preemptor.name}"
+    when = f"after {eviction.after:,} s" if eviction.after else "at once"
+    causes = {"taint": f"taint, {when}", "nodeLost": f"node loss, {when}"}
+    return (causes | {"partlyBound": "its gang is not whole"}).get(eviction.cause, "drain")
+
+
+def _violations(outcome: Outcome) -> Iterator[str]:
+    victims: dict[str, list[str]] = {}
+    for each in outcome.evictions:
+        for name in each.violated_budgets:
+            victims.setdefault(f"{each.pod.namespace}/{name}", []).append(each.pod.name)
+    entries = [
+        (f"PodDisruptionBudget {budget}", [f"It does not allow the eviction of {_few(names)}."])
+        for budget, names in victims.items()
+    ]
+    return _entries("Violated:", entries, most=len(entries))
+
+
+def _over_quota(outcome: Outcome) -> Iterator[str]:
+    refused = _grouped((p for p in outcome.placements if p.over_quota), lambda p: p.message)
+    entries = [(str(ref), [f"Not created: {why}."]) for ref, why in outcome.over_quota]
+    return _entries("Over quota:", entries + [(_whose(g), [g[0].message]) for g in refused])
+
+
+def _refusals(outcome: Outcome) -> Iterator[str]:
+    entries = [
+        (
+            f"{_few([each.pod.name for each in group])} on "
+            + _few([each.pod.node_name for each in group]),
+            [f"{group[0].message}."],
+        )
+        for group in _grouped(outcome.refusals, lambda each: each.message)
+    ]
+    return _entries("The drain would not finish:", entries)
+
+
+def _reasons(outcome: Outcome) -> Iterator[str]:
+    def entries(placements: Iterable[Placement]) -> list[tuple[str, list[str]]]:
+        groups = _grouped(placements, lambda each: (each.message, each.hint))
+        groups.sort(key=lambda group: group[0].message.startswith("Not created"))
+        return [(_whose(group), [group[0].message, group[0].hint]) for group in groups]
+
+    pending = entries(
+        each for each in outcome.placements if not (each.pod.node_name or each.over_quota)
+    )
+    troubled = entries(each for each in _placed(outcome) if each.message)
+    yield from _entries("Pending:", pending)
+    yield from [""] * bool(pending and troubled)
+    yield from _entries("Placed, but:", troubled)
+
+
+def _whose(group: Sequence[Placement]) -> str:
+    if len(group) == 1:
+        return str(group[0].pod)
+    owners = {_shown_owner(each.owner) for each in group}
+    return f"{len(group):,} pods: {_few(owners, 70)}"
+
+
+def _notes(outcome: Outcome) -> Iterator[str]:
+    for note in outcome.notes[:_REASONS]:
+        yield from _wrapped(note, "")
+    yield from _more(len(outcome.notes) - _REASONS, "note")
+
+
+def _entries(
+    title: str, entries: Sequence[tuple[str, list[str]]], most: int = _REASONS
+) -> Iterator[str]:
+    yield from [title] * bool(entries)
+    for who, sentences in entries[:most]:
+        yield f"  {who}"
+        for sentence in sentences:
+            yield from _wrapped(sentence, "    ")
+    yield from _more(len(entries) - most, "reason")
+
+
+def _wrapped(text: str, indent: str) -> list[str]:
+    return textwrap.wrap(
+        text,
+        _WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        break_long_words=False,
+        max_lines=5,
+    )
+
+
+def _table(
+    titles: list[str], rows: Sequence[list[str]], noun: str, most: int = _ROWS
+) -> Iterator[str]:
+    if not rows:
+        return
+    shown = [titles, *rows[:most]]
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+    for row in shown:
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+    yield from _more(len(rows) - most, noun)
+
+
+def _more(number: int, noun: str) -> Iterator[str]:
+    if number > 0:
+        yield f"... and {counted(number, f'more {noun}')}; see -o json"
+
+
+def _where(nodes: Collection[str]) -> str:
+    distinct = set(nodes)
+    return (
+        _few(nodes)
+        if len(", ".join(distinct)) <= 20 or len(distinct) == 1
+        else f"{len(distinct):,} nodes"
+    )
+
+
+def _few(names: Collection[str], width: int = 44) -> str:
+    """The commonest names with their counts, as far as they fit."""
+    counts = sorted(Counter(names).items(), key=lambda each: (-each[1], each[0]))
+    shown: list[str] = []
+    for name, count in counts:
+        word = f"{name} ({count:,})" if count > 1 else name
+        if shown and len(", ".join([*shown, word])) > width:
+            return f"{', '.join(shown)} and {len(counts) - len(shown):,} more"
+        shown.append(word)
+    return ", ".join(shown) or "-"
+
+
+def _fraction(resource: str, usage: Mapping[str, Usage], *, percent: bool = False) -> str:
+    requested, allocatable = usage.get(resource, (0, 0))
+    if not allocatable:
+        return "-"
+    amounts = "/".join(
+        f"{amount / 1000:.2f}".rstrip("0").rstrip(".")
+        if resource == CPU
+        else spell_amount(resource, amount)
+        for amount in (requested, allocatable)
+    )
+    return f"{amounts} ({requested / allocatable:.0%})" if percent else amounts
+
+
+def _resources(outcome: Outcome) -> list[str]:
+    """CPU and memory, then GPUs, then the other extended resources that are in use."""
+    every = {**outcome.before, **outcome.after}
+    shown = [n for n, use in every.items() if n in (CPU, MEMORY) or "gpu" in n or use.requested]
+    return sorted(shown, key=lambda name: (name not in (CPU, MEMORY), "gpu" not in name))
+
+
+def _title(resource: str) -> str:
+    return resource.rpartition("/")[2].upper()
+
+
+def _shown_owner(owner: Ref) -> str:
+    return "static pods" if owner.kind == "Node" else str(owner)
+
+
+def _zone(outcome: Outcome, node: str) -> str:
+    return outcome.nodes[node].labels.get(ZONE, "-") if node in outcome.nodes else "-"
+
+
+def _placed(outcome: Outcome) -> list[Placement]:
+    return [each for each in outcome.placements if each.pod.node_name]
+
+
+def _grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> list[list[_T]]:
+    groups: dict[Hashable, list[_T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())

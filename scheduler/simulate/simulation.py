@@ -1,0 +1,359 @@
+"""One run: new nodes join, the files are applied, and then the other what-ifs play out."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from scheduler.manifests.admission import Admission, stored
+from scheduler.manifests.controllers import check_pod_count
+from scheduler.manifests.daemons import pin
+from scheduler.manifests.hooks import why_apart
+from scheduler.manifests.namespace_rules import NamespaceRules
+from scheduler.manifests.quotas import Quotas
+from scheduler.model.node import Node
+from scheduler.model.taints import CORDON, repels
+from scheduler.model.wire import Taint
+from scheduler.simulate import verdicts
+from scheduler.simulate.applying import Application, home_of
+from scheduler.simulate.eviction_delay import seconds_tolerated
+from scheduler.simulate.outcome import Outcome, Refusal
+from scheduler.simulate.stage import Stage
+from scheduler.simulate.templates import template_of
+from scheduler.simulate.whatifs import WhatIfs, nodes_like, tainted
+from scheduler.simulate.workloads import makes_pods, summarize, workloads_in
+from scheduler.simulate.world import UNREACHABLE, Tracked, World
+from scheduler.snapshot.installed import DEFAULT_SCHEDULER
+from scheduler.snapshot.objects import Manifest, Ref, Snapshot
+from scheduler.snapshot.values import dig
+from scheduler.snapshot.view import Policy, Progress, quietly
+
+#: Kinds that controllers fill in. Applying one again leaves it bound as it is.
+_KEPT = ("PersistentVolumeClaim", "PersistentVolume")
+_NODE_OWNED = ("DaemonSet", "Node")
+#: Arbitrary. The queue takes equal priorities in order of creation.
+_SECONDS_TO_APPLY = 0.01
+#: Arbitrary, and long enough for a pod that needed a later workload to be tried again.
+_SECONDS_TO_START = 10
+
+
+def simulate(
+    snapshot: Snapshot,
+    policy: Policy,
+    manifests: Sequence[Manifest] = (),
+    what_ifs: WhatIfs | None = None,
+    progress: Progress = quietly,
+    schedulers: Mapping[str, bool] | None = None,
+) -> Outcome:
+    """`snapshot` is left as it is. `schedulers` are those known to exist, and whether they run."""
+    what_ifs = what_ifs or WhatIfs()
+    apart = {each.ref: why for each in manifests if (why := why_apart(each))}
+    install = [each for each in manifests if each.ref not in apart]
+    setting = [each for each in manifests if not makes_pods(each.ref)]
+    new_nodes = WhatIfs(copies=what_ifs.copies)
+    hooks = [
+        _Simulation(snapshot, policy, [*setting, hook], new_nodes, progress, schedulers).run()
+        for hook in manifests
+        if hook.ref in apart and makes_pods(hook.ref)
+    ]
+    outcome = _Simulation(snapshot, policy, install, what_ifs, progress, schedulers).run()
+    return _with_hooks(outcome, hooks, apart, manifests) if apart else outcome
+
+
+def _with_hooks(
+    install: Outcome, hooks: Sequence[Outcome], notes: Mapping[Ref, str], given: Sequence[Manifest]
+) -> Outcome:
+    """Add the row and the pods of each hook that was simulated alone."""
+    order = {each.ref: index for index, each in enumerate(given)}
+    rows = [row for each in (install, *hooks) for row in each.workloads]
+    pods = [pod for each in hooks for pod in each.placements if pod.owner in notes]
+    usage = {name: used for each in hooks for name, used in each.node_usage.items()}
+    homes = {pod.pod.node_name for pod in pods} & usage.keys()
+    return replace(
+        install,
+        workloads=sorted(rows, key=lambda row: order[row.ref]),
+        placements=[*install.placements, *pods],
+        node_usage={name: usage[name] for name in homes} | dict(install.node_usage),
+        notes=[*install.notes, *notes.values()],
+    )
+
+
+class _Simulation:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        policy: Policy,
+        manifests: Sequence[Manifest],
+        what_ifs: WhatIfs,
+        progress: Progress,
+        schedulers: Mapping[str, bool] | None,
+    ) -> None:
+        self._schedulers = schedulers
+        given = {manifest.ref: manifest for manifest in manifests}
+        self._workloads = workloads_in(given)
+        self._original, self._what_ifs, self._progress = snapshot, what_ifs, progress
+        self._given_nodes = [ref.name for ref in given if ref.kind == "Node"]
+        self._adds_nodes = bool(self._given_nodes or what_ifs.copies)
+        others = [manifest for ref, manifest in given.items() if not makes_pods(ref)]
+        quotas = Quotas(snapshot, (each for each in others if each.kind == "ResourceQuota"))
+        snapshot, self._over_quota = _with(snapshot, others, quotas)
+        names = set(map(_scheduler_of, [*self._workloads.values(), *snapshot.of_kind("DaemonSet")]))
+        self._world = World(
+            snapshot,
+            policy,
+            names,
+            progress,
+            workloads=self._workloads,
+            quotas=quotas,
+            namespace_rules=NamespaceRules(self._original, others),
+            running=schedulers,
+        )
+        self._world.storage.bind_first_claims(self._original)
+        what_ifs.check(self._nodes())
+        self._stage = Stage(self._world, progress)
+        self._admission = Admission(snapshot)
+        for each in others:
+            if each.kind == "PersistentVolumeClaim" and not self._original.get(each.ref):
+                self._admission.check_claim(each, str(each))
+        self._notes: list[str] = []
+
+    def run(self) -> Outcome:
+        world, what_ifs, stage = self._world, self._what_ifs, self._stage
+        old = [name for name in self._nodes() if self._original.get(Ref("Node", "", name))]
+        before = verdicts.usage(world, old)
+        waiting = [tracked for tracked in world if not tracked.pod.node_name]
+        self._add_nodes()
+        check_pod_count(self._workloads.values(), world.snapshot)
+        for tracked in waiting:
+            # They are the question only where nothing else is.
+            tracked.asked = self._adds_nodes and not (self._workloads or what_ifs.disrupts)
+            if tracked in world:
+                world.enqueue(tracked)
+        # Other schedulers know nothing of Berth's reservations.
+        names = map(_scheduler_of, self._workloads.values())
+        if what_ifs.disrupts or any(map(world.policy.covers, names)):
+            self._notes += (
+                f"Room is reserved, which other pods cannot take: {each}."
+                for each in world.keep_reservations()
+            )
+        if applications := self._apply():
+            stage.finish()
+
+        lost = [name for name, node in self._nodes().items() if what_ifs.loses(node)]
+        self._change_nodes(lost)
+        to_drain = [t for t in self._pods_on(what_ifs.drain) if t.owner.kind not in _NODE_OWNED]
+        self._drain(to_drain)
+        self._evict_by_taints(lost)
+        refusals = self._drain(to_drain)  # What has moved since may have given the budgets room.
+        stage.finish()
+        for tracked in self._pods_on(what_ifs.drain):
+            if tracked.predecessors:
+                tracked.message = "It lands on a drained node, since the cordon does not stop it."
+
+        stalls = {ref: each.outdated for ref, each in stage.controllers.items() if each.outdated}
+        self._notes += (
+            f"The update of {ref} stalls with {len(old):,} of its old pods left."
+            for ref, old in stalls.items()
+        )
+        failed = {e.owner: None for e in stage.evictions if e.fails_its_job}
+        self._notes += (
+            f"{ref} fails, since evictions count as failures. Its other pods go." for ref in failed
+        )
+        stranded = [t for t in self._pods_on(lost) if t.owner.kind not in _NODE_OWNED]
+        self._note_bystanders(waiting, stranded)
+        self._note_taints_that_came_late()
+        placements = verdicts.placements(stage, self._progress)
+        order = {ref: index for index, ref in enumerate(self._workloads)}
+        placements.sort(key=lambda each: order.get(each.owner, len(order)))
+        self._notes += verdicts.absent_schedulers(placements, self._schedulers)
+        self._notes += verdicts.partial_answers(world)
+        for namespace in dict.fromkeys(ref.namespace for ref in self._workloads):
+            self._notes += world.namespace_rules.unchecked(namespace)
+        self._notes += verdicts.absent_hostnames(placements, self._nodes().values())
+        in_service = self._nodes().keys() - {*lost, *what_ifs.drain}
+        used = {each.pod.node_name for each in placements} & self._nodes().keys()
+        return Outcome(
+            placements=placements,
+            evictions=stage.evictions,
+            refusals=refusals,
+            before=before,
+            after=verdicts.usage(world, in_service),
+            nodes=self._nodes(),
+            node_usage={name: verdicts.usage(world, [name], before) for name in used},
+            notes=self._notes + [each.note for each in applications if each.note],
+            stranded=[tracked.pod for tracked in stranded],
+            workloads=list(summarize(applications, placements, stage)),
+            over_quota=self._over_quota,
+        )
+
+    def _nodes(self) -> dict[str, Node]:
+        return {node.name: node for node in self._world.cluster.nodes.by_row.values()}
+
+    def _pods_on(self, nodes: Iterable[str]) -> list[Tracked]:
+        names = set(nodes)
+        return [tracked for tracked in self._world if tracked.pod.node_name in names]
+
+    def _add_nodes(self) -> None:
+        """A node's own pods come first, as it is not Ready for others until they run."""
+        world = self._world
+        copies: dict[str, list[str]] = {}
+        for model, number in self._what_ifs.copies:
+            for manifest in list(nodes_like(model, number, world.snapshot)):
+                world.put(manifest)
+                if manifest.kind == "Node":
+                    copies.setdefault(model, []).append(manifest.name)
+        # A node of `-f` that exists may have gained a label that a DaemonSet selects.
+        if not (new := set(self._given_nodes).union(*copies.values())):
+            return
+        for tracked in self._new_daemons(new, copies):
+            world.want(tracked)
+        self._stage.settle()
+
+    def _new_daemons(self, new: set[str], copies: Mapping[str, Sequence[str]]) -> Iterator[Tracked]:
+        world = self._world
+        for daemon_set in world.snapshot.of_kind("DaemonSet"):
+            if daemon_set.ref not in self._workloads:
+                served = {home_of(each.pod) for each in world.group(daemon_set.ref).pods.values()}
+                yield from self._application(daemon_set).drafts(only_for=new - served)
+        # Static pods, and those of DaemonSets that the snapshot lacks, are known only by example.
+        for example in self._pods_on(copies):
+            owner = example.owner
+            known = owner.kind == "DaemonSet" and world.snapshot.get(owner)
+            if owner.kind in _NODE_OWNED and not known and owner not in self._workloads:
+                yield from (self._copy_to(node, example) for node in copies[example.pod.node_name])
+
+    def _copy_to(self, node: str, example: Tracked) -> Tracked:
+        pod, owner = example.manifest.load(), example.owner
+        stem = example.pod.name.removesuffix(f"-{example.pod.node_name}")
+        pod["metadata"]["name"] = f"{stem}-{node}"
+        if owner.kind == "Node":
+            pod["spec"]["nodeName"], owner = node, owner._replace(name=node)
+        else:
+            pod["spec"].pop("nodeName", None)
+            pin(pod["spec"], node)
+        return self._world.draft(pod, owner)
+
+    def _change_nodes(self, lost: Sequence[str]) -> None:
+        for name in self._what_ifs.drain:
+            self._taint(name, CORDON, cordon=True)
+        for name, taint in self._what_ifs.taints:
+            self._taint(name, taint)
+        # A lost node stays in the API, so it still counts as a domain of a spread constraint.
+        for name in lost:
+            self._taint(name, Taint(UNREACHABLE, "NoSchedule"), Taint(UNREACHABLE, "NoExecute"))
+        for tracked in self._pods_on(lost):
+            self._world.stop_running(tracked)
+
+    def _taint(self, name: str, *taints: Taint, cordon: bool = False) -> None:
+        node = self._world.snapshot.get(Ref("Node", "", name))
+        assert node is not None
+        self._world.put(tainted(node, *taints, cordon=cordon))
+
+    def _drain(self, pods: Sequence[Tracked]) -> list[Refusal]:
+        """Like kubectl, it lists the pods once, and tries again while budgets gain room."""
+        world = self._world
+        left = [tracked for tracked in pods if tracked in world]
+        while left:
+            for tracked in left:
+                if tracked in world and not world.budgets.refusal(tracked.pod):
+                    self._stage.evict(tracked, "drain")
+            self._stage.settle()
+            before, left = left, [tracked for tracked in left if tracked in world]
+            if len(left) == len(before) and all(world.budgets.refusal(t.pod) for t in left):
+                break
+        return [Refusal(t.pod, t.owner, world.budgets.refusal(t.pod)) for t in left]
+
+    def _evict_by_taints(self, lost: Sequence[str]) -> None:
+        nodes, names = self._nodes(), [name for name, _ in self._what_ifs.taints]
+        due = [
+            (seconds, tracked)
+            for tracked in self._pods_on([*lost, *names, *self._given_nodes])
+            for taints in [nodes[tracked.pod.node_name].taints]
+            if (seconds := seconds_tolerated(tracked.pod, tracked.manifest, taints)) is not None
+        ]
+        due.sort(key=lambda each: each[0])
+        for seconds, batch in groupby(due, key=lambda each: each[0]):
+            for _, tracked in batch:
+                if tracked in self._world:
+                    is_lost = self._what_ifs.loses(nodes[tracked.pod.node_name])
+                    self._stage.evict(tracked, "nodeLost" if is_lost else "taint", after=seconds)
+            self._stage.settle()
+
+    def _apply(self) -> list[Application]:
+        """Apply the workloads in file order. The scheduler is quicker than kubectl."""
+        applications = []
+        for workload in self._workloads.values():
+            self._stage.place()
+            self._world.now += _SECONDS_TO_APPLY
+            application = self._application(workload)
+            self._stage.controllers[workload.ref] = application.start()
+            application.store()
+            applications.append(application)
+        if applications:
+            self._stage.place()
+            self._world.now += _SECONDS_TO_START
+        return applications
+
+    def _application(self, workload: Manifest) -> Application:
+        return Application(workload, self._world, self._admission, self._progress)
+
+    def _note_taints_that_came_late(self) -> None:
+        for name, taint in self._what_ifs.taints:
+            given = (t.pod for t in self._pods_on([name]) if t.owner in self._workloads)
+            count = sum(repels((taint,), pod.spec.tolerations) for pod in given)
+            if count and taint.effect == "NoSchedule":
+                self._notes.append(
+                    f"-f is applied before --taint, and NoSchedule moves no pod, so {name} keeps "
+                    f"{count:,} of its pods. To taint the node first, give the Node under -f."
+                )
+
+    def _note_bystanders(self, waiting: Iterable[Tracked], stranded: Iterable[Tracked]) -> None:
+        if others := sum(tracked in self._world and not tracked.asked for tracked in waiting):
+            self._notes.append(
+                f"Pods that were Pending before, and still are: {others:,}. See berth explain -A."
+            )
+        stuck = Counter(tracked.owner for tracked in stranded)
+        self._notes += [
+            f"{owner} keeps {count:,} of its pods on lost nodes: they tolerate that for ever."
+            for owner, count in stuck.items()
+        ]
+
+
+def _scheduler_of(workload: Manifest) -> str:
+    return dig(template_of(workload), "spec", "schedulerName") or DEFAULT_SCHEDULER
+
+
+def _with(
+    snapshot: Snapshot, manifests: Iterable[Manifest], quotas: Quotas
+) -> tuple[Snapshot, list[tuple[Ref, str]]]:
+    """Return a copy with objects other than workloads applied, and those that a quota refuses."""
+    refused = []
+    original, snapshot = snapshot, Snapshot(snapshot, snapshot.unreadable)
+    snapshot.finished_members, snapshot.by_hand = original.finished_members, original.by_hand
+    # Claims go last, since they take the default StorageClass.
+    for manifest in sorted(manifests, key=lambda each: each.kind in _KEPT):
+        present = snapshot.get(manifest.ref)
+        if present and manifest.kind == "Node":
+            snapshot.add(_merged_node(present, stored(manifest)))
+        elif not (present and manifest.kind in _KEPT):
+            # A budget's status is worked out from the pods, whatever the file says.
+            is_budget = manifest.kind == "PodDisruptionBudget"
+            new = _without_status(manifest) if is_budget else stored(manifest, snapshot)
+            if why := "" if present else quotas.create(new.load()):
+                refused.append((new.ref, why))
+            else:
+                snapshot.add(new)
+    return snapshot, refused
+
+
+def _without_status(manifest: Manifest) -> Manifest:
+    return stored(Manifest.of(manifest.load() | {"status": {}}, manifest.source))
+
+
+def _merged_node(present: Manifest, applied: Manifest) -> Manifest:
+    old, new = present.load(), applied.load()
+    labels = [dig(node, "metadata", "labels") or {} for node in (old, new)]
+    old["metadata"]["labels"] = labels[0] | labels[1]
+    for part in ("spec", "status"):
+        old[part] = old.get(part, {}) | new.get(part, {})
+    return Manifest.of(old, applied.source)

@@ -1,0 +1,86 @@
+"""The volume controller and a provisioner that never fails."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from scheduler.engine.engine import Engine
+from scheduler.engine.instructions import BindVolumes
+from scheduler.manifests.volume_controller import given_at_once, promised_to, provisioned
+from scheduler.model.node import HOSTNAME, ZONE, Node
+from scheduler.model.pod import Pod
+from scheduler.model.selectors import ANYWHERE, Selector, Topology
+from scheduler.plugins.volumes.records import Attachment, Capacity, Claim, Volume
+from scheduler.snapshot.objects import Ref, Snapshot
+
+
+class Storage:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._table = engine, engine.cluster.volumes
+        self._attachments: dict[tuple[str, str], Attachment] = {}
+        #: The classes whose capacity is reported node by node.
+        self._node_local: set[str] = set()
+
+    def notice(self, record: object) -> None:
+        if isinstance(record, Attachment):
+            self._attachments[record.volume_name, record.node_name] = record
+        elif isinstance(record, Capacity):
+            keys = {r.key for selector in record.topology for r in selector.requirements}
+            if keys and not any(key.endswith(("zone", "region")) for key in keys):
+                self._node_local.add(record.storage_class)
+
+    def bind_first_claims(self, cluster: Snapshot) -> None:
+        """Bind the claims that there are at the start. `cluster` is as it was without the files.
+
+        A provisioner that has had both a claim and its class, and made no volume, makes none here.
+        """
+        for claim in list(self._table.claims.values()):
+            storage_class = Ref("StorageClass", "", claim.flavor.storage_class)
+            tried = all(map(cluster.get, (Ref("PersistentVolumeClaim", *claim.key), storage_class)))
+            volume = given_at_once(self._table, claim)
+            if volume and (not tried or volume.name in self._table.volumes):
+                self._bind(claim, volume)
+
+    def bind_at_once(self, claims: Iterable[Claim]) -> None:
+        """Bind those that do not wait for a pod."""
+        for claim in claims:
+            if volume := given_at_once(self._table, claim):
+                self._bind(claim, volume)
+
+    def fulfil(self, order: BindVolumes) -> None:
+        """The engine already holds what the order writes, so it is read from there."""
+        node = self._engine.cluster.nodes.get(order.then.node_name)
+        for claim in self._table.claims_of(order.then.pod):
+            if claim.bound:
+                continue
+            volume = promised_to(self._table, claim)
+            if volume := volume or provisioned(self._table, claim, self._reach(claim, node)):
+                self._bind(claim, volume)
+
+    def renew_ephemeral(self, pod: Pod) -> None:
+        """A generic ephemeral volume's claim is made anew for each pod."""
+        for use in pod.spec.mounts.claims:
+            claim = self._table.claims.get(use.key)
+            if claim and use.ephemeral and claim.controller_uid not in (None, use.owner):
+                claim = replace(claim, uid=f"{pod.uid}/{claim.name}", controller_uid=use.owner)
+                claim = replace(claim, volume_name="", bound=False, selected_node=None)
+                self._engine.update(claim)
+                self.bind_at_once([claim])
+
+    def detach(self, pod: Pod) -> None:
+        for claim in self._table.claims_of(pod):
+            if attachment := self._attachments.pop((claim.volume_name, pod.node_name), None):
+                self._engine.delete(attachment)
+
+    def _bind(self, claim: Claim, volume: Volume) -> None:
+        self._engine.update(replace(volume, claim_ref=claim.ref, available=False))
+        self._engine.update(replace(claim, volume_name=volume.name, bound=True))
+
+    def _reach(self, claim: Claim, node: Node | None) -> Topology | None:
+        """Only the driver knows. A disk is mostly zonal, and a shared file system is not."""
+        storage_class = self._table.classes.get(claim.flavor.storage_class)
+        if not (node and storage_class) or "ReadWriteMany" in claim.flavor.access_modes:
+            return None
+        local = storage_class.name in self._node_local or "local" in storage_class.provisioner
+        key = HOSTNAME if local else ZONE
+        return (Selector.of_labels({key: node.labels[key]}),) if key in node.labels else ANYWHERE

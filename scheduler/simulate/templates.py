@@ -1,0 +1,96 @@
+"""Whether applying a workload changes its pod template, and so replaces its pods."""
+
+from contextlib import suppress
+
+from scheduler.manifests.admission import Admission
+from scheduler.manifests.requirements import containers_peak
+from scheduler.model.quantity import parse_milli
+from scheduler.snapshot.kinds import TEMPLATE_PATHS
+from scheduler.snapshot.objects import Json, Manifest, Snapshot
+from scheduler.snapshot.values import containers_of, dig
+from scheduler.snapshot.view import pod_of
+
+#: Fields of a container that have no default, so that leaving one out is a change too.
+_WITHOUT_DEFAULT = ("env", "envFrom", "command", "args")
+TAKEN_AS_CHANGED = (
+    "is taken to have a new template, since a snapshot cannot show a change to env, command or "
+    "annotations"
+)
+
+
+def may_roll_unseen(workload: Manifest) -> bool:
+    """Whether its template has what a snapshot lacks, and a change there would replace its pods."""
+    template = template_of(workload)
+    containers = containers_of(template.get("spec") or {})
+    private = any(each.get(field) for each in containers for field in _WITHOUT_DEFAULT)
+    if not (private or dig(template, "metadata", "annotations")):
+        return False
+    on_delete = dig(workload.load(), "spec", "updateStrategy", "type") == "OnDelete"
+    return workload.kind in ("Deployment", "StatefulSet", "DaemonSet") and not on_delete
+
+
+def template_of(workload: Manifest) -> Json:
+    """Return a workload's pod template. A Pod is its own."""
+    return dig(workload.load(), *TEMPLATE_PATHS.get(workload.kind, ())) or {}
+
+
+def is_whole(workload: Manifest, snapshot: Snapshot) -> bool:
+    """Whether its template has all its fields, unlike one that `berth snapshot` has pruned."""
+    defaulted = "dnsPolicy" in (template_of(workload).get("spec") or {})
+    return workload.kind != "Pod" and (defaulted or workload.ref in snapshot.by_hand)
+
+
+def differs(old: Manifest, new: Manifest, admission: Admission, *, whole: bool) -> bool:
+    """Unless `old` is `whole`, only what scheduling and quotas read can be compared."""
+    before, after = template_of(old), template_of(new)
+    if whole and _is_edited(before, after):
+        return True
+    if old.kind == "Pod":
+        after["spec"] = _with_priority_of(before["spec"], after["spec"])
+    one, other = (_admitted(each, new, admission) for each in (before, after))
+    was, now = pod_of(one), pod_of(other)
+    return (
+        # The API server adds labels to a Job's template.
+        (was.labels != now.labels and old.kind != "Job")
+        or was.spec != now.spec
+        or now.node_name not in ("", was.node_name)
+        or containers_peak(one["spec"], "limits") != containers_peak(other["spec"], "limits")
+    )
+
+
+def _admitted(template: Json, workload: Manifest, admission: Admission) -> Json:
+    labels = dig(template, "metadata", "labels") or {}
+    metadata = {"name": workload.name, "namespace": workload.namespace, "labels": labels}
+    return admission.adopt({"metadata": metadata, "spec": template.get("spec")}, str(workload))
+
+
+def _with_priority_of(old: Json, new: Json) -> Json:
+    """A bare pod keeps the priority that it was given, whatever became of the classes since."""
+    if old.get("priorityClassName", "") != new.get("priorityClassName", ""):
+        return new
+    return {key: old[key] for key in ("priority", "preemptionPolicy") if key in old} | new
+
+
+def _is_edited(stored: Json, given: Json) -> bool:
+    pairs = zip(*(containers_of(each.get("spec") or {}) for each in (stored, given)), strict=False)
+    dropped = any(old.get(f) and not new.get(f) for old, new in pairs for f in _WITHOUT_DEFAULT)
+    return dropped or not _holds(stored, given)
+
+
+def _holds(stored: object, given: object) -> bool:
+    """Whether `stored` is `given` as the API server keeps it: with defaults, and nothing empty."""
+    if given is None:
+        return True
+    if stored is None:
+        return not _has_content(given)
+    if isinstance(stored, dict) and isinstance(given, dict):
+        return all(_holds(stored.get(key), value) for key, value in given.items())
+    if isinstance(stored, list) and isinstance(given, list):
+        return len(stored) == len(given) and all(map(_holds, stored, given))
+    with suppress(ValueError):
+        return stored == given or parse_milli(str(stored)) == parse_milli(str(given))
+    return False
+
+
+def _has_content(value: object) -> bool:
+    return any(map(_has_content, value.values())) if isinstance(value, dict) else bool(value)

@@ -1,0 +1,387 @@
+"""The API server and the kubelets around the engine. All that they do takes no time."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import count
+from random import Random
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from scheduler.diagnosis.holds import Holds
+from scheduler.diagnosis.taints import blocking, spell_taint
+from scheduler.engine.engine import Engine
+from scheduler.engine.instructions import Bind, BindVolumes, Evict, EvictGang, MarkUnschedulable
+from scheduler.framework.configuration import Profile
+from scheduler.framework.runner import Framework
+from scheduler.manifests.namespace_rules import NamespaceRules
+from scheduler.manifests.quotas import Quotas
+from scheduler.model.pod import Pod
+from scheduler.plugins.volumes.records import Claim
+from scheduler.simulate.budgets import Budgets
+from scheduler.simulate.outcome import SIMULATED
+from scheduler.simulate.quota_admission import QuotaAdmission
+from scheduler.simulate.storage import Storage
+from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
+from scheduler.snapshot.owners import TEMPLATE_HASH, topmost
+from scheduler.snapshot.preemptions import history_of
+from scheduler.snapshot.reservations import Reservation, reservations_of
+from scheduler.snapshot.view import Policy, Progress, record_of, records_as_judged
+
+UNREACHABLE = "node.kubernetes.io/unreachable"
+
+#: The filters that a kubelet runs itself, on a pod that was given a `nodeName`.
+_KUBELET_CHECKS = ("NodeResourcesFit", "NodeAffinity", "NodePorts")
+#: Those that say whether its volumes can be mounted there.
+_MOUNT_CHECKS = ("VolumeBinding", "VolumeRestrictions", "VolumeZone", "NodeVolumeLimits")
+
+STAYS_TERMINATING = (
+    "Not created: the old pod stays Terminating on {} until it, or the node, is deleted by force."
+)
+
+
+@dataclass(slots=True, eq=False)
+class Tracked:
+    """A pod that exists, or that its controller wants to."""
+
+    pod: Pod
+    manifest: Manifest
+    #: Its topmost controller, or else the pod itself.
+    owner: Ref
+    #: Whether it is part of the answer even if it does not move.
+    asked: bool = False
+    message: str = ""
+    #: Whether it cannot be created, as when its predecessor never finishes terminating.
+    blocked: bool = False
+    #: How many pods of its name have been evicted before it.
+    predecessors: int = 0
+    #: Whether a ResourceQuota refused it. It is tried again when a pod of its namespace goes.
+    over_quota: bool = False
+    #: Whether admission refused it for another reason. It is then `blocked` too.
+    refused: bool = False
+    #: Fields that it is placed without, since its own scheduler may know them.
+    left_out: tuple[str, ...] = ()
+
+
+class Victim(NamedTuple):
+    tracked: Tracked
+    #: None for what is left of a gang.
+    preemptor: Tracked | None
+    #: The names of the PodDisruptionBudgets that its eviction violates.
+    violated: Sequence[str]
+
+
+@dataclass(slots=True)
+class Group:
+    """One owner's pods, by name."""
+
+    pods: dict[str, Tracked] = field(default_factory=dict)
+    #: Those of `pods` that are not Ready.
+    unready: dict[str, Tracked] = field(default_factory=dict)
+    #: Wanted, and not created yet.
+    missing: dict[str, Tracked] = field(default_factory=dict)
+
+
+class World:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        policy: Policy,
+        schedulers: Iterable[str],
+        progress: Progress,
+        *,
+        workloads: Collection[Ref],
+        quotas: Quotas,
+        namespace_rules: NamespaceRules,
+        running: Mapping[str, bool] | None,
+    ) -> None:
+        """`schedulers` are the names that pods yet to be created may use.
+
+        Each of `workloads` is the owner of its pods, even if it has a controller itself.
+        `running` has the schedulers that are known to exist, and whether each runs.
+        """
+        self.snapshot, self.policy = snapshot, policy
+        self.quota = QuotaAdmission(quotas, snapshot)
+        self.namespace_rules = namespace_rules
+        #: By namespace, the pods that a quota has refused.
+        self.refused: dict[str, list[Tracked]] = {}
+        self.groups: dict[Ref, Group] = {}
+        #: The owners whose pods have changed since their controller last looked.
+        self.stirred: dict[Ref, None] = {}
+        #: The owners with a newly bound pod. Their controllers look only once it is Ready.
+        self.starting: dict[Ref, None] = {}
+        self.budgets = Budgets(snapshot)
+        self.bindings = 0
+        self.reservations: list[Reservation] = []
+        self._by_uid: dict[str, Tracked] = {}
+        #: The nodes of the cluster's pods that stay Terminating. Their names stay taken.
+        self._terminating_on: dict[Ref, str] = {}
+        self._serials = count(1)
+        self._owner_above = cache(partial(_owner_above, snapshot, workloads))
+        records = list(records_as_judged(snapshot, progress))
+        pods = [record for record in records if isinstance(record, Pod)]
+        #: Later than all that has happened, so that a run does not depend on the real time.
+        self.now = max((max(pod.created, pod.started or 0) for pod in pods), default=0.0) + 1
+        names = {pod.spec.scheduler_name for pod in pods}.union(schedulers)
+        profiles = tuple(_never_reserving(policy.profile_for(name)) for name in sorted(names))
+        self.engine = Engine(
+            replace(policy.configuration, profiles=profiles), lambda: self.now, Random(0)
+        )
+        self.cluster = self.engine.cluster
+        self.frameworks = {p.scheduler_name: Framework(p, self.cluster) for p in profiles}
+        self.storage = Storage(self.engine)
+        for record in records:
+            if not isinstance(record, Pod):
+                self.engine.update(record)
+                self.storage.notice(record)
+        self._load(pods, progress)
+        self.pending = [pod for pod in pods if not (pod.node_name or pod.terminating)]
+        self._holds = dict(zip(names, map(Holds(self, running).for_want_of, names), strict=True))
+        self.budgets.calibrate()
+
+    def __iter__(self) -> Iterator[Tracked]:
+        """The pods that exist."""
+        return iter(self._by_uid.values())
+
+    def __contains__(self, tracked: Tracked) -> bool:
+        return tracked.pod.uid in self._by_uid
+
+    def group(self, owner: Ref) -> Group:
+        return self.groups.get(owner) or self.groups.setdefault(owner, Group())
+
+    def is_unreachable(self, node_name: str) -> bool:
+        node = self.cluster.nodes.get(node_name)
+        return bool(node and any(t.key == UNREACHABLE for t in node.taints))
+
+    def put(self, manifest: Manifest) -> None:
+        """Store an object other than a pod."""
+        self.snapshot.add(manifest)
+        record = record_of(manifest)
+        self.engine.update(record)
+        if isinstance(record, Claim) and not record.controller_uid:  # Or else with its pod.
+            self.storage.bind_at_once([record])
+
+    def draft(self, admitted: Json, owner: Ref) -> Tracked:
+        """A pod that is not created yet. Its place in the queue dates from now."""
+        admitted["metadata"]["uid"] = f"{SIMULATED}{next(self._serials)}"
+        admitted.pop("status", None)
+        manifest = Manifest.of(admitted)
+        pod = record_of(manifest)
+        assert isinstance(pod, Pod)
+        return self._track(replace(pod, created=self.now), manifest, owner, asked=True)
+
+    def enqueue(self, tracked: Tracked, *, exists: bool = True) -> None:
+        """Hand the engine a pod with no node, unless no scheduler would try it.
+
+        A new pod may well be asked about before its scheduler is installed.
+        """
+        pod = tracked.pod
+        if (hold := self._holds[pod.spec.scheduler_name]) and (exists or not hold.presumed):
+            tracked.message = f"No scheduler tries it: {hold.reason}."
+            return
+        self.engine.update(pod)
+        if (said := history_of([pod])).paused_until and (waiting := self.engine.queue.get(pod.uid)):
+            history = waiting.preemptions
+            history.paused_until, history.truce_until = said.paused_until, said.truce_until
+
+    def keep_reservations(self) -> list[Reservation]:
+        """Hold the room that the running scheduler has reserved, and return the reservations.
+
+        Their holders leave the queue: no pod finishes here, and an attempt would give the room up.
+        """
+        engine = self.engine
+        kept = list(reservations_of(self.cluster, engine.framework_for, engine.pending_pods()))
+        for reservation in kept:
+            for pod in reservation.pods:
+                engine.delete(pod)
+                assert pod.scheduled_condition
+                self._by_uid[pod.uid].message = pod.scheduled_condition.message
+            reservation.nominate(self.cluster)
+        self.reservations = kept
+        return kept
+
+    def want(self, tracked: Tracked) -> None:
+        if node_name := self._terminating_on.get(tracked.manifest.ref):
+            tracked.blocked, tracked.message = True, STAYS_TERMINATING.format(node_name)
+        self.group(tracked.owner).missing[tracked.pod.name] = tracked
+        self.budgets.count(tracked.pod, tracked.manifest, tracked.owner, +1)
+        self.stirred[tracked.owner] = None
+
+    def create(self, tracked: Tracked) -> None:
+        """Create a pod that is wanted, unless admission refuses it."""
+        is_static = tracked.owner.kind == "Node"  # It runs even if its mirror is refused.
+        if not is_static and (why := self.namespace_rules.refusal(tracked.manifest.load())):
+            tracked.blocked, tracked.refused, tracked.message = True, True, f"Not created: {why}."
+            return
+        if why := self.quota.admit(tracked.pod, tracked.manifest, tracked.owner):
+            tracked.over_quota, tracked.message = True, f"Not created: {why}."
+            if tracked.owner.kind != "Pod":  # Only a controller tries again.
+                self.refused.setdefault(tracked.pod.namespace, []).append(tracked)
+            return
+        del self.group(tracked.owner).missing[tracked.pod.name]
+        pod, tracked.pod = tracked.pod, replace(tracked.pod, node_name="")
+        self._register(tracked)
+        self.storage.renew_ephemeral(pod)
+        if not pod.node_name:
+            self.enqueue(tracked, exists=False)
+        elif why := self._kubelet_objection(pod):
+            tracked.message = f"It names node {pod.node_name}, {why}."
+        else:
+            self._run(tracked, pod.node_name)
+
+    def remove(self, tracked: Tracked, *, lingers: bool = False) -> None:
+        """One that `lingers` has no kubelet to end it, and stays Terminating on its node."""
+        pod, group = tracked.pod, self.group(tracked.owner)
+        self.stirred[tracked.owner] = None
+        self.budgets.count(pod, tracked.manifest, tracked.owner, -1)
+        if tracked not in self:
+            del group.missing[pod.name]
+            return
+        del self._by_uid[pod.uid], group.pods[pod.name]
+        if group.unready.pop(pod.name, None) is None:
+            self.budgets.count_ready(pod, -1)
+        if self.quota.release(pod, tracked.manifest, lingers=lingers):
+            self.retry_refused(pod.namespace)
+        if lingers:
+            self.engine.update(replace(pod, terminating=True))
+        else:
+            self.engine.delete(pod)
+            self.storage.detach(pod)
+
+    def retry_refused(self, namespace: str) -> None:
+        for tracked in self.refused.pop(namespace, ()):
+            tracked.over_quota, tracked.message = False, ""
+            self.stirred[tracked.owner] = None
+
+    def stop_running(self, tracked: Tracked) -> None:
+        unready = self.group(tracked.owner).unready
+        self.budgets.count_ready(tracked.pod, -(tracked.pod.name not in unready))
+        unready[tracked.pod.name] = tracked
+        tracked.pod = replace(tracked.pod, ready=False)
+        self.engine.update(tracked.pod)
+
+    def step(self) -> Iterator[Victim]:
+        """Let the engine decide one pod. Yields each victim, for the caller to remove."""
+        for budget in self.budgets.news():
+            self.engine.update(budget)
+        for instruction in self.engine.step(0.0):
+            match instruction:
+                case Bind(pod, node_name):
+                    self.engine.bound(pod.uid, node_name)
+                    self._run(self._by_uid[pod.uid], node_name)
+                case BindVolumes():
+                    self.storage.fulfil(instruction)
+                case MarkUnschedulable(crash=Exception() as crash):
+                    raise crash  # Or a fault of Berth's would pass for a pod that does not fit.
+                case MarkUnschedulable(pod, _, message):
+                    self._by_uid[pod.uid].message = message
+                case Evict(preemptor, victims, strict, violated=violated):
+                    for tracked in self._evicted(victims, strict=strict):
+                        names = violated.get(tracked.pod.uid, ())
+                        yield Victim(tracked, self._by_uid[preemptor.uid], names)
+                case EvictGang(members, _, strict, violated=violated):
+                    for tracked in self._evicted(members, strict=strict):
+                        yield Victim(tracked, None, violated.get(tracked.pod.uid, ()))
+
+    def _evicted(self, victims: Iterable[Pod], *, strict: bool) -> Iterator[Tracked]:
+        for victim in victims:
+            if strict and (why := self.budgets.refusal(victim)):
+                self.engine.eviction_failed(victim.uid, f"cannot evict {victim}: {why}")
+            elif tracked := self._by_uid.get(victim.uid):
+                yield tracked
+
+    def _load(self, pods: Sequence[Pod], progress: Progress) -> None:
+        """Pending pods are known from now on, but the caller hands them to the engine."""
+        manifests = self.snapshot.of_kind("Pod")
+        for done, (pod, manifest) in enumerate(zip(pods, manifests, strict=True)):
+            if not done % 1000:
+                progress("Counting the cluster's pods", done, len(pods))
+            if pod.terminating:
+                if self.is_unreachable(pod.node_name):
+                    self._terminating_on[manifest.ref] = pod.node_name
+                    self.engine.update(pod)
+                continue  # It will be gone in a moment.
+            if pod.ready and self.is_unreachable(pod.node_name):
+                pod = replace(pod, ready=False)
+            controller, revision = manifest.controller, pod.labels.get(TEMPLATE_HASH)
+            owner = self._owner_above(controller, revision) if controller else None
+            tracked = self._track(pod, manifest, owner or manifest.ref)
+            self._register(tracked)
+            self.budgets.count(pod, manifest, tracked.owner, +1)
+            if pod.node_name:
+                self.budgets.count_ready(pod, pod.ready)
+                self.engine.update(pod)
+
+    def _track(self, pod: Pod, manifest: Manifest, owner: Ref, *, asked: bool = False) -> Tracked:
+        left_out = self.policy.left_out_of(pod)
+        return Tracked(self.policy.as_judged(pod), manifest, owner, asked, left_out=left_out)
+
+    def _register(self, tracked: Tracked) -> None:
+        pod, group = tracked.pod, self.group(tracked.owner)
+        self._by_uid[pod.uid] = group.pods[pod.name] = tracked
+        if not (pod.node_name and pod.ready):
+            group.unready[pod.name] = tracked
+
+    def _run(self, tracked: Tracked, node_name: str) -> None:
+        bound = replace(tracked.pod, node_name=node_name, nominated_node="")
+        ready = not self.is_unreachable(node_name)
+        tracked.pod = replace(bound, starting=False, started=self.now, ready=ready)
+        tracked.asked, tracked.message = True, ""
+        self.bindings += 1
+        self.engine.update(tracked.pod)
+        if not ready:
+            tracked.message = "Its node is unreachable, so it does not start."
+            return
+        del self.group(tracked.owner).unready[tracked.pod.name]
+        self.budgets.count_ready(tracked.pod, +1)
+        self.starting[tracked.owner] = None
+
+    def _kubelet_objection(self, pod: Pod) -> str:
+        node = self.cluster.nodes.get(pod.node_name)
+        if node is None:
+            return "which does not exist"
+        row, framework = (
+            self.cluster.nodes.rows[node.name],
+            self.frameworks[pod.spec.scheduler_name],
+        )
+
+        def failed(checks: Collection[str]) -> list[str]:
+            return [
+                rejection.reason
+                for plugin in framework.filters
+                if plugin.name in checks
+                for rejection in plugin.filter(pod)
+                if rejection.nodes is None or rejection.nodes[row]
+            ]
+
+        reasons = failed(_KUBELET_CHECKS) + [
+            f"untolerated taint {spell_taint(taint)}"
+            for taint in blocking(node.taints, pod.spec.tolerations)
+            if taint.effect == "NoExecute"
+        ]
+        if reasons:
+            return f"whose kubelet would reject it: {', '.join(reasons)}"
+        volumes = self.cluster.volumes
+        lacking = (use.key[1] for use in pod.spec.mounts.claims if use.key not in volumes.claims)
+        unbound = (claim for claim in volumes.claims_of(pod) if not claim.bound)
+        reasons = (
+            [f'persistentvolumeclaim "{name}" not found' for name in lacking]
+            or failed(_MOUNT_CHECKS)
+            or [f"{claim} waits for a scheduler to choose its node" for claim in unbound]
+        )
+        return f"where its volumes cannot be mounted: {', '.join(reasons)}" if reasons else ""
+
+
+def _owner_above(
+    snapshot: Snapshot, workloads: Collection[Ref], controller: Ref, revision: str | None
+) -> Ref:
+    manifest = snapshot.get(controller)
+    nearest = (controller, manifest and manifest.controller)
+    given = (ref for ref in nearest if ref and ref in workloads)
+    return next(given, None) or topmost(snapshot, controller, revision)
+
+
+def _never_reserving(profile: Profile) -> Profile:
+    """No pod finishes here, so a reservation could only lapse, and delay the same end."""
+    return replace(profile, gang_args=replace(profile.gang_args, reserve_for=0))

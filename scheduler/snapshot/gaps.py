@@ -1,0 +1,84 @@
+"""The kinds that a caller could not list: what that does to an answer, and how a file says so."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import msgspec
+
+from scheduler.model.errors import UserError
+from scheduler.snapshot.kinds import LISTED, WORKLOADS
+from scheduler.snapshot.objects import Manifest, Ref, Snapshot
+
+#: A `List` has no place for notes, so a snapshot holds one made-up object.
+_NOTE = Ref("Lease", "kube-system", "berth-snapshot")
+_UNREADABLE, _FORMAT = "berth/unreadable", "berth/snapshot-format"
+OUTDATED = (
+    "Berth 0.1.0 took this snapshot, so it lacks quotas, Jobs' limits on failures, and what shows "
+    "that Helm or Argo CD manages an object. No command is printed. Take it again."
+)
+
+_CONSEQUENCES = {
+    kind: consequence
+    for consequence, kinds in {
+        "a pod with volumes may be misjudged": (
+            "PersistentVolumeClaim PersistentVolume StorageClass CSINode CSIDriver "
+            "CSIStorageCapacity VolumeAttachment"
+        ),
+        "workloads and pods' owners may be missing": " ".join(WORKLOADS),
+        "a new pod may get the wrong priority or defaults": "PriorityClass RuntimeClass LimitRange",
+        "a pod that a quota refuses may be shown as placed": "ResourceQuota",
+        "a pod whose service account is missing may be shown as placed": "ServiceAccount",
+        "a workload may have more replicas than are shown": "HorizontalPodAutoscaler",
+        "affinity with a namespaceSelector may be misjudged": "Namespace",
+        "scores for the default spread may be wrong": "Service",
+        "victims and evictions may be wrong": "PodDisruptionBudget",
+        "a gang's members may be misjudged": "PodGroup",
+        "it is not known which schedulers run": "Lease",
+    }.items()
+    for kind in kinds.split()
+}
+
+
+def describe_gaps(unreadable: Mapping[str, str]) -> list[str]:
+    """A sentence for each consequence."""
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for kind, reason in unreadable.items():
+        plural = LISTED[kind].plural if kind in LISTED else kind
+        groups[_CONSEQUENCES.get(kind, "the answer may be wrong"), reason].append(plural)
+    return [
+        f"{consequence}: could not list {', '.join(plurals)} ({reason})"
+        for (consequence, reason), plurals in groups.items()
+    ]
+
+
+def note_of_gaps(snapshot: Snapshot) -> Manifest:
+    annotations = {_FORMAT: "0.1" if snapshot.outdated else "0.2"}
+    if snapshot.unreadable:
+        annotations[_UNREADABLE] = msgspec.json.encode(snapshot.unreadable).decode()
+    metadata = {"name": _NOTE.name, "namespace": _NOTE.namespace, "annotations": annotations}
+    api_version = LISTED[_NOTE.kind].api_version
+    return Manifest.of({"apiVersion": api_version, "kind": _NOTE.kind, "metadata": metadata})
+
+
+def restore_gaps(snapshot: Snapshot) -> None:
+    """Turn the note in a snapshot that was read from a file back into its gaps."""
+    note = snapshot.get(_NOTE)
+    snapshot.remove(_NOTE)
+    annotations = (note and note.load()["metadata"].get("annotations")) or {}
+    snapshot.outdated = annotations.get(_FORMAT, "0.1") == "0.1" and _is_pruned(snapshot)
+    text = annotations.get(_UNREADABLE, "{}")
+    try:
+        snapshot.unreadable |= msgspec.json.decode(str(text), type=dict[str, str])
+    except ValueError as error:
+        raise UserError(f"{note}: the annotation {_UNREADABLE}: {error}") from None
+
+
+def _is_pruned(snapshot: Snapshot) -> bool:
+    """Whether it came from `berth snapshot`: its pods have some of a server's defaults, not all."""
+    pod = next((each for each in snapshot.of_kind("Pod") if each.ref not in snapshot.by_hand), None)
+    spec = (pod and pod.load().get("spec")) or {}
+    return {
+        "priority",
+        "preemptionPolicy",
+        "tolerations",
+    } <= spec.keys() and "dnsPolicy" not in spec

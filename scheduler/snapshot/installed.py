@@ -1,0 +1,171 @@
+"""The Berths in a cluster, found by the configuration that the chart puts on their pods."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from scheduler.config.load import parse_configuration
+from scheduler.framework.configuration import Configuration, Profile
+from scheduler.model.documents import parse_documents
+from scheduler.model.errors import UserError
+from scheduler.snapshot.leases import Lease
+from scheduler.snapshot.objects import Json, Manifest, Snapshot
+from scheduler.snapshot.view import Policy
+
+DEFAULT_SCHEDULER = "default-scheduler"
+
+_CONFIG = "berth/config"
+#: In a pruned pod or template, which has no arguments: those of them that bear on advice.
+_FLAGS = "berth/flags"
+_NAME = "--scheduler-name="
+_TAKE_OVER = "--take-over-default-scheduler"
+_DRY_RUN = "--dry-run"
+_NO_ELECTION = "--no-leader-elect"
+_MARK = f'"{_CONFIG}"'.encode()
+_RELEASE = "app.kubernetes.io/instance"
+#: A kubelet cuts a pod's name to this for its host name.
+_HOST_NAME = 63
+
+
+class Release(NamedTuple):
+    #: The pod or Deployment that speaks for it.
+    origin: Manifest
+    configuration: Configuration
+    dry_run: bool
+    #: Whether that is a Ready pod.
+    ready: bool
+
+
+class _Replica(NamedTuple):
+    manifest: Manifest
+    #: The pod, or the Deployment's template.
+    pod: Json
+    leads: bool
+
+    @property
+    def ready(self) -> bool:
+        conditions = (self.pod.get("status") or {}).get("conditions") or ()
+        return any((c.get("type"), c.get("status")) == ("Ready", "True") for c in conditions)
+
+    @property
+    def standing(self) -> tuple[bool, bool, bool, str]:
+        """Whose word counts most. With no pod Ready, the Deployment says what is meant to run."""
+        created = self.pod["metadata"].get("creationTimestamp") or ""
+        return self.leads, self.ready, self.manifest.kind == "Deployment", created
+
+
+def is_marked(data: bytes) -> bool:
+    """A quick test that no object with a configuration fails."""
+    return _MARK in data
+
+
+def with_flags_of(whole: bytes | msgspec.Raw, pruned: bytes) -> bytes:
+    document = msgspec.json.decode(pruned)
+    annotations = _annotations(_pod_in(document))
+    if _CONFIG in annotations and (flags := _flags(_pod_in(msgspec.json.decode(whole)))):
+        annotations[_FLAGS] = " ".join(flags)
+    return msgspec.json.encode(document)
+
+
+def find_releases(snapshot: Snapshot, leases: Iterable[Lease]) -> tuple[list[Release], list[str]]:
+    """The releases, those at work first, and a warning for each whose configuration is unusable."""
+    found: list[tuple[_Replica, Release]] = []
+    warnings = []
+    for replicas in _replicas_by_release(snapshot, leases):
+        problems = []
+        for replica in sorted(replicas, key=lambda r: r.standing, reverse=True):
+            try:
+                found.append((replica, _release(replica)))
+                break
+            except UserError as error:
+                problems.append(f"ignoring the configuration of {replica.manifest.ref}: {error}")
+        warnings += problems[:1]
+
+    def precedence(pair: tuple[_Replica, Release]) -> tuple[object, ...]:
+        replica, release = pair
+        # Anyone who may create a pod may give it the annotation, but few may in kube-system.
+        elsewhere = replica.manifest.namespace != "kube-system"
+        return release.dry_run, not replica.leads, not replica.ready, elsewhere, release.origin.ref
+
+    return [release for _, release in sorted(found, key=precedence)], warnings
+
+
+def policy_of(releases: Sequence[Release], leases: Iterable[Lease]) -> Policy:
+    """Each scheduler name gets its profile from the first release that serves it."""
+    profiles: dict[str, Profile] = {}
+    origins = []
+    for release in releases:
+        own = {p.scheduler_name: p for p in release.configuration.profiles}
+        if release.dry_run:
+            own.pop(DEFAULT_SCHEDULER, None)  # It only shadows kube-scheduler.
+        if new := {name: profile for name, profile in own.items() if name not in profiles}:
+            profiles |= new
+            origins.append(f"{release.origin.ref} for {', '.join(new)}")
+
+    default = parse_configuration()
+    unseen = {n: None for lease in leases if lease.held for n in lease.serves if n not in profiles}
+    if unseen:
+        origins.append(f"Berth's defaults for {', '.join(unseen)} (pass --config if it has a file)")
+    for name in (*unseen, default.profiles[0].scheduler_name):
+        profiles.setdefault(name, replace(default.profiles[0], scheduler_name=name))
+
+    if not origins:
+        origins.append("defaults (found no installed Berth to take it from)")
+    elif DEFAULT_SCHEDULER not in profiles:
+        origins.append("defaults for other schedulers")
+    base = releases[0].configuration if releases else default
+    return Policy(replace(base, profiles=tuple(profiles.values())), "; ".join(origins))
+
+
+def _replicas_by_release(snapshot: Snapshot, leases: Iterable[Lease]) -> Iterator[list[_Replica]]:
+    leaders = {lease.host for lease in leases if lease.held}
+    releases: dict[tuple[str, str], list[_Replica]] = defaultdict(list)
+    for kind in ("Pod", "Deployment"):
+        for manifest in snapshot.of_kind(kind):
+            if is_marked(manifest.data) and _CONFIG in _annotations(
+                pod := _pod_in(manifest.load())
+            ):
+                labels = pod["metadata"].get("labels") or {}
+                name = labels.get(_RELEASE) or snapshot.owner_of(manifest).name
+                leads = kind == "Pod" and manifest.name[:_HOST_NAME].rstrip("-.") in leaders
+                releases[manifest.namespace, name].append(_Replica(manifest, pod, leads))
+    return iter(releases.values())
+
+
+def _release(replica: _Replica) -> Release:
+    documents = parse_documents(str(_annotations(replica.pod)[_CONFIG]).encode(), _CONFIG)
+    if len(documents) != 1 or not isinstance(documents[0], dict):
+        raise UserError(f"{_CONFIG} does not hold one configuration")
+    flags = _flags(replica.pod)
+    dry_run = _DRY_RUN in flags
+    configuration = parse_configuration(
+        documents[0],
+        scheduler_names=[flag.removeprefix(_NAME) for flag in flags if flag.startswith(_NAME)],
+        take_over=_TAKE_OVER in flags or dry_run,
+        leader_elect=not (_NO_ELECTION in flags or dry_run),
+    )
+    return Release(replica.manifest, configuration, dry_run, replica.ready)
+
+
+def _pod_in(document: Json) -> Json:
+    pod: Json = (document.get("spec") or {}).get("template") or document
+    return pod
+
+
+def _annotations(pod: Json) -> Json:
+    return (pod.get("metadata") or {}).get("annotations") or {}
+
+
+def _flags(pod: Json) -> list[str]:
+    """Those that bear on advice, a word each."""
+    words = str(_annotations(pod).get(_FLAGS, "")).split()
+    for container in (pod.get("spec") or {}).get("containers") or ():
+        command = [*(container.get("command") or ()), *(container.get("args") or ())]
+        if "run" in command:  # Not a sidecar.
+            words += map(str, command)
+    words += [f"{_NAME}{value}" for word, value in pairwise(words) if f"{word}=" == _NAME]
+    return [w for w in words if w in (_TAKE_OVER, _DRY_RUN, _NO_ELECTION) or w.startswith(_NAME)]

@@ -1,0 +1,89 @@
+"""Leases, judged by the cluster's own clock, so that a snapshot is read as of when it was taken."""
+
+from datetime import datetime
+
+import msgspec
+
+from scheduler.model import wire
+from scheduler.model.errors import UserError
+from scheduler.model.leases import served
+from scheduler.model.record import Record
+from scheduler.snapshot.objects import Manifest, Snapshot
+
+_API_SERVER = "apiserver.kubernetes.io/identity"
+
+
+class _Metadata(wire.Wire, frozen=True):
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+
+
+class _Spec(wire.Wire, frozen=True):
+    holder_identity: str | None = None
+    lease_duration_seconds: int = 0
+    lease_transitions: int = 0
+    renew_time: datetime | None = None
+
+
+class _Lease(wire.Wire, frozen=True):
+    metadata: _Metadata
+    spec: _Spec = _Spec()
+
+
+class Lease(Record, frozen=True):
+    namespace: str
+    name: str
+    #: Its holder's host name, which in a cluster is a pod's name. Empty once it has run out.
+    host: str
+    #: The scheduler names of the Berth that held it last, if one did.
+    serves: tuple[str, ...]
+    #: Whether the others were judged by its time.
+    is_clock: bool
+
+    @property
+    def held(self) -> bool:
+        return bool(self.host)
+
+
+def read_leases(snapshot: Snapshot, now: float | None = None) -> list[Lease]:
+    """An API server renews a Lease of its own every 10 s, so the newest such tells the time.
+
+    That errs towards "held". Without one, `now` serves, or else the latest renewal of any.
+    """
+    found = [(manifest, _decode(manifest)) for manifest in snapshot.of_kind("Lease")]
+    clocks = [
+        lease
+        for manifest, lease in found
+        if manifest.namespace == "kube-system" and _API_SERVER in (lease.metadata.labels or ())
+    ]
+    clock = max(clocks or (lease for _, lease in found), key=_renewed, default=None)
+    if clock and (clocks or now is None):
+        now = _renewed(clock)
+    return [
+        Lease(
+            namespace=manifest.namespace,
+            name=manifest.name,
+            host=_host(lease, now or 0.0),
+            serves=served(lease.metadata.annotations or {}, lease.spec.lease_transitions),
+            is_clock=lease is clock,
+        )
+        for manifest, lease in found
+    ]
+
+
+def _decode(manifest: Manifest) -> _Lease:
+    try:
+        return msgspec.json.decode(manifest.data, type=_Lease)
+    except ValueError as error:
+        raise UserError(f"{manifest}: {error}") from None
+
+
+def _renewed(lease: _Lease) -> float:
+    return lease.spec.renew_time.timestamp() if lease.spec.renew_time else 0.0
+
+
+def _host(lease: _Lease, now: float) -> str:
+    holder = lease.spec.holder_identity or ""
+    if _renewed(lease) + lease.spec.lease_duration_seconds < now:
+        return ""
+    return holder.partition("_")[0] or holder

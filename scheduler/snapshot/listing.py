@@ -1,0 +1,217 @@
+"""Reading a whole cluster once, with nothing but GETs."""
+
+import asyncio
+from functools import partial
+from http import HTTPStatus
+from urllib.parse import quote
+
+import msgspec
+
+from scheduler.kube.client.api import ApiClient
+from scheduler.kube.client.credentials import Credentials
+from scheduler.kube.client.errors import ApiError, NotSentError
+from scheduler.kube.client.pacing import Backoff
+from scheduler.kube.watch.pages import PAGE_TIMEOUT
+from scheduler.kube.watch.reflector import PAGE_SIZE
+from scheduler.model.errors import UserError
+from scheduler.snapshot.kinds import FINISHED_MEMBERS, LISTED, WORKLOADS, Listed
+from scheduler.snapshot.objects import Manifest, Snapshot
+from scheduler.snapshot.pruning import prune
+from scheduler.snapshot.view import Progress, quietly
+
+#: Without all of these, any answer would be a guess.
+_ESSENTIAL = ("Node", "Pod")
+#: What a tenant can commonly list in its own namespace, though not in all.
+_TENANTS_OWN = {
+    *WORKLOADS,
+    *("Service", "PodDisruptionBudget", "PersistentVolumeClaim", "LimitRange", "ResourceQuota"),
+    *("ServiceAccount", "HorizontalPodAutoscaler"),
+}
+# Both are arbitrary: enough to hide a distant server's latency, and to ride out a hiccup.
+_AT_ONCE = 6
+_ATTEMPTS = 4
+
+
+class _Metadata(msgspec.Struct, rename="camel", gc=False):
+    namespace: str = ""
+    name: str = ""
+    continue_token: str = msgspec.field(default="", name="continue")
+
+
+class _Page(msgspec.Struct):
+    metadata: _Metadata
+    items: list[msgspec.Raw] | None
+
+
+class _Placement(msgspec.Struct, rename="camel", gc=False):
+    node_name: str = ""
+
+
+class _Item(msgspec.Struct, gc=False):
+    metadata: _Metadata
+    spec: _Placement | None = None
+
+
+_PAGE = msgspec.json.Decoder(_Page)
+_ITEM = msgspec.json.Decoder(_Item)
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+def list_cluster(credentials: Credentials, progress: Progress = quietly) -> Snapshot:
+    """Pending pods and workloads stay whole, since patches are made from them. The rest is pruned.
+
+    Raises `UserError` unless nodes and pods can be listed.
+    """
+
+    async def read() -> Snapshot:
+        # The caller may well be far from the cluster.
+        async with ApiClient(credentials, compressed=True) as client:
+            return await _Lister(client, progress).read()
+
+    return asyncio.run(read())
+
+
+class _Lister:
+    def __init__(self, client: ApiClient, progress: Progress) -> None:
+        self._client = client
+        self._progress = progress
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._count = 0
+        self._unreadable: dict[str, str] = {}
+
+    async def read(self) -> Snapshot:
+        waiting = asyncio.create_task(self._show_progress())
+        try:
+            # One request finds a wrong server or an expired token as well as twenty do.
+            first, *rest = LISTED.values()
+            lists = [await self._read(first), *await asyncio.gather(*map(self._read, rest))]
+            # Last, so that a member which finishes meanwhile is in at least one list.
+            finished = [
+                manifest
+                for members in FINISHED_MEMBERS
+                if _mentions(lists, members.label_selector)
+                for manifest in await self._read(members)
+            ]
+        finally:
+            waiting.cancel()
+        unreadable = {kind: self._unreadable[kind] for kind in LISTED if kind in self._unreadable}
+        snapshot = Snapshot((manifest for found in lists for manifest in found), unreadable)
+        for manifest in finished:
+            snapshot.remove(manifest.ref)
+            snapshot.finished_members[manifest.ref] = manifest
+        return snapshot
+
+    async def _show_progress(self) -> None:
+        """On a timer, so that a server that hangs is no blank screen."""
+        while True:
+            self._progress(
+                f"Reading objects from {self._client.credentials.server}", self._count, None
+            )
+            await asyncio.sleep(0.1)
+
+    async def _read(self, kind: Listed) -> list[Manifest]:
+        async with self._turns:
+            try:
+                return await self._list(kind)
+            except ApiError as error:
+                if kind.name in _ESSENTIAL:
+                    raise UserError(_refusal(kind, error, self._client.credentials)) from None
+                if error.status == HTTPStatus.NOT_FOUND:
+                    return []  # The cluster lacks that API, and so such objects.
+                if error.status == HTTPStatus.FORBIDDEN:
+                    return await self._read_own(kind)
+                self._unreadable[kind.name] = str(error)
+                return []
+
+    async def _read_own(self, kind: Listed) -> list[Manifest]:
+        self._unreadable[kind.name] = "forbidden"
+        if kind.name not in _TENANTS_OWN:
+            return []
+        namespace = self._client.credentials.namespace
+        try:
+            found = await self._list(kind, namespace)
+        except ApiError:
+            return []
+        self._unreadable[kind.name] = f"forbidden outside namespace {namespace}"
+        return found
+
+    async def _list(self, kind: Listed, namespace: str = "") -> list[Manifest]:
+        path, size = kind.path(quote(namespace, safe="")), PAGE_SIZE
+        while True:
+            try:
+                return await self._list_in_pages(kind, path, size)
+            except ApiError as error:
+                if error.status != HTTPStatus.GONE or size >= 8 * PAGE_SIZE:
+                    raise
+                # The store was compacted under the list. Start over, in fewer pages.
+                size *= 2
+            except ValueError as error:
+                raise ApiError(f"the reply is not a Kubernetes list ({error})") from None
+
+    async def _list_in_pages(self, kind: Listed, path: str, size: int) -> list[Manifest]:
+        found: list[Manifest] = []
+        query = {"limit": str(size)}
+        if kind.field_selector:
+            query["fieldSelector"] = kind.field_selector
+        if kind.label_selector:
+            query["labelSelector"] = kind.label_selector
+        while True:
+            manifests, query["continue"] = read_page(kind, await self._get(path, query))
+            found += manifests
+            self._count += len(manifests)
+            if not query["continue"]:
+                return found
+
+    async def _get(self, path: str, query: dict[str, str]) -> bytes:
+        backoff = Backoff(0.25, 2.0)
+        while True:
+            try:
+                return await self._client.get(path, query, deadline=PAGE_TIMEOUT)
+            except ApiError as error:
+                if not _may_pass(error) or backoff.failures + 1 == _ATTEMPTS:
+                    raise
+                await asyncio.sleep(backoff.next(error.retry_after))
+
+
+def _mentions(lists: list[list[Manifest]], label: str) -> bool:
+    """Whether any pod or template has the label. If not, the server is spared a second scan."""
+    written = label.encode()
+    return any(written in manifest.data for found in lists for manifest in found)
+
+
+def _may_pass(error: ApiError) -> bool:
+    """Someone is waiting, so a missing server or a bad token is reported at once."""
+    refused = isinstance(error, NotSentError) or error.status == HTTPStatus.UNAUTHORIZED
+    return error.transient and not refused
+
+
+def read_page(kind: Listed, reply: bytes) -> tuple[list[Manifest], str]:
+    """The objects in one reply, and the token that asks for the next."""
+    page, read = _PAGE.decode(reply), partial(_manifest, kind)
+    return [read(item) for item in page.items or ()], page.metadata.continue_token
+
+
+def _manifest(kind: Listed, data: bytes | msgspec.Raw) -> Manifest:
+    item = _ITEM.decode(data)
+    pending = kind.name == "Pod" and not (item.spec and item.spec.node_name)
+    kept = _whole(kind, data) if pending or kind.name in WORKLOADS else prune(kind.name, data)
+    return Manifest(kind.name, item.metadata.namespace, item.metadata.name, kept)
+
+
+def _whole(kind: Listed, data: bytes | msgspec.Raw) -> bytes:
+    fields = _FIELDS.decode(data)
+    metadata = _FIELDS.decode(fields["metadata"])
+    metadata.pop("managedFields", None)
+    header = {"apiVersion": kind.api_version, "kind": kind.name}
+    return msgspec.json.encode({**header, **fields, "metadata": metadata})
+
+
+def _refusal(kind: Listed, error: ApiError, credentials: Credentials) -> str:
+    if error.status == HTTPStatus.UNAUTHORIZED:
+        return f"{credentials.server} does not accept the credentials in {credentials.origin}"
+    if error.status == HTTPStatus.FORBIDDEN:
+        return (
+            f"{error}. No answer is possible without the nodes and every namespace's pods: "
+            "ask for permission to list them, or for a `berth snapshot` to pass to --cluster"
+        )
+    return f"cannot list {kind.plural}: {error}"

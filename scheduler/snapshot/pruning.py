@@ -1,0 +1,169 @@
+"""The fields of each kind that scheduling and advice read.
+
+What the engine reads is taken from its own structs, so the two cannot drift apart. What is
+named here is read by advice alone. Anything else may be private, and is left out.
+"""
+
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from scheduler.model import coscheduling, jobs, wire
+from scheduler.model.errors import UserError
+from scheduler.plugins.volumes import wire_storage
+from scheduler.snapshot import installed, sources
+from scheduler.snapshot.kinds import LISTED, PARTLY_READ
+from scheduler.snapshot.objects import Manifest
+from scheduler.snapshot.shapes import Shape, decoder, each, fields, keys, read_by, union
+
+_ANNOTATIONS = frozenset(
+    (
+        *(field.encode_name for field in msgspec.structs.fields(wire_storage.Annotations)),
+        *(field.encode_name for field in msgspec.structs.fields(wire.GangAnnotations)),
+        *sources.ANNOTATIONS,
+        "kubernetes.io/config.mirror",
+        "storageclass.kubernetes.io/is-default-class",
+        "storageclass.beta.kubernetes.io/is-default-class",
+    )
+)
+
+
+def _is_read(annotation: str) -> bool:
+    prefix, slash, _ = annotation.partition("/")
+    return annotation in _ANNOTATIONS or (bool(slash) and prefix.rpartition(".")[2] == "berth")
+
+
+def _is_telling(condition: Any) -> bool:
+    """The rest are a kubelet's routine steps."""
+    return bool(condition.reason) or bytes(condition.type or b"") in (b'"PodScheduled"', b'"Ready"')
+
+
+_TEMPLATE_METADATA = fields("name labels", annotations=keys(_is_read))
+_METADATA = union(
+    read_by(wire.ObjectMeta),
+    _TEMPLATE_METADATA,
+    fields("generateName", ownerReferences=each(fields("uid"))),
+)
+_CLAIM_SPEC = union(read_by(wire_storage.ClaimSpec), fields("resources"))
+_CLAIM_TEMPLATE = fields(metadata=_TEMPLATE_METADATA, spec=_CLAIM_SPEC)
+_CONTAINERS = each(fields("resources", ports=each(fields("containerPort"))))
+_POD_SPEC = union(
+    read_by(wire.PodSpec),
+    fields(
+        "affinity tolerations topologySpreadConstraints resources resourceClaims workloadRef "
+        "schedulingGroup runtimeClassName hostNetwork restartPolicy terminationGracePeriodSeconds "
+        "activeDeadlineSeconds serviceAccountName",
+        containers=_CONTAINERS,
+        initContainers=_CONTAINERS,
+        # Every volume keeps its name and place, since a patch may address one by its index.
+        volumes=each(fields(ephemeral=fields(volumeClaimTemplate=_CLAIM_TEMPLATE))),
+    ),
+)
+_TEMPLATE = fields(metadata=_TEMPLATE_METADATA, spec=_POD_SPEC)
+_REPLICATED = fields(spec=fields("replicas selector", template=_TEMPLATE))
+# Without the message, in which a webhook may quote a pod's environment or command.
+_REPLICA_FAILURE = fields(
+    status=fields(
+        conditions=each(
+            fields("type status reason"), lambda c: bytes(c.type or b"") == b'"ReplicaFailure"'
+        )
+    )
+)
+_JOB_SPEC = fields(
+    "parallelism completions completionMode suspend selector manualSelector podReplacementPolicy",
+    template=_TEMPLATE,
+)
+
+_SHAPES: dict[str, tuple[Shape, ...]] = {
+    "Node": (
+        read_by(wire.Node),
+        fields(
+            spec=fields("taints"),
+            status=fields(
+                "capacity",
+                conditions=each(
+                    fields("type status"), lambda c: bytes(c.type or b"") == b'"Ready"'
+                ),
+            ),
+        ),
+    ),
+    "Pod": (
+        read_by(wire.Pod),
+        fields(spec=_POD_SPEC, status=fields(conditions=each(fields(), _is_telling))),
+    ),
+    "Namespace": (),
+    "Service": (read_by(wire.SelectsByLabelSet),),
+    "ReplicationController": (read_by(wire.SelectsByLabelSet), _REPLICATED, _REPLICA_FAILURE),
+    "ReplicaSet": (read_by(wire.SelectsByLabelSelector), _REPLICATED, _REPLICA_FAILURE),
+    "StatefulSet": (
+        read_by(wire.SelectsByLabelSelector),
+        _REPLICATED,
+        fields(
+            spec=fields(
+                "ordinals podManagementPolicy serviceName updateStrategy",
+                volumeClaimTemplates=each(_CLAIM_TEMPLATE),
+            )
+        ),
+    ),
+    "Deployment": (_REPLICATED, fields(spec=fields("strategy paused"))),
+    "DaemonSet": (fields(spec=fields("selector updateStrategy", template=_TEMPLATE)),),
+    "Job": (read_by(jobs.WireJob), fields(spec=_JOB_SPEC)),
+    "CronJob": (
+        fields(
+            spec=fields(
+                "schedule suspend", jobTemplate=fields(metadata=_TEMPLATE_METADATA, spec=_JOB_SPEC)
+            )
+        ),
+    ),
+    "PodDisruptionBudget": (
+        read_by(wire.PodDisruptionBudget),
+        fields(
+            spec=fields("minAvailable maxUnavailable unhealthyPodEvictionPolicy"),
+            status=fields("currentHealthy desiredHealthy expectedPods"),
+        ),
+    ),
+    "PodGroup": (read_by(coscheduling.GroupTerms),),
+    "PersistentVolumeClaim": (read_by(wire_storage.PersistentVolumeClaim),),
+    "PersistentVolume": (read_by(wire_storage.PersistentVolume),),
+    "StorageClass": (read_by(wire_storage.StorageClass),),
+    "CSINode": (read_by(wire_storage.CSINode),),
+    "CSIDriver": (read_by(wire_storage.CSIDriver),),
+    "CSIStorageCapacity": (read_by(wire_storage.CSIStorageCapacity),),
+    "VolumeAttachment": (read_by(wire_storage.VolumeAttachment),),
+    "PriorityClass": (fields("value globalDefault preemptionPolicy"),),
+    "RuntimeClass": (fields("handler overhead scheduling"),),
+    "LimitRange": (fields("spec"),),
+    "ResourceQuota": (fields("spec", status=fields("used")),),
+    "ServiceAccount": (),
+    "HorizontalPodAutoscaler": (
+        fields(spec=fields("minReplicas", scaleTargetRef=fields("kind name"))),
+    ),
+    "Lease": (
+        fields(spec=fields("holderIdentity leaseDurationSeconds leaseTransitions renewTime")),
+    ),
+}
+
+
+@cache
+def _decoder(kind: str) -> "msgspec.json.Decoder[Any]":
+    metadata = fields("name namespace") if kind in PARTLY_READ else _METADATA
+    return decoder(union(fields("apiVersion kind", metadata=metadata), *_SHAPES[kind]))
+
+
+def prune(kind: str, data: bytes | msgspec.Raw) -> bytes:
+    """Raises ValueError. The result names its kind, which an item of an API's list does not."""
+    cut = _decoder(kind).decode(data)
+    cut.apiVersion, cut.kind = LISTED[kind].api_version, kind
+    pruned = msgspec.json.encode(cut)
+    if installed.is_marked(pruned):
+        # Berth's own flags are part of its configuration, and would go with the arguments.
+        return installed.with_flags_of(data, pruned)
+    return pruned
+
+
+def pruned(manifest: Manifest) -> bytes:
+    try:
+        return prune(manifest.kind, manifest.data)
+    except ValueError as error:
+        raise UserError(f"{manifest}: {error}") from None

@@ -1,0 +1,125 @@
+"""The room that the running scheduler has reserved, worked out from what it says of its pods.
+
+A reservation lives in the scheduler's memory. Its holder's condition names the nodes, and the
+engine's own search says what is held on each.
+"""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import cycle
+from random import Random
+from typing import NamedTuple
+
+from scheduler.diagnosis.gangs.standing import Assessor
+from scheduler.engine.cycle import Fits, run_cycle
+from scheduler.engine.gangs.layout import Placer, finish
+from scheduler.engine.gangs.reserving import Outlook, reservation_for
+from scheduler.engine.gangs.roles import roles_of
+from scheduler.engine.instructions import HOLDING, RESERVATION
+from scheduler.framework.runner import Framework
+from scheduler.model.pod import Pod
+from scheduler.state.cluster import Cluster
+from scheduler.state.trial import Trial
+from scheduler.state.vectors import Indexes
+
+
+class Reservation(NamedTuple):
+    #: As in "gang default/train".
+    holder: str
+    #: The holder's pods that have no node.
+    pods: Sequence[Pod]
+    #: The node on which room is kept, by the UID of each pod that has some.
+    nodes: dict[str, str]
+    #: What the scheduler says of it: the nodes, the idle accelerators and the end.
+    notice: str
+
+    def __str__(self) -> str:
+        return f"the {self.holder} holds {self.notice}"
+
+    def nominate(self, cluster: Cluster) -> None:
+        for pod in self.pods:
+            cluster.nominate(pod, self.nodes.get(pod.uid, ""))
+
+
+def reservations_of(
+    cluster: Cluster, framework_for: Callable[[Pod], Framework], pending: Iterable[Pod]
+) -> Iterator[Reservation]:
+    """Yield the reservations of these pods, less any whose holder could start by now."""
+    holders: dict[Hashable, list[Pod]] = {}
+    for pod in pending:
+        if held_for(pod):
+            holders.setdefault(pod.spec.group.key if pod.spec.group else pod.uid, []).append(pod)
+    for pods in holders.values():
+        first, notice = pods[0], held_for(pods[0])
+        holder, needed = f"pod {first}", 1
+        if first.spec.group:
+            standing = Assessor(cluster, framework_for).assess(pods)
+            if standing.state == "DoesNotFit":
+                holder = f"gang {first.namespace}/{first.spec.group.key[1]}"
+                needed = standing.gang.missing
+            elif standing.state != "Started":
+                continue
+        if needed == 1 and isinstance(run_cycle(framework_for(first), first, Random(0)), Fits):
+            continue
+        placer = _PlacerOn(cluster, framework_for, _names_in(notice))
+        elsewhere = dict.fromkeys(cluster.nodes.rows.keys() - placer.names, 0.0)
+        priority = min(pod.spec.priority for pod in pods)
+        outlook = Outlook.of(elsewhere, framework_for(first).profile, pods, priority)
+        roles = finish(roles_of(placer, pods))
+        had = dict(zip((pod.uid for pod in pods), cycle(sorted(placer.names)), strict=False))
+        if nodes := finish(reservation_for(placer, roles, needed, had, outlook)):
+            yield Reservation(holder, pods, nodes, notice)
+
+
+@contextmanager
+def lifted(reservations: Iterable[Reservation], cluster: Cluster) -> Iterator[None]:
+    """Free the reserved room for a while."""
+    with Trial(cluster) as trial:
+        for uid in (uid for reservation in reservations for uid in reservation.nodes):
+            trial.withdraw_nomination(uid)
+        yield
+
+
+class _PlacerOn(Placer):
+    """One that prefers the named nodes, since ties may have fallen otherwise in the scheduler."""
+
+    def __init__(
+        self, cluster: Cluster, framework_for: Callable[[Pod], Framework], names: Collection[str]
+    ) -> None:
+        super().__init__(cluster, framework_for, Random(0))
+        self.names = set(names)
+
+    def tightest_of(self, pod: Pod, rows: Indexes) -> str:
+        named = rows[self.cluster.nodes.named(self.names)[rows]]
+        return super().tightest_of(pod, named if len(named) else rows)
+
+
+def _names_in(notice: str) -> list[str]:
+    """Return the nodes that a notice lists, which are the first ten."""
+    return [each.partition(" ")[0] for each in notice.partition(", where ")[0].split(", ")]
+
+
+def held_back_by(message: str) -> str:
+    """What a failure message says of another's reservation. Empty if nothing."""
+    return "" if _sentence(message, HOLDING) else _sentence(message, RESERVATION)
+
+
+def reservation_against(pod: Pod) -> str | None:
+    notice = held_back_by(pod.scheduled_condition.message) if pod.scheduled_condition else ""
+    return f"held back by a reservation: {notice}" if notice else None
+
+
+def held_back_from(node_names: Collection[str], reservations: Iterable[Reservation]) -> str:
+    """Return why a pod or gang does not get these nodes, on which it would fit but for them."""
+    near = (each for each in reservations if not set(node_names).isdisjoint(each.nodes.values()))
+    return f"held back by a reservation: {next(near, 'room is kept for a waiting gang or pod')}"
+
+
+def held_for(pod: Pod) -> str:
+    """What a pod's condition says of the room that is reserved for it or its gang, if any is."""
+    return _sentence(pod.scheduled_condition.message, HOLDING) if pod.scheduled_condition else ""
+
+
+def _sentence(message: str, opening: str) -> str:
+    """The rest of the sentence that opens so."""
+    return message.partition(f". {opening}")[2].partition(". ")[0].rstrip(".")

@@ -1,0 +1,191 @@
+"""A snapshot loaded into the engine's own state, with the configuration that judges its pods."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from random import Random
+from typing import NamedTuple, Protocol
+
+import msgspec
+from msgspec.structs import replace
+
+from scheduler.config.load import parse_configuration
+from scheduler.config.registry import PLUGINS
+from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
+from scheduler.framework.configuration import Configuration, Profile
+from scheduler.framework.evaluation import Evaluation
+from scheduler.framework.runner import Framework
+from scheduler.manifests.quotas import Quotas
+from scheduler.model.errors import UserError
+from scheduler.model.kinds import KINDS, MEMBER, ClusterObject
+from scheduler.model.pod import Pod, decode_pod
+from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
+from scheduler.snapshot.preemptions import history_of
+from scheduler.snapshot.reservations import lifted, reservations_of
+from scheduler.snapshot.values import dig
+from scheduler.state.cluster import Cluster
+from scheduler.state.trial import Trial
+
+#: Hears what is being done, how many steps are done and how many there are, if that is known.
+Progress = Callable[[str, int, int | None], None]
+
+
+def quietly(what: str, done: int, total: int | None) -> None:
+    """The `Progress` for a caller that shows none."""
+
+
+class Policy(NamedTuple):
+    configuration: Configuration
+    #: Where it came from, to follow "Configuration: ".
+    origin: str
+    #: Whether its first profile also stands for scheduler names that it does not list.
+    for_every_scheduler: bool = False
+
+    def covers(self, scheduler_name: str) -> bool:
+        names = (profile.scheduler_name for profile in self.configuration.profiles)
+        return self.for_every_scheduler or scheduler_name in names
+
+    def left_out_of(self, pod: Pod) -> tuple[str, ...]:
+        """Return the fields without which another scheduler's pod is judged.
+
+        Berth refuses its own pods for a field that it does not evaluate. That is no answer for a
+        pod whose scheduler may know the field.
+        """
+        name, profiles = pod.spec.scheduler_name, self.configuration.profiles
+        own = not pod.spec.unevaluated or any(p.scheduler_name == name for p in profiles)
+        return () if own else pod.spec.unevaluated
+
+    def as_judged(self, pod: Pod) -> Pod:
+        """Return the pod without the fields of `left_out_of`."""
+        if self.left_out_of(pod):
+            return replace(pod, spec=replace(pod.spec, unevaluated=()))
+        return pod
+
+    def profile_for(self, scheduler_name: str) -> Profile:
+        """Another scheduler is taken for a kube-scheduler with its default configuration."""
+        profiles = self.configuration.profiles
+        if own := next((p for p in profiles if p.scheduler_name == scheduler_name), None):
+            return own
+        if self.for_every_scheduler:
+            return replace(profiles[0], scheduler_name=scheduler_name)
+        default = parse_configuration().profiles[0]
+        upstream = tuple(scorer for scorer in default.scorers if PLUGINS[scorer[0]].upstream)
+        return replace(default, scheduler_name=scheduler_name, scorers=upstream, gangs=False)
+
+
+def records_of(snapshot: Snapshot, progress: Progress = quietly) -> Iterator[ClusterObject]:
+    """What a running scheduler's watches would bring."""
+    manifests = [manifest for kind in KINDS for manifest in snapshot.of_kind(kind)]
+    for done, manifest in enumerate(manifests):
+        if not done % 1000:
+            progress("Decoding objects", done, len(manifests))
+        yield record_of(manifest)
+    for manifest in snapshot.finished_members.values():
+        try:
+            finished = MEMBER.decode(manifest.data).finished
+        except ValueError as error:
+            raise UserError(f"{manifest}: {error}") from None
+        if finished:
+            yield finished
+
+
+def records_as_judged(snapshot: Snapshot, progress: Progress) -> Iterator[ClusterObject]:
+    """The same, but a bound pod that says nothing of readiness counts as ready.
+
+    One that is written by hand says nothing, nor does one that is only just bound.
+    """
+    for record in records_of(snapshot, progress):
+        if isinstance(record, Pod) and record.node_name and not record.ready:
+            pod = snapshot.get(Ref("Pod", record.namespace, record.name))
+            said = dig(pod.load(), "status", "conditions") if pod and b'"Ready"' in pod.data else ()
+            yield replace(record, ready=all(each.get("type") != "Ready" for each in said or ()))
+        else:
+            yield record
+
+
+def record_of(manifest: Manifest) -> ClusterObject:
+    try:
+        return KINDS[manifest.kind].decode(manifest.data)
+    except ValueError as error:
+        raise UserError(f"{manifest}: {error}") from None
+
+
+def pod_of(admitted: Json) -> Pod:
+    return decode_pod(msgspec.json.encode(admitted))
+
+
+class Loaded(Protocol):
+    """A snapshot in the engine's state: a `ClusterView`, or a simulation at its start."""
+
+    policy: Policy
+    cluster: Cluster
+    #: The pods with no node, whatever their scheduler.
+    pending: list[Pod]
+
+
+class ClusterView:
+    """Its questions leave the cluster as they found it."""
+
+    def __init__(self, snapshot: Snapshot, policy: Policy, progress: Progress = quietly) -> None:
+        self.snapshot = snapshot
+        self.policy = policy
+        self.progress = progress
+        self.cluster = Cluster(time.time)
+        #: The pods with no node, whatever their scheduler.
+        self.pending: list[Pod] = []
+        self._frameworks: dict[str, Framework] = {}
+        records, keys = list(records_as_judged(snapshot, progress)), self.cluster.groups.keys
+        for record in records:
+            keys.hear(record, exists=True)
+        keys.moving.clear()
+        for done, each in enumerate(records):
+            if not done % 1000:
+                progress("Loading the cluster", done, len(records))
+            record = keys.keyed(each) if isinstance(each, Pod) else each
+            if not isinstance(record, Pod) or record.node_name:
+                self.cluster.update(record)
+            elif not record.terminating:
+                self.pending.append(record)
+                self.cluster.nominate(record, record.nominated_node)
+                if policy.covers(record.spec.scheduler_name):
+                    self.cluster.expect(record)
+        for pod in self.pending:
+            self.cluster.keep_volumes(pod.uid)
+        #: Their room is held as the scheduler holds it, by nominations.
+        self.reservations = list(reservations_of(self.cluster, self.framework_for, self.pending))
+        for reservation in self.reservations:
+            reservation.nominate(self.cluster)
+
+    @cached_property
+    def quotas(self) -> Quotas:
+        return Quotas(self.snapshot)
+
+    def violated_by(self, victims: Sequence[Pod]) -> Mapping[str, Sequence[str]]:
+        """Return the disruption budgets that each victim's eviction violates, by its UID."""
+        return self.cluster.budgets.violated_by(victims, self.cluster.clock())
+
+    def as_seen_by(self, pod: Pod) -> AbstractContextManager[None]:
+        """Leave out the reservations if the pod is for a scheduler that knows nothing of them."""
+        ours = self.policy.covers(pod.spec.scheduler_name)
+        return lifted(() if ours else self.reservations, self.cluster)
+
+    def without_reservations(self) -> AbstractContextManager[None]:
+        return lifted(self.reservations, self.cluster)
+
+    def framework_for(self, pod: Pod) -> Framework:
+        name = pod.spec.scheduler_name
+        if name not in self._frameworks:
+            self._frameworks[name] = Framework(self.policy.profile_for(name), self.cluster)
+        return self._frameworks[name]
+
+    def filter(self, pod: Pod) -> Evaluation:
+        """The filters' part of a real attempt: nominated pods hold their room, except this one."""
+        framework = self.framework_for(pod)
+        with Trial(self.cluster) as trial:
+            trial.withdraw_nomination(pod.uid)
+            return framework.filter(pod, framework.rivals_of(pod))
+
+    def decide(self, pod: Pod) -> Fits | DoesNotFit:
+        """A whole attempt, with its search for victims. Ties fall the same way each time."""
+        return run_cycle(self.framework_for(pod), pod, Random(0), history=history_of([pod]))
