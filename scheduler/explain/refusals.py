@@ -3,6 +3,7 @@
 from scheduler.diagnosis.holds import Hold
 from scheduler.manifests.admission import Admission
 from scheduler.manifests.namespace_rules import NamespaceRules
+from scheduler.manifests.quotas import quotas_of
 from scheduler.manifests.replica_failures import reported_failure
 from scheduler.snapshot.subject import Subject
 from scheduler.snapshot.view import ClusterView
@@ -16,8 +17,8 @@ def refusal_of(subject: Subject, view: ClusterView, *, adds_a_pod: bool) -> Hold
     snapshot = view.snapshot
     if why := NamespaceRules(snapshot).refusal(subject.manifest):
         return Hold("Refused", why)
-    limited = adds_a_pod and view.quotas.limit(subject.pod.namespace)
-    if limited and (why := view.quotas.refusal(Admission(snapshot).admit(subject.manifest))):
+    limited = adds_a_pod and quotas_of(view).limit(subject.pod.namespace)
+    if limited and (why := quotas_of(view).refusal(Admission(snapshot).admit(subject.manifest))):
         return Hold("OverQuota", why)
     why = reported_failure(subject.owner, snapshot)
     return Hold("OverQuota" if "exceeded quota: " in why else "Refused", why) if why else None

@@ -5,6 +5,7 @@ Amounts are thousandths, by the names that a quota's `hard` uses.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from scheduler.manifests.label_keys import PREFERRED, REQUIRED
 from scheduler.manifests.requirements import (
@@ -19,6 +20,7 @@ from scheduler.model.resources import BASIC, CPU, MEMORY, is_extended
 from scheduler.snapshot.kinds import LISTED
 from scheduler.snapshot.objects import Json, Manifest, Snapshot
 from scheduler.snapshot.values import containers_of, dig
+from scheduler.snapshot.view import ClusterView
 
 _ONE = 1000
 _CLAIM = "PersistentVolumeClaim"
@@ -97,6 +99,12 @@ class Quotas:
         if (manifests := self._uncounted.pop(namespace, None)) is not None:
             _count(quotas, manifests)
         return [quota for quota in quotas if quota.covers(document)]
+
+
+@lru_cache(maxsize=1)
+def quotas_of(view: ClusterView) -> Quotas:
+    """Return the view's quotas, which are counted once for all the questions about it."""
+    return Quotas(view.snapshot)
 
 
 class _Quota:

@@ -10,6 +10,7 @@ from scheduler.manifests.controllers import check_pod_count
 from scheduler.manifests.daemons import pin
 from scheduler.manifests.hooks import why_apart
 from scheduler.manifests.namespace_rules import NamespaceRules
+from scheduler.manifests.node_copies import nodes_like
 from scheduler.manifests.quotas import Quotas
 from scheduler.model.node import Node
 from scheduler.model.taints import CORDON, repels
@@ -20,7 +21,7 @@ from scheduler.simulate.eviction_delay import seconds_tolerated
 from scheduler.simulate.outcome import Outcome, Refusal
 from scheduler.simulate.stage import Stage
 from scheduler.simulate.templates import template_of
-from scheduler.simulate.whatifs import WhatIfs, nodes_like, tainted
+from scheduler.simulate.whatifs import WhatIfs, tainted
 from scheduler.simulate.workloads import makes_pods, summarize, workloads_in
 from scheduler.simulate.world import UNREACHABLE, Tracked, World
 from scheduler.snapshot.installed import DEFAULT_SCHEDULER

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
 from random import Random
 from typing import NamedTuple, Protocol
 
@@ -16,7 +15,6 @@ from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
 from scheduler.framework.configuration import Configuration, Profile
 from scheduler.framework.evaluation import Evaluation
 from scheduler.framework.runner import Framework
-from scheduler.manifests.quotas import Quotas
 from scheduler.model.errors import UserError
 from scheduler.model.kinds import KINDS, MEMBER, ClusterObject
 from scheduler.model.pod import Pod, decode_pod
@@ -156,10 +154,6 @@ class ClusterView:
         self.reservations = list(reservations_of(self.cluster, self.framework_for, self.pending))
         for reservation in self.reservations:
             reservation.nominate(self.cluster)
-
-    @cached_property
-    def quotas(self) -> Quotas:
-        return Quotas(self.snapshot)
 
     def violated_by(self, victims: Sequence[Pod]) -> Mapping[str, Sequence[str]]:
         """Return the disruption budgets that each victim's eviction violates, by its UID."""

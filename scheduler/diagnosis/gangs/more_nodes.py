@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from scheduler.diagnosis.gangs.standing import Assessor, Standing, role_of
 from scheduler.diagnosis.taints import blocking
+from scheduler.manifests.node_copies import MOST_NEW_NODES, nodes_like
 from scheduler.model.node import ZONE, Node
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS, is_extended
 from scheduler.model.taints import marks_a_condition
-from scheduler.simulate.whatifs import MOST_NEW_NODES, nodes_like
 from scheduler.snapshot.objects import Ref, Snapshot
 from scheduler.snapshot.view import record_of
 from scheduler.state.cluster import Cluster

@@ -10,6 +10,7 @@ from scheduler.diagnosis.replicas import place_replicas
 from scheduler.explain.fixes.case import Setting
 from scheduler.explain.fixes.change import put
 from scheduler.manifests.admission import Admission
+from scheduler.manifests.quotas import quotas_of
 from scheduler.manifests.rolling import deployment_pace
 from scheduler.model.pod import Pod
 from scheduler.model.words import counted, some_of
@@ -84,7 +85,7 @@ def why_it_would_stall(setting: Setting, patched: Json) -> str:
     if owner.kind == "Pod":
         return ""
     admitted = Admission(view.snapshot).admit(patched)
-    if view.quotas.limit(owner.namespace) and (refusal := _quota_refusal(setting, admitted)):
+    if quotas_of(view).limit(owner.namespace) and (refusal := _quota_refusal(setting, admitted)):
         return f"But first it needs quota: {refusal}."
     pod, wanted = pod_of(admitted), min(owner.load()["spec"].get("replicas", 1), _MOST_REPLICAS)
     # Where no replica runs, a rollout that stalls still places more pods than there were.
@@ -99,7 +100,7 @@ def why_it_would_stall(setting: Setting, patched: Json) -> str:
 
 def _quota_refusal(setting: Setting, admitted: Json) -> str:
     """A rollout deletes some Pending pods before it creates any, which frees their quota."""
-    snapshot, quotas = setting.view.snapshot, setting.view.quotas
+    snapshot, quotas = setting.view.snapshot, quotas_of(setting.view)
     owner = setting.subject.owner.load()
     spec, first = owner["spec"], len(setting.waiting)
     if owner["kind"] == "Deployment":
