@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from scheduler.snapshot.objects import Ref
 
+#: The annotation that lists the ids of an object's accepted findings.
+IGNORE = "berth/audit-ignore"
+
 
 class Id(StrEnum):
     """Users write these in flags and annotations, so they never change. The gravest come first."""

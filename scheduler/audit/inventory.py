@@ -3,16 +3,38 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import UTC, date, datetime, time
+from functools import lru_cache
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import astuple
 
-from scheduler.audit.annotations import TAINTS, TaintNote, annotation, parse_notes
 from scheduler.audit.survey import Survey
 from scheduler.audit.workloads import Workload
+from scheduler.model.suggest import did_you_mean
 from scheduler.model.taints import guards_control_plane, marks_a_condition, tolerates
 from scheduler.model.wire import Taint, Toleration
 from scheduler.snapshot.objects import Ref
+from scheduler.snapshot.values import annotation
+
+TAINTS = "berth/taints"
+
+
+class TaintNote(msgspec.Struct, frozen=True):
+    owner: str | None = None
+    reason: str | None = None
+    expires: str | None = None
+
+    def deadline(self) -> float:
+        """A date lasts to its end, and a time with no offset is in UTC. Raises ValueError."""
+        if self.expires is None:
+            return float("inf")
+        try:
+            moment = datetime.combine(date.fromisoformat(self.expires), time.max)
+        except ValueError:
+            moment = datetime.fromisoformat(self.expires)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 class Entry(NamedTuple):
@@ -62,3 +84,26 @@ def _nodes_by_note(survey: Survey) -> dict[tuple[Taint, TaintNote], list[str]]:
 def _order(entry: Entry) -> tuple[object, ...]:
     taint = entry.taint
     return marks_a_condition(taint), guards_control_plane(taint), astuple(taint), entry.nodes
+
+
+@lru_cache(maxsize=256)
+def parse_notes(text: str) -> dict[str, TaintNote]:
+    """Notes by their taint's key. Raises ValueError, with a message for the author."""
+    try:
+        entries = msgspec.json.decode(text or "{}", type=dict[str, dict[str, str | None]])
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(f"it is not a JSON object of notes by taint key ({error})") from None
+    return {key: _note(key, fields) for key, fields in entries.items()}
+
+
+def _note(key: str, fields: dict[str, str | None]) -> TaintNote:
+    known = TaintNote.__struct_fields__
+    for field in fields:
+        if field not in known:
+            raise ValueError(f'{key} has the unknown field "{field}".{did_you_mean(field, known)}')
+    note = TaintNote(**fields)
+    try:
+        note.deadline()
+    except ValueError:
+        raise ValueError(f'{key} expires at "{note.expires}", which is not a date') from None
+    return note

@@ -1,6 +1,5 @@
 """A report as text and as JSON."""
 
-import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -10,7 +9,7 @@ from scheduler.audit.run import Report, Row
 from scheduler.audit.wording import some
 from scheduler.diagnosis.taints import spell_taint
 from scheduler.model.taints import marks_a_condition
-from scheduler.model.words import counted
+from scheduler.model.words import counted, wrapped
 from scheduler.snapshot.objects import Json, Ref
 
 # Arbitrary. They keep the text for a large cluster to a few screens.
@@ -18,7 +17,6 @@ _TAINTS_SHOWN = 12
 _WORKLOADS_SHOWN = 40
 _FINDINGS_SHOWN = 40
 _FINDINGS_SHOWN_PER_ID = 3
-_WIDTH = 100
 
 
 def as_json(report: Report) -> Json:
@@ -93,20 +91,20 @@ def _entry(entry: Entry) -> Iterator[str]:
         rows["tolerated by"] = some([_short(ref) for ref in tolerated_by]) or "no audited workload"
     for title, value in rows.items():
         if value:
-            yield from _wrapped(value, f"    {title:<14}", " " * 18)
+            yield from wrapped(value, f"    {title:<14}", " " * 18)
 
 
 def _row(row: Row) -> Iterator[str]:
     verdict = ", ".join(row.findings) or "no findings"
     notes = "".join(f". It {note.text.removesuffix('.')}" for note in row.notes)
-    yield from _wrapped(f"{row.ref}: {verdict}{notes}", "  ", "      ")
+    yield from wrapped(f"{row.ref}: {verdict}{notes}", "  ", "      ")
 
 
 def _findings(findings: Sequence[Finding]) -> Iterator[str]:
     """Advice that neighbours share is given once. It is not wrapped, so that it can be pasted."""
     for advice, alike in groupby(findings, lambda finding: finding.advice):
         for finding in alike:
-            yield from _wrapped(f"{finding.about} {finding.message}", "  ", "      ")
+            yield from wrapped(f"{finding.about} {finding.message}", "  ", "      ")
         yield f"    Fix: {advice}"
 
 
@@ -129,14 +127,3 @@ def _rest(hidden: int) -> Iterator[str]:
 
 def _short(ref: Ref) -> str:
     return f"{ref.namespace}/{ref.name}"
-
-
-def _wrapped(text: str, first: str, others: str) -> list[str]:
-    return textwrap.wrap(
-        text,
-        _WIDTH,
-        initial_indent=first,
-        subsequent_indent=others,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )

@@ -15,8 +15,7 @@ from scheduler.audit.survey import Survey
 from scheduler.audit.wording import some
 from scheduler.audit.workloads import Gatherer, Workload
 from scheduler.manifests.admission import stored
-from scheduler.manifests.budgets import Census
-from scheduler.manifests.controllers import TEMPLATE_PATHS
+from scheduler.manifests.workloads import makes_pods
 from scheduler.snapshot.namespaces import check_namespace
 from scheduler.snapshot.objects import Manifest, Ref, Snapshot
 from scheduler.snapshot.view import ClusterView, Policy, Progress, quietly
@@ -94,7 +93,8 @@ def audit(
     # Every real cluster has the two system classes.
     whole_cluster = bool(snapshot.of_kind("PriorityClass"))
     if scope.files is not None:
-        snapshot = _with_companions(snapshot, scope.files)
+        applied_first = (stored(m, snapshot) for m in scope.files if not makes_pods(m.ref))
+        snapshot = Snapshot([*snapshot, *applied_first], snapshot.unreadable)
     gatherer = Gatherer(ClusterView(snapshot, policy, progress), whole_cluster)
     known, skipped = list(gatherer.of_cluster()), 0
     if scope.files is not None:
@@ -161,14 +161,6 @@ def _notes(survey: Survey, workload: Workload) -> Iterator[Note]:
         yield Note(ref, "wants no replicas, so it needs no node.", partial=False)
     elif reach.eligible.any() and survey.unsized[reach.eligible].all():
         yield Note(ref, "is taken to fit nodes whose size is not given.")
-
-
-def _with_companions(snapshot: Snapshot, files: Sequence[Manifest]) -> Snapshot:
-    """The cluster with the files' budgets, Services, classes and the like applied."""
-    others = (m for m in files if m.kind != "Pod" and m.kind not in TEMPLATE_PATHS)
-    census = Census(snapshot)
-    applied = (stored(m, snapshot, census) for m in others)
-    return Snapshot([*snapshot, *applied], snapshot.unreadable)
 
 
 def _of_workloads(survey: Survey, workloads: Sequence[Workload]) -> Iterator[Finding | Note]:

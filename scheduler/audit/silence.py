@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from scheduler.audit.annotations import IGNORE, annotation, listed
-from scheduler.audit.findings import Finding, Id
+from scheduler.audit.findings import IGNORE, Finding, Id
 from scheduler.audit.workloads import Workload
 from scheduler.model.errors import UserError
 from scheduler.model.suggest import did_you_mean
 from scheduler.snapshot.objects import Ref, Snapshot
+from scheduler.snapshot.values import annotation
 
 _IDS = [each.value for each in Id]
 
@@ -44,7 +44,7 @@ class Silence:
     ) -> None:
         self._snapshot = snapshot
         self._ignores = ignores
-        self._written = {workload.ref: listed(workload.ignores) for workload in workloads}
+        self._written = {workload.ref: _listed(workload.ignores) for workload in workloads}
 
     def covers(self, finding: Finding) -> bool:
         if any(ignore.covers(finding) for ignore in self._ignores):
@@ -64,10 +64,14 @@ class Silence:
 
     def _on(self, ref: Ref) -> list[str]:
         if ref not in self._written:
-            self._written[ref] = listed(annotation(self._snapshot.get(ref), IGNORE))
+            self._written[ref] = _listed(annotation(self._snapshot.get(ref), IGNORE))
         return self._written[ref]
 
 
 def _unknown(word: str) -> str:
     guess = did_you_mean(word, _IDS) or f" The ids are {', '.join(_IDS)}."
     return f'no finding has the id "{word}".{guess}'
+
+
+def _listed(text: str) -> list[str]:
+    return text.replace(",", " ").split()

@@ -7,22 +7,21 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from scheduler.audit.annotations import IGNORE, annotation
 from scheduler.audit.conventions import is_system_namespace
-from scheduler.audit.findings import Finding, Id, Note
+from scheduler.audit.findings import IGNORE, Finding, Id, Note
 from scheduler.manifests.admission import Admission
 from scheduler.manifests.classes import SYSTEM_PRIORITIES
-from scheduler.manifests.controllers import TEMPLATE_PATHS, expand, first_pod, pods_wanted
+from scheduler.manifests.controllers import expand, first_pod
+from scheduler.manifests.workloads import SCALABLE, keeping_scale, pods_wanted, starts_in_order
 from scheduler.model.errors import UserError
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import Requirement
-from scheduler.snapshot.kinds import PODS_AND_WORKLOADS
+from scheduler.snapshot.kinds import PODS_AND_WORKLOADS, TEMPLATE_PATHS
 from scheduler.snapshot.objects import Json, Manifest, Ref
 from scheduler.snapshot.owners import REVISION_LABELS, TEMPLATE_HASH, topmost
-from scheduler.snapshot.values import dig
+from scheduler.snapshot.values import annotation, dig
 from scheduler.snapshot.view import ClusterView, pod_of
 
-_SERVICE_KINDS = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController")
 _MAKING_WORKLOADS = ("Deployment", "CronJob")
 _CLASS_FIELDS = {"PriorityClass": "priorityClassName", "RuntimeClass": "runtimeClassName"}
 
@@ -52,7 +51,7 @@ class Workload:
     @property
     def is_service(self) -> bool:
         """Whether it keeps a number of replicas running for good."""
-        return self.ref.kind in _SERVICE_KINDS
+        return self.ref.kind in SCALABLE
 
     @property
     def is_daemon(self) -> bool:
@@ -117,34 +116,19 @@ class Gatherer:
 
     def of_files(self, manifests: Sequence[Manifest]) -> list[Workload]:
         by_ref = {m.ref: m for m in manifests if m.kind in PODS_AND_WORKLOADS}
-        workloads = [
-            self._predicted(self._keeping_scale(manifest), alone=manifest.controller not in by_ref)
-            for manifest in by_ref.values()
-        ]
-        for workload in workloads:
+        workloads = []
+        for manifest in by_ref.values():
+            above, scaled = manifest.controller, keeping_scale(manifest, self._snapshot)
+            workloads.append(workload := self._predicted(scaled, alone=above not in by_ref))
             workload.given = True
-            controller = by_ref[workload.ref].controller
-            if (
-                controller
-                and workload.ref.kind != "Pod"
-                and controller.kind not in _MAKING_WORKLOADS
-            ):
-                workload.operator = controller
+            if above and manifest.kind != "Pod" and above.kind not in _MAKING_WORKLOADS:
+                workload.operator = above
         return workloads
 
     def _refused(self, ref: Ref, problem: str) -> None:
         message = f"can get no new pod, since the API server refuses it: {problem}"
         advice = "Correct the pod template, or what it conflicts with."
         self.refusals.append(Finding(Id.PODS_REFUSED, ref, message, advice))
-
-    def _keeping_scale(self, manifest: Manifest) -> Manifest:
-        """A manifest with no `replicas` leaves them as an autoscaler has set them."""
-        previous = self._snapshot.get(manifest.ref)
-        if (replicas := previous and dig(previous.load(), "spec", "replicas")) is None:
-            return manifest
-        document = manifest.load()
-        document["spec"].setdefault("replicas", replicas)
-        return Manifest.of(document, manifest.source)
 
     def _pods_by_owner(self) -> dict[Ref, list[Pod]]:
         by_controller: defaultdict[Ref, list[Pod]] = defaultdict(list)
@@ -181,18 +165,19 @@ class Gatherer:
         if manifest is None and pending:
             # An operator's pods may be of several templates, and the newest would hide a stuck one.
             newest = min(pending, key=lambda pod: (pod.created, pod.name))
-        document = manifest.load() if manifest else {}
-        if ref.kind in TEMPLATE_PATHS and ref.kind != "Job" and _replicas(document, 1):
-            template = dig(document, *TEMPLATE_PATHS[ref.kind], "spec") or {}
+        document, path = manifest.load() if manifest else {}, TEMPLATE_PATHS.get(ref.kind)
+        template = (path and dig(document, *path, "spec")) or {}
+        replicas = dig(document, "spec", "replicas")
+        if ref.kind != "Job" and replicas != 0:
             for kind, name in self._unknown_classes(template):
                 if self._snapshot.of_kind(kind):  # Or else the kind was left out of the files.
                     self._refused(ref, f'there is no {kind} "{name}"')
         own = self._snapshot.get(Ref("Pod", newest.namespace, newest.name))
         return Workload(
             ref,
-            replace(newest, node_name=_named_node(document)),
+            replace(newest, node_name=template.get("nodeName") or ""),
             predicted=False,
-            replicas=_replicas(document, len(pods)),
+            replicas=len(pods) if replicas is None else int(replicas),
             ignores=f"{annotation(manifest, IGNORE)} {annotation(own, IGNORE)}",
             running=running,
             pending=pending,
@@ -229,7 +214,7 @@ class Gatherer:
     def _first_pods(self, manifest: Manifest) -> list[Json]:
         """Return the pods that would exist before any of them runs."""
         pods = expand(manifest, self._snapshot).pods
-        return pods[:1] if starts_in_order(manifest.load()) else pods
+        return pods[:1] if starts_in_order(manifest) else pods
 
     def _unknown_classes(self, spec: Json) -> list[tuple[str, str]]:
         """Return the kind and name of each class that a pod names and the snapshot lacks."""
@@ -249,19 +234,3 @@ def _resumed(workload: Manifest) -> Manifest:
         spec.pop("suspend", None)
         spec.pop("paused", None)
     return Manifest.of(document, workload.source)
-
-
-def starts_in_order(workload: Json) -> bool:
-    """Return whether it makes each pod only once the one before is ready."""
-    parallel = dig(workload, "spec", "podManagementPolicy") == "Parallel"
-    return workload["kind"] == "StatefulSet" and not parallel
-
-
-def _named_node(document: Json) -> str:
-    path = TEMPLATE_PATHS.get(document.get("kind", ""))
-    return (dig(document, *path, "spec", "nodeName") if path else None) or ""
-
-
-def _replicas(document: Json, otherwise: int) -> int:
-    wanted = document.get("spec", {}).get("replicas")
-    return otherwise if wanted is None else int(wanted)

@@ -15,10 +15,9 @@ from typer import Exit
 
 from scheduler.cli import terminal
 from scheduler.cli.sources import Source
-from scheduler.manifests.custom import Resource
+from scheduler.manifests.custom import Remarks, Resource
 from scheduler.manifests.files import read_manifests
 from scheduler.manifests.merging import as_applied
-from scheduler.manifests.remarks import Remarks
 from scheduler.model.errors import UserError
 from scheduler.model.field_path import quoted
 from scheduler.model.suggest import did_you_mean

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scheduler.config.load import load_configuration
-from scheduler.manifests.remarks import Remarks
+from scheduler.manifests.custom import Remarks
 from scheduler.snapshot.gaps import OUTDATED, describe_gaps, restore_gaps
 from scheduler.snapshot.installed import find_releases, policy_of
 from scheduler.snapshot.leases import read_leases

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from scheduler.explain.lookup import is_a_kind, pods_of
 from scheduler.explain.questions import Question, about_pod, replaces_in_place
 from scheduler.manifests.admission import Admission
-from scheduler.manifests.controllers import TEMPLATE_PATHS, expand
+from scheduler.manifests.controllers import expand
 from scheduler.model.errors import UserError
 from scheduler.model.groups import GROUP_LABEL, GROUP_LABELS, GroupKey
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.suggest import did_you_mean
 from scheduler.model.words import distinct
+from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Manifest, Snapshot
 from scheduler.snapshot.subject import Batch
 from scheduler.snapshot.values import dig

@@ -17,7 +17,7 @@ from scheduler.explain.fixes.gang_terms import fixes_of_terms
 from scheduler.explain.gang_questions import is_ordered
 from scheduler.explain.judgement import Judge, Judgement, Verdict
 from scheduler.explain.questions import Question, about_pod
-from scheduler.manifests.controllers import pods_wanted
+from scheduler.manifests.workloads import pods_wanted
 from scheduler.model.groups import group_label
 from scheduler.model.pod import Pod
 from scheduler.model.words import counted

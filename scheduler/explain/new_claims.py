@@ -2,9 +2,7 @@
 
 from collections.abc import Container, Iterator
 
-from msgspec.structs import replace
-
-from scheduler.manifests.volume_controller import given_at_once
+from scheduler.manifests.volume_controller import bound, given_at_once
 from scheduler.model.mounts import ClaimKey
 from scheduler.model.pod import Pod
 from scheduler.plugins.volumes.table import VolumeTable
@@ -20,6 +18,6 @@ def bind_new_claims(
             continue
         if volume := given_at_once(volumes, claim):
             which = f"volume {volume.name}" if volume.name in volumes.volumes else "a new volume"
-            trial.update(replace(volume, claim_ref=claim.ref, available=False))
-            trial.update(replace(claim, volume_name=volume.name, bound=True))
+            for record in bound(claim, volume):
+                trial.update(record)
             yield f"Claim {claim.name} is taken to be bound at once, to {which}."

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from scheduler.explain.lookup import pods_of
 from scheduler.explain.together import Together
 from scheduler.manifests.admission import Admission, as_created, stored
-from scheduler.manifests.budgets import Census
-from scheduler.manifests.controllers import first_pod, pods_wanted
+from scheduler.manifests.budgets import add_budgets
+from scheduler.manifests.controllers import first_pod
 from scheduler.manifests.hooks import why_apart
+from scheduler.manifests.workloads import makes_pods, pods_wanted, workloads_in
 from scheduler.model.errors import UserError
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.words import counted
-from scheduler.simulate.workloads import makes_pods, workloads_in
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.subject import Batch, Subject
 from scheduler.snapshot.values import containers_of, dig
@@ -96,11 +96,11 @@ def about_files(
     if not workloads:
         raise UserError("the files hold no Pod, and no workload that makes pods")
     others = [each for each in manifests if not makes_pods(each.ref)]
-    census = Census(snapshot)
     # Claims come last, since one may get its default StorageClass from the same files.
     for manifest in sorted(others, key=lambda each: each.kind == "PersistentVolumeClaim"):
         if not (manifest.kind in _KEPT_AS_THEY_ARE and snapshot.get(manifest.ref)):
-            snapshot.add(stored(manifest, snapshot, census))
+            snapshot.add(stored(manifest, snapshot))
+    add_budgets((each for each in others if each.kind == "PodDisruptionBudget"), snapshot)
     # An object that a question adds must not look to the next as if it had been applied.
     present = {each.ref: snapshot.get(each.ref) for each in workloads}
     questions = [

@@ -4,7 +4,7 @@ from scheduler.diagnosis.holds import Hold
 from scheduler.manifests.admission import Admission
 from scheduler.manifests.namespace_rules import NamespaceRules
 from scheduler.manifests.quotas import quotas_of
-from scheduler.manifests.replica_failures import reported_failure
+from scheduler.manifests.workloads import reported_failure
 from scheduler.snapshot.subject import Subject
 from scheduler.snapshot.view import ClusterView
 

@@ -4,12 +4,13 @@ from functools import cached_property
 
 from scheduler.manifests import limit_ranges
 from scheduler.manifests.classes import Classes
-from scheduler.manifests.defaults import stored
 from scheduler.manifests.extended_tolerations import missing_tolerations, plugin_is_on
 from scheduler.manifests.label_keys import merge_label_keys, unmerge_label_keys
-from scheduler.manifests.pod_rules import admitted_problems
 from scheduler.manifests.requirements import default_requests
+from scheduler.manifests.validation import admitted_problems
+from scheduler.manifests.workloads import SCALABLE
 from scheduler.model.field_path import Place
+from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.values import (
     containers_of,
@@ -20,13 +21,18 @@ from scheduler.snapshot.values import (
     was_stored,
 )
 
-__all__ = ["Admission", "as_created", "stored"]
-
 _DEFAULT_TOLERATIONS = [
     {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
     for key in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 ]
 _AUTHORED_METADATA = ("name", "namespace", "labels", "annotations", "ownerReferences")
+_DEFAULT_CLASS = (
+    "storageclass.kubernetes.io/is-default-class",
+    "storageclass.beta.kubernetes.io/is-default-class",
+)
+_BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
+#: The kubelet's default.
+_MAX_PODS = "110"
 
 
 class Admission:
@@ -111,15 +117,15 @@ class Admission:
         return present is not None and _classless(present.load()["spec"]) == own
 
 
-def as_created(stored: Json) -> Json:
+def as_created(existing: Json) -> Json:
     """A manifest that creates the pod again, less what the API server would put back.
 
     A toleration for an extended resource stays, since the plugin that may have added it is only
     inferred, and a pod without it might lose its nodes.
     """
-    metadata = {k: v for k, v in stored["metadata"].items() if k in _AUTHORED_METADATA}
+    metadata = {k: v for k, v in existing["metadata"].items() if k in _AUTHORED_METADATA}
     pod: Json = copied(
-        {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": stored["spec"]}
+        {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": existing["spec"]}
     )
     spec, own = pod["spec"], _classless(pod["spec"])
     for field in ("nodeName", "ephemeralContainers", "priority", "preemptionPolicy", "overhead"):
@@ -156,3 +162,63 @@ def _default_tolerations(spec: Json) -> None:
     covered = {t.get("key") or "" for t in own if t.get("effect") in (None, "", "NoExecute")}
     missing = [dict(t) for t in _DEFAULT_TOLERATIONS if not covered & {"", t["key"]}]
     spec["tolerations"] = own + missing
+
+
+def stored(manifest: Manifest, snapshot: Snapshot | None = None) -> Manifest:
+    """Return any object but a pod with its defaults. `snapshot` gives a claim its StorageClass."""
+    document = manifest.load()
+    metadata = document["metadata"]
+    metadata["uid"] = metadata.get("uid") or stable_uid(*manifest.ref)
+    match manifest.kind:
+        case "Namespace":
+            metadata.setdefault("labels", {})["kubernetes.io/metadata.name"] = manifest.name
+        case "Node":
+            _default_node(document.get("status") or {})
+        case "PersistentVolumeClaim":
+            _default_claim(document, snapshot)
+        case "PersistentVolume":
+            # The volume controller gives a new volume its phase within moments.
+            claimed = dig(document, "spec", "claimRef", "uid")
+            document.setdefault("status", {}).setdefault(
+                "phase", "Bound" if claimed else "Available"
+            )
+        case kind if kind in TEMPLATE_PATHS:
+            _default_workload(document)
+    return Manifest.of(document, manifest.source)
+
+
+def _default_node(status: Json) -> None:
+    capacity = status.get("capacity") or {}
+    if room := status.get("allocatable") or capacity:
+        status["allocatable"] = room | {"pods": room.get("pods", capacity.get("pods", _MAX_PODS))}
+
+
+def _default_workload(workload: Json) -> None:
+    kind, spec = workload["kind"], workload.setdefault("spec", {})
+    if kind in SCALABLE:
+        spec.setdefault("replicas", 1)
+    if kind == "ReplicationController" and not spec.get("selector"):
+        spec["selector"] = dig(spec, "template", "metadata", "labels") or {}
+
+
+def _default_claim(claim: Json, snapshot: Snapshot | None) -> None:
+    spec, metadata = claim.setdefault("spec", {}), claim["metadata"]
+    claim.setdefault("status", {}).setdefault("phase", "Pending")
+    named = "storageClassName" in spec or dig(metadata, "annotations", _BETA_CLASS) is not None
+    if snapshot and not named and (name := _default_storage_class(snapshot)):
+        spec["storageClassName"] = name
+
+
+def _default_storage_class(snapshot: Snapshot) -> str | None:
+    """The newest, and of those the first by name."""
+    defaults = [
+        metadata
+        for metadata in (
+            manifest.load()["metadata"] for manifest in snapshot.of_kind("StorageClass")
+        )
+        if any(dig(metadata, "annotations", key) == "true" for key in _DEFAULT_CLASS)
+    ]
+    defaults.sort(key=lambda metadata: metadata["name"])
+    # One with no time has yet to be created, so it will be the newest.
+    newest = max(defaults, key=lambda m: m.get("creationTimestamp") or "~", default=None)
+    return newest["name"] if newest else None

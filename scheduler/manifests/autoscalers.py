@@ -5,15 +5,13 @@ A chart with autoscaling leaves `replicas` out, and the workload would otherwise
 
 from collections.abc import Iterable
 
+from scheduler.manifests.workloads import SCALABLE
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.values import dig
 
 _KEDA = "ScaledObject"
 _MINIMUM = {"HorizontalPodAutoscaler": "minReplicas", _KEDA: "minReplicaCount"}
-_SCALABLE = (
-    *("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"),
-    *("LeaderWorkerSet", "Rollout"),
-)
+_SCALABLE = (*SCALABLE, "LeaderWorkerSet", "Rollout")
 
 
 def scale_up(documents: Iterable[Json], namespace: str, cluster: Snapshot) -> list[Manifest]:

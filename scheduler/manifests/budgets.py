@@ -1,143 +1,210 @@
-"""The status that the disruption controller would give a PodDisruptionBudget."""
+"""The disruption controller, and the Eviction API's use of what it works out."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable
-from functools import cached_property
-from itertools import chain
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 import msgspec
+from msgspec.structs import replace
 
+from scheduler.manifests.admission import stored
+from scheduler.manifests.workloads import SCALABLE, count_of
 from scheduler.model import wire
-from scheduler.model.errors import UserError
-from scheduler.model.record import Labels
-from scheduler.model.selectors import Selector
+from scheduler.model.budgets import Budget
+from scheduler.model.pod import Pod
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.values import dig
+from scheduler.snapshot.view import record_of
+from scheduler.state.selector_index import SelectorIndex
 
-_SCALABLE = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
+#: Controllers that have no `scale`, which a percentage and `maxUnavailable` are worked out from.
+_WITHOUT_SCALE = ("DaemonSet", "Job", "Node")
+_Labelled = Pod | wire.ObjectMeta
 
 
-class _Seen(wire.Object, frozen=True):
+@dataclass(slots=True, eq=False)
+class _BudgetState:
+    record: Budget
+    spec: Json
+    #: As the cluster has it. Empty if it is not about the present spec.
+    status: Json
+    #: For errors.
+    source: str
+    #: The `replicas` of workloads, shared by all budgets. Any other is taken to have all its pods.
+    scales: dict[Ref, int]
+    #: How many pods it selects, how many of those are Ready, and how many have no `scale`.
+    pods: int = 0
+    ready: int = 0
+    without_scale: int = 0
+    #: The other pods that have a controller, by their workload.
+    owners: Counter[Ref] = field(default_factory=Counter)
+    #: By how much the cluster's status is below what the snapshot's pods give.
+    correction: int = 0
+
+    @property
+    def expected(self) -> int:
+        """Its `expectedPods`. At 0, the controller allows no disruption."""
+        if isinstance(self.spec.get("minAvailable"), int):
+            return self.pods
+        if self.without_scale or not self.spec.keys() & {"minAvailable", "maxUnavailable"}:
+            return 0
+        return sum(self.scales.get(owner, n) for owner, n in self.owners.items() if n)
+
+    @property
+    def desired(self) -> int:
+        expected = self.expected
+        if (most := self.spec.get("maxUnavailable")) is not None:
+            return max(
+                0, expected - count_of(most, expected, f"{self.source}: spec.maxUnavailable")
+            )
+        fewest = self.spec.get("minAvailable", 0)
+        return count_of(fewest, expected, f"{self.source}: spec.minAvailable")
+
+    @property
+    def surplus(self) -> int:
+        """How many more pods are Ready than it wants. Unlike `allowed`, it can be negative."""
+        return self.ready - self.desired - self.correction
+
+    @property
+    def allowed(self) -> int:
+        works = self.expected or self.status.get("disruptionsAllowed")
+        return max(0, self.surplus) if works else 0
+
+    @property
+    def spares_unready(self) -> bool:
+        always = self.spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
+        return always or (self.surplus >= 0 and self.desired > 0)
+
+    def calibrate(self) -> None:
+        if "disruptionsAllowed" not in self.status:
+            return
+        real = self.record.allowed
+        if not real and "desiredHealthy" in self.status:
+            real = min(0, self.status.get("currentHealthy", 0) - self.status["desiredHealthy"])
+        # A status that allows none says only that the surplus is no greater.
+        self.correction = self.surplus - real if real > 0 else max(0, self.surplus - real)
+
+
+class DisruptionController:
+    def __init__(
+        self, budgets: Iterable[Manifest], snapshot: Snapshot, *, custom_kinds_scale: bool = True
+    ) -> None:
+        """`custom_kinds_scale` is whether a custom controller is taken to have a `scale`."""
+        self._snapshot, self._custom_kinds_scale = snapshot, custom_kinds_scale
+        self._scales: dict[Ref, int] = {}
+        self._workloads: set[Ref] = set()
+        self._index: SelectorIndex[_BudgetState] = SelectorIndex()
+        self._budgets = list(map(self._state_of, budgets))
+        self._dirty = dict.fromkeys(self._budgets)
+        for budget in self._budgets:
+            self._index.add(budget, budget.record.selector, frozenset([budget.record.namespace]))
+
+    def calibrate(self) -> None:
+        """Call once the cluster's own pods are counted."""
+        for budget in self._budgets:
+            budget.calibrate()
+
+    def count(self, pod: _Labelled, controller: Ref | None, owner: Ref, change: int) -> None:
+        """Count a pod that is wanted, or with -1 one that no longer is. `owner` has its scale."""
+        kind = controller.kind if controller else ""
+        scales = kind in SCALABLE or (self._custom_kinds_scale and kind not in _WITHOUT_SCALE)
+        for budget in self._selecting(pod):
+            budget.pods += change
+            if controller and not scales:
+                budget.without_scale += change
+            elif controller:
+                budget.owners[owner] += change
+                if owner not in self._workloads:
+                    self.rescale(owner)
+
+    def count_ready(self, pod: _Labelled, change: int) -> None:
+        for budget in self._selecting(pod):
+            budget.ready += change
+
+    def rescale(self, owner: Ref) -> None:
+        """Read a workload's `replicas`, as after an apply."""
+        if owner in self._workloads:
+            self._dirty |= {budget: None for budget in self._budgets if budget.owners[owner]}
+        self._workloads.add(owner)
+        workload = self._snapshot.get(owner)
+        if workload and (replicas := dig(workload.load(), "spec", "replicas")) is not None:
+            self._scales[owner] = replicas
+
+    def statuses(self) -> Iterator[Json]:
+        """Yield each budget's `status`, in the order in which they were given."""
+        for budget in self._budgets:
+            yield {
+                "expectedPods": budget.expected,
+                "desiredHealthy": budget.desired,
+                "currentHealthy": budget.ready,
+                "disruptionsAllowed": budget.allowed,
+            }
+
+    def refusal(self, pod: Pod) -> str:
+        """Why the Eviction API would not let the pod go now, if it would not."""
+        budgets = [] if pod.starting else list(self._index.matching(pod.namespace, pod.labels))
+        names = ", ".join(sorted(budget.record.name for budget in budgets))
+        if len(budgets) > 1:
+            return f"it has more than one PodDisruptionBudget ({names})"
+        if budgets and not (budgets[0].allowed or (budgets[0].spares_unready and not pod.ready)):
+            return f"PodDisruptionBudget {pod.namespace}/{names} allows no further disruption"
+        return ""
+
+    def changed(self) -> Iterator[Budget]:
+        """The statuses that have changed since the last call."""
+        dirty, self._dirty = self._dirty, {}
+        for budget in dirty:
+            status = replace(
+                budget.record,
+                allowed=budget.allowed,
+                spares_unready=budget.spares_unready,
+                current=True,
+                disrupted=frozenset(),
+            )
+            if status != budget.record:
+                budget.record = status
+                yield status
+
+    def _selecting(self, pod: _Labelled) -> list[_BudgetState]:
+        budgets = list(self._index.matching(pod.namespace, pod.labels))
+        self._dirty |= dict.fromkeys(budgets)
+        return budgets
+
+    def _state_of(self, manifest: Manifest) -> _BudgetState:
+        record, document = record_of(manifest), manifest.load()
+        assert isinstance(record, Budget)
+        status = document.get("status", {}) if record.current else {}
+        return _BudgetState(record, document.get("spec", {}), status, str(manifest), self._scales)
+
+
+class _PodWithoutSpec(wire.Object, frozen=True):
     status: wire.PodStatus = wire.PodStatus()
 
 
-class _Member(NamedTuple):
-    labels: Labels
-    healthy: bool
-    controller: Ref | None
+def add_budgets(budgets: Iterable[Manifest], snapshot: Snapshot) -> None:
+    """Add budgets to the snapshot. One with no status gets that which its pods give."""
+    lacking = []
+    for each in budgets:
+        snapshot.add(each := stored(each))
+        if not _has_status(each.load().get("status") or {}):
+            lacking.append(each)
+    controller = DisruptionController(lacking, snapshot, custom_kinds_scale=False)
+    namespaces = {each.namespace for each in lacking}
+    for manifest in (each for each in snapshot.of_kind("Pod") if each.namespace in namespaces):
+        pod, owner = msgspec.json.decode(manifest.data, type=_PodWithoutSpec), manifest.controller
+        held = snapshot.get(owner) if owner else None
+        top = snapshot.owner_of(held or manifest).ref
+        controller.count(pod.metadata, owner, top if top.kind == "Deployment" else owner or top, +1)
+        # Few who write a pod by hand give it conditions.
+        said = (c.status == "True" for c in pod.status.conditions if c.type == "Ready")
+        if next(said, pod.status.phase == "Running") and pod.metadata.deletion_timestamp is None:
+            controller.count_ready(pod.metadata, +1)
+    for manifest, status in zip(lacking, controller.statuses(), strict=True):
+        budget = manifest.load()
+        budget["status"] = {"observedGeneration": budget["metadata"].get("generation", 0)} | status
+        snapshot.add(Manifest.of(budget, manifest.source))
 
 
-class _Namespace:
-    """One namespace's pods, filed by label so that a selector tries only likely ones."""
-
-    def __init__(self, pods: Iterable[Manifest]) -> None:
-        self._all = list(map(_member, pods))
-        self._by_label: dict[str, dict[str, list[_Member]]] = {}
-        for member in self._all:
-            for key, value in member.labels.items():
-                self._by_label.setdefault(key, {}).setdefault(value, []).append(member)
-
-    def selected(self, selector: Selector) -> list[_Member]:
-        choices = [[self._all]]
-        for requirement in selector.requirements:
-            by_value = self._by_label.get(requirement.key, {})
-            if requirement.operator == "In":
-                choices.append([by_value.get(value, []) for value in requirement.values])
-            elif requirement.operator == "Exists":
-                choices.append(list(by_value.values()))
-        fewest = min(choices, key=lambda lists: sum(map(len, lists)))
-        return [member for member in chain(*fewest) if selector.matches(member.labels)]
-
-
-class Census:
-    """A snapshot's pods, as budgets count them. A namespace is read when first asked for."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-        self._namespaces: dict[str, _Namespace] = {}
-
-    def selected(self, namespace: str, selector: Selector) -> list[_Member]:
-        if namespace not in self._namespaces:
-            self._namespaces[namespace] = _Namespace(self._pods.get(namespace, ()))
-        return self._namespaces[namespace].selected(selector)
-
-    def scale(self, members: list[_Member]) -> int:
-        """How many pods their controllers want. 0 if one has no scale, as a DaemonSet has not."""
-        wanted: dict[Ref, int] = {}
-        for ref, present in Counter(m.controller for m in members if m.controller).items():
-            if ref.kind not in _SCALABLE:
-                return 0
-            if (owner := self._snapshot.get(ref)) is None:
-                # The file leaves the controller out, so it is taken to have all its pods.
-                wanted[ref] = present
-                continue
-            if (top := self._snapshot.owner_of(owner)).kind == "Deployment":
-                owner = top
-            replicas = dig(owner.load(), "spec", "replicas")
-            wanted[owner.ref] = 1 if replicas is None else replicas
-        return sum(wanted.values())
-
-    @cached_property
-    def _pods(self) -> dict[str, list[Manifest]]:
-        pods: dict[str, list[Manifest]] = {}
-        for pod in self._snapshot.of_kind("Pod"):
-            pods.setdefault(pod.namespace, []).append(pod)
-        return pods
-
-
-def with_status(manifest: Manifest, census: Census) -> Manifest:
-    """A status that the budget has already is believed."""
-    budget = manifest.load()
-    if _has_status(budget):
-        return manifest
-    spec = budget.get("spec") or {}
-    selector = Selector.of(msgspec.convert(spec.get("selector"), wire.LabelSelector | None))
-    members = census.selected(manifest.namespace, selector)
-    least, most_down = spec.get("minAvailable"), spec.get("maxUnavailable")
-    expected = desired = 0
-    if isinstance(least, int):
-        expected, desired = len(members), least
-    elif least is not None:
-        expected = census.scale(members)
-        desired = share(least, expected, f"{manifest}: spec.minAvailable")
-    elif most_down is not None:
-        expected = census.scale(members)
-        spare = share(most_down, expected, f"{manifest}: spec.maxUnavailable")
-        desired = max(expected - spare, 0)
-    healthy = sum(member.healthy for member in members)
-    budget["status"] = {
-        "observedGeneration": budget["metadata"].get("generation", 0),
-        "expectedPods": expected,
-        "desiredHealthy": desired,
-        "currentHealthy": healthy,
-        "disruptionsAllowed": max(healthy - desired, 0) if expected else 0,
-    }
-    return Manifest.of(budget, manifest.source)
-
-
-def _has_status(budget: Json) -> bool:
-    status = budget.get("status") or {}
+def _has_status(status: Json) -> bool:
     # `kubectl create pdb --dry-run` writes a status of zeros.
     return bool(status) and (any(status.values()) or "expectedPods" not in status)
-
-
-def share(amount: object, total: int, where: str, round_up: bool = True) -> int:
-    """A count, or a percentage of `total`."""
-    if isinstance(amount, int) and amount >= 0:
-        return amount
-    if not (isinstance(amount, str) and re.fullmatch(r"[0-9]{1,9}%", amount)):
-        raise UserError(f"{where}: {amount!r} is neither a count nor a percentage")
-    return (int(amount[:-1]) * total + (99 if round_up else 0)) // 100
-
-
-def _member(manifest: Manifest) -> _Member:
-    pod = msgspec.json.decode(manifest.data, type=_Seen)
-    # Few who write a pod by hand give it conditions.
-    ready = next(
-        (c.status == "True" for c in pod.status.conditions if c.type == "Ready"),
-        pod.status.phase == "Running",
-    )
-    healthy = ready and pod.metadata.deletion_timestamp is None
-    return _Member(pod.metadata.labels, healthy, manifest.controller)

@@ -1,11 +1,9 @@
 """What a pod's PriorityClass and RuntimeClass add to it."""
 
-from functools import cached_property
+from functools import cache
 
-import msgspec
-
+from scheduler.manifests.requirements import parse_amounts
 from scheduler.model.field_path import Place, quoted
-from scheduler.model.quantity import parse_milli
 from scheduler.model.suggest import did_you_mean
 from scheduler.snapshot.objects import Json, Snapshot
 from scheduler.snapshot.values import copied, dig
@@ -17,25 +15,11 @@ SYSTEM_PRIORITIES = {
 _DEFAULT_POLICY = "PreemptLowerPriority"
 
 
-class _Traces(msgspec.Struct, rename="camel"):
-    """What classes leave in a stored pod."""
-
-    priority_class_name: str = ""
-    priority: int | None = None
-    preemption_policy: str | None = None
-    runtime_class_name: str | None = None
-    overhead: Json | None = None
-
-
-class _Traced(msgspec.Struct):
-    spec: _Traces
-
-
 class Classes:
     """A file of nodes and pods often lacks the classes, so those are then read off its pods."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+        self._snapshot, self._inferred = snapshot, cache(self._read_off_a_pod)
         self._known = {
             kind: {manifest.name: manifest.load() for manifest in snapshot.of_kind(kind)}
             for kind in ("PriorityClass", "RuntimeClass")
@@ -73,7 +57,7 @@ class Classes:
         overhead = dig(found, "overhead", "podFixed") or {}
         if not spec.get("overhead"):
             spec |= {"overhead": overhead} if overhead else {}
-        elif _parsed(spec["overhead"]) != _parsed(overhead) and not trusted:
+        elif parse_amounts(spec["overhead"]) != parse_amounts(overhead) and not trusted:
             (place / "overhead").refuse(
                 "comes from the RuntimeClass; remove it and set runtimeClassName"
             )
@@ -88,29 +72,22 @@ class Classes:
         known = self._known[kind]
         if name in known:
             return known[name]
-        if not self._snapshot.of_kind(kind) and (kind, name) in self._traced:
-            return self._traced[kind, name]
+        if not self._snapshot.of_kind(kind) and (inferred := self._inferred(kind, name)):
+            return inferred
         if kind not in self._snapshot.unreadable:
             place.refuse(f"there is no {kind} {quoted(name)}.{did_you_mean(name, known)}")
         return {}
 
-    @cached_property
-    def _traced(self) -> dict[tuple[str, str], Json]:
-        traced: dict[tuple[str, str], Json] = {}
-        decoder = msgspec.json.Decoder(_Traced)
-        for pod in self._snapshot.of_kind("Pod"):
-            spec = decoder.decode(pod.data).spec
-            if spec.priority_class_name and spec.priority is not None:
-                found = {"value": spec.priority, "preemptionPolicy": spec.preemption_policy}
-                traced["PriorityClass", spec.priority_class_name] = found
-            if spec.runtime_class_name:
-                overhead = {"podFixed": spec.overhead}
-                traced["RuntimeClass", spec.runtime_class_name] = {"overhead": overhead}
-        return traced
-
-
-def _parsed(quantities: Json) -> dict[str, int]:
-    return {name: parse_milli(quantity) for name, quantity in quantities.items()}
+    def _read_off_a_pod(self, kind: str, name: str) -> Json:
+        """Return the class as the last pod that names it shows it, or {} if none does."""
+        named = (each for each in self._snapshot.of_kind("Pod") if name.encode() in each.data)
+        for spec in (each.load()["spec"] for each in reversed(list(named))):
+            if kind == "RuntimeClass" and spec.get("runtimeClassName") == name:
+                return {"overhead": {"podFixed": spec.get("overhead")}}
+            has_it = spec.get("priorityClassName") == name and spec.get("priority") is not None
+            if kind == "PriorityClass" and has_it:
+                return {"value": spec["priority"], "preemptionPolicy": spec.get("preemptionPolicy")}
+        return {}
 
 
 def _without_redundant(tolerations: list[Json]) -> list[Json]:

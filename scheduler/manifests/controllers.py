@@ -4,11 +4,18 @@ from collections.abc import Iterable, Iterator
 from itertools import count, islice
 from typing import NamedTuple
 
-from scheduler.manifests import daemons
-from scheduler.manifests.admission import as_created
-from scheduler.manifests.defaults import stored
+import msgspec
+
+from scheduler.manifests.admission import as_created, stored
+from scheduler.manifests.label_keys import REQUIRED
 from scheduler.manifests.operators import leader_labels
+from scheduler.manifests.workloads import pods_wanted
+from scheduler.model import wire
+from scheduler.model.affinity import NodeAffinity
 from scheduler.model.errors import UserError
+from scheduler.model.node import Node
+from scheduler.model.selectors import Selector
+from scheduler.model.taints import repels
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.values import (
@@ -20,20 +27,19 @@ from scheduler.snapshot.values import (
     stable_uid,
     was_stored,
 )
-
-__all__ = [
-    "MAX_REPLICAS",
-    "TEMPLATE_PATHS",
-    "Expansion",
-    "check_pod_count",
-    "expand",
-    "first_pod",
-    "pods_wanted",
-]
+from scheduler.snapshot.view import record_of
 
 #: Arbitrary, and above the 150,000 pods that Kubernetes supports in a cluster.
 MAX_REPLICAS = 200_000
 _LONGEST_LABEL = 63
+_DAEMONS_TOLERATE = {
+    "not-ready": "NoExecute",
+    "unreachable": "NoExecute",
+    "disk-pressure": "NoSchedule",
+    "memory-pressure": "NoSchedule",
+    "pid-pressure": "NoSchedule",
+    "unschedulable": "NoSchedule",
+}
 
 
 class Expansion(NamedTuple):
@@ -53,24 +59,13 @@ def first_pod(workload: Manifest, snapshot: Snapshot) -> Expansion:
     return _Controller(workload, snapshot, sample=True).run()
 
 
-def pods_wanted(workload: Json) -> int:
-    """How many would exist at once. A DaemonSet's depend on the nodes, and count as one."""
-    spec = dig(workload, *TEMPLATE_PATHS[workload["kind"]][:-1]) or {}
-    wanted: int = spec.get("replicas", 1)
-    if workload["kind"] in ("Job", "CronJob"):
-        parallelism = spec.get("parallelism", 1)
-        suspended = spec.get("suspend") or dig(workload, "spec", "suspend")
-        wanted = 0 if suspended else min(parallelism, spec.get("completions", parallelism))
-    return wanted
-
-
 def check_pod_count(workloads: Iterable[Manifest], snapshot: Snapshot) -> None:
     """Reading a file holds it to the limit too, but cannot count a DaemonSet's nodes."""
     total = 0
     for workload in workloads:
         if workload.kind == "DaemonSet":
             spec = first_pod(workload, snapshot).pods[0]["spec"]
-            total += sum(1 for _ in daemons.eligible_nodes(spec, snapshot))
+            total += sum(1 for _ in _daemon_nodes(spec, snapshot))
         elif workload.kind in TEMPLATE_PATHS:
             total += pods_wanted(workload.load())
         if total > MAX_REPLICAS:
@@ -167,14 +162,14 @@ class _Controller:
         template = owner["spec"]["template"]
         revision = stable_letters(template, 10)
         _label(template, {"controller-revision-hash": revision, "pod-template-generation": "1"})
-        daemons.add_tolerations(template["spec"])
+        _add_daemon_tolerations(template["spec"])
         names = self._names(owner["metadata"]["name"])
         if self._sample:
             yield _pod(owner, next(names))
             return
-        for node in daemons.eligible_nodes(template["spec"], self._snapshot):
+        for node in _daemon_nodes(template["spec"], self._snapshot):
             pod = _pod(owner, next(names))
-            daemons.pin(pod["spec"], node)
+            pin_to_node(pod["spec"], node)
             yield pod
 
     def _job(self, job: Json) -> Iterator[Json]:
@@ -279,3 +274,45 @@ def _label(holder: Json, added: Json) -> Json:
     labels: Json = (metadata.get("labels") or {}) | added
     metadata["labels"] = labels
     return labels
+
+
+def _add_daemon_tolerations(spec: Json) -> None:
+    """One that the template has already is replaced, and so loses its `tolerationSeconds`."""
+    tolerations = spec["tolerations"] = spec.get("tolerations") or []
+    on_host = {"network-unavailable": "NoSchedule"} if spec.get("hostNetwork") else {}
+    for name, effect in (_DAEMONS_TOLERATE | on_host).items():
+        added = {"key": f"node.kubernetes.io/{name}", "operator": "Exists", "effect": effect}
+        same = [own for own in tolerations if added.items() <= own.items()]
+        for own in same:
+            own.pop("tolerationSeconds", None)
+        if not same:
+            tolerations.append(added)
+
+
+def _daemon_nodes(spec: Json, snapshot: Snapshot) -> Iterator[str]:
+    """Room plays no part: a pod is made for a full node too, and waits."""
+    rules = msgspec.convert(spec, wire.PodSpec)
+    selector = Selector.of_labels(rules.node_selector)
+    terms = NodeAffinity.of(rules.affinity.node_affinity).required
+    for manifest in snapshot.of_kind("Node"):
+        node = record_of(manifest)
+        if (
+            isinstance(node, Node)
+            and rules.node_name in ("", node.name)
+            and selector.matches(node.labels)
+            and (terms is None or any(term.matches(node.name, node.labels) for term in terms))
+            and not repels(node.taints, rules.tolerations)
+        ):
+            yield node.name
+
+
+def pin_to_node(spec: Json, node: str) -> None:
+    """The node's name takes the place of the required node affinity."""
+    field = {"key": "metadata.name", "operator": "In", "values": [node]}
+    affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+    affinity[REQUIRED] = {"nodeSelectorTerms": [{"matchFields": [field]}]}
+
+
+def pinned_node(daemon: Json) -> str:
+    terms = daemon["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
+    return str(terms[0]["matchFields"][0]["values"][0])

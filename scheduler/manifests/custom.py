@@ -1,9 +1,10 @@
 """Telling custom resources from built-in kinds, and which of them look as if they make pods."""
 
 import re
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
-from scheduler.snapshot.objects import Json
+from scheduler.snapshot.objects import Json, Ref
 from scheduler.snapshot.values import dig, generated_name
 
 #: Those of Kubernetes 1.34 with a dot in their name. Every custom resource's group has a dot.
@@ -130,3 +131,13 @@ def _is_about_pods(field: str, value: Any) -> bool:
     if field == "containers":
         return type(value) is list and any(type(each) is dict for each in value)
     return field == "image" and type(value) is str
+
+
+@dataclass
+class Remarks:
+    #: A sentence each, on what was read but may not be what its author meant.
+    warnings: list[str] = field(default_factory=list)
+    #: The custom resources that were passed over, each with whether it looks as if it makes pods.
+    not_judged: dict[Resource, bool] = field(default_factory=dict)
+    #: The other custom resources, each with the built-in objects that stand for it.
+    judged_as: dict[Resource, list[Ref]] = field(default_factory=dict)

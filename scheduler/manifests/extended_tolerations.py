@@ -2,7 +2,7 @@
 each extended resource that it asks for. It is off by default, and no API says whether it is on.
 """
 
-import msgspec
+import re
 
 from scheduler.model.resources import is_extended
 from scheduler.snapshot.objects import Json, Snapshot
@@ -16,41 +16,13 @@ _CLOUD_LABELS = (
     "kubernetes.azure.com/agentpool",
 )
 _UNREACHABLE = "node.kubernetes.io/unreachable"
-
-
-class _Metadata(msgspec.Struct):
-    labels: Json | None = None
-    generation: int | None = None
-
-
-class _Resources(msgspec.Struct):
-    requests: dict[str, msgspec.Raw] | None = None
-
-
-class _Container(msgspec.Struct):
-    resources: _Resources | None = None
-
-
-class _Spec(msgspec.Struct, rename="camel"):
-    containers: list[_Container] | None = None
-    init_containers: list[_Container] | None = None
-    tolerations: list[Json] | None = None
-    runtime_class_name: str | None = None
-
-
-class _Object(msgspec.Struct):
-    metadata: _Metadata
-    spec: _Spec | None = None
-
-
-_OBJECT = msgspec.json.Decoder(_Object)
+#: Finds the pods that may request a resource with a domain, so that no other is decoded.
+_MAY_ASK = re.compile(rb'"requests":\s*\{[^}]*/')
 
 
 def missing_tolerations(spec: Json) -> list[Json]:
     """Return the tolerations that the plugin would add to a pod whose requests are defaulted."""
-    names = {name for c in containers_of(spec) for name in dig(c, "resources", "requests") or ()}
-    wanted = (_toleration(name) for name in sorted(names) if is_extended(name))
-    return [each for each in wanted if _position(each, spec.get("tolerations") or []) is None]
+    return [each for each in _wanted(spec) if _position(each, spec) is None]
 
 
 def plugin_is_on(snapshot: Snapshot) -> bool:
@@ -61,35 +33,28 @@ def plugin_is_on(snapshot: Snapshot) -> bool:
     before.
     """
     added = False
-    for manifest in snapshot.of_kind("Pod"):
-        try:
-            pod = _OBJECT.decode(manifest.data)
-        except ValueError:
-            continue  # The engine reports a pod that cannot be read.
-        spec = pod.spec or _Spec()
-        containers = (*(spec.containers or ()), *(spec.init_containers or ()))
-        names = {n for c in containers if c.resources for n in c.resources.requests or ()}
-        for name in filter(is_extended, names):
-            tolerations = spec.tolerations or []
-            if (position := _position(_toleration(name), tolerations)) is None:
+    for pod in (each.load() for each in snapshot.of_kind("Pod") if _MAY_ASK.search(each.data)):
+        spec = pod["spec"]
+        for toleration in _wanted(spec):
+            if (position := _position(toleration, spec)) is None:
                 return False
             # A RuntimeClass and a later patch append tolerations too.
-            if not spec.runtime_class_name and (pod.metadata.generation or 1) == 1:
-                added = added or any(map(_is_a_default, tolerations[:position]))
-    return added or any(map(_is_a_clouds, (node.data for node in snapshot.of_kind("Node"))))
+            if not spec.get("runtimeClassName") and (pod["metadata"].get("generation") or 1) == 1:
+                added = added or any(map(_is_a_default, spec["tolerations"][:position]))
+    labels = (dig(node.load(), "metadata", "labels") or {} for node in snapshot.of_kind("Node"))
+    return added or any(key in each for each in labels for key in _CLOUD_LABELS)
 
 
-def _toleration(resource: str) -> Json:
-    return {"key": resource, "operator": "Exists", "effect": "NoSchedule"}
+def _wanted(spec: Json) -> list[Json]:
+    names = {name for c in containers_of(spec) for name in dig(c, "resources", "requests") or ()}
+    extended = sorted(filter(is_extended, names))
+    return [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in extended]
 
 
-def _position(wanted: Json, tolerations: list[Json]) -> int | None:
+def _position(wanted: Json, spec: Json) -> int | None:
+    tolerations = spec.get("tolerations") or ()
     return next((i for i, own in enumerate(tolerations) if wanted.items() <= own.items()), None)
 
 
 def _is_a_default(toleration: Json) -> bool:
     return toleration.get("key") == _UNREACHABLE and toleration.get("tolerationSeconds") == 300
-
-
-def _is_a_clouds(node: bytes) -> bool:
-    return not (_OBJECT.decode(node).metadata.labels or {}).keys().isdisjoint(_CLOUD_LABELS)

@@ -1,15 +1,17 @@
 """Checking an object's fields and their types, and dropping its nulls."""
 
 import re
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from difflib import get_close_matches
 from enum import Enum, auto
 from functools import cache, lru_cache, reduce
+from itertools import takewhile
 from operator import getitem
 from typing import Annotated, Any, cast
 
 import msgspec
 
-from scheduler.manifests.misplaced import advice_on, slip_of, spell_path, where_it_belongs
 from scheduler.manifests.schema import NEEDED, PLACEMENT, RULES, UNREAD, types
 from scheduler.model.errors import UserError
 from scheduler.model.field_path import Place, quoted
@@ -36,9 +38,14 @@ _BEHIND_GATES = (
     ("image", "pullPolicy"),
 )
 _PRIVATE = ("Container", "PodSpec", "EnvVar")
+Steps = Sequence[str | int]
+
+# Arbitrary. A slip of a letter passes, and a later version's new field should not.
+_TYPO_CUTOFF = 0.85
+_MOST_LISTED = 8
 
 
-class Rigour(Enum):
+class Strictness(Enum):
     #: For what a person wrote: any unknown field or word is an error.
     STRICT = auto()
     #: For what a later Kubernetes may have written: only what looks like a mistake is.
@@ -47,7 +54,7 @@ class Rigour(Enum):
     QUICK = auto()
 
 
-class _Fault(Enum):
+class _Flaw(Enum):
     """The faults of a value that the API server can still decode."""
 
     UNKNOWN_WORD = auto()
@@ -55,93 +62,95 @@ class _Fault(Enum):
     NO_NUMBER = auto()
 
 
-class _MisfitError(Exception):
+class _FieldError(Exception):
     """It collects its path on the way out, so that sound values pay nothing for one."""
 
     def __init__(
-        self, problem: str, *steps: str | int, holder: str = "", fault: _Fault | None = None
+        self, problem: str, *steps: str | int, holder: str = "", flaw: _Flaw | None = None
     ) -> None:
-        self.fault = fault
+        self.flaw = flaw
         self.problem = problem
         self.steps = list(steps)
         #: For an unknown field, the type that lacks it.
         self.holder = holder
         #: Whether a key of a free-form map looks like a field that was indented too far.
-        self.stray = False
+        self.misindented = False
 
 
-def shaped(document: Json, rigour: Rigour, source: str, warnings: list[str]) -> Json:
+def check_fields(document: Json, strictness: Strictness, source: str, warnings: list[str]) -> Json:
     """The object without nulls, and with every quantity a string.
 
-    A misfit that the API server would take is read as the server reads it, and adds a warning.
+    A error that the API server would take is read as the server reads it, and adds a warning.
     """
     kind = document["kind"]
     while True:
         try:
-            checked: Json = _check(document, kind if kind in types() else "CustomResource", rigour)
-        except _MisfitError as misfit:
-            place = Place(source, spell_path(misfit.steps), warnings)
-            if not (outcome := _mend(document, misfit)):
-                place.refuse(_with_advice(misfit, kind))
-            place.notice(f"{misfit.problem.removesuffix('.')}. {outcome}".replace("?.", "?"))
+            checked: Json = _check(
+                document, kind if kind in types() else "CustomResource", strictness
+            )
+        except _FieldError as error:
+            place = Place(source, spell_path(error.steps), warnings)
+            if not (outcome := _repair(document, error)):
+                place.refuse(_with_advice(error, kind))
+            place.notice(f"{error.problem.removesuffix('.')}. {outcome}".replace("?.", "?"))
         else:
             return checked
 
 
-def _with_advice(misfit: _MisfitError, kind: str) -> str:
-    *above, last = misfit.steps
-    if misfit.holder:
-        return misfit.problem + advice_on(str(last), misfit.holder, kind, above)
-    if misfit.stray and (home := where_it_belongs(str(last), kind, above)):
-        return f"{misfit.problem}.{home}"
-    return misfit.problem
+def _with_advice(error: _FieldError, kind: str) -> str:
+    *above, last = error.steps
+    if error.holder:
+        return error.problem + _advice_on(str(last), error.holder, kind, above)
+    if error.misindented and (parent := _where_it_belongs(str(last), kind, above)):
+        return f"{error.problem}.{parent}"
+    return error.problem
 
 
-def _mend(document: Json, misfit: _MisfitError) -> str:
+def _repair(document: Json, error: _FieldError) -> str:
     """Do to the value what the API server would, and say what. Nothing if it would refuse."""
-    steps, fields = misfit.steps, [step for step in misfit.steps if isinstance(step, str)]
-    if misfit.fault is _Fault.NO_NUMBER:
+    steps, fields = error.steps, [step for step in error.steps if isinstance(step, str)]
+    if error.flaw is _Flaw.NO_NUMBER:
         reduce(getitem, steps[:-1], cast("Any", document))[steps[-1]] = "0"
         return "It counts as 0."
     # It drops a new object's status, and the fields of features that are off.
     dropped = "status" in fields or tuple(fields[-2:]) in _BEHIND_GATES
-    if not (misfit.fault and dropped):
+    if not (error.flaw and dropped):
         return ""
-    *above, last = steps[:-1] if misfit.fault is _Fault.MISSING else steps
+    *above, last = steps[:-1] if error.flaw is _Flaw.MISSING else steps
     del reduce(getitem, above, cast("Any", document))[last]
     return "It is left out."
 
 
-def _check(value: Any, type_: str, rigour: Rigour) -> Any:
+def _check(value: Any, type_: str, strictness: Strictness) -> Any:
     match type_[0]:
         case "[":
-            return _list(value, type_[2:], rigour)
+            return _list(value, type_[2:], strictness)
         case "{":
-            return _map(value, type_[2:], rigour)
+            return _map(value, type_[2:], strictness)
         case "|":
-            return _choice(value, type_, rigour)
+            return _choice(value, type_, strictness)
         case initial if initial.isupper():
-            return _struct(value, type_, rigour)
+            return _struct(value, type_, strictness)
     return _scalar(value, type_)
 
 
-def _struct(value: Any, name: str, rigour: Rigour) -> Json:
+def _struct(value: Any, name: str, strictness: Strictness) -> Json:
     if type(value) is not dict:
         raise _unexpected("a mapping", value)
     if name in UNREAD:
-        rigour = Rigour.TOLERANT
-    fields, skipped = _fields(name, rigour is Rigour.QUICK)
+        strictness = Strictness.TOLERANT
+    fields, skipped = _fields(name, strictness is Strictness.QUICK)
     checked = {}
     for key, item in value.items():
         type_ = fields.get(key)
         if type_ == "string" and type(item) is str:
             checked[key] = item
         elif type_ is None:
-            if name != "CustomResource" and _is_mistake(key, name, rigour):
+            if name != "CustomResource" and _is_mistake(key, name, strictness):
                 if not key.replace("-", "_").isidentifier() and name.endswith(_PRIVATE):
                     # It may be a line of a script or a password, indented too little.
-                    raise _MisfitError("has a key that is no field; check the indentation.")
-                raise _MisfitError("unknown field.", key, holder=name)
+                    raise _FieldError("has a key that is no field; check the indentation.")
+                raise _FieldError("unknown field.", key, holder=name)
             checked[key] = _opaque(item, key)
         elif item is None or key == "managedFields" or (item == "" and _may_be_blank(key, type_)):
             continue
@@ -149,13 +158,13 @@ def _struct(value: Any, name: str, rigour: Rigour) -> Json:
             checked[key] = item
         else:
             try:
-                checked[key] = _check(item, type_, rigour)
-            except _MisfitError as misfit:
-                misfit.steps.insert(0, key)
+                checked[key] = _check(item, type_, strictness)
+            except _FieldError as error:
+                error.steps.insert(0, key)
                 raise
     for key in NEEDED.get(name, ()):
         if checked.get(key, "") == "":
-            raise _MisfitError("is required", key, fault=_Fault.MISSING)
+            raise _FieldError("is required", key, flaw=_Flaw.MISSING)
     return checked
 
 
@@ -173,32 +182,32 @@ def _fields(name: str, quick: bool) -> tuple[dict[str, str], frozenset[str]]:
 
 
 @lru_cache(maxsize=1024)
-def _is_mistake(field: str, holder: str, rigour: Rigour) -> bool:
-    if rigour is Rigour.STRICT:
+def _is_mistake(field: str, holder: str, strictness: Strictness) -> bool:
+    if strictness is Strictness.STRICT:
         return True
     # Later versions mirror parts of the spec in the status, under the same names.
     if holder.endswith("Status") and holder != "NodeStatus":
         return False
     # New fields are often named after old ones, so a slip counts only where it would matter.
     own = [name for name in types()[holder] if name in PLACEMENT or holder in RULES]
-    return field in PLACEMENT or f"{field}s" in PLACEMENT or slip_of(field, own) is not None
+    return field in PLACEMENT or f"{field}s" in PLACEMENT or _typo_of(field, own) is not None
 
 
-def _list(value: Any, item_type: str, rigour: Rigour) -> list[Any]:
+def _list(value: Any, item_type: str, strictness: Strictness) -> list[Any]:
     if type(value) is not list:
         hint = '; begin each entry with "- "' if type(value) is dict else ""
         raise _unexpected("a list", value, hint)
     checked: list[Any] = []
     try:
         for item in value:
-            checked.append(_check(_or_zero(item, item_type), item_type, rigour))
-    except _MisfitError as misfit:
-        misfit.steps.insert(0, len(checked))
+            checked.append(_check(_or_zero(item, item_type), item_type, strictness))
+    except _FieldError as error:
+        error.steps.insert(0, len(checked))
         raise
     return checked
 
 
-def _map(value: Any, item_type: str, rigour: Rigour) -> Json:
+def _map(value: Any, item_type: str, strictness: Strictness) -> Json:
     if type(value) is not dict:
         hint = '; write "key: value" lines' if type(value) in (str, list) else ""
         raise _unexpected("a mapping", value, hint)
@@ -206,10 +215,12 @@ def _map(value: Any, item_type: str, rigour: Rigour) -> Json:
     for key, item in value.items():
         try:
             plain = item_type == "string" and type(item) is str
-            checked[key] = item if plain else _check(_or_zero(item, item_type), item_type, rigour)
-        except _MisfitError as misfit:
-            misfit.stray = key in PLACEMENT
-            misfit.steps.insert(0, key)
+            checked[key] = (
+                item if plain else _check(_or_zero(item, item_type), item_type, strictness)
+            )
+        except _FieldError as error:
+            error.misindented = key in PLACEMENT
+            error.steps.insert(0, key)
             raise
     return checked
 
@@ -221,15 +232,15 @@ def _or_zero(value: Any, type_: str) -> Any:
     return {} if type_[0].isupper() else {"quantity": "0", "int32": 0, "int64": 0}.get(type_, "")
 
 
-def _choice(value: Any, type_: str, rigour: Rigour) -> str:
+def _choice(value: Any, type_: str, strictness: Strictness) -> str:
     if type(value) is not str:
         raise _unexpected("a string", value)
     words = type_[1:].split("|")
     if value not in words:
         advice = did_you_mean(value[:80], words)
-        if advice or rigour is Rigour.STRICT:
+        if advice or strictness is Strictness.STRICT:
             problem = f"{quoted(value)} is not one of {', '.join(words)}.{advice}"
-            raise _MisfitError(problem, fault=_Fault.UNKNOWN_WORD)
+            raise _FieldError(problem, flaw=_Flaw.UNKNOWN_WORD)
     return value
 
 
@@ -248,7 +259,7 @@ def _scalar(value: Any, type_: str) -> Any:
                 digits = actual is str and value.isdigit()
                 raise _unexpected("an integer", value, "; remove the quotes" if digits else "")
             if value.bit_length() >= int(type_[3:]) and value != -(1 << int(type_[3:]) - 1):
-                raise _MisfitError(f"does not fit in {type_[3:]} bits")
+                raise _FieldError(f"does not fit in {type_[3:]} bits")
         case "intOrString" if actual not in (int, str):
             raise _unexpected("an integer or a string", value)
         case "time":
@@ -258,7 +269,7 @@ def _scalar(value: Any, type_: str) -> Any:
             try:
                 msgspec.convert(value, _Time)
             except msgspec.ValidationError:
-                raise _MisfitError("expected a time such as 2026-01-31T12:00:00Z") from None
+                raise _FieldError("expected a time such as 2026-01-31T12:00:00Z") from None
         case "any":
             return _opaque(value)
     return value
@@ -270,9 +281,9 @@ def _opaque(value: Any, *steps: str) -> Any:
         check_depth([value])
         msgspec.json.encode(value)
     except UserError:
-        raise _MisfitError(TOO_DEEP, *steps) from None
+        raise _FieldError(TOO_DEEP, *steps) from None
     except UnicodeEncodeError:
-        raise _MisfitError("holds half of a surrogate pair", *steps) from None
+        raise _FieldError("holds half of a surrogate pair", *steps) from None
     return value
 
 
@@ -284,9 +295,9 @@ def _quantity(value: Any) -> str:
         parse_milli(text)
     except ValueError:
         if _NO_NUMBER.fullmatch(text):
-            raise _MisfitError(f"{quoted(text)} has no number", fault=_Fault.NO_NUMBER) from None
+            raise _FieldError(f"{quoted(text)} has no number", flaw=_Flaw.NO_NUMBER) from None
         problem = f"{quoted(text)} is not a quantity, such as 500m, 2 or 1.5Gi."
-        raise _MisfitError(problem + _meant_quantity(text)) from None
+        raise _FieldError(problem + _meant_quantity(text)) from None
     return text
 
 
@@ -298,5 +309,70 @@ def _meant_quantity(text: str) -> str:
     return f' Did you mean "{number}{meant[0]}"?' if number and meant else ""
 
 
-def _unexpected(wanted: str, value: object, hint: str = "") -> _MisfitError:
-    return _MisfitError(f"expected {wanted}, got {_WORDS.get(type(value), 'nothing')}{hint}")
+def _unexpected(wanted: str, value: object, hint: str = "") -> _FieldError:
+    return _FieldError(f"expected {wanted}, got {_WORDS.get(type(value), 'nothing')}{hint}")
+
+
+def spell_path(steps: Steps) -> str:
+    parts = (f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in steps)
+    return "".join(parts).removeprefix(".")
+
+
+def _typo_of(word: str, known: Iterable[str]) -> str | None:
+    """The known word that `word` is, or all but is."""
+    by_folded = {name.casefold(): name for name in known}
+    closest = get_close_matches(word[:80].casefold(), by_folded, n=1, cutoff=_TYPO_CUTOFF)
+    return by_folded[closest[0]] if closest else None
+
+
+def _advice_on(field: str, holder: str, kind: str, steps: Steps) -> str:
+    """Sentences about `field`, found in a `holder` at `steps` in an object of `kind`."""
+    fields = types()[holder]
+    if advice := _where_it_belongs(field, kind, steps) + did_you_mean(field[:80], fields):
+        return advice
+    if (meant := _typo_of(field, PLACEMENT)) and (parent := _likeliest_parent(meant, kind, steps)):
+        return f' Did you mean "{meant}", {parent}?'
+    return f" The fields here are {', '.join(fields)}." if len(fields) <= _MOST_LISTED else ""
+
+
+def _where_it_belongs(field: str, kind: str, steps: Steps) -> str:
+    parent = _likeliest_parent(field, kind, steps)
+    return f" It belongs {parent}." if parent else ""
+
+
+def _likeliest_parent(field: str, kind: str, steps: Steps) -> str | None:
+    names = [step for step in steps if isinstance(step, str)]
+
+    def shared(path: Steps) -> int:
+        pairs = zip((step for step in path if isinstance(step, str)), names, strict=False)
+        return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+    parents = list(_parents(field, kind, ())) if kind in types() else []
+    if field in ("resources", "requests", "limits"):
+        # A pod has these too, but a container is nearly always what is meant.
+        parents = [h for h in parents if "containers" in h or "initContainers" in h] or parents
+    if not parents:
+        return None
+    parent = list(min(parents, key=lambda path: (-shared(path), len(path))))
+    for index, (own, given) in enumerate(zip(parent, steps, strict=False)):
+        if isinstance(own, int) and isinstance(given, int):
+            parent[index] = given
+        elif own != given:
+            break
+    return f"under {spell_path(parent)}" if parent else "at the top level"
+
+
+def _parents(field: str, type_: str, path: Steps) -> Iterator[Steps]:
+    fields = types()[type_]
+    if field in fields:
+        yield path
+    for name, inner in fields.items():
+        item = inner.removeprefix("[]")
+        if item in types() and item not in UNREAD and not _is_never_meant(item, path):
+            yield from _parents(field, item, (*path, name) if item == inner else (*path, name, 0))
+
+
+def _is_never_meant(type_: str, path: Steps) -> bool:
+    """Nobody means a part that only the cluster writes."""
+    written = type_.endswith("Status") and type_ != "NodeStatus"
+    return written or type_ in ("ManagedFieldsEntry", "OwnerReference") or "volumes" in path

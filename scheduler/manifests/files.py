@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scheduler.manifests.autoscalers import scale_up
-from scheduler.manifests.controllers import MAX_REPLICAS, pods_wanted
-from scheduler.manifests.custom import Resource, makes_pods
+from scheduler.manifests.controllers import MAX_REPLICAS
+from scheduler.manifests.custom import Remarks, Resource, makes_pods
 from scheduler.manifests.objects import checked, objects_in, without_repeats
 from scheduler.manifests.operators import workloads_of
-from scheduler.manifests.remarks import Remarks
 from scheduler.manifests.settling import settle
+from scheduler.manifests.workloads import pods_wanted
 from scheduler.model.documents import read_documents, read_stream
 from scheduler.model.errors import UserError
 from scheduler.model.field_path import Place

@@ -1,7 +1,7 @@
 """Helm's hooks, which `helm template` prints with the rest, though Helm creates them apart."""
 
 from scheduler.snapshot.objects import Manifest
-from scheduler.snapshot.values import dig
+from scheduler.snapshot.values import annotation
 
 _HOOK = "helm.sh/hook"
 _BEFORE = {"pre-install", "pre-upgrade"}
@@ -13,10 +13,7 @@ _AT_OTHER_TIMES = {
 
 def events_of(manifest: Manifest) -> set[str]:
     """Return the events at which Helm creates the object. There are none unless it is a hook."""
-    if _HOOK.encode() not in manifest.data:
-        return set()
-    written = dig(manifest.load(), "metadata", "annotations", _HOOK) or ""
-    return {event.strip().lower() for event in written.split(",")} - {""}
+    return {event.strip().lower() for event in annotation(manifest, _HOOK).split(",")} - {""}
 
 
 def why_apart(manifest: Manifest) -> str:

@@ -30,13 +30,16 @@ def unmerge_label_keys(pod: Json) -> None:
                 del selector["matchExpressions"]
 
 
-def _keys(spec: Json) -> Iterator[tuple[Json, str, str]]:
-    terms = list(spec.get("topologySpreadConstraints") or ())
+def affinity_terms(spec: Json) -> Iterator[Json]:
+    """Yield every term of a pod's affinity and anti-affinity to pods, required or preferred."""
     for side in ("podAffinity", "podAntiAffinity"):
-        if rules := dig(spec, "affinity", side):
-            terms += rules.get(REQUIRED) or ()
-            terms += (wish.get("podAffinityTerm") or {} for wish in rules.get(PREFERRED) or ())
-    for term in terms:
+        rules = dig(spec, "affinity", side) or {}
+        yield from rules.get(REQUIRED) or ()
+        yield from (each.get("podAffinityTerm") or {} for each in rules.get(PREFERRED) or ())
+
+
+def _keys(spec: Json) -> Iterator[tuple[Json, str, str]]:
+    for term in (*(spec.get("topologySpreadConstraints") or ()), *affinity_terms(spec)):
         if term.get("labelSelector") is not None:
             for field, operator in _OPERATORS.items():
                 for key in term.get(field) or ():

@@ -15,7 +15,7 @@ from scheduler.manifests.operators import LAST_APPLIED
 from scheduler.model.words import some_of
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Json, Manifest, Snapshot
-from scheduler.snapshot.values import dig
+from scheduler.snapshot.values import annotation, dig
 
 #: The lists of a pod template that are merged, each by this key. Any other is replaced whole.
 _MERGE_KEYS = {
@@ -39,7 +39,7 @@ def as_applied(given: Manifest, cluster: Snapshot, warnings: list[str]) -> Manif
     if not (path and present) or given.controller or events_of(given):
         return given
     document, live = given.load(), present.load()
-    new, old, last = dig(document, *path), dig(live, *path), _last_applied(live)
+    new, old, last = dig(document, *path), dig(live, *path), _last_applied(present)
     # A Job with another template has to be deleted first, and then nothing of it stays.
     if not (new and old) or (given.kind == "Job" and dig(last, *path) != new):
         return given
@@ -63,10 +63,9 @@ def as_applied(given: Manifest, cluster: Snapshot, warnings: list[str]) -> Manif
     return Manifest.of(document, given.source)
 
 
-def _last_applied(live: Json) -> Json | None:
+def _last_applied(live: Manifest) -> Json | None:
     try:
-        text = dig(live, "metadata", "annotations", LAST_APPLIED) or ""
-        return msgspec.json.decode(text, type=Json)
+        return msgspec.json.decode(annotation(live, LAST_APPLIED), type=Json)
     except (ValueError, TypeError, RecursionError):
         return None
 

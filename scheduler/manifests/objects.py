@@ -6,10 +6,9 @@ from typing import Any
 import msgspec
 
 from scheduler.manifests.catalog import API_VERSIONS, CLUSTER_SCOPED, OTHER_KINDS
-from scheduler.manifests.field_checks import Rigour, shaped
-from scheduler.manifests.misplaced import spell_path
+from scheduler.manifests.field_checks import Strictness, check_fields, spell_path
 from scheduler.manifests.requirements import default_exact_limits
-from scheduler.manifests.rules import object_doubts, object_problems
+from scheduler.manifests.validation import object_problems, object_warnings
 from scheduler.model.field_path import Place, quoted
 from scheduler.model.plain import MAX_DEPTH, TOO_DEEP, Repeated
 from scheduler.model.suggest import did_you_mean
@@ -149,20 +148,20 @@ def checked(
     ref = _ref(document["kind"], metadata if type(metadata) is dict else {}, namespace, where)
     blame = f"{source}: {ref}" if ref.name else f"{where}: {ref.kind}"
     if not (type(metadata) is dict and was_stored(metadata)):
-        rigour = Rigour.STRICT
+        strictness = Strictness.STRICT
     else:
-        rigour = Rigour.QUICK if existing else Rigour.TOLERANT
-    document = shaped(document, rigour, blame, warnings)
+        strictness = Strictness.QUICK if existing else Strictness.TOLERANT
+    document = check_fields(document, strictness, blame, warnings)
     metadata = document.setdefault("metadata", {})
     metadata.pop("namespace", None)
     metadata |= {"name": ref.name} | ({"namespace": ref.namespace} if ref.namespace else {})
-    if rigour is not Rigour.QUICK or not ref.name:
+    if strictness is not Strictness.QUICK or not ref.name:
         if existing and (spec := dig(document, *TEMPLATE_PATHS.get(ref.kind, ()), "spec")):
             default_exact_limits(spec)
         for path, problem in object_problems(document):
             Place(blame, path).refuse(problem)
-        for path, doubt in object_doubts(document):
-            Place(blame, path, warnings).notice(doubt)
+        for path, warning in object_warnings(document):
+            Place(blame, path, warnings).notice(warning)
     return document
 
 

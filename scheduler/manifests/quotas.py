@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from scheduler.manifests.label_keys import PREFERRED, REQUIRED
+from scheduler.manifests.label_keys import affinity_terms
 from scheduler.manifests.requirements import (
     amounts_of,
     containers_peak,
     is_huge_pages,
     may_be_pod_level,
+    parse_amounts,
     spell_milli,
 )
-from scheduler.model.quantity import parse_milli
 from scheduler.model.resources import BASIC, CPU, MEMORY, is_extended
 from scheduler.snapshot.kinds import LISTED
 from scheduler.snapshot.objects import Json, Manifest, Snapshot
@@ -111,13 +111,13 @@ class _Quota:
     def __init__(self, document: Json) -> None:
         spec = document.get("spec") or {}
         self._name = document["metadata"]["name"]
-        self._hard = _amounts(spec.get("hard"))
+        self._hard = parse_amounts(spec.get("hard"))
         self.scopes: list[Json] = [
             *({"scopeName": name, "operator": "Exists"} for name in spec.get("scopes") or ()),
             *(dig(spec, "scopeSelector", "matchExpressions") or ()),
         ]
         #: What the quota controller last found to be used.
-        self.reported = _amounts(dig(document, "status", "used"))
+        self.reported = parse_amounts(dig(document, "status", "used"))
         self.used: Counter[str] = Counter()
 
     def covers(self, document: Json) -> bool:
@@ -174,10 +174,6 @@ def _count(quotas: list[_Quota], manifests: Iterable[Manifest]) -> None:
         quota.used |= Counter(quota.reported) - leaving[quota]
 
 
-def _amounts(quantities: Json | None) -> dict[str, int]:
-    return {name: parse_milli(quantity) for name, quantity in (quantities or {}).items()}
-
-
 def _resource(kind: str) -> str:
     """Return the API's name for a kind, as in `deployments.apps`."""
     listed = LISTED[kind]
@@ -197,7 +193,7 @@ def _usage(document: Json) -> dict[str, int]:
 
 
 def _pod_usage(spec: Json) -> Iterator[tuple[str, int]]:
-    overhead = _amounts(spec.get("overhead"))
+    overhead = parse_amounts(spec.get("overhead"))
     requests, limits = (
         containers_peak(spec, side) | _pod_level(spec, side) for side in ("requests", "limits")
     )
@@ -233,7 +229,8 @@ def _is_in_scope(document: Json, scope: Json) -> bool:
         case "Pod", "BestEffort" | "NotBestEffort":
             return _is_best_effort(spec) == (name == "BestEffort")
         case "Pod", "CrossNamespacePodAffinity":
-            return any(t.get("namespaces") or "namespaceSelector" in t for t in _pod_terms(spec))
+            terms = affinity_terms(spec)
+            return any(term.get("namespaces") or "namespaceSelector" in term for term in terms)
         case "Pod", "PriorityClass":
             return _selects(scope, spec.get("priorityClassName"))
         case "PersistentVolumeClaim", "VolumeAttributesClass":
@@ -252,10 +249,3 @@ def _is_best_effort(spec: Json) -> bool:
     holders = [spec] if any(_pod_level(spec, side) for side in sides) else containers_of(spec)
     stated = (amounts_of(holder, side) for holder in holders for side in sides)
     return not any(amounts.get(CPU) or amounts.get(MEMORY) for amounts in stated)
-
-
-def _pod_terms(spec: Json) -> Iterator[Json]:
-    for field in ("podAffinity", "podAntiAffinity"):
-        rules = dig(spec, "affinity", field) or {}
-        yield from rules.get(REQUIRED) or ()
-        yield from (each["podAffinityTerm"] for each in rules.get(PREFERRED) or ())

@@ -19,9 +19,14 @@ def may_be_pod_level(resource: str) -> bool:
     return resource in (CPU, MEMORY) or is_huge_pages(resource)
 
 
+def parse_amounts(quantities: Json | None) -> dict[str, int]:
+    """Return a mapping of quantities in thousandths."""
+    return {name: parse_milli(quantity) for name, quantity in (quantities or {}).items()}
+
+
 def amounts_of(holder: Json, side: str) -> dict[str, int]:
     """The "requests" or "limits" of a container or a pod's spec, in thousandths."""
-    return {name: parse_milli(q) for name, q in (dig(holder, "resources", side) or {}).items()}
+    return parse_amounts(dig(holder, "resources", side))
 
 
 def containers_peak(spec: Json, side: str) -> dict[str, int]:

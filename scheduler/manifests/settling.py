@@ -2,13 +2,9 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
-from scheduler.manifests.admission import Admission
-from scheduler.manifests.budgets import Census, with_status
-from scheduler.manifests.defaults import stored
-from scheduler.model import wire
-from scheduler.model.selectors import Selector
+from scheduler.manifests.admission import Admission, stored
+from scheduler.manifests.budgets import add_budgets
+from scheduler.manifests.workloads import selector_of
 from scheduler.snapshot.kinds import WORKLOADS
 from scheduler.snapshot.objects import Manifest, Ref, Snapshot
 from scheduler.snapshot.values import dig, reference_to
@@ -35,11 +31,9 @@ def settle(snapshot: Snapshot, by_hand: Sequence[Manifest], progress: Progress) 
         elif manifest.kind != "PodDisruptionBudget":
             snapshot.add(stored(manifest, snapshot))
     _give_owners([m.ref for m in by_hand if m.kind == "Pod" and not m.controller], snapshot)
-    census = Census(snapshot)
+    add_budgets((m for m in by_hand if m.kind == "PodDisruptionBudget"), snapshot)
     for manifest in by_hand:
-        if manifest.kind == "PodDisruptionBudget":
-            snapshot.add(with_status(stored(manifest), census))
-        elif manifest.kind == "PersistentVolumeClaim":
+        if manifest.kind == "PersistentVolumeClaim":
             _bind(manifest.ref, snapshot)
     _add_namespaces(snapshot)
 
@@ -49,8 +43,7 @@ def _give_owners(orphans: Sequence[Ref], snapshot: Snapshot) -> None:
     selecting: SelectorIndex[Manifest] = SelectorIndex()
     for kind in _ADOPTING if orphans else ():
         for workload in snapshot.of_kind(kind):
-            written = dig(workload.load(), "spec", "selector")
-            selector = Selector.of(msgspec.convert(written, wire.LabelSelector | None))
+            selector = selector_of(dig(workload.load(), "spec", "selector"))
             if selector.requirements:
                 selecting.add(workload, selector, frozenset([workload.namespace]))
     for manifest in filter(None, map(snapshot.get, orphans)):

@@ -1,5 +1,7 @@
 """The volume that Kubernetes' volume controller, or a provisioner, would give a claim."""
 
+from msgspec.structs import replace
+
 from scheduler.model.migration import DRIVERS, Attachable
 from scheduler.model.selectors import Topology
 from scheduler.plugins.volumes.records import Claim, Volume
@@ -45,3 +47,9 @@ def provisioned(volumes: VolumeTable, claim: Claim, reach: Topology | None = Non
         attachable=Attachable(DRIVERS.get(provisioner, provisioner), name),
         migrated=None,
     )
+
+
+def bound(claim: Claim, volume: Volume) -> tuple[Volume, Claim]:
+    """Return the volume and the claim as they are once bound to each other."""
+    taken = replace(volume, claim_ref=claim.ref, available=False)
+    return taken, replace(claim, volume_name=volume.name, bound=True)

@@ -51,6 +51,11 @@ def is_qualified_name(name: str) -> bool:
     return bool(_NAME.fullmatch(rest)) and (not slash or is_object_name(prefix))
 
 
+def is_label_value(value: str) -> bool:
+    """Return whether a label or a taint may have this value."""
+    return not value or _NAME.fullmatch(value) is not None
+
+
 def check_qualified_name(name: str, place: Place) -> None:
     if not is_qualified_name(name):
         place.refuse(

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from itertools import islice
+from textwrap import TextWrapper
 
 from scheduler.model.selectors import Requirement
 
@@ -41,3 +42,10 @@ def spell_requirement(requirement: Requirement, most: int = 5) -> str:
         case (("Gt" | "Lt") as operator, [value]):
             return f"{key}{'>' if operator == 'Gt' else '<'}{value}"
     return f"{key} {requirement.operator.lower()} ({some_of(values, most)})"
+
+
+def wrapped(text: str, first: str = "", others: str = "", most: int | None = None) -> list[str]:
+    """Return at `most` so many lines of 100 columns, with these indents. Names stay whole."""
+    wrapper = TextWrapper(100, first, others, break_long_words=False, break_on_hyphens=False)
+    wrapper.max_lines = most
+    return wrapper.wrap(text)

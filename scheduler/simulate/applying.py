@@ -4,21 +4,23 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
-import msgspec
-
 from scheduler.diagnosis.gangs.roster import job_of
 from scheduler.diagnosis.hints import hint, with_hint
 from scheduler.manifests.admission import Admission
-from scheduler.manifests.controllers import expand, first_pod
+from scheduler.manifests.controllers import expand, first_pod, pinned_node
 from scheduler.manifests.hooks import events_of
-from scheduler.manifests.label_keys import REQUIRED
 from scheduler.manifests.operators import only_stands_in
-from scheduler.manifests.replica_failures import reported_failure
-from scheduler.manifests.rolling import daemon_set_pace, deployment_pace
-from scheduler.model import wire
+from scheduler.manifests.workloads import (
+    daemon_set_pace,
+    deployment_pace,
+    is_suspended,
+    keeping_scale,
+    reported_failure,
+    selector_of,
+    starts_in_order,
+)
 from scheduler.model.field_path import Place
 from scheduler.model.pod import Pod
-from scheduler.model.selectors import Selector
 from scheduler.simulate.controllers import (
     Controller,
     OneForOne,
@@ -27,8 +29,13 @@ from scheduler.simulate.controllers import (
     Surge,
     ordinal,
 )
-from scheduler.simulate.immutable import how_replaced
-from scheduler.simulate.templates import TAKEN_AS_CHANGED, differs, is_whole, may_roll_unseen
+from scheduler.simulate.templates import (
+    TAKEN_AS_CHANGED,
+    differs,
+    how_replaced,
+    is_whole,
+    may_roll_unseen,
+)
 from scheduler.simulate.world import Tracked, World
 from scheduler.snapshot.objects import Json, Manifest, Ref
 from scheduler.snapshot.owners import REVISION_LABELS, TEMPLATE_HASH
@@ -47,11 +54,9 @@ def home_of(pod: Pod) -> str:
 
 def controller_for(world: World, owner: Ref) -> Controller:
     """For an owner that is left as it is."""
-    if owner.kind != "StatefulSet":
-        return Controller(world, owner)
-    manifest = world.snapshot.get(owner)
-    parallel = manifest and dig(manifest.load(), "spec", "podManagementPolicy") == "Parallel"
-    return Controller(world, owner) if parallel else OrderedReady(world, owner)
+    manifest = world.snapshot.get(owner) if owner.kind == "StatefulSet" else None
+    in_order = starts_in_order(manifest) if manifest else owner.kind == "StatefulSet"
+    return OrderedReady(world, owner) if in_order else Controller(world, owner)
 
 
 class Application:
@@ -62,7 +67,7 @@ class Application:
     ) -> None:
         self._world, self._admission, self._progress = world, admission, progress
         self._owner, self._previous = workload.ref, world.snapshot.get(workload.ref)
-        self._workload = _keeping_scale(workload, self._previous)
+        self._workload = keeping_scale(workload, world.snapshot)
         self._spec: Json = self._workload.load().get("spec") or {}
         group = world.group(self._owner)
         self._present = group.pods | group.missing
@@ -153,7 +158,7 @@ class Application:
     def _check_selector(self) -> None:
         if self._previous and self._owner.kind in _SELECTING:
             old, new = (dig(m.load(), "spec", "selector") for m in (self._previous, self._workload))
-            if old and new and _selector_of(old) != _selector_of(new):
+            if old and new and selector_of(old) != selector_of(new):
                 problem = "differs from that in the cluster, and is immutable"
                 Place(str(self._workload), "spec.selector").refuse(problem)
 
@@ -192,7 +197,7 @@ class Application:
             return ""
         if self._completions_left() == 0:
             return "It has already finished."
-        if self._is_suspended:
+        if is_suspended(self._spec):
             return "It is suspended."
         if self._owner.kind != "DaemonSet":
             return "It wants 0 pods."
@@ -208,7 +213,7 @@ class Application:
         world, drafts = self._world, []
         pods, companions = expand(self._workload, world.snapshot)
         if only_for is not None:
-            pods = [pod for pod in pods if _pinned_to(pod) in only_for]
+            pods = [pod for pod in pods if pinned_node(pod) in only_for]
         for companion in companions:
             if companion.kind != "PersistentVolumeClaim":
                 self._children += [companion] * (companion.ref != self._owner)
@@ -260,7 +265,7 @@ class Application:
             for name, tracked in reversed(wanted.items())
             if self._rolls and ordinal(name) >= partition and self._is_replaceable(name)
         }
-        kind = OneForOne if self._spec.get("podManagementPolicy") == "Parallel" else OrderedReady
+        kind = OrderedReady if starts_in_order(self._workload) else OneForOne
         return kind(self._world, self._owner, successors)
 
     def _daemon_set(self, fresh: Sequence[Tracked]) -> Controller:
@@ -309,11 +314,7 @@ class Application:
         """
         if self._spec.get("paused") and not self._present:
             return not self._replica_sets()
-        return self._owner.kind == "CronJob" and self._is_suspended
-
-    @property
-    def _is_suspended(self) -> bool:
-        return bool(self._spec.get("suspend") or dig(self._spec, "jobTemplate", "spec", "suspend"))
+        return self._owner.kind == "CronJob" and is_suspended(self._spec)
 
     def _is_replaceable(self, name: str) -> bool:
         return name in self._present and not self._present[name].blocked
@@ -351,25 +352,6 @@ class Application:
         return [
             each for each in every if each.name.startswith(name) and each.controller == self.ref
         ]
-
-
-def _pinned_to(daemon: Json) -> str:
-    terms = daemon["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
-    return str(terms[0]["matchFields"][0]["values"][0])
-
-
-def _selector_of(written: Json) -> Selector:
-    return Selector.of(msgspec.convert(written, wire.LabelSelector))
-
-
-def _keeping_scale(workload: Manifest, previous: Manifest | None) -> Manifest:
-    """A manifest with no `replicas` leaves them to an autoscaler."""
-    replicas = previous and dig(previous.load(), "spec", "replicas")
-    if replicas is None:
-        return workload
-    document = workload.load()
-    document.setdefault("spec", {}).setdefault("replicas", replicas)
-    return Manifest.of(document, workload.source)
 
 
 def _join(metadata: Json, kin: Json) -> None:

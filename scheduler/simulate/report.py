@@ -1,6 +1,5 @@
 """An outcome as text that fits a screen or two, however large the cluster."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
@@ -8,14 +7,13 @@ from typing import TypeVar
 from scheduler.diagnosis.quantities import spell_amount
 from scheduler.model.node import ZONE
 from scheduler.model.resources import CPU, MEMORY
-from scheduler.model.words import counted
+from scheduler.model.words import counted, wrapped
 from scheduler.simulate.outcome import Eviction, Outcome, Placement, Usage
 from scheduler.snapshot.objects import Ref
 
 _T = TypeVar("_T")
-_WIDTH = 100
-#: The most rows of a table, and the most entries of a list of reasons.
-_ROWS, _REASONS = 10, 5
+#: The most rows of a table, entries of a list of reasons, and lines of a sentence.
+_ROWS, _REASONS, _LINES = 10, 5, 5
 
 
 def report(outcome: Outcome) -> Iterator[str]:
@@ -189,7 +187,7 @@ def _whose(group: Sequence[Placement]) -> str:
 
 def _notes(outcome: Outcome) -> Iterator[str]:
     for note in outcome.notes[:_REASONS]:
-        yield from _wrapped(note, "")
+        yield from wrapped(note, most=_LINES)
     yield from _more(len(outcome.notes) - _REASONS, "note")
 
 
@@ -200,20 +198,8 @@ def _entries(
     for who, sentences in entries[:most]:
         yield f"  {who}"
         for sentence in sentences:
-            yield from _wrapped(sentence, "    ")
+            yield from wrapped(sentence, "    ", "    ", most=_LINES)
     yield from _more(len(entries) - most, "reason")
-
-
-def _wrapped(text: str, indent: str) -> list[str]:
-    return textwrap.wrap(
-        text,
-        _WIDTH,
-        initial_indent=indent,
-        subsequent_indent=indent,
-        break_on_hyphens=False,
-        break_long_words=False,
-        max_lines=5,
-    )
 
 
 def _table(

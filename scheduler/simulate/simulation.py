@@ -6,23 +6,20 @@ from dataclasses import replace
 from itertools import groupby
 
 from scheduler.manifests.admission import Admission, stored
-from scheduler.manifests.controllers import check_pod_count
-from scheduler.manifests.daemons import pin
+from scheduler.manifests.controllers import check_pod_count, pin_to_node
 from scheduler.manifests.hooks import why_apart
 from scheduler.manifests.namespace_rules import NamespaceRules
 from scheduler.manifests.node_copies import nodes_like
 from scheduler.manifests.quotas import Quotas
+from scheduler.manifests.workloads import makes_pods, template_of, workloads_in
 from scheduler.model.node import Node
 from scheduler.model.taints import CORDON, repels
 from scheduler.model.wire import Taint
-from scheduler.simulate import verdicts
+from scheduler.simulate import results
 from scheduler.simulate.applying import Application, home_of
-from scheduler.simulate.eviction_delay import seconds_tolerated
 from scheduler.simulate.outcome import Outcome, Refusal
 from scheduler.simulate.stage import Stage
-from scheduler.simulate.templates import template_of
 from scheduler.simulate.whatifs import WhatIfs, tainted
-from scheduler.simulate.workloads import makes_pods, summarize, workloads_in
 from scheduler.simulate.world import UNREACHABLE, Tracked, World
 from scheduler.snapshot.installed import DEFAULT_SCHEDULER
 from scheduler.snapshot.objects import Manifest, Ref, Snapshot
@@ -121,7 +118,7 @@ class _Simulation:
     def run(self) -> Outcome:
         world, what_ifs, stage = self._world, self._what_ifs, self._stage
         old = [name for name in self._nodes() if self._original.get(Ref("Node", "", name))]
-        before = verdicts.usage(world, old)
+        before = results.usage(world, old)
         waiting = [tracked for tracked in world if not tracked.pod.node_name]
         self._add_nodes()
         check_pod_count(self._workloads.values(), world.snapshot)
@@ -163,14 +160,14 @@ class _Simulation:
         stranded = [t for t in self._pods_on(lost) if t.owner.kind not in _NODE_OWNED]
         self._note_bystanders(waiting, stranded)
         self._note_taints_that_came_late()
-        placements = verdicts.placements(stage, self._progress)
+        placements = results.placements(stage, self._progress)
         order = {ref: index for index, ref in enumerate(self._workloads)}
         placements.sort(key=lambda each: order.get(each.owner, len(order)))
-        self._notes += verdicts.absent_schedulers(placements, self._schedulers)
-        self._notes += verdicts.partial_answers(world)
+        self._notes += results.absent_schedulers(placements, self._schedulers)
+        self._notes += results.partial_answers(world)
         for namespace in dict.fromkeys(ref.namespace for ref in self._workloads):
             self._notes += world.namespace_rules.unchecked(namespace)
-        self._notes += verdicts.absent_hostnames(placements, self._nodes().values())
+        self._notes += results.absent_hostnames(placements, self._nodes().values())
         in_service = self._nodes().keys() - {*lost, *what_ifs.drain}
         used = {each.pod.node_name for each in placements} & self._nodes().keys()
         return Outcome(
@@ -178,12 +175,12 @@ class _Simulation:
             evictions=stage.evictions,
             refusals=refusals,
             before=before,
-            after=verdicts.usage(world, in_service),
+            after=results.usage(world, in_service),
             nodes=self._nodes(),
-            node_usage={name: verdicts.usage(world, [name], before) for name in used},
+            node_usage={name: results.usage(world, [name], before) for name in used},
             notes=self._notes + [each.note for each in applications if each.note],
             stranded=[tracked.pod for tracked in stranded],
-            workloads=list(summarize(applications, placements, stage)),
+            workloads=list(results.summarize(applications, placements, stage)),
             over_quota=self._over_quota,
         )
 
@@ -231,7 +228,7 @@ class _Simulation:
             pod["spec"]["nodeName"], owner = node, owner._replace(name=node)
         else:
             pod["spec"].pop("nodeName", None)
-            pin(pod["spec"], node)
+            pin_to_node(pod["spec"], node)
         return self._world.draft(pod, owner)
 
     def _change_nodes(self, lost: Sequence[str]) -> None:
@@ -270,7 +267,7 @@ class _Simulation:
             (seconds, tracked)
             for tracked in self._pods_on([*lost, *names, *self._given_nodes])
             for taints in [nodes[tracked.pod.node_name].taints]
-            if (seconds := seconds_tolerated(tracked.pod, tracked.manifest, taints)) is not None
+            if (seconds := tracked.seconds_tolerated(taints)) is not None
         ]
         due.sort(key=lambda each: each[0])
         for seconds, batch in groupby(due, key=lambda each: each[0]):

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from scheduler.engine.queue.queue import SAFETY_NET_SECONDS
+from scheduler.manifests.workloads import template_of
 from scheduler.model.groups import Job
 from scheduler.model.taints import repels
 from scheduler.simulate.applying import controller_for
 from scheduler.simulate.controllers import Controller
 from scheduler.simulate.outcome import Cause, Eviction
-from scheduler.simulate.templates import template_of
 from scheduler.simulate.world import STAYS_TERMINATING, Tracked, World
 from scheduler.snapshot.objects import Manifest, Ref
 from scheduler.snapshot.values import dig

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import BindVolumes
-from scheduler.manifests.volume_controller import given_at_once, promised_to, provisioned
+from scheduler.manifests.volume_controller import bound, given_at_once, promised_to, provisioned
 from scheduler.model.node import HOSTNAME, ZONE, Node
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import ANYWHERE, Selector, Topology
@@ -73,8 +73,8 @@ class Storage:
                 self._engine.delete(attachment)
 
     def _bind(self, claim: Claim, volume: Volume) -> None:
-        self._engine.update(replace(volume, claim_ref=claim.ref, available=False))
-        self._engine.update(replace(claim, volume_name=volume.name, bound=True))
+        for record in bound(claim, volume):
+            self._engine.update(record)
 
     def _reach(self, claim: Claim, node: Node | None) -> Topology | None:
         """Only the driver knows. A disk is mostly zonal, and a shared file system is not."""

@@ -4,10 +4,11 @@ from contextlib import suppress
 
 from scheduler.manifests.admission import Admission
 from scheduler.manifests.requirements import containers_peak
+from scheduler.manifests.workloads import template_of
 from scheduler.model.quantity import parse_milli
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Json, Manifest, Snapshot
-from scheduler.snapshot.values import containers_of, dig
+from scheduler.snapshot.values import containers_of, dig, is_unpruned
 from scheduler.snapshot.view import pod_of
 
 #: Fields of a container that have no default, so that leaving one out is a change too.
@@ -16,6 +17,8 @@ TAKEN_AS_CHANGED = (
     "is taken to have a new template, since a snapshot cannot show a change to env, command or "
     "annotations"
 )
+#: These may be set until a suspended Job starts, and added to while a Pod has gates.
+_UNTIL_IT_STARTS = ("nodeSelector", "affinity", "tolerations", "schedulingGates")
 
 
 def may_roll_unseen(workload: Manifest) -> bool:
@@ -29,14 +32,9 @@ def may_roll_unseen(workload: Manifest) -> bool:
     return workload.kind in ("Deployment", "StatefulSet", "DaemonSet") and not on_delete
 
 
-def template_of(workload: Manifest) -> Json:
-    """Return a workload's pod template. A Pod is its own."""
-    return dig(workload.load(), *TEMPLATE_PATHS.get(workload.kind, ())) or {}
-
-
 def is_whole(workload: Manifest, snapshot: Snapshot) -> bool:
     """Whether its template has all its fields, unlike one that `berth snapshot` has pruned."""
-    defaulted = "dnsPolicy" in (template_of(workload).get("spec") or {})
+    defaulted = is_unpruned(template_of(workload).get("spec") or {})
     return workload.kind != "Pod" and (defaulted or workload.ref in snapshot.by_hand)
 
 
@@ -94,3 +92,33 @@ def _holds(stored: object, given: object) -> bool:
 
 def _has_content(value: object) -> bool:
     return any(map(_has_content, value.values())) if isinstance(value, dict) else bool(value)
+
+
+def how_replaced(old: Manifest, new: Manifest, admission: Admission, *, whole: bool) -> str:
+    """Return the words that follow "exists already, and" for one whose template differs."""
+    if differs(old, _without_mutable_changes(old, new), admission, whole=whole):
+        return (
+            f"an apply would be refused, since a {new.kind}'s "
+            f"{'spec' if new.kind == 'Pod' else 'template'} is immutable. "
+            "The answer is for deleting it and creating it again"
+        )
+    return "an apply may change it in place. The answer is for deleting it and creating it again"
+
+
+def _without_mutable_changes(old: Manifest, new: Manifest) -> Manifest:
+    document, before = new.load(), template_of(old)
+    after = dig(document, *TEMPLATE_PATHS.get(new.kind, ()))
+    was, spec = before["spec"], after["spec"]
+    if old.kind == "Pod":
+        fields = _UNTIL_IT_STARTS if was.get("schedulingGates") else ("tolerations",)
+        for theirs, own in zip(containers_of(was), containers_of(spec), strict=False):
+            own["image"] = theirs.get("image", "")
+    elif dig(old.load(), "spec", "suspend"):
+        fields = _UNTIL_IT_STARTS
+    else:
+        return new
+    others = {key: value for key, value in spec.items() if key not in fields}
+    after["spec"] = others | {key: was[key] for key in fields if key in was}
+    marks = {key: dig(before, "metadata", key) or {} for key in ("labels", "annotations")}
+    after["metadata"] = after.get("metadata", {}) | marks
+    return Manifest.of(document, new.source)

@@ -15,11 +15,12 @@ from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import Bind, BindVolumes, Evict, EvictGang, MarkUnschedulable
 from scheduler.framework.configuration import Profile
 from scheduler.framework.runner import Framework
+from scheduler.manifests.budgets import DisruptionController
 from scheduler.manifests.namespace_rules import NamespaceRules
 from scheduler.manifests.quotas import Quotas
 from scheduler.model.pod import Pod
+from scheduler.model.taints import Taints, tolerates
 from scheduler.plugins.volumes.records import Claim
-from scheduler.simulate.budgets import Budgets
 from scheduler.simulate.outcome import SIMULATED
 from scheduler.simulate.quota_admission import QuotaAdmission
 from scheduler.simulate.storage import Storage
@@ -62,6 +63,23 @@ class Tracked:
     refused: bool = False
     #: Fields that it is placed without, since its own scheduler may know them.
     left_out: tuple[str, ...] = ()
+
+    def seconds_tolerated(self, taints: Taints) -> int | None:
+        """None is for ever. Only the first toleration that matches a taint counts for it."""
+        tolerations = self.pod.spec.tolerations
+        matches = [
+            next((i for i, each in enumerate(tolerations) if tolerates(each, taint)), None)
+            for taint in taints
+            if taint.effect == "NoExecute"
+        ]
+        if not matches:
+            return None
+        if None in matches:
+            return 0
+        # The engine's record has no `tolerationSeconds`, which scheduling never reads.
+        written = self.manifest.load()["spec"]["tolerations"]
+        limits = [written[index].get("tolerationSeconds") for index in matches]
+        return min((max(0, int(limit)) for limit in limits if limit is not None), default=None)
 
 
 class Victim(NamedTuple):
@@ -111,7 +129,7 @@ class World:
         self.stirred: dict[Ref, None] = {}
         #: The owners with a newly bound pod. Their controllers look only once it is Ready.
         self.starting: dict[Ref, None] = {}
-        self.budgets = Budgets(snapshot)
+        self.budgets = DisruptionController(snapshot.of_kind("PodDisruptionBudget"), snapshot)
         self.bindings = 0
         self.reservations: list[Reservation] = []
         self._by_uid: dict[str, Tracked] = {}
@@ -205,7 +223,7 @@ class World:
         if node_name := self._terminating_on.get(tracked.manifest.ref):
             tracked.blocked, tracked.message = True, STAYS_TERMINATING.format(node_name)
         self.group(tracked.owner).missing[tracked.pod.name] = tracked
-        self.budgets.count(tracked.pod, tracked.manifest, tracked.owner, +1)
+        self.budgets.count(tracked.pod, tracked.manifest.controller, tracked.owner, +1)
         self.stirred[tracked.owner] = None
 
     def create(self, tracked: Tracked) -> None:
@@ -234,7 +252,7 @@ class World:
         """One that `lingers` has no kubelet to end it, and stays Terminating on its node."""
         pod, group = tracked.pod, self.group(tracked.owner)
         self.stirred[tracked.owner] = None
-        self.budgets.count(pod, tracked.manifest, tracked.owner, -1)
+        self.budgets.count(pod, tracked.manifest.controller, tracked.owner, -1)
         if tracked not in self:
             del group.missing[pod.name]
             return
@@ -263,7 +281,7 @@ class World:
 
     def step(self) -> Iterator[Victim]:
         """Let the engine decide one pod. Yields each victim, for the caller to remove."""
-        for budget in self.budgets.news():
+        for budget in self.budgets.changed():
             self.engine.update(budget)
         for instruction in self.engine.step(0.0):
             match instruction:
@@ -308,7 +326,7 @@ class World:
             owner = self._owner_above(controller, revision) if controller else None
             tracked = self._track(pod, manifest, owner or manifest.ref)
             self._register(tracked)
-            self.budgets.count(pod, manifest, tracked.owner, +1)
+            self.budgets.count(pod, controller, tracked.owner, +1)
             if pod.node_name:
                 self.budgets.count_ready(pod, pod.ready)
                 self.engine.update(pod)

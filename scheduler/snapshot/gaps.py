@@ -8,6 +8,7 @@ import msgspec
 from scheduler.model.errors import UserError
 from scheduler.snapshot.kinds import LISTED, WORKLOADS
 from scheduler.snapshot.objects import Manifest, Ref, Snapshot
+from scheduler.snapshot.values import is_unpruned
 
 #: A `List` has no place for notes, so a snapshot holds one made-up object.
 _NOTE = Ref("Lease", "kube-system", "berth-snapshot")
@@ -77,8 +78,4 @@ def _is_pruned(snapshot: Snapshot) -> bool:
     """Whether it came from `berth snapshot`: its pods have some of a server's defaults, not all."""
     pod = next((each for each in snapshot.of_kind("Pod") if each.ref not in snapshot.by_hand), None)
     spec = (pod and pod.load().get("spec")) or {}
-    return {
-        "priority",
-        "preemptionPolicy",
-        "tolerations",
-    } <= spec.keys() and "dnsPolicy" not in spec
+    return {"priority", "preemptionPolicy", "tolerations"} <= spec.keys() and not is_unpruned(spec)

@@ -17,6 +17,11 @@ from scheduler.snapshot.objects import Json, Manifest, Snapshot
 from scheduler.snapshot.view import Policy
 
 DEFAULT_SCHEDULER = "default-scheduler"
+#: The label by which the webhook gives a namespace's pods to a profile. Its value is one scheduler
+#: name, so no two releases ever claim the same pod.
+ROUTE_TO = "berth/route-to"
+#: The label that, with the value "false", exempts a pod from that.
+OPT_OUT = "berth/route"
 
 _CONFIG = "berth/config"
 #: In a pruned pod or template, which has no arguments: those of them that bear on advice.

@@ -5,7 +5,7 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
-from scheduler.snapshot.objects import Json
+from scheduler.snapshot.objects import Json, Manifest
 
 _T = TypeVar("_T")
 
@@ -63,3 +63,15 @@ def was_stored(metadata: Json) -> bool:
         metadata.get("uid")
         and (metadata.get("resourceVersion") or metadata.get("creationTimestamp"))
     )
+
+
+def annotation(manifest: Manifest | None, key: str) -> str:
+    """Return an object's annotation, or "" if it or the object is missing."""
+    if manifest is None or key.encode() not in manifest.data:
+        return ""
+    return dig(manifest.load(), "metadata", "annotations", key) or ""
+
+
+def is_unpruned(pod_spec: Json) -> bool:
+    """Return whether a spec has a default that API servers add and `berth snapshot` removes."""
+    return "dnsPolicy" in pod_spec

@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from scheduler.manifests.admission import Admission, stored
+from scheduler.manifests.admission import Admission
+from scheduler.manifests.budgets import add_budgets
 from scheduler.manifests.controllers import MAX_REPLICAS, expand, first_pod
 from scheduler.model.errors import UserError
 from scheduler.snapshot.objects import Manifest, Snapshot
@@ -129,9 +130,10 @@ def test_a_budget_gets_the_status_that_the_real_controller_gives_it(live_cluster
         for app in ("web", "bare", "batch", "none")
         for n, rule in enumerate([*rules, {}])
     ]
+    add_budgets([read_one(tmp_path, budget) for budget in budgets], snapshot)
     own = {
-        manifest.name: stored(manifest, snapshot).load()["status"]["disruptionsAllowed"]
-        for manifest in (read_one(tmp_path, budget) for budget in budgets)
+        manifest.name: manifest.load()["status"]["disruptionsAllowed"]
+        for manifest in snapshot.of_kind("PodDisruptionBudget")
     }
     assert set(own.values()) == {0, 1, 2, 3, 4}
     live_cluster.add(*budgets)

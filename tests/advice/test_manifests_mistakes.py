@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from scheduler.manifests.catalog import API_VERSIONS, CLUSTER_SCOPED
+from scheduler.manifests.custom import Remarks
 from scheduler.manifests.files import read_cluster, read_manifests
-from scheduler.manifests.remarks import Remarks
 from scheduler.manifests.schema import TABLE
 from scheduler.model.errors import UserError
 from scheduler.sandbox.client import ApiError

@@ -10,27 +10,24 @@ from msgspec.structs import replace
 
 from scheduler.audit.findings import Finding, Id, Note
 from scheduler.audit.survey import Survey
-from scheduler.audit.workloads import Workload, starts_in_order
+from scheduler.audit.workloads import Workload
 from scheduler.diagnosis.gangs.roster import in_gang, job_of
 from scheduler.diagnosis.gangs.standing import Assessor, Standing
 from scheduler.diagnosis.likeness import typos_for
 from scheduler.diagnosis.quantities import spell_amount
 from scheduler.engine.gangs.gang import Gang
 from scheduler.framework.runner import Framework
-from scheduler.manifests.controllers import pods_wanted
+from scheduler.manifests.workloads import pods_wanted, starts_in_order
 from scheduler.model.groups import MIN_MEMBER_LABEL, GroupKey, Job, PodGroup, gang_name
 from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.pod import Pod
 from scheduler.model.taints import marks_a_condition
 from scheduler.model.words import counted
-from scheduler.snapshot.installed import DEFAULT_SCHEDULER
+from scheduler.snapshot.installed import DEFAULT_SCHEDULER, OPT_OUT, ROUTE_TO
 from scheduler.snapshot.objects import Ref
 from scheduler.snapshot.view import record_of
 from scheduler.state.cluster import Cluster
 from scheduler.state.gang_keys import GangKeys
-
-#: The labels by which Berth's webhook gives a namespace's pods to a profile, and spares one.
-_ROUTE_TO, _ROUTE = "berth/route-to", "berth/route"
 
 
 class _Member(NamedTuple):
@@ -95,8 +92,8 @@ class GangChecks:
     def _routed(self, pod: Pod, workload: Workload) -> Pod:
         if not (workload.predicted and pod.spec.scheduler_name == DEFAULT_SCHEDULER):
             return pod
-        profile = self._survey.cluster.namespaces.labels(pod.namespace).get(_ROUTE_TO)
-        if not profile or pod.labels.get(_ROUTE) == "false" or pod.spec.beyond_berth:
+        profile = self._survey.cluster.namespaces.labels(pod.namespace).get(ROUTE_TO)
+        if not profile or pod.labels.get(OPT_OUT) == "false" or pod.spec.beyond_berth:
             return pod
         return replace(pod, spec=replace(pod.spec, scheduler_name=profile))
 
@@ -195,7 +192,7 @@ class GangChecks:
             return workload.ref.kind == "StatefulSet" and len(workload.members) < workload.replicas
         manifest = self._survey.view.snapshot.get(workload.ref)
         held_back = len(workload.running) + len(workload.pending) < workload.replicas
-        in_order = manifest is not None and starts_in_order(manifest.load())
+        in_order = manifest is not None and starts_in_order(manifest)
         return in_order and held_back and bool(workload.pending)
 
     @cached_property

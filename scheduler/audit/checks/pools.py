@@ -6,10 +6,9 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from scheduler.audit.annotations import TAINTS, annotation, parse_notes
 from scheduler.audit.conventions import dedicates, is_provider_label
 from scheduler.audit.findings import Finding, Id
-from scheduler.audit.inventory import Entry
+from scheduler.audit.inventory import TAINTS, Entry, parse_notes
 from scheduler.audit.survey import Survey
 from scheduler.audit.wording import some
 from scheduler.diagnosis.likeness import slips
@@ -17,6 +16,7 @@ from scheduler.diagnosis.taints import spell_taint
 from scheduler.model.selectors import Selector
 from scheduler.model.wire import Taint
 from scheduler.snapshot.objects import Ref, Snapshot
+from scheduler.snapshot.values import annotation
 
 # Both arbitrary.
 _MOST_NODES, _MOST_COMMANDS = 20, 3

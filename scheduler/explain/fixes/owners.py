@@ -11,7 +11,7 @@ from scheduler.explain.fixes.case import Setting
 from scheduler.explain.fixes.change import put
 from scheduler.manifests.admission import Admission
 from scheduler.manifests.quotas import quotas_of
-from scheduler.manifests.rolling import deployment_pace
+from scheduler.manifests.workloads import deployment_pace
 from scheduler.model.pod import Pod
 from scheduler.model.words import counted, some_of
 from scheduler.snapshot.objects import Json, Ref

@@ -17,12 +17,12 @@ from scheduler.explain.fixes.patches import (
     replaces_a_bulky_list,
 )
 from scheduler.explain.fixes.snippets import snippet
-from scheduler.manifests.controllers import TEMPLATE_PATHS
 from scheduler.manifests.label_keys import unmerge_label_keys
 from scheduler.model.errors import UserError
+from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Json, Ref
 from scheduler.snapshot.sources import doubt_about, source_of
-from scheduler.snapshot.values import dig, was_stored
+from scheduler.snapshot.values import dig, is_unpruned, was_stored
 
 #: What a stored pod lets change.
 _IN_PLACE = {
@@ -103,8 +103,7 @@ class Prescriber:
         by_hand = self._owner.ref in self._snapshot.by_hand or not (
             subject.applied or was_stored(self._owner.load()["metadata"])
         )
-        # An API server gives every container this field, and pruning takes it away.
-        whole = by_hand or "terminationMessagePath" in subject.manifest["spec"]["containers"][0]
+        whole = by_hand or is_unpruned(subject.manifest["spec"])
         return patch if whole and not is_private(patch) else None
 
     def _deliver(

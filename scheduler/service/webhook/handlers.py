@@ -18,8 +18,9 @@ from scheduler.service.webhook import templates
 from scheduler.service.webhook.emptiness import why_never
 from scheduler.service.webhook.outcomes import ROUTE, WARN, NoOpinionError, Outcomes, Result
 from scheduler.service.webhook.review import check_rules
-from scheduler.service.webhook.routing import DEFAULT_SCHEDULER, ROUTE_TO, may_be_routed
+from scheduler.service.webhook.routing import may_be_routed
 from scheduler.service.webhook.server import Server
+from scheduler.snapshot.installed import DEFAULT_SCHEDULER, ROUTE_TO
 from scheduler.snapshot.objects import Json
 from scheduler.snapshot.view import pod_of
 

@@ -2,14 +2,9 @@
 
 from scheduler.model.pod import PodSpec
 from scheduler.service.webhook.review import MIRROR
+from scheduler.snapshot.installed import DEFAULT_SCHEDULER, OPT_OUT
 from scheduler.snapshot.objects import Json
 from scheduler.snapshot.view import pod_of
-
-DEFAULT_SCHEDULER = "default-scheduler"
-#: On a namespace. Its value is one scheduler name, so no two releases ever claim the same pod.
-ROUTE_TO = "berth/route-to"
-#: On a pod, with the value "false".
-OPT_OUT = "berth/route"
 
 
 def may_be_routed(pod: Json) -> bool:

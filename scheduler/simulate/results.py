@@ -1,22 +1,28 @@
 """Reading the answer off a world that has come to rest."""
 
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from scheduler.diagnosis.gangs.more_nodes import fewest_nodes
+from scheduler.diagnosis.gangs.standing import Assessor, Standing
+from scheduler.diagnosis.gangs.words import how_many_fit
 from scheduler.diagnosis.hints import hint, with_hint
+from scheduler.model.groups import GroupKey
 from scheduler.model.node import HOSTNAME, Node
 from scheduler.model.pod import Pod
 from scheduler.model.resources import CPU, MEMORY, is_extended
 from scheduler.model.suggest import did_you_mean
 from scheduler.model.words import distinct
-from scheduler.simulate.eviction_delay import seconds_tolerated
-from scheduler.simulate.gangs import gang_hints
-from scheduler.simulate.outcome import Placement, Usage
+from scheduler.simulate.applying import Application
+from scheduler.simulate.outcome import STRANDED, Placement, Usage, Workload
 from scheduler.simulate.stage import Stage
 from scheduler.simulate.world import Tracked, World
+from scheduler.snapshot.objects import Ref
 from scheduler.snapshot.reservations import held_back_from, lifted
 from scheduler.snapshot.view import Progress
+from scheduler.state.trial import Trial
 
 
 def placements(stage: Stage, progress: Progress) -> list[Placement]:
@@ -24,7 +30,7 @@ def placements(stage: Stage, progress: Progress) -> list[Placement]:
     held = [tracked for each in stage.controllers.values() for tracked in each.held_back()]
     asked = [tracked for tracked in world if tracked.asked]
     hints: dict[Hashable, str] = {}
-    of_gangs = gang_hints(world, (tracked.pod for tracked in asked))
+    of_gangs = _gang_hints(world, (tracked.pod for tracked in asked))
     found = []
     for done, tracked in enumerate(asked):
         if not done % 100:
@@ -41,7 +47,7 @@ def placements(stage: Stage, progress: Progress) -> list[Placement]:
 def _created(world: World, tracked: Tracked, hints: dict[Hashable, str]) -> Placement:
     pod, message = tracked.pod, tracked.message
     if node := world.cluster.nodes.get(pod.node_name):
-        if (seconds := seconds_tolerated(pod, tracked.manifest, node.taints)) is not None:
+        if (seconds := tracked.seconds_tolerated(node.taints)) is not None:
             message = f"It tolerates a NoExecute taint on its node for only {seconds} s at a time."
     elif pod.spec.gates:
         message = f"It is held by scheduling gates: {', '.join(pod.spec.gates)}."
@@ -127,3 +133,81 @@ def absent_hostnames(found: Sequence[Placement], nodes: Iterable[Node]) -> Itera
                     f"as {unnamed[0]}, lack that label. Add it, or the rules will not work."
                 )
                 return
+
+
+def _gang_hints(world: World, asked: Iterable[Pod]) -> dict[str, str]:
+    """By UID, for the waiting members of these pods' gangs."""
+    assessor = Assessor(world.cluster, world.engine.framework_for)
+    keys = {pod.spec.group.key[:2] for pod in asked if pod.spec.group and not pod.node_name}
+    pending: dict[GroupKey, list[Pod]] = {}
+    for pod in world.engine.pending_pods() if keys else ():
+        group = pod.spec.group
+        if group and group.key[:2] in keys and assessor.framework_for(pod).profile.gangs:
+            pending.setdefault(group.key, []).append(pod)
+    hints: dict[str, str] = {}
+    for members in pending.values():
+        standing = assessor.assess(members)
+        if standing.state in ("Waiting", "DoesNotFit"):
+            words = _gang_hint(world, assessor, standing)
+            hints |= dict.fromkeys((pod.uid for pod in members), words)
+    return hints
+
+
+def _gang_hint(world: World, assessor: Assessor, standing: Standing) -> str:
+    gang = standing.gang
+    if gang.terms is None:
+        names = [key[1] for key in world.cluster.groups.declared if key[0] == gang.key[0]]
+        return did_you_mean(gang.key[1], names).strip()
+    if standing.state == "Waiting":
+        present = gang.settled + len(gang.waiting)
+        return "" if gang.terms.problem else f"it has {present:,} of {gang.min_member:,}."
+    more = fewest_nodes(assessor, world.snapshot, standing)
+    words = f"{how_many_fit(standing, more)}."
+    if not standing.stuck or (more and standing.nodes):
+        return words
+    with Trial(world.cluster) as trial:
+        assessor.enact(standing, trial)
+        first = standing.stuck[0]
+        own = hint(assessor.framework_for(first), first, redact=False)
+    return f"{words} For {first.name}, {own}" if own else words
+
+
+def summarize(
+    applications: Iterable[Application], placements: Sequence[Placement], stage: Stage
+) -> Iterator[Workload]:
+    """Yield a record for each workload that was applied."""
+    pods: dict[Ref, list[Placement]] = defaultdict(list)
+    for each in placements:
+        for ref in {each.owner, Ref("Pod", each.pod.namespace, each.pod.name)}:
+            pods[ref].append(each)
+    gone = defaultdict(list)
+    for eviction in stage.evictions:
+        if not eviction.replaced:
+            gone[eviction.owner].append(eviction)
+
+    for application in applications:
+        ref, wanted = application.ref, application.wanted
+        old = stage.controllers[ref].outdated
+        troubles = [each.explanation for each in pods[ref] if not each.pod.node_name]
+        troubles += filter(None, [application.refusal])
+        placed = [each.pod for each in pods[ref] if each.pod.node_name and each.pod.name not in old]
+        if ref.kind == "DaemonSet":  # It wants no pod on a node that it has been driven from.
+            wanted -= len(gone[ref])
+        else:
+            running = [pod for pod in placed if not stage.world.is_unreachable(pod.node_name)]
+            troubles += [STRANDED] * (len(running) < len(placed))
+            troubles += (eviction.loss for eviction in gone[ref])
+            placed = running
+        if old:
+            troubles.append(f"Its update stalls with {len(old):,} of its old pods left.")
+        yield Workload(
+            ref=ref,
+            wanted=wanted,
+            placed=min(len(placed), wanted),
+            fine=not troubles and len(placed) >= wanted,
+            over_quota=bool(application.refusal) or any(each.over_quota for each in pods[ref]),
+            refused=any(each.refused for each in pods[ref]),
+            caveats=[*application.caveats, *stage.world.namespace_rules.unchecked(ref.namespace)],
+            message=troubles[0] if troubles else application.why_no_pod(),
+            recreated=application.note if application.is_recreated else "",
+        )
