@@ -37,6 +37,7 @@ _OTHER_PLATFORM = re.compile(
 
 
 def is_system_namespace(name: str) -> bool:
+    """Return whether the namespace is, by its name, for the cluster's own components."""
     return _SYSTEM_NAMESPACE.fullmatch(name) is not None
 
 
@@ -46,20 +47,21 @@ def is_provider_label(key: str) -> bool:
 
 
 def is_gpu(resource: str) -> bool:
+    """Return whether the resource is a GPU, or a slice of one."""
     return is_extended(resource) and ("gpu" in resource or resource.startswith("nvidia.com/mig-"))
 
 
 def marks_another_platform(taint: Taint) -> bool:
-    """As for Windows, Arm, Fargate or a virtual kubelet, where most pods cannot run at all."""
+    """Return whether it marks Windows, Arm, Fargate or the like, where most pods cannot run."""
     return _OTHER_PLATFORM.fullmatch(taint.key) is not None
 
 
-def shuts_out(taint: Taint) -> bool:
-    """Whether it keeps a pool for some pods, and forbids the others."""
+def is_hard_pool_taint(taint: Taint) -> bool:
+    """Return whether it keeps a pool for some pods, and forbids the others."""
     return taint.effect != "PreferNoSchedule" and reserves_a_pool(taint)
 
 
 def dedicates(taint: Taint) -> bool:
-    """Whether its pods are meant to run there. On spot nodes, say, they are only willing to."""
+    """Return whether pods that tolerate it are meant to run there, unlike those on spot nodes."""
     optional = marks_another_platform(taint) or _SPOT.search(f"{taint.key} {taint.value}")
-    return shuts_out(taint) and not optional
+    return is_hard_pool_taint(taint) and not optional

@@ -10,7 +10,7 @@ IGNORE = "berth/audit-ignore"
 
 
 class Id(StrEnum):
-    """Users write these in flags and annotations, so they never change. The gravest come first."""
+    """The kinds of finding, gravest first. Users write them in flags, so they never change."""
 
     NO_NODE = "no-node"
     PODS_REFUSED = "pods-refused"
@@ -43,6 +43,8 @@ class Id(StrEnum):
 
 
 class Finding(NamedTuple):
+    """One mistake, with what to do about it."""
+
     id: Id
     #: A workload, a PriorityClass, a Namespace, a Node, or the pseudo-kind `Taint`.
     about: Ref

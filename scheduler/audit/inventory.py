@@ -10,8 +10,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import astuple
 
-from scheduler.audit.survey import Survey
-from scheduler.audit.workloads import Workload
+from scheduler.audit.facts import ClusterFacts
+from scheduler.audit.workloads import WorkloadInfo
 from scheduler.model.suggest import did_you_mean
 from scheduler.model.taints import guards_control_plane, marks_a_condition, tolerates
 from scheduler.model.wire import Taint, Toleration
@@ -22,12 +22,14 @@ TAINTS = "berth/taints"
 
 
 class TaintNote(msgspec.Struct, frozen=True):
+    """What a node's `berth/taints` annotation says of one taint."""
+
     owner: str | None = None
     reason: str | None = None
     expires: str | None = None
 
     def deadline(self) -> float:
-        """A date lasts to its end, and a time with no offset is in UTC. Raises ValueError."""
+        """Return when it expires, or raise ValueError. A date lasts to its end, in UTC."""
         if self.expires is None:
             return float("inf")
         try:
@@ -37,8 +39,8 @@ class TaintNote(msgspec.Struct, frozen=True):
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-class Entry(NamedTuple):
-    """A taint whose nodes have different notes has an entry for each note."""
+class TaintEntry(NamedTuple):
+    """One taint of the inventory. One whose nodes have different notes has an entry for each."""
 
     taint: Taint
     note: TaintNote
@@ -47,8 +49,8 @@ class Entry(NamedTuple):
     tolerated_by: tuple[Ref, ...]
 
 
-def take_inventory(survey: Survey, workloads: Sequence[Workload]) -> list[Entry]:
-    """Pools come first, then the control plane, and then what the nodes' conditions brought."""
+def take_inventory(facts: ClusterFacts, workloads: Sequence[WorkloadInfo]) -> list[TaintEntry]:
+    """Return every taint: those of pools, then the control plane's, then nodes' conditions."""
     holders: defaultdict[str, defaultdict[Toleration, list[Ref]]]
     holders = defaultdict(lambda: defaultdict(list))
     for workload in workloads:
@@ -62,33 +64,33 @@ def take_inventory(survey: Survey, workloads: Sequence[Workload]) -> list[Entry]
             )
 
     entries = [
-        Entry(taint, note, tuple(sorted(names)), tuple(dict.fromkeys(tolerating(taint))))
-        for (taint, note), names in _nodes_by_note(survey).items()
+        TaintEntry(taint, note, tuple(sorted(names)), tuple(dict.fromkeys(tolerating(taint))))
+        for (taint, note), names in _nodes_by_note(facts).items()
     ]
     return sorted(entries, key=_order)
 
 
-def _nodes_by_note(survey: Survey) -> dict[tuple[Taint, TaintNote], list[str]]:
+def _nodes_by_note(facts: ClusterFacts) -> dict[tuple[Taint, TaintNote], list[str]]:
     names = defaultdict(list)
-    for node in survey.nodes.by_row.values():
+    for node in facts.nodes.by_row.values():
         notes: dict[str, TaintNote] = {}
         if node.taints:
             with suppress(ValueError):  # It is a finding of its own.
-                manifest = survey.view.snapshot.get(Ref("Node", "", node.name))
+                manifest = facts.view.snapshot.get(Ref("Node", "", node.name))
                 notes = parse_notes(annotation(manifest, TAINTS))
         for taint in node.taints:
             names[taint, notes.get(taint.key, TaintNote())].append(node.name)
     return names
 
 
-def _order(entry: Entry) -> tuple[object, ...]:
+def _order(entry: TaintEntry) -> tuple[object, ...]:
     taint = entry.taint
     return marks_a_condition(taint), guards_control_plane(taint), astuple(taint), entry.nodes
 
 
 @lru_cache(maxsize=256)
 def parse_notes(text: str) -> dict[str, TaintNote]:
-    """Notes by their taint's key. Raises ValueError, with a message for the author."""
+    """Return the notes by their taint's key, or raise ValueError with a message for the author."""
     try:
         entries = msgspec.json.decode(text or "{}", type=dict[str, dict[str, str | None]])
     except (msgspec.DecodeError, RecursionError) as error:

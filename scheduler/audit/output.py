@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from scheduler.audit.findings import Finding
-from scheduler.audit.inventory import Entry
-from scheduler.audit.run import Report, Row
+from scheduler.audit.inventory import TaintEntry
+from scheduler.audit.run import Report, WorkloadRow
 from scheduler.audit.wording import some
 from scheduler.diagnosis.taints import spell_taint
 from scheduler.model.taints import marks_a_condition
@@ -20,6 +20,7 @@ _FINDINGS_SHOWN_PER_ID = 3
 
 
 def as_json(report: Report) -> Json:
+    """Return the report as `-o json` prints it."""
     return {
         "taints": [
             {
@@ -52,6 +53,7 @@ def as_json(report: Report) -> Json:
 
 
 def as_text(report: Report) -> Iterator[str]:
+    """Yield the lines of the report, cut to a few screens."""
     if report.taints:
         yield "Taints"
         for entry in report.taints[:_TAINTS_SHOWN]:
@@ -77,7 +79,7 @@ def as_text(report: Report) -> Iterator[str]:
     yield from _summary(report)
 
 
-def _entry(entry: Entry) -> Iterator[str]:
+def _entry(entry: TaintEntry) -> Iterator[str]:
     taint, note, nodes, tolerated_by = entry
     yield f"  {spell_taint(taint)}"
     rows = {
@@ -94,14 +96,14 @@ def _entry(entry: Entry) -> Iterator[str]:
             yield from wrapped(value, f"    {title:<14}", " " * 18)
 
 
-def _row(row: Row) -> Iterator[str]:
+def _row(row: WorkloadRow) -> Iterator[str]:
     verdict = ", ".join(row.findings) or "no findings"
     notes = "".join(f". It {note.text.removesuffix('.')}" for note in row.notes)
     yield from wrapped(f"{row.ref}: {verdict}{notes}", "  ", "      ")
 
 
 def _findings(findings: Sequence[Finding]) -> Iterator[str]:
-    """Advice that neighbours share is given once. It is not wrapped, so that it can be pasted."""
+    """Yield findings, with shared advice once. That is not wrapped, so that it can be pasted."""
     for advice, alike in groupby(findings, lambda finding: finding.advice):
         for finding in alike:
             yield from wrapped(f"{finding.about} {finding.message}", "  ", "      ")

@@ -8,12 +8,12 @@ from scheduler.audit.checks import coverage, drift, pools, priorities, requireme
 from scheduler.audit.checks.gangs import GangChecks
 from scheduler.audit.checks.tolerations import TolerationChecks
 from scheduler.audit.conventions import is_system_namespace
+from scheduler.audit.facts import ClusterFacts
 from scheduler.audit.findings import Finding, Id, Note
-from scheduler.audit.inventory import Entry, take_inventory
-from scheduler.audit.silence import Ignore, Silence
-from scheduler.audit.survey import Survey
+from scheduler.audit.inventory import TaintEntry, take_inventory
+from scheduler.audit.silence import Ignore, Silencer
 from scheduler.audit.wording import some
-from scheduler.audit.workloads import Gatherer, Workload
+from scheduler.audit.workloads import WorkloadCollector, WorkloadInfo
 from scheduler.manifests.admission import stored
 from scheduler.manifests.workloads import makes_pods
 from scheduler.snapshot.namespaces import check_namespace
@@ -33,13 +33,15 @@ _NEEDING_NODES = (
     coverage.critical_misses_nodes,
     coverage.idles_on_gpu_nodes,
     drift.affinity_broken,
-    drift.huddled,
+    drift.replicas_in_one_place,
     drift.spread_drifted,
 )
 _EXPLAINING_NO_NODE = (Id.SELECTOR_WITHOUT_TOLERATION, Id.TOLERATION_NEAR_MISS)
 
 
 class Scope(NamedTuple):
+    """What to audit, and which findings to leave out."""
+
     #: Objects not yet applied. If given, they are audited in place of the cluster's.
     files: Sequence[Manifest] | None = None
     #: None is every namespace.
@@ -48,6 +50,7 @@ class Scope(NamedTuple):
     ignores: Sequence[Ignore] = ()
 
     def takes(self, namespace: str) -> bool:
+        """Return whether the namespace's workloads are audited."""
         if self.files is not None:
             return True
         if self.namespace is not None:
@@ -55,7 +58,7 @@ class Scope(NamedTuple):
         return self.system_too or not is_system_namespace(namespace)
 
 
-class Row(NamedTuple):
+class WorkloadRow(NamedTuple):
     """How one workload fared."""
 
     ref: Ref
@@ -65,9 +68,11 @@ class Row(NamedTuple):
 
 
 class Report(NamedTuple):
-    taints: list[Entry]
+    """All that an audit found."""
+
+    taints: list[TaintEntry]
     findings: list[Finding]
-    workloads: list[Row]
+    workloads: list[WorkloadRow]
     #: Whether those are the workloads of `-f`.
     of_files: bool
     #: A count of workloads.
@@ -78,6 +83,7 @@ class Report(NamedTuple):
 
     @property
     def audited(self) -> int:
+        """How many workloads were audited."""
         return len(self.workloads)
 
 
@@ -90,41 +96,42 @@ def audit(
     kubectl: Sequence[str] = ("kubectl",),
     progress: Progress = quietly,
 ) -> Report:
+    """Run every check on the workloads in `scope`, and return the report."""
     # Every real cluster has the two system classes.
     whole_cluster = bool(snapshot.of_kind("PriorityClass"))
     if scope.files is not None:
         applied_first = (stored(m, snapshot) for m in scope.files if not makes_pods(m.ref))
         snapshot = Snapshot([*snapshot, *applied_first], snapshot.unreadable)
-    gatherer = Gatherer(ClusterView(snapshot, policy, progress), whole_cluster)
-    known, skipped = list(gatherer.of_cluster()), 0
+    collector = WorkloadCollector(ClusterView(snapshot, policy, progress), whole_cluster)
+    known, skipped = list(collector.of_cluster()), 0
     if scope.files is not None:
-        gatherer.notes.clear()
-        gatherer.refusals.clear()
-        audited = gatherer.of_files(scope.files)
+        collector.notes.clear()
+        collector.refusals.clear()
+        audited = collector.of_files(scope.files)
         applied = {ref for each in scope.files for ref in (each.ref, each.controller)}
         known = [workload for workload in known if workload.ref not in applied] + audited
     else:
         check_namespace(snapshot, scope.namespace)
         audited = [workload for workload in known if scope.takes(workload.ref.namespace)]
         skipped = 0 if scope.namespace else len(known) - len(audited)
-    survey = Survey(gatherer.view, known, now)
-    taints = take_inventory(survey, audited)
-    silence = Silence(snapshot, audited, scope.ignores)
+    facts = ClusterFacts(collector.view, known, now)
+    taints = take_inventory(facts, audited)
+    silencer = Silencer(snapshot, audited, scope.ignores)
 
-    said: list[Finding | Note] = [*gatherer.refusals, *gatherer.notes]
-    said = [each for each in said if scope.takes(each.about.namespace)]
-    said += [*_of_workloads(survey, audited), *GangChecks(survey, audited).check()]
-    too_large = {f.about for f in said if isinstance(f, Finding) and f.id == Id.GANG_TOO_LARGE}
-    said += totals.too_many_replicas(survey, [w for w in audited if w.ref not in too_large])
-    said += totals.over_quota(survey, audited)
-    notes = [each for each in said if isinstance(each, Note)]
-    found = [each for each in said if isinstance(each, Finding)]
+    results: list[Finding | Note] = [*collector.refusals, *collector.notes]
+    results = [each for each in results if scope.takes(each.about.namespace)]
+    results += [*_of_workloads(facts, audited), *GangChecks(facts, audited).check()]
+    too_large = {f.about for f in results if isinstance(f, Finding) and f.id == Id.GANG_TOO_LARGE}
+    results += totals.too_many_replicas(facts, [w for w in audited if w.ref not in too_large])
+    results += totals.over_quota(facts, audited)
+    notes = [each for each in results if isinstance(each, Note)]
+    found = [each for each in results if isinstance(each, Finding)]
     refs = dict.fromkeys([*(w.ref for w in audited), *(finding.about for finding in found)])
-    found += silence.mistakes(_objects_of(audited))
-    found += [f for f in _of_cluster(survey, taints, silence, kubectl) if _concerns(scope, f)]
-    kept = [finding for finding in found if not silence.covers(finding)]
+    found += silencer.mistakes(_objects_of(audited))
+    found += [f for f in _of_cluster(facts, taints, silencer, kubectl) if _is_in_scope(scope, f)]
+    kept = [finding for finding in found if not silencer.covers(finding)]
     kept.sort(key=lambda finding: (list(Id).index(finding.id), finding.about[1:]))
-    rows = {ref: Row(ref, [], []) for ref in refs}
+    rows = {ref: WorkloadRow(ref, [], []) for ref in refs}
     for finding in kept:
         if (row := rows.get(finding.about)) and finding.id not in row.findings:
             row.findings.append(finding.id)
@@ -147,57 +154,59 @@ def _warnings(notes: Sequence[Note]) -> list[str]:
     ]
 
 
-def _notes(survey: Survey, workload: Workload) -> Iterator[Note]:
+def _notes(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[Note]:
     ref = workload.ref
-    if not survey.nodes:
+    if not facts.nodes:
         yield Note(ref, "got only the checks that need no node, since the cluster has no nodes.")
         return
-    reach = survey.reach(workload)
-    if requirements.awaits_an_empty_pool(survey, workload):
+    fit = facts.fit(workload)
+    if requirements.awaits_an_empty_pool(facts, workload):
         yield Note(ref, "suits no present node, and is taken to wait for a pool that is at zero.")
-    elif workload.is_daemon and not reach.selected.any():
+    elif workload.is_daemon and not fit.selected.any():
         yield Note(ref, "selects no node, so it has no pod.", partial=False)
     elif not (workload.replicas or workload.running or workload.pending):
         yield Note(ref, "wants no replicas, so it needs no node.", partial=False)
-    elif reach.eligible.any() and survey.unsized[reach.eligible].all():
+    elif fit.eligible.any() and facts.unsized[fit.eligible].all():
         yield Note(ref, "is taken to fit nodes whose size is not given.")
 
 
-def _of_workloads(survey: Survey, workloads: Sequence[Workload]) -> Iterator[Finding | Note]:
-    tolerations, budgets = TolerationChecks(survey), priorities.BudgetCheck(survey)
+def _of_workloads(
+    facts: ClusterFacts, workloads: Sequence[WorkloadInfo]
+) -> Iterator[Finding | Note]:
+    tolerations, budgets = TolerationChecks(facts), priorities.BudgetCheck(facts)
     for done, workload in enumerate(workloads):
         if not done % 100:
-            survey.view.progress("Auditing workloads", done, len(workloads))
-        yield from _notes(survey, workload)
+            facts.view.progress("Auditing workloads", done, len(workloads))
+        yield from _notes(facts, workload)
         yield from budgets.check(workload)
-        for check in _NEEDING_NO_NODES + (_NEEDING_NODES if survey.nodes else ()):
-            yield from check(survey, workload)
-        if survey.nodes:
+        for check in _NEEDING_NO_NODES + (_NEEDING_NODES if facts.nodes else ()):
+            yield from check(facts, workload)
+        if facts.nodes:
             yield from (mismatches := list(tolerations.check(workload)))
             if not any(finding.id in _EXPLAINING_NO_NODE for finding in mismatches):
-                yield from requirements.no_node(survey, workload)
+                yield from requirements.no_node(facts, workload)
 
 
-def _objects_of(workloads: Sequence[Workload]) -> list[Ref]:
+def _objects_of(workloads: Sequence[WorkloadInfo]) -> list[Ref]:
     namespaces = sorted({workload.ref.namespace for workload in workloads})
     return [w.ref for w in workloads] + [Ref("Namespace", "", name) for name in namespaces]
 
 
 def _of_cluster(
-    survey: Survey, taints: Sequence[Entry], silence: Silence, kubectl: Sequence[str]
+    facts: ClusterFacts, taints: Sequence[TaintEntry], silencer: Silencer, kubectl: Sequence[str]
 ) -> Iterator[Finding]:
-    snapshot = survey.view.snapshot
-    yield from pools.expired(survey, taints, kubectl)
-    yield from pools.keys_differ(survey)
+    snapshot = facts.view.snapshot
+    yield from pools.expired(facts, taints, kubectl)
+    yield from pools.keys_differ(facts)
     yield from pools.unreadable_notes(snapshot)
     yield from priorities.high_default_priority(snapshot)
-    yield from silence.mistakes(
+    yield from silencer.mistakes(
         m.ref for k in ("Node", "PriorityClass") for m in snapshot.of_kind(k)
     )
 
 
-def _concerns(scope: Scope, finding: Finding) -> bool:
-    """One who asks about a file or a namespace is not failed for the rest of the cluster."""
+def _is_in_scope(scope: Scope, finding: Finding) -> bool:
+    """Return whether a finding on the cluster counts: not if other objects were asked about."""
     if scope.files is None:
         return scope.namespace is None
     about = {finding.about, *(Ref("Node", "", name) for name in finding.nodes)}

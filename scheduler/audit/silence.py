@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from scheduler.audit.findings import IGNORE, Finding, Id
-from scheduler.audit.workloads import Workload
+from scheduler.audit.workloads import WorkloadInfo
 from scheduler.model.errors import UserError
 from scheduler.model.suggest import did_you_mean
 from scheduler.snapshot.objects import Ref, Snapshot
@@ -14,18 +14,21 @@ _IDS = [each.value for each in Id]
 
 
 class Ignore(NamedTuple):
+    """One entry of `--ignore`."""
+
     id: Id
     #: As `[KIND/][NAMESPACE/]NAME`, in lower case. Empty for every object.
     target: str = ""
 
     def covers(self, finding: Finding) -> bool:
+        """Return whether it names the finding."""
         kind, namespace, name = finding.about
         spellings = "", name, f"{kind}/{name}", f"{namespace}/{name}", f"{kind}/{namespace}/{name}"
         return finding.id == self.id and self.target in map(str.lower, spellings)
 
 
 def parse_ignores(flags: Iterable[str]) -> list[Ignore]:
-    """Each flag lists `ID` or `ID=OBJECT`, with commas between."""
+    """Return the entries of `--ignore`. Each flag lists `ID` or `ID=OBJECT`, with commas."""
     ignores = []
     for word in (part.strip() for flag in flags for part in flag.split(",")):
         name, equals, target = word.partition("=")
@@ -38,15 +41,18 @@ def parse_ignores(flags: Iterable[str]) -> list[Ignore]:
     return ignores
 
 
-class Silence:
+class Silencer:
+    """Tells which findings are accepted, by `--ignore` or by `berth/audit-ignore`."""
+
     def __init__(
-        self, snapshot: Snapshot, workloads: Sequence[Workload], ignores: Sequence[Ignore]
+        self, snapshot: Snapshot, workloads: Sequence[WorkloadInfo], ignores: Sequence[Ignore]
     ) -> None:
         self._snapshot = snapshot
         self._ignores = ignores
         self._written = {workload.ref: _listed(workload.ignores) for workload in workloads}
 
     def covers(self, finding: Finding) -> bool:
+        """Return whether a flag, or its object, namespace or nodes, accept the finding."""
         if any(ignore.covers(finding) for ignore in self._ignores):
             return True
         if finding.nodes:
@@ -55,7 +61,7 @@ class Silence:
         return finding.id in self._on(finding.about) or finding.id in self._on(namespace)
 
     def mistakes(self, objects: Iterable[Ref]) -> Iterator[Finding]:
-        """A misspelt id would silence nothing, and nobody would know why."""
+        """Find misspelt ids in the objects' annotations, which would silence nothing."""
         for ref in objects:
             for word in dict.fromkeys(self._on(ref)):
                 if word not in _IDS:

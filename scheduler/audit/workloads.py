@@ -27,7 +27,9 @@ _CLASS_FIELDS = {"PriorityClass": "priorityClassName", "RuntimeClass": "runtimeC
 
 
 @dataclass(eq=False)
-class Workload:
+class WorkloadInfo:
+    """A topmost owner, or a bare pod, with its pods and one that stands for the next."""
+
     ref: Ref
     #: The newest pod, which shows what webhooks add, or else the template's. It has a node only
     #: if the template names one.
@@ -55,6 +57,7 @@ class Workload:
 
     @property
     def is_daemon(self) -> bool:
+        """Whether it is a DaemonSet."""
         return self.ref.kind == "DaemonSet"
 
     @property
@@ -65,7 +68,7 @@ class Workload:
 
     @property
     def requirements(self) -> frozenset[Requirement]:
-        """Those of its `nodeSelector`, and of every term of its required node affinity."""
+        """The requirements of its `nodeSelector`, and of each term of its required affinity."""
         spec = self.pod.spec
         terms = spec.node_affinity.required or ()
         return spec.node_selector.requirements.union(*(term.labels.requirements for term in terms))
@@ -78,14 +81,16 @@ class Workload:
         return not self.is_daemon and (self.replicas > 0 if self.predicted else bool(self.pending))
 
     @property
-    def settled(self) -> bool:
+    def is_steady(self) -> bool:
         """Whether no rollout or scaling is under way, so that where its pods are will last."""
         revisions = {tuple(map(p.labels.get, REVISION_LABELS)) for p in self.running}
         return len(revisions) == 1 and len(self.running) == self.replicas and not self.pending
 
 
 @dataclass
-class Gatherer:
+class WorkloadCollector:
+    """Builds a `WorkloadInfo` for each workload of the cluster or of the files."""
+
     view: ClusterView
     #: Whether a class that the snapshot lacks is one that the cluster lacks.
     whole_cluster: bool
@@ -97,7 +102,8 @@ class Gatherer:
         self._snapshot = self.view.snapshot
         self._admission = Admission(self._snapshot)
 
-    def of_cluster(self) -> Iterator[Workload]:
+    def of_cluster(self) -> Iterator[WorkloadInfo]:
+        """Yield the cluster's workloads. One that can get no pod goes to `refusals`."""
         groups = self._pods_by_owner()
         # A Job with no pods is over, and a ReplicaSet with an owner is an old revision.
         for kind in TEMPLATE_PATHS.keys() - {"Job"}:
@@ -114,7 +120,8 @@ class Gatherer:
             except UserError as error:
                 self._refused(ref, str(error).partition(f"{ref}: ")[2] or str(error))
 
-    def of_files(self, manifests: Sequence[Manifest]) -> list[Workload]:
+    def of_files(self, manifests: Sequence[Manifest]) -> list[WorkloadInfo]:
+        """Return the workloads of `-f`, with the pods that they would make."""
         by_ref = {m.ref: m for m in manifests if m.kind in PODS_AND_WORKLOADS}
         workloads = []
         for manifest in by_ref.values():
@@ -150,7 +157,7 @@ class Gatherer:
                 groups.setdefault(owner, []).extend(pods)
         return groups
 
-    def _stored(self, ref: Ref, pods: list[Pod]) -> Workload | None:
+    def _stored(self, ref: Ref, pods: list[Pod]) -> WorkloadInfo | None:
         manifest = self._snapshot.get(ref)
         running = [pod for pod in pods if pod.node_name]
         pending = [pod for pod in pods if not pod.node_name]
@@ -173,7 +180,7 @@ class Gatherer:
                 if self._snapshot.of_kind(kind):  # Or else the kind was left out of the files.
                     self._refused(ref, f'there is no {kind} "{name}"')
         own = self._snapshot.get(Ref("Pod", newest.namespace, newest.name))
-        return Workload(
+        return WorkloadInfo(
             ref,
             replace(newest, node_name=template.get("nodeName") or ""),
             predicted=False,
@@ -183,8 +190,8 @@ class Gatherer:
             pending=pending,
         )
 
-    def _predicted(self, manifest: Manifest, *, alone: bool = True) -> Workload:
-        """Unless it is `alone`, its controller is audited too, and has its pods."""
+    def _predicted(self, manifest: Manifest, *, alone: bool = True) -> WorkloadInfo:
+        """Return a workload from its template. Unless `alone`, its controller has its pods."""
         sent = first_pod(manifest, self._snapshot).pods[0]
         # Where the cluster is only some nodes or nothing, the classes that pods name may exist.
         unknown = [] if self.whole_cluster else self._unknown_classes(sent["spec"])
@@ -201,7 +208,7 @@ class Gatherer:
         sample = pod_of(admitted)
         in_gang = alone and sample.spec.group and not sample.spec.group.foreign
         on_pods = (sent["metadata"].get("annotations") or {}).get(IGNORE) or ""
-        return Workload(
+        return WorkloadInfo(
             manifest.ref,
             sample,
             predicted=True,

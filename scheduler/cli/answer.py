@@ -15,7 +15,7 @@ from typer import Exit
 
 from scheduler.cli import terminal
 from scheduler.cli.sources import Source
-from scheduler.manifests.custom import Remarks, Resource
+from scheduler.manifests.custom import Remarks, ResourceRef
 from scheduler.manifests.files import read_manifests
 from scheduler.manifests.merging import as_applied
 from scheduler.model.errors import UserError
@@ -43,7 +43,7 @@ class Given:
     def has_workloads(self) -> bool:
         return any(each.kind in PODS_AND_WORKLOADS for each in self.manifests)
 
-    def accepts(self, resource: Resource) -> bool:
+    def accepts(self, resource: ResourceRef) -> bool:
         """Whether it is no fault that this resource was not judged."""
         return not self.remarks.not_judged[resource] or any(map(resource.is_of, self.skipped_kinds))
 
@@ -109,7 +109,7 @@ def finish(
 
 
 def _as_json(given: Given) -> Json:
-    def named(resource: Resource) -> Json:
+    def named(resource: ResourceRef) -> Json:
         version, kind, namespace, name = resource
         return {"apiVersion": version, "kind": kind, "namespace": namespace or None, "name": name}
 
@@ -146,7 +146,7 @@ def _as_text(given: Given) -> Iterator[str]:
         yield f"So this is no pass. To accept that: --skip-kind {shlex.quote(kinds)}"
 
 
-def _listed(heading: str, resources: Sequence[Resource]) -> Iterator[str]:
+def _listed(heading: str, resources: Sequence[ResourceRef]) -> Iterator[str]:
     """A line for each kind."""
     names: dict[str, list[str]] = {}
     for each in resources:

@@ -8,7 +8,7 @@ from scheduler.explain.gangs import GangAnswer
 from scheduler.explain.judgement import FINE, Judgement, Verdict
 from scheduler.explain.questions import Question
 from scheduler.model.pod import Pod
-from scheduler.simulate.outcome import Eviction
+from scheduler.simulate.outcome import EvictedPod
 
 #: The cause of a pod that has its node, and whose phase is Pending all the same.
 STARTING = "bound to a node, but not started; this is not a matter of scheduling"
@@ -51,7 +51,7 @@ class Explanation(NamedTuple):
         return "Preempts" if verdict == "Fits" and later else verdict
 
     @property
-    def simulated_evictions(self) -> Sequence[Eviction] | None:
+    def simulated_evictions(self) -> Sequence[EvictedPod] | None:
         """What the whole workload preempts, where this one pod does not show it."""
         together = self.question.together
         if together and (self.only_together or (together.is_about_replicas and not self.gang)):

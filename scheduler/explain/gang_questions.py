@@ -92,8 +92,8 @@ def _created(snapshot: Snapshot, question: Question) -> tuple[Pod, ...]:
     document = owner.load()
     for holder in (document, dig(document, *TEMPLATE_PATHS[owner.kind][:-2])):
         holder["spec"].pop("suspend", None)
-    pods, companions = expand(Manifest.of(document, owner.source), snapshot)
-    for claim in (each for each in companions if each.kind == "PersistentVolumeClaim"):
+    pods, related = expand(Manifest.of(document, owner.source), snapshot)
+    for claim in (each for each in related if each.kind == "PersistentVolumeClaim"):
         snapshot.add(claim)
     admission = Admission(snapshot)
     return (subject.pod, *(pod_of(admission.admit(pod, str(owner))) for pod in pods[1:]))

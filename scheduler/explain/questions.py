@@ -158,10 +158,10 @@ def _records(pods: Iterable[Manifest]) -> tuple[Pod, ...]:
 
 
 def _new_subject(snapshot: Snapshot, maker: Manifest, owner: Manifest) -> Subject:
-    (manifest,), companions = first_pod(maker, snapshot)
-    for companion in companions:
-        if companion.kind == "PersistentVolumeClaim" or not snapshot.get(companion.ref):
-            snapshot.add(companion)
+    (manifest,), related = first_pod(maker, snapshot)
+    for other in related:
+        if other.kind == "PersistentVolumeClaim" or not snapshot.get(other.ref):
+            snapshot.add(other)
     admitted = Admission(snapshot).admit(manifest, str(owner))
     return Subject(manifest, pod_of(admitted), owner, applied=True)
 

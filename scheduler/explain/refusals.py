@@ -17,7 +17,7 @@ def refusal_of(subject: Subject, view: ClusterView, *, adds_a_pod: bool) -> Hold
     snapshot = view.snapshot
     if why := NamespaceRules(snapshot).refusal(subject.manifest):
         return Hold("Refused", why)
-    limited = adds_a_pod and quotas_of(view).limit(subject.pod.namespace)
+    limited = adds_a_pod and quotas_of(view).exist_in(subject.pod.namespace)
     if limited and (why := quotas_of(view).refusal(Admission(snapshot).admit(subject.manifest))):
         return Hold("OverQuota", why)
     why = reported_failure(subject.owner, snapshot)

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from scheduler.diagnosis.holds import Hold
 from scheduler.model.words import counted, some_of, violation
-from scheduler.simulate.outcome import Eviction, Outcome, Workload
+from scheduler.simulate.outcome import EvictedPod, SimulationResult, WorkloadResult
 from scheduler.snapshot.objects import Ref
 
 
 class Together(NamedTuple):
     """One workload's part of a simulation of all the files."""
 
-    workload: Workload
+    workload: WorkloadResult
     #: The pods that its own preempt.
-    evictions: Sequence[Eviction]
+    evictions: Sequence[EvictedPod]
     #: The nodes of its new pods. An update may make none, as that of a ReplicaSet does.
     nodes: Sequence[str]
 
@@ -51,8 +51,8 @@ class Together(NamedTuple):
         return notes
 
 
-def by_workload(outcome: Outcome) -> dict[Ref, Together]:
-    evictions: dict[Ref | None, list[Eviction]] = {}
+def by_workload(outcome: SimulationResult) -> dict[Ref, Together]:
+    evictions: dict[Ref | None, list[EvictedPod]] = {}
     for eviction in outcome.evictions:
         evictions.setdefault(eviction.preemptor, []).append(eviction)
     nodes: dict[Ref, list[str]] = {}
@@ -65,7 +65,7 @@ def by_workload(outcome: Outcome) -> dict[Ref, Together]:
     }
 
 
-def harm_done(outcome: Outcome) -> list[str]:
+def harm_done(outcome: SimulationResult) -> list[str]:
     """Return a sentence for each thing that fails besides the workloads, and their victims."""
     evicted = [each for each in outcome.evictions if each.cause == "taint"]
     homeless = {str(each.pod) for each in outcome.placements if not each.pod.node_name}

@@ -1,4 +1,4 @@
-"""A pod as an API server stores it, and back again."""
+"""An object as an API server stores it, with its defaults. For a pod, also the way back."""
 
 from functools import cached_property
 
@@ -46,7 +46,7 @@ class Admission:
             self._limit_ranges.setdefault(manifest.namespace, []).append(manifest.load())
 
     def admit(self, pod: Json, source: str = "") -> Json:
-        """A new pod. `source` is what errors blame, such as the file and the pod's owner."""
+        """Return a new pod as it would be stored, or raise a `UserError` that blames `source`."""
         pod, place = self._begin(pod, source)
         self._mutate(pod, place, trusted=self._has_own_priority(pod))
         for path, problem in admitted_problems(pod["spec"]):
@@ -66,7 +66,7 @@ class Admission:
             )
 
     def adopt(self, pod: Json, source: str = "") -> Json:
-        """A pod that is said to exist already: its status, priority and overhead are believed."""
+        """Return a pod that is said to exist as stored, believing its status and priority."""
         pod, place = self._begin(pod, source)
         unmerge_label_keys(pod)
         self._mutate(pod, place, trusted=True)
@@ -106,11 +106,11 @@ class Admission:
 
     @cached_property
     def _tolerates_extended_resources(self) -> bool:
-        """It takes a look at every pod, so it waits for a pod that asks for such a resource."""
+        """Whether that plugin is on. It looks at every pod, so it waits until it is needed."""
         return plugin_is_on(self._snapshot)
 
     def _has_own_priority(self, pod: Json) -> bool:
-        """Whether it is a pod of the snapshot again, with values that no class gave it."""
+        """Return whether it is a pod of the snapshot again, with values that no class gave it."""
         metadata, own = pod["metadata"], _classless(pod.get("spec") or {})
         ref = Ref("Pod", metadata["namespace"], metadata["name"])
         present = self._snapshot.get(ref) if own else None
@@ -118,7 +118,7 @@ class Admission:
 
 
 def as_created(existing: Json) -> Json:
-    """A manifest that creates the pod again, less what the API server would put back.
+    """Return a manifest that creates the pod again, less what the API server would put back.
 
     A toleration for an extended resource stays, since the plugin that may have added it is only
     inferred, and a pod without it might lose its nodes.
@@ -139,7 +139,7 @@ def as_created(existing: Json) -> Json:
 
 
 def _classless(spec: Json) -> Json:
-    """What only a class can give, on a pod that names none. Hand-written clusters have such."""
+    """Return a pod's priority and overhead if it names no class, as a hand-written one may."""
     own: Json = {}
     if not spec.get("priorityClassName"):
         own |= {"priority": spec["priority"]} if spec.get("priority") else {}
@@ -210,7 +210,7 @@ def _default_claim(claim: Json, snapshot: Snapshot | None) -> None:
 
 
 def _default_storage_class(snapshot: Snapshot) -> str | None:
-    """The newest, and of those the first by name."""
+    """Return the name of the newest default class, and of several the first by name."""
     defaults = [
         metadata
         for metadata in (

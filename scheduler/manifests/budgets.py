@@ -1,4 +1,4 @@
-"""The disruption controller, and the Eviction API's use of what it works out."""
+"""The disruption controller, and the Eviction API's use of the statuses that it computes."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -24,6 +24,8 @@ _Labelled = Pod | wire.ObjectMeta
 
 @dataclass(slots=True, eq=False)
 class _BudgetState:
+    """One PodDisruptionBudget, with the counts from which its status is computed."""
+
     record: Budget
     spec: Json
     #: As the cluster has it. Empty if it is not about the present spec.
@@ -86,6 +88,8 @@ class _BudgetState:
 
 
 class DisruptionController:
+    """Keeps the status of PodDisruptionBudgets up to date as the caller counts pods in and out."""
+
     def __init__(
         self, budgets: Iterable[Manifest], snapshot: Snapshot, *, custom_kinds_scale: bool = True
     ) -> None:
@@ -100,7 +104,7 @@ class DisruptionController:
             self._index.add(budget, budget.record.selector, frozenset([budget.record.namespace]))
 
     def calibrate(self) -> None:
-        """Call once the cluster's own pods are counted."""
+        """Make the budgets agree with the cluster's statuses. Call it once its pods are counted."""
         for budget in self._budgets:
             budget.calibrate()
 
@@ -118,6 +122,7 @@ class DisruptionController:
                     self.rescale(owner)
 
     def count_ready(self, pod: _Labelled, change: int) -> None:
+        """Count a pod that has become Ready, or with -1 one that no longer is."""
         for budget in self._selecting(pod):
             budget.ready += change
 
@@ -141,7 +146,7 @@ class DisruptionController:
             }
 
     def refusal(self, pod: Pod) -> str:
-        """Why the Eviction API would not let the pod go now, if it would not."""
+        """Return why the Eviction API would not let the pod go now, or "" if it would."""
         budgets = [] if pod.starting else list(self._index.matching(pod.namespace, pod.labels))
         names = ", ".join(sorted(budget.record.name for budget in budgets))
         if len(budgets) > 1:
@@ -151,7 +156,7 @@ class DisruptionController:
         return ""
 
     def changed(self) -> Iterator[Budget]:
-        """The statuses that have changed since the last call."""
+        """Yield the budgets whose status has changed since the last call."""
         dirty, self._dirty = self._dirty, {}
         for budget in dirty:
             status = replace(
@@ -178,6 +183,8 @@ class DisruptionController:
 
 
 class _PodWithoutSpec(wire.Object, frozen=True):
+    """As much of a pod as a budget reads."""
+
     status: wire.PodStatus = wire.PodStatus()
 
 

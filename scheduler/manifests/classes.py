@@ -16,7 +16,7 @@ _DEFAULT_POLICY = "PreemptLowerPriority"
 
 
 class Classes:
-    """A file of nodes and pods often lacks the classes, so those are then read off its pods."""
+    """A cluster's PriorityClasses and RuntimeClasses. If a file has none, its pods tell them."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._inferred = snapshot, cache(self._read_off_a_pod)
@@ -31,7 +31,7 @@ class Classes:
             priorities.setdefault(name, {"value": value})
 
     def set_priority(self, spec: Json, place: Place, *, trusted: bool) -> None:
-        """`trusted` lets a `priority` stand that no class accounts for."""
+        """Give a pod its class's priority. `trusted` keeps a priority that no class gives."""
         if trusted and "priority" in spec:
             return
         found: Json = {}
@@ -49,6 +49,7 @@ class Classes:
                 )
 
     def set_runtime(self, spec: Json, place: Place, *, trusted: bool) -> None:
+        """Give a pod its RuntimeClass's overhead, node selector and tolerations."""
         found: Json = {}
         if name := spec.get("runtimeClassName"):
             if trusted and "overhead" in spec and name not in self._known["RuntimeClass"]:

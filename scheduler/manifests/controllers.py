@@ -43,24 +43,26 @@ _DAEMONS_TOLERATE = {
 
 
 class Expansion(NamedTuple):
+    """The pods that a workload's controller makes, and the objects that come with them."""
+
     #: As their controller would send them, but with names, which are the same on every run.
     pods: list[Json]
     #: What else scheduling reads, as stored: the pods' controller, and claims from templates.
-    companions: list[Manifest]
+    related: list[Manifest]
 
 
 def expand(workload: Manifest, snapshot: Snapshot) -> Expansion:
-    """All the pods that would exist at once. A Pod gives itself, and other kinds nothing."""
-    return _Controller(workload, snapshot, sample=False).run()
+    """Return all the pods that would exist at once. A Pod gives itself, and other kinds none."""
+    return _PodMaker(workload, snapshot, sample=False).run()
 
 
 def first_pod(workload: Manifest, snapshot: Snapshot) -> Expansion:
-    """One pod, even if none is wanted. A DaemonSet's is tied to no node."""
-    return _Controller(workload, snapshot, sample=True).run()
+    """Return one of a workload's pods, even if it wants none. A DaemonSet's is tied to no node."""
+    return _PodMaker(workload, snapshot, sample=True).run()
 
 
 def check_pod_count(workloads: Iterable[Manifest], snapshot: Snapshot) -> None:
-    """Reading a file holds it to the limit too, but cannot count a DaemonSet's nodes."""
+    """Raise `UserError` for too many pods. Reading a file cannot count those of a DaemonSet."""
     total = 0
     for workload in workloads:
         if workload.kind == "DaemonSet":
@@ -74,18 +76,20 @@ def check_pod_count(workloads: Iterable[Manifest], snapshot: Snapshot) -> None:
             )
 
 
-class _Controller:
+class _PodMaker:
+    """Does for one workload what its controller would. With `sample`, it makes a single pod."""
+
     def __init__(self, workload: Manifest, snapshot: Snapshot, *, sample: bool) -> None:
         self._workload = workload
         self._snapshot = snapshot
         self._sample = sample
-        self._companions: list[Manifest] = []
+        self._related: list[Manifest] = []
 
     def run(self) -> Expansion:
         pods = list(self._pods())
         for pod in pods:
             self._ephemeral_claims(pod)
-        return Expansion(pods, self._companions)
+        return Expansion(pods, self._related)
 
     def _pods(self) -> Iterator[Json]:
         kind = self._workload.kind
@@ -188,7 +192,7 @@ class _Controller:
                 yield _pod(job, next(names))
 
     def _cron_job(self, owner: Json) -> Iterator[Json]:
-        """One run."""
+        """Return the pods of one run."""
         template = owner["spec"]["jobTemplate"]
         if owner["spec"].get("suspend"):
             template["spec"]["suspend"] = True
@@ -206,7 +210,7 @@ class _Controller:
                 self._claim(template, f"{metadata['name']}-{volume.get('name')}", owner)
 
     def _claim(self, template: Json, name: str, owner: Json | None = None) -> None:
-        """A StatefulSet takes up a claim that exists; an ephemeral one goes with its old pod."""
+        """Add a claim. A StatefulSet reuses one that exists; an ephemeral one is made anew."""
         ref = Ref("PersistentVolumeClaim", self._workload.namespace, name)
         if owner is None and self._snapshot.get(ref):
             return
@@ -215,10 +219,10 @@ class _Controller:
             metadata["ownerReferences"] = [reference_to(owner)]
         spec = template.get("spec") or {}
         claim = {"apiVersion": "v1", "kind": ref.kind, "metadata": metadata, "spec": spec}
-        self._companions.append(stored(Manifest.of(claim, self._workload.source), self._snapshot))
+        self._related.append(stored(Manifest.of(claim, self._workload.source), self._snapshot))
 
     def _names(self, owner: str, joint: str = "-") -> Iterator[str]:
-        """Five letters collide among a few thousand replicas, so each name is checked."""
+        """Yield unused pod names. Five letters collide among a few thousand replicas."""
         taken = set()
         prefix = owner[: 58 - len(joint)] + joint if joint != "-" else owner + joint
         for attempt in count():
@@ -239,7 +243,7 @@ class _Controller:
         return self._snapshot.get(self._workload.ref) is not None
 
     def _keep(self, document: Json) -> None:
-        self._companions.append(Manifest.of(document, self._workload.source))
+        self._related.append(Manifest.of(document, self._workload.source))
 
 
 def _pod(owner: Json, name: str) -> Json:
@@ -277,7 +281,7 @@ def _label(holder: Json, added: Json) -> Json:
 
 
 def _add_daemon_tolerations(spec: Json) -> None:
-    """One that the template has already is replaced, and so loses its `tolerationSeconds`."""
+    """Add the controller's tolerations. One that the template has loses its `tolerationSeconds`."""
     tolerations = spec["tolerations"] = spec.get("tolerations") or []
     on_host = {"network-unavailable": "NoSchedule"} if spec.get("hostNetwork") else {}
     for name, effect in (_DAEMONS_TOLERATE | on_host).items():
@@ -290,7 +294,7 @@ def _add_daemon_tolerations(spec: Json) -> None:
 
 
 def _daemon_nodes(spec: Json, snapshot: Snapshot) -> Iterator[str]:
-    """Room plays no part: a pod is made for a full node too, and waits."""
+    """Yield the nodes on which a DaemonSet wants a pod. One that is full gets a Pending pod."""
     rules = msgspec.convert(spec, wire.PodSpec)
     selector = Selector.of_labels(rules.node_selector)
     terms = NodeAffinity.of(rules.affinity.node_affinity).required
@@ -307,12 +311,13 @@ def _daemon_nodes(spec: Json, snapshot: Snapshot) -> Iterator[str]:
 
 
 def pin_to_node(spec: Json, node: str) -> None:
-    """The node's name takes the place of the required node affinity."""
+    """Tie a DaemonSet's pod to a node, whose name replaces the required node affinity."""
     field = {"key": "metadata.name", "operator": "In", "values": [node]}
     affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
     affinity[REQUIRED] = {"nodeSelectorTerms": [{"matchFields": [field]}]}
 
 
 def pinned_node(daemon: Json) -> str:
+    """Return the node that `pin_to_node` gave a pod."""
     terms = daemon["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
     return str(terms[0]["matchFields"][0]["values"][0])

@@ -50,8 +50,8 @@ _DEPTH = 12
 _NAMING = ("namespace", "name", "generateName")
 
 
-class Resource(NamedTuple):
-    """Names an object of a kind that is not read as it stands."""
+class ResourceRef(NamedTuple):
+    """The name of an object whose kind Berth does not read, which is mostly a custom resource."""
 
     api_version: str
     kind: str
@@ -61,7 +61,7 @@ class Resource(NamedTuple):
 
     @classmethod
     def of(cls, document: Json, where: str = "") -> Self:
-        """`where` locates the object, and keeps apart those that share a `generateName`."""
+        """Return an object's name. `where` locates it, and tells apart equal `generateName`s."""
 
         def given(field: str) -> str:
             value = dig(document, "metadata", field)
@@ -75,28 +75,30 @@ class Resource(NamedTuple):
 
     @property
     def group(self) -> str:
+        """The API group, which is empty for the core one."""
         return self.api_version.rpartition("/")[0]
 
     @property
     def full_kind(self) -> str:
-        """As kubectl takes it: KIND.GROUP."""
+        """The kind as kubectl takes it: KIND.GROUP."""
         return f"{self.kind}.{self.group}".rstrip(".")
 
     @property
     def is_custom(self) -> bool:
+        """Whether its group is not one of Kubernetes' own."""
         return "." in self.group and self.group not in _BUILT_IN_GROUPS
 
     def is_of(self, kind: str) -> bool:
-        """Whether `kind`, as KIND or KIND.GROUP in any case, is this object's."""
+        """Return whether `kind`, as KIND or KIND.GROUP in any case, is this object's."""
         return kind.lower() in (self.kind.lower(), self.full_kind.lower())
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}".rstrip()
 
 
-def makes_pods(document: Json) -> bool:
+def seems_to_make_pods(document: Json) -> bool:
     """Whether it has a pod template, an image, a count of replicas, or requests or limits."""
-    resource, spec = Resource.of(document), document.get("spec")
+    resource, spec = ResourceRef.of(document), document.get("spec")
     if _WITHOUT_PODS.fullmatch(resource.full_kind):
         return False
     if not resource.is_custom:
@@ -135,9 +137,11 @@ def _is_about_pods(field: str, value: Any) -> bool:
 
 @dataclass
 class Remarks:
+    """What there is to say about files, besides the objects that were read from them."""
+
     #: A sentence each, on what was read but may not be what its author meant.
     warnings: list[str] = field(default_factory=list)
     #: The custom resources that were passed over, each with whether it looks as if it makes pods.
-    not_judged: dict[Resource, bool] = field(default_factory=dict)
+    not_judged: dict[ResourceRef, bool] = field(default_factory=dict)
     #: The other custom resources, each with the built-in objects that stand for it.
-    judged_as: dict[Resource, list[Ref]] = field(default_factory=dict)
+    judged_as: dict[ResourceRef, list[Ref]] = field(default_factory=dict)

@@ -46,6 +46,7 @@ def plugin_is_on(snapshot: Snapshot) -> bool:
 
 
 def _wanted(spec: Json) -> list[Json]:
+    """Return a toleration for each extended resource that the pod requests."""
     names = {name for c in containers_of(spec) for name in dig(c, "resources", "requests") or ()}
     extended = sorted(filter(is_extended, names))
     return [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in extended]

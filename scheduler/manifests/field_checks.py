@@ -1,4 +1,4 @@
-"""Checking an object's fields and their types, and dropping its nulls."""
+"""Checking an object's fields and their types, and guessing what an unknown field was meant as."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -46,6 +46,8 @@ _MOST_LISTED = 8
 
 
 class Strictness(Enum):
+    """How closely an object's fields are checked."""
+
     #: For what a person wrote: any unknown field or word is an error.
     STRICT = auto()
     #: For what a later Kubernetes may have written: only what looks like a mistake is.
@@ -55,7 +57,7 @@ class Strictness(Enum):
 
 
 class _Flaw(Enum):
-    """The faults of a value that the API server can still decode."""
+    """What may be wrong with a value that the API server can still decode."""
 
     UNKNOWN_WORD = auto()
     MISSING = auto()
@@ -63,7 +65,7 @@ class _Flaw(Enum):
 
 
 class _FieldError(Exception):
-    """It collects its path on the way out, so that sound values pay nothing for one."""
+    """A bad value. It collects its path on the way out, so that good values pay nothing for one."""
 
     def __init__(
         self, problem: str, *steps: str | int, holder: str = "", flaw: _Flaw | None = None
@@ -78,9 +80,9 @@ class _FieldError(Exception):
 
 
 def check_fields(document: Json, strictness: Strictness, source: str, warnings: list[str]) -> Json:
-    """The object without nulls, and with every quantity a string.
+    """Return the object without nulls and with quantities as strings, or raise `UserError`.
 
-    A error that the API server would take is read as the server reads it, and adds a warning.
+    A bad value that the API server would take is read as the server reads it, and adds a warning.
     """
     kind = document["kind"]
     while True:
@@ -107,7 +109,7 @@ def _with_advice(error: _FieldError, kind: str) -> str:
 
 
 def _repair(document: Json, error: _FieldError) -> str:
-    """Do to the value what the API server would, and say what. Nothing if it would refuse."""
+    """Do to the value what the API server would, and say what. Return "" if it would refuse."""
     steps, fields = error.steps, [step for step in error.steps if isinstance(step, str)]
     if error.flaw is _Flaw.NO_NUMBER:
         reduce(getitem, steps[:-1], cast("Any", document))[steps[-1]] = "0"
@@ -169,13 +171,13 @@ def _struct(value: Any, name: str, strictness: Strictness) -> Json:
 
 
 def _may_be_blank(field: str, type_: str) -> bool:
-    """Whether "" stands for a choice that was not made."""
+    """Return whether "" stands for a choice that was not made."""
     return type_[0] == "|" and field not in ("nodeAffinityPolicy", "nodeTaintsPolicy")
 
 
 @cache
 def _fields(name: str, quick: bool) -> tuple[dict[str, str], frozenset[str]]:
-    """A type's fields, and those of them to pass over."""
+    """Return a type's fields, and those of them to pass over."""
     fields = types().get(name) or {"metadata": "ObjectMeta"}
     unread = UNREAD | {"PodStatus", "ContainerImage"} if quick else ()
     return fields, frozenset(key for key, t in fields.items() if t.removeprefix("[]") in unread)
@@ -226,7 +228,7 @@ def _map(value: Any, item_type: str, strictness: Strictness) -> Json:
 
 
 def _or_zero(value: Any, type_: str) -> Any:
-    """In a list or a map, the API server takes null for the type's zero value."""
+    """Return the type's zero value for null, as the API server does in a list or a map."""
     if value is not None:
         return value
     return {} if type_[0].isupper() else {"quantity": "0", "int32": 0, "int64": 0}.get(type_, "")
@@ -276,7 +278,7 @@ def _scalar(value: Any, type_: str) -> Any:
 
 
 def _opaque(value: Any, *steps: str) -> Any:
-    """What is kept unread must still be JSON of a bounded depth."""
+    """Return a value that is kept unread, once it is known to be JSON of a bounded depth."""
     try:
         check_depth([value])
         msgspec.json.encode(value)
@@ -314,19 +316,20 @@ def _unexpected(wanted: str, value: object, hint: str = "") -> _FieldError:
 
 
 def spell_path(steps: Steps) -> str:
+    """Return a field's path as text, such as `spec.containers[0].name`."""
     parts = (f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in steps)
     return "".join(parts).removeprefix(".")
 
 
 def _typo_of(word: str, known: Iterable[str]) -> str | None:
-    """The known word that `word` is, or all but is."""
+    """Return the known word that `word` is, or nearly is."""
     by_folded = {name.casefold(): name for name in known}
     closest = get_close_matches(word[:80].casefold(), by_folded, n=1, cutoff=_TYPO_CUTOFF)
     return by_folded[closest[0]] if closest else None
 
 
 def _advice_on(field: str, holder: str, kind: str, steps: Steps) -> str:
-    """Sentences about `field`, found in a `holder` at `steps` in an object of `kind`."""
+    """Return advice on an unknown field of the type `holder`, at `steps` in a `kind`."""
     fields = types()[holder]
     if advice := _where_it_belongs(field, kind, steps) + did_you_mean(field[:80], fields):
         return advice
@@ -373,6 +376,6 @@ def _parents(field: str, type_: str, path: Steps) -> Iterator[Steps]:
 
 
 def _is_never_meant(type_: str, path: Steps) -> bool:
-    """Nobody means a part that only the cluster writes."""
+    """Return whether it is a volume, or a part that only the cluster writes."""
     written = type_.endswith("Status") and type_ != "NodeStatus"
     return written or type_ in ("ManagedFieldsEntry", "OwnerReference") or "volumes" in path

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from scheduler.manifests.autoscalers import scale_up
 from scheduler.manifests.controllers import MAX_REPLICAS
-from scheduler.manifests.custom import Remarks, Resource, makes_pods
+from scheduler.manifests.custom import Remarks, ResourceRef, seems_to_make_pods
+from scheduler.manifests.hand_written import complete_hand_written
 from scheduler.manifests.objects import checked, objects_in, without_repeats
 from scheduler.manifests.operators import workloads_of
-from scheduler.manifests.settling import settle
 from scheduler.manifests.workloads import pods_wanted
 from scheduler.model.documents import read_documents, read_stream
 from scheduler.model.errors import UserError
@@ -32,6 +32,8 @@ _STANDARD_INPUT = "standard input"
 
 
 class _Found(NamedTuple):
+    """An object in a file, before it is checked."""
+
     #: With the last value of each repeated key, and otherwise unchecked.
     document: Json
     source: str
@@ -51,7 +53,7 @@ def read_manifests(
     skipped_kinds: Sequence[str] = (),
     cluster: Snapshot | None = None,
 ) -> list[Manifest]:
-    """The objects to apply, in file order. A later one replaces one of the same name, as on apply.
+    """Return the objects to apply, in file order. A later one replaces one of the same name.
 
     A custom resource gives the built-in objects that stand for it, if it can be judged and is not
     of `skipped_kinds`. `remarks` hears of each custom resource, and of every warning. `cluster`
@@ -68,7 +70,9 @@ def read_manifests(
         if found.is_read:
             objects = [reader.read(found)]
         else:
-            for ref in reader.remarks.judged_as.pop(Resource.of(found.document, found.where), ()):
+            for ref in reader.remarks.judged_as.pop(
+                ResourceRef.of(found.document, found.where), ()
+            ):
                 manifests.pop(ref, None)
                 total -= pods.pop(ref, 0)
             objects = reader.read_custom(found, skipped_kinds)
@@ -88,7 +92,7 @@ def read_manifests(
 def read_cluster(
     paths: Sequence[Path], progress: Progress = quietly, remarks: Remarks | None = None
 ) -> Snapshot:
-    """Workloads are not expanded: the cluster has just the pods that the files list."""
+    """Return the cluster that the files hold. It has just the pods that they list."""
     snapshot = Snapshot()
     by_hand: dict[Ref, Manifest] = {}
     uids: dict[str, Manifest] = {}
@@ -109,7 +113,7 @@ def read_cluster(
         snapshot.add(manifest)
         if not was_stored(document["metadata"]):
             by_hand[manifest.ref] = manifest
-    settle(snapshot, list(by_hand.values()), progress)
+    complete_hand_written(snapshot, list(by_hand.values()), progress)
     return snapshot
 
 
@@ -150,14 +154,14 @@ class _Reader:
     def read_custom(
         self, found: _Found, skipped_kinds: Sequence[str]
     ) -> list[tuple[Manifest, Json]]:
-        """The objects that stand for one whose kind is not read. Most have none."""
-        document, resource = found.document, Resource.of(found.document, found.where)
+        """Return the objects that stand for one whose kind is not read. Most have none."""
+        document, resource = found.document, ResourceRef.of(found.document, found.where)
         stand_ins = None
         if resource.name and not any(map(resource.is_of, skipped_kinds)):
             named = {"name": resource.name, "namespace": resource.namespace or self._namespace}
             stand_ins = workloads_of(document | {"metadata": document["metadata"] | named})
         if stand_ins is None:
-            if (with_pods := makes_pods(document)) or resource.is_custom:
+            if (with_pods := seems_to_make_pods(document)) or resource.is_custom:
                 known = self.remarks.not_judged
                 known[resource] = with_pods or known.get(resource, False)
             return []
@@ -227,7 +231,7 @@ def _files(paths: Sequence[Path], progress: Progress) -> Iterator[tuple[str, lis
 
 
 def _files_at(path: Path) -> Sequence[Path | None]:
-    """None is standard input. Like kubectl without `-R`, this stays out of folders in a folder."""
+    """Return a path's files, with None for standard input. Like kubectl, skip inner folders."""
     if str(path) == "-":
         return [None]
     if str(path).startswith(("http:/", "https:/")):

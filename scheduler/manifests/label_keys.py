@@ -11,6 +11,7 @@ _OPERATORS = {"matchLabelKeys": "In", "mismatchLabelKeys": "NotIn"}
 
 
 def merge_label_keys(pod: Json) -> None:
+    """Add to the pod's selectors an expression for each of these keys that it has as a label."""
     labels = pod["metadata"].get("labels") or {}
     for selector, key, operator in _keys(pod["spec"]):
         if key in labels:
@@ -19,7 +20,7 @@ def merge_label_keys(pod: Json) -> None:
 
 
 def unmerge_label_keys(pod: Json) -> None:
-    """The value is not compared, since the pod's label may have changed after the merge."""
+    """Undo `merge_label_keys`. Values are not compared, since a label may have changed since."""
     labels = pod["metadata"].get("labels") or {}
     for selector, key, operator in reversed(list(_keys(pod["spec"]))):
         last = (selector.get("matchExpressions") or [{}])[-1]

@@ -11,6 +11,7 @@ from scheduler.snapshot.values import containers_of, dig
 
 
 def apply_defaults(limit_range: Json, spec: Json) -> None:
+    """Give each container the LimitRange's default requests and limits where it has none."""
     defaults: dict[str, Json] = {"limits": {}, "requests": {}}
     for item in _items(limit_range, "Container"):
         limits = (item.get("max") or {}) | (item.get("default") or {})
@@ -26,6 +27,7 @@ def apply_defaults(limit_range: Json, spec: Json) -> None:
 
 
 def enforce(limit_range: Json, spec: Json, place: Place) -> None:
+    """Raise `UserError` if the LimitRange refuses the pod."""
     name = f"LimitRange {limit_range['metadata']['name']}"
     for item in _items(limit_range, "Container"):
         for field in ("containers", "initContainers"):
@@ -39,7 +41,7 @@ def enforce(limit_range: Json, spec: Json, place: Place) -> None:
 
 
 def enforce_on_claim(limit_range: Json, claim: Json, place: Place) -> None:
-    """A claim has no limit, so `max` too is about its request."""
+    """Raise `UserError` if the LimitRange refuses the claim. Its `max` bounds the request too."""
     name, requests = limit_range["metadata"]["name"], amounts_of(claim["spec"], "requests")
     for item in _items(limit_range, "PersistentVolumeClaim"):
         for problem in _problems(item | {"maxLimitRequestRatio": {}}, requests, requests):

@@ -9,6 +9,8 @@ _ENFORCE = "pod-security.kubernetes.io/enforce"
 
 
 class NamespaceRules:
+    """The admission checks for a terminating namespace and a missing service account."""
+
     def __init__(self, cluster: Snapshot, applied: Iterable[Manifest] = ()) -> None:
         """`applied` are the objects of `-f`, which `cluster` does not hold yet."""
         self._cluster, self._applied = cluster, Snapshot(applied)
@@ -42,7 +44,7 @@ class NamespaceRules:
         return [] if level == "privileged" else [note]
 
     def _is_missing(self, account: Ref) -> bool:
-        """Every real namespace has `default`, so a cluster with no accounts has left them out."""
+        """Return whether it is known not to exist. Files with no account have left them out."""
         all_listed = bool(self._with_accounts) and account.kind not in self._cluster.unreadable
         known = all_listed or account.namespace in self._with_accounts
         found = self._cluster.get(account) or self._applied.get(account)

@@ -13,7 +13,7 @@ MOST_NEW_NODES = 5000
 
 
 def nodes_like(model: str, number: int, snapshot: Snapshot) -> Iterator[Manifest]:
-    """Healthy, empty copies of a node, each with its CSINode."""
+    """Yield healthy, empty copies of the node named `model`, each with its CSINode."""
     names = (f"{model}-new-{serial}" for serial in count(1))
     unused = (name for name in names if not snapshot.get(Ref("Node", "", name)))
     originals = [m for kind in ("Node", "CSINode") if (m := snapshot.get(Ref(kind, "", model)))]

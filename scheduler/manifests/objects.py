@@ -21,7 +21,7 @@ _TWICE = 'is given twice{}; is a "---" missing between two objects?'
 
 
 def objects_in(documents: list[Any], source: str) -> Iterator[tuple[Json, str, bool]]:
-    """Each object, unchecked, with words that locate it, and whether its kind is read."""
+    """Yield each object, unchecked, with words that locate it, and whether its kind is read."""
     for number, document in enumerate(documents, start=1):
         where = f"{source}: document {number}" if len(documents) > 1 else source
         for found, place in _objects(document, where, {}, 0):
@@ -29,7 +29,7 @@ def objects_in(documents: list[Any], source: str) -> Iterator[tuple[Json, str, b
 
 
 def without_repeats(document: Json) -> tuple[Json, list[str]]:
-    """The object with each repeated key's last value, as in kubectl, and those keys' paths."""
+    """Return the object with each repeated key's last value, as kubectl does, and their paths."""
     paths: list[str] = []
 
     def last(value: Any, *steps: str | int) -> Any:
@@ -140,7 +140,7 @@ def _is_kept(document: Json, kind: str, where: str) -> bool:
 def checked(
     document: Json, source: str, where: str, namespace: str, warnings: list[str], *, existing: bool
 ) -> Json:
-    """An object with a name, a namespace if it has one, and no nulls.
+    """Return a valid object with a name, a namespace if it has one, and no nulls.
 
     `existing` is for one that is said to be in the cluster, as against one to be applied.
     """

@@ -78,7 +78,7 @@ def workloads_of(document: Json) -> list[Json] | None:
 
 
 def only_stands_in(workload: Manifest) -> bool:
-    """Whether no such object would exist, since the operator makes the pods itself."""
+    """Return whether no such object would exist, since the operator makes the pods itself."""
     above = workload.controller
     return bool(above and workload.name.endswith(f".{above.kind.lower()}"))
 
@@ -269,10 +269,10 @@ def _rollout(metadata: Json, spec: Json) -> _Children:
     }
     if spec.get("replicas") is not None:
         own["replicas"] = _count(spec, "replicas", 1)
-    pace = {key: canary[key] for key in ("maxSurge", "maxUnavailable") if key in canary}
+    limits = {key: canary[key] for key in ("maxSurge", "maxUnavailable") if key in canary}
     if "blueGreen" in strategy or canary.get("trafficRouting"):
-        pace = {"maxSurge": "100%", "maxUnavailable": 0}
-    yield "Deployment", metadata["name"], own | {"strategy": {"rollingUpdate": pace}}
+        limits = {"maxSurge": "100%", "maxUnavailable": 0}
+    yield "Deployment", metadata["name"], own | {"strategy": {"rollingUpdate": limits}}
 
 
 _KINDS: dict[tuple[str, str], Callable[[Json, Json], _Children]] = {

@@ -58,8 +58,8 @@ class Quotas:
             if manifest.namespace in self._uncounted:
                 self._uncounted[manifest.namespace].append(manifest)
 
-    def limit(self, namespace: str) -> bool:
-        """Whether the namespace has any quota."""
+    def exist_in(self, namespace: str) -> bool:
+        """Return whether the namespace has any quota."""
         return namespace in self._by_namespace
 
     def refusal(self, new: Json) -> str:
@@ -84,11 +84,12 @@ class Quotas:
         return why
 
     def charge(self, created: Json) -> None:
+        """Add what an object uses to the quotas that cover it."""
         for quota in self._covering(created):
             quota.used.update(_usage(created))
 
     def release(self, deleted: Json, *, stays_terminating: bool = False) -> None:
-        """A pod that stays Terminating past its grace period counts for `count/pods` alone."""
+        """Undo `charge`. A pod that stays Terminating still counts for `count/pods`."""
         for quota in self._covering(deleted):
             quota.used.subtract(_usage(deleted))
             quota.used[_POD_OBJECTS] += _ONE * stays_terminating
@@ -108,6 +109,8 @@ def quotas_of(view: ClusterView) -> Quotas:
 
 
 class _Quota:
+    """One ResourceQuota, with its limits and what is used of them."""
+
     def __init__(self, document: Json) -> None:
         spec = document.get("spec") or {}
         self._name = document["metadata"]["name"]

@@ -7,15 +7,17 @@ from scheduler.snapshot.values import containers_of, dig
 
 
 def is_huge_pages(resource: str) -> bool:
+    """Return whether the resource is huge pages of some size."""
     return resource.startswith("hugepages-")
 
 
 def is_exact(resource: str) -> bool:
-    """Whether it cannot be overcommitted, so that a request needs an equal limit."""
+    """Return whether it cannot be overcommitted, so that a request needs an equal limit."""
     return is_extended(resource) or is_huge_pages(resource)
 
 
 def may_be_pod_level(resource: str) -> bool:
+    """Return whether a pod's own `resources` may name the resource."""
     return resource in (CPU, MEMORY) or is_huge_pages(resource)
 
 
@@ -25,12 +27,12 @@ def parse_amounts(quantities: Json | None) -> dict[str, int]:
 
 
 def amounts_of(holder: Json, side: str) -> dict[str, int]:
-    """The "requests" or "limits" of a container or a pod's spec, in thousandths."""
+    """Return the "requests" or "limits" of a container or a pod's spec, in thousandths."""
     return parse_amounts(dig(holder, "resources", side))
 
 
 def containers_peak(spec: Json, side: str) -> dict[str, int]:
-    """The most that the containers come to at any one time, in thousandths."""
+    """Return the most that the containers come to at any one time, in thousandths."""
     starting = [(c, c.get("restartPolicy") == "Always") for c in spec.get("initContainers") or ()]
     running: dict[str, int] = {}
     peak: dict[str, int] = {}
@@ -44,7 +46,7 @@ def containers_peak(spec: Json, side: str) -> dict[str, int]:
 
 
 def spell_milli(milli: int) -> str:
-    """An exact quantity."""
+    """Return an amount in thousandths as an exact quantity."""
     if milli % 1000:
         return f"{milli}m"
     whole = milli // 1000
@@ -55,7 +57,7 @@ def spell_milli(milli: int) -> str:
 
 
 def default_requests(spec: Json) -> None:
-    """A limit with no request is a request too."""
+    """Make each limit that has no request a request too."""
     for container in containers_of(spec):
         if limits := dig(container, "resources", "limits"):
             resources = container["resources"]
@@ -65,7 +67,7 @@ def default_requests(spec: Json) -> None:
 
 
 def default_exact_limits(spec: Json) -> None:
-    """For a pod that is said to exist: it must have had these limits."""
+    """Add the limits that a pod must have had to exist: those of huge pages and devices."""
     for container in containers_of(spec):
         for name, request in (dig(container, "resources", "requests") or {}).items():
             if is_exact(name):

@@ -92,6 +92,7 @@ UNREAD = frozenset(
 
 @cache
 def types() -> dict[str, dict[str, str]]:
+    """Return the fields of every type, each with its own type."""
     table = msgspec.json.decode(TABLE.read_bytes(), type=dict[str, dict[str, str]])
     for name, fields in _AMENDMENTS.items():
         table[name] |= fields

@@ -1,4 +1,4 @@
-"""The API server's rules for whole objects, as far as they concern scheduling."""
+"""The API server's rules for objects, as far as they concern scheduling."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -39,7 +39,7 @@ _WORD_RULE = 'up to 63 letters, digits, "-", "_" and ".", with a letter or digit
 
 
 def object_problems(document: Json) -> Problems:
-    """`document` has passed `check_fields`."""
+    """Yield what the API server would refuse in an object that has passed `check_fields`."""
     kind, metadata, spec = document["kind"], document["metadata"], document.get("spec", {})
     yield from _name(kind, metadata["name"])
     if "namespace" in metadata:
@@ -75,7 +75,7 @@ def object_problems(document: Json) -> Problems:
 
 
 def object_warnings(document: Json) -> Problems:
-    """What the API server takes, though its author will not have meant it."""
+    """Yield what the API server takes, though the author will not have meant it."""
     standard = (CPU, MEMORY, EPHEMERAL_STORAGE, PODS)
     for field in ("capacity", "allocatable") if document["kind"] == "Node" else ():
         for name in dig(document, "status", field) or ():
@@ -160,7 +160,7 @@ def _budget(spec: Json) -> Problems:
 
 
 def _spec_problems(spec: Json) -> Problems:
-    """Those of a pod's spec that are problems in a template too."""
+    """Yield the problems of a pod's spec that are problems in a template too."""
     if not spec.get("containers"):
         yield "containers", "needs at least one container"
     names: dict[str, str] = {}
@@ -186,7 +186,7 @@ def _pod_problems(spec: Json) -> Problems:
 
 
 def admitted_problems(spec: Json) -> Problems:
-    """With the rule that a LimitRange's defaults may have satisfied meanwhile."""
+    """Yield the problems of a pod's spec once LimitRanges have added their defaults."""
     yield from _pod_problems(spec)
     for at, holder in (
         ("", spec),
@@ -288,7 +288,7 @@ def _volumes(spec: Json) -> Problems:
 
 
 def _placement_problems(spec: Json) -> Problems:
-    """Of a pod's spec, or of a RuntimeClass's `scheduling`."""
+    """Yield those of the selectors, tolerations and spread of a pod or a RuntimeClass."""
     yield from _label_problems("nodeSelector", spec.get("nodeSelector"))
     for at, toleration in _entries(spec, "tolerations"):
         yield from _within(at, _toleration(toleration))
@@ -409,7 +409,7 @@ def _within(path: str, problems: Problems) -> Problems:
 
 
 def _entries(holder: Json, field: str) -> Iterable[tuple[str, Json]]:
-    """The _entries of a list, each with its path."""
+    """Return the entries of a list, each with its path."""
     return [(f"{field}[{index}]", entry) for index, entry in enumerate(holder.get(field) or ())]
 
 
@@ -438,7 +438,7 @@ def _label_problems(path: str, labels: Json | None) -> Problems:
 
 
 def _expression_problems(expression: Json, *, any_values: bool = False) -> Problems:
-    """An operator of a later version passes."""
+    """Yield the problems of a selector's expression. An operator of a later version passes."""
     operator, values = expression.get("operator"), expression.get("values") or ()
     yield from _key_problems("key", expression.get("key", ""))
     if operator in ("In", "NotIn") and not values:

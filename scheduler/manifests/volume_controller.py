@@ -9,6 +9,7 @@ from scheduler.plugins.volumes.table import VolumeTable
 
 
 def promised_to(volumes: VolumeTable, claim: Claim) -> Volume | None:
+    """Return the volume that the claim names, or whose `claimRef` names the claim."""
     if not claim.volume_name:
         return volumes.set_aside_for(claim)
     volume = volumes.volumes.get(claim.volume_name)
@@ -16,7 +17,7 @@ def promised_to(volumes: VolumeTable, claim: Claim) -> Volume | None:
 
 
 def given_at_once(volumes: VolumeTable, claim: Claim) -> Volume | None:
-    """None for a claim that waits for a pod, or for a volume that is not to be had."""
+    """Return the volume that a claim gets without waiting for a pod, if any is to be had."""
     if claim.bound or claim.lost or claim.terminating:
         return None
     volume = promised_to(volumes, claim)
@@ -27,7 +28,7 @@ def given_at_once(volumes: VolumeTable, claim: Claim) -> Volume | None:
 
 
 def provisioned(volumes: VolumeTable, claim: Claim, reach: Topology | None = None) -> Volume | None:
-    """By default it is within reach of every node that its class allows."""
+    """Return the volume that a provisioner would make, by default for all its class's nodes."""
     storage_class = volumes.classes.get(claim.flavor.storage_class)
     if storage_class is None or not storage_class.topology:
         return None

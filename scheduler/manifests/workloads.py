@@ -17,6 +17,7 @@ SCALABLE = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
 
 
 def makes_pods(ref: Ref) -> bool:
+    """Return whether the object is a pod, or a workload that makes pods."""
     return ref.kind in PODS_AND_WORKLOADS
 
 
@@ -33,7 +34,7 @@ def workloads_in(given: Mapping[Ref, Manifest]) -> dict[Ref, Manifest]:
 
 
 def _is_made(manifest: Manifest) -> bool:
-    """Whether its controller is of a kind that makes such objects."""
+    """Return whether its controller is of a kind that makes such objects."""
     owner = manifest.controller.kind if manifest.controller else ""
     made = {"Deployment": ("ReplicaSet", "Pod"), "CronJob": ("Job", "Pod")}.get(owner, ("Pod",))
     return owner in WORKLOADS and manifest.kind in made
@@ -82,7 +83,7 @@ def keeping_scale(workload: Manifest, cluster: Snapshot) -> Manifest:
 
 
 def count_of(amount: object, total: int, where: str, round_up: bool = True) -> int:
-    """A count, or a percentage of `total`."""
+    """Return the number that a count, or a percentage of `total`, stands for."""
     if isinstance(amount, int) and amount >= 0:
         return amount
     if not (isinstance(amount, str) and re.fullmatch(r"[0-9]{1,9}%", amount)):
@@ -90,20 +91,26 @@ def count_of(amount: object, total: int, where: str, round_up: bool = True) -> i
     return (int(amount[:-1]) * total + (99 if round_up else 0)) // 100
 
 
-def deployment_pace(spec: Json, replicas: int, source: str) -> tuple[int, int]:
+def deployment_limits(spec: Json, replicas: int, source: str) -> tuple[int, int]:
     """Return a Deployment's `maxSurge` and `maxUnavailable`, in pods. `source` is for errors."""
-    surge = _allowance(spec, "strategy", "maxSurge", "25%", replicas, source, up=True)
-    spare = _allowance(spec, "strategy", "maxUnavailable", "25%", replicas, source, up=False)
-    return surge, spare if spare or surge else 1
+    surge = _rolling_limit(spec, "strategy", "maxSurge", "25%", replicas, source, up=True)
+    unavailable = _rolling_limit(
+        spec, "strategy", "maxUnavailable", "25%", replicas, source, up=False
+    )
+    return surge, unavailable if unavailable or surge else 1
 
 
-def daemon_set_pace(spec: Json, nodes: int, source: str) -> tuple[int, int]:
+def daemon_set_limits(spec: Json, nodes: int, source: str) -> tuple[int, int]:
     """Return a DaemonSet's `maxSurge` and `maxUnavailable`, in pods. `source` is for errors."""
-    spare = _allowance(spec, "updateStrategy", "maxUnavailable", 1, nodes, source, up=True)
-    return _allowance(spec, "updateStrategy", "maxSurge", 0, nodes, source, up=True), max(1, spare)
+    unavailable = _rolling_limit(
+        spec, "updateStrategy", "maxUnavailable", 1, nodes, source, up=True
+    )
+    return _rolling_limit(spec, "updateStrategy", "maxSurge", 0, nodes, source, up=True), max(
+        1, unavailable
+    )
 
 
-def _allowance(
+def _rolling_limit(
     spec: Json, field: str, name: str, default: int | str, of: int, source: str, *, up: bool
 ) -> int:
     written = dig(spec, field, "rollingUpdate", name)

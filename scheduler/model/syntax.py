@@ -38,15 +38,17 @@ def seconds(duration: object, place: Place) -> Fraction:
 
 
 def is_object_name(name: str) -> bool:
+    """Return whether it is a DNS subdomain, as the names of most objects must be."""
     return len(name) <= 253 and _DNS_SUBDOMAIN.fullmatch(name) is not None
 
 
 def is_namespace_name(name: str) -> bool:
+    """Return whether it is a DNS label, as the name of a namespace or a container must be."""
     return len(name) <= 63 and "." not in name and is_object_name(name)
 
 
 def is_qualified_name(name: str) -> bool:
-    """Label keys and resource names have this form."""
+    """Return whether it has the form of a label's key or a resource's name."""
     prefix, slash, rest = name.rpartition("/")
     return bool(_NAME.fullmatch(rest)) and (not slash or is_object_name(prefix))
 
@@ -57,6 +59,7 @@ def is_label_value(value: str) -> bool:
 
 
 def check_qualified_name(name: str, place: Place) -> None:
+    """Raise `UserError` at `place` unless the name has the form of a label's key."""
     if not is_qualified_name(name):
         place.refuse(
             f"{quoted(name)} is not a valid name: after an optional prefix such as example.com/, "

@@ -11,8 +11,8 @@ from scheduler.manifests.controllers import expand, first_pod, pinned_node
 from scheduler.manifests.hooks import events_of
 from scheduler.manifests.operators import only_stands_in
 from scheduler.manifests.workloads import (
-    daemon_set_pace,
-    deployment_pace,
+    daemon_set_limits,
+    deployment_limits,
     is_suspended,
     keeping_scale,
     reported_failure,
@@ -21,7 +21,7 @@ from scheduler.manifests.workloads import (
 )
 from scheduler.model.field_path import Place
 from scheduler.model.pod import Pod
-from scheduler.simulate.controllers import (
+from scheduler.simulate.rollouts import (
     Controller,
     OneForOne,
     OrderedReady,
@@ -29,14 +29,14 @@ from scheduler.simulate.controllers import (
     Surge,
     ordinal,
 )
+from scheduler.simulate.simulated_cluster import SimulatedCluster, TrackedPod
 from scheduler.simulate.templates import (
     TAKEN_AS_CHANGED,
     differs,
     how_replaced,
     is_whole,
-    may_roll_unseen,
+    may_hide_a_change,
 )
-from scheduler.simulate.world import Tracked, World
 from scheduler.snapshot.objects import Json, Manifest, Ref
 from scheduler.snapshot.owners import REVISION_LABELS, TEMPLATE_HASH
 from scheduler.snapshot.values import dig
@@ -46,40 +46,40 @@ _SELECTING = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet")
 _IMMUTABLE = ("Pod", "Job")
 
 
-def home_of(pod: Pod) -> str:
-    """The node that a DaemonSet's pod is for."""
+def target_node(pod: Pod) -> str:
+    """Return the node that a DaemonSet's pod is for."""
     terms = pod.spec.node_affinity.required or ()
     return pod.node_name or min((name for t in terms for name in t.only_names or ()), default="")
 
 
-def controller_for(world: World, owner: Ref) -> Controller:
-    """For an owner that is left as it is."""
-    manifest = world.snapshot.get(owner) if owner.kind == "StatefulSet" else None
+def controller_for(sim: SimulatedCluster, owner: Ref) -> Controller:
+    """Return the controller of an owner that the files leave as it is."""
+    manifest = sim.snapshot.get(owner) if owner.kind == "StatefulSet" else None
     in_order = starts_in_order(manifest) if manifest else owner.kind == "StatefulSet"
-    return OrderedReady(world, owner) if in_order else Controller(world, owner)
+    return OrderedReady(sim, owner) if in_order else Controller(sim, owner)
 
 
-class Application:
-    """Of one workload."""
+class AppliedWorkload:
+    """One workload of `-f`: how it differs from the cluster's, and what applying it starts."""
 
     def __init__(
-        self, workload: Manifest, world: World, admission: Admission, progress: Progress
+        self, workload: Manifest, sim: SimulatedCluster, admission: Admission, progress: Progress
     ) -> None:
-        self._world, self._admission, self._progress = world, admission, progress
-        self._owner, self._previous = workload.ref, world.snapshot.get(workload.ref)
-        self._workload = keeping_scale(workload, world.snapshot)
+        self._sim, self._admission, self._progress = sim, admission, progress
+        self._owner, self._previous = workload.ref, sim.snapshot.get(workload.ref)
+        self._workload = keeping_scale(workload, sim.snapshot)
         self._spec: Json = self._workload.load().get("spec") or {}
-        group = world.group(self._owner)
-        self._present = group.pods | group.missing
+        owned = sim.pods_of(self._owner)
+        self._present = owned.pods | owned.missing
         if self._owner.kind == "Pod" and self._previous and self._previous.controller:
-            self._present = {t.pod.name: t for t in world if t.manifest.ref == self._owner}
+            self._present = {t.pod.name: t for t in sim if t.manifest.ref == self._owner}
         self.ref = workload.ref
-        self._is_whole = self._previous is not None and is_whole(self._previous, world.snapshot)
+        self._is_whole = self._previous is not None and is_whole(self._previous, sim.snapshot)
         updates = bool(self._present) and not self._spec.get("paused")
         self._changed = updates and (self._differs or self._is_rolling_out())
         #: What is assumed about it, a sentence each.
         self.caveats: list[str] = []
-        if updates and not (self._changed or self._is_whole) and may_roll_unseen(self._workload):
+        if updates and not (self._changed or self._is_whole) and may_hide_a_change(self._workload):
             self._changed = True
             self.caveats.append(f"{self.ref} {TAKEN_AS_CHANGED}.")
         #: The API server's sentence, if a ResourceQuota refuses it or its ReplicaSet or Job.
@@ -96,23 +96,24 @@ class Application:
         """Return why its controller cannot create pods, if applying it changes nothing of that."""
         if self._previous is None or self._spec.get("replicas", 1) <= len(self._present):
             return ""
-        why = reported_failure(self._previous, self._world.snapshot)
+        why = reported_failure(self._previous, self._sim.snapshot)
         # The simulation asks about these two itself, and the files may mend either.
         modelled = "quota: " in why or "service account" in why
         return "" if not why or modelled or self._differs else f"{why}."
 
     def start(self) -> Controller:
+        """Apply the workload, and return the controller that then creates and deletes its pods."""
         self._check_selector()
         for tracked in self._present.values():
-            tracked.asked = True
+            tracked.reported = True
         left = self._completions_left()
-        if left == 0 or self._is_dormant():
+        if left == 0 or self._is_inactive():
             self.wanted = len(self._present)
             if why := self._charge_for_controllers():
                 return self._refuse((), why)
             self.summary = "is not run again" if left == 0 else ""
-            return Controller(self._world, self._owner)
-        fresh = self.drafts()[:left]
+            return Controller(self._sim, self._owner)
+        fresh = self.new_pods()[:left]
         self.wanted = len(fresh)
         if why := self._charge_for_controllers():
             return self._refuse(fresh, why)
@@ -120,8 +121,8 @@ class Application:
             for tracked in fresh:
                 tracked.blocked = tracked.refused = True
                 tracked.message = f"Not created: {why}"
-        if left is None and (job := job_of([tracked.pod for tracked in fresh], self._world.now)):
-            self._world.engine.update(job)
+        if left is None and (job := job_of([tracked.pod for tracked in fresh], self._sim.now)):
+            self._sim.engine.update(job)
         if self._present or self.is_recreated:
             self.summary = self._change()
         match self._owner.kind:
@@ -130,25 +131,25 @@ class Application:
             case "DaemonSet":
                 return self._daemon_set(fresh)
             case "Deployment" if self._changed and self._strategy("strategy") != "Recreate":
-                surge, spare = deployment_pace(self._spec, len(fresh), str(self._workload))
+                surge, unavailable = deployment_limits(self._spec, len(fresh), str(self._workload))
                 return RollingUpdate(
-                    self._world,
+                    self._sim,
                     self._owner,
                     old=_in_order_of_removal(self._present.values()),
                     fresh=fresh,
                     max_surge=surge,
-                    max_unavailable=spare,
+                    max_unavailable=unavailable,
                 )
             # For a CronJob that is its next run, once the present one is over.
             case "Deployment" | "Pod" | "Job" | "CronJob" if self._changed:
-                self._exchange(self._present.values(), fresh)
+                self._swap_pods(self._present.values(), fresh)
             case "CronJob":
-                self._exchange((), fresh[len(self._present) :])
+                self._swap_pods((), fresh[len(self._present) :])
             case _:
                 surplus = max(0, len(self._present) - len(fresh))
                 going = _in_order_of_removal(self._present.values())[:surplus]
-                self._exchange(going, fresh[len(self._present) :])
-        return Controller(self._world, self._owner)
+                self._swap_pods(going, fresh[len(self._present) :])
+        return Controller(self._sim, self._owner)
 
     @property
     def note(self) -> str:
@@ -184,8 +185,8 @@ class Application:
     def store(self) -> None:
         """Put the workload in the cluster, where its controller and the budgets read it."""
         if self._owner.kind != "Pod":
-            self._world.snapshot.add(self._workload)
-            self._world.budgets.rescale(self._owner)
+            self._sim.snapshot.add(self._workload)
+            self._sim.budgets.rescale(self._owner)
 
     def why_no_pod(self) -> str:
         """Return why no pod is made from the template, or "" if one is."""
@@ -201,38 +202,41 @@ class Application:
             return "It is suspended."
         if self._owner.kind != "DaemonSet":
             return "It wants 0 pods."
-        sample = first_pod(self._workload, self._world.snapshot).pods[0]
+        sample = first_pod(self._workload, self._sim.snapshot).pods[0]
         pod = pod_of(self._admission.admit(sample, str(self._workload)))
-        selects = any(map(pod.spec.selects, self._world.cluster.nodes.by_row.values()))
+        selects = any(map(pod.spec.selects, self._sim.cluster.nodes.by_row.values()))
         nodes = "no node whose taints it tolerates" if selects else "no node"
-        advice = hint(self._world.frameworks[pod.spec.scheduler_name], pod, redact=False)
+        advice = hint(self._sim.frameworks[pod.spec.scheduler_name], pod, redact=False)
         return with_hint(f"It selects {nodes}, so its controller makes no pod.", advice)
 
-    def drafts(self, only_for: Collection[str] | None = None) -> list[Tracked]:
-        """The pods that the workload would have if it were new; a DaemonSet's, on some nodes."""
-        world, drafts = self._world, []
-        pods, companions = expand(self._workload, world.snapshot)
+    def new_pods(self, only_for: Collection[str] | None = None) -> list[TrackedPod]:
+        """Return the pods that it would have if it were new: a DaemonSet's, `only_for` nodes."""
+        sim, new_pods = self._sim, []
+        pods, related = expand(self._workload, sim.snapshot)
         if only_for is not None:
             pods = [pod for pod in pods if pinned_node(pod) in only_for]
-        for companion in companions:
-            if companion.kind != "PersistentVolumeClaim":
-                self._children += [companion] * (companion.ref != self._owner)
-                world.put(companion)
-            elif not world.snapshot.get(companion.ref):
-                self._admission.check_claim(companion, f"{self._workload}: {companion.ref}")
-                world.quota.uncharged.add(companion.ref)
-                world.put(companion)
+        for other in related:
+            if other.kind != "PersistentVolumeClaim":
+                self._children += [other] * (other.ref != self._owner)
+                sim.put(other)
+            elif not sim.snapshot.get(other.ref):
+                self._admission.check_claim(other, f"{self._workload}: {other.ref}")
+                sim.quota.uncharged.add(other.ref)
+                sim.put(other)
         sibling = None if self._changed else next(iter(self._present.values()), None)
-        kin = sibling.manifest.load()["metadata"] if sibling else {}
+        sibling_metadata = sibling.manifest.load()["metadata"] if sibling else {}
         for done, pod in enumerate(pods):
             if not done % 500:
                 self._progress(f"Creating the pods of {self._owner}", done, len(pods))
-            _join(pod["metadata"], kin)
-            if kin and self._owner.kind in ("Job", "CronJob"):  # Or they would be another gang's.
-                pod["metadata"]["ownerReferences"] = kin.get("ownerReferences", [])
+            _copy_revision(pod["metadata"], sibling_metadata)
+            if sibling_metadata and self._owner.kind in (
+                "Job",
+                "CronJob",
+            ):  # Or they would be another gang's.
+                pod["metadata"]["ownerReferences"] = sibling_metadata.get("ownerReferences", [])
             admitted = self._admission.admit(pod, str(self._workload))
-            drafts.append(world.draft(admitted, self._owner))
-        return drafts
+            new_pods.append(sim.new_pod(admitted, self._owner))
+        return new_pods
 
     def _charge_for_controllers(self) -> str:
         """Count the workload, and its new ReplicaSet or Job, as objects. Return any refusal."""
@@ -240,22 +244,22 @@ class Application:
         new = [] if uncounted else [self._workload]
         if self._differs or (self._owner.kind == "CronJob" and not self._present):
             new += self._children
-        create = self._world.quota.quotas.create
+        create = self._sim.quota.quotas.create
         return next(filter(None, (create(each.load()) for each in new)), "")
 
-    def _refuse(self, fresh: Sequence[Tracked], why: str) -> Controller:
+    def _refuse(self, fresh: Sequence[TrackedPod], why: str) -> Controller:
         """Leave the present pods as they are, and make none of the new ones."""
         self.refusal = f"Not created: {why}."
         for tracked in self._present.values():
-            tracked.asked = False
+            tracked.reported = False
         for tracked in fresh:
             tracked.blocked, tracked.over_quota, tracked.message = True, True, self.refusal
-            self._world.want(tracked)
-        return Controller(self._world, self._owner)
+            self._sim.want(tracked)
+        return Controller(self._sim, self._owner)
 
-    def _stateful_set(self, fresh: Sequence[Tracked]) -> Controller:
+    def _stateful_set(self, fresh: Sequence[TrackedPod]) -> Controller:
         wanted = {tracked.pod.name: tracked for tracked in fresh}
-        self._exchange(
+        self._swap_pods(
             (tracked for name, tracked in self._present.items() if name not in wanted),
             (tracked for name, tracked in wanted.items() if name not in self._present),
         )
@@ -266,21 +270,21 @@ class Application:
             if self._rolls and ordinal(name) >= partition and self._is_replaceable(name)
         }
         kind = OrderedReady if starts_in_order(self._workload) else OneForOne
-        return kind(self._world, self._owner, successors)
+        return kind(self._sim, self._owner, successors)
 
-    def _daemon_set(self, fresh: Sequence[Tracked]) -> Controller:
-        wanted = {home_of(tracked.pod): tracked for tracked in fresh}
-        present = {home_of(tracked.pod): tracked for tracked in self._present.values()}
-        self._exchange(
+    def _daemon_set(self, fresh: Sequence[TrackedPod]) -> Controller:
+        wanted = {target_node(tracked.pod): tracked for tracked in fresh}
+        present = {target_node(tracked.pod): tracked for tracked in self._present.values()}
+        self._swap_pods(
             (tracked for node, tracked in present.items() if self._changed and node not in wanted),
             (tracked for node, tracked in wanted.items() if node not in present),
         )
         both = [node for node in wanted if node in present and self._rolls]
-        surge, spare = daemon_set_pace(self._spec, len(fresh), str(self._workload))
+        surge, unavailable = daemon_set_limits(self._spec, len(fresh), str(self._workload))
         successors = {present[node].pod.name: wanted[node] for node in both}
         if surge:
-            return Surge(self._world, self._owner, successors, surge)
-        return OneForOne(self._world, self._owner, successors, spare)
+            return Surge(self._sim, self._owner, successors, surge)
+        return OneForOne(self._sim, self._owner, successors, unavailable)
 
     def _completions_left(self) -> int | None:
         """Return how many more pods a Job needs, if some have succeeded or it has ended.
@@ -307,8 +311,8 @@ class Application:
         below = all(ordinal(name) < partition for name in self._present)
         return (below or not self._rolls) and self.wanted <= len(self._present)
 
-    def _is_dormant(self) -> bool:
-        """Whether its controller neither makes nor deletes a pod.
+    def _is_inactive(self) -> bool:
+        """Return whether its controller neither makes nor deletes a pod.
 
         A paused Deployment still scales its ReplicaSets, but it makes none.
         """
@@ -326,11 +330,11 @@ class Application:
     def _strategy(self, field: str) -> object:
         return dig(self._spec, field, "type")
 
-    def _exchange(self, going: Iterable[Tracked], coming: Iterable[Tracked]) -> None:
+    def _swap_pods(self, going: Iterable[TrackedPod], coming: Iterable[TrackedPod]) -> None:
         for tracked in going:
-            self._world.remove(tracked)
+            self._sim.remove(tracked)
         for tracked in coming:
-            self._world.want(tracked)
+            self._sim.want(tracked)
 
     @cached_property
     def _differs(self) -> bool:
@@ -348,26 +352,26 @@ class Application:
         return len(revisions) > 1 or sum(bool(dig(s.load(), "spec", "replicas")) for s in sets) > 1
 
     def _replica_sets(self) -> list[Manifest]:
-        every, name = self._world.snapshot.of_kind("ReplicaSet"), self._owner.name
+        every, name = self._sim.snapshot.of_kind("ReplicaSet"), self._owner.name
         return [
             each for each in every if each.name.startswith(name) and each.controller == self.ref
         ]
 
 
-def _join(metadata: Json, kin: Json) -> None:
+def _copy_revision(metadata: Json, sibling_metadata: Json) -> None:
     """Make a new pod one of the same revision as a present one, for those that spread by it."""
-    labels = kin.get("labels", {})
+    labels = sibling_metadata.get("labels", {})
     if revision := {key: labels[key] for key in REVISION_LABELS if key in labels}:
         metadata["labels"] = metadata.get("labels", {}) | revision
-        metadata["ownerReferences"] = kin.get("ownerReferences", [])
+        metadata["ownerReferences"] = sibling_metadata.get("ownerReferences", [])
 
 
-def _in_order_of_removal(pods: Iterable[Tracked]) -> list[Tracked]:
-    """As a ReplicaSet chooses: those with no node, then from crowded nodes, then the newest."""
-    crowd: Counter[str] = Counter()
+def _in_order_of_removal(pods: Iterable[TrackedPod]) -> list[TrackedPod]:
+    """Sort pods as a ReplicaSet deletes them: unbound, then from crowded nodes, then the newest."""
+    on_node: Counter[str] = Counter()
     ranks = {}
     for tracked in sorted(pods, key=lambda each: each.pod.created):
         pod = tracked.pod
-        crowd[pod.node_name] += 1
-        ranks[tracked] = not pod.node_name, pod.starting, crowd[pod.node_name], pod.created
+        on_node[pod.node_name] += 1
+        ranks[tracked] = not pod.node_name, pod.starting, on_node[pod.node_name], pod.created
     return sorted(ranks, key=ranks.__getitem__, reverse=True)

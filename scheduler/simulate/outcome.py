@@ -17,7 +17,7 @@ SIMULATED = "simulated-"
 STRANDED = "It does not run: its node is lost, and it tolerates that for ever."
 
 
-class Placement(NamedTuple):
+class PodResult(NamedTuple):
     """Where a pod ends up. One with no `node_name` is Pending, or was never created."""
 
     pod: Pod
@@ -37,10 +37,11 @@ class Placement(NamedTuple):
 
     @property
     def explanation(self) -> str:
+        """The message, followed by the hint."""
         return f"{self.message} {self.hint}".strip()
 
 
-class Workload(NamedTuple):
+class WorkloadResult(NamedTuple):
     """What becomes of one workload, or bare pod, of `-f`."""
 
     ref: Ref
@@ -61,6 +62,7 @@ class Workload(NamedTuple):
     caveats: Sequence[str] = ()
 
     def as_json(self) -> Json:
+        """Return its entry of `workloads` in `-o json`."""
         return self.ref._asdict() | {
             "wanted": self.wanted,
             "placed": self.placed,
@@ -70,7 +72,9 @@ class Workload(NamedTuple):
         }
 
 
-class Eviction(NamedTuple):
+class EvictedPod(NamedTuple):
+    """A pod that was evicted, with the cause and whether it is replaced."""
+
     #: As it was, on its node.
     pod: Pod
     owner: Ref
@@ -86,11 +90,12 @@ class Eviction(NamedTuple):
 
     @property
     def is_a_loss(self) -> bool:
-        """A pod that belongs to its node is not missed."""
+        """Whether nothing replaces it, and it is not one that belongs to its node."""
         return not self.replaced and self.owner.kind not in ("DaemonSet", "Node")
 
     @property
     def fails_its_job(self) -> bool:
+        """Whether its Job has failed, and so does not replace it."""
         return not self.replaced and self.owner.kind in ("Job", "CronJob")
 
     @property
@@ -104,7 +109,7 @@ class Eviction(NamedTuple):
         return f"It is evicted from {self.pod.node_name}, and no controller replaces it."
 
 
-class Refusal(NamedTuple):
+class BlockedEviction(NamedTuple):
     """A pod that a drain cannot evict."""
 
     pod: Pod
@@ -112,28 +117,32 @@ class Refusal(NamedTuple):
     message: str
 
 
-class Usage(NamedTuple):
+class ResourceUsage(NamedTuple):
+    """How much of a resource is requested, and how much is allocatable."""
+
     requested: int
     allocatable: int
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SimulationResult:
+    """All that a simulation found: where pods go, which are evicted, and what the nodes hold."""
+
     #: The pods that were asked about, and those that moved.
-    placements: Sequence[Placement]
-    evictions: Sequence[Eviction]
-    refusals: Sequence[Refusal]
+    placements: Sequence[PodResult]
+    evictions: Sequence[EvictedPod]
+    refusals: Sequence[BlockedEviction]
     #: By resource, over the nodes in service.
-    before: Mapping[str, Usage]
-    after: Mapping[str, Usage]
+    before: Mapping[str, ResourceUsage]
+    after: Mapping[str, ResourceUsage]
     nodes: Mapping[str, Node]
     #: By resource, for each node that has one of `placements`.
-    node_usage: Mapping[str, Mapping[str, Usage]]
+    node_usage: Mapping[str, Mapping[str, ResourceUsage]]
     notes: Sequence[str]
     #: Pods that stay on lost nodes, since they tolerate that for ever.
     stranded: Sequence[Pod] = ()
     #: Those of `-f`, in file order. One whose controller is given too is counted with that.
-    workloads: Sequence[Workload] = ()
+    workloads: Sequence[WorkloadResult] = ()
     #: The other objects of `-f` that a ResourceQuota refuses, with the API server's sentence.
     over_quota: Sequence[tuple[Ref, str]] = ()
 
@@ -144,11 +153,11 @@ class Outcome:
         placed = all(each.pod.node_name for each in self.placements)
         return placed and not troubled and all(each.fine for each in self.workloads)
 
-    def _losses(self) -> list[Eviction]:
+    def _losses(self) -> list[EvictedPod]:
         return [each for each in self.evictions if each.is_a_loss and each.cause != "preemption"]
 
     def _pods(self) -> list[Json]:
-        """With every pod that a what-if harms, so that a script needs no other key."""
+        """Return the placed pods and all that a what-if harms, so that scripts need one key."""
         entries = [
             *((each.pod, each.explanation) for each in self.placements),
             *((replace(each.pod, node_name=""), each.loss) for each in self._losses()),
@@ -163,6 +172,7 @@ class Outcome:
         return list(by_name.values())
 
     def as_json(self) -> Json:
+        """Return the answer that `-o json` prints."""
         return {
             "workloads": [each.as_json() for each in self.workloads],
             "pods": self._pods(),

@@ -9,6 +9,8 @@ from scheduler.snapshot.owners import REVISION_LABELS
 
 
 class QuotaAdmission:
+    """Charges simulated pods and their claims to ResourceQuotas, and releases them."""
+
     def __init__(self, quotas: Quotas, snapshot: Snapshot) -> None:
         self.quotas, self._snapshot = quotas, snapshot
         #: Claims from templates, which count from when their pod is due to be created.
@@ -21,7 +23,7 @@ class QuotaAdmission:
     def admit(self, pod: Pod, manifest: Manifest, owner: Ref) -> str:
         """Charge for a new pod and return "", or return why it is not created."""
         # A static pod runs even if its mirror is refused.
-        if not self.quotas.limit(pod.namespace) or owner.kind == "Node":
+        if not self.quotas.exist_in(pod.namespace) or owner.kind == "Node":
             return ""
         for claim in self._claims(pod):
             if claim.ref in self.uncharged:
@@ -36,11 +38,11 @@ class QuotaAdmission:
             self._refusals[replicas] = why
         return self._refusals[replicas]
 
-    def release(self, pod: Pod, manifest: Manifest, *, lingers: bool) -> bool:
+    def release(self, pod: Pod, manifest: Manifest, *, stays_terminating: bool) -> bool:
         """Take back what a deleted pod was charged. Return whether that may let another in."""
-        if not self.quotas.limit(pod.namespace):
+        if not self.quotas.exist_in(pod.namespace):
             return False
-        if lingers:
+        if stays_terminating:
             self._terminating.append(manifest)
             return False
         self.quotas.release(manifest.load())
@@ -51,6 +53,7 @@ class QuotaAdmission:
         return True
 
     def end_grace_periods(self) -> None:
+        """Release the pods that stay Terminating, as the quota controller does in time."""
         while self._terminating:
             self.quotas.release(self._terminating.pop().load(), stays_terminating=True)
         self._refusals.clear()

@@ -8,7 +8,7 @@ from scheduler.diagnosis.quantities import spell_amount
 from scheduler.model.node import ZONE
 from scheduler.model.resources import CPU, MEMORY
 from scheduler.model.words import counted, wrapped
-from scheduler.simulate.outcome import Eviction, Outcome, Placement, Usage
+from scheduler.simulate.outcome import EvictedPod, PodResult, ResourceUsage, SimulationResult
 from scheduler.snapshot.objects import Ref
 
 _T = TypeVar("_T")
@@ -16,7 +16,8 @@ _T = TypeVar("_T")
 _ROWS, _REASONS, _LINES = 10, 5, 5
 
 
-def report(outcome: Outcome) -> Iterator[str]:
+def report(outcome: SimulationResult) -> Iterator[str]:
+    """Yield the lines of `berth simulate`'s answer."""
     yield _headline(outcome)
     tables = _workloads, _nodes, _zones, _use, _evictions
     for section in (*tables, _violations, _refusals, _over_quota, _reasons, _without_pods, _notes):
@@ -25,7 +26,7 @@ def report(outcome: Outcome) -> Iterator[str]:
             yield from lines
 
 
-def _headline(outcome: Outcome) -> str:
+def _headline(outcome: SimulationResult) -> str:
     total, placed = len(outcome.placements), len(_placed(outcome))
     parts = [f"{placed:,} of {counted(total, 'pod')} placed" if total else "No pod to place"]
     refused = sum(each.over_quota for each in outcome.placements)
@@ -41,8 +42,8 @@ def _headline(outcome: Outcome) -> str:
     return ", ".join(parts + [f"{n:,} {what}" for what, n in counts.items() if n]) + "."
 
 
-def _workloads(outcome: Outcome) -> Iterator[str]:
-    """A row for every workload of `-f`, and for the first few others. Troubled ones lead."""
+def _workloads(outcome: SimulationResult) -> Iterator[str]:
+    """Yield a row for each workload of `-f` and a few others, those with problems first."""
     given = {each.ref for each in outcome.workloads}
     nodes: dict[str, list[str]] = {}
     for each in outcome.placements:
@@ -51,7 +52,7 @@ def _workloads(outcome: Outcome) -> Iterator[str]:
         nodes.setdefault(name, []).append(each.pod.node_name)
 
     def row(name: str, placed: int, wanted: int) -> list[str]:
-        return [name, f"{placed:,}/{wanted:,}", _few(list(filter(None, nodes.pop(name, ()))))]
+        return [name, f"{placed:,}/{wanted:,}", _commonest(list(filter(None, nodes.pop(name, ()))))]
 
     rows = [(w.fine, row(str(w.ref), w.placed, w.wanted)) for w in outcome.workloads]
     others = sorted(nodes.items(), key=lambda each: all(each[1]))
@@ -61,13 +62,13 @@ def _workloads(outcome: Outcome) -> Iterator[str]:
     yield from _more(len(others) - _ROWS, "workload")
 
 
-def _without_pods(outcome: Outcome) -> Iterator[str]:
+def _without_pods(outcome: SimulationResult) -> Iterator[str]:
     idle = (each for each in outcome.workloads if each.message and (each.fine or not each.wanted))
     entries = [(str(each.ref), [each.message]) for each in idle]
     return _entries("No new pod:", entries, most=len(entries))
 
 
-def _nodes(outcome: Outcome) -> Iterator[str]:
+def _nodes(outcome: SimulationResult) -> Iterator[str]:
     counts = Counter(each.pod.node_name for each in _placed(outcome))
     names = sorted(outcome.node_usage, key=lambda name: (-counts[name], name))
     resources = _resources(outcome)[:3]
@@ -85,7 +86,7 @@ def _nodes(outcome: Outcome) -> Iterator[str]:
     return _table(["NODE", *["ZONE"] * zoned, "PLACED", *titles], rows, "node")
 
 
-def _zones(outcome: Outcome) -> Iterator[str]:
+def _zones(outcome: SimulationResult) -> Iterator[str]:
     counts = Counter(_zone(outcome, each.pod.node_name) for each in _placed(outcome))
     nodes = Counter(_zone(outcome, name) for name in outcome.nodes)
     used = Counter(_zone(outcome, name) for name in outcome.node_usage)
@@ -96,7 +97,7 @@ def _zones(outcome: Outcome) -> Iterator[str]:
     return _table(["ZONE", "PLACED", "ON NODES"], rows if counts and len(rows) > 1 else [], "zone")
 
 
-def _use(outcome: Outcome) -> Iterator[str]:
+def _use(outcome: SimulationResult) -> Iterator[str]:
     rows = [
         [name, *(_fraction(name, when, percent=True) for when in (outcome.before, outcome.after))]
         for name in _resources(outcome)
@@ -104,28 +105,33 @@ def _use(outcome: Outcome) -> Iterator[str]:
     return _table(["REQUESTED", "BEFORE", "AFTER"], rows, "resource")
 
 
-def _evictions(outcome: Outcome) -> Iterator[str]:
+def _evictions(outcome: SimulationResult) -> Iterator[str]:
     now = {(each.pod.namespace, each.pod.name): each.pod.node_name for each in outcome.placements}
     groups = _grouped(outcome.evictions, lambda each: (_shown_owner(each.owner), _cause(each)))
     rows = []
     for group in groups:
         first = group[0]
-        homes = [now.get((e.pod.namespace, e.pod.name)) for e in group if e.replaced]
-        fates = [_where([home for home in homes if home])]
-        troubles = {"Pending": homes.count(""), "lost": sum(each.is_a_loss for each in group)}
-        fates += [f"{n:,} {what}" if len(group) > 1 else what for what, n in troubles.items() if n]
+        destinations = [now.get((e.pod.namespace, e.pod.name)) for e in group if e.replaced]
+        results = [_where([home for home in destinations if home])]
+        problems = {
+            "Pending": destinations.count(""),
+            "lost": sum(each.is_a_loss for each in group),
+        }
+        results += [
+            f"{n:,} {what}" if len(group) > 1 else what for what, n in problems.items() if n
+        ]
         who = (
             str(first.pod) if len(group) == 1 else f"{len(group):,} of {_shown_owner(first.owner)}"
         )
         origin = _where([each.pod.node_name for each in group])
-        fate = ", ".join(fate for fate in fates if fate != "-")
-        fate = fate or ("gives way to -f" if homes else "not replaced")
-        rows.append((not any(troubles.values()), first.after, [who, origin, _cause(first), fate]))
+        result = ", ".join(result for result in results if result != "-")
+        result = result or ("gives way to -f" if destinations else "not replaced")
+        rows.append((not any(problems.values()), first.after, [who, origin, _cause(first), result]))
     ordered = [row for *_, row in sorted(rows, key=lambda row: row[:2])]
     return _table(["EVICTED", "FROM", "BY", "GOES TO"], ordered, "workload")
 
 
-def _cause(eviction: Eviction) -> str:
+def _cause(eviction: EvictedPod) -> str:
     if eviction.preemptor:
         return f"{eviction.preemptor.kind} {eviction.preemptor.name}"
     when = f"after {eviction.after:,} s" if eviction.after else "at once"
@@ -133,29 +139,32 @@ def _cause(eviction: Eviction) -> str:
     return (causes | {"partlyBound": "its gang is not whole"}).get(eviction.cause, "drain")
 
 
-def _violations(outcome: Outcome) -> Iterator[str]:
+def _violations(outcome: SimulationResult) -> Iterator[str]:
     victims: dict[str, list[str]] = {}
     for each in outcome.evictions:
         for name in each.violated_budgets:
             victims.setdefault(f"{each.pod.namespace}/{name}", []).append(each.pod.name)
     entries = [
-        (f"PodDisruptionBudget {budget}", [f"It does not allow the eviction of {_few(names)}."])
+        (
+            f"PodDisruptionBudget {budget}",
+            [f"It does not allow the eviction of {_commonest(names)}."],
+        )
         for budget, names in victims.items()
     ]
     return _entries("Violated:", entries, most=len(entries))
 
 
-def _over_quota(outcome: Outcome) -> Iterator[str]:
+def _over_quota(outcome: SimulationResult) -> Iterator[str]:
     refused = _grouped((p for p in outcome.placements if p.over_quota), lambda p: p.message)
     entries = [(str(ref), [f"Not created: {why}."]) for ref, why in outcome.over_quota]
-    return _entries("Over quota:", entries + [(_whose(g), [g[0].message]) for g in refused])
+    return _entries("Over quota:", entries + [(_name_pods(g), [g[0].message]) for g in refused])
 
 
-def _refusals(outcome: Outcome) -> Iterator[str]:
+def _refusals(outcome: SimulationResult) -> Iterator[str]:
     entries = [
         (
-            f"{_few([each.pod.name for each in group])} on "
-            + _few([each.pod.node_name for each in group]),
+            f"{_commonest([each.pod.name for each in group])} on "
+            + _commonest([each.pod.node_name for each in group]),
             [f"{group[0].message}."],
         )
         for group in _grouped(outcome.refusals, lambda each: each.message)
@@ -163,11 +172,11 @@ def _refusals(outcome: Outcome) -> Iterator[str]:
     return _entries("The drain would not finish:", entries)
 
 
-def _reasons(outcome: Outcome) -> Iterator[str]:
-    def entries(placements: Iterable[Placement]) -> list[tuple[str, list[str]]]:
+def _reasons(outcome: SimulationResult) -> Iterator[str]:
+    def entries(placements: Iterable[PodResult]) -> list[tuple[str, list[str]]]:
         groups = _grouped(placements, lambda each: (each.message, each.hint))
         groups.sort(key=lambda group: group[0].message.startswith("Not created"))
-        return [(_whose(group), [group[0].message, group[0].hint]) for group in groups]
+        return [(_name_pods(group), [group[0].message, group[0].hint]) for group in groups]
 
     pending = entries(
         each for each in outcome.placements if not (each.pod.node_name or each.over_quota)
@@ -178,14 +187,14 @@ def _reasons(outcome: Outcome) -> Iterator[str]:
     yield from _entries("Placed, but:", troubled)
 
 
-def _whose(group: Sequence[Placement]) -> str:
+def _name_pods(group: Sequence[PodResult]) -> str:
     if len(group) == 1:
         return str(group[0].pod)
     owners = {_shown_owner(each.owner) for each in group}
-    return f"{len(group):,} pods: {_few(owners, 70)}"
+    return f"{len(group):,} pods: {_commonest(owners, 70)}"
 
 
-def _notes(outcome: Outcome) -> Iterator[str]:
+def _notes(outcome: SimulationResult) -> Iterator[str]:
     for note in outcome.notes[:_REASONS]:
         yield from wrapped(note, most=_LINES)
     yield from _more(len(outcome.notes) - _REASONS, "note")
@@ -222,14 +231,14 @@ def _more(number: int, noun: str) -> Iterator[str]:
 def _where(nodes: Collection[str]) -> str:
     distinct = set(nodes)
     return (
-        _few(nodes)
+        _commonest(nodes)
         if len(", ".join(distinct)) <= 20 or len(distinct) == 1
         else f"{len(distinct):,} nodes"
     )
 
 
-def _few(names: Collection[str], width: int = 44) -> str:
-    """The commonest names with their counts, as far as they fit."""
+def _commonest(names: Collection[str], width: int = 44) -> str:
+    """Return the commonest names with their counts, as far as they fit."""
     counts = sorted(Counter(names).items(), key=lambda each: (-each[1], each[0]))
     shown: list[str] = []
     for name, count in counts:
@@ -240,7 +249,7 @@ def _few(names: Collection[str], width: int = 44) -> str:
     return ", ".join(shown) or "-"
 
 
-def _fraction(resource: str, usage: Mapping[str, Usage], *, percent: bool = False) -> str:
+def _fraction(resource: str, usage: Mapping[str, ResourceUsage], *, percent: bool = False) -> str:
     requested, allocatable = usage.get(resource, (0, 0))
     if not allocatable:
         return "-"
@@ -253,8 +262,8 @@ def _fraction(resource: str, usage: Mapping[str, Usage], *, percent: bool = Fals
     return f"{amounts} ({requested / allocatable:.0%})" if percent else amounts
 
 
-def _resources(outcome: Outcome) -> list[str]:
-    """CPU and memory, then GPUs, then the other extended resources that are in use."""
+def _resources(outcome: SimulationResult) -> list[str]:
+    """Return CPU and memory, then GPUs, then the other extended resources that are in use."""
     every = {**outcome.before, **outcome.after}
     shown = [n for n, use in every.items() if n in (CPU, MEMORY) or "gpu" in n or use.requested]
     return sorted(shown, key=lambda name: (name not in (CPU, MEMORY), "gpu" not in name))
@@ -268,11 +277,11 @@ def _shown_owner(owner: Ref) -> str:
     return "static pods" if owner.kind == "Node" else str(owner)
 
 
-def _zone(outcome: Outcome, node: str) -> str:
+def _zone(outcome: SimulationResult, node: str) -> str:
     return outcome.nodes[node].labels.get(ZONE, "-") if node in outcome.nodes else "-"
 
 
-def _placed(outcome: Outcome) -> list[Placement]:
+def _placed(outcome: SimulationResult) -> list[PodResult]:
     return [each for each in outcome.placements if each.pod.node_name]
 
 

@@ -1,4 +1,4 @@
-"""Reading the answer off a world that has come to rest."""
+"""Reading the answer off a simulated cluster in which nothing moves any more."""
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -15,87 +15,92 @@ from scheduler.model.pod import Pod
 from scheduler.model.resources import CPU, MEMORY, is_extended
 from scheduler.model.suggest import did_you_mean
 from scheduler.model.words import distinct
-from scheduler.simulate.applying import Application
-from scheduler.simulate.outcome import STRANDED, Placement, Usage, Workload
-from scheduler.simulate.stage import Stage
-from scheduler.simulate.world import Tracked, World
+from scheduler.simulate.applying import AppliedWorkload
+from scheduler.simulate.control_loop import ControlLoop
+from scheduler.simulate.outcome import STRANDED, PodResult, ResourceUsage, WorkloadResult
+from scheduler.simulate.simulated_cluster import SimulatedCluster, TrackedPod
 from scheduler.snapshot.objects import Ref
 from scheduler.snapshot.reservations import held_back_from, lifted
 from scheduler.snapshot.view import Progress
 from scheduler.state.trial import Trial
 
 
-def placements(stage: Stage, progress: Progress) -> list[Placement]:
-    world = stage.world
-    held = [tracked for each in stage.controllers.values() for tracked in each.held_back()]
-    asked = [tracked for tracked in world if tracked.asked]
+def placements(loop: ControlLoop, progress: Progress) -> list[PodResult]:
+    """Return where each reported pod ends up, and why for one that has no node."""
+    sim = loop.sim
+    held = [tracked for each in loop.controllers.values() for tracked in each.never_created()]
+    reported = [tracked for tracked in sim if tracked.reported]
     hints: dict[Hashable, str] = {}
-    of_gangs = _gang_hints(world, (tracked.pod for tracked in asked))
+    of_gangs = _gang_hints(sim, (tracked.pod for tracked in reported))
     found = []
-    for done, tracked in enumerate(asked):
+    for done, tracked in enumerate(reported):
         if not done % 100:
-            progress("Explaining", done, len(asked))
+            progress("Explaining", done, len(reported))
         pod = tracked.pod
         if pod.uid in of_gangs and not pod.spec.gates:
             advice = with_hint("", of_gangs[pod.uid]).strip()
-            found.append(Placement(pod, tracked.owner, tracked.message, advice))
+            found.append(PodResult(pod, tracked.owner, tracked.message, advice))
         else:
-            found.append(_created(world, tracked, hints))
-    return found + [_not_created(world, tracked) for tracked in held]
+            found.append(_created(sim, tracked, hints))
+    return found + [_not_created(sim, tracked) for tracked in held]
 
 
-def _created(world: World, tracked: Tracked, hints: dict[Hashable, str]) -> Placement:
+def _created(sim: SimulatedCluster, tracked: TrackedPod, hints: dict[Hashable, str]) -> PodResult:
     pod, message = tracked.pod, tracked.message
-    if node := world.cluster.nodes.get(pod.node_name):
+    if node := sim.cluster.nodes.get(pod.node_name):
         if (seconds := tracked.seconds_tolerated(node.taints)) is not None:
             message = f"It tolerates a NoExecute taint on its node for only {seconds} s at a time."
     elif pod.spec.gates:
         message = f"It is held by scheduling gates: {', '.join(pod.spec.gates)}."
-    elif world.engine.queue.get(pod.uid):
+    elif sim.engine.queue.get(pod.uid):
         alike = tracked.owner, pod.spec, message
         if alike not in hints:
-            framework = world.frameworks[pod.spec.scheduler_name]
-            hints[alike] = _reserved(world, pod) or hint(framework, pod, redact=False)
-        return Placement(pod, tracked.owner, message, with_hint("", hints[alike]).strip())
-    return Placement(pod, tracked.owner, message)
+            framework = sim.frameworks[pod.spec.scheduler_name]
+            hints[alike] = _reserved(sim, pod) or hint(framework, pod, redact=False)
+        return PodResult(pod, tracked.owner, message, with_hint("", hints[alike]).strip())
+    return PodResult(pod, tracked.owner, message)
 
 
-def _reserved(world: World, pod: Pod) -> str:
+def _reserved(sim: SimulatedCluster, pod: Pod) -> str:
     """Return a hint that names a reservation, if the pod would fit but for reserved room."""
-    if not world.reservations:
+    if not sim.reservations:
         return ""
-    with lifted(world.reservations, world.cluster):
-        rows = world.frameworks[pod.spec.scheduler_name].filter(pod).rows
-    names = [world.cluster.nodes.by_row[row].name for row in rows]
-    return f"the pod is {held_back_from(names, world.reservations)}." if names else ""
+    with lifted(sim.reservations, sim.cluster):
+        rows = sim.frameworks[pod.spec.scheduler_name].filter(pod).rows
+    names = [sim.cluster.nodes.by_row[row].name for row in rows]
+    return f"the pod is {held_back_from(names, sim.reservations)}." if names else ""
 
 
-def _not_created(world: World, tracked: Tracked) -> Placement:
+def _not_created(sim: SimulatedCluster, tracked: TrackedPod) -> PodResult:
     pod, outlook = replace(tracked.pod, node_name=""), ""
     if tracked.blocked and not tracked.over_quota:
-        evaluation = world.frameworks[pod.spec.scheduler_name].filter(pod)
+        evaluation = sim.frameworks[pod.spec.scheduler_name].filter(pod)
         if not len(evaluation.rows):
             outlook = f"Even then: {evaluation.failure_message()}"
-    return Placement(
+    return PodResult(
         pod, tracked.owner, tracked.message, outlook, tracked.over_quota, tracked.refused
     )
 
 
-def usage(world: World, nodes: Collection[str], also: Iterable[str] = ()) -> dict[str, Usage]:
-    """Of CPU, memory, the extended resources that these nodes offer, and `also`."""
-    table, resources = world.cluster.nodes, world.cluster.resources
+def usage(
+    sim: SimulatedCluster, nodes: Collection[str], also: Iterable[str] = ()
+) -> dict[str, ResourceUsage]:
+    """Return these nodes' use of CPU, memory, their extended resources and those of `also`."""
+    table, resources = sim.cluster.nodes, sim.cluster.resources
     rows = [table.rows[name] for name in nodes]
     offers = {table.by_row[row].allocatable for row in rows}
     extended = sorted({name for offer in offers for name, _ in offer if is_extended(name)})
     found = {}
     for name in dict.fromkeys((CPU, MEMORY, *extended, *also)):
         allocatable = int(resources[name].allocatable[rows].sum())
-        found[name] = Usage(allocatable - int(resources[name].free[rows].sum()), allocatable)
+        found[name] = ResourceUsage(
+            allocatable - int(resources[name].free[rows].sum()), allocatable
+        )
     return found
 
 
 def absent_schedulers(
-    found: Sequence[Placement], schedulers: Mapping[str, bool] | None
+    found: Sequence[PodResult], schedulers: Mapping[str, bool] | None
 ) -> Iterator[str]:
     """Yield a note for each scheduler that may not exist, but whose pods are placed."""
     for name in sorted({each.pod.spec.scheduler_name for each in found if each.pod.node_name}):
@@ -108,11 +113,11 @@ def absent_schedulers(
             )
 
 
-def partial_answers(world: World) -> Iterator[str]:
+def partial_answers(sim: SimulatedCluster) -> Iterator[str]:
     """Yield a note for each set of fields that other schedulers' pods are judged without."""
     owners: dict[tuple[str, str], set[str]] = {}
-    for tracked in world:
-        if tracked.asked and tracked.left_out:
+    for tracked in sim:
+        if tracked.reported and tracked.left_out:
             key = ", ".join(tracked.left_out), tracked.pod.spec.scheduler_name
             owners.setdefault(key, set()).add(str(tracked.owner))
     for (fields, scheduler), names in owners.items():
@@ -122,8 +127,8 @@ def partial_answers(world: World) -> Iterator[str]:
         )
 
 
-def absent_hostnames(found: Sequence[Placement], nodes: Iterable[Node]) -> Iterator[str]:
-    """A kubelet sets the label, so only a node written by hand lacks it."""
+def absent_hostnames(found: Sequence[PodResult], nodes: Iterable[Node]) -> Iterator[str]:
+    """Yield a note if pods have rules per host name, and a hand-written node lacks that label."""
     if unnamed := sorted(node.name for node in nodes if HOSTNAME not in node.labels):
         for spec in {each.pod.spec for each in found}:
             terms = (*spec.pod_affinity.required, *spec.pod_affinity.forbidden)
@@ -135,12 +140,12 @@ def absent_hostnames(found: Sequence[Placement], nodes: Iterable[Node]) -> Itera
                 return
 
 
-def _gang_hints(world: World, asked: Iterable[Pod]) -> dict[str, str]:
-    """By UID, for the waiting members of these pods' gangs."""
-    assessor = Assessor(world.cluster, world.engine.framework_for)
-    keys = {pod.spec.group.key[:2] for pod in asked if pod.spec.group and not pod.node_name}
+def _gang_hints(sim: SimulatedCluster, reported: Iterable[Pod]) -> dict[str, str]:
+    """Return a hint for each waiting member of these pods' gangs, by its UID."""
+    assessor = Assessor(sim.cluster, sim.engine.framework_for)
+    keys = {pod.spec.group.key[:2] for pod in reported if pod.spec.group and not pod.node_name}
     pending: dict[GroupKey, list[Pod]] = {}
-    for pod in world.engine.pending_pods() if keys else ():
+    for pod in sim.engine.pending_pods() if keys else ():
         group = pod.spec.group
         if group and group.key[:2] in keys and assessor.framework_for(pod).profile.gangs:
             pending.setdefault(group.key, []).append(pod)
@@ -148,24 +153,24 @@ def _gang_hints(world: World, asked: Iterable[Pod]) -> dict[str, str]:
     for members in pending.values():
         standing = assessor.assess(members)
         if standing.state in ("Waiting", "DoesNotFit"):
-            words = _gang_hint(world, assessor, standing)
+            words = _gang_hint(sim, assessor, standing)
             hints |= dict.fromkeys((pod.uid for pod in members), words)
     return hints
 
 
-def _gang_hint(world: World, assessor: Assessor, standing: Standing) -> str:
+def _gang_hint(sim: SimulatedCluster, assessor: Assessor, standing: Standing) -> str:
     gang = standing.gang
     if gang.terms is None:
-        names = [key[1] for key in world.cluster.groups.declared if key[0] == gang.key[0]]
+        names = [key[1] for key in sim.cluster.groups.declared if key[0] == gang.key[0]]
         return did_you_mean(gang.key[1], names).strip()
     if standing.state == "Waiting":
         present = gang.settled + len(gang.waiting)
         return "" if gang.terms.problem else f"it has {present:,} of {gang.min_member:,}."
-    more = fewest_nodes(assessor, world.snapshot, standing)
+    more = fewest_nodes(assessor, sim.snapshot, standing)
     words = f"{how_many_fit(standing, more)}."
     if not standing.stuck or (more and standing.nodes):
         return words
-    with Trial(world.cluster) as trial:
+    with Trial(sim.cluster) as trial:
         assessor.enact(standing, trial)
         first = standing.stuck[0]
         own = hint(assessor.framework_for(first), first, redact=False)
@@ -173,41 +178,41 @@ def _gang_hint(world: World, assessor: Assessor, standing: Standing) -> str:
 
 
 def summarize(
-    applications: Iterable[Application], placements: Sequence[Placement], stage: Stage
-) -> Iterator[Workload]:
+    applications: Iterable[AppliedWorkload], placements: Sequence[PodResult], loop: ControlLoop
+) -> Iterator[WorkloadResult]:
     """Yield a record for each workload that was applied."""
-    pods: dict[Ref, list[Placement]] = defaultdict(list)
+    pods: dict[Ref, list[PodResult]] = defaultdict(list)
     for each in placements:
         for ref in {each.owner, Ref("Pod", each.pod.namespace, each.pod.name)}:
             pods[ref].append(each)
     gone = defaultdict(list)
-    for eviction in stage.evictions:
+    for eviction in loop.evictions:
         if not eviction.replaced:
             gone[eviction.owner].append(eviction)
 
     for application in applications:
         ref, wanted = application.ref, application.wanted
-        old = stage.controllers[ref].outdated
-        troubles = [each.explanation for each in pods[ref] if not each.pod.node_name]
-        troubles += filter(None, [application.refusal])
+        old = loop.controllers[ref].outdated
+        problems = [each.explanation for each in pods[ref] if not each.pod.node_name]
+        problems += filter(None, [application.refusal])
         placed = [each.pod for each in pods[ref] if each.pod.node_name and each.pod.name not in old]
         if ref.kind == "DaemonSet":  # It wants no pod on a node that it has been driven from.
             wanted -= len(gone[ref])
         else:
-            running = [pod for pod in placed if not stage.world.is_unreachable(pod.node_name)]
-            troubles += [STRANDED] * (len(running) < len(placed))
-            troubles += (eviction.loss for eviction in gone[ref])
+            running = [pod for pod in placed if not loop.sim.is_unreachable(pod.node_name)]
+            problems += [STRANDED] * (len(running) < len(placed))
+            problems += (eviction.loss for eviction in gone[ref])
             placed = running
         if old:
-            troubles.append(f"Its update stalls with {len(old):,} of its old pods left.")
-        yield Workload(
+            problems.append(f"Its update stalls with {len(old):,} of its old pods left.")
+        yield WorkloadResult(
             ref=ref,
             wanted=wanted,
             placed=min(len(placed), wanted),
-            fine=not troubles and len(placed) >= wanted,
+            fine=not problems and len(placed) >= wanted,
             over_quota=bool(application.refusal) or any(each.over_quota for each in pods[ref]),
             refused=any(each.refused for each in pods[ref]),
-            caveats=[*application.caveats, *stage.world.namespace_rules.unchecked(ref.namespace)],
-            message=troubles[0] if troubles else application.why_no_pod(),
+            caveats=[*application.caveats, *loop.sim.namespace_rules.unchecked(ref.namespace)],
+            message=problems[0] if problems else application.why_no_pod(),
             recreated=application.note if application.is_recreated else "",
         )

@@ -16,11 +16,11 @@ from scheduler.model.node import Node
 from scheduler.model.taints import CORDON, repels
 from scheduler.model.wire import Taint
 from scheduler.simulate import results
-from scheduler.simulate.applying import Application, home_of
-from scheduler.simulate.outcome import Outcome, Refusal
-from scheduler.simulate.stage import Stage
+from scheduler.simulate.applying import AppliedWorkload, target_node
+from scheduler.simulate.control_loop import ControlLoop
+from scheduler.simulate.outcome import BlockedEviction, SimulationResult
+from scheduler.simulate.simulated_cluster import UNREACHABLE, SimulatedCluster, TrackedPod
 from scheduler.simulate.whatifs import WhatIfs, tainted
-from scheduler.simulate.world import UNREACHABLE, Tracked, World
 from scheduler.snapshot.installed import DEFAULT_SCHEDULER
 from scheduler.snapshot.objects import Manifest, Ref, Snapshot
 from scheduler.snapshot.values import dig
@@ -42,8 +42,11 @@ def simulate(
     what_ifs: WhatIfs | None = None,
     progress: Progress = quietly,
     schedulers: Mapping[str, bool] | None = None,
-) -> Outcome:
-    """`snapshot` is left as it is. `schedulers` are those known to exist, and whether they run."""
+) -> SimulationResult:
+    """Return what the files and the what-ifs would do to the cluster. `snapshot` is not changed.
+
+    `schedulers` are those known to exist, and whether they run.
+    """
     what_ifs = what_ifs or WhatIfs()
     apart = {each.ref: why for each in manifests if (why := why_apart(each))}
     install = [each for each in manifests if each.ref not in apart]
@@ -59,24 +62,29 @@ def simulate(
 
 
 def _with_hooks(
-    install: Outcome, hooks: Sequence[Outcome], notes: Mapping[Ref, str], given: Sequence[Manifest]
-) -> Outcome:
+    install: SimulationResult,
+    hooks: Sequence[SimulationResult],
+    notes: Mapping[Ref, str],
+    given: Sequence[Manifest],
+) -> SimulationResult:
     """Add the row and the pods of each hook that was simulated alone."""
     order = {each.ref: index for index, each in enumerate(given)}
     rows = [row for each in (install, *hooks) for row in each.workloads]
     pods = [pod for each in hooks for pod in each.placements if pod.owner in notes]
     usage = {name: used for each in hooks for name, used in each.node_usage.items()}
-    homes = {pod.pod.node_name for pod in pods} & usage.keys()
+    destinations = {pod.pod.node_name for pod in pods} & usage.keys()
     return replace(
         install,
         workloads=sorted(rows, key=lambda row: order[row.ref]),
         placements=[*install.placements, *pods],
-        node_usage={name: usage[name] for name in homes} | dict(install.node_usage),
+        node_usage={name: usage[name] for name in destinations} | dict(install.node_usage),
         notes=[*install.notes, *notes.values()],
     )
 
 
 class _Simulation:
+    """One run on its own copy of the cluster. A Helm hook gets a run to itself."""
+
     def __init__(
         self,
         snapshot: Snapshot,
@@ -94,9 +102,9 @@ class _Simulation:
         self._adds_nodes = bool(self._given_nodes or what_ifs.copies)
         others = [manifest for ref, manifest in given.items() if not makes_pods(ref)]
         quotas = Quotas(snapshot, (each for each in others if each.kind == "ResourceQuota"))
-        snapshot, self._over_quota = _with(snapshot, others, quotas)
+        snapshot, self._over_quota = _with_applied(snapshot, others, quotas)
         names = set(map(_scheduler_of, [*self._workloads.values(), *snapshot.of_kind("DaemonSet")]))
-        self._world = World(
+        self._sim = SimulatedCluster(
             snapshot,
             policy,
             names,
@@ -106,36 +114,36 @@ class _Simulation:
             namespace_rules=NamespaceRules(self._original, others),
             running=schedulers,
         )
-        self._world.storage.bind_first_claims(self._original)
+        self._sim.storage.bind_first_claims(self._original)
         what_ifs.check(self._nodes())
-        self._stage = Stage(self._world, progress)
+        self._loop = ControlLoop(self._sim, progress)
         self._admission = Admission(snapshot)
         for each in others:
             if each.kind == "PersistentVolumeClaim" and not self._original.get(each.ref):
                 self._admission.check_claim(each, str(each))
         self._notes: list[str] = []
 
-    def run(self) -> Outcome:
-        world, what_ifs, stage = self._world, self._what_ifs, self._stage
+    def run(self) -> SimulationResult:
+        sim, what_ifs, loop = self._sim, self._what_ifs, self._loop
         old = [name for name in self._nodes() if self._original.get(Ref("Node", "", name))]
-        before = results.usage(world, old)
-        waiting = [tracked for tracked in world if not tracked.pod.node_name]
+        before = results.usage(sim, old)
+        waiting = [tracked for tracked in sim if not tracked.pod.node_name]
         self._add_nodes()
-        check_pod_count(self._workloads.values(), world.snapshot)
+        check_pod_count(self._workloads.values(), sim.snapshot)
         for tracked in waiting:
             # They are the question only where nothing else is.
-            tracked.asked = self._adds_nodes and not (self._workloads or what_ifs.disrupts)
-            if tracked in world:
-                world.enqueue(tracked)
+            tracked.reported = self._adds_nodes and not (self._workloads or what_ifs.disrupts)
+            if tracked in sim:
+                sim.enqueue(tracked)
         # Other schedulers know nothing of Berth's reservations.
         names = map(_scheduler_of, self._workloads.values())
-        if what_ifs.disrupts or any(map(world.policy.covers, names)):
+        if what_ifs.disrupts or any(map(sim.policy.covers, names)):
             self._notes += (
                 f"Room is reserved, which other pods cannot take: {each}."
-                for each in world.keep_reservations()
+                for each in sim.keep_reservations()
             )
         if applications := self._apply():
-            stage.finish()
+            loop.finish()
 
         lost = [name for name, node in self._nodes().items() if what_ifs.loses(node)]
         self._change_nodes(lost)
@@ -143,84 +151,88 @@ class _Simulation:
         self._drain(to_drain)
         self._evict_by_taints(lost)
         refusals = self._drain(to_drain)  # What has moved since may have given the budgets room.
-        stage.finish()
+        loop.finish()
         for tracked in self._pods_on(what_ifs.drain):
             if tracked.predecessors:
                 tracked.message = "It lands on a drained node, since the cordon does not stop it."
 
-        stalls = {ref: each.outdated for ref, each in stage.controllers.items() if each.outdated}
+        stalls = {ref: each.outdated for ref, each in loop.controllers.items() if each.outdated}
         self._notes += (
             f"The update of {ref} stalls with {len(old):,} of its old pods left."
             for ref, old in stalls.items()
         )
-        failed = {e.owner: None for e in stage.evictions if e.fails_its_job}
+        failed = {e.owner: None for e in loop.evictions if e.fails_its_job}
         self._notes += (
             f"{ref} fails, since evictions count as failures. Its other pods go." for ref in failed
         )
         stranded = [t for t in self._pods_on(lost) if t.owner.kind not in _NODE_OWNED]
-        self._note_bystanders(waiting, stranded)
+        self._note_pods_left_behind(waiting, stranded)
         self._note_taints_that_came_late()
-        placements = results.placements(stage, self._progress)
+        placements = results.placements(loop, self._progress)
         order = {ref: index for index, ref in enumerate(self._workloads)}
         placements.sort(key=lambda each: order.get(each.owner, len(order)))
         self._notes += results.absent_schedulers(placements, self._schedulers)
-        self._notes += results.partial_answers(world)
+        self._notes += results.partial_answers(sim)
         for namespace in dict.fromkeys(ref.namespace for ref in self._workloads):
-            self._notes += world.namespace_rules.unchecked(namespace)
+            self._notes += sim.namespace_rules.unchecked(namespace)
         self._notes += results.absent_hostnames(placements, self._nodes().values())
         in_service = self._nodes().keys() - {*lost, *what_ifs.drain}
         used = {each.pod.node_name for each in placements} & self._nodes().keys()
-        return Outcome(
+        return SimulationResult(
             placements=placements,
-            evictions=stage.evictions,
+            evictions=loop.evictions,
             refusals=refusals,
             before=before,
-            after=results.usage(world, in_service),
+            after=results.usage(sim, in_service),
             nodes=self._nodes(),
-            node_usage={name: results.usage(world, [name], before) for name in used},
+            node_usage={name: results.usage(sim, [name], before) for name in used},
             notes=self._notes + [each.note for each in applications if each.note],
             stranded=[tracked.pod for tracked in stranded],
-            workloads=list(results.summarize(applications, placements, stage)),
+            workloads=list(results.summarize(applications, placements, loop)),
             over_quota=self._over_quota,
         )
 
     def _nodes(self) -> dict[str, Node]:
-        return {node.name: node for node in self._world.cluster.nodes.by_row.values()}
+        return {node.name: node for node in self._sim.cluster.nodes.by_row.values()}
 
-    def _pods_on(self, nodes: Iterable[str]) -> list[Tracked]:
+    def _pods_on(self, nodes: Iterable[str]) -> list[TrackedPod]:
         names = set(nodes)
-        return [tracked for tracked in self._world if tracked.pod.node_name in names]
+        return [tracked for tracked in self._sim if tracked.pod.node_name in names]
 
     def _add_nodes(self) -> None:
-        """A node's own pods come first, as it is not Ready for others until they run."""
-        world = self._world
+        """Add the new nodes with their own pods, which run before a node is Ready for others."""
+        sim = self._sim
         copies: dict[str, list[str]] = {}
         for model, number in self._what_ifs.copies:
-            for manifest in list(nodes_like(model, number, world.snapshot)):
-                world.put(manifest)
+            for manifest in list(nodes_like(model, number, sim.snapshot)):
+                sim.put(manifest)
                 if manifest.kind == "Node":
                     copies.setdefault(model, []).append(manifest.name)
         # A node of `-f` that exists may have gained a label that a DaemonSet selects.
         if not (new := set(self._given_nodes).union(*copies.values())):
             return
         for tracked in self._new_daemons(new, copies):
-            world.want(tracked)
-        self._stage.settle()
+            sim.want(tracked)
+        self._loop.run_until_idle()
 
-    def _new_daemons(self, new: set[str], copies: Mapping[str, Sequence[str]]) -> Iterator[Tracked]:
-        world = self._world
-        for daemon_set in world.snapshot.of_kind("DaemonSet"):
+    def _new_daemons(
+        self, new: set[str], copies: Mapping[str, Sequence[str]]
+    ) -> Iterator[TrackedPod]:
+        sim = self._sim
+        for daemon_set in sim.snapshot.of_kind("DaemonSet"):
             if daemon_set.ref not in self._workloads:
-                served = {home_of(each.pod) for each in world.group(daemon_set.ref).pods.values()}
-                yield from self._application(daemon_set).drafts(only_for=new - served)
+                served = {
+                    target_node(each.pod) for each in sim.pods_of(daemon_set.ref).pods.values()
+                }
+                yield from self._application(daemon_set).new_pods(only_for=new - served)
         # Static pods, and those of DaemonSets that the snapshot lacks, are known only by example.
         for example in self._pods_on(copies):
             owner = example.owner
-            known = owner.kind == "DaemonSet" and world.snapshot.get(owner)
+            known = owner.kind == "DaemonSet" and sim.snapshot.get(owner)
             if owner.kind in _NODE_OWNED and not known and owner not in self._workloads:
                 yield from (self._copy_to(node, example) for node in copies[example.pod.node_name])
 
-    def _copy_to(self, node: str, example: Tracked) -> Tracked:
+    def _copy_to(self, node: str, example: TrackedPod) -> TrackedPod:
         pod, owner = example.manifest.load(), example.owner
         stem = example.pod.name.removesuffix(f"-{example.pod.node_name}")
         pod["metadata"]["name"] = f"{stem}-{node}"
@@ -229,7 +241,7 @@ class _Simulation:
         else:
             pod["spec"].pop("nodeName", None)
             pin_to_node(pod["spec"], node)
-        return self._world.draft(pod, owner)
+        return self._sim.new_pod(pod, owner)
 
     def _change_nodes(self, lost: Sequence[str]) -> None:
         for name in self._what_ifs.drain:
@@ -240,26 +252,26 @@ class _Simulation:
         for name in lost:
             self._taint(name, Taint(UNREACHABLE, "NoSchedule"), Taint(UNREACHABLE, "NoExecute"))
         for tracked in self._pods_on(lost):
-            self._world.stop_running(tracked)
+            self._sim.stop_running(tracked)
 
     def _taint(self, name: str, *taints: Taint, cordon: bool = False) -> None:
-        node = self._world.snapshot.get(Ref("Node", "", name))
+        node = self._sim.snapshot.get(Ref("Node", "", name))
         assert node is not None
-        self._world.put(tainted(node, *taints, cordon=cordon))
+        self._sim.put(tainted(node, *taints, cordon=cordon))
 
-    def _drain(self, pods: Sequence[Tracked]) -> list[Refusal]:
-        """Like kubectl, it lists the pods once, and tries again while budgets gain room."""
-        world = self._world
-        left = [tracked for tracked in pods if tracked in world]
+    def _drain(self, pods: Sequence[TrackedPod]) -> list[BlockedEviction]:
+        """Evict pods as kubectl does, again while budgets gain room. Return those that stay."""
+        sim = self._sim
+        left = [tracked for tracked in pods if tracked in sim]
         while left:
             for tracked in left:
-                if tracked in world and not world.budgets.refusal(tracked.pod):
-                    self._stage.evict(tracked, "drain")
-            self._stage.settle()
-            before, left = left, [tracked for tracked in left if tracked in world]
-            if len(left) == len(before) and all(world.budgets.refusal(t.pod) for t in left):
+                if tracked in sim and not sim.budgets.refusal(tracked.pod):
+                    self._loop.evict(tracked, "drain")
+            self._loop.run_until_idle()
+            before, left = left, [tracked for tracked in left if tracked in sim]
+            if len(left) == len(before) and all(sim.budgets.refusal(t.pod) for t in left):
                 break
-        return [Refusal(t.pod, t.owner, world.budgets.refusal(t.pod)) for t in left]
+        return [BlockedEviction(t.pod, t.owner, sim.budgets.refusal(t.pod)) for t in left]
 
     def _evict_by_taints(self, lost: Sequence[str]) -> None:
         nodes, names = self._nodes(), [name for name, _ in self._what_ifs.taints]
@@ -272,28 +284,28 @@ class _Simulation:
         due.sort(key=lambda each: each[0])
         for seconds, batch in groupby(due, key=lambda each: each[0]):
             for _, tracked in batch:
-                if tracked in self._world:
+                if tracked in self._sim:
                     is_lost = self._what_ifs.loses(nodes[tracked.pod.node_name])
-                    self._stage.evict(tracked, "nodeLost" if is_lost else "taint", after=seconds)
-            self._stage.settle()
+                    self._loop.evict(tracked, "nodeLost" if is_lost else "taint", after=seconds)
+            self._loop.run_until_idle()
 
-    def _apply(self) -> list[Application]:
+    def _apply(self) -> list[AppliedWorkload]:
         """Apply the workloads in file order. The scheduler is quicker than kubectl."""
         applications = []
         for workload in self._workloads.values():
-            self._stage.place()
-            self._world.now += _SECONDS_TO_APPLY
+            self._loop.place()
+            self._sim.now += _SECONDS_TO_APPLY
             application = self._application(workload)
-            self._stage.controllers[workload.ref] = application.start()
+            self._loop.controllers[workload.ref] = application.start()
             application.store()
             applications.append(application)
         if applications:
-            self._stage.place()
-            self._world.now += _SECONDS_TO_START
+            self._loop.place()
+            self._sim.now += _SECONDS_TO_START
         return applications
 
-    def _application(self, workload: Manifest) -> Application:
-        return Application(workload, self._world, self._admission, self._progress)
+    def _application(self, workload: Manifest) -> AppliedWorkload:
+        return AppliedWorkload(workload, self._sim, self._admission, self._progress)
 
     def _note_taints_that_came_late(self) -> None:
         for name, taint in self._what_ifs.taints:
@@ -305,8 +317,10 @@ class _Simulation:
                     f"{count:,} of its pods. To taint the node first, give the Node under -f."
                 )
 
-    def _note_bystanders(self, waiting: Iterable[Tracked], stranded: Iterable[Tracked]) -> None:
-        if others := sum(tracked in self._world and not tracked.asked for tracked in waiting):
+    def _note_pods_left_behind(
+        self, waiting: Iterable[TrackedPod], stranded: Iterable[TrackedPod]
+    ) -> None:
+        if others := sum(tracked in self._sim and not tracked.reported for tracked in waiting):
             self._notes.append(
                 f"Pods that were Pending before, and still are: {others:,}. See berth explain -A."
             )
@@ -321,7 +335,7 @@ def _scheduler_of(workload: Manifest) -> str:
     return dig(template_of(workload), "spec", "schedulerName") or DEFAULT_SCHEDULER
 
 
-def _with(
+def _with_applied(
     snapshot: Snapshot, manifests: Iterable[Manifest], quotas: Quotas
 ) -> tuple[Snapshot, list[tuple[Ref, str]]]:
     """Return a copy with objects other than workloads applied, and those that a quota refuses."""

@@ -14,7 +14,9 @@ from scheduler.plugins.volumes.records import Attachment, Capacity, Claim, Volum
 from scheduler.snapshot.objects import Ref, Snapshot
 
 
-class Storage:
+class VolumeController:
+    """Binds claims in the engine's state, to existing volumes or to newly provisioned ones."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine, self._table = engine, engine.cluster.volumes
         self._attachments: dict[tuple[str, str], Attachment] = {}
@@ -22,6 +24,7 @@ class Storage:
         self._node_local: set[str] = set()
 
     def notice(self, record: object) -> None:
+        """Take note of a VolumeAttachment or a CSIStorageCapacity of the cluster."""
         if isinstance(record, Attachment):
             self._attachments[record.volume_name, record.node_name] = record
         elif isinstance(record, Capacity):
@@ -42,23 +45,23 @@ class Storage:
                 self._bind(claim, volume)
 
     def bind_at_once(self, claims: Iterable[Claim]) -> None:
-        """Bind those that do not wait for a pod."""
+        """Bind those of the claims that do not wait for a pod."""
         for claim in claims:
             if volume := given_at_once(self._table, claim):
                 self._bind(claim, volume)
 
     def fulfil(self, order: BindVolumes) -> None:
-        """The engine already holds what the order writes, so it is read from there."""
+        """Bind the claims of a pod whose node is chosen, as the engine has recorded them."""
         node = self._engine.cluster.nodes.get(order.then.node_name)
         for claim in self._table.claims_of(order.then.pod):
             if claim.bound:
                 continue
             volume = promised_to(self._table, claim)
-            if volume := volume or provisioned(self._table, claim, self._reach(claim, node)):
+            if volume := volume or provisioned(self._table, claim, self._topology(claim, node)):
                 self._bind(claim, volume)
 
     def renew_ephemeral(self, pod: Pod) -> None:
-        """A generic ephemeral volume's claim is made anew for each pod."""
+        """Make the claims of a pod's generic ephemeral volumes anew, as each pod has its own."""
         for use in pod.spec.mounts.claims:
             claim = self._table.claims.get(use.key)
             if claim and use.ephemeral and claim.controller_uid not in (None, use.owner):
@@ -68,6 +71,7 @@ class Storage:
                 self.bind_at_once([claim])
 
     def detach(self, pod: Pod) -> None:
+        """Delete the VolumeAttachments of a pod that has gone."""
         for claim in self._table.claims_of(pod):
             if attachment := self._attachments.pop((claim.volume_name, pod.node_name), None):
                 self._engine.delete(attachment)
@@ -76,8 +80,8 @@ class Storage:
         for record in bound(claim, volume):
             self._engine.update(record)
 
-    def _reach(self, claim: Claim, node: Node | None) -> Topology | None:
-        """Only the driver knows. A disk is mostly zonal, and a shared file system is not."""
+    def _topology(self, claim: Claim, node: Node | None) -> Topology | None:
+        """Guess a new volume's nodes. A disk is mostly zonal, and a shared file system is not."""
         storage_class = self._table.classes.get(claim.flavor.storage_class)
         if not (node and storage_class) or "ReadWriteMany" in claim.flavor.access_modes:
             return None

@@ -1,4 +1,4 @@
-"""Whether applying a workload changes its pod template, and so replaces its pods."""
+"""Whether applying a workload changes its pod template, and whether the API server allows that."""
 
 from contextlib import suppress
 
@@ -21,7 +21,7 @@ TAKEN_AS_CHANGED = (
 _UNTIL_IT_STARTS = ("nodeSelector", "affinity", "tolerations", "schedulingGates")
 
 
-def may_roll_unseen(workload: Manifest) -> bool:
+def may_hide_a_change(workload: Manifest) -> bool:
     """Whether its template has what a snapshot lacks, and a change there would replace its pods."""
     template = template_of(workload)
     containers = containers_of(template.get("spec") or {})
@@ -39,7 +39,7 @@ def is_whole(workload: Manifest, snapshot: Snapshot) -> bool:
 
 
 def differs(old: Manifest, new: Manifest, admission: Admission, *, whole: bool) -> bool:
-    """Unless `old` is `whole`, only what scheduling and quotas read can be compared."""
+    """Return whether the templates differ: unless `old` is `whole`, in what scheduling reads."""
     before, after = template_of(old), template_of(new)
     if whole and _is_edited(before, after):
         return True
@@ -63,7 +63,7 @@ def _admitted(template: Json, workload: Manifest, admission: Admission) -> Json:
 
 
 def _with_priority_of(old: Json, new: Json) -> Json:
-    """A bare pod keeps the priority that it was given, whatever became of the classes since."""
+    """Return a bare pod's new spec with its old priority, whatever became of the class."""
     if old.get("priorityClassName", "") != new.get("priorityClassName", ""):
         return new
     return {key: old[key] for key in ("priority", "preemptionPolicy") if key in old} | new
@@ -72,19 +72,19 @@ def _with_priority_of(old: Json, new: Json) -> Json:
 def _is_edited(stored: Json, given: Json) -> bool:
     pairs = zip(*(containers_of(each.get("spec") or {}) for each in (stored, given)), strict=False)
     dropped = any(old.get(f) and not new.get(f) for old, new in pairs for f in _WITHOUT_DEFAULT)
-    return dropped or not _holds(stored, given)
+    return dropped or not _is_stored_as(stored, given)
 
 
-def _holds(stored: object, given: object) -> bool:
+def _is_stored_as(stored: object, given: object) -> bool:
     """Whether `stored` is `given` as the API server keeps it: with defaults, and nothing empty."""
     if given is None:
         return True
     if stored is None:
         return not _has_content(given)
     if isinstance(stored, dict) and isinstance(given, dict):
-        return all(_holds(stored.get(key), value) for key, value in given.items())
+        return all(_is_stored_as(stored.get(key), value) for key, value in given.items())
     if isinstance(stored, list) and isinstance(given, list):
-        return len(stored) == len(given) and all(map(_holds, stored, given))
+        return len(stored) == len(given) and all(map(_is_stored_as, stored, given))
     with suppress(ValueError):
         return stored == given or parse_milli(str(stored)) == parse_milli(str(given))
     return False

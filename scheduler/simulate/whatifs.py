@@ -23,6 +23,8 @@ _TAINT = re.compile(
 
 @dataclass(frozen=True)
 class WhatIfs:
+    """The nodes to drain, lose, taint and copy."""
+
     drain: Sequence[str] = ()
     #: Labels. A node that has any of them is lost.
     lose: Sequence[tuple[str, str]] = ()
@@ -39,7 +41,7 @@ class WhatIfs:
         add_nodes: Sequence[int] = (),
         like: Sequence[str] = (),
     ) -> Self:
-        """From the command line's words. Raises `UserError`."""
+        """Return the what-ifs that the command line's words give, or raise `UserError`."""
         if len(add_nodes) != len(like):
             raise UserError("--add-nodes N and --like NODE go together, in pairs")
         for number in add_nodes:
@@ -54,6 +56,7 @@ class WhatIfs:
 
     @property
     def disrupts(self) -> bool:
+        """Whether any of them may evict a pod."""
         return bool(self.drain or self.lose or self.taints)
 
     def check(self, nodes: Mapping[str, Node]) -> None:
@@ -77,6 +80,7 @@ class WhatIfs:
                 raise UserError(f"--lose: no node has {key}={value}.{guess}")
 
     def loses(self, node: Node) -> bool:
+        """Return whether `--lose` takes the node."""
         return any(node.labels.get(key) == value for key, value in self.lose)
 
 
@@ -97,7 +101,7 @@ def _taint(text: str) -> tuple[str, Taint]:
 
 
 def tainted(node: Manifest, *taints: Taint, cordon: bool = False) -> Manifest:
-    """A taint takes the place of one with the same key and effect."""
+    """Return the node with these taints, each in place of one with the same key and effect."""
     document, slots = node.load(), {(taint.key, taint.effect) for taint in taints}
     spec = document.setdefault("spec", {})
     spec["taints"] = [t for t in spec.get("taints", ()) if (t["key"], t["effect"]) not in slots]

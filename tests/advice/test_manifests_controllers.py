@@ -94,8 +94,8 @@ def test_workloads_give_the_pods_and_claims_that_the_real_controllers_make(live_
     snapshot = snapshot_of(live_cluster, "Node")
     expansions = [expand(read_one(tmp_path, workload), snapshot) for workload in workloads()]
     pods = [Admission(snapshot).admit(pod) for e in expansions for pod in e.pods]
-    companions = [companion for e in expansions for companion in e.companions]
-    claims = {c.name: c.load() for c in companions if c.kind == "PersistentVolumeClaim"}
+    related = [other for e in expansions for other in e.related]
+    claims = {c.name: c.load() for c in related if c.kind == "PersistentVolumeClaim"}
     assert (len(pods), len(claims)) == (21, 4)
     live_cluster.add(*workloads())
 
@@ -179,8 +179,8 @@ def test_a_stateful_set_takes_up_a_claim_that_exists(tmp_path):
         "kind": "PersistentVolumeClaim",
         "metadata": {"name": "data-db-0", "namespace": "default"},
     }
-    companions = expand(workload, Snapshot([Manifest.of(claim)])).companions
-    assert [companion.name for companion in companions] == ["db", "data-db-1"]
+    related = expand(workload, Snapshot([Manifest.of(claim)])).related
+    assert [other.name for other in related] == ["db", "data-db-1"]
 
 
 def test_too_many_replicas_are_refused_before_any_is_made():

@@ -8,7 +8,7 @@ from random import Random
 from unittest.mock import patch
 
 from scheduler.sandbox.kubelet_status import RUN_SECONDS_ANNOTATION
-from scheduler.simulate.world import World
+from scheduler.simulate.simulated_cluster import SimulatedCluster
 from testkit import manifests as m
 from testkit import simulation
 from testkit import volumes as v
@@ -60,10 +60,10 @@ class Mirror:
                 """Controllers race to replace the pods that are evicted together."""
                 return Random(seed).sample(items, len(items))
 
-            step = World.step
+            step = SimulatedCluster.step
             with (
-                patch("scheduler.simulate.world.Random", return_value=Random(seed)),
-                patch.object(World, "step", lambda world: shuffled(list(step(world)))),
+                patch("scheduler.simulate.simulated_cluster.Random", return_value=Random(seed)),
+                patch.object(SimulatedCluster, "step", lambda sim: shuffled(list(step(sim)))),
             ):
                 return simulation.run(self.folder, shuffled(dump), files, **what_ifs)
 

@@ -125,7 +125,7 @@ def test_a_snapshot_holds_nothing_private_and_a_pruned_dump_is_the_same(busy, tm
 def test_workloads_in_a_snapshot_make_the_pods_that_the_live_ones_do(busy, tmp_path):
     def outcome(snapshot, ref):
         expansion = expand(snapshot.get(ref), snapshot)
-        claims = [record_of(c) for c in expansion.companions if c.kind == "PersistentVolumeClaim"]
+        claims = [record_of(c) for c in expansion.related if c.kind == "PersistentVolumeClaim"]
         return [PodSpec.of(decode(pod)) for pod in expansion.pods], claims
 
     def decode(pod):

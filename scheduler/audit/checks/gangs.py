@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from scheduler.audit.facts import ClusterFacts
 from scheduler.audit.findings import Finding, Id, Note
-from scheduler.audit.survey import Survey
-from scheduler.audit.workloads import Workload
+from scheduler.audit.workloads import WorkloadInfo
 from scheduler.diagnosis.gangs.roster import in_gang, job_of
 from scheduler.diagnosis.gangs.standing import Assessor, Standing
 from scheduler.diagnosis.likeness import typos_for
@@ -30,13 +30,17 @@ from scheduler.state.cluster import Cluster
 from scheduler.state.gang_keys import GangKeys
 
 
-class _Member(NamedTuple):
+class _GangMember(NamedTuple):
+    """A pod of a gang, with its workload."""
+
     #: With the key of its gang, and the scheduler that it will have.
     pod: Pod
-    workload: Workload
+    workload: WorkloadInfo
 
 
-class _Fault(NamedTuple):
+class _GangProblem(NamedTuple):
+    """What is wrong with a gang, before it is reported for each of its workloads."""
+
     #: None where it is not yet known to be one.
     id: Id | None
     #: It follows the gang's name.
@@ -45,108 +49,111 @@ class _Fault(NamedTuple):
 
 
 class GangChecks:
-    """A gang may span workloads, so all are gathered. Its fault is told of each audited one."""
+    """Checks gangs. One may span workloads, and its problem is reported for each audited one."""
 
-    def __init__(self, survey: Survey, audited: Sequence[Workload]) -> None:
-        self._survey, self._audited = survey, set(audited)
-        self._groups, self._policy = survey.cluster.groups, survey.view.policy
+    def __init__(self, facts: ClusterFacts, audited: Sequence[WorkloadInfo]) -> None:
+        self._facts, self._audited = facts, set(audited)
+        self._groups, self._policy = facts.cluster.groups, facts.view.policy
         self._frameworks: dict[str, Framework] = {}
 
     def check(self) -> Iterator[Finding | Note]:
-        told: set[tuple[Ref, Id | None]] = set()
+        """Yield a finding or a note for each workload whose gang has a problem."""
+        reported: set[tuple[Ref, Id | None]] = set()
         for key, members in self._gangs().items():
             if self._audited.isdisjoint(each.workload for each in members):
                 continue
-            for workload, fault in self._faults(members):
+            for workload, problem in self._problems(members):
                 # The groups of a LeaderWorkerSet all have the same fault.
-                if workload in self._audited and (workload.ref, fault.id) not in told:
-                    told.add((workload.ref, fault.id))
-                    text = f"is in gang {gang_name(key)}, {fault.message}"
-                    if fault.id:
-                        yield Finding(fault.id, workload.ref, text, fault.advice)
+                if workload in self._audited and (workload.ref, problem.id) not in reported:
+                    reported.add((workload.ref, problem.id))
+                    text = f"is in gang {gang_name(key)}, {problem.message}"
+                    if problem.id:
+                        yield Finding(problem.id, workload.ref, text, problem.advice)
                     else:
                         yield Note(workload.ref, f"{text}.")
 
-    def _gangs(self) -> dict[GroupKey, list[_Member]]:
+    def _gangs(self) -> dict[GroupKey, list[_GangMember]]:
         """Return the members of each gang, which the engine's own rule tells apart."""
         keys, members = GangKeys(), []
         for group in self._groups.declared.values():
             keys.hear(group, exists=True)
-        for workload in self._survey.workloads:
+        for workload in self._facts.workloads:
             pods = [*workload.running, *workload.pending] or workload.members
             pods = [pod for pod in pods if pod.spec.group and not pod.spec.group.foreign]
             owners = {pod.spec.group.owner for pod in pods if pod.spec.group}
             jobs = [self._groups.progress.jobs.get(owner) for owner in owners]
             if workload.predicted:
-                jobs = [job_of(pods, self._survey.now)]
+                jobs = [job_of(pods, self._facts.now)]
             for record in filter(None, (*jobs, *pods)):
                 keys.hear(record, exists=True)
-            members += [_Member(self._routed(pod, workload), workload) for pod in pods]
+            members += [_GangMember(self._routed(pod, workload), workload) for pod in pods]
         gangs = defaultdict(list)
         for pod, workload in members:
             assert pod.spec.group
             key = keys.key_of(pod.spec.group)
-            gangs[key].append(_Member(in_gang(pod, key), workload))
+            gangs[key].append(_GangMember(in_gang(pod, key), workload))
         return gangs
 
-    def _routed(self, pod: Pod, workload: Workload) -> Pod:
+    def _routed(self, pod: Pod, workload: WorkloadInfo) -> Pod:
         if not (workload.predicted and pod.spec.scheduler_name == DEFAULT_SCHEDULER):
             return pod
-        profile = self._survey.cluster.namespaces.labels(pod.namespace).get(ROUTE_TO)
+        profile = self._facts.cluster.namespaces.labels(pod.namespace).get(ROUTE_TO)
         if not profile or pod.labels.get(OPT_OUT) == "false" or pod.spec.beyond_berth:
             return pod
         return replace(pod, spec=replace(pod.spec, scheduler_name=profile))
 
-    def _faults(self, members: Sequence[_Member]) -> Iterator[tuple[Workload, _Fault]]:
-        gang = Gang.of(self._survey.cluster, [each.pod for each in members])
+    def _problems(
+        self, members: Sequence[_GangMember]
+    ) -> Iterator[tuple[WorkloadInfo, _GangProblem]]:
+        gang = Gang.of(self._facts.cluster, [each.pod for each in members])
         ours = [each for each in members if self._keeps_gangs(each.pod)]
         if not (gang.readable and gang.min_member == 1):
             for pod, workload in members:
-                if not self._keeps_gangs(pod) and (fault := self._ignored(pod, bool(ours))):
-                    yield workload, fault
+                if not self._keeps_gangs(pod) and (problem := self._ignored(pod, bool(ours))):
+                    yield workload, problem
         # Members that all run need nothing more, unless they will be replaced.
         at_risk = any(not pod.node_name or workload.is_service for pod, workload in ours)
-        if at_risk and (fault := self._without_terms(gang) or self._never_whole(gang, members)):
+        if at_risk and (problem := self._without_terms(gang) or self._never_whole(gang, members)):
             for workload in dict.fromkeys(each.workload for each in ours):
-                yield workload, fault
+                yield workload, problem
 
     def _keeps_gangs(self, pod: Pod) -> bool:
         """Return whether its scheduler is a profile of Berth's that places gangs whole."""
         name, profiles = pod.spec.scheduler_name, self._policy.configuration.profiles
         return any(profile.scheduler_name == name and profile.gangs for profile in profiles)
 
-    def _ignored(self, pod: Pod, beside_ours: bool) -> _Fault | None:
-        """A scheduler of another name may be scheduler-plugins', which reads the same label."""
+    def _ignored(self, pod: Pod, beside_ours: bool) -> _GangProblem | None:
+        """Return a problem if its scheduler ignores gangs. An unknown one may read the label."""
         name, group = pod.spec.scheduler_name, pod.spec.group
         assert group
         profiles = self._policy.configuration.profiles
         is_known = name in (DEFAULT_SCHEDULER, *(profile.scheduler_name for profile in profiles))
         has_our_label = group.min_member is not None and group.min_label == MIN_MEMBER_LABEL
-        if not (is_known or has_our_label or beside_ours) or self._survey.scheduler_meant(name):
+        if not (is_known or has_our_label or beside_ours) or self._facts.scheduler_meant(name):
             return None
         meant = next((profile.scheduler_name for profile in profiles if profile.gangs), None)
-        return _Fault(
+        return _GangProblem(
             Id.GANG_IGNORED,
             f"but its scheduler, {name}, places its pods without regard to the gang",
             f"Give its pods the schedulerName {meant}." if meant else "Enable GangScheduling.",
         )
 
-    def _without_terms(self, gang: Gang) -> _Fault | None:
+    def _without_terms(self, gang: Gang) -> _GangProblem | None:
         if gang.terms and gang.terms.problem:
             message = f"which cannot start: {gang.terms.problem}"
-            return _Fault(Id.GANG_WITHOUT_TERMS, message, "Correct the gang's terms.")
+            return _GangProblem(Id.GANG_WITHOUT_TERMS, message, "Correct the gang's terms.")
         if gang.terms:
             return None
-        if "PodGroup" in self._survey.view.snapshot.unreadable:
-            return _Fault(None, "whose PodGroup could not be read")
+        if "PodGroup" in self._facts.view.snapshot.unreadable:
+            return _GangProblem(None, "whose PodGroup could not be read")
         (namespace, name), declared = gang.key[:2], self._groups.declared
         advice = f"Create the PodGroup, or give the pods the label {MIN_MEMBER_LABEL}."
         if meant := typos_for(name, [other[1] for other in declared if other[0] == namespace]):
             advice = f"Correct the label to {meant[0]}, if that PodGroup was meant."
         message = f"which has no PodGroup in its namespace and no label {MIN_MEMBER_LABEL}"
-        return _Fault(Id.GANG_WITHOUT_TERMS, message, advice)
+        return _GangProblem(Id.GANG_WITHOUT_TERMS, message, advice)
 
-    def _never_whole(self, gang: Gang, members: Sequence[_Member]) -> _Fault | None:
+    def _never_whole(self, gang: Gang, members: Sequence[_GangMember]) -> _GangProblem | None:
         assert gang.terms
         existing = [pod for pod, workload in members if not workload.predicted]
         waiting = [pod for pod in existing if not pod.node_name]
@@ -159,50 +166,50 @@ class GangChecks:
         return self._too_large(replace(gang.terms, min_member=needed), members, waiting)
 
     def _too_few(
-        self, gang: Gang, members: Sequence[_Member], done: int, waiting: Sequence[Pod]
-    ) -> _Fault:
+        self, gang: Gang, members: Sequence[_GangMember], done: int, waiting: Sequence[Pod]
+    ) -> _GangProblem:
         counts = Counter(each.workload for each in members)
         most = sum(self._most_pods(workload, count) for workload, count in counts.items())
         message = f"which needs {gang.min_member:,} members"
-        if done + most + self._coming[gang.key[:2]] < gang.min_member:
+        if done + most + self._future_members[gang.key[:2]] < gang.min_member:
             message += f", but never has more than {done + most:,.0f} before it starts"
             advice = "Run that many pods at once, or set the minimum to what the gang needs."
             if any(map(self._is_ordered, counts)):
                 advice = "Give the StatefulSet podManagementPolicy: Parallel."
-            return _Fault(Id.GANG_TOO_FEW_MEMBERS, message, advice)
+            return _GangProblem(Id.GANG_TOO_FEW_MEMBERS, message, advice)
         message += f", and has {done + len(members):,}"
         newest = sorted(waiting, key=lambda pod: pod.created)[-1:]
-        if not self._survey.has_waited(newest):
-            return _Fault(None, f"{message}. The others are taken to be on their way")
+        if not self._facts.has_waited(newest):
+            return _GangProblem(None, f"{message}. The others are taken to be on their way")
         advice = "See why the others are not made: a quota, or an operator that waits for these."
-        return _Fault(Id.GANG_TOO_FEW_MEMBERS, f"{message} after a long wait", advice)
+        return _GangProblem(Id.GANG_TOO_FEW_MEMBERS, f"{message} after a long wait", advice)
 
-    def _most_pods(self, workload: Workload, present: int) -> float:
+    def _most_pods(self, workload: WorkloadInfo, present: int) -> float:
         """Return how many members it can have before any runs. An operator may add any number."""
-        manifest = self._survey.view.snapshot.get(workload.ref)
+        manifest = self._facts.view.snapshot.get(workload.ref)
         if workload.given or self._is_ordered(workload):
             return present
         if manifest is None or manifest.controller or manifest.kind in ("Pod", "DaemonSet"):
             return math.inf
         return max(present, pods_wanted(manifest.load()))
 
-    def _is_ordered(self, workload: Workload) -> bool:
+    def _is_ordered(self, workload: WorkloadInfo) -> bool:
         """Return whether it is a StatefulSet that holds pods back until the others are ready."""
         if workload.predicted:
             return workload.ref.kind == "StatefulSet" and len(workload.members) < workload.replicas
-        manifest = self._survey.view.snapshot.get(workload.ref)
+        manifest = self._facts.view.snapshot.get(workload.ref)
         held_back = len(workload.running) + len(workload.pending) < workload.replicas
         in_order = manifest is not None and starts_in_order(manifest)
         return in_order and held_back and bool(workload.pending)
 
     @cached_property
-    def _coming(self) -> Counter[GroupKey]:
+    def _future_members(self) -> Counter[GroupKey]:
         """By a gang's name, the members of Jobs that have no pod yet, as when suspended."""
-        pods = (p for w in self._survey.workloads for p in (*w.running, *w.pending, *w.members))
+        pods = (p for w in self._facts.workloads for p in (*w.running, *w.pending, *w.members))
         counted_already = {pod.spec.group.owner for pod in pods if pod.spec.group}
-        replaced = {workload.ref for workload in self._survey.workloads}
+        replaced = {workload.ref for workload in self._facts.workloads}
         coming: Counter[GroupKey] = Counter()
-        for manifest in self._survey.view.snapshot.of_kind("Job"):
+        for manifest in self._facts.view.snapshot.of_kind("Job"):
             job = record_of(manifest)
             assert isinstance(job, Job)
             is_new = job.uid not in counted_already and manifest.ref not in replaced
@@ -211,13 +218,13 @@ class GangChecks:
         return coming
 
     def _too_large(
-        self, terms: PodGroup, members: Sequence[_Member], waiting: Sequence[Pod]
-    ) -> _Fault | None:
-        survey = self._survey
+        self, terms: PodGroup, members: Sequence[_GangMember], waiting: Sequence[Pod]
+    ) -> _GangProblem | None:
+        facts = self._facts
         for workload in {each.workload for each in members}:
-            eligible = survey.reach(workload).eligible
+            eligible = facts.fit(workload).eligible
             # Each of these has a finding or a note of its own.
-            if not eligible.any() or survey.unsized[eligible].any():
+            if not eligible.any() or facts.unsized[eligible].any():
                 return None
         if any(each.pod.spec.beyond_berth for each in members):
             return None
@@ -226,17 +233,17 @@ class GangChecks:
         if standing.state != "DoesNotFit":
             return None
         message = f"which {_shortfall(standing, terms)}"
-        if survey.managed and not survey.has_waited(waiting):
-            return _Fault(None, f"{message}. An autoscaler may add more")
-        return _Fault(Id.GANG_TOO_LARGE, message, "Add nodes: `berth explain` says how many.")
+        if facts.has_node_groups and not facts.has_waited(waiting):
+            return _GangProblem(None, f"{message}. An autoscaler may add more")
+        return _GangProblem(Id.GANG_TOO_LARGE, message, "Add nodes: `berth explain` says how many.")
 
     @cached_property
     def _emptied(self) -> Cluster:
         """The cluster with no pods, and with every node in service."""
-        cluster = Cluster(lambda: self._survey.now)
-        for manifest in self._survey.view.snapshot.of_kind("Namespace"):
+        cluster = Cluster(lambda: self._facts.now)
+        for manifest in self._facts.view.snapshot.of_kind("Namespace"):
             cluster.update(record_of(manifest))
-        for node in self._survey.nodes.by_row.values():
+        for node in self._facts.nodes.by_row.values():
             lasting = tuple(taint for taint in node.taints if not marks_a_condition(taint))
             cluster.update(replace(node, taints=lasting, unschedulable=False))
         return cluster

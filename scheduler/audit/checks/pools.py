@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from scheduler.audit.conventions import dedicates, is_provider_label
+from scheduler.audit.facts import ClusterFacts
 from scheduler.audit.findings import Finding, Id
-from scheduler.audit.inventory import TAINTS, Entry, parse_notes
-from scheduler.audit.survey import Survey
+from scheduler.audit.inventory import TAINTS, TaintEntry, parse_notes
 from scheduler.audit.wording import some
 from scheduler.diagnosis.likeness import slips
 from scheduler.diagnosis.taints import spell_taint
@@ -20,16 +20,19 @@ from scheduler.snapshot.values import annotation
 
 # Both arbitrary.
 _MOST_NODES, _MOST_COMMANDS = 20, 3
-_SAY_NOTHING = ("", "true", "yes", "present")
+_FILLER_VALUES = ("", "true", "yes", "present")
 #: Azure's documentation has everyone put it on GPU pools.
 _VENDORS_TAINT = "sku"
 _NAMES_A_POOL = re.compile(r"(pool|group|workload|team|role|purpose|type|tier)\Z", re.IGNORECASE)
 
 
-def expired(survey: Survey, entries: Sequence[Entry], kubectl: Sequence[str]) -> Iterator[Finding]:
+def expired(
+    facts: ClusterFacts, entries: Sequence[TaintEntry], kubectl: Sequence[str]
+) -> Iterator[Finding]:
+    """Find taints that are past the date in their note."""
     for taint, note, nodes, _ in entries:
-        if note.deadline() < survey.now:
-            command = _removal(survey.view.snapshot, taint, nodes, kubectl)
+        if note.deadline() < facts.now:
+            command = _removal(facts.view.snapshot, taint, nodes, kubectl)
             whose = f" (owner: {note.owner})" if note.owner else ""
             yield Finding(
                 Id.TAINT_EXPIRED,
@@ -70,7 +73,7 @@ def _removal(snapshot: Snapshot, taint: Taint, nodes: Sequence[str], kubectl: Se
 
 
 def unreadable_notes(snapshot: Snapshot) -> Iterator[Finding]:
-    """A pool's nodes share their annotation, so each mistake is told once."""
+    """Find mistakes in `berth/taints`, each once, since a pool's nodes share the annotation."""
     names = defaultdict(list)
     for manifest in snapshot.of_kind("Node"):
         try:
@@ -88,38 +91,38 @@ def unreadable_notes(snapshot: Snapshot) -> Iterator[Finding]:
         )
 
 
-def keys_differ(survey: Survey) -> Iterator[Finding]:
-    """Keys that a cloud or a vendor chose are not the operator's to bring into line."""
+def keys_differ(facts: ClusterFacts) -> Iterator[Finding]:
+    """Find pools whose taint and label have different keys, unless a cloud or vendor chose them."""
     selected: defaultdict[str, set[str]] = defaultdict(set)
-    for workload in survey.workloads:
+    for workload in facts.workloads:
         for toleration in workload.pod.spec.tolerations:
             selected[toleration.key].update(r.key for r in workload.requirements)
-    for taint, rows in survey.taint_rows.items():
+    for taint, rows in facts.taint_rows.items():
         if not dedicates(taint) or is_provider_label(taint.key) or taint.key == _VENDORS_TAINT:
             continue
-        if survey.nodes.label(taint.key).filled[rows].any() or survey.offering(taint.key).any():
+        if facts.nodes.label(taint.key).filled[rows].any() or facts.offering(taint.key).any():
             continue
-        if label := _pool_label(survey, taint, selected[taint.key]):
+        if label := _pool_label(facts, taint, selected[taint.key]):
             yield Finding(
                 Id.POOL_KEYS_DIFFER,
                 _ref(taint),
                 f"is on the nodes labelled {label}, so a pod must get two different keys right",
                 f"Also label them {taint.key}={taint.value}, and select that.",
-                tuple(map(survey.name_of, rows)),
+                tuple(map(facts.name_of, rows)),
             )
 
 
-def _pool_label(survey: Survey, taint: Taint, selected_keys: set[str]) -> str | None:
-    """A label of the whole pool that echoes its taint, or that names just that pool."""
-    rows = survey.taint_rows[taint]
-    for key, value in sorted(survey.nodes.by_row[int(rows[0])].labels.items()):
+def _pool_label(facts: ClusterFacts, taint: Taint, selected_keys: set[str]) -> str | None:
+    """Return a label of the whole pool that resembles its taint, or that names just that pool."""
+    rows = facts.taint_rows[taint]
+    for key, value in sorted(facts.nodes.by_row[int(rows[0])].labels.items()):
         if is_provider_label(key):
             continue
-        telling = taint.value not in _SAY_NOTHING
-        echoes = slips(key, taint.key) or value == (taint.value if telling else taint.key)
-        if echoes or key in selected_keys or (telling and _NAMES_A_POOL.search(key)):
-            having = survey.nodes.matching(Selector.of_labels({key: value}))
-            if having[rows].all() and (echoes or having.sum() == len(rows)):
+        has_value = taint.value not in _FILLER_VALUES
+        mirrors = slips(key, taint.key) or value == (taint.value if has_value else taint.key)
+        if mirrors or key in selected_keys or (has_value and _NAMES_A_POOL.search(key)):
+            having = facts.nodes.matching(Selector.of_labels({key: value}))
+            if having[rows].all() and (mirrors or having.sum() == len(rows)):
                 return f"{key}={value}"
     return None
 

@@ -7,9 +7,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.audit.conventions import SYSTEM_CLASSES
+from scheduler.audit.facts import ClusterFacts
 from scheduler.audit.findings import Finding, Id
-from scheduler.audit.survey import Survey
-from scheduler.audit.workloads import Workload
+from scheduler.audit.workloads import WorkloadInfo
 from scheduler.model.budgets import decode_budget
 from scheduler.model.pod import Pod, PodSpec
 from scheduler.snapshot.objects import Ref, Snapshot
@@ -25,6 +25,7 @@ _PLACEHOLDER = re.compile("over-?provision|placeholder|balloon|headroom|capacity
 
 
 def high_default_priority(snapshot: Snapshot) -> Iterator[Finding]:
+    """Find a globalDefault PriorityClass that puts ordinary pods far up."""
     classes = {m.name: m.load() for m in snapshot.of_kind("PriorityClass")}
     values = {n: int(c.get("value") or 0) for n, c in classes.items() if n not in SYSTEM_CLASSES}
     for name, value in values.items():
@@ -42,8 +43,8 @@ def high_default_priority(snapshot: Snapshot) -> Iterator[Finding]:
             )
 
 
-def system_priority(survey: Survey, workload: Workload) -> Iterator[Finding]:
-    """Node agents and schedulers are what the classes are for, in whatever namespace."""
+def system_priority(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[Finding]:
+    """Find a system PriorityClass on what is neither a daemon nor a component of the cluster."""
     pod = workload.pod
     if pod.spec.priority_class in SYSTEM_CLASSES and not (workload.is_daemon or workload.is_system):
         yield Finding(
@@ -55,38 +56,41 @@ def system_priority(survey: Survey, workload: Workload) -> Iterator[Finding]:
 
 
 class BudgetCheck:
-    """A budget for one replica would only block drains, and every pod yields to system pods."""
+    """Finds services of several replicas that may be preempted and have no PodDisruptionBudget."""
 
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
+    def __init__(self, facts: ClusterFacts) -> None:
+        self._facts = facts
         self._budgets: SelectorIndex[Ref] = SelectorIndex()
-        for manifest in survey.view.snapshot.of_kind("PodDisruptionBudget"):
+        for manifest in facts.view.snapshot.of_kind("PodDisruptionBudget"):
             selector = decode_budget(manifest.data).selector
             self._budgets.add(manifest.ref, selector, frozenset([manifest.namespace]))
-        self._classes = {m.name: m.load() for m in survey.view.snapshot.of_kind("PriorityClass")}
+        self._classes = {m.name: m.load() for m in facts.view.snapshot.of_kind("PriorityClass")}
         #: By priority, a workload that may preempt, and where all such of that priority can go.
-        self._preemptors: dict[int, tuple[Workload, Mask]] = {}
-        for workload in filter(_preempts, survey.workloads):
-            nowhere = np.zeros(survey.nodes.size, np.bool_)
+        self._preemptors: dict[int, tuple[WorkloadInfo, Mask]] = {}
+        for workload in filter(_preempts, facts.workloads):
+            nowhere = np.zeros(facts.nodes.size, np.bool_)
             _, nodes = self._preemptors.setdefault(workload.pod.spec.priority, (workload, nowhere))
-            nodes |= survey.reach(workload).eligible
+            nodes |= facts.fit(workload).eligible
 
-    def check(self, workload: Workload) -> Iterator[Finding]:
-        """It takes two signs of three: a Service, a rival that is there, and a low class."""
-        pod, survey = workload.pod, self._survey
+    def check(self, workload: WorkloadInfo) -> Iterator[Finding]:
+        """Yield a finding if two of three hold: it has a Service, a preemptor, and a low class.
+
+        A budget for one replica would only block drains, and every pod yields to system pods.
+        """
+        pod, facts = workload.pod, self._facts
         if not (workload.is_service and workload.replicas > 1):
             return
-        if "PodDisruptionBudget" in survey.view.snapshot.unreadable:
+        if "PodDisruptionBudget" in facts.view.snapshot.unreadable:
             return
         if _PLACEHOLDER.search(f"{workload.ref.name} {pod.spec.priority_class}"):
             return
-        rival, above = self._rival_of(workload), self._class_above(pod.spec)
-        if not (rival or above) or any(self._budgets.matching(pod.namespace, pod.labels)):
+        preemptor, above = self._preemptor_of(workload), self._class_above(pod.spec)
+        if not (preemptor or above) or any(self._budgets.matching(pod.namespace, pod.labels)):
             return
-        if (rival and above) or self._may_serve(pod):
+        if (preemptor and above) or self._may_serve(pod):
             higher = above
-            if rival:
-                spec = rival.pod.spec
+            if preemptor:
+                spec = preemptor.pod.spec
                 higher = f"{spec.priority_class or 'a higher priority'} ({spec.priority:,})"
             yield Finding(
                 Id.PREEMPTIBLE_WITHOUT_BUDGET,
@@ -97,14 +101,14 @@ class BudgetCheck:
             )
 
     def _may_serve(self, pod: Pod) -> bool:
-        """Every real cluster has a Service, so files with none have left them out."""
-        if not self._survey.view.snapshot.of_kind("Service"):
+        """Return whether a Service selects the pod. Files with no Service have left them out."""
+        if not self._facts.view.snapshot.of_kind("Service"):
             return True
         ownerless = replace(pod, spec=replace(pod.spec, controller=None))
-        return bool(self._survey.cluster.workloads.siblings_of(ownerless).requirements)
+        return bool(self._facts.cluster.workloads.siblings_of(ownerless).requirements)
 
     def _class_above(self, spec: PodSpec) -> str:
-        """What outranks a class that the author chose, even if no pod has it yet."""
+        """Return what outranks a class that the author chose, even if no pod has it yet."""
         if not spec.priority_class or self._classes.get(spec.priority_class, {}).get(
             "globalDefault"
         ):
@@ -115,16 +119,16 @@ class BudgetCheck:
                 return f"{name} ({other.get('value', 0):,})"
         return "no class" if spec.priority < 0 else ""
 
-    def _rival_of(self, workload: Workload) -> Workload | None:
-        eligible = self._survey.reach(workload).eligible
-        for priority, (rival, nodes) in self._preemptors.items():
-            meet = not self._survey.nodes or (nodes & eligible).any()
+    def _preemptor_of(self, workload: WorkloadInfo) -> WorkloadInfo | None:
+        eligible = self._facts.fit(workload).eligible
+        for priority, (preemptor, nodes) in self._preemptors.items():
+            meet = not self._facts.nodes or (nodes & eligible).any()
             if priority > workload.pod.spec.priority and meet:
-                return rival
+                return preemptor
         return None
 
 
-def _preempts(workload: Workload) -> bool:
+def _preempts(workload: WorkloadInfo) -> bool:
     spec = workload.pod.spec
     system = spec.priority_class in SYSTEM_CLASSES or workload.is_system
     return spec.may_preempt and not (system or workload.is_daemon)

@@ -10,10 +10,10 @@ from scheduler.audit.conventions import (
     NODE_GROUP_LABELS,
     is_provider_label,
 )
+from scheduler.audit.facts import ClusterFacts, extended_requests
 from scheduler.audit.findings import Finding, Id
-from scheduler.audit.survey import Survey, extended_requests
 from scheduler.audit.wording import some, spell_selection
-from scheduler.audit.workloads import Workload
+from scheduler.audit.workloads import WorkloadInfo
 from scheduler.diagnosis.likeness import misspelt
 from scheduler.diagnosis.quantities import spell_amount
 from scheduler.diagnosis.taints import blocking, spell_taint
@@ -25,61 +25,62 @@ from scheduler.model.words import counted, spell_requirement
 from scheduler.snapshot.objects import Ref
 
 
-def no_node(survey: Survey, workload: Workload) -> Iterator[Finding]:
-    if not _is_homeless(survey, workload) or awaits_an_empty_pool(survey, workload):
+def no_node(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[Finding]:
+    """Find a workload that fits no node, even an empty one."""
+    if not _has_no_node(facts, workload) or awaits_an_empty_pool(facts, workload):
         return
-    message = f"fits no node, even an empty one: {_why_none(survey, workload)}"
+    message = f"fits no node, even an empty one: {_why_none(facts, workload)}"
     advice = "Add such nodes, or ask for something else; `berth explain` offers checked fixes."
-    if slip := _misspelling(survey, workload):
-        advice = f"Correct {slip[0]} to {slip[1]}, if that was meant."
+    if typo := _misspelling(facts, workload):
+        advice = f"Correct {typo[0]} to {typo[1]}, if that was meant."
         if workload.is_daemon:
             message = f"gets no pod, since no node matches {_selection(workload)}"
     yield Finding(Id.NO_NODE, workload.ref, message, advice)
 
 
-def _is_homeless(survey: Survey, workload: Workload) -> bool:
-    reach = survey.reach(workload)
+def _has_no_node(facts: ClusterFacts, workload: WorkloadInfo) -> bool:
+    fit = facts.fit(workload)
     if workload.is_daemon:
         # One for a kind of node that the cluster lacks wants no pod.
-        return not reach.eligible.any() and bool(
-            reach.selected.any() or _misspelling(survey, workload)
-        )
-    return workload.wants_nodes and not (reach.eligible & survey.near_volumes(workload.pod)).any()
+        return not fit.eligible.any() and bool(fit.selected.any() or _misspelling(facts, workload))
+    return workload.wants_nodes and not (fit.eligible & facts.near_volumes(workload.pod)).any()
 
 
-def awaits_an_empty_pool(survey: Survey, workload: Workload) -> bool:
-    """A group that is scaled to zero shows nowhere but in the pods that are meant for it."""
-    reach, pod = survey.reach(workload), workload.pod
-    if workload.is_daemon or survey.has_waited(workload.pending):
+def awaits_an_empty_pool(facts: ClusterFacts, workload: WorkloadInfo) -> bool:
+    """Return whether it seems meant for a node group that is scaled to zero, and so unseen."""
+    fit, pod = facts.fit(workload), workload.pod
+    if workload.is_daemon or facts.has_waited(workload.pending):
         return False
-    if not _is_homeless(survey, workload):
+    if not _has_no_node(facts, workload):
         return False
-    lacking = any(not survey.offering(name).any() for name in extended_requests(pod))
-    if (reach.selected.any() and not lacking) or _misspelling(survey, workload):
+    lacking = any(not facts.offering(name).any() for name in extended_requests(pod))
+    if (fit.selected.any() and not lacking) or _misspelling(facts, workload):
         return False
-    if survey.managed and (lacking or any(_names_a_group(r.key) for r in workload.requirements)):
+    if facts.has_node_groups and (
+        lacking or any(_names_a_group(r.key) for r in workload.requirements)
+    ):
         return True
     return any(
         each.key
         and reserves_a_pool(Taint(each.key, each.effect))
-        and not any(tolerates(each, taint) for taint in survey.taint_rows)
+        and not any(tolerates(each, taint) for taint in facts.taint_rows)
         for each in pod.spec.tolerations
     )
 
 
-def _misspelling(survey: Survey, workload: Workload) -> tuple[str, str] | None:
+def _misspelling(facts: ClusterFacts, workload: WorkloadInfo) -> tuple[str, str] | None:
     """Return a label's key or value as written and as meant, if a slip is why it selects none."""
-    if survey.reach(workload).selected.any():
+    if facts.fit(workload).selected.any():
         return None
     for requirement in sorted(workload.requirements, key=spell_requirement):
-        key, known = requirement.key, survey.values_of(requirement.key)
+        key, known = requirement.key, facts.values_of(requirement.key)
         if requirement.accepts(None) or any(map(requirement.accepts, known)):
             continue
         for written, meant in product(sorted(requirement.values), sorted(known)):
             if misspelt(written, meant):
                 return written, meant
-        for meant in () if known else survey.label_keys:
-            if misspelt(key, meant) and any(map(requirement.accepts, survey.values_of(meant))):
+        for meant in () if known else facts.label_keys:
+            if misspelt(key, meant) and any(map(requirement.accepts, facts.values_of(meant))):
                 return key, meant
     return None
 
@@ -89,59 +90,59 @@ def _names_a_group(key: str) -> bool:
     return key in NODE_GROUP_LABELS or (of_cloud and key not in GENERAL_LABELS)
 
 
-def _why_none(survey: Survey, workload: Workload) -> str:
-    reach, pod = survey.reach(workload), workload.pod
-    if not reach.selected.any():
+def _why_none(facts: ClusterFacts, workload: WorkloadInfo) -> str:
+    fit, pod = facts.fit(workload), workload.pod
+    if not fit.selected.any():
         return f"none matches {_selection(workload)}"
-    if reach.eligible.any():
+    if fit.eligible.any():
         return "none that it could run on can mount its volumes"
-    among = "none" if reach.selected.sum() == len(survey.nodes) else "none that it selects"
-    if reach.suitable.any():
-        taints = blocking(survey.taints_on(reach.suitable), reach.tolerations)
+    among = "none" if fit.selected.sum() == len(facts.nodes) else "none that it selects"
+    if fit.suitable.any():
+        taints = blocking(facts.taints_on(fit.suitable), fit.tolerations)
         return f"it does not tolerate {some([spell_taint(taint) for taint in taints])}"
     needs = {
         f"{spell_amount(name, pod.spec.requests.of_resource(name))} {name}": short
-        for name, short in survey.shortages(pod).items()
+        for name, short in facts.shortages(pod).items()
     }
     for key in (constraint.topology_key for constraint in pod.spec.spread if constraint.hard):
-        needs[f"the label {key} to spread over"] = ~survey.nodes.label(key).filled
-    alone = [need for need, short in needs.items() if short[reach.selected].all()]
-    together = [need for need, short in needs.items() if short[reach.selected].any()]
+        needs[f"the label {key} to spread over"] = ~facts.nodes.label(key).filled
+    alone = [need for need, short in needs.items() if short[fit.selected].all()]
+    together = [need for need, short in needs.items() if short[fit.selected].any()]
     return f"{among} has {' or '.join(alone) or ' and '.join(together)}"
 
 
-def one_node(survey: Survey, workload: Workload) -> Iterator[Finding]:
-    """Only a selector counts: a small cluster, or a local volume, leaves its author no choice."""
-    reach, pod = survey.reach(workload), workload.pod
-    if not (workload.wants_nodes and reach.eligible.sum() == 1):
+def one_node(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[Finding]:
+    """Find a workload whose selector leaves it one node, unless a local volume does so too."""
+    fit, pod = facts.fit(workload), workload.pod
+    if not (workload.wants_nodes and fit.eligible.sum() == 1):
         return
-    open_to_it = survey.nodes.present & ~survey.nodes.repelling(reach.tolerations)
-    if not (open_to_it & ~reach.selected).any() or survey.near_volumes(pod).sum() == 1:
+    open_to_it = facts.nodes.present & ~facts.nodes.repelling(fit.tolerations)
+    if not (open_to_it & ~fit.selected).any() or facts.near_volumes(pod).sum() == 1:
         return
     by_name = pod.spec.pinned or pod.node_name
     single = workload.replicas == 1 or (workload.predicted and not workload.is_service)
-    if single and not by_name and survey.dedicated[reach.eligible].all():
+    if single and not by_name and facts.dedicated[fit.eligible].all():
         return  # A pool that was sized for its one pod.
     yield Finding(
         Id.ONE_NODE,
         workload.ref,
-        f"can run only on {survey.spell_nodes(reach.eligible)}: it requires {_selection(workload)}",
+        f"can run only on {facts.spell_nodes(fit.eligible)}: it requires {_selection(workload)}",
         "Give more nodes what it requires, or make the requirement a preference.",
     )
 
 
-def too_few_domains(survey: Survey, workload: Workload) -> Iterator[Finding]:
-    """A Job's pods can take turns, and a node without the label takes any number."""
-    pod, eligible = workload.pod, survey.reach(workload).eligible
+def too_few_domains(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[Finding]:
+    """Find a service with more replicas than its anti-affinity has domains. Jobs take turns."""
+    pod, eligible = workload.pod, facts.fit(workload).eligible
     if not (workload.is_service and eligible.any()):
         return
-    namespace_labels = survey.cluster.namespaces.labels(pod.namespace)
+    namespace_labels = facts.cluster.namespaces.labels(pod.namespace)
     for term in pod.spec.pod_affinity.forbidden:
         key = term.topology_key
         itself = term.selector.matches(pod.labels) and term.covers(pod.namespace, namespace_labels)
-        if not (itself and survey.nodes.label(key).filled[eligible].all()):
+        if not (itself and facts.nodes.label(key).filled[eligible].all()):
             continue
-        if (domains := survey.count_values(key, eligible)) < workload.replicas:
+        if (domains := facts.count_values(key, eligible)) < workload.replicas:
             yield Finding(
                 Id.TOO_FEW_DOMAINS,
                 workload.ref,
@@ -152,38 +153,39 @@ def too_few_domains(survey: Survey, workload: Workload) -> Iterator[Finding]:
             return
 
 
-def unknown_scheduler(survey: Survey, workload: Workload) -> Iterator[Finding]:
-    """Any other name may be that of a scheduler which has yet to place a pod."""
+def unknown_scheduler(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[Finding]:
+    """Find a misspelt schedulerName. Any other may be a scheduler that has yet to place a pod."""
     name = workload.pod.spec.scheduler_name
-    if not workload.pod.node_name and (meant := survey.scheduler_meant(name)):
+    if not workload.pod.node_name and (meant := facts.scheduler_meant(name)):
         message = f"has the schedulerName {name}, which no scheduler is known to serve"
         advice = f"Correct it to {meant}, if that was meant."
         yield Finding(Id.UNKNOWN_SCHEDULER, workload.ref, message, advice)
 
 
-def _selection(workload: Workload) -> str:
+def _selection(workload: WorkloadInfo) -> str:
     pod = workload.pod
     if pod.node_name:
         return f"nodeName {pod.node_name}"
     return spell_selection(pod.spec) or "the addedAffinity of its scheduler's profile"
 
 
-def _foreign_mark(survey: Survey, workload: Workload) -> str:
+def _foreign_mark(facts: ClusterFacts, workload: WorkloadInfo) -> str:
     """Return the words for another scheduler's gang mark on the workload's pods, if any."""
     pod, group = workload.pod, workload.pod.spec.group
     # A running pod's record has no mark, but its replacement's will.
-    if not group and (stored := survey.view.snapshot.get(Ref("Pod", pod.namespace, pod.name))):
+    if not group and (stored := facts.view.snapshot.get(Ref("Pod", pod.namespace, pod.name))):
         group = Membership.of(msgspec.json.decode(stored.data, type=wire.Object).metadata)
     return group.key[2] if group and group.foreign else ""
 
 
-def not_for_berth(survey: Survey, workload: Workload) -> Iterator[Finding]:
+def not_for_berth(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[Finding]:
+    """Find pods with a field that Berth does not evaluate, or with another scheduler's gang."""
     spec = workload.pod.spec
-    policy = survey.view.policy
+    policy = facts.view.policy
     ours = any(p.scheduler_name == spec.scheduler_name for p in policy.configuration.profiles)
     # On other schedulers' pods, such marks are routine.
     knows_gangs = ours and policy.profile_for(spec.scheduler_name).gangs
-    if knows_gangs and (mark := _foreign_mark(survey, workload)):
+    if knows_gangs and (mark := _foreign_mark(facts, workload)):
         message = f"has {mark}, from which Berth cannot tell how many members its gang needs"
         advice = f"Give its pods the labels {GROUP_LABEL} and {MIN_MEMBER_LABEL}, or they wait."
         yield Finding(Id.NOT_FOR_BERTH, workload.ref, message, advice)

@@ -11,7 +11,7 @@ from scheduler.explain.fixes.case import Setting
 from scheduler.explain.fixes.change import put
 from scheduler.manifests.admission import Admission
 from scheduler.manifests.quotas import quotas_of
-from scheduler.manifests.workloads import deployment_pace
+from scheduler.manifests.workloads import deployment_limits
 from scheduler.model.pod import Pod
 from scheduler.model.words import counted, some_of
 from scheduler.snapshot.objects import Json, Ref
@@ -85,7 +85,7 @@ def why_it_would_stall(setting: Setting, patched: Json) -> str:
     if owner.kind == "Pod":
         return ""
     admitted = Admission(view.snapshot).admit(patched)
-    if quotas_of(view).limit(owner.namespace) and (refusal := _quota_refusal(setting, admitted)):
+    if quotas_of(view).exist_in(owner.namespace) and (refusal := _quota_refusal(setting, admitted)):
         return f"But first it needs quota: {refusal}."
     pod, wanted = pod_of(admitted), min(owner.load()["spec"].get("replicas", 1), _MOST_REPLICAS)
     # Where no replica runs, a rollout that stalls still places more pods than there were.
@@ -119,7 +119,7 @@ def _quota_refusal(setting: Setting, admitted: Json) -> str:
 
 
 def _max_unavailable(setting: Setting, spec: Json) -> int:
-    return deployment_pace(spec, spec.get("replicas", 1), str(setting.subject.owner))[1]
+    return deployment_limits(spec, spec.get("replicas", 1), str(setting.subject.owner))[1]
 
 
 def _rolling(setting: Setting, *, safe: bool) -> Rollout:

@@ -23,7 +23,7 @@ from scheduler.model.taints import Taints, tolerates
 from scheduler.plugins.volumes.records import Claim
 from scheduler.simulate.outcome import SIMULATED
 from scheduler.simulate.quota_admission import QuotaAdmission
-from scheduler.simulate.storage import Storage
+from scheduler.simulate.storage import VolumeController
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.owners import TEMPLATE_HASH, topmost
 from scheduler.snapshot.preemptions import history_of
@@ -43,7 +43,7 @@ STAYS_TERMINATING = (
 
 
 @dataclass(slots=True, eq=False)
-class Tracked:
+class TrackedPod:
     """A pod that exists, or that its controller wants to."""
 
     pod: Pod
@@ -51,7 +51,7 @@ class Tracked:
     #: Its topmost controller, or else the pod itself.
     owner: Ref
     #: Whether it is part of the answer even if it does not move.
-    asked: bool = False
+    reported: bool = False
     message: str = ""
     #: Whether it cannot be created, as when its predecessor never finishes terminating.
     blocked: bool = False
@@ -65,7 +65,7 @@ class Tracked:
     left_out: tuple[str, ...] = ()
 
     def seconds_tolerated(self, taints: Taints) -> int | None:
-        """None is for ever. Only the first toleration that matches a taint counts for it."""
+        """Return how long it may stay under the taints, by each one's first toleration, or None."""
         tolerations = self.pod.spec.tolerations
         matches = [
             next((i for i, each in enumerate(tolerations) if tolerates(each, taint)), None)
@@ -82,26 +82,30 @@ class Tracked:
         return min((max(0, int(limit)) for limit in limits if limit is not None), default=None)
 
 
-class Victim(NamedTuple):
-    tracked: Tracked
+class VictimPod(NamedTuple):
+    """A pod that the engine evicts."""
+
+    tracked: TrackedPod
     #: None for what is left of a gang.
-    preemptor: Tracked | None
+    preemptor: TrackedPod | None
     #: The names of the PodDisruptionBudgets that its eviction violates.
     violated: Sequence[str]
 
 
 @dataclass(slots=True)
-class Group:
+class OwnedPods:
     """One owner's pods, by name."""
 
-    pods: dict[str, Tracked] = field(default_factory=dict)
+    pods: dict[str, TrackedPod] = field(default_factory=dict)
     #: Those of `pods` that are not Ready.
-    unready: dict[str, Tracked] = field(default_factory=dict)
+    unready: dict[str, TrackedPod] = field(default_factory=dict)
     #: Wanted, and not created yet.
-    missing: dict[str, Tracked] = field(default_factory=dict)
+    missing: dict[str, TrackedPod] = field(default_factory=dict)
 
 
-class World:
+class SimulatedCluster:
+    """The engine with a stand-in API server and kubelets, which create, run and delete its pods."""
+
     def __init__(
         self,
         snapshot: Snapshot,
@@ -123,16 +127,16 @@ class World:
         self.quota = QuotaAdmission(quotas, snapshot)
         self.namespace_rules = namespace_rules
         #: By namespace, the pods that a quota has refused.
-        self.refused: dict[str, list[Tracked]] = {}
-        self.groups: dict[Ref, Group] = {}
+        self.over_quota: dict[str, list[TrackedPod]] = {}
+        self._by_owner: dict[Ref, OwnedPods] = {}
         #: The owners whose pods have changed since their controller last looked.
-        self.stirred: dict[Ref, None] = {}
+        self.needs_sync: dict[Ref, None] = {}
         #: The owners with a newly bound pod. Their controllers look only once it is Ready.
-        self.starting: dict[Ref, None] = {}
+        self.awaiting_ready: dict[Ref, None] = {}
         self.budgets = DisruptionController(snapshot.of_kind("PodDisruptionBudget"), snapshot)
         self.bindings = 0
         self.reservations: list[Reservation] = []
-        self._by_uid: dict[str, Tracked] = {}
+        self._by_uid: dict[str, TrackedPod] = {}
         #: The nodes of the cluster's pods that stay Terminating. Their names stay taken.
         self._terminating_on: dict[Ref, str] = {}
         self._serials = count(1)
@@ -148,7 +152,7 @@ class World:
         )
         self.cluster = self.engine.cluster
         self.frameworks = {p.scheduler_name: Framework(p, self.cluster) for p in profiles}
-        self.storage = Storage(self.engine)
+        self.storage = VolumeController(self.engine)
         for record in records:
             if not isinstance(record, Pod):
                 self.engine.update(record)
@@ -158,17 +162,19 @@ class World:
         self._holds = dict(zip(names, map(Holds(self, running).for_want_of, names), strict=True))
         self.budgets.calibrate()
 
-    def __iter__(self) -> Iterator[Tracked]:
+    def __iter__(self) -> Iterator[TrackedPod]:
         """The pods that exist."""
         return iter(self._by_uid.values())
 
-    def __contains__(self, tracked: Tracked) -> bool:
+    def __contains__(self, tracked: TrackedPod) -> bool:
         return tracked.pod.uid in self._by_uid
 
-    def group(self, owner: Ref) -> Group:
-        return self.groups.get(owner) or self.groups.setdefault(owner, Group())
+    def pods_of(self, owner: Ref) -> OwnedPods:
+        """Return the pods that an owner has or wants."""
+        return self._by_owner.get(owner) or self._by_owner.setdefault(owner, OwnedPods())
 
     def is_unreachable(self, node_name: str) -> bool:
+        """Return whether the node is lost, so that no kubelet starts or ends its pods."""
         node = self.cluster.nodes.get(node_name)
         return bool(node and any(t.key == UNREACHABLE for t in node.taints))
 
@@ -180,16 +186,16 @@ class World:
         if isinstance(record, Claim) and not record.controller_uid:  # Or else with its pod.
             self.storage.bind_at_once([record])
 
-    def draft(self, admitted: Json, owner: Ref) -> Tracked:
-        """A pod that is not created yet. Its place in the queue dates from now."""
+    def new_pod(self, admitted: Json, owner: Ref) -> TrackedPod:
+        """Return a pod that is not created yet. Its place in the queue dates from now."""
         admitted["metadata"]["uid"] = f"{SIMULATED}{next(self._serials)}"
         admitted.pop("status", None)
         manifest = Manifest.of(admitted)
         pod = record_of(manifest)
         assert isinstance(pod, Pod)
-        return self._track(replace(pod, created=self.now), manifest, owner, asked=True)
+        return self._track(replace(pod, created=self.now), manifest, owner, reported=True)
 
-    def enqueue(self, tracked: Tracked, *, exists: bool = True) -> None:
+    def enqueue(self, tracked: TrackedPod, *, exists: bool = True) -> None:
         """Hand the engine a pod with no node, unless no scheduler would try it.
 
         A new pod may well be asked about before its scheduler is installed.
@@ -219,14 +225,15 @@ class World:
         self.reservations = kept
         return kept
 
-    def want(self, tracked: Tracked) -> None:
+    def want(self, tracked: TrackedPod) -> None:
+        """Add a pod to those that its owner's controller has to create."""
         if node_name := self._terminating_on.get(tracked.manifest.ref):
             tracked.blocked, tracked.message = True, STAYS_TERMINATING.format(node_name)
-        self.group(tracked.owner).missing[tracked.pod.name] = tracked
+        self.pods_of(tracked.owner).missing[tracked.pod.name] = tracked
         self.budgets.count(tracked.pod, tracked.manifest.controller, tracked.owner, +1)
-        self.stirred[tracked.owner] = None
+        self.needs_sync[tracked.owner] = None
 
-    def create(self, tracked: Tracked) -> None:
+    def create(self, tracked: TrackedPod) -> None:
         """Create a pod that is wanted, unless admission refuses it."""
         is_static = tracked.owner.kind == "Node"  # It runs even if its mirror is refused.
         if not is_static and (why := self.namespace_rules.refusal(tracked.manifest.load())):
@@ -235,51 +242,53 @@ class World:
         if why := self.quota.admit(tracked.pod, tracked.manifest, tracked.owner):
             tracked.over_quota, tracked.message = True, f"Not created: {why}."
             if tracked.owner.kind != "Pod":  # Only a controller tries again.
-                self.refused.setdefault(tracked.pod.namespace, []).append(tracked)
+                self.over_quota.setdefault(tracked.pod.namespace, []).append(tracked)
             return
-        del self.group(tracked.owner).missing[tracked.pod.name]
+        del self.pods_of(tracked.owner).missing[tracked.pod.name]
         pod, tracked.pod = tracked.pod, replace(tracked.pod, node_name="")
         self._register(tracked)
         self.storage.renew_ephemeral(pod)
         if not pod.node_name:
             self.enqueue(tracked, exists=False)
-        elif why := self._kubelet_objection(pod):
+        elif why := self._kubelet_rejection(pod):
             tracked.message = f"It names node {pod.node_name}, {why}."
         else:
             self._run(tracked, pod.node_name)
 
-    def remove(self, tracked: Tracked, *, lingers: bool = False) -> None:
-        """One that `lingers` has no kubelet to end it, and stays Terminating on its node."""
-        pod, group = tracked.pod, self.group(tracked.owner)
-        self.stirred[tracked.owner] = None
+    def remove(self, tracked: TrackedPod, *, stays_terminating: bool = False) -> None:
+        """Delete a pod, or stop wanting it. One with no kubelet to end it `stays_terminating`."""
+        pod, owned = tracked.pod, self.pods_of(tracked.owner)
+        self.needs_sync[tracked.owner] = None
         self.budgets.count(pod, tracked.manifest.controller, tracked.owner, -1)
         if tracked not in self:
-            del group.missing[pod.name]
+            del owned.missing[pod.name]
             return
-        del self._by_uid[pod.uid], group.pods[pod.name]
-        if group.unready.pop(pod.name, None) is None:
+        del self._by_uid[pod.uid], owned.pods[pod.name]
+        if owned.unready.pop(pod.name, None) is None:
             self.budgets.count_ready(pod, -1)
-        if self.quota.release(pod, tracked.manifest, lingers=lingers):
+        if self.quota.release(pod, tracked.manifest, stays_terminating=stays_terminating):
             self.retry_refused(pod.namespace)
-        if lingers:
+        if stays_terminating:
             self.engine.update(replace(pod, terminating=True))
         else:
             self.engine.delete(pod)
             self.storage.detach(pod)
 
     def retry_refused(self, namespace: str) -> None:
-        for tracked in self.refused.pop(namespace, ()):
+        """Let the controllers try again the namespace's pods that a quota refused."""
+        for tracked in self.over_quota.pop(namespace, ()):
             tracked.over_quota, tracked.message = False, ""
-            self.stirred[tracked.owner] = None
+            self.needs_sync[tracked.owner] = None
 
-    def stop_running(self, tracked: Tracked) -> None:
-        unready = self.group(tracked.owner).unready
+    def stop_running(self, tracked: TrackedPod) -> None:
+        """Mark a pod as not Ready, as when its node is lost."""
+        unready = self.pods_of(tracked.owner).unready
         self.budgets.count_ready(tracked.pod, -(tracked.pod.name not in unready))
         unready[tracked.pod.name] = tracked
         tracked.pod = replace(tracked.pod, ready=False)
         self.engine.update(tracked.pod)
 
-    def step(self) -> Iterator[Victim]:
+    def step(self) -> Iterator[VictimPod]:
         """Let the engine decide one pod. Yields each victim, for the caller to remove."""
         for budget in self.budgets.changed():
             self.engine.update(budget)
@@ -297,12 +306,12 @@ class World:
                 case Evict(preemptor, victims, strict, violated=violated):
                     for tracked in self._evicted(victims, strict=strict):
                         names = violated.get(tracked.pod.uid, ())
-                        yield Victim(tracked, self._by_uid[preemptor.uid], names)
+                        yield VictimPod(tracked, self._by_uid[preemptor.uid], names)
                 case EvictGang(members, _, strict, violated=violated):
                     for tracked in self._evicted(members, strict=strict):
-                        yield Victim(tracked, None, violated.get(tracked.pod.uid, ()))
+                        yield VictimPod(tracked, None, violated.get(tracked.pod.uid, ()))
 
-    def _evicted(self, victims: Iterable[Pod], *, strict: bool) -> Iterator[Tracked]:
+    def _evicted(self, victims: Iterable[Pod], *, strict: bool) -> Iterator[TrackedPod]:
         for victim in victims:
             if strict and (why := self.budgets.refusal(victim)):
                 self.engine.eviction_failed(victim.uid, f"cannot evict {victim}: {why}")
@@ -310,7 +319,7 @@ class World:
                 yield tracked
 
     def _load(self, pods: Sequence[Pod], progress: Progress) -> None:
-        """Pending pods are known from now on, but the caller hands them to the engine."""
+        """Take in the cluster's pods. The caller hands the Pending ones to the engine."""
         manifests = self.snapshot.of_kind("Pod")
         for done, (pod, manifest) in enumerate(zip(pods, manifests, strict=True)):
             if not done % 1000:
@@ -331,31 +340,33 @@ class World:
                 self.budgets.count_ready(pod, pod.ready)
                 self.engine.update(pod)
 
-    def _track(self, pod: Pod, manifest: Manifest, owner: Ref, *, asked: bool = False) -> Tracked:
+    def _track(
+        self, pod: Pod, manifest: Manifest, owner: Ref, *, reported: bool = False
+    ) -> TrackedPod:
         left_out = self.policy.left_out_of(pod)
-        return Tracked(self.policy.as_judged(pod), manifest, owner, asked, left_out=left_out)
+        return TrackedPod(self.policy.as_judged(pod), manifest, owner, reported, left_out=left_out)
 
-    def _register(self, tracked: Tracked) -> None:
-        pod, group = tracked.pod, self.group(tracked.owner)
-        self._by_uid[pod.uid] = group.pods[pod.name] = tracked
+    def _register(self, tracked: TrackedPod) -> None:
+        pod, owned = tracked.pod, self.pods_of(tracked.owner)
+        self._by_uid[pod.uid] = owned.pods[pod.name] = tracked
         if not (pod.node_name and pod.ready):
-            group.unready[pod.name] = tracked
+            owned.unready[pod.name] = tracked
 
-    def _run(self, tracked: Tracked, node_name: str) -> None:
+    def _run(self, tracked: TrackedPod, node_name: str) -> None:
         bound = replace(tracked.pod, node_name=node_name, nominated_node="")
         ready = not self.is_unreachable(node_name)
         tracked.pod = replace(bound, starting=False, started=self.now, ready=ready)
-        tracked.asked, tracked.message = True, ""
+        tracked.reported, tracked.message = True, ""
         self.bindings += 1
         self.engine.update(tracked.pod)
         if not ready:
             tracked.message = "Its node is unreachable, so it does not start."
             return
-        del self.group(tracked.owner).unready[tracked.pod.name]
+        del self.pods_of(tracked.owner).unready[tracked.pod.name]
         self.budgets.count_ready(tracked.pod, +1)
-        self.starting[tracked.owner] = None
+        self.awaiting_ready[tracked.owner] = None
 
-    def _kubelet_objection(self, pod: Pod) -> str:
+    def _kubelet_rejection(self, pod: Pod) -> str:
         node = self.cluster.nodes.get(pod.node_name)
         if node is None:
             return "which does not exist"
@@ -401,5 +412,5 @@ def _owner_above(
 
 
 def _never_reserving(profile: Profile) -> Profile:
-    """No pod finishes here, so a reservation could only lapse, and delay the same end."""
+    """Return the profile with no reservations: no pod finishes here, so one could only lapse."""
     return replace(profile, gang_args=replace(profile.gang_args, reserve_for=0))

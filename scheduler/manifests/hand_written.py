@@ -17,8 +17,10 @@ _MIRROR = "kubernetes.io/config.mirror"
 _ADOPTING = ("ReplicaSet", "StatefulSet", "DaemonSet", "Deployment")
 
 
-def settle(snapshot: Snapshot, by_hand: Sequence[Manifest], progress: Progress) -> None:
-    """`by_hand` are in `snapshot` already, as they were written."""
+def complete_hand_written(
+    snapshot: Snapshot, by_hand: Sequence[Manifest], progress: Progress
+) -> None:
+    """Give the snapshot's hand-written objects their defaults, owners, statuses and volumes."""
     # A snapshot of a cluster that was written by hand has been pruned too, and has UIDs.
     snapshot.by_hand = {m.ref for m in by_hand if not dig(m.load(), "metadata", "uid")}
     admission = Admission(snapshot)
@@ -39,7 +41,7 @@ def settle(snapshot: Snapshot, by_hand: Sequence[Manifest], progress: Progress) 
 
 
 def _give_owners(orphans: Sequence[Ref], snapshot: Snapshot) -> None:
-    """Few write `ownerReferences` in full, so a pod goes to the workload that selects it."""
+    """Give each pod to the workload that selects it, since few write `ownerReferences` in full."""
     selecting: SelectorIndex[Manifest] = SelectorIndex()
     for kind in _ADOPTING if orphans else ():
         for workload in snapshot.of_kind(kind):
@@ -62,7 +64,7 @@ def _give_owners(orphans: Sequence[Ref], snapshot: Snapshot) -> None:
 
 
 def _bind(ref: Ref, snapshot: Snapshot) -> None:
-    """A claim that names its volume is bound to it, unless another claim has that."""
+    """Bind a claim to the volume that it names, unless another claim has that."""
     manifest = snapshot.get(ref)
     claim = manifest.load() if manifest else {}
     found = snapshot.get(Ref("PersistentVolume", "", dig(claim, "spec", "volumeName") or ""))
@@ -79,7 +81,7 @@ def _bind(ref: Ref, snapshot: Snapshot) -> None:
 
 
 def _add_namespaces(snapshot: Snapshot) -> None:
-    """A pod's namespace exists, and a `namespaceSelector` can pick it by its name."""
+    """Add the pods' missing namespaces, so that a `namespaceSelector` can pick them by name."""
     for name in dict.fromkeys(pod.namespace for pod in snapshot.of_kind("Pod")):
         if not snapshot.get(Ref("Namespace", "", name)):
             namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}

@@ -3,11 +3,12 @@
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from scheduler.simulate.world import Tracked, World
+from scheduler.simulate.simulated_cluster import SimulatedCluster, TrackedPod
 from scheduler.snapshot.objects import Ref
 
 
 def ordinal(name: str) -> int:
+    """Return the number at the end of the name of a StatefulSet's pod."""
     digits = name.rpartition("-")[2]
     return int(digits) if digits.isdecimal() else 0
 
@@ -15,17 +16,18 @@ def ordinal(name: str) -> int:
 class Controller:
     """Creates every missing pod at once, as the controllers of ReplicaSets and Jobs do."""
 
-    def __init__(self, world: World, owner: Ref) -> None:
-        self.world, self.group = world, world.group(owner)
-        world.stirred[owner] = None
+    def __init__(self, sim: SimulatedCluster, owner: Ref) -> None:
+        self.sim, self.owned = sim, sim.pods_of(owner)
+        sim.needs_sync[owner] = None
 
     def sync(self) -> None:
-        for tracked in [t for t in self.group.missing.values() if not (t.blocked or t.over_quota)]:
-            self.world.create(tracked)
+        """Create and delete pods, as far as the state of the present ones allows."""
+        for tracked in [t for t in self.owned.missing.values() if not (t.blocked or t.over_quota)]:
+            self.sim.create(tracked)
 
-    def held_back(self) -> Iterator[Tracked]:
-        """The pods that it never gets to create, each with the reason as its message."""
-        yield from self.group.missing.values()
+    def never_created(self) -> Iterator[TrackedPod]:
+        """Yield the pods that it never gets to create, each with the reason as its message."""
+        yield from self.owned.missing.values()
 
     @property
     def outdated(self) -> Collection[str]:
@@ -33,8 +35,8 @@ class Controller:
         return ()
 
     def _remove(self, name: str) -> None:
-        if tracked := self.group.pods.get(name) or self.group.missing.get(name):
-            self.world.remove(tracked)
+        if tracked := self.owned.pods.get(name) or self.owned.missing.get(name):
+            self.sim.remove(tracked)
 
 
 class OneForOne(Controller):
@@ -42,13 +44,13 @@ class OneForOne(Controller):
 
     def __init__(
         self,
-        world: World,
+        sim: SimulatedCluster,
         owner: Ref,
-        successors: Mapping[str, Tracked] | None = None,
+        successors: Mapping[str, TrackedPod] | None = None,
         max_unavailable: int = 1,
     ) -> None:
         """`successors` are by the name of the pod that each replaces, in the order of update."""
-        super().__init__(world, owner)
+        super().__init__(sim, owner)
         self._successors = dict(successors or {})
         self._max_unavailable = max_unavailable
 
@@ -56,7 +58,7 @@ class OneForOne(Controller):
         self._create_missing()
         while (name := self._next_to_update()) is not None:
             self._remove(name)
-            self.world.want(self._successors.pop(name))
+            self.sim.want(self._successors.pop(name))
             self._create_missing()
 
     @property
@@ -68,33 +70,33 @@ class OneForOne(Controller):
 
     def _next_to_update(self) -> str | None:
         # One that does not run can go at no cost.
-        broken = next((name for name in self.group.unready if name in self._successors), None)
-        return broken or self._next_in_turn()
+        not_running = next((name for name in self.owned.unready if name in self._successors), None)
+        return not_running or self._next_in_turn()
 
     def _next_in_turn(self) -> str | None:
-        room = self._max_unavailable - len(self.group.unready) - len(self.group.missing)
+        room = self._max_unavailable - len(self.owned.unready) - len(self.owned.missing)
         return next(iter(self._successors), None) if room > 0 else None
 
 
 class OrderedReady(OneForOne):
     """A StatefulSet that creates a pod only when all those before it run."""
 
-    def held_back(self) -> Iterator[Tracked]:
-        first = min([*self.group.unready, *self.group.missing], key=ordinal, default="")
-        for tracked in self.group.missing.values():
+    def never_created(self) -> Iterator[TrackedPod]:
+        first = min([*self.owned.unready, *self.owned.missing], key=ordinal, default="")
+        for tracked in self.owned.missing.values():
             if not (tracked.blocked or tracked.over_quota):
                 tracked.message = f"Not created: the StatefulSet waits until {first} runs."
-        yield from super().held_back()
+        yield from super().never_created()
 
     def _create_missing(self) -> None:
-        if missing := self.group.missing:
+        if missing := self.owned.missing:
             first = missing[min(missing, key=ordinal)]
-            waits = any(ordinal(name) < ordinal(first.pod.name) for name in self.group.unready)
+            waits = any(ordinal(name) < ordinal(first.pod.name) for name in self.owned.unready)
             if not (waits or first.blocked or first.over_quota):
-                self.world.create(first)
+                self.sim.create(first)
 
     def _next_to_update(self) -> str | None:
-        """A pod that does not run stops the update, even if the update would mend it."""
+        """Return the next in turn. A pod that does not run stops even an update that mends it."""
         return self._next_in_turn()
 
 
@@ -102,27 +104,31 @@ class Surge(Controller):
     """Updates a DaemonSet by starting each pod's successor beside it, on so many nodes at once."""
 
     def __init__(
-        self, world: World, owner: Ref, successors: Mapping[str, Tracked], max_surge: int
+        self,
+        sim: SimulatedCluster,
+        owner: Ref,
+        successors: Mapping[str, TrackedPod],
+        max_surge: int,
     ) -> None:
         """`successors` are by the name of the pod that each replaces."""
-        super().__init__(world, owner)
+        super().__init__(sim, owner)
         self._waiting, self._max_surge = dict(successors), max_surge
-        self._started: dict[str, Tracked] = {}
+        self._started: dict[str, TrackedPod] = {}
 
     def sync(self) -> None:
-        group = self.group
+        owned = self.owned
         for name, new in list(self._started.items()):
-            if new.pod.name not in group.unready and new.pod.name not in group.missing:
+            if new.pod.name not in owned.unready and new.pod.name not in owned.missing:
                 del self._started[name]
                 self._remove(name)
         # One that is not Ready is replaced at once.
-        for name in [name for name in group.unready if name in self._waiting]:
+        for name in [name for name in owned.unready if name in self._waiting]:
             self._remove(name)
-            self.world.want(self._waiting.pop(name))
+            self.sim.want(self._waiting.pop(name))
         while self._waiting and len(self._started) < self._max_surge:
             name = next(iter(self._waiting))
             self._started[name] = self._waiting.pop(name)
-            self.world.want(self._started[name])
+            self.sim.want(self._started[name])
         super().sync()
 
     @property
@@ -135,16 +141,16 @@ class RollingUpdate(Controller):
 
     def __init__(
         self,
-        world: World,
+        sim: SimulatedCluster,
         owner: Ref,
         *,
-        old: Sequence[Tracked],
-        fresh: Sequence[Tracked],
+        old: Sequence[TrackedPod],
+        fresh: Sequence[TrackedPod],
         max_surge: int,
         max_unavailable: int,
     ) -> None:
         """`old` are in the order in which they are to go."""
-        super().__init__(world, owner)
+        super().__init__(sim, owner)
         self._old = dict.fromkeys(tracked.pod.name for tracked in old)
         self._fresh = deque(fresh)
         self._most = len(fresh) + max_surge
@@ -163,16 +169,16 @@ class RollingUpdate(Controller):
         return self._old
 
     def _scale_up(self) -> None:
-        while self._fresh and len(self.group.pods) + len(self.group.missing) < self._most:
-            self.world.want(self._fresh[0])
-            self.world.create(self._fresh.popleft())
+        while self._fresh and len(self.owned.pods) + len(self.owned.missing) < self._most:
+            self.sim.want(self._fresh[0])
+            self.sim.create(self._fresh.popleft())
 
     def _next_to_go(self) -> str | None:
-        pods, unready = self.group.pods, self.group.unready
+        pods, unready = self.owned.pods, self.owned.unready
         if not self._old:
             return None
-        broken = [name for name in (*self.group.missing, *unready) if name in self._old]
+        not_running = [name for name in (*self.owned.missing, *unready) if name in self._old]
         # New pods that are not Ready use up the allowance, and old ones that are not go first.
-        if len(pods) - len(unready) + len(broken) <= self._fewest_running:
+        if len(pods) - len(unready) + len(not_running) <= self._fewest_running:
             return None
-        return next(iter(broken or self._old))
+        return next(iter(not_running or self._old))

@@ -9,7 +9,7 @@ import numpy as np
 
 from scheduler.audit.conventions import NODE_GROUP_LABELS, dedicates, is_gpu
 from scheduler.audit.wording import some
-from scheduler.audit.workloads import Workload
+from scheduler.audit.workloads import WorkloadInfo
 from scheduler.diagnosis.handling import scheduler_meant, schedulers_at_work
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS, is_extended
@@ -26,8 +26,8 @@ from scheduler.state.vectors import Indexes, Mask
 _SCALE_UP_SECONDS = 15 * 60
 
 
-class Reach(NamedTuple):
-    """What passes is left out: a cordon, a node that is not ready, other pods' requests."""
+class NodeFit(NamedTuple):
+    """The nodes that a workload could run on, leaving aside cordons, readiness and other pods."""
 
     #: The nodes that its selector and required node affinity allow.
     selected: Mask
@@ -39,8 +39,10 @@ class Reach(NamedTuple):
     tolerations: Tolerations
 
 
-class Survey:
-    def __init__(self, view: ClusterView, workloads: Sequence[Workload], now: float) -> None:
+class ClusterFacts:
+    """What the checks ask about a cluster's nodes and workloads, mostly as masks of nodes."""
+
+    def __init__(self, view: ClusterView, workloads: Sequence[WorkloadInfo], now: float) -> None:
         self.view = view
         self.cluster = view.cluster
         self.nodes = view.cluster.nodes
@@ -55,12 +57,12 @@ class Survey:
                 rows[taint].append(row)
         self.taint_rows: dict[Taint, Indexes] = {t: np.array(r, np.intp) for t, r in rows.items()}
         conditions = sorted({taint.key for taint in rows if marks_a_condition(taint)})
-        self._patience = tuple(Toleration(key, "Exists") for key in conditions)
+        self._condition_tolerations = tuple(Toleration(key, "Exists") for key in conditions)
         #: The nodes that take new pods now.
         self.in_service = self.nodes.present & ~self.nodes.cordoned
         self.in_service &= ~self.tainted_with(marks_a_condition)
         self.dedicated = self.tainted_with(dedicates)
-        self._reaches: dict[Workload, Reach] = {}
+        self._fits: dict[WorkloadInfo, NodeFit] = {}
 
     def has_waited(self, pods: Iterable[Pod]) -> bool:
         """Whether one has been Pending for longer than new nodes or other pods take to come."""
@@ -72,35 +74,39 @@ class Survey:
         return self.nodes.present & ~self.offering(PODS)
 
     def tainted_with(self, wanted: Callable[[Taint], bool]) -> Mask:
-        return self.carrying(filter(wanted, self.taint_rows))
+        """Return a mask of the nodes that have a taint for which `wanted` is true."""
+        return self.with_taints(filter(wanted, self.taint_rows))
 
-    def carrying(self, taints: Iterable[Taint]) -> Mask:
+    def with_taints(self, taints: Iterable[Taint]) -> Mask:
+        """Return a mask of the nodes that have any of these taints."""
         mask = np.zeros(self.nodes.size, np.bool_)
         for taint in taints:
             mask[self.taint_rows[taint]] = True
         return mask
 
     def taints_on(self, nodes: Mask) -> Taints:
-        """Each once."""
+        """Return the taints of these nodes, each once."""
         sets = np.flatnonzero(self.nodes.taints.totals(nodes)).tolist()
         return tuple(dict.fromkeys(taint for each in sets for taint in self._taint_sets[each]))
 
     def count_values(self, key: str, nodes: Mask) -> int:
-        """How many values a label has on these nodes."""
+        """Return how many values a label has on these nodes."""
         column = self.nodes.label(key)
         return int(np.count_nonzero(column.totals(nodes & column.filled)))
 
     def values_of(self, key: str) -> set[str]:
+        """Return the values that a label has on any node."""
         column = self.nodes.label(key)
         _, firsts = np.unique(column.domains, return_index=True)
         return {self.nodes.by_row[row].labels[key] for row in firsts.tolist() if column.filled[row]}
 
     @cached_property
     def label_keys(self) -> list[str]:
+        """The keys of all the nodes' labels, sorted."""
         return sorted({key for node in self.nodes.by_row.values() for key in node.labels})
 
     def scheduler_meant(self, name: str) -> str | None:
-        """Return the scheduler whose name this one is a slip for, if it is."""
+        """Return the scheduler whose name this one is a misspelling of, if it is."""
         return scheduler_meant(name, self.view, self._schedulers)
 
     @cached_property
@@ -108,10 +114,11 @@ class Survey:
         return schedulers_at_work(self.view)
 
     def name_of(self, row: int) -> str:
+        """Return the name of the node in a row."""
         return self.nodes.by_row[int(row)].name
 
     def spell_nodes(self, nodes: Mask, noun: str = "node") -> str:
-        """As `node a` or `5 nodes (a, b, ...)`."""
+        """Return the nodes in words, as `node a` or `5 nodes (a, b, ...)`."""
         rows = np.flatnonzero(nodes)
         names = [self.name_of(row) for row in rows[:3]]
         if len(rows) == 1:
@@ -120,15 +127,17 @@ class Survey:
         return f"{counted(len(rows), noun)} ({shown})"
 
     def rows_of(self, pods: Iterable[Pod]) -> Indexes:
-        """Pods whose node is gone are left out."""
+        """Return the row of each pod's node. Pods whose node is gone are left out."""
         rows = self.nodes.rows
         return np.array([rows[p.node_name] for p in pods if p.node_name in rows], np.intp)
 
     def offering(self, resource: str) -> Mask:
+        """Return a mask of the nodes that have some of the resource."""
         return self.cluster.resources[resource].allocatable > 0
 
     @cached_property
     def with_gpus(self) -> Mask:
+        """A mask of the nodes that have GPUs."""
         offers = {node.allocatable for node in self.nodes.by_row.values()}
         mask = np.zeros(self.nodes.size, np.bool_)
         for name in {name for offer in offers for name, _ in offer if is_gpu(name)}:
@@ -136,24 +145,25 @@ class Survey:
         return mask
 
     @cached_property
-    def managed(self) -> bool:
+    def has_node_groups(self) -> bool:
         """Whether nodes come in a cloud's groups, some of which may be empty just now."""
         return any(self.nodes.label(key).filled.any() for key in NODE_GROUP_LABELS)
 
     def near_volumes(self, pod: Pod) -> Mask:
-        """The nodes that can mount all of its bound volumes."""
+        """Return a mask of the nodes that can mount all of the pod's bound volumes."""
         volumes, mask = self.cluster.volumes, self.nodes.present
         for claim in volumes.claims_of(pod):
             if volume := volumes.volumes.get(claim.volume_name):
                 mask = mask & volumes.reaching(volume)
         return mask
 
-    def reach(self, workload: Workload) -> Reach:
-        if workload not in self._reaches:
-            self._reaches[workload] = self._reach(workload)
-        return self._reaches[workload]
+    def fit(self, workload: WorkloadInfo) -> NodeFit:
+        """Return the nodes that the workload could run on."""
+        if workload not in self._fits:
+            self._fits[workload] = self._fit_of(workload)
+        return self._fits[workload]
 
-    def _reach(self, workload: Workload) -> Reach:
+    def _fit_of(self, workload: WorkloadInfo) -> NodeFit:
         pod = workload.pod
         selected = self.nodes.present
         for plugin in self.view.framework_for(pod).filters:
@@ -166,14 +176,16 @@ class Survey:
             suitable = suitable & ~short
         for key in (c.topology_key for c in pod.spec.spread if c.hard):
             suitable = suitable & self.nodes.label(key).filled
-        tolerations = (*pod.spec.tolerations, *self._patience)
+        tolerations = (*pod.spec.tolerations, *self._condition_tolerations)
         if pod.node_name:
             # It passes no scheduler, and a kubelet minds only NoExecute.
             tolerations = (*tolerations, Toleration(operator="Exists", effect="NoSchedule"))
-        return Reach(selected, suitable, suitable & ~self.nodes.repelling(tolerations), tolerations)
+        return NodeFit(
+            selected, suitable, suitable & ~self.nodes.repelling(tolerations), tolerations
+        )
 
     def shortages(self, pod: Pod) -> dict[str, Mask]:
-        """By resource, the nodes that are too small. One with no status may be of any size."""
+        """Return, by resource, the nodes too small for the pod. One with no status is not."""
         sized, resources = self.offering(PODS), self.cluster.resources
         needs = self.needs(pod)
         return {name: sized & (resources[name].allocatable < amount) for name, amount in needs}
@@ -188,7 +200,7 @@ class Survey:
         return int(room[nodes].sum())
 
     def with_room_for(self, pod: Pod) -> Mask:
-        """Now, beside the pods that are there."""
+        """Return a mask of the nodes that have room for the pod beside their present ones."""
         mask = self.nodes.present
         for name, amount in self.needs(pod):
             mask = mask & (self.cluster.resources[name].free >= amount)
@@ -197,9 +209,10 @@ class Survey:
     def needs(self, pod: Pod) -> Iterable[tuple[str, int]]:
         """Return the requests that its scheduler holds against a node's room."""
         filters = self.view.framework_for(pod).filters
-        fit = next((plugin for plugin in filters if isinstance(plugin, NodeResourcesFit)), None)
-        return fit.needs(pod) if fit else ()
+        found = next((plugin for plugin in filters if isinstance(plugin, NodeResourcesFit)), None)
+        return found.needs(pod) if found else ()
 
 
 def extended_requests(pod: Pod) -> list[str]:
+    """Return the names of the extended resources that the pod requests."""
     return [name for name, _ in pod.spec.requests.actual if is_extended(name)]

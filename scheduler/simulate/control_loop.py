@@ -8,9 +8,9 @@ from scheduler.manifests.workloads import template_of
 from scheduler.model.groups import Job
 from scheduler.model.taints import repels
 from scheduler.simulate.applying import controller_for
-from scheduler.simulate.controllers import Controller
-from scheduler.simulate.outcome import Cause, Eviction
-from scheduler.simulate.world import STAYS_TERMINATING, Tracked, World
+from scheduler.simulate.outcome import Cause, EvictedPod
+from scheduler.simulate.rollouts import Controller
+from scheduler.simulate.simulated_cluster import STAYS_TERMINATING, SimulatedCluster, TrackedPod
 from scheduler.snapshot.objects import Manifest, Ref
 from scheduler.snapshot.values import dig
 from scheduler.snapshot.view import Progress, record_of
@@ -23,104 +23,107 @@ _DELAYED = (
 )
 
 
-class Stage:
-    def __init__(self, world: World, progress: Progress) -> None:
-        self.world, self._progress = world, progress
+class ControlLoop:
+    """Runs the workload controllers and the engine by turns, and carries out evictions."""
+
+    def __init__(self, sim: SimulatedCluster, progress: Progress) -> None:
+        self.sim, self._progress = sim, progress
         self.controllers: dict[Ref, Controller] = {}
-        self.evictions: list[Eviction] = []
+        self.evictions: list[EvictedPod] = []
         #: By Job, how many of its pods have been evicted, which it counts as failures.
         self._failures: Counter[Ref] = Counter()
         self._decided = 0
 
-    def settle(self) -> None:
+    def run_until_idle(self) -> None:
         """Place pods in waves: what waits for a pod to be Ready comes after all that does not."""
-        world = self.world
+        sim = self.sim
         self.place()
-        while world.starting:
-            world.stirred |= world.starting
-            world.starting.clear()
+        while sim.awaiting_ready:
+            sim.needs_sync |= sim.awaiting_ready
+            sim.awaiting_ready.clear()
             self.place()
 
     def place(self) -> None:
         """Create and decide the pods that wait for no other to be Ready."""
-        world = self.world
+        sim = self.sim
         while True:
-            while world.stirred:
-                for owner in list(world.stirred):
+            while sim.needs_sync:
+                for owner in list(sim.needs_sync):
                     if owner not in self.controllers:
-                        self.controllers[owner] = controller_for(world, owner)
-                    del world.stirred[owner]
+                        self.controllers[owner] = controller_for(sim, owner)
+                    del sim.needs_sync[owner]
                     self.controllers[owner].sync()
-            if world.engine.seconds_until_due() != 0:
+            if sim.engine.seconds_until_due() != 0:
                 return
-            for victim, preemptor, violated in world.step():
+            for victim, preemptor, violated in sim.step():
                 if preemptor:
                     self.evict(victim, "preemption", preemptor=preemptor.owner, violated=violated)
                 else:
                     self.evict(victim, "partlyBound", violated=violated)
             self._decided += 1
             if not self._decided % 100:
-                left = world.engine.queue.lengths()["active"]
+                left = sim.engine.queue.lengths()["active"]
                 self._progress("Placing pods", self._decided, self._decided + left)
 
     def finish(self) -> None:
         """Let time pass until it changes nothing, so that each message is about the final state."""
-        world, moves = self.world, None
-        self.settle()
+        sim, moves = self.sim, None
+        self.run_until_idle()
         # A pod that stays Terminating holds its quota only until its grace period is over.
-        delayed = [tracked for refused in world.refused.values() for tracked in refused]
-        world.quota.end_grace_periods()
-        for namespace in list(world.refused):
-            world.retry_refused(namespace)
-        while moves != (world.bindings, len(self.evictions)):
-            moves = world.bindings, len(self.evictions)
-            world.now += max(SAFETY_NET_SECONDS, world.engine.seconds_until_due() or 0)
-            self.settle()
+        delayed = [tracked for refused in sim.over_quota.values() for tracked in refused]
+        sim.quota.end_grace_periods()
+        for namespace in list(sim.over_quota):
+            sim.retry_refused(namespace)
+        while moves != (sim.bindings, len(self.evictions)):
+            moves = sim.bindings, len(self.evictions)
+            sim.now += max(SAFETY_NET_SECONDS, sim.engine.seconds_until_due() or 0)
+            self.run_until_idle()
         for tracked in delayed:
-            if tracked in world and tracked.pod.node_name:
+            if tracked in sim and tracked.pod.node_name:
                 tracked.message = tracked.message or _DELAYED
 
     def evict(
         self,
-        tracked: Tracked,
+        tracked: TrackedPod,
         cause: Cause,
         *,
         after: int = 0,
         preemptor: Ref | None = None,
         violated: Sequence[str] = (),
     ) -> None:
-        world, pod = self.world, tracked.pod
-        lingers = world.is_unreachable(pod.node_name)
+        """Evict a pod, record that, and let its controller replace it if it would."""
+        sim, pod = self.sim, tracked.pod
+        stays_terminating = sim.is_unreachable(pod.node_name)
         # Whether a Job outlives a preemption is for the scheduler to weigh.
         fails_its_job = cause != "preemption" and self._fails_its_job(tracked)
         replaced = self._is_replaced(tracked) and not fails_its_job
-        eviction = Eviction(pod, tracked.owner, cause, replaced, after, preemptor, violated)
+        eviction = EvictedPod(pod, tracked.owner, cause, replaced, after, preemptor, violated)
         self.evictions.append(eviction)
-        world.remove(tracked, lingers=lingers)
+        sim.remove(tracked, stays_terminating=stays_terminating)
         if fails_its_job:
             self._end_job_of(tracked)
         elif replaced:
             successor = self._successor(tracked)
-            if lingers and self._waits_for_the_end(tracked):
+            if stays_terminating and self._is_replaced_only_when_gone(tracked):
                 successor.blocked = True
                 successor.message = STAYS_TERMINATING.format(pod.node_name)
             elif successor.predecessors > _MOST_REPLACEMENTS:
                 successor.blocked, successor.message = True, "It is evicted again and again."
-            world.want(successor)
+            sim.want(successor)
 
-    def _is_replaced(self, tracked: Tracked) -> bool:
-        node = self.world.cluster.nodes.get(tracked.pod.node_name)
+    def _is_replaced(self, tracked: TrackedPod) -> bool:
+        node = self.sim.cluster.nodes.get(tracked.pod.node_name)
         if tracked.owner.kind == "DaemonSet":
             return bool(node and not repels(node.taints, tracked.pod.spec.tolerations))
         return tracked.owner.kind not in ("Pod", "Node")
 
-    def _job_of(self, tracked: Tracked) -> Manifest | None:
+    def _job_of(self, tracked: TrackedPod) -> Manifest | None:
         controller = tracked.manifest.controller
         return (
-            self.world.snapshot.get(controller) if controller and controller.kind == "Job" else None
+            self.sim.snapshot.get(controller) if controller and controller.kind == "Job" else None
         )
 
-    def _fails_its_job(self, tracked: Tracked) -> bool:
+    def _fails_its_job(self, tracked: TrackedPod) -> bool:
         """Count an eviction against a Job's `backoffLimit`, and return whether that is passed."""
         if not (job := self._job_of(tracked)):
             return False
@@ -128,31 +131,31 @@ class Stage:
         record = record_of(job)
         return isinstance(record, Job) and self._failures[job.ref] > record.disruptions_left
 
-    def _end_job_of(self, failed: Tracked) -> None:
-        """A Job that has failed deletes its other pods, and wants no replacement."""
-        world, group, names = self.world, self.world.group(failed.owner), set()
-        for tracked in [*group.pods.values(), *group.missing.values()]:
+    def _end_job_of(self, failed: TrackedPod) -> None:
+        """Delete the other pods of a Job that has failed, and mark them as not replaced."""
+        sim, owned, names = self.sim, self.sim.pods_of(failed.owner), set()
+        for tracked in [*owned.pods.values(), *owned.missing.values()]:
             if tracked.manifest.controller == failed.manifest.controller:
-                world.remove(tracked, lingers=world.is_unreachable(tracked.pod.node_name))
+                sim.remove(tracked, stays_terminating=sim.is_unreachable(tracked.pod.node_name))
                 names.add((failed.owner, tracked.pod.name))
         self.evictions[:] = (
             each._replace(replaced=False) if (each.owner, each.pod.name) in names else each
             for each in self.evictions
         )
 
-    def _waits_for_the_end(self, tracked: Tracked) -> bool:
-        """Whether its controller replaces a pod only once it is gone."""
+    def _is_replaced_only_when_gone(self, tracked: TrackedPod) -> bool:
+        """Return whether its controller replaces a pod only once it is gone."""
         if job := self._job_of(tracked):
             spec = job.load()["spec"]
             return spec.get("podReplacementPolicy") == "Failed" or "podFailurePolicy" in spec
         controller = tracked.manifest.controller
         return controller is not None and controller.kind == "StatefulSet"
 
-    def _successor(self, tracked: Tracked) -> Tracked:
-        """A copy of the pod, which unlike its template has what webhooks added."""
-        pod, owner = tracked.manifest.load(), self.world.snapshot.get(tracked.owner)
+    def _successor(self, tracked: TrackedPod) -> TrackedPod:
+        """Return a copy of the pod, which unlike its template has what webhooks added."""
+        pod, owner = tracked.manifest.load(), self.sim.snapshot.get(tracked.owner)
         if not (owner and dig(template_of(owner), "spec", "nodeName")):
             pod["spec"].pop("nodeName", None)
-        successor = self.world.draft(pod, tracked.owner)
+        successor = self.sim.new_pod(pod, tracked.owner)
         successor.predecessors = tracked.predecessors + 1
         return successor
