@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from scheduler.kube.watch.pages import decode_page
 from scheduler.snapshot import export
 from scheduler.snapshot.kinds import LISTED
 from scheduler.snapshot.listing import read_page
@@ -83,7 +84,7 @@ def main():
             reply = json.dumps({"metadata": {}, "items": items}, separators=(",", ":")).encode()
             size += len(reply)
             started = time.process_time()
-            for manifest in read_page(LISTED[kind], reply)[0]:
+            for manifest in read_page(LISTED[kind], decode_page(reply)):
                 snapshot.add(manifest)
             seconds += time.process_time() - started
     print(f"prune {size / 1e6:.0f} MB of replies: {seconds:.1f} s, {peak(resource.RUSAGE_SELF)}")

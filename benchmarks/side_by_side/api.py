@@ -10,6 +10,7 @@ import msgspec
 from benchmarks.side_by_side.scenarios import TIMED
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.client.credentials import load_credentials
+from scheduler.kube.watch.pages import Pager
 from scheduler.model import wire
 
 PODS = "/api/v1/namespaces/default/pods"
@@ -74,10 +75,5 @@ def pods_with_event(client, reason, silence):
 
 
 async def list_pods(client):
-    pods, query = [], {"limit": "2000"}
-    while True:
-        page = msgspec.json.decode(await client.get(PODS, query, deadline=120))
-        pods += page["items"]
-        if not (token := page["metadata"].get("continue")):
-            return pods
-        query["continue"] = token
+    pages = Pager(client, PODS).pages()
+    return [msgspec.json.decode(item) async for page in pages for item in page.items or ()]

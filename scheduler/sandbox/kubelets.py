@@ -4,32 +4,35 @@ Two watches say which objects have changed, and workers bring each to the state 
 would. A write names the version that it was based on, so a stale one fails, and the change that
 made it stale brings the object back for another look.
 
-It shares no code with the scheduler's own watches, so that one bug cannot hide in both.
+It does not use the scheduler's `Reflector`, so that a bug there cannot hide in both.
 """
 
 import asyncio
 import logging
-import ssl
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from datetime import UTC, datetime
 from pathlib import Path
 
-import aiohttp
 import msgspec
-import yaml
 
-from scheduler.kube.client.nesting import shallow
+from scheduler.kube.client.api import JSON, STRATEGIC_MERGE_PATCH, ApiClient
+from scheduler.kube.client.credentials import load_credentials
+from scheduler.kube.client.errors import ApiError
+from scheduler.kube.watch.pages import Pager, decode_event
 from scheduler.sandbox import kubelet_status as statuses
-from scheduler.sandbox.client import JSON, STRATEGIC_PATCH, Manifest
+from scheduler.sandbox.client import Manifest
 from scheduler.sandbox.kubelet_status import Object
 
 _RENEW_SECONDS = statuses.LEASE_SECONDS / 4
 _RETRY_SECONDS = 0.5
 _WORKERS = 8
-_PAGE = 500
+#: Seconds. The API server ends a watch within an hour.
+_LONGEST_WATCH = 3700
+_OBJECT = msgspec.json.Decoder(Object)
 _APPLY_PATCH = "application/apply-patch+yaml"
 
 log = logging.getLogger("kubelets")
@@ -38,24 +41,9 @@ Sync = Callable[[str], Awaitable[None]]
 Handler = Callable[[str, Object | None], None]
 
 
-class _Event(msgspec.Struct):
-    type: str
-    object: msgspec.Raw
-
-
-class _ListMetadata(msgspec.Struct, rename={"version": "resourceVersion", "rest": "continue"}):
-    version: str
-    rest: str = ""
-
-
-class _Page(msgspec.Struct):
-    metadata: _ListMetadata
-    items: list[Object] | None = None
-
-
 class Kubelets:
-    def __init__(self, session: aiohttp.ClientSession) -> None:
-        self._session = session
+    def __init__(self, client: ApiClient) -> None:
+        self._client = client
         self._nodes: dict[str, Object] = {}
         self._pods: dict[str, Object] = {}
         self._pods_by_node: defaultdict[str, set[str]] = defaultdict(set)
@@ -134,17 +122,17 @@ class Kubelets:
 
     async def _set_status(self, path: str, seen: Object, status: Manifest) -> None:
         patch = {"metadata": {"resourceVersion": seen.metadata.resource_version}, "status": status}
-        await self._write("PATCH", f"{path}/status", patch, STRATEGIC_PATCH)
+        path += "/status?fieldManager=kubelet"
+        await self._write("PATCH", path, patch, STRATEGIC_MERGE_PATCH)
 
     async def _write(self, method: str, path: str, body: Manifest, content_type: str) -> None:
-        async with self._session.request(
-            method, path, data=msgspec.json.encode(body), headers={"Content-Type": content_type}
-        ) as reply:
-            answer = await reply.read()
-            if reply.status == 422:  # it would be no more valid a second time
-                log.error("%s %s: %r", method, path, answer)
-            elif reply.status not in (404, 409):
-                reply.raise_for_status()
+        try:
+            await self._client.send(method, path, body, content_type=content_type)
+        except ApiError as error:
+            if error.status == 422:  # it would be no more valid a second time
+                log.error("%s %s: %s", method, path, error)
+            elif error.status not in (404, 409):
+                raise
 
     def _enqueue(self, sync: Sync, key: str) -> None:
         if (sync, key) not in self._queued:
@@ -160,7 +148,7 @@ class Kubelets:
             self._queued.remove((sync, key))
             try:
                 await sync(key)
-            except aiohttp.ClientError as error:
+            except ApiError as error:
                 log.warning("retrying %s: %s", key, error)
                 await asyncio.sleep(_RETRY_SECONDS)
                 self._enqueue(sync, key)
@@ -171,55 +159,37 @@ class Kubelets:
         path = f"/api/v1/{plural}"
         while True:
             try:
-                found, version = await self._list(path, selector)
+                found: dict[str, Object] = {}
+                async for page in Pager(self._client, path, fields=selector).pages():
+                    found |= {each.key: each for each in map(_OBJECT.decode, page.items or ())}
                 for key in known.keys() | found.keys():
                     handle(key, found.get(key))
+                version = page.metadata.resource_version
                 while version := await self._watch(path, selector, version, handle):
                     pass
-            except aiohttp.ClientError as error:
+            except ApiError as error:
                 log.warning("listing %s again: %s", plural, error)
             await asyncio.sleep(_RETRY_SECONDS)
-
-    async def _list(self, path: str, selector: str) -> tuple[dict[str, Object], str]:
-        found: dict[str, Object] = {}
-        query = {"fieldSelector": selector, "limit": str(_PAGE)}
-        while True:
-            async with self._session.get(path, params=query, raise_for_status=True) as reply:
-                page = msgspec.json.decode(shallow(await reply.read()), type=_Page)
-            found.update((item.key, item) for item in page.items or ())
-            if not page.metadata.rest:
-                return found, page.metadata.version
-            query["continue"] = page.metadata.rest
 
     async def _watch(self, path: str, selector: str, version: str, handle: Handler) -> str:
         """Return the version from which to go on, or nothing if it takes a new list."""
         query = {"fieldSelector": selector, "resourceVersion": version, "watch": "true"}
-        async with self._session.get(path, params=query, raise_for_status=True) as reply:
-            rest = b""
-            async for chunk in reply.content.iter_any():
-                *lines, rest = (rest + chunk).split(b"\n")
-                for line in lines:
-                    event = msgspec.json.decode(shallow(line), type=_Event)
+        async with aclosing(self._client.stream(path, query, silence=_LONGEST_WATCH)) as stream:
+            async for lines in stream:
+                for event in map(decode_event, lines):
                     if event.type == "ERROR":
                         return ""
-                    changed = msgspec.json.decode(event.object, type=Object)
+                    changed = _OBJECT.decode(event.object)
                     version = changed.metadata.resource_version
                     handle(changed.key, None if event.type == "DELETED" else changed)
         return version
 
 
-async def _main(kubeconfig: Manifest) -> None:
-    cluster, user = kubeconfig["clusters"][0]["cluster"], kubeconfig["users"][0]["user"]
-    tls = ssl.create_default_context(cafile=cluster["certificate-authority"])
-    async with aiohttp.ClientSession(
-        cluster["server"],
-        connector=aiohttp.TCPConnector(ssl=tls),
-        headers={"Authorization": f"Bearer {user['token']}", "User-Agent": "kubelet"},
-        timeout=aiohttp.ClientTimeout(total=None),
-    ) as session:
-        await Kubelets(session).run()
+async def _main(kubeconfig: Path) -> None:
+    async with ApiClient(load_credentials(kubeconfig, None)) as client:
+        await Kubelets(client).run()
 
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(asctime)s %(message)s")
-    asyncio.run(_main(yaml.safe_load(Path(sys.argv[1]).read_text())))
+    asyncio.run(_main(Path(sys.argv[1])))

@@ -1,7 +1,7 @@
 """Reading a whole cluster once, with nothing but GETs."""
 
 import asyncio
-from functools import partial
+from contextlib import aclosing
 from http import HTTPStatus
 from urllib.parse import quote
 
@@ -10,9 +10,7 @@ import msgspec
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.client.credentials import Credentials
 from scheduler.kube.client.errors import ApiError, NotSentError
-from scheduler.kube.client.pacing import Backoff
-from scheduler.kube.watch.pages import PAGE_TIMEOUT
-from scheduler.kube.watch.reflector import PAGE_SIZE
+from scheduler.kube.watch.pages import Metadata, Page, Pager
 from scheduler.model.errors import UserError
 from scheduler.snapshot.kinds import FINISHED_MEMBERS, LISTED, WORKLOADS, Listed
 from scheduler.snapshot.objects import Manifest, Snapshot
@@ -32,27 +30,15 @@ _AT_ONCE = 6
 _ATTEMPTS = 4
 
 
-class _Metadata(msgspec.Struct, rename="camel", gc=False):
-    namespace: str = ""
-    name: str = ""
-    continue_token: str = msgspec.field(default="", name="continue")
-
-
-class _Page(msgspec.Struct):
-    metadata: _Metadata
-    items: list[msgspec.Raw] | None
-
-
 class _Placement(msgspec.Struct, rename="camel", gc=False):
     node_name: str = ""
 
 
 class _Item(msgspec.Struct, gc=False):
-    metadata: _Metadata
+    metadata: Metadata
     spec: _Placement | None = None
 
 
-_PAGE = msgspec.json.Decoder(_Page)
 _ITEM = msgspec.json.Decoder(_Item)
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
@@ -136,41 +122,25 @@ class _Lister:
         return found
 
     async def _list(self, kind: Listed, namespace: str = "") -> list[Manifest]:
-        path, size = kind.path(quote(namespace, safe="")), PAGE_SIZE
+        path = kind.path(quote(namespace, safe=""))
+        fields, labels = kind.field_selector, kind.label_selector
+        pager = Pager(self._client, path, fields=fields, labels=labels, may_retry=_may_retry)
+        attempts = 0
         while True:
+            found: list[Manifest] = []
             try:
-                return await self._list_in_pages(kind, path, size)
+                async with aclosing(pager.pages()) as pages:
+                    async for page in pages:
+                        found += read_page(kind, page)
+                        self._count += len(page.items or ())
+                return found
             except ApiError as error:
-                if error.status != HTTPStatus.GONE or size >= 8 * PAGE_SIZE:
+                # After a 410, which says that etcd was compacted under the list, start over.
+                attempts += 1
+                if error.status != HTTPStatus.GONE or attempts == _ATTEMPTS:
                     raise
-                # The store was compacted under the list. Start over, in fewer pages.
-                size *= 2
             except ValueError as error:
                 raise ApiError(f"the reply is not a Kubernetes list ({error})") from None
-
-    async def _list_in_pages(self, kind: Listed, path: str, size: int) -> list[Manifest]:
-        found: list[Manifest] = []
-        query = {"limit": str(size)}
-        if kind.field_selector:
-            query["fieldSelector"] = kind.field_selector
-        if kind.label_selector:
-            query["labelSelector"] = kind.label_selector
-        while True:
-            manifests, query["continue"] = read_page(kind, await self._get(path, query))
-            found += manifests
-            self._count += len(manifests)
-            if not query["continue"]:
-                return found
-
-    async def _get(self, path: str, query: dict[str, str]) -> bytes:
-        backoff = Backoff(0.25, 2.0)
-        while True:
-            try:
-                return await self._client.get(path, query, deadline=PAGE_TIMEOUT)
-            except ApiError as error:
-                if not _may_pass(error) or backoff.failures + 1 == _ATTEMPTS:
-                    raise
-                await asyncio.sleep(backoff.next(error.retry_after))
 
 
 def _mentions(lists: list[list[Manifest]], label: str) -> bool:
@@ -179,16 +149,15 @@ def _mentions(lists: list[list[Manifest]], label: str) -> bool:
     return any(written in manifest.data for found in lists for manifest in found)
 
 
-def _may_pass(error: ApiError) -> bool:
-    """Someone is waiting, so a missing server or a bad token is reported at once."""
+def _may_retry(error: ApiError, failures: int) -> bool:
+    """Whether to ask for a page again. Someone waits, so a missing server or bad token is final."""
     refused = isinstance(error, NotSentError) or error.status == HTTPStatus.UNAUTHORIZED
-    return error.transient and not refused
+    return error.transient and not refused and failures < _ATTEMPTS
 
 
-def read_page(kind: Listed, reply: bytes) -> tuple[list[Manifest], str]:
-    """The objects in one reply, and the token that asks for the next."""
-    page, read = _PAGE.decode(reply), partial(_manifest, kind)
-    return [read(item) for item in page.items or ()], page.metadata.continue_token
+def read_page(kind: Listed, page: Page) -> list[Manifest]:
+    """Return the objects of one page, as a snapshot keeps them."""
+    return [_manifest(kind, item) for item in page.items or ()]
 
 
 def _manifest(kind: Listed, data: bytes | msgspec.Raw) -> Manifest:

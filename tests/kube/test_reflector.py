@@ -4,7 +4,6 @@ import itertools
 import json
 import time
 from contextlib import asynccontextmanager
-from types import SimpleNamespace
 
 import pytest
 
@@ -87,7 +86,7 @@ async def test_every_kind_can_be_followed(proxy, cluster, manifest):
 
 
 async def test_the_list_comes_in_pages_and_is_whole_when_synced(proxy, cluster, monkeypatch):
-    monkeypatch.setattr(reflector, "PAGE_SIZE", 2)
+    monkeypatch.setattr(pages, "PAGE_SIZE", 2)
     cluster.add(*map(node, "abcde"))
     last_page = proxy.hold("GET", "continue")
     mirror = Mirror()
@@ -106,7 +105,7 @@ async def test_the_list_comes_in_pages_and_is_whole_when_synced(proxy, cluster, 
 
 
 async def test_a_list_that_is_cancelled_leaves_no_request_behind(proxy, cluster, monkeypatch):
-    monkeypatch.setattr(reflector, "PAGE_SIZE", 2)
+    monkeypatch.setattr(pages, "PAGE_SIZE", 2)
     cluster.add(*map(node, "abc"))
     next_page = proxy.hold("GET", "continue")
     mirror = Mirror()
@@ -136,7 +135,7 @@ async def test_a_list_by_label_is_made_only_if_the_servers_cache_has_a_match(pro
 
 
 async def test_an_expired_continue_token_starts_the_list_over(proxy, cluster, monkeypatch):
-    monkeypatch.setattr(reflector, "PAGE_SIZE", 2)
+    monkeypatch.setattr(pages, "PAGE_SIZE", 2)
     cluster.add(*map(node, "abcde"))
     proxy.answer(410, "GET", "continue")
     async with reflecting(proxy, NODE) as mirror:
@@ -147,7 +146,7 @@ async def test_an_expired_continue_token_starts_the_list_over(proxy, cluster, mo
 async def test_a_throttled_page_is_asked_for_again_without_starting_over(
     proxy, cluster, monkeypatch
 ):
-    monkeypatch.setattr(reflector, "PAGE_SIZE", 2)
+    monkeypatch.setattr(pages, "PAGE_SIZE", 2)
     cluster.add(*map(node, "abc"))
     proxy.answer(429, "GET", "continue")
     async with reflecting(proxy, NODE) as mirror:
@@ -361,9 +360,8 @@ async def test_large_objects_are_listed_in_smaller_pages(proxy, cluster, monkeyp
     sizes = []
     large = {"annotations": {"padding": "x" * 100_000}}
     cluster.add(*(pod(name, metadata=large) for name in "abcd"))
-    decode = reflector._PAGE.decode
-    spy = SimpleNamespace(decode=lambda page: sizes.append(len(page)) or decode(page))
-    monkeypatch.setattr(reflector, "_PAGE", spy)
+    decode = pages.decode_page
+    monkeypatch.setattr(pages, "decode_page", lambda page: sizes.append(len(page)) or decode(page))
     async with reflecting(proxy, POD) as mirror:
         assert mirror.names == list("abcd")
     assert max(sizes) <= 250_000
@@ -384,7 +382,7 @@ async def test_a_history_that_went_on_is_not_taken_for_a_restore(proxy, cluster)
 
 
 async def test_a_reflector_has_not_caught_up_between_two_watches(proxy, cluster, monkeypatch):
-    monkeypatch.setattr(reflector, "_CATCHES_UP_WITHIN", 60)
+    monkeypatch.setattr(reflector, "CATCH_UP_TIMEOUT", 60)
     async with reflecting(proxy, NODE) as mirror:
         await mirror.reflector.catch_up()
         with proxy.answer(500, "WATCH", times=None) as refusal:

@@ -48,7 +48,7 @@ async def test_a_dead_leaders_mark_is_taken_off_a_pod_that_stays(proxy, cluster,
 
 async def test_slow_bindings_hold_back_their_own_namespace_alone(proxy, cluster, monkeypatch):
     monkeypatch.setattr(binding, "DECIDE_AHEAD", 4)
-    monkeypatch.setattr(binding, "_LEAST_AHEAD", 2)
+    monkeypatch.setattr(binding, "LEAST_AHEAD", 2)
     monkeypatch.setattr(service, "_STEP", 0)
     cluster.add(m.node("n"), m.namespace("slow"))
     cluster.add(*(m.pod(f"p-{n}", namespace="slow") for n in range(10)))
@@ -134,7 +134,7 @@ async def test_no_binding_leaves_before_the_other_schedulers_is_read(
     now = [clock.now()]
     monkeypatch.setattr(clock, "now", lambda: now[0])
     monkeypatch.setattr(reflector, "TIME_SLICE", 0)
-    for name in ("WATCH_SECONDS", "SILENCE_DEADLINE", "STALE_AFTER", "_CATCHES_UP_WITHIN"):
+    for name in ("WATCH_SECONDS", "SILENCE_DEADLINE", "STALE_AFTER", "CATCH_UP_TIMEOUT"):
         monkeypatch.setattr(reflector, name, 600)
     cluster.add(m.node("n", cpu="3"), m.pod("theirs", cpu="3", scheduler="other"), *ours)
     async with scheduling(proxy) as scheduler:

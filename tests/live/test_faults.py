@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduler.kube.watch.reflector import PAGE_SIZE
+from scheduler.kube.watch.pages import PAGE_SIZE
 from testkit import manifests as m
 from testkit.berth import Berth, bound, events, pending
 from testkit.cluster import condition, eventually

@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 from scheduler.cli.sources import open_cluster
+from scheduler.kube.watch import pages
 from scheduler.model.errors import UserError
 from scheduler.sandbox import binaries
-from scheduler.snapshot import listing
 from scheduler.snapshot.kinds import LISTED
 from scheduler.snapshot.objects import Ref
 from testkit import manifests as m
@@ -46,7 +46,7 @@ def can_list(cluster, user, resource, group="", namespace=""):
 
 
 def test_it_only_lists_and_in_pages(cluster, proxy, monkeypatch):
-    monkeypatch.setattr(listing, "PAGE_SIZE", 2)
+    monkeypatch.setattr(pages, "PAGE_SIZE", 2)
     cluster.add(*(m.pod(f"p{n}") for n in range(6)))
     cluster.patch_status("Pod", "p5", {"phase": "Succeeded"})
 
@@ -119,7 +119,7 @@ def test_other_kinds_that_are_forbidden_are_noted_also_in_a_snapshot(cluster, tm
 
 
 def test_passing_faults_are_ridden_out(cluster, proxy, monkeypatch):
-    monkeypatch.setattr(listing, "PAGE_SIZE", 2)
+    monkeypatch.setattr(pages, "PAGE_SIZE", 2)
     cluster.add(m.node("a"), *(m.pod(f"p{n}") for n in range(5)))
     faults = (
         proxy.answer(429, "GET", "/nodes"),

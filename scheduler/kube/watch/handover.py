@@ -8,13 +8,10 @@ import asyncio
 import logging
 from collections.abc import Iterable
 
-import msgspec
-
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.client.errors import ApiError
 from scheduler.kube.client.pacing import Backoff
-from scheduler.kube.watch.pages import METADATA_ONLY, Pager, Versions
-from scheduler.kube.watch.reflector import PAGE_SIZE
+from scheduler.kube.watch.pages import METADATA_ONLY, Pager
 from scheduler.model.kinds import POD
 
 logger = logging.getLogger(__name__)
@@ -26,18 +23,12 @@ async def newest_pod_version(client: ApiClient, scheduler_names: Iterable[str]) 
 
 
 async def _newest(client: ApiClient, scheduler_name: str) -> int:
-    first = {"fieldSelector": f"{POD.field_selector},spec.schedulerName={scheduler_name}"}
-    pager = Pager(client, POD.path, 4 * PAGE_SIZE, METADATA_ONLY)
-    newest, query, backoff = 0, first, Backoff(0.25, 5.0)
+    fields = f"{POD.field_selector},spec.schedulerName={scheduler_name}"
+    pager = Pager(client, POD.path, fields=fields, accept=METADATA_ONLY)
+    backoff = Backoff(0.25, 5.0)
     while True:
         try:
-            page = msgspec.json.decode(await pager.fetch(query), type=Versions)
-        except (ApiError, msgspec.DecodeError) as error:
+            return max([page.newest async for page in pager.pages()])
+        except (ApiError, ValueError) as error:
             logger.warning("Cannot list pods to catch up: %s", error)
-            query = first
             await asyncio.sleep(backoff.next(getattr(error, "retry_after", 0.0)))
-            continue
-        newest = max(newest, page.newest)
-        if not page.metadata.continue_token:
-            return newest
-        query = first | {"continue": page.metadata.continue_token}

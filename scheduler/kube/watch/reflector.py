@@ -28,7 +28,7 @@ import msgspec
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.client.errors import ApiError, error_from
 from scheduler.kube.client.pacing import Backoff
-from scheduler.kube.watch.pages import Pager
+from scheduler.kube.watch.pages import Metadata, Page, Pager, WatchEvent, decode_event, metadata_of
 from scheduler.kube.watch.restores import History, Sighting
 from scheduler.model.kinds import Kind
 from scheduler.model.pod import Pod
@@ -36,7 +36,6 @@ from scheduler.model.text import printable
 
 logger = logging.getLogger(__name__)
 
-PAGE_SIZE = 500
 #: The longest that a healthy watch stays silent.
 WATCH_SECONDS = 10
 #: Seconds of silence after which a watch counts as stale, and after which it is replaced.
@@ -46,7 +45,7 @@ SILENCE_DEADLINE = 20.0
 TIME_SLICE = 0.005
 #: A watch has caught up if it brings nothing in the first of these seconds, and the process does
 #: not stall for the second meanwhile. One that never rests is waited for as long as the third.
-_LULL, _STALL, _CATCHES_UP_WITHIN = 0.002, 0.02, 1.0
+_LULL, _STALL, CATCH_UP_TIMEOUT = 0.002, 0.02, 1.0
 LOOK_AGAIN = 2.0
 #: Seconds that a watch may make no progress before its history is checked.
 CHECK_AFTER = 30.0
@@ -68,35 +67,9 @@ class _Keyed(Protocol):
 _Record = TypeVar("_Record", bound=_Keyed)
 
 
-class _Metadata(msgspec.Struct, rename="camel", gc=False):
-    namespace: str = ""
-    name: str = ""
-    resource_version: str = ""
-    continue_token: str = msgspec.field(default="", name="continue")
-
-
-class _Object(msgspec.Struct, gc=False):
-    metadata: _Metadata
-
-
-class _Page(msgspec.Struct):
-    metadata: _Metadata
-    items: list[msgspec.Raw] | None
-
-
 class _Table(msgspec.Struct):
-    metadata: _Metadata
+    metadata: Metadata
     rows: list[msgspec.Raw] | None
-
-
-class _Event(msgspec.Struct, gc=False):
-    type: str
-    object: msgspec.Raw
-
-
-_OBJECT = msgspec.json.Decoder(_Object)
-_PAGE = msgspec.json.Decoder(_Page)
-_EVENT = msgspec.json.Decoder(_Event)
 
 
 class Reflector(Generic[_Record]):
@@ -125,13 +98,12 @@ class Reflector(Generic[_Record]):
 
         self._client = client
         self._on_update, self._on_delete = on_update, on_delete
-        selectors = {"fieldSelector": kind.field_selector, "labelSelector": kind.label_selector}
-        self._query = {name: selector for name, selector in selectors.items() if selector}
+        fields, labels = kind.field_selector, kind.label_selector
+        self._pager = Pager(client, kind.path, fields=fields, labels=labels)
         #: By namespace and name, which can be read even from an object that cannot.
         self._records: dict[str, _Record] = {}
         self._refusals = 0
         self._backoff = Backoff(0.25, 10.0)
-        self._page_size = PAGE_SIZE
         self._confirmed = time.monotonic()
         self._last_page = -math.inf
         self._slice_ends = 0.0
@@ -164,7 +136,7 @@ class Reflector(Generic[_Record]):
         After a burst or a stall they lie in buffers, and take many turns of the event loop.
         Between two watches they wait for the second to open.
         """
-        ends = time.monotonic() + _CATCHES_UP_WITHIN
+        ends = time.monotonic() + CATCH_UP_TIMEOUT
         while (started := time.monotonic()) < ends:
             version = self.resource_version if self._watching else None
             await asyncio.sleep(_LULL)
@@ -258,7 +230,7 @@ class Reflector(Generic[_Record]):
             async for page in pages:
                 self._last_page = time.monotonic()
                 for item in page.items or ():
-                    metadata = _OBJECT.decode(item).metadata
+                    metadata = metadata_of(item)
                     vanished.discard(self._update(metadata, item))
                     if newest is None or int(metadata.resource_version) > newest.version:
                         newest = _sighting(metadata)
@@ -277,56 +249,33 @@ class Reflector(Generic[_Record]):
         self._refusals, self.outdated = 0, False
         self.synced.set()
 
-    async def _pages(self) -> AsyncGenerator[_Page, None]:
-        """The server encodes the next page while the caller decodes this one."""
+    async def _pages(self) -> AsyncGenerator[Page, None]:
         if self.kind.label_selector and (empty := await self._page_if_empty()):
             yield empty
             return
-        # No resourceVersion: with "0" the server ignores the limit, and may answer from the past.
-        pager, query = Pager(self._client, self.kind.path, self._page_size), self._query
-        page = await self._fetch_page(pager, query)
-        while token := page.metadata.continue_token:
-            following = asyncio.create_task(self._fetch_page(pager, query | {"continue": token}))
-            try:
+        async with aclosing(self._pager.pages()) as pages:
+            async for page in pages:
                 yield page
-                page = await following
-            finally:
-                following.cancel()  # If it has failed unheard, this also keeps asyncio quiet.
-        yield page
 
-    async def _page_if_empty(self) -> _Page | None:
+    async def _page_if_empty(self) -> Page | None:
         """A list by label may read the whole of etcd to find nothing, so ask the cache first.
 
         The cache lags no more than a watch does. It cannot page, hence a table of bare rows.
         """
-        query = {**self._query, "resourceVersion": "0", "includeObject": "None"}
+        query = {**self._pager.query, "resourceVersion": "0", "includeObject": "None"}
         try:
             reply = await self._client.get(self.kind.path, query, accept=_AS_TABLE)
             table = msgspec.json.decode(reply, type=_Table)
         except (ApiError, ValueError):
             return None  # As where the server has no cache. The list itself may yet succeed.
-        return None if table.rows else _Page(table.metadata, [])
-
-    async def _fetch_page(self, pager: Pager, query: dict[str, str]) -> _Page:
-        throttled = Backoff(0.25, 10.0)
-        while True:
-            try:
-                return _PAGE.decode(await pager.fetch(query))
-            except ApiError as error:
-                if error.status == HTTPStatus.GONE:
-                    # The snapshot was compacted under the list. Start over, in fewer pages.
-                    self._page_size = min(2 * self._page_size, 8 * PAGE_SIZE)
-                if error.status != HTTPStatus.TOO_MANY_REQUESTS or "continue" not in query:
-                    raise
-                # Starting over would only add to the load of a server that is already busy.
-                await asyncio.sleep(throttled.next(error.retry_after))
+        return None if table.rows else Page(table.metadata, [])
 
     async def _watch(self) -> None:
         # After trouble, a brief watch shows soonest that all is well again.
         troubled = self._backoff.failures or self.absence
         seconds = 1 if troubled else math.ceil(WATCH_SECONDS * random.uniform(0.7, 1))
         query = {
-            **self._query,
+            **self._pager.query,
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self.resource_version,
@@ -338,7 +287,7 @@ class Reflector(Generic[_Record]):
             async for lines in stream:
                 self._watching = True
                 for line in filter(None, lines):
-                    self._apply(_EVENT.decode(line))
+                    self._apply(decode_event(line))
                     self._confirmed = time.monotonic()
                     if self._confirmed > self._slice_ends:
                         await self._take_turns()
@@ -361,10 +310,10 @@ class Reflector(Generic[_Record]):
             logger.info("Now reading %s", self.kind.title)
             self.on_absence()
 
-    def _apply(self, event: _Event) -> None:
+    def _apply(self, event: WatchEvent) -> None:
         if event.type == "ERROR":
             raise error_from(event.object)
-        metadata = _OBJECT.decode(event.object).metadata
+        metadata = metadata_of(event.object)
         if event.type == "DELETED":
             self._delete(_name(metadata))
             self._history.deleted = _sighting(metadata)
@@ -374,7 +323,7 @@ class Reflector(Generic[_Record]):
         self.resource_version = metadata.resource_version or self.resource_version
         self._history.version = int(self.resource_version)
 
-    def _update(self, metadata: _Metadata, data: msgspec.Raw) -> str:
+    def _update(self, metadata: Metadata, data: msgspec.Raw) -> str:
         name = _name(metadata)
         old = self._records.get(name)
         same = isinstance(old, Pod) and old.resource_version == metadata.resource_version
@@ -412,11 +361,11 @@ class Reflector(Generic[_Record]):
         self._slice_ends = time.monotonic() + TIME_SLICE
 
 
-def _name(metadata: _Metadata) -> str:
+def _name(metadata: Metadata) -> str:
     return f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name
 
 
-def _sighting(metadata: _Metadata) -> Sighting:
+def _sighting(metadata: Metadata) -> Sighting:
     return Sighting(metadata.namespace, metadata.name, int(metadata.resource_version))
 
 

@@ -6,11 +6,9 @@ no error: it waits for the store to reach that number, and misses all that happe
 
 from typing import NamedTuple
 
-import msgspec
-
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.client.errors import RejectedError
-from scheduler.kube.watch.pages import METADATA_ONLY, Versions
+from scheduler.kube.watch.pages import METADATA_ONLY, Page, decode_page
 
 
 class Sighting(NamedTuple):
@@ -57,7 +55,7 @@ class History:
             return (await self._look_up(self.written, then)).newest != self.written.version
         return False
 
-    async def _look_up(self, seen: Sighting, query: dict[str, str] | None = None) -> Versions:
+    async def _look_up(self, seen: Sighting, query: dict[str, str] | None = None) -> Page:
         """List the one object: that gives the store's version too, and needs no right to get."""
         root, _, plural = self._path.rpartition("/")
         path = f"{root}/namespaces/{seen.namespace}/{plural}" if seen.namespace else self._path
@@ -65,6 +63,5 @@ class History:
             path, {"fieldSelector": f"metadata.name={seen.name}"} | (query or {})
         )
 
-    async def _list(self, path: str, query: dict[str, str]) -> Versions:
-        reply = await self._client.get(path, query, accept=METADATA_ONLY)
-        return msgspec.json.decode(reply, type=Versions)
+    async def _list(self, path: str, query: dict[str, str]) -> Page:
+        return decode_page(await self._client.get(path, query, accept=METADATA_ONLY))

@@ -39,9 +39,9 @@ THROTTLED_RETRIES = 10
 _DRY_RUN_ATTEMPTS = 4
 #: Bindings that may be unsettled. A decision made further ahead would only grow stale, and a more
 #: important pod that arrives meanwhile would wait behind it. Namespaces share them equally, but
-#: each may have `_LEAST_AHEAD`.
+#: each may have `LEAST_AHEAD`.
 DECIDE_AHEAD = 256
-_LEAST_AHEAD = 32
+LEAST_AHEAD = 32
 _ROOM_IS_GONE = "its node has gone, or another scheduler has taken room there"
 
 
@@ -105,7 +105,7 @@ class Binder:
         """Return the namespaces for which no more should be decided until some are settled."""
         if len(self.unsettled) < DECIDE_AHEAD:
             return frozenset()
-        share = max(_LEAST_AHEAD, DECIDE_AHEAD // len(self._by_namespace))
+        share = max(LEAST_AHEAD, DECIDE_AHEAD // len(self._by_namespace))
         return frozenset(name for name, count in self._by_namespace.items() if count >= share)
 
     def notice(self, pod: Pod) -> None:
