@@ -1,6 +1,5 @@
 """Reading a YAML or JSON file into plain values, typed as kubectl would type them."""
 
-import codecs
 import json
 import re
 from contextlib import suppress
@@ -20,14 +19,8 @@ _CHUNK = 1 << 20
 # A smaller JSON List is read the slow way, which notices a repeated key.
 _LARGE = 1 << 20
 _STRICTLY = Reading()
+_BINARY = "is binary, or UTF-16 without a byte order mark; save it as UTF-8"
 
-# UTF-32 comes first because its mark begins with that of UTF-16.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _JSON_START = re.compile(r"\s*[{\[]")
 _JSON_OBJECT = re.compile(r'\s*\{\s*["/]')
 _JSON_SPACE = re.compile(r"[ \t\r\n]*")
@@ -36,7 +29,7 @@ _JSON_SPACE = re.compile(r"[ \t\r\n]*")
 def read_documents(
     path: Path, *, max_bytes: int = MAX_BYTES, reading: Reading = _STRICTLY
 ) -> list[Any]:
-    """The documents in a file, which may be a pipe."""
+    """Return the documents in a file, which may be a pipe. Raises UserError."""
     source = printable(str(path))
     try:
         if path.stat().st_size > max_bytes:
@@ -50,9 +43,10 @@ def read_documents(
 def read_stream(
     stream: BinaryIO, source: str, *, max_bytes: int = MAX_BYTES, reading: Reading = _STRICTLY
 ) -> list[Any]:
+    """Return the documents in an open file. `source` names it in errors."""
     data = bytearray(stream.read(_CHUNK))
     # What is not text is refused for its beginning alone.
-    is_text = b"\0" not in data or data.startswith(tuple(_BYTE_ORDER_MARKS))
+    is_text = b"\0" not in data or json.detect_encoding(data) in ("utf-16", "utf-32")
     while is_text and len(data) <= max_bytes and (chunk := stream.read(_CHUNK)):
         data += chunk
     if len(data) > max_bytes:
@@ -63,12 +57,12 @@ def read_stream(
 def parse_documents(
     data: bytes | bytearray, source: str, reading: Reading = _STRICTLY
 ) -> list[Any]:
-    """The documents in `data`, less the empty ones. `source` names the data in errors."""
+    """Return the documents in `data`, less the empty ones. `source` names the data in errors."""
     try:
-        documents = _packed_list(data, reading)
+        documents = _undecoded_list(data, reading)
         if documents is None:
             text = _decode(data)
-            documents = _packed_list(text, reading) or _parse(text, reading)
+            documents = _undecoded_list(text, reading) or _parse(text, reading)
     except RecursionError:
         raise UserError(printable(f"{source}: {TOO_DEEP}")) from None
     except UserError as error:
@@ -80,8 +74,8 @@ def _too_large(source: str, max_bytes: int) -> UserError:
     return UserError(f"{source}: is larger than {max_bytes >> 20:,} MiB")
 
 
-def _packed_list(data: bytes | bytearray | str, reading: Reading) -> list[Any] | None:
-    """A large JSON List, whose items are views of `data`. None for anything else."""
+def _undecoded_list(data: bytes | bytearray | str, reading: Reading) -> list[Any] | None:
+    """Return a large JSON List with its items as views of `data`, or None for anything else."""
     if reading.pack_items and len(data) > _LARGE:
         with suppress(ValueError, KeyError):
             parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
@@ -93,15 +87,16 @@ def _packed_list(data: bytes | bytearray | str, reading: Reading) -> list[Any] |
 
 
 def _decode(data: bytes | bytearray) -> str:
-    marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark))
-    encoding = next(marked, "utf-8")
+    encoding = json.detect_encoding(data).removesuffix("-sig")
+    if encoding.endswith(("-le", "-be")):  # A guess from zero bytes, which binary data has too.
+        raise UserError(_BINARY)
     try:
         text = data.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding).count("\n") + 1
         raise UserError(f"line {line}: is not {encoding.upper()} text") from None
     if "\0" in text:
-        raise UserError("is binary, or UTF-16 without a byte order mark; save it as UTF-8")
+        raise UserError(_BINARY)
     # Files that were joined keep their marks.
     return text.replace("\n\ufeff", "\n")
 

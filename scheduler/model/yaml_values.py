@@ -26,14 +26,14 @@ _TAG = "tag:yaml.org,2002:"
 _BOOLEANS = dict.fromkeys(("y", "yes", "on", "true"), True) | dict.fromkeys(
     ("n", "no", "off", "false"), False
 )
-_IMPLIED = re.compile(
+_PLAIN_SCALAR = re.compile(
     "(?P<null>~|null|Null|NULL|)"
     f"|(?P<bool>{'|'.join(f'{w}|{w.title()}|{w.upper()}' for w in _BOOLEANS)})"
     "|(?P<int>[-+]?(?:0x[0-9a-fA-F_]+|0o?[0-7_]+|0b[01_]+|0|[1-9][0-9_]{0,30}))"
     r"|(?P<float>[-+]?(?:\.[0-9]+|[0-9][0-9_]*(?:\.[0-9_]*)?)(?:[eE][-+]?[0-9]{1,2})?)"
 )
 # Go takes a longer run of digits for a string, or for a number that no field can hold.
-_LONGEST_IMPLIED = 80
+_LONGEST_NUMBER = 80
 
 
 def _integer(text: str) -> int:
@@ -54,14 +54,16 @@ _SCALARS: dict[str, Callable[[str], object]] = {
 
 
 @lru_cache(maxsize=1 << 12)
-def _implied(text: str) -> object:
-    if match := _IMPLIED.fullmatch(text):
+def _plain_scalar(text: str) -> object:
+    """Return the null, boolean, number or string that an unquoted scalar stands for."""
+    if match := _PLAIN_SCALAR.fullmatch(text):
         with suppress(ValueError):
             return _SCALARS[match.lastgroup or "str"](text)
     return text
 
 
 def parse_yaml(text: str, reading: Reading) -> list[Any]:
+    """Return the documents in the text. Raises UserError, which names the line at fault."""
     try:
         return _Builder(text, reading).documents()
     except yaml.MarkedYAMLError as error:
@@ -72,15 +74,20 @@ def parse_yaml(text: str, reading: Reading) -> list[Any]:
 
 
 class _Anchored:
+    """The value of a YAML anchor."""
+
     def __init__(self, value: Any) -> None:
         self.value = value
 
     @cached_property
     def extent(self) -> tuple[int, int]:
+        """The size and the depth that each alias of it adds."""
         return _measure(self.value)
 
 
 class _Builder:
+    """Builds values from the parser's events, within limits on depth and on aliases."""
+
     def __init__(self, text: str, reading: Reading) -> None:
         self._next: Callable[[], Any] = yaml.CSafeLoader(text).get_event
         self._length = len(text)
@@ -91,12 +98,13 @@ class _Builder:
         self._most_aliased = _MAX_ALIASED_VALUES + len(text) // 4
 
     def documents(self) -> list[Any]:
+        """Return the value of each document."""
         documents = []
         while type(event := self._next()) is not yaml.StreamEndEvent:
             if type(event) is yaml.DocumentStartEvent:
                 self._anchors.clear()
                 documents.append(self._value(self._next(), 0))
-                self._report(len(documents), event)
+                self._report_progress(len(documents), event)
         return documents
 
     def _value(self, event: Any, depth: int, *, pack: bool = False) -> Any:
@@ -143,7 +151,7 @@ class _Builder:
                 # An item that holds a `Repeated` stays as it is.
                 with suppress(TypeError):
                     item = msgspec.Raw(msgspec.json.encode(item))
-                self._report(len(items) + 1, event)
+                self._report_progress(len(items) + 1, event)
             items.append(item)
         return items
 
@@ -162,22 +170,22 @@ class _Builder:
                 added = _merged(value, event)
                 merged = merged | added if self._reading.as_kubectl else added | merged
                 for key in added.keys() & own.keys() if self._reading.as_kubectl else ():
-                    _repeat(own, key, added[key], event)
+                    _note_repeated_key(own, key, added[key], event)
             elif key not in own:
                 own[key] = value
             elif not self._reading.as_kubectl:
                 raise _error_at(event, f'the key "{key}" appears twice in one mapping')
             else:
-                _repeat(own, key, value, event)
+                _note_repeated_key(own, key, value, event)
         return merged | own if merged else own
 
-    def _report(self, count: int, event: Any) -> None:
+    def _report_progress(self, count: int, event: Any) -> None:
         if self._reading.progress and not count % _ITEMS_PER_REPORT:
             self._reading.progress(event.start_mark.index, self._length)
 
 
 def _merged(value: Any, event: Any) -> dict[str, Any]:
-    """What `<<` adds. Of a list of mappings, the first to have a key gives its value."""
+    """Return what `<<` adds. Of a list of mappings, the first to have a key gives its value."""
     merged: dict[str, Any] = {}
     for other in value if isinstance(value, list) else [value]:
         if not isinstance(other, dict):
@@ -186,7 +194,7 @@ def _merged(value: Any, event: Any) -> dict[str, Any]:
     return merged
 
 
-def _repeat(mapping: dict[str, Any], key: str, value: Any, event: Any) -> None:
+def _note_repeated_key(mapping: dict[str, Any], key: str, value: Any, event: Any) -> None:
     if mapping[key] != value:
         last = value.last if type(value) is Repeated else value
         mapping[key] = Repeated(last, f" (line {event.start_mark.line + 1})")
@@ -195,8 +203,8 @@ def _repeat(mapping: dict[str, Any], key: str, value: Any, event: Any) -> None:
 def _scalar(event: Any, *, any_tag: bool) -> Any:
     text = event.value
     if event.tag in (None, "!"):
-        plain = event.tag is None and not event.style and len(text) <= _LONGEST_IMPLIED
-        return _implied(text) if plain else text
+        plain = event.tag is None and not event.style and len(text) <= _LONGEST_NUMBER
+        return _plain_scalar(text) if plain else text
     kind = event.tag.removeprefix(_TAG)
     if kind not in _SCALARS and not any_tag:
         raise _unsupported(event)
@@ -207,7 +215,7 @@ def _scalar(event: Any, *, any_tag: bool) -> Any:
 
 
 def _measure(value: Any) -> tuple[int, int]:
-    """How many values it comes to, a long string counting as several, and how deep they go."""
+    """Return the count of values in it, a long string counting as several, and their depth."""
     if type(value) is Repeated:
         return _measure(value.last)
     if type(value) not in (dict, list):

@@ -25,6 +25,7 @@ JSON = json.dumps(VALUE, indent="\t")
         (codecs.BOM_UTF16_LE, "utf-16-le"),
         (codecs.BOM_UTF16_BE, "utf-16-be"),
         (codecs.BOM_UTF32_LE, "utf-32-le"),
+        (codecs.BOM_UTF32_BE, "utf-32-be"),
     ],
 )
 def test_encodings_and_line_ends_do_not_matter(mark, encoding, text, newline):
@@ -85,6 +86,8 @@ REFUSED = {
     "repeated JSON key": (b'{"a": 1, "a": 2}', 'the key "a" appears twice'),
     "Latin-1": ("a: 1\n# café\n".encode("latin-1"), "line 2: is not UTF-8 text"),
     "unmarked UTF-16": ("a: 1".encode("utf-16-le"), "save it as UTF-8"),
+    "marked Latin-1": (codecs.BOM_UTF8 + b"a: 1\n\xe9", "line 2: is not UTF-8 text"),
+    "unmarked UTF-32": ("é: 1".encode("utf-32-be"), "save it as UTF-8"),
     "cut UTF-16": ("a: 1".encode("utf-16")[:-1], "is not UTF-16 text"),
     "gzip": (b"\x1f\x8b\x08\x00", "is not UTF-8 text"),
     "colour codes": (b"a: 1\n\x1b[0mb: 2", "line 2: control characters are not allowed"),
