@@ -12,8 +12,8 @@ from scheduler.explain.fixes.search import find_fixes
 from testkit import manifests as m
 from testkit.engine import HEADER
 from testkit.generate.changes import Change, merged
-from tests.advice.subjects import subject_of, view_of
-from tests.conformance.reference import running_reference
+from testkit.reference.kube_scheduler import running_reference
+from testkit.subjects import subject_of, view_of
 
 SCHEDULER = "default-scheduler"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

@@ -12,9 +12,9 @@ import subprocess
 from scheduler.sandbox import binaries
 from scheduler.sandbox.processes import free_port
 from testkit import manifests as m
+from testkit.chart_pods import start, template
 from testkit.cluster import eventually
-from tests.chart.helm import only, render
-from tests.chart.processes import start, template
+from testkit.helm import only, render
 
 ROUTE_TO = "berth/route-to"
 DEFAULT = "default-scheduler"

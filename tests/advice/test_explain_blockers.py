@@ -9,7 +9,7 @@ from scheduler.explain.lookup import look_up
 from scheduler.explain.questions import about_pod
 from testkit import manifests as m
 from testkit import volumes as v
-from tests.advice.subjects import view_of
+from testkit.subjects import view_of
 
 WEB = {"app": "web"}
 GPU_TAINT = m.taint("dedicated", "gpu")

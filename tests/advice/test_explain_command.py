@@ -2,11 +2,11 @@
 
 import pytest
 
-from benchmarks.explain import varied_cluster
 from scheduler.explain.judgement import Judge
 from testkit import manifests as m
 from testkit import volumes as v
 from testkit.commands import cron_job, daemon_set
+from testkit.varied import varied_cluster
 
 NODES = [m.node("a", zone="a"), m.node("b", zone="b", cpu="8")]
 WEB = {"app": "web"}

@@ -7,7 +7,7 @@ from testkit import manifests as m
 from testkit import planted
 from testkit import volumes as v
 from testkit.generate.changes import merged
-from tests.advice.subjects import stored_subject, subject_of, view_of
+from testkit.subjects import stored_subject, subject_of, view_of
 
 GPU_TAINT = m.taint("dedicated", "gpu")
 GPU_TOLERATION = m.toleration("dedicated", "gpu", "NoSchedule")

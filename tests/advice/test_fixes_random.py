@@ -16,7 +16,7 @@ from scheduler.snapshot.view import ClusterView, Policy
 from testkit import generate
 from testkit.generate.changes import Change, merged
 from testkit.planted import HEADER
-from tests.conformance.reference import running_reference
+from testkit.reference.kube_scheduler import running_reference
 
 CONFIGURATION = HEADER | {"profiles": [{"schedulerName": "berth"}]}
 

@@ -4,9 +4,9 @@ import yaml
 
 from testkit import manifests as m
 from testkit.berth import Berth, bound, events, pending
+from testkit.chart_pods import kube_scheduler, start, template
 from testkit.cluster import eventually
-from tests.chart.helm import NODE_LABELS, examples, install, shell
-from tests.chart.processes import kube_scheduler, start, template
+from testkit.helm import NODE_LABELS, examples, install, shell
 
 DEFAULT = "default-scheduler"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.chart.helm import DOCS, EVERYTHING, SCHEMA, only, render
+from testkit.helm import DOCS, EVERYTHING, SCHEMA, only, render
 
 JOB = "kube-system/berth"
 ALERT_TESTS = yaml.safe_load(Path(__file__).with_name("alerts.yaml").read_text())

@@ -10,7 +10,7 @@ from testkit.berth import Berth, bound
 from testkit.cluster import condition, eventually
 from testkit.engine import Rig
 from testkit.gangs import gang, nodes, placed
-from tests.chart.helm import examples, shell
+from testkit.helm import examples, shell
 
 
 def documented(kind, heading):

@@ -12,7 +12,7 @@ from testkit import manifests as m
 from testkit.cluster import Cluster, eventually
 from testkit.engine import Rig
 from testkit.gangs import placed
-from tests.chart.helm import install, only, render
+from testkit.helm import install, only, render
 
 ARCH = "kubernetes.io/arch"
 #: The rule by which GKE admits a pod of a system class only where a quota covers it.

@@ -4,14 +4,13 @@ import pytest
 import yaml
 
 from scheduler.sandbox.client import ApiError
+from testkit import helm, pod_groups
 from testkit import manifests as m
-from testkit import pod_groups
 from testkit.berth import bound, events
+from testkit.chart_pods import start, template
 from testkit.cluster import eventually
+from testkit.helm import install, render
 from testkit.pod_groups import CRD, CRD_NAME
-from tests.chart import helm
-from tests.chart.helm import install, render
-from tests.chart.processes import start, template
 
 WITH_CRD = {"podGroups": {"installCRD": True}}
 

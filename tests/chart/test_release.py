@@ -10,12 +10,12 @@ import yaml
 
 from deploy.generate import CHART, MANIFESTS
 from scheduler.kube.client.access import Need
+from testkit import helm
 from testkit import manifests as m
 from testkit.berth import bound, events, holder, pending
+from testkit.chart_pods import start, template
 from testkit.cluster import eventually
-from tests.chart import helm
-from tests.chart.helm import BUILT_IN_EXTRAS, HelmError, install, only, render
-from tests.chart.processes import start, template
+from testkit.helm import BUILT_IN_EXTRAS, HelmError, install, only, render
 
 
 def granted(cluster):

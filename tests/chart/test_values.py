@@ -10,8 +10,8 @@ from deploy.generate import CHART, MANIFESTS, generate
 from scheduler import __version__
 from scheduler.config import schema
 from scheduler.config.load import parse_configuration
-from tests.chart import helm
-from tests.chart.helm import DOCS, EVERYTHING, SCHEMA, HelmError, examples, only, render
+from testkit import helm
+from testkit.helm import DOCS, EVERYTHING, SCHEMA, HelmError, examples, only, render
 
 VALUES = yaml.safe_load((CHART / "values.yaml").read_text())
 #: Values that are a piece of another API, and are documented as a whole.

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from scheduler.service.webhook.outcomes import Result
+from testkit.helm import DOCS, HelmError, examples, install, only, render
 from testkit.webhook import ENABLED
-from tests.chart.helm import DOCS, HelmError, examples, install, only, render
 from tests.chart.test_release import granted, needed
 
 CONFIGURATIONS = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"

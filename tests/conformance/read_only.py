@@ -9,9 +9,10 @@ from contextlib import contextmanager
 
 from scheduler.sandbox.control_plane import ControlPlane
 from testkit import manifests as m
-from tests.conformance import barrier, sentinels
-from tests.conformance.reference import Reference, kube_scheduler
-from tests.conformance.verdict import Verdict, first_sentence
+from testkit.reference import barrier
+from testkit.reference.kube_scheduler import Reference, kube_scheduler
+from testkit.reference.verdict import Verdict, first_sentence
+from tests.conformance import sentinels
 
 _USER = "alice"
 # Pods then state their priorities, and no finalizer waits for a controller.

@@ -6,10 +6,10 @@ import msgspec
 
 from testkit import generate
 from testkit.generate import stateful
+from testkit.reference.kube_scheduler import running_reference
+from testkit.reference.verdict import Verdict
 from tests.conformance.read_only import running_read_only_reference
-from tests.conformance.reference import running_reference
 from tests.conformance.refresher import Refresher
-from tests.conformance.verdict import Verdict
 
 # Every so many pods all nodes are replaced, and the configuration has another round of profiles.
 _ERA = 1000

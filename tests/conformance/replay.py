@@ -14,9 +14,9 @@ from scheduler.framework.plugin import PluginError
 from scheduler.framework.runner import Framework
 from scheduler.model.kinds import KINDS, POD
 from scheduler.state.cluster import Cluster
+from testkit.reference.verdict import Verdict, differences, first_sentence
 from tests.conformance import victims
 from tests.conformance.recording import Fact
-from tests.conformance.verdict import Verdict, differences, first_sentence
 
 
 @dataclass(frozen=True)

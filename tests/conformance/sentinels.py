@@ -8,7 +8,7 @@ import itertools
 from typing import NamedTuple
 
 from testkit import volumes as build
-from tests.conformance.barrier import poll
+from testkit.reference.barrier import poll
 
 _NAME = "sentinel"
 _LABELS = {"example.com/sentinel": "yes"}

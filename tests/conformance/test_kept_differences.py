@@ -6,9 +6,9 @@ from testkit import manifests as m
 from testkit.generate import Change
 from testkit.generate.changes import patched
 from testkit.generate.node_rules import PREFERRED, REQUIRED
+from testkit.reference.kube_scheduler import running_reference
 from tests.conformance.read_only import running_read_only_reference
 from tests.conformance.recording import Recorder, Recording
-from tests.conformance.reference import running_reference
 from tests.conformance.replay import answers
 
 NO_AFFINITY = {"disabled": [{"name": "NodeAffinity"}]}

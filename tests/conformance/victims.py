@@ -6,8 +6,8 @@ from typing import NamedTuple
 from kubernetes.utils import parse_quantity
 
 from testkit.generate.storage import is_local
+from testkit.reference.verdict import Difference
 from tests.conformance.recording import Fact
-from tests.conformance.verdict import Difference
 
 _BUDGET = "PodDisruptionBudget"
 _KINDS = ("Node", "Pod", "PersistentVolumeClaim", "PersistentVolume", _BUDGET)

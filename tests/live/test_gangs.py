@@ -6,11 +6,10 @@ import pytest
 import yaml
 
 from scheduler.sandbox.kubelet_status import RUN_SECONDS_ANNOTATION
+from testkit import helm, pod_groups
 from testkit import manifests as m
-from testkit import pod_groups
 from testkit.berth import QUICK_LEASE, Berth, bound, events, pending
 from testkit.cluster import eventually
-from tests.chart import helm
 from tests.live.test_gangs_groups import WAITING, members
 
 

@@ -15,12 +15,12 @@ from scheduler.model.errors import UserError
 from scheduler.sandbox import binaries
 from scheduler.snapshot.kinds import LISTED
 from scheduler.snapshot.objects import Ref
+from testkit import helm
 from testkit import manifests as m
 from testkit.berth import COMMAND, Berth
 from testkit.cluster import eventually
 from testkit.commands import berth
 from testkit.simulation import quota
-from tests.chart import helm
 
 
 def read(kubeconfig, context=None):

@@ -8,6 +8,7 @@ from testkit import manifests as m
 from testkit import volumes as v
 from testkit.berth import Berth, bound
 from testkit.cluster import eventually
+from testkit.helm import only, render
 from testkit.webhook import (
     DEFAULT,
     ENABLED,
@@ -19,7 +20,6 @@ from testkit.webhook import (
     review,
     scheduler_of,
 )
-from tests.chart.helm import only, render
 from tests.live.test_command import refusal
 
 ALLOWED = 200, {"uid": "u", "allowed": True}

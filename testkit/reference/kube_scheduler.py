@@ -7,10 +7,10 @@ from contextlib import closing, contextmanager
 
 from scheduler.sandbox import binaries
 from scheduler.sandbox.control_plane import ADMIN, ControlPlane
+from testkit.reference import barrier
+from testkit.reference.log import Log
+from testkit.reference.verdict import Verdict
 from testkit.sender import Sender
-from tests.conformance import barrier
-from tests.conformance.log import Log
-from tests.conformance.verdict import Verdict
 
 _A_DAY = 24 * 60 * 60
 

@@ -1,0 +1,1 @@
+"""The real kube-scheduler as the reference: running it, and reading its verdicts."""
