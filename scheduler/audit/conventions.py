@@ -42,7 +42,7 @@ def is_system_namespace(name: str) -> bool:
 
 
 def is_provider_label(key: str) -> bool:
-    """Whether Kubernetes, a cloud or a vendor chose the key, so that no operator can change it."""
+    """Return whether Kubernetes, a cloud or a vendor chose the key, so that it cannot change."""
     return _PROVIDER_LABEL.fullmatch(key) is not None
 
 

@@ -65,7 +65,7 @@ class ClusterFacts:
         self._fits: dict[WorkloadInfo, NodeFit] = {}
 
     def has_waited(self, pods: Iterable[Pod]) -> bool:
-        """Whether one has been Pending for longer than new nodes or other pods take to come."""
+        """Return whether a pod has waited for longer than new nodes or other pods take to come."""
         return any(self.now - pod.created > _SCALE_UP_SECONDS for pod in pods)
 
     @cached_property

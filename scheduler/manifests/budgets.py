@@ -56,9 +56,8 @@ class _BudgetState:
     def desired(self) -> int:
         expected = self.expected
         if (most := self.spec.get("maxUnavailable")) is not None:
-            return max(
-                0, expected - count_of(most, expected, f"{self.source}: spec.maxUnavailable")
-            )
+            unavailable = count_of(most, expected, f"{self.source}: spec.maxUnavailable")
+            return max(0, expected - unavailable)
         fewest = self.spec.get("minAvailable", 0)
         return count_of(fewest, expected, f"{self.source}: spec.minAvailable")
 
@@ -189,19 +188,19 @@ class _PodWithoutSpec(wire.Object, frozen=True):
 
 
 def add_budgets(budgets: Iterable[Manifest], snapshot: Snapshot) -> None:
-    """Add budgets to the snapshot. One with no status gets that which its pods give."""
+    """Add budgets to the snapshot. One with no status gets one from the snapshot's pods."""
     lacking = []
-    for each in budgets:
-        snapshot.add(each := stored(each))
+    for each in map(stored, budgets):
+        snapshot.add(each)
         if not _has_status(each.load().get("status") or {}):
             lacking.append(each)
     controller = DisruptionController(lacking, snapshot, custom_kinds_scale=False)
     namespaces = {each.namespace for each in lacking}
     for manifest in (each for each in snapshot.of_kind("Pod") if each.namespace in namespaces):
         pod, owner = msgspec.json.decode(manifest.data, type=_PodWithoutSpec), manifest.controller
-        held = snapshot.get(owner) if owner else None
-        top = snapshot.owner_of(held or manifest).ref
-        controller.count(pod.metadata, owner, top if top.kind == "Deployment" else owner or top, +1)
+        top = snapshot.owner_of(manifest).ref
+        workload = owner if owner and top.kind != "Deployment" else top
+        controller.count(pod.metadata, owner, workload, +1)
         # Few who write a pod by hand give it conditions.
         said = (c.status == "True" for c in pod.status.conditions if c.type == "Ready")
         if next(said, pod.status.phase == "Running") and pod.metadata.deletion_timestamp is None:

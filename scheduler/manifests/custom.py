@@ -97,7 +97,7 @@ class ResourceRef(NamedTuple):
 
 
 def seems_to_make_pods(document: Json) -> bool:
-    """Whether it has a pod template, an image, a count of replicas, or requests or limits."""
+    """Return whether it has a pod template, an image, replicas, or requests or limits."""
     resource, spec = ResourceRef.of(document), document.get("spec")
     if _WITHOUT_PODS.fullmatch(resource.full_kind):
         return False

@@ -44,7 +44,8 @@ class NamespaceRules:
         return [] if level == "privileged" else [note]
 
     def _is_missing(self, account: Ref) -> bool:
-        """Return whether it is known not to exist. Files with no account have left them out."""
+        """Return whether the service account is known not to exist."""
+        # Every real namespace has `default`, so a cluster with no accounts has left them out.
         all_listed = bool(self._with_accounts) and account.kind not in self._cluster.unreadable
         known = all_listed or account.namespace in self._with_accounts
         found = self._cluster.get(account) or self._applied.get(account)

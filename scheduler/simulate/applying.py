@@ -6,7 +6,6 @@ from functools import cached_property
 
 from scheduler.diagnosis.gangs.roster import job_of
 from scheduler.diagnosis.hints import hint, with_hint
-from scheduler.manifests.admission import Admission
 from scheduler.manifests.controllers import expand, first_pod, pinned_node
 from scheduler.manifests.hooks import events_of
 from scheduler.manifests.operators import only_stands_in
@@ -40,7 +39,7 @@ from scheduler.simulate.templates import (
 from scheduler.snapshot.objects import Json, Manifest, Ref
 from scheduler.snapshot.owners import REVISION_LABELS, TEMPLATE_HASH
 from scheduler.snapshot.values import dig
-from scheduler.snapshot.view import Progress, pod_of
+from scheduler.snapshot.view import pod_of
 
 _SELECTING = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet")
 _IMMUTABLE = ("Pod", "Job")
@@ -56,24 +55,21 @@ def controller_for(sim: SimulatedCluster, owner: Ref) -> Controller:
     """Return the controller of an owner that the files leave as it is."""
     manifest = sim.snapshot.get(owner) if owner.kind == "StatefulSet" else None
     in_order = starts_in_order(manifest) if manifest else owner.kind == "StatefulSet"
-    return OrderedReady(sim, owner) if in_order else Controller(sim, owner)
+    return OrderedReady(sim, owner, {}) if in_order else Controller(sim, owner)
 
 
 class AppliedWorkload:
     """One workload of `-f`: how it differs from the cluster's, and what applying it starts."""
 
-    def __init__(
-        self, workload: Manifest, sim: SimulatedCluster, admission: Admission, progress: Progress
-    ) -> None:
-        self._sim, self._admission, self._progress = sim, admission, progress
-        self._owner, self._previous = workload.ref, sim.snapshot.get(workload.ref)
+    def __init__(self, workload: Manifest, sim: SimulatedCluster) -> None:
+        self._sim, self._admission = sim, sim.admission
+        self.ref, self._previous = workload.ref, sim.snapshot.get(workload.ref)
         self._workload = keeping_scale(workload, sim.snapshot)
         self._spec: Json = self._workload.load().get("spec") or {}
-        owned = sim.pods_of(self._owner)
+        owned = sim.pods_of(self.ref)
         self._present = owned.pods | owned.missing
-        if self._owner.kind == "Pod" and self._previous and self._previous.controller:
-            self._present = {t.pod.name: t for t in sim if t.manifest.ref == self._owner}
-        self.ref = workload.ref
+        if self.ref.kind == "Pod" and self._previous and self._previous.controller:
+            self._present = {t.pod.name: t for t in sim if t.manifest.ref == self.ref}
         self._is_whole = self._previous is not None and is_whole(self._previous, sim.snapshot)
         updates = bool(self._present) and not self._spec.get("paused")
         self._changed = updates and (self._differs or self._is_rolling_out())
@@ -112,7 +108,7 @@ class AppliedWorkload:
             if why := self._charge_for_controllers():
                 return self._refuse((), why)
             self.summary = "is not run again" if left == 0 else ""
-            return Controller(self._sim, self._owner)
+            return Controller(self._sim, self.ref)
         fresh = self.new_pods()[:left]
         self.wanted = len(fresh)
         if why := self._charge_for_controllers():
@@ -125,7 +121,7 @@ class AppliedWorkload:
             self._sim.engine.update(job)
         if self._present or self.is_recreated:
             self.summary = self._change()
-        match self._owner.kind:
+        match self.ref.kind:
             case "StatefulSet":
                 return self._stateful_set(fresh)
             case "DaemonSet":
@@ -134,7 +130,7 @@ class AppliedWorkload:
                 surge, unavailable = deployment_limits(self._spec, len(fresh), str(self._workload))
                 return RollingUpdate(
                     self._sim,
-                    self._owner,
+                    self.ref,
                     old=_in_order_of_removal(self._present.values()),
                     fresh=fresh,
                     max_surge=surge,
@@ -149,7 +145,7 @@ class AppliedWorkload:
                 surplus = max(0, len(self._present) - len(fresh))
                 going = _in_order_of_removal(self._present.values())[:surplus]
                 self._swap_pods(going, fresh[len(self._present) :])
-        return Controller(self._sim, self._owner)
+        return Controller(self._sim, self.ref)
 
     @property
     def note(self) -> str:
@@ -157,7 +153,7 @@ class AppliedWorkload:
         return f"{self.ref} exists already, and {self.summary}." if self.summary else ""
 
     def _check_selector(self) -> None:
-        if self._previous and self._owner.kind in _SELECTING:
+        if self._previous and self.ref.kind in _SELECTING:
             old, new = (dig(m.load(), "spec", "selector") for m in (self._previous, self._workload))
             if old and new and selector_of(old) != selector_of(new):
                 problem = "differs from that in the cluster, and is immutable"
@@ -178,15 +174,15 @@ class AppliedWorkload:
             return "has a new template" if self._differs else "is in the midst of an update"
         if self.wanted != len(self._present):
             return f"goes from {len(self._present):,} to {self.wanted:,} pods"
-        if self._is_whole or self._owner.kind == "Pod":
+        if self._is_whole or self.ref.kind == "Pod":
             return "is unchanged"
         return "is unchanged, as far as the snapshot shows"
 
     def store(self) -> None:
         """Put the workload in the cluster, where its controller and the budgets read it."""
-        if self._owner.kind != "Pod":
+        if self.ref.kind != "Pod":
             self._sim.snapshot.add(self._workload)
-            self._sim.budgets.rescale(self._owner)
+            self._sim.budgets.rescale(self.ref)
 
     def why_no_pod(self) -> str:
         """Return why no pod is made from the template, or "" if one is."""
@@ -200,7 +196,7 @@ class AppliedWorkload:
             return "It has already finished."
         if is_suspended(self._spec):
             return "It is suspended."
-        if self._owner.kind != "DaemonSet":
+        if self.ref.kind != "DaemonSet":
             return "It wants 0 pods."
         sample = first_pod(self._workload, self._sim.snapshot).pods[0]
         pod = pod_of(self._admission.admit(sample, str(self._workload)))
@@ -217,7 +213,7 @@ class AppliedWorkload:
             pods = [pod for pod in pods if pinned_node(pod) in only_for]
         for other in related:
             if other.kind != "PersistentVolumeClaim":
-                self._children += [other] * (other.ref != self._owner)
+                self._children += [other] * (other.ref != self.ref)
                 sim.put(other)
             elif not sim.snapshot.get(other.ref):
                 self._admission.check_claim(other, f"{self._workload}: {other.ref}")
@@ -227,22 +223,22 @@ class AppliedWorkload:
         sibling_metadata = sibling.manifest.load()["metadata"] if sibling else {}
         for done, pod in enumerate(pods):
             if not done % 500:
-                self._progress(f"Creating the pods of {self._owner}", done, len(pods))
+                sim.progress(f"Creating the pods of {self.ref}", done, len(pods))
             _copy_revision(pod["metadata"], sibling_metadata)
-            if sibling_metadata and self._owner.kind in (
+            if sibling_metadata and self.ref.kind in (
                 "Job",
                 "CronJob",
             ):  # Or they would be another gang's.
                 pod["metadata"]["ownerReferences"] = sibling_metadata.get("ownerReferences", [])
             admitted = self._admission.admit(pod, str(self._workload))
-            new_pods.append(sim.new_pod(admitted, self._owner))
+            new_pods.append(sim.new_pod(admitted, self.ref))
         return new_pods
 
     def _charge_for_controllers(self) -> str:
         """Count the workload, and its new ReplicaSet or Job, as objects. Return any refusal."""
-        uncounted = self._previous or self._owner.kind == "Pod" or only_stands_in(self._workload)
+        uncounted = self._previous or self.ref.kind == "Pod" or only_stands_in(self._workload)
         new = [] if uncounted else [self._workload]
-        if self._differs or (self._owner.kind == "CronJob" and not self._present):
+        if self._differs or (self.ref.kind == "CronJob" and not self._present):
             new += self._children
         create = self._sim.quota.quotas.create
         return next(filter(None, (create(each.load()) for each in new)), "")
@@ -255,7 +251,7 @@ class AppliedWorkload:
         for tracked in fresh:
             tracked.blocked, tracked.over_quota, tracked.message = True, True, self.refusal
             self._sim.want(tracked)
-        return Controller(self._sim, self._owner)
+        return Controller(self._sim, self.ref)
 
     def _stateful_set(self, fresh: Sequence[TrackedPod]) -> Controller:
         wanted = {tracked.pod.name: tracked for tracked in fresh}
@@ -270,7 +266,7 @@ class AppliedWorkload:
             if self._rolls and ordinal(name) >= partition and self._is_replaceable(name)
         }
         kind = OrderedReady if starts_in_order(self._workload) else OneForOne
-        return kind(self._sim, self._owner, successors)
+        return kind(self._sim, self.ref, successors)
 
     def _daemon_set(self, fresh: Sequence[TrackedPod]) -> Controller:
         wanted = {target_node(tracked.pod): tracked for tracked in fresh}
@@ -283,15 +279,15 @@ class AppliedWorkload:
         surge, unavailable = daemon_set_limits(self._spec, len(fresh), str(self._workload))
         successors = {present[node].pod.name: wanted[node] for node in both}
         if surge:
-            return Surge(self._sim, self._owner, successors, surge)
-        return OneForOne(self._sim, self._owner, successors, unavailable)
+            return Surge(self._sim, self.ref, successors, surge)
+        return OneForOne(self._sim, self.ref, successors, unavailable)
 
     def _completions_left(self) -> int | None:
         """Return how many more pods a Job needs, if some have succeeded or it has ended.
 
         Its pods do not tell, as those that have finished are not in the snapshot.
         """
-        if self._previous is None or self._owner.kind != "Job" or self._differs:
+        if self._previous is None or self.ref.kind != "Job" or self._differs:
             return None
         status = self._previous.load().get("status", {})
         conditions = {c["type"] for c in status.get("conditions", ()) if c.get("status") == "True"}
@@ -318,7 +314,7 @@ class AppliedWorkload:
         """
         if self._spec.get("paused") and not self._present:
             return not self._replica_sets()
-        return self._owner.kind == "CronJob" and is_suspended(self._spec)
+        return self.ref.kind == "CronJob" and is_suspended(self._spec)
 
     def _is_replaceable(self, name: str) -> bool:
         return name in self._present and not self._present[name].blocked
@@ -344,15 +340,15 @@ class AppliedWorkload:
         return differs(self._previous, self._workload, self._admission, whole=self._is_whole)
 
     def _is_rolling_out(self) -> bool:
-        """Whether a Deployment is between two revisions, as it stays when its update stalls."""
-        if self._owner.kind != "Deployment":
+        """Return whether a Deployment is between two revisions, as when its update stalls."""
+        if self.ref.kind != "Deployment":
             return False
         sets = self._replica_sets()
         revisions = {tracked.pod.labels.get(TEMPLATE_HASH) for tracked in self._present.values()}
         return len(revisions) > 1 or sum(bool(dig(s.load(), "spec", "replicas")) for s in sets) > 1
 
     def _replica_sets(self) -> list[Manifest]:
-        every, name = self._sim.snapshot.of_kind("ReplicaSet"), self._owner.name
+        every, name = self._sim.snapshot.of_kind("ReplicaSet"), self.ref.name
         return [
             each for each in every if each.name.startswith(name) and each.controller == self.ref
         ]

@@ -13,7 +13,7 @@ from scheduler.simulate.rollouts import Controller
 from scheduler.simulate.simulated_cluster import STAYS_TERMINATING, SimulatedCluster, TrackedPod
 from scheduler.snapshot.objects import Manifest, Ref
 from scheduler.snapshot.values import dig
-from scheduler.snapshot.view import Progress, record_of
+from scheduler.snapshot.view import record_of
 
 #: Preemption only goes down the priorities, so it ends by itself. This holds whatever it learns.
 _MOST_REPLACEMENTS = 100
@@ -26,8 +26,8 @@ _DELAYED = (
 class ControlLoop:
     """Runs the workload controllers and the engine by turns, and carries out evictions."""
 
-    def __init__(self, sim: SimulatedCluster, progress: Progress) -> None:
-        self.sim, self._progress = sim, progress
+    def __init__(self, sim: SimulatedCluster) -> None:
+        self.sim = sim
         self.controllers: dict[Ref, Controller] = {}
         self.evictions: list[EvictedPod] = []
         #: By Job, how many of its pods have been evicted, which it counts as failures.
@@ -63,7 +63,7 @@ class ControlLoop:
             self._decided += 1
             if not self._decided % 100:
                 left = sim.engine.queue.lengths()["active"]
-                self._progress("Placing pods", self._decided, self._decided + left)
+                sim.progress("Placing pods", self._decided, self._decided + left)
 
     def finish(self) -> None:
         """Let time pass until it changes nothing, so that each message is about the final state."""
@@ -118,10 +118,8 @@ class ControlLoop:
         return tracked.owner.kind not in ("Pod", "Node")
 
     def _job_of(self, tracked: TrackedPod) -> Manifest | None:
-        controller = tracked.manifest.controller
-        return (
-            self.sim.snapshot.get(controller) if controller and controller.kind == "Job" else None
-        )
+        above = tracked.manifest.controller
+        return self.sim.snapshot.get(above) if above and above.kind == "Job" else None
 
     def _fails_its_job(self, tracked: TrackedPod) -> bool:
         """Count an eviction against a Job's `backoffLimit`, and return whether that is passed."""

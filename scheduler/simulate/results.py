@@ -21,11 +21,10 @@ from scheduler.simulate.outcome import STRANDED, PodResult, ResourceUsage, Workl
 from scheduler.simulate.simulated_cluster import SimulatedCluster, TrackedPod
 from scheduler.snapshot.objects import Ref
 from scheduler.snapshot.reservations import held_back_from, lifted
-from scheduler.snapshot.view import Progress
 from scheduler.state.trial import Trial
 
 
-def placements(loop: ControlLoop, progress: Progress) -> list[PodResult]:
+def placements(loop: ControlLoop) -> list[PodResult]:
     """Return where each reported pod ends up, and why for one that has no node."""
     sim = loop.sim
     held = [tracked for each in loop.controllers.values() for tracked in each.never_created()]
@@ -35,7 +34,7 @@ def placements(loop: ControlLoop, progress: Progress) -> list[PodResult]:
     found = []
     for done, tracked in enumerate(reported):
         if not done % 100:
-            progress("Explaining", done, len(reported))
+            sim.progress("Explaining", done, len(reported))
         pod = tracked.pod
         if pod.uid in of_gangs and not pod.spec.gates:
             advice = with_hint("", of_gangs[pod.uid]).strip()
@@ -93,9 +92,8 @@ def usage(
     found = {}
     for name in dict.fromkeys((CPU, MEMORY, *extended, *also)):
         allocatable = int(resources[name].allocatable[rows].sum())
-        found[name] = ResourceUsage(
-            allocatable - int(resources[name].free[rows].sum()), allocatable
-        )
+        free = int(resources[name].free[rows].sum())
+        found[name] = ResourceUsage(allocatable - free, allocatable)
     return found
 
 

@@ -1,10 +1,13 @@
 """When the workload controllers create and delete pods. What the pods look like is not here."""
 
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from scheduler.simulate.simulated_cluster import SimulatedCluster, TrackedPod
 from scheduler.snapshot.objects import Ref
+
+#: New pods, by the name of the pod that each replaces, in the order of update.
+_Successors = Mapping[str, TrackedPod]
 
 
 def ordinal(name: str) -> int:
@@ -19,6 +22,8 @@ class Controller:
     def __init__(self, sim: SimulatedCluster, owner: Ref) -> None:
         self.sim, self.owned = sim, sim.pods_of(owner)
         sim.needs_sync[owner] = None
+        #: The names of the pods that an update has yet to replace.
+        self.outdated: Collection[str] = ()
 
     def sync(self) -> None:
         """Create and delete pods, as far as the state of the present ones allows."""
@@ -29,11 +34,6 @@ class Controller:
         """Yield the pods that it never gets to create, each with the reason as its message."""
         yield from self.owned.missing.values()
 
-    @property
-    def outdated(self) -> Collection[str]:
-        """The names of the pods that an update has yet to replace."""
-        return ()
-
     def _remove(self, name: str) -> None:
         if tracked := self.owned.pods.get(name) or self.owned.missing.get(name):
             self.sim.remove(tracked)
@@ -43,15 +43,10 @@ class OneForOne(Controller):
     """Updates by deleting a pod and then creating its successor: StatefulSets and DaemonSets."""
 
     def __init__(
-        self,
-        sim: SimulatedCluster,
-        owner: Ref,
-        successors: Mapping[str, TrackedPod] | None = None,
-        max_unavailable: int = 1,
+        self, sim: SimulatedCluster, owner: Ref, successors: _Successors, max_unavailable: int = 1
     ) -> None:
-        """`successors` are by the name of the pod that each replaces, in the order of update."""
         super().__init__(sim, owner)
-        self._successors = dict(successors or {})
+        self.outdated = self._successors = dict(successors)
         self._max_unavailable = max_unavailable
 
     def sync(self) -> None:
@@ -60,10 +55,6 @@ class OneForOne(Controller):
             self._remove(name)
             self.sim.want(self._successors.pop(name))
             self._create_missing()
-
-    @property
-    def outdated(self) -> Collection[str]:
-        return self._successors
 
     def _create_missing(self) -> None:
         super().sync()
@@ -104,16 +95,12 @@ class Surge(Controller):
     """Updates a DaemonSet by starting each pod's successor beside it, on so many nodes at once."""
 
     def __init__(
-        self,
-        sim: SimulatedCluster,
-        owner: Ref,
-        successors: Mapping[str, TrackedPod],
-        max_surge: int,
+        self, sim: SimulatedCluster, owner: Ref, successors: _Successors, max_surge: int
     ) -> None:
-        """`successors` are by the name of the pod that each replaces."""
         super().__init__(sim, owner)
         self._waiting, self._max_surge = dict(successors), max_surge
         self._started: dict[str, TrackedPod] = {}
+        self.outdated = ChainMap(self._waiting, self._started)
 
     def sync(self) -> None:
         owned = self.owned
@@ -131,10 +118,6 @@ class Surge(Controller):
             self.sim.want(self._started[name])
         super().sync()
 
-    @property
-    def outdated(self) -> Collection[str]:
-        return self._waiting.keys() | self._started.keys()
-
 
 class RollingUpdate(Controller):
     """A Deployment on its way from its present pods to `fresh` ones."""
@@ -151,7 +134,7 @@ class RollingUpdate(Controller):
     ) -> None:
         """`old` are in the order in which they are to go."""
         super().__init__(sim, owner)
-        self._old = dict.fromkeys(tracked.pod.name for tracked in old)
+        self.outdated = self._old = dict.fromkeys(tracked.pod.name for tracked in old)
         self._fresh = deque(fresh)
         self._most = len(fresh) + max_surge
         self._fewest_running = len(fresh) - max_unavailable
@@ -163,10 +146,6 @@ class RollingUpdate(Controller):
             del self._old[name]
             self._remove(name)
         self._scale_up()
-
-    @property
-    def outdated(self) -> Collection[str]:
-        return self._old
 
     def _scale_up(self) -> None:
         while self._fresh and len(self.owned.pods) + len(self.owned.missing) < self._most:

@@ -15,6 +15,7 @@ from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import Bind, BindVolumes, Evict, EvictGang, MarkUnschedulable
 from scheduler.framework.configuration import Profile
 from scheduler.framework.runner import Framework
+from scheduler.manifests.admission import Admission
 from scheduler.manifests.budgets import DisruptionController
 from scheduler.manifests.namespace_rules import NamespaceRules
 from scheduler.manifests.quotas import Quotas
@@ -123,7 +124,8 @@ class SimulatedCluster:
         Each of `workloads` is the owner of its pods, even if it has a controller itself.
         `running` has the schedulers that are known to exist, and whether each runs.
         """
-        self.snapshot, self.policy = snapshot, policy
+        self.snapshot, self.policy, self.progress = snapshot, policy, progress
+        self.admission = Admission(snapshot)
         self.quota = QuotaAdmission(quotas, snapshot)
         self.namespace_rules = namespace_rules
         #: By namespace, the pods that a quota has refused.
@@ -157,7 +159,7 @@ class SimulatedCluster:
             if not isinstance(record, Pod):
                 self.engine.update(record)
                 self.storage.notice(record)
-        self._load(pods, progress)
+        self._load(pods)
         self.pending = [pod for pod in pods if not (pod.node_name or pod.terminating)]
         self._holds = dict(zip(names, map(Holds(self, running).for_want_of, names), strict=True))
         self.budgets.calibrate()
@@ -318,12 +320,12 @@ class SimulatedCluster:
             elif tracked := self._by_uid.get(victim.uid):
                 yield tracked
 
-    def _load(self, pods: Sequence[Pod], progress: Progress) -> None:
+    def _load(self, pods: Sequence[Pod]) -> None:
         """Take in the cluster's pods. The caller hands the Pending ones to the engine."""
         manifests = self.snapshot.of_kind("Pod")
         for done, (pod, manifest) in enumerate(zip(pods, manifests, strict=True)):
             if not done % 1000:
-                progress("Counting the cluster's pods", done, len(pods))
+                self.progress("Counting the cluster's pods", done, len(pods))
             if pod.terminating:
                 if self.is_unreachable(pod.node_name):
                     self._terminating_on[manifest.ref] = pod.node_name

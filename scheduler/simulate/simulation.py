@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from scheduler.manifests.admission import Admission, stored
+from scheduler.manifests.admission import stored
 from scheduler.manifests.controllers import check_pod_count, pin_to_node
 from scheduler.manifests.hooks import why_apart
 from scheduler.manifests.namespace_rules import NamespaceRules
@@ -22,7 +22,7 @@ from scheduler.simulate.outcome import BlockedEviction, SimulationResult
 from scheduler.simulate.simulated_cluster import UNREACHABLE, SimulatedCluster, TrackedPod
 from scheduler.simulate.whatifs import WhatIfs, tainted
 from scheduler.snapshot.installed import DEFAULT_SCHEDULER
-from scheduler.snapshot.objects import Manifest, Ref, Snapshot
+from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.values import dig
 from scheduler.snapshot.view import Policy, Progress, quietly
 
@@ -58,27 +58,18 @@ def simulate(
         if hook.ref in apart and makes_pods(hook.ref)
     ]
     outcome = _Simulation(snapshot, policy, install, what_ifs, progress, schedulers).run()
-    return _with_hooks(outcome, hooks, apart, manifests) if apart else outcome
-
-
-def _with_hooks(
-    install: SimulationResult,
-    hooks: Sequence[SimulationResult],
-    notes: Mapping[Ref, str],
-    given: Sequence[Manifest],
-) -> SimulationResult:
-    """Add the row and the pods of each hook that was simulated alone."""
-    order = {each.ref: index for index, each in enumerate(given)}
-    rows = [row for each in (install, *hooks) for row in each.workloads]
-    pods = [pod for each in hooks for pod in each.placements if pod.owner in notes]
+    # Add the row and the pods of each hook.
+    order = {each.ref: index for index, each in enumerate(manifests)}
+    rows = [row for each in (outcome, *hooks) for row in each.workloads]
+    pods = [pod for each in hooks for pod in each.placements if pod.owner in apart]
     usage = {name: used for each in hooks for name, used in each.node_usage.items()}
-    destinations = {pod.pod.node_name for pod in pods} & usage.keys()
+    nodes = {pod.pod.node_name for pod in pods} & usage.keys()
     return replace(
-        install,
-        workloads=sorted(rows, key=lambda row: order[row.ref]),
-        placements=[*install.placements, *pods],
-        node_usage={name: usage[name] for name in destinations} | dict(install.node_usage),
-        notes=[*install.notes, *notes.values()],
+        outcome,
+        workloads=sorted(rows, key=lambda row: order[row.ref]) if apart else rows,
+        placements=[*outcome.placements, *pods],
+        node_usage={name: usage[name] for name in nodes} | dict(outcome.node_usage),
+        notes=[*outcome.notes, *apart.values()],
     )
 
 
@@ -94,12 +85,10 @@ class _Simulation:
         progress: Progress,
         schedulers: Mapping[str, bool] | None,
     ) -> None:
-        self._schedulers = schedulers
         given = {manifest.ref: manifest for manifest in manifests}
         self._workloads = workloads_in(given)
-        self._original, self._what_ifs, self._progress = snapshot, what_ifs, progress
+        self._original, self._what_ifs, self._schedulers = snapshot, what_ifs, schedulers
         self._given_nodes = [ref.name for ref in given if ref.kind == "Node"]
-        self._adds_nodes = bool(self._given_nodes or what_ifs.copies)
         others = [manifest for ref, manifest in given.items() if not makes_pods(ref)]
         quotas = Quotas(snapshot, (each for each in others if each.kind == "ResourceQuota"))
         snapshot, self._over_quota = _with_applied(snapshot, others, quotas)
@@ -116,12 +105,10 @@ class _Simulation:
         )
         self._sim.storage.bind_first_claims(self._original)
         what_ifs.check(self._nodes())
-        self._loop = ControlLoop(self._sim, progress)
-        self._admission = Admission(snapshot)
+        self._loop = ControlLoop(self._sim)
         for each in others:
             if each.kind == "PersistentVolumeClaim" and not self._original.get(each.ref):
-                self._admission.check_claim(each, str(each))
-        self._notes: list[str] = []
+                self._sim.admission.check_claim(each, str(each))
 
     def run(self) -> SimulationResult:
         sim, what_ifs, loop = self._sim, self._what_ifs, self._loop
@@ -130,18 +117,17 @@ class _Simulation:
         waiting = [tracked for tracked in sim if not tracked.pod.node_name]
         self._add_nodes()
         check_pod_count(self._workloads.values(), sim.snapshot)
+        adds_nodes = bool(self._given_nodes or what_ifs.copies)
         for tracked in waiting:
-            # They are the question only where nothing else is.
-            tracked.reported = self._adds_nodes and not (self._workloads or what_ifs.disrupts)
+            # They are reported only if new nodes are all that was asked about.
+            tracked.reported = adds_nodes and not (self._workloads or what_ifs.disrupts)
             if tracked in sim:
                 sim.enqueue(tracked)
         # Other schedulers know nothing of Berth's reservations.
         names = map(_scheduler_of, self._workloads.values())
-        if what_ifs.disrupts or any(map(sim.policy.covers, names)):
-            self._notes += (
-                f"Room is reserved, which other pods cannot take: {each}."
-                for each in sim.keep_reservations()
-            )
+        is_ours = what_ifs.disrupts or any(map(sim.policy.covers, names))
+        kept = sim.keep_reservations() if is_ours else []
+        notes = [f"Room is reserved, which other pods cannot take: {each}." for each in kept]
         if applications := self._apply():
             loop.finish()
 
@@ -156,26 +142,16 @@ class _Simulation:
             if tracked.predecessors:
                 tracked.message = "It lands on a drained node, since the cordon does not stop it."
 
-        stalls = {ref: each.outdated for ref, each in loop.controllers.items() if each.outdated}
-        self._notes += (
-            f"The update of {ref} stalls with {len(old):,} of its old pods left."
-            for ref, old in stalls.items()
-        )
-        failed = {e.owner: None for e in loop.evictions if e.fails_its_job}
-        self._notes += (
-            f"{ref} fails, since evictions count as failures. Its other pods go." for ref in failed
-        )
         stranded = [t for t in self._pods_on(lost) if t.owner.kind not in _NODE_OWNED]
-        self._note_pods_left_behind(waiting, stranded)
-        self._note_taints_that_came_late()
-        placements = results.placements(loop, self._progress)
+        notes += self._notes(waiting, stranded)
+        placements = results.placements(loop)
         order = {ref: index for index, ref in enumerate(self._workloads)}
         placements.sort(key=lambda each: order.get(each.owner, len(order)))
-        self._notes += results.absent_schedulers(placements, self._schedulers)
-        self._notes += results.partial_answers(sim)
+        notes += results.absent_schedulers(placements, self._schedulers)
+        notes += results.partial_answers(sim)
         for namespace in dict.fromkeys(ref.namespace for ref in self._workloads):
-            self._notes += sim.namespace_rules.unchecked(namespace)
-        self._notes += results.absent_hostnames(placements, self._nodes().values())
+            notes += sim.namespace_rules.unchecked(namespace)
+        notes += results.absent_hostnames(placements, self._nodes().values())
         in_service = self._nodes().keys() - {*lost, *what_ifs.drain}
         used = {each.pod.node_name for each in placements} & self._nodes().keys()
         return SimulationResult(
@@ -186,7 +162,7 @@ class _Simulation:
             after=results.usage(sim, in_service),
             nodes=self._nodes(),
             node_usage={name: results.usage(sim, [name], before) for name in used},
-            notes=self._notes + [each.note for each in applications if each.note],
+            notes=notes + [each.note for each in applications if each.note],
             stranded=[tracked.pod for tracked in stranded],
             workloads=list(results.summarize(applications, placements, loop)),
             over_quota=self._over_quota,
@@ -221,10 +197,9 @@ class _Simulation:
         sim = self._sim
         for daemon_set in sim.snapshot.of_kind("DaemonSet"):
             if daemon_set.ref not in self._workloads:
-                served = {
-                    target_node(each.pod) for each in sim.pods_of(daemon_set.ref).pods.values()
-                }
-                yield from self._application(daemon_set).new_pods(only_for=new - served)
+                daemons = sim.pods_of(daemon_set.ref).pods.values()
+                served = {target_node(each.pod) for each in daemons}
+                yield from AppliedWorkload(daemon_set, sim).new_pods(only_for=new - served)
         # Static pods, and those of DaemonSets that the snapshot lacks, are known only by example.
         for example in self._pods_on(copies):
             owner = example.owner
@@ -295,7 +270,7 @@ class _Simulation:
         for workload in self._workloads.values():
             self._loop.place()
             self._sim.now += _SECONDS_TO_APPLY
-            application = self._application(workload)
+            application = AppliedWorkload(workload, self._sim)
             self._loop.controllers[workload.ref] = application.start()
             application.store()
             applications.append(application)
@@ -304,31 +279,25 @@ class _Simulation:
             self._sim.now += _SECONDS_TO_START
         return applications
 
-    def _application(self, workload: Manifest) -> AppliedWorkload:
-        return AppliedWorkload(workload, self._sim, self._admission, self._progress)
-
-    def _note_taints_that_came_late(self) -> None:
+    def _notes(self, waiting: list[TrackedPod], stranded: list[TrackedPod]) -> Iterator[str]:
+        """Yield a note on each stalled update, failed Job, and group of pods that did not move."""
+        for ref, controller in self._loop.controllers.items():
+            if old := controller.outdated:
+                yield f"The update of {ref} stalls with {len(old):,} of its old pods left."
+        for ref in dict.fromkeys(e.owner for e in self._loop.evictions if e.fails_its_job):
+            yield f"{ref} fails, since evictions count as failures. Its other pods go."
+        if others := sum(tracked in self._sim and not tracked.reported for tracked in waiting):
+            yield f"Pods that were Pending before, and still are: {others:,}. See berth explain -A."
+        for ref, count in Counter(tracked.owner for tracked in stranded).items():
+            yield f"{ref} keeps {count:,} of its pods on lost nodes: they tolerate that for ever."
         for name, taint in self._what_ifs.taints:
             given = (t.pod for t in self._pods_on([name]) if t.owner in self._workloads)
             count = sum(repels((taint,), pod.spec.tolerations) for pod in given)
             if count and taint.effect == "NoSchedule":
-                self._notes.append(
+                yield (
                     f"-f is applied before --taint, and NoSchedule moves no pod, so {name} keeps "
                     f"{count:,} of its pods. To taint the node first, give the Node under -f."
                 )
-
-    def _note_pods_left_behind(
-        self, waiting: Iterable[TrackedPod], stranded: Iterable[TrackedPod]
-    ) -> None:
-        if others := sum(tracked in self._sim and not tracked.reported for tracked in waiting):
-            self._notes.append(
-                f"Pods that were Pending before, and still are: {others:,}. See berth explain -A."
-            )
-        stuck = Counter(tracked.owner for tracked in stranded)
-        self._notes += [
-            f"{owner} keeps {count:,} of its pods on lost nodes: they tolerate that for ever."
-            for owner, count in stuck.items()
-        ]
 
 
 def _scheduler_of(workload: Manifest) -> str:
@@ -349,17 +318,13 @@ def _with_applied(
             snapshot.add(_merged_node(present, stored(manifest)))
         elif not (present and manifest.kind in _KEPT):
             # A budget's status is worked out from the pods, whatever the file says.
-            is_budget = manifest.kind == "PodDisruptionBudget"
-            new = _without_status(manifest) if is_budget else stored(manifest, snapshot)
+            blank: Json = {"status": {}} if manifest.kind == "PodDisruptionBudget" else {}
+            new = stored(Manifest.of(manifest.load() | blank, manifest.source), snapshot)
             if why := "" if present else quotas.create(new.load()):
                 refused.append((new.ref, why))
             else:
                 snapshot.add(new)
     return snapshot, refused
-
-
-def _without_status(manifest: Manifest) -> Manifest:
-    return stored(Manifest.of(manifest.load() | {"status": {}}, manifest.source))
 
 
 def _merged_node(present: Manifest, applied: Manifest) -> Manifest:

@@ -22,7 +22,7 @@ _UNTIL_IT_STARTS = ("nodeSelector", "affinity", "tolerations", "schedulingGates"
 
 
 def may_hide_a_change(workload: Manifest) -> bool:
-    """Whether its template has what a snapshot lacks, and a change there would replace its pods."""
+    """Return whether it has fields that a snapshot lacks, and whose change would replace pods."""
     template = template_of(workload)
     containers = containers_of(template.get("spec") or {})
     private = any(each.get(field) for each in containers for field in _WITHOUT_DEFAULT)
@@ -33,7 +33,7 @@ def may_hide_a_change(workload: Manifest) -> bool:
 
 
 def is_whole(workload: Manifest, snapshot: Snapshot) -> bool:
-    """Whether its template has all its fields, unlike one that `berth snapshot` has pruned."""
+    """Return whether its template has all its fields, unlike one that `berth snapshot` pruned."""
     defaulted = is_unpruned(template_of(workload).get("spec") or {})
     return workload.kind != "Pod" and (defaulted or workload.ref in snapshot.by_hand)
 
@@ -76,7 +76,7 @@ def _is_edited(stored: Json, given: Json) -> bool:
 
 
 def _is_stored_as(stored: object, given: object) -> bool:
-    """Whether `stored` is `given` as the API server keeps it: with defaults, and nothing empty."""
+    """Return whether `stored` is `given` as an API server keeps it: defaulted, nothing empty."""
     if given is None:
         return True
     if stored is None:

@@ -101,7 +101,8 @@ class BudgetCheck:
             )
 
     def _may_serve(self, pod: Pod) -> bool:
-        """Return whether a Service selects the pod. Files with no Service have left them out."""
+        """Return whether a Service selects the pod."""
+        # Every real cluster has a Service, so files with none have left them out.
         if not self._facts.view.snapshot.of_kind("Service"):
             return True
         ownerless = replace(pod, spec=replace(pod.spec, controller=None))

@@ -166,7 +166,7 @@ class TolerationChecks:
 
 
 def _is_particular(requirement: Requirement) -> bool:
-    """Whether it asks for some nodes, as against an operating system, a zone or any but some."""
+    """Return whether it asks for some nodes, as against an OS, a zone, or all but some."""
     return requirement.key not in GENERAL_LABELS and not requirement.accepts(None)
 
 
