@@ -5,8 +5,9 @@ import subprocess
 import time
 from functools import partial
 
+from scheduler.kube.client.errors import ApiError
 from scheduler.sandbox import binaries
-from scheduler.sandbox.client import ApiError, Client
+from scheduler.sandbox.client import Client
 from scheduler.sandbox.control_plane import ADMIN
 
 # What `wipe` removes: owners before what they own, and namespaces last.

@@ -5,7 +5,7 @@ import contextlib
 import yaml
 
 from deploy.generate import CHART
-from scheduler.sandbox.client import ApiError
+from scheduler.kube.client.errors import ApiError
 from testkit.cluster import eventually
 
 CRD = yaml.safe_load((CHART / "files" / "podgroups-crd.yaml").read_text())

@@ -9,7 +9,7 @@ from itertools import count
 from queue import SimpleQueue
 
 from benchmarks.soak.watching import watch_pods
-from scheduler.sandbox.client import ApiError
+from scheduler.kube.client.errors import ApiError
 from testkit import manifests as m
 from testkit.cluster import eventually
 

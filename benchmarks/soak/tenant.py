@@ -10,7 +10,7 @@ from itertools import count, cycle
 
 from benchmarks.soak.churn import OTHER, SCAVENGER
 from benchmarks.soak.probes import ON_SPARE, SPARE_NODES, delete_if_there
-from scheduler.sandbox.client import ApiError
+from scheduler.kube.client.errors import ApiError
 from testkit import heavy
 from testkit import manifests as m
 from testkit.cluster import eventually

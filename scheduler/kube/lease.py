@@ -18,7 +18,7 @@ from typing import Any
 import msgspec
 
 from scheduler.framework.configuration import LeaderElection
-from scheduler.kube.client.access import Need
+from scheduler.kube.client.access import PolicyRule
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.client.errors import ApiError
 from scheduler.model.leases import serving
@@ -29,11 +29,13 @@ _GROUP = "coordination.k8s.io"
 #: `TRANSITIONS/VERSION`: a pod watch that has reached VERSION has seen all that the leader bound.
 #: TRANSITIONS ties it to that leader, since other electors carry annotations along unread.
 HANDOVER = "berth/handover"
-#: A standby looks this many times in a retry period, since it cannot act on what it has not seen.
-_LOOKS = 4
+#: A standby reads this many times in a retry period, since it cannot act on what it has not seen.
+_READS_PER_PERIOD = 4
 
 
-class _Spec(msgspec.Struct, rename="camel", omit_defaults=True):
+class _LeaseSpec(msgspec.Struct, rename="camel", omit_defaults=True):
+    """The `spec` of a Lease."""
+
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     acquire_time: str | None = None
@@ -41,10 +43,12 @@ class _Spec(msgspec.Struct, rename="camel", omit_defaults=True):
     lease_transitions: int = 0
 
 
-class _Lease(msgspec.Struct):
+class _StoredLease(msgspec.Struct):
+    """A Lease as the API server returned it."""
+
     #: Whole, because an update replaces it.
     metadata: dict[str, Any]
-    spec: _Spec = msgspec.field(default_factory=_Spec)
+    spec: _LeaseSpec = msgspec.field(default_factory=_LeaseSpec)
 
     @property
     def version(self) -> int:
@@ -52,26 +56,30 @@ class _Lease(msgspec.Struct):
 
 
 def _now() -> float:
-    """Unlike the monotonic clock, Linux's boot time runs on while the machine is suspended."""
+    """Return Linux's boot time, which unlike the monotonic clock runs on through a suspend."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
-def lease_needs(election: LeaderElection) -> tuple[Need, ...]:
+def lease_rules(election: LeaderElection) -> tuple[PolicyRule, ...]:
+    """Return the permissions that leader election needs."""
     namespace, name = election.lease_namespace, election.lease_name
     return (
-        Need("create", "leases", _GROUP, namespace=namespace),
-        Need("get", "leases", _GROUP, namespace=namespace, name=name),
-        Need("update", "leases", _GROUP, namespace=namespace, name=name),
+        PolicyRule("create", "leases", _GROUP, namespace=namespace),
+        PolicyRule("get", "leases", _GROUP, namespace=namespace, name=name),
+        PolicyRule("update", "leases", _GROUP, namespace=namespace, name=name),
     )
 
 
 class Elector:
-    """Call `acquire`, then `hold`, and again after a loss. It never patches: API Priority and
-    Fairness gives its leader-election level to get, create and update alone."""
+    """One replica's part in leader election. Call `acquire`, then `hold`, and again after a loss.
+
+    It never patches: API Priority and Fairness gives its leader-election level to get, create and
+    update alone.
+    """
 
     def __init__(self, client: ApiClient, election: LeaderElection, names: Sequence[str]) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-        #: Hears that the Lease has gone back to an earlier version, as only a restore makes it.
+        #: Called when the Lease has gone back to an earlier version, as only a restore makes it.
         self.on_restore: Callable[[], None] = lambda: None
         self._client = client
         self._election = election
@@ -80,15 +88,16 @@ class Elector:
         self._path = f"{self._collection}/{election.lease_name}"
         self._deadline = -math.inf
         #: The Lease as last seen, whether it still exists, and when that last changed.
-        self._lease: _Lease | None = None
+        self._lease: _StoredLease | None = None
         self._exists = False
         self._changed = -math.inf
-        self._complaint = ""
+        self._last_error = ""
 
     def __str__(self) -> str:
         return f"Lease {self._election.lease_namespace}/{self._election.lease_name}"
 
     def may_write(self) -> bool:
+        """Whether this replica holds the Lease, and renewed it within `renew_deadline`."""
         return _now() < self._deadline
 
     async def acquire(self, ready: asyncio.Event) -> int | None:
@@ -97,14 +106,14 @@ class Elector:
         Return the version of pods that includes all that earlier leaders bound, if that is known.
         """
         while True:
-            pause = self._election.retry_period / _LOOKS
+            pause = self._election.retry_period / _READS_PER_PERIOD
             try:
                 await self._read()
                 if (wait := self._free_in()) > 0:
                     pause = min(pause, wait)
                 elif ready.is_set():
                     handover = self._handover()
-                    await self._claim()
+                    await self._take_or_renew()
                     return handover
                 else:
                     await asyncio.wait_for(ready.wait(), pause)
@@ -112,7 +121,7 @@ class Elector:
             except TimeoutError:
                 continue
             except ApiError as error:
-                self._complain(error)
+                self._log_error(error)
                 pause = max(pause, error.retry_after)
             await asyncio.sleep(pause)
 
@@ -130,13 +139,13 @@ class Elector:
                     if not self._is_ours():
                         self._deadline = -math.inf
                         return
-                    await self._claim()
+                    await self._take_or_renew()
                 pause, unsure = self._election.retry_period, False
             except TimeoutError:
                 return
             except ApiError as error:
-                self._complain(error)
-                pause, unsure = self._election.retry_period / _LOOKS, True
+                self._log_error(error)
+                pause, unsure = self._election.retry_period / _READS_PER_PERIOD, True
 
     async def release(self, handover: int | None) -> None:
         """Let a standby take over at once. If that fails, the Lease runs out by itself."""
@@ -159,7 +168,7 @@ class Elector:
         return self._lease is not None and self._lease.spec.holder_identity == self.identity
 
     def _free_in(self) -> float:
-        """A Lease that was deleted is waited out too: its holder may not know yet."""
+        """Return the seconds until the Lease may be taken. A deleted one's holder may not know."""
         if self._lease is None or not self._lease.spec.holder_identity:
             return 0.0
         if self._is_ours():
@@ -178,9 +187,9 @@ class Elector:
             return None
         return int(version) if version.isascii() and version.isdecimal() else None
 
-    async def _claim(self) -> None:
+    async def _take_or_renew(self) -> None:
         stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        spec = _Spec(self.identity, math.ceil(self._election.lease_duration), stamp, stamp)
+        spec = _LeaseSpec(self.identity, math.ceil(self._election.lease_duration), stamp, stamp)
         if self._lease is not None:
             old, ours = self._lease.spec, self._is_ours()
             spec.acquire_time = old.acquire_time if ours else stamp
@@ -189,8 +198,8 @@ class Elector:
         await self._write(spec, None)
         self._deadline = sent + self._election.renew_deadline
 
-    async def _write(self, spec: _Spec, handover: int | None) -> None:
-        """The stored resourceVersion in the metadata makes this fail if another wrote first."""
+    async def _write(self, spec: _LeaseSpec, handover: int | None) -> None:
+        """Create or update the Lease. Its version makes this fail if another wrote first."""
         metadata: dict[str, Any] = {"name": self._election.lease_name}
         method, path = "POST", self._collection
         if self._lease is not None and self._exists:
@@ -200,11 +209,11 @@ class Elector:
         if handover is not None:
             notes[HANDOVER] = f"{spec.lease_transitions}/{handover}"
         body = {"metadata": metadata | {"annotations": notes}, "spec": spec}
-        self._observe(await self._client.send(method, path, body, deadline=self._patience))
+        self._observe(await self._client.send(method, path, body, deadline=self._request_timeout))
 
     async def _read(self) -> None:
         try:
-            self._observe(await self._client.get(self._path, deadline=self._patience))
+            self._observe(await self._client.get(self._path, deadline=self._request_timeout))
         except ApiError as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
@@ -212,13 +221,13 @@ class Elector:
                 self._exists, self._changed = False, _now()
 
     @property
-    def _patience(self) -> float:
-        """One request that hangs must leave time for another."""
+    def _request_timeout(self) -> float:
+        """Seconds for a request. One that hangs must leave time for another."""
         return self._election.renew_deadline / 2
 
     def _observe(self, reply: bytes) -> None:
         try:
-            lease = msgspec.json.decode(reply, type=_Lease)
+            lease = msgspec.json.decode(reply, type=_StoredLease)
         except msgspec.DecodeError as error:
             raise ApiError(f"unreadable reply ({error})") from None
         old, holder = self._lease, lease.spec.holder_identity
@@ -228,9 +237,9 @@ class Elector:
             self._changed = _now()
         if holder not in ("", self.identity, old and old.spec.holder_identity):
             logger.info("Standing by: %s holds %s", holder, self)
-        self._lease, self._exists, self._complaint = lease, True, ""
+        self._lease, self._exists, self._last_error = lease, True, ""
 
-    def _complain(self, error: ApiError) -> None:
-        if error.status != HTTPStatus.CONFLICT and str(error) != self._complaint:
-            self._complaint = str(error)
+    def _log_error(self, error: ApiError) -> None:
+        if error.status != HTTPStatus.CONFLICT and str(error) != self._last_error:
+            self._last_error = str(error)
             logger.warning("Cannot take or renew %s: %s", self, error)

@@ -6,10 +6,8 @@ import importlib.util
 import os
 import platform
 import shutil
+import sys
 from pathlib import Path
-
-from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TextColumn
 
 from scheduler.model.errors import UserError
 
@@ -18,19 +16,22 @@ ETCD_VERSION = "3.4.16"
 
 
 def etcd() -> Path:
+    """Return the path of etcd."""
     return fetch("etcd", ETCD_VERSION) / "etcd"
 
 
 def server(component: str, version: str = KUBERNETES_VERSION) -> Path:
-    """The path of kube-apiserver, kube-controller-manager or kube-scheduler."""
+    """Return the path of kube-apiserver, kube-controller-manager or kube-scheduler."""
     return fetch("kubernetes-server", version) / component
 
 
 def kubectl(version: str = KUBERNETES_VERSION) -> Path:
+    """Return the path of kubectl."""
     return fetch("kubernetes-client", version) / "kubectl"
 
 
 def cache_directory() -> Path:
+    """Return the directory in which fetched programs are kept."""
     # The XDG specification says to ignore a relative path.
     configured = Path(os.environ.get("XDG_CACHE_HOME", ""))
     return (configured if configured.is_absolute() else Path.home() / ".cache") / "berth"
@@ -73,42 +74,19 @@ def _fetch_once(spec: str, prefix: Path) -> None:
 
 async def _install(spec: str, staging: Path, prefix: Path) -> None:
     import rattler
-    from rattler.install import InstallerReporter
 
-    class Reporter(InstallerReporter):
-        """Shows the downloads of a package and of what it depends on as one bar."""
-
-        def __init__(self, progress: Progress, bar: TaskID) -> None:
-            self._progress = progress
-            self._bar = bar
-            self._received: dict[int, int] = {}
-
-        def on_populate_cache_start(self, operation: int, package_name: str) -> int:
-            return operation
-
-        def on_download_start(self, cache_entry: int) -> int:
-            return cache_entry
-
-        def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
-            self._received[download_idx] = progress
-            self._progress.update(self._bar, completed=sum(self._received.values()))
-
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn()
-    with Progress(*columns, console=Console(stderr=True)) as progress:
-        bar = progress.add_task(f"Fetching {spec.replace('==', ' ')}", total=None)
-        records = await rattler.solve(
-            ["conda-forge"],
-            [spec],
-            gateway=rattler.Gateway(cache_dir=prefix.parent / "repodata"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        progress.update(bar, total=sum(record.size or 0 for record in records))
-        await rattler.install(
-            records,
-            staging / "prefix",
-            alternative_target_prefix=prefix,
-            cache_dir=staging / "packages",
-            execute_link_scripts=False,
-            # The protocol's empty methods are defaults, which mypy takes to be abstract.
-            reporter=Reporter(progress, bar),  # type: ignore[abstract]
-        )
+    print(f"Fetching {spec.replace('==', ' ')}", file=sys.stderr, flush=True)
+    records = await rattler.solve(
+        ["conda-forge"],
+        [spec],
+        gateway=rattler.Gateway(cache_dir=prefix.parent / "repodata"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(
+        records,
+        staging / "prefix",
+        alternative_target_prefix=prefix,
+        cache_dir=staging / "packages",
+        execute_link_scripts=False,
+        show_progress=True,
+    )

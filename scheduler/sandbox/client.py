@@ -9,34 +9,26 @@ from urllib.parse import quote, urlencode
 
 import urllib3
 
-from scheduler.kube.client.nesting import shallow
+from scheduler.kube.client.api import JSON, MERGE_PATCH
+from scheduler.kube.client.errors import ApiError, error_from
+from scheduler.kube.client.nesting import limit_depth
 
 Manifest = dict[str, Any]
 
-JSON = "application/json"
-MERGE_PATCH = "application/merge-patch+json"
-STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _DISCOVERY = f"{JSON};g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 
 
-class ApiError(Exception):
-    """The API server refused a request."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(f"{status}: {message}")
-        self.status = status
-        self.message = message
-
-
 @dataclass(frozen=True)
-class _Resource:
+class _ApiResource:
+    """Where the API server serves one kind."""
+
     root: str
     plural: str
     namespaced: bool
 
 
 class Client:
-    """Threads may share one. A server that cannot be reached raises ConnectionError.
+    """A blocking client that threads may share. Raises ApiError, or else ConnectionError.
 
     A kind is named alone (`Deployment`), or with its API version where two groups have it
     (`events.k8s.io/v1/Event`). The namespace is ignored for kinds that have none.
@@ -48,7 +40,7 @@ class Client:
         self._pool = urllib3.PoolManager(
             ca_certs=str(ca_file), maxsize=16, retries=False, timeout=90
         )
-        self._resources: dict[str, _Resource] = {}
+        self._resources: dict[str, _ApiResource] = {}
 
     def create(self, manifest: Manifest) -> Manifest:
         """Create an object. A misspelt field is an error, not dropped in silence."""
@@ -56,10 +48,11 @@ class Client:
         return self._object("POST", f"{path}?fieldValidation=Strict", manifest)
 
     def get(self, kind: str, name: str, namespace: str = "default") -> Manifest:
+        """Return an object, or raise ApiError."""
         return self._object("GET", self.path(kind, name, namespace))
 
     def find(self, kind: str, name: str, namespace: str = "default") -> Manifest | None:
-        """Like `get`, but None for an object that does not exist."""
+        """Return an object, or None if it does not exist."""
         try:
             return self.get(kind, name, namespace)
         except ApiError as error:
@@ -70,7 +63,7 @@ class Client:
     def list(
         self, kind: str, namespace: str | None = "default", *, labels: str = "", fields: str = ""
     ) -> list[Manifest]:
-        """The objects that match the selectors; in all namespaces if `namespace` is None."""
+        """Return the objects that match the selectors; in all namespaces if that is None."""
         query = urlencode({"labelSelector": labels, "fieldSelector": fields})
         reply = self._object("GET", f"{self.path(kind, namespace=namespace)}?{query}")
         return [
@@ -88,13 +81,14 @@ class Client:
         subresource: str = "",
         content_type: str = MERGE_PATCH,
     ) -> Manifest:
-        """By default a merge patch: None removes a key, and a list replaces the whole list."""
+        """Patch an object and return it. In a merge patch, None removes a key."""
         path = f"{self.path(kind, name, namespace)}/{subresource}".rstrip("/")
         return self._object("PATCH", f"{path}?fieldValidation=Strict", patch, content_type)
 
     def patch_status(
         self, kind: str, name: str, status: Manifest, namespace: str = "default"
     ) -> Manifest:
+        """Merge `status` into an object's, and return the object."""
         return self.patch(kind, name, {"status": status}, namespace, subresource="status")
 
     def delete(
@@ -105,11 +99,11 @@ class Client:
         self.request("DELETE", self.path(kind, name, namespace), options)
 
     def path(self, kind: str, name: str = "", namespace: str | None = "default") -> str:
-        """The path of an object, or without a name of its collection."""
+        """Return the path of an object, or without a name of its collection."""
         if kind not in self._resources:
             self._discover()
         if (resource := self._resources.get(kind)) is None:
-            raise ApiError(404, f"the API server has no kind {kind}")
+            raise ApiError(f"the API server has no kind {kind}", status=404)
         scope = f"/namespaces/{quote(namespace, '')}" if resource.namespaced and namespace else ""
         return f"{resource.root}{scope}/{resource.plural}/{quote(name, '')}".rstrip("/")
 
@@ -130,15 +124,15 @@ class Client:
             )
         except urllib3.exceptions.HTTPError as error:
             raise ConnectionError(f"{method} {path}: {error}") from error
-        is_json = reply.headers.get("Content-Type", "").startswith(JSON)
-        content: Any = (
-            json.loads(shallow(reply.data)) if is_json else reply.data.decode(errors="replace")
-        )
         if reply.status >= 400:
-            raise ApiError(reply.status, content.get("message", "") if is_json else content)
-        return content
+            raise error_from(limit_depth(reply.data), reply.status)
+        is_json = reply.headers.get("Content-Type", "").startswith(JSON)
+        return (
+            json.loads(limit_depth(reply.data)) if is_json else reply.data.decode(errors="replace")
+        )
 
     def close(self) -> None:
+        """Close the connections. A later request opens new ones."""
         self._pool.clear()
 
     def _object(
@@ -156,7 +150,9 @@ class Client:
                     api_version = f"{group_name}/{version['version']}".lstrip("/")
                     for entry in version.get("resources", ()):
                         namespaced = entry["scope"] == "Namespaced"
-                        resource = _Resource(f"{root}/{api_version}", entry["resource"], namespaced)
+                        resource = _ApiResource(
+                            f"{root}/{api_version}", entry["resource"], namespaced
+                        )
                         kind = entry["responseKind"]["kind"]
                         self._resources.setdefault(kind, resource)
                         self._resources[f"{api_version}/{kind}"] = resource

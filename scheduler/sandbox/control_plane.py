@@ -10,8 +10,9 @@ from typing import Self
 
 import yaml
 
+from scheduler.kube.client.errors import ApiError
 from scheduler.sandbox import binaries
-from scheduler.sandbox.client import ApiError, Client
+from scheduler.sandbox.client import Client
 from scheduler.sandbox.kubelet_status import LEASE_SECONDS
 from scheduler.sandbox.processes import Command, Process, ProcessGroup, free_port
 
@@ -26,7 +27,7 @@ _ETCD_PEER_SOCKET = "etcd:2380"
 
 
 class ControlPlane:
-    """Listens on loopback, with TLS, tokens and RBAC.
+    """A local etcd and API server, on loopback, with TLS, tokens and RBAC.
 
     With `controllers`, kube-controller-manager and simulated kubelets run too. Without, nothing
     changes an object but its clients. With `etcd_data`, it starts from a copy of another's objects.
@@ -83,6 +84,7 @@ class ControlPlane:
 
     @property
     def url(self) -> str:
+        """The API server's URL."""
         return f"https://127.0.0.1:{self.port}"
 
     @property
@@ -92,16 +94,20 @@ class ControlPlane:
 
     @property
     def key_file(self) -> Path:
+        """The API server's private key."""
         return self.directory / "apiserver.key"
 
     @property
     def etcd_socket(self) -> Path:
+        """The socket on which etcd serves its clients."""
         return self.directory / _ETCD_SOCKET
 
     def client_for(self, user: str) -> Client:
+        """Return a client with the token of `ADMIN` or one of `USERS`."""
         return Client(self.url, self.ca_file, self.tokens[user])
 
     def kubeconfig_for(self, user: str) -> Path:
+        """Return the path of a kubeconfig for `ADMIN` or one of `USERS`."""
         cluster = {"server": self.url, "certificate-authority": str(self.ca_file)}
         config = {
             "apiVersion": "v1",
@@ -157,6 +163,7 @@ class ControlPlane:
         self.client.close()
 
     def restart_api_server(self) -> None:
+        """Kill the API server, and start it again."""
         self.stop_api_server()
         self.start_api_server()
 

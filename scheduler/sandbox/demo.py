@@ -16,7 +16,7 @@ GPU = "nvidia.com/gpu"
 
 
 def nodes() -> Iterator[Manifest]:
-    """Two general nodes in each of three zones, and a tainted pool of two GPU nodes."""
+    """Yield two general nodes in each of three zones, and a tainted pool of two GPU nodes."""
     for zone in "abc":
         for number in (1, 2):
             yield _node(f"node-{zone}{number}", zone, "general", {"cpu": "4", "memory": "16Gi"})
@@ -27,13 +27,14 @@ def nodes() -> Iterator[Manifest]:
 
 
 def examples_directory() -> Path:
-    """A wheel carries the examples inside this package; a checkout has them at its root."""
+    """Return the examples' directory: in this package in a wheel, or at a checkout's root."""
     package = Path(__file__).parent
     packaged = package / "examples"
     return packaged if packaged.is_dir() else package.parent.parent / "examples"
 
 
 def examples() -> Iterator[Manifest]:
+    """Yield the examples' objects, in the order of their files' names."""
     for path in sorted(examples_directory().glob("*.yaml")):
         yield from filter(None, yaml.safe_load_all(path.read_text()))
 
@@ -43,18 +44,18 @@ def start_berth(plane: ControlPlane) -> tuple[Process, str]:
     address = f"127.0.0.1:{free_port()}"
     options = "--kubeconfig", plane.kubeconfig, "--listen", address
     berth = plane.spawn("berth", [sys.executable, "-m", "scheduler", "run", *options])
-    berth.wait_until(lambda: _answers(f"http://{address}/readyz"))
+    berth.wait_until(lambda: _is_ready(f"http://{address}/readyz"))
     return berth, f"http://{address}"
 
 
 def apply_examples(plane: ControlPlane, berth: Process) -> None:
-    """Create each example once the last has its verdicts, so that none waits only for another."""
+    """Create the examples, each once the pods of the last are placed or marked unschedulable."""
     expected = 0
 
     def settled() -> bool:
         plane.check()
         pods = plane.client.list("Pod")
-        return len(pods) >= expected and all(map(_has_verdict, pods))
+        return len(pods) >= expected and all(map(_is_decided, pods))
 
     for manifest in examples():
         created = plane.client.create(manifest)
@@ -63,18 +64,18 @@ def apply_examples(plane: ControlPlane, berth: Process) -> None:
 
 
 def why_pending(pod: Manifest) -> str:
-    """What the scheduler says of a pod that it could not place; otherwise nothing."""
+    """Return what the scheduler says of a pod that it could not place, or else nothing."""
     for condition in pod["status"].get("conditions", ()):
         if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
             return str(condition.get("message") or condition.get("reason", ""))
     return ""
 
 
-def _has_verdict(pod: Manifest) -> bool:
+def _is_decided(pod: Manifest) -> bool:
     return pod["status"]["phase"] != "Pending" or bool(why_pending(pod))
 
 
-def _answers(url: str) -> bool:
+def _is_ready(url: str) -> bool:
     try:
         return urllib3.request("GET", url, retries=False, timeout=5).status == 200
     except urllib3.exceptions.HTTPError:

@@ -12,7 +12,7 @@ from scheduler.sandbox.demo import GPU, ZONE, why_pending
 
 
 def placements(nodes: list[Manifest], pods: list[Manifest]) -> RenderableType:
-    """Each node with its pods, then each Pending pod with the scheduler's reason."""
+    """Return a table of nodes and their pods, and each Pending pod with the scheduler's reason."""
     table = Table("Node", "Zone", "CPUs", "GPUs", "Taints", box=box.SIMPLE_HEAD)
     table.add_column("Pods", style="green", overflow="fold")
     for node in nodes:

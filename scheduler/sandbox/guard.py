@@ -13,6 +13,7 @@ import time
 
 
 def guard(directory: str) -> None:
+    """Wait for the parent to end, then kill its other children and remove their directory."""
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     group = os.getpid()

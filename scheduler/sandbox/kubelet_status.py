@@ -15,59 +15,68 @@ JOB_RUN_SECONDS = 10.0
 LEASE_SECONDS = 3600
 
 
-class _Part(msgspec.Struct, rename="camel"):
-    pass
+class _OwnerKind(msgspec.Struct, rename="camel"):
+    """An owner reference, of which only the kind is read."""
 
-
-class _Owner(_Part):
     kind: str
 
 
-class _Metadata(_Part):
+class _KubeletMetadata(msgspec.Struct, rename="camel"):
+    """What a kubelet reads of an object's `metadata`."""
+
     name: str
     uid: str
     resource_version: str
     namespace: str = ""
     annotations: dict[str, str] | None = None
-    owner_references: tuple[_Owner, ...] = ()
+    owner_references: tuple[_OwnerKind, ...] = ()
     finalizers: tuple[str, ...] = ()
     deletion_timestamp: str = ""
     deletion_grace_period_seconds: int = 0
 
 
-class _Container(_Part):
+class _KubeletContainer(msgspec.Struct, rename="camel"):
+    """What a kubelet reads of a container."""
+
     name: str
     image: str = ""
     restart_policy: str = ""
 
 
-class _Spec(_Part):
+class _KubeletSpec(msgspec.Struct, rename="camel"):
+    """What a kubelet reads of a pod's `spec`."""
+
     node_name: str = ""
     restart_policy: str = ""
-    containers: tuple[_Container, ...] = ()
-    init_containers: tuple[_Container, ...] = ()
+    containers: tuple[_KubeletContainer, ...] = ()
+    init_containers: tuple[_KubeletContainer, ...] = ()
 
 
-class _Condition(_Part):
+class _ConditionStatus(msgspec.Struct, rename="camel"):
+    """A condition's type and status."""
+
     type: str = ""
     status: str = ""
 
 
-class _Status(_Part):
+class _KubeletStatus(msgspec.Struct, rename="camel"):
+    """What a kubelet reads of a node's or a pod's `status`."""
+
     phase: str = ""
     start_time: datetime | None = None
-    conditions: tuple[_Condition, ...] = ()
+    conditions: tuple[_ConditionStatus, ...] = ()
 
 
-class Object(_Part):
-    """A node or a pod."""
+class NodeOrPod(msgspec.Struct, rename="camel"):
+    """What a kubelet reads of a node or a pod."""
 
-    metadata: _Metadata
-    spec: _Spec
-    status: _Status
+    metadata: _KubeletMetadata
+    spec: _KubeletSpec
+    status: _KubeletStatus
 
     @property
     def key(self) -> str:
+        """A node's name, or a pod's namespace and name."""
         return f"{self.metadata.namespace}/{self.metadata.name}".lstrip("/")
 
     @property
@@ -77,10 +86,12 @@ class Object(_Part):
 
     @property
     def finished(self) -> bool:
+        """Whether the pod has succeeded or failed."""
         return self.status.phase in ("Succeeded", "Failed")
 
 
 def ready_node(now: datetime) -> Manifest:
+    """Return the status of a healthy node."""
     conditions = [
         _condition("MemoryPressure", "False", now, "KubeletHasSufficientMemory"),
         _condition("DiskPressure", "False", now, "KubeletHasNoDiskPressure"),
@@ -90,7 +101,8 @@ def ready_node(now: datetime) -> Manifest:
     return {"conditions": [{**c, "lastHeartbeatTime": _timestamp(now)} for c in conditions]}
 
 
-def lease(node: Object, now: datetime) -> Manifest:
+def lease(node: NodeOrPod, now: datetime) -> Manifest:
+    """Return the Lease that is the node's heartbeat."""
     name = node.metadata.name
     owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node.metadata.uid}
     return {
@@ -105,7 +117,8 @@ def lease(node: Object, now: datetime) -> Manifest:
     }
 
 
-def running_pod(pod: Object, now: datetime) -> Manifest:
+def running_pod(pod: NodeOrPod, now: datetime) -> Manifest:
+    """Return the status of a pod whose containers have started."""
     started = _timestamp(pod.status.start_time or now)
     running = {"running": {"startedAt": started}}
     types = "PodScheduled", "PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready"
@@ -117,7 +130,8 @@ def running_pod(pod: Object, now: datetime) -> Manifest:
     }
 
 
-def finished_pod(pod: Object, now: datetime, exit_code: int) -> Manifest:
+def finished_pod(pod: NodeOrPod, now: datetime, exit_code: int) -> Manifest:
+    """Return the status of a pod whose containers have ended with that code."""
     started = _timestamp(pod.status.start_time or now)
     reason = "PodFailed" if exit_code else "PodCompleted"
     return {
@@ -127,8 +141,8 @@ def finished_pod(pod: Object, now: datetime, exit_code: int) -> Manifest:
     }
 
 
-def seconds_left(pod: Object, now: datetime) -> float | None:
-    """How much longer a running pod runs; None if for ever."""
+def seconds_left(pod: NodeOrPod, now: datetime) -> float | None:
+    """Return how much longer a running pod runs, or None if for ever."""
     if pod.spec.restart_policy == "Always":
         return None
     wanted = (pod.metadata.annotations or {}).get(RUN_SECONDS_ANNOTATION)
@@ -143,8 +157,8 @@ def seconds_left(pod: Object, now: datetime) -> float | None:
     return seconds - (now - (pod.status.start_time or now)).total_seconds()
 
 
-def _container_statuses(pod: Object, started: str, state: Manifest) -> Manifest:
-    def status(container: _Container, state: Manifest) -> Manifest:
+def _container_statuses(pod: NodeOrPod, started: str, state: Manifest) -> Manifest:
+    def status(container: _KubeletContainer, state: Manifest) -> Manifest:
         return {
             "name": container.name,
             "image": container.image,

@@ -25,40 +25,43 @@ from scheduler.kube.client.errors import ApiError
 from scheduler.kube.watch.pages import Pager, decode_event
 from scheduler.sandbox import kubelet_status as statuses
 from scheduler.sandbox.client import Manifest
-from scheduler.sandbox.kubelet_status import Object
+from scheduler.sandbox.kubelet_status import NodeOrPod
 
 _RENEW_SECONDS = statuses.LEASE_SECONDS / 4
 _RETRY_SECONDS = 0.5
 _WORKERS = 8
 #: Seconds. The API server ends a watch within an hour.
 _LONGEST_WATCH = 3700
-_OBJECT = msgspec.json.Decoder(Object)
+_OBJECT = msgspec.json.Decoder(NodeOrPod)
 _APPLY_PATCH = "application/apply-patch+yaml"
 
 log = logging.getLogger("kubelets")
 
 Sync = Callable[[str], Awaitable[None]]
-Handler = Callable[[str, Object | None], None]
+Handler = Callable[[str, NodeOrPod | None], None]
 
 
 class Kubelets:
+    """Simulates the kubelet of every node: it reports nodes Ready and their pods Running."""
+
     def __init__(self, client: ApiClient) -> None:
         self._client = client
-        self._nodes: dict[str, Object] = {}
-        self._pods: dict[str, Object] = {}
+        self._nodes: dict[str, NodeOrPod] = {}
+        self._pods: dict[str, NodeOrPod] = {}
         self._pods_by_node: defaultdict[str, set[str]] = defaultdict(set)
         self._renew_at: dict[str, float] = {}  # by UID
         self._queue: asyncio.Queue[tuple[Sync, str]] = asyncio.Queue()
         self._queued: set[tuple[Sync, str]] = set()
 
     async def run(self) -> None:
+        """Watch nodes and bound pods, and update them, until cancelled."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._follow("nodes", "", self._nodes, self._on_node))
             tasks.create_task(self._follow("pods", "spec.nodeName!=", self._pods, self._on_pod))
             for _ in range(_WORKERS):
                 tasks.create_task(self._work())
 
-    def _on_node(self, name: str, node: Object | None) -> None:
+    def _on_node(self, name: str, node: NodeOrPod | None) -> None:
         before = self._nodes.pop(name, None)
         if before and (node is None or node.metadata.uid != before.metadata.uid):
             self._renew_at.pop(before.metadata.uid, None)
@@ -70,7 +73,7 @@ class Kubelets:
             for key in self._pods_by_node.get(name, ()):
                 self._enqueue(self._sync_pod, key)
 
-    def _on_pod(self, key: str, pod: Object | None) -> None:
+    def _on_pod(self, key: str, pod: NodeOrPod | None) -> None:
         if before := self._pods.pop(key, None):
             self._pods_by_node[before.spec.node_name].discard(key)
         if pod:
@@ -112,7 +115,7 @@ class Kubelets:
             else:
                 await self._set_status(path, pod, statuses.finished_pod(pod, now, exit_code=0))
 
-    async def _terminate(self, path: str, pod: Object, now: datetime) -> None:
+    async def _terminate(self, path: str, pod: NodeOrPod, now: datetime) -> None:
         # Whoever holds a finalizer, such as the Job controller, may be waiting for a final phase.
         if pod.metadata.finalizers and not pod.finished:
             await self._set_status(path, pod, statuses.finished_pod(pod, now, exit_code=143))
@@ -120,7 +123,7 @@ class Kubelets:
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
             await self._write("DELETE", path, options, JSON)
 
-    async def _set_status(self, path: str, seen: Object, status: Manifest) -> None:
+    async def _set_status(self, path: str, seen: NodeOrPod, status: Manifest) -> None:
         patch = {"metadata": {"resourceVersion": seen.metadata.resource_version}, "status": status}
         path += "/status?fieldManager=kubelet"
         await self._write("PATCH", path, patch, STRATEGIC_MERGE_PATCH)
@@ -154,12 +157,12 @@ class Kubelets:
                 self._enqueue(sync, key)
 
     async def _follow(
-        self, plural: str, selector: str, known: dict[str, Object], handle: Handler
+        self, plural: str, selector: str, known: dict[str, NodeOrPod], handle: Handler
     ) -> None:
         path = f"/api/v1/{plural}"
         while True:
             try:
-                found: dict[str, Object] = {}
+                found: dict[str, NodeOrPod] = {}
                 async for page in Pager(self._client, path, fields=selector).pages():
                     found |= {each.key: each for each in map(_OBJECT.decode, page.items or ())}
                 for key in known.keys() | found.keys():

@@ -25,7 +25,7 @@ _TAIL_BYTES = 64 * 1024
 
 
 class ProcessError(UserError):
-    """A child ended, or did not come up. `log_tail` holds its last words."""
+    """A child ended, or did not come up. `log_tail` holds the end of its output."""
 
     def __init__(self, summary: str, log_tail: Sequence[str]) -> None:
         super().__init__(summary)
@@ -35,7 +35,7 @@ class ProcessError(UserError):
 
 
 def free_port() -> int:
-    """A loopback port on which nothing listens now."""
+    """Return a loopback port on which nothing listens now."""
     # Not the module's generator: two programs with one seed would pick the same port.
     for port in random.SystemRandom().sample(_PORTS, 100):
         with socket.socket() as probe, contextlib.suppress(OSError):
@@ -53,6 +53,7 @@ class Process:
         self.log = log
 
     def log_tail(self, lines: int = 15) -> list[str]:
+        """Return the last lines of its output."""
         with self.log.open("rb") as log:
             log.seek(max(0, self.log.stat().st_size - _TAIL_BYTES))
             return log.read().decode(errors="replace").splitlines()[-lines:]
@@ -84,6 +85,7 @@ class Process:
         return self.kill()
 
     def kill(self) -> int:
+        """Send SIGKILL, and return the exit status."""
         self.popen.kill()
         return self.popen.wait()
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from scheduler.engine.instructions import Evict, EvictGang
 from scheduler.kube.writes.events import with_violations
-from scheduler.kube.writes.eviction import Eviction, Victim
+from scheduler.kube.writes.eviction import EvictionRequest, PodToEvict
 from scheduler.kube.writes.writer import Writer
 from scheduler.model.pod import Pod
 from scheduler.service.metrics import Metrics
@@ -29,7 +29,7 @@ class Evictions:
 
     def start(self, orders: Sequence[Evict | EvictGang]) -> None:
         """Carry out one step's orders. Several may each name some members of one gang."""
-        parts: dict[Hashable, list[Eviction]] = {}
+        parts: dict[Hashable, list[EvictionRequest]] = {}
         plans: dict[Hashable, list[Hashable]] = {}
         for index, order in enumerate(orders):
             plan: Hashable = index
@@ -45,19 +45,19 @@ class Evictions:
             for keys in plans.values():
                 self._writer.evict([_joined(parts[key]) for key in keys])
 
-    def _one_by_one(self, order: Evict | EvictGang) -> Iterator[tuple[Hashable, Eviction]]:
+    def _one_by_one(self, order: Evict | EvictGang) -> Iterator[tuple[Hashable, EvictionRequest]]:
         """Yield an eviction for each victim, under a key that those share which go together."""
         cause: Pod | str
         if isinstance(order, Evict):
             pods, cause = order.victims, order.preemptor
         else:
             pods, cause = order.members, order.why
-        victims = [Victim(pod, cause, order.violated.get(pod.uid, ())) for pod in pods]
+        victims = [PodToEvict(pod, cause, order.violated.get(pod.uid, ())) for pod in pods]
         begun = isinstance(order, EvictGang) and any(pod.gang_evicted for pod in order.members)
         for victim in victims:
             pod, key = victim.pod, victim.pod.spec.group and victim.pod.spec.group.key
             gang = not pod.terminating and (isinstance(order, EvictGang) or key in order.whole)
-            eviction = Eviction(
+            eviction = EvictionRequest(
                 (victim,),
                 self._name_for(victim),
                 order.max_grace_period,
@@ -69,12 +69,12 @@ class Evictions:
             )
             yield (key if gang and key else pod.uid), eviction
 
-    def _name_for(self, victim: Victim) -> str:
+    def _name_for(self, victim: PodToEvict) -> str:
         """Return the name of the scheduler that evicts, which need not be the victim's own."""
         pod = victim.cause if isinstance(victim.cause, Pod) else victim.pod
         return pod.spec.scheduler_name if pod.spec.scheduler_name in self._names else self._names[0]
 
-    def _log(self, victim: Victim) -> None:
+    def _log(self, victim: PodToEvict) -> None:
         pod, cause, violated = victim
         verb = "Evicting" if self._writer else "Would evict"
         if pod.terminating:
@@ -84,7 +84,7 @@ class Evictions:
         place = f"{'on' if pod.terminating else 'from'} {pod.node_name}"
         logger.info("%s %s %s%s", verb, pod, place, why, extra={"pod": pod, "node": pod.node_name})
 
-    def _ended(self, victim: Victim, failure: str | None) -> None:
+    def _ended(self, victim: PodToEvict, failure: str | None) -> None:
         pod, cause, _ = victim
         if failure is None:
             if not pod.terminating:
@@ -97,6 +97,6 @@ class Evictions:
         self._failed(pod.uid, f"preemption: cannot evict a victim: {told}")
 
 
-def _joined(parts: Sequence[Eviction]) -> Eviction:
+def _joined(parts: Sequence[EvictionRequest]) -> EvictionRequest:
     victims = {victim.pod.uid: victim for part in parts for victim in part.victims}
     return replace(parts[0], victims=tuple(victims.values()))

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 #: Seconds between rounds. What happens to a gang within one makes one write.
 _PERIOD = 0.5
 #: Seconds of work between turns of the event loop.
-_TURN = 0.002
+TIME_SLICE = 0.002
 #: Seconds between repeats of the event about a partly bound gang, which would otherwise expire.
 _REMINDER = 300.0
 
@@ -90,7 +90,7 @@ class GangReports:
         """Run until cancelled. Start it once the watches are synced."""
         watch = self._watch
         while True:
-            turn_ends = time.monotonic() + _TURN
+            turn_ends = time.monotonic() + TIME_SLICE
             for key in list(watch.changed):
                 if not watch.current:
                     break
@@ -98,7 +98,7 @@ class GangReports:
                 self._review(key)
                 if time.monotonic() > turn_ends:
                     await asyncio.sleep(0)
-                    turn_ends = time.monotonic() + _TURN
+                    turn_ends = time.monotonic() + TIME_SLICE
             else:
                 self._first_round = False
             self._tell_of_trouble()
@@ -199,7 +199,7 @@ class GangReports:
 
     def _event(self, group: StoredGroup, standing: Standing, reason: str, note: str) -> None:
         if self._writing():
-            self._writer.tell_of_group(group, standing.reporter, reason, note)
+            self._writer.record_group_event(group, standing.reporter, reason, note)
 
 
 def _memberships(members: Iterable[Member], key: GroupKey) -> list[Membership]:

@@ -75,8 +75,8 @@ class GangWatch:
     def why_no_group(self, pod: Pod) -> str:
         """A sentence for a member that needs a PodGroup while none can be read. Else empty."""
         needs_one = pod.spec.group and pod.spec.group.implied_group() is None
-        absence = self.groups.absence
-        return f"PodGroups cannot be read: {absence}." if needs_one and absence else ""
+        unavailable = self.groups.unavailable
+        return f"PodGroups cannot be read: {unavailable}." if needs_one and unavailable else ""
 
     def _settle(self, uid: str) -> None:
         member = None if uid in self._unfinished else self._members.get(uid)

@@ -17,7 +17,7 @@ from scheduler.framework.configuration import Configuration
 from scheduler.kube.client.access import check_access
 from scheduler.kube.client.api import ApiClient, open_session
 from scheduler.kube.client.credentials import Credentials
-from scheduler.kube.lease import Elector, lease_needs
+from scheduler.kube.lease import Elector, lease_rules
 from scheduler.model.errors import UserError
 from scheduler.service import endpoints, memory
 from scheduler.service.failed_pods import FailedPods, keep_shallow, skip_the_list
@@ -146,7 +146,7 @@ class _Host:
             logger.warning("The watch of failed pods broke; starting it again")
             return
         scheduler, election = self._scheduler, self._scheduler.configuration.leader_election
-        needs = (*scheduler.needs, *(lease_needs(election) if election.enabled else ()))
+        needs = (*scheduler.needs, *(lease_rules(election) if election.enabled else ()))
         if self._webhook:
             needs += self._webhook.needs
         # kopf makes no request until this returns, so it never gives up on a server that is down.

@@ -19,10 +19,10 @@ from scheduler.engine.instructions import (
     MarkUnschedulable,
 )
 from scheduler.framework.configuration import Configuration
-from scheduler.kube.client.access import WRITE_NEEDS, eviction_need, read_needs
+from scheduler.kube.client.access import WRITE_RULES, eviction_rule, read_rules
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.watch.reflector import Reflector
-from scheduler.kube.writes.binding import Bound, Gone, Outcome, Placement, Refused
+from scheduler.kube.writes.binding import BindRequest, Bound, Gone, Outcome, Refused
 from scheduler.kube.writes.writer import Writer
 from scheduler.model.kinds import JOB, KINDS, NODE, POD, POD_GROUP, ClusterObject, Kind
 from scheduler.model.pod import Pod
@@ -39,13 +39,13 @@ from scheduler.service.reports import Reports
 logger = logging.getLogger(__name__)
 
 #: Seconds of deciding between turns of the event loop, which also carries watches and probes.
-_STEP = 0.005
+STEP = 0.005
 #: Seconds between looks at whether a reason to hold back has passed.
 _RECHECK = 0.25
 #: Seconds for which the start waits for optional kinds, once the others are listed.
-_OPTIONAL_PATIENCE = 5.0
+OPTIONAL_PATIENCE = 5.0
 #: Seconds between looks for marks that an eviction has left behind.
-_SWEEP_PERIOD = 1.0
+SWEEP_PERIOD = 1.0
 
 
 class Scheduler:
@@ -67,7 +67,7 @@ class Scheduler:
         }
         for reflector in self._gang_watch.reflectors:
             self.reflectors[reflector.kind] = reflector
-        self._gang_watch.groups.on_absence = self._reconsider_gangs
+        self._gang_watch.groups.on_availability = self._reconsider_gangs
         for reflector in self.reflectors.values():
             reflector.on_restore = self.start_over
         self.gang_reports = GangReports(
@@ -77,10 +77,10 @@ class Scheduler:
             writing=lambda: self.leading and not dry_run,
         )
         evictions = (
-            eviction_need(strict=p.strict_budgets) for p in configuration.profiles if p.preemption
+            eviction_rule(strict=p.strict_budgets) for p in configuration.profiles if p.preemption
         )
-        writes = () if dry_run else (*WRITE_NEEDS, *evictions)
-        self.needs = (*read_needs(self.reflectors), *writes)
+        writes = () if dry_run else (*WRITE_RULES, *evictions)
+        self.needs = (*read_rules(self.reflectors), *writes)
         self.names = [profile.scheduler_name for profile in configuration.profiles]
         self.synced = asyncio.Event()
         #: Set when the store turns out to have been restored, for whoever is to lead anew.
@@ -192,7 +192,7 @@ class Scheduler:
                 if not kind.optional:
                     await reflector.synced.wait()
             with suppress(TimeoutError):
-                async with asyncio.timeout(_OPTIONAL_PATIENCE):
+                async with asyncio.timeout(OPTIONAL_PATIENCE):
                     for reflector in self.reflectors.values():
                         await reflector.synced.wait()
             self.synced.set()
@@ -202,9 +202,9 @@ class Scheduler:
 
     async def _sweep_marks(self) -> None:
         while not self._dry_run:
-            await asyncio.sleep(_SWEEP_PERIOD)
+            await asyncio.sleep(SWEEP_PERIOD)
             if self._may_decide():
-                self.writer.marks.sweep(self.names)
+                self.writer.marks.remove_stale(self.names)
             else:
                 self.writer.marks.restart_clocks()
 
@@ -237,7 +237,7 @@ class Scheduler:
             self.engine.hold_back(crowded)
         gangs: dict[str, list[Bind]] = {}
         evictions: list[Evict | EvictGang] = []
-        for instruction in self.engine.step(_STEP):
+        for instruction in self.engine.step(STEP):
             match instruction:
                 case Bind():
                     self._placed(instruction.pod)
@@ -308,7 +308,7 @@ class Scheduler:
     def _bind(self, binds: Sequence[Bind]) -> None:
         if not self._dry_run:
             self.writer.bind(
-                *map(self._placement, binds), last_look=partial(self._last_look, binds)
+                *map(self._placement, binds), check_room=partial(self._last_look, binds)
             )
             return
         # The pods stay assumed, so later decisions are what they would have been.
@@ -318,8 +318,8 @@ class Scheduler:
             self.engine.bound(pod.uid, node)
             self._metrics.binding_ended(bind, succeeded=True)
 
-    def _placement(self, bind: Bind) -> Placement:
-        return Placement(bind.pod, bind.node_name, partial(self._binding_ended, bind))
+    def _placement(self, bind: Bind) -> BindRequest:
+        return BindRequest(bind.pod, bind.node_name, partial(self._binding_ended, bind))
 
     async def _last_look(self, binds: Sequence[Bind]) -> float:
         # The other scheduler's Binding may be among the events that are yet to be read.

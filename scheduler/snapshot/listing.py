@@ -10,7 +10,7 @@ import msgspec
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.client.credentials import Credentials
 from scheduler.kube.client.errors import ApiError, NotSentError
-from scheduler.kube.watch.pages import Metadata, Page, Pager
+from scheduler.kube.watch.pages import Meta, Page, Pager
 from scheduler.model.errors import UserError
 from scheduler.snapshot.kinds import FINISHED_MEMBERS, LISTED, WORKLOADS, Listed
 from scheduler.snapshot.objects import Manifest, Snapshot
@@ -35,7 +35,7 @@ class _Placement(msgspec.Struct, rename="camel", gc=False):
 
 
 class _Item(msgspec.Struct, gc=False):
-    metadata: Metadata
+    metadata: Meta
     spec: _Placement | None = None
 
 

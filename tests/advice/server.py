@@ -6,9 +6,9 @@ from urllib.parse import quote
 import msgspec
 from msgspec.structs import replace
 
+from scheduler.kube.client.errors import ApiError
 from scheduler.manifests.files import read_manifests
 from scheduler.model.quantity import parse_milli
-from scheduler.sandbox.client import ApiError
 from scheduler.snapshot.objects import Manifest, Snapshot
 from scheduler.snapshot.view import pod_of
 

@@ -6,10 +6,10 @@ from random import Random
 
 import pytest
 
+from scheduler.kube.client.errors import ApiError
 from scheduler.manifests.admission import Admission, as_created, stored
 from scheduler.manifests.files import read_cluster
 from scheduler.model.errors import UserError
-from scheduler.sandbox.client import ApiError
 from scheduler.snapshot.objects import Manifest, Snapshot
 from testkit import manifests as m
 from testkit.cluster import eventually

@@ -5,12 +5,12 @@ import json
 import pytest
 import yaml
 
+from scheduler.kube.client.errors import ApiError
 from scheduler.manifests.catalog import API_VERSIONS, CLUSTER_SCOPED
 from scheduler.manifests.custom import Remarks
 from scheduler.manifests.files import read_cluster, read_manifests
 from scheduler.manifests.schema import TABLE
 from scheduler.model.errors import UserError
-from scheduler.sandbox.client import ApiError
 from testkit import manifests as m
 from tests.advice import openapi
 from tests.advice.server import dry_run, written

@@ -6,9 +6,9 @@ from random import Random
 import pytest
 import yaml
 
+from scheduler.kube.client.errors import ApiError
 from scheduler.manifests.files import read_cluster, read_manifests
 from scheduler.model.errors import UserError
-from scheduler.sandbox.client import ApiError
 from scheduler.snapshot.view import record_of
 from testkit import manifests as m
 from testkit import pod_groups

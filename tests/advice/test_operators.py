@@ -7,10 +7,10 @@ from random import Random
 
 import pytest
 
+from scheduler.kube.client.errors import ApiError
 from scheduler.manifests.controllers import expand
 from scheduler.manifests.files import read_manifests
 from scheduler.model.errors import UserError
-from scheduler.sandbox.client import ApiError
 from scheduler.snapshot.objects import Snapshot
 from testkit import manifests as m
 from testkit.commands import berth

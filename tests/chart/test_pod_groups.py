@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from scheduler.sandbox.client import ApiError
+from scheduler.kube.client.errors import ApiError
 from testkit import helm, pod_groups
 from testkit import manifests as m
 from testkit.berth import bound, events

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from deploy.generate import CHART, MANIFESTS
-from scheduler.kube.client.access import Need
+from scheduler.kube.client.access import PolicyRule
 from testkit import helm
 from testkit import manifests as m
 from testkit.berth import bound, events, holder, pending
@@ -26,7 +26,12 @@ def granted(cluster):
         for binding in cluster.list(f"{kind}Binding", None, labels="app.kubernetes.io/name=berth")
     ]
     return {
-        (verb, Need(verb, resource, group, sub, role["metadata"].get("namespace", ""), name).object)
+        (
+            verb,
+            PolicyRule(
+                verb, resource, group, sub, role["metadata"].get("namespace", ""), name
+            ).target,
+        )
         for role in roles
         for rule in role["rules"]
         for group in rule["apiGroups"]

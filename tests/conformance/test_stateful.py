@@ -17,7 +17,7 @@ SEED = 3
 PODS = 400
 
 REASONS = [(name, each) for name, reasons in coverage.VOLUME_REASONS.items() for each in reasons]
-#: In the order of `VictimTable._keys`.
+#: In the order of `VictimTable.ranking_keys`.
 TIE_BREAKS = (
     "violations",
     "top priority",
@@ -92,13 +92,13 @@ def evicts_wrongly(recording):
 
 @pytest.mark.parametrize("name", ["violations", "top priority", "sum", "count", "start"])
 def test_a_tie_break_between_nodes_that_is_left_out_is_caught(recording, monkeypatch, name):
-    sound = victims.VictimTable._keys
+    sound = victims.VictimTable.ranking_keys
 
     def without_it(table, *, strict):
         named = zip(TIE_BREAKS, sound(table, strict=strict), strict=True)
         return tuple(np.zeros_like(key) if each == name else key for each, key in named)
 
-    monkeypatch.setattr(victims.VictimTable, "_keys", without_it)
+    monkeypatch.setattr(victims.VictimTable, "ranking_keys", without_it)
     assert evicts_wrongly(recording)
 
 
@@ -107,7 +107,7 @@ def test_putting_younger_pods_back_first_is_caught(recording, monkeypatch):
         order = np.lexsort([-columns.started[slots], -priority[slots]])
         return np.argsort(order)
 
-    monkeypatch.setattr(victims, "_importance", youngest_first)
+    monkeypatch.setattr(victims, "importance_of", youngest_first)
     assert evicts_wrongly(recording)
 
 

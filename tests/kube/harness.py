@@ -11,7 +11,7 @@ import yaml
 from scheduler.config.load import parse_configuration
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.client.credentials import load_credentials
-from scheduler.kube.writes.binding import Placement
+from scheduler.kube.writes.binding import BindRequest
 from scheduler.kube.writes.writer import Writer
 from scheduler.service.metrics import Metrics
 from scheduler.service.scheduler import Scheduler
@@ -101,7 +101,7 @@ class WatchedWriter(Writer):
     def start_bind(self, pod, node_name="node-1"):
         """Return the list that the outcome will be added to."""
         outcomes = []
-        self.bind(Placement(pod, node_name, outcomes.append))
+        self.bind(BindRequest(pod, node_name, outcomes.append))
         return outcomes
 
     async def finish(self):

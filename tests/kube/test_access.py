@@ -3,24 +3,24 @@ import json
 
 import pytest
 
-from scheduler.kube.client.access import WRITE_NEEDS, Need, check_access, read_needs
+from scheduler.kube.client.access import WRITE_RULES, PolicyRule, check_access, read_rules
 from scheduler.model.errors import UserError
 from scheduler.model.kinds import KINDS
 from testkit.cluster import eventually
 from testkit.manifests import cluster_role, cluster_role_binding
 from tests.kube.harness import connect, until, write_kubeconfig
 
-NEEDS = (*read_needs(KINDS.values()), *WRITE_NEEDS)
+RULES = (*read_rules(KINDS.values()), *WRITE_RULES)
 
 
-async def check(kubeconfig, needs=NEEDS):
+async def check(kubeconfig, rules=RULES):
     async with connect(kubeconfig) as client:
-        return await check_access(client, needs)
+        return await check_access(client, rules)
 
 
-async def error_of(kubeconfig, needs=NEEDS):
+async def error_of(kubeconfig, rules=RULES):
     with pytest.raises(UserError) as caught:
-        await check(kubeconfig, needs)
+        await check(kubeconfig, rules)
     assert str(caught.value).isprintable()
     return str(caught.value)
 
@@ -53,8 +53,10 @@ async def test_every_missing_permission_is_named_and_no_other(cluster):
     path = cluster.path("SubjectAccessReview")
     eventually(lambda: cluster.request("POST", path, review)["status"]["allowed"])
 
-    lease = Need("update", "leases", "coordination.k8s.io", namespace="kube-system", name="berth")
-    message = await error_of(cluster.plane.kubeconfig_for("alice"), (*NEEDS, lease))
+    lease = PolicyRule(
+        "update", "leases", "coordination.k8s.io", namespace="kube-system", name="berth"
+    )
+    message = await error_of(cluster.plane.kubeconfig_for("alice"), (*RULES, lease))
     assert message.endswith(
         "lacks permission to: watch nodes; create pods/binding; "
         'create, patch events.events.k8s.io; update leases.coordination.k8s.io "berth" in '

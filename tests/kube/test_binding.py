@@ -5,9 +5,9 @@ from unittest.mock import AsyncMock
 
 import pytest
 
+from scheduler.kube.client.errors import ApiError
 from scheduler.kube.writes import binding, fence
-from scheduler.kube.writes.binding import Bound, Gone, Placement, Refused
-from scheduler.sandbox.client import ApiError
+from scheduler.kube.writes.binding import BindRequest, Bound, Gone, Refused
 from testkit.cluster import condition, eventually
 from tests.kube.harness import BINDING, STATUS, create_pod, read_pod, reasons, until, writing
 
@@ -232,8 +232,8 @@ async def test_a_refused_pod_can_be_bound_again_from_the_callback(proxy, cluster
     pod, second = create_pod(cluster), []
     proxy.answer(403, "POST", BINDING)
     async with writing(proxy) as writer:
-        again = Placement(pod, "node-2", second.append)
-        writer.bind(Placement(pod, "node-1", lambda _: writer.bind(again)))
+        again = BindRequest(pod, "node-2", second.append)
+        writer.bind(BindRequest(pod, "node-1", lambda _: writer.bind(again)))
         await writer.finish()
     assert second == [Bound("node-2")]
 
@@ -242,7 +242,7 @@ async def test_a_callback_that_raises_harms_no_other_bind(proxy, cluster):
     errors = []
     asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
     async with writing(proxy) as writer:
-        writer.bind(Placement(create_pod(cluster, "a"), "node-1", lambda _: 1 / 0))
+        writer.bind(BindRequest(create_pod(cluster, "a"), "node-1", lambda _: 1 / 0))
         outcomes = writer.start_bind(create_pod(cluster, "b"))
         await writer.finish()
     assert outcomes == [Bound("node-1")]
@@ -325,7 +325,7 @@ async def test_a_webhook_that_is_down_is_a_refusal(proxy, cluster):
 async def test_a_bind_that_stays_unclear_is_voided_before_its_room_is_freed(
     proxy, cluster, monkeypatch
 ):
-    monkeypatch.setattr(binding, "PATIENCE", 0)
+    monkeypatch.setattr(binding, "GIVE_UP_AFTER", 0)
     late = proxy.hold("POST", BINDING, answer=504)
     outcome = await outcome_of(proxy, create_pod(cluster))
     assert outcome == Refused("not confirmed within 0 s: injected 504")
@@ -334,7 +334,7 @@ async def test_a_bind_that_stays_unclear_is_voided_before_its_room_is_freed(
 
 
 async def test_a_binding_that_lands_just_before_it_is_voided_counts(proxy, cluster, monkeypatch):
-    monkeypatch.setattr(binding, "PATIENCE", 0)
+    monkeypatch.setattr(binding, "GIVE_UP_AFTER", 0)
     late, void = proxy.hold("POST", BINDING, answer=504), proxy.hold("PATCH", STATUS)
     async with writing(proxy) as writer:
         outcomes = writer.start_bind(create_pod(cluster))
@@ -345,7 +345,7 @@ async def test_a_binding_that_lands_just_before_it_is_voided_counts(proxy, clust
 
 
 async def test_a_binding_that_cannot_be_voided_is_waited_out(proxy, cluster, monkeypatch):
-    monkeypatch.setattr(binding, "PATIENCE", 0.01)
+    monkeypatch.setattr(binding, "GIVE_UP_AFTER", 0.01)
     proxy.answer(500, "POST", BINDING, times=None)
     refused = proxy.answer(403, "PATCH", STATUS, times=None)
     async with writing(proxy) as writer:
@@ -387,7 +387,7 @@ async def test_a_new_leader_does_not_wait_for_such_a_pod_if_nothing_holds_its_bi
 def start_gang(writer, cluster):
     """Return the list that its members' outcomes will be added to."""
     outcomes, pods = [], [create_pod(cluster, name) for name in "abc"]
-    writer.bind(*(Placement(pod, "node-1", outcomes.append) for pod in pods))
+    writer.bind(*(BindRequest(pod, "node-1", outcomes.append) for pod in pods))
     return outcomes
 
 
@@ -431,8 +431,8 @@ async def test_no_member_is_bound_if_one_is_deleted_during_the_dry_runs(proxy, c
 async def test_no_binding_leaves_once_the_room_of_one_has_gone(proxy, cluster, names):
     outcomes, pods = [], [create_pod(cluster, name) for name in names]
     async with writing(proxy) as writer:
-        placements = [Placement(pod, "node-1", outcomes.append) for pod in pods]
-        writer.bind(*placements, last_look=AsyncMock(side_effect=[0.01, 0.01, math.inf]))
+        placements = [BindRequest(pod, "node-1", outcomes.append) for pod in pods]
+        writer.bind(*placements, check_room=AsyncMock(side_effect=[0.01, 0.01, math.inf]))
         await writer.finish()
     assert [type(outcome) for outcome in outcomes] == [Refused] * len(names)
     assert not any(cluster.placements().values())

@@ -94,7 +94,9 @@ async def test_without_qps_there_is_no_limit(cluster):
 
 
 async def test_a_shut_fence_stops_writes_and_lets_reads_through(proxy):
-    async with ApiClient(load_credentials(proxy.kubeconfig, None), fence=lambda: False) as client:
+    async with ApiClient(
+        load_credentials(proxy.kubeconfig, None), may_write=lambda: False
+    ) as client:
         await client.get(NODES)
         with pytest.raises(NotSentError, match="does not hold the Lease"):
             await client.send("POST", NODES, node("a"))
@@ -104,7 +106,7 @@ async def test_a_shut_fence_stops_writes_and_lets_reads_through(proxy):
 async def test_a_fence_that_shuts_while_a_write_waits_to_connect_still_stops_it(cluster):
     shut = asyncio.Event()
     credentials = load_credentials(cluster.kubeconfig, None)
-    async with ApiClient(credentials, fence=lambda: not shut.is_set()) as client:
+    async with ApiClient(credentials, may_write=lambda: not shut.is_set()) as client:
         write = asyncio.create_task(client.send("POST", NODES, node("a")))
         await asyncio.sleep(0)
         shut.set()
@@ -118,7 +120,7 @@ async def test_a_fence_that_shuts_while_a_tunnel_opens_still_stops_the_write(clu
     async with http_proxy(plane) as (url, tunnels):
         user = {"token": plane.tokens[ADMIN]}
         kubeconfig = write_kubeconfig(tmp_path / "config", plane, user, proxy_url=url)
-        async with connect(kubeconfig, fence=lambda: not tunnels) as client:
+        async with connect(kubeconfig, may_write=lambda: not tunnels) as client:
             with pytest.raises(ApiError):
                 await client.send("POST", NODES, node("a"))
     assert len(tunnels) == 1

@@ -10,7 +10,7 @@ import pytest
 from yarl import URL
 
 from scheduler.kube.client import connections
-from scheduler.kube.client.connections import Pool, Reply
+from scheduler.kube.client.connections import ConnectionPool, HttpReply
 from scheduler.kube.client.errors import RejectedError
 from testkit.manifests import node
 from tests.kube.harness import connect, until, whoami
@@ -37,7 +37,7 @@ async def gateway(*pieces):
         writer.close()
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-        pool = Pool(URL(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"), None)
+        pool = ConnectionPool(URL(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"), None)
         connection = await pool.connect(TLS)
         try:
             yield pool, connection
@@ -63,8 +63,8 @@ async def gateway(*pieces):
 )
 async def test_a_reply_is_read_however_it_is_framed(pieces, reusable):
     async with gateway(*pieces) as (pool, connection):
-        assert await connection.exchange(REQUEST) == Reply(201, "", b"ok")
-        pool.give_back(connection)
+        assert await connection.exchange(REQUEST) == HttpReply(201, "", b"ok")
+        pool.release(connection)
         assert pool.take(TLS) is (connection if reusable else None)
 
 
@@ -83,7 +83,7 @@ async def test_a_broken_reply_is_no_reply(pieces):
     async with gateway(*pieces) as (pool, connection):
         with pytest.raises(ConnectionError):
             await connection.exchange(REQUEST)
-        pool.give_back(connection)
+        pool.release(connection)
         assert pool.take(TLS) is None
 
 
@@ -91,7 +91,7 @@ async def test_a_late_reply_cannot_answer_the_next_request():
     async with gateway() as (pool, connection):
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(connection.exchange(REQUEST), 0.01)
-        pool.give_back(connection)
+        pool.release(connection)
         assert pool.take(TLS) is None
 
 
@@ -99,7 +99,7 @@ async def test_a_late_reply_cannot_answer_the_next_request():
 async def test_an_idle_connection_that_the_server_gives_up_is_not_used(afterwards):
     async with gateway(CREATED, afterwards) as (pool, connection):
         await connection.exchange(REQUEST)
-        pool.give_back(connection)
+        pool.release(connection)
         await until(lambda: not connection.reusable)
         assert pool.take(TLS) is None
 
@@ -107,7 +107,7 @@ async def test_an_idle_connection_that_the_server_gives_up_is_not_used(afterward
 async def test_a_connection_is_not_used_with_another_certificate():
     async with gateway(CREATED) as (pool, connection):
         await connection.exchange(REQUEST)
-        pool.give_back(connection)
+        pool.release(connection)
         assert pool.take(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)) is None
 
 
@@ -115,7 +115,7 @@ async def test_a_connection_is_not_used_after_a_long_rest(monkeypatch):
     monkeypatch.setattr(connections, "IDLE_LIMIT", 0)
     async with gateway(CREATED) as (pool, connection):
         await connection.exchange(REQUEST)
-        pool.give_back(connection)
+        pool.release(connection)
         assert pool.take(TLS) is None
 
 
@@ -123,7 +123,7 @@ async def test_a_write_that_ends_after_its_pool_leaves_nothing_open():
     async with gateway(CREATED) as (pool, connection):
         pool.close()
         await connection.exchange(REQUEST)
-        pool.give_back(connection)
+        pool.release(connection)
         assert not connection.reusable
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from scheduler.kube.writes import events
-from scheduler.kube.writes.binding import Placement
+from scheduler.kube.writes.binding import BindRequest
 from testkit.manifests import namespace
 from tests.kube.harness import EVENTS, create_pod, reasons, until, writing
 
@@ -121,7 +121,7 @@ async def test_a_short_lived_pod_still_gets_its_event(proxy, cluster):
     pod = create_pod(cluster)
     proxy.answer(500, "POST", EVENTS)
     async with writing(proxy) as writer:
-        writer.bind(Placement(pod, "node-1", lambda _: writer.forget(pod)))
+        writer.bind(BindRequest(pod, "node-1", lambda _: writer.forget(pod)))
         await writer.finish()
     assert reasons(cluster) == ["Scheduled"]
 
@@ -140,7 +140,7 @@ async def test_events_beyond_the_queues_limit_are_dropped_and_counted(proxy, clu
 
 
 async def test_when_events_lag_a_new_failure_replaces_an_unsent_one(proxy, cluster, monkeypatch):
-    monkeypatch.setattr(events, "BEHIND", 1)
+    monkeypatch.setattr(events, "REPLACE_UNSENT_AFTER", 1)
     pod = create_pod(cluster, "a")
     async with writing(proxy) as writer:
         for message in ("first", "second", "third", "fourth"):

@@ -120,7 +120,7 @@ async def test_once_a_member_has_gone_a_refusal_is_outlasted(proxy, cluster, gan
 async def test_a_member_that_will_not_go_stays_marked_and_goes_with_a_later_order(
     proxy, cluster, gang, monkeypatch
 ):
-    monkeypatch.setattr(eviction, "INSISTENCE", 0)
+    monkeypatch.setattr(eviction, "RETRY_FOR", 0)
     proxy.answer(403, "DELETE", "/g-1$", times=2)
     assert list(await evict(proxy, whole(*gang))) == [gang[1].uid]
     rest = EvictGang((read_pod(cluster, "g-1"),), "The rest of its gang was evicted.", False, 5)
@@ -166,7 +166,7 @@ async def test_only_berths_own_stale_marks_are_swept(proxy, cluster, gang, monke
             await writer.marks.put(member, name, "preempting", gang=True)
             writer.notice(read_pod(cluster, member.name))
         with writer.marks.in_use([gang[1]]):
-            writer.marks.sweep(["berth"])
-            writer.marks.sweep(["berth"])
+            writer.marks.remove_stale(["berth"])
+            writer.marks.remove_stale(["berth"])
         await writer.finish()
     assert [marks_on(cluster, name) for name in NAMES] == [set(), BOTH, BOTH]

@@ -26,7 +26,7 @@ class Writes:
     def withdraw(self, key):
         pass
 
-    def tell_of_group(self, group, reporter, reason, note):
+    def record_group_event(self, group, reporter, reason, note):
         self.events.append(reason)
 
 
@@ -58,7 +58,7 @@ class Reporting:
 
 @pytest.fixture(autouse=True)
 def whole_rounds(monkeypatch):
-    monkeypatch.setattr(gang_reports, "_TURN", 60.0)
+    monkeypatch.setattr(gang_reports, "TIME_SLICE", 60.0)
 
 
 def test_a_minimum_of_zero_counts_as_one_as_it_does_in_the_engine():
@@ -84,7 +84,7 @@ def test_a_gang_that_was_whole_at_the_start_is_no_news_even_if_a_list_delays_the
 
 
 def test_a_round_stops_when_a_list_begins(monkeypatch):
-    monkeypatch.setattr(gang_reports, "_TURN", -1.0)
+    monkeypatch.setattr(gang_reports, "TIME_SLICE", -1.0)
     rig = Reporting(*(m.pod(name, labels=m.member_of(name, 2)) for name in "gh"))
 
     async def relist_after_one_gang():

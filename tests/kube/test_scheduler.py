@@ -37,7 +37,7 @@ async def test_a_pod_that_may_not_be_deleted_is_never_marked(proxy, cluster):
 
 async def test_a_dead_leaders_mark_is_taken_off_a_pod_that_stays(proxy, cluster, monkeypatch):
     monkeypatch.setattr(marks, "STALE_AFTER", 0)
-    monkeypatch.setattr(service, "_SWEEP_PERIOD", 0.01)
+    monkeypatch.setattr(service, "SWEEP_PERIOD", 0.01)
     mark = {"status": "True", "reason": "PreemptionByScheduler", "message": "berth: preempting"}
     cluster.add(m.node("n"), m.pod("victim", node="n"))
     cluster.patch_status("Pod", "victim", {"conditions": [{"type": "DisruptionTarget", **mark}]})
@@ -49,7 +49,7 @@ async def test_a_dead_leaders_mark_is_taken_off_a_pod_that_stays(proxy, cluster,
 async def test_slow_bindings_hold_back_their_own_namespace_alone(proxy, cluster, monkeypatch):
     monkeypatch.setattr(binding, "DECIDE_AHEAD", 4)
     monkeypatch.setattr(binding, "LEAST_AHEAD", 2)
-    monkeypatch.setattr(service, "_STEP", 0)
+    monkeypatch.setattr(service, "STEP", 0)
     cluster.add(m.node("n"), m.namespace("slow"))
     cluster.add(*(m.pod(f"p-{n}", namespace="slow") for n in range(10)))
     held = proxy.hold("POST", "/slow/.*/binding", times=None)
@@ -70,7 +70,7 @@ async def test_a_gang_goes_whole_while_its_podgroup_is_forbidden(proxy, cluster,
         async with scheduling(proxy) as scheduler:
             proxy.answer(403, None, "/podgroups", times=None)
             proxy.expire_watches("/podgroups")
-            await until(lambda: scheduler.reflectors[STORED_GROUP].absence)
+            await until(lambda: scheduler.reflectors[STORED_GROUP].unavailable)
             urgent(cluster, cpu="1")
             await until(lambda: list(cluster.placements()) == ["urgent"], 10)
 
@@ -81,7 +81,7 @@ async def test_a_gang_goes_whole_while_its_podgroup_is_forbidden(proxy, cluster,
 
 @pytest.mark.parametrize("fault", ["fails", "hangs"])
 async def test_a_broken_optional_api_leaves_berth_ready(proxy, cluster, monkeypatch, fault):
-    monkeypatch.setattr(service, "_OPTIONAL_PATIENCE", 0.01, raising=False)
+    monkeypatch.setattr(service, "OPTIONAL_PATIENCE", 0.01)
     if fault == "fails":
         proxy.answer(500, None, "/podgroups", times=None)
     else:

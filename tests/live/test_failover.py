@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 import yaml
 
-from scheduler.sandbox.client import ApiError
+from scheduler.kube.client.errors import ApiError
 from scheduler.sandbox.control_plane import ADMIN
 from testkit import manifests as m
 from testkit.audit import Audit

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pytest
 import yaml
 
-from scheduler.sandbox.client import ApiError
+from scheduler.kube.client.errors import ApiError
 from testkit import manifests as m
 from testkit import pod_groups
 from testkit.berth import COMMAND, Berth

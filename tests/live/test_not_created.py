@@ -3,8 +3,8 @@
 import pytest
 
 from scheduler.cli.sources import open_cluster
+from scheduler.kube.client.errors import ApiError
 from scheduler.manifests.namespace_rules import NamespaceRules
-from scheduler.sandbox.client import ApiError
 from testkit import manifests as m
 from testkit import volumes as v
 from testkit.cluster import eventually

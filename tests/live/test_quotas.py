@@ -7,10 +7,10 @@ from datetime import datetime
 from random import Random
 
 from scheduler.cli.sources import open_cluster
+from scheduler.kube.client.errors import ApiError
 from scheduler.manifests.admission import Admission, stored
 from scheduler.manifests.quotas import Quotas
 from scheduler.model.quantity import parse_milli
-from scheduler.sandbox.client import ApiError
 from scheduler.snapshot.objects import Manifest
 from testkit import manifests as m
 from testkit import volumes as v

@@ -6,8 +6,9 @@ import tempfile
 
 import pytest
 
+from scheduler.kube.client.errors import ApiError
 from scheduler.model.errors import UserError
-from scheduler.sandbox.client import ApiError, Client
+from scheduler.sandbox.client import Client
 from scheduler.sandbox.control_plane import ControlPlane
 from scheduler.sandbox.processes import ProcessError
 from testkit import manifests as m
@@ -58,8 +59,9 @@ def test_a_user_may_do_only_what_a_role_grants(cluster):
 
 def test_a_wrong_token_or_another_planes_certificate_is_refused(control_plane, live_control_plane):
     url, token = control_plane.url, control_plane.tokens["admin"]
-    with pytest.raises(ApiError, match="401"):
+    with pytest.raises(ApiError, match="Unauthorized") as refusal:
         Client(url, control_plane.ca_file, "wrong").list("Node")
+    assert refusal.value.status == 401
     with pytest.raises(ConnectionError, match="CERTIFICATE_VERIFY_FAILED"):
         Client(url, live_control_plane.ca_file, token).list("Node")
 

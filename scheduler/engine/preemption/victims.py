@@ -55,7 +55,7 @@ class VictimTable:
         self._stakes = stakes
         self._harm: Sequence[Vector] = ()
         self._columns, self._coverage, self._size = columns, coverage, size
-        importance = _importance(columns, stakes.priority, slots)
+        importance = importance_of(columns, stakes.priority, slots)
         order = np.argsort(importance)
         slots, levels = slots[order], importance[order] >> _START_BITS + 1
         if by_size:
@@ -88,10 +88,11 @@ class VictimTable:
 
     def _improve(self, slots: Indexes, reliefs: Sequence[Relief]) -> None:
         """Change to this order on the nodes where it does less harm."""
-        before, old = self._keys(strict=False)[:3], (self.slots, self._protected, self.evicted)
+        before = self.ranking_keys(strict=False)[:3]
+        old = self.slots, self._protected, self.evicted
         self._arrange(slots, reliefs)
         better, tied = np.zeros(self._size, np.bool_), np.ones(self._size, np.bool_)
-        for was, now in zip(before, self._keys(strict=False)[:3], strict=True):
+        for was, now in zip(before, self.ranking_keys(strict=False)[:3], strict=True):
             better |= tied & (now < was)
             tied &= now == was
         changed = better[self.rows]
@@ -104,7 +105,7 @@ class VictimTable:
 
     def ranking(self, shuffled: Indexes, *, strict: bool) -> Indexes:
         """The nodes where evictions would do, best first. Ties keep their order in `shuffled`."""
-        keys = self._keys(strict=strict)
+        keys = self.ranking_keys(strict=strict)
         self._harm = keys[:-1]
         useful = np.bincount(self.rows[self.evicted], minlength=self._size) > 0
         nodes = shuffled[(useful & (keys[0] == 0) if strict else useful)[shuffled]]
@@ -113,7 +114,7 @@ class VictimTable:
         telling = [key for key in among if (key != key[:1]).any()]
         return nodes[np.lexsort(telling)] if telling else nodes
 
-    def _keys(self, *, strict: bool) -> tuple[Vector, ...]:
+    def ranking_keys(self, *, strict: bool) -> tuple[Vector, ...]:
         """The harm that each node's evictions do, the gravest kind first."""
         columns, stakes = self._columns, self._stakes
         costly = self.evicted & ~stakes.free[self.slots]
@@ -204,7 +205,7 @@ class VictimTable:
         return evicted
 
 
-def _importance(columns: PodColumns, priority: Vector, slots: Indexes) -> Indexes:
+def importance_of(columns: PodColumns, priority: Vector, slots: Indexes) -> Indexes:
     """Lowest for the pod that most deserves to stay. One integer sorts far faster than four keys.
 
     In order: not preempted already, higher priority, pinned to its node, started earlier.

@@ -23,8 +23,8 @@ FORBIDDEN_RETRIES = 5
 
 
 @dataclass(frozen=True)
-class Need:
-    """A permission, in RBAC's terms. No namespace means all of them."""
+class PolicyRule:
+    """A permission for one verb on one resource, as in RBAC. No namespace means all of them."""
 
     verb: str
     resource: str
@@ -34,53 +34,56 @@ class Need:
     name: str = ""
 
     @property
-    def object(self) -> str:
+    def target(self) -> str:
+        """What the verb applies to, in words such as `pods/binding`."""
         text = ".".join(filter(None, (self.resource, self.group)))
         text += f"/{self.subresource}" if self.subresource else ""
         text += f' "{self.name}"' if self.name else ""
         return text + (f" in {self.namespace}" if self.namespace else "")
 
 
-#: What a `Writer` does.
-WRITE_NEEDS = (
-    Need("get", "pods"),
-    Need("create", "pods", subresource="binding"),
-    Need("patch", "pods", subresource="status"),
-    Need("patch", "persistentvolumeclaims"),
-    Need("patch", "persistentvolumes"),
-    Need("create", "events", "events.k8s.io"),
-    Need("patch", "events", "events.k8s.io"),
+#: The permissions that a `Writer` needs, besides `eviction_rule`.
+WRITE_RULES = (
+    PolicyRule("get", "pods"),
+    PolicyRule("create", "pods", subresource="binding"),
+    PolicyRule("patch", "pods", subresource="status"),
+    PolicyRule("patch", "persistentvolumeclaims"),
+    PolicyRule("patch", "persistentvolumes"),
+    PolicyRule("create", "events", "events.k8s.io"),
+    PolicyRule("patch", "events", "events.k8s.io"),
 )
 
 
-def eviction_need(*, strict: bool) -> Need:
-    return Need("create", "pods", subresource="eviction") if strict else Need("delete", "pods")
+def eviction_rule(*, strict: bool) -> PolicyRule:
+    """Return the permission to evict: by the Eviction API if `strict`, or else by deletion."""
+    if strict:
+        return PolicyRule("create", "pods", subresource="eviction")
+    return PolicyRule("delete", "pods")
 
 
-def read_needs(kinds: Iterable[Kind[object]]) -> tuple[Need, ...]:
-    """What the `Reflector`s of these kinds cannot do without."""
+def read_rules(kinds: Iterable[Kind[object]]) -> tuple[PolicyRule, ...]:
+    """Return the permissions to list and watch those of the kinds that are not optional."""
     return tuple(
-        Need(verb, kind.plural, kind.api_version.rpartition("/")[0])
+        PolicyRule(verb, kind.plural, kind.api_version.rpartition("/")[0])
         for kind in kinds
         if not kind.optional
         for verb in ("list", "watch")
     )
 
 
-class _Version(msgspec.Struct):
-    major: str
-    minor: str
+class _AccessReviewStatus(msgspec.Struct):
+    """Whether a SelfSubjectAccessReview found the request allowed."""
 
-
-class _Verdict(msgspec.Struct):
     allowed: bool
 
 
-class _Review(msgspec.Struct):
-    status: _Verdict
+class _AccessReview(msgspec.Struct):
+    """The reply to a SelfSubjectAccessReview."""
+
+    status: _AccessReviewStatus
 
 
-async def check_access(client: ApiClient, needs: Sequence[Need]) -> tuple[int, int]:
+async def check_access(client: ApiClient, rules: Sequence[PolicyRule]) -> tuple[int, int]:
     """Wait for the API server, and return its major and minor version.
 
     Raises UserError for what waiting will not mend.
@@ -91,7 +94,7 @@ async def check_access(client: ApiClient, needs: Sequence[Need]) -> tuple[int, i
         try:
             await _check_ready(client)
             version = await _read_version(client)
-            await _check_permissions(client, needs)
+            await _check_permissions(client, rules)
             return version
         except TlsError as error:
             raise UserError(f"{error} (check {origin})") from None
@@ -128,41 +131,42 @@ async def _check_ready(client: ApiClient) -> None:
 
 
 async def _read_version(client: ApiClient) -> tuple[int, int]:
-    version = msgspec.json.decode(await client.get("/version"), type=_Version)
+    version = msgspec.json.decode(await client.get("/version"), type=dict[str, object])
     # Managed clusters say "34+".
-    return int(version.major), int(re.sub(r"\D.*", "", version.minor))
+    return int(str(version.get("major"))), int(re.sub(r"\D.*", "", str(version.get("minor"))))
 
 
-async def _check_permissions(client: ApiClient, needs: Sequence[Need]) -> None:
+async def _check_permissions(client: ApiClient, rules: Sequence[PolicyRule]) -> None:
     missing: dict[str, list[str]] = {}
     # A review is a POST. One who only reads can find out by reading, and so sends nothing else.
-    allowed = _try if all(need.verb in ("list", "watch") for need in needs) else _review
-    unique = list(dict.fromkeys(needs))
-    verdicts = await asyncio.gather(*(allowed(client, need) for need in unique))
-    for need, verdict in zip(unique, verdicts, strict=True):
+    only_reads = all(rule.verb in ("list", "watch") for rule in rules)
+    allowed = _allowed_when_tried if only_reads else _allowed_by_review
+    unique = list(dict.fromkeys(rules))
+    verdicts = await asyncio.gather(*(allowed(client, rule) for rule in unique))
+    for rule, verdict in zip(unique, verdicts, strict=True):
         if not verdict:
-            missing.setdefault(need.object, []).append(need.verb)
+            missing.setdefault(rule.target, []).append(rule.verb)
     if missing:
         listing = "; ".join(f"{', '.join(verbs)} {what}" for what, verbs in missing.items())
         raise UserError(printable(f"{client.credentials.origin} lacks permission to: {listing}"))
 
 
-async def _review(client: ApiClient, need: Need) -> bool:
+async def _allowed_by_review(client: ApiClient, rule: PolicyRule) -> bool:
     reply = await client.send(
         "POST",
         "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
-        {"spec": {"resourceAttributes": need}},
+        {"spec": {"resourceAttributes": rule}},
     )
-    return msgspec.json.decode(reply, type=_Review).status.allowed
+    return msgspec.json.decode(reply, type=_AccessReview).status.allowed
 
 
-async def _try(client: ApiClient, need: Need) -> bool:
-    root = f"/apis/{need.group}" if need.group else "/api"
+async def _allowed_when_tried(client: ApiClient, rule: PolicyRule) -> bool:
+    root = f"/apis/{rule.group}" if rule.group else "/api"
     query = {"limit": "1"}
-    if need.verb == "watch":
+    if rule.verb == "watch":
         query = {"watch": "true", "timeoutSeconds": "1", "fieldSelector": "metadata.name=-"}
     try:
-        await client.get(f"{root}/v1/{need.resource}", query)
+        await client.get(f"{root}/v1/{rule.resource}", query)
     except RejectedError as error:
         if error.status != HTTPStatus.FORBIDDEN:
             raise

@@ -22,7 +22,7 @@ from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from scheduler import __version__
-from scheduler.kube.client.connections import Connection, Pool
+from scheduler.kube.client.connections import Connection, ConnectionPool
 from scheduler.kube.client.credentials import Credentials
 from scheduler.kube.client.errors import (
     ApiError,
@@ -33,7 +33,7 @@ from scheduler.kube.client.errors import (
     error_from,
 )
 from scheduler.kube.client.identity import Identity
-from scheduler.kube.client.nesting import shallow
+from scheduler.kube.client.nesting import limit_depth
 from scheduler.kube.client.pacing import TokenBucket
 
 # The API server names the field manager after the part before the slash.
@@ -51,29 +51,29 @@ _TRANSPORT_ERRORS = (aiohttp.ClientError, OSError)
 _T = TypeVar("_T")
 
 
-def _pass(fence: Callable[[], bool]) -> None:
-    if not fence():
+def _require_lease(may_write: Callable[[], bool]) -> None:
+    if not may_write():
         raise NotSentError("this replica does not hold the Lease")
 
 
-class _FencedPayload(aiohttp.BytesPayload):
-    """Asks again as it goes onto the wire: a process may be paused while it waits to connect."""
+class _LeaderOnlyPayload(aiohttp.BytesPayload):
+    """A body that checks the Lease as it is sent: a process may be paused while it connects."""
 
-    def __init__(self, body: bytes, content_type: str, fence: Callable[[], bool]) -> None:
+    def __init__(self, body: bytes, content_type: str, may_write: Callable[[], bool]) -> None:
         super().__init__(body, content_type=content_type)
-        self._fence = fence
+        self._may_write = may_write
 
     async def write_with_length(
         self, writer: AbstractStreamWriter, content_length: int | None
     ) -> None:
-        _pass(self._fence)
+        _require_lease(self._may_write)
         await super().write_with_length(writer, content_length)
 
 
 class ApiClient:
-    """An async context manager. Every failure of a request is an `ApiError`.
+    """A client of the API server, used as an async context manager. Requests raise `ApiError`.
 
-    No write leaves unless `fence` allows it at that moment.
+    No write leaves unless `may_write` allows it at that moment.
     """
 
     def __init__(
@@ -81,17 +81,17 @@ class ApiClient:
         credentials: Credentials,
         qps: float | None = None,
         burst: int = 100,
-        fence: Callable[[], bool] | None = None,
+        may_write: Callable[[], bool] | None = None,
         *,
         compressed: bool = False,
     ) -> None:
         self.credentials = credentials
         # Compressing a list costs both sides more than sending it across a cluster.
         self._encoding = "gzip" if compressed else "identity"
-        self._fence = fence or (lambda: True)
+        self._may_write = may_write or (lambda: True)
         self._bucket = TokenBucket(qps, burst) if qps and qps > 0 else None
         server = URL(credentials.server, encoded=True)
-        self._pool = Pool(server, credentials.server_name)
+        self._pool = ConnectionPool(server, credentials.server_name)
         self._prefix = server.raw_path.rstrip("/")
         self._headers = (
             f"Host: {server.host_port_subcomponent}\r\nUser-Agent: {USER_AGENT}\r\n"
@@ -121,13 +121,13 @@ class ApiClient:
         )
 
     def unrestricted(self) -> Self:
-        """A client on the same connections, with no fence and no rate limit."""
-        twin = copy.copy(self)
-        twin._fence, twin._bucket = lambda: True, None
-        return twin
+        """Return a client on the same connections, with no `may_write` and no rate limit."""
+        client = copy.copy(self)
+        client._may_write, client._bucket = lambda: True, None
+        return client
 
     def rate_limit_delay(self, ahead: int = 0) -> float:
-        """Seconds that a request would wait for the rate limit, behind `ahead` not yet made."""
+        """Return the seconds that a request would wait for the rate limit, behind `ahead` more."""
         return self._bucket.delay(ahead) if self._bucket else 0.0
 
     async def get(
@@ -140,7 +140,7 @@ class ApiClient:
         largest: int | None = None,
     ) -> bytes:
         """Return the reply undecoded. Raise TooLargeError once it passes `largest` bytes."""
-        deadline = await self._take_turn(deadline)
+        deadline = await self._wait_for_rate_limit(deadline)
         return await self._request("GET", self._url(path, query), None, deadline, accept, largest)
 
     async def send(
@@ -153,17 +153,17 @@ class ApiClient:
         deadline: float | None = None,
     ) -> bytes:
         """Send `body` as JSON and return the reply undecoded, within `deadline` seconds."""
-        _pass(self._fence)
+        _require_lease(self._may_write)
         path, data = quote(path, safe="/%:?=&"), msgspec.json.encode(body)
-        deadline = await self._take_turn(deadline)
+        deadline = await self._wait_for_rate_limit(deadline)
         if self.credentials.proxy:
-            payload = _FencedPayload(data, content_type, self._fence)
+            payload = _LeaderOnlyPayload(data, content_type, self._may_write)
             return await self._request(method, self._url(path, None), payload, deadline)
         head = (
             f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}"
             f"Content-Type: {content_type}\r\nContent-Length: {len(data)}\r\n"
         )
-        return await self._signed(partial(self._write, head, data, deadline))
+        return await self._authenticated(partial(self._write, head, data, deadline))
 
     async def stream(
         self, path: str, query: Mapping[str, str], *, silence: float, accept: str = JSON
@@ -185,9 +185,9 @@ class ApiClient:
                 async for lines in whole_lines(response.content):
                     yield lines
         except _TRANSPORT_ERRORS as error:
-            raise self._interpret(error, silence) from error
+            raise self._as_api_error(error, silence) from error
 
-    async def _take_turn(self, deadline: float | None) -> float:
+    async def _wait_for_rate_limit(self, deadline: float | None) -> float:
         """Wait for the rate limit. Return the seconds that the request then has."""
         if self._bucket:
             await self._bucket.take()
@@ -218,9 +218,9 @@ class ApiClient:
                         raise TooLargeError(f"the reply has more than {largest} bytes")
                 body = b"".join(chunks)
                 chunks.clear()
-                return shallow(body)
+                return limit_depth(body)
         except _TRANSPORT_ERRORS as error:
-            raise self._interpret(error, deadline) from error
+            raise self._as_api_error(error, deadline) from error
 
     async def _open(
         self,
@@ -246,9 +246,9 @@ class ApiClient:
                 return response
             async with response:
                 retry_after = response.headers.get("Retry-After", "")
-                raise error_from(shallow(await response.read()), response.status, retry_after)
+                raise error_from(limit_depth(await response.read()), response.status, retry_after)
 
-        return await self._signed(request)
+        return await self._authenticated(request)
 
     async def _write(self, head: str, data: bytes, deadline: float, identity: Identity) -> bytes:
         ends = asyncio.get_running_loop().time() + deadline
@@ -256,15 +256,16 @@ class ApiClient:
         connection = self._pool.take(identity.tls) or await self._connect(identity, deadline)
         try:
             async with asyncio.timeout_at(ends):
-                _pass(self._fence)  # Again: a process may be paused while it waits to connect.
+                # Again: a process may be paused while it waits to connect.
+                _require_lease(self._may_write)
                 reply = await connection.exchange(f"{head}\r\n".encode() + data)
         except OSError as error:
-            raise self._interpret(error, deadline) from error
+            raise self._as_api_error(error, deadline) from error
         finally:
-            self._pool.give_back(connection)
+            self._pool.release(connection)
         if reply.status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise error_from(shallow(reply.body), reply.status, reply.retry_after)
-        return shallow(reply.body)
+            raise error_from(limit_depth(reply.body), reply.status, reply.retry_after)
+        return limit_depth(reply.body)
 
     async def _connect(self, identity: Identity, deadline: float) -> Connection:
         try:
@@ -273,18 +274,18 @@ class ApiClient:
         except OSError as error:
             raise self._not_connected(error) from error
 
-    async def _signed(self, request: Callable[[Identity], Awaitable[_T]]) -> _T:
+    async def _authenticated(self, request: Callable[[Identity], Awaitable[_T]]) -> _T:
         identity = await self.credentials.current()
         try:
             return await request(identity)
         except ApiError as error:
             if error.status != HTTPStatus.UNAUTHORIZED:
                 raise
-            if _alike(identity, renewed := await self.credentials.renew(identity)):
+            if _same_identity(identity, renewed := await self.credentials.renew(identity)):
                 raise
         return await request(renewed)
 
-    def _interpret(self, error: Exception, waited: float) -> ApiError:
+    def _as_api_error(self, error: Exception, waited: float) -> ApiError:
         server = self.credentials.server
         match error:
             case aiohttp.ClientConnectorCertificateError(certificate_error=cause):
@@ -325,24 +326,24 @@ async def whole_lines(content: aiohttp.StreamReader) -> AsyncGenerator[list[byte
         if b"\n" in chunk:
             *lines, rest = b"".join(unfinished).split(b"\n")
             unfinished = [rest] if rest else []
-            yield [shallow(line) for line in lines]
+            yield [limit_depth(line) for line in lines]
     if unfinished:
         raise UnclearError("the stream ended in the middle of an event")
 
 
-def _alike(one: Identity, other: Identity) -> bool:
+def _same_identity(one: Identity, other: Identity) -> bool:
     return one.headers == other.headers and one.tls is other.tls
 
 
 def open_session(
     credentials: Credentials, *middlewares: aiohttp.ClientMiddlewareType
 ) -> aiohttp.ClientSession:
-    """Return a session that signs its own requests, as `kopf.AiohttpSession` wants one.
+    """Return a session that authenticates its requests, as `kopf.AiohttpSession` wants one.
 
     Its token stays fresh. Its client certificate does not: open another session after a 401.
     """
 
-    async def sign(
+    async def authenticate(
         request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         identity = await credentials.current()
@@ -359,5 +360,5 @@ def open_session(
         connector=aiohttp.TCPConnector(limit=0, ssl=credentials.identity.tls),
         headers={"User-Agent": USER_AGENT},
         proxy=credentials.proxy,
-        middlewares=(*middlewares, sign),
+        middlewares=(*middlewares, authenticate),
     )

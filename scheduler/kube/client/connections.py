@@ -26,29 +26,32 @@ _LARGE_REPLY = 64 * 1024
 _LENGTHS = {b"content-length", b"transfer-encoding"}
 
 
-class Reply(NamedTuple):
+class HttpReply(NamedTuple):
+    """The parts of an HTTP response that Berth reads."""
+
     status: int
     retry_after: str
     body: bytes
 
 
 class Connection(asyncio.Protocol):
-    """One request at a time. The `on_` methods are the parser's callbacks."""
+    """An HTTP/1.1 connection that carries one request at a time. httptools calls `on_*`."""
 
     def __init__(self, tls: ssl.SSLContext, on_loss: Callable[["Connection"], None]) -> None:
         self.tls = tls
         self._between_requests = False
         self._on_loss = on_loss
         self._parser = httptools.HttpResponseParser(self)
-        self._reply: asyncio.Future[Reply] | None = None
-        self._forget_message()
+        self._reply: asyncio.Future[HttpReply] | None = None
+        self._reset_message()
 
     @property
     def reusable(self) -> bool:
+        """Whether it is open, and has no request outstanding."""
         return self._between_requests and not self._transport.is_closing()
 
-    async def exchange(self, request: bytes) -> Reply:
-        """Raises OSError. The request is on its way before this first yields to the loop."""
+    async def exchange(self, request: bytes) -> HttpReply:
+        """Send a request, before yielding to the loop, and return the reply or raise OSError."""
         if not self.reusable:
             raise ConnectionResetError
         self._between_requests = False
@@ -57,6 +60,7 @@ class Connection(asyncio.Protocol):
         return await self._reply
 
     def close(self) -> None:
+        """Close it at once, discarding what is unsent."""
         self._between_requests = False
         self._transport.abort()
 
@@ -85,35 +89,40 @@ class Connection(asyncio.Protocol):
         del self._parser  # It refers back here, and the cycle would keep the TLS buffers.
 
     def on_message_begin(self) -> None:
+        """Close on a reply that nobody asked for: it must not pass for the next request's."""
         if self._reply is None or self._reply.done():
-            self.close()  # Nobody asked, and it must not pass for the answer to the next request.
+            self.close()
 
     def on_header(self, name: bytes, value: bytes) -> None:
+        """Keep a header of the reply."""
         self._headers[name.lower()] = value
 
     def on_headers_complete(self) -> None:
+        """Keep the reply's status, and whether the server leaves the connection open."""
         self._status = self._parser.get_status_code()
         self._keep_alive = self._parser.should_keep_alive()
 
     def on_body(self, part: bytes) -> None:
+        """Keep a part of the reply's body."""
         self._body.append(part)
 
     def on_message_complete(self) -> None:
+        """Hand the reply to `exchange`, unless it is an interim one."""
         if self._status >= HTTPStatus.OK and self._reply and not self._reply.done():
             retry_after = self._headers.get(b"retry-after", b"").decode(errors="replace")
             body = b"".join(self._body)
-            self._reply.set_result(Reply(self._status, retry_after, body))
+            self._reply.set_result(HttpReply(self._status, retry_after, body))
             self._between_requests = self._keep_alive and len(body) <= _LARGE_REPLY
-        self._forget_message()
+        self._reset_message()
 
-    def _forget_message(self) -> None:
+    def _reset_message(self) -> None:
         self._status, self._keep_alive = 0, False
         self._headers: dict[bytes, bytes] = {}
         self._body: list[bytes] = []
 
 
-class Pool:
-    """It sets no limit: callers bound their own concurrency."""
+class ConnectionPool:
+    """The idle connections to one server. It sets no limit: callers bound their concurrency."""
 
     def __init__(self, server: URL, server_name: str | None) -> None:
         self._server = server
@@ -124,6 +133,7 @@ class Pool:
         self._idle: OrderedDict[Connection, float] = OrderedDict()
 
     def take(self, tls: ssl.SSLContext) -> Connection | None:
+        """Return the idle connection with that TLS context that was last used, if any."""
         expired = time.monotonic() - IDLE_LIMIT
         while self._idle and next(iter(self._idle.values())) <= expired:
             self._idle.popitem(last=False)[0].close()
@@ -136,7 +146,7 @@ class Pool:
         return None
 
     async def connect(self, tls: ssl.SSLContext) -> Connection:
-        """Raises OSError."""
+        """Return a new connection, or raise OSError."""
         loop, server = asyncio.get_running_loop(), self._server
         addresses = await loop.getaddrinfo(server.raw_host, server.port, type=socket.SOCK_STREAM)
         secure = server.scheme == "https"
@@ -150,13 +160,15 @@ class Pool:
         )
         return connection
 
-    def give_back(self, connection: Connection) -> None:
+    def release(self, connection: Connection) -> None:
+        """Keep a connection for another request if it is reusable, or else close it."""
         if connection.reusable and not self._closed:
             self._idle[connection] = time.monotonic()
         else:
             connection.close()
 
     def close(self) -> None:
+        """Close the idle connections now, and the others as they are released."""
         self._closed = True
         while self._idle:
             self._idle.popitem()[0].close()

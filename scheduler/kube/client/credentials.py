@@ -13,7 +13,7 @@ from yarl import URL
 
 from scheduler.kube.client.exec_plugin import is_interactive
 from scheduler.kube.client.identity import Identity, read_identity
-from scheduler.kube.client.kubeconfig import Target, find_target
+from scheduler.kube.client.kubeconfig import KubeContext, resolve_context
 from scheduler.kube.client.proxies import proxy_from_environment
 from scheduler.model.errors import UserError
 from scheduler.model.text import printable
@@ -28,30 +28,32 @@ RENEWAL_TIMEOUT = 30.0
 
 def load_credentials(kubeconfig: Path | None, context: str | None) -> "Credentials":
     """Find credentials as kubectl does. Blocks, and raises UserError."""
-    return Credentials(find_target(kubeconfig, context))
+    return Credentials(resolve_context(kubeconfig, context))
 
 
 class Credentials:
-    def __init__(self, target: Target) -> None:
-        server = _url(target.cluster.server, "https", f"{target.origin}: server")
-        proxy = target.cluster.proxy_url or proxy_from_environment(server)
+    """The API server's address, and an `Identity` for it that is renewed before it expires."""
+
+    def __init__(self, context: KubeContext) -> None:
+        server = _url(context.cluster.server, "https", f"{context.origin}: server")
+        proxy = context.cluster.proxy_url or proxy_from_environment(server)
 
         #: Where the credentials were found, for messages.
-        self.origin = target.origin
+        self.origin = context.origin
         #: The one that kubectl would use.
-        self.namespace = target.namespace or "default"
+        self.namespace = context.namespace or "default"
         self.server = str(server.with_user(None)).rstrip("/")
         #: The name to expect in the server's certificate, if not the one in its URL.
-        self.server_name = target.cluster.tls_server_name or None
-        self.proxy = _url(proxy, "http", f"{target.origin}: proxy") if proxy else None
+        self.server_name = context.cluster.tls_server_name or None
+        self.proxy = _url(proxy, "http", f"{context.origin}: proxy") if proxy else None
         self._secure = server.scheme == "https"
         #: The latest identity, which may have expired: see `current`.
-        self.identity = read_identity(target, secure=self._secure)
+        self.identity = read_identity(context, secure=self._secure)
 
-        self._target = target
+        self._context = context
         self._renewal: asyncio.Task[None] | None = None
         self._next_renewal = 0.0
-        if target.cluster.insecure_skip_tls_verify:
+        if context.cluster.insecure_skip_tls_verify:
             logger.warning("%s turns off TLS verification of %s", self.origin, self.server)
 
     async def current(self) -> Identity:
@@ -64,7 +66,7 @@ class Credentials:
         return self.identity
 
     async def renew(self, rejected: Identity) -> Identity:
-        """Try for a successor to an identity that no longer works. It may be the same again."""
+        """Return a new identity in place of a rejected one, or the same if none can be had."""
         if self.identity is rejected and (renewal := self._start_renewal()):
             await asyncio.shield(renewal)
         return self.identity
@@ -75,7 +77,7 @@ class Credentials:
         return self._renewal
 
     async def _renew(self) -> None:
-        gap, plugin = 5 * RENEWAL_GAP, self._target.user.exec
+        gap, plugin = 5 * RENEWAL_GAP, self._context.user.exec
         # A person may take long to log in, and a second plugin would compete for what they type.
         timeout = None if plugin and is_interactive(plugin) else RENEWAL_TIMEOUT
         try:
@@ -94,7 +96,7 @@ class Credentials:
 
         def read() -> None:
             try:
-                result.set_result(read_identity(self._target, secure=self._secure))
+                result.set_result(read_identity(self._context, secure=self._secure))
             except Exception as error:
                 result.set_exception(error)
 

@@ -71,15 +71,19 @@ class TooLargeError(ApiError):
     """The reply has more bytes than its reader will take."""
 
 
-class _Details(msgspec.Struct, rename="camel"):
+class _StatusDetails(msgspec.Struct, rename="camel"):
+    """The `details` of a Status."""
+
     retry_after_seconds: int = 0
 
 
-class _Status(msgspec.Struct):
+class _ApiStatus(msgspec.Struct):
+    """The Status object with which the API server reports an error."""
+
     code: int = 0
     reason: str = ""
     message: str = ""
-    details: _Details | None = None
+    details: _StatusDetails | None = None
 
 
 # A broken gateway must not be able to park a watch or a binding for hours.
@@ -87,11 +91,11 @@ _LONGEST_RETRY_AFTER = 60
 
 
 def error_from(body: bytes | msgspec.Raw, status: int = 0, retry_after: str = "") -> ApiError:
-    """Interpret an error reply. A watch's ERROR event has no HTTP status but that in its body."""
+    """Return the error that a reply reports. With no `status`, as in a watch, the body's counts."""
     try:
-        reply = msgspec.json.decode(body, type=_Status)
+        reply = msgspec.json.decode(body, type=_ApiStatus)
     except ValueError:
-        reply = _Status()
+        reply = _ApiStatus()
     status = status or reply.code
     text = " ".join(bytes(body)[:200].decode(errors="replace").split())
     seconds = reply.details.retry_after_seconds if reply.details else 0

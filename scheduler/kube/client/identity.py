@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from scheduler.kube.client.exec_plugin import run_plugin
-from scheduler.kube.client.kubeconfig import Target, User
+from scheduler.kube.client.kubeconfig import KubeContext, UserEntry
 from scheduler.kube.client.tls import new_context
 from scheduler.model.errors import UserError
 from scheduler.model.text import printable
@@ -23,7 +23,7 @@ REREAD_PERIOD = 60.0
 
 @dataclass(frozen=True, repr=False)
 class Identity:
-    """What a request presents, and whom it trusts. Times are seconds since the epoch."""
+    """The headers and TLS context that authenticate a request. Times are Unix times."""
 
     token: str
     #: Authorization and impersonation.
@@ -35,20 +35,22 @@ class Identity:
 
 @dataclass(frozen=True, repr=False)
 class _Pem:
+    """A certificate or a key, and the file that it came from if any."""
+
     data: bytes
     path: Path | None = None
 
 
-def read_identity(target: Target, *, secure: bool) -> Identity:
+def read_identity(context: KubeContext, *, secure: bool) -> Identity:
     """Return the identity, with no secret unless the connection is `secure`. Raises UserError."""
     try:
-        return _read_identity(target, secure=secure)
+        return _read_identity(context, secure=secure)
     except UserError as error:
-        raise UserError(printable(f"{target.origin}: {error}")) from None
+        raise UserError(printable(f"{context.origin}: {error}")) from None
 
 
-def _read_identity(target: Target, *, secure: bool) -> Identity:
-    cluster, user, directory = target.cluster, target.user, target.user_directory
+def _read_identity(context: KubeContext, *, secure: bool) -> Identity:
+    cluster, user, directory = context.cluster, context.user, context.user_directory
     if not secure:
         # Like kubectl, send no secret in the clear.
         tls = _tls_context(None, None, None, verify=True)
@@ -60,7 +62,7 @@ def _read_identity(target: Target, *, secure: bool) -> Identity:
         "certificate-authority",
         cluster.certificate_authority_data,
         cluster.certificate_authority,
-        target.cluster_directory,
+        context.cluster_directory,
     )
     certificate = _pem(
         "client-certificate", user.client_certificate_data, user.client_certificate, directory
@@ -72,7 +74,7 @@ def _read_identity(target: Target, *, secure: bool) -> Identity:
 
     renew_at, expires_at = time.time() + REREAD_PERIOD, math.inf
     if user.exec and not (token or certificate or user.username):
-        status = run_plugin(user.exec, target, authority.data if authority else b"")
+        status = run_plugin(user.exec, context, authority.data if authority else b"")
         token, renew_at = status.token or "", math.inf
         if status.client_certificate_data and status.client_key_data:
             certificate = _Pem(status.client_certificate_data.encode())
@@ -109,7 +111,7 @@ def _pem(field: str, data: bytes, file: str, directory: Path) -> _Pem | None:
     return _Pem(_read(field, directory / file), directory / file) if file else None
 
 
-def _authorization(token: str, user: User) -> tuple[tuple[str, str], ...]:
+def _authorization(token: str, user: UserEntry) -> tuple[tuple[str, str], ...]:
     if token:
         return (("Authorization", f"Bearer {token}"),)
     if user.username:
@@ -118,7 +120,7 @@ def _authorization(token: str, user: User) -> tuple[tuple[str, str], ...]:
     return ()
 
 
-def _impersonation(user: User) -> tuple[tuple[str, str], ...]:
+def _impersonation(user: UserEntry) -> tuple[tuple[str, str], ...]:
     headers = [("Impersonate-User", user.as_user), ("Impersonate-Uid", user.as_uid)]
     headers += [("Impersonate-Group", group) for group in user.as_groups]
     for key, values in user.as_user_extra.items():

@@ -15,17 +15,17 @@ from scheduler.model.text import printable
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
-class _Entry(msgspec.Struct, rename="kebab", frozen=True):
-    """A named part of a kubeconfig."""
+class _ContextEntry(msgspec.Struct, rename="kebab", frozen=True):
+    """An entry of a kubeconfig's `contexts`."""
 
-
-class _Context(_Entry, frozen=True):
     cluster: str
     user: str = ""
     namespace: str = ""
 
 
-class Cluster(_Entry, frozen=True):
+class ClusterEntry(msgspec.Struct, rename="kebab", frozen=True):
+    """An entry of a kubeconfig's `clusters`."""
+
     server: str
     certificate_authority: str = ""
     certificate_authority_data: bytes = b""
@@ -35,25 +35,29 @@ class Cluster(_Entry, frozen=True):
     extensions: tuple[dict[str, Any], ...] = ()
 
 
-class _Variable(msgspec.Struct, frozen=True):
+class _ExecEnvVar(msgspec.Struct, frozen=True):
+    """An environment variable for a credential plugin."""
+
     name: str
     value: str | None = None
 
 
-class Exec(msgspec.Struct, rename="camel", frozen=True):
+class ExecConfig(msgspec.Struct, rename="camel", frozen=True):
     """A credential plugin. kubectl writes null for a list that is empty."""
 
     command: str
     api_version: str
     args: tuple[str, ...] | None = None
-    env: tuple[_Variable, ...] | None = None
+    env: tuple[_ExecEnvVar, ...] | None = None
     install_hint: str | None = None
     provide_cluster_info: bool | None = None
     #: IfAvailable, where it is not given.
     interactive_mode: Literal["Never", "IfAvailable", "Always", ""] | None = None
 
 
-class User(_Entry, frozen=True):
+class UserEntry(msgspec.Struct, rename="kebab", frozen=True):
+    """An entry of a kubeconfig's `users`."""
+
     token: str = ""
     token_file: str = msgspec.field(default="", name="tokenFile")
     client_certificate: str = ""
@@ -62,7 +66,7 @@ class User(_Entry, frozen=True):
     client_key_data: bytes = b""
     username: str = ""
     password: str = ""
-    exec: Exec | None = None
+    exec: ExecConfig | None = None
     auth_provider: dict[str, Any] | None = None
     as_user: str = msgspec.field(default="", name="as")
     as_uid: str = ""
@@ -71,21 +75,21 @@ class User(_Entry, frozen=True):
 
 
 @dataclass(frozen=True, repr=False)
-class Target:
-    """A cluster and a user, each with the directory that its relative paths start from."""
+class KubeContext:
+    """A context's cluster and user, each with the directory that its relative paths start from."""
 
     #: Where they were found, for messages.
     origin: str
-    cluster: Cluster
+    cluster: ClusterEntry
     cluster_directory: Path
-    user: User
+    user: UserEntry
     user_directory: Path
     #: The context's.
     namespace: str = ""
 
 
-def find_target(kubeconfig: Path | None, context: str | None) -> Target:
-    """Try the given file, then $KUBECONFIG or ~/.kube/config, then the pod's service account."""
+def resolve_context(kubeconfig: Path | None, context: str | None) -> KubeContext:
+    """Return the context from the file, else $KUBECONFIG or ~/.kube/config, else the pod's own."""
     if kubeconfig is not None:
         return _from_files([kubeconfig.expanduser()], context)
 
@@ -102,18 +106,19 @@ def find_target(kubeconfig: Path | None, context: str | None) -> Target:
             f"no kubeconfig is at {printable(listed)}, and this is not a pod: pass --kubeconfig"
         )
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    cluster, user = Cluster(server, certificate_authority="ca.crt"), User(token_file="token")
-    return Target("the pod's service account", cluster, SERVICE_ACCOUNT, user, SERVICE_ACCOUNT)
+    cluster = ClusterEntry(server, certificate_authority="ca.crt")
+    user = UserEntry(token_file="token")
+    return KubeContext("the pod's service account", cluster, SERVICE_ACCOUNT, user, SERVICE_ACCOUNT)
 
 
 def _config_library() -> Any:
-    """`kubernetes.config`, imported late: that takes half a second, and a pod has no use for it."""
+    """Return `kubernetes.config`. Importing it takes half a second, and a pod has no use for it."""
     from kubernetes import config
 
     return config
 
 
-def _from_files(paths: list[Path], context_name: str | None) -> Target:
+def _from_files(paths: list[Path], context_name: str | None) -> KubeContext:
     merger = _config_library().kube_config.KubeConfigMerger("")
     for path in paths:
         _merge(merger, path)
@@ -128,12 +133,12 @@ def _from_files(paths: list[Path], context_name: str | None) -> Target:
         raise UserError(f"{origin} has no current-context: pass --context")
 
     merged = merger.config.value
-    context, _ = _entry(merged, "context", context_name, _Context, origin)
-    cluster, cluster_directory = _entry(merged, "cluster", context.cluster, Cluster, origin)
-    user, user_directory = (
-        _entry(merged, "user", context.user, User, origin) if context.user else (User(), Path())
-    )
-    return Target(origin, cluster, cluster_directory, user, user_directory, context.namespace)
+    context, _ = _entry(merged, "context", context_name, _ContextEntry, origin)
+    cluster, cluster_directory = _entry(merged, "cluster", context.cluster, ClusterEntry, origin)
+    user, user_directory = UserEntry(), Path()
+    if context.user:
+        user, user_directory = _entry(merged, "user", context.user, UserEntry, origin)
+    return KubeContext(origin, cluster, cluster_directory, user, user_directory, context.namespace)
 
 
 def _merge(merger: Any, path: Path) -> None:
@@ -156,7 +161,7 @@ def _merge(merger: Any, path: Path) -> None:
     raise UserError(printable(f"kubeconfig {path} {problem}"))
 
 
-_E = TypeVar("_E", bound=_Entry)
+_E = TypeVar("_E", bound=msgspec.Struct)
 
 
 def _entry(
@@ -184,7 +189,7 @@ def _entry(
 
 
 def _unwrapped(key: object, value: object) -> object:
-    """Go's decoder lets base64 span lines."""
+    """Return a field's value, less white space if it is base64, which Go lets span lines."""
     if str(key).endswith("-data") and isinstance(value, str):
         return "".join(value.split())
     return value

@@ -2,7 +2,7 @@
 
 The API server stores `managedFields` up to 10,000 levels deep, and anyone who may create a pod
 may set them. Even skipping such a field overflows the decoder, and would fail a whole page. So
-the client passes every reply through `shallow`, and no reader has to think of it.
+the client passes every reply through `limit_depth`, and no reader has to think of it.
 """
 
 import msgspec
@@ -22,7 +22,7 @@ _STEPS = np.zeros(256, np.int8)
 _STEPS[list(b"{[")], _STEPS[list(b"}]")] = 1, -1
 
 
-def shallow(data: bytes) -> bytes:
+def limit_depth(data: bytes) -> bytes:
     """Return the JSON as it is, or with its depths emptied if they would overflow a decoder."""
     if len(data) > _SHORT or data.count(b"{") + data.count(b"[") > _HEADROOM:
         try:

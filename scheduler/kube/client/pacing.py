@@ -21,16 +21,18 @@ class Backoff:
         self.failures = 0
 
     def next(self, retry_after: float = 0.0) -> float:
+        """Count a failure, and return the seconds to wait, which are at least `retry_after`."""
         delay = min(self._longest, self._first * 2.0 ** min(self.failures, 32))
         self.failures += 1
         return max(delay * random.uniform(0.5, 1.0), retry_after * random.uniform(1.0, 1.25))
 
     def reset(self) -> None:
+        """Start again from the first delay."""
         self.failures = 0
 
 
 class TokenBucket:
-    """First come, first served: a caller takes its token at once, then sleeps off the debt."""
+    """A rate limit that serves callers in order: each takes its token at once, and then waits."""
 
     def __init__(self, qps: float, burst: int) -> None:
         self._qps, self._burst = qps, max(burst, 1)
@@ -38,13 +40,14 @@ class TokenBucket:
         self._filled = time.monotonic()
 
     def delay(self, ahead: int = 0) -> float:
-        """Seconds until a token is free, once `ahead` others have taken theirs."""
+        """Return the seconds until a token is free, once `ahead` others have taken theirs."""
         now = time.monotonic()
         self._tokens = min(self._burst, self._tokens + (now - self._filled) * self._qps)
         self._filled = now
         return max(0.0, (1 + ahead - self._tokens) / self._qps)
 
     async def take(self) -> None:
+        """Take a token, and wait until it is due."""
         delay = self.delay()
         self._tokens -= 1
         if delay:

@@ -1,4 +1,4 @@
-"""TLS connections that do not wear holes in the heap."""
+"""TLS connections whose reads do not fragment the heap."""
 
 import ssl
 from typing import Any
@@ -7,13 +7,15 @@ from typing import Any
 _RECORD_BYTES = 1 << 14
 
 
-class _Connection(ssl.SSLObject):
-    def read(self, len: int = 1024, buffer: Any = None) -> bytes:
-        """The event loop asks for 256 KiB, which `ssl` allocates and then cuts down in place.
+class _RecordSizedReads(ssl.SSLObject):
+    """A TLS connection that allocates no more for a read than one record can hold.
 
-        With glibc the stub is soon reused for something that lasts, the rest is too small for the
-        next read, and a busy process grows by megabytes a minute.
-        """
+    The event loop asks for 256 KiB, which `ssl` allocates and then cuts down in place. With glibc
+    the stub is soon reused for something that lasts, the rest is too small for the next read, and
+    a busy process grows by megabytes a minute.
+    """
+
+    def read(self, len: int = 1024, buffer: Any = None) -> bytes:
         if buffer is not None:
             return super().read(len, buffer)
         record = bytearray(_RECORD_BYTES)
@@ -22,6 +24,7 @@ class _Connection(ssl.SSLObject):
 
 
 def new_context(*, server: bool = False) -> ssl.SSLContext:
+    """Return a TLS context whose connections read one record at a time."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
-    context.sslobject_class = _Connection
+    context.sslobject_class = _RecordSizedReads
     return context

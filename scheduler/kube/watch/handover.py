@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 async def newest_pod_version(client: ApiClient, scheduler_names: Iterable[str]) -> int:
-    """The highest version among those schedulers' pods, from a consistent list. Keeps trying."""
+    """Return the highest resourceVersion among those schedulers' pods. Retries until it can."""
     return max([await _newest(client, name) for name in scheduler_names])
 
 

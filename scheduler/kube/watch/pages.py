@@ -19,7 +19,7 @@ LARGEST_PAGE = 32 << 20
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 
-class Metadata(msgspec.Struct, rename="camel", gc=False):
+class Meta(msgspec.Struct, rename="camel", gc=False):
     """The fields of an object's or a list's `metadata` that lists and watches need."""
 
     namespace: str = ""
@@ -28,16 +28,16 @@ class Metadata(msgspec.Struct, rename="camel", gc=False):
     continue_token: str = msgspec.field(default="", name="continue")
 
 
-class _Object(msgspec.Struct, gc=False):
+class _MetadataOnly(msgspec.Struct, gc=False):
     """Any object, of which only the metadata is read."""
 
-    metadata: Metadata
+    metadata: Meta
 
 
 class Page(msgspec.Struct):
     """One reply to a list request, with its items undecoded."""
 
-    metadata: Metadata
+    metadata: Meta
     items: list[msgspec.Raw] | None
 
     @property
@@ -59,12 +59,12 @@ class WatchEvent(msgspec.Struct, gc=False):
     object: msgspec.Raw
 
 
-_OBJECT = msgspec.json.Decoder(_Object)
+_OBJECT = msgspec.json.Decoder(_MetadataOnly)
 decode_page = msgspec.json.Decoder(Page).decode
 decode_event = msgspec.json.Decoder(WatchEvent).decode
 
 
-def metadata_of(item: msgspec.Raw) -> Metadata:
+def metadata_of(item: msgspec.Raw) -> Meta:
     """Return the metadata of an undecoded object."""
     return _OBJECT.decode(item).metadata
 

@@ -10,7 +10,7 @@ stays as it was last seen. Either is asked for again and again: a watch of CRDs 
 permission of its own.
 
 A watch that was cut off, or has long brought nothing, may be one of a store that has since been
-restored. So the reflector checks its `History` before it goes on.
+restored. So the reflector asks its `RestoreDetector` before it goes on.
 """
 
 import asyncio
@@ -28,8 +28,8 @@ import msgspec
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.client.errors import ApiError, error_from
 from scheduler.kube.client.pacing import Backoff
-from scheduler.kube.watch.pages import Metadata, Page, Pager, WatchEvent, decode_event, metadata_of
-from scheduler.kube.watch.restores import History, Sighting
+from scheduler.kube.watch.pages import Meta, Page, Pager, WatchEvent, decode_event, metadata_of
+from scheduler.kube.watch.restores import RestoreDetector, SeenVersion
 from scheduler.model.kinds import Kind
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
@@ -45,21 +45,23 @@ SILENCE_DEADLINE = 20.0
 TIME_SLICE = 0.005
 #: A watch has caught up if it brings nothing in the first of these seconds, and the process does
 #: not stall for the second meanwhile. One that never rests is waited for as long as the third.
-_LULL, _STALL, CATCH_UP_TIMEOUT = 0.002, 0.02, 1.0
+_QUIET, _STALL, CATCH_UP_TIMEOUT = 0.002, 0.02, 1.0
 LOOK_AGAIN = 2.0
-#: Seconds that a watch may make no progress before its history is checked.
+#: Seconds that a watch may make no progress before a restore is checked for.
 CHECK_AFTER = 30.0
 #: Failures in a row that an optional kind may have unremarked. A CRD that comes, changes or goes
 #: breaks its watch, and a starting API server forbids everything for a moment.
 _TOLERATED = 2
 _AS_TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
-_ABSENCES: dict[int, str] = {
+_UNAVAILABLE: dict[int, str] = {
     HTTPStatus.NOT_FOUND: "the CRD is not installed",
     HTTPStatus.FORBIDDEN: "Berth lacks permission to list and watch them",
 }
 
 
 class _Keyed(Protocol):
+    """A record with a key that tells it from an earlier object of the same name."""
+
     @property
     def key(self) -> Hashable: ...
 
@@ -68,12 +70,17 @@ _Record = TypeVar("_Record", bound=_Keyed)
 
 
 class _Table(msgspec.Struct):
-    metadata: Metadata
+    """A list in the form of a Table, which can leave out the objects."""
+
+    metadata: Meta
     rows: list[msgspec.Raw] | None
 
 
 class Reflector(Generic[_Record]):
-    """Calls `on_update` with each record that is new or differs, `on_delete` with the last one."""
+    """Lists and watches one kind of object, and reports each change as a decoded record.
+
+    `on_update` gets each record that is new or differs, and `on_delete` an object's last one.
+    """
 
     def __init__(
         self,
@@ -88,10 +95,10 @@ class Reflector(Generic[_Record]):
         #: The version to resume from. Empty while a list is due.
         self.resource_version = ""
         #: Why an optional kind cannot be read, while it cannot.
-        self.absence = ""
-        #: Hears when that changes.
-        self.on_absence: Callable[[], None] = lambda: None
-        #: Hears that the store was restored, which concerns every other kind too.
+        self.unavailable = ""
+        #: Called when that changes.
+        self.on_availability: Callable[[], None] = lambda: None
+        #: Called when etcd is found restored, which concerns every other kind too.
         self.on_restore: Callable[[], None] = self.start_over
         #: Whether the records are those of a history that a restore has undone.
         self.outdated = False
@@ -108,9 +115,9 @@ class Reflector(Generic[_Record]):
         self._last_page = -math.inf
         self._slice_ends = 0.0
         self._watching = False
-        self._history = History(client, kind.path)
-        #: Whether the history is to be checked before all else, and when it last was borne out.
-        self._in_doubt = False
+        self._restores = RestoreDetector(client, kind.path)
+        #: Whether to check for a restore first, and when the version last moved or was checked.
+        self._check_due = False
         self._progressed = time.monotonic()
         #: The list, watch or pause that is going on.
         self._step: asyncio.Timeout | None = None
@@ -128,7 +135,7 @@ class Reflector(Generic[_Record]):
     @property
     def current(self) -> bool:
         """Whether the records can be decided on. Midway through a list, some are old."""
-        return bool(self.resource_version) and not (self.stale or self._in_doubt or self.outdated)
+        return bool(self.resource_version) and not (self.stale or self._check_due or self.outdated)
 
     async def catch_up(self) -> None:
         """Return once the events that have reached this process are handed over.
@@ -139,7 +146,7 @@ class Reflector(Generic[_Record]):
         ends = time.monotonic() + CATCH_UP_TIMEOUT
         while (started := time.monotonic()) < ends:
             version = self.resource_version if self._watching else None
-            await asyncio.sleep(_LULL)
+            await asyncio.sleep(_QUIET)
             if (
                 self._watching
                 and version == self.resource_version
@@ -154,37 +161,37 @@ class Reflector(Generic[_Record]):
             self._step.reschedule(0)
 
     async def run(self) -> None:
-        """Run until cancelled."""
+        """List and watch until cancelled."""
         while True:
             try:
                 async with asyncio.timeout(None) as self._step:
-                    await self._keep_up()
+                    await self._list_and_watch()
             except TimeoutError:
-                self.outdated, self._in_doubt, self.resource_version = True, False, ""
-                self._history.clear()
+                self.outdated, self._check_due, self.resource_version = True, False, ""
+                self._restores.clear()
             finally:
                 self._step = None
 
-    async def _keep_up(self) -> None:
+    async def _list_and_watch(self) -> None:
         while True:
             step = "watch" if self.resource_version else "list"
             try:
-                if self._in_doubt or time.monotonic() > self._progressed + CHECK_AFTER:
-                    await self._check_history()
+                if self._check_due or time.monotonic() > self._progressed + CHECK_AFTER:
+                    await self._check_for_restore()
                 await (self._watch() if self.resource_version else self._list())
                 continue
             except ApiError as error:
-                if self.kind.optional and error.status in _ABSENCES:
-                    await self._do_without(error.status)
+                if self.kind.optional and error.status in _UNAVAILABLE:
+                    await self._handle_unavailable(error.status)
                     continue
                 problem, delay = str(error), self._backoff.next(error.retry_after)
-                if _calls_for_a_list(error):
+                if _needs_relist(error):
                     self.resource_version = ""
             except ValueError as error:
                 # What the reply would have said is lost, so only a list can catch up.
                 problem, delay = printable(f"unreadable reply ({error})"), self._backoff.next()
                 self.resource_version = ""
-            self._last_page, self._in_doubt = -math.inf, True
+            self._last_page, self._check_due = -math.inf, True
             routine = self.kind.optional and self._backoff.failures <= _TOLERATED
             if self.kind.optional and not routine:
                 self.synced.set()  # Only those pods wait that need it.
@@ -199,25 +206,25 @@ class Reflector(Generic[_Record]):
             )
             await asyncio.sleep(delay)
 
-    async def _check_history(self) -> None:
-        if await self._history.is_lost():
+    async def _check_for_restore(self) -> None:
+        if await self._restores.was_restored():
             self.on_restore()
             await asyncio.Future()  # Until `start_over` takes effect.
-        self._in_doubt, self._progressed = False, time.monotonic()
+        self._check_due, self._progressed = False, time.monotonic()
 
-    async def _do_without(self, status: int) -> None:
+    async def _handle_unavailable(self, status: int) -> None:
         self.resource_version = ""
-        self._history.clear()
+        self._restores.clear()
         self._confirmed = time.monotonic()
         self._backoff.reset()
         self._refusals += 1
         if self._refusals > _TOLERATED or not self._records:
-            if self.absence != _ABSENCES[status]:
-                self.absence = _ABSENCES[status]
+            if self.unavailable != _UNAVAILABLE[status]:
+                self.unavailable = _UNAVAILABLE[status]
                 usual = status == HTTPStatus.NOT_FOUND and not self.synced.is_set()
                 level = logging.DEBUG if usual else logging.INFO
-                logger.log(level, "Doing without %s: %s", self.kind.title, self.absence)
-                self.on_absence()
+                logger.log(level, "Doing without %s: %s", self.kind.title, self.unavailable)
+                self.on_availability()
             # Objects that may not be read still exist.
             for name in list(self._records) if status == HTTPStatus.NOT_FOUND else ():
                 self._delete(name)
@@ -233,18 +240,18 @@ class Reflector(Generic[_Record]):
                     metadata = metadata_of(item)
                     vanished.discard(self._update(metadata, item))
                     if newest is None or int(metadata.resource_version) > newest.version:
-                        newest = _sighting(metadata)
+                        newest = _seen_version(metadata)
                     if time.monotonic() > self._slice_ends:
-                        await self._take_turns()
+                        await self._yield_to_loop()
 
         for name in vanished:
             self._delete(name)
             if time.monotonic() > self._slice_ends:
-                await self._take_turns()
+                await self._yield_to_loop()
         if not page.metadata.resource_version:
             raise ApiError("the list has no resourceVersion")
         self.resource_version = page.metadata.resource_version
-        self._history.version, self._history.written = int(self.resource_version), newest
+        self._restores.version, self._restores.written = int(self.resource_version), newest
         self._confirmed = self._progressed = time.monotonic()
         self._refusals, self.outdated = 0, False
         self.synced.set()
@@ -258,9 +265,10 @@ class Reflector(Generic[_Record]):
                 yield page
 
     async def _page_if_empty(self) -> Page | None:
-        """A list by label may read the whole of etcd to find nothing, so ask the cache first.
+        """Return an empty page if the API server's cache has no match, or else None.
 
-        The cache lags no more than a watch does. It cannot page, hence a table of bare rows.
+        A list by label may read the whole of etcd to find nothing. The cache lags no more than a
+        watch does. It cannot page, hence a table of bare rows.
         """
         query = {**self._pager.query, "resourceVersion": "0", "includeObject": "None"}
         try:
@@ -272,7 +280,7 @@ class Reflector(Generic[_Record]):
 
     async def _watch(self) -> None:
         # After trouble, a brief watch shows soonest that all is well again.
-        troubled = self._backoff.failures or self.absence
+        troubled = self._backoff.failures or self.unavailable
         seconds = 1 if troubled else math.ceil(WATCH_SECONDS * random.uniform(0.7, 1))
         query = {
             **self._pager.query,
@@ -290,7 +298,7 @@ class Reflector(Generic[_Record]):
                     self._apply(decode_event(line))
                     self._confirmed = time.monotonic()
                     if self._confirmed > self._slice_ends:
-                        await self._take_turns()
+                        await self._yield_to_loop()
         finally:
             self._watching = False
             await stream.aclose()
@@ -303,12 +311,12 @@ class Reflector(Generic[_Record]):
         elif lasted < seconds / 2:
             raise ApiError("the server ended it early")
         # A server that shuts down ends its watches cleanly.
-        self._in_doubt = lasted < 0.9 * seconds
+        self._check_due = lasted < 0.9 * seconds
         self._backoff.reset()
-        if self.absence:
-            self.absence = ""
+        if self.unavailable:
+            self.unavailable = ""
             logger.info("Now reading %s", self.kind.title)
-            self.on_absence()
+            self.on_availability()
 
     def _apply(self, event: WatchEvent) -> None:
         if event.type == "ERROR":
@@ -316,14 +324,14 @@ class Reflector(Generic[_Record]):
         metadata = metadata_of(event.object)
         if event.type == "DELETED":
             self._delete(_name(metadata))
-            self._history.deleted = _sighting(metadata)
+            self._restores.deleted = _seen_version(metadata)
         elif event.type != "BOOKMARK":
             self._update(metadata, event.object)
-            self._history.written = _sighting(metadata)
+            self._restores.written = _seen_version(metadata)
         self.resource_version = metadata.resource_version or self.resource_version
-        self._history.version = int(self.resource_version)
+        self._restores.version = int(self.resource_version)
 
-    def _update(self, metadata: Metadata, data: msgspec.Raw) -> str:
+    def _update(self, metadata: Meta, data: msgspec.Raw) -> str:
         name = _name(metadata)
         old = self._records.get(name)
         same = isinstance(old, Pod) and old.resource_version == metadata.resource_version
@@ -356,19 +364,19 @@ class Reflector(Generic[_Record]):
         except Exception:
             logger.exception("Failed to handle %s %s", self.kind.name, printable(name))
 
-    async def _take_turns(self) -> None:
+    async def _yield_to_loop(self) -> None:
         await asyncio.sleep(0)
         self._slice_ends = time.monotonic() + TIME_SLICE
 
 
-def _name(metadata: Metadata) -> str:
+def _name(metadata: Meta) -> str:
     return f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name
 
 
-def _sighting(metadata: Metadata) -> Sighting:
-    return Sighting(metadata.namespace, metadata.name, int(metadata.resource_version))
+def _seen_version(metadata: Meta) -> SeenVersion:
+    return SeenVersion(metadata.namespace, metadata.name, int(metadata.resource_version))
 
 
-def _calls_for_a_list(error: ApiError) -> bool:
+def _needs_relist(error: ApiError) -> bool:
     """Whether the version is too old for the server, or too new, as after a restore of etcd."""
     return error.status == HTTPStatus.GONE or "Too large resource version" in str(error)

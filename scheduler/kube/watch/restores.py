@@ -11,38 +11,41 @@ from scheduler.kube.client.errors import RejectedError
 from scheduler.kube.watch.pages import METADATA_ONLY, Page, decode_page
 
 
-class Sighting(NamedTuple):
+class SeenVersion(NamedTuple):
+    """An object's name, and a resourceVersion at which a watch showed it."""
+
     namespace: str
     name: str
     version: int
 
 
-class History:
-    """Enough of what a watch has shown to tell whether the store still has the same past."""
+class RestoreDetector:
+    """Keeps enough of what a watch has shown to tell whether etcd was restored since."""
 
     def __init__(self, client: ApiClient, path: str) -> None:
         self._client, self._path = client, path
         #: The newest version seen, of anything. 0 while there is nothing to compare with.
         self.version = 0
         #: The latest write and the latest deletion. A restore that loses any loses these.
-        self.written: Sighting | None = None
-        self.deleted: Sighting | None = None
+        self.written: SeenVersion | None = None
+        self.deleted: SeenVersion | None = None
 
     def clear(self) -> None:
+        """Forget what was seen."""
         self.version, self.written, self.deleted = 0, None, None
 
-    async def is_lost(self) -> bool:
-        """Whether the store has gone back on what was seen. Raises what may pass, as ApiError."""
+    async def was_restored(self) -> bool:
+        """Whether etcd has lost something that was seen. Raises ApiError for a passing fault."""
         if not self.version:
             return False
         try:
-            return await self._is_lost()
+            return await self._was_restored()
         except RejectedError as error:
             if error.transient:
                 raise
             return False  # Compacted, or not to be asked: there is no telling.
 
-    async def _is_lost(self) -> bool:
+    async def _was_restored(self) -> bool:
         if not (self.written or self.deleted):
             return (await self._list(self._path, {"limit": "1"})).version < self.version
         for seen in filter(None, (self.deleted, self.written)):
@@ -55,7 +58,7 @@ class History:
             return (await self._look_up(self.written, then)).newest != self.written.version
         return False
 
-    async def _look_up(self, seen: Sighting, query: dict[str, str] | None = None) -> Page:
+    async def _look_up(self, seen: SeenVersion, query: dict[str, str] | None = None) -> Page:
         """List the one object: that gives the store's version too, and needs no right to get."""
         root, _, plural = self._path.rpartition("/")
         path = f"{root}/namespaces/{seen.namespace}/{plural}" if seen.namespace else self._path

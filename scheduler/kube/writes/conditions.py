@@ -11,14 +11,16 @@ from typing import NamedTuple
 
 from scheduler.kube.client.errors import ApiError
 from scheduler.kube.client.pacing import Backoff
-from scheduler.kube.writes.dispatch import Dispatcher, Write, WriteKind
+from scheduler.kube.writes.dispatch import Dispatcher, LatestWrites, Write, WriteKind
 from scheduler.kube.writes.pods import patch_status, pod_in, reread_pod, timestamp
 from scheduler.model.pod import Pod
 
 logger = logging.getLogger(__name__)
 
 
-class _Condition(NamedTuple):
+class _Wanted(NamedTuple):
+    """The `PodScheduled=False` condition and the nominated node that a pod is to have."""
+
     reason: str
     message: str
     generation: int
@@ -26,6 +28,7 @@ class _Condition(NamedTuple):
     nominated_node: str
 
     def is_on(self, pod: Pod) -> bool:
+        """Whether the pod has them already."""
         stored = pod.scheduled_condition
         return (
             stored is not None
@@ -37,45 +40,49 @@ class _Condition(NamedTuple):
         )
 
 
-class Conditions:
-    """`on_late` gets the pod as a patch left it, if the patch was withdrawn while in flight."""
+class Conditions(LatestWrites["_ConditionPatch"]):
+    """Writes `PodScheduled=False` to pods.
+
+    `on_late` gets the pod as a patch left it, if the patch was withdrawn while in flight.
+    """
 
     def __init__(self, dispatcher: Dispatcher, on_late: Callable[[Pod], None]) -> None:
-        self.dispatcher, self.on_late = dispatcher, on_late
-        #: Both by the pod's UID.
-        self.patches: dict[str, _Patch] = {}
-        self._last_wanted: dict[str, _Condition] = {}
+        super().__init__(dispatcher)
+        self.on_late = on_late
+        #: By the pod's UID, as the unfinished patches are.
+        self._last_wanted: dict[str, _Wanted] = {}
 
     def mark(self, pod: Pod, reason: str, message: str, nominated_node: str) -> None:
-        wanted = _Condition(reason, message, pod.generation, nominated_node)
+        """Set the condition and the nominated node, unless the pod has them already."""
+        wanted = _Wanted(reason, message, pod.generation, nominated_node)
         last, self._last_wanted[pod.uid] = self._last_wanted.get(pod.uid), wanted
-        if patch := self.patches.get(pod.uid):
+        if patch := self.unfinished.get(pod.uid):
             # It keeps its place in the queue, or a pod whose message keeps changing gets none.
             patch.wanted = wanted
             return
         # The record may predate the last patch, and then it says nothing about what is stored.
         lags = last is not None and not last.is_on(pod)
         if lags or not wanted.is_on(pod):
-            patch = self.patches[pod.uid] = _Patch(self, pod, wanted, reread=lags)
+            patch = self.unfinished[pod.uid] = _ConditionPatch(self, pod, wanted, reread=lags)
             self.dispatcher.submit(patch)
 
-    def withdraw(self, pod: Pod) -> None:
-        if patch := self.patches.pop(pod.uid, None):
-            self.dispatcher.withdraw(patch)
-
     def forget(self, pod: Pod) -> None:
-        self.withdraw(pod)
+        """Drop the pod's unfinished patch, and what is remembered of its last one."""
+        self.withdraw(pod.uid)
         self._last_wanted.pop(pod.uid, None)
 
     def clear(self) -> None:
-        self.patches.clear()
+        """Forget every pod."""
+        self.unfinished.clear()
         self._last_wanted.clear()
 
 
-class _Patch(Write):
+class _ConditionPatch(Write):
+    """The write that gives one pod the condition that was last asked for."""
+
     kind = WriteKind.CONDITION
 
-    def __init__(self, owner: Conditions, pod: Pod, wanted: _Condition, *, reread: bool) -> None:
+    def __init__(self, owner: Conditions, pod: Pod, wanted: _Wanted, *, reread: bool) -> None:
         super().__init__(pod.namespace, lane=pod.uid)
         self.wanted = wanted
         self._owner, self._pod, self._reread = owner, pod, reread
@@ -97,10 +104,10 @@ class _Patch(Write):
             self._reread = True
             return 0.0
         if not self.withdrawn:
-            del self._owner.patches[self._pod.uid]
+            del self._owner.unfinished[self._pod.uid]
         return None
 
-    async def _write(self, wanted: _Condition) -> None:
+    async def _write(self, wanted: _Wanted) -> None:
         dispatcher = self._owner.dispatcher
         pod = await reread_pod(dispatcher.client, self._pod) if self._reread else self._pod
         if pod is None or pod.node_name or wanted.is_on(pod) or self.withdrawn:
@@ -119,5 +126,5 @@ class _Patch(Write):
             condition["lastTransitionTime"] = timestamp()
         status = {"conditions": [condition], "nominatedNodeName": wanted.nominated_node or None}
         reply = await patch_status(dispatcher, self.kind, pod, status, if_unchanged=True)
-        if self._owner.patches.get(pod.uid) is not self:
+        if self._owner.unfinished.get(pod.uid) is not self:
             self._owner.on_late(pod_in(reply))

@@ -25,7 +25,7 @@ _W = TypeVar("_W", bound="Write")
 
 
 class WriteKind(StrEnum):
-    """In order of precedence."""
+    """What a write is for, in order of precedence."""
 
     BINDING = "binding"
     FENCE = "fence"
@@ -37,6 +37,8 @@ class WriteKind(StrEnum):
 
 
 class WriteResult(StrEnum):
+    """How a request ended, as the metrics count it."""
+
     OK = "ok"
     CONFLICT = "conflict"
     NOT_FOUND = "not_found"
@@ -50,7 +52,7 @@ class WriteResult(StrEnum):
 
 #: A write starts only while fewer slots than this are taken, by writes of any kind. So a burst of
 #: bindings holds back the rest, and the rest always leave room for a binding. A namespace that has
-#: less than an equal share of them may go beyond, up to `_OVERDRAFT` times as many.
+#: less than an equal share of them may go beyond, up to `_SLOT_OVERRUN` times as many.
 SLOTS = {
     WriteKind.BINDING: 32,
     WriteKind.FENCE: 24,
@@ -60,15 +62,15 @@ SLOTS = {
     WriteKind.POD_GROUP: 8,
     WriteKind.EVENT: 8,
 }
-_OVERDRAFT = 4
+_SLOT_OVERRUN = 4
 #: Seconds after which an attempt gives up its slot, so that stuck writes do not starve others.
 STUCK_AFTER = 1.0
 #: Attempts of one kind in flight for each of its slots, past which a namespace with stuck writes
 #: gets only its share. Each takes one of the seats that the API server has for all of Berth.
 IN_FLIGHT_PER_SLOT = 2
-#: Seconds that a namespace's conditions or events rest after a failure, so that an outage is not
+#: Seconds that a namespace's conditions or events pause after a failure, so that an outage is not
 #: met with a whole queue of attempts.
-REST = 0.1
+PAUSE_AFTER_FAILURE = 0.1
 
 _REJECTIONS: dict[int, WriteResult] = {
     HTTPStatus.CONFLICT: WriteResult.CONFLICT,
@@ -78,6 +80,8 @@ _REJECTIONS: dict[int, WriteResult] = {
 
 
 class Write(ABC):
+    """A change to send to the API server, which the `Dispatcher` attempts until it is done."""
+
     kind: WriteKind
 
     def __init__(self, namespace: str, lane: Hashable) -> None:
@@ -92,8 +96,8 @@ class Write(ABC):
         """Try once. Return the seconds until the next try, or None when there is to be none."""
 
 
-class _Turn(Write, Generic[_T]):
-    """One attempt, whose result a task awaits."""
+class _AwaitedWrite(Write, Generic[_T]):
+    """A write of one attempt, whose result a task awaits."""
 
     def __init__(
         self, kind: WriteKind, namespace: str, lane: Hashable, request: Callable[[], Awaitable[_T]]
@@ -116,8 +120,8 @@ class _Turn(Write, Generic[_T]):
 
 
 @dataclass(slots=True)
-class _Load:
-    """What one namespace has in the dispatcher."""
+class _NamespaceLoad:
+    """The counts of one namespace's writes in the dispatcher."""
 
     unfinished: Counter[WriteKind] = field(default_factory=Counter)
     in_flight: Counter[WriteKind] = field(default_factory=Counter)
@@ -127,6 +131,8 @@ class _Load:
 
 
 class Dispatcher:
+    """Runs writes by precedence of kind, fairly among namespaces, and within the limits."""
+
     def __init__(
         self, client: ApiClient, on_write: Callable[[WriteKind, WriteResult], None]
     ) -> None:
@@ -145,20 +151,21 @@ class Dispatcher:
         self._in_flight: dict[WriteKind, dict[Write, asyncio.Task[None]]] = {
             kind: {} for kind in WriteKind
         }
-        self._loads: dict[str, _Load] = {}
+        self._loads: dict[str, _NamespaceLoad] = {}
         self._tasks: dict[asyncio.Task[None], WriteKind] = {}
         self._sleeping: dict[Write, asyncio.TimerHandle] = {}
         self._slots: dict[Write, asyncio.TimerHandle] = {}
-        self._resting: set[tuple[WriteKind, str]] = set()
+        self._paused: set[tuple[WriteKind, str]] = set()
         #: Those whose task has not run yet, and so has not drawn on the rate limit.
         self._starting: set[Write] = set()
         self._rate_limited = False
         self._idle = asyncio.Event()
 
     def submit(self, write: Write) -> None:
+        """Queue a write behind the others of its lane."""
         self.unfinished[write.kind] += 1
         if (load := self._loads.get(write.namespace)) is None:
-            load = self._loads[write.namespace] = _Load()
+            load = self._loads[write.namespace] = _NamespaceLoad()
         load.unfinished[write.kind] += 1
         lane = self._lanes.setdefault(write.lane, [])
         lane.append(write)
@@ -191,7 +198,7 @@ class Dispatcher:
         self, kind: WriteKind, namespace: str, lane: Hashable, request: Callable[[], Awaitable[_T]]
     ) -> _T:
         """Return `await request()`, called when a write of that kind and namespace may start."""
-        turn = _Turn(kind, namespace, lane, request)
+        turn = _AwaitedWrite(kind, namespace, lane, request)
         self.submit(turn)
         try:
             return await turn.result
@@ -231,6 +238,7 @@ class Dispatcher:
         return any(write.kind is kind for write in self._slots)
 
     async def until_idle(self) -> None:
+        """Wait until no write is unfinished."""
         while self._lanes or self._tasks:
             self._idle.clear()
             await self._idle.wait()
@@ -280,7 +288,7 @@ class Dispatcher:
 
     def _start_writes(self) -> None:
         for kind, turns in self._ready.items():
-            while turns and (namespace := self._whose_turn(kind)) is not None:
+            while turns and (namespace := self._next_namespace(kind)) is not None:
                 if not self._within_rate_limit():
                     return
                 write, _ = turns[namespace].popitem(last=False)
@@ -295,10 +303,10 @@ class Dispatcher:
                 self._starting.add(write)
                 self._in_flight[kind][write] = self._loop.create_task(self._attempt(write))
 
-    def _whose_turn(self, kind: WriteKind) -> str | None:
+    def _next_namespace(self, kind: WriteKind) -> str | None:
         """Return the first namespace in line that may start such a write."""
         slots, taken = SLOTS[kind], len(self._slots)
-        if taken >= _OVERDRAFT * slots:
+        if taken >= _SLOT_OVERRUN * slots:
             return None
         most = slots * IN_FLIGHT_PER_SLOT
         own_slots = self._share(slots) if taken >= slots else math.inf
@@ -308,13 +316,13 @@ class Dispatcher:
             if (
                 load.slots < own_slots
                 and not (load.stuck and load.in_flight[kind] >= own_most)
-                and (kind, namespace) not in self._resting
+                and (kind, namespace) not in self._paused
             ):
                 return namespace
         return None
 
     def _within_rate_limit(self) -> bool:
-        """Writes wait here, where bindings go first, and not in the client's own line."""
+        """Whether a write may start now. It waits here, where bindings go first, if not."""
         if not self._rate_limited and (delay := self.client.rate_limit_delay(len(self._starting))):
             self._rate_limited = True
             self._loop.call_later(delay, self._end_rate_limit)
@@ -324,8 +332,8 @@ class Dispatcher:
         self._rate_limited = False
         self._start_writes()
 
-    def _end_rest(self, resting: tuple[WriteKind, str]) -> None:
-        self._resting.discard(resting)
+    def _end_pause(self, paused: tuple[WriteKind, str]) -> None:
+        self._paused.discard(paused)
         self._start_writes()
 
     def _got_stuck(self, write: Write) -> None:
@@ -356,10 +364,10 @@ class Dispatcher:
             self._finish(write)
         else:
             self._sleeping[write] = self._loop.call_later(delay, self._make_ready, write)
-            resting = write.kind, write.namespace
-            if delay and write.kind is not WriteKind.BINDING and resting not in self._resting:
-                self._resting.add(resting)
-                self._loop.call_later(REST, self._end_rest, resting)
+            paused = write.kind, write.namespace
+            if delay and write.kind is not WriteKind.BINDING and paused not in self._paused:
+                self._paused.add(paused)
+                self._loop.call_later(PAUSE_AFTER_FAILURE, self._end_pause, paused)
         self._start_writes()
 
     def _finish(self, write: Write) -> None:
@@ -380,7 +388,7 @@ class Dispatcher:
 
 
 class LatestWrites(Generic[_W]):
-    """At most one unfinished write an object."""
+    """The unfinished writes of one kind, at most one for each object."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
@@ -388,10 +396,12 @@ class LatestWrites(Generic[_W]):
         self.unfinished: dict[Hashable, _W] = {}
 
     def withdraw(self, key: Hashable) -> None:
+        """Stop the object's unfinished write, if it has one."""
         if patch := self.unfinished.pop(key, None):
             self.dispatcher.withdraw(patch)
 
     def withdraw_all(self) -> None:
+        """Stop every unfinished write."""
         for key in list(self.unfinished):
             self.withdraw(key)
 

@@ -1,4 +1,4 @@
-"""Events about pods and PodGroups. They are a courtesy: under pressure they are dropped."""
+"""Events about pods and PodGroups. Nothing depends on them, so under load they are dropped."""
 
 import asyncio
 import logging
@@ -27,7 +27,7 @@ QUEUE_LIMIT = 50_000
 SERIES_LIMIT = 50_000
 #: With more waiting, a pod's new failure takes the place of one that is still unsent. In a busy
 #: cluster the counts in a message change at each attempt, which would soon fill the queue.
-BEHIND = 1000
+REPLACE_UNSENT_AFTER = 1000
 #: Seconds between updates of a series. Its start, at the second occurrence, is written at once.
 SERIES_PERIOD = 60.0
 ATTEMPTS = 12
@@ -39,6 +39,8 @@ _INSTANCE_LENGTH = 128
 
 
 class _Topic(NamedTuple):
+    """An event's type, reason and action."""
+
     type: str
     reason: str
     action: str
@@ -49,10 +51,12 @@ _FAILED_SCHEDULING = _Topic("Warning", "FailedScheduling", "Scheduling")
 _PREEMPTED = _Topic("Normal", "Preempted", "Preempting")
 _BINDING_UNCONFIRMED = _Topic("Warning", "BindingUnconfirmed", "Binding")
 _PARTLY_BOUND = _Topic("Warning", "PartlyBound", "Binding")
-_GROUP_TOPICS = {topic.reason: topic for topic in (_SCHEDULED, _FAILED_SCHEDULING, _PARTLY_BOUND)}
+_GROUP_EVENTS = {each.reason: each for each in (_SCHEDULED, _FAILED_SCHEDULING, _PARTLY_BOUND)}
 
 
-class _Subject(NamedTuple):
+class _Regarding(NamedTuple):
+    """The object that an event is about."""
+
     api_version: str
     kind: str
     namespace: str
@@ -63,7 +67,8 @@ class _Subject(NamedTuple):
     reporter: str
 
     @classmethod
-    def of(cls, pod: Pod) -> "_Subject":
+    def of(cls, pod: Pod) -> "_Regarding":
+        """Return the reference to a pod."""
         identity = pod.namespace, pod.name, pod.uid, pod.resource_version
         return cls("v1", "Pod", *identity, pod.spec.scheduler_name)
 
@@ -72,8 +77,10 @@ class _Subject(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class _Event:
-    subject: _Subject
+class _EventSeries:
+    """An event and its repeats, which are stored as one object."""
+
+    regarding: _Regarding
     topic: _Topic
     note: str
     #: Nanoseconds since the epoch. The first is unique, and makes the name so.
@@ -87,51 +94,57 @@ class _Event:
 
     @property
     def name(self) -> str:
-        """The same on every attempt, so that a repeat after a lost reply makes no second event."""
+        """The object's name. It never changes, so a repeat after a lost reply makes no second."""
         suffix = f".{self.first_seen:x}"
-        return self.subject.name[: _NAME_LENGTH - len(suffix)].rstrip(".-") + suffix
+        return self.regarding.name[: _NAME_LENGTH - len(suffix)].rstrip(".-") + suffix
 
 
 class Recorder:
+    """Records events, and folds the repeats of each into a series."""
+
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
         self.host = socket.gethostname()
-        #: By the subject's UID, least recently seen first.
-        self._latest: OrderedDict[str, _Event] = OrderedDict()
+        #: By the object's UID, least recently seen first.
+        self._latest: OrderedDict[str, _EventSeries] = OrderedDict()
         self._last_time = 0
 
     def scheduled(self, pod: Pod, node_name: str) -> None:
-        self._record(_Subject.of(pod), _SCHEDULED, f"Successfully assigned {pod} to {node_name}")
+        """Record `Scheduled` on a pod."""
+        self._record(_Regarding.of(pod), _SCHEDULED, f"Successfully assigned {pod} to {node_name}")
         self.forget(pod)
 
     def failed_scheduling(self, pod: Pod, note: str) -> None:
-        self._record(_Subject.of(pod), _FAILED_SCHEDULING, note)
+        """Record `FailedScheduling` on a pod."""
+        self._record(_Regarding.of(pod), _FAILED_SCHEDULING, note)
 
     def preempted(
         self, victim: Pod, cause: Pod | str, reporter: str, violated: Sequence[str] = ()
     ) -> None:
-        """Tell a victim why it was evicted, and which of its disruption budgets that `violated`.
+        """Record `Preempted` on a victim, with the budgets that its eviction `violated`.
 
         `cause` is the preemptor, or a sentence. `reporter` is the scheduler that evicted.
         """
         note = cause if isinstance(cause, str) else preempted_by(cause, victim)
-        subject = _Subject.of(victim)._replace(reporter=reporter)
-        self._record(subject, _PREEMPTED, with_violations(note, violated))
+        regarding = _Regarding.of(victim)._replace(reporter=reporter)
+        self._record(regarding, _PREEMPTED, with_violations(note, violated))
         self.forget(victim)
 
     def binding_unconfirmed(self, pod: Pod, note: str) -> None:
-        self._record(_Subject.of(pod), _BINDING_UNCONFIRMED, note)
+        """Record `BindingUnconfirmed` on a pod."""
+        self._record(_Regarding.of(pod), _BINDING_UNCONFIRMED, note)
 
     def about_group(self, group: StoredGroup, reporter: str, reason: str, note: str) -> None:
+        """Record `Scheduled`, `FailedScheduling` or `PartlyBound` on a PodGroup."""
         identity = *group.terms.key, group.uid, group.resource_version
-        subject = _Subject(API_VERSION, "PodGroup", *identity, reporter)
-        self._record(subject, _GROUP_TOPICS[reason], note)
+        regarding = _Regarding(API_VERSION, "PodGroup", *identity, reporter)
+        self._record(regarding, _GROUP_EVENTS[reason], note)
         if reason == _SCHEDULED.reason:
-            self.forget(subject)
+            self.forget(regarding)
 
-    def forget(self, subject: Pod | _Subject) -> None:
-        """End its series. What has happened is still written."""
-        if event := self._latest.pop(subject.uid, None):
+    def forget(self, regarding: Pod | _Regarding) -> None:
+        """End the object's series of events. What has happened is still written."""
+        if event := self._latest.pop(regarding.uid, None):
             self._flush(event)
 
     def flush(self) -> None:
@@ -141,25 +154,27 @@ class Recorder:
                 self._flush(event)
 
     def clear(self) -> None:
+        """End every series, and drop the repeats that are being held back."""
         for event in self._latest.values():
             if event.flush_timer:
                 event.flush_timer.cancel()
         self._latest.clear()
 
-    def _record(self, subject: _Subject, topic: _Topic, note: str) -> None:
-        note = _cut(printable(note))
+    def _record(self, regarding: _Regarding, topic: _Topic, note: str) -> None:
+        note = _truncated(printable(note))
         now = self._last_time = max(time.time_ns(), self._last_time + 1000)
-        event = self._latest.get(subject.uid)
+        event = self._latest.get(regarding.uid)
         if event and (event.topic, event.note) == (topic, note):
-            self._latest.move_to_end(subject.uid)
+            self._latest.move_to_end(regarding.uid)
             event.count += 1
             event.last_seen = now
-        elif event and event.topic == topic == _FAILED_SCHEDULING and self._is_held_up(event):
-            event.subject, event.note, event.first_seen, event.last_seen = subject, note, now, now
+        elif event and event.topic == topic == _FAILED_SCHEDULING and self._can_replace(event):
+            event.regarding, event.note = regarding, note
+            event.first_seen = event.last_seen = now
             self.dispatcher.count(WriteKind.EVENT, WriteResult.DROPPED)
         else:
-            self.forget(subject)
-            event = self._latest[subject.uid] = _Event(subject, topic, note, now, now)
+            self.forget(regarding)
+            event = self._latest[regarding.uid] = _EventSeries(regarding, topic, note, now, now)
             if len(self._latest) > SERIES_LIMIT:
                 self._flush(self._latest.popitem(last=False)[1])
 
@@ -169,22 +184,22 @@ class Recorder:
             loop = asyncio.get_running_loop()
             event.flush_timer = loop.call_later(SERIES_PERIOD, self._flush, event)
 
-    def _is_held_up(self, event: _Event) -> bool:
+    def _can_replace(self, event: _EventSeries) -> bool:
         unsent = event.queued and event.count == 1
         return unsent and self.dispatcher.is_full(
-            WriteKind.EVENT, event.subject.namespace, BEHIND + 1
+            WriteKind.EVENT, event.regarding.namespace, REPLACE_UNSENT_AFTER + 1
         )
 
-    def _flush(self, event: _Event) -> None:
+    def _flush(self, event: _EventSeries) -> None:
         if event.flush_timer:
             event.flush_timer.cancel()
             event.flush_timer = None
             self._enqueue(event)
 
-    def _enqueue(self, event: _Event) -> None:
+    def _enqueue(self, event: _EventSeries) -> None:
         if event.queued or event.stored == event.count:
             return
-        if self.dispatcher.is_full(WriteKind.EVENT, event.subject.namespace, QUEUE_LIMIT):
+        if self.dispatcher.is_full(WriteKind.EVENT, event.regarding.namespace, QUEUE_LIMIT):
             self.dispatcher.count(WriteKind.EVENT, WriteResult.DROPPED)
         else:
             event.queued = True
@@ -192,13 +207,13 @@ class Recorder:
 
 
 class _EventWrite(Write):
-    """Brings the stored event up to the count at the time of sending."""
+    """The write that brings a stored event up to its count at the time of sending."""
 
     kind = WriteKind.EVENT
 
-    def __init__(self, recorder: Recorder, event: _Event) -> None:
+    def __init__(self, recorder: Recorder, event: _EventSeries) -> None:
         # Not the pod's own lane: a binding must never wait for an event.
-        super().__init__(event.subject.namespace, lane=(self.kind, event.subject.uid))
+        super().__init__(event.regarding.namespace, lane=(self.kind, event.regarding.uid))
         self._recorder, self._event = recorder, event
         self._backoff = Backoff(0.5, 30.0)
 
@@ -217,23 +232,23 @@ class _EventWrite(Write):
             routine = error.status == HTTPStatus.NOT_FOUND or "being terminated" in str(error)
             level = logging.DEBUG if routine else logging.WARNING
             reason = event.topic.reason
-            logger.log(level, "Dropped a %s event of %s: %s", reason, event.subject, error)
+            logger.log(level, "Dropped a %s event of %s: %s", reason, event.regarding, error)
         event.queued = False
         return None
 
-    async def _write(self, event: _Event) -> None:
+    async def _write(self, event: _EventSeries) -> None:
         if not event.stored:
             await self._create(event)
         elif event.stored < event.count:
             await self._update(event)
 
-    async def _create(self, event: _Event) -> None:
-        subject, count = event.subject, event.count
-        controller = subject.reporter
+    async def _create(self, event: _EventSeries) -> None:
+        regarding, count = event.regarding, event.count
+        controller = regarding.reporter
         body = {
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",
-            "metadata": {"namespace": subject.namespace, "name": event.name},
+            "metadata": {"namespace": regarding.namespace, "name": event.name},
             "eventTime": _micro_time(event.first_seen),
             "series": _series(event) if count > 1 else None,
             "reportingController": controller,
@@ -241,16 +256,16 @@ class _EventWrite(Write):
             **event.topic._asdict(),
             "note": event.note,
             "regarding": {
-                "apiVersion": subject.api_version,
-                "kind": subject.kind,
-                "namespace": subject.namespace,
-                "name": subject.name,
-                "uid": subject.uid,
-                "resourceVersion": subject.resource_version,
+                "apiVersion": regarding.api_version,
+                "kind": regarding.kind,
+                "namespace": regarding.namespace,
+                "name": regarding.name,
+                "uid": regarding.uid,
+                "resourceVersion": regarding.resource_version,
             },
         }
         try:
-            await self._recorder.dispatcher.send(self.kind, "POST", _collection(subject), body)
+            await self._recorder.dispatcher.send(self.kind, "POST", _collection(regarding), body)
             event.stored = count
         except ApiError as error:
             if error.reason != "AlreadyExists":
@@ -259,8 +274,8 @@ class _EventWrite(Write):
             event.stored = 1
             await self._write(event)
 
-    async def _update(self, event: _Event) -> None:
-        path, count = f"{_collection(event.subject)}/{event.name}", event.count
+    async def _update(self, event: _EventSeries) -> None:
+        path, count = f"{_collection(event.regarding)}/{event.name}", event.count
         try:
             await self._recorder.dispatcher.send(
                 self.kind, "PATCH", path, {"series": _series(event)}, content_type=MERGE_PATCH
@@ -282,20 +297,20 @@ def with_violations(sentence: str, budgets: Sequence[str]) -> str:
     return f"{sentence.removesuffix('.')}. This violates {kind} {', '.join(budgets)}"
 
 
-def _collection(subject: _Subject) -> str:
-    return f"/apis/events.k8s.io/v1/namespaces/{subject.namespace}/events"
+def _collection(regarding: _Regarding) -> str:
+    return f"/apis/events.k8s.io/v1/namespaces/{regarding.namespace}/events"
 
 
-def _series(event: _Event) -> dict[str, object]:
+def _series(event: _EventSeries) -> dict[str, object]:
     return {"count": event.count, "lastObservedTime": _micro_time(event.last_seen)}
 
 
 def _micro_time(nanoseconds: int) -> str:
-    """The API server insists on exactly six decimals."""
+    """Return the time as a MicroTime, in which the API server insists on six decimals."""
     return datetime.fromtimestamp(nanoseconds / 1e9, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def _cut(note: str) -> str:
+def _truncated(note: str) -> str:
     data = note.encode()
     if len(data) <= _NOTE_BYTES:
         return note

@@ -2,7 +2,7 @@
 
 Every deletion of a plan is tried in a dry run, then every victim is marked, and only then is the
 first one deleted. So a refusal mostly harms nobody, and what is left of a gang shows that it is to
-go. Every request names its pod's UID, so a namesake is safe.
+go. Every request names its pod's UID, so a new pod of the same name is safe.
 """
 
 import asyncio
@@ -25,13 +25,15 @@ from scheduler.model.pod import Pod
 #: Of one request. After this many the preemptor is better off looking for another victim.
 ATTEMPTS = 6
 #: Seconds for which the rest of a gang is tried, whatever the answers, once a member has gone.
-INSISTENCE = 15.0
+RETRY_FOR = 15.0
 #: Seconds for a whole eviction, and then for taking its marks back.
 TIME_LIMIT = 50.0
 _UNDO_LIMIT = 8.0
 
 
-class Victim(NamedTuple):
+class PodToEvict(NamedTuple):
+    """A pod to evict, and why."""
+
     pod: Pod
     #: The pod that it goes for, or else a sentence that says why it goes.
     cause: Pod | str
@@ -39,20 +41,24 @@ class Victim(NamedTuple):
     violated: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Eviction:
-    """Victims that all go, or none."""
+#: One request about a victim: its dry run, its mark or its deletion.
+_Step = Callable[[PodToEvict], Awaitable[None]]
 
-    victims: tuple[Victim, ...]
+
+@dataclass(frozen=True, slots=True)
+class EvictionRequest:
+    """Victims that are to be evicted together: all of them, or none."""
+
+    victims: tuple[PodToEvict, ...]
     scheduler_name: str
     #: Seconds. A victim that is terminating already only has its grace period cut to this.
     max_grace_period: int
     #: Through the Eviction API, where the API server itself upholds the pods' budgets.
     strict: bool
     #: Called once for each victim, with None if it is going or gone, or else with why it is not.
-    done: Callable[[Victim, str | None], None]
+    done: Callable[[PodToEvict, str | None], None]
     #: Called instead for each victim that stays only because another one of the plan does.
-    called_off: Callable[[Victim], None]
+    cancelled: Callable[[PodToEvict], None]
     #: Whether they are a gang, whose members get the condition `GANG_EVICTED`.
     gang: bool = False
     #: Whether an earlier eviction has broken the gang, so that there is no way back.
@@ -61,7 +67,8 @@ class Eviction:
 
 async def evict_all(evictors: Sequence["Evictor"]) -> None:
     """Carry out one plan's evictions. If one is sure to be refused, the rest would be in vain."""
-    failures = await asyncio.gather(*(each.try_out(alone=len(evictors) == 1) for each in evictors))
+    alone = len(evictors) == 1
+    failures = await asyncio.gather(*(each.dry_run_all(alone=alone) for each in evictors))
     if not any(failures):
         await asyncio.gather(*(each.run() for each in evictors))
         return
@@ -70,17 +77,17 @@ async def evict_all(evictors: Sequence["Evictor"]) -> None:
 
 
 class Evictor:
-    """Carries out one eviction."""
+    """Carries out one `EvictionRequest`."""
 
     def __init__(
-        self, dispatcher: Dispatcher, recorder: Recorder, marks: Marks, eviction: Eviction
+        self, dispatcher: Dispatcher, recorder: Recorder, marks: Marks, eviction: EvictionRequest
     ) -> None:
         self._dispatcher, self._recorder, self._marks = dispatcher, recorder, marks
         self._eviction = eviction
         self._running = [victim for victim in eviction.victims if not victim.pod.terminating]
         self._deadline = asyncio.get_running_loop().time() + TIME_LIMIT
-        #: The victims that are yet to be answered for, and why each one's deletion last failed.
-        self._left = {victim.pod.uid: victim for victim in eviction.victims}
+        #: The victims that are yet to be reported, and why each one's deletion last failed.
+        self._unreported = {victim.pod.uid: victim for victim in eviction.victims}
         self._failures: dict[str, str] = {}
         #: The victims that this eviction may have marked, and the UIDs that it may have deleted.
         self._marked: dict[str, Pod] = {}
@@ -90,31 +97,32 @@ class Evictor:
     def _gang_is_broken(self) -> bool:
         return self._eviction.gang and (self._eviction.begun or bool(self._deleted))
 
-    async def try_out(self, *, alone: bool) -> str:
+    async def dry_run_all(self, *, alone: bool) -> str:
         """Try each deletion in a dry run. Return the failure, if any."""
         eviction = self._eviction
         # The Eviction API marks a pod itself, and only if it goes, so its refusal does no harm.
         if eviction.begun or (alone and eviction.strict and not eviction.gang):
             return ""
-        return await self._in_time(partial(self._for_all, self._dry_run))
+        return await self._within_time_limit(partial(self._for_all, self._dry_run))
 
     async def run(self) -> None:
+        """Mark and delete the victims, and report on each. Unmark them if none has gone."""
         with self._marks.in_use(victim.pod for victim in self._eviction.victims):
-            failure = await self._in_time(self._mark_and_delete)
-            if self._left and not self._gang_is_broken:
+            failure = await self._within_time_limit(self._mark_and_delete)
+            if self._unreported and not self._gang_is_broken:
                 await self._undo()
-        for victim in tuple(self._left.values()):
-            self._answer(victim, self._failures.get(victim.pod.uid, failure))
+        for victim in tuple(self._unreported.values()):
+            self._report(victim, self._failures.get(victim.pod.uid, failure))
 
     def give_up(self, failure: str) -> None:
-        """Answer for all the victims. With no `failure`, it is none of theirs."""
-        for victim in tuple(self._left.values()):
+        """Report that no victim goes: for `failure`, or if it is empty for another request's."""
+        for victim in tuple(self._unreported.values()):
             if failure:
-                self._answer(victim, self._failures.get(victim.pod.uid, failure))
+                self._report(victim, self._failures.get(victim.pod.uid, failure))
             else:
-                asyncio.get_running_loop().call_soon(self._eviction.called_off, victim)
+                asyncio.get_running_loop().call_soon(self._eviction.cancelled, victim)
 
-    async def _in_time(self, work: Callable[[], Awaitable[str]]) -> str:
+    async def _within_time_limit(self, work: Callable[[], Awaitable[str]]) -> str:
         try:
             async with asyncio.timeout_at(self._deadline):
                 return await work()
@@ -131,19 +139,19 @@ class Evictor:
             return failure
         return await self._delete_all()
 
-    async def _for_all(self, step: Callable[[Victim], Awaitable[None]]) -> str:
+    async def _for_all(self, step: _Step) -> str:
         """Take the step for each victim that runs. Return the failure, if any."""
-        if failure := await first_failure(self._running, partial(self._patiently, step)):
+        if failure := await first_failure(self._running, partial(self._with_retries, step)):
             victim, error = failure
             self._failures[victim.pod.uid] = str(error)
             return f"{victim.pod.name}, of the same gang, stays: {error}"
         return ""
 
     async def _delete_all(self) -> str:
-        ends, backoff = time.monotonic() + INSISTENCE, Backoff(0.2, 2.0)
+        ends, backoff = time.monotonic() + RETRY_FOR, Backoff(0.2, 2.0)
         while True:
-            await asyncio.gather(*map(self._try_to_delete, tuple(self._left.values())))
-            if not (self._left and self._gang_is_broken and time.monotonic() < ends):
+            await asyncio.gather(*map(self._try_to_delete, tuple(self._unreported.values())))
+            if not (self._unreported and self._gang_is_broken and time.monotonic() < ends):
                 return ""
             await asyncio.sleep(backoff.next())
 
@@ -154,33 +162,33 @@ class Evictor:
         pods = (pod for pod in self._marked.values() if not pod.gang_evicted)
         with suppress(TimeoutError):
             async with asyncio.timeout(_UNDO_LIMIT):
-                await asyncio.gather(*(self._marks.take_back(pod, names) for pod in pods))
+                await asyncio.gather(*(self._marks.remove(pod, names) for pod in pods))
 
-    async def _try_to_mark(self, victim: Victim) -> None:
+    async def _try_to_mark(self, victim: PodToEvict) -> None:
         with suppress(ApiError):
             await self._in_turn(self._mark, victim)
 
-    async def _try_to_delete(self, victim: Victim) -> None:
+    async def _try_to_delete(self, victim: PodToEvict) -> None:
         try:
-            await self._patiently(self._delete, victim)
+            await self._with_retries(self._delete, victim)
         except ApiError as error:
             self._failures[victim.pod.uid] = str(error)
             return
         if victim.pod.uid in self._deleted and not victim.pod.terminating:
             reporter = self._eviction.scheduler_name
             self._recorder.preempted(victim.pod, victim.cause, reporter, victim.violated)
-        self._answer(victim, None)
+        self._report(victim, None)
         if self._eviction.strict and victim.pod.uid in self._deleted:
             # The API server has set the condition itself. This only makes its reason the true one.
             await self._try_to_mark(victim)
 
-    def _answer(self, victim: Victim, failure: str | None) -> None:
-        del self._left[victim.pod.uid]
+    def _report(self, victim: PodToEvict, failure: str | None) -> None:
+        del self._unreported[victim.pod.uid]
         asyncio.get_running_loop().call_soon(self._eviction.done, victim, failure)
 
-    async def _patiently(self, step: Callable[[Victim], Awaitable[None]], victim: Victim) -> None:
+    async def _with_retries(self, step: _Step, victim: PodToEvict) -> None:
         """Take the step, and again after failures that may pass."""
-        backoff, ends = Backoff(0.2, 5.0), time.monotonic() + INSISTENCE
+        backoff, ends = Backoff(0.2, 5.0), time.monotonic() + RETRY_FOR
         while True:
             try:
                 return await self._in_turn(step, victim)
@@ -192,25 +200,25 @@ class Evictor:
                     raise
             await asyncio.sleep(delay)
 
-    async def _in_turn(self, step: Callable[[Victim], Awaitable[None]], victim: Victim) -> None:
+    async def _in_turn(self, step: _Step, victim: PodToEvict) -> None:
         pod, request = victim.pod, partial(step, victim)
         await self._dispatcher.in_turn(WriteKind.EVICTION, pod.namespace, lane_of(pod), request)
 
-    async def _dry_run(self, victim: Victim) -> None:
+    async def _dry_run(self, victim: PodToEvict) -> None:
         try:
             await self._send(victim.pod, dry_run=True)
         except RejectedError as error:
             if not (error.refuses_dry_runs or await self._has_gone(victim.pod, error)):
                 raise
 
-    async def _mark(self, victim: Victim) -> None:
-        """The condition comes before the deletion, so that a Job's failure policy sees it."""
+    async def _mark(self, victim: PodToEvict) -> None:
+        """Set `DisruptionTarget` before the deletion, so that a Job's failure policy sees it."""
         pod, cause, eviction = victim.pod, victim.cause, self._eviction
         why = cause if isinstance(cause, str) else "preempting to accommodate a higher priority pod"
         self._marked[pod.uid] = pod
-        await self._marks.put(pod, eviction.scheduler_name, why, gang=eviction.gang)
+        await self._marks.add(pod, eviction.scheduler_name, why, gang=eviction.gang)
 
-    async def _delete(self, victim: Victim) -> None:
+    async def _delete(self, victim: PodToEvict) -> None:
         pod = victim.pod
         was_unclear = pod.uid in self._deleted
         self._deleted.add(pod.uid)

@@ -33,7 +33,7 @@ FENCED = "berth/Fenced"
 #: and then gives a create 34 s.
 BINDING_LIFETIME = 50.0
 #: Seconds. A leader stops sending for longer than this before another may take over.
-_PROMPT = 2.0
+_DRY_RUN_TIMEOUT = 2.0
 
 
 async def void_bindings(dispatcher: Dispatcher, pod: Pod) -> Pod | None:
@@ -62,7 +62,7 @@ async def _bindings_are_prompt(dispatcher: Dispatcher, pod: Pod) -> bool:
     """Whether a dry run gets its verdict at once. One that was sent seconds ago has had its own."""
     path, body = f"{pod_path(pod)}/binding{DRY_RUN}", binding_of(pod, "no-such-node")
     try:
-        await dispatcher.send(WriteKind.FENCE, "POST", path, body, deadline=_PROMPT)
+        await dispatcher.send(WriteKind.FENCE, "POST", path, body, deadline=_DRY_RUN_TIMEOUT)
     except RejectedError as error:
         return not (error.refuses_dry_runs or error.status == HTTPStatus.TOO_MANY_REQUESTS)
     except ApiError:
@@ -77,14 +77,14 @@ class Fence:
         self, dispatcher: Dispatcher, urgent: Sequence[Pod], others: Sequence[Pod]
     ) -> None:
         self.dispatcher = dispatcher
-        self._urgent = {_Void(self, pod) for pod in urgent}
+        self._urgent = {_VoidingWrite(self, pod) for pod in urgent}
         self._others = others
         self._newest = 0
         #: Whether some pod's latest version is unknown.
         self.needs_a_list = False
         self._done = asyncio.Event()
 
-    async def put_up(self) -> int | None:
+    async def run(self) -> int | None:
         """Wait until no Binding of an urgent pod can take effect, being void or too old.
 
         Return a version of pods that shows those that did take effect, if one is known.
@@ -101,13 +101,14 @@ class Fence:
             logger.warning("Cannot write to %d pods; waited out their Bindings", len(self._urgent))
             self._withdraw(tuple(self._urgent))
             return None
-        later = [_Void(self, pod) for pod in self._others]
+        later = [_VoidingWrite(self, pod) for pod in self._others]
         for void in later:
             self.dispatcher.submit(void)
         loop.call_at(expiry, self._withdraw, later)
         return None if self.needs_a_list else self._newest
 
-    def voided(self, void: "_Void", stored: Pod | None) -> None:
+    def voided(self, void: "_VoidingWrite", stored: Pod | None) -> None:
+        """Record that a pod's earlier Bindings cannot take effect any more."""
         if void in self._urgent:
             self._urgent.remove(void)
             if stored:
@@ -115,12 +116,14 @@ class Fence:
             if not self._urgent:
                 self._done.set()
 
-    def _withdraw(self, voids: Sequence["_Void"]) -> None:
+    def _withdraw(self, voids: Sequence["_VoidingWrite"]) -> None:
         for void in voids:
             self.dispatcher.withdraw(void)
 
 
-class _Void(Write):
+class _VoidingWrite(Write):
+    """The write that changes one pod, so that its earlier Bindings are refused."""
+
     kind = WriteKind.FENCE
 
     def __init__(self, fence: Fence, pod: Pod) -> None:

@@ -16,23 +16,27 @@ from scheduler.model.coscheduling import API_VERSION, GroupStatus, StoredGroup
 logger = logging.getLogger(__name__)
 
 
-class GroupStatuses(LatestWrites["_Patch"]):
+class GroupStatuses(LatestWrites["_StatusPatch"]):
+    """Writes the status of PodGroups."""
+
     def __init__(self, dispatcher: Dispatcher) -> None:
         super().__init__(dispatcher)
         #: Whether the last write was refused. The cause is seldom one group's, so it is told once.
         self.refused = False
 
     def write(self, group: StoredGroup, status: GroupStatus) -> None:
-        """Unless the group has that status already."""
+        """Set the group's status, unless it has that status already."""
         if patch := self.unfinished.get(group.terms.key):
             # It keeps its place in the queue, or a group that keeps changing gets no status.
             patch.change = group, status
         elif status != group.status:
-            patch = self.unfinished[group.terms.key] = _Patch(self, group, status)
+            patch = self.unfinished[group.terms.key] = _StatusPatch(self, group, status)
             self.dispatcher.submit(patch)
 
 
-class _Patch(Write):
+class _StatusPatch(Write):
+    """The write that gives one PodGroup the status that was last asked for."""
+
     kind = WriteKind.POD_GROUP
 
     def __init__(self, owner: GroupStatuses, group: StoredGroup, status: GroupStatus) -> None:

@@ -23,7 +23,10 @@ _KIND = WriteKind.EVICTION
 
 
 class Marks:
-    """A mark's message starts with its scheduler's name, and only that scheduler takes it back."""
+    """Adds and removes the conditions, or marks, that say that a pod is being evicted.
+
+    A mark's message starts with its scheduler's name, and only that scheduler removes it.
+    """
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
@@ -31,7 +34,7 @@ class Marks:
         self._marked: dict[str, tuple[Pod, float | None]] = {}
         self._in_use: Counter[str] = Counter()
 
-    async def put(self, pod: Pod, scheduler_name: str, why: str, *, gang: bool) -> None:
+    async def add(self, pod: Pod, scheduler_name: str, why: str, *, gang: bool) -> None:
         """Set `DisruptionTarget`, and `GANG_EVICTED` on a pod that goes with its `gang`."""
         fields = {
             "status": "True",
@@ -52,8 +55,8 @@ class Marks:
             if not missing or await reread_pod(self._dispatcher.client, pod):
                 raise
 
-    async def take_back(self, pod: Pod, scheduler_names: Iterable[str]) -> None:
-        """Remove those schedulers' marks, unless the pod is terminating. One try: see `sweep`."""
+    async def remove(self, pod: Pod, scheduler_names: Iterable[str]) -> None:
+        """Try once to remove those schedulers' marks, unless the pod is terminating."""
         request = partial(self._remove, pod, tuple(scheduler_names))
         try:
             await self._dispatcher.in_turn(_KIND, pod.namespace, lane_of(pod), request)
@@ -62,7 +65,7 @@ class Marks:
 
     @contextmanager
     def in_use(self, pods: Iterable[Pod]) -> Iterator[None]:
-        """Keep `sweep` away from these pods for the length of the block."""
+        """Keep `remove_stale` away from these pods for the length of the block."""
         uids = Counter(pod.uid for pod in pods)
         self._in_use += uids
         try:
@@ -73,21 +76,22 @@ class Marks:
                 self._marked[uid] = self._marked[uid][0], None
 
     def notice(self, pod: Pod) -> None:
-        """Take note of a pod as the watch shows it."""
+        """Track the pod if the watch shows it marked."""
         if pod.preemption_marks:
             self._marked[pod.uid] = pod, self._marked.get(pod.uid, (pod, None))[1]
         elif self._marked:
             self.forget(pod)
 
     def forget(self, pod: Pod) -> None:
+        """Stop tracking the pod."""
         self._marked.pop(pod.uid, None)
 
     def restart_clocks(self) -> None:
         """Count no time so far towards `STALE_AFTER`: the engine had no chance to act on marks."""
         self._marked = {uid: (pod, None) for uid, (pod, _) in self._marked.items()}
 
-    def sweep(self, scheduler_names: Iterable[str]) -> None:
-        """Take back stale marks: a dead leader's, or those that landed late or would not go."""
+    def remove_stale(self, scheduler_names: Iterable[str]) -> None:
+        """Remove old marks: a dead leader's, or those that landed late or would not go."""
         names, now = tuple(scheduler_names), time.monotonic()
         for uid, (pod, since) in self._marked.items():
             if uid in self._in_use or not _marks_of(pod, names):
@@ -95,12 +99,12 @@ class Marks:
             if since is None:
                 self._marked[uid] = pod, now
             elif now - since >= STALE_AFTER:
-                self._dispatcher.spawn(_KIND, self._take_back_stale(pod, names))
+                self._dispatcher.spawn(_KIND, self._remove_and_log(pod, names))
 
-    async def _take_back_stale(self, pod: Pod, names: tuple[str, ...]) -> None:
+    async def _remove_and_log(self, pod: Pod, names: tuple[str, ...]) -> None:
         with self.in_use([pod]):
             logger.info("Taking DisruptionTarget back from %s, which stays", pod)
-            await self.take_back(pod, names)
+            await self.remove(pod, names)
 
     async def _remove(self, pod: Pod, names: tuple[str, ...]) -> None:
         stored = await reread_pod(self._dispatcher.client, pod)

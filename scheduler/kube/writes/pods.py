@@ -1,4 +1,4 @@
-"""One pod on the API server."""
+"""Requests about one pod: reading it again, patching its status, and its Binding."""
 
 from datetime import UTC, datetime
 
@@ -12,6 +12,7 @@ DRY_RUN = "?dryRun=All"
 
 
 def pod_path(pod: Pod) -> str:
+    """Return the pod's path on the API server."""
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
 
 
@@ -42,7 +43,7 @@ async def reread_pod(client: ApiClient, pod: Pod) -> Pod | None:
 async def patch_status(
     dispatcher: Dispatcher, kind: WriteKind, pod: Pod, status: object, *, if_unchanged: bool
 ) -> bytes:
-    """Merge `status` into the pod's, and return the reply. A namesake of the pod answers 422."""
+    """Merge `status` into the pod's, and return the reply. A new pod of its name gives 422."""
     metadata = {"uid": pod.uid}
     if if_unchanged:
         metadata["resourceVersion"] = pod.resource_version

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from scheduler.kube.client.api import ApiClient
-from scheduler.kube.writes.binding import Binder, LastLook, Outcome, Placement, Refused
+from scheduler.kube.writes.binding import Binder, BindRequest, Outcome, Refused, RoomCheck
 from scheduler.kube.writes.conditions import Conditions
 from scheduler.kube.writes.dispatch import Dispatcher, WriteKind, WriteResult
 from scheduler.kube.writes.events import Recorder
-from scheduler.kube.writes.eviction import Eviction, Evictor, evict_all
+from scheduler.kube.writes.eviction import EvictionRequest, Evictor, evict_all
 from scheduler.kube.writes.fence import Fence
 from scheduler.kube.writes.group_status import GroupStatuses
 from scheduler.kube.writes.marks import Marks
@@ -20,9 +20,9 @@ from scheduler.model.text import printable
 
 
 class Writer:
-    """Takes orders without blocking, and carries them out on the loop that it was made on.
+    """Queues the scheduler's writes without blocking, and sends them from its event loop.
 
-    Namespaces take turns, and within each `WriteKind` gives the order. `on_write` hears the result
+    Namespaces take turns, and within each `WriteKind` gives the order. `on_write` gets the result
     of every request, and of every write that is dropped.
     """
 
@@ -39,12 +39,12 @@ class Writer:
 
     @property
     def backlog(self) -> int:
-        """Bindings not yet settled."""
+        """The number of Bindings whose outcome is not yet certain."""
         return len(self._binder.unsettled)
 
     @property
     def unclear(self) -> int:
-        """The part of the backlog that got no clear answer, and so may stay for long."""
+        """The number of Bindings that got no clear answer, and so may stay in the backlog long."""
         return len(self._binder.unclear)
 
     @property
@@ -57,22 +57,20 @@ class Writer:
         return self._binder.crowded_namespaces()
 
     def is_done_with(self, *kinds: WriteKind) -> bool:
+        """Whether no write of those kinds is unfinished."""
         return not any(self._dispatcher.unfinished[kind] for kind in kinds)
 
-    def bind(self, *placements: Placement, last_look: LastLook | None = None) -> None:
+    def bind(self, *requests: BindRequest, check_room: RoomCheck | None = None) -> None:
         """Bind the pods and record `Scheduled`, or refuse all if a dry run shows that one fails.
 
         Keep each one's room until its `done` is called. That happens once, from the loop and
         never from within a method of the writer.
         """
-        for placement in placements:
-            self._conditions.withdraw(placement.pod)
+        for request in requests:
+            self._conditions.withdraw(request.pod.uid)
         self._binder.bind(
-            [
-                each._replace(done=partial(self._settled, each.pod, each.done))
-                for each in placements
-            ],
-            last_look,
+            [each._replace(done=partial(self._settled, each.pod, each.done)) for each in requests],
+            check_room,
         )
 
     def _settled(self, pod: Pod, done: Callable[[Outcome], None], outcome: Outcome) -> None:
@@ -86,7 +84,7 @@ class Writer:
 
         Return a version of pods that shows the Bindings that came first, if one is known.
         """
-        return await Fence(self._dispatcher, urgent, others).put_up()
+        return await Fence(self._dispatcher, urgent, others).run()
 
     def mark_unschedulable(
         self, pod: Pod, reason: str, message: str, nominated_node: str = "", note: str = ""
@@ -99,17 +97,17 @@ class Writer:
         self._conditions.mark(pod, reason, message, nominated_node)
         self._recorder.failed_scheduling(pod, printable(note) or message)
 
-    def evict(self, plan: Sequence[Eviction]) -> None:
+    def evict(self, plan: Sequence[EvictionRequest]) -> None:
         """Mark and delete the victims, and record `Preempted`."""
         evictors = [Evictor(self._dispatcher, self._recorder, self.marks, each) for each in plan]
         self._dispatcher.spawn(WriteKind.EVICTION, evict_all(evictors))
 
-    def tell_of_group(self, group: StoredGroup, reporter: str, reason: str, note: str) -> None:
+    def record_group_event(self, group: StoredGroup, reporter: str, reason: str, note: str) -> None:
         """Record `Scheduled`, `FailedScheduling` or `PartlyBound` on a PodGroup."""
         self._recorder.about_group(group, reporter, reason, note)
 
     def notice(self, pod: Pod) -> None:
-        """The watch shows the pod added or changed."""
+        """Update the pod's writes for a record that the watch shows added or changed."""
         self.marks.notice(pod)
         if pod.node_name or pod.terminating:
             self.forget(pod)
@@ -117,7 +115,7 @@ class Writer:
             self._binder.notice(pod)
 
     def forget(self, pod: Pod) -> None:
-        """The watch shows the pod deleted or bound: nothing is left to write but its events.
+        """Drop the writes, but for events, of a pod that the watch shows deleted or bound.
 
         An unsettled binding ends as `Bound` if this record has a node, otherwise as `Gone`.
         """

@@ -9,7 +9,7 @@ import kopf
 
 from scheduler.diagnosis.hints import with_hint
 from scheduler.framework.configuration import Profile
-from scheduler.kube.client.access import read_needs
+from scheduler.kube.client.access import read_rules
 from scheduler.kube.client.api import ApiClient
 from scheduler.model.text import printable
 from scheduler.service.metrics import Metrics
@@ -38,7 +38,7 @@ _MOST_TOLERATIONS = 64
 class Webhook:
     """It reads the scheduler's own view of the cluster, which a standby has too."""
 
-    needs = read_needs(templates.KINDS)
+    needs = read_rules(templates.KINDS)
 
     def __init__(
         self, scheduler: Scheduler, client: ApiClient, metrics: Metrics, *, dry_run: bool
