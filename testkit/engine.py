@@ -5,12 +5,17 @@ from random import Random
 
 from scheduler.config.load import parse_configuration
 from scheduler.engine.engine import Engine
-from scheduler.engine.instructions import Bind, BindVolumes, Evict, EvictGang
+from scheduler.engine.instructions import Bind, Evict, EvictGang, PreBind
 from testkit.manifests import record
 
 HEADER = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
 _STRICT_ARGS = {"name": "DefaultPreemption", "args": {"podDisruptionBudgets": "Strict"}}
 STRICT = {"profiles": [{"pluginConfig": [_STRICT_ARGS]}]}
+
+
+def empty_cluster():
+    """A cluster with the built-in plugins' tables."""
+    return parse_configuration().new_cluster()
 
 
 class Rig:
@@ -42,8 +47,8 @@ def _summary(instruction):
     match instruction:
         case Bind(pod, node_name):
             return pod.name, node_name
-        case BindVolumes(then, writes):
-            return then.pod.name, [then.node_name, *(record.name for record in writes)]
+        case PreBind(then, patches):
+            return then.pod.name, [then.node_name, *(patch.name for patch in patches)]
         case EvictGang(members, why):
             return why, {member.name for member in members}
         case Evict(pod, victims):

@@ -16,7 +16,7 @@ class TakenBack(NamedTuple):
 
 def show_decisions(engine):
     """From now on, `Assumed` and `TakenBack` come among its instructions."""
-    ledger = engine._ledger
+    ledger = engine.cache
     assume, requeue = ledger.assume, ledger._requeue
 
     def assuming(waiting, node_name, *rest):
@@ -32,7 +32,7 @@ def show_decisions(engine):
 
 def taken_back(engine):
     """The UIDs of the pods that facts have cost their place since the last step."""
-    outbox = engine._ledger.outbox
+    outbox = engine.cache.outbox
     uids = [each.uid for each in outbox if isinstance(each, TakenBack)]
     outbox[:] = [each for each in outbox if not isinstance(each, TakenBack)]
     return uids

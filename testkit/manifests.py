@@ -6,7 +6,7 @@ Keywords that a builder does not name go into the object's spec under the API's 
 
 import json
 
-from scheduler.model.kinds import KINDS
+from scheduler.plugins.registry import KINDS
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"

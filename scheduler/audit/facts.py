@@ -19,6 +19,7 @@ from scheduler.model.words import counted
 from scheduler.plugins.node_affinity import NodeAffinity
 from scheduler.plugins.node_name import NodeName
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
+from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.snapshot.view import ClusterView
 from scheduler.state.vectors import Indexes, Mask
 
@@ -151,7 +152,7 @@ class ClusterFacts:
 
     def near_volumes(self, pod: Pod) -> Mask:
         """Return a mask of the nodes that can mount all of the pod's bound volumes."""
-        volumes, mask = self.cluster.volumes, self.nodes.present
+        volumes, mask = self.cluster.table(VolumeTable), self.nodes.present
         for claim in volumes.claims_of(pod):
             if volume := volumes.volumes.get(claim.volume_name):
                 mask = mask & volumes.reaching(volume)
@@ -169,8 +170,8 @@ class ClusterFacts:
         for plugin in self.view.framework_for(pod).filters:
             if isinstance(plugin, NodeName | NodeAffinity):
                 for rejection in plugin.filter(pod):
-                    if rejection.nodes is not None:
-                        selected = selected & ~rejection.nodes
+                    if rejection.mask is not None:
+                        selected = selected & ~rejection.mask
         suitable = selected
         for short in self.shortages(pod).values():
             suitable = suitable & ~short

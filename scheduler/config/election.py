@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from scheduler.config import schema
 from scheduler.framework.configuration import LeaderElection
+from scheduler.model.args import Duration
 from scheduler.model.field_path import Place, quoted
 from scheduler.model.syntax import is_namespace_name, is_object_name, seconds
 
@@ -13,12 +14,12 @@ _JITTER = Fraction(6, 5)
 
 
 def resolve_election(
-    written: schema.LeaderElection, first_profile: str, place: Place
+    written: schema.LeaderElection, first_profile: str, path: Place
 ) -> LeaderElection:
     defaults = LeaderElection(_lease_name(first_profile))
-    lease = _seconds(written.lease_duration, defaults.lease_duration, place / "leaseDuration")
-    renew = _seconds(written.renew_deadline, defaults.renew_deadline, place / "renewDeadline")
-    retry = _seconds(written.retry_period, defaults.retry_period, place / "retryPeriod")
+    lease = _seconds(written.lease_duration, defaults.lease_duration, path / "leaseDuration")
+    renew = _seconds(written.renew_deadline, defaults.renew_deadline, path / "renewDeadline")
+    retry = _seconds(written.retry_period, defaults.retry_period, path / "retryPeriod")
     election = LeaderElection(
         lease_name=written.resource_name or defaults.lease_name,
         lease_namespace=written.resource_namespace or defaults.lease_namespace,
@@ -28,8 +29,8 @@ def resolve_election(
         retry_period=float(retry),
     )
     if election.enabled:
-        _check_timing(lease, renew, retry, place)
-        _check_lease(election, written.resource_lock, place)
+        _check_timing(lease, renew, retry, path)
+        _check_lease(election, written.resource_lock, path)
     return election
 
 
@@ -40,35 +41,35 @@ def _lease_name(scheduler_name: str) -> str:
     return re.sub("[^a-z0-9]+", "-", scheduler_name.lower())
 
 
-def _seconds(written: schema.Duration, default: float, place: Place) -> Fraction:
-    return seconds(written, place) or Fraction(default)
+def _seconds(written: Duration, default: float, path: Place) -> Fraction:
+    return seconds(written, path) or Fraction(default)
 
 
-def _check_timing(lease: Fraction, renew: Fraction, retry: Fraction, place: Place) -> None:
+def _check_timing(lease: Fraction, renew: Fraction, retry: Fraction, path: Place) -> None:
     if retry < 0:
-        (place / "retryPeriod").refuse("must not be negative")
+        (path / "retryPeriod").refuse("must not be negative")
     if renew <= retry * _JITTER:
-        (place / "renewDeadline").refuse(
+        (path / "renewDeadline").refuse(
             f"{float(renew):g}s must be more than 1.2 times retryPeriod, which is {float(retry):g}s"
         )
     if lease <= renew:
-        (place / "leaseDuration").refuse(
+        (path / "leaseDuration").refuse(
             f"{float(lease):g}s must be more than renewDeadline, which is {float(renew):g}s"
         )
     if lease < 1:
-        (place / "leaseDuration").refuse("must be at least 1s: a Lease holds whole seconds")
+        (path / "leaseDuration").refuse("must be at least 1s: a Lease holds whole seconds")
 
 
-def _check_lease(election: LeaderElection, lock: str, place: Place) -> None:
+def _check_lease(election: LeaderElection, lock: str, path: Place) -> None:
     if lock not in ("", "leases"):
-        (place / "resourceLock").refuse(f'is {quoted(lock)}; the only lock is "leases"')
+        (path / "resourceLock").refuse(f'is {quoted(lock)}; the only lock is "leases"')
     if not is_object_name(election.lease_name):
-        (place / "resourceName").refuse(
+        (path / "resourceName").refuse(
             f"{quoted(election.lease_name)} cannot name a Lease: "
             'use lower-case letters, digits, "-" and "."'
         )
     if not is_namespace_name(election.lease_namespace):
-        (place / "resourceNamespace").refuse(
+        (path / "resourceNamespace").refuse(
             f"{quoted(election.lease_namespace)} cannot name a namespace: "
             'use up to 63 lower-case letters, digits and "-"'
         )

@@ -10,12 +10,8 @@ from scheduler.config import schema
 from scheduler.config.election import resolve_election
 from scheduler.config.profiles import resolve_profile
 from scheduler.config.strict import decode
-from scheduler.framework.configuration import (
-    ClientConnection,
-    Configuration,
-    LeaderElection,
-    Profile,
-)
+from scheduler.framework.configuration import ClientConnection, Configuration, LeaderElection
+from scheduler.framework.plugin import Profile
 from scheduler.model.documents import read_documents
 from scheduler.model.field_path import Place, quoted
 from scheduler.model.suggest import did_you_mean
@@ -32,21 +28,21 @@ _MAX_BYTES = 4 << 20
 
 
 def load_configuration(
-    path: Path | None,
+    file: Path | None,
     *,
     scheduler_names: Sequence[str] = (),
     take_over: bool = False,
     leader_elect: bool = True,
     dry_run: bool = False,
 ) -> Configuration:
-    """Read the file at `path`, or take every default. Raises `UserError`.
+    """Return the configuration in a file, or with None every default. Raises `UserError`.
 
     The keywords are the flags `--scheduler-name`, `--take-over-default-scheduler`, `--dry-run`
     and, when false, `--no-leader-elect`.
     """
-    place = Place("" if path is None else str(path))
-    document = {} if path is None else _read(path, place)
-    return _resolve(document, place, scheduler_names, take_over, leader_elect, dry_run)
+    path = Place("" if file is None else str(file))
+    document = {} if file is None else _read(file, path)
+    return _resolve(document, path, scheduler_names, take_over, leader_elect, dry_run)
 
 
 def parse_configuration(
@@ -55,57 +51,64 @@ def parse_configuration(
     scheduler_names: Sequence[str] = (),
     take_over: bool = False,
     leader_elect: bool = True,
+    missing: list[str] | None = None,
 ) -> Configuration:
-    """Like `load_configuration`, for a document in memory. It may omit apiVersion and kind."""
-    return _resolve(document or {}, Place(""), scheduler_names, take_over, leader_elect)
+    """Return what `load_configuration` would for a document, which may omit apiVersion and kind.
+
+    Given a list as `missing`, leave out the plugins that are not installed, and add their names.
+    """
+    flags = scheduler_names, take_over, leader_elect
+    return _resolve(document or {}, Place(""), *flags, missing=missing)
 
 
-def _read(path: Path, place: Place) -> Mapping[str, Any]:
-    documents = read_documents(path, max_bytes=_MAX_BYTES)
+def _read(file: Path, path: Place) -> Mapping[str, Any]:
+    documents = read_documents(file, max_bytes=_MAX_BYTES)
     header = f'"apiVersion: {schema.API_VERSION}" and "kind: {schema.KIND}"'
     if not documents:
-        place.refuse(f"is empty; a configuration has at least {header}")
+        path.refuse(f"is empty; a configuration has at least {header}")
     if len(documents) > 1:
-        place.refuse(f"holds {len(documents)} documents; it must hold one {schema.KIND}")
+        path.refuse(f"holds {len(documents)} documents; it must hold one {schema.KIND}")
     document = documents[0]
     if not (isinstance(document, dict) and document.get("apiVersion") and document.get("kind")):
-        place.refuse(f"is not a configuration, which has {header} at its top level")
+        path.refuse(f"is not a configuration, which has {header} at its top level")
     return document
 
 
 def _resolve(
     document: Mapping[str, Any],
-    place: Place,
+    path: Place,
     scheduler_names: Sequence[str],
     take_over: bool,
     leader_elect: bool,
     dry_run: bool = False,
+    missing: list[str] | None = None,
 ) -> Configuration:
-    _check_type(document, place)
+    _check_type(document, path)
     if isinstance(hints := document.get("hints"), bool):  # YAML reads a bare `off` as false.
         document = {**document, "hints": "redacted" if hints else "off"}
-    written = decode(document, schema.Configuration, place)
+    written = decode(document, schema.Configuration, path)
     if written.extenders:
-        (place / "extenders").refuse(
+        (path / "extenders").refuse(
             "Berth does not call extenders, and would place pods that they reject"
         )
     initial, longest = written.pod_initial_backoff_seconds, written.pod_max_backoff_seconds
     if longest < initial:
-        (place / "podMaxBackoffSeconds").refuse(
+        (path / "podMaxBackoffSeconds").refuse(
             f"{longest} must be at least podInitialBackoffSeconds, which is {initial}"
         )
-    profiles = _serve(_profiles(written, place / "profiles"), scheduler_names, place / "profiles")
+    listed = _profiles(written, path / "profiles", missing)
+    profiles = _serve(listed, scheduler_names, path / "profiles")
     election = resolve_election(
         written.leader_election
         if leader_elect and not dry_run
         else replace(written.leader_election, leader_elect=False),
         profiles[0].scheduler_name,
-        place / "leaderElection",
+        path / "leaderElection",
     )
     if not dry_run:  # It competes with nobody, so it may shadow the default scheduler.
-        _guard_default_scheduler(profiles, election, take_over, place)
-    connection = _connection(written.client_connection, place / "clientConnection")
-    _notice_tuning(written, place)
+        _guard_default_scheduler(profiles, election, take_over, path)
+    connection = _connection(written.client_connection, path / "clientConnection")
+    _notice_tuning(written, path)
     return Configuration(
         profiles=profiles,
         leader_election=election,
@@ -113,53 +116,55 @@ def _resolve(
         pod_initial_backoff=float(initial),
         pod_max_backoff=float(longest),
         hints=written.hints,
-        notices=tuple(place.notices),
+        notices=tuple(path.notices),
     )
 
 
-def _check_type(document: Mapping[str, Any], place: Place) -> None:
+def _check_type(document: Mapping[str, Any], path: Place) -> None:
     """This comes first: the wrong kind of file is better news than its first unknown field."""
     kind = str(document.get("kind", schema.KIND))
     if kind == "ConfigMap":
-        (place / "kind").refuse(f"is ConfigMap; pass the {schema.KIND} that is inside its data")
+        (path / "kind").refuse(f"is ConfigMap; pass the {schema.KIND} that is inside its data")
     if kind == "Config":
-        (place / "kind").refuse("is Config; a kubeconfig goes to --kubeconfig")
+        (path / "kind").refuse("is Config; a kubeconfig goes to --kubeconfig")
     if kind != schema.KIND:
-        (place / "kind").refuse(f"is {quoted(kind)}; it must be {schema.KIND}")
+        (path / "kind").refuse(f"is {quoted(kind)}; it must be {schema.KIND}")
     version = str(document.get("apiVersion", schema.API_VERSION))
     if version.startswith((f"{schema.API_VERSION}alpha", f"{schema.API_VERSION}beta")):
-        (place / "apiVersion").refuse(
+        (path / "apiVersion").refuse(
             f"Kubernetes has removed {quoted(version)}; change it to {schema.API_VERSION}, "
             "and Berth will name any field or plugin that v1 dropped"
         )
     if version != schema.API_VERSION:
-        (place / "apiVersion").refuse(f"is {quoted(version)}; it must be {schema.API_VERSION}")
+        (path / "apiVersion").refuse(f"is {quoted(version)}; it must be {schema.API_VERSION}")
     for field in ("healthzBindAddress", "metricsBindAddress"):
         if field in document:
-            (place / field).refuse("is not part of v1; remove it and use --listen")
+            (path / field).refuse("is not part of v1; remove it and use --listen")
 
 
-def _profiles(written: schema.Configuration, place: Place) -> list[Profile]:
+def _profiles(
+    written: schema.Configuration, path: Place, missing: list[str] | None
+) -> list[Profile]:
     listed = written.profiles or (schema.Profile(),)
     for index, profile in enumerate(listed):
-        at = place / index / "schedulerName"
+        at = path / index / "schedulerName"
         if profile.scheduler_name is not None:
             # Events carry the name as their reportingController, which has this form.
             check_qualified_name(profile.scheduler_name, at)
         elif len(listed) > 1:
             at.refuse("is required when there are several profiles")
-    place.refuse_repeats(profile.scheduler_name for profile in listed)
-    return [resolve_profile(profile, place / index) for index, profile in enumerate(listed)]
+    path.refuse_repeats(profile.scheduler_name for profile in listed)
+    return [resolve_profile(profile, path / index, missing) for index, profile in enumerate(listed)]
 
 
-def _serve(profiles: list[Profile], names: Sequence[str], place: Place) -> tuple[Profile, ...]:
+def _serve(profiles: list[Profile], names: Sequence[str], path: Place) -> tuple[Profile, ...]:
     """Apply `--scheduler-name`, which renames a lone profile and chooses among several."""
     for name in names:
         check_qualified_name(name, Place(_NAME_FLAG))
     if len(profiles) == 1:
         own = profiles[0].scheduler_name
         if own and names and own not in names:
-            (place / 0 / "schedulerName").notice(
+            (path / 0 / "schedulerName").notice(
                 f"{quoted(own)} is not served: {_NAME_FLAG} renames it to {', '.join(names)}"
             )
         served = dict.fromkeys(names or [own or DEFAULT_NAME])
@@ -167,24 +172,24 @@ def _serve(profiles: list[Profile], names: Sequence[str], place: Place) -> tuple
     known = [profile.scheduler_name for profile in profiles]
     for name in names:
         if name not in known:
-            place.refuse(
+            path.refuse(
                 f"{_NAME_FLAG} {name} is none of {', '.join(known)}.{did_you_mean(name, known)}"
             )
     for index, name in enumerate(known):
         if names and name not in names:
-            (place / index).notice(f"{quoted(name)} is not served: {_NAME_FLAG} does not name it")
+            (path / index).notice(f"{quoted(name)} is not served: {_NAME_FLAG} does not name it")
     return tuple(profile for profile in profiles if not names or profile.scheduler_name in names)
 
 
 def _guard_default_scheduler(
-    profiles: tuple[Profile, ...], election: LeaderElection, take_over: bool, place: Place
+    profiles: tuple[Profile, ...], election: LeaderElection, take_over: bool, path: Place
 ) -> None:
     """Keep a file that was written for kube-scheduler from displacing it by accident."""
     serves = any(profile.scheduler_name == _UPSTREAM_NAME for profile in profiles)
     holds = election.enabled and election.lease_name == _UPSTREAM_LEASE
-    lease = place / "leaderElection" / "resourceName"
+    lease = path / "leaderElection" / "resourceName"
     if serves and not take_over:
-        place.refuse(
+        path.refuse(
             f'the name "{_UPSTREAM_NAME}" belongs to kube-scheduler, and the two would compete '
             f"for its pods; choose another with {_NAME_FLAG}, or pass {_TAKE_OVER_FLAG}"
         )
@@ -194,34 +199,34 @@ def _guard_default_scheduler(
             f"holds it; choose another name, or pass {_TAKE_OVER_FLAG}"
         )
     if serves and not (holds and election.lease_namespace == "kube-system"):
-        place.notice(
+        path.notice(
             f"Berth serves {_UPSTREAM_NAME} without holding the Lease kube-system/"
             f"{_UPSTREAM_LEASE}, so kube-scheduler must not be running"
         )
     if take_over and not serves:
-        place.notice(
+        path.notice(
             f"despite {_TAKE_OVER_FLAG}, no profile is named {_UPSTREAM_NAME}, so Berth leaves "
             f"those pods alone; add {_NAME_FLAG} {_UPSTREAM_NAME}"
         )
 
 
-def _connection(written: schema.ClientConnection, place: Place) -> ClientConnection:
+def _connection(written: schema.ClientConnection, path: Place) -> ClientConnection:
     # client-go too takes a negative rate for no limit.
     qps = written.qps if written.qps > 0 else None
     if written.burst and qps is None:
-        (place / "burst").notice("has no effect without a positive qps")
+        (path / "burst").notice("has no effect without a positive qps")
     for field, media_type in (
         ("contentType", written.content_type),
         ("acceptContentTypes", written.accept_content_types),
     ):
         if media_type not in ("", "application/json"):
-            (place / field).notice("has no effect: Berth speaks JSON")
+            (path / field).notice("has no effect: Berth speaks JSON")
     return ClientConnection(written.kubeconfig, qps, written.burst or ClientConnection().burst)
 
 
-def _notice_tuning(written: schema.Configuration, place: Place) -> None:
-    scopes: list[tuple[Place, schema.Configuration | schema.Profile]] = [(place, written)]
-    scopes += [(place / "profiles" / i, profile) for i, profile in enumerate(written.profiles)]
+def _notice_tuning(written: schema.Configuration, path: Place) -> None:
+    scopes: list[tuple[Place, schema.Configuration | schema.Profile]] = [(path, written)]
+    scopes += [(path / "profiles" / i, profile) for i, profile in enumerate(written.profiles)]
     for at, scope in scopes:
         if scope.percentage_of_nodes_to_score not in (None, 0, 100):
             (at / "percentageOfNodesToScore").notice("has no effect: Berth scores every node")
@@ -232,4 +237,4 @@ def _notice_tuning(written: schema.Configuration, place: Place) -> None:
         ("delayCacheUntilActive", written.delay_cache_until_active, "caches fill at start"),
     ):
         if asked:
-            (place / field).notice(f"has no effect: {reason}")
+            (path / field).notice(f"has no effect: {reason}")

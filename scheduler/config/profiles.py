@@ -1,12 +1,18 @@
 """Merging a profile's plugin lists into the defaults, as kube-scheduler does."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import msgspec
 
 from scheduler.config import schema
-from scheduler.config.registry import PLUGINS, REMOVED, look_up
+from scheduler.config.registry import REMOVED, MissingPluginError, look_up
 from scheduler.config.strict import decode
-from scheduler.framework.configuration import Profile
+from scheduler.framework.plugin import Plugin, Profile
+from scheduler.model.args import PluginArgs
 from scheduler.model.field_path import Place, quoted
+from scheduler.plugins.default_preemption import DefaultPreemption
+from scheduler.plugins.registry import BUILT_IN, PLUGINS, GangScheduling
 
 _ALL = "*"
 _MULTI_POINT = "multiPoint"
@@ -17,69 +23,96 @@ _PARTS = {"preFilter": "filter", "preScore": "score", "reserve": "filter", "preB
 _Weights = dict[str, int]
 
 
-def resolve_profile(written: schema.Profile, place: Place) -> Profile:
+def resolve_profile(written: schema.Profile, path: Place, missing: list[str] | None) -> Profile:
+    """Return the profile that a file describes, or raise `UserError`.
+
+    Given a list as `missing`, leave out the plugins that are not installed, and add their names.
+    """
     sets: dict[str, schema.PluginSet] = {
         field.encode_name: getattr(written.plugins, field.name)
         for field in msgspec.structs.fields(schema.Plugins)
     }
+    known = _Known(missing)
     for point, plugin_set in sets.items():
-        _check_enabled(plugin_set.enabled, point, place / "plugins" / point / "enabled")
-        _check_disabled(plugin_set.disabled, point, place / "plugins" / point / "disabled")
+        _check_enabled(known, plugin_set.enabled, point, path / "plugins" / point / "enabled")
+        _check_disabled(known, plugin_set.disabled, point, path / "plugins" / point / "disabled")
     everywhere = _merge_defaults(sets.pop(_MULTI_POINT))
-    running = {point: _expand(everywhere, point, own) for point, own in sets.items()}
-    _check_outcome(running, place / "plugins")
-    _notice_absent_plugins(written, running, place)
-
-    profile = Profile(
+    running = {point: _expand(known, everywhere, point, own) for point, own in sets.items()}
+    _check_outcome(running, path / "plugins")
+    _notice_absent_plugins(written, running, path)
+    args = _args(known, written.plugin_config, running, path / "pluginConfig")
+    preemption = args.get(DefaultPreemption.name) or DefaultPreemption.Args()
+    return Profile(
         scheduler_name=written.scheduler_name or "",
-        filters=tuple(name for name in running["filter"] if not PLUGINS[name].instead),
+        plugins=(*BUILT_IN, *(known[name] for name in _third_party(running))),
+        filters=tuple(name for name in running["filter"] if not known[name].instead),
         # VolumeBinding has no weight: it scores only behind a feature gate.
-        scorers=tuple((n, w) for n, w in running["score"].items() if PLUGINS[n].weight),
-        preemption="DefaultPreemption" in running["postFilter"],
-        gangs="GangScheduling" in running["permit"],
+        scorers=tuple((n, w) for n, w in running["score"].items() if known[n].weight),
+        args=args,
+        preemption=DefaultPreemption.name in running["postFilter"],
+        strict_budgets=preemption.pod_disruption_budgets == "Strict",
+        max_grace_period=preemption.max_grace_period_seconds,
+        gangs=GangScheduling.name in running["permit"],
+        gang_args=args.get(GangScheduling.name) or GangScheduling.Args(),
     )
-    place /= "pluginConfig"
-    place.refuse_repeats(config.name for config in written.plugin_config)
-    for index, config in enumerate(written.plugin_config):
-        profile = _apply_args(config, profile, place / index)
-        if not any(config.name in names for names in running.values()):
-            (place / index).notice(f"has no effect: {config.name} is disabled")
-    return profile
+
+
+class _Known(dict[str, type[Plugin]]):
+    """By name, the built-in plugins and those that one profile has named so far."""
+
+    def __init__(self, missing: list[str] | None) -> None:
+        super().__init__(PLUGINS)
+        self._missing = missing
+
+    def find(self, name: str, path: Place) -> type[Plugin] | None:
+        """Return the plugin that a field names, or None if it is missing and may be."""
+        try:
+            return self.setdefault(name, look_up(name, path))
+        except MissingPluginError:
+            if self._missing is None:
+                raise
+            self._missing.append(name)
+            return None
+
+
+def _third_party(running: dict[str, _Weights]) -> list[str]:
+    return [name for name in running["filter"] | running["score"] if name not in PLUGINS]
 
 
 def _merge_defaults(multi_point: schema.PluginSet) -> _Weights:
     """A default that is enabled again keeps its position, unless it is disabled too."""
     disabled = {plugin.name for plugin in multi_point.disabled}
     defaults = {
-        name: plugin.weight
-        for name, plugin in PLUGINS.items()
-        if plugin.default and disabled.isdisjoint((name, _ALL))
+        name: plugin.weight for name, plugin in PLUGINS.items() if disabled.isdisjoint((name, _ALL))
     }
     return defaults | {plugin.name: plugin.weight for plugin in multi_point.enabled}
 
 
-def _expand(everywhere: _Weights, point: str, own: schema.PluginSet) -> _Weights:
+def _expand(known: _Known, everywhere: _Weights, point: str, own: schema.PluginSet) -> _Weights:
     """Order one point: its overrides of multiPoint, the rest of multiPoint, its additions."""
     disabled = {plugin.name for plugin in own.disabled}
     inherited = {
         name: weight
         for name, weight in everywhere.items()
-        if point in PLUGINS[name].points and disabled.isdisjoint((name, _ALL))
+        if name in known and point in known[name].points and disabled.isdisjoint((name, _ALL))
     }
-    enabled = {plugin.name: plugin.weight for plugin in own.enabled}
+    enabled = {plugin.name: plugin.weight for plugin in own.enabled if plugin.name in known}
     overrides = {name: weight for name, weight in enabled.items() if name in inherited}
     # An entry with no weight, or 0, has weight 1 and not the plugin's default.
     return {name: weight or 1 for name, weight in (overrides | inherited | enabled).items()}
 
 
-def _check_enabled(entries: tuple[schema.Plugin, ...], point: str, place: Place) -> None:
-    place.refuse_repeats(entry.name for entry in entries)
+def _check_enabled(
+    known: _Known, entries: tuple[schema.Plugin, ...], point: str, path: Place
+) -> None:
+    path.refuse_repeats(entry.name for entry in entries)
     for index, entry in enumerate(entries):
-        at = place / index
+        at = path / index
         if entry.name == _ALL:
             (at / "name").refuse('"*" can only be disabled; name each plugin to enable')
-        points = look_up(entry.name, at / "name").points
-        if point != _MULTI_POINT and point not in points:
+        if (plugin := known.find(entry.name, at / "name")) is None:
+            continue
+        if point not in (_MULTI_POINT, *(points := plugin.points)):
             (at / "name").refuse(f"{entry.name} runs at {', '.join(points)}, not at {point}")
         if entry.weight and not ("score" in points and point in ("score", _MULTI_POINT)):
             (at / "weight").notice("has no effect: only a score has a weight")
@@ -89,21 +122,23 @@ def _check_enabled(entries: tuple[schema.Plugin, ...], point: str, place: Place)
             at.notice("has no effect on scores: in Berth, StorageCapacity scores storage")
 
 
-def _check_disabled(entries: tuple[schema.Plugin, ...], point: str, place: Place) -> None:
+def _check_disabled(
+    known: _Known, entries: tuple[schema.Plugin, ...], point: str, path: Place
+) -> None:
     for index, entry in enumerate(entries):
-        at = place / index
+        at = path / index
         if entry.name in REMOVED:
             at.notice(f"has no effect: Kubernetes has removed {entry.name}")
         elif entry.name != _ALL:
-            points = look_up(entry.name, at / "name").points
-            if point != _MULTI_POINT and point not in points:
+            plugin = known.find(entry.name, at / "name")
+            if plugin and point not in (_MULTI_POINT, *plugin.points):
                 at.notice(f"has no effect: {entry.name} does not run at {point}")
 
 
-def _check_outcome(running: dict[str, _Weights], place: Place) -> None:
+def _check_outcome(running: dict[str, _Weights], path: Place) -> None:
     lost = [n for n, p in PLUGINS.items() if p.essential and n not in running[p.points[0]]]
     if lost:
-        place.refuse(
+        path.refuse(
             f"Berth cannot run without {', '.join(lost)}; "
             'take the name out of "disabled", or after "*" add it to "enabled"'
         )
@@ -111,18 +146,19 @@ def _check_outcome(running: dict[str, _Weights], place: Place) -> None:
         halved = [
             name
             for name in running[point]
-            if part in PLUGINS[name].points
+            if name in PLUGINS
+            and part in PLUGINS[name].points
             and name not in running[part]
             and not PLUGINS[name].instead
         ]
         if halved:
-            (place / part).notice(
+            (path / part).notice(
                 f"leaving out {', '.join(halved)} has no effect: in Berth {part} is part of {point}"
             )
 
 
 def _notice_absent_plugins(
-    written: schema.Profile, running: dict[str, _Weights], place: Place
+    written: schema.Profile, running: dict[str, _Weights], path: Place
 ) -> None:
     """Speak up where the file names a plugin that Berth lacks, or turns its filter off."""
     sets = msgspec.structs.astuple(written.plugins)
@@ -134,17 +170,36 @@ def _notice_absent_plugins(
         if plugin.instead and name in named:
             by_outcome.setdefault(plugin.instead, []).append(name)
     for instead, names in by_outcome.items():
-        place.notice(f"settings for {', '.join(names)} have no effect: in Berth {instead}")
+        path.notice(f"settings for {', '.join(names)} have no effect: in Berth {instead}")
 
 
-def _apply_args(config: schema.PluginConfig, profile: Profile, place: Place) -> Profile:
-    plugin = look_up(config.name, place / "name")
-    place /= "args"
-    args = decode(config.args, plugin.schema, place)
-    for field, given, expected in (
-        ("apiVersion", args.api_version, schema.API_VERSION),
-        ("kind", args.kind, f"{config.name}Args"),
-    ):
-        if given not in ("", expected):
-            (place / field).refuse(f"is {quoted(given)}; write {expected} or leave it out")
-    return args.apply(profile, place)
+def _args(
+    known: _Known,
+    configs: Sequence[schema.PluginConfig],
+    running: dict[str, _Weights],
+    path: Place,
+) -> dict[str, Any]:
+    """Return the checked args of each plugin that the file configures, or that is not built in."""
+    path.refuse_repeats(config.name for config in configs)
+    args = {}
+    for index, config in enumerate(configs):
+        if plugin := known.find(config.name, path / index / "name"):
+            args[config.name] = _decode_args(plugin, config.args, path / index / "args")
+            if not any(config.name in names for names in running.values()):
+                (path / index).notice(f"has no effect: {config.name} is disabled")
+    for name in _third_party(running):
+        if name not in args:  # It may have one that is required.
+            args[name] = _decode_args(known[name], None, path / name / "args")
+    return args
+
+
+def _decode_args(plugin: type[Plugin], written: object, path: Place) -> msgspec.Struct:
+    if isinstance(written, dict):
+        written = dict(written)
+        for field, expected in (("apiVersion", schema.API_VERSION), ("kind", f"{plugin.name}Args")):
+            if (given := written.pop(field, None)) not in (None, "", expected):
+                (path / field).refuse(f"is {quoted(str(given))}; write {expected} or leave it out")
+    args = decode(written, plugin.Args, path)
+    if isinstance(args, PluginArgs):
+        args.check(path)
+    return args

@@ -1,65 +1,27 @@
-"""The plugins that a configuration may name."""
+"""Finding the plugins that a profile names: built in, or in an installed package's entry points."""
 
-from typing import NamedTuple
+import inspect
+import sys
+from functools import lru_cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
 
-from scheduler.config import args
+import msgspec
+
+from scheduler.framework.faults import FAULTS
+from scheduler.framework.filter import Filter
+from scheduler.framework.plugin import Plugin
+from scheduler.framework.score import Scorer
+from scheduler.framework.third_party import ThirdParty
+from scheduler.model.errors import UserError
 from scheduler.model.field_path import Place, quoted
+from scheduler.model.kind import Kind
 from scheduler.model.suggest import did_you_mean
+from scheduler.plugins.registry import BUILT_IN, PLUGINS
 
-
-class Plugin(NamedTuple):
-    #: kube-scheduler's extension points, at which a file may enable the plugin.
-    points: tuple[str, ...]
-    weight: int = 0
-    schema: type[args.Args] = args.Args
-    #: Whether a profile has the plugin without asking for it.
-    default: bool = True
-    #: Whether its work is part of the engine, so that it cannot be turned off.
-    essential: bool = False
-    #: Whether kube-scheduler has it too.
-    upstream: bool = True
-    #: For a plugin that Berth lacks: what happens instead, whatever the file says.
-    instead: str = ""
-
-
-_FILTER = ("preFilter", "filter")
-_SCORE = ("preScore", "score")
-_BIND = ("reserve", "preBind")
-
-_CLAIMS = "a pod with resourceClaims stays Pending"
-
-#: In the default order.
-PLUGINS = {
-    "SchedulingGates": Plugin(("preEnqueue",), essential=True),
-    "PrioritySort": Plugin(("queueSort",), essential=True),
-    "NodeUnschedulable": Plugin(("filter",)),
-    "NodeName": Plugin(("filter",)),
-    "TaintToleration": Plugin(("filter", *_SCORE), 3),
-    "NodeAffinity": Plugin(_FILTER + _SCORE, 2, args.NodeAffinityArgs),
-    "NodePorts": Plugin(_FILTER),
-    "NodeResourcesFit": Plugin(_FILTER + _SCORE, 1, args.NodeResourcesFitArgs),
-    "VolumeRestrictions": Plugin(_FILTER),
-    "NodeVolumeLimits": Plugin(_FILTER),
-    "VolumeBinding": Plugin(_FILTER + _SCORE + _BIND, 0, args.VolumeBindingArgs),
-    "VolumeZone": Plugin(_FILTER),
-    "PodTopologySpread": Plugin(_FILTER + _SCORE, 2, args.PodTopologySpreadArgs),
-    "InterPodAffinity": Plugin(_FILTER + _SCORE, 2, args.InterPodAffinityArgs),
-    "DynamicResources": Plugin(
-        ("preEnqueue", *_FILTER, "postFilter", *_BIND),
-        0,
-        args.DynamicResourcesArgs,
-        instead=_CLAIMS,
-    ),
-    "DefaultPreemption": Plugin(("preEnqueue", "postFilter"), 0, args.DefaultPreemptionArgs),
-    "NodeResourcesBalancedAllocation": Plugin(_SCORE, 1, args.NodeResourcesBalancedAllocationArgs),
-    "ImageLocality": Plugin(("score",), 1),
-    # A node that will fail the pod is worse than any other, whatever its merits.
-    "KubeletRejections": Plugin(("score",), 100, args.KubeletRejectionsArgs, upstream=False),
-    "StorageCapacity": Plugin(("score",), 100, upstream=False),
-    "AcceleratorPacking": Plugin(("score",), 1, args.AcceleratorPackingArgs, upstream=False),
-    "GangScheduling": Plugin(("permit",), 0, args.GangSchedulingArgs, upstream=False),
-    "DefaultBinder": Plugin(("bind",), essential=True),
-}
+#: A profile can name only what is installed in this group, and never a module to import: explain
+#: reads configurations from pods' annotations, which any tenant can write.
+GROUP = "berth.plugins"
 
 #: Plugins that older kube-schedulers had, and what took their place.
 REMOVED = {
@@ -77,19 +39,72 @@ REMOVED = {
 }
 
 
-def look_up(name: str, place: Place) -> Plugin:
+class MissingPluginError(UserError):
+    """A profile names a plugin that is not installed here, or whose package cannot be imported."""
+
+
+def look_up(name: str, path: Place) -> type[Plugin]:
+    """Return the plugin of a name, and import it if it is a third party's. Raises `UserError`."""
     if name in REMOVED:
-        place.refuse(f"Kubernetes has removed {name}; use {REMOVED[name]}")
+        path.refuse(f"Kubernetes has removed {name}; use {REMOVED[name]}")
     if name.lower() == "coscheduling":
-        place.refuse(
-            "Berth cannot run out-of-tree plugins, but gangs are built in. Remove Coscheduling "
-            "from each list of plugins, with its queueSort block, whatever was disabled to make "
-            "way for it, and its args in pluginConfig. Its permitWaitingTimeSeconds corresponds "
-            "to scheduleTimeoutSeconds in the args of GangScheduling"
+        path.refuse(
+            "Berth cannot run plugins that are written in Go, but gangs are built in. Remove "
+            "Coscheduling from each list of plugins, with its queueSort block, whatever was "
+            "disabled to make way for it, and its args in pluginConfig. Its "
+            "permitWaitingTimeSeconds corresponds to scheduleTimeoutSeconds in the args of "
+            "GangScheduling"
         )
-    if name not in PLUGINS:
-        place.refuse(
-            f"unknown plugin {quoted(name)}; Berth cannot run out-of-tree plugins."
-            + did_you_mean(name, PLUGINS)
+    installed = _entry_points(tuple(sys.path))
+    found = [each for each in installed if each.name == name]
+    owners = [f"the package {each.dist.name}" for each in found if each.dist]
+    if len(owners := ["Berth"] * any(p.name == name for p in BUILT_IN) + owners) > 1:
+        path.refuse(f"{' and '.join(owners)} each have a plugin {name}; rename or uninstall one")
+    if name in PLUGINS:
+        return PLUGINS[name]
+    if not found:
+        path.refuse(
+            f"unknown plugin {quoted(name)}: it is not built in, and no installed package has it "
+            f"in the entry points {GROUP}."
+            + did_you_mean(name, [*PLUGINS, *(each.name for each in installed)]),
+            MissingPluginError,
         )
-    return PLUGINS[name]
+    return _load(found[0], path)
+
+
+@lru_cache(maxsize=1)
+def _entry_points(import_path: tuple[str, ...]) -> list[EntryPoint]:
+    """Return the installed plugins. Finding them reads every package's metadata."""
+    return list(entry_points(group=GROUP))
+
+
+def _load(entry_point: EntryPoint, path: Place) -> type[Plugin]:
+    which = f"plugin {entry_point.name} ({entry_point.value})"
+    try:
+        plugin = entry_point.load()
+    except FAULTS as error:
+        problem = f"cannot import {which}: {type(error).__name__}: {error}"
+        path.refuse(problem, MissingPluginError)
+    if problem := _problem_with(plugin):
+        path.refuse(f"{which} {problem}")
+    return ThirdParty.of(entry_point.name, plugin)
+
+
+def _problem_with(plugin: Any) -> str:
+    def all_are(items: object, kind: type) -> bool:
+        return isinstance(items, tuple | list) and all(isinstance(each, kind) for each in items)
+
+    if not (isinstance(plugin, type) and issubclass(plugin, Filter | Scorer)):
+        return "must be a subclass of berth_scheduler.Filter or berth_scheduler.Scorer"
+    if inspect.isabstract(plugin):
+        return f"lacks the method {' and '.join(sorted(plugin.__abstractmethods__))}"
+    for method, base in (("filter", Filter), ("score", Scorer)):
+        if hasattr(plugin, method) and not issubclass(plugin, base):
+            return f"has the method {method}, which never runs unless it is also a {base.__name__}"
+    if not (isinstance(plugin.Args, type) and issubclass(plugin.Args, msgspec.Struct)):
+        return "must have a msgspec.Struct as its Args"
+    if not all_are(plugin.watches, Kind):
+        return "must have a tuple of Kinds as its watches, as in (RACKS,)"
+    if not all_are(plugin.annotations, str):
+        return 'must have a tuple of keys as its annotations, as in ("example.com/key",)'
+    return ""

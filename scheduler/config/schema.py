@@ -1,21 +1,14 @@
-"""A KubeSchedulerConfiguration as it is written. `args.py` has the plugins' args."""
+"""A KubeSchedulerConfiguration as it is written. Each plugin declares its own args."""
 
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from scheduler.model.args import Count, Duration, Int32, Positive, UpTo100
 from scheduler.model.wire import Wire
 
 API_VERSION = "kubescheduler.config.k8s.io/v1"
 KIND = "KubeSchedulerConfiguration"
-
-_INT32_MAX = 2**31 - 1
-Int32 = Annotated[int, Meta(ge=-(2**31), le=_INT32_MAX)]
-Count = Annotated[int, Meta(ge=0, le=_INT32_MAX)]
-Positive = Annotated[int, Meta(ge=1, le=_INT32_MAX)]
-UpTo100 = Annotated[int, Meta(ge=0, le=100)]
-#: Left for `syntax.seconds` to check, whose error shows what a duration is.
-Duration = object
 
 
 class Plugin(Wire, frozen=True):

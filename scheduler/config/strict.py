@@ -8,6 +8,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import inspect
 
+from scheduler.model.errors import UserError
 from scheduler.model.field_path import Place, quoted
 from scheduler.model.suggest import did_you_mean
 
@@ -25,54 +26,58 @@ _PLAIN_WORDS = {
 }
 
 
-def decode(value: object, schema: type[_S], place: Place) -> _S:
+def decode(value: object, schema: type[_S], path: Place) -> _S:
     try:
-        return msgspec.convert(_screen(value, _type_info(schema), place), schema)
+        return msgspec.convert(_screen(value, _type_info(schema), path), schema)
     except msgspec.ValidationError as error:
-        problem, _, path = str(error).partition(" - at `$")
+        problem, _, inner = str(error).partition(" - at `$")
         problem = problem.replace(" | null", "").replace("got `bool`", "got a boolean")
         problem = re.sub(r"`\w+`", lambda word: _PLAIN_WORDS.get(word[0], word[0]), problem)
         if re.fullmatch("Expected a string, got (a boolean|an integer|a number)", problem):
             problem += "; put it in quotes"
-        at = place / path.strip(".`") if path else place
-        at.refuse(problem[0].lower() + problem[1:])
+        at = path / inner.strip(".`") if inner else path
+        at.refuse(problem[:1].lower() + problem[1:])
+    except UserError:
+        raise
+    except Exception as error:  # A third-party schema may have any code, and any type of field.
+        path.refuse(f"cannot be read as {schema.__qualname__}: {type(error).__name__}: {error}")
 
 
-def _screen(value: object, expected: inspect.Type, place: Place) -> object:
+def _screen(value: object, expected: inspect.Type, path: Place) -> object:
     """Do what msgspec does not: take null for "not set", as Go does, and suggest for a typo."""
     match expected, value:
         case _, str(text) if not text.isprintable():
-            place.refuse(f"{quoted(text)} holds a character that is not printable")
+            path.refuse(f"{quoted(text)} holds a character that is not printable")
         case inspect.UnionType(types=[optional, inspect.NoneType()]), _:
-            return _screen(value, optional, place)
+            return _screen(value, optional, path)
         case inspect.StructType(), Mapping() as mapping:
-            return _screen_fields(mapping, expected, place)
+            return _screen_fields(mapping, expected, path)
         case inspect.StructType(), None:
-            return _screen_fields({}, expected, place)
+            return _screen_fields({}, expected, path)
         case inspect.StructType(fields=[inspect.Field(name="name"), *_]), str(name):
-            place.refuse(f"expected a mapping, got a string; write name: {quoted(name)}")
-        case inspect.VarTupleType(item_type=item_type), list() | tuple() as items:
-            return [_screen(item, item_type, place / i) for i, item in enumerate(items)]
+            path.refuse(f"expected a mapping, got a string; write name: {quoted(name)}")
+        case (inspect.VarTupleType() | inspect.ListType()) as sequence, list() | tuple() as items:
+            return [_screen(item, sequence.item_type, path / i) for i, item in enumerate(items)]
         case inspect.LiteralType(values=values), str(word) if word not in values:
             known = [str(choice) for choice in values if choice]
-            place.refuse(
+            path.refuse(
                 f"{quoted(word)} is not one of {', '.join(known)}.{did_you_mean(word, known)}"
             )
     return value
 
 
 def _screen_fields(
-    mapping: Mapping[object, object], struct: inspect.StructType, place: Place
+    mapping: Mapping[object, object], struct: inspect.StructType, path: Place
 ) -> dict[str, object]:
     fields = {field.encode_name: field for field in struct.fields}
     for key in map(str, mapping):
         if key not in fields:
             known = f" The fields here are {', '.join(fields)}."
-            (place / key[:80]).refuse(f"unknown field.{did_you_mean(key, fields) or known}")
+            (path / key[:80]).refuse(f"unknown field.{did_you_mean(key, fields) or known}")
     screened = {}
     for name, field in fields.items():
         if mapping.get(name) is not None:
-            screened[name] = _screen(mapping[name], field.type, place / name)
+            screened[name] = _screen(mapping[name], field.type, path / name)
         elif field.required:
-            (place / name).refuse("is required")
+            (path / name).refuse("is required")
     return screened

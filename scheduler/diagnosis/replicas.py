@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from scheduler.engine.cycle import Fits
-from scheduler.framework.plugin import PluginError
+from scheduler.model.errors import PluginError
 from scheduler.model.pod import Pod
 from scheduler.snapshot.view import ClusterView
 from scheduler.state.trial import Trial

@@ -1,7 +1,7 @@
 """The scheduler without its I/O: facts go in through methods, instructions come out of `step`."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from random import Random
 
@@ -11,8 +11,7 @@ from scheduler.engine.binding.conflicts import (
     may_take_room,
     yields_to_others,
 )
-from scheduler.engine.binding.patches import Reservation
-from scheduler.engine.cache import Ledger
+from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
 from scheduler.engine.facts import Facts
 from scheduler.engine.failures import park, preempt, refuse
@@ -22,23 +21,24 @@ from scheduler.engine.gangs.lone import Holding
 from scheduler.engine.instructions import Instruction
 from scheduler.engine.other_schedulers import POLL
 from scheduler.engine.preemption.search import Plan
-from scheduler.engine.queue.queue import Waiting
+from scheduler.engine.queue.queue import QueuedPodInfo
 from scheduler.framework.configuration import Configuration
+from scheduler.framework.reserve import Patch
 from scheduler.framework.runner import Framework
-from scheduler.model.kinds import ClusterObject
 from scheduler.model.pod import Pod
+from scheduler.model.record import ClusterObject
 
 
 class Engine:
     def __init__(
         self, configuration: Configuration, clock: Callable[[], float], random: Random
     ) -> None:
-        self._ledger = ledger = Ledger(configuration, clock)
-        self.cluster, self.queue = ledger.cluster, ledger.queue
-        self.volume_waits = ledger.volume_waits
-        self.gangs = Gangs(ledger, random)
-        self._facts = Facts(ledger, self.gangs)
-        ledger.on_take_back = self.gangs.setback
+        self.cache = cache = SchedulerCache(configuration, clock)
+        self.cluster, self.queue = cache.cluster, cache.queue
+        self.pre_binds = cache.pre_binds
+        self.gangs = Gangs(cache, random)
+        self._facts = Facts(cache, self.gangs)
+        cache.on_take_back = self.gangs.setback
         #: While a gang's decision is paused the cluster shows its trial, so facts wait here.
         self._inbox: list[Callable[[], None]] = []
         self._decision: Decision | None = None
@@ -59,7 +59,7 @@ class Engine:
         self._hear(record, exists=False)
 
     def _hear(self, heard: ClusterObject, *, exists: bool) -> None:
-        if self._ledger.assumed and may_take_room(self._ledger, heard, exists=exists):
+        if self.cache.assumed and may_take_room(self.cache, heard, exists=exists):
             self._disturbed = self._clock()
         for record, stays in self.cluster.groups.resolve(heard, exists=exists):
             apply, decision = self._facts.update if stays else self._facts.delete, self._decision
@@ -73,36 +73,36 @@ class Engine:
 
     def bound(self, uid: str, node_name: str) -> None:
         """The pod is bound, though perhaps by someone else and to another node."""
-        self._when_free(partial(self._ledger.bound, uid, node_name))
+        self._when_free(partial(self.cache.bound, uid, node_name))
 
     def bind_failed(self, uid: str, message: str) -> None:
         """The Binding is certain not to take effect."""
-        self._when_free(partial(self._ledger.take_back, uid, message))
+        self._when_free(partial(self.cache.forget, uid, message))
 
     def is_contended(self, uid: str) -> bool:
         """Whether another scheduler may want its room, so that `last_look` needs fresh facts."""
-        return is_contended(self._ledger, uid)
+        return is_contended(self.cache, uid)
 
     def last_look(self, uid: str) -> float:
         """The seconds for which a Binding that is about to leave should wait.
 
         Infinite if it has lost its room. It may have queued for long behind other writes.
         """
-        ledger = self._ledger
-        if self._decision and (waiting := ledger.assumed.get(uid)):
+        cache = self.cache
+        if self._decision and (waiting := cache.assumed.get(uid)):
             # The cluster shows a gang's trial, and not the latest facts. Undoing that is costly.
-            if yields_to_others(ledger, uid):
+            if yields_to_others(cache, uid):
                 return POLL
             if self._disturbed < waiting.assumed:
                 return 0.0
             if self._decision.finishing:
                 return POLL
             self.interrupt()
-        return last_look(ledger, uid)
+        return last_look(cache, uid)
 
-    def reservation_refused(self, reservation: Reservation, message: str) -> None:
-        """One of the writes of a `BindVolumes` is certain not to take effect."""
-        self._when_free(partial(self.volume_waits.refused, reservation, message))
+    def patch_refused(self, patch: Patch, message: str) -> None:
+        """One of the patches of a `PreBind` is certain not to take effect."""
+        self._when_free(partial(self.pre_binds.refused, patch, message))
 
     def eviction_failed(self, uid: str, message: str | None) -> None:
         """The victim stays. Its preemptor backs off, and then looks for others first.
@@ -111,10 +111,6 @@ class Engine:
         """
         self._when_free(partial(self._facts.eviction_failed, uid, message))
 
-    def kubelet_rejected(self, uid: str, node_name: str) -> None:
-        """A kubelet failed a pod without running it, for a reason that lies with its node."""
-        self._when_free(partial(self._ledger.admissions.rejected, uid, node_name))
-
     def hold_back(self, namespaces: frozenset[str]) -> None:
         """Decide no pod of these namespaces, until a later call leaves them out."""
         self.queue.shares.hold_back(namespaces)
@@ -122,19 +118,19 @@ class Engine:
     def forget_assumptions(self) -> None:
         """No answer to any instruction will come. The watch will show which took effect."""
         self.interrupt()
-        for pod in self._ledger.take_all_back():
+        for pod in self.cache.take_all_back():
             self._facts.enqueue(pod)
         self.gangs.start_afresh()
         self.queue.start_afresh(self._clock())
         for pod in self.queue:
-            self._ledger.nominate(pod, pod.nominated_node)
+            self.cache.nominate(pod, pod.nominated_node)
         self._has_stepped = False
 
     @property
     def awaits_the_watch(self) -> bool:
         """Whether some Binding or eviction has yet to show on the watch."""
-        ledger = self._ledger
-        return len(ledger.assumed) > len(ledger.unsent) or not ledger.evictions.all_seen
+        cache = self.cache
+        return len(cache.assumed) > len(cache.unsent) or not cache.evictions.all_seen
 
     @property
     def deciding(self) -> bool:
@@ -156,31 +152,36 @@ class Engine:
             while self._facts.move_members():
                 pass
             self.gangs.resume()
-            self._resume_provisioning()
+            self._resume_reservations()
         if not self.deciding:
             self._review(now)
         while (self._advance(now) or self._review(now)) and (now := self._clock()) < deadline:
             pass
-        instructions, self._ledger.outbox = self._ledger.outbox, []
+        instructions, self.cache.outbox = self.cache.outbox, []
         return instructions
 
     def seconds_until_due(self) -> float | None:
         """How long until `step` has work, if no fact comes first. None is never."""
-        if self._ledger.outbox or self.deciding or self.cluster.groups.keys.moving:
+        if self.cache.outbox or self.deciding or self.cluster.groups.keys.moving:
             return 0.0
         now = self._clock()
         queued = self.queue.seconds_until_due(now)
-        left = min(self._due(now) - now, math.inf if queued is None else queued)
+        left = min(self._due - now, math.inf if queued is None else queued)
         return None if left == math.inf else max(0.0, left)
 
     def pending_pods(self) -> Iterator[Pod]:
         """Berth's pods that the API server does not yet show on a node."""
         yield from self.queue
-        yield from (waiting.pod for waiting in self._ledger.assumed.values())
+        yield from (waiting.pod for waiting in self.cache.assumed.values())
 
     def framework_for(self, pod: Pod) -> Framework:
         """For questions about one of Berth's pods. They must leave the cluster as it was."""
-        return self._ledger.framework_for(pod)
+        return self.cache.framework_for(pod)
+
+    @property
+    def frameworks(self) -> Collection[Framework]:
+        """Every profile's plugins, for questions likewise."""
+        return self.cache.frameworks.values()
 
     def _when_free(self, fact: Callable[[], None]) -> None:
         if self.deciding:
@@ -194,36 +195,25 @@ class Engine:
         for fact in facts:
             fact()
 
-    def _due(self, now: float) -> float:
+    @property
+    def _due(self) -> float:
         """When the clock next moves something other than the queue."""
-        ledger, gangs = self._ledger, self.gangs
-        volumes = self.volume_waits.seconds_until_due(now)
-        due = ledger.unsent.due, ledger.others.nominations.due, gangs.due
-        return min(math.inf if volumes is None else now + volumes, *due)
+        return min(self.cache.due, self.gangs.due)
 
     def _review(self, now: float) -> bool:
         """Do what `_due` says. Return whether there was anything."""
-        if self._due(now) > now:
+        if self._due > now:
             return False
-        ledger = self._ledger
-        ledger.review_volumes(now)
-        ledger.unsent.review(now)
-        for uid in ledger.others.nominations.expired(now):
-            if nominee := self.cluster.nominations.get(uid):
-                ledger.nominate(nominee, "")
+        self.cache.review(now)
         self.gangs.review(now)
         return True
 
-    def _resume_provisioning(self) -> None:
-        """A pod whose volume the last leader ordered counts on that node until it is decided."""
-        claims = self.cluster.volumes.claims
-        for pod in (pod for pod in self.queue if pod.spec.mounts.claims and not pod.spec.gates):
-            its_own = filter(None, (claims.get(use.key) for use in pod.spec.mounts.claims))
-            node_name = next(
-                (c.selected_node for c in its_own if c.selected_node and not c.bound), ""
-            )
+    def _resume_reservations(self) -> None:
+        """Hold room for each pod on the node for which the last leader began to reserve for it."""
+        for pod in (pod for pod in self.queue if not self.cache.is_gated(pod)):
+            node_name = self.framework_for(pod).reserved_node(pod)
             if node_name and (waiting := self.queue.get(pod.uid)):
-                self._ledger.nominate(pod, node_name)
+                self.cache.nominate(pod, node_name)
                 self.queue.set_urgent(waiting, urgent=True)
 
     def _advance(self, now: float) -> bool:
@@ -236,23 +226,19 @@ class Engine:
             if not isinstance(begun := self.gangs.attempt(waiting, now), Decision):
                 if not begun:
                     self._attempt(waiting, now)
-                self._charge(waiting.pod.namespace, placed=waiting.pod.uid in self._ledger.assumed)
+                self._charge(waiting.pod.namespace, placed=waiting.pod.uid in self.cache.assumed)
                 return True
             self._decision = begun
         decision = self._decision
         if decision.slice_is_over(now):
             self._charge(decision.gang.key[0], placed=False)
             first = self.queue.peek(now)
-            if (
-                self._inbox
-                or self._due(now) <= now
-                or not (first and first.pod.uid in decision.members)
-            ):
+            if self._inbox or self._due <= now or not (first and first.pod.uid in decision.members):
                 self.interrupt()
                 return True
             decision.go_on(now)
         if decision.advance():
-            placed = any(uid in self._ledger.assumed for uid in decision.members)
+            placed = any(uid in self.cache.assumed for uid in decision.members)
             self._charge(decision.gang.key[0], placed=placed)
             self.gangs.decided(decision)
             self._catch_up()
@@ -262,28 +248,32 @@ class Engine:
         since, self._charged = self._charged, self._clock()
         self.queue.shares.spend(namespace, self._charged - since, self._charged, placed=placed)
 
-    def _attempt(self, waiting: Waiting, started: float) -> None:
-        pod, ledger, reservations = waiting.pod, self._ledger, self.gangs.reservations
+    def _attempt(self, waiting: QueuedPodInfo, started: float) -> None:
+        pod, cache, reservations = waiting.pod, self.cache, self.gangs.reservations
         if pod.spec.refusal:
-            refuse(ledger, waiting, started)
+            refuse(cache, waiting, started)
             return
         holding = Holding()
         try:
             verdict = run_cycle(
-                ledger.framework_for(pod), pod, self._random, history=waiting.preemptions
+                cache.framework_for(pod),
+                pod,
+                self._random,
+                history=waiting.preemptions,
+                others=cache.others,
             )
             if isinstance(verdict, DoesNotFit) and not isinstance(verdict.plan, Plan):
                 holding = self.gangs.reserve_alone(waiting)
         except Exception as error:  # Whatever is wrong with this pod must not stop the others.
             reservations.withdraw(pod.uid)
-            ledger.attempt_failed(waiting, error, started)
+            cache.attempt_failed(waiting, error, started)
             return
         if isinstance(verdict, Fits):
             reservations.forget(pod.uid, served=True)
             attempt = waiting.attempt(started, verdict.filtered, self._clock())
-            ledger.assume(waiting, verdict.node_name, verdict.volumes, attempt)
+            cache.assume(waiting, verdict.node_name, verdict.reservations, attempt)
         elif isinstance(verdict.plan, Plan):
             reservations.withdraw(pod.uid, served=True)
-            preempt(ledger, waiting, verdict, verdict.plan, started)
+            preempt(cache, waiting, verdict, verdict.plan, started)
         else:
-            park(ledger, waiting, verdict, holding, started)
+            park(cache, waiting, verdict, holding, started)

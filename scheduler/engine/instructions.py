@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from scheduler.framework.reserve import Patch
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
-from scheduler.plugins.volumes.records import Claim, Volume
 
 #: The reasons of a false `PodScheduled` condition. Autoscalers add nodes for the first only.
 UNSCHEDULABLE = "Unschedulable"
@@ -43,15 +43,14 @@ class Bind:
 
 
 @dataclass(frozen=True, slots=True)
-class BindVolumes:
-    """The room is already taken, and `then` follows as an instruction once the claims are bound.
+class PreBind:
+    """Send the patches that an assumed pod waits for. `then` follows once they have had effect.
 
-    Answer with `Engine.reservation_refused` for each write that is certain not to take effect.
+    Answer with `Engine.patch_refused` for each that is certain not to be applied.
     """
 
     then: Bind
-    #: Volumes with their claim and claims with their node, each at the version that it replaces.
-    writes: tuple[Claim | Volume, ...]
+    patches: tuple[Patch, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,8 +63,8 @@ class MarkUnschedulable:
     #: The node where victims are making room for it. Empty clears an earlier nomination.
     nominated_node: str = ""
     tried_preemption: bool = False
-    #: A fault in Berth itself, for the log.
-    crash: Exception | None = None
+    #: An exception in Berth or in a plugin, for the log.
+    crash: BaseException | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,4 +97,4 @@ class EvictGang:
     violated: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-Instruction = Bind | BindVolumes | MarkUnschedulable | Evict | EvictGang
+Instruction = Bind | PreBind | MarkUnschedulable | Evict | EvictGang

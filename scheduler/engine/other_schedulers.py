@@ -99,8 +99,7 @@ class OtherSchedulers:
         self._leaving: dict[str, set[str]] = {}
         self._looked_for_orphans = -math.inf
         #: Each nominated pod's node, by UID, and when Berth stops keeping room there.
-        self._nominated: dict[str, str] = {}
-        self.nominations: Timers[str] = Timers()
+        self._nominated: dict[str, tuple[str, float]] = {}
 
     def __bool__(self) -> bool:
         """Whether any pod waits for another scheduler, or is about to."""
@@ -108,11 +107,11 @@ class OtherSchedulers:
             self._stop_expecting()
         return bool(self._shapes)
 
-    def update(self, pod: Pod) -> str:
-        """Return the node on which to keep room for the pod, if its scheduler is making some."""
+    def update(self, pod: Pod) -> tuple[str, float]:
+        """Take in a pod. Return the node where its scheduler makes room, if any, and until when."""
         spec, old = pod.spec, self._entries.get(pod.uid)
         if spec.gates:
-            return ""
+            return "", math.inf
         # A preemptor is tried again at once, and takes any room that it finds.
         undecided = bool(pod.nominated_node) or not _is_unschedulable(pod)
         if not (old and old.undecided == undecided and old.shape.key == _shape_of(spec)):
@@ -126,15 +125,16 @@ class OtherSchedulers:
             )
         if spec.size <= _MOST_RULES:
             self._pods.setdefault(pod.namespace, {})[pod.uid] = pod
-        if _wants_only_room(pod):
+        if _is_unschedulable(pod) and spec.size <= _MOST_RULES and spec.wants_only_room:
             self._entries[pod.uid].shape.short_of_room[pod.uid] = pod
         if not pod.nominated_node or spec.refusal:
-            self._stop_counting_nomination(pod.uid)
-            return ""
-        if self._nominated.get(pod.uid) != pod.nominated_node:
-            self._nominated[pod.uid] = pod.nominated_node
-            self.nominations.set(pod.uid, self._cluster.clock() + self._longest_nomination)
-        return pod.nominated_node if pod.uid in self.nominations else ""
+            self._nominated.pop(pod.uid, None)
+            return "", math.inf
+        now, (node_name, expires) = self._cluster.clock(), self._nominated.get(pod.uid, ("", 0.0))
+        if node_name != pod.nominated_node:
+            expires = now + self._longest_nomination
+            self._nominated[pod.uid] = pod.nominated_node, expires
+        return pod.nominated_node if now < expires else "", expires
 
     def expect(self, controller: tuple[str, str, str], coming: tuple[Pod, int] | None) -> None:
         """A controller is about to create so many such pods, or has created all that it will.
@@ -183,7 +183,7 @@ class OtherSchedulers:
         neighbours = self._pods.get(pod.namespace, {})
         if neighbours.pop(pod.uid, None) and not neighbours:
             del self._pods[pod.namespace]
-        self._stop_counting_nomination(pod.uid)
+        self._nominated.pop(pod.uid, None)
         return True
 
     def notice(self, change: Change | None) -> None:
@@ -362,10 +362,6 @@ class OtherSchedulers:
         shape.until = max(shape.until, self._cluster.clock() + seconds)
         self._astir.add(shape)
 
-    def _stop_counting_nomination(self, uid: str) -> None:
-        if self._nominated.pop(uid, None):
-            self.nominations.discard(uid)
-
 
 def _shape_of(spec: PodSpec) -> Hashable:
     rules = spec.tolerations, spec.node_selector, spec.node_affinity.required
@@ -375,11 +371,3 @@ def _shape_of(spec: PodSpec) -> Hashable:
 def _is_unschedulable(pod: Pod) -> bool:
     """Whether its scheduler has tried it, and waits for the cluster to change."""
     return pod.scheduled_condition is not None and pod.scheduled_condition.reason == UNSCHEDULABLE
-
-
-def _wants_only_room(pod: Pod) -> bool:
-    spec, affinity = pod.spec, pod.spec.pod_affinity
-    if not _is_unschedulable(pod) or spec.size > _MOST_RULES:
-        return False
-    rules = affinity.required, affinity.forbidden, [each for each in spec.spread if each.hard]
-    return not any((*rules, spec.host_ports, spec.mounts.claims, spec.unevaluated))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.framework.plugin import Rejection
+from scheduler.framework.filter import Rejection
 from scheduler.model.pod import Pod
 from scheduler.model.words import distinct
 from scheduler.state.cluster import Cluster

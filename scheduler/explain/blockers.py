@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from scheduler.explain import labels, neighbours, room, spread, storage, tolerations
 from scheduler.explain.blocker import Blocker
-from scheduler.framework.plugin import Filter
+from scheduler.framework.filter import Filter
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
 from scheduler.state.lru import Lru
@@ -42,7 +42,7 @@ def blockers_by(plugin: Filter, pod: Pod) -> list[Blocker]:
 
 def _in_its_own_words(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
     for rejection in filter(None, (plugin.pre_filter(pod), *plugin.filter(pod))):
-        yield Blocker(rejection.reason, rejection.reason, rejection.nodes)
+        yield Blocker(rejection.reason, rejection.reason, rejection.mask)
 
 
 class BlockerSearch:
@@ -56,7 +56,7 @@ class BlockerSearch:
         with Trial(framework.cluster) as trial:
             trial.withdraw_nomination(pod.uid)
             blockers = self._of_every_plugin(framework, pod)
-            if rivals := framework.rivals_of(pod):
+            if rivals := framework.nominated_pods_for(pod):
                 trial.land(rivals)
                 blockers += self._of_every_plugin(framework, pod)
         return list(_without_repeats(blockers))
@@ -68,7 +68,7 @@ class BlockerSearch:
         if plugin.name not in _OF_NODES_ALONE:
             return blockers_by(plugin, pod)
         # A node that was added in a trial leaves the columns longer.
-        key = plugin, plugin.concerns(pod), plugin.cluster.nodes.size
+        key = plugin, plugin.signature(pod), plugin.cluster.nodes.size
         return self._kept.get(key, lambda: blockers_by(plugin, pod))
 
 

@@ -19,6 +19,7 @@ from scheduler.explain.refusals import refusal_of
 from scheduler.explain.together import Together
 from scheduler.model.mounts import ClaimKey
 from scheduler.model.pod import Pod, decode_pod
+from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.snapshot.reservations import held_for
 from scheduler.snapshot.subject import Subject
 from scheduler.snapshot.view import ClusterView
@@ -47,7 +48,9 @@ class Explainer:
         self.judge = Judge(view, self._holds)
         self._schedulers, self._kubectl = schedulers or {}, kubectl
         self.gangs = GangExplainer(view, self.judge, self._schedulers, kubectl)
-        self._existing = view.cluster.volumes.claims if existing_claims is None else existing_claims
+        self._existing = (
+            view.cluster.table(VolumeTable).claims if existing_claims is None else existing_claims
+        )
 
     def explain(self, question: Question) -> Explanation:
         with self.view.as_seen_by(question.subject.pod):
@@ -142,7 +145,7 @@ class Explainer:
                 trial.withdraw_nomination(old.uid)
             for member in (member for batch in question.peers for member in batch.pods):
                 if member.spec.mounts.claims and member.uid != pod.uid:
-                    list(bind_new_claims(cluster.volumes, trial, member, self._existing))
+                    list(bind_new_claims(cluster.table(VolumeTable), trial, member, self._existing))
             assumed = [*self._bring_company(question, trial), *self._bind_claims(question, trial)]
             answer = gangs.answer(pod, question)
             question = gangs.first_left_out(question, answer)
@@ -177,7 +180,7 @@ class Explainer:
         return (f"As things stand, {hold.reason}." for hold in holds if hold.presumed)
 
     def _bind_claims(self, question: Question, trial: Trial) -> list[str]:
-        volumes = self.view.cluster.volumes
+        volumes = self.view.cluster.table(VolumeTable)
         return list(bind_new_claims(volumes, trial, question.subject.pod, self._existing))
 
     def _bring_company(self, question: Question, trial: Trial) -> Iterator[str]:

@@ -104,10 +104,14 @@ class GangExplainer:
         return self._answers[key, id(peers)]
 
     def _decide(self, labelled: Sequence[Pod]) -> GangAnswer:
-        roster, cluster = self.roster, self._view.cluster
+        roster = self.roster
         members = [pod for pod in labelled if roster.is_member(pod)]
         heard = [pod for pod in members if roster.is_heard(pod)]
-        gang = Gang.of(cluster, heard) if heard else Gang.of(cluster, members)._replace(waiting=[])
+        gang = (
+            Gang.of(self._view.framework_for, heard)
+            if heard
+            else Gang.of(self._view.framework_for, members)._replace(waiting=[])
+        )
         hold: Hold | None
         if gang.what_it_awaits():
             standing = self.assessor.assess([roster.as_meant(pod) for pod in members])

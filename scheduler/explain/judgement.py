@@ -13,8 +13,8 @@ from scheduler.engine.preemption.search import Plan
 from scheduler.explain.blocker import Blocker, distances
 from scheduler.explain.blockers import BlockerSearch
 from scheduler.framework.evaluation import Evaluation
-from scheduler.framework.plugin import PluginError
 from scheduler.model.affinity import PodAffinity
+from scheduler.model.errors import PluginError
 from scheduler.model.pod import Pod
 from scheduler.model.taints import CORDON
 from scheduler.model.wire import Toleration

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
+from typing import cast
 
 import numpy as np
 
 from scheduler.diagnosis.likeness import is_a_slip, keys_for
 from scheduler.explain.blocker import Blocker, Distance, Rows, distances, has
 from scheduler.explain.words import spell_wish
-from scheduler.framework.plugin import Filter
+from scheduler.framework.filter import Filter
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import NOTHING, NodeTerm, Requirement, Selector
 from scheduler.model.words import distinct
+from scheduler.plugins.node_affinity import NodeAffinity
 from scheduler.state.nodes import NodeTable
 from scheduler.state.vectors import Mask
 
@@ -30,7 +32,7 @@ def node_affinity(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
     nodes = plugin.cluster.nodes
     yield from _unmet(nodes, "nodeSelector", pod.spec.node_selector)
     yield from _unmet_terms(nodes, "node affinity", pod.spec.node_affinity.required)
-    yield from _unmet_terms(nodes, "addedAffinity", plugin.profile.added_affinity.required)
+    yield from _unmet_terms(nodes, "addedAffinity", cast("NodeAffinity", plugin).added.required)
 
 
 def label_found(nodes: NodeTable, key: str) -> Callable[[Rows], str]:

@@ -6,7 +6,7 @@ from functools import partial
 from scheduler.explain.blocker import Blocker, Distance, naming_those_near, prefixed
 from scheduler.explain.labels import label_found
 from scheduler.explain.words import spell_selector
-from scheduler.framework.plugin import Filter
+from scheduler.framework.filter import Filter
 from scheduler.model.affinity import AffinityTerm
 from scheduler.model.node import HOSTNAME
 from scheduler.model.pod import Pod
@@ -27,7 +27,7 @@ def inter_pod_affinity(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
         rule = f"pod anti-affinity allows no pod with {_spell(term)}"
         yield Blocker("pod anti-affinity", rule, near, found=prefixed("found ", foes))
     yield from sorted(_repelled(cluster, pod), key=lambda blocker: blocker.rule)
-    for reason, nodes, _ in plugin.filter(pod):
+    for reason, nodes, *_ in plugin.filter(pod):
         if reason.startswith(PAST_A_LIMIT):
             yield Blocker("other pods' anti-affinity", reason, nodes)
 

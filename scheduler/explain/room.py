@@ -17,7 +17,7 @@ from scheduler.explain.blocker import (
     naming_those_near,
     prefixed,
 )
-from scheduler.framework.plugin import Filter
+from scheduler.framework.filter import Filter
 from scheduler.model.pod import ANY_ADDRESS, Pod
 from scheduler.model.resources import PODS, Requests
 from scheduler.state.cluster import Cluster
@@ -26,15 +26,15 @@ from scheduler.state.vectors import Mask, Vector
 
 def node_resources_fit(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
     cluster = plugin.cluster
-    full = next(plugin.filter(pod)).nodes
+    full = next(iter(plugin.filter(pod))).mask
     limit = partial(_pod_limit, cluster.resources[PODS].allocatable)
     yield Blocker("too many pods", "too many pods", full, found=limit)
     for name, need in pod.spec.requests.actual:
         alone = replace(pod, spec=replace(pod.spec, requests=Requests(((name, need),))))
         # After the count of pods comes the resource, unless the profile ignores it.
         for rejection in list(plugin.filter(alone))[1:]:
-            if rejection.nodes is not None:
-                yield from _shortfall(cluster, pod, name, need, rejection.nodes)
+            if rejection.mask is not None:
+                yield from _shortfall(cluster, pod, name, need, rejection.mask)
 
 
 def _pod_limit(allocatable: Vector, rows: Rows) -> str:
@@ -82,7 +82,7 @@ def node_ports(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
     cluster = plugin.cluster
     for port in pod.spec.host_ports:
         rejections = list(plugin.filter(replace(pod, spec=replace(pod.spec, host_ports=(port,)))))
-        taken = np.logical_or.reduce([r.nodes for r in rejections if r.nodes is not None])
+        taken = np.logical_or.reduce([r.mask for r in rejections if r.mask is not None])
         users = naming_those_near(cluster, (p for r in rejections for p in holders(cluster, r)))
         address = "" if port.address == ANY_ADDRESS else f"{port.address}:"
         rule = f"host port {address}{port.port}/{port.protocol} is taken"

@@ -9,7 +9,7 @@ import numpy as np
 from scheduler.explain.blocker import Blocker, Distance, Rows
 from scheduler.explain.labels import label_found
 from scheduler.explain.words import spell_selector
-from scheduler.framework.plugin import Filter
+from scheduler.framework.filter import Filter
 from scheduler.model.pod import Pod
 from scheduler.model.words import counted, distinct, some_of
 from scheduler.plugins.pod_topology_spread import PodTopologySpread, Tally

@@ -20,7 +20,7 @@ from scheduler.explain.blocker import (
     prefixed,
 )
 from scheduler.explain.words import spell_topology
-from scheduler.framework.plugin import Filter
+from scheduler.framework.filter import Filter
 from scheduler.model.migration import BETA_REGION, BETA_ZONE, REGION
 from scheduler.model.mounts import ClaimUse, Mounts
 from scheduler.model.node import ZONE
@@ -35,7 +35,7 @@ from scheduler.state.vectors import Mask, Vector
 
 
 def volume_binding(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
-    volumes = plugin.cluster.volumes
+    volumes = plugin.cluster.table(VolumeTable)
     yield from _unusable_claims(plugin, pod)
     for claim in volumes.claims_of(pod):
         if not claim.bound:
@@ -52,7 +52,7 @@ def volume_binding(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
 
 
 def volume_zone(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
-    volumes = plugin.cluster.volumes
+    volumes = plugin.cluster.table(VolumeTable)
     yield from _unusable_claims(plugin, pod)
     for use in pod.spec.mounts.claims:
         for rejection in plugin.filter(_mounting(pod, Mounts(claims=(use,)))):
@@ -60,7 +60,7 @@ def volume_zone(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
             keys = filter(volume.labels.__contains__, (ZONE, REGION, BETA_ZONE, BETA_REGION))
             labels = " and ".join(f"{key}={volume.labels[key]}" for key in keys)
             rule = f"volume {volume.name} of claim {use.key[1]} is labelled {labels}"
-            yield Blocker("its volume is elsewhere", rule, rejection.nodes, Distance.UNSUITED)
+            yield Blocker("its volume is elsewhere", rule, rejection.mask, Distance.UNSUITED)
 
 
 def volume_restrictions(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
@@ -68,7 +68,7 @@ def volume_restrictions(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
     yield from _unusable_claims(plugin, pod)
     for disk in mounts.disks:
         rejections = list(plugin.filter(_mounting(pod, Mounts(disks=(disk,)))))
-        taken = np.logical_or.reduce([r.nodes for r in rejections if r.nodes is not None])
+        taken = np.logical_or.reduce([r.mask for r in rejections if r.mask is not None])
         users = naming_those_near(cluster, (p for r in rejections for p in holders(cluster, r)))
         rule = f"{disk.identity[0]} disk {'/'.join(disk.identity[1:])} is in use"
         yield Blocker("a disk is in use", rule, taken, found=prefixed("held by ", users))
@@ -83,8 +83,8 @@ def node_volume_limits(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
     drivers = cast("NodeVolumeLimits", plugin).drivers(pod)
     for (driver, count), rejection in zip(drivers.items(), plugin.filter(pod), strict=True):
         rule = f"too many volumes of {driver} (needs {count})"
-        room = partial(_attachable, plugin.cluster.volumes.attached.room(driver))
-        yield Blocker(f"too many volumes of {driver}", rule, rejection.nodes, found=room)
+        room = partial(_attachable, plugin.cluster.table(VolumeTable).attached.room(driver))
+        yield Blocker(f"too many volumes of {driver}", rule, rejection.mask, found=room)
 
 
 def _attachable(room: Vector, rows: Rows) -> str:
@@ -101,7 +101,7 @@ def _unusable_claims(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
     """A plugin stops at the first such claim, and several plugins may report the same one."""
     for use in pod.spec.mounts.claims:
         if plugin.pre_filter(_mounting(pod, Mounts(claims=(use,)))):
-            yield _unusable(plugin.cluster.volumes, use)
+            yield _unusable(plugin.cluster.table(VolumeTable), use)
 
 
 def _unusable(volumes: VolumeTable, use: ClaimUse) -> Blocker:
@@ -151,7 +151,7 @@ def _why_unbound(volumes: VolumeTable, claim: Claim) -> str:
 
 
 def _unbound(cluster: Cluster, claim: Claim, found: Mask) -> Iterator[Blocker]:
-    volumes, nodes = cluster.volumes, cluster.nodes
+    volumes, nodes = cluster.table(VolumeTable), cluster.nodes
     storage_class = volumes.classes[claim.flavor.storage_class]
     wants = f"claim {claim.name} ({spell_amount('storage', claim.size)} of {storage_class.name})"
     if claim.selected_node is not None:

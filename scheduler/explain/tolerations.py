@@ -13,7 +13,7 @@ from scheduler.diagnosis.taints import (
     spell_taint,
 )
 from scheduler.explain.blocker import Blocker, Distance
-from scheduler.framework.plugin import Filter
+from scheduler.framework.filter import Filter
 from scheduler.model.pod import Pod
 from scheduler.model.taints import CORDON, Tolerations, guards_control_plane, marks_a_condition
 from scheduler.model.wire import Taint
@@ -21,7 +21,7 @@ from scheduler.state.vectors import Mask
 
 
 def node_unschedulable(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
-    return (_cordon(rejection.nodes) for rejection in plugin.filter(pod))
+    return (_cordon(rejection.mask) for rejection in plugin.filter(pod))
 
 
 def taint_toleration(plugin: Filter, pod: Pod) -> Iterator[Blocker]:

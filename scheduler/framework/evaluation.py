@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.framework.plugin import Filter, Rejection
+from scheduler.framework.filter import Filter, Rejection
 from scheduler.state.nodes import NodeTable
 from scheduler.state.vectors import Indexes, Mask, Scores, Vector
 
@@ -41,8 +41,13 @@ class Evaluation:
         nodes = self.nodes.present.copy()
         for _, rejection in self.rejections:
             if rejection.relief is None:
-                nodes &= False if rejection.nodes is None else ~rejection.nodes
+                nodes &= False if rejection.mask is None else ~rejection.mask
         return nodes
+
+    def unhinted(self) -> list[Filter]:
+        """Return the filters that rejected some node, and have no hints of their own."""
+        found = ((plugin, each.mask) for plugin, each in self.rejections if not plugin.has_hints)
+        return [plugin for plugin, mask in found if mask is None or mask.any()]
 
     def feasible_nodes(self) -> list[str]:
         return [self.nodes.by_row[row].name for row in self.rows.tolist()]
@@ -81,7 +86,7 @@ class Evaluation:
         plugins: set[Filter] = set()
         unexplained = reachable = self.nodes.present
         previous = None
-        for plugin, (reason, nodes, _) in self.rejections:
+        for plugin, (reason, nodes, *_) in self.rejections:
             if nodes is None:
                 return Diagnosis(f"{opening} {reason}.", frozenset([plugin]))
             if not (plugin is previous and plugin.reports_every_reason):

@@ -1,110 +1,199 @@
-"""One profile's plugins, run over the cluster."""
+"""Runs one profile's plugins over the cluster."""
 
-from collections.abc import Iterable, Sequence
-from typing import cast
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
-from scheduler.engine.other_schedulers import OtherSchedulers
-from scheduler.framework.configuration import Profile
 from scheduler.framework.evaluation import Evaluation
-from scheduler.framework.plugin import Filter, Scorer
+from scheduler.framework.faults import FAULTS, blame, blaming, log_fault
+from scheduler.framework.filter import Filter, ResourceFilter
+from scheduler.framework.plugin import Plugin, Profile
+from scheduler.framework.queueing import PreEnqueue, QueueSort
+from scheduler.framework.reserve import Reservation, Reserve
+from scheduler.framework.score import AdjustScores, Scorer
+from scheduler.framework.third_party import ThirdParty
+from scheduler.framework.victims import ScarceResources, VictimPolicy
+from scheduler.model.errors import PluginError
 from scheduler.model.pod import Pod
-from scheduler.plugins.accelerator_packing.plugin import AcceleratorPacking
-from scheduler.plugins.inter_pod_affinity import InterPodAffinity
-from scheduler.plugins.node_resources_fit import NodeResourcesFit
-from scheduler.plugins.registry import PLUGINS
-from scheduler.plugins.unevaluated import UnevaluatedFields
-from scheduler.plugins.volumes.binding import Choice, VolumeBinding
 from scheduler.state.cluster import Cluster
+from scheduler.state.label_index import PodQuery
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Scores
 
+_Point = TypeVar("_Point")
+
 
 class Framework:
-    def __init__(
-        self, profile: Profile, cluster: Cluster, others: OtherSchedulers | None = None
-    ) -> None:
+    """The instances of one profile's plugins, and the order in which they are asked.
+
+    What a plugin raises during an attempt comes out as a `PluginError` that names it.
+    """
+
+    def __init__(self, profile: Profile, cluster: Cluster) -> None:
         self.profile = profile
         self.cluster = cluster
-        #: Only a running engine follows the pods that wait for other schedulers.
-        self.others = others
-        self.filters: list[Filter] = [
-            UnevaluatedFields(profile, cluster),
-            *(cast("Filter", PLUGINS[name](profile, cluster)) for name in profile.filters),
-        ]
-        self.pod_affinity = next((p for p in self.filters if isinstance(p, InterPodAffinity)), None)
-        self.resources_fit = next(
-            (p for p in self.filters if isinstance(p, NodeResourcesFit)), None
-        )
-        self._volume_binding = next((p for p in self.filters if isinstance(p, VolumeBinding)), None)
-        self._scorers = [
-            (cast("Scorer", PLUGINS[name](profile, cluster)), weight)
-            for name, weight in profile.scorers
-            if name != AcceleratorPacking.name
-        ]
-        self._packing_weight = dict(profile.scorers).get(AcceleratorPacking.name, 0)
-        self.packing = AcceleratorPacking(profile, cluster) if self._packing_weight else None
+        #: By name, whether they are enabled or not.
+        self.plugins = {each.name: each(profile, cluster) for each in profile.plugins}
+        filters = [each for each in self.plugins.values() if not each.points]
+        filters += [self.plugins[name] for name in profile.filters]
+        scorers = [self.plugins[name] for name, _ in profile.scorers]
+        self.filters = [each for each in filters if isinstance(each, Filter)]
+        self._reservers = [each for each in filters if isinstance(each, Reserve)]
+        self.resource_filter = next((p for p in filters if isinstance(p, ResourceFilter)), None)
+        self.scorers = [each for each in scorers if isinstance(each, Scorer)]
+        self.adjuster = next((p for p in scorers if isinstance(p, AdjustScores)), None)
+        self._weights = dict(profile.scorers)
+        # The engine cannot do without these, so they answer even where a profile disables them.
+        every = self.plugins.values()
+        self._gates = [each for each in every if isinstance(each, PreEnqueue)]
+        self.queue_sort = next(each for each in every if isinstance(each, QueueSort))
+        self.victim_policy = next(each for each in every if isinstance(each, VictimPolicy))
+        self.scarce = next(each for each in every if isinstance(each, ScarceResources))
+        self.all_reservers = [each for each in every if isinstance(each, Reserve)]
+        self._all_filters = [each for each in every if isinstance(each, Filter)]
+
+    def plugin(self, plugin: type[_Point]) -> _Point:
+        """Return the instance of a built-in plugin, whether it is enabled or not."""
+        return next(each for each in self.plugins.values() if isinstance(each, plugin))
+
+    def is_gated(self, pod: Pod) -> bool:
+        """Return whether some plugin keeps the pod out of the active queue."""
+        return any(plugin.is_gated(pod) for plugin in self._gates)
 
     def evaluate(self, pod: Pod) -> Evaluation:
+        """Return what the filters and then the scorers make of the pod."""
         evaluation = self.filter(pod)
         self.score(pod, evaluation)
         return evaluation
 
-    def filter(self, pod: Pod, rivals: Sequence[Pod] = ()) -> Evaluation:
-        """A node must pass both with and without `rivals`, since they may never arrive."""
-        if rivals:
+    def filter(
+        self, pod: Pod, nominated: Sequence[Pod] = (), *, built_in: bool = False
+    ) -> Evaluation:
+        """Run the filters. A node must pass with and without `nominated`, which may never come.
+
+        `built_in` leaves out third-party filters, for a pod of a scheduler that lacks them.
+        """
+        if nominated:
             without = self.filter(pod)
             with Trial(self.cluster) as trial:
-                trial.land(rivals)
+                trial.land(nominated)
                 return self.filter(pod).followed_by(without)
         # The first filter refuses a pod that is past a limit, which is to cost the others nothing.
         filters = self.filters[:1] if pod.spec.refusal else self.filters
-        rejections = [(p, found) for p in filters if (found := p.pre_filter(pod))]
-        rejections += [(p, found) for p in filters for found in p.filter(pod)]
+        if built_in:
+            filters = [each for each in filters if not isinstance(each, ThirdParty)]
+        rejections = []
+        try:
+            for plugin in filters:
+                if first := plugin.pre_filter(pod):
+                    rejections.append((plugin, first))
+            for plugin in filters:
+                for found in plugin.filter(pod):
+                    rejections.append((plugin, found))
+        except FAULTS as error:
+            blame(plugin, "filter", pod, error)
         rejected = ~self.cluster.nodes.present
         for _, rejection in rejections:
-            rejected |= True if rejection.nodes is None else rejection.nodes
+            rejected |= True if rejection.mask is None else rejection.mask
         return Evaluation(self.cluster.nodes, rejections, (~rejected).nonzero()[0])
 
-    def rivals_of(self, pod: Pod) -> list[Pod]:
-        """The nominated pods that stand in the pod's way by more than their requests."""
+    def feasible_but_for_nominations(self, pod: Pod) -> Indexes:
+        """Return the rows of the nodes that would pass if no room were held for anyone."""
+        with suppress(PluginError), Trial(self.cluster) as trial:
+            trial.withdraw_all_nominations()
+            return self.filter(pod).rows
+        return np.zeros(0, np.intp)
+
+    def nominated_pods_for(self, pod: Pod) -> list[Pod]:
+        """Return the nominated pods of equal or higher priority that could sway a filter.
+
+        Their requests are counted already, so these matter through ports, affinity and the like.
+        """
         in_full = self.cluster.nominations.in_full.values()
         nominees = [n for n in in_full if n.spec.priority >= pod.spec.priority]
         if not nominees or pod.spec.refusal:
             return []
-        tests = filter(None, (plugin.minds(pod) for plugin in self.filters))
-        minded = {nominee.uid for test in tests for nominee in filter(test, nominees)}
-        return [n for n in nominees if n.uid in minded and n.node_name in self.cluster.nodes.rows]
+        uids: set[str] = set()
+        try:
+            for plugin in self.filters:
+                if matters := plugin.affected_by_nominated(pod):
+                    uids.update(nominee.uid for nominee in filter(matters, nominees))
+        except FAULTS as error:
+            blame(plugin, "filter", pod, error)
+        return [n for n in nominees if n.uid in uids and n.node_name in self.cluster.nodes.rows]
 
-    def choose_volumes(self, pod: Pod, node_name: str) -> list[Choice]:
-        """What must come true before the pod is bound there. Nothing, if its claims are bound."""
-        if not (self._volume_binding and pod.spec.mounts.claims):
-            return []
-        choices = self._volume_binding.choose(pod, self.cluster.nodes.rows[node_name])
-        return [] if all(choice.claim.bound for choice in choices) else choices
+    def needs(self, pod: Pod) -> Iterable[tuple[str, int]]:
+        """Return each resource of which a node must have enough for the pod, with the amount."""
+        return self.resource_filter.needs(pod) if self.resource_filter else ()
+
+    def required_pods(self, pod: Pod) -> PodQuery | None:
+        """Return the pods that a filter demands near this one, if any does."""
+        for plugin in self.filters:
+            try:
+                if query := plugin.required_pods(pod):
+                    return query
+            except FAULTS as error:
+                log_fault(f"{plugin.name}.required_pods", error)
+        return None
+
+    def role_of(self, pod: Pod) -> Hashable:
+        """Return a value that is equal for members of a gang which can stand in for each other."""
+        roles: list[Hashable] = [pod.spec.scheduler_name, pod.spec.priority]
+        try:
+            for plugin in self._all_filters:
+                roles.append(plugin.role(pod))
+        except FAULTS as error:
+            blame(plugin, "filter", pod, error)
+        return tuple(roles)
+
+    def relaxed(self, pod: Pod, point: type[Plugin] = Filter) -> Pod:
+        """Return the pod as the filters that are also of some extension point `relax` it."""
+        spec = pod.spec
+        for plugin in self._all_filters:
+            if isinstance(plugin, point):
+                with blaming(plugin, "filter", pod):
+                    spec = plugin.relax(spec)
+        return pod if spec is pod.spec else replace(pod, spec=spec)
 
     def score(self, pod: Pod, evaluation: Evaluation) -> None:
-        rows, packing = evaluation.rows, self.packing
-        if len(rows) < 2:
+        """Fill in the evaluation's scores, unless it has fewer than two nodes to choose from."""
+        if len(rows := evaluation.rows) < 2:
             return
-        if packing is None or (equipped := packing.stranding.equipped(rows)) is None:
-            evaluation.scores = _weighted(self._scorers, pod, rows)
+        run = partial(self._run_scorers, pod, rows)
+        if self.adjuster is None:
+            evaluation.scores = run(self.scorers)
             return
-        # On nodes with accelerators, packing takes the place of the scores that would undo it.
-        replaced = [p.name for p, _ in self._scorers if not packing.yields_to(p.name, pod)]
-        needless = replaced if equipped.all() else ()
-        scores = _weighted(
-            (each for each in self._scorers if each[0].name not in needless), pod, rows
-        )
-        scores |= {n: np.where(equipped, 0.0, scores[n]) for n in replaced if n in scores}
-        scores[packing.name] = packing.score(pod, rows, equipped, scores) * self._packing_weight
-        evaluation.scores = scores
+        try:
+            evaluation.scores = self.adjuster.adjust_scores(pod, rows, self.scorers, run)
+        except FAULTS as error:
+            blame(self.adjuster, "score", pod, error)
 
+    def _run_scorers(self, pod: Pod, rows: Indexes, scorers: Iterable[Scorer]) -> dict[str, Scores]:
+        weighted: dict[str, Scores] = {}
+        for plugin in scorers:
+            try:
+                scores, weight = plugin.score(pod, rows), self._weights[plugin.name]
+            except FAULTS as error:
+                blame(plugin, "score", pod, error)
+            if scores is not None:
+                weighted[plugin.name] = scores if weight == 1 else scores * weight
+        return weighted
 
-def _weighted(scorers: Iterable[tuple[Scorer, int]], pod: Pod, rows: Indexes) -> dict[str, Scores]:
-    return {
-        plugin.name: scores if weight == 1 else scores * weight
-        for plugin, weight in scorers
-        if (scores := plugin.score(pod, rows)) is not None
-    }
+    def reserve(self, pod: Pod, node_name: str) -> list[Reservation]:
+        """Return what must come true before the pod is bound to a node. For most it is nothing."""
+        reservations = []
+        for plugin in self._reservers:
+            try:
+                if reservation := plugin.reserve(pod, node_name):
+                    reservations.append(reservation)
+            except FAULTS as error:
+                blame(plugin, "reserve", pod, error)
+        return reservations
+
+    def reserved_node(self, pod: Pod) -> str:
+        """Return the node for which an earlier leader began to reserve for the pod, or ""."""
+        return next(filter(None, (each.reserved_node(pod) for each in self.all_reservers)), "")

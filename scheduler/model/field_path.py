@@ -25,8 +25,8 @@ class Place:
         suffix = f"[{step}]" if isinstance(step, int) else f".{step}"
         return replace(self, path=(self.path + suffix).removeprefix("."))
 
-    def refuse(self, problem: str) -> NoReturn:
-        raise UserError(self._line(problem)) from None
+    def refuse(self, problem: str, error: type[UserError] = UserError) -> NoReturn:
+        raise error(self._line(problem)) from None
 
     def notice(self, remark: str) -> None:
         self.notices.append(self._line(remark))

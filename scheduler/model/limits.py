@@ -56,3 +56,5 @@ PARKED_SECONDS = 30.0
 #: How many of its Services, and of its PodDisruptionBudgets, may select one pod.
 SERVICES = 64
 BUDGETS = 8
+#: What a message calls the items that `PodSpec.size` counts.
+SIZE_UNITS = "rules, requests and volumes"

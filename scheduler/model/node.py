@@ -3,7 +3,7 @@
 import msgspec
 
 from scheduler.model import resources, wire
-from scheduler.model.record import Labels, Record, shared
+from scheduler.model.record import NO_LABELS, FrozenLabels, Labels, Record, shared
 from scheduler.model.taints import Taints
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -20,6 +20,8 @@ class Node(Record, frozen=True):
     allocatable: resources.Amounts
     #: Bytes, by each of an image's names.
     images: dict[str, int]
+    #: Only those that some plugin lists.
+    annotations: Labels = NO_LABELS
 
     @property
     def key(self) -> str:
@@ -33,7 +35,7 @@ def decode_node(data: bytes | msgspec.Raw) -> Node:
     node = _NODE.decode(data)
     return Node(
         name=node.metadata.name,
-        labels={shared(key): shared(value) for key, value in node.metadata.labels.items()},
+        labels=FrozenLabels({shared(k): shared(v) for k, v in node.metadata.labels.items()}),
         taints=shared(node.spec.taints),
         unschedulable=node.spec.unschedulable,
         allocatable=shared(resources.amounts(node.status.allocatable)),

@@ -1,7 +1,7 @@
 """A pod, as scheduling sees it."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from itertools import starmap
 from operator import attrgetter
@@ -18,6 +18,7 @@ from scheduler.model.groups import Membership
 from scheduler.model.mounts import NO_MOUNTS, Mounts, bear_on_placement
 from scheduler.model.node import HOSTNAME, Node
 from scheduler.model.record import (
+    NO_LABELS,
     Labels,
     Record,
     Rule,
@@ -39,6 +40,7 @@ GANG_EVICTED = "berth/GangEvicted"
 _LABELS_AN_ITEM = 8
 # Controllers that are at work at the same time take turns on the watch.
 _RECENT_TEMPLATES = 4
+_READ_BY_PLUGINS = attrgetter("node_name", "terminating", "spec", "labels", "annotations")
 _CONTROLLERS = {
     ("v1", "ReplicationController"),
     ("apps/v1", "ReplicaSet"),
@@ -103,6 +105,13 @@ class PodSpec(Rule, frozen=True, weakref=True, gc=True):
     @property
     def picks_nodes(self) -> bool:
         return bool(self.node_selector.requirements) or self.node_affinity.required is not None
+
+    @property
+    def wants_only_room(self) -> bool:
+        """Whether nothing but its requests and a node's labels and taints can keep it off."""
+        affinity, hard = self.pod_affinity, [each for each in self.spread if each.hard]
+        rules = affinity.required, affinity.forbidden, hard, self.host_ports, self.mounts.claims
+        return not (any(rules) or self.unevaluated)
 
     def selects(self, node: Node) -> bool:
         """Whether one node satisfies both `nodeSelector` and required node affinity."""
@@ -195,6 +204,18 @@ class Pod(Record, frozen=True):
     generation: int = 0
     #: The stored `PodScheduled` condition of a pod that has no node yet.
     scheduled_condition: wire.PodCondition | None = None
+    #: Only those that some plugin lists.
+    annotations: Labels = NO_LABELS
+
+    @property
+    def requests(self) -> Mapping[str, int]:
+        """What the pod holds on a node, by resource: millicores of cpu, and whole units else."""
+        return dict(self.spec.requests.actual)
+
+    @property
+    def priority(self) -> int:
+        """Its `spec.priority`."""
+        return self.spec.priority
 
     @property
     def key(self) -> str:
@@ -202,13 +223,8 @@ class Pod(Record, frozen=True):
         return self.uid
 
     def weighs_the_same_as(self, other: "Pod") -> bool:
-        """Whether no filter or score can tell the two records apart."""
-        return (self.node_name, self.terminating, self.spec, self.labels) == (
-            other.node_name,
-            other.terminating,
-            other.spec,
-            other.labels,
-        )
+        """Return whether no filter or score can tell the two records apart."""
+        return _READ_BY_PLUGINS(self) == _READ_BY_PLUGINS(other)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

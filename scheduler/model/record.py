@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
-from typing import TypeVar, TypeVarTuple, cast
+from typing import NoReturn, Protocol, TypeVar, TypeVarTuple, cast
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -16,6 +16,23 @@ _Parts = TypeVarTuple("_Parts")
 
 class Record(msgspec.Struct, frozen=True, gc=False):
     """Immutable, compared by value, and free of cycles, so the garbage collector can skip it."""
+
+
+class ClusterObject(Protocol):
+    """The record of a whole Kubernetes object, as a watch brings it."""
+
+    @property
+    def key(self) -> Hashable:
+        """What tells the object from others of its kind."""
+
+
+#: A record's type and key, which tell an object from all others.
+ObjectKey = tuple[type, Hashable]
+
+
+def key_of(record: ClusterObject) -> ObjectKey:
+    """Return what tells the object from all others, of any kind."""
+    return type(record), record.key
 
 
 class Rule(Record, frozen=True, cache_hash=True):
@@ -64,23 +81,34 @@ shared, derived = _POOL.share, _POOL.derive
 shared_node_name = lru_cache(maxsize=8192)(str)
 
 
-class _SharedLabels(dict[str, str]):
-    """A plain dict cannot be referred to weakly."""
+class FrozenLabels(dict[str, str]):
+    """Labels that cannot be changed, since indexes rest on them and plugins are handed them."""
 
     __slots__ = ("__weakref__",)
 
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("labels are read-only")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, str]]]:
+        return FrozenLabels, (dict(self),)
+
+
+NO_LABELS: Labels = FrozenLabels()
+
 
 #: By hash, since a key would keep a second copy alive.
-_LABELS_IN_USE: WeakValueDictionary[int, _SharedLabels] = WeakValueDictionary()
+_LABELS_IN_USE: WeakValueDictionary[int, FrozenLabels] = WeakValueDictionary()
 
 
 def shared_labels(labels: Labels) -> Labels:
     """The copy that replicas hold between them, for as long as one of them is left."""
     if len(labels) > limits.LABELS.most:
-        return labels
+        return FrozenLabels(labels)
     digest = hash(tuple(labels.items()))
     known = _LABELS_IN_USE.get(digest)
     if known is None or known != labels:
-        known = _SharedLabels({shared(key): shared(value) for key, value in labels.items()})
+        known = FrozenLabels({shared(key): shared(value) for key, value in labels.items()})
         _LABELS_IN_USE[digest] = known
     return known

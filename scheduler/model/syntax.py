@@ -25,15 +25,15 @@ _DNS_SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 
 
-def seconds(duration: object, place: Place) -> Fraction:
+def seconds(duration: object, path: Place) -> Fraction:
     """Read a Go duration. The result is exact, so that comparisons at a limit come out right."""
     if not (isinstance(duration, str) and _DURATION.fullmatch(duration)):
-        place.refuse(
+        path.refuse(
             f"{quoted(str(duration))} is not a duration with a unit, such as 500ms, 15s or 1m30s"
         )
     total = sum(int(Fraction(n) * _NANOSECONDS[unit]) for n, unit in _PART.findall(duration))
     if total >= 2**63:
-        place.refuse(f"{quoted(duration)} is too long a duration")
+        path.refuse(f"{quoted(duration)} is too long a duration")
     return Fraction(-total if duration.startswith("-") else total, 10**9)
 
 
@@ -58,10 +58,10 @@ def is_label_value(value: str) -> bool:
     return not value or _NAME.fullmatch(value) is not None
 
 
-def check_qualified_name(name: str, place: Place) -> None:
-    """Raise `UserError` at `place` unless the name has the form of a label's key."""
+def check_qualified_name(name: str, path: Place) -> None:
+    """Raise `UserError` at `path` unless the name has the form of a label's key."""
     if not is_qualified_name(name):
-        place.refuse(
+        path.refuse(
             f"{quoted(name)} is not a valid name: after an optional prefix such as example.com/, "
             'use 1 to 63 letters, digits, "-", "_" or ".", with a letter or digit at each end'
         )

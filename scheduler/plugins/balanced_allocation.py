@@ -1,22 +1,49 @@
 """Prefers the node whose resources would be used in the most even proportions."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
-from scheduler.framework.plugin import MAX_SCORE, Scorer
+from scheduler.framework.score import MAX_SCORE, Scorer
+from scheduler.model.args import PluginArgs
+from scheduler.model.field_path import Place
 from scheduler.model.pod import Pod
-from scheduler.plugins.node_resources_fit import is_scored
+from scheduler.model.resources import CPU, MEMORY
+from scheduler.plugins.node_resources_fit import WeightedResource, is_scored, notice_unscored
 from scheduler.state.resources import Rows
 from scheduler.state.vectors import Indexes, Mask, Vector
 
 
+class NodeResourcesBalancedAllocationArgs(PluginArgs, frozen=True):
+    """The resources to keep in balance. With none they are cpu and memory."""
+
+    resources: tuple[WeightedResource, ...] = ()
+
+    def check(self, path: Place) -> None:
+        path /= "resources"
+        names = tuple(resource.name for resource in self.resources)
+        path.refuse_repeats(names)
+        for index, resource in enumerate(self.resources):
+            if resource.weight > 1:
+                (path / index / "weight").refuse("must be 1: balance treats resources alike")
+        notice_unscored(self.resources, path)
+
+
 class NodeResourcesBalancedAllocation(Scorer):
-    name = "NodeResourcesBalancedAllocation"
+    """A score for how evenly a node's resources would be used."""
+
+    Args = NodeResourcesBalancedAllocationArgs
+    points = ("preScore", "score")
+    preference = False
+
+    @cached_property
+    def resources(self) -> list[str]:
+        """The names of the resources to keep in balance."""
+        return [resource.name for resource in self.args.resources] or [CPU, MEMORY]
 
     def score(self, pod: Pod, rows: Indexes) -> Vector | None:
         requests = dict(pod.spec.requests.actual)
-        names = [name for name in self.profile.balanced_resources if is_scored(name, requests)]
+        names = [name for name in self.resources if is_scored(name, requests)]
         if requests.keys().isdisjoint(names):
             return None
         score = partial(self._scores, requests, names)

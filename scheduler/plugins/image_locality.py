@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scheduler.framework.plugin import MAX_SCORE, Scorer
+from scheduler.framework.score import MAX_SCORE, Scorer
 from scheduler.model.pod import Pod
 from scheduler.state.vectors import Indexes, Scores, Vector
 
@@ -12,7 +12,10 @@ _FULL_MARKS_PER_CONTAINER = 1000 * _MIB
 
 
 class ImageLocality(Scorer):
-    name = "ImageLocality"
+    """A score for the bytes of the pod's images that a node need not pull."""
+
+    points = ("score",)
+    preference = False
 
     def score(self, pod: Pod, rows: Indexes) -> Scores:
         images = self.cluster.images

@@ -7,19 +7,13 @@ from itertools import chain
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.framework.plugin import (
-    MAX_SCORE,
-    Filter,
-    Following,
-    Hint,
-    Rejection,
-    Relief,
-    Scorer,
-    any_pod,
-)
+from scheduler.framework.filter import Filter, Rejection, Relief
+from scheduler.framework.queueing import PodEvent, QueueingHint, any_pod
+from scheduler.framework.score import MAX_SCORE, Scorer
 from scheduler.model import limits
 from scheduler.model.affinity import AffinityTerm, PodAffinity
-from scheduler.model.pod import Pod
+from scheduler.model.args import PluginArgs, UpTo100
+from scheduler.model.pod import Pod, PodSpec
 from scheduler.model.selectors import NOTHING, all_of
 from scheduler.state.changes import Change, NamespaceChange, NodeChange, PodChange
 from scheduler.state.label_index import PodQuery
@@ -48,8 +42,22 @@ _Held = tuple[str, Trait, int]
 _Tally = tuple[str, Vector]
 
 
+class InterPodAffinityArgs(PluginArgs, frozen=True):
+    """The args of InterPodAffinity."""
+
+    hard_pod_affinity_weight: UpTo100 = 1
+    ignore_preferred_terms_of_existing_pods: bool = False
+
+
 class InterPodAffinity(Filter, Scorer):
-    name = "InterPodAffinity"
+    """A filter and a score for pod affinity and anti-affinity, the pod's and placed pods'."""
+
+    Args = InterPodAffinityArgs
+    args: InterPodAffinityArgs
+    points = ("preFilter", "filter", "preScore", "score")
+    weight = 2
+    fields = ("pod_affinity",)
+    rechecked = spans_nodes = True
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         pods, affinity = self.cluster.pods, pod.spec.pod_affinity
@@ -149,11 +157,14 @@ class InterPodAffinity(Filter, Scorer):
         everywhere: Mask = np.logical_and.reduce(near)
         return everywhere
 
-    def company_of(self, pod: Pod) -> PodQuery:
-        """The pods that its required terms ask for."""
-        return self._query(*pod.spec.pod_affinity.required)
+    def required_pods(self, pod: Pod) -> PodQuery | None:
+        terms = pod.spec.pod_affinity.required
+        return self._query(*terms) if terms else None
 
-    def minds(self, pod: Pod) -> Hint | None:
+    def relax(self, spec: PodSpec) -> PodSpec:
+        return replace(spec, pod_affinity=PodAffinity())
+
+    def affected_by_nominated(self, pod: Pod) -> QueueingHint | None:
         affinity = pod.spec.pod_affinity
         queries = [self._query(term) for term in (*affinity.required, *affinity.forbidden)]
         # A gang's members are many, and mostly alike.
@@ -167,7 +178,7 @@ class InterPodAffinity(Filter, Scorer):
 
         return minded
 
-    def concerns(self, pod: Pod) -> Hashable:
+    def signature(self, pod: Pod) -> Hashable:
         # Its labels matter only through the objections to it that stand now: one that comes
         # later cannot be what it waits for.
         held = [rule for each in self._objections_to(pod).values() for _, rule, _ in each]
@@ -180,7 +191,7 @@ class InterPodAffinity(Filter, Scorer):
             return pod.namespace, frozenset(pod.labels.items())
         return pod.namespace, frozenset(held), frozenset(nominees)
 
-    def follows(self, pod: Pod) -> Iterator[Following]:
+    def pod_events(self, pod: Pod) -> Iterator[PodEvent]:
         def query(*terms: AffinityTerm) -> PodQuery:
             # Which namespaces a selector picks may change while the pod waits.
             fixed = all(term.namespace_selector == NOTHING for term in terms)
@@ -189,11 +200,11 @@ class InterPodAffinity(Filter, Scorer):
         affinity = pod.spec.pod_affinity
         if affinity.required:
             # Losing the last company helps too: the pod may then be the first of its group.
-            yield Following(query(*affinity.required))
+            yield PodEvent(query(*affinity.required))
         for term in affinity.forbidden:
-            yield Following(query(term), arrivals=False)
+            yield PodEvent(query(term), arrivals=False)
 
-    def hint(self, change: Change) -> Hint | None:
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:
             case NodeChange(relabelled=True) | NamespaceChange():
                 return any_pod
@@ -203,7 +214,7 @@ class InterPodAffinity(Filter, Scorer):
                     return self._rid_of(gone)
         return None
 
-    def _rid_of(self, gone: Pod) -> Hint:
+    def _rid_of(self, gone: Pod) -> QueueingHint:
         """Pick out the pods that a departed pod's required anti-affinity may have kept waiting."""
         affinity = gone.spec.pod_affinity
         if affinity.outline:
@@ -233,7 +244,7 @@ class InterPodAffinity(Filter, Scorer):
         )
 
     def score(self, pod: Pod, rows: Indexes) -> Vector | None:
-        args = self.profile.inter_pod_affinity
+        args = self.args
         if args.ignore_preferred_terms_of_existing_pods and not pod.spec.pod_affinity.preferred:
             return None
         own = pod.spec.pod_affinity.preferred

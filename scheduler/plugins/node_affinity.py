@@ -1,17 +1,103 @@
 """`nodeSelector`, node affinity, and the affinity that a profile adds to every pod."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
+from functools import cached_property
+from typing import cast
 
 import numpy as np
+from msgspec import field
 
-from scheduler.framework.plugin import Filter, Hint, PluginError, Rejection, Scorer, share_of_best
+from scheduler.framework.filter import Filter, Rejection
+from scheduler.framework.queueing import QueueingHint
+from scheduler.framework.score import Scorer, share_of_best
+from scheduler.model import affinity, wire
+from scheduler.model.args import Int32, PluginArgs
+from scheduler.model.errors import PluginError
+from scheduler.model.field_path import Place, quoted
 from scheduler.model.pod import Pod
+from scheduler.model.selectors import NodeTerm
+from scheduler.model.suggest import did_you_mean
+from scheduler.model.syntax import check_qualified_name
+from scheduler.model.wire import Wire
 from scheduler.state.changes import Change, NodeChange
 from scheduler.state.vectors import Indexes, Vector
 
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class Preference(Wire, frozen=True):
+    """A preferred term, whose weight may be left out."""
+
+    weight: Int32 = 0
+    preference: wire.NodeSelectorTerm = wire.NodeSelectorTerm()
+
+
+class AddedAffinity(Wire, frozen=True):
+    """The node affinity that a profile adds to every pod."""
+
+    required: wire.NodeSelector | None = field(default=None, name=_REQUIRED)
+    preferred: tuple[Preference, ...] = field(default=(), name=_PREFERRED)
+
+
+def _node_term(term: wire.NodeSelectorTerm, path: Place) -> NodeTerm:
+    for index, expression in enumerate(term.match_expressions):
+        at = path / "matchExpressions" / index
+        check_qualified_name(expression.key, at / "key")
+        operators = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
+        if expression.operator not in operators:
+            (at / "operator").refuse(
+                f"{quoted(expression.operator)} is not one of {', '.join(operators)}."
+                + did_you_mean(expression.operator, operators)
+            )
+    parsed = NodeTerm.of(term)
+    if parsed.problem:
+        step, _, problem = parsed.problem.partition(": ")
+        (path / step).refuse(problem)
+    return parsed
+
+
+class NodeAffinityArgs(PluginArgs, frozen=True):
+    """The args of NodeAffinity."""
+
+    added_affinity: AddedAffinity = AddedAffinity()
+
+    def check(self, path: Place) -> None:
+        self.terms(path / "addedAffinity")
+
+    def terms(self, path: Place) -> affinity.NodeAffinity:
+        """Return the added affinity as a pod's would be, or refuse it."""
+        required = None
+        if self.added_affinity.required is not None:
+            at = path / _REQUIRED / "nodeSelectorTerms"
+            terms = self.added_affinity.required.node_selector_terms or ()
+            required = tuple(_node_term(term, at / i) for i, term in enumerate(terms))
+            if not any(term.match_expressions or term.match_fields for term in terms):
+                at.notice("is empty and so matches no node: this profile can place no pod")
+        preferred = []
+        for index, term in enumerate(self.added_affinity.preferred):
+            at = path / _PREFERRED / index
+            if term.weight:
+                preferred.append((term.weight, _node_term(term.preference, at / "preference")))
+            else:
+                at.notice("has no effect without a weight")
+        return affinity.NodeAffinity(required, tuple(preferred))
+
 
 class NodeAffinity(Filter, Scorer):
-    name = "NodeAffinity"
+    """A filter and a score for the labels that a pod wants its node to have."""
+
+    Args = NodeAffinityArgs
+    points = ("preFilter", "filter", "preScore", "score")
+    weight = 2
+    fields = "node_selector", "node_affinity"
+
+    @cached_property
+    def added(self) -> affinity.NodeAffinity:
+        """The affinity that the profile adds to every pod."""
+        return cast("NodeAffinityArgs", self.args).terms(Place(""))
 
     def pre_filter(self, pod: Pod) -> Rejection | None:
         """Where every term names its nodes, as a DaemonSet's do, the others are not looked at."""
@@ -26,21 +112,18 @@ class NodeAffinity(Filter, Scorer):
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         nodes, spec = self.cluster.nodes, pod.spec
-        if (enforced := self.profile.added_affinity.required) is not None:
+        if (enforced := self.added.required) is not None:
             outside = ~nodes.matching_any(enforced)
             yield Rejection("node(s) didn't match scheduler-enforced node affinity", outside)
         if spec.picks_nodes:
             unselected = ~nodes.selected_by(spec)
             yield Rejection("node(s) didn't match Pod's node affinity/selector", unselected)
 
-    def concerns(self, pod: Pod) -> Hashable:
-        return pod.spec.node_selector, pod.spec.node_affinity
-
-    def hint(self, change: Change) -> Hint | None:
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         if not (isinstance(change, NodeChange) and change.new and change.relabelled):
             return None
         # The change has emptied the cache of masks, and one node does not call for new ones.
-        node, enforced = change.new, self.profile.added_affinity.required
+        node, enforced = change.new, self.added.required
         if enforced is not None and not any(t.matches(node.name, node.labels) for t in enforced):
             return None
         return lambda pod: pod.spec.selects(node)
@@ -53,7 +136,7 @@ class NodeAffinity(Filter, Scorer):
                     "spec.affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution"
                     f"[{index}].preference.{term.problem}"
                 )
-        preferred = own + self.profile.added_affinity.preferred
+        preferred = own + self.added.preferred
         if not preferred:
             return None
         nodes = self.cluster.nodes

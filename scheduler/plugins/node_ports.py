@@ -1,8 +1,9 @@
 """Keeps two pods from using the same host port."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
-from scheduler.framework.plugin import Filter, Hint, Rejection, taken_by
+from scheduler.framework.filter import Filter, Rejection, taken_by
+from scheduler.framework.queueing import QueueingHint
 from scheduler.model.pod import ANY_ADDRESS, HostPort, Pod
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.traits import PortInUse, Trait
@@ -11,20 +12,20 @@ _REASON = "node(s) didn't have free ports for the requested pod ports"
 
 
 class NodePorts(Filter):
-    name = "NodePorts"
+    """A filter for host ports that are in use."""
+
+    fields = ("host_ports",)
+    rechecked = True
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         if pod.spec.host_ports:
-            rivals = [rival for port in pod.spec.host_ports for rival in _rivals(port)]
-            yield taken_by(self.cluster.pods, rivals, _REASON)
+            conflicts = [conflict for port in pod.spec.host_ports for conflict in _conflicts(port)]
+            yield taken_by(self.cluster.pods, conflicts, _REASON)
 
-    def minds(self, pod: Pod) -> Hint | None:
+    def affected_by_nominated(self, pod: Pod) -> QueueingHint | None:
         return (lambda other: bool(other.spec.host_ports)) if pod.spec.host_ports else None
 
-    def concerns(self, pod: Pod) -> Hashable:
-        return pod.spec.host_ports
-
-    def hint(self, change: Change) -> Hint | None:
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:
             case NodeChange(None, new) if new:
                 return self.passes_on(new.name)
@@ -33,7 +34,7 @@ class NodePorts(Filter):
         return None
 
 
-def _rivals(port: HostPort) -> tuple[Trait, ...]:
+def _conflicts(port: HostPort) -> tuple[Trait, ...]:
     if port.address == ANY_ADDRESS:
         return (PortInUse(port.protocol, port.port),)
     return port, HostPort(port.protocol, port.port, ANY_ADDRESS)

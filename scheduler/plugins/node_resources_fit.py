@@ -1,45 +1,155 @@
 """Whether a node has room for a pod, and how full the pod would leave it."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import lru_cache, partial, reduce
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial, reduce
 from itertools import pairwise
 from operator import iadd
+from typing import Annotated, Literal
 
 import numpy as np
+from msgspec import Meta
 
-from scheduler.framework.plugin import MAX_SCORE, Filter, Hint, Rejection, Relief, Scorer
+from scheduler.framework.filter import Rejection, Relief, ResourceFilter
+from scheduler.framework.plugin import Profile
+from scheduler.framework.queueing import QueueingHint
+from scheduler.framework.score import MAX_SCORE, Scorer
+from scheduler.model.args import PluginArgs, UpTo100
+from scheduler.model.field_path import Place, quoted
 from scheduler.model.pod import Pod
-from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS
+from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, is_extended
+from scheduler.model.suggest import did_you_mean
+from scheduler.model.syntax import check_qualified_name
+from scheduler.model.wire import Wire
 from scheduler.state.changes import Change, NodeChange, PodChange
+from scheduler.state.cluster import Cluster
 from scheduler.state.resources import Rows
 from scheduler.state.vectors import Indexes, Vector
 
 
-class NodeResourcesFit(Filter, Scorer):
-    name = "NodeResourcesFit"
-    reports_every_reason = True
+class WeightedResource(Wire, frozen=True):
+    """A resource that a score counts."""
+
+    name: str
+    #: Zero stands for 1.
+    weight: UpTo100 = 0
+
+
+def notice_unscored(resources: tuple[WeightedResource, ...], path: Place) -> None:
+    """Give notice of each listed resource that no pod can request."""
+    native = (CPU, MEMORY, EPHEMERAL_STORAGE)
+    for index, resource in enumerate(resources):
+        name = resource.name
+        if not (name in native or "/" in name or name.startswith(("hugepages-", "attachable-"))):
+            (path / index / "name").notice(
+                f"{quoted(name)} has no effect: pods cannot request such a resource."
+                + did_you_mean(name, native)
+            )
+
+
+class ShapePoint(Wire, frozen=True):
+    """The score, out of 10, for a node that is so many percent full."""
+
+    utilization: UpTo100 = 0
+    score: Annotated[int, Meta(ge=0, le=10)] = 0
+
+
+class Ratio(Wire, frozen=True):
+    """The `requestedToCapacityRatio` of a scoring strategy."""
+
+    shape: tuple[ShapePoint, ...] = ()
+
+
+class ScoringStrategy(Wire, frozen=True):
+    """Whether full or empty nodes score higher, and by which resources."""
+
+    type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"]
+    resources: tuple[WeightedResource, ...] = ()
+    requested_to_capacity_ratio: Ratio | None = None
+
+    def check(self, path: Place) -> None:
+        """Refuse a shape that the type needs and lacks, or whose points are out of order."""
+        path /= "requestedToCapacityRatio"
+        ratio, used = self.requested_to_capacity_ratio, self.type == "RequestedToCapacityRatio"
+        if ratio is None and not used:
+            return
+        if ratio is None or not ratio.shape:
+            (path / "shape").refuse("needs at least one point")
+        for index, (before, point) in enumerate(pairwise(ratio.shape), 1):
+            if point.utilization <= before.utilization:
+                (path / "shape" / index / "utilization").refuse(
+                    f"must be greater than that of the point before, {before.utilization}"
+                )
+        if not used:
+            path.notice(f"has no effect while type is {self.type}")
+
+
+class NodeResourcesFitArgs(PluginArgs, frozen=True):
+    """The args of NodeResourcesFit."""
+
+    scoring_strategy: ScoringStrategy = ScoringStrategy("LeastAllocated")
+    ignored_resources: tuple[str, ...] = ()
+    ignored_resource_groups: tuple[str, ...] = ()
+
+    def check(self, path: Place) -> None:
+        for index, name in enumerate(self.ignored_resources):
+            at = path / "ignoredResources" / index
+            check_qualified_name(name, at)
+            if not is_extended(name):
+                at.notice(f"{quoted(name)} has no effect: only extended resources can be ignored")
+        for index, group in enumerate(self.ignored_resource_groups):
+            at = path / "ignoredResourceGroups" / index
+            if "/" in group:
+                at.refuse(f'{quoted(group)} is not a group, which is the part before the "/"')
+            check_qualified_name(group, at)
+        strategy = self.scoring_strategy
+        notice_unscored(strategy.resources, path / "scoringStrategy" / "resources")
+        strategy.check(path / "scoringStrategy")
+
+    def ignores(self, name: str) -> bool:
+        """Return whether the filter lets a pod have any amount of a resource."""
+        return is_extended(name) and (
+            name in self.ignored_resources or name.partition("/")[0] in self.ignored_resource_groups
+        )
+
+
+class NodeResourcesFit(ResourceFilter, Scorer):
+    """A filter for a node's free resources, and a score for how full the pod would leave it."""
+
+    Args = NodeResourcesFitArgs
+    args: NodeResourcesFitArgs
+    points = ("preFilter", "filter", "preScore", "score")
+    fields = ("requests",)
+    reports_every_reason = rechecked = True
+    preference = False
+
+    def __init__(self, profile: Profile, cluster: Cluster) -> None:
+        super().__init__(profile, cluster)
+        strategy = self.args.scoring_strategy
+        resources = strategy.resources or (WeightedResource(CPU), WeightedResource(MEMORY))
+        ratio = strategy.requested_to_capacity_ratio
+        self.strategy, self.curve = (
+            strategy.type,
+            _curve(ratio.shape if ratio else [ShapePoint()]),
+        )
+        self.weights = [(resource.name, resource.weight or 1) for resource in resources]
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         for name, amount in self.needs(pod):
             reason = "Too many pods" if name == PODS else f"Insufficient {name}"
-            free = self.cluster.resources[name].free
-            for held in self.cluster.nominations.held_against(pod.spec.priority, name):
-                free = free - held
+            free = self.cluster.room(name, pod.spec.priority)
             yield Rejection(reason, free < amount, partial(self._relief, name, amount, free))
 
     def _relief(self, name: str, amount: int, free: Vector) -> Relief:
         excess = np.where(self.cluster.resources[name].allocatable < amount, np.inf, amount - free)
         return Relief(excess, self.cluster.pods.columns.requests(name))
 
-    def room_on(self, row: int, freed: Callable[[str], float] = lambda _: 0) -> Hint:
-        """The filter for one node, with more of each resource `freed` there."""
+    def fits_on(self, row: int, freed: Callable[[str], float] = lambda _: 0) -> QueueingHint:
 
         rooms: dict[tuple[str, int], float] = {}
 
         def room(name: str, priority: int) -> float:
-            held = sum(each[row] for each in self.cluster.nominations.held_against(priority, name))
-            free = float(self.cluster.resources[name].free[row] + freed(name) - held)
-            ignored = name != PODS and self.profile.fit.ignores(name)
+            free = self.cluster.room_on(row, name, priority) + freed(name)
+            ignored = name != PODS and self.args.ignores(name)
             return rooms.setdefault((name, priority), np.inf if ignored else free)
 
         def fits(pod: Pod) -> bool:
@@ -53,20 +163,20 @@ class NodeResourcesFit(Filter, Scorer):
 
         return fits
 
-    def passes_on(self, node_name: str) -> Hint | None:
+    def passes_on(self, node_name: str) -> QueueingHint | None:
         row = self.cluster.nodes.rows.get(node_name)
-        return None if row is None else self.room_on(row)
+        return None if row is None else self.fits_on(row)
 
     def needs(self, pod: Pod) -> Iterable[tuple[str, int]]:
         yield PODS, 1
         for name, amount in pod.spec.requests.actual:
-            if not self.profile.fit.ignores(name):
+            if not self.args.ignores(name):
                 yield name, amount
 
-    def concerns(self, pod: Pod) -> Hashable:
+    def signature(self, pod: Pod) -> Hashable:
         return pod.spec.requests.actual, pod.spec.priority
 
-    def hint(self, change: Change) -> Hint | None:
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:
             case NodeChange(old, new) if new and not (old and old.allocatable == new.allocatable):
                 return self.passes_on(new.name)
@@ -83,11 +193,11 @@ class NodeResourcesFit(Filter, Scorer):
 
     def _scores(self, requests: dict[str, int], rows: Rows) -> Vector:
         """The weighted mean over the resources that each node offers."""
-        args, resources = self.profile.fit, self.cluster.resources
-        by_ratio = args.strategy == "RequestedToCapacityRatio"
+        resources = self.cluster.resources
+        by_ratio = self.strategy == "RequestedToCapacityRatio"
         parts: list[Vector] = []
         weights: Vector | int = 0
-        for name, weight in args.resources:
+        for name, weight in self.weights:
             if not is_scored(name, requests):
                 continue
             score = self._score_resource(name, requests.get(name, 0), rows)
@@ -107,7 +217,7 @@ class NodeResourcesFit(Filter, Scorer):
         return np.floor(total + 0.5 if by_ratio else total, out=total)
 
     def _score_resource(self, name: str, amount: int, rows: Rows) -> Vector:
-        args, resources = self.profile.fit, self.cluster.resources
+        resources = self.cluster.resources
         resource = resources[name]
         allocatable = resource.allocatable[rows]
         if name in resources.nonzero:
@@ -115,13 +225,13 @@ class NodeResourcesFit(Filter, Scorer):
         else:
             percent = allocatable - resource.free[rows] + amount
         np.minimum(percent, allocatable, out=percent)
-        if args.strategy == "LeastAllocated":
+        if self.strategy == "LeastAllocated":
             np.subtract(allocatable, percent, out=percent)
         percent *= MAX_SCORE
         percent /= resource.divisor[rows]
         np.floor(percent, out=percent)
-        if args.strategy == "RequestedToCapacityRatio":
-            return _curve(args.shape)[percent.astype(np.intp)]
+        if self.strategy == "RequestedToCapacityRatio":
+            return self.curve[percent.astype(np.intp)]
         return percent
 
 
@@ -130,10 +240,9 @@ def is_scored(name: str, requests: dict[str, int]) -> bool:
     return name in (CPU, MEMORY, EPHEMERAL_STORAGE) or name in requests
 
 
-@lru_cache(maxsize=64)
-def _curve(shape: tuple[tuple[int, int], ...]) -> Vector:
+def _curve(shape: Sequence[ShapePoint]) -> Vector:
     """The score at each whole percentage of utilization."""
-    points = [(utilization, 10 * score) for utilization, score in shape]
+    points = [(point.utilization, 10 * point.score) for point in shape]
     curve = np.full(MAX_SCORE + 1, float(points[0][1]))
     for (x0, y0), (x1, y1) in pairwise(points):
         curve[x0:x1] = y0 + np.trunc((y1 - y0) * np.arange(x1 - x0) / (x1 - x0))

@@ -1,24 +1,25 @@
 """Keeps pods off cordoned nodes."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
-from scheduler.framework.plugin import Filter, Hint, Rejection
+from scheduler.framework.filter import Filter, Rejection
+from scheduler.framework.queueing import QueueingHint
 from scheduler.model.pod import Pod
 from scheduler.model.taints import CORDON, tolerated
 from scheduler.state.changes import Change, NodeChange
 
 
 class NodeUnschedulable(Filter):
-    name = "NodeUnschedulable"
+    """A filter for `spec.unschedulable`."""
+
+    points = ("filter",)
+    fields = ("tolerations",)
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         if not tolerated(CORDON, pod.spec.tolerations):
             yield Rejection("node(s) were unschedulable", self.cluster.nodes.cordoned)
 
-    def concerns(self, pod: Pod) -> Hashable:
-        return pod.spec.tolerations
-
-    def hint(self, change: Change) -> Hint | None:
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:
             case NodeChange(old, new) if new and (not old or old.unschedulable):
                 return self.passes_on(new.name)

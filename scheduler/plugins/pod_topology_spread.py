@@ -2,32 +2,80 @@
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from functools import partial, reduce
-from typing import NamedTuple
+from functools import cached_property, partial, reduce
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.framework.plugin import (
-    MAX_SCORE,
-    Filter,
-    Following,
-    Hint,
-    Rejection,
-    Relief,
-    Scorer,
-    any_pod,
-)
+from scheduler.framework.filter import Filter, Rejection, Relief
+from scheduler.framework.queueing import PodEvent, QueueingHint, any_pod
+from scheduler.framework.score import MAX_SCORE, Scorer
+from scheduler.model import wire
 from scheduler.model.affinity import SpreadConstraint
-from scheduler.model.node import HOSTNAME
-from scheduler.model.pod import Pod
+from scheduler.model.args import Int32, PluginArgs, Positive
+from scheduler.model.field_path import Place
+from scheduler.model.node import HOSTNAME, ZONE
+from scheduler.model.pod import Pod, PodSpec
 from scheduler.model.selectors import NOTHING
+from scheduler.model.syntax import check_qualified_name
+from scheduler.model.wire import Wire
 from scheduler.state.changes import Change, NodeChange, WorkloadChange
 from scheduler.state.column import MISSING
 from scheduler.state.label_index import PodQuery
 from scheduler.state.vectors import Indexes, Mask, Scores, Vector
 
 _REASON = "node(s) didn't match pod topology spread constraints"
+
+
+class DefaultConstraint(Wire, frozen=True):
+    """A spread constraint for the pods that have none of their own."""
+
+    max_skew: Positive
+    topology_key: str
+    when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
+    min_domains: Int32 = 1
+    node_affinity_policy: Literal["Honor", "Ignore"] = "Honor"
+    node_taints_policy: Literal["Honor", "Ignore"] = "Ignore"
+    label_selector: wire.LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+
+    def resolve(self, path: Place) -> SpreadConstraint:
+        """Return it as a pod's constraint would be, or refuse it."""
+        check_qualified_name(self.topology_key, path / "topologyKey")
+        reason = "the selector comes from each pod's Services and controller"
+        if self.label_selector is not None:
+            (path / "labelSelector").refuse(f"must not be set: {reason}")
+        if self.match_label_keys:
+            (path / "matchLabelKeys").notice(f"has no effect: {reason}")
+        return SpreadConstraint(
+            topology_key=self.topology_key,
+            max_skew=self.max_skew,
+            hard=self.when_unsatisfiable == "DoNotSchedule",
+            min_domains=max(self.min_domains, 1),
+            honor_node_affinity=self.node_affinity_policy == "Honor",
+            honor_taints=self.node_taints_policy == "Honor",
+        )
+
+
+class PodTopologySpreadArgs(PluginArgs, frozen=True):
+    """The args of PodTopologySpread."""
+
+    defaulting_type: Literal["", "System", "List"] = ""
+    default_constraints: tuple[DefaultConstraint, ...] = ()
+
+    def check(self, path: Place) -> None:
+        if self.default_constraints and self.defaulting_type != "List":
+            (path / "defaultingType").refuse("must be List when defaultConstraints are given")
+        self.defaults(path / "defaultConstraints")
+
+    def defaults(self, path: Place) -> tuple[SpreadConstraint, ...]:
+        """Return the default constraints, or refuse them. Each pod supplies their selector."""
+        if self.defaulting_type != "List":
+            return SpreadConstraint(HOSTNAME, 3, hard=False), SpreadConstraint(ZONE, 5, hard=False)
+        listed = self.default_constraints
+        path.refuse_repeats(f"{c.topology_key} with {c.when_unsatisfiable}" for c in listed)
+        return tuple(each.resolve(path / index) for index, each in enumerate(listed))
 
 
 class Tally(NamedTuple):
@@ -43,7 +91,24 @@ class Tally(NamedTuple):
 
 
 class PodTopologySpread(Filter, Scorer):
-    name = "PodTopologySpread"
+    """A filter and a score for topology spread constraints, the pod's or the profile's."""
+
+    Args = PodTopologySpreadArgs
+    points = ("preFilter", "filter", "preScore", "score")
+    weight = 2
+    spans_nodes = True
+    preference = False
+
+    @cached_property
+    def defaults(self) -> tuple[SpreadConstraint, ...]:
+        """The constraints for a pod that has none. Its Services and controller select."""
+        return cast("PodTopologySpreadArgs", self.args).defaults(Place(""))
+
+    def is_preference(self, pod: Pod) -> bool:
+        return bool(pod.spec.spread)
+
+    def relax(self, spec: PodSpec) -> PodSpec:
+        return replace(spec, spread=())
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         for tally in self.tallies(pod):
@@ -74,22 +139,21 @@ class PodTopologySpread(Filter, Scorer):
             counts - most, pods.mark(_query(pod, constraint)) * eligible[pods.columns.rows]
         )
 
-    def minds(self, pod: Pod) -> Hint | None:
+    def affected_by_nominated(self, pod: Pod) -> QueueingHint | None:
         queries = [_query(pod, constraint) for constraint in self._constraints(pod, hard=True)]
         return (lambda other: any(query.matches(other) for query in queries)) if queries else None
 
-    def concerns(self, pod: Pod) -> Hashable:
+    def signature(self, pod: Pod) -> Hashable:
         return pod.namespace, bool(pod.spec.spread)
 
-    def follows(self, pod: Pod) -> list[Following]:
-        return [Following(_query(pod, c)) for c in self._constraints(pod, hard=True)]
+    def pod_events(self, pod: Pod) -> list[PodEvent]:
+        return [PodEvent(_query(pod, c)) for c in self._constraints(pod, hard=True)]
 
-    def hint(self, change: Change) -> Hint | None:
-        defaults = self.profile.spread.default_constraints
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:
             case NodeChange() if change.relabelled or change.retainted:
                 return any_pod
-            case WorkloadChange(old, new) if any(c.hard for c in defaults):
+            case WorkloadChange(old, new) if any(c.hard for c in self.defaults):
                 namespaces = {workload.namespace for workload in (old, new) if workload}
                 return lambda pod: not pod.spec.spread and pod.namespace in namespaces
         return None
@@ -98,7 +162,8 @@ class PodTopologySpread(Filter, Scorer):
         constraints = self._constraints(pod, hard=False)
         if not constraints:
             return None
-        if pod.spec.spread or not self.profile.spread.system_defaulted:
+        # Under the system defaults, a node may lack a topology key and still be scored.
+        if pod.spec.spread or self.args.defaulting_type == "List":
             labelled = self._with_every_key(constraints)
         else:
             labelled = self.cluster.nodes.present
@@ -145,7 +210,7 @@ class PodTopologySpread(Filter, Scorer):
     def _constraints(self, pod: Pod, *, hard: bool) -> Sequence[SpreadConstraint]:
         if pod.spec.spread:
             return [c for c in pod.spec.spread if c.hard == hard]
-        defaults = [c for c in self.profile.spread.default_constraints if c.hard == hard]
+        defaults = [c for c in self.defaults if c.hard == hard]
         if not defaults:
             return ()
         siblings = self.cluster.workloads.siblings_of(pod)

@@ -1,8 +1,14 @@
-"""The plugins that a profile can name."""
+"""The built-in plugins."""
 
+from scheduler.framework.configuration import kinds_for
+from scheduler.framework.gang_args import GangArgs
 from scheduler.framework.plugin import Plugin
+from scheduler.model.kind import Kind
+from scheduler.model.record import ClusterObject
 from scheduler.plugins.accelerator_packing.plugin import AcceleratorPacking
 from scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
+from scheduler.plugins.default_preemption import DefaultPreemption
+from scheduler.plugins.dynamic_resources import DynamicResources
 from scheduler.plugins.image_locality import ImageLocality
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from scheduler.plugins.kubelet_rejections.plugin import KubeletRejections
@@ -12,14 +18,36 @@ from scheduler.plugins.node_ports import NodePorts
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.plugins.node_unschedulable import NodeUnschedulable
 from scheduler.plugins.pod_topology_spread import PodTopologySpread
+from scheduler.plugins.queueing import PrioritySort, SchedulingGates
 from scheduler.plugins.taint_toleration import TaintToleration
+from scheduler.plugins.unevaluated import UnevaluatedFields
 from scheduler.plugins.volumes.binding import VolumeBinding
 from scheduler.plugins.volumes.limits import NodeVolumeLimits
 from scheduler.plugins.volumes.restrictions import VolumeRestrictions
 from scheduler.plugins.volumes.storage_capacity import StorageCapacity
 from scheduler.plugins.volumes.zone import VolumeZone
 
-_ALL: tuple[type[Plugin], ...] = (
+
+class GangScheduling(Plugin):
+    """The name by which a profile turns off and configures the engine's placing of gangs."""
+
+    Args = GangArgs
+    points = ("permit",)
+    upstream = False
+
+
+class DefaultBinder(Plugin):
+    """The name by which a profile knows the sending of Bindings."""
+
+    points = ("bind",)
+    essential = True
+
+
+#: In the order in which they run by default.
+BUILT_IN: tuple[type[Plugin], ...] = (
+    UnevaluatedFields,
+    SchedulingGates,
+    PrioritySort,
     NodeUnschedulable,
     NodeName,
     TaintToleration,
@@ -32,10 +60,18 @@ _ALL: tuple[type[Plugin], ...] = (
     VolumeZone,
     PodTopologySpread,
     InterPodAffinity,
+    DynamicResources,
+    DefaultPreemption,
     NodeResourcesBalancedAllocation,
     ImageLocality,
     KubeletRejections,
     StorageCapacity,
     AcceleratorPacking,
+    GangScheduling,
+    DefaultBinder,
 )
-PLUGINS = {plugin.name: plugin for plugin in _ALL}
+
+#: Those that a profile can name.
+PLUGINS = {plugin.name: plugin for plugin in BUILT_IN if plugin.points}
+#: By name, the kinds that the engine and these plugins read.
+KINDS: dict[str, Kind[ClusterObject]] = {kind.name: kind for kind in kinds_for(BUILT_IN)}

@@ -1,8 +1,10 @@
 """Keeps pods off nodes whose taints they do not tolerate."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
-from scheduler.framework.plugin import MAX_SCORE, Filter, Hint, Rejection, Scorer, share_of_best
+from scheduler.framework.filter import Filter, Rejection
+from scheduler.framework.queueing import QueueingHint
+from scheduler.framework.score import MAX_SCORE, Scorer, share_of_best
 from scheduler.model.pod import Pod
 from scheduler.model.taints import discouragements, repels
 from scheduler.state.changes import Change, NodeChange
@@ -10,16 +12,17 @@ from scheduler.state.vectors import Indexes, Scores
 
 
 class TaintToleration(Filter, Scorer):
-    name = "TaintToleration"
+    """A filter for NoSchedule and NoExecute taints, and a score for PreferNoSchedule."""
+
+    points = ("filter", "preScore", "score")
+    weight = 3
+    fields = ("tolerations",)
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         repelling = self.cluster.nodes.repelling(pod.spec.tolerations)
         yield Rejection("node(s) had untolerated taint(s)", repelling)
 
-    def concerns(self, pod: Pod) -> Hashable:
-        return pod.spec.tolerations
-
-    def hint(self, change: Change) -> Hint | None:
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         if isinstance(change, NodeChange) and change.new and change.retainted:
             taints = change.new.taints
             return lambda pod: not repels(taints, pod.spec.tolerations)

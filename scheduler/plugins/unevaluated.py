@@ -1,8 +1,9 @@
 """Holds back what Berth cannot judge: a pod, or a node that runs one. It cannot be turned off."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
-from scheduler.framework.plugin import Filter, Hint, Rejection, any_pod
+from scheduler.framework.filter import Filter, Rejection
+from scheduler.framework.queueing import QueueingHint, any_pod
 from scheduler.model.pod import Pod
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.traits import UNREADABLE
@@ -11,7 +12,10 @@ _REASON = "node(s) had a pod whose spec Berth cannot read"
 
 
 class UnevaluatedFields(Filter):
-    name = "UnevaluatedFields"
+    """A filter for pods that Berth cannot judge, and for the nodes that run an unreadable one."""
+
+    points = ()
+    upstream = False
 
     def pre_filter(self, pod: Pod) -> Rejection | None:
         if pod.spec.refusal:
@@ -28,10 +32,7 @@ class UnevaluatedFields(Filter):
         if self.cluster.pods.any_unreadable:
             yield Rejection(_REASON, self.cluster.pods.count_with(UNREADABLE) > 0)
 
-    def concerns(self, pod: Pod) -> Hashable:
-        return None
-
-    def hint(self, change: Change) -> Hint | None:
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:
             case PodChange(old, _) if old and old.spec.unreadable:
                 return any_pod

@@ -12,6 +12,7 @@ import aiohttp
 import kopf
 
 from scheduler.kube.client.api import whole_lines
+from scheduler.plugins.kubelet_rejections.table import KubeletRejection
 from scheduler.service.metrics import Metrics
 from scheduler.service.scheduler import Scheduler
 
@@ -92,7 +93,7 @@ class FailedPods:
             return
         pod, node = f"{body.meta.namespace}/{body.meta.name}", body.spec.get("nodeName", "")
         if reason not in _POD_AT_FAULT:
-            self._scheduler.engine.kubelet_rejected(body.meta.uid or "", node)
+            self._scheduler.engine.update(KubeletRejection(body.meta.uid or "", node))
         # Standbys learn which nodes to avoid, but only the leader counts, so that sums are right.
         if self._scheduler.leading:
             self._metrics.kubelet_rejections.labels(self._label(reason)).inc()

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from scheduler.engine.gangs.gang import timeout_of
 from scheduler.engine.instructions import UNSCHEDULABLE, MarkUnschedulable
-from scheduler.framework.configuration import Profile
+from scheduler.framework.plugin import Profile
 from scheduler.kube.writes.writer import Writer
 from scheduler.model.coscheduling import Member, StoredGroup, status_of
 from scheduler.model.groups import GroupKey, Membership, gang_name

@@ -8,8 +8,8 @@ import numpy as np
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from scheduler.plugins.accelerator_packing.stranding import Stranding
-from scheduler.plugins.kubelet_rejections.plugin import KubeletRejections, avoided_nodes
+from scheduler.plugins.accelerator_packing.plugin import AcceleratorPacking
+from scheduler.plugins.kubelet_rejections.plugin import KubeletRejections
 from scheduler.service.scheduler import Scheduler
 
 _Samples = Iterable[tuple[Sequence[str], float]]
@@ -36,7 +36,7 @@ class Gauges(Collector):
         yield GaugeMetricFamily(
             "berth_pods_waiting_for_volumes",
             "Pods that hold room on a node while their claims are being bound.",
-            len(scheduler.engine.volume_waits),
+            len(scheduler.engine.pre_binds),
         )
         incoming = CounterMetricFamily(
             "scheduler_queue_incoming_pods_total",
@@ -69,8 +69,8 @@ class Gauges(Collector):
     def _accelerators(self) -> Iterator[Metric]:
         usage = {
             each.resource: each
-            for profile in self._scheduler.configuration.profiles
-            for each in Stranding(profile, self._scheduler.engine.cluster).usage()
+            for framework in self._scheduler.engine.frameworks
+            for each in framework.plugin(AcceleratorPacking).stranding.usage()
         }
         for name, field, meaning in (
             ("berth_accelerators_allocatable", "allocatable", "Accelerators on uncordoned nodes."),
@@ -86,7 +86,7 @@ class Gauges(Collector):
         ends: dict[str, float] = {}
         for held in self._scheduler.engine.gangs.reservations.current:
             namespace = held.claim.namespace
-            idle.update({(namespace, node): n for node, n in held.idle_accelerators().items()})
+            idle.update({(namespace, node): n for node, n in held.idle_units().items()})
             ends.setdefault(namespace, held.ends)  # The one for accelerators comes first.
         yield _gauge(
             "berth_reserved_idle_accelerators",
@@ -104,9 +104,9 @@ class Gauges(Collector):
     def _avoided_nodes(self) -> Metric:
         cluster = self._scheduler.engine.cluster
         avoided = np.zeros(cluster.nodes.size, np.bool_)
-        for profile in self._scheduler.configuration.profiles:
-            if KubeletRejections.name in dict(profile.scorers):
-                avoided |= avoided_nodes(cluster, profile.kubelet_rejections)
+        for framework in self._scheduler.engine.frameworks:
+            if (plugin := framework.plugin(KubeletRejections)) in framework.scorers:
+                avoided |= plugin.avoided()
         meaning = "Nodes that are scored down because their kubelet keeps rejecting pods."
         return GaugeMetricFamily("berth_avoided_nodes", meaning, int(avoided.sum()))
 

@@ -97,7 +97,7 @@ class Leadership:
         scheduler, writer = self._scheduler, self._scheduler.writer
         scheduler.stop_deciding()
         # A successor picks up half-bound claims and groups' status from the API server.
-        writer.volumes.withdraw_all()
+        writer.patches.withdraw_all()
         writer.groups.withdraw_all()
         if not await _within(
             _FINISH, lambda: writer.is_done_with(WriteKind.BINDING, WriteKind.EVICTION)

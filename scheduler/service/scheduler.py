@@ -13,22 +13,25 @@ from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import (
     WAITING_FOR_GANG,
     Bind,
-    BindVolumes,
     Evict,
     EvictGang,
     MarkUnschedulable,
+    PreBind,
 )
 from scheduler.framework.configuration import Configuration
-from scheduler.kube.client.access import WRITE_RULES, eviction_rule, read_rules
+from scheduler.framework.reserve import Patch, Reserve
+from scheduler.kube.client.access import WRITE_RULES, PolicyRule, eviction_rule, read_rules
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.watch.reflector import Reflector
 from scheduler.kube.writes.binding import BindRequest, Bound, Gone, Outcome, Refused
 from scheduler.kube.writes.writer import Writer
-from scheduler.model.kinds import JOB, KINDS, NODE, POD, POD_GROUP, ClusterObject, Kind
+from scheduler.model.kind import Kind
+from scheduler.model.kinds import JOB, NODE, POD, POD_GROUP
 from scheduler.model.pod import Pod
+from scheduler.model.record import ClusterObject, key_of
 from scheduler.model.resources import Amounts
 from scheduler.model.text import printable
-from scheduler.plugins.volumes.records import Claim, Volume
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.service import clock
 from scheduler.service.evictions import Evictions
 from scheduler.service.gang_reports import GangReports
@@ -62,7 +65,7 @@ class Scheduler:
         )
         self.reflectors: dict[Kind[object], Reflector[Any]] = {
             kind: Reflector(client, kind, self._updated, self._deleted)
-            for kind in KINDS.values()
+            for kind in configuration.kinds
             if kind not in (POD_GROUP, JOB)
         }
         for reflector in self._gang_watch.reflectors:
@@ -79,7 +82,9 @@ class Scheduler:
         evictions = (
             eviction_rule(strict=p.strict_budgets) for p in configuration.profiles if p.preemption
         )
-        writes = () if dry_run else (*WRITE_RULES, *evictions)
+        reservers = (plugin for plugin in configuration.plugins if issubclass(plugin, Reserve))
+        patches = (PolicyRule("patch", k.plural, k.group) for p in reservers for k in p.patches)
+        writes = () if dry_run else (*WRITE_RULES, *patches, *evictions)
         self.needs = (*read_rules(self.reflectors), *writes)
         self.names = [profile.scheduler_name for profile in configuration.profiles]
         self.synced = asyncio.Event()
@@ -136,7 +141,9 @@ class Scheduler:
 
         @cache
         def may_have_room(scheduler_name: str, requests: Amounts) -> bool:
-            fit = self.configuration.profiles[self.names.index(scheduler_name)].fit
+            fit = NodeResourcesFit.args_in(
+                self.configuration.profiles[self.names.index(scheduler_name)]
+            )
             return all(
                 fit.ignores(name) or resources[name].free.max(initial=0) >= amount
                 for name, amount in requests
@@ -245,9 +252,9 @@ class Scheduler:
                         gangs.setdefault(instruction.together[0], []).append(instruction)
                     else:
                         self._bind([instruction])
-                case BindVolumes():
+                case PreBind():
                     self._placed(instruction.then.pod)
-                    self._bind_volumes(instruction)
+                    self._pre_bind(instruction)
                 case MarkUnschedulable():
                     self._metrics.not_placed(instruction)
                     self._reports.add(instruction)
@@ -281,8 +288,8 @@ class Scheduler:
                 self._reports.withdraw(record)
             if record.spec.scheduler_name in self.names or record.preempted:
                 self.newest_write = max(self.newest_write, int(record.resource_version))
-        elif isinstance(record, Claim | Volume):
-            self.writer.volumes.withdraw(record.key)
+        else:
+            self.writer.patches.withdraw(key_of(record))
         self._news.set()
 
     def _deleted(self, record: ClusterObject) -> None:
@@ -293,8 +300,8 @@ class Scheduler:
             self._reports.withdraw(record)
             self.writer.forget(record)
             self.writer.marks.forget(record)
-        elif isinstance(record, Claim | Volume):
-            self.writer.volumes.withdraw(record.key)
+        else:
+            self.writer.patches.withdraw(key_of(record))
         self._news.set()
 
     def _reconsider_gangs(self) -> None:
@@ -344,26 +351,22 @@ class Scheduler:
         self._metrics.binding_ended(bind, succeeded=outcome == Bound(bind.node_name))
         self._news.set()
 
-    def _bind_volumes(self, order: BindVolumes) -> None:
+    def _pre_bind(self, order: PreBind) -> None:
         pod, node_name = order.then.pod, order.then.node_name
-        fields = {"pod": pod, "node": node_name}
-        for edited in order.writes:
-            what = (
-                f"a volume for {edited}"
-                if isinstance(edited, Claim)
-                else f"{edited} for the claim {'/'.join(edited.claim_key or ())}"
+        verb, fields = "Would ask" if self._dry_run else "Asking", {"pod": pod, "node": node_name}
+        for patch in order.patches:
+            logger.info(
+                "%s for %s, to run %s on %s", verb, patch.summary, pod, node_name, extra=fields
             )
-            verb = "Would ask" if self._dry_run else "Asking"
-            logger.info("%s for %s, to run %s on %s", verb, what, pod, node_name, extra=fields)
             if not self._dry_run:
-                self.writer.volumes.write(edited, partial(self._reservation_refused, edited))
+                self.writer.patches.write(patch, pod.namespace, partial(self._patch_refused, patch))
         if self._dry_run:
-            # Nothing will bind the claims, so act as if something had.
+            # No controller will act on the patches, so go on as if one had.
             self.engine.bound(pod.uid, node_name)
             self._bind([order.then])
 
-    def _reservation_refused(self, edited: Claim | Volume, message: str) -> None:
-        self.engine.reservation_refused(edited, message)
+    def _patch_refused(self, patch: Patch, message: str) -> None:
+        self.engine.patch_refused(patch, message)
         self._news.set()
 
     def _eviction_failed(self, uid: str, message: str | None) -> None:

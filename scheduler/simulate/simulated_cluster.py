@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from scheduler.diagnosis.holds import Holds
 from scheduler.diagnosis.taints import blocking, spell_taint
 from scheduler.engine.engine import Engine
-from scheduler.engine.instructions import Bind, BindVolumes, Evict, EvictGang, MarkUnschedulable
-from scheduler.framework.configuration import Profile
+from scheduler.engine.instructions import Bind, Evict, EvictGang, MarkUnschedulable, PreBind
+from scheduler.framework.plugin import Profile
 from scheduler.framework.runner import Framework
 from scheduler.manifests.admission import Admission
 from scheduler.manifests.budgets import DisruptionController
@@ -22,6 +22,7 @@ from scheduler.manifests.quotas import Quotas
 from scheduler.model.pod import Pod
 from scheduler.model.taints import Taints, tolerates
 from scheduler.plugins.volumes.records import Claim
+from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.simulate.outcome import SIMULATED
 from scheduler.simulate.quota_admission import QuotaAdmission
 from scheduler.simulate.storage import VolumeController
@@ -299,7 +300,7 @@ class SimulatedCluster:
                 case Bind(pod, node_name):
                     self.engine.bound(pod.uid, node_name)
                     self._run(self._by_uid[pod.uid], node_name)
-                case BindVolumes():
+                case PreBind():
                     self.storage.fulfil(instruction)
                 case MarkUnschedulable(crash=Exception() as crash):
                     raise crash  # Or a fault of Berth's would pass for a pod that does not fit.
@@ -383,7 +384,7 @@ class SimulatedCluster:
                 for plugin in framework.filters
                 if plugin.name in checks
                 for rejection in plugin.filter(pod)
-                if rejection.nodes is None or rejection.nodes[row]
+                if rejection.mask is None or rejection.mask[row]
             ]
 
         reasons = failed(_KUBELET_CHECKS) + [
@@ -393,7 +394,7 @@ class SimulatedCluster:
         ]
         if reasons:
             return f"whose kubelet would reject it: {', '.join(reasons)}"
-        volumes = self.cluster.volumes
+        volumes = self.cluster.table(VolumeTable)
         lacking = (use.key[1] for use in pod.spec.mounts.claims if use.key not in volumes.claims)
         unbound = (claim for claim in volumes.claims_of(pod) if not claim.bound)
         reasons = (

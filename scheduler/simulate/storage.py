@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from scheduler.engine.engine import Engine
-from scheduler.engine.instructions import BindVolumes
+from scheduler.engine.instructions import PreBind
 from scheduler.manifests.volume_controller import bound, given_at_once, promised_to, provisioned
 from scheduler.model.node import HOSTNAME, ZONE, Node
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import ANYWHERE, Selector, Topology
 from scheduler.plugins.volumes.records import Attachment, Capacity, Claim, Volume
+from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.snapshot.objects import Ref, Snapshot
 
 
@@ -18,7 +19,7 @@ class VolumeController:
     """Binds claims in the engine's state, to existing volumes or to newly provisioned ones."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._table = engine, engine.cluster.volumes
+        self._engine, self._table = engine, engine.cluster.table(VolumeTable)
         self._attachments: dict[tuple[str, str], Attachment] = {}
         #: The classes whose capacity is reported node by node.
         self._node_local: set[str] = set()
@@ -50,7 +51,7 @@ class VolumeController:
             if volume := given_at_once(self._table, claim):
                 self._bind(claim, volume)
 
-    def fulfil(self, order: BindVolumes) -> None:
+    def fulfil(self, order: PreBind) -> None:
         """Bind the claims of a pod whose node is chosen, as the engine has recorded them."""
         node = self._engine.cluster.nodes.get(order.then.node_name)
         for claim in self._table.claims_of(order.then.pod):

@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from scheduler.config.load import parse_configuration
-from scheduler.framework.configuration import Configuration, Profile
+from scheduler.framework.configuration import Configuration
+from scheduler.framework.plugin import Profile
 from scheduler.model.documents import parse_documents
 from scheduler.model.errors import UserError
 from scheduler.snapshot.leases import Lease

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from scheduler.model.groups import GROUP_LABELS
-from scheduler.model.kinds import KINDS
+from scheduler.plugins.registry import KINDS
 
 
 class Listed(NamedTuple):

@@ -10,14 +10,16 @@ import msgspec
 from msgspec.structs import replace
 
 from scheduler.config.load import parse_configuration
-from scheduler.config.registry import PLUGINS
 from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
-from scheduler.framework.configuration import Configuration, Profile
+from scheduler.framework.configuration import Configuration
 from scheduler.framework.evaluation import Evaluation
+from scheduler.framework.plugin import Profile
 from scheduler.framework.runner import Framework
 from scheduler.model.errors import UserError
-from scheduler.model.kinds import KINDS, MEMBER, ClusterObject
+from scheduler.model.kinds import MEMBER
 from scheduler.model.pod import Pod, decode_pod
+from scheduler.model.record import ClusterObject
+from scheduler.plugins.registry import KINDS, PLUGINS
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.preemptions import history_of
 from scheduler.snapshot.reservations import lifted, reservations_of
@@ -129,7 +131,7 @@ class ClusterView:
         self.snapshot = snapshot
         self.policy = policy
         self.progress = progress
-        self.cluster = Cluster(time.time)
+        self.cluster = policy.configuration.new_cluster(time.time)
         #: The pods with no node, whatever their scheduler.
         self.pending: list[Pod] = []
         self._frameworks: dict[str, Framework] = {}
@@ -147,9 +149,9 @@ class ClusterView:
                 self.pending.append(record)
                 self.cluster.nominate(record, record.nominated_node)
                 if policy.covers(record.spec.scheduler_name):
-                    self.cluster.expect(record)
+                    self.cluster.set_pending(record.uid, record)
         for pod in self.pending:
-            self.cluster.keep_volumes(pod.uid)
+            self.cluster.hold_objects(pod.uid)
         #: Their room is held as the scheduler holds it, by nominations.
         self.reservations = list(reservations_of(self.cluster, self.framework_for, self.pending))
         for reservation in self.reservations:
@@ -178,7 +180,7 @@ class ClusterView:
         framework = self.framework_for(pod)
         with Trial(self.cluster) as trial:
             trial.withdraw_nomination(pod.uid)
-            return framework.filter(pod, framework.rivals_of(pod))
+            return framework.filter(pod, framework.nominated_pods_for(pod))
 
     def decide(self, pod: Pod) -> Fits | DoesNotFit:
         """A whole attempt, with its search for victims. Ties fall the same way each time."""

@@ -1,13 +1,26 @@
 """A difference that an update made to the cluster. None is an object that does not exist."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from scheduler.model.budgets import Budget
 from scheduler.model.groups import GroupRecord
+from scheduler.model.kind import CustomObject
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
+from scheduler.model.record import ClusterObject
 from scheduler.model.workloads import Namespace, Workload
-from scheduler.plugins.volumes.records import Attachment, Capacity, Claim, StorageObject, Volume
+
+
+class Change(Protocol):
+    """What one update did to one object."""
+
+    @property
+    def old(self) -> ClusterObject | None:
+        """The record before, or None for an object that was added."""
+
+    @property
+    def new(self) -> ClusterObject | None:
+        """The record after, or None for an object that was deleted."""
 
 
 class NodeChange(NamedTuple):
@@ -58,43 +71,26 @@ class GroupChange(NamedTuple):
     new: GroupRecord | None
 
 
-class StorageChange(NamedTuple):
-    old: StorageObject | None
-    new: StorageObject | None
-    #: Whether a volume that is on some node now counts differently against its limits.
-    recounted: bool = False
+class CustomObjectChange(NamedTuple):
+    """A change to an object of a kind that a third-party plugin watches."""
+
+    old: CustomObject | None
+    new: CustomObject | None
 
     @property
-    def subject(self) -> StorageObject | None:
-        return self.new or self.old
+    def kind(self) -> str:
+        return next(each.kind.name for each in self if each)
 
 
-Change = (
-    NodeChange
-    | PodChange
-    | NamespaceChange
-    | WorkloadChange
-    | BudgetChange
-    | GroupChange
-    | StorageChange
-)
-
-_SUBJECTS: dict[type, str] = {
-    NodeChange: "Node",
+_KINDS: dict[type, str] = {
     PodChange: "AssignedPod",
-    NamespaceChange: "Namespace",
-    WorkloadChange: "Workload",
     BudgetChange: "PodDisruptionBudget",
     GroupChange: "PodGroup",
-    Claim: "PersistentVolumeClaim",
-    Volume: "PersistentVolume",
-    Capacity: "CSIStorageCapacity",
-    Attachment: "VolumeAttachment",
 }
 
 
 def event_name(change: Change) -> str:
-    """Such as `NodeAdd` or `AssignedPodDelete`, as in kube-scheduler's metrics."""
+    """Return a name such as `NodeAdd` or `AssignedPodDelete`, as in kube-scheduler's metrics."""
     verb = "Add" if change.old is None else "Delete" if change.new is None else "Update"
-    subject = type(change.subject if isinstance(change, StorageChange) else change)
-    return _SUBJECTS.get(subject, subject.__name__) + verb
+    kind = getattr(change, "kind", None) or _KINDS.get(type(change))
+    return f"{kind or type(change).__name__.removesuffix('Change')}{verb}"

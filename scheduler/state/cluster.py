@@ -1,61 +1,113 @@
 """Everything that the plugins read, and the only way to change it."""
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from msgspec.structs import replace
 
 from scheduler.model.budgets import Budget
+from scheduler.model.errors import PluginError
 from scheduler.model.groups import FinishedMember, Job, PodGroup
-from scheduler.model.kinds import ClusterObject
-from scheduler.model.mounts import NO_MOUNTS
+from scheduler.model.kind import CustomObject, Kind
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
+from scheduler.model.record import ClusterObject, Labels, ObjectKey
+from scheduler.model.selectors import Selector
 from scheduler.model.workloads import Namespace, Workload
-from scheduler.plugins.accelerator_packing.demand import DemandTable
-from scheduler.plugins.kubelet_rejections.table import RejectionTable
-from scheduler.plugins.volumes.offers import NO_VOLUME
-from scheduler.plugins.volumes.records import Attachment, CSINode
-from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.state.budgets import BudgetTable
 from scheduler.state.changes import (
     BudgetChange,
     Change,
+    CustomObjectChange,
     GroupChange,
     NamespaceChange,
     NodeChange,
     PodChange,
-    StorageChange,
     WorkloadChange,
 )
 from scheduler.state.groups import GroupTable
 from scheduler.state.images import ImageTable
-from scheduler.state.nodes import NodeTable
-from scheduler.state.nominations import NominationTable
-from scheduler.state.numbering import Numbering
+from scheduler.state.label_index import PodQuery
+from scheduler.state.nodes import NodeRows, NodeTable
+from scheduler.state.nominations import Nomination, NominationTable, Purpose
 from scheduler.state.pods import PodTable
 from scheduler.state.resources import ResourceTable
+from scheduler.state.table import Table
+from scheduler.state.vectors import Vector
 from scheduler.state.workloads import NamespaceTable, WorkloadTable
+
+_T = TypeVar("_T")
+_Table = TypeVar("_Table", bound=Table)
 
 
 class Cluster:
-    def __init__(self, clock: Callable[[], float] = lambda: 0.0) -> None:
+    """The nodes, the placed pods and every other object that scheduling reads.
+
+    A plugin reads it as `self.cluster`. Its arrays have one element for each row of `nodes`.
+    """
+
+    def __init__(
+        self, clock: Callable[[], float] = lambda: 0.0, tables: Iterable[type[Table]] = ()
+    ) -> None:
         self.clock = clock
         self.nodes = NodeTable()
         self.resources = ResourceTable()
         self.images = ImageTable()
         self.pods = PodTable(self.resources.is_offered)
-        self.demand = DemandTable()
         self.nominations = NominationTable()
         self.budgets = BudgetTable(self.pods)
         self.groups = GroupTable(self.pods)
-        self.volumes = VolumeTable(self.nodes, self.pods)
-        self.rejections = RejectionTable()
         self.namespaces = NamespaceTable(self.pods.namespaces)
         self.workloads = WorkloadTable()
-        # A node and each of its pods hold the row, since watches are not ordered with each
-        # other: a pod may arrive before its node, and outlive it.
-        self._rows: Numbering[str] = Numbering()
+        # Watches are not ordered with each other: a pod may arrive before its node, and outlive it.
+        self._rows = rows = NodeRows(self._grow)
+        #: The plugins' tables.
+        self.tables = [table(self.nodes, self.pods, rows, clock) for table in dict.fromkeys(tables)]
+        #: The kinds of third-party plugins whose objects are not known, each with the reason.
+        self.unlisted: dict[Kind[object], str] = {}
+        self._by_type = {key: t for t in self.tables for key in (type(t), *t.records)}
+        self._specs: dict[Kind[object], dict[str, Any]] = {}
+
+    def allocatable(self, resource: str) -> Vector:
+        """Return how much of a resource each node offers to pods."""
+        return self.resources[resource].allocatable.copy()
+
+    def free(self, resource: str) -> Vector:
+        """Return how much of a resource each node has left, after its pods' requests."""
+        return self.resources[resource].free.copy()
+
+    def count_pods(self, labels: Labels, namespace: str | None = None) -> Vector:
+        """Return how many pods with all these labels each node has, in one namespace or in all."""
+        namespaces = None if namespace is None else frozenset([namespace])
+        return self.pods.count(PodQuery(Selector.of_labels(labels), namespaces)).copy()
+
+    def objects(self, kind: Kind[_T]) -> Mapping[str, _T]:
+        """Return the specs of a watched kind's objects, by name, or by "namespace/name"."""
+        if kind in self.unlisted:
+            raise PluginError(f"{kind.plural} are not listed ({self.unlisted[kind]})")
+        return MappingProxyType(self._specs.get(kind, {}))
+
+    def table(self, table: type[_Table]) -> _Table:
+        """Return the instance of a table that some plugin declares."""
+        return cast("_Table", self._by_type[table])
+
+    def room(self, resource: str, priority: int) -> Vector:
+        """Return what each node has free for a pod of this priority, once nominations count.
+
+        The array may be the cluster's own: read it, and do not keep it.
+        """
+        free = self.resources[resource].free
+        for held in self.nominations.held_against(priority, resource):
+            free = free - held
+        return free
+
+    def room_on(self, row: int, resource: str, priority: int) -> float:
+        """Return one node's element of `room`."""
+        held = sum(each[row] for each in self.nominations.held_against(priority, resource))
+        return float(self.resources[resource].free[row] - held)
 
     def update(self, record: ClusterObject) -> Change | None:
         """Add or replace an object. Return None if that changes nothing for scheduling."""
@@ -64,39 +116,51 @@ class Cluster:
     def delete(self, record: ClusterObject) -> Change | None:
         return self._set(record, exists=False)
 
-    def expect(self, pod: Pod) -> None:
-        """The pod waits for a node, so packing keeps room for its shape. It may be placed too."""
-        self.demand.set_expected(pod.uid, pod)
+    def set_pending(self, uid: str, pod: Pod | None) -> None:
+        """Tell the plugins' tables that a pod waits for a node, or with None no longer does."""
+        for table in self.tables:
+            table.set_pending(uid, pod)
 
-    def stop_expecting(self, uid: str) -> None:
-        self.demand.set_expected(uid, None)
+    def nominate(
+        self,
+        pod: Pod,
+        node_name: str,
+        purpose: Purpose = Purpose.PREEMPTION,
+        expires: float = math.inf,
+    ) -> PodChange | None:
+        """Hold room for a pod on a node, or with an empty name hold none."""
+        held = (
+            Nomination(replace(pod, node_name=node_name), purpose, expires) if node_name else None
+        )
+        return self.set_nomination(pod.uid, held)
 
-    def nominate(self, pod: Pod, node_name: str) -> PodChange | None:
-        """An empty name clears the nomination. To other pods it is like a pod coming or going."""
-        old = self.nominations.get(pod.uid)
-        new = replace(pod, node_name=node_name) if node_name else None
-        if old is new or (old and new and old.weighs_the_same_as(new)):
+    def set_nomination(self, uid: str, nomination: Nomination | None) -> PodChange | None:
+        """Replace a pod's nomination. Return the change, which is as if a pod came or went."""
+        old, new = self.nominations.get(uid), nomination.pod if nomination else None
+        if old and nomination and old.weighs_the_same_as(nomination.pod):
+            self.nominations.by_uid[uid] = nomination._replace(pod=old)
             return None
         if old:
             row = self._rows.numbers[old.node_name]
             self.nominations.remove(old, row)
             self._rows.release(row)
-        if new:
-            self.nominations.add(new, self._hold_row(node_name))
-        return PodChange(old, new)
+        if nomination:
+            self.nominations.add(nomination, self._rows.acquire(nomination.pod.node_name))
+        return PodChange(old, new) if old or new else None
 
-    def keep_volumes(self, uid: str) -> None:
-        """Keep for a nominated pod the free volumes that it would get on its node as things are."""
-        pod = self.nominations.in_full.get(uid)
-        if pod is None or not pod.spec.mounts.claims:
-            return
-        row, kept = self._rows.numbers[pod.node_name], self.nominations.volumes_kept_from(pod)
-        slots = [int(dealt[row]) for dealt in self.volumes.deal(pod, kept).values()]
-        names = tuple(self.volumes.free.at(slot).name for slot in slots if slot != NO_VOLUME)
-        if names:
-            self.nominations.volumes[uid] = names
-        else:
-            self.nominations.volumes.pop(uid, None)
+    def hold_objects(self, uid: str) -> None:
+        """Keep for a nominated pod the free objects that it would get on its node as things are."""
+        if pod := self.nominations.in_full.get(uid):
+            row, taken = self._rows.numbers[pod.node_name], self.nominations.objects_kept_from(pod)
+            if keys := tuple(key for t in self.tables for key in t.held_for(pod, row, taken)):
+                self.nominations.objects[uid] = keys
+            else:
+                self.nominations.objects.pop(uid, None)
+
+    def references(self, record: ClusterObject) -> Iterable[ObjectKey]:
+        """Return the objects for which a record is news, besides its own."""
+        table = self._by_type.get(type(record))
+        return table.references(record) if table else ()
 
     def orphans(self, but_for: Iterable[str]) -> Iterator[Pod]:
         """The pods whose node does not exist, leaving out those of the named schedulers."""
@@ -106,7 +170,7 @@ class Cluster:
         return (self.pods.at(int(slot)) for slot in np.flatnonzero(orphaned))
 
     def _set(self, record: ClusterObject, *, exists: bool) -> Change | None:
-        change: Change
+        change: Change | None
         match record:
             case Pod():
                 return self._set_pod(record.uid, record if exists else None)
@@ -124,27 +188,26 @@ class Cluster:
             case PodGroup() | FinishedMember() | Job():
                 before = self.groups.set(record, exists=exists)
                 change = GroupChange(before, record if exists else None)
-            case CSINode() | Attachment():
-                change = self._set_node_storage(record, exists=exists)
+            case CustomObject():
+                change = self._set_custom(record, exists=exists and not record.problem)
             case _:
-                change = self.volumes.set(record, exists=exists)
-        return None if change.old == change.new else change
+                change = self._by_type[type(record)].set(record, exists=exists)
+        return change if change and change.old != change.new else None
 
     def _set_node(self, name: str, new: Node | None) -> NodeChange | None:
         old = self.nodes.get(name)
         if old == new:
             return None
-        row = self._rows.numbers[name] if old else self._hold_row(name)
+        row = self._rows.numbers[name] if old else self._rows.acquire(name)
         self.images.set(row, old.images if old else {}, new.images if new else {})
         if old and new and replace(old, images=new.images) == new:
             self.nodes.refresh(row, new)
             return None  # Images only sway a score, so they can help no pod that waits.
         self.nodes.set(row, new)
         self.resources.set_allocatable(row, new.allocatable if new else ())
-        if not (old and new) or old.labels != new.labels:
-            self.volumes.relabel(row, new)
+        for table in self.tables:
+            table.set_node(row, old, new)
         if not new:
-            self.rejections.clear(row)
             self._rows.release(row)
         return NodeChange(old, new)
 
@@ -159,39 +222,37 @@ class Cluster:
             self.budgets.remove_pod(slot)
             if old.spec.group:
                 self.groups.remove_pod(old.spec.group.key, slot)
-            if old.spec.mounts is not NO_MOUNTS:
-                self.volumes.count_pod(old, slot, row, -1)
+            for table in self.tables:
+                table.count_pod(old, slot, row, -1)
             self.resources.count(row, old.spec.requests, -1)
             self._rows.release(row)
         if new:
-            row = self._hold_row(new.node_name)
+            row = self._rows.acquire(new.node_name)
             slot = self.pods.add(new, row)
             self.budgets.add_pod(new, slot)
             if new.spec.group:
                 self.groups.add_pod(new.spec.group.key, slot)
-            if new.spec.mounts is not NO_MOUNTS:
-                self.volumes.count_pod(new, slot, row, +1)
+            for table in self.tables:
+                table.count_pod(new, slot, row, +1)
             self.resources.count(row, new.spec.requests, +1)
-        self.demand.set_placed(uid, new)
         return PodChange(old, new) if old or new else None
 
-    def _set_node_storage(self, record: CSINode | Attachment, *, exists: bool) -> StorageChange:
-        """These hold their node's row, as pods do."""
-        old = self.volumes.on_nodes.get((type(record), record.key))
-        if old:
-            row = self._rows.numbers[old.node_name]
-            self.volumes.count_on_node(old, row, -1)
-            self._rows.release(row)
+    def _set_custom(self, record: CustomObject, *, exists: bool) -> CustomObjectChange:
+        specs = self._specs.setdefault(record.kind, {})
+        old = (
+            CustomObject(record.kind, record.key, specs[record.key])
+            if record.key in specs
+            else None
+        )
         if exists:
-            self.volumes.count_on_node(record, self._hold_row(record.node_name), +1)
-        return StorageChange(old, record if exists else None)
+            specs[record.key] = record.spec
+        elif old:
+            del specs[record.key]
+        return CustomObjectChange(old, record if exists else None)
 
-    def _hold_row(self, node_name: str) -> int:
-        row = self._rows.acquire(node_name)
-        if row == self.nodes.size:
-            # Every decision pays for the spare rows, so grow in small steps.
-            size = row + max(8, row // 16)
-            tables = self.nodes, self.resources, self.images, self.pods
-            for table in (*tables, self.nominations, self.rejections, self.volumes):
-                table.grow(size)
-        return row
+    def _grow(self, size: int) -> None:
+        own = self.nodes, self.resources, self.images, self.pods, self.nominations
+        for table in own:
+            table.grow(size)
+        for each in self.tables:
+            each.grow(size)

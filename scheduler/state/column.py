@@ -1,9 +1,10 @@
 """A property that many nodes share, such as a label's value or a set of taints."""
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scheduler.state.numbering import Numbering
 from scheduler.state.vectors import Indexes, Mask, Vector, padded
@@ -55,6 +56,8 @@ class Column(Generic[_T]):
     def set(self, row: int, value: _T | None) -> None:
         if (old := int(self.domains[row])) != MISSING:
             self._numbering.release(old)
+            if self._numbering.values[old] not in self._numbering.numbers:
+                self._numbering.values[old] = None  # `map` must not be asked about it again.
             self.count -= 1
         self.domains[row] = MISSING if value is None else self._numbering.acquire(value)
         self.filled[row] = value is not None
@@ -69,9 +72,16 @@ class Column(Generic[_T]):
         wanted[MISSING] = False
         return wanted[self.domains]
 
-    def map(self, function: Callable[[_T | None], float]) -> Vector:
-        per_domain = np.fromiter(map(function, self._numbering.values), np.float64, self.width)
-        return per_domain[self.domains]
+    def map(self, function: Callable[[_T | None], float]) -> NDArray[Any]:
+        """Return `function` of each node's value, which is None where the node has none.
+
+        It is called once for each distinct value. Booleans give a mask, and numbers a vector.
+        """
+        per_domain = np.array([function(value) for value in self._numbering.values])
+        if per_domain.dtype.kind in "iu":  # Whole numbers are held as floats.
+            per_domain = per_domain.astype(np.float64)
+        result: NDArray[Any] = per_domain[self.domains]
+        return result
 
     def totals(self, per_node: Vector | Mask, nodes: Mask | None = None) -> Vector:
         """Sum within each domain, over `nodes` or over all. The result has one element a domain."""

@@ -14,8 +14,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from scheduler.model.groups import GroupKey, Job, Membership, PodGroup
-from scheduler.model.kinds import ClusterObject
 from scheduler.model.pod import Pod, PodSpec
+from scheduler.model.record import ClusterObject
 
 _Key = TypeVar("_Key")
 

@@ -15,8 +15,8 @@ from scheduler.model.groups import (
     Membership,
     PodGroup,
 )
-from scheduler.model.kinds import ClusterObject
 from scheduler.model.pod import Pod
+from scheduler.model.record import ClusterObject
 from scheduler.state.gang_keys import GangKeys, count_down
 from scheduler.state.pods import PodTable
 from scheduler.state.progress import Progress

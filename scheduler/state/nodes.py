@@ -12,6 +12,7 @@ from scheduler.model.selectors import NodeTerm, Requirement, Selector, Topology,
 from scheduler.model.taints import Taints, Tolerations, repels
 from scheduler.state.column import Column
 from scheduler.state.lru import Lru, RuleLru
+from scheduler.state.numbering import Numbering
 from scheduler.state.vectors import Mask, padded
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
@@ -19,6 +20,21 @@ _Array = TypeVar("_Array", bound=NDArray[Any])
 # Arbitrary. At 5,000 nodes an entry of either takes 5 to 50 KB.
 _KEPT_LABEL_COLUMNS = 128
 _KEPT_ANSWERS = 1024
+
+
+class NodeRows(Numbering[str]):
+    """The row of each node's name. The node holds it, and so does each object that is on it."""
+
+    def __init__(self, grow: Callable[[int], None]) -> None:
+        super().__init__()
+        self._size, self._grow = 0, grow
+
+    def acquire(self, value: str) -> int:
+        if (row := super().acquire(value)) == self._size:
+            # Every decision pays for the spare rows, so grow in small steps.
+            self._size = row + max(8, row // 16)
+            self._grow(self._size)
+        return row
 
 
 class NodeTable:
@@ -108,6 +124,13 @@ class NodeTable:
         for row, value in self._labelled[key].items():
             column.set(row, value)
         return column
+
+    def map(self, function: Callable[[Node], float]) -> NDArray[Any]:
+        """Return `function` of each node. It is called once a node, so `label` is far quicker."""
+        answers = np.array([function(node) for node in self.by_row.values()])
+        result = np.zeros(self.size, answers.dtype if len(answers) else np.bool_)
+        result[list(self.by_row)] = answers
+        return result
 
     def remember(self, rule: Hashable, compute: Callable[[], _Array]) -> _Array:
         """Cache an answer that depends only on which nodes exist, their labels and their taints."""

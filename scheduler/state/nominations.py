@@ -1,11 +1,15 @@
-"""Pods that wait for their victims to go. Their room is kept from less important pods."""
+"""Room that is held on a node for a pod that is not assumed there yet."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from enum import Enum
+from typing import NamedTuple
 
 import numpy as np
 
 from scheduler.model.pod import Pod
+from scheduler.model.record import ObjectKey
 from scheduler.model.resources import PODS
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.vectors import Vector, padded
@@ -14,17 +18,40 @@ from scheduler.state.vectors import Vector, padded
 _MOST_SIZE = 1000
 
 
+class Purpose(Enum):
+    """Why room is held. Only a preemptor's nomination is ever written to its pod."""
+
+    #: The pod waits for its victims to go, or for what an earlier leader began.
+    PREEMPTION = "preemption"
+    #: The pod or its gang has waited long, and keeps room as that comes free.
+    RESERVATION = "reservation"
+    #: A gang's member was refused its Binding, and keeps its room for the next try.
+    RETRY = "retry"
+    #: A running gang has lost a member, whose replacement does not exist yet.
+    REPLACEMENT = "replacement"
+
+
+class Nomination(NamedTuple):
+    """Room on a node that is held for a pod, against pods of up to its own priority."""
+
+    #: The pod as it would be on that node.
+    pod: Pod
+    purpose: Purpose = Purpose.PREEMPTION
+    #: When the engine ends it, if nothing has by then.
+    expires: float = math.inf
+
+
 class NominationTable:
-    """Each pod is stored as it would be on its node. Their requests are kept as columns, so that
-    a decision does not cost more for every pod that is nominated."""
+    """The nominations, and their pods. Requests are kept as columns, so that a decision does not
+    cost more for every pod that is nominated."""
 
     def __init__(self) -> None:
         self._size = 0
-        self._by_uid: dict[str, Pod] = {}
+        self.by_uid: dict[str, Nomination] = {}
         #: Those that count with their labels, rules, ports and volumes. Others only hold requests.
         self.in_full: dict[str, Pod] = {}
-        #: By the UID of such a pod, the names of the free volumes that its claims would get.
-        self.volumes: dict[str, tuple[str, ...]] = {}
+        #: By the UID of such a pod, the free objects that it would get on its node.
+        self.objects: dict[str, tuple[ObjectKey, ...]] = {}
         self._sizes: Counter[str] = Counter()
         self._by_node: dict[str, dict[str, Pod]] = {}
         #: By resource, then by priority.
@@ -32,17 +59,21 @@ class NominationTable:
         self._holders: Counter[tuple[str, int]] = Counter()
 
     def __len__(self) -> int:
-        return len(self._by_uid)
+        return len(self.by_uid)
 
     def __iter__(self) -> Iterator[Pod]:
-        return iter(self._by_uid.values())
+        return (each.pod for each in self.by_uid.values())
 
     def get(self, uid: str) -> Pod | None:
-        return self._by_uid.get(uid)
+        return self.by_uid[uid].pod if uid in self.by_uid else None
 
     def node_of(self, uid: str) -> str:
-        nominee = self._by_uid.get(uid)
+        nominee = self.get(uid)
         return nominee.node_name if nominee else ""
+
+    def of_purpose(self, purpose: Purpose) -> list[Pod]:
+        """Return the pods for which room is held for one purpose."""
+        return [each.pod for each in self.by_uid.values() if each.purpose is purpose]
 
     def on_node(self, node_name: str) -> Iterable[Pod]:
         return self._by_node.get(node_name, {}).values()
@@ -52,8 +83,10 @@ class NominationTable:
         for columns in self._held.values():
             columns.update({priority: padded(held, size) for priority, held in columns.items()})
 
-    def add(self, pod: Pod, row: int) -> None:
-        self._by_uid[pod.uid] = self._by_node.setdefault(pod.node_name, {})[pod.uid] = pod
+    def add(self, nomination: Nomination, row: int) -> None:
+        pod = nomination.pod
+        self.by_uid[pod.uid] = nomination
+        self._by_node.setdefault(pod.node_name, {})[pod.uid] = pod
         if self._sizes[pod.namespace] < _MOST_SIZE:
             self.in_full[pod.uid] = pod
             self._sizes[pod.namespace] += pod.spec.size
@@ -66,10 +99,10 @@ class NominationTable:
             self._holders[name, priority] += 1
 
     def remove(self, pod: Pod, row: int) -> None:
-        del self._by_uid[pod.uid], self._by_node[pod.node_name][pod.uid]
+        del self.by_uid[pod.uid], self._by_node[pod.node_name][pod.uid]
         if not self._by_node[pod.node_name]:
             del self._by_node[pod.node_name]
-        self.volumes.pop(pod.uid, None)
+        self.objects.pop(pod.uid, None)
         if self.in_full.pop(pod.uid, None):
             self._sizes[pod.namespace] -= pod.spec.size
             if not self._sizes[pod.namespace]:
@@ -87,18 +120,18 @@ class NominationTable:
         """What each node keeps of a resource for pods of at least this priority, in parts."""
         return (held for level, held in self._held.get(name, {}).items() if level >= priority)
 
-    def volumes_kept_from(self, pod: Pod) -> frozenset[str]:
-        """The names of the free volumes that are kept for other pods of at least its priority."""
+    def objects_kept_from(self, pod: Pod) -> frozenset[ObjectKey]:
+        """Return the free objects that are kept for other pods of at least this one's priority."""
         return frozenset(
-            name
-            for uid, names in self.volumes.items()
-            if uid != pod.uid and self._by_uid[uid].spec.priority >= pod.spec.priority
-            for name in names
+            key
+            for uid, keys in self.objects.items()
+            if uid != pod.uid and self.in_full[uid].spec.priority >= pod.spec.priority
+            for key in keys
         )
 
     def touched_by(self, change: Change) -> Iterable[str]:
         """The UIDs of the pods whose plan this change may have ended, or fulfilled."""
-        if not self._by_uid:
+        if not self.by_uid:
             return ()
         match change:
             case NodeChange(old, new):
@@ -110,4 +143,5 @@ class NominationTable:
                 cause = next(pod.uid for pod in (was, now) if pod)
             case _:
                 return ()
-        return [uid for name in names for uid in self._by_node.get(name, ()) if uid != cause]
+        uids = (uid for name in names for uid in self._by_node.get(name, ()) if uid != cause)
+        return [uid for uid in uids if self.by_uid[uid].purpose is not Purpose.RESERVATION]

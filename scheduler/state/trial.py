@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Self
 
-from scheduler.model.kinds import ClusterObject
 from scheduler.model.pod import Pod
+from scheduler.model.record import ClusterObject
 from scheduler.state.changes import Change
 from scheduler.state.cluster import Cluster
 from scheduler.state.nominations import NominationTable
@@ -48,12 +48,14 @@ class Trial:
         self._remember(record, self._cluster.delete(record))
 
     def withdraw_nomination(self, uid: str) -> None:
-        if nominee := self._cluster.nominations.get(uid):
+        """Free the room that is held for a pod, if any is."""
+        nominations = self._cluster.nominations
+        if nomination := nominations.by_uid.get(uid):
             self._redo.append(partial(self.withdraw_nomination, uid))
-            if volumes := self._cluster.nominations.volumes.get(uid):
-                self._undo.append(partial(self._cluster.nominations.volumes.update, {uid: volumes}))
-            self._cluster.nominate(nominee, "")
-            self._undo.append(partial(self._cluster.nominate, nominee, nominee.node_name))
+            if objects := nominations.objects.get(uid):
+                self._undo.append(partial(nominations.objects.update, {uid: objects}))
+            self._cluster.nominate(nomination.pod, "")
+            self._undo.append(partial(self._cluster.set_nomination, uid, nomination))
 
     def withdraw_all_nominations(self) -> None:
         """In one stroke, however many there are. Add no node in the same trial."""

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from scheduler.model.kinds import KINDS
+from scheduler.plugins.registry import KINDS
 
 Manifest = dict[str, Any]
 

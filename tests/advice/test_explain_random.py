@@ -14,7 +14,7 @@ from scheduler.explain.blockers import blockers_by
 from scheduler.explain.explanation import Explanation
 from scheduler.explain.judgement import Judge
 from scheduler.explain.questions import Question
-from scheduler.framework.plugin import Filter
+from scheduler.framework.filter import Filter
 from scheduler.model.pod import Pod
 from scheduler.plugins.registry import PLUGINS
 from scheduler.snapshot.objects import Manifest, Snapshot

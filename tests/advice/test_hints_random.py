@@ -15,10 +15,11 @@ from scheduler.diagnosis.quantities import spell_amount
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import EVERYTHING
-from scheduler.state.cluster import Cluster
+from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.state.label_index import PodQuery
 from testkit import generate
 from testkit import manifests as m
+from testkit.engine import empty_cluster
 
 
 def words(text):
@@ -57,7 +58,7 @@ def rejected_pods(seed):
     )
     config = None if seed % 2 else generate.configuration(rng)
     profiles = parse_configuration(config, take_over=True).profiles
-    cluster, renamed = Cluster(), Cluster()
+    cluster, renamed = empty_cluster(), empty_cluster()
 
     def make(changes):
         apply(cluster, changes)
@@ -84,7 +85,7 @@ def readable(cluster, namespace):
     ):
         yield pod.name
         yield from (term.topology_key for term in pod.spec.pod_affinity.forbidden)
-    for claim in cluster.volumes.claims.values():
+    for claim in cluster.table(VolumeTable).claims.values():
         if claim.namespace == namespace:
             yield from (claim.name, claim.flavor.storage_class, claim.volume_name)
             yield spell_amount("storage", claim.size)
@@ -97,7 +98,7 @@ def test_a_hint_tells_only_what_it_may(seed):
         before = framework.filter(pod)
         message = before.failure_message()
         full = hints.hint(framework, pod, redact=False)
-        assert full or any(found.nodes is None for _, found in before.rejections), message
+        assert full or any(found.mask is None for _, found in before.rejections), message
         assert len(full.encode()) <= 400
         hinted += bool(full)
 
@@ -127,7 +128,7 @@ def test_a_hint_does_not_depend_on_the_order_in_which_the_cluster_was_listed(see
     changes = world.populate()
     latest = {(c.kind, c.manifest["metadata"]["name"], namespace(c)): c for c in changes}
     (profile,) = parse_configuration().profiles
-    frameworks = [Framework(profile, Cluster()) for _ in range(2)]
+    frameworks = [Framework(profile, empty_cluster()) for _ in range(2)]
     apply(frameworks[0].cluster, latest.values())
     apply(frameworks[1].cluster, reversed(latest.values()))
     for _ in range(80):

@@ -10,7 +10,7 @@ import pytest
 
 from scheduler.cli.sources import open_cluster
 from scheduler.manifests.files import read_cluster
-from scheduler.model.kinds import KINDS
+from scheduler.plugins.registry import KINDS
 from scheduler.snapshot import export
 from scheduler.snapshot.kinds import LISTED, PARTLY_READ
 from scheduler.snapshot.pruning import prune

@@ -154,10 +154,13 @@ BOTH_REFUSE = {
     # Plugin lists.
     plugins("scores: {}"): 'profiles[0].plugins.scores: unknown field. Did you mean "score"?',
     plugins("score: {enabled: [{name: NodeResourceFit}]}"): (
-        'profiles[0].plugins.score.enabled[0].name: unknown plugin "NodeResourceFit"; '
-        'Berth cannot run out-of-tree plugins. Did you mean "NodeResourcesFit"?'
+        'profiles[0].plugins.score.enabled[0].name: unknown plugin "NodeResourceFit": '
+        "it is not built in, and no installed package has it in the entry points berth.plugins. "
+        'Did you mean "NodeResourcesFit"?'
     ),
-    plugins("multiPoint: {enabled: [{name: Coscheduling}]}"): "cannot run out-of-tree plugins",
+    plugins(
+        "multiPoint: {enabled: [{name: Coscheduling}]}"
+    ): "cannot run plugins that are written in Go",
     plugins("score: {enabled: [{name: SelectorSpread}]}"): "use PodTopologySpread",
     plugins("filter: {enabled: [{name: EBSLimits}]}"): "use NodeVolumeLimits",
     plugins("score: {enabled: [{name: NodePorts}]}"): "runs at preFilter, filter, not at score",

@@ -8,9 +8,17 @@ import threading
 from typing import NamedTuple
 
 import pytest
+from msgspec.structs import replace
 
 from scheduler.config.load import parse_configuration
-from scheduler.config.registry import PLUGINS
+from scheduler.framework.runner import Framework
+from scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
+from scheduler.plugins.inter_pod_affinity import InterPodAffinity
+from scheduler.plugins.node_affinity import NodeAffinity
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
+from scheduler.plugins.pod_topology_spread import PodTopologySpread
+from scheduler.plugins.registry import PLUGINS
+from scheduler.plugins.volumes.binding import VolumeBinding
 from scheduler.sandbox import binaries
 from tests.config import cases
 from tests.config.files import HEADER, election, top
@@ -69,6 +77,26 @@ def kube_scheduler(command, tmp_path):
     return judge
 
 
+def in_effect(configuration):
+    """Each profile with what its args come to, whether a default is written out or left out."""
+
+    def settings(profile):
+        plugin = Framework(profile, configuration.new_cluster()).plugin
+        fit, spread = plugin(NodeResourcesFit), plugin(PodTopologySpread)
+        return (
+            replace(profile, args={}),
+            (fit.strategy, fit.weights, fit.curve.tolist()),
+            (fit.args.ignored_resources, fit.args.ignored_resource_groups),
+            plugin(NodeResourcesBalancedAllocation).resources,
+            plugin(NodeAffinity).added,
+            (spread.defaults, spread.args.defaulting_type == "List"),
+            plugin(InterPodAffinity).args,
+            plugin(VolumeBinding).args.bind_timeout_seconds,
+        )
+
+    return list(map(settings, configuration.profiles))
+
+
 def assert_same_plugins(configuration, verdict):
     def implemented(entries):
         return tuple((name, weight) for name, weight in entries if not PLUGINS[name].instead)
@@ -92,7 +120,7 @@ def test_what_kube_scheduler_writes_loads_as_berths_defaults(kube_scheduler, loa
 
     loaded = load(written, take_over=True)
     defaults = parse_configuration(scheduler_names=["default-scheduler"], take_over=True)
-    assert loaded.profiles == defaults.profiles
+    assert in_effect(loaded) == in_effect(defaults)
     assert loaded.leader_election.lease_name == "kube-scheduler"
     assert (loaded.client_connection.qps, loaded.client_connection.burst) == (50, 100)
 
@@ -113,7 +141,7 @@ def test_both_accept_and_fill_in_the_same_defaults(kube_scheduler, load, text):
     ours = load(text, scheduler_names=[p.scheduler_name for p in theirs.profiles], take_over=True)
 
     assert_same_plugins(ours, verdict)
-    assert ours.profiles == theirs.profiles
+    assert in_effect(ours) == in_effect(theirs)
     assert ours.pod_initial_backoff == theirs.pod_initial_backoff
     assert ours.pod_max_backoff == theirs.pod_max_backoff
     assert ours.client_connection.burst == theirs.client_connection.burst

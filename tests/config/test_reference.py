@@ -10,7 +10,7 @@ import typer
 from scheduler.cli.main import app
 from scheduler.config import schema
 from scheduler.config.load import parse_configuration
-from scheduler.config.registry import PLUGINS
+from scheduler.plugins.registry import PLUGINS
 from tests.config.files import plugins
 
 PAGE = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text(encoding="utf-8")
@@ -45,7 +45,7 @@ def test_the_flag_table_lists_the_flags_of_berth_run():
         schema.Profile,
         schema.ClientConnection,
         schema.LeaderElection,
-        *dict.fromkeys(plugin.schema for plugin in PLUGINS.values() if not plugin.instead),
+        *dict.fromkeys(plugin.Args for plugin in PLUGINS.values() if not plugin.instead),
     ],
 )
 def test_every_field_is_described(struct):

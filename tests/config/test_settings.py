@@ -2,68 +2,97 @@
 
 import copy
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scheduler.config.load import parse_configuration
-from scheduler.config.registry import PLUGINS
-from scheduler.framework.configuration import (
-    ClientConnection,
-    FitArgs,
-    InterPodAffinityArgs,
-    LeaderElection,
-    SpreadArgs,
-)
+from scheduler.framework.configuration import ClientConnection, LeaderElection
+from scheduler.framework.runner import Framework
 from scheduler.model.affinity import SpreadConstraint
 from scheduler.model.documents import parse_documents
 from scheduler.model.errors import UserError
+from scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
+from scheduler.plugins.inter_pod_affinity import InterPodAffinity, InterPodAffinityArgs
+from scheduler.plugins.node_affinity import NodeAffinity
+from scheduler.plugins.node_resources_fit import (
+    NodeResourcesFit,
+    NodeResourcesFitArgs,
+    Ratio,
+    ScoringStrategy,
+    ShapePoint,
+    WeightedResource,
+)
+from scheduler.plugins.pod_topology_spread import PodTopologySpread
+from scheduler.plugins.registry import PLUGINS
+from testkit import manifests as m
 from tests.config import files
 from tests.config.cases import BOTH_ACCEPT
 
 
+def plugin_in(configuration, plugin):
+    return Framework(configuration.profiles[0], configuration.new_cluster()).plugin(plugin)
+
+
+def fit(strategy="LeastAllocated", resources=(), shape=None, **ignored):
+    ratio = shape and Ratio(tuple(ShapePoint(*point) for point in shape))
+    weighted = tuple(WeightedResource(*each) for each in resources)
+    return NodeResourcesFitArgs(ScoringStrategy(strategy, weighted, ratio), **ignored)
+
+
 @pytest.mark.parametrize(
-    ("case", "field", "expected"),
+    ("case", "plugin", "expected"),
     [
-        ("MostAllocated", "fit", FitArgs("MostAllocated", (("cpu", 1), ("memory", 1)))),
+        ("MostAllocated", NodeResourcesFit, fit("MostAllocated")),
         (
             "weighted resources",
-            "fit",
-            FitArgs("MostAllocated", (("cpu", 1), ("nvidia.com/gpu", 100))),
+            NodeResourcesFit,
+            fit("MostAllocated", [("cpu", 0), ("nvidia.com/gpu", 100)]),
         ),
-        ("a shape", "fit", FitArgs("RequestedToCapacityRatio", shape=((0, 10), (100, 0)))),
-        ("an unused shape", "fit", FitArgs("MostAllocated")),
+        ("a shape", NodeResourcesFit, fit("RequestedToCapacityRatio", shape=[(0, 10), (100, 0)])),
         (
             "ignored resources",
-            "fit",
-            FitArgs(ignored_resources={"a.io/b"}, ignored_resource_groups={"c.io"}),
+            NodeResourcesFit,
+            fit(ignored_resources=("a.io/b",), ignored_resource_groups=("c.io",)),
         ),
-        ("balanced resources", "balanced_resources", ("cpu", "a.io/b")),
-        ("hard weight 0", "inter_pod_affinity", InterPodAffinityArgs(0, False)),
-        ("ignored preferences", "inter_pod_affinity", InterPodAffinityArgs(1, True)),
-        ("no default constraints", "spread", SpreadArgs((), system_defaulted=False)),
-        (
-            "default constraints",
-            "spread",
-            SpreadArgs(
-                (
-                    SpreadConstraint("zone", 1, hard=True, min_domains=3, honor_taints=True),
-                    SpreadConstraint("zone", 2, hard=False),
-                ),
-                system_defaulted=False,
-            ),
-        ),
+        ("hard weight 0", InterPodAffinity, InterPodAffinityArgs(0, False)),
+        ("ignored preferences", InterPodAffinity, InterPodAffinityArgs(1, True)),
     ],
 )
-def test_args_reach_the_profile(load, case, field, expected):
-    assert getattr(load(BOTH_ACCEPT[case]).profiles[0], field) == expected
+def test_args_reach_the_plugin(load, case, plugin, expected):
+    assert plugin_in(load(BOTH_ACCEPT[case]), plugin).args == expected
+
+
+def test_an_unused_shape_changes_no_score(load):
+    def scores(case):
+        configuration = load(BOTH_ACCEPT[case])
+        plugin = plugin_in(configuration, NodeResourcesFit)
+        for cpu in "248":
+            plugin.cluster.update(m.record(m.node(f"n{cpu}", cpu=cpu)))
+        return plugin.score(m.record(m.pod("p", cpu="1")), np.arange(3)).tolist()
+
+    assert scores("an unused shape") == scores("MostAllocated") == [25, 13, 6]
+
+
+def test_the_balanced_resources_are_read(load):
+    args = plugin_in(load(BOTH_ACCEPT["balanced resources"]), NodeResourcesBalancedAllocation).args
+    assert [resource.name for resource in args.resources] == ["cpu", "a.io/b"]
+
+
+def test_default_constraints_replace_the_systems(load):
+    assert plugin_in(load(BOTH_ACCEPT["no default constraints"]), PodTopologySpread).defaults == ()
+    assert plugin_in(load(BOTH_ACCEPT["default constraints"]), PodTopologySpread).defaults == (
+        SpreadConstraint("zone", 1, hard=True, min_domains=3, honor_taints=True),
+        SpreadConstraint("zone", 2, hard=False),
+    )
 
 
 def test_added_affinity_selects_nodes(load):
-    (term,) = load(BOTH_ACCEPT["added affinity"]).profiles[0].added_affinity.required
+    (term,) = plugin_in(load(BOTH_ACCEPT["added affinity"]), NodeAffinity).added.required
     assert [term.labels.matches({"a": value}) for value in "34"] == [False, True]
 
-    affinity = load(BOTH_ACCEPT["a preference"]).profiles[0].added_affinity
+    affinity = plugin_in(load(BOTH_ACCEPT["a preference"]), NodeAffinity).added
     ((weight, term),) = affinity.preferred
     assert (affinity.required, weight, term.labels.matches({"a": ""})) == (None, 500, True)
 
@@ -73,7 +102,8 @@ def test_one_profiles_args_leave_the_next_alone(load):
     text = files.top(
         f"profiles: [{{schedulerName: a, pluginConfig: {config}}}, {{schedulerName: b}}]"
     )
-    assert [p.inter_pod_affinity.hard_pod_affinity_weight for p in load(text).profiles] == [9, 1]
+    weights = [InterPodAffinity.args_in(p).hard_pod_affinity_weight for p in load(text).profiles]
+    assert weights == [9, 1]
 
 
 def test_the_process_wide_sections_are_read(load):

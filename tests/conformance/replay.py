@@ -7,13 +7,13 @@ from random import Random
 from msgspec.structs import replace
 
 from scheduler.config.load import parse_configuration
-from scheduler.config.registry import PLUGINS
 from scheduler.engine.cycle import Fits, run_cycle
 from scheduler.engine.preemption.search import Plan
-from scheduler.framework.plugin import PluginError
 from scheduler.framework.runner import Framework
-from scheduler.model.kinds import KINDS, POD
-from scheduler.state.cluster import Cluster
+from scheduler.model.errors import PluginError
+from scheduler.model.kinds import POD
+from scheduler.plugins.registry import KINDS, PLUGINS
+from testkit.engine import empty_cluster
 from testkit.reference.verdict import Verdict, differences, first_sentence
 from tests.conformance import victims
 from tests.conformance.recording import Fact
@@ -47,7 +47,7 @@ def answers(recording, *, as_configured=False):
 
     One cluster takes all the changes and serves all the profiles, so that a stale cache shows.
     """
-    cluster, random = Cluster(), Random(recording.seed)
+    cluster, random = empty_cluster(), Random(recording.seed)
     profiles = parse_configuration(recording.configuration).profiles
     profiles = profiles if as_configured else map(_upstream, profiles)
     frameworks = {p.scheduler_name: Framework(p, cluster) for p in profiles}

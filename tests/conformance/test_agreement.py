@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from scheduler.config import registry
-from scheduler.framework.plugin import Filter, Rejection, Scorer
+from scheduler.framework.filter import Filter, Rejection
+from scheduler.framework.score import Scorer
 from scheduler.plugins.registry import PLUGINS
 from scheduler.state.nodes import NodeTable
 from scheduler.state.pods import PodTable
@@ -16,7 +16,7 @@ from tests.conformance.replay import disagreements
 SEED = 1
 PODS = 400
 
-UPSTREAM = {name: plugin for name, plugin in PLUGINS.items() if registry.PLUGINS[name].upstream}
+UPSTREAM = {name: plugin for name, plugin in PLUGINS.items() if plugin.upstream}
 FILTERS = [name for name, plugin in UPSTREAM.items() if issubclass(plugin, Filter)]
 SCORERS = [name for name, plugin in UPSTREAM.items() if issubclass(plugin, Scorer)]
 REASONS = [(name, reason) for name, reasons in coverage.REASONS.items() for reason in reasons]

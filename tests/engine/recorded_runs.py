@@ -14,8 +14,9 @@ from random import Random
 
 from msgspec.structs import replace
 
-from scheduler.engine.instructions import Bind, BindVolumes, Evict, EvictGang
+from scheduler.engine.instructions import Bind, Evict, EvictGang, PreBind
 from scheduler.model.pod import Pod
+from scheduler.plugins.kubelet_rejections.table import KubeletRejection
 from scheduler.plugins.volumes.records import Claim, Volume
 from testkit import manifests as m
 from testkit import volumes as v
@@ -90,9 +91,9 @@ class Run:
             match each:
                 case Bind(pod, node_name):
                     self.bind(pod.uid, node_name)
-                case BindVolumes(_, writes):
-                    for edited in writes:
-                        self.patch(edited)
+                case PreBind(_, patches):
+                    for patch in patches:
+                        self.patch(patch)
                 case Evict(_, victims) | EvictGang(victims):
                     for victim in victims:
                         self.evict(victim.uid)
@@ -106,15 +107,16 @@ class Run:
         self.engine.bound(uid, pod.node_name or node_name)
         self.store(pod := replace(pod, node_name=pod.node_name or node_name))
         if pod.node_name.endswith("1"):
-            self.engine.kubelet_rejected(uid, pod.node_name)
+            self.engine.update(KubeletRejection(uid, pod.node_name))
             self.remove(pod)
         else:
             self.store(replace(pod, started=self.rig.now))
 
-    def patch(self, edited):
+    def patch(self, patch):
+        edited = patch.edited
         stored = self.stored.get((type(edited), edited.key))
         if self.dice.random() < 0.1:
-            self.engine.reservation_refused(edited, "refused")
+            self.engine.patch_refused(patch, "refused")
         elif stored and stored.resource_version == edited.resource_version:
             self.store(edited)
 
@@ -234,7 +236,8 @@ def _describe(instruction):
     match instruction:
         case Bind(pod, node_name, attempt, together):
             return f"bind {pod} to {node_name} at attempt {attempt.number} with {together}"
-        case BindVolumes(then, writes):
+        case PreBind(then, patches):
+            writes = (patch.edited for patch in patches)
             return f"prepare {then.pod} on {then.node_name}: {', '.join(map(str, writes))}"
         case Evict(preemptor, victims):
             return f"evict {', '.join(map(str, victims))} for {preemptor}: {instruction.violated}"

@@ -78,7 +78,7 @@ def test_a_fault_in_a_plugin_stops_only_the_pod_that_met_it(monkeypatch):
     )
     rig = Rig(m.node("a"), m.node("b"), m.pod("bad"), m.pod("good"))
     (_, message), (_, node) = rig.step()
-    assert message == "internal error in Berth: ZeroDivisionError; see Berth's log"
+    assert message == "plugin ImageLocality failed in score: ZeroDivisionError; see Berth's log"
     assert node in ("a", "b")
 
 

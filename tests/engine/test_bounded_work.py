@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from scheduler.diagnosis.hints import hint
 from scheduler.engine.instructions import Bind, MarkUnschedulable
 from scheduler.model import limits
-from scheduler.model.kinds import KINDS
 from scheduler.model.pod import decode_pod
+from scheduler.plugins.registry import KINDS
 from testkit import growth
 from testkit import manifests as m
 from testkit import volumes as v

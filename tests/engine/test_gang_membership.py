@@ -8,7 +8,8 @@ from random import Random
 import pytest
 
 from scheduler.engine.gangs.gang import Gang, timeout_of
-from scheduler.model.kinds import KINDS, MEMBER
+from scheduler.model.kinds import MEMBER
+from scheduler.plugins.registry import KINDS
 from testkit import manifests as m
 from testkit.engine import Rig
 from testkit.gangs import gang, nodes, placed, reasons, victims
@@ -346,7 +347,7 @@ def test_a_job_with_many_failed_indexes_is_a_small_record():
     indexes = ",".join(f"{n}-{n + 2}" for n in range(0, 40_000, 4))
     train = job("train", 40_000, 10_000, failedIndexes=f"{indexes},40001")
     rig = hear(Rig(), train)
-    assert Gang.of(rig.engine.cluster, [m.record(*pods_of(train, 1))]).settled == 30_001
+    assert Gang.of(rig.engine.framework_for, [m.record(*pods_of(train, 1))]).settled == 30_001
     assert len(repr(m.record(train))) < 200
 
 

@@ -408,11 +408,11 @@ class Gangs(RuleBasedStateMachine):
         assert not any([cluster._rows.numbers, cluster.nominations._held, len(cluster.pods)])
         assert not any([groups.placed, groups.declared, groups._asked])
         assert not any([*vars(groups.progress).values(), *vars(groups.keys).values()])
-        assert not any([groups.minimums, engine._ledger.reserved])
-        assert not any([engine.gangs._rosters, engine.gangs._roster_of, engine._ledger.unsent])
-        assert not any([self.holders(), engine.gangs.vacancies, engine._ledger.unsent._awaiting])
+        assert not any([groups.minimums, engine.gangs.reservations.current])
+        assert not any([engine.gangs._rosters, engine.gangs._roster_of, engine.cache.unsent])
+        assert not any([self.holders(), engine.gangs.vacancies, engine.cache.unsent._awaiting])
         assert not any(turns._line.knows_anyone for turns in engine.gangs.reservations._both)
-        assert not any([engine._ledger.assumed, engine._ledger.evictions.preemptors])
+        assert not any([engine.cache.assumed, engine.cache.evictions.preemptors])
 
 
 TestGangs = Gangs.TestCase

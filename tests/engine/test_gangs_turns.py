@@ -244,7 +244,7 @@ def test_the_holder_is_told_its_nodes_their_idle_accelerators_and_its_end():
         "reservation: holding n0, where 2 accelerators idle for it, until 1970-01-01T00:35:00Z, "
         "or until 1970-01-01T00:16:00Z if nothing more comes free."
     )
-    assert rig.engine.gangs.reservations.current[0].idle_accelerators() == {"n0": 2}
+    assert rig.engine.gangs.reservations.current[0].idle_units() == {"n0": 2}
 
 
 def test_a_promise_to_another_namespace_holds_a_gang_back_for_a_minute_and_says_so():

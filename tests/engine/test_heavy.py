@@ -7,8 +7,8 @@ from unittest.mock import patch
 
 import pytest
 
-from scheduler.engine.queue.queue import MANY_RULES
 from scheduler.model.selectors import Requirement, Selector
+from scheduler.plugins.queueing import MANY_RULES
 from testkit import heavy
 from testkit import manifests as m
 from testkit.engine import Rig
@@ -172,7 +172,7 @@ def test_a_selector_equals_its_broad_part_less_its_exceptions():
 
 
 def test_the_rules_of_pods_that_are_gone_are_not_kept_for_ever(monkeypatch):
-    monkeypatch.setattr("scheduler.engine.admissions._REMEMBERED", 1)
+    monkeypatch.setattr("scheduler.plugins.kubelet_rejections.table._REMEMBERED", 1)
     rig = Rig(*nodes())
 
     def blocks_after(serials):

@@ -1,5 +1,6 @@
 import pytest
 
+from scheduler.plugins.kubelet_rejections.table import KubeletRejection
 from testkit import manifests as m
 from testkit.engine import Rig
 
@@ -20,7 +21,7 @@ def reject(rig, times, node="sick"):
         rig.update(pod)
         rig.step()
         rig.delete(pod)
-        rig.engine.kubelet_rejected("default/doomed", node)
+        rig.engine.update(KubeletRejection("default/doomed", node))
 
 
 def choice(rig, after=0, **spec):
@@ -66,14 +67,14 @@ def test_a_replaced_node_starts_afresh(rig):
 def test_pods_that_named_the_node_themselves_do_not_count(rig):
     for name in "abc":
         rig.update(m.pod(name, node="sick"))
-        rig.engine.kubelet_rejected(f"default/{name}", "sick")
+        rig.engine.update(KubeletRejection(f"default/{name}", "sick"))
     assert choice(rig) == "sick"
 
 
 def test_a_standby_learns_from_the_leaders_pods(rig):
     for name in "ab":
         rig.update(m.pod(name), m.pod(name, node="sick"))
-        rig.engine.kubelet_rejected(f"default/{name}", "sick")
+        rig.engine.update(KubeletRejection(f"default/{name}", "sick"))
     assert choice(rig) == "well"
 
 

@@ -3,7 +3,9 @@
 import pytest
 
 from scheduler.model.errors import UserError
-from scheduler.plugins.accelerator_packing.stranding import Stranding, Usage
+from scheduler.plugins.accelerator_packing.plugin import AcceleratorPacking
+from scheduler.plugins.accelerator_packing.stranding import Usage
+from scheduler.plugins.kubelet_rejections.table import KubeletRejection
 from testkit import manifests as m
 from testkit.engine import Rig
 from testkit.manifests import GPU, record
@@ -34,7 +36,7 @@ def best(rig, manifest):
 
 
 def usage(rig):
-    return list(Stranding(rig.configuration.profiles[0], rig.engine.cluster).usage())
+    return list(next(iter(rig.engine.frameworks)).plugin(AcceleratorPacking).stranding.usage())
 
 
 def preferring(*weights_and_nodes):
@@ -148,7 +150,7 @@ def test_so_does_a_kubelet_that_rejects_pods():
         rig.update(doomed := m.pod(f"doomed-{number}", gpu=1))
         assert rig.step() == [(f"doomed-{number}", "used")]
         rig.delete(doomed)
-        rig.engine.kubelet_rejected(record(doomed).uid, "used")
+        rig.engine.update(KubeletRejection(record(doomed).uid, "used"))
     assert best(rig, m.pod("p", gpu=1)) == {"whole"}
 
 
@@ -267,5 +269,6 @@ def test_usage_counts_what_each_shape_would_leave_over():
     expected = [Usage(GPU, 24, 20, (1 * 5 + 3 * 8) / 4, 1), Usage(MIG, 7, 7, 0, 1)]
     assert usage(rig) == expected
     for number, asks in enumerate([{"gpu": 10**9}, {"gpu": 1, "nodeSelector": {"no": "such"}}]):
-        rig.engine.cluster.expect(record(m.pod(f"hopeless-{number}", **asks)))
+        pod = record(m.pod(f"hopeless-{number}", **asks))
+        rig.engine.cluster.set_pending(pod.uid, pod)
     assert usage(rig) == expected

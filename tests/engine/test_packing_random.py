@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from scheduler.config.load import parse_configuration
 from scheduler.framework.runner import Framework
-from scheduler.plugins.accelerator_packing.stranding import Stranding
-from scheduler.state.cluster import Cluster
+from scheduler.plugins.accelerator_packing.demand import DemandTable
+from scheduler.plugins.accelerator_packing.plugin import AcceleratorPacking
 from scheduler.state.trial import Trial
 from testkit import manifests as m
+from testkit.engine import empty_cluster
 from testkit.manifests import GPU, record
 
 (PROFILE,) = parse_configuration().profiles
@@ -49,9 +50,9 @@ def any_pod(random, name, node=None):
 
 
 def cluster_of(records, expected=()):
-    cluster = Cluster()
+    cluster = empty_cluster()
     for pod in expected:
-        cluster.expect(pod)
+        cluster.set_pending(pod.uid, pod)
     for each in records:
         cluster.update(each)
     return cluster
@@ -59,7 +60,7 @@ def cluster_of(records, expected=()):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_restart_gives_the_same_scores(seed):
-    random, cluster, records, expected = Random(seed), Cluster(), {}, {}
+    random, cluster, records, expected = Random(seed), empty_cluster(), {}, {}
     framework, nodes, compared = Framework(PROFILE, cluster), [f"n{i}" for i in range(30)], 0
     probes = [any_pod(random, "probe"), *(record(m.pod("probe", cpu=4, gpu=n)) for n in (0, 1, 2))]
     for step in range(600):
@@ -73,10 +74,10 @@ def test_a_restart_gives_the_same_scores(seed):
                 cluster.delete(records.pop(each.key, each))
             case "expect":
                 expected[pod.uid] = replace(pod, node_name="")
-                cluster.expect(expected[pod.uid])
+                cluster.set_pending(pod.uid, expected[pod.uid])
             case "stop":
                 expected.pop(pod.uid, None)
-                cluster.stop_expecting(pod.uid)
+                cluster.set_pending(pod.uid, None)
             case "trial":
                 with Trial(cluster) as trial:
                     trial.update(each)
@@ -86,7 +87,9 @@ def test_a_restart_gives_the_same_scores(seed):
         if step % 10 == 0:
             rebuilt = Framework(PROFILE, cluster_of(reversed(records.values()), expected.values()))
             assert scores == rebuilt.evaluate(probe).scores_by_node()
-            usage = (list(f.packing.stranding.usage()) for f in (framework, rebuilt))
+            usage = (
+                list(f.plugin(AcceleratorPacking).stranding.usage()) for f in (framework, rebuilt)
+            )
             assert next(usage) == next(usage)
             compared += any("AcceleratorPacking" in each for each in scores.values())
     assert compared > 20
@@ -97,17 +100,18 @@ def test_a_pod_that_is_expected_and_placed_counts_once():
     cluster = cluster_of([pod], [pod, pod])
     for undo in (lambda: None, lambda: cluster.delete(pod)):
         undo()
-        assert [weight for _, weight in cluster.demand.sample(GPU, 5, at_most=8)] == [2]
-    cluster.stop_expecting(pod.uid)
-    assert cluster.demand.sample(GPU, 5, at_most=8) == ()
+        assert [weight for _, weight in cluster.table(DemandTable).sample(GPU, 5, at_most=8)] == [2]
+    cluster.set_pending(pod.uid, None)
+    assert cluster.table(DemandTable).sample(GPU, 5, at_most=8) == ()
 
 
 def test_every_process_draws_the_same_sample():
     program = """
-from tests.engine.test_packing_random import GPU, cluster_of, m, record
+from tests.engine.test_packing_random import GPU, DemandTable, cluster_of, m, record
 affinity = m.node_affinity(m.expression("d", "In", *"uvw"), m.expression("e", "Exists"))
 pods = [record(m.pod(f"p{i}", cpu=i, gpu=1, affinity=affinity)) for i in range(1, 50)]
-print([shape.requests for shape, _ in cluster_of([], pods).demand.sample(GPU, 5, at_most=8)])
+demand = cluster_of([], pods).table(DemandTable)
+print([shape.requests for shape, _ in demand.sample(GPU, 5, at_most=8)])
 """
     first, second = (
         subprocess.check_output(
@@ -124,7 +128,7 @@ print([shape.requests for shape, _ in cluster_of([], pods).demand.sample(GPU, 5,
 def test_thousands_of_small_shapes_keep_their_share_beside_the_big_ones():
     small = [m.pod(f"s{i}", memory=f"{1000 + i}Mi", gpu=1) for i in range(2400)]
     big = [m.pod(f"b{i}", memory=f"{1000 + i}Mi", gpu=8) for i in range(100)]
-    sample = cluster_of([], map(record, small + big)).demand.sample(GPU, 40, at_most=8)
+    sample = cluster_of([], map(record, small + big)).table(DemandTable).sample(GPU, 40, at_most=8)
     share = sum(w for shape, w in sample if (GPU, 1) in shape.requests) / sum(w for _, w in sample)
     assert len(sample) == 40
     assert share == pytest.approx(0.75, abs=0.2)
@@ -155,5 +159,5 @@ def test_loss_is_what_filling_each_node_would_show():
         for c, g in sizes
     ]
     spec = record(m.pod("p", cpu=7, gpu=1)).spec
-    loss = Stranding(PROFILE, cluster).loss(spec, np.arange(len(sizes)))
+    loss = AcceleratorPacking(PROFILE, cluster).stranding.loss(spec, np.arange(len(sizes)))
     assert loss.tolist() == pytest.approx(literal, abs=0.02)

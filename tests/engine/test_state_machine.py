@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from scheduler.engine.instructions import UNSCHEDULABLE, Bind, Evict
-from scheduler.framework.plugin import PluginError
 from scheduler.framework.runner import Framework
-from scheduler.state.cluster import Cluster
-from testkit.engine import Rig
+from scheduler.model.errors import PluginError
+from testkit.engine import Rig, empty_cluster
 from testkit.generate import World
 from testkit.generate.changes import merged
 from testkit.ledger import Assumed, TakenBack, show_decisions, taken_back
@@ -327,9 +326,11 @@ class Scheduling(RuleBasedStateMachine):
 
     @invariant()
     def the_state_equals_a_rebuild(self):
-        rebuilt = Cluster()
+        rebuilt = empty_cluster()
         for manifest in self.everything():
             rebuilt.update(record(manifest))
+        for uid, manifest in self.waiting.items():
+            rebuilt.set_pending(uid, record(manifest))
         for uid, node_name in self.nominated.items():
             if uid in self.waiting:
                 rebuilt.nominate(record(self.waiting[uid]), node_name)

@@ -28,7 +28,8 @@ def static_rig():
     rig = Rig(m.node("a"), *CLASSES, v.volume("1", node="a"), v.claim("d"), v.claim("e"))
     rig.update(v.pod("p", "d", cpu="3"))
     [order] = rig.engine.step(math.inf)
-    [rig.write] = order.writes
+    [rig.patch] = order.patches
+    rig.write = rig.patch.edited
     return rig
 
 
@@ -96,7 +97,7 @@ def test_a_reservation_outlives_its_pod_until_the_write_is_refused():
     rig.delete(m.pod("p"))
     rig.update(v.pod("q", "e"))
     assert rig.step() == [("q", NO_VOLUME)]
-    rig.engine.reservation_refused(rig.write, "forbidden")
+    rig.engine.patch_refused(rig.patch, "forbidden")
     assert rig.step() == [("q", ["a", "1"])]
 
 
@@ -105,17 +106,17 @@ def test_a_write_that_an_unrelated_update_overtook_is_made_again_before_anyone_e
     relabelled = newer(v.volume("1", node="a", labels={"rack": "7"}))
     rig.update(v.pod("q", "e", priority=0), relabelled)
     order, refusal = rig.engine.step(math.inf)
-    assert order.writes[0].resource_version == relabelled["metadata"]["resourceVersion"]
+    assert order.patches[0].resource_version == relabelled["metadata"]["resourceVersion"]
     assert (order.then.pod.name, refusal.message) == ("p", NO_VOLUME)
 
-    rig.engine.reservation_refused(rig.write, "a late answer to the first write")
+    rig.engine.patch_refused(rig.patch, "a late answer to the first write")
     assert rig.step() == []
 
 
 def test_a_volume_that_a_user_set_aside_is_not_marked_as_the_controllers():
     rig = Rig(m.node("a"), *CLASSES, v.volume("1", claim="d"), v.claim("d"), v.pod("p", "d"))
     [order] = rig.engine.step(math.inf)
-    [write] = order.writes
+    [write] = (patch.edited for patch in order.patches)
     assert (write.claim_ref.uid, write.bound_by_controller) == ("default/d", False)
 
 
@@ -146,7 +147,7 @@ SETBACKS = {
     ),
     'cannot update persistentvolume "1": forbidden': (
         static_rig,
-        lambda rig: rig.engine.reservation_refused(rig.write, "forbidden"),
+        lambda rig: rig.engine.patch_refused(rig.patch, "forbidden"),
     ),
 }
 

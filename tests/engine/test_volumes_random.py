@@ -8,14 +8,14 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from scheduler.engine.instructions import Bind, BindVolumes, MarkUnschedulable
+from scheduler.engine.instructions import Bind, MarkUnschedulable, PreBind
 from scheduler.framework.runner import Framework
 from scheduler.plugins.volumes.records import Claim, Volume
-from scheduler.state.cluster import Cluster
+from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.state.trial import Trial
 from testkit import manifests as m
 from testkit import volumes as v
-from testkit.engine import Rig
+from testkit.engine import Rig, empty_cluster
 from testkit.manifests import record
 
 NODES, ZONES = "abcd", "xy"
@@ -133,12 +133,13 @@ class Simulation:
     def a_write_ends(self):
         if not self.unsent:
             return
-        edited = self.unsent.pop(self.dice.randrange(len(self.unsent)))
+        patch = self.unsent.pop(self.dice.randrange(len(self.unsent)))
+        edited = patch.edited
         stored = self.stored.get(identity(edited))
         if self.dice.random() < 0.15:
             if self.reserved.get(identity(edited)) is edited:
                 del self.reserved[identity(edited)]
-                self.engine.reservation_refused(edited, "forbidden")
+                self.engine.patch_refused(patch, "forbidden")
         elif stored and stored.resource_version == edited.resource_version:
             self.store(edited)
 
@@ -166,10 +167,11 @@ class Simulation:
         for order in self.engine.step(math.inf):
             self.tally[type(order)] += 1
             match order:
-                case BindVolumes(then, writes):
+                case PreBind(then, patches):
                     self.placed[then.pod.uid] = replace(then.pod, node_name=then.node_name)
-                    for edited in writes:
-                        self.reserve(edited)
+                    for patch in patches:
+                        self.reserve(patch.edited)
+                        self.unsent.append(patch)
                 case Bind(pod, node_name):
                     self.check_claims_are_bound(pod, node_name)
                     bound.append(replace(pod, node_name=node_name))
@@ -190,7 +192,6 @@ class Simulation:
         else:
             assert seen.selected_node is None
         self.reserved[identity(edited)] = edited
-        self.unsent.append(edited)
 
     def check_claims_are_bound(self, pod, node_name):
         labels = self.engine.cluster.nodes.get(node_name).labels
@@ -202,7 +203,7 @@ class Simulation:
             )
 
     def check(self):
-        rebuilt = Cluster()
+        rebuilt = empty_cluster()
         records = [*(self.seen | self.reserved).values(), *self.placed.values()]
         for each in self.dice.sample(records, len(records)):
             rebuilt.update(each)
@@ -216,7 +217,9 @@ class Simulation:
 
     def observe(self, cluster):
         framework, seen = Framework(self.rig.configuration.profiles[0], cluster), {}
-        freed = cluster.volumes.attached.freed_by_pods(v.DRIVER, len(cluster.pods.columns.rows))
+        freed = cluster.table(VolumeTable).attached.freed_by_pods(
+            v.DRIVER, len(cluster.pods.columns.rows)
+        )
         for uid, pod in self.pods.items():
             if slots := cluster.pods.slots_of([uid]):
                 seen[uid] = freed[slots[0]], cluster.pods.columns.pinned[slots[0]]
@@ -228,9 +231,9 @@ class Simulation:
     def check_nothing_is_left(self):
         for each in (*self.pods.values(), *self.seen.values()):
             self.engine.delete(each)
-        cluster, waits = self.engine.cluster, self.engine.volume_waits
-        volumes = cluster.volumes
-        parts = volumes, volumes.attached, volumes.free, waits, waits._reservations
+        cluster, waits = self.engine.cluster, self.engine.pre_binds
+        volumes = cluster.table(VolumeTable)
+        parts = volumes, volumes.attached, volumes.free, waits
         assert not [t for part in parts for t in vars(part).values() if type(t) is dict and t]
         assert not cluster._rows.numbers
         for offers in (volumes.free.offers, volumes._room):
@@ -260,7 +263,7 @@ def test_the_invariants_hold_whatever_the_order_of_events():
             simulation.check()
         simulation.check_nothing_is_left()
         tally += simulation.tally
-    assert min(tally[kind] for kind in (Bind, BindVolumes, MarkUnschedulable)) >= 20
+    assert min(tally[kind] for kind in (Bind, PreBind, MarkUnschedulable)) >= 20
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -269,10 +272,10 @@ def test_dealing_volumes_on_all_nodes_at_once_equals_dealing_on_each(seed):
     nodes = [record(m.node(name, zone=dice.choice(ZONES))) for name in NODES]
     volumes = [record(random_volume(dice, name, ["local"])) for name in VOLUMES]
     claims = [record(random_claim(dice, name, ["local"])) for name in CLAIMS[:4]]
-    cluster = Cluster()
+    cluster = empty_cluster()
     for each in dice.sample(nodes + volumes, len(nodes + volumes)):
         cluster.update(each)
-    free = cluster.volumes.free
+    free = cluster.table(VolumeTable).free
     dealt = list(free.deal(claims))
 
     for node in nodes:

@@ -5,7 +5,7 @@ import pytest
 
 from scheduler.kube.client.access import WRITE_RULES, PolicyRule, check_access, read_rules
 from scheduler.model.errors import UserError
-from scheduler.model.kinds import KINDS
+from scheduler.plugins.registry import KINDS
 from testkit.cluster import eventually
 from testkit.manifests import cluster_role, cluster_role_binding
 from tests.kube.harness import connect, until, write_kubeconfig

@@ -9,7 +9,8 @@ import pytest
 
 from scheduler.kube.watch import pages, reflector
 from scheduler.kube.watch.reflector import Reflector
-from scheduler.model.kinds import KINDS, MEMBER, NODE, POD
+from scheduler.model.kinds import MEMBER, NODE, POD
+from scheduler.plugins.registry import KINDS
 from testkit import manifests
 from testkit.manifests import node, pod
 from tests.kube.harness import connect, until

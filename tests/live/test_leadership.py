@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from scheduler.kube.lease import HANDOVER
-from scheduler.model.kinds import KINDS
+from scheduler.plugins.registry import KINDS
 from scheduler.sandbox import binaries
 from testkit import manifests as m
 from testkit.berth import QUICK_LEASE, Berth, bound, events, holder, pending

@@ -13,8 +13,8 @@ from scheduler.cli.sources import open_cluster
 from scheduler.manifests.controllers import expand
 from scheduler.manifests.files import read_cluster
 from scheduler.model import wire
-from scheduler.model.kinds import KINDS
 from scheduler.model.pod import PodSpec
+from scheduler.plugins.registry import KINDS
 from scheduler.sandbox.control_plane import ControlPlane
 from scheduler.snapshot.kinds import LISTED
 from scheduler.snapshot.objects import Ref

@@ -8,8 +8,8 @@ from scheduler.config.load import parse_configuration
 from scheduler.service.webhook.budget import Budget
 from scheduler.service.webhook.emptiness import why_never
 from scheduler.service.webhook.outcomes import NoOpinionError
-from scheduler.state.cluster import Cluster
 from testkit import manifests as m
+from testkit.engine import empty_cluster
 
 
 class Rig:
@@ -61,7 +61,7 @@ def test_other_tasks_get_turns_between_reviews():
 
 @pytest.mark.parametrize(("others", "finds_the_slip"), [(0, True), (200, False)])
 def test_slips_are_not_sought_among_very_many_tolerations_and_taints(others, finds_the_slip):
-    cluster = Cluster()
+    cluster = empty_cluster()
     for number in range(10):
         cluster.update(m.record(m.node(f"n{number}", taints=[m.taint("dedicated", str(number))])))
     tolerations = [*(m.toleration(f"k{n}") for n in range(others)), m.toleration("dedicated", "x")]

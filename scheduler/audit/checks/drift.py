@@ -14,6 +14,7 @@ from scheduler.model.node import HOSTNAME, ZONE
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import all_of
 from scheduler.model.words import counted
+from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.state.label_index import PodQuery
 from scheduler.state.vectors import Mask
 
@@ -32,7 +33,7 @@ def replicas_in_one_place(facts: ClusterFacts, workload: WorkloadInfo) -> Iterat
     first, second = workload.running[:2]
     if first.spec.mounts.claims and first.spec.mounts.claims == second.spec.mounts.claims:
         room &= facts.near_volumes(first)
-        claims = facts.cluster.volumes.claims_of(first)
+        claims = facts.cluster.table(VolumeTable).claims_of(first)
         if any(claim.flavor.access_modes == {"ReadWriteOnce"} for claim in claims):
             return
     node, zones = facts.nodes.by_row[int(rows[0])], facts.nodes.label(ZONE)

@@ -105,7 +105,7 @@ class GangChecks:
     def _problems(
         self, members: Sequence[_GangMember]
     ) -> Iterator[tuple[WorkloadInfo, _GangProblem]]:
-        gang = Gang.of(self._facts.cluster, [each.pod for each in members])
+        gang = Gang.of(self._facts.view.framework_for, [each.pod for each in members])
         ours = [each for each in members if self._keeps_gangs(each.pod)]
         if not (gang.readable and gang.min_member == 1):
             for pod, workload in members:
@@ -240,7 +240,7 @@ class GangChecks:
     @cached_property
     def _emptied(self) -> Cluster:
         """The cluster with no pods, and with every node in service."""
-        cluster = Cluster(lambda: self._facts.now)
+        cluster = self._policy.configuration.new_cluster(lambda: self._facts.now)
         for manifest in self._facts.view.snapshot.of_kind("Namespace"):
             cluster.update(record_of(manifest))
         for node in self._facts.nodes.by_row.values():

@@ -12,8 +12,8 @@ from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Placer, finish
 from scheduler.engine.gangs.min_resources import shortage
 from scheduler.engine.gangs.preemption import GangPlan
-from scheduler.framework.plugin import PluginError
 from scheduler.framework.runner import Framework
+from scheduler.model.errors import PluginError
 from scheduler.model.groups import PodGroup
 from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.pod import Pod
@@ -56,7 +56,7 @@ class Assessor:
 
     def assess(self, pending: Sequence[Pod], terms: PodGroup | None = None) -> Standing:
         """`pending` is every member that has no node. `terms` are tried in place of its own."""
-        gang = Gang.of(self.cluster, pending)
+        gang = Gang.of(self.framework_for, pending)
         gang = gang._replace(terms=terms or gang.terms)
         if gang.whole:
             return Standing(gang, "Started")

@@ -64,7 +64,7 @@ def passing(scene: Scene) -> Iterator[Obstacle]:
 
 def _spread(scene: Scene) -> Iterator[tuple[SpreadConstraint, Mask, Mask]]:
     """The plugin gives two rejections for each hard constraint: no such label, and skew."""
-    constraints = scene.pod.spec.spread or scene.framework.profile.spread.default_constraints
+    constraints = scene.pod.spec.spread or scene.framework.plugin(PodTopologySpread).defaults
     masks = [nodes for _, nodes in scene.rejections(PodTopologySpread)]
     return zip((c for c in constraints if c.hard), masks[::2], masks[1::2], strict=False)
 

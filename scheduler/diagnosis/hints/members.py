@@ -11,7 +11,7 @@ from scheduler.state.trial import Trial
 def apart_from_its_gang(framework: Framework, pod: Pod, trial: Trial) -> Pod:
     """While its gang waits, the pods that it must be near may be among those waiting."""
     cluster, group = framework.cluster, pod.spec.group
-    if not (group and framework.profile.gangs) or Gang.of(cluster, [pod]).whole:
+    if not (group and framework.profile.gangs) or Gang.of(lambda _: framework, [pod]).whole:
         return pod
     for peer in [p for p in cluster.nominations if p.spec.group and p.spec.group.key == group.key]:
         trial.withdraw_nomination(peer.uid)

@@ -50,7 +50,7 @@ def hint(framework: Framework, pod: Pod, *, redact: bool) -> str:
         trial.withdraw_nomination(pod.uid)
         pod = apart_from_its_gang(framework, pod, trial)
         evaluation = framework.filter(pod)
-        if len(evaluation.rows) and (rivals := framework.rivals_of(pod)):
+        if len(evaluation.rows) and (rivals := framework.nominated_pods_for(pod)):
             trial.land(rivals)
             evaluation = framework.filter(pod)
         if len(evaluation.rows) or not framework.cluster.nodes:
@@ -80,7 +80,7 @@ def _text(clauses: Iterable[Clause], *, advise: bool) -> str:
 
 
 def _clauses(scene: Scene) -> Iterator[Clause]:
-    for plugin, (reason, nodes, _) in scene.evaluation.rejections:
+    for plugin, (reason, nodes, *_) in scene.evaluation.rejections:
         if nodes is None and not isinstance(plugin, NodeAffinity):
             yield from storage.why_unready(scene, reason)
             return

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.framework.evaluation import Evaluation
-from scheduler.framework.plugin import Filter
+from scheduler.framework.filter import Filter
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import EVERYTHING
@@ -66,9 +66,9 @@ class Scene:
     def rejections(self, plugin: type[Filter]) -> list[tuple[str, Mask]]:
         """The plugin's reasons with their nodes, in its own order. Empty if it is disabled."""
         return [
-            (found.reason, found.nodes)
+            (found.reason, found.mask)
             for source, found in self.evaluation.rejections
-            if isinstance(source, plugin) and found.nodes is not None
+            if isinstance(source, plugin) and found.mask is not None
         ]
 
     def rejected_by(self, plugin: type[Filter]) -> Mask:

@@ -10,13 +10,14 @@ from scheduler.diagnosis.hints.scene import Clause, Obstacle, Place, Scene
 from scheduler.diagnosis.hints.selection import spell_selector
 from scheduler.diagnosis.hints.spelling import correction
 from scheduler.diagnosis.quantities import spell_amount
-from scheduler.framework.plugin import Filter
+from scheduler.framework.filter import Filter
 from scheduler.model.mounts import ClaimUse, Mounts
 from scheduler.model.selectors import NOTHING
 from scheduler.plugins.volumes.binding import VolumeBinding
 from scheduler.plugins.volumes.limits import NodeVolumeLimits
 from scheduler.plugins.volumes.records import Claim
 from scheduler.plugins.volumes.restrictions import VolumeRestrictions
+from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.plugins.volumes.zone import VolumeZone
 from scheduler.state.vectors import Mask
 
@@ -27,7 +28,7 @@ _MOST_CLAIMS = 8
 
 def why_unready(scene: Scene, reason: str) -> Iterator[Clause]:
     """For a pod that is rejected before any node is looked at."""
-    volumes = scene.cluster.volumes
+    volumes = scene.cluster.table(VolumeTable)
     if "unbound immediate" in reason:
         claims = volumes.claims_of(scene.pod)
         claim = next(c for c in claims if not (c.bound or volumes.waits_for_a_node(c)))
@@ -43,13 +44,13 @@ def why_unready(scene: Scene, reason: str) -> Iterator[Clause]:
 
 
 def _claims_at_home(scene: Scene) -> list[Claim]:
-    claims, namespace = scene.cluster.volumes.claims, scene.pod.namespace
+    claims, namespace = scene.cluster.table(VolumeTable).claims, scene.pod.namespace
     return [claim for claim in claims.values() if claim.namespace == namespace]
 
 
 def _unbound(scene: Scene, claim: Claim) -> str:
     """The claim's own events say too whether its StorageClass exists."""
-    clause, classes = f"claim {claim.name} is not bound", scene.cluster.volumes.classes
+    clause, classes = f"claim {claim.name} is not bound", scene.cluster.table(VolumeTable).classes
     name = claim.flavor.storage_class
     if claim.volume_name:
         return f"{clause} to the volume that it names, {claim.volume_name}"
@@ -72,7 +73,7 @@ def lasting(scene: Scene) -> Iterator[Obstacle]:
     for plugin in (VolumeBinding, VolumeZone):
         unexplained = scene.rejected_by(plugin)
         for use, reason, nodes in _by_claim(scene, plugin):
-            claim = scene.cluster.volumes.claims[use.key]
+            claim = scene.cluster.table(VolumeTable).claims[use.key]
             unexplained = unexplained & ~nodes
             say = partial(_out_of_reach, scene, claim, reason)
             remedy = remedies.OUT_OF_REACH if claim.bound else remedies.NO_VOLUME
@@ -107,7 +108,7 @@ def _by_claim(scene: Scene, kind: type[Filter]) -> Iterator[tuple[ClaimUse, str,
     plugin = next(each for each in scene.framework.filters if isinstance(each, kind))
     for use in pod.spec.mounts.claims[:_MOST_CLAIMS]:
         alone = replace(pod, spec=replace(pod.spec, mounts=Mounts(claims=(use,))))
-        for reason, nodes, _ in plugin.filter(alone):
+        for reason, nodes, *_ in plugin.filter(alone):
             if nodes is not None:
                 yield use, reason, nodes
 
@@ -119,7 +120,7 @@ def _out_of_reach(scene: Scene, claim: Claim, reason: str, place: Place) -> str:
         if "free storage" in reason:
             return f"there is not enough storage for claim {claim.name}{asks} on {place.any}"
         return f"claim {claim.name}{asks} cannot get a volume on {place.any}"
-    volume = scene.cluster.volumes.volumes.get(claim.volume_name)
+    volume = scene.cluster.table(VolumeTable).volumes.get(claim.volume_name)
     if volume is None:
         return f"the volume of claim {claim.name} does not exist"
     clause = f"the volume of claim {claim.name} cannot be mounted on {place.any}"

@@ -35,9 +35,9 @@ class Company:
 
     def unbound_query(self, framework: Framework, pod: Pod) -> PodQuery | None:
         """What its required affinity asks for, if some such pod is assumed and not bound yet."""
-        if framework.pod_affinity is None:
+        if (query := framework.required_pods(pod)) is None:
             return None
-        if (query := framework.pod_affinity.company_of(pod)) != self._query:
+        if query != self._query:
             unbound = filter(None, map(self._cluster.pods.get, self._unbound))
             self._query, self._matching = query, {p.uid: None for p in unbound if query.matches(p)}
         return query if self._matching else None

@@ -6,16 +6,13 @@ scheduler would see the other's choice.
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from scheduler.framework.faults import surviving
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
-from scheduler.plugins.inter_pod_affinity import InterPodAffinity
-from scheduler.plugins.pod_topology_spread import PodTopologySpread
 from scheduler.state.cluster import Cluster
 
 #: By UID, some pods that wait for other schedulers, and the topology keys of the rules about each.
 Distances = dict[str, set[str]]
-
-_KEEP_PODS_APART = InterPodAffinity, PodTopologySpread
 
 
 def distances_to(theirs: Sequence[Pod], ours: Iterable[tuple[Pod, Framework]]) -> Distances:
@@ -23,11 +20,12 @@ def distances_to(theirs: Sequence[Pod], ours: Iterable[tuple[Pod, Framework]]) -
     found: Distances = {}
     for pod, framework in ours:
         own_keys = set(_topology_keys(pod))
-        plugins = (each for each in framework.filters if isinstance(each, _KEEP_PODS_APART))
-        for minds in filter(None, (plugin.minds(pod) for plugin in plugins)):
-            for other in filter(minds, theirs):
-                if keys := own_keys.union(_topology_keys(other)):
-                    found.setdefault(other.uid, set()).update(keys)
+        for plugin in (each for each in framework.filters if each.spans_nodes):
+            with surviving(f"{plugin.name}.affected_by_nominated"):
+                matters = plugin.affected_by_nominated(pod)
+                for other in filter(matters, theirs) if matters else ():
+                    if keys := own_keys.union(_topology_keys(other)):
+                        found.setdefault(other.uid, set()).update(keys)
     return found
 
 

@@ -1,59 +1,61 @@
-"""Assumed pods whose claims are not bound yet. Their Binding is held back until they are."""
+"""Assumed pods whose Binding waits for what a Reserve plugin has set aside for them."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from scheduler.engine.binding.patches import Key, Reservation, Reservations
-from scheduler.engine.instructions import Bind, BindVolumes
-from scheduler.engine.queue.heap import Heap
-from scheduler.model.kinds import ClusterObject
+from scheduler.engine.instructions import Bind, PreBind
+from scheduler.engine.queue.heap import Timers
+from scheduler.framework.faults import blaming, log_fault
+from scheduler.framework.reserve import Patch, Reservation
+from scheduler.model.errors import PluginError
 from scheduler.model.node import Node
-from scheduler.plugins.volumes.binding import Choice
-from scheduler.plugins.volumes.records import Claim, Volume
+from scheduler.model.record import ClusterObject, ObjectKey, key_of
 from scheduler.state.changes import Change
 from scheduler.state.cluster import Cluster
 
 
-class GaveUp(NamedTuple):
+class PreBindFailed(NamedTuple):
+    """A pod will not get what was reserved for it, and must give up its node."""
+
     bind: Bind
-    why: str
-
-
-class _HopelessError(Exception):
-    """The claims will not be bound as planned."""
+    message: str
 
 
 @dataclass(slots=True, eq=False)
 class _Wait:
+    """One pod's reservations."""
+
     bind: Bind
-    choices: Sequence[Choice]
-    timeout: float
-    deadline: float
-    #: The choices that the watch has shown in effect. If one is missing later, it was undone.
-    confirmed: set[Choice] = field(default_factory=set)
-    refusal: str = ""
+    reservations: Sequence[Reservation]
+    #: The reservation whose patch was refused, and why.
+    refusal: tuple[Reservation, str] | None = None
     announced: bool = False
 
     @property
-    def keys(self) -> set[Key]:
-        return {key for c in self.choices for key in (c.claim.key, c.volume_name) if key}
+    def keys(self) -> set[ObjectKey]:
+        return {key for each in self.reservations for key in each.keys}
 
 
-class VolumeWaits:
-    """Facts only mark a wait as due. It moves on in `review`, so a replica that has stopped
-    deciding starts no Binding.
+class PreBinds:
+    """The pods at the PreBind extension point, and their patches that the watch has yet to show.
+
+    Facts only mark a pod as due. It moves on in `review`, so a replica that has stopped deciding
+    starts no Binding.
+
+    A patch carries the version of the record that it was made for. So any later record from the
+    watch ends it: that shows the write, or proves that the write can never land. A patch does not
+    end with its pod, for it may be under way.
     """
 
     def __init__(self, cluster: Cluster, on_change: Callable[[Change | None], None]) -> None:
-        self._cluster = cluster
-        self._reservations = Reservations(cluster, on_change)
+        self._cluster, self._on_change = cluster, on_change
         self._waits: dict[str, _Wait] = {}
-        self._concerned: dict[Key, dict[str, _Wait]] = {}
+        self._by_object: dict[ObjectKey, dict[str, _Wait]] = {}
         self._due: dict[str, _Wait] = {}
-        self._deadlines: Heap[_Wait] = Heap()
+        self._deadlines: Timers[_Wait] = Timers()
+        self._unconfirmed: dict[ObjectKey, Patch] = {}
 
     def __len__(self) -> int:
         return len(self._waits)
@@ -64,142 +66,105 @@ class VolumeWaits:
     def __contains__(self, uid: str) -> bool:
         return uid in self._waits
 
-    def start(self, bind: Bind, choices: Sequence[Choice], timeout: float) -> None:
-        """Call `review` before the next decision, to reserve what was chosen."""
-        wait = _Wait(bind, choices, timeout, self._cluster.clock() + timeout)
-        self._waits[bind.pod.uid] = wait
+    @property
+    def due(self) -> float:
+        """When `review` next has work."""
+        return -math.inf if self._due else self._deadlines.due
+
+    def subject_of(self, uid: str) -> str:
+        """Return what a pod waits for, as a plural noun."""
+        return self._waits[uid].reservations[0].plugin.subject
+
+    def start(self, bind: Bind, reservations: Sequence[Reservation]) -> None:
+        """Make a pod wait. Call `review` before the next decision, to take what was chosen."""
+        wait = self._waits[bind.pod.uid] = _Wait(bind, reservations)
         for key in wait.keys:
-            self._concerned.setdefault(key, {})[bind.pod.uid] = wait
-        self._deadlines.push(wait, (wait.deadline,))
+            self._by_object.setdefault(key, {})[bind.pod.uid] = wait
+        self._deadlines.set(wait, self._cluster.clock() + min(r.timeout for r in reservations))
         self._mark(wait)
 
     def stop(self, uid: str) -> None:
+        """End a pod's wait, if it has one."""
         if (wait := self._waits.pop(uid, None)) is None:
             return
         for key in wait.keys:
-            del self._concerned[key][uid]
-            if not self._concerned[key]:
-                del self._concerned[key]
+            del self._by_object[key][uid]
+            if not self._by_object[key]:
+                del self._by_object[key]
         self._due.pop(uid, None)
         self._deadlines.discard(wait)
 
     def notice(self, record: ClusterObject) -> None:
-        """The watch brought or deleted an object, and the cluster already shows that."""
+        """Take in that the watch brought or deleted an object, which the cluster already shows."""
         if isinstance(record, Node) and record.name not in self._cluster.nodes.rows:
             self._due |= {u: w for u, w in self._waits.items() if w.bind.node_name == record.name}
-        elif isinstance(record, Claim | Volume):
-            self._reservations.overtaken(record.key)
-            # A provisioned volume is known only by the claim that it names.
-            claim_key = record.claim_key if isinstance(record, Volume) else None
-            for key in filter(None, (record.key, claim_key)):
-                for wait in self._concerned.get(key, {}).values():
+        elif self._waits or self._unconfirmed:
+            self._unconfirmed.pop(key_of(record), None)
+            for key in (key_of(record), *self._cluster.references(record)):
+                for wait in self._by_object.get(key, {}).values():
                     self._mark(wait)
 
-    def refused(self, reservation: Reservation, message: str) -> None:
-        if self._reservations.release(reservation):
-            for wait in self._concerned.get(reservation.key, {}).values():
-                wait.refusal = f"cannot update {reservation}: {message}"
+    def refused(self, patch: Patch, message: str) -> None:
+        """Undo a patch that will not be applied, and fail the pods that wait for it."""
+        key = key_of(patch.stored)
+        if (
+            key in self._unconfirmed
+            and self._unconfirmed[key].resource_version == patch.resource_version
+        ):
+            self._undo(key)
+            for wait in self._by_object.get(key, {}).values():
+                reservation = next(each for each in wait.reservations if key in each.keys)
+                wait.refusal = reservation, f"cannot update {patch.edited}: {message}"
                 self._mark(wait)
 
-    def release_reservations(self) -> None:
-        self._reservations.release_all()
+    def undo_patches(self) -> None:
+        """Show every object as the watch last did."""
+        for key in list(self._unconfirmed):
+            self._undo(key)
 
-    def seconds_until_due(self, now: float) -> float | None:
-        first = self._deadlines.first()
-        return None if first is None else 0.0 if self._due else max(0.0, first.deadline - now)
-
-    def review(self, now: float) -> Iterator[BindVolumes | Bind | GaveUp]:
+    def review(self, now: float) -> Iterator[PreBind | Bind | PreBindFailed]:
+        """Move on the pods that are due, and yield what each needs next."""
         while self._due:
-            uid, wait = next(iter(self._due.items()))
-            del self._due[uid]
-            try:
-                yield from self._advance(wait)
-            except _HopelessError as error:
-                self.stop(uid)
-                yield GaveUp(wait.bind, str(error))
-        while (late := self._deadlines.first()) and late.deadline <= now:
-            self.stop(late.bind.pod.uid)
-            yield GaveUp(late.bind, f"timed out after {late.timeout:g} s: {self._holdup(late)}")
+            if outcome := self._advance(self._due.pop(next(iter(self._due)))):
+                yield outcome
+        for wait in self._deadlines.expired(now):
+            late = min(wait.reservations, key=lambda each: each.timeout)
+            why = f"timed out after {late.timeout:g} s: {late.why_late(self._unconfirmed)}"
+            yield self._fail(wait, late, why)
+
+    def _undo(self, key: ObjectKey) -> None:
+        self._on_change(self._cluster.update(self._unconfirmed.pop(key).stored))
 
     def _mark(self, wait: _Wait) -> None:
         self._due[wait.bind.pod.uid] = wait
         # At once, since the next event may undo what this one shows.
-        for choice in wait.choices:
-            written = choice.volume_name or choice.claim.key
-            if written not in self._reservations and self._in_effect(wait, choice):
-                wait.confirmed.add(choice)
+        for reservation in wait.reservations:
+            reservation.observe(self._unconfirmed)
 
-    def _in_effect(self, wait: _Wait, choice: Choice) -> bool:
-        volumes = self._cluster.volumes
-        if choice.volume_name:
-            volume = volumes.volumes.get(choice.volume_name)
-            return volume is not None and volume.claim_ref == choice.claim.ref
-        claim = volumes.claims.get(choice.claim.key)
-        return claim is not None and claim.selected_node == wait.bind.node_name
-
-    def _advance(self, wait: _Wait) -> Iterator[BindVolumes | Bind]:
+    def _advance(self, wait: _Wait) -> PreBind | Bind | PreBindFailed | None:
+        bind, answers = wait.bind, []
         if wait.refusal:
-            raise _HopelessError(wait.refusal)
-        unbound = self._unbound(wait)
-        if not unbound:
-            self.stop(wait.bind.pod.uid)
-            yield wait.bind
-            return
-        # An edit that an unrelated update overtook is simply made again, at the new version.
-        edits = [
-            self._edit(wait, choice, claim)
-            for choice, claim in unbound
-            if not (claim.volume_name or self._in_effect(wait, choice))
-        ]
-        for stored, edited in edits:
-            self._reservations.make(stored, edited)
-        if edits or not wait.announced:
-            wait.announced = True
-            yield BindVolumes(wait.bind, tuple(edited for _, edited in edits))
+            return self._fail(wait, *wait.refusal)
+        if bind.node_name not in self._cluster.nodes.rows:
+            return self._fail(wait, wait.reservations[0], f"node {bind.node_name} was deleted")
+        for reservation in wait.reservations:
+            try:
+                with blaming(reservation.plugin, "preBind", bind.pod):
+                    answers.append(reservation.pre_bind())
+            except PluginError as error:
+                if error.__cause__:
+                    log_fault(f"{reservation.plugin.name}'s preBind", error.__cause__)
+                return self._fail(wait, reservation, str(error))
+        if all(answer is None for answer in answers):
+            self.stop(bind.pod.uid)
+            return bind
+        patches = tuple(patch for answer in answers for patch in answer or ())
+        for patch in patches:
+            self._unconfirmed[key_of(patch.stored)] = patch
+            self._on_change(self._cluster.update(patch.edited))
+        news, wait.announced = bool(patches) or not wait.announced, True
+        return PreBind(bind, patches) if news else None
 
-    def _unbound(self, wait: _Wait) -> list[tuple[Choice, Claim]]:
-        """Each choice that is not fulfilled, with its claim as it is now."""
-        volumes, node_name = self._cluster.volumes, wait.bind.node_name
-        row = self._cluster.nodes.rows.get(node_name)
-        if row is None:
-            raise _HopelessError(f"node {node_name} was deleted")
-        unbound = []
-        for choice in wait.choices:
-            claim = volumes.claims.get(choice.claim.key)
-            if claim is None or claim.uid != choice.claim.uid or claim.terminating:
-                raise _HopelessError(f"{choice.claim} was deleted")
-            if claim.lost:
-                raise _HopelessError(f"{claim} lost its volume")
-            volume = volumes.volumes.get(claim.volume_name) if claim.bound else None
-            if volume is None:
-                unbound.append((choice, claim))
-            elif not volumes.reaching(volume)[row]:
-                raise _HopelessError(f"node {node_name} cannot reach {volume} of {claim}")
-        return unbound
-
-    def _edit(self, wait: _Wait, choice: Choice, claim: Claim) -> tuple[Reservation, Reservation]:
-        """The record to write to, before and after."""
-        node_name, undone = wait.bind.node_name, choice in wait.confirmed
-        if not choice.volume_name:
-            if claim.selected_node is not None:
-                raise _HopelessError(f"{claim} was given to another node")
-            if undone:  # Taking the annotation away is how a provisioner says so.
-                raise _HopelessError(f"provisioning failed for {claim} on node {node_name}")
-            return claim, replace(claim, selected_node=node_name)
-        volume = self._cluster.volumes.volumes.get(choice.volume_name)
-        if volume is None or undone or not (volume.suits(claim) or volume.is_set_aside_for(claim)):
-            raise _HopelessError(
-                f'persistentvolume "{choice.volume_name}" is no longer available for {claim}'
-            )
-        # The controller takes back only what a controller bound, and never a user's own choice.
-        ours = volume.bound_by_controller or volume.claim_ref is None
-        return volume, replace(volume, claim_ref=claim.ref, bound_by_controller=ours)
-
-    def _holdup(self, wait: _Wait) -> str:
-        claims = self._cluster.volumes.claims
-        for choice in wait.choices:
-            if (choice.volume_name or choice.claim.key) in self._reservations:
-                return f"the API server has not confirmed the write for {choice.claim}"
-            if not claims[choice.claim.key].bound:
-                return f"{choice.claim} is still not bound"
-        return "a claim is bound to a volume that does not exist"
+    def _fail(self, wait: _Wait, reservation: Reservation, why: str) -> PreBindFailed:
+        self.stop(wait.bind.pod.uid)
+        return PreBindFailed(wait.bind, f"binding {reservation.plugin.subject}: {why}")

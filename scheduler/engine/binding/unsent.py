@@ -1,8 +1,8 @@
 """Bindings that are decided and not sent yet, and what each waits for.
 
-In order: its own volumes and those of its gang; the Binding of the pod that its required affinity
-counts on; and a moment in which another scheduler might take the same room, or place a pod that
-must keep its distance.
+In order: its own and its gang's reservations at PreBind; the Binding of the pod that its required
+affinity counts on; and a moment in which another scheduler might take the same room, or place a pod
+that must keep its distance.
 """
 
 import math
@@ -46,12 +46,12 @@ class Unsent:
         company: Company,
         others: OtherSchedulers,
         send: Callable[[Iterable[Bind]], None],
-        take_back: Callable[[str], None],
+        forget: Callable[[str], None],
     ) -> None:
-        """`take_back` puts the pod with a UID back in the queue, and the rest of its batch."""
+        """`forget` puts the pod with a UID back in the queue, and the rest of its batch."""
         self._cluster, self._framework_for = cluster, framework_for
         self._company, self._others, self._send = company, others, send
-        self._take_back = take_back
+        self._take_back = forget
         self._batches: dict[str, _Batch] = {}
         self._on_node: dict[str, dict[str, None]] = {}
         self._awaiting: dict[str, dict[_Batch, None]] = {}
@@ -82,7 +82,7 @@ class Unsent:
             self._on_node.setdefault(node_name, {})[uid] = None
 
     def ready(self, bind: Bind) -> None:
-        """The pod has its volumes."""
+        """Take in that a pod has nothing left to wait for at PreBind."""
         batch = self._batches[bind.pod.uid]
         batch.ready.append(bind)
         self._advance(batch)

@@ -13,9 +13,7 @@ from scheduler.engine.gangs.roles import Role
 from scheduler.model.affinity import AffinityTerm, PodAffinity
 from scheduler.model.node import HOSTNAME
 from scheduler.model.pod import Pod
-from scheduler.plugins.node_resources_fit import NodeResourcesFit
-from scheduler.state.cluster import Cluster
-from scheduler.state.vectors import Mask, Vector
+from scheduler.state.vectors import Mask
 
 # Arbitrary. Past so many roles the search could not fill each node once within its steps.
 _MOST_ROLES = 256
@@ -26,7 +24,7 @@ _RULES_READ = 8
 def arrange(placer: Placer, roles: Sequence[Role], needed: int) -> Work[dict[str, str]]:
     """Return node names by UID for at least `needed` members, or nothing if it finds no way.
 
-    It is a proposal for the filters to verify: it knows nothing of volumes, of spread, or of
+    It is a proposal for the filters to verify: it knows nothing of reservations, of spread, or of
     most rules between members. It keeps nodes by name, so the cluster may change at any pause.
     """
     if len(roles) > _MOST_ROLES:
@@ -91,9 +89,8 @@ def _problem(
     asked: dict[str, dict[int, int]] = defaultdict(dict)
     for index in placeable:
         pod = roles[index].outline
-        for fit in placer.framework_for(pod).filters:
-            for name, amount in fit.needs(pod) if isinstance(fit, NodeResourcesFit) else ():
-                asked[name][index] = amount
+        for name, amount in placer.framework_for(pod).needs(pod):
+            asked[name][index] = amount
     columns = [*asked.values(), *(dict.fromkeys(each, 1) for each in exclusive)]
     needs = np.zeros((len(roles), len(columns)))
     for column, amounts in enumerate(columns):
@@ -102,12 +99,5 @@ def _problem(
     room = np.ones((len(names), len(columns)))
     rows = [placer.cluster.nodes.rows[name] for name in names]
     for column, name in enumerate(asked):
-        room[:, column] = _free(placer.cluster, name, priority)[rows].clip(0)
+        room[:, column] = placer.cluster.room(name, priority)[rows].clip(0)
     return Problem(np.array([len(role.members) for role in roles], float), needs, room, allowed)
-
-
-def _free(cluster: Cluster, name: str, priority: int) -> Vector:
-    free = cluster.resources[name].free
-    for held in cluster.nominations.held_against(priority, name):
-        free = free - held
-    return free

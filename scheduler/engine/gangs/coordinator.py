@@ -2,7 +2,7 @@
 
 from random import Random
 
-from scheduler.engine.cache import Ledger
+from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.gangs.deciding import MOST_SIZE, Deciding, within_the_limit
 from scheduler.engine.gangs.decision import Decision
 from scheduler.engine.gangs.group_state import FEW, Memory, Roster
@@ -14,17 +14,19 @@ from scheduler.engine.gangs.queueing_hints import MEMBER_EVENT
 from scheduler.engine.gangs.remnants import Remnants
 from scheduler.engine.gangs.reservations import Reservations
 from scheduler.engine.gangs.vacancies import Vacancies
-from scheduler.engine.queue.queue import Waiting
+from scheduler.engine.queue.queue import QueuedPodInfo
+from scheduler.model import limits
 from scheduler.model.groups import GroupKey, GroupRecord
 from scheduler.model.pod import Pod
 from scheduler.state.changes import Change, GroupChange, PodChange
+from scheduler.state.nominations import Purpose
 
 #: Seconds for which a member is put off while pods of its gang's name change gangs.
 _WHILE_MEMBERS_MOVE = 0.1
 #: Seconds that a Job controller takes to create a Job's pods.
 _UNTIL_ITS_PEERS_EXIST = 5.0
 _TOO_LARGE = (
-    f"the members that it needs have more than {MOST_SIZE:,} rules, requests and volumes in all, "
+    f"the members that it needs have more than {MOST_SIZE:,} {limits.SIZE_UNITS} in all, "
     "which is Berth's limit."
 )
 
@@ -32,42 +34,42 @@ _TOO_LARGE = (
 class Gangs:
     """Members wait in the ordinary queue. Whichever comes up first brings all the others."""
 
-    def __init__(self, ledger: Ledger, random: Random) -> None:
-        self._ledger, self._cluster, self._queue = ledger, ledger.cluster, ledger.queue
+    def __init__(self, cache: SchedulerCache, random: Random) -> None:
+        self._cache, self._cluster, self._queue = cache, cache.cluster, cache.queue
         self._random = random
         self._rosters: dict[GroupKey, Roster] = {}
         self._roster_of: dict[str, Roster] = {}
-        self.reservations = Reservations(ledger, self._wake)
-        self.vacancies = Vacancies(ledger)
-        self.remnants = Remnants(ledger, self._rosters.get)
+        self.reservations = Reservations(cache, self._wake)
+        self.vacancies = Vacancies(cache)
+        self.remnants = Remnants(cache, self._rosters.get)
 
     @property
     def due(self) -> float:
         """When `review` next has work."""
-        return min(self.reservations.due, self.vacancies.timers.due, self.remnants.due)
+        return min(self.reservations.due, self.remnants.due)
 
     def review(self, now: float) -> None:
-        for each in (self.reservations, self.vacancies, self.remnants):
-            each.review(now)
+        self.reservations.review(now)
+        self.remnants.review(now)
 
-    def reserve_alone(self, waiting: Waiting) -> Holding:
+    def reserve_alone(self, waiting: QueuedPodInfo) -> Holding:
         """For a pod that was tried by itself, does not fit, and has nobody to evict."""
         holding = reserve_alone(self._placer, self.reservations, waiting)
         notice = holding.notice or self._notice_for(waiting.pod)
         return holding._replace(notice=notice) if notice else holding
 
-    def join(self, waiting: Waiting) -> None:
+    def join(self, waiting: QueuedPodInfo) -> None:
         """A pod of Berth's arrived or changed. Its label may have come, gone or moved it."""
         pod = waiting.pod
-        group = pod.spec.group if self._ledger.framework_for(pod).profile.gangs else None
+        group = pod.spec.group if self._cache.framework_for(pod).profile.gangs else None
         if (old := self._roster_of.get(pod.uid)) and not (group and group.key == old.key):
             self.leave(pod.uid)
-            self._ledger.nominate(pod, "")
-            self._ledger.withdraw_from_batch(pod.uid)
+            self._cache.nominate(pod, "")
+            self._cache.withdraw_from_batch(pod.uid)
         if not group:
             return
         if group.key not in self._rosters:
-            self._rosters[group.key] = Roster(group.key, self._ledger, self.vacancies)
+            self._rosters[group.key] = Roster(group.key, self._cache, self.vacancies)
         roster, new = self._rosters[group.key], pod.uid not in self._roster_of
         if roster.decision and roster.decision.is_spoilt_by(pod, exists=True):
             roster.drop_decision()
@@ -89,9 +91,9 @@ class Gangs:
             del self._rosters[roster.key]
             self.reservations.forget(roster.key)
             self.remnants.forget_start(roster.key)
-        elif uid in self._ledger.reserved:
+        elif any(uid in each.uids for each in self.reservations.current):
             self.reservations.withdraw(roster.key)
-        elif uid not in self._ledger.assumed:
+        elif uid not in self._cache.assumed:
             self._wake(roster.key)
 
     def notice(self, change: Change | None) -> None:
@@ -129,7 +131,7 @@ class Gangs:
             roster.review_urgency(taking_over=True)
 
     def start_afresh(self) -> None:
-        self.reservations = Reservations(self._ledger, self._wake)
+        self.reservations = Reservations(self._cache, self._wake)
         for roster in self._rosters.values():
             roster.drop_decision()
             roster.memory = Memory()
@@ -146,13 +148,13 @@ class Gangs:
         roster.review_urgency()
         self.remnants.watch_start(roster)
         if node_name and glance.settled and self._cluster.clock() < memory.keep_until:
-            memory.kept.add(uid)
-            self._ledger.nominate(waiting.pod, node_name)
+            self._cache.nominate(waiting.pod, node_name, Purpose.RETRY)
         elif node_name:
-            while memory.kept:
-                self._ledger.nominate(roster.members[memory.kept.pop()].pod, "")
+            for pod in self._cluster.nominations.of_purpose(Purpose.RETRY):
+                if pod.uid in roster.members:
+                    self._cache.nominate(pod, "")
 
-    def attempt(self, waiting: Waiting, now: float) -> Decision | bool:
+    def attempt(self, waiting: QueuedPodInfo, now: float) -> Decision | bool:
         """The decision on the pod's gang, new or resumed.
 
         True if the gang needed none for now. False if the pod is to be tried by itself.
@@ -188,12 +190,12 @@ class Gangs:
             if tried := within_the_limit(gang):
                 roster.decision = decision = Decision(gang, self._placer, now)
                 turns = self.reservations.turns_of(gang.key, tried.waiting)
-                deciding = Deciding(self._ledger, turns, self._notice_for, roster, decision)
+                deciding = Deciding(self._cache, turns, self._notice_for, roster, decision)
                 decision.work = deciding.run(tried, waiting.pod)
                 return decision
             awaited = f"{gang}: {_TOO_LARGE}"
         self.reservations.withdraw(roster.key)
-        Outcome(self._ledger, roster, now).wait(waiting.pod, awaited)
+        Outcome(self._cache, roster, now).wait(waiting.pod, awaited)
         return True
 
     def decided(self, decision: Decision) -> None:
@@ -205,9 +207,9 @@ class Gangs:
     @property
     def _placer(self) -> Placer:
         """A new one, since each keeps the trials of one decision."""
-        return Placer(self._cluster, self._ledger.framework_for, self._random)
+        return Placer(self._cluster, self._cache.framework_for, self._random, self._cache.others)
 
-    def _may_be_of_another_job(self, waiting: Waiting, now: float) -> bool:
+    def _may_be_of_another_job(self, waiting: QueuedPodInfo, now: float) -> bool:
         """Whether it seems a spare member only because its Job is unknown and its peers late."""
         groups, group = self._cluster.groups, waiting.pod.spec.group
         if not (group and group.job) or now >= waiting.arrived + _UNTIL_ITS_PEERS_EXIST:

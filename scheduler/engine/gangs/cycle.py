@@ -176,7 +176,8 @@ def _ways(
 
 
 def _may_preempt(placer: Placer, gang: Gang) -> bool:
-    return placer.cluster.pods.columns.lowest_priority < gang.priority and any(
+    policy = placer.framework_for(gang.waiting[0]).victim_policy
+    return policy.has_candidates(gang.priority) and any(
         pod.spec.may_preempt and placer.framework_for(pod).profile.preemption
         for pod in gang.waiting
     )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection
 from itertools import accumulate, islice, takewhile
 
-from scheduler.engine.cache import Ledger
+from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.gangs.cycle import GangDoesNotFit, GangFits, recheck, run_gang_cycle
 from scheduler.engine.gangs.decision import Decision
 from scheduler.engine.gangs.gang import Gang, timeout_of
@@ -14,8 +14,9 @@ from scheduler.engine.gangs.min_resources import PATIENCE
 from scheduler.engine.gangs.nominations import Turns
 from scheduler.engine.gangs.outcomes import Outcome
 from scheduler.engine.gangs.preemption import GangPlan
-from scheduler.engine.gangs.reservation import Claim
+from scheduler.engine.gangs.reservation import NominationRequest
 from scheduler.engine.gangs.reserving import Outlook
+from scheduler.framework.faults import PluginFaultError
 from scheduler.model.groups import gang_name
 from scheduler.model.pod import Pod
 
@@ -37,44 +38,56 @@ class Deciding:
 
     def __init__(
         self,
-        ledger: Ledger,
+        cache: SchedulerCache,
         turns: Turns,
         notice_for: Callable[[Pod], str],
         roster: Roster,
         decision: Decision,
     ) -> None:
-        self._ledger, self._turns, self._roster = ledger, turns, roster
+        self._cache, self._turns, self._roster = cache, turns, roster
         self._notice_for = notice_for
         self._decision, self._placer = decision, decision.placer
-        self._clock = ledger.cluster.clock
+        self._clock = cache.cluster.clock
 
     def run(self, tried: Gang, first: Pod) -> Work[None]:
         """`tried` has the members that the decision takes on, and `first` brought it up."""
+        while (without := (yield from self._run(tried, first))) is not None:
+            tried = without
+
+    def _run(self, tried: Gang, first: Pod) -> Work[Gang | None]:
+        """Return the gang without a spare member on which a plugin failed, to be tried again."""
         verdict: GangFits | GangDoesNotFit | None = None
         changes = None
         try:
             # If the cluster changed while the decision was suspended, the verdict is checked.
-            while changes != self._ledger.changes:
-                changes, claim = self._ledger.changes, self._claim(tried)
+            while changes != self._cache.changes:
+                changes, claim = self._cache.changes, self._claim(tried)
                 finishing = self._roster.is_finishing(tried)
                 yielded = self._turns.yielded_to(claim, finishing=finishing)
                 its_turn = self._turns.may_reserve(claim)
                 lapsed, needed = self._turns.lapsed, tried.needed
                 reserve = (
-                    Outlook.of(lapsed, claim.profile, needed, claim.priority) if its_turn else None
+                    Outlook.of(lapsed, claim.framework.profile, needed, claim.priority)
+                    if its_turn
+                    else None
                 )
                 if (verdict := (yield from self._judge(tried, verdict, yielded, reserve))) is None:
-                    return  # Its members are still in the queue, and bring it up again.
+                    return None  # Its members are still in the queue, and bring it up again.
         except Exception as error:  # Whatever is wrong with this gang must not stop the others.
+            culprit = error.pod.uid if isinstance(error, PluginFaultError) else ""
+            rest = [pod for pod in tried.waiting if pod.uid != culprit]
+            if tried.missing <= len(rest) < len(tried.waiting):
+                return tried._replace(waiting=rest)
             self._turns.withdraw(tried.key)
             self._outcome().fail(self._gang(), error)
-            return
+            return None
         if isinstance(verdict, GangDoesNotFit):
             self._park(verdict, claim, its_turn=its_turn, yielded=bool(yielded))
         elif verdict:
             # Members past `minMember` have no right to another gang's reserved room.
             nodes = islice(verdict.nodes.items(), tried.missing if yielded else None)
             self._start(dict(nodes), first.spec.priority)
+        return None
 
     def _judge(
         self,
@@ -101,17 +114,20 @@ class Deciding:
                 )
             )
 
-    def _claim(self, gang: Gang) -> Claim:
+    def _claim(self, gang: Gang) -> NominationRequest:
         roster, born = self._roster, self._roster.born(gang)
-        profile = self._ledger.framework_for(gang.waiting[0]).profile
-        args, due_in, length = profile.gang_args, math.inf, float(profile.gang_args.reserve_for)
+        framework = self._cache.framework_for(gang.waiting[0])
+        args = framework.profile.gang_args
+        due_in, length = math.inf, float(args.reserve_for)
         if length and roster.is_finishing(gang):
             # It idles more than it would reserve, so it need not age.
             due_in, length = 0.0, min(length, timeout_of(gang.terms, args))
         elif length:
             due_in = max(0.0, born + args.reserve_after - self._clock())
         key, name = gang.key, gang_name(gang.key)
-        return Claim(key, key[0], "gang", name, profile, gang.priority, born, due_in, length)
+        return NominationRequest(
+            key, key[0], "gang", name, framework, gang.priority, born, due_in, length
+        )
 
     def _start(self, nodes: dict[str, str], priority: int) -> None:
         """The gang came up at `priority`. Its lesser members must not jump the queue with that."""
@@ -127,7 +143,7 @@ class Deciding:
         self._outcome().place(gang, {uid: nodes[uid] for uid in in_turn})
 
     def _park(
-        self, verdict: GangDoesNotFit, claim: Claim, *, its_turn: bool, yielded: bool
+        self, verdict: GangDoesNotFit, claim: NominationRequest, *, its_turn: bool, yielded: bool
     ) -> None:
         gang, turns, memory, notice = self._gang(), self._turns, self._roster.memory, ""
         if not verdict.outbid:
@@ -157,4 +173,4 @@ class Deciding:
         return gang._replace(waiting=[members[pod.uid].pod for pod in gang.waiting])
 
     def _outcome(self) -> Outcome:
-        return Outcome(self._ledger, self._roster, self._decision.started)
+        return Outcome(self._cache, self._roster, self._decision.started)

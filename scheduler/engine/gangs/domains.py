@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
 from scheduler.engine.gangs.layout import Placer, Work
 from scheduler.engine.gangs.peers import favourites, peer_rows, topology_keys
 from scheduler.engine.gangs.roles import Role, capacity
+from scheduler.framework.reserve import Reserve
 from scheduler.model.groups import GroupKey
-from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.node import HOSTNAME
 from scheduler.model.pod import Pod
 from scheduler.state.column import MISSING, Column
@@ -39,7 +38,7 @@ def domains_for(placer: Placer, key: GroupKey, roles: Sequence[Role]) -> Work[li
 def _capacity(placer: Placer, role: Role) -> Vector:
     """On the nodes that the role likes best: what a pod says it prefers ranks first."""
     first = role.members[0]
-    pod = replace(first, spec=replace(first.spec, mounts=NO_MOUNTS))
+    pod = placer.framework_for(first).relaxed(first, Reserve)
     if not len((evaluation := placer.filter(pod)).rows):
         evaluation = placer.filter(pod := role.outline)
     nodes = np.zeros_like(placer.cluster.nodes.present)

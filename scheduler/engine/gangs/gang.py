@@ -1,12 +1,12 @@
 """How one gang stands."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
-from scheduler.framework.configuration import GangArgs
+from scheduler.framework.gang_args import GangArgs
+from scheduler.framework.runner import Framework
 from scheduler.model.groups import MIN_MEMBER_LABEL, GroupKey, PodGroup, gang_name
 from scheduler.model.pod import Pod
-from scheduler.state.cluster import Cluster
 
 
 class Gang(NamedTuple):
@@ -20,8 +20,9 @@ class Gang(NamedTuple):
     lowest_placed: int | None = None
 
     @classmethod
-    def of(cls, cluster: Cluster, pending: Sequence[Pod]) -> Self:
-        """`pending` is every pod of one group that has no node."""
+    def of(cls, framework_for: Callable[[Pod], Framework], pending: Sequence[Pod]) -> Self:
+        """Return how a gang stands, given every pod of it that has no node."""
+        cluster = framework_for(pending[0]).cluster
         memberships = {pod.spec.group for pod in pending if pod.spec.group}
         groups, key = cluster.groups, next(iter(memberships)).key
         # Where the pods' labels disagree, the strictest holds.
@@ -30,7 +31,7 @@ class Gang(NamedTuple):
             key=lambda terms: (terms.problem, terms.min_member),
             default=None,
         )
-        waiting = [pod for pod in pending if not pod.spec.gates]
+        waiting = [pod for pod in pending if not framework_for(pod).is_gated(pod)]
         staying = groups.staying(key)
         lowest = int(cluster.pods.columns.priority[staying].min()) if len(staying) else None
         return cls(key, terms, waiting, len(staying) + groups.succeeded(memberships), lowest)

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 from msgspec.structs import replace
 
+from scheduler.engine.other_schedulers import OtherSchedulers
 from scheduler.engine.preemption.queueing_hints import AnyFilter
 from scheduler.engine.queue.followers import Followers
 from scheduler.framework.evaluation import Diagnosis, Evaluation
@@ -52,11 +53,17 @@ class Placer:
     """
 
     def __init__(
-        self, cluster: Cluster, framework_for: Callable[[Pod], Framework], random: Random
+        self,
+        cluster: Cluster,
+        framework_for: Callable[[Pod], Framework],
+        random: Random,
+        others: OtherSchedulers | None = None,
     ) -> None:
         self.cluster = cluster
         self.framework_for = framework_for
         self.random = random
+        #: Only a running engine follows the pods that wait for other schedulers.
+        self.others = others
         #: How often the trials were replayed.
         self.replays = 0
         self._trials: list[Trial] = []
@@ -87,7 +94,7 @@ class Placer:
 
     def filter(self, pod: Pod) -> Evaluation:
         framework = self.framework_for(pod)
-        return framework.filter(pod, framework.rivals_of(pod))
+        return framework.filter(pod, framework.nominated_pods_for(pod))
 
     def lay_out(
         self, members: Sequence[Pod], choose: Chooser, within: Mask | None = None
@@ -116,7 +123,7 @@ class Placer:
                             again.add(place)
                         continue
                     if may_need_peers(pod):
-                        followed = AnyFilter(self.framework_for(pod)).follows(pod)
+                        followed = AnyFilter(self.framework_for(pod)).pod_events(pod)
                         lonely.add(places[pod.uid], pod.namespace, followed)
                     elif within is not None:
                         return layout
@@ -125,13 +132,10 @@ class Placer:
         return layout
 
     def put(self, trial: Trial, pod: Pod, node_name: str) -> None:
-        """With its volumes, or the next member would count on the same ones."""
-        volumes = self.cluster.volumes.volumes
-        for claim, volume_name in self.framework_for(pod).choose_volumes(pod, node_name):
-            if volume_name:
-                trial.update(replace(volumes[volume_name], claim_ref=claim.ref))
-            elif not claim.bound:
-                trial.update(replace(claim, selected_node=node_name))
+        """Put a pod on a node with its reservations, or the next member would count on the same."""
+        for reservation in self.framework_for(pod).reserve(pod, node_name):
+            for record in reservation.edited_records():
+                trial.update(record)
         trial.update(replace(pod, node_name=node_name))
 
     def by_score(self, pod: Pod, evaluation: Evaluation) -> str:

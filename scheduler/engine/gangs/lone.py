@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from scheduler.engine.gangs.layout import Placer, finish
 from scheduler.engine.gangs.queueing_hints import CloserToRoom
-from scheduler.engine.gangs.reservation import Claim
+from scheduler.engine.gangs.reservation import NominationRequest
 from scheduler.engine.gangs.reservations import Reservations
 from scheduler.engine.gangs.reserving import Outlook, reservation_for, retry_without_reservation
 from scheduler.engine.gangs.roles import roles_of
-from scheduler.engine.queue.queue import Waiting
-from scheduler.framework.plugin import Cause
+from scheduler.engine.queue.queue import QueuedPodInfo
+from scheduler.framework.queueing import EnqueueExtensions
 
 
 class Holding(NamedTuple):
@@ -23,21 +23,21 @@ class Holding(NamedTuple):
     notice: str = ""
     retry_in: float = math.inf
     #: What else can wake it.
-    causes: frozenset[Cause] = frozenset()
+    causes: frozenset[EnqueueExtensions] = frozenset()
 
 
-def reserve_alone(placer: Placer, reservations: Reservations, waiting: Waiting) -> Holding:
+def reserve_alone(placer: Placer, reservations: Reservations, waiting: QueuedPodInfo) -> Holding:
     """With no `notice` unless it gets a reservation."""
     pod, cluster = waiting.pod, placer.cluster
-    profile = placer.framework_for(pod).profile
+    profile = (framework := placer.framework_for(pod)).profile
     args, born = profile.gang_args, pod.created or waiting.arrived
     if not (profile.gangs and args.reserve_for):
         return Holding()
     if (due_in := born + args.reserve_after - cluster.clock()) > 0:
         return Holding(retry_in=due_in)
     turns = reservations.turns_of(pod.uid, [pod])
-    claim = Claim(
-        pod.uid, pod.namespace, "pod", pod.name, profile, pod.spec.priority, born, 0.0,
+    claim = NominationRequest(
+        pod.uid, pod.namespace, "pod", pod.name, framework, pod.spec.priority, born, 0.0,
         args.reserve_for,
     )  # fmt: skip
     if not turns.may_reserve(claim):
@@ -58,7 +58,7 @@ def reserve_alone(placer: Placer, reservations: Reservations, waiting: Waiting) 
 
 
 def _room_for(
-    placer: Placer, waiting: Waiting, yielded: Collection[str], outlook: Outlook
+    placer: Placer, waiting: QueuedPodInfo, yielded: Collection[str], outlook: Outlook
 ) -> dict[str, str]:
     pod = waiting.pod
     held = {pod.uid: placer.cluster.nominations.node_of(pod.uid)}

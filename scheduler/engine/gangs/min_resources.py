@@ -60,12 +60,10 @@ def shortage(framework: Framework, gang: Gang, patience: float = PATIENCE) -> Sh
 
 def _free(framework: Framework, gang: Gang, name: str) -> float:
     cluster, first = framework.cluster, gang.waiting[0]
-    free = cluster.resources[name].free
-    for held in cluster.nominations.held_against(gang.priority, name):
-        free = free - held
+    free = cluster.room(name, gang.priority)
     if framework.profile.preemption and first.spec.may_preempt:
         columns = cluster.pods.columns
-        lower = np.flatnonzero(columns.priority < gang.priority)
+        lower = np.flatnonzero(framework.victim_policy.candidates(gang.priority))
         free = free + np.bincount(columns.rows[lower], columns.requests(name)[lower], len(free))
     return float(free.clip(0)[_in_bounds(cluster, first)].sum())
 

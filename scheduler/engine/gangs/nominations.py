@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from scheduler.engine.cache import Ledger
+from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.gangs.line import Claimant, Line
-from scheduler.engine.gangs.reservation import Claim, Reservation
-from scheduler.engine.queue.queue import Waiting
+from scheduler.engine.gangs.reservation import NominationRequest, RoomReservation
+from scheduler.engine.queue.queue import QueuedPodInfo
 from scheduler.model.pod import Pod
 from scheduler.state.changes import Change, PodChange, event_name
 from scheduler.state.trial import Trial
@@ -19,14 +19,14 @@ _ENDED = "ReservationEnd"
 
 
 class Turns:
-    def __init__(self, ledger: Ledger, wake: Callable[[Claimant], None]) -> None:
-        self._ledger, self._cluster, self._wake = ledger, ledger.cluster, wake
-        self.current: Reservation | None = None
+    def __init__(self, cache: SchedulerCache, wake: Callable[[Claimant], None]) -> None:
+        self._cache, self._cluster, self._wake = cache, cache.cluster, wake
+        self.current: RoomReservation | None = None
         #: When a reservation last waited in vain on each node.
         self.lapsed: dict[str, float] = {}
-        self._line = Line(ledger.cluster.clock, wake)
+        self._line = Line(cache.cluster.clock, wake)
         #: The pods that the last reservation held back, each with its attempts until then.
-        self._owed: list[tuple[Waiting, int]] = []
+        self._owed: list[tuple[QueuedPodInfo, int]] = []
         self._owed_until = 0.0
 
     @property
@@ -54,7 +54,7 @@ class Turns:
             self._owed.pop()
         self._call_the_next()
 
-    def may_reserve(self, claim: Claim) -> bool:
+    def may_reserve(self, claim: NominationRequest) -> bool:
         """Whether it is the claimant's turn. If not, and it is old enough, it waits in line."""
         if claim.claimant == self.holder:
             return True
@@ -66,7 +66,7 @@ class Turns:
             return claim.priority > self.current.claim.priority and not resting
         return not self._owed and self._line.call(claim.claimant) == claim.claimant
 
-    def yielded_to(self, claim: Claim, *, finishing: bool) -> Collection[str]:
+    def yielded_to(self, claim: NominationRequest, *, finishing: bool) -> Collection[str]:
         """The UIDs of the pods whose reserved room is not held against this claimant.
 
         The holder may be waiting for the very nodes on which a gang that is `finishing` idles.
@@ -77,7 +77,9 @@ class Turns:
         yields = (finishing and ahead >= 0) or (ahead > 0 and self.may_reserve(claim))
         return self.current.uids if yields else ()
 
-    def grant(self, claim: Claim, members: Sequence[Pod], nodes: Mapping[str, str]) -> bool:
+    def grant(
+        self, claim: NominationRequest, members: Sequence[Pod], nodes: Mapping[str, str]
+    ) -> bool:
         """Start a reservation, or move it. False if the pods that the last held back go first."""
         if self.current and claim.claimant != self.holder:
             self._end(failed=False, call=False)
@@ -86,13 +88,11 @@ class Turns:
         if self.current is None:
             now = self._cluster.clock()
             self._line.leave(claim.claimant)
-            self.current = Reservation(claim, self._cluster, began=now, progressed=now)
-        others = self._ledger.reserved - self.current.uids
+            self.current = RoomReservation(claim, self._cluster, began=now, progressed=now)
         self.current.move(members, nodes)
-        self._ledger.reserved = others | self.current.uids
         return True
 
-    def go_without(self, claim: Claim, *, had_its_turn: bool) -> float:
+    def go_without(self, claim: NominationRequest, *, had_its_turn: bool) -> float:
         """It reserves nothing. Return the seconds after which it should ask again, unless woken."""
         if had_its_turn:
             self._line.send_to_the_back(claim.claimant)
@@ -118,9 +118,7 @@ class Turns:
         reservation = self.current
         if reservation is None or not reservation.is_against(pod):
             return ""
-        with Trial(self._cluster) as trial:
-            trial.withdraw_all_nominations()
-            feasible = self._ledger.framework_for(pod).filter(pod).rows
+        feasible = self._cache.framework_for(pod).feasible_but_for_nominations(pod)
         if not self._cluster.nodes.named(reservation.node_names)[feasible].any():
             return ""
         reservation.held_back[pod.uid] = pod.namespace
@@ -130,7 +128,7 @@ class Turns:
         """Freed room would help them but for its reservation, and their message is to say so."""
         gone = change.departed if isinstance(change, PodChange) else None
         if gone and (reservation := self.current) and gone.node_name in reservation.node_names:
-            queue = self._ledger.queue
+            queue = self._cache.queue
             with Trial(self._cluster) as trial:
                 trial.withdraw_all_nominations()
                 helped = queue.parked.helped_by(change)
@@ -139,12 +137,11 @@ class Turns:
             queue.wake(against, event_name(change), self._cluster.clock())
 
     def _end(self, *, failed: bool, call: bool = True) -> None:
-        reservation, queue, now = self.current, self._ledger.queue, self._cluster.clock()
+        reservation, queue, now = self.current, self._cache.queue, self._cluster.clock()
         assert reservation
         claim, self.current = reservation.claim, None
-        self._ledger.reserved -= reservation.uids
         for nominee in filter(None, map(self._cluster.nominations.get, sorted(reservation.uids))):
-            self._ledger.nominate(nominee, "")
+            self._cache.nominate(nominee, "")
         if failed:
             self._line.send_to_the_back(claim.claimant)
         if failed or set(reservation.held_back.values()) - {claim.namespace}:
@@ -158,8 +155,8 @@ class Turns:
         if call:
             self._call_the_next()
 
-    def _is_owed(self, waiting: Waiting, attempts: int) -> bool:
-        return waiting.attempts <= attempts and self._ledger.queue.get(waiting.pod.uid) is waiting
+    def _is_owed(self, waiting: QueuedPodInfo, attempts: int) -> bool:
+        return waiting.attempts <= attempts and self._cache.queue.get(waiting.pod.uid) is waiting
 
     def _call_the_next(self) -> None:
         if len(self._line) and not (self.current or self._owed):

@@ -2,7 +2,7 @@
 
 import math
 
-from scheduler.engine.cache import Ledger
+from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.gangs.cycle import GangDoesNotFit
 from scheduler.engine.gangs.gang import Gang, timeout_of
 from scheduler.engine.gangs.group_state import Roster, Told
@@ -15,9 +15,11 @@ from scheduler.engine.instructions import (
     MarkUnschedulable,
 )
 from scheduler.engine.preemption.evictions import seconds_until_overdue
+from scheduler.engine.preemption.orders import evict
 from scheduler.engine.preemption.search import NoPlan
 from scheduler.engine.queue.unschedulable import NOTHING_BUT_TIME
 from scheduler.model.pod import Pod
+from scheduler.state.nominations import Purpose
 from scheduler.state.trial import Trial
 
 #: A gang that does not fit rests this many times as long as its decision took, or a large one
@@ -33,20 +35,20 @@ _DEFERRAL = 10.0
 class Outcome:
     """The end of one decision, which began at `started`."""
 
-    def __init__(self, ledger: Ledger, roster: Roster, started: float) -> None:
-        self._ledger, self._queue = ledger, ledger.queue
+    def __init__(self, cache: SchedulerCache, roster: Roster, started: float) -> None:
+        self._cache, self._queue = cache, cache.queue
         self._roster, self._memory = roster, roster.memory
-        self._started, self._now = started, ledger.cluster.clock()
+        self._started, self._now = started, cache.cluster.clock()
 
     def wait(self, pod: Pod, why: str) -> None:
         """The gang cannot be tried yet. The other members hear of it only if that is news."""
         news, self._memory.awaited = why != self._memory.awaited, why
         for each in self._roster.gang().waiting if news else [pod]:
             waiting = self._queue.take(each.uid, self._now)
-            self._ledger.nominate(each, "")
+            self._cache.nominate(each, "")
             self._queue.park(waiting, NOTHING_BUT_TIME, self._now, math.inf)
             attempt = waiting.attempt(self._now, self._now)
-            self._ledger.outbox.append(MarkUnschedulable(each, WAITING_FOR_GANG, why, attempt))
+            self._cache.outbox.append(MarkUnschedulable(each, WAITING_FOR_GANG, why, attempt))
             self._memory.told[each.uid] = Told(WAITING_FOR_GANG, "", why)
 
     def place(self, gang: Gang, nodes: dict[str, str]) -> None:
@@ -56,11 +58,11 @@ class Outcome:
         self._forget_what_was_told()
         began = self._share_of_the_time(len(nodes))
         taken = [(self._queue.take(uid, self._started), node) for uid, node in nodes.items()]
-        self._ledger.assume_together([(w, node, w.attempt(began, now, now)) for w, node in taken])
+        self._cache.assume_together([(w, node, w.attempt(began, now, now)) for w, node in taken])
         # The rest go one by one from now on.
         rest = [pod for pod in gang.waiting if pod.uid not in nodes]
         for pod in rest:
-            self._ledger.nominate(pod, "")
+            self._cache.nominate(pod, "")
         self._queue.wake((pod.uid for pod in rest), MEMBER_EVENT, now)
 
     def defer(self, gang: Gang, priority: int) -> None:
@@ -75,19 +77,19 @@ class Outcome:
         """`notice` is to end each member's message."""
         memory, plan = self._memory, verdict.plan
         memory.awaited = ""
-        memory.kept.clear()
         memory.rest_until = self._now + min(_REST * (self._now - self._started), _LONGEST_REST)
         members = [self._queue.take(pod.uid, self._started) for pod in gang.waiting]
         held = plan.nodes if isinstance(plan, GangPlan) else verdict.reservation
+        purpose = Purpose.PREEMPTION if isinstance(plan, GangPlan) else Purpose.RESERVATION
         for pod in gang.waiting:
-            self._ledger.nominate(pod, held.get(pod.uid, ""))
+            self._cache.nominate(pod, held.get(pod.uid, ""), purpose)
         retry_in = min(verdict.retry_in, self._tell(gang, verdict, notice))
         if isinstance(plan, GangPlan):
-            grace = self._ledger.framework_for(gang.waiting[0]).profile.max_grace_period
-            victims, cluster = [pod for pod, _ in plan.victims], self._ledger.cluster
+            grace = self._cache.framework_for(gang.waiting[0]).profile.max_grace_period
+            victims, cluster = [pod for pod, _ in plan.victims], self._cache.cluster
             retry_in = min(retry_in, seconds_until_overdue(cluster, held.values(), victims, grace))
-        causes = causes_for(self._ledger, gang, verdict)
-        with Trial(self._ledger.cluster) as trial:
+        causes = causes_for(self._cache, gang, verdict)
+        with Trial(self._cache.cluster) as trial:
             # Filing a pod takes a look at every nominee, and members do not wait for each other.
             for uid in held:
                 trial.withdraw_nomination(uid)
@@ -95,7 +97,7 @@ class Outcome:
                 self._queue.park(waiting, its_own, self._now, retry_in)
         if isinstance(plan, GangPlan):
             self._roster.history.planned = tuple(plan.nodes)
-            self._ledger.evict([(pod, self._roster.members[uid]) for pod, uid in plan.victims])
+            evict(self._cache, [(pod, self._roster.members[uid]) for pod, uid in plan.victims])
         elif isinstance(plan, NoPlan) and self._roster.history.spared:
             # Those are the only possible victims, so try them again after a while.
             self._roster.history.spared = frozenset()
@@ -107,7 +109,7 @@ class Outcome:
         began = self._share_of_the_time(len(gang.waiting))
         for pod in gang.waiting:
             waiting = self._queue.take(pod.uid, self._started)
-            self._ledger.attempt_failed(waiting, error, began)
+            self._cache.attempt_failed(waiting, error, began)
             self._memory.rest_until = waiting.backoff_ends
 
     def _tell(self, gang: Gang, verdict: GangDoesNotFit, notice: str) -> float:
@@ -130,7 +132,7 @@ class Outcome:
             memory.told[pod.uid] = new
             attempt = self._roster.members[pod.uid].attempt(began, now)
             tried = plan is not None and pod is members[0]
-            self._ledger.outbox.append(
+            self._cache.outbox.append(
                 MarkUnschedulable(pod, new.reason, message, attempt, new.nominated_node, tried)
             )
         if not quiet:
@@ -143,5 +145,4 @@ class Outcome:
 
     def _forget_what_was_told(self) -> None:
         self._memory.told.clear()
-        self._memory.kept.clear()
         self._memory.awaited = ""

@@ -8,7 +8,6 @@ from scheduler.framework.evaluation import Evaluation
 from scheduler.framework.runner import Framework
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
-from scheduler.plugins.accelerator_packing.plugin import PREFERENCES
 from scheduler.state.cluster import Cluster
 from scheduler.state.column import MISSING
 from scheduler.state.vectors import Indexes
@@ -34,8 +33,8 @@ def favourites(framework: Framework, pod: Pod, evaluation: Evaluation) -> Indexe
     scored = Evaluation(evaluation.nodes, evaluation.rejections, evaluation.rows)
     framework.score(pod, scored)
     stated = np.zeros(len(scored.rows))
-    for name in PREFERENCES:
-        stated += scored.scores.get(name, 0)
+    for scorer in (each for each in framework.scorers if each.preference):
+        stated += scored.scores.get(scorer.name, 0)
     best: Indexes = scored.rows[stated == stated.max(initial=0)]
     return best
 

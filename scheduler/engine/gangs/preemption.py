@@ -14,11 +14,8 @@ from scheduler.engine.gangs.roles import Role, most_that_fit
 from scheduler.engine.preemption.evictions import going_soon
 from scheduler.engine.preemption.gang_victims import RunningGangs
 from scheduler.engine.preemption.history import History
-from scheduler.engine.preemption.search import NoPlan, Plan, Preemption, evictable_below, held_off
-from scheduler.model.affinity import PodAffinity
-from scheduler.model.mounts import NO_MOUNTS
+from scheduler.engine.preemption.search import NoPlan, Plan, Preemption, evictable_pods, held_off
 from scheduler.model.pod import Pod
-from scheduler.plugins.accelerator_packing.accelerators import accelerators_held
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask
 
@@ -72,16 +69,17 @@ class _Search:
     def __init__(self, placer: Placer, gang: Gang, priority: int, history: History) -> None:
         self._placer, self._cluster = placer, placer.cluster
         self._gang, self._priority, self._history = gang, priority, history
+        self._framework = placer.framework_for(gang.waiting[0])
         self._for_many = False
         self._last_search: tuple[Hashable, Iterator[Plan]] = None, iter(())
 
     def evictable(self) -> Indexes:
         """The slots of all the pods that might go."""
         cluster, member = self._cluster, self._gang.waiting[0]
-        willing = evictable_below(cluster, math.inf, self._history)
-        evictable = willing & (cluster.pods.columns.priority < self._priority)
+        willing = evictable_pods(cluster, self._history)
+        evictable = willing & self._framework.victim_policy.candidates(self._priority)
         if cluster.groups.placed:
-            evictable |= RunningGangs(cluster, member, willing, self._priority).permitted
+            evictable |= RunningGangs(self._framework, member, willing, self._priority).permitted
         return np.flatnonzero(evictable | self._going())
 
     def plan(self, members: Sequence[Pod], nominated: Mapping[str, str]) -> Work[GangPlan | NoPlan]:
@@ -96,12 +94,12 @@ class _Search:
         )
 
     def _may_break_a_gang(self) -> bool:
-        groups, columns = self._cluster.groups, self._cluster.pods.columns
+        groups = self._cluster.groups
         wide = [slot for slots in groups.placed.values() if len(slots) > 1 for slot in slots]
-        return bool((columns.priority[wide] < self._priority).any())
+        return bool(self._framework.victim_policy.candidates(self._priority)[wide].any())
 
     def _harm(self, plan: GangPlan) -> tuple[float, ...]:
-        """The disruptions past budgets, the highest rank, the accelerators and the pods."""
+        """The disruptions past budgets, the highest rank, the scarce resources and the pods."""
         cluster, ranks = self._cluster, dict[Hashable, int]()
         for pod, _ in plan.victims:
             unit = pod.spec.group.key if pod.spec.group else pod.uid
@@ -109,7 +107,7 @@ class _Search:
         slots = cluster.pods.slots_of(pod.uid for pod, _ in plan.victims)
         covered, budgets, allowed = cluster.budgets.coverage(cluster.clock(), strict=False)
         spent = np.bincount(budgets[np.isin(covered, slots)], minlength=len(allowed))
-        held = accelerators_held(self._placer.framework_for(self._gang.waiting[0]).profile, cluster)
+        held = self._framework.scarce.held()
         return (
             (spent - allowed.clip(0)).clip(0).sum(),
             max(ranks.values(), default=-math.inf),
@@ -172,9 +170,8 @@ class _Search:
 
     def _going(self) -> Mask:
         """By slot, the victims of earlier plans that this one may count on."""
-        cluster, member = self._cluster, self._gang.waiting[0]
-        grace = self._placer.framework_for(member).profile.max_grace_period
-        return going_soon(cluster, grace) & evictable_below(cluster, math.inf, self._history)
+        cluster, grace = self._cluster, self._framework.profile.max_grace_period
+        return going_soon(cluster, grace) & evictable_pods(cluster, self._history)
 
     @contextmanager
     def _without_those_going(self) -> Iterator[None]:
@@ -220,9 +217,14 @@ class _Search:
         if asked == question and (plan := next(runners_up, None)) and self._holds(plan, pod):
             return plan
         search = Preemption(
-            framework, pod, framework.rivals_of(pod), self._placer.random, for_many=self._for_many
+            framework,
+            pod,
+            framework.nominated_pods_for(pod),
+            self._placer.random,
+            self._placer.others,
+            for_many=self._for_many,
         )
-        self._last_search = question if _minds_only_room(pod) else None, search.runners_up()
+        self._last_search = question if self._is_local(pod) else None, search.runners_up()
         return search.plan("", self._history, self._priority)
 
     def _holds(self, plan: Plan, pod: Pod) -> bool:
@@ -231,12 +233,16 @@ class _Search:
                 trial.delete(victim)
             return self._cluster.nodes.rows[plan.node_name] in self._placer.filter(pod).rows
 
+    def _is_local(self, pod: Pod) -> bool:
+        """Return whether what happens on one node has no bearing on its victims on another."""
+        return self._framework.relaxed(pod).spec == pod.spec
+
     def _spare(self, plan: GangPlan, members: Mapping[str, Pod]) -> Work[GangPlan]:
         """A later member's victims may leave room enough for the earlier members too."""
         units = self._units([victim for victim, _ in plan.victims])
         # Where each member has a node to itself and no victim is in a gang, none frees another's.
         apart = len(set(plan.nodes.values())) == len(plan.nodes)
-        apart &= all(_minds_only_room(members[uid]) for uid in plan.nodes)
+        apart &= all(self._is_local(members[uid]) for uid in plan.nodes)
         if len(units) < 2 or (apart and not any(pod.spec.group for pod, _ in plan.victims)):
             return plan
         for unit in units[: _MOST_SECOND_THOUGHTS // len(plan.nodes)]:
@@ -267,9 +273,3 @@ class _Search:
             units.setdefault(key if key in broken else pod.uid, []).append(pod)
         ranked = sorted(units.values(), key=lambda unit: (-len(unit), -unit[0].spec.priority))
         return [{pod.uid for pod in unit} for unit in ranked]
-
-
-def _minds_only_room(pod: Pod) -> bool:
-    """Whether what happens on one node has no bearing on its victims on another."""
-    spec = pod.spec
-    return spec.mounts == NO_MOUNTS and spec.pod_affinity == PodAffinity() and not spec.spread

@@ -4,12 +4,12 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from scheduler.engine.cache import Ledger
+from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.gangs.cycle import GangDoesNotFit
 from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.preemption import GangPlan
 from scheduler.engine.preemption.queueing_hints import AnyFilter, ChanceToPreempt
-from scheduler.framework.plugin import Cause, Hint, any_pod
+from scheduler.framework.queueing import EnqueueExtensions, QueueingHint, any_pod
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS
 from scheduler.state.changes import Change, GroupChange, NodeChange, PodChange
@@ -19,13 +19,18 @@ from scheduler.state.cluster import Cluster
 MEMBER_EVENT = "GangMemberUpdate"
 
 
-def causes_for(ledger: Ledger, gang: Gang, verdict: GangDoesNotFit) -> Iterator[frozenset[Cause]]:
+def causes_for(
+    cache: SchedulerCache, gang: Gang, verdict: GangDoesNotFit
+) -> Iterator[frozenset[EnqueueExtensions]]:
     """For each of `gang.waiting`."""
     priority = gang.priority
-    closer = CloserToRoom(ledger.cluster, frozenset(verdict.reservation.values()))
+    closer = CloserToRoom(cache.cluster, frozenset(verdict.reservation.values()))
     for pod in gang.waiting:
-        framework, diagnosis = ledger.framework_for(pod), verdict.diagnosis_of(pod)
-        causes: set[Cause] = {AnyFilter(framework), *(diagnosis.plugins if diagnosis else ())}
+        framework, diagnosis = cache.framework_for(pod), verdict.diagnosis_of(pod)
+        causes: set[EnqueueExtensions] = {
+            AnyFilter(framework),
+            *(diagnosis.plugins if diagnosis else ()),
+        }
         if diagnosis is None:
             causes.add(AnyRoom())
         if verdict.reservation:
@@ -36,13 +41,10 @@ def causes_for(ledger: Ledger, gang: Gang, verdict: GangDoesNotFit) -> Iterator[
 
 
 @dataclass(frozen=True)
-class AnyRoom(Cause):
+class AnyRoom(EnqueueExtensions):
     """`minResources` is a sum."""
 
-    def concerns(self, pod: Pod) -> Hashable:
-        return None
-
-    def hint(self, change: Change) -> Hint | None:
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:
             case PodChange(old, new) if old and (new is None or old.spec != new.spec):
                 return any_pod
@@ -52,7 +54,7 @@ class AnyRoom(Cause):
 
 
 @dataclass(frozen=True)
-class CloserToRoom(Cause):
+class CloserToRoom(EnqueueExtensions):
     """A reservation moves to wherever the gang would fit soonest.
 
     Most pods that come and go on its nodes have no bearing on that, and a decision is dear.
@@ -61,10 +63,10 @@ class CloserToRoom(Cause):
     cluster: Cluster
     reserved: frozenset[str]
 
-    def concerns(self, pod: Pod) -> Hashable:
+    def signature(self, pod: Pod) -> Hashable:
         return pod.spec.requests.actual, pod.spec.priority
 
-    def hint(self, change: Change) -> Hint | None:
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:
             case PodChange(None, new) if new and new.node_name in self.reserved:
                 priority = new.spec.priority
@@ -76,13 +78,11 @@ class CloserToRoom(Cause):
         return None
 
     def _was_short_of_what_it_had(self, gone: Pod, pod: Pod) -> bool:
-        resources, nominations = self.cluster.resources, self.cluster.nominations
         row, needs = self.cluster.nodes.rows.get(gone.node_name), pod.spec.requests.actual
         if row is None:
             return False
         for name, amount in ((PODS, 1), *needs):
-            held = sum(each[row] for each in nominations.held_against(pod.spec.priority, name))
             freed = gone.spec.requests.of_resource(name)
-            if freed and resources[name].free[row] - freed - held < amount:
+            if freed and self.cluster.room_on(row, name, pod.spec.priority) - freed < amount:
                 return True
         return False

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from scheduler.engine.cache import Ledger
+from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.gangs.gang import timeout_of
 from scheduler.engine.gangs.group_state import FEW, Roster
 from scheduler.engine.instructions import EvictGang
@@ -24,8 +24,10 @@ class Remnants:
     A gang's eviction is written on its members first, so any leader can finish it.
     """
 
-    def __init__(self, ledger: Ledger, roster_of: Callable[[GroupKey], Roster | None]) -> None:
-        self._ledger, self._cluster, self._roster_of = ledger, ledger.cluster, roster_of
+    def __init__(
+        self, cache: SchedulerCache, roster_of: Callable[[GroupKey], Roster | None]
+    ) -> None:
+        self._cache, self._cluster, self._roster_of = cache, cache.cluster, roster_of
         #: The running pods that have the condition `GANG_EVICTED`, by gang, and each one's gang.
         self._marked: dict[GroupKey, set[str]] = {}
         self._gang_of: dict[str, GroupKey] = {}
@@ -105,9 +107,9 @@ class Remnants:
 
     def _evict(self, key: GroupKey, why: str) -> None:
         """Order out the gang's members that are staying. That needs the right to preempt."""
-        ledger, members = self._ledger, self._cluster.groups.members(key)
-        members = [pod for pod in members if pod.uid not in ledger.unsent]
-        profiles = [each.profile for each in ledger.frameworks.values() if each.profile.preemption]
+        cache, members = self._cache, self._cluster.groups.members(key)
+        members = [pod for pod in members if pod.uid not in cache.unsent]
+        profiles = [each.profile for each in cache.frameworks.values() if each.profile.preemption]
         # While pods change gangs, a gang may only seem to be short of members.
         if not (members and profiles) or key[:2] in self._cluster.groups.keys.moving:
             return
@@ -115,8 +117,8 @@ class Remnants:
         profile = next((each for each in profiles if each.scheduler_name == name), profiles[0])
         violated = self._cluster.budgets.violated_by(members, self._cluster.clock())
         for pod in members:
-            ledger.evictions.start(pod, "", profile.max_grace_period)
-        ledger.outbox.append(
+            cache.evictions.start(pod, "", profile.max_grace_period)
+        cache.outbox.append(
             EvictGang(
                 tuple(members), why, profile.strict_budgets, profile.max_grace_period, violated
             )

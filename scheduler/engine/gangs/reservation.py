@@ -8,15 +8,14 @@ from typing import NamedTuple
 
 from scheduler.engine.gangs.line import Claimant
 from scheduler.engine.instructions import HOLDING, RESERVATION
-from scheduler.framework.configuration import Profile
+from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
-from scheduler.plugins.accelerator_packing.accelerators import accelerator_kinds
 from scheduler.state.cluster import Cluster
 
 _NODES_NAMED = 10
 
 
-class Claim(NamedTuple):
+class NominationRequest(NamedTuple):
     """How a gang or a lone pod stands towards reservations, for one decision."""
 
     claimant: Claimant
@@ -24,7 +23,7 @@ class Claim(NamedTuple):
     #: "gang" or "pod", and its name.
     kind: str
     name: str
-    profile: Profile
+    framework: Framework
     priority: int
     born: float
     #: Seconds until it is old enough, and the most that its reservation would last.
@@ -33,8 +32,8 @@ class Claim(NamedTuple):
 
 
 @dataclass(slots=True)
-class Reservation:
-    claim: Claim
+class RoomReservation:
+    claim: NominationRequest
     cluster: Cluster
     began: float
     #: When it last got closer to having its room.
@@ -57,7 +56,7 @@ class Reservation:
     @property
     def ends(self) -> float:
         """When it ends if nothing more comes free."""
-        idle = self.claim.profile.gang_args.reserve_idle
+        idle = self.claim.framework.profile.gang_args.reserve_idle
         return min(self.ends_at_the_latest, self.progressed + idle)
 
     def move(self, members: Sequence[Pod], nodes: Mapping[str, str]) -> None:
@@ -81,10 +80,10 @@ class Reservation:
         if self._least_short is None or short < self._least_short:
             self._least_short, self.progressed = short, self.cluster.clock()
 
-    def idle_accelerators(self) -> dict[str, int]:
-        """How many are free and kept for it, on each of its nodes."""
+    def idle_units(self) -> dict[str, int]:
+        """Return how many units of scarce resources are free and kept for it, on each node."""
         idle = dict.fromkeys(sorted(self.node_names), 0)
-        for kind in accelerator_kinds(self.claim.profile, self.cluster):
+        for kind in self.claim.framework.scarce.offered():
             for node_name, amount in self._idle(kind).items():
                 idle[node_name] += int(amount)
         return idle
@@ -94,12 +93,12 @@ class Reservation:
         return not own and pod.spec.priority <= self._top_priority
 
     def sentence_for_its_holder(self) -> str:
-        idle = self.idle_accelerators()
+        idle = self.idle_units()
         names = ", ".join(list(idle)[:_NODES_NAMED])
         if len(idle) > _NODES_NAMED:
             names += f" and {len(idle) - _NODES_NAMED} more nodes"
-        count = sum(idle.values())
-        cost = "1 accelerator idles" if count == 1 else f"{count} accelerators idle"
+        count, unit = sum(idle.values()), self.claim.framework.scarce.unit
+        cost = f"1 {unit} idles" if count == 1 else f"{count} {unit}s idle"
         sentence = f"{HOLDING}{names}, where {cost} for it, until {_time(self.ends_at_the_latest)}"
         if self.ends < self.ends_at_the_latest:
             sentence += f", or until {_time(self.ends)} if nothing more comes free"

@@ -1,13 +1,12 @@
-"""Pods that ask for accelerators take turns to reserve among themselves, and so do the others."""
+"""Two queues for reservations: one for pods that ask for scarce resources, and one for the rest."""
 
 from collections.abc import Callable, Iterable
 
-from scheduler.engine.cache import Ledger
+from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.gangs.line import Claimant
 from scheduler.engine.gangs.nominations import Turns
-from scheduler.engine.gangs.reservation import Reservation
+from scheduler.engine.gangs.reservation import RoomReservation
 from scheduler.model.pod import Pod
-from scheduler.plugins.accelerator_packing.accelerators import is_accelerator
 from scheduler.state.changes import Change
 
 
@@ -18,13 +17,12 @@ class Reservations:
     hold half of what they need.
     """
 
-    def __init__(self, ledger: Ledger, wake: Callable[[Claimant], None]) -> None:
-        self._ledger = ledger
-        ledger.reserved = frozenset()
-        self._with, self._without = self._both = Turns(ledger, wake), Turns(ledger, wake)
+    def __init__(self, cache: SchedulerCache, wake: Callable[[Claimant], None]) -> None:
+        self._cache = cache
+        self._with, self._without = self._both = Turns(cache, wake), Turns(cache, wake)
 
     @property
-    def current(self) -> list[Reservation]:
+    def current(self) -> list[RoomReservation]:
         return [turns.current for turns in self._both if turns.current]
 
     @property
@@ -34,7 +32,7 @@ class Reservations:
     def turns_of(self, claimant: Claimant, pods: Iterable[Pod]) -> Turns:
         """Those that it takes part in, going by what its pods ask for now."""
         asks = any(
-            is_accelerator(name, self._ledger.framework_for(pod).profile.accelerators)
+            self._cache.framework_for(pod).scarce.is_scarce(name)
             for pod in pods
             for name, _ in pod.spec.requests.actual
         )
@@ -57,6 +55,6 @@ class Reservations:
         return self._with.notice_for(pod) or self._without.notice_for(pod)
 
     def wake_those_held_back(self, change: Change) -> None:
-        if self._ledger.reserved:
-            for turns in self._both:
+        for turns in self._both:
+            if turns.current:
                 turns.wake_those_held_back(change)

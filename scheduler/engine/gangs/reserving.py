@@ -10,8 +10,9 @@ import numpy as np
 from scheduler.engine.gangs.layout import Placer, Work
 from scheduler.engine.gangs.roles import Role, most_that_fit
 from scheduler.engine.preemption.evictions import overdue
-from scheduler.framework.configuration import Profile
 from scheduler.framework.evaluation import Evaluation
+from scheduler.framework.plugin import Profile
+from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
 from scheduler.state.cluster import Cluster
 from scheduler.state.vectors import Indexes, Mask, Vector
@@ -48,7 +49,9 @@ def reservation_for(
     `held` is where they have had room until now.
     """
     cluster, members = placer.cluster, [pod for role in roles for pod in role.members]
-    ending = placer.fresh(lambda: _ending(cluster, members[0], outlook.preempts_below))
+    ending = placer.fresh(
+        lambda: _ending(placer.framework_for(members[0]), members[0], outlook.preempts_below)
+    )
     top = max(pod.spec.priority for pod in members)
     with placer.trial() as trial:
         # More important nominees come whatever is reserved, and may end like any other pod.
@@ -68,11 +71,11 @@ def retry_without_reservation(cluster: Cluster) -> float:
     return _NOMINEES_LAND if cluster.nominations else math.inf
 
 
-def _ending(cluster: Cluster, member: Pod, below: float) -> Indexes:
+def _ending(framework: Framework, member: Pod, below: float) -> Indexes:
     """The slots of the pods that can finish, are going or could be victims, but not of its gang."""
-    columns = cluster.pods.columns
+    cluster, columns = framework.cluster, framework.cluster.pods.columns
     mortal = columns.can_end | columns.preempted | np.isfinite(columns.due)
-    mortal |= columns.priority < below
+    mortal |= framework.victim_policy.candidates(below)
     mortal &= np.isfinite(columns.priority) & ~overdue(cluster)
     if member.spec.group:
         mortal[cluster.groups.staying(member.spec.group.key)] = False
@@ -145,7 +148,7 @@ def _soonest(
     """
     rows, nodes = placer.cluster.pods.columns.rows[ending], nodes.copy()
     short = np.zeros(len(nodes))
-    for _, (_, rejected, relief) in evaluation.rejections:
+    for _, (_, rejected, relief, _) in evaluation.rejections:
         if rejected is None or relief is None:
             nodes &= False if rejected is None else ~rejected
         elif (rejected & nodes).any():

@@ -4,39 +4,35 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from scheduler.engine.gangs.layout import Placer, Work
-from scheduler.model.affinity import PodAffinity
-from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.pod import Pod
-from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.state.vectors import Indexes, Mask, Vector
 
 #: What a node holds where no filter counts its resources.
 _PLENTY = 1e6
+#: Members whose role is found between two pauses. A third-party filter is run for each.
+_BETWEEN_PAUSES = 32
 
 
 class Role(NamedTuple):
     members: list[Pod]
-    #: A member without its volumes and its rules about other pods. Where any fits, so does this.
+    #: A member without the rules that filters `relax`. Where any fits, so does this.
     outline: Pod
 
 
 def roles_of(placer: Placer, members: Sequence[Pod]) -> Work[list[Role]]:
     """The hardest to place come first, except that those who need company come last."""
     alike: dict[Hashable, list[Pod]] = {}
-    for pod in members:
-        spec = pod.spec
-        rules = spec.tolerations, spec.node_selector, spec.node_affinity, spec.pod_affinity
-        key = spec.scheduler_name, spec.priority, spec.requests, spec.host_ports, *rules
-        alike.setdefault(key, []).append(pod)
+    for number, pod in enumerate(members, 1):
+        if number % _BETWEEN_PAUSES == 0:
+            yield
+        alike.setdefault(placer.framework_for(pod).role_of(pod), []).append(pod)
     ranked = []
     for pods in alike.values():
         yield
         spec = pods[0].spec
-        bare = replace(spec, mounts=NO_MOUNTS, pod_affinity=PodAffinity(), spread=())
-        role = Role(pods, replace(pods[0], spec=bare))
+        role = Role(pods, placer.framework_for(pods[0]).relaxed(pods[0]))
         nodes = len(placer.filter(role.outline).rows)
         size = max((_share(placer, *each) for each in spec.requests.actual), default=0)
         ranked.append(((-spec.priority, bool(spec.pod_affinity.required), nodes, -size), role))
@@ -51,11 +47,8 @@ def capacity(placer: Placer, role: Role, nodes: Mask, gone: Indexes | None = Non
     """At most how many of the role each of these nodes holds, once the pods in `gone` are."""
     cluster, pod = placer.cluster, role.outline
     most: Vector = np.where(nodes, _PLENTY, 0.0)
-    fits = (p for p in placer.framework_for(pod).filters if isinstance(p, NodeResourcesFit))
-    for name, amount in (need for fit in fits for need in fit.needs(pod)):
-        free = cluster.resources[name].free
-        for held in cluster.nominations.held_against(pod.spec.priority, name):
-            free = free - held
+    for name, amount in placer.framework_for(pod).needs(pod):
+        free = cluster.room(name, pod.spec.priority)
         if gone is not None:
             columns = cluster.pods.columns
             free = free + np.bincount(columns.rows[gone], columns.requests(name)[gone], len(free))

@@ -5,15 +5,14 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from scheduler.engine.cache import Ledger
+from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.gangs.gang import timeout_of
 from scheduler.engine.gangs.reservation import kept_for
-from scheduler.engine.queue.heap import Timers
 from scheduler.model.groups import GroupKey, gang_name
 from scheduler.model.pod import Pod, total_requests
 from scheduler.model.resources import PODS
 from scheduler.state.cluster import Cluster
-from scheduler.state.trial import Trial
+from scheduler.state.nominations import Purpose
 
 
 @dataclass(slots=True)
@@ -29,11 +28,10 @@ class _Loss:
 class Vacancies:
     """A controller takes seconds to replace a pod, in which any pod that waits would move in."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._cluster = ledger, ledger.cluster
+    def __init__(self, cache: SchedulerCache) -> None:
+        self._cache, self._cluster = cache, cache.cluster
         #: The gangs that have lost a member, until they are whole again or gone.
         self._losses: dict[GroupKey, _Loss] = {}
-        self.timers: Timers[GroupKey] = Timers()
 
     def __bool__(self) -> bool:
         return bool(self._losses)
@@ -52,7 +50,7 @@ class Vacancies:
     def member_going(self, member: Pod, *, gone: bool) -> None:
         """A placed member is terminating, or has gone."""
         framework, group = (
-            self._ledger.frameworks.get(member.spec.scheduler_name),
+            self._cache.frameworks.get(member.spec.scheduler_name),
             member.spec.group,
         )
         if not (group and framework and framework.profile.gangs and self._is_short(member)):
@@ -69,8 +67,7 @@ class Vacancies:
         if self._cluster.clock() < loss.until:
             stand_in = replace(member, uid=f"{member.uid} gone", terminating=False)
             loss.stand_ins[stand_in.uid] = stand_in
-            self._ledger.nominate(stand_in, member.node_name)
-            self.timers.set(group.key, loss.until)
+            self._cache.nominate(stand_in, member.node_name, Purpose.REPLACEMENT, loss.until)
 
     def recount(self, key: GroupKey) -> None:
         """The gang may be whole again, or gone."""
@@ -80,24 +77,20 @@ class Vacancies:
 
     def release(self, key: GroupKey) -> None:
         """Keep no more room for the members that the gang has lost so far."""
-        self.timers.discard(key)
         while key in self._losses and self._losses[key].stand_ins:
-            self._ledger.nominate(self._losses[key].stand_ins.popitem()[1], "")
-
-    def review(self, now: float) -> None:
-        for key in self.timers.expired(now):
-            self.release(key)
+            self._cache.nominate(self._losses[key].stand_ins.popitem()[1], "")
 
     def notice_for(self, pod: Pod) -> str:
         """A sentence for a pod that would fit in such room. Otherwise empty."""
-        if not self.timers:
+        nominated = self._cluster.nominations.node_of
+        held = {
+            key: [*filter(None, map(nominated, x.stand_ins))] for key, x in self._losses.items()
+        }
+        if not any(held.values()):
             return ""
-        with Trial(self._cluster) as trial:
-            trial.withdraw_all_nominations()
-            feasible = self._ledger.framework_for(pod).filter(pod).rows
+        feasible = self._cache.framework_for(pod).feasible_but_for_nominations(pod)
         for key, loss in self._losses.items():
-            names = [each.node_name for each in loss.stand_ins.values()]
-            if names and self._cluster.nodes.named(names)[feasible].any():
+            if (names := held[key]) and self._cluster.nodes.named(names)[feasible].any():
                 return kept_for(pod, key[0], "gang", gang_name(key), loss.until)
         return ""
 

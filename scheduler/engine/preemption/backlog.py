@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from scheduler.engine.other_schedulers import OtherSchedulers
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
 from scheduler.state.vectors import Mask
@@ -10,15 +11,15 @@ from scheduler.state.vectors import Mask
 _SHAPES_TRIED = 8
 
 
-def refilled_nodes(framework: Framework, pod: Pod) -> Mask:
+def refilled_nodes(framework: Framework, others: OtherSchedulers, pod: Pod) -> Mask:
     """Those where more of them wait than the node holds, and each fits in what the pod needs.
 
     Fewer would cost one eviction too many at most, and must not keep the pod from preempting.
     """
     cluster, asked = framework.cluster, dict(pod.spec.requests.actual)
     wanted = {name: np.zeros(cluster.nodes.size) for name in asked}
-    for sample, count in framework.others.short_of_room(_SHAPES_TRIED) if framework.others else ():
-        nodes = framework.filter(sample).within_reach()
+    for sample, count in others.short_of_room(_SHAPES_TRIED):
+        nodes = framework.filter(sample, built_in=True).within_reach()
         requests = dict(sample.spec.requests.actual)
         for name, amount in requests.items():
             nodes &= np.maximum(cluster.resources[name].free, asked.get(name, 0)) >= amount

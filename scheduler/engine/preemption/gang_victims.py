@@ -7,9 +7,9 @@ from itertools import chain
 import numpy as np
 
 from scheduler.engine.preemption.victims import Stakes, position_in_run
+from scheduler.framework.runner import Framework
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
-from scheduler.state.cluster import Cluster
 from scheduler.state.vectors import Mask
 
 
@@ -19,9 +19,10 @@ class RunningGangs:
     A gang that breaks goes whole, and ranks as the least important member that it needs.
     """
 
-    def __init__(self, cluster: Cluster, preemptor: Pod, willing: Mask, below: float) -> None:
+    def __init__(self, framework: Framework, preemptor: Pod, willing: Mask, below: float) -> None:
         """`willing` marks, by slot, the pods that could be evicted if they ranked `below`."""
-        self._cluster, self._below = cluster, below
+        self._cluster = cluster = framework.cluster
+        self._below = below
         placed, columns = cluster.groups.placed, cluster.pods.columns
         counts = np.fromiter(map(len, placed.values()), np.intp, len(placed))
         slots = np.fromiter(chain.from_iterable(placed.values()), np.intp, counts.sum())
@@ -47,7 +48,7 @@ class RunningGangs:
         self._slots, self._gangs = slots, gangs = slots[order], gangs[order]
         self._vital = vital = position_in_run(shares[order]) >= spare[gangs]
         vital |= columns.priority[slots] > self._ranks[gangs]
-        evictable = willing & (columns.priority < below)
+        evictable = willing & framework.victim_policy.candidates(below)
         #: Evicting any of these on one node breaks no gang.
         self._harmless = evictable.copy()
         self._harmless[slots[vital]] = False
@@ -70,11 +71,11 @@ class RunningGangs:
             return alone._replace(priority=priority)
         units = np.arange(len(pods))
         units[slots] = len(pods) + gangs
-        if (accelerators := alone.accelerators) is not None:
-            totals = np.bincount(self._gangs, accelerators[self._slots], len(self._sizes))
-            accelerators = accelerators.copy()
-            accelerators[slots] = totals[gangs]
-        return alone._replace(priority=priority, accelerators=accelerators, gangs=(units, pods))
+        if (scarce := alone.scarce) is not None:
+            totals = np.bincount(self._gangs, scarce[self._slots], len(self._sizes))
+            scarce = scarce.copy()
+            scarce[slots] = totals[gangs]
+        return alone._replace(priority=priority, scarce=scarce, gangs=(units, pods))
 
     def broken_by(self, victims: Sequence[Pod]) -> list[GroupKey]:
         """The gangs that must go whole if these pods do."""

@@ -1,16 +1,16 @@
 """What wakes a parked pod for another reason than that the plugin which rejected it relents."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from scheduler.framework.plugin import Cause, Following, Hint, any_of, any_pod
+from scheduler.framework.filter import Filter
+from scheduler.framework.queueing import EnqueueExtensions, PodEvent, QueueingHint, any_of, any_pod
 from scheduler.framework.runner import Framework
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
-from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.state.changes import (
     BudgetChange,
     Change,
@@ -22,20 +22,24 @@ from scheduler.state.changes import (
 
 
 @dataclass(frozen=True)
-class AnyFilter(Cause):
+class AnyFilter(EnqueueExtensions):
     """A new place for any of a gang's members may help, since its room can go to another."""
 
     framework: Framework
 
-    def concerns(self, pod: Pod) -> Hashable:
-        return tuple(plugin.concerns(pod) for plugin in self.framework.filters)
+    @property
+    def _filters(self) -> Iterable[Filter]:
+        return self.framework.filters
 
-    def follows(self, pod: Pod) -> Iterator[Following]:
-        for plugin in self.framework.filters:
-            yield from plugin.follows(pod)
+    def signature(self, pod: Pod) -> Hashable:
+        return tuple(plugin.signature(pod) for plugin in self._filters)
 
-    def hint(self, change: Change) -> Hint | None:
-        return any_of(plugin.hint(change) for plugin in self.framework.filters)
+    def pod_events(self, pod: Pod) -> Iterator[PodEvent]:
+        for plugin in self._filters:
+            yield from plugin.pod_events(pod)
+
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
+        return any_of(plugin.queueing_hint(change) for plugin in self._filters)
 
 
 @dataclass(frozen=True)
@@ -45,10 +49,14 @@ class ChanceToPreempt(AnyFilter):
     priority: int
 
     @property
-    def dormant(self) -> bool:
-        return self.framework.cluster.pods.columns.lowest_priority >= self.priority
+    def _filters(self) -> Iterable[Filter]:
+        return (each for each in self.framework.filters if each.has_hints)
 
-    def hint(self, change: Change) -> Hint | None:
+    @property
+    def dormant(self) -> bool:
+        return not self.framework.victim_policy.has_candidates(self.priority)
+
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         # A workload decides which pods a default spread constraint follows.
         if self.dormant and not isinstance(change, WorkloadChange):
             return None
@@ -56,7 +64,7 @@ class ChanceToPreempt(AnyFilter):
             return any_pod if self.framework.profile.strict_budgets else None
         if isinstance(change, PodChange | GroupChange) and self._may_have_lowered_a_gang(change):
             return any_pod
-        hint = super().hint(change)
+        hint = super().queueing_hint(change)
         match change:
             case NodeChange() if hint:
                 return any_pod
@@ -70,11 +78,11 @@ class ChanceToPreempt(AnyFilter):
 
     def _straddles(self, key: GroupKey) -> bool:
         """Whether the gang's lesser members could take others with them that are no victims."""
-        cluster = self.framework.cluster
-        lower = cluster.pods.columns.priority[cluster.groups.staying(key)] < self.priority
+        staying = self.framework.cluster.groups.staying(key)
+        lower = self.framework.victim_policy.candidates(self.priority)[staying]
         return bool(lower.any() and not lower.all())
 
-    def _room_beside(self, changed: Pod) -> Hint | None:
+    def _room_beside(self, changed: Pod) -> QueueingHint | None:
         """The pods for which that pod's node has the resources, less its possible victims."""
         # Where a possible victim goes by itself, as much can be freed as before.
         if changed.spec.priority < self.priority and not self.framework.profile.strict_budgets:
@@ -82,16 +90,15 @@ class ChanceToPreempt(AnyFilter):
         cluster = self.framework.cluster
         row, columns = cluster.nodes.rows.get(changed.node_name), cluster.pods.columns
         slots = np.flatnonzero(columns.rows == row)
-        victims = slots[columns.priority[slots] < self.priority]
+        lower = self.framework.victim_policy.candidates(self.priority)[slots]
+        victims = slots[lower]
         if cluster.groups.placed:
-            above = slots[
-                (self.priority <= columns.priority[slots]) & (columns.priority[slots] < np.inf)
-            ]
+            above = slots[~lower & np.isfinite(columns.priority[slots])]
             groups = {pod.spec.group for pod in map(cluster.pods.at, above.tolist())}
             if any(self._straddles(key) for key in {each.key for each in groups if each}):
                 return any_pod
         if row is None or not len(victims):
             return None
         freed = cache(lambda name: float(columns.requests(name)[victims].sum()))
-        fits = [p for p in self.framework.filters if isinstance(p, NodeResourcesFit)]
-        return fits[0].room_on(row, freed) if fits else any_pod
+        fit = self.framework.resource_filter
+        return fit.fits_on(row, freed) if fit else any_pod

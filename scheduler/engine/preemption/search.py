@@ -8,22 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scheduler.engine.other_schedulers import OtherSchedulers
 from scheduler.engine.preemption.backlog import refilled_nodes
 from scheduler.engine.preemption.evictions import going_soon, overdue
 from scheduler.engine.preemption.gang_victims import RunningGangs
 from scheduler.engine.preemption.history import History
 from scheduler.engine.preemption.victims import Stakes, VictimTable
-from scheduler.framework.plugin import Relief
+from scheduler.framework.filter import Relief
 from scheduler.framework.runner import Framework
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
-from scheduler.plugins.accelerator_packing.accelerators import accelerators_held
 from scheduler.state.budgets import CHARGE_SECONDS, Coverage
 from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask
 
-#: Sums are wrong only where pods share volumes, so the first trial nearly always confirms them.
+#: Sums are wrong only where pods share what they hold, so the first trial mostly confirms them.
 _MOST_TRIALS = 256
 #: Arbitrary. Each costs one more search.
 _MOST_GANGS_RULED_OUT = 8
@@ -61,10 +61,13 @@ _WHAT_WOULD_HELP = (
 _BACKLOG = NoPlan(f"{STOPPED} has pods waiting that would fill {_WHAT_WOULD_HELP}", 30.0)
 
 
-def evictable_below(cluster: Cluster, priority: float, history: History) -> Mask:
-    """By slot."""
+def evictable_pods(cluster: Cluster, history: History) -> Mask:
+    """Return a mask over placed pods, true for those that could be evicted, whatever their rank.
+
+    It leaves out pods that are long overdue, or whose eviction this preemptor has tried in vain.
+    """
     columns = cluster.pods.columns
-    evictable = (columns.priority < priority) & ~overdue(cluster)
+    evictable = np.isfinite(columns.priority) & ~overdue(cluster)
     spared = cluster.pods.slots_of(history.spared)
     evictable[spared] &= columns.preempted[spared]  # Unless it is going after all.
     for name in history.refillers if cluster.clock() < history.truce_until else ():
@@ -83,7 +86,7 @@ def held_off(history: History, now: float) -> NoPlan | None:
 
 
 class Preemption:
-    """The search for one pod. `rivals` are as in `Framework.rivals_of`."""
+    """The search for one pod. `rivals` are as in `Framework.nominated_pods_for`."""
 
     def __init__(
         self,
@@ -91,21 +94,22 @@ class Preemption:
         pod: Pod,
         rivals: Sequence[Pod],
         random: Random,
+        others: OtherSchedulers | None = None,
         *,
         for_many: bool = False,
     ) -> None:
         """`for_many` takes it that other members will use what a victim gang frees elsewhere."""
-        self._for_many = for_many
+        self._others, self._for_many = others, for_many
         self._framework, self._cluster = framework, framework.cluster
         self._pod, self._rivals, self._random = pod, rivals, random
         profile, columns = framework.profile, framework.cluster.pods.columns
         self._strict = profile.strict_budgets
         self._stakes = Stakes(
             columns.priority,
-            accelerators_held(profile, self._cluster),
+            framework.scarce.held(),
             free=going_soon(self._cluster, profile.max_grace_period),
             slow=columns.grace_period > profile.max_grace_period,
-            beside_replicas=framework.packing.with_all_replicas(pod) if framework.packing else None,
+            avoided=framework.adjuster.avoided_nodes(pod) if framework.adjuster else None,
         )
         self._confirmed: tuple[VictimTable, Indexes] | None = None
         self._filter_work = _FILTER_WORK + sum(each.spec.size for each in (pod, *rivals))
@@ -124,18 +128,18 @@ class Preemption:
 
     def _plan(self, nominated_node: str, history: History, below: float) -> Plan | NoPlan:
         cluster, columns = self._cluster, self._cluster.pods.columns
-        willing = evictable_below(cluster, math.inf, history)
-        evictable = willing & (columns.priority < below)
+        willing = evictable_pods(cluster, history)
+        evictable = willing & self._framework.victim_policy.candidates(below)
         if (row := cluster.nodes.rows.get(nominated_node)) is not None:
             # A plan that only needs its victims to finish going still stands. One of them may
             # outrank this pod, if its gang did not.
             leaving = willing & columns.preempted & (columns.rows == row)
             if isinstance(plan := self._search(leaving), Plan):
                 return plan
-        if self._framework.others:
-            self._open = ~refilled_nodes(self._framework, self._pod)
+        if self._others:
+            self._open = ~refilled_nodes(self._framework, self._others, self._pod)
         if self._framework.profile.gangs and cluster.groups.placed:
-            gangs = RunningGangs(cluster, self._pod, willing, below)
+            gangs = RunningGangs(self._framework, self._pod, willing, below)
             plan = self._search_among_gangs(gangs, evictable)
         else:
             plan = self._search(evictable)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.framework.plugin import Relief
+from scheduler.framework.filter import Relief
 from scheduler.state.budgets import Coverage
 from scheduler.state.pod_columns import PodColumns
 from scheduler.state.vectors import Indexes, Mask, Vector
@@ -22,13 +22,13 @@ class Stakes(NamedTuple):
     """By slot, what is lost with each pod."""
 
     priority: Vector
-    #: None where no node has any.
-    accelerators: Vector | None
+    #: The units of scarce resources that it holds. None where no node has any.
+    scarce: Vector | None
     #: The pods that are about to go anyway, and those whose grace period would have to be cut.
     free: Mask
     slow: Mask
-    #: By node, whether the preemptor's fellow replicas are all there. None where no node is such.
-    beside_replicas: Vector | None = None
+    #: By node, how much a plugin would avoid it for the preemptor. None is not at all.
+    avoided: Vector | None = None
     #: A number that pods share if they can only go together, and how many go then.
     gangs: tuple[Indexes, Vector] | None = None
 
@@ -64,7 +64,7 @@ class VictimTable:
             return
         # Among pods of one priority, those that take the most with them are put back first.
         pods = [-stakes.gangs[1][slots]] if stakes.gangs else []
-        held = None if stakes.accelerators is None else stakes.accelerators[slots]
+        held = None if stakes.scarce is None else stakes.scarce[slots]
         if held is None or not held.any():
             self._arrange(slots[np.lexsort([*pods, levels])] if pods else slots, reliefs)
             return
@@ -135,16 +135,16 @@ class VictimTable:
             counted = np.zeros(len(slots))
             counted[np.unique(units[slots] * self._size + rows, return_index=True)[1]] = 1
             pods = counted * sizes[slots]
-        accelerators = 0 if stakes.accelerators is None else stakes.accelerators[slots]
+        scarce = 0 if stakes.scarce is None else stakes.scarce[slots]
         to_go = self.evicted & ~columns.preempted[self.slots]
         return (
             per_node((self._over_budget(to_go) if strict else self._protected)[costly]),
             top,
-            per_node(counted * accelerators),
+            per_node(counted * scarce),
             per_node((priority + 2**31) * pods),
             per_node(pods),
             per_node(columns.pinned[slots]),
-            np.zeros(self._size) if stakes.beside_replicas is None else stakes.beside_replicas,
+            np.zeros(self._size) if stakes.avoided is None else stakes.avoided,
             per_node(stakes.slow[slots]),
             -earliest,
         )

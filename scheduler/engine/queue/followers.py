@@ -3,23 +3,23 @@
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
-from scheduler.framework.plugin import Following
+from scheduler.framework.queueing import PodEvent
 from scheduler.state.changes import PodChange
 from scheduler.state.owners import ByOwner, Owner
 from scheduler.state.selector_index import SelectorIndex
 
 _T = TypeVar("_T", bound=Hashable)
-_Key = tuple[Owner, Following]
+_Key = tuple[Owner, PodEvent]
 
 
 class Followers(Generic[_T]):
     def __init__(self) -> None:
         self._followed: dict[_T, list[_Key]] = {}
         self._followers: dict[_Key, dict[_T, None]] = {}
-        self._departures: ByOwner[SelectorIndex[Following]] = ByOwner(SelectorIndex)
-        self._arrivals: ByOwner[SelectorIndex[Following]] = ByOwner(SelectorIndex)
+        self._departures: ByOwner[SelectorIndex[PodEvent]] = ByOwner(SelectorIndex)
+        self._arrivals: ByOwner[SelectorIndex[PodEvent]] = ByOwner(SelectorIndex)
 
-    def add(self, follower: _T, namespace: str, followed: Iterable[Following]) -> bool:
+    def add(self, follower: _T, namespace: str, followed: Iterable[PodEvent]) -> bool:
         """Return False if some were left out, since the namespace has too many like them."""
         for following in dict.fromkeys(followed):
             key = Owner.of(namespace, following.query.namespaces), following
@@ -49,7 +49,7 @@ class Followers(Generic[_T]):
                     if query.admits(pod) and not same:
                         yield from self._followers[owner, following]
 
-    def _file(self, owner: Owner, following: Following) -> bool:
+    def _file(self, owner: Owner, following: PodEvent) -> bool:
         query, crowding = following.query, 0
         for indexes in self._indexes_of(following):
             indexes[owner].add(following, query.selector, query.namespaces)
@@ -58,10 +58,10 @@ class Followers(Generic[_T]):
             self._unfile(owner, following)
         return crowding <= owner.least_allowance
 
-    def _unfile(self, owner: Owner, following: Following) -> None:
+    def _unfile(self, owner: Owner, following: PodEvent) -> None:
         for indexes in self._indexes_of(following):
             indexes[owner].remove(following)
             indexes.drop_if_empty(owner)
 
-    def _indexes_of(self, following: Following) -> list[ByOwner[SelectorIndex[Following]]]:
+    def _indexes_of(self, following: PodEvent) -> list[ByOwner[SelectorIndex[PodEvent]]]:
         return [self._departures, self._arrivals] if following.arrivals else [self._departures]

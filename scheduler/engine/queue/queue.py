@@ -12,7 +12,7 @@ backoff also spares the API server.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -21,19 +21,16 @@ from scheduler.engine.preemption.history import History
 from scheduler.engine.queue.fairness import FairHeap, Shares
 from scheduler.engine.queue.heap import Heap, Rank
 from scheduler.engine.queue.unschedulable import NOTHING_BUT_TIME, ParkedPods
-from scheduler.framework.plugin import Cause
+from scheduler.framework.configuration import Configuration
+from scheduler.framework.queueing import EnqueueExtensions, QueueSort
 from scheduler.model.pod import Pod
 
 #: How long a pod stays parked if nothing wakes it. No pod should need this.
 SAFETY_NET_SECONDS = 300.0
-#: A pod with more affinity terms and spread constraints is slow to decide. It counts as younger by
-#: some seconds, so that it neither holds up its equals nor waits for ever behind new ones.
-MANY_RULES = 64
-MANY_RULES_HANDICAP = 60.0
 
 
 @dataclass(slots=True, eq=False)
-class Waiting:
+class QueuedPodInfo:
     """A pod's history, from its arrival until the API server shows it on a node."""
 
     pod: Pod
@@ -51,32 +48,29 @@ class Waiting:
     #: Whether it goes before the other pods of its priority.
     urgent: bool = False
 
-    @property
-    def rank(self) -> Rank:
-        spec = self.pod.spec
-        handicap = MANY_RULES_HANDICAP if spec.rule_count > MANY_RULES else 0.0
-        return -spec.priority, not self.urgent, self.pod.created + handicap, self.serial
-
     def attempt(self, started: float, filtered: float, scored: float | None = None) -> Attempt:
         return Attempt(self.attempts, self.arrived, self.first_attempt, started, filtered, scored)
 
 
 class SchedulingQueue:
-    def __init__(self, initial_backoff: float, max_backoff: float) -> None:
+    def __init__(
+        self, configuration: Configuration, order: QueueSort, is_gated: Callable[[Pod], bool]
+    ) -> None:
+        self._order, self._is_gated = order, is_gated
         #: How often pods entered each queue, by the event that sent them there.
         self.incoming: Counter[tuple[str, str]] = Counter()
         self.parked = ParkedPods()
         self.shares = Shares()
-        self._initial_backoff = initial_backoff
-        self._max_backoff = max_backoff
+        self._initial_backoff = configuration.pod_initial_backoff
+        self._max_backoff = configuration.pod_max_backoff
         self._serials = count()
-        self._waiting: dict[str, Waiting] = {}
-        self._gated: set[Waiting] = set()
-        self._active: FairHeap[Waiting] = FairHeap(self.shares)
+        self._waiting: dict[str, QueuedPodInfo] = {}
+        self._gated: set[QueuedPodInfo] = set()
+        self._active: FairHeap[QueuedPodInfo] = FairHeap(self.shares)
         #: Pods in backoff, and parked ones, by when they are due.
-        self._timers: Heap[Waiting] = Heap()
+        self._timers: Heap[QueuedPodInfo] = Heap()
         #: Those in backoff that may leave it early.
-        self._woken: FairHeap[Waiting] = FairHeap(self.shares)
+        self._woken: FairHeap[QueuedPodInfo] = FairHeap(self.shares)
         self._last_pop_was_early = False
 
     def __iter__(self) -> Iterator[Pod]:
@@ -90,18 +84,18 @@ class SchedulingQueue:
             "gated": len(self._gated),
         }
 
-    def get(self, uid: str) -> Waiting | None:
+    def get(self, uid: str) -> QueuedPodInfo | None:
         return self._waiting.get(uid)
 
-    def update(self, pod: Pod, now: float) -> Waiting:
+    def update(self, pod: Pod, now: float) -> QueuedPodInfo:
         """Add a pod, or take in a newer record of one that is already here."""
         waiting = self._waiting.get(pod.uid)
         if waiting is None:
-            waiting = self._waiting[pod.uid] = Waiting(pod, now, next(self._serials))
+            waiting = self._waiting[pod.uid] = QueuedPodInfo(pod, now, next(self._serials))
             self._admit(waiting, "UnschedulablePodAdd", now)
             return waiting
         old, waiting.pod = waiting.pod, pod
-        changed = (old.spec, old.labels) != (pod.spec, pod.labels)
+        changed = not old.weighs_the_same_as(pod)
         if changed and (waiting in self._gated or pod.uid in self.parked):
             self._admit(waiting, "UnschedulablePodUpdate", now)
         return waiting
@@ -110,13 +104,13 @@ class SchedulingQueue:
         if waiting := self._waiting.pop(uid, None):
             self._detach(waiting)
 
-    def pop(self, now: float) -> Waiting | None:
+    def pop(self, now: float) -> QueuedPodInfo | None:
         """Take out the next pod to try. The caller binds it, or hands it back."""
         waiting = self.peek(now)
         self._last_pop_was_early = waiting is not None and waiting not in self._active
         return self.take(waiting.pod.uid, now) if waiting else None
 
-    def peek(self, now: float) -> Waiting | None:
+    def peek(self, now: float) -> QueuedPodInfo | None:
         while (due := self._timers.first()) and due.due <= now:
             parked = due.pod.uid in self.parked
             self._admit(due, "UnschedulableTimeout" if parked else "BackoffComplete", now)
@@ -128,14 +122,17 @@ class SchedulingQueue:
         early = not self._last_pop_was_early and self._outranks(woken, waiting, now)
         return woken if early else waiting
 
-    def _outranks(self, woken: Waiting, active: Waiting, now: float) -> bool:
+    def _rank(self, waiting: QueuedPodInfo) -> Rank:
+        return *self._order.sort_key(waiting.pod, urgent=waiting.urgent), waiting.serial
+
+    def _outranks(self, woken: QueuedPodInfo, active: QueuedPodInfo, now: float) -> bool:
         ahead, behind = (
-            (self.shares.wasteful(each.pod.namespace, now), *each.rank[:2])
+            (self.shares.wasteful(each.pod.namespace, now), *self._rank(each)[:2])
             for each in (woken, active)
         )
         return ahead < behind
 
-    def take(self, uid: str, now: float) -> Waiting:
+    def take(self, uid: str, now: float) -> QueuedPodInfo:
         """Like `pop`, for a pod that is tried out of turn with its gang."""
         waiting = self._waiting.pop(uid)
         self._detach(waiting)
@@ -144,39 +141,45 @@ class SchedulingQueue:
             waiting.first_attempt = now
         return waiting
 
-    def put_back(self, waiting: Waiting) -> None:
+    def put_back(self, waiting: QueuedPodInfo) -> None:
         """Undo `pop`, or a decision that was no fault of the pod's."""
         waiting.attempts -= 1
         self._waiting[waiting.pod.uid] = waiting
-        self._active.push(waiting, waiting.pod.namespace, waiting.rank)
+        self._active.push(waiting, waiting.pod.namespace, self._rank(waiting))
 
-    def set_aside(self, waiting: Waiting, until: float) -> None:
+    def set_aside(self, waiting: QueuedPodInfo, until: float) -> None:
         """Park a pod that is in the queue, with no attempt."""
         self._detach(waiting)
         self.parked.add(waiting.pod, NOTHING_BUT_TIME)
         self._set_timer(waiting, until)
 
-    def set_urgent(self, waiting: Waiting, *, urgent: bool) -> None:
+    def set_urgent(self, waiting: QueuedPodInfo, *, urgent: bool) -> None:
         if waiting.urgent != urgent:
             waiting.urgent = urgent
             for heap in (self._active, self._woken):
                 if waiting in heap:
-                    heap.push(waiting, waiting.pod.namespace, waiting.rank)
+                    heap.push(waiting, waiting.pod.namespace, self._rank(waiting))
 
     def made_progress(self) -> None:
         """The last pod taken was placed, so it wasted nobody's turn."""
         self._last_pop_was_early = False
 
-    def park(self, waiting: Waiting, causes: frozenset[Cause], now: float, retry_in: float) -> None:
+    def park(
+        self,
+        waiting: QueuedPodInfo,
+        causes: frozenset[EnqueueExtensions],
+        now: float,
+        retry_in: float,
+    ) -> None:
         """Keep a pod that did not fit until a change could help it, or `retry_in` is over."""
-        self._take_back(waiting, now)
+        self._requeue(waiting, now)
         retry_in = min(retry_in, self.parked.add(waiting.pod, causes))
         self._set_timer(waiting, now + min(retry_in, SAFETY_NET_SECONDS))
         self.incoming["unschedulable", "ScheduleAttemptFailure"] += 1
 
-    def back_off(self, waiting: Waiting, now: float) -> None:
+    def back_off(self, waiting: QueuedPodInfo, now: float) -> None:
         """Try a pod that met an error again later, whatever happens meanwhile."""
-        self._take_back(waiting, now)
+        self._requeue(waiting, now)
         self._set_timer(waiting, waiting.backoff_ends)
         self.incoming["backoff", "ScheduleAttemptFailure"] += 1
 
@@ -198,30 +201,30 @@ class SchedulingQueue:
         first = self._timers.first()
         return None if first is None else max(0.0, first.due - now)
 
-    def _take_back(self, waiting: Waiting, now: float) -> None:
+    def _requeue(self, waiting: QueuedPodInfo, now: float) -> None:
         self._detach(waiting)
         self._waiting[waiting.pod.uid] = waiting
         doublings = min(waiting.attempts - 1, 64)
         waiting.backoff_ends = now + min(self._max_backoff, self._initial_backoff * 2**doublings)
 
-    def _admit(self, waiting: Waiting, event: str, now: float) -> None:
+    def _admit(self, waiting: QueuedPodInfo, event: str, now: float) -> None:
         self._detach(waiting)
-        if waiting.pod.spec.gates:
+        if self._is_gated(waiting.pod):
             self._gated.add(waiting)
             self.incoming["gated", event] += 1
         elif now < waiting.backoff_ends:
             self._set_timer(waiting, waiting.backoff_ends)
-            self._woken.push(waiting, waiting.pod.namespace, waiting.rank)
+            self._woken.push(waiting, waiting.pod.namespace, self._rank(waiting))
             self.incoming["backoff", event] += 1
         else:
-            self._active.push(waiting, waiting.pod.namespace, waiting.rank)
+            self._active.push(waiting, waiting.pod.namespace, self._rank(waiting))
             self.incoming["active", event] += 1
 
-    def _set_timer(self, waiting: Waiting, due: float) -> None:
+    def _set_timer(self, waiting: QueuedPodInfo, due: float) -> None:
         waiting.due = due
         self._timers.push(waiting, (due,))
 
-    def _detach(self, waiting: Waiting) -> None:
+    def _detach(self, waiting: QueuedPodInfo) -> None:
         self._gated.discard(waiting)
         self.parked.discard(waiting.pod.uid)
         for heap in (self._active, self._timers, self._woken):

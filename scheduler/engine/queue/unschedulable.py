@@ -5,31 +5,27 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from scheduler.engine.queue.followers import Followers
-from scheduler.framework.plugin import Cause, Filter, Hint, any_pod
+from scheduler.framework.faults import FAULTS, log_fault
+from scheduler.framework.filter import Filter
+from scheduler.framework.queueing import EnqueueExtensions, QueueingHint, any_pod
 from scheduler.model import limits
 from scheduler.model.pod import Pod, PodSpec
 from scheduler.state.changes import Change, NodeChange, PodChange
 
 
-class _NoNodes(Cause):
-    def hint(self, change: Change) -> Hint | None:
+class _NoNodes(EnqueueExtensions):
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         return any_pod if isinstance(change, NodeChange) else None
 
-    def concerns(self, pod: Pod) -> Hashable:
+
+class _Time(EnqueueExtensions):
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         return None
 
 
-class _Time(Cause):
-    def hint(self, change: Change) -> Hint | None:
-        return None
-
-    def concerns(self, pod: Pod) -> Hashable:
-        return None
-
-
-_NO_NODES: frozenset[Cause] = frozenset([_NoNodes()])
+_NO_NODES: frozenset[EnqueueExtensions] = frozenset([_NoNodes()])
 #: For a pod that no change to the cluster is to wake.
-NOTHING_BUT_TIME: frozenset[Cause] = frozenset([_Time()])
+NOTHING_BUT_TIME: frozenset[EnqueueExtensions] = frozenset([_Time()])
 
 
 class _LargePods:
@@ -68,9 +64,9 @@ class ParkedPods:
     """Pods that look alike to a cause are filed together, and a change is judged once for all."""
 
     def __init__(self) -> None:
-        self._by_cause: dict[Cause, dict[Hashable, dict[str, Pod]]] = {}
-        self._filed: dict[str, list[tuple[Cause, Hashable]]] = {}
-        self._followers: Followers[tuple[Cause, Hashable, str]] = Followers()
+        self._by_cause: dict[EnqueueExtensions, dict[Hashable, dict[str, Pod]]] = {}
+        self._filed: dict[str, list[tuple[EnqueueExtensions, Hashable]]] = {}
+        self._followers: Followers[tuple[EnqueueExtensions, Hashable, str]] = Followers()
         self._large = _LargePods()
 
     def __len__(self) -> int:
@@ -79,17 +75,24 @@ class ParkedPods:
     def __contains__(self, uid: str) -> bool:
         return uid in self._filed
 
-    def add(self, pod: Pod, causes: frozenset[Cause]) -> float:
+    def add(self, pod: Pod, causes: frozenset[EnqueueExtensions]) -> float:
         """Return the most seconds that it may stay: finite if a change may fail to wake it."""
         longest = math.inf
         large = pod.spec.size > limits.LARGE and causes != NOTHING_BUT_TIME
         if large and not self._large.admit(pod):
             causes, longest = NOTHING_BUT_TIME, limits.PARKED_SECONDS
-        self._filed[pod.uid] = [(cause, cause.concerns(pod)) for cause in causes or _NO_NODES]
-        for cause, concern in self._filed[pod.uid]:
+        self._filed[pod.uid] = filed = []
+        for cause in causes or _NO_NODES:
+            try:
+                hash(concern := cause.signature(pod))
+                events = list(cause.pod_events(pod))
+            except FAULTS as error:
+                log_fault(f"the queueing hints of {type(cause).__name__}", error)
+                cause, concern, events = EnqueueExtensions(), None, []  # Any change wakes it.
+            filed.append((cause, concern))
             self._by_cause.setdefault(cause, {}).setdefault(concern, {})[pod.uid] = pod
             follower = cause, concern, pod.uid
-            if not self._followers.add(follower, pod.namespace, cause.follows(pod)):
+            if not self._followers.add(follower, pod.namespace, events):
                 longest = limits.PARKED_SECONDS
         return longest
 
@@ -108,10 +111,15 @@ class ParkedPods:
     def helped_by(self, change: Change) -> dict[str, Pod]:
         helped: dict[str, Pod] = {}
         for cause, groups in self._by_cause.items():
-            if hint := cause.hint(change):
+            try:
+                if hint := cause.queueing_hint(change):
+                    for alike in groups.values():
+                        if hint(next(iter(alike.values()))):
+                            helped |= alike
+            except FAULTS as error:
+                log_fault(f"the queueing hints of {type(cause).__name__}", error)
                 for alike in groups.values():
-                    if hint(next(iter(alike.values()))):
-                        helped |= alike
+                    helped |= alike
         if isinstance(change, PodChange):
             for cause, concern, uid in self._followers.of(change):
                 if not cause.dormant:

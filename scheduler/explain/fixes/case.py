@@ -102,7 +102,7 @@ class Case:
         present = self.cluster.nodes.present
         by_plugin: dict[str, Mask] = defaultdict(lambda: np.zeros_like(present))
         for plugin, rejection in self.evaluation.rejections:
-            by_plugin[plugin.name] |= present & (rejection.nodes is None or rejection.nodes)
+            by_plugin[plugin.name] |= present & (rejection.mask is None or rejection.mask)
         return by_plugin
 
     def rejected_by(self, *plugins: str) -> Mask:

@@ -11,6 +11,7 @@ from scheduler.model.pod import Pod
 from scheduler.plugins.volumes.binding import VolumeBinding
 from scheduler.plugins.volumes.records import Claim
 from scheduler.plugins.volumes.restrictions import VolumeRestrictions
+from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.snapshot.objects import Json
 from scheduler.snapshot.values import dig
 from scheduler.state.trial import Trial
@@ -27,7 +28,7 @@ def _take_over(case: Case) -> Iterator[Change]:
     pods, namespace = case.cluster.pods, case.pod.namespace
     for volume in items(case.spec, ["volumes"]):
         name = dig(volume, "persistentVolumeClaim", "claimName")
-        claim = case.cluster.volumes.claims.get((namespace, name))
+        claim = case.cluster.table(VolumeTable).claims.get((namespace, name))
         if claim and "ReadWriteOncePod" in claim.flavor.access_modes:
             for user in map(pods.at, pods.select_with(ClaimUse(claim.key), namespace)):
                 summary = f"stop the pod {user.name}, which holds the ReadWriteOncePod claim {name}"
@@ -39,7 +40,7 @@ def _stop(pod: Pod, trial: Trial) -> None:
 
 
 def _provide(case: Case) -> Iterator[Change]:
-    namespace, claims = case.pod.namespace, case.cluster.volumes.claims
+    namespace, claims = case.pod.namespace, case.cluster.table(VolumeTable).claims
     for volume in items(case.spec, ["volumes"]):
         # Nobody can say where a volume that does not exist will be. The check covers all the rest.
         storage = partial(Change, cost=Cost.REPAIR, assume=replacing(["volumes"], volume, None))
@@ -61,15 +62,17 @@ def _provide(case: Case) -> Iterator[Change]:
             yield storage(f"create the PersistentVolumeClaim {name} in the namespace {namespace}")
         elif not claim.bound or claim.lost or claim.terminating:
             yield storage(_what_it_lacks(case, claim, f"create the claim {name} anew"))
-        elif (bound := case.cluster.volumes.volumes.get(claim.volume_name)) is None:
+        elif (bound := case.cluster.table(VolumeTable).volumes.get(claim.volume_name)) is None:
             yield storage(f"create the claim {name} anew, since its volume does not exist")
-        elif not (case.cluster.volumes.reaching(bound) & case.cluster.nodes.present).any():
+        elif not (
+            case.cluster.table(VolumeTable).reaching(bound) & case.cluster.nodes.present
+        ).any():
             yield storage(f"bring back a node that can mount the volume {bound.name} of {name}")
 
 
 def _what_it_lacks(case: Case, claim: Claim, anew: str) -> str:
     """`anew` says how to get another claim in its place."""
-    classes, wanted = case.cluster.volumes.classes, claim.flavor.storage_class
+    classes, wanted = case.cluster.table(VolumeTable).classes, claim.flavor.storage_class
     if claim.lost or claim.terminating:
         return f"{anew}, since it {'has lost its volume' if claim.lost else 'is being deleted'}"
     if not wanted:

@@ -9,6 +9,7 @@ from scheduler.model.resources import is_extended
 from scheduler.model.selectors import NodeTerm, Requirement, Selector
 from scheduler.model.wire import Taint
 from scheduler.plugins.inter_pod_affinity import NO_COMPANY
+from scheduler.plugins.node_affinity import NodeAffinity
 from scheduler.plugins.volumes.binding import VolumeBinding
 from scheduler.plugins.volumes.zone import VolumeZone
 from scheduler.state.vectors import Mask
@@ -42,7 +43,7 @@ def _terms(case: Case) -> Iterator[NodeTerm]:
     yield NodeTerm(spec.node_selector)
     yield from spec.node_affinity.required or ()
     yield from (term for _, term in spec.node_affinity.preferred)
-    yield from case.setting.view.framework_for(case.pod).profile.added_affinity.required or ()
+    yield from case.setting.view.framework_for(case.pod).plugin(NodeAffinity).added.required or ()
 
 
 def _wishes(term: NodeTerm, node: Node) -> Iterator[Requirement]:
@@ -73,7 +74,7 @@ def _needs(case: Case, taint: Taint, node: Node) -> bool:
         if is_extended(name) or name.startswith("hugepages-")
     ]
     confined.append(nodes.present & ~case.rejected_by(VolumeBinding.name, VolumeZone.name))
-    for _, (reason, rejected, _) in case.evaluation.rejections:
+    for _, (reason, rejected, *_) in case.evaluation.rejections:
         if reason == NO_COMPANY and rejected is not None:
             confined.append(nodes.present & ~rejected)
     row = nodes.rows[node.name]

@@ -25,9 +25,8 @@ from scheduler.explain.fixes.case import Case, Setting
 from scheduler.explain.fixes.change import Change, Cost
 from scheduler.explain.fixes.fix import Fix, compromises_last
 from scheduler.explain.fixes.prescriber import Prescriber, edited
-from scheduler.framework.plugin import PluginError
 from scheduler.manifests.admission import Admission
-from scheduler.model.errors import UserError
+from scheduler.model.errors import PluginError, UserError
 from scheduler.model.pod import Pod
 from scheduler.model.words import violation
 from scheduler.snapshot.objects import Json

@@ -13,7 +13,7 @@ from scheduler.kube.client.api import ApiClient
 from scheduler.kube.client.errors import ApiError, RejectedError, TlsError
 from scheduler.kube.client.pacing import Backoff
 from scheduler.model.errors import UserError
-from scheduler.model.kinds import Kind
+from scheduler.model.kind import Kind
 from scheduler.model.text import printable
 
 logger = logging.getLogger(__name__)
@@ -42,13 +42,11 @@ class PolicyRule:
         return text + (f" in {self.namespace}" if self.namespace else "")
 
 
-#: The permissions that a `Writer` needs, besides `eviction_rule`.
+#: The permissions that a `Writer` needs, besides `eviction_rule` and those for plugins' patches.
 WRITE_RULES = (
     PolicyRule("get", "pods"),
     PolicyRule("create", "pods", subresource="binding"),
     PolicyRule("patch", "pods", subresource="status"),
-    PolicyRule("patch", "persistentvolumeclaims"),
-    PolicyRule("patch", "persistentvolumes"),
     PolicyRule("create", "events", "events.k8s.io"),
     PolicyRule("patch", "events", "events.k8s.io"),
 )

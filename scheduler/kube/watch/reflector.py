@@ -30,7 +30,7 @@ from scheduler.kube.client.errors import ApiError, error_from
 from scheduler.kube.client.pacing import Backoff
 from scheduler.kube.watch.pages import Meta, Page, Pager, WatchEvent, decode_event, metadata_of
 from scheduler.kube.watch.restores import RestoreDetector, SeenVersion
-from scheduler.model.kinds import Kind
+from scheduler.model.kind import Kind
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 

@@ -13,7 +13,7 @@ from scheduler.kube.writes.eviction import EvictionRequest, Evictor, evict_all
 from scheduler.kube.writes.fence import Fence
 from scheduler.kube.writes.group_status import GroupStatuses
 from scheduler.kube.writes.marks import Marks
-from scheduler.kube.writes.patches import VolumePatches
+from scheduler.kube.writes.patches import Patches
 from scheduler.model.coscheduling import StoredGroup
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
@@ -34,7 +34,7 @@ class Writer:
         self._binder = Binder(self._dispatcher, self._recorder)
         self._conditions = Conditions(self._dispatcher, self._binder.notice)
         self.marks = Marks(self._dispatcher)
-        self.volumes = VolumePatches(self._dispatcher)
+        self.patches = Patches(self._dispatcher)
         self.groups = GroupStatuses(self._dispatcher)
 
     @property
@@ -138,7 +138,7 @@ class Writer:
         """Drop every write. An unsettled binding may yet commit, so its `done` is never called."""
         self._dispatcher.drop_all()
         self._binder.clear()
-        self.volumes.unfinished.clear()
+        self.patches.unfinished.clear()
         self.groups.unfinished.clear()
         self._conditions.clear()
         self._recorder.clear()

@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,6 +14,7 @@ from scheduler.model.resources import Amounts, is_extended
 from scheduler.model.selectors import NodeTerm, Selector
 from scheduler.model.taints import Tolerations
 from scheduler.state.numbering import Numbering
+from scheduler.state.table import Table
 from scheduler.state.vectors import Vector, padded
 
 # Counts are rounded down by at most an eighth, so that most pods come and go without changing
@@ -33,21 +35,22 @@ class Shape(Rule, frozen=True):
 Sample = tuple[tuple[Shape, float], ...]
 
 
-class DemandTable:
-    """A pod that is both expected and placed, as an assumed one is, counts once."""
+class DemandTable(Table):
+    """The shapes that ask for each device. An assumed pod, pending and placed, counts once."""
 
-    def __init__(self) -> None:
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         #: It grows whenever some sample may have changed.
         self.version = 0
-        self._expected: dict[str, Shape] = {}
+        self._pending: dict[str, Shape] = {}
         self._placed: dict[str, Shape] = {}
         self._by_resource: dict[str, _Tally] = {}
 
-    def set_expected(self, uid: str, pod: Pod | None) -> None:
-        self._set(self._expected, uid, pod)
+    def set_pending(self, uid: str, pod: Pod | None) -> None:
+        self._set(self._pending, uid, pod)
 
-    def set_placed(self, uid: str, pod: Pod | None) -> None:
-        self._set(self._placed, uid, pod)
+    def count_pod(self, pod: Pod, slot: int, row: int, sign: int) -> None:
+        self._set(self._placed, pod.uid, pod if sign > 0 else None)
 
     def sample(self, resource: str, size: int, at_most: float) -> Sample:
         """Up to `size` shapes that stand for all that ask for up to `at_most` of a resource."""
@@ -68,7 +71,7 @@ class DemandTable:
             self._count(new, +1)
 
     def _counted(self, uid: str) -> Shape | None:
-        return self._placed.get(uid) or self._expected.get(uid)
+        return self._placed.get(uid) or self._pending.get(uid)
 
     def _count(self, shape: Shape | None, sign: int) -> None:
         if shape is None:

@@ -5,64 +5,115 @@ and this score goes only to the most preferred of those nodes, so it never overt
 Nor does it go to a node that has all the other replicas of a service, if another will do.
 """
 
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
 
-from scheduler.framework.configuration import Profile
-from scheduler.framework.plugin import MAX_SCORE, Plugin
+from scheduler.framework.plugin import Profile
+from scheduler.framework.score import MAX_SCORE, AdjustScores, RunScorers, Scorer
+from scheduler.framework.victims import ScarceResources
+from scheduler.model.args import PluginArgs
+from scheduler.model.field_path import Place, quoted
 from scheduler.model.pod import Pod
+from scheduler.model.resources import is_extended
+from scheduler.model.syntax import is_qualified_name
+from scheduler.plugins.accelerator_packing.demand import DemandTable
 from scheduler.plugins.accelerator_packing.stranding import Stranding
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.state.cluster import Cluster
 from scheduler.state.label_index import PodQuery
 from scheduler.state.vectors import Indexes, Mask, Scores, Vector
 
-#: The scores that say where a pod asks to be, or where it would fail.
-PREFERENCES = (
-    "TaintToleration",
-    "NodeAffinity",
-    "InterPodAffinity",
-    "KubeletRejections",
-    "StorageCapacity",
-)
 # Arbitrary. A real pod has one controller and a Service or two.
 _SELECTORS_READ = 16
 
 
-class AcceleratorPacking(Plugin):
-    """Unlike a `Scorer` it needs the other scores, so the framework runs it last."""
+#: Intel's are named in full: its millicores, tiles and memory are not devices.
+ACCELERATORS = (
+    "nvidia.com/gpu",
+    "nvidia.com/gpu.shared",
+    "nvidia.com/mig-*",
+    "amd.com/gpu",
+    "amd.com/*px_nps*",
+    "gpu.intel.com/i915",
+    "gpu.intel.com/xe",
+    "habana.ai/gaudi",
+    "google.com/tpu",
+)
 
-    name = "AcceleratorPacking"
+
+class AcceleratorPackingArgs(PluginArgs, frozen=True):
+    """The resources that are accelerators. In a name, `*` stands for any text."""
+
+    resources: tuple[str, ...] = ACCELERATORS
+
+    def check(self, path: Place) -> None:
+        path /= "resources"
+        if not self.resources:
+            path.refuse("needs at least one name; to pack nothing, disable AcceleratorPacking")
+        path.refuse_repeats(self.resources)
+        for index, pattern in enumerate(self.resources):
+            example = pattern.replace("*", "x")
+            if not (is_extended(example) and is_qualified_name(example)):
+                (path / index).refuse(
+                    f"{quoted(pattern)} is not the name of an extended resource, such as "
+                    "nvidia.com/gpu, or a pattern, such as nvidia.com/mig-*"
+                )
+
+
+class AcceleratorPacking(AdjustScores, ScarceResources):
+    """A score for stranding few accelerators, in place of the scores that would undo it."""
+
+    Args = AcceleratorPackingArgs
+    tables = (DemandTable,)
+    points = ("score",)
+    weight = 1
+    upstream = False
+    unit = "accelerator"
 
     def __init__(self, profile: Profile, cluster: Cluster) -> None:
         super().__init__(profile, cluster)
-        self.stranding = Stranding(profile, cluster)
+        self.stranding = Stranding(cluster, self.offered, NodeResourcesFit.args_in(profile).ignores)
+        self._weight = dict(profile.scorers).get(self.name, 0)
 
-    @staticmethod
-    def yields_to(scorer: str, pod: Pod) -> bool:
-        """Whether a score tells what someone asked for, as against a scheduler's habit."""
-        return scorer in PREFERENCES or (scorer == "PodTopologySpread" and bool(pod.spec.spread))
+    def is_scarce(self, resource: str) -> bool:
+        return _matches(resource, self.args.resources)
 
-    def score(self, pod: Pod, rows: Indexes, equipped: Mask, others: dict[str, Scores]) -> Vector:
-        """`equipped` marks the rows with accelerators, and `others` has the weighted scores."""
+    def adjust_scores(
+        self, pod: Pod, rows: Indexes, scorers: Sequence[Scorer], run: RunScorers
+    ) -> dict[str, Scores]:
+        if (equipped := self.stranding.equipped(rows)) is None:
+            return run(scorers)
+        stated = [each for each in scorers if each.is_preference(pod)]
+        scores = run(stated if equipped.all() else scorers)
         preference, habit = np.zeros(len(rows)), np.zeros(len(rows))
-        for name, scores in others.items():
-            if self.yields_to(name, pod):
-                preference += scores
+        for scorer in (each for each in scorers if each.name in scores):
+            if scorer in stated:
+                preference += scores[scorer.name]
             else:
-                habit += scores
-        preferred = preference == preference.max()
-        if (shared := self.with_all_replicas(pod)) is not None:
+                scores[scorer.name] = np.where(equipped, 0.0, scores[scorer.name])
+                habit += scores[scorer.name]
+        own = self._score(pod, rows, equipped, preference == preference.max(), habit.max())
+        return scores | {self.name: own * self._weight}
+
+    def _score(
+        self, pod: Pod, rows: Indexes, equipped: Mask, preferred: Mask, habit: float
+    ) -> Vector:
+        """`equipped` marks the rows with accelerators. The others get up to `habit`."""
+        if (shared := self.avoided_nodes(pod)) is not None:
             preferred = self._apart(preferred, shared[rows], rows, pod)
         if (preferred & ~equipped).any():
             return np.where(equipped, 0.0, MAX_SCORE)  # An ordinary node will do, and strands none.
         scores = np.zeros(len(rows))
         # Only ordinary nodes score by habit, which must not put them before the preferred ones.
-        scores[preferred] = self._pack(pod, rows[preferred]) + habit.max()
+        scores[preferred] = self._pack(pod, rows[preferred]) + habit
         return scores
 
-    def with_all_replicas(self, pod: Pod) -> Vector | None:
-        """Count for each node the pod's Services and controller whose pods are all there.
+    def avoided_nodes(self, pod: Pod) -> Vector | None:
+        """Return for each node how many of the pod's Services and controller have all pods there.
 
         Nominated pods count, since replicas that preempt are all decided before any is bound.
         Return None if there is no such node, and for gangs and Jobs, which gain nothing by parting.
@@ -99,3 +150,8 @@ class AcceleratorPacking(Plugin):
         free = self.stranding.free(rows[best], pod.spec.priority)
         scores[best[free == free.min()]] = MAX_SCORE
         return scores
+
+
+@lru_cache(maxsize=1024)
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

@@ -1,16 +1,14 @@
 """How many of each node's free accelerators the cluster's own pods could still use."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.framework.configuration import Profile
 from scheduler.model.pod import PodSpec
 from scheduler.model.resources import PODS, Amounts
-from scheduler.plugins.accelerator_packing.accelerators import accelerator_kinds
-from scheduler.plugins.accelerator_packing.demand import Sample, Shape
+from scheduler.plugins.accelerator_packing.demand import DemandTable, Sample, Shape
 from scheduler.state.cluster import Cluster
 from scheduler.state.lru import Lru
 from scheduler.state.vectors import Indexes, Mask, Vector
@@ -44,9 +42,11 @@ class Stranding:
     for. Each kind of accelerator has its own shapes.
     """
 
-    def __init__(self, profile: Profile, cluster: Cluster) -> None:
-        self._profile = profile
-        self._cluster = cluster
+    def __init__(
+        self, cluster: Cluster, offered: Callable[[], list[str]], ignores: Callable[[str], bool]
+    ) -> None:
+        """`offered` names the accelerators, and `ignores` the resources that no filter checks."""
+        self._cluster, self._offered, self._ignores = cluster, offered, ignores
         self._nodes_version = self._demand_version = -1
         #: The accelerators that some node offers.
         self._kinds: list[str] = []
@@ -63,7 +63,7 @@ class Stranding:
     def free(self, rows: Indexes, priority: int) -> Vector:
         """Each node's accelerators, of all kinds, that are free for a pod of this priority."""
         self._follow_nodes()
-        free = (np.maximum(self._room(kind, priority)[rows], 0) for kind in self._kinds)
+        free = (np.maximum(self._cluster.room(kind, priority)[rows], 0) for kind in self._kinds)
         return sum(free, np.zeros(len(rows)))
 
     def whole(self, rows: Indexes, priority: int) -> Mask:
@@ -79,7 +79,9 @@ class Stranding:
         loss, requests = np.zeros(len(rows)), ((PODS, 1), *spec.requests.actual)
         for mix in self._mixes.values():
             if mix.total:
-                room = np.array([self._room(name, spec.priority)[rows] for name in mix.resources])
+                room = np.array(
+                    [self._cluster.room(name, spec.priority)[rows] for name in mix.resources]
+                )
                 loss += (mix.usable(room, rows) - mix.usable(room, rows, requests)) / mix.total
         return loss
 
@@ -96,18 +98,12 @@ class Stranding:
             whole = int(np.count_nonzero(room[0] == allocatable))
             yield Usage(kind, int(allocatable.sum()), free, stranded, whole)
 
-    def _room(self, name: str, priority: int) -> Vector:
-        free = self._cluster.resources[name].free
-        for held in self._cluster.nominations.held_against(priority, name):
-            free = free - held
-        return free
-
     def _follow_nodes(self) -> None:
         nodes, resources = self._cluster.nodes, self._cluster.resources
         if self._nodes_version == nodes.version:
             return
         self._nodes_version, self._demand_version = nodes.version, -1
-        self._kinds = accelerator_kinds(self._profile, self._cluster)
+        self._kinds = self._offered()
         self._equipped = np.zeros(nodes.size, np.bool_)
         for kind in self._kinds:
             self._equipped |= resources[kind].allocatable > 0
@@ -117,7 +113,7 @@ class Stranding:
 
     def _follow_demand(self) -> None:
         self._follow_nodes()
-        demand = self._cluster.demand
+        demand = self._cluster.table(DemandTable)
         if self._demand_version == demand.version:
             return
         self._demand_version = demand.version
@@ -137,7 +133,7 @@ class Stranding:
         ]
 
     def _needs(self, shape: Shape) -> dict[str, int]:
-        ignores = self._profile.fit.ignores
+        ignores = self._ignores
         needs = {name: n for name, n in shape.requests if name in self._kinds or not ignores(name)}
         return needs | {PODS: 1}
 

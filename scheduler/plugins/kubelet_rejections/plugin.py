@@ -6,27 +6,42 @@ draw every replacement too.
 
 import numpy as np
 
-from scheduler.framework.configuration import RejectionArgs
-from scheduler.framework.plugin import MAX_SCORE, Scorer
+from scheduler.framework.score import MAX_SCORE, Scorer
+from scheduler.model.args import PluginArgs, Positive
 from scheduler.model.pod import Pod
-from scheduler.state.cluster import Cluster
+from scheduler.plugins.kubelet_rejections.table import RejectionTable
 from scheduler.state.vectors import Indexes, Mask, Vector
 
 
+class KubeletRejectionsArgs(PluginArgs, frozen=True):
+    """How many rejections in a row make a node avoided, and for how long after the last."""
+
+    threshold: Positive = 3
+    avoid_seconds: Positive = 600
+
+
 class KubeletRejections(Scorer):
-    name = "KubeletRejections"
+    """A score of zero for the nodes whose kubelet has rejected several pods in a row."""
+
+    Args = KubeletRejectionsArgs
+    tables = (RejectionTable,)
+    points = ("score",)
+    # A node that will fail the pod is worse than any other, whatever its merits.
+    weight = 100
+    upstream = False
 
     def score(self, pod: Pod, rows: Indexes) -> Vector | None:
-        if not self.cluster.rejections.streak.max():
+        if not self.cluster.table(RejectionTable).streak.max():
             return None
-        avoided = avoided_nodes(self.cluster, self.profile.kubelet_rejections)
+        avoided = self.avoided()[rows]
         # When most nodes reject pods, the pods are at fault, and the few others would get them all.
-        if not 0 < np.count_nonzero(avoided[rows]) <= len(rows) / 2:
+        if not 0 < np.count_nonzero(avoided) <= len(rows) / 2:
             return None
-        return np.where(avoided[rows], 0.0, MAX_SCORE)
+        return np.where(avoided, 0.0, MAX_SCORE)
 
-
-def avoided_nodes(cluster: Cluster, args: RejectionArgs) -> Mask:
-    rejections = cluster.rejections
-    recent = rejections.latest > cluster.clock() - args.avoid_seconds
-    return (rejections.streak >= args.threshold) & recent
+    def avoided(self) -> Mask:
+        """Return a mask of the nodes that are scored down now."""
+        table = self.cluster.table(RejectionTable)
+        recent = table.latest > self.cluster.clock() - self.args.avoid_seconds
+        avoided: Mask = (table.streak >= self.args.threshold) & recent
+        return avoided

@@ -1,16 +1,23 @@
 """Whether a node can reach a pod's bound volumes, and has or can make those that it lacks."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.framework.plugin import Filter, Hint, Rejection
+from scheduler.framework.filter import Rejection
+from scheduler.framework.queueing import QueueingHint
+from scheduler.framework.reserve import Reserve
+from scheduler.model.args import Count, PluginArgs
+from scheduler.model.field_path import Place
 from scheduler.model.mounts import ClaimUse
 from scheduler.model.pod import Pod
+from scheduler.plugins.node_resources_fit import ShapePoint
+from scheduler.plugins.volumes.base import VolumeFilter, has_claims
 from scheduler.plugins.volumes.offers import NO_VOLUME
-from scheduler.plugins.volumes.queueing_hints import has_claims, own_storage, with_a_claim
 from scheduler.plugins.volumes.records import (
+    CLAIMS,
+    VOLUMES,
     Capacity,
     Claim,
     CSIDriver,
@@ -18,14 +25,21 @@ from scheduler.plugins.volumes.records import (
     StorageClass,
     Volume,
 )
-from scheduler.state.changes import Change, NodeChange, StorageChange
+from scheduler.plugins.volumes.reservation import Choice, VolumeReservation
+from scheduler.plugins.volumes.table import StorageChange
+from scheduler.state.changes import Change, NodeChange
 from scheduler.state.vectors import Indexes, Mask
 
 
-class Choice(NamedTuple):
-    claim: Claim
-    #: The existing volume that an unbound claim is to get. Without one it is provisioned.
-    volume_name: str = ""
+class VolumeBindingArgs(PluginArgs, frozen=True):
+    """The args of VolumeBinding."""
+
+    bind_timeout_seconds: Count = 600
+    shape: tuple[ShapePoint, ...] = ()
+
+    def check(self, path: Place) -> None:
+        if self.shape:
+            (path / "shape").notice("has no effect: Berth does not score storage capacity")
 
 
 class _Match(NamedTuple):
@@ -36,8 +50,13 @@ class _Match(NamedTuple):
     volume: Volume | Indexes | None
 
 
-class VolumeBinding(Filter):
-    name = "VolumeBinding"
+class VolumeBinding(VolumeFilter, Reserve):
+    """A filter for the volumes that a node can reach or make, which then binds the claims."""
+
+    Args = VolumeBindingArgs
+    points = "preFilter", "filter", "preScore", "score", "reserve", "preBind"
+    subject = "volumes"
+    patches = CLAIMS, VOLUMES
     reports_every_reason = True
 
     def pre_filter(self, pod: Pod) -> Rejection | None:
@@ -46,13 +65,13 @@ class VolumeBinding(Filter):
         for use in pod.spec.mounts.claims:
             if problem := self._problem(pod, use):
                 return Rejection(problem, None)
-        volumes = self.cluster.volumes
+        volumes = self.volumes
         if all(c.bound or volumes.waits_for_a_node(c) for c in volumes.claims_of(pod)):
             return None
         return Rejection("pod has unbound immediate PersistentVolumeClaims", None)
 
     def _problem(self, pod: Pod, use: ClaimUse) -> str | None:
-        claim, name = self.cluster.volumes.claims.get(use.key), use.key[1]
+        claim, name = self.volumes.claims.get(use.key), use.key[1]
         if claim is None:
             if not use.ephemeral:
                 return f'persistentvolumeclaim "{name}" not found'
@@ -66,27 +85,27 @@ class VolumeBinding(Filter):
             return f"{claim} is being deleted"
         if use.ephemeral and claim.controller_uid != use.owner:
             return f"PVC {pod.namespace}/{name} was not created for pod {pod} (pod is not owner)"
-        if claim.excess and self.cluster.volumes.waits_for_a_node(claim):
+        if claim.excess and self.volumes.waits_for_a_node(claim):
             return f"{claim} {claim.excess}"
         return None
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         if not pod.spec.mounts.claims:
             return
-        claims = self.cluster.volumes.claims_of(pod)
+        claims = self.volumes.claims_of(pod)
         if bound := [claim for claim in claims if claim.bound]:
             yield from self._check_bound(bound)
         if matches := self._match(pod):
             yield from self._check_unbound(matches)
 
-    def choose(self, pod: Pod, row: int) -> list[Choice]:
-        """What each of the pod's claims gets on a node that passed the filter."""
-        volumes = self.cluster.volumes
+    def reserve(self, pod: Pod, node_name: str) -> VolumeReservation | None:
+        if not (pod.spec.mounts.claims and (matches := self._match(pod))):
+            return None
+        volumes, row = self.volumes, self.cluster.nodes.rows[node_name]
         choices = [Choice(claim) for claim in volumes.claims_of(pod) if claim.bound]
-        matches = self._match(pod)
         # The filter may have been run without some nomination, which must then give its volume up.
-        if self.cluster.nominations.volumes and any(
-            each.nodes is not None and each.nodes[row] for each in self._check_unbound(matches)
+        if self.cluster.nominations.objects and any(
+            each.mask is not None and each.mask[row] for each in self._check_unbound(matches)
         ):
             matches = self._match(pod, heed_nominations=False)
         for claim, found, volume in matches:
@@ -96,7 +115,11 @@ class VolumeBinding(Filter):
                 choices.append(Choice(claim, volume.name))
             else:
                 choices.append(Choice(claim, volumes.free.at(int(volume[row])).name))
-        return choices
+        return VolumeReservation(self, node_name, choices, self.args.bind_timeout_seconds)
+
+    def reserved_node(self, pod: Pod) -> str:
+        provisioning = (claim for claim in self.volumes.claims_of(pod) if not claim.bound)
+        return next(filter(None, (claim.selected_node for claim in provisioning)), "")
 
     def unbound(self, pod: Pod) -> list[tuple[Claim, Mask]]:
         """The claims that wait for a node, each with the nodes where an existing volume will do."""
@@ -104,7 +127,7 @@ class VolumeBinding(Filter):
 
     def _check_bound(self, claims: Sequence[Claim]) -> Iterator[Rejection]:
         """A node reports the first claim that fails on it."""
-        volumes, passing = self.cluster.volumes, self.cluster.nodes.present
+        volumes, passing = self.volumes, self.cluster.nodes.present
         for claim in claims:
             volume = volumes.volumes.get(claim.volume_name)
             if volume is None:
@@ -116,14 +139,14 @@ class VolumeBinding(Filter):
 
     def _match(self, pod: Pod, *, heed_nominations: bool = True) -> list[_Match]:
         """The claims that wait for a node, in the order in which kube-scheduler weighs them."""
-        volumes, nodes = self.cluster.volumes, self.cluster.nodes
+        volumes, nodes = self.volumes, self.cluster.nodes
         waiting = list(filter(volumes.waits_for_a_node, volumes.claims_of(pod)))
         if not waiting:
             return []
         nowhere = np.zeros(nodes.size, np.bool_)
         matches = [_Match(c, nowhere, None) for c in waiting if c.selected_node is not None]
         open_claims = sorted((c for c in waiting if c.selected_node is None), key=lambda c: c.size)
-        kept = self.cluster.nominations.volumes_kept_from(pod) if heed_nominations else frozenset()
+        kept = self.cluster.nominations.objects_kept_from(pod) if heed_nominations else frozenset()
         dealt = volumes.deal(pod, kept)
         for claim in open_claims:
             if volume := volumes.set_aside_for(claim):
@@ -135,7 +158,7 @@ class VolumeBinding(Filter):
 
     def _check_unbound(self, matches: Sequence[_Match]) -> Iterator[Rejection]:
         """Again a node reports the first claim that fails on it."""
-        volumes, nodes = self.cluster.volumes, self.cluster.nodes
+        volumes, nodes = self.volumes, self.cluster.nodes
         passing, full = nodes.present.copy(), np.zeros(nodes.size, np.bool_)
         for claim, _, _ in matches:
             if claim.selected_node is not None:
@@ -149,19 +172,14 @@ class VolumeBinding(Filter):
         yield Rejection(reason, ~passing & ~full)
         yield Rejection("node(s) did not have enough free storage", full)
 
-    def concerns(self, pod: Pod) -> Hashable:
-        return pod.spec.mounts
-
-    def hint(self, change: Change) -> Hint | None:
-        volumes = self.cluster.volumes
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:
             case NodeChange(_, node) if node and change.relabelled:
                 return has_claims
             case StorageChange(subject=CSINode() | CSIDriver()):
                 return has_claims
             case StorageChange(_, Capacity() as room):
-                return with_a_claim(
-                    volumes,
+                return self.volumes.with_a_claim(
                     lambda claim: (
                         not claim.volume_name
                         and claim.flavor.storage_class == room.storage_class
@@ -171,8 +189,7 @@ class VolumeBinding(Filter):
             case StorageChange(old, new, subject=Volume() as volume):
                 # A volume that is set aside keeps its claim from all others, until it is not.
                 named = {each.claim_key for each in (old, new) if isinstance(each, Volume)}
-                return with_a_claim(
-                    volumes,
+                return self.volumes.with_a_claim(
                     lambda claim: (
                         claim.volume_name == volume.name
                         or claim.key in named
@@ -180,5 +197,5 @@ class VolumeBinding(Filter):
                     ),
                 )
             case StorageChange(subject=Claim() | StorageClass()):
-                return own_storage(volumes, change)
+                return self.volumes.users_of(change)
         return None

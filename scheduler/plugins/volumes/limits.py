@@ -1,27 +1,31 @@
 """Keeps the volumes on a node within what each CSI driver can attach there."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from scheduler.framework.plugin import Filter, Hint, Rejection, Relief
+from scheduler.framework.filter import Rejection, Relief
+from scheduler.framework.queueing import QueueingHint
 from scheduler.model.migration import Attachable
 from scheduler.model.pod import Pod
-from scheduler.plugins.volumes.queueing_hints import own_storage
+from scheduler.plugins.volumes.base import VolumeFilter
 from scheduler.plugins.volumes.records import Attachment, CSINode
-from scheduler.state.changes import Change, NodeChange, PodChange, StorageChange
+from scheduler.plugins.volumes.table import StorageChange
+from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.vectors import Vector
 
 
-class NodeVolumeLimits(Filter):
-    name = "NodeVolumeLimits"
+class NodeVolumeLimits(VolumeFilter):
+    """A filter for the number of volumes that each CSI driver can attach to a node."""
+
+    judges_empty_nodes = False
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         if not _may_attach(pod):
             return
-        attached, wanted = self.cluster.volumes.attached, self._volumes(pod)
+        attached, wanted = self.volumes.attached, self._volumes(pod)
         for driver, count in Counter(volume.driver for volume in wanted).items():
             new = np.full(self.cluster.nodes.size, float(count))
             for volume in wanted:
@@ -38,15 +42,12 @@ class NodeVolumeLimits(Filter):
 
     def _relief(self, driver: str, excess: Vector) -> Relief:
         slots = len(self.cluster.pods.columns.rows)
-        return Relief(excess, self.cluster.volumes.attached.freed_by_pods(driver, slots))
+        return Relief(excess, self.volumes.attached.freed_by_pods(driver, slots))
 
-    def minds(self, pod: Pod) -> Hint | None:
+    def affected_by_nominated(self, pod: Pod) -> QueueingHint | None:
         return _may_attach if _may_attach(pod) else None
 
-    def concerns(self, pod: Pod) -> Hashable:
-        return pod.spec.mounts
-
-    def hint(self, change: Change) -> Hint | None:
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:
             case NodeChange(None, _):
                 return _may_attach
@@ -60,12 +61,12 @@ class NodeVolumeLimits(Filter):
             case StorageChange(recounted=True):
                 return _may_attach
             case StorageChange():
-                return own_storage(self.cluster.volumes, change)
+                return self.volumes.users_of(change)
         return None
 
     def _volumes(self, pod: Pod) -> dict[Attachable, None]:
         """An ordered set."""
-        volumes, mounts = self.cluster.volumes, pod.spec.mounts
+        volumes, mounts = self.volumes, pod.spec.mounts
         claimed = filter(None, (volumes.attachable(use.key) for use in mounts.claims))
         return dict.fromkeys((*claimed, *mounts.attachables))
 

@@ -6,6 +6,7 @@ import msgspec
 
 from scheduler.model import limits, migration, wire
 from scheduler.model.extent import Extent
+from scheduler.model.kind import Kind
 from scheduler.model.migration import Attachable
 from scheduler.model.mounts import ClaimKey
 from scheduler.model.quantity import parse_milli
@@ -346,3 +347,27 @@ def _volume_term(term: wire.NodeSelectorTerm) -> Selector:
 def _class_term(term: wire_storage.TopologyTerm) -> Selector:
     expressions = (wire.Expression(r.key, "In", r.values) for r in term.match_label_expressions)
     return _volume_term(wire.NodeSelectorTerm(tuple(expressions)))
+
+
+_STORAGE = "storage.k8s.io/v1"
+
+CLAIMS = Kind(
+    "v1", "PersistentVolumeClaim", "persistentvolumeclaims", namespaced=True, decode=decode_claim
+)
+VOLUMES = Kind("v1", "PersistentVolume", "persistentvolumes", decode=decode_volume)
+#: Each kind that the volume plugins watch, by the type of its records.
+STORAGE_KINDS: dict[type, Kind[StorageObject]] = {
+    Claim: CLAIMS,
+    Volume: VOLUMES,
+    StorageClass: Kind(_STORAGE, "StorageClass", "storageclasses", decode=decode_storage_class),
+    CSINode: Kind(_STORAGE, "CSINode", "csinodes", decode=decode_csi_node),
+    CSIDriver: Kind(_STORAGE, "CSIDriver", "csidrivers", decode=decode_csi_driver),
+    Capacity: Kind(
+        _STORAGE,
+        "CSIStorageCapacity",
+        "csistoragecapacities",
+        namespaced=True,
+        decode=decode_capacity,
+    ),
+    Attachment: Kind(_STORAGE, "VolumeAttachment", "volumeattachments", decode=decode_attachment),
+}

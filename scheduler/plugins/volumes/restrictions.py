@@ -1,16 +1,18 @@
 """Keeps two pods from one `ReadWriteOncePod` claim, and from one inline disk on one node."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from scheduler.framework.plugin import Filter, Hint, Rejection, Relief, taken_by
+from scheduler.framework.filter import Rejection, Relief, taken_by
+from scheduler.framework.queueing import QueueingHint
 from scheduler.model.mounts import ClaimUse, Disk
 from scheduler.model.pod import Pod
-from scheduler.plugins.volumes.queueing_hints import has_claims, own_storage
+from scheduler.plugins.volumes.base import VolumeFilter, has_claims
 from scheduler.plugins.volumes.records import Claim
-from scheduler.state.changes import Change, NodeChange, PodChange, StorageChange
+from scheduler.plugins.volumes.table import StorageChange
+from scheduler.state.changes import Change, NodeChange, PodChange
 
 _IN_USE = (
     "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode "
@@ -18,24 +20,24 @@ _IN_USE = (
 )
 
 
-class VolumeRestrictions(Filter):
-    """Like kube-scheduler's, it does not look at ephemeral volumes."""
+class VolumeRestrictions(VolumeFilter):
+    """A filter for disks and claims in use. Like kube-scheduler's, it skips ephemeral volumes."""
 
-    name = "VolumeRestrictions"
+    judges_empty_nodes = False
 
     def pre_filter(self, pod: Pod) -> Rejection | None:
         for use in pod.spec.mounts.claims:
-            if not use.ephemeral and use.key not in self.cluster.volumes.claims:
+            if not use.ephemeral and use.key not in self.volumes.claims:
                 return Rejection(f'persistentvolumeclaim "{use.key[1]}" not found', None)
         return None
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         pods, mounts = self.cluster.pods, pod.spec.mounts
         if mounts.disks:
-            rivals = (rival for disk in mounts.disks for rival in _rivals(disk))
-            yield taken_by(pods, rivals, "node(s) had no available disk")
+            conflicts = (conflict for disk in mounts.disks for conflict in _conflicts(disk))
+            yield taken_by(pods, conflicts, "node(s) had no available disk")
         for use in mounts.claims:
-            claim = None if use.ephemeral else self.cluster.volumes.claims.get(use.key)
+            claim = None if use.ephemeral else self.volumes.claims.get(use.key)
             if claim and "ReadWriteOncePod" in claim.flavor.access_modes and self._users(use):
                 yield Rejection(_IN_USE, self.cluster.nodes.present, partial(self._claim, use))
 
@@ -49,14 +51,11 @@ class VolumeRestrictions(Filter):
         users = self.cluster.pods.mark_with(use)
         return Relief(np.full(self.cluster.nodes.size, self._users(use)), users)
 
-    def minds(self, pod: Pod) -> Hint | None:
+    def affected_by_nominated(self, pod: Pod) -> QueueingHint | None:
         own = _exclusive(pod)
         return (lambda other: not own.isdisjoint(_exclusive(other))) if own else None
 
-    def concerns(self, pod: Pod) -> Hashable:
-        return pod.spec.mounts
-
-    def hint(self, change: Change) -> Hint | None:
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:
             case NodeChange(None, _):
                 return lambda pod: bool(pod.spec.mounts.disks)
@@ -65,11 +64,11 @@ class VolumeRestrictions(Filter):
             case PodChange(departed=gone) if gone and (freed := _exclusive(gone)):
                 return lambda pod: not freed.isdisjoint(_exclusive(pod))
             case StorageChange(subject=Claim()):
-                return own_storage(self.cluster.volumes, change)
+                return self.volumes.users_of(change)
         return None
 
 
-def _rivals(disk: Disk) -> tuple[Disk, ...]:
+def _conflicts(disk: Disk) -> tuple[Disk, ...]:
     writer, reader = Disk(disk.identity, writes=True), Disk(disk.identity, writes=False)
     return (writer, reader) if disk.writes else (writer,)
 

@@ -8,32 +8,31 @@ from collections import defaultdict
 
 import numpy as np
 
-from scheduler.framework.configuration import Profile
-from scheduler.framework.plugin import MAX_SCORE, Scorer
+from scheduler.framework.score import MAX_SCORE, Scorer
 from scheduler.model.pod import Pod
+from scheduler.plugins.volumes.base import VolumePlugin
 from scheduler.plugins.volumes.binding import VolumeBinding
-from scheduler.state.cluster import Cluster
 from scheduler.state.vectors import Indexes, Vector
 
 
-class StorageCapacity(Scorer):
-    name = "StorageCapacity"
+class StorageCapacity(VolumePlugin, Scorer):
+    """A score of zero for the nodes that report too little storage for all of a pod's claims."""
 
-    def __init__(self, profile: Profile, cluster: Cluster) -> None:
-        super().__init__(profile, cluster)
-        self._binding = VolumeBinding(profile, cluster)
+    points = ("score",)
+    weight = 100
+    upstream = False
 
     def score(self, pod: Pod, rows: Indexes) -> Vector | None:
         if len(pod.spec.mounts.claims) < 2:
             return None
-        volumes = self.cluster.volumes
+        volumes = self.volumes
         waiting = filter(volumes.waits_for_a_node, volumes.claims_of(pod))
         names = {claim.flavor.storage_class for claim in waiting}
         reported = {name for name in names if volumes.reports_capacity(volumes.classes[name])}
         if not reported:
             return None
         needed: dict[str, Vector] = defaultdict(lambda: np.zeros(len(rows)))
-        for claim, found in self._binding.unbound(pod):
+        for claim, found in VolumeBinding(self.profile, self.cluster).unbound(pod):
             if claim.flavor.storage_class in reported:
                 needed[claim.flavor.storage_class] += float(claim.size) * ~found[rows]
         short = np.zeros(len(rows), np.bool_)

@@ -1,18 +1,21 @@
 """The storage objects, and what follows from them for the pods that are placed."""
 
-from collections.abc import Hashable, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from scheduler.framework.queueing import QueueingHint
 from scheduler.model import limits, migration
 from scheduler.model.migration import Attachable
-from scheduler.model.mounts import ClaimKey
+from scheduler.model.mounts import NO_MOUNTS, ClaimKey
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
+from scheduler.model.record import ObjectKey, key_of
 from scheduler.plugins.volumes.attached import AttachedVolumes
-from scheduler.plugins.volumes.offers import FreeVolumes, Offers
+from scheduler.plugins.volumes.offers import NO_VOLUME, FreeVolumes, Offers
 from scheduler.plugins.volumes.records import (
+    STORAGE_KINDS,
     Attachment,
     Capacity,
     Claim,
@@ -22,29 +25,49 @@ from scheduler.plugins.volumes.records import (
     StorageObject,
     Volume,
 )
-from scheduler.state.changes import StorageChange
-from scheduler.state.nodes import NodeTable
-from scheduler.state.pods import PodTable
+from scheduler.state.changes import Change
+from scheduler.state.table import Table
 from scheduler.state.vectors import Indexes, Mask, Vector, padded
 
 _K = TypeVar("_K", bound=Hashable)
 _V = TypeVar("_V")
 
 
-class VolumeTable:
-    """The watches are not ordered with each other, so any reference may dangle for a while."""
+class StorageChange(NamedTuple):
+    """A change to a claim, a volume or another storage object."""
 
-    def __init__(self, nodes: NodeTable, pods: PodTable) -> None:
+    old: StorageObject | None
+    new: StorageObject | None
+    #: Whether a volume that is on some node now counts differently against its limits.
+    recounted: bool = False
+
+    @property
+    def subject(self) -> StorageObject | None:
+        """The object as it is, or as it last was."""
+        return self.new or self.old
+
+    @property
+    def kind(self) -> str:
+        """The name of the object's kind."""
+        return STORAGE_KINDS[type(self.subject)].name
+
+
+class VolumeTable(Table):
+    """The storage objects. Watches are not ordered, so any reference may dangle for a while."""
+
+    records = tuple(STORAGE_KINDS)
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self.claims: dict[ClaimKey, Claim] = {}
         self.volumes: dict[str, Volume] = {}
         self.classes: dict[str, StorageClass] = {}
         self.on_nodes: dict[tuple[type, str], CSINode | Attachment] = {}
-        self.free = FreeVolumes(nodes)
+        self.free = FreeVolumes(self.nodes)
         self.attached = AttachedVolumes()
-        self._nodes, self._pods = nodes, pods
         self._drivers: dict[str, CSIDriver] = {}
         self._capacities: dict[tuple[str, str], Capacity] = {}
-        self._room: Offers[tuple[str, str], str] = Offers(nodes)
+        self._room: Offers[tuple[str, str], str] = Offers(self.nodes)
         #: Each report's `total`, by its slot in `_room`.
         self._totals: Vector = np.zeros(0)
         #: The slots of the placed pods that use each claim, and whether it outlasts each.
@@ -70,10 +93,10 @@ class VolumeTable:
         naming = (self.volumes[name] for name in sorted(self._volumes_naming.get(claim.key, ())))
         return next((volume for volume in naming if volume.is_set_aside_for(claim)), None)
 
-    def deal(self, pod: Pod, kept: frozenset[str]) -> dict[ClaimKey, Indexes]:
+    def deal(self, pod: Pod, kept: frozenset[ObjectKey]) -> dict[ClaimKey, Indexes]:
         """For each claim that needs a free volume, the slot of the one that it gets on each node.
 
-        The smallest claim chooses first, and none gets a volume whose name is in `kept`.
+        The smallest claim chooses first, and none gets a volume that is in `kept`.
         """
         claims = [
             claim
@@ -82,15 +105,16 @@ class VolumeTable:
             and claim.selected_node is None
             and not self.set_aside_for(claim)
         ]
-        return dict(zip((c.key for c in claims), self.free.deal(claims, kept), strict=True))
+        names = frozenset(str(name) for kind, name in kept if kind is Volume)
+        return dict(zip((c.key for c in claims), self.free.deal(claims, names), strict=True))
 
     def reaching(self, volume: Volume) -> Mask:
         """The nodes that can mount a bound volume."""
-        nodes = self._nodes.within(volume.topology)
+        nodes = self.nodes.within(volume.topology)
         if volume.migrated is None:
             return nodes
         plugin, topology = volume.migrated
-        return np.where(self.attached.migrated(plugin), self._nodes.within(topology), nodes)
+        return np.where(self.attached.migrated(plugin), self.nodes.within(topology), nodes)
 
     def reports_capacity(self, storage_class: StorageClass) -> bool:
         driver = self._drivers.get(storage_class.provisioner)
@@ -98,7 +122,7 @@ class VolumeTable:
 
     def with_room_for(self, claim: Claim, storage_class: StorageClass) -> Mask:
         if not self.reports_capacity(storage_class):
-            return self._nodes.present
+            return self.nodes.present
         return self._room.nodes_with(storage_class.name.__eq__, claim.size)
 
     def capacity_of(self, storage_class: str) -> Vector:
@@ -122,11 +146,40 @@ class VolumeTable:
     def grow(self, size: int) -> None:
         self.attached.grow(size)
 
-    def relabel(self, row: int, node: Node | None) -> None:
-        self.free.offers.reach.relabel(row, node)
-        self._room.reach.relabel(row, node)
+    def set_node(self, row: int, old: Node | None, new: Node | None) -> None:
+        if not (old and new) or old.labels != new.labels:
+            self.free.offers.reach.relabel(row, new)
+            self._room.reach.relabel(row, new)
+
+    def held_for(self, pod: Pod, row: int, taken: frozenset[ObjectKey]) -> list[ObjectKey]:
+        dealt = self.deal(pod, taken).values() if pod.spec.mounts.claims else ()
+        return [key_of(self.free.at(int(slots[row]))) for slots in dealt if slots[row] != NO_VOLUME]
+
+    def released(self, key: ObjectKey) -> StorageChange | None:
+        volume = self.volumes.get(str(key[1])) if key[0] is Volume else None
+        return StorageChange(volume, volume) if volume else None
+
+    def users_of(self, change: Change) -> QueueingHint | None:
+        match change:
+            case StorageChange(subject=Claim(key=key)):
+                return lambda pod: any(use.key == key for use in pod.spec.mounts.claims)
+            case StorageChange(subject=Volume(name=name)):
+                return self.with_a_claim(lambda claim: claim.volume_name == name)
+            case StorageChange(subject=StorageClass(name=name)):
+                return self.with_a_claim(lambda claim: claim.flavor.storage_class == name)
+        return None
+
+    def with_a_claim(self, test: Callable[[Claim], bool]) -> QueueingHint:
+        """Return the hint for the pods of which some claim passes a test."""
+        return lambda pod: any(map(test, self.claims_of(pod)))
+
+    def references(self, record: StorageObject) -> list[ObjectKey]:
+        # A provisioned volume is known only by the claim that it names.
+        return [(Claim, record.claim_key)] if isinstance(record, Volume) else []
 
     def count_pod(self, pod: Pod, slot: int, row: int, sign: int) -> None:
+        if pod.spec.mounts is NO_MOUNTS:
+            return
         # Past the limit, the rest count through their VolumeAttachments, once they are attached.
         mounts, most = pod.spec.mounts, limits.VOLUMES.most
         claims = mounts.claims[:most]
@@ -145,7 +198,17 @@ class VolumeTable:
         elif lasting:
             self._tie(slot, sum(map(self._is_local, lasting)))
 
-    def count_on_node(self, record: CSINode | Attachment, row: int, sign: int) -> None:
+    def _set_on_node(self, record: CSINode | Attachment, *, exists: bool) -> StorageChange:
+        """These hold their node's row, as pods do."""
+        if old := self.on_nodes.get((type(record), record.key)):
+            row = self.rows.numbers[old.node_name]
+            self._count_on_node(old, row, -1)
+            self.rows.release(row)
+        if exists:
+            self._count_on_node(record, self.rows.acquire(record.node_name), +1)
+        return StorageChange(old, record if exists else None)
+
+    def _count_on_node(self, record: CSINode | Attachment, row: int, sign: int) -> None:
         _store(self.on_nodes, (type(record), record.key), record if sign > 0 else None)
         if isinstance(record, CSINode):
             self.attached.describe(row, record if sign > 0 else None)
@@ -153,10 +216,10 @@ class VolumeTable:
             _index(self._attachments_of, record.volume_name, (record, row), sign)
             self.attached.count(self._attached_by(record), row, None, sign)
 
-    def set(
-        self, record: Claim | Volume | StorageClass | CSIDriver | Capacity, *, exists: bool
-    ) -> StorageChange:
-        """Store an object that belongs to no node, and move the counts that rest on it."""
+    def set(self, record: StorageObject, *, exists: bool) -> StorageChange:
+        if isinstance(record, CSINode | Attachment):
+            return self._set_on_node(record, exists=exists)
+        # The counts that rest on the object move with it.
         claims = {k: (self.attachable(k), self._is_local(k)) for k in self._resting_on(record)}
         held = self._attachments_of.get(record.name, ()) if isinstance(record, Volume) else ()
         attachments = [(each, row, self._attached_by(each)) for each, row in held]
@@ -168,7 +231,7 @@ class VolumeTable:
         for key, (was, was_local) in claims.items():
             now, ties = self.attachable(key), self._is_local(key) - was_local
             for slot, lasts in self._users[key].items() if ties or now != was else ():
-                moves.append((was, now, int(self._pods.columns.rows[slot]), slot))
+                moves.append((was, now, int(self.pods.columns.rows[slot]), slot))
                 if ties and lasts:
                     self._tie(slot, ties)
         moves = [move for move in moves if move[0] != move[1]]
@@ -242,7 +305,7 @@ class VolumeTable:
     def _tie(self, slot: int, change: int) -> None:
         ties = self._ties.get(slot, 0) + change
         _store(self._ties, slot, ties or None)
-        self._pods.columns.pinned[slot] = ties > 0 or self._pods.at(slot).spec.pinned
+        self.pods.columns.pinned[slot] = ties > 0 or self.pods.at(slot).spec.pinned
 
 
 def _store(table: dict[_K, _V], key: _K, new: _V | None) -> _V | None:

@@ -1,25 +1,25 @@
 """Keeps a pod in the zone and region that its volumes' labels name."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from scheduler.framework.plugin import Filter, Hint, Rejection
+from scheduler.framework.filter import Rejection
+from scheduler.framework.queueing import QueueingHint
 from scheduler.model.migration import BETA_REGION, BETA_ZONE, REGION, ZONE_SEPARATOR
 from scheduler.model.node import ZONE
 from scheduler.model.pod import Pod
-from scheduler.plugins.volumes.queueing_hints import has_claims, own_storage
-from scheduler.state.changes import Change, NodeChange, StorageChange
+from scheduler.plugins.volumes.base import VolumeFilter, has_claims
+from scheduler.plugins.volumes.table import StorageChange
+from scheduler.state.changes import Change, NodeChange
 from scheduler.state.vectors import Mask
 
 #: Each label, with the one that is read on a node that lacks it.
 _LABELS = {BETA_ZONE: ZONE, BETA_REGION: REGION, ZONE: ZONE, REGION: REGION}
 
 
-class VolumeZone(Filter):
-    """Like kube-scheduler's, it does not look at ephemeral volumes."""
-
-    name = "VolumeZone"
+class VolumeZone(VolumeFilter):
+    """A filter for volumes' zone labels. Like kube-scheduler's, it skips ephemeral volumes."""
 
     def pre_filter(self, pod: Pod) -> Rejection | None:
         for use in pod.spec.mounts.claims:
@@ -29,7 +29,7 @@ class VolumeZone(Filter):
 
     def _problem(self, namespace: str, name: str) -> str | None:
         """All but a missing volume are reported by other plugins first, unless those are off."""
-        volumes = self.cluster.volumes
+        volumes = self.volumes
         claim = volumes.claims.get((namespace, name))
         if claim is None:
             return f'persistentvolumeclaim "{name}" not found'
@@ -43,7 +43,7 @@ class VolumeZone(Filter):
         return None if volumes.waits_for_a_node(claim) else "PersistentVolume had no name"
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
-        volumes = self.cluster.volumes
+        volumes = self.volumes
         for use in pod.spec.mounts.claims:
             claim = None if use.ephemeral else volumes.claims.get(use.key)
             volume = volumes.volumes.get(claim.volume_name) if claim else None
@@ -66,13 +66,10 @@ class VolumeZone(Filter):
 
         return nodes.remember((self.name, key, values), compute)
 
-    def concerns(self, pod: Pod) -> Hashable:
-        return pod.spec.mounts
-
-    def hint(self, change: Change) -> Hint | None:
+    def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:
             case NodeChange(_, node) if node and change.relabelled:
                 return has_claims
             case StorageChange():
-                return own_storage(self.cluster.volumes, change)
+                return self.volumes.users_of(change)
         return None

@@ -6,25 +6,27 @@ import dataclasses
 from msgspec.structs import replace
 
 from scheduler.diagnosis.hints import hint
-from scheduler.framework.configuration import Profile
+from scheduler.framework.filter import Filter
+from scheduler.framework.plugin import Profile
 from scheduler.framework.runner import Framework
 from scheduler.model.affinity import PodAffinity
 from scheduler.model.mounts import ClaimUse, Mounts
 from scheduler.model.pod import Pod
+from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.state.cluster import Cluster
 from scheduler.state.nominations import NominationTable
 from scheduler.state.pods import PodTable
 from scheduler.state.resources import Resource, ResourceTable
-
-#: These read the pods that the volume table counts.
-_ABOUT_OTHER_PODS = ("VolumeRestrictions", "NodeVolumeLimits")
 
 
 def why_never(profile: Profile, cluster: Cluster, pod: Pod) -> str | None:
     """The redacted hint, which may be empty. None if some node could take the pod."""
     if pod.spec.refusal:
         return pod.spec.refusal
-    filters = tuple(name for name in profile.filters if name not in _ABOUT_OTHER_PODS)
+    skipped = {
+        p.name for p in profile.plugins if issubclass(p, Filter) and not p.judges_empty_nodes
+    }
+    filters = tuple(name for name in profile.filters if name not in skipped)
     framework = Framework(replace(profile, filters=filters, scorers=()), _emptied(cluster))
     # The pods that it wants to be near, and its claims, may come in the same `kubectl apply`.
     claims = tuple(use for use in pod.spec.mounts.claims if _has_a_volume(cluster, use))
@@ -37,10 +39,10 @@ def why_never(profile: Profile, cluster: Cluster, pod: Pod) -> str | None:
 
 
 def _has_a_volume(cluster: Cluster, use: ClaimUse) -> bool:
-    claim = None if use.ephemeral else cluster.volumes.claims.get(use.key)
+    claim = None if use.ephemeral else cluster.table(VolumeTable).claims.get(use.key)
     if claim is None or claim.terminating:
         return False
-    return claim.bound and claim.volume_name in cluster.volumes.volumes
+    return claim.bound and claim.volume_name in cluster.table(VolumeTable).volumes
 
 
 def _emptied(cluster: Cluster) -> Cluster:

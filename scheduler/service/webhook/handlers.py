@@ -8,7 +8,7 @@ from typing import Any
 import kopf
 
 from scheduler.diagnosis.hints import with_hint
-from scheduler.framework.configuration import Profile
+from scheduler.framework.plugin import Profile
 from scheduler.kube.client.access import read_rules
 from scheduler.kube.client.api import ApiClient
 from scheduler.model.text import printable

@@ -11,7 +11,7 @@ from scheduler.kube.watch.reflector import Reflector
 from scheduler.manifests.admission import Admission
 from scheduler.manifests.controllers import first_pod
 from scheduler.model.errors import UserError
-from scheduler.model.kinds import Kind
+from scheduler.model.kind import Kind
 from scheduler.service.webhook.outcomes import NoOpinionError, Result
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 
@@ -32,8 +32,10 @@ def _decode(kind: str, data: bytes | msgspec.Raw) -> Any:
 
 #: What admission adds to a pod's placement. Its priority makes no difference on an empty node.
 KINDS = (
-    Kind("LimitRange", "v1", "limitranges", partial(_decode, "LimitRange")),
-    Kind("RuntimeClass", "node.k8s.io/v1", "runtimeclasses", partial(_decode, "RuntimeClass")),
+    Kind("v1", "LimitRange", "limitranges", decode=partial(_decode, "LimitRange")),
+    Kind(
+        "node.k8s.io/v1", "RuntimeClass", "runtimeclasses", decode=partial(_decode, "RuntimeClass")
+    ),
 )
 
 

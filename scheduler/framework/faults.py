@@ -1,0 +1,59 @@
+"""What becomes of an exception in a plugin: it costs one pod its attempt, and no other anything."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from scheduler.framework.plugin import Plugin
+from scheduler.model.errors import PluginError
+from scheduler.model.pod import Pod
+from scheduler.state.lru import Lru
+
+logger = logging.getLogger(__name__)
+
+#: A plugin that calls `sys.exit` must not end the scheduler either.
+FAULTS = Exception, SystemExit
+
+
+class PluginFaultError(PluginError):
+    """A plugin raised an exception, which is the cause, or returned nonsense about a pod."""
+
+    def __init__(self, plugin: Plugin, method: str, pod: Pod, what: str) -> None:
+        super().__init__(f"plugin {plugin.name} failed in {method}: {what}")
+        self.pod = pod
+
+
+def blame(plugin: Plugin, method: str, pod: Pod, error: BaseException) -> NoReturn:
+    """Raise the `PluginError` that stands for an exception in one of a plugin's methods."""
+    if isinstance(error, PluginError):
+        raise error
+    # An exception's own words may quote any node, or another namespace's pod.
+    what = f"{type(error).__name__}; see Berth's log"
+    raise PluginFaultError(plugin, method, pod, what) from error
+
+
+@contextmanager
+def blaming(plugin: Plugin, method: str, pod: Pod) -> Iterator[None]:
+    """Return a context that applies `blame` to whatever its block raises."""
+    try:
+        yield
+    except FAULTS as error:
+        blame(plugin, method, pod, error)
+
+
+@contextmanager
+def surviving(what: str) -> Iterator[None]:
+    """Return a context that logs what its block raises and goes on, for work between attempts."""
+    try:
+        yield
+    except FAULTS as error:
+        log_fault(what, error)
+
+
+_logged: Lru[tuple[str, type], None] = Lru(256)
+
+
+def log_fault(what: str, error: BaseException) -> None:
+    """Log an exception the first time that it comes, since a hint may fail on every change."""
+    _logged.get((what, type(error)), lambda: logger.error("%s failed", what, exc_info=error))

@@ -1,0 +1,117 @@
+"""A kind of object: where an API server keeps it, and how it is decoded."""
+
+import dataclasses
+from collections.abc import Callable, Collection
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from scheduler.model.record import FrozenLabels, Record
+
+_T_co = TypeVar("_T_co", covariant=True)
+_Decoder = Callable[[bytes | msgspec.Raw], _T_co]
+
+
+@dataclass(frozen=True)
+class Kind(Generic[_T_co]):
+    """A kind of Kubernetes object, as in `Kind("example.com/v1", "Rack", "racks", spec=Rack)`.
+
+    One declaration drives the watch, the check of permissions, snapshots and the reading of files.
+    """
+
+    api_version: str
+    name: str
+    plural: str
+    _: KW_ONLY
+    #: The type into which each object's `spec` is decoded, such as a `msgspec.Struct`.
+    spec: type[_T_co] | None = None
+    #: The top-level field that `spec` describes, if that is another, such as `status` or `data`.
+    field: str = "spec"
+    namespaced: bool = False
+    #: For a built-in kind, in place of `spec`: makes an object's record, or raises ValueError.
+    decode: _Decoder[_T_co] = dataclasses.field(default=None, compare=False, repr=False)  # type: ignore[assignment]
+    field_selector: str = ""
+    label_selector: str = ""
+    #: Whether Berth does without it where the API server lacks it, or forbids it.
+    optional: bool = False
+    #: What its watch is called in logs and metrics, if not by its plural.
+    watch_name: str = ""
+
+    def __post_init__(self) -> None:
+        if self.spec is not None:
+            object.__setattr__(self, "decode", _spec_decoder(self))
+        elif self.decode is None:
+            raise TypeError(f"the Kind {self.name} needs a spec: the type to decode objects into")
+
+    @property
+    def title(self) -> str:
+        """What its watch is called in logs and metrics."""
+        return self.watch_name or self.plural
+
+    @property
+    def group(self) -> str:
+        """Its API group, which is empty for the core group."""
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def path(self) -> str:
+        """The URL path of the collection across all namespaces."""
+        return self.path_in("")
+
+    def path_in(self, namespace: str) -> str:
+        """Return the URL path of the collection in one namespace, or in all for an empty name."""
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"/{'apis' if self.group else 'api'}/{self.api_version}{scope}/{self.plural}"
+
+    def with_annotations(self, keys: Collection[str]) -> "Kind[Any]":
+        """Return this kind of pod or node, decoding into `annotations` the keys that are given."""
+
+        def decode(data: bytes | msgspec.Raw) -> Any:
+            record: Any = self.decode(data)
+            every = _ANNOTATED.decode(data).metadata.annotations or {}
+            found = FrozenLabels({key: every[key] for key in keys if key in every})
+            return replace(record, annotations=found) if found else record
+
+        return dataclasses.replace(self, decode=decode) if keys else self
+
+
+class CustomObject(Record, frozen=True):
+    """The record of an object whose `Kind` has a `spec`, as a third-party plugin's has."""
+
+    kind: Kind[object]
+    #: Its name, after "namespace/" if it has one.
+    key: str
+    #: None where the object does not match the kind's `spec`. `problem` then says how.
+    spec: object
+    problem: str = ""
+
+
+class _Metadata(msgspec.Struct):
+    name: str = ""
+    namespace: str = ""
+    annotations: dict[str, str] | None = None
+
+
+class _Annotated(msgspec.Struct):
+    metadata: _Metadata
+
+
+_ANNOTATED = msgspec.json.Decoder(_Annotated)
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+def _spec_decoder(kind: Kind[Any]) -> _Decoder[CustomObject]:
+    decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(kind.spec)
+
+    def decode(data: bytes | msgspec.Raw) -> CustomObject:
+        metadata = _ANNOTATED.decode(data).metadata
+        key = f"{metadata.namespace}/{metadata.name}".removeprefix("/")
+        try:
+            written = bytes(_FIELDS.decode(data).get(kind.field, b"null"))
+            return CustomObject(kind, key, decoder.decode(b"{}" if written == b"null" else written))
+        except Exception as error:  # A plugin's `__post_init__` may raise anything.
+            return CustomObject(kind, key, None, f"{kind.name} {key}: {kind.field}: {error}")
+
+    return decode

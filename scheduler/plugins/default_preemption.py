@@ -1,0 +1,37 @@
+"""Lets a pod evict those of lower priority."""
+
+from typing import Literal
+
+from scheduler.framework.victims import VictimPolicy
+from scheduler.model.args import Count, PluginArgs, Positive, UpTo100
+from scheduler.model.field_path import Place
+from scheduler.state.vectors import Mask
+
+
+class DefaultPreemptionArgs(PluginArgs, frozen=True):
+    """The args of DefaultPreemption."""
+
+    min_candidate_nodes_percentage: UpTo100 = 10
+    min_candidate_nodes_absolute: Count = 100
+    #: Berth's own.
+    pod_disruption_budgets: Literal["BestEffort", "Strict"] = "BestEffort"
+    max_grace_period_seconds: Positive = 600
+
+    def check(self, path: Place) -> None:
+        if not (self.min_candidate_nodes_percentage or self.min_candidate_nodes_absolute):
+            path.refuse("minCandidateNodesPercentage and minCandidateNodesAbsolute are both 0")
+        if (self.min_candidate_nodes_percentage, self.min_candidate_nodes_absolute) != (10, 100):
+            path.notice("the minimum of candidate nodes has no effect: every node is considered")
+
+
+class DefaultPreemption(VictimPolicy):
+    """The policy that a victim has a lower priority than its preemptor."""
+
+    Args = DefaultPreemptionArgs
+    points = "preEnqueue", "postFilter"
+
+    def candidates(self, priority: float) -> Mask:
+        return self.cluster.pods.columns.priority < priority
+
+    def has_candidates(self, priority: float) -> bool:
+        return self.cluster.pods.columns.lowest_priority < priority
