@@ -10,7 +10,7 @@ import numpy as np
 from scheduler.audit.conventions import NODE_GROUP_LABELS, dedicates, is_gpu
 from scheduler.audit.wording import some
 from scheduler.audit.workloads import WorkloadInfo
-from scheduler.diagnosis.handling import scheduler_meant, schedulers_at_work
+from scheduler.diagnosis.holds import active_schedulers, intended_scheduler
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS, is_extended
 from scheduler.model.taints import Taints, Tolerations, marks_a_condition
@@ -106,13 +106,13 @@ class ClusterFacts:
         """The keys of all the nodes' labels, sorted."""
         return sorted({key for node in self.nodes.by_row.values() for key in node.labels})
 
-    def scheduler_meant(self, name: str) -> str | None:
+    def intended_scheduler(self, name: str) -> str | None:
         """Return the scheduler whose name this one is a misspelling of, if it is."""
-        return scheduler_meant(name, self.view, self._schedulers)
+        return intended_scheduler(name, self.view, self._schedulers)
 
     @cached_property
     def _schedulers(self) -> set[str]:
-        return schedulers_at_work(self.view)
+        return active_schedulers(self.view)
 
     def name_of(self, row: int) -> str:
         """Return the name of the node in a row."""

@@ -79,7 +79,7 @@ def _of_files(
 ) -> "tuple[list[Explanation], list[str]]":
     """Return one for each workload, and what else would go wrong if the files were applied."""
     from scheduler.explain.questions import about_files
-    from scheduler.explain.together import by_workload, harm_done
+    from scheduler.explain.simulated import by_workload, harm_done
     from scheduler.simulate.simulation import simulate
 
     snapshot, manifests, claims = source.snapshot, given.manifests, _claims_of(source)

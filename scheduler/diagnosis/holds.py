@@ -1,10 +1,11 @@
 """What keeps a pod from being tried at all, whatever the nodes are like."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from scheduler.diagnosis.handling import scheduler_meant, schedulers_at_work
+from scheduler.config.load import DEFAULT_NAME
+from scheduler.diagnosis.typos import typos_for
 from scheduler.model.pod import Pod
 from scheduler.model.words import distinct
 from scheduler.snapshot.installed import DEFAULT_SCHEDULER
@@ -20,26 +21,28 @@ class Hold(NamedTuple):
     presumed: bool = False
 
 
-class Holds:
+class HoldFinder:
     def __init__(self, view: Loaded, schedulers: Mapping[str, bool] | None) -> None:
         self._view, self._schedulers = view, schedulers
 
     def of(self, pod: Pod) -> Iterator[Hold]:
         if pod.node_name:
             return
-        if hold := self.for_want_of(pod.spec.scheduler_name):
+        if hold := self.for_scheduler(pod.spec.scheduler_name):
             yield hold
         if gates := pod.spec.gates:
             yield Hold("Gated", f"held by schedulingGates: {distinct(gates)}")
 
-    def for_want_of(self, name: str) -> Hold | None:
+    def for_scheduler(self, name: str) -> Hold | None:
         """Return why no scheduler of this name would try a pod, if none would."""
         if self._schedulers and name in self._schedulers:
             stopped = Hold("NoScheduler", f'scheduler "{name}" is not running')
             return None if self._schedulers[name] else stopped
         if name == DEFAULT_SCHEDULER or name in self._at_work:
             return None
-        if meant := scheduler_meant(name, self._view, {*(self._schedulers or ()), *self._at_work}):
+        if meant := intended_scheduler(
+            name, self._view, {*(self._schedulers or ()), *self._at_work}
+        ):
             return Hold("NoScheduler", f'schedulerName "{name}" looks like a slip for "{meant}"')
         if self._schedulers is None:
             return None
@@ -48,4 +51,23 @@ class Holds:
 
     @cached_property
     def _at_work(self) -> set[str]:
-        return schedulers_at_work(self._view)
+        return active_schedulers(self._view)
+
+
+def active_schedulers(view: Loaded) -> set[str]:
+    """Those that have placed or refused a pod. A gated pod's condition is not theirs."""
+    refused = (
+        pod
+        for pod in view.pending
+        if pod.scheduled_condition and pod.scheduled_condition.reason != "SchedulingGated"
+    )
+    return {pod.spec.scheduler_name for pod in (*view.cluster.pods, *refused)}
+
+
+def intended_scheduler(written: str, view: Loaded, existing: Iterable[str]) -> str | None:
+    """A scheduler that exists is no slip, however its name is spelt."""
+    known = {profile.scheduler_name for profile in view.policy.configuration.profiles}
+    known |= {DEFAULT_NAME, DEFAULT_SCHEDULER, *existing}
+    if written in ("default", "kube-scheduler") and written not in known:
+        return DEFAULT_SCHEDULER
+    return next(iter(typos_for(written, known)), None)

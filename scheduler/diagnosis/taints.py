@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from scheduler.diagnosis.likeness import is_a_slip, siblings, slips
+from scheduler.diagnosis.typos import in_one_series, is_typo, typo_distance
 from scheduler.model.taints import CONDITION_PREFIXES, Taints, Tolerations, tolerated, tolerates
 from scheduler.model.wire import Taint, Toleration
 
@@ -36,10 +36,10 @@ def idle(tolerations: Tolerations, taints: Collection[Taint]) -> Tolerations:
 def names_another_pool(miss: NearMiss, taint: Taint) -> bool:
     """As `team-a` does where the taint has `team-b`, however few keystrokes apart they are."""
     written, key = miss.toleration.value, miss.toleration.key
-    if "key" in miss.fields and siblings(key, taint.key):
+    if "key" in miss.fields and in_one_series(key, taint.key):
         return True
     both = "value" in miss.fields and bool(written and taint.value)
-    return both and not is_a_slip(written, taint.value)
+    return both and not is_typo(written, taint.value)
 
 
 def spell_miss(miss: NearMiss, taint: Taint) -> str:
@@ -62,7 +62,7 @@ def _miss(taint: Taint, toleration: Toleration) -> NearMiss | None:
         "value": toleration.operator != "Exists" and toleration.value != taint.value,
         "effect": toleration.effect not in ("", taint.effect),
     }
-    if differs["key"] and slips(toleration.key, taint.key) is None:
+    if differs["key"] and typo_distance(toleration.key, taint.key) is None:
         # Under another key altogether, only a telling value shows that it was meant for this one.
         same_value = taint.value and taint.value == toleration.value
         if not (same_value and taint.value not in ("true", "present", "yes")):

@@ -13,7 +13,7 @@ from scheduler.snapshot.objects import Json
 
 
 def explanation_json(explanation: Explanation) -> Json:
-    judgement, together = explanation.judgement, explanation.question.together
+    judgement, together = explanation.judgement, explanation.question.simulated
     answer: Json = {
         "pod": _name(explanation.question.subject.pod),
         "verdict": explanation.verdict,
@@ -47,17 +47,17 @@ def _fix(fix: Fix) -> Json:
 
 
 def _gang(answer: GangAnswer, judgement: Judgement) -> Json:
-    standing, gang, more = answer.standing, answer.standing.gang, answer.more
+    decision, gang, more = answer.decision, answer.decision.gang, answer.more
     names = {pod.uid: pod.name for pod in gang.waiting}
     return {
         "name": gang.key[1],
         "minMember": gang.min_member if gang.terms and not gang.terms.problem else None,
         "placed": gang.settled,
         "pending": len(answer.members),
-        "fit": len(standing.nodes) if standing.nodes or standing.stuck else None,
-        "stuck": judgement.pod.name if standing.stuck else None,
+        "fit": len(decision.nodes) if decision.nodes or decision.stuck else None,
+        "stuck": judgement.pod.name if decision.stuck else None,
         "moreNodes": more and {"count": more.number, "like": more.like},
-        "placement": {names[uid]: node for uid, node in standing.nodes.items() if standing.starts},
+        "placement": {names[uid]: node for uid, node in decision.nodes.items() if decision.starts},
         "domain": answer.domain,
     }
 

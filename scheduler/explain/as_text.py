@@ -31,7 +31,7 @@ Paragraph = Iterable[str]
 def explanation_lines(explanation: Explanation) -> Iterator[str]:
     if explanation.makes_no_pod:
         return _separated([_no_pod(explanation), _fixes(explanation)])
-    if explanation.only_together:
+    if explanation.fits_only_with_files:
         return iter(_brief(explanation))
     if gang := explanation.deciding_gang:
         return _separated(_as_a_member(explanation, gang))
@@ -78,21 +78,21 @@ def _one_for_each_gang(explanations: Sequence[Explanation]) -> list[Explanation]
     shown: dict[Hashable, Explanation] = {}
     for index, each in enumerate(explanations):
         gang = each.deciding_gang
-        shown.setdefault(gang.standing.gang.key if gang else index, each)
+        shown.setdefault(gang.decision.gang.key if gang else index, each)
     return list(shown.values())
 
 
 def _as_a_member(explanation: Explanation, gang: GangAnswer) -> Iterator[Paragraph]:
-    judgement, standing = explanation.judgement, gang.standing
+    judgement, decision = explanation.judgement, gang.decision
     yield _gang_opening(explanation, gang)
-    if standing.victims:
-        heading = f"Victims, for the gang's priority of {standing.gang.priority}:"
-        yield [heading, *_victim_lines(explanation, standing.victims, with_nodes=True)]
-    if standing.stuck:
-        before = len(standing.nodes)
+    if decision.victims:
+        heading = f"Victims, for the gang's priority of {decision.gang.priority}:"
+        yield [heading, *_victim_lines(explanation, decision.victims, with_nodes=True)]
+    if decision.stuck:
+        before = len(decision.nodes)
         beside = f"With {counted(before, 'member')} in place, " if before else "Even alone, "
         yield _wrapped(f"{beside}{judgement.pod.name} {_fit(judgement)}.")
-    if standing.stuck or not (gang.tally or judgement.feasible):
+    if decision.stuck or not (gang.tally or judgement.feasible):
         yield _for_every_node(judgement)
         yield _rejected_nodes(judgement, _MOST_GROUPS)
         yield _context(judgement)
@@ -101,7 +101,7 @@ def _as_a_member(explanation: Explanation, gang: GangAnswer) -> Iterator[Paragra
 
 
 def _gang_opening(explanation: Explanation, gang: GangAnswer) -> Paragraph:
-    question, judgement, name = explanation.question, explanation.judgement, gang.standing.gang
+    question, judgement, name = explanation.question, explanation.judgement, gang.decision.gang
     stays = _stays(explanation)
     if judgement.holds:
         yield from _wrapped(f"{question.title} {stays}:")
@@ -110,7 +110,7 @@ def _gang_opening(explanation: Explanation, gang: GangAnswer) -> Paragraph:
             yield from _wrapped(f"Apart from that, in its {name} {gang.tally}.")
         else:
             yield f"By itself, it {_fit(judgement)}."
-    elif gang.standing.starts:
+    elif gang.decision.starts:
         yield from _wrapped(f"{question.title} can start with its {name}.")
         yield from _wrapped(f"{gang.tally}, {gang.where}.", "  ")
     else:
@@ -137,9 +137,9 @@ def _opening(explanation: Explanation) -> Paragraph:
     question, judgement = explanation.question, explanation.judgement
     title, fit = question.title, _fit(judgement)
     stays = _stays(explanation)
-    if explanation.only_together:
-        assert question.together
-        nodes, victims = distinct(question.together.nodes), explanation.victims
+    if explanation.fits_only_with_files:
+        assert question.simulated
+        nodes, victims = distinct(question.simulated.nodes), explanation.victims
         budgets = violation(name for names in explanation.violated.values() for name in names)
         cost = f", by preempting {distinct(map(str, victims))}{budgets}" if victims else ""
         yield from _wrapped(f"{title} {explanation.cause}: on {nodes}{cost}.")

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Container, Iterator, Mapping, Sequence
 
-from scheduler.diagnosis.holds import Hold, Holds
+from scheduler.diagnosis.holds import Hold, HoldFinder
 from scheduler.diagnosis.replicas import place_replicas
 from scheduler.explain.explanation import Explanation
 from scheduler.explain.fixes.case import Setting
@@ -16,11 +16,11 @@ from scheduler.explain.lookup import pods_of
 from scheduler.explain.new_claims import bind_new_claims
 from scheduler.explain.questions import Question
 from scheduler.explain.refusals import refusal_of
-from scheduler.explain.together import Together
+from scheduler.explain.simulated import SimulatedWorkload
 from scheduler.model.mounts import ClaimKey
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.plugins.volumes.table import VolumeTable
-from scheduler.snapshot.reservations import held_for
+from scheduler.snapshot.reservations import reserved_for
 from scheduler.snapshot.subject import Subject
 from scheduler.snapshot.view import ClusterView
 from scheduler.state.label_index import PodQuery
@@ -44,7 +44,7 @@ class Explainer:
         existing_claims: Container[ClaimKey] | None = None,
     ) -> None:
         """`existing_claims` are those that no question added. By default, none added any."""
-        self.view, self._holds = view, Holds(view, schedulers)
+        self.view, self._holds = view, HoldFinder(view, schedulers)
         self.judge = Judge(view, self._holds)
         self._schedulers, self._kubectl = schedulers or {}, kubectl
         self.gangs = GangExplainer(view, self.judge, self._schedulers, kubectl)
@@ -54,12 +54,12 @@ class Explainer:
 
     def explain(self, question: Question) -> Explanation:
         with self.view.as_seen_by(question.subject.pod):
-            explanation, together = self._explain(question), question.together
-            if together:
-                explanation = self._with_all_replicas(question, explanation, together)
+            explanation, simulated = self._explain(question), question.simulated
+            if simulated:
+                explanation = self._with_all_replicas(question, explanation, simulated)
             elif refusal := self._refusal(question):
                 explanation = _held(explanation, refusal)
-        if notice := held_for(question.subject.pod):
+        if notice := reserved_for(question.subject.pod):
             explanation.notes.append(f"It has a reservation, which holds {notice}.")
         violated = self.view.violated_by(explanation.victims)
         if (evictions := explanation.simulated_evictions) is not None:
@@ -67,24 +67,24 @@ class Explainer:
         return explanation._replace(violated=violated)
 
     def _with_all_replicas(
-        self, question: Question, explanation: Explanation, together: Together
+        self, question: Question, explanation: Explanation, simulated: SimulatedWorkload
     ) -> Explanation:
         """Where one pod and the whole workload fare differently, the workload has the last word."""
-        workload = together.workload
+        workload = simulated.workload
         if explanation.makes_no_pod:
             slips = [fix for fix in explanation.fixes if fix.pod_json_patch and not fix.compromise]
             return explanation._replace(fixes=slips)
         refused = workload.over_quota or workload.refused
         if refused or (explanation.fine and not workload.fine):
             stuck = "" if refused else self._stuck_on_old_pods(question.subject)
-            explanation = _held(explanation, together.hold, stuck)
+            explanation = _held(explanation, simulated.hold, stuck)
         elif workload.fine and workload.wanted and not explanation.fine:
             explanation = self._once_pods_have_gone(question) or explanation
-            if together.nodes and not explanation.fine:
+            if simulated.nodes and not explanation.fine:
                 return Explanation(
-                    question, explanation.judgement, [], together.notes, only_together=True
+                    question, explanation.judgement, [], simulated.notes, fits_only_with_files=True
                 )
-        return explanation._replace(notes=[*explanation.notes, *together.notes])
+        return explanation._replace(notes=[*explanation.notes, *simulated.notes])
 
     def _stuck_on_old_pods(self, subject: Subject) -> str:
         """Return what it takes for a new template to reach a workload's Pending pods, if more."""
@@ -127,7 +127,7 @@ class Explainer:
         if question.bound_to:
             explanation = self._explain_alone(question)
             return explanation._replace(notes=[*explanation.notes, *gangs.note_on_bound(pod)])
-        if gangs.roster.is_member(pod):
+        if gangs.membership.is_member(pod):
             return self._explain_member(question)
         explanation = self._explain_alone(question)
         explanation.notes.extend(gangs.notes(question, None))
@@ -137,13 +137,13 @@ class Explainer:
 
     def _explain_member(self, question: Question) -> Explanation:
         pod, cluster, gangs = question.subject.pod, self.view.cluster, self.gangs
-        others = (q for q in question.company if not _in_one_gang(q.subject.pod, pod))
-        question = question._replace(company=tuple(others))
+        others = (q for q in question.other_workloads if not _in_one_gang(q.subject.pod, pod))
+        question = question._replace(other_workloads=tuple(others))
         with Trial(cluster) as trial:
-            for old in (old for batch in question.peers for old in batch.replaced):
+            for old in (old for batch in question.new_members for old in batch.replaced):
                 trial.delete(old)
                 trial.withdraw_nomination(old.uid)
-            for member in (member for batch in question.peers for member in batch.pods):
+            for member in (member for batch in question.new_members for member in batch.pods):
                 if member.spec.mounts.claims and member.uid != pod.uid:
                     list(bind_new_claims(cluster.table(VolumeTable), trial, member, self._existing))
             assumed = [*self._bring_company(question, trial), *self._bind_claims(question, trial)]
@@ -154,8 +154,8 @@ class Explainer:
                 own = question.notes if question.subject.applied else ()
                 notes = [*own, *assumed, *gangs.notes(question, answer), *self._doubts(question)]
                 return Explanation(question, judgement, fixes, notes, answer)
-            gangs.assessor.enact(answer.standing, trial)
-            alone = self._explain_alone(question._replace(company=()))
+            gangs.decider.apply(answer.decision, trial)
+            alone = self._explain_alone(question._replace(other_workloads=()))
         notes = [*alone.notes, *assumed, *gangs.notes(question, answer)]
         return alone._replace(notes=notes, gang=answer)
 
@@ -166,7 +166,7 @@ class Explainer:
                 trial.withdraw_nomination(pod.uid)
             assumed = [*self._bring_company(question, trial), *self._bind_claims(question, trial)]
             judgement = self.judge.judge(question.subject.pod, exists=question.exists)
-            all_fit = question.together and question.together.workload.fine
+            all_fit = question.simulated and question.simulated.workload.fine
             if judgement.verdict == "Fits" and question.replicas > 1 and not all_fit:
                 question, judgement = self._first_to_wait(question, judgement, trial)
             judgement = judgement.settled()
@@ -187,7 +187,7 @@ class Explainer:
         """Place the pods that this one must be near, since they come in the same files."""
         terms, cluster = question.subject.pod.spec.pod_affinity.required, self.view.cluster
         wanted = [PodQuery(term.selector, cluster.namespaces.searched_by(term)) for term in terms]
-        for other in question.company:
+        for other in question.other_workloads:
             pod = other.subject.pod
             if not any(query.matches(pod) for query in wanted):
                 continue

@@ -24,14 +24,14 @@ class Explanation(NamedTuple):
     #: The names of the disruption budgets that each victim's eviction violates, by its UID.
     violated: Mapping[str, Sequence[str]] = {}
     #: Whether it has no room as things stand, and gets some once all the files are applied.
-    only_together: bool = False
+    fits_only_with_files: bool = False
 
     @property
     def makes_no_pod(self) -> bool:
         """Whether it is a DaemonSet that selects no node, so that no pod could be Pending."""
-        together = self.question.together
+        simulated = self.question.simulated
         daemons = self.question.subject.owner.kind == "DaemonSet"
-        return bool(daemons and together and not together.workload.wanted)
+        return bool(daemons and simulated and not simulated.workload.wanted)
 
     @property
     def deciding_gang(self) -> GangAnswer | None:
@@ -42,20 +42,22 @@ class Explanation(NamedTuple):
     def verdict(self) -> Verdict:
         if self.makes_no_pod:
             return "NoPods"
-        if self.only_together:
+        if self.fits_only_with_files:
             return "Preempts" if self.victims else "Fits"
         verdict = "Bound" if self.question.bound_to else self.judgement.verdict
         if self.deciding_gang and not self.judgement.holds:
             verdict = self.deciding_gang.verdict
-        later = self.question.together and self.question.together.is_about_replicas
+        later = self.question.simulated and self.question.simulated.is_about_replicas
         return "Preempts" if verdict == "Fits" and later else verdict
 
     @property
     def simulated_evictions(self) -> Sequence[EvictedPod] | None:
         """What the whole workload preempts, where this one pod does not show it."""
-        together = self.question.together
-        if together and (self.only_together or (together.is_about_replicas and not self.gang)):
-            return together.evictions
+        simulated = self.question.simulated
+        if simulated and (
+            self.fits_only_with_files or (simulated.is_about_replicas and not self.gang)
+        ):
+            return simulated.evictions
         return None
 
     @property
@@ -64,7 +66,7 @@ class Explanation(NamedTuple):
         if (evictions := self.simulated_evictions) is not None:
             return [eviction.pod for eviction in evictions]
         plan = None if self.question.bound_to else self.judgement.plan
-        return [*(self.gang.standing.victims if self.gang else ()), *(plan.victims if plan else ())]
+        return [*(self.gang.decision.victims if self.gang else ()), *(plan.victims if plan else ())]
 
     @property
     def fine(self) -> bool:
@@ -74,7 +76,7 @@ class Explanation(NamedTuple):
     def cause(self) -> str:
         if self.makes_no_pod:
             return "selects no node, so its controller makes no pod"
-        if self.only_together:
+        if self.fits_only_with_files:
             return "fits once all the files are applied"
         if self.question.bound_to:
             return STARTING if self.judgement.pod.starting else "bound to a node"

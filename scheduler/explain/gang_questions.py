@@ -75,11 +75,11 @@ def with_peers(snapshot: Snapshot, questions: Sequence[Question]) -> list[Questi
     found = list(questions)
     for indexes in gangs.values():
         asked = [questions[index] for index in indexes]
-        peers = tuple(
+        new_members = tuple(
             Batch(q.subject, _created(snapshot, q), _replaced(snapshot, q)) for q in asked
         )
         for index in indexes:
-            found[index] = found[index]._replace(peers=peers)
+            found[index] = found[index]._replace(new_members=new_members)
     return found
 
 

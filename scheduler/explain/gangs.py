@@ -5,9 +5,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from scheduler.diagnosis.gangs.membership import GangMembership
 from scheduler.diagnosis.gangs.more_nodes import MoreNodes, fewest_nodes
-from scheduler.diagnosis.gangs.roster import Roster
-from scheduler.diagnosis.gangs.standing import Assessor, Standing, role_of
 from scheduler.diagnosis.gangs.words import domain_of, how_many_fit, where
 from scheduler.diagnosis.holds import Hold
 from scheduler.engine.gangs.gang import Gang
@@ -21,6 +20,7 @@ from scheduler.manifests.workloads import pods_wanted
 from scheduler.model.groups import group_label
 from scheduler.model.pod import Pod
 from scheduler.model.words import counted
+from scheduler.snapshot.gang_decisions import GangDecider, GangDecision, role_of
 from scheduler.snapshot.objects import Ref
 from scheduler.snapshot.reservations import held_back_from, reservation_against
 from scheduler.snapshot.subject import Subject
@@ -35,7 +35,7 @@ AWAIT_THE_RESERVATION = Fix(
 
 class GangAnswer(NamedTuple):
     #: Once gates are lifted, and slips in a scheduler's name corrected.
-    standing: Standing
+    decision: GangDecision
     #: Its pods that have no node.
     members: Sequence[Pod]
     #: What keeps it from being tried, or from room that it would have.
@@ -49,24 +49,24 @@ class GangAnswer(NamedTuple):
     def verdict(self) -> Verdict:
         if self.hold:
             return self.hold.verdict
-        state = self.standing.state
+        state = self.decision.state
         return "Fits" if state == "Started" else "WaitingForGang" if state == "Waiting" else state
 
     @property
     def tally(self) -> str:
         """Empty for a gang that could not be tried, or need not be."""
-        tried = self.standing.state not in ("Waiting", "Started")
-        return how_many_fit(self.standing, self.more) if tried else ""
+        tried = self.decision.state not in ("Waiting", "Started")
+        return how_many_fit(self.decision, self.more) if tried else ""
 
     @property
     def cause(self) -> str:
-        return self.hold.reason if self.hold else f"{self.standing.gang}: {self.tally}"
+        return self.hold.reason if self.hold else f"{self.decision.gang}: {self.tally}"
 
     def decides(self, pod: Pod) -> bool:
         """Whether the pod's lot is the gang's. One past the minimum may have its own."""
-        if self.standing.state == "Started" or pod.node_name:
+        if self.decision.state == "Started" or pod.node_name:
             return False
-        return bool(self.hold) or not self.standing.starts or pod.uid in self.standing.nodes
+        return bool(self.hold) or not self.decision.starts or pod.uid in self.decision.nodes
 
 
 class GangExplainer:
@@ -81,8 +81,8 @@ class GangExplainer:
     ) -> None:
         self._view, self._judge = view, judge
         self._schedulers, self._kubectl = schedulers, kubectl
-        self.roster = Roster(view, schedulers)
-        self.assessor = Assessor(view.cluster, view.framework_for)
+        self.membership = GangMembership(view, schedulers)
+        self.decider = GangDecider(view.cluster, view.framework_for)
         self._answers: dict[Hashable, GangAnswer] = {}
         self._judged: dict[Hashable, tuple[GangAnswer, Judgement, list[Fix]]] = {}
 
@@ -93,20 +93,24 @@ class GangExplainer:
     def answer(self, pod: Pod, question: Question | None = None) -> GangAnswer:
         """For a member. With a question, the cluster must show the trial that it calls for."""
         assert pod.spec.group
-        group, peers = pod.spec.group, question.peers if question else ()
+        group, new_members = pod.spec.group, question.new_members if question else ()
         # Which of the gangs under a name a new pod would be in depends on its Job.
-        key = (group.key, group.owner) if peers else self._view.cluster.groups.keys.key_of(group)
-        if (key, id(peers)) not in self._answers:
-            labelled = self.roster.waiting_with(pod, peers)
+        key = (
+            (group.key, group.owner)
+            if new_members
+            else self._view.cluster.groups.keys.key_of(group)
+        )
+        if (key, id(new_members)) not in self._answers:
+            labelled = self.membership.waiting_with(pod, new_members)
             if all(each.uid != pod.uid for each in labelled):
                 return self._decide([*labelled, self._view.cluster.groups.keys.keyed(pod)])
-            self._answers[key, id(peers)] = self._decide(labelled)
-        return self._answers[key, id(peers)]
+            self._answers[key, id(new_members)] = self._decide(labelled)
+        return self._answers[key, id(new_members)]
 
     def _decide(self, labelled: Sequence[Pod]) -> GangAnswer:
-        roster = self.roster
-        members = [pod for pod in labelled if roster.is_member(pod)]
-        heard = [pod for pod in members if roster.is_heard(pod)]
+        membership = self.membership
+        members = [pod for pod in labelled if membership.is_member(pod)]
+        heard = [pod for pod in members if membership.is_heard(pod)]
         gang = (
             Gang.of(self._view.framework_for, heard)
             if heard
@@ -114,35 +118,33 @@ class GangExplainer:
         )
         hold: Hold | None
         if gang.what_it_awaits():
-            standing = self.assessor.assess([roster.as_meant(pod) for pod in members])
-            hold = Hold("WaitingForGang", f"{gang} {roster.awaited(gang, labelled)}")
+            decision = self.decider.decide([membership.as_meant(pod) for pod in members])
+            hold = Hold("WaitingForGang", f"{gang} {membership.awaited(gang, labelled)}")
         else:
-            standing = self.assessor.assess(heard or members)
+            decision = self.decider.decide(heard or members)
             kept = next(filter(None, map(reservation_against, members)), None)
-            if self._view.reservations and standing.state == "DoesNotFit":
+            if self._view.reservations and decision.state == "DoesNotFit":
                 with self._view.without_reservations():
-                    if (freely := self.assessor.assess(heard or members)).state == "Fits":
+                    if (freely := self.decider.decide(heard or members)).state == "Fits":
                         kept = held_back_from(freely.nodes.values(), self._view.reservations)
-                        standing = freely
-            held = kept and standing.state == "Fits"
+                        decision = freely
+            held = kept and decision.state == "Fits"
             hold = Hold("Reserved", f"{gang} is {kept}") if held else None
-        if not standing.starts:
-            return GangAnswer(standing, members, hold)
-        places = where(self.assessor, standing), domain_of(self.assessor, standing)
-        return GangAnswer(standing, members, hold, None, *places)
+        if not decision.starts:
+            return GangAnswer(decision, members, hold)
+        places = where(self.decider, decision), domain_of(self.decider, decision)
+        return GangAnswer(decision, members, hold, None, *places)
 
     def judge(
         self, question: Question, answer: GangAnswer
     ) -> tuple[GangAnswer, Judgement, list[Fix]]:
         """Where the gang lacks room, the judgement is of the first member that has none."""
-        pod, standing = question.subject.pod, answer.standing
-        key = standing.gang.key, role_of(pod)
-        if key not in self._judged or self._judged[key][0].standing is not standing:
-            answer = answer._replace(
-                more=fewest_nodes(self.assessor, self._view.snapshot, standing)
-            )
-            stuck = {each.uid for each in standing.stuck}
-            focus = standing.stuck[0] if stuck and pod.uid not in stuck else pod
+        pod, decision = question.subject.pod, answer.decision
+        key = decision.gang.key, role_of(pod)
+        if key not in self._judged or self._judged[key][0].decision is not decision:
+            answer = answer._replace(more=fewest_nodes(self.decider, self._view.snapshot, decision))
+            stuck = {each.uid for each in decision.stuck}
+            focus = decision.stuck[0] if stuck and pod.uid not in stuck else pod
             judgement = self._judgement(question, answer, focus)
             self._judged[key] = answer, judgement, self._fixes(question, answer, judgement)
         answer, judgement, fixes = self._judged[key]
@@ -152,36 +154,38 @@ class GangExplainer:
 
     def first_left_out(self, question: Question, answer: GangAnswer) -> Question:
         """Of a new workload that wants all its replicas, one that the gang starts without."""
-        subject, standing = question.subject, answer.standing
-        if standing.state != "Fits" or answer.hold or subject.owner.kind in ("Job", "CronJob"):
+        subject, decision = question.subject, answer.decision
+        if decision.state != "Fits" or answer.hold or subject.owner.kind in ("Job", "CronJob"):
             return question
-        own = (pod for batch in question.peers if batch.subject is subject for pod in batch.pods)
-        pod = next((pod for pod in own if pod.uid not in standing.nodes), subject.pod)
+        own = (
+            pod for batch in question.new_members if batch.subject is subject for pod in batch.pods
+        )
+        pod = next((pod for pod in own if pod.uid not in decision.nodes), subject.pod)
         return question._replace(subject=subject._replace(pod=pod), replicas=1)
 
     def _judgement(self, question: Question, answer: GangAnswer, focus: Pod) -> Judgement:
-        standing, pod = answer.standing, question.subject.pod
+        decision, pod = answer.decision, question.subject.pod
         with Trial(self._view.cluster) as trial:
-            if standing.state != "Preempts":
-                self.assessor.enact(standing, trial, up_to=pod.uid if standing.starts else "")
+            if decision.state != "Preempts":
+                self.decider.apply(decision, trial, up_to=pod.uid if decision.starts else "")
             judgement = self._judge.judge(focus, exists=question.exists).settled()
         own = judgement if focus is pod else self._judge.judge(pod, exists=question.exists)
         holds = [hold for hold in own.holds if hold.verdict != "Reserved"]
         holds += [answer.hold] if answer.hold else []
-        no_plan = f"{standing.why}." if standing.why and standing.stuck else ""
+        no_plan = f"{decision.why}." if decision.why and decision.stuck else ""
         return dataclasses.replace(judgement, holds=holds, plan=None, no_plan=no_plan)
 
     def _fixes(self, question: Question, answer: GangAnswer, judgement: Judgement) -> list[Fix]:
-        if answer.standing.starts and not judgement.holds:
+        if answer.decision.starts and not judgement.holds:
             return []
         if judgement.verdict == "Reserved":
             return [AWAIT_THE_RESERVATION]
         self._view.progress("Looking for fixes", 0, None)
         case = GangCase(
             self._view,
-            self.assessor,
-            self.roster,
-            answer.standing,
+            self.decider,
+            self.membership,
+            answer.decision,
             answer.members,
             partial(self._subject_of, question),
             self._kubectl,
@@ -189,7 +193,7 @@ class GangExplainer:
         )
         # The judgement may be of a member as it was meant, and a fix is for it as it is.
         members = sorted(answer.members, key=lambda pod: pod.uid != judgement.pod.uid)
-        held = (pod for pod in members if self.roster.as_meant(pod) is not pod)
+        held = (pod for pod in members if self.membership.as_meant(pod) is not pod)
         focus = next(held, members[0]) if answer.hold else members[0]
         schedulers = dict(self._schedulers)
         if any(hold.presumed for hold in judgement.holds):
@@ -202,7 +206,7 @@ class GangExplainer:
     def _subject_of(self, question: Question, member: Pod) -> Subject:
         if member.uid == question.subject.pod.uid:
             return question.subject
-        for batch in question.peers:
+        for batch in question.new_members:
             if any(pod.uid == member.uid for pod in batch.pods):
                 return batch.subject
         snapshot = self._view.snapshot
@@ -219,14 +223,14 @@ class GangExplainer:
                     "to know no gangs, so the pod is judged alone."
                 )
             return
-        standing, gang = answer.standing, answer.standing.gang
-        if standing.state == "Started":
+        decision, gang = answer.decision, answer.decision.gang
+        if decision.state == "Started":
             yield f"Its {gang} has its minimum of {gang.min_member:,}, so the pod is judged alone."
         elif not answer.decides(pod):
             yield f"Its {gang} starts without it: {answer.tally}."
-        elif standing.starts and (left := len(gang.waiting) - len(standing.nodes)):
+        elif decision.starts and (left := len(gang.waiting) - len(decision.nodes)):
             yield f"That is enough to start, and leaves {counted(left, 'member')} to go one by one."
-        elif standing.state == "Waiting" and gang.readable and owner.kind != "Pod":
+        elif decision.state == "Waiting" and gang.readable and owner.kind != "Pod":
             if is_ordered(owner):
                 yield (
                     f"{owner.ref} creates each pod only once the last one runs, so its gang never "
@@ -239,8 +243,8 @@ class GangExplainer:
 
     def note_on_bound(self, pod: Pod) -> Iterator[str]:
         """A member that has its node may still be waiting for its peers."""
-        labelled = self.roster.labelled.get(pod.spec.group.key, ()) if pod.spec.group else ()
-        if peer := next(filter(self.roster.is_member, labelled), None):
+        labelled = self.membership.labelled.get(pod.spec.group.key, ()) if pod.spec.group else ()
+        if peer := next(filter(self.membership.is_member, labelled), None):
             answer = self.answer(peer)
-            if answer.standing.state != "Started":
-                yield f"Its {answer.standing.gang} is not whole. berth explain {peer} says why."
+            if answer.decision.state != "Started":
+                yield f"Its {answer.decision.gang} is not whole. berth explain {peer} says why."

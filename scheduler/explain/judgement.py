@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.diagnosis.holds import Hold, Holds
+from scheduler.diagnosis.holds import Hold, HoldFinder
 from scheduler.engine.cycle import DoesNotFit
 from scheduler.engine.preemption.search import Plan
 from scheduler.explain.blocker import Blocker, distances
@@ -135,7 +135,7 @@ class Judgement:
 
 
 class Judge:
-    def __init__(self, view: ClusterView, holds: Holds) -> None:
+    def __init__(self, view: ClusterView, holds: HoldFinder) -> None:
         self._view, self._holds, self._search = view, holds, BlockerSearch()
 
     def judge(self, pod: Pod, *, exists: bool = True) -> Judgement:

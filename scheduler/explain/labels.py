@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from scheduler.diagnosis.likeness import is_a_slip, keys_for
+from scheduler.diagnosis.typos import is_typo, keys_for
 from scheduler.explain.blocker import Blocker, Distance, Rows, distances, has
 from scheduler.explain.words import spell_wish
 from scheduler.framework.filter import Filter
@@ -20,7 +20,7 @@ from scheduler.state.vectors import Mask
 #: Among more values than this, as with hostnames, a near one is a coincidence.
 _MOST_VALUES_TO_COMPARE = 200
 
-_is_a_slip = lru_cache(maxsize=4096)(is_a_slip)
+_is_a_slip = lru_cache(maxsize=4096)(is_typo)
 
 
 def node_name(plugin: Filter, pod: Pod) -> Iterator[Blocker]:

@@ -26,11 +26,11 @@ def group_pending(explainer: Explainer, namespace: str | None, explained: int) -
     view, groups = explainer.view, dict[tuple[Verdict, str], list[Pod]]()
     alone, left_out = list[Pod](), list[Pod]()
     for pod in sorted((p for p in view.pending if namespace in (None, p.namespace)), key=str):
-        gang = explainer.gangs.answer(pod) if explainer.gangs.roster.is_member(pod) else None
+        gang = explainer.gangs.answer(pod) if explainer.gangs.membership.is_member(pod) else None
         if gang and gang.decides(pod):
             groups.setdefault((gang.verdict, gang.cause), []).append(pod)
         else:
-            (left_out if gang and gang.standing.starts else alone).append(pod)
+            (left_out if gang and gang.decision.starts else alone).append(pod)
     for replicas in _replicas(left_out):
         answer = _explain(explainer, replicas[0])
         groups.setdefault((answer.verdict, answer.cause), []).extend(replicas)

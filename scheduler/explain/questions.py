@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from scheduler.explain.lookup import pods_of
-from scheduler.explain.together import Together
+from scheduler.explain.simulated import SimulatedWorkload
 from scheduler.manifests.admission import Admission, as_created, stored
 from scheduler.manifests.budgets import add_budgets
 from scheduler.manifests.controllers import first_pod
@@ -42,11 +42,11 @@ class Question(NamedTuple):
     #: How many such pods would be created together.
     replicas: int = 1
     #: The other workloads in the same files, which its pod affinity may name.
-    company: tuple["Question", ...] = ()
+    other_workloads: tuple["Question", ...] = ()
     #: For a gang's member: all the members that do not exist yet, itself among them.
-    peers: tuple[Batch, ...] = ()
+    new_members: tuple[Batch, ...] = ()
     #: For a workload in a file: what becomes of all its pods.
-    together: Together | None = None
+    simulated: SimulatedWorkload | None = None
 
 
 def about_object(snapshot: Snapshot, found: Manifest) -> Question:
@@ -89,7 +89,9 @@ def _is_token(volume_or_mount: Json) -> bool:
 
 
 def about_files(
-    snapshot: Snapshot, manifests: Sequence[Manifest], together: Mapping[Ref, Together] = {}
+    snapshot: Snapshot,
+    manifests: Sequence[Manifest],
+    simulated: Mapping[Ref, SimulatedWorkload] = {},
 ) -> list[Question]:
     """One for each workload. The other objects count as applied."""
     workloads = list(workloads_in({each.ref: each for each in manifests}).values())
@@ -104,11 +106,11 @@ def about_files(
     # An object that a question adds must not look to the next as if it had been applied.
     present = {each.ref: snapshot.get(each.ref) for each in workloads}
     questions = [
-        _with_outcome(snapshot, each, present[each.ref], together.get(each.ref))
+        _with_outcome(snapshot, each, present[each.ref], simulated.get(each.ref))
         for each in workloads
     ]
     return [
-        each._replace(company=tuple(other for other in questions if other is not each))
+        each._replace(other_workloads=tuple(other for other in questions if other is not each))
         if each.subject.pod.spec.pod_affinity.required
         else each
         for each in questions
@@ -116,11 +118,14 @@ def about_files(
 
 
 def _with_outcome(
-    snapshot: Snapshot, workload: Manifest, old: Manifest | None, together: Together | None
+    snapshot: Snapshot,
+    workload: Manifest,
+    old: Manifest | None,
+    simulated: SimulatedWorkload | None,
 ) -> Question:
     """Return the question about a workload, on the terms on which it was simulated."""
-    question = _about_workload(snapshot, workload, old)._replace(together=together)
-    if old and together and (note := together.workload.recreated):
+    question = _about_workload(snapshot, workload, old)._replace(simulated=simulated)
+    if old and simulated and (note := simulated.workload.recreated):
         own = [old] if old.kind == "Pod" else pods_of(snapshot, old.ref)
         question = question._replace(displaced=_records(own), notes=(note,))
     return question._replace(notes=(*question.notes, *filter(None, [why_apart(workload)])))

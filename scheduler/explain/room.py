@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.diagnosis.likeness import typos_for
 from scheduler.diagnosis.quantities import spell_amount
+from scheduler.diagnosis.typos import typos_for
 from scheduler.explain.blocker import (
     Blocker,
     Distance,

@@ -7,8 +7,8 @@ from typing import cast
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.diagnosis.likeness import typos_for
 from scheduler.diagnosis.quantities import spell_amount
+from scheduler.diagnosis.typos import typos_for
 from scheduler.explain.blocker import (
     Blocker,
     Distance,

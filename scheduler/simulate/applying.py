@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
-from scheduler.diagnosis.gangs.roster import job_of
+from scheduler.diagnosis.gangs.membership import job_of
 from scheduler.diagnosis.hints import hint, with_hint
 from scheduler.manifests.controllers import expand, first_pod, pinned_node
 from scheduler.manifests.hooks import events_of

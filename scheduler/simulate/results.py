@@ -6,7 +6,6 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 from msgspec.structs import replace
 
 from scheduler.diagnosis.gangs.more_nodes import fewest_nodes
-from scheduler.diagnosis.gangs.standing import Assessor, Standing
 from scheduler.diagnosis.gangs.words import how_many_fit
 from scheduler.diagnosis.hints import hint, with_hint
 from scheduler.model.groups import GroupKey
@@ -19,8 +18,9 @@ from scheduler.simulate.applying import AppliedWorkload
 from scheduler.simulate.control_loop import ControlLoop
 from scheduler.simulate.outcome import STRANDED, PodResult, ResourceUsage, WorkloadResult
 from scheduler.simulate.simulated_cluster import SimulatedCluster, TrackedPod
+from scheduler.snapshot.gang_decisions import GangDecider, GangDecision
 from scheduler.snapshot.objects import Ref
-from scheduler.snapshot.reservations import held_back_from, lifted
+from scheduler.snapshot.reservations import held_back_from, released
 from scheduler.state.trial import Trial
 
 
@@ -64,7 +64,7 @@ def _reserved(sim: SimulatedCluster, pod: Pod) -> str:
     """Return a hint that names a reservation, if the pod would fit but for reserved room."""
     if not sim.reservations:
         return ""
-    with lifted(sim.reservations, sim.cluster):
+    with released(sim.reservations, sim.cluster):
         rows = sim.frameworks[pod.spec.scheduler_name].filter(pod).rows
     names = [sim.cluster.nodes.by_row[row].name for row in rows]
     return f"the pod is {held_back_from(names, sim.reservations)}." if names else ""
@@ -140,38 +140,38 @@ def absent_hostnames(found: Sequence[PodResult], nodes: Iterable[Node]) -> Itera
 
 def _gang_hints(sim: SimulatedCluster, reported: Iterable[Pod]) -> dict[str, str]:
     """Return a hint for each waiting member of these pods' gangs, by its UID."""
-    assessor = Assessor(sim.cluster, sim.engine.framework_for)
+    decider = GangDecider(sim.cluster, sim.engine.framework_for)
     keys = {pod.spec.group.key[:2] for pod in reported if pod.spec.group and not pod.node_name}
     pending: dict[GroupKey, list[Pod]] = {}
     for pod in sim.engine.pending_pods() if keys else ():
         group = pod.spec.group
-        if group and group.key[:2] in keys and assessor.framework_for(pod).profile.gangs:
+        if group and group.key[:2] in keys and decider.framework_for(pod).profile.gangs:
             pending.setdefault(group.key, []).append(pod)
     hints: dict[str, str] = {}
     for members in pending.values():
-        standing = assessor.assess(members)
-        if standing.state in ("Waiting", "DoesNotFit"):
-            words = _gang_hint(sim, assessor, standing)
+        decision = decider.decide(members)
+        if decision.state in ("Waiting", "DoesNotFit"):
+            words = _gang_hint(sim, decider, decision)
             hints |= dict.fromkeys((pod.uid for pod in members), words)
     return hints
 
 
-def _gang_hint(sim: SimulatedCluster, assessor: Assessor, standing: Standing) -> str:
-    gang = standing.gang
+def _gang_hint(sim: SimulatedCluster, decider: GangDecider, decision: GangDecision) -> str:
+    gang = decision.gang
     if gang.terms is None:
         names = [key[1] for key in sim.cluster.groups.declared if key[0] == gang.key[0]]
         return did_you_mean(gang.key[1], names).strip()
-    if standing.state == "Waiting":
+    if decision.state == "Waiting":
         present = gang.settled + len(gang.waiting)
         return "" if gang.terms.problem else f"it has {present:,} of {gang.min_member:,}."
-    more = fewest_nodes(assessor, sim.snapshot, standing)
-    words = f"{how_many_fit(standing, more)}."
-    if not standing.stuck or (more and standing.nodes):
+    more = fewest_nodes(decider, sim.snapshot, decision)
+    words = f"{how_many_fit(decision, more)}."
+    if not decision.stuck or (more and decision.nodes):
         return words
     with Trial(sim.cluster) as trial:
-        assessor.enact(standing, trial)
-        first = standing.stuck[0]
-        own = hint(assessor.framework_for(first), first, redact=False)
+        decider.apply(decision, trial)
+        first = decision.stuck[0]
+        own = hint(decider.framework_for(first), first, redact=False)
     return f"{words} For {first.name}, {own}" if own else words
 
 

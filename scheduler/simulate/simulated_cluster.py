@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from scheduler.diagnosis.holds import Holds
+from scheduler.diagnosis.holds import HoldFinder
 from scheduler.diagnosis.taints import blocking, spell_taint
 from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import Bind, Evict, EvictGang, MarkUnschedulable, PreBind
@@ -29,7 +29,7 @@ from scheduler.simulate.storage import VolumeController
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.owners import TEMPLATE_HASH, topmost
 from scheduler.snapshot.preemptions import history_of
-from scheduler.snapshot.reservations import Reservation, reservations_of
+from scheduler.snapshot.reservations import ReservedRoom, reservations_of
 from scheduler.snapshot.view import Policy, Progress, record_of, records_as_judged
 
 UNREACHABLE = "node.kubernetes.io/unreachable"
@@ -138,7 +138,7 @@ class SimulatedCluster:
         self.awaiting_ready: dict[Ref, None] = {}
         self.budgets = DisruptionController(snapshot.of_kind("PodDisruptionBudget"), snapshot)
         self.bindings = 0
-        self.reservations: list[Reservation] = []
+        self.reservations: list[ReservedRoom] = []
         self._by_uid: dict[str, TrackedPod] = {}
         #: The nodes of the cluster's pods that stay Terminating. Their names stay taken.
         self._terminating_on: dict[Ref, str] = {}
@@ -162,7 +162,9 @@ class SimulatedCluster:
                 self.storage.notice(record)
         self._load(pods)
         self.pending = [pod for pod in pods if not (pod.node_name or pod.terminating)]
-        self._holds = dict(zip(names, map(Holds(self, running).for_want_of, names), strict=True))
+        self._holds = dict(
+            zip(names, map(HoldFinder(self, running).for_scheduler, names), strict=True)
+        )
         self.budgets.calibrate()
 
     def __iter__(self) -> Iterator[TrackedPod]:
@@ -212,7 +214,7 @@ class SimulatedCluster:
             history = waiting.preemptions
             history.paused_until, history.truce_until = said.paused_until, said.truce_until
 
-    def keep_reservations(self) -> list[Reservation]:
+    def keep_reservations(self) -> list[ReservedRoom]:
         """Hold the room that the running scheduler has reserved, and return the reservations.
 
         Their holders leave the queue: no pod finishes here, and an attempt would give the room up.

@@ -10,7 +10,6 @@ from itertools import cycle
 from random import Random
 from typing import NamedTuple
 
-from scheduler.diagnosis.gangs.standing import Assessor
 from scheduler.engine.cycle import Fits, run_cycle
 from scheduler.engine.gangs.layout import Placer, finish
 from scheduler.engine.gangs.reserving import Outlook, reservation_for
@@ -18,12 +17,13 @@ from scheduler.engine.gangs.roles import roles_of
 from scheduler.engine.instructions import HOLDING, RESERVATION
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
+from scheduler.snapshot.gang_decisions import GangDecider
 from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes
 
 
-class Reservation(NamedTuple):
+class ReservedRoom(NamedTuple):
     #: As in "gang default/train".
     holder: str
     #: The holder's pods that have no node.
@@ -43,21 +43,21 @@ class Reservation(NamedTuple):
 
 def reservations_of(
     cluster: Cluster, framework_for: Callable[[Pod], Framework], pending: Iterable[Pod]
-) -> Iterator[Reservation]:
+) -> Iterator[ReservedRoom]:
     """Yield the reservations of these pods, less any whose holder could start by now."""
     holders: dict[Hashable, list[Pod]] = {}
     for pod in pending:
-        if held_for(pod):
+        if reserved_for(pod):
             holders.setdefault(pod.spec.group.key if pod.spec.group else pod.uid, []).append(pod)
     for pods in holders.values():
-        first, notice = pods[0], held_for(pods[0])
+        first, notice = pods[0], reserved_for(pods[0])
         holder, needed = f"pod {first}", 1
         if first.spec.group:
-            standing = Assessor(cluster, framework_for).assess(pods)
-            if standing.state == "DoesNotFit":
+            decision = GangDecider(cluster, framework_for).decide(pods)
+            if decision.state == "DoesNotFit":
                 holder = f"gang {first.namespace}/{first.spec.group.key[1]}"
-                needed = standing.gang.missing
-            elif standing.state != "Started":
+                needed = decision.gang.missing
+            elif decision.state != "Started":
                 continue
         if needed == 1 and isinstance(run_cycle(framework_for(first), first, Random(0)), Fits):
             continue
@@ -68,11 +68,11 @@ def reservations_of(
         roles = finish(roles_of(placer, pods))
         had = dict(zip((pod.uid for pod in pods), cycle(sorted(placer.names)), strict=False))
         if nodes := finish(reservation_for(placer, roles, needed, had, outlook)):
-            yield Reservation(holder, pods, nodes, notice)
+            yield ReservedRoom(holder, pods, nodes, notice)
 
 
 @contextmanager
-def lifted(reservations: Iterable[Reservation], cluster: Cluster) -> Iterator[None]:
+def released(reservations: Iterable[ReservedRoom], cluster: Cluster) -> Iterator[None]:
     """Free the reserved room for a while."""
     with Trial(cluster) as trial:
         for uid in (uid for reservation in reservations for uid in reservation.nodes):
@@ -109,13 +109,13 @@ def reservation_against(pod: Pod) -> str | None:
     return f"held back by a reservation: {notice}" if notice else None
 
 
-def held_back_from(node_names: Collection[str], reservations: Iterable[Reservation]) -> str:
+def held_back_from(node_names: Collection[str], reservations: Iterable[ReservedRoom]) -> str:
     """Return why a pod or gang does not get these nodes, on which it would fit but for them."""
     near = (each for each in reservations if not set(node_names).isdisjoint(each.nodes.values()))
     return f"held back by a reservation: {next(near, 'room is kept for a waiting gang or pod')}"
 
 
-def held_for(pod: Pod) -> str:
+def reserved_for(pod: Pod) -> str:
     """What a pod's condition says of the room that is reserved for it or its gang, if any is."""
     return _sentence(pod.scheduled_condition.message, HOLDING) if pod.scheduled_condition else ""
 

@@ -22,7 +22,7 @@ from scheduler.model.record import ClusterObject
 from scheduler.plugins.registry import KINDS, PLUGINS
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.preemptions import history_of
-from scheduler.snapshot.reservations import lifted, reservations_of
+from scheduler.snapshot.reservations import released, reservations_of
 from scheduler.snapshot.values import dig
 from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
@@ -164,10 +164,10 @@ class ClusterView:
     def as_seen_by(self, pod: Pod) -> AbstractContextManager[None]:
         """Leave out the reservations if the pod is for a scheduler that knows nothing of them."""
         ours = self.policy.covers(pod.spec.scheduler_name)
-        return lifted(() if ours else self.reservations, self.cluster)
+        return released(() if ours else self.reservations, self.cluster)
 
     def without_reservations(self) -> AbstractContextManager[None]:
-        return lifted(self.reservations, self.cluster)
+        return released(self.reservations, self.cluster)
 
     def framework_for(self, pod: Pod) -> Framework:
         name = pod.spec.scheduler_name

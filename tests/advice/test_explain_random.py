@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from scheduler.config.load import parse_configuration
-from scheduler.diagnosis.holds import Holds
+from scheduler.diagnosis.holds import HoldFinder
 from scheduler.explain.as_json import explanation_json
 from scheduler.explain.as_text import explanation_lines
 from scheduler.explain.blockers import blockers_by
@@ -80,7 +80,7 @@ def test_each_plugins_blockers_cover_just_the_nodes_that_it_rejects():
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_node_has_reasons_if_and_only_if_the_engine_rejects_it(seed):
     for view, pod in arrivals(seed):
-        judgement = Judge(view, Holds(view, None)).judge(pod)
+        judgement = Judge(view, HoldFinder(view, None)).judge(pod)
         subject = Subject({}, pod, Manifest("Pod", pod.namespace, pod.name, b"{}"), applied=True)
         explanation = Explanation(Question(subject, "The pod", exists=True), judgement, [], [])
         nodes = explanation_json(explanation)["nodes"]

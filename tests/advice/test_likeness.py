@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduler.diagnosis.likeness import is_a_slip, keys_for, misspelt, slips, typos_for
+from scheduler.diagnosis.typos import is_typo, keys_for, misspelt, typo_distance, typos_for
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ from scheduler.diagnosis.likeness import is_a_slip, keys_for, misspelt, slips, t
     ids=["swap", "drop", "two", "another word", "long"],
 )
 def test_keystrokes_are_counted(written, meant, keystrokes):
-    assert slips(written, meant) == keystrokes
+    assert typo_distance(written, meant) == keystrokes
 
 
 def test_the_likeliest_name_comes_first():
@@ -44,7 +44,7 @@ def test_the_likeliest_name_comes_first():
 def test_another_model_size_or_place_is_no_slip(pair):
     one, other = pair.split()
     for a, b in ((one, other), (other, one)):
-        assert (is_a_slip(a, b), misspelt(a, b), typos_for(a, {b})) == (False, False, [])
+        assert (is_typo(a, b), misspelt(a, b), typos_for(a, {b})) == (False, False, [])
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,9 @@ from msgspec.structs import replace
 from scheduler.audit.facts import ClusterFacts
 from scheduler.audit.findings import Finding, Id, Note
 from scheduler.audit.workloads import WorkloadInfo
-from scheduler.diagnosis.gangs.roster import in_gang, job_of
-from scheduler.diagnosis.gangs.standing import Assessor, Standing
-from scheduler.diagnosis.likeness import typos_for
+from scheduler.diagnosis.gangs.membership import in_gang, job_of
 from scheduler.diagnosis.quantities import spell_amount
+from scheduler.diagnosis.typos import typos_for
 from scheduler.engine.gangs.gang import Gang
 from scheduler.framework.runner import Framework
 from scheduler.manifests.workloads import pods_wanted, starts_in_order
@@ -23,6 +22,7 @@ from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.pod import Pod
 from scheduler.model.taints import marks_a_condition
 from scheduler.model.words import counted
+from scheduler.snapshot.gang_decisions import GangDecider, GangDecision
 from scheduler.snapshot.installed import DEFAULT_SCHEDULER, OPT_OUT, ROUTE_TO
 from scheduler.snapshot.objects import Ref
 from scheduler.snapshot.view import record_of
@@ -229,10 +229,10 @@ class GangChecks:
         if any(each.pod.spec.beyond_berth for each in members):
             return None
         pods = [_as_new(each.pod) for each in members]
-        standing = Assessor(self._emptied, self._framework_for).assess(pods, terms)
-        if standing.state != "DoesNotFit":
+        decision = GangDecider(self._emptied, self._framework_for).decide(pods, terms)
+        if decision.state != "DoesNotFit":
             return None
-        message = f"which {_shortfall(standing, terms)}"
+        message = f"which {_shortfall(decision, terms)}"
         if facts.has_node_groups and not facts.has_waited(waiting):
             return _GangProblem(None, f"{message}. An autoscaler may add more")
         return _GangProblem(Id.GANG_TOO_LARGE, message, "Add nodes: `berth explain` says how many.")
@@ -263,10 +263,10 @@ def _as_new(pod: Pod) -> Pod:
     return replace(pod, spec=spec, node_name="", nominated_node="", scheduled_condition=None)
 
 
-def _shortfall(standing: Standing, terms: PodGroup) -> str:
-    if standing.short_of:
+def _shortfall(decision: GangDecision, terms: PodGroup) -> str:
+    if decision.short_of:
         amounts = dict(terms.min_resources)
-        asked = " and ".join(f"{spell_amount(n, amounts[n])} {n}" for n in standing.short_of)
+        asked = " and ".join(f"{spell_amount(n, amounts[n])} {n}" for n in decision.short_of)
         return f"has minResources of {asked}, more than the nodes have even when empty"
     needed = counted(terms.min_member, "member")
-    return f"needs room for {needed}, but the nodes hold {len(standing.nodes):,} even when empty"
+    return f"needs room for {needed}, but the nodes hold {len(decision.nodes):,} even when empty"

@@ -11,8 +11,8 @@ from scheduler.audit.facts import ClusterFacts
 from scheduler.audit.findings import Finding, Id
 from scheduler.audit.inventory import TAINTS, TaintEntry, parse_notes
 from scheduler.audit.wording import some
-from scheduler.diagnosis.likeness import slips
 from scheduler.diagnosis.taints import spell_taint
+from scheduler.diagnosis.typos import typo_distance
 from scheduler.model.selectors import Selector
 from scheduler.model.wire import Taint
 from scheduler.snapshot.objects import Ref, Snapshot
@@ -119,7 +119,9 @@ def _pool_label(facts: ClusterFacts, taint: Taint, selected_keys: set[str]) -> s
         if is_provider_label(key):
             continue
         has_value = taint.value not in _FILLER_VALUES
-        mirrors = slips(key, taint.key) or value == (taint.value if has_value else taint.key)
+        mirrors = typo_distance(key, taint.key) or value == (
+            taint.value if has_value else taint.key
+        )
         if mirrors or key in selected_keys or (has_value and _NAMES_A_POOL.search(key)):
             having = facts.nodes.matching(Selector.of_labels({key: value}))
             if having[rows].all() and (mirrors or having.sum() == len(rows)):

@@ -14,9 +14,9 @@ from scheduler.audit.facts import ClusterFacts, extended_requests
 from scheduler.audit.findings import Finding, Id
 from scheduler.audit.wording import some, spell_selection
 from scheduler.audit.workloads import WorkloadInfo
-from scheduler.diagnosis.likeness import misspelt
 from scheduler.diagnosis.quantities import spell_amount
 from scheduler.diagnosis.taints import blocking, spell_taint
+from scheduler.diagnosis.typos import misspelt
 from scheduler.model import wire
 from scheduler.model.groups import GROUP_LABEL, MIN_MEMBER_LABEL, Membership
 from scheduler.model.taints import reserves_a_pool, tolerates

@@ -19,8 +19,8 @@ from scheduler.audit.wording import (
     toleration_for,
 )
 from scheduler.audit.workloads import WorkloadInfo
-from scheduler.diagnosis.likeness import misspelt
 from scheduler.diagnosis.taints import NearMiss, blocking, near_miss, spell_taint
+from scheduler.diagnosis.typos import misspelt
 from scheduler.model.node import HOSTNAME
 from scheduler.model.selectors import Requirement, Selector
 from scheduler.model.taints import Taints, reserves_a_pool, tolerated, tolerates

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.diagnosis.gangs.standing import Assessor, Standing, role_of
 from scheduler.diagnosis.taints import blocking
 from scheduler.manifests.node_copies import MOST_NEW_NODES, nodes_like
 from scheduler.model.node import ZONE, Node
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS, is_extended
 from scheduler.model.taints import marks_a_condition
+from scheduler.snapshot.gang_decisions import GangDecider, GangDecision, role_of
 from scheduler.snapshot.objects import Ref, Snapshot
 from scheduler.snapshot.view import record_of
 from scheduler.state.cluster import Cluster
@@ -30,22 +30,24 @@ class MoreNodes(NamedTuple):
     like: str
 
 
-def fewest_nodes(assessor: Assessor, snapshot: Snapshot, standing: Standing) -> MoreNodes | None:
+def fewest_nodes(
+    decider: GangDecider, snapshot: Snapshot, decision: GangDecision
+) -> MoreNodes | None:
     """None where the gang lacks something else, or no one kind of node gives all that it lacks."""
-    if standing.state != "DoesNotFit":
+    if decision.state != "DoesNotFit":
         return None
 
-    def with_more(like: str, number: int) -> Standing:
-        with Trial(assessor.cluster) as trial:
-            add_nodes(assessor.cluster, snapshot, MoreNodes(number, like), trial)
-            return assessor.assess(standing.gang.waiting)
+    def with_more(like: str, number: int) -> GangDecision:
+        with Trial(decider.cluster) as trial:
+            add_nodes(decider.cluster, snapshot, MoreNodes(number, like), trial)
+            return decider.decide(decision.gang.waiting)
 
     found = []
-    for model in _models(assessor.cluster, standing):
-        guess = math.ceil(standing.lacking / _holds(model, standing)) if standing.stuck else 1
-        if number := _fewest(partial(with_more, model.name), standing, guess):
+    for model in _models(decider.cluster, decision):
+        guess = math.ceil(decision.lacking / _holds(model, decision)) if decision.stuck else 1
+        if number := _fewest(partial(with_more, model.name), decision, guess):
             found.append(MoreNodes(number, model.name))
-            if number == 1 or len(standing.gang.waiting) > _SMALL:
+            if number == 1 or len(decision.gang.waiting) > _SMALL:
                 break
     return min(found, key=lambda more: more.number, default=None)
 
@@ -68,7 +70,9 @@ def _is_a_daemon(pinned: Pod, snapshot: Snapshot) -> bool:
     return bool((owner := manifest.controller) and owner.kind in ("DaemonSet", "Node"))
 
 
-def _fewest(with_more: Callable[[int], Standing], before: Standing, guess: int) -> int | None:
+def _fewest(
+    with_more: Callable[[int], GangDecision], before: GangDecision, guess: int
+) -> int | None:
     """Each try is a whole decision, so it goes by what the last one gained. Two usually do."""
     most = min(MOST_NEW_NODES, before.gang.missing) if before.stuck else MOST_NEW_NODES
     too_few, enough = 0, min(guess, most)
@@ -94,35 +98,35 @@ def _fewest(with_more: Callable[[int], Standing], before: Standing, guess: int) 
     return enough
 
 
-def _models(cluster: Cluster, standing: Standing) -> Iterator[Node]:
+def _models(cluster: Cluster, decision: GangDecision) -> Iterator[Node]:
     """One of each kind that could take the stuck members: no idle devices, then the roomiest."""
     nodes = cluster.nodes
-    samples = list({role_of(pod): pod for pod in standing.stuck}.values())
+    samples = list({role_of(pod): pod for pod in decision.stuck}.values())
     suitable = nodes.present.copy()
-    for name in standing.short_of:
+    for name in decision.short_of:
         suitable &= cluster.resources[name].allocatable > 0
     for pod in samples:
         suitable &= nodes.selected_by(pod.spec)
         for name, amount in pod.spec.requests.actual:
             suitable &= cluster.resources[name].allocatable >= amount
-    wanted = {*standing.short_of, *(name for p in samples for name, _ in p.spec.requests.actual)}
-    hosts = [*standing.nodes.values(), *(p.node_name for p in _placed(cluster, standing))]
+    wanted = {*decision.short_of, *(name for p in samples for name, _ in p.spec.requests.actual)}
+    hosts = [*decision.nodes.values(), *(p.node_name for p in _placed(cluster, decision))]
     zones = Counter(node.labels.get(ZONE) for node in map(nodes.get, hosts) if node)
     kinds: dict[object, Node] = {}
     for node in sorted(map(nodes.by_row.__getitem__, np.flatnonzero(suitable).tolist()), key=_name):
-        if _admits(node, samples or standing.gang.waiting[:1]):
+        if _admits(node, samples or decision.gang.waiting[:1]):
             kinds.setdefault((node.allocatable, node.labels.get(ZONE)), node)
 
     def idle(node: Node) -> bool:
         return any(is_extended(n) and has and n not in wanted for n, has in node.allocatable)
 
     plain = [node for node in kinds.values() if not idle(node)] or list(kinds.values())
-    plain.sort(key=lambda node: (-_holds(node, standing), -zones[node.labels.get(ZONE)]))
+    plain.sort(key=lambda node: (-_holds(node, decision), -zones[node.labels.get(ZONE)]))
     return iter(plain[:_MOST_MODELS])
 
 
-def _placed(cluster: Cluster, standing: Standing) -> list[Pod]:
-    return cluster.groups.members(standing.gang.key)
+def _placed(cluster: Cluster, decision: GangDecision) -> list[Pod]:
+    return cluster.groups.members(decision.gang.key)
 
 
 def _name(node: Node) -> str:
@@ -136,9 +140,9 @@ def _admits(node: Node, pods: Sequence[Pod]) -> bool:
     )
 
 
-def _holds(node: Node, standing: Standing) -> int:
+def _holds(node: Node, decision: GangDecision) -> int:
     """At most how many like the first stuck member it takes when empty."""
-    if not standing.stuck:
+    if not decision.stuck:
         return 1
-    room, needs = dict(node.allocatable), ((PODS, 1), *standing.stuck[0].spec.requests.actual)
+    room, needs = dict(node.allocatable), ((PODS, 1), *decision.stuck[0].spec.requests.actual)
     return max(1, min(room.get(name, 0) // amount for name, amount in needs if amount))

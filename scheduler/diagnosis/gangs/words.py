@@ -3,9 +3,9 @@
 from collections import Counter
 
 from scheduler.diagnosis.gangs.more_nodes import MoreNodes
-from scheduler.diagnosis.gangs.standing import Assessor, Standing
 from scheduler.diagnosis.quantities import spell_amount
 from scheduler.model.words import counted, some_of
+from scheduler.snapshot.gang_decisions import GangDecider, GangDecision
 
 _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _LEAVING = " once the preempted pods are gone"
@@ -16,41 +16,41 @@ def spell_more(more: MoreNodes) -> str:
     return f"{number} more node{'s' * (more.number > 1)} like {more.like}"
 
 
-def how_many_fit(standing: Standing, more: MoreNodes | None = None) -> str:
+def how_many_fit(decision: GangDecision, more: MoreNodes | None = None) -> str:
     """For a gang that has been tried."""
-    gang, fit = standing.gang, len(standing.nodes)
-    if standing.state == "Error":
-        return standing.why
-    if standing.short_of:
+    gang, fit = decision.gang, len(decision.nodes)
+    if decision.state == "Error":
+        return decision.why
+    if decision.short_of:
         amounts = dict(gang.terms.min_resources if gang.terms else ())
-        asked = " and ".join(f"{spell_amount(n, amounts[n])} {n}" for n in standing.short_of)
+        asked = " and ".join(f"{spell_amount(n, amounts[n])} {n}" for n in decision.short_of)
         words = f"its minResources ask for {asked}, and less is free"
     else:
-        of = len(gang.waiting) if standing.state == "Fits" else gang.missing
+        of = len(gang.waiting) if decision.state == "Fits" else gang.missing
         other = "the other " if gang.settled else ""
         words = f"{fit:,} of {other}{of:,} {'fits' if fit == 1 else 'fit'}"
         if gang.settled:
             words = f"{gang.settled:,} placed, and {words}"
-    if standing.state == "Preempts":
-        victims = standing.victims
+    if decision.state == "Preempts":
+        victims = decision.victims
         words += f" by preempting {counted(len(victims), 'pod')}" if victims else _LEAVING
     return f"{words}; {spell_more(more)} would do" if more else words
 
 
-def where(assessor: Assessor, standing: Standing) -> str:
+def where(decider: GangDecider, decision: GangDecision) -> str:
     """The nodes of a gang that starts, and the tightest network domain that has them all."""
-    counts = Counter(standing.nodes.values())
+    counts = Counter(decision.nodes.values())
     names = [f"{name} ({n:,})" if n > 1 else name for name, n in sorted(counts.items())]
-    label = domain_of(assessor, standing)
+    label = domain_of(decider, decision)
     return f"on {some_of(names, 6)}" + (f", all in {label}" if label else "")
 
 
-def domain_of(assessor: Assessor, standing: Standing) -> str | None:
+def domain_of(decider: GangDecider, decision: GangDecision) -> str | None:
     """As `key=value`."""
-    cluster, gang = assessor.cluster, standing.gang
-    hosts = {*standing.nodes.values(), *(pod.node_name for pod in cluster.groups.members(gang.key))}
+    cluster, gang = decider.cluster, decision.gang
+    hosts = {*decision.nodes.values(), *(pod.node_name for pod in cluster.groups.members(gang.key))}
     nodes = [node for node in map(cluster.nodes.get, hosts) if node]
-    for key in assessor.framework_for(gang.waiting[0]).profile.gang_args.topology_keys:
+    for key in decider.framework_for(gang.waiting[0]).profile.gang_args.topology_keys:
         values = {node.labels.get(key) for node in nodes}
         if len(values) == 1 and None not in values:
             return f"{key}={values.pop()}"

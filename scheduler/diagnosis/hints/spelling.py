@@ -5,7 +5,7 @@ from heapq import nsmallest
 
 from scheduler.diagnosis.hints import well_known
 from scheduler.diagnosis.hints.scene import Scene
-from scheduler.diagnosis.likeness import keys_for, typos_for
+from scheduler.diagnosis.typos import keys_for, typos_for
 
 #: More names than this are generated ones, such as hostnames, and all resemble each other.
 _MOST_KNOWN = 500

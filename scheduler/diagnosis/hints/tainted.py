@@ -7,8 +7,8 @@ from functools import partial
 from scheduler.diagnosis.hints import remedies, well_known
 from scheduler.diagnosis.hints.scene import Obstacle, Place, Scene, listed
 from scheduler.diagnosis.hints.spelling import correction
-from scheduler.diagnosis.likeness import is_a_slip
 from scheduler.diagnosis.taints import NearMiss, blocking, idle, near_miss, spell_miss, spell_taint
+from scheduler.diagnosis.typos import is_typo
 from scheduler.model.taints import (
     CORDON,
     Taints,
@@ -88,7 +88,7 @@ def _attempt(scene: Scene, taint: Taint, tolerations: Tolerations) -> NearMiss |
         tuple(
             each
             for each in tolerations
-            if each.key in ("", taint.key) or (not scene.redact and is_a_slip(each.key, taint.key))
+            if each.key in ("", taint.key) or (not scene.redact and is_typo(each.key, taint.key))
         ),
     )
 
@@ -98,7 +98,7 @@ def _is_a_slip(scene: Scene, miss: NearMiss, taint: Taint) -> bool:
     if "value" not in miss.fields:
         return True
     written = miss.toleration.value
-    return not scene.redact and (not (written and taint.value) or is_a_slip(written, taint.value))
+    return not scene.redact and (not (written and taint.value) or is_typo(written, taint.value))
 
 
 def _one_set(scene: Scene, among: Mask) -> Mask:

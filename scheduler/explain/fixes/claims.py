@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from scheduler.diagnosis.likeness import typos_for
+from scheduler.diagnosis.typos import typos_for
 from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost, items, replacing
 from scheduler.model.mounts import ClaimUse

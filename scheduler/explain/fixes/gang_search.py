@@ -7,19 +7,19 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from scheduler.diagnosis.gangs.membership import GangMembership
 from scheduler.diagnosis.gangs.more_nodes import MoreNodes, add_nodes, fewest_nodes
-from scheduler.diagnosis.gangs.roster import Roster
-from scheduler.diagnosis.gangs.standing import Assessor, Standing, role_of
 from scheduler.diagnosis.gangs.words import how_many_fit, spell_more, where
-from scheduler.diagnosis.handling import prerequisites, ungate
 from scheduler.explain.fixes.case import Case, Setting
 from scheduler.explain.fixes.change import Change, Cost
 from scheduler.explain.fixes.fix import Fix, compromises_last
+from scheduler.explain.fixes.prerequisites import prerequisites, ungate
 from scheduler.explain.fixes.prescriber import edited
 from scheduler.explain.fixes.search import Search, find_fixes
 from scheduler.model.errors import UserError
 from scheduler.model.pod import Pod
 from scheduler.model.words import violation
+from scheduler.snapshot.gang_decisions import GangDecider, GangDecision, role_of
 from scheduler.snapshot.subject import Subject
 from scheduler.snapshot.view import ClusterView, pod_of
 from scheduler.state.trial import Trial
@@ -31,9 +31,9 @@ _MOST_PLACINGS, _FEWEST_DECISIONS = 2000, 3
 @dataclass(frozen=True)
 class GangCase:
     view: ClusterView
-    assessor: Assessor
-    roster: Roster
-    standing: Standing
+    decider: GangDecider
+    membership: GangMembership
+    decision: GangDecision
     #: Its pods that have no node, as they are.
     members: Sequence[Pod]
     subject_of: Callable[[Pod], Subject]
@@ -41,18 +41,18 @@ class GangCase:
     #: Whether it is in the cluster, as against only in files.
     applied: bool
 
-    def outcome(self, standing: Standing, *, placed: bool = True) -> str:
-        place = f", {where(self.assessor, standing)}" if placed and standing.starts else ""
-        verb = "starts" if standing.starts else "still does not start"
-        budgets = violation(chain(*self.view.violated_by(standing.victims).values()))
-        return f"The gang then {verb}: {how_many_fit(standing)}{budgets}{place}."
+    def outcome(self, decision: GangDecision, *, placed: bool = True) -> str:
+        place = f", {where(self.decider, decision)}" if placed and decision.starts else ""
+        verb = "starts" if decision.starts else "still does not start"
+        budgets = violation(chain(*self.view.violated_by(decision.victims).values()))
+        return f"The gang then {verb}: {how_many_fit(decision)}{budgets}{place}."
 
 
 def find_gang_fixes(
     case: GangCase, focus: Pod, more: MoreNodes | None, schedulers: Mapping[str, bool]
 ) -> list[Fix]:
     """`focus` is the member whose blockers suggest the changes. `more` would do with no change."""
-    if case.standing.state == "Waiting":
+    if case.decision.state == "Waiting":
         return []
     subject = case.subject_of(focus)
     if focus.spec.beyond_berth:
@@ -76,7 +76,7 @@ class _GangSearch(Search):
         for pod in case.members:
             self._roles.setdefault(role_of(pod), []).append(pod)
         self._own = role_of(subject.pod)
-        together = min(len(self._roles[self._own]), case.standing.gang.missing)
+        together = min(len(self._roles[self._own]), case.decision.gang.missing)
         super().__init__(Setting(subject, case.view, together), case.kubectl)
         self._decisions = max(_FEWEST_DECISIONS, _MOST_PLACINGS // len(case.members))
         self._changed: dict[tuple[Change, ...], list[Pod]] = {}
@@ -87,30 +87,30 @@ class _GangSearch(Search):
     def attempt(self, pod: Pod, changes: tuple[Change, ...], trial: Trial) -> str | None:
         case = self._case
         members = self._members(pod, changes)
-        if not changes and not case.standing.starts:
-            standing = case.standing
+        if not changes and not case.decision.starts:
+            decision = case.decision
         elif self._more and [change.summary for change in changes] == [_adding(self._more)]:
             self._starts.add(changes)
             return "The gang then starts."
         elif self._is_worth_a_decision(pod, changes):
             self._decisions -= 1
-            standing = case.assessor.assess(members)
+            decision = case.decider.decide(members)
         else:
             return None
         as_meant = all(change.cost < Cost.REPAIR for change in changes)
         edits_alone = all(change.edit for change in changes)
-        if standing.state == "Fits" or (standing.starts and as_meant):
-            if not edits_alone or pod.uid in standing.nodes:
+        if decision.state == "Fits" or (decision.starts and as_meant):
+            if not edits_alone or pod.uid in decision.nodes:
                 self._starts.add(changes)
-            return case.outcome(standing, placed=edits_alone)
-        gains = len(standing.nodes) > len(case.standing.nodes)
-        unheld = any(case.roster.as_meant(each) is not each for each in case.members)
+            return case.outcome(decision, placed=edits_alone)
+        gains = len(decision.nodes) > len(case.decision.nodes)
+        unheld = any(case.membership.as_meant(each) is not each for each in case.members)
         if changes and (gains or unheld) and as_meant and edits_alone and not self.mending:
-            self.mending = changes, case.outcome(standing)
+            self.mending = changes, case.outcome(decision)
         if edits_alone and all(change.cost < Cost.COMPROMISE for change in changes):
-            self._offer_nodes(changes, standing)
-        if standing.state == "DoesNotFit":
-            case.assessor.enact(standing, trial)
+            self._offer_nodes(changes, decision)
+        if decision.state == "DoesNotFit":
+            case.decider.apply(decision, trial)
         return None
 
     def proposals(self, case: Case) -> list[Change]:
@@ -132,13 +132,13 @@ class _GangSearch(Search):
 
     @property
     def _missing(self) -> int:
-        return self._case.standing.gang.missing
+        return self._case.decision.gang.missing
 
-    def _offer_nodes(self, changes: tuple[Change, ...], standing: Standing) -> None:
-        assessor, snapshot = self._case.assessor, self._view.snapshot
-        more = fewest_nodes(assessor, snapshot, standing) if changes else self._more
+    def _offer_nodes(self, changes: tuple[Change, ...], decision: GangDecision) -> None:
+        decider, snapshot = self._case.decider, self._view.snapshot
+        more = fewest_nodes(decider, snapshot, decision) if changes else self._more
         if more:
-            alter = partial(add_nodes, assessor.cluster, snapshot, more)
+            alter = partial(add_nodes, decider.cluster, snapshot, more)
             self.push((*changes, Change(_adding(more), Cost.ADD_NODE, alter=alter)))
 
     def _members(self, pod: Pod, changes: tuple[Change, ...]) -> list[Pod]:

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from scheduler.diagnosis.gangs.roster import in_gang, selector_of
-from scheduler.diagnosis.gangs.standing import Standing
+from scheduler.diagnosis.gangs.membership import in_gang, selector_of
 from scheduler.explain.fixes.change import put
 from scheduler.explain.fixes.commands import patch_command
 from scheduler.explain.fixes.fix import Fix
@@ -14,6 +13,7 @@ from scheduler.explain.fixes.gang_search import GangCase
 from scheduler.model.groups import GROUP_LABEL, MIN_MEMBER_LABEL, PodGroup, group_label
 from scheduler.model.pod import Pod
 from scheduler.model.words import counted
+from scheduler.snapshot.gang_decisions import GangDecision
 from scheduler.snapshot.objects import Manifest, Ref
 from scheduler.snapshot.sources import source_of
 
@@ -27,19 +27,19 @@ spec: {{minMember: {size}}}
 
 def fixes_of_terms(case: GangCase) -> Iterator[Fix]:
     """A lower minimum is a compromise: a job that lacks members may hang."""
-    gang = case.standing.gang
+    gang = case.decision.gang
     if not group_label(case.members[0].labels):
         yield _adopt(case)
     elif gang.terms is None:
-        if meant := case.roster.group_meant(gang.key):
-            peers = case.roster.labelled.get((gang.key[0], meant), ())
+        if meant := case.membership.group_meant(gang.key):
+            peers = case.membership.labelled.get((gang.key[0], meant), ())
             yield _relabel(case, case.members, peers, meant)
         yield _create(case)
-    elif case.standing.state == "Waiting" and (strays := case.roster.strays(gang.key)):
+    elif case.decision.state == "Waiting" and (strays := case.membership.strays(gang.key)):
         alike = [pod for pod in strays if selector_of(pod) == selector_of(strays[0])]
         yield _relabel(case, alike, case.members, gang.key[1])
-    elif not (gang.terms.problem or case.standing.starts):
-        if case.standing.state == "Waiting":
+    elif not (gang.terms.problem or case.decision.starts):
+        if case.decision.state == "Waiting":
             lacking = counted(gang.missing - len(gang.waiting), "member")
             yield Fix(f"Create the {lacking} that the gang lacks, with its label and scheduler.")
         yield from _lower(case, gang.terms)
@@ -47,9 +47,9 @@ def fixes_of_terms(case: GangCase) -> Iterator[Fix]:
 
 def _adopt(case: GangCase) -> Fix:
     """For pods with another scheduler's mark. Only their author knows how many they need."""
-    gang = case.standing.gang
+    gang = case.decision.gang
     size = len(case.members)
-    after = case.assessor.assess(gang.waiting, PodGroup(gang.key[0], gang.key[1], size))
+    after = case.decider.decide(gang.waiting, PodGroup(gang.key[0], gang.key[1], size))
     return Fix(
         f"Give the pods the labels {GROUP_LABEL} with the gang's name, and {MIN_MEMBER_LABEL} with "
         f"the number that it needs, here {counted(size, 'member')}. {_then(case, after)}"
@@ -57,22 +57,22 @@ def _adopt(case: GangCase) -> Fix:
 
 
 def _relabel(case: GangCase, strays: Sequence[Pod], peers: Sequence[Pod], meant: str) -> Fix:
-    roster = case.roster
+    membership = case.membership
     label, _, written = selector_of(strays[0]).partition("=")
     moved = (
         replace(in_gang(pod, (pod.namespace, meant)), labels={**pod.labels, label: meant})
         for pod in strays
     )
-    members = filter(roster.is_member, [*peers, *moved])
-    after = case.assessor.assess([roster.as_meant(pod) for pod in members])
+    members = filter(membership.is_member, [*peers, *moved])
+    after = case.decider.decide([membership.as_meant(pod) for pod in members])
     summary = f"Correct the label {label} from {written} to {meant}. {_then(case, after)}"
     return _labelling(case, Fix(summary), strays, label, meant, enough=after.starts)
 
 
 def _create(case: GangCase) -> Fix:
-    gang = case.standing.gang
+    gang = case.decision.gang
     namespace, name, size = gang.key[0], gang.key[1], gang.settled + len(gang.waiting)
-    after = case.assessor.assess(gang.waiting, PodGroup(namespace, name, size))
+    after = case.decider.decide(gang.waiting, PodGroup(namespace, name, size))
     summary = (
         f"Create the PodGroup, here for the {counted(size, 'member')} at hand, or give the pods "
         f"the label {MIN_MEMBER_LABEL}. {_then(case, after)}"
@@ -82,15 +82,15 @@ def _create(case: GangCase) -> Fix:
 
 
 def _lower(case: GangCase, terms: PodGroup) -> Iterator[Fix]:
-    gang, after = case.standing.gang, case.standing
-    if any(case.roster.as_meant(pod) is not pod for pod in case.members):
+    gang, after = case.decision.gang, case.decision
+    if any(case.membership.as_meant(pod) is not pod for pod in case.members):
         return
     size = gang.settled + len(gang.waiting)
     if after.state == "Waiting":
-        after = case.assessor.assess(gang.waiting, replace(terms, min_member=size))
+        after = case.decider.decide(gang.waiting, replace(terms, min_member=size))
     if after.state != "Fits":
         size = gang.settled + len(after.nodes)
-        after = case.assessor.assess(gang.waiting, replace(terms, min_member=size))
+        after = case.decider.decide(gang.waiting, replace(terms, min_member=size))
     if after.state != "Fits" or not 0 < size < gang.min_member:
         return
     groups, membership = case.view.cluster.groups, case.members[0].spec.group
@@ -112,7 +112,7 @@ def _lower(case: GangCase, terms: PodGroup) -> Iterator[Fix]:
         yield _patching(case, fix, group, ("spec", "minMember"), size, enough=True)
 
 
-def _then(case: GangCase, after: Standing) -> str:
+def _then(case: GangCase, after: GangDecision) -> str:
     if after.state == "Started":
         return "That gang has its minimum, so the pod is then judged alone."
     return "The gang then waits for members." if after.state == "Waiting" else case.outcome(after)

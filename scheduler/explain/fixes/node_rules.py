@@ -6,7 +6,7 @@ from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
-from scheduler.diagnosis.likeness import typos_for
+from scheduler.diagnosis.typos import typos_for
 from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import (
     Change,

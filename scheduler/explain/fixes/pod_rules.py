@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from scheduler.diagnosis.likeness import keys_for, typos_for
+from scheduler.diagnosis.typos import keys_for, typos_for
 from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost, appending, in_turn, items, replacing
 from scheduler.explain.fixes.spelling import corrections, spell

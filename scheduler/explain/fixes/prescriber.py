@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
-from scheduler.diagnosis.handling import ungate
 from scheduler.explain.fixes.case import Setting
 from scheduler.explain.fixes.change import Change
 from scheduler.explain.fixes.commands import patch_command
@@ -16,6 +15,7 @@ from scheduler.explain.fixes.patches import (
     merge_patch,
     replaces_a_bulky_list,
 )
+from scheduler.explain.fixes.prerequisites import ungate
 from scheduler.explain.fixes.snippets import snippet
 from scheduler.manifests.label_keys import unmerge_label_keys
 from scheduler.model.errors import UserError

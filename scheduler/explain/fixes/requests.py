@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from scheduler.diagnosis.likeness import typos_for
 from scheduler.diagnosis.quantities import in_bytes, spell_amount
+from scheduler.diagnosis.typos import typos_for
 from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost, Edit, in_turn, put
 from scheduler.manifests.limit_ranges import apply_defaults

@@ -6,7 +6,6 @@ from itertools import chain, count
 
 from msgspec.structs import replace
 
-from scheduler.diagnosis.handling import awaiting_gates, prerequisites
 from scheduler.diagnosis.replicas import place_replicas
 from scheduler.engine.cycle import Fits
 from scheduler.engine.preemption.search import Plan
@@ -24,6 +23,7 @@ from scheduler.explain.fixes import (
 from scheduler.explain.fixes.case import Case, Setting
 from scheduler.explain.fixes.change import Change, Cost
 from scheduler.explain.fixes.fix import Fix, compromises_last
+from scheduler.explain.fixes.prerequisites import awaiting_gates, prerequisites
 from scheduler.explain.fixes.prescriber import Prescriber, edited
 from scheduler.manifests.admission import Admission
 from scheduler.model.errors import PluginError, UserError

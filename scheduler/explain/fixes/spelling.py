@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from scheduler.diagnosis.hints.well_known import ALIASES
-from scheduler.diagnosis.likeness import keys_for, typos_for
+from scheduler.diagnosis.typos import keys_for, typos_for
 from scheduler.explain.fixes.case import Vocabulary
 from scheduler.explain.fixes.change import Cost
 from scheduler.model.selectors import Requirement

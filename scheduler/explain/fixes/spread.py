@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from scheduler.diagnosis.likeness import keys_for
+from scheduler.diagnosis.typos import keys_for
 from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost, items, replacing
 from scheduler.plugins.pod_topology_spread import PodTopologySpread

@@ -5,7 +5,6 @@ from itertools import islice
 
 import msgspec
 
-from scheduler.diagnosis.likeness import misspelt
 from scheduler.diagnosis.taints import (
     NearMiss,
     blocking,
@@ -14,6 +13,7 @@ from scheduler.diagnosis.taints import (
     near_miss,
     spell_taint,
 )
+from scheduler.diagnosis.typos import misspelt
 from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost, Edit, appending, items, replacing
 from scheduler.explain.fixes.pools import is_entitled, selects

@@ -21,7 +21,7 @@ _WORD = re.compile(
 _KUBERNETES = re.compile(r"((failure-domain\.)?(alpha|beta)\.|node\.|topology\.)?kubernetes\.io")
 
 
-def slips(written: str, meant: str) -> int | None:
+def typo_distance(written: str, meant: str) -> int | None:
     """How many keystrokes apart two names are, or None if too many for one to be the other.
 
     A change of case, and a prefix before a slash that is missing or too many, count as one each.
@@ -40,14 +40,14 @@ def slips(written: str, meant: str) -> int | None:
     return distance if distance <= allowed else None
 
 
-def is_a_slip(written: str, meant: str) -> bool:
+def is_typo(written: str, meant: str) -> bool:
     """Whether one name is the other, mistyped.
 
     Names of hardware and places differ by a keystroke too, and a pod that is "corrected" from one
     to the other runs where it must not. So another number, model, size or member of a series is
     no slip: `a100` and `h100`, `m6g` and `m6i`, `large` and `xlarge`, `zone-d` and `zone-a`.
     """
-    keystrokes = slips(written, meant)
+    keystrokes = typo_distance(written, meant)
     if not keystrokes:
         return False
     a, b = written.casefold(), meant.casefold()
@@ -55,7 +55,7 @@ def is_a_slip(written: str, meant: str) -> bool:
         return True
     if keystrokes == 1 and _breaks_a_code(a, b):
         return True
-    if siblings(a, b) or _DIGITS.findall(a) != _DIGITS.findall(b):
+    if in_one_series(a, b) or _DIGITS.findall(a) != _DIGITS.findall(b):
         return False
     ours, theirs = _PARTS.findall(a), _PARTS.findall(b)
     if "".join(filter(str.isalnum, ours)) == "".join(filter(str.isalnum, theirs)):
@@ -67,11 +67,11 @@ def is_a_slip(written: str, meant: str) -> bool:
 
 
 def misspelt(written: str, meant: str) -> bool:
-    """Stricter than `is_a_slip`, for when nothing else shows what was meant.
+    """Stricter than `is_typo`, for when nothing else shows what was meant.
 
     One wrong letter in a short word may well make another word, as of `live` and `lite`.
     """
-    if not is_a_slip(written, meant):
+    if not is_typo(written, meant):
         return written == meant
     words = zip(_PARTS.findall(written.casefold()), _PARTS.findall(meant.casefold()), strict=False)
     return not any(
@@ -83,7 +83,7 @@ def typos_for(written: str, known: Collection[str]) -> list[str]:
     """The names that an unknown one may be a slip for, the likeliest first."""
     if written in known:
         return []
-    found = [(slips(written, name), name) for name in known if is_a_slip(written, name)]
+    found = [(typo_distance(written, name), name) for name in known if is_typo(written, name)]
     return [name for _, name in sorted(found)][:_MOST_GUESSES]
 
 
@@ -104,7 +104,7 @@ def keys_for(written: str, known: Collection[str]) -> list[str]:
     return list(dict.fromkeys([*typos_for(written, known), *moved]))[:_MOST_GUESSES]
 
 
-def siblings(one: str, other: str) -> bool:
+def in_one_series(one: str, other: str) -> bool:
     """Whether two names look like members of a series, as `zone-a` and `zone-b` or `r1` and `r2`.
 
     They are a keystroke apart, yet both are well spelt.

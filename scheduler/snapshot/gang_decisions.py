@@ -26,7 +26,7 @@ State = Literal["Started", "Waiting", "Fits", "Preempts", "DoesNotFit", "Error"]
 
 
 @dataclass(frozen=True)
-class Standing:
+class GangDecision:
     gang: Gang
     state: State
     #: By UID, in order of placing. Where the gang does not fit, the best that could be done.
@@ -48,47 +48,51 @@ class Standing:
         return max(0, self.gang.missing - len(self.nodes))
 
 
-class Assessor:
+class GangDecider:
     """Its questions leave the cluster as they found it, and ties fall the same way each time."""
 
     def __init__(self, cluster: Cluster, framework_for: Callable[[Pod], Framework]) -> None:
         self.cluster, self.framework_for = cluster, framework_for
 
-    def assess(self, pending: Sequence[Pod], terms: PodGroup | None = None) -> Standing:
+    def decide(self, pending: Sequence[Pod], terms: PodGroup | None = None) -> GangDecision:
         """`pending` is every member that has no node. `terms` are tried in place of its own."""
         gang = Gang.of(self.framework_for, pending)
         gang = gang._replace(terms=terms or gang.terms)
         if gang.whole:
-            return Standing(gang, "Started")
+            return GangDecision(gang, "Started")
         if gang.what_it_awaits():
-            return Standing(gang, "Waiting")
+            return GangDecision(gang, "Waiting")
         try:
             verdict = finish(run_gang_cycle(self._placer(), gang, history=history_of(pending)))
         except PluginError as error:
-            return Standing(gang, "Error", why=str(error))
+            return GangDecision(gang, "Error", why=str(error))
         if isinstance(verdict, GangFits):
-            return Standing(gang, "Fits", verdict.nodes)
+            return GangDecision(gang, "Fits", verdict.nodes)
         plan, layout = verdict.plan, verdict.layout
         if isinstance(plan, GangPlan):
-            return Standing(gang, "Preempts", plan.nodes, [victim for victim, _ in plan.victims])
+            return GangDecision(
+                gang, "Preempts", plan.nodes, [victim for victim, _ in plan.victims]
+            )
         if not layout.failures:
             short = shortage(self.framework_for(gang.waiting[0]), gang)
-            return Standing(gang, "DoesNotFit", short_of=short.resources if short else ())
+            return GangDecision(gang, "DoesNotFit", short_of=short.resources if short else ())
         by_uid = {pod.uid: pod for pod in gang.waiting}
         stuck = [by_uid[uid] for uid in layout.failures]
-        return Standing(gang, "DoesNotFit", layout.nodes, (), stuck, why=plan.why if plan else "")
+        return GangDecision(
+            gang, "DoesNotFit", layout.nodes, (), stuck, why=plan.why if plan else ""
+        )
 
-    def enact(self, standing: Standing, trial: Trial, *, up_to: str = "") -> None:
+    def apply(self, decision: GangDecision, trial: Trial, *, up_to: str = "") -> None:
         """Put the members that have room on their nodes, or those before the one of this UID."""
-        placer, by_uid = self._placer(), {pod.uid: pod for pod in standing.gang.waiting}
+        placer, by_uid = self._placer(), {pod.uid: pod for pod in decision.gang.waiting}
         for uid in by_uid:
             trial.withdraw_nomination(uid)
-        if standing.state == "Preempts":
+        if decision.state == "Preempts":
             for leaving in [pod for pod in self.cluster.pods if pod.preempted]:
                 trial.delete(leaving)
-        for victim in standing.victims:
+        for victim in decision.victims:
             trial.delete(victim)
-        for uid, node_name in standing.nodes.items():
+        for uid, node_name in decision.nodes.items():
             if uid == up_to:
                 return
             placer.put(trial, by_uid[uid], node_name)

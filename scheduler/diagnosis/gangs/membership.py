@@ -5,8 +5,8 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from scheduler.diagnosis.handling import scheduler_meant, schedulers_at_work
-from scheduler.diagnosis.likeness import typos_for
+from scheduler.diagnosis.holds import active_schedulers, intended_scheduler
+from scheduler.diagnosis.typos import typos_for
 from scheduler.engine.gangs.gang import Gang
 from scheduler.model.groups import GroupKey, Job, group_label
 from scheduler.model.pod import Pod
@@ -69,8 +69,8 @@ class Roster:
         """Past its gates, and past a slip in its scheduler's name."""
         name, view = pod.spec.scheduler_name, self._view
         if name not in self._meant:
-            known = {*self._schedulers, *schedulers_at_work(view)}
-            self._meant[name] = scheduler_meant(name, view, known) or name
+            known = {*self._schedulers, *active_schedulers(view)}
+            self._meant[name] = intended_scheduler(name, view, known) or name
         if self._meant[name] == name and not pod.spec.gates:
             return pod
         return replace(pod, spec=replace(pod.spec, gates=(), scheduler_name=self._meant[name]))

@@ -1,40 +1,20 @@
-"""Why no scheduler would even try a pod: its scheduler's name, its node's, and its gates."""
+"""Changes without which no scheduler would try a pod: to its schedulerName, nodeName and gates."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
-from scheduler.config.load import DEFAULT_NAME
-from scheduler.diagnosis.likeness import typos_for
+from scheduler.diagnosis.holds import active_schedulers, intended_scheduler
+from scheduler.diagnosis.typos import typos_for
 from scheduler.explain.fixes.change import Change, Cost, put
 from scheduler.model.pod import Pod
-from scheduler.snapshot.installed import DEFAULT_SCHEDULER
 from scheduler.snapshot.objects import Json
-from scheduler.snapshot.view import ClusterView, Loaded
-
-
-def schedulers_at_work(view: Loaded) -> set[str]:
-    """Those that have placed or refused a pod. A gated pod's condition is not theirs."""
-    refused = (
-        pod
-        for pod in view.pending
-        if pod.scheduled_condition and pod.scheduled_condition.reason != "SchedulingGated"
-    )
-    return {pod.spec.scheduler_name for pod in (*view.cluster.pods, *refused)}
-
-
-def scheduler_meant(written: str, view: Loaded, existing: Iterable[str]) -> str | None:
-    """A scheduler that exists is no slip, however its name is spelt."""
-    known = {profile.scheduler_name for profile in view.policy.configuration.profiles}
-    known |= {DEFAULT_NAME, DEFAULT_SCHEDULER, *existing}
-    if written in ("default", "kube-scheduler") and written not in known:
-        return DEFAULT_SCHEDULER
-    return next(iter(typos_for(written, known)), None)
+from scheduler.snapshot.view import ClusterView
 
 
 def prerequisites(pod: Pod, view: ClusterView, schedulers: Mapping[str, bool]) -> Iterator[Change]:
     """The changes that every fix of this pod must include."""
     name, node = pod.spec.scheduler_name, pod.node_name
-    if meant := scheduler_meant(name, view, {*schedulers, *schedulers_at_work(view)}):
+    if meant := intended_scheduler(name, view, {*schedulers, *active_schedulers(view)}):
         edit = partial(_swap, "schedulerName", name, meant)
         yield Change(f"correct schedulerName {name} to {meant}", Cost.TYPO, edit)
     if node and (guesses := typos_for(node, view.cluster.nodes.rows)):

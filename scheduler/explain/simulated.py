@@ -9,7 +9,7 @@ from scheduler.simulate.outcome import EvictedPod, SimulationResult, WorkloadRes
 from scheduler.snapshot.objects import Ref
 
 
-class Together(NamedTuple):
+class SimulatedWorkload(NamedTuple):
     """One workload's part of a simulation of all the files."""
 
     workload: WorkloadResult
@@ -51,7 +51,7 @@ class Together(NamedTuple):
         return notes
 
 
-def by_workload(outcome: SimulationResult) -> dict[Ref, Together]:
+def by_workload(outcome: SimulationResult) -> dict[Ref, SimulatedWorkload]:
     evictions: dict[Ref | None, list[EvictedPod]] = {}
     for eviction in outcome.evictions:
         evictions.setdefault(eviction.preemptor, []).append(eviction)
@@ -60,7 +60,7 @@ def by_workload(outcome: SimulationResult) -> dict[Ref, Together]:
         if each.is_new and each.pod.node_name:
             nodes.setdefault(each.owner, []).append(each.pod.node_name)
     return {
-        row.ref: Together(row, evictions.get(row.ref, ()), nodes.get(row.ref, ()))
+        row.ref: SimulatedWorkload(row, evictions.get(row.ref, ()), nodes.get(row.ref, ()))
         for row in outcome.workloads
     }
 
