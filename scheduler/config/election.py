@@ -6,7 +6,7 @@ from fractions import Fraction
 from scheduler.config import schema
 from scheduler.framework.configuration import LeaderElection
 from scheduler.model.args import Duration
-from scheduler.model.field_path import Place, quoted
+from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.syntax import is_namespace_name, is_object_name, seconds
 
 # client-go stretches the retry period by up to this factor, and a retry must fit in the deadline.
@@ -14,7 +14,7 @@ _JITTER = Fraction(6, 5)
 
 
 def resolve_election(
-    written: schema.LeaderElection, first_profile: str, path: Place
+    written: schema.LeaderElection, first_profile: str, path: FieldPath
 ) -> LeaderElection:
     defaults = LeaderElection(_lease_name(first_profile))
     lease = _seconds(written.lease_duration, defaults.lease_duration, path / "leaseDuration")
@@ -41,11 +41,11 @@ def _lease_name(scheduler_name: str) -> str:
     return re.sub("[^a-z0-9]+", "-", scheduler_name.lower())
 
 
-def _seconds(written: Duration, default: float, path: Place) -> Fraction:
+def _seconds(written: Duration, default: float, path: FieldPath) -> Fraction:
     return seconds(written, path) or Fraction(default)
 
 
-def _check_timing(lease: Fraction, renew: Fraction, retry: Fraction, path: Place) -> None:
+def _check_timing(lease: Fraction, renew: Fraction, retry: Fraction, path: FieldPath) -> None:
     if retry < 0:
         (path / "retryPeriod").refuse("must not be negative")
     if renew <= retry * _JITTER:
@@ -60,7 +60,7 @@ def _check_timing(lease: Fraction, renew: Fraction, retry: Fraction, path: Place
         (path / "leaseDuration").refuse("must be at least 1s: a Lease holds whole seconds")
 
 
-def _check_lease(election: LeaderElection, lock: str, path: Place) -> None:
+def _check_lease(election: LeaderElection, lock: str, path: FieldPath) -> None:
     if lock not in ("", "leases"):
         (path / "resourceLock").refuse(f'is {quoted(lock)}; the only lock is "leases"')
     if not is_object_name(election.lease_name):

@@ -13,7 +13,7 @@ from scheduler.config.strict import decode
 from scheduler.framework.configuration import ClientConnection, Configuration, LeaderElection
 from scheduler.framework.plugin import Profile
 from scheduler.model.documents import read_documents
-from scheduler.model.field_path import Place, quoted
+from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.suggest import did_you_mean
 from scheduler.model.syntax import check_qualified_name
 
@@ -40,7 +40,7 @@ def load_configuration(
     The keywords are the flags `--scheduler-name`, `--take-over-default-scheduler`, `--dry-run`
     and, when false, `--no-leader-elect`.
     """
-    path = Place("" if file is None else str(file))
+    path = FieldPath("" if file is None else str(file))
     document = {} if file is None else _read(file, path)
     return _resolve(document, path, scheduler_names, take_over, leader_elect, dry_run)
 
@@ -58,10 +58,10 @@ def parse_configuration(
     Given a list as `missing`, leave out the plugins that are not installed, and add their names.
     """
     flags = scheduler_names, take_over, leader_elect
-    return _resolve(document or {}, Place(""), *flags, missing=missing)
+    return _resolve(document or {}, FieldPath(""), *flags, missing=missing)
 
 
-def _read(file: Path, path: Place) -> Mapping[str, Any]:
+def _read(file: Path, path: FieldPath) -> Mapping[str, Any]:
     documents = read_documents(file, max_bytes=_MAX_BYTES)
     header = f'"apiVersion: {schema.API_VERSION}" and "kind: {schema.KIND}"'
     if not documents:
@@ -76,7 +76,7 @@ def _read(file: Path, path: Place) -> Mapping[str, Any]:
 
 def _resolve(
     document: Mapping[str, Any],
-    path: Place,
+    path: FieldPath,
     scheduler_names: Sequence[str],
     take_over: bool,
     leader_elect: bool,
@@ -120,7 +120,7 @@ def _resolve(
     )
 
 
-def _check_type(document: Mapping[str, Any], path: Place) -> None:
+def _check_type(document: Mapping[str, Any], path: FieldPath) -> None:
     """This comes first: the wrong kind of file is better news than its first unknown field."""
     kind = str(document.get("kind", schema.KIND))
     if kind == "ConfigMap":
@@ -143,7 +143,7 @@ def _check_type(document: Mapping[str, Any], path: Place) -> None:
 
 
 def _profiles(
-    written: schema.Configuration, path: Place, missing: list[str] | None
+    written: schema.Configuration, path: FieldPath, missing: list[str] | None
 ) -> list[Profile]:
     listed = written.profiles or (schema.Profile(),)
     for index, profile in enumerate(listed):
@@ -157,10 +157,10 @@ def _profiles(
     return [resolve_profile(profile, path / index, missing) for index, profile in enumerate(listed)]
 
 
-def _serve(profiles: list[Profile], names: Sequence[str], path: Place) -> tuple[Profile, ...]:
+def _serve(profiles: list[Profile], names: Sequence[str], path: FieldPath) -> tuple[Profile, ...]:
     """Apply `--scheduler-name`, which renames a lone profile and chooses among several."""
     for name in names:
-        check_qualified_name(name, Place(_NAME_FLAG))
+        check_qualified_name(name, FieldPath(_NAME_FLAG))
     if len(profiles) == 1:
         own = profiles[0].scheduler_name
         if own and names and own not in names:
@@ -182,7 +182,7 @@ def _serve(profiles: list[Profile], names: Sequence[str], path: Place) -> tuple[
 
 
 def _guard_default_scheduler(
-    profiles: tuple[Profile, ...], election: LeaderElection, take_over: bool, path: Place
+    profiles: tuple[Profile, ...], election: LeaderElection, take_over: bool, path: FieldPath
 ) -> None:
     """Keep a file that was written for kube-scheduler from displacing it by accident."""
     serves = any(profile.scheduler_name == _UPSTREAM_NAME for profile in profiles)
@@ -210,7 +210,7 @@ def _guard_default_scheduler(
         )
 
 
-def _connection(written: schema.ClientConnection, path: Place) -> ClientConnection:
+def _connection(written: schema.ClientConnection, path: FieldPath) -> ClientConnection:
     # client-go too takes a negative rate for no limit.
     qps = written.qps if written.qps > 0 else None
     if written.burst and qps is None:
@@ -224,8 +224,8 @@ def _connection(written: schema.ClientConnection, path: Place) -> ClientConnecti
     return ClientConnection(written.kubeconfig, qps, written.burst or ClientConnection().burst)
 
 
-def _notice_tuning(written: schema.Configuration, path: Place) -> None:
-    scopes: list[tuple[Place, schema.Configuration | schema.Profile]] = [(path, written)]
+def _notice_tuning(written: schema.Configuration, path: FieldPath) -> None:
+    scopes: list[tuple[FieldPath, schema.Configuration | schema.Profile]] = [(path, written)]
     scopes += [(path / "profiles" / i, profile) for i, profile in enumerate(written.profiles)]
     for at, scope in scopes:
         if scope.percentage_of_nodes_to_score not in (None, 0, 100):

@@ -10,7 +10,7 @@ from scheduler.config.registry import REMOVED, MissingPluginError, look_up
 from scheduler.config.strict import decode
 from scheduler.framework.plugin import Plugin, Profile
 from scheduler.model.args import PluginArgs
-from scheduler.model.field_path import Place, quoted
+from scheduler.model.field_path import FieldPath, quoted
 from scheduler.plugins.default_preemption import DefaultPreemption
 from scheduler.plugins.registry import BUILT_IN, PLUGINS, GangScheduling
 
@@ -23,7 +23,7 @@ _PARTS = {"preFilter": "filter", "preScore": "score", "reserve": "filter", "preB
 _Weights = dict[str, int]
 
 
-def resolve_profile(written: schema.Profile, path: Place, missing: list[str] | None) -> Profile:
+def resolve_profile(written: schema.Profile, path: FieldPath, missing: list[str] | None) -> Profile:
     """Return the profile that a file describes, or raise `UserError`.
 
     Given a list as `missing`, leave out the plugins that are not installed, and add their names.
@@ -64,7 +64,7 @@ class _Known(dict[str, type[Plugin]]):
         super().__init__(PLUGINS)
         self._missing = missing
 
-    def find(self, name: str, path: Place) -> type[Plugin] | None:
+    def find(self, name: str, path: FieldPath) -> type[Plugin] | None:
         """Return the plugin that a field names, or None if it is missing and may be."""
         try:
             return self.setdefault(name, look_up(name, path))
@@ -103,7 +103,7 @@ def _expand(known: _Known, everywhere: _Weights, point: str, own: schema.PluginS
 
 
 def _check_enabled(
-    known: _Known, entries: tuple[schema.Plugin, ...], point: str, path: Place
+    known: _Known, entries: tuple[schema.Plugin, ...], point: str, path: FieldPath
 ) -> None:
     path.refuse_repeats(entry.name for entry in entries)
     for index, entry in enumerate(entries):
@@ -123,7 +123,7 @@ def _check_enabled(
 
 
 def _check_disabled(
-    known: _Known, entries: tuple[schema.Plugin, ...], point: str, path: Place
+    known: _Known, entries: tuple[schema.Plugin, ...], point: str, path: FieldPath
 ) -> None:
     for index, entry in enumerate(entries):
         at = path / index
@@ -135,7 +135,7 @@ def _check_disabled(
                 at.notice(f"has no effect: {entry.name} does not run at {point}")
 
 
-def _check_outcome(running: dict[str, _Weights], path: Place) -> None:
+def _check_outcome(running: dict[str, _Weights], path: FieldPath) -> None:
     lost = [n for n, p in PLUGINS.items() if p.essential and n not in running[p.points[0]]]
     if lost:
         path.refuse(
@@ -158,7 +158,7 @@ def _check_outcome(running: dict[str, _Weights], path: Place) -> None:
 
 
 def _notice_absent_plugins(
-    written: schema.Profile, running: dict[str, _Weights], path: Place
+    written: schema.Profile, running: dict[str, _Weights], path: FieldPath
 ) -> None:
     """Speak up where the file names a plugin that Berth lacks, or turns its filter off."""
     sets = msgspec.structs.astuple(written.plugins)
@@ -177,7 +177,7 @@ def _args(
     known: _Known,
     configs: Sequence[schema.PluginConfig],
     running: dict[str, _Weights],
-    path: Place,
+    path: FieldPath,
 ) -> dict[str, Any]:
     """Return the checked args of each plugin that the file configures, or that is not built in."""
     path.refuse_repeats(config.name for config in configs)
@@ -193,7 +193,7 @@ def _args(
     return args
 
 
-def _decode_args(plugin: type[Plugin], written: object, path: Place) -> msgspec.Struct:
+def _decode_args(plugin: type[Plugin], written: object, path: FieldPath) -> msgspec.Struct:
     if isinstance(written, dict):
         written = dict(written)
         for field, expected in (("apiVersion", schema.API_VERSION), ("kind", f"{plugin.name}Args")):

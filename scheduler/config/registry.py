@@ -14,7 +14,7 @@ from scheduler.framework.plugin import Plugin
 from scheduler.framework.score import Scorer
 from scheduler.framework.third_party import ThirdParty
 from scheduler.model.errors import UserError
-from scheduler.model.field_path import Place, quoted
+from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.kind import Kind
 from scheduler.model.suggest import did_you_mean
 from scheduler.plugins.registry import BUILT_IN, PLUGINS
@@ -43,7 +43,7 @@ class MissingPluginError(UserError):
     """A profile names a plugin that is not installed here, or whose package cannot be imported."""
 
 
-def look_up(name: str, path: Place) -> type[Plugin]:
+def look_up(name: str, path: FieldPath) -> type[Plugin]:
     """Return the plugin of a name, and import it if it is a third party's. Raises `UserError`."""
     if name in REMOVED:
         path.refuse(f"Kubernetes has removed {name}; use {REMOVED[name]}")
@@ -78,7 +78,7 @@ def _entry_points(import_path: tuple[str, ...]) -> list[EntryPoint]:
     return list(entry_points(group=GROUP))
 
 
-def _load(entry_point: EntryPoint, path: Place) -> type[Plugin]:
+def _load(entry_point: EntryPoint, path: FieldPath) -> type[Plugin]:
     which = f"plugin {entry_point.name} ({entry_point.value})"
     try:
         plugin = entry_point.load()

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import inspect
 
 from scheduler.model.errors import UserError
-from scheduler.model.field_path import Place, quoted
+from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.suggest import did_you_mean
 
 _S = TypeVar("_S", bound=msgspec.Struct)
@@ -26,7 +26,7 @@ _PLAIN_WORDS = {
 }
 
 
-def decode(value: object, schema: type[_S], path: Place) -> _S:
+def decode(value: object, schema: type[_S], path: FieldPath) -> _S:
     try:
         return msgspec.convert(_screen(value, _type_info(schema), path), schema)
     except msgspec.ValidationError as error:
@@ -43,7 +43,7 @@ def decode(value: object, schema: type[_S], path: Place) -> _S:
         path.refuse(f"cannot be read as {schema.__qualname__}: {type(error).__name__}: {error}")
 
 
-def _screen(value: object, expected: inspect.Type, path: Place) -> object:
+def _screen(value: object, expected: inspect.Type, path: FieldPath) -> object:
     """Do what msgspec does not: take null for "not set", as Go does, and suggest for a typo."""
     match expected, value:
         case _, str(text) if not text.isprintable():
@@ -67,7 +67,7 @@ def _screen(value: object, expected: inspect.Type, path: Place) -> object:
 
 
 def _screen_fields(
-    mapping: Mapping[object, object], struct: inspect.StructType, path: Place
+    mapping: Mapping[object, object], struct: inspect.StructType, path: FieldPath
 ) -> dict[str, object]:
     fields = {field.encode_name: field for field in struct.fields}
     for key in map(str, mapping):

@@ -3,7 +3,7 @@
 from msgspec import field
 
 from scheduler.model.args import Count, PluginArgs, Positive
-from scheduler.model.field_path import Place
+from scheduler.model.field_path import FieldPath
 from scheduler.model.node import ZONE
 from scheduler.model.syntax import check_qualified_name
 
@@ -21,7 +21,7 @@ class GangArgs(PluginArgs, frozen=True):
     #: Node labels that name network domains, the tightest first.
     topology_keys: tuple[str, ...] = ("topology.kubernetes.io/rack", ZONE)
 
-    def check(self, path: Place) -> None:
+    def check(self, path: FieldPath) -> None:
         (path / "topologyKeys").refuse_repeats(self.topology_keys)
         for index, key in enumerate(self.topology_keys):
             check_qualified_name(key, path / "topologyKeys" / index)

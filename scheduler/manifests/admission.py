@@ -9,7 +9,7 @@ from scheduler.manifests.label_keys import merge_label_keys, unmerge_label_keys
 from scheduler.manifests.requirements import default_requests
 from scheduler.manifests.validation import admitted_problems
 from scheduler.manifests.workloads import SCALABLE
-from scheduler.model.field_path import Place
+from scheduler.model.field_path import FieldPath
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.values import (
@@ -62,7 +62,7 @@ class Admission:
         """Raise `UserError` if a LimitRange refuses a new claim. `source` is what to blame."""
         for limit_range in self._limit_ranges.get(claim.namespace, ()):
             limit_ranges.enforce_on_claim(
-                limit_range, claim.load(), Place(source, "spec.resources")
+                limit_range, claim.load(), FieldPath(source, "spec.resources")
             )
 
     def adopt(self, pod: Json, source: str = "") -> Json:
@@ -75,7 +75,7 @@ class Admission:
         pod.setdefault("status", {}).setdefault("phase", phase)
         return pod
 
-    def _begin(self, pod: Json, source: str) -> tuple[Json, Place]:
+    def _begin(self, pod: Json, source: str) -> tuple[Json, FieldPath]:
         pod = {"apiVersion": "v1", "kind": "Pod"} | copied(pod)
         metadata = pod.setdefault("metadata", {})
         if was_stored(metadata):
@@ -88,9 +88,9 @@ class Admission:
         metadata["uid"] = metadata.get("uid") or stable_uid(*ref)
         # It marks the pod as stored, so that nothing is merged into it twice.
         metadata["resourceVersion"] = metadata.get("resourceVersion") or "1"
-        return pod, Place(source or str(ref), "spec")
+        return pod, FieldPath(source or str(ref), "spec")
 
-    def _mutate(self, pod: Json, place: Place, *, trusted: bool) -> None:
+    def _mutate(self, pod: Json, place: FieldPath, *, trusted: bool) -> None:
         spec = pod["spec"] = {k: v for k, v in (pod.get("spec") or {}).items() if v is not None}
         spec["schedulerName"] = spec.get("schedulerName") or "default-scheduler"
         default_requests(spec)

@@ -3,7 +3,7 @@
 from functools import cache
 
 from scheduler.manifests.requirements import parse_amounts
-from scheduler.model.field_path import Place, quoted
+from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.suggest import did_you_mean
 from scheduler.snapshot.objects import Json, Snapshot
 from scheduler.snapshot.values import copied, dig
@@ -30,7 +30,7 @@ class Classes:
         for name, value in SYSTEM_PRIORITIES.items():
             priorities.setdefault(name, {"value": value})
 
-    def set_priority(self, spec: Json, place: Place, *, trusted: bool) -> None:
+    def set_priority(self, spec: Json, place: FieldPath, *, trusted: bool) -> None:
         """Give a pod its class's priority. `trusted` keeps a priority that no class gives."""
         if trusted and "priority" in spec:
             return
@@ -48,7 +48,7 @@ class Classes:
                     "remove it and set priorityClassName"
                 )
 
-    def set_runtime(self, spec: Json, place: Place, *, trusted: bool) -> None:
+    def set_runtime(self, spec: Json, place: FieldPath, *, trusted: bool) -> None:
         """Give a pod its RuntimeClass's overhead, node selector and tolerations."""
         found: Json = {}
         if name := spec.get("runtimeClassName"):
@@ -69,7 +69,7 @@ class Classes:
             added = found["scheduling"].get("tolerations") or ()
             spec["tolerations"] = _without_redundant([*spec.get("tolerations", ()), *added])
 
-    def _find(self, kind: str, name: str, place: Place) -> Json:
+    def _find(self, kind: str, name: str, place: FieldPath) -> Json:
         known = self._known[kind]
         if name in known:
             return known[name]

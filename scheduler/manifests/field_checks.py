@@ -14,7 +14,7 @@ import msgspec
 
 from scheduler.manifests.schema import NEEDED, PLACEMENT, RULES, UNREAD, types
 from scheduler.model.errors import UserError
-from scheduler.model.field_path import Place, quoted
+from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.plain import TOO_DEEP, check_depth
 from scheduler.model.quantity import parse_milli
 from scheduler.model.suggest import did_you_mean
@@ -91,7 +91,7 @@ def check_fields(document: Json, strictness: Strictness, source: str, warnings: 
                 document, kind if kind in types() else "CustomResource", strictness
             )
         except _FieldError as error:
-            place = Place(source, spell_path(error.steps), warnings)
+            place = FieldPath(source, spell_path(error.steps), warnings)
             if not (outcome := _repair(document, error)):
                 place.refuse(_with_advice(error, kind))
             place.notice(f"{error.problem.removesuffix('.')}. {outcome}".replace("?.", "?"))

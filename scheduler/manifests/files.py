@@ -15,7 +15,7 @@ from scheduler.manifests.operators import workloads_of
 from scheduler.manifests.workloads import pods_wanted
 from scheduler.model.documents import read_documents, read_stream
 from scheduler.model.errors import UserError
-from scheduler.model.field_path import Place
+from scheduler.model.field_path import FieldPath
 from scheduler.model.groups import group_label
 from scheduler.model.plain import TOO_DEEP, Reading
 from scheduler.model.text import printable
@@ -85,7 +85,7 @@ def read_manifests(
                 total += pods[manifest.ref]
                 if total > MAX_REPLICAS:
                     problem = f"brings the replicas to {total:,}; the limit is {MAX_REPLICAS:,}"
-                    Place(str(manifest)).refuse(problem)
+                    FieldPath(str(manifest)).refuse(problem)
     return [*manifests.values(), *scaled]
 
 
@@ -109,7 +109,7 @@ def read_cluster(
         # Pods are told apart by UID, so one that was copied and renamed would hide its original.
         uid = document["metadata"].get("uid") if manifest.kind == "Pod" else None
         if uid and (first := uids.setdefault(uid, manifest).ref) != manifest.ref:
-            Place(str(manifest), "metadata.uid").refuse(f"is also that of {first}; remove it")
+            FieldPath(str(manifest), "metadata.uid").refuse(f"is also that of {first}; remove it")
         snapshot.add(manifest)
         if not was_stored(document["metadata"]):
             by_hand[manifest.ref] = manifest
@@ -186,19 +186,21 @@ def _objects(paths: Sequence[Path], progress: Progress) -> Iterator[_Found]:
         is_empty = is_empty and not documents
         size = sum(map(_size, documents))
         if (count := count + size) > MAX_OBJECTS:
-            Place(source).refuse(f"brings the objects to {count:,}; the limit is {MAX_OBJECTS:,}")
+            FieldPath(source).refuse(
+                f"brings the objects to {count:,}; the limit is {MAX_OBJECTS:,}"
+            )
         for done, (document, where, is_read) in enumerate(objects_in(documents, source)):
             if done and not done % 1000:
                 progress(f"Checking {source}", done, max(done, size))
             try:
                 document, repeats = without_repeats(document)
             except RecursionError:
-                Place(where).refuse(TOO_DEEP)
+                FieldPath(where).refuse(TOO_DEEP)
             yield _Found(document, source, where, is_read, repeats)
     if paths and is_empty:
         # What feeds a pipe may have failed, and that must not pass for a clean result.
         names = (_STANDARD_INPUT if str(path) == "-" else str(path) for path in paths)
-        Place(", ".join(names)).refuse("holds no objects")
+        FieldPath(", ".join(names)).refuse("holds no objects")
 
 
 def _manifest(document: Json, source: str, where: str) -> Manifest:
@@ -208,7 +210,7 @@ def _manifest(document: Json, source: str, where: str) -> Manifest:
         raise UserError(printable(f"{where}: holds half of a surrogate pair")) from None
     except RecursionError:
         # From a part that was not looked into.
-        Place(where).refuse(TOO_DEEP)
+        FieldPath(where).refuse(TOO_DEEP)
 
 
 def _size(document: Any) -> int:
@@ -235,7 +237,7 @@ def _files_at(path: Path) -> Sequence[Path | None]:
     if str(path) == "-":
         return [None]
     if str(path).startswith(("http:/", "https:/")):
-        Place(str(path)).refuse('URLs are not fetched; pipe the file in, and give "-"')
+        FieldPath(str(path)).refuse('URLs are not fetched; pipe the file in, and give "-"')
     try:
         if not path.is_dir():
             return [path]
@@ -243,5 +245,5 @@ def _files_at(path: Path) -> Sequence[Path | None]:
     except OSError as error:
         raise UserError(printable(f"{path}: cannot be read: {error.strerror}")) from None
     if not files:
-        Place(str(path)).refuse("has no .yaml, .yml or .json file directly in it")
+        FieldPath(str(path)).refuse("has no .yaml, .yml or .json file directly in it")
     return files

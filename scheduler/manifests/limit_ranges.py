@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from scheduler.manifests.requirements import amounts_of, containers_peak, spell_milli
-from scheduler.model.field_path import Place
+from scheduler.model.field_path import FieldPath
 from scheduler.model.quantity import parse_milli
 from scheduler.model.resources import CPU, MEMORY
 from scheduler.snapshot.objects import Json
@@ -26,7 +26,7 @@ def apply_defaults(limit_range: Json, spec: Json) -> None:
                 resources[side] = amounts | (resources.get(side) or {})
 
 
-def enforce(limit_range: Json, spec: Json, place: Place) -> None:
+def enforce(limit_range: Json, spec: Json, place: FieldPath) -> None:
     """Raise `UserError` if the LimitRange refuses the pod."""
     name = f"LimitRange {limit_range['metadata']['name']}"
     for item in _items(limit_range, "Container"):
@@ -40,7 +40,7 @@ def enforce(limit_range: Json, spec: Json, place: Place) -> None:
             place.refuse(f"for the pod as a whole, {name} {problem}")
 
 
-def enforce_on_claim(limit_range: Json, claim: Json, place: Place) -> None:
+def enforce_on_claim(limit_range: Json, claim: Json, place: FieldPath) -> None:
     """Raise `UserError` if the LimitRange refuses the claim. Its `max` bounds the request too."""
     name, requests = limit_range["metadata"]["name"], amounts_of(claim["spec"], "requests")
     for item in _items(limit_range, "PersistentVolumeClaim"):

@@ -9,7 +9,7 @@ from scheduler.manifests.catalog import API_VERSIONS, CLUSTER_SCOPED, OTHER_KIND
 from scheduler.manifests.field_checks import Strictness, check_fields, spell_path
 from scheduler.manifests.requirements import default_exact_limits
 from scheduler.manifests.validation import object_problems, object_warnings
-from scheduler.model.field_path import Place, quoted
+from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.plain import MAX_DEPTH, TOO_DEEP, Repeated
 from scheduler.model.suggest import did_you_mean
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
@@ -52,7 +52,7 @@ def without_repeats(document: Json) -> tuple[Json, list[str]]:
 
 def _objects(value: Any, where: str, implied: Json, depth: int) -> Iterator[tuple[Json, str]]:
     if depth > MAX_DEPTH:
-        Place(where.partition(": items")[0]).refuse(TOO_DEEP)
+        FieldPath(where.partition(": items")[0]).refuse(TOO_DEEP)
     if type(value) is msgspec.Raw:
         value = _unpacked(value, where)
     if value is None:
@@ -60,7 +60,7 @@ def _objects(value: Any, where: str, implied: Json, depth: int) -> Iterator[tupl
     if type(value) is list and not depth:
         value = {"apiVersion": "v1", "kind": "List", "items": value}
     if type(value) is not dict:
-        Place(where).refuse("is not a Kubernetes object: it has no apiVersion and kind")
+        FieldPath(where).refuse("is not a Kubernetes object: it has no apiVersion and kind")
     document = implied | value if implied else value
     kind = _text(document, "kind", where)
     # A custom resource's own kind may end in "List", and then it has a name.
@@ -78,20 +78,22 @@ def _unpacked(packed: msgspec.Raw, where: str) -> Any:
     try:
         return msgspec.json.decode(packed)
     except RecursionError:
-        Place(where).refuse(TOO_DEEP)
+        FieldPath(where).refuse(TOO_DEEP)
     except ValueError as error:
-        Place(where).refuse(f"is not valid JSON: {error}")
+        FieldPath(where).refuse(f"is not valid JSON: {error}")
 
 
 def _items(document: Json, where: str) -> list[Any]:
     for field in document:
         if field not in _LIST_FIELDS:
-            Place(where, field[:80]).refuse(f"unknown field.{did_you_mean(field, _LIST_FIELDS)}")
+            FieldPath(where, field[:80]).refuse(
+                f"unknown field.{did_you_mean(field, _LIST_FIELDS)}"
+            )
     items = document.get("items")
     if type(items) is Repeated:
-        Place(where, "items").refuse(_TWICE.format(items.where))
+        FieldPath(where, "items").refuse(_TWICE.format(items.where))
     if not isinstance(items, list | None):
-        Place(where, "items").refuse("expected a list")
+        FieldPath(where, "items").refuse("expected a list")
     return items or []
 
 
@@ -99,12 +101,12 @@ def _text(document: Json, field: str, where: str) -> str:
     value = document.get(field)
     if type(value) is Repeated:
         if field == "kind":
-            Place(where, field).refuse(_TWICE.format(value.where))
+            FieldPath(where, field).refuse(_TWICE.format(value.where))
         value = value.last
     if not value or type(value) is not str:
         near = did_you_mean(field, (key for key in document if key != field))
         found = near.replace(" Did you mean", "; found").removesuffix("?")
-        Place(where, field).refuse("expected a string" if value else f"is required{found}")
+        FieldPath(where, field).refuse("expected a string" if value else f"is required{found}")
     return value
 
 
@@ -112,7 +114,7 @@ def _is_kept(document: Json, kind: str, where: str) -> bool:
     version = _text(document, "apiVersion", where)
     # Two objects that ran together must not pass for one of an unrelated kind.
     if type(metadata := document.get("metadata")) is Repeated:
-        Place(where, "metadata").refuse(_TWICE.format(metadata.where))
+        FieldPath(where, "metadata").refuse(_TWICE.format(metadata.where))
     expected = API_VERSIONS.get(kind)
     group = version.rpartition("/")[0]
     # What is read of an autoscaler is the same in every version.
@@ -125,7 +127,7 @@ def _is_kept(document: Json, kind: str, where: str) -> bool:
     if (kind, group) == ("PodGroup", "scheduling.k8s.io"):
         return False
     name = dig(document, "metadata", "name")
-    place = Place(f"{where}: {kind[:80]} {name[:253]}" if type(name) is str else where)
+    place = FieldPath(f"{where}: {kind[:80]} {name[:253]}" if type(name) is str else where)
     if expected:
         (place / "apiVersion").refuse(f"a {kind} has {quoted(expected)}, not {quoted(version)}")
     meant = did_you_mean(kind[:80], (*API_VERSIONS, "List"))
@@ -159,9 +161,9 @@ def checked(
         if existing and (spec := dig(document, *TEMPLATE_PATHS.get(ref.kind, ()), "spec")):
             default_exact_limits(spec)
         for path, problem in object_problems(document):
-            Place(blame, path).refuse(problem)
+            FieldPath(blame, path).refuse(problem)
         for path, warning in object_warnings(document):
-            Place(blame, path, warnings).notice(warning)
+            FieldPath(blame, path, warnings).notice(warning)
     return document
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from scheduler.model.field_path import Place
+from scheduler.model.field_path import FieldPath
 from scheduler.model.wire import Wire
 
 _INT32_MAX = 2**31 - 1
@@ -20,5 +20,5 @@ Duration = object
 class PluginArgs(Wire, frozen=True):
     """A plugin's `args` in `pluginConfig`. As it stands, it is for a plugin that takes none."""
 
-    def check(self, path: Place) -> None:
+    def check(self, path: FieldPath) -> None:
         """Refuse what the fields' types cannot, and give notice of what has no effect."""

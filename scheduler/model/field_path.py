@@ -13,7 +13,7 @@ def quoted(text: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class FieldPath:
     """A field of a file, such as `place / "profiles" / 0`, or a flag."""
 
     source: str

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from scheduler.model.field_path import Place, quoted
+from scheduler.model.field_path import FieldPath, quoted
 
 _NANOSECONDS = {
     "ns": 1,
@@ -25,7 +25,7 @@ _DNS_SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 
 
-def seconds(duration: object, path: Place) -> Fraction:
+def seconds(duration: object, path: FieldPath) -> Fraction:
     """Read a Go duration. The result is exact, so that comparisons at a limit come out right."""
     if not (isinstance(duration, str) and _DURATION.fullmatch(duration)):
         path.refuse(
@@ -58,7 +58,7 @@ def is_label_value(value: str) -> bool:
     return not value or _NAME.fullmatch(value) is not None
 
 
-def check_qualified_name(name: str, path: Place) -> None:
+def check_qualified_name(name: str, path: FieldPath) -> None:
     """Raise `UserError` at `path` unless the name has the form of a label's key."""
     if not is_qualified_name(name):
         path.refuse(

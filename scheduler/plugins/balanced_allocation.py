@@ -6,7 +6,7 @@ import numpy as np
 
 from scheduler.framework.score import MAX_SCORE, Scorer
 from scheduler.model.args import PluginArgs
-from scheduler.model.field_path import Place
+from scheduler.model.field_path import FieldPath
 from scheduler.model.pod import Pod
 from scheduler.model.resources import CPU, MEMORY
 from scheduler.plugins.node_resources_fit import WeightedResource, is_scored, notice_unscored
@@ -19,7 +19,7 @@ class NodeResourcesBalancedAllocationArgs(PluginArgs, frozen=True):
 
     resources: tuple[WeightedResource, ...] = ()
 
-    def check(self, path: Place) -> None:
+    def check(self, path: FieldPath) -> None:
         path /= "resources"
         names = tuple(resource.name for resource in self.resources)
         path.refuse_repeats(names)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from scheduler.framework.victims import VictimPolicy
 from scheduler.model.args import Count, PluginArgs, Positive, UpTo100
-from scheduler.model.field_path import Place
+from scheduler.model.field_path import FieldPath
 from scheduler.state.vectors import Mask
 
 
@@ -17,7 +17,7 @@ class DefaultPreemptionArgs(PluginArgs, frozen=True):
     pod_disruption_budgets: Literal["BestEffort", "Strict"] = "BestEffort"
     max_grace_period_seconds: Positive = 600
 
-    def check(self, path: Place) -> None:
+    def check(self, path: FieldPath) -> None:
         if not (self.min_candidate_nodes_percentage or self.min_candidate_nodes_absolute):
             path.refuse("minCandidateNodesPercentage and minCandidateNodesAbsolute are both 0")
         if (self.min_candidate_nodes_percentage, self.min_candidate_nodes_absolute) != (10, 100):

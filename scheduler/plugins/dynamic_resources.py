@@ -2,7 +2,7 @@
 
 from scheduler.framework.plugin import Plugin
 from scheduler.model.args import Duration, PluginArgs
-from scheduler.model.field_path import Place
+from scheduler.model.field_path import FieldPath
 from scheduler.model.syntax import seconds
 
 
@@ -11,7 +11,7 @@ class DynamicResourcesArgs(PluginArgs, frozen=True):
 
     filter_timeout: Duration = "10s"
 
-    def check(self, path: Place) -> None:
+    def check(self, path: FieldPath) -> None:
         if seconds(self.filter_timeout, path / "filterTimeout") < 0:
             (path / "filterTimeout").refuse("must not be negative")
 

@@ -13,7 +13,7 @@ from scheduler.framework.score import Scorer, share_of_best
 from scheduler.model import affinity, wire
 from scheduler.model.args import Int32, PluginArgs
 from scheduler.model.errors import PluginError
-from scheduler.model.field_path import Place, quoted
+from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import NodeTerm
 from scheduler.model.suggest import did_you_mean
@@ -42,7 +42,7 @@ class AddedAffinity(Wire, frozen=True):
     preferred: tuple[Preference, ...] = field(default=(), name=_PREFERRED)
 
 
-def _node_term(term: wire.NodeSelectorTerm, path: Place) -> NodeTerm:
+def _node_term(term: wire.NodeSelectorTerm, path: FieldPath) -> NodeTerm:
     for index, expression in enumerate(term.match_expressions):
         at = path / "matchExpressions" / index
         check_qualified_name(expression.key, at / "key")
@@ -64,10 +64,10 @@ class NodeAffinityArgs(PluginArgs, frozen=True):
 
     added_affinity: AddedAffinity = AddedAffinity()
 
-    def check(self, path: Place) -> None:
+    def check(self, path: FieldPath) -> None:
         self.terms(path / "addedAffinity")
 
-    def terms(self, path: Place) -> affinity.NodeAffinity:
+    def terms(self, path: FieldPath) -> affinity.NodeAffinity:
         """Return the added affinity as a pod's would be, or refuse it."""
         required = None
         if self.added_affinity.required is not None:
@@ -97,7 +97,7 @@ class NodeAffinity(Filter, Scorer):
     @cached_property
     def added(self) -> affinity.NodeAffinity:
         """The affinity that the profile adds to every pod."""
-        return cast("NodeAffinityArgs", self.args).terms(Place(""))
+        return cast("NodeAffinityArgs", self.args).terms(FieldPath(""))
 
     def pre_filter(self, pod: Pod) -> Rejection | None:
         """Where every term names its nodes, as a DaemonSet's do, the others are not looked at."""

@@ -14,7 +14,7 @@ from scheduler.framework.plugin import Profile
 from scheduler.framework.queueing import QueueingHint
 from scheduler.framework.score import MAX_SCORE, Scorer
 from scheduler.model.args import PluginArgs, UpTo100
-from scheduler.model.field_path import Place, quoted
+from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.pod import Pod
 from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, is_extended
 from scheduler.model.suggest import did_you_mean
@@ -34,7 +34,7 @@ class WeightedResource(Wire, frozen=True):
     weight: UpTo100 = 0
 
 
-def notice_unscored(resources: tuple[WeightedResource, ...], path: Place) -> None:
+def notice_unscored(resources: tuple[WeightedResource, ...], path: FieldPath) -> None:
     """Give notice of each listed resource that no pod can request."""
     native = (CPU, MEMORY, EPHEMERAL_STORAGE)
     for index, resource in enumerate(resources):
@@ -66,7 +66,7 @@ class ScoringStrategy(Wire, frozen=True):
     resources: tuple[WeightedResource, ...] = ()
     requested_to_capacity_ratio: Ratio | None = None
 
-    def check(self, path: Place) -> None:
+    def check(self, path: FieldPath) -> None:
         """Refuse a shape that the type needs and lacks, or whose points are out of order."""
         path /= "requestedToCapacityRatio"
         ratio, used = self.requested_to_capacity_ratio, self.type == "RequestedToCapacityRatio"
@@ -90,7 +90,7 @@ class NodeResourcesFitArgs(PluginArgs, frozen=True):
     ignored_resources: tuple[str, ...] = ()
     ignored_resource_groups: tuple[str, ...] = ()
 
-    def check(self, path: Place) -> None:
+    def check(self, path: FieldPath) -> None:
         for index, name in enumerate(self.ignored_resources):
             at = path / "ignoredResources" / index
             check_qualified_name(name, at)

@@ -14,7 +14,7 @@ from scheduler.framework.score import MAX_SCORE, Scorer
 from scheduler.model import wire
 from scheduler.model.affinity import SpreadConstraint
 from scheduler.model.args import Int32, PluginArgs, Positive
-from scheduler.model.field_path import Place
+from scheduler.model.field_path import FieldPath
 from scheduler.model.node import HOSTNAME, ZONE
 from scheduler.model.pod import Pod, PodSpec
 from scheduler.model.selectors import NOTHING
@@ -40,7 +40,7 @@ class DefaultConstraint(Wire, frozen=True):
     label_selector: wire.LabelSelector | None = None
     match_label_keys: tuple[str, ...] = ()
 
-    def resolve(self, path: Place) -> SpreadConstraint:
+    def resolve(self, path: FieldPath) -> SpreadConstraint:
         """Return it as a pod's constraint would be, or refuse it."""
         check_qualified_name(self.topology_key, path / "topologyKey")
         reason = "the selector comes from each pod's Services and controller"
@@ -64,12 +64,12 @@ class PodTopologySpreadArgs(PluginArgs, frozen=True):
     defaulting_type: Literal["", "System", "List"] = ""
     default_constraints: tuple[DefaultConstraint, ...] = ()
 
-    def check(self, path: Place) -> None:
+    def check(self, path: FieldPath) -> None:
         if self.default_constraints and self.defaulting_type != "List":
             (path / "defaultingType").refuse("must be List when defaultConstraints are given")
         self.defaults(path / "defaultConstraints")
 
-    def defaults(self, path: Place) -> tuple[SpreadConstraint, ...]:
+    def defaults(self, path: FieldPath) -> tuple[SpreadConstraint, ...]:
         """Return the default constraints, or refuse them. Each pod supplies their selector."""
         if self.defaulting_type != "List":
             return SpreadConstraint(HOSTNAME, 3, hard=False), SpreadConstraint(ZONE, 5, hard=False)
@@ -102,7 +102,7 @@ class PodTopologySpread(Filter, Scorer):
     @cached_property
     def defaults(self) -> tuple[SpreadConstraint, ...]:
         """The constraints for a pod that has none. Its Services and controller select."""
-        return cast("PodTopologySpreadArgs", self.args).defaults(Place(""))
+        return cast("PodTopologySpreadArgs", self.args).defaults(FieldPath(""))
 
     def is_preference(self, pod: Pod) -> bool:
         return bool(pod.spec.spread)

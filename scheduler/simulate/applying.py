@@ -18,7 +18,7 @@ from scheduler.manifests.workloads import (
     selector_of,
     starts_in_order,
 )
-from scheduler.model.field_path import Place
+from scheduler.model.field_path import FieldPath
 from scheduler.model.pod import Pod
 from scheduler.simulate.rollouts import (
     Controller,
@@ -157,7 +157,7 @@ class AppliedWorkload:
             old, new = (dig(m.load(), "spec", "selector") for m in (self._previous, self._workload))
             if old and new and selector_of(old) != selector_of(new):
                 problem = "differs from that in the cluster, and is immutable"
-                Place(str(self._workload), "spec.selector").refuse(problem)
+                FieldPath(str(self._workload), "spec.selector").refuse(problem)
 
     def _change(self) -> str:
         if self._previous and self.is_recreated:

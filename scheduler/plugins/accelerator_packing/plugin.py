@@ -16,7 +16,7 @@ from scheduler.framework.plugin import Profile
 from scheduler.framework.score import MAX_SCORE, AdjustScores, RunScorers, Scorer
 from scheduler.framework.victims import ScarceResources
 from scheduler.model.args import PluginArgs
-from scheduler.model.field_path import Place, quoted
+from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.pod import Pod
 from scheduler.model.resources import is_extended
 from scheduler.model.syntax import is_qualified_name
@@ -50,7 +50,7 @@ class AcceleratorPackingArgs(PluginArgs, frozen=True):
 
     resources: tuple[str, ...] = ACCELERATORS
 
-    def check(self, path: Place) -> None:
+    def check(self, path: FieldPath) -> None:
         path /= "resources"
         if not self.resources:
             path.refuse("needs at least one name; to pack nothing, disable AcceleratorPacking")

@@ -9,7 +9,7 @@ from scheduler.framework.filter import Rejection
 from scheduler.framework.queueing import QueueingHint
 from scheduler.framework.reserve import Reserve
 from scheduler.model.args import Count, PluginArgs
-from scheduler.model.field_path import Place
+from scheduler.model.field_path import FieldPath
 from scheduler.model.mounts import ClaimUse
 from scheduler.model.pod import Pod
 from scheduler.plugins.node_resources_fit import ShapePoint
@@ -37,7 +37,7 @@ class VolumeBindingArgs(PluginArgs, frozen=True):
     bind_timeout_seconds: Count = 600
     shape: tuple[ShapePoint, ...] = ()
 
-    def check(self, path: Place) -> None:
+    def check(self, path: FieldPath) -> None:
         if self.shape:
             (path / "shape").notice("has no effect: Berth does not score storage capacity")
 
