@@ -163,7 +163,7 @@ async def test_only_berths_own_stale_marks_are_swept(proxy, cluster, gang, monke
     monkeypatch.setattr(marks, "STALE_AFTER", 0)
     async with writing(proxy) as writer:
         for member, name in zip(gang, ("berth", "berth", "default-scheduler"), strict=True):
-            await writer.marks.put(member, name, "preempting", gang=True)
+            await writer.marks.add(member, name, "preempting", gang=True)
             writer.notice(read_pod(cluster, member.name))
         with writer.marks.in_use([gang[1]]):
             writer.marks.remove_stale(["berth"])
