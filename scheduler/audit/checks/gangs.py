@@ -76,7 +76,7 @@ class GangChecks:
         """Return the members of each gang, which the engine's own rule tells apart."""
         keys, members = GangKeys(), []
         for group in self._groups.declared.values():
-            keys.hear(group, exists=True)
+            keys.observe(group, exists=True)
         for workload in self._facts.workloads:
             pods = [*workload.running, *workload.pending] or workload.members
             pods = [pod for pod in pods if pod.spec.group and not pod.spec.group.foreign]
@@ -85,7 +85,7 @@ class GangChecks:
             if workload.predicted:
                 jobs = [job_of(pods, self._facts.now)]
             for record in filter(None, (*jobs, *pods)):
-                keys.hear(record, exists=True)
+                keys.observe(record, exists=True)
             members += [_GangMember(self._routed(pod, workload), workload) for pod in pods]
         gangs = defaultdict(list)
         for pod, workload in members:
@@ -129,7 +129,7 @@ class GangChecks:
         profiles = self._policy.configuration.profiles
         is_known = name in (DEFAULT_SCHEDULER, *(profile.scheduler_name for profile in profiles))
         has_our_label = group.min_member is not None and group.min_label == MIN_MEMBER_LABEL
-        if not (is_known or has_our_label or beside_ours) or self._facts.scheduler_meant(name):
+        if not (is_known or has_our_label or beside_ours) or self._facts.intended_scheduler(name):
             return None
         meant = next((profile.scheduler_name for profile in profiles if profile.gangs), None)
         return _GangProblem(
@@ -139,10 +139,10 @@ class GangChecks:
         )
 
     def _without_terms(self, gang: Gang) -> _GangProblem | None:
-        if gang.terms and gang.terms.problem:
-            message = f"which cannot start: {gang.terms.problem}"
+        if gang.pod_group and gang.pod_group.problem:
+            message = f"which cannot start: {gang.pod_group.problem}"
             return _GangProblem(Id.GANG_WITHOUT_TERMS, message, "Correct the gang's terms.")
-        if gang.terms:
+        if gang.pod_group:
             return None
         if "PodGroup" in self._facts.view.snapshot.unreadable:
             return _GangProblem(None, "whose PodGroup could not be read")
@@ -154,7 +154,7 @@ class GangChecks:
         return _GangProblem(Id.GANG_WITHOUT_TERMS, message, advice)
 
     def _never_whole(self, gang: Gang, members: Sequence[_GangMember]) -> _GangProblem | None:
-        assert gang.terms
+        assert gang.pod_group
         existing = [pod for pod, workload in members if not workload.predicted]
         waiting = [pod for pod in existing if not pod.node_name]
         done = self._groups.succeeded({pod.spec.group for pod in existing if pod.spec.group})
@@ -163,7 +163,7 @@ class GangChecks:
             return None
         if len(members) < needed:
             return self._too_few(gang, members, done, waiting)
-        return self._too_large(replace(gang.terms, min_member=needed), members, waiting)
+        return self._too_large(replace(gang.pod_group, min_member=needed), members, waiting)
 
     def _too_few(
         self, gang: Gang, members: Sequence[_GangMember], done: int, waiting: Sequence[Pod]

@@ -156,7 +156,7 @@ def too_few_domains(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[Fin
 def unknown_scheduler(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[Finding]:
     """Find a misspelt schedulerName. Any other may be a scheduler that has yet to place a pod."""
     name = workload.pod.spec.scheduler_name
-    if not workload.pod.node_name and (meant := facts.scheduler_meant(name)):
+    if not workload.pod.node_name and (meant := facts.intended_scheduler(name)):
         message = f"has the schedulerName {name}, which no scheduler is known to serve"
         advice = f"Correct it to {meant}, if that was meant."
         yield Finding(Id.UNKNOWN_SCHEDULER, workload.ref, message, advice)

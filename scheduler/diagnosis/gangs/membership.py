@@ -16,7 +16,7 @@ from scheduler.snapshot.view import ClusterView
 from scheduler.state.gang_keys import GangKeys
 
 
-class Roster:
+class GangMembership:
     def __init__(self, view: ClusterView, schedulers: Mapping[str, bool]) -> None:
         self._view, self._schedulers = view, schedulers
         self._meant: dict[str, str] = {}
@@ -48,7 +48,7 @@ class Roster:
         jobs = [job_of(batch.pods, self._view.cluster.clock()) for batch in peers]
         jobs += (known[owner] for owner in owners if owner in known)
         for record in filter(None, (groups.declared.get(name), *jobs, *present, *new)):
-            keys.hear(record, exists=True)
+            keys.observe(record, exists=True)
         key = keys.key_of(pod.spec.group)
         mates = [p for p in (*present, *new) if p.spec.group and keys.key_of(p.spec.group) == key]
         # The cluster knows the gang by the key that its present members have.
@@ -84,10 +84,10 @@ class Roster:
 
     def awaited(self, gang: Gang, labelled: Sequence[Pod]) -> str:
         """To follow the gang's name. `labelled` are its pods with no node."""
-        if gang.terms is None:
+        if gang.pod_group is None:
             return f"waits for its PodGroup{self._why_no_group(gang.key)}"
-        if gang.terms.problem:
-            return f"cannot start: {gang.terms.problem}"
+        if gang.pod_group.problem:
+            return f"cannot start: {gang.pod_group.problem}"
         gated = [pod for pod in labelled if pod.spec.gates]
         parts = []
         if gated:
@@ -99,7 +99,7 @@ class Roster:
         if strays := self.strays(gang.key):
             label = distinct(map(selector_of, strays))
             parts.append(f"{label} on {_some(strays)} looks like a slip")
-        present = f"{gang.settled + len(labelled):,} of {gang.min_member:,} exist"
+        present = f"{gang.placed_or_done + len(labelled):,} of {gang.min_member:,} exist"
         return f"waits for members: {present}" + (f", but {' and '.join(parts)}" if parts else "")
 
     def _why_no_group(self, key: GroupKey) -> str:

@@ -22,15 +22,15 @@ def how_many_fit(decision: GangDecision, more: MoreNodes | None = None) -> str:
     if decision.state == "Error":
         return decision.why
     if decision.short_of:
-        amounts = dict(gang.terms.min_resources if gang.terms else ())
+        amounts = dict(gang.pod_group.min_resources if gang.pod_group else ())
         asked = " and ".join(f"{spell_amount(n, amounts[n])} {n}" for n in decision.short_of)
         words = f"its minResources ask for {asked}, and less is free"
     else:
         of = len(gang.waiting) if decision.state == "Fits" else gang.missing
-        other = "the other " if gang.settled else ""
+        other = "the other " if gang.placed_or_done else ""
         words = f"{fit:,} of {other}{of:,} {'fits' if fit == 1 else 'fit'}"
-        if gang.settled:
-            words = f"{gang.settled:,} placed, and {words}"
+        if gang.placed_or_done:
+            words = f"{gang.placed_or_done:,} placed, and {words}"
     if decision.state == "Preempts":
         victims = decision.victims
         words += f" by preempting {counted(len(victims), 'pod')}" if victims else _LEAVING
