@@ -20,6 +20,7 @@ RUN python -m venv /opt/tools \
 
 COPY pyproject.toml README.md ./
 COPY examples examples
+COPY berth_scheduler berth_scheduler
 COPY scheduler scheduler
 RUN /opt/tools/bin/hatchling build --target wheel \
  && /opt/tools/bin/pip --python /opt/berth/bin/python install --quiet --no-deps dist/*.whl \

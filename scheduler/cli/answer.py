@@ -24,6 +24,7 @@ from scheduler.model.suggest import did_you_mean
 from scheduler.model.words import distinct, some_of
 from scheduler.snapshot.kinds import PODS_AND_WORKLOADS
 from scheduler.snapshot.objects import Json, Manifest, Ref
+from scheduler.snapshot.plugin_objects import add_objects, undecodable
 from scheduler.snapshot.view import Progress
 
 #: Arbitrary. It keeps the text for a large chart short.
@@ -65,6 +66,11 @@ def read_given(
     home, snapshot = namespace or source.namespace, source.snapshot
     written = read_manifests(files, home, progress, remarks, kinds, snapshot)
     manifests = [as_applied(each, snapshot, remarks.warnings) for each in written]
+    watched = source.policy.configuration.third_party_kinds
+    for document in add_objects(snapshot, remarks.others, watched, home):
+        remarks.not_judged.pop(ResourceRef.of(document), None)
+    problems = (f"plugins do not see {why}" for _, why in undecodable(snapshot, watched))
+    remarks.warnings += (each for each in problems if each not in source.warnings)
     for kind in kinds:
         if not any(resource.is_of(kind) for resource in remarks.not_judged):
             meant = did_you_mean(kind[:80], {resource.kind for resource in remarks.not_judged})

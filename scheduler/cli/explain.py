@@ -71,7 +71,8 @@ def explain(
         else:
             check_namespace(source.snapshot, namespace)
             answer, fine = _about_pending(source, scope, output, progress)
-    finish(answer, source, given, fine=fine and not harm, warnings=harm)
+    fine = fine and not (harm or source.policy.missing_plugins)
+    finish(answer, source, given, fine=fine, warnings=harm)
 
 
 def _of_files(
@@ -105,8 +106,12 @@ def _of_target(
 
 
 def _kubectl(source: "Source") -> tuple[str, ...]:
-    """An old snapshot does not show whether a tool manages an object, so it gets no command."""
-    return () if source.snapshot.outdated else source.kubectl
+    """Return how a printed command starts, or nothing where none would be safe.
+
+    An old snapshot does not show whether a tool manages an object, and a plugin that is left out
+    might reject the changed pod.
+    """
+    return () if source.snapshot.outdated or source.policy.missing_plugins else source.kubectl
 
 
 def _claims_of(source: "Source") -> set[tuple[str, str]]:

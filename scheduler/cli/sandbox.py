@@ -5,6 +5,7 @@ import shlex
 import signal
 import sys
 import time
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,6 +17,9 @@ def sandbox(
     keep: Annotated[
         bool, typer.Option("--keep", help="Stay up until Ctrl-C, for use with kubectl.")
     ] = False,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A KubeSchedulerConfiguration for Berth.")
+    ] = None,
 ) -> None:
     """Schedule the examples on a real local control plane with simulated nodes."""
     # Set for SIGINT too: a shell starts a background job with that signal ignored.
@@ -25,19 +29,21 @@ def sandbox(
     from scheduler.sandbox.processes import ProcessError
 
     try:
-        _run(keep)
+        _run(keep, config)
     except ProcessError as error:
         for line in error.log_tail:
             print(f"  | {printable(line)}", file=sys.stderr)
         raise
 
 
-def _run(keep: bool) -> None:
+def _run(keep: bool, config: Path | None) -> None:
     from rich.console import Console
 
+    from scheduler.config.load import DEFAULT_NAME, load_configuration
     from scheduler.sandbox import binaries, demo, display
     from scheduler.sandbox.control_plane import ControlPlane
 
+    names = [profile.scheduler_name for profile in load_configuration(config).profiles]
     console = Console(markup=False, highlight=False, emoji=False)
     tools = binaries.kubectl().parent if keep else None
     plane = ControlPlane(controllers=True)
@@ -46,9 +52,10 @@ def _run(keep: bool) -> None:
         for node in demo.nodes():
             plane.client.create(node)
         console.print("Starting Berth", style="dim")
-        berth, url = demo.start_berth(plane)
-        console.print(f"Applying {demo.examples_directory()}", style="dim", soft_wrap=True)
-        demo.apply_examples(plane, berth)
+        berth, url = demo.start_berth(plane, config)
+        if DEFAULT_NAME in names:  # The examples ask for that scheduler.
+            console.print(f"Applying {demo.examples_directory()}", style="dim", soft_wrap=True)
+            demo.apply_examples(plane, berth)
         console.print(display.placements(plane.client.list("Node"), plane.client.list("Pod")))
         if not keep:
             console.print("To try it with kubectl: berth sandbox --keep", style="dim")

@@ -56,4 +56,4 @@ def simulate(
             source.snapshot, source.policy, manifests, what_ifs, progress, source.schedulers
         )
     answer = outcome.as_json() if output == "json" else report(outcome)
-    finish(answer, source, given, fine=outcome.fine)
+    finish(answer, source, given, fine=outcome.fine and not source.policy.missing_plugins)

@@ -24,7 +24,7 @@ def snapshot(
 
     with terminal.showing_progress() as progress:
         source = open_cluster(cluster, kubeconfig, context, config, progress)
-        items = export.items_of(source.snapshot)
+        items = export.items_of(source.snapshot, source.policy.configuration.plugins)
         if output == "json":
             terminal.print_json_lines(export.as_json(items, progress))
         else:

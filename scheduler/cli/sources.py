@@ -6,13 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scheduler.config.load import load_configuration
+from scheduler.framework.configuration import Configuration
 from scheduler.manifests.custom import Remarks
+from scheduler.model.annotations import LISTED_ANNOTATIONS
 from scheduler.snapshot.gaps import OUTDATED, describe_gaps, restore_gaps
 from scheduler.snapshot.installed import find_releases, policy_of
 from scheduler.snapshot.leases import read_leases
 from scheduler.snapshot.objects import Snapshot
+from scheduler.snapshot.plugin_objects import add_objects, undecodable, without_input
 from scheduler.snapshot.schedulers import find_schedulers
 from scheduler.snapshot.view import Policy, Progress, quietly
+
+_LEFT_OUT = "the plugin {} is left out, so the scheduler may decide otherwise: {}"
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ def open_cluster(
     config: Path | None,
     progress: Progress = quietly,
 ) -> Source:
-    """Read the files if there are any, or else the live cluster. Raises `UserError`."""
+    """Return the cluster in the files, or with none the live one. Raises `UserError`."""
     # First, so that a slip in it does not cost a long read. A dry run may have any name.
     given = load_configuration(config, dry_run=True) if config else None
     remarks = Remarks()
@@ -51,16 +56,21 @@ def open_cluster(
     else:
         # Taken first: a Lease grows no older while the pods are being listed.
         now = time.time()
-        snapshot, namespace = _read_live(kubeconfig, context, progress)
-
+        snapshot, namespace = _read_live(kubeconfig, context, progress, given)
     leases = read_leases(snapshot, now)
     releases, unusable = find_releases(snapshot, leases)
+    policy = Policy(given, str(config), True) if given else policy_of(releases, leases)
+    configuration, watched = policy.configuration, policy.configuration.third_party_kinds
+    if cluster_files:
+        add_objects(snapshot, remarks.others, watched, namespace)
+    elif not given and (watched or LISTED_ANNOTATIONS):
+        # Only the first listing has told which plugins run, and so what not to prune.
+        snapshot, _ = _read_live(kubeconfig, context, progress, configuration)
+    missing = {**policy.missing_plugins, **without_input(snapshot, configuration.plugins)}
     return Source(
         snapshot=snapshot,
-        policy=(
-            Policy(given, str(config), for_every_scheduler=True)
-            if given
-            else policy_of(releases, leases)
+        policy=policy._replace(
+            configuration=configuration.without(missing), missing_plugins=missing
         ),
         namespace=namespace,
         live=not cluster_files,
@@ -70,6 +80,8 @@ def open_cluster(
             *remarks.warnings,
             *(() if given else unusable),
             *describe_gaps(snapshot.unreadable),
+            *(_LEFT_OUT.format(name, why) for name, why in missing.items()),
+            *(f"plugins do not see {why}" for _, why in undecodable(snapshot, watched)),
         ),
     )
 
@@ -84,14 +96,18 @@ def _read_files(paths: Sequence[Path], progress: Progress, remarks: Remarks) -> 
 
 
 def _read_live(
-    kubeconfig: Path | None, context: str | None, progress: Progress
+    kubeconfig: Path | None,
+    context: str | None,
+    progress: Progress,
+    configuration: Configuration | None,
 ) -> tuple[Snapshot, str]:
     # These take longer to import than a small file takes to explain.
     from scheduler.kube.client.credentials import load_credentials
     from scheduler.snapshot.listing import list_cluster
 
     credentials = load_credentials(kubeconfig, context)
-    return list_cluster(credentials, progress), credentials.namespace
+    watched = tuple(configuration.third_party_kinds) if configuration else ()
+    return list_cluster(credentials, progress, watched), credentials.namespace
 
 
 def _kubectl(kubeconfig: Path | None, context: str | None) -> tuple[str, ...]:

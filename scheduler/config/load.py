@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from scheduler.config import schema
 from scheduler.config.election import resolve_election
 from scheduler.config.profiles import resolve_profile
+from scheduler.config.registry import Registry
 from scheduler.config.strict import decode
 from scheduler.framework.configuration import ClientConnection, Configuration, LeaderElection
 from scheduler.framework.plugin import Profile
@@ -51,14 +52,11 @@ def parse_configuration(
     scheduler_names: Sequence[str] = (),
     take_over: bool = False,
     leader_elect: bool = True,
-    missing: list[str] | None = None,
+    registry: Registry | None = None,
 ) -> Configuration:
-    """Return what `load_configuration` would for a document, which may omit apiVersion and kind.
-
-    Given a list as `missing`, leave out the plugins that are not installed, and add their names.
-    """
+    """Return what `load_configuration` would for a document, which may omit apiVersion and kind."""
     flags = scheduler_names, take_over, leader_elect
-    return _resolve(document or {}, FieldPath(""), *flags, missing=missing)
+    return _resolve(document or {}, FieldPath(""), *flags, registry=registry)
 
 
 def _read(file: Path, path: FieldPath) -> Mapping[str, Any]:
@@ -81,7 +79,7 @@ def _resolve(
     take_over: bool,
     leader_elect: bool,
     dry_run: bool = False,
-    missing: list[str] | None = None,
+    registry: Registry | None = None,
 ) -> Configuration:
     _check_type(document, path)
     if isinstance(hints := document.get("hints"), bool):  # YAML reads a bare `off` as false.
@@ -96,7 +94,7 @@ def _resolve(
         (path / "podMaxBackoffSeconds").refuse(
             f"{longest} must be at least podInitialBackoffSeconds, which is {initial}"
         )
-    listed = _profiles(written, path / "profiles", missing)
+    listed = _profiles(written, path / "profiles", registry or Registry())
     profiles = _serve(listed, scheduler_names, path / "profiles")
     election = resolve_election(
         written.leader_election
@@ -142,9 +140,7 @@ def _check_type(document: Mapping[str, Any], path: FieldPath) -> None:
             (path / field).refuse("is not part of v1; remove it and use --listen")
 
 
-def _profiles(
-    written: schema.Configuration, path: FieldPath, missing: list[str] | None
-) -> list[Profile]:
+def _profiles(written: schema.Configuration, path: FieldPath, registry: Registry) -> list[Profile]:
     listed = written.profiles or (schema.Profile(),)
     for index, profile in enumerate(listed):
         at = path / index / "schedulerName"
@@ -154,7 +150,9 @@ def _profiles(
         elif len(listed) > 1:
             at.refuse("is required when there are several profiles")
     path.refuse_repeats(profile.scheduler_name for profile in listed)
-    return [resolve_profile(profile, path / index, missing) for index, profile in enumerate(listed)]
+    return [
+        resolve_profile(profile, path / index, registry) for index, profile in enumerate(listed)
+    ]
 
 
 def _serve(profiles: list[Profile], names: Sequence[str], path: FieldPath) -> tuple[Profile, ...]:

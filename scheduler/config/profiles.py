@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from scheduler.config import schema
-from scheduler.config.registry import REMOVED, MissingPluginError, look_up
+from scheduler.config.registry import REMOVED, Registry
 from scheduler.config.strict import decode
 from scheduler.framework.plugin import Plugin, Profile
 from scheduler.model.args import PluginArgs
@@ -23,16 +23,12 @@ _PARTS = {"preFilter": "filter", "preScore": "score", "reserve": "filter", "preB
 _Weights = dict[str, int]
 
 
-def resolve_profile(written: schema.Profile, path: FieldPath, missing: list[str] | None) -> Profile:
-    """Return the profile that a file describes, or raise `UserError`.
-
-    Given a list as `missing`, leave out the plugins that are not installed, and add their names.
-    """
+def resolve_profile(written: schema.Profile, path: FieldPath, known: Registry) -> Profile:
+    """Return the profile that a file describes, or raise `UserError`."""
     sets: dict[str, schema.PluginSet] = {
         field.encode_name: getattr(written.plugins, field.name)
         for field in msgspec.structs.fields(schema.Plugins)
     }
-    known = _Known(missing)
     for point, plugin_set in sets.items():
         _check_enabled(known, plugin_set.enabled, point, path / "plugins" / point / "enabled")
         _check_disabled(known, plugin_set.disabled, point, path / "plugins" / point / "disabled")
@@ -57,24 +53,6 @@ def resolve_profile(written: schema.Profile, path: FieldPath, missing: list[str]
     )
 
 
-class _Known(dict[str, type[Plugin]]):
-    """By name, the built-in plugins and those that one profile has named so far."""
-
-    def __init__(self, missing: list[str] | None) -> None:
-        super().__init__(PLUGINS)
-        self._missing = missing
-
-    def find(self, name: str, path: FieldPath) -> type[Plugin] | None:
-        """Return the plugin that a field names, or None if it is missing and may be."""
-        try:
-            return self.setdefault(name, look_up(name, path))
-        except MissingPluginError:
-            if self._missing is None:
-                raise
-            self._missing.append(name)
-            return None
-
-
 def _third_party(running: dict[str, _Weights]) -> list[str]:
     return [name for name in running["filter"] | running["score"] if name not in PLUGINS]
 
@@ -88,7 +66,7 @@ def _merge_defaults(multi_point: schema.PluginSet) -> _Weights:
     return defaults | {plugin.name: plugin.weight for plugin in multi_point.enabled}
 
 
-def _expand(known: _Known, everywhere: _Weights, point: str, own: schema.PluginSet) -> _Weights:
+def _expand(known: Registry, everywhere: _Weights, point: str, own: schema.PluginSet) -> _Weights:
     """Order one point: its overrides of multiPoint, the rest of multiPoint, its additions."""
     disabled = {plugin.name for plugin in own.disabled}
     inherited = {
@@ -103,7 +81,7 @@ def _expand(known: _Known, everywhere: _Weights, point: str, own: schema.PluginS
 
 
 def _check_enabled(
-    known: _Known, entries: tuple[schema.Plugin, ...], point: str, path: FieldPath
+    known: Registry, entries: tuple[schema.Plugin, ...], point: str, path: FieldPath
 ) -> None:
     path.refuse_repeats(entry.name for entry in entries)
     for index, entry in enumerate(entries):
@@ -123,7 +101,7 @@ def _check_enabled(
 
 
 def _check_disabled(
-    known: _Known, entries: tuple[schema.Plugin, ...], point: str, path: FieldPath
+    known: Registry, entries: tuple[schema.Plugin, ...], point: str, path: FieldPath
 ) -> None:
     for index, entry in enumerate(entries):
         at = path / index
@@ -174,7 +152,7 @@ def _notice_absent_plugins(
 
 
 def _args(
-    known: _Known,
+    known: Registry,
     configs: Sequence[schema.PluginConfig],
     running: dict[str, _Weights],
     path: FieldPath,

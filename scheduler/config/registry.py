@@ -43,7 +43,30 @@ class MissingPluginError(UserError):
     """A profile names a plugin that is not installed here, or whose package cannot be imported."""
 
 
-def look_up(name: str, path: FieldPath) -> type[Plugin]:
+class Registry(dict[str, type[Plugin]]):
+    """By name, the built-in plugins, those that are given, and those that have been found."""
+
+    def __init__(self, *given: type[Plugin], tolerant: bool = False) -> None:
+        """A `tolerant` one leaves out the plugins that are not installed, and does not refuse."""
+        super().__init__(PLUGINS | {plugin.name: plugin for plugin in given})
+        #: By name, why each of those is left out.
+        self.missing: dict[str, str] = {}
+        self._given, self._tolerant = {plugin.name for plugin in given}, tolerant
+
+    def find(self, name: str, path: FieldPath) -> type[Plugin] | None:
+        """Return the plugin that a field names, or None if it is left out. Raises `UserError`."""
+        try:
+            return self[name] if name in self._given else self.setdefault(name, _find(name, path))
+        except MissingPluginError as error:
+            if not self._tolerant:
+                raise
+            self.missing[name] = (
+                "it cannot be imported" if error.__context__ else "it is not installed"
+            )
+            return None
+
+
+def _find(name: str, path: FieldPath) -> type[Plugin]:
     """Return the plugin of a name, and import it if it is a third party's. Raises `UserError`."""
     if name in REMOVED:
         path.refuse(f"Kubernetes has removed {name}; use {REMOVED[name]}")
@@ -79,15 +102,19 @@ def _entry_points(import_path: tuple[str, ...]) -> list[EntryPoint]:
 
 
 def _load(entry_point: EntryPoint, path: FieldPath) -> type[Plugin]:
-    which = f"plugin {entry_point.name} ({entry_point.value})"
     try:
         plugin = entry_point.load()
     except FAULTS as error:
-        problem = f"cannot import {which}: {type(error).__name__}: {error}"
-        path.refuse(problem, MissingPluginError)
+        problem = f"cannot import {entry_point.value}: {type(error).__name__}: {error}"
+        path.refuse(f"plugin {entry_point.name} {problem}", MissingPluginError)
+    return adapt(entry_point.name, plugin, path)
+
+
+def adapt(name: str, plugin: Any, path: FieldPath) -> type[ThirdParty]:
+    """Return the adapter that runs a third party's class, or refuse what is no plugin."""
     if problem := _problem_with(plugin):
-        path.refuse(f"{which} {problem}")
-    return ThirdParty.of(entry_point.name, plugin)
+        path.refuse(f"plugin {name} {problem}")
+    return ThirdParty.of(name, plugin)
 
 
 def _problem_with(plugin: Any) -> str:

@@ -1,11 +1,13 @@
 """The configuration once it is checked and its defaults are applied."""
 
-from collections.abc import Callable, Collection
-from typing import Any, Literal
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, Literal, Self
+
+from msgspec.structs import replace
 
 from scheduler.framework.plugin import Plugin, Profile
 from scheduler.model.kind import Kind
-from scheduler.model.kinds import CORE_KINDS, NODE, POD
+from scheduler.model.kinds import CORE_KINDS
 from scheduler.model.record import Record
 from scheduler.state.cluster import Cluster
 
@@ -49,13 +51,29 @@ class Configuration(Record, frozen=True):
         """The kinds that an engine with this configuration must be told of."""
         return kinds_for(self.plugins)
 
+    @property
+    def third_party_kinds(self) -> list[Kind[Any]]:
+        """Those of `kinds` that third-party plugins declare."""
+        return [kind for kind in self.kinds if kind.spec]
+
+    def without(self, names: Collection[str]) -> Self:
+        """Return the configuration with some third-party plugins left out of every profile."""
+        profiles = (
+            replace(
+                each,
+                plugins=tuple(plugin for plugin in each.plugins if plugin.name not in names),
+                filters=tuple(name for name in each.filters if name not in names),
+                scorers=tuple(scorer for scorer in each.scorers if scorer[0] not in names),
+            )
+            for each in self.profiles
+        )
+        return replace(self, profiles=tuple(profiles))
+
     def new_cluster(self, clock: Callable[[], float] = lambda: 0.0) -> Cluster:
         """Return an empty cluster that has the plugins' tables."""
         return Cluster(clock, (table for plugin in self.plugins for table in plugin.tables))
 
 
-def kinds_for(plugins: Collection[type[Plugin]]) -> list[Kind[Any]]:
-    """Return the engine's own kinds and the plugins', with the annotations that those list."""
-    keys = {key for plugin in plugins for key in plugin.annotations}
-    core = (kind.with_annotations(keys) if kind in (POD, NODE) else kind for kind in CORE_KINDS)
-    return list(dict.fromkeys([*core, *(kind for plugin in plugins for kind in plugin.watches)]))
+def kinds_for(plugins: Iterable[type[Plugin]]) -> list[Kind[Any]]:
+    """Return the engine's own kinds and those that the plugins watch, each once."""
+    return list(dict.fromkeys([*CORE_KINDS, *(kind for each in plugins for kind in each.watches)]))

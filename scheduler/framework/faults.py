@@ -28,6 +28,7 @@ def blame(plugin: Plugin, method: str, pod: Pod, error: BaseException) -> NoRetu
     """Raise the `PluginError` that stands for an exception in one of a plugin's methods."""
     if isinstance(error, PluginError):
         raise error
+    log_fault(f"{plugin.name}.{method}", error)
     # An exception's own words may quote any node, or another namespace's pod.
     what = f"{type(error).__name__}; see Berth's log"
     raise PluginFaultError(plugin, method, pod, what) from error

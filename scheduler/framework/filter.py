@@ -7,9 +7,9 @@ from typing import ClassVar, NamedTuple
 from scheduler.framework.plugin import Plugin
 from scheduler.framework.queueing import EnqueueExtensions, QueueingHint
 from scheduler.model.pod import Pod, PodSpec
+from scheduler.state.index_keys import IndexKey
 from scheduler.state.label_index import PodQuery
 from scheduler.state.pods import PodTable
-from scheduler.state.traits import Trait
 from scheduler.state.vectors import Mask, Vector
 
 
@@ -101,7 +101,7 @@ class ResourceFilter(Filter):
         """Return the filter for one node, as it would be with more of each resource `freed`."""
 
 
-def taken_by(pods: PodTable, traits: Iterable[Trait], reason: str) -> Rejection:
+def taken_by(pods: PodTable, traits: Iterable[IndexKey], reason: str) -> Rejection:
     """Return the rejection of the nodes where a pod holds any of these, such as host ports."""
     held = [(trait, 1) for trait in traits if pods.any_with(trait)]
     holders = pods.weigh(held)

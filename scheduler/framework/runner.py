@@ -80,7 +80,7 @@ class Framework:
         if nominated:
             without = self.filter(pod)
             with Trial(self.cluster) as trial:
-                trial.land(nominated)
+                trial.add_nominated(nominated)
                 return self.filter(pod).followed_by(without)
         # The first filter refuses a pod that is past a limit, which is to cost the others nothing.
         filters = self.filters[:1] if pod.spec.refusal else self.filters

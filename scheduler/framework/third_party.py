@@ -8,11 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from scheduler.framework.faults import PluginFaultError
+from scheduler.framework.faults import FAULTS, PluginFaultError
 from scheduler.framework.filter import Filter, Rejection
 from scheduler.framework.plugin import Plugin
 from scheduler.framework.queueing import any_pod
 from scheduler.framework.score import MAX_SCORE, Scorer
+from scheduler.model.annotations import LISTED_ANNOTATIONS
 from scheduler.model.errors import PluginError
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
@@ -30,6 +31,8 @@ class ThirdParty(Filter, Scorer):
     """
 
     wrapped: ClassVar[type[Plugin]]
+    #: For a test of the plugin: told of what it raises, and of each result that is nonsense.
+    on_fault: ClassVar[Callable[[BaseException], None] | None] = None
     judges_empty_nodes = has_hints = upstream = False
 
     @classmethod
@@ -37,6 +40,7 @@ class ThirdParty(Filter, Scorer):
         """Return the adapter for a plugin's class, under the name by which profiles know it."""
         points = ("preFilter", "filter") * issubclass(plugin, Filter)
         points += ("preScore", "score") * issubclass(plugin, Scorer)
+        LISTED_ANNOTATIONS.update(plugin.annotations)
         declared = {key: getattr(plugin, key) for key in ("Args", "watches", "annotations")}
         return type(
             name, (cls,), {"wrapped": type(name, (plugin,), {}), "points": points} | declared
@@ -99,8 +103,12 @@ class ThirdParty(Filter, Scorer):
     def _calling(self, method: str, pod: Pod) -> Iterator[None]:
         try:
             yield
-        except PluginError as error:
-            raise PluginFaultError(self, method, pod, str(error)) from None
+        except FAULTS as error:
+            if on_fault := type(self).on_fault:
+                on_fault(error)
+            if isinstance(error, PluginError):
+                raise PluginFaultError(self, method, pod, str(error)) from None
+            raise
 
 
 def _kind_of(value: object) -> str:

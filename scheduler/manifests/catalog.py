@@ -14,16 +14,4 @@ OTHER_KINDS = {
     "batch/v1": (),
 }
 
-CLUSTER_SCOPED = frozenset(
-    {
-        "CSIDriver",
-        "CSINode",
-        "Namespace",
-        "Node",
-        "PersistentVolume",
-        "PriorityClass",
-        "RuntimeClass",
-        "StorageClass",
-        "VolumeAttachment",
-    }
-)
+CLUSTER_SCOPED = frozenset(name for name, kind in LISTED.items() if not kind.namespaced)

@@ -145,3 +145,5 @@ class Remarks:
     not_judged: dict[ResourceRef, bool] = field(default_factory=dict)
     #: The other custom resources, each with the built-in objects that stand for it.
     judged_as: dict[ResourceRef, list[Ref]] = field(default_factory=dict)
+    #: The named objects of kinds that Berth does not read, of which a plugin may watch some.
+    others: list[Json] = field(default_factory=list)

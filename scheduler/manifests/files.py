@@ -76,6 +76,7 @@ def read_manifests(
                 manifests.pop(ref, None)
                 total -= pods.pop(ref, 0)
             objects = reader.read_custom(found, skipped_kinds)
+            reader.keep_for_plugins(found)
         for manifest, document in objects:
             manifests[manifest.ref] = manifest
             # What has a controller is counted with it.
@@ -97,7 +98,11 @@ def read_cluster(
     by_hand: dict[Ref, Manifest] = {}
     uids: dict[str, Manifest] = {}
     reader = _Reader("default", remarks or Remarks(), existing=True)
-    for manifest, document in (reader.read(o) for o in _objects(paths, progress) if o.is_read):
+    for found in _objects(paths, progress):
+        if not found.is_read:
+            reader.keep_for_plugins(found)
+            continue
+        manifest, document = reader.read(found)
         by_hand.pop(manifest.ref, None)
         snapshot.finished_members.pop(manifest.ref, None)
         if manifest.kind == "Pod" and dig(document, "status", "phase") in ("Succeeded", "Failed"):
@@ -150,6 +155,11 @@ class _Reader:
                     f"{manifest} is given twice, with different contents. The last counts."
                 )
         return manifest, document
+
+    def keep_for_plugins(self, found: _Found) -> None:
+        """Note an object whose kind is not read, unless it has no name."""
+        if type(dig(found.document, "metadata", "name")) is str:
+            self.remarks.others.append(found.document)
 
     def read_custom(
         self, found: _Found, skipped_kinds: Sequence[str]

@@ -1,14 +1,13 @@
 """A kind of object: where an API server keeps it, and how it is decoded."""
 
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, TypeVar
 
 import msgspec
-from msgspec.structs import replace
 
-from scheduler.model.record import FrozenLabels, Record
+from scheduler.model.record import Record
 
 _T_co = TypeVar("_T_co", covariant=True)
 _Decoder = Callable[[bytes | msgspec.Raw], _T_co]
@@ -42,6 +41,8 @@ class Kind(Generic[_T_co]):
     def __post_init__(self) -> None:
         if self.spec is not None:
             object.__setattr__(self, "decode", _spec_decoder(self))
+            # Without its objects only the pods wait that a plugin judges by them.
+            object.__setattr__(self, "optional", True)
         elif self.decode is None:
             raise TypeError(f"the Kind {self.name} needs a spec: the type to decode objects into")
 
@@ -65,17 +66,6 @@ class Kind(Generic[_T_co]):
         scope = f"/namespaces/{namespace}" if namespace else ""
         return f"/{'apis' if self.group else 'api'}/{self.api_version}{scope}/{self.plural}"
 
-    def with_annotations(self, keys: Collection[str]) -> "Kind[Any]":
-        """Return this kind of pod or node, decoding into `annotations` the keys that are given."""
-
-        def decode(data: bytes | msgspec.Raw) -> Any:
-            record: Any = self.decode(data)
-            every = _ANNOTATED.decode(data).metadata.annotations or {}
-            found = FrozenLabels({key: every[key] for key in keys if key in every})
-            return replace(record, annotations=found) if found else record
-
-        return dataclasses.replace(self, decode=decode) if keys else self
-
 
 class CustomObject(Record, frozen=True):
     """The record of an object whose `Kind` has a `spec`, as a third-party plugin's has."""
@@ -91,14 +81,13 @@ class CustomObject(Record, frozen=True):
 class _Metadata(msgspec.Struct):
     name: str = ""
     namespace: str = ""
-    annotations: dict[str, str] | None = None
 
 
-class _Annotated(msgspec.Struct):
+class _Named(msgspec.Struct):
     metadata: _Metadata
 
 
-_ANNOTATED = msgspec.json.Decoder(_Annotated)
+_NAMED = msgspec.json.Decoder(_Named)
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -106,7 +95,7 @@ def _spec_decoder(kind: Kind[Any]) -> _Decoder[CustomObject]:
     decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(kind.spec)
 
     def decode(data: bytes | msgspec.Raw) -> CustomObject:
-        metadata = _ANNOTATED.decode(data).metadata
+        metadata = _NAMED.decode(data).metadata
         key = f"{metadata.namespace}/{metadata.name}".removeprefix("/")
         try:
             written = bytes(_FIELDS.decode(data).get(kind.field, b"null"))

@@ -3,6 +3,7 @@
 import msgspec
 
 from scheduler.model import resources, wire
+from scheduler.model.annotations import listed_annotations
 from scheduler.model.record import NO_LABELS, FrozenLabels, Labels, Record, shared
 from scheduler.model.taints import Taints
 
@@ -44,4 +45,5 @@ def decode_node(data: bytes | msgspec.Raw) -> Node:
             for image in node.status.images
             for name in image.names or ()
         },
+        annotations=listed_annotations(data),
     )

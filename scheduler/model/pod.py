@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from scheduler.model import limits, wire
 from scheduler.model.affinity import NodeAffinity, PodAffinity, SpreadConstraint
+from scheduler.model.annotations import listed_annotations
 from scheduler.model.extent import Extent
 from scheduler.model.groups import Membership
 from scheduler.model.mounts import NO_MOUNTS, Mounts, bear_on_placement
@@ -222,7 +223,7 @@ class Pod(Record, frozen=True):
         """A pod created anew under the same name is another pod."""
         return self.uid
 
-    def weighs_the_same_as(self, other: "Pod") -> bool:
+    def same_for_scheduling(self, other: "Pod") -> bool:
         """Return whether no filter or score can tell the two records apart."""
         return _READ_BY_PLUGINS(self) == _READ_BY_PLUGINS(other)
 
@@ -276,7 +277,8 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
         why = f"this spec ({error})"
         spec = PodSpec(outline.spec.scheduler_name, unevaluated=(why,), unreadable=True)
         return _pod(outline.metadata, spec, outline.spec.node_name, wire.PodStatus())
-    return _pod(pod.metadata, spec, pod.spec.node_name, pod.status)
+    record = _pod(pod.metadata, spec, pod.spec.node_name, pod.status)
+    return replace(record, annotations=listed) if (listed := listed_annotations(data)) else record
 
 
 def _template(pod: wire.Pod) -> wire.Pod:

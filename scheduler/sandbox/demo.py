@@ -39,11 +39,12 @@ def examples() -> Iterator[Manifest]:
         yield from filter(None, yaml.safe_load_all(path.read_text()))
 
 
-def start_berth(plane: ControlPlane) -> tuple[Process, str]:
+def start_berth(plane: ControlPlane, config: Path | None = None) -> tuple[Process, str]:
     """Run Berth as a user would. Return it, once it is ready, and the URL of its endpoints."""
     address = f"127.0.0.1:{free_port()}"
     options = "--kubeconfig", plane.kubeconfig, "--listen", address
-    berth = plane.spawn("berth", [sys.executable, "-m", "scheduler", "run", *options])
+    configured = ("--config", config.resolve()) if config else ()
+    berth = plane.spawn("berth", [sys.executable, "-m", "scheduler", "run", *options, *configured])
     berth.wait_until(lambda: _is_ready(f"http://{address}/readyz"))
     return berth, f"http://{address}"
 

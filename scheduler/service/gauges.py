@@ -22,11 +22,13 @@ class Gauges(Collector):
 
     def collect(self) -> Iterator[Metric]:
         scheduler = self._scheduler
+        # A plugin may watch a kind that Berth does too, and then the staler one counts.
+        staleness = dict(sorted((r.kind.title, r.staleness) for r in scheduler.reflectors.values()))
         yield _gauge(
             "berth_watch_staleness_seconds",
             "Time since a watch was last known to be current.",
             ["resource"],
-            (([r.kind.title], r.staleness) for r in scheduler.reflectors.values()),
+            (([title], seconds) for title, seconds in staleness.items()),
         )
         yield GaugeMetricFamily(
             "berth_unsettled_bindings",
@@ -85,7 +87,7 @@ class Gauges(Collector):
         idle: Counter[tuple[str, str]] = Counter()
         ends: dict[str, float] = {}
         for held in self._scheduler.engine.gangs.reservations.current:
-            namespace = held.claim.namespace
+            namespace = held.request.namespace
             idle.update({(namespace, node): n for node, n in held.idle_units().items()})
             ends.setdefault(namespace, held.ends)  # The one for accelerators comes first.
         yield _gauge(
@@ -117,7 +119,7 @@ class Gauges(Collector):
             if standing.short:
                 (waiting if standing.partly_bound_since is None else partly_bound)[namespace] += 1
         reservations = self._scheduler.engine.gangs.reservations.current
-        reserving = Counter(each.claim.namespace for each in reservations)
+        reserving = Counter(each.request.namespace for each in reservations)
         for name, meaning, counts in (
             ("berth_waiting_gangs", "Gangs that wait to start.", waiting),
             ("berth_partly_bound_gangs", "Gangs that hold room, but lack members.", partly_bound),
@@ -137,7 +139,10 @@ class Gauges(Collector):
             "scheduler_unschedulable_pods",
             "Unschedulable pods, under each plugin that rejected them.",
             ["plugin", "profile"],
-            (([p.name, p.profile.scheduler_name], count) for p, count in queue.parked.counts()),
+            (
+                ([p.name, p.profile.scheduler_name], count)
+                for p, count in queue.unschedulable.counts()
+            ),
         )
 
     def _namespaces(self) -> Iterator[Metric]:

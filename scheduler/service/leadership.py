@@ -108,7 +108,7 @@ class Leadership:
         # A condition may carry a nomination, but its version makes a late one harmless.
         await _within(_CONDITION_PATIENCE, lambda: writer.is_done_with(WriteKind.CONDITION))
         if self._caught_up and await _within(
-            _WATCH_PATIENCE, lambda: not scheduler.engine.awaits_the_watch
+            _WATCH_PATIENCE, lambda: not scheduler.engine.has_unconfirmed_writes
         ):
             return scheduler.newest_write
         return None

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from random import Random
@@ -25,7 +25,7 @@ from scheduler.kube.client.api import ApiClient
 from scheduler.kube.watch.reflector import Reflector
 from scheduler.kube.writes.binding import BindRequest, Bound, Gone, Outcome, Refused
 from scheduler.kube.writes.writer import Writer
-from scheduler.model.kind import Kind
+from scheduler.model.kind import CustomObject, Kind
 from scheduler.model.kinds import JOB, NODE, POD, POD_GROUP
 from scheduler.model.pod import Pod
 from scheduler.model.record import ClusterObject, key_of
@@ -84,7 +84,12 @@ class Scheduler:
         )
         reservers = (plugin for plugin in configuration.plugins if issubclass(plugin, Reserve))
         patches = (PolicyRule("patch", k.plural, k.group) for p in reservers for k in p.patches)
-        writes = () if dry_run else (*WRITE_RULES, *patches, *evictions)
+        self._plugin_kinds = configuration.third_party_kinds
+        # Without these a rollout would pass, and the pods that a plugin judges would all wait.
+        reads = (
+            PolicyRule(v, k.plural, k.group) for k in self._plugin_kinds for v in ("list", "watch")
+        )
+        writes = () if dry_run else (*WRITE_RULES, *patches, *evictions, *reads)
         self.needs = (*read_rules(self.reflectors), *writes)
         self.names = [profile.scheduler_name for profile in configuration.profiles]
         self.synced = asyncio.Event()
@@ -242,6 +247,8 @@ class Scheduler:
         if (crowded := self.writer.crowded_namespaces()) != self._held_back:
             self._held_back = crowded
             self.engine.hold_back(crowded)
+        if self._plugin_kinds:
+            self.engine.cluster.unlisted = dict(self._unlisted())
         gangs: dict[str, list[Bind]] = {}
         evictions: list[Evict | EvictGang] = []
         for instruction in self.engine.step(STEP):
@@ -266,6 +273,13 @@ class Scheduler:
         self._evictions.start(evictions)
         return self.engine.seconds_until_due()
 
+    def _unlisted(self) -> Iterator[tuple[Kind[object], str]]:
+        """Yield the kinds of third-party plugins whose objects are not known now, each with why."""
+        for kind in self._plugin_kinds:
+            reflector = self.reflectors[kind]
+            if reflector.stale or not reflector.resource_version:
+                yield kind, reflector.unavailable or "the API server has yet to answer"
+
     def _placed(self, pod: Pod) -> None:
         self.gang_reports.placed(pod)
         self._reports.withdraw(pod)
@@ -279,6 +293,8 @@ class Scheduler:
 
     def _updated(self, record: ClusterObject) -> None:
         self.engine.update(record)
+        if isinstance(record, CustomObject) and record.problem:
+            logger.warning("Plugins do not see %s", printable(record.problem))
         if not isinstance(record, Pod) or record.node_name:
             self._reports.cluster_changed()
         if isinstance(record, Pod):
@@ -332,7 +348,7 @@ class Scheduler:
         # The other scheduler's Binding may be among the events that are yet to be read.
         if any(self.engine.is_contended(bind.pod.uid) for bind in binds):
             await self.reflectors[POD].catch_up()
-        return max(self.engine.last_look(bind.pod.uid) for bind in binds)
+        return max(self.engine.binding_delay(bind.pod.uid) for bind in binds)
 
     def _binding_ended(self, bind: Bind, outcome: Outcome) -> None:
         pod = bind.pod

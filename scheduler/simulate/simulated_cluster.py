@@ -144,7 +144,7 @@ class SimulatedCluster:
         self._terminating_on: dict[Ref, str] = {}
         self._serials = count(1)
         self._owner_above = cache(partial(_owner_above, snapshot, workloads))
-        records = list(records_as_judged(snapshot, progress))
+        records = list(records_as_judged(snapshot, policy, progress))
         pods = [record for record in records if isinstance(record, Pod)]
         #: Later than all that has happened, so that a run does not depend on the real time.
         self.now = max((max(pod.created, pod.started or 0) for pod in pods), default=0.0) + 1
@@ -212,7 +212,10 @@ class SimulatedCluster:
         self.engine.update(pod)
         if (said := history_of([pod])).paused_until and (waiting := self.engine.queue.get(pod.uid)):
             history = waiting.preemptions
-            history.paused_until, history.truce_until = said.paused_until, said.truce_until
+            history.paused_until, history.avoid_competitors_until = (
+                said.paused_until,
+                said.avoid_competitors_until,
+            )
 
     def keep_reservations(self) -> list[ReservedRoom]:
         """Hold the room that the running scheduler has reserved, and return the reservations.

@@ -1,56 +1,76 @@
 """A snapshot as a Kubernetes `List`, in pieces, so that it is never in memory twice."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import msgspec
 import yaml
 
+from scheduler.framework.configuration import kinds_for
+from scheduler.framework.plugin import Plugin
+from scheduler.model.errors import UserError
 from scheduler.snapshot.gaps import note_of_gaps
 from scheduler.snapshot.installed import find_releases
-from scheduler.snapshot.kinds import LISTED
+from scheduler.snapshot.kinds import LISTED, Watched, with_plugins
 from scheduler.snapshot.leases import read_leases
 from scheduler.snapshot.objects import Manifest, Snapshot
-from scheduler.snapshot.pruning import pruned
+from scheduler.snapshot.plugin_objects import undecodable
+from scheduler.snapshot.pruning import prune
 from scheduler.snapshot.schedulers import scheduler_leases
 from scheduler.snapshot.view import Progress, quietly
 
 
-def items_of(snapshot: Snapshot) -> list[Manifest]:
-    """In a fixed order, so that two snapshots can be compared with `diff`."""
-    leases = read_leases(snapshot)
+class Items(NamedTuple):
+    """The objects of a snapshot in the order to write them, and the kinds to prune them by."""
+
+    manifests: list[Manifest]
+    watched: Watched
+
+
+def items_of(snapshot: Snapshot, plugins: Sequence[type[Plugin]] = ()) -> Items:
+    """Return the objects to write, pruned as they are asked for, with what `plugins` read.
+
+    Their order is fixed, so that two snapshots can be compared with `diff`.
+    """
+    leases, watched = read_leases(snapshot), tuple(k for k in kinds_for(plugins) if k.spec)
     telling = scheduler_leases(snapshot, leases, find_releases(snapshot, leases)[0])
     kept = {(lease.namespace, lease.name) for lease in telling}
+    unreadable = {manifest.ref for manifest, _ in undecodable(snapshot, watched)}
     items = [
         manifest
-        for kind in LISTED
+        for kind in with_plugins(watched)
         for manifest in sorted(snapshot.of_kind(kind), key=lambda m: (m.namespace, m.name))
         if kind != "Lease" or (manifest.namespace, manifest.name) in kept
+        if kind in LISTED or manifest.ref not in unreadable
     ]
     items += (manifest for _, manifest in sorted(snapshot.finished_members.items()))
-    return [*items, note_of_gaps(snapshot)]
+    return Items([*items, note_of_gaps(snapshot, plugins)], watched)
 
 
-def as_json(items: list[Manifest], progress: Progress = quietly) -> Iterator[str]:
+def as_json(items: Items, progress: Progress = quietly) -> Iterator[str]:
     """One object a line."""
     yield '{"apiVersion":"v1","kind":"List","items":['
     for number, data in enumerate(_pruned(items, progress), start=1):
         line = msgspec.json.format(data, indent=-1) if b"\n" in data else data
-        yield line.decode() + ("," if number < len(items) else "")
+        yield line.decode() + ("," if number < len(items.manifests) else "")
     yield "]}"
 
 
-def as_yaml(items: list[Manifest], progress: Progress = quietly) -> Iterator[str]:
-    yield from ("apiVersion: v1", "kind: List", "items:" if items else "items: []")
+def as_yaml(items: Items, progress: Progress = quietly) -> Iterator[str]:
+    yield from ("apiVersion: v1", "kind: List", "items:")
     for data in _pruned(items, progress):
         text = yaml.dump([msgspec.json.decode(data)], Dumper=_Dumper, sort_keys=False, width=-1)
         yield from text.splitlines()
 
 
-def _pruned(items: list[Manifest], progress: Progress) -> Iterable[bytes]:
-    for done, manifest in enumerate(items):
-        progress("Writing objects", done, len(items))
-        yield pruned(manifest)
+def _pruned(items: Items, progress: Progress) -> Iterable[bytes]:
+    for done, manifest in enumerate(items.manifests):
+        progress("Writing objects", done, len(items.manifests))
+        try:
+            yield prune(manifest.kind, manifest.data, items.watched)
+        except ValueError as error:
+            raise UserError(f"{manifest}: {error}") from None
 
 
 class _Dumper(yaml.CSafeDumper):

@@ -57,10 +57,10 @@ class GangDecider:
     def decide(self, pending: Sequence[Pod], terms: PodGroup | None = None) -> GangDecision:
         """`pending` is every member that has no node. `terms` are tried in place of its own."""
         gang = Gang.of(self.framework_for, pending)
-        gang = gang._replace(terms=terms or gang.terms)
+        gang = gang._replace(pod_group=terms or gang.pod_group)
         if gang.whole:
             return GangDecision(gang, "Started")
-        if gang.what_it_awaits():
+        if gang.why_not_ready():
             return GangDecision(gang, "Waiting")
         try:
             verdict = finish(run_gang_cycle(self._placer(), gang, history=history_of(pending)))

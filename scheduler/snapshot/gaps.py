@@ -1,10 +1,12 @@
 """The kinds that a caller could not list: what that does to an answer, and how a file says so."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
+from scheduler.framework.plugin import Plugin
+from scheduler.framework.third_party import ThirdParty
 from scheduler.model.errors import UserError
 from scheduler.snapshot.kinds import LISTED, WORKLOADS
 from scheduler.snapshot.objects import Manifest, Ref, Snapshot
@@ -12,7 +14,7 @@ from scheduler.snapshot.values import is_unpruned
 
 #: A `List` has no place for notes, so a snapshot holds one made-up object.
 _NOTE = Ref("Lease", "kube-system", "berth-snapshot")
-_UNREADABLE, _FORMAT = "berth/unreadable", "berth/snapshot-format"
+_UNREADABLE, _FORMAT, _PLUGINS = "berth/unreadable", "berth/snapshot-format", "berth/plugins"
 OUTDATED = (
     "Berth 0.1.0 took this snapshot, so it lacks quotas, Jobs' limits on failures, and what shows "
     "that Helm or Argo CD manages an object. No command is printed. Take it again."
@@ -43,17 +45,20 @@ _CONSEQUENCES = {
 def describe_gaps(unreadable: Mapping[str, str]) -> list[str]:
     """A sentence for each consequence."""
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for kind, reason in unreadable.items():
-        plural = LISTED[kind].plural if kind in LISTED else kind
-        groups[_CONSEQUENCES.get(kind, "the answer may be wrong"), reason].append(plural)
+    for kind in (kind for kind in unreadable if kind in LISTED):  # The rest are plugins'.
+        consequence = _CONSEQUENCES.get(kind, "the answer may be wrong")
+        groups[consequence, unreadable[kind]].append(LISTED[kind].plural)
     return [
         f"{consequence}: could not list {', '.join(plurals)} ({reason})"
         for (consequence, reason), plurals in groups.items()
     ]
 
 
-def note_of_gaps(snapshot: Snapshot) -> Manifest:
+def note_of_gaps(snapshot: Snapshot, plugins: Iterable[type[Plugin]] = ()) -> Manifest:
+    """Return the made-up object that says what a snapshot lacks, and which plugins it serves."""
     annotations = {_FORMAT: "0.1" if snapshot.outdated else "0.2"}
+    if names := sorted(plugin.name for plugin in plugins if issubclass(plugin, ThirdParty)):
+        annotations[_PLUGINS] = " ".join(names)
     if snapshot.unreadable:
         annotations[_UNREADABLE] = msgspec.json.encode(snapshot.unreadable).decode()
     metadata = {"name": _NOTE.name, "namespace": _NOTE.namespace, "annotations": annotations}
@@ -67,6 +72,8 @@ def restore_gaps(snapshot: Snapshot) -> None:
     snapshot.remove(_NOTE)
     annotations = (note and note.load()["metadata"].get("annotations")) or {}
     snapshot.outdated = annotations.get(_FORMAT, "0.1") == "0.1" and _is_pruned(snapshot)
+    if note or snapshot.outdated:
+        snapshot.pruned_for = frozenset(str(annotations.get(_PLUGINS, "")).split())
     text = annotations.get(_UNREADABLE, "{}")
     try:
         snapshot.unreadable |= msgspec.json.decode(str(text), type=dict[str, str])

@@ -1,7 +1,7 @@
 """The Berths in a cluster, found by the configuration that the chart puts on their pods."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from scheduler.config.load import parse_configuration
+from scheduler.config.registry import Registry
 from scheduler.framework.configuration import Configuration
 from scheduler.framework.plugin import Profile
 from scheduler.model.documents import parse_documents
@@ -44,6 +45,8 @@ class Release(NamedTuple):
     dry_run: bool
     #: Whether that is a Ready pod.
     ready: bool
+    #: The plugins that it names and that cannot be loaded here, by name, each with why.
+    missing_plugins: Mapping[str, str]
 
 
 class _Replica(NamedTuple):
@@ -104,12 +107,14 @@ def policy_of(releases: Sequence[Release], leases: Iterable[Lease]) -> Policy:
     """Each scheduler name gets its profile from the first release that serves it."""
     profiles: dict[str, Profile] = {}
     origins = []
+    missing: dict[str, str] = {}
     for release in releases:
         own = {p.scheduler_name: p for p in release.configuration.profiles}
         if release.dry_run:
             own.pop(DEFAULT_SCHEDULER, None)  # It only shadows kube-scheduler.
         if new := {name: profile for name, profile in own.items() if name not in profiles}:
             profiles |= new
+            missing |= release.missing_plugins
             origins.append(f"{release.origin.ref} for {', '.join(new)}")
 
     default = parse_configuration()
@@ -124,7 +129,9 @@ def policy_of(releases: Sequence[Release], leases: Iterable[Lease]) -> Policy:
     elif DEFAULT_SCHEDULER not in profiles:
         origins.append("defaults for other schedulers")
     base = releases[0].configuration if releases else default
-    return Policy(replace(base, profiles=tuple(profiles.values())), "; ".join(origins))
+    return Policy(
+        replace(base, profiles=tuple(profiles.values())), "; ".join(origins), False, missing
+    )
 
 
 def _replicas_by_release(snapshot: Snapshot, leases: Iterable[Lease]) -> Iterator[list[_Replica]]:
@@ -147,14 +154,15 @@ def _release(replica: _Replica) -> Release:
     if len(documents) != 1 or not isinstance(documents[0], dict):
         raise UserError(f"{_CONFIG} does not hold one configuration")
     flags = _flags(replica.pod)
-    dry_run = _DRY_RUN in flags
+    dry_run, registry = _DRY_RUN in flags, Registry(tolerant=True)
     configuration = parse_configuration(
         documents[0],
         scheduler_names=[flag.removeprefix(_NAME) for flag in flags if flag.startswith(_NAME)],
         take_over=_TAKE_OVER in flags or dry_run,
         leader_elect=not (_NO_ELECTION in flags or dry_run),
+        registry=registry,
     )
-    return Release(replica.manifest, configuration, dry_run, replica.ready)
+    return Release(replica.manifest, configuration, dry_run, replica.ready, registry.missing)
 
 
 def _pod_in(document: Json) -> Json:

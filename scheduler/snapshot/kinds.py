@@ -1,23 +1,17 @@
 """The kinds of object that advice reads: those that scheduling does, and those that make pods."""
 
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
 
 from scheduler.model.groups import GROUP_LABELS
+from scheduler.model.kind import Kind
+from scheduler.model.kinds import POD
 from scheduler.plugins.registry import KINDS
 
-
-class Listed(NamedTuple):
-    name: str
-    api_version: str
-    plural: str
-    field_selector: str = ""
-    label_selector: str = ""
-
-    def path(self, namespace: str = "") -> str:
-        root = "apis" if "/" in self.api_version else "api"
-        scope = f"/namespaces/{namespace}" if namespace else ""
-        return f"/{root}/{self.api_version}{scope}/{self.plural}"
-
+#: The kinds that third-party plugins watch.
+Watched = tuple[Kind[Any], ...]
 
 #: Where each kind of workload keeps its pod template.
 TEMPLATE_PATHS: dict[str, tuple[str, ...]] = {
@@ -35,21 +29,37 @@ PARTLY_READ = ("ServiceAccount", "HorizontalPodAutoscaler")
 
 # A field selector has no "or".
 _FINISHED = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
-FINISHED_MEMBERS = tuple(Listed("Pod", "v1", "pods", _FINISHED, label) for label in GROUP_LABELS)
+FINISHED_MEMBERS = tuple(
+    dataclasses.replace(POD, field_selector=_FINISHED, label_selector=key) for key in GROUP_LABELS
+)
 
-LISTED = {
+_namespaced = partial(Kind, namespaced=True, decode=bytes)
+_LEASES = "coordination.k8s.io/v1", "Lease", "leases"
+
+#: By name, the kinds that every snapshot has.
+LISTED: dict[str, Kind[Any]] = KINDS | {
     kind.name: kind
     for kind in (
-        *(Listed(k.name, k.api_version, k.plural, k.field_selector) for k in KINDS.values()),
-        Listed("Deployment", "apps/v1", "deployments"),
-        Listed("DaemonSet", "apps/v1", "daemonsets"),
-        Listed("CronJob", "batch/v1", "cronjobs"),
-        Listed("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses"),
-        Listed("RuntimeClass", "node.k8s.io/v1", "runtimeclasses"),
-        Listed("LimitRange", "v1", "limitranges"),
-        Listed("ResourceQuota", "v1", "resourcequotas"),
-        Listed("ServiceAccount", "v1", "serviceaccounts"),
-        Listed("HorizontalPodAutoscaler", "autoscaling/v2", "horizontalpodautoscalers"),
-        Listed("Lease", "coordination.k8s.io/v1", "leases", "metadata.namespace!=kube-node-lease"),
+        _namespaced("apps/v1", "Deployment", "deployments"),
+        _namespaced("apps/v1", "DaemonSet", "daemonsets"),
+        _namespaced("batch/v1", "CronJob", "cronjobs"),
+        Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", decode=bytes),
+        Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", decode=bytes),
+        _namespaced("v1", "LimitRange", "limitranges"),
+        _namespaced("v1", "ResourceQuota", "resourcequotas"),
+        _namespaced("v1", "ServiceAccount", "serviceaccounts"),
+        _namespaced("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"),
+        _namespaced(*_LEASES, field_selector="metadata.namespace!=kube-node-lease"),
     )
 }
+
+
+def stored_as(kind: Kind[Any]) -> str:
+    """Return the name under which a snapshot files a kind. A plugin's may share one's own name."""
+    usual = kind.name in LISTED and LISTED[kind.name].api_version == kind.api_version
+    return kind.name if usual else f"{kind.name} ({kind.api_version})"
+
+
+def with_plugins(watched: Iterable[Kind[Any]]) -> dict[str, Kind[Any]]:
+    """Return `LISTED`, followed by the other kinds that third-party plugins watch."""
+    return LISTED | {stored_as(kind): kind for kind in watched} | LISTED

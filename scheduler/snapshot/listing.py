@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import aclosing
 from http import HTTPStatus
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
@@ -12,7 +13,15 @@ from scheduler.kube.client.credentials import Credentials
 from scheduler.kube.client.errors import ApiError, NotSentError
 from scheduler.kube.watch.pages import Meta, Page, Pager
 from scheduler.model.errors import UserError
-from scheduler.snapshot.kinds import FINISHED_MEMBERS, LISTED, WORKLOADS, Listed
+from scheduler.model.kind import Kind
+from scheduler.snapshot.kinds import (
+    FINISHED_MEMBERS,
+    LISTED,
+    WORKLOADS,
+    Watched,
+    stored_as,
+    with_plugins,
+)
 from scheduler.snapshot.objects import Manifest, Snapshot
 from scheduler.snapshot.pruning import prune
 from scheduler.snapshot.view import Progress, quietly
@@ -36,30 +45,33 @@ class _Placement(msgspec.Struct, rename="camel", gc=False):
 
 class _Item(msgspec.Struct, gc=False):
     metadata: Meta
-    spec: _Placement | None = None
+    spec: msgspec.Raw = msgspec.Raw(b"{}")
 
 
+_PLACEMENT = msgspec.json.Decoder(_Placement)
 _ITEM = msgspec.json.Decoder(_Item)
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
-def list_cluster(credentials: Credentials, progress: Progress = quietly) -> Snapshot:
-    """Pending pods and workloads stay whole, since patches are made from them. The rest is pruned.
+def list_cluster(
+    credentials: Credentials, progress: Progress = quietly, watched: Watched = ()
+) -> Snapshot:
+    """Return a live cluster's objects. Raises `UserError` unless nodes and pods can be listed.
 
-    Raises `UserError` unless nodes and pods can be listed.
+    Pending pods and workloads stay whole, since patches are made from them. The rest is pruned.
     """
 
     async def read() -> Snapshot:
         # The caller may well be far from the cluster.
         async with ApiClient(credentials, compressed=True) as client:
-            return await _Lister(client, progress).read()
+            return await _Lister(client, progress, watched).read()
 
     return asyncio.run(read())
 
 
 class _Lister:
-    def __init__(self, client: ApiClient, progress: Progress) -> None:
-        self._client = client
+    def __init__(self, client: ApiClient, progress: Progress, watched: Watched) -> None:
+        self._client, self._watched = client, watched
         self._progress = progress
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._count = 0
@@ -69,7 +81,7 @@ class _Lister:
         waiting = asyncio.create_task(self._show_progress())
         try:
             # One request finds a wrong server or an expired token as well as twenty do.
-            first, *rest = LISTED.values()
+            first, *rest = (kinds := with_plugins(self._watched)).values()
             lists = [await self._read(first), *await asyncio.gather(*map(self._read, rest))]
             # Last, so that a member which finishes meanwhile is in at least one list.
             finished = [
@@ -80,7 +92,7 @@ class _Lister:
             ]
         finally:
             waiting.cancel()
-        unreadable = {kind: self._unreadable[kind] for kind in LISTED if kind in self._unreadable}
+        unreadable = {kind: self._unreadable[kind] for kind in kinds if kind in self._unreadable}
         snapshot = Snapshot((manifest for found in lists for manifest in found), unreadable)
         for manifest in finished:
             snapshot.remove(manifest.ref)
@@ -95,34 +107,34 @@ class _Lister:
             )
             await asyncio.sleep(0.1)
 
-    async def _read(self, kind: Listed) -> list[Manifest]:
+    async def _read(self, kind: Kind[Any]) -> list[Manifest]:
         async with self._turns:
             try:
                 return await self._list(kind)
             except ApiError as error:
-                if kind.name in _ESSENTIAL:
+                if stored_as(kind) in _ESSENTIAL:
                     raise UserError(_refusal(kind, error, self._client.credentials)) from None
-                if error.status == HTTPStatus.NOT_FOUND:
+                if error.status == HTTPStatus.NOT_FOUND and not kind.spec:
                     return []  # The cluster lacks that API, and so such objects.
                 if error.status == HTTPStatus.FORBIDDEN:
                     return await self._read_own(kind)
-                self._unreadable[kind.name] = str(error)
+                self._unreadable[stored_as(kind)] = str(error)
                 return []
 
-    async def _read_own(self, kind: Listed) -> list[Manifest]:
-        self._unreadable[kind.name] = "forbidden"
-        if kind.name not in _TENANTS_OWN:
+    async def _read_own(self, kind: Kind[Any]) -> list[Manifest]:
+        self._unreadable[stored_as(kind)] = "forbidden"
+        if stored_as(kind) not in _TENANTS_OWN:
             return []
         namespace = self._client.credentials.namespace
         try:
             found = await self._list(kind, namespace)
         except ApiError:
             return []
-        self._unreadable[kind.name] = f"forbidden outside namespace {namespace}"
+        self._unreadable[stored_as(kind)] = f"forbidden outside namespace {namespace}"
         return found
 
-    async def _list(self, kind: Listed, namespace: str = "") -> list[Manifest]:
-        path = kind.path(quote(namespace, safe=""))
+    async def _list(self, kind: Kind[Any], namespace: str = "") -> list[Manifest]:
+        path = kind.path_in(quote(namespace, safe=""))
         fields, labels = kind.field_selector, kind.label_selector
         pager = Pager(self._client, path, fields=fields, labels=labels, may_retry=_may_retry)
         attempts = 0
@@ -131,7 +143,7 @@ class _Lister:
             try:
                 async with aclosing(pager.pages()) as pages:
                     async for page in pages:
-                        found += read_page(kind, page)
+                        found += read_page(kind, page, self._watched)
                         self._count += len(page.items or ())
                 return found
             except ApiError as error:
@@ -155,19 +167,21 @@ def _may_retry(error: ApiError, failures: int) -> bool:
     return error.transient and not refused and failures < _ATTEMPTS
 
 
-def read_page(kind: Listed, page: Page) -> list[Manifest]:
+def read_page(kind: Kind[Any], page: Page, watched: Watched = ()) -> list[Manifest]:
     """Return the objects of one page, as a snapshot keeps them."""
-    return [_manifest(kind, item) for item in page.items or ()]
+    return [_manifest(kind, item, watched) for item in page.items or ()]
 
 
-def _manifest(kind: Listed, data: bytes | msgspec.Raw) -> Manifest:
-    item = _ITEM.decode(data)
-    pending = kind.name == "Pod" and not (item.spec and item.spec.node_name)
-    kept = _whole(kind, data) if pending or kind.name in WORKLOADS else prune(kind.name, data)
-    return Manifest(kind.name, item.metadata.namespace, item.metadata.name, kept)
+def _manifest(kind: Kind[Any], data: bytes | msgspec.Raw, watched: Watched) -> Manifest:
+    name, item = stored_as(kind), _ITEM.decode(data)
+    pending = name == "Pod" and not _PLACEMENT.decode(item.spec).node_name
+    # A plugin's object may not have the shape to which it would be cut.
+    whole = pending or name in WORKLOADS or name not in LISTED
+    kept = _whole(kind, data) if whole else prune(name, data, watched)
+    return Manifest(name, item.metadata.namespace, item.metadata.name, kept)
 
 
-def _whole(kind: Listed, data: bytes | msgspec.Raw) -> bytes:
+def _whole(kind: Kind[Any], data: bytes | msgspec.Raw) -> bytes:
     fields = _FIELDS.decode(data)
     metadata = _FIELDS.decode(fields["metadata"])
     metadata.pop("managedFields", None)
@@ -175,7 +189,7 @@ def _whole(kind: Listed, data: bytes | msgspec.Raw) -> bytes:
     return msgspec.json.encode({**header, **fields, "metadata": metadata})
 
 
-def _refusal(kind: Listed, error: ApiError, credentials: Credentials) -> str:
+def _refusal(kind: Kind[Any], error: ApiError, credentials: Credentials) -> str:
     if error.status == HTTPStatus.UNAUTHORIZED:
         return f"{credentials.server} does not accept the credentials in {credentials.origin}"
     if error.status == HTTPStatus.FORBIDDEN:

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Iterable
 
-from scheduler.engine.preemption.history import History
+from scheduler.engine.preemption.history import PreemptionHistory
 from scheduler.engine.preemption.search import PAUSED, STOPPED
 from scheduler.model.pod import Pod
 
 
-def history_of(pods: Iterable[Pod]) -> History:
+def history_of(pods: Iterable[Pod]) -> PreemptionHistory:
     """A history under which the engine says the same of these pods, or of their gang."""
     messages = {pod.scheduled_condition.message for pod in pods if pod.scheduled_condition}
     stopped, paused = (
         any(f" preemption: {why}" in message for message in messages) for why in (STOPPED, PAUSED)
     )
-    return History(
+    return PreemptionHistory(
         paused_until=math.inf if stopped or paused else 0.0,
-        truce_until=math.inf if stopped else 0.0,
+        avoid_competitors_until=math.inf if stopped else 0.0,
     )

@@ -10,11 +10,11 @@ from typing import Any
 import msgspec
 
 from scheduler.model import coscheduling, jobs, wire
-from scheduler.model.errors import UserError
+from scheduler.model.annotations import LISTED_ANNOTATIONS
+from scheduler.model.kind import Kind
 from scheduler.plugins.volumes import wire_storage
 from scheduler.snapshot import installed, sources
-from scheduler.snapshot.kinds import LISTED, PARTLY_READ
-from scheduler.snapshot.objects import Manifest
+from scheduler.snapshot.kinds import LISTED, PARTLY_READ, Watched, stored_as, with_plugins
 from scheduler.snapshot.shapes import Shape, decoder, each, fields, keys, read_by, union
 
 _ANNOTATIONS = frozenset(
@@ -31,7 +31,11 @@ _ANNOTATIONS = frozenset(
 
 def _is_read(annotation: str) -> bool:
     prefix, slash, _ = annotation.partition("/")
-    return annotation in _ANNOTATIONS or (bool(slash) and prefix.rpartition(".")[2] == "berth")
+    return (
+        annotation in _ANNOTATIONS
+        or annotation in LISTED_ANNOTATIONS
+        or (bool(slash) and prefix.rpartition(".")[2] == "berth")
+    )
 
 
 def _is_telling(condition: Any) -> bool:
@@ -146,24 +150,23 @@ _SHAPES: dict[str, tuple[Shape, ...]] = {
 
 
 @cache
-def _decoder(kind: str) -> "msgspec.json.Decoder[Any]":
-    metadata = fields("name namespace") if kind in PARTLY_READ else _METADATA
-    return decoder(union(fields("apiVersion kind", metadata=metadata), *_SHAPES[kind]))
+def _decoder(kind: str, watched: Watched) -> tuple["msgspec.json.Decoder[Any]", Kind[Any]]:
+    metadata = _METADATA if kind in LISTED and kind not in PARTLY_READ else fields("name namespace")
+    theirs = (Shape({k.field: read_by(k.spec)}) for k in watched if k.spec and stored_as(k) == kind)
+    shape = union(fields("apiVersion kind", metadata=metadata), *_SHAPES.get(kind, ()), *theirs)
+    return decoder(shape), with_plugins(watched)[kind]
 
 
-def prune(kind: str, data: bytes | msgspec.Raw) -> bytes:
-    """Raises ValueError. The result names its kind, which an item of an API's list does not."""
-    cut = _decoder(kind).decode(data)
-    cut.apiVersion, cut.kind = LISTED[kind].api_version, kind
+def prune(kind: str, data: bytes | msgspec.Raw, watched: Watched = ()) -> bytes:
+    """Return the object with only what Berth or a `watched` kind reads, or raise ValueError.
+
+    The result names its kind, which an item of an API's list does not.
+    """
+    cutter, listed = _decoder(kind, watched)
+    cut = cutter.decode(data)
+    cut.apiVersion, cut.kind = listed.api_version, listed.name
     pruned = msgspec.json.encode(cut)
     if installed.is_marked(pruned):
         # Berth's own flags are part of its configuration, and would go with the arguments.
         return installed.with_flags_of(data, pruned)
     return pruned
-
-
-def pruned(manifest: Manifest) -> bytes:
-    try:
-        return prune(manifest.kind, manifest.data)
-    except ValueError as error:
-        raise UserError(f"{manifest}: {error}") from None

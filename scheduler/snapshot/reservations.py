@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from scheduler.engine.cycle import Fits, run_cycle
 from scheduler.engine.gangs.layout import Placer, finish
-from scheduler.engine.gangs.reserving import Outlook, reservation_for
+from scheduler.engine.gangs.reservation_search import ReservationContext, reservation_for
 from scheduler.engine.gangs.roles import roles_of
 from scheduler.engine.instructions import HOLDING, RESERVATION
 from scheduler.framework.runner import Framework
@@ -64,7 +64,7 @@ def reservations_of(
         placer = _PlacerOn(cluster, framework_for, _names_in(notice))
         elsewhere = dict.fromkeys(cluster.nodes.rows.keys() - placer.names, 0.0)
         priority = min(pod.spec.priority for pod in pods)
-        outlook = Outlook.of(elsewhere, framework_for(first).profile, pods, priority)
+        outlook = ReservationContext.of(elsewhere, framework_for(first).profile, pods, priority)
         roles = finish(roles_of(placer, pods))
         had = dict(zip((pod.uid for pod in pods), cycle(sorted(placer.names)), strict=False))
         if nodes := finish(reservation_for(placer, roles, needed, had, outlook)):

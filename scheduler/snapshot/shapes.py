@@ -36,14 +36,14 @@ def keys(where: Callable[[str], bool]) -> Shape:
     return Shape(keep=where)
 
 
-def read_by(struct: type[msgspec.Struct]) -> Shape:
-    """All that decoding into `struct` looks at."""
+def read_by(struct: type) -> Shape:
+    """Return the shape of all that decoding into a type looks at."""
     return _of(inspect.type_info(struct))
 
 
 def _of(info: inspect.Type) -> Shape:
     match info:
-        case inspect.StructType():
+        case inspect.StructType() | inspect.DataclassType() | inspect.TypedDictType():
             return Shape({field.encode_name: _of(field.type) for field in info.fields})
         case inspect.UnionType():
             return union(*(_of(t) for t in info.types if not isinstance(t, inspect.NoneType)))

@@ -21,6 +21,7 @@ from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.record import ClusterObject
 from scheduler.plugins.registry import KINDS, PLUGINS
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
+from scheduler.snapshot.plugin_objects import custom_objects
 from scheduler.snapshot.preemptions import history_of
 from scheduler.snapshot.reservations import released, reservations_of
 from scheduler.snapshot.values import dig
@@ -41,6 +42,8 @@ class Policy(NamedTuple):
     origin: str
     #: Whether its first profile also stands for scheduler names that it does not list.
     for_every_scheduler: bool = False
+    #: The third-party plugins that it enables and that are left out, by name, each with why.
+    missing_plugins: Mapping[str, str] = {}
 
     def covers(self, scheduler_name: str) -> bool:
         names = (profile.scheduler_name for profile in self.configuration.profiles)
@@ -90,11 +93,15 @@ def records_of(snapshot: Snapshot, progress: Progress = quietly) -> Iterator[Clu
             yield finished
 
 
-def records_as_judged(snapshot: Snapshot, progress: Progress) -> Iterator[ClusterObject]:
+def records_as_judged(
+    snapshot: Snapshot, policy: Policy, progress: Progress
+) -> Iterator[ClusterObject]:
     """The same, but a bound pod that says nothing of readiness counts as ready.
 
     One that is written by hand says nothing, nor does one that is only just bound.
     """
+    for _, custom in custom_objects(snapshot, policy.configuration.third_party_kinds):
+        yield custom
     for record in records_of(snapshot, progress):
         if isinstance(record, Pod) and record.node_name and not record.ready:
             pod = snapshot.get(Ref("Pod", record.namespace, record.name))
@@ -135,9 +142,12 @@ class ClusterView:
         #: The pods with no node, whatever their scheduler.
         self.pending: list[Pod] = []
         self._frameworks: dict[str, Framework] = {}
-        records, keys = list(records_as_judged(snapshot, progress)), self.cluster.groups.keys
+        records, keys = (
+            list(records_as_judged(snapshot, policy, progress)),
+            self.cluster.groups.keys,
+        )
         for record in records:
-            keys.hear(record, exists=True)
+            keys.observe(record, exists=True)
         keys.moving.clear()
         for done, each in enumerate(records):
             if not done % 1000:

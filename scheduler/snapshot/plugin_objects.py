@@ -1,0 +1,68 @@
+"""The objects that third-party plugins watch, in a snapshot, and what to do where it lacks them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from scheduler.framework.plugin import Plugin
+from scheduler.framework.third_party import ThirdParty
+from scheduler.model.errors import UserError
+from scheduler.model.kind import CustomObject, Kind
+from scheduler.snapshot.kinds import LISTED, stored_as
+from scheduler.snapshot.objects import Json, Manifest, Snapshot
+
+
+def add_objects(
+    snapshot: Snapshot, documents: Iterable[Json], watched: Iterable[Kind[Any]], namespace: str
+) -> list[Json]:
+    """Add those of the documents that are of a watched kind, and return them.
+
+    `namespace` is for one that should have a namespace, and names none.
+    """
+    kinds = {(kind.api_version, kind.name): kind for kind in watched}
+    added = []
+    for document in documents:
+        kind, metadata = kinds.get((document["apiVersion"], document["kind"])), document["metadata"]
+        if kind:
+            if kind.namespaced and not metadata.get("namespace"):
+                metadata["namespace"] = namespace
+            snapshot.add(replace(Manifest.of(document), kind=stored_as(kind)))
+            added.append(document)
+    return added
+
+
+def custom_objects(
+    snapshot: Snapshot, watched: Iterable[Kind[Any]]
+) -> Iterator[tuple[Manifest, CustomObject]]:
+    """Yield each object of the watched kinds, with the record that a plugin would get."""
+    for kind in watched:
+        for manifest in snapshot.of_kind(stored_as(kind)):
+            try:
+                yield manifest, kind.decode(manifest.data)
+            except ValueError as error:
+                raise UserError(f"{manifest}: {error}") from None
+
+
+def undecodable(snapshot: Snapshot, watched: Iterable[Kind[Any]]) -> list[tuple[Manifest, str]]:
+    """Return the objects that plugins do not see since they do not match their kind, with why."""
+    return [(each, r.problem) for each, r in custom_objects(snapshot, watched) if r.problem]
+
+
+def without_input(snapshot: Snapshot, plugins: Iterable[type[Plugin]]) -> dict[str, str]:
+    """Return, by name, the third-party plugins whose input the snapshot lacks, each with why."""
+    lacking = {}
+    for plugin in (plugin for plugin in plugins if issubclass(plugin, ThirdParty)):
+        # Objects that were pruned without the plugin may be given again, in another file.
+        absent = [
+            kind
+            for kind in plugin.watches
+            if stored_as(kind) in LISTED or not snapshot.of_kind(stored_as(kind))
+        ]
+        pruned = snapshot.pruned_for is not None and plugin.name not in snapshot.pruned_for
+        if pruned and (absent or plugin.annotations):
+            lacking[plugin.name] = "the snapshot was taken without it"
+        for kind in absent:
+            if why := snapshot.unreadable.get(stored_as(kind)):
+                lacking[plugin.name] = f"could not list {kind.plural} ({why})"
+    return lacking
