@@ -25,7 +25,7 @@ def job(name, **spec):
 def holder(rig, after=0.0):
     """The name of the gang or pod that reserves, once all that is ready is decided."""
     rig.step(after)
-    return next((each.claim.name for each in rig.engine.gangs.reservations.current), None)
+    return next((each.request.name for each in rig.engine.gangs.reservations.current), None)
 
 
 def placed(rig, after=0.0):

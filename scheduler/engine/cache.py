@@ -290,10 +290,10 @@ class SchedulerCache:
 
     def wake(self, change: Change | None) -> None:
         self.changes += change is not None
-        if change is None or not self.queue.parked:
+        if change is None or not self.queue.unschedulable:
             return
         nominees = self.cluster.nominations
-        woken = [*self.queue.parked.helped_by(change), *nominees.touched_by(change)]
+        woken = [*self.queue.unschedulable.helped_by(change), *nominees.touched_by(change)]
         for table in self.cluster.tables if nominees else ():
             if uses_it := table.users_of(change):
                 woken += (nominee.uid for nominee in nominees if uses_it(nominee))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from scheduler.engine.gangs.peers import near_peers
 from scheduler.engine.other_schedulers import OtherSchedulers
-from scheduler.engine.preemption.history import History
+from scheduler.engine.preemption.history import PreemptionHistory
 from scheduler.engine.preemption.queueing_hints import ChanceToPreempt
 from scheduler.engine.preemption.search import NoPlan, Plan, Preemption
 from scheduler.framework.queueing import EnqueueExtensions
@@ -38,13 +38,15 @@ def run_cycle(
     pod: Pod,
     random: Random,
     *,
-    history: History | None = None,
+    history: PreemptionHistory | None = None,
     others: OtherSchedulers | None = None,
 ) -> Fits | DoesNotFit:
     nominated_node = framework.cluster.nominations.node_of(pod.uid)
     with Trial(framework.cluster) as trial:
         trial.withdraw_nomination(pod.uid)  # The room that it holds is not held against it.
-        return _decide(framework, pod, random, nominated_node, history or History(), others)
+        return _decide(
+            framework, pod, random, nominated_node, history or PreemptionHistory(), others
+        )
 
 
 def _decide(
@@ -52,7 +54,7 @@ def _decide(
     pod: Pod,
     random: Random,
     nominated_node: str,
-    history: History,
+    history: PreemptionHistory,
     others: OtherSchedulers | None,
 ) -> Fits | DoesNotFit:
     cluster, rivals = framework.cluster, framework.nominated_pods_for(pod)

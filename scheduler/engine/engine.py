@@ -6,8 +6,8 @@ from functools import partial
 from random import Random
 
 from scheduler.engine.binding.conflicts import (
+    binding_delay,
     is_contended,
-    last_look,
     may_take_room,
     yields_to_others,
 )
@@ -80,10 +80,10 @@ class Engine:
         self._when_free(partial(self.cache.forget, uid, message))
 
     def is_contended(self, uid: str) -> bool:
-        """Whether another scheduler may want its room, so that `last_look` needs fresh facts."""
+        """Whether another scheduler may want its room, so that `binding_delay` needs fresh facts."""
         return is_contended(self.cache, uid)
 
-    def last_look(self, uid: str) -> float:
+    def binding_delay(self, uid: str) -> float:
         """The seconds for which a Binding that is about to leave should wait.
 
         Infinite if it has lost its room. It may have queued for long behind other writes.
@@ -98,7 +98,7 @@ class Engine:
             if self._decision.finishing:
                 return POLL
             self.interrupt()
-        return last_look(cache, uid)
+        return binding_delay(cache, uid)
 
     def patch_refused(self, patch: Patch, message: str) -> None:
         """One of the patches of a `PreBind` is certain not to take effect."""
@@ -127,7 +127,7 @@ class Engine:
         self._has_stepped = False
 
     @property
-    def awaits_the_watch(self) -> bool:
+    def has_unconfirmed_writes(self) -> bool:
         """Whether some Binding or eviction has yet to show on the watch."""
         cache = self.cache
         return len(cache.assumed) > len(cache.unsent) or not cache.evictions.all_seen

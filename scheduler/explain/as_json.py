@@ -51,8 +51,8 @@ def _gang(answer: GangAnswer, judgement: Judgement) -> Json:
     names = {pod.uid: pod.name for pod in gang.waiting}
     return {
         "name": gang.key[1],
-        "minMember": gang.min_member if gang.terms and not gang.terms.problem else None,
-        "placed": gang.settled,
+        "minMember": gang.min_member if gang.pod_group and not gang.pod_group.problem else None,
+        "placed": gang.placed_or_done,
         "pending": len(answer.members),
         "fit": len(decision.nodes) if decision.nodes or decision.stuck else None,
         "stuck": judgement.pod.name if decision.stuck else None,

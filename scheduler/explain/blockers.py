@@ -57,7 +57,7 @@ class BlockerSearch:
             trial.withdraw_nomination(pod.uid)
             blockers = self._of_every_plugin(framework, pod)
             if rivals := framework.nominated_pods_for(pod):
-                trial.land(rivals)
+                trial.add_nominated(rivals)
                 blockers += self._of_every_plugin(framework, pod)
         return list(_without_repeats(blockers))
 

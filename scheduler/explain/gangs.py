@@ -117,7 +117,7 @@ class GangExplainer:
             else Gang.of(self._view.framework_for, members)._replace(waiting=[])
         )
         hold: Hold | None
-        if gang.what_it_awaits():
+        if gang.why_not_ready():
             decision = self.decider.decide([membership.as_meant(pod) for pod in members])
             hold = Hold("WaitingForGang", f"{gang} {membership.awaited(gang, labelled)}")
         else:

@@ -34,7 +34,7 @@ def inter_pod_affinity(plugin: Filter, pod: Pod) -> Iterator[Blocker]:
 
 def _repelled(cluster: Cluster, pod: Pod) -> Iterator[Blocker]:
     pods, labels = cluster.pods, cluster.namespaces.labels(pod.namespace)
-    for held in pods.objections.as_written(pod, cluster.nodes.label_keys, nearby=False):
+    for held in pods.anti_affinity_terms.as_written(pod, cluster.nodes.label_keys, nearby=False):
         if held.term.covers(pod.namespace, labels):
             key = held.term.topology_key
             near = cluster.nodes.label(key).pooled(pods.count_with(held)) > 0

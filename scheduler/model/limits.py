@@ -49,10 +49,10 @@ MIN_RESOURCES = 100
 SEARCH_AT_HOME = 10_000
 #: Likewise on one pod of another namespace.
 SEARCH_ELSEWHERE = 1000
-#: The sum of the sizes of its large parked pods that changes to the cluster are judged against.
-PARKED = 50_000
-#: How many seconds a parked pod waits at most, if a limit keeps changes from waking it.
-PARKED_SECONDS = 30.0
+#: The sum of the sizes of its large unschedulable pods that queueing hints are run for.
+UNSCHEDULABLE_SIZE = 50_000
+#: How many seconds an unschedulable pod waits at most, if a limit keeps changes from waking it.
+UNSCHEDULABLE_SECONDS = 30.0
 #: How many of its Services, and of its PodDisruptionBudgets, may select one pod.
 SERVICES = 64
 BUDGETS = 8

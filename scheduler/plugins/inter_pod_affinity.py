@@ -16,9 +16,9 @@ from scheduler.model.args import PluginArgs, UpTo100
 from scheduler.model.pod import Pod, PodSpec
 from scheduler.model.selectors import NOTHING, all_of
 from scheduler.state.changes import Change, NamespaceChange, NodeChange, PodChange
+from scheduler.state.index_keys import Form, IndexKey, PlacedTerm, TermKind
 from scheduler.state.label_index import PodQuery
 from scheduler.state.term_sums import Weighted
-from scheduler.state.traits import Form, HeldTerm, Stance, Trait
 from scheduler.state.vectors import Indexes, Mask, Vector
 
 NO_COMPANY = "node(s) didn't match pod affinity rules"
@@ -37,7 +37,7 @@ _FEW_OBJECTIONS = 32
 _MOST_GROWTH = 5
 
 #: A topology key, something that placed pods hold, and its weight.
-_Held = tuple[str, Trait, int]
+_Held = tuple[str, IndexKey, int]
 #: A topology key, and a figure per node to be summed over each of its domains.
 _Tally = tuple[str, Vector]
 
@@ -102,7 +102,7 @@ class InterPodAffinity(Filter, Scorer):
         one term that does, so that gives nobody more power than they had.
         """
         pods, keys = self.cluster.pods, self.cluster.nodes.label_keys
-        found, untried = pods.objections.search(pod, keys)
+        found, untried = pods.anti_affinity_terms.search(pod, keys)
         objections: dict[str, list[_Held]] = {}
         if found and (held := self._covering(found, pod)):
             objections[OBJECTED] = [(h.term.topology_key, h, h.weight) for h in held]
@@ -186,7 +186,7 @@ class InterPodAffinity(Filter, Scorer):
         nominees = [n.uid for n in in_full if self._objects(n.spec.pod_affinity, pod)]
         # A part is shared by terms with different exceptions, so it does not say whose they are.
         if len(held) + len(nominees) > _FEW_OBJECTIONS or not all(
-            isinstance(each, HeldTerm) and each.form is not Form.PART for each in held
+            isinstance(each, PlacedTerm) and each.form is not Form.PART for each in held
         ):
             return pod.namespace, frozenset(pod.labels.items())
         return pod.namespace, frozenset(held), frozenset(nominees)
@@ -227,7 +227,7 @@ class InterPodAffinity(Filter, Scorer):
             home = frozenset([gone.namespace])
             at_home = all(term.listed == home for term in affinity.forbidden)
             return (lambda pod: pod.namespace in home) if at_home else any_pod
-        terms, keys = self.cluster.pods.objections, self.cluster.nodes.label_keys
+        terms, keys = self.cluster.pods.anti_affinity_terms, self.cluster.nodes.label_keys
         return lambda pod: (
             self._objects(affinity, pod)
             # With that pod's terms, its namespace's may have been too many to try.
@@ -250,12 +250,12 @@ class InterPodAffinity(Filter, Scorer):
         own = pod.spec.pod_affinity.preferred
         pods = self.cluster.pods
         # Terms that are too many to try sway no score.
-        found, _ = pods.wishes.search(pod, self.cluster.nodes.label_keys)
+        found, _ = pods.scored_terms.search(pod, self.cluster.nodes.label_keys)
         hard_weight = args.hard_pod_affinity_weight
         wishes: list[_Held] = [
             (held.term.topology_key, held, held.weight * times)
             for held in (self._covering(found, pod) if found else ())
-            if (times := 1 if held.stance is Stance.PREFERS else hard_weight)
+            if (times := 1 if held.kind is TermKind.PREFERS else hard_weight)
         ]
         if not (own or wishes):
             return None
@@ -286,17 +286,17 @@ class InterPodAffinity(Filter, Scorer):
             frozenset.intersection(*bounds) if bounds else None,
         )
 
-    def _covering(self, found: Iterable[HeldTerm], pod: Pod) -> list[HeldTerm]:
+    def _covering(self, found: Iterable[PlacedTerm], pod: Pod) -> list[PlacedTerm]:
         """Those that cover the pod's namespace. In parts, their weights only count when summed."""
         labels = self.cluster.namespaces.labels(pod.namespace)
         return [held for held in found if held.term.covers(pod.namespace, labels)]
 
 
 def _by_key(
-    held: Iterable[_Held], total: Callable[[list[tuple[Trait, int]]], Vector]
+    held: Iterable[_Held], total: Callable[[list[tuple[IndexKey, int]]], Vector]
 ) -> Iterator[_Tally]:
     """Sum the weights under each topology key."""
-    by_key: dict[str, list[tuple[Trait, int]]] = {}
+    by_key: dict[str, list[tuple[IndexKey, int]]] = {}
     for key, rule, weight in held:
         by_key.setdefault(key, []).append((rule, weight))
     for key, weighted in by_key.items():

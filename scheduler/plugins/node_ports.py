@@ -6,7 +6,7 @@ from scheduler.framework.filter import Filter, Rejection, taken_by
 from scheduler.framework.queueing import QueueingHint
 from scheduler.model.pod import ANY_ADDRESS, HostPort, Pod
 from scheduler.state.changes import Change, NodeChange, PodChange
-from scheduler.state.traits import PortInUse, Trait
+from scheduler.state.index_keys import IndexKey, PortInUse
 
 _REASON = "node(s) didn't have free ports for the requested pod ports"
 
@@ -34,7 +34,7 @@ class NodePorts(Filter):
         return None
 
 
-def _conflicts(port: HostPort) -> tuple[Trait, ...]:
+def _conflicts(port: HostPort) -> tuple[IndexKey, ...]:
     if port.address == ANY_ADDRESS:
         return (PortInUse(port.protocol, port.port),)
     return port, HostPort(port.protocol, port.port, ANY_ADDRESS)

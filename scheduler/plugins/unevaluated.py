@@ -6,7 +6,7 @@ from scheduler.framework.filter import Filter, Rejection
 from scheduler.framework.queueing import QueueingHint, any_pod
 from scheduler.model.pod import Pod
 from scheduler.state.changes import Change, NodeChange, PodChange
-from scheduler.state.traits import UNREADABLE
+from scheduler.state.index_keys import UNREADABLE
 
 _REASON = "node(s) had a pod whose spec Berth cannot read"
 

@@ -158,12 +158,12 @@ def _gang_hints(sim: SimulatedCluster, reported: Iterable[Pod]) -> dict[str, str
 
 def _gang_hint(sim: SimulatedCluster, decider: GangDecider, decision: GangDecision) -> str:
     gang = decision.gang
-    if gang.terms is None:
+    if gang.pod_group is None:
         names = [key[1] for key in sim.cluster.groups.declared if key[0] == gang.key[0]]
         return did_you_mean(gang.key[1], names).strip()
     if decision.state == "Waiting":
-        present = gang.settled + len(gang.waiting)
-        return "" if gang.terms.problem else f"it has {present:,} of {gang.min_member:,}."
+        present = gang.placed_or_done + len(gang.waiting)
+        return "" if gang.pod_group.problem else f"it has {present:,} of {gang.min_member:,}."
     more = fewest_nodes(decider, sim.snapshot, decision)
     words = f"{how_many_fit(decision, more)}."
     if not decision.stuck or (more and decision.nodes):

@@ -137,7 +137,7 @@ class Cluster:
     def set_nomination(self, uid: str, nomination: Nomination | None) -> PodChange | None:
         """Replace a pod's nomination. Return the change, which is as if a pod came or went."""
         old, new = self.nominations.get(uid), nomination.pod if nomination else None
-        if old and nomination and old.weighs_the_same_as(nomination.pod):
+        if old and nomination and old.same_for_scheduling(nomination.pod):
             self.nominations.by_uid[uid] = nomination._replace(pod=old)
             return None
         if old:
@@ -213,7 +213,7 @@ class Cluster:
 
     def _set_pod(self, uid: str, new: Pod | None) -> PodChange | None:
         old = self.pods.get(uid)
-        if old and new and old.weighs_the_same_as(new):
+        if old and new and old.same_for_scheduling(new):
             self.pods.refresh(new)
             return None
         if old:

@@ -87,7 +87,7 @@ class GangKeys:
         #: that `moved` has yet to give.
         self.moving: dict[GroupKey, dict[_Run, list[str]]] = {}
 
-    def hear(self, record: ClusterObject, *, exists: bool) -> bool:
+    def observe(self, record: ClusterObject, *, exists: bool) -> bool:
         """Take in a fact. Return whether it bears on who is in which gang."""
         match record:
             case Pod() if record.spec.group or record.uid in self._memberships:

@@ -63,7 +63,7 @@ class GroupTable:
         #: By namespace and name, and then by gang.
         self._asked: dict[GroupKey, dict[GroupKey, _Minimums]] = {}
 
-    def terms(self, membership: Membership) -> PodGroup | None:
+    def pod_group_of(self, membership: Membership) -> PodGroup | None:
         """A declared group outranks a pod's label. None while there is neither."""
         return membership.terms(self.declared.get(membership.key[:2]))
 
@@ -88,7 +88,7 @@ class GroupTable:
         A pod gets the key of the gang that it is in, and pods whose gang it changes come again.
         If those are many, the rest are to be had from `keys.moved`.
         """
-        if not self.keys.hear(record, exists=exists):
+        if not self.keys.observe(record, exists=exists):
             return [(record, exists)]
         if isinstance(record, Pod):
             record = self.keys.keyed(record)
@@ -153,7 +153,7 @@ class GroupTable:
         membership = self._pods.at(slot).spec.group
         assert membership
         # Only a profile that knows no gangs places a pod with another scheduler's mark.
-        return 1 if membership.foreign else _asks_for(self.terms(membership))
+        return 1 if membership.foreign else _asks_for(self.pod_group_of(membership))
 
 
 def _asks_for(terms: PodGroup | None) -> int:

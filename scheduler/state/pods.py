@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from scheduler.model.affinity import Outline
 from scheduler.model.pod import Pod
+from scheduler.state.index_keys import UNREADABLE, IndexKey, PlacedTerm, TermKind, Traits, traits_of
 from scheduler.state.label_index import LabelIndex, PodQuery
 from scheduler.state.lru import Lru, RuleLru
 from scheduler.state.pod_columns import PodColumns
 from scheduler.state.selector_index import SelectorIndex
 from scheduler.state.term_index import TermIndex
 from scheduler.state.term_sums import TermSums, Weighted
-from scheduler.state.traits import UNREADABLE, HeldTerm, Stance, Trait, Traits, traits_of
 from scheduler.state.vectors import Indexes, Vector, padded
 
 _Slots = set[int]
@@ -40,16 +40,16 @@ class PodTable:
         self.columns = PodColumns(self._pods, is_offered)
         self._labels = LabelIndex(self._pods)
         self._sums = TermSums(self._pods, self._labels)
-        self._by_trait: dict[Trait, _Slots] = {}
-        self._unindexed: dict[int, frozenset[Trait]] = {}
+        self._by_trait: dict[IndexKey, _Slots] = {}
+        self._unindexed: dict[int, frozenset[IndexKey]] = {}
         #: Placed pods' required anti-affinity, the outlines of it, and all their other terms.
-        self.objections = TermIndex()
+        self.anti_affinity_terms = TermIndex()
         self.outlines: dict[Outline, None] = {}
-        self.wishes = TermIndex()
+        self.scored_terms = TermIndex()
         self._kept_queries: SelectorIndex[PodQuery] = SelectorIndex()
         self._unread: Counter[PodQuery] = Counter()
         self._query_counts: Lru[PodQuery, Vector] = RuleLru(_KEPT_COUNTS, self._stop_keeping)
-        self._trait_counts: Lru[Trait, Vector] = Lru(_KEPT_COUNTS)
+        self._trait_counts: Lru[IndexKey, Vector] = Lru(_KEPT_COUNTS)
 
     def __len__(self) -> int:
         return len(self._pods)
@@ -89,7 +89,7 @@ class PodTable:
                 holders.add(slot)
                 continue
             self._by_trait[trait] = {slot}
-            if isinstance(trait, HeldTerm):
+            if isinstance(trait, PlacedTerm):
                 self._index_of(trait).add(trait)
             elif isinstance(trait, Outline):
                 self.outlines[trait] = None
@@ -100,8 +100,8 @@ class PodTable:
         self._recount(pod, traits, row, +1)
         return slot
 
-    def _index_of(self, held: HeldTerm) -> TermIndex:
-        return self.objections if held.stance is Stance.FORBIDS else self.wishes
+    def _index_of(self, held: PlacedTerm) -> TermIndex:
+        return self.anti_affinity_terms if held.kind is TermKind.FORBIDS else self.scored_terms
 
     def refresh(self, pod: Pod) -> None:
         """Store a newer record of a pod whose node, labels and spec are as they were."""
@@ -123,7 +123,7 @@ class PodTable:
             if not holders:
                 del self._by_trait[trait]
                 self._trait_counts.entries.pop(trait, None)
-                if isinstance(trait, HeldTerm):
+                if isinstance(trait, PlacedTerm):
                     self._index_of(trait).remove(trait)
                 elif isinstance(trait, Outline):
                     del self.outlines[trait]
@@ -186,13 +186,13 @@ class PodTable:
         self._kept_queries.remove(query)
         del self._unread[query]
 
-    def count_with(self, trait: Trait) -> Vector:
+    def count_with(self, trait: IndexKey) -> Vector:
         """Pods with the trait per node, on the same terms as `count`."""
         if not self.any_with(trait):
             return np.zeros(self._size)  # A count goes with its last holder, and this has none.
         return self._trait_counts.get(trait, lambda: self._per_node(self._holders(trait)))
 
-    def weigh(self, weighted: Iterable[tuple[Trait, int]]) -> Vector:
+    def weigh(self, weighted: Iterable[tuple[IndexKey, int]]) -> Vector:
         """For each node, the sum of these traits' weights over the pods there that hold them."""
         total = np.zeros(self._size)
         slots: list[int] = []
@@ -208,14 +208,14 @@ class PodTable:
             np.add.at(total, self.columns.rows[slots], np.array(weights, np.float64))
         return total
 
-    def mark_weighed(self, weighted: Iterable[tuple[Trait, int]]) -> Vector:
+    def mark_weighed(self, weighted: Iterable[tuple[IndexKey, int]]) -> Vector:
         """Like `weigh`, by slot."""
         marks = np.zeros(len(self.columns.rows))
         for rule, weight in weighted:
             marks[self._holders(rule)] += weight
         return marks
 
-    def any_with(self, trait: Trait) -> bool:
+    def any_with(self, trait: IndexKey) -> bool:
         return trait in self._by_trait or bool(self._unindexed and self._slots_with(trait))
 
     @property
@@ -230,7 +230,7 @@ class PodTable:
         """The slots of the matching pods, as a set that the caller may keep."""
         return set(self._labels.find(query).tolist())
 
-    def select_with(self, trait: Trait, namespace: str) -> _Slots:
+    def select_with(self, trait: IndexKey, namespace: str) -> _Slots:
         """The slots of a namespace's pods that have the trait."""
         return self._slots_with(trait) & self._labels.in_namespace(namespace)
 
@@ -238,17 +238,17 @@ class PodTable:
         """1 in the slot of each matching pod."""
         return self._per_slot(self._labels.find(query))
 
-    def mark_with(self, trait: Trait) -> Vector:
+    def mark_with(self, trait: IndexKey) -> Vector:
         return self._per_slot(self._holders(trait))
 
-    def _slots_with(self, trait: Trait) -> _Slots:
+    def _slots_with(self, trait: IndexKey) -> _Slots:
         slots = self._by_trait.get(trait, set())
-        if isinstance(trait, HeldTerm):  # Terms are always indexed, and are many.
+        if isinstance(trait, PlacedTerm):  # Terms are always indexed, and are many.
             return slots
         others = [slot for slot, traits in self._unindexed.items() if trait in traits]
         return slots.union(others) if others else slots
 
-    def _holders(self, trait: Trait) -> Indexes:
+    def _holders(self, trait: IndexKey) -> Indexes:
         return np.fromiter(self._slots_with(trait), np.intp)
 
     def _per_node(self, slots: Indexes) -> Vector:

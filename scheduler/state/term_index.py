@@ -3,12 +3,12 @@
 from collections.abc import Collection
 
 from scheduler.model.pod import Pod
+from scheduler.state.index_keys import Form, PlacedTerm, TermsOf
 from scheduler.state.owners import ByOwner
 from scheduler.state.selector_index import SelectorIndex
-from scheduler.state.traits import Form, HeldTerm, TermsOf
 
 #: By topology key first: under one that no node has, any number of terms mean nothing.
-_ByKey = dict[str, dict[Form, SelectorIndex[HeldTerm]]]
+_ByKey = dict[str, dict[Form, SelectorIndex[PlacedTerm]]]
 
 
 class TermIndex:
@@ -17,13 +17,13 @@ class TermIndex:
     def __init__(self) -> None:
         self._owners: ByOwner[_ByKey] = ByOwner(dict)
 
-    def add(self, held: HeldTerm) -> None:
+    def add(self, held: PlacedTerm) -> None:
         term = held.term
         forms = self._owners[held.owner].setdefault(term.topology_key, {})
         index = forms.get(held.form) or forms.setdefault(held.form, SelectorIndex())
         index.add(held, term.selector, term.listed, len(term.namespace_selector.requirements))
 
-    def remove(self, held: HeldTerm) -> None:
+    def remove(self, held: PlacedTerm) -> None:
         by_key = self._owners[held.owner]
         forms = by_key[held.term.topology_key]
         forms[held.form].remove(held)
@@ -33,12 +33,12 @@ class TermIndex:
             del by_key[held.term.topology_key]
             self._owners.drop_if_empty(held.owner)
 
-    def search(self, pod: Pod, keys: Collection[str]) -> tuple[list[HeldTerm], list[TermsOf]]:
+    def search(self, pod: Pod, keys: Collection[str]) -> tuple[list[PlacedTerm], list[TermsOf]]:
         """Return the terms found, in parts, and those that were too many to try.
 
         `keys` are the topology keys that matter.
         """
-        found: list[HeldTerm] = []
+        found: list[PlacedTerm] = []
         untried: list[TermsOf] = []
         namespace, labels = pod.namespace, pod.labels
         for owner, by_key in self._owners.looking_at(namespace):
@@ -60,13 +60,13 @@ class TermIndex:
             default=float("inf"),
         )
 
-    def as_written(self, pod: Pod, keys: Collection[str], *, nearby: bool) -> list[HeldTerm]:
+    def as_written(self, pod: Pod, keys: Collection[str], *, nearby: bool) -> list[PlacedTerm]:
         """Return whole terms, however long it takes.
 
         With `nearby`, return only those of the pod's own namespace, and none if they are too many.
         """
         namespace, owners = pod.namespace, self._owners
-        found: list[HeldTerm] = []
+        found: list[PlacedTerm] = []
         for owner, by_key in (owners.of_namespace if nearby else owners.looking_at)(namespace):
             indexes, cost = _indexes(by_key, pod, keys, Form.WHOLE)
             if not nearby or cost <= owner.allowance(namespace):
@@ -76,7 +76,7 @@ class TermIndex:
 
 def _indexes(
     by_key: _ByKey, pod: Pod, keys: Collection[str], split: Form
-) -> tuple[list[tuple[str, SelectorIndex[HeldTerm]]], int]:
+) -> tuple[list[tuple[str, SelectorIndex[PlacedTerm]]], int]:
     """Those that have something to try on the pod, each with its key, and the cost of it all."""
     indexes, total = [], 0
     for key in by_key if len(by_key) < len(keys) else keys:

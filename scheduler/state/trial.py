@@ -69,7 +69,7 @@ class Trial:
         self._charge(victim.uid)
         self.delete(victim)
 
-    def land(self, nominees: Iterable[Pod]) -> None:
+    def add_nominated(self, nominees: Iterable[Pod]) -> None:
         """Put nominated pods on their nodes."""
         for nominee in nominees:
             self.update(nominee)

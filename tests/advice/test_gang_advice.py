@@ -165,7 +165,7 @@ def test_a_gang_that_would_preempt_names_every_victim(explain, tmp_path):
     ],
     ids=["members", "slip", "no group", "namespace", "stray", "gate", "scheduler"],
 )
-def test_a_gang_that_cannot_be_tried_says_what_it_awaits(explain, objects, words, fix):
+def test_a_gang_that_cannot_be_tried_says_why_not_ready(explain, objects, words, fix):
     outcome = explain([*nodes(2), *objects], "w-0 -o json")
 
     assert (outcome.status, outcome.json["verdict"]) == (1, "WaitingForGang")

@@ -101,7 +101,7 @@ class Run:
     def bind(self, uid, node_name):
         if (pod := self.stored.get((Pod, uid))) is None:
             return
-        if self.engine.last_look(uid) == math.inf or self.dice.random() < 0.06:
+        if self.engine.binding_delay(uid) == math.inf or self.dice.random() < 0.06:
             self.engine.bind_failed(uid, "refused")
             return
         self.engine.bound(uid, pod.node_name or node_name)

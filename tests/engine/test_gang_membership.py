@@ -347,7 +347,9 @@ def test_a_job_with_many_failed_indexes_is_a_small_record():
     indexes = ",".join(f"{n}-{n + 2}" for n in range(0, 40_000, 4))
     train = job("train", 40_000, 10_000, failedIndexes=f"{indexes},40001")
     rig = hear(Rig(), train)
-    assert Gang.of(rig.engine.framework_for, [m.record(*pods_of(train, 1))]).settled == 30_001
+    assert (
+        Gang.of(rig.engine.framework_for, [m.record(*pods_of(train, 1))]).placed_or_done == 30_001
+    )
     assert len(repr(m.record(train))) < 200
 
 

@@ -235,7 +235,7 @@ def test_two_members_do_not_count_on_one_volume():
 def test_no_member_is_bound_until_all_have_their_volumes():
     rig = Rig(*nodes(1), v.volume("c0"), *with_claims(1))
     assert rig.step() == [("g-0", ["n0", "c0"])]
-    assert not rig.engine.awaits_the_watch
+    assert not rig.engine.has_unconfirmed_writes
     rig.update(*v.bound_pair("c0"))
     assert set(placed(rig)) == {"g-0", "plain"}
 

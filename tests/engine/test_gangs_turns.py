@@ -286,4 +286,4 @@ def test_a_pod_without_accelerators_keeps_no_gang_from_reserving_some():
     rig = Rig(*cluster, *running, m.pod("older", cpu="4", **born(1)))
     rig.update(*gang("g", 1, 1, gpu=8, **born(9)))
     rig.step(after=AGE + 10)
-    assert [each.claim.name for each in rig.engine.gangs.reservations.current] == ["g", "older"]
+    assert [each.request.name for each in rig.engine.gangs.reservations.current] == ["g", "older"]

@@ -51,7 +51,7 @@ def test_a_nodes_status_update_empties_no_cache_and_wakes_no_pod(status):
     rig.update(m.pod("low", node="n", cpu="1"), m.pod_group("gang", 1, resources={"cpu": "900"}))
     rig.step()
     rig.step(after=20)
-    assert len(rig.engine.queue.parked) == len(stuck)
+    assert len(rig.engine.queue.unschedulable) == len(stuck)
     cluster = rig.engine.cluster
     caches = cluster.nodes._answers, cluster.nodes._label_columns, cluster.pods._query_counts
     before = [{key: id(value) for key, value in cache.entries.items()} for cache in caches]

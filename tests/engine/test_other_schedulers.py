@@ -320,7 +320,7 @@ def test_a_binding_that_has_yet_to_leave_is_called_off_if_its_room_has_gone(even
         rig.delete(m.node("n0"))
     else:
         rig.update(theirs(gpu=8 if event == "their pod lands" else 4, node="n0"))
-    assert rig.engine.last_look("default/ours") == (
+    assert rig.engine.binding_delay("default/ours") == (
         0 if event == "their pod fits beside" else math.inf
     )
 
@@ -329,9 +329,9 @@ def test_such_a_binding_waits_for_a_pod_of_theirs_that_has_come_since():
     rig = Rig(*nodes(1), m.pod("ours", containers=PORT))
     assert placed(rig) == {"ours": "n0"}
     rig.update(theirs(containers=PORT))
-    assert rig.engine.last_look("default/ours") == 0.05
+    assert rig.engine.binding_delay("default/ours") == 0.05
     rig.update(theirs(containers=PORT, node="n0"))
-    assert rig.engine.last_look("default/ours") == math.inf
+    assert rig.engine.binding_delay("default/ours") == math.inf
 
 
 WEB = {"app": "web"}
@@ -403,14 +403,14 @@ def sent_while_a_gang_is_decided():
 def test_a_binding_heeds_the_news_that_came_during_a_gangs_decision(news, wait):
     rig = sent_while_a_gang_is_decided()
     rig.update(news)
-    assert rig.engine.last_look("default/ours") == wait
+    assert rig.engine.binding_delay("default/ours") == wait
     assert len(placed(rig, after=5)) == 8
 
 
 def test_a_binding_leaves_a_gangs_decision_alone_if_nothing_threatens_it():
     rig = sent_while_a_gang_is_decided()
     rig.update(m.pod("another"), m.node("new"))
-    assert rig.engine.last_look("default/ours") == 0
+    assert rig.engine.binding_delay("default/ours") == 0
     assert rig.engine.deciding
 
 
@@ -481,7 +481,7 @@ def test_so_it_does_for_a_binding_that_has_yet_to_leave():
     assert placed(rig) == {"ours": "n0"}
     rig.update(terminating("old", node="n0", gpu=4))
     rig.now += 1
-    assert rig.engine.last_look("default/ours") == 0.05
+    assert rig.engine.binding_delay("default/ours") == 0.05
 
 
 def test_once_it_has_gone_only_the_room_that_is_free_counts():
@@ -508,9 +508,9 @@ def test_a_binding_that_has_yet_to_leave_waits_if_their_pod_has_come_to_fit():
     rig.delete(m.pod("old", node="n0"))
     for seconds in (0, 9.5):
         rig.now += seconds
-        assert rig.engine.last_look("default/ours") == 0.05
+        assert rig.engine.binding_delay("default/ours") == 0.05
     rig.now += 0.5
-    assert rig.engine.last_look("default/ours") == 0
+    assert rig.engine.binding_delay("default/ours") == 0
 
 
 def test_their_new_preemptor_may_take_other_room_than_its_own():

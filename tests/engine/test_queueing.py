@@ -222,4 +222,4 @@ def test_pods_that_differ_only_in_an_index_label_are_judged_together():
     pods = [m.pod(f"p{n}", labels=DB | {"index": str(n)}, cpu="2", **rules) for n in range(20)]
     rig = Rig(m.node("small", cpu="1"), m.node("no-zone"), m.node("lonely", zone="a"), *pods)
     rig.step()
-    assert [len(groups) for groups in rig.engine.queue.parked._by_cause.values()] == [1] * 4
+    assert [len(groups) for groups in rig.engine.queue.unschedulable._by_cause.values()] == [1] * 4

@@ -296,13 +296,13 @@ class Scheduling(RuleBasedStateMachine):
     @invariant()
     def no_pod_that_fits_is_parked(self):
         for uid, manifest in self.waiting.items():
-            if uid in self.engine.queue.parked:
+            if uid in self.engine.queue.unschedulable:
                 assert self.open_to(manifest) == set()
 
     @invariant()
     def every_parked_pod_that_could_preempt_has_a_living_plan(self):
         for uid, pod in self.waiting.items():
-            if uid in self.engine.queue.parked and priority_of(pod) > 0:
+            if uid in self.engine.queue.unschedulable and priority_of(pod) > 0:
                 nominated = self.engine.cluster.nominations.node_of(uid)
                 assert nominated == self.nominated.get(uid, "")
                 if nominated:
@@ -366,10 +366,14 @@ class Scheduling(RuleBasedStateMachine):
         cluster, queue = self.engine.cluster, self.engine.queue
         pods = cluster.pods
         assert not any(queue.lengths().values())
-        assert not any([queue.parked._by_cause, cluster._rows.numbers, cluster.nodes._labelled])
+        assert not any(
+            [queue.unschedulable._by_cause, cluster._rows.numbers, cluster.nodes._labelled]
+        )
         assert not any([pods._labels._slots, pods._by_trait])
-        assert not any([pods.objections._owners, pods.wishes._owners, pods.namespaces()])
-        assert not any(vars(queue.parked._followers).values())
+        assert not any(
+            [pods.anti_affinity_terms._owners, pods.scored_terms._owners, pods.namespaces()]
+        )
+        assert not any(vars(queue.unschedulable._followers).values())
         assert not any([cluster.resources._offered, cluster.images._holders])
         assert not any([cluster.nominations._held, pods._trait_counts.entries])
         for cache in (pods._query_counts, pods._labels._masks):

@@ -67,7 +67,7 @@ def test_a_waiting_pod_holds_its_room_and_blocks_no_other():
 
 
 def test_a_step_down_need_not_wait_for_volumes():
-    assert not provisioning_rig().engine.awaits_the_watch
+    assert not provisioning_rig().engine.has_unconfirmed_writes
 
 
 def test_the_smallest_volume_that_will_do_is_chosen():

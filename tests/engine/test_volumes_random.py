@@ -213,7 +213,7 @@ class Simulation:
         expected = self.observe(rebuilt)
         assert self.observe(self.engine.cluster) == expected
         for uid in self.pods:
-            assert not (uid in self.engine.queue.parked and expected[uid][0])
+            assert not (uid in self.engine.queue.unschedulable and expected[uid][0])
 
     def observe(self, cluster):
         framework, seen = Framework(self.rig.configuration.profiles[0], cluster), {}

@@ -13,8 +13,8 @@ from scheduler.model.affinity import AffinityTerm, SpreadConstraint
 from scheduler.model.selectors import NOTHING, Selector, all_of
 from scheduler.plugins.inter_pod_affinity import OBJECTED, InterPodAffinity
 from scheduler.plugins.pod_topology_spread import PodTopologySpread
+from scheduler.state.index_keys import PlacedTerm
 from scheduler.state.label_index import PodQuery
-from scheduler.state.traits import HeldTerm
 from scheduler.state.vectors import Mask
 
 _NO_TOPOLOGY = 30
@@ -136,13 +136,15 @@ def _avoided(scene: Scene, place: Place) -> str:
     pod, pods = scene.pod, scene.cluster.pods
     labels = scene.cluster.namespaces.labels(pod.namespace)
 
-    def objection(held: HeldTerm) -> tuple[str, str]:
+    def objection(held: PlacedTerm) -> tuple[str, str]:
         key, holders = held.term.topology_key, pods.select_with(held, pod.namespace)
         return scene.neighbour(holders, _same_domain(scene, key, place.nodes)), key
 
     found = (
         objection(held)
-        for held in pods.objections.as_written(pod, scene.cluster.nodes.label_keys, nearby=True)
+        for held in pods.anti_affinity_terms.as_written(
+            pod, scene.cluster.nodes.label_keys, nearby=True
+        )
         if held.term.covers(pod.namespace, labels)
     )
     name, key = min((each for each in found if each[0]), default=("", ""))

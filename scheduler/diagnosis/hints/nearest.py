@@ -51,7 +51,7 @@ def hint(framework: Framework, pod: Pod, *, redact: bool) -> str:
         pod = apart_from_its_gang(framework, pod, trial)
         evaluation = framework.filter(pod)
         if len(evaluation.rows) and (rivals := framework.nominated_pods_for(pod)):
-            trial.land(rivals)
+            trial.add_nominated(rivals)
             evaluation = framework.filter(pod)
         if len(evaluation.rows) or not framework.cluster.nodes:
             return ""

@@ -11,7 +11,7 @@ from scheduler.model.pod import ANY_ADDRESS, HostPort
 from scheduler.model.resources import CPU, PODS
 from scheduler.plugins.node_ports import NodePorts
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
-from scheduler.state.traits import PortInUse, Trait
+from scheduler.state.index_keys import IndexKey, PortInUse
 from scheduler.state.vectors import Mask
 
 _TOO_SMALL = 20
@@ -39,7 +39,7 @@ def passing(scene: Scene) -> Iterator[Obstacle]:
         yield Obstacle(short, partial(_not_free, name, amount), remedy)
     if scene.rejected_by(NodePorts).any():
         for port in scene.pod.spec.host_ports:
-            rivals: tuple[Trait, ...] = (port, HostPort(port.protocol, port.port, ANY_ADDRESS))
+            rivals: tuple[IndexKey, ...] = (port, HostPort(port.protocol, port.port, ANY_ADDRESS))
             if port.address == ANY_ADDRESS:
                 rivals = (PortInUse(port.protocol, port.port),)
             for rival in rivals:
@@ -89,7 +89,7 @@ def _not_free(name: str, amount: int, place: Place) -> str:
     return f"{_request(name, amount)}, more than is free on {place.any}"
 
 
-def _port_taken(scene: Scene, port: HostPort, rival: Trait, place: Place) -> str:
+def _port_taken(scene: Scene, port: HostPort, rival: IndexKey, place: Place) -> str:
     holders = scene.cluster.pods.select_with(rival, scene.pod.namespace)
     holder = scene.neighbour(holders, place.nodes)
     clause = f"host port {port.port}/{port.protocol} is taken on {place.every}"

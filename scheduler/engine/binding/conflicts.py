@@ -46,7 +46,7 @@ def leave_a_closed_node(cache: SchedulerCache, change: NodeChange) -> None:
             cache.forget(pod.uid, None)
 
 
-def last_look(cache: SchedulerCache, uid: str) -> float:
+def binding_delay(cache: SchedulerCache, uid: str) -> float:
     """The seconds for which a Binding that is about to leave should wait. Infinite for never."""
     if uid not in cache.assumed or (pod := cache.cluster.pods.get(uid)) is None:
         return 0.0
@@ -73,7 +73,7 @@ def is_contended(cache: SchedulerCache, uid: str) -> bool:
 
 
 def may_take_room(cache: SchedulerCache, record: ClusterObject, *, exists: bool) -> bool:
-    """Whether a fact that is yet to be applied could change some Binding's `last_look`."""
+    """Whether a fact that is yet to be applied could change some Binding's `binding_delay`."""
     match record:
         case Pod() if record.node_name and exists and not record.terminating:
             return cache.cluster.pods.get(record.uid) is None

@@ -147,7 +147,7 @@ class Gangs:
         memory.rest_until = max(memory.rest_until, waiting.backoff_ends)
         roster.review_urgency()
         self.remnants.watch_start(roster)
-        if node_name and glance.settled and self._cluster.clock() < memory.keep_until:
+        if node_name and glance.placed_or_done and self._cluster.clock() < memory.keep_until:
             self._cache.nominate(waiting.pod, node_name, Purpose.RETRY)
         elif node_name:
             for pod in self._cluster.nominations.of_purpose(Purpose.RETRY):
@@ -186,7 +186,7 @@ class Gangs:
         if not awaited and now < roster.memory.rest_until:
             self._queue.set_aside(waiting, roster.memory.rest_until)
             return True
-        if not (awaited := awaited or (gang := roster.gang()).what_it_awaits()):
+        if not (awaited := awaited or (gang := roster.gang()).why_not_ready()):
             if tried := within_the_limit(gang):
                 roster.decision = decision = Decision(gang, self._placer, now)
                 turns = self.reservations.turns_of(gang.key, tried.waiting)

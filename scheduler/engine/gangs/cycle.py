@@ -12,9 +12,13 @@ from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Chooser, Layout, Placer, Work, nominees_first
 from scheduler.engine.gangs.min_resources import PATIENCE, shortage
 from scheduler.engine.gangs.preemption import GangPlan, mended, plan_for_gang
-from scheduler.engine.gangs.reserving import Outlook, reservation_for, retry_without_reservation
+from scheduler.engine.gangs.reservation_search import (
+    ReservationContext,
+    reservation_for,
+    retry_without_reservation,
+)
 from scheduler.engine.gangs.roles import Role, roles_of
-from scheduler.engine.preemption.history import History
+from scheduler.engine.preemption.history import PreemptionHistory
 from scheduler.engine.preemption.search import NoPlan
 from scheduler.framework.evaluation import Diagnosis
 from scheduler.model.pod import Pod
@@ -56,15 +60,15 @@ def run_gang_cycle(
     placer: Placer,
     gang: Gang,
     *,
-    history: History | None = None,
-    reserve: Outlook | None = None,
+    history: PreemptionHistory | None = None,
+    reserve: ReservationContext | None = None,
     patience: float = PATIENCE,
 ) -> Work[GangFits | GangDoesNotFit]:
     """For a gang that has members enough. `reserve` asks for a reservation if all else fails.
 
     `patience` is as for `shortage`.
     """
-    history = history or History()
+    history = history or PreemptionHistory()
     nominated = _nominated(placer, gang, history)
     with placer.trial() as trial:
         for uid in nominated:
@@ -93,7 +97,7 @@ def run_gang_cycle(
 
 
 def recheck(
-    placer: Placer, gang: Gang, verdict: GangFits | GangDoesNotFit, history: History
+    placer: Placer, gang: Gang, verdict: GangFits | GangDoesNotFit, history: PreemptionHistory
 ) -> Work[GangFits | GangDoesNotFit | None]:
     """The verdict, mended for what has changed since. None if the decision must start anew.
 
@@ -119,7 +123,7 @@ def _as_proposed(placer: Placer, gang: Gang, nodes: dict[str, str]) -> Work[Gang
     return GangFits(layout.nodes) if len(layout.nodes) >= gang.missing else None
 
 
-def _nominated(placer: Placer, gang: Gang, history: History) -> dict[str, str]:
+def _nominated(placer: Placer, gang: Gang, history: PreemptionHistory) -> dict[str, str]:
     """Where members hold room already, by UID, in the order of the plan that put them there."""
     nodes = {pod.uid: placer.cluster.nominations.node_of(pod.uid) for pod in gang.waiting}
     return {uid: nodes[uid] for uid in (*history.planned, *nodes) if nodes.get(uid)}
@@ -184,9 +188,9 @@ def _may_preempt(placer: Placer, gang: Gang) -> bool:
 
 
 def _count(gang: Gang, layout: Layout) -> str:
-    if gang.settled:
+    if gang.placed_or_done:
         return (
-            f"{gang}: {gang.settled} of {gang.min_member} members are placed, "
+            f"{gang}: {gang.placed_or_done} of {gang.min_member} members are placed, "
             f"and {len(layout.nodes)} of the other {gang.missing} fit."
         )
     return f"{gang}: {len(layout.nodes)} of {gang.min_member} members fit, so none is placed."

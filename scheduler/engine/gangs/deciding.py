@@ -15,7 +15,7 @@ from scheduler.engine.gangs.nominations import Turns
 from scheduler.engine.gangs.outcomes import Outcome
 from scheduler.engine.gangs.preemption import GangPlan
 from scheduler.engine.gangs.reservation import NominationRequest
-from scheduler.engine.gangs.reserving import Outlook
+from scheduler.engine.gangs.reservation_search import ReservationContext
 from scheduler.framework.faults import PluginFaultError
 from scheduler.model.groups import gang_name
 from scheduler.model.pod import Pod
@@ -61,13 +61,15 @@ class Deciding:
         try:
             # If the cluster changed while the decision was suspended, the verdict is checked.
             while changes != self._cache.changes:
-                changes, claim = self._cache.changes, self._claim(tried)
+                changes, request = self._cache.changes, self._claim(tried)
                 finishing = self._roster.is_finishing(tried)
-                yielded = self._turns.yielded_to(claim, finishing=finishing)
-                its_turn = self._turns.may_reserve(claim)
+                yielded = self._turns.yielded_to(request, finishing=finishing)
+                its_turn = self._turns.may_reserve(request)
                 lapsed, needed = self._turns.lapsed, tried.needed
                 reserve = (
-                    Outlook.of(lapsed, claim.framework.profile, needed, claim.priority)
+                    ReservationContext.of(
+                        lapsed, request.framework.profile, needed, request.priority
+                    )
                     if its_turn
                     else None
                 )
@@ -82,7 +84,7 @@ class Deciding:
             self._outcome().fail(self._gang(), error)
             return None
         if isinstance(verdict, GangDoesNotFit):
-            self._park(verdict, claim, its_turn=its_turn, yielded=bool(yielded))
+            self._park(verdict, request, its_turn=its_turn, yielded=bool(yielded))
         elif verdict:
             # Members past `minMember` have no right to another gang's reserved room.
             nodes = islice(verdict.nodes.items(), tried.missing if yielded else None)
@@ -94,7 +96,7 @@ class Deciding:
         gang: Gang,
         earlier: GangFits | GangDoesNotFit | None,
         yielded: Collection[str],
-        reserve: Outlook | None,
+        reserve: ReservationContext | None,
     ) -> Work[GangFits | GangDoesNotFit | None]:
         placer, history, since = (
             self._placer,
@@ -121,7 +123,7 @@ class Deciding:
         due_in, length = math.inf, float(args.reserve_for)
         if length and roster.is_finishing(gang):
             # It idles more than it would reserve, so it need not age.
-            due_in, length = 0.0, min(length, timeout_of(gang.terms, args))
+            due_in, length = 0.0, min(length, timeout_of(gang.pod_group, args))
         elif length:
             due_in = max(0.0, born + args.reserve_after - self._clock())
         key, name = gang.key, gang_name(gang.key)
@@ -143,7 +145,7 @@ class Deciding:
         self._outcome().place(gang, {uid: nodes[uid] for uid in in_turn})
 
     def _park(
-        self, verdict: GangDoesNotFit, claim: NominationRequest, *, its_turn: bool, yielded: bool
+        self, verdict: GangDoesNotFit, request: NominationRequest, *, its_turn: bool, yielded: bool
     ) -> None:
         gang, turns, memory, notice = self._gang(), self._turns, self._roster.memory, ""
         if not verdict.outbid:
@@ -153,13 +155,13 @@ class Deciding:
         if isinstance(verdict.plan, GangPlan):
             turns.withdraw(gang.key, served=True)
         elif its_turn and verdict.reservation:
-            if not turns.grant(claim, gang.waiting, verdict.reservation):
+            if not turns.grant(request, gang.waiting, verdict.reservation):
                 verdict.reservation = {}
             elif turns.current:
                 notice = turns.current.sentence_for_its_holder()
         else:
             verdict.reservation = {}
-            retry_in = turns.go_without(claim, had_its_turn=its_turn)
+            retry_in = turns.go_without(request, had_its_turn=its_turn)
             verdict.retry_in = min(verdict.retry_in, retry_in)
             stuck = next((pod for pod in gang.waiting if pod.uid in verdict.layout.failures), None)
             notice = self._notice_for(stuck) if stuck and not yielded else ""

@@ -52,7 +52,10 @@ class Decision:
 
     def may_resume(self, glance: Gang) -> bool:
         """Whether the gang still needs what it did, and masks of nodes are still the right size."""
-        same = (glance.terms, glance.settled) == (self.gang.terms, self.gang.settled)
+        same = (glance.pod_group, glance.placed_or_done) == (
+            self.gang.pod_group,
+            self.gang.placed_or_done,
+        )
         return same and self.placer.cluster.nodes.size == self._size
 
     def resume(self) -> None:
@@ -65,4 +68,4 @@ class Decision:
     def is_spoilt_by(self, pod: Pod, *, exists: bool) -> bool:
         """Whether a member went or changed, so that the rest might be bound without it."""
         member = self.members.get(pod.uid)
-        return member is not None and not (exists and member.weighs_the_same_as(pod))
+        return member is not None and not (exists and member.same_for_scheduling(pod))

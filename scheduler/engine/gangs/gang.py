@@ -11,11 +11,11 @@ from scheduler.model.pod import Pod
 
 class Gang(NamedTuple):
     key: GroupKey
-    terms: PodGroup | None
+    pod_group: PodGroup | None
     #: Its pods that have no node and no gate.
     waiting: Sequence[Pod]
     #: How many are placed and staying, or have succeeded.
-    settled: int
+    placed_or_done: int
     #: The priority of the least important one that is placed and staying, if one is.
     lowest_placed: int | None = None
 
@@ -26,29 +26,29 @@ class Gang(NamedTuple):
         memberships = {pod.spec.group for pod in pending if pod.spec.group}
         groups, key = cluster.groups, next(iter(memberships)).key
         # Where the pods' labels disagree, the strictest holds.
-        terms = max(
-            filter(None, map(groups.terms, memberships)),
-            key=lambda terms: (terms.problem, terms.min_member),
+        pod_group = max(
+            filter(None, map(groups.pod_group_of, memberships)),
+            key=lambda pod_group: (pod_group.problem, pod_group.min_member),
             default=None,
         )
         waiting = [pod for pod in pending if not framework_for(pod).is_gated(pod)]
         staying = groups.staying(key)
         lowest = int(cluster.pods.columns.priority[staying].min()) if len(staying) else None
-        return cls(key, terms, waiting, len(staying) + groups.succeeded(memberships), lowest)
+        return cls(key, pod_group, waiting, len(staying) + groups.succeeded(memberships), lowest)
 
     @property
     def min_member(self) -> int:
-        return max(1, self.terms.min_member) if self.terms else 1
+        return max(1, self.pod_group.min_member) if self.pod_group else 1
 
     @property
     def missing(self) -> int:
         """How many more must be placed in one decision."""
-        return max(0, self.min_member - self.settled)
+        return max(0, self.min_member - self.placed_or_done)
 
     @property
     def readable(self) -> bool:
         """Whether its terms are known."""
-        return self.terms is not None and not self.terms.problem
+        return self.pod_group is not None and not self.pod_group.problem
 
     @property
     def whole(self) -> bool:
@@ -68,18 +68,18 @@ class Gang(NamedTuple):
             return min(lowest, self.lowest_placed)
         return lowest
 
-    def what_it_awaits(self, ungated: int | None = None) -> str | None:
+    def why_not_ready(self, ungated: int | None = None) -> str | None:
         """Why it cannot be tried yet. It has no count that each new member would make wrong.
 
         `ungated` stands in for the number in `waiting`.
         """
-        if self.terms is None:
+        if self.pod_group is None:
             return (
                 f"{self}: waiting for its PodGroup. Create that, or give the pods "
                 f"the label {MIN_MEMBER_LABEL}."
             )
-        if self.terms.problem:
-            return f"{self}: {self.terms.problem}."
+        if self.pod_group.problem:
+            return f"{self}: {self.pod_group.problem}."
         if (len(self.waiting) if ungated is None else ungated) < self.missing:
             return f"{self}: waiting until {self.min_member} members exist and have no gate."
         return None
@@ -88,7 +88,7 @@ class Gang(NamedTuple):
         return f"gang {gang_name(self.key)}"
 
 
-def timeout_of(terms: PodGroup | None, args: GangArgs) -> float:
+def timeout_of(pod_group: PodGroup | None, args: GangArgs) -> float:
     """Return the seconds for which a gang may hold room. Its PodGroup can only shorten them."""
-    own = terms.timeout if terms else None
+    own = pod_group.timeout if pod_group else None
     return min(own, args.timeout) if own else args.timeout

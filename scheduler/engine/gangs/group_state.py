@@ -9,7 +9,7 @@ from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.gangs.decision import Decision
 from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.vacancies import Vacancies, holds_as_much_as
-from scheduler.engine.preemption.history import History
+from scheduler.engine.preemption.history import PreemptionHistory
 from scheduler.engine.queue.queue import QueuedPodInfo
 from scheduler.framework.gang_args import GangArgs
 from scheduler.model.groups import GroupKey, Membership
@@ -49,7 +49,7 @@ class Roster:
     def __init__(self, key: GroupKey, cache: SchedulerCache, vacancies: Vacancies) -> None:
         self.key, self.vacancies = key, vacancies
         self.members: dict[str, QueuedPodInfo] = {}
-        self.history = History()
+        self.history = PreemptionHistory()
         self.memory = Memory()
         #: Its decision, from the start until it is over or dropped.
         self.decision: Decision | None = None
@@ -79,7 +79,7 @@ class Roster:
     def remove(self, uid: str) -> None:
         self._unfile(uid)
         waiting = self.members.pop(uid)
-        waiting.preemptions = History()
+        waiting.preemptions = PreemptionHistory()
         self._cache.queue.set_urgent(waiting, urgent=False)
         self._ungated.pop(uid, None)
         self.memory.told.pop(uid, None)
@@ -129,8 +129,8 @@ class Roster:
         return Gang.of(self._cache.framework_for, list(islice(filter(None, samples), most)))
 
     def surely_awaits(self, glance: Gang) -> str | None:
-        """`Gang.what_it_awaits`, where that takes no count. Assumed members can hide it."""
-        return glance.what_it_awaits(len(self._ungated))
+        """`Gang.why_not_ready`, where that takes no count. Assumed members can hide it."""
+        return glance.why_not_ready(len(self._ungated))
 
     def spokesman(self) -> Pod | None:
         """Any member in the queue that has no gate."""

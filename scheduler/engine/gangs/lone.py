@@ -7,8 +7,12 @@ from typing import NamedTuple
 from scheduler.engine.gangs.layout import Placer, finish
 from scheduler.engine.gangs.queueing_hints import CloserToRoom
 from scheduler.engine.gangs.reservation import NominationRequest
+from scheduler.engine.gangs.reservation_search import (
+    ReservationContext,
+    reservation_for,
+    retry_without_reservation,
+)
 from scheduler.engine.gangs.reservations import Reservations
-from scheduler.engine.gangs.reserving import Outlook, reservation_for, retry_without_reservation
 from scheduler.engine.gangs.roles import roles_of
 from scheduler.engine.queue.queue import QueuedPodInfo
 from scheduler.framework.queueing import EnqueueExtensions
@@ -36,19 +40,19 @@ def reserve_alone(placer: Placer, reservations: Reservations, waiting: QueuedPod
     if (due_in := born + args.reserve_after - cluster.clock()) > 0:
         return Holding(retry_in=due_in)
     turns = reservations.turns_of(pod.uid, [pod])
-    claim = NominationRequest(
+    request = NominationRequest(
         pod.uid, pod.namespace, "pod", pod.name, framework, pod.spec.priority, born, 0.0,
         args.reserve_for,
     )  # fmt: skip
-    if not turns.may_reserve(claim):
-        retry_in = turns.go_without(claim, had_its_turn=False)
+    if not turns.may_reserve(request):
+        retry_in = turns.go_without(request, had_its_turn=False)
         return Holding(retry_in=retry_in)
-    outlook = Outlook.of(turns.lapsed, profile, [pod], pod.spec.priority)
-    nodes = _room_for(placer, waiting, turns.yielded_to(claim, finishing=False), outlook)
+    outlook = ReservationContext.of(turns.lapsed, profile, [pod], pod.spec.priority)
+    nodes = _room_for(placer, waiting, turns.yielded_to(request, finishing=False), outlook)
     if not nodes:
-        turns.go_without(claim, had_its_turn=True)
+        turns.go_without(request, had_its_turn=True)
         return Holding(retry_in=retry_without_reservation(cluster))
-    if not turns.grant(claim, [pod], nodes):
+    if not turns.grant(request, [pod], nodes):
         return Holding()
     assert turns.current
     closer = CloserToRoom(cluster, turns.current.node_names)
@@ -58,7 +62,7 @@ def reserve_alone(placer: Placer, reservations: Reservations, waiting: QueuedPod
 
 
 def _room_for(
-    placer: Placer, waiting: QueuedPodInfo, yielded: Collection[str], outlook: Outlook
+    placer: Placer, waiting: QueuedPodInfo, yielded: Collection[str], outlook: ReservationContext
 ) -> dict[str, str]:
     pod = waiting.pod
     held = {pod.uid: placer.cluster.nominations.node_of(pod.uid)}

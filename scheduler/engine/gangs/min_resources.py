@@ -40,11 +40,13 @@ def shortage(framework: Framework, gang: Gang, patience: float = PATIENCE) -> Sh
 
     Promises to other namespaces hold for `patience` more seconds.
     """
-    if gang.settled or gang.terms is None or not gang.terms.min_resources:
+    if gang.placed_or_done or gang.pod_group is None or not gang.pod_group.min_resources:
         return None
     present = total_requests(gang.waiting)
     # What the waiting members ask for themselves is judged node by node, which is better.
-    wanted = {name: amount for name, amount in gang.terms.min_resources if amount > present[name]}
+    wanted = {
+        name: amount for name, amount in gang.pod_group.min_resources if amount > present[name]
+    }
     if not wanted:
         return None
     free = {name: _free(framework, gang, name) for name in wanted}
@@ -89,12 +91,12 @@ def _promised(framework: Framework, gang: Gang, *, anywhere: bool) -> tuple[Coun
     promised: Counter[str] = Counter()
     retry_in = math.inf
     for key in (key for key in groups.placed if anywhere or key[0] == gang.key[0]):
-        if not ((terms := groups.declared.get(key[:2])) and terms.min_resources):
+        if not ((pod_group := groups.declared.get(key[:2])) and pod_group.min_resources):
             continue
         members = groups.members(key)
         started = min((now if p.started is None else p.started for p in members), default=-math.inf)
-        left = started + timeout_of(terms, framework.profile.gang_args) - now
+        left = started + timeout_of(pod_group, framework.profile.gang_args) - now
         if left > 0 and members[0].spec.priority >= gang.priority:
-            promised += Counter(dict(terms.min_resources)) - total_requests(members)
+            promised += Counter(dict(pod_group.min_resources)) - total_requests(members)
             retry_in = min(retry_in, left)
     return promised, retry_in

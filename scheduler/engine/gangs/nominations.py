@@ -31,7 +31,7 @@ class Turns:
 
     @property
     def holder(self) -> Claimant | None:
-        return self.current.claim.claimant if self.current else None
+        return self.current.request.claimant if self.current else None
 
     @property
     def due(self) -> float:
@@ -54,51 +54,51 @@ class Turns:
             self._owed.pop()
         self._call_the_next()
 
-    def may_reserve(self, claim: NominationRequest) -> bool:
+    def may_reserve(self, request: NominationRequest) -> bool:
         """Whether it is the claimant's turn. If not, and it is old enough, it waits in line."""
-        if claim.claimant == self.holder:
+        if request.claimant == self.holder:
             return True
-        if claim.due_in:
+        if request.due_in:
             return False
-        self._line.join(claim.claimant, claim.namespace, claim.priority, claim.born)
+        self._line.join(request.claimant, request.namespace, request.priority, request.born)
         if self.current:
-            resting = self._line.rest_left(claim.namespace)
-            return claim.priority > self.current.claim.priority and not resting
-        return not self._owed and self._line.call(claim.claimant) == claim.claimant
+            resting = self._line.rest_left(request.namespace)
+            return request.priority > self.current.request.priority and not resting
+        return not self._owed and self._line.call(request.claimant) == request.claimant
 
-    def yielded_to(self, claim: NominationRequest, *, finishing: bool) -> Collection[str]:
+    def yielded_to(self, request: NominationRequest, *, finishing: bool) -> Collection[str]:
         """The UIDs of the pods whose reserved room is not held against this claimant.
 
         The holder may be waiting for the very nodes on which a gang that is `finishing` idles.
         """
-        if self.current is None or claim.claimant == self.holder:
+        if self.current is None or request.claimant == self.holder:
             return ()
-        ahead = claim.priority - self.current.claim.priority
-        yields = (finishing and ahead >= 0) or (ahead > 0 and self.may_reserve(claim))
+        ahead = request.priority - self.current.request.priority
+        yields = (finishing and ahead >= 0) or (ahead > 0 and self.may_reserve(request))
         return self.current.uids if yields else ()
 
     def grant(
-        self, claim: NominationRequest, members: Sequence[Pod], nodes: Mapping[str, str]
+        self, request: NominationRequest, members: Sequence[Pod], nodes: Mapping[str, str]
     ) -> bool:
         """Start a reservation, or move it. False if the pods that the last held back go first."""
-        if self.current and claim.claimant != self.holder:
+        if self.current and request.claimant != self.holder:
             self._end(failed=False, call=False)
             if self._owed:
                 return False
         if self.current is None:
             now = self._cluster.clock()
-            self._line.leave(claim.claimant)
-            self.current = RoomReservation(claim, self._cluster, began=now, progressed=now)
+            self._line.leave(request.claimant)
+            self.current = RoomReservation(request, self._cluster, began=now, progressed=now)
         self.current.move(members, nodes)
         return True
 
-    def go_without(self, claim: NominationRequest, *, had_its_turn: bool) -> float:
+    def go_without(self, request: NominationRequest, *, had_its_turn: bool) -> float:
         """It reserves nothing. Return the seconds after which it should ask again, unless woken."""
         if had_its_turn:
-            self._line.send_to_the_back(claim.claimant)
-            self.withdraw(claim.claimant)
+            self._line.send_to_the_back(request.claimant)
+            self.withdraw(request.claimant)
             return math.inf
-        return claim.due_in or self._line.rest_left(claim.namespace) or math.inf
+        return request.due_in or self._line.rest_left(request.namespace) or math.inf
 
     def withdraw(self, claimant: Claimant, *, served: bool = False) -> None:
         """It has no use for a reservation for now. It is `served` if it got room, or will."""
@@ -131,7 +131,7 @@ class Turns:
             queue = self._cache.queue
             with Trial(self._cluster) as trial:
                 trial.withdraw_all_nominations()
-                helped = queue.parked.helped_by(change)
+                helped = queue.unschedulable.helped_by(change)
             against = {uid: p.namespace for uid, p in helped.items() if reservation.is_against(p)}
             reservation.held_back |= against
             queue.wake(against, event_name(change), self._cluster.clock())
@@ -139,19 +139,19 @@ class Turns:
     def _end(self, *, failed: bool, call: bool = True) -> None:
         reservation, queue, now = self.current, self._cache.queue, self._cluster.clock()
         assert reservation
-        claim, self.current = reservation.claim, None
+        request, self.current = reservation.request, None
         for nominee in filter(None, map(self._cluster.nominations.get, sorted(reservation.uids))):
             self._cache.nominate(nominee, "")
         if failed:
-            self._line.send_to_the_back(claim.claimant)
-        if failed or set(reservation.held_back.values()) - {claim.namespace}:
+            self._line.send_to_the_back(request.claimant)
+        if failed or set(reservation.held_back.values()) - {request.namespace}:
             lasted = min(now, reservation.ends) - reservation.began
-            self._line.rest(claim.namespace, lasted, failed=failed)
+            self._line.rest(request.namespace, lasted, failed=failed)
         held_back = filter(None, map(queue.get, reservation.held_back))
         self._owed = [(waiting, waiting.attempts) for waiting in held_back]
         self._owed_until = now + _CHANCE
         queue.wake(reservation.held_back, _ENDED, now)
-        self._wake(claim.claimant)
+        self._wake(request.claimant)
         if call:
             self._call_the_next()
 

@@ -53,8 +53,8 @@ class Outcome:
 
     def place(self, gang: Gang, nodes: dict[str, str]) -> None:
         memory, now = self._memory, self._now
-        if not gang.settled or not memory.keep_until:
-            memory.keep_until = now + timeout_of(gang.terms, self._roster.args(gang))
+        if not gang.placed_or_done or not memory.keep_until:
+            memory.keep_until = now + timeout_of(gang.pod_group, self._roster.args(gang))
         self._forget_what_was_told()
         began = self._share_of_the_time(len(nodes))
         taken = [(self._queue.take(uid, self._started), node) for uid, node in nodes.items()]

@@ -13,7 +13,7 @@ from scheduler.engine.gangs.layout import Placer, Work, may_need_peers, nominees
 from scheduler.engine.gangs.roles import Role, most_that_fit
 from scheduler.engine.preemption.evictions import going_soon
 from scheduler.engine.preemption.gang_victims import RunningGangs
-from scheduler.engine.preemption.history import History
+from scheduler.engine.preemption.history import PreemptionHistory
 from scheduler.engine.preemption.search import NoPlan, Plan, Preemption, evictable_pods, held_off
 from scheduler.model.pod import Pod
 from scheduler.state.trial import Trial
@@ -35,7 +35,7 @@ def plan_for_gang(
     placer: Placer,
     gang: Gang,
     roles: Sequence[Role],
-    history: History,
+    history: PreemptionHistory,
     nominated: Mapping[str, str],
 ) -> Work[GangPlan | NoPlan]:
     """Every victim is less important than every member in the plan.
@@ -56,7 +56,9 @@ def plan_for_gang(
     return held_off(history, placer.cluster.clock()) or refusal
 
 
-def mended(placer: Placer, gang: Gang, plan: GangPlan, history: History) -> Work[GangPlan | None]:
+def mended(
+    placer: Placer, gang: Gang, plan: GangPlan, history: PreemptionHistory
+) -> Work[GangPlan | None]:
     """The plan for the cluster as it is now. A member whose room has gone looks for other room."""
     members = [pod for pod in gang.waiting if pod.uid in plan.nodes]
     floor = min(gang.priority, *(pod.spec.priority for pod in members))
@@ -66,7 +68,9 @@ def mended(placer: Placer, gang: Gang, plan: GangPlan, history: History) -> Work
 class _Search:
     """For victims that rank below `priority`."""
 
-    def __init__(self, placer: Placer, gang: Gang, priority: int, history: History) -> None:
+    def __init__(
+        self, placer: Placer, gang: Gang, priority: int, history: PreemptionHistory
+    ) -> None:
         self._placer, self._cluster = placer, placer.cluster
         self._gang, self._priority, self._history = gang, priority, history
         self._framework = placer.framework_for(gang.waiting[0])

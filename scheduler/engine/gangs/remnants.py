@@ -62,7 +62,7 @@ class Remnants:
             return
         if (gang := roster.glance(FEW)).missing and gang.waiting:
             self._starting.set(
-                key, self._cluster.clock() + timeout_of(gang.terms, roster.args(gang))
+                key, self._cluster.clock() + timeout_of(gang.pod_group, roster.args(gang))
             )
 
     def forget_start(self, key: GroupKey) -> None:
@@ -88,7 +88,12 @@ class Remnants:
         Any other gang that has run may hold work in memory, and only awaits a node.
         """
         gang, members = roster.gang(), self._cluster.groups.members(roster.key)
-        if not members or gang.settled > len(members) or not gang.missing or gang.what_it_awaits():
+        if (
+            not members
+            or gang.placed_or_done > len(members)
+            or not gang.missing
+            or gang.why_not_ready()
+        ):
             return False
         first = min(math.inf if pod.started is None else pod.started for pod in members)
         never_whole = sum(pod.created <= first for pod in gang.waiting) >= gang.missing
@@ -134,6 +139,8 @@ class Remnants:
             return False
         # Where its terms are unknown, nothing says that it is whole.
         known = (
-            pods[0].spec.group and (terms := groups.terms(pods[0].spec.group)) and not terms.problem
+            pods[0].spec.group
+            and (pod_group := groups.pod_group_of(pods[0].spec.group))
+            and not pod_group.problem
         )
         return not known or len(groups.staying(key)) < groups.minimums[key]

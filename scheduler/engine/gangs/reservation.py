@@ -33,7 +33,7 @@ class NominationRequest(NamedTuple):
 
 @dataclass(slots=True)
 class RoomReservation:
-    claim: NominationRequest
+    request: NominationRequest
     cluster: Cluster
     began: float
     #: When it last got closer to having its room.
@@ -51,12 +51,12 @@ class RoomReservation:
 
     @property
     def ends_at_the_latest(self) -> float:
-        return self.began + self.claim.length
+        return self.began + self.request.length
 
     @property
     def ends(self) -> float:
         """When it ends if nothing more comes free."""
-        idle = self.claim.framework.profile.gang_args.reserve_idle
+        idle = self.request.framework.profile.gang_args.reserve_idle
         return min(self.ends_at_the_latest, self.progressed + idle)
 
     def move(self, members: Sequence[Pod], nodes: Mapping[str, str]) -> None:
@@ -83,13 +83,13 @@ class RoomReservation:
     def idle_units(self) -> dict[str, int]:
         """Return how many units of scarce resources are free and kept for it, on each node."""
         idle = dict.fromkeys(sorted(self.node_names), 0)
-        for kind in self.claim.framework.scarce.offered():
+        for kind in self.request.framework.scarce.offered():
             for node_name, amount in self._idle(kind).items():
                 idle[node_name] += int(amount)
         return idle
 
     def is_against(self, pod: Pod) -> bool:
-        own = self.claim.claimant in (pod.uid, pod.spec.group and pod.spec.group.key)
+        own = self.request.claimant in (pod.uid, pod.spec.group and pod.spec.group.key)
         return not own and pod.spec.priority <= self._top_priority
 
     def sentence_for_its_holder(self) -> str:
@@ -97,7 +97,7 @@ class RoomReservation:
         names = ", ".join(list(idle)[:_NODES_NAMED])
         if len(idle) > _NODES_NAMED:
             names += f" and {len(idle) - _NODES_NAMED} more nodes"
-        count, unit = sum(idle.values()), self.claim.framework.scarce.unit
+        count, unit = sum(idle.values()), self.request.framework.scarce.unit
         cost = f"1 {unit} idles" if count == 1 else f"{count} {unit}s idle"
         sentence = f"{HOLDING}{names}, where {cost} for it, until {_time(self.ends_at_the_latest)}"
         if self.ends < self.ends_at_the_latest:
@@ -105,8 +105,8 @@ class RoomReservation:
         return f"{sentence}."
 
     def sentence_for(self, pod: Pod) -> str:
-        claim = self.claim
-        return kept_for(pod, claim.namespace, claim.kind, claim.name, self.ends_at_the_latest)
+        request = self.request
+        return kept_for(pod, request.namespace, request.kind, request.name, self.ends_at_the_latest)
 
     def nodes_still_short(self) -> set[str]:
         idle = {name: self._idle(name) for name in self._held}

@@ -62,7 +62,9 @@ class Vacancies:
         if not gone or member.preempted or not holds_as_much_as(self._cluster, group.key, [member]):
             return
         if not loss.until:  # Members that go later do not prolong it.
-            seconds = timeout_of(self._cluster.groups.terms(group), framework.profile.gang_args)
+            seconds = timeout_of(
+                self._cluster.groups.pod_group_of(group), framework.profile.gang_args
+            )
             loss.until = self._cluster.clock() + seconds
         if self._cluster.clock() < loss.until:
             stand_in = replace(member, uid=f"{member.uid} gone", terminating=False)

@@ -12,7 +12,7 @@ _FIRST_TRUCE = 600.0
 
 
 @dataclass(slots=True)
-class History:
+class PreemptionHistory:
     """How one pod's or one gang's preemptions have gone."""
 
     #: The UIDs of pods that could not be evicted for it: ever, and since it last ran out of others.
@@ -23,9 +23,9 @@ class History:
     wasted: int = 0
     paused_until: float = 0.0
     #: The other schedulers that have filled the room that it made, and how often they have.
-    refillers: frozenset[str] = frozenset()
+    competitors: frozenset[str] = frozenset()
     refills: int = 0
-    truce_until: float = 0.0
+    avoid_competitors_until: float = 0.0
     #: For a gang, the UIDs in its latest plan. A member may fit only after those before it.
     planned: tuple[str, ...] = ()
 
@@ -44,11 +44,11 @@ class History:
         if not self.evicted:
             return
         self.evicted, self.refills = False, self.refills + 1
-        self.refillers |= {scheduler_name}
-        if now < self.truce_until:  # So the room of other victims goes the same way.
-            self.paused_until = self.truce_until
+        self.competitors |= {scheduler_name}
+        if now < self.avoid_competitors_until:  # So the room of other victims goes the same way.
+            self.paused_until = self.avoid_competitors_until
         elif self.refills > 1:
-            self.truce_until = now + _FIRST_TRUCE * 2 ** min(self.refills - 2, 32)
+            self.avoid_competitors_until = now + _FIRST_TRUCE * 2 ** min(self.refills - 2, 32)
 
     def to_evict(self, victims: Sequence[Pod]) -> Sequence[Pod]:
         """A pod that has refused before goes first, or the others might go for nothing."""

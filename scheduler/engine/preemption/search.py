@@ -12,7 +12,7 @@ from scheduler.engine.other_schedulers import OtherSchedulers
 from scheduler.engine.preemption.backlog import refilled_nodes
 from scheduler.engine.preemption.evictions import going_soon, overdue
 from scheduler.engine.preemption.gang_victims import RunningGangs
-from scheduler.engine.preemption.history import History
+from scheduler.engine.preemption.history import PreemptionHistory
 from scheduler.engine.preemption.victims import Stakes, VictimTable
 from scheduler.framework.filter import Relief
 from scheduler.framework.runner import Framework
@@ -61,7 +61,7 @@ _WHAT_WOULD_HELP = (
 _BACKLOG = NoPlan(f"{STOPPED} has pods waiting that would fill {_WHAT_WOULD_HELP}", 30.0)
 
 
-def evictable_pods(cluster: Cluster, history: History) -> Mask:
+def evictable_pods(cluster: Cluster, history: PreemptionHistory) -> Mask:
     """Return a mask over placed pods, true for those that could be evicted, whatever their rank.
 
     It leaves out pods that are long overdue, or whose eviction this preemptor has tried in vain.
@@ -70,15 +70,17 @@ def evictable_pods(cluster: Cluster, history: History) -> Mask:
     evictable = np.isfinite(columns.priority) & ~overdue(cluster)
     spared = cluster.pods.slots_of(history.spared)
     evictable[spared] &= columns.preempted[spared]  # Unless it is going after all.
-    for name in history.refillers if cluster.clock() < history.truce_until else ():
+    for name in history.competitors if cluster.clock() < history.avoid_competitors_until else ():
         evictable &= (columns.scheduler != hash(name)) | columns.preempted
     return evictable
 
 
-def held_off(history: History, now: float) -> NoPlan | None:
+def held_off(history: PreemptionHistory, now: float) -> NoPlan | None:
     """Why a preemptor that has evicted in vain may not evict whom it likes, if it may not."""
-    if now < history.truce_until:
-        return NoPlan(f"{STOPPED} keeps filling {_WHAT_WOULD_HELP}", history.truce_until - now)
+    if now < history.avoid_competitors_until:
+        return NoPlan(
+            f"{STOPPED} keeps filling {_WHAT_WOULD_HELP}", history.avoid_competitors_until - now
+        )
     if now < history.paused_until:
         why = f"{PAUSED}, since this pod could not be bound after it last evicted others"
         return NoPlan(why, history.paused_until - now)
@@ -118,7 +120,9 @@ class Preemption:
         self._open: Mask = self._cluster.nodes.present
         self._passed_over = False
 
-    def plan(self, nominated_node: str, history: History, below: float = math.inf) -> Plan | NoPlan:
+    def plan(
+        self, nominated_node: str, history: PreemptionHistory, below: float = math.inf
+    ) -> Plan | NoPlan:
         """Victims rank lower than the pod's priority, and lower than `below`."""
         hindrance = held_off(history, now := self._cluster.clock())
         if hindrance and now < history.paused_until:
@@ -126,7 +130,7 @@ class Preemption:
         plan = self._plan(nominated_node, history, min(below, self._pod.spec.priority))
         return hindrance if hindrance and isinstance(plan, NoPlan) else plan
 
-    def _plan(self, nominated_node: str, history: History, below: float) -> Plan | NoPlan:
+    def _plan(self, nominated_node: str, history: PreemptionHistory, below: float) -> Plan | NoPlan:
         cluster, columns = self._cluster, self._cluster.pods.columns
         willing = evictable_pods(cluster, history)
         evictable = willing & self._framework.victim_policy.candidates(below)
@@ -211,7 +215,7 @@ class Preemption:
         # Nominated pods may never arrive, so the victims must be enough with them and without.
         for landed in ((), self._rivals) if self._rivals else ((),):
             with Trial(cluster) as trial:
-                trial.land(landed)
+                trial.add_nominated(landed)
                 reliefs += self._narrow(hopeful, slots, rows)
         self._passed_over |= bool((hopeful & ~self._open).any())
         if not (hopeful := hopeful & self._open).any():

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from scheduler.engine.instructions import Attempt
-from scheduler.engine.preemption.history import History
+from scheduler.engine.preemption.history import PreemptionHistory
 from scheduler.engine.queue.fairness import FairHeap, Shares
 from scheduler.engine.queue.heap import Heap, Rank
 from scheduler.engine.queue.unschedulable import NOTHING_BUT_TIME, ParkedPods
@@ -44,7 +44,7 @@ class QueuedPodInfo:
     assumed: float = 0.0
     #: When the clock alone next moves it.
     due: float = 0.0
-    preemptions: History = field(default_factory=History)
+    preemptions: PreemptionHistory = field(default_factory=PreemptionHistory)
     #: Whether it goes before the other pods of its priority.
     urgent: bool = False
 
@@ -59,7 +59,7 @@ class SchedulingQueue:
         self._order, self._is_gated = order, is_gated
         #: How often pods entered each queue, by the event that sent them there.
         self.incoming: Counter[tuple[str, str]] = Counter()
-        self.parked = ParkedPods()
+        self.unschedulable = ParkedPods()
         self.shares = Shares()
         self._initial_backoff = configuration.pod_initial_backoff
         self._max_backoff = configuration.pod_max_backoff
@@ -79,8 +79,8 @@ class SchedulingQueue:
     def lengths(self) -> dict[str, int]:
         return {
             "active": len(self._active),
-            "backoff": len(self._timers) - len(self.parked),
-            "unschedulable": len(self.parked),
+            "backoff": len(self._timers) - len(self.unschedulable),
+            "unschedulable": len(self.unschedulable),
             "gated": len(self._gated),
         }
 
@@ -95,8 +95,8 @@ class SchedulingQueue:
             self._admit(waiting, "UnschedulablePodAdd", now)
             return waiting
         old, waiting.pod = waiting.pod, pod
-        changed = not old.weighs_the_same_as(pod)
-        if changed and (waiting in self._gated or pod.uid in self.parked):
+        changed = not old.same_for_scheduling(pod)
+        if changed and (waiting in self._gated or pod.uid in self.unschedulable):
             self._admit(waiting, "UnschedulablePodUpdate", now)
         return waiting
 
@@ -112,7 +112,7 @@ class SchedulingQueue:
 
     def peek(self, now: float) -> QueuedPodInfo | None:
         while (due := self._timers.first()) and due.due <= now:
-            parked = due.pod.uid in self.parked
+            parked = due.pod.uid in self.unschedulable
             self._admit(due, "UnschedulableTimeout" if parked else "BackoffComplete", now)
         waiting, woken = self._active.first(now), self._woken.first(now) if self._woken else None
         if waiting is None or woken is None:
@@ -150,7 +150,7 @@ class SchedulingQueue:
     def set_aside(self, waiting: QueuedPodInfo, until: float) -> None:
         """Park a pod that is in the queue, with no attempt."""
         self._detach(waiting)
-        self.parked.add(waiting.pod, NOTHING_BUT_TIME)
+        self.unschedulable.add(waiting.pod, NOTHING_BUT_TIME)
         self._set_timer(waiting, until)
 
     def set_urgent(self, waiting: QueuedPodInfo, *, urgent: bool) -> None:
@@ -173,7 +173,7 @@ class SchedulingQueue:
     ) -> None:
         """Keep a pod that did not fit until a change could help it, or `retry_in` is over."""
         self._requeue(waiting, now)
-        retry_in = min(retry_in, self.parked.add(waiting.pod, causes))
+        retry_in = min(retry_in, self.unschedulable.add(waiting.pod, causes))
         self._set_timer(waiting, now + min(retry_in, SAFETY_NET_SECONDS))
         self.incoming["unschedulable", "ScheduleAttemptFailure"] += 1
 
@@ -185,7 +185,7 @@ class SchedulingQueue:
 
     def wake(self, uids: Iterable[str], event: str, now: float) -> None:
         for uid in uids:
-            if uid in self.parked:
+            if uid in self.unschedulable:
                 self._admit(self._waiting[uid], event, now)
 
     def start_afresh(self, now: float) -> None:
@@ -226,6 +226,6 @@ class SchedulingQueue:
 
     def _detach(self, waiting: QueuedPodInfo) -> None:
         self._gated.discard(waiting)
-        self.parked.discard(waiting.pod.uid)
+        self.unschedulable.discard(waiting.pod.uid)
         for heap in (self._active, self._timers, self._woken):
             heap.discard(waiting)

@@ -38,7 +38,7 @@ class _LargePods:
 
     def admit(self, pod: Pod) -> bool:
         """Count the pod, unless its namespace is at the limit."""
-        if self._work[pod.namespace] >= limits.PARKED:
+        if self._work[pod.namespace] >= limits.UNSCHEDULABLE_SIZE:
             return False
         self._pods[pod.uid] = pod
         self._count(pod, +1)
@@ -80,7 +80,7 @@ class ParkedPods:
         longest = math.inf
         large = pod.spec.size > limits.LARGE and causes != NOTHING_BUT_TIME
         if large and not self._large.admit(pod):
-            causes, longest = NOTHING_BUT_TIME, limits.PARKED_SECONDS
+            causes, longest = NOTHING_BUT_TIME, limits.UNSCHEDULABLE_SECONDS
         self._filed[pod.uid] = filed = []
         for cause in causes or _NO_NODES:
             try:
@@ -93,7 +93,7 @@ class ParkedPods:
             self._by_cause.setdefault(cause, {}).setdefault(concern, {})[pod.uid] = pod
             follower = cause, concern, pod.uid
             if not self._followers.add(follower, pod.namespace, events):
-                longest = limits.PARKED_SECONDS
+                longest = limits.UNSCHEDULABLE_SECONDS
         return longest
 
     def discard(self, uid: str) -> None:

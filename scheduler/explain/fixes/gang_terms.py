@@ -30,7 +30,7 @@ def fixes_of_terms(case: GangCase) -> Iterator[Fix]:
     gang = case.decision.gang
     if not group_label(case.members[0].labels):
         yield _adopt(case)
-    elif gang.terms is None:
+    elif gang.pod_group is None:
         if meant := case.membership.group_meant(gang.key):
             peers = case.membership.labelled.get((gang.key[0], meant), ())
             yield _relabel(case, case.members, peers, meant)
@@ -38,11 +38,11 @@ def fixes_of_terms(case: GangCase) -> Iterator[Fix]:
     elif case.decision.state == "Waiting" and (strays := case.membership.strays(gang.key)):
         alike = [pod for pod in strays if selector_of(pod) == selector_of(strays[0])]
         yield _relabel(case, alike, case.members, gang.key[1])
-    elif not (gang.terms.problem or case.decision.starts):
+    elif not (gang.pod_group.problem or case.decision.starts):
         if case.decision.state == "Waiting":
             lacking = counted(gang.missing - len(gang.waiting), "member")
             yield Fix(f"Create the {lacking} that the gang lacks, with its label and scheduler.")
-        yield from _lower(case, gang.terms)
+        yield from _lower(case, gang.pod_group)
 
 
 def _adopt(case: GangCase) -> Fix:
@@ -71,7 +71,7 @@ def _relabel(case: GangCase, strays: Sequence[Pod], peers: Sequence[Pod], meant:
 
 def _create(case: GangCase) -> Fix:
     gang = case.decision.gang
-    namespace, name, size = gang.key[0], gang.key[1], gang.settled + len(gang.waiting)
+    namespace, name, size = gang.key[0], gang.key[1], gang.placed_or_done + len(gang.waiting)
     after = case.decider.decide(gang.waiting, PodGroup(namespace, name, size))
     summary = (
         f"Create the PodGroup, here for the {counted(size, 'member')} at hand, or give the pods "
@@ -85,11 +85,11 @@ def _lower(case: GangCase, terms: PodGroup) -> Iterator[Fix]:
     gang, after = case.decision.gang, case.decision
     if any(case.membership.as_meant(pod) is not pod for pod in case.members):
         return
-    size = gang.settled + len(gang.waiting)
+    size = gang.placed_or_done + len(gang.waiting)
     if after.state == "Waiting":
         after = case.decider.decide(gang.waiting, replace(terms, min_member=size))
     if after.state != "Fits":
-        size = gang.settled + len(after.nodes)
+        size = gang.placed_or_done + len(after.nodes)
         after = case.decider.decide(gang.waiting, replace(terms, min_member=size))
     if after.state != "Fits" or not 0 < size < gang.min_member:
         return
@@ -105,7 +105,7 @@ def _lower(case: GangCase, terms: PodGroup) -> Iterator[Fix]:
     if len(gang.key) > 2 or len(groups.keys.named(terms.key)) > 1:
         yield fix  # A command would change the other gangs of that name too.
     elif not declared:
-        alone = not gang.settled  # A gang is held to its strictest label.
+        alone = not gang.placed_or_done  # A gang is held to its strictest label.
         yield _labelling(case, fix, case.members, label, str(size), enough=alone)
     elif group := case.view.snapshot.get(Ref("PodGroup", *terms.key[:2])):
         fix = fix._replace(snippet=f"# In the PodGroup's spec, replace:\nminMember: {size}\n")

@@ -7,7 +7,7 @@ from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost
 from scheduler.plugins.node_ports import NodePorts
 from scheduler.snapshot.objects import Json
-from scheduler.state.traits import PortInUse
+from scheduler.state.index_keys import PortInUse
 
 
 def propose(case: Case) -> Iterator[Change]:

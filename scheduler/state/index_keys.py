@@ -16,7 +16,7 @@ from scheduler.model.record import Rule
 from scheduler.state.owners import Owner
 
 
-class Stance(Enum):
+class TermKind(Enum):
     REQUIRES = "requires"
     FORBIDS = "forbids"
     PREFERS = "prefers"
@@ -34,11 +34,11 @@ class Form(Enum):
     PART = "part"
 
 
-class HeldTerm(Rule, frozen=True):
+class PlacedTerm(Rule, frozen=True):
     """One of a placed pod's affinity terms."""
 
     term: AffinityTerm
-    stance: Stance
+    kind: TermKind
     form: Form
     #: Summed, since a pod may repeat a term. A required one weighs 1, and a wish to be apart less
     #: than 0. An exception has the opposite sign.
@@ -64,13 +64,13 @@ class PortInUse(Rule, frozen=True):
     port: int
 
 
-Trait = HeldTerm | TermsOf | Outline | Unreadable | HostPort | PortInUse | Disk | ClaimUse
+IndexKey = PlacedTerm | TermsOf | Outline | Unreadable | HostPort | PortInUse | Disk | ClaimUse
 
 
 class Traits(NamedTuple):
-    indexed: frozenset[Trait]
+    indexed: frozenset[IndexKey]
     #: Host ports and volumes, where they are past a limit. They are looked up pod by pod.
-    unindexed: frozenset[Trait] = frozenset()
+    unindexed: frozenset[IndexKey] = frozenset()
 
 
 UNREADABLE = Unreadable()
@@ -89,13 +89,13 @@ def traits_of(spec: PodSpec) -> Traits:
 
 
 def _traits(affinity: PodAffinity, ports: tuple[HostPort, ...], mounts: Mounts) -> Traits:
-    rules: list[Trait] = [
+    rules: list[IndexKey] = [
         *_held_terms(affinity),
         *(TermsOf(Owner.of(affinity.owner, t.listed), t.topology_key) for t in affinity.forbidden),
         *filter(None, [affinity.outline]),
     ]
     in_use = [PortInUse(port.protocol, port.port) for port in ports]
-    held = frozenset[Trait]((*ports, *in_use, *mounts.disks, *mounts.claims))
+    held = frozenset[IndexKey]((*ports, *in_use, *mounts.disks, *mounts.claims))
     if len(ports) > limits.HOST_PORTS.most or mounts.count > limits.VOLUMES.most:
         return Traits(frozenset(rules), held)
     return Traits(held.union(rules))
@@ -105,20 +105,20 @@ def _traits(affinity: PodAffinity, ports: tuple[HostPort, ...], mounts: Mounts) 
 _of_small_pods = lru_cache(maxsize=128)(_traits)
 
 
-def _held_terms(affinity: PodAffinity) -> list[HeldTerm]:
-    weights: Counter[tuple[AffinityTerm, Stance, Form]] = Counter()
-    for weight, term, stance in (
-        *((1, term, Stance.REQUIRES) for term in affinity.required),
-        *((1, term, Stance.FORBIDS) for term in affinity.forbidden),
-        *((weight, term, Stance.PREFERS) for weight, term in affinity.preferred),
+def _held_terms(affinity: PodAffinity) -> list[PlacedTerm]:
+    weights: Counter[tuple[AffinityTerm, TermKind, Form]] = Counter()
+    for weight, term, kind in (
+        *((1, term, TermKind.REQUIRES) for term in affinity.required),
+        *((1, term, TermKind.FORBIDS) for term in affinity.forbidden),
+        *((weight, term, TermKind.PREFERS) for weight, term in affinity.preferred),
     ):
         broad, exceptions = term.selector.in_parts()
-        weights[term, stance, Form.WHOLE if exceptions else Form.SIMPLE] += weight
+        weights[term, kind, Form.WHOLE if exceptions else Form.SIMPLE] += weight
         if exceptions:
-            weights[replace(term, selector=broad), stance, Form.PART] += weight
+            weights[replace(term, selector=broad), kind, Form.PART] += weight
         for exception in exceptions:
-            weights[replace(term, selector=exception), stance, Form.PART] -= weight
+            weights[replace(term, selector=exception), kind, Form.PART] -= weight
     return [
-        HeldTerm(term, stance, form, weight, Owner.of(affinity.owner, term.listed))
-        for (term, stance, form), weight in weights.items()
+        PlacedTerm(term, kind, form, weight, Owner.of(affinity.owner, term.listed))
+        for (term, kind, form), weight in weights.items()
     ]

@@ -22,7 +22,7 @@ from scheduler.state.vectors import Indexes, Mask, Vector
 _NOMINEES_LAND = 30.0
 
 
-class Outlook(NamedTuple):
+class ReservationContext(NamedTuple):
     """What a reservation can count on, besides the pods that can end."""
 
     #: When a reservation last waited in vain on each node.
@@ -42,7 +42,11 @@ class Outlook(NamedTuple):
 
 
 def reservation_for(
-    placer: Placer, roles: Sequence[Role], needed: int, held: Mapping[str, str], outlook: Outlook
+    placer: Placer,
+    roles: Sequence[Role],
+    needed: int,
+    held: Mapping[str, str],
+    outlook: ReservationContext,
 ) -> Work[dict[str, str]]:
     """Each member's node, by UID. Empty if they would not fit even once all pods end that can.
 
