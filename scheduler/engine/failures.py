@@ -62,7 +62,7 @@ def park(
         cache.queue.park(waiting, verdict.causes | holding.causes, now, retry_in)
     message = f"{verdict.message} {holding.notice}".rstrip()
     attempt = waiting.attempt(started, verdict.filtered)
-    reason = SCHEDULER_ERROR if pod.spec.beyond_berth else UNSCHEDULABLE
+    reason = SCHEDULER_ERROR if pod.spec.unsupported else UNSCHEDULABLE
     cache.outbox.append(
         MarkUnschedulable(pod, reason, message, attempt, tried_preemption=plan is not None)
     )

@@ -17,7 +17,7 @@ from scheduler.model.documents import read_documents, read_stream
 from scheduler.model.errors import UserError
 from scheduler.model.field_path import FieldPath
 from scheduler.model.groups import group_label
-from scheduler.model.plain import TOO_DEEP, Reading
+from scheduler.model.plain import TOO_DEEP, ReadOptions
 from scheduler.model.text import printable
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
@@ -232,7 +232,7 @@ def _files(paths: Sequence[Path], progress: Progress) -> Iterator[tuple[str, lis
     for path in (file for given in paths for file in _files_at(given)):
         source = _STANDARD_INPUT if path is None else printable(str(path))
         report = partial(progress, f"Reading {source}")
-        reading = Reading(as_kubectl=True, pack_items=True, progress=report)
+        reading = ReadOptions(as_kubectl=True, pack_items=True, progress=report)
         report(0, None)
         if path is not None:
             yield source, read_documents(path, reading=reading)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Self
 
 from scheduler.model import wire
-from scheduler.model.extent import Extent
-from scheduler.model.record import Labels, Rule
+from scheduler.model.record import HashedRecord, Labels
+from scheduler.model.rule_counts import RuleCounts
 from scheduler.model.selectors import NOTHING, NodeTerm, Selector
 
 
-class NodeAffinity(Rule, frozen=True):
+class NodeAffinity(HashedRecord, frozen=True):
     #: A node must match one of these. None where nothing is required.
     required: tuple[NodeTerm, ...] | None = None
     preferred: tuple[tuple[int, NodeTerm], ...] = ()
@@ -25,7 +25,7 @@ class NodeAffinity(Rule, frozen=True):
         )
 
 
-class AffinityTerm(Rule, frozen=True):
+class AffinityTerm(HashedRecord, frozen=True):
     """Some pods, and the node label whose value says what "next to them" means."""
 
     topology_key: str
@@ -52,7 +52,7 @@ class AffinityTerm(Rule, frozen=True):
         return namespace in self.namespaces or self.namespace_selector.matches(namespace_labels)
 
 
-class Outline(Rule, frozen=True):
+class AntiAffinityOutline(HashedRecord, frozen=True):
     """What is kept of required anti-affinity that is past a limit.
 
     It forbids every pod that the terms do, and perhaps more, at a cost that does not grow with
@@ -96,7 +96,7 @@ def _demanded(selector: wire.LabelSelector) -> Sequence[tuple[str, str | None]]:
     return ()
 
 
-class PodAffinity(Rule, frozen=True):
+class PodAffinity(HashedRecord, frozen=True):
     """`podAffinity` and `podAntiAffinity` together."""
 
     required: tuple[AffinityTerm, ...] = ()
@@ -104,7 +104,7 @@ class PodAffinity(Rule, frozen=True):
     #: Weights are negative for anti-affinity.
     preferred: tuple[tuple[int, AffinityTerm], ...] = ()
     #: In place of `forbidden`, where that is past a limit.
-    outline: Outline | None = None
+    outline: AntiAffinityOutline | None = None
     #: The namespace of the pod, if it has any terms.
     owner: str = ""
 
@@ -128,12 +128,12 @@ class PodAffinity(Rule, frozen=True):
     def past_a_limit(cls, affinity: wire.Affinity, namespace: str) -> Self:
         """Keep only required anti-affinity, the one rule of a running pod that binds others."""
         terms = affinity.pod_anti_affinity.required
-        if Extent.of_terms(terms).refusal:
-            return cls(outline=Outline.of(terms, namespace), owner=namespace)
+        if RuleCounts.of_terms(terms).refusal:
+            return cls(outline=AntiAffinityOutline.of(terms, namespace), owner=namespace)
         return cls.of(wire.Affinity(pod_anti_affinity=wire.PodAffinity(terms)), namespace)
 
 
-class SpreadConstraint(Rule, frozen=True):
+class SpreadConstraint(HashedRecord, frozen=True):
     topology_key: str
     max_skew: int
     #: `DoNotSchedule`, as against `ScheduleAnyway`.

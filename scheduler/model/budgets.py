@@ -3,8 +3,8 @@
 import msgspec
 
 from scheduler.model import wire
-from scheduler.model.extent import Extent
 from scheduler.model.record import Record, shared
+from scheduler.model.rule_counts import RuleCounts
 from scheduler.model.selectors import Requirement, Selector
 
 # No label has this key. Unlike the empty selector, kube-scheduler's reading does not pass it over.
@@ -34,7 +34,7 @@ class Budget(Record, frozen=True):
 def decode_budget(data: bytes | msgspec.Raw) -> Budget:
     budget = msgspec.json.decode(data, type=wire.PodDisruptionBudget)
     metadata, status = budget.metadata, budget.status
-    if Extent.of_selectors([budget.spec.selector]).refusal:
+    if RuleCounts.of_selectors([budget.spec.selector]).refusal:
         # It might select any pod of its namespace, and might allow none to go.
         version = metadata.resource_version
         return Budget(metadata.namespace, metadata.name, _EVERY_POD, 0, frozenset(), True, version)

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from scheduler.model.errors import UserError
-from scheduler.model.plain import TOO_DEEP, Reading, Repeated, check_depth, number
+from scheduler.model.plain import TOO_DEEP, ReadOptions, Repeated, check_depth, number
 from scheduler.model.text import printable
 
 #: Arbitrary. `kubectl get -o json` writes about 10 KB a pod.
@@ -18,7 +18,7 @@ MAX_BYTES = 2 << 30
 _CHUNK = 1 << 20
 # A smaller JSON List is read the slow way, which notices a repeated key.
 _LARGE = 1 << 20
-_STRICTLY = Reading()
+_STRICTLY = ReadOptions()
 _BINARY = "is binary, or UTF-16 without a byte order mark; save it as UTF-8"
 
 _JSON_START = re.compile(r"\s*[{\[]")
@@ -27,7 +27,7 @@ _JSON_SPACE = re.compile(r"[ \t\r\n]*")
 
 
 def read_documents(
-    path: Path, *, max_bytes: int = MAX_BYTES, reading: Reading = _STRICTLY
+    path: Path, *, max_bytes: int = MAX_BYTES, reading: ReadOptions = _STRICTLY
 ) -> list[Any]:
     """Return the documents in a file, which may be a pipe. Raises UserError."""
     source = printable(str(path))
@@ -41,7 +41,7 @@ def read_documents(
 
 
 def read_stream(
-    stream: BinaryIO, source: str, *, max_bytes: int = MAX_BYTES, reading: Reading = _STRICTLY
+    stream: BinaryIO, source: str, *, max_bytes: int = MAX_BYTES, reading: ReadOptions = _STRICTLY
 ) -> list[Any]:
     """Return the documents in an open file. `source` names it in errors."""
     data = bytearray(stream.read(_CHUNK))
@@ -55,7 +55,7 @@ def read_stream(
 
 
 def parse_documents(
-    data: bytes | bytearray, source: str, reading: Reading = _STRICTLY
+    data: bytes | bytearray, source: str, reading: ReadOptions = _STRICTLY
 ) -> list[Any]:
     """Return the documents in `data`, less the empty ones. `source` names the data in errors."""
     try:
@@ -74,7 +74,7 @@ def _too_large(source: str, max_bytes: int) -> UserError:
     return UserError(f"{source}: is larger than {max_bytes >> 20:,} MiB")
 
 
-def _undecoded_list(data: bytes | bytearray | str, reading: Reading) -> list[Any] | None:
+def _undecoded_list(data: bytes | bytearray | str, reading: ReadOptions) -> list[Any] | None:
     """Return a large JSON List with its items as views of `data`, or None for anything else."""
     if reading.pack_items and len(data) > _LARGE:
         with suppress(ValueError, KeyError):
@@ -101,7 +101,7 @@ def _decode(data: bytes | bytearray) -> str:
     return text.replace("\n\ufeff", "\n")
 
 
-def _parse(text: str, reading: Reading) -> list[Any]:
+def _parse(text: str, reading: ReadOptions) -> list[Any]:
     json_problem = None
     if _JSON_START.match(text):
         try:
@@ -121,7 +121,7 @@ def _parse(text: str, reading: Reading) -> list[Any]:
         raise json_problem or error from None
 
 
-def _parse_json(text: str, reading: Reading) -> list[Any]:
+def _parse_json(text: str, reading: ReadOptions) -> list[Any]:
     """Read one value after another, as `jq` writes them."""
     hook = partial(_json_object, reading.as_kubectl)
     decoder = json.JSONDecoder(object_pairs_hook=hook, parse_float=number)

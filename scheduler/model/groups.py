@@ -5,7 +5,7 @@ import math
 from msgspec.structs import replace
 
 from scheduler.model import limits, wire
-from scheduler.model.record import Labels, Record, Rule, shared
+from scheduler.model.record import HashedRecord, Labels, Record, shared
 from scheduler.model.resources import Amounts
 from scheduler.model.text import printable
 
@@ -40,7 +40,7 @@ def group_label(labels: Labels) -> str | None:
     return next((label for label in GROUP_LABELS if labels.get(label)), None)
 
 
-class Membership(Rule, frozen=True):
+class Membership(HashedRecord, frozen=True):
     """What a pod says of its gang."""
 
     key: GroupKey

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from scheduler.model import wire
 from scheduler.model.node import ZONE
-from scheduler.model.record import Labels, Rule
+from scheduler.model.record import HashedRecord, Labels
 from scheduler.model.selectors import Requirement, Selector, Topology
 
 REGION = "topology.kubernetes.io/region"
@@ -14,7 +14,7 @@ BETA_REGION = "failure-domain.beta.kubernetes.io/region"
 ZONE_SEPARATOR = "__"
 
 
-class Attachable(Rule, frozen=True):
+class Attachable(HashedRecord, frozen=True):
     """A volume as a CSI driver knows it. It takes one of the driver's places on a node."""
 
     driver: str

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 
 from scheduler.model import migration, wire
 from scheduler.model.migration import Attachable
-from scheduler.model.record import Rule
+from scheduler.model.record import HashedRecord
 
 #: A namespace and a name.
 ClaimKey = tuple[str, str]
 
 
-class ClaimUse(Rule, frozen=True):
+class ClaimUse(HashedRecord, frozen=True):
     key: ClaimKey
     #: For a generic ephemeral volume, the UID of the pod, which must own the claim.
     owner: str | None = None
@@ -20,14 +20,14 @@ class ClaimUse(Rule, frozen=True):
         return self.owner is not None
 
 
-class Disk(Rule, frozen=True):
+class Disk(HashedRecord, frozen=True):
     """A disk named in the pod itself. Pods on one node may share it only if none writes."""
 
     identity: tuple[str, ...]
     writes: bool
 
 
-class Mounts(Rule, frozen=True):
+class Mounts(HashedRecord, frozen=True):
     claims: tuple[ClaimUse, ...] = ()
     disks: tuple[Disk, ...] = ()
     #: Cloud disks named in the pod itself. Inline CSI volumes count against no limit.
@@ -40,7 +40,7 @@ class Mounts(Rule, frozen=True):
 
     @classmethod
     def of(cls, pod: wire.Pod) -> "Mounts":
-        volumes = bear_on_placement(pod.spec.volumes)
+        volumes = placement_volumes(pod.spec.volumes)
         if not volumes:
             return NO_MOUNTS
         translated = (migration.translate(volume, {}) for volume in volumes)
@@ -54,7 +54,7 @@ class Mounts(Rule, frozen=True):
 NO_MOUNTS = Mounts()
 
 
-def bear_on_placement(volumes: Iterable[wire.Volume]) -> list[wire.Volume]:
+def placement_volumes(volumes: Iterable[wire.Volume]) -> list[wire.Volume]:
     # Nearly every pod has a volume for its token, and most have no other kind.
     return [volume for volume in volumes if volume != wire.Volume(name=volume.name)]
 

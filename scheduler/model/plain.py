@@ -20,7 +20,7 @@ class Repeated:
         self.where = where
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     #: Whether to take what kubectl takes and YAML does not. A repeated key then gives a
     #: `Repeated`, an unknown tag is passed over, and `<<` replaces the keys that come before it.
     as_kubectl: bool = False

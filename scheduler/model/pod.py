@@ -14,21 +14,21 @@ from msgspec.structs import replace
 from scheduler.model import limits, wire
 from scheduler.model.affinity import NodeAffinity, PodAffinity, SpreadConstraint
 from scheduler.model.annotations import listed_annotations
-from scheduler.model.extent import Extent
 from scheduler.model.groups import Membership
-from scheduler.model.mounts import NO_MOUNTS, Mounts, bear_on_placement
+from scheduler.model.mounts import NO_MOUNTS, Mounts, placement_volumes
 from scheduler.model.node import HOSTNAME, Node
 from scheduler.model.record import (
     NO_LABELS,
+    HashedRecord,
     Labels,
     Record,
-    Rule,
     derived,
     shared,
     shared_labels,
     shared_node_name,
 )
 from scheduler.model.resources import PODS, Requests
+from scheduler.model.rule_counts import RuleCounts
 from scheduler.model.selectors import EVERYTHING, Selector
 from scheduler.model.taints import Tolerations
 
@@ -49,13 +49,13 @@ _CONTROLLERS = {
 }
 
 
-class HostPort(Rule, frozen=True):
+class HostPort(HashedRecord, frozen=True):
     protocol: str
     port: int
     address: str
 
 
-class PodSpec(Rule, frozen=True, weakref=True, gc=True):
+class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
     """Everything that a pod asks for. Replicas share one."""
 
     scheduler_name: str
@@ -99,7 +99,7 @@ class PodSpec(Rule, frozen=True, weakref=True, gc=True):
         return sum(map(len, rules)) + len(self.spread)
 
     @property
-    def beyond_berth(self) -> bool:
+    def unsupported(self) -> bool:
         """Whether Berth would not place it on any node, however many there were."""
         return bool(self.refusal or self.unevaluated)
 
@@ -124,7 +124,7 @@ class PodSpec(Rule, frozen=True, weakref=True, gc=True):
     @classmethod
     def of(cls, pod: wire.Pod) -> Self:
         spec, metadata = pod.spec, pod.metadata
-        extent, requests, mounts = Extent.of_pod(spec), Requests.of(pod), Mounts.of(pod)
+        rules, requests, mounts = RuleCounts.of_pod(spec), Requests.of(pod), Mounts.of(pod)
         containers, ports = (*spec.init_containers, *spec.containers), tuple(_host_ports(spec))
         counts = {
             limits.RESOURCES: len(requests.actual) + len(requests.overflow),
@@ -136,12 +136,12 @@ class PodSpec(Rule, frozen=True, weakref=True, gc=True):
         refusal = (
             next(filter(None, starmap(limits.Limit.refusal, counts.items())), "")
             or limits.LABELS.refusal(len(metadata.labels))
-            or extent.refusal
+            or rules.refusal
         )
         # Berth never places such a pod, so it only has to allow for wherever another may put it.
         if len(spec.tolerations) > limits.TOLERATIONS.most:
             spec = replace(spec, tolerations=(wire.Toleration(operator="Exists"),))
-        if extent.refusal:
+        if rules.refusal:
             pod_affinity = PodAffinity.past_a_limit(spec.affinity, metadata.namespace)
             spec = replace(
                 spec, node_selector={}, affinity=wire.Affinity(), topology_spread_constraints=()
@@ -172,7 +172,7 @@ class PodSpec(Rule, frozen=True, weakref=True, gc=True):
             group=Membership.of(metadata),
             unevaluated=tuple(_unevaluated(spec)),
             refusal=refusal,
-            size=sum(counts.values()) + sum(extent) + len(metadata.labels) // _LABELS_AN_ITEM,
+            size=sum(counts.values()) + sum(rules) + len(metadata.labels) // _LABELS_AN_ITEM,
         )
 
 
@@ -240,7 +240,7 @@ class _Specs:
         self._recent: deque[tuple[wire.Pod, PodSpec]] = deque(maxlen=_RECENT_TEMPLATES)
 
     def of(self, pod: wire.Pod) -> PodSpec:
-        if bear_on_placement(pod.spec.volumes):
+        if placement_volumes(pod.spec.volumes):
             return self.share(PodSpec.of(pod))  # A claim may be named after the pod.
         # Replicas mostly come together, and comparing is far cheaper than reading a spec again.
         template = _template(pod)

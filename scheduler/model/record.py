@@ -35,7 +35,7 @@ def key_of(record: ClusterObject) -> ObjectKey:
     return type(record), record.key
 
 
-class Rule(Record, frozen=True, cache_hash=True):
+class HashedRecord(Record, frozen=True, cache_hash=True):
     """A record that serves as the key of a cache."""
 
 

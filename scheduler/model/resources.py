@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from scheduler.model import limits, wire
 from scheduler.model.quantity import parse_milli
-from scheduler.model.record import Rule, derived, shared
+from scheduler.model.record import HashedRecord, derived, shared
 
 CPU = "cpu"
 MEMORY = "memory"
@@ -38,7 +38,7 @@ class _Sizes(NamedTuple):
     resize_is_infeasible: bool
 
 
-class Requests(Rule, frozen=True):
+class Requests(HashedRecord, frozen=True):
     #: What the pod holds on a node, but for `overflow`. Resources at zero are left out.
     actual: Amounts = ()
     #: Its cpu and memory as NodeResourcesFit's score counts them once it is placed.

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 from scheduler.model import limits, wire
 
 
-class Extent(NamedTuple):
+class RuleCounts(NamedTuple):
     terms: int = 0
     expressions: int = 0
     values: int = 0

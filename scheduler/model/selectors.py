@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Self
 
 from scheduler.model import wire
-from scheduler.model.record import Labels, Rule
+from scheduler.model.record import HashedRecord, Labels
 
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,63}")
@@ -22,7 +22,7 @@ def int64(text: str) -> int | None:
     return None
 
 
-class Requirement(Rule, frozen=True):
+class Requirement(HashedRecord, frozen=True):
     key: str
     operator: str
     values: frozenset[str] = frozenset()
@@ -49,7 +49,7 @@ class Requirement(Rule, frozen=True):
         return number > bound if self.operator == "Gt" else number < bound
 
 
-class Selector(Rule, frozen=True):
+class Selector(HashedRecord, frozen=True):
     """Requirements that must all hold. With none, it matches everything."""
 
     requirements: frozenset[Requirement] = frozenset()
@@ -132,7 +132,7 @@ def _term_problem(term: wire.NodeSelectorTerm) -> str | None:
     return None
 
 
-class NodeTerm(Rule, frozen=True):
+class NodeTerm(HashedRecord, frozen=True):
     """One of a node selector's alternatives."""
 
     labels: Selector

@@ -65,7 +65,7 @@ def repels(taints: Taints, tolerations: Tolerations) -> bool:
     )
 
 
-def discouragements(taints: Taints, tolerations: Tolerations) -> int:
+def count_prefer_no_schedule(taints: Taints, tolerations: Tolerations) -> int:
     """How many taints merely ask the pod to stay away."""
     return sum(
         taint.effect == "PreferNoSchedule" and not tolerated(taint, tolerations) for taint in taints

@@ -3,9 +3,9 @@
 import msgspec
 
 from scheduler.model import wire
-from scheduler.model.extent import Extent
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.record import Labels, Record, shared
+from scheduler.model.rule_counts import RuleCounts
 from scheduler.model.selectors import EVERYTHING, Selector
 
 
@@ -47,7 +47,7 @@ def decode_workload(kind: str, data: bytes | msgspec.Raw) -> Workload:
     else:
         by_selector = msgspec.json.decode(data, type=wire.SelectsByLabelSelector)
         metadata, given = by_selector.metadata, by_selector.spec.selector
-    usable = given and not Extent.of_selectors([given]).refusal
+    usable = given and not RuleCounts.of_selectors([given]).refusal
     selector = Selector.of(given) if usable else EVERYTHING
     coming = (
         None

@@ -15,7 +15,7 @@ import msgspec
 import yaml
 
 from scheduler.model.errors import UserError
-from scheduler.model.plain import MAX_DEPTH, TOO_DEEP, Reading, Repeated, number
+from scheduler.model.plain import MAX_DEPTH, TOO_DEEP, ReadOptions, Repeated, number
 
 # Arbitrary. Aliases may add this many values, or more in step with the length of the text.
 _MAX_ALIASED_VALUES = 1_000_000
@@ -62,7 +62,7 @@ def _plain_scalar(text: str) -> object:
     return text
 
 
-def parse_yaml(text: str, reading: Reading) -> list[Any]:
+def parse_yaml(text: str, reading: ReadOptions) -> list[Any]:
     """Return the documents in the text. Raises UserError, which names the line at fault."""
     try:
         return _Builder(text, reading).documents()
@@ -88,7 +88,7 @@ class _Anchored:
 class _Builder:
     """Builds values from the parser's events, within limits on depth and on aliases."""
 
-    def __init__(self, text: str, reading: Reading) -> None:
+    def __init__(self, text: str, reading: ReadOptions) -> None:
         self._next: Callable[[], Any] = yaml.CSafeLoader(text).get_event
         self._length = len(text)
         self._reading = reading

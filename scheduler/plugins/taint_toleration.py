@@ -6,7 +6,7 @@ from scheduler.framework.filter import Filter, Rejection
 from scheduler.framework.queueing import QueueingHint
 from scheduler.framework.score import MAX_SCORE, Scorer, share_of_best
 from scheduler.model.pod import Pod
-from scheduler.model.taints import discouragements, repels
+from scheduler.model.taints import count_prefer_no_schedule, repels
 from scheduler.state.changes import Change, NodeChange
 from scheduler.state.vectors import Indexes, Scores
 
@@ -32,6 +32,8 @@ class TaintToleration(Filter, Scorer):
         nodes, tolerations = self.cluster.nodes, pod.spec.tolerations
         untolerated = nodes.remember(
             (self.name, tolerations),
-            lambda: nodes.taints.map(lambda taints: discouragements(taints or (), tolerations)),
+            lambda: nodes.taints.map(
+                lambda taints: count_prefer_no_schedule(taints or (), tolerations)
+            ),
         )
         return MAX_SCORE - share_of_best(untolerated[rows]) if untolerated.max() else MAX_SCORE

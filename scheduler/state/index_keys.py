@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from scheduler.model import limits
-from scheduler.model.affinity import AffinityTerm, Outline, PodAffinity
+from scheduler.model.affinity import AffinityTerm, AntiAffinityOutline, PodAffinity
 from scheduler.model.mounts import ClaimUse, Disk, Mounts
 from scheduler.model.pod import HostPort, PodSpec
-from scheduler.model.record import Rule
+from scheduler.model.record import HashedRecord
 from scheduler.state.owners import Owner
 
 
@@ -34,7 +34,7 @@ class Form(Enum):
     PART = "part"
 
 
-class PlacedTerm(Rule, frozen=True):
+class PlacedTerm(HashedRecord, frozen=True):
     """One of a placed pod's affinity terms."""
 
     term: AffinityTerm
@@ -46,25 +46,27 @@ class PlacedTerm(Rule, frozen=True):
     owner: Owner
 
 
-class TermsOf(Rule, frozen=True):
+class TermsOf(HashedRecord, frozen=True):
     """Some term of an owner's with this topology key. A pod has it for required anti-affinity."""
 
     owner: Owner
     topology_key: str
 
 
-class Unreadable(Rule, frozen=True):
+class Unreadable(HashedRecord, frozen=True):
     """A spec that could not be decoded."""
 
 
-class PortInUse(Rule, frozen=True):
+class PortInUse(HashedRecord, frozen=True):
     """A host port, on whichever address."""
 
     protocol: str
     port: int
 
 
-IndexKey = PlacedTerm | TermsOf | Outline | Unreadable | HostPort | PortInUse | Disk | ClaimUse
+IndexKey = (
+    PlacedTerm | TermsOf | AntiAffinityOutline | Unreadable | HostPort | PortInUse | Disk | ClaimUse
+)
 
 
 class Traits(NamedTuple):

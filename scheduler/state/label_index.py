@@ -7,7 +7,7 @@ import numpy as np
 
 from scheduler.model import limits
 from scheduler.model.pod import Pod
-from scheduler.model.record import Rule
+from scheduler.model.record import HashedRecord
 from scheduler.model.selectors import Selector
 from scheduler.state.lru import Lru
 from scheduler.state.numbering import Numbering
@@ -23,7 +23,7 @@ _FEW_NAMESPACES = 8
 _NAMESPACE, _TERMINATING = " namespace", " terminating"
 
 
-class PodQuery(Rule, frozen=True):
+class PodQuery(HashedRecord, frozen=True):
     selector: Selector
     #: None is every namespace.
     namespaces: frozenset[str] | None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, KeysView
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.model.affinity import Outline
+from scheduler.model.affinity import AntiAffinityOutline
 from scheduler.model.pod import Pod
 from scheduler.state.index_keys import UNREADABLE, IndexKey, PlacedTerm, TermKind, Traits, traits_of
 from scheduler.state.label_index import LabelIndex, PodQuery
@@ -44,7 +44,7 @@ class PodTable:
         self._unindexed: dict[int, frozenset[IndexKey]] = {}
         #: Placed pods' required anti-affinity, the outlines of it, and all their other terms.
         self.anti_affinity_terms = TermIndex()
-        self.outlines: dict[Outline, None] = {}
+        self.outlines: dict[AntiAffinityOutline, None] = {}
         self.scored_terms = TermIndex()
         self._kept_queries: SelectorIndex[PodQuery] = SelectorIndex()
         self._unread: Counter[PodQuery] = Counter()
@@ -91,7 +91,7 @@ class PodTable:
             self._by_trait[trait] = {slot}
             if isinstance(trait, PlacedTerm):
                 self._index_of(trait).add(trait)
-            elif isinstance(trait, Outline):
+            elif isinstance(trait, AntiAffinityOutline):
                 self.outlines[trait] = None
         if traits.unindexed:
             self._unindexed[slot] = traits.unindexed
@@ -125,7 +125,7 @@ class PodTable:
                 self._trait_counts.entries.pop(trait, None)
                 if isinstance(trait, PlacedTerm):
                     self._index_of(trait).remove(trait)
-                elif isinstance(trait, Outline):
+                elif isinstance(trait, AntiAffinityOutline):
                     del self.outlines[trait]
         if traits.unindexed:
             del self._unindexed[slot]

@@ -98,7 +98,7 @@ class GangChecks:
         if not (workload.predicted and pod.spec.scheduler_name == DEFAULT_SCHEDULER):
             return pod
         profile = self._facts.cluster.namespaces.labels(pod.namespace).get(ROUTE_TO)
-        if not profile or pod.labels.get(OPT_OUT) == "false" or pod.spec.beyond_berth:
+        if not profile or pod.labels.get(OPT_OUT) == "false" or pod.spec.unsupported:
             return pod
         return replace(pod, spec=replace(pod.spec, scheduler_name=profile))
 
@@ -226,7 +226,7 @@ class GangChecks:
             # Each of these has a finding or a note of its own.
             if not eligible.any() or facts.unsized[eligible].any():
                 return None
-        if any(each.pod.spec.beyond_berth for each in members):
+        if any(each.pod.spec.unsupported for each in members):
             return None
         pods = [_as_new(each.pod) for each in members]
         decision = GangDecider(self._emptied, self._framework_for).decide(pods, terms)

@@ -189,7 +189,7 @@ def not_for_berth(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[Findi
         message = f"has {mark}, from which Berth cannot tell how many members its gang needs"
         advice = f"Give its pods the labels {GROUP_LABEL} and {MIN_MEMBER_LABEL}, or they wait."
         yield Finding(Id.NOT_FOR_BERTH, workload.ref, message, advice)
-    if not spec.beyond_berth:
+    if not spec.unsupported:
         return
     advice = f"Keep it with {spec.scheduler_name}."
     if ours:

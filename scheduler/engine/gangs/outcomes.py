@@ -115,14 +115,14 @@ class Outcome:
     def _tell(self, gang: Gang, verdict: GangDoesNotFit, notice: str) -> float:
         """Return the seconds after which to try again, if a new message had to be put off."""
         members, memory, plan, now = gang.waiting, self._memory, verdict.plan, self._now
-        nodes_help = sum(not pod.spec.beyond_berth for pod in members) >= gang.missing
+        nodes_help = sum(not pod.spec.unsupported for pod in members) >= gang.missing
         # A reservation is no nomination: autoscalers would take the gang to be provided for.
         nominated = plan.nodes if isinstance(plan, GangPlan) else {}
         quiet = len(members) > _LARGE and now < memory.quiet_until
         began, put_off = self._share_of_the_time(len(members)), False
         for pod in members:
             message = f"{verdict.message_for(pod)} {notice}".rstrip()
-            reason = UNSCHEDULABLE if nodes_help and not pod.spec.beyond_berth else SCHEDULER_ERROR
+            reason = UNSCHEDULABLE if nodes_help and not pod.spec.unsupported else SCHEDULER_ERROR
             new = Told(reason, nominated.get(pod.uid, ""), message)
             old = memory.told.get(pod.uid)
             # One member always speaks, so that the decision and its preemption are counted.

@@ -55,7 +55,7 @@ def find_gang_fixes(
     if case.decision.state == "Waiting":
         return []
     subject = case.subject_of(focus)
-    if focus.spec.beyond_berth:
+    if focus.spec.unsupported:
         return find_fixes(subject, case.view, schedulers=schedulers, kubectl=case.kubectl)
     search = _GangSearch(case, subject, more)
     found = list(search.run(tuple(prerequisites(subject.pod, case.view, schedulers))))

@@ -9,7 +9,7 @@ import numpy as np
 
 from scheduler.model import limits
 from scheduler.model.pod import Pod, PodSpec
-from scheduler.model.record import Rule, shared
+from scheduler.model.record import HashedRecord, shared
 from scheduler.model.resources import Amounts, is_extended
 from scheduler.model.selectors import NodeTerm, Selector
 from scheduler.model.taints import Tolerations
@@ -22,7 +22,7 @@ from scheduler.state.vectors import Vector, padded
 _COUNT_BITS = 4
 
 
-class Shape(Rule, frozen=True):
+class Shape(HashedRecord, frozen=True):
     """What a pod asks for, and where it may run."""
 
     requests: Amounts

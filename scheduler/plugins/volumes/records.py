@@ -5,12 +5,19 @@ import math
 import msgspec
 
 from scheduler.model import limits, migration, wire
-from scheduler.model.extent import Extent
 from scheduler.model.kind import Kind
 from scheduler.model.migration import Attachable
 from scheduler.model.mounts import ClaimKey
 from scheduler.model.quantity import parse_milli
-from scheduler.model.record import Labels, Record, Rule, shared, shared_labels, shared_node_name
+from scheduler.model.record import (
+    HashedRecord,
+    Labels,
+    Record,
+    shared,
+    shared_labels,
+    shared_node_name,
+)
+from scheduler.model.rule_counts import RuleCounts
 from scheduler.model.selectors import (
     ANYWHERE,
     EVERYTHING,
@@ -27,7 +34,7 @@ from scheduler.plugins.volumes.wire_storage import ClaimRef
 _NODE_LABELS = ("hostname", "node", "nodeid", "nodename")
 
 
-class Flavor(Rule, frozen=True):
+class Flavor(HashedRecord, frozen=True):
     """What a volume offers or a claim asks for, apart from size and place."""
 
     storage_class: str
@@ -296,7 +303,9 @@ def decode_capacity(data: bytes | msgspec.Raw) -> Capacity:
     stored = msgspec.json.decode(data, type=wire_storage.CSIStorageCapacity)
     size = stored.capacity if stored.maximum_volume_size is None else stored.maximum_volume_size
     # A topology past the limits reaches no node, so no volume is ordered on its word.
-    nodes = None if Extent.of_selectors([stored.node_topology]).refusal else stored.node_topology
+    nodes = (
+        None if RuleCounts.of_selectors([stored.node_topology]).refusal else stored.node_topology
+    )
     return Capacity(
         namespace=shared(stored.metadata.namespace),
         name=stored.metadata.name,

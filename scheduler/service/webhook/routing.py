@@ -23,4 +23,4 @@ def may_be_routed(pod: Json) -> bool:
 
 
 def _would_wait_for_good(spec: PodSpec) -> bool:
-    return spec.beyond_berth or bool(spec.group and spec.group.foreign)
+    return spec.unsupported or bool(spec.group and spec.group.foreign)
