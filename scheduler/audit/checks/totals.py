@@ -89,5 +89,5 @@ def _needed(facts: ClusterFacts, workload: WorkloadInfo) -> int:
     if workload.is_service:
         return workload.replicas
     group = workload.pod.spec.group
-    terms = facts.cluster.groups.terms(group) if group else None
+    terms = facts.cluster.groups.pod_group_of(group) if group else None
     return min(workload.replicas, terms.min_member if terms else 1)
