@@ -43,7 +43,7 @@ class Reporting:
             is_pod = manifest["kind"] == "Pod"
             reflector = self.watch.members if is_pod else self.watch.groups
             manifest["metadata"]["uid"] = manifest["metadata"]["name"]
-            reflector._on_update(reflector.kind.decode(json.dumps(manifest).encode()))
+            reflector.on_update(reflector.kind.decode(json.dumps(manifest).encode()))
 
     def take_a_turn(self):
         """Run until the first pause."""

@@ -104,7 +104,7 @@ class Reflector(Generic[_Record]):
         self.outdated = False
 
         self._client = client
-        self._on_update, self._on_delete = on_update, on_delete
+        self.on_update, self.on_delete = on_update, on_delete
         fields, labels = kind.field_selector, kind.label_selector
         self._pager = Pager(client, kind.path, fields=fields, labels=labels)
         #: By namespace and name, which can be read even from an object that cannot.
@@ -351,12 +351,12 @@ class Reflector(Generic[_Record]):
             if old is not None and (old.key != record.key or self.outdated):
                 self._delete(name)
             self._records[name] = record
-            self._notify(self._on_update, name, record)
+            self._notify(self.on_update, name, record)
         return name
 
     def _delete(self, name: str) -> None:
         if (record := self._records.pop(name, None)) is not None:
-            self._notify(self._on_delete, name, record)
+            self._notify(self.on_delete, name, record)
 
     def _notify(self, callback: Callable[[_Record], None], name: str, record: _Record) -> None:
         try:
