@@ -53,7 +53,10 @@ def schedule(
     add_objects(snapshot, remarks.others, plugin.watches, "default")
     for _, problem in undecodable(snapshot, plugin.watches):
         raise UserError(problem)
-    outcome = simulate(snapshot, Policy(configuration, "a test", for_every_scheduler=True))
+    pending = [pod for pod in snapshot.of_kind("Pod") if not pod.load()["spec"].get("nodeName")]
+    for pod in pending:
+        snapshot.remove(pod.ref)
+    outcome = simulate(snapshot, Policy(configuration, "a test", for_every_scheduler=True), pending)
     if faults:
         raise faults[0]
     return {

@@ -92,6 +92,10 @@ podGroups:
   # Let the ClusterRole `view` read PodGroups, and `edit` and `admin` write them.
   aggregateRoles: true
 
+rbac:
+  # More rules for Berth's ClusterRole: `list` and `watch` on each kind that a plugin watches.
+  extraRules: []
+
 podDisruptionBudget:
   enabled: true
 

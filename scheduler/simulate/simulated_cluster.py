@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from scheduler.config.load import DEFAULT_NAME
 from scheduler.diagnosis.holds import HoldFinder
 from scheduler.diagnosis.taints import blocking, spell_taint
 from scheduler.engine.engine import Engine
@@ -148,7 +149,7 @@ class SimulatedCluster:
         pods = [record for record in records if isinstance(record, Pod)]
         #: Later than all that has happened, so that a run does not depend on the real time.
         self.now = max((max(pod.created, pod.started or 0) for pod in pods), default=0.0) + 1
-        names = {pod.spec.scheduler_name for pod in pods}.union(schedulers)
+        names = {pod.spec.scheduler_name for pod in pods}.union(schedulers) or {DEFAULT_NAME}
         profiles = tuple(_never_reserving(policy.profile_for(name)) for name in sorted(names))
         self.engine = Engine(
             replace(policy.configuration, profiles=profiles), lambda: self.now, Random(0)

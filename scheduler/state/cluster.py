@@ -84,7 +84,7 @@ class Cluster:
         namespaces = None if namespace is None else frozenset([namespace])
         return self.pods.count(PodQuery(Selector.of_labels(labels), namespaces)).copy()
 
-    def objects(self, kind: Kind[_T]) -> Mapping[str, _T]:
+    def objects(self, kind: Kind[_T]) -> Mapping[Any, _T]:
         """Return the specs of a watched kind's objects, by name, or by "namespace/name"."""
         if kind in self.unlisted:
             raise PluginError(f"{kind.plural} are not listed ({self.unlisted[kind]})")

@@ -7,6 +7,7 @@ import pytest
 
 from scheduler.cli.sources import open_cluster
 from scheduler.model.errors import UserError
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.snapshot import export
 from testkit import manifests as m
 from testkit.engine import HEADER
@@ -73,7 +74,7 @@ def opened(request, tmp_path):
 
 
 def strategy(source, name="berth"):
-    return source.policy.profile_for(name).fit.strategy
+    return NodeResourcesFit.args_in(source.policy.profile_for(name)).scoring_strategy.type
 
 
 def test_without_berth_the_defaults_are_used(opened):

@@ -10,6 +10,7 @@ import pytest
 
 from scheduler.cli.sources import open_cluster
 from scheduler.manifests.files import read_cluster
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.plugins.registry import KINDS
 from scheduler.snapshot import export
 from scheduler.snapshot.kinds import LISTED, PARTLY_READ
@@ -108,7 +109,10 @@ def test_a_snapshot_from_an_earlier_release_still_opens(path):
     [pod] = view.pending
 
     assert view.decide(pod).node_name == "gpu-1"
-    assert source.policy.profile_for("packer").fit.strategy == "MostAllocated"
+    assert (
+        NodeResourcesFit.args_in(source.policy.profile_for("packer")).scoring_strategy.type
+        == "MostAllocated"
+    )
     assert source.schedulers == {"default-scheduler": True, "packer": True}
     assert source.snapshot.unreadable == {"LimitRange": "forbidden"}
 

@@ -12,6 +12,7 @@ from scheduler.engine.preemption.search import Plan
 from scheduler.framework.runner import Framework
 from scheduler.model.errors import PluginError
 from scheduler.model.kinds import POD
+from scheduler.plugins.accelerator_packing.plugin import AcceleratorPacking
 from scheduler.plugins.registry import KINDS, PLUGINS
 from testkit.engine import empty_cluster
 from testkit.reference.verdict import Verdict, differences, first_sentence
@@ -62,7 +63,8 @@ def answers(recording, *, as_configured=False):
 def _upstream(profile):
     """Without Berth's own settings, which the reference's configuration cannot name to disable."""
     scorers = tuple(each for each in profile.scorers if PLUGINS[each[0]].upstream)
-    return replace(profile, scorers=scorers, accelerators=())
+    no_accelerators = {AcceleratorPacking.name: AcceleratorPacking.Args(resources=())}
+    return replace(profile, scorers=scorers, args={**profile.args, **no_accelerators})
 
 
 def _verdict(framework, pod, random):

@@ -12,6 +12,7 @@ import yaml
 from scheduler.cli.sources import open_cluster
 from scheduler.kube.watch import pages
 from scheduler.model.errors import UserError
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.sandbox import binaries
 from scheduler.snapshot.kinds import LISTED
 from scheduler.snapshot.objects import Ref
@@ -55,7 +56,7 @@ def test_it_only_lists_and_in_pages(cluster, proxy, monkeypatch):
     assert names(source, "Pod") == ["p0", "p1", "p2", "p3", "p4"]
     assert len(proxy.requests("GET", "/pods")) == 3
     assert {(r.method, r.path) for r in proxy.requests()} == {
-        ("GET", k.path()) for k in LISTED.values()
+        ("GET", k.path) for k in LISTED.values()
     }
     assert (source.live, source.namespace, source.warnings) == (True, "default", ())
 
@@ -242,5 +243,10 @@ def test_the_charts_configuration_is_found_live_and_in_a_snapshot(cluster, tmp_p
 
     for source in (read(cluster.kubeconfig), open_cluster([path], None, None, None)):
         assert source.policy.origin == "Pod kube-system/berth-0 for default-scheduler"
-        assert source.policy.profile_for("default-scheduler").fit.strategy == "MostAllocated"
+        assert (
+            NodeResourcesFit.args_in(
+                source.policy.profile_for("default-scheduler")
+            ).scoring_strategy.type
+            == "MostAllocated"
+        )
         assert b'"args"' not in source.snapshot.get(Ref("Pod", "kube-system", "berth-0")).data

@@ -81,6 +81,9 @@ rules:
     resources: [events]
     verbs: [create, patch]
   {{- end }}
+  {{- with (.Values.rbac).extraRules }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
