@@ -16,6 +16,7 @@ _JITTER = Fraction(6, 5)
 def resolve_election(
     written: schema.LeaderElection, first_profile: str, path: FieldPath
 ) -> LeaderElection:
+    """Return the checked settings of leader election, with defaults. Raises `UserError`."""
     defaults = LeaderElection(_lease_name(first_profile))
     lease = _seconds(written.lease_duration, defaults.lease_duration, path / "leaseDuration")
     renew = _seconds(written.renew_deadline, defaults.renew_deadline, path / "renewDeadline")
@@ -35,7 +36,7 @@ def resolve_election(
 
 
 def _lease_name(scheduler_name: str) -> str:
-    """A scheduler's name may hold capitals, `_` and `/`, and a Lease's may not."""
+    """Return a Lease's name for a scheduler's, which may also hold capitals, `_` and `/`."""
     if is_object_name(scheduler_name):
         return scheduler_name
     return re.sub("[^a-z0-9]+", "-", scheduler_name.lower())

@@ -41,26 +41,18 @@ def load_configuration(
     The keywords are the flags `--scheduler-name`, `--take-over-default-scheduler`, `--dry-run`
     and, when false, `--no-leader-elect`.
     """
-    path = FieldPath("" if file is None else str(file))
-    document = {} if file is None else _read(file, path)
-    return _resolve(document, path, scheduler_names, take_over, leader_elect, dry_run)
+    return parse_configuration(
+        file and _read(file),
+        source=str(file or ""),
+        scheduler_names=scheduler_names,
+        take_over=take_over,
+        leader_elect=leader_elect,
+        dry_run=dry_run,
+    )
 
 
-def parse_configuration(
-    document: Mapping[str, Any] | None = None,
-    *,
-    scheduler_names: Sequence[str] = (),
-    take_over: bool = False,
-    leader_elect: bool = True,
-    registry: Registry | None = None,
-) -> Configuration:
-    """Return what `load_configuration` would for a document, which may omit apiVersion and kind."""
-    flags = scheduler_names, take_over, leader_elect
-    return _resolve(document or {}, FieldPath(""), *flags, registry=registry)
-
-
-def _read(file: Path, path: FieldPath) -> Mapping[str, Any]:
-    documents = read_documents(file, max_bytes=_MAX_BYTES)
+def _read(file: Path) -> Mapping[str, Any]:
+    documents, path = read_documents(file, max_bytes=_MAX_BYTES), FieldPath(str(file))
     header = f'"apiVersion: {schema.API_VERSION}" and "kind: {schema.KIND}"'
     if not documents:
         path.refuse(f"is empty; a configuration has at least {header}")
@@ -72,15 +64,18 @@ def _read(file: Path, path: FieldPath) -> Mapping[str, Any]:
     return document
 
 
-def _resolve(
-    document: Mapping[str, Any],
-    path: FieldPath,
-    scheduler_names: Sequence[str],
-    take_over: bool,
-    leader_elect: bool,
+def parse_configuration(
+    document: Mapping[str, Any] | None = None,
+    *,
+    source: str = "",
+    scheduler_names: Sequence[str] = (),
+    take_over: bool = False,
+    leader_elect: bool = True,
     dry_run: bool = False,
     registry: Registry | None = None,
 ) -> Configuration:
+    """Return what `load_configuration` would for a document, which may omit apiVersion and kind."""
+    document, path = document or {}, FieldPath(source)
     _check_type(document, path)
     if isinstance(hints := document.get("hints"), bool):  # YAML reads a bare `off` as false.
         document = {**document, "hints": "redacted" if hints else "off"}
@@ -119,7 +114,7 @@ def _resolve(
 
 
 def _check_type(document: Mapping[str, Any], path: FieldPath) -> None:
-    """This comes first: the wrong kind of file is better news than its first unknown field."""
+    """Refuse the wrong kind or version of file, which says more than its first unknown field."""
     kind = str(document.get("kind", schema.KIND))
     if kind == "ConfigMap":
         (path / "kind").refuse(f"is ConfigMap; pass the {schema.KIND} that is inside its data")

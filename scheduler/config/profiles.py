@@ -58,7 +58,10 @@ def _third_party(running: dict[str, _Weights]) -> list[str]:
 
 
 def _merge_defaults(multi_point: schema.PluginSet) -> _Weights:
-    """A default that is enabled again keeps its position, unless it is disabled too."""
+    """Return the defaults with `multiPoint` applied.
+
+    A default that is enabled again keeps its position, unless it is disabled too.
+    """
     disabled = {plugin.name for plugin in multi_point.disabled}
     defaults = {
         name: plugin.weight for name, plugin in PLUGINS.items() if disabled.isdisjoint((name, _ALL))
@@ -138,7 +141,7 @@ def _check_outcome(running: dict[str, _Weights], path: FieldPath) -> None:
 def _notice_absent_plugins(
     written: schema.Profile, running: dict[str, _Weights], path: FieldPath
 ) -> None:
-    """Speak up where the file names a plugin that Berth lacks, or turns its filter off."""
+    """Give notice where the file names a plugin that Berth lacks, or turns its filter off."""
     sets = msgspec.structs.astuple(written.plugins)
     named = {entry.name for each in sets for entry in (*each.enabled, *each.disabled)}
     named |= {config.name for config in written.plugin_config}

@@ -12,16 +12,22 @@ KIND = "KubeSchedulerConfiguration"
 
 
 class Plugin(Wire, frozen=True):
+    """An entry in a list of enabled or disabled plugins."""
+
     name: str
     weight: Int32 = 0
 
 
 class PluginSet(Wire, frozen=True):
+    """The plugins that are enabled and disabled at one extension point."""
+
     enabled: tuple[Plugin, ...] = ()
     disabled: tuple[Plugin, ...] = ()
 
 
 class Plugins(Wire, frozen=True):
+    """A profile's `plugins`, by extension point."""
+
     multi_point: PluginSet = PluginSet()
     pre_enqueue: PluginSet = PluginSet()
     queue_sort: PluginSet = PluginSet()
@@ -38,12 +44,16 @@ class Plugins(Wire, frozen=True):
 
 
 class PluginConfig(Wire, frozen=True):
+    """An entry in a profile's `pluginConfig`."""
+
     name: str
     #: Decoded once the name has said which schema applies.
     args: Any = None
 
 
 class Profile(Wire, frozen=True):
+    """A KubeSchedulerProfile."""
+
     scheduler_name: str | None = None
     percentage_of_nodes_to_score: UpTo100 | None = None
     plugins: Plugins = Plugins()
@@ -51,6 +61,8 @@ class Profile(Wire, frozen=True):
 
 
 class ClientConnection(Wire, frozen=True):
+    """The `clientConnection` section."""
+
     kubeconfig: str = ""
     accept_content_types: str = ""
     content_type: str = ""
@@ -59,7 +71,7 @@ class ClientConnection(Wire, frozen=True):
 
 
 class LeaderElection(Wire, frozen=True):
-    """As in Go, an empty string or a duration of zero stands for the default."""
+    """The `leaderElection` section. As in Go, "" or a duration of 0 stands for the default."""
 
     leader_elect: bool = True
     lease_duration: Duration = "0"
@@ -71,6 +83,8 @@ class LeaderElection(Wire, frozen=True):
 
 
 class Configuration(Wire, frozen=True):
+    """A KubeSchedulerConfiguration."""
+
     api_version: str = API_VERSION
     kind: str = KIND
     profiles: tuple[Profile, ...] = ()

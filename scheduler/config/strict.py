@@ -27,6 +27,7 @@ _PLAIN_WORDS = {
 
 
 def decode(value: object, schema: type[_S], path: FieldPath) -> _S:
+    """Convert a plain value to `schema`, or raise a `UserError` that names the field at fault."""
     try:
         return msgspec.convert(_screen(value, _type_info(schema), path), schema)
     except msgspec.ValidationError as error:
@@ -44,7 +45,7 @@ def decode(value: object, schema: type[_S], path: FieldPath) -> _S:
 
 
 def _screen(value: object, expected: inspect.Type, path: FieldPath) -> object:
-    """Do what msgspec does not: take null for "not set", as Go does, and suggest for a typo."""
+    """Return the value with nulls taken as "not set", as in Go. Refuse a typo with a suggestion."""
     match expected, value:
         case _, str(text) if not text.isprintable():
             path.refuse(f"{quoted(text)} holds a character that is not printable")

@@ -10,12 +10,15 @@ from scheduler.model.selectors import NOTHING, NodeTerm, Selector
 
 
 class NodeAffinity(HashedRecord, frozen=True):
+    """A pod's required and preferred node affinity."""
+
     #: A node must match one of these. None where nothing is required.
     required: tuple[NodeTerm, ...] | None = None
     preferred: tuple[tuple[int, NodeTerm], ...] = ()
 
     @classmethod
     def of(cls, affinity: wire.NodeAffinity) -> Self:
+        """Build it from a pod's `nodeAffinity`."""
         required = None
         if affinity.required is not None:
             required = tuple(map(NodeTerm.of, affinity.required.node_selector_terms or ()))
@@ -26,7 +29,7 @@ class NodeAffinity(HashedRecord, frozen=True):
 
 
 class AffinityTerm(HashedRecord, frozen=True):
-    """Some pods, and the node label whose value says what "next to them" means."""
+    """A term of pod affinity or anti-affinity: the pods that it selects, and a topology key."""
 
     topology_key: str
     selector: Selector
@@ -35,6 +38,7 @@ class AffinityTerm(HashedRecord, frozen=True):
 
     @classmethod
     def of(cls, term: wire.PodAffinityTerm, own_namespace: str) -> Self:
+        """Build it from a term of a pod in `own_namespace`."""
         names_any = term.namespaces or term.namespace_selector is not None
         return cls(
             topology_key=term.topology_key,
@@ -49,11 +53,12 @@ class AffinityTerm(HashedRecord, frozen=True):
         return self.namespaces if self.namespace_selector == NOTHING else None
 
     def covers(self, namespace: str, namespace_labels: Labels) -> bool:
+        """Return whether the term applies to pods in this namespace."""
         return namespace in self.namespaces or self.namespace_selector.matches(namespace_labels)
 
 
 class AntiAffinityOutline(HashedRecord, frozen=True):
-    """What is kept of required anti-affinity that is past a limit.
+    """A summary that stands in for required anti-affinity with more rules than a limit allows.
 
     It forbids every pod that the terms do, and perhaps more, at a cost that does not grow with
     their number.
@@ -67,6 +72,7 @@ class AntiAffinityOutline(HashedRecord, frozen=True):
 
     @classmethod
     def of(cls, terms: Sequence[wire.PodAffinityTerm], own_namespace: str) -> Self:
+        """Summarise the terms of a pod in `own_namespace`."""
         demands = [_demanded(term.label_selector) for term in terms if term.label_selector]
         anywhere = any(term.namespace_selector is not None for term in terms)
         listed = [name for term in terms for name in term.namespaces or [own_namespace]]
@@ -77,6 +83,7 @@ class AntiAffinityOutline(HashedRecord, frozen=True):
         )
 
     def may_forbid(self, namespace: str, labels: Labels) -> bool:
+        """Return whether one of the terms might select a pod with this namespace and labels."""
         if self.namespaces is not None and namespace not in self.namespaces:
             return False
         return self.demanded is None or not (
@@ -86,7 +93,7 @@ class AntiAffinityOutline(HashedRecord, frozen=True):
 
 
 def _demanded(selector: wire.LabelSelector) -> Sequence[tuple[str, str | None]]:
-    """Labels of which a pod must have one to match. Empty if it needs none."""
+    """Return labels of which a pod must have one to match, or none if it needs none."""
     if selector.match_labels:
         return [min(selector.match_labels.items())]
     for operator in ("In", "Exists"):
@@ -97,7 +104,7 @@ def _demanded(selector: wire.LabelSelector) -> Sequence[tuple[str, str | None]]:
 
 
 class PodAffinity(HashedRecord, frozen=True):
-    """`podAffinity` and `podAntiAffinity` together."""
+    """A pod's `podAffinity` and `podAntiAffinity` together."""
 
     required: tuple[AffinityTerm, ...] = ()
     forbidden: tuple[AffinityTerm, ...] = ()
@@ -110,6 +117,7 @@ class PodAffinity(HashedRecord, frozen=True):
 
     @classmethod
     def of(cls, affinity: wire.Affinity, namespace: str) -> Self:
+        """Build it from the `affinity` of a pod in `namespace`."""
         near, apart = affinity.pod_affinity, affinity.pod_anti_affinity
         if not (near.required or near.preferred or apart.required or apart.preferred):
             return cls()
@@ -126,7 +134,7 @@ class PodAffinity(HashedRecord, frozen=True):
 
     @classmethod
     def past_a_limit(cls, affinity: wire.Affinity, namespace: str) -> Self:
-        """Keep only required anti-affinity, the one rule of a running pod that binds others."""
+        """Build it for a pod with too many rules, from only the rule that affects other pods."""
         terms = affinity.pod_anti_affinity.required
         if RuleCounts.of_terms(terms).refusal:
             return cls(outline=AntiAffinityOutline.of(terms, namespace), owner=namespace)
@@ -134,6 +142,8 @@ class PodAffinity(HashedRecord, frozen=True):
 
 
 class SpreadConstraint(HashedRecord, frozen=True):
+    """A topology spread constraint, with `matchLabelKeys` merged into its selector."""
+
     topology_key: str
     max_skew: int
     #: `DoNotSchedule`, as against `ScheduleAnyway`.
@@ -145,6 +155,7 @@ class SpreadConstraint(HashedRecord, frozen=True):
 
     @classmethod
     def of(cls, constraint: wire.TopologySpreadConstraint, pod_labels: Labels) -> Self:
+        """Build it from a constraint of the pod with these labels."""
         own = {key: pod_labels[key] for key in constraint.match_label_keys if key in pod_labels}
         return cls(
             topology_key=constraint.topology_key,

@@ -10,10 +10,14 @@ LISTED_ANNOTATIONS: set[str] = set()
 
 
 class _Metadata(msgspec.Struct):
+    """An object's metadata, cut down to its annotations."""
+
     annotations: dict[str, str] | None = None
 
 
 class _Annotated(msgspec.Struct):
+    """An object of which only the annotations are read."""
+
     metadata: _Metadata
 
 

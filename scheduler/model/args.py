@@ -18,7 +18,7 @@ Duration = object
 
 
 class PluginArgs(Wire, frozen=True):
-    """A plugin's `args` in `pluginConfig`. As it stands, it is for a plugin that takes none."""
+    """The base of a plugin's `args` in `pluginConfig`, which serves a plugin that takes none."""
 
     def check(self, path: FieldPath) -> None:
         """Refuse what the fields' types cannot, and give notice of what has no effect."""

@@ -12,6 +12,8 @@ _EVERY_POD = Selector(frozenset([Requirement("", "DoesNotExist")]))
 
 
 class Budget(Record, frozen=True):
+    """A PodDisruptionBudget, with what its status allows."""
+
     namespace: str
     name: str
     selector: Selector
@@ -28,10 +30,12 @@ class Budget(Record, frozen=True):
 
     @property
     def key(self) -> tuple[str, str]:
+        """Its namespace and name."""
         return self.namespace, self.name
 
 
 def decode_budget(data: bytes | msgspec.Raw) -> Budget:
+    """Read a PodDisruptionBudget from its JSON."""
     budget = msgspec.json.decode(data, type=wire.PodDisruptionBudget)
     metadata, status = budget.metadata, budget.status
     if RuleCounts.of_selectors([budget.spec.selector]).refusal:

@@ -22,12 +22,16 @@ _FINAL_PHASES = ("Finished", "Failed")
 
 
 class GroupSpec(wire.Wire, frozen=True):
+    """A PodGroup's `spec`."""
+
     min_member: int | None = None
     min_resources: wire.Quantities | None = None
     schedule_timeout_seconds: int | None = None
 
 
 class GroupStatus(wire.Wire, frozen=True):
+    """A PodGroup's `status`."""
+
     phase: str = ""
     running: int = 0
     succeeded: int = 0
@@ -37,14 +41,20 @@ class GroupStatus(wire.Wire, frozen=True):
 
 
 class GroupTerms(wire.Object, frozen=True):
+    """A PodGroup without its status."""
+
     spec: GroupSpec | None = None
 
 
 class _GroupState(wire.Object, frozen=True):
+    """A PodGroup without its spec."""
+
     status: GroupStatus | None = None
 
 
 class _MemberSpec(wire.Wire, frozen=True):
+    """The fields of a PodSpec that a group's status depends on."""
+
     scheduler_name: str = ""
     node_name: str = ""
     restart_policy: str = ""
@@ -52,22 +62,28 @@ class _MemberSpec(wire.Wire, frozen=True):
 
 
 class _MemberCondition(wire.Wire, frozen=True):
+    """A PodCondition."""
+
     type: str = ""
     status: str = ""
 
 
 class _MemberStatus(wire.Wire, frozen=True):
+    """A PodStatus."""
+
     phase: str = ""
     conditions: tuple[_MemberCondition, ...] = ()
 
 
 class _MemberPod(wire.Object, frozen=True):
+    """A Pod that has the group label."""
+
     spec: _MemberSpec = _MemberSpec()
     status: _MemberStatus = _MemberStatus()
 
 
 class StoredGroup(Record, frozen=True):
-    """A PodGroup with all that it takes to keep its status."""
+    """A PodGroup with the fields that are needed to write its status."""
 
     terms: PodGroup
     uid: str
@@ -76,6 +92,7 @@ class StoredGroup(Record, frozen=True):
 
     @property
     def key(self) -> str:
+        """Its UID."""
         return self.uid
 
 
@@ -96,10 +113,12 @@ class Member(Record, frozen=True):
 
     @property
     def key(self) -> str:
+        """Its UID."""
         return self.uid
 
     @property
     def finished(self) -> FinishedMember | None:
+        """The engine's record of it, if it has succeeded or failed."""
         if self.membership and self.phase in ("Succeeded", "Failed"):
             succeeded = self.phase == "Succeeded"
             return FinishedMember(self.uid, self.membership, succeeded, self.stopped)
@@ -112,7 +131,7 @@ class Member(Record, frozen=True):
 
 
 def decode_pod_group(data: bytes | msgspec.Raw) -> PodGroup:
-    """One whose spec cannot be read comes back marked, so that its members stay Pending."""
+    """Read a PodGroup. An unreadable spec gives it a `problem`, so its members stay Pending."""
     metadata = msgspec.json.decode(data, type=wire.Object).metadata
     key = shared(metadata.namespace), metadata.name
     try:
@@ -137,6 +156,7 @@ def _past_a_limit(spec: GroupSpec) -> str:
 
 
 def decode_stored_group(data: bytes | msgspec.Raw) -> StoredGroup:
+    """Read a PodGroup with its status. A status that cannot be read counts as empty."""
     try:
         group = msgspec.json.decode(data, type=_GroupState)
     except msgspec.ValidationError:
@@ -146,6 +166,7 @@ def decode_stored_group(data: bytes | msgspec.Raw) -> StoredGroup:
 
 
 def decode_member(data: bytes | msgspec.Raw) -> Member:
+    """Read a pod that has the group label."""
     pod = msgspec.json.decode(data, type=_MemberPod)
     metadata, membership = pod.metadata, Membership.of(pod.metadata)
     terminating = metadata.deletion_timestamp is not None
@@ -194,7 +215,7 @@ def status_of(
 
 
 def _phase(terms: PodGroup, live: Collection[Member], done: int, *, lost: bool) -> str:
-    """`lost` is whether a pod has failed, other than by being deleted."""
+    """Return a PodGroup's phase. `lost` is whether a pod failed, other than by being deleted."""
     if terms.problem:
         return "Pending"
     if len(live) + done < terms.min_member:
@@ -206,5 +227,5 @@ def _phase(terms: PodGroup, live: Collection[Member], done: int, *, lost: bool) 
 
 
 def _first_owners(members: Collection[Member]) -> tuple[str, ...]:
-    """Upstream takes any member's. Taking the first by name makes replicas agree."""
+    """Return the owners that sort first. Upstream takes any member's, but replicas must agree."""
     return min(filter(None, (member.owner_names for member in members)), default=())

@@ -1,4 +1,4 @@
-"""The failures that a person can mend."""
+"""The errors that are reported to a person as a message."""
 
 
 class UserError(Exception):
@@ -6,4 +6,4 @@ class UserError(Exception):
 
 
 class PluginError(Exception):
-    """A pod cannot be judged at all, as against not fitting. The text is for the pod's owner."""
+    """A pod cannot be evaluated at all, as against not fitting. The text is for its owner."""

@@ -1,4 +1,4 @@
-"""Saying where in a configuration something is wrong."""
+"""Errors and notices that name a field of a configuration or manifest."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
@@ -9,12 +9,13 @@ from scheduler.model.text import printable
 
 
 def quoted(text: str) -> str:
+    """Return the text in double quotes, cut to 80 characters."""
     return f'"{text}"' if len(text) <= 80 else f'"{text[:80]}..."'
 
 
 @dataclass(frozen=True, slots=True)
 class FieldPath:
-    """A field of a file, such as `place / "profiles" / 0`, or a flag."""
+    """The location of a field in a file, such as `path / "profiles" / 0`, or a flag."""
 
     source: str
     path: str = ""
@@ -26,13 +27,15 @@ class FieldPath:
         return replace(self, path=(self.path + suffix).removeprefix("."))
 
     def refuse(self, problem: str, error: type[UserError] = UserError) -> NoReturn:
+        """Raise `error` with a message that names this field."""
         raise error(self._line(problem)) from None
 
     def notice(self, remark: str) -> None:
+        """Add a warning about this field to `notices`."""
         self.notices.append(self._line(remark))
 
     def refuse_repeats(self, items: Iterable[Hashable]) -> None:
-        """For a list: refuse the first entry that repeats an earlier one."""
+        """Refuse the first entry of this list that repeats an earlier one."""
         first: dict[Hashable, int] = {}
         for index, item in enumerate(items):
             if first.setdefault(item, index) != index:

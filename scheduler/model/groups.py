@@ -41,7 +41,7 @@ def group_label(labels: Labels) -> str | None:
 
 
 class Membership(HashedRecord, frozen=True):
-    """What a pod says of its gang."""
+    """The gang that a pod belongs to, and the minimum that it asks for, as its metadata say."""
 
     key: GroupKey
     #: As the pod's own label gives it, if it has one.
@@ -59,6 +59,7 @@ class Membership(HashedRecord, frozen=True):
 
     @classmethod
     def of(cls, pod: wire.ObjectMeta) -> "Membership | None":
+        """Read a pod's labels and annotations. Return None if they name no gang."""
         labels = pod.labels
         if not (name := labels.get(GROUP_LABEL) or labels.get(OLD_GROUP_LABEL)):
             return cls._foreign(pod) if pod.annotations or _RETIRED_LABEL in labels else None
@@ -119,7 +120,7 @@ def _number(text: str) -> int | None:
 
 
 class PodGroup(Record, frozen=True):
-    """It has no status, so a change of status decodes to a record equal to the last one."""
+    """A gang's terms. It has no status, so a change of status decodes to an equal record."""
 
     namespace: str
     name: str
@@ -133,11 +134,12 @@ class PodGroup(Record, frozen=True):
 
     @property
     def key(self) -> tuple[str, str]:
+        """Its namespace and name."""
         return self.namespace, self.name
 
 
 class FinishedMember(Record, frozen=True):
-    """A gang's pod that has ended. It holds nothing, but may have done its part."""
+    """A gang's pod that has succeeded or failed. It holds no room."""
 
     uid: str
     membership: Membership
@@ -147,15 +149,17 @@ class FinishedMember(Record, frozen=True):
 
     @property
     def key(self) -> str:
+        """Its UID."""
         return self.uid
 
     @property
     def did_its_part(self) -> bool:
+        """Whether it succeeded without being stopped, and so still counts towards the minimum."""
         return self.succeeded and not self.stopped
 
 
 class Job(Record, frozen=True):
-    """What a Job says of its pods, which outlasts them."""
+    """A Job's counts of its pods, which outlast the pods themselves."""
 
     uid: str
     #: The namespace and name of the gang that its template names, if that names one.
@@ -174,6 +178,7 @@ class Job(Record, frozen=True):
 
     @property
     def key(self) -> str:
+        """Its UID."""
         return self.uid
 
     def retired(self, succeeded: int = 0) -> int:

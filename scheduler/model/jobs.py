@@ -11,33 +11,47 @@ from scheduler.model.record import shared
 
 
 class _Labels(wire.Wire, frozen=True):
+    """The labels that name a gang."""
+
     group: str = msgspec.field(default="", name=GROUP_LABEL)
     old_group: str = msgspec.field(default="", name=OLD_GROUP_LABEL)
 
 
 class _TemplateMetadata(wire.Wire, frozen=True):
+    """The metadata of a pod template."""
+
     labels: _Labels | None = None
 
 
 class _Template(wire.Wire, frozen=True):
+    """A PodTemplateSpec."""
+
     metadata: _TemplateMetadata | None = None
 
 
 class _Pattern(wire.Wire, frozen=True):
+    """A PodFailurePolicyOnPodConditionsPattern."""
+
     type: str = ""
     status: str = "True"
 
 
 class _FailureRule(wire.Wire, frozen=True):
+    """A PodFailurePolicyRule."""
+
     action: str = ""
     on_pod_conditions: tuple[_Pattern, ...] | None = None
 
 
 class _FailurePolicy(wire.Wire, frozen=True):
+    """A PodFailurePolicy."""
+
     rules: tuple[_FailureRule, ...] = ()
 
 
 class _Spec(wire.Wire, frozen=True):
+    """A JobSpec."""
+
     parallelism: int | None = None
     completions: int | None = None
     backoff_limit: int | None = None
@@ -47,12 +61,16 @@ class _Spec(wire.Wire, frozen=True):
 
 
 class _Condition(wire.Wire, frozen=True):
+    """A JobCondition."""
+
     type: str = ""
     status: str = ""
     last_transition_time: datetime | None = None
 
 
 class _Status(wire.Wire, frozen=True):
+    """A JobStatus."""
+
     succeeded: int = 0
     failed: int = 0
     failed_indexes: str | None = None
@@ -60,12 +78,16 @@ class _Status(wire.Wire, frozen=True):
 
 
 class _Metadata(wire.Wire, frozen=True):
+    """A Job's ObjectMeta."""
+
     namespace: str = ""
     uid: str = ""
     creation_timestamp: datetime | None = None
 
 
 class WireJob(wire.Wire, frozen=True):
+    """A `batch/v1` Job."""
+
     metadata: _Metadata
     spec: _Spec = _Spec()
     status: _Status | None = None
@@ -76,6 +98,7 @@ _JOB = msgspec.json.Decoder(WireJob)
 
 
 def decode_job(data: bytes | msgspec.Raw) -> Job:
+    """Read a Job from its JSON."""
     job = _JOB.decode(data)
     metadata, spec, status = job.metadata, job.spec, job.status or _Status()
     labels = (spec.template.metadata and spec.template.metadata.labels) or _Labels()

@@ -79,11 +79,15 @@ class CustomObject(Record, frozen=True):
 
 
 class _Metadata(msgspec.Struct):
+    """The name and namespace of an object."""
+
     name: str = ""
     namespace: str = ""
 
 
 class _Named(msgspec.Struct):
+    """An object of which only those are read."""
+
     metadata: _Metadata
 
 

@@ -1,4 +1,4 @@
-"""What a Berth says of itself on its Lease."""
+"""The annotation on its Lease by which Berth says which scheduler names it serves."""
 
 from collections.abc import Iterable, Mapping
 
@@ -8,10 +8,11 @@ SERVES = "berth/serves"
 
 
 def serving(names: Iterable[str], transitions: int) -> dict[str, str]:
+    """Return the annotation by which a Lease's holder says that it serves these names."""
     return {SERVES: f"{transitions}/{','.join(names)}"}
 
 
 def served(annotations: Mapping[str, str], transitions: int) -> tuple[str, ...]:
-    """Empty unless the latest holder was a Berth."""
+    """Return the names that a Lease's latest holder serves, or none if that was no Berth."""
     written_at, _, names = annotations.get(SERVES, "").partition("/")
     return tuple(names.split(",")) if names and written_at == str(transitions) else ()

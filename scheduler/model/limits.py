@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Limit(NamedTuple):
+    """The most of something that Berth accepts in one object."""
+
     most: int
     #: What is counted, in the plural.
     what: str

@@ -15,13 +15,15 @@ ZONE_SEPARATOR = "__"
 
 
 class Attachable(HashedRecord, frozen=True):
-    """A volume as a CSI driver knows it. It takes one of the driver's places on a node."""
+    """A volume as a CSI driver knows it. It counts against the driver's limit on a node."""
 
     driver: str
     handle: str
 
 
 class InTreePlugin(NamedTuple):
+    """An in-tree volume plugin, and the CSI driver that replaces it."""
+
     name: str
     driver: str
     #: The node label in which the driver looks for the zone, if it has its own.
@@ -41,7 +43,7 @@ DRIVERS = {plugin.name: plugin.driver for plugin in (_EBS, _GCE, _CINDER, _AZURE
 
 
 def translate(source: wire.CloudDisks, labels: Labels) -> tuple[InTreePlugin, Attachable] | None:
-    """The plugin that the disk names, and the disk as its successor sees it."""
+    """Return an in-tree disk's plugin and its CSI form, or None for any other source."""
     if ebs := source.aws_elastic_block_store:
         plugin, handle = _EBS, ebs.volume_id
         if handle.startswith("aws://"):
@@ -65,7 +67,7 @@ def _gce_location(labels: Labels) -> str:
 
 
 def translate_topology(topology: Topology, labels: Labels, plugin: InTreePlugin) -> Topology:
-    """Where a disk can be reached, with its zone under the driver's label."""
+    """Return where an in-tree disk can be reached, with its zone under the driver's label."""
     if not plugin.zone_label:
         return topology
     keys = {requirement.key for term in topology for requirement in term.requirements}

@@ -11,12 +11,15 @@ ClaimKey = tuple[str, str]
 
 
 class ClaimUse(HashedRecord, frozen=True):
+    """A pod's reference to a PersistentVolumeClaim."""
+
     key: ClaimKey
     #: For a generic ephemeral volume, the UID of the pod, which must own the claim.
     owner: str | None = None
 
     @property
     def ephemeral(self) -> bool:
+        """Whether the claim is that of a generic ephemeral volume."""
         return self.owner is not None
 
 
@@ -28,6 +31,8 @@ class Disk(HashedRecord, frozen=True):
 
 
 class Mounts(HashedRecord, frozen=True):
+    """The claims and disks of a pod."""
+
     claims: tuple[ClaimUse, ...] = ()
     disks: tuple[Disk, ...] = ()
     #: Cloud disks named in the pod itself. Inline CSI volumes count against no limit.
@@ -35,11 +40,12 @@ class Mounts(HashedRecord, frozen=True):
 
     @property
     def count(self) -> int:
-        """How many claims and disks. Some disks are attachable too, and count once."""
+        """The number of claims and disks. A disk that is attachable too counts once."""
         return len(self.claims) + max(len(self.disks), len(self.attachables))
 
     @classmethod
     def of(cls, pod: wire.Pod) -> "Mounts":
+        """Collect them from a pod's `volumes`."""
         volumes = placement_volumes(pod.spec.volumes)
         if not volumes:
             return NO_MOUNTS
@@ -55,6 +61,7 @@ NO_MOUNTS = Mounts()
 
 
 def placement_volumes(volumes: Iterable[wire.Volume]) -> list[wire.Volume]:
+    """Return the volumes that can limit where a pod runs: claims and disks."""
     # Nearly every pod has a volume for its token, and most have no other kind.
     return [volume for volume in volumes if volume != wire.Volume(name=volume.name)]
 

@@ -12,7 +12,7 @@ ZONE = "topology.kubernetes.io/zone"
 
 
 class Node(Record, frozen=True):
-    """It has no resource version, so a heartbeat decodes to a record equal to the last one."""
+    """A node as scheduling sees it. With no resource version, a heartbeat leaves it equal."""
 
     name: str
     labels: Labels
@@ -26,6 +26,7 @@ class Node(Record, frozen=True):
 
     @property
     def key(self) -> str:
+        """Its name."""
         return self.name
 
 
@@ -33,6 +34,7 @@ _NODE = msgspec.json.Decoder(wire.Node)
 
 
 def decode_node(data: bytes | msgspec.Raw) -> Node:
+    """Read a Node from its JSON."""
     node = _NODE.decode(data)
     return Node(
         name=node.metadata.name,

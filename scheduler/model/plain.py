@@ -12,7 +12,7 @@ TOO_DEEP = f"values are nested more than {MAX_DEPTH} levels deep"
 
 
 class Repeated:
-    """Stands for the values of a key that was given twice. No encoder takes it."""
+    """The value of a key that was given twice. No encoder takes it."""
 
     def __init__(self, last: Any, where: str = "") -> None:
         self.last = last
@@ -21,6 +21,8 @@ class Repeated:
 
 
 class ReadOptions(NamedTuple):
+    """How to read a YAML or JSON text."""
+
     #: Whether to take what kubectl takes and YAML does not. A repeated key then gives a
     #: `Repeated`, an unknown tag is passed over, and `<<` replaces the keys that come before it.
     as_kubectl: bool = False
@@ -31,13 +33,13 @@ class ReadOptions(NamedTuple):
 
 
 def number(text: str) -> int | float:
-    """Kubernetes passes YAML through JSON, where 2.0 comes out as 2 and so fits an integer."""
+    """Parse a number as Kubernetes does: by way of JSON, where 2.0 becomes the integer 2."""
     value = float(text)
     return int(value) if value.is_integer() and abs(value) < 2**63 else value
 
 
 def check_depth(level: list[Any]) -> None:
-    """Callers may recurse."""
+    """Raise `UserError` if these values are nested too deeply for callers to recurse into."""
     for _ in range(MAX_DEPTH + 1):
         level = [v.last if type(v) is Repeated else v for v in level]
         nested = (v.values() if type(v) is dict else v for v in level if type(v) in (dict, list))

@@ -50,6 +50,8 @@ _CONTROLLERS = {
 
 
 class HostPort(HashedRecord, frozen=True):
+    """A port that a pod takes on its node."""
+
     protocol: str
     port: int
     address: str
@@ -93,18 +95,19 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
 
     @property
     def rule_count(self) -> int:
-        """How many affinity terms and spread constraints it has."""
+        """The number of its affinity terms and spread constraints."""
         nodes, pods = self.node_affinity, self.pod_affinity
         rules = nodes.required or (), nodes.preferred, pods.required, pods.forbidden, pods.preferred
         return sum(map(len, rules)) + len(self.spread)
 
     @property
     def unsupported(self) -> bool:
-        """Whether Berth would not place it on any node, however many there were."""
+        """Whether Berth would never place it: it exceeds a limit, or has an unevaluated field."""
         return bool(self.refusal or self.unevaluated)
 
     @property
     def picks_nodes(self) -> bool:
+        """Whether it has a `nodeSelector` or required node affinity."""
         return bool(self.node_selector.requirements) or self.node_affinity.required is not None
 
     @property
@@ -115,7 +118,7 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
         return not (any(rules) or self.unevaluated)
 
     def selects(self, node: Node) -> bool:
-        """Whether one node satisfies both `nodeSelector` and required node affinity."""
+        """Return whether a node satisfies both `nodeSelector` and required node affinity."""
         terms = self.node_affinity.required
         return self.node_selector.matches(node.labels) and (
             terms is None or any(term.matches(node.name, node.labels) for term in terms)
@@ -123,6 +126,7 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
 
     @classmethod
     def of(cls, pod: wire.Pod) -> Self:
+        """Build it from a Pod. Rules past a limit are left out, and `refusal` says so."""
         spec, metadata = pod.spec, pod.metadata
         rules, requests, mounts = RuleCounts.of_pod(spec), Requests.of(pod), Mounts.of(pod)
         containers, ports = (*spec.init_containers, *spec.containers), tuple(_host_ports(spec))
@@ -177,6 +181,8 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
 
 
 class Pod(Record, frozen=True):
+    """A pod as scheduling sees it."""
+
     uid: str
     namespace: str
     name: str
@@ -220,7 +226,7 @@ class Pod(Record, frozen=True):
 
     @property
     def key(self) -> str:
-        """A pod created anew under the same name is another pod."""
+        """Its UID: a pod that is created anew under the same name is another pod."""
         return self.uid
 
     def same_for_scheduling(self, other: "Pod") -> bool:
@@ -232,7 +238,7 @@ class Pod(Record, frozen=True):
 
 
 class _Specs:
-    """Gives replicas one spec, however long ago they came, so that memory does not creep up."""
+    """A cache that gives replicas one spec, however long ago they came, to save memory."""
 
     def __init__(self) -> None:
         #: By hash, since a key would keep its spec alive.
@@ -282,7 +288,7 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
 
 
 def _template(pod: wire.Pod) -> wire.Pod:
-    """The pod without what tells it from its replicas. Even its token's volume has its own name."""
+    """Return the pod less what differs among replicas, such as the name of its token's volume."""
     return wire.Pod(
         replace(pod.metadata, name="", uid="", resource_version="", creation_timestamp=None),
         replace(pod.spec, node_name="", volumes=()),
@@ -371,7 +377,7 @@ def _unevaluated(spec: wire.PodSpec) -> Iterator[str]:
 
 
 def total_requests(pods: Iterable[Pod]) -> Counter[str]:
-    """What the pods ask for together, with their number under `pods`."""
+    """Return the sum of the pods' requests, with their number under `pods`."""
     total: Counter[str] = Counter()
     for pod in pods:
         total.update(dict(pod.spec.requests.actual) | {PODS: 1})

@@ -1,4 +1,4 @@
-"""What all records share."""
+"""The base classes of the model's records, and the sharing of equal values among replicas."""
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
@@ -15,7 +15,7 @@ _Parts = TypeVarTuple("_Parts")
 
 
 class Record(msgspec.Struct, frozen=True, gc=False):
-    """Immutable, compared by value, and free of cycles, so the garbage collector can skip it."""
+    """An immutable struct, compared by value. It has no cycles, so the collector skips it."""
 
 
 class ClusterObject(Protocol):
@@ -36,11 +36,11 @@ def key_of(record: ClusterObject) -> ObjectKey:
 
 
 class HashedRecord(Record, frozen=True, cache_hash=True):
-    """A record that serves as the key of a cache."""
+    """A record that keeps its hash, for use as the key of a cache or an index."""
 
 
 class _Pool:
-    """Bounded by size and not by count, since one rule may have thousands of terms."""
+    """A cache of recent values, bounded by size since one rule may have thousands of terms."""
 
     #: Bytes of JSON. The objects take up to ten times as much. It keeps the rules of pods that are
     #: long gone until it is full, so a larger pool would look like a leak for a long time.
@@ -59,7 +59,7 @@ class _Pool:
         return value
 
     def derive(self, function: Callable[[*_Parts], _T], *parts: *_Parts) -> _T:
-        """`share(function(*parts))`, worked out once for all replicas. It reads only `parts`."""
+        """Return `share(function(*parts))`, cached. The function must read only `parts`."""
         text = msgspec.json.encode(parts)
         if (seen := self._values.get((function, text))) is not None:
             return cast("_T", seen)
@@ -103,7 +103,7 @@ _LABELS_IN_USE: WeakValueDictionary[int, FrozenLabels] = WeakValueDictionary()
 
 
 def shared_labels(labels: Labels) -> Labels:
-    """The copy that replicas hold between them, for as long as one of them is left."""
+    """Return a read-only copy of the labels, which all pods that have the same ones share."""
     if len(labels) > limits.LABELS.most:
         return FrozenLabels(labels)
     digest = hash(tuple(labels.items()))

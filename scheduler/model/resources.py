@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from scheduler.model import limits, wire
 from scheduler.model.quantity import parse_milli
@@ -23,15 +23,24 @@ _STAND_INS: _Milli = {CPU: parse_milli("100m"), MEMORY: parse_milli("200Mi")}
 
 
 def is_extended(name: str) -> bool:
-    """Whether something outside Kubernetes defines the resource, as with `nvidia.com/gpu`."""
+    """Return whether the resource is an extended one, such as `nvidia.com/gpu`."""
     return "/" in name and "kubernetes.io/" not in name and not name.startswith("requests.")
 
 
 def amounts(quantities: wire.Quantities) -> Amounts:
+    """Parse a ResourceList into pairs of name and amount, sorted, with no zeros."""
     return _round_up(_parse(quantities))
 
 
+def default_requests_to_limits(container: Mapping[str, Any]) -> None:
+    """Make each limit the default of its request, as the API server does in a pod."""
+    if resources := container.get("resources"):
+        resources["requests"] = (resources.get("limits") or {}) | (resources.get("requests") or {})
+
+
 class _Sizes(NamedTuple):
+    """The parts of a pod that its containers' requests are worked out from."""
+
     init_containers: tuple[wire.Container, ...]
     containers: tuple[wire.Container, ...]
     statuses: tuple[wire.ContainerStatus, ...]
@@ -39,6 +48,8 @@ class _Sizes(NamedTuple):
 
 
 class Requests(HashedRecord, frozen=True):
+    """A pod's total requests, with its init containers, sidecars and overhead allowed for."""
+
     #: What the pod holds on a node, but for `overflow`. Resources at zero are left out.
     actual: Amounts = ()
     #: Its cpu and memory as NodeResourcesFit's score counts them once it is placed.
@@ -51,16 +62,19 @@ class Requests(HashedRecord, frozen=True):
     overflow: Amounts = ()
 
     def of_resource(self, name: str) -> int:
+        """Return how much of a resource the pod requests."""
         if name == PODS:
             return 1
         return dict(self.actual).get(name) or (self.in_overflow(name) if self.overflow else 0)
 
     def in_overflow(self, name: str) -> int:
+        """Return the amount of a resource in `overflow`, or 0."""
         index = bisect_left(self.overflow, (name,))
         return dict(self.overflow[index : index + 1]).get(name, 0)
 
     @classmethod
     def of(cls, pod: wire.Pod) -> Self:
+        """Add up a pod's requests as kube-scheduler does."""
         spec, status = pod.spec, pod.status
         infeasible = any(
             c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions
@@ -117,7 +131,7 @@ def _container_requests(sizes: _Sizes) -> list[tuple[_Milli, bool]]:
 
 
 def _peak(containers: Iterable[tuple[_Milli, bool]]) -> _Milli:
-    """The most that the containers need at any one time."""
+    """Return the most that the containers need at any one time."""
     running: _Milli = {}
     peak: _Milli = {}
     for requests, keeps_running in containers:
@@ -131,7 +145,7 @@ def _peak(containers: Iterable[tuple[_Milli, bool]]) -> _Milli:
 
 
 def _peak_with(stand_ins: _Milli, containers: Iterable[tuple[_Milli, bool]]) -> _Milli:
-    """The peak of the resources that have a stand-in, for containers that do not name them."""
+    """Return the peak of some resources, with defaults for containers that do not name them."""
     return _peak(
         [
             ({name: requests.get(name, amount) for name, amount in stand_ins.items()}, stays)

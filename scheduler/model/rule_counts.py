@@ -7,13 +7,15 @@ from scheduler.model import limits, wire
 
 
 class RuleCounts(NamedTuple):
+    """The number of terms, expressions and values in some affinity rules and selectors."""
+
     terms: int = 0
     expressions: int = 0
     values: int = 0
 
     @property
     def refusal(self) -> str:
-        """The sentence that names the first limit passed, or ""."""
+        """A sentence that names the first limit exceeded, or "" if none is."""
         return (
             limits.TERMS.refusal(self.terms)
             or limits.EXPRESSIONS.refusal(self.expressions)
@@ -46,6 +48,7 @@ class RuleCounts(NamedTuple):
 
     @classmethod
     def of_terms(cls, terms: Sequence[wire.PodAffinityTerm]) -> Self:
+        """Count terms of pod affinity or anti-affinity. Their namespaces count as values."""
         _, expressions, values = cls.of_selectors(
             [each for term in terms for each in (term.label_selector, term.namespace_selector)]
         )
@@ -53,6 +56,7 @@ class RuleCounts(NamedTuple):
 
     @classmethod
     def of_selectors(cls, selectors: Iterable[wire.LabelSelector | None]) -> Self:
+        """Count label selectors. Each of their `matchLabels` is an expression."""
         given = list(filter(None, selectors))
         _, expressions, values = cls._of_expressions(
             [expression for selector in given for expression in selector.match_expressions]

@@ -16,23 +16,26 @@ _LONGEST_QUOTED = 100
 
 
 def int64(text: str) -> int | None:
-    """A label's value as `Gt` and `Lt` read it."""
+    """Parse a label's value as `Gt` and `Lt` do. Return None if it is no int64."""
     if _INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63:
         return int(text)
     return None
 
 
 class Requirement(HashedRecord, frozen=True):
+    """One expression of a selector: a label key, an operator and values."""
+
     key: str
     operator: str
     values: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, expression: wire.Expression) -> Self:
+        """Build it from an entry of `matchExpressions`."""
         return cls(expression.key, expression.operator, frozenset(expression.values))
 
     def accepts(self, value: str | None) -> bool:
-        """Whether a label with this value passes. None stands for a missing label."""
+        """Return whether a label with this value passes. None stands for a missing label."""
         match self.operator:
             case "In":
                 return value in self.values
@@ -50,16 +53,18 @@ class Requirement(HashedRecord, frozen=True):
 
 
 class Selector(HashedRecord, frozen=True):
-    """Requirements that must all hold. With none, it matches everything."""
+    """A label selector: requirements that must all hold. With none, it matches everything."""
 
     requirements: frozenset[Requirement] = frozenset()
 
     @classmethod
     def of_labels(cls, labels: Labels) -> Self:
+        """Return the selector that requires each of these labels."""
         return cls(frozenset(Requirement(k, "In", frozenset([v])) for k, v in labels.items()))
 
     @classmethod
     def of(cls, selector: wire.LabelSelector | None) -> "Selector":
+        """Build it from a LabelSelector. A null one matches nothing."""
         if selector is None:
             return NOTHING
         expressions = frozenset(map(Requirement.of, selector.match_expressions))
@@ -69,15 +74,16 @@ class Selector(HashedRecord, frozen=True):
         return Selector(self.requirements | other.requirements)
 
     def matches(self, labels: Labels) -> bool:
+        """Return whether the labels meet every requirement."""
         for r in self.requirements:  # noqa: SIM110 (a generator would double its time)
             if not r.accepts(labels.get(r.key)):
                 return False
         return True
 
     def in_parts(self) -> tuple["Selector", list["Selector"]]:
-        """The same as a broad selector less some exceptions, no two of which overlap.
+        """Split it into a broader selector and exceptions to that, no two of which overlap.
 
-        An index finds nothing by a label that is absent. Each exception demands one.
+        An index finds nothing by a label that is absent. Each exception requires one to be present.
         """
         excluding = [r for r in self.requirements if r.operator in _OPPOSITES]
         if not 0 < len(excluding) <= _MOST_EXCEPTIONS:
@@ -133,7 +139,7 @@ def _term_problem(term: wire.NodeSelectorTerm) -> str | None:
 
 
 class NodeTerm(HashedRecord, frozen=True):
-    """One of a node selector's alternatives."""
+    """One of a node selector's terms, of which a node must match any."""
 
     labels: Selector
     #: The only node names allowed, where `matchFields` says `In`.
@@ -144,6 +150,7 @@ class NodeTerm(HashedRecord, frozen=True):
 
     @classmethod
     def of(cls, term: wire.NodeSelectorTerm) -> Self:
+        """Build it from a NodeSelectorTerm."""
         problem = _term_problem(term)
         usable = problem is None and (term.match_expressions or term.match_fields)
         labels = Selector(frozenset(map(Requirement.of, term.match_expressions)))
@@ -158,9 +165,11 @@ class NodeTerm(HashedRecord, frozen=True):
         )
 
     def matches(self, name: str, labels: Labels) -> bool:
+        """Return whether the node with this name and these labels matches."""
         named = self.only_names is None or name in self.only_names
         return named and name not in self.except_names and self.labels.matches(labels)
 
 
 def all_of(selectors: Iterable[Selector]) -> Selector:
+    """Return the selector that matches what all of these match."""
     return Selector(frozenset(r for selector in selectors for r in selector.requirements))

@@ -8,7 +8,7 @@ _SIMILARITY = 0.75
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence to append to an error, ` Did you mean "x"?`, or "" if nothing is close."""
+    """Return a sentence to append to an error, ` Did you mean "x"?`, or "" if nothing is close."""
     by_folded = {name.casefold(): name for name in known}
     closest = get_close_matches(word.casefold(), by_folded, n=1, cutoff=_SIMILARITY)
     return f' Did you mean "{by_folded[closest[0]]}"?' if closest else ""

@@ -32,20 +32,22 @@ CONDITION_PREFIXES = (
 
 
 def guards_control_plane(taint: Taint) -> bool:
+    """Return whether the taint keeps ordinary pods off control-plane or system nodes."""
     return taint.key in _CONTROL_PLANE
 
 
 def marks_a_condition(taint: Taint) -> bool:
-    """Whether it says that the node is not ready, is cordoned, or is about to go."""
+    """Return whether the taint says that the node is not ready, is cordoned, or is about to go."""
     return taint.key.startswith(CONDITION_PREFIXES) or taint.key.endswith("not-ready")
 
 
 def reserves_a_pool(taint: Taint) -> bool:
-    """Whether someone put it there to keep nodes for certain pods."""
+    """Return whether someone set the taint to keep nodes for certain pods."""
     return not (guards_control_plane(taint) or marks_a_condition(taint))
 
 
 def tolerates(toleration: Toleration, taint: Taint) -> bool:
+    """Return whether a toleration matches a taint."""
     if toleration.effect not in ("", taint.effect) or toleration.key not in ("", taint.key):
         return False
     if toleration.operator in ("", "Equal"):
@@ -54,11 +56,12 @@ def tolerates(toleration: Toleration, taint: Taint) -> bool:
 
 
 def tolerated(taint: Taint, tolerations: Tolerations) -> bool:
+    """Return whether any of the tolerations matches the taint."""
     return any(tolerates(toleration, taint) for toleration in tolerations)
 
 
 def repels(taints: Taints, tolerations: Tolerations) -> bool:
-    """Whether some taint forbids the pod outright."""
+    """Return whether any NoSchedule or NoExecute taint is not tolerated."""
     return any(
         taint.effect in ("NoSchedule", "NoExecute") and not tolerated(taint, tolerations)
         for taint in taints
@@ -66,7 +69,7 @@ def repels(taints: Taints, tolerations: Tolerations) -> bool:
 
 
 def count_prefer_no_schedule(taints: Taints, tolerations: Tolerations) -> int:
-    """How many taints merely ask the pod to stay away."""
+    """Return how many PreferNoSchedule taints are not tolerated."""
     return sum(
         taint.effect == "PreferNoSchedule" and not tolerated(taint, tolerations) for taint in taints
     )

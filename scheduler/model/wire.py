@@ -11,10 +11,12 @@ Quantities = dict[str, str | int | float]
 
 
 class Wire(msgspec.Struct, rename="camel", frozen=True, gc=False):
-    """A part of an API object."""
+    """The base of structs that mirror the API's JSON, whose field names are in camel case."""
 
 
 class OwnerReference(Wire, frozen=True):
+    """A `meta/v1` OwnerReference."""
+
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -31,6 +33,8 @@ class GangAnnotations(Wire, frozen=True):
 
 
 class ObjectMeta(Wire, frozen=True):
+    """A `meta/v1` ObjectMeta."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -44,30 +48,42 @@ class ObjectMeta(Wire, frozen=True):
 
 
 class Object(Wire, frozen=True):
+    """Any API object, with only its metadata."""
+
     metadata: ObjectMeta
 
 
 class Expression(Wire, frozen=True):
+    """A LabelSelectorRequirement or a NodeSelectorRequirement."""
+
     key: str
     operator: str
     values: tuple[str, ...] = ()
 
 
 class LabelSelector(Wire, frozen=True):
+    """A `meta/v1` LabelSelector."""
+
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Expression, ...] = ()
 
 
 class NodeSelectorTerm(Wire, frozen=True):
+    """A `core/v1` NodeSelectorTerm."""
+
     match_expressions: tuple[Expression, ...] = ()
     match_fields: tuple[Expression, ...] = ()
 
 
 class NodeSelector(Wire, frozen=True):
+    """A `core/v1` NodeSelector."""
+
     node_selector_terms: tuple[NodeSelectorTerm, ...] | None = None
 
 
 class PreferredSchedulingTerm(Wire, frozen=True):
+    """A `core/v1` PreferredSchedulingTerm."""
+
     weight: int
     preference: NodeSelectorTerm = NodeSelectorTerm()
 
@@ -77,11 +93,15 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class NodeAffinity(Wire, frozen=True):
+    """A `core/v1` NodeAffinity."""
+
     required: NodeSelector | None = msgspec.field(default=None, name=_REQUIRED)
     preferred: tuple[PreferredSchedulingTerm, ...] = msgspec.field(default=(), name=_PREFERRED)
 
 
 class PodAffinityTerm(Wire, frozen=True):
+    """A `core/v1` PodAffinityTerm."""
+
     # matchLabelKeys and mismatchLabelKeys are absent: the API server merges them into the selector.
     topology_key: str = ""
     label_selector: LabelSelector | None = None
@@ -90,22 +110,30 @@ class PodAffinityTerm(Wire, frozen=True):
 
 
 class WeightedPodAffinityTerm(Wire, frozen=True):
+    """A `core/v1` WeightedPodAffinityTerm."""
+
     weight: int
     pod_affinity_term: PodAffinityTerm
 
 
 class PodAffinity(Wire, frozen=True):
+    """A `core/v1` PodAffinity or PodAntiAffinity."""
+
     required: tuple[PodAffinityTerm, ...] = msgspec.field(default=(), name=_REQUIRED)
     preferred: tuple[WeightedPodAffinityTerm, ...] = msgspec.field(default=(), name=_PREFERRED)
 
 
 class Affinity(Wire, frozen=True):
+    """A `core/v1` Affinity."""
+
     node_affinity: NodeAffinity = NodeAffinity()
     pod_affinity: PodAffinity = PodAffinity()
     pod_anti_affinity: PodAffinity = PodAffinity()
 
 
 class TopologySpreadConstraint(Wire, frozen=True):
+    """A `core/v1` TopologySpreadConstraint."""
+
     max_skew: int
     topology_key: str
     when_unsatisfiable: str
@@ -117,12 +145,16 @@ class TopologySpreadConstraint(Wire, frozen=True):
 
 
 class Taint(Wire, frozen=True):
+    """A `core/v1` Taint."""
+
     key: str
     effect: str
     value: str = ""
 
 
 class Toleration(Wire, frozen=True):
+    """A `core/v1` Toleration."""
+
     key: str = ""
     operator: str = ""
     value: str = ""
@@ -130,16 +162,22 @@ class Toleration(Wire, frozen=True):
 
 
 class ResourceRequirements(Wire, frozen=True):
+    """A `core/v1` ResourceRequirements."""
+
     requests: Quantities = {}
 
 
 class ContainerPort(Wire, frozen=True):
+    """A `core/v1` ContainerPort."""
+
     host_port: int = 0
     host_ip: str = msgspec.field(default="", name="hostIP")
     protocol: str = ""
 
 
 class Container(Wire, frozen=True):
+    """A `core/v1` Container."""
+
     name: str = ""
     image: str = ""
     resources: ResourceRequirements = ResourceRequirements()
@@ -148,23 +186,31 @@ class Container(Wire, frozen=True):
 
     @property
     def is_sidecar(self) -> bool:
-        """Meaningful for an init container only."""
+        """Whether it keeps running beside the others, given that it is an init container."""
         return self.restart_policy == "Always"
 
 
 class Named(Wire, frozen=True):
+    """Any part of an object of which only the name is read."""
+
     name: str = ""
 
 
 class DiskById(Wire, frozen=True):
+    """The volume source of an AWS EBS, Cinder or Portworx disk."""
+
     volume_id: str = msgspec.field(default="", name="volumeID")
 
 
 class AzureDisk(Wire, frozen=True):
+    """A `core/v1` AzureDiskVolumeSource."""
+
     disk_uri: str = msgspec.field(default="", name="diskURI")
 
 
 class GcePersistentDisk(Wire, frozen=True):
+    """A `core/v1` GCEPersistentDiskVolumeSource."""
+
     pd_name: str = ""
     read_only: bool = False
 
@@ -180,11 +226,15 @@ class CloudDisks(Wire, frozen=True):
 
 
 class Iscsi(Wire, frozen=True):
+    """A `core/v1` ISCSIVolumeSource."""
+
     iqn: str = ""
     read_only: bool = False
 
 
 class Rbd(Wire, frozen=True):
+    """A `core/v1` RBDVolumeSource."""
+
     monitors: tuple[str, ...] = ()
     pool: str = "rbd"
     image: str = ""
@@ -192,10 +242,14 @@ class Rbd(Wire, frozen=True):
 
 
 class ClaimSource(Wire, frozen=True):
+    """A `core/v1` PersistentVolumeClaimVolumeSource."""
+
     claim_name: str = ""
 
 
 class Volume(CloudDisks, frozen=True):
+    """A `core/v1` Volume."""
+
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     #: Only its presence matters.
@@ -205,6 +259,8 @@ class Volume(CloudDisks, frozen=True):
 
 
 class PodSpec(Wire, frozen=True):
+    """A `core/v1` PodSpec."""
+
     scheduler_name: str = "default-scheduler"
     node_name: str = ""
     priority: int = 0
@@ -229,12 +285,16 @@ class PodSpec(Wire, frozen=True):
 
 
 class ContainerStatus(Wire, frozen=True):
+    """A `core/v1` ContainerStatus."""
+
     name: str = ""
     resources: ResourceRequirements | None = None
     allocated_resources: Quantities = {}
 
 
 class PodCondition(Wire, frozen=True):
+    """A `core/v1` PodCondition."""
+
     type: str
     status: str = ""
     reason: str = ""
@@ -243,6 +303,8 @@ class PodCondition(Wire, frozen=True):
 
 
 class PodStatus(Wire, frozen=True):
+    """A `core/v1` PodStatus."""
+
     phase: str = ""
     nominated_node_name: str = ""
     start_time: datetime | None = None
@@ -252,42 +314,56 @@ class PodStatus(Wire, frozen=True):
 
 
 class Pod(Object, frozen=True):
+    """A `core/v1` Pod."""
+
     spec: PodSpec
     status: PodStatus = PodStatus()
 
 
 class PodOutlineSpec(Wire, frozen=True):
+    """The fields of a PodSpec that are read even if the rest cannot be."""
+
     scheduler_name: str = "default-scheduler"
     node_name: str = ""
 
 
 class PodOutline(Object, frozen=True):
-    """What is left of a pod whose spec cannot be read: enough to tell its owner so."""
+    """A Pod whose spec cannot be read, with just enough to tell its owner so."""
 
     spec: PodOutlineSpec
 
 
 class NodeSpec(Wire, frozen=True):
+    """A `core/v1` NodeSpec."""
+
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
 
 
 class ContainerImage(Wire, frozen=True):
+    """A `core/v1` ContainerImage."""
+
     names: tuple[str, ...] | None = None
     size_bytes: int = 0
 
 
 class NodeStatus(Wire, frozen=True):
+    """A `core/v1` NodeStatus."""
+
     allocatable: Quantities = {}
     images: tuple[ContainerImage, ...] = ()
 
 
 class Node(Object, frozen=True):
+    """A `core/v1` Node."""
+
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 
 
 class LabelSetSpec(Wire, frozen=True):
+    """The spec of a Service or a ReplicationController."""
+
     selector: dict[str, str] = {}
 
 
@@ -298,6 +374,8 @@ class SelectsByLabelSet(Object, frozen=True):
 
 
 class LabelSelectorSpec(Wire, frozen=True):
+    """The spec of a ReplicaSet or a StatefulSet."""
+
     selector: LabelSelector | None = None
 
 
@@ -308,6 +386,8 @@ class SelectsByLabelSelector(Object, frozen=True):
 
 
 class BudgetStatus(Wire, frozen=True):
+    """A `policy/v1` PodDisruptionBudgetStatus."""
+
     observed_generation: int = 0
     disruptions_allowed: int = 0
     current_healthy: int = 0
@@ -316,9 +396,13 @@ class BudgetStatus(Wire, frozen=True):
 
 
 class BudgetSpec(LabelSelectorSpec, frozen=True):
+    """A `policy/v1` PodDisruptionBudgetSpec."""
+
     unhealthy_pod_eviction_policy: str | None = None
 
 
 class PodDisruptionBudget(Object, frozen=True):
+    """A `policy/v1` PodDisruptionBudget."""
+
     spec: BudgetSpec = BudgetSpec()
     status: BudgetStatus = BudgetStatus()

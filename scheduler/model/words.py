@@ -8,16 +8,18 @@ from scheduler.model.selectors import Requirement
 
 
 def counted(count: float, noun: str) -> str:
+    """Return a count with its noun, as in "1 pod" or "2,000 pods"."""
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 
 
 def some_of(names: Collection[str], most: int = 3) -> str:
-    """The first few, and how many more there are."""
+    """Return the first few names, and how many more there are: "a, b, c and 2 more"."""
     shown = ", ".join(islice(names, most))
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def distinct(names: Iterable[str], most: int = 3) -> str:
+    """Return `some_of` the names, sorted and with no repeats."""
     return some_of(sorted(set(names)), most)
 
 
@@ -28,7 +30,7 @@ def violation(budgets: Iterable[str]) -> str:
 
 
 def spell_requirement(requirement: Requirement, most: int = 5) -> str:
-    """As `kubectl get -l` takes it, with at most so many values."""
+    """Return a requirement as `kubectl get -l` takes it, with at `most` so many values."""
     key, values = requirement.key, sorted(requirement.values)
     match requirement.operator, values:
         case "In", [value]:

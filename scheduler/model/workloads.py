@@ -5,16 +5,20 @@ import msgspec
 from scheduler.model import wire
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.record import Labels, Record, shared
+from scheduler.model.resources import default_requests_to_limits
 from scheduler.model.rule_counts import RuleCounts
 from scheduler.model.selectors import EVERYTHING, Selector
 
 
 class Namespace(Record, frozen=True):
+    """A Namespace, whose labels a `namespaceSelector` reads."""
+
     name: str
     labels: Labels
 
     @property
     def key(self) -> str:
+        """Its name."""
         return self.name
 
 
@@ -30,16 +34,18 @@ class Workload(Record, frozen=True):
 
     @property
     def key(self) -> tuple[str, str, str]:
+        """Its kind, namespace and name."""
         return self.kind, self.namespace, self.name
 
 
 def decode_namespace(data: bytes | msgspec.Raw) -> Namespace:
+    """Read a Namespace from its JSON."""
     metadata = msgspec.json.decode(data, type=wire.Object).metadata
     return Namespace(metadata.name, metadata.labels)
 
 
 def decode_workload(kind: str, data: bytes | msgspec.Raw) -> Workload:
-    """A selector that is past a limit is read as empty, so no pods spread by it."""
+    """Read a Service or a controller. A selector past a limit is read as empty, and unused."""
     given: wire.LabelSelector | None
     if kind in ("Service", "ReplicationController"):
         by_set = msgspec.json.decode(data, type=wire.SelectsByLabelSet)
@@ -58,12 +64,16 @@ def decode_workload(kind: str, data: bytes | msgspec.Raw) -> Workload:
 
 
 class _Replicas(wire.Wire, frozen=True):
+    """The spec or the status of a controller."""
+
     replicas: int | None = None
     observed_generation: int | None = None
     template: msgspec.Raw = msgspec.Raw(b"null")
 
 
 class _Controller(wire.Wire, frozen=True):
+    """A ReplicationController, a ReplicaSet or a StatefulSet."""
+
     spec: _Replicas = _Replicas()
     status: _Replicas | None = None
 
@@ -77,10 +87,6 @@ def _coming(data: bytes | msgspec.Raw, generation: int) -> tuple[Pod, int] | Non
         return None
     if not (template := msgspec.json.decode(spec.template)) or not template.get("spec"):
         return None
-    # In a pod, the API server makes each limit the default of its request.
     for container in template["spec"].get("containers") or ():
-        if resources := container.get("resources"):
-            resources["requests"] = (resources.get("limits") or {}) | (
-                resources.get("requests") or {}
-            )
+        default_requests_to_limits(container)
     return decode_pod(msgspec.json.encode({"metadata": {}, "spec": template["spec"]})), lacking
