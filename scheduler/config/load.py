@@ -42,7 +42,7 @@ def load_configuration(
     and, when false, `--no-leader-elect`.
     """
     return parse_configuration(
-        file and _read(file),
+        _read(file) if file else None,
         source=str(file or ""),
         scheduler_names=scheduler_names,
         take_over=take_over,

@@ -13,6 +13,8 @@ from scheduler.snapshot.view import Loaded
 
 
 class Hold(NamedTuple):
+    """A reason why a pod is not placed that no filter gives, such as a gate or a quota."""
+
     verdict: Literal[
         "Gated", "NoScheduler", "WaitingForGang", "Reserved", "OverQuota", "Refused", "DoesNotFit"
     ]
@@ -22,10 +24,13 @@ class Hold(NamedTuple):
 
 
 class HoldFinder:
+    """Finds the holds that come from a pod's `schedulerName` and scheduling gates."""
+
     def __init__(self, view: Loaded, schedulers: Mapping[str, bool] | None) -> None:
         self._view, self._schedulers = view, schedulers
 
     def of(self, pod: Pod) -> Iterator[Hold]:
+        """Yield the holds on a pod."""
         if pod.node_name:
             return
         if hold := self.for_scheduler(pod.spec.scheduler_name):
@@ -55,7 +60,7 @@ class HoldFinder:
 
 
 def active_schedulers(view: Loaded) -> set[str]:
-    """Those that have placed or refused a pod. A gated pod's condition is not theirs."""
+    """Return the schedulers that have placed or refused a pod. Gated pods do not count."""
     refused = (
         pod
         for pod in view.pending
@@ -65,7 +70,7 @@ def active_schedulers(view: Loaded) -> set[str]:
 
 
 def intended_scheduler(written: str, view: Loaded, existing: Iterable[str]) -> str | None:
-    """A scheduler that exists is no slip, however its name is spelt."""
+    """Return the scheduler that a name is a typo for, if any. One that exists is no typo."""
     known = {profile.scheduler_name for profile in view.policy.configuration.profiles}
     known |= {DEFAULT_NAME, DEFAULT_SCHEDULER, *existing}
     if written in ("default", "kube-scheduler") and written not in known:

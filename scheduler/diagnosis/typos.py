@@ -1,4 +1,4 @@
-"""Telling a slip of the fingers from a different name."""
+"""Telling a typo from a different name."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -12,7 +12,7 @@ _MOST_GUESSES = 2
 _LONGEST_MODEL = 4
 #: Arbitrary: how many letters of the alphabet a series of names runs through.
 _LONGEST_SERIES = 8
-#: Short words that are common in labels. One of them is never a slip for another.
+#: Short words that are common in labels. One of them is never a typo for another.
 _WORD = re.compile(
     r"[deipsqv]?gpu|[cdhilntvx]pu|ssd|x*(large|small)|pcie?|pii|phi|nvl?|[gr]tx|east|west|type|zone|arch|name"
     r"|disk|linux|nvme|pool|role|team|tier"
@@ -22,7 +22,7 @@ _KUBERNETES = re.compile(r"((failure-domain\.)?(alpha|beta)\.|node\.|topology\.)
 
 
 def typo_distance(written: str, meant: str) -> int | None:
-    """How many keystrokes apart two names are, or None if too many for one to be the other.
+    """Return how many keystrokes apart two names are, or None if too many for a typo.
 
     A change of case, and a prefix before a slash that is missing or too many, count as one each.
     """
@@ -33,7 +33,7 @@ def typo_distance(written: str, meant: str) -> int | None:
     a, b = written.casefold(), meant.casefold()
     if _but_for_case_or_prefix(a, b):
         return 1
-    # Arbitrary: one slip in a short word, and up to three in a long label key.
+    # Arbitrary: one typo in a short word, and up to three in a long label key.
     length = max(len(a), len(b))
     allowed = 0 if length < 3 else 1 if length < 6 else 2 if length < 20 else 3
     distance = _distance(a, b, allowed)
@@ -41,11 +41,11 @@ def typo_distance(written: str, meant: str) -> int | None:
 
 
 def is_typo(written: str, meant: str) -> bool:
-    """Whether one name is the other, mistyped.
+    """Return whether one name is the other, mistyped.
 
     Names of hardware and places differ by a keystroke too, and a pod that is "corrected" from one
-    to the other runs where it must not. So another number, model, size or member of a series is
-    no slip: `a100` and `h100`, `m6g` and `m6i`, `large` and `xlarge`, `zone-d` and `zone-a`.
+    to the other runs where it must not. So another number, model, size or member of a series is no
+    typo: `a100` and `h100`, `m6g` and `m6i`, `large` and `xlarge`, `zone-d` and `zone-a`.
     """
     keystrokes = typo_distance(written, meant)
     if not keystrokes:
@@ -67,7 +67,7 @@ def is_typo(written: str, meant: str) -> bool:
 
 
 def misspelt(written: str, meant: str) -> bool:
-    """Stricter than `is_typo`, for when nothing else shows what was meant.
+    """Return whether two names are equal or surely a typo apart, a stricter test than `is_typo`.
 
     One wrong letter in a short word may well make another word, as of `live` and `lite`.
     """
@@ -80,7 +80,7 @@ def misspelt(written: str, meant: str) -> bool:
 
 
 def typos_for(written: str, known: Collection[str]) -> list[str]:
-    """The names that an unknown one may be a slip for, the likeliest first."""
+    """Return the known names that an unknown one may be a typo for, the likeliest first."""
     if written in known:
         return []
     found = [(typo_distance(written, name), name) for name in known if is_typo(written, name)]
@@ -88,7 +88,7 @@ def typos_for(written: str, known: Collection[str]) -> list[str]:
 
 
 def keys_for(written: str, known: Collection[str]) -> list[str]:
-    """The label keys that an unknown one may stand for.
+    """Return the known label keys that an unknown one may stand for.
 
     Kubernetes has moved its own from one prefix to another, as it did
     `failure-domain.beta.kubernetes.io/zone`. One vendor's key is not another's.
@@ -105,10 +105,7 @@ def keys_for(written: str, known: Collection[str]) -> list[str]:
 
 
 def in_one_series(one: str, other: str) -> bool:
-    """Whether two names look like members of a series, as `zone-a` and `zone-b` or `r1` and `r2`.
-
-    They are a keystroke apart, yet both are well spelt.
-    """
+    """Return whether two well-spelt names are in a series, as `zone-a` and `zone-b` are."""
     if one.casefold() == other.casefold():
         return False
     if _DIGITS.sub("0", one) == _DIGITS.sub("0", other):
@@ -137,7 +134,7 @@ def _breaks_a_code(written: str, meant: str) -> bool:
 
 
 def _is_mistyped(ours: Sequence[str], theirs: Sequence[str], index: int) -> bool:
-    """Whether the words at that place in two names are the same, but for at most one slip."""
+    """Whether the words at that place in two names are the same, but for at most one typo."""
     a, b = ours[index], theirs[index]
     if a == b or not (a.isalnum() or b.isalnum()):
         return True
@@ -159,17 +156,8 @@ def _is_mistyped(ours: Sequence[str], theirs: Sequence[str], index: int) -> bool
 
 
 def _distance(a: str, b: str, most: int) -> int:
-    """Insertions, deletions, replacements and swaps of neighbours, or else more than `most`.
+    """Count insertions, deletions, replacements and swaps of neighbours, up to `most` + 1."""
+    # Imported late: it takes 2.6 MiB, and a running scheduler may never meet an unknown name.
+    from rapidfuzz.distance import OSA
 
-    Only the few edits that are allowed are tried, so that long names cost little more than short.
-    """
-    if abs(len(a) - len(b)) > most:
-        return most + 1
-    if a == b or not most:
-        return int(a != b)
-    shared = len(commonprefix([a, b]))  # noqa: RUF071
-    a, b = a[shared:], b[shared:]
-    rests = [(a[1:], b[1:]), (a[1:], b), (a, b[1:])]
-    if a[:2] == b[1::-1]:
-        rests.append((a[2:], b[2:]))
-    return 1 + min(_distance(x, y, most - 1) for x, y in rests)
+    return OSA.distance(a, b, score_cutoff=most)

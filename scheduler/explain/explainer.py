@@ -1,24 +1,26 @@
 """Working out the answer about one pod: alone, with its gang, and with the rest of its files."""
 
 import dataclasses
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from scheduler.diagnosis.holds import Hold, HoldFinder
-from scheduler.diagnosis.replicas import place_replicas
 from scheduler.explain.explanation import Explanation
 from scheduler.explain.fixes.case import Setting
 from scheduler.explain.fixes.fix import Fix, compromises_last
-from scheduler.explain.fixes.owners import rollout_of
+from scheduler.explain.fixes.rollout import place_replicas, rollout_of
 from scheduler.explain.fixes.search import find_fixes
 from scheduler.explain.gangs import AWAIT_THE_RESERVATION, GangExplainer
 from scheduler.explain.judgement import FINE, Judge, Judgement
 from scheduler.explain.lookup import pods_of
-from scheduler.explain.new_claims import bind_new_claims
 from scheduler.explain.questions import Question
-from scheduler.explain.refusals import refusal_of
 from scheduler.explain.simulated import SimulatedWorkload
+from scheduler.manifests.admission import Admission
+from scheduler.manifests.namespace_rules import NamespaceRules
+from scheduler.manifests.quotas import quotas_of
+from scheduler.manifests.volume_controller import bound, given_at_once
+from scheduler.manifests.workloads import reported_failure
 from scheduler.model.mounts import ClaimKey
-from scheduler.model.pod import Pod, decode_pod
+from scheduler.model.pod import Pod
 from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.snapshot.reservations import reserved_for
 from scheduler.snapshot.subject import Subject
@@ -36,6 +38,8 @@ _REMEDIES = {
 
 
 class Explainer:
+    """Answers questions about the pods of one cluster."""
+
     def __init__(
         self,
         view: ClusterView,
@@ -53,12 +57,13 @@ class Explainer:
         )
 
     def explain(self, question: Question) -> Explanation:
+        """Return whether and where the pod would be placed, why not, and what would fix that."""
         with self.view.as_seen_by(question.subject.pod):
             explanation, simulated = self._explain(question), question.simulated
             if simulated:
                 explanation = self._with_all_replicas(question, explanation, simulated)
             elif refusal := self._refusal(question):
-                explanation = _held(explanation, refusal)
+                explanation = _with_hold(explanation, refusal)
         if notice := reserved_for(question.subject.pod):
             explanation.notes.append(f"It has a reservation, which holds {notice}.")
         violated = self.view.violated_by(explanation.victims)
@@ -69,15 +74,17 @@ class Explainer:
     def _with_all_replicas(
         self, question: Question, explanation: Explanation, simulated: SimulatedWorkload
     ) -> Explanation:
-        """Where one pod and the whole workload fare differently, the workload has the last word."""
+        """Return the explanation with the whole workload's outcome, where one pod's differs."""
         workload = simulated.workload
         if explanation.makes_no_pod:
-            slips = [fix for fix in explanation.fixes if fix.pod_json_patch and not fix.compromise]
-            return explanation._replace(fixes=slips)
+            corrections = [
+                fix for fix in explanation.fixes if fix.pod_json_patch and not fix.compromise
+            ]
+            return explanation._replace(fixes=corrections)
         refused = workload.over_quota or workload.refused
         if refused or (explanation.fine and not workload.fine):
             stuck = "" if refused else self._stuck_on_old_pods(question.subject)
-            explanation = _held(explanation, simulated.hold, stuck)
+            explanation = _with_hold(explanation, simulated.hold, stuck)
         elif workload.fine and workload.wanted and not explanation.fine:
             explanation = self._once_pods_have_gone(question) or explanation
             if simulated.nodes and not explanation.fine:
@@ -100,25 +107,35 @@ class Explainer:
     def _once_pods_have_gone(self, question: Question) -> Explanation | None:
         """Judge a pod without the terminating pods, and without its workload's present ones."""
         ref, cluster = question.subject.owner.ref, self.view.cluster
-        old = [decode_pod(pod.data) for pod in pods_of(self.view.snapshot, ref)]
+        old = pods_of(self.view.snapshot, ref)
         going = [pod for pod in cluster.pods if pod.terminating]
         if not (old or going):
             return None
         notes = [f"{ref} is in the cluster already, and the pod is judged in place of the old."]
         notes = notes * bool(old) + ["The pods that are terminating count as gone."] * bool(going)
         with Trial(cluster) as trial:
-            for pod in (*old, *going):
-                trial.delete(pod)
-                trial.withdraw_nomination(pod.uid)
+            _remove((*old, *going), trial)
             self.gangs.forget()
             explanation = self._explain(question._replace(notes=()))
         return explanation._replace(notes=[*notes, *explanation.notes])
 
     def _refusal(self, question: Question) -> Hold | None:
-        """Return why the API server would not create the next pod of a workload."""
+        """Return why the API server would not create the next pod of a workload, if it would not.
+
+        That is what Berth can work out, or else what the workload's controller reports.
+        """
         if question.exists:
             return None
-        return refusal_of(question.subject, self.view, adds_a_pod=not question.displaced)
+        subject, snapshot = question.subject, self.view.snapshot
+        if why := NamespaceRules(snapshot).refusal(subject.manifest):
+            return Hold("Refused", why)
+        # A pod that takes another's place needs no more quota.
+        if not question.displaced and quotas_of(self.view).exist_in(subject.pod.namespace):
+            admitted = Admission(snapshot).admit(subject.manifest)
+            if why := quotas_of(self.view).refusal(admitted):
+                return Hold("OverQuota", why)
+        why = reported_failure(subject.owner, snapshot)
+        return Hold("OverQuota" if "exceeded quota: " in why else "Refused", why) if why else None
 
     def _explain(self, question: Question) -> Explanation:
         pod, gangs = self.view.cluster.groups.keys.keyed(question.subject.pod), self.gangs
@@ -140,19 +157,22 @@ class Explainer:
         others = (q for q in question.other_workloads if not _in_one_gang(q.subject.pod, pod))
         question = question._replace(other_workloads=tuple(others))
         with Trial(cluster) as trial:
-            for old in (old for batch in question.new_members for old in batch.replaced):
-                trial.delete(old)
-                trial.withdraw_nomination(old.uid)
+            _remove((old for batch in question.new_members for old in batch.replaced), trial)
             for member in (member for batch in question.new_members for member in batch.pods):
                 if member.spec.mounts.claims and member.uid != pod.uid:
-                    list(bind_new_claims(cluster.table(VolumeTable), trial, member, self._existing))
-            assumed = [*self._bring_company(question, trial), *self._bind_claims(question, trial)]
+                    self._bind_claims(member, trial)
+            assumed = list(self._prepare(question, trial))
             answer = gangs.answer(pod, question)
             question = gangs.first_left_out(question, answer)
             if answer.decides(question.subject.pod):
                 answer, judgement, fixes = gangs.judge(question, answer)
                 own = question.notes if question.subject.applied else ()
-                notes = [*own, *assumed, *gangs.notes(question, answer), *self._doubts(question)]
+                notes = [
+                    *own,
+                    *assumed,
+                    *gangs.notes(question, answer),
+                    *self._presumed_holds(question),
+                ]
                 return Explanation(question, judgement, fixes, notes, answer)
             gangs.decider.apply(answer.decision, trial)
             alone = self._explain_alone(question._replace(other_workloads=()))
@@ -161,10 +181,8 @@ class Explainer:
 
     def _explain_alone(self, question: Question) -> Explanation:
         with Trial(self.view.cluster) as trial:
-            for pod in question.displaced:
-                trial.delete(pod)
-                trial.withdraw_nomination(pod.uid)
-            assumed = [*self._bring_company(question, trial), *self._bind_claims(question, trial)]
+            _remove(question.displaced, trial)
+            assumed = list(self._prepare(question, trial))
             judgement = self.judge.judge(question.subject.pod, exists=question.exists)
             all_fit = question.simulated and question.simulated.workload.fine
             if judgement.verdict == "Fits" and question.replicas > 1 and not all_fit:
@@ -172,30 +190,41 @@ class Explainer:
             judgement = judgement.settled()
             fine = question.bound_to or judgement.verdict in FINE
             fixes = [] if fine else self._fixes(question.subject, judgement)
-        notes = [*question.notes, *assumed, *_caveats(judgement), *self._doubts(question)]
+        notes = [*question.notes, *assumed, *_caveats(judgement), *self._presumed_holds(question)]
         return Explanation(question, judgement, fixes, notes)
 
-    def _doubts(self, question: Question) -> Iterator[str]:
+    def _presumed_holds(self, question: Question) -> Iterator[str]:
         holds = () if question.exists else self._holds.of(question.subject.pod)
         return (f"As things stand, {hold.reason}." for hold in holds if hold.presumed)
 
-    def _bind_claims(self, question: Question, trial: Trial) -> list[str]:
-        volumes = self.view.cluster.table(VolumeTable)
-        return list(bind_new_claims(volumes, trial, question.subject.pod, self._existing))
+    def _bind_claims(self, pod: Pod, trial: Trial) -> list[str]:
+        """Bind a pod's new claims as the volume controller would, and return a note on each."""
+        volumes, notes = self.view.cluster.table(VolumeTable), []
+        for claim in volumes.claims_of(pod):
+            if claim.key in self._existing or volumes.waits_for_a_node(claim):
+                continue
+            if volume := given_at_once(volumes, claim):
+                exists = volume.name in volumes.volumes
+                for record in bound(claim, volume):
+                    trial.update(record)
+                which = f"volume {volume.name}" if exists else "a new volume"
+                notes.append(f"Claim {claim.name} is taken to be bound at once, to {which}.")
+        return notes
 
-    def _bring_company(self, question: Question, trial: Trial) -> Iterator[str]:
-        """Place the pods that this one must be near, since they come in the same files."""
+    def _prepare(self, question: Question, trial: Trial) -> Iterator[str]:
+        """Place the files' pods that this one must be near, bind its claims, and yield notes."""
         terms, cluster = question.subject.pod.spec.pod_affinity.required, self.view.cluster
         wanted = [PodQuery(term.selector, cluster.namespaces.searched_by(term)) for term in terms]
         for other in question.other_workloads:
             pod = other.subject.pod
             if not any(query.matches(pod) for query in wanted):
                 continue
-            self._bind_claims(other, trial)
+            self._bind_claims(pod, trial)
             if place_replicas(self.view, trial, pod, min(other.replicas, _MOST_REPLICAS)):
                 yield f"{other.subject.owner.ref}, which the pod must be near, is placed first."
             else:
                 yield f"{other.subject.owner.ref}, which the pod must be near, fits no node itself."
+        yield from self._bind_claims(question.subject.pod, trial)
 
     def _first_to_wait(
         self, question: Question, first: Judgement, outer: Trial
@@ -225,7 +254,13 @@ class Explainer:
         return find_fixes(subject, self.view, schedulers=schedulers, kubectl=self._kubectl)
 
 
-def _held(explanation: Explanation, hold: Hold, remedy: str = "") -> Explanation:
+def _remove(pods: Iterable[Pod], trial: Trial) -> None:
+    for pod in pods:
+        trial.delete(pod)
+        trial.withdraw_nomination(pod.uid)
+
+
+def _with_hold(explanation: Explanation, hold: Hold, remedy: str = "") -> Explanation:
     """Return the explanation with a reason why not even a pod that fits would run."""
     judgement, fixes = explanation.judgement, explanation.fixes
     # A fix of the pod may bring it within the quota too, as `500m` for `500` does.

@@ -15,6 +15,8 @@ STARTING = "bound to a node, but not started; this is not a matter of scheduling
 
 
 class Explanation(NamedTuple):
+    """The answer to a question: a verdict on each node, fixes, and notes."""
+
     question: Question
     judgement: Judgement
     fixes: list[Fix]
@@ -35,11 +37,12 @@ class Explanation(NamedTuple):
 
     @property
     def deciding_gang(self) -> GangAnswer | None:
-        """The pod's gang, if the pod shares its lot."""
+        """The answer about the pod's gang, if that decides what becomes of the pod."""
         return self.gang if self.gang and self.gang.decides(self.question.subject.pod) else None
 
     @property
     def verdict(self) -> Verdict:
+        """What becomes of the pod, in one word, with its gang and its workload allowed for."""
         if self.makes_no_pod:
             return "NoPods"
         if self.fits_only_with_files:
@@ -52,7 +55,7 @@ class Explanation(NamedTuple):
 
     @property
     def simulated_evictions(self) -> Sequence[EvictedPod] | None:
-        """What the whole workload preempts, where this one pod does not show it."""
+        """The evictions that the whole workload causes, where this one pod does not show them."""
         simulated = self.question.simulated
         if simulated and (
             self.fits_only_with_files or (simulated.is_about_replicas and not self.gang)
@@ -62,7 +65,7 @@ class Explanation(NamedTuple):
 
     @property
     def victims(self) -> list[Pod]:
-        """Its whole gang's and its own, or those of all its workload's replicas."""
+        """The pods that would be preempted for it and its gang, or for all its replicas."""
         if (evictions := self.simulated_evictions) is not None:
             return [eviction.pod for eviction in evictions]
         plan = None if self.question.bound_to else self.judgement.plan
@@ -70,10 +73,12 @@ class Explanation(NamedTuple):
 
     @property
     def fine(self) -> bool:
+        """Whether the verdict calls for no fix."""
         return self.verdict in FINE
 
     @property
     def cause(self) -> str:
+        """The reason for the verdict, as a clause."""
         if self.makes_no_pod:
             return "selects no node, so its controller makes no pod"
         if self.fits_only_with_files:

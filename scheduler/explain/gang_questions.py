@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from scheduler.explain.lookup import is_a_kind, pods_of
-from scheduler.explain.questions import Question, about_pod, replaces_in_place
+from scheduler.explain.questions import Question, about_record, replaces_in_place
 from scheduler.manifests.admission import Admission
 from scheduler.manifests.controllers import expand
 from scheduler.model.errors import UserError
@@ -21,34 +21,30 @@ _POD_GROUP = ("podgroup", "podgroups", "pg")
 
 
 def about_gang(snapshot: Snapshot, target: str, namespace: str | None) -> Question | None:
-    """For `podgroup/NAME`, or a custom resource that owns members. None for any other target."""
+    """Return the question for `podgroup/NAME` or a custom resource that owns members, or None."""
     prefix, _, name = target.rpartition("/")
     kind = prefix.lower().partition(".")[0]
     if not (kind and name) or is_a_kind(kind):
         return None
     labels = [label.encode() for label in GROUP_LABELS]
-    near = (m for m in snapshot.of_kind("Pod") if namespace in (None, m.namespace))
-    pods = [(decode_pod(m.data), m) for m in near if any(label in m.data for label in labels)]
-    pods = [(pod, manifest) for pod, manifest in pods if pod.spec.group]
-    if kind in _POD_GROUP:
-        own = [pair for pair in pods if _gang_of(pair[0]) == name]
-        if not own:
-            raise UserError(_why_no_members(snapshot, name, namespace, [pod for pod, _ in pods]))
-    elif not (own := [pair for pair in pods if _belongs_to(snapshot, pair[1], kind, name)]):
+    near = [m for m in snapshot.of_kind("Pod") if namespace in (None, m.namespace)]
+    near = [m for m in near if any(label in m.data for label in labels)]
+    if kind not in _POD_GROUP:
+        near = [m for m in near if _belongs_to(snapshot, m, kind, name)]
+    pods = own = [pod for m in near if (pod := decode_pod(m.data)).spec.group]
+    if kind in _POD_GROUP and not (own := [pod for pod in pods if _gang_of(pod) == name]):
+        raise UserError(_why_no_members(snapshot, name, namespace, pods))
+    if not own:
         return None
-    if len(namespaces := {pod.namespace for pod, _ in own}) > 1:
+    if len(namespaces := {pod.namespace for pod in own}) > 1:
         raise UserError(f'"{target}" is in namespaces {distinct(namespaces)}; choose one with -n')
-    _, first = min(own, key=lambda pair: _rank(pair[0]))
-    return about_pod(snapshot, first)
+    first = min(own, key=lambda pod: (pod.terminating, bool(pod.node_name), pod.created, pod.name))
+    return about_record(snapshot, first)
 
 
 def _gang_of(pod: Pod) -> str:
     assert pod.spec.group
     return pod.spec.group.key[1]
-
-
-def _rank(pod: Pod) -> tuple[bool, bool, float, str]:
-    return pod.terminating, bool(pod.node_name), pod.created, pod.name
 
 
 def _belongs_to(snapshot: Snapshot, pod: Manifest, kind: str, name: str) -> bool:
@@ -84,7 +80,7 @@ def with_peers(snapshot: Snapshot, questions: Sequence[Question]) -> list[Questi
 
 
 def _created(snapshot: Snapshot, question: Question) -> tuple[Pod, ...]:
-    """A suspended Job is taken as resumed."""
+    """Return the pods that a workload would create. A suspended Job is taken as resumed."""
     subject, owner = question.subject, question.subject.owner
     under_way = subject.applied and owner.kind != "CronJob" and pods_of(snapshot, owner.ref)
     if owner.kind == "Pod" or under_way or is_ordered(owner):
@@ -100,16 +96,15 @@ def _created(snapshot: Snapshot, question: Question) -> tuple[Pod, ...]:
 
 
 def _replaced(snapshot: Snapshot, question: Question) -> tuple[Pod, ...]:
-    """A Job's template is immutable, so one in a file stands for a new run."""
+    """Return the pods that would be gone by then. A Job in a file stands for a new run."""
     owner = question.subject.owner
     if question.subject.applied or owner.kind == "Pod":
         return question.displaced
-    old = (decode_pod(each.data) for each in pods_of(snapshot, owner.ref))
     at_once = owner.kind in ("Job", "StatefulSet") or replaces_in_place(owner)
-    return tuple(pod for pod in old if at_once or not pod.node_name)
+    return tuple(pod for pod in pods_of(snapshot, owner.ref) if at_once or not pod.node_name)
 
 
 def is_ordered(owner: Manifest) -> bool:
-    """Whether it creates each pod only once the last one runs."""
+    """Return whether a workload creates each pod only once the last one runs."""
     stateful = owner.kind == "StatefulSet"
     return stateful and dig(owner.load(), "spec", "podManagementPolicy") != "Parallel"

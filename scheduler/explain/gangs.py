@@ -11,17 +11,16 @@ from scheduler.diagnosis.gangs.words import domain_of, how_many_fit, where
 from scheduler.diagnosis.holds import Hold
 from scheduler.engine.gangs.gang import Gang
 from scheduler.explain.fixes.fix import Fix, compromises_last
-from scheduler.explain.fixes.gang_search import GangCase, find_gang_fixes
-from scheduler.explain.fixes.gang_terms import fixes_of_terms
+from scheduler.explain.fixes.gang_search import GangContext, find_gang_fixes
+from scheduler.explain.fixes.pod_groups import pod_group_fixes
 from scheduler.explain.gang_questions import is_ordered
 from scheduler.explain.judgement import Judge, Judgement, Verdict
-from scheduler.explain.questions import Question, about_pod
+from scheduler.explain.questions import Question, about_record
 from scheduler.manifests.workloads import pods_wanted
 from scheduler.model.groups import group_label
 from scheduler.model.pod import Pod
 from scheduler.model.words import counted
 from scheduler.snapshot.gang_decisions import GangDecider, GangDecision, role_of
-from scheduler.snapshot.objects import Ref
 from scheduler.snapshot.reservations import held_back_from, reservation_against
 from scheduler.snapshot.subject import Subject
 from scheduler.snapshot.view import ClusterView
@@ -34,7 +33,9 @@ AWAIT_THE_RESERVATION = Fix(
 
 
 class GangAnswer(NamedTuple):
-    #: Once gates are lifted, and slips in a scheduler's name corrected.
+    """The decision on a gang, with what keeps it waiting and what would let it start."""
+
+    #: Once gates are lifted, and typos in a scheduler's name corrected.
     decision: GangDecision
     #: Its pods that have no node.
     members: Sequence[Pod]
@@ -47,6 +48,7 @@ class GangAnswer(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
+        """What becomes of the gang, in one word."""
         if self.hold:
             return self.hold.verdict
         state = self.decision.state
@@ -54,23 +56,24 @@ class GangAnswer(NamedTuple):
 
     @property
     def tally(self) -> str:
-        """Empty for a gang that could not be tried, or need not be."""
+        """How many members fit, as a clause. Empty if the gang could not or need not be tried."""
         tried = self.decision.state not in ("Waiting", "Started")
         return how_many_fit(self.decision, self.more) if tried else ""
 
     @property
     def cause(self) -> str:
+        """The reason for the verdict, as a clause."""
         return self.hold.reason if self.hold else f"{self.decision.gang}: {self.tally}"
 
     def decides(self, pod: Pod) -> bool:
-        """Whether the pod's lot is the gang's. One past the minimum may have its own."""
+        """Return whether the answer holds for this pod. One past the minimum may fare otherwise."""
         if self.decision.state == "Started" or pod.node_name:
             return False
         return bool(self.hold) or not self.decision.starts or pod.uid in self.decision.nodes
 
 
 class GangExplainer:
-    """It remembers its answers, so a gang is decided once however many members are asked about."""
+    """Answers questions about members of gangs, deciding each gang only once."""
 
     def __init__(
         self,
@@ -91,7 +94,7 @@ class GangExplainer:
         self._answers.clear()
 
     def answer(self, pod: Pod, question: Question | None = None) -> GangAnswer:
-        """For a member. With a question, the cluster must show the trial that it calls for."""
+        """Return the answer about a member's gang. Any `question` must be set up in a trial."""
         assert pod.spec.group
         group, new_members = pod.spec.group, question.new_members if question else ()
         # Which of the gangs under a name a new pod would be in depends on its Job.
@@ -110,22 +113,22 @@ class GangExplainer:
     def _decide(self, labelled: Sequence[Pod]) -> GangAnswer:
         membership = self.membership
         members = [pod for pod in labelled if membership.is_member(pod)]
-        heard = [pod for pod in members if membership.is_heard(pod)]
+        seen = [pod for pod in members if membership.is_seen_as_member(pod)]
         gang = (
-            Gang.of(self._view.framework_for, heard)
-            if heard
+            Gang.of(self._view.framework_for, seen)
+            if seen
             else Gang.of(self._view.framework_for, members)._replace(waiting=[])
         )
         hold: Hold | None
         if gang.why_not_ready():
-            decision = self.decider.decide([membership.as_meant(pod) for pod in members])
-            hold = Hold("WaitingForGang", f"{gang} {membership.awaited(gang, labelled)}")
+            decision = self.decider.decide([membership.as_intended(pod) for pod in members])
+            hold = Hold("WaitingForGang", f"{gang} {membership.why_waiting(gang, labelled)}")
         else:
-            decision = self.decider.decide(heard or members)
+            decision = self.decider.decide(seen or members)
             kept = next(filter(None, map(reservation_against, members)), None)
             if self._view.reservations and decision.state == "DoesNotFit":
                 with self._view.without_reservations():
-                    if (freely := self.decider.decide(heard or members)).state == "Fits":
+                    if (freely := self.decider.decide(seen or members)).state == "Fits":
                         kept = held_back_from(freely.nodes.values(), self._view.reservations)
                         decision = freely
             held = kept and decision.state == "Fits"
@@ -138,7 +141,10 @@ class GangExplainer:
     def judge(
         self, question: Question, answer: GangAnswer
     ) -> tuple[GangAnswer, Judgement, list[Fix]]:
-        """Where the gang lacks room, the judgement is of the first member that has none."""
+        """Return the answer with the nodes to add, a judgement of a member, and the fixes.
+
+        Where the gang lacks room, the judgement is of the first member that has none.
+        """
         pod, decision = question.subject.pod, answer.decision
         key = decision.gang.key, role_of(pod)
         if key not in self._judged or self._judged[key][0].decision is not decision:
@@ -153,7 +159,7 @@ class GangExplainer:
         return answer, judgement, fixes
 
     def first_left_out(self, question: Question, answer: GangAnswer) -> Question:
-        """Of a new workload that wants all its replicas, one that the gang starts without."""
+        """Return the question about a new replica that the gang starts without, if there is one."""
         subject, decision = question.subject, answer.decision
         if decision.state != "Fits" or answer.hold or subject.owner.kind in ("Job", "CronJob"):
             return question
@@ -181,7 +187,7 @@ class GangExplainer:
         if judgement.verdict == "Reserved":
             return [AWAIT_THE_RESERVATION]
         self._view.progress("Looking for fixes", 0, None)
-        case = GangCase(
+        context = GangContext(
             self._view,
             self.decider,
             self.membership,
@@ -193,15 +199,15 @@ class GangExplainer:
         )
         # The judgement may be of a member as it was meant, and a fix is for it as it is.
         members = sorted(answer.members, key=lambda pod: pod.uid != judgement.pod.uid)
-        held = (pod for pod in members if self.membership.as_meant(pod) is not pod)
+        held = (pod for pod in members if self.membership.as_intended(pod) is not pod)
         focus = next(held, members[0]) if answer.hold else members[0]
         schedulers = dict(self._schedulers)
         if any(hold.presumed for hold in judgement.holds):
             schedulers[question.subject.pod.spec.scheduler_name] = False
-        fixes = find_gang_fixes(case, focus, answer.more, schedulers)
+        fixes = find_gang_fixes(context, focus, answer.more, schedulers)
         if focus.uid != judgement.pod.uid:
             fixes = [fix.without_patches() for fix in fixes]
-        return compromises_last([*fixes, *fixes_of_terms(case)])
+        return compromises_last([*fixes, *pod_group_fixes(context)])
 
     def _subject_of(self, question: Question, member: Pod) -> Subject:
         if member.uid == question.subject.pod.uid:
@@ -209,12 +215,10 @@ class GangExplainer:
         for batch in question.new_members:
             if any(pod.uid == member.uid for pod in batch.pods):
                 return batch.subject
-        snapshot = self._view.snapshot
-        manifest = snapshot.get(Ref("Pod", member.namespace, member.name))
-        assert manifest
-        return about_pod(snapshot, manifest).subject
+        return about_record(self._view.snapshot, member).subject
 
     def notes(self, question: Question, answer: GangAnswer | None) -> Iterator[str]:
+        """Yield sentences on how its gang bears on the pod. With no `answer` it is judged alone."""
         pod, owner = question.subject.pod, question.subject.owner
         if answer is None:
             if (label := group_label(pod.labels)) and not pod.node_name:
@@ -242,7 +246,7 @@ class GangExplainer:
                 yield f"{owner.ref} has only {counted(most, 'pod')} at a time."
 
     def note_on_bound(self, pod: Pod) -> Iterator[str]:
-        """A member that has its node may still be waiting for its peers."""
+        """Yield a note if a member has its node while its gang is still short of members."""
         labelled = self.membership.labelled.get(pod.spec.group.key, ()) if pod.spec.group else ()
         if peer := next(filter(self.membership.is_member, labelled), None):
             answer = self.answer(peer)

@@ -1,6 +1,7 @@
 """Finding an object by the name that kubectl would take."""
 
 from scheduler.model.errors import UserError
+from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.suggest import did_you_mean
 from scheduler.model.words import distinct
 from scheduler.snapshot.objects import Manifest, Ref, Snapshot
@@ -23,11 +24,12 @@ _KINDS = {
 
 
 def is_a_kind(spelling: str) -> bool:
+    """Return whether kubectl takes the word for Pods or a kind of workload, as it does `deploy`."""
     return spelling in _KINDS
 
 
 def look_up(snapshot: Snapshot, target: str, namespace: str | None) -> Manifest:
-    """`target` is POD, KIND/NAME or NAMESPACE/POD. A namespace of None is any."""
+    """Return the object named as POD, KIND/NAME or NAMESPACE/POD. A namespace of None is any."""
     prefix, _, name = target.rpartition("/")
     # A kind may come with its version and group, as in `deployments.v1.apps`.
     kind = _KINDS.get(prefix.lower().partition(".")[0]) if prefix else "Pod"
@@ -71,11 +73,11 @@ def _guess(snapshot: Snapshot, kind: str, name: str, namespace: str | None) -> s
     return " A pod that has finished is not looked at."
 
 
-def pods_of(snapshot: Snapshot, workload: Ref) -> list[Manifest]:
-    """Those that it controls, itself or through a ReplicaSet or Job."""
+def pods_of(snapshot: Snapshot, workload: Ref) -> list[Pod]:
+    """Return the pods that a workload controls, itself or through a ReplicaSet or Job."""
     owners = {workload}
     for kind in ("ReplicaSet", "Job"):
         near = (each for each in snapshot.of_kind(kind) if each.namespace == workload.namespace)
         owners.update(each.ref for each in near if each.controller == workload)
     near = (pod for pod in snapshot.of_kind("Pod") if pod.namespace == workload.namespace)
-    return [pod for pod in near if pod.controller in owners]
+    return [decode_pod(pod.data) for pod in near if pod.controller in owners]

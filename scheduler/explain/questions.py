@@ -3,7 +3,7 @@
 A question may add to the snapshot what its pod needs, so the view is made afterwards.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -29,6 +29,8 @@ _TOKEN = "kube-api-access-"
 
 
 class Question(NamedTuple):
+    """A pod to explain, with the circumstances in which it is judged."""
+
     subject: Subject
     #: What to call the pod at the start of a sentence.
     title: str
@@ -50,23 +52,30 @@ class Question(NamedTuple):
 
 
 def about_object(snapshot: Snapshot, found: Manifest) -> Question:
-    """A workload stands for its newest Pending pod, or else for its next replica."""
+    """Return the question about a pod, or a workload's newest Pending pod or next replica."""
     if found.kind == "Pod":
         return about_pod(snapshot, found)
-    own = [(decode_pod(each.data), each) for each in pods_of(snapshot, found.ref)]
-    if pending := [(pod, each) for pod, each in own if not (pod.node_name or pod.terminating)]:
-        _, newest = max(pending, key=lambda pair: (pair[0].created, pair[0].name))
+    own = pods_of(snapshot, found.ref)
+    if pending := [pod for pod in own if not (pod.node_name or pod.terminating)]:
+        newest = max(pending, key=lambda pod: (pod.created, pod.name))
         note = f"{found.ref} has {counted(len(pending), 'Pending pod')}; this is the newest."
-        return about_pod(snapshot, newest)._replace(notes=(note,) if len(pending) > 1 else ())
+        return about_record(snapshot, newest)._replace(notes=(note,) if len(pending) > 1 else ())
     subject = _new_subject(snapshot, _maker_of_next(snapshot, found), snapshot.owner_of(found))
     notes = (f"{found.ref} has no Pending pod.",)
     if found.kind == "DaemonSet":
-        displaced = tuple(pod for pod, _ in own)
-        return Question(subject, f"A pod of {found.ref}", False, "", displaced, notes)
+        return Question(subject, f"A pod of {found.ref}", False, "", tuple(own), notes)
     return Question(subject, f"The next pod of {found.ref}", False, notes=notes)
 
 
+def about_record(snapshot: Snapshot, pod: Pod) -> Question:
+    """Return the question about the pod in the snapshot that has this record."""
+    manifest = snapshot.get(Ref("Pod", pod.namespace, pod.name))
+    assert manifest
+    return about_pod(snapshot, manifest)
+
+
 def about_pod(snapshot: Snapshot, manifest: Manifest) -> Question:
+    """Return the question about a pod that exists."""
     pod, owner = decode_pod(manifest.data), snapshot.owner_of(manifest)
     written = _without_token(as_created(manifest.load()))
     subject = Subject(written, replace(pod, node_name=""), owner, applied=True)
@@ -76,7 +85,7 @@ def about_pod(snapshot: Snapshot, manifest: Manifest) -> Question:
 
 
 def _without_token(pod: Json) -> Json:
-    """Admission adds a token's volume and mounts. A patch must not bring one without the other."""
+    """Remove the token's volume and mounts, lest a patch bring one without the other."""
     spec = pod["spec"]
     for holder, field in ((spec, "volumes"), *((c, "volumeMounts") for c in containers_of(spec))):
         own = [x for x in holder.pop(field, None) or () if not _is_token(x)]
@@ -93,7 +102,7 @@ def about_files(
     manifests: Sequence[Manifest],
     simulated: Mapping[Ref, SimulatedWorkload] = {},
 ) -> list[Question]:
-    """One for each workload. The other objects count as applied."""
+    """Return a question for each workload in the files. The other objects count as applied."""
     workloads = list(workloads_in({each.ref: each for each in manifests}).values())
     if not workloads:
         raise UserError("the files hold no Pod, and no workload that makes pods")
@@ -126,8 +135,7 @@ def _with_outcome(
     """Return the question about a workload, on the terms on which it was simulated."""
     question = _about_workload(snapshot, workload, old)._replace(simulated=simulated)
     if old and simulated and (note := simulated.workload.recreated):
-        own = [old] if old.kind == "Pod" else pods_of(snapshot, old.ref)
-        question = question._replace(displaced=_records(own), notes=(note,))
+        question = question._replace(displaced=_present_pods(snapshot, old), notes=(note,))
     return question._replace(notes=(*question.notes, *filter(None, [why_apart(workload)])))
 
 
@@ -136,30 +144,30 @@ def _about_workload(snapshot: Snapshot, workload: Manifest, old: Manifest | None
     title = str(workload.ref) if workload.kind == "Pod" else f"A pod of {workload.ref}"
     if old is None:
         return Question(subject, title, False, replicas=_replicas(workload, subject.pod))
-    own = [old] if old.kind == "Pod" else pods_of(snapshot, old.ref)
+    own = _present_pods(snapshot, old)
     if workload.kind == "StatefulSet":
-        own = [each for each in own if each.name == subject.pod.name]
+        own = tuple(each for each in own if each.name == subject.pod.name)
     elif not replaces_in_place(workload):
         note = f"{old.ref} is in the cluster already, and its pods keep their room meanwhile."
         return Question(subject, title, False, notes=(note,) if own else ())
     note = f"{old.ref} is in the cluster already, and the pod is judged in place of the old."
-    return Question(subject, title, False, "", _records(own), (note,) if own else ())
+    return Question(subject, title, False, "", own, (note,) if own else ())
 
 
 def _replicas(workload: Manifest, pod: Pod) -> int:
-    """Pods with claims are no copies of one another, since each may have its own volume."""
+    """Return how many copies to place. Pods with claims are no copies: their volumes may differ."""
     alone = pod.spec.mounts.claims or workload.kind == "Pod"
     return 1 if alone else max(1, pods_wanted(workload.load()))
 
 
 def replaces_in_place(workload: Manifest) -> bool:
-    """Whether the old pod goes before the new one comes."""
+    """Return whether the workload's old pod goes before the new one comes."""
     recreates = dig(workload.load(), "spec", "strategy", "type") == "Recreate"
     return recreates or workload.kind in ("Pod", "DaemonSet")
 
 
-def _records(pods: Iterable[Manifest]) -> tuple[Pod, ...]:
-    return tuple(decode_pod(pod.data) for pod in pods)
+def _present_pods(snapshot: Snapshot, old: Manifest) -> tuple[Pod, ...]:
+    return (decode_pod(old.data),) if old.kind == "Pod" else tuple(pods_of(snapshot, old.ref))
 
 
 def _new_subject(snapshot: Snapshot, maker: Manifest, owner: Manifest) -> Subject:
@@ -172,7 +180,7 @@ def _new_subject(snapshot: Snapshot, maker: Manifest, owner: Manifest) -> Subjec
 
 
 def _maker_of_next(snapshot: Snapshot, workload: Manifest) -> Manifest:
-    """The workload whose first pod is this one's next."""
+    """Return a workload whose first pod is this one's next."""
     document = workload.load()
     spec = document.get("spec") or {}
     if workload.kind == "StatefulSet":

@@ -25,11 +25,12 @@ class SimulatedWorkload(NamedTuple):
 
     @property
     def tally(self) -> str:
+        """How many of its pods are placed, as in "2 of 3 pods"."""
         return f"{self.workload.placed:,} of {counted(self.workload.wanted, 'pod')}"
 
     @property
     def hold(self) -> Hold:
-        """For a workload that is not placed whole, though a pod of it would fit alone."""
+        """Why the workload is not placed whole, though one of its pods would fit alone."""
         why = self.workload.message.rstrip(".")
         if self.workload.over_quota:
             return Hold("OverQuota", why)
@@ -39,6 +40,7 @@ class SimulatedWorkload(NamedTuple):
 
     @property
     def notes(self) -> list[str]:
+        """Sentences on how many of its pods are placed, and what they preempt."""
         workload, notes = self.workload, list(self.workload.caveats)
         if not workload.wanted:
             notes.append(f"{workload.ref} makes no pod. {workload.message}")
@@ -52,6 +54,7 @@ class SimulatedWorkload(NamedTuple):
 
 
 def by_workload(outcome: SimulationResult) -> dict[Ref, SimulatedWorkload]:
+    """Split a simulation's result by workload."""
     evictions: dict[Ref | None, list[EvictedPod]] = {}
     for eviction in outcome.evictions:
         evictions.setdefault(eviction.preemptor, []).append(eviction)

@@ -1,4 +1,4 @@
-"""The engine's decision on one gang, in the terms that advice needs."""
+"""What the engine would decide for one gang, worked out without changing the cluster."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -27,6 +27,8 @@ State = Literal["Started", "Waiting", "Fits", "Preempts", "DoesNotFit", "Error"]
 
 @dataclass(frozen=True)
 class GangDecision:
+    """Whether a gang would start now, and on which nodes or why not."""
+
     gang: Gang
     state: State
     #: By UID, in order of placing. Where the gang does not fit, the best that could be done.
@@ -41,21 +43,23 @@ class GangDecision:
 
     @property
     def starts(self) -> bool:
+        """Whether the gang would start, with or without preemption."""
         return self.state in ("Fits", "Preempts")
 
     @property
-    def lacking(self) -> int:
+    def shortfall(self) -> int:
+        """How many more members would have to fit for the gang to start."""
         return max(0, self.gang.missing - len(self.nodes))
 
 
 class GangDecider:
-    """Its questions leave the cluster as they found it, and ties fall the same way each time."""
+    """Runs the engine's gang cycle on a cluster, with ties broken the same way each time."""
 
     def __init__(self, cluster: Cluster, framework_for: Callable[[Pod], Framework]) -> None:
         self.cluster, self.framework_for = cluster, framework_for
 
     def decide(self, pending: Sequence[Pod], terms: PodGroup | None = None) -> GangDecision:
-        """`pending` is every member that has no node. `terms` are tried in place of its own."""
+        """Decide on the gang whose members with no node are `pending`, under `terms` if given."""
         gang = Gang.of(self.framework_for, pending)
         gang = gang._replace(pod_group=terms or gang.pod_group)
         if gang.whole:
@@ -102,5 +106,5 @@ class GangDecider:
 
 
 def role_of(pod: Pod) -> Hashable:
-    """Equal for members that ask the same of a node, but for their own volumes."""
+    """Return a value that is equal for members that ask the same of a node, volumes aside."""
     return replace(pod.spec, mounts=NO_MOUNTS, images=(), controller=None, group=None)

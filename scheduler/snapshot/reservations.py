@@ -24,6 +24,8 @@ from scheduler.state.vectors import Indexes
 
 
 class ReservedRoom(NamedTuple):
+    """The room that the running scheduler keeps for one waiting gang or pod."""
+
     #: As in "gang default/train".
     holder: str
     #: The holder's pods that have no node.
@@ -37,6 +39,7 @@ class ReservedRoom(NamedTuple):
         return f"the {self.holder} holds {self.notice}"
 
     def nominate(self, cluster: Cluster) -> None:
+        """Hold the room in this cluster, by nominating the pods for their nodes."""
         for pod in self.pods:
             cluster.nominate(pod, self.nodes.get(pod.uid, ""))
 
@@ -81,7 +84,7 @@ def released(reservations: Iterable[ReservedRoom], cluster: Cluster) -> Iterator
 
 
 class _PlacerOn(Placer):
-    """One that prefers the named nodes, since ties may have fallen otherwise in the scheduler."""
+    """A placer that prefers the named nodes, since the scheduler may have broken ties otherwise."""
 
     def __init__(
         self, cluster: Cluster, framework_for: Callable[[Pod], Framework], names: Collection[str]
@@ -100,26 +103,27 @@ def _names_in(notice: str) -> list[str]:
 
 
 def held_back_by(message: str) -> str:
-    """What a failure message says of another's reservation. Empty if nothing."""
+    """Return what a failure message says of another's reservation, or "" if nothing."""
     return "" if _sentence(message, HOLDING) else _sentence(message, RESERVATION)
 
 
 def reservation_against(pod: Pod) -> str | None:
+    """Return why another's reservation holds a pod back, if its condition says that one does."""
     notice = held_back_by(pod.scheduled_condition.message) if pod.scheduled_condition else ""
     return f"held back by a reservation: {notice}" if notice else None
 
 
 def held_back_from(node_names: Collection[str], reservations: Iterable[ReservedRoom]) -> str:
-    """Return why a pod or gang does not get these nodes, on which it would fit but for them."""
+    """Return why a pod or gang does not get these nodes, on which it would otherwise fit."""
     near = (each for each in reservations if not set(node_names).isdisjoint(each.nodes.values()))
     return f"held back by a reservation: {next(near, 'room is kept for a waiting gang or pod')}"
 
 
 def reserved_for(pod: Pod) -> str:
-    """What a pod's condition says of the room that is reserved for it or its gang, if any is."""
+    """Return what a pod's condition says of room reserved for it or its gang, or ""."""
     return _sentence(pod.scheduled_condition.message, HOLDING) if pod.scheduled_condition else ""
 
 
 def _sentence(message: str, opening: str) -> str:
-    """The rest of the sentence that opens so."""
+    """Return the rest of the sentence that has this opening."""
     return message.partition(f". {opening}")[2].partition(". ")[0].rstrip(".")

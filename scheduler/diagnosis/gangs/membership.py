@@ -17,9 +17,11 @@ from scheduler.state.gang_keys import GangKeys
 
 
 class GangMembership:
+    """Works out which pods with no node are in which gang, allowing for gates and typos."""
+
     def __init__(self, view: ClusterView, schedulers: Mapping[str, bool]) -> None:
         self._view, self._schedulers = view, schedulers
-        self._meant: dict[str, str] = {}
+        self._intended: dict[str, str] = {}
 
     @cached_property
     def labelled(self) -> dict[GroupKey, list[Pod]]:
@@ -56,34 +58,34 @@ class GangMembership:
         return [in_gang(each, key) for each in mates if not each.node_name]
 
     def is_member(self, pod: Pod) -> bool:
-        """Whether the scheduler that it is meant for would place it with its gang."""
+        """Return whether the scheduler that a pod is meant for would place it with a gang."""
         if pod.node_name or not pod.spec.group:
             return False
-        return self._view.framework_for(self.as_meant(pod)).profile.gangs
+        return self._view.framework_for(self.as_intended(pod)).profile.gangs
 
-    def is_heard(self, pod: Pod) -> bool:
-        """Whether the scheduler that it names would."""
+    def is_seen_as_member(self, pod: Pod) -> bool:
+        """Return whether the scheduler that the pod names, as it is spelt, knows gangs."""
         return self._view.framework_for(pod).profile.gangs
 
-    def as_meant(self, pod: Pod) -> Pod:
-        """Past its gates, and past a slip in its scheduler's name."""
+    def as_intended(self, pod: Pod) -> Pod:
+        """Return the pod without its gates, and with any typo in `schedulerName` corrected."""
         name, view = pod.spec.scheduler_name, self._view
-        if name not in self._meant:
+        if name not in self._intended:
             known = {*self._schedulers, *active_schedulers(view)}
-            self._meant[name] = intended_scheduler(name, view, known) or name
-        if self._meant[name] == name and not pod.spec.gates:
+            self._intended[name] = intended_scheduler(name, view, known) or name
+        if self._intended[name] == name and not pod.spec.gates:
             return pod
-        return replace(pod, spec=replace(pod.spec, gates=(), scheduler_name=self._meant[name]))
+        return replace(pod, spec=replace(pod.spec, gates=(), scheduler_name=self._intended[name]))
 
-    def group_meant(self, key: GroupKey) -> str | None:
-        """For a gang with no terms: the gang whose name its label is likely a slip for."""
+    def intended_group(self, key: GroupKey) -> str | None:
+        """Return the gang whose name this one's is likely a typo for, if any."""
         groups = self._view.cluster.groups
         implied = (k for k, pods in self.labelled.items() if any(map(_has_a_minimum, pods)))
         names = {other[1] for other in (*groups.declared, *implied) if other[0] == key[0]}
         return next(iter(typos_for(key[1], names - {key[1]})), None)
 
-    def awaited(self, gang: Gang, labelled: Sequence[Pod]) -> str:
-        """To follow the gang's name. `labelled` are its pods with no node."""
+    def why_waiting(self, gang: Gang, labelled: Sequence[Pod]) -> str:
+        """Return a clause to follow a waiting gang's name. `labelled` are its pods with no node."""
         if gang.pod_group is None:
             return f"waits for its PodGroup{self._why_no_group(gang.key)}"
         if gang.pod_group.problem:
@@ -93,12 +95,12 @@ class GangMembership:
         if gated:
             gates = distinct(gate for pod in gated for gate in pod.spec.gates)
             parts.append(f"schedulingGates ({gates}) hold {_some(gated)}")
-        if others := [pod for pod in labelled if not self.is_heard(pod)]:
+        if others := [pod for pod in labelled if not self.is_seen_as_member(pod)]:
             names = distinct(pod.spec.scheduler_name for pod in others)
             parts.append(f"the schedulerName of {_some(others)} is {names}")
-        if strays := self.strays(gang.key):
-            label = distinct(map(selector_of, strays))
-            parts.append(f"{label} on {_some(strays)} looks like a slip")
+        if mislabelled := self.mislabelled(gang.key):
+            label = distinct(map(selector_of, mislabelled))
+            parts.append(f"{label} on {_some(mislabelled)} looks like a slip")
         present = f"{gang.placed_or_done + len(labelled):,} of {gang.min_member:,} exist"
         return f"waits for members: {present}" + (f", but {' and '.join(parts)}" if parts else "")
 
@@ -108,11 +110,11 @@ class GangMembership:
         declared = self._view.cluster.groups.declared
         if elsewhere := [other[0] for other in declared if other[1] == key[1]]:
             return f": there is one in {distinct(elsewhere)}, but it must be in {key[0]}"
-        meant = self.group_meant(key)
+        meant = self.intended_group(key)
         return ", which does not exist" + (f'. Did you mean "{meant}"?' if meant else "")
 
-    def strays(self, key: GroupKey) -> list[Pod]:
-        """The pods whose label is likely a slip for this gang's name."""
+    def mislabelled(self, key: GroupKey) -> list[Pod]:
+        """Return the pods whose label is likely a typo for this gang's name."""
         declared = self._view.cluster.groups.declared
         near = (
             k for k in self.labelled if k[0] == key[0] and k[1] != key[1] and k[:2] not in declared
@@ -150,7 +152,7 @@ def job_of(pods: Sequence[Pod], now: float) -> Job | None:
 
 
 def _differ_in_letters(one: str, other: str) -> bool:
-    """`run-1` and `run-2` are two gangs."""
+    """Whether more than their digits differ. `run-1` and `run-2` are two gangs."""
     return [c for c in one if not c.isdigit()] != [c for c in other if not c.isdigit()]
 
 

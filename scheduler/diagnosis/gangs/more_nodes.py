@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from scheduler.diagnosis.taints import blocking
 from scheduler.manifests.node_copies import MOST_NEW_NODES, nodes_like
 from scheduler.model.node import ZONE, Node
 from scheduler.model.pod import Pod
+from scheduler.model.record import ClusterObject
 from scheduler.model.resources import PODS, is_extended
 from scheduler.model.taints import marks_a_condition
 from scheduler.snapshot.gang_decisions import GangDecider, GangDecision, role_of
@@ -26,6 +27,8 @@ _MOST_MODELS, _SMALL = 3, 64
 
 
 class MoreNodes(NamedTuple):
+    """A number of new nodes, and the name of the node that they are copies of."""
+
     number: int
     like: str
 
@@ -33,18 +36,19 @@ class MoreNodes(NamedTuple):
 def fewest_nodes(
     decider: GangDecider, snapshot: Snapshot, decision: GangDecision
 ) -> MoreNodes | None:
-    """None where the gang lacks something else, or no one kind of node gives all that it lacks."""
+    """Return the fewest new nodes that let a gang start, or None if no one kind of node does."""
     if decision.state != "DoesNotFit":
         return None
 
     def with_more(like: str, number: int) -> GangDecision:
         with Trial(decider.cluster) as trial:
-            add_nodes(decider.cluster, snapshot, MoreNodes(number, like), trial)
+            for record in new_records(decider.cluster, snapshot, MoreNodes(number, like)):
+                trial.update(record)
             return decider.decide(decision.gang.waiting)
 
     found = []
-    for model in _models(decider.cluster, decision):
-        guess = math.ceil(decision.lacking / _holds(model, decision)) if decision.stuck else 1
+    for model in _nodes_to_copy(decider.cluster, decision):
+        guess = math.ceil(decision.shortfall / _capacity(model, decision)) if decision.stuck else 1
         if number := _fewest(partial(with_more, model.name), decision, guess):
             found.append(MoreNodes(number, model.name))
             if number == 1 or len(decision.gang.waiting) > _SMALL:
@@ -52,19 +56,24 @@ def fewest_nodes(
     return min(found, key=lambda more: more.number, default=None)
 
 
-def add_nodes(cluster: Cluster, snapshot: Snapshot, more: MoreNodes, trial: Trial) -> None:
-    """As `simulate --add-nodes` makes them, each with its DaemonSet and static pods."""
-    columns, row = cluster.pods.columns, cluster.nodes.rows[more.like]
-    slots = np.flatnonzero((columns.rows == row) & columns.pinned & np.isfinite(columns.priority))
-    daemons = [pod for pod in map(cluster.pods.at, slots.tolist()) if _is_a_daemon(pod, snapshot)]
+def new_records(cluster: Cluster, snapshot: Snapshot, more: MoreNodes) -> Iterator[ClusterObject]:
+    """Yield the nodes that `simulate --add-nodes` makes, and their DaemonSet and static pods."""
+    daemons = [pod for pod in pinned_pods(cluster, more.like) if _is_a_daemon(pod, snapshot)]
     for manifest in nodes_like(more.like, more.number, snapshot):
-        trial.update(record_of(manifest))
+        yield record_of(manifest)
         for pod in daemons if manifest.kind == "Node" else ():
-            trial.update(replace(pod, uid=f"{manifest.name}/{pod.uid}", node_name=manifest.name))
+            yield replace(pod, uid=f"{manifest.name}/{pod.uid}", node_name=manifest.name)
+
+
+def pinned_pods(cluster: Cluster, node_name: str) -> list[Pod]:
+    """Return the pods on a node that could run on no other."""
+    columns, row = cluster.pods.columns, cluster.nodes.rows[node_name]
+    slots = np.flatnonzero((columns.rows == row) & columns.pinned & np.isfinite(columns.priority))
+    return [cluster.pods.at(slot) for slot in slots.tolist()]
 
 
 def _is_a_daemon(pinned: Pod, snapshot: Snapshot) -> bool:
-    """Or a static pod, as against one that merely selects its node by name."""
+    """Whether it is a DaemonSet's or a static pod, and does not merely select its node by name."""
     if (manifest := snapshot.get(Ref("Pod", pinned.namespace, pinned.name))) is None:
         return not pinned.spec.group  # A simulation made it.
     return bool((owner := manifest.controller) and owner.kind in ("DaemonSet", "Node"))
@@ -73,17 +82,17 @@ def _is_a_daemon(pinned: Pod, snapshot: Snapshot) -> bool:
 def _fewest(
     with_more: Callable[[int], GangDecision], before: GangDecision, guess: int
 ) -> int | None:
-    """Each try is a whole decision, so it goes by what the last one gained. Two usually do."""
+    """Search for the number. Each try is a whole decision, so it extrapolates from the last."""
     most = min(MOST_NEW_NODES, before.gang.missing) if before.stuck else MOST_NEW_NODES
     too_few, enough = 0, min(guess, most)
     while (after := with_more(enough)).state != "Fits":
         if enough == most:
             return None
-        too_few, gain = enough, before.lacking - after.lacking
+        too_few, gain = enough, before.shortfall - after.shortfall
         if after.short_of or after.starts:
             enough *= 2
         elif gain > 0 and before.stuck:
-            enough = math.ceil(enough * before.lacking / gain)
+            enough = math.ceil(enough * before.shortfall / gain)
         else:
             enough += after.gang.missing
             most = min(most, enough)
@@ -98,8 +107,8 @@ def _fewest(
     return enough
 
 
-def _models(cluster: Cluster, decision: GangDecision) -> Iterator[Node]:
-    """One of each kind that could take the stuck members: no idle devices, then the roomiest."""
+def _nodes_to_copy(cluster: Cluster, decision: GangDecision) -> list[Node]:
+    """Return a node of each kind that suits the stuck members: no idle devices, roomiest first."""
     nodes = cluster.nodes
     samples = list({role_of(pod): pod for pod in decision.stuck}.values())
     suitable = nodes.present.copy()
@@ -110,38 +119,27 @@ def _models(cluster: Cluster, decision: GangDecision) -> Iterator[Node]:
         for name, amount in pod.spec.requests.actual:
             suitable &= cluster.resources[name].allocatable >= amount
     wanted = {*decision.short_of, *(name for p in samples for name, _ in p.spec.requests.actual)}
-    hosts = [*decision.nodes.values(), *(p.node_name for p in _placed(cluster, decision))]
+    placed = cluster.groups.members(decision.gang.key)
+    hosts = [*decision.nodes.values(), *(pod.node_name for pod in placed)]
     zones = Counter(node.labels.get(ZONE) for node in map(nodes.get, hosts) if node)
     kinds: dict[object, Node] = {}
-    for node in sorted(map(nodes.by_row.__getitem__, np.flatnonzero(suitable).tolist()), key=_name):
-        if _admits(node, samples or decision.gang.waiting[:1]):
+    candidates = (nodes.by_row[row] for row in np.flatnonzero(suitable).tolist())
+    tolerations = [pod.spec.tolerations for pod in samples or decision.gang.waiting[:1]]
+    for node in sorted(candidates, key=lambda node: node.name):
+        # A copy is healthy, whatever the condition of the node.
+        if all(marks_a_condition(t) for each in tolerations for t in blocking(node.taints, each)):
             kinds.setdefault((node.allocatable, node.labels.get(ZONE)), node)
 
     def idle(node: Node) -> bool:
         return any(is_extended(n) and has and n not in wanted for n, has in node.allocatable)
 
     plain = [node for node in kinds.values() if not idle(node)] or list(kinds.values())
-    plain.sort(key=lambda node: (-_holds(node, decision), -zones[node.labels.get(ZONE)]))
-    return iter(plain[:_MOST_MODELS])
+    plain.sort(key=lambda node: (-_capacity(node, decision), -zones[node.labels.get(ZONE)]))
+    return plain[:_MOST_MODELS]
 
 
-def _placed(cluster: Cluster, decision: GangDecision) -> list[Pod]:
-    return cluster.groups.members(decision.gang.key)
-
-
-def _name(node: Node) -> str:
-    return node.name
-
-
-def _admits(node: Node, pods: Sequence[Pod]) -> bool:
-    """A copy is healthy, whatever ails the node."""
-    return all(
-        marks_a_condition(t) for p in pods for t in blocking(node.taints, p.spec.tolerations)
-    )
-
-
-def _holds(node: Node, decision: GangDecision) -> int:
-    """At most how many like the first stuck member it takes when empty."""
+def _capacity(node: Node, decision: GangDecision) -> int:
+    """Return at most how many pods like the first stuck member the node takes when empty."""
     if not decision.stuck:
         return 1
     room, needs = dict(node.allocatable), ((PODS, 1), *decision.stuck[0].spec.requests.actual)

@@ -1,4 +1,4 @@
-"""How a gang stands, as clauses with no capital and no full stop."""
+"""A gang's decision in words, as clauses with no capital and no full stop."""
 
 from collections import Counter
 
@@ -12,12 +12,13 @@ _LEAVING = " once the preempted pods are gone"
 
 
 def spell_more(more: MoreNodes) -> str:
+    """Return words such as "two more nodes like gpu-1"."""
     number = _NUMBERS[more.number] if more.number < len(_NUMBERS) else f"{more.number:,}"
     return f"{number} more node{'s' * (more.number > 1)} like {more.like}"
 
 
 def how_many_fit(decision: GangDecision, more: MoreNodes | None = None) -> str:
-    """For a gang that has been tried."""
+    """Return how many members fit, as in "3 of 4 fit", for a gang that has been tried."""
     gang, fit = decision.gang, len(decision.nodes)
     if decision.state == "Error":
         return decision.why
@@ -38,7 +39,7 @@ def how_many_fit(decision: GangDecision, more: MoreNodes | None = None) -> str:
 
 
 def where(decider: GangDecider, decision: GangDecision) -> str:
-    """The nodes of a gang that starts, and the tightest network domain that has them all."""
+    """Return the nodes of a gang that starts, and the smallest domain that has them all."""
     counts = Counter(decision.nodes.values())
     names = [f"{name} ({n:,})" if n > 1 else name for name, n in sorted(counts.items())]
     label = domain_of(decider, decision)
@@ -46,7 +47,7 @@ def where(decider: GangDecider, decision: GangDecision) -> str:
 
 
 def domain_of(decider: GangDecider, decision: GangDecision) -> str | None:
-    """As `key=value`."""
+    """Return the smallest topology domain that has all of a gang's nodes, as `key=value`."""
     cluster, gang = decider.cluster, decision.gang
     hosts = {*decision.nodes.values(), *(pod.node_name for pod in cluster.groups.members(gang.key))}
     nodes = [node for node in map(cluster.nodes.get, hosts) if node]

@@ -7,14 +7,12 @@ from scheduler.diagnosis.typos import typos_for
 from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost, items, replacing
 from scheduler.model.mounts import ClaimUse
-from scheduler.model.pod import Pod
 from scheduler.plugins.volumes.binding import VolumeBinding
 from scheduler.plugins.volumes.records import Claim
 from scheduler.plugins.volumes.restrictions import VolumeRestrictions
 from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.snapshot.objects import Json
 from scheduler.snapshot.values import dig
-from scheduler.state.trial import Trial
 
 
 def propose(case: Case) -> Iterator[Change]:
@@ -32,11 +30,7 @@ def _take_over(case: Case) -> Iterator[Change]:
         if claim and "ReadWriteOncePod" in claim.flavor.access_modes:
             for user in map(pods.at, pods.select_with(ClaimUse(claim.key), namespace)):
                 summary = f"stop the pod {user.name}, which holds the ReadWriteOncePod claim {name}"
-                yield Change(summary, Cost.DROP, alter=partial(_stop, user))
-
-
-def _stop(pod: Pod, trial: Trial) -> None:
-    trial.delete(pod)
+                yield Change(summary, Cost.DROP, stops=user)
 
 
 def _provide(case: Case) -> Iterator[Change]:

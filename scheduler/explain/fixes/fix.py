@@ -9,8 +9,10 @@ _NO_WAY = "No change to the cluster was found that places the pod as it is writt
 
 
 class Fix(NamedTuple):
+    """One way to get a pod placed: a summary, with patches, a command and YAML where they exist."""
+
     summary: str
-    #: A JSON merge patch of `Subject.manifest`. None where the cure lies with the cluster, and
+    #: A JSON merge patch of `Subject.manifest`. None where the fix lies with the cluster, and
     #: where it would repeat or lose a container's environment or command line.
     pod_patch: Json | None = None
     #: The same change as a JSON patch, which reaches into a list without repeating it.
@@ -25,16 +27,16 @@ class Fix(NamedTuple):
     source: str | None = None
 
     def without_patches(self) -> "Fix":
-        """For where a patch of one pod would not get that pod bound."""
+        """Return a copy with no patches, for where patching one pod would not get it bound."""
         return self._replace(pod_patch=None, pod_json_patch=None)
 
 
-def compromises_last(fixes: Iterable[Fix], lack: str = "") -> list[Fix]:
+def compromises_last(fixes: Iterable[Fix], missing: str = "") -> list[Fix]:
     """Return the fixes in order, the first of which is never a compromise.
 
-    Where all are, a statement goes before them. `lack` is what the cluster lacks, as a sentence.
+    Where all are, a statement goes before them. `missing` is what the cluster lacks, as a sentence.
     """
     ordered = sorted(fixes, key=lambda fix: fix.compromise)
-    if ordered[0].compromise if ordered else lack:
-        ordered.insert(0, Fix(f"{lack} {_NO_WAY}".lstrip()))
+    if ordered[0].compromise if ordered else missing:
+        ordered.insert(0, Fix(f"{missing} {_NO_WAY}".lstrip()))
     return ordered

@@ -1,21 +1,20 @@
 """The search for fixes, where a change is made to all like members and the whole gang must fit."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 
 from msgspec.structs import replace
 
 from scheduler.diagnosis.gangs.membership import GangMembership
-from scheduler.diagnosis.gangs.more_nodes import MoreNodes, add_nodes, fewest_nodes
+from scheduler.diagnosis.gangs.more_nodes import MoreNodes, fewest_nodes, new_records
 from scheduler.diagnosis.gangs.words import how_many_fit, spell_more, where
-from scheduler.explain.fixes.case import Case, Setting
 from scheduler.explain.fixes.change import Change, Cost
-from scheduler.explain.fixes.fix import Fix, compromises_last
-from scheduler.explain.fixes.prerequisites import prerequisites, ungate
-from scheduler.explain.fixes.prescriber import edited
-from scheduler.explain.fixes.search import Search, find_fixes
+from scheduler.explain.fixes.case import Case, Setting
+from scheduler.explain.fixes.fix import Fix
+from scheduler.explain.fixes.prerequisites import ungate
+from scheduler.explain.fixes.search import Changes, Search
+from scheduler.explain.fixes.writer import edited
 from scheduler.model.errors import UserError
 from scheduler.model.pod import Pod
 from scheduler.model.words import violation
@@ -29,7 +28,9 @@ _MOST_PLACINGS, _FEWEST_DECISIONS = 2000, 3
 
 
 @dataclass(frozen=True)
-class GangCase:
+class GangContext:
+    """A gang that does not start, and what the search for its fixes needs to know."""
+
     view: ClusterView
     decider: GangDecider
     membership: GangMembership
@@ -42,6 +43,7 @@ class GangCase:
     applied: bool
 
     def outcome(self, decision: GangDecision, *, placed: bool = True) -> str:
+        """Return a sentence on how the gang fares after a fix, with its nodes if `placed`."""
         place = f", {where(self.decider, decision)}" if placed and decision.starts else ""
         verb = "starts" if decision.starts else "still does not start"
         budgets = violation(chain(*self.view.violated_by(decision.victims).values()))
@@ -49,52 +51,45 @@ class GangCase:
 
 
 def find_gang_fixes(
-    case: GangCase, focus: Pod, more: MoreNodes | None, schedulers: Mapping[str, bool]
+    context: GangContext, focus: Pod, more: MoreNodes | None, schedulers: Mapping[str, bool]
 ) -> list[Fix]:
-    """`focus` is the member whose blockers suggest the changes. `more` would do with no change."""
-    if case.decision.state == "Waiting":
+    """Return changes to the members or the nodes with which the gang starts.
+
+    `focus` is the member whose blockers suggest the changes. `more` would do with no change.
+    """
+    if context.decision.state == "Waiting":
         return []
-    subject = case.subject_of(focus)
-    if focus.spec.unsupported:
-        return find_fixes(subject, case.view, schedulers=schedulers, kubectl=case.kubectl)
-    search = _GangSearch(case, subject, more)
-    found = list(search.run(tuple(prerequisites(subject.pod, case.view, schedulers))))
-    if found and not found[0][0]:
-        name = focus.spec.scheduler_name
-        return [] if schedulers.get(name, True) else [Fix(f"Start the scheduler {name}.")]
-    modest = any(all(c.cost < Cost.INVENT_NODE for c in changes) for changes, _ in found)
-    if search.mending and not modest:
-        # What mends the members is worth knowing even where the gang needs more than that.
-        found.insert(0, search.mending)
-    return compromises_last(search.fixes(found), search.lack)
+    return _GangSearch(context, context.subject_of(focus), more).find(schedulers)
 
 
 class _GangSearch(Search):
-    def __init__(self, case: GangCase, subject: Subject, more: MoreNodes | None) -> None:
-        self._case, self._more = case, more
+    """A search that changes all members of the subject's role, and needs the gang to start."""
+
+    def __init__(self, context: GangContext, subject: Subject, more: MoreNodes | None) -> None:
+        self._gang, self._more = context, more
         self._roles: dict[Hashable, list[Pod]] = {}
-        for pod in case.members:
+        for pod in context.members:
             self._roles.setdefault(role_of(pod), []).append(pod)
         self._own = role_of(subject.pod)
-        together = min(len(self._roles[self._own]), case.decision.gang.missing)
-        super().__init__(Setting(subject, case.view, together), case.kubectl)
-        self._decisions = max(_FEWEST_DECISIONS, _MOST_PLACINGS // len(case.members))
-        self._changed: dict[tuple[Change, ...], list[Pod]] = {}
-        self._starts: set[tuple[Change, ...]] = set()
+        together = min(len(self._roles[self._own]), context.decision.gang.missing)
+        super().__init__(Setting(subject, context.view, together), context.kubectl)
+        self._decisions = max(_FEWEST_DECISIONS, _MOST_PLACINGS // len(context.members))
+        self._changed: dict[Changes, list[Pod]] = {}
+        self._starts: set[Changes] = set()
         #: The first edits with which more members fit, though too few, and what then happens.
-        self.mending: tuple[tuple[Change, ...], str] | None = None
+        self._partial_fix: tuple[Changes, str] | None = None
 
-    def attempt(self, pod: Pod, changes: tuple[Change, ...], trial: Trial) -> str | None:
-        case = self._case
+    def try_placing(self, pod: Pod, changes: Changes, trial: Trial) -> str | None:
+        context = self._gang
         members = self._members(pod, changes)
-        if not changes and not case.decision.starts:
-            decision = case.decision
+        if not changes and not context.decision.starts:
+            decision = context.decision
         elif self._more and [change.summary for change in changes] == [_adding(self._more)]:
             self._starts.add(changes)
             return "The gang then starts."
         elif self._is_worth_a_decision(pod, changes):
             self._decisions -= 1
-            decision = case.decider.decide(members)
+            decision = context.decider.decide(members)
         else:
             return None
         as_meant = all(change.cost < Cost.REPAIR for change in changes)
@@ -102,68 +97,66 @@ class _GangSearch(Search):
         if decision.state == "Fits" or (decision.starts and as_meant):
             if not edits_alone or pod.uid in decision.nodes:
                 self._starts.add(changes)
-            return case.outcome(decision, placed=edits_alone)
-        gains = len(decision.nodes) > len(case.decision.nodes)
-        unheld = any(case.membership.as_meant(each) is not each for each in case.members)
-        if changes and (gains or unheld) and as_meant and edits_alone and not self.mending:
-            self.mending = changes, case.outcome(decision)
+            return context.outcome(decision, placed=edits_alone)
+        gains = len(decision.nodes) > len(context.decision.nodes)
+        unheld = any(context.membership.as_intended(each) is not each for each in context.members)
+        if changes and (gains or unheld) and as_meant and edits_alone and not self._partial_fix:
+            self._partial_fix = changes, context.outcome(decision)
         if edits_alone and all(change.cost < Cost.COMPROMISE for change in changes):
             self._offer_nodes(changes, decision)
         if decision.state == "DoesNotFit":
-            case.decider.apply(decision, trial)
+            context.decider.apply(decision, trial)
         return None
 
     def proposals(self, case: Case) -> list[Change]:
-        """Less single nodes, and less more of a change that has been made."""
-        made = {_gist(change) for change in case.changes if change.cost >= Cost.COMPROMISE}
+        """Leave out single nodes, and more of a change that has been made."""
+        made = {_target(change) for change in case.changes if change.cost >= Cost.COMPROMISE}
         return [
             change
             for change in super().proposals(case)
-            if change.cost != Cost.ADD_NODE and not change.retires and _gist(change) not in made
+            if change.cost != Cost.ADD_NODE and not change.retires and _target(change) not in made
         ]
 
-    def _is_worth_a_decision(self, pod: Pod, changes: Sequence[Change]) -> bool:
-        if any(change.cost == Cost.ADD_NODE for change in changes) or self._decisions > 0:
-            needed = len(self._roles[self._own]) > len(self._case.members) - self._missing
-            needs_peers = pod.spec.pod_affinity.required or pod.spec.spread
-            fits = needs_peers or not needed or len(self._view.filter(pod).rows)
-            return bool(fits) or all(change.cost < Cost.COMPROMISE for change in changes)
-        return False
+    def _is_worth_a_decision(self, pod: Pod, changes: Changes) -> bool:
+        if self._decisions <= 0 and not any(change.cost == Cost.ADD_NODE for change in changes):
+            return False
+        spare = len(self._gang.members) - self._gang.decision.gang.missing
+        needs_peers = pod.spec.pod_affinity.required or pod.spec.spread
+        may_fit = needs_peers or len(self._roles[self._own]) <= spare
+        if may_fit or len(self._view.filter(pod).rows):
+            return True
+        return all(change.cost < Cost.COMPROMISE for change in changes)
 
-    @property
-    def _missing(self) -> int:
-        return self._case.decision.gang.missing
-
-    def _offer_nodes(self, changes: tuple[Change, ...], decision: GangDecision) -> None:
-        decider, snapshot = self._case.decider, self._view.snapshot
+    def _offer_nodes(self, changes: Changes, decision: GangDecision) -> None:
+        decider, snapshot = self._gang.decider, self._view.snapshot
         more = fewest_nodes(decider, snapshot, decision) if changes else self._more
         if more:
-            alter = partial(add_nodes, decider.cluster, snapshot, more)
-            self.push((*changes, Change(_adding(more), Cost.ADD_NODE, alter=alter)))
+            records = list(new_records(decider.cluster, snapshot, more))
+            self.push((*changes, Change(_adding(more), Cost.ADD_NODE, updates=records)))
 
-    def _members(self, pod: Pod, changes: tuple[Change, ...]) -> list[Pod]:
-        """`pod` is the subject, changed."""
+    def _members(self, pod: Pod, changes: Changes) -> list[Pod]:
+        """Return the members with the changes made. `pod` is the subject, already changed."""
         members, changed = [], []
         for role, pods in self._roles.items():
             old, new = self._setting.subject.pod, pod
             if role != self._own:
-                old, new = pods[0], self._mended(pods[0], changes)
+                old, new = pods[0], self._corrected(pods[0], changes)
             if new.spec == old.spec:
                 members += pods
             else:
-                members += [_like(new, old, each) for each in pods]
+                members += [_changed_like(new, old, each) for each in pods]
                 changed += pods
         self._changed[changes] = changed
         return members
 
-    def _mended(self, other: Pod, changes: Sequence[Change]) -> Pod:
-        """Another role gets the corrections of slips, and what it too cannot do without."""
+    def _corrected(self, other: Pod, changes: Sequence[Change]) -> Pod:
+        """Return another role's pod with the typos corrected, and any omission that it shares."""
         edits = [c for c in changes if c.edit and c.cost <= Cost.OMISSION]
         if edits and len(self._view.filter(other).rows):
             edits = [c for c in edits if c.cost == Cost.TYPO or c.edit is ungate]
         if not edits:
             return other
-        manifest = self._case.subject_of(other).manifest
+        manifest = self._gang.subject_of(other).manifest
         if (after := edited(manifest, edits)) == manifest:
             return other
         try:
@@ -171,7 +164,14 @@ class _GangSearch(Search):
         except UserError:
             return other
 
-    def write(self, checked: tuple[Change, ...], outcome: str, shown: Sequence[Change]) -> Fix:
+    def write_all(self, found: list[tuple[Changes, str]]) -> Iterator[Fix]:
+        modest = any(all(c.cost < Cost.ADD_NODE_KIND for c in changes) for changes, _ in found)
+        if self._partial_fix and not modest:
+            # What corrects the members is worth knowing even where the gang needs more than that.
+            found = [self._partial_fix, *found]
+        return super().write_all(found)
+
+    def write(self, checked: Changes, outcome: str, shown: Sequence[Change]) -> Fix:
         subject, changed = self._setting.subject, self._changed[checked]
         if len(changed) > 1:
             outcome = f"That is for {len(changed):,} members. {outcome}"
@@ -183,13 +183,13 @@ class _GangSearch(Search):
         # A command promises as much, and changes one object.
         one = alone or (
             not any(change.edit is ungate for change in checked)
-            and all(self._case.subject_of(pod).owner.ref == subject.owner.ref for pod in changed)
+            and all(self._gang.subject_of(pod).owner.ref == subject.owner.ref for pod in changed)
         )
         return fix if one and checked in self._starts else fix._replace(command=None)
 
 
-def _like(new: Pod, old: Pod, member: Pod) -> Pod:
-    """`member`, with the change that made `new` of `old`. It keeps its own claims."""
+def _changed_like(new: Pod, old: Pod, member: Pod) -> Pod:
+    """Return `member` with the change that made `new` of `old`. It keeps its own claims."""
     own = member.spec
     mounts = new.spec.mounts if own.mounts == old.spec.mounts else own.mounts
     spec = replace(new.spec, mounts=mounts, controller=own.controller, group=own.group)
@@ -200,5 +200,5 @@ def _adding(more: MoreNodes) -> str:
     return f"add {spell_more(more)}"
 
 
-def _gist(change: Change) -> str:
+def _target(change: Change) -> str:
     return change.summary.partition(" from ")[0]

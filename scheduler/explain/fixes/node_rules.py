@@ -30,18 +30,19 @@ _PREFERRED = (*_AFFINITY, "preferredDuringSchedulingIgnoredDuringExecution")
 _MOST_RULES = 24
 
 
-class _Rule(NamedTuple):
+class _LabelRule(NamedTuple):
     """One thing that a pod requires of a node's labels."""
 
     field: str
     expression: Json
     rewrite: Callable[[Json], Edit]
     #: How to stop requiring it, in words and as an edit.
-    lifting: str
-    lift: Edit
+    drop_summary: str
+    drop: Edit
 
 
 def propose(case: Case) -> Iterator[Change]:
+    """Yield changes that correct or drop the pod's requirements of a node's labels and name."""
     targets = case.nodes(case.nearest(case.rejected_by(NodeAffinity.name)))
     if not targets:
         return
@@ -52,7 +53,7 @@ def propose(case: Case) -> Iterator[Change]:
         yield from _node_names(case, term)
 
 
-def _change_rule(case: Case, rule: _Rule, targets: list[Node]) -> Iterator[Change]:
+def _change_rule(case: Case, rule: _LabelRule, targets: list[Node]) -> Iterator[Change]:
     expression, nodes = rule.expression, case.cluster.nodes
     key, values = expression["key"], expression.get("values") or []
     requirement = requirement_of(expression)
@@ -73,15 +74,15 @@ def _change_rule(case: Case, rule: _Rule, targets: list[Node]) -> Iterator[Chang
         present = {node.labels[key] for node in targets[:200] if key in node.labels}
         for value in get_close_matches(values[0], sorted(present), n=2):
             yield rewritten(expression | {"values": [value]}, "change", Cost.SUBSTITUTE)
-    yield Change(rule.lifting, Cost.DROP if possible else Cost.DROP_IMPOSSIBLE, rule.lift)
+    yield Change(rule.drop_summary, Cost.DROP if possible else Cost.DROP_IMPOSSIBLE, rule.drop)
 
 
-def _selector_rules(spec: Json) -> Iterator[_Rule]:
+def _selector_rules(spec: Json) -> Iterator[_LabelRule]:
     for key, value in (spec.get("nodeSelector") or {}).items():
         expression = {"key": key, "operator": "In", "values": [value]}
         rewrite = partial(_reselecting, key, value)
-        lifting = f"remove {spell(expression)} from nodeSelector"
-        yield _Rule("nodeSelector", expression, rewrite, lifting, rewrite(None))
+        drop_summary = f"remove {spell(expression)} from nodeSelector"
+        yield _LabelRule("nodeSelector", expression, rewrite, drop_summary, rewrite(None))
 
 
 def _reselecting(key: str, value: str, new: Json | None) -> Edit:
@@ -94,14 +95,14 @@ def _reselecting(key: str, value: str, new: Json | None) -> Edit:
     return edit
 
 
-def _affinity_rules(spec: Json) -> Iterator[_Rule]:
+def _affinity_rules(spec: Json) -> Iterator[_LabelRule]:
     for term in items(spec, _TERMS):
         for expression in term.get("matchExpressions") or ():
             rewrite = partial(_rewriting, term, "matchExpressions", expression)
             wish = {"weight": 100, "preference": {"matchExpressions": [expression]}}
-            lifting = f"prefer nodes with {spell(expression)} instead of requiring them"
-            lift = in_turn(rewrite(None), appending(_PREFERRED, wish))
-            yield _Rule("node affinity", expression, rewrite, lifting, lift)
+            drop_summary = f"prefer nodes with {spell(expression)} instead of requiring them"
+            drop = in_turn(rewrite(None), appending(_PREFERRED, wish))
+            yield _LabelRule("node affinity", expression, rewrite, drop_summary, drop)
 
 
 def _rewriting(term: Json, part: str, old: Json, new: Json | None) -> Edit:
@@ -114,7 +115,7 @@ def _rewriting(term: Json, part: str, old: Json, new: Json | None) -> Edit:
 
 
 def _either_value(term: Json) -> Iterator[Change]:
-    """Two expressions on one key were meant as alternatives, but a node must meet both."""
+    """Yield a change that joins two expressions on one key, which were meant as alternatives."""
     choices = [e for e in term.get("matchExpressions") or () if e["operator"] == "In"]
     for one, other in combinations(choices[:_MOST_RULES], 2):
         if one["key"] == other["key"] and set(one["values"]).isdisjoint(other["values"]):

@@ -1,35 +1,38 @@
-"""Cures that lie with the nodes: uncordon, repair, label, or add one."""
+"""Changes to the nodes: uncordon, repair, label, or add one."""
 
 from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 from functools import partial
 
-import numpy as np
 from msgspec.structs import replace
 
+from scheduler.diagnosis.gangs.more_nodes import pinned_pods
+from scheduler.diagnosis.quantities import spell_amount
 from scheduler.diagnosis.taints import blocking, spell_taint
 from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost
-from scheduler.explain.fixes.lacks import wanted_by, what_is_lacking
 from scheduler.model.node import HOSTNAME, Node
-from scheduler.model.pod import Pod
+from scheduler.model.pod import Pod, PodSpec
 from scheduler.model.record import Labels
-from scheduler.model.resources import PODS
-from scheduler.model.selectors import Requirement
+from scheduler.model.resources import PODS, is_extended
+from scheduler.model.selectors import Requirement, Selector, all_of
 from scheduler.model.taints import CORDON, marks_a_condition, reserves_a_pool
+from scheduler.model.words import some_of, spell_requirement
 from scheduler.plugins.node_unschedulable import NodeUnschedulable
 from scheduler.plugins.taint_toleration import TaintToleration
 from scheduler.snapshot.objects import Json
-from scheduler.state.trial import Trial
 from scheduler.state.vectors import Mask
 
 #: No node can have this name.
 _NEW = "(new)"
 _MOST_NODES = 3
+_MOST_COMPARED = 200
 
 
 def propose(case: Case) -> Iterator[Change]:
-    # Two changes to the cluster are a project, not a fix.
-    if any(change.alter for change in case.changes):
+    """Yield changes that restore, label or add a node."""
+    # A fix makes at most one change to the cluster.
+    if any(change.alters_cluster for change in case.changes):
         return
     yield from _restore(case)
     if case.as_meant:
@@ -39,19 +42,23 @@ def propose(case: Case) -> Iterator[Change]:
 
 def _restore(case: Case) -> Iterator[Change]:
     nodes = case.cluster.nodes
-    ailing = nodes.taints.map(lambda taints: any(map(marks_a_condition, taints or ()))) > 0
-    out = (ailing | nodes.cordoned) & case.rejected_by(NodeUnschedulable.name, TaintToleration.name)
+    unhealthy = nodes.taints.map(lambda taints: any(map(marks_a_condition, taints or ()))) > 0
+    out = (unhealthy | nodes.cordoned) & case.rejected_by(
+        NodeUnschedulable.name, TaintToleration.name
+    )
     selected = out & nodes.selected_by(case.pod.spec)
     for node in case.nodes(case.nearest(selected if selected.any() else out))[:_MOST_NODES]:
         conditions = [t for t in blocking(node.taints, ()) if marks_a_condition(t)]
         taints = tuple(taint for taint in node.taints if taint not in conditions)
-        alter = partial(_update, replace(node, unschedulable=False, taints=taints))
+        restored = [replace(node, unschedulable=False, taints=taints)]
         if troubles := [spell_taint(taint) for taint in conditions if taint != CORDON]:
             summary = f"bring the node {node.name} back into service: it has {', '.join(troubles)}"
-            yield Change(summary, Cost.REPAIR, alter=alter)
+            yield Change(summary, Cost.REPAIR, updates=restored)
         else:
             summary = f"uncordon the node {node.name}, if whoever cordoned it is done"
-            yield Change(summary, Cost.UNCORDON, alter=alter, node_patch=(node.name, _uncordon))
+            yield Change(
+                summary, Cost.UNCORDON, updates=restored, node_patch=(node.name, _uncordon)
+            )
 
 
 def _uncordon(node: Json) -> None:
@@ -59,15 +66,15 @@ def _uncordon(node: Json) -> None:
 
 
 def _label(case: Case) -> Iterator[Change]:
-    """Only where a replica with the same rule runs, which proves that the node had the label.
+    """Yield a change that labels a node on which a replica runs, so that it once had the label.
 
     On any other node it would be a claim that nobody has checked, such as `compliance=pci`.
     """
     nodes, spec = case.cluster.nodes, case.pod.spec
     if nodes.selected_by(spec).any():
         return
-    wanted = wanted_by(spec)
-    hosts = {pod.node_name for pod in case.setting.replicas if wanted_by(pod.spec) == wanted}
+    wanted = _wanted_by(spec)
+    hosts = {pod.node_name for pod in case.setting.replicas if _wanted_by(pod.spec) == wanted}
     for node in case.nodes(nodes.named(hosts)):
         missing = [r for r in wanted if not r.accepts(node.labels.get(r.key))]
         labels = {
@@ -78,7 +85,7 @@ def _label(case: Case) -> Iterator[Change]:
             yield Change(
                 f"give the node {node.name}, where a replica runs, its label {pairs} back",
                 Cost.REPAIR,
-                alter=partial(_update, replace(node, labels={**node.labels, **labels})),
+                updates=[replace(node, labels={**node.labels, **labels})],
                 node_patch=(node.name, partial(_add_labels, labels)),
             )
             return
@@ -99,35 +106,37 @@ def _add(case: Case) -> Iterator[Change]:
         large &= case.cluster.resources[name].allocatable >= amount
     for model in case.nodes(case.nearest(large))[:_MOST_NODES]:
         like = f"add a node like {model.name}"
-        yield Change(like, Cost.ADD_NODE, alter=_adding(case, model, {}))
+        yield Change(like, Cost.ADD_NODE, updates=_copy_of(case, model, {}))
         keys = {term.topology_key for term in spec.pod_affinity.forbidden}
         keys |= {constraint.topology_key for constraint in spec.spread if constraint.hard}
         for key in sorted(keys - {HOSTNAME}):
-            alter = _adding(case, model, {key: _NEW})
+            copy = _copy_of(case, model, {key: _NEW})
             lack = "" if key in case.setting.node_labels else f"No node has the label {key}."
-            yield Change(f"{like} with a new {key}", Cost.ADD_DOMAIN, alter=alter, lack=lack)
+            yield Change(f"{like} with a new {key}", Cost.ADD_DOMAIN, updates=copy, missing=lack)
     if not large.any():
-        yield _add_made_to_measure(case, models)
+        yield _add_new_kind(case, models)
 
 
-def _add_made_to_measure(case: Case, models: Mask) -> Change:
-    """`models` are the nodes that would do if they were larger."""
+def _add_new_kind(case: Case, models: Mask) -> Change:
+    """Return a change that adds a node made to suit the pod. `models` would do if larger."""
     spec, nodes = case.pod.spec, case.cluster.nodes
     nearest = case.nodes(case.nearest(models if models.any() else nodes.present))
     node = Node(
         name=_NEW,
-        labels=_satisfying(wanted_by(spec), nearest[0].labels if nearest else {}),
+        labels=_satisfying(_wanted_by(spec), nearest[0].labels if nearest else {}),
         taints=(),
         unschedulable=False,
         allocatable=((PODS, 1), *spec.requests.actual),
         images={},
     )
-    lack, needs = what_is_lacking(case, models)
+    lack, needs = _what_is_missing(case, models)
     what = f"with {needs}" if needs else "that has room and admits the pod"
-    if (number := case.setting.together) > 1:
-        summary = f"add room for {number:,} members, each on a node {what}"
-        return Change(summary, Cost.INVENT_NODE, alter=partial(_multiply, node, number), lack=lack)
-    return Change(f"add a node {what}", Cost.INVENT_NODE, alter=partial(_update, node), lack=lack)
+    if (number := case.setting.together) <= 1:
+        return Change(f"add a node {what}", Cost.ADD_NODE_KIND, updates=[node], missing=lack)
+    names = (f"{_NEW}{serial}" for serial in range(number))
+    copies = [replace(node, name=name, labels={**node.labels, HOSTNAME: name}) for name in names]
+    summary = f"add room for {number:,} members, each on a node {what}"
+    return Change(summary, Cost.ADD_NODE_KIND, updates=copies, missing=lack)
 
 
 def _satisfying(wanted: Iterable[Requirement], labels: Labels) -> Labels:
@@ -144,17 +153,8 @@ def _satisfying(wanted: Iterable[Requirement], labels: Labels) -> Labels:
     return changed
 
 
-def _multiply(node: Node, number: int, trial: Trial) -> None:
-    for name in (f"{_NEW}{serial}" for serial in range(number)):
-        trial.update(replace(node, name=name, labels={**node.labels, HOSTNAME: name}))
-
-
-def _adding(case: Case, model: Node, labels: Labels) -> partial[None]:
-    pods = case.cluster.pods
-    columns, row = pods.columns, case.cluster.nodes.rows[model.name]
-    slots = np.flatnonzero((columns.rows == row) & columns.pinned & np.isfinite(columns.priority))
-    # The new node gets its DaemonSets' pods too.
-    daemons = [pods.at(slot) for slot in slots.tolist()]
+def _copy_of(case: Case, model: Node, labels: Labels) -> list[Node | Pod]:
+    """Return a healthy copy of a node with these labels added, and copies of its DaemonSet pods."""
     node = replace(
         model,
         name=_NEW,
@@ -162,14 +162,63 @@ def _adding(case: Case, model: Node, labels: Labels) -> partial[None]:
         taints=tuple(filter(reserves_a_pool, model.taints)),
         unschedulable=False,
     )
-    return partial(_join, node, [replace(d, uid=_NEW + d.uid, node_name=_NEW) for d in daemons])
+    daemons = pinned_pods(case.cluster, model.name)
+    return [node, *(replace(pod, uid=_NEW + pod.uid, node_name=_NEW) for pod in daemons)]
 
 
-def _update(node: Node, trial: Trial) -> None:
-    trial.update(node)
+def _wanted_by(spec: PodSpec) -> frozenset[Requirement]:
+    """Return what a pod requires of a node's labels. Of several terms, the first will do."""
+    terms = spec.node_affinity.required or ()
+    return all_of([spec.node_selector, *(term.labels for term in terms[:1])]).requirements
 
 
-def _join(node: Node, daemons: list[Pod], trial: Trial) -> None:
-    trial.update(node)
-    for pod in daemons:
-        trial.update(pod)
+def _what_is_missing(case: Case, usable: Mask) -> tuple[str, str]:
+    """Return sentences that say what no node has, and what a new node would need.
+
+    `usable` are the nodes that the pod selects and tolerates, none of which is large enough.
+    """
+    nodes, spec = case.cluster.nodes, case.pod.spec
+    if not len(nodes):
+        return "The cluster has no nodes.", ""
+    wanted = sorted(_wanted_by(spec), key=spell_requirement)
+    labels = [] if usable.any() else list(map(spell_requirement, wanted))
+    sentences = []
+    if not nodes.selected_by(spec).any():
+        sentences = [_no_label(case, each) for each in wanted if not _is_met(case, each)]
+        if not sentences:
+            together = f"has {' and '.join(labels)} together" if len(labels) > 1 else ""
+            sentences = [f"No node {together or 'meets its node affinity'}."]
+    elif not usable.any():
+        sentences = ["The pod tolerates no node that it selects."]
+    among = usable if usable.any() else nodes.present
+    amounts = []
+    for name, amount in spec.requests.actual:
+        column = case.cluster.resources[name]
+        if (most := column.allocatable[among].max()) < amount:
+            amounts.append(asked := f"{spell_amount(name, amount)} {name}")
+            which = "No node that the pod can use"
+            if (largest := column.allocatable[nodes.present].max()) < amount:
+                which, most = "No node", largest
+            if is_extended(name) and not column.nodes:
+                why = "if one has the hardware, its device plugin is not offering it"
+                sentences.append(f"No node has {name}; {why}.")
+            elif most:
+                sentences.append(f"{which} has {asked}; the most is {spell_amount(name, most)}.")
+            else:
+                sentences.append(f"{which} has {name}.")
+    if not sentences:
+        amounts = [f"{spell_amount(name, n)} {name}" for name, n in spec.requests.actual]
+        sentences = [f"No node that the pod can use has {' and '.join(amounts)} together."]
+    return " ".join(sentences), " and ".join([*labels, *amounts])
+
+
+def _is_met(case: Case, requirement: Requirement) -> bool:
+    return bool(case.cluster.nodes.matching(Selector(frozenset([requirement]))).any())
+
+
+def _no_label(case: Case, requirement: Requirement) -> str:
+    """Return a sentence that no node meets it, with the values they have, the nearest first."""
+    values = sorted(each or '""' for each in case.setting.node_labels.get(requirement.key, ()))
+    alike = get_close_matches(min(requirement.values, default=""), values[:_MOST_COMPARED])
+    others = f"; nodes have {some_of(dict.fromkeys([*alike, *values]))}" if values else ""
+    return f"No node has {spell_requirement(requirement)}{others}."

@@ -23,6 +23,7 @@ _MOST_TERMS = 8
 
 
 def propose(case: Case) -> Iterator[Change]:
+    """Yield changes that correct or relax the pod's required affinity and anti-affinity."""
     if not case.rejected_by(InterPodAffinity.name).any():
         return
     for term in items(case.spec, _NEAR)[:_MOST_TERMS]:
@@ -77,11 +78,11 @@ def _change_affinity(case: Case, term: Json) -> Iterator[Change]:
     if term.get("labelSelector") and key in known and not (sure or meant or slips):
         summary = f"start the {_whom(term)} first, on a node that this pod can use"
         lack = f"No {_whom(term)} run where its affinity looks for them."
-        yield Change(summary, Cost.ADD_NODE, assume=replacing(_NEAR, term, None), lack=lack)
+        yield Change(summary, Cost.ADD_NODE, assume=replacing(_NEAR, term, None), missing=lack)
 
 
 def _corrected_selectors(case: Case, selector: Json) -> Iterator[tuple[Json, Json, Json, float]]:
-    """An expression, its correction, the selector with that in place, and the cost."""
+    """Yield an expression, its correction, the selector with that in place, and the cost."""
     labels = selector.get("matchLabels") or {}
     for old in _expressions(selector):
         for new, cost in corrections(old, case.setting.pod_labels):

@@ -11,6 +11,7 @@ from scheduler.state.index_keys import PortInUse
 
 
 def propose(case: Case) -> Iterator[Change]:
+    """Yield changes that remove host ports which other pods have taken."""
     # On the host's network, every port that a container names is a host port.
     if case.spec.get("hostNetwork") or not case.rejected_by(NodePorts.name).any():
         return

@@ -12,7 +12,7 @@ from scheduler.snapshot.view import ClusterView
 
 
 def prerequisites(pod: Pod, view: ClusterView, schedulers: Mapping[str, bool]) -> Iterator[Change]:
-    """The changes that every fix of this pod must include."""
+    """Yield the changes that every fix of this pod must include."""
     name, node = pod.spec.scheduler_name, pod.node_name
     if meant := intended_scheduler(name, view, {*schedulers, *active_schedulers(view)}):
         edit = partial(_swap, "schedulerName", name, meant)
@@ -37,6 +37,7 @@ def awaiting_gates(changes: Iterable[Change], pod: Pod) -> list[Change]:
 
 
 def ungate(spec: Json) -> None:
+    """Remove the scheduling gates from a pod spec."""
     put(spec, ["schedulingGates"], None)
 
 

@@ -13,7 +13,7 @@ from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost, Edit, in_turn, put
 from scheduler.manifests.limit_ranges import apply_defaults
 from scheduler.model.quantity import parse_milli
-from scheduler.model.resources import CPU, MEMORY, PODS, is_extended
+from scheduler.model.resources import CPU, MEMORY, PODS, default_requests_to_limits, is_extended
 from scheduler.plugins.node_affinity import NodeAffinity
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.plugins.taint_toleration import TaintToleration
@@ -30,6 +30,7 @@ _MOST_GROWTH = 4
 
 
 def propose(case: Case) -> Iterator[Change]:
+    """Yield changes that correct a request's name or unit, or lower it."""
     short = case.rejected_by(NodeResourcesFit.name)
     if not short.any():
         return
@@ -42,7 +43,7 @@ def propose(case: Case) -> Iterator[Change]:
 
 
 def _wrong_unit(case: Case, name: str) -> Iterator[Change]:
-    """`cpu: 500` for `500m`, and `512Gi` for `512Mi`."""
+    """Yield corrections such as `cpu: 500` to `500m`, and `512Gi` to `512Mi`."""
     selected = case.cluster.nodes.selected_by(case.pod.spec)
     sizes = case.cluster.resources[name].allocatable
     largest = sizes[selected].max() if selected.any() else sizes.max()
@@ -65,7 +66,7 @@ def _wrong_unit(case: Case, name: str) -> Iterator[Change]:
 def _has_the_wrong_unit(holder: Json, name: str, *, devices: bool) -> bool:
     """Whether the rest of a container shows that it was meant to ask for a thousandth as much.
 
-    Large pods exist, and to cut one so is the worst of fixes. So memory is a slip only beside a
+    Large pods exist, and to cut one so is the worst of fixes. So memory is a typo only beside a
     quarter of a core, cores only beside far too little memory, and neither under a higher limit.
     """
     amount, limits = _asked(holder, name), dig(holder, "resources", "limits") or {}
@@ -81,7 +82,7 @@ def _has_the_wrong_unit(holder: Json, name: str, *, devices: bool) -> bool:
 
 
 def _lower(case: Case, targets: Mask) -> Iterator[Change]:
-    """To what the node that is short of least has free."""
+    """Yield a change that lowers the requests to what is free on the target that lacks least."""
     asked = dict(case.pod.spec.requests.actual)
     free = {name: _free(case, name) for name in asked}
     targets = targets & (_free(case, PODS) >= 1)
@@ -109,14 +110,9 @@ def _with_defaults(case: Case) -> Json:
     for limit_range in case.setting.view.snapshot.of_kind("LimitRange"):
         if limit_range.namespace == case.pod.namespace:
             for holder in _holders(spec):
-                _limits_to_requests(holder)
+                default_requests_to_limits(holder)
             apply_defaults(limit_range.load(), spec)
     return spec
-
-
-def _limits_to_requests(holder: Json) -> None:
-    resources = holder["resources"]
-    resources["requests"] = (resources.get("limits") or {}) | (resources.get("requests") or {})
 
 
 def _cost_of_lowering(case: Case, name: str, share: float) -> float:
@@ -125,7 +121,7 @@ def _cost_of_lowering(case: Case, name: str, share: float) -> float:
     if largest < case.pod.spec.requests.of_resource(name):
         return Cost.SUBSTITUTE
     # The request is sound and the cluster full. A program may get by with less CPU, not fewer GPUs.
-    return Cost.RELAX if share >= 0.5 and (name == CPU or in_bytes(name)) else Cost.STARVE
+    return Cost.RELAX if share >= 0.5 and (name == CPU or in_bytes(name)) else Cost.CUT_REQUESTS
 
 
 def _free(case: Case, name: str) -> Vector:
@@ -134,7 +130,7 @@ def _free(case: Case, name: str) -> Vector:
 
 
 def _largest_cap(case: Case, spec: Json, name: str, free: int) -> int:
-    """The most that one container may ask for. Sidecars and overhead make it less than `free`."""
+    """Return the most that one container may ask for, allowing for sidecars and overhead."""
     overhead = case.pod.spec.requests.of_resource(name) - _total(spec, name)
 
     def total_under(cap: int) -> int:
@@ -154,18 +150,18 @@ def _largest_cap(case: Case, spec: Json, name: str, free: int) -> int:
 def _total(spec: Json, name: str) -> int:
     spec = deepcopy(spec)
     for holder in _holders(spec):
-        _limits_to_requests(holder)
+        default_requests_to_limits(holder)
     return pod_of({"metadata": {}, "spec": spec}).spec.requests.of_resource(name)
 
 
 def _holders(spec: Json) -> list[Json]:
-    """The containers that name resources, and the pod itself if it does."""
+    """Return the containers that name resources, and the pod itself if it does."""
     everyone = (*(spec.get("initContainers") or ()), *spec["containers"], spec)
     return [holder for holder in everyone if holder.get("resources")]
 
 
 def _asked(holder: Json, name: str) -> int:
-    """A limit with no request is the request."""
+    """Return a container's request. A limit with no request is the request."""
     parts = (dig(holder, "resources", part) or {} for part in ("requests", "limits"))
     return next((_amount(name, part[name]) for part in parts if name in part), 0)
 
@@ -176,14 +172,14 @@ def _amount(name: str, quantity: str | float) -> int:
 
 
 def _quantity(name: str, amount: int) -> str:
-    """Exact, unlike `spell_amount`."""
+    """Return an amount as a quantity that is exact, unlike `spell_amount`."""
     if in_bytes(name) and amount % _MIB == 0:
         return f"{amount // _MIB}Mi" if amount % _GIB else f"{amount // _GIB}Gi"
     return str(amount) if in_bytes(name) else spell_amount(name, amount)
 
 
 def _cap(name: str, cap: int, over: Container[str | None], spec: Json) -> None:
-    """Those of the containers in `over` that name no amount have theirs from a LimitRange."""
+    """Lower requests to `cap`, and set it in those of `over` that have theirs from a LimitRange."""
     _resizing(name, lambda amount: cap if amount > cap else None)(spec)
     for container in containers_of(spec):
         if container.get("name") in over and not _asked(container, name):
@@ -191,7 +187,7 @@ def _cap(name: str, cap: int, over: Container[str | None], spec: Json) -> None:
 
 
 def _resizing(name: str, resize: Callable[[int], int | None]) -> Edit:
-    """A limit that equals the request follows it, which keeps the pod's QoS class."""
+    """Return an edit of each request. An equal limit follows it, which keeps the QoS class."""
 
     def edit(spec: Json) -> None:
         for holder in _holders(spec):

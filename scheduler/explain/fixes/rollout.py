@@ -1,18 +1,36 @@
-"""A replica that stands in the way of its own successor."""
+"""How a changed template reaches each kind of owner's pods, and whether a patch alone is right.
+
+A patch is right where the controller then replaces the Pending pods by itself, and stops no running
+replica before a new one is ready. Nothing is lost then, even if the new pods are refused.
+"""
 
 from collections.abc import Iterator
-from functools import partial
+from typing import NamedTuple
 
-from scheduler.explain.fixes.case import Case
-from scheduler.explain.fixes.change import Change, Cost
+from msgspec.structs import replace
+
+from scheduler.engine.cycle import Fits
+from scheduler.explain.fixes.case import Case, Setting
+from scheduler.explain.fixes.change import Change, Cost, put
+from scheduler.manifests.admission import Admission
+from scheduler.manifests.quotas import quotas_of
+from scheduler.manifests.workloads import deployment_limits
+from scheduler.model.errors import PluginError
 from scheduler.model.pod import Pod
+from scheduler.model.words import counted, some_of
+from scheduler.snapshot.objects import Json, Ref
+from scheduler.snapshot.values import dig
+from scheduler.snapshot.view import ClusterView, pod_of
 from scheduler.state.trial import Trial
+
+#: Arbitrary: how many replicas are placed to see whether a rollout would finish.
+_MOST_REPLICAS = 1000
 
 
 def propose(case: Case) -> Iterator[Change]:
-    """A template's new rules do not reach running pods, whose anti-affinity still repels."""
+    """Yield a change that stops an old replica, whose anti-affinity a new template cannot ease."""
     subject = case.setting.subject
-    if any(change.alter for change in case.changes):
+    if any(change.alters_cluster for change in case.changes):
         return
     eased = case.pod.spec.pod_affinity.forbidden != subject.pod.spec.pod_affinity.forbidden
     for replica in case.setting.replicas:
@@ -20,14 +38,146 @@ def propose(case: Case) -> Iterator[Change]:
         outdated = subject.applied and replica.spec.controller != subject.pod.spec.controller
         if eased or (outdated and subject.owner.kind == "Deployment"):
             # It adds nothing to a new template's cost: every rollout replaces the old replicas.
-            yield Change(
-                "let the rollout stop an old replica first",
-                1 if eased else Cost.RELAX,
-                alter=partial(_retire, replica),
-                retires=replica,
-            )
+            cost = 1 if eased else Cost.RELAX
+            yield Change("let the rollout stop an old replica first", cost, retires=replica)
             return
 
 
-def _retire(replica: Pod, trial: Trial) -> None:
-    trial.delete(replica)
+class Rollout(NamedTuple):
+    """What it takes for a changed template to reach a workload's pods."""
+
+    #: Whether a patch of the template is both safe and enough.
+    by_patch: bool
+    #: What else the reader must know or do, in whole sentences.
+    note: str = ""
+
+
+def rollout_of(setting: Setting, owner: Json, retired: Pod | None) -> Rollout:
+    """Return what it takes for a changed template to reach the pods.
+
+    `retired` is a running replica that must make way. `owner` is given any strategy that it needs.
+    """
+    match kind := owner["kind"]:
+        case "Job":
+            return Rollout(
+                False,
+                "A Job's template is immutable, so this takes a new Job. "
+                "Deleting the old one also deletes all that it owns.",
+            )
+        case "CronJob" if setting.waiting:
+            return Rollout(False, "Only the next Job gets it. The present one stays as it is.")
+        case "CronJob":
+            return Rollout(True)
+        case "Deployment":
+            return _of_a_deployment(setting, owner["spec"], retired)
+        case "DaemonSet" if dig(owner, "spec", "updateStrategy", "type") != "OnDelete":
+            return _rolling(setting, safe=False)
+    if kind == "StatefulSet":
+        _reach_every_ordinal(owner["spec"], setting.waiting)
+    names = [pod.name for pod in (*setting.waiting, *([retired] if retired else ()))]
+    note = f"Then delete {some_of(names)}, which the {kind} does not replace by itself."
+    return Rollout(False, note if names else "")
+
+
+def _of_a_deployment(setting: Setting, spec: Json, retired: Pod | None) -> Rollout:
+    replicas, running = spec.get("replicas", 1), len(setting.replicas)
+    if spec.get("paused"):
+        return Rollout(False, "The Deployment is paused, so resume its rollout too.")
+    if dig(spec, "strategy", "type") == "Recreate":
+        return _rolling(setting, safe=False)
+    if retired:
+        # Waiting replicas count as unavailable already.
+        unavailable = max(0, replicas - running) + 1
+        put(spec, ["strategy", "rollingUpdate", "maxUnavailable"], unavailable)
+        return Rollout(False, f"That takes a maxUnavailable of {unavailable}.")
+    if setting.subject.pod.spec.group and running:
+        return Rollout(False, f"The rollout replaces the {counted(running, 'running pod')} too.")
+    if setting.subject.pod.spec.group:
+        put(spec, ["strategy"], {"type": "Recreate"})
+        return Rollout(False, "A rolling update makes too few pods at once for a gang to start.")
+    return _rolling(setting, safe=running <= replicas - _max_unavailable(setting, spec))
+
+
+def why_it_would_stall(setting: Setting, patched: Json) -> str:
+    """Return a sentence on what would stop the rollout of a changed pod, or "" if nothing would.
+
+    The search has placed one such pod, and has not asked whether it would be created.
+    """
+    view, owner = setting.view, setting.subject.owner
+    if owner.kind == "Pod":
+        return ""
+    admitted = Admission(view.snapshot).admit(patched)
+    if quotas_of(view).exist_in(owner.namespace) and (refusal := _quota_refusal(setting, admitted)):
+        return f"But first it needs quota: {refusal}."
+    pod, wanted = pod_of(admitted), min(owner.load()["spec"].get("replicas", 1), _MOST_REPLICAS)
+    # Where no replica runs, a rollout that stalls still places more pods than there were.
+    if not setting.replicas or pod.spec.mounts.claims:
+        return ""
+    with Trial(view.cluster) as trial:
+        for old in setting.replicas:
+            trial.delete(old)
+        placed = place_replicas(view, trial, pod, wanted)
+    return f"But only {counted(placed, 'such replica')} would fit." if placed < wanted else ""
+
+
+def _quota_refusal(setting: Setting, admitted: Json) -> str:
+    """Return why a quota refuses the new pod once the rollout has deleted some Pending ones."""
+    snapshot, quotas = setting.view.snapshot, quotas_of(setting.view)
+    owner = setting.subject.owner.load()
+    spec, first = owner["spec"], len(setting.waiting)
+    if owner["kind"] == "Deployment":
+        if refusal := quotas.refusal(owner | {"kind": "ReplicaSet"}):
+            return refusal
+        if dig(spec, "strategy", "type") != "Recreate":
+            first = _max_unavailable(setting, spec)
+    stored = (snapshot.get(Ref("Pod", pod.namespace, pod.name)) for pod in setting.waiting[:first])
+    going = [pod.load() for pod in stored if pod]
+    for pod in going:
+        quotas.release(pod)
+    refusal = quotas.refusal(admitted)
+    for pod in going:
+        quotas.charge(pod)
+    return refusal
+
+
+def _max_unavailable(setting: Setting, spec: Json) -> int:
+    return deployment_limits(spec, spec.get("replicas", 1), str(setting.subject.owner))[1]
+
+
+def _rolling(setting: Setting, *, safe: bool) -> Rollout:
+    """Describe a rollout. It is `safe` if it keeps each replica until a new one is ready."""
+    if not setting.replicas:
+        return Rollout(True)
+    running = counted(len(setting.replicas), "running pod")
+    if safe:
+        return Rollout(True, f"Once new pods are ready, the rollout replaces the {running} too.")
+    return Rollout(
+        False, f"The rollout replaces the {running}, and stops pods before it starts any."
+    )
+
+
+def _reach_every_ordinal(spec: Json, waiting: list[Pod]) -> None:
+    """Set a StatefulSet's partition, below which or without which it uses its old template."""
+    strategy = spec.get("updateStrategy") or {}
+    start = dig(spec, "ordinals", "start") or 0
+    ordinals = [pod.name.rpartition("-")[2] for pod in waiting]
+    lowest = min((int(each) - start for each in ordinals if each.isdecimal()), default=None)
+    if lowest is None or not strategy or strategy.get("type") == "OnDelete":
+        return
+    rolling = strategy.get("rollingUpdate")
+    if rolling is None or rolling.get("partition", 0) > lowest:
+        strategy["rollingUpdate"] = (rolling or {}) | {"partition": lowest if rolling else 0}
+
+
+def place_replicas(view: ClusterView, trial: Trial, pod: Pod, count: int) -> int:
+    """Place copies of the pod, one after another, and return how many found room."""
+    for number in range(count):
+        replica = replace(pod, name=f"{pod.name}-{number + 1}", uid=f"{pod.uid}/{number}")
+        try:
+            verdict = view.decide(replica)
+        except PluginError:
+            return number
+        if not isinstance(verdict, Fits):
+            return number
+        trial.update(replace(replica, node_name=verdict.node_name))
+    return count

@@ -6,7 +6,6 @@ from itertools import chain, count
 
 from msgspec.structs import replace
 
-from scheduler.diagnosis.replicas import place_replicas
 from scheduler.engine.cycle import Fits
 from scheduler.engine.preemption.search import Plan
 from scheduler.explain.fixes import (
@@ -24,7 +23,8 @@ from scheduler.explain.fixes.case import Case, Setting
 from scheduler.explain.fixes.change import Change, Cost
 from scheduler.explain.fixes.fix import Fix, compromises_last
 from scheduler.explain.fixes.prerequisites import awaiting_gates, prerequisites
-from scheduler.explain.fixes.prescriber import Prescriber, edited
+from scheduler.explain.fixes.rollout import place_replicas
+from scheduler.explain.fixes.writer import FixWriter, edited
 from scheduler.manifests.admission import Admission
 from scheduler.model.errors import PluginError, UserError
 from scheduler.model.pod import Pod
@@ -40,7 +40,7 @@ _MOST_CHANGES = 3
 #: Arbitrary. Two mistakes take a few dozen checks, of about a millisecond each on a small cluster.
 _MOST_CHECKS = 300
 
-_Changes = tuple[Change, ...]
+Changes = tuple[Change, ...]
 
 
 def find_fixes(
@@ -54,40 +54,43 @@ def find_fixes(
 
     `schedulers` says of each known scheduler name whether it is running.
     """
-    pod, schedulers = subject.pod, schedulers or {}
-    if pod.spec.refusal:
-        return []  # The refusal says what to cut down, and no other change could be checked.
-    if pod.spec.unevaluated:
-        if view.policy.left_out_of(pod):
-            return []  # Its own scheduler knows those fields, but no fix for it could be checked.
-        fields = ", ".join(pod.spec.unevaluated)
-        return [Fix(f"Leave this pod to default-scheduler: Berth does not evaluate {fields}.")]
-    search = Search(Setting(subject, view), kubectl)
-    found = list(search.run(tuple(prerequisites(pod, view, schedulers))))
-    if found and not found[0][0]:
-        name = pod.spec.scheduler_name
-        return [] if schedulers.get(name, True) else [Fix(f"Start the scheduler {name}.")]
-    return compromises_last(search.fixes(found), search.lack)
+    return Search(Setting(subject, view), kubectl).find(schedulers or {})
 
 
 class Search:
-    """Best first. Each changed pod that still does not fit is the source of further changes."""
+    """A cheapest-first search. Each changed pod that still does not fit suggests more changes."""
 
     def __init__(self, setting: Setting, kubectl: Sequence[str]) -> None:
         self._setting, self._view = setting, setting.view
-        self._prescriber = Prescriber(setting, kubectl)
+        self._writer = FixWriter(setting, kubectl)
         #: The first thing found that the pod asks for and the cluster lacks, as a sentence.
-        self.lack = ""
+        self._missing = ""
         if (name := setting.subject.pod.node_name) and not self._view.cluster.nodes.get(name):
-            self.lack = f"No node is named {name}."
+            self._missing = f"No node is named {name}."
         self._admission = Admission(self._view.snapshot)
-        self._frontier: list[tuple[float, int, _Changes]] = []
+        self._frontier: list[tuple[float, int, Changes]] = []
         self._order = count()
         self._seen: set[frozenset[str]] = set()
 
-    def run(self, required: _Changes) -> Iterator[tuple[_Changes, str]]:
+    def find(self, schedulers: Mapping[str, bool]) -> list[Fix]:
+        """Return what `find_fixes` does."""
+        pod = self._setting.subject.pod
+        if pod.spec.refusal:
+            return []  # The refusal says what to cut down, and no other change could be checked.
+        if pod.spec.unevaluated:
+            if self._view.policy.left_out_of(pod):
+                return []  # Its own scheduler knows those fields, but no fix could be checked.
+            why = f"Berth does not evaluate {', '.join(pod.spec.unevaluated)}"
+            return [Fix(f"Leave this pod to default-scheduler: {why}.")]
+        found = list(self._run(tuple(prerequisites(pod, self._view, schedulers))))
+        if found and not found[0][0]:
+            name = pod.spec.scheduler_name
+            return [] if schedulers.get(name, True) else [Fix(f"Start the scheduler {name}.")]
+        return compromises_last(self.write_all(found), self._missing)
+
+    def _run(self, required: Changes) -> Iterator[tuple[Changes, str]]:
         self.push(required)
-        found: list[_Changes] = []
+        found: list[Changes] = []
         most = len(required) + _MOST_CHANGES
         for _ in range(_MOST_CHECKS):
             if (changes := self._next(found, most)) is None:
@@ -100,34 +103,35 @@ class Search:
                 if all(change.edit for change in changes):
                     most = min(most, len(changes))
 
-    def fixes(self, found: Sequence[tuple[_Changes, str]]) -> Iterator[Fix]:
-        """Write out what `run` found. Gates are awaited, and removed only as a compromise."""
+    def write_all(self, found: list[tuple[Changes, str]]) -> Iterator[Fix]:
+        """Yield a fix for each result. Gates are awaited, and removed only as a compromise."""
         pod = self._setting.subject.pod
         for changes, outcome in found:
             yield self.write(changes, outcome, awaiting_gates(changes, pod))
         for changes, outcome in found[:1] if pod.spec.gates else ():
             yield self.write(changes, outcome, changes)
 
-    def write(self, checked: _Changes, outcome: str, shown: Sequence[Change]) -> Fix:
-        """`shown` are the changes that were `checked`, or stand for them."""
-        return self._prescriber.write(shown, outcome)
+    def write(self, checked: Changes, outcome: str, shown: Sequence[Change]) -> Fix:
+        """Return the fix for changes that were `checked`. Those `shown` may stand for them."""
+        return self._writer.write(shown, outcome)
 
-    def push(self, changes: _Changes) -> None:
-        self.lack = self.lack or next((c.lack for c in changes if c.lack), "")
+    def push(self, changes: Changes) -> None:
+        """Queue a set of changes to be checked, unless it has been queued before."""
+        self._missing = self._missing or next((c.missing for c in changes if c.missing), "")
         if (key := frozenset(change.summary for change in changes)) not in self._seen:
             self._seen.add(key)
             cost = sum(change.cost for change in changes)
             heapq.heappush(self._frontier, (cost, next(self._order), changes))
 
-    def _next(self, found: Sequence[_Changes], most: int) -> _Changes | None:
+    def _next(self, found: Sequence[Changes], most: int) -> Changes | None:
         while self._frontier:
             *_, changes = heapq.heappop(self._frontier)
             if len(changes) <= most and all(_adds_to(fix, changes) for fix in found):
                 return changes
         return None
 
-    def _check(self, changes: _Changes, *, extend: bool) -> str | None:
-        """What then becomes of the pod, if it is placed."""
+    def _check(self, changes: Changes, *, extend: bool) -> str | None:
+        """Return the outcome if the changes place the pod. If not, `extend` queues further ones."""
         subject = self._setting.subject
         manifest = edited(subject.manifest, changes)
         for change in changes:
@@ -141,9 +145,11 @@ class Search:
         with Trial(self._view.cluster) as trial:
             trial.withdraw_nomination(pod.uid)
             for change in changes:
-                if change.alter:
-                    change.alter(trial)
-            if outcome := self.attempt(pod, changes, trial):
+                for record in change.updates:
+                    trial.update(record)
+                if stopped := change.stops or change.retires:
+                    trial.delete(stopped)
+            if outcome := self.try_placing(pod, changes, trial):
                 return outcome
             if extend:
                 case = Case(self._setting, changes, manifest["spec"], pod, self._view.filter(pod))
@@ -151,13 +157,28 @@ class Search:
                     self.push((*changes, change))
         return None
 
-    def attempt(self, pod: Pod, changes: _Changes, trial: Trial) -> str | None:
-        """Where it fails, it leaves the trial as the next changes are to be proposed from."""
+    def try_placing(self, pod: Pod, changes: Changes, trial: Trial) -> str | None:
+        """Return a sentence on where the changed pod goes, or None if nowhere.
+
+        The next changes are proposed from the state in which it leaves the trial.
+        """
         place_replicas(self._view, trial, pod, self._setting.subject.earlier)
         return self._outcome(pod, changes)
 
     def proposals(self, case: Case) -> list[Change]:
-        return _proposals(case)
+        """Return the changes that are worth trying next on a pod that still does not fit."""
+        proposed = {proposer: list(proposer.propose(case)) for proposer in _PROPOSERS}
+        changes = [change for each in proposed.values() for change in each]
+        corrections = (c for each in (node_rules, requests, spread) for c in proposed[each])
+        table, spec = case.cluster.nodes, case.pod.spec
+        shut_out = not (table.selected_by(spec) & ~table.repelling(spec.tolerations)).any()
+        omissions = [
+            change for change in proposed[tolerations] if shut_out and not change.compromise
+        ]
+        if omissions or any(change.cost == Cost.TYPO for change in corrections):
+            # Nobody buys a new kind of node to suit a typo. It comes up again once that is fixed.
+            return [c for c in changes if c.cost not in (Cost.ADD_DOMAIN, Cost.ADD_NODE_KIND)]
+        return changes
 
     def _admit(self, manifest: Json) -> Pod:
         pod, was = pod_of(self._admission.admit(manifest)), self._setting.subject.pod
@@ -168,7 +189,7 @@ class Search:
             pod = replace(pod, spec=replace(pod.spec, mounts=replace(pod.spec.mounts, claims=uses)))
         return replace(pod, uid=was.uid)
 
-    def _outcome(self, pod: Pod, changes: _Changes) -> str | None:
+    def _outcome(self, pod: Pod, changes: Changes) -> str | None:
         try:
             verdict = self._view.decide(pod)
         except PluginError:
@@ -186,28 +207,15 @@ class Search:
         return None
 
 
-def _proposals(case: Case) -> list[Change]:
-    proposed = {proposer: list(proposer.propose(case)) for proposer in _PROPOSERS}
-    changes = [change for each in proposed.values() for change in each]
-    slips = (c for each in (node_rules, requests, spread) for c in proposed[each])
-    table, spec = case.cluster.nodes, case.pod.spec
-    shut_out = not (table.selected_by(spec) & ~table.repelling(spec.tolerations)).any()
-    omissions = [change for change in proposed[tolerations] if shut_out and not change.compromise]
-    if omissions or any(change.cost == Cost.TYPO for change in slips):
-        # Nobody buys a new kind of node to suit a slip. It comes up again once that is corrected.
-        return [c for c in changes if c.cost not in (Cost.ADD_DOMAIN, Cost.INVENT_NODE)]
-    return changes
-
-
-def _adds_to(fix: _Changes, changes: _Changes) -> bool:
+def _adds_to(fix: Changes, changes: Changes) -> bool:
     """Whether these are worth showing after that fix: not more of it, nor it on another node."""
     if {change.summary for change in fix} <= {change.summary for change in changes}:
         return False
-    if any(change.cost == Cost.INVENT_NODE for change in changes):
+    if any(change.cost == Cost.ADD_NODE_KIND for change in changes):
         return False
     # Where the pod's own mistakes are all that is wrong, there is nothing to give up.
     mended = all(change.edit and change.cost < Cost.COMPROMISE for change in fix)
     if mended and any(change.cost >= Cost.COMPROMISE for change in changes):
         return False
-    kinds = [{c.cost if c.alter else c.summary for c in each} for each in (fix, changes)]
+    kinds = [{c.cost if c.alters_cluster else c.summary for c in each} for each in (fix, changes)]
     return not kinds[0] <= kinds[1]

@@ -16,18 +16,22 @@ _EMPTY_WORDS = ("type", "name", "node", "class")
 
 
 def requirement_of(expression: Json) -> Requirement:
+    """Return the record of an entry in `matchExpressions`."""
     values = frozenset(expression.get("values") or ())
     return Requirement(expression["key"], expression["operator"], values)
 
 
 def spell(expression: Json) -> str:
-    """With every value, since a summary tells one change from another."""
+    """Return an expression as text, with every value, since summaries tell changes apart."""
     requirement = requirement_of(expression)
     return spell_requirement(requirement, most=len(requirement.values))
 
 
 def corrections(expression: Json, known: Vocabulary) -> Iterator[tuple[Json, float]]:
-    """Each with its cost. A slip in what a node must not have keeps no pod waiting."""
+    """Yield what an expression may have been meant to be, each guess with its cost.
+
+    A typo in what a node must not have keeps no pod waiting, so it gets none.
+    """
     if expression["operator"] in ("NotIn", "DoesNotExist"):
         return
     key = expression["key"]

@@ -12,6 +12,7 @@ _PATH = ("topologySpreadConstraints",)
 
 
 def propose(case: Case) -> Iterator[Change]:
+    """Yield changes that correct or relax the pod's `DoNotSchedule` constraints."""
     if case.rejected_by(PodTopologySpread.name).any():
         for constraint in items(case.spec, _PATH):
             if constraint["whenUnsatisfiable"] == "DoNotSchedule":

@@ -1,6 +1,7 @@
-"""Tolerations to add or correct, for pools that the pod has a claim to."""
+"""Tolerations to add or correct, for the pools of tainted nodes that the pod is meant for."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 import msgspec
@@ -28,6 +29,7 @@ _MOST_POOLS = 64
 
 
 def propose(case: Case) -> Iterator[Change]:
+    """Yield, for each pool that the pod is meant for, a change that tolerates its taints."""
     # Or a selector could be bent towards a pool first, and the pool then count as selected.
     if not case.as_meant:
         return
@@ -43,7 +45,7 @@ def propose(case: Case) -> Iterator[Change]:
 
 
 def _tolerate(case: Case, taints: Taints, node: Node, unused: list[Toleration]) -> Iterator[Change]:
-    """One change for all of a pool's taints, however many it has."""
+    """Yield one change for all of a pool's taints, if the pod is meant for that pool."""
     words, edits, cost = [], [], 0.0
     for taint in taints:
         miss = near_miss(taint, tuple(unused))
@@ -62,7 +64,7 @@ def _tolerate(case: Case, taints: Taints, node: Node, unused: list[Toleration]) 
             words.append(f"tolerate the taint {spell_taint(taint)}")
             edits.append(appending(_PATH, _exactly(taint)))
             cost = max(cost, Cost.OMISSION)
-    yield Change(" and ".join(words), cost, _all_of(edits))
+    yield Change(" and ".join(words), cost, partial(_apply_all, edits))
 
 
 def _names_the_pool(miss: NearMiss, taint: Taint) -> bool:
@@ -73,7 +75,7 @@ def _names_the_pool(miss: NearMiss, taint: Taint) -> bool:
 
 
 def _as_written(spec: Json, toleration: Toleration) -> Json | None:
-    """None for one that admission added, and for a blanket one, which must not be widened."""
+    """Return the toleration in the spec. None if admission added it, or it matches every key."""
     found = (t for t in items(spec, _PATH) if msgspec.convert(t, Toleration) == toleration)
     return next(found, None) if toleration.key else None
 
@@ -93,9 +95,6 @@ def _exactly(taint: Taint) -> Json:
     return {"key": taint.key, **match, "effect": taint.effect}
 
 
-def _all_of(edits: list[Edit]) -> Edit:
-    def edit(spec: Json) -> None:
-        for each in edits:
-            each(spec)
-
-    return edit
+def _apply_all(edits: list[Edit], spec: Json) -> None:
+    for edit in edits:
+        edit(spec)
