@@ -6,11 +6,12 @@ _BINARY = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
 
 
 def in_bytes(resource: str) -> bool:
+    """Return whether amounts of a resource are bytes."""
     return resource in (MEMORY, EPHEMERAL_STORAGE, "storage") or resource.startswith("hugepages-")
 
 
 def spell_amount(resource: str, amount: float) -> str:
-    """A valid quantity: exact for cpu and counts, and to about three digits for bytes."""
+    """Return a valid quantity: exact for cpu and counts, and to about three digits for bytes."""
     whole = int(amount)
     if resource == CPU:
         return f"{whole}m" if whole % 1000 else str(whole // 1000)

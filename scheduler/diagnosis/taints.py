@@ -1,40 +1,48 @@
-"""What a taint is for, and which toleration was meant for it."""
+"""Which taints forbid a pod, and which of its tolerations was meant for each."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from scheduler.diagnosis.typos import in_one_series, is_typo, typo_distance
-from scheduler.model.taints import CONDITION_PREFIXES, Taints, Tolerations, tolerated, tolerates
+from scheduler.model.taints import (
+    CONDITION_PREFIXES,
+    Taints,
+    Tolerations,
+    repels,
+    tolerates,
+)
 from scheduler.model.wire import Taint, Toleration
 
 
-def blocking(taints: Taints, tolerations: Tolerations) -> Taints:
-    """The taints that forbid a pod with these tolerations."""
-    return tuple(
-        taint
-        for taint in taints
-        if taint.effect in ("NoSchedule", "NoExecute") and not tolerated(taint, tolerations)
-    )
+def blocking(taints: Iterable[Taint], tolerations: Tolerations) -> Taints:
+    """Return the taints that forbid a pod with these tolerations, in time linear in both."""
+    by_key = defaultdict(list)
+    for toleration in tolerations:
+        by_key[toleration.key].append(toleration)
+    return tuple(each for each in taints if repels((each,), (*by_key[""], *by_key[each.key])))
 
 
 def spell_taint(taint: Taint) -> str:
-    """As `kubectl taint` takes it."""
+    """Return the taint as `kubectl taint` takes it."""
     return f"{taint.key}{'=' if taint.value else ''}{taint.value}:{taint.effect}"
 
 
 class NearMiss(NamedTuple):
+    """A toleration that nearly matches a taint."""
+
     toleration: Toleration
     #: Those of `key`, `value` and `effect` in which it differs from the taint.
     fields: tuple[str, ...]
 
 
 def idle(tolerations: Tolerations, taints: Collection[Taint]) -> Tolerations:
-    """Those that no taint answers to. One that serves for some taint is no attempt at another."""
+    """Return the tolerations that match no taint. Only those can be meant for another."""
     return tuple(each for each in tolerations if not any(tolerates(each, t) for t in taints))
 
 
 def names_another_pool(miss: NearMiss, taint: Taint) -> bool:
-    """As `team-a` does where the taint has `team-b`, however few keystrokes apart they are."""
+    """Return whether the toleration is for another pool, as `team-a` is beside `team-b`."""
     written, key = miss.toleration.value, miss.toleration.key
     if "key" in miss.fields and in_one_series(key, taint.key):
         return True
@@ -43,7 +51,7 @@ def names_another_pool(miss: NearMiss, taint: Taint) -> bool:
 
 
 def spell_miss(miss: NearMiss, taint: Taint) -> str:
-    """To follow "the toleration has"."""
+    """Return how the toleration differs, in words to follow "the toleration has"."""
     return ", and ".join(
         f'{field} "{getattr(miss.toleration, field)}", not "{getattr(taint, field)}"'
         for field in miss.fields
@@ -51,9 +59,23 @@ def spell_miss(miss: NearMiss, taint: Taint) -> str:
 
 
 def near_miss(taint: Taint, tolerations: Tolerations) -> NearMiss | None:
-    """The toleration that was most likely meant for a taint that none of them tolerates."""
+    """Return the toleration that was most likely meant for a taint that none of them tolerates."""
     misses = [miss for each in tolerations if (miss := _miss(taint, each))]
     return min(misses, key=lambda miss: len(miss.fields), default=None)
+
+
+def meant_for(taint: Taint, tolerations: Tolerations, *, redact: bool) -> NearMiss | None:
+    """Return the `near_miss` among tolerations with the taint's key or, unless redacted, a typo."""
+    keys = ("", taint.key)
+    with_key = (
+        t for t in tolerations if t.key in keys or (not redact and is_typo(t.key, taint.key))
+    )
+    return near_miss(taint, tuple(with_key))
+
+
+def is_mistyped(miss: NearMiss, taint: Taint, *, redact: bool) -> bool:
+    """Return whether the toleration is meant for the taint's value too. Redacted, it must match."""
+    return "value" not in miss.fields or not (redact or names_another_pool(miss, taint))
 
 
 def _miss(taint: Taint, toleration: Toleration) -> NearMiss | None:

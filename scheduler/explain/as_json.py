@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from scheduler.explain.explanation import Explanation
 from scheduler.explain.fixes.fix import Fix
 from scheduler.explain.gangs import GangAnswer
-from scheduler.explain.groups import node_groups
 from scheduler.explain.judgement import Judgement
 from scheduler.explain.pending import Cause
 from scheduler.model.pod import Pod
@@ -13,6 +12,7 @@ from scheduler.snapshot.objects import Json
 
 
 def explanation_json(explanation: Explanation) -> Json:
+    """Return the whole answer about one pod."""
     judgement, together = explanation.judgement, explanation.question.simulated
     answer: Json = {
         "pod": _name(explanation.question.subject.pod),
@@ -63,6 +63,7 @@ def _gang(answer: GangAnswer, judgement: Judgement) -> Json:
 
 
 def cause_json(cause: Cause) -> Json:
+    """Return the answer about one pod of a cause, with the names of the others."""
     first, *alike = map(_name, cause.pods)
     if cause.explanation:
         return explanation_json(cause.explanation) | {"alike": alike}
@@ -81,11 +82,11 @@ def _name(pod: Pod) -> Json:
 
 
 def _nodes(judgement: Judgement) -> Iterator[Json]:
-    """The best first, then the nearest miss."""
+    """Yield every node: the best first, and then the nearest miss."""
     for each in judgement.ranking():
         yield _node(each.node_name, [], each.scores)
-    common = [blocker.rule for blocker in judgement.blockers if blocker.nodes is None]
-    groups = node_groups(judgement)
+    common = [reason.rule for reason in judgement.on_every_node]
+    groups = judgement.node_groups()
     if common:
         grouped = {name for group in groups for name in group.names}
         yield from (
@@ -93,7 +94,7 @@ def _nodes(judgement: Judgement) -> Iterator[Json]:
         )
     for group in groups:
         for row, name in zip(group.rows, group.names, strict=True):
-            yield _node(name, common + [blocker.reason([row]) for blocker in group.blockers], {})
+            yield _node(name, common + [reason.on([row]) for reason in group.reasons], {})
 
 
 def _node(name: str, reasons: list[str], scores: dict[str, int]) -> Json:

@@ -1,19 +1,17 @@
 """Explanations for a terminal. However large the cluster, one takes a screen or two."""
 
-import textwrap
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 
-from scheduler.explain.blocker import Blocker, name_of
 from scheduler.explain.explanation import Explanation
 from scheduler.explain.fixes.fix import Fix
 from scheduler.explain.gangs import GangAnswer
-from scheduler.explain.groups import NodeGroup, node_groups
-from scheduler.explain.judgement import FINE, Judgement, Scored
+from scheduler.explain.judgement import FINE, Judgement, NodeGroup, Scored
 from scheduler.explain.pending import Cause
+from scheduler.explain.reason import Reason, name_of
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
-from scheduler.model.words import counted, distinct, some_of, violation
+from scheduler.model.words import counted, distinct, some_of, violation, wrapped
 from scheduler.plugins.accelerator_packing.plugin import AcceleratorPacking
 
 _WIDTH = 100
@@ -29,6 +27,7 @@ Paragraph = Iterable[str]
 
 
 def explanation_lines(explanation: Explanation) -> Iterator[str]:
+    """Yield the whole answer about one pod."""
     if explanation.makes_no_pod:
         return _separated([_no_pod(explanation), _fixes(explanation)])
     if explanation.fits_only_with_files:
@@ -53,7 +52,7 @@ def explanation_lines(explanation: Explanation) -> Iterator[str]:
 
 
 def several_lines(explanations: Sequence[Explanation]) -> Iterator[str]:
-    """The pods that are fine get a line each, and then the others get all there is to say."""
+    """Yield a line for each pod that fits, and then the whole answer for each of the others."""
     explanations = _one_for_each_gang(explanations)
     fine = (line for each in explanations if each.verdict == "Fits" for line in _brief(each))
     others = [explanation_lines(each) for each in explanations if each.verdict != "Fits"]
@@ -62,7 +61,7 @@ def several_lines(explanations: Sequence[Explanation]) -> Iterator[str]:
 
 
 def overview_lines(causes: Sequence[Cause], namespace: str | None, elsewhere: int) -> Iterator[str]:
-    """`elsewhere` counts the Pending pods of other namespaces."""
+    """Yield the Pending pods by cause. `elsewhere` counts those of other namespaces."""
     scope = f"namespace {namespace}" if namespace else "the cluster"
     pods = counted(sum(len(cause.pods) for cause in causes), "Pending pod")
     heading = [f"{pods} in {scope}, by cause." if causes else f"No pod is Pending in {scope}."]
@@ -105,7 +104,7 @@ def _gang_opening(explanation: Explanation, gang: GangAnswer) -> Paragraph:
     stays = _stays(explanation)
     if judgement.holds:
         yield from _wrapped(f"{question.title} {stays}:")
-        yield from (line for hold in judgement.holds for line in _wrapped(hold.reason, "  - "))
+        yield from _items(hold.reason for hold in judgement.holds)
         if gang.tally:
             yield from _wrapped(f"Apart from that, in its {name} {gang.tally}.")
         else:
@@ -128,7 +127,7 @@ def _brief(explanation: Explanation) -> Paragraph:
 
 
 def _separated(paragraphs: Iterable[Paragraph]) -> Iterator[str]:
-    """A blank line between those that are not empty."""
+    """Yield the paragraphs that are not empty, with a blank line between them."""
     for index, lines in enumerate(filter(None, map(list, paragraphs))):
         yield from [""] * bool(index) + lines
 
@@ -152,9 +151,9 @@ def _opening(explanation: Explanation) -> Paragraph:
         yield f"Judged afresh, it {fit}."
     elif judgement.holds or judgement.error:
         yield from _wrapped(f"{title} {stays}:")
-        for reason in filter(None, (*(hold.reason for hold in judgement.holds), judgement.error)):
-            yield from _wrapped(reason, "  - ")
-        yield f"Apart from that, it {fit}."
+        yield from _items([*(hold.reason for hold in judgement.holds), judgement.error])
+        if all(reason.rule != judgement.error for reason in judgement.reasons):
+            yield f"Apart from that, it {fit}."
     elif not explanation.fine:
         yield from _wrapped(f"{title} {stays}: it {fit}.")
     else:
@@ -227,7 +226,7 @@ def _victims(explanation: Explanation) -> Paragraph:
 def _victim_lines(
     explanation: Explanation, victims: Sequence[Pod], *, with_nodes: bool
 ) -> Paragraph:
-    """Those whose eviction violates a disruption budget come first."""
+    """Yield the victims, first those whose eviction violates a disruption budget."""
     violated = explanation.violated
     for victim in sorted(victims, key=lambda pod: not violated.get(pod.uid))[:_MOST_VICTIMS]:
         node = f" on {victim.node_name}" if with_nodes else ""
@@ -238,20 +237,20 @@ def _victim_lines(
 
 
 def _for_every_node(judgement: Judgement) -> Paragraph:
-    if rules := [blocker.rule for blocker in judgement.blockers if blocker.nodes is None]:
+    if rules := [each.rule for each in judgement.on_every_node if each.rule != judgement.error]:
         yield "On every node:"
-        yield from (line for rule in rules for line in _wrapped(rule, "  - "))
+        yield from _items(rules)
 
 
 def _rejected_nodes(judgement: Judgement, in_full: int) -> Paragraph:
-    groups = node_groups(judgement)
+    groups = judgement.node_groups()
     for group in groups[:in_full]:
         names = some_of(group.names, 3 if len(group.names[0]) < 25 else 1)
         heading = names if len(group.rows) == 1 else f"{len(group.rows):,} nodes ({names})"
         yield from _wrapped(
             f"{heading}{', the nearest miss' * (group is groups[0] and len(groups) > 1)}:"
         )
-        yield from (line for reason in group.reasons() for line in _wrapped(reason, "  - "))
+        yield from _items(reason.on(group.rows) for reason in group.reasons)
     if rest := groups[in_full:]:
         count = sum(len(group.rows) for group in rest)
         other = "other " if in_full or judgement.feasible else ""
@@ -260,21 +259,21 @@ def _rejected_nodes(judgement: Judgement, in_full: int) -> Paragraph:
 
 
 def _tallies(groups: Sequence[NodeGroup]) -> Paragraph:
-    """Each blocker once, with how many nodes it holds for."""
-    rows: dict[Hashable, tuple[Blocker, list[int]]] = {}
+    """Yield each reason once, with how many nodes it holds for."""
+    rows: dict[Hashable, tuple[Reason, list[int]]] = {}
     for group in groups:
-        for blocker in group.blockers:
-            rows.setdefault((blocker.rule, blocker.found), (blocker, []))[1].extend(group.rows)
+        for reason in group.reasons:
+            rows.setdefault((reason.rule, reason.found), (reason, []))[1].extend(group.rows)
     tallies = sorted(rows.values(), key=lambda tally: -len(tally[1]))
     width = len(f"{len(tallies[0][1]):,}")
-    for blocker, blocked in tallies[:_MOST_TALLIES]:
-        yield from _wrapped(blocker.reason(blocked), f"  {len(blocked):>{width},}  ")
+    for reason, blocked in tallies[:_MOST_TALLIES]:
+        yield from _wrapped(reason.on(blocked), f"  {len(blocked):>{width},}  ")
     if (more := len(tallies) - _MOST_TALLIES) > 0:
         yield f"  and {counted(more, 'rarer blocker')}; -o json lists each node's"
 
 
 def _context(judgement: Judgement) -> Paragraph:
-    sentences = dict.fromkeys(b.context() for b in judgement.blockers if b.context)
+    sentences = dict.fromkeys(each.context() for each in judgement.reasons if each.context)
     for sentence in list(filter(None, sentences))[:_MOST_CONTEXTS]:
         yield from _wrapped(sentence)
     if judgement.no_plan:
@@ -302,14 +301,10 @@ def _cause(cause: Cause, explanation: Explanation) -> Paragraph:
     yield from _wrapped(cause.words, f"{counted(len(cause.pods), 'pod')}: ")
     yield from _wrapped(some_of([str(pod) for pod in cause.pods], 2), "  ")
     if cause.verdict == "DoesNotFit" and not judgement.feasible:
-        common = [blocker.rule for blocker in judgement.blockers if blocker.nodes is None]
-        yield from (line for rule in common for line in _wrapped(rule, "  - "))
-        if judgement.nodes:
+        yield from _items(reason.rule for reason in judgement.on_every_node)
+        for reason in judgement.on_nearest:
             row = judgement.nearest_row
-            for blocker in judgement.blockers:
-                if blocker.nodes is not None and blocker.nodes[row]:
-                    name = judgement.nodes.by_row[row].name
-                    yield from _wrapped(f"on {name}: {blocker.reason([row])}", "  - ")
+            yield from _items([f"on {judgement.nodes.by_row[row].name}: {reason.on([row])}"])
     if budgets := [name for names in explanation.violated.values() for name in names]:
         yield from _wrapped(f"{cause.pods[0]} preempts{violation(budgets)}.", "  Note: ")
     if judgement.unevaluated:
@@ -329,13 +324,9 @@ def _brief_causes(causes: Sequence[Cause]) -> Paragraph:
         yield f"and {pods} for {counted(len(rest), 'other reason')}; -o json lists them all"
 
 
+def _items(texts: Iterable[str]) -> Paragraph:
+    return (line for text in texts for line in _wrapped(text, "  - "))
+
+
 def _wrapped(text: str, lead: str = "") -> list[str]:
-    """Names stay whole, so that they can be copied."""
-    return textwrap.wrap(
-        printable(text),
-        _WIDTH,
-        initial_indent=lead,
-        subsequent_indent=" " * len(lead),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    return wrapped(printable(text), lead, " " * len(lead))

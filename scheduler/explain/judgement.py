@@ -1,18 +1,24 @@
 """What would become of one pod, and why."""
 
 import dataclasses
-from functools import partial
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from scheduler.diagnosis.blockers import in_full_order, rank_nodes
 from scheduler.diagnosis.holds import Hold, HoldFinder
 from scheduler.engine.cycle import DoesNotFit
 from scheduler.engine.preemption.search import Plan
-from scheduler.explain.blocker import Blocker, distances
-from scheduler.explain.blockers import BlockerSearch
+from scheduler.explain.node_reasons import node_reasons
+from scheduler.explain.reason import Reason
+from scheduler.explain.topology_reasons import topology_reasons
+from scheduler.explain.volume_reasons import volume_reasons
 from scheduler.framework.evaluation import Evaluation
+from scheduler.framework.faults import PluginFaultError
+from scheduler.framework.runner import Framework
 from scheduler.model.affinity import PodAffinity
 from scheduler.model.errors import PluginError
 from scheduler.model.pod import Pod
@@ -21,7 +27,8 @@ from scheduler.model.wire import Toleration
 from scheduler.snapshot.reservations import held_back_from, reservation_against
 from scheduler.snapshot.view import ClusterView
 from scheduler.state.nodes import NodeTable
-from scheduler.state.vectors import Vector
+from scheduler.state.trial import Trial
+from scheduler.state.vectors import Mask, Vector
 
 Verdict = Literal[
     "Fits",
@@ -42,51 +49,95 @@ FINE = ("Fits", "Preempts", "Bound", "NoPods")
 
 
 class Scored(NamedTuple):
+    """A feasible node with its scores."""
+
     node_name: str
     #: Weighted, by plugin.
     scores: dict[str, int]
 
     @property
     def total(self) -> int:
+        """The sum of the scores."""
         return sum(self.scores.values())
+
+
+class NodeGroup(NamedTuple):
+    """Nodes that are rejected for the same reasons, the nearest first."""
+
+    rows: list[int]
+    names: list[str]
+    reasons: list[Reason]
 
 
 @dataclasses.dataclass(frozen=True)
 class Judgement:
+    """What the filters, the scorers and preemption make of one pod."""
+
     pod: Pod
     nodes: NodeTable
     holds: list[Hold]
-    blockers: list[Blocker]
+    reasons: list[Reason]
     #: How far each row is from taking the pod. Infinite for one that is no node.
     distances: Vector
     evaluation: Evaluation
     plan: Plan | None = None
     #: Why preemption does not help, where there are pods of lower priority.
     no_plan: str = ""
-    #: Why the pod cannot be scored.
+    #: Why the pod cannot be judged or scored.
     error: str = ""
     #: Fields that were left out, since the pod's own scheduler may know them.
     unevaluated: tuple[str, ...] = ()
 
     @property
     def feasible(self) -> int:
+        """The number of nodes that pass the filters."""
         return len(self.evaluation.rows)
 
     @property
     def verdict(self) -> Verdict:
+        """What becomes of the pod, in one word."""
         if self.holds:
             return self.holds[0].verdict
         if self.error:
             return "Error"
         return "Fits" if self.feasible else "Preempts" if self.plan else "DoesNotFit"
 
-    @property
+    @cached_property
     def nearest_row(self) -> int:
-        return int(self.distances.argmin())
+        """The row of the node that comes nearest to taking the pod. Ties fall by name."""
+        rows = np.flatnonzero(self.distances == self.distances.min()).tolist()
+        return self.nodes.rows[min([self.nodes.by_row[row].name for row in rows])]
+
+    @property
+    def on_every_node(self) -> list[Reason]:
+        """The reasons that lie with the pod itself."""
+        return [each for each in self.reasons if each.mask is None]
+
+    @property
+    def on_nearest(self) -> list[Reason]:
+        """The nearest node's other reasons."""
+        return [
+            each for each in self.reasons if each.mask is not None and each.mask[self.nearest_row]
+        ]
+
+    def node_groups(self) -> list[NodeGroup]:
+        """Return the nodes with reasons of their own, grouped by those, the nearest first."""
+        by_row, distances = self.nodes.by_row, self.distances.tolist()
+        indexes: dict[int, list[int]] = {}
+        for index, reason in enumerate(self.reasons):
+            for row in [] if reason.mask is None else np.flatnonzero(reason.mask).tolist():
+                indexes.setdefault(row, []).append(index)
+        alike: dict[tuple[int, ...], list[int]] = {}
+        for row in sorted(indexes, key=lambda row: (distances[row], by_row[row].name)):
+            alike.setdefault(tuple(indexes[row]), []).append(row)
+        return [
+            NodeGroup(rows, [by_row[row].name for row in rows], [self.reasons[i] for i in shared])
+            for shared, rows in alike.items()
+        ]
 
     @property
     def partial(self) -> str:
-        """A sentence, or "" if nothing was left out."""
+        """A sentence on the fields that were left out, or "" if none was."""
         fields, scheduler = ", ".join(self.unevaluated), self.pod.spec.scheduler_name
         return fields and (
             f"This answer is partial: Berth does not evaluate {fields}, which {scheduler} may."
@@ -110,22 +161,19 @@ class Judgement:
                 return "fits, and waits for its scheduler"
             case "Preempts":
                 return "fits by preempting pods of lower priority"
-        causes = [blocker.cause for blocker in self.blockers if blocker.nodes is None]
-        if self.nodes:
-            row = self.nearest_row
-            causes += [b.cause for b in self.blockers if b.nodes is not None and b.nodes[row]]
+        causes = (each.cause or each.rule for each in (*self.on_every_node, *self.on_nearest))
         return "; ".join(dict.fromkeys(causes)) or "the cluster has no nodes"
 
     def settled(self) -> "Judgement":
-        """With what it says of the whole cluster worked out now, before a trial is undone."""
-        blockers = [
+        """Return it with its sentences on the cluster worked out now, before a trial is undone."""
+        reasons = [
             each._replace(context=partial(str, each.context())) if each.context else each
-            for each in self.blockers
+            for each in self.reasons
         ]
-        return dataclasses.replace(self, blockers=blockers)
+        return dataclasses.replace(self, reasons=reasons)
 
     def ranking(self) -> list[Scored]:
-        """The feasible nodes, best first."""
+        """Return the feasible nodes, best first."""
         columns = {name: each.tolist() for name, each in self.evaluation.score_vectors().items()}
         scored = (
             Scored(name, {plugin: int(column[index]) for plugin, column in columns.items()})
@@ -135,11 +183,23 @@ class Judgement:
 
 
 class Judge:
+    """What works out judgements against one view of the cluster."""
+
     def __init__(self, view: ClusterView, holds: HoldFinder) -> None:
-        self._view, self._holds, self._search = view, holds, BlockerSearch()
+        self._view, self._holds = view, holds
 
     def judge(self, pod: Pod, *, exists: bool = True) -> Judgement:
-        """A pod that only a reservation keeps waiting is judged without it, and told of it."""
+        """Return the pod's judgement. A plugin that fails on it gives the verdict `Error`."""
+        try:
+            return self._with_reservations(pod, exists=exists)
+        except PluginFaultError as error:
+            nodes = self._view.cluster.nodes
+            nothing = Evaluation(nodes, [], np.zeros(0, np.intp))
+            reasons, far = [Reason(error.in_full(), None)], np.where(nodes.present, 0, np.inf)
+            return Judgement(pod, nodes, [], reasons, far, nothing, error=error.in_full())
+
+    def _with_reservations(self, pod: Pod, *, exists: bool) -> Judgement:
+        """Judge a pod that only a reservation keeps waiting without it, and tell it of it."""
         view, judgement = self._view, self._judge(pod, exists=exists)
         if view.reservations and not (judgement.feasible or judgement.plan):
             with view.without_reservations():
@@ -160,18 +220,17 @@ class Judge:
         pod = self._as_its_kubelet_sees(pod) if pod.node_name else pod
         # Someone may well ask about a file before installing its scheduler.
         holds = [hold for hold in self._holds.of(pod) if exists or not hold.presumed]
-        blockers = self._search.find(view.framework_for(pod), pod)
+        reasons, far = _reasons(view.framework_for(pod), pod)
         evaluation = view.filter(pod)
         plan, no_plan = (None, "") if len(evaluation.rows) else self._preempt(pod)
         error = pod.spec.refusal or self._score(pod, evaluation)
         nodes = view.cluster.nodes
-        far = np.where(nodes.present, distances(nodes.size, blockers), np.inf)
         return Judgement(
-            pod, nodes, holds, blockers, far, evaluation, plan, no_plan, error, unevaluated
+            pod, nodes, holds, reasons, far, evaluation, plan, no_plan, error, unevaluated
         )
 
     def _as_its_kubelet_sees(self, pod: Pod) -> Pod:
-        """A kubelet heeds no cordon, `NoSchedule` taint, pod affinity or spread."""
+        """Return the pod freed of cordons, `NoSchedule` taints, pod affinity and spread."""
         node = self._view.cluster.nodes.get(pod.node_name)
         taints = [t for t in (*(node.taints if node else ()), CORDON) if t.effect == "NoSchedule"]
         waived = (Toleration(t.key, "Equal", t.value, t.effect) for t in taints)
@@ -197,7 +256,33 @@ class Judge:
         try:
             self._view.framework_for(pod).score(pod, scored)
         except PluginError as error:
-            return "" if sole else str(error)
+            words = error.in_full() if isinstance(error, PluginFaultError) else str(error)
+            return "" if sole else words
         count = len(evaluation.rows)
         evaluation.scores = {name: each[:count] for name, each in scored.score_vectors().items()}
         return ""
+
+
+def _reasons(framework: Framework, pod: Pod) -> tuple[list[Reason], Vector]:
+    """Return the blockers in words, and each node's distance."""
+    cluster, reasons, orders = framework.cluster, list[Reason](), []
+    with Trial(cluster) as trial:
+        for ranking in rank_nodes(framework, pod, trial):
+            orders.append((len(ranking.evaluation.rows) > 0, in_full_order(cluster, pod, ranking)))
+            for blocker in ranking.blockers:
+                for describe in (node_reasons, volume_reasons, topology_reasons):
+                    reasons += describe(cluster, pod, blocker)
+    return list(_each_rule_once(reasons)), min(orders, key=lambda each: each[0])[1]
+
+
+def _each_rule_once(reasons: Iterable[Reason]) -> Iterator[Reason]:
+    """Yield the reasons, each without the nodes that have had its rule already."""
+    told: dict[str, Mask | None] = {}
+    for reason in reasons:
+        if (earlier := told.get(reason.rule, np.False_)) is None:
+            continue
+        told[reason.rule] = None if reason.mask is None else reason.mask | earlier
+        if reason.mask is None:
+            yield reason
+        elif (rest := reason.mask & ~earlier).any():
+            yield reason._replace(mask=rest)

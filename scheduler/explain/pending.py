@@ -13,6 +13,8 @@ from scheduler.snapshot.reservations import reservation_against
 
 
 class Cause(NamedTuple):
+    """Pending pods that wait for a like reason."""
+
     verdict: Verdict
     words: str
     #: The first stands for the others.
@@ -22,7 +24,7 @@ class Cause(NamedTuple):
 
 
 def group_pending(explainer: Explainer, namespace: str | None, explained: int) -> list[Cause]:
-    """The causes that need a change come first, and then those with most pods."""
+    """Return the causes: first those that need a change, and then those with most pods."""
     view, groups = explainer.view, dict[tuple[Verdict, str], list[Pod]]()
     alone, left_out = list[Pod](), list[Pod]()
     for pod in sorted((p for p in view.pending if namespace in (None, p.namespace)), key=str):
@@ -61,7 +63,7 @@ def _explain(explainer: Explainer, pod: Pod) -> Explanation:
 
 
 def _replicas(pods: list[Pod]) -> list[list[Pod]]:
-    """Pods that no plugin can tell apart, the largest such group first."""
+    """Return groups of pods that no plugin can tell apart, the largest first."""
     alike: dict[Hashable, list[Pod]] = {}
     for pod in sorted(pods, key=str):
         key = pod.namespace, pod.spec, frozenset(pod.labels.items()), pod.nominated_node and pod.uid

@@ -22,6 +22,12 @@ class PluginFaultError(PluginError):
     def __init__(self, plugin: Plugin, method: str, pod: Pod, what: str) -> None:
         super().__init__(f"plugin {plugin.name} failed in {method}: {what}")
         self.pod = pod
+        self._where = f"plugin {plugin.name} failed in {method}"
+
+    def in_full(self) -> str:
+        """Return the message with the exception's own words, for who may read the whole cluster."""
+        cause = self.__cause__
+        return f"{self._where}: {type(cause).__name__}: {cause}" if cause else str(self)
 
 
 def blame(plugin: Plugin, method: str, pod: Pod, error: BaseException) -> NoReturn:

@@ -1,7 +1,7 @@
 """The Filter extension point: which nodes a pod may not run on, and why."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import ClassVar, NamedTuple
 
 from scheduler.framework.plugin import Plugin
@@ -11,6 +11,9 @@ from scheduler.state.index_keys import IndexKey
 from scheduler.state.label_index import PodQuery
 from scheduler.state.pods import PodTable
 from scheduler.state.vectors import Mask, Vector
+
+#: Records of why a filter rejects a pod, each with the nodes that it holds for, or None for all.
+Facts = Iterator[tuple[object, Mask | None]]
 
 
 class Relief(NamedTuple):
@@ -31,8 +34,14 @@ class Rejection(NamedTuple):
     mask: Mask | None
     #: What evictions would change, or None for nothing. It holds until the cluster next changes.
     relief: Callable[[], Relief] | None = None
-    #: Builds the facts behind the reason, as a record whose type the plugin defines. Likewise.
+    #: Builds the fact behind the reason, as a record whose type the plugin defines. Where the
+    #: reason has several causes, such as two host ports, it yields `Facts`. Likewise.
     detail: Callable[[], object] | None = None
+
+    def facts(self) -> Facts:
+        """Return each fact behind the reason with its nodes. Without a detail the fact is None."""
+        found = self.detail() if self.detail else None
+        return found if isinstance(found, Iterator) else iter([(found, self.mask)])
 
 
 class Filter(Plugin, EnqueueExtensions, ABC):
@@ -101,8 +110,10 @@ class ResourceFilter(Filter):
         """Return the filter for one node, as it would be with more of each resource `freed`."""
 
 
-def taken_by(pods: PodTable, traits: Iterable[IndexKey], reason: str) -> Rejection:
+def taken_by(
+    pods: PodTable, keys: Iterable[IndexKey], reason: str, detail: Callable[[], Facts]
+) -> Rejection:
     """Return the rejection of the nodes where a pod holds any of these, such as host ports."""
-    held = [(trait, 1) for trait in traits if pods.any_with(trait)]
+    held = [(key, 1) for key in keys if pods.any_with(key)]
     holders = pods.weigh(held)
-    return Rejection(reason, holders > 0, lambda: Relief(holders, pods.mark_weighed(held)))
+    return Rejection(reason, holders > 0, lambda: Relief(holders, pods.mark_weighed(held)), detail)

@@ -1,13 +1,13 @@
 """`nodeSelector`, node affinity, and the affinity that a profile adds to every pod."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
 from msgspec import field
 
-from scheduler.framework.filter import Filter, Rejection
+from scheduler.framework.filter import Facts, Filter, Rejection
 from scheduler.framework.queueing import QueueingHint
 from scheduler.framework.score import Scorer, share_of_best
 from scheduler.model import affinity, wire
@@ -15,7 +15,8 @@ from scheduler.model.args import Int32, PluginArgs
 from scheduler.model.errors import PluginError
 from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.pod import Pod
-from scheduler.model.selectors import NodeTerm
+from scheduler.model.record import Record
+from scheduler.model.selectors import EVERYTHING, NodeTerm, Selector
 from scheduler.model.suggest import did_you_mean
 from scheduler.model.syntax import check_qualified_name
 from scheduler.model.wire import Wire
@@ -23,8 +24,6 @@ from scheduler.state.changes import Change, NodeChange
 from scheduler.state.vectors import Indexes, Vector
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-
-
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -86,6 +85,15 @@ class NodeAffinityArgs(PluginArgs, frozen=True):
         return affinity.NodeAffinity(required, tuple(preferred))
 
 
+class Unselected(Record, frozen=True):
+    """The fact that a node fails a selector, or every term of a required node affinity."""
+
+    selector: Selector
+    terms: tuple[NodeTerm, ...] | None
+    #: Whether these are the profile's `addedAffinity`, and not the pod's own.
+    added: bool = False
+
+
 class NodeAffinity(Filter, Scorer):
     """A filter and a score for the labels that a pod wants its node to have."""
 
@@ -105,19 +113,22 @@ class NodeAffinity(Filter, Scorer):
         if not terms or any(term.only_names is None for term in terms):
             return None
         names = [name for term in terms for name in term.only_names or ()]
+        no_facts: Callable[[], Facts] = partial(iter, ())  # `filter` gives them.
         if not names:
-            return Rejection("pod affinity terms conflict", None)
+            return Rejection("pod affinity terms conflict", None, None, no_facts)
         others = ~self.cluster.nodes.named(names)
-        return Rejection("node(s) didn't satisfy plugin(s) [NodeAffinity]", others)
+        return Rejection("node(s) didn't satisfy plugin(s) [NodeAffinity]", others, None, no_facts)
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         nodes, spec = self.cluster.nodes, pod.spec
         if (enforced := self.added.required) is not None:
-            outside = ~nodes.matching_any(enforced)
-            yield Rejection("node(s) didn't match scheduler-enforced node affinity", outside)
+            reason = "node(s) didn't match scheduler-enforced node affinity"
+            detail = partial(Unselected, EVERYTHING, enforced, added=True)
+            yield Rejection(reason, ~nodes.matching_any(enforced), None, detail)
         if spec.picks_nodes:
-            unselected = ~nodes.selected_by(spec)
-            yield Rejection("node(s) didn't match Pod's node affinity/selector", unselected)
+            reason = "node(s) didn't match Pod's node affinity/selector"
+            detail = partial(Unselected, spec.node_selector, spec.node_affinity.required)
+            yield Rejection(reason, ~nodes.selected_by(spec), None, detail)
 
     def queueing_hint(self, change: Change) -> QueueingHint | None:
         if not (isinstance(change, NodeChange) and change.new and change.relabelled):

@@ -16,6 +16,7 @@ from scheduler.framework.score import MAX_SCORE, Scorer
 from scheduler.model.args import PluginArgs, UpTo100
 from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.pod import Pod
+from scheduler.model.record import Record
 from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, is_extended
 from scheduler.model.suggest import did_you_mean
 from scheduler.model.syntax import check_qualified_name
@@ -112,6 +113,13 @@ class NodeResourcesFitArgs(PluginArgs, frozen=True):
         )
 
 
+class Shortage(Record, frozen=True):
+    """The fact that a node has less of a resource free than the pod needs."""
+
+    resource: str
+    amount: int
+
+
 class NodeResourcesFit(ResourceFilter, Scorer):
     """A filter for a node's free resources, and a score for how full the pod would leave it."""
 
@@ -137,14 +145,14 @@ class NodeResourcesFit(ResourceFilter, Scorer):
         for name, amount in self.needs(pod):
             reason = "Too many pods" if name == PODS else f"Insufficient {name}"
             free = self.cluster.room(name, pod.spec.priority)
-            yield Rejection(reason, free < amount, partial(self._relief, name, amount, free))
+            relief = partial(self._relief, name, amount, free)
+            yield Rejection(reason, free < amount, relief, partial(Shortage, name, amount))
 
     def _relief(self, name: str, amount: int, free: Vector) -> Relief:
         excess = np.where(self.cluster.resources[name].allocatable < amount, np.inf, amount - free)
         return Relief(excess, self.cluster.pods.columns.requests(name))
 
     def fits_on(self, row: int, freed: Callable[[str], float] = lambda _: 0) -> QueueingHint:
-
         rooms: dict[tuple[str, int], float] = {}
 
         def room(name: str, priority: int) -> float:
@@ -192,7 +200,7 @@ class NodeResourcesFit(ResourceFilter, Scorer):
         return self.cluster.resources.remember((self, asked), rows, score)
 
     def _scores(self, requests: dict[str, int], rows: Rows) -> Vector:
-        """The weighted mean over the resources that each node offers."""
+        """Return the weighted mean over the resources that each node offers."""
         resources = self.cluster.resources
         by_ratio = self.strategy == "RequestedToCapacityRatio"
         parts: list[Vector] = []
@@ -236,12 +244,12 @@ class NodeResourcesFit(ResourceFilter, Scorer):
 
 
 def is_scored(name: str, requests: dict[str, int]) -> bool:
-    """GPUs, huge pages and the like count only for a pod that asks for them."""
+    """Return whether a resource counts in a score. GPUs and the like count only if requested."""
     return name in (CPU, MEMORY, EPHEMERAL_STORAGE) or name in requests
 
 
 def _curve(shape: Sequence[ShapePoint]) -> Vector:
-    """The score at each whole percentage of utilization."""
+    """Return the score at each whole percentage of utilization."""
     points = [(point.utilization, 10 * point.score) for point in shape]
     curve = np.full(MAX_SCORE + 1, float(points[0][1]))
     for (x0, y0), (x1, y1) in pairwise(points):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property, partial, reduce
-from typing import Literal, NamedTuple, cast
+from typing import Literal, cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from scheduler.model.args import Int32, PluginArgs, Positive
 from scheduler.model.field_path import FieldPath
 from scheduler.model.node import HOSTNAME, ZONE
 from scheduler.model.pod import Pod, PodSpec
+from scheduler.model.record import Record
 from scheduler.model.selectors import NOTHING
 from scheduler.model.syntax import check_qualified_name
 from scheduler.model.wire import Wire
@@ -78,8 +79,14 @@ class PodTopologySpreadArgs(PluginArgs, frozen=True):
         return tuple(each.resolve(path / index) for index, each in enumerate(listed))
 
 
-class Tally(NamedTuple):
-    """Where a hard constraint stands."""
+class MissingSpreadKey(Record, frozen=True):
+    """The fact that a node lacks the label that a hard constraint spreads over."""
+
+    key: str
+
+
+class Skew(Record, frozen=True):
+    """The fact that the pod would exceed a hard constraint's `maxSkew` in a node's domain."""
 
     constraint: SpreadConstraint
     #: The nodes whose pods count.
@@ -111,12 +118,6 @@ class PodTopologySpread(Filter, Scorer):
         return replace(spec, spread=())
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
-        for tally in self.tallies(pod):
-            column = self.cluster.nodes.label(tally.constraint.topology_key)
-            yield Rejection(f"{_REASON} (missing required label)", ~column.filled)
-            yield Rejection(_REASON, tally.counts > tally.most, partial(self._relief, pod, *tally))
-
-    def tallies(self, pod: Pod) -> Iterator[Tally]:
         constraints = self._constraints(pod, hard=True)
         if not constraints:
             return
@@ -128,7 +129,12 @@ class PodTopologySpread(Filter, Scorer):
             domains = column.domains_of(eligible)
             fewest = totals[domains].min() if len(domains) >= constraint.min_domains else 0.0
             counts, itself = totals.take(column.domains), constraint.selector.matches(pod.labels)
-            yield Tally(constraint, eligible, counts, constraint.max_skew + fewest - itself)
+            most = constraint.max_skew + fewest - itself
+            missing = partial(MissingSpreadKey, constraint.topology_key)
+            yield Rejection(f"{_REASON} (missing required label)", ~column.filled, None, missing)
+            relief = partial(self._relief, pod, constraint, eligible, counts, most)
+            skew = partial(Skew, constraint, eligible, counts, most)
+            yield Rejection(_REASON, counts > most, relief, skew)
 
     def _relief(
         self, pod: Pod, constraint: SpreadConstraint, eligible: Mask, counts: Vector, most: float
@@ -224,7 +230,7 @@ class PodTopologySpread(Filter, Scorer):
         return labelled
 
     def _eligible(self, pod: Pod, constraint: SpreadConstraint, labelled: Mask) -> Mask:
-        """The nodes whose pods count."""
+        """Return a mask of the nodes whose pods count."""
         eligible = labelled
         if constraint.honor_node_affinity and pod.spec.picks_nodes:
             eligible = eligible & self.cluster.nodes.selected_by(pod.spec)

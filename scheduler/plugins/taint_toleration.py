@@ -6,9 +6,14 @@ from scheduler.framework.filter import Filter, Rejection
 from scheduler.framework.queueing import QueueingHint
 from scheduler.framework.score import MAX_SCORE, Scorer, share_of_best
 from scheduler.model.pod import Pod
+from scheduler.model.record import Record
 from scheduler.model.taints import count_prefer_no_schedule, repels
 from scheduler.state.changes import Change, NodeChange
 from scheduler.state.vectors import Indexes, Scores
+
+
+class UntoleratedTaint(Record, frozen=True):
+    """The fact that a node has a taint which the pod does not tolerate."""
 
 
 class TaintToleration(Filter, Scorer):
@@ -20,7 +25,7 @@ class TaintToleration(Filter, Scorer):
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         repelling = self.cluster.nodes.repelling(pod.spec.tolerations)
-        yield Rejection("node(s) had untolerated taint(s)", repelling)
+        yield Rejection("node(s) had untolerated taint(s)", repelling, None, UntoleratedTaint)
 
     def queueing_hint(self, change: Change) -> QueueingHint | None:
         if isinstance(change, NodeChange) and change.new and change.retainted:

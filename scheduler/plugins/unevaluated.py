@@ -5,10 +5,15 @@ from collections.abc import Iterator
 from scheduler.framework.filter import Filter, Rejection
 from scheduler.framework.queueing import QueueingHint, any_pod
 from scheduler.model.pod import Pod
+from scheduler.model.record import Record
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.index_keys import UNREADABLE
 
 _REASON = "node(s) had a pod whose spec Berth cannot read"
+
+
+class Unevaluated(Record, frozen=True):
+    """The fact that Berth cannot judge the pod, or one on the node. The reason says all of it."""
 
 
 class UnevaluatedFields(Filter):
@@ -19,18 +24,19 @@ class UnevaluatedFields(Filter):
 
     def pre_filter(self, pod: Pod) -> Rejection | None:
         if pod.spec.refusal:
-            return Rejection(pod.spec.refusal.removesuffix("."), None)
+            return Rejection(pod.spec.refusal.removesuffix("."), None, None, Unevaluated)
         if not pod.spec.unevaluated:
             return None
         fields = ", ".join(pod.spec.unevaluated)
-        return Rejection(
-            f"Berth does not evaluate {fields}; use another scheduler for this pod", None
-        )
+        reason = f"Berth does not evaluate {fields}; use another scheduler for this pod"
+        return Rejection(reason, None, None, Unevaluated)
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         # Nobody knows what such a pod holds, so nobody knows what is left.
         if self.cluster.pods.any_unreadable:
-            yield Rejection(_REASON, self.cluster.pods.count_with(UNREADABLE) > 0)
+            yield Rejection(
+                _REASON, self.cluster.pods.count_with(UNREADABLE) > 0, None, Unevaluated
+            )
 
     def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:

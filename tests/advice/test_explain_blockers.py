@@ -177,7 +177,12 @@ def test_a_neighbours_anti_affinity_past_a_limit_is_named():
     assert "past Berth's limit of 1,000 terms" in reason
 
 
-def test_the_nearest_miss_comes_first():
+@pytest.mark.parametrize(
+    ("value", "order"),
+    [("GPU", ["e-tainted", "d-full", "c-fuller"]), ("batch", ["d-full", "c-fuller", "e-tainted"])],
+    ids=["a typo in a toleration", "a toleration for another pool"],
+)
+def test_the_nearest_miss_comes_first(value, order):
     pool = {"labels": {"pool": "gpu"}, "gpu": 2}
     found = reasons(
         m.node("a-control", taints=[m.taint("node-role.kubernetes.io/control-plane")], **pool),
@@ -188,10 +193,10 @@ def test_the_nearest_miss_comes_first():
         m.pod("two", node="c-fuller", gpu=2),
         m.pod("one", node="d-full", gpu=1),
         m.pod(
-            "p", gpu=2, nodeSelector={"pool": "gpu"}, tolerations=[m.toleration("dedicated", "g")]
+            "p", gpu=2, nodeSelector={"pool": "gpu"}, tolerations=[m.toleration("dedicated", value)]
         ),
     )
-    assert list(found) == ["e-tainted", "d-full", "c-fuller", "b-plain", "a-control"]
+    assert list(found) == [*order, "a-control", "b-plain"]
 
 
 def test_a_value_in_the_wrong_case_points_to_the_node_that_was_meant():
@@ -221,9 +226,9 @@ def test_spread_says_when_there_are_too_few_domains():
     assert "minDomains is 3, and with only 1 domain" in prose(m.node("a", zone="a"), *pods)
 
 
-def test_affinity_says_when_the_company_is_in_another_namespace():
-    company = m.pod("web", namespace="shop", node="a", labels=WEB)
-    text = prose(m.node("a"), company, m.pod("p", affinity=m.pod_affinity(WEB)))
+def test_affinity_says_when_the_wanted_pods_are_in_another_namespace():
+    web = m.pod("web", namespace="shop", node="a", labels=WEB)
+    text = prose(m.node("a"), web, m.pod("p", affinity=m.pod_affinity(WEB)))
     assert "No running pod in namespace default has app=web. Such pods run in shop" in text
 
 

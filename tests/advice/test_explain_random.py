@@ -1,5 +1,6 @@
 """An explanation agrees with the engine, on generated clusters."""
 
+import re
 from random import Random
 
 import numpy as np
@@ -7,10 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from scheduler.config.load import parse_configuration
+from scheduler.diagnosis.blockers import Distance, rank_nodes
+from scheduler.diagnosis.hints import hint
 from scheduler.diagnosis.holds import HoldFinder
 from scheduler.explain.as_json import explanation_json
 from scheduler.explain.as_text import explanation_lines
-from scheduler.explain.blockers import blockers_by
 from scheduler.explain.explanation import Explanation
 from scheduler.explain.judgement import Judge
 from scheduler.explain.questions import Question
@@ -20,6 +22,7 @@ from scheduler.plugins.registry import PLUGINS
 from scheduler.snapshot.objects import Manifest, Snapshot
 from scheduler.snapshot.subject import Subject
 from scheduler.snapshot.view import ClusterView, Policy
+from scheduler.state.trial import Trial
 from testkit import generate
 from testkit import manifests as m
 from testkit.generate import stateful
@@ -57,24 +60,60 @@ def arrivals(seed):
         yield view, pod
 
 
-def covered(nodes, findings):
-    mask = np.zeros(nodes.size, np.bool_)
-    for finding in findings:
-        mask |= True if finding.nodes is None else finding.nodes
-    return np.flatnonzero(mask & nodes.present).tolist()
+def covered(nodes, masks):
+    union = np.zeros(nodes.size, np.bool_)
+    for mask in masks:
+        union |= True if mask is None else mask
+    return np.flatnonzero(union & nodes.present).tolist()
 
 
-def test_each_plugins_blockers_cover_just_the_nodes_that_it_rejects():
+def test_each_plugins_facts_cover_just_the_nodes_that_it_rejects():
     rejecting = set()
     for view, pod in (each for seed in SEEDS for each in arrivals(seed)):
         nodes, framework = view.cluster.nodes, view.framework_for(pod)
         rejections = framework.filter(pod).rejections
         for plugin in framework.filters:
-            rejected = covered(nodes, (found for by, found in rejections if by is plugin))
-            assert covered(nodes, blockers_by(plugin, pod)) == rejected, (plugin.name, pod)
+            own = [found for by, found in rejections if by is plugin]
+            rejected = covered(nodes, (found.mask for found in own))
+            facts = [each for found in own for each in found.facts()]
+            assert all(fact is not None for fact, _ in facts), plugin.name
+            assert covered(nodes, (mask for _, mask in facts)) == rejected, (plugin.name, pod)
             rejecting |= {plugin.name} if rejected else set()
     filters = {name for name, plugin in PLUGINS.items() if issubclass(plugin, Filter)}
     assert filters - rejecting == {"NodeName"}
+
+
+def test_the_hint_is_about_the_node_that_explain_puts_first():
+    named = alike = 0
+    for view, pod in (each for seed in SEEDS for each in arrivals(seed)):
+        judgement = Judge(view, HoldFinder(view, None)).judge(pod)
+        if judgement.feasible or not judgement.nodes:
+            continue
+        framework, row = view.framework_for(pod), judgement.nearest_row
+        name = judgement.nodes.by_row[row].name
+        if not judgement.on_every_node:
+            assert judgement.node_groups()[0].names[0] == name
+        words = set(
+            re.findall(r"(?:on|off|out) node ([\w.-]*\w)", hint(framework, pod, redact=False))
+        )
+        assert words <= {name}
+        named += len(words)
+
+        # A redacted hint names no node, and knows of no typo that only the nodes could show.
+        with Trial(view.cluster) as trial:
+            full, redacted = (
+                next(rank_nodes(framework, pod, trial, redact=r)) for r in (False, True)
+            )
+        typos = any(
+            np.any(each.distance < 0) or each.distance is Distance.MISTYPED_LABEL
+            for each in (*full.blockers, *redacted.blockers)
+        )
+        if not (typos or len(full.evaluation.rows)):
+            assert full.nearest[row]
+            assert redacted.distances[row] == redacted.distances.min()
+            alike += 1
+    assert named > 50
+    assert alike > 200
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from scheduler.config.load import parse_configuration
-from scheduler.diagnosis import hints
+from scheduler.diagnosis import hints, well_known
 from scheduler.diagnosis.quantities import spell_amount
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
@@ -29,7 +29,7 @@ def words(text):
 def own_words():
     """Those of the hints' templates, without docstrings."""
     found = {"TCP"}
-    for path in Path(hints.__file__).parent.glob("*.py"):
+    for path in (*Path(hints.__file__).parent.glob("*.py"), Path(well_known.__file__)):
         nodes = list(ast.walk(ast.parse(path.read_text())))
         docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
         for node in nodes:

@@ -8,11 +8,12 @@ _STUMP_BYTES = 40
 
 
 def with_hint(message: str, hint: str) -> str:
+    """Return the message followed by the hint, if there is one."""
     return f"{message}{LEAD_IN}{hint}" if hint else message
 
 
 def event_note(message: str, hint: str) -> str:
-    """`with_hint`, within an event's limit. A message that would fit by itself stays whole."""
+    """Return `with_hint` within an event's limit. A message that fits by itself stays whole."""
     if not hint:
         return message
     room = _NOTE_BYTES - len(LEAD_IN)
@@ -23,6 +24,6 @@ def event_note(message: str, hint: str) -> str:
 
 
 def cut(text: str, limit: int) -> str:
-    """At most `limit` bytes."""
+    """Return the text, cut to at most `limit` bytes."""
     data = text.encode()
     return text if len(data) <= limit else data[: limit - 4].decode(errors="ignore") + " ..."

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
 from scheduler.explain.fixes.change import Change, Cost
 from scheduler.framework.evaluation import Evaluation
+from scheduler.framework.filter import Filter
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.model.record import Labels
@@ -98,21 +99,26 @@ class Case:
         return all(change.cost < Cost.COMPROMISE for change in self.changes)
 
     @cached_property
-    def _rejected(self) -> dict[str, Mask]:
+    def _facts(self) -> list[tuple[Filter, object, Mask]]:
         present = self.cluster.nodes.present
-        by_plugin: dict[str, Mask] = defaultdict(lambda: np.zeros_like(present))
-        for plugin, rejection in self.evaluation.rejections:
-            by_plugin[plugin.name] |= present & (rejection.mask is None or rejection.mask)
-        return by_plugin
+        return [
+            (plugin, fact, present if mask is None else present & mask)
+            for plugin, rejection in self.evaluation.rejections
+            for fact, mask in rejection.facts()
+        ]
 
-    def rejected_by(self, *plugins: str) -> Mask:
-        rejected: Mask = np.logical_or.reduce([self._rejected[name] for name in plugins])
-        return rejected
+    def rejected_for(self, *kinds: type) -> Mask:
+        """Return a mask of the nodes that are rejected for a fact of one of these types."""
+        masks = (mask for _, fact, mask in self._facts if isinstance(fact, kinds))
+        return reduce(np.logical_or, masks, np.zeros_like(self.cluster.nodes.present))
 
     def nearest(self, nodes: Mask) -> Mask:
-        """Those of these nodes that the fewest plugins reject."""
-        counts = np.sum(list(self._rejected.values()), axis=0)
-        nearest: Mask = nodes & (counts == counts[nodes].min(initial=len(self._rejected)))
+        """Return those of these nodes that the fewest plugins reject."""
+        by_plugin: dict[Filter, Mask] = defaultdict(lambda: np.zeros_like(nodes))
+        for plugin, _, mask in self._facts:
+            by_plugin[plugin] |= mask
+        counts = sum(by_plugin.values(), np.zeros(len(nodes)))
+        nearest: Mask = nodes & (counts == counts[nodes].min(initial=len(by_plugin)))
         return nearest
 
     def nodes(self, mask: Mask) -> list[Node]:

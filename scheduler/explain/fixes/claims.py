@@ -7,18 +7,17 @@ from scheduler.diagnosis.typos import typos_for
 from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost, items, replacing
 from scheduler.model.mounts import ClaimUse
-from scheduler.plugins.volumes.binding import VolumeBinding
+from scheduler.plugins.volumes.facts import CLAIM_FACTS, ClaimInUse
 from scheduler.plugins.volumes.records import Claim
-from scheduler.plugins.volumes.restrictions import VolumeRestrictions
 from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.snapshot.objects import Json
 from scheduler.snapshot.values import dig
 
 
 def propose(case: Case) -> Iterator[Change]:
-    if case.rejected_by(VolumeBinding.name).any():
+    if case.rejected_for(*CLAIM_FACTS).any():
         yield from _provide(case)
-    if case.rejected_by(VolumeRestrictions.name).any():
+    if case.rejected_for(ClaimInUse).any():
         yield from _take_over(case)
 
 

@@ -21,7 +21,7 @@ from scheduler.explain.fixes.change import (
 from scheduler.explain.fixes.spelling import corrections, requirement_of, spell
 from scheduler.model.node import Node
 from scheduler.model.selectors import Selector
-from scheduler.plugins.node_affinity import NodeAffinity
+from scheduler.plugins.node_affinity import Unselected
 from scheduler.snapshot.objects import Json
 
 _AFFINITY = ("affinity", "nodeAffinity")
@@ -43,7 +43,7 @@ class _LabelRule(NamedTuple):
 
 def propose(case: Case) -> Iterator[Change]:
     """Yield changes that correct or drop the pod's requirements of a node's labels and name."""
-    targets = case.nodes(case.nearest(case.rejected_by(NodeAffinity.name)))
+    targets = case.nodes(case.nearest(case.rejected_for(Unselected)))
     if not targets:
         return
     for rule in [*_selector_rules(case.spec), *_affinity_rules(case.spec)][:_MOST_RULES]:

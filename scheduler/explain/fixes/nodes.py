@@ -18,8 +18,8 @@ from scheduler.model.resources import PODS, is_extended
 from scheduler.model.selectors import Requirement, Selector, all_of
 from scheduler.model.taints import CORDON, marks_a_condition, reserves_a_pool
 from scheduler.model.words import some_of, spell_requirement
-from scheduler.plugins.node_unschedulable import NodeUnschedulable
-from scheduler.plugins.taint_toleration import TaintToleration
+from scheduler.plugins.node_unschedulable import Cordoned
+from scheduler.plugins.taint_toleration import UntoleratedTaint
 from scheduler.snapshot.objects import Json
 from scheduler.state.vectors import Mask
 
@@ -43,9 +43,7 @@ def propose(case: Case) -> Iterator[Change]:
 def _restore(case: Case) -> Iterator[Change]:
     nodes = case.cluster.nodes
     unhealthy = nodes.taints.map(lambda taints: any(map(marks_a_condition, taints or ()))) > 0
-    out = (unhealthy | nodes.cordoned) & case.rejected_by(
-        NodeUnschedulable.name, TaintToleration.name
-    )
+    out = (unhealthy | nodes.cordoned) & case.rejected_for(Cordoned, UntoleratedTaint)
     selected = out & nodes.selected_by(case.pod.spec)
     for node in case.nodes(case.nearest(selected if selected.any() else out))[:_MOST_NODES]:
         conditions = [t for t in blocking(node.taints, ()) if marks_a_condition(t)]

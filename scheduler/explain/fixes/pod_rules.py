@@ -11,7 +11,11 @@ from scheduler.explain.fixes.spelling import corrections, spell
 from scheduler.model import wire
 from scheduler.model.affinity import AffinityTerm
 from scheduler.model.node import HOSTNAME, ZONE
-from scheduler.plugins.inter_pod_affinity import InterPodAffinity
+from scheduler.plugins.inter_pod_affinity import (
+    AntiAffinity,
+    ExistingAntiAffinity,
+    UnmetAffinity,
+)
 from scheduler.snapshot.objects import Json, Ref
 from scheduler.state.label_index import PodQuery
 
@@ -24,7 +28,7 @@ _MOST_TERMS = 8
 
 def propose(case: Case) -> Iterator[Change]:
     """Yield changes that correct or relax the pod's required affinity and anti-affinity."""
-    if not case.rejected_by(InterPodAffinity.name).any():
+    if not case.rejected_for(UnmetAffinity, AntiAffinity, ExistingAntiAffinity).any():
         return
     for term in items(case.spec, _NEAR)[:_MOST_TERMS]:
         yield from _change_affinity(case, term)

@@ -8,10 +8,9 @@ from scheduler.model.node import ZONE, Node
 from scheduler.model.resources import is_extended
 from scheduler.model.selectors import NodeTerm, Requirement, Selector
 from scheduler.model.wire import Taint
-from scheduler.plugins.inter_pod_affinity import NO_COMPANY
+from scheduler.plugins.inter_pod_affinity import UnmetAffinity
 from scheduler.plugins.node_affinity import NodeAffinity
-from scheduler.plugins.volumes.binding import VolumeBinding
-from scheduler.plugins.volumes.zone import VolumeZone
+from scheduler.plugins.volumes.facts import CLAIM_FACTS
 from scheduler.state.vectors import Mask
 
 #: Every node has these, so to name one is not to ask for a pool, even if only the pool is left.
@@ -73,10 +72,8 @@ def _needs(case: Case, taint: Taint, node: Node) -> bool:
         for name in requested
         if is_extended(name) or name.startswith("hugepages-")
     ]
-    confined.append(nodes.present & ~case.rejected_by(VolumeBinding.name, VolumeZone.name))
-    for _, (reason, rejected, *_) in case.evaluation.rejections:
-        if reason == NO_COMPANY and rejected is not None:
-            confined.append(nodes.present & ~rejected)
+    confined.append(nodes.present & ~case.rejected_for(*CLAIM_FACTS))
+    confined.append(nodes.present & ~case.rejected_for(UnmetAffinity))
     row = nodes.rows[node.name]
     return any(
         mask[row] and not (mask & tolerable).any() and (nodes.present & ~mask).any()

@@ -5,7 +5,7 @@ from functools import partial
 
 from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost
-from scheduler.plugins.node_ports import NodePorts
+from scheduler.plugins.node_ports import HostPortTaken
 from scheduler.snapshot.objects import Json
 from scheduler.state.index_keys import PortInUse
 
@@ -13,7 +13,7 @@ from scheduler.state.index_keys import PortInUse
 def propose(case: Case) -> Iterator[Change]:
     """Yield changes that remove host ports which other pods have taken."""
     # On the host's network, every port that a container names is a host port.
-    if case.spec.get("hostNetwork") or not case.rejected_by(NodePorts.name).any():
+    if case.spec.get("hostNetwork") or not case.rejected_for(HostPortTaken).any():
         return
     wanted = (PortInUse(port.protocol, port.port) for port in case.pod.spec.host_ports)
     taken = sorted({port.port for port in wanted if case.cluster.pods.any_with(port)})

@@ -9,14 +9,14 @@ import numpy as np
 
 from scheduler.diagnosis.quantities import in_bytes, spell_amount
 from scheduler.diagnosis.typos import typos_for
+from scheduler.plugins.node_resources_fit import Shortage
 from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost, Edit, in_turn, put
 from scheduler.manifests.limit_ranges import apply_defaults
 from scheduler.model.quantity import parse_milli
 from scheduler.model.resources import CPU, MEMORY, PODS, default_requests_to_limits, is_extended
-from scheduler.plugins.node_affinity import NodeAffinity
-from scheduler.plugins.node_resources_fit import NodeResourcesFit
-from scheduler.plugins.taint_toleration import TaintToleration
+from scheduler.plugins.node_affinity import Unselected
+from scheduler.plugins.taint_toleration import UntoleratedTaint
 from scheduler.snapshot.objects import Json
 from scheduler.snapshot.values import containers_of, dig
 from scheduler.snapshot.view import pod_of
@@ -31,7 +31,7 @@ _MOST_GROWTH = 4
 
 def propose(case: Case) -> Iterator[Change]:
     """Yield changes that correct a request's name or unit, or lower it."""
-    short = case.rejected_by(NodeResourcesFit.name)
+    short = case.rejected_for(Shortage)
     if not short.any():
         return
     for name, _ in case.pod.spec.requests.actual:
@@ -116,7 +116,7 @@ def _with_defaults(case: Case) -> Json:
 
 
 def _cost_of_lowering(case: Case, name: str, share: float) -> float:
-    meant_for = ~case.rejected_by(NodeAffinity.name, TaintToleration.name)
+    meant_for = ~case.rejected_for(Unselected, UntoleratedTaint)
     largest = case.cluster.resources[name].allocatable[meant_for].max(initial=0)
     if largest < case.pod.spec.requests.of_resource(name):
         return Cost.SUBSTITUTE

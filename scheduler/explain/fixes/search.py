@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, count
 
 from msgspec.structs import replace
@@ -142,7 +143,8 @@ class Search:
             pod = self._admit(manifest) if manifest != subject.manifest else subject.pod
         except UserError:
             return None  # As when a LimitRange forbids so small a request.
-        with Trial(self._view.cluster) as trial:
+        # A plugin that fails on the changed pod costs only that fix.
+        with suppress(PluginError), Trial(self._view.cluster) as trial:
             trial.withdraw_nomination(pod.uid)
             for change in changes:
                 for record in change.updates:

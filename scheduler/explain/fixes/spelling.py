@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from scheduler.diagnosis.hints.well_known import ALIASES
+from scheduler.diagnosis.well_known import ALIASES
 from scheduler.diagnosis.typos import keys_for, typos_for
 from scheduler.explain.fixes.case import Vocabulary
 from scheduler.explain.fixes.change import Cost

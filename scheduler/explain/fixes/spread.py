@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from scheduler.diagnosis.typos import keys_for
 from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost, items, replacing
-from scheduler.plugins.pod_topology_spread import PodTopologySpread
+from scheduler.plugins.pod_topology_spread import MissingSpreadKey, Skew
 from scheduler.snapshot.objects import Json
 
 _PATH = ("topologySpreadConstraints",)
@@ -13,7 +13,7 @@ _PATH = ("topologySpreadConstraints",)
 
 def propose(case: Case) -> Iterator[Change]:
     """Yield changes that correct or relax the pod's `DoNotSchedule` constraints."""
-    if case.rejected_by(PodTopologySpread.name).any():
+    if case.rejected_for(MissingSpreadKey, Skew).any():
         for constraint in items(case.spec, _PATH):
             if constraint["whenUnsatisfiable"] == "DoNotSchedule":
                 yield from _change_constraint(case, constraint)

@@ -21,7 +21,7 @@ from scheduler.explain.fixes.pools import is_entitled, selects
 from scheduler.model.node import Node
 from scheduler.model.taints import Taints, reserves_a_pool, tolerates
 from scheduler.model.wire import Taint, Toleration
-from scheduler.plugins.taint_toleration import TaintToleration
+from scheduler.plugins.taint_toleration import UntoleratedTaint
 from scheduler.snapshot.objects import Json
 
 _PATH = ("tolerations",)
@@ -33,7 +33,7 @@ def propose(case: Case) -> Iterator[Change]:
     # Or a selector could be bent towards a pool first, and the pool then count as selected.
     if not case.as_meant:
         return
-    repelled, tolerations = case.rejected_by(TaintToleration.name), case.pod.spec.tolerations
+    repelled, tolerations = case.rejected_for(UntoleratedTaint), case.pod.spec.tolerations
     pools: dict[tuple[Taint, ...], Node] = {}
     selected = repelled & case.cluster.nodes.selected_by(case.pod.spec)
     for node in (*case.nodes(case.nearest(selected)), *case.nodes(selected)):

@@ -1,11 +1,12 @@
 """Whether a node can reach a pod's bound volumes, and has or can make those that it lacks."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.framework.filter import Rejection
+from scheduler.framework.filter import Facts, Rejection
 from scheduler.framework.queueing import QueueingHint
 from scheduler.framework.reserve import Reserve
 from scheduler.model.args import Count, PluginArgs
@@ -14,6 +15,13 @@ from scheduler.model.mounts import ClaimUse
 from scheduler.model.pod import Pod
 from scheduler.plugins.node_resources_fit import ShapePoint
 from scheduler.plugins.volumes.base import VolumeFilter, has_claims
+from scheduler.plugins.volumes.facts import (
+    MissingClaim,
+    NoVolume,
+    UnboundClaim,
+    UnreachableVolume,
+    UnusableClaim,
+)
 from scheduler.plugins.volumes.offers import NO_VOLUME
 from scheduler.plugins.volumes.records import (
     CLAIMS,
@@ -43,6 +51,8 @@ class VolumeBindingArgs(PluginArgs, frozen=True):
 
 
 class _Match(NamedTuple):
+    """The existing volumes that a claim which waits for a node could get."""
+
     claim: Claim
     #: The nodes where an existing volume will do.
     found: Mask
@@ -60,34 +70,28 @@ class VolumeBinding(VolumeFilter, Reserve):
     reports_every_reason = True
 
     def pre_filter(self, pod: Pod) -> Rejection | None:
-        if not pod.spec.mounts.claims:
+        if not pod.spec.mounts.claims or not (facts := list(self._unusable(pod))):
             return None
-        for use in pod.spec.mounts.claims:
-            if problem := self._problem(pod, use):
-                return Rejection(problem, None)
-        volumes = self.volumes
-        if all(c.bound or volumes.waits_for_a_node(c) for c in volumes.claims_of(pod)):
-            return None
-        return Rejection("pod has unbound immediate PersistentVolumeClaims", None)
+        reason = next(
+            filter(None, (_reason(pod, fact) for fact, _ in facts)),
+            "pod has unbound immediate PersistentVolumeClaims",
+        )
+        return Rejection(reason, None, None, partial(iter, facts))
 
-    def _problem(self, pod: Pod, use: ClaimUse) -> str | None:
-        claim, name = self.volumes.claims.get(use.key), use.key[1]
-        if claim is None:
-            if not use.ephemeral:
-                return f'persistentvolumeclaim "{name}" not found'
-            return (
-                "waiting for ephemeral volume controller to create "
-                f'the persistentvolumeclaim "{name}"'
-            )
-        if claim.lost:
-            return f'{claim} bound to non-existent persistentvolume "{claim.volume_name}"'
-        if claim.terminating:
-            return f"{claim} is being deleted"
-        if use.ephemeral and claim.controller_uid != use.owner:
-            return f"PVC {pod.namespace}/{name} was not created for pod {pod} (pod is not owner)"
-        if claim.excess and self.volumes.waits_for_a_node(claim):
-            return f"{claim} {claim.excess}"
-        return None
+    def _unusable(self, pod: Pod) -> Facts:
+        for use in pod.spec.mounts.claims:
+            if (claim := self.volumes.claims.get(use.key)) is None:
+                yield MissingClaim(use), None
+            elif claim.lost:
+                yield UnusableClaim(claim, "lost"), None
+            elif claim.terminating:
+                yield UnusableClaim(claim, "terminating"), None
+            elif use.ephemeral and claim.controller_uid != use.owner:
+                yield UnusableClaim(claim, "not owned"), None
+            elif not (claim.bound or self.volumes.waits_for_a_node(claim)):
+                yield UnboundClaim(claim), None
+            elif claim.excess and not claim.bound:
+                yield UnusableClaim(claim, "past a limit"), None
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         if not pod.spec.mounts.claims:
@@ -122,23 +126,29 @@ class VolumeBinding(VolumeFilter, Reserve):
         return next(filter(None, (claim.selected_node for claim in provisioning)), "")
 
     def unbound(self, pod: Pod) -> list[tuple[Claim, Mask]]:
-        """The claims that wait for a node, each with the nodes where an existing volume will do."""
+        """Return each claim that waits for a node, with the nodes that have a volume for it."""
         return [(m.claim, m.found) for m in self._match(pod)]
 
     def _check_bound(self, claims: Sequence[Claim]) -> Iterator[Rejection]:
-        """A node reports the first claim that fails on it."""
+        """Reject the nodes that cannot mount a volume. Each reports the first claim that fails."""
         volumes, passing = self.volumes, self.cluster.nodes.present
         for claim in claims:
             volume = volumes.volumes.get(claim.volume_name)
             if volume is None:
                 reason = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
-                yield Rejection(reason, passing)
+                yield Rejection(reason, passing, None, partial(UnusableClaim, claim, "lost"))
                 break
             passing = passing & volumes.reaching(volume)
-        yield Rejection("node(s) didn't match PersistentVolume's node affinity", ~passing)
+        reason = "node(s) didn't match PersistentVolume's node affinity"
+        yield Rejection(reason, ~passing, None, partial(self._unreachable, claims))
+
+    def _unreachable(self, claims: Sequence[Claim]) -> Facts:
+        for claim in claims:
+            if volume := self.volumes.volumes.get(claim.volume_name):
+                yield UnreachableVolume(claim, volume), ~self.volumes.reaching(volume)
 
     def _match(self, pod: Pod, *, heed_nominations: bool = True) -> list[_Match]:
-        """The claims that wait for a node, in the order in which kube-scheduler weighs them."""
+        """Match the claims that wait for a node, in the order that kube-scheduler does."""
         volumes, nodes = self.volumes, self.cluster.nodes
         waiting = list(filter(volumes.waits_for_a_node, volumes.claims_of(pod)))
         if not waiting:
@@ -157,7 +167,7 @@ class VolumeBinding(VolumeFilter, Reserve):
         return matches
 
     def _check_unbound(self, matches: Sequence[_Match]) -> Iterator[Rejection]:
-        """Again a node reports the first claim that fails on it."""
+        """Reject the nodes where a claim gets no volume. Each reports the first that fails."""
         volumes, nodes = self.volumes, self.cluster.nodes
         passing, full = nodes.present.copy(), np.zeros(nodes.size, np.bool_)
         for claim, _, _ in matches:
@@ -169,8 +179,24 @@ class VolumeBinding(VolumeFilter, Reserve):
             full |= passing & ~found & ~volumes.with_room_for(claim, storage_class)
             passing &= ~full
         reason = "node(s) didn't find available persistent volumes to bind"
-        yield Rejection(reason, ~passing & ~full)
-        yield Rejection("node(s) did not have enough free storage", full)
+        yield Rejection(reason, ~passing & ~full, None, partial(self._unprovisionable, matches))
+        reason = "node(s) did not have enough free storage"
+        yield Rejection(reason, full, None, partial(self._without_capacity, matches))
+
+    def _unprovisionable(self, matches: Sequence[_Match]) -> Facts:
+        nodes = self.cluster.nodes
+        for claim, found, _ in matches:
+            if claim.selected_node is not None:
+                yield NoVolume(claim, "selected another node"), ~nodes.named([claim.selected_node])
+            topology = self.volumes.classes[claim.flavor.storage_class].topology
+            yield NoVolume(claim, "cannot be provisioned"), ~found & ~nodes.within(topology)
+
+    def _without_capacity(self, matches: Sequence[_Match]) -> Facts:
+        for claim, found, _ in matches:
+            storage_class = self.volumes.classes[claim.flavor.storage_class]
+            full = ~found & ~self.volumes.with_room_for(claim, storage_class)
+            provisions = self.cluster.nodes.within(storage_class.topology)
+            yield NoVolume(claim, "no capacity"), full & provisions
 
     def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:
@@ -199,3 +225,25 @@ class VolumeBinding(VolumeFilter, Reserve):
             case StorageChange(subject=Claim() | StorageClass()):
                 return self.volumes.users_of(change)
         return None
+
+
+def _reason(pod: Pod, fact: object) -> str | None:
+    """Return kube-scheduler's words for a claim's problem, or None if it is merely unbound."""
+    match fact:
+        case MissingClaim(ClaimUse((_, name), None)):
+            return f'persistentvolumeclaim "{name}" not found'
+        case MissingClaim(ClaimUse((_, name))):
+            return (
+                "waiting for ephemeral volume controller to create "
+                f'the persistentvolumeclaim "{name}"'
+            )
+        case UnusableClaim(claim, "lost"):
+            return f'{claim} bound to non-existent persistentvolume "{claim.volume_name}"'
+        case UnusableClaim(claim, "terminating"):
+            return f"{claim} is being deleted"
+        case UnusableClaim(claim, "not owned"):
+            name = f"{pod.namespace}/{claim.name}"
+            return f"PVC {name} was not created for pod {pod} (pod is not owner)"
+        case UnusableClaim(claim, "past a limit"):
+            return f"{claim} {claim.excess}"
+    return None

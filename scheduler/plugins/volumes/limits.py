@@ -11,6 +11,7 @@ from scheduler.framework.queueing import QueueingHint
 from scheduler.model.migration import Attachable
 from scheduler.model.pod import Pod
 from scheduler.plugins.volumes.base import VolumeFilter
+from scheduler.plugins.volumes.facts import AttachLimit
 from scheduler.plugins.volumes.records import Attachment, CSINode
 from scheduler.plugins.volumes.table import StorageChange
 from scheduler.state.changes import Change, NodeChange, PodChange
@@ -34,11 +35,8 @@ class NodeVolumeLimits(VolumeFilter):
             # A node that is over its limit still takes a pod that adds nothing to it.
             excess = np.where(new > 0, new - attached.room(driver), 0.0)
             relief = partial(self._relief, driver, excess)
-            yield Rejection("node(s) exceed max volume count", excess > 0, relief)
-
-    def drivers(self, pod: Pod) -> Counter[str]:
-        """How many of the pod's volumes each driver attaches, in the order of the rejections."""
-        return Counter(volume.driver for volume in self._volumes(pod))
+            detail = partial(AttachLimit, driver, count)
+            yield Rejection("node(s) exceed max volume count", excess > 0, relief, detail)
 
     def _relief(self, driver: str, excess: Vector) -> Relief:
         slots = len(self.cluster.pods.columns.rows)
@@ -65,7 +63,7 @@ class NodeVolumeLimits(VolumeFilter):
         return None
 
     def _volumes(self, pod: Pod) -> dict[Attachable, None]:
-        """An ordered set."""
+        """Return the volumes that the pod needs attached, as an ordered set."""
         volumes, mounts = self.volumes, pod.spec.mounts
         claimed = filter(None, (volumes.attachable(use.key) for use in mounts.claims))
         return dict.fromkeys((*claimed, *mounts.attachables))

@@ -1,15 +1,16 @@
 """Keeps two pods from one `ReadWriteOncePod` claim, and from one inline disk on one node."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
 
-from scheduler.framework.filter import Rejection, Relief, taken_by
+from scheduler.framework.filter import Facts, Rejection, Relief, taken_by
 from scheduler.framework.queueing import QueueingHint
 from scheduler.model.mounts import ClaimUse, Disk
 from scheduler.model.pod import Pod
 from scheduler.plugins.volumes.base import VolumeFilter, has_claims
+from scheduler.plugins.volumes.facts import ClaimInUse, DiskInUse, MissingClaim
 from scheduler.plugins.volumes.records import Claim
 from scheduler.plugins.volumes.table import StorageChange
 from scheduler.state.changes import Change, NodeChange, PodChange
@@ -28,26 +29,35 @@ class VolumeRestrictions(VolumeFilter):
     def pre_filter(self, pod: Pod) -> Rejection | None:
         for use in pod.spec.mounts.claims:
             if not use.ephemeral and use.key not in self.volumes.claims:
-                return Rejection(f'persistentvolumeclaim "{use.key[1]}" not found', None)
+                reason = f'persistentvolumeclaim "{use.key[1]}" not found'
+                return Rejection(reason, None, None, partial(MissingClaim, use))
         return None
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         pods, mounts = self.cluster.pods, pod.spec.mounts
         if mounts.disks:
             conflicts = (conflict for disk in mounts.disks for conflict in _conflicts(disk))
-            yield taken_by(pods, conflicts, "node(s) had no available disk")
+            detail = partial(self._disks_in_use, mounts.disks)
+            yield taken_by(pods, conflicts, "node(s) had no available disk", detail)
         for use in mounts.claims:
             claim = None if use.ephemeral else self.volumes.claims.get(use.key)
             if claim and "ReadWriteOncePod" in claim.flavor.access_modes and self._users(use):
-                yield Rejection(_IN_USE, self.cluster.nodes.present, partial(self._claim, use))
+                nodes, relief = self.cluster.nodes.present, partial(self._relief, use)
+                yield Rejection(_IN_USE, nodes, relief, partial(ClaimInUse, use))
+
+    def _disks_in_use(self, disks: Iterable[Disk]) -> Facts:
+        pods = self.cluster.pods
+        for disk in disks:
+            if held := tuple(filter(pods.any_with, _conflicts(disk))):
+                yield DiskInUse(held), pods.weigh((key, 1) for key in held) > 0
 
     def _users(self, use: ClaimUse) -> float:
-        """A pod whose node has been deleted holds nothing."""
+        """Return how many pods use a claim. One whose node has been deleted does not."""
         pods = self.cluster.pods
         return pods.count_with(use)[self.cluster.nodes.present].sum() if pods.any_with(use) else 0
 
-    def _claim(self, use: ClaimUse) -> Relief:
-        """Every user must go, so only a node that has them all can be had."""
+    def _relief(self, use: ClaimUse) -> Relief:
+        """Return a relief in which every user must go, so that one node must have them all."""
         users = self.cluster.pods.mark_with(use)
         return Relief(np.full(self.cluster.nodes.size, self._users(use)), users)
 
@@ -74,6 +84,6 @@ def _conflicts(disk: Disk) -> tuple[Disk, ...]:
 
 
 def _exclusive(pod: Pod) -> set[tuple[str, ...]]:
-    """Whatever the pod may be keeping from others."""
+    """Return the claims and disks that the pod may be keeping from others."""
     mounts = pod.spec.mounts
     return {use.key for use in mounts.claims} | {disk.identity for disk in mounts.disks}

@@ -1,15 +1,23 @@
 """Keeps a pod in the zone and region that its volumes' labels name."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from scheduler.framework.filter import Rejection
 from scheduler.framework.queueing import QueueingHint
 from scheduler.model.migration import BETA_REGION, BETA_ZONE, REGION, ZONE_SEPARATOR
+from scheduler.model.mounts import ClaimUse
 from scheduler.model.node import ZONE
 from scheduler.model.pod import Pod
 from scheduler.plugins.volumes.base import VolumeFilter, has_claims
+from scheduler.plugins.volumes.facts import (
+    MissingClaim,
+    UnboundClaim,
+    UnreachableVolume,
+    UnusableClaim,
+)
 from scheduler.plugins.volumes.table import StorageChange
 from scheduler.state.changes import Change, NodeChange
 from scheduler.state.vectors import Mask
@@ -24,11 +32,16 @@ class VolumeZone(VolumeFilter):
     def pre_filter(self, pod: Pod) -> Rejection | None:
         for use in pod.spec.mounts.claims:
             if not use.ephemeral and (problem := self._problem(*use.key)):
-                return Rejection(problem, None)
+                return Rejection(problem, None, None, partial(self._fact, use))
         return None
 
+    def _fact(self, use: ClaimUse) -> object:
+        if (claim := self.volumes.claims.get(use.key)) is None:
+            return MissingClaim(use)
+        return UnusableClaim(claim, "lost") if claim.bound else UnboundClaim(claim)
+
     def _problem(self, namespace: str, name: str) -> str | None:
-        """All but a missing volume are reported by other plugins first, unless those are off."""
+        """Return why a claim is unusable. Other plugins report all but a missing volume first."""
         volumes = self.volumes
         claim = volumes.claims.get((namespace, name))
         if claim is None:
@@ -48,11 +61,12 @@ class VolumeZone(VolumeFilter):
             claim = None if use.ephemeral else volumes.claims.get(use.key)
             volume = volumes.volumes.get(claim.volume_name) if claim else None
             for key in _LABELS:
-                if volume and key in volume.labels:
+                if claim and volume and key in volume.labels:
                     values = frozenset(volume.labels[key].split(ZONE_SEPARATOR))
                     if "" not in values:  # Such a label is ignored.
                         outside = self._outside(key, values)
-                        yield Rejection("node(s) had no available volume zone", outside)
+                        fact = partial(UnreachableVolume, claim, volume, key)
+                        yield Rejection("node(s) had no available volume zone", outside, None, fact)
 
     def _outside(self, key: str, values: frozenset[str]) -> Mask:
         nodes = self.cluster.nodes

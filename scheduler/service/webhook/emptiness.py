@@ -20,7 +20,7 @@ from scheduler.state.resources import Resource, ResourceTable
 
 
 def why_never(profile: Profile, cluster: Cluster, pod: Pod) -> str | None:
-    """The redacted hint, which may be empty. None if some node could take the pod."""
+    """Return None if some empty node could take the pod, or else the redacted hint, or ""."""
     if pod.spec.refusal:
         return pod.spec.refusal
     skipped = {
@@ -46,9 +46,9 @@ def _has_a_volume(cluster: Cluster, use: ClaimUse) -> bool:
 
 
 def _emptied(cluster: Cluster) -> Cluster:
-    """Only to be read, and only until the cluster next changes: it shares the nodes' columns.
+    """Return the cluster with no pods, only to be read, and only until the real one next changes.
 
-    A trial would have to take every pod off its node, and put it back.
+    It shares the nodes' columns. A trial would have to take every pod off its node and put it back.
     """
     empty = copy.copy(cluster)
     empty.resources = _Unused(cluster.resources)
@@ -59,6 +59,8 @@ def _emptied(cluster: Cluster) -> Cluster:
 
 
 class _Unused(ResourceTable):
+    """A view of the resources in which all that is allocatable is free."""
+
     def __init__(self, table: ResourceTable) -> None:
         vars(self).update(vars(table))
 
