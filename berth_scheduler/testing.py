@@ -13,7 +13,7 @@ from scheduler.manifests.files import read_cluster
 from scheduler.model.errors import UserError
 from scheduler.model.field_path import FieldPath
 from scheduler.simulate.simulation import simulate
-from scheduler.snapshot.gaps import restore_gaps
+from scheduler.snapshot.completeness import read_note
 from scheduler.snapshot.plugin_objects import add_objects, undecodable
 from scheduler.snapshot.view import Policy
 
@@ -49,7 +49,7 @@ def schedule(
     }
     configuration = parse_configuration({"profiles": [profile]}, registry=Registry(adapter))
     snapshot = read_cluster([Path(file) for file in files], remarks=(remarks := Remarks()))
-    restore_gaps(snapshot)
+    read_note(snapshot)
     add_objects(snapshot, remarks.others, plugin.watches, "default")
     for _, problem in undecodable(snapshot, plugin.watches):
         raise UserError(problem)

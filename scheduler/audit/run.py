@@ -16,9 +16,8 @@ from scheduler.audit.wording import some
 from scheduler.audit.workloads import WorkloadCollector, WorkloadInfo
 from scheduler.manifests.admission import stored
 from scheduler.manifests.workloads import makes_pods
-from scheduler.snapshot.namespaces import check_namespace
 from scheduler.snapshot.objects import Manifest, Ref, Snapshot
-from scheduler.snapshot.view import ClusterView, Policy, Progress, quietly
+from scheduler.snapshot.view import ClusterView, Policy, Progress, no_progress
 
 _NEEDING_NO_NODES = (
     priorities.system_priority,
@@ -94,7 +93,7 @@ def audit(
     *,
     now: float,
     kubectl: Sequence[str] = ("kubectl",),
-    progress: Progress = quietly,
+    progress: Progress = no_progress,
 ) -> Report:
     """Run every check on the workloads in `scope`, and return the report."""
     # Every real cluster has the two system classes.
@@ -111,7 +110,7 @@ def audit(
         applied = {ref for each in scope.files for ref in (each.ref, each.controller)}
         known = [workload for workload in known if workload.ref not in applied] + audited
     else:
-        check_namespace(snapshot, scope.namespace)
+        snapshot.check_namespace(scope.namespace)
         audited = [workload for workload in known if scope.takes(workload.ref.namespace)]
         skipped = 0 if scope.namespace else len(known) - len(audited)
     facts = ClusterFacts(collector.view, known, now)

@@ -6,15 +6,14 @@ judged and looks as if it makes pods is no pass, unless `--skip-kind` names its 
 
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from typer import Exit
 
 from scheduler.cli import terminal
-from scheduler.cli.sources import Source
+from scheduler.cli.sources import OpenedCluster
 from scheduler.manifests.custom import Remarks, ResourceRef
 from scheduler.manifests.files import read_manifests
 from scheduler.manifests.merging import as_applied
@@ -22,7 +21,6 @@ from scheduler.model.errors import UserError
 from scheduler.model.field_path import quoted
 from scheduler.model.suggest import did_you_mean
 from scheduler.model.words import distinct, some_of
-from scheduler.snapshot.kinds import PODS_AND_WORKLOADS
 from scheduler.snapshot.objects import Json, Manifest, Ref
 from scheduler.snapshot.plugin_objects import add_objects, undecodable
 from scheduler.snapshot.view import Progress
@@ -31,32 +29,27 @@ from scheduler.snapshot.view import Progress
 _MOST_LINES = 8
 
 
-@dataclass(frozen=True)
-class Given:
-    """What the files of `-f` hold, with each workload as it would be once applied."""
+class InputFiles(NamedTuple):
+    """The objects in the files of `-f`, with each workload as it would be once applied."""
 
     manifests: list[Manifest]
     remarks: Remarks
     #: The words of `--skip-kind`.
     skipped_kinds: tuple[str, ...]
 
-    @property
-    def has_workloads(self) -> bool:
-        return any(each.kind in PODS_AND_WORKLOADS for each in self.manifests)
-
     def accepts(self, resource: ResourceRef) -> bool:
-        """Whether it is no fault that this resource was not judged."""
+        """Return whether the command may pass although this resource was not judged."""
         return not self.remarks.not_judged[resource] or any(map(resource.is_of, self.skipped_kinds))
 
 
-def read_given(
+def read_input_files(
     files: Sequence[Path] | None,
     namespace: str | None,
     skip_kind: Sequence[str] | None,
-    source: Source,
+    source: OpenedCluster,
     progress: Progress,
-) -> Given | None:
-    """Read `-f`, as `-n` and `--skip-kind` say. None without `-f`."""
+) -> InputFiles | None:
+    """Read the files of `-f`, as `-n` and `--skip-kind` say. Return None without `-f`."""
     if not files:
         return None
     words = (word.strip() for flag in skip_kind or () for word in flag.split(","))
@@ -83,66 +76,62 @@ def read_given(
             f"-n {namespace} applies to no object, since each names its own: {distinct(used)}."
         )
     # Every real cluster has kube-public. Helm and Argo CD can create a namespace that is missing.
-    known = {
-        each.name
-        for each in (*snapshot.of_kind("Namespace"), *manifests)
-        if each.kind == "Namespace"
-    }
+    known = {m.name for m in (*snapshot.of_kind("Namespace"), *manifests) if m.kind == "Namespace"}
     if snapshot.get(Ref("Namespace", "", "kube-public")) and (missing := used - known):
         remarks.warnings.append(f"The namespace {distinct(missing)} has to be created first.")
-    return Given(manifests, remarks, kinds)
+    return InputFiles(manifests, remarks, kinds)
 
 
 def finish(
     answer: Json | Iterable[str],
-    source: Source,
-    given: Given | None,
+    source: OpenedCluster,
+    inputs: InputFiles | None,
     *,
     fine: bool,
     warnings: Iterable[str] = (),
 ) -> NoReturn:
-    """Print the answer, which is JSON or lines of text, with what it rests on. Then exit."""
-    warnings = [*source.warnings, *(given.remarks.warnings if given else ()), *warnings]
-    terminal.print_configuration(source.policy.origin)
+    """Print the answer, as JSON or lines of text, and its warnings. Then exit with its status."""
+    warnings = [*source.warnings, *(inputs.remarks.warnings if inputs else ()), *warnings]
+    terminal.print_note(f"Configuration: {source.policy.origin}")
     terminal.print_warnings(warnings)
     if isinstance(answer, dict):
-        terminal.print_json(answer | (_as_json(given) if given else {}) | {"warnings": warnings})
+        terminal.print_json(answer | (_as_json(inputs) if inputs else {}) | {"warnings": warnings})
     else:
-        notes = list(_as_text(given)) if given else []
+        notes = list(_as_text(inputs)) if inputs else []
         terminal.print_lines(chain(answer, ["", *notes] if notes else ()))
-    complete = not given or all(map(given.accepts, given.remarks.not_judged))
+    complete = not inputs or all(map(inputs.accepts, inputs.remarks.not_judged))
     raise Exit(0 if fine and complete else 1)
 
 
-def _as_json(given: Given) -> Json:
+def _as_json(inputs: InputFiles) -> Json:
     def named(resource: ResourceRef) -> Json:
         version, kind, namespace, name = resource
         return {"apiVersion": version, "kind": kind, "namespace": namespace or None, "name": name}
 
     return {
         "notJudged": [
-            named(resource) | {"makesPods": makes_pods, "accepted": given.accepts(resource)}
-            for resource, makes_pods in given.remarks.not_judged.items()
+            named(resource) | {"makesPods": makes_pods, "accepted": inputs.accepts(resource)}
+            for resource, makes_pods in inputs.remarks.not_judged.items()
         ],
         "judgedAs": [
             named(resource) | {"objects": [ref._asdict() for ref in refs]}
-            for resource, refs in given.remarks.judged_as.items()
+            for resource, refs in inputs.remarks.judged_as.items()
         ],
     }
 
 
-def _as_text(given: Given) -> Iterator[str]:
+def _as_text(inputs: InputFiles) -> Iterator[str]:
     judged = [
         f"{resource} is judged as {some_of([f'{ref.kind} {ref.name}' for ref in refs])}."
         if refs
         else f"{resource} asks for no pod."
-        for resource, refs in given.remarks.judged_as.items()
+        for resource, refs in inputs.remarks.judged_as.items()
     ]
-    yield from _cut(judged)
-    passed_over = given.remarks.not_judged
-    harmless = [each for each, makes_pods in passed_over.items() if not makes_pods]
-    skipped = [each for each in passed_over if passed_over[each] and given.accepts(each)]
-    failing = [each for each in passed_over if not given.accepts(each)]
+    yield from _shortened(judged)
+    not_judged = inputs.remarks.not_judged
+    harmless = [each for each, makes_pods in not_judged.items() if not makes_pods]
+    skipped = [each for each in not_judged if not_judged[each] and inputs.accepts(each)]
+    failing = [each for each in not_judged if not inputs.accepts(each)]
     yield from _listed("Not judged, and taken to make no pods:", harmless)
     yield from _listed("Not judged, as --skip-kind says:", skipped)
     yield from _listed("Not judged, though they look as if they make pods:", failing)
@@ -153,16 +142,16 @@ def _as_text(given: Given) -> Iterator[str]:
 
 
 def _listed(heading: str, resources: Sequence[ResourceRef]) -> Iterator[str]:
-    """A line for each kind."""
+    """Yield the heading and a line for each kind, if there are any resources."""
     names: dict[str, list[str]] = {}
     for each in resources:
         names.setdefault(each.full_kind, []).append(each.name)
     if names:
         yield heading
-        yield from _cut([f"  {kind}: {some_of(some)}" for kind, some in names.items()])
+        yield from _shortened([f"  {kind}: {some_of(some)}" for kind, some in names.items()])
 
 
-def _cut(lines: Sequence[str]) -> Iterator[str]:
+def _shortened(lines: Sequence[str]) -> Iterator[str]:
     yield from lines[:_MOST_LINES]
     if (hidden := len(lines) - _MOST_LINES) > 0:
         yield f"  ... and {hidden:,} more, which -o json lists"

@@ -29,7 +29,6 @@ def audit(
     ignore: Annotated[
         list[str] | None,
         Option(
-            "--ignore",
             metavar="ID[=OBJECT]",
             help="Silence a finding, everywhere or for one object. May be repeated.",
         ),
@@ -45,14 +44,14 @@ def audit(
     from scheduler.audit.output import as_json, as_text
     from scheduler.audit.silence import parse_ignores
     from scheduler.cli import terminal
-    from scheduler.cli.answer import finish, read_given
+    from scheduler.cli.answer import finish, read_input_files
     from scheduler.cli.sources import open_cluster
 
     ignores = parse_ignores(ignore or ())
     with terminal.showing_progress() as progress:
         source = open_cluster(cluster, kubeconfig, context, config, progress)
-        given = read_given(files, namespace, skip_kind, source, progress)
-        scope = run.Scope(given.manifests if given else None, namespace, include_system, ignores)
+        inputs = read_input_files(files, namespace, skip_kind, source, progress)
+        scope = run.Scope(inputs.manifests if inputs else None, namespace, include_system, ignores)
         report = run.audit(
             source.snapshot,
             source.policy,
@@ -62,4 +61,4 @@ def audit(
             progress=progress,
         )
     answer = as_json(report) if output == "json" else as_text(report)
-    finish(answer, source, given, fine=not report.findings, warnings=report.warnings)
+    finish(answer, source, inputs, fine=not report.findings, warnings=report.warnings)

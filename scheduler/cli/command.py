@@ -28,13 +28,14 @@ _OFFLINE = {
     for flag in ("--kubeconfig", "--context")
 }
 _PRINTING_COMMANDS = ("explain", "audit")
-#: Flags that mean nothing without another.
-_NEEDS = {"--skip-kind": "-f"}
 _STANDARD_INPUT = ("-", "/dev/stdin")
 
 
 class Command(TyperCommand):
+    """A command that refuses flags which are empty, repeated or without effect."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Check the flags, alone and together, and then parse them."""
         # As in kubectl, `-n=shop` names the namespace `shop`, and not `=shop`.
         args = [w for arg in args for w in (arg.split("=", 1) if re.match(r"-\w=", arg) else [arg])]
         given = self._given(ctx, args)
@@ -43,7 +44,7 @@ class Command(TyperCommand):
         return super().parse_args(ctx, args)
 
     def _given(self, ctx: Any, args: list[str]) -> dict[str, list[object]]:
-        """Every value of each flag that was given, by the flag's shortest spelling."""
+        """Return every value of each flag that was given, by the flag's shortest spelling."""
         options = [each for each in self.get_params(ctx) if isinstance(each, TyperOption)]
         repeatable = [copy(option) for option in options]
         for option in repeatable:
@@ -59,9 +60,10 @@ class Command(TyperCommand):
 
 
 class AdviceCommand(Command):
-    """Its status 1 is an answer, so nothing else may end it with that, as a traceback would."""
+    """A command whose status 1 is an answer, so that a crash must not end it with that."""
 
     def invoke(self, ctx: Any) -> Any:
+        """Run the command, and turn an internal error into a one-line `UserError`."""
         try:
             return super().invoke(ctx)
         except (Exit, UserError):
@@ -77,7 +79,7 @@ class AdviceCommand(Command):
 
 
 def _check_values(flag: str, values: list[object], *, repeatable: bool) -> None:
-    """An empty value is most often a shell variable that was not set."""
+    """Refuse conflicting values, and an empty one, which is most often an unset shell variable."""
     if any(not str(value).strip() for value in values):
         raise UserError(f"{flag} has an empty value")
     if not repeatable and len(different := [quoted(str(v)) for v in dict.fromkeys(values)]) > 1:
@@ -90,9 +92,9 @@ def _check_together(command: str | None, given: dict[str, list[object]]) -> None
         if one in given and other in given:
             raise UserError(f"{one} cannot be used with {other}: {why}")
     # `simulate` has no scope: its -n only places the objects of the files.
-    for flag, needed in (_NEEDS | ({"-n": "-f"} if command == "simulate" else {})).items():
-        if flag in given and needed not in given:
-            raise UserError(f"{flag} does nothing without {needed}")
+    for flag in ("--skip-kind", "-n") if command == "simulate" else ("--skip-kind",):
+        if flag in given and "-f" not in given:
+            raise UserError(f"{flag} does nothing without -f")
     paths = [path for flag in ("-f", "--cluster", "--config") for path in given.get(flag, ())]
     if sum(path in _STANDARD_INPUT for path in paths) > 1:
         raise UserError('standard input can be read once, and "-" is given twice')

@@ -4,7 +4,7 @@ import io
 import sys
 from typing import Annotated
 
-import typer
+from typer import Exit, Option, Typer
 
 from scheduler import __version__
 from scheduler.cli.audit import audit
@@ -14,10 +14,10 @@ from scheduler.cli.run import run
 from scheduler.cli.sandbox import sandbox
 from scheduler.cli.simulate import simulate
 from scheduler.cli.snapshot import snapshot
-from scheduler.cli.terminal import print_error
+from scheduler.cli.terminal import print_note
 from scheduler.model.errors import UserError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command(cls=Command)(run)
 app.command(cls=AdviceCommand)(explain)
 app.command(cls=AdviceCommand)(audit)
@@ -29,22 +29,20 @@ app.command(cls=AdviceCommand)(simulate)
 def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"berth {__version__}")
-        raise typer.Exit
+        raise Exit
 
 
 @app.callback()
 def berth(
     version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """A Kubernetes scheduler that obeys kube-scheduler's rules and scores every node."""
 
 
 def main(name: str = "berth") -> None:
+    """Run the command line. A `UserError` ends it with one line and status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Users' text may hold characters that the locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -52,11 +50,11 @@ def main(name: str = "berth") -> None:
         app(prog_name=name)
     except UserError as error:
         try:
-            print_error(str(error))
+            print_note(f"berth: {error}")
         finally:
             sys.exit(2)  # Also where that cannot be written.
 
 
 def kubectl_plugin() -> None:
-    """`kubectl-berth`, which kubectl finds on the PATH."""
+    """Run it as `kubectl-berth`, which kubectl finds on the PATH."""
     main("kubectl berth")

@@ -1,4 +1,4 @@
-"""The options that the advice commands share. Those that may be None default to it."""
+"""The options that commands share. One that names no flag takes its parameter's name."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -7,35 +7,24 @@ from typer import Option
 
 Kubeconfig = Annotated[
     Path | None,
-    Option(
-        "--kubeconfig",
-        metavar="FILE",
-        help="By default: $KUBECONFIG, ~/.kube/config, then in-cluster.",
-    ),
+    Option(metavar="FILE", help="By default: $KUBECONFIG, ~/.kube/config, then in-cluster."),
 ]
-Context = Annotated[
-    str | None, Option("--context", metavar="NAME", help="The kubeconfig's context.")
-]
+Context = Annotated[str | None, Option(metavar="NAME", help="The kubeconfig's context.")]
 ClusterFiles = Annotated[
     list[Path] | None,
     Option(
-        "--cluster",
-        metavar="FILE",
-        help="Read the cluster from this file or folder, not live. May be repeated.",
+        metavar="FILE", help="Read the cluster from this file or folder, not live. May be repeated."
     ),
 ]
 Config = Annotated[
     Path | None,
     Option(
-        "--config",
-        metavar="FILE",
-        help="A KubeSchedulerConfiguration v1, in place of the installed Berth's.",
+        metavar="FILE", help="A KubeSchedulerConfiguration v1, in place of the installed Berth's."
     ),
 ]
 Output = Annotated[Literal["text", "json"], Option("--output", "-o", help="The output's form.")]
 Namespace = Annotated[
-    str | None,
-    Option("--namespace", "-n", metavar="NAME", help="By default, that of the context."),
+    str | None, Option("--namespace", "-n", metavar="NAME", help="By default, that of the context.")
 ]
 AllNamespaces = Annotated[bool, Option("--all-namespaces", "-A", help="Look in every namespace.")]
 Files = Annotated[
@@ -50,7 +39,6 @@ Files = Annotated[
 SkipKinds = Annotated[
     list[str] | None,
     Option(
-        "--skip-kind",
         metavar="KIND[.GROUP]",
         help="Let custom resources of this kind in -f go unjudged. May be repeated.",
     ),

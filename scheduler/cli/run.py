@@ -6,13 +6,12 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+from scheduler.cli import options
+
 
 def run(
-    kubeconfig: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="By default: $KUBECONFIG, ~/.kube/config, then in-cluster."),
-    ] = None,
-    context: Annotated[str | None, Option(metavar="NAME", help="The kubeconfig's context.")] = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
     config: Annotated[
         Path | None, Option(metavar="FILE", help="A KubeSchedulerConfiguration v1.")
     ] = None,

@@ -3,22 +3,21 @@
 import contextlib
 import shlex
 import signal
-import sys
 import time
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
-from scheduler.model.text import printable
+from scheduler.cli.terminal import print_note
 
 
 def sandbox(
     keep: Annotated[
-        bool, typer.Option("--keep", help="Stay up until Ctrl-C, for use with kubectl.")
+        bool, Option("--keep", help="Stay up until Ctrl-C, for use with kubectl.")
     ] = False,
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A KubeSchedulerConfiguration for Berth.")
+        Path | None, Option(metavar="FILE", help="A KubeSchedulerConfiguration for Berth.")
     ] = None,
 ) -> None:
     """Schedule the examples on a real local control plane with simulated nodes."""
@@ -31,8 +30,7 @@ def sandbox(
     try:
         _run(keep, config)
     except ProcessError as error:
-        for line in error.log_tail:
-            print(f"  | {printable(line)}", file=sys.stderr)
+        print_note(*(f"  | {line}" for line in error.log_tail))
         raise
 
 

@@ -38,7 +38,7 @@ def simulate(
 ) -> None:
     """Show where pods would go if manifests were applied or nodes changed. Changes nothing."""
     from scheduler.cli import terminal
-    from scheduler.cli.answer import finish, read_given
+    from scheduler.cli.answer import finish, read_input_files
     from scheduler.cli.sources import open_cluster
     from scheduler.model.errors import UserError
     from scheduler.simulate import simulation
@@ -50,10 +50,10 @@ def simulate(
         raise UserError("nothing to simulate: give -f, --drain, --lose, --taint or --add-nodes")
     with terminal.showing_progress() as progress:
         source = open_cluster(cluster, kubeconfig, context, config, progress)
-        given = read_given(files, namespace, skip_kind, source, progress)
-        manifests = given.manifests if given else []
+        inputs = read_input_files(files, namespace, skip_kind, source, progress)
+        manifests = inputs.manifests if inputs else []
         outcome = simulation.simulate(
             source.snapshot, source.policy, manifests, what_ifs, progress, source.schedulers
         )
     answer = outcome.as_json() if output == "json" else report(outcome)
-    finish(answer, source, given, fine=outcome.fine and not source.policy.missing_plugins)
+    finish(answer, source, inputs, fine=outcome.fine and not source.policy.missing_plugins)

@@ -2,31 +2,31 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from scheduler.config.load import load_configuration
 from scheduler.framework.configuration import Configuration
 from scheduler.manifests.custom import Remarks
 from scheduler.model.annotations import LISTED_ANNOTATIONS
-from scheduler.snapshot.gaps import OUTDATED, describe_gaps, restore_gaps
+from scheduler.snapshot.completeness import OUTDATED, describe_unreadable, read_note
 from scheduler.snapshot.installed import find_releases, policy_of
 from scheduler.snapshot.leases import read_leases
 from scheduler.snapshot.objects import Snapshot
 from scheduler.snapshot.plugin_objects import add_objects, undecodable, without_input
 from scheduler.snapshot.schedulers import find_schedulers
-from scheduler.snapshot.view import Policy, Progress, quietly
+from scheduler.snapshot.view import Policy, Progress, no_progress
 
 _LEFT_OUT = "the plugin {} is left out, so the scheduler may decide otherwise: {}"
 
 
-@dataclass(frozen=True)
-class Source:
+class OpenedCluster(NamedTuple):
+    """The cluster that a command answers about, with the configuration that judges its pods."""
+
     snapshot: Snapshot
     policy: Policy
     #: The context's, or `default`.
     namespace: str
-    live: bool
     #: The words that a printed command starts with, so that it reaches the same cluster.
     kubectl: tuple[str, ...]
     #: The scheduler names known to exist, each with whether it runs. None if that is not known.
@@ -40,10 +40,10 @@ def open_cluster(
     kubeconfig: Path | None,
     context: str | None,
     config: Path | None,
-    progress: Progress = quietly,
-) -> Source:
+    progress: Progress = no_progress,
+) -> OpenedCluster:
     """Return the cluster in the files, or with none the live one. Raises `UserError`."""
-    # First, so that a slip in it does not cost a long read. A dry run may have any name.
+    # First, so that a mistake in it does not cost a long read. A dry run may have any name.
     given = load_configuration(config, dry_run=True) if config else None
     remarks = Remarks()
     if cluster_files:
@@ -67,30 +67,28 @@ def open_cluster(
         # Only the first listing has told which plugins run, and so what not to prune.
         snapshot, _ = _read_live(kubeconfig, context, progress, configuration)
     missing = {**policy.missing_plugins, **without_input(snapshot, configuration.plugins)}
-    return Source(
-        snapshot=snapshot,
-        policy=policy._replace(
-            configuration=configuration.without(missing), missing_plugins=missing
-        ),
-        namespace=namespace,
-        live=not cluster_files,
-        kubectl=_kubectl(kubeconfig, context),
-        schedulers=find_schedulers(snapshot, leases, releases),
-        warnings=(
-            *remarks.warnings,
-            *(() if given else unusable),
-            *describe_gaps(snapshot.unreadable),
-            *(_LEFT_OUT.format(name, why) for name, why in missing.items()),
-            *(f"plugins do not see {why}" for _, why in undecodable(snapshot, watched)),
-        ),
+    policy = policy._replace(configuration=configuration.without(missing), missing_plugins=missing)
+    kubectl = (
+        "kubectl",
+        *(("--kubeconfig", str(kubeconfig.expanduser())) if kubeconfig else ()),
+        *(("--context", context) if context else ()),
     )
+    schedulers = find_schedulers(snapshot, leases, releases)
+    warnings = (
+        *remarks.warnings,
+        *(() if given else unusable),
+        *describe_unreadable(snapshot.unreadable),
+        *(_LEFT_OUT.format(name, why) for name, why in missing.items()),
+        *(f"plugins do not see {why}" for _, why in undecodable(snapshot, watched)),
+    )
+    return OpenedCluster(snapshot, policy, namespace, kubectl, schedulers, warnings)
 
 
 def _read_files(paths: Sequence[Path], progress: Progress, remarks: Remarks) -> Snapshot:
     from scheduler.manifests.files import read_cluster
 
     snapshot = read_cluster(paths, progress, remarks)
-    restore_gaps(snapshot)
+    read_note(snapshot)
     remarks.warnings += [OUTDATED] * snapshot.outdated
     return snapshot
 
@@ -108,11 +106,3 @@ def _read_live(
     credentials = load_credentials(kubeconfig, context)
     watched = tuple(configuration.third_party_kinds) if configuration else ()
     return list_cluster(credentials, progress, watched), credentials.namespace
-
-
-def _kubectl(kubeconfig: Path | None, context: str | None) -> tuple[str, ...]:
-    return (
-        "kubectl",
-        *(("--kubeconfig", str(kubeconfig.expanduser())) if kubeconfig else ()),
-        *(("--context", context) if context else ()),
-    )

@@ -1,25 +1,25 @@
 """What the advice commands print. The answer goes to stdout, and all else to stderr."""
 
+import json
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 import msgspec
 
 from scheduler.model.errors import UserError
 from scheduler.model.text import printable
 
-if TYPE_CHECKING:
-    from scheduler.snapshot.view import Progress
-
-#: Seconds before the first word of progress and between words, on a terminal and in a log.
+#: Seconds before the first report of progress and between reports, on a terminal and in a log.
 _TERMINAL_PACE = (0.7, 0.1)
 _LOG_PACE = (5.0, 5.0)
 _ERASE_LINE = "\r\x1b[K"
+_NOT_ASCII = re.compile("[^ -~]")
 #: As if ended by SIGPIPE. Typer would exit with 1, which is an answer.
 _CLOSED_PIPE = 141
 #: Arbitrary. A JSON answer has them all.
@@ -27,7 +27,7 @@ _MOST_WARNINGS = 20
 
 
 class ProgressLine:
-    """Silent while work is quick. On a terminal it redraws one line; in a log it adds lines."""
+    """Shows slow work's progress: on a terminal by redrawing a line, in a log by adding one."""
 
     def __init__(self, stream: TextIO, clock: Callable[[], float] = time.monotonic) -> None:
         self._stream, self._clock = stream, clock
@@ -44,14 +44,15 @@ class ProgressLine:
         line = printable(what + count)
         if self._redraws:
             # A line that wrapped could not be erased.
-            self._write(_ERASE_LINE + line[: self._columns() - 1])
+            print(_ERASE_LINE + line[: self._columns() - 1], end="", file=self._stream, flush=True)
             self._drawn = True
         else:
-            self._write(line + "\n")
+            print(line, file=self._stream, flush=True)
 
     def erase(self) -> None:
+        """Remove the line from the terminal, if it is drawn."""
         if self._drawn:
-            self._write(_ERASE_LINE)
+            print(_ERASE_LINE, end="", file=self._stream, flush=True)
             self._drawn = False
 
     def _columns(self) -> int:
@@ -59,16 +60,13 @@ class ProgressLine:
             return os.get_terminal_size(self._stream.fileno()).columns or 80
         return 80
 
-    def _write(self, text: str) -> None:
-        self._stream.write(text)
-        self._stream.flush()
-
 
 _showing: list[ProgressLine] = []
 
 
 @contextmanager
-def showing_progress() -> Iterator["Progress"]:
+def showing_progress() -> Iterator[ProgressLine]:
+    """Yield a progress line on stderr, which is erased before any output and at the end."""
     _showing.append(ProgressLine(sys.stderr))
     try:
         yield _showing[-1]
@@ -77,31 +75,31 @@ def showing_progress() -> Iterator["Progress"]:
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    """Each string is one line: a line break in it is spelt out, like any control character."""
+    """Print each string as a line. A line break in it is spelt out, like any control character."""
     _print(lines, sys.stdout)
 
 
 def print_json(value: object) -> None:
+    """Print a value as indented JSON."""
     text = msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
     print_json_lines(text.split("\n"))
 
 
 def print_json_lines(lines: Iterable[str]) -> None:
-    _print(map(_escaped, lines), sys.stdout)
+    """Print lines of JSON, escaped to leave nothing for a terminal or a locale to trip on."""
+    print_lines(_NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], line) for line in lines)
 
 
-def print_configuration(origin: str) -> None:
-    _print([f"Configuration: {origin}"], sys.stderr)
+def print_note(*lines: str) -> None:
+    """Print lines on stderr."""
+    _print(lines, sys.stderr)
 
 
 def print_warnings(warnings: Sequence[str]) -> None:
-    _print((f"Warning: {warning}" for warning in warnings[:_MOST_WARNINGS]), sys.stderr)
+    """Print the first warnings on stderr, and the number of the rest."""
+    print_note(*(f"Warning: {warning}" for warning in warnings[:_MOST_WARNINGS]))
     if (hidden := len(warnings) - _MOST_WARNINGS) > 0:
-        _print([f"... and {hidden:,} more"], sys.stderr)
-
-
-def print_error(problem: str) -> None:
-    _print([f"berth: {problem}"], sys.stderr)
+        print_note(f"... and {hidden:,} more")
 
 
 def _print(lines: Iterable[str], stream: TextIO) -> None:
@@ -119,15 +117,3 @@ def _print(lines: Iterable[str], stream: TextIO) -> None:
             if isinstance(error, BrokenPipeError):
                 raise SystemExit(_CLOSED_PIPE) from None
             raise UserError(f"cannot write the output: {error.strerror}") from None
-
-
-def _escaped(line: str) -> str:
-    """JSON's own escapes, so that no character is left for a terminal or a locale to trip on."""
-    if line.isascii() and line.isprintable():
-        return line
-    return "".join(c if " " <= c <= "~" else _utf16(c) for c in line)
-
-
-def _utf16(character: str) -> str:
-    units = character.encode("utf-16-be").hex(" ", 2).split()
-    return "".join(f"\\u{unit}" for unit in units)

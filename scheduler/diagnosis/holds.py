@@ -9,7 +9,7 @@ from scheduler.diagnosis.typos import typos_for
 from scheduler.model.pod import Pod
 from scheduler.model.words import distinct
 from scheduler.snapshot.installed import DEFAULT_SCHEDULER
-from scheduler.snapshot.view import Loaded
+from scheduler.snapshot.view import LoadedCluster
 
 
 class Hold(NamedTuple):
@@ -26,7 +26,7 @@ class Hold(NamedTuple):
 class HoldFinder:
     """Finds the holds that come from a pod's `schedulerName` and scheduling gates."""
 
-    def __init__(self, view: Loaded, schedulers: Mapping[str, bool] | None) -> None:
+    def __init__(self, view: LoadedCluster, schedulers: Mapping[str, bool] | None) -> None:
         self._view, self._schedulers = view, schedulers
 
     def of(self, pod: Pod) -> Iterator[Hold]:
@@ -59,7 +59,7 @@ class HoldFinder:
         return active_schedulers(self._view)
 
 
-def active_schedulers(view: Loaded) -> set[str]:
+def active_schedulers(view: LoadedCluster) -> set[str]:
     """Return the schedulers that have placed or refused a pod. Gated pods do not count."""
     refused = (
         pod
@@ -69,7 +69,7 @@ def active_schedulers(view: Loaded) -> set[str]:
     return {pod.spec.scheduler_name for pod in (*view.cluster.pods, *refused)}
 
 
-def intended_scheduler(written: str, view: Loaded, existing: Iterable[str]) -> str | None:
+def intended_scheduler(written: str, view: LoadedCluster, existing: Iterable[str]) -> str | None:
     """Return the scheduler that a name is a typo for, if any. One that exists is no typo."""
     known = {profile.scheduler_name for profile in view.policy.configuration.profiles}
     known |= {DEFAULT_NAME, DEFAULT_SCHEDULER, *existing}

@@ -22,7 +22,7 @@ from scheduler.model.text import printable
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.values import dig, stable_uid, was_stored
-from scheduler.snapshot.view import Progress, quietly
+from scheduler.snapshot.view import Progress, no_progress
 
 #: Arbitrary, and several times what a cluster of 150,000 pods holds.
 MAX_OBJECTS = 1_000_000
@@ -48,7 +48,7 @@ class _Found(NamedTuple):
 def read_manifests(
     paths: Sequence[Path],
     namespace: str | None = None,
-    progress: Progress = quietly,
+    progress: Progress = no_progress,
     remarks: Remarks | None = None,
     skipped_kinds: Sequence[str] = (),
     cluster: Snapshot | None = None,
@@ -91,7 +91,7 @@ def read_manifests(
 
 
 def read_cluster(
-    paths: Sequence[Path], progress: Progress = quietly, remarks: Remarks | None = None
+    paths: Sequence[Path], progress: Progress = no_progress, remarks: Remarks | None = None
 ) -> Snapshot:
     """Return the cluster that the files hold. It has just the pods that they list."""
     snapshot = Snapshot()

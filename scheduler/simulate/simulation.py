@@ -24,7 +24,7 @@ from scheduler.simulate.whatifs import WhatIfs, tainted
 from scheduler.snapshot.installed import DEFAULT_SCHEDULER
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.values import dig
-from scheduler.snapshot.view import Policy, Progress, quietly
+from scheduler.snapshot.view import Policy, Progress, no_progress
 
 #: Kinds that controllers fill in. Applying one again leaves it bound as it is.
 _KEPT = ("PersistentVolumeClaim", "PersistentVolume")
@@ -40,7 +40,7 @@ def simulate(
     policy: Policy,
     manifests: Sequence[Manifest] = (),
     what_ifs: WhatIfs | None = None,
-    progress: Progress = quietly,
+    progress: Progress = no_progress,
     schedulers: Mapping[str, bool] | None = None,
 ) -> SimulationResult:
     """Return what the files and the what-ifs would do to the cluster. `snapshot` is not changed.

@@ -1,7 +1,8 @@
-"""A snapshot as a Kubernetes `List`, in pieces, so that it is never in memory twice."""
+"""Writes a snapshot as a Kubernetes `List`, line by line, so that it is never in memory twice."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -9,8 +10,7 @@ import yaml
 
 from scheduler.framework.configuration import kinds_for
 from scheduler.framework.plugin import Plugin
-from scheduler.model.errors import UserError
-from scheduler.snapshot.gaps import note_of_gaps
+from scheduler.snapshot.completeness import make_note
 from scheduler.snapshot.installed import find_releases
 from scheduler.snapshot.kinds import LISTED, Watched, with_plugins
 from scheduler.snapshot.leases import read_leases
@@ -18,7 +18,7 @@ from scheduler.snapshot.objects import Manifest, Snapshot
 from scheduler.snapshot.plugin_objects import undecodable
 from scheduler.snapshot.pruning import prune
 from scheduler.snapshot.schedulers import scheduler_leases
-from scheduler.snapshot.view import Progress, quietly
+from scheduler.snapshot.view import Progress, no_progress
 
 
 class Items(NamedTuple):
@@ -34,8 +34,8 @@ def items_of(snapshot: Snapshot, plugins: Sequence[type[Plugin]] = ()) -> Items:
     Their order is fixed, so that two snapshots can be compared with `diff`.
     """
     leases, watched = read_leases(snapshot), tuple(k for k in kinds_for(plugins) if k.spec)
-    telling = scheduler_leases(snapshot, leases, find_releases(snapshot, leases)[0])
-    kept = {(lease.namespace, lease.name) for lease in telling}
+    relevant = scheduler_leases(snapshot, leases, find_releases(snapshot, leases)[0])
+    kept = {(lease.namespace, lease.name) for lease in relevant}
     unreadable = {manifest.ref for manifest, _ in undecodable(snapshot, watched)}
     items = [
         manifest
@@ -45,11 +45,11 @@ def items_of(snapshot: Snapshot, plugins: Sequence[type[Plugin]] = ()) -> Items:
         if kind in LISTED or manifest.ref not in unreadable
     ]
     items += (manifest for _, manifest in sorted(snapshot.finished_members.items()))
-    return Items([*items, note_of_gaps(snapshot, plugins)], watched)
+    return Items([*items, make_note(snapshot, plugins)], watched)
 
 
-def as_json(items: Items, progress: Progress = quietly) -> Iterator[str]:
-    """One object a line."""
+def as_json(items: Items, progress: Progress = no_progress) -> Iterator[str]:
+    """Yield the lines of the List as JSON, with one object on each."""
     yield '{"apiVersion":"v1","kind":"List","items":['
     for number, data in enumerate(_pruned(items, progress), start=1):
         line = msgspec.json.format(data, indent=-1) if b"\n" in data else data
@@ -57,7 +57,8 @@ def as_json(items: Items, progress: Progress = quietly) -> Iterator[str]:
     yield "]}"
 
 
-def as_yaml(items: Items, progress: Progress = quietly) -> Iterator[str]:
+def as_yaml(items: Items, progress: Progress = no_progress) -> Iterator[str]:
+    """Yield the lines of the List as YAML."""
     yield from ("apiVersion: v1", "kind: List", "items:")
     for data in _pruned(items, progress):
         text = yaml.dump([msgspec.json.decode(data)], Dumper=_Dumper, sort_keys=False, width=-1)
@@ -67,14 +68,11 @@ def as_yaml(items: Items, progress: Progress = quietly) -> Iterator[str]:
 def _pruned(items: Items, progress: Progress) -> Iterable[bytes]:
     for done, manifest in enumerate(items.manifests):
         progress("Writing objects", done, len(items.manifests))
-        try:
-            yield prune(manifest.kind, manifest.data, items.watched)
-        except ValueError as error:
-            raise UserError(f"{manifest}: {error}") from None
+        yield manifest.decode(partial(prune, manifest.kind, watched=items.watched))
 
 
 class _Dumper(yaml.CSafeDumper):
-    """Also quotes the text that Go takes for a boolean or a number, such as `y` and `1e3`."""
+    """A dumper that also quotes what Go takes for a boolean or a number, such as `y` and `1e3`."""
 
 
 _Dumper.add_implicit_resolver(

@@ -1,7 +1,7 @@
-"""The Berths in a cluster, found by the configuration that the chart puts on their pods."""
+"""Finds the installed Berths by the configuration that the chart puts on their pods."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from scheduler.model.documents import parse_documents
 from scheduler.model.errors import UserError
 from scheduler.snapshot.leases import Lease
 from scheduler.snapshot.objects import Json, Manifest, Snapshot
+from scheduler.snapshot.values import dig
 from scheduler.snapshot.view import Policy
 
 DEFAULT_SCHEDULER = "default-scheduler"
@@ -39,7 +40,9 @@ _HOST_NAME = 63
 
 
 class Release(NamedTuple):
-    #: The pod or Deployment that speaks for it.
+    """One installation of Berth in the cluster, with its configuration."""
+
+    #: The pod or Deployment whose configuration was taken.
     origin: Manifest
     configuration: Configuration
     dry_run: bool
@@ -50,6 +53,8 @@ class Release(NamedTuple):
 
 
 class _Replica(NamedTuple):
+    """A pod or Deployment that carries a release's configuration."""
+
     manifest: Manifest
     #: The pod, or the Deployment's template.
     pod: Json
@@ -57,22 +62,23 @@ class _Replica(NamedTuple):
 
     @property
     def ready(self) -> bool:
-        conditions = (self.pod.get("status") or {}).get("conditions") or ()
+        conditions = dig(self.pod, "status", "conditions") or ()
         return any((c.get("type"), c.get("status")) == ("Ready", "True") for c in conditions)
 
     @property
-    def standing(self) -> tuple[bool, bool, bool, str]:
-        """Whose word counts most. With no pod Ready, the Deployment says what is meant to run."""
+    def authority(self) -> tuple[bool, bool, bool, str]:
+        """A key that is highest for the one to believe. With no pod Ready, the Deployment."""
         created = self.pod["metadata"].get("creationTimestamp") or ""
         return self.leads, self.ready, self.manifest.kind == "Deployment", created
 
 
-def is_marked(data: bytes) -> bool:
-    """A quick test that no object with a configuration fails."""
+def may_be_berth(data: bytes) -> bool:
+    """Return whether an object's JSON may hold Berth's configuration, without decoding it."""
     return _MARK in data
 
 
 def with_flags_of(whole: bytes | msgspec.Raw, pruned: bytes) -> bytes:
+    """Return the pruned object with Berth's flags from the whole one, in an annotation."""
     document = msgspec.json.decode(pruned)
     annotations = _annotations(_pod_in(document))
     if _CONFIG in annotations and (flags := _flags(_pod_in(msgspec.json.decode(whole)))):
@@ -81,12 +87,12 @@ def with_flags_of(whole: bytes | msgspec.Raw, pruned: bytes) -> bytes:
 
 
 def find_releases(snapshot: Snapshot, leases: Iterable[Lease]) -> tuple[list[Release], list[str]]:
-    """The releases, those at work first, and a warning for each whose configuration is unusable."""
+    """Return the releases, running ones first, and warnings of unusable configurations."""
     found: list[tuple[_Replica, Release]] = []
     warnings = []
     for replicas in _replicas_by_release(snapshot, leases):
         problems = []
-        for replica in sorted(replicas, key=lambda r: r.standing, reverse=True):
+        for replica in sorted(replicas, key=lambda r: r.authority, reverse=True):
             try:
                 found.append((replica, _release(replica)))
                 break
@@ -104,7 +110,7 @@ def find_releases(snapshot: Snapshot, leases: Iterable[Lease]) -> tuple[list[Rel
 
 
 def policy_of(releases: Sequence[Release], leases: Iterable[Lease]) -> Policy:
-    """Each scheduler name gets its profile from the first release that serves it."""
+    """Return a policy that has each scheduler name's profile from the first release serving it."""
     profiles: dict[str, Profile] = {}
     origins = []
     missing: dict[str, str] = {}
@@ -134,19 +140,15 @@ def policy_of(releases: Sequence[Release], leases: Iterable[Lease]) -> Policy:
     )
 
 
-def _replicas_by_release(snapshot: Snapshot, leases: Iterable[Lease]) -> Iterator[list[_Replica]]:
+def _replicas_by_release(snapshot: Snapshot, leases: Iterable[Lease]) -> Iterable[list[_Replica]]:
     leaders = {lease.host for lease in leases if lease.held}
     releases: dict[tuple[str, str], list[_Replica]] = defaultdict(list)
-    for kind in ("Pod", "Deployment"):
-        for manifest in snapshot.of_kind(kind):
-            if is_marked(manifest.data) and _CONFIG in _annotations(
-                pod := _pod_in(manifest.load())
-            ):
-                labels = pod["metadata"].get("labels") or {}
-                name = labels.get(_RELEASE) or snapshot.owner_of(manifest).name
-                leads = kind == "Pod" and manifest.name[:_HOST_NAME].rstrip("-.") in leaders
-                releases[manifest.namespace, name].append(_Replica(manifest, pod, leads))
-    return iter(releases.values())
+    for each in (*snapshot.of_kind("Pod"), *snapshot.of_kind("Deployment")):
+        if may_be_berth(each.data) and _CONFIG in _annotations(pod := _pod_in(each.load())):
+            name = dig(pod, "metadata", "labels", _RELEASE) or snapshot.owner_of(each).name
+            leads = each.kind == "Pod" and each.name[:_HOST_NAME].rstrip("-.") in leaders
+            releases[each.namespace, name].append(_Replica(each, pod, leads))
+    return releases.values()
 
 
 def _release(replica: _Replica) -> Release:
@@ -166,18 +168,17 @@ def _release(replica: _Replica) -> Release:
 
 
 def _pod_in(document: Json) -> Json:
-    pod: Json = (document.get("spec") or {}).get("template") or document
-    return pod
+    return dig(document, "spec", "template") or document
 
 
 def _annotations(pod: Json) -> Json:
-    return (pod.get("metadata") or {}).get("annotations") or {}
+    return dig(pod, "metadata", "annotations") or {}
 
 
 def _flags(pod: Json) -> list[str]:
-    """Those that bear on advice, a word each."""
+    """Return the flags of `berth run` that bear on advice, each as one word."""
     words = str(_annotations(pod).get(_FLAGS, "")).split()
-    for container in (pod.get("spec") or {}).get("containers") or ():
+    for container in dig(pod, "spec", "containers") or ():
         command = [*(container.get("command") or ()), *(container.get("args") or ())]
         if "run" in command:  # Not a sidecar.
             words += map(str, command)

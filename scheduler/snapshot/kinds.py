@@ -1,4 +1,4 @@
-"""The kinds of object that advice reads: those that scheduling does, and those that make pods."""
+"""The kinds of object in a snapshot: those that scheduling reads, and those that make pods."""
 
 import dataclasses
 from collections.abc import Iterable

@@ -5,32 +5,39 @@ from datetime import datetime
 import msgspec
 
 from scheduler.model import wire
-from scheduler.model.errors import UserError
 from scheduler.model.leases import served
 from scheduler.model.record import Record
-from scheduler.snapshot.objects import Manifest, Snapshot
+from scheduler.snapshot.objects import Snapshot
 
 _API_SERVER = "apiserver.kubernetes.io/identity"
 
 
 class _Metadata(wire.Wire, frozen=True):
+    """The labels and annotations of a Lease."""
+
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
 
 
 class _Spec(wire.Wire, frozen=True):
+    """A `coordination/v1` LeaseSpec."""
+
     holder_identity: str | None = None
     lease_duration_seconds: int = 0
     lease_transitions: int = 0
     renew_time: datetime | None = None
 
 
-class _Lease(wire.Wire, frozen=True):
+class _WireLease(wire.Wire, frozen=True):
+    """A `coordination/v1` Lease."""
+
     metadata: _Metadata
     spec: _Spec = _Spec()
 
 
 class Lease(Record, frozen=True):
+    """Who held a Lease when the snapshot was taken."""
+
     namespace: str
     name: str
     #: Its holder's host name, which in a cluster is a pod's name. Empty once it has run out.
@@ -42,15 +49,18 @@ class Lease(Record, frozen=True):
 
     @property
     def held(self) -> bool:
+        """Whether it has a holder, and has not run out."""
         return bool(self.host)
 
 
 def read_leases(snapshot: Snapshot, now: float | None = None) -> list[Lease]:
-    """An API server renews a Lease of its own every 10 s, so the newest such tells the time.
+    """Return the snapshot's Leases, each judged held or not by the cluster's own time.
 
-    That errs towards "held". Without one, `now` serves, or else the latest renewal of any.
+    An API server renews a Lease of its own every 10 s, so the newest such tells the time. That
+    errs towards "held". Without one, `now` serves, or else the latest renewal of any.
     """
-    found = [(manifest, _decode(manifest)) for manifest in snapshot.of_kind("Lease")]
+    decode = msgspec.json.Decoder(_WireLease).decode
+    found = [(manifest, manifest.decode(decode)) for manifest in snapshot.of_kind("Lease")]
     clocks = [
         lease
         for manifest, lease in found
@@ -71,18 +81,11 @@ def read_leases(snapshot: Snapshot, now: float | None = None) -> list[Lease]:
     ]
 
 
-def _decode(manifest: Manifest) -> _Lease:
-    try:
-        return msgspec.json.decode(manifest.data, type=_Lease)
-    except ValueError as error:
-        raise UserError(f"{manifest}: {error}") from None
-
-
-def _renewed(lease: _Lease) -> float:
+def _renewed(lease: _WireLease) -> float:
     return lease.spec.renew_time.timestamp() if lease.spec.renew_time else 0.0
 
 
-def _host(lease: _Lease, now: float) -> str:
+def _host(lease: _WireLease, now: float) -> str:
     holder = lease.spec.holder_identity or ""
     if _renewed(lease) + lease.spec.lease_duration_seconds < now:
         return ""

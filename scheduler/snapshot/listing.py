@@ -12,6 +12,7 @@ from scheduler.kube.client.api import ApiClient
 from scheduler.kube.client.credentials import Credentials
 from scheduler.kube.client.errors import ApiError, NotSentError
 from scheduler.kube.watch.pages import Meta, Page, Pager
+from scheduler.model import wire
 from scheduler.model.errors import UserError
 from scheduler.model.kind import Kind
 from scheduler.snapshot.kinds import (
@@ -24,7 +25,7 @@ from scheduler.snapshot.kinds import (
 )
 from scheduler.snapshot.objects import Manifest, Snapshot
 from scheduler.snapshot.pruning import prune
-from scheduler.snapshot.view import Progress, quietly
+from scheduler.snapshot.view import Progress, no_progress
 
 #: Without all of these, any answer would be a guess.
 _ESSENTIAL = ("Node", "Pod")
@@ -39,22 +40,20 @@ _AT_ONCE = 6
 _ATTEMPTS = 4
 
 
-class _Placement(msgspec.Struct, rename="camel", gc=False):
-    node_name: str = ""
-
-
 class _Item(msgspec.Struct, gc=False):
+    """Any listed object, with its spec undecoded."""
+
     metadata: Meta
     spec: msgspec.Raw = msgspec.Raw(b"{}")
 
 
-_PLACEMENT = msgspec.json.Decoder(_Placement)
+_PLACEMENT = msgspec.json.Decoder(wire.PodOutlineSpec)
 _ITEM = msgspec.json.Decoder(_Item)
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 def list_cluster(
-    credentials: Credentials, progress: Progress = quietly, watched: Watched = ()
+    credentials: Credentials, progress: Progress = no_progress, watched: Watched = ()
 ) -> Snapshot:
     """Return a live cluster's objects. Raises `UserError` unless nodes and pods can be listed.
 
@@ -70,10 +69,12 @@ def list_cluster(
 
 
 class _Lister:
+    """Lists every kind of a snapshot, a few at a time, and notes those that it cannot."""
+
     def __init__(self, client: ApiClient, progress: Progress, watched: Watched) -> None:
         self._client, self._watched = client, watched
         self._progress = progress
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._slots = asyncio.Semaphore(_AT_ONCE)
         self._count = 0
         self._unreadable: dict[str, str] = {}
 
@@ -100,15 +101,14 @@ class _Lister:
         return snapshot
 
     async def _show_progress(self) -> None:
-        """On a timer, so that a server that hangs is no blank screen."""
+        """Report progress on a timer, so that a server that hangs is no blank screen."""
+        server = self._client.credentials.server
         while True:
-            self._progress(
-                f"Reading objects from {self._client.credentials.server}", self._count, None
-            )
+            self._progress(f"Reading objects from {server}", self._count, None)
             await asyncio.sleep(0.1)
 
     async def _read(self, kind: Kind[Any]) -> list[Manifest]:
-        async with self._turns:
+        async with self._slots:
             try:
                 return await self._list(kind)
             except ApiError as error:

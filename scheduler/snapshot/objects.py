@@ -1,33 +1,37 @@
 """A cluster's objects as they stood at one moment, whether listed live or read from files."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Self, TypeVar
 
 import msgspec
 
+from scheduler.model import wire
+from scheduler.model.errors import UserError
 from scheduler.model.record import Record
+from scheduler.model.suggest import did_you_mean
 
 Json = dict[str, Any]
+_T = TypeVar("_T")
 
 
-class _Owner(msgspec.Struct):
-    kind: str = ""
-    name: str = ""
-    controller: bool | None = None
+class _Owners(wire.Wire, frozen=True):
+    """The owners in an object's `metadata`."""
 
-
-class _Metadata(msgspec.Struct, rename="camel"):
-    owner_references: tuple[_Owner, ...] = ()
+    owner_references: tuple[wire.OwnerReference, ...] = ()
 
 
 class _Owned(msgspec.Struct):
-    metadata: _Metadata
+    """Any object, of which only the owners are read."""
+
+    metadata: _Owners
 
 
 _OWNED = msgspec.json.Decoder(_Owned)
 
 
 class Ref(NamedTuple):
+    """The kind, namespace and name that identify an object."""
+
     kind: str
     #: Empty for a cluster-scoped object.
     namespace: str
@@ -38,7 +42,7 @@ class Ref(NamedTuple):
 
 
 class Manifest(Record, frozen=True):
-    """One object. It is kept as JSON text, which takes a tenth of the memory of dictionaries."""
+    """One Kubernetes object, kept as JSON text, which takes a tenth of a dictionary's memory."""
 
     kind: str
     namespace: str
@@ -49,35 +53,41 @@ class Manifest(Record, frozen=True):
 
     @classmethod
     def of(cls, document: Json, source: str = "") -> Self:
+        """Return the manifest of a decoded object."""
         metadata = document["metadata"]
-        return cls(
-            kind=document["kind"],
-            namespace=metadata.get("namespace", ""),
-            name=metadata["name"],
-            data=msgspec.json.encode(document),
-            source=source,
-        )
+        namespace, data = metadata.get("namespace", ""), msgspec.json.encode(document)
+        return cls(document["kind"], namespace, metadata["name"], data, source)
 
     @property
     def ref(self) -> Ref:
+        """Its kind, namespace and name."""
         return Ref(self.kind, self.namespace, self.name)
+
+    key = ref  # The name under which a `Reflector` asks for it.
 
     @property
     def controller(self) -> Ref | None:
+        """The owner that controls it, if it has one."""
         owners = _OWNED.decode(self.data).metadata.owner_references
         return next((Ref(o.kind, self.namespace, o.name) for o in owners if o.controller), None)
 
     def load(self) -> Json:
-        """A copy that the caller may change."""
-        document: Json = msgspec.json.decode(self.data)
-        return document
+        """Return the decoded object, as a copy that the caller may change."""
+        return msgspec.json.decode(self.data, type=Json)
+
+    def decode(self, decoder: Callable[[bytes], _T]) -> _T:
+        """Return what `decoder` makes of the JSON. A ValueError becomes a `UserError`."""
+        try:
+            return decoder(self.data)
+        except ValueError as error:
+            raise UserError(f"{self}: {error}") from None
 
     def __str__(self) -> str:
         return f"{self.source}: {self.ref}" if self.source else str(self.ref)
 
 
 class Snapshot:
-    """Objects are as an API server stores them: defaults applied, and pods with a UID."""
+    """A cluster's objects as an API server stores them: defaults applied, and pods with a UID."""
 
     def __init__(
         self, manifests: Iterable[Manifest] = (), unreadable: Mapping[str, str] | None = None
@@ -100,22 +110,34 @@ class Snapshot:
         return (manifest for kind in self._by_kind.values() for manifest in kind.values())
 
     def add(self, manifest: Manifest) -> None:
-        """Replace any object of the same kind and name."""
+        """Add an object, in place of any with the same kind, namespace and name."""
         self._by_kind.setdefault(manifest.kind, {})[manifest.namespace, manifest.name] = manifest
 
     def remove(self, ref: Ref) -> None:
+        """Remove an object, if it is there."""
         self._by_kind.get(ref.kind, {}).pop((ref.namespace, ref.name), None)
 
     def get(self, ref: Ref) -> Manifest | None:
+        """Return an object, or None."""
         return self._by_kind.get(ref.kind, {}).get((ref.namespace, ref.name))
 
     def of_kind(self, kind: str) -> Collection[Manifest]:
+        """Return all the objects of one kind."""
         return self._by_kind.get(kind, {}).values()
 
     def owner_of(self, manifest: Manifest) -> Manifest:
-        """The topmost controller that the snapshot holds: a pod's Deployment, or the pod itself."""
+        """Return an object's topmost controller in the snapshot, or else the object itself."""
         seen = {manifest.ref}
         while (ref := manifest.controller) and ref not in seen and (owner := self.get(ref)):
             seen.add(ref)
             manifest = owner
         return manifest
+
+    def check_namespace(self, name: str | None) -> None:
+        """Raise `UserError` for a namespace that does not exist, or it would pass for healthy."""
+        if name is None or "Namespace" in self.unreadable:
+            return
+        # A file may have a namespace's objects, and not the Namespace.
+        names = {each.name if each.kind == "Namespace" else each.namespace for each in self}
+        if name not in names:
+            raise UserError(f'the cluster has no namespace "{name}".{did_you_mean(name, names)}')

@@ -7,7 +7,10 @@ REVISION_LABELS = (TEMPLATE_HASH, "controller-revision-hash")
 
 
 def topmost(snapshot: Snapshot, controller: Ref, template_hash: str | None) -> Ref:
-    """A ReplicaSet that is missing still tells its Deployment, by its name and the pod's hash."""
+    """Return the workload at the top of a pod's chain of controllers.
+
+    A ReplicaSet that is missing still tells its Deployment, by its name and the pod's hash.
+    """
     if manifest := snapshot.get(controller):
         top = snapshot.owner_of(manifest)
         return top.controller or top.ref

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from scheduler.framework.plugin import Plugin
 from scheduler.framework.third_party import ThirdParty
-from scheduler.model.errors import UserError
 from scheduler.model.kind import CustomObject, Kind
 from scheduler.snapshot.kinds import LISTED, stored_as
 from scheduler.snapshot.objects import Json, Manifest, Snapshot
@@ -38,10 +37,7 @@ def custom_objects(
     """Yield each object of the watched kinds, with the record that a plugin would get."""
     for kind in watched:
         for manifest in snapshot.of_kind(stored_as(kind)):
-            try:
-                yield manifest, kind.decode(manifest.data)
-            except ValueError as error:
-                raise UserError(f"{manifest}: {error}") from None
+            yield manifest, manifest.decode(kind.decode)
 
 
 def undecodable(snapshot: Snapshot, watched: Iterable[Kind[Any]]) -> list[tuple[Manifest, str]]:

@@ -9,7 +9,7 @@ from scheduler.model.pod import Pod
 
 
 def history_of(pods: Iterable[Pod]) -> PreemptionHistory:
-    """A history under which the engine says the same of these pods, or of their gang."""
+    """Return a history under which the engine pauses preemption as these pods' conditions say."""
     messages = {pod.scheduled_condition.message for pod in pods if pod.scheduled_condition}
     stopped, paused = (
         any(f" preemption: {why}" in message for message in messages) for why in (STOPPED, PAUSED)

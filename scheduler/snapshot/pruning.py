@@ -13,15 +13,15 @@ from scheduler.model import coscheduling, jobs, wire
 from scheduler.model.annotations import LISTED_ANNOTATIONS
 from scheduler.model.kind import Kind
 from scheduler.plugins.volumes import wire_storage
-from scheduler.snapshot import installed, sources
+from scheduler.snapshot import installed, managers
+from scheduler.snapshot.field_masks import FieldMask, decoder, each, fields, keys, read_by, union
 from scheduler.snapshot.kinds import LISTED, PARTLY_READ, Watched, stored_as, with_plugins
-from scheduler.snapshot.shapes import Shape, decoder, each, fields, keys, read_by, union
 
 _ANNOTATIONS = frozenset(
     (
         *(field.encode_name for field in msgspec.structs.fields(wire_storage.Annotations)),
         *(field.encode_name for field in msgspec.structs.fields(wire.GangAnnotations)),
-        *sources.ANNOTATIONS,
+        *managers.ANNOTATIONS,
         "kubernetes.io/config.mirror",
         "storageclass.kubernetes.io/is-default-class",
         "storageclass.beta.kubernetes.io/is-default-class",
@@ -38,9 +38,16 @@ def _is_read(annotation: str) -> bool:
     )
 
 
-def _is_telling(condition: Any) -> bool:
-    """The rest are a kubelet's routine steps."""
+def _is_informative(condition: Any) -> bool:
+    """Return whether a pod's condition says more than a kubelet's routine steps do."""
     return bool(condition.reason) or bytes(condition.type or b"") in (b'"PodScheduled"', b'"Ready"')
+
+
+def _condition(name: str, kept: str) -> FieldMask:
+    """Return a mask that keeps some fields of the status's condition of one type."""
+    written = msgspec.json.encode(name)
+    conditions = each(fields(kept), lambda condition: bytes(condition.type or b"") == written)
+    return fields(status=fields(conditions=conditions))
 
 
 _TEMPLATE_METADATA = fields("name labels", annotations=keys(_is_read))
@@ -67,59 +74,37 @@ _POD_SPEC = union(
 _TEMPLATE = fields(metadata=_TEMPLATE_METADATA, spec=_POD_SPEC)
 _REPLICATED = fields(spec=fields("replicas selector", template=_TEMPLATE))
 # Without the message, in which a webhook may quote a pod's environment or command.
-_REPLICA_FAILURE = fields(
-    status=fields(
-        conditions=each(
-            fields("type status reason"), lambda c: bytes(c.type or b"") == b'"ReplicaFailure"'
-        )
-    )
-)
+_REPLICA_FAILURE = _condition("ReplicaFailure", "type status reason")
 _JOB_SPEC = fields(
     "parallelism completions completionMode suspend selector manualSelector podReplacementPolicy",
     template=_TEMPLATE,
 )
+_JOB_TEMPLATE = fields(metadata=_TEMPLATE_METADATA, spec=_JOB_SPEC)
+_STATEFUL = "ordinals podManagementPolicy serviceName updateStrategy"
 
-_SHAPES: dict[str, tuple[Shape, ...]] = {
+#: What is kept beside the metadata, by kind.
+_MASKS: dict[str, tuple[FieldMask, ...]] = {
     "Node": (
         read_by(wire.Node),
-        fields(
-            spec=fields("taints"),
-            status=fields(
-                "capacity",
-                conditions=each(
-                    fields("type status"), lambda c: bytes(c.type or b"") == b'"Ready"'
-                ),
-            ),
-        ),
+        fields(spec=fields("taints"), status=fields("capacity")),
+        _condition("Ready", "type status"),
     ),
     "Pod": (
         read_by(wire.Pod),
-        fields(spec=_POD_SPEC, status=fields(conditions=each(fields(), _is_telling))),
+        fields(spec=_POD_SPEC, status=fields(conditions=each(fields(), _is_informative))),
     ),
-    "Namespace": (),
     "Service": (read_by(wire.SelectsByLabelSet),),
     "ReplicationController": (read_by(wire.SelectsByLabelSet), _REPLICATED, _REPLICA_FAILURE),
     "ReplicaSet": (read_by(wire.SelectsByLabelSelector), _REPLICATED, _REPLICA_FAILURE),
     "StatefulSet": (
         read_by(wire.SelectsByLabelSelector),
         _REPLICATED,
-        fields(
-            spec=fields(
-                "ordinals podManagementPolicy serviceName updateStrategy",
-                volumeClaimTemplates=each(_CLAIM_TEMPLATE),
-            )
-        ),
+        fields(spec=fields(_STATEFUL, volumeClaimTemplates=each(_CLAIM_TEMPLATE))),
     ),
     "Deployment": (_REPLICATED, fields(spec=fields("strategy paused"))),
     "DaemonSet": (fields(spec=fields("selector updateStrategy", template=_TEMPLATE)),),
     "Job": (read_by(jobs.WireJob), fields(spec=_JOB_SPEC)),
-    "CronJob": (
-        fields(
-            spec=fields(
-                "schedule suspend", jobTemplate=fields(metadata=_TEMPLATE_METADATA, spec=_JOB_SPEC)
-            )
-        ),
-    ),
+    "CronJob": (fields(spec=fields("schedule suspend", jobTemplate=_JOB_TEMPLATE)),),
     "PodDisruptionBudget": (
         read_by(wire.PodDisruptionBudget),
         fields(
@@ -139,7 +124,6 @@ _SHAPES: dict[str, tuple[Shape, ...]] = {
     "RuntimeClass": (fields("handler overhead scheduling"),),
     "LimitRange": (fields("spec"),),
     "ResourceQuota": (fields("spec", status=fields("used")),),
-    "ServiceAccount": (),
     "HorizontalPodAutoscaler": (
         fields(spec=fields("minReplicas", scaleTargetRef=fields("kind name"))),
     ),
@@ -152,9 +136,10 @@ _SHAPES: dict[str, tuple[Shape, ...]] = {
 @cache
 def _decoder(kind: str, watched: Watched) -> tuple["msgspec.json.Decoder[Any]", Kind[Any]]:
     metadata = _METADATA if kind in LISTED and kind not in PARTLY_READ else fields("name namespace")
-    theirs = (Shape({k.field: read_by(k.spec)}) for k in watched if k.spec and stored_as(k) == kind)
-    shape = union(fields("apiVersion kind", metadata=metadata), *_SHAPES.get(kind, ()), *theirs)
-    return decoder(shape), with_plugins(watched)[kind]
+    same = (each for each in watched if stored_as(each) == kind)
+    theirs = (FieldMask({each.field: read_by(each.spec)}) for each in same if each.spec)
+    mask = union(fields("apiVersion kind", metadata=metadata), *_MASKS.get(kind, ()), *theirs)
+    return decoder(mask), with_plugins(watched)[kind]
 
 
 def prune(kind: str, data: bytes | msgspec.Raw, watched: Watched = ()) -> bytes:
@@ -166,7 +151,7 @@ def prune(kind: str, data: bytes | msgspec.Raw, watched: Watched = ()) -> bytes:
     cut = cutter.decode(data)
     cut.apiVersion, cut.kind = listed.api_version, listed.name
     pruned = msgspec.json.encode(cut)
-    if installed.is_marked(pruned):
+    if installed.may_be_berth(pruned):
         # Berth's own flags are part of its configuration, and would go with the arguments.
         return installed.with_flags_of(data, pruned)
     return pruned

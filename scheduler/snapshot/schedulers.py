@@ -14,13 +14,11 @@ from scheduler.snapshot.objects import Snapshot
 _UPSTREAM_LEASE = ("kube-system", "kube-scheduler")
 
 
-class _Status(wire.Wire, frozen=True):
-    conditions: tuple[wire.PodCondition, ...] = ()
-
-
 class _Pod(wire.Wire, frozen=True):
+    """A Pod, of which only the scheduler's name and the status are read."""
+
     spec: wire.PodOutlineSpec
-    status: _Status = _Status()
+    status: wire.PodStatus = wire.PodStatus()
 
 
 _POD = msgspec.json.Decoder(_Pod)
@@ -29,8 +27,9 @@ _POD = msgspec.json.Decoder(_Pod)
 def find_schedulers(
     snapshot: Snapshot, leases: Sequence[Lease], releases: Sequence[Release]
 ) -> dict[str, bool] | None:
-    """False takes evidence: a Lease that nobody holds, or a Berth that cannot be at work.
+    """Return the scheduler names that exist, each with whether a scheduler runs under it.
 
+    False takes evidence: a Lease that nobody holds, or a Berth that cannot be scheduling. Return
     None where the Leases are not known, for then any name may have a scheduler.
     """
     if not leases or "Lease" in snapshot.unreadable:
@@ -50,13 +49,13 @@ def find_schedulers(
 def scheduler_leases(
     snapshot: Snapshot, leases: Sequence[Lease], releases: Sequence[Release]
 ) -> list[Lease]:
-    """Those that `find_schedulers` learns something from."""
+    """Return the Leases that `find_schedulers` learns something from."""
     asked_for = _names_asked_for(snapshot)
     return [lease for lease in leases if lease.is_clock or _names(lease, releases, asked_for)]
 
 
 def _names_asked_for(snapshot: Snapshot) -> dict[str, bool]:
-    """The names that pods give, each with whether a scheduler has dealt with any of those pods."""
+    """Return the scheduler names of pods, each with whether one of those pods was attempted."""
     names: dict[str, bool] = {}
     for manifest in snapshot.of_kind("Pod"):
         with suppress(ValueError):  # The engine reports a pod that cannot be read.
@@ -70,15 +69,14 @@ def _names_asked_for(snapshot: Snapshot) -> dict[str, bool]:
 
 
 def _names(lease: Lease, releases: Sequence[Release], asked_for: Collection[str]) -> Sequence[str]:
-    """The scheduler names that the Lease's holder serves."""
+    """Return the scheduler names that the Lease's holder serves."""
     if lease.serves:
         return lease.serves
     if (lease.namespace, lease.name) == _UPSTREAM_LEASE:
         return (DEFAULT_SCHEDULER,)
-    if release := next(
-        (r for r in releases if _lease_of(r) == (lease.namespace, lease.name)), None
-    ):
-        return [profile.scheduler_name for profile in release.configuration.profiles]
+    for release in releases:
+        if _lease_of(release) == (lease.namespace, lease.name):
+            return [profile.scheduler_name for profile in release.configuration.profiles]
     # By custom, another scheduler's Lease has the scheduler's name.
     named = lease.name in (*asked_for, DEFAULT_NAME) or lease.name.endswith("-scheduler")
     return (lease.name,) if named and lease.name != _UPSTREAM_LEASE[1] else ()
@@ -87,12 +85,12 @@ def _names(lease: Lease, releases: Sequence[Release], asked_for: Collection[str]
 def _without_a_lease(
     leases: Sequence[Lease], releases: Sequence[Release]
 ) -> Iterator[tuple[str, bool]]:
-    """Every name of a release exists. Only where there is no Lease do its pods show it running."""
+    """Yield each release's names, with whether it has no Lease and its pods show it running."""
     present = {(lease.namespace, lease.name) for lease in leases}
     for release in releases:
-        at_work = release.ready and not release.dry_run and _lease_of(release) not in present
+        running = release.ready and not release.dry_run and _lease_of(release) not in present
         for profile in release.configuration.profiles:
-            yield profile.scheduler_name, at_work
+            yield profile.scheduler_name, running
 
 
 def _lease_of(release: Release) -> tuple[str, str] | None:

@@ -1,4 +1,4 @@
-"""The pod that a question is about."""
+"""The pods that `berth explain` is asked about."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,8 @@ from scheduler.snapshot.objects import Json, Manifest
 
 
 class Subject(NamedTuple):
+    """The pod to be explained, with its manifest and the workload that owns it."""
+
     #: The Pod as a client would send it to be created. A fix's `podPatch` applies to this.
     manifest: Json
     #: What the scheduler sees of it, after admission.

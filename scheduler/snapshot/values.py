@@ -1,4 +1,4 @@
-"""Small things done to objects that are held as plain values."""
+"""Helpers for Kubernetes objects that are held as decoded JSON."""
 
 from hashlib import blake2b
 from typing import Any, TypeVar, cast
@@ -14,40 +14,41 @@ _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 
 def copied(value: _T) -> _T:
-    """A deep copy, many times faster than the standard library's."""
+    """Return a deep copy, many times faster than the standard library does."""
     return cast("_T", msgspec.json.decode(msgspec.json.encode(value)))
 
 
 def dig(value: Any, *path: str) -> Any:
-    """What lies at the end of `path`, or None."""
+    """Return the value at a path of keys through nested dictionaries, or None."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
 def containers_of(spec: Json) -> list[Json]:
+    """Return a pod spec's init containers and containers."""
     return [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]
 
 
 def stable_uid(kind: str, namespace: str, name: str) -> str:
-    """The same on every run, so that output is."""
+    """Return a UID for an object that is the same on every run, so that output is too."""
     h = blake2b(f"{kind}/{namespace}/{name}".encode(), digest_size=16).hexdigest()
     return f"{h[:8]}-{h[8:12]}-{h[12:16]}-{h[16:20]}-{h[20:]}"
 
 
 def stable_letters(seed: object, length: int) -> str:
-    """Stands for the random part of a name, or for a hash."""
+    """Return letters, fixed by `seed`, to stand for the random part of a name or for a hash."""
     digest = blake2b(msgspec.json.encode(seed, order="sorted"), digest_size=length).digest()
     return "".join(_LETTERS[byte % len(_LETTERS)] for byte in digest)
 
 
 def generated_name(prefix: str, seed: object) -> str:
-    """A name for an object that gives `generateName`."""
+    """Return a name for an object that gives `generateName`."""
     return prefix[:58] + stable_letters([prefix, seed], 5)
 
 
 def reference_to(owner: Json) -> Json:
-    """An entry of `ownerReferences`."""
+    """Return the entry of `ownerReferences` that names `owner` as the controller."""
     return {
         "apiVersion": owner.get("apiVersion", "v1"),
         "kind": owner["kind"],
@@ -58,7 +59,7 @@ def reference_to(owner: Json) -> Json:
 
 
 def was_stored(metadata: Json) -> bool:
-    """Whether an API server wrote the object, as against a person."""
+    """Return whether an API server wrote the object, as against a person."""
     return bool(
         metadata.get("uid")
         and (metadata.get("resourceVersion") or metadata.get("creationTimestamp"))

@@ -15,7 +15,6 @@ from scheduler.framework.configuration import Configuration
 from scheduler.framework.evaluation import Evaluation
 from scheduler.framework.plugin import Profile
 from scheduler.framework.runner import Framework
-from scheduler.model.errors import UserError
 from scheduler.model.kinds import MEMBER
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.record import ClusterObject
@@ -28,15 +27,17 @@ from scheduler.snapshot.values import dig
 from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
 
-#: Hears what is being done, how many steps are done and how many there are, if that is known.
+#: A callback that gets what is being done, how many steps are done, and their total if known.
 Progress = Callable[[str, int, int | None], None]
 
 
-def quietly(what: str, done: int, total: int | None) -> None:
-    """The `Progress` for a caller that shows none."""
+def no_progress(what: str, done: int, total: int | None) -> None:
+    """Ignore a report of progress. It is the `Progress` of a caller that shows none."""
 
 
 class Policy(NamedTuple):
+    """The scheduler configuration by which a snapshot's pods are judged."""
+
     configuration: Configuration
     #: Where it came from, to follow "Configuration: ".
     origin: str
@@ -46,6 +47,7 @@ class Policy(NamedTuple):
     missing_plugins: Mapping[str, str] = {}
 
     def covers(self, scheduler_name: str) -> bool:
+        """Return whether pods of this scheduler name are judged as Berth's own."""
         names = (profile.scheduler_name for profile in self.configuration.profiles)
         return self.for_every_scheduler or scheduler_name in names
 
@@ -66,7 +68,7 @@ class Policy(NamedTuple):
         return pod
 
     def profile_for(self, scheduler_name: str) -> Profile:
-        """Another scheduler is taken for a kube-scheduler with its default configuration."""
+        """Return a scheduler name's profile. Another scheduler gets kube-scheduler's defaults."""
         profiles = self.configuration.profiles
         if own := next((p for p in profiles if p.scheduler_name == scheduler_name), None):
             return own
@@ -77,28 +79,24 @@ class Policy(NamedTuple):
         return replace(default, scheduler_name=scheduler_name, scorers=upstream, gangs=False)
 
 
-def records_of(snapshot: Snapshot, progress: Progress = quietly) -> Iterator[ClusterObject]:
-    """What a running scheduler's watches would bring."""
+def records_of(snapshot: Snapshot, progress: Progress = no_progress) -> Iterator[ClusterObject]:
+    """Yield the records that a running scheduler's watches would bring."""
     manifests = [manifest for kind in KINDS for manifest in snapshot.of_kind(kind)]
     for done, manifest in enumerate(manifests):
         if not done % 1000:
             progress("Decoding objects", done, len(manifests))
         yield record_of(manifest)
     for manifest in snapshot.finished_members.values():
-        try:
-            finished = MEMBER.decode(manifest.data).finished
-        except ValueError as error:
-            raise UserError(f"{manifest}: {error}") from None
-        if finished:
+        if finished := manifest.decode(MEMBER.decode).finished:
             yield finished
 
 
 def records_as_judged(
     snapshot: Snapshot, policy: Policy, progress: Progress
 ) -> Iterator[ClusterObject]:
-    """The same, but a bound pod that says nothing of readiness counts as ready.
+    """Yield those of `records_of` and the plugins' objects, with readiness filled in.
 
-    One that is written by hand says nothing, nor does one that is only just bound.
+    A bound pod without a Ready condition counts as ready: it is hand-written, or only just bound.
     """
     for _, custom in custom_objects(snapshot, policy.configuration.third_party_kinds):
         yield custom
@@ -112,17 +110,16 @@ def records_as_judged(
 
 
 def record_of(manifest: Manifest) -> ClusterObject:
-    try:
-        return KINDS[manifest.kind].decode(manifest.data)
-    except ValueError as error:
-        raise UserError(f"{manifest}: {error}") from None
+    """Return the engine's record of an object. Raises `UserError`."""
+    return manifest.decode(KINDS[manifest.kind].decode)
 
 
 def pod_of(admitted: Json) -> Pod:
+    """Return the engine's record of a decoded Pod that has been through admission."""
     return decode_pod(msgspec.json.encode(admitted))
 
 
-class Loaded(Protocol):
+class LoadedCluster(Protocol):
     """A snapshot in the engine's state: a `ClusterView`, or a simulation at its start."""
 
     policy: Policy
@@ -132,9 +129,11 @@ class Loaded(Protocol):
 
 
 class ClusterView:
-    """Its questions leave the cluster as they found it."""
+    """A snapshot in the engine's state, to try pods against. That changes nothing."""
 
-    def __init__(self, snapshot: Snapshot, policy: Policy, progress: Progress = quietly) -> None:
+    def __init__(
+        self, snapshot: Snapshot, policy: Policy, progress: Progress = no_progress
+    ) -> None:
         self.snapshot = snapshot
         self.policy = policy
         self.progress = progress
@@ -142,10 +141,8 @@ class ClusterView:
         #: The pods with no node, whatever their scheduler.
         self.pending: list[Pod] = []
         self._frameworks: dict[str, Framework] = {}
-        records, keys = (
-            list(records_as_judged(snapshot, policy, progress)),
-            self.cluster.groups.keys,
-        )
+        records = list(records_as_judged(snapshot, policy, progress))
+        keys = self.cluster.groups.keys
         for record in records:
             keys.observe(record, exists=True)
         keys.moving.clear()
@@ -172,26 +169,28 @@ class ClusterView:
         return self.cluster.budgets.violated_by(victims, self.cluster.clock())
 
     def as_seen_by(self, pod: Pod) -> AbstractContextManager[None]:
-        """Leave out the reservations if the pod is for a scheduler that knows nothing of them."""
+        """Return a context without the reservations, if the pod's scheduler is not Berth."""
         ours = self.policy.covers(pod.spec.scheduler_name)
         return released(() if ours else self.reservations, self.cluster)
 
     def without_reservations(self) -> AbstractContextManager[None]:
+        """Return a context in which no room is reserved."""
         return released(self.reservations, self.cluster)
 
     def framework_for(self, pod: Pod) -> Framework:
+        """Return the plugins of the profile that judges the pod."""
         name = pod.spec.scheduler_name
         if name not in self._frameworks:
             self._frameworks[name] = Framework(self.policy.profile_for(name), self.cluster)
         return self._frameworks[name]
 
     def filter(self, pod: Pod) -> Evaluation:
-        """The filters' part of a real attempt: nominated pods hold their room, except this one."""
+        """Run the filters as an attempt would: nominated pods hold their room, except this one."""
         framework = self.framework_for(pod)
         with Trial(self.cluster) as trial:
             trial.withdraw_nomination(pod.uid)
             return framework.filter(pod, framework.nominated_pods_for(pod))
 
     def decide(self, pod: Pod) -> Fits | DoesNotFit:
-        """A whole attempt, with its search for victims. Ties fall the same way each time."""
+        """Run a whole attempt, with its search for victims. Ties fall the same way each time."""
         return run_cycle(self.framework_for(pod), pod, Random(0), history=history_of([pod]))

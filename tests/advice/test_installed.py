@@ -80,7 +80,7 @@ def strategy(source, name="berth"):
 def test_without_berth_the_defaults_are_used(opened):
     source = opened()
     assert source.policy.origin.startswith("defaults")
-    assert (strategy(source), source.live, source.schedulers) == ("LeastAllocated", False, None)
+    assert (strategy(source), source.schedulers) == ("LeastAllocated", None)
 
 
 def test_the_leader_speaks_for_a_release_in_mid_rollout(opened):

@@ -58,7 +58,7 @@ def test_it_only_lists_and_in_pages(cluster, proxy, monkeypatch):
     assert {(r.method, r.path) for r in proxy.requests()} == {
         ("GET", k.path) for k in LISTED.values()
     }
-    assert (source.live, source.namespace, source.warnings) == (True, "default", ())
+    assert (source.namespace, source.warnings) == ("default", ())
 
 
 def test_the_context_gives_the_namespace_and_printed_commands_keep_it(cluster, tmp_path):

@@ -14,8 +14,8 @@ from scheduler.model.groups import GROUP_LABEL, MIN_MEMBER_LABEL, PodGroup, grou
 from scheduler.model.pod import Pod
 from scheduler.model.words import counted
 from scheduler.snapshot.gang_decisions import GangDecision
+from scheduler.snapshot.managers import source_of
 from scheduler.snapshot.objects import Manifest, Ref
-from scheduler.snapshot.sources import source_of
 
 _POD_GROUP = """\
 apiVersion: scheduling.x-k8s.io/v1alpha1

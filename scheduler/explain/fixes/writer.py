@@ -20,8 +20,8 @@ from scheduler.explain.fixes.rollout import rollout_of, why_it_would_stall
 from scheduler.manifests.label_keys import unmerge_label_keys
 from scheduler.model.errors import UserError
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
+from scheduler.snapshot.managers import doubt_about, source_of
 from scheduler.snapshot.objects import Json, Ref
-from scheduler.snapshot.sources import doubt_about, source_of
 from scheduler.snapshot.values import dig, is_unpruned, was_stored
 
 #: What a stored pod lets change.

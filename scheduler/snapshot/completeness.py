@@ -1,4 +1,4 @@
-"""The kinds that a caller could not list: what that does to an answer, and how a file says so."""
+"""What a snapshot lacks: how that may change an answer, and how a snapshot's file records it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -42,8 +42,8 @@ _CONSEQUENCES = {
 }
 
 
-def describe_gaps(unreadable: Mapping[str, str]) -> list[str]:
-    """A sentence for each consequence."""
+def describe_unreadable(unreadable: Mapping[str, str]) -> list[str]:
+    """Return warnings of how the kinds that could not be listed may make an answer wrong."""
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
     for kind in (kind for kind in unreadable if kind in LISTED):  # The rest are plugins'.
         consequence = _CONSEQUENCES.get(kind, "the answer may be wrong")
@@ -54,7 +54,7 @@ def describe_gaps(unreadable: Mapping[str, str]) -> list[str]:
     ]
 
 
-def note_of_gaps(snapshot: Snapshot, plugins: Iterable[type[Plugin]] = ()) -> Manifest:
+def make_note(snapshot: Snapshot, plugins: Iterable[type[Plugin]] = ()) -> Manifest:
     """Return the made-up object that says what a snapshot lacks, and which plugins it serves."""
     annotations = {_FORMAT: "0.1" if snapshot.outdated else "0.2"}
     if names := sorted(plugin.name for plugin in plugins if issubclass(plugin, ThirdParty)):
@@ -66,8 +66,8 @@ def note_of_gaps(snapshot: Snapshot, plugins: Iterable[type[Plugin]] = ()) -> Ma
     return Manifest.of({"apiVersion": api_version, "kind": _NOTE.kind, "metadata": metadata})
 
 
-def restore_gaps(snapshot: Snapshot) -> None:
-    """Turn the note in a snapshot that was read from a file back into its gaps."""
+def read_note(snapshot: Snapshot) -> None:
+    """Take the object of `make_note` out of a file's snapshot, and set the fields it records."""
     note = snapshot.get(_NOTE)
     snapshot.remove(_NOTE)
     annotations = (note and note.load()["metadata"].get("annotations")) or {}
@@ -82,7 +82,7 @@ def restore_gaps(snapshot: Snapshot) -> None:
 
 
 def _is_pruned(snapshot: Snapshot) -> bool:
-    """Whether it came from `berth snapshot`: its pods have some of a server's defaults, not all."""
+    """Return whether `berth snapshot` wrote it: its pods have only some of a server's defaults."""
     pod = next((each for each in snapshot.of_kind("Pod") if each.ref not in snapshot.by_hand), None)
     spec = (pod and pod.load().get("spec")) or {}
     return {"priority", "preemptionPolicy", "tolerations"} <= spec.keys() and not is_unpruned(spec)
