@@ -7,7 +7,7 @@ from scheduler import __version__
 
 SHOW_UNCOMPILED = """
 import os, sys
-import scheduler.cli.main, scheduler.service.host
+import scheduler.cli.main, scheduler.service.process
 print(*(name for name, module in list(sys.modules.items())
         if (cached := getattr(module.__dict__.get("__spec__"), "cached", None))
         and not os.path.exists(cached)))

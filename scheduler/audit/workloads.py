@@ -17,8 +17,7 @@ from scheduler.model.errors import UserError
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import Requirement
 from scheduler.snapshot.kinds import PODS_AND_WORKLOADS, TEMPLATE_PATHS
-from scheduler.snapshot.objects import Json, Manifest, Ref
-from scheduler.snapshot.owners import REVISION_LABELS, TEMPLATE_HASH, topmost
+from scheduler.snapshot.objects import REVISION_LABELS, TEMPLATE_HASH, Json, Manifest, Ref
 from scheduler.snapshot.values import annotation, dig
 from scheduler.snapshot.view import ClusterView, pod_of
 
@@ -152,7 +151,7 @@ class WorkloadCollector:
                 owner = (
                     self._snapshot.owner_of(held).ref
                     if held
-                    else topmost(self._snapshot, ref, revision)
+                    else self._snapshot.workload_above(ref, revision)
                 )
                 groups.setdefault(owner, []).extend(pods)
         return groups

@@ -50,9 +50,8 @@ def run(
     from scheduler.config.load import load_configuration
     from scheduler.kube.client.credentials import load_credentials
     from scheduler.model.errors import UserError
-    from scheduler.service import endpoints, host, logs
+    from scheduler.service import endpoints, logs, process
     from scheduler.service.webhook.certificate import Certificate
-    from scheduler.service.webhook.server import Endpoint
 
     if (webhook_listen is None) != (webhook_cert_dir is None):
         raise UserError("the webhook needs both --webhook-listen and --webhook-cert-dir")
@@ -71,5 +70,5 @@ def run(
         admission = None
         if webhook_listen is not None and webhook_cert_dir is not None:
             secure = sockets.enter_context(endpoints.listen(webhook_listen, "--webhook-listen"))
-            admission = Endpoint(secure, Certificate(webhook_cert_dir))
-        host.run(configuration, credentials, listener, dry_run=dry_run, admission=admission)
+            admission = secure, Certificate(webhook_cert_dir).context
+        process.run(configuration, credentials, listener, dry_run=dry_run, admission=admission)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from scheduler.config.load import load_configuration
 from scheduler.framework.configuration import Configuration
 from scheduler.manifests.custom import Remarks
+from scheduler.manifests.files import read_cluster
 from scheduler.model.annotations import LISTED_ANNOTATIONS
 from scheduler.snapshot.completeness import OUTDATED, describe_unreadable, read_note
 from scheduler.snapshot.installed import find_releases, policy_of
@@ -47,7 +48,9 @@ def open_cluster(
     given = load_configuration(config, dry_run=True) if config else None
     remarks = Remarks()
     if cluster_files:
-        snapshot, namespace, now = _read_files(cluster_files, progress, remarks), "default", None
+        snapshot, namespace, now = read_cluster(cluster_files, progress, remarks), "default", None
+        read_note(snapshot)
+        remarks.warnings += [OUTDATED] * snapshot.outdated
         if kubeconfig or context:
             remarks.warnings.append(
                 "With --cluster, no server is contacted and no kubeconfig is read: "
@@ -82,15 +85,6 @@ def open_cluster(
         *(f"plugins do not see {why}" for _, why in undecodable(snapshot, watched)),
     )
     return OpenedCluster(snapshot, policy, namespace, kubectl, schedulers, warnings)
-
-
-def _read_files(paths: Sequence[Path], progress: Progress, remarks: Remarks) -> Snapshot:
-    from scheduler.manifests.files import read_cluster
-
-    snapshot = read_cluster(paths, progress, remarks)
-    read_note(snapshot)
-    remarks.warnings += [OUTDATED] * snapshot.outdated
-    return snapshot
 
 
 def _read_live(

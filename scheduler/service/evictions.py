@@ -1,8 +1,8 @@
-"""The engine's orders to evict, on their way to the writer."""
+"""Carries out the engine's instructions to evict pods, and tells it of those that fail."""
 
 import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from scheduler.engine.instructions import Evict, EvictGang
 from scheduler.kube.writes.events import with_violations
@@ -14,18 +14,16 @@ from scheduler.service.metrics import Metrics
 logger = logging.getLogger(__name__)
 
 
+@dataclass
 class Evictions:
-    """`writer` is None in a dry run. `failed` is `Engine.eviction_failed`."""
+    """Groups victims into the writer's eviction requests, and logs and counts them."""
 
-    def __init__(
-        self,
-        writer: Writer | None,
-        metrics: Metrics,
-        scheduler_names: Sequence[str],
-        failed: Callable[[str, str | None], None],
-    ) -> None:
-        self._writer, self._metrics = writer, metrics
-        self._names, self._failed = scheduler_names, failed
+    #: None in a dry run.
+    writer: Writer | None
+    metrics: Metrics
+    scheduler_names: Sequence[str]
+    #: Gets the UID of a victim that stays, and the message for its preemptor, if there is one.
+    failed: Callable[[str, str | None], None]
 
     def start(self, orders: Sequence[Evict | EvictGang]) -> None:
         """Carry out one step's orders. Several may each name some members of one gang."""
@@ -34,16 +32,16 @@ class Evictions:
         for index, order in enumerate(orders):
             plan: Hashable = index
             if isinstance(order, Evict):
-                self._metrics.preempting(order)
+                self.metrics.victims.observe(len(order.victims))
                 plan = order.preemptor.spec.group.key if order.preemptor.spec.group else index
             for key, eviction in self._one_by_one(order):
                 self._log(*eviction.victims)
                 if key not in parts:
                     plans.setdefault(plan, []).append(key)
                 parts.setdefault(key, []).append(eviction)
-        if self._writer:
+        if self.writer:
             for keys in plans.values():
-                self._writer.evict([_joined(parts[key]) for key in keys])
+                self.writer.evict([_joined(parts[key]) for key in keys])
 
     def _one_by_one(self, order: Evict | EvictGang) -> Iterator[tuple[Hashable, EvictionRequest]]:
         """Yield an eviction for each victim, under a key that those share which go together."""
@@ -57,28 +55,25 @@ class Evictions:
         for victim in victims:
             pod, key = victim.pod, victim.pod.spec.group and victim.pod.spec.group.key
             gang = not pod.terminating and (isinstance(order, EvictGang) or key in order.whole)
+            # The scheduler that evicts need not be the victim's own.
+            name = (cause if isinstance(cause, Pod) else pod).spec.scheduler_name
             eviction = EvictionRequest(
                 (victim,),
-                self._name_for(victim),
+                name if name in self.scheduler_names else self.scheduler_names[0],
                 order.max_grace_period,
                 order.strict,
                 self._ended,
-                lambda victim: self._failed(victim.pod.uid, None),
+                lambda victim: self.failed(victim.pod.uid, None),
                 gang=gang,
                 begun=begun,
             )
             yield (key if gang and key else pod.uid), eviction
 
-    def _name_for(self, victim: PodToEvict) -> str:
-        """Return the name of the scheduler that evicts, which need not be the victim's own."""
-        pod = victim.cause if isinstance(victim.cause, Pod) else victim.pod
-        return pod.spec.scheduler_name if pod.spec.scheduler_name in self._names else self._names[0]
-
     def _log(self, victim: PodToEvict) -> None:
         pod, cause, violated = victim
-        verb = "Evicting" if self._writer else "Would evict"
+        verb = "Evicting" if self.writer else "Would evict"
         if pod.terminating:
-            verb = f"{'Cutting' if self._writer else 'Would cut'} the grace period of"
+            verb = f"{'Cutting' if self.writer else 'Would cut'} the grace period of"
         why = f" for {cause}" if isinstance(cause, Pod) else f": {cause}"
         why = with_violations(why, violated)
         place = f"{'on' if pod.terminating else 'from'} {pod.node_name}"
@@ -88,13 +83,13 @@ class Evictions:
         pod, cause, _ = victim
         if failure is None:
             if not pod.terminating:
-                self._metrics.evicted(pod)
+                self.metrics.evictions.labels(pod.spec.priority_class).inc()
             return
         logger.warning("Cannot evict %s: %s", pod, failure, extra={"pod": pod})
         # The API server's words name the victim, which may be another team's.
         foreign = isinstance(cause, Pod) and cause.namespace != pod.namespace
         told = "see Berth's log" if foreign else failure
-        self._failed(pod.uid, f"preemption: cannot evict a victim: {told}")
+        self.failed(pod.uid, f"preemption: cannot evict a victim: {told}")
 
 
 def _joined(parts: Sequence[EvictionRequest]) -> EvictionRequest:

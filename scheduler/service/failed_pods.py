@@ -1,4 +1,4 @@
-"""Notices when a kubelet turns one of Berth's pods away.
+"""Notices when a kubelet rejects one of Berth's pods.
 
 Such a pod leaves the main watch as deleted, in its earlier state, so the reason shows only on a
 watch of failed pods. That one is quiet enough for kopf.
@@ -6,6 +6,7 @@ watch of failed pods. That one is quiet enough for kopf.
 
 import logging
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from typing import Any, cast
 
 import aiohttp
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 _PREFIX = "Pod was rejected: "
 _SHORTAGE = "OutOf"
+_REJECTIONS = (_SHORTAGE, "UnexpectedAdmission")
 #: Reasons that any node would give the same pod.
 _POD_AT_FAULT = frozenset({"AppArmor", "PodOSNotSupported", "SMTAlignmentError", "SysctlForbidden"})
 # A pod's status is free text to whoever may write it, and a metric's labels must stay bounded.
@@ -70,13 +72,16 @@ async def keep_shallow(
     return response
 
 
+@dataclass
 class FailedPods:
-    def __init__(self, scheduler: Scheduler, metrics: Metrics) -> None:
-        self._scheduler = scheduler
-        self._metrics = metrics
+    """Tells the engine of the pods that kubelets reject, and logs and counts them."""
+
+    scheduler: Scheduler
+    metrics: Metrics
 
     def register(self, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
-        names = self._scheduler.names
+        """Have kopf watch failed pods."""
+        names = self.scheduler.names
         # A field selector has no "or".
         ours = f",spec.schedulerName={names[0]}" if len(names) == 1 else ""
         settings.watching.field_selectors["v1", "pods"] = f"status.phase=Failed{ours}"
@@ -84,24 +89,22 @@ class FailedPods:
 
     async def _on_event(self, /, *, event: kopf.RawEvent, body: kopf.Body, **_: Any) -> None:
         # A pod joins this watch at the moment that it fails.
-        if event["type"] != "ADDED" or body.spec.get("schedulerName") not in self._scheduler.names:
+        if event["type"] != "ADDED" or body.spec.get("schedulerName") not in self.scheduler.names:
             return
         reason, message = body.status.get("reason", ""), body.status.get("message", "")
-        if not (
-            message.startswith(_PREFIX) or reason.startswith((_SHORTAGE, "UnexpectedAdmission"))
-        ):
+        if not (message.startswith(_PREFIX) or reason.startswith(_REJECTIONS)):
             return
         pod, node = f"{body.meta.namespace}/{body.meta.name}", body.spec.get("nodeName", "")
         if reason not in _POD_AT_FAULT:
-            self._scheduler.engine.update(KubeletRejection(body.meta.uid or "", node))
+            self.scheduler.engine.update(KubeletRejection(body.meta.uid or "", node))
         # Standbys learn which nodes to avoid, but only the leader counts, so that sums are right.
-        if self._scheduler.leading:
-            self._metrics.kubelet_rejections.labels(self._label(reason)).inc()
+        if self.scheduler.leading:
+            self.metrics.kubelet_rejections.labels(self._label(reason)).inc()
             why = f"{reason}: {message.removeprefix(_PREFIX)}"
             fields = {"pod": pod, "node": node}
             logger.warning("The kubelet of %s rejected %s: %s", node, pod, why, extra=fields)
 
     def _label(self, reason: str) -> str:
-        resource = self._scheduler.engine.cluster.resources[reason.removeprefix(_SHORTAGE)]
+        resource = self.scheduler.engine.cluster.resources[reason.removeprefix(_SHORTAGE)]
         known = reason in _REASONS or (reason.startswith(_SHORTAGE) and resource.nodes)
         return reason if known else "Other"

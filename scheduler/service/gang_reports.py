@@ -1,4 +1,4 @@
-"""What Berth says about gangs: their PodGroups' status and events, and the figures for metrics.
+"""Reports on gangs: their PodGroups' status and events, and the figures for metrics.
 
 It all follows from the watches, not from the engine's decisions. Standbys work it out too, so a
 new leader knows which gangs were whole already, and for how long others have been partly bound.
@@ -28,12 +28,12 @@ _PERIOD = 0.5
 #: Seconds of work between turns of the event loop.
 TIME_SLICE = 0.002
 #: Seconds between repeats of the event about a partly bound gang, which would otherwise expire.
-_REMINDER = 300.0
+_WARNING_PERIOD = 300.0
 
 
 @dataclass(slots=True)
-class Standing:
-    """How far a gang of Berth's pods has got."""
+class GangStatus:
+    """How many members a gang of Berth's pods needs and has."""
 
     #: The scheduler name in its events.
     reporter: str
@@ -41,15 +41,15 @@ class Standing:
     #: Members that have a node or have succeeded.
     placed: int = 0
     #: Whether it has fewer of those than it needs, while a member waits for a node.
-    short: bool = False
-    #: Since when it has been short although some members hold room, on the monotonic clock.
+    incomplete: bool = False
+    #: Since when it has been incomplete although some members hold room, on the monotonic clock.
     partly_bound_since: float | None = None
     #: The PodGroup's UID, while the gang is known to have been whole under it.
     scheduled_as: str = ""
 
 
-class GangReports:
-    """`writing` says whether this replica is the one to write."""
+class GangReporter:
+    """Keeps each gang's status. While `writing()`, it also writes PodGroups' status and events."""
 
     def __init__(
         self,
@@ -58,23 +58,24 @@ class GangReports:
         profiles: Iterable[Profile],
         writing: Callable[[], bool],
     ) -> None:
-        self.standings: dict[GroupKey, Standing] = {}
+        self.statuses: dict[GroupKey, GangStatus] = {}
         self._watch, self._writer, self._writing = watch, writer, writing
         self._args = {p.scheduler_name: p.gang_args for p in profiles if p.gangs}
-        #: By namespace and name, the keys of those standings. None are left once all pods are gone.
+        #: By namespace and name, the keys of those statuses. None are left once all pods are gone.
         self._named: dict[GroupKey, list[GroupKey]] = {}
-        #: The failure that speaks for each gang in the next round.
+        #: The failure to report for each gang in the next round.
         self._failures: dict[GroupKey, MarkUnschedulable] = {}
         #: When each partly bound gang is due an event.
-        self._alarms: dict[GroupKey, float] = {}
-        #: What the first round finds is no news.
+        self._warning_due: dict[GroupKey, float] = {}
+        #: The first round records no Scheduled events: what it finds happened earlier.
         self._first_round = True
 
     def review_all(self) -> None:
-        """The last leader may have left any status unwritten."""
+        """Look at every gang again, since the last leader may have left any status unwritten."""
         self._watch.changed |= dict.fromkeys(self._watch.gangs)
 
     def failed(self, failure: MarkUnschedulable) -> None:
+        """Note a member's failed attempt, for an event on its PodGroup."""
         if group := failure.pod.spec.group:
             # The latest, but a member that lacks room says more than those that wait for it.
             last = self._failures.get(group.key, failure)
@@ -82,12 +83,12 @@ class GangReports:
                 self._failures[group.key] = failure
 
     def placed(self, pod: Pod) -> None:
-        """Whatever its gang was waiting for is out of date."""
+        """Note that a member has a node, which makes its gang's last failure out of date."""
         if group := pod.spec.group:
             self._failures.pop(group.key, None)
 
     async def run(self) -> None:
-        """Run until cancelled. Start it once the watches are synced."""
+        """Report on gangs that change, until cancelled. Start it once the watches are synced."""
         watch = self._watch
         while True:
             turn_ends = time.monotonic() + TIME_SLICE
@@ -101,26 +102,26 @@ class GangReports:
                     turn_ends = time.monotonic() + TIME_SLICE
             else:
                 self._first_round = False
-            self._tell_of_trouble()
+            self._report_problems()
             await asyncio.sleep(_PERIOD)
 
     def _review(self, name: GroupKey) -> None:
         watched = self._watch.gangs.get(name) or WatchedGang()
         group, members = watched.group, watched.members.values()
-        standings, done, going_on = {}, 0, any(member.live for member in members)
+        statuses, done, going_on = {}, 0, any(member.live for member in members)
         for key, pods in self._gangs_among(members).items():
             if names := {member.scheduler_name for member in pods} & self._args.keys():
-                standings[key] = self.standings.get(key) or Standing(min(names))
-                finished = self._assess(key, group, pods, standings[key])
+                statuses[key] = self.statuses.get(key) or GangStatus(min(names))
+                finished = self._assess(key, group, pods, statuses[key])
                 # What a gang has done that is over says nothing of another one under that name.
                 done += finished if any(member.live for member in pods) == going_on else 0
-        ours = bool(standings) or (not members and name in self._named)
-        for key in set(self._named.pop(name, ())) - standings.keys():
-            del self.standings[key]
-            self._alarms.pop(key, None)
-        if ours and (standings or group):
-            self._named[name] = list(standings)
-            self.standings |= standings
+        ours = bool(statuses) or (not members and name in self._named)
+        for key in set(self._named.pop(name, ())) - statuses.keys():
+            del self.statuses[key]
+            self._warning_due.pop(key, None)
+        if ours and (statuses or group):
+            self._named[name] = list(statuses)
+            self.statuses |= statuses
 
         # Another scheduler's controller may keep the rest.
         if group and self._writing() and (ours or not (members or group.status.phase)):
@@ -137,9 +138,9 @@ class GangReports:
         return gangs
 
     def _assess(
-        self, key: GroupKey, group: StoredGroup | None, pods: Sequence[Member], standing: Standing
+        self, key: GroupKey, group: StoredGroup | None, pods: Sequence[Member], status: GangStatus
     ) -> int:
-        """Bring one gang's standing up to date. Return how many members have done their part."""
+        """Bring one gang's status up to date. Return how many members have done their part."""
         declared = group.terms if group else None
         live = [member for member in pods if member.live]
         waiting = [member for member in live if not member.bound]
@@ -151,55 +152,57 @@ class GangReports:
             default=None,
         )
         bound, done = len(live) - len(waiting), self._watch.progress.done(runs, declared)
-        standing.placed = bound + (done if live else 0)
-        standing.needed = max(1, terms.min_member) if terms and not terms.problem else 0
-        whole = 0 < standing.needed <= standing.placed
-        standing.short = not whole and any(not member.gated for member in waiting)
+        status.placed = bound + (done if live else 0)
+        status.needed = max(1, terms.min_member) if terms and not terms.problem else 0
+        whole = 0 < status.needed <= status.placed
+        status.incomplete = not whole and any(not member.gated for member in waiting)
 
-        if not (standing.short and bound and standing.needed):
-            standing.partly_bound_since = None
-            self._alarms.pop(key, None)
-        elif standing.partly_bound_since is None:
-            standing.partly_bound_since = time.monotonic()
-            timeout = timeout_of(terms, self._args[standing.reporter])
-            self._alarms[key] = standing.partly_bound_since + timeout
+        if not (status.incomplete and bound and status.needed):
+            status.partly_bound_since = None
+            self._warning_due.pop(key, None)
+        elif status.partly_bound_since is None:
+            status.partly_bound_since = time.monotonic()
+            timeout = timeout_of(terms, self._args[status.reporter])
+            self._warning_due[key] = status.partly_bound_since + timeout
 
-        if standing.short:
-            standing.scheduled_as = ""
-        elif whole and group and standing.scheduled_as != group.uid:
-            standing.scheduled_as = group.uid
+        if status.incomplete:
+            status.scheduled_as = ""
+        elif whole and group and status.scheduled_as != group.uid:
+            status.scheduled_as = group.uid
             if not self._first_round:
-                note = f"Members with a node: {standing.placed}; minMember is {standing.needed}"
-                self._event(group, standing, "Scheduled", _about(key, note))
+                note = f"Members with a node: {status.placed}; minMember is {status.needed}"
+                self._event(group, status, "Scheduled", _about(key, note))
         return done
 
-    def _tell_of_trouble(self) -> None:
+    def _report_problems(self) -> None:
         failures, self._failures = self._failures, {}
         for key, failure in failures.items():
             # A spare member that finds no room is that pod's own affair.
-            if (group := self._group(key)) and (own := self.standings.get(key)) and own.short:
+            if (group := self._group(key)) and (own := self.statuses.get(key)) and own.incomplete:
                 self._event(group, own, "FailedScheduling", failure.message)
 
         now = time.monotonic()
-        for key in [key for key, due in self._alarms.items() if due <= now and self._writing()]:
-            self._alarms[key] = now + _REMINDER
-            standing = self.standings[key]
+        for key in [
+            key for key, due in self._warning_due.items() if due <= now and self._writing()
+        ]:
+            self._warning_due[key] = now + _WARNING_PERIOD
+            status = self.statuses[key]
             note = (
-                f"Only {standing.placed} of the {standing.needed} members that the gang needs have "
+                f"Only {status.placed} of the {status.needed} members that the gang needs have "
                 "a node, and its timeout has passed. They keep their room; the PodScheduled "
                 "condition of each of the others says why it has none"
             )
             logger.warning("The gang %s/%s is partly bound. %s", key[0], gang_name(key), note)
             if group := self._group(key):
-                self._event(group, standing, "PartlyBound", _about(key, note))
+                self._event(group, status, "PartlyBound", _about(key, note))
 
     def _group(self, key: GroupKey) -> StoredGroup | None:
         gang = self._watch.gangs.get(key[:2])
         return gang.group if gang else None
 
-    def _event(self, group: StoredGroup, standing: Standing, reason: str, note: str) -> None:
+    def _event(self, group: StoredGroup, status: GangStatus, reason: str, note: str) -> None:
         if self._writing():
-            self._writer.record_group_event(group, standing.reporter, reason, note)
+            self._writer.record_group_event(group, status.reporter, reason, note)
 
 
 def _memberships(members: Iterable[Member], key: GroupKey) -> list[Membership]:

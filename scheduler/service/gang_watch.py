@@ -17,7 +17,7 @@ _Feed = Callable[[GroupRecord], None]
 
 @dataclass(slots=True)
 class WatchedGang:
-    """All that goes by one name, which may be several gangs."""
+    """The PodGroup and the pods that have one group name, which may be several gangs."""
 
     group: StoredGroup | None = None
     #: By UID.
@@ -25,26 +25,24 @@ class WatchedGang:
 
 
 class GangWatch:
-    """Passes on what the engine needs, and keeps the rest for those who report on gangs."""
+    """Watches what gangs consist of, for `GangReporter`, and passes on what the engine needs."""
 
-    def __init__(
-        self, client: ApiClient, on_update: _Feed, on_delete: _Feed, keys: GangKeys | None = None
-    ) -> None:
-        """`keys` are the engine's, so that reports are about the gangs that it decides."""
+    def __init__(self, client: ApiClient, update: _Feed, delete: _Feed, keys: GangKeys) -> None:
         self.groups = Reflector(client, STORED_GROUP, self._group_updated, self._group_deleted)
         self.members = Reflector(client, MEMBER, self._member_updated, self._member_deleted)
         self.old_members = Reflector(client, OLD_MEMBER, self._member_updated, self._member_deleted)
         self.jobs = Reflector(client, JOB, self._job_updated, self._job_deleted)
         self.reflectors = self.groups, self.members, self.old_members, self.jobs
-        self.keys = keys or GangKeys()
-        #: The engine has one too, but puts facts off while it decides a gang.
+        #: The engine's, so that reports are about the gangs that it decides.
+        self.keys = keys
+        #: The engine has one too, but puts off updates while it decides a gang.
         self.progress = Progress()
         #: By namespace and name.
         self.gangs: dict[GroupKey, WatchedGang] = {}
-        #: Those with news, oldest first. The reader takes them out.
+        #: The names that have changed, oldest first. `GangReporter` takes them out.
         self.changed: dict[GroupKey, None] = {}
 
-        self._on_update, self._on_delete = on_update, on_delete
+        self._on_update, self._on_delete = update, delete
         self._members: dict[str, Member] = {}
         #: The members that the main watch shows, and the finished ones that the engine knows of.
         #: The two watches are not ordered, and a pod that was in both would count twice.
@@ -57,28 +55,29 @@ class GangWatch:
         return self.members.current and self.old_members.current
 
     def pod_updated(self, pod: Pod) -> None:
-        """News from the main watch."""
+        """Note a pod that the main watch of unfinished pods shows."""
         if pod.spec.group:
             self._unfinished.add(pod.uid)
-            self._settle(pod.uid)
-            self._note(pod.spec.group.key[:2])
+            self._update_finished(pod.uid)
+            self._mark_changed(pod.spec.group.key[:2])
         else:
             self.pod_deleted(pod)
 
     def pod_deleted(self, pod: Pod) -> None:
+        """Note that a pod has left the main watch, as one does that finishes."""
         if pod.uid in self._unfinished:
             self._unfinished.remove(pod.uid)
-            self._settle(pod.uid)
+            self._update_finished(pod.uid)
         if pod.spec.group:
-            self._note(pod.spec.group.key[:2])
+            self._mark_changed(pod.spec.group.key[:2])
 
     def why_no_group(self, pod: Pod) -> str:
-        """A sentence for a member that needs a PodGroup while none can be read. Else empty."""
+        """Return a sentence for a member that needs a PodGroup while none can be read, or ""."""
         needs_one = pod.spec.group and pod.spec.group.implied_group() is None
         unavailable = self.groups.unavailable
         return f"PodGroups cannot be read: {unavailable}." if needs_one and unavailable else ""
 
-    def _settle(self, uid: str) -> None:
+    def _update_finished(self, uid: str) -> None:
         member = None if uid in self._unfinished else self._members.get(uid)
         old, new = self._finished.pop(uid, None), member.finished if member else None
         if new:
@@ -112,27 +111,27 @@ class GangWatch:
     def _job_changed(self, job: Job, old: Job | None) -> None:
         named = (each.group for each in (job, old) if each and each.group)
         for key in (*self.keys.of_job(job.uid), *named):
-            self._note(key[:2])
+            self._mark_changed(key[:2])
 
     def _member_updated(self, member: Member) -> None:
         self._remove(member.uid)
         if member.membership:
             self._members[member.uid] = member
             self._touch(member.membership.key[:2]).members[member.uid] = member
-        self._settle(member.uid)
+        self._update_finished(member.uid)
 
     def _member_deleted(self, member: Member) -> None:
         # A pod that is given the other label may have come on the other watch already.
         if self._members.get(member.uid) is member:
             self._remove(member.uid)
-            self._settle(member.uid)
+            self._update_finished(member.uid)
 
     def _remove(self, uid: str) -> None:
         if (old := self._members.pop(uid, None)) and old.membership:
             del self._touch(old.membership.key[:2]).members[uid]
             self._drop_if_empty(old.membership.key[:2])
 
-    def _note(self, key: GroupKey) -> None:
+    def _mark_changed(self, key: GroupKey) -> None:
         if key in self.gangs:
             self.changed[key] = None
 

@@ -1,4 +1,4 @@
-"""A replica's terms of office: stand by, catch up, schedule, and step down."""
+"""A replica's turns as leader: stand by, catch up, schedule, and step down."""
 
 import asyncio
 import logging
@@ -19,24 +19,22 @@ _FINISH = 3.0
 #: Seconds for events after that.
 _DRAIN = 10.0
 #: Seconds to wait for a watch before falling back on a list.
-_WATCH_PATIENCE = 2.0
-_CONDITION_PATIENCE = 0.5
+_WATCH_TIMEOUT = 2.0
+_CONDITION_TIMEOUT = 0.5
 
 
 class Leadership:
-    """Without an elector, the one term lasts as long as the process."""
+    """Lets the scheduler decide while this replica holds the Lease, or always if there is none."""
 
     def __init__(self, scheduler: Scheduler, client: ApiClient, elector: Elector | None) -> None:
-        self._scheduler = scheduler
-        self._client = client
-        self._elector = elector
+        self._scheduler, self._client, self._elector = scheduler, client, elector
         self._stopping = False
         self._caught_up = False
         if elector:
             elector.on_restore = scheduler.start_over
 
     async def run(self) -> None:
-        """Run until cancelled. Call `step_down` first, and `finish` after."""
+        """Lead whenever possible, until cancelled. Call `step_down` first, and `finish` after."""
         if self._elector is None:
             await self._scheduler.synced.wait()
             await self._serve(handover=0)
@@ -86,7 +84,7 @@ class Leadership:
             return lambda: self._scheduler.pods_seen >= version
 
         # A version from another store, as after a restore from backup, might never come.
-        if version is not None and await _within(_WATCH_PATIENCE, seen(version)):
+        if version is not None and await _within(_WATCH_TIMEOUT, seen(version)):
             return True
         await _within(None, seen(await newest_pod_version(self._client, self._scheduler.names)))
         return False
@@ -106,14 +104,15 @@ class Leadership:
             writer.abandon()
             return None
         # A condition may carry a nomination, but its version makes a late one harmless.
-        await _within(_CONDITION_PATIENCE, lambda: writer.is_done_with(WriteKind.CONDITION))
+        await _within(_CONDITION_TIMEOUT, lambda: writer.is_done_with(WriteKind.CONDITION))
         if self._caught_up and await _within(
-            _WATCH_PATIENCE, lambda: not scheduler.engine.has_unconfirmed_writes
+            _WATCH_TIMEOUT, lambda: not scheduler.engine.has_unconfirmed_writes
         ):
             return scheduler.newest_write
         return None
 
     async def finish(self, handover: int | None) -> None:
+        """Release the Lease with the version from `step_down`, and send the remaining writes."""
         if self._elector:
             await self._elector.release(handover)
         # What is left places nothing, so the successor need not wait for them.

@@ -16,6 +16,8 @@ def _time(record: logging.LogRecord) -> str:
 
 
 class _Text(logging.Formatter):
+    """Formats a message as a line of text, with any traceback indented below it."""
+
     def format(self, record: logging.LogRecord) -> str:
         lines = [f"{_time(record)} {record.levelname:<7} {record.getMessage()}"]
         if record.exc_info:
@@ -24,6 +26,8 @@ class _Text(logging.Formatter):
 
 
 class _Json(logging.Formatter):
+    """Formats a message as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": _time(record),
@@ -38,6 +42,7 @@ class _Json(logging.Formatter):
 
 
 def configure(style: str, level: str) -> None:
+    """Send logs to standard error, as `--log-format` and `--log-level` say."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if style == "json" else _Text())
     # Libraries narrate their life cycle, which is noise unless one is debugging it.

@@ -12,6 +12,7 @@ TRIM_PERIOD = 10.0
 
 
 def tune_collector() -> None:
+    """Make the garbage collector run less often, and skip what exists by now."""
     gc.freeze()  # What is imported stays for good.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 

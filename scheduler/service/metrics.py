@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeVar
 
 from prometheus_client import (
@@ -15,9 +15,8 @@ from prometheus_client import (
 )
 
 from scheduler import __version__
-from scheduler.engine.instructions import SCHEDULER_ERROR, Attempt, Bind, Evict, MarkUnschedulable
+from scheduler.engine.instructions import SCHEDULER_ERROR, Attempt, Bind, MarkUnschedulable
 from scheduler.kube.writes.dispatch import WriteKind, WriteResult
-from scheduler.model.pod import Pod
 from scheduler.service import clock
 
 # kube-scheduler's bound on the values of the `attempts` label.
@@ -27,60 +26,73 @@ _Metric = TypeVar("_Metric", Counter, Histogram)
 
 
 class Metrics:
+    """The process's Prometheus registry, with its counters and histograms."""
+
     def __init__(self, profiles: Iterable[str]) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
+        counter = partial(Counter, registry=self.registry)
+        gauge = partial(Gauge, registry=self.registry)
+        histogram = partial(Histogram, registry=self.registry)
 
-        self._attempts = self._counter(
-            "scheduler_schedule_attempts_total", "Attempts to schedule a pod.", "result", "profile"
+        self._attempts = counter(
+            "scheduler_schedule_attempts_total",
+            "Attempts to schedule a pod.",
+            ["result", "profile"],
         )
-        self._attempt_seconds = self._histogram(
+        self._attempt_seconds = histogram(
             "scheduler_scheduling_attempt_duration_seconds",
             "One attempt, from leaving the queue to its result. Includes the binding.",
             ("result", "profile"),
-            doubling=(0.001, 15),
+            buckets=_doubling(0.001, 15),
         )
-        self._pod_seconds = self._histogram(
+        self._pod_seconds = histogram(
             "scheduler_pod_scheduling_sli_duration_seconds",
             "From a pod's first attempt to its binding.",
             ("attempts",),
-            doubling=(0.01, 20),
+            buckets=_doubling(0.01, 20),
         )
-        self._pod_attempts = self._histogram(
-            "scheduler_pod_scheduling_attempts", "Attempts that a pod took.", (), doubling=(1, 5)
+        self._pod_attempts = histogram(
+            "scheduler_pod_scheduling_attempts",
+            "Attempts that a pod took.",
+            buckets=_doubling(1, 5),
         )
-        self._phase_seconds = self._histogram(
+        self._phase_seconds = histogram(
             "scheduler_framework_extension_point_duration_seconds",
             "One phase of an attempt, over all its plugins and all nodes.",
             ("extension_point", "status", "profile"),
-            doubling=(0.0001, 12),
+            buckets=_doubling(0.0001, 12),
         )
-        self._preemptions = self._counter(
+        self._preemptions = counter(
             "scheduler_preemption_attempts_total", "Attempts to preempt for a pod."
         )
-        self._victims = self._histogram(
-            "scheduler_preemption_victims", "Pods evicted by one preemption.", (), doubling=(1, 7)
+        self.victims = histogram(
+            "scheduler_preemption_victims",
+            "Pods evicted by one preemption.",
+            buckets=_doubling(1, 7),
         )
-        self._evictions = self._counter(
-            "berth_preempted_pods_total", "Victims that were evicted.", "priority_class"
+        self.evictions = counter(
+            "berth_preempted_pods_total", "Victims that were evicted.", ["priority_class"]
         )
-        self._creation_seconds = self._histogram(
+        self._creation_seconds = histogram(
             "berth_pod_creation_to_binding_seconds",
             "From a pod's creation to its binding.",
             ("profile",),
-            doubling=(0.005, 20),
+            buckets=_doubling(0.005, 20),
         )
-        self._writes = self._counter(
-            "berth_api_writes_total", "Writes to the API server.", "kind", "result"
+        self._writes = counter(
+            "berth_api_writes_total", "Writes to the API server.", ["kind", "result"]
         )
-        self.kubelet_rejections = self._counter(
-            "berth_kubelet_rejections_total", "Berth's pods that a kubelet failed unrun.", "reason"
+        self.kubelet_rejections = counter(
+            "berth_kubelet_rejections_total",
+            "Berth's pods that a kubelet failed unrun.",
+            ["reason"],
         )
-        self.untested_server = self._gauge(
+        self.untested_server = gauge(
             "berth_api_server_untested", "1 if the API server is newer than any that was tested."
         )
-        self._gauge("berth_build_info", "Always 1.", "version").labels(__version__).set(1)
+        gauge("berth_build_info", "Always 1.", ["version"]).labels(__version__).set(1)
 
         # A series that starts at 1 shows no increase, so an alert would miss its first event.
         for profile in profiles:
@@ -92,15 +104,11 @@ class Metrics:
                 self._writes.labels(kind, outcome)
 
     def wrote(self, kind: WriteKind, result: WriteResult) -> None:
+        """Count one write to the API server."""
         _series(self._writes, kind, result).inc()
 
-    def preempting(self, order: Evict) -> None:
-        self._victims.observe(len(order.victims))
-
-    def evicted(self, victim: Pod) -> None:
-        self._evictions.labels(victim.spec.priority_class).inc()
-
     def not_placed(self, failure: MarkUnschedulable) -> None:
+        """Count and time an attempt that found the pod no node."""
         self._preemptions.inc(failure.tried_preemption)
         if attempt := failure.attempt:
             result = "error" if failure.reason == SCHEDULER_ERROR else "unschedulable"
@@ -109,6 +117,7 @@ class Metrics:
             self._attempted(failure.pod.spec.scheduler_name, attempt, result, ended)
 
     def binding_ended(self, bind: Bind, *, succeeded: bool) -> None:
+        """Count and time an attempt that got as far as its Binding."""
         profile, attempt, now = bind.pod.spec.scheduler_name, bind.attempt, clock.now()
         self._attempted(profile, attempt, "scheduled" if succeeded else "error", now)
         if not succeeded:
@@ -125,31 +134,19 @@ class Metrics:
         _series(self._attempts, result, profile).inc()
         _series(self._attempt_seconds, result, profile).observe(ended - attempt.started)
         status = "Success" if result == "scheduled" else result.title()
-        phases = [("Filter", status, attempt.filtered - attempt.started)]
+        phases = {"Filter": attempt.filtered - attempt.started}
         if attempt.scored is not None:
-            phases = [
-                ("Filter", "Success", attempt.filtered - attempt.started),
-                ("Score", "Success", attempt.scored - attempt.filtered),
-                ("Bind", status, ended - attempt.scored),
-            ]
-        for phase, outcome, seconds in phases:
+            phases |= {"Score": attempt.scored - attempt.filtered, "Bind": ended - attempt.scored}
+        for number, (phase, seconds) in enumerate(phases.items(), start=1):
+            outcome = status if number == len(phases) else "Success"
             _series(self._phase_seconds, phase, outcome, profile).observe(seconds)
-
-    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return Counter(name, meaning, labels, registry=self.registry)
-
-    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(name, meaning, labels, registry=self.registry)
-
-    def _histogram(
-        self, name: str, meaning: str, labels: tuple[str, ...], *, doubling: tuple[float, int]
-    ) -> Histogram:
-        first, count = doubling
-        buckets = [first * 2**power for power in range(count)]
-        return Histogram(name, meaning, labels, registry=self.registry, buckets=buckets)
 
 
 @lru_cache(maxsize=1024)
 def _series(metric: _Metric, *labels: str) -> _Metric:
-    """Looking one up takes the library longer than counting, and each Binding needs nine."""
+    """Return one series, from a cache: the library's look-up is slow, and a Binding needs nine."""
     return metric.labels(*labels)
+
+
+def _doubling(first: float, count: int) -> list[float]:
+    return [first * 2**power for power in range(count)]

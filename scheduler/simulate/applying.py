@@ -36,8 +36,7 @@ from scheduler.simulate.templates import (
     is_whole,
     may_hide_a_change,
 )
-from scheduler.snapshot.objects import Json, Manifest, Ref
-from scheduler.snapshot.owners import REVISION_LABELS, TEMPLATE_HASH
+from scheduler.snapshot.objects import REVISION_LABELS, TEMPLATE_HASH, Json, Manifest, Ref
 from scheduler.snapshot.values import dig
 from scheduler.snapshot.view import pod_of
 

@@ -4,8 +4,7 @@ from collections.abc import Hashable
 
 from scheduler.manifests.quotas import Quotas
 from scheduler.model.pod import Pod
-from scheduler.snapshot.objects import Manifest, Ref, Snapshot
-from scheduler.snapshot.owners import REVISION_LABELS
+from scheduler.snapshot.objects import REVISION_LABELS, Manifest, Ref, Snapshot
 
 
 class QuotaAdmission:

@@ -13,6 +13,9 @@ from scheduler.model.suggest import did_you_mean
 Json = dict[str, Any]
 _T = TypeVar("_T")
 
+TEMPLATE_HASH = "pod-template-hash"
+REVISION_LABELS = (TEMPLATE_HASH, "controller-revision-hash")
+
 
 class _Owners(wire.Wire, frozen=True):
     """The owners in an object's `metadata`."""
@@ -26,6 +29,7 @@ class _Owned(msgspec.Struct):
     metadata: _Owners
 
 
+_JSON = msgspec.json.Decoder(Json)
 _OWNED = msgspec.json.Decoder(_Owned)
 
 
@@ -73,7 +77,7 @@ class Manifest(Record, frozen=True):
 
     def load(self) -> Json:
         """Return the decoded object, as a copy that the caller may change."""
-        return msgspec.json.decode(self.data, type=Json)
+        return _JSON.decode(self.data)
 
     def decode(self, decoder: Callable[[bytes], _T]) -> _T:
         """Return what `decoder` makes of the JSON. A ValueError becomes a `UserError`."""
@@ -132,6 +136,20 @@ class Snapshot:
             seen.add(ref)
             manifest = owner
         return manifest
+
+    def workload_above(self, controller: Ref, template_hash: str | None) -> Ref:
+        """Return the workload at the top of a pod's chain of controllers, even if some are missing.
+
+        A ReplicaSet that is missing still tells its Deployment, by its name and the pod's hash.
+        """
+        if manifest := self.get(controller):
+            top = self.owner_of(manifest)
+            return top.controller or top.ref
+        name, _, suffix = controller.name.rpartition("-")
+        deployment = Ref("Deployment", controller.namespace, name)
+        if controller.kind == "ReplicaSet" and (suffix == template_hash or self.get(deployment)):
+            return deployment
+        return controller
 
     def check_namespace(self, name: str | None) -> None:
         """Raise `UserError` for a namespace that does not exist, or it would pass for healthy."""

@@ -9,7 +9,7 @@ from scheduler.config.load import parse_configuration
 from scheduler.diagnosis.hints import hint
 from scheduler.manifests.files import read_cluster
 from scheduler.service.webhook.emptiness import why_never
-from scheduler.service.webhook.routing import may_be_routed
+from scheduler.service.webhook.handlers import may_be_routed
 from scheduler.simulate.report import report
 from scheduler.snapshot.pruning import prune
 from scheduler.snapshot.view import ClusterView, Policy

@@ -7,17 +7,17 @@ from msgspec.structs import replace
 
 from scheduler.engine.instructions import SCHEDULER_ERROR, UNSCHEDULABLE, MarkUnschedulable
 from scheduler.model.wire import PodCondition
-from scheduler.service.reports import Reports
+from scheduler.service.hint_queue import HintQueue
 from testkit import manifests as m
 
 
 class Desk:
-    """`Reports` on a clock that only hints and the test move."""
+    """`HintQueue` on a clock that only hints and the test move."""
 
     def __init__(self, cost=0.001):
         self.now, self.cost, self.answer = 0.0, cost, "advice"
         self.asked, self.written = [], []
-        self.reports = Reports(self.find, self.write, lambda: self.now)
+        self.queue = HintQueue(self.find, self.write, lambda: self.now)
 
     def find(self, pod):
         self.now += self.cost
@@ -31,16 +31,16 @@ class Desk:
 
     def add(self, *failures):
         for each in failures:
-            self.reports.add(each)
+            self.queue.add(each)
 
     def idle(self):
-        while self.reports.work(busy=False) is not None:
+        while self.queue.work(busy=False) is not None:
             pass
 
     def busy(self, seconds):
         until = self.now + seconds
         while self.now < until:
-            self.reports.work(busy=True)
+            self.queue.work(busy=True)
             self.now += 0.005
 
 
@@ -55,7 +55,7 @@ def distinct(count):
 def test_replicas_share_a_hint_and_each_is_written_once():
     desk = Desk()
     desk.add(failure("a"), failure("b"))
-    desk.reports.cluster_changed()
+    desk.queue.cluster_changed()
     desk.idle()
     desk.add(failure("c"))
     desk.idle()
@@ -67,7 +67,7 @@ def test_a_hint_is_not_used_for_an_attempt_after_the_cluster_changed():
     desk = Desk()
     desk.add(failure("a"))
     desk.idle()
-    desk.reports.cluster_changed()
+    desk.queue.cluster_changed()
     desk.answer = "newer"
     desk.add(failure("b"))
     desk.idle()
@@ -77,7 +77,7 @@ def test_a_hint_is_not_used_for_an_attempt_after_the_cluster_changed():
 def test_a_turn_is_short():
     desk = Desk()
     desk.add(*distinct(100))
-    assert desk.reports.work(busy=False) == 0
+    assert desk.queue.work(busy=False) == 0
     assert len(desk.asked) == 2
 
 
@@ -121,8 +121,8 @@ def test_nothing_is_written_about_a_pod_that_has_found_a_node():
     desk.add(failure("slow"), late)
     desk.busy(4)
     desk.add(held)
-    desk.reports.withdraw(late.pod)
-    desk.reports.withdraw(held.pod)
+    desk.queue.withdraw(late.pod)
+    desk.queue.withdraw(held.pod)
     desk.idle()
     assert desk.written == [("slow", "full", "advice"), ("late", "full", "")]
 
@@ -145,5 +145,5 @@ def test_during_a_gangs_decision_failures_go_out_but_no_hint_is_asked_for():
     desk = Desk()
     desk.add(failure("a"))
     desk.now += 4
-    desk.reports.work(busy=True, may_ask=False)
+    desk.queue.work(busy=True, may_find=False)
     assert (desk.asked, desk.written) == ([], [("a", "full", "")])

@@ -1,4 +1,4 @@
-"""What GangReports makes of the watches' news."""
+"""What GangReporter makes of the watches' news."""
 
 import asyncio
 import json
@@ -7,8 +7,9 @@ import pytest
 
 from scheduler.config.load import parse_configuration
 from scheduler.service import gang_reports
-from scheduler.service.gang_reports import GangReports
+from scheduler.service.gang_reports import GangReporter
 from scheduler.service.gang_watch import GangWatch
+from scheduler.state.gang_keys import GangKeys
 from testkit import manifests as m
 
 KEY = "default", "g"
@@ -32,9 +33,10 @@ class Writes:
 
 class Reporting:
     def __init__(self, *manifests):
-        self.watch, self.writes = GangWatch(None, lambda _: None, lambda _: None), Writes()
+        self.watch = GangWatch(None, lambda _: None, lambda _: None, GangKeys())
+        self.writes = Writes()
         profiles = parse_configuration().profiles
-        self.reports = GangReports(self.watch, self.writes, profiles, lambda: True)
+        self.reports = GangReporter(self.watch, self.writes, profiles, lambda: True)
         self.watch.members.resource_version = self.watch.old_members.resource_version = "1"
         self.update(*manifests)
 
@@ -65,18 +67,18 @@ def test_a_minimum_of_zero_counts_as_one_as_it_does_in_the_engine():
     labels = m.member_of("g", "0")
     rig = Reporting(m.pod("placed", node="n", labels=labels), m.pod("spare", labels=labels))
     rig.take_a_turn()
-    standing = rig.reports.standings[KEY]
-    assert (standing.needed, standing.short, standing.partly_bound_since) == (1, False, None)
+    status = rig.reports.statuses[KEY]
+    assert (status.needed, status.incomplete, status.partly_bound_since) == (1, False, None)
 
 
 def test_a_gang_that_was_whole_at_the_start_is_no_news_even_if_a_list_delays_the_first_look():
     rig = Reporting(m.pod_group("g", 1), m.pod("old", node="n", labels=m.member_of("g")))
     rig.watch.members.resource_version = ""
     rig.take_a_turn()
-    assert not rig.reports.standings
+    assert not rig.reports.statuses
     rig.watch.members.resource_version = "2"
     rig.take_a_turn()
-    assert (rig.reports.standings[KEY].placed, rig.writes.events) == (1, [])
+    assert (rig.reports.statuses[KEY].placed, rig.writes.events) == (1, [])
 
     rig.update(m.pod_group("h", 1), m.pod("new", node="n", labels=m.member_of("h")))
     rig.take_a_turn()
@@ -95,7 +97,7 @@ def test_a_round_stops_when_a_list_begins(monkeypatch):
         task.cancel()
 
     asyncio.run(relist_after_one_gang())
-    assert (list(rig.reports.standings), list(rig.watch.changed)) == ([KEY], [("default", "h")])
+    assert (list(rig.reports.statuses), list(rig.watch.changed)) == ([KEY], [("default", "h")])
 
 
 def test_each_group_of_a_leader_worker_set_is_partly_bound_by_itself():
@@ -106,8 +108,8 @@ def test_each_group_of_a_leader_worker_set_is_partly_bound_by_itself():
     rig = Reporting(*(member(g, "leader", node="n") for g in "01"))
     rig.update(*(member(group, "worker") for group in "01"))
     rig.take_a_turn()
-    standings = rig.reports.standings.values()
-    assert [(each.placed, bool(each.partly_bound_since)) for each in standings] == 2 * [(1, True)]
+    statuses = rig.reports.statuses.values()
+    assert [(each.placed, bool(each.partly_bound_since)) for each in statuses] == 2 * [(1, True)]
 
 
 def in_phases(*phases, **spec):

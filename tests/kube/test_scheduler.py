@@ -81,7 +81,7 @@ async def test_a_gang_goes_whole_while_its_podgroup_is_forbidden(proxy, cluster,
 
 @pytest.mark.parametrize("fault", ["fails", "hangs"])
 async def test_a_broken_optional_api_leaves_berth_ready(proxy, cluster, monkeypatch, fault):
-    monkeypatch.setattr(service, "OPTIONAL_PATIENCE", 0.01)
+    monkeypatch.setattr(service, "OPTIONAL_TIMEOUT", 0.01)
     if fault == "fails":
         proxy.answer(500, None, "/podgroups", times=None)
     else:

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from scheduler.config.load import parse_configuration
-from scheduler.service.webhook.budget import Budget
+from scheduler.service.webhook.budget import ReviewBudget
 from scheduler.service.webhook.emptiness import why_never
 from scheduler.service.webhook.outcomes import NoOpinionError
 from testkit import manifests as m
@@ -16,7 +16,7 @@ class Rig:
     def __init__(self):
         self.now = self.cpu = 0.0
         clocks = {"clock": lambda: self.now, "cpu_clock": lambda: self.cpu}
-        self.budget = Budget(concurrency=2, share=0.125, burst=1.0, **clocks)
+        self.budget = ReviewBudget(concurrency=2, share=0.125, burst=1.0, **clocks)
 
     async def work(self, seconds):
         async with self.budget.working():
@@ -26,7 +26,7 @@ class Rig:
 def test_a_review_past_the_concurrency_does_not_wait_for_a_place():
     budget = Rig().budget
     for _ in range(2):
-        with budget.place(), budget.place(), pytest.raises(NoOpinionError), budget.place():
+        with budget.slot(), budget.slot(), pytest.raises(NoOpinionError), budget.slot():
             pass
 
 
@@ -37,7 +37,7 @@ def test_reviews_stop_once_the_burst_is_spent_and_resume_as_time_passes():
 
     rig = Rig()
     assert asyncio.run(served(rig)) == 4
-    with pytest.raises(NoOpinionError), rig.budget.place():
+    with pytest.raises(NoOpinionError), rig.budget.slot():
         pass
     rig.now += 4
     assert asyncio.run(served(rig)) == 2

@@ -1,4 +1,4 @@
-"""Reviews share the scheduler's event loop, because they read its state. This keeps their share."""
+"""Limits the time that reviews take of the scheduler's event loop, whose state they read."""
 
 import asyncio
 import time
@@ -11,8 +11,8 @@ from scheduler.service.webhook.outcomes import NoOpinionError, Result
 _SLICE = 0.005
 
 
-class Budget:
-    """At most `concurrency` reviews at a time, on at most `share` of a CPU after a `burst`."""
+class ReviewBudget:
+    """A limit of `concurrency` reviews at a time, and of `share` of a CPU after a `burst`."""
 
     def __init__(
         self,
@@ -23,23 +23,23 @@ class Budget:
         clock: Callable[[], float] = time.monotonic,
         cpu_clock: Callable[[], float] = time.thread_time,
     ) -> None:
-        self._places = concurrency
+        self._free_slots = concurrency
         self._share, self._burst = share, burst
         self._clock, self._cpu_clock = clock, cpu_clock
         self._credit, self._credited = burst, clock()
         self._spent_this_turn = 0.0
 
     @contextmanager
-    def place(self) -> Iterator[None]:
-        """Nothing queues for one."""
-        if not self._places:
+    def slot(self) -> Iterator[None]:
+        """Take one of the concurrent slots, or raise `NoOpinionError`: nothing queues for one."""
+        if not self._free_slots:
             raise NoOpinionError(Result.OVER_BUDGET)
         self._check_credit()
-        self._places -= 1
+        self._free_slots -= 1
         try:
             yield
         finally:
-            self._places += 1
+            self._free_slots += 1
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[None]:

@@ -11,18 +11,18 @@ logger = logging.getLogger(__name__)
 
 
 class Certificate:
-    """`directory` holds tls.crt and tls.key, as a mounted Secret of type kubernetes.io/tls does."""
+    """The TLS context for the tls.crt and tls.key in a directory, such as a mounted Secret."""
 
     def __init__(self, directory: Path) -> None:
         self._files = directory / "tls.crt", directory / "tls.key"
-        self._stamp = self._look()
+        self._stamp = self._stat()
         self._newest = self._load()
         #: For the server. Each handshake moves on from it to the newest.
         self.context = self._newest
         self.context.sni_callback = self._choose
 
     def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
-        if (stamp := self._look()) != self._stamp:
+        if (stamp := self._stat()) != self._stamp:
             self._stamp = stamp
             try:
                 self._newest = self._load()
@@ -31,7 +31,7 @@ class Certificate:
                 logger.warning("Keeping the certificate in use: %s", error)
         connection.context = self._newest
 
-    def _look(self) -> list[tuple[int, int]]:
+    def _stat(self) -> list[tuple[int, int]]:
         try:
             return [(found.st_ino, found.st_mtime_ns) for found in map(Path.stat, self._files)]
         except OSError:

@@ -11,17 +11,17 @@ from scheduler.diagnosis.hints import with_hint
 from scheduler.framework.plugin import Profile
 from scheduler.kube.client.access import read_rules
 from scheduler.kube.client.api import ApiClient
+from scheduler.manifests.controllers import first_pod
 from scheduler.model.text import printable
 from scheduler.service.metrics import Metrics
 from scheduler.service.scheduler import Scheduler
 from scheduler.service.webhook import templates
 from scheduler.service.webhook.emptiness import why_never
-from scheduler.service.webhook.outcomes import ROUTE, WARN, NoOpinionError, Outcomes, Result
-from scheduler.service.webhook.review import check_rules
-from scheduler.service.webhook.routing import may_be_routed
+from scheduler.service.webhook.outcomes import ROUTE, WARN, NoOpinionError, Result, review_counter
+from scheduler.service.webhook.review import MIRROR, check_rules
 from scheduler.service.webhook.server import Server
-from scheduler.snapshot.installed import DEFAULT_SCHEDULER, ROUTE_TO
-from scheduler.snapshot.objects import Json
+from scheduler.snapshot.installed import DEFAULT_SCHEDULER, OPT_OUT, ROUTE_TO
+from scheduler.snapshot.objects import Json, Manifest, Snapshot
 from scheduler.snapshot.view import pod_of
 
 logger = logging.getLogger(__name__)
@@ -36,9 +36,9 @@ _MOST_TOLERATIONS = 64
 
 
 class Webhook:
-    """It reads the scheduler's own view of the cluster, which a standby has too."""
+    """Reviews pods and workloads by the scheduler's view of the cluster, also on a standby."""
 
-    needs = read_rules(templates.KINDS)
+    policy_rules = read_rules(templates.KINDS)
 
     def __init__(
         self, scheduler: Scheduler, client: ApiClient, metrics: Metrics, *, dry_run: bool
@@ -48,17 +48,18 @@ class Webhook:
         self._profiles = {profile.scheduler_name: profile for profile in configuration.profiles}
         # A pod that was routed to a dry run would wait for good.
         self._targets = [] if dry_run else [n for n in self._profiles if n != DEFAULT_SCHEDULER]
-        self._spared = {"kube-system", configuration.leader_election.lease_namespace}
-        self._outcomes = Outcomes(metrics.registry)
-        self.defaults = templates.Defaults(client)
-        self.server = Server(self._outcomes, self._targets)
+        self._exempt = {"kube-system", configuration.leader_election.lease_namespace}
+        self._reviews = review_counter(metrics.registry)
+        self.defaults = templates.AdmissionDefaults(client)
+        self.server = Server(self._reviews, self._targets)
 
     def problems(self) -> list[str]:
-        """For /readyz, so that the Service sends no review to a replica that would pass it over."""
-        started = self.server.attached and self.defaults.synced
+        """Return why it is not ready, so that /readyz keeps reviews away from this replica."""
+        started = self.server.dispatch is not None and self.defaults.synced
         return self._scheduler.problems() + ([] if started else ["the webhook is starting"])
 
     def register(self, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
+        """Give kopf the handlers, and the server that calls them."""
         settings.admission.server = self.server.attach
         for version, plurals in _WARNED_OF.items():
             for plural in plurals:
@@ -66,10 +67,8 @@ class Webhook:
         # The API server picks the path by the namespace's label. Berth's own watch could still
         # lack the label when a namespace and its pods are applied together.
         for name in self._targets:
-            route = kopf.on.mutate(
-                "v1", "pods", id=f"{ROUTE}/{name}", param=name, registry=registry
-            )
-            route(self._on_route)
+            path = f"{ROUTE}/{name}"
+            kopf.on.mutate("v1", "pods", id=path, param=name, registry=registry)(self._on_route)
 
     async def _on_warn(self, /, *, body: kopf.Body, warnings: list[str], **_: Any) -> None:
         self._review(WARN, dict(body), partial(self._warn, warnings))
@@ -82,7 +81,7 @@ class Webhook:
     def _review(self, webhook: str, manifest: Json, judge: Callable[[Json], Result]) -> None:
         metadata = manifest["metadata"]
         try:
-            if metadata["namespace"] in self._spared:
+            if metadata["namespace"] in self._exempt:
                 result = Result.EXEMPT
             elif self._scheduler.problems():
                 result = Result.NOT_READY
@@ -93,13 +92,13 @@ class Webhook:
         except Exception:
             logger.exception("Failed to review %.300s", f"{manifest['kind']} {metadata['name']}")
             result = Result.ERROR
-        self._outcomes.count(webhook, result)
+        self._reviews.labels(webhook, result).inc()
 
     def _warn(self, warnings: list[str], manifest: Json) -> Result:
         if not _awaits_a_decision(manifest):
             return Result.EXEMPT
         is_pod = manifest["kind"] == "Pod"
-        pod = manifest if is_pod else templates.template_pod(manifest)
+        pod = manifest if is_pod else first_pod(Manifest.of(manifest), Snapshot()).pods[0]
         check_rules(pod)
         # A Pod has been through routing and the API server's defaults by now.
         profile = self._profile_of(pod, routed=is_pod)
@@ -124,6 +123,24 @@ class Webhook:
         return self._profiles.get(pod["spec"].get("schedulerName", DEFAULT_SCHEDULER))
 
 
+def may_be_routed(pod: Json) -> bool:
+    """Return whether a pod is taken from the default scheduler, in a namespace labelled so."""
+    metadata, spec = pod["metadata"], pod["spec"]
+    labels = metadata.get("labels") or {}
+    if (
+        spec.get("schedulerName", DEFAULT_SCHEDULER) != DEFAULT_SCHEDULER
+        or spec.get("nodeName")
+        or labels.get(OPT_OUT) == "false"
+        or MIRROR in (metadata.get("annotations") or {})
+        # Of any release: two that placed each other's pods could never start again.
+        or labels.get("app.kubernetes.io/name") == "berth"
+    ):
+        return False
+    # With Berth, these would wait for good.
+    decoded = pod_of(pod).spec
+    return not (decoded.unsupported or (decoded.group and decoded.group.foreign))
+
+
 def _route(patch: kopf.Patch, target: str | None, pod: Json) -> Result:
     check_rules(pod)
     if not (target and may_be_routed(pod)):
@@ -133,7 +150,7 @@ def _route(patch: kopf.Patch, target: str | None, pod: Json) -> Result:
 
 
 def _awaits_a_decision(manifest: Json) -> bool:
-    """What a controller makes was warned of with its owner, and no person would see it again."""
+    """Return whether to warn of an object. What a controller makes was warned of with its owner."""
     metadata = manifest["metadata"]
     return not (
         any(owner.get("controller") for owner in metadata.get("ownerReferences") or ())

@@ -9,6 +9,8 @@ WARN, ROUTE = "warn", "route"
 
 
 class Result(StrEnum):
+    """How a review ended, as the label `result` of its metric says."""
+
     WARNED = "warned"
     FITS = "fits"
     ROUTED = "routed"
@@ -27,18 +29,12 @@ class NoOpinionError(Exception):
         self.result = result
 
 
-class Outcomes:
-    def __init__(self, registry: CollectorRegistry) -> None:
-        self._reviews = Counter(
-            "berth_webhook_reviews_total",
-            "Admission reviews.",
-            ("webhook", "result"),
-            registry=registry,
-        )
-        for webhook, others in ((WARN, {Result.ROUTED}), (ROUTE, {Result.WARNED, Result.FITS})):
-            for result in Result:
-                if result not in others:
-                    self._reviews.labels(webhook, result)
-
-    def count(self, webhook: str, result: Result) -> None:
-        self._reviews.labels(webhook, result).inc()
+def review_counter(registry: CollectorRegistry) -> Counter:
+    """Register and return the counter of reviews, with each possible series at 0."""
+    name = "berth_webhook_reviews_total"
+    reviews = Counter(name, "Admission reviews.", ("webhook", "result"), registry=registry)
+    for webhook, others in ((WARN, {Result.ROUTED}), (ROUTE, {Result.WARNED, Result.FITS})):
+        for result in Result:
+            if result not in others:
+                reviews.labels(webhook, result)
+    return reviews

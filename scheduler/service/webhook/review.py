@@ -26,11 +26,13 @@ _NONE = msgspec.Raw()
 
 
 class _Annotations(msgspec.Struct, omit_defaults=True):
+    """The one annotation that a handler reads."""
+
     mirror: str | None = msgspec.field(default=None, name=MIRROR)
 
 
 class _Metadata(msgspec.Struct, rename="camel", omit_defaults=True):
-    """No UID: kopf would remember that of every updated object for good."""
+    """An object's metadata, without the UID, which kopf would remember for good."""
 
     name: str = ""
     generate_name: str = ""
@@ -42,21 +44,19 @@ class _Metadata(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 class _Object(msgspec.Struct, rename="camel"):
+    """The object under review."""
+
     api_version: str
     kind: str
     metadata: _Metadata
     spec: msgspec.Raw
 
 
-class _Resource(msgspec.Struct):
-    group: str
-    version: str
-    resource: str
-
-
 class _Request(msgspec.Struct, rename="camel"):
+    """An `admission/v1` AdmissionRequest."""
+
     uid: str
-    resource: _Resource
+    resource: dict[str, str]
     operation: str
     object: _Object
     namespace: str = ""
@@ -64,6 +64,8 @@ class _Request(msgspec.Struct, rename="camel"):
 
 
 class _Review(msgspec.Struct):
+    """An `admission/v1` AdmissionReview."""
+
     request: _Request
 
 
@@ -71,17 +73,19 @@ _REVIEW = msgspec.json.Decoder(_Review)
 
 
 def uid_in(head: bytes) -> str | None:
-    """All that an answer needs, so that one can be given without reading the rest."""
+    """Return the UID at the start of a review, which is all that an answer needs."""
     found = _UID.search(head)
     return found[1].decode() if found else None
 
 
 def allowing(uid: str) -> Json:
+    """Return the answer that allows an object, with no warning and no patch."""
     response = {"uid": uid, "allowed": True}
     return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
 
 
 def trimmed(body: bytes) -> Any:
+    """Return the part of a review that kopf needs, decoded. Raises `NoOpinionError`."""
     if len(body) > LARGEST:
         raise NoOpinionError(Result.TOO_LARGE)
     try:
@@ -102,7 +106,7 @@ def trimmed(body: bytes) -> Any:
 
 
 def check_rules(pod: Json) -> None:
-    """Each rule costs a pass over the nodes, and a place in the engine's caches."""
+    """Refuse a pod with too many rules: each costs a pass over the nodes, and room in caches."""
     spec = dict(pod["spec"])
     containers = (*spec.pop("containers"), *spec.pop("initContainers", ()))
     spec.pop("volumes", None)

@@ -1,63 +1,48 @@
-"""The pod that a workload's template would become."""
+"""What the API server's admission would add to the pod of a workload's template."""
 
 import asyncio
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, cast
 
 import msgspec
 
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.watch.reflector import Reflector
 from scheduler.manifests.admission import Admission
-from scheduler.manifests.controllers import first_pod
 from scheduler.model.errors import UserError
-from scheduler.model.kind import Kind
 from scheduler.service.webhook.outcomes import NoOpinionError, Result
-from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
+from scheduler.snapshot.kinds import LISTED
+from scheduler.snapshot.objects import Json, Manifest, Snapshot
 
 
-class _Watched(NamedTuple):
-    """As much of a record as a Reflector needs."""
-
-    key: Ref
-    manifest: Manifest
-
-
-def _decode(kind: str, data: bytes | msgspec.Raw) -> Any:
+def _decode(kind: str, data: bytes | msgspec.Raw) -> Manifest:
     document = msgspec.json.decode(data)
     metadata = {key: document["metadata"].get(key, "") for key in ("namespace", "name")}
-    manifest = Manifest.of(document | {"kind": kind, "metadata": metadata})
-    return _Watched(manifest.ref, manifest)
+    return Manifest.of(document | {"kind": kind, "metadata": metadata})
 
 
 #: What admission adds to a pod's placement. Its priority makes no difference on an empty node.
-KINDS = (
-    Kind("v1", "LimitRange", "limitranges", decode=partial(_decode, "LimitRange")),
-    Kind(
-        "node.k8s.io/v1", "RuntimeClass", "runtimeclasses", decode=partial(_decode, "RuntimeClass")
-    ),
-)
+KINDS = [replace(LISTED[k], decode=partial(_decode, k)) for k in ("LimitRange", "RuntimeClass")]
 
 
-def template_pod(workload: Json) -> Json:
-    """As its controller would send it."""
-    return first_pod(Manifest.of(workload), Snapshot()).pods[0]
+class AdmissionDefaults:
+    """Watches LimitRanges and RuntimeClasses, and applies them to pods."""
 
-
-class Defaults:
     def __init__(self, client: ApiClient) -> None:
         self._by_namespace: dict[str, dict[str, Manifest]] = {}
         self._reflectors = [Reflector(client, kind, self._updated, self._deleted) for kind in KINDS]
 
     @property
     def synced(self) -> bool:
+        """Whether both kinds have been listed."""
         return all(reflector.synced.is_set() for reflector in self._reflectors)
 
     async def run(self) -> None:
-        """Run until cancelled."""
+        """Watch until cancelled."""
         await asyncio.gather(*(reflector.run() for reflector in self._reflectors))
 
     def admit(self, pod: Json) -> Json:
+        """Return the pod as the API server would store it. Raises `NoOpinionError`."""
         if not all(reflector.current for reflector in self._reflectors):
             raise NoOpinionError(Result.NOT_READY)
         places = "", pod["metadata"]["namespace"]
@@ -70,12 +55,10 @@ class Defaults:
             # Such as for a RuntimeClass that is yet to come, and may bring any toleration.
             raise NoOpinionError(Result.EXEMPT) from None
 
-    def _updated(self, record: object) -> None:
-        ref, manifest = cast("_Watched", record)
-        self._by_namespace.setdefault(ref.namespace, {})[ref.name] = manifest
+    def _updated(self, manifest: Manifest) -> None:
+        self._by_namespace.setdefault(manifest.namespace, {})[manifest.name] = manifest
 
-    def _deleted(self, record: object) -> None:
-        ref = cast("_Watched", record).key
-        del self._by_namespace[ref.namespace][ref.name]
-        if not self._by_namespace[ref.namespace]:
-            del self._by_namespace[ref.namespace]
+    def _deleted(self, manifest: Manifest) -> None:
+        del self._by_namespace[manifest.namespace][manifest.name]
+        if not self._by_namespace[manifest.namespace]:
+            del self._by_namespace[manifest.namespace]

@@ -6,6 +6,8 @@ import logging
 import signal
 import socket
 from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from ssl import SSLContext
 from typing import TYPE_CHECKING, Any, cast
 
 import aiohttp
@@ -19,18 +21,18 @@ from scheduler.kube.client.api import ApiClient, open_session
 from scheduler.kube.client.credentials import Credentials
 from scheduler.kube.lease import Elector, lease_rules
 from scheduler.model.errors import UserError
-from scheduler.service import endpoints, memory
+from scheduler.service import memory
+from scheduler.service.endpoints import probes_app, serving
 from scheduler.service.failed_pods import FailedPods, keep_shallow, skip_the_list
 from scheduler.service.gauges import Gauges
 from scheduler.service.leadership import Leadership
 from scheduler.service.metrics import Metrics
 from scheduler.service.scheduler import Scheduler
-from scheduler.service.webhook.server import Endpoint
 
 if TYPE_CHECKING:
     from scheduler.service.webhook.handlers import Webhook
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("scheduler.service.host")  # JSON logs show this name.
 
 NEWEST_TESTED_SERVER = (1, 34)
 #: Seconds between kopf's attempts at anything.
@@ -43,66 +45,61 @@ def run(
     listener: socket.socket,
     *,
     dry_run: bool,
-    admission: Endpoint | None = None,
+    admission: tuple[socket.socket, SSLContext] | None = None,
 ) -> None:
-    """Schedule until SIGTERM or SIGINT."""
+    """Schedule until SIGTERM or SIGINT, and serve the webhook on `admission` if that is given."""
+    connection, election = configuration.client_connection, configuration.leader_election
+    names = [profile.scheduler_name for profile in configuration.profiles]
 
     async def serve() -> None:
-        connection, election = configuration.client_connection, configuration.leader_election
-        # The Lease has a client of its own, so that it never waits for the rate limit.
-        async with ApiClient(credentials) as lease_client:
-            names = [profile.scheduler_name for profile in configuration.profiles]
+        async with AsyncExitStack() as stack:
+            enter = stack.enter_async_context
+            # The Lease has a client of its own, so that it never waits for the rate limit.
+            lease_client = await enter(ApiClient(credentials))
             elector = Elector(lease_client, election, names) if election.enabled else None
             fence = elector.may_write if elector else None
-            async with ApiClient(credentials, connection.qps, connection.burst, fence) as client:
-                metrics = Metrics(names)
-                scheduler = Scheduler(configuration, client, metrics, dry_run=dry_run)
-                metrics.registry.register(Gauges(scheduler))
-                leadership = Leadership(scheduler, client, elector)
-                async with AsyncExitStack() as servers:
-                    webhook = None
-                    if admission:
-                        from scheduler.service.webhook.handlers import Webhook
+            client = await enter(ApiClient(credentials, connection.qps, connection.burst, fence))
+            metrics, webhook = Metrics(names), None
+            scheduler = Scheduler(configuration, client, metrics, dry_run=dry_run)
+            metrics.registry.register(Gauges(scheduler))
+            leadership = Leadership(scheduler, client, elector)
+            if admission:
+                from scheduler.service.webhook.handlers import Webhook
 
-                        webhook = Webhook(scheduler, client, metrics, dry_run=dry_run)
-                        await servers.enter_async_context(webhook.server.serving(admission))
-                    problems = webhook.problems if webhook else scheduler.problems
-                    async with endpoints.serving(listener, metrics.registry, problems):
-                        # The check of access leaves its connections open for the first Bindings.
-                        checker = client.unrestricted()
-                        await _Host(scheduler, leadership, checker, metrics, webhook).run()
+                webhook = Webhook(scheduler, client, metrics, dry_run=dry_run)
+                await enter(serving(webhook.server.app, *admission))
+            problems = webhook.problems if webhook else scheduler.problems
+            await enter(serving(probes_app(metrics.registry, problems), listener))
+            # The check of access leaves its connections open for the first Bindings.
+            await _Operator(scheduler, leadership, client.unrestricted(), metrics, webhook).run()
 
     memory.tune_collector()
     uvloop.run(serve())
 
 
-class _Host:
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        leadership: Leadership,
-        client: ApiClient,
-        metrics: Metrics,
-        webhook: "Webhook | None",
-    ) -> None:
-        self._scheduler = scheduler
-        self._leadership = leadership
-        self._client = client
-        self._metrics = metrics
-        self._webhook = webhook
-        self._session: aiohttp.ClientSession | None = None
-        self._stop = asyncio.Event()
-        self._tasks: list[asyncio.Task[None]] = []
-        self._failure: BaseException | None = None
+@dataclass
+class _Operator:
+    """The kopf operator that starts the process's tasks, and stops them in order."""
+
+    scheduler: Scheduler
+    leadership: Leadership
+    client: ApiClient
+    metrics: Metrics
+    webhook: "Webhook | None"
+    _session: aiohttp.ClientSession | None = None
+    _stop: asyncio.Event = field(default_factory=asyncio.Event)
+    _tasks: list[asyncio.Task[None]] = field(default_factory=list)
+    _failure: BaseException | None = None
 
     async def run(self) -> None:
+        """Run until a signal, or raise the first error that ends one of the tasks."""
         registry, settings = kopf.OperatorRegistry(), _settings()
         kopf.on.login(registry=registry)(self._login)
         kopf.on.startup(registry=registry)(self._start)
         kopf.on.cleanup(registry=registry)(self._clean_up)
-        FailedPods(self._scheduler, self._metrics).register(registry, settings)
-        if self._webhook:
-            self._webhook.register(registry, settings)
+        FailedPods(self.scheduler, self.metrics).register(registry, settings)
+        if self.webhook:
+            self.webhook.register(registry, settings)
         while not self._stop.is_set():
             await self._run_kopf(registry, settings)
         # kopf skips its clean-up if it is stopped while starting again.
@@ -115,8 +112,10 @@ class _Host:
     async def _run_kopf(
         self, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings
     ) -> None:
-        """One error in a watch stream ends kopf. `kopf.operator` would then cancel every task in
-        the process, and scheduling must not stop for the sake of a side watch."""
+        """Run kopf until it is stopped, or an error in a watch stream ends it.
+
+        `kopf.operator` would then cancel every task, and scheduling must outlast a side watch.
+        """
         tasks = await kopf.spawn_tasks(
             registry=registry,
             settings=settings,
@@ -137,7 +136,7 @@ class _Host:
         if self._session:
             await self._session.close()
             await asyncio.sleep(_RETRY)
-        credentials = self._client.credentials
+        credentials = self.client.credentials
         self._session = open_session(credentials, skip_the_list, keep_shallow)
         return kopf.AiohttpSession(server=credentials.server, aiohttp_session=self._session)
 
@@ -145,21 +144,20 @@ class _Host:
         if self._tasks:
             logger.warning("The watch of failed pods broke; starting it again")
             return
-        scheduler, election = self._scheduler, self._scheduler.configuration.leader_election
-        needs = (*scheduler.needs, *(lease_rules(election) if election.enabled else ()))
-        if self._webhook:
-            needs += self._webhook.needs
+        scheduler, election = self.scheduler, self.scheduler.configuration.leader_election
+        rules = [*scheduler.policy_rules(), *(lease_rules(election) if election.enabled else ())]
+        rules += self.webhook.policy_rules if self.webhook else ()
         # kopf makes no request until this returns, so it never gives up on a server that is down.
         try:
-            version = await check_access(self._client, needs)
+            version = await check_access(self.client, rules)
         except UserError as error:
             # Raised here, it would be logged with a traceback and retried.
             self._fail(error)
             await asyncio.Future()
-        self._greet(version)
-        jobs = [scheduler.run(), self._leadership.run(), memory.keep_trimming()]
-        if self._webhook:
-            jobs.append(self._webhook.defaults.run())
+        self._log_start(version)
+        jobs = [scheduler.run(), self.leadership.run(), memory.keep_trimming()]
+        if self.webhook:
+            jobs.append(self.webhook.defaults.run())
         for job in jobs:
             self._tasks.append(asyncio.create_task(job))
             self._tasks[-1].add_done_callback(self._task_ended)
@@ -172,13 +170,13 @@ class _Host:
         self._failure = self._failure or error
         self._stop.set()
 
-    def _greet(self, version: tuple[int, int]) -> None:
-        server = self._client.credentials.server
+    def _log_start(self, version: tuple[int, int]) -> None:
+        server = self.client.credentials.server
         logger.info("Berth %s, with Kubernetes %d.%d at %s", __version__, *version, server)
-        for notice in self._scheduler.configuration.notices:
+        for notice in self.scheduler.configuration.notices:
             logger.warning("%s", notice)
         if version > NEWEST_TESTED_SERVER:
-            self._metrics.untested_server.set(1)
+            self.metrics.untested_server.set(1)
             logger.warning(
                 "Kubernetes %d.%d is newer than the newest tested, %d.%d, and may have placement "
                 "rules that Berth does not know",
@@ -191,11 +189,11 @@ class _Host:
             return
         tasks, self._tasks = self._tasks, []
         # The watches and the Lease's renewal go on meanwhile: stepping down needs both.
-        handover = await self._leadership.step_down()
+        handover = await self.leadership.step_down()
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-        await self._leadership.finish(handover)
+        await self.leadership.finish(handover)
         logger.info("Stopped")
 
 

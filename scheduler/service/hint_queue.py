@@ -1,4 +1,4 @@
-"""Failed attempts on their way to the writer. They wait for their hints; Bindings never do."""
+"""Holds failed attempts back until their hints are worked out, which Bindings never wait for."""
 
 import logging
 from collections import OrderedDict
@@ -11,7 +11,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 from scheduler.snapshot.reservations import held_back_by
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("scheduler.service.reports")  # JSON logs show this name.
 
 #: Seconds of work between turns of the event loop.
 _TURN = 0.002
@@ -19,15 +19,17 @@ _TURN = 0.002
 _SHARE_WHEN_BUSY = 0.02
 #: Seconds after which a failure is written without its hint, which then follows. When hints get
 #: all the time, they come about as fast as an API server takes writes, so waiting loses little.
-_PATIENCE_WHEN_BUSY = 3.0
-_PATIENCE = 10.0
+_LONGEST_WAIT_WHEN_BUSY = 3.0
+_LONGEST_WAIT = 10.0
 #: Seconds between looks at whether Berth is still busy.
 _RECHECK = 0.02
 _KEPT_HINTS = 1024
 
 
 @dataclass(slots=True)
-class _Report:
+class _Entry:
+    """A failed attempt that is owed a hint."""
+
     failure: MarkUnschedulable
     since: float
     #: How many changes the cluster had seen at the attempt. An older hint may be out of date.
@@ -36,10 +38,11 @@ class _Report:
     written: str | None = None
 
 
-class Reports:
-    """Only a pod's latest failure is kept, so its writes keep their order.
+class HintQueue:
+    """A queue of each pod's latest failure, which is written with its hint in spare time.
 
-    `find_hint` is None where hints are off. `write` gets a failure and its hint, which may be "".
+    Keeping only the latest keeps a pod's writes in order. `find_hint` is None where hints are off.
+    `write` gets a failure and its hint, which may be "".
     """
 
     def __init__(
@@ -48,90 +51,88 @@ class Reports:
         write: Callable[[MarkUnschedulable, str], None],
         clock: Callable[[], float],
     ) -> None:
-        self._find_hint = find_hint
-        self._write = write
-        self._clock = clock
+        self._find_hint, self._write, self._clock = find_hint, write, clock
         #: Both by the pod's UID, oldest first. The late ones went out without a fresh hint.
-        self._held: OrderedDict[str, _Report] = OrderedDict()
-        self._late: OrderedDict[str, _Report] = OrderedDict()
+        self._waiting: OrderedDict[str, _Entry] = OrderedDict()
+        self._late: OrderedDict[str, _Entry] = OrderedDict()
         self._hints: OrderedDict[Hashable, tuple[int, str]] = OrderedDict()
         self._version = 0
         self._rest_until = 0.0
         self._faults = 0
 
     def cluster_changed(self) -> None:
+        """Note that the hints found so far may be out of date."""
         self._version += 1
 
     def add(self, failure: MarkUnschedulable) -> None:
+        """Queue a failure, or write it at once if it gets no hint."""
         uid = failure.pod.uid
         self._late.pop(uid, None)
         # Nothing is wrong with a pod for which room is being made, or from which it is reserved.
-        blameless = failure.nominated_node or held_back_by(failure.message)
-        if not self._find_hint or failure.reason != UNSCHEDULABLE or blameless:
-            self._held.pop(uid, None)
+        needs_no_hint = failure.nominated_node or held_back_by(failure.message)
+        if not self._find_hint or failure.reason != UNSCHEDULABLE or needs_no_hint:
+            self._waiting.pop(uid, None)
             self._write(failure, "")
         else:
             # It keeps its turn, or a pod that is tried again and again would never have one.
-            since = self._held[uid].since if uid in self._held else self._clock()
-            self._held[uid] = _Report(failure, since, self._version)
+            since = self._waiting[uid].since if uid in self._waiting else self._clock()
+            self._waiting[uid] = _Entry(failure, since, self._version)
 
     def withdraw(self, pod: Pod) -> None:
-        """The pod has found a node, or is gone."""
-        self._held.pop(pod.uid, None)
+        """Drop the failure of a pod that has found a node, or is gone."""
+        self._waiting.pop(pod.uid, None)
         self._late.pop(pod.uid, None)
 
     def clear(self) -> None:
-        self._held.clear()
+        """Drop every failure."""
+        self._waiting.clear()
         self._late.clear()
 
-    def work(self, *, busy: bool, may_ask: bool = True) -> float | None:
+    def work(self, *, busy: bool, may_find: bool = True) -> float | None:
         """Take one short turn. Return the seconds until the next is due; None is never.
 
-        Unless it `may_ask` for hints, it only writes the failures that can wait no longer.
+        Unless it `may_find` for hints, it only writes the failures that can wait no longer.
         """
-        if not (self._held or self._late):
+        if not (self._waiting or self._late):
             return None
         started = self._clock()
-        if may_ask and (not busy or started >= self._rest_until):
-            while queue := self._held or self._late:
-                self._finish(queue.popitem(last=False)[1])
+        if may_find and (not busy or started >= self._rest_until):
+            while queue := self._waiting or self._late:
+                _, entry = queue.popitem(last=False)
+                if (hint := self._hint_for(entry)) != entry.written:
+                    self._write(entry.failure, hint)
                 if self._clock() >= started + _TURN:
                     break
             self._rest_until = started + (self._clock() - started) / _SHARE_WHEN_BUSY
-        self._release(started - (_PATIENCE_WHEN_BUSY if busy else _PATIENCE))
-        if not (self._held or self._late):
+        self._write_overdue(started - (_LONGEST_WAIT_WHEN_BUSY if busy else _LONGEST_WAIT))
+        if not (self._waiting or self._late):
             return None
         return _RECHECK if busy else 0.0
 
-    def _finish(self, report: _Report) -> None:
-        hint = self._hint_for(report)
-        if hint != report.written:
-            self._write(report.failure, hint)
-
-    def _release(self, overdue: float) -> None:
+    def _write_overdue(self, overdue: float) -> None:
         deadline = self._clock() + _TURN
-        while self._held and self._clock() < deadline:
-            uid, report = next(iter(self._held.items()))
-            if report.since > overdue:
+        while self._waiting and self._clock() < deadline:
+            uid, entry = next(iter(self._waiting.items()))
+            if entry.since > overdue:
                 return
-            report.written = _stored_hint(report.failure)
-            self._late[uid] = self._held.pop(uid)
-            self._write(report.failure, report.written)
+            entry.written = _stored_hint(entry.failure)
+            self._late[uid] = self._waiting.pop(uid)
+            self._write(entry.failure, entry.written)
 
-    def _hint_for(self, report: _Report) -> str:
-        pod = report.failure.pod
+    def _hint_for(self, entry: _Entry) -> str:
+        pod = entry.failure.pod
         # The spec itself may be huge, and must not outlive its pods here.
-        looks = hash((pod.spec, frozenset(pod.labels.items())))
-        replicas = pod.namespace, looks, report.failure.message
+        likeness = hash((pod.spec, frozenset(pod.labels.items())))
+        replicas = pod.namespace, likeness, entry.failure.message
         version, hint = self._hints.get(replicas, (-1, ""))
-        if version < report.version:
-            hint = self._ask(pod)
+        if version < entry.version:
+            hint = self._find(pod)
             self._hints[replicas] = self._version, hint
             if len(self._hints) > _KEPT_HINTS:
                 self._hints.popitem(last=False)
         return hint
 
-    def _ask(self, pod: Pod) -> str:
+    def _find(self, pod: Pod) -> str:
         try:
             return self._find_hint(pod) if self._find_hint else ""
         except Exception:  # The failure itself must still be written.
@@ -143,6 +144,6 @@ class Reports:
 
 
 def _stored_hint(failure: MarkUnschedulable) -> str:
-    """While the reasons stay the same the old hint stands in, or it would vanish and come back."""
+    """Return the pod's old hint if the reasons are the same, lest it vanish and come back."""
     stored, opening = failure.pod.scheduled_condition, printable(failure.message) + LEAD_IN
     return stored.message[len(opening) :] if stored and stored.message.startswith(opening) else ""
