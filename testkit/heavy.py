@@ -16,8 +16,8 @@ def many_terms(serial, count=500, **fields):
         term(m.expression("app", "Exists"), m.expression("id", "NotIn", f"{serial}-{n}"))
         for n in range(count)
     )
-    wishes = [{"weight": 1, "podAffinityTerm": each} for each in terms]
-    return m.pod(f"many-{serial}", affinity={"podAntiAffinity": {_PREFERRED: wishes}}, **fields)
+    preferred = [{"weight": 1, "podAffinityTerm": each} for each in terms]
+    return m.pod(f"many-{serial}", affinity={"podAntiAffinity": {_PREFERRED: preferred}}, **fields)
 
 
 def many_keys(serial, count=500, **fields):
@@ -32,8 +32,8 @@ def many_lists(serial, count=500, **fields):
         term(m.expression("app", "Exists")) | {"namespaces": ["default", f"n{serial}-{n}"]}
         for n in range(count)
     )
-    wishes = [{"weight": 1, "podAffinityTerm": each} for each in terms]
-    return m.pod(f"lists-{serial}", affinity={"podAntiAffinity": {_PREFERRED: wishes}}, **fields)
+    preferred = [{"weight": 1, "podAffinityTerm": each} for each in terms]
+    return m.pod(f"lists-{serial}", affinity={"podAntiAffinity": {_PREFERRED: preferred}}, **fields)
 
 
 def exclusive(serial, **fields):

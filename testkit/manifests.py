@@ -28,9 +28,9 @@ def node(
     status=None, **spec,
 ):  # fmt: skip
     room = _quantities({"cpu": cpu, "memory": memory, "pods": pods, GPU: gpu}, allocatable)
-    labels = _present({HOSTNAME: name, ZONE: zone, **(labels or {})})
+    labels = without_nones({HOSTNAME: name, ZONE: zone, **(labels or {})})
     status = {"capacity": dict(room), "allocatable": room, **(status or {})}
-    return _manifest("v1", "Node", name, None, labels, spec=spec, status=status)
+    return build_manifest("v1", "Node", name, None, labels, spec=spec, status=status)
 
 
 def container(
@@ -39,7 +39,7 @@ def container(
     requests = _quantities({"cpu": cpu, "memory": memory, GPU: gpu}, requests)
     # The API server wants a limit equal to the request for what cannot be overcommitted.
     limits = {k: v for k, v in requests.items() if "/" in k or k.startswith("hugepages-")}
-    resources = _present({"requests": requests or None, "limits": limits or None})
+    resources = without_nones({"requests": requests or None, "limits": limits or None})
     return {"name": name, "image": image, "resources": resources, **fields}
 
 
@@ -52,12 +52,16 @@ def pod_spec(
     **spec,
 ):  # fmt: skip
     main = container(cpu=cpu, memory=memory, gpu=gpu, requests=requests, image=image)
-    return _present({"schedulerName": scheduler, "nodeName": node, "containers": [main], **spec})
+    return without_nones(
+        {"schedulerName": scheduler, "nodeName": node, "containers": [main], **spec}
+    )
 
 
 def pod(name, *, namespace="default", labels=None, metadata=None, status=None, **spec):
     """A pod for Berth; with `node=`, one that is already bound. See `pod_spec`."""
-    manifest = _manifest("v1", "Pod", name, namespace, labels, spec=pod_spec(**spec), status=status)
+    manifest = build_manifest(
+        "v1", "Pod", name, namespace, labels, spec=pod_spec(**spec), status=status
+    )
     manifest["metadata"].update(metadata or {})
     return manifest
 
@@ -89,28 +93,30 @@ def job(name, completions=1, *, namespace="default", annotations=None, **spec):
         "spec": pod_spec(restartPolicy="Never", **spec),
     }
     spec = {"completions": completions, "parallelism": completions, "template": template}
-    return _manifest("batch/v1", "Job", name, namespace, spec=spec)
+    return build_manifest("batch/v1", "Job", name, namespace, spec=spec)
 
 
 def service(name, selector=None, *, namespace="default"):
     selector = {"app": name} if selector is None else selector
     spec = {"selector": selector, "clusterIP": "None", "ports": [{"port": 80}]}
-    return _manifest("v1", "Service", name, namespace, spec=spec)
+    return build_manifest("v1", "Service", name, namespace, spec=spec)
 
 
 def namespace(name, labels=None):
-    return _manifest("v1", "Namespace", name, None, labels)
+    return build_manifest("v1", "Namespace", name, None, labels)
 
 
 def priority_class(name, value, **fields):
-    return _manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value, **fields)
+    return build_manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value, **fields)
 
 
 def budget(name, labels, allowed=None, *, namespace="default", **spec):
     """A PodDisruptionBudget. `allowed` gives it the status that a controller would."""
     status = None if allowed is None else {"disruptionsAllowed": allowed}
     spec = {"selector": {"matchLabels": labels}, **spec}
-    return _manifest("policy/v1", "PodDisruptionBudget", name, namespace, spec=spec, status=status)
+    return build_manifest(
+        "policy/v1", "PodDisruptionBudget", name, namespace, spec=spec, status=status
+    )
 
 
 def pod_group(name, min_member, *, resources=None, timeout=None, namespace="default"):
@@ -121,7 +127,7 @@ def pod_group(name, min_member, *, resources=None, timeout=None, namespace="defa
         "scheduleTimeoutSeconds": timeout,
     }
     version = "scheduling.x-k8s.io/v1alpha1"
-    return _manifest(version, "PodGroup", name, namespace, spec=_present(spec))
+    return build_manifest(version, "PodGroup", name, namespace, spec=without_nones(spec))
 
 
 def member_of(group, min_member=None):
@@ -132,12 +138,12 @@ def member_of(group, min_member=None):
 def cluster_role(name, *rules):
     """Each rule is (API group, resources, verbs), as in `("", "pods nodes", "list watch")`."""
     rules = [{"apiGroups": [g], "resources": r.split(), "verbs": v.split()} for g, r, v in rules]
-    return _manifest("rbac.authorization.k8s.io/v1", "ClusterRole", name, rules=rules)
+    return build_manifest("rbac.authorization.k8s.io/v1", "ClusterRole", name, rules=rules)
 
 
 def cluster_role_binding(role, user):
     group = "rbac.authorization.k8s.io"
-    return _manifest(
+    return build_manifest(
         f"{group}/v1",
         "ClusterRoleBinding",
         f"{user}-{role}",
@@ -160,18 +166,18 @@ def owned_by(owner):
 
 
 def taint(key, value=None, effect="NoSchedule"):
-    return _present({"key": key, "value": value, "effect": effect})
+    return without_nones({"key": key, "value": value, "effect": effect})
 
 
 def toleration(key=None, value=None, effect=None, seconds=None):
     """Without a value, it tolerates any."""
     operator = "Exists" if value is None else "Equal"
     fields = {"key": key, "operator": operator, "value": value, "effect": effect}
-    return _present({**fields, "tolerationSeconds": seconds})
+    return without_nones({**fields, "tolerationSeconds": seconds})
 
 
 def expression(key, operator, *values):
-    return _present({"key": key, "operator": operator, "values": list(values) or None})
+    return without_nones({"key": key, "operator": operator, "values": list(values) or None})
 
 
 def node_affinity(*required, preferred=()):
@@ -208,16 +214,16 @@ def _workload(kind, name, replicas, *, namespace="default", labels=None, **spec)
     labels = labels or {"app": name}
     template = {"metadata": {"labels": dict(labels)}, "spec": pod_spec(**spec)}
     spec = {"replicas": replicas, "selector": {"matchLabels": dict(labels)}, "template": template}
-    return _manifest("apps/v1", kind, name, namespace, spec=spec)
+    return build_manifest("apps/v1", kind, name, namespace, spec=spec)
 
 
-def _manifest(api_version, kind, name, namespace=None, labels=None, **fields):
-    metadata = _present({"name": name, "namespace": namespace, "labels": labels})
-    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **_present(fields)}
+def build_manifest(api_version, kind, name, namespace=None, labels=None, **fields):
+    metadata = without_nones({"name": name, "namespace": namespace, "labels": labels})
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **without_nones(fields)}
 
 
 def _rules(required, preferred):
-    return _present(
+    return without_nones(
         {
             "requiredDuringSchedulingIgnoredDuringExecution": required,
             "preferredDuringSchedulingIgnoredDuringExecution": preferred or None,
@@ -226,8 +232,8 @@ def _rules(required, preferred):
 
 
 def _quantities(named, others):
-    return {key: str(value) for key, value in _present({**named, **(others or {})}).items()}
+    return {key: str(value) for key, value in without_nones({**named, **(others or {})}).items()}
 
 
-def _present(fields):
+def without_nones(fields):
     return {key: value for key, value in fields.items() if value is not None}

@@ -58,14 +58,15 @@ class Request:
     port: int = 0
     #: The last line that a watch has passed on.
     last_event: bytes = field(default=b"", repr=False)
-    _target: str = ""
+    #: The path and the query, as the client sent them.
+    target: str = ""
 
     @property
     def json(self):
         return json.loads(self.body)
 
     def matches(self, method, path):
-        return method in (None, self.method) and re.search(path, self._target) is not None
+        return method in (None, self.method) and re.search(path, self.target) is not None
 
 
 @dataclass(eq=False)
@@ -295,7 +296,7 @@ class Proxy:
             headers=incoming.headers,
             body=await incoming.content.read(),
             port=incoming.get_extra_info("peername", ("", 0))[1],
-            _target=incoming.raw_path,
+            target=incoming.raw_path,
         )
         self._log.append(request)
         try:
@@ -310,7 +311,7 @@ class Proxy:
     def _send(self, request):
         return self._session.request(
             "GET" if request.method == "WATCH" else request.method,
-            URL(self._plane.url + request._target, encoded=True),
+            URL(self._plane.url + request.target, encoded=True),
             headers=_end_to_end(request.headers),
             data=request.body or None,
         )

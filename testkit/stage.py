@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from scheduler.engine.instructions import Bind, Evict
 from scheduler.model.groups import FinishedMember
 from testkit import manifests as m
+from testkit.decisions import Assumed, Forgotten, forgotten, show_decisions
 from testkit.engine import Rig
 from testkit.generate.changes import merged
-from testkit.ledger import Assumed, TakenBack, show_decisions, taken_back
 from testkit.oracle import Oracle, labels
 
 PREEMPTED = {"conditions": [{"type": "DisruptionTarget", "reason": "PreemptionByScheduler"}]}
@@ -77,7 +77,7 @@ class View:
         members = {uid for uid, pod in placed if gang_of(pod) == gang and not is_terminating(pod)}
         return members - self.victims
 
-    def settled(self, gang):
+    def placed_or_done(self, gang):
         succeeded = self.objects["Succeeded"].values()
         return len(self.staying(gang)) + sum(gang_of(pod) == gang for pod in succeeded)
 
@@ -141,7 +141,7 @@ class Stage:
         instructions = self.engine.step(0)
         self._judge(instructions)
         for each in instructions:
-            if isinstance(each, TakenBack):
+            if isinstance(each, Forgotten):
                 self.view.assumed.pop(each.uid, None)
             elif isinstance(each, Assumed):
                 continue
@@ -205,5 +205,5 @@ class Stage:
         self._deferred.append(fact)
         while self._deferred and not self.engine.deciding:
             self._deferred.pop(0)()
-        for uid in taken_back(self.engine):
+        for uid in forgotten(self.engine):
             self.view.assumed.pop(uid, None)

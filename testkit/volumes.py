@@ -1,7 +1,7 @@
 """Terse builders of storage manifests, in the manner of `manifests`."""
 
 from testkit import manifests as m
-from testkit.manifests import _manifest, _present
+from testkit.manifests import build_manifest, without_nones
 
 STORAGE = "storage.k8s.io/v1"
 DRIVER = "csi.example.com"
@@ -15,7 +15,7 @@ def storage_class(name="local", provisioner=NO_PROVISIONER, *, waits=True, zones
     allowed = zones and [{"matchLabelExpressions": [{"key": m.ZONE, "values": list(zones)}]}]
     mode = "WaitForFirstConsumer" if waits else "Immediate"
     fields = {"provisioner": provisioner, "volumeBindingMode": mode, "allowedTopologies": allowed}
-    return _manifest(STORAGE, "StorageClass", name, **fields)
+    return build_manifest(STORAGE, "StorageClass", name, **fields)
 
 
 def claim(
@@ -30,10 +30,15 @@ def claim(
         "volumeName": volume,
         **spec,
     }
-    manifest = _manifest(
-        "v1", "PersistentVolumeClaim", name, namespace, spec=_present(spec), status=_status(phase)
+    manifest = build_manifest(
+        "v1",
+        "PersistentVolumeClaim",
+        name,
+        namespace,
+        spec=without_nones(spec),
+        status=_status(phase),
     )
-    annotations = _present({SELECTED_NODE: node, BIND_COMPLETED: volume and "yes"})
+    annotations = without_nones({SELECTED_NODE: node, BIND_COMPLETED: volume and "yes"})
     manifest["metadata"] |= {"annotations": annotations, **(metadata or {})}
     return manifest
 
@@ -43,7 +48,7 @@ def volume(
     claim=None, source=None, labels=None, phase="Available", metadata=None, **spec,
 ):  # fmt: skip
     """A CSI volume unless `source` says otherwise. With `claim=` it is set aside for that name."""
-    places = _present({m.HOSTNAME: node, m.ZONE: zone})
+    places = without_nones({m.HOSTNAME: node, m.ZONE: zone})
     term = {"matchExpressions": [m.expression(key, "In", value) for key, value in places.items()]}
     spec = {
         "storageClassName": storage_class,
@@ -54,8 +59,14 @@ def volume(
         **(source or {"csi": {"driver": DRIVER, "volumeHandle": name}}),
         **spec,
     }
-    manifest = _manifest(
-        "v1", "PersistentVolume", name, None, labels, spec=_present(spec), status=_status(phase)
+    manifest = build_manifest(
+        "v1",
+        "PersistentVolume",
+        name,
+        None,
+        labels,
+        spec=without_nones(spec),
+        status=_status(phase),
     )
     manifest["metadata"] |= metadata or {}
     return manifest
@@ -72,18 +83,18 @@ def bound_pair(name, *, modes=("ReadWriteOnce",), **fields):
 def csi_node(name, limit=None, *, driver=DRIVER, migrated=None):
     entry = {"name": driver, "nodeID": name}
     entry |= {} if limit is None else {"allocatable": {"count": limit}}
-    manifest = _manifest(STORAGE, "CSINode", name, spec={"drivers": [entry]})
-    manifest["metadata"]["annotations"] = _present({MIGRATED_PLUGINS: migrated})
+    manifest = build_manifest(STORAGE, "CSINode", name, spec={"drivers": [entry]})
+    manifest["metadata"]["annotations"] = without_nones({MIGRATED_PLUGINS: migrated})
     return manifest
 
 
 def csi_driver(name=DRIVER, *, reports_capacity=True):
-    return _manifest(STORAGE, "CSIDriver", name, spec={"storageCapacity": reports_capacity})
+    return build_manifest(STORAGE, "CSIDriver", name, spec={"storageCapacity": reports_capacity})
 
 
 def capacity(name, storage_class, size, topology, **fields):
     """`topology` holds node labels."""
-    return _manifest(
+    return build_manifest(
         STORAGE,
         "CSIStorageCapacity",
         name,
@@ -97,7 +108,7 @@ def capacity(name, storage_class, size, topology, **fields):
 
 def attachment(volume, node, driver=DRIVER):
     spec = {"attacher": driver, "nodeName": node, "source": {"persistentVolumeName": volume}}
-    return _manifest(STORAGE, "VolumeAttachment", f"{volume}-{node}", spec=spec)
+    return build_manifest(STORAGE, "VolumeAttachment", f"{volume}-{node}", spec=spec)
 
 
 def mounts(*sources):

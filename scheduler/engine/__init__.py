@@ -1,1 +1,1 @@
-"""Facts in, instructions out: the queue and the scheduling cycle, with no I/O."""
+"""The scheduling queue and cycle, with no I/O: events go in, and instructions come out."""

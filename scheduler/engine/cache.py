@@ -7,9 +7,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from scheduler.engine.binding.affinity_pods import Company
+from scheduler.engine.binding.affinity_pods import AffinityPods
 from scheduler.engine.binding.pre_bind import PreBindFailed, PreBinds
-from scheduler.engine.binding.unsent import Unsent
+from scheduler.engine.binding.unsent import UnsentBindings
 from scheduler.engine.instructions import (
     SCHEDULER_ERROR,
     Attempt,
@@ -18,7 +18,7 @@ from scheduler.engine.instructions import (
     MarkUnschedulable,
 )
 from scheduler.engine.other_schedulers import OtherSchedulers
-from scheduler.engine.preemption.evictions import Evictions
+from scheduler.engine.preemption.evictions import PendingEvictions
 from scheduler.engine.queue.heap import Timers
 from scheduler.engine.queue.queue import QueuedPodInfo, SchedulingQueue
 from scheduler.framework.configuration import Configuration
@@ -31,7 +31,7 @@ from scheduler.state.nominations import Purpose
 
 
 class SchedulerCache:
-    """A pod of Berth's is in the queue, or assumed, or an ordinary placed pod.
+    """The cluster, the queue, and the assumed pods, which are in transit from one to the other.
 
     An assumed pod counts on its node from the moment of the decision. The assumption never
     expires: the watch confirms it, or a refusal or the pod's deletion undoes it. In the same way
@@ -42,39 +42,32 @@ class SchedulerCache:
         self.cluster = configuration.new_cluster(clock)
         grace = max((profile.max_grace_period for profile in configuration.profiles), default=0)
         self.others = OtherSchedulers(self.cluster, longest_nomination=grace)
-        self.frameworks = {
-            profile.scheduler_name: Framework(profile, self.cluster)
-            for profile in configuration.profiles
-        }
+        profiles = configuration.profiles
+        self.frameworks = {each.scheduler_name: Framework(each, self.cluster) for each in profiles}
         first = next(iter(self.frameworks.values()))
         self.queue = SchedulingQueue(configuration, first.queue_sort, self.is_gated)
         self.pre_binds = PreBinds(self.cluster, self.wake)
-        subjects = (each.subject for each in first.all_reservers)
-        self._peer_failed = " or its ".join(
-            ["another member of its gang lost its place", *subjects]
-        )
+        lost = ["another member of its gang lost its place"]
+        self._peer_failed = " or its ".join(lost + [each.subject for each in first.all_reservers])
         #: The UIDs of the pods whose nomination expires.
         self._expiries: Timers[str] = Timers()
-        self.evictions = Evictions(self.cluster, self.wake)
+        self.evictions = PendingEvictions(self.cluster, self.wake)
         self.assumed: dict[str, QueuedPodInfo] = {}
         self.outbox: list[Instruction] = []
-        #: Told of each pod that is taken back, and of the node that it had.
-        self.on_take_back: Callable[[str, str], None] = lambda uid, node_name: None
+        #: Called with the UID of each pod that is forgotten for an error, and the node that it had.
+        self.on_forget: Callable[[str, str], None] = lambda uid, node_name: None
         #: How many changes to the cluster there have been, outside trials.
         self.changes = 0
-        #: How many assumed pods have been taken back.
-        self.taken_back = 0
-        self._company = Company(self.cluster)
-        self.unsent = Unsent(
-            self.cluster,
-            self.framework_for,
-            self._company,
-            self.others,
-            self._send,
-            partial(self.forget, message=None),
+        #: How many assumed pods have been forgotten.
+        self.forget_count = 0
+        self._affinity_pods = AffinityPods(self.cluster)
+        retry = partial(self.forget, message=None)
+        self.unsent = UnsentBindings(
+            self.cluster, self.framework_for, self._affinity_pods, self.others, self._send, retry
         )
 
     def framework_for(self, pod: Pod) -> Framework:
+        """Return the plugins of a pod's profile."""
         return self.frameworks[pod.spec.scheduler_name]
 
     def is_gated(self, pod: Pod) -> bool:
@@ -83,22 +76,23 @@ class SchedulerCache:
 
     def assume(
         self,
-        waiting: QueuedPodInfo,
+        info: QueuedPodInfo,
         node_name: str,
         reservations: Sequence[Reservation],
         attempt: Attempt,
     ) -> None:
-        pod = waiting.pod
+        """Count a pod on a node from now on, and order its Binding once nothing holds that back."""
+        pod = info.pod
         bind = Bind(pod, node_name, attempt)
         self.queue.made_progress()
-        self.assumed[pod.uid], waiting.assumed = waiting, attempt.filtered
+        self.assumed[pod.uid], info.assumed_at = info, attempt.filtered
         for table in self.cluster.tables:
             table.scheduled(pod.uid)
         self.place(pod, node_name)
         self.nominate(pod, "")
-        self._company.assumed(pod)
+        self._affinity_pods.assumed(pod)
         if pod.uid not in self.unsent:
-            if not (reservations or self.others or self._may_await_company(pod)):
+            if not (reservations or self.others or self._may_await_affinity_pods(pod)):
                 self.outbox.append(bind)
                 return
             self.unsent.expect({pod.uid: node_name})
@@ -108,43 +102,45 @@ class SchedulerCache:
         else:
             self.unsent.ready(bind)
 
-    def _may_await_company(self, pod: Pod) -> bool:
+    def _may_await_affinity_pods(self, pod: Pod) -> bool:
         if not pod.spec.pod_affinity.required:
             return False
-        return self._company.unbound_query(self.framework_for(pod), pod) is not None
+        return self._affinity_pods.unbound_query(self.framework_for(pod), pod) is not None
 
     def assume_together(self, decisions: Sequence[tuple[QueuedPodInfo, str, Attempt]]) -> None:
-        self.unsent.expect({waiting.pod.uid: node_name for waiting, node_name, _ in decisions})
-        for waiting, _, _ in decisions:
-            if waiting.pod.uid in self.cluster.nominations.objects:
-                self.nominate(waiting.pod, "")  # The decision may have given a peer its objects.
-        for waiting, node_name, attempt in decisions:
-            if waiting.pod.uid in self.unsent:
-                reservations = self.framework_for(waiting.pod).reserve(waiting.pod, node_name)
-                self.assume(waiting, node_name, reservations, attempt)
+        """Assume a gang's members as one batch, whose Bindings are sent all or none."""
+        self.unsent.expect({info.pod.uid: node_name for info, node_name, _ in decisions})
+        for info, _, _ in decisions:
+            if info.pod.uid in self.cluster.nominations.objects:
+                self.nominate(info.pod, "")  # The decision may have given a peer its objects.
+        for info, node_name, attempt in decisions:
+            if info.pod.uid in self.unsent:
+                reservations = self.framework_for(info.pod).reserve(info.pod, node_name)
+                self.assume(info, node_name, reservations, attempt)
             else:  # An earlier member has failed at PreBind already.
-                self.queue.back_off(waiting, attempt.started)
+                self.queue.back_off(info, attempt.started)
 
     def _send(self, binds: Iterable[Bind]) -> None:
-        """With each pod's latest record, since a Binding names the version of its pod."""
+        """Order the Bindings with each pod's latest record, since a Binding names a version."""
         for bind in binds:
             pod = self.assumed[bind.pod.uid].pod
             self.outbox.append(bind if pod is bind.pod else dataclasses.replace(bind, pod=pod))
 
     def withdraw_from_batch(self, uid: str) -> None:
-        """The pod left its gang. If no Binding is sent yet, the others must not go without it."""
+        """Forget the unsent batch of a pod that left its gang, so the rest do not go without it."""
         if self.unsent.has_peers(uid):
             self.forget(uid, "it left its gang before that was bound")
 
     def bound(self, uid: str, node_name: str) -> None:
-        if waiting := self.assumed.get(uid):
+        """Take in that an assumed pod's Binding took effect, perhaps on another node."""
+        if info := self.assumed.get(uid):
             self.confirm(uid, node_name)
-            self.place(waiting.pod, node_name)
+            self.place(info.pod, node_name)
 
     def confirm(self, uid: str, node_name: str) -> None:
-        """An assumed pod is bound. Those that counted on it follow, if it is where they thought."""
+        """Release the pods that waited for one that is now bound, or forget them if it moved."""
         self.pre_binds.stop(uid)
-        self._company.forget(uid)
+        self._affinity_pods.forget(uid)
         if node_name != self.node_of(uid):
             for other in self.unsent.counting_on(uid):
                 self.forget(other, None)
@@ -173,71 +169,74 @@ class SchedulerCache:
                 self.outbox.append(outcome)
 
     def forget(self, uid: str, message: str | None, attempt: Attempt | None = None) -> None:
-        """With no `message` it is no error: the pod is told nothing, and is tried again at once."""
-        if uid in self.assumed:
-            self._requeue(uid, message, attempt)
-            self._take_back_the_rest(uid, message and self._peer_failed)
+        """Undo `assume`: free the pod's room and return it to the queue, with its dependents.
 
-    def _take_back_the_rest(self, uid: str, message: str | None) -> None:
-        """The pod will not be bound, so nor will its batch, or the pods that count on those."""
+        With a `message` the pod reports that error and backs off. With none it is retried at once.
+        """
+        if uid in self.assumed:
+            self.requeue(uid, message, attempt)
+            self._forget_dependents(uid, message and self._peer_failed)
+
+    def _forget_dependents(self, uid: str, message: str | None) -> None:
+        """Forget the batch of a pod that will not be bound, and the pods that count on those."""
         lost = [(uid, message)]
         while lost:
             uid, message = lost.pop()
             peers = [(each, message) for each in self.unsent.drop(uid)]
             for other, why in (*peers, *((each, None) for each in self.unsent.counting_on(uid))):
                 if other in self.assumed:
-                    self._requeue(other, why)
+                    self.requeue(other, why)
                     lost.append((other, why))
 
-    def _requeue(self, uid: str, message: str | None, attempt: Attempt | None = None) -> None:
+    def requeue(self, uid: str, message: str | None, attempt: Attempt | None = None) -> None:
+        """Do for one pod what `forget` does, leaving its dependents to the caller."""
         now, node_name = self.cluster.clock(), self.node_of(uid)
-        waiting = self._unassume(uid)
+        info = self._unassume(uid)
         if message is None:
-            self.queue.put_back(waiting)
+            self.queue.put_back(info)
             return
         # Or a namespace whose Bindings hang could hand the room from one of its pods to the next.
-        self.queue.shares.spend(waiting.pod.namespace, now - waiting.assumed, now, placed=False)
-        waiting.preemptions.taken_back(now)
-        self.queue.back_off(waiting, now)
-        self.outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message, attempt))
-        self.on_take_back(uid, node_name)
+        self.queue.shares.spend(info.pod.namespace, now - info.assumed_at, now, placed=False)
+        info.preemptions.placement_lost(now)
+        self.queue.back_off(info, now)
+        self.outbox.append(MarkUnschedulable(info.pod, SCHEDULER_ERROR, message, attempt))
+        self.on_forget(uid, node_name)
 
-    def take_all_back(self) -> list[Pod]:
-        """Undo everything, and return the pods that were assumed, which are in no queue now."""
+    def forget_all(self) -> list[Pod]:
+        """Undo every decision, and return the pods that were assumed, which are in no queue now."""
         self.outbox.clear()
         for uid in self.assumed:
             self.unsent.drop(uid)
         for uid in list(self.evictions.preemptors):
-            self.evictions.reprieve(uid)
+            self.evictions.cancel(uid)
         pods = [self._unassume(uid).pod for uid in reversed(list(self.assumed))]
         self.pre_binds.undo_patches()
         return pods
 
     def _unassume(self, uid: str) -> QueuedPodInfo:
-        waiting = self.assumed.pop(uid)
-        self.taken_back += 1
+        info = self.assumed.pop(uid)
+        self.forget_count += 1
         self.pre_binds.stop(uid)
-        self._company.forget(uid)
-        self.wake(self.cluster.delete(waiting.pod))
-        return waiting
+        self._affinity_pods.forget(uid)
+        self.wake(self.cluster.delete(info.pod))
+        return info
 
-    def attempt_failed(self, waiting: QueuedPodInfo, error: Exception, started: float) -> None:
+    def attempt_failed(self, info: QueuedPodInfo, error: Exception, started: float) -> None:
+        """Back off a pod whose attempt raised an exception, and report that as a SchedulerError."""
         now = self.cluster.clock()
         if isinstance(error, PluginError):
             crash, message = error.__cause__, str(error)
         else:  # An exception's own words may quote any node, or another namespace's pod.
-            crash, message = (
-                error,
-                f"internal error in Berth: {type(error).__name__}; see Berth's log",
-            )
-        self.nominate(waiting.pod, "")
-        self.queue.back_off(waiting, now)
-        attempt = waiting.attempt(started, now)
-        self.outbox.append(
-            MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message, attempt, crash=crash)
-        )
+            crash, kind = error, type(error).__name__
+            message = f"internal error in Berth: {kind}; see Berth's log"
+        self.nominate(info.pod, "")
+        self.queue.back_off(info, now)
+        attempt = info.attempt(started, now)
+        mark = MarkUnschedulable(info.pod, SCHEDULER_ERROR, message, attempt, crash=crash)
+        self.outbox.append(mark)
 
     def place(self, pod: Pod, node_name: str) -> Change | None:
+        """Put a pod's record on a node, wake the pods that this helps, and return the change."""
         preempted = pod.preempted or pod.uid in self.evictions.preemptors
         if (pod.node_name, pod.preempted) != (node_name, preempted):
             pod = replace(pod, node_name=node_name, preempted=preempted)
@@ -246,6 +245,7 @@ class SchedulerCache:
         return change
 
     def node_of(self, uid: str) -> str:
+        """Return the node of an assumed or placed pod."""
         pod = self.cluster.pods.get(uid)
         assert pod is not None
         return pod.node_name
@@ -262,10 +262,8 @@ class SchedulerCache:
         if not (node_name or pod.uid in nominations.by_uid):
             return
         held = nominations.objects.get(pod.uid, ())
-        change, placed = (
-            cluster.nominate(pod, node_name, purpose, expires),
-            cluster.pods.get(pod.uid),
-        )
+        change = cluster.nominate(pod, node_name, purpose, expires)
+        placed = cluster.pods.get(pod.uid)
         cluster.hold_objects(pod.uid)
         if node_name and expires < math.inf:
             self._expiries.set(pod.uid, expires)
@@ -279,16 +277,18 @@ class SchedulerCache:
             self.wake(change)
 
     def stop_waiting(self, pod: Pod) -> None:
+        """Drop a bound or deleted pod from the queue, the nominations and the assumed pods."""
         self.queue.remove(pod.uid)
         self.cluster.set_pending(pod.uid, None)
         self.nominate(pod, "")
         if self.assumed.pop(pod.uid, None):
             self.pre_binds.stop(pod.uid)
-            self._company.forget(pod.uid)
+            self._affinity_pods.forget(pod.uid)
             if self.unsent:
-                self._take_back_the_rest(pod.uid, self._peer_failed)
+                self._forget_dependents(pod.uid, self._peer_failed)
 
     def wake(self, change: Change | None) -> None:
+        """Move the unschedulable pods that a change may help to the active or backoff queue."""
         self.changes += change is not None
         if change is None or not self.queue.unschedulable:
             return

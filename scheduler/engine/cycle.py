@@ -1,4 +1,4 @@
-"""One attempt to find a pod a node. It changes nothing: the engine acts on the verdict."""
+"""The scheduling cycle: one attempt to find a pod a node."""
 
 from collections.abc import Sequence
 from random import Random
@@ -17,6 +17,8 @@ from scheduler.state.trial import Trial
 
 
 class Fits(NamedTuple):
+    """The result of an attempt that found a node."""
+
     node_name: str
     #: When filtering ended.
     filtered: float
@@ -25,9 +27,11 @@ class Fits(NamedTuple):
 
 
 class DoesNotFit(NamedTuple):
+    """The result of an attempt that found no node, with any plan to preempt."""
+
     message: str
-    #: What can wake the pod.
-    causes: frozenset[EnqueueExtensions]
+    #: The plugins that rejected it, and whatever else has hints that can wake it.
+    rejectors: frozenset[EnqueueExtensions]
     filtered: float
     #: None where preemption was not tried.
     plan: Plan | NoPlan | None = None
@@ -41,47 +45,38 @@ def run_cycle(
     history: PreemptionHistory | None = None,
     others: OtherSchedulers | None = None,
 ) -> Fits | DoesNotFit:
-    nominated_node = framework.cluster.nominations.node_of(pod.uid)
-    with Trial(framework.cluster) as trial:
+    """Filter and score nodes for a pod, or else plan a preemption. It changes nothing."""
+    cluster = framework.cluster
+    nominated_node = cluster.nominations.node_of(pod.uid)
+    with Trial(cluster) as trial:
         trial.withdraw_nomination(pod.uid)  # The room that it holds is not held against it.
-        return _decide(
-            framework, pod, random, nominated_node, history or PreemptionHistory(), others
-        )
+        nominated_pods = framework.nominated_pods_for(pod)
+        evaluation = framework.filter(pod, nominated_pods)
+        filtered = cluster.clock()
+        if len(evaluation.rows):
+            if nominated_node and cluster.nodes.rows.get(nominated_node, -1) in evaluation.rows:
+                node_name = nominated_node
+            else:
+                if pod.spec.group and framework.profile.gangs:
+                    evaluation.rows = near_peers(framework, pod, evaluation)
+                framework.score(pod, evaluation)
+                node_name = evaluation.best_node(random)
+            return Fits(node_name, filtered, framework.reserve(pod, node_name))
 
-
-def _decide(
-    framework: Framework,
-    pod: Pod,
-    random: Random,
-    nominated_node: str,
-    history: PreemptionHistory,
-    others: OtherSchedulers | None,
-) -> Fits | DoesNotFit:
-    cluster, rivals = framework.cluster, framework.nominated_pods_for(pod)
-    evaluation = framework.filter(pod, rivals)
-    filtered = cluster.clock()
-    if len(evaluation.rows):
-        if nominated_node and cluster.nodes.rows.get(nominated_node, -1) in evaluation.rows:
-            node_name = nominated_node
-        else:
-            if pod.spec.group and framework.profile.gangs:
-                evaluation.rows = near_peers(framework, pod, evaluation)
-            framework.score(pod, evaluation)
-            node_name = evaluation.best_node(random)
-        return Fits(node_name, filtered, framework.reserve(pod, node_name))
-
-    message, plugins = evaluation.diagnosis
-    causes: frozenset[EnqueueExtensions] = plugins
-    if not (framework.profile.preemption and plugins):
-        return DoesNotFit(message, causes, filtered)
-    any_victims = framework.victim_policy.has_candidates(pod.spec.priority)
-    if not pod.spec.may_preempt:
-        tail = " preemption: not eligible due to preemptionPolicy=Never." if any_victims else ""
-        return DoesNotFit(message + tail, causes, filtered)
-    chance = {ChanceToPreempt(framework, pod.spec.priority), *evaluation.unhinted()}
-    if not any_victims:
-        return DoesNotFit(message, causes | chance, filtered)
-    plan = Preemption(framework, pod, rivals, random, others).plan(nominated_node, history)
-    if isinstance(plan, NoPlan):
-        return DoesNotFit(f"{message} preemption: {plan.why}.", causes | chance, filtered, plan)
-    return DoesNotFit(message, causes, filtered, plan)
+        message, plugins = evaluation.diagnosis
+        rejectors: frozenset[EnqueueExtensions] = plugins
+        if not (framework.profile.preemption and plugins):
+            return DoesNotFit(message, rejectors, filtered)
+        any_victims = framework.victim_policy.has_candidates(pod.spec.priority)
+        if not pod.spec.may_preempt:
+            tail = " preemption: not eligible due to preemptionPolicy=Never."
+            return DoesNotFit(message + tail if any_victims else message, rejectors, filtered)
+        chance = {ChanceToPreempt(framework, pod.spec.priority), *evaluation.unhinted()}
+        if not any_victims:
+            return DoesNotFit(message, rejectors | chance, filtered)
+        search = Preemption(framework, pod, nominated_pods, random, others)
+        plan = search.plan(nominated_node, history or PreemptionHistory())
+        if isinstance(plan, NoPlan):
+            message += f" preemption: {plan.why}."
+            rejectors |= chance
+        return DoesNotFit(message, rejectors, filtered, plan)

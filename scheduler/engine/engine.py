@@ -1,23 +1,18 @@
-"""The scheduler without its I/O: facts go in through methods, instructions come out of `step`."""
+"""The scheduler without its I/O: events go in through methods, instructions come out of `step`."""
 
 import math
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from random import Random
 
-from scheduler.engine.binding.conflicts import (
-    binding_delay,
-    is_contended,
-    may_take_room,
-    yields_to_others,
-)
+from scheduler.engine.binding.conflicts import binding_delay, may_take_room, yields_to_others
 from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
-from scheduler.engine.facts import Facts
-from scheduler.engine.failures import park, preempt, refuse
-from scheduler.engine.gangs.coordinator import Gangs
-from scheduler.engine.gangs.decision import Decision
-from scheduler.engine.gangs.lone import Holding
+from scheduler.engine.event_handlers import EventHandlers
+from scheduler.engine.failures import preempt, reject, reject_past_limit
+from scheduler.engine.gangs.coordinator import GangCoordinator
+from scheduler.engine.gangs.decision import GangDecision
+from scheduler.engine.gangs.single_pod import SinglePodReservation
 from scheduler.engine.instructions import Instruction
 from scheduler.engine.other_schedulers import POLL
 from scheduler.engine.preemption.search import Plan
@@ -30,70 +25,74 @@ from scheduler.model.record import ClusterObject
 
 
 class Engine:
+    """The synchronous core that decides where pods go. Its host carries out its instructions."""
+
     def __init__(
         self, configuration: Configuration, clock: Callable[[], float], random: Random
     ) -> None:
         self.cache = cache = SchedulerCache(configuration, clock)
         self.cluster, self.queue = cache.cluster, cache.queue
         self.pre_binds = cache.pre_binds
-        self.gangs = Gangs(cache, random)
-        self._facts = Facts(cache, self.gangs)
-        cache.on_take_back = self.gangs.setback
-        #: While a gang's decision is paused the cluster shows its trial, so facts wait here.
-        self._inbox: list[Callable[[], None]] = []
-        self._decision: Decision | None = None
+        self.gangs = GangCoordinator(cache, random)
+        self._handlers = EventHandlers(cache, self.gangs)
+        cache.on_forget = self.gangs.member_failed
+        #: While a gang's decision is paused the cluster shows its trial, so events wait here.
+        self._deferred: list[Callable[[], None]] = []
+        self._decision: GangDecision | None = None
         #: Up to when that decision's time is charged to its namespace.
-        self._charged = 0.0
-        #: When a fact last came that could cost an assumed pod its room.
-        self._disturbed = -math.inf
+        self._charged_until = 0.0
+        #: When an event last came that could cost an assumed pod its room.
+        self._room_threatened_at = -math.inf
         self._clock = clock
         self._random = random
         self._has_stepped = False
 
     def update(self, record: ClusterObject) -> None:
-        """An object was added or changed."""
-        self._hear(record, exists=True)
+        """Take in an object that was added or changed."""
+        self._receive(record, exists=True)
 
     def delete(self, record: ClusterObject) -> None:
-        """An object was deleted, or a pod finished."""
-        self._hear(record, exists=False)
+        """Take in an object that was deleted, or a pod that finished."""
+        self._receive(record, exists=False)
 
-    def _hear(self, heard: ClusterObject, *, exists: bool) -> None:
-        if self.cache.assumed and may_take_room(self.cache, heard, exists=exists):
-            self._disturbed = self._clock()
-        for record, stays in self.cluster.groups.resolve(heard, exists=exists):
-            apply, decision = self._facts.update if stays else self._facts.delete, self._decision
+    def _receive(self, watched: ClusterObject, *, exists: bool) -> None:
+        if self.cache.assumed and may_take_room(self.cache, watched, exists=exists):
+            self._room_threatened_at = self._clock()
+        for record, stays in self.cluster.groups.resolve(watched, exists=exists):
+            apply = self._handlers.update if stays else self._handlers.delete
             # If one of its members went or changed, the rest would be bound alone.
-            if decision and isinstance(record, Pod) and decision.is_spoilt_by(record, exists=stays):
+            if self._decision and self._decision.is_invalidated_by(record, exists=stays):
                 self.interrupt()
             if self._decision:
-                self._inbox.append(partial(apply, record))
+                self._deferred.append(partial(apply, record))
             else:
                 apply(record)
 
     def bound(self, uid: str, node_name: str) -> None:
-        """The pod is bound, though perhaps by someone else and to another node."""
-        self._when_free(partial(self.cache.bound, uid, node_name))
+        """Take in that a pod is bound, though perhaps by someone else and to another node."""
+        self._apply_or_defer(partial(self.cache.bound, uid, node_name))
 
     def bind_failed(self, uid: str, message: str) -> None:
-        """The Binding is certain not to take effect."""
-        self._when_free(partial(self.cache.forget, uid, message))
+        """Take in that a Binding is certain not to take effect."""
+        self._apply_or_defer(partial(self.cache.forget, uid, message))
 
     def is_contended(self, uid: str) -> bool:
-        """Whether another scheduler may want its room, so that `binding_delay` needs fresh facts."""
-        return is_contended(self.cache, uid)
+        """Return whether another scheduler may want a pod's room, so its watches must be fresh."""
+        pod = self.cluster.pods.get(uid)
+        row = self.cluster.nodes.rows.get(pod.node_name) if pod else None
+        return pod is not None and row is not None and self.cache.others.could_want(row, [pod])
 
     def binding_delay(self, uid: str) -> float:
-        """The seconds for which a Binding that is about to leave should wait.
+        """Return the seconds for which a Binding that is about to be sent must wait.
 
         Infinite if it has lost its room. It may have queued for long behind other writes.
         """
         cache = self.cache
-        if self._decision and (waiting := cache.assumed.get(uid)):
-            # The cluster shows a gang's trial, and not the latest facts. Undoing that is costly.
+        if self._decision and (info := cache.assumed.get(uid)):
+            # The cluster shows a gang's trial, and not the latest events. Undoing that is costly.
             if yields_to_others(cache, uid):
                 return POLL
-            if self._disturbed < waiting.assumed:
+            if self._room_threatened_at < info.assumed_at:
                 return 0.0
             if self._decision.finishing:
                 return POLL
@@ -101,27 +100,27 @@ class Engine:
         return binding_delay(cache, uid)
 
     def patch_refused(self, patch: Patch, message: str) -> None:
-        """One of the patches of a `PreBind` is certain not to take effect."""
-        self._when_free(partial(self.pre_binds.refused, patch, message))
+        """Take in that one of the patches of a `PreBind` is certain not to take effect."""
+        self._apply_or_defer(partial(self.pre_binds.refused, patch, message))
 
     def eviction_failed(self, uid: str, message: str | None) -> None:
-        """The victim stays. Its preemptor backs off, and then looks for others first.
+        """Take in that a victim stays. Its preemptor backs off, and then tries others first.
 
         With no `message`, it stays only because another victim of the same plan does.
         """
-        self._when_free(partial(self._facts.eviction_failed, uid, message))
+        self._apply_or_defer(partial(self._handlers.eviction_failed, uid, message))
 
     def hold_back(self, namespaces: frozenset[str]) -> None:
         """Decide no pod of these namespaces, until a later call leaves them out."""
         self.queue.shares.hold_back(namespaces)
 
     def forget_assumptions(self) -> None:
-        """No answer to any instruction will come. The watch will show which took effect."""
+        """Undo every decision that awaits an answer. The watch will show which took effect."""
         self.interrupt()
-        for pod in self.cache.take_all_back():
-            self._facts.enqueue(pod)
-        self.gangs.start_afresh()
-        self.queue.start_afresh(self._clock())
+        for pod in self.cache.forget_all():
+            self._handlers.enqueue(pod)
+        self.gangs.reset()
+        self.queue.reset(self._clock())
         for pod in self.queue:
             self.cache.nominate(pod, pod.nominated_node)
         self._has_stepped = False
@@ -138,7 +137,7 @@ class Engine:
         return self._decision is not None
 
     def interrupt(self) -> None:
-        """Suspend a paused decision until its gang next comes up, and catch up with the facts."""
+        """Suspend a paused decision until its gang next comes up, and apply the deferred events."""
         if self._decision is not None:
             self._decision.suspend()
             self._catch_up()
@@ -149,7 +148,7 @@ class Engine:
         deadline = now + seconds
         if not self._has_stepped:
             self._has_stepped = True
-            while self._facts.move_members():
+            while self._handlers.move_members():
                 pass
             self.gangs.resume()
             self._resume_reservations()
@@ -161,39 +160,37 @@ class Engine:
         return instructions
 
     def seconds_until_due(self) -> float | None:
-        """How long until `step` has work, if no fact comes first. None is never."""
+        """Return the seconds until `step` has work, if no event comes first. None is never."""
         if self.cache.outbox or self.deciding or self.cluster.groups.keys.moving:
             return 0.0
-        now = self._clock()
-        queued = self.queue.seconds_until_due(now)
-        left = min(self._due - now, math.inf if queued is None else queued)
+        left = min(self._due, self.queue.due) - self._clock()
         return None if left == math.inf else max(0.0, left)
 
     def pending_pods(self) -> Iterator[Pod]:
-        """Berth's pods that the API server does not yet show on a node."""
+        """Yield Berth's pods that the API server does not yet show on a node."""
         yield from self.queue
-        yield from (waiting.pod for waiting in self.cache.assumed.values())
+        yield from (info.pod for info in self.cache.assumed.values())
 
     def framework_for(self, pod: Pod) -> Framework:
-        """For questions about one of Berth's pods. They must leave the cluster as it was."""
+        """Return the plugins of a pod's profile. The caller must leave the cluster as it was."""
         return self.cache.framework_for(pod)
 
     @property
     def frameworks(self) -> Collection[Framework]:
-        """Every profile's plugins, for questions likewise."""
+        """Every profile's plugins. The caller must leave the cluster as it was."""
         return self.cache.frameworks.values()
 
-    def _when_free(self, fact: Callable[[], None]) -> None:
+    def _apply_or_defer(self, event: Callable[[], None]) -> None:
         if self.deciding:
-            self._inbox.append(fact)
+            self._deferred.append(event)
         else:
-            fact()
+            event()
 
     def _catch_up(self) -> None:
         self._decision = None
-        facts, self._inbox = self._inbox, []
-        for fact in facts:
-            fact()
+        events, self._deferred = self._deferred, []
+        for event in events:
+            event()
 
     @property
     def _due(self) -> float:
@@ -201,7 +198,7 @@ class Engine:
         return min(self.cache.due, self.gangs.due)
 
     def _review(self, now: float) -> bool:
-        """Do what `_due` says. Return whether there was anything."""
+        """Do the timed work that is due, and return whether there was any."""
         if self._due > now:
             return False
         self.cache.review(now)
@@ -212,31 +209,32 @@ class Engine:
         """Hold room for each pod on the node for which the last leader began to reserve for it."""
         for pod in (pod for pod in self.queue if not self.cache.is_gated(pod)):
             node_name = self.framework_for(pod).reserved_node(pod)
-            if node_name and (waiting := self.queue.get(pod.uid)):
+            if node_name and (info := self.queue.get(pod.uid)):
                 self.cache.nominate(pod, node_name)
-                self.queue.set_urgent(waiting, urgent=True)
+                self.queue.set_urgent(info, urgent=True)
 
     def _advance(self, now: float) -> bool:
         """Decide one pod, or take a gang's decision to its next pause. False if there is none."""
         if self._decision is None:
-            moved = self._facts.move_members()
-            if (waiting := self.queue.pop(now)) is None:
+            moved = self._handlers.move_members()
+            if (info := self.queue.pop(now)) is None:
                 return moved
-            self._charged = now
-            if not isinstance(begun := self.gangs.attempt(waiting, now), Decision):
+            self._charged_until = now
+            if not isinstance(begun := self.gangs.attempt(info, now), GangDecision):
                 if not begun:
-                    self._attempt(waiting, now)
-                self._charge(waiting.pod.namespace, placed=waiting.pod.uid in self.cache.assumed)
+                    self._attempt(info, now)
+                self._charge(info.pod.namespace, placed=info.pod.uid in self.cache.assumed)
                 return True
             self._decision = begun
         decision = self._decision
         if decision.slice_is_over(now):
             self._charge(decision.gang.key[0], placed=False)
             first = self.queue.peek(now)
-            if self._inbox or self._due <= now or not (first and first.pod.uid in decision.members):
+            overtaken = not (first and first.pod.uid in decision.members)
+            if overtaken or self._deferred or self._due <= now:
                 self.interrupt()
                 return True
-            decision.go_on(now)
+            decision.extend_slice(now)
         if decision.advance():
             placed = any(uid in self.cache.assumed for uid in decision.members)
             self._charge(decision.gang.key[0], placed=placed)
@@ -245,35 +243,31 @@ class Engine:
         return True
 
     def _charge(self, namespace: str, *, placed: bool) -> None:
-        since, self._charged = self._charged, self._clock()
-        self.queue.shares.spend(namespace, self._charged - since, self._charged, placed=placed)
+        now = self._clock()
+        self.queue.shares.spend(namespace, now - self._charged_until, now, placed=placed)
+        self._charged_until = now
 
-    def _attempt(self, waiting: QueuedPodInfo, started: float) -> None:
-        pod, cache, reservations = waiting.pod, self.cache, self.gangs.reservations
+    def _attempt(self, info: QueuedPodInfo, started: float) -> None:
+        pod, cache, reservations = info.pod, self.cache, self.gangs.reservations
         if pod.spec.refusal:
-            refuse(cache, waiting, started)
+            reject_past_limit(cache, info, started)
             return
-        holding = Holding()
+        reserved = SinglePodReservation()
         try:
-            verdict = run_cycle(
-                cache.framework_for(pod),
-                pod,
-                self._random,
-                history=waiting.preemptions,
-                others=cache.others,
-            )
-            if isinstance(verdict, DoesNotFit) and not isinstance(verdict.plan, Plan):
-                holding = self.gangs.reserve_alone(waiting)
+            framework, history = cache.framework_for(pod), info.preemptions
+            result = run_cycle(framework, pod, self._random, history=history, others=cache.others)
+            if isinstance(result, DoesNotFit) and not isinstance(result.plan, Plan):
+                reserved = self.gangs.reserve_for_single_pod(info)
         except Exception as error:  # Whatever is wrong with this pod must not stop the others.
             reservations.withdraw(pod.uid)
-            cache.attempt_failed(waiting, error, started)
+            cache.attempt_failed(info, error, started)
             return
-        if isinstance(verdict, Fits):
+        if isinstance(result, Fits):
             reservations.forget(pod.uid, served=True)
-            attempt = waiting.attempt(started, verdict.filtered, self._clock())
-            cache.assume(waiting, verdict.node_name, verdict.reservations, attempt)
-        elif isinstance(verdict.plan, Plan):
+            attempt = info.attempt(started, result.filtered, self._clock())
+            cache.assume(info, result.node_name, result.reservations, attempt)
+        elif isinstance(result.plan, Plan):
             reservations.withdraw(pod.uid, served=True)
-            preempt(cache, waiting, verdict, verdict.plan, started)
+            preempt(cache, info, result, result.plan, started)
         else:
-            park(cache, waiting, verdict, holding, started)
+            reject(cache, info, result, reserved, started)

@@ -4,74 +4,75 @@ import math
 
 from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.cycle import DoesNotFit
-from scheduler.engine.gangs.lone import Holding
+from scheduler.engine.gangs.single_pod import SinglePodReservation
 from scheduler.engine.instructions import SCHEDULER_ERROR, UNSCHEDULABLE, MarkUnschedulable
 from scheduler.engine.preemption.evictions import seconds_until_overdue
 from scheduler.engine.preemption.orders import evict
 from scheduler.engine.preemption.search import NoPlan, Plan
 from scheduler.engine.queue.queue import QueuedPodInfo
-from scheduler.engine.queue.unschedulable import NOTHING_BUT_TIME
+from scheduler.engine.queue.unschedulable import TIMER_ONLY
 from scheduler.state.nominations import Purpose
 
 
-def refuse(cache: SchedulerCache, waiting: QueuedPodInfo, started: float) -> None:
-    """The pod is past a limit. No new node would help, so autoscalers must not hear of it."""
-    pod = waiting.pod
+def reject_past_limit(cache: SchedulerCache, info: QueuedPodInfo, started: float) -> None:
+    """Report a pod that is past a limit as a SchedulerError, since no new node would help it."""
+    pod = info.pod
     cache.nominate(pod, "")
-    cache.queue.park(waiting, NOTHING_BUT_TIME, started, math.inf)
-    attempt = waiting.attempt(started, started)
+    cache.queue.add_unschedulable(info, TIMER_ONLY, started, math.inf)
+    attempt = info.attempt(started, started)
     cache.outbox.append(MarkUnschedulable(pod, SCHEDULER_ERROR, pod.spec.refusal, attempt))
 
 
 def preempt(
-    cache: SchedulerCache, waiting: QueuedPodInfo, verdict: DoesNotFit, plan: Plan, started: float
+    cache: SchedulerCache, info: QueuedPodInfo, result: DoesNotFit, plan: Plan, started: float
 ) -> None:
-    pod, (node_name, victims) = waiting.pod, plan
-    if waiting.preemptions.to_evict(victims):
-        _note_a_spoilt_plan(cache, waiting)
+    """Nominate a pod for its plan's node, report it unschedulable, and evict the victims."""
+    pod, (node_name, victims) = info.pod, plan
+    if info.preemptions.to_evict(victims):
+        _note_invalidated_plan(cache, info)
     cache.nominate(pod, node_name)
     grace = cache.framework_for(pod).profile.max_grace_period
     retry_in = seconds_until_overdue(cache.cluster, [node_name], victims, grace)
-    cache.queue.park(waiting, verdict.causes, cache.cluster.clock(), retry_in)
-    attempt = waiting.attempt(started, verdict.filtered)
+    cache.queue.add_unschedulable(info, result.rejectors, cache.cluster.clock(), retry_in)
+    attempt = info.attempt(started, result.filtered)
     cache.outbox.append(
         MarkUnschedulable(
-            pod, UNSCHEDULABLE, verdict.message, attempt, node_name, tried_preemption=True
+            pod, UNSCHEDULABLE, result.message, attempt, node_name, tried_preemption=True
         )
     )
-    evict(cache, [(victim, waiting) for victim in victims])
+    evict(cache, [(victim, info) for victim in victims])
 
 
-def park(
+def reject(
     cache: SchedulerCache,
-    waiting: QueuedPodInfo,
-    verdict: DoesNotFit,
-    holding: Holding,
+    info: QueuedPodInfo,
+    result: DoesNotFit,
+    reserved: SinglePodReservation,
     started: float,
 ) -> None:
-    pod, plan, history, now = waiting.pod, verdict.plan, waiting.preemptions, cache.cluster.clock()
-    _note_a_spoilt_plan(cache, waiting)
+    """Report a pod that has no plan to preempt, and keep it until a change may help it."""
+    pod, plan, history, now = info.pod, result.plan, info.preemptions, cache.cluster.clock()
+    _note_invalidated_plan(cache, info)
     # A reservation is not written as a nomination, which would make autoscalers hold back.
-    cache.nominate(pod, holding.node_name, Purpose.RESERVATION)
+    cache.nominate(pod, reserved.node_name, Purpose.RESERVATION)
     if plan and history.spared:
         # Those are the only possible victims, so try them again after a while.
         history.spared = frozenset()
-        cache.queue.back_off(waiting, now)
+        cache.queue.back_off(info, now)
     else:
-        retry_in = min(holding.retry_in, plan.retry_in if isinstance(plan, NoPlan) else math.inf)
-        cache.queue.park(waiting, verdict.causes | holding.causes, now, retry_in)
-    message = f"{verdict.message} {holding.notice}".rstrip()
-    attempt = waiting.attempt(started, verdict.filtered)
+        retry_in = min(reserved.retry_in, plan.retry_in if isinstance(plan, NoPlan) else math.inf)
+        cache.queue.add_unschedulable(info, result.rejectors | reserved.rejectors, now, retry_in)
+    message = f"{result.message} {reserved.notice}".rstrip()
+    attempt = info.attempt(started, result.filtered)
     reason = SCHEDULER_ERROR if pod.spec.unsupported else UNSCHEDULABLE
     cache.outbox.append(
         MarkUnschedulable(pod, reason, message, attempt, tried_preemption=plan is not None)
     )
 
 
-def _note_a_spoilt_plan(cache: SchedulerCache, waiting: QueuedPodInfo) -> None:
-    """A nomination holds one node, so victims' replacements can spoil a rule that spans a zone."""
-    pod = waiting.pod
-    if (pod.spec.spread or pod.spec.pod_affinity.forbidden) and cache.cluster.nominations.get(
-        pod.uid
-    ):
-        waiting.preemptions.taken_back(cache.cluster.clock())
+def _note_invalidated_plan(cache: SchedulerCache, info: QueuedPodInfo) -> None:
+    """Count a plan as lost if victims' replacements may have broken a rule that spans nodes."""
+    pod = info.pod
+    spans_nodes = pod.spec.spread or pod.spec.pod_affinity.forbidden
+    if spans_nodes and cache.cluster.nominations.get(pod.uid):
+        info.preemptions.placement_lost(cache.cluster.clock())

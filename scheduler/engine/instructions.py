@@ -18,10 +18,10 @@ HOLDING = f"{RESERVATION}holding "
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    """Times are on the engine's clock."""
+    """The number and the times of one scheduling attempt, on the engine's clock, for metrics."""
 
     number: int
-    #: When the engine first heard of the pod.
+    #: When the engine first saw the pod.
     arrived: float
     first_started: float
     started: float
@@ -32,7 +32,7 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True)
 class Bind:
-    """The room is already taken. Answer with `Engine.bound` or `Engine.bind_failed`."""
+    """Bind an assumed pod to its node. Answer with `Engine.bound` or `Engine.bind_failed`."""
 
     pod: Pod
     node_name: str
@@ -55,6 +55,8 @@ class PreBind:
 
 @dataclass(frozen=True, slots=True)
 class MarkUnschedulable:
+    """Set a pod's PodScheduled condition to false, and report why."""
+
     pod: Pod
     reason: str
     message: str
@@ -69,7 +71,7 @@ class MarkUnschedulable:
 
 @dataclass(frozen=True, slots=True)
 class Evict:
-    """Answer with `Engine.eviction_failed` for each victim that stays."""
+    """Evict pods for a preemptor. Answer with `Engine.eviction_failed` for each that stays."""
 
     preemptor: Pod
     victims: tuple[Pod, ...]

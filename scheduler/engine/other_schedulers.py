@@ -16,14 +16,15 @@ from scheduler.engine.queue.heap import Timers
 from scheduler.model.pod import Pod, PodSpec, total_requests
 from scheduler.model.taints import repels
 from scheduler.state.changes import Change, NodeChange, PodChange
+from scheduler.state.cleanup import remove_nested
 from scheduler.state.cluster import Cluster
 
 #: Seconds that another scheduler gets to take room that has come free, or to decide a new pod.
 #: It is more than the second after which the Job controller replaces a pod that has ended.
-MOMENT = 1.5
-#: Seconds for which a scheduler counts as at work after it has decided a pod, and how much longer
+HEAD_START = 1.5
+#: Seconds for which a scheduler counts as busy after it has decided a pod, and how much longer
 #: it then gets: its earlier pods, and its retries, come first.
-_AT_WORK, _GRACE = 30.0, 1.0
+_BUSY_FOR, _GRACE = 30.0, 1.0
 #: Seconds that such a scheduler gets to come back to a pod that it has refused, once there is room:
 #: kube-scheduler's longest backoff.
 _BACKOFF = 10.0
@@ -35,11 +36,11 @@ _SETTLING = 0.25
 #: Seconds between looks at whether the new pods have been decided.
 POLL = 0.05
 #: The longest that one Binding waits, and the same for the pods of a scheduler that is seen to
-#: be at work. That one may be working off a backlog, and a Binding sent into it often loses a pod.
+#: be busy. That one may be working off a backlog, and a Binding sent into it often loses a pod.
 _LONGEST_WAIT, _LONGEST_WAIT_IF_BUSY = 2.0, 30.0
 #: A pod that takes less of a node seldom makes the difference, so it waits only where it would.
-_SLIGHT = 0.01
-#: Past so many different shapes, or rules in one pod, Berth takes a clash for granted.
+_SMALL = 0.01
+#: Past so many different shapes, or rules in one pod, Berth takes a conflict for granted.
 _MOST_SHAPES, _MOST_RULES = 64, 200
 
 
@@ -56,12 +57,14 @@ class _Shape:
     until: float = 0.0
     #: When it last refused one that was new.
     refused: float = -math.inf
-    #: Those that it has tried, and that want nothing but room, by UID.
+    #: The pods that their scheduler has tried, and that want nothing but room, by UID.
     short_of_room: dict[Hashable, Pod] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class _Entry:
+    """One waiting pod, or the pods that one controller is about to create."""
+
     shape: _Shape
     count: int
     undecided: bool
@@ -78,10 +81,12 @@ class _Room:
     #: What counts as free to another scheduler, beyond what Berth has as free.
     unseen: Counter[str]
     has_ports: bool
-    slight: bool
+    small: bool
 
 
 class OtherSchedulers:
+    """The pods that wait for other schedulers, and how long a Binding must wait for them."""
+
     def __init__(self, cluster: Cluster, longest_nomination: float) -> None:
         self._cluster, self._longest_nomination = cluster, longest_nomination
         self._shapes: dict[Hashable, _Shape] = {}
@@ -91,7 +96,7 @@ class OtherSchedulers:
         self._pods: dict[str, dict[str, Pod]] = {}
         self._expected: Timers[Hashable] = Timers()
         #: The shapes of which some pod may be bound at any moment.
-        self._astir: set[_Shape] = set()
+        self._active: set[_Shape] = set()
         #: The schedulers that have lately decided a pod, and when each node last gained room.
         self._busy: Timers[str] = Timers()
         self._freed: dict[str, float] = {}
@@ -102,7 +107,7 @@ class OtherSchedulers:
         self._nominated: dict[str, tuple[str, float]] = {}
 
     def __bool__(self) -> bool:
-        """Whether any pod waits for another scheduler, or is about to."""
+        """Return whether any pod waits for another scheduler, or is about to."""
         if self._expected:
             self._stop_expecting()
         return bool(self._shapes)
@@ -115,14 +120,13 @@ class OtherSchedulers:
         # A preemptor is tried again at once, and takes any room that it finds.
         undecided = bool(pod.nominated_node) or not _is_unschedulable(pod)
         if not (old and old.undecided == undecided and old.shape.key == _shape_of(spec)):
-            self._file(pod.uid, pod, 1, undecided=undecided)
+            self._index(pod.uid, pod, 1, undecided=undecided)
         if old and old.undecided and _is_unschedulable(pod):
-            self._busy.set(spec.scheduler_name, self._cluster.clock() + _AT_WORK)
+            self._busy.set(spec.scheduler_name, self._cluster.clock() + _BUSY_FOR)
             self._entries[pod.uid].shape.refused = self._cluster.clock()
         if old is None and spec.controller:
-            self._expect_more(
-                (spec.controller[0], pod.namespace, spec.controller[1]), pod, -1, _REPLACING
-            )
+            kind, name = spec.controller
+            self._expect_more((kind, pod.namespace, name), pod, -1, _REPLACING)
         if spec.size <= _MOST_RULES:
             self._pods.setdefault(pod.namespace, {})[pod.uid] = pod
         if _is_unschedulable(pod) and spec.size <= _MOST_RULES and spec.wants_only_room:
@@ -137,57 +141,56 @@ class OtherSchedulers:
         return pod.nominated_node if now < expires else "", expires
 
     def expect(self, controller: tuple[str, str, str], coming: tuple[Pod, int] | None) -> None:
-        """A controller is about to create so many such pods, or has created all that it will.
+        """Take in that a controller is about to create so many such pods, or with None no more.
 
-        Their scheduler hears of them no later than Berth, when a Binding may be on its way already.
+        Their scheduler sees them no later than Berth, when a Binding may be on its way already.
         """
         self._stop_expecting()
         if coming:
-            self._unfile(controller)
+            self._unindex(controller)
             self._expect_more(controller, *coming, _CREATING)
         elif controller not in self._cluster.workloads:
-            self._unfile(controller)
+            self._unindex(controller)
         else:  # The watch of pods may trail that of controllers.
-            self._expected.bring_forward(controller, self._cluster.clock() + MOMENT)
+            self._expected.bring_forward(controller, self._cluster.clock() + HEAD_START)
 
-    def expect_a_replacement(self, pod: Pod, *, gone: bool) -> None:
-        """Their pod is about to go, or has `gone`. A StatefulSet waits for that, and no other."""
+    def expect_replacement(self, pod: Pod, *, gone: bool) -> None:
+        """Expect a new pod for one that is going. A StatefulSet's comes only once it's `gone`."""
         if (controller := self._controller_of(pod)) is None:
             return
         if gone if controller[0] == "StatefulSet" else not (pod.terminating or pod.preempted):
             self._stop_expecting()
             self._expect_more(controller, pod, 1, _REPLACING)
 
-    def expect_orphans_to_go(self, berths_names: Iterable[str]) -> None:
-        """A pod of a deleted node has gone, so the garbage collector is taking all such pods.
+    def expect_orphans_to_go(self, own_schedulers: Iterable[str]) -> None:
+        """Expect replacements for all pods of deleted nodes, once the garbage collector takes one.
 
         Each is replaced within milliseconds, which is too soon for its own going to be a warning.
         """
-        if (now := self._cluster.clock()) < self._looked_for_orphans + MOMENT:
+        if (now := self._cluster.clock()) < self._looked_for_orphans + HEAD_START:
             return
         self._looked_for_orphans = now
         self._stop_expecting()
-        for pod in islice(self._cluster.orphans(but_for=berths_names), _MOST_SHAPES):
+        for pod in islice(self._cluster.orphans(except_for=own_schedulers), _MOST_SHAPES):
             if self._controller_of(pod):
-                self._unfile(name := ("orphan", pod.uid))
+                self._unindex(name := ("orphan", pod.uid))
                 self._expect_more(name, pod, 1, _REPLACING)
 
     def remove(self, pod: Pod) -> bool:
-        """The pod is bound, or gone. Return whether it was waiting."""
+        """Forget a pod that is bound or gone. Return whether it was waiting."""
         if (entry := self._entries.get(pod.uid)) is None:
             return False
         if pod.node_name:  # Its scheduler is at work, and the next may follow.
-            self._busy.set(pod.spec.scheduler_name, self._cluster.clock() + _AT_WORK)
-            self._stir(entry.shape, self._moment())
-        self._unfile(pod.uid)
-        neighbours = self._pods.get(pod.namespace, {})
-        if neighbours.pop(pod.uid, None) and not neighbours:
-            del self._pods[pod.namespace]
+            self._busy.set(pod.spec.scheduler_name, self._cluster.clock() + _BUSY_FOR)
+            self._mark_active(entry.shape, self._head_start())
+        self._unindex(pod.uid)
+        if pod.uid in self._pods.get(pod.namespace, ()):
+            remove_nested(self._pods, pod.namespace, pod.uid)
         self._nominated.pop(pod.uid, None)
         return True
 
-    def notice(self, change: Change | None) -> None:
-        """A fact changed the cluster, and the other schedulers hear of it at the same time."""
+    def observe(self, change: Change | None) -> None:
+        """Take in a change to the cluster, which the other schedulers see at the same time."""
         match change:
             case NodeChange(old, None) if old:
                 self._freed.pop(old.name, None)
@@ -203,16 +206,18 @@ class OtherSchedulers:
                     leaving.discard(was.uid)
 
     def newest_in(self, namespace: str) -> list[Pod]:
-        """The last few pods of a namespace that have come to wait."""
+        """Return the last few pods of a namespace that have come to wait."""
         return list(islice(reversed(self._pods.get(namespace, {}).values()), _MOST_SHAPES))
 
     def short_of_room(self, most: int) -> list[tuple[Pod, int]]:
-        """One pod of each of the commonest shapes that would take any room, and their number."""
+        """Return a pod and a count for each of the commonest shapes that would take any room."""
         crowds = nlargest(most, (shape.short_of_room for shape in self._shapes.values()), key=len)
         return [(next(iter(pods.values())), len(pods)) for pods in crowds if pods]
 
-    def next_look(self, row: int, own: Sequence[Pod], unsent: Sequence[Pod], since: float) -> float:
-        """When to ask again whether the others could take the room that the `own` pods have.
+    def next_check(
+        self, row: int, own: Sequence[Pod], unsent: Sequence[Pod], since: float
+    ) -> float:
+        """Return when to ask again whether the others could take the room of the `own` pods.
 
         They have waited `since` then, and are among the node's `unsent` pods. Minus infinity says
         that the others have had their chance.
@@ -221,49 +226,50 @@ class OtherSchedulers:
             return -math.inf
         now, node_name = self._cluster.clock(), self._cluster.nodes.by_row[row].name
         freed, room = self._freed.get(node_name, -math.inf), self._room_of(row, own, unsent)
-        if not self._at_work():
-            ends = min(freed + MOMENT, since + _LONGEST_WAIT)
-        elif room.slight:
-            ends = min(freed + MOMENT, since + _LONGEST_WAIT) + _GRACE
+        if not self._busy_schedulers():
+            ends = min(freed + HEAD_START, since + _LONGEST_WAIT)
+        elif room.small:
+            ends = min(freed + HEAD_START, since + _LONGEST_WAIT) + _GRACE
         else:
             ends = min(freed + _BACKOFF, since + _LONGEST_WAIT_IF_BUSY)
         if now < ends:
             # A refusal that comes well after the room shows that they do not want it.
-            hopeful = [each for each in self._counted() if each[0].refused < freed + MOMENT]
-            if self._clash(hopeful, room):
-                return min(now + MOMENT, ends)
+            candidates = [each for each in self._counted() if each[0].refused < freed + HEAD_START]
+            if self._conflicts(candidates, room):
+                return min(now + HEAD_START, ends)
             settling = now < freed + _SETTLING or self._leaving.get(node_name)
-            if settling and self._clash(hopeful, room, once_empty=True):
+            if settling and self._conflicts(candidates, room, once_empty=True):
                 return min(now + _SETTLING, ends)
         return now + POLL if self._may_be_binding(room, since) else -math.inf
 
     def could_want(self, row: int, ours: Sequence[Pod]) -> bool:
-        """Whether a pod of theirs could want these assumed pods' room, even one not heard of yet.
+        """Return whether a pod of theirs, even one not seen yet, could want these pods' room.
 
         In a full cluster, a new pod goes where room has lately come free.
         """
         freed = self._freed.get(self._cluster.nodes.by_row[row].name, -math.inf)
-        fresh = self._at_work() and self._cluster.clock() < freed + _BACKOFF
-        if fresh and not self._room_of(row, ours, ours).slight:
+        fresh = self._busy_schedulers() and self._cluster.clock() < freed + _BACKOFF
+        if fresh and not self._room_of(row, ours, ours).small:
             return True
-        every = self._counted()
-        return bool(every) and self._clash(every, self._room_of(row, ours, ours), once_empty=True)
+        if not (every := self._counted()):
+            return False
+        return self._conflicts(every, self._room_of(row, ours, ours), once_empty=True)
 
     def _may_be_binding(self, room: _Room, since: float) -> bool:
-        """Whether a new pod of theirs could be given the room at any moment."""
+        """Return whether a new pod of theirs could be given the room at any moment."""
         now = self._cluster.clock()
 
         def awaited(shape: _Shape) -> bool:
-            busy = shape.spec.scheduler_name in self._at_work()
+            busy = shape.spec.scheduler_name in self._busy_schedulers()
             return now < since + (_LONGEST_WAIT_IF_BUSY if busy else _LONGEST_WAIT)
 
-        self._astir = {shape for shape in self._astir if shape.undecided and now < shape.until}
+        self._active = {shape for shape in self._active if shape.undecided and now < shape.until}
         # Its scheduler may not see Berth's other Bindings there yet, so a node counts as empty.
-        new = [(shape, shape.undecided) for shape in self._astir if awaited(shape)]
-        return bool(new) and self._clash(new, room, once_empty=True)
+        new = [(shape, shape.undecided) for shape in self._active if awaited(shape)]
+        return bool(new) and self._conflicts(new, room, once_empty=True)
 
     def _controller_of(self, pod: Pod) -> tuple[str, str, str] | None:
-        """The key of the workload that would replace it."""
+        """Return the key of the workload that would replace it."""
         if pod.spec.controller is None:
             return None
         key = pod.spec.controller[0], pod.namespace, pod.spec.controller[1]
@@ -272,33 +278,30 @@ class OtherSchedulers:
     def _counted(self) -> list[tuple[_Shape, int]]:
         return [(shape, shape.count) for shape in islice(self._shapes.values(), _MOST_SHAPES + 1)]
 
-    def _at_work(self) -> Timers[str]:
+    def _busy_schedulers(self) -> Timers[str]:
         list(self._busy.expired(self._cluster.clock()))
         return self._busy
 
-    def _moment(self) -> float:
-        return MOMENT + _GRACE if self._at_work() else MOMENT
+    def _head_start(self) -> float:
+        return HEAD_START + _GRACE if self._busy_schedulers() else HEAD_START
 
     def _room_of(self, row: int, own: Sequence[Pod], unsent: Sequence[Pod]) -> _Room:
-        """The room of all `unsent` pods, or of the `own` alone if those are slight.
+        """Return the room of all `unsent` pods, or of the `own` alone if those are small.
 
-        A slight pod need not wait with large ones, which give way themselves.
+        A small pod need not wait with large ones, which give way themselves.
         """
-        resources, taken, unseen = (
-            self._cluster.resources,
-            total_requests(own),
-            total_requests(unsent),
-        )
-        slight = all(n < _SLIGHT * resources[name].allocatable[row] for name, n in taken.items())
-        if not slight:
+        resources = self._cluster.resources
+        taken, unseen = total_requests(own), total_requests(unsent)
+        small = all(n < _SMALL * resources[name].allocatable[row] for name, n in taken.items())
+        if not small:
             own, taken = unsent, unseen
         free = {name: resources[name].free[row] + unseen[name] - n for name, n in taken.items()}
-        return _Room(row, taken, free, unseen, any(pod.spec.host_ports for pod in own), slight)
+        return _Room(row, taken, free, unseen, any(pod.spec.host_ports for pod in own), small)
 
-    def _clash(
+    def _conflicts(
         self, shapes: Sequence[tuple[_Shape, int]], room: _Room, *, once_empty: bool = False
     ) -> bool:
-        """Whether so many pods of each shape could take the room. `once_empty`, even large ones."""
+        """Return whether these pods could take the room, as it is or else `once_empty`."""
         if len(shapes) > _MOST_SHAPES:
             return True
         resources, row, wanted = self._cluster.resources, room.row, Counter[str]()
@@ -312,12 +315,12 @@ class OtherSchedulers:
                     return True
                 for name in shape.asked & room.taken:
                     amount = shape.asked[name]
-                    if not room.slight or room.free[name] % amount + room.taken[name] >= amount:
+                    if not room.small or room.free[name] % amount + room.taken[name] >= amount:
                         wanted[name] += amount * count
         return any(wanted[name] > room.free[name] for name in wanted)
 
     def _suits(self, shape: _Shape, row: int) -> bool:
-        """Whether such a pod might go on the node if that were empty."""
+        """Return whether such a pod might go on the node if that were empty."""
         resources, node, spec = self._cluster.resources, self._cluster.nodes.by_row[row], shape.spec
         if any(amount > resources[name].allocatable[row] for name, amount in shape.asked.items()):
             return False
@@ -328,27 +331,27 @@ class OtherSchedulers:
     def _expect_more(self, controller: Hashable, sample: Pod, count: int, seconds: float) -> None:
         count += self._entries[controller].count if controller in self._entries else 0
         if count > 0 and not sample.spec.gates:
-            self._stir(self._file(controller, sample, count, undecided=True), seconds)
+            self._mark_active(self._index(controller, sample, count, undecided=True), seconds)
             self._expected.set(controller, self._cluster.clock() + seconds)
         else:
-            self._unfile(controller)
+            self._unindex(controller)
 
     def _stop_expecting(self) -> None:
         for controller in self._expected.expired(self._cluster.clock()):
-            self._unfile(controller)
+            self._unindex(controller)
 
-    def _file(self, name: Hashable, sample: Pod, count: int, *, undecided: bool) -> _Shape:
-        self._unfile(name)
+    def _index(self, name: Hashable, sample: Pod, count: int, *, undecided: bool) -> _Shape:
+        self._unindex(name)
         if (key := _shape_of(sample.spec)) not in self._shapes:
             self._shapes[key] = _Shape(key, sample.spec, total_requests([sample]))
         shape = self._shapes[key]
         self._entries[name] = _Entry(shape, count, undecided)
         shape.count += count
         shape.undecided += count * undecided
-        self._stir(shape, self._moment())
+        self._mark_active(shape, self._head_start())
         return shape
 
-    def _unfile(self, name: Hashable) -> None:
+    def _unindex(self, name: Hashable) -> None:
         if entry := self._entries.pop(name, None):
             shape = entry.shape
             shape.count -= entry.count
@@ -356,11 +359,11 @@ class OtherSchedulers:
             shape.short_of_room.pop(name, None)
             if not shape.count:
                 del self._shapes[shape.key]
-                self._astir.discard(shape)
+                self._active.discard(shape)
 
-    def _stir(self, shape: _Shape, seconds: float) -> None:
+    def _mark_active(self, shape: _Shape, seconds: float) -> None:
         shape.until = max(shape.until, self._cluster.clock() + seconds)
-        self._astir.add(shape)
+        self._active.add(shape)
 
 
 def _shape_of(spec: PodSpec) -> Hashable:
@@ -369,5 +372,5 @@ def _shape_of(spec: PodSpec) -> Hashable:
 
 
 def _is_unschedulable(pod: Pod) -> bool:
-    """Whether its scheduler has tried it, and waits for the cluster to change."""
+    """Return whether its scheduler has tried it, and waits for the cluster to change."""
     return pod.scheduled_condition is not None and pod.scheduled_condition.reason == UNSCHEDULABLE

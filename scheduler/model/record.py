@@ -39,12 +39,14 @@ class HashedRecord(Record, frozen=True, cache_hash=True):
     """A record that keeps its hash, for use as the key of a cache or an index."""
 
 
+#: The size of `_Pool`, as JSON. The objects take up to ten times as much. It keeps the rules of
+#: pods that are long gone until it is full, so a larger pool would long look like a leak.
+POOL_BYTES = 1 << 18
+
+
 class _Pool:
     """A cache of recent values, bounded by size since one rule may have thousands of terms."""
 
-    #: Bytes of JSON. The objects take up to ten times as much. It keeps the rules of pods that are
-    #: long gone until it is full, so a larger pool would look like a leak for a long time.
-    _LIMIT = 1 << 18
     _OVERHEAD = 32
 
     def __init__(self) -> None:
@@ -68,7 +70,7 @@ class _Pool:
         return value
 
     def _keep(self, key: Hashable, value: Hashable, size: int) -> None:
-        if self._bytes > self._LIMIT:
+        if self._bytes > POOL_BYTES:
             self._values.clear()
             self._bytes = 0
         self._values[key] = value

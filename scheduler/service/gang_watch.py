@@ -10,7 +10,7 @@ from scheduler.model.groups import FinishedMember, GroupKey, GroupRecord, Job
 from scheduler.model.kinds import JOB, MEMBER, OLD_MEMBER, STORED_GROUP
 from scheduler.model.pod import Pod
 from scheduler.state.gang_keys import GangKeys
-from scheduler.state.progress import Progress
+from scheduler.state.progress import GangProgress
 
 _Feed = Callable[[GroupRecord], None]
 
@@ -36,7 +36,7 @@ class GangWatch:
         #: The engine's, so that reports are about the gangs that it decides.
         self.keys = keys
         #: The engine has one too, but puts off updates while it decides a gang.
-        self.progress = Progress()
+        self.progress = GangProgress()
         #: By namespace and name.
         self.gangs: dict[GroupKey, WatchedGang] = {}
         #: The names that have changed, oldest first. `GangReporter` takes them out.

@@ -23,8 +23,8 @@ CHARGE_SECONDS = 120.0
 
 # Budgets are numbered. The first three numbers are no budget at all, and two that allow nothing,
 # which stand in for the budgets of a pod that has too many.
-_NONE, _STAND_INS = 0, [1, 2]
-_RESERVED = ("", "none"), ("", "first stand-in"), ("", "second stand-in")
+_NONE, _PLACEHOLDERS = 0, [1, 2]
+_RESERVED = ("", "none"), ("", "first placeholder"), ("", "second placeholder")
 _STATUS = np.dtype(
     [("allowed", np.float64), ("current", np.bool_), ("spares_unready", np.bool_),
      ("has_selector", np.bool_)]
@@ -32,7 +32,9 @@ _STATUS = np.dtype(
 
 
 @dataclass(slots=True, eq=False)
-class _Account:
+class _BudgetState:
+    """A PodDisruptionBudget, with its number and Berth's evictions that count against it."""
+
     budget: Budget
     number: int
     #: Berth's own evictions that the status does not reflect yet: name and time, by UID.
@@ -40,135 +42,139 @@ class _Account:
 
 
 class Coverage(NamedTuple):
-    """`slots` and `budgets` pair each pod with each budget that covers it."""
+    """Which budgets cover which pods, as pairs in `slots` and `budgets`, and what each allows."""
 
     slots: Indexes
     budgets: Indexes
-    #: By budget.
+    #: How many more disruptions each budget allows, by its number.
     allowed: Vector
 
 
 class BudgetTable:
-    """Each pod has room for a few budgets, so memory does not grow with pods times budgets."""
+    """The PodDisruptionBudgets. A pod has room for a few, so memory is not pods times budgets."""
 
     def __init__(self, pods: PodTable) -> None:
         self._pods = pods
-        self._accounts: dict[tuple[str, str], _Account] = {}
-        self._charged: dict[_Account, None] = {}
-        self._index: SelectorIndex[_Account] = SelectorIndex()
+        self._states: dict[tuple[str, str], _BudgetState] = {}
+        self._charged: dict[_BudgetState, None] = {}
+        self._index: SelectorIndex[_BudgetState] = SelectorIndex()
         self._numbers: Numbering[tuple[str, str]] = Numbering()
         for key in _RESERVED:
             self._numbers.acquire(key)
-        #: By number.
+        #: Each budget's status, by its number.
         self._status = np.zeros(len(_RESERVED), _STATUS)
         self._status["has_selector"] = True
         #: A row a slot, with the numbers of its budgets, less those that count it as disrupted.
         self._covering = np.zeros((0, limits.BUDGETS), np.int32)
-        #: By slot, the pods with stand-ins whose namespace has lost a budget since.
+        #: A mask over slots of the pods with placeholders whose namespace has lost a budget since.
         self._to_review: Mask = np.zeros(0, np.bool_)
 
     def set(self, key: tuple[str, str], budget: Budget | None) -> Budget | None:
-        """Return what stood there before."""
-        self._make_room()
-        account = self._accounts.get(key)
-        old = account.budget if account else None
+        """Add, replace or delete a budget, and return the previous one."""
+        self._grow()
+        state = self._states.get(key)
+        old = state.budget if state else None
         same_pods = (
             old and budget and (old.selector, old.disrupted) == (budget.selector, budget.disrupted)
         )
-        if account and not same_pods:
-            self._uncover(account)
+        if state and not same_pods:
+            self._uncover(state)
         if budget is None:
-            if account:
-                del self._accounts[key]
-                self._charged.pop(account, None)
-                self._numbers.release(account.number)
+            if state:
+                del self._states[key]
+                self._charged.pop(state, None)
+                self._numbers.release(state.number)
             return old
-        if account is None:
-            account = self._accounts[key] = _Account(budget, self._numbers.acquire(key))
-        self._take_status(account, budget)
+        if state is None:
+            state = self._states[key] = _BudgetState(budget, self._numbers.acquire(key))
+        self._take_status(state, budget)
         if not same_pods:
-            self._cover(account)
+            self._cover(state)
         return old
 
-    def _take_status(self, account: _Account, budget: Budget) -> None:
-        account.budget = budget
-        if account.number == len(self._status):
-            self._status = np.append(self._status, np.zeros(account.number, _STATUS))
+    def _take_status(self, state: _BudgetState, budget: Budget) -> None:
+        state.budget = budget
+        if state.number == len(self._status):
+            self._status = np.append(self._status, np.zeros(state.number, _STATUS))
         has_selector = bool(budget.selector.requirements)
         status = budget.allowed, budget.current, budget.spares_unready, has_selector
-        self._status[account.number] = status
-        for uid, (name, _) in list(account.charges.items()):
+        self._status[state.number] = status
+        for uid, (name, _) in list(state.charges.items()):
             pod = self._pods.get(uid)
             if not pod or pod.terminating or name in budget.disrupted:
-                del account.charges[uid]
+                del state.charges[uid]
 
-    def _cover(self, account: _Account) -> None:
-        budget, covering = account.budget, self._covering
+    def _cover(self, state: _BudgetState) -> None:
+        budget, covering = state.budget, self._covering
         namespace = frozenset([budget.namespace])
-        self._index.add(account, budget.selector, namespace)
+        self._index.add(state, budget.selector, namespace)
         slots = self._pods.find(PodQuery(budget.selector, namespace))
-        slots = slots[covering[slots, 0] != _STAND_INS[0]]
+        slots = slots[covering[slots, 0] != _PLACEHOLDERS[0]]
         if budget.disrupted:
             names = (self._pods.at(slot).name for slot in slots.tolist())
             slots = slots[~np.fromiter(map(budget.disrupted.__contains__, names), np.bool_)]
         places = covering[slots].argmin(axis=1)
         full = covering[slots, places] != _NONE
-        covering[slots, places] = account.number
-        self._give_stand_ins(slots[full])
+        covering[slots, places] = state.number
+        self._give_placeholders(slots[full])
 
-    def _uncover(self, account: _Account) -> None:
-        self._index.remove(account)
-        namespace = frozenset([account.budget.namespace])
-        slots = self._pods.find(PodQuery(account.budget.selector, namespace))
+    def _uncover(self, state: _BudgetState) -> None:
+        self._index.remove(state)
+        namespace = frozenset([state.budget.namespace])
+        slots = self._pods.find(PodQuery(state.budget.selector, namespace))
         rows = self._covering[slots]
-        self._covering[slots] = np.where(rows == account.number, _NONE, rows)
-        # One that it did not select may have had stand-ins for the cost of the search alone.
-        if (crowded := self._covering[:, 0] == _STAND_INS[0]).any():
+        self._covering[slots] = np.where(rows == state.number, _NONE, rows)
+        # One that it did not select may have had placeholders for the cost of the search alone.
+        if (crowded := self._covering[:, 0] == _PLACEHOLDERS[0]).any():
             nearby = self._pods.find(PodQuery(EVERYTHING, namespace))
             self._to_review[nearby] |= crowded[nearby]
 
-    def _give_stand_ins(self, slots: Indexes | int) -> None:
+    def _give_placeholders(self, slots: Indexes | int) -> None:
         self._covering[slots] = _NONE
-        self._covering[slots, : len(_STAND_INS)] = _STAND_INS
+        self._covering[slots, : len(_PLACEHOLDERS)] = _PLACEHOLDERS
 
-    def _make_room(self) -> None:
+    def _grow(self) -> None:
         if (more := len(self._pods.columns.rows) - len(self._covering)) > 0:
             self._covering = np.pad(self._covering, ((0, more), (0, 0)))
             self._to_review = padded(self._to_review, len(self._covering))
 
-    def _accounts_of(self, pod: Pod) -> Sequence[_Account] | None:
-        """None where the budgets are past a limit."""
+    def _states_of(self, pod: Pod) -> Sequence[_BudgetState] | None:
+        """Return the budgets that cover a pod, or None if they are past a limit."""
         if self._index.cost(pod.namespace, pod.labels) > limits.SEARCH_AT_HOME:
             return None
-        accounts = self._index.matching(pod.namespace, pod.labels)
-        return accounts if len(accounts) <= limits.BUDGETS else None
+        states = self._index.matching(pod.namespace, pod.labels)
+        return states if len(states) <= limits.BUDGETS else None
 
     def add_pod(self, pod: Pod, slot: int) -> None:
-        if not self._accounts:
+        """Record which budgets cover a newly placed pod."""
+        if not self._states:
             return
         if slot >= len(self._covering):
-            self._make_room()
-        if (accounts := self._accounts_of(pod)) is None:
-            self._give_stand_ins(slot)
+            self._grow()
+        if (states := self._states_of(pod)) is None:
+            self._give_placeholders(slot)
             return
-        for place, account in enumerate(accounts):
-            if pod.name not in account.budget.disrupted:
-                self._covering[slot, place] = account.number
+        for place, state in enumerate(states):
+            if pod.name not in state.budget.disrupted:
+                self._covering[slot, place] = state.number
 
     def remove_pod(self, slot: int) -> None:
+        """Forget which budgets covered the pod in a slot."""
         if slot < len(self._covering):
             self._covering[slot] = _NONE
             self._to_review[slot] = False
 
     def charge(self, victim: Pod, now: float) -> None:
-        for account in self._accounts_of(victim) or ():
-            if victim.ready or not account.budget.spares_unready:
-                account.charges[victim.uid] = victim.name, now
-                self._charged[account] = None
+        """Count an eviction against the victim's budgets until their status reflects it."""
+        for state in self._states_of(victim) or ():
+            if victim.ready or not state.budget.spares_unready:
+                state.charges[victim.uid] = victim.name, now
+                self._charged[state] = None
 
     def refund(self, victim: Pod) -> None:
-        for account in self._accounts_of(victim) or ():
-            account.charges.pop(victim.uid, None)
+        """Undo `charge`."""
+        for state in self._states_of(victim) or ():
+            state.charges.pop(victim.uid, None)
 
     def violated_by(self, victims: Iterable[Pod], now: float) -> dict[str, tuple[str, ...]]:
         """Return the names of the budgets that each eviction would violate, by the victim's UID.
@@ -178,27 +184,27 @@ class BudgetTable:
         and an empty selector covers its whole namespace. Ask before the victims are charged.
         """
         violated: dict[str, tuple[str, ...]] = {}
-        spent: Counter[_Account] = Counter()
-        for victim in victims if self._accounts else ():
+        spent: Counter[_BudgetState] = Counter()
+        for victim in victims if self._states else ():
             if victim.preempted or victim.terminating or victim.starting:
                 continue
             names = []
-            for account in self._accounts_of(victim) or ():
-                budget = account.budget
+            for state in self._states_of(victim) or ():
+                budget = state.budget
                 if victim.name in budget.disrupted or (budget.spares_unready and not victim.ready):
                     continue
-                if account not in spent:
-                    times = (time for _, time in account.charges.values())
-                    spent[account] = sum(time > now - CHARGE_SECONDS for time in times)
-                spent[account] += 1
-                if spent[account] > budget.allowed:
+                if state not in spent:
+                    times = (time for _, time in state.charges.values())
+                    spent[state] = sum(time > now - CHARGE_SECONDS for time in times)
+                spent[state] += 1
+                if spent[state] > budget.allowed:
                     names.append(budget.name)
             if names:
                 violated[victim.uid] = tuple(sorted(names))
         return violated
 
     def coverage(self, now: float, *, strict: bool) -> Coverage:
-        """`strict` reads budgets as the Eviction API does, and not as kube-scheduler does."""
+        """Return the coverage as kube-scheduler reads it, or if `strict` as the Eviction API."""
         self._review()
         columns, status = self._pods.columns, self._status
         (places,) = (self._covering.ravel() != _NONE).nonzero()
@@ -211,12 +217,12 @@ class BudgetTable:
             counted = columns.disruptable[slots] & ~spared
         else:
             counted = status["has_selector"][budgets] & columns.labelled[slots]
-        for account in list(self._charged):
-            charges = account.charges.items()
-            account.charges = {uid: c for uid, c in charges if c[1] > now - CHARGE_SECONDS}
-            allowed[account.number] -= len(account.charges)
-            if not account.charges:
-                del self._charged[account]
+        for state in list(self._charged):
+            charges = state.charges.items()
+            state.charges = {uid: c for uid, c in charges if c[1] > now - CHARGE_SECONDS}
+            allowed[state.number] -= len(state.charges)
+            if not state.charges:
+                del self._charged[state]
         return Coverage(slots[counted], budgets[counted], allowed)
 
     def _review(self) -> None:

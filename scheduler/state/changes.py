@@ -1,4 +1,4 @@
-"""A difference that an update made to the cluster. None is an object that does not exist."""
+"""What an update did to the cluster: an object's old and new record, None where it is absent."""
 
 from typing import NamedTuple, Protocol
 
@@ -24,22 +24,24 @@ class Change(Protocol):
 
 
 class NodeChange(NamedTuple):
+    """A node was added, changed or deleted."""
+
     old: Node | None
     new: Node | None
 
     @property
     def relabelled(self) -> bool:
-        """Also true of a node that came or went."""
+        """Whether its labels changed, or it was added or deleted."""
         return not (self.old and self.new) or self.old.labels != self.new.labels
 
     @property
     def retainted(self) -> bool:
-        """Also true of a node that came or went."""
+        """Whether its taints changed, or it was added or deleted."""
         return not (self.old and self.new) or self.old.taints != self.new.taints
 
 
 class PodChange(NamedTuple):
-    """Only placed pods are part of the cluster."""
+    """A pod was placed on a node, changed there or left it. Nominated pods count too."""
 
     old: Pod | None
     new: Pod | None
@@ -52,21 +54,29 @@ class PodChange(NamedTuple):
 
 
 class NamespaceChange(NamedTuple):
+    """A namespace was added, changed or deleted."""
+
     old: Namespace | None
     new: Namespace | None
 
 
 class WorkloadChange(NamedTuple):
+    """A Service or a controller was added, changed or deleted."""
+
     old: Workload | None
     new: Workload | None
 
 
 class BudgetChange(NamedTuple):
+    """A PodDisruptionBudget was added, changed or deleted."""
+
     old: Budget | None
     new: Budget | None
 
 
 class GroupChange(NamedTuple):
+    """A PodGroup, a Job or a gang's finished member was added, changed or deleted."""
+
     old: GroupRecord | None
     new: GroupRecord | None
 
@@ -79,6 +89,7 @@ class CustomObjectChange(NamedTuple):
 
     @property
     def kind(self) -> str:
+        """The name of the object's kind."""
         return next(each.kind.name for each in self if each)
 
 

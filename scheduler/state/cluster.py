@@ -114,6 +114,7 @@ class Cluster:
         return self._set(record, exists=True)
 
     def delete(self, record: ClusterObject) -> Change | None:
+        """Delete an object. Return None if that changes nothing for scheduling."""
         return self._set(record, exists=False)
 
     def set_pending(self, uid: str, pod: Pod | None) -> None:
@@ -129,10 +130,10 @@ class Cluster:
         expires: float = math.inf,
     ) -> PodChange | None:
         """Hold room for a pod on a node, or with an empty name hold none."""
-        held = (
-            Nomination(replace(pod, node_name=node_name), purpose, expires) if node_name else None
-        )
-        return self.set_nomination(pod.uid, held)
+        if not node_name:
+            return self.set_nomination(pod.uid, None)
+        nominee = replace(pod, node_name=node_name)
+        return self.set_nomination(pod.uid, Nomination(nominee, purpose, expires))
 
     def set_nomination(self, uid: str, nomination: Nomination | None) -> PodChange | None:
         """Replace a pod's nomination. Return the change, which is as if a pod came or went."""
@@ -158,15 +159,15 @@ class Cluster:
                 self.nominations.objects.pop(uid, None)
 
     def references(self, record: ClusterObject) -> Iterable[ObjectKey]:
-        """Return the objects for which a record is news, besides its own."""
+        """Return the keys of the other objects that a change to this record bears on."""
         table = self._by_type.get(type(record))
         return table.references(record) if table else ()
 
-    def orphans(self, but_for: Iterable[str]) -> Iterator[Pod]:
-        """The pods whose node does not exist, leaving out those of the named schedulers."""
+    def orphans(self, except_for: Iterable[str]) -> Iterator[Pod]:
+        """Yield the placed pods whose node does not exist, except those of the named schedulers."""
         columns = self.pods.columns
         orphaned = (columns.priority < np.inf) & ~self.nodes.present[columns.rows]
-        orphaned &= ~np.isin(columns.scheduler, [hash(name) for name in but_for])
+        orphaned &= ~np.isin(columns.scheduler, [hash(name) for name in except_for])
         return (self.pods.at(int(slot)) for slot in np.flatnonzero(orphaned))
 
     def _set(self, record: ClusterObject, *, exists: bool) -> Change | None:
@@ -238,21 +239,16 @@ class Cluster:
         return PodChange(old, new) if old or new else None
 
     def _set_custom(self, record: CustomObject, *, exists: bool) -> CustomObjectChange:
-        specs = self._specs.setdefault(record.kind, {})
-        old = (
-            CustomObject(record.kind, record.key, specs[record.key])
-            if record.key in specs
-            else None
-        )
+        specs, key = self._specs.setdefault(record.kind, {}), record.key
+        old = CustomObject(record.kind, key, specs[key]) if key in specs else None
         if exists:
-            specs[record.key] = record.spec
+            specs[key] = record.spec
         elif old:
-            del specs[record.key]
+            del specs[key]
         return CustomObjectChange(old, record if exists else None)
 
     def _grow(self, size: int) -> None:
-        own = self.nodes, self.resources, self.images, self.pods, self.nominations
-        for table in own:
+        for table in (self.nodes, self.resources, self.images, self.pods, self.nominations):
             table.grow(size)
         for each in self.tables:
             each.grow(size)

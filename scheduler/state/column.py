@@ -16,7 +16,7 @@ MISSING = 0
 
 
 class Column(Generic[_T]):
-    """Nodes with the same value form a domain. A question is asked once per domain, not node."""
+    """One value for each node. Nodes with the same value form a domain, which has a number."""
 
     def __init__(self, size: int) -> None:
         self._numbering: Numbering[_T | None] = Numbering()
@@ -30,30 +30,33 @@ class Column(Generic[_T]):
 
     @property
     def width(self) -> int:
-        """The length of an array with one element a domain."""
+        """The length of an array that has one element for each domain."""
         return len(self._numbering.values)
 
     @property
     def values(self) -> list[_T]:
-        """Those that some node has."""
+        """The distinct values that nodes have."""
         return cast("list[_T]", list(self._numbering.numbers)[1:])  # The first stands for none.
 
     def domains_of(self, nodes: Mask) -> Indexes:
-        """Those in which at least one of the nodes lies."""
+        """Return the domains in which at least one of these nodes lies."""
         inside = nodes & self.filled
         if np.count_nonzero(inside) == self.count and len(self._numbering.numbers) == self.width:
             return np.arange(1, self.width)  # All of them, as is usual, and without counting.
         return np.flatnonzero(self.totals(inside))
 
     def values_on(self, nodes: Mask) -> list[_T]:
+        """Return the distinct values that these nodes have."""
         domains = self.domains_of(nodes).tolist()
         return cast("list[_T]", [self._numbering.values[domain] for domain in domains])
 
     def grow(self, size: int) -> None:
+        """Lengthen the arrays to `size` rows."""
         self.domains = padded(self.domains, size)
         self.filled = padded(self.filled, size)
 
     def set(self, row: int, value: _T | None) -> None:
+        """Set a node's value, or with None remove it."""
         if (old := int(self.domains[row])) != MISSING:
             self._numbering.release(old)
             if self._numbering.values[old] not in self._numbering.numbers:
@@ -64,9 +67,11 @@ class Column(Generic[_T]):
         self.count += value is not None
 
     def domain_of(self, value: _T) -> int:
+        """Return the domain of the nodes with this value, or `MISSING` if none has it."""
         return self._numbering.numbers.get(value, MISSING)
 
     def among(self, values: Iterable[_T]) -> Mask:
+        """Return a mask of the nodes whose value is one of these."""
         wanted = np.zeros(self.width, np.bool_)
         wanted[[self.domain_of(value) for value in values]] = True
         wanted[MISSING] = False
@@ -84,7 +89,7 @@ class Column(Generic[_T]):
         return result
 
     def totals(self, per_node: Vector | Mask, nodes: Mask | None = None) -> Vector:
-        """Sum within each domain, over `nodes` or over all. The result has one element a domain."""
+        """Return each domain's sum of `per_node`, over `nodes` or else over all."""
         domains, counted = self.domains, per_node != 0
         if nodes is not None:
             counted &= nodes
@@ -94,7 +99,7 @@ class Column(Generic[_T]):
         return np.bincount(domains, per_node, self.width).astype(np.float64, copy=False)
 
     def pooled(self, per_node: Vector) -> Vector:
-        """Give each node its domain's sum, and nodes in no domain zero."""
+        """Return for each node its domain's sum of `per_node`, or zero if it is in no domain."""
         if self.count == len(self._numbering.numbers) - 1:
             return per_node * self.filled  # A domain a node, as with the hostname.
         totals = self.totals(per_node)

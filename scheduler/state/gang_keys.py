@@ -1,37 +1,35 @@
 """Which gang each member is in, where several gangs share a name.
 
-A Job that has `minMember` pods by itself is a gang of its own. All other pods under the name
-are one gang, together with the oldest such Job, so that a launcher is never left without workers.
-Who is with whom follows from the objects alone, in whatever order they are heard.
+A Job that has `minMember` pods by itself is a gang of its own. All other pods under the name are
+one gang, together with the oldest such Job, so that a launcher is never left without workers. The
+grouping follows from the objects alone, in whatever order the watches bring them.
 """
 
 import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from msgspec.structs import replace
 
 from scheduler.model.groups import GroupKey, Job, Membership, PodGroup
 from scheduler.model.pod import Pod, PodSpec
 from scheduler.model.record import ClusterObject
+from scheduler.state.cleanup import count_down, remove_nested
 
-_Key = TypeVar("_Key")
-
-#: How many pods are moved to another gang at a time. One fact may move thousands.
+#: How many pods are moved to another gang at a time. One event may move thousands.
 MOVES_AT_ONCE = 128
 
 
 @dataclass(slots=True, eq=False)
-class _Run:
-    """The pods of one Job under one name."""
+class _JobRun:
+    """The pods that one Job has under one gang name."""
 
     uid: str
     #: The key that it has as a gang of its own, and the one that it has now.
     own_key: GroupKey
     key: GroupKey
-    #: As last heard, by UID.
+    #: Their latest records, by UID.
     pods: dict[str, Pod] = field(default_factory=dict)
     #: How many of those are not terminating, and how many give each minimum in a label.
     live: int = 0
@@ -43,24 +41,25 @@ class _Run:
 
 
 @dataclass(slots=True, eq=False)
-class _Name:
-    """The pods under one name."""
+class _GangName:
+    """All pods under one gang name in one namespace."""
 
     key: GroupKey
     #: By key, how many no Job controls. Their labels alone say which gang they are in.
     others: Counter[GroupKey] = field(default_factory=Counter)
-    runs: dict[str, _Run] = field(default_factory=dict)
+    runs: dict[str, _JobRun] = field(default_factory=dict)
     #: The runs that fill the minimum, each with its rank by age.
-    full: dict[_Run, tuple[float, GroupKey]] = field(default_factory=dict)
-    #: Those of them whose Job is known, and those of the rest whose Job is not.
-    confirmed: set[_Run] = field(default_factory=set)
-    unknown: dict[_Run, None] = field(default_factory=dict)
+    full: dict[_JobRun, tuple[float, GroupKey]] = field(default_factory=dict)
+    #: The full runs whose Job is known, and the other runs whose Job is not.
+    confirmed: set[_JobRun] = field(default_factory=set)
+    unknown: dict[_JobRun, None] = field(default_factory=dict)
     #: The full run that has the name's plain key.
-    first: _Run | None = None
+    first: _JobRun | None = None
     #: The oldest full run, if that has been worked out since it last changed.
-    oldest: _Run | None = None
+    oldest: _JobRun | None = None
 
-    def key_for(self, run: _Run) -> GroupKey:
+    def key_for(self, run: _JobRun) -> GroupKey:
+        """Return the key of the gang that a Job's pods are in."""
         # The watch of Jobs may trail that of pods. Until it says otherwise, a new Job's pods must
         # not pass for spare members of one that is whole.
         apart = run in self.full or (self.confirmed and run in self.unknown)
@@ -74,10 +73,10 @@ class _Name:
 
 
 class GangKeys:
-    """It hears the watches' facts as they come, and no trial changes it."""
+    """The key of each member's gang. It follows the watches, and no trial changes it."""
 
     def __init__(self) -> None:
-        self._names: dict[GroupKey, _Name] = {}
+        self._names: dict[GroupKey, _GangName] = {}
         self._memberships: dict[str, Membership] = {}
         self._declared: dict[GroupKey, int] = {}
         self._jobs: dict[str, Job] = {}
@@ -85,23 +84,23 @@ class GangKeys:
         self._names_of: dict[str, set[GroupKey]] = {}
         #: By namespace and name, the runs whose key has changed, each with the UIDs of the pods
         #: that `moved` has yet to give.
-        self.moving: dict[GroupKey, dict[_Run, list[str]]] = {}
+        self.moving: dict[GroupKey, dict[_JobRun, list[str]]] = {}
 
     def observe(self, record: ClusterObject, *, exists: bool) -> bool:
-        """Take in a fact. Return whether it bears on who is in which gang."""
+        """Take in a record from a watch. Return whether it bears on who is in which gang."""
         match record:
             case Pod() if record.spec.group or record.uid in self._memberships:
-                self._hear_pod(record, record.spec.group if exists else None)
+                self._observe_pod(record, record.spec.group if exists else None)
             case PodGroup():
-                self._hear_group(record.key, record.min_member if exists else None)
+                self._observe_group(record.key, record.min_member if exists else None)
             case Job():
-                self._hear_job(record.uid, record if exists else None)
+                self._observe_job(record.uid, record if exists else None)
             case _:
                 return False
         return True
 
     def moved(self) -> list[Pod]:
-        """Return the next few of the pods whose gang has changed for another object's sake."""
+        """Return the next few pods whose gang has changed because another object did."""
         pods: list[Pod] = []
         left = MOVES_AT_ONCE
         while left > 0 and self.moving:
@@ -128,12 +127,13 @@ class GangKeys:
         return replace(pod, spec=last[1])
 
     def key_of(self, membership: Membership) -> GroupKey:
+        """Return the key of the gang that a pod with this membership is in."""
         run = self._run_of(membership)
         return run.key if run else membership.key
 
     def named(self, key: GroupKey) -> list[GroupKey]:
-        """Return the keys of the gangs whose terms a PodGroup with this key gives."""
-        name = self._names.get(key) or _Name(key)
+        """Return the keys of the gangs that a PodGroup with this key applies to."""
+        name = self._names.get(key) or _GangName(key)
         return list(dict.fromkeys((key, *name.others, *(run.key for run in name.runs.values()))))
 
     def jobs_named(self, key: GroupKey) -> int:
@@ -144,11 +144,11 @@ class GangKeys:
         """Return the keys of the gangs that a Job has pods in."""
         return [self._names[key].runs[uid].key for key in sorted(self._names_of.get(uid, ()))]
 
-    def _run_of(self, membership: Membership) -> _Run | None:
+    def _run_of(self, membership: Membership) -> _JobRun | None:
         name = self._names.get(membership.key[:2]) if membership.job else None
         return name.runs.get(membership.owner) if name else None
 
-    def _hear_pod(self, pod: Pod, new: Membership | None) -> None:
+    def _observe_pod(self, pod: Pod, new: Membership | None) -> None:
         old = self._memberships.pop(pod.uid, None)
         # Both are counted before either is judged, or each update would end a run and begin one.
         touched = [self._remove(pod.uid, old)] if old else []
@@ -158,21 +158,21 @@ class GangKeys:
         for name, run in dict.fromkeys(touched):
             self._review(name, [run] if run else [])
 
-    def _add(self, pod: Pod, membership: Membership) -> tuple[_Name, _Run | None]:
+    def _add(self, pod: Pod, membership: Membership) -> tuple[_GangName, _JobRun | None]:
         key, uid = membership.key[:2], membership.owner
-        name = self._names.get(key) or self._names.setdefault(key, _Name(key))
+        name = self._names.get(key) or self._names.setdefault(key, _GangName(key))
         if not membership.job:
             name.others[membership.key] += 1
             return name, None
         if (run := name.runs.get(uid)) is None:
-            run = name.runs[uid] = _Run(uid, (*key, f"Job {membership.job}", uid), key)
+            run = name.runs[uid] = _JobRun(uid, (*key, f"Job {membership.job}", uid), key)
             self._names_of.setdefault(uid, set()).add(key)
         run.pods[pod.uid] = pod
         run.live += not pod.terminating
         run.minimums[_minimum_of(membership)] += 1
         return name, run
 
-    def _remove(self, uid: str, membership: Membership) -> tuple[_Name, _Run | None]:
+    def _remove(self, uid: str, membership: Membership) -> tuple[_GangName, _JobRun | None]:
         name = self._names[membership.key[:2]]
         if not membership.job:
             count_down(name.others, membership.key)
@@ -182,14 +182,14 @@ class GangKeys:
         count_down(run.minimums, _minimum_of(membership))
         return name, run
 
-    def _hear_group(self, key: GroupKey, minimum: int | None) -> None:
+    def _observe_group(self, key: GroupKey, minimum: int | None) -> None:
         old = self._declared.pop(key, None)
         if minimum is not None:
             self._declared[key] = minimum
         if old != minimum and (name := self._names.get(key)):
             self._review(name, list(name.runs.values()))
 
-    def _hear_job(self, uid: str, job: Job | None) -> None:
+    def _observe_job(self, uid: str, job: Job | None) -> None:
         old = self._jobs.pop(uid, None)
         if job:
             self._jobs[uid] = job
@@ -197,12 +197,12 @@ class GangKeys:
             for key in sorted(self._names_of.get(uid, ())):
                 self._review(self._names[key], [self._names[key].runs[uid]])
 
-    def _review(self, name: _Name, runs: list[_Run]) -> None:
-        """Judge these runs anew, and give every run whose gang that changes its new key."""
+    def _review(self, name: _GangName, runs: list[_JobRun]) -> None:
+        """Classify these runs anew, and give every run whose gang that changes its new key."""
         first, confirmed = name.first, bool(name.confirmed)
         for run in runs:
             rank = name.full.get(run)
-            self._judge(name, run)
+            self._classify(name, run)
             if run is name.oldest:
                 name.oldest = run if name.full.get(run) == rank else None
             elif name.oldest and run in name.full:
@@ -214,7 +214,7 @@ class GangKeys:
             # No other pod needs the plain key. A Job that is alone keeps it, to stay as it is.
             alone = next(iter(name.full)) if len(name.full) == len(name.runs) == 1 else None
             name.first = alone if alone and alone.key == name.key else None
-        unknown: Iterable[_Run] = name.unknown if confirmed != bool(name.confirmed) else ()
+        unknown: Iterable[_JobRun] = name.unknown if confirmed != bool(name.confirmed) else ()
         for each in filter(None, (*runs, first, name.first, *unknown)):
             if each.key != (key := name.key_for(each)):
                 each.key = key
@@ -223,15 +223,13 @@ class GangKeys:
         if not (name.runs or name.others):
             self._names.pop(name.key, None)
 
-    def _judge(self, name: _Name, run: _Run) -> None:
+    def _classify(self, name: _GangName, run: _JobRun) -> None:
         name.full.pop(run, None)
         name.confirmed.discard(run)
         name.unknown.pop(run, None)
         if not run.pods:
             del name.runs[run.uid]
-            self._names_of[run.uid].remove(name.key)
-            if not self._names_of[run.uid]:
-                del self._names_of[run.uid]
+            remove_nested(self._names_of, run.uid, name.key)
             return
         job = self._jobs.get(run.uid)
         run.size = job.size if job else max(run.size, run.live)
@@ -247,10 +245,3 @@ class GangKeys:
 def _minimum_of(membership: Membership) -> int:
     terms = membership.implied_group()
     return terms.min_member if terms else 0
-
-
-def count_down(counts: Counter[_Key], key: _Key) -> None:
-    """Take one off a count, and forget it at zero."""
-    counts[key] -= 1
-    if not counts[key]:
-        del counts[key]

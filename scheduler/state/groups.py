@@ -1,4 +1,4 @@
-"""Gangs: their terms, and which of their members are placed or have finished."""
+"""Gangs: their PodGroups, and which of their members are placed or have finished."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -7,19 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from scheduler.model import limits
-from scheduler.model.groups import (
-    FinishedMember,
-    GroupKey,
-    GroupRecord,
-    Job,
-    Membership,
-    PodGroup,
-)
+from scheduler.model.groups import FinishedMember, GroupKey, GroupRecord, Job, Membership, PodGroup
 from scheduler.model.pod import Pod
 from scheduler.model.record import ClusterObject
-from scheduler.state.gang_keys import GangKeys, count_down
+from scheduler.state.cleanup import count_down, remove_nested
+from scheduler.state.gang_keys import GangKeys
 from scheduler.state.pods import PodTable
-from scheduler.state.progress import Progress
+from scheduler.state.progress import GangProgress
 from scheduler.state.vectors import Indexes
 
 #: What a member counts as asking for if it has no terms, and if they cannot be read.
@@ -50,40 +44,42 @@ class _Minimums:
 
 
 class GroupTable:
+    """The declared PodGroups, and each gang's placed members."""
+
     def __init__(self, pods: PodTable) -> None:
         #: By namespace and name, which begin the key of each gang that they are for.
         self.declared: dict[GroupKey, PodGroup] = {}
         #: The slots of each gang's placed pods.
         self.placed: dict[GroupKey, set[int]] = {}
-        #: Their strictest `minMember`, in the same order. All of them, while that is not known.
+        #: Each gang's strictest `minMember`, in the same order, or its size while that is unknown.
         self.minimums: dict[GroupKey, int] = {}
         self.keys = GangKeys()
-        self.progress = Progress()
+        self.progress = GangProgress()
         self._pods = pods
         #: By namespace and name, and then by gang.
         self._asked: dict[GroupKey, dict[GroupKey, _Minimums]] = {}
 
     def pod_group_of(self, membership: Membership) -> PodGroup | None:
-        """A declared group outranks a pod's label. None while there is neither."""
+        """Return a member's PodGroup: the declared one, or the one its label implies, or None."""
         return membership.terms(self.declared.get(membership.key[:2]))
 
     def staying(self, key: GroupKey) -> Indexes:
-        """The slots of the placed members that are not on their way out."""
+        """Return the slots of a gang's placed members that are not terminating or preempted."""
         columns, placed = self._pods.columns, self.placed.get(key, ())
         slots = np.fromiter(placed, np.intp, len(placed))
         return slots[np.isinf(columns.due[slots]) & ~columns.preempted[slots]]
 
     def members(self, key: GroupKey) -> list[Pod]:
-        """Those that are staying."""
+        """Return the pods in the slots that `staying` gives."""
         return [self._pods.at(slot) for slot in np.sort(self.staying(key)).tolist()]
 
     def succeeded(self, memberships: Collection[Membership]) -> int:
-        """Return how many members have done their part in the run that these of one gang are of."""
+        """Return how many members have succeeded in the run that these, of one gang, belong to."""
         name = next((membership.key[:2] for membership in memberships), ())
         return self.progress.done(memberships, self.declared.get(name))
 
     def resolve(self, record: ClusterObject, *, exists: bool) -> list[tuple[ClusterObject, bool]]:
-        """The facts to apply for one from the watch, each with whether its object exists.
+        """Return the records to apply for one from a watch, each with whether its object exists.
 
         A pod gets the key of the gang that it is in, and pods whose gang it changes come again.
         If those are many, the rest are to be had from `keys.moved`.
@@ -95,8 +91,8 @@ class GroupTable:
         others = (pod for pod in self.keys.moved() if pod != record)
         return [(record, exists), *((pod, True) for pod in others)]
 
-    def concerned_by(self, record: Pod | GroupRecord | None) -> list[GroupKey]:
-        """The gangs that the record counts for."""
+    def gangs_of(self, record: Pod | GroupRecord | None) -> list[GroupKey]:
+        """Return the keys of the gangs that a record counts for."""
         match record:
             case Pod() if record.spec.group:
                 return [record.spec.group.key]
@@ -109,7 +105,7 @@ class GroupTable:
         return []
 
     def set(self, record: GroupRecord, *, exists: bool) -> GroupRecord | None:
-        """Add, replace or remove a record. Return what stood there before."""
+        """Add, replace or delete a record, and return the previous one."""
         match record:
             case PodGroup():
                 return self._set_group(record.key, record if exists else None)
@@ -122,7 +118,7 @@ class GroupTable:
         old = self.declared.pop(name, None)
         if group:
             self.declared[name] = group
-        if _asks_for(old) != _asks_for(group):
+        if _min_member_of(old) != _min_member_of(group):
             for key in self._asked.get(name, ()):
                 asked = self._asked[name][key] = _Minimums()
                 for slot in self.placed[key]:
@@ -131,6 +127,7 @@ class GroupTable:
         return old
 
     def add_pod(self, key: GroupKey, slot: int) -> None:
+        """Count a placed pod as a member of a gang."""
         if key not in self.placed:
             self.placed[key] = set()
             self._asked.setdefault(key[:2], {})[key] = _Minimums()
@@ -140,23 +137,23 @@ class GroupTable:
         self.minimums[key] = asked.needed
 
     def remove_pod(self, key: GroupKey, slot: int) -> None:
-        gangs = self._asked[key[:2]]
-        self.placed[key].remove(slot)
-        gangs[key].remove(slot)
-        self.minimums[key] = gangs[key].needed
-        if not self.placed[key]:
-            del self.placed[key], self.minimums[key], gangs[key]
-            if not gangs:
-                del self._asked[key[:2]]
+        """Undo `add_pod`."""
+        asked = self._asked[key[:2]][key]
+        asked.remove(slot)
+        self.minimums[key] = asked.needed
+        remove_nested(self.placed, key, slot)
+        if key not in self.placed:
+            del self.minimums[key]
+            remove_nested(self._asked, key[:2], key)
 
     def _minimum_at(self, slot: int) -> int:
         membership = self._pods.at(slot).spec.group
         assert membership
         # Only a profile that knows no gangs places a pod with another scheduler's mark.
-        return 1 if membership.foreign else _asks_for(self.pod_group_of(membership))
+        return 1 if membership.foreign else _min_member_of(self.pod_group_of(membership))
 
 
-def _asks_for(terms: PodGroup | None) -> int:
-    if terms is None:
+def _min_member_of(pod_group: PodGroup | None) -> int:
+    if pod_group is None:
         return _UNSTATED
-    return _UNREADABLE if terms.problem else max(1, terms.min_member)
+    return _UNREADABLE if pod_group.problem else max(1, pod_group.min_member)

@@ -1,4 +1,4 @@
-"""What a placed pod imposes on newcomers. Pods are indexed and counted by these."""
+"""The keys under which placed pods are indexed: whatever of theirs can constrain another pod."""
 
 from collections import Counter
 from enum import Enum
@@ -13,20 +13,22 @@ from scheduler.model.affinity import AffinityTerm, AntiAffinityOutline, PodAffin
 from scheduler.model.mounts import ClaimUse, Disk, Mounts
 from scheduler.model.pod import HostPort, PodSpec
 from scheduler.model.record import HashedRecord
-from scheduler.state.owners import Owner
+from scheduler.state.owners import SelectorOwner
 
 
 class TermKind(Enum):
+    """Whether a term is required affinity, required anti-affinity, or a preference for either."""
+
     REQUIRES = "requires"
     FORBIDS = "forbids"
     PREFERS = "prefers"
 
 
 class Form(Enum):
-    """A term that excludes some labels is held twice: whole, and in parts that sum to it.
+    """How a term is indexed. One that excludes labels is both whole and in parts that sum to it.
 
-    Thousands of jobs may each shun every job but their own. In parts, they share one term that
-    shuns all jobs, and a newcomer meets only that and its own job's exception.
+    Thousands of jobs may each avoid every job but their own. In parts, they share one term that
+    avoids all jobs, and a newcomer meets only that and its own job's exception.
     """
 
     SIMPLE = "simple"
@@ -40,21 +42,21 @@ class PlacedTerm(HashedRecord, frozen=True):
     term: AffinityTerm
     kind: TermKind
     form: Form
-    #: Summed, since a pod may repeat a term. A required one weighs 1, and a wish to be apart less
-    #: than 0. An exception has the opposite sign.
+    #: Summed, since a pod may repeat a term. A required one weighs 1, and preferred anti-affinity
+    #: less than 0. An exception has the opposite sign.
     weight: int
-    owner: Owner
+    owner: SelectorOwner
 
 
 class TermsOf(HashedRecord, frozen=True):
-    """Some term of an owner's with this topology key. A pod has it for required anti-affinity."""
+    """A key for any required anti-affinity term that one owner has with this topology key."""
 
-    owner: Owner
+    owner: SelectorOwner
     topology_key: str
 
 
 class Unreadable(HashedRecord, frozen=True):
-    """A spec that could not be decoded."""
+    """The key of the pods whose spec could not be decoded."""
 
 
 class PortInUse(HashedRecord, frozen=True):
@@ -69,7 +71,9 @@ IndexKey = (
 )
 
 
-class Traits(NamedTuple):
+class IndexKeys(NamedTuple):
+    """All the index keys of one pod."""
+
     indexed: frozenset[IndexKey]
     #: Host ports and volumes, where they are past a limit. They are looked up pod by pod.
     unindexed: frozenset[IndexKey] = frozenset()
@@ -77,37 +81,41 @@ class Traits(NamedTuple):
 
 UNREADABLE = Unreadable()
 #: A cache of the latest would keep rules of any size alive.
-_OF_LARGE_PODS: WeakKeyDictionary[PodSpec, Traits] = WeakKeyDictionary()
+_OF_LARGE_PODS: WeakKeyDictionary[PodSpec, IndexKeys] = WeakKeyDictionary()
 
 
-def traits_of(spec: PodSpec) -> Traits:
+def index_keys_of(spec: PodSpec) -> IndexKeys:
+    """Return the index keys of a pod with this spec."""
     if spec.unreadable:
-        return Traits(frozenset([UNREADABLE]))
+        return IndexKeys(frozenset([UNREADABLE]))
     if spec.size <= limits.LARGE:
         return _of_small_pods(spec.pod_affinity, spec.host_ports, spec.mounts)
     if spec not in _OF_LARGE_PODS:
-        _OF_LARGE_PODS[spec] = _traits(spec.pod_affinity, spec.host_ports, spec.mounts)
+        _OF_LARGE_PODS[spec] = _index_keys(spec.pod_affinity, spec.host_ports, spec.mounts)
     return _OF_LARGE_PODS[spec]
 
 
-def _traits(affinity: PodAffinity, ports: tuple[HostPort, ...], mounts: Mounts) -> Traits:
+def _index_keys(affinity: PodAffinity, ports: tuple[HostPort, ...], mounts: Mounts) -> IndexKeys:
     rules: list[IndexKey] = [
-        *_held_terms(affinity),
-        *(TermsOf(Owner.of(affinity.owner, t.listed), t.topology_key) for t in affinity.forbidden),
+        *_placed_terms(affinity),
+        *(
+            TermsOf(SelectorOwner.of(affinity.owner, t.listed), t.topology_key)
+            for t in affinity.forbidden
+        ),
         *filter(None, [affinity.outline]),
     ]
     in_use = [PortInUse(port.protocol, port.port) for port in ports]
     held = frozenset[IndexKey]((*ports, *in_use, *mounts.disks, *mounts.claims))
     if len(ports) > limits.HOST_PORTS.most or mounts.count > limits.VOLUMES.most:
-        return Traits(frozenset(rules), held)
-    return Traits(held.union(rules))
+        return IndexKeys(frozenset(rules), held)
+    return IndexKeys(held.union(rules))
 
 
 # Replicas mostly come together.
-_of_small_pods = lru_cache(maxsize=128)(_traits)
+_of_small_pods = lru_cache(maxsize=128)(_index_keys)
 
 
-def _held_terms(affinity: PodAffinity) -> list[PlacedTerm]:
+def _placed_terms(affinity: PodAffinity) -> list[PlacedTerm]:
     weights: Counter[tuple[AffinityTerm, TermKind, Form]] = Counter()
     for weight, term, kind in (
         *((1, term, TermKind.REQUIRES) for term in affinity.required),
@@ -121,6 +129,6 @@ def _held_terms(affinity: PodAffinity) -> list[PlacedTerm]:
         for exception in exceptions:
             weights[replace(term, selector=exception), kind, Form.PART] -= weight
     return [
-        PlacedTerm(term, kind, form, weight, Owner.of(affinity.owner, term.listed))
+        PlacedTerm(term, kind, form, weight, SelectorOwner.of(affinity.owner, term.listed))
         for (term, kind, form), weight in weights.items()
     ]

@@ -9,51 +9,56 @@ from scheduler.model import limits
 from scheduler.model.pod import Pod
 from scheduler.model.record import HashedRecord
 from scheduler.model.selectors import Selector
+from scheduler.state.cleanup import remove_nested
 from scheduler.state.lru import Lru
 from scheduler.state.numbering import Numbering
 from scheduler.state.vectors import Indexes, Mask, Vector, padded
 
 # Up to this many pods, a look at each is quicker than a pass over a mask of all.
-_FEW = 128
+FEW_PODS = 128
 # Arbitrary. At 150,000 pods a mask takes 190 KB.
-_KEPT_MASKS = 64
+KEPT_MASKS = 64
 # Up to this many namespaces, their pods are found like those with a label.
-_FEW_NAMESPACES = 8
-# Both are filed like labels, under keys that no label can have.
+FEW_NAMESPACES = 8
+# Both are indexed like labels, under keys that no label can have.
 _NAMESPACE, _TERMINATING = " namespace", " terminating"
 
 
 class PodQuery(HashedRecord, frozen=True):
+    """A label selector for placed pods, with the namespaces in which it looks."""
+
     selector: Selector
     #: None is every namespace.
     namespaces: frozenset[str] | None
     terminating_too: bool = True
 
     def admits(self, pod: Pod) -> bool:
-        """Everything but the selector."""
+        """Return whether a pod meets everything but the selector."""
         return (self.namespaces is None or pod.namespace in self.namespaces) and (
             self.terminating_too or not pod.terminating
         )
 
     def matches(self, pod: Pod) -> bool:
+        """Return whether the query selects a pod."""
         return self.admits(pod) and self.selector.matches(pod.labels)
 
 
 class LabelIndex:
-    """A query starts from its rarest label. If even that is common, it is algebra on masks."""
+    """Placed pods by label. A query starts from a rare label if it has one, else combines masks."""
 
     def __init__(self, pods: Mapping[int, Pod]) -> None:
         self._pods = pods
         self._slots: dict[str, dict[str, set[int]]] = {}
         self._size = 0
-        #: Pods with too many labels to file, by namespace. A query tries each of them.
+        #: Pods with too many labels to index, by namespace. A query tries each of them.
         self._unindexed: dict[str, set[int]] = {}
         self._namespaces: Numbering[str] = Numbering()
         self._namespace_of: Indexes = np.zeros(0, np.intp)
         #: By a label's key and value. None stands for any value.
-        self._masks: Lru[tuple[str, str | None], Mask] = Lru(_KEPT_MASKS)
+        self._masks: Lru[tuple[str, str | None], Mask] = Lru(KEPT_MASKS)
 
     def add(self, slot: int, pod: Pod) -> None:
+        """Index a pod under its slot."""
         if slot >= self._size:
             self._size = slot + max(64, slot // 4)
             self._masks.clear()
@@ -68,16 +73,15 @@ class LabelIndex:
         self._update_masks(slot, pod, present=True)
 
     def _cheaper_unindexed(self, pod: Pod) -> bool:
-        """Filing takes memory for each label, and not filing takes time for each pod."""
+        """Return whether the time to try it in each query is less than the memory to index it."""
         others = len(self._unindexed.get(pod.namespace, ()))
         return others < len(pod.labels) // limits.LABELS.most
 
     def remove(self, slot: int, pod: Pod) -> None:
+        """Undo `add`."""
         self._namespaces.release(self._namespaces.numbers[pod.namespace])
         if self._unindexed and slot in self._unindexed.get(pod.namespace, ()):
-            self._unindexed[pod.namespace].remove(slot)
-            if not self._unindexed[pod.namespace]:
-                del self._unindexed[pod.namespace]
+            remove_nested(self._unindexed, pod.namespace, slot)
             return
         for key, value in _labels_of(pod):
             values = self._slots[key]
@@ -96,21 +100,23 @@ class LabelIndex:
                         masks[label][slot] = present
 
     def namespaces(self) -> KeysView[str]:
+        """Return the namespaces that have a placed pod."""
         return self._namespaces.numbers.keys()
 
     def in_namespace(self, namespace: str) -> set[int]:
+        """Return the slots of a namespace's pods."""
         slots = self._slots.get(_NAMESPACE, {}).get(namespace, set())
         return slots | self._unindexed[namespace] if namespace in self._unindexed else slots
 
     def find(self, query: PodQuery) -> Indexes:
-        """The slots of the matching pods."""
+        """Return the slots of the matching pods."""
         few = self._among_few(query)
         slots = np.flatnonzero(self._mask_of(query)) if few is None else few
         others = self._unindexed and self._among_unindexed(query)
         return np.append(slots, others) if others else slots
 
     def weigh(self, weighted: Iterable[tuple[PodQuery, int]]) -> Vector:
-        """By slot, the sum of the weights of the queries that match."""
+        """Return for each slot the sum of the weights of the queries that match its pod."""
         sums = np.zeros(self._size, np.int32)
         for query, weight in weighted:
             if (few := self._among_few(query)) is None:
@@ -131,14 +137,14 @@ class LabelIndex:
         ]
 
     def _among_few(self, query: PodQuery) -> Indexes | None:
-        """The answer, if some label that the query demands is rare."""
+        """Return the matching slots if some label that the query demands is rare, else None."""
         requirements = query.selector.requirements
         demands = [(r.key, r.values) for r in requirements if r.operator == "In"]
-        if query.namespaces is not None and len(query.namespaces) <= _FEW_NAMESPACES:
+        if query.namespaces is not None and len(query.namespaces) <= FEW_NAMESPACES:
             demands.append((_NAMESPACE, query.namespaces))
         for key, values in demands:
             holders = self._holders(key, values)
-            if sum(map(len, holders)) <= _FEW:
+            if sum(map(len, holders)) <= FEW_PODS:
                 slots = (s for s in chain.from_iterable(holders) if query.matches(self._pods[s]))
                 return np.fromiter(slots, np.intp)
         return None
@@ -155,7 +161,7 @@ class LabelIndex:
         return mask
 
     def _within(self, namespaces: frozenset[str] | None) -> Mask:
-        if namespaces is None or len(namespaces) <= _FEW_NAMESPACES:
+        if namespaces is None or len(namespaces) <= FEW_NAMESPACES:
             return self._with(_NAMESPACE, namespaces)
         wanted = np.fromiter(map(namespaces.__contains__, self._namespaces.values), np.bool_)
         if not wanted.any():
@@ -163,13 +169,13 @@ class LabelIndex:
         return self._kept(_NAMESPACE, None) & wanted.take(self._namespace_of)
 
     def _with(self, key: str, values: Collection[str] | None) -> Mask:
-        """The pods that have the key and, unless they are None, one of the values."""
+        """Return a mask of the pods that have the key, with one of the values if given."""
         if values is None:
             return self._kept(key, None).copy()
         by_value = self._slots.get(key, {})
-        mask = self._marking([s for s in self._holders(key, values) if len(s) <= _FEW])
+        mask = self._marking([s for s in self._holders(key, values) if len(s) <= FEW_PODS])
         for value in values:
-            if len(by_value.get(value, ())) > _FEW:
+            if len(by_value.get(value, ())) > FEW_PODS:
                 mask |= self._kept(key, value)
         return mask
 

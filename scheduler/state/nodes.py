@@ -10,6 +10,7 @@ from scheduler.model.node import Node
 from scheduler.model.pod import PodSpec
 from scheduler.model.selectors import NodeTerm, Requirement, Selector, Topology, int64
 from scheduler.model.taints import Taints, Tolerations, repels
+from scheduler.state.cleanup import remove_nested
 from scheduler.state.column import Column
 from scheduler.state.lru import Lru, RuleLru
 from scheduler.state.numbering import Numbering
@@ -18,12 +19,12 @@ from scheduler.state.vectors import Mask, padded
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
 # Arbitrary. At 5,000 nodes an entry of either takes 5 to 50 KB.
-_KEPT_LABEL_COLUMNS = 128
-_KEPT_ANSWERS = 1024
+KEPT_LABEL_COLUMNS = 128
+KEPT_RESULTS = 1024
 
 
 class NodeRows(Numbering[str]):
-    """The row of each node's name. The node holds it, and so does each object that is on it."""
+    """The row for each node name, kept while the node exists or any object refers to it."""
 
     def __init__(self, grow: Callable[[int], None]) -> None:
         super().__init__()
@@ -38,7 +39,7 @@ class NodeRows(Numbering[str]):
 
 
 class NodeTable:
-    """Arrays may be longer than the cluster is large: `present` marks the rows that are nodes."""
+    """The nodes, each in a row. Arrays have spare rows too, where `present` is false."""
 
     def __init__(self) -> None:
         #: It grows with every change to a node, and with `size`.
@@ -49,9 +50,9 @@ class NodeTable:
         self.cordoned: Mask = np.zeros(0, np.bool_)
         self.taints: Column[Taints] = Column(0)
         self._labelled: dict[str, dict[int, str]] = {}
-        self._label_columns: Lru[str, Column[str]] = Lru(_KEPT_LABEL_COLUMNS)
+        self._label_columns: Lru[str, Column[str]] = Lru(KEPT_LABEL_COLUMNS)
         self._no_label: Column[str] = Column(0)
-        self._answers: Lru[Hashable, NDArray[Any]] = RuleLru(_KEPT_ANSWERS)
+        self._cached: Lru[Hashable, NDArray[Any]] = RuleLru(KEPT_RESULTS)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -63,22 +64,26 @@ class NodeTable:
 
     @property
     def label_keys(self) -> Collection[str]:
+        """The keys of the labels that some node has."""
         return self._labelled.keys()
 
     def get(self, name: str) -> Node | None:
+        """Return the node with this name, or None."""
         row = self.rows.get(name)
         return None if row is None else self.by_row[row]
 
     def grow(self, size: int) -> None:
+        """Lengthen every array to `size` rows."""
         self.version += 1
         self.present = padded(self.present, size)
         self.cordoned = padded(self.cordoned, size)
         self.taints.grow(size)
         for column in (self._no_label, *self._label_columns.entries.values()):
             column.grow(size)
-        self._answers.clear()
+        self._cached.clear()
 
     def set(self, row: int, node: Node | None) -> None:
+        """Put a node in a row, or with None empty the row."""
         self.version += 1
         old = self.by_row.pop(row, None)
         if old:
@@ -90,7 +95,7 @@ class NodeTable:
         self.cordoned[row] = node is not None and node.unschedulable
         if old and node and (old.labels, old.taints) == (node.labels, node.taints):
             return
-        self._answers.clear()
+        self._cached.clear()
         self.taints.set(row, node.taints if node else None)
         before, after = old.labels if old else {}, node.labels if node else {}
         for key in before.keys() | after.keys():
@@ -102,18 +107,15 @@ class NodeTable:
         self.by_row[row] = node
 
     def _set_label(self, row: int, key: str, value: str | None) -> None:
-        values = self._labelled.setdefault(key, {})
         if value is not None:
-            values[row] = value
+            self._labelled.setdefault(key, {})[row] = value
         else:
-            del values[row]
-            if not values:
-                del self._labelled[key]
+            remove_nested(self._labelled, key, row)
         if column := self._label_columns.entries.get(key):
             column.set(row, value)
 
     def label(self, key: str) -> Column[str]:
-        """A label's column, built when first asked for and then kept up to date."""
+        """Return each node's value of a label. It is built on first use, then kept up to date."""
         if key not in self._labelled:
             # Keys that no node has are without number, and would push out those that matter.
             return self._no_label
@@ -133,34 +135,37 @@ class NodeTable:
         return result
 
     def remember(self, rule: Hashable, compute: Callable[[], _Array]) -> _Array:
-        """Cache an answer that depends only on which nodes exist, their labels and their taints."""
+        """Return `compute()`, cached under `rule` until nodes, their labels or taints change."""
 
         def read_only() -> _Array:
-            answer = compute()
-            answer.flags.writeable = False
-            return answer
+            result = compute()
+            result.flags.writeable = False
+            return result
 
-        return cast("_Array", self._answers.get(rule, read_only))
+        return cast("_Array", self._cached.get(rule, read_only))
 
     def named(self, names: Iterable[str]) -> Mask:
+        """Return a mask of the nodes with these names."""
         mask = np.zeros(self.size, np.bool_)
         mask[[self.rows[name] for name in names if name in self.rows]] = True
         return mask
 
     def matching(self, selector: Selector) -> Mask:
+        """Return a mask of the nodes whose labels match a selector."""
+
         def compute() -> Mask:
             mask = self.present.copy()
             for requirement in selector.requirements:
                 if requirement.operator in ("Gt", "Lt"):
-                    mask &= self._beyond(requirement)
+                    mask &= self._compare(requirement)
                 else:
                     mask &= meeting(self.label(requirement.key), requirement)
             return mask
 
         return self.remember(selector, compute)
 
-    def _beyond(self, requirement: Requirement) -> Mask:
-        """Each label is parsed once, however many expressions compare it."""
+    def _compare(self, requirement: Requirement) -> Mask:
+        """Return the nodes that meet a `Gt` or `Lt`. Each label is parsed once for all of those."""
 
         def parse() -> NDArray[np.int64]:
             parsed = np.zeros((2, self.size), np.int64)
@@ -173,11 +178,12 @@ class NodeTable:
         bound = int64(min(requirement.values, default=""))
         if bound is None:
             return np.zeros(self.size, np.bool_)
-        beyond: Mask = numbers > bound if requirement.operator == "Gt" else numbers < bound
-        beyond &= is_number.astype(np.bool_)
-        return beyond
+        passes: Mask = numbers > bound if requirement.operator == "Gt" else numbers < bound
+        passes &= is_number.astype(np.bool_)
+        return passes
 
     def within(self, topology: Topology) -> Mask:
+        """Return a mask of the nodes that match any of a topology's selectors."""
         if len(topology) == 1:
             return self.matching(topology[0])
         mask = np.zeros(self.size, np.bool_)
@@ -186,6 +192,8 @@ class NodeTable:
         return mask
 
     def matching_any(self, terms: tuple[NodeTerm, ...]) -> Mask:
+        """Return a mask of the nodes that match any of these node selector terms."""
+
         def compute() -> Mask:
             mask = np.zeros(self.size, np.bool_)
             for term in terms:
@@ -198,13 +206,13 @@ class NodeTable:
         return self.remember(("any", terms), compute)
 
     def selected_by(self, spec: PodSpec) -> Mask:
-        """The nodes that satisfy both `nodeSelector` and required node affinity."""
+        """Return a mask of the nodes that satisfy `nodeSelector` and required node affinity."""
         selected = self.matching(spec.node_selector)
         required = spec.node_affinity.required
         return selected if required is None else selected & self.matching_any(required)
 
     def repelling(self, tolerations: Tolerations) -> Mask:
-        """The nodes with a taint that forbids a pod with these tolerations."""
+        """Return a mask of the nodes with a taint that forbids a pod with these tolerations."""
         return self.remember(
             ("repelling", tolerations),
             lambda: self.taints.map(lambda taints: repels(taints or (), tolerations)) > 0,
@@ -212,6 +220,7 @@ class NodeTable:
 
 
 def meeting(label: Column[str], requirement: Requirement) -> Mask:
+    """Return a mask of the rows whose value of a label meets a requirement on it."""
     match requirement.operator:
         case "In":
             return label.among(requirement.values)

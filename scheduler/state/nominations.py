@@ -12,6 +12,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.record import ObjectKey
 from scheduler.model.resources import PODS
 from scheduler.state.changes import Change, NodeChange, PodChange
+from scheduler.state.cleanup import count_down, remove_nested
 from scheduler.state.vectors import Vector, padded
 
 #: In `PodSpec.size`, how much of one namespace's nominated pods every decision looks at.
@@ -42,13 +43,12 @@ class Nomination(NamedTuple):
 
 
 class NominationTable:
-    """The nominations, and their pods. Requests are kept as columns, so that a decision does not
-    cost more for every pod that is nominated."""
+    """The nominations. Their requests are summed by node, so a decision costs no more for many."""
 
     def __init__(self) -> None:
         self._size = 0
         self.by_uid: dict[str, Nomination] = {}
-        #: Those that count with their labels, rules, ports and volumes. Others only hold requests.
+        #: The pods that count with their labels, rules and ports too. Others only hold requests.
         self.in_full: dict[str, Pod] = {}
         #: By the UID of such a pod, the free objects that it would get on its node.
         self.objects: dict[str, tuple[ObjectKey, ...]] = {}
@@ -65,9 +65,11 @@ class NominationTable:
         return (each.pod for each in self.by_uid.values())
 
     def get(self, uid: str) -> Pod | None:
+        """Return a nominated pod as it would be on its node, or None."""
         return self.by_uid[uid].pod if uid in self.by_uid else None
 
     def node_of(self, uid: str) -> str:
+        """Return the name of the node for which a pod is nominated, or ""."""
         nominee = self.get(uid)
         return nominee.node_name if nominee else ""
 
@@ -76,14 +78,17 @@ class NominationTable:
         return [each.pod for each in self.by_uid.values() if each.purpose is purpose]
 
     def on_node(self, node_name: str) -> Iterable[Pod]:
+        """Return the pods that are nominated for a node."""
         return self._by_node.get(node_name, {}).values()
 
     def grow(self, size: int) -> None:
+        """Lengthen every array to `size` rows."""
         self._size = size
         for columns in self._held.values():
             columns.update({priority: padded(held, size) for priority, held in columns.items()})
 
     def add(self, nomination: Nomination, row: int) -> None:
+        """Hold room for a pod on the node in this row."""
         pod = nomination.pod
         self.by_uid[pod.uid] = nomination
         self._by_node.setdefault(pod.node_name, {})[pod.uid] = pod
@@ -99,25 +104,21 @@ class NominationTable:
             self._holders[name, priority] += 1
 
     def remove(self, pod: Pod, row: int) -> None:
-        del self.by_uid[pod.uid], self._by_node[pod.node_name][pod.uid]
-        if not self._by_node[pod.node_name]:
-            del self._by_node[pod.node_name]
+        """Undo `add`."""
+        del self.by_uid[pod.uid]
+        remove_nested(self._by_node, pod.node_name, pod.uid)
         self.objects.pop(pod.uid, None)
         if self.in_full.pop(pod.uid, None):
-            self._sizes[pod.namespace] -= pod.spec.size
-            if not self._sizes[pod.namespace]:
-                del self._sizes[pod.namespace]
+            count_down(self._sizes, pod.namespace, pod.spec.size)
         priority = pod.spec.priority
         for name, amount in ((PODS, 1), *pod.spec.requests.actual):
             self._held[name][priority][row] -= amount
-            self._holders[name, priority] -= 1
-            if not self._holders[name, priority]:
-                del self._holders[name, priority], self._held[name][priority]
-            if not self._held[name]:
-                del self._held[name]
+            count_down(self._holders, (name, priority))
+            if (name, priority) not in self._holders:
+                remove_nested(self._held, name, priority)
 
     def held_against(self, priority: int, name: str) -> Iterator[Vector]:
-        """What each node keeps of a resource for pods of at least this priority, in parts."""
+        """Yield arrays that sum to what nodes hold of a resource for this priority or above."""
         return (held for level, held in self._held.get(name, {}).items() if level >= priority)
 
     def objects_kept_from(self, pod: Pod) -> frozenset[ObjectKey]:
@@ -130,18 +131,18 @@ class NominationTable:
         )
 
     def touched_by(self, change: Change) -> Iterable[str]:
-        """The UIDs of the pods whose plan this change may have ended, or fulfilled."""
+        """Return the UIDs of the nominated pods whose plan a change may have ended or fulfilled."""
         if not self.by_uid:
             return ()
         match change:
             case NodeChange(old, new):
-                names, cause = {node.name for node in (old, new) if node}, None
+                names, changed = {node.name for node in (old, new) if node}, None
             case PodChange(was, now) if was and now and now.terminating > was.terminating:
                 return ()  # It holds its room until it is gone.
             case PodChange(was, now):
                 names = {pod.node_name for pod in (was, now) if pod}
-                cause = next(pod.uid for pod in (was, now) if pod)
+                changed = next(pod.uid for pod in (was, now) if pod)
             case _:
                 return ()
-        uids = (uid for name in names for uid in self._by_node.get(name, ()) if uid != cause)
+        uids = (uid for name in names for uid in self._by_node.get(name, ()) if uid != changed)
         return [uid for uid in uids if self.by_uid[uid].purpose is not Purpose.RESERVATION]

@@ -7,16 +7,17 @@ _T = TypeVar("_T", bound=Hashable)
 
 
 class Numbering(Generic[_T]):
-    """A value keeps its number for as long as anything holds it. Freed numbers are used again."""
+    """Reference-counted small numbers for values. A number that is freed is used again."""
 
     def __init__(self) -> None:
         self.numbers: dict[_T, int] = {}
-        #: By number. A freed number still shows its last value.
+        #: Each number's value. A freed number still shows its last one.
         self.values: list[_T] = []
         self._holders: list[int] = []
         self._free: list[int] = []
 
     def acquire(self, value: _T) -> int:
+        """Add a reference to a value, and return its number."""
         number = self.numbers.get(value)
         if number is None:
             if self._free:
@@ -31,6 +32,7 @@ class Numbering(Generic[_T]):
         return number
 
     def release(self, number: int) -> None:
+        """Drop a reference. The last one frees the number."""
         self._holders[number] -= 1
         if not self._holders[number]:
             del self.numbers[self.values[number]]

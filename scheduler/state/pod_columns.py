@@ -1,4 +1,4 @@
-"""Placed pods as columns, one element a slot, so that preemption can weigh them all at once."""
+"""Placed pods' properties as arrays, so that preemption can compare them all at once."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from scheduler.model.pod import Pod
+from scheduler.state.cleanup import count_down
 from scheduler.state.lru import Lru
 from scheduler.state.vectors import Indexes, Mask, Vector, padded
 
@@ -13,6 +14,8 @@ _KEPT_RESOURCES = 32
 
 
 class PodColumns:
+    """One array for each property of placed pods, with an element for each slot."""
+
     def __init__(self, pods: Mapping[int, Pod], is_offered: Callable[[str], bool]) -> None:
         #: Each pod's node.
         self.rows: Indexes = np.zeros(0, np.intp)
@@ -38,9 +41,11 @@ class PodColumns:
 
     @property
     def lowest_priority(self) -> float:
+        """The lowest priority of any placed pod. Infinite if there is none."""
         return min(self._priorities, default=np.inf)
 
     def add(self, slot: int, pod: Pod, row: int) -> None:
+        """Fill a slot for a pod that is on the node in `row`."""
         if slot == len(self.rows):
             self._grow(slot + max(64, slot // 4))
         self.rows[slot] = row
@@ -56,6 +61,7 @@ class PodColumns:
             column[slot] = pod.spec.requests.of_resource(name)
 
     def refresh(self, slot: int, pod: Pod) -> None:
+        """Update the properties that can change while a pod stays on its node."""
         self.started[slot] = np.inf if pod.started is None else pod.started
         self.preempted[slot] = pod.preempted
         self.due[slot] = np.inf if pod.deletion_due is None else pod.deletion_due
@@ -63,38 +69,29 @@ class PodColumns:
         self.ready[slot] = pod.ready
 
     def remove(self, slot: int, pod: Pod) -> None:
+        """Mark a slot as free."""
         self.priority[slot] = np.inf
-        self._priorities[pod.spec.priority] -= 1
-        if not self._priorities[pod.spec.priority]:
-            del self._priorities[pod.spec.priority]
+        count_down(self._priorities, pod.spec.priority)
 
     def requests(self, name: str) -> Vector:
-        """Each pod's request. Built when first asked for and then kept up to date."""
+        """Return each pod's request for a resource, built on first use and kept up to date."""
         if not self._is_offered(name):
             # Evictions free none of it. Such names are without number, and would push out the rest.
             return np.zeros(len(self.rows))
 
         def build() -> Vector:
             column = np.zeros(len(self.rows))
-            column[list(self._pods)] = [
-                p.spec.requests.of_resource(name) for p in self._pods.values()
-            ]
+            amounts = [pod.spec.requests.of_resource(name) for pod in self._pods.values()]
+            column[list(self._pods)] = amounts
             return column
 
         return self._requests.get(name, build)
 
     def _grow(self, size: int) -> None:
-        self.priority = np.pad(self.priority, (0, size - len(self.rows)), constant_values=np.inf)
-        self.rows = padded(self.rows, size)
-        self.started = padded(self.started, size)
-        self.pinned = padded(self.pinned, size)
-        self.can_end = padded(self.can_end, size)
-        self.grace_period = padded(self.grace_period, size)
-        self.scheduler = padded(self.scheduler, size)
-        self.preempted = padded(self.preempted, size)
-        self.due = padded(self.due, size)
-        self.disruptable = padded(self.disruptable, size)
-        self.ready = padded(self.ready, size)
-        self.labelled = padded(self.labelled, size)
+        used = len(self.rows)
+        for name, column in vars(self).items():
+            if isinstance(column, np.ndarray):
+                setattr(self, name, padded(column, size))
+        self.priority[used:] = np.inf
         for name, column in self._requests.entries.items():
             self._requests.entries[name] = padded(column, size)

@@ -1,17 +1,19 @@
-"""How many of a gang's members have done their part, by its finished pods and its Jobs' status."""
+"""How many of a gang's members have succeeded, going by finished pods and Jobs' status."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable
 
 from scheduler.model.groups import FinishedMember, GroupKey, Job, Membership, PodGroup
-from scheduler.state.gang_keys import count_down
+from scheduler.state.cleanup import count_down, remove_nested
 
 #: Arbitrary: with more Jobs under one name, each counts only its own completions.
 MOST_JOBS = 100
 
 
-class Progress:
+class GangProgress:
+    """The Jobs and the finished members, from which a gang's succeeded members are counted."""
+
     def __init__(self) -> None:
         #: By UID, whether or not their template names a gang: a webhook may label their pods.
         self.jobs: dict[str, Job] = {}
@@ -21,7 +23,7 @@ class Progress:
         self._succeeded: Counter[tuple[GroupKey, str]] = Counter()
 
     def done(self, memberships: Iterable[Membership], declared: PodGroup | None) -> int:
-        """Return how many members have done their part in the run that these, of one gang, are of.
+        """Return how many members have succeeded in the run that these, of one gang, belong to.
 
         `declared` is the PodGroup of its name. A Job's status counts deleted pods too.
         """
@@ -50,7 +52,7 @@ class Progress:
         return sum(job.retired() for job in active) + min(ended, lacking)
 
     def set_finished(self, uid: str, member: FinishedMember | None) -> FinishedMember | None:
-        """Add, replace or remove a finished pod. Return what stood there before."""
+        """Add, replace or delete a finished pod, and return the previous record."""
         old = self._finished.pop(uid, None)
         if old and old.did_its_part:
             count_down(self._succeeded, (old.membership.key[:2], old.membership.owner))
@@ -61,12 +63,10 @@ class Progress:
         return old
 
     def set_job(self, uid: str, job: Job | None) -> Job | None:
-        """Add, replace or remove a Job. Return what stood there before."""
+        """Add, replace or delete a Job, and return the previous record."""
         old = self.jobs.pop(uid, None)
         if old and old.group:
-            del self._jobs_named[old.group][uid]
-            if not self._jobs_named[old.group]:
-                del self._jobs_named[old.group]
+            remove_nested(self._jobs_named, old.group, uid)
         if job:
             self.jobs[uid] = job
             if job.group:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from scheduler.model.resources import BASIC, CPU, MEMORY, PODS, Amounts, Requests
+from scheduler.state.cleanup import count_down
 from scheduler.state.lru import Lru
 from scheduler.state.vectors import Indexes, Vector, padded
 
 # Replicas mostly come together, and every pod that comes or goes touches each of these.
-_KEPT_SCORES = 8
+KEPT_SCORES = 8
 # Picking out more than this share of the nodes costs more than scoring them all.
 _WORTH_PICKING = 0.25
 
@@ -21,6 +22,8 @@ Rows = Indexes | slice
 
 @dataclass(slots=True)
 class Resource:
+    """One resource's amounts, with an element for each node."""
+
     allocatable: Vector
     #: Allocatable less requested. Negative on an overcommitted node.
     free: Vector
@@ -31,7 +34,7 @@ class Resource:
 
 
 class ResourceTable:
-    """Sums are kept as integers and copied into the columns, so rounding never accumulates."""
+    """Each node's allocatable and free resources. Sums are integers, so rounding never adds up."""
 
     def __init__(self) -> None:
         #: Requested cpu and memory, with stand-ins for containers that name none.
@@ -44,10 +47,10 @@ class ResourceTable:
         #: By row, the pods past the limit on resources. Their overflow is not in `_requested`.
         self._overflowing: dict[int, Counter[Requests]] = {}
         #: NaN where a node's score is yet to be worked out.
-        self._scores: Lru[Hashable, Vector] = Lru(_KEPT_SCORES)
+        self._scores: Lru[Hashable, Vector] = Lru(KEPT_SCORES)
 
     def __getitem__(self, name: str) -> Resource:
-        """A resource that no node offers has no column of its own, and reads as zeros."""
+        """Return a resource's amounts, which are zeros if no node offers it."""
         return self._offered.get(name, self._unoffered)
 
     @property
@@ -56,19 +59,18 @@ class ResourceTable:
         return list(self._offered)
 
     def is_offered(self, name: str) -> bool:
+        """Return whether any node offers a resource."""
         return name in self._offered
 
-    def remember(
-        self, question: Hashable, rows: Indexes, score: Callable[[Rows], Vector]
-    ) -> Vector:
-        """`score(rows)`, where each node's depends on its own resources alone.
+    def remember(self, key: Hashable, rows: Indexes, score: Callable[[Rows], Vector]) -> Vector:
+        """Return `score(rows)`, cached under `key` for each node until its resources change.
 
         From one replica to the next, only the node that took the last one is scored again.
         """
         size = len(self._unoffered.free)
-        if question not in self._scores.entries and len(rows) > _WORTH_PICKING * size:
-            return self._scores.get(question, lambda: score(slice(None))).take(rows)
-        kept = self._scores.get(question, lambda: np.full(size, np.nan))
+        if key not in self._scores.entries and len(rows) > _WORTH_PICKING * size:
+            return self._scores.get(key, lambda: score(slice(None))).take(rows)
+        kept = self._scores.get(key, lambda: np.full(size, np.nan))
         scores = kept.take(rows)
         if len(unknown := np.isnan(scores).nonzero()[0]):
             changed = rows[unknown]
@@ -80,6 +82,7 @@ class ResourceTable:
             kept[row] = np.nan
 
     def grow(self, size: int) -> None:
+        """Lengthen every array to `size` rows."""
         self._scores.clear()
         for resource in (self._unoffered, *self._offered.values()):
             resource.allocatable = padded(resource.allocatable, size)
@@ -88,6 +91,7 @@ class ResourceTable:
         self.nonzero = {name: padded(column, size) for name, column in self.nonzero.items()}
 
     def set_allocatable(self, row: int, allocatable: Amounts) -> None:
+        """Replace what a node offers."""
         old, new = self._allocatable[row], dict(allocatable)
         if old == new:
             return
@@ -134,9 +138,7 @@ class ResourceTable:
 
     def _count_overflow(self, row: int, requests: Requests, sign: int) -> None:
         pods = self._overflowing.setdefault(row, Counter())
-        pods[requests] += sign
-        if not pods[requests]:
-            del pods[requests]
+        count_down(pods, requests, -sign)
         if not pods:
             del self._overflowing[row]
         self._refresh(row, filter(requests.in_overflow, self._offered))

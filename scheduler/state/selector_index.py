@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 from scheduler.model.record import Labels
 from scheduler.model.selectors import Selector
+from scheduler.state.cleanup import remove_nested
 
 _T = TypeVar("_T", bound=Hashable)
 #: A label's key and its value. None stands for any.
@@ -15,7 +16,7 @@ _FEW_LABELS = 32
 
 
 class _Bucket(dict[_T, Selector]):
-    """The items filed under one label."""
+    """The items that are indexed under one label."""
 
     __slots__ = ("cost",)
 
@@ -24,11 +25,11 @@ class _Bucket(dict[_T, Selector]):
 
 
 class SelectorIndex(Generic[_T]):
-    """Each item is filed under a label that its selector demands, so a search tries few."""
+    """Items with selectors, each indexed under a label that it demands, so a search tries few."""
 
     def __init__(self) -> None:
         #: By namespace first, where None again stands for any.
-        self._filed: dict[str | None, dict[_Anchor, _Bucket[_T]]] = {}
+        self._by_scope: dict[str | None, dict[_Anchor, _Bucket[_T]]] = {}
         self._anchors: dict[_T, tuple[str | None, list[_Anchor], int]] = {}
         # The last search and what it found. The next is mostly for the same pod, or a replica.
         self._last: tuple[str, Labels] | None = None
@@ -42,12 +43,12 @@ class SelectorIndex(Generic[_T]):
     def add(
         self, item: _T, selector: Selector, namespaces: frozenset[str] | None, extra: int = 0
     ) -> None:
-        """`namespaces` only narrows the search: the caller still checks the namespace.
+        """Index an item. `namespaces` only narrows the search: the caller still checks them.
 
         `extra` is how many more expressions the caller tries on each item found.
         """
         namespace = min(namespaces) if namespaces and len(namespaces) == 1 else None
-        filed = self._filed.get(namespace, {})
+        scoped = self._by_scope.get(namespace, {})
         choices: list[list[_Anchor]] = [
             [(r.key, value) for value in (r.values if r.operator == "In" else [None])]
             for r in selector.requirements
@@ -56,49 +57,45 @@ class SelectorIndex(Generic[_T]):
         choices.sort(key=lambda choice: any(value is None for _, value in choice))  # For ties.
         anchors = min(
             choices,
-            key=lambda choice: sum(len(filed.get(anchor, ())) + 1 for anchor in choice),
+            key=lambda choice: sum(len(scoped.get(anchor, ())) + 1 for anchor in choice),
             default=[_UNANCHORED],
         )
         cost = 1 + len(selector.requirements) + extra
         self._anchors[item] = namespace, anchors, cost
         self._last = None
         for anchor in anchors:
-            filed = self._filed.setdefault(namespace, filed)
-            bucket = filed.get(anchor) or filed.setdefault(anchor, _Bucket())
+            scoped = self._by_scope.setdefault(namespace, scoped)
+            bucket = scoped.get(anchor) or scoped.setdefault(anchor, _Bucket())
             bucket[item] = selector
             bucket.cost += cost
 
     def remove(self, item: _T) -> None:
+        """Undo `add`."""
         namespace, anchors, cost = self._anchors.pop(item)
         self._last = None
         for anchor in anchors:
-            filed = self._filed[namespace]
-            bucket = filed[anchor]
-            del bucket[item]
-            bucket.cost -= cost
-            if not bucket:
-                del filed[anchor]
-                if not filed:
-                    del self._filed[namespace]
+            self._by_scope[namespace][anchor].cost -= cost
+            remove_nested(self._by_scope, namespace, anchor, item)
 
     def cost(self, namespace: str, labels: Labels) -> int:
-        """How many selectors and expressions `matching` would try. Finding out tries none."""
+        """Return how many selectors and expressions `matching` would try, without trying any."""
         if self._last != (namespace, labels):
             self._look_up(namespace, labels)
         return self._cost
 
     def cost_beside(self, item: _T) -> int:
-        """The most that one label under which the item is filed adds to a search's `cost`."""
+        """Return the most that one label under which an item is indexed adds to a `cost`."""
         namespace, anchors, _ = self._anchors[item]
-        return max([self._filed[namespace][anchor].cost for anchor in anchors], default=0)
+        return max([self._by_scope[namespace][anchor].cost for anchor in anchors], default=0)
 
     def candidates(self, namespace: str, labels: Labels) -> list[_T]:
-        """The items whose selectors `matching` would try."""
+        """Return the items whose selectors `matching` would try."""
         if self._last != (namespace, labels):
             self._look_up(namespace, labels)
         return [item for bucket in self._buckets for item in bucket]
 
     def matching(self, namespace: str, labels: Labels) -> Sequence[_T]:
+        """Return the items whose selectors match these labels."""
         if self._last != (namespace, labels):
             self._look_up(namespace, labels)
         if self._found is None:
@@ -114,8 +111,8 @@ class SelectorIndex(Generic[_T]):
         buckets: list[_Bucket[_T]] = []
         self._last, self._cost, self._buckets = (namespace, labels), 0, buckets
         for scope in (namespace, None):
-            if filed := self._filed.get(scope):
-                buckets += filter(None, map(filed.get, _anchors_of(labels, filed)))
+            if scoped := self._by_scope.get(scope):
+                buckets += filter(None, map(scoped.get, _anchors_of(labels, scoped)))
         for bucket in buckets:
             self._cost += bucket.cost
         self._found = None if buckets else ()

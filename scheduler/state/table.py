@@ -58,5 +58,5 @@ class Table:
         """Return a test for the pods whose own objects changed, or None if no pod's did."""
 
     def references(self, record: Any) -> Iterable[ObjectKey]:
-        """Return the objects for which a record of one of its types is news, besides its own."""
+        """Return the keys of the other objects that a change to one of its records bears on."""
         return ()

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from scheduler.model.pod import Pod
+from scheduler.state.cleanup import remove_nested
 from scheduler.state.index_keys import Form, PlacedTerm, TermsOf
 from scheduler.state.owners import ByOwner
 from scheduler.state.selector_index import SelectorIndex
@@ -12,29 +13,29 @@ _ByKey = dict[str, dict[Form, SelectorIndex[PlacedTerm]]]
 
 
 class TermIndex:
-    """A search finds the terms whose selector matches a pod. Their namespaces are not checked."""
+    """Placed pods' affinity terms, searched by a pod's labels. The caller checks namespaces."""
 
     def __init__(self) -> None:
         self._owners: ByOwner[_ByKey] = ByOwner(dict)
 
     def add(self, held: PlacedTerm) -> None:
+        """Index a term."""
         term = held.term
         forms = self._owners[held.owner].setdefault(term.topology_key, {})
         index = forms.get(held.form) or forms.setdefault(held.form, SelectorIndex())
         index.add(held, term.selector, term.listed, len(term.namespace_selector.requirements))
 
     def remove(self, held: PlacedTerm) -> None:
+        """Undo `add`."""
         by_key = self._owners[held.owner]
-        forms = by_key[held.term.topology_key]
-        forms[held.form].remove(held)
-        if not forms[held.form]:
-            del forms[held.form]
-        if not forms:
-            del by_key[held.term.topology_key]
+        index = by_key[held.term.topology_key][held.form]
+        index.remove(held)
+        if not index:
+            remove_nested(by_key, held.term.topology_key, held.form)
             self._owners.drop_if_empty(held.owner)
 
     def search(self, pod: Pod, keys: Collection[str]) -> tuple[list[PlacedTerm], list[TermsOf]]:
-        """Return the terms found, in parts, and those that were too many to try.
+        """Return the terms that select a pod, in `Form.PART`, and those that were too many to try.
 
         `keys` are the topology keys that matter.
         """
@@ -51,7 +52,7 @@ class TermIndex:
         return found, untried
 
     def headroom(self, namespace: str, pod: Pod, keys: Collection[str]) -> float:
-        """How much more a search of that namespace's terms could cost and still be made."""
+        """Return how much more a search of a namespace's terms could cost and still be made."""
         return min(
             (
                 owner.allowance(pod.namespace) - _indexes(by_key, pod, keys, Form.PART)[1]
@@ -61,7 +62,7 @@ class TermIndex:
         )
 
     def as_written(self, pod: Pod, keys: Collection[str], *, nearby: bool) -> list[PlacedTerm]:
-        """Return whole terms, however long it takes.
+        """Return the terms that select a pod, in `Form.WHOLE`, however long that takes.
 
         With `nearby`, return only those of the pod's own namespace, and none if they are too many.
         """
@@ -77,7 +78,7 @@ class TermIndex:
 def _indexes(
     by_key: _ByKey, pod: Pod, keys: Collection[str], split: Form
 ) -> tuple[list[tuple[str, SelectorIndex[PlacedTerm]]], int]:
-    """Those that have something to try on the pod, each with its key, and the cost of it all."""
+    """Return the indexes that may select the pod, each with its key, and their total cost."""
     indexes, total = [], 0
     for key in by_key if len(by_key) < len(keys) else keys:
         if key in by_key and key in keys:

@@ -15,17 +15,19 @@ Weighted = tuple[tuple[PodQuery, int], ...]
 _KEPT_SUMS = 8
 # Past this many changed slots a sum is dropped, and past this many new pods it is made anew.
 _MOST_CHANGED = 512
-_MOST_NEW = 32
+MOST_NEW = 32
 
 
 class _Sum(NamedTuple):
+    """One cached sum."""
+
     by_slot: Vector
     #: The slots that have changed since, each with the pod that `by_slot` is about.
     changed: dict[int, Pod | None]
 
 
 class TermSums:
-    """A count for each term would take a pass over all pods for each, and again in every trial.
+    """A cache of weighted sums of queries by slot, which spares a pass over all pods per query.
 
     A pod that comes or goes is only noted. One that a trial puts back is not matched again.
     """
@@ -35,14 +37,14 @@ class TermSums:
         self.kept: Lru[Weighted, _Sum] = Lru(_KEPT_SUMS)
 
     def note(self, slot: int, was: Pod | None) -> None:
-        """A pod has come to an empty slot, or `was` has left it."""
+        """Record that a pod has come to an empty slot, or that `was` has left it."""
         for weighted, kept in list(self.kept.entries.items()):
             kept.changed.setdefault(slot, was)
             if len(kept.changed) > _MOST_CHANGED or slot >= len(kept.by_slot):
                 self.kept.drop(weighted)
 
     def by_slot(self, weighted: Weighted) -> Vector:
-        """The sum of the weights of the queries that match each pod."""
+        """Return for each slot the sum of the weights of the queries that match its pod."""
 
         def build() -> _Sum:
             return _Sum(self._labels.weigh(weighted), {})
@@ -53,7 +55,7 @@ class TermSums:
             for slot, was in changed.items()
             if (pod := self._pods.get(slot)) and not (was and _look_alike(pod, was))
         }
-        if len(new) > _MOST_NEW:
+        if len(new) > MOST_NEW:
             self.kept.drop(weighted)
             return self.by_slot(weighted)
         for slot, pod in new.items():

@@ -1,4 +1,4 @@
-"""What if? Changes to the cluster that are undone when the `with` block ends."""
+"""Tentative changes to the cluster, for questions of the form "what if?"."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -14,7 +14,7 @@ _Step = Callable[[], object]
 
 
 class Trial:
-    """Its changes go straight to the cluster, past the engine, and so wake no pod. Trials nest."""
+    """Changes to the cluster that wake no pod, and are undone when `with` ends. Trials nest."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -40,10 +40,12 @@ class Trial:
             step()
 
     def update(self, record: ClusterObject) -> None:
+        """Add or replace an object."""
         self._redo.append(partial(self.update, record))
         self._remember(record, self._cluster.update(record))
 
     def delete(self, record: ClusterObject) -> None:
+        """Delete an object."""
         self._redo.append(partial(self.delete, record))
         self._remember(record, self._cluster.delete(record))
 
@@ -58,7 +60,7 @@ class Trial:
             self._undo.append(partial(self._cluster.set_nomination, uid, nomination))
 
     def withdraw_all_nominations(self) -> None:
-        """In one stroke, however many there are. Add no node in the same trial."""
+        """Free all held room, in constant time. Add no node in the same trial."""
         cluster = self._cluster
         self._redo.append(self.withdraw_all_nominations)
         self._undo.append(partial(setattr, cluster, "nominations", cluster.nominations))

@@ -15,5 +15,5 @@ Scores = Vector | float
 
 
 def padded(array: NDArray[Any], size: int) -> NDArray[Any]:
-    """A copy of `array`, filled up to `size` with zeros."""
+    """Return a copy of `array`, filled up to `size` with zeros."""
     return np.pad(array, (0, size - len(array)))

@@ -9,22 +9,25 @@ from scheduler.model.pod import Pod
 from scheduler.model.record import Labels
 from scheduler.model.selectors import NOTHING, Selector, all_of
 from scheduler.model.workloads import Namespace, Workload
+from scheduler.state.cleanup import remove_nested
 from scheduler.state.lru import Lru, RuleLru
 from scheduler.state.selector_index import SelectorIndex
 
-_KEPT_NAMESPACE_SETS = 256
+KEPT_NAMESPACE_SETS = 256
 
 
 class NamespaceTable:
+    """The namespaces, indexed by label."""
+
     def __init__(self, with_pods: Callable[[], KeysView[str]]) -> None:
         self._with_pods = with_pods
         self._by_name: dict[str, Namespace] = {}
         #: Names by a label's key and value.
         self._labelled: dict[str, dict[str, set[str]]] = {}
-        self._selected: Lru[Selector, frozenset[str]] = RuleLru(_KEPT_NAMESPACE_SETS)
+        self._selected: Lru[Selector, frozenset[str]] = RuleLru(KEPT_NAMESPACE_SETS)
 
     def set(self, name: str, namespace: Namespace | None) -> Namespace | None:
-        """Return what stood there before."""
+        """Add, replace or delete a namespace, and return the previous record."""
         old = self._by_name.pop(name, None)
         if namespace:
             self._by_name[name] = namespace
@@ -35,21 +38,17 @@ class NamespaceTable:
 
     def _relabel(self, name: str, old: Labels, new: Labels) -> None:
         for key, value in old.items() - new.items():
-            values = self._labelled[key]
-            values[value].remove(name)
-            if not values[value]:
-                del values[value]
-            if not values:
-                del self._labelled[key]
+            remove_nested(self._labelled, key, value, name)
         for key, value in new.items() - old.items():
             self._labelled.setdefault(key, {}).setdefault(value, set()).add(name)
 
     def labels(self, name: str) -> Labels:
+        """Return a namespace's labels, which are none if it is not known."""
         namespace = self._by_name.get(name)
         return namespace.labels if namespace else {}
 
     def searched_by(self, term: AffinityTerm) -> frozenset[str] | None:
-        """Where a term of the pod being placed looks for pods. None is everywhere."""
+        """Return the namespaces in which an affinity term looks for pods. None is all."""
         selector = term.namespace_selector
         if selector == NOTHING:
             return term.namespaces
@@ -75,12 +74,14 @@ class NamespaceTable:
 
 
 class WorkloadTable:
+    """The Services and controllers, whose selectors define a pod's default spread."""
+
     def __init__(self) -> None:
         self._by_key: dict[tuple[str, str, str], Workload] = {}
         self._services: SelectorIndex[Workload] = SelectorIndex()
 
     def set(self, key: tuple[str, str, str], workload: Workload | None) -> Workload | None:
-        """Return what stood there before."""
+        """Add, replace or delete a workload, and return the previous record."""
         old = self._by_key.pop(key, None)
         if old and _selects_pods(old):
             self._services.remove(old)
@@ -102,7 +103,7 @@ class WorkloadTable:
         yield from (s.selector for s in self._services_of(pod))
 
     def siblings_of(self, pod: Pod) -> Selector:
-        """Select the pods that share all of this one's Services, and its controller."""
+        """Return a selector for the pods that share this one's controller and all its Services."""
         selector = all_of(s.selector for s in self._services_of(pod))
         if not pod.spec.controller:
             return selector
@@ -117,7 +118,7 @@ class WorkloadTable:
         return selector & controller.selector
 
     def _services_of(self, pod: Pod) -> Sequence[Workload]:
-        """The Services that select the pod, or none if they are past a limit."""
+        """Return the Services that select the pod, or none if they are past a limit."""
         if self._services.cost(pod.namespace, pod.labels) > limits.SEARCH_AT_HOME:
             return ()
         services = self._services.matching(pod.namespace, pod.labels)

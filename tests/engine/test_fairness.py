@@ -7,7 +7,7 @@ import pytest
 
 from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import Bind
-from scheduler.engine.queue.fairness import FairHeap, Shares
+from scheduler.engine.queue.fairness import FairHeap, TimeShares
 from testkit import manifests as m
 from testkit.engine import Rig
 from testkit.gangs import placed
@@ -53,7 +53,7 @@ def test_a_namespace_that_is_held_back_holds_up_no_other():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_namespaces_within_their_share_keep_the_order_of_one_heap(seed):
-    random, shares, ranks = Random(seed), Shares(), {}
+    random, shares, ranks = Random(seed), TimeShares(), {}
     heap = FairHeap(shares)
     for serial in range(1000):
         item = random.randrange(40)

@@ -13,6 +13,7 @@ from scheduler.plugins.registry import KINDS
 from testkit import manifests as m
 from testkit.engine import Rig
 from testkit.gangs import gang, nodes, placed, reasons, victims
+from testkit.leftovers import leftovers
 
 WAITING = "WaitingForGang"
 OLD = "pod-group.scheduling.sigs.k8s.io"
@@ -50,7 +51,7 @@ def pods_of(owner, count=None, **spec):
     ]
 
 
-def hear(rig, *manifests):
+def watch(rig, *manifests):
     """Like `Rig.update`, for the kinds that the scheduler watches."""
     rig.update(*(manifest for manifest in manifests if manifest["kind"] in KINDS))
     return rig
@@ -97,13 +98,13 @@ def test_a_running_gang_can_spare_members_once_the_strictest_has_gone():
     assert len(victims(rig)) == 1
 
 
-@pytest.mark.parametrize("terms", ["missing", "deleted", "unreadable"])
-def test_a_running_gang_whose_terms_are_unknown_is_preempted_whole(terms):
-    group = m.pod_group("g", 1, resources={"memory": "1GB"} if terms == "unreadable" else None)
+@pytest.mark.parametrize("pod_group", ["missing", "deleted", "unreadable"])
+def test_a_running_gang_whose_pod_group_is_unknown_is_preempted_whole(pod_group):
+    group = m.pod_group("g", 1, resources={"memory": "1GB"} if pod_group == "unreadable" else None)
     rig = Rig(*nodes(3), *one_member_a_node(*3 * [m.member_of("g")]))
-    if terms != "missing":
+    if pod_group != "missing":
         rig.update(group)
-    if terms == "deleted":
+    if pod_group == "deleted":
         rig.delete(group)
     rig.update(URGENT)
     assert len(victims(rig)) == 3
@@ -120,16 +121,16 @@ def test_a_waiting_member_ranks_no_higher_than_the_placed_ones_that_its_gang_nee
 @pytest.mark.parametrize("progress", [{"succeeded": 1}, {"failedIndexes": "0"}])
 def test_a_retry_starts_though_the_member_that_finished_has_been_deleted(progress):
     train = job("train", 3)
-    rig = hear(Rig(*nodes(1)), train, *pods_of(train, 2)[1:], *pods_of(train, 1, node="n0"))
+    rig = watch(Rig(*nodes(1)), train, *pods_of(train, 2)[1:], *pods_of(train, 1, node="n0"))
     assert reasons(rig) == {"train-1": WAITING}
-    hear(rig, job("train", 3, **progress))
+    watch(rig, job("train", 3, **progress))
     assert list(placed(rig)) == ["train-1"]
 
 
 def test_a_member_that_succeeded_counts_once_with_its_jobs_status():
     train = job("train", 3, succeeded=1)
     done, retry, _ = pods_of(train)
-    rig = hear(Rig(*nodes(1)), train, retry)
+    rig = watch(Rig(*nodes(1)), train, retry)
     finish(rig, done)
     assert reasons(rig) == {"train-1": WAITING}
 
@@ -137,7 +138,7 @@ def test_a_member_that_succeeded_counts_once_with_its_jobs_status():
 @pytest.mark.parametrize(("succeeded", "wave"), [(3, 3), (6, 2)])
 def test_each_wave_of_a_job_starts_whole_and_the_last_may_be_short(succeeded, wave):
     train = job("train", 3, completions=8, succeeded=succeeded)
-    rig = hear(Rig(*nodes(wave - 1)), train, *pods_of(train, wave, cpu="4"))
+    rig = watch(Rig(*nodes(wave - 1)), train, *pods_of(train, wave, cpu="4"))
     for pod in pods_of(train, succeeded):
         finish(rig, pod)
     assert not placed(rig)
@@ -148,13 +149,13 @@ def test_each_wave_of_a_job_starts_whole_and_the_last_may_be_short(succeeded, wa
 @pytest.mark.parametrize(("ended", "starts"), [(30, True), (5, False)], ids=["this run", "last"])
 def test_a_launcher_that_has_finished_counts_for_the_workers_of_its_own_run(ended, starts):
     launcher, workers = job("launcher", 1, ended=ended, succeeded=1), job("workers", 2, born=10)
-    assert bool(placed(hear(Rig(*nodes(1)), launcher, workers, *pods_of(workers)))) == starts
+    assert bool(placed(watch(Rig(*nodes(1)), launcher, workers, *pods_of(workers)))) == starts
 
 
 def test_an_earlier_launcher_does_not_stand_in_for_one_that_is_yet_to_run():
     old, new = job("old", 1, ended=30, succeeded=1), job("new", 1, born=10)
     workers = job("workers", 2, born=10)
-    assert not placed(hear(Rig(*nodes(1)), old, new, workers, *pods_of(workers)))
+    assert not placed(watch(Rig(*nodes(1)), old, new, workers, *pods_of(workers)))
 
 
 @pytest.mark.parametrize("how", ["by itself", "restarts always", "deleted", "disrupted"])
@@ -234,16 +235,16 @@ def test_a_pod_group_gives_the_terms_of_every_group_of_a_leader_worker_set():
     assert len(placed(rig)) == 4
 
 
-@pytest.mark.parametrize("jobs_are_heard", ["first", "late", "never"])
-def test_a_second_job_under_one_name_starts_whole(jobs_are_heard):
+@pytest.mark.parametrize("jobs_are_seen", ["first", "late", "never"])
+def test_a_second_job_under_one_name_starts_whole(jobs_are_seen):
     first, second = job("first", 3), job("second", 3, born=1)
-    rig = hear(Rig(*nodes(1)), *([] if jobs_are_heard == "never" else [first]), *pods_of(first))
+    rig = watch(Rig(*nodes(1)), *([] if jobs_are_seen == "never" else [first]), *pods_of(first))
     assert len(placed(rig)) == 3
-    hear(rig, *([second] if jobs_are_heard == "first" else []))
+    watch(rig, *([second] if jobs_are_seen == "first" else []))
     for pod in pods_of(second):
         rig.update(pod)
-        assert jobs_are_heard == "never" or not placed(rig)
-    hear(rig, *([second] if jobs_are_heard == "late" else []))
+        assert jobs_are_seen == "never" or not placed(rig)
+    watch(rig, *([second] if jobs_are_seen == "late" else []))
     assert not placed(rig, after=1)
     rig.update(m.node("more"))
     assert owners(placed(rig, after=1)) == 3 * ["second"]
@@ -254,14 +255,14 @@ def test_two_jobs_under_one_name_are_preempted_separately():
     running = [pod for each in jobs for pod in pods_of(each, cpu="4")]
     for index, pod in enumerate(running):
         pod["spec"]["nodeName"] = f"n{index}"
-    gone = owners(victims(hear(Rig(*nodes(6)), *jobs, *running, URGENT)))
+    gone = owners(victims(watch(Rig(*nodes(6)), *jobs, *running, URGENT)))
     assert gone in (3 * ["first"], 3 * ["second"])
 
 
 @pytest.mark.parametrize("minimum", [4, 3], ids=["needed", "spare"])
 def test_a_launcher_is_in_one_gang_with_its_workers(minimum):
     launcher, workers = job("launcher", 1, minimum), job("workers", 3, minimum)
-    rig = hear(Rig(*nodes(1)), launcher, workers, *pods_of(launcher))
+    rig = watch(Rig(*nodes(1)), launcher, workers, *pods_of(launcher))
     assert not placed(rig)
     rig.update(*pods_of(workers))
     assert len(placed(rig)) == 4
@@ -273,19 +274,19 @@ def test_a_rollouts_new_replica_set_is_in_one_gang_with_the_old():
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_who_is_with_whom_does_not_depend_on_what_was_heard_before_or_in_which_order(seed):
+def test_who_is_with_whom_does_not_depend_on_what_was_seen_before_or_in_which_order(seed):
     random = Random(seed)
     sizes = {f"j{index}": random.randint(1, 4) for index in range(4)}
     jobs = [job(name, size, None, born=9 - int(name[1])) for name, size in sizes.items()]
     pods = [pod for each in jobs for pod in pods_of(each, node=random.choice([None, "n0"]))]
-    facts = [m.pod_group("g", 3), *jobs, *pods]
+    objects = [m.pod_group("g", 3), *jobs, *pods]
     rig = Rig(*nodes(1))
     for _ in range(40):
         other = job(random.choice(["j0", "j1", "gone"]), random.randint(1, 4), None)
         noise = random.choice([m.pod_group("g", random.randint(1, 4)), other, *pods])
         if noise["kind"] in KINDS:
             random.choice([rig.update, rig.delete])(noise)
-    hear(rig, *random.sample(facts, len(facts)))
+    watch(rig, *random.sample(objects, len(objects)))
 
     expected = {name: [f"{name}-{i}" for i in range(size)] for name, size in sizes.items()}
     rest = [pod for name in sizes if sizes[name] < 3 for pod in expected.pop(name)]
@@ -293,9 +294,8 @@ def test_who_is_with_whom_does_not_depend_on_what_was_heard_before_or_in_which_o
     expected[oldest] = sorted(expected.get(oldest, []) + rest)
     assert gangs_of(rig) == sorted(expected.values())
 
-    rig.delete(*random.sample(facts, len(facts)), job("gone", 1))
-    groups = rig.engine.cluster.groups
-    assert not any([*vars(groups.keys).values(), *vars(groups.progress).values(), groups.minimums])
+    rig.delete(*random.sample(objects, len(objects)), job("gone", 1), *nodes(1))
+    assert not leftovers(rig)
 
 
 def test_a_job_that_comes_or_goes_moves_no_other_jobs_pods():
@@ -309,7 +309,7 @@ def test_a_job_that_comes_or_goes_moves_no_other_jobs_pods():
 def test_large_jobs_are_parted_a_little_at_a_time_while_other_pods_are_decided():
     first, second = job("first", 600, None), job("second", 600, None, born=1)
     members = *pods_of(first, node="n0", cpu="1m"), *pods_of(second, cpu="1m")
-    rig = hear(Rig(*nodes(1, pods=1100)), first, second, *members)
+    rig = watch(Rig(*nodes(1, pods=1100)), first, second, *members)
     rig.step()
     rig.update(m.pod_group("g", 600), m.pod("other", namespace="other", priority=1))
     assert [bind.pod.name for bind in rig.engine.step(0)] == ["other"]
@@ -346,7 +346,7 @@ def test_terms_past_a_limit_are_refused_with_a_message_that_names_it(manifests, 
 def test_a_job_with_many_failed_indexes_is_a_small_record():
     indexes = ",".join(f"{n}-{n + 2}" for n in range(0, 40_000, 4))
     train = job("train", 40_000, 10_000, failedIndexes=f"{indexes},40001")
-    rig = hear(Rig(), train)
+    rig = watch(Rig(), train)
     assert (
         Gang.of(rig.engine.framework_for, [m.record(*pods_of(train, 1))]).placed_or_done == 30_001
     )

@@ -97,7 +97,7 @@ def test_members_of_different_sizes_are_packed(sizes, asks, minimum):
     assert len(placed(rig)) == minimum
 
 
-def test_a_member_that_needs_a_later_one_gets_its_company():
+def test_a_member_that_needs_a_later_one_is_placed_after_it():
     labels = m.member_of("g", 2)
     follower = m.pod("a", labels=labels, priority=1, affinity=m.pod_affinity({"role": "lead"}))
     rig = Rig(*nodes(3), follower, m.pod("b", labels=labels | {"role": "lead"}))

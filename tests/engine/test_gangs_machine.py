@@ -13,13 +13,14 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from scheduler.engine.instructions import Bind, Evict, MarkUnschedulable
 from testkit import manifests as m
+from testkit.decisions import Assumed, Forgotten
 from testkit.generate.changes import merged
-from testkit.ledger import Assumed, TakenBack
+from testkit.leftovers import leftovers
 from testkit.stage import Stage, gang_of, is_terminating, name_of, node_of, on, priority_of
 
 RACK = "topology.kubernetes.io/rack"
 RESERVE_AFTER, RESERVE_FOR, TIMEOUT = 60, 120, 40
-#: Longer than any backoff, rest or retry, and far shorter than the queue's safety net.
+#: Longer than any backoff, cooldown or retry, and far shorter than the queue's safety net.
 LULL = 31
 #: Each gang's `berth/min-member`. The first two need a PodGroup, and any may have one.
 GANGS = {"a": None, "b": None, "c": 2, "d": 3, "e": 4}
@@ -56,7 +57,7 @@ class Gangs(RuleBasedStateMachine):
         #: What each pod was last told, and the pods whose eviction was ever refused.
         self.told, self.refused = {}, set()
         #: Since when each gang or pod that reserves has done so.
-        self.turns = {}
+        self.reserving_since = {}
         self.orders = 0
         for _ in range(size):
             self.a_node_joins()
@@ -193,7 +194,7 @@ class Gangs(RuleBasedStateMachine):
         for _ in range(self.random.randint(0, len(self.stage.bindings))):
             self.stage.answer_binding()
         self.stage.fail_over(restart=restart)
-        self.turns = {}
+        self.reserving_since = {}
 
     @rule(seconds=st.sampled_from([1, 11, RESERVE_AFTER, RESERVE_FOR]))
     def time_passes(self, seconds):
@@ -203,7 +204,7 @@ class Gangs(RuleBasedStateMachine):
     def decide_all(self):
         for _ in range(5000):
             if self.stage.engine.seconds_until_due() != 0:
-                for since in self.turns.values():
+                for since in self.reserving_since.values():
                     assert self.stage.rig.now - since <= RESERVE_FOR + LULL
                 return
             self.stage.step()
@@ -255,7 +256,7 @@ class Gangs(RuleBasedStateMachine):
         evictions = [each for each in instructions if isinstance(each, Evict)]
         victims = {victim.uid for order in evictions for victim in order.victims}
         # A victim that has no Binding yet only loses its place.
-        unsent = {each.uid for each in instructions if isinstance(each, TakenBack)}
+        unsent = {each.uid for each in instructions if isinstance(each, Forgotten)}
         if victims:
             self.judge_victims(evictions, victims, unsent)
         # Pods that have refused before are asked alone, ahead of the rest of their plan.
@@ -263,20 +264,24 @@ class Gangs(RuleBasedStateMachine):
             self.judge_plan([mark for mark in marks if mark.nominated_node], victims | unsent)
         view.victims |= victims
         self.orders += sum(isinstance(each, Bind | Assumed) for each in instructions) + len(victims)
-        self.turns = {each: self.turns.get(each, self.stage.rig.now) for each in self.holders()}
+        self.reserving_since = {
+            each: self.reserving_since.get(each, self.stage.rig.now) for each in self.holders()
+        }
 
     def holders(self):
-        return [each.claim.claimant for each in self.stage.engine.gangs.reservations.current]
+        return [each.request.requester for each in self.stage.engine.gangs.reservations.current]
 
     def nominees(self):
         """Less those that only keep the room of a member that has gone."""
-        cluster, vacancies = self.stage.engine.cluster, self.stage.engine.gangs.vacancies
-        stand_ins = {uid for gang in GANGS for uid in vacancies.stand_ins(("default", gang))}
-        for nominee in filter(lambda each: each.uid in stand_ins, cluster.nominations):
+        cluster, lost_members = self.stage.engine.cluster, self.stage.engine.gangs.lost_members
+        placeholders = {
+            uid for gang in GANGS for uid in lost_members.placeholders(("default", gang))
+        }
+        for nominee in filter(lambda each: each.uid in placeholders, cluster.nominations):
             gang = nominee.spec.group.key[1]
             placed = [p for p in self.view.oracle().pods.values() if gang_of(p) == gang]
             assert not all(map(is_terminating, placed)), "room is kept for a gang that has gone"
-        return [each for each in cluster.nominations if each.uid not in stand_ins]
+        return [each for each in cluster.nominations if each.uid not in placeholders]
 
     def judge_bindings(self, binds):
         view = self.view
@@ -288,7 +293,7 @@ class Gangs(RuleBasedStateMachine):
         # A victim whose Binding was refused is placed again, though its eviction may yet land.
         doomed = sum(bind.pod.uid in view.victims for bind in binds)
         if gang := gang_of(pod):
-            assert view.settled(gang) + doomed >= (view.min_member(gang) or math.inf)
+            assert view.placed_or_done(gang) + doomed >= (view.min_member(gang) or math.inf)
 
     def judge_victims(self, evictions, victims, unsent):
         view = self.view
@@ -317,7 +322,7 @@ class Gangs(RuleBasedStateMachine):
         view, oracle = self.view, self.view.oracle()
         nominees = [on(view.pods[mark.pod.uid], mark.nominated_node) for mark in marks]
         if gang := gang_of(nominees[0]):
-            assert view.settled(gang) + len(nominees) >= view.min_member(gang)
+            assert view.placed_or_done(gang) + len(nominees) >= view.min_member(gang)
         top = max(map(priority_of, nominees))
         leaving = [
             uid
@@ -337,7 +342,7 @@ class Gangs(RuleBasedStateMachine):
         view = self.view
         for gang in (None, *GANGS):
             minimum, ready = view.min_member(gang) or math.inf, view.ready(gang)
-            short = gang and view.settled(gang) + len(ready) < minimum
+            short = gang and view.placed_or_done(gang) + len(ready) < minimum
             for pod in ready:
                 reason = self.told[name_of(pod)].reason
                 assert reason == ("WaitingForGang" if short else "Unschedulable")
@@ -352,7 +357,7 @@ class Gangs(RuleBasedStateMachine):
             assert nominee.spec.group.key in self.holders()
             gang, now = nominee.spec.group.key[1], self.stage.rig.now
             old = [p for p in self.view.ready(gang) if now - m.record(p).created >= RESERVE_AFTER]
-            assert self.view.settled(gang) or len(old) >= self.view.min_member(gang)
+            assert self.view.placed_or_done(gang) or len(old) >= self.view.min_member(gang)
 
     def nothing_waits_that_a_fresh_engine_would_place(self):
         """Unless it is held back by a reservation."""
@@ -403,16 +408,9 @@ class Gangs(RuleBasedStateMachine):
                 stage.write(manifest, kind=kind, gone=True)
         stage.catch_up()
         engine.interrupt()
-        cluster, groups = engine.cluster, engine.cluster.groups
         assert not any(engine.queue.lengths().values())
-        assert not any([cluster._rows.numbers, cluster.nominations._held, len(cluster.pods)])
-        assert not any([groups.placed, groups.declared, groups._asked])
-        assert not any([*vars(groups.progress).values(), *vars(groups.keys).values()])
-        assert not any([groups.minimums, engine.gangs.reservations.current])
-        assert not any([engine.gangs._rosters, engine.gangs._roster_of, engine.cache.unsent])
-        assert not any([self.holders(), engine.gangs.vacancies, engine.cache.unsent._awaiting])
-        assert not any(turns._line.knows_anyone for turns in engine.gangs.reservations._both)
-        assert not any([engine.cache.assumed, engine.cache.evictions.preemptors])
+        assert not any([self.holders(), engine.gangs.reservations.current])
+        assert not leftovers(stage.rig)
 
 
 TestGangs = Gangs.TestCase

@@ -202,7 +202,7 @@ def test_lesser_members_preempt_where_the_important_one_can_never_fit():
     assert victims(rig) == {"low"}
 
 
-def test_a_gang_does_not_evict_the_company_that_a_member_needs():
+def test_a_gang_does_not_evict_a_pod_that_a_members_affinity_needs():
     labels, cache = m.member_of("g", 2), m.pod("cache", node="n0", cpu="2", labels={"app": "cache"})
     near = m.pod("near", labels=labels, priority=2, affinity=m.pod_affinity({"app": "cache"}))
     assert not victims(

@@ -1,4 +1,4 @@
-"""Other pods are decided while a large gang is, and its verdict holds all the same."""
+"""Other pods are decided while a large gang is, and its result holds all the same."""
 
 from unittest.mock import patch
 

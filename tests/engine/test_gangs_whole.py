@@ -199,7 +199,7 @@ def test_it_is_not_bound_alone(fate, followers):
     assert len(rig.engine.cluster.pods) == (fate == "bound elsewhere")
 
 
-def test_a_long_chain_of_such_pods_is_taken_back_whole():
+def test_a_long_chain_of_such_pods_is_forgotten_whole():
     chain = [
         m.pod(
             f"p{n}", labels={"n": str(n)}, affinity=m.pod_affinity({"n": str(n - 1)}) if n else {}
@@ -212,7 +212,7 @@ def test_a_long_chain_of_such_pods_is_taken_back_whole():
     assert not len(rig.engine.cluster.pods)
 
 
-def test_a_pod_that_has_bound_company_waits_for_no_other():
+def test_a_pod_whose_affinity_a_bound_pod_meets_waits_for_no_other():
     rig = Rig(*nodes(1), m.pod("old", node="n0", labels=DB), m.pod("db", labels=DB), web())
     assert list(placed(rig)) == ["db", "web"]
 

@@ -9,12 +9,24 @@ import pytest
 
 from scheduler.model.selectors import Requirement, Selector
 from scheduler.plugins.queueing import MANY_RULES
+from scheduler.state.label_index import PodQuery
+from scheduler.state.lru import Lru
 from testkit import heavy
 from testkit import manifests as m
 from testkit.engine import Rig
+from testkit.leftovers import parts
 from testkit.oracle import Oracle
 
 WEB = {"app": "web"}
+
+
+def caches_of(table):
+    return [part for part in parts(table).values() if isinstance(part, Lru)]
+
+
+def kept_counts(cluster):
+    keys = (key for cache in caches_of(cluster.pods) for key in cache.entries)
+    return [key for key in keys if isinstance(key, PodQuery)]
 
 
 def nodes(count=3):
@@ -53,9 +65,10 @@ def test_a_nodes_status_update_empties_no_cache_and_wakes_no_pod(status):
     rig.step(after=20)
     assert len(rig.engine.queue.unschedulable) == len(stuck)
     cluster = rig.engine.cluster
-    caches = cluster.nodes._answers, cluster.nodes._label_columns, cluster.pods._query_counts
+    caches = [*caches_of(cluster.nodes), *caches_of(cluster.pods)]
     before = [{key: id(value) for key, value in cache.entries.items()} for cache in caches]
-    assert all(before)
+    assert all(cache.entries for cache in caches_of(cluster.nodes))
+    assert kept_counts(cluster)
     version = cluster.nodes.version
     rig.update(m.node("n", cpu="4", status=status))
     rig.update(m.node("closed", status=status) | {"spec": cordoned})
@@ -125,10 +138,9 @@ def test_pods_that_a_term_with_an_exception_tells_apart_are_woken_apart():
 def test_a_count_that_nobody_reads_is_no_longer_kept():
     rig = Rig(*nodes(), m.pod("shy", affinity=m.pod_anti_affinity(WEB)))
     rig.step()
-    counts = rig.engine.cluster.pods._query_counts.entries
-    assert len(counts) == 1
+    assert len(kept_counts(rig.engine.cluster)) == 1
     rig.update(*(m.pod(f"web-{n}", labels=WEB, node=f"n{n % 2}") for n in range(300)))
-    assert not counts
+    assert not kept_counts(rig.engine.cluster)
     rig.update(m.pod("shy-too", affinity=m.pod_anti_affinity(WEB)))
     assert rig.step() == [("shy-too", "n2")]
 
@@ -186,13 +198,13 @@ def test_the_rules_of_pods_that_are_gone_are_not_kept_for_ever(monkeypatch):
 
     tracemalloc.start()
     try:
-        with patch("scheduler.model.record._Pool._LIMIT", 1):
+        with patch("scheduler.model.record.POOL_BYTES", 1):
             assert blocks_after(range(150)) * 1.05 > blocks_after(range(150, 450))
     finally:
         tracemalloc.stop()
 
 
 def test_replicas_share_their_rules_however_far_apart_they_come(monkeypatch):
-    monkeypatch.setattr("scheduler.model.record._Pool._LIMIT", 1)
+    monkeypatch.setattr("scheduler.model.record.POOL_BYTES", 1)
     first, _, late = (m.record(heavy.lonely(serial)) for serial in (0, 1, 0))
     assert late.spec is first.spec

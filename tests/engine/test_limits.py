@@ -110,9 +110,9 @@ def test_the_resources_of_a_running_pod_past_the_limit_all_count(node_first):
     node = m.node("n0", gpu=8, allocatable={"example.com/r4999": 1})
     rig = Rig(*((node, wide) if node_first else (wide, node)), m.pod("small", gpu=1))
     assert rig.step() == [("small", "n0")]
-    wishes = {"cpu": 2, m.GPU: 2, "example.com/r4999": 1}
-    rig.update(*(m.pod(f"p{i}", requests=dict([w])) for i, w in enumerate(wishes.items())))
-    for (_, message), name in zip(rig.step(), wishes, strict=True):
+    requests = {"cpu": 2, m.GPU: 2, "example.com/r4999": 1}
+    rig.update(*(m.pod(f"p{i}", requests=dict([w])) for i, w in enumerate(requests.items())))
+    for (_, message), name in zip(rig.step(), requests, strict=True):
         assert f"Insufficient {name}" in message
     rig.delete(wide)
     assert [outcome for _, outcome in rig.step(after=60)] == ["n0"] * 3
@@ -161,7 +161,7 @@ def test_many_pods_past_the_limit_on_labels_are_not_tried_one_by_one():
 
 
 @pytest.mark.parametrize(
-    ("large", "rival"),
+    ("large", "competing"),
     [
         ({"containers": with_ports(range(1, 2001))}, {"containers": with_ports([2000])}),
         (
@@ -171,10 +171,10 @@ def test_many_pods_past_the_limit_on_labels_are_not_tried_one_by_one():
     ],
     ids=["ports", "disks"],
 )
-def test_what_a_running_pod_past_a_limit_holds_is_not_given_out_again(large, rival):
-    rig = Rig(*nodes(2), m.pod("large", node="n0", **large), m.pod("first", **rival))
+def test_what_a_running_pod_past_a_limit_holds_is_not_given_out_again(large, competing):
+    rig = Rig(*nodes(2), m.pod("large", node="n0", **large), m.pod("first", **competing))
     assert rig.step() == [("first", "n1")]
-    rig.update(m.pod("second", **rival))
+    rig.update(m.pod("second", **competing))
     assert rig.step()[0][1].startswith("0/2 nodes")
     rig.delete(m.pod("large"))
     assert rig.step(after=60) == [("second", "n0")]
@@ -267,12 +267,12 @@ def test_waiting_pods_selectors_cost_another_namespaces_pod_little_however_many(
 
     few, many = rig_with(510), rig_with(1000)
     assert cost_of_a_pod(many) < 1.1 * cost_of_a_pod(few)
-    many.update(m.pod("company", node="n1", labels={"app": "db"}))
+    many.update(m.pod("db", node="n1", labels={"app": "db"}))
     assert [outcome for _, outcome in many.step(after=2)] == ["n1"] * 500
     assert [outcome for _, outcome in many.step(after=30)] == ["n1"] * 500
 
 
-def test_large_parked_pods_past_the_limit_are_retried_by_the_clock():
+def test_large_unschedulable_pods_past_the_limit_are_retried_by_the_clock():
     def picky(serial):
         places = m.expression("pool", "In", "wanted", *(f"{serial}-{n}" for n in range(5000)))
         return m.pod(f"picky-{serial}", affinity=m.node_affinity(places), **TENANT)
@@ -291,8 +291,8 @@ def test_a_pod_that_thousands_of_services_select_is_decided_quickly(gpu):
 
 
 def test_the_large_rules_of_pods_that_are_gone_are_let_go(monkeypatch):
-    monkeypatch.setattr("scheduler.state.lru.RuleLru._MOST_BYTES", 20_000)
-    monkeypatch.setattr("scheduler.model.record._Pool._LIMIT", 20_000)
+    monkeypatch.setattr("scheduler.state.lru.RuleLru.MOST_BYTES", 20_000)
+    monkeypatch.setattr("scheduler.model.record.POOL_BYTES", 20_000)
     rig = Rig(*nodes(2, gpu=8))
 
     def churn():
@@ -376,7 +376,7 @@ def test_a_namespace_selector_that_only_excludes_matches_the_other_namespaces(kn
         m.namespace("red", {"team": "red"}),
         *[m.namespace("blue")] * known,
         m.pod("friend", namespace="red", node="n0", cpu="3", labels=WEB),
-        m.pod("foe", namespace="blue", node="n1", labels=WEB),
+        m.pod("repeller", namespace="blue", node="n1", labels=WEB),
         m.pod("shy", affinity=m.pod_anti_affinity(WEB, namespaceSelector=others)),
     )
     assert rig.step() == [("shy", "n0")]

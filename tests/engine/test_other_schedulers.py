@@ -104,16 +104,16 @@ def test_nor_does_it_on_a_clock_that_runs():
 
 
 @pytest.mark.parametrize(("cpu", "held"), [("30", False), ("32", True)])
-def test_a_slight_pod_waits_only_where_one_of_theirs_fewer_would_fit(cpu, held):
+def test_a_small_pod_waits_only_where_one_of_theirs_fewer_would_fit(cpu, held):
     crowd = [theirs(f"t{n}", cpu=cpu) for n in range(9)]
     assert bool(placed(Rig(*nodes(1, cpu="64"), *crowd, m.pod("ours", cpu="10m")))) != held
 
 
-@pytest.mark.parametrize(("cpu", "sent"), [("40", {"slight": "n0"}), ("64", {})])
-def test_a_slight_pod_does_not_wait_with_a_large_one_on_its_node(cpu, sent):
+@pytest.mark.parametrize(("cpu", "sent"), [("40", {"small": "n0"}), ("64", {})])
+def test_a_small_pod_does_not_wait_with_a_large_one_on_its_node(cpu, sent):
     rig = Rig(*nodes(1, cpu="64"), theirs(cpu=cpu), m.pod("large", cpu="40"))
     assert not placed(rig)
-    rig.update(m.pod("slight", cpu="10m"))
+    rig.update(m.pod("small", cpu="10m"))
     assert placed(rig) == sent
 
 
@@ -271,7 +271,7 @@ def refill(rig, seconds):
 @pytest.mark.parametrize(
     "ours", [m.pod("g-0", gpu=8, priority=9), *gang("g", 1, 1, gpu=8, priority=9)]
 )
-def test_a_preemptor_whose_room_keeps_being_refilled_stops_and_says_what_would_help(ours):
+def test_a_preemptor_whose_room_keeps_being_taken_stops_and_says_what_would_help(ours):
     replicas = [theirs(f"replica-{n}", gpu=1, node="n0") for n in range(8)]
     rig = Rig(*nodes(1, gpu=8), *replicas, ours)
     assert refill(rig, 120) == 9
@@ -449,7 +449,7 @@ def test_that_wait_ends_once_their_pod_is_bound_elsewhere():
     assert placed(rig, after=1.5) == {"ours": "n0"}
 
 
-def test_a_slight_pod_does_not_wait_out_their_backoff():
+def test_a_small_pod_does_not_wait_out_their_backoff():
     old = m.pod("old", node="n0", cpu="64")
     rig = Rig(*nodes(1, cpu="64"), old, theirs(cpu="64"), m.pod("ours", cpu="10m"))
     assert not placed(rig, after=60)

@@ -40,8 +40,10 @@ def usage(rig):
 
 
 def preferring(*weights_and_nodes):
-    wishes = [(weight, m.expression(m.HOSTNAME, "In", node)) for weight, node in weights_and_nodes]
-    return m.node_affinity(preferred=wishes)
+    preferred = [
+        (weight, m.expression(m.HOSTNAME, "In", node)) for weight, node in weights_and_nodes
+    ]
+    return m.node_affinity(preferred=preferred)
 
 
 def started():
@@ -186,8 +188,8 @@ def test_a_cpu_pod_stays_on_ordinary_nodes_which_keep_their_scores():
 
 def test_unless_it_prefers_a_node_with_accelerators():
     rig = Rig(*started(), m.node("ordinary", cpu=64), m.service("train"))
-    wishes = preferring((100, "used"), (99, "ordinary"))
-    assert best(rig, m.pod("loader", cpu=1, labels=APP, affinity=wishes)) == {"used"}
+    preferred = preferring((100, "used"), (99, "ordinary"))
+    assert best(rig, m.pod("loader", cpu=1, labels=APP, affinity=preferred)) == {"used"}
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def nominated(rig, name="urgent"):
 
 
 @pytest.mark.parametrize(
-    ("cluster", "wish", "victims"),
+    ("cluster", "spec", "victims"),
     [
         pytest.param(
             [running("x", priority=5), running("y", "b", priority=1)], {}, "y", id="lowest priority"
@@ -108,8 +108,8 @@ def nominated(rig, name="urgent"):
         ),
     ],
 )
-def test_the_choice_of_victims(cluster, wish, victims):
-    rig = Rig(m.node("a"), m.node("b"), *cluster, urgent(**wish))
+def test_the_choice_of_victims(cluster, spec, victims):
+    rig = Rig(m.node("a"), m.node("b"), *cluster, urgent(**spec))
     assert evicted(rig.step()) == set(victims)
 
 

@@ -1,7 +1,10 @@
 """Which pod is tried when."""
 
+from collections import Counter
+
 import pytest
 
+from scheduler.engine.preemption.queueing_hints import ChanceToPreempt
 from scheduler.engine.queue.queue import SAFETY_NET_SECONDS
 from testkit import manifests as m
 from testkit.engine import Rig
@@ -118,7 +121,7 @@ NODE, DB_POD = m.node("n"), m.pod("db", node="n", labels=DB)
             id="port is freed",
         ),
         pytest.param(
-            [NODE, DB_POD], REPELLED, "update", m.pod("db", node="n"), id="foe relabelled"
+            [NODE, DB_POD], REPELLED, "update", m.pod("db", node="n"), id="repelling pod relabelled"
         ),
         pytest.param(
             [NODE, m.pod("x", node="n", **REPELLED)],
@@ -217,9 +220,18 @@ def test_a_step_ends_when_its_time_is_up():
     assert rig.engine.seconds_until_due() == 0
 
 
-def test_pods_that_differ_only_in_an_index_label_are_judged_together():
+def test_pods_that_differ_only_in_an_index_label_are_judged_together(monkeypatch):
     rules = {"topologySpreadConstraints": [m.spread(DB)], "affinity": m.pod_affinity({"no": "pe"})}
     pods = [m.pod(f"p{n}", labels=DB | {"index": str(n)}, cpu="2", **rules) for n in range(20)]
     rig = Rig(m.node("small", cpu="1"), m.node("no-zone"), m.node("lonely", zone="a"), *pods)
     rig.step()
-    assert [len(groups) for groups in rig.engine.queue.unschedulable._by_cause.values()] == [1] * 4
+    asked = Counter()
+
+    def counting_hint(rejector, change):
+        return lambda pod: asked.update([rejector])
+
+    (framework,) = rig.engine.frameworks
+    for rejector in (ChanceToPreempt, *map(type, framework.filters)):
+        monkeypatch.setattr(rejector, "queueing_hint", counting_hint)
+    rig.update(m.namespace("new"))
+    assert list(asked.values()) == [1] * 4

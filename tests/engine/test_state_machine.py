@@ -13,27 +13,28 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from scheduler.engine.instructions import UNSCHEDULABLE, Bind, Evict
 from scheduler.framework.runner import Framework
 from scheduler.model.errors import PluginError
+from testkit.decisions import Assumed, Forgotten, forgotten, show_decisions
 from testkit.engine import Rig, empty_cluster
 from testkit.generate import World
 from testkit.generate.changes import merged
-from testkit.ledger import Assumed, TakenBack, show_decisions, taken_back
+from testkit.leftovers import leftovers
 from testkit.manifests import record
 from testkit.oracle import Oracle
 
 LIMITS = (
-    "scheduler.state.pods._KEPT_COUNTS",
-    "scheduler.state.pods._UNREAD_ADJUSTMENTS",
-    "scheduler.state.pods._FEW_HOLDERS",
-    "scheduler.state.term_sums._MOST_NEW",
-    "scheduler.state.pods._MOST_TO_TRY",
-    "scheduler.state.label_index._FEW",
-    "scheduler.state.label_index._FEW_NAMESPACES",
-    "scheduler.state.label_index._KEPT_MASKS",
-    "scheduler.state.nodes._KEPT_ANSWERS",
-    "scheduler.state.nodes._KEPT_LABEL_COLUMNS",
-    "scheduler.state.resources._KEPT_SCORES",
-    "scheduler.state.images._KEPT_IMAGES",
-    "scheduler.state.workloads._KEPT_NAMESPACE_SETS",
+    "scheduler.state.pods.KEPT_COUNTS",
+    "scheduler.state.pods.UNREAD_ADJUSTMENTS",
+    "scheduler.state.pods.FEW_HOLDERS",
+    "scheduler.state.term_sums.MOST_NEW",
+    "scheduler.state.pods.MOST_TO_TRY",
+    "scheduler.state.label_index.FEW_PODS",
+    "scheduler.state.label_index.FEW_NAMESPACES",
+    "scheduler.state.label_index.KEPT_MASKS",
+    "scheduler.state.nodes.KEPT_RESULTS",
+    "scheduler.state.nodes.KEPT_LABEL_COLUMNS",
+    "scheduler.state.resources.KEPT_SCORES",
+    "scheduler.state.images.KEPT_IMAGES",
+    "scheduler.state.workloads.KEPT_NAMESPACE_SETS",
 )
 #: Reservations are held against the oracle together with gangs.
 NO_RESERVING = {"name": "GangScheduling", "args": {"reserveForSeconds": 0}}
@@ -83,16 +84,16 @@ class Scheduling(RuleBasedStateMachine):
                 self.rig.update(change.manifest)
                 table[change.record().key] = change.manifest
             self.catch_up()
-            self.no_pod_that_fits_is_parked()
+            self.no_pod_that_fits_is_unschedulable()
 
-    def take_back(self, uid):
+    def forget(self, uid):
         self.waiting[uid] = self.assumed.pop(uid)
         del self.oracle.pods[uid]
         self.sent.discard(uid)
 
     def catch_up(self):
-        for uid in taken_back(self.engine):
-            self.take_back(uid)
+        for uid in forgotten(self.engine):
+            self.forget(uid)
 
     def in_flight(self):
         return self.sent & self.assumed.keys()
@@ -146,8 +147,8 @@ class Scheduling(RuleBasedStateMachine):
             if isinstance(instruction, Evict):
                 self.check_eviction(instruction)
                 continue
-            if isinstance(instruction, TakenBack):
-                self.take_back(instruction.uid)
+            if isinstance(instruction, Forgotten):
+                self.forget(instruction.uid)
                 continue
             uid = instruction.pod.uid
             if isinstance(instruction, Bind):
@@ -170,7 +171,7 @@ class Scheduling(RuleBasedStateMachine):
 
     def with_rivals(self, pod):
         """The cluster as it would be with the nominated pods that `pod` must leave room for."""
-        rivals = {
+        nominated = {
             uid: merged(self.waiting[uid], {"spec": {"nodeName": node_name}})
             for uid, node_name in self.nominated.items()
             if uid in self.waiting
@@ -178,7 +179,7 @@ class Scheduling(RuleBasedStateMachine):
             and node_name in self.oracle.nodes
             and priority_of(self.waiting[uid]) >= priority_of(pod)
         }
-        return replace(self.oracle, pods=self.oracle.pods | rivals)
+        return replace(self.oracle, pods=self.oracle.pods | nominated)
 
     def open_to(self, pod):
         feasible = set(self.oracle.feasible(pod))
@@ -294,13 +295,13 @@ class Scheduling(RuleBasedStateMachine):
         self.rig.now += seconds
 
     @invariant()
-    def no_pod_that_fits_is_parked(self):
+    def no_pod_that_fits_is_unschedulable(self):
         for uid, manifest in self.waiting.items():
             if uid in self.engine.queue.unschedulable:
                 assert self.open_to(manifest) == set()
 
     @invariant()
-    def every_parked_pod_that_could_preempt_has_a_living_plan(self):
+    def every_unschedulable_pod_that_could_preempt_has_a_living_plan(self):
         for uid, pod in self.waiting.items():
             if uid in self.engine.queue.unschedulable and priority_of(pod) > 0:
                 nominated = self.engine.cluster.nominations.node_of(uid)
@@ -363,21 +364,8 @@ class Scheduling(RuleBasedStateMachine):
             return
         self.patches.close()
         self.rig.delete(*self.waiting.values(), *self.everything())
-        cluster, queue = self.engine.cluster, self.engine.queue
-        pods = cluster.pods
-        assert not any(queue.lengths().values())
-        assert not any(
-            [queue.unschedulable._by_cause, cluster._rows.numbers, cluster.nodes._labelled]
-        )
-        assert not any([pods._labels._slots, pods._by_trait])
-        assert not any(
-            [pods.anti_affinity_terms._owners, pods.scored_terms._owners, pods.namespaces()]
-        )
-        assert not any(vars(queue.unschedulable._followers).values())
-        assert not any([cluster.resources._offered, cluster.images._holders])
-        assert not any([cluster.nominations._held, pods._trait_counts.entries])
-        for cache in (pods._query_counts, pods._labels._masks):
-            assert not any(counts.any() for counts in cache.entries.values())
+        assert not any(self.engine.queue.lengths().values())
+        assert not leftovers(self.rig)
 
 
 TestScheduling = Scheduling.TestCase

@@ -316,7 +316,7 @@ CURES = {
 
 
 @pytest.mark.parametrize(("before", "updated", "deleted"), CURES.values(), ids=CURES)
-def test_a_parked_pod_wakes_when(before, updated, deleted):
+def test_an_unschedulable_pod_wakes_when(before, updated, deleted):
     rig = Rig(NODES[0], *CLASSES, *before, v.pod("p", "d"))
     [(_, message)] = rig.step()
     assert message.startswith("0/1 nodes are available")

@@ -17,37 +17,35 @@ from scheduler.state.changes import NodeChange
 from scheduler.state.trial import Trial
 
 
-def give_way(cache: SchedulerCache, intruder: Pod) -> None:
-    """Take back the pods that have no Binding yet and do not fit beside it, the latest first.
+def forget_conflicting(cache: SchedulerCache, newcomer: Pod) -> None:
+    """Forget the assumed pods with no Binding yet that do not fit beside a newcomer, latest first.
 
-    `intruder` has just been bound to its node, or nominated for it.
+    The newcomer has just been bound to their node, or nominated for it.
     """
-    nominated = cache.cluster.pods.get(intruder.uid) is None
-    for pod in reversed(cache.unsent.on_node(intruder.node_name)):
-        if pod.uid not in cache.unsent or (
-            nominated and pod.spec.priority > intruder.spec.priority
-        ):
+    nominated = cache.cluster.pods.get(newcomer.uid) is None
+    for pod in reversed(cache.unsent.on_node(newcomer.node_name)):
+        outranks = nominated and pod.spec.priority > newcomer.spec.priority
+        if outranks or pod.uid not in cache.unsent:
             continue
-        if not _fits_beside(cache, pod, intruder if nominated else None):
+        if not _fits_beside(cache, pod, newcomer if nominated else None):
             history = cache.assumed[pod.uid].preemptions
-            history.refilled(intruder.spec.scheduler_name, cache.cluster.clock())
+            history.room_taken(newcomer.spec.scheduler_name, cache.cluster.clock())
             cache.forget(pod.uid, None)
 
 
-def leave_a_closed_node(cache: SchedulerCache, change: NodeChange) -> None:
-    """Take back the pods that have no Binding yet, if their node went or now turns them away."""
+def forget_if_closed(cache: SchedulerCache, change: NodeChange) -> None:
+    """Forget the assumed pods with no Binding yet whose node was deleted, cordoned or tainted."""
     old, new = change
+    cordon = [CORDON] if new and new.unschedulable else []
     for pod in cache.unsent.on_node(old.name) if old else ():
-        closed = new is None or repels(
-            (*new.taints, CORDON) if new.unschedulable else new.taints, pod.spec.tolerations
-        )
+        closed = new is None or repels((*new.taints, *cordon), pod.spec.tolerations)
         # One that waits at PreBind says itself why it gives up.
         if closed and pod.uid not in cache.pre_binds:
             cache.forget(pod.uid, None)
 
 
 def binding_delay(cache: SchedulerCache, uid: str) -> float:
-    """The seconds for which a Binding that is about to leave should wait. Infinite for never."""
+    """Return the seconds for which a Binding that is about to be sent must wait, or infinity."""
     if uid not in cache.assumed or (pod := cache.cluster.pods.get(uid)) is None:
         return 0.0
     row = cache.cluster.nodes.rows.get(pod.node_name)
@@ -57,23 +55,15 @@ def binding_delay(cache: SchedulerCache, uid: str) -> float:
 
 
 def yields_to_others(cache: SchedulerCache, uid: str) -> bool:
-    """Whether another scheduler could give an assumed pod's room away at any moment."""
+    """Return whether another scheduler could give an assumed pod's room away at any moment."""
     pod = cache.cluster.pods.get(uid)
     if pod is None or (row := cache.cluster.nodes.rows.get(pod.node_name)) is None:
         return False
-    return cache.others.next_look(row, [pod], [pod], cache.assumed[uid].assumed) > -math.inf
-
-
-def is_contended(cache: SchedulerCache, uid: str) -> bool:
-    """Whether a pod of another scheduler could want an assumed pod's room."""
-    pod = cache.cluster.pods.get(uid)
-    if pod is None or (row := cache.cluster.nodes.rows.get(pod.node_name)) is None:
-        return False
-    return cache.others.could_want(row, [pod])
+    return cache.others.next_check(row, [pod], [pod], cache.assumed[uid].assumed_at) > -math.inf
 
 
 def may_take_room(cache: SchedulerCache, record: ClusterObject, *, exists: bool) -> bool:
-    """Whether a fact that is yet to be applied could change some Binding's `binding_delay`."""
+    """Return whether an event that is yet to be applied could change some `binding_delay`."""
     match record:
         case Pod() if record.node_name and exists and not record.terminating:
             return cache.cluster.pods.get(record.uid) is None
@@ -91,13 +81,13 @@ def _is_overbooked(cache: SchedulerCache, pod: Pod, row: int) -> bool:
     return any(resources[name].free[row] < 0 for name, _ in needs)
 
 
-def note_refills(cache: SchedulerCache, intruder: Pod) -> None:
-    """Tell the preemptors on its node if their victims no longer leave them enough."""
+def note_room_taken(cache: SchedulerCache, newcomer: Pod) -> None:
+    """Tell the preemptors on a newcomer's node if their victims no longer leave them enough."""
     cluster = cache.cluster
-    for nominee in cluster.nominations.on_node(intruder.node_name):
-        waiting = cache.queue.get(nominee.uid)
-        if waiting and waiting.preemptions.evicted and _is_short(cache, nominee):
-            waiting.preemptions.refilled(intruder.spec.scheduler_name, cluster.clock())
+    for nominee in cluster.nominations.on_node(newcomer.node_name):
+        info = cache.queue.get(nominee.uid)
+        if info and info.preemptions.evicted and _is_short(cache, nominee):
+            info.preemptions.room_taken(newcomer.spec.scheduler_name, cluster.clock())
 
 
 def _fits_beside(cache: SchedulerCache, pod: Pod, nominee: Pod | None) -> bool:
@@ -113,16 +103,11 @@ def _fits_beside(cache: SchedulerCache, pod: Pod, nominee: Pod | None) -> bool:
 
 
 def _is_short(cache: SchedulerCache, nominee: Pod) -> bool:
-    cluster, columns = cache.cluster, cache.cluster.pods.columns
+    cluster, columns, spec = cache.cluster, cache.cluster.pods.columns, nominee.spec
     if (row := cluster.nodes.rows.get(nominee.node_name)) is None:
         return False
-    going = np.flatnonzero(
-        columns.preempted & (columns.rows == row) & np.isfinite(columns.priority)
+    going = columns.preempted & (columns.rows == row) & np.isfinite(columns.priority)
+    return any(
+        cluster.room_on(row, name, spec.priority) + columns.requests(name)[going].sum() < 0
+        for name in (PODS, *dict(spec.requests.actual))
     )
-    for name in (PODS, *dict(nominee.spec.requests.actual)):
-        if (
-            cluster.room_on(row, name, nominee.spec.priority) + columns.requests(name)[going].sum()
-            < 0
-        ):
-            return True
-    return False

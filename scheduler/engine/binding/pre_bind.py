@@ -13,6 +13,7 @@ from scheduler.model.errors import PluginError
 from scheduler.model.node import Node
 from scheduler.model.record import ClusterObject, ObjectKey, key_of
 from scheduler.state.changes import Change
+from scheduler.state.cleanup import remove_nested
 from scheduler.state.cluster import Cluster
 
 
@@ -41,7 +42,7 @@ class _Wait:
 class PreBinds:
     """The pods at the PreBind extension point, and their patches that the watch has yet to show.
 
-    Facts only mark a pod as due. It moves on in `review`, so a replica that has stopped deciding
+    Events only mark a pod as due. It moves on in `review`, so a replica that has stopped deciding
     starts no Binding.
 
     A patch carries the version of the record that it was made for. So any later record from the
@@ -88,13 +89,11 @@ class PreBinds:
         if (wait := self._waits.pop(uid, None)) is None:
             return
         for key in wait.keys:
-            del self._by_object[key][uid]
-            if not self._by_object[key]:
-                del self._by_object[key]
+            remove_nested(self._by_object, key, uid)
         self._due.pop(uid, None)
         self._deadlines.discard(wait)
 
-    def notice(self, record: ClusterObject) -> None:
+    def observe(self, record: ClusterObject) -> None:
         """Take in that the watch brought or deleted an object, which the cluster already shows."""
         if isinstance(record, Node) and record.name not in self._cluster.nodes.rows:
             self._due |= {u: w for u, w in self._waits.items() if w.bind.node_name == record.name}
@@ -107,10 +106,7 @@ class PreBinds:
     def refused(self, patch: Patch, message: str) -> None:
         """Undo a patch that will not be applied, and fail the pods that wait for it."""
         key = key_of(patch.stored)
-        if (
-            key in self._unconfirmed
-            and self._unconfirmed[key].resource_version == patch.resource_version
-        ):
+        if (sent := self._unconfirmed.get(key)) and sent.resource_version == patch.resource_version:
             self._undo(key)
             for wait in self._by_object.get(key, {}).values():
                 reservation = next(each for each in wait.reservations if key in each.keys)

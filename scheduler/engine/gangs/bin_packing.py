@@ -54,11 +54,11 @@ def arrange(placer: Placer, roles: Sequence[Role], needed: int) -> Work[dict[str
 
 
 def _beside_running_pods(role: Role, samples: Sequence[Pod]) -> Pod:
-    """The role's outline, with those affinity terms that no member's arrival could satisfy."""
+    """Return the role's relaxed pod, with the affinity terms that no member could satisfy."""
     affinity = role.members[0].spec.pod_affinity
     required = tuple(t for t in affinity.required[:_RULES_READ] if not _selected(t, samples))
     rules = PodAffinity(required, affinity.forbidden[:_RULES_READ])
-    return replace(role.outline, spec=replace(role.outline.spec, pod_affinity=rules))
+    return replace(role.relaxed, spec=replace(role.relaxed.spec, pod_affinity=rules))
 
 
 def _selected(term: AffinityTerm, pods: Sequence[Pod]) -> bool:
@@ -88,14 +88,14 @@ def _problem(
     placeable = np.flatnonzero(allowed.any(axis=0)).tolist()
     asked: dict[str, dict[int, int]] = defaultdict(dict)
     for index in placeable:
-        pod = roles[index].outline
+        pod = roles[index].relaxed
         for name, amount in placer.framework_for(pod).needs(pod):
             asked[name][index] = amount
     columns = [*asked.values(), *(dict.fromkeys(each, 1) for each in exclusive)]
     needs = np.zeros((len(roles), len(columns)))
     for column, amounts in enumerate(columns):
         needs[list(amounts), column] = list(amounts.values())
-    priority = min(roles[index].outline.spec.priority for index in placeable)
+    priority = min(roles[index].relaxed.spec.priority for index in placeable)
     room = np.ones((len(names), len(columns)))
     rows = [placer.cluster.nodes.rows[name] for name in names]
     for column, name in enumerate(asked):

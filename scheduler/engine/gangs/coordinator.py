@@ -1,19 +1,19 @@
-"""Gangs in the engine: which facts concern them, and when one is decided."""
+"""The engine's entry to gangs: which events concern them, and when one is decided."""
 
 from random import Random
 
 from scheduler.engine.cache import SchedulerCache
-from scheduler.engine.gangs.deciding import MOST_SIZE, Deciding, within_the_limit
-from scheduler.engine.gangs.decision import Decision
-from scheduler.engine.gangs.group_state import FEW, Memory, Roster
+from scheduler.engine.gangs.decision import GangDecision
+from scheduler.engine.gangs.decision_runner import MOST_SIZE, DecisionRunner, within_the_limit
+from scheduler.engine.gangs.group_state import SAMPLE_SIZE, GangAttemptState, PodGroupState
 from scheduler.engine.gangs.layout import Placer
-from scheduler.engine.gangs.line import Claimant
-from scheduler.engine.gangs.lone import Holding, reserve_alone
-from scheduler.engine.gangs.outcomes import Outcome
+from scheduler.engine.gangs.lost_members import LostMembers
+from scheduler.engine.gangs.nominations import RoomReservations
+from scheduler.engine.gangs.outcomes import GangOutcome
+from scheduler.engine.gangs.partial_gangs import PartialGangs
 from scheduler.engine.gangs.queueing_hints import MEMBER_EVENT
-from scheduler.engine.gangs.remnants import Remnants
-from scheduler.engine.gangs.reservations import Reservations
-from scheduler.engine.gangs.vacancies import Vacancies
+from scheduler.engine.gangs.reservation_queue import Requester
+from scheduler.engine.gangs.single_pod import SinglePodReservation, reserve_for_single_pod
 from scheduler.engine.queue.queue import QueuedPodInfo
 from scheduler.model import limits
 from scheduler.model.groups import GroupKey, GroupRecord
@@ -31,207 +31,209 @@ _TOO_LARGE = (
 )
 
 
-class Gangs:
-    """Members wait in the ordinary queue. Whichever comes up first brings all the others."""
+class GangCoordinator:
+    """The state of all gangs. Members wait in the ordinary queue, and the first brings the rest."""
 
     def __init__(self, cache: SchedulerCache, random: Random) -> None:
         self._cache, self._cluster, self._queue = cache, cache.cluster, cache.queue
         self._random = random
-        self._rosters: dict[GroupKey, Roster] = {}
-        self._roster_of: dict[str, Roster] = {}
-        self.reservations = Reservations(cache, self._wake)
-        self.vacancies = Vacancies(cache)
-        self.remnants = Remnants(cache, self._rosters.get)
+        self._states: dict[GroupKey, PodGroupState] = {}
+        self._state_of: dict[str, PodGroupState] = {}
+        self.reservations = RoomReservations(cache, self._wake)
+        self.lost_members = LostMembers(cache)
+        self.partial_gangs = PartialGangs(cache, self._states.get)
 
     @property
     def due(self) -> float:
         """When `review` next has work."""
-        return min(self.reservations.due, self.remnants.due)
+        return min(self.reservations.due, self.partial_gangs.due)
 
     def review(self, now: float) -> None:
+        """End the reservations, and evict the partial gangs, whose time is up."""
         self.reservations.review(now)
-        self.remnants.review(now)
+        self.partial_gangs.review(now)
 
-    def reserve_alone(self, waiting: QueuedPodInfo) -> Holding:
-        """For a pod that was tried by itself, does not fit, and has nobody to evict."""
-        holding = reserve_alone(self._placer, self.reservations, waiting)
-        notice = holding.notice or self._notice_for(waiting.pod)
-        return holding._replace(notice=notice) if notice else holding
+    def reserve_for_single_pod(self, info: QueuedPodInfo) -> SinglePodReservation:
+        """Reserve room, if it may, for a pod that was tried alone and cannot fit or preempt."""
+        reserved = reserve_for_single_pod(self._placer, self.reservations, info)
+        notice = reserved.notice or self._notice_for(info.pod)
+        return reserved._replace(notice=notice) if notice else reserved
 
-    def join(self, waiting: QueuedPodInfo) -> None:
-        """A pod of Berth's arrived or changed. Its label may have come, gone or moved it."""
-        pod = waiting.pod
+    def join(self, info: QueuedPodInfo) -> None:
+        """Put a pod that arrived or changed into the gang that its label names now, if any."""
+        pod = info.pod
         group = pod.spec.group if self._cache.framework_for(pod).profile.gangs else None
-        if (old := self._roster_of.get(pod.uid)) and not (group and group.key == old.key):
+        if (old := self._state_of.get(pod.uid)) and not (group and group.key == old.key):
             self.leave(pod.uid)
             self._cache.nominate(pod, "")
             self._cache.withdraw_from_batch(pod.uid)
         if not group:
             return
-        if group.key not in self._rosters:
-            self._rosters[group.key] = Roster(group.key, self._cache, self.vacancies)
-        roster, new = self._rosters[group.key], pod.uid not in self._roster_of
-        if roster.decision and roster.decision.is_spoilt_by(pod, exists=True):
-            roster.drop_decision()
-        self._roster_of[pod.uid] = roster
-        roster.add(waiting, group)
+        if group.key not in self._states:
+            self._states[group.key] = PodGroupState(group.key, self._cache, self.lost_members)
+        state, new = self._states[group.key], pod.uid not in self._state_of
+        if state.decision and state.decision.is_invalidated_by(pod, exists=True):
+            state.drop_decision()
+        self._state_of[pod.uid] = state
+        state.add(info, group)
         if new:
             self.reservations.forget(pod.uid, served=True)
-            roster.review_urgency()
+            state.review_urgency()
 
     def leave(self, uid: str) -> None:
-        """The pod no longer waits, or not with the gang that it had."""
+        """Take a pod out of its gang, because it no longer waits or has changed gangs."""
         self.reservations.forget(uid)
-        if (roster := self._roster_of.pop(uid, None)) is None:
+        if (state := self._state_of.pop(uid, None)) is None:
             return
-        if roster.decision and uid in roster.decision.members:
-            roster.drop_decision()
-        roster.remove(uid)
-        if not roster.members:
-            del self._rosters[roster.key]
-            self.reservations.forget(roster.key)
-            self.remnants.forget_start(roster.key)
+        if state.decision and uid in state.decision.members:
+            state.drop_decision()
+        state.remove(uid)
+        if not state.members:
+            del self._states[state.key]
+            self.reservations.forget(state.key)
+            self.partial_gangs.forget_start(state.key)
         elif any(uid in each.uids for each in self.reservations.current):
-            self.reservations.withdraw(roster.key)
+            self.reservations.withdraw(state.key)
         elif uid not in self._cache.assumed:
-            self._wake(roster.key)
+            self._wake(state.key)
 
-    def notice(self, change: Change | None) -> None:
-        """A fact changed the cluster. It may bear on a gang's terms, or on how many are settled."""
+    def observe(self, change: Change | None) -> None:
+        """Take in a change to the cluster, which may alter a gang's PodGroup or members."""
         if change is None:
             return
         if isinstance(change, PodChange):
             old, new = change
             if old and old.spec.group and (not new or new.terminating):
-                self.vacancies.member_going(new or old, gone=new is None)
-        if (self._rosters or self.vacancies) and isinstance(change, PodChange | GroupChange):
+                self.lost_members.member_going(new or old, gone=new is None)
+        if (self._states or self.lost_members) and isinstance(change, PodChange | GroupChange):
             self.recount(change.old)
             self.recount(change.new)
-        self.reservations.wake_those_held_back(change)
+        self.reservations.wake_held_back(change)
 
     def recount(self, record: Pod | GroupRecord | None) -> None:
-        """The record has begun or ceased to count for its gang, if it has one."""
-        for key in (
-            self._cluster.groups.concerned_by(record) if self._rosters or self.vacancies else ()
-        ):
-            self.vacancies.recount(key)
-            if roster := self._rosters.get(key):
-                roster.review_urgency()
+        """Review the gangs for which a record has begun or ceased to count."""
+        if not (self._states or self.lost_members):
+            return
+        for key in self._cluster.groups.gangs_of(record):
+            self.lost_members.recount(key)
+            if state := self._states.get(key):
+                state.review_urgency()
                 self._wake(key)
 
     def reconsider(self, key: GroupKey) -> None:
-        """Have all its members told again why they wait, even if the engine knows nothing new."""
-        if roster := self._rosters.get(key):
-            roster.memory.awaited = ""
+        """Report again why a gang's members wait, even if nothing has changed."""
+        if state := self._states.get(key):
+            state.attempts.not_ready = ""
             self._wake(key)
 
     def resume(self) -> None:
-        """Gangs that the last leader left partly bound go ahead of other pods of their priority."""
-        for roster in self._rosters.values():
-            roster.review_urgency(taking_over=True)
+        """Put gangs that the last leader left partly bound ahead of pods of their priority."""
+        for state in self._states.values():
+            state.review_urgency(taking_over=True)
 
-    def start_afresh(self) -> None:
-        self.reservations = Reservations(self._cache, self._wake)
-        for roster in self._rosters.values():
-            roster.drop_decision()
-            roster.memory = Memory()
+    def reset(self) -> None:
+        """Forget all reservations, decisions under way and earlier attempts."""
+        self.reservations = RoomReservations(self._cache, self._wake)
+        for state in self._states.values():
+            state.drop_decision()
+            state.attempts = GangAttemptState()
 
-    def setback(self, uid: str, node_name: str = "") -> None:
-        """A member met an error, and is backing off. `node_name` is where it was to be bound."""
-        if (roster := self._roster_of.get(uid)) is None:
+    def member_failed(self, uid: str, node_name: str = "") -> None:
+        """Take in that a member met an error and backs off. `node_name` is where it was assumed."""
+        if (state := self._state_of.get(uid)) is None:
             return
-        memory, waiting, glance = roster.memory, roster.members[uid], roster.glance(FEW)
-        memory.told.pop(uid, None)
-        if not glance.missing:
+        attempts, info, sample = state.attempts, state.members[uid], state.sample(SAMPLE_SIZE)
+        attempts.last_condition.pop(uid, None)
+        if not sample.missing:
             return
-        memory.rest_until = max(memory.rest_until, waiting.backoff_ends)
-        roster.review_urgency()
-        self.remnants.watch_start(roster)
-        if node_name and glance.placed_or_done and self._cluster.clock() < memory.keep_until:
-            self._cache.nominate(waiting.pod, node_name, Purpose.RETRY)
+        attempts.backoff_until = max(attempts.backoff_until, info.backoff_ends)
+        state.review_urgency()
+        self.partial_gangs.watch_start(state)
+        if node_name and sample.placed_or_done and self._cluster.clock() < attempts.keep_room_until:
+            self._cache.nominate(info.pod, node_name, Purpose.RETRY)
         elif node_name:
             for pod in self._cluster.nominations.of_purpose(Purpose.RETRY):
-                if pod.uid in roster.members:
+                if pod.uid in state.members:
                     self._cache.nominate(pod, "")
 
-    def attempt(self, waiting: QueuedPodInfo, now: float) -> Decision | bool:
-        """The decision on the pod's gang, new or resumed.
+    def attempt(self, info: QueuedPodInfo, now: float) -> GangDecision | bool:
+        """Start or resume the decision on a pod's gang, and return it.
 
-        True if the gang needed none for now. False if the pod is to be tried by itself.
+        Return True if the gang cannot be decided now, and False if the pod is to be tried alone.
         """
-        if (roster := self._roster_of.get(waiting.pod.uid)) is None:
+        if (state := self._state_of.get(info.pod.uid)) is None:
             return False
-        if roster.key[:2] in self._cluster.groups.keys.moving:
-            self._queue.put_back(waiting)
-            self._queue.set_aside(waiting, now + _WHILE_MEMBERS_MOVE)
+        if state.key[:2] in self._cluster.groups.keys.moving:
+            self._queue.put_back(info)
+            self._queue.postpone(info, now + _WHILE_MEMBERS_MOVE)
             return True
-        if (glance := roster.glance()).whole:
-            if self._may_be_of_another_job(waiting, now):
-                self._queue.put_back(waiting)
-                self._queue.set_aside(waiting, waiting.arrived + _UNTIL_ITS_PEERS_EXIST)
+        if (sample := state.sample()).whole:
+            if self._may_be_of_another_job(info, now):
+                self._queue.put_back(info)
+                self._queue.postpone(info, info.arrived + _UNTIL_ITS_PEERS_EXIST)
                 return True
-            self._disband(roster, now)
+            self._schedule_individually(state, now)
             return False
-        self.reservations.forget(
-            waiting.pod.uid, served=True
-        )  # It may have reserved as a spare member.
+        # It may have reserved as a spare member.
+        self.reservations.forget(info.pod.uid, served=True)
         # So that it comes up again if the decision is suspended.
-        self._queue.put_back(waiting)
-        if roster.decision and roster.decision.may_resume(glance):
-            roster.decision.resume()
-            return roster.decision
-        roster.drop_decision()
+        self._queue.put_back(info)
+        if state.decision and state.decision.may_resume(sample):
+            state.decision.resume()
+            return state.decision
+        state.drop_decision()
         # Each member that arrives comes by here, so only a decision may look at them all.
-        awaited = roster.surely_awaits(glance)
-        if not awaited and now < roster.memory.rest_until:
-            self._queue.set_aside(waiting, roster.memory.rest_until)
+        not_ready = state.why_surely_not_ready(sample)
+        if not not_ready and now < state.attempts.backoff_until:
+            self._queue.postpone(info, state.attempts.backoff_until)
             return True
-        if not (awaited := awaited or (gang := roster.gang()).why_not_ready()):
+        if not (not_ready := not_ready or (gang := state.gang()).why_not_ready()):
             if tried := within_the_limit(gang):
-                roster.decision = decision = Decision(gang, self._placer, now)
-                turns = self.reservations.turns_of(gang.key, tried.waiting)
-                deciding = Deciding(self._cache, turns, self._notice_for, roster, decision)
-                decision.work = deciding.run(tried, waiting.pod)
+                state.decision = decision = GangDecision(gang, self._placer, now)
+                nominations = self.reservations.nominations_for(gang.key, tried.waiting)
+                runner = DecisionRunner(self._cache, nominations, self._notice_for, state, decision)
+                decision.work = runner.run(tried, info.pod)
                 return decision
-            awaited = f"{gang}: {_TOO_LARGE}"
-        self.reservations.withdraw(roster.key)
-        Outcome(self._cache, roster, now).wait(waiting.pod, awaited)
+            not_ready = f"{gang}: {_TOO_LARGE}"
+        self.reservations.withdraw(state.key)
+        GangOutcome(self._cache, state, now).wait(info.pod, not_ready)
         return True
 
-    def decided(self, decision: Decision) -> None:
-        roster = self._rosters[decision.gang.key]
-        roster.drop_decision()
-        self.vacancies.recount(roster.key)
-        self.remnants.watch_start(roster)
+    def decided(self, decision: GangDecision) -> None:
+        """Clean up after a decision that is over."""
+        state = self._states[decision.gang.key]
+        state.drop_decision()
+        self.lost_members.recount(state.key)
+        self.partial_gangs.watch_start(state)
 
     @property
     def _placer(self) -> Placer:
-        """A new one, since each keeps the trials of one decision."""
+        """A new `Placer`, since each keeps the trials of one decision."""
         return Placer(self._cluster, self._cache.framework_for, self._random, self._cache.others)
 
-    def _may_be_of_another_job(self, waiting: QueuedPodInfo, now: float) -> bool:
-        """Whether it seems a spare member only because its Job is unknown and its peers late."""
-        groups, group = self._cluster.groups, waiting.pod.spec.group
-        if not (group and group.job) or now >= waiting.arrived + _UNTIL_ITS_PEERS_EXIST:
+    def _may_be_of_another_job(self, info: QueuedPodInfo, now: float) -> bool:
+        """Return whether it seems spare only because its Job is unknown and its peers late."""
+        groups, group = self._cluster.groups, info.pod.spec.group
+        if not (group and group.job) or now >= info.arrived + _UNTIL_ITS_PEERS_EXIST:
             return False
         return group.owner not in groups.progress.jobs and groups.keys.jobs_named(group.key[:2]) > 1
 
     def _notice_for(self, pod: Pod) -> str:
-        return self.reservations.notice_for(pod) or self.vacancies.notice_for(pod)
+        return self.reservations.notice_for(pod) or self.lost_members.notice_for(pod)
 
-    def _wake(self, claimant: Claimant) -> None:
-        """One member is enough to find out how a gang stands now."""
-        if not isinstance(claimant, str):
-            roster = self._rosters.get(claimant)
-            claimant = pod.uid if roster and (pod := roster.spokesman()) else ""
-        self._queue.wake([claimant], MEMBER_EVENT, self._cluster.clock())
+    def _wake(self, requester: Requester) -> None:
+        """Wake a pod, or one member of a gang, which is enough to have the whole gang decided."""
+        if not isinstance(requester, str):
+            state = self._states.get(requester)
+            requester = pod.uid if state and (pod := state.first_ungated_member()) else ""
+        self._queue.wake([requester], MEMBER_EVENT, self._cluster.clock())
 
-    def _disband(self, roster: Roster, now: float) -> None:
-        """The gang is whole, so the members that waited with it go one by one."""
-        roster.drop_decision()
-        roster.set_urgent(urgent=False)
-        self.vacancies.recount(roster.key)
-        self.reservations.forget(roster.key, served=True)
-        self.remnants.forget_start(roster.key)
-        self._queue.wake(roster.memory.told, MEMBER_EVENT, now)
-        roster.memory.told, roster.memory.awaited = {}, ""
+    def _schedule_individually(self, state: PodGroupState, now: float) -> None:
+        """Wake the members that waited with a gang that is now whole, to go one by one."""
+        state.drop_decision()
+        state.set_urgent(urgent=False)
+        self.lost_members.recount(state.key)
+        self.reservations.forget(state.key, served=True)
+        self.partial_gangs.forget_start(state.key)
+        self._queue.wake(state.attempts.last_condition, MEMBER_EVENT, now)
+        state.attempts.last_condition, state.attempts.not_ready = {}, ""

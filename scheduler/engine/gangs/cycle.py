@@ -1,4 +1,4 @@
-"""One decision for a gang. It changes nothing: the engine acts on the verdict."""
+"""The scheduling cycle of a gang: one attempt to find nodes for all the members that it needs."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,12 +10,12 @@ from scheduler.engine.gangs.bin_packing import arrange
 from scheduler.engine.gangs.domains import domains_for
 from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Chooser, Layout, Placer, Work, nominees_first
-from scheduler.engine.gangs.min_resources import PATIENCE, shortage
-from scheduler.engine.gangs.preemption import GangPlan, mended, plan_for_gang
+from scheduler.engine.gangs.min_resources import PROMISE_WAIT, shortage
+from scheduler.engine.gangs.preemption import GangPlan, plan_for_gang, repaired_plan
 from scheduler.engine.gangs.reservation_search import (
     ReservationContext,
     reservation_for,
-    retry_without_reservation,
+    retry_delay,
 )
 from scheduler.engine.gangs.roles import Role, roles_of
 from scheduler.engine.preemption.history import PreemptionHistory
@@ -28,12 +28,16 @@ _SHUFFLES, _SMALL = 8, 16
 
 
 class GangFits(NamedTuple):
+    """The result of an attempt that found nodes for enough members."""
+
     #: By UID, in the order in which to place them. Members past `minMember` may have none.
     nodes: dict[str, str]
 
 
 @dataclass
 class GangDoesNotFit:
+    """The result of an attempt that found too few nodes, with any plan to preempt or reserve."""
+
     #: To follow a member's failure sentence.
     why: str
     #: The best that could be done with no eviction. Empty where `minResources` ruled out a try.
@@ -43,14 +47,15 @@ class GangDoesNotFit:
     reservation: dict[str, str] = field(default_factory=dict)
     retry_in: float = math.inf
     #: Whether it waits for room that is promised to another namespace's gang.
-    outbid: bool = False
+    promised_elsewhere: bool = False
 
     def diagnosis_of(self, pod: Pod) -> Diagnosis | None:
-        """A member that had room is given the reason why the first of the others had none."""
+        """Return why a member has no node. One that had room gets the first other's reason."""
         failures = self.layout.failures
         return failures.get(pod.uid) or next(iter(failures.values()), None)
 
     def message_for(self, pod: Pod) -> str:
+        """Return a member's failure message."""
         sentences = [diagnosis.message] if (diagnosis := self.diagnosis_of(pod)) else []
         tail = [f"preemption: {self.plan.why}."] if isinstance(self.plan, NoPlan) else []
         return " ".join([*sentences, self.why, *tail])
@@ -62,59 +67,60 @@ def run_gang_cycle(
     *,
     history: PreemptionHistory | None = None,
     reserve: ReservationContext | None = None,
-    patience: float = PATIENCE,
+    max_wait: float = PROMISE_WAIT,
 ) -> Work[GangFits | GangDoesNotFit]:
-    """For a gang that has members enough. `reserve` asks for a reservation if all else fails.
+    """Find nodes for a gang that has enough members, or else victims. It changes nothing.
 
-    `patience` is as for `shortage`.
+    `reserve` asks for a reservation if both fail. `max_wait` is as for `shortage`.
     """
     history = history or PreemptionHistory()
     nominated = _nominated(placer, gang, history)
     with placer.trial() as trial:
         for uid in nominated:
             trial.withdraw_nomination(uid)
-        if short := shortage(placer.framework_for(gang.waiting[0]), gang, patience):
-            return GangDoesNotFit(f"{gang}: {short}.", retry_in=short.retry_in, outbid=short.outbid)
+        if short := shortage(placer.framework_for(gang.waiting[0]), gang, max_wait):
+            why, elsewhere = f"{gang}: {short}.", short.elsewhere
+            return GangDoesNotFit(why, retry_in=short.retry_in, promised_elsewhere=elsewhere)
         roles = yield from roles_of(placer, gang.waiting)
         layout = yield from _best_layout(placer, gang, roles, nominated)
         if len(layout.nodes) >= gang.missing:
             return GangFits(layout.nodes)
-        verdict = GangDoesNotFit(_count(gang, layout), layout)
+        result = GangDoesNotFit(_count(gang, layout), layout)
         if _may_preempt(placer, gang):
-            verdict.plan = yield from plan_for_gang(placer, gang, roles, history, nominated)
-        if isinstance(verdict.plan, GangPlan):
-            fits = yield from _with_no_eviction(placer, gang, verdict.plan, nominated)
-            return fits or verdict
-        if verdict.plan:
-            verdict.retry_in = verdict.plan.retry_in
+            result.plan = yield from plan_for_gang(placer, gang, roles, history, nominated)
+        if isinstance(result.plan, GangPlan):
+            fits = yield from _with_no_eviction(placer, gang, result.plan, nominated)
+            return fits or result
+        if result.plan:
+            result.retry_in = result.plan.retry_in
         if reserve:
-            verdict.reservation = yield from reservation_for(
+            result.reservation = yield from reservation_for(
                 placer, roles, gang.missing, nominated, reserve
             )
-            if not verdict.reservation:
-                verdict.retry_in = min(verdict.retry_in, retry_without_reservation(placer.cluster))
-        return verdict
+            if not result.reservation:
+                result.retry_in = min(result.retry_in, retry_delay(placer.cluster))
+        return result
 
 
 def recheck(
-    placer: Placer, gang: Gang, verdict: GangFits | GangDoesNotFit, history: PreemptionHistory
+    placer: Placer, gang: Gang, result: GangFits | GangDoesNotFit, history: PreemptionHistory
 ) -> Work[GangFits | GangDoesNotFit | None]:
-    """The verdict, mended for what has changed since. None if the decision must start anew.
+    """Return the result, repaired for what has changed since, or None to start anew.
 
     It takes each member through the filters about once, where the decision took many times.
     """
     with placer.trial() as trial:
         for pod in gang.waiting:
             trial.withdraw_nomination(pod.uid)
-        if isinstance(verdict, GangFits):
-            return (yield from _as_proposed(placer, gang, verdict.nodes))
-        if not isinstance(verdict.plan, GangPlan):
-            verdict.retry_in = 0.0  # What would have woken it may have come and gone.
-            return verdict
-        verdict.plan = yield from mended(placer, gang, verdict.plan, history)
-        if verdict.plan is None:
+        if isinstance(result, GangFits):
+            return (yield from _as_proposed(placer, gang, result.nodes))
+        if not isinstance(result.plan, GangPlan):
+            result.retry_in = 0.0  # What would have woken it may have come and gone.
+            return result
+        result.plan = yield from repaired_plan(placer, gang, result.plan, history)
+        if result.plan is None:
             return None
-        return (yield from _with_no_eviction(placer, gang, verdict.plan, {})) or verdict
+        return (yield from _with_no_eviction(placer, gang, result.plan, {})) or result
 
 
 def _as_proposed(placer: Placer, gang: Gang, nodes: dict[str, str]) -> Work[GangFits | None]:
@@ -124,7 +130,7 @@ def _as_proposed(placer: Placer, gang: Gang, nodes: dict[str, str]) -> Work[Gang
 
 
 def _nominated(placer: Placer, gang: Gang, history: PreemptionHistory) -> dict[str, str]:
-    """Where members hold room already, by UID, in the order of the plan that put them there."""
+    """Return members' nominated nodes by UID, in the order of the plan that put them there."""
     nodes = {pod.uid: placer.cluster.nominations.node_of(pod.uid) for pod in gang.waiting}
     return {uid: nodes[uid] for uid in (*history.planned, *nodes) if nodes.get(uid)}
 
@@ -132,7 +138,7 @@ def _nominated(placer: Placer, gang: Gang, history: PreemptionHistory) -> dict[s
 def _with_no_eviction(
     placer: Placer, gang: Gang, plan: GangPlan, nominated: dict[str, str]
 ) -> Work[GangFits | None]:
-    """The search for victims may come upon an arrangement that needs none, and waits for none."""
+    """Return a fit if the search for victims found a layout that evicts and awaits nobody."""
     if plan.victims or plan.nodes == nominated:
         return None
     return (yield from _as_proposed(placer, gang, plan.nodes))
@@ -174,9 +180,9 @@ def _ways(
     if unlike:
         yield members, placer.tightest
         yield members[::-1], placer.tightest
-        dice = Random(0)  # The same orders each time, or the count in the message would flap.
+        random = Random(0)  # The same orders each time, or the count in the message would flap.
         for _ in range(_SHUFFLES if len(members) <= _SMALL else 0):
-            yield dice.sample(members, len(members)), placer.tightest
+            yield random.sample(members, len(members)), placer.tightest
 
 
 def _may_preempt(placer: Placer, gang: Gang) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from scheduler.engine.gangs.layout import Placer, Work
-from scheduler.engine.gangs.peers import favourites, peer_rows, topology_keys
+from scheduler.engine.gangs.peers import peer_rows, preferred_nodes, topology_keys
 from scheduler.engine.gangs.roles import Role, capacity
 from scheduler.framework.reserve import Reserve
 from scheduler.model.groups import GroupKey
@@ -19,7 +19,7 @@ _TRIED_PER_KEY = 4
 
 
 def domains_for(placer: Placer, key: GroupKey, roles: Sequence[Role]) -> Work[list[Mask]]:
-    """By the kind of domain, and then the fullest first, which keeps the roomy for larger gangs."""
+    """Return masks of the domains to try, by key and then fullest first, saving the roomy ones."""
     cluster, samples = placer.cluster, [role.members[0] for role in roles]
     peers = peer_rows(cluster, key)
     # Members that must stay together go wherever the first does, so it must choose for them all.
@@ -32,17 +32,17 @@ def domains_for(placer: Placer, key: GroupKey, roles: Sequence[Role]) -> Work[li
     for role in roles:
         yield
         capacities.append(_capacity(placer, role))
-    return [mask for column in columns for mask in _holding(column, roles, capacities, peers)]
+    return [mask for column in columns for mask in _roomy_domains(column, roles, capacities, peers)]
 
 
 def _capacity(placer: Placer, role: Role) -> Vector:
-    """On the nodes that the role likes best: what a pod says it prefers ranks first."""
+    """Return how many of the role each node holds, counting only the nodes that it prefers."""
     first = role.members[0]
     pod = placer.framework_for(first).relaxed(first, Reserve)
     if not len((evaluation := placer.filter(pod)).rows):
-        evaluation = placer.filter(pod := role.outline)
+        evaluation = placer.filter(pod := role.relaxed)
     nodes = np.zeros_like(placer.cluster.nodes.present)
-    nodes[favourites(placer.framework_for(pod), pod, evaluation)] = True
+    nodes[preferred_nodes(placer.framework_for(pod), pod, evaluation)] = True
     most = capacity(placer, role, nodes)
     return np.minimum(most, 1) if _one_a_node(first) else most
 
@@ -54,7 +54,7 @@ def _one_a_node(pod: Pod) -> bool:
     )
 
 
-def _holding(
+def _roomy_domains(
     column: Column[str], roles: Sequence[Role], capacities: Sequence[Vector], peers: Indexes
 ) -> Iterator[Mask]:
     enough, load = np.ones(column.width, np.bool_), np.zeros(column.width)

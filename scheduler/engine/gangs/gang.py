@@ -1,4 +1,4 @@
-"""How one gang stands."""
+"""A gang at one moment: its PodGroup, and how many members it has and lacks."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
@@ -10,7 +10,10 @@ from scheduler.model.pod import Pod
 
 
 class Gang(NamedTuple):
+    """A gang's PodGroup, its waiting members, and the number of those that need no node."""
+
     key: GroupKey
+    #: Declared, or implied by its members' labels. None while there is neither.
     pod_group: PodGroup | None
     #: Its pods that have no node and no gate.
     waiting: Sequence[Pod]
@@ -21,7 +24,7 @@ class Gang(NamedTuple):
 
     @classmethod
     def of(cls, framework_for: Callable[[Pod], Framework], pending: Sequence[Pod]) -> Self:
-        """Return how a gang stands, given every pod of it that has no node."""
+        """Return the gang of these pods, which are all of its members that have no node."""
         cluster = framework_for(pending[0]).cluster
         memberships = {pod.spec.group for pod in pending if pod.spec.group}
         groups, key = cluster.groups, next(iter(memberships)).key
@@ -38,6 +41,7 @@ class Gang(NamedTuple):
 
     @property
     def min_member(self) -> int:
+        """How many members it needs, which is at least one."""
         return max(1, self.pod_group.min_member) if self.pod_group else 1
 
     @property
@@ -47,12 +51,12 @@ class Gang(NamedTuple):
 
     @property
     def readable(self) -> bool:
-        """Whether its terms are known."""
+        """Whether its PodGroup is known and valid."""
         return self.pod_group is not None and not self.pod_group.problem
 
     @property
     def whole(self) -> bool:
-        """Whether further members may go one by one."""
+        """Whether it has `minMember` members, so that further ones may go one by one."""
         return self.readable and not self.missing
 
     @property
@@ -62,16 +66,16 @@ class Gang(NamedTuple):
 
     @property
     def priority(self) -> int:
-        """That of the least important member that it needs, whether placed or waiting."""
+        """The priority of the least important member that it needs, whether placed or waiting."""
         lowest = self.needed[-1].spec.priority
         if self.missing and self.lowest_placed is not None:
             return min(lowest, self.lowest_placed)
         return lowest
 
     def why_not_ready(self, ungated: int | None = None) -> str | None:
-        """Why it cannot be tried yet. It has no count that each new member would make wrong.
+        """Return why it cannot be tried yet, or None. `ungated` replaces the length of `waiting`.
 
-        `ungated` stands in for the number in `waiting`.
+        The message gives no count of members, which each new one would make wrong.
         """
         if self.pod_group is None:
             return (

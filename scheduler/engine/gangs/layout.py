@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from scheduler.engine.other_schedulers import OtherSchedulers
 from scheduler.engine.preemption.queueing_hints import AnyFilter
-from scheduler.engine.queue.followers import Followers
+from scheduler.engine.queue.pod_events import PodEventIndex
 from scheduler.framework.evaluation import Diagnosis, Evaluation
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
@@ -29,7 +29,7 @@ Chooser = Callable[[Pod, Evaluation], str]
 
 
 def finish(work: Work[_T]) -> _T:
-    """Run it without a pause."""
+    """Run a computation without a pause, and return its result."""
     try:
         while True:
             next(work)
@@ -40,6 +40,8 @@ def finish(work: Work[_T]) -> _T:
 
 @dataclass
 class Layout:
+    """The nodes that one pass found for a gang's members, and why the others got none."""
+
     #: Each placed member's node, by UID, in the order in which they were placed.
     nodes: dict[str, str] = field(default_factory=dict)
     #: Why each of the others had none, by UID, with the members before it in place.
@@ -47,9 +49,9 @@ class Layout:
 
 
 class Placer:
-    """It keeps the trials of one decision, so that the decision can be suspended at a pause.
+    """A placer of members in trials, which it keeps so that a decision can be suspended.
 
-    The cluster may then change, so no slot may be held across a pause, but through `fresh`.
+    The cluster may change at any pause, so no slot may be held across one, except through `fresh`.
     """
 
     def __init__(
@@ -70,7 +72,7 @@ class Placer:
 
     @contextmanager
     def trial(self) -> Iterator[Trial]:
-        """A trial that may last across a pause."""
+        """Return a trial that may last across a pause."""
         with Trial(self.cluster) as trial:
             self._trials.append(trial)
             try:
@@ -79,20 +81,23 @@ class Placer:
                 self._trials.pop()
 
     def rewind(self) -> None:
+        """Undo all open trials for now."""
         for trial in reversed(self._trials):
             trial.rewind()
 
     def replay(self) -> None:
+        """Redo them after `rewind`."""
         self.replays += 1
         for trial in self._trials:
             trial.replay()
 
     def fresh(self, build: Callable[[], _T]) -> Callable[[], _T]:
-        """A function that returns what `build` does, built anew only after each `replay`."""
+        """Return a function that caches what `build` returns until the next `replay`."""
         built = lru_cache(1)(lambda replays: build())
         return lambda: built(self.replays)
 
     def filter(self, pod: Pod) -> Evaluation:
+        """Run the filters for a pod, counting the nominated pods."""
         framework = self.framework_for(pod)
         return framework.filter(pod, framework.nominated_pods_for(pod))
 
@@ -101,8 +106,8 @@ class Placer:
     ) -> Work[Layout]:
         """Place as many as will fit. `within` a domain, give up at the first that does not."""
         layout, places = Layout(), {pod.uid: place for place, pod in enumerate(members)}
-        # A member that lacked company is tried again only once a pod that it waits for is placed.
-        lonely: Followers[int] = Followers()
+        # A member that lacked peers is tried again only once a pod that it waits for is placed.
+        awaiting_peers: PodEventIndex[int] = PodEventIndex()
         with self.trial() as trial:
             todo = members
             while todo:
@@ -116,15 +121,14 @@ class Placer:
                         layout.failures.pop(pod.uid, None)
                         layout.nodes[pod.uid] = choose(pod, evaluation)
                         self.put(trial, pod, layout.nodes[pod.uid])
-                        for place in (
-                            set(lonely.of(PodChange(None, pod))) if layout.failures else ()
-                        ):
-                            lonely.remove(place)
+                        arrival = PodChange(None, pod)
+                        for place in set(awaiting_peers.of(arrival)) if layout.failures else ():
+                            awaiting_peers.remove(place)
                             again.add(place)
                         continue
                     if may_need_peers(pod):
-                        followed = AnyFilter(self.framework_for(pod)).pod_events(pod)
-                        lonely.add(places[pod.uid], pod.namespace, followed)
+                        events = AnyFilter(self.framework_for(pod)).pod_events(pod)
+                        awaiting_peers.add(places[pod.uid], pod.namespace, events)
                     elif within is not None:
                         return layout
                     layout.failures[pod.uid] = evaluation.diagnosis
@@ -139,14 +143,16 @@ class Placer:
         trial.update(replace(pod, node_name=node_name))
 
     def by_score(self, pod: Pod, evaluation: Evaluation) -> str:
+        """Return the feasible node with the highest score."""
         self.framework_for(pod).score(pod, evaluation)
         return evaluation.best_node(self.random)
 
     def tightest(self, pod: Pod, evaluation: Evaluation) -> str:
-        """Scores spread pods out, which can leave a large member no node."""
+        """Return the fullest feasible node, since spreading can leave a large member none."""
         return self.tightest_of(pod, evaluation.rows)
 
     def tightest_of(self, pod: Pod, rows: Indexes) -> str:
+        """Return the node, among `rows`, that has least free of what the pod asks for."""
         left = np.zeros(len(rows))
         for name, _ in pod.spec.requests.actual:
             free = self.cluster.resources[name].free[rows]
@@ -154,6 +160,8 @@ class Placer:
         return self.cluster.nodes.by_row[int(rows[left.argmin()])].name
 
     def as_in(self, nodes: Mapping[str, str], otherwise: Chooser) -> Chooser:
+        """Return a chooser that takes a pod's node from `nodes` if it fits, or asks `otherwise`."""
+
         def choose(pod: Pod, evaluation: Evaluation) -> str:
             row = self.cluster.nodes.rows.get(nodes.get(pod.uid, ""), -1)
             return nodes[pod.uid] if row in evaluation.rows else otherwise(pod, evaluation)
@@ -162,11 +170,11 @@ class Placer:
 
 
 def may_need_peers(pod: Pod) -> bool:
-    """Whether it may fit once other members are placed, though it does not now."""
+    """Return whether a pod that does not fit now may fit once other members are placed."""
     return bool(pod.spec.pod_affinity.required or pod.spec.spread)
 
 
 def nominees_first(members: Sequence[Pod], nominated: Mapping[str, str]) -> list[Pod]:
-    """Those in the order of `nominated`, and then the others in their own."""
+    """Return the members that are in `nominated`, in its order, and then the others."""
     places = {uid: place for place, uid in enumerate(nominated)}
     return sorted(members, key=lambda pod: places.get(pod.uid, len(places)))

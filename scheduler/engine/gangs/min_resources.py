@@ -14,49 +14,55 @@ from scheduler.state.cluster import Cluster
 from scheduler.state.vectors import Mask
 
 #: The seconds for which promises to other namespaces, however many, hold a gang back.
-PATIENCE = 60.0
+PROMISE_WAIT = 60.0
 
 
-class Shortage(NamedTuple):
+class MinResourcesShortage(NamedTuple):
+    """The resources of which the cluster has less available than a gang's `minResources`."""
+
     resources: list[str]
     #: Seconds until room that is promised to another gang no longer is. Infinite if none is.
     retry_in: float = math.inf
     #: Whether that gang is another namespace's.
-    outbid: bool = False
+    elsewhere: bool = False
 
     def __str__(self) -> str:
         lacking = " and ".join(self.resources)
         if self.retry_in == math.inf:
             return f"the cluster has less {lacking} free than its minResources"
-        bound = f", which holds this one back for at most {PATIENCE:g} s" if self.outbid else ""
+        bound = (
+            f", which holds this one back for at most {PROMISE_WAIT:g} s" if self.elsewhere else ""
+        )
         return (
             f"the cluster has the {lacking} for its minResources, but some is promised to a gang "
             f"that has just started{bound}"
         )
 
 
-def shortage(framework: Framework, gang: Gang, patience: float = PATIENCE) -> Shortage | None:
-    """A sum over nodes, since the sizes of the missing members are not known.
+def shortage(
+    framework: Framework, gang: Gang, max_wait: float = PROMISE_WAIT
+) -> MinResourcesShortage | None:
+    """Return what the cluster lacks for a gang's `minResources`, or None.
 
-    Promises to other namespaces hold for `patience` more seconds.
+    It sums over nodes, since the sizes of the missing members are not known. Promises to other
+    namespaces hold for `max_wait` more seconds.
     """
     if gang.placed_or_done or gang.pod_group is None or not gang.pod_group.min_resources:
         return None
     present = total_requests(gang.waiting)
     # What the waiting members ask for themselves is judged node by node, which is better.
-    wanted = {
-        name: amount for name, amount in gang.pod_group.min_resources if amount > present[name]
-    }
+    wanted = {name: n for name, n in gang.pod_group.min_resources if n > present[name]}
     if not wanted:
         return None
     free = {name: _free(framework, gang, name) for name in wanted}
     # In a full cluster, this spares each waiting gang a look at every running one.
     if short := [name for name in wanted if free[name] < wanted[name]]:
-        return Shortage(short)
-    for outbid in (False, True) if patience > 0 else (False,):
-        promised, retry_in = _promised(framework, gang, anywhere=outbid)
+        return MinResourcesShortage(short)
+    for elsewhere in (False, True) if max_wait > 0 else (False,):
+        promised, retry_in = _promised(framework, gang, anywhere=elsewhere)
         if short := [name for name in wanted if free[name] - promised[name] < wanted[name]]:
-            return Shortage(short, min(retry_in, patience) if outbid else retry_in, outbid)
+            retry_in = min(retry_in, max_wait) if elsewhere else retry_in
+            return MinResourcesShortage(short, retry_in, elsewhere)
     return None
 
 
@@ -86,7 +92,7 @@ def _in_bounds(cluster: Cluster, pod: Pod) -> Mask:
 
 
 def _promised(framework: Framework, gang: Gang, *, anywhere: bool) -> tuple[Counter[str], float]:
-    """What gangs that have just started will still ask for. Two must not count on the same room."""
+    """Return what newly started gangs will still ask for, and the seconds until that lapses."""
     groups, now = framework.cluster.groups, framework.cluster.clock()
     promised: Counter[str] = Counter()
     retry_in = math.inf

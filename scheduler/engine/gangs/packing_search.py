@@ -23,6 +23,8 @@ _KEPT_LOADS = 64
 
 
 class Problem(NamedTuple):
+    """A bin packing problem: the members to place, and the nodes' room."""
+
     #: How many members each role has.
     counts: Vector
     #: By role and resource, what one member asks for.
@@ -41,7 +43,7 @@ def solve(problem: Problem, needed: int) -> Work[Vector]:
         fits[:, role] = _times(need, problem.room, problem.counts[role]) * problem.allowed[:, role]
     # The nodes that can take least go first, while there is still a choice of members for them.
     order = np.lexsort([*problem.room.T, fits.sum(axis=1), (fits > 0).sum(axis=1)])
-    search = _Search(problem.needs, problem.room[order], fits[order])
+    search = _LoadSearch(problem.needs, problem.room[order], fits[order])
     loads = np.zeros_like(fits)
     tries = [problem.counts]
     if needed < problem.counts.sum():
@@ -54,13 +56,15 @@ def solve(problem: Problem, needed: int) -> Work[Vector]:
 
 
 def _times(need: Vector, room: Vector, most: float | Vector) -> Vector:
-    """How many members with this `need` each row of `room` holds, up to `most`."""
+    """Return how many members with this `need` each row of `room` holds, up to `most`."""
     asked = need > 0
     times: Vector = np.floor(room[:, asked] / need[asked]).min(axis=1, initial=np.inf)
     return np.minimum(times, most)
 
 
-class _Search:
+class _LoadSearch:
+    """The search over one ordering of the nodes, with its bounds and its budget of steps."""
+
     def __init__(self, needs: Vector, room: Vector, fits: Vector) -> None:
         """`fits` has, by node and role, how many members the node holds if it has no others."""
         self._needs, self._room, self._fits = needs, room, fits
@@ -176,7 +180,7 @@ class _Search:
 
 
 def _values(loads: Vector, worth: Vector, left: Vector, counts: Vector) -> Vector:
-    """A role that lags counts for more, or the last nodes would have only awkward members left."""
+    """Return each load's worth. A lagging role counts more, or only awkward members are left."""
     values: Vector = loads @ (worth * (1 + 0.2 * left / np.maximum(counts, 1)))
     return values
 
@@ -192,5 +196,5 @@ def _every_count(times: Vector) -> tuple[Indexes, Vector]:
 
 
 def _first(counts: Vector, wanted: float) -> Vector:
-    """How many of each count, going down the first axis, it takes to make up `wanted`."""
+    """Return how many of each count, going down the first axis, it takes to make up `wanted`."""
     return np.clip(wanted - (np.cumsum(counts, axis=0) - counts), 0, counts)

@@ -14,11 +14,12 @@ from scheduler.state.vectors import Indexes
 
 
 def peer_rows(cluster: Cluster, key: GroupKey) -> Indexes:
+    """Return the node row of each of a gang's placed members that is staying."""
     return cluster.pods.columns.rows[cluster.groups.staying(key)]
 
 
 def topology_keys(framework: Framework, members: Sequence[Pod]) -> list[str]:
-    """The profile's, less those over which some member asks to be spread out."""
+    """Return the profile's topology keys, less those over which some member asks to be spread."""
     apart = {c.topology_key for pod in members for c in pod.spec.spread}
     for affinity in (pod.spec.pod_affinity for pod in members):
         apart |= {term.topology_key for term in affinity.forbidden}
@@ -28,8 +29,8 @@ def topology_keys(framework: Framework, members: Sequence[Pod]) -> list[str]:
     return list(keys[max((i + 1 for i, key in enumerate(keys) if key in apart), default=0) :])
 
 
-def favourites(framework: Framework, pod: Pod, evaluation: Evaluation) -> Indexes:
-    """The feasible nodes that best meet the pod's own preferences."""
+def preferred_nodes(framework: Framework, pod: Pod, evaluation: Evaluation) -> Indexes:
+    """Return the feasible nodes that best meet the pod's own preferences."""
     scored = Evaluation(evaluation.nodes, evaluation.rejections, evaluation.rows)
     framework.score(pod, scored)
     stated = np.zeros(len(scored.rows))
@@ -40,16 +41,17 @@ def favourites(framework: Framework, pod: Pod, evaluation: Evaluation) -> Indexe
 
 
 def near_peers(framework: Framework, pod: Pod, evaluation: Evaluation) -> Indexes:
-    """The feasible nodes in the tightest domain that has a peer, or else all of them."""
+    """Return the feasible nodes in the tightest domain that has a peer, or else all of them."""
     cluster = framework.cluster
     if pod.spec.group and len(peers := peer_rows(cluster, pod.spec.group.key)):
         columns = map(cluster.nodes.label, topology_keys(framework, [pod]))
-        liked = None
+        preferred = None
         for column in (column for column in columns if column.filled.any()):
-            liked = favourites(framework, pod, evaluation) if liked is None else liked
-            company = np.bincount(column.domains[peers], minlength=column.width)
-            company[MISSING] = 0
-            if most := (near := company[column.domains[liked]]).max():
-                rows: Indexes = liked[near == most]
+            if preferred is None:
+                preferred = preferred_nodes(framework, pod, evaluation)
+            peer_counts = np.bincount(column.domains[peers], minlength=column.width)
+            peer_counts[MISSING] = 0
+            if most := (near := peer_counts[column.domains[preferred]]).max():
+                rows: Indexes = preferred[near == most]
                 return rows
     return evaluation.rows

@@ -13,18 +13,20 @@ from scheduler.engine.gangs.layout import Placer, Work, may_need_peers, nominees
 from scheduler.engine.gangs.roles import Role, most_that_fit
 from scheduler.engine.preemption.evictions import going_soon
 from scheduler.engine.preemption.gang_victims import RunningGangs
-from scheduler.engine.preemption.history import PreemptionHistory
-from scheduler.engine.preemption.search import NoPlan, Plan, Preemption, evictable_pods, held_off
+from scheduler.engine.preemption.history import PreemptionHistory, eviction_unit
+from scheduler.engine.preemption.search import NoPlan, Plan, Preemption, evictable_pods, why_paused
 from scheduler.model.pod import Pod
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask
 
-_USELESS = NoPlan("no eviction of lower-priority pods would let the whole gang fit")
+_NO_VICTIMS = NoPlan("no eviction of lower-priority pods would let the whole gang fit")
 #: Arbitrary: members placed in all, in the search for victims that need not go after all.
-_MOST_SECOND_THOUGHTS = 2000
+_MOST_RETRIED = 2000
 
 
 class GangPlan(NamedTuple):
+    """A preemption that makes room for a whole gang."""
+
     #: The members' nodes, by UID.
     nodes: dict[str, str]
     #: Each pod that must go, with the UID of the member that it goes for.
@@ -38,35 +40,35 @@ def plan_for_gang(
     history: PreemptionHistory,
     nominated: Mapping[str, str],
 ) -> Work[GangPlan | NoPlan]:
-    """Every victim is less important than every member in the plan.
+    """Return a plan whose victims all rank below every member in it, or why there is none.
 
-    Otherwise it might go in vain, since its replacement could take a lesser member's room.
+    Otherwise a victim might go in vain, since its replacement could take a lesser member's room.
     """
-    refusal, highest = _USELESS, gang.priority
-    floors = {min(highest, role.outline.spec.priority) for role in roles}
+    refusal, highest = _NO_VICTIMS, gang.priority
+    floors = {min(highest, role.relaxed.spec.priority) for role in roles}
     for floor in sorted(floors, reverse=True):
-        able = [role for role in roles if role.outline.spec.priority >= floor]
-        search = _Search(placer, gang, floor, history)
+        able = [role for role in roles if role.relaxed.spec.priority >= floor]
+        search = _VictimSearch(placer, gang, floor, history)
         if (yield from most_that_fit(placer, able, placer.fresh(search.evictable))) < gang.missing:
             continue
         plan = yield from search.plan([pod for role in able for pod in role.members], nominated)
         if isinstance(plan, GangPlan):
             return plan
         refusal = plan if plan.retry_in < refusal.retry_in else refusal
-    return held_off(history, placer.cluster.clock()) or refusal
+    return why_paused(history, placer.cluster.clock()) or refusal
 
 
-def mended(
+def repaired_plan(
     placer: Placer, gang: Gang, plan: GangPlan, history: PreemptionHistory
 ) -> Work[GangPlan | None]:
-    """The plan for the cluster as it is now. A member whose room has gone looks for other room."""
+    """Return the plan for the cluster as it is now, moving members whose room has gone, or None."""
     members = [pod for pod in gang.waiting if pod.uid in plan.nodes]
     floor = min(gang.priority, *(pod.spec.priority for pod in members))
-    return (yield from _Search(placer, gang, floor, history).mend(plan, members))
+    return (yield from _VictimSearch(placer, gang, floor, history).repair(plan, members))
 
 
-class _Search:
-    """For victims that rank below `priority`."""
+class _VictimSearch:
+    """A search for victims below `priority` that make room for a gang."""
 
     def __init__(
         self, placer: Placer, gang: Gang, priority: int, history: PreemptionHistory
@@ -78,24 +80,23 @@ class _Search:
         self._last_search: tuple[Hashable, Iterator[Plan]] = None, iter(())
 
     def evictable(self) -> Indexes:
-        """The slots of all the pods that might go."""
+        """Return the slots of all the pods that might be evicted."""
         cluster, member = self._cluster, self._gang.waiting[0]
-        willing = evictable_pods(cluster, self._history)
-        evictable = willing & self._framework.victim_policy.candidates(self._priority)
+        unprotected = evictable_pods(cluster, self._history)
+        evictable = unprotected & self._framework.victim_policy.candidates(self._priority)
         if cluster.groups.placed:
-            evictable |= RunningGangs(self._framework, member, willing, self._priority).permitted
+            gangs = RunningGangs(self._framework, member, unprotected, self._priority)
+            evictable |= gangs.permitted
         return np.flatnonzero(evictable | self._going())
 
     def plan(self, members: Sequence[Pod], nominated: Mapping[str, str]) -> Work[GangPlan | NoPlan]:
-        """A gang is a dear victim for one member, but may be a cheap one for several."""
+        """Return the less harmful of two plans, since a victim gang may serve several members."""
         plan = yield from self._plan(members, nominated)
         if isinstance(plan, NoPlan) or len(plan.victims) < 2 or not self._may_break_a_gang():
             return plan
         self._for_many = True
         other = yield from self._plan(members, nominated)
-        return (
-            other if isinstance(other, GangPlan) and self._harm(other) < self._harm(plan) else plan
-        )
+        return min(plan, other, key=self._harm) if isinstance(other, GangPlan) else plan
 
     def _may_break_a_gang(self) -> bool:
         groups = self._cluster.groups
@@ -103,10 +104,10 @@ class _Search:
         return bool(self._framework.victim_policy.candidates(self._priority)[wide].any())
 
     def _harm(self, plan: GangPlan) -> tuple[float, ...]:
-        """The disruptions past budgets, the highest rank, the scarce resources and the pods."""
+        """Return a rank: budget violations, top priority, scarce resources, number of pods."""
         cluster, ranks = self._cluster, dict[Hashable, int]()
         for pod, _ in plan.victims:
-            unit = pod.spec.group.key if pod.spec.group else pod.uid
+            unit = eviction_unit(pod)
             ranks[unit] = min(pod.spec.priority, ranks.get(unit, pod.spec.priority))
         slots = cluster.pods.slots_of(pod.uid for pod, _ in plan.victims)
         covered, budgets, allowed = cluster.budgets.coverage(cluster.clock(), strict=False)
@@ -131,55 +132,50 @@ class _Search:
                 return plan
             by_uid = {pod.uid: pod for pod in members}
             if plan.victims and any(may_need_peers(by_uid[uid]) for uid in plan.nodes):
-                # A later member's victim may be the company that an earlier one counted on.
+                # A later member's victim may be a pod that an earlier one's affinity counted on.
                 if (sound := (yield from self._redone(plan, plan.victims, by_uid))) is None:
-                    return _USELESS
+                    return _NO_VICTIMS
                 plan = sound
             return (yield from self._spare(plan, by_uid))
 
-    def mend(self, old: GangPlan, members: Sequence[Pod]) -> Work[GangPlan | None]:
+    def repair(self, old: GangPlan, members: Sequence[Pod]) -> Work[GangPlan | None]:
+        """Return `old` adjusted to the cluster as it is now, or None."""
         kept = self._still_fit_to_go(old.victims)
         with self._without_those_going():
             with self._placer.trial() as trial:
                 for victim, _ in kept:
                     trial.evict(victim)
-                plan = yield from self._member_by_member(
-                    nominees_first(members, old.nodes), old.nodes
-                )
+                in_order = nominees_first(members, old.nodes)
+                plan = yield from self._member_by_member(in_order, old.nodes)
             if isinstance(plan, NoPlan):
                 return None
             used = set(plan.nodes.values())
             victims = [pair for pair in kept if pair[0].node_name in used or pair[0].spec.group]
             victims += plan.victims
-            if len(victims) == len(kept) + len(plan.victims) and not any(
-                map(may_need_peers, members)
-            ):
+            none_spared = len(victims) == len(kept) + len(plan.victims)
+            if none_spared and not any(map(may_need_peers, members)):
                 return GangPlan(plan.nodes, victims)
             return (yield from self._redone(plan, victims, {pod.uid: pod for pod in members}))
 
     def _still_fit_to_go(self, victims: Sequence[tuple[Pod, str]]) -> list[tuple[Pod, str]]:
-        """Their latest records, less those that went or changed, or whose gang would be in part."""
+        """Return the victims' latest records, less those that changed or would split a gang."""
         groups, kept = self._cluster.groups, []
         for victim, uid in victims:
             pod = self._cluster.pods.get(victim.uid)
             if pod and pod.spec == victim.spec and not pod.preempted:
                 kept.append((pod, uid))
-        lost = Counter(
-            pod.spec.group.key for pod, _ in kept if pod.spec.group and not pod.terminating
-        )
+        lost = Counter(p.spec.group.key for p, _ in kept if p.spec.group and not p.terminating)
         in_part = {k for k in lost if 0 < len(groups.staying(k)) - lost[k] < groups.minimums[k]}
-        return [
-            each for each in kept if not (each[0].spec.group and each[0].spec.group.key in in_part)
-        ]
+        return [each for each in kept if eviction_unit(each[0]) not in in_part]
 
     def _going(self) -> Mask:
-        """By slot, the victims of earlier plans that this one may count on."""
+        """Return a mask over slots of earlier plans' victims that this one may count on."""
         cluster, grace = self._cluster, self._framework.profile.max_grace_period
         return going_soon(cluster, grace) & evictable_pods(cluster, self._history)
 
     @contextmanager
     def _without_those_going(self) -> Iterator[None]:
-        """Earlier victims count as gone, so a plan that only awaits them still stands."""
+        """Delete earlier victims in a trial, so that a plan which only awaits them still stands."""
         with self._placer.trial() as trial:
             for slot in np.flatnonzero(self._going()).tolist():
                 trial.delete(self._cluster.pods.at(slot))
@@ -191,7 +187,7 @@ class _Search:
         placer, plan = self._placer, GangPlan({}, [])
         choose = placer.as_in(nominated, placer.tightest)
         self._last_search = None, iter(())
-        spare, refusal = len(members) - self._gang.missing, _USELESS
+        spare, refusal = len(members) - self._gang.missing, _NO_VICTIMS
         with placer.trial() as trial:
             for pod in members:
                 yield
@@ -215,20 +211,15 @@ class _Search:
     def _plan_for(self, pod: Pod) -> Plan | NoPlan:
         framework = self._placer.framework_for(pod)
         if not (pod.spec.may_preempt and framework.profile.preemption):
-            return _USELESS
+            return _NO_VICTIMS
         # A search ranks every node, so the members that are like this one need not repeat it.
-        (asked, runners_up), question = self._last_search, (pod.spec, self._placer.replays)
-        if asked == question and (plan := next(runners_up, None)) and self._holds(plan, pod):
+        (asked, alternatives), question = self._last_search, (pod.spec, self._placer.replays)
+        if asked == question and (plan := next(alternatives, None)) and self._holds(plan, pod):
             return plan
-        search = Preemption(
-            framework,
-            pod,
-            framework.nominated_pods_for(pod),
-            self._placer.random,
-            self._placer.others,
-            for_many=self._for_many,
-        )
-        self._last_search = question if self._is_local(pod) else None, search.runners_up()
+        random, others = self._placer.random, self._placer.others
+        nominated_pods = framework.nominated_pods_for(pod)
+        search = Preemption(framework, pod, nominated_pods, random, others, for_many=self._for_many)
+        self._last_search = question if self._is_local(pod) else None, search.equally_good_plans()
         return search.plan("", self._history, self._priority)
 
     def _holds(self, plan: Plan, pod: Pod) -> bool:
@@ -242,14 +233,14 @@ class _Search:
         return self._framework.relaxed(pod).spec == pod.spec
 
     def _spare(self, plan: GangPlan, members: Mapping[str, Pod]) -> Work[GangPlan]:
-        """A later member's victims may leave room enough for the earlier members too."""
+        """Return the plan without the victims that a later member's victims make unnecessary."""
         units = self._units([victim for victim, _ in plan.victims])
         # Where each member has a node to itself and no victim is in a gang, none frees another's.
         apart = len(set(plan.nodes.values())) == len(plan.nodes)
         apart &= all(self._is_local(members[uid]) for uid in plan.nodes)
         if len(units) < 2 or (apart and not any(pod.spec.group for pod, _ in plan.victims)):
             return plan
-        for unit in units[: _MOST_SECOND_THOUGHTS // len(plan.nodes)]:
+        for unit in units[: _MOST_RETRIED // len(plan.nodes)]:
             victims = [pair for pair in plan.victims if pair[0].uid not in unit]
             plan = (yield from self._redone(plan, victims, members)) or plan
         return plan
@@ -257,7 +248,7 @@ class _Search:
     def _redone(
         self, plan: GangPlan, victims: list[tuple[Pod, str]], members: Mapping[str, Pod]
     ) -> Work[GangPlan | None]:
-        """The plan as it works out once these victims are gone. None if it does not."""
+        """Return the plan as it works out once these victims are gone. None if it does not."""
         with self._placer.trial() as trial:
             for victim, _ in victims:
                 trial.delete(victim)
@@ -266,14 +257,14 @@ class _Search:
         return GangPlan(layout.nodes, victims) if len(layout.nodes) == len(plan.nodes) else None
 
     def _units(self, victims: Sequence[Pod]) -> list[set[str]]:
-        """What can be spared, the most deserving first: a broken gang as a whole, or one pod."""
+        """Return what can be spared, the most deserving first: a whole broken gang, or one pod."""
         going = {victim.uid for victim in victims}
         groups = self._cluster.groups
         keys = {pod.spec.group.key for pod in victims if pod.spec.group}
         broken = {key for key in keys if all(pod.uid in going for pod in groups.members(key))}
         units: dict[Hashable, list[Pod]] = {}
         for pod in victims:
-            key = pod.spec.group.key if pod.spec.group else None
+            key = eviction_unit(pod)
             units.setdefault(key if key in broken else pod.uid, []).append(pod)
         ranked = sorted(units.values(), key=lambda unit: (-len(unit), -unit[0].spec.priority))
         return [{pod.uid for pod in unit} for unit in ranked]

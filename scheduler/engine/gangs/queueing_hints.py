@@ -19,30 +19,26 @@ from scheduler.state.cluster import Cluster
 MEMBER_EVENT = "GangMemberUpdate"
 
 
-def causes_for(
-    cache: SchedulerCache, gang: Gang, verdict: GangDoesNotFit
+def rejectors_for(
+    cache: SchedulerCache, gang: Gang, result: GangDoesNotFit
 ) -> Iterator[frozenset[EnqueueExtensions]]:
-    """For each of `gang.waiting`."""
+    """Yield for each of `gang.waiting` what keeps it unschedulable, whose hints can wake it."""
     priority = gang.priority
-    closer = CloserToRoom(cache.cluster, frozenset(verdict.reservation.values()))
+    closer = CloserToRoom(cache.cluster, frozenset(result.reservation.values()))
     for pod in gang.waiting:
-        framework, diagnosis = cache.framework_for(pod), verdict.diagnosis_of(pod)
-        causes: set[EnqueueExtensions] = {
-            AnyFilter(framework),
-            *(diagnosis.plugins if diagnosis else ()),
-        }
-        if diagnosis is None:
-            causes.add(AnyRoom())
-        if verdict.reservation:
-            causes.add(closer)
-        if framework.profile.preemption and not isinstance(verdict.plan, GangPlan):
-            causes.add(ChanceToPreempt(framework, min(priority, pod.spec.priority)))
-        yield frozenset(causes)
+        framework, diagnosis = cache.framework_for(pod), result.diagnosis_of(pod)
+        rejectors: set[EnqueueExtensions] = {AnyFilter(framework)}
+        rejectors.update(diagnosis.plugins if diagnosis else [AnyRoom()])
+        if result.reservation:
+            rejectors.add(closer)
+        if framework.profile.preemption and not isinstance(result.plan, GangPlan):
+            rejectors.add(ChanceToPreempt(framework, min(priority, pod.spec.priority)))
+        yield frozenset(rejectors)
 
 
 @dataclass(frozen=True)
 class AnyRoom(EnqueueExtensions):
-    """`minResources` is a sum."""
+    """The hint for a gang short of its `minResources`, which room on any node may help."""
 
     def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:
@@ -55,7 +51,7 @@ class AnyRoom(EnqueueExtensions):
 
 @dataclass(frozen=True)
 class CloserToRoom(EnqueueExtensions):
-    """A reservation moves to wherever the gang would fit soonest.
+    """The hint for a reservation's holder, which moves to wherever it would fit soonest.
 
     Most pods that come and go on its nodes have no bearing on that, and a decision is dear.
     """

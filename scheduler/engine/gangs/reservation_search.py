@@ -19,26 +19,25 @@ from scheduler.state.vectors import Indexes, Mask, Vector
 
 #: Seconds after which to ask again for a reservation that nominated pods may have prevented.
 #: Nothing else would wake the gang, since a pod that takes its nominated room frees none.
-_NOMINEES_LAND = 30.0
+_NOMINEE_RETRY = 30.0
 
 
 class ReservationContext(NamedTuple):
-    """What a reservation can count on, besides the pods that can end."""
+    """What the search for room to reserve knows, besides which pods can end."""
 
     #: When a reservation last waited in vain on each node.
-    lapsed: Mapping[str, float]
+    expired_on: Mapping[str, float]
     #: The pods below this priority could be evicted, once the others have ended.
     preempts_below: float = -math.inf
 
     @classmethod
     def of(
-        cls, lapsed: Mapping[str, float], profile: Profile, pods: Sequence[Pod], priority: int
+        cls, expired_on: Mapping[str, float], profile: Profile, pods: Sequence[Pod], priority: int
     ) -> Self:
-        """Under strict budgets any pod may turn out to be one that cannot be evicted."""
+        """Return the context for some pods. Under strict budgets no eviction is counted on."""
         able = profile.preemption and not profile.strict_budgets
-        return cls(
-            lapsed, priority if able and all(p.spec.may_preempt for p in pods) else -math.inf
-        )
+        able = able and all(pod.spec.may_preempt for pod in pods)
+        return cls(expired_on, priority if able else -math.inf)
 
 
 def reservation_for(
@@ -46,16 +45,15 @@ def reservation_for(
     roles: Sequence[Role],
     needed: int,
     held: Mapping[str, str],
-    outlook: ReservationContext,
+    context: ReservationContext,
 ) -> Work[dict[str, str]]:
-    """Each member's node, by UID. Empty if they would not fit even once all pods end that can.
+    """Return members' nodes by UID, or none if they would not fit even once all pods end that can.
 
     `held` is where they have had room until now.
     """
     cluster, members = placer.cluster, [pod for role in roles for pod in role.members]
-    ending = placer.fresh(
-        lambda: _ending(placer.framework_for(members[0]), members[0], outlook.preempts_below)
-    )
+    framework = placer.framework_for(members[0])
+    ending = placer.fresh(lambda: _ending(framework, members[0], context.preempts_below))
     top = max(pod.spec.priority for pod in members)
     with placer.trial() as trial:
         # More important nominees come whatever is reserved, and may end like any other pod.
@@ -64,30 +62,30 @@ def reservation_for(
         if (yield from most_that_fit(placer, roles, ending)) < needed:
             return {}
         for order in (members, members[::-1]) if len(roles) > 1 else (members,):
-            access = _Access(cluster, members, held, outlook.lapsed)
+            access = _Access(cluster, members, held, context.expired_on)
             if nodes := (yield from _in_order(placer, order, needed, access, ending)):
                 return nodes
     return {}
 
 
-def retry_without_reservation(cluster: Cluster) -> float:
-    """The seconds after which to look again, where there was nothing to reserve."""
-    return _NOMINEES_LAND if cluster.nominations else math.inf
+def retry_delay(cluster: Cluster) -> float:
+    """Return the seconds after which to look again, where there was nothing to reserve."""
+    return _NOMINEE_RETRY if cluster.nominations else math.inf
 
 
 def _ending(framework: Framework, member: Pod, below: float) -> Indexes:
-    """The slots of the pods that can finish, are going or could be victims, but not of its gang."""
+    """Return the slots of the pods outside its gang that can end, are going or could be victims."""
     cluster, columns = framework.cluster, framework.cluster.pods.columns
-    mortal = columns.can_end | columns.preempted | np.isfinite(columns.due)
-    mortal |= framework.victim_policy.candidates(below)
-    mortal &= np.isfinite(columns.priority) & ~overdue(cluster)
+    ending = columns.can_end | columns.preempted | np.isfinite(columns.due)
+    ending |= framework.victim_policy.candidates(below)
+    ending &= np.isfinite(columns.priority) & ~overdue(cluster)
     if member.spec.group:
-        mortal[cluster.groups.staying(member.spec.group.key)] = False
-    return np.flatnonzero(mortal)
+        ending[cluster.groups.staying(member.spec.group.key)] = False
+    return np.flatnonzero(ending)
 
 
 class _Access:
-    """Where a member may wait for room.
+    """The nodes on which each member may wait for room.
 
     Beside a nominee the gang may keep what it had and no more. Otherwise the nominee would have
     to evict more, or move, only because the gang is waiting.
@@ -98,13 +96,13 @@ class _Access:
         cluster: Cluster,
         members: Sequence[Pod],
         held: Mapping[str, str],
-        lapsed: Mapping[str, float],
+        expired_on: Mapping[str, float],
     ) -> None:
         self._nodes = nodes = cluster.nodes
-        #: By node. The lower, the more promising.
-        self.lapsed: Vector = np.full(nodes.size, -np.inf)
-        for name in lapsed.keys() & nodes.rows.keys():
-            self.lapsed[nodes.rows[name]] = lapsed[name]
+        #: When a reservation last expired on each node. The earlier, the more promising the node.
+        self.expired_on: Vector = np.full(nodes.size, -np.inf)
+        for name in expired_on.keys() & nodes.rows.keys():
+            self.expired_on[nodes.rows[name]] = expired_on[name]
         closed = {nominee.node_name for nominee in cluster.nominations}
         self._open = cluster.nodes.present & ~cluster.nodes.named(closed)
         self._had: dict[Hashable, list[str]] = defaultdict(list)
@@ -133,7 +131,8 @@ def _in_order(
             yield
             evaluation = placer.filter(pod)
             if not len(rows := evaluation.rows):
-                rows = _soonest(placer, evaluation, access.nodes_for(pod), ending(), access.lapsed)
+                allowed = access.nodes_for(pod)
+                rows = _soonest(placer, evaluation, allowed, ending(), access.expired_on)
             if len(rows):
                 nodes[pod.uid] = placer.tightest_of(pod, rows)
                 access.take(pod, nodes[pod.uid])
@@ -144,9 +143,9 @@ def _in_order(
 
 
 def _soonest(
-    placer: Placer, evaluation: Evaluation, nodes: Mask, ending: Indexes, lapsed: Vector
+    placer: Placer, evaluation: Evaluation, nodes: Mask, ending: Indexes, expired_on: Vector
 ) -> Indexes:
-    """The nodes that are short of the least, among those that the pods in `ending` keep short.
+    """Return the nodes that lack least, among those that would do once the pods in `ending` end.
 
     One where a reservation has waited in vain comes last, since its pods do not end soon.
     """
@@ -160,5 +159,5 @@ def _soonest(
             nodes &= ~rejected | (np.bincount(rows, per_pod[ending], len(nodes)) >= excess)
             excess = np.where(rejected & nodes, excess, 0).clip(0)
             short += excess / max(1, excess.max())
-    nodes &= lapsed == lapsed.min(where=nodes, initial=np.inf)
+    nodes &= expired_on == expired_on.min(where=nodes, initial=np.inf)
     return np.flatnonzero(nodes & (short == short.min(where=nodes, initial=np.inf)))

@@ -16,13 +16,15 @@ _BETWEEN_PAUSES = 32
 
 
 class Role(NamedTuple):
+    """Members of a gang that can stand in for each other."""
+
     members: list[Pod]
     #: A member without the rules that filters `relax`. Where any fits, so does this.
-    outline: Pod
+    relaxed: Pod
 
 
 def roles_of(placer: Placer, members: Sequence[Pod]) -> Work[list[Role]]:
-    """The hardest to place come first, except that those who need company come last."""
+    """Group members into roles: the hardest to place first, but those with pod affinity last."""
     alike: dict[Hashable, list[Pod]] = {}
     for number, pod in enumerate(members, 1):
         if number % _BETWEEN_PAUSES == 0:
@@ -33,7 +35,7 @@ def roles_of(placer: Placer, members: Sequence[Pod]) -> Work[list[Role]]:
         yield
         spec = pods[0].spec
         role = Role(pods, placer.framework_for(pods[0]).relaxed(pods[0]))
-        nodes = len(placer.filter(role.outline).rows)
+        nodes = len(placer.filter(role.relaxed).rows)
         size = max((_share(placer, *each) for each in spec.requests.actual), default=0)
         ranked.append(((-spec.priority, bool(spec.pod_affinity.required), nodes, -size), role))
     return [role for _, role in sorted(ranked, key=lambda pair: pair[0])]
@@ -44,8 +46,8 @@ def _share(placer: Placer, name: str, amount: int) -> float:
 
 
 def capacity(placer: Placer, role: Role, nodes: Mask, gone: Indexes | None = None) -> Vector:
-    """At most how many of the role each of these nodes holds, once the pods in `gone` are."""
-    cluster, pod = placer.cluster, role.outline
+    """Return at most how many of the role each of these nodes holds, without the pods in `gone`."""
+    cluster, pod = placer.cluster, role.relaxed
     most: Vector = np.where(nodes, _PLENTY, 0.0)
     for name, amount in placer.framework_for(pod).needs(pod):
         free = cluster.room(name, pod.spec.priority)
@@ -57,10 +59,10 @@ def capacity(placer: Placer, role: Role, nodes: Mask, gone: Indexes | None = Non
 
 
 def most_that_fit(placer: Placer, roles: Sequence[Role], gone: Callable[[], Indexes]) -> Work[int]:
-    """A bound that spares a search member by member, where that could only fail."""
+    """Return an upper bound on the members that fit, which spares a search that could only fail."""
     total = 0
     for role in roles:
         yield
-        nodes = placer.framework_for(role.outline).filter(role.outline).within_reach()
+        nodes = placer.framework_for(role.relaxed).filter(role.relaxed).within_reach()
         total += min(len(role.members), int(capacity(placer, role, nodes, gone()).sum()))
     return total

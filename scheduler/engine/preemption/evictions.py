@@ -16,25 +16,25 @@ _LATE = 30.0
 
 
 def overdue(cluster: Cluster) -> Mask:
-    """By slot, the pods that should have gone by now. A finalizer or a dead kubelet keeps them."""
+    """Return a mask over slots of the pods kept past their time, as by a finalizer."""
     return cluster.pods.columns.due <= cluster.clock() - _LATE
 
 
 def going_soon(cluster: Cluster, max_grace_period: float) -> Mask:
-    """By slot, the victims that need no further order. One that just got it has no deadline yet."""
+    """Return a mask over slots of the victims that are going within a victim's grace period."""
     columns, latest = cluster.pods.columns, cluster.clock() + max_grace_period + _LATE
     return columns.preempted & ((columns.due <= latest) | np.isinf(columns.due))
 
 
-def lingers(pod: Pod, max_grace_period: float, now: float) -> bool:
-    """Whether it is terminating with a longer grace period than a victim gets."""
+def exceeds_grace_period(pod: Pod, max_grace_period: float, now: float) -> bool:
+    """Return whether a pod is terminating with a longer grace period than a victim gets."""
     return (pod.deletion_due or now) > now + max_grace_period + _LATE
 
 
 def seconds_until_overdue(
     cluster: Cluster, node_names: Iterable[str], victims: Sequence[Pod], max_grace_period: float
 ) -> float:
-    """When to look whether a plan still stands: once a victim that it awaits could be overdue."""
+    """Return the seconds until a victim that a plan awaits could be overdue."""
     columns = cluster.pods.columns
     awaited = columns.preempted & np.isfinite(columns.priority)
     awaited &= cluster.nodes.named(set(node_names))[columns.rows]
@@ -45,8 +45,8 @@ def seconds_until_overdue(
     return float(left.min(initial=math.inf)) + _LATE
 
 
-class Evictions:
-    """A victim counts as preempted from the decision until it is gone or reprieved."""
+class PendingEvictions:
+    """The victims, which count as preempted from the decision until they go or it is cancelled."""
 
     def __init__(self, cluster: Cluster, on_change: Callable[[Change | None], None]) -> None:
         self._cluster, self._on_change = cluster, on_change
@@ -59,15 +59,17 @@ class Evictions:
         return all(v.terminating for v in map(self._cluster.pods.get, self.preemptors) if v)
 
     def start(self, victim: Pod, preemptor_uid: str, max_grace_period: float) -> None:
+        """Mark a victim as preempted, and charge its budgets."""
         now, due = self._cluster.clock(), victim.deletion_due
         self.preemptors[victim.uid] = preemptor_uid
-        if lingers(victim, max_grace_period, now):
+        if exceeds_grace_period(victim, max_grace_period, now):
             due = now + max_grace_period
         self._cluster.update(replace(victim, preempted=True, deletion_due=due))
         if not victim.terminating:
             self._cluster.budgets.charge(victim, now)
 
-    def reprieve(self, uid: str) -> None:
+    def cancel(self, uid: str) -> None:
+        """Undo `start`."""
         del self.preemptors[uid]
         victim = self._cluster.pods.get(uid)
         if victim is None or victim.terminating:

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from scheduler.engine.preemption.victims import Stakes, position_in_run
+from scheduler.engine.preemption.victims import EvictionCosts, position_in_run
 from scheduler.framework.runner import Framework
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
@@ -14,13 +14,16 @@ from scheduler.state.vectors import Mask
 
 
 class RunningGangs:
-    """For a plan on one node. A gang can spare its members past `minMember`; one more breaks it.
+    """Which members of running gangs a plan on one node may evict, and at what cost.
 
-    A gang that breaks goes whole, and ranks as the least important member that it needs.
+    A gang can spare its members past `minMember`, and one more breaks it. A gang that breaks goes
+    whole, and ranks as the least important member that it needs.
     """
 
-    def __init__(self, framework: Framework, preemptor: Pod, willing: Mask, below: float) -> None:
-        """`willing` marks, by slot, the pods that could be evicted if they ranked `below`."""
+    def __init__(
+        self, framework: Framework, preemptor: Pod, unprotected: Mask, below: float
+    ) -> None:
+        """`unprotected` marks, by slot, the pods that could be evicted if they ranked `below`."""
         self._cluster = cluster = framework.cluster
         self._below = below
         placed, columns = cluster.groups.placed, cluster.pods.columns
@@ -39,32 +42,32 @@ class RunningGangs:
         self._ranks = np.full(len(placed), np.inf)
         least_needed = position_in_run(gangs) == spare[gangs]
         self._ranks[gangs[least_needed]] = columns.priority[slots[least_needed]]
-        refusing = np.bincount(gangs, ~willing[slots], len(placed)) > 0
+        refusing = np.bincount(gangs, ~unprotected[slots], len(placed)) > 0
         breakable = ~own & ~refusing & (self._ranks < below)
 
         # On each node, a gang can spare so many of the members that it ranks no lower than.
         shares = gangs * cluster.nodes.size + columns.rows[slots]
         order = np.argsort(shares, kind="stable")
         self._slots, self._gangs = slots, gangs = slots[order], gangs[order]
-        self._vital = vital = position_in_run(shares[order]) >= spare[gangs]
-        vital |= columns.priority[slots] > self._ranks[gangs]
-        evictable = willing & framework.victim_policy.candidates(below)
+        self._needed = needed = position_in_run(shares[order]) >= spare[gangs]
+        needed |= columns.priority[slots] > self._ranks[gangs]
+        evictable = unprotected & framework.victim_policy.candidates(below)
         #: Evicting any of these on one node breaks no gang.
         self._harmless = evictable.copy()
-        self._harmless[slots[vital]] = False
-        #: Those, and any member of a gang that can spare some. Too many of them would break it.
+        self._harmless[slots[needed]] = False
+        #: The harmless pods, and any member of a gang that can spare some. Too many would break it.
         self.risky = evictable.copy()
         self.risky[slots[spare[gangs] == 0]] = False
         #: The harmless, and the members of gangs that may be broken.
         self.permitted = self._harmless.copy()
         self.permitted[slots[breakable[gangs]]] = True
 
-    def stakes(self, alone: Stakes, *, by_node: bool) -> Stakes:
-        """What each eviction costs, given that a member that is needed takes its gang with it.
+    def costs(self, alone: EvictionCosts, *, by_node: bool) -> EvictionCosts:
+        """Return what each eviction costs, given that a needed member takes its gang with it.
 
         `by_node` counts only what the gang has on the member's node.
         """
-        slots, gangs = self._slots[self._vital], self._gangs[self._vital]
+        slots, gangs = self._slots[self._needed], self._gangs[self._needed]
         priority, pods = alone.priority.copy(), np.ones(len(alone.priority))
         priority[slots], pods[slots] = self._ranks[gangs], self._sizes[gangs]
         if by_node:
@@ -78,19 +81,20 @@ class RunningGangs:
         return alone._replace(priority=priority, scarce=scarce, gangs=(units, pods))
 
     def broken_by(self, victims: Sequence[Pod]) -> list[GroupKey]:
-        """The gangs that must go whole if these pods do."""
+        """Return the gangs that must go whole if these pods do."""
         staying = [pod for pod in victims if not (pod.terminating or pod.preempted)]
         members = [(pod.spec.group.key, pod.spec.priority) for pod in staying if pod.spec.group]
         lost = Counter(key for key, _ in members)
         # A member that outranks the preemptor can be evicted only for its gang's low rank.
-        beheaded = {key for key, priority in members if priority >= self._below}
+        outranking = {key for key, priority in members if priority >= self._below}
         groups = self._cluster.groups
         return [
             key
             for key in lost
-            if key in beheaded or len(groups.staying(key)) - lost[key] < groups.minimums[key]
+            if key in outranking or len(groups.staying(key)) - lost[key] < groups.minimums[key]
         ]
 
     def rule_out(self, keys: Sequence[GroupKey]) -> None:
+        """Stop permitting the evictions that would break these gangs."""
         for slots in map(self._cluster.groups.staying, keys):
             self.permitted[slots] = self._harmless[slots]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.instructions import Evict
-from scheduler.engine.preemption.evictions import lingers
+from scheduler.engine.preemption.evictions import exceeds_grace_period
 from scheduler.engine.queue.queue import QueuedPodInfo
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
@@ -22,20 +22,18 @@ def evict(cache: SchedulerCache, victims: Sequence[tuple[Pod, QueuedPodInfo]]) -
     violated = cache.cluster.budgets.violated_by(deleted, now)
     orders: dict[QueuedPodInfo, list[Pod]] = {}
     for victim, preemptor in victims:
-        slow = lingers(victim, grace, now)
+        slow = exceeds_grace_period(victim, grace, now)
         if not (slow or victim.uid in due):
             continue
         if victim.uid in cache.unsent:
             # It has no Binding yet, so it can go back to the queue unharmed.
-            when = (
-                f"while it waited for its {cache.pre_binds.subject_of(victim.uid)}"
-                if victim.uid in cache.pre_binds
-                else "before it was bound"
-            )
+            when = "before it was bound"
+            if victim.uid in cache.pre_binds:
+                when = f"while it waited for its {cache.pre_binds.subject_of(victim.uid)}"
             cache.forget(victim.uid, f"preempted {when}")
         elif cache.cluster.pods.get(victim.uid):
             if victim.spec.scheduler_name not in cache.frameworks:
-                cache.others.expect_a_replacement(victim, gone=False)
+                cache.others.expect_replacement(victim, gone=False)
             cache.evictions.start(victim, preemptor.pod.uid, grace)
             if slow or not victim.terminating:
                 orders.setdefault(preemptor, []).append(victim)

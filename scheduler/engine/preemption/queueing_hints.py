@@ -1,4 +1,4 @@
-"""What wakes a parked pod for another reason than that the plugin which rejected it relents."""
+"""Queueing hints that wake a pod although the filter that rejected it still would."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from scheduler.state.changes import (
 
 @dataclass(frozen=True)
 class AnyFilter(EnqueueExtensions):
-    """A new place for any of a gang's members may help, since its room can go to another."""
+    """The hints of all filters, for a gang's member: moving it may free room for another."""
 
     framework: Framework
 
@@ -44,7 +44,7 @@ class AnyFilter(EnqueueExtensions):
 
 @dataclass(frozen=True)
 class ChanceToPreempt(AnyFilter):
-    """Evictions may lift the first rejection of a node, so the later ones matter too."""
+    """The hints for a pod that might preempt, where every rejection of a node matters."""
 
     priority: int
 
@@ -74,16 +74,16 @@ class ChanceToPreempt(AnyFilter):
 
     def _may_have_lowered_a_gang(self, change: PodChange | GroupChange) -> bool:
         groups = self.framework.cluster.groups
-        return any(self._straddles(key) for each in change for key in groups.concerned_by(each))
+        return any(self._straddles(key) for each in change for key in groups.gangs_of(each))
 
     def _straddles(self, key: GroupKey) -> bool:
-        """Whether the gang's lesser members could take others with them that are no victims."""
+        """Return whether only some of a gang's members are victims, which could take the rest."""
         staying = self.framework.cluster.groups.staying(key)
         lower = self.framework.victim_policy.candidates(self.priority)[staying]
         return bool(lower.any() and not lower.all())
 
     def _room_beside(self, changed: Pod) -> QueueingHint | None:
-        """The pods for which that pod's node has the resources, less its possible victims."""
+        """Return the hint for the pods that would fit on that pod's node after evictions."""
         # Where a possible victim goes by itself, as much can be freed as before.
         if changed.spec.priority < self.priority and not self.framework.profile.strict_budgets:
             return None

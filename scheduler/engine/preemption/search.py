@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.engine.other_schedulers import OtherSchedulers
-from scheduler.engine.preemption.backlog import refilled_nodes
 from scheduler.engine.preemption.evictions import going_soon, overdue
 from scheduler.engine.preemption.gang_victims import RunningGangs
 from scheduler.engine.preemption.history import PreemptionHistory
-from scheduler.engine.preemption.victims import Stakes, VictimTable
+from scheduler.engine.preemption.victims import EvictionCosts, VictimTable
 from scheduler.framework.filter import Relief
 from scheduler.framework.runner import Framework
 from scheduler.model.groups import GroupKey
@@ -32,22 +31,28 @@ _MOST_GANGS_RULED_OUT = 8
 _MOST_WORK = 20_000
 #: What running the filters costs whatever the pod, in the same measure.
 _FILTER_WORK = 10
+#: Arbitrary: so many of the most common shapes of pod stand for another scheduler's backlog.
+_SHAPES_TRIED = 8
 
 
 class Plan(NamedTuple):
+    """A preemption: the node for the pod, and the victims that make room there."""
+
     node_name: str
-    #: Those that must go, some of which may be going already.
+    #: The pods that must go, some of which may be going already.
     victims: tuple[Pod, ...]
 
 
 class NoPlan(NamedTuple):
+    """The reason why no preemption was found."""
+
     #: To follow the failure sentence.
     why: str
     #: Seconds after which time alone may have changed that.
     retry_in: float = math.inf
 
 
-_USELESS = NoPlan("no eviction of lower-priority pods would let this pod fit")
+_NO_VICTIMS = NoPlan("no eviction of lower-priority pods would let this pod fit")
 _OVER_BUDGET = NoPlan(
     "found no way to make room that would not violate a PodDisruptionBudget", CHARGE_SECONDS
 )
@@ -75,12 +80,11 @@ def evictable_pods(cluster: Cluster, history: PreemptionHistory) -> Mask:
     return evictable
 
 
-def held_off(history: PreemptionHistory, now: float) -> NoPlan | None:
-    """Why a preemptor that has evicted in vain may not evict whom it likes, if it may not."""
+def why_paused(history: PreemptionHistory, now: float) -> NoPlan | None:
+    """Return why a preemptor that has evicted in vain may not evict freely, or None if it may."""
     if now < history.avoid_competitors_until:
-        return NoPlan(
-            f"{STOPPED} keeps filling {_WHAT_WOULD_HELP}", history.avoid_competitors_until - now
-        )
+        left = history.avoid_competitors_until - now
+        return NoPlan(f"{STOPPED} keeps filling {_WHAT_WOULD_HELP}", left)
     if now < history.paused_until:
         why = f"{PAUSED}, since this pod could not be bound after it last evicted others"
         return NoPlan(why, history.paused_until - now)
@@ -88,13 +92,13 @@ def held_off(history: PreemptionHistory, now: float) -> NoPlan | None:
 
 
 class Preemption:
-    """The search for one pod. `rivals` are as in `Framework.nominated_pods_for`."""
+    """The search for one pod's victims. `nominated_pods` is from `Framework.nominated_pods_for`."""
 
     def __init__(
         self,
         framework: Framework,
         pod: Pod,
-        rivals: Sequence[Pod],
+        nominated_pods: Sequence[Pod],
         random: Random,
         others: OtherSchedulers | None = None,
         *,
@@ -103,10 +107,10 @@ class Preemption:
         """`for_many` takes it that other members will use what a victim gang frees elsewhere."""
         self._others, self._for_many = others, for_many
         self._framework, self._cluster = framework, framework.cluster
-        self._pod, self._rivals, self._random = pod, rivals, random
+        self._pod, self._nominated_pods, self._random = pod, nominated_pods, random
         profile, columns = framework.profile, framework.cluster.pods.columns
         self._strict = profile.strict_budgets
-        self._stakes = Stakes(
+        self._costs = EvictionCosts(
             columns.priority,
             framework.scarce.held(),
             free=going_soon(self._cluster, profile.max_grace_period),
@@ -114,7 +118,7 @@ class Preemption:
             avoided=framework.adjuster.avoided_nodes(pod) if framework.adjuster else None,
         )
         self._confirmed: tuple[VictimTable, Indexes] | None = None
-        self._filter_work = _FILTER_WORK + sum(each.spec.size for each in (pod, *rivals))
+        self._filter_work = _FILTER_WORK + sum(each.spec.size for each in (pod, *nominated_pods))
         self._work = 0
         #: The nodes where room would stay free, and whether another would have done.
         self._open: Mask = self._cluster.nodes.present
@@ -123,8 +127,8 @@ class Preemption:
     def plan(
         self, nominated_node: str, history: PreemptionHistory, below: float = math.inf
     ) -> Plan | NoPlan:
-        """Victims rank lower than the pod's priority, and lower than `below`."""
-        hindrance = held_off(history, now := self._cluster.clock())
+        """Return the best plan whose victims rank below the pod and `below`, or why none is."""
+        hindrance = why_paused(history, now := self._cluster.clock())
         if hindrance and now < history.paused_until:
             return hindrance
         plan = self._plan(nominated_node, history, min(below, self._pod.spec.priority))
@@ -132,25 +136,25 @@ class Preemption:
 
     def _plan(self, nominated_node: str, history: PreemptionHistory, below: float) -> Plan | NoPlan:
         cluster, columns = self._cluster, self._cluster.pods.columns
-        willing = evictable_pods(cluster, history)
-        evictable = willing & self._framework.victim_policy.candidates(below)
+        unprotected = evictable_pods(cluster, history)
+        evictable = unprotected & self._framework.victim_policy.candidates(below)
         if (row := cluster.nodes.rows.get(nominated_node)) is not None:
             # A plan that only needs its victims to finish going still stands. One of them may
             # outrank this pod, if its gang did not.
-            leaving = willing & columns.preempted & (columns.rows == row)
+            leaving = unprotected & columns.preempted & (columns.rows == row)
             if isinstance(plan := self._search(leaving), Plan):
                 return plan
         if self._others:
-            self._open = ~refilled_nodes(self._framework, self._others, self._pod)
+            self._open = ~_contested_nodes(self._framework, self._others, self._pod)
         if self._framework.profile.gangs and cluster.groups.placed:
-            gangs = RunningGangs(self._framework, self._pod, willing, below)
+            gangs = RunningGangs(self._framework, self._pod, unprotected, below)
             plan = self._search_among_gangs(gangs, evictable)
         else:
             plan = self._search(evictable)
         return _BACKLOG if isinstance(plan, NoPlan) and self._passed_over else plan
 
-    def runners_up(self) -> Iterator[Plan]:
-        """After `plan`: others as good on other nodes, by the sums alone, that touch no gang.
+    def equally_good_plans(self) -> Iterator[Plan]:
+        """After `plan`, yield plans on other nodes that touch no gang, and are as good by the sums.
 
         They hold for as long as no pod leaves those nodes.
         """
@@ -163,7 +167,7 @@ class Preemption:
                 yield Plan(cluster.nodes.by_row[row].name, victims)
 
     def _search_among_gangs(self, gangs: RunningGangs, evictable: Mask) -> Plan | NoPlan:
-        self._stakes = gangs.stakes(self._stakes, by_node=self._for_many)
+        self._costs = gangs.costs(self._costs, by_node=self._for_many)
         for _ in range(_MOST_GANGS_RULED_OUT):
             if isinstance(plan := self._search(gangs.permitted), NoPlan):
                 break
@@ -181,7 +185,7 @@ class Preemption:
         return unbound if isinstance(unbound, NoPlan) else _GANGS_STAY
 
     def _with_whole_gangs(self, plan: Plan, broken: Sequence[GroupKey]) -> Plan | None:
-        """What is left of a broken gang would only hold its room. None if it cannot all go."""
+        """Return the plan with all members of the gangs that it breaks, or None if some stay."""
         cluster, self._confirmed = self._cluster, None  # Pods leave other nodes too.
         members = {pod.uid: pod for key in broken for pod in cluster.groups.members(key)}
         others = [pod for pod in plan.victims if pod.uid not in members]
@@ -208,35 +212,29 @@ class Preemption:
     def _search(self, evictable: Mask) -> Plan | NoPlan:
         cluster, size, self._confirmed = self._cluster, self._cluster.nodes.size, None
         if not len(slots := np.flatnonzero(evictable)) or self._work > 2 * _MOST_WORK:
-            return _USELESS
+            return _NO_VICTIMS
         rows = cluster.pods.columns.rows[slots]
-        hopeful = cluster.nodes.present & (np.bincount(rows, minlength=size) > 0)
+        candidates = cluster.nodes.present & (np.bincount(rows, minlength=size) > 0)
         reliefs: list[Relief] = []
         # Nominated pods may never arrive, so the victims must be enough with them and without.
-        for landed in ((), self._rivals) if self._rivals else ((),):
+        for landed in ((), self._nominated_pods) if self._nominated_pods else ((),):
             with Trial(cluster) as trial:
                 trial.add_nominated(landed)
-                reliefs += self._narrow(hopeful, slots, rows)
-        self._passed_over |= bool((hopeful & ~self._open).any())
-        if not (hopeful := hopeful & self._open).any():
-            return _USELESS
-        binding = [relief for relief in reliefs if (relief.excess[hopeful] > 0).any()]
+                reliefs += self._narrow(candidates, slots, rows)
+        self._passed_over |= bool((candidates & ~self._open).any())
+        if not (candidates := candidates & self._open).any():
+            return _NO_VICTIMS
+        binding = [relief for relief in reliefs if (relief.excess[candidates] > 0).any()]
         coverage = cluster.budgets.coverage(cluster.clock(), strict=self._strict)
-        slots = slots[hopeful[rows]]
+        slots = slots[candidates[rows]]
         if not self._strict:
-            return self._confirm(self._tabulate(slots, binding, coverage)) or _USELESS
+            return self._confirm(slots, binding, coverage) or _NO_VICTIMS
         slots = self._within_budgets(slots, binding, coverage)
         # kube-scheduler's order may spend a budget on two small pods where one large would do.
         for by_size in (False, True) if len(slots) else ():
-            if plan := self._confirm(self._tabulate(slots, binding, coverage, by_size=by_size)):
+            if plan := self._confirm(slots, binding, coverage, by_size=by_size):
                 return plan
-        return _OVER_BUDGET if len(coverage.slots) else _USELESS
-
-    def _tabulate(
-        self, slots: Indexes, reliefs: Sequence[Relief], coverage: Coverage, by_size: bool = False
-    ) -> VictimTable:
-        columns, size = self._cluster.pods.columns, self._cluster.nodes.size
-        return VictimTable(columns, slots, self._stakes, reliefs, coverage, size, by_size=by_size)
+        return _OVER_BUDGET if len(coverage.slots) else _NO_VICTIMS
 
     def _within_budgets(
         self, slots: Indexes, reliefs: Sequence[Relief], coverage: Coverage
@@ -251,21 +249,31 @@ class Preemption:
             slots = slots[(np.bincount(rows, relief.per_pod[slots], size) >= relief.excess)[rows]]
         return slots
 
-    def _narrow(self, hopeful: Mask, slots: Indexes, rows: Indexes) -> Iterator[Relief]:
-        """Strike from `hopeful` the nodes where evicting all of `slots` would not do."""
+    def _narrow(self, candidates: Mask, slots: Indexes, rows: Indexes) -> Iterator[Relief]:
+        """Strike from `candidates` the nodes where evicting all of `slots` would not do."""
         self._work += self._filter_work
         evaluation = self._framework.filter(self._pod)
-        hopeful &= evaluation.within_reach()
+        candidates &= evaluation.within_reach()
         for _, rejection in evaluation.rejections:
-            if rejection.relief and hopeful.any():
+            if rejection.relief and candidates.any():
                 relief = rejection.relief()
-                hopeful &= np.bincount(rows, relief.per_pod[slots], len(hopeful)) >= relief.excess
+                freed = np.bincount(rows, relief.per_pod[slots], len(candidates))
+                candidates &= freed >= relief.excess
                 yield relief
 
-    def _confirm(self, table: VictimTable) -> Plan | None:
-        """Put the best node's victims to the real filters, until the sums and they agree."""
+    def _confirm(
+        self,
+        slots: Indexes,
+        reliefs: Sequence[Relief],
+        coverage: Coverage,
+        *,
+        by_size: bool = False,
+    ) -> Plan | None:
+        """Return the best plan by the sums that the real filters confirm, or None."""
+        columns, size = self._cluster.pods.columns, self._cluster.nodes.size
+        table = VictimTable(columns, slots, self._costs, reliefs, coverage, size, by_size=by_size)
         generator = np.random.default_rng(self._random.getrandbits(32))
-        shuffled = generator.permutation(self._cluster.nodes.size)
+        shuffled = generator.permutation(size)
         tried: dict[int, Plan] = {}
         while len(ranking := table.ranking(shuffled, strict=self._strict)):
             if self._tried_enough(len(tried)):
@@ -290,7 +298,7 @@ class Preemption:
         return nodes >= _MOST_TRIALS or (nodes > 0 and self._work > 2 * _MOST_WORK)
 
     def _try_node(self, row: int, pods: Sequence[Pod], expected: list[bool]) -> list[bool]:
-        """Which of these pods must go. None does if even all of them are not enough.
+        """Return for each of these pods whether it must go. None must if even all are not enough.
 
         Where putting each back would cost too much, it only checks that the `expected` are enough.
         """
@@ -316,4 +324,25 @@ class Preemption:
 
     def _fits(self, row: int) -> bool:
         self._work += self._filter_work
-        return row in self._framework.filter(self._pod, self._rivals).rows
+        return row in self._framework.filter(self._pod, self._nominated_pods).rows
+
+
+def _contested_nodes(framework: Framework, others: OtherSchedulers, pod: Pod) -> Mask:
+    """Return a mask of the nodes where another scheduler's backlog would fill any room made.
+
+    More of its pods must wait than the node holds, each fitting in what this pod needs. Fewer would
+    cost one eviction too many at most, and must not keep the pod from preempting.
+    """
+    cluster, asked = framework.cluster, dict(pod.spec.requests.actual)
+    wanted = {name: np.zeros(cluster.nodes.size) for name in asked}
+    for sample, count in others.short_of_room(_SHAPES_TRIED):
+        nodes = framework.filter(sample, built_in=True).within_reach()
+        requests = dict(sample.spec.requests.actual)
+        for name, amount in requests.items():
+            nodes &= np.maximum(cluster.resources[name].free, asked.get(name, 0)) >= amount
+        for name in wanted.keys() & requests.keys():
+            wanted[name] += nodes * (count * requests[name])
+    room_taken = np.zeros(cluster.nodes.size, np.bool_)
+    for name, amounts in wanted.items():
+        room_taken |= amounts > cluster.resources[name].allocatable
+    return room_taken

@@ -18,8 +18,8 @@ from scheduler.state.vectors import Indexes, Mask, Vector
 _START_BITS = 29
 
 
-class Stakes(NamedTuple):
-    """By slot, what is lost with each pod."""
+class EvictionCosts(NamedTuple):
+    """What is lost by evicting each placed pod, as arrays over slots."""
 
     priority: Vector
     #: The units of scarce resources that it holds. None where no node has any.
@@ -34,13 +34,13 @@ class Stakes(NamedTuple):
 
 
 class VictimTable:
-    """One element a pod that might be evicted, ordered by node and then as they are put back."""
+    """The pods that might be evicted, ordered by node and then as they are put back."""
 
     def __init__(
         self,
         columns: PodColumns,
         slots: Indexes,
-        stakes: Stakes,
+        costs: EvictionCosts,
         reliefs: Sequence[Relief],
         coverage: Coverage,
         size: int,
@@ -52,10 +52,10 @@ class VictimTable:
         `by_size` puts the smallest back first, whatever their importance, so that the fewest are
         evicted.
         """
-        self._stakes = stakes
+        self._costs = costs
         self._harm: Sequence[Vector] = ()
         self._columns, self._coverage, self._size = columns, coverage, size
-        importance = importance_of(columns, stakes.priority, slots)
+        importance = importance_of(columns, costs.priority, slots)
         order = np.argsort(importance)
         slots, levels = slots[order], importance[order] >> _START_BITS + 1
         if by_size:
@@ -63,8 +63,8 @@ class VictimTable:
             self._arrange(slots[np.lexsort([*sizes, columns.preempted[slots]])], reliefs, by_size)
             return
         # Among pods of one priority, those that take the most with them are put back first.
-        pods = [-stakes.gangs[1][slots]] if stakes.gangs else []
-        held = None if stakes.scarce is None else stakes.scarce[slots]
+        pods = [-costs.gangs[1][slots]] if costs.gangs else []
+        held = None if costs.scarce is None else costs.scarce[slots]
         if held is None or not held.any():
             self._arrange(slots[np.lexsort([*pods, levels])] if pods else slots, reliefs)
             return
@@ -101,10 +101,11 @@ class VictimTable:
         self.evicted = np.where(changed, self.evicted, old[2])
 
     def on_node(self, row: int) -> slice:
+        """Return the part of the table's arrays that is about one node."""
         return slice(*np.searchsorted(self.rows, [row, row + 1]))
 
     def ranking(self, shuffled: Indexes, *, strict: bool) -> Indexes:
-        """The nodes where evictions would do, best first. Ties keep their order in `shuffled`."""
+        """Return the nodes where evictions would do, best first, and ties as in `shuffled`."""
         keys = self.ranking_keys(strict=strict)
         self._harm = keys[:-1]
         useful = np.bincount(self.rows[self.evicted], minlength=self._size) > 0
@@ -115,11 +116,11 @@ class VictimTable:
         return nodes[np.lexsort(telling)] if telling else nodes
 
     def ranking_keys(self, *, strict: bool) -> tuple[Vector, ...]:
-        """The harm that each node's evictions do, the gravest kind first."""
-        columns, stakes = self._columns, self._stakes
-        costly = self.evicted & ~stakes.free[self.slots]
+        """Return the harm that each node's evictions do, the gravest kind first."""
+        columns, costs = self._columns, self._costs
+        costly = self.evicted & ~costs.free[self.slots]
         slots, rows = self.slots[costly], self.rows[costly]
-        priority = stakes.priority[slots]
+        priority = costs.priority[slots]
         top = np.full(self._size, -np.inf)
         np.maximum.at(top, rows, priority)
         at_top = priority == top[rows]
@@ -130,12 +131,12 @@ class VictimTable:
             return np.bincount(rows, values, self._size).astype(np.float64, copy=False)
 
         counted = pods = np.ones(len(slots))
-        if stakes.gangs:
-            units, sizes = stakes.gangs
+        if costs.gangs:
+            units, sizes = costs.gangs
             counted = np.zeros(len(slots))
             counted[np.unique(units[slots] * self._size + rows, return_index=True)[1]] = 1
             pods = counted * sizes[slots]
-        scarce = 0 if stakes.scarce is None else stakes.scarce[slots]
+        scarce = 0 if costs.scarce is None else costs.scarce[slots]
         to_go = self.evicted & ~columns.preempted[self.slots]
         return (
             per_node((self._over_budget(to_go) if strict else self._protected)[costly]),
@@ -144,13 +145,13 @@ class VictimTable:
             per_node((priority + 2**31) * pods),
             per_node(pods),
             per_node(columns.pinned[slots]),
-            np.zeros(self._size) if stakes.avoided is None else stakes.avoided,
-            per_node(stakes.slow[slots]),
+            np.zeros(self._size) if costs.avoided is None else costs.avoided,
+            per_node(costs.slow[slots]),
             -earliest,
         )
 
     def as_good_as(self, ranking: Indexes) -> Indexes:
-        """The nodes after the first that do no more harm, and whose victims no budget covers."""
+        """Return the later nodes that do no more harm than the first, and touch no budget."""
         covered = np.zeros(self._size, np.bool_)
         covered[self.rows[self._covered(self.evicted)[0]]] = True
         rest = ranking[1:][~covered[ranking[1:]]]
@@ -159,6 +160,7 @@ class VictimTable:
         return rest
 
     def victims_on(self, row: int) -> Indexes:
+        """Return the slots of the pods to evict on one node."""
         span = self.on_node(row)
         return self.slots[span][self.evicted[span]]
 
@@ -167,7 +169,7 @@ class VictimTable:
         return np.argsort(rows.astype(np.uint16) if self._size <= 2**16 else rows, kind="stable")
 
     def _over_budget(self, going: Mask) -> Mask:
-        """If these pods went in this order, each node's on their own: which break a budget."""
+        """Return which of these pods would violate a budget, if each node's went in this order."""
         over = np.zeros(len(self.slots), np.bool_)
         if not len(self._coverage.slots):
             return over
@@ -206,9 +208,10 @@ class VictimTable:
 
 
 def importance_of(columns: PodColumns, priority: Vector, slots: Indexes) -> Indexes:
-    """Lowest for the pod that most deserves to stay. One integer sorts far faster than four keys.
+    """Return one sort key for each pod, lowest for the one that most deserves to stay.
 
-    In order: not preempted already, higher priority, pinned to its node, started earlier.
+    In order: not preempted already, higher priority, pinned to its node, started earlier. One
+    integer sorts far faster than four keys.
     """
     started, never = columns.started[slots], 2**_START_BITS - 1
     newest = started.max(where=np.isfinite(started), initial=0)
@@ -226,7 +229,7 @@ def _differ_on_some_node(values: Vector, rows: Indexes, size: int) -> bool:
 
 
 def position_in_run(values: Indexes) -> Indexes:
-    """How many equal values stand just before each."""
+    """Return how many equal values stand just before each."""
     index = np.arange(len(values))
     starts = np.diff(values, prepend=-1) != 0
     return index - np.maximum.accumulate(index * starts)

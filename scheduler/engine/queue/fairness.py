@@ -14,7 +14,7 @@ _BEFORE_EQUALS, _BEFORE_ALL = 1.0, 2.0
 _SHARE = 0.1
 
 
-class _Allowance:
+class _LeakyBuckets:
     """A leaky bucket of seconds for each namespace."""
 
     def __init__(self, seconds: float) -> None:
@@ -24,7 +24,7 @@ class _Allowance:
         self._prune_at = 64
 
     def spend(self, namespace: str, seconds: float, now: float) -> bool:
-        """Return whether the bucket is over its brim."""
+        """Add seconds to a namespace's bucket, and return whether it overflows."""
         empty_at = max(self._empty_at.get(namespace, now), now) + seconds / _SHARE
         # Time that nobody else wanted is not held against it for long.
         self._empty_at[namespace] = min(empty_at, now + 1.5 * self._depth)
@@ -34,40 +34,44 @@ class _Allowance:
         return empty_at - now > self._depth
 
     def excess(self, namespace: str, now: float) -> float:
+        """Return for how many more seconds a namespace's bucket overflows."""
         return max(0.0, self._empty_at.get(namespace, now) - now - self._depth)
 
 
-class Shares:
+class TimeShares:
     """How much of the engine's time each namespace has had lately."""
 
     def __init__(self) -> None:
         #: Namespaces whose pods are not to be decided at all.
         self.held_back: frozenset[str] = frozenset()
-        #: Those, and the ones that may have had more than their share.
+        #: The namespaces that are held back, or may have had more than their share.
         self.behind: set[str] = set()
-        self._spent, self._wasted = _Allowance(_BEFORE_EQUALS), _Allowance(_BEFORE_ALL)
+        self._spent, self._wasted = _LeakyBuckets(_BEFORE_EQUALS), _LeakyBuckets(_BEFORE_ALL)
 
     def spend(self, namespace: str, seconds: float, now: float, *, placed: bool) -> None:
+        """Charge a namespace for the seconds of a decision, which may have `placed` a pod."""
         over = self._spent.spend(namespace, seconds, now)
         over |= not placed and self._wasted.spend(namespace, seconds, now)
         if over and namespace not in self.behind:
-            self.forgive(now)
+            self.drop_recovered(now)
             self.behind.add(namespace)
 
     def hold_back(self, namespaces: frozenset[str]) -> None:
+        """Set the namespaces whose pods are not to be decided at all."""
         self.held_back = namespaces
         self.behind |= namespaces
 
     def wasteful(self, namespace: str, now: float) -> bool:
-        """Whether it has spent so long on pods that were not placed that it yields to anyone."""
+        """Return whether a namespace spent so long on unplaced pods that it yields to anyone."""
         return namespace in self.behind and self._wasted.excess(namespace, now) > 0
 
     def demoted(self, namespace: str, rank: Rank, now: float) -> Rank:
-        """Where a pod of this rank stands among other namespaces' pods."""
+        """Return the rank among other namespaces' pods of a pod that has this one in its own."""
         wasted = self._wasted.excess(namespace, now)
         return wasted, rank[0], self._spent.excess(namespace, now), *rank[1:]
 
-    def forgive(self, now: float) -> None:
+    def drop_recovered(self, now: float) -> None:
+        """Remove from `behind` the namespaces that are within their share again."""
         self.behind = {
             name
             for name in self.behind
@@ -78,9 +82,9 @@ class Shares:
 
 
 class FairHeap(Generic[_T]):
-    """A `Heap` whose order between namespaces heeds their `Shares`. A rank starts with priority."""
+    """A `Heap` whose order between namespaces heeds `TimeShares`. A rank starts with priority."""
 
-    def __init__(self, shares: Shares) -> None:
+    def __init__(self, shares: TimeShares) -> None:
         self._shares = shares
         self._members: dict[_T, tuple[str, Rank]] = {}
         self._heaps: dict[str, Heap[_T]] = {}
@@ -95,6 +99,7 @@ class FairHeap(Generic[_T]):
         return item in self._members
 
     def push(self, item: _T, namespace: str, rank: Rank) -> None:
+        """Add an item, or give it a new rank."""
         if self._members.get(item) == (namespace, rank):
             return  # It keeps its place among its equals.
         self._members[item] = namespace, rank
@@ -105,6 +110,7 @@ class FairHeap(Generic[_T]):
             self._list(namespace, rank)
 
     def discard(self, item: _T) -> None:
+        """Remove an item, if it is here."""
         if entry := self._members.pop(item, None):
             heap = self._heaps[namespace := entry[0]]
             heap.discard(item)
@@ -118,6 +124,7 @@ class FairHeap(Generic[_T]):
         return not self._shares.held_back.issuperset(self._heaps)
 
     def first(self, now: float) -> _T | None:
+        """Return the first item that is not held back, without removing it, or None."""
         shares = self._shares
         if len(self._heaps) < 2:
             return self._head(next(iter(self._heaps)))[0] if self.ready else None
@@ -131,7 +138,7 @@ class FairHeap(Generic[_T]):
                 break
         for namespace in passed:
             self._list(namespace, self._listed[namespace])
-        shares.forgive(now)
+        shares.drop_recovered(now)
         best = min(
             (name for name in passed if name not in shares.held_back),
             key=lambda name: shares.demoted(name, self._listed[name], now),

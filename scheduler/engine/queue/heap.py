@@ -1,4 +1,4 @@
-"""A priority queue that can also drop any member."""
+"""A priority queue that can also drop any member, and timers that are built on it."""
 
 import heapq
 import math
@@ -11,77 +11,62 @@ Rank = tuple[float, ...]
 
 
 class Heap(Generic[_T]):
-    """Lowest rank first, and first in among equals."""
+    """A priority queue: the lowest rank comes first, and among equals the earliest pushed."""
 
     def __init__(self) -> None:
         self._heap: list[tuple[Rank, int, _T]] = []
-        #: Each member's ticket. A heap entry with another ticket is dead, and is skipped.
-        self._tickets: dict[_T, int] = {}
-        self._next_ticket = count()
+        #: Each member's latest entry. Any other in the heap is stale, and is skipped.
+        self._entries: dict[_T, tuple[Rank, int, _T]] = {}
+        self._serials = count()
 
     def __len__(self) -> int:
-        return len(self._tickets)
+        return len(self._entries)
 
     def __contains__(self, item: _T) -> bool:
-        return item in self._tickets
+        return item in self._entries
 
     def push(self, item: _T, rank: Rank) -> None:
-        ticket = self._tickets[item] = next(self._next_ticket)
-        heapq.heappush(self._heap, (rank, ticket, item))
+        """Add an item, or give it a new rank."""
+        entry = self._entries[item] = rank, next(self._serials), item
+        heapq.heappush(self._heap, entry)
         self._compact()
 
     def discard(self, item: _T) -> None:
-        if self._tickets.pop(item, None) is not None:
+        """Remove an item, if it is here."""
+        if self._entries.pop(item, None):
             self._compact()
 
     def first(self) -> _T | None:
-        while self._heap and not self._is_live(self._heap[0]):
+        """Return the first item without removing it, or None."""
+        while self._heap and self._entries.get(self._heap[0][2]) is not self._heap[0]:
             heapq.heappop(self._heap)
         return self._heap[0][2] if self._heap else None
 
     def _compact(self) -> None:
-        if len(self._heap) > 2 * len(self._tickets) + 64:
-            self._heap = [entry for entry in self._heap if self._is_live(entry)]
-            heapq.heapify(self._heap)
-
-    def _is_live(self, entry: tuple[Rank, int, _T]) -> bool:
-        return self._tickets.get(entry[2]) == entry[1]
+        if len(self._heap) > 2 * len(self._entries) + 64:
+            self._heap = sorted(self._entries.values())
 
 
-class Timers(Generic[_T]):
-    """Things that are each due at some time."""
-
-    def __init__(self) -> None:
-        self._heap: Heap[_T] = Heap()
-        self._times: dict[_T, float] = {}
-
-    def __len__(self) -> int:
-        return len(self._times)
-
-    def __contains__(self, item: _T) -> bool:
-        return item in self._times
+class Timers(Heap[_T]):
+    """A set of items that are each due at some time."""
 
     @property
     def due(self) -> float:
-        """When the first is. Infinite if there is none."""
-        first = self._heap.first() if self._times else None
-        return math.inf if first is None else self._times[first]
+        """The earliest time. Infinite if there is none."""
+        first = self.first() if self._entries else None
+        return math.inf if first is None else self._entries[first][0][0]
 
     def set(self, item: _T, due: float) -> None:
-        self._times[item] = due
-        self._heap.push(item, (due,))
+        """Add an item, or give it a new time."""
+        self.push(item, (due,))
 
     def bring_forward(self, item: _T, due: float) -> None:
-        """Make it due by then, if it is due at all."""
-        if due < self._times.get(item, due):
+        """Make an item due by that time at the latest, if it is here."""
+        if item in self._entries and (due,) < self._entries[item][0]:
             self.set(item, due)
 
-    def discard(self, item: _T) -> None:
-        if self._times.pop(item, None) is not None:
-            self._heap.discard(item)
-
     def expired(self, now: float) -> Iterator[_T]:
-        """Take out those that are due, one at a time."""
-        while (first := self._heap.first()) is not None and self._times[first] <= now:
+        """Remove and yield the items that are due, one at a time."""
+        while (first := self.first()) is not None and self._entries[first][0][0] <= now:
             self.discard(first)
             yield first

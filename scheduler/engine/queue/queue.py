@@ -11,6 +11,7 @@ leave it early when that delays nobody more important. A pod that met an error m
 backoff also spares the API server.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -18,20 +19,20 @@ from itertools import count
 
 from scheduler.engine.instructions import Attempt
 from scheduler.engine.preemption.history import PreemptionHistory
-from scheduler.engine.queue.fairness import FairHeap, Shares
-from scheduler.engine.queue.heap import Heap, Rank
-from scheduler.engine.queue.unschedulable import NOTHING_BUT_TIME, ParkedPods
+from scheduler.engine.queue.fairness import FairHeap, TimeShares
+from scheduler.engine.queue.heap import Rank, Timers
+from scheduler.engine.queue.unschedulable import TIMER_ONLY, UnschedulablePods
 from scheduler.framework.configuration import Configuration
 from scheduler.framework.queueing import EnqueueExtensions, QueueSort
 from scheduler.model.pod import Pod
 
-#: How long a pod stays parked if nothing wakes it. No pod should need this.
+#: How long a pod stays unschedulable if nothing wakes it. No pod should need this.
 SAFETY_NET_SECONDS = 300.0
 
 
 @dataclass(slots=True, eq=False)
 class QueuedPodInfo:
-    """A pod's history, from its arrival until the API server shows it on a node."""
+    """A pod with its attempts and timers, from its arrival until the watch shows it on a node."""
 
     pod: Pod
     arrived: float
@@ -41,42 +42,44 @@ class QueuedPodInfo:
     first_attempt: float = 0.0
     backoff_ends: float = 0.0
     #: When it last got a node.
-    assumed: float = 0.0
-    #: When the clock alone next moves it.
-    due: float = 0.0
+    assumed_at: float = 0.0
     preemptions: PreemptionHistory = field(default_factory=PreemptionHistory)
     #: Whether it goes before the other pods of its priority.
     urgent: bool = False
 
     def attempt(self, started: float, filtered: float, scored: float | None = None) -> Attempt:
+        """Return the record of its latest attempt, given that one's times."""
         return Attempt(self.attempts, self.arrived, self.first_attempt, started, filtered, scored)
 
 
 class SchedulingQueue:
+    """Berth's pods that have no node: active, in backoff, unschedulable or gated."""
+
     def __init__(
         self, configuration: Configuration, order: QueueSort, is_gated: Callable[[Pod], bool]
     ) -> None:
         self._order, self._is_gated = order, is_gated
         #: How often pods entered each queue, by the event that sent them there.
         self.incoming: Counter[tuple[str, str]] = Counter()
-        self.unschedulable = ParkedPods()
-        self.shares = Shares()
+        self.unschedulable = UnschedulablePods()
+        self.shares = TimeShares()
         self._initial_backoff = configuration.pod_initial_backoff
         self._max_backoff = configuration.pod_max_backoff
         self._serials = count()
-        self._waiting: dict[str, QueuedPodInfo] = {}
+        self._infos: dict[str, QueuedPodInfo] = {}
         self._gated: set[QueuedPodInfo] = set()
         self._active: FairHeap[QueuedPodInfo] = FairHeap(self.shares)
-        #: Pods in backoff, and parked ones, by when they are due.
-        self._timers: Heap[QueuedPodInfo] = Heap()
-        #: Those in backoff that may leave it early.
+        #: Pods in backoff, and unschedulable ones, by when they are due.
+        self._timers: Timers[QueuedPodInfo] = Timers()
+        #: The pods in backoff that may leave it early.
         self._woken: FairHeap[QueuedPodInfo] = FairHeap(self.shares)
         self._last_pop_was_early = False
 
     def __iter__(self) -> Iterator[Pod]:
-        return (waiting.pod for waiting in self._waiting.values())
+        return (info.pod for info in self._infos.values())
 
     def lengths(self) -> dict[str, int]:
+        """Return how many pods each of the four queues has, by its name in metrics."""
         return {
             "active": len(self._active),
             "backoff": len(self._timers) - len(self.unschedulable),
@@ -85,45 +88,48 @@ class SchedulingQueue:
         }
 
     def get(self, uid: str) -> QueuedPodInfo | None:
-        return self._waiting.get(uid)
+        """Return the entry of a queued pod, or None."""
+        return self._infos.get(uid)
 
     def update(self, pod: Pod, now: float) -> QueuedPodInfo:
         """Add a pod, or take in a newer record of one that is already here."""
-        waiting = self._waiting.get(pod.uid)
-        if waiting is None:
-            waiting = self._waiting[pod.uid] = QueuedPodInfo(pod, now, next(self._serials))
-            self._admit(waiting, "UnschedulablePodAdd", now)
-            return waiting
-        old, waiting.pod = waiting.pod, pod
+        info = self._infos.get(pod.uid)
+        if info is None:
+            info = self._infos[pod.uid] = QueuedPodInfo(pod, now, next(self._serials))
+            self._admit(info, "UnschedulablePodAdd", now)
+            return info
+        old, info.pod = info.pod, pod
         changed = not old.same_for_scheduling(pod)
-        if changed and (waiting in self._gated or pod.uid in self.unschedulable):
-            self._admit(waiting, "UnschedulablePodUpdate", now)
-        return waiting
+        if changed and (info in self._gated or pod.uid in self.unschedulable):
+            self._admit(info, "UnschedulablePodUpdate", now)
+        return info
 
     def remove(self, uid: str) -> None:
-        if waiting := self._waiting.pop(uid, None):
-            self._detach(waiting)
+        """Remove a pod, if it is here."""
+        if info := self._infos.pop(uid, None):
+            self._detach(info)
 
     def pop(self, now: float) -> QueuedPodInfo | None:
         """Take out the next pod to try. The caller binds it, or hands it back."""
-        waiting = self.peek(now)
-        self._last_pop_was_early = waiting is not None and waiting not in self._active
-        return self.take(waiting.pod.uid, now) if waiting else None
+        info = self.peek(now)
+        self._last_pop_was_early = info is not None and info not in self._active
+        return self.take(info.pod.uid, now) if info else None
 
     def peek(self, now: float) -> QueuedPodInfo | None:
-        while (due := self._timers.first()) and due.due <= now:
-            parked = due.pod.uid in self.unschedulable
-            self._admit(due, "UnschedulableTimeout" if parked else "BackoffComplete", now)
-        waiting, woken = self._active.first(now), self._woken.first(now) if self._woken else None
-        if waiting is None or woken is None:
-            return waiting or woken
+        """Return the pod that `pop` would, after moving on those whose timer has expired."""
+        for due in self._timers.expired(now) if self._timers.due <= now else ():
+            timed_out = due.pod.uid in self.unschedulable
+            self._admit(due, "UnschedulableTimeout" if timed_out else "BackoffComplete", now)
+        info, woken = self._active.first(now), self._woken.first(now) if self._woken else None
+        if info is None or woken is None:
+            return info or woken
         # A more important pod must get freed room first, but never twice running ahead of
         # active pods, or a crowd that is woken in vain would starve them.
-        early = not self._last_pop_was_early and self._outranks(woken, waiting, now)
-        return woken if early else waiting
+        early = not self._last_pop_was_early and self._outranks(woken, info, now)
+        return woken if early else info
 
-    def _rank(self, waiting: QueuedPodInfo) -> Rank:
-        return *self._order.sort_key(waiting.pod, urgent=waiting.urgent), waiting.serial
+    def _rank(self, info: QueuedPodInfo) -> Rank:
+        return *self._order.sort_key(info.pod, urgent=info.urgent), info.serial
 
     def _outranks(self, woken: QueuedPodInfo, active: QueuedPodInfo, now: float) -> bool:
         ahead, behind = (
@@ -133,99 +139,95 @@ class SchedulingQueue:
         return ahead < behind
 
     def take(self, uid: str, now: float) -> QueuedPodInfo:
-        """Like `pop`, for a pod that is tried out of turn with its gang."""
-        waiting = self._waiting.pop(uid)
-        self._detach(waiting)
-        waiting.attempts += 1
-        if waiting.attempts == 1:
-            waiting.first_attempt = now
-        return waiting
+        """Take out a given pod and count an attempt, as for one that is tried with its gang."""
+        info = self._infos.pop(uid)
+        self._detach(info)
+        info.attempts += 1
+        if info.attempts == 1:
+            info.first_attempt = now
+        return info
 
-    def put_back(self, waiting: QueuedPodInfo) -> None:
+    def put_back(self, info: QueuedPodInfo) -> None:
         """Undo `pop`, or a decision that was no fault of the pod's."""
-        waiting.attempts -= 1
-        self._waiting[waiting.pod.uid] = waiting
-        self._active.push(waiting, waiting.pod.namespace, self._rank(waiting))
+        info.attempts -= 1
+        self._infos[info.pod.uid] = info
+        self._active.push(info, info.pod.namespace, self._rank(info))
 
-    def set_aside(self, waiting: QueuedPodInfo, until: float) -> None:
-        """Park a pod that is in the queue, with no attempt."""
-        self._detach(waiting)
-        self.unschedulable.add(waiting.pod, NOTHING_BUT_TIME)
-        self._set_timer(waiting, until)
+    def postpone(self, info: QueuedPodInfo, until: float) -> None:
+        """Make a queued pod unschedulable until a time, with no attempt."""
+        self._detach(info)
+        self.unschedulable.add(info.pod, TIMER_ONLY)
+        self._timers.set(info, until)
 
-    def set_urgent(self, waiting: QueuedPodInfo, *, urgent: bool) -> None:
-        if waiting.urgent != urgent:
-            waiting.urgent = urgent
+    def set_urgent(self, info: QueuedPodInfo, *, urgent: bool) -> None:
+        """Set whether a pod goes before the others of its priority."""
+        if info.urgent != urgent:
+            info.urgent = urgent
             for heap in (self._active, self._woken):
-                if waiting in heap:
-                    heap.push(waiting, waiting.pod.namespace, self._rank(waiting))
+                if info in heap:
+                    heap.push(info, info.pod.namespace, self._rank(info))
 
     def made_progress(self) -> None:
-        """The last pod taken was placed, so it wasted nobody's turn."""
+        """Record that the last pod was placed, so that another may leave its backoff early."""
         self._last_pop_was_early = False
 
-    def park(
+    def add_unschedulable(
         self,
-        waiting: QueuedPodInfo,
-        causes: frozenset[EnqueueExtensions],
+        info: QueuedPodInfo,
+        rejectors: frozenset[EnqueueExtensions],
         now: float,
         retry_in: float,
     ) -> None:
         """Keep a pod that did not fit until a change could help it, or `retry_in` is over."""
-        self._requeue(waiting, now)
-        retry_in = min(retry_in, self.unschedulable.add(waiting.pod, causes))
-        self._set_timer(waiting, now + min(retry_in, SAFETY_NET_SECONDS))
+        self._requeue(info, now)
+        retry_in = min(retry_in, self.unschedulable.add(info.pod, rejectors))
+        self._timers.set(info, now + min(retry_in, SAFETY_NET_SECONDS))
         self.incoming["unschedulable", "ScheduleAttemptFailure"] += 1
 
-    def back_off(self, waiting: QueuedPodInfo, now: float) -> None:
+    def back_off(self, info: QueuedPodInfo, now: float) -> None:
         """Try a pod that met an error again later, whatever happens meanwhile."""
-        self._requeue(waiting, now)
-        self._set_timer(waiting, waiting.backoff_ends)
+        self._requeue(info, now)
+        self._timers.set(info, info.backoff_ends)
         self.incoming["backoff", "ScheduleAttemptFailure"] += 1
 
     def wake(self, uids: Iterable[str], event: str, now: float) -> None:
+        """Move those of these pods that are unschedulable to the active or backoff queue."""
         for uid in uids:
             if uid in self.unschedulable:
-                self._admit(self._waiting[uid], event, now)
+                self._admit(self._infos[uid], event, now)
 
-    def start_afresh(self, now: float) -> None:
-        """Forget every attempt: what was to be said about the pods may never have been written."""
-        for waiting in self._waiting.values():
-            waiting.attempts, waiting.backoff_ends = 0, 0.0
-            self._admit(waiting, "ForceActivate", now)
+    def reset(self, now: float) -> None:
+        """Forget every attempt, since the pods' conditions may never have been written."""
+        for info in self._infos.values():
+            info.attempts, info.backoff_ends = 0, 0.0
+            self._admit(info, "ForceActivate", now)
 
-    def seconds_until_due(self, now: float) -> float | None:
-        """How long until `pop` has something, if nothing else happens. None is never."""
-        if self._active.ready or self._woken.ready:
-            return 0.0
-        first = self._timers.first()
-        return None if first is None else max(0.0, first.due - now)
+    @property
+    def due(self) -> float:
+        """When `pop` next has a pod, if nothing else happens."""
+        return -math.inf if self._active.ready or self._woken.ready else self._timers.due
 
-    def _requeue(self, waiting: QueuedPodInfo, now: float) -> None:
-        self._detach(waiting)
-        self._waiting[waiting.pod.uid] = waiting
-        doublings = min(waiting.attempts - 1, 64)
-        waiting.backoff_ends = now + min(self._max_backoff, self._initial_backoff * 2**doublings)
+    def _requeue(self, info: QueuedPodInfo, now: float) -> None:
+        self._detach(info)
+        self._infos[info.pod.uid] = info
+        doublings = min(info.attempts - 1, 64)
+        info.backoff_ends = now + min(self._max_backoff, self._initial_backoff * 2**doublings)
 
-    def _admit(self, waiting: QueuedPodInfo, event: str, now: float) -> None:
-        self._detach(waiting)
-        if self._is_gated(waiting.pod):
-            self._gated.add(waiting)
+    def _admit(self, info: QueuedPodInfo, event: str, now: float) -> None:
+        self._detach(info)
+        if self._is_gated(info.pod):
+            self._gated.add(info)
             self.incoming["gated", event] += 1
-        elif now < waiting.backoff_ends:
-            self._set_timer(waiting, waiting.backoff_ends)
-            self._woken.push(waiting, waiting.pod.namespace, self._rank(waiting))
+        elif now < info.backoff_ends:
+            self._timers.set(info, info.backoff_ends)
+            self._woken.push(info, info.pod.namespace, self._rank(info))
             self.incoming["backoff", event] += 1
         else:
-            self._active.push(waiting, waiting.pod.namespace, self._rank(waiting))
+            self._active.push(info, info.pod.namespace, self._rank(info))
             self.incoming["active", event] += 1
 
-    def _set_timer(self, waiting: QueuedPodInfo, due: float) -> None:
-        waiting.due = due
-        self._timers.push(waiting, (due,))
-
-    def _detach(self, waiting: QueuedPodInfo) -> None:
-        self._gated.discard(waiting)
-        self.unschedulable.discard(waiting.pod.uid)
+    def _detach(self, info: QueuedPodInfo) -> None:
+        self._gated.discard(info)
+        self.unschedulable.discard(info.pod.uid)
         for heap in (self._active, self._timers, self._woken):
-            heap.discard(waiting)
+            heap.discard(info)

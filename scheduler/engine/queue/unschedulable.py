@@ -1,35 +1,40 @@
-"""Pods that did not fit, filed under what keeps them waiting."""
+"""Pods that did not fit, indexed by their rejectors: the plugins or hints that keep them there."""
 
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
-from scheduler.engine.queue.followers import Followers
+from scheduler.engine.queue.pod_events import PodEventIndex
 from scheduler.framework.faults import FAULTS, log_fault
 from scheduler.framework.filter import Filter
 from scheduler.framework.queueing import EnqueueExtensions, QueueingHint, any_pod
 from scheduler.model import limits
 from scheduler.model.pod import Pod, PodSpec
 from scheduler.state.changes import Change, NodeChange, PodChange
+from scheduler.state.cleanup import count_down, remove_nested
 
 
 class _NoNodes(EnqueueExtensions):
+    """The rejector of a pod in a cluster that has no nodes."""
+
     def queueing_hint(self, change: Change) -> QueueingHint | None:
         return any_pod if isinstance(change, NodeChange) else None
 
 
-class _Time(EnqueueExtensions):
+class _TimerOnly(EnqueueExtensions):
+    """The rejector of a pod that only its timer wakes."""
+
     def queueing_hint(self, change: Change) -> QueueingHint | None:
         return None
 
 
 _NO_NODES: frozenset[EnqueueExtensions] = frozenset([_NoNodes()])
 #: For a pod that no change to the cluster is to wake.
-NOTHING_BUT_TIME: frozenset[EnqueueExtensions] = frozenset([_Time()])
+TIMER_ONLY: frozenset[EnqueueExtensions] = frozenset([_TimerOnly()])
 
 
 class _LargePods:
-    """How much work each namespace's large parked pods would be, if a change concerned them all."""
+    """How much work each namespace's large pods would be, if a change concerned them all."""
 
     def __init__(self) -> None:
         self._pods: dict[str, Pod] = {}
@@ -49,84 +54,78 @@ class _LargePods:
             self._count(pod, -1)
 
     def _count(self, pod: Pod, sign: int) -> None:
-        # Replicas are asked once between them, but each follows pods by itself.
+        # Replicas share each run of a hint, but each subscribes to pod events by itself.
         key = pod.namespace, pod.spec
         alone = self._replicas[key] == (sign < 0)
-        self._replicas[key] += sign
-        self._work[pod.namespace] += sign * (pod.spec.rule_count + alone * pod.spec.size)
-        if not self._replicas[key]:
-            del self._replicas[key]
-        if not self._work[pod.namespace]:
-            del self._work[pod.namespace]
+        count_down(self._replicas, key, -sign)
+        count_down(self._work, pod.namespace, -sign * (pod.spec.rule_count + alone * pod.spec.size))
 
 
-class ParkedPods:
-    """Pods that look alike to a cause are filed together, and a change is judged once for all."""
+class UnschedulablePods:
+    """The unschedulable pods. Those with the same signature share each run of a queueing hint."""
 
     def __init__(self) -> None:
-        self._by_cause: dict[EnqueueExtensions, dict[Hashable, dict[str, Pod]]] = {}
-        self._filed: dict[str, list[tuple[EnqueueExtensions, Hashable]]] = {}
-        self._followers: Followers[tuple[EnqueueExtensions, Hashable, str]] = Followers()
+        self._by_rejector: dict[EnqueueExtensions, dict[Hashable, dict[str, Pod]]] = {}
+        self._entries_by_uid: dict[str, list[tuple[EnqueueExtensions, Hashable]]] = {}
+        self._subscribers: PodEventIndex[tuple[EnqueueExtensions, Hashable, str]] = PodEventIndex()
         self._large = _LargePods()
 
     def __len__(self) -> int:
-        return len(self._filed)
+        return len(self._entries_by_uid)
 
     def __contains__(self, uid: str) -> bool:
-        return uid in self._filed
+        return uid in self._entries_by_uid
 
-    def add(self, pod: Pod, causes: frozenset[EnqueueExtensions]) -> float:
-        """Return the most seconds that it may stay: finite if a change may fail to wake it."""
+    def add(self, pod: Pod, rejectors: frozenset[EnqueueExtensions]) -> float:
+        """Add a pod. Return the most seconds it may stay: finite if a change may not wake it."""
         longest = math.inf
-        large = pod.spec.size > limits.LARGE and causes != NOTHING_BUT_TIME
+        large = pod.spec.size > limits.LARGE and rejectors != TIMER_ONLY
         if large and not self._large.admit(pod):
-            causes, longest = NOTHING_BUT_TIME, limits.UNSCHEDULABLE_SECONDS
-        self._filed[pod.uid] = filed = []
-        for cause in causes or _NO_NODES:
+            rejectors, longest = TIMER_ONLY, limits.UNSCHEDULABLE_SECONDS
+        self._entries_by_uid[pod.uid] = entries = []
+        for rejector in rejectors or _NO_NODES:
             try:
-                hash(concern := cause.signature(pod))
-                events = list(cause.pod_events(pod))
+                hash(signature := rejector.signature(pod))
+                events = list(rejector.pod_events(pod))
             except FAULTS as error:
-                log_fault(f"the queueing hints of {type(cause).__name__}", error)
-                cause, concern, events = EnqueueExtensions(), None, []  # Any change wakes it.
-            filed.append((cause, concern))
-            self._by_cause.setdefault(cause, {}).setdefault(concern, {})[pod.uid] = pod
-            follower = cause, concern, pod.uid
-            if not self._followers.add(follower, pod.namespace, events):
+                log_fault(f"the queueing hints of {type(rejector).__name__}", error)
+                rejector, signature, events = EnqueueExtensions(), None, []  # Any change wakes it.
+            entries.append((rejector, signature))
+            self._by_rejector.setdefault(rejector, {}).setdefault(signature, {})[pod.uid] = pod
+            subscriber = rejector, signature, pod.uid
+            if not self._subscribers.add(subscriber, pod.namespace, events):
                 longest = limits.UNSCHEDULABLE_SECONDS
         return longest
 
     def discard(self, uid: str) -> None:
-        if uid in self._filed:
+        """Remove a pod, if it is here."""
+        if uid in self._entries_by_uid:
             self._large.discard(uid)
-        for cause, concern in self._filed.pop(uid, ()):
-            self._followers.remove((cause, concern, uid))
-            groups = self._by_cause[cause]
-            del groups[concern][uid]
-            if not groups[concern]:
-                del groups[concern]
-            if not groups:
-                del self._by_cause[cause]
+        for rejector, signature in self._entries_by_uid.pop(uid, ()):
+            self._subscribers.remove((rejector, signature, uid))
+            remove_nested(self._by_rejector, rejector, signature, uid)
 
     def helped_by(self, change: Change) -> dict[str, Pod]:
+        """Return the pods that a change may help, by UID."""
         helped: dict[str, Pod] = {}
-        for cause, groups in self._by_cause.items():
+        for rejector, groups in self._by_rejector.items():
             try:
-                if hint := cause.queueing_hint(change):
+                if hint := rejector.queueing_hint(change):
                     for alike in groups.values():
                         if hint(next(iter(alike.values()))):
                             helped |= alike
             except FAULTS as error:
-                log_fault(f"the queueing hints of {type(cause).__name__}", error)
+                log_fault(f"the queueing hints of {type(rejector).__name__}", error)
                 for alike in groups.values():
                     helped |= alike
         if isinstance(change, PodChange):
-            for cause, concern, uid in self._followers.of(change):
-                if not cause.dormant:
-                    helped[uid] = self._by_cause[cause][concern][uid]
+            for rejector, signature, uid in self._subscribers.of(change):
+                if not rejector.dormant:
+                    helped[uid] = self._by_rejector[rejector][signature][uid]
         return helped
 
     def counts(self) -> Iterator[tuple[Filter, int]]:
-        for cause, groups in self._by_cause.items():
-            if isinstance(cause, Filter):
-                yield cause, sum(map(len, groups.values()))
+        """Yield each filter with the number of pods that it keeps unschedulable."""
+        for rejector, groups in self._by_rejector.items():
+            if isinstance(rejector, Filter):
+                yield rejector, sum(map(len, groups.values()))

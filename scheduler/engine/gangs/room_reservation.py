@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from scheduler.engine.gangs.line import Claimant
+from scheduler.engine.gangs.reservation_queue import Requester
 from scheduler.engine.instructions import HOLDING, RESERVATION
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
@@ -16,16 +16,17 @@ _NODES_NAMED = 10
 
 
 class NominationRequest(NamedTuple):
-    """How a gang or a lone pod stands towards reservations, for one decision."""
+    """A gang's or a single pod's request to reserve room, made anew for each decision."""
 
-    claimant: Claimant
+    requester: Requester
     namespace: str
     #: "gang" or "pod", and its name.
     kind: str
     name: str
     framework: Framework
     priority: int
-    born: float
+    #: When it began to wait for a node.
+    since: float
     #: Seconds until it is old enough, and the most that its reservation would last.
     due_in: float
     length: float
@@ -33,31 +34,34 @@ class NominationRequest(NamedTuple):
 
 @dataclass(slots=True)
 class RoomReservation:
+    """Room that is kept for one gang or pod as it comes free, through nominations."""
+
     request: NominationRequest
     cluster: Cluster
     began: float
     #: When it last got closer to having its room.
     progressed: float
-    #: The pods that were told of it, by UID, each with its namespace.
+    #: The pods whose message says that it holds them back, by UID, each with its namespace.
     held_back: dict[str, str] = field(default_factory=dict)
     #: The UIDs of the pods that have room, and their nodes.
     uids: frozenset[str] = frozenset()
     node_names: frozenset[str] = frozenset()
     #: Each member's room is kept against pods up to its own priority. This is the highest.
     _top_priority: int = 0
-    #: By resource, then by node.
+    #: The amounts that it keeps, by resource and then by node.
     _held: Mapping[str, Counter[str]] = field(default_factory=dict)
     _least_short: float | None = None
 
     @property
-    def ends_at_the_latest(self) -> float:
+    def deadline(self) -> float:
+        """When it ends at the latest."""
         return self.began + self.request.length
 
     @property
     def ends(self) -> float:
         """When it ends if nothing more comes free."""
         idle = self.request.framework.profile.gang_args.reserve_idle
-        return min(self.ends_at_the_latest, self.progressed + idle)
+        return min(self.deadline, self.progressed + idle)
 
     def move(self, members: Sequence[Pod], nodes: Mapping[str, str]) -> None:
         """Keep room for these members from now on, on `nodes`, which is by UID."""
@@ -72,7 +76,7 @@ class RoomReservation:
         self.note_progress()
 
     def note_progress(self) -> None:
-        """Only a new low counts, so pods that come and go do not keep it alive."""
+        """Record if it is closer to its room than ever. Pods that come and go do not prolong it."""
         short = sum(
             1 - sum(self._idle(name).values()) / max(1, held.total())
             for name, held in self._held.items()
@@ -89,26 +93,30 @@ class RoomReservation:
         return idle
 
     def is_against(self, pod: Pod) -> bool:
-        own = self.request.claimant in (pod.uid, pod.spec.group and pod.spec.group.key)
+        """Return whether the room is kept from a pod."""
+        own = self.request.requester in (pod.uid, pod.spec.group and pod.spec.group.key)
         return not own and pod.spec.priority <= self._top_priority
 
-    def sentence_for_its_holder(self) -> str:
+    def message_for_holder(self) -> str:
+        """Return the sentence that tells the holder what is reserved, and until when."""
         idle = self.idle_units()
         names = ", ".join(list(idle)[:_NODES_NAMED])
         if len(idle) > _NODES_NAMED:
             names += f" and {len(idle) - _NODES_NAMED} more nodes"
         count, unit = sum(idle.values()), self.request.framework.scarce.unit
         cost = f"1 {unit} idles" if count == 1 else f"{count} {unit}s idle"
-        sentence = f"{HOLDING}{names}, where {cost} for it, until {_time(self.ends_at_the_latest)}"
-        if self.ends < self.ends_at_the_latest:
+        sentence = f"{HOLDING}{names}, where {cost} for it, until {_time(self.deadline)}"
+        if self.ends < self.deadline:
             sentence += f", or until {_time(self.ends)} if nothing more comes free"
         return f"{sentence}."
 
-    def sentence_for(self, pod: Pod) -> str:
+    def message_for(self, pod: Pod) -> str:
+        """Return the sentence for a pod that it holds back."""
         request = self.request
-        return kept_for(pod, request.namespace, request.kind, request.name, self.ends_at_the_latest)
+        return held_back_message(pod, request.namespace, request.kind, request.name, self.deadline)
 
     def nodes_still_short(self) -> set[str]:
+        """Return the nodes on which not all of the reserved room is free yet."""
         idle = {name: self._idle(name) for name in self._held}
         return {
             node_name
@@ -126,8 +134,8 @@ class RoomReservation:
         }
 
 
-def kept_for(pod: Pod, namespace: str, kind: str, name: str, until: float) -> str:
-    """The sentence for a pod that is held back, which is not told another namespace's names."""
+def held_back_message(pod: Pod, namespace: str, kind: str, name: str, until: float) -> str:
+    """Return the sentence for a pod that is held back. It gives no other namespace's names."""
     holder = f"the {kind} {name}" if namespace == pod.namespace else f"another namespace's {kind}"
     return (
         f"{RESERVATION}room that this pod could use is kept for {holder}, "

@@ -1,8 +1,8 @@
-"""What each fact from the watches does to the cluster, the queue and the engine's decisions."""
+"""What each event from the watches does to the cluster, the queue and the engine's decisions."""
 
-from scheduler.engine.binding.conflicts import give_way, leave_a_closed_node, note_refills
+from scheduler.engine.binding.conflicts import forget_conflicting, forget_if_closed, note_room_taken
 from scheduler.engine.cache import SchedulerCache
-from scheduler.engine.gangs.coordinator import Gangs
+from scheduler.engine.gangs.coordinator import GangCoordinator
 from scheduler.engine.instructions import SCHEDULER_ERROR, MarkUnschedulable
 from scheduler.engine.queue.queue import QueuedPodInfo
 from scheduler.model.pod import Pod
@@ -11,14 +11,15 @@ from scheduler.model.workloads import Workload
 from scheduler.state.changes import Change, NodeChange, PodChange
 
 
-class Facts:
-    """None may be applied while the cluster shows a trial."""
+class EventHandlers:
+    """The handlers of watch events. None may be called while the cluster shows a trial."""
 
-    def __init__(self, cache: SchedulerCache, gangs: Gangs) -> None:
+    def __init__(self, cache: SchedulerCache, gangs: GangCoordinator) -> None:
         self._cache, self._gangs = cache, gangs
         self._cluster, self._queue = cache.cluster, cache.queue
 
     def update(self, record: ClusterObject) -> None:
+        """Apply an object that was added or changed."""
         cache = self._cache
         if not isinstance(record, Pod):
             self._changed(record, exists=True)
@@ -26,15 +27,15 @@ class Facts:
             self._seen_on_its_node(record)
         elif record.terminating:
             self.delete(record)  # The API server binds no such pod, not even by a late Binding.
-        elif waiting := cache.assumed.get(record.uid):
+        elif info := cache.assumed.get(record.uid):
             # The watch trails the Binding: the pod has no node only as far as it knows.
-            waiting.pod = record
-            self._gangs.notice(cache.place(record, cache.node_of(record.uid)))
-            self._gangs.join(waiting)
+            info.pod = record
+            self._gangs.observe(cache.place(record, cache.node_of(record.uid)))
+            self._gangs.join(info)
         elif record.spec.scheduler_name in cache.frameworks:
-            waiting = self.enqueue(record)
+            info = self.enqueue(record)
             # The stored nomination is another leader's, until this one has decided for itself.
-            if not waiting.attempts:
+            if not info.attempts:
                 cache.nominate(record, record.nominated_node)
             elif own := self._cluster.nominations.by_uid.get(record.uid):
                 cache.nominate(record, own.pod.node_name, own.purpose, own.expires)
@@ -42,23 +43,25 @@ class Facts:
             node_name, expires = cache.others.update(record)
             cache.nominate(record, node_name, expires=expires)
             if nominee := self._cluster.nominations.get(record.uid):
-                give_way(cache, nominee)
+                forget_conflicting(cache, nominee)
 
     def delete(self, record: ClusterObject) -> None:
+        """Apply an object that was deleted, or a pod that finished."""
         if isinstance(record, Pod):
             self._stop_waiting(record)
-            self._gangs.remnants.notice(record, exists=False)
+            self._gangs.partial_gangs.observe(record, exists=False)
             self._cache.evictions.preemptors.pop(record.uid, None)
         self._changed(record, exists=False)
 
     def enqueue(self, pod: Pod) -> QueuedPodInfo:
-        waiting = self._queue.update(pod, self._cluster.clock())
+        """Add one of Berth's pods to the queue and to its gang, or update it there."""
+        info = self._queue.update(pod, self._cluster.clock())
         self._cluster.set_pending(pod.uid, pod)
-        self._gangs.join(waiting)
-        return waiting
+        self._gangs.join(info)
+        return info
 
     def move_members(self) -> bool:
-        """Put a few more pods in the gang that they have come to be in. False if none was left."""
+        """Move a few more pods into their new gang. Return whether there were any."""
         keys = self._cluster.groups.keys
         if not keys.moving:
             return False
@@ -67,18 +70,19 @@ class Facts:
         return True
 
     def eviction_failed(self, uid: str, message: str | None) -> None:
+        """Cancel an eviction, and if there is a `message` back off its preemptor with that."""
         cache = self._cache
         if uid not in cache.evictions.preemptors:
             return
-        waiting = self._queue.get(cache.evictions.preemptors[uid])
-        cache.evictions.reprieve(uid)
+        info = self._queue.get(cache.evictions.preemptors[uid])
+        cache.evictions.cancel(uid)
         self._gangs.recount(self._cluster.pods.get(uid))
-        if waiting and message:
-            waiting.preemptions.eviction_refused(uid)
-            cache.nominate(waiting.pod, "")
-            self._queue.back_off(waiting, self._cluster.clock())
-            cache.outbox.append(MarkUnschedulable(waiting.pod, SCHEDULER_ERROR, message))
-            self._gangs.setback(waiting.pod.uid)
+        if info and message:
+            info.preemptions.eviction_refused(uid)
+            cache.nominate(info.pod, "")
+            self._queue.back_off(info, self._cluster.clock())
+            cache.outbox.append(MarkUnschedulable(info.pod, SCHEDULER_ERROR, message))
+            self._gangs.member_failed(info.pod.uid)
 
     def _seen_on_its_node(self, pod: Pod) -> None:
         cache = self._cache
@@ -90,24 +94,24 @@ class Facts:
             cache.confirm(pod.uid, pod.node_name)
         change = cache.place(pod, pod.node_name)
         self._stop_waiting(pod)
-        self._gangs.remnants.notice(pod, exists=True)
+        self._gangs.partial_gangs.observe(pod, exists=True)
         if change is None:
             return
-        self._gangs.notice(change)
+        self._gangs.observe(change)
         if change.old:
-            self._mind_other_schedulers(change)
+            self._tell_other_schedulers(change)
         elif cache.unsent or self._cluster.nominations:
-            give_way(cache, pod)
+            forget_conflicting(cache, pod)
             if self._is_foreign(pod):
-                note_refills(cache, pod)
+                note_room_taken(cache, pod)
 
-    def _mind_other_schedulers(self, change: Change | None) -> None:
+    def _tell_other_schedulers(self, change: Change | None) -> None:
         others = self._cache.others
-        others.notice(change)
+        others.observe(change)
         match change:
             case PodChange(old, new) if old and (new is None or new.terminating):
                 if self._is_foreign(old):
-                    others.expect_a_replacement(old, gone=new is None)
+                    others.expect_replacement(old, gone=new is None)
                 if new is None and old.node_name not in self._cluster.nodes.rows:
                     others.expect_orphans_to_go(self._cache.frameworks)
 
@@ -125,15 +129,11 @@ class Facts:
     def _changed(self, record: ClusterObject, *, exists: bool) -> None:
         change = self._cluster.update(record) if exists else self._cluster.delete(record)
         self._cache.wake(change)
-        self._mind_other_schedulers(change)
+        self._tell_other_schedulers(change)
         if isinstance(record, Workload):
-            coming = (
-                record.coming
-                if exists and record.coming and self._is_foreign(record.coming[0])
-                else None
-            )
-            self._cache.others.expect(record.key, coming)
+            foreign = exists and record.coming and self._is_foreign(record.coming[0])
+            self._cache.others.expect(record.key, record.coming if foreign else None)
         elif isinstance(change, NodeChange):
-            leave_a_closed_node(self._cache, change)
-        self._cache.pre_binds.notice(record)
-        self._gangs.notice(change)
+            forget_if_closed(self._cache, change)
+        self._cache.pre_binds.observe(record)
+        self._gangs.observe(change)

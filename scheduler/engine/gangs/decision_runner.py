@@ -1,0 +1,168 @@
+"""The steps of a gang's decision: its scheduling cycle, any reservation, and the outcome."""
+
+import math
+from collections.abc import Callable, Collection
+from itertools import accumulate, islice, takewhile
+
+from scheduler.engine.cache import SchedulerCache
+from scheduler.engine.gangs.cycle import GangDoesNotFit, GangFits, recheck, run_gang_cycle
+from scheduler.engine.gangs.decision import GangDecision
+from scheduler.engine.gangs.gang import Gang, timeout_of
+from scheduler.engine.gangs.group_state import PodGroupState
+from scheduler.engine.gangs.layout import Work
+from scheduler.engine.gangs.min_resources import PROMISE_WAIT
+from scheduler.engine.gangs.nominations import GangNominations
+from scheduler.engine.gangs.outcomes import GangOutcome
+from scheduler.engine.gangs.preemption import GangPlan
+from scheduler.engine.gangs.reservation_search import ReservationContext
+from scheduler.engine.gangs.room_reservation import NominationRequest
+from scheduler.framework.faults import PluginFaultError
+from scheduler.model.groups import gang_name
+from scheduler.model.pod import Pod
+
+#: The most that one decision takes on, in `PodSpec.size`. Further members go one by one.
+MOST_SIZE = 200_000
+
+
+def within_the_limit(gang: Gang) -> Gang | None:
+    """Return the gang with as many members as one decision can take, or None if too few."""
+    if sum(pod.spec.size for pod in gang.waiting) <= MOST_SIZE:
+        return gang
+    members = sorted(gang.waiting, key=lambda pod: (-pod.spec.priority, pod.spec.size))
+    count = sum(total <= MOST_SIZE for total in accumulate(pod.spec.size for pod in members))
+    return gang._replace(waiting=members[:count]) if count >= gang.missing else None
+
+
+class DecisionRunner:
+    """The work of one `GangDecision`, for a gang that has enough members."""
+
+    def __init__(
+        self,
+        cache: SchedulerCache,
+        nominations: GangNominations,
+        notice_for: Callable[[Pod], str],
+        state: PodGroupState,
+        decision: GangDecision,
+    ) -> None:
+        self._cache, self._nominations, self._state = cache, nominations, state
+        self._notice_for = notice_for
+        self._decision, self._placer = decision, decision.placer
+        self._clock = cache.cluster.clock
+
+    def run(self, tried: Gang, first: Pod) -> Work[None]:
+        """Decide the members in `tried` and apply the result. `first` is the popped one."""
+        while (without := (yield from self._run(tried, first))) is not None:
+            tried = without
+
+    def _run(self, tried: Gang, first: Pod) -> Work[Gang | None]:
+        """Return the gang without a spare member on which a plugin failed, to be tried again."""
+        result: GangFits | GangDoesNotFit | None = None
+        changes = None
+        try:
+            # If the cluster changed while the decision was suspended, the result is rechecked.
+            while changes != self._cache.changes:
+                changes, request = self._cache.changes, self._request(tried)
+                finishing = self._state.is_finishing(tried)
+                yielded = self._nominations.yielded_to(request, finishing=finishing)
+                its_turn = self._nominations.may_reserve(request)
+                profile, expired_on = request.framework.profile, self._nominations.expired_on
+                context = ReservationContext.of(expired_on, profile, tried.needed, request.priority)
+                reserve = context if its_turn else None
+                if (result := (yield from self._judge(tried, result, yielded, reserve))) is None:
+                    return None  # Its members are still in the queue, and bring it up again.
+        except Exception as error:  # Whatever is wrong with this gang must not stop the others.
+            culprit = error.pod.uid if isinstance(error, PluginFaultError) else ""
+            rest = [pod for pod in tried.waiting if pod.uid != culprit]
+            if tried.missing <= len(rest) < len(tried.waiting):
+                return tried._replace(waiting=rest)
+            self._nominations.withdraw(tried.key)
+            self._outcome().fail(self._gang(), error)
+            return None
+        if isinstance(result, GangDoesNotFit):
+            self._reject(result, request, its_turn=its_turn, yielded=bool(yielded))
+        elif result:
+            # Members past `minMember` have no right to another gang's reserved room.
+            nodes = islice(result.nodes.items(), tried.missing if yielded else None)
+            self._start(dict(nodes), first.spec.priority)
+        return None
+
+    def _judge(
+        self,
+        gang: Gang,
+        earlier: GangFits | GangDoesNotFit | None,
+        yielded: Collection[str],
+        reserve: ReservationContext | None,
+    ) -> Work[GangFits | GangDoesNotFit | None]:
+        placer, history = self._placer, self._state.history
+        since = self._state.attempts.promised_elsewhere_since
+        with placer.trial() as trial:
+            for uid in (*yielded, *self._state.lost_members.placeholders(gang.key)):
+                trial.withdraw_nomination(uid)
+            if earlier is not None:
+                self._decision.finishing = True
+                return (yield from recheck(placer, gang, earlier, history))
+            max_wait = PROMISE_WAIT if since is None else since + PROMISE_WAIT - self._clock()
+            work = run_gang_cycle(placer, gang, history=history, reserve=reserve, max_wait=max_wait)
+            return (yield from work)
+
+    def _request(self, gang: Gang) -> NominationRequest:
+        state, since = self._state, self._state.waiting_since(gang)
+        framework = self._cache.framework_for(gang.waiting[0])
+        args = framework.profile.gang_args
+        due_in, length = math.inf, float(args.reserve_for)
+        if length and state.is_finishing(gang):
+            # It idles more than it would reserve, so it need not age.
+            due_in, length = 0.0, min(length, timeout_of(gang.pod_group, args))
+        elif length:
+            due_in = max(0.0, since + args.reserve_after - self._clock())
+        key, name = gang.key, gang_name(gang.key)
+        return NominationRequest(
+            key, key[0], "gang", name, framework, gang.priority, since, due_in, length
+        )
+
+    def _start(self, nodes: dict[str, str], priority: int) -> None:
+        """Assume the members, unless lesser ones would jump the queue at the popped `priority`."""
+        gang = self._gang()
+        priorities = {pod.uid: pod.spec.priority for pod in gang.waiting}
+        needed = list(islice(nodes, gang.missing))
+        if (lowest := min(priorities[uid] for uid in needed)) < priority:
+            self._outcome().defer(gang, lowest)
+            return
+        self._nominations.forget(gang.key, served=True)
+        self._state.lost_members.release(gang.key)
+        in_turn = takewhile(lambda uid: priorities[uid] >= priority, nodes)
+        self._outcome().place(gang, {uid: nodes[uid] for uid in in_turn})
+
+    def _reject(
+        self, result: GangDoesNotFit, request: NominationRequest, *, its_turn: bool, yielded: bool
+    ) -> None:
+        gang, nominations, attempts = self._gang(), self._nominations, self._state.attempts
+        notice = ""
+        if not result.promised_elsewhere:
+            attempts.promised_elsewhere_since = None
+        elif attempts.promised_elsewhere_since is None:
+            attempts.promised_elsewhere_since = self._clock()
+        if isinstance(result.plan, GangPlan):
+            nominations.withdraw(gang.key, served=True)
+        elif its_turn and result.reservation:
+            if not nominations.grant(request, gang.waiting, result.reservation):
+                result.reservation = {}
+            elif nominations.current:
+                notice = nominations.current.message_for_holder()
+        else:
+            result.reservation = {}
+            retry_in = nominations.skip(request, had_its_turn=its_turn)
+            result.retry_in = min(result.retry_in, retry_in)
+            stuck = next((pod for pod in gang.waiting if pod.uid in result.layout.failures), None)
+            notice = self._notice_for(stuck) if stuck and not yielded else ""
+        if result.reservation or isinstance(result.plan, GangPlan):
+            self._state.lost_members.release(gang.key)
+        self._outcome().reject(gang, result, notice)
+
+    def _gang(self) -> Gang:
+        """Return the gang with its members' latest records."""
+        gang, members = self._decision.gang, self._state.members
+        return gang._replace(waiting=[members[pod.uid].pod for pod in gang.waiting])
+
+    def _outcome(self) -> GangOutcome:
+        return GangOutcome(self._cache, self._state, self._decision.started)
