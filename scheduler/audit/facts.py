@@ -167,11 +167,9 @@ class ClusterFacts:
     def _fit_of(self, workload: WorkloadInfo) -> NodeFit:
         pod = workload.pod
         selected = self.nodes.present
-        for plugin in self.view.framework_for(pod).filters:
-            if isinstance(plugin, NodeName | NodeAffinity):
-                for rejection in plugin.filter(pod):
-                    if rejection.mask is not None:
-                        selected = selected & ~rejection.mask
+        for rejection in self.view.framework_for(pod).rejections_by(pod, NodeName, NodeAffinity):
+            if rejection.mask is not None:
+                selected = selected & ~rejection.mask
         suitable = selected
         for short in self.shortages(pod).values():
             suitable = suitable & ~short

@@ -34,7 +34,7 @@ from scheduler.plugins.node_unschedulable import Cordoned
 from scheduler.plugins.pod_topology_spread import MissingSpreadKey
 from scheduler.plugins.taint_toleration import UntoleratedTaint
 from scheduler.plugins.unevaluated import Unevaluated
-from scheduler.plugins.volumes.facts import NoVolume, UnreachableVolume, UnusableClaim
+from scheduler.plugins.volumes.facts import NoVolume, UnreachableVolume
 from scheduler.state.cluster import Cluster
 from scheduler.state.index_keys import PlacedTerm
 from scheduler.state.trial import Trial
@@ -224,7 +224,7 @@ class _Ranker:
                 yield Blocker(fact, mask & ~small, lasting=False)
                 yield Blocker(fact, small & ~absent, Distance.TOO_SMALL)
                 yield Blocker(fact, absent, Distance.NOT_OFFERED)
-            case UnreachableVolume() | NoVolume() | UnusableClaim():
+            case UnreachableVolume() | NoVolume():
                 yield Blocker(fact, mask, Distance.NO_VOLUME)
             case MissingSpreadKey():
                 yield Blocker(fact, mask, Distance.NO_TOPOLOGY_KEY)

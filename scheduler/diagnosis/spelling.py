@@ -6,17 +6,15 @@ from heapq import nsmallest
 from msgspec.structs import replace
 
 from scheduler.diagnosis import well_known
-from scheduler.diagnosis.typos import keys_for, typos_for
+from scheduler.diagnosis.typos import edit_distance, keys_for, typos_for
 from scheduler.model.selectors import Requirement, Selector
 from scheduler.state.nodes import NodeTable
 from scheduler.state.vectors import Mask
 
 #: More names than this are generated ones, such as hostnames, and all resemble each other.
 _MOST_KNOWN = 500
-#: An edit distance is dear, so it is taken only for the names that pass a rough test best.
-_SHORTLIST = 4
-#: The rough test reads this much of a name's end.
-_TELLING = 40
+#: Arbitrary: how many of the nearest names get the slower test of whether they are a typo apart.
+_SHORTLIST = 16
 #: Arbitrary: how many of a requirement's values are corrected.
 MOST_VALUES = 4
 
@@ -63,18 +61,13 @@ def nodes_meeting(nodes: NodeTable, requirement: Requirement) -> Mask:
 
 
 def _shortlist(written: str, known: Collection[str]) -> list[str]:
-    if len(known) > _MOST_KNOWN:
-        return []
-    pairs, stem = _pairs(written), _stem(written)
-    return nsmallest(
-        _SHORTLIST, known, key=lambda name: (_stem(name) != stem, len(pairs ^ _pairs(name)), name)
-    )
+    stem, folded = _stem(written), written.casefold()
+
+    def rank(name: str) -> tuple[bool, int, str]:
+        return _stem(name) != stem, edit_distance(folded, name.casefold(), 3), name
+
+    return nsmallest(_SHORTLIST, known, key=rank) if len(known) <= _MOST_KNOWN else []
 
 
 def _stem(name: str) -> str:
     return name.rpartition("/")[2].casefold()
-
-
-def _pairs(name: str) -> set[str]:
-    name = f" {name[-_TELLING:].casefold()} "
-    return {name[i : i + 2] for i in range(len(name) - 1)}

@@ -67,10 +67,8 @@ def near_miss(taint: Taint, tolerations: Tolerations) -> NearMiss | None:
 def meant_for(taint: Taint, tolerations: Tolerations, *, redact: bool) -> NearMiss | None:
     """Return the `near_miss` among tolerations with the taint's key or, unless redacted, a typo."""
     keys = ("", taint.key)
-    with_key = (
-        t for t in tolerations if t.key in keys or (not redact and is_typo(t.key, taint.key))
-    )
-    return near_miss(taint, tuple(with_key))
+    keyed = (t for t in tolerations if t.key in keys or (not redact and is_typo(t.key, taint.key)))
+    return near_miss(taint, tuple(keyed))
 
 
 def is_mistyped(miss: NearMiss, taint: Taint, *, redact: bool) -> bool:

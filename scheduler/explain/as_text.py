@@ -42,7 +42,7 @@ def explanation_lines(explanation: Explanation) -> Iterator[str]:
             _opening(explanation),
             _scores(judgement),
             () if bound else _victims(explanation),
-            _for_every_node(judgement),
+            _for_every_node(judgement, but=judgement.error),
             _rejected_nodes(judgement, _MOST_GROUPS if stuck else 0),
             _context(judgement) if stuck else (),
             _fixes(explanation),
@@ -91,7 +91,7 @@ def _as_a_member(explanation: Explanation, gang: GangAnswer) -> Iterator[Paragra
         before = len(decision.nodes)
         beside = f"With {counted(before, 'member')} in place, " if before else "Even alone, "
         yield _wrapped(f"{beside}{judgement.pod.name} {_fit(judgement)}.")
-    if decision.stuck or not (gang.tally or judgement.feasible):
+    if decision.stuck or judgement.error or not (gang.tally or judgement.feasible):
         yield _for_every_node(judgement)
         yield _rejected_nodes(judgement, _MOST_GROUPS)
         yield _context(judgement)
@@ -236,8 +236,8 @@ def _victim_lines(
         yield f"  - and {more:,} more; -o json lists them all"
 
 
-def _for_every_node(judgement: Judgement) -> Paragraph:
-    if rules := [each.rule for each in judgement.on_every_node if each.rule != judgement.error]:
+def _for_every_node(judgement: Judgement, but: str = "") -> Paragraph:
+    if rules := [each.rule for each in judgement.on_every_node if each.rule != but]:
         yield "On every node:"
         yield from _items(rules)
 

@@ -92,7 +92,7 @@ def _unusable(claim: Claim, problem: str) -> Reason:
 
 
 def _no_volume(volumes: VolumeTable, fact: NoVolume, mask: Mask | None) -> Reason:
-    claim, storage_class = fact.claim, volumes.classes[fact.claim.flavor.storage_class]
+    claim, storage_class = fact.claim, volumes.classes[fact.claim.attributes.storage_class]
     which = f"claim {claim.name} ({spell_amount('storage', claim.size)} of {storage_class.name})"
     if fact.problem == "selected another node":
         rule = f"{which} is being provisioned for node {claim.selected_node}"
@@ -123,7 +123,7 @@ def _meant(volumes: VolumeTable, use: ClaimUse) -> str:
 def _why_unbound(volumes: VolumeTable, claim: Claim) -> str:
     if claim.volume_name:
         return f"it waits for volume {claim.volume_name}"
-    if not (name := claim.flavor.storage_class):
+    if not (name := claim.attributes.storage_class):
         return "it has no StorageClass, and no volume has been matched to it"
     if storage_class := volumes.classes.get(name):
         maker = f"{storage_class.provisioner} has made no volume"
@@ -135,8 +135,8 @@ def _why_unbound(volumes: VolumeTable, claim: Claim) -> str:
 
 def _free_volumes(volumes: VolumeTable, claim: Claim) -> str:
     """Say what is wrong with the free volumes of the claim's class, wherever they are."""
-    name = claim.flavor.storage_class
-    free = [v for v in volumes.volumes.values() if v.free and v.flavor.storage_class == name]
+    name = claim.attributes.storage_class
+    free = [v for v in volumes.volumes.values() if v.free and v.attributes.storage_class == name]
     if suiting := [volume.name for volume in free if volume.suits(claim)]:
         return f"Free volumes that suit claim {claim.name}: {distinct(suiting)}."
     if not free:
@@ -144,10 +144,12 @@ def _free_volumes(volumes: VolumeTable, claim: Claim) -> str:
     largest = max(free, key=lambda volume: volume.size)
     faults = {
         f"only {spell_amount('storage', largest.size)}": largest.size < claim.size,
-        f"only {distinct(largest.flavor.access_modes)}": (
-            not claim.flavor.access_modes <= largest.flavor.access_modes
+        f"only {distinct(largest.attributes.access_modes)}": (
+            not claim.attributes.access_modes <= largest.attributes.access_modes
         ),
-        "another volumeMode or attributes class": not claim.flavor.can_be_bound_to(largest.flavor),
+        "another volumeMode or attributes class": not claim.attributes.can_be_bound_to(
+            largest.attributes
+        ),
         "labels that the claim does not select": not claim.selector.matches(largest.labels),
     }
     return (

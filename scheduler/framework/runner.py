@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from scheduler.framework.evaluation import Evaluation
 from scheduler.framework.faults import FAULTS, blame, blaming, log_fault
-from scheduler.framework.filter import Filter, ResourceFilter
+from scheduler.framework.filter import Filter, Rejection, ResourceFilter
 from scheduler.framework.plugin import Plugin, Profile
 from scheduler.framework.queueing import PreEnqueue, QueueSort
 from scheduler.framework.reserve import Reservation, Reserve
@@ -100,6 +100,14 @@ class Framework:
         for _, rejection in rejections:
             rejected |= True if rejection.mask is None else rejection.mask
         return Evaluation(self.cluster.nodes, rejections, (~rejected).nonzero()[0])
+
+    def rejections_by(self, pod: Pod, *kinds: type[Filter]) -> list[Rejection]:
+        """Return what `filter` yields in those of these plugins that are enabled, and no others."""
+        rejections: list[Rejection] = []
+        for plugin in (each for each in self.filters if isinstance(each, kinds)):
+            with blaming(plugin, "filter", pod):
+                rejections += plugin.filter(pod)
+        return rejections
 
     def feasible_but_for_nominations(self, pod: Pod) -> Indexes:
         """Return the rows of the nodes that would pass if no room were held for anyone."""

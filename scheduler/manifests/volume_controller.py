@@ -29,7 +29,7 @@ def given_at_once(volumes: VolumeTable, claim: Claim) -> Volume | None:
 
 def provisioned(volumes: VolumeTable, claim: Claim, reach: Topology | None = None) -> Volume | None:
     """Return the volume that a provisioner would make, by default for all its class's nodes."""
-    storage_class = volumes.classes.get(claim.flavor.storage_class)
+    storage_class = volumes.classes.get(claim.attributes.storage_class)
     if storage_class is None or not storage_class.topology:
         return None
     name, provisioner = f"pvc-{claim.uid}", storage_class.provisioner
@@ -38,7 +38,7 @@ def provisioned(volumes: VolumeTable, claim: Claim, reach: Topology | None = Non
         uid=name,
         resource_version="",
         labels={},
-        flavor=claim.flavor,
+        attributes=claim.attributes,
         size=claim.size,
         topology=reach or storage_class.topology,
         claim_ref=claim.ref,

@@ -73,7 +73,7 @@ class NodeResourcesBalancedAllocation(Scorer):
 
 
 def _deviation(fractions: list[Vector], offered: list[Mask]) -> Vector:
-    """The standard deviation of each node's fractions, over the resources that it offers.
+    """Return the standard deviation of each node's fractions, over the resources that it offers.
 
     The arithmetic follows kube-scheduler's step for step: the score truncates, so the last bit
     of a float can decide a point.

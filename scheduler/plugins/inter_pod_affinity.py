@@ -31,7 +31,7 @@ _TOO_LARGE = (
 )
 _TOO_MANY = f"{_PAST_A_LIMIT} of {{:,}} selectors and expressions from one namespace"
 # Up to this many terms, each has a count of its own, which other pods may share.
-_FEW_TERMS = 16
+FEW_TERMS = 16
 # An unschedulable pod that more terms forbid is told from others by its labels.
 _FEW_FORBIDDING = 32
 # A term's parts cost a search at most this many times the term's own size.
@@ -123,7 +123,7 @@ class InterPodAffinity(Filter, Scorer):
         many: Callable[[Weighted], Vector],
     ) -> Iterator[_Counts]:
         """Count the pods that the weighted terms of the pod being placed select."""
-        if len(terms) <= _FEW_TERMS:
+        if len(terms) <= FEW_TERMS:
             for weight, term in terms:
                 counts = one(self._query(term))
                 yield term.topology_key, counts if weight == 1 else weight * counts

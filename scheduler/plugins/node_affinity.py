@@ -108,7 +108,7 @@ class NodeAffinity(Filter, Scorer):
         return cast("NodeAffinityArgs", self.args).terms(FieldPath(""))
 
     def pre_filter(self, pod: Pod) -> Rejection | None:
-        """Where every term names its nodes, as a DaemonSet's do, the others are not looked at."""
+        """Reject the nodes that no term names, if every term names some, as a DaemonSet's do."""
         terms = pod.spec.node_affinity.required
         if not terms or any(term.only_names is None for term in terms):
             return None

@@ -10,7 +10,7 @@ MANY_RULES_HANDICAP = 60.0
 
 
 class SchedulingGates(PreEnqueue):
-    """Keeps a pod out of the active queue while it has `spec.schedulingGates`."""
+    """A plugin that keeps a pod out of the active queue while it has `spec.schedulingGates`."""
 
     points = ("preEnqueue",)
     essential = True
@@ -20,7 +20,7 @@ class SchedulingGates(PreEnqueue):
 
 
 class PrioritySort(QueueSort):
-    """Orders pods by priority, and then by age."""
+    """A plugin that orders pods by priority, and then by age."""
 
     points = ("queueSort",)
     essential = True

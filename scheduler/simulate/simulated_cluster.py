@@ -14,6 +14,7 @@ from scheduler.diagnosis.holds import HoldFinder
 from scheduler.diagnosis.taints import blocking, spell_taint
 from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import Bind, Evict, EvictGang, MarkUnschedulable, PreBind
+from scheduler.framework.filter import Filter
 from scheduler.framework.plugin import Profile
 from scheduler.framework.runner import Framework
 from scheduler.manifests.admission import Admission
@@ -22,13 +23,19 @@ from scheduler.manifests.namespace_rules import NamespaceRules
 from scheduler.manifests.quotas import Quotas
 from scheduler.model.pod import Pod
 from scheduler.model.taints import Taints, tolerates
+from scheduler.plugins.node_affinity import NodeAffinity
+from scheduler.plugins.node_ports import NodePorts
+from scheduler.plugins.node_resources_fit import NodeResourcesFit
+from scheduler.plugins.volumes.binding import VolumeBinding
+from scheduler.plugins.volumes.limits import NodeVolumeLimits
 from scheduler.plugins.volumes.records import Claim
+from scheduler.plugins.volumes.restrictions import VolumeRestrictions
 from scheduler.plugins.volumes.table import VolumeTable
+from scheduler.plugins.volumes.zone import VolumeZone
 from scheduler.simulate.outcome import SIMULATED
 from scheduler.simulate.quota_admission import QuotaAdmission
 from scheduler.simulate.storage import VolumeController
-from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
-from scheduler.snapshot.owners import TEMPLATE_HASH, topmost
+from scheduler.snapshot.objects import TEMPLATE_HASH, Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.preemptions import history_of
 from scheduler.snapshot.reservations import ReservedRoom, reservations_of
 from scheduler.snapshot.view import Policy, Progress, record_of, records_as_judged
@@ -36,9 +43,9 @@ from scheduler.snapshot.view import Policy, Progress, record_of, records_as_judg
 UNREACHABLE = "node.kubernetes.io/unreachable"
 
 #: The filters that a kubelet runs itself, on a pod that was given a `nodeName`.
-_KUBELET_CHECKS = ("NodeResourcesFit", "NodeAffinity", "NodePorts")
+_KUBELET_CHECKS = (NodeResourcesFit, NodeAffinity, NodePorts)
 #: Those that say whether its volumes can be mounted there.
-_MOUNT_CHECKS = ("VolumeBinding", "VolumeRestrictions", "VolumeZone", "NodeVolumeLimits")
+_MOUNT_CHECKS = (VolumeBinding, VolumeRestrictions, VolumeZone, NodeVolumeLimits)
 
 STAYS_TERMINATING = (
     "Not created: the old pod stays Terminating on {} until it, or the node, is deleted by force."
@@ -384,14 +391,9 @@ class SimulatedCluster:
             self.frameworks[pod.spec.scheduler_name],
         )
 
-        def failed(checks: Collection[str]) -> list[str]:
-            return [
-                rejection.reason
-                for plugin in framework.filters
-                if plugin.name in checks
-                for rejection in plugin.filter(pod)
-                if rejection.mask is None or rejection.mask[row]
-            ]
+        def failed(checks: tuple[type[Filter], ...]) -> list[str]:
+            rejections = framework.rejections_by(pod, *checks)
+            return [each.reason for each in rejections if each.mask is None or each.mask[row]]
 
         reasons = failed(_KUBELET_CHECKS) + [
             f"untolerated taint {spell_taint(taint)}"
@@ -417,7 +419,7 @@ def _owner_above(
     manifest = snapshot.get(controller)
     nearest = (controller, manifest and manifest.controller)
     given = (ref for ref in nearest if ref and ref in workloads)
-    return next(given, None) or topmost(snapshot, controller, revision)
+    return next(given, None) or snapshot.workload_above(controller, revision)
 
 
 def _never_reserving(profile: Profile) -> Profile:

@@ -39,7 +39,7 @@ class VolumeController:
         A provisioner that has had both a claim and its class, and made no volume, makes none here.
         """
         for claim in list(self._table.claims.values()):
-            storage_class = Ref("StorageClass", "", claim.flavor.storage_class)
+            storage_class = Ref("StorageClass", "", claim.attributes.storage_class)
             tried = all(map(cluster.get, (Ref("PersistentVolumeClaim", *claim.key), storage_class)))
             volume = given_at_once(self._table, claim)
             if volume and (not tried or volume.name in self._table.volumes):
@@ -83,8 +83,8 @@ class VolumeController:
 
     def _topology(self, claim: Claim, node: Node | None) -> Topology | None:
         """Guess a new volume's nodes. A disk is mostly zonal, and a shared file system is not."""
-        storage_class = self._table.classes.get(claim.flavor.storage_class)
-        if not (node and storage_class) or "ReadWriteMany" in claim.flavor.access_modes:
+        storage_class = self._table.classes.get(claim.attributes.storage_class)
+        if not (node and storage_class) or "ReadWriteMany" in claim.attributes.access_modes:
             return None
         local = storage_class.name in self._node_local or "local" in storage_class.provisioner
         key = HOSTNAME if local else ZONE

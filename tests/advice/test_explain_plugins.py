@@ -1,5 +1,8 @@
 """Explain and the hint share one diagnosis, which takes in third-party filters too."""
 
+import subprocess
+import sys
+
 import pytest
 from msgspec.structs import replace
 
@@ -15,7 +18,10 @@ from scheduler.framework.filter import Filter, Rejection
 from scheduler.framework.third_party import ThirdParty
 from scheduler.snapshot.view import ClusterView, Policy
 from testkit import manifests as m
+from testkit.engine import HEADER
+from testkit.plugins import enabling, package
 from testkit.subjects import view_of
+from tests.advice.command import saved
 
 DARK = {"power": "off"}
 
@@ -137,3 +143,17 @@ def test_a_plugin_that_raises_on_a_changed_pod_costs_only_that_fix():
     answer, *_ = answers(BrokenOnceTolerant, node, m.pod("p", nodeSelector={"spot": "yes"}))
     assert answer["verdict"] == "DoesNotFit"
     assert not [fix for fix in answer["fixes"] if "tolerat" in fix["summary"].lower()]
+
+
+def test_the_command_prints_no_traceback_for_a_plugin_that_raises(tmp_path):
+    source = "from berth_scheduler import Filter\nclass Bad(Filter):\n filter = lambda *_: 1 / 0"
+    package(tmp_path, "bad", source, Bad="Bad")
+    cluster = saved(tmp_path / "cluster.yaml", [m.node("n"), m.pod("p")])
+    config = saved(tmp_path / "config.yaml", [HEADER | enabling("Bad")])
+    # `-m` puts the folder, and so the package, on the import path.
+    command = [sys.executable, "-m", "scheduler", "explain", "p", "--cluster", cluster]
+    done = subprocess.run(
+        [*command, "--config", config], cwd=tmp_path, capture_output=True, text=True, check=False
+    )
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert "plugin Bad failed in filter: ZeroDivisionError: division by zero" in done.stdout

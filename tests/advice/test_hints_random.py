@@ -87,7 +87,7 @@ def readable(cluster, namespace):
         yield from (term.topology_key for term in pod.spec.pod_affinity.forbidden)
     for claim in cluster.table(VolumeTable).claims.values():
         if claim.namespace == namespace:
-            yield from (claim.name, claim.flavor.storage_class, claim.volume_name)
+            yield from (claim.name, claim.attributes.storage_class, claim.volume_name)
             yield spell_amount("storage", claim.size)
 
 

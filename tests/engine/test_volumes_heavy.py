@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from scheduler.plugins.volumes.offers import NO_VOLUME
+from scheduler.plugins.volumes.free import NO_VOLUME
 from scheduler.plugins.volumes.table import VolumeTable
 from testkit import manifests as m
 from testkit import volumes as v
@@ -119,7 +119,7 @@ def test_where_places_overlap_each_claim_gets_the_smallest_volume_left_on_each_n
         *(v.volume(f"v{size}", size=size, **place) for size, place in offers.items()),
     ).engine.cluster
     free = cluster.table(VolumeTable).free
-    dealt = list(free.deal([record(v.claim("c", size=size)) for size in sizes]))
+    dealt = list(free.assign([record(v.claim("c", size=size)) for size in sizes]))
     for name, zone in zones.items():
         left = {s for s, place in offers.items() if place in ({}, {"zone": zone}, {"node": name})}
         for size, slots in zip(sizes, dealt, strict=True):

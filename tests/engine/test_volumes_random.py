@@ -16,6 +16,7 @@ from scheduler.state.trial import Trial
 from testkit import manifests as m
 from testkit import volumes as v
 from testkit.engine import Rig, empty_cluster
+from testkit.leftovers import leftovers
 from testkit.manifests import record
 
 NODES, ZONES = "abcd", "xy"
@@ -231,13 +232,12 @@ class Simulation:
     def check_nothing_is_left(self):
         for each in (*self.pods.values(), *self.seen.values()):
             self.engine.delete(each)
-        cluster, waits = self.engine.cluster, self.engine.pre_binds
-        volumes = cluster.table(VolumeTable)
-        parts = volumes, volumes.attached, volumes.free, waits
-        assert not [t for part in parts for t in vars(part).values() if type(t) is dict and t]
-        assert not cluster._rows.numbers
-        for offers in (volumes.free.offers, volumes._room):
-            assert not any([offers.slots.numbers, len(offers.reach.rows), len(offers.reach._terms)])
+        assert not leftovers(self.rig)
+        volumes = self.engine.cluster.table(VolumeTable)
+        for index in (volumes.free.index, volumes.reports):
+            assert not index.slots.numbers
+            assert not len(index.topologies.rows)
+            assert not index.topologies.terms
 
 
 EVENTS = {
@@ -276,7 +276,7 @@ def test_dealing_volumes_on_all_nodes_at_once_equals_dealing_on_each(seed):
     for each in dice.sample(nodes + volumes, len(nodes + volumes)):
         cluster.update(each)
     free = cluster.table(VolumeTable).free
-    dealt = list(free.deal(claims))
+    dealt = list(free.assign(claims))
 
     for node in nodes:
         near = [each for each in volumes if any(t.matches(node.labels) for t in each.topology)]

@@ -34,7 +34,7 @@ def replicas_in_one_place(facts: ClusterFacts, workload: WorkloadInfo) -> Iterat
     if first.spec.mounts.claims and first.spec.mounts.claims == second.spec.mounts.claims:
         room &= facts.near_volumes(first)
         claims = facts.cluster.table(VolumeTable).claims_of(first)
-        if any(claim.flavor.access_modes == {"ReadWriteOnce"} for claim in claims):
+        if any(claim.attributes.access_modes == {"ReadWriteOnce"} for claim in claims):
             return
     node, zones = facts.nodes.by_row[int(rows[0])], facts.nodes.label(ZONE)
     everyone = "both" if len(rows) == 2 else f"all {len(rows):,}"

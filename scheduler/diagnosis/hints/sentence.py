@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.diagnosis.blockers import Distance, FailedTerm, Ranking, rank_nodes
+from scheduler.diagnosis.blockers import Blocker, Distance, FailedTerm, Ranking, rank_nodes
 from scheduler.diagnosis.hints.clauses import ASK_ABOUT_PLUGIN, clause_for
 from scheduler.diagnosis.hints.context import Clause, HintContext, NodeSet
 from scheduler.diagnosis.hints.message import cut
@@ -97,25 +97,34 @@ def _clauses(context: HintContext, ranking: Ranking) -> Iterator[Clause | None]:
         if any(each.distance != Distance.MISTYPED_LABEL for each in unselected):
             return
     if lasting := [each for each in blockers if each.lasting]:
-        nodes = _described(context, nearest) or NodeSet(
-            nearest, *["the nodes that suit it best"] * 2
-        )
-        for blocker in (each for each in lasting if not isinstance(each.fact, FailedTerm)):
-            yield (clause := clause_for(context, blocker, nodes))
-            if clause and (nodes.every in clause.fact or nodes.any in clause.fact):
-                again = "that node" if nodes.every.startswith("node ") else "those nodes"
-                nodes = NodeSet(nearest, again, again)
-        return
+        best = "the nodes that suit it best"
+        nodes = _described(context, nearest) or NodeSet(nearest, best, best)
+        again = "that node" if nodes.every.startswith("node ") else "those nodes"
+        yield from _in_turn(context, lasting, nodes, again)
+    elif on_all := next((each for each in blockers if each.mask[nearest].all()), None):
+        usable = NodeSet(nearest, "every node that it can use", "any node that it can use")
+        yield clause_for(context, on_all, _described(context, nearest) or usable)
+    else:
+        some = NodeSet(nearest, "some nodes", "some nodes")
+        yield from _in_turn(context, blockers, some, "other nodes")
+
+
+def _in_turn(
+    context: HintContext, blockers: list[Blocker], nodes: NodeSet, again: str
+) -> Iterator[Clause]:
+    """Yield each distinct clause. Once one has named the nodes, the rest call them `again`."""
+    said = set()
     for blocker in blockers:
-        if np.array_equal(nearest & blocker.mask, nearest):
-            usable = NodeSet(nearest, "every node that it can use", "any node that it can use")
-            yield clause_for(context, blocker, _described(context, nearest) or usable)
-            return
-    left, words = nearest, "some nodes"
-    for blocker in blockers:
-        if (blocked := left & blocker.mask).any():
-            yield clause_for(context, blocker, NodeSet(blocked, words, words))
-            left, words = left & ~blocked, "other nodes"
+        here = nodes._replace(mask=nodes.mask & blocker.mask)
+        if not (here.mask.any() and (clause := clause_for(context, blocker, here))):
+            continue
+        if (gist := clause.fact.replace(nodes.every, "").replace(nodes.any, "")) not in said:
+            said.add(gist)
+            yield clause
+        if gist != clause.fact:
+            nodes = NodeSet(nodes.mask, again, again)
+        if not blocker.lasting:
+            nodes = nodes._replace(mask=nodes.mask & ~blocker.mask)
 
 
 def _described(context: HintContext, mask: Mask) -> NodeSet | None:

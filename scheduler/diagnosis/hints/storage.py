@@ -56,7 +56,7 @@ def storage_clause(context: HintContext, fact: object, nodes: NodeSet) -> Clause
             clause = Clause(words, _UNREACHABLE)
         case NoVolume(claim, problem):
             size = spell_amount("storage", claim.size)
-            which = f"claim {claim.name} ({size}, StorageClass {claim.flavor.storage_class})"
+            which = f"claim {claim.name} ({size}, StorageClass {claim.attributes.storage_class})"
             words = f"{which} cannot get a volume on {nodes.any}"
             if problem == "no capacity":
                 words = f"there is not enough storage for {which} on {nodes.any}"
@@ -81,7 +81,7 @@ def _own_claims(context: HintContext) -> list[Claim]:
 
 def _unbound(context: HintContext, claim: Claim) -> str:
     """Return why a claim is unbound. Its own events say too whether its StorageClass exists."""
-    words, name = f"claim {claim.name} is not bound", claim.flavor.storage_class
+    words, name = f"claim {claim.name} is not bound", claim.attributes.storage_class
     known: Collection[str] = context.cluster.table(VolumeTable).classes
     if claim.volume_name:
         return f"{words} to the volume that it names, {claim.volume_name}"
@@ -91,6 +91,6 @@ def _unbound(context: HintContext, claim: Claim) -> str:
         words += f": StorageClass {name} has yet to provide a volume"
         return words if context.redact else f"{words}; see the claim's events"
     if context.redact:
-        known = {each.flavor.storage_class for each in _own_claims(context) if each.bound}
+        known = {each.attributes.storage_class for each in _own_claims(context) if each.bound}
     words += f", and its StorageClass {name} does not exist"
     return suggesting(words, correction(name, known))

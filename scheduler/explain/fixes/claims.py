@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from scheduler.diagnosis.typos import typos_for
-from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost, items, replacing
+from scheduler.explain.fixes.context import Attempt
 from scheduler.model.mounts import ClaimUse
 from scheduler.plugins.volumes.facts import CLAIM_FACTS, ClaimInUse
 from scheduler.plugins.volumes.records import Claim
@@ -14,36 +14,38 @@ from scheduler.snapshot.objects import Json
 from scheduler.snapshot.values import dig
 
 
-def propose(case: Case) -> Iterator[Change]:
-    if case.rejected_for(*CLAIM_FACTS).any():
-        yield from _provide(case)
-    if case.rejected_for(ClaimInUse).any():
-        yield from _take_over(case)
+def propose(attempt: Attempt) -> Iterator[Change]:
+    """Yield changes that correct a claim's name, provide its volume, or free it for the pod."""
+    if attempt.rejected_for(*CLAIM_FACTS).any():
+        yield from _provide(attempt)
+    if attempt.rejected_for(ClaimInUse).any():
+        yield from _take_over(attempt)
 
 
-def _take_over(case: Case) -> Iterator[Change]:
-    pods, namespace = case.cluster.pods, case.pod.namespace
-    for volume in items(case.spec, ["volumes"]):
+def _take_over(attempt: Attempt) -> Iterator[Change]:
+    pods, namespace = attempt.cluster.pods, attempt.pod.namespace
+    for volume in items(attempt.spec, ["volumes"]):
         name = dig(volume, "persistentVolumeClaim", "claimName")
-        claim = case.cluster.table(VolumeTable).claims.get((namespace, name))
-        if claim and "ReadWriteOncePod" in claim.flavor.access_modes:
+        claim = attempt.cluster.table(VolumeTable).claims.get((namespace, name))
+        if claim and "ReadWriteOncePod" in claim.attributes.access_modes:
             for user in map(pods.at, pods.select_with(ClaimUse(claim.key), namespace)):
                 summary = f"stop the pod {user.name}, which holds the ReadWriteOncePod claim {name}"
                 yield Change(summary, Cost.DROP, stops=user)
 
 
-def _provide(case: Case) -> Iterator[Change]:
-    namespace, claims = case.pod.namespace, case.cluster.table(VolumeTable).claims
-    for volume in items(case.spec, ["volumes"]):
+def _provide(attempt: Attempt) -> Iterator[Change]:
+    table, namespace = attempt.cluster.table(VolumeTable), attempt.pod.namespace
+    claims = table.claims
+    for volume in items(attempt.spec, ["volumes"]):
         # Nobody can say where a volume that does not exist will be. The check covers all the rest.
         storage = partial(Change, cost=Cost.REPAIR, assume=replacing(["volumes"], volume, None))
         if volume.get("ephemeral"):
-            name = f"{case.pod.name}-{volume['name']}"
+            name = f"{attempt.pod.name}-{volume['name']}"
             if (claim := claims.get((namespace, name))) is None:
                 yield storage(f"wait for kube-controller-manager to create the claim {name}")
             elif not claim.bound:
                 anew = f"give the volume {volume['name']} a claim template"
-                yield storage(_what_it_lacks(case, claim, anew))
+                yield storage(_how_to_provide(attempt, claim, anew))
             continue
         if not (source := volume.get("persistentVolumeClaim")):
             continue
@@ -54,18 +56,16 @@ def _provide(case: Case) -> Iterator[Change]:
                 yield Change(f"correct the claim name {name} to {meant}", Cost.TYPO, edit)
             yield storage(f"create the PersistentVolumeClaim {name} in the namespace {namespace}")
         elif not claim.bound or claim.lost or claim.terminating:
-            yield storage(_what_it_lacks(case, claim, f"create the claim {name} anew"))
-        elif (bound := case.cluster.table(VolumeTable).volumes.get(claim.volume_name)) is None:
+            yield storage(_how_to_provide(attempt, claim, f"create the claim {name} anew"))
+        elif (bound := table.volumes.get(claim.volume_name)) is None:
             yield storage(f"create the claim {name} anew, since its volume does not exist")
-        elif not (
-            case.cluster.table(VolumeTable).reaching(bound) & case.cluster.nodes.present
-        ).any():
+        elif not (table.reaching(bound) & attempt.cluster.nodes.present).any():
             yield storage(f"bring back a node that can mount the volume {bound.name} of {name}")
 
 
-def _what_it_lacks(case: Case, claim: Claim, anew: str) -> str:
-    """`anew` says how to get another claim in its place."""
-    classes, wanted = case.cluster.table(VolumeTable).classes, claim.flavor.storage_class
+def _how_to_provide(attempt: Attempt, claim: Claim, anew: str) -> str:
+    """Return what to do about an unusable claim. `anew` says how to get another in its place."""
+    classes, wanted = attempt.cluster.table(VolumeTable).classes, claim.attributes.storage_class
     if claim.lost or claim.terminating:
         return f"{anew}, since it {'has lost its volume' if claim.lost else 'is being deleted'}"
     if not wanted:

@@ -44,7 +44,7 @@ class DemandTable(Table):
         self.version = 0
         self._pending: dict[str, Shape] = {}
         self._placed: dict[str, Shape] = {}
-        self._by_resource: dict[str, _Tally] = {}
+        self._by_resource: dict[str, _ShapeCounts] = {}
 
     def set_pending(self, uid: str, pod: Pod | None) -> None:
         self._set(self._pending, uid, pod)
@@ -53,9 +53,9 @@ class DemandTable(Table):
         self._set(self._placed, pod.uid, pod if sign > 0 else None)
 
     def sample(self, resource: str, size: int, at_most: float) -> Sample:
-        """Up to `size` shapes that stand for all that ask for up to `at_most` of a resource."""
-        tally = self._by_resource.get(resource)
-        return tally.sample(size, at_most) if tally else ()
+        """Return up to `size` shapes that stand for all that ask for up to `at_most` devices."""
+        counts = self._by_resource.get(resource)
+        return counts.sample(size, at_most) if counts else ()
 
     def _set(self, shapes: dict[str, Shape], uid: str, pod: Pod | None) -> None:
         shape = _shape_of(pod.spec) if pod and pod.spec.size <= limits.SHAPE else None
@@ -78,13 +78,15 @@ class DemandTable(Table):
             return
         for name, amount in shape.requests:
             if is_extended(name):
-                tally = self._by_resource.get(name) or self._by_resource.setdefault(name, _Tally())
-                self.version += tally.count(shape, amount, sign)
-                if not tally.shapes.numbers:
+                counts = self._by_resource.get(name) or self._by_resource.setdefault(
+                    name, _ShapeCounts()
+                )
+                self.version += counts.count(shape, amount, sign)
+                if not counts.shapes.numbers:
                     del self._by_resource[name]
 
 
-class _Tally:
+class _ShapeCounts:
     """The shapes that ask for one resource, as columns."""
 
     def __init__(self) -> None:
@@ -92,16 +94,16 @@ class _Tally:
         self._counts: Vector = np.zeros(0)
         self._amounts: Vector = np.zeros(0)
         self._weights: Vector = np.zeros(0)
-        self._luck: Vector = np.zeros(0)
+        self._random_factor: Vector = np.zeros(0)
 
     def count(self, shape: Shape, amount: int, sign: int) -> bool:
-        """Return whether the shape's weight changed."""
+        """Count one pod more or less of a shape, and return whether its weight changed."""
         if sign > 0:
             number = self.shapes.acquire(shape)
             if number == len(self._counts):
                 self._grow(2 * number + 8)
             if not self._counts[number]:
-                self._amounts[number], self._luck[number] = amount, _luck(shape)
+                self._amounts[number], self._random_factor[number] = amount, _random_factor(shape)
         else:
             number = self.shapes.numbers[shape]
             self.shapes.release(number)
@@ -114,21 +116,21 @@ class _Tally:
         return bool(before != self._weights[number])
 
     def sample(self, size: int, at_most: float) -> Sample:
-        """Priority sampling: heavy shapes stand for themselves, and a few light ones for the rest.
+        """Return a priority sample: heavy shapes stand for themselves, a few light for the rest.
 
         Keeping only the heaviest would miss the many small pods that each differ a little.
         """
-        priorities = self._weights * self._luck * (self._amounts <= at_most)
+        priorities = self._weights * self._random_factor * (self._amounts <= at_most)
         threshold = np.partition(priorities, -size - 1)[-size - 1] if len(priorities) > size else 0
         chosen = np.flatnonzero(priorities > threshold)
-        chosen = chosen[np.argsort(self._luck[chosen])]
+        chosen = chosen[np.argsort(self._random_factor[chosen])]
         weights = np.maximum(self._weights[chosen], np.floor(threshold)).tolist()
         return tuple(zip((self.shapes.values[n] for n in chosen.tolist()), weights, strict=True))
 
     def _grow(self, size: int) -> None:
-        self._counts, self._amounts, self._weights, self._luck = (
+        self._counts, self._amounts, self._weights, self._random_factor = (
             padded(column, size)
-            for column in (self._counts, self._amounts, self._weights, self._luck)
+            for column in (self._counts, self._amounts, self._weights, self._random_factor)
         )
 
 
@@ -142,14 +144,14 @@ def _shape_of(spec: PodSpec) -> Shape | None:
 
 
 @lru_cache(maxsize=1)  # A shape is counted under each of its resources in a row.
-def _luck(shape: Shape) -> float:
-    """One over a uniform draw. The shape alone decides it, so every process has the same sample."""
+def _random_factor(shape: Shape) -> float:
+    """Return one over a uniform draw. The shape decides it, so every process samples alike."""
     digest = hashlib.blake2b(_spelt(msgspec.to_builtins(shape)).encode(), digest_size=6)
     return (1 << 48) / (1 + int.from_bytes(digest.digest()))
 
 
 def _spelt(value: object) -> str:
-    """Like `repr`, but sorted, since the order of a set differs from process to process."""
+    """Return a `repr` that is sorted, since the order of a set differs from process to process."""
     if isinstance(value, dict):
         value = [f"{key}={_spelt(item)}" for key, item in value.items()]
     return (

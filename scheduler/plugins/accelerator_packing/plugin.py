@@ -89,27 +89,27 @@ class AcceleratorPacking(AdjustScores, ScarceResources):
             return run(scorers)
         stated = [each for each in scorers if each.is_preference(pod)]
         scores = run(stated if equipped.all() else scorers)
-        preference, habit = np.zeros(len(rows)), np.zeros(len(rows))
+        preference, usual = np.zeros(len(rows)), np.zeros(len(rows))
         for scorer in (each for each in scorers if each.name in scores):
             if scorer in stated:
                 preference += scores[scorer.name]
             else:
                 scores[scorer.name] = np.where(equipped, 0.0, scores[scorer.name])
-                habit += scores[scorer.name]
-        own = self._score(pod, rows, equipped, preference == preference.max(), habit.max())
+                usual += scores[scorer.name]
+        own = self._score(pod, rows, equipped, preference == preference.max(), usual.max())
         return scores | {self.name: own * self._weight}
 
     def _score(
-        self, pod: Pod, rows: Indexes, equipped: Mask, preferred: Mask, habit: float
+        self, pod: Pod, rows: Indexes, equipped: Mask, preferred: Mask, usual: float
     ) -> Vector:
-        """`equipped` marks the rows with accelerators. The others get up to `habit`."""
+        """Return its own score. Rows that are not `equipped` get up to `usual` from others."""
         if (shared := self.avoided_nodes(pod)) is not None:
             preferred = self._apart(preferred, shared[rows], rows, pod)
         if (preferred & ~equipped).any():
             return np.where(equipped, 0.0, MAX_SCORE)  # An ordinary node will do, and strands none.
         scores = np.zeros(len(rows))
-        # Only ordinary nodes score by habit, which must not put them before the preferred ones.
-        scores[preferred] = self._pack(pod, rows[preferred]) + habit
+        # Only ordinary nodes get the usual scores, which must not put them before preferred ones.
+        scores[preferred] = self._pack(pod, rows[preferred]) + usual
         return scores
 
     def avoided_nodes(self, pod: Pod) -> Vector | None:

@@ -36,7 +36,7 @@ class Usage(NamedTuple):
 
 
 class Stranding:
-    """Fill a node with pods of one shape: the accelerators left over are stranded for that shape.
+    """A measure of the accelerators that would be left over if a node were filled with like pods.
 
     A node's figure is the mean over shapes, each weighted by the accelerators that its pods ask
     for. Each kind of accelerator has its own shapes.
@@ -52,49 +52,56 @@ class Stranding:
         self._kinds: list[str] = []
         self._equipped: Mask = np.zeros(0, np.bool_)
         self._samples: dict[str, Sample] = {}
-        self._mixes: dict[str, _Mix] = {}
-        self._homes: Lru[Shape, Mask] = Lru(_KEPT_SHAPES)
+        self._matrices: dict[str, _ShapeMatrix] = {}
+        self._eligible: Lru[Shape, Mask] = Lru(_KEPT_SHAPES)
 
     def equipped(self, rows: Indexes) -> Mask | None:
-        """Which of these nodes have accelerators. None if none has."""
+        """Return a mask of those of these nodes that have accelerators, or None if none has."""
         self._follow_nodes()
         return among if self._kinds and (among := self._equipped[rows]).any() else None
 
     def free(self, rows: Indexes, priority: int) -> Vector:
-        """Each node's accelerators, of all kinds, that are free for a pod of this priority."""
+        """Return each node's accelerators, of all kinds, that are free at this priority."""
         self._follow_nodes()
         free = (np.maximum(self._cluster.room(kind, priority)[rows], 0) for kind in self._kinds)
         return sum(free, np.zeros(len(rows)))
 
     def whole(self, rows: Indexes, priority: int) -> Mask:
-        """Which of these nodes have accelerators, and all of them free."""
+        """Return a mask of those of these nodes that have accelerators, all of them free."""
         free = self.free(rows, priority)
         offered = sum(self._cluster.resources[kind].allocatable[rows] for kind in self._kinds)
         whole: Mask = (free == offered) & (free > 0)
         return whole
 
     def loss(self, spec: PodSpec, rows: Indexes) -> Vector:
-        """How many usable accelerators each node loses to the pod: those taken or stranded."""
+        """Return how many usable accelerators each node loses to the pod, taken or stranded."""
         self._follow_demand()
         loss, requests = np.zeros(len(rows)), ((PODS, 1), *spec.requests.actual)
-        for mix in self._mixes.values():
-            if mix.total:
+        for matrix in self._matrices.values():
+            if matrix.total:
                 room = np.array(
-                    [self._cluster.room(name, spec.priority)[rows] for name in mix.resources]
+                    [self._cluster.room(name, spec.priority)[rows] for name in matrix.resources]
                 )
-                loss += (mix.usable(room, rows) - mix.usable(room, rows, requests)) / mix.total
+                loss += (
+                    matrix.usable(room, rows) - matrix.usable(room, rows, requests)
+                ) / matrix.total
         return loss
 
     def usage(self) -> Iterator[Usage]:
+        """Yield the state of each kind of accelerator."""
         self._follow_demand()
         nodes, resources = self._cluster.nodes, self._cluster.resources
         for kind, sample in self._samples.items():
-            mix = _Mix(kind, self._jobs(sample))
+            matrix = _ShapeMatrix(kind, self._weighted(sample))
             rows = np.flatnonzero((resources[kind].allocatable > 0) & ~nodes.cordoned)
             allocatable = resources[kind].allocatable[rows]
-            room = np.array([resources[name].free[rows] for name in mix.resources])
+            room = np.array([resources[name].free[rows] for name in matrix.resources])
             free = int(np.maximum(room[0], 0).sum())
-            stranded = free - float(mix.usable(room, rows).sum()) / mix.total if mix.total else 0.0
+            stranded = (
+                free - float(matrix.usable(room, rows).sum()) / matrix.total
+                if matrix.total
+                else 0.0
+            )
             whole = int(np.count_nonzero(room[0] == allocatable))
             yield Usage(kind, int(allocatable.sum()), free, stranded, whole)
 
@@ -108,8 +115,8 @@ class Stranding:
         for kind in self._kinds:
             self._equipped |= resources[kind].allocatable > 0
         self._samples.clear()
-        self._mixes.clear()
-        self._homes.clear()
+        self._matrices.clear()
+        self._eligible.clear()
 
     def _follow_demand(self) -> None:
         self._follow_nodes()
@@ -120,16 +127,18 @@ class Stranding:
         for kind in self._kinds:
             supply = self._cluster.resources[kind].allocatable
             sample = demand.sample(kind, _SAMPLED_SHAPES, at_most=supply.max())
-            if kind not in self._mixes or self._samples[kind] != sample:
+            if kind not in self._matrices or self._samples[kind] != sample:
                 self._samples[kind] = sample
-                self._mixes[kind] = _Mix(kind, _by_scarcity(self._jobs(sample), supply))
+                self._matrices[kind] = _ShapeMatrix(
+                    kind, _by_scarcity(self._weighted(sample), supply)
+                )
 
-    def _jobs(self, sample: Sample) -> list["_Job"]:
+    def _weighted(self, sample: Sample) -> list["_WeightedShape"]:
         # A shape that no node could ever hold would make every accelerator look stranded.
         return [
-            _Job(self._needs(shape), homes, weight)
+            _WeightedShape(self._needs(shape), eligible, weight)
             for shape, weight in sample
-            if (homes := self._homes.get(shape, partial(self._find_homes, shape))).any()
+            if (eligible := self._eligible.get(shape, partial(self._eligible_nodes, shape))).any()
         ]
 
     def _needs(self, shape: Shape) -> dict[str, int]:
@@ -137,50 +146,50 @@ class Stranding:
         needs = {name: n for name, n in shape.requests if name in self._kinds or not ignores(name)}
         return needs | {PODS: 1}
 
-    def _find_homes(self, shape: Shape) -> Mask:
-        """The nodes that would take such a pod if they were empty, and not cordoned."""
+    def _eligible_nodes(self, shape: Shape) -> Mask:
+        """Return a mask of the nodes that would take such a pod if empty and not cordoned."""
         nodes = self._cluster.nodes
-        homes = nodes.matching(shape.node_selector) & ~nodes.repelling(shape.tolerations)
+        eligible = nodes.matching(shape.node_selector) & ~nodes.repelling(shape.tolerations)
         if shape.node_terms is not None:
-            homes &= nodes.matching_any(shape.node_terms)
+            eligible &= nodes.matching_any(shape.node_terms)
         for name, amount in self._needs(shape).items():
-            homes &= self._cluster.resources[name].allocatable >= amount
-        return homes
+            eligible &= self._cluster.resources[name].allocatable >= amount
+        return eligible
 
 
-class _Job(NamedTuple):
-    """A shape as it stands to the present nodes."""
+class _WeightedShape(NamedTuple):
+    """A shape, with the nodes that could take it and its weight."""
 
     needs: dict[str, int]
-    homes: Mask
+    eligible: Mask
     weight: float
 
 
-def _by_scarcity(jobs: list[_Job], supply: Vector) -> list[_Job]:
-    """A shape that can use a tenth of the accelerators has ten times the claim on each of them."""
+def _by_scarcity(shapes: list[_WeightedShape], supply: Vector) -> list[_WeightedShape]:
+    """Reweigh the shapes: one that can use a tenth of the accelerators counts ten times on each."""
     everything = supply.sum()
     return [
-        job._replace(
-            weight=round(job.weight * _PRECISION * everything / supply.sum(where=job.homes))
+        shape._replace(
+            weight=round(shape.weight * _PRECISION * everything / supply.sum(where=shape.eligible))
         )
-        for job in jobs
+        for shape in shapes
     ]
 
 
-class _Mix:
+class _ShapeMatrix:
     """One accelerator's shapes as matrices. Its sums are whole numbers, so like nodes tie."""
 
-    def __init__(self, kind: str, pods: list[_Job]) -> None:
+    def __init__(self, kind: str, pods: list[_WeightedShape]) -> None:
         #: What the shapes ask for, the accelerator first.
         self.resources = [kind, *sorted({name for pod in pods for name in pod.needs} - {kind})]
         self.total = sum(pod.weight for pod in pods)
         self._needs = np.array([[p.needs.get(n, 0) for p in pods] for n in self.resources], float)
-        self._homes = np.array([pod.homes for pod in pods]).T.copy()
-        self._worth = np.array([pod.weight * pod.needs[kind] for pod in pods])
+        self._eligible = np.array([pod.eligible for pod in pods]).T.copy()
+        self._weighted_needs = np.array([pod.weight * pod.needs[kind] for pod in pods])
         self._known: Lru[Amounts, tuple[Vector, Vector]] = Lru(_KEPT_REQUESTS)
 
     def usable(self, room: Vector, rows: Indexes, taken: Amounts = ()) -> Vector:
-        """`total` times the usable accelerators of nodes with this `room`, less what is `taken`.
+        """Return `total` times the usable accelerators of nodes with this `room`, less `taken`.
 
         Each answer is kept with the room that it was for, so only nodes that changed cost time.
         """
@@ -205,10 +214,10 @@ class _Mix:
             for free, needs in zip(room[1:], self._needs[1:], strict=True):
                 np.fmin(fits, free / needs[:, None], out=fits)
         np.floor(fits, out=fits)
-        fits *= self._homes[rows].T
-        usable: Vector = np.einsum("s,sn->n", self._worth, fits)
+        fits *= self._eligible[rows].T
+        usable: Vector = np.einsum("s,sn->n", self._weighted_needs, fits)
         return usable
 
     def _nothing_known(self) -> tuple[Vector, Vector]:
-        size = len(self._homes)
+        size = len(self._eligible)
         return np.full((len(self.resources), size), np.nan), np.zeros(size)

@@ -12,7 +12,7 @@ from scheduler.state.table import Table
 from scheduler.state.vectors import Vector, padded
 
 # A kubelet admits or rejects a pod within seconds.
-_REMEMBERED = 10_000
+REMEMBERED = 10_000
 
 
 class KubeletRejection(Record, frozen=True):
@@ -36,7 +36,7 @@ class RejectionTable(Table):
         #: How many pods in a row each node has rejected, and when it last did.
         self.streak: Vector = np.zeros(0)
         self.latest: Vector = np.zeros(0)
-        self._scheduled: Lru[str, bool] = Lru(_REMEMBERED)
+        self._scheduled: Lru[str, bool] = Lru(REMEMBERED)
 
     def grow(self, size: int) -> None:
         self.streak, self.latest = padded(self.streak, size), padded(self.latest, size)

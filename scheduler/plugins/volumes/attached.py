@@ -21,6 +21,8 @@ class _Holders:
 
 @dataclass(slots=True)
 class _Usage:
+    """How many of one driver's volumes are attached."""
+
     per_node: Vector
     #: By slot, the pod's volumes that no VolumeAttachment would keep on the node without it.
     per_pod: Vector
@@ -28,6 +30,8 @@ class _Usage:
 
 
 class AttachedVolumes:
+    """The attached volumes and the limits on them, by driver and node."""
+
     def __init__(self) -> None:
         self._size = 0
         self._limits: Column[tuple[tuple[str, int], ...]] = Column(0)
@@ -36,6 +40,7 @@ class AttachedVolumes:
         self._usage: dict[str, _Usage] = {}
 
     def grow(self, size: int) -> None:
+        """Lengthen the per-node arrays."""
         self._size = size
         self._limits.grow(size)
         self._migrated.grow(size)
@@ -43,24 +48,26 @@ class AttachedVolumes:
             usage.per_node = padded(usage.per_node, size)
 
     def describe(self, row: int, node: CSINode | None) -> None:
+        """Store a node's limits and migrated plugins from its CSINode, or forget them."""
         self._limits.set(row, node.limits if node else None)
         self._migrated.set(row, node.migrated_plugins if node else None)
 
     def migrated(self, plugin: str) -> Mask:
+        """Return a mask of the nodes on which an in-tree plugin is migrated to CSI."""
         return self._migrated.map(lambda plugins: plugin in (plugins or ())) > 0
 
     def room(self, driver: str) -> Vector:
-        """Infinite where there is no limit, and negative on a node that is over it."""
+        """Return how many more volumes each node can attach: infinite, or negative if over."""
         limit = self._limits.map(lambda limits: dict(limits or ()).get(driver, np.inf))
         usage = self._usage.get(driver)
         return limit - usage.per_node if usage else limit
 
     def rows_using(self, volume: Attachable) -> list[int]:
-        """The nodes where some pod has it."""
+        """Return the rows of the nodes where some pod has the volume."""
         return [row for row, holders in self._holders.get(volume, {}).items() if holders.pods]
 
     def freed_by_pods(self, driver: str, slots: int) -> Vector:
-        """At most: a volume that pods share goes only with the last of them."""
+        """Return by slot the most volumes that each pod's going frees, as pods may share one."""
         usage = self._usage.get(driver)
         return padded(usage.per_pod[:slots], slots) if usage else np.zeros(slots)
 

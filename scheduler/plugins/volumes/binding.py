@@ -22,7 +22,7 @@ from scheduler.plugins.volumes.facts import (
     UnreachableVolume,
     UnusableClaim,
 )
-from scheduler.plugins.volumes.offers import NO_VOLUME
+from scheduler.plugins.volumes.free import NO_VOLUME
 from scheduler.plugins.volumes.records import (
     CLAIMS,
     VOLUMES,
@@ -146,6 +146,8 @@ class VolumeBinding(VolumeFilter, Reserve):
         for claim in claims:
             if volume := self.volumes.volumes.get(claim.volume_name):
                 yield UnreachableVolume(claim, volume), ~self.volumes.reaching(volume)
+            else:
+                yield UnusableClaim(claim, "lost"), None
 
     def _match(self, pod: Pod, *, heed_nominations: bool = True) -> list[_Match]:
         """Match the claims that wait for a node, in the order that kube-scheduler does."""
@@ -157,12 +159,12 @@ class VolumeBinding(VolumeFilter, Reserve):
         matches = [_Match(c, nowhere, None) for c in waiting if c.selected_node is not None]
         open_claims = sorted((c for c in waiting if c.selected_node is None), key=lambda c: c.size)
         kept = self.cluster.nominations.objects_kept_from(pod) if heed_nominations else frozenset()
-        dealt = volumes.deal(pod, kept)
+        assigned = volumes.assign(pod, kept)
         for claim in open_claims:
             if volume := volumes.set_aside_for(claim):
                 matches.append(_Match(claim, nodes.within(volume.topology), volume))
             else:
-                slots = dealt[claim.key]
+                slots = assigned[claim.key]
                 matches.append(_Match(claim, slots != NO_VOLUME, slots))
         return matches
 
@@ -174,7 +176,7 @@ class VolumeBinding(VolumeFilter, Reserve):
             if claim.selected_node is not None:
                 passing &= nodes.named([claim.selected_node])
         for claim, found, _ in matches:
-            storage_class = volumes.classes[claim.flavor.storage_class]
+            storage_class = volumes.classes[claim.attributes.storage_class]
             passing &= found | nodes.within(storage_class.topology)
             full |= passing & ~found & ~volumes.with_room_for(claim, storage_class)
             passing &= ~full
@@ -188,12 +190,12 @@ class VolumeBinding(VolumeFilter, Reserve):
         for claim, found, _ in matches:
             if claim.selected_node is not None:
                 yield NoVolume(claim, "selected another node"), ~nodes.named([claim.selected_node])
-            topology = self.volumes.classes[claim.flavor.storage_class].topology
+            topology = self.volumes.classes[claim.attributes.storage_class].topology
             yield NoVolume(claim, "cannot be provisioned"), ~found & ~nodes.within(topology)
 
     def _without_capacity(self, matches: Sequence[_Match]) -> Facts:
         for claim, found, _ in matches:
-            storage_class = self.volumes.classes[claim.flavor.storage_class]
+            storage_class = self.volumes.classes[claim.attributes.storage_class]
             full = ~found & ~self.volumes.with_room_for(claim, storage_class)
             provisions = self.cluster.nodes.within(storage_class.topology)
             yield NoVolume(claim, "no capacity"), full & provisions
@@ -204,12 +206,12 @@ class VolumeBinding(VolumeFilter, Reserve):
                 return has_claims
             case StorageChange(subject=CSINode() | CSIDriver()):
                 return has_claims
-            case StorageChange(_, Capacity() as room):
+            case StorageChange(_, Capacity() as report):
                 return self.volumes.with_a_claim(
                     lambda claim: (
                         not claim.volume_name
-                        and claim.flavor.storage_class == room.storage_class
-                        and claim.size <= room.size
+                        and claim.attributes.storage_class == report.storage_class
+                        and claim.size <= report.size
                     ),
                 )
             case StorageChange(old, new, subject=Volume() as volume):

@@ -34,31 +34,35 @@ from scheduler.plugins.volumes.wire_storage import ClaimRef
 _NODE_LABELS = ("hostname", "node", "nodeid", "nodename")
 
 
-class Flavor(HashedRecord, frozen=True):
-    """What a volume offers or a claim asks for, apart from size and place."""
+class VolumeAttributes(HashedRecord, frozen=True):
+    """What a volume offers or a claim asks for, apart from size and topology."""
 
     storage_class: str
     mode: str
     attributes_class: str
     access_modes: frozenset[str]
 
-    def can_be_bound_to(self, offered: "Flavor") -> bool:
+    def can_be_bound_to(self, offered: "VolumeAttributes") -> bool:
+        """Return whether the class, the volume mode and the attributes class agree."""
         return (self.storage_class, self.mode, self.attributes_class) == (
             offered.storage_class,
             offered.mode,
             offered.attributes_class,
         )
 
-    def is_met_by(self, offered: "Flavor") -> bool:
+    def is_met_by(self, offered: "VolumeAttributes") -> bool:
+        """Return whether a volume agrees in all that, and has the access modes too."""
         return self.can_be_bound_to(offered) and self.access_modes <= offered.access_modes
 
 
 class Claim(Record, frozen=True):
+    """A PersistentVolumeClaim."""
+
     namespace: str
     name: str
     uid: str
     resource_version: str
-    flavor: Flavor
+    attributes: VolumeAttributes
     #: In bytes, like every size here.
     size: int
     selector: Selector
@@ -75,10 +79,12 @@ class Claim(Record, frozen=True):
 
     @property
     def key(self) -> ClaimKey:
+        """Its namespace and name."""
         return self.namespace, self.name
 
     @property
     def ref(self) -> ClaimRef:
+        """The `claimRef` by which a volume names it."""
         return ClaimRef(self.namespace, self.name, self.uid)
 
     def __str__(self) -> str:
@@ -86,11 +92,13 @@ class Claim(Record, frozen=True):
 
 
 class Volume(Record, frozen=True):
+    """A PersistentVolume."""
+
     name: str
     uid: str
     resource_version: str
     labels: Labels
-    flavor: Flavor
+    attributes: VolumeAttributes
     size: int
     topology: Topology
     claim_ref: ClaimRef | None
@@ -104,14 +112,17 @@ class Volume(Record, frozen=True):
 
     @property
     def key(self) -> str:
+        """Its name."""
         return self.name
 
     @property
     def claim_key(self) -> ClaimKey | None:
+        """The namespace and name of the claim that it names, if any."""
         return (self.claim_ref.namespace, self.claim_ref.name) if self.claim_ref else None
 
     @property
     def free(self) -> bool:
+        """Whether any claim may have it."""
         return self.available and self.claim_ref is None and not self.terminating
 
     @property
@@ -125,20 +136,20 @@ class Volume(Record, frozen=True):
         )
 
     def suits(self, claim: Claim) -> bool:
-        """Whether it is free and all that the claim asks for, wherever it is."""
+        """Return whether it is free and all that the claim asks for, wherever it is."""
         return (
             self.free
             and self.size >= claim.size
-            and claim.flavor.is_met_by(self.flavor)
+            and claim.attributes.is_met_by(self.attributes)
             and claim.selector.matches(self.labels)
         )
 
     def is_set_aside_for(self, claim: Claim) -> bool:
-        """Such a volume is taken whatever its phase, labels and access modes."""
+        """Return whether it names the claim, which then takes it whatever its phase and labels."""
         return (
             self.claim_ref in (claim.ref, ClaimRef(claim.namespace, claim.name))
             and self.size >= claim.size
-            and claim.flavor.can_be_bound_to(self.flavor)
+            and claim.attributes.can_be_bound_to(self.attributes)
             and not self.terminating
         )
 
@@ -147,6 +158,8 @@ class Volume(Record, frozen=True):
 
 
 class StorageClass(Record, frozen=True):
+    """A StorageClass."""
+
     name: str
     provisioner: str
     #: `WaitForFirstConsumer`.
@@ -156,10 +169,13 @@ class StorageClass(Record, frozen=True):
 
     @property
     def key(self) -> str:
+        """Its name."""
         return self.name
 
 
 class CSINode(Record, frozen=True):
+    """What the CSI drivers of one node report."""
+
     node_name: str
     #: How many volumes each driver can attach. One that is absent has no limit.
     limits: tuple[tuple[str, int], ...]
@@ -167,19 +183,25 @@ class CSINode(Record, frozen=True):
 
     @property
     def key(self) -> str:
+        """Its node's name."""
         return self.node_name
 
 
 class CSIDriver(Record, frozen=True):
+    """A CSIDriver."""
+
     name: str
     reports_capacity: bool
 
     @property
     def key(self) -> str:
+        """Its name."""
         return self.name
 
 
 class Capacity(Record, frozen=True):
+    """A CSIStorageCapacity: how much of a class can be provisioned in one topology."""
+
     namespace: str
     name: str
     storage_class: str
@@ -191,10 +213,13 @@ class Capacity(Record, frozen=True):
 
     @property
     def key(self) -> tuple[str, str]:
+        """Its namespace and name."""
         return self.namespace, self.name
 
 
 class Attachment(Record, frozen=True):
+    """A VolumeAttachment."""
+
     name: str
     node_name: str
     driver: str
@@ -202,6 +227,7 @@ class Attachment(Record, frozen=True):
 
     @property
     def key(self) -> str:
+        """Its name."""
         return self.name
 
 
@@ -209,6 +235,7 @@ StorageObject = Claim | Volume | StorageClass | CSINode | CSIDriver | Capacity |
 
 
 def decode_claim(data: bytes | msgspec.Raw) -> Claim:
+    """Return the record of a PersistentVolumeClaim's JSON."""
     claim = msgspec.json.decode(data, type=wire_storage.PersistentVolumeClaim)
     metadata, spec = claim.metadata, claim.spec
     selector, excess = EVERYTHING, ""
@@ -220,7 +247,7 @@ def decode_claim(data: bytes | msgspec.Raw) -> Claim:
         name=metadata.name,
         uid=metadata.uid,
         resource_version=metadata.resource_version,
-        flavor=_flavor(metadata, spec),
+        attributes=_attributes(metadata, spec),
         size=_bytes(spec.resources.requests.get("storage", 0)),
         selector=selector,
         volume_name=spec.volume_name,
@@ -246,6 +273,7 @@ def _excess(selector: wire.LabelSelector) -> str:
 
 
 def decode_volume(data: bytes | msgspec.Raw) -> Volume:
+    """Return the record of a PersistentVolume's JSON."""
     volume = msgspec.json.decode(data, type=wire_storage.PersistentVolume)
     metadata, spec = volume.metadata, volume.spec
     topology, attachable, migrated = ANYWHERE, None, None
@@ -261,7 +289,7 @@ def decode_volume(data: bytes | msgspec.Raw) -> Volume:
         uid=metadata.uid,
         resource_version=metadata.resource_version,
         labels=shared_labels(metadata.labels),
-        flavor=_flavor(metadata, spec),
+        attributes=_attributes(metadata, spec),
         size=_bytes(spec.capacity.get("storage", 0)),
         topology=shared(topology),
         claim_ref=spec.claim_ref,
@@ -274,6 +302,7 @@ def decode_volume(data: bytes | msgspec.Raw) -> Volume:
 
 
 def decode_storage_class(data: bytes | msgspec.Raw) -> StorageClass:
+    """Return the record of a StorageClass's JSON."""
     stored = msgspec.json.decode(data, type=wire_storage.StorageClass)
     topology = tuple(map(_class_term, stored.allowed_topologies)) or ANYWHERE
     return StorageClass(
@@ -285,6 +314,7 @@ def decode_storage_class(data: bytes | msgspec.Raw) -> StorageClass:
 
 
 def decode_csi_node(data: bytes | msgspec.Raw) -> CSINode:
+    """Return the record of a CSINode's JSON."""
     node = msgspec.json.decode(data, type=wire_storage.CSINode)
     counts = ((driver.name, driver.allocatable.count) for driver in node.spec.drivers or ())
     return CSINode(
@@ -295,11 +325,13 @@ def decode_csi_node(data: bytes | msgspec.Raw) -> CSINode:
 
 
 def decode_csi_driver(data: bytes | msgspec.Raw) -> CSIDriver:
+    """Return the record of a CSIDriver's JSON."""
     driver = msgspec.json.decode(data, type=wire_storage.CSIDriver)
     return CSIDriver(driver.metadata.name, driver.spec.storage_capacity)
 
 
 def decode_capacity(data: bytes | msgspec.Raw) -> Capacity:
+    """Return the record of a CSIStorageCapacity's JSON."""
     stored = msgspec.json.decode(data, type=wire_storage.CSIStorageCapacity)
     size = stored.capacity if stored.maximum_volume_size is None else stored.maximum_volume_size
     # A topology past the limits reaches no node, so no volume is ordered on its word.
@@ -317,6 +349,7 @@ def decode_capacity(data: bytes | msgspec.Raw) -> Capacity:
 
 
 def decode_attachment(data: bytes | msgspec.Raw) -> Attachment:
+    """Return the record of a VolumeAttachment's JSON."""
     stored = msgspec.json.decode(data, type=wire_storage.VolumeAttachment)
     spec = stored.spec
     return Attachment(
@@ -331,12 +364,12 @@ def _bytes(quantity: str | int | float) -> int:
     return -(-parse_milli(quantity) // 1000)
 
 
-def _flavor(
+def _attributes(
     metadata: wire_storage.Metadata, spec: wire_storage.ClaimSpec | wire_storage.VolumeSpec
-) -> Flavor:
+) -> VolumeAttributes:
     annotated = metadata.annotations.storage_class
     return shared(
-        Flavor(
+        VolumeAttributes(
             storage_class=(spec.storage_class_name or "") if annotated is None else annotated,
             mode=spec.volume_mode,
             attributes_class=spec.volume_attributes_class_name or "",

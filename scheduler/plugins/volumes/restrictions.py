@@ -41,7 +41,7 @@ class VolumeRestrictions(VolumeFilter):
             yield taken_by(pods, conflicts, "node(s) had no available disk", detail)
         for use in mounts.claims:
             claim = None if use.ephemeral else self.volumes.claims.get(use.key)
-            if claim and "ReadWriteOncePod" in claim.flavor.access_modes and self._users(use):
+            if claim and "ReadWriteOncePod" in claim.attributes.access_modes and self._users(use):
                 nodes, relief = self.cluster.nodes.present, partial(self._relief, use)
                 yield Rejection(_IN_USE, nodes, relief, partial(ClaimInUse, use))
 

@@ -27,14 +27,14 @@ class StorageCapacity(VolumePlugin, Scorer):
             return None
         volumes = self.volumes
         waiting = filter(volumes.waits_for_a_node, volumes.claims_of(pod))
-        names = {claim.flavor.storage_class for claim in waiting}
+        names = {claim.attributes.storage_class for claim in waiting}
         reported = {name for name in names if volumes.reports_capacity(volumes.classes[name])}
         if not reported:
             return None
         needed: dict[str, Vector] = defaultdict(lambda: np.zeros(len(rows)))
         for claim, found in VolumeBinding(self.profile, self.cluster).unbound(pod):
-            if claim.flavor.storage_class in reported:
-                needed[claim.flavor.storage_class] += float(claim.size) * ~found[rows]
+            if claim.attributes.storage_class in reported:
+                needed[claim.attributes.storage_class] += float(claim.size) * ~found[rows]
         short = np.zeros(len(rows), np.bool_)
         for name, size in needed.items():
             short |= size > volumes.capacity_of(name)[rows]

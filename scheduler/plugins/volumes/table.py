@@ -13,7 +13,7 @@ from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.model.record import ObjectKey, key_of
 from scheduler.plugins.volumes.attached import AttachedVolumes
-from scheduler.plugins.volumes.offers import NO_VOLUME, FreeVolumes, Offers
+from scheduler.plugins.volumes.free import NO_VOLUME, FreeVolumes, StorageIndex
 from scheduler.plugins.volumes.records import (
     STORAGE_KINDS,
     Attachment,
@@ -67,8 +67,8 @@ class VolumeTable(Table):
         self.attached = AttachedVolumes()
         self._drivers: dict[str, CSIDriver] = {}
         self._capacities: dict[tuple[str, str], Capacity] = {}
-        self._room: Offers[tuple[str, str], str] = Offers(self.nodes)
-        #: Each report's `total`, by its slot in `_room`.
+        self.reports: StorageIndex[tuple[str, str], str] = StorageIndex(self.nodes)
+        #: Each report's `total`, by its slot in `reports`.
         self._totals: Vector = np.zeros(0)
         #: The slots of the placed pods that use each claim, and whether it outlasts each.
         self._users: dict[ClaimKey, dict[int, bool]] = {}
@@ -80,21 +80,22 @@ class VolumeTable(Table):
         self._attachments_of: dict[str, set[tuple[Attachment, int]]] = {}
 
     def claims_of(self, pod: Pod) -> list[Claim]:
-        """Those that exist, each once."""
+        """Return those of the pod's claims that exist, each once."""
         keys = dict.fromkeys(use.key for use in pod.spec.mounts.claims)
         return [self.claims[key] for key in keys if key in self.claims]
 
     def waits_for_a_node(self, claim: Claim) -> bool:
-        """Whether it is the scheduler's job to get the claim a volume."""
-        storage_class = self.classes.get(claim.flavor.storage_class)
+        """Return whether it is the scheduler's job to get the claim a volume."""
+        storage_class = self.classes.get(claim.attributes.storage_class)
         return not claim.volume_name and storage_class is not None and storage_class.waits
 
     def set_aside_for(self, claim: Claim) -> Volume | None:
+        """Return the volume whose `claimRef` names an unbound claim, if one does."""
         naming = (self.volumes[name] for name in sorted(self._volumes_naming.get(claim.key, ())))
         return next((volume for volume in naming if volume.is_set_aside_for(claim)), None)
 
-    def deal(self, pod: Pod, kept: frozenset[ObjectKey]) -> dict[ClaimKey, Indexes]:
-        """For each claim that needs a free volume, the slot of the one that it gets on each node.
+    def assign(self, pod: Pod, kept: frozenset[ObjectKey]) -> dict[ClaimKey, Indexes]:
+        """Return for each claim that needs a free volume the slot of its volume on each node.
 
         The smallest claim chooses first, and none gets a volume that is in `kept`.
         """
@@ -106,10 +107,10 @@ class VolumeTable(Table):
             and not self.set_aside_for(claim)
         ]
         names = frozenset(str(name) for kind, name in kept if kind is Volume)
-        return dict(zip((c.key for c in claims), self.free.deal(claims, names), strict=True))
+        return dict(zip((c.key for c in claims), self.free.assign(claims, names), strict=True))
 
     def reaching(self, volume: Volume) -> Mask:
-        """The nodes that can mount a bound volume."""
+        """Return a mask of the nodes that can mount a bound volume."""
         nodes = self.nodes.within(volume.topology)
         if volume.migrated is None:
             return nodes
@@ -117,28 +118,30 @@ class VolumeTable(Table):
         return np.where(self.attached.migrated(plugin), self.nodes.within(topology), nodes)
 
     def reports_capacity(self, storage_class: StorageClass) -> bool:
+        """Return whether the class's driver publishes CSIStorageCapacity objects."""
         driver = self._drivers.get(storage_class.provisioner)
         return driver is not None and driver.reports_capacity
 
     def with_room_for(self, claim: Claim, storage_class: StorageClass) -> Mask:
+        """Return a mask of the nodes for which the class has the capacity to provision a claim."""
         if not self.reports_capacity(storage_class):
             return self.nodes.present
-        return self._room.nodes_with(storage_class.name.__eq__, claim.size)
+        return self.reports.nodes_with(storage_class.name.__eq__, claim.size)
 
     def capacity_of(self, storage_class: str) -> Vector:
         """Return for each node the most bytes of a class that one report says it can get."""
-        room = self._room
-        slots = np.flatnonzero(room.matching(storage_class.__eq__, 0))
-        return room.reach.most(room.places[slots], self._totals[slots])
+        reports = self.reports
+        slots = np.flatnonzero(reports.matching(storage_class.__eq__, 0))
+        return reports.topologies.most(reports.numbers[slots], self._totals[slots])
 
     def attachable(self, key: ClaimKey) -> Attachable | None:
-        """What a claim takes of a driver's limit. One with no volume yet will get a new one."""
+        """Return what a claim takes of a driver's limit. One with no volume will get a new one."""
         claim = self.claims.get(key)
         if claim is None:
             return None
         if volume := self.volumes.get(claim.volume_name):
             return volume.attachable
-        if storage_class := self.classes.get(claim.flavor.storage_class):
+        if storage_class := self.classes.get(claim.attributes.storage_class):
             driver = migration.DRIVERS.get(storage_class.provisioner, storage_class.provisioner)
             return Attachable(driver, f"for the claim {claim.namespace}/{claim.name}")
         return None
@@ -148,12 +151,14 @@ class VolumeTable(Table):
 
     def set_node(self, row: int, old: Node | None, new: Node | None) -> None:
         if not (old and new) or old.labels != new.labels:
-            self.free.offers.reach.relabel(row, new)
-            self._room.reach.relabel(row, new)
+            self.free.index.topologies.relabel(row, new)
+            self.reports.topologies.relabel(row, new)
 
     def held_for(self, pod: Pod, row: int, taken: frozenset[ObjectKey]) -> list[ObjectKey]:
-        dealt = self.deal(pod, taken).values() if pod.spec.mounts.claims else ()
-        return [key_of(self.free.at(int(slots[row]))) for slots in dealt if slots[row] != NO_VOLUME]
+        assigned = self.assign(pod, taken).values() if pod.spec.mounts.claims else ()
+        return [
+            key_of(self.free.at(int(slots[row]))) for slots in assigned if slots[row] != NO_VOLUME
+        ]
 
     def released(self, key: ObjectKey) -> StorageChange | None:
         volume = self.volumes.get(str(key[1])) if key[0] is Volume else None
@@ -166,7 +171,7 @@ class VolumeTable(Table):
             case StorageChange(subject=Volume(name=name)):
                 return self.with_a_claim(lambda claim: claim.volume_name == name)
             case StorageChange(subject=StorageClass(name=name)):
-                return self.with_a_claim(lambda claim: claim.flavor.storage_class == name)
+                return self.with_a_claim(lambda claim: claim.attributes.storage_class == name)
         return None
 
     def with_a_claim(self, test: Callable[[Claim], bool]) -> QueueingHint:
@@ -199,7 +204,7 @@ class VolumeTable(Table):
             self._tie(slot, sum(map(self._is_local, lasting)))
 
     def _set_on_node(self, record: CSINode | Attachment, *, exists: bool) -> StorageChange:
-        """These hold their node's row, as pods do."""
+        """Store or remove an object that holds its node's row, as a pod does."""
         if old := self.on_nodes.get((type(record), record.key)):
             row = self.rows.numbers[old.node_name]
             self._count_on_node(old, row, -1)
@@ -241,7 +246,7 @@ class VolumeTable(Table):
         return StorageChange(old, record if exists else None, recounted=bool(moves))
 
     def _resting_on(self, record: StorageObject) -> Iterable[ClaimKey]:
-        """The claims in use whose `attachable` may change with this object."""
+        """Return the claims in use whose `attachable` may change with this object."""
         match record:
             case Claim():
                 return [record.key] if record.key in self._users else []
@@ -267,13 +272,13 @@ class VolumeTable(Table):
                 if exists:
                     self._report(record)
                 else:
-                    self._room.discard(record.key)
+                    self.reports.discard(record.key)
                 return _store(self._capacities, record.key, record if exists else None)
 
     def _report(self, record: Capacity) -> None:
-        slot = self._room.put(record.key, record.storage_class, record.size, record.topology)
+        slot = self.reports.put(record.key, record.storage_class, record.size, record.topology)
         if slot >= len(self._totals):
-            self._totals = padded(self._totals, len(self._room.sizes))
+            self._totals = padded(self._totals, len(self.reports.sizes))
         self._totals[slot] = record.total
 
     def _set_claim(self, key: ClaimKey, new: Claim | None) -> Claim | None:
@@ -309,7 +314,7 @@ class VolumeTable(Table):
 
 
 def _store(table: dict[_K, _V], key: _K, new: _V | None) -> _V | None:
-    """Return what was there."""
+    """Store a value, or with None remove one, and return what was there."""
     old = table.pop(key, None)
     if new is not None:
         table[key] = new

@@ -13,6 +13,8 @@ BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 
 
 class Annotations(Wire, frozen=True):
+    """The annotations on storage objects that scheduling reads."""
+
     selected_node: str | None = field(default=None, name=SELECTED_NODE)
     bound_by_controller: str | None = field(default=None, name=BOUND_BY_CONTROLLER)
     bind_completed: str | None = field(default=None, name="pv.kubernetes.io/bind-completed")
@@ -21,11 +23,15 @@ class Annotations(Wire, frozen=True):
 
 
 class Owner(Wire, frozen=True):
+    """A `meta/v1` OwnerReference."""
+
     uid: str = ""
     controller: bool | None = None
 
 
 class Metadata(Wire, frozen=True):
+    """A `meta/v1` ObjectMeta."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -37,14 +43,20 @@ class Metadata(Wire, frozen=True):
 
 
 class Object(Wire, frozen=True):
+    """Any storage object."""
+
     metadata: Metadata
 
 
 class Status(Wire, frozen=True):
+    """The `status` of a claim or a volume."""
+
     phase: str = ""
 
 
 class ClaimSpec(Wire, frozen=True):
+    """A PersistentVolumeClaimSpec."""
+
     access_modes: frozenset[str] = frozenset()
     resources: wire.ResourceRequirements = wire.ResourceRequirements()
     selector: wire.LabelSelector | None = None
@@ -55,11 +67,15 @@ class ClaimSpec(Wire, frozen=True):
 
 
 class PersistentVolumeClaim(Object, frozen=True):
+    """A `v1` PersistentVolumeClaim."""
+
     spec: ClaimSpec = ClaimSpec()
     status: Status = Status()
 
 
 class ClaimRef(Wire, frozen=True):
+    """The `claimRef` of a volume."""
+
     namespace: str = ""
     name: str = ""
     #: Empty where a user set the volume aside for whichever claim has the name.
@@ -67,15 +83,21 @@ class ClaimRef(Wire, frozen=True):
 
 
 class CsiSource(Wire, frozen=True):
+    """A CSIPersistentVolumeSource."""
+
     driver: str = ""
     volume_handle: str = ""
 
 
 class VolumeNodeAffinity(Wire, frozen=True):
+    """The `nodeAffinity` of a volume."""
+
     required: wire.NodeSelector | None = None
 
 
 class VolumeSpec(wire.CloudDisks, frozen=True):
+    """A PersistentVolumeSpec."""
+
     access_modes: frozenset[str] = frozenset()
     capacity: wire.Quantities = {}
     claim_ref: ClaimRef | None = None
@@ -87,51 +109,73 @@ class VolumeSpec(wire.CloudDisks, frozen=True):
 
 
 class PersistentVolume(Object, frozen=True):
+    """A `v1` PersistentVolume."""
+
     spec: VolumeSpec = VolumeSpec()
     status: Status = Status()
 
 
 class TopologyRequirement(Wire, frozen=True):
+    """A TopologySelectorLabelRequirement."""
+
     key: str
     values: tuple[str, ...] = ()
 
 
 class TopologyTerm(Wire, frozen=True):
+    """A TopologySelectorTerm."""
+
     match_label_expressions: tuple[TopologyRequirement, ...] = ()
 
 
 class StorageClass(Object, frozen=True):
+    """A `storage/v1` StorageClass."""
+
     provisioner: str = ""
     volume_binding_mode: str = "Immediate"
     allowed_topologies: tuple[TopologyTerm, ...] = ()
 
 
 class Allocatable(Wire, frozen=True):
+    """How many volumes a driver can attach to a node."""
+
     count: int | None = None
 
 
 class NodeDriver(Wire, frozen=True):
+    """A CSINodeDriver."""
+
     name: str
     allocatable: Allocatable = Allocatable()
 
 
 class CSINodeSpec(Wire, frozen=True):
+    """The `spec` of a CSINode."""
+
     drivers: tuple[NodeDriver, ...] | None = None
 
 
 class CSINode(Object, frozen=True):
+    """A `storage/v1` CSINode."""
+
     spec: CSINodeSpec = CSINodeSpec()
 
 
 class CSIDriverSpec(Wire, frozen=True):
+    """The `spec` of a CSIDriver."""
+
     storage_capacity: bool = False
 
 
 class CSIDriver(Object, frozen=True):
+    """A `storage/v1` CSIDriver."""
+
     spec: CSIDriverSpec = CSIDriverSpec()
 
 
 class CSIStorageCapacity(Object, frozen=True):
+    """A `storage/v1` CSIStorageCapacity."""
+
     storage_class_name: str = ""
     node_topology: wire.LabelSelector | None = None
     capacity: str | int | float | None = None
@@ -139,14 +183,20 @@ class CSIStorageCapacity(Object, frozen=True):
 
 
 class AttachmentSource(Wire, frozen=True):
+    """A VolumeAttachmentSource."""
+
     persistent_volume_name: str = ""
 
 
 class AttachmentSpec(Wire, frozen=True):
+    """A VolumeAttachmentSpec."""
+
     attacher: str = ""
     node_name: str = ""
     source: AttachmentSource = AttachmentSource()
 
 
 class VolumeAttachment(Object, frozen=True):
+    """A `storage/v1` VolumeAttachment."""
+
     spec: AttachmentSpec = AttachmentSpec()

@@ -49,10 +49,10 @@ class VolumeZone(VolumeFilter):
         if claim.volume_name:
             found = claim.volume_name in volumes.volumes
             return None if found else f'persistentvolume "{claim.volume_name}" not found'
-        if not claim.flavor.storage_class:
+        if not claim.attributes.storage_class:
             return "PersistentVolumeClaim had no pv name and storageClass name"
-        if claim.flavor.storage_class not in volumes.classes:
-            return f'storageclass.storage.k8s.io "{claim.flavor.storage_class}" not found'
+        if claim.attributes.storage_class not in volumes.classes:
+            return f'storageclass.storage.k8s.io "{claim.attributes.storage_class}" not found'
         return None if volumes.waits_for_a_node(claim) else "PersistentVolume had no name"
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
