@@ -36,7 +36,7 @@ def typo_distance(written: str, meant: str) -> int | None:
     # Arbitrary: one typo in a short word, and up to three in a long label key.
     length = max(len(a), len(b))
     allowed = 0 if length < 3 else 1 if length < 6 else 2 if length < 20 else 3
-    distance = _distance(a, b, allowed)
+    distance = edit_distance(a, b, allowed)
     return distance if distance <= allowed else None
 
 
@@ -138,7 +138,7 @@ def _is_mistyped(ours: Sequence[str], theirs: Sequence[str], index: int) -> bool
     a, b = ours[index], theirs[index]
     if a == b or not (a.isalnum() or b.isalnum()):
         return True
-    if _distance(a, b, 1) > 1 or (_WORD.fullmatch(a) and _WORD.fullmatch(b)):
+    if edit_distance(a, b, 1) > 1 or (_WORD.fullmatch(a) and _WORD.fullmatch(b)):
         return False
     longer = max(len(a), len(b))
     if any(part.isdigit() for part in ours[max(0, index - 1) : index + 2]):
@@ -155,7 +155,7 @@ def _is_mistyped(ours: Sequence[str], theirs: Sequence[str], index: int) -> bool
     return longer > 3 and (at > 0 or longer > 4)
 
 
-def _distance(a: str, b: str, most: int) -> int:
+def edit_distance(a: str, b: str, most: int) -> int:
     """Count insertions, deletions, replacements and swaps of neighbours, up to `most` + 1."""
     # Imported late: it takes 2.6 MiB, and a running scheduler may never meet an unknown name.
     from rapidfuzz.distance import OSA

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from scheduler.diagnosis.holds import Hold, HoldFinder
 from scheduler.explain.explanation import Explanation
-from scheduler.explain.fixes.case import Setting
+from scheduler.explain.fixes.context import SearchContext
 from scheduler.explain.fixes.fix import Fix, compromises_last
 from scheduler.explain.fixes.rollout import place_replicas, rollout_of
 from scheduler.explain.fixes.search import find_fixes
@@ -95,13 +95,13 @@ class Explainer:
 
     def _stuck_on_old_pods(self, subject: Subject) -> str:
         """Return what it takes for a new template to reach a workload's Pending pods, if more."""
-        setting = Setting(subject, self.view)
-        if subject.owner.kind in ("Pod", "Job", "CronJob") or not setting.waiting:
+        context = SearchContext(subject, self.view)
+        if subject.owner.kind in ("Pod", "Job", "CronJob") or not context.waiting:
             return ""
         owner = subject.owner.load()
         if owner["kind"] in ("Deployment", "DaemonSet") and not owner["spec"].get("paused"):
             return ""
-        note = rollout_of(setting, owner, None).note
+        note = rollout_of(context, owner, None).note
         return note and f"Its Pending pods have the old template. Apply the files. {note}"
 
     def _once_pods_have_gone(self, question: Question) -> Explanation | None:

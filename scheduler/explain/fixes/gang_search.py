@@ -10,7 +10,7 @@ from scheduler.diagnosis.gangs.membership import GangMembership
 from scheduler.diagnosis.gangs.more_nodes import MoreNodes, fewest_nodes, new_records
 from scheduler.diagnosis.gangs.words import how_many_fit, spell_more, where
 from scheduler.explain.fixes.change import Change, Cost
-from scheduler.explain.fixes.case import Case, Setting
+from scheduler.explain.fixes.context import Attempt, SearchContext
 from scheduler.explain.fixes.fix import Fix
 from scheduler.explain.fixes.prerequisites import ungate
 from scheduler.explain.fixes.search import Changes, Search
@@ -71,8 +71,8 @@ class _GangSearch(Search):
         for pod in context.members:
             self._roles.setdefault(role_of(pod), []).append(pod)
         self._own = role_of(subject.pod)
-        together = min(len(self._roles[self._own]), context.decision.gang.missing)
-        super().__init__(Setting(subject, context.view, together), context.kubectl)
+        pods_at_once = min(len(self._roles[self._own]), context.decision.gang.missing)
+        super().__init__(SearchContext(subject, context.view, pods_at_once), context.kubectl)
         self._decisions = max(_FEWEST_DECISIONS, _MOST_PLACINGS // len(context.members))
         self._changed: dict[Changes, list[Pod]] = {}
         self._starts: set[Changes] = set()
@@ -92,15 +92,15 @@ class _GangSearch(Search):
             decision = context.decider.decide(members)
         else:
             return None
-        as_meant = all(change.cost < Cost.REPAIR for change in changes)
+        harmless = all(change.cost < Cost.REPAIR for change in changes)
         edits_alone = all(change.edit for change in changes)
-        if decision.state == "Fits" or (decision.starts and as_meant):
+        if decision.state == "Fits" or (decision.starts and harmless):
             if not edits_alone or pod.uid in decision.nodes:
                 self._starts.add(changes)
             return context.outcome(decision, placed=edits_alone)
         gains = len(decision.nodes) > len(context.decision.nodes)
         unheld = any(context.membership.as_intended(each) is not each for each in context.members)
-        if changes and (gains or unheld) and as_meant and edits_alone and not self._partial_fix:
+        if changes and (gains or unheld) and harmless and edits_alone and not self._partial_fix:
             self._partial_fix = changes, context.outcome(decision)
         if edits_alone and all(change.cost < Cost.COMPROMISE for change in changes):
             self._offer_nodes(changes, decision)
@@ -108,12 +108,12 @@ class _GangSearch(Search):
             context.decider.apply(decision, trial)
         return None
 
-    def proposals(self, case: Case) -> list[Change]:
+    def proposals(self, attempt: Attempt) -> list[Change]:
         """Leave out single nodes, and more of a change that has been made."""
-        made = {_target(change) for change in case.changes if change.cost >= Cost.COMPROMISE}
+        made = {_target(change) for change in attempt.changes if change.cost >= Cost.COMPROMISE}
         return [
             change
-            for change in super().proposals(case)
+            for change in super().proposals(attempt)
             if change.cost != Cost.ADD_NODE and not change.retires and _target(change) not in made
         ]
 
@@ -138,7 +138,7 @@ class _GangSearch(Search):
         """Return the members with the changes made. `pod` is the subject, already changed."""
         members, changed = [], []
         for role, pods in self._roles.items():
-            old, new = self._setting.subject.pod, pod
+            old, new = self._context.subject.pod, pod
             if role != self._own:
                 old, new = pods[0], self._corrected(pods[0], changes)
             if new.spec == old.spec:
@@ -172,7 +172,7 @@ class _GangSearch(Search):
         return super().write_all(found)
 
     def write(self, checked: Changes, outcome: str, shown: Sequence[Change]) -> Fix:
-        subject, changed = self._setting.subject, self._changed[checked]
+        subject, changed = self._context.subject, self._changed[checked]
         if len(changed) > 1:
             outcome = f"That is for {len(changed):,} members. {outcome}"
         fix = super().write(checked, outcome, shown)

@@ -6,8 +6,8 @@ from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
+from scheduler.diagnosis.spelling import nodes_meeting
 from scheduler.diagnosis.typos import typos_for
-from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import (
     Change,
     Cost,
@@ -18,9 +18,9 @@ from scheduler.explain.fixes.change import (
     put,
     replacing,
 )
+from scheduler.explain.fixes.context import Attempt
 from scheduler.explain.fixes.spelling import corrections, requirement_of, spell
 from scheduler.model.node import Node
-from scheduler.model.selectors import Selector
 from scheduler.plugins.node_affinity import Unselected
 from scheduler.snapshot.objects import Json
 
@@ -41,20 +41,20 @@ class _LabelRule(NamedTuple):
     drop: Edit
 
 
-def propose(case: Case) -> Iterator[Change]:
+def propose(attempt: Attempt) -> Iterator[Change]:
     """Yield changes that correct or drop the pod's requirements of a node's labels and name."""
-    targets = case.nodes(case.nearest(case.rejected_for(Unselected)))
+    targets = attempt.nodes(attempt.nearest(attempt.rejected_for(Unselected)))
     if not targets:
         return
-    for rule in [*_selector_rules(case.spec), *_affinity_rules(case.spec)][:_MOST_RULES]:
-        yield from _change_rule(case, rule, targets)
-    for term in items(case.spec, _TERMS):
+    for rule in [*_selector_rules(attempt.spec), *_affinity_rules(attempt.spec)][:_MOST_RULES]:
+        yield from _change_rule(attempt, rule, targets)
+    for term in items(attempt.spec, _TERMS):
         yield from _either_value(term)
-        yield from _node_names(case, term)
+        yield from _node_names(attempt, term)
 
 
-def _change_rule(case: Case, rule: _LabelRule, targets: list[Node]) -> Iterator[Change]:
-    expression, nodes = rule.expression, case.cluster.nodes
+def _change_rule(attempt: Attempt, rule: _LabelRule, targets: list[Node]) -> Iterator[Change]:
+    expression, nodes = rule.expression, attempt.cluster.nodes
     key, values = expression["key"], expression.get("values") or []
     requirement = requirement_of(expression)
     if all(requirement.accepts(node.labels.get(key)) for node in targets):
@@ -66,10 +66,10 @@ def _change_rule(case: Case, rule: _LabelRule, targets: list[Node]) -> Iterator[
         summary = f"{verb} {rule.field} {spell(expression)} to {spell(new)}"
         return Change(summary, cost, rule.rewrite(new))
 
-    guesses = list(corrections(expression, case.setting.node_labels))
+    guesses = list(corrections(expression, attempt.context.node_labels))
     for new, cost in guesses:
         yield rewritten(new, "correct" if cost < Cost.COMPROMISE else "change", cost)
-    possible = nodes.matching(Selector(frozenset([requirement]))).any()
+    possible = nodes_meeting(nodes, requirement).any()
     if not (possible or guesses) and requirement.operator == "In":
         present = {node.labels[key] for node in targets[:200] if key in node.labels}
         for value in get_close_matches(values[0], sorted(present), n=2):
@@ -127,13 +127,13 @@ def _either_value(term: Json) -> Iterator[Change]:
             yield Change(summary, Cost.TYPO, replacing(_TERMS, term, merged))
 
 
-def _node_names(case: Case, term: Json) -> Iterator[Change]:
+def _node_names(attempt: Attempt, term: Json) -> Iterator[Change]:
     for field in term.get("matchFields") or ():
         if field["operator"] == "In":
-            for name in typos_for(written := field["values"][0], set(case.cluster.nodes.rows)):
+            for name in typos_for(written := field["values"][0], set(attempt.cluster.nodes.rows)):
                 edit = _rewriting(term, "matchFields", field, field | {"values": [name]})
                 yield Change(f"correct the node name {written} to {name}", Cost.TYPO, edit)
-            if written not in case.cluster.nodes.rows:
+            if written not in attempt.cluster.nodes.rows:
                 edit = _rewriting(term, "matchFields", field, None)
                 summary = f"stop requiring the node {written}, which does not exist"
                 yield Change(summary, Cost.DROP_IMPOSSIBLE, edit)

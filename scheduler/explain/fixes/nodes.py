@@ -8,14 +8,15 @@ from msgspec.structs import replace
 
 from scheduler.diagnosis.gangs.more_nodes import pinned_pods
 from scheduler.diagnosis.quantities import spell_amount
+from scheduler.diagnosis.spelling import nodes_meeting
 from scheduler.diagnosis.taints import blocking, spell_taint
-from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost
+from scheduler.explain.fixes.context import Attempt
 from scheduler.model.node import HOSTNAME, Node
 from scheduler.model.pod import Pod, PodSpec
 from scheduler.model.record import Labels
 from scheduler.model.resources import PODS, is_extended
-from scheduler.model.selectors import Requirement, Selector, all_of
+from scheduler.model.selectors import Requirement, all_of
 from scheduler.model.taints import CORDON, marks_a_condition, reserves_a_pool
 from scheduler.model.words import some_of, spell_requirement
 from scheduler.plugins.node_unschedulable import Cordoned
@@ -29,23 +30,23 @@ _MOST_NODES = 3
 _MOST_COMPARED = 200
 
 
-def propose(case: Case) -> Iterator[Change]:
+def propose(attempt: Attempt) -> Iterator[Change]:
     """Yield changes that restore, label or add a node."""
     # A fix makes at most one change to the cluster.
-    if any(change.alters_cluster for change in case.changes):
+    if any(change.alters_cluster for change in attempt.changes):
         return
-    yield from _restore(case)
-    if case.as_meant:
-        yield from _label(case)
-        yield from _add(case)
+    yield from _restore(attempt)
+    if attempt.keeps_intent:
+        yield from _label(attempt)
+        yield from _add(attempt)
 
 
-def _restore(case: Case) -> Iterator[Change]:
-    nodes = case.cluster.nodes
+def _restore(attempt: Attempt) -> Iterator[Change]:
+    nodes = attempt.cluster.nodes
     unhealthy = nodes.taints.map(lambda taints: any(map(marks_a_condition, taints or ()))) > 0
-    out = (unhealthy | nodes.cordoned) & case.rejected_for(Cordoned, UntoleratedTaint)
-    selected = out & nodes.selected_by(case.pod.spec)
-    for node in case.nodes(case.nearest(selected if selected.any() else out))[:_MOST_NODES]:
+    out = (unhealthy | nodes.cordoned) & attempt.rejected_for(Cordoned, UntoleratedTaint)
+    selected = out & nodes.selected_by(attempt.pod.spec)
+    for node in attempt.nodes(attempt.nearest(selected if selected.any() else out))[:_MOST_NODES]:
         conditions = [t for t in blocking(node.taints, ()) if marks_a_condition(t)]
         taints = tuple(taint for taint in node.taints if taint not in conditions)
         restored = [replace(node, unschedulable=False, taints=taints)]
@@ -63,17 +64,17 @@ def _uncordon(node: Json) -> None:
     node["spec"]["unschedulable"] = False
 
 
-def _label(case: Case) -> Iterator[Change]:
+def _label(attempt: Attempt) -> Iterator[Change]:
     """Yield a change that labels a node on which a replica runs, so that it once had the label.
 
     On any other node it would be a claim that nobody has checked, such as `compliance=pci`.
     """
-    nodes, spec = case.cluster.nodes, case.pod.spec
+    nodes, spec = attempt.cluster.nodes, attempt.pod.spec
     if nodes.selected_by(spec).any():
         return
     wanted = _wanted_by(spec)
-    hosts = {pod.node_name for pod in case.setting.replicas if _wanted_by(pod.spec) == wanted}
-    for node in case.nodes(nodes.named(hosts)):
+    hosts = {pod.node_name for pod in attempt.context.replicas if _wanted_by(pod.spec) == wanted}
+    for node in attempt.nodes(nodes.named(hosts)):
         missing = [r for r in wanted if not r.accepts(node.labels.get(r.key))]
         labels = {
             r.key: min(r.values) for r in missing if r.operator == "In" and len(r.values) == 1
@@ -93,32 +94,32 @@ def _add_labels(labels: Labels, node: Json) -> None:
     node["metadata"].setdefault("labels", {}).update(labels)
 
 
-def _add(case: Case) -> Iterator[Change]:
-    nodes, spec = case.cluster.nodes, case.pod.spec
+def _add(attempt: Attempt) -> Iterator[Change]:
+    nodes, spec = attempt.cluster.nodes, attempt.pod.spec
     usable = nodes.taints.map(
         lambda taints: all(map(marks_a_condition, blocking(taints or (), spec.tolerations)))
     )
     models = (usable > 0) & nodes.selected_by(spec)
     large = models.copy()
     for name, amount in spec.requests.actual:
-        large &= case.cluster.resources[name].allocatable >= amount
-    for model in case.nodes(case.nearest(large))[:_MOST_NODES]:
+        large &= attempt.cluster.resources[name].allocatable >= amount
+    for model in attempt.nodes(attempt.nearest(large))[:_MOST_NODES]:
         like = f"add a node like {model.name}"
-        yield Change(like, Cost.ADD_NODE, updates=_copy_of(case, model, {}))
+        yield Change(like, Cost.ADD_NODE, updates=_copy_of(attempt, model, {}))
         keys = {term.topology_key for term in spec.pod_affinity.forbidden}
         keys |= {constraint.topology_key for constraint in spec.spread if constraint.hard}
         for key in sorted(keys - {HOSTNAME}):
-            copy = _copy_of(case, model, {key: _NEW})
-            lack = "" if key in case.setting.node_labels else f"No node has the label {key}."
+            copy = _copy_of(attempt, model, {key: _NEW})
+            lack = "" if key in attempt.context.node_labels else f"No node has the label {key}."
             yield Change(f"{like} with a new {key}", Cost.ADD_DOMAIN, updates=copy, missing=lack)
     if not large.any():
-        yield _add_new_kind(case, models)
+        yield _add_new_kind(attempt, models)
 
 
-def _add_new_kind(case: Case, models: Mask) -> Change:
+def _add_new_kind(attempt: Attempt, models: Mask) -> Change:
     """Return a change that adds a node made to suit the pod. `models` would do if larger."""
-    spec, nodes = case.pod.spec, case.cluster.nodes
-    nearest = case.nodes(case.nearest(models if models.any() else nodes.present))
+    spec, nodes = attempt.pod.spec, attempt.cluster.nodes
+    nearest = attempt.nodes(attempt.nearest(models if models.any() else nodes.present))
     node = Node(
         name=_NEW,
         labels=_satisfying(_wanted_by(spec), nearest[0].labels if nearest else {}),
@@ -127,9 +128,9 @@ def _add_new_kind(case: Case, models: Mask) -> Change:
         allocatable=((PODS, 1), *spec.requests.actual),
         images={},
     )
-    lack, needs = _what_is_missing(case, models)
+    lack, needs = _what_is_missing(attempt, models)
     what = f"with {needs}" if needs else "that has room and admits the pod"
-    if (number := case.setting.together) <= 1:
+    if (number := attempt.context.pods_at_once) <= 1:
         return Change(f"add a node {what}", Cost.ADD_NODE_KIND, updates=[node], missing=lack)
     names = (f"{_NEW}{serial}" for serial in range(number))
     copies = [replace(node, name=name, labels={**node.labels, HOSTNAME: name}) for name in names]
@@ -151,7 +152,7 @@ def _satisfying(wanted: Iterable[Requirement], labels: Labels) -> Labels:
     return changed
 
 
-def _copy_of(case: Case, model: Node, labels: Labels) -> list[Node | Pod]:
+def _copy_of(attempt: Attempt, model: Node, labels: Labels) -> list[Node | Pod]:
     """Return a healthy copy of a node with these labels added, and copies of its DaemonSet pods."""
     node = replace(
         model,
@@ -160,7 +161,7 @@ def _copy_of(case: Case, model: Node, labels: Labels) -> list[Node | Pod]:
         taints=tuple(filter(reserves_a_pool, model.taints)),
         unschedulable=False,
     )
-    daemons = pinned_pods(case.cluster, model.name)
+    daemons = pinned_pods(attempt.cluster, model.name)
     return [node, *(replace(pod, uid=_NEW + pod.uid, node_name=_NEW) for pod in daemons)]
 
 
@@ -170,19 +171,19 @@ def _wanted_by(spec: PodSpec) -> frozenset[Requirement]:
     return all_of([spec.node_selector, *(term.labels for term in terms[:1])]).requirements
 
 
-def _what_is_missing(case: Case, usable: Mask) -> tuple[str, str]:
+def _what_is_missing(attempt: Attempt, usable: Mask) -> tuple[str, str]:
     """Return sentences that say what no node has, and what a new node would need.
 
     `usable` are the nodes that the pod selects and tolerates, none of which is large enough.
     """
-    nodes, spec = case.cluster.nodes, case.pod.spec
+    nodes, spec = attempt.cluster.nodes, attempt.pod.spec
     if not len(nodes):
         return "The cluster has no nodes.", ""
     wanted = sorted(_wanted_by(spec), key=spell_requirement)
     labels = [] if usable.any() else list(map(spell_requirement, wanted))
     sentences = []
     if not nodes.selected_by(spec).any():
-        sentences = [_no_label(case, each) for each in wanted if not _is_met(case, each)]
+        sentences = [_no_label(attempt, r) for r in wanted if not nodes_meeting(nodes, r).any()]
         if not sentences:
             together = f"has {' and '.join(labels)} together" if len(labels) > 1 else ""
             sentences = [f"No node {together or 'meets its node affinity'}."]
@@ -191,7 +192,7 @@ def _what_is_missing(case: Case, usable: Mask) -> tuple[str, str]:
     among = usable if usable.any() else nodes.present
     amounts = []
     for name, amount in spec.requests.actual:
-        column = case.cluster.resources[name]
+        column = attempt.cluster.resources[name]
         if (most := column.allocatable[among].max()) < amount:
             amounts.append(asked := f"{spell_amount(name, amount)} {name}")
             which = "No node that the pod can use"
@@ -210,13 +211,9 @@ def _what_is_missing(case: Case, usable: Mask) -> tuple[str, str]:
     return " ".join(sentences), " and ".join([*labels, *amounts])
 
 
-def _is_met(case: Case, requirement: Requirement) -> bool:
-    return bool(case.cluster.nodes.matching(Selector(frozenset([requirement]))).any())
-
-
-def _no_label(case: Case, requirement: Requirement) -> str:
+def _no_label(attempt: Attempt, requirement: Requirement) -> str:
     """Return a sentence that no node meets it, with the values they have, the nearest first."""
-    values = sorted(each or '""' for each in case.setting.node_labels.get(requirement.key, ()))
+    values = sorted(each or '""' for each in attempt.context.node_labels.get(requirement.key, ()))
     alike = get_close_matches(min(requirement.values, default=""), values[:_MOST_COMPARED])
     others = f"; nodes have {some_of(dict.fromkeys([*alike, *values]))}" if values else ""
     return f"No node has {spell_requirement(requirement)}{others}."

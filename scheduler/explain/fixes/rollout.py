@@ -10,8 +10,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from scheduler.engine.cycle import Fits
-from scheduler.explain.fixes.case import Case, Setting
 from scheduler.explain.fixes.change import Change, Cost, put
+from scheduler.explain.fixes.context import Attempt, SearchContext
 from scheduler.manifests.admission import Admission
 from scheduler.manifests.quotas import quotas_of
 from scheduler.manifests.workloads import deployment_limits
@@ -27,13 +27,13 @@ from scheduler.state.trial import Trial
 _MOST_REPLICAS = 1000
 
 
-def propose(case: Case) -> Iterator[Change]:
+def propose(attempt: Attempt) -> Iterator[Change]:
     """Yield a change that stops an old replica, whose anti-affinity a new template cannot ease."""
-    subject = case.setting.subject
-    if any(change.alters_cluster for change in case.changes):
+    subject = attempt.context.subject
+    if any(change.alters_cluster for change in attempt.changes):
         return
-    eased = case.pod.spec.pod_affinity.forbidden != subject.pod.spec.pod_affinity.forbidden
-    for replica in case.setting.replicas:
+    eased = attempt.pod.spec.pod_affinity.forbidden != subject.pod.spec.pod_affinity.forbidden
+    for replica in attempt.context.replicas:
         # Of a Deployment's pods, one of another ReplicaSet is waiting to be replaced anyway.
         outdated = subject.applied and replica.spec.controller != subject.pod.spec.controller
         if eased or (outdated and subject.owner.kind == "Deployment"):
@@ -52,7 +52,7 @@ class Rollout(NamedTuple):
     note: str = ""
 
 
-def rollout_of(setting: Setting, owner: Json, retired: Pod | None) -> Rollout:
+def rollout_of(context: SearchContext, owner: Json, retired: Pod | None) -> Rollout:
     """Return what it takes for a changed template to reach the pods.
 
     `retired` is a running replica that must make way. `owner` is given any strategy that it needs.
@@ -64,73 +64,73 @@ def rollout_of(setting: Setting, owner: Json, retired: Pod | None) -> Rollout:
                 "A Job's template is immutable, so this takes a new Job. "
                 "Deleting the old one also deletes all that it owns.",
             )
-        case "CronJob" if setting.waiting:
+        case "CronJob" if context.waiting:
             return Rollout(False, "Only the next Job gets it. The present one stays as it is.")
         case "CronJob":
             return Rollout(True)
         case "Deployment":
-            return _of_a_deployment(setting, owner["spec"], retired)
+            return _of_a_deployment(context, owner["spec"], retired)
         case "DaemonSet" if dig(owner, "spec", "updateStrategy", "type") != "OnDelete":
-            return _rolling(setting, safe=False)
+            return _rolling(context, safe=False)
     if kind == "StatefulSet":
-        _reach_every_ordinal(owner["spec"], setting.waiting)
-    names = [pod.name for pod in (*setting.waiting, *([retired] if retired else ()))]
+        _reach_every_ordinal(owner["spec"], context.waiting)
+    names = [pod.name for pod in (*context.waiting, *([retired] if retired else ()))]
     note = f"Then delete {some_of(names)}, which the {kind} does not replace by itself."
     return Rollout(False, note if names else "")
 
 
-def _of_a_deployment(setting: Setting, spec: Json, retired: Pod | None) -> Rollout:
-    replicas, running = spec.get("replicas", 1), len(setting.replicas)
+def _of_a_deployment(context: SearchContext, spec: Json, retired: Pod | None) -> Rollout:
+    replicas, running = spec.get("replicas", 1), len(context.replicas)
     if spec.get("paused"):
         return Rollout(False, "The Deployment is paused, so resume its rollout too.")
     if dig(spec, "strategy", "type") == "Recreate":
-        return _rolling(setting, safe=False)
+        return _rolling(context, safe=False)
     if retired:
         # Waiting replicas count as unavailable already.
         unavailable = max(0, replicas - running) + 1
         put(spec, ["strategy", "rollingUpdate", "maxUnavailable"], unavailable)
         return Rollout(False, f"That takes a maxUnavailable of {unavailable}.")
-    if setting.subject.pod.spec.group and running:
+    if context.subject.pod.spec.group and running:
         return Rollout(False, f"The rollout replaces the {counted(running, 'running pod')} too.")
-    if setting.subject.pod.spec.group:
+    if context.subject.pod.spec.group:
         put(spec, ["strategy"], {"type": "Recreate"})
         return Rollout(False, "A rolling update makes too few pods at once for a gang to start.")
-    return _rolling(setting, safe=running <= replicas - _max_unavailable(setting, spec))
+    return _rolling(context, safe=running <= replicas - _max_unavailable(context, spec))
 
 
-def why_it_would_stall(setting: Setting, patched: Json) -> str:
+def why_it_would_stall(context: SearchContext, patched: Json) -> str:
     """Return a sentence on what would stop the rollout of a changed pod, or "" if nothing would.
 
     The search has placed one such pod, and has not asked whether it would be created.
     """
-    view, owner = setting.view, setting.subject.owner
+    view, owner = context.view, context.subject.owner
     if owner.kind == "Pod":
         return ""
     admitted = Admission(view.snapshot).admit(patched)
-    if quotas_of(view).exist_in(owner.namespace) and (refusal := _quota_refusal(setting, admitted)):
+    if quotas_of(view).exist_in(owner.namespace) and (refusal := _quota_refusal(context, admitted)):
         return f"But first it needs quota: {refusal}."
     pod, wanted = pod_of(admitted), min(owner.load()["spec"].get("replicas", 1), _MOST_REPLICAS)
     # Where no replica runs, a rollout that stalls still places more pods than there were.
-    if not setting.replicas or pod.spec.mounts.claims:
+    if not context.replicas or pod.spec.mounts.claims:
         return ""
     with Trial(view.cluster) as trial:
-        for old in setting.replicas:
+        for old in context.replicas:
             trial.delete(old)
         placed = place_replicas(view, trial, pod, wanted)
     return f"But only {counted(placed, 'such replica')} would fit." if placed < wanted else ""
 
 
-def _quota_refusal(setting: Setting, admitted: Json) -> str:
+def _quota_refusal(context: SearchContext, admitted: Json) -> str:
     """Return why a quota refuses the new pod once the rollout has deleted some Pending ones."""
-    snapshot, quotas = setting.view.snapshot, quotas_of(setting.view)
-    owner = setting.subject.owner.load()
-    spec, first = owner["spec"], len(setting.waiting)
+    snapshot, quotas = context.view.snapshot, quotas_of(context.view)
+    owner = context.subject.owner.load()
+    spec, first = owner["spec"], len(context.waiting)
     if owner["kind"] == "Deployment":
         if refusal := quotas.refusal(owner | {"kind": "ReplicaSet"}):
             return refusal
         if dig(spec, "strategy", "type") != "Recreate":
-            first = _max_unavailable(setting, spec)
-    stored = (snapshot.get(Ref("Pod", pod.namespace, pod.name)) for pod in setting.waiting[:first])
+            first = _max_unavailable(context, spec)
+    stored = (snapshot.get(Ref("Pod", pod.namespace, pod.name)) for pod in context.waiting[:first])
     going = [pod.load() for pod in stored if pod]
     for pod in going:
         quotas.release(pod)
@@ -140,15 +140,15 @@ def _quota_refusal(setting: Setting, admitted: Json) -> str:
     return refusal
 
 
-def _max_unavailable(setting: Setting, spec: Json) -> int:
-    return deployment_limits(spec, spec.get("replicas", 1), str(setting.subject.owner))[1]
+def _max_unavailable(context: SearchContext, spec: Json) -> int:
+    return deployment_limits(spec, spec.get("replicas", 1), str(context.subject.owner))[1]
 
 
-def _rolling(setting: Setting, *, safe: bool) -> Rollout:
+def _rolling(context: SearchContext, *, safe: bool) -> Rollout:
     """Describe a rollout. It is `safe` if it keeps each replica until a new one is ready."""
-    if not setting.replicas:
+    if not context.replicas:
         return Rollout(True)
-    running = counted(len(setting.replicas), "running pod")
+    running = counted(len(context.replicas), "running pod")
     if safe:
         return Rollout(True, f"Once new pods are ready, the rollout replaces the {running} too.")
     return Rollout(

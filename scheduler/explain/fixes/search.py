@@ -20,8 +20,8 @@ from scheduler.explain.fixes import (
     spread,
     tolerations,
 )
-from scheduler.explain.fixes.case import Case, Setting
 from scheduler.explain.fixes.change import Change, Cost
+from scheduler.explain.fixes.context import Attempt, SearchContext
 from scheduler.explain.fixes.fix import Fix, compromises_last
 from scheduler.explain.fixes.prerequisites import awaiting_gates, prerequisites
 from scheduler.explain.fixes.rollout import place_replicas
@@ -55,18 +55,18 @@ def find_fixes(
 
     `schedulers` says of each known scheduler name whether it is running.
     """
-    return Search(Setting(subject, view), kubectl).find(schedulers or {})
+    return Search(SearchContext(subject, view), kubectl).find(schedulers or {})
 
 
 class Search:
     """A cheapest-first search. Each changed pod that still does not fit suggests more changes."""
 
-    def __init__(self, setting: Setting, kubectl: Sequence[str]) -> None:
-        self._setting, self._view = setting, setting.view
-        self._writer = FixWriter(setting, kubectl)
+    def __init__(self, context: SearchContext, kubectl: Sequence[str]) -> None:
+        self._context, self._view = context, context.view
+        self._writer = FixWriter(context, kubectl)
         #: The first thing found that the pod asks for and the cluster lacks, as a sentence.
         self._missing = ""
-        if (name := setting.subject.pod.node_name) and not self._view.cluster.nodes.get(name):
+        if (name := context.subject.pod.node_name) and not self._view.cluster.nodes.get(name):
             self._missing = f"No node is named {name}."
         self._admission = Admission(self._view.snapshot)
         self._frontier: list[tuple[float, int, Changes]] = []
@@ -75,7 +75,7 @@ class Search:
 
     def find(self, schedulers: Mapping[str, bool]) -> list[Fix]:
         """Return what `find_fixes` does."""
-        pod = self._setting.subject.pod
+        pod = self._context.subject.pod
         if pod.spec.refusal:
             return []  # The refusal says what to cut down, and no other change could be checked.
         if pod.spec.unevaluated:
@@ -106,7 +106,7 @@ class Search:
 
     def write_all(self, found: list[tuple[Changes, str]]) -> Iterator[Fix]:
         """Yield a fix for each result. Gates are awaited, and removed only as a compromise."""
-        pod = self._setting.subject.pod
+        pod = self._context.subject.pod
         for changes, outcome in found:
             yield self.write(changes, outcome, awaiting_gates(changes, pod))
         for changes, outcome in found[:1] if pod.spec.gates else ():
@@ -133,7 +133,7 @@ class Search:
 
     def _check(self, changes: Changes, *, extend: bool) -> str | None:
         """Return the outcome if the changes place the pod. If not, `extend` queues further ones."""
-        subject = self._setting.subject
+        subject = self._context.subject
         manifest = edited(subject.manifest, changes)
         for change in changes:
             if change.assume:
@@ -154,8 +154,10 @@ class Search:
             if outcome := self.try_placing(pod, changes, trial):
                 return outcome
             if extend:
-                case = Case(self._setting, changes, manifest["spec"], pod, self._view.filter(pod))
-                for change in self.proposals(case):
+                attempt = Attempt(
+                    self._context, changes, manifest["spec"], pod, self._view.filter(pod)
+                )
+                for change in self.proposals(attempt):
                     self.push((*changes, change))
         return None
 
@@ -164,15 +166,15 @@ class Search:
 
         The next changes are proposed from the state in which it leaves the trial.
         """
-        place_replicas(self._view, trial, pod, self._setting.subject.earlier)
+        place_replicas(self._view, trial, pod, self._context.subject.earlier)
         return self._outcome(pod, changes)
 
-    def proposals(self, case: Case) -> list[Change]:
+    def proposals(self, attempt: Attempt) -> list[Change]:
         """Return the changes that are worth trying next on a pod that still does not fit."""
-        proposed = {proposer: list(proposer.propose(case)) for proposer in _PROPOSERS}
+        proposed = {proposer: list(proposer.propose(attempt)) for proposer in _PROPOSERS}
         changes = [change for each in proposed.values() for change in each]
         corrections = (c for each in (node_rules, requests, spread) for c in proposed[each])
-        table, spec = case.cluster.nodes, case.pod.spec
+        table, spec = attempt.cluster.nodes, attempt.pod.spec
         shut_out = not (table.selected_by(spec) & ~table.repelling(spec.tolerations)).any()
         omissions = [
             change for change in proposed[tolerations] if shut_out and not change.compromise
@@ -183,7 +185,7 @@ class Search:
         return changes
 
     def _admit(self, manifest: Json) -> Pod:
-        pod, was = pod_of(self._admission.admit(manifest)), self._setting.subject.pod
+        pod, was = pod_of(self._admission.admit(manifest)), self._context.subject.pod
         # Its ephemeral claims belong to its old UID. A new pod would get new ones like them.
         if any(use.ephemeral for use in was.spec.mounts.claims):
             ephemeral = {use.key: use for use in was.spec.mounts.claims if use.ephemeral}

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from scheduler.diagnosis.well_known import ALIASES
 from scheduler.diagnosis.typos import keys_for, typos_for
-from scheduler.explain.fixes.case import Vocabulary
+from scheduler.diagnosis.well_known import ALIASES
 from scheduler.explain.fixes.change import Cost
+from scheduler.explain.fixes.context import LabelValues
 from scheduler.model.selectors import Requirement
 from scheduler.model.words import spell_requirement
 from scheduler.snapshot.objects import Json
@@ -27,7 +27,7 @@ def spell(expression: Json) -> str:
     return spell_requirement(requirement, most=len(requirement.values))
 
 
-def corrections(expression: Json, known: Vocabulary) -> Iterator[tuple[Json, float]]:
+def corrections(expression: Json, known: LabelValues) -> Iterator[tuple[Json, float]]:
     """Yield what an expression may have been meant to be, each guess with its cost.
 
     A typo in what a node must not have keeps no pod waiting, so it gets none.

@@ -3,26 +3,26 @@
 from collections.abc import Iterator
 
 from scheduler.diagnosis.typos import keys_for
-from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost, items, replacing
+from scheduler.explain.fixes.context import Attempt
 from scheduler.plugins.pod_topology_spread import MissingSpreadKey, Skew
 from scheduler.snapshot.objects import Json
 
 _PATH = ("topologySpreadConstraints",)
 
 
-def propose(case: Case) -> Iterator[Change]:
+def propose(attempt: Attempt) -> Iterator[Change]:
     """Yield changes that correct or relax the pod's `DoNotSchedule` constraints."""
-    if case.rejected_for(MissingSpreadKey, Skew).any():
-        for constraint in items(case.spec, _PATH):
+    if attempt.rejected_for(MissingSpreadKey, Skew).any():
+        for constraint in items(attempt.spec, _PATH):
             if constraint["whenUnsatisfiable"] == "DoNotSchedule":
-                yield from _change_constraint(case, constraint)
+                yield from _change_constraint(attempt, constraint)
 
 
-def _change_constraint(case: Case, constraint: Json) -> Iterator[Change]:
-    key, known = constraint["topologyKey"], case.setting.node_labels
+def _change_constraint(attempt: Attempt, constraint: Json) -> Iterator[Change]:
+    key, known = constraint["topologyKey"], attempt.context.node_labels
 
-    def setting(field: str, value: object, cost: Cost, why: str = "") -> Change:
+    def with_field(field: str, value: object, cost: Cost, why: str = "") -> Change:
         new = constraint | {field: value}
         if value == "ScheduleAnyway":
             new.pop("minDomains", None)  # The API server refuses the two together.
@@ -33,19 +33,19 @@ def _change_constraint(case: Case, constraint: Json) -> Iterator[Change]:
         edit = replacing(_PATH, constraint, constraint | {"topologyKey": meant})
         yield Change(f"correct the spread's topologyKey {key} to {meant}", Cost.TYPO, edit)
     if key not in known:
-        yield setting("whenUnsatisfiable", "ScheduleAnyway", Cost.DROP_IMPOSSIBLE)
+        yield with_field("whenUnsatisfiable", "ScheduleAnyway", Cost.DROP_IMPOSSIBLE)
         return
-    nodes, spec = case.cluster.nodes, case.pod.spec
+    nodes, spec = attempt.cluster.nodes, attempt.pod.spec
     repelling, selected = nodes.repelling(spec.tolerations), nodes.selected_by(spec)
     why = ", so that nodes which the pod cannot use do not count"
     if constraint.get("nodeTaintsPolicy") != "Honor" and repelling.any():
         # After a toleration, if the pod selects those nodes and so was meant to use them.
-        yield setting("nodeTaintsPolicy", "Honor", Cost.UNCORDON, why)
+        yield with_field("nodeTaintsPolicy", "Honor", Cost.UNCORDON, why)
     if constraint.get("nodeAffinityPolicy") == "Ignore":
-        yield setting("nodeAffinityPolicy", "Honor", Cost.UNCORDON, why)
+        yield with_field("nodeAffinityPolicy", "Honor", Cost.UNCORDON, why)
     column = nodes.label(key)
     domains = len(set(column.domains[selected & column.filled & ~repelling].tolist()))
     if 0 < domains < (constraint.get("minDomains") or 1):
-        yield setting("minDomains", domains, Cost.SUBSTITUTE, ", which is all that there are")
-    yield setting("whenUnsatisfiable", "ScheduleAnyway", Cost.RELAX)
-    yield setting("maxSkew", constraint["maxSkew"] + 1, Cost.DROP)
+        yield with_field("minDomains", domains, Cost.SUBSTITUTE, ", which is all that there are")
+    yield with_field("whenUnsatisfiable", "ScheduleAnyway", Cost.RELAX)
+    yield with_field("maxSkew", constraint["maxSkew"] + 1, Cost.DROP)

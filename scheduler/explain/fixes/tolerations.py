@@ -15,48 +15,59 @@ from scheduler.diagnosis.taints import (
     spell_taint,
 )
 from scheduler.diagnosis.typos import misspelt
-from scheduler.explain.fixes.case import Case
 from scheduler.explain.fixes.change import Change, Cost, Edit, appending, items, replacing
-from scheduler.explain.fixes.pools import is_entitled, selects
-from scheduler.model.node import Node
+from scheduler.explain.fixes.context import Attempt
+from scheduler.model.migration import BETA_REGION, BETA_ZONE, REGION
+from scheduler.model.node import ZONE, Node
+from scheduler.model.resources import is_extended
+from scheduler.model.selectors import NodeTerm, Requirement, Selector
 from scheduler.model.taints import Taints, reserves_a_pool, tolerates
 from scheduler.model.wire import Taint, Toleration
+from scheduler.plugins.inter_pod_affinity import UnmetAffinity
+from scheduler.plugins.node_affinity import NodeAffinity
 from scheduler.plugins.taint_toleration import UntoleratedTaint
+from scheduler.plugins.volumes.facts import CLAIM_FACTS
 from scheduler.snapshot.objects import Json
+from scheduler.state.vectors import Mask
 
 _PATH = ("tolerations",)
 _MOST_POOLS = 64
+#: Every node has these, so to name one is not to ask for a pool, even if only the pool is left.
+_GENERAL = {ZONE, REGION, BETA_ZONE, BETA_REGION, "kubernetes.io/os", "kubernetes.io/arch"}
 
 
-def propose(case: Case) -> Iterator[Change]:
+def propose(attempt: Attempt) -> Iterator[Change]:
     """Yield, for each pool that the pod is meant for, a change that tolerates its taints."""
     # Or a selector could be bent towards a pool first, and the pool then count as selected.
-    if not case.as_meant:
+    if not attempt.keeps_intent:
         return
-    repelled, tolerations = case.rejected_for(UntoleratedTaint), case.pod.spec.tolerations
+    repelled, tolerations = attempt.rejected_for(UntoleratedTaint), attempt.pod.spec.tolerations
     pools: dict[tuple[Taint, ...], Node] = {}
-    selected = repelled & case.cluster.nodes.selected_by(case.pod.spec)
-    for node in (*case.nodes(case.nearest(selected)), *case.nodes(selected)):
+    selected = repelled & attempt.cluster.nodes.selected_by(attempt.pod.spec)
+    for node in (*attempt.nodes(attempt.nearest(selected)), *attempt.nodes(selected)):
         pools.setdefault(node.taints, node)
-    unused = idle(tolerations, case.setting.taints)
+    unused = idle(tolerations, attempt.context.taints)
     for taints, node in islice(pools.items(), _MOST_POOLS):
         if taints := tuple(filter(reserves_a_pool, blocking(taints, tolerations))):
-            yield from _tolerate(case, taints, node, list(unused))
+            yield from _tolerate(attempt, taints, node, list(unused))
 
 
-def _tolerate(case: Case, taints: Taints, node: Node, unused: list[Toleration]) -> Iterator[Change]:
+def _tolerate(
+    attempt: Attempt, taints: Taints, node: Node, unused: list[Toleration]
+) -> Iterator[Change]:
     """Yield one change for all of a pool's taints, if the pod is meant for that pool."""
     words, edits, cost = [], [], 0.0
     for taint in taints:
         miss = near_miss(taint, tuple(unused))
-        if not ((miss and _names_the_pool(miss, taint)) or is_entitled(case, taint, node)):
+        named = (miss and _names_the_pool(miss, taint)) or _selects_pool(attempt, taint, node)
+        if not (named or _needs_pool(attempt, taint, node)):
             return
-        if miss and (written := _as_written(case.spec, miss.toleration)):
+        if miss and (written := _as_written(attempt.spec, miss.toleration)):
             unused.remove(miss.toleration)
             fields = " and ".join(miss.fields)
-            edits.append(replacing(_PATH, written, _corrected(case, written, miss, taint)))
+            edits.append(replacing(_PATH, written, _corrected(attempt, written, miss, taint)))
             # One that names another pool, as `a100` does beside `h100`, was meant for that pool.
-            bent = names_another_pool(miss, taint) and not selects(case, taint, node)
+            bent = names_another_pool(miss, taint) and not _selects_pool(attempt, taint, node)
             cost = max(cost, Cost.SUBSTITUTE if bent else Cost.TYPO)
             verb = "change" if bent else "correct"
             words.append(f"{verb} the toleration's {fields} to match {spell_taint(taint)}")
@@ -80,10 +91,12 @@ def _as_written(spec: Json, toleration: Toleration) -> Json | None:
     return next(found, None) if toleration.key else None
 
 
-def _corrected(case: Case, written: Json, miss: NearMiss, taint: Taint) -> Json:
+def _corrected(attempt: Attempt, written: Json, miss: NearMiss, taint: Taint) -> Json:
     corrected = written | {field: getattr(taint, field) for field in miss.fields}
     record = msgspec.convert(corrected, Toleration)
-    if any(each.value != taint.value and tolerates(record, each) for each in case.setting.taints):
+    if any(
+        each.value != taint.value and tolerates(record, each) for each in attempt.context.taints
+    ):
         corrected |= _exactly(taint)  # Or `Exists` would open other pools with the same key.
     if corrected.get("effect") != "NoExecute":
         corrected.pop("tolerationSeconds", None)  # The API server allows it with no other effect.
@@ -98,3 +111,66 @@ def _exactly(taint: Taint) -> Json:
 def _apply_all(edits: list[Edit], spec: Json) -> None:
     for edit in edits:
         edit(spec)
+
+
+def _selects_pool(attempt: Attempt, taint: Taint, node: Node) -> bool:
+    """Whether the pod's selector or affinity names the pool, of which `node` is one."""
+    nodes = attempt.cluster.nodes
+    pool = nodes.taints.map(lambda taints: any(t.key == taint.key for t in taints or ())) > 0
+    for term in _terms(attempt):
+        if node.name in (term.only_names or ()):
+            return True
+        met = [
+            r for r in _met_requirements(term, node) if r.key not in _GENERAL or r.key == taint.key
+        ]
+        if any(_matches_taint(requirement, taint) for requirement in met):
+            return True
+        if met and not (nodes.matching(Selector(frozenset(met))) & ~pool).any():
+            return True
+    return False
+
+
+def _terms(attempt: Attempt) -> Iterator[NodeTerm]:
+    spec = attempt.pod.spec
+    yield NodeTerm(spec.node_selector)
+    yield from spec.node_affinity.required or ()
+    yield from (term for _, term in spec.node_affinity.preferred)
+    yield from (
+        attempt.context.view.framework_for(attempt.pod).plugin(NodeAffinity).added.required or ()
+    )
+
+
+def _met_requirements(term: NodeTerm, node: Node) -> Iterator[Requirement]:
+    """Yield the term's requirements that this node meets, with `In` narrowed to its value."""
+    for requirement in term.labels.requirements:
+        value = node.labels.get(requirement.key)
+        if value is not None and requirement.operator != "NotIn" and requirement.accepts(value):
+            narrowed = Requirement(requirement.key, "In", frozenset([value]))
+            yield narrowed if requirement.operator == "In" else requirement
+
+
+def _matches_taint(requirement: Requirement, taint: Taint) -> bool:
+    """Whether it names the taint, and so is the pool's label even if some nodes lack the taint."""
+    if requirement.key == taint.key:
+        return not (taint.value and requirement.values) or taint.value in requirement.values
+    return taint.value not in ("", "true") and taint.value in requirement.values
+
+
+def _needs_pool(attempt: Attempt, taint: Taint, node: Node) -> bool:
+    """Whether only tainted nodes have its devices, volumes or the pods that it must be near."""
+    nodes, requested = attempt.cluster.nodes, dict(attempt.pod.spec.requests.actual)
+    if taint.key in requested:
+        return True
+    tolerable = ~nodes.repelling(attempt.pod.spec.tolerations)
+    confined: list[Mask] = [
+        attempt.cluster.resources[name].allocatable > 0
+        for name in requested
+        if is_extended(name) or name.startswith("hugepages-")
+    ]
+    confined.append(nodes.present & ~attempt.rejected_for(*CLAIM_FACTS))
+    confined.append(nodes.present & ~attempt.rejected_for(UnmetAffinity))
+    row = nodes.rows[node.name]
+    return any(
+        mask[row] and not (mask & tolerable).any() and (nodes.present & ~mask).any()
+        for mask in confined
+    )

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
-from scheduler.explain.fixes.case import Setting
 from scheduler.explain.fixes.change import Change
+from scheduler.explain.fixes.context import SearchContext
 from scheduler.explain.fixes.fix import Fix
 from scheduler.explain.fixes.patches import (
     is_private,
@@ -53,9 +53,9 @@ def edited(manifest: Json, changes: Sequence[Change]) -> Json:
 class FixWriter:
     """Turns changes that have been checked into a `Fix`."""
 
-    def __init__(self, setting: Setting, kubectl: Sequence[str]) -> None:
-        self._setting, self._subject, self._kubectl = setting, setting.subject, kubectl
-        self._owner, self._snapshot = self._subject.owner, setting.view.snapshot
+    def __init__(self, context: SearchContext, kubectl: Sequence[str]) -> None:
+        self._context, self._subject, self._kubectl = context, context.subject, kubectl
+        self._owner, self._snapshot = self._subject.owner, context.view.snapshot
         self._path = (*TEMPLATE_PATHS.get(self._owner.kind, ()), "spec")
 
     def write(self, changes: Sequence[Change], outcome: str) -> Fix:
@@ -71,7 +71,7 @@ class FixWriter:
         # An edit misses the template where admission, or an older template, gave the pod the field.
         missed = [change for change in edits if not _applies(change, dig(after, *self._path))]
         how = self._how_to_apply(changes, written, after, missed)
-        if how.command and edits and (stall := why_it_would_stall(self._setting, patched)):
+        if how.command and edits and (stall := why_it_would_stall(self._context, patched)):
             how = _HowToApply(None, stall)
         # A stored pod has defaults that its author did not write.
         if missed or self._owner.kind == "Pod":
@@ -153,7 +153,7 @@ class FixWriter:
             how = self._to_a_bare_pod(changes, written, after)
         elif self._subject.applied or any(change.retires for change in changes):
             retired = next((change.retires for change in changes if change.retires), None)
-            by_patch, note = rollout_of(self._setting, after, retired)
+            by_patch, note = rollout_of(self._context, after, retired)
             command = patch_command(self._kubectl, owner, after) if by_patch else None
             how = _HowToApply(command if self._subject.applied else None, note)
         if source := source_of(written):

@@ -1,4 +1,4 @@
-"""A pod that does not fit, with the changes tried so far: what new changes are proposed from."""
+"""What changes are proposed from: the cluster's facts, and a changed pod that does not fit."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -21,12 +21,12 @@ from scheduler.state.cluster import Cluster
 from scheduler.state.vectors import Mask
 
 #: The values that each label key has somewhere.
-Vocabulary = Mapping[str, set[str]]
+LabelValues = Mapping[str, set[str]]
 #: A generated name keeps at least this much of its owner's.
 _NAME_KEPT = 40
 
 
-def vocabulary(label_sets: Iterable[Labels]) -> Vocabulary:
+def _label_values(label_sets: Iterable[Labels]) -> LabelValues:
     values = defaultdict(set)
     # Replicas share one mapping.
     for labels in {id(labels): labels for labels in label_sets}.values():
@@ -35,28 +35,32 @@ def vocabulary(label_sets: Iterable[Labels]) -> Vocabulary:
     return dict(values)
 
 
-class Setting:
-    """What holds for a whole search."""
+class SearchContext:
+    """The pod that a search is for, and cached facts about its cluster and its owner's pods."""
 
-    def __init__(self, subject: Subject, view: ClusterView, together: int = 1) -> None:
-        """`together` is how many such pods must find room at once."""
-        self.subject, self.view, self.together = subject, view, together
+    def __init__(self, subject: Subject, view: ClusterView, pods_at_once: int = 1) -> None:
+        """`pods_at_once` is how many such pods must find room together, as in a gang."""
+        self.subject, self.view, self.pods_at_once = subject, view, pods_at_once
 
     @cached_property
-    def node_labels(self) -> Vocabulary:
-        return vocabulary(node.labels for node in self.view.cluster.nodes.by_row.values())
+    def node_labels(self) -> LabelValues:
+        """The values that each label key has on some node."""
+        return _label_values(node.labels for node in self.view.cluster.nodes.by_row.values())
 
     @cached_property
     def taints(self) -> set[Taint]:
+        """The taints that some node has."""
         return {taint for node in self.view.cluster.nodes.by_row.values() for taint in node.taints}
 
     @cached_property
     def resources(self) -> set[str]:
+        """The names of the resources that some node has."""
         return {name for n in self.view.cluster.nodes.by_row.values() for name, _ in n.allocatable}
 
     @cached_property
-    def pod_labels(self) -> Vocabulary:
-        return vocabulary(pod.labels for pod in self.view.cluster.pods)
+    def pod_labels(self) -> LabelValues:
+        """The values that each label key has on some placed pod."""
+        return _label_values(pod.labels for pod in self.view.cluster.pods)
 
     @cached_property
     def replicas(self) -> list[Pod]:
@@ -65,6 +69,7 @@ class Setting:
 
     @cached_property
     def waiting(self) -> list[Pod]:
+        """The Pending pods of the subject's owner."""
         return self._owned(self.view.pending)
 
     def _owned(self, pods: Iterable[Pod]) -> list[Pod]:
@@ -81,8 +86,10 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Case:
-    setting: Setting
+class Attempt:
+    """A pod that does not fit with the changes tried so far, and what the filters said of it."""
+
+    context: SearchContext
     changes: tuple[Change, ...]
     #: The changed pod's spec before admission, and its record after.
     spec: Json
@@ -91,10 +98,11 @@ class Case:
 
     @property
     def cluster(self) -> Cluster:
-        return self.setting.view.cluster
+        """The cluster, with those changes made."""
+        return self.context.view.cluster
 
     @property
-    def as_meant(self) -> bool:
+    def keeps_intent(self) -> bool:
         """Whether the pod still asks for what its author meant it to."""
         return all(change.cost < Cost.COMPROMISE for change in self.changes)
 
@@ -122,6 +130,6 @@ class Case:
         return nearest
 
     def nodes(self, mask: Mask) -> list[Node]:
-        """In the order of their names, so that advice does not depend on that of a listing."""
+        """Return the nodes in a mask, sorted by name so that a listing's order does not matter."""
         by_row = self.cluster.nodes.by_row
         return sorted((by_row[row] for row in np.flatnonzero(mask).tolist()), key=lambda n: n.name)
