@@ -184,7 +184,7 @@ def test_a_selector_equals_its_broad_part_less_its_exceptions():
 
 
 def test_the_rules_of_pods_that_are_gone_are_not_kept_for_ever(monkeypatch):
-    monkeypatch.setattr("scheduler.plugins.kubelet_rejections.table._REMEMBERED", 1)
+    monkeypatch.setattr("scheduler.plugins.kubelet_rejections.table.REMEMBERED", 1)
     rig = Rig(*nodes())
 
     def blocks_after(serials):

@@ -51,7 +51,7 @@ class Scheduling(RuleBasedStateMachine):
         for limit in LIMITS if tiny_caches else ():
             self.patches.enter_context(patch(limit, 2))
         if tiny_caches:
-            self.patches.enter_context(patch("scheduler.plugins.inter_pod_affinity._FEW_TERMS", 0))
+            self.patches.enter_context(patch("scheduler.plugins.inter_pod_affinity.FEW_TERMS", 0))
         self.rig = Rig(seed=seed, config={"profiles": [{"pluginConfig": [NO_RESERVING]}]})
         self.engine = self.rig.engine
         show_decisions(self.engine)
