@@ -15,7 +15,7 @@ from scheduler.state.nominations import Purpose
 
 
 def reject_past_limit(cache: SchedulerCache, info: QueuedPodInfo, started: float) -> None:
-    """Report a pod that is past a limit as a SchedulerError, since no new node would help it."""
+    """Report a pod that is past a limit as a SchedulerError, which autoscalers ignore."""
     pod = info.pod
     cache.nominate(pod, "")
     cache.queue.add_unschedulable(info, TIMER_ONLY, started, math.inf)
@@ -27,7 +27,7 @@ def preempt(
     cache: SchedulerCache, info: QueuedPodInfo, result: DoesNotFit, plan: Plan, started: float
 ) -> None:
     """Nominate a pod for its plan's node, report it unschedulable, and evict the victims."""
-    pod, (node_name, victims) = info.pod, plan
+    pod, message, (node_name, victims) = info.pod, result.message, plan
     if info.preemptions.to_evict(victims):
         _note_invalidated_plan(cache, info)
     cache.nominate(pod, node_name)
@@ -35,11 +35,8 @@ def preempt(
     retry_in = seconds_until_overdue(cache.cluster, [node_name], victims, grace)
     cache.queue.add_unschedulable(info, result.rejectors, cache.cluster.clock(), retry_in)
     attempt = info.attempt(started, result.filtered)
-    cache.outbox.append(
-        MarkUnschedulable(
-            pod, UNSCHEDULABLE, result.message, attempt, node_name, tried_preemption=True
-        )
-    )
+    mark = MarkUnschedulable(pod, UNSCHEDULABLE, message, attempt, node_name, tried_preemption=True)
+    cache.outbox.append(mark)
     evict(cache, [(victim, info) for victim in victims])
 
 
@@ -65,9 +62,8 @@ def reject(
     message = f"{result.message} {reserved.notice}".rstrip()
     attempt = info.attempt(started, result.filtered)
     reason = SCHEDULER_ERROR if pod.spec.unsupported else UNSCHEDULABLE
-    cache.outbox.append(
-        MarkUnschedulable(pod, reason, message, attempt, tried_preemption=plan is not None)
-    )
+    mark = MarkUnschedulable(pod, reason, message, attempt, tried_preemption=plan is not None)
+    cache.outbox.append(mark)
 
 
 def _note_invalidated_plan(cache: SchedulerCache, info: QueuedPodInfo) -> None:

@@ -93,15 +93,12 @@ class CustomObjectChange(NamedTuple):
         return next(each.kind.name for each in self if each)
 
 
-_KINDS: dict[type, str] = {
-    PodChange: "AssignedPod",
-    BudgetChange: "PodDisruptionBudget",
-    GroupChange: "PodGroup",
-}
+#: The kinds that kube-scheduler's events call otherwise than these classes do.
+_KINDS = {"Pod": "AssignedPod", "Budget": "PodDisruptionBudget", "Group": "PodGroup"}
 
 
 def event_name(change: Change) -> str:
     """Return a name such as `NodeAdd` or `AssignedPodDelete`, as in kube-scheduler's metrics."""
     verb = "Add" if change.old is None else "Delete" if change.new is None else "Update"
-    kind = getattr(change, "kind", None) or _KINDS.get(type(change))
-    return f"{kind or type(change).__name__.removesuffix('Change')}{verb}"
+    name = type(change).__name__.removesuffix("Change")
+    return f"{getattr(change, 'kind', None) or _KINDS.get(name, name)}{verb}"

@@ -63,7 +63,7 @@ class ResourceTable:
         return name in self._offered
 
     def remember(self, key: Hashable, rows: Indexes, score: Callable[[Rows], Vector]) -> Vector:
-        """Return `score(rows)`, cached under `key` for each node until its resources change.
+        """Return `score(rows)`, cached under `key`. A node's may read only its own resources.
 
         From one replica to the next, only the node that took the last one is scored again.
         """

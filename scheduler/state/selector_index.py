@@ -55,11 +55,8 @@ class SelectorIndex(Generic[_T]):
             if r.operator in ("In", "Exists")
         ]
         choices.sort(key=lambda choice: any(value is None for _, value in choice))  # For ties.
-        anchors = min(
-            choices,
-            key=lambda choice: sum(len(scoped.get(anchor, ())) + 1 for anchor in choice),
-            default=[_UNANCHORED],
-        )
+        choices.sort(key=lambda choice: sum(len(scoped.get(anchor, ())) + 1 for anchor in choice))
+        anchors = choices[0] if choices else [_UNANCHORED]
         cost = 1 + len(selector.requirements) + extra
         self._anchors[item] = namespace, anchors, cost
         self._last = None

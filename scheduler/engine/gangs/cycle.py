@@ -94,9 +94,8 @@ def run_gang_cycle(
         if result.plan:
             result.retry_in = result.plan.retry_in
         if reserve:
-            result.reservation = yield from reservation_for(
-                placer, roles, gang.missing, nominated, reserve
-            )
+            search = reservation_for(placer, roles, gang.missing, nominated, reserve)
+            result.reservation = yield from search
             if not result.reservation:
                 result.retry_in = min(result.retry_in, retry_delay(placer.cluster))
         return result

@@ -49,7 +49,7 @@ class Layout:
 
 
 class Placer:
-    """A placer of members in trials, which it keeps so that a decision can be suspended.
+    """The trials in which one decision places members, kept so that it can be suspended.
 
     The cluster may change at any pause, so no slot may be held across one, except through `fresh`.
     """

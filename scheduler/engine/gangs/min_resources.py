@@ -92,7 +92,7 @@ def _in_bounds(cluster: Cluster, pod: Pod) -> Mask:
 
 
 def _promised(framework: Framework, gang: Gang, *, anywhere: bool) -> tuple[Counter[str], float]:
-    """Return what newly started gangs will still ask for, and the seconds until that lapses."""
+    """Return what new gangs will still ask for, which no other may count on, and for how long."""
     groups, now = framework.cluster.groups, framework.cluster.clock()
     promised: Counter[str] = Counter()
     retry_in = math.inf

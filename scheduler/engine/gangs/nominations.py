@@ -114,7 +114,7 @@ class GangNominations:
             self._wake_next()
 
     def forget(self, requester: Requester, *, served: bool = False) -> None:
-        """Like `withdraw`, for a requester that has started or is gone."""
+        """Drop all that is known of a requester that has started or is gone."""
         if self.current or self._queue.has_requesters:
             self.withdraw(requester, served=served)
             self._queue.forget(requester)
@@ -202,26 +202,26 @@ class RoomReservations:
         return self._scarce if asks else self._other
 
     def review(self, now: float) -> None:
-        """Call `review` on both."""
+        """End the reservations whose time is up, and wake the next requesters."""
         for nominations in self._both:
             nominations.review(now)
 
     def withdraw(self, requester: Requester, *, served: bool = False) -> None:
-        """Call `withdraw` on both."""
+        """End a requester's reservation or wait. It is `served` if it got room, or will."""
         for nominations in self._both:
             nominations.withdraw(requester, served=served)
 
     def forget(self, requester: Requester, *, served: bool = False) -> None:
-        """Call `forget` on both."""
+        """Drop all that is known of a requester that has started or is gone."""
         self._scarce.forget(requester, served=served)
         self._other.forget(requester, served=served)
 
     def notice_for(self, pod: Pod) -> str:
-        """Return the first notice that either has for a pod, or ""."""
+        """Return a sentence for the message of a pod that would fit on a reserved node, or ""."""
         return self._scarce.notice_for(pod) or self._other.notice_for(pod)
 
     def wake_held_back(self, change: Change) -> None:
-        """Call `wake_held_back` on each that has a reservation."""
+        """Wake the pods that freed room would help if it were not reserved."""
         for nominations in self._both:
             if nominations.current:
                 nominations.wake_held_back(change)

@@ -41,10 +41,8 @@ def reserve_for_single_pod(
     if (due_in := since + args.reserve_after - cluster.clock()) > 0:
         return SinglePodReservation(retry_in=due_in)
     nominations = reservations.nominations_for(pod.uid, [pod])
-    request = NominationRequest(
-        pod.uid, pod.namespace, "pod", pod.name, framework, pod.spec.priority, since, 0.0,
-        args.reserve_for,
-    )  # fmt: skip
+    who = pod.uid, pod.namespace, "pod", pod.name
+    request = NominationRequest(*who, framework, pod.spec.priority, since, 0.0, args.reserve_for)
     if not nominations.may_reserve(request):
         return SinglePodReservation(retry_in=nominations.skip(request, had_its_turn=False))
     context = ReservationContext.of(nominations.expired_on, profile, [pod], pod.spec.priority)

@@ -88,11 +88,8 @@ class RunningGangs:
         # A member that outranks the preemptor can be evicted only for its gang's low rank.
         outranking = {key for key, priority in members if priority >= self._below}
         groups = self._cluster.groups
-        return [
-            key
-            for key in lost
-            if key in outranking or len(groups.staying(key)) - lost[key] < groups.minimums[key]
-        ]
+        left = {key: len(groups.staying(key)) - count for key, count in lost.items()}
+        return [key for key in lost if key in outranking or left[key] < groups.minimums[key]]
 
     def rule_out(self, keys: Sequence[GroupKey]) -> None:
         """Stop permitting the evictions that would break these gangs."""

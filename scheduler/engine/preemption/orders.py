@@ -16,7 +16,7 @@ def evict(cache: SchedulerCache, victims: Sequence[tuple[Pod, QueuedPodInfo]]) -
         return
     history, now = victims[0][1].preemptions, cache.cluster.clock()
     profile = cache.framework_for(victims[0][1].pod).profile
-    grace = profile.max_grace_period
+    grace, strict = profile.max_grace_period, profile.strict_budgets
     due = {pod.uid for pod in history.to_evict([victim for victim, _ in victims])}
     deleted = (pod for pod, _ in victims if pod.uid in due and pod.uid not in cache.unsent)
     violated = cache.cluster.budgets.violated_by(deleted, now)
@@ -42,9 +42,7 @@ def evict(cache: SchedulerCache, victims: Sequence[tuple[Pod, QueuedPodInfo]]) -
         gangs = {pod.spec.group.key for pod in pods if pod.spec.group}
         whole = frozenset(key for key in gangs if not len(cache.cluster.groups.staying(key)))
         budgets = {pod.uid: violated[pod.uid] for pod in pods if pod.uid in violated}
-        cache.outbox.append(
-            Evict(preemptor.pod, tuple(pods), profile.strict_budgets, grace, whole, budgets)
-        )
+        cache.outbox.append(Evict(preemptor.pod, tuple(pods), strict, grace, whole, budgets))
 
 
 def _by_gang(orders: dict[QueuedPodInfo, list[Pod]]) -> dict[QueuedPodInfo, list[Pod]]:
