@@ -26,7 +26,7 @@ RUN /opt/tools/bin/hatchling build --target wheel \
  && /opt/tools/bin/pip --python /opt/berth/bin/python install --quiet --no-deps dist/*.whl \
  && /opt/tools/bin/pip --python /opt/berth/bin/python check
 # A base image that lacks a shared library fails here, not in the cluster.
-RUN /opt/berth/bin/python -I -c 'import scheduler.service.host'
+RUN /opt/berth/bin/python -I -c 'import scheduler.service.process'
 
 FROM ${BASE_IMAGE}
 # The official images come without the standard library's bytecode, and on a read-only root every
