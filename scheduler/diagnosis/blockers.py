@@ -18,6 +18,7 @@ from scheduler.diagnosis.spelling import corrected, nodes_meeting
 from scheduler.diagnosis.taints import blocking, idle, is_mistyped, meant_for, spell_taint
 from scheduler.framework.evaluation import Evaluation
 from scheduler.framework.faults import FAULTS, blame
+from scheduler.framework.filter import Facts, Filter, Rejection
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
 from scheduler.model.record import Record
@@ -192,19 +193,23 @@ class _Ranker:
 
     def _blockers(self, evaluation: Evaluation) -> Iterator[Blocker]:
         for plugin, rejection in evaluation.rejections:
-            try:
-                for index, (fact, mask) in enumerate(rejection.facts()):
-                    if index == self._most_terms and isinstance(fact, AntiAffinity):
-                        break
-                    known = fact
-                    if fact is None or isinstance(fact, Unevaluated):
-                        known = Undetailed("" if fact else plugin.name, rejection.reason)
-                    if mask is None:
-                        yield Blocker(known, self._nodes.present, everywhere=True)
-                    elif (nodes := mask & self._nodes.present).any():
-                        yield from (b for b in self._weigh(known, nodes) if b.mask.any())
-            except FAULTS as error:
-                blame(plugin, "filter", self._pod, error)
+            for fact, mask in self._facts(plugin, rejection):
+                if mask is None:
+                    yield Blocker(fact, self._nodes.present, everywhere=True)
+                elif (nodes := mask & self._nodes.present).any():
+                    yield from (each for each in self._weigh(fact, nodes) if each.mask.any())
+
+    def _facts(self, plugin: Filter, rejection: Rejection) -> Facts:
+        try:
+            for index, (fact, mask) in enumerate(rejection.facts()):
+                if index == self._most_terms and isinstance(fact, AntiAffinity):
+                    break
+                if fact is None or isinstance(fact, Unevaluated):
+                    yield Undetailed("" if fact else plugin.name, rejection.reason), mask
+                else:
+                    yield fact, mask
+        except FAULTS as error:
+            blame(plugin, "filter", self._pod, error)
 
     def _weigh(self, fact: object, mask: Mask) -> Iterator[Blocker]:
         """Yield a fact with its distance, in parts where that differs from node to node."""

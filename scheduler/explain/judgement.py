@@ -279,10 +279,11 @@ def _each_rule_once(reasons: Iterable[Reason]) -> Iterator[Reason]:
     """Yield the reasons, each without the nodes that have had its rule already."""
     told: dict[str, Mask | None] = {}
     for reason in reasons:
-        if (earlier := told.get(reason.rule, np.False_)) is None:
+        rest = union = reason.mask
+        if (earlier := told.get(reason.rule)) is None and reason.rule in told:
             continue
-        told[reason.rule] = None if reason.mask is None else reason.mask | earlier
-        if reason.mask is None:
-            yield reason
-        elif (rest := reason.mask & ~earlier).any():
+        if earlier is not None and reason.mask is not None:
+            rest, union = reason.mask & ~earlier, reason.mask | earlier
+        told[reason.rule] = union
+        if rest is None or rest.any():
             yield reason._replace(mask=rest)

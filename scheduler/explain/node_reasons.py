@@ -1,7 +1,7 @@
 """The reasons that lie in a node itself: its name, labels, taints, resources and host ports."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 
 from msgspec.structs import replace
@@ -48,7 +48,7 @@ def node_reasons(cluster: Cluster, pod: Pod, blocker: Blocker) -> Iterator[Reaso
         case Cordoned():
             yield _CORDONED._replace(mask=mask)
         case UntoleratedTaint():
-            yield from _taints(nodes, pod.spec.tolerations)
+            yield from _taints(nodes, nodes.version, pod.spec.tolerations)
         case NotNodeName():
             yield _only(nodes, "nodeName", frozenset([pod.node_name]), mask)
         case FailedTerm(_, label, _, wanted) if wanted:
@@ -79,7 +79,10 @@ def _only(nodes: NodeTable, label: str, names: frozenset[str], mask: Mask | None
     return Reason(rule, mask, f"{label} names a missing node")
 
 
-def _taints(nodes: NodeTable, tolerations: Tolerations) -> Iterator[Reason]:
+@lru_cache(maxsize=64)
+def _taints(nodes: NodeTable, _version: int, tolerations: Tolerations) -> list[Reason]:
+    """Return a reason for each taint. It is kept, since many pods have the same tolerations."""
+    reasons = []
     in_use = set(chain(*nodes.taints.values))
     forbidding, unused = set(blocking(in_use, tolerations)), idle(tolerations, in_use)
     sets_with: dict[Taint, list[Taints]] = {}
@@ -92,14 +95,15 @@ def _taints(nodes: NodeTable, tolerations: Tolerations) -> Iterator[Reason]:
         mask = nodes.taints.among(sets_with[taint])
         if taint == CORDON:
             # A cordon brings this taint with it, and the two are one reason.
-            yield _CORDONED._replace(mask=mask & nodes.cordoned)
+            reasons.append(_CORDONED._replace(mask=mask & nodes.cordoned))
             mask &= ~nodes.cordoned
         reason = Reason(f"untolerated taint {spell_taint(taint)}", mask)
         if miss := near_miss(taint, unused) or near_miss(taint, tolerations):
             cause = f"{reason.rule}, which a toleration nearly matches"
             found = partial(_always, f"the toleration has {spell_miss(miss, taint)}")
             reason = reason._replace(cause=cause * (miss.toleration in unused), found=found)
-        yield reason
+        reasons.append(reason)
+    return reasons
 
 
 def _always(words: str, _: Rows) -> str:

@@ -148,12 +148,12 @@ def test_a_plugin_that_raises_on_a_changed_pod_costs_only_that_fix():
 def test_the_command_prints_no_traceback_for_a_plugin_that_raises(tmp_path):
     source = "from berth_scheduler import Filter\nclass Bad(Filter):\n filter = lambda *_: 1 / 0"
     package(tmp_path, "bad", source, Bad="Bad")
-    cluster = saved(tmp_path / "cluster.yaml", [m.node("n"), m.pod("p")])
+    cluster = saved(tmp_path / "cluster.yaml", [m.node("a"), m.pod("p")])
     config = saved(tmp_path / "config.yaml", [HEADER | enabling("Bad")])
     # `-m` puts the folder, and so the package, on the import path.
     command = [sys.executable, "-m", "scheduler", "explain", "p", "--cluster", cluster]
     done = subprocess.run(
         [*command, "--config", config], cwd=tmp_path, capture_output=True, text=True, check=False
     )
-    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
     assert "plugin Bad failed in filter: ZeroDivisionError: division by zero" in done.stdout
