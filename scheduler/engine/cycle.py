@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from scheduler.engine.gangs.peers import near_peers
 from scheduler.engine.other_schedulers import OtherSchedulers
-from scheduler.engine.preemption.history import PreemptionHistory
 from scheduler.engine.preemption.queueing_hints import ChanceToPreempt
 from scheduler.engine.preemption.search import NoPlan, Plan, Preemption
+from scheduler.engine.queue.preemption_history import PreemptionHistory
 from scheduler.framework.queueing import EnqueueExtensions
 from scheduler.framework.reserve import Reservation
 from scheduler.framework.runner import Framework

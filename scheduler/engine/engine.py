@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from random import Random
 
-from scheduler.engine.binding.conflicts import binding_delay, may_take_room, yields_to_others
 from scheduler.engine.cache import SchedulerCache
+from scheduler.engine.conflicts import binding_delay, may_take_room, yields_to_others
 from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
 from scheduler.engine.event_handlers import EventHandlers
 from scheduler.engine.failures import preempt, reject, reject_past_limit
 from scheduler.engine.gangs.coordinator import GangCoordinator
-from scheduler.engine.gangs.decision import GangDecision
+from scheduler.engine.gangs.decision import GangAttempt
 from scheduler.engine.gangs.single_pod import SinglePodReservation
 from scheduler.engine.instructions import Instruction
 from scheduler.engine.other_schedulers import POLL
@@ -38,7 +38,7 @@ class Engine:
         cache.on_forget = self.gangs.member_failed
         #: While a gang's decision is paused the cluster shows its trial, so events wait here.
         self._deferred: list[Callable[[], None]] = []
-        self._decision: GangDecision | None = None
+        self._decision: GangAttempt | None = None
         #: Up to when that decision's time is charged to its namespace.
         self._charged_until = 0.0
         #: When an event last came that could cost an assumed pod its room.
@@ -220,7 +220,7 @@ class Engine:
             if (info := self.queue.pop(now)) is None:
                 return moved
             self._charged_until = now
-            if not isinstance(begun := self.gangs.attempt(info, now), GangDecision):
+            if not isinstance(begun := self.gangs.attempt(info, now), GangAttempt):
                 if not begun:
                     self._attempt(info, now)
                 self._charge(info.pod.namespace, placed=info.pod.uid in self.cache.assumed)

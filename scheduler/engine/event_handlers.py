@@ -1,7 +1,7 @@
 """What each event from the watches does to the cluster, the queue and the engine's decisions."""
 
-from scheduler.engine.binding.conflicts import forget_conflicting, forget_if_closed, note_room_taken
 from scheduler.engine.cache import SchedulerCache
+from scheduler.engine.conflicts import forget_conflicting, forget_if_closed, note_room_taken
 from scheduler.engine.gangs.coordinator import GangCoordinator
 from scheduler.engine.instructions import SCHEDULER_ERROR, MarkUnschedulable
 from scheduler.engine.queue.queue import QueuedPodInfo

@@ -4,10 +4,10 @@ import math
 
 from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.cycle import DoesNotFit
+from scheduler.engine.eviction_orders import evict
 from scheduler.engine.gangs.single_pod import SinglePodReservation
 from scheduler.engine.instructions import SCHEDULER_ERROR, UNSCHEDULABLE, MarkUnschedulable
 from scheduler.engine.preemption.evictions import seconds_until_overdue
-from scheduler.engine.preemption.orders import evict
 from scheduler.engine.preemption.search import NoPlan, Plan
 from scheduler.engine.queue.queue import QueuedPodInfo
 from scheduler.engine.queue.unschedulable import TIMER_ONLY

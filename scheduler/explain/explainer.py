@@ -69,6 +69,11 @@ class Explainer:
         violated = self.view.violated_by(explanation.victims)
         if (evictions := explanation.simulated_evictions) is not None:
             violated = {each.pod.uid: each.violated_budgets for each in evictions}
+        if missing := ", ".join(self.view.policy.missing_plugins):
+            explanation.fixes[:] = (
+                fix._replace(summary=f"Not checked against {missing}: {fix.summary}")
+                for fix in explanation.fixes
+            )
         return explanation._replace(violated=violated)
 
     def _with_all_replicas(

@@ -13,6 +13,8 @@ from scheduler.state.cluster import Cluster
 
 
 class ClientConnection(Record, frozen=True):
+    """How to reach the API server, and how fast to send."""
+
     kubeconfig: str = ""
     #: Requests a second. None is no limit.
     qps: float | None = None
@@ -20,7 +22,7 @@ class ClientConnection(Record, frozen=True):
 
 
 class LeaderElection(Record, frozen=True):
-    """Durations are in seconds."""
+    """The Lease by which replicas choose their leader. Durations are in seconds."""
 
     lease_name: str
     lease_namespace: str = "kube-system"
@@ -31,6 +33,8 @@ class LeaderElection(Record, frozen=True):
 
 
 class Configuration(Record, frozen=True):
+    """A checked KubeSchedulerConfiguration, with its defaults applied."""
+
     profiles: tuple[Profile, ...]
     leader_election: LeaderElection
     client_connection: ClientConnection = ClientConnection()

@@ -14,6 +14,8 @@ from scheduler.state.vectors import Indexes, Mask, Scores, Vector
 
 
 class Diagnosis(NamedTuple):
+    """Why a pod fits on no node, in kube-scheduler's words."""
+
     message: str
     #: The plugins that were first to reject some node. The pod cannot fit until one relents.
     plugins: frozenset[Filter]
@@ -21,7 +23,7 @@ class Diagnosis(NamedTuple):
 
 @dataclass
 class Evaluation:
-    """It borrows the cluster's arrays, so it holds only until the cluster next changes."""
+    """The plugins' answers for one pod. They hold only until the cluster changes."""
 
     nodes: NodeTable
     #: Every rejection, in the order that decides which one a node reports.
@@ -32,12 +34,12 @@ class Evaluation:
     scores: dict[str, Scores] = field(default_factory=dict)
 
     def followed_by(self, other: "Evaluation") -> "Evaluation":
-        """A node must pass both, and reports this one's reason first."""
+        """Return the two as one: a node must pass both, and reports this one's reason first."""
         rows = np.intersect1d(self.rows, other.rows, assume_unique=True)
         return Evaluation(self.nodes, self.rejections + other.rejections, rows)
 
     def within_reach(self) -> Mask:
-        """The nodes that nothing rejects but what pods' going could lift. It is a new array."""
+        """Return a new mask of the nodes whose every rejection evictions could lift."""
         nodes = self.nodes.present.copy()
         for _, rejection in self.rejections:
             if rejection.relief is None:
@@ -50,12 +52,15 @@ class Evaluation:
         return [plugin for plugin, mask in found if mask is None or mask.any()]
 
     def feasible_nodes(self) -> list[str]:
+        """Return the names of the nodes that passed every filter."""
         return [self.nodes.by_row[row].name for row in self.rows.tolist()]
 
     def score_vectors(self) -> dict[str, Vector]:
+        """Return `scores` with a vector for each plugin, even one that gave a single number."""
         return {name: scores + np.zeros(len(self.rows)) for name, scores in self.scores.items()}
 
     def scores_by_node(self) -> dict[str, dict[str, int]]:
+        """Return the weighted scores by node and then by plugin. A lone node has none."""
         if len(self.rows) < 2:
             return {}
         vectors = self.score_vectors()
@@ -65,7 +70,7 @@ class Evaluation:
         }
 
     def best_node(self, random: Random) -> str:
-        """A feasible node with the highest total. Ties fall at random."""
+        """Return a feasible node with the highest total. Ties fall at random."""
         total = np.zeros(len(self.rows))
         for scores in self.scores.values():
             if isinstance(scores, np.ndarray):
@@ -74,11 +79,12 @@ class Evaluation:
         return self.nodes.by_row[int(self.rows[best[random.randrange(len(best))]])].name
 
     def failure_message(self) -> str:
+        """Return the message for a pod that fits on no node."""
         return self.diagnosis.message
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        """Count each node under the first plugin that rejects it, as kube-scheduler does."""
+        """Why no node fits. Each counts under the first plugin that rejects it."""
         if not self.nodes:
             return Diagnosis("no nodes available to schedule pods", frozenset())
         opening = f"0/{len(self.nodes)} nodes are available:"

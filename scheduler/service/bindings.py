@@ -14,7 +14,7 @@ from scheduler.kube.writes.writer import Writer
 from scheduler.model.pod import Pod
 from scheduler.service.metrics import Metrics
 
-logger = logging.getLogger("scheduler.service.scheduler")  # JSON logs show this name.
+logger = logging.getLogger(__name__)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 from scheduler.snapshot.reservations import held_back_by
 
-logger = logging.getLogger("scheduler.service.reports")  # JSON logs show this name.
+logger = logging.getLogger(__name__)
 
 #: Seconds of work between turns of the event loop.
 _TURN = 0.002

@@ -32,7 +32,7 @@ from scheduler.service.scheduler import Scheduler
 if TYPE_CHECKING:
     from scheduler.service.webhook.handlers import Webhook
 
-logger = logging.getLogger("scheduler.service.host")  # JSON logs show this name.
+logger = logging.getLogger(__name__)
 
 NEWEST_TESTED_SERVER = (1, 34)
 #: Seconds between kopf's attempts at anything.

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable
 
-from scheduler.engine.preemption.history import PreemptionHistory
 from scheduler.engine.preemption.search import PAUSED, STOPPED
+from scheduler.engine.queue.preemption_history import PreemptionHistory
 from scheduler.model.pod import Pod
 
 

@@ -3,7 +3,7 @@
 from random import Random
 
 from scheduler.engine.cache import SchedulerCache
-from scheduler.engine.gangs.decision import GangDecision
+from scheduler.engine.gangs.decision import GangAttempt
 from scheduler.engine.gangs.decision_runner import MOST_SIZE, DecisionRunner, within_the_limit
 from scheduler.engine.gangs.group_state import SAMPLE_SIZE, GangAttemptState, PodGroupState
 from scheduler.engine.gangs.layout import Placer
@@ -156,7 +156,7 @@ class GangCoordinator:
                 if pod.uid in state.members:
                     self._cache.nominate(pod, "")
 
-    def attempt(self, info: QueuedPodInfo, now: float) -> GangDecision | bool:
+    def attempt(self, info: QueuedPodInfo, now: float) -> GangAttempt | bool:
         """Start or resume the decision on a pod's gang, and return it.
 
         Return True if the gang cannot be decided now, and False if the pod is to be tried alone.
@@ -189,7 +189,7 @@ class GangCoordinator:
             return True
         if not (not_ready := not_ready or (gang := state.gang()).why_not_ready()):
             if tried := within_the_limit(gang):
-                state.decision = decision = GangDecision(gang, self._placer, now)
+                state.decision = decision = GangAttempt(gang, self._placer, now)
                 nominations = self.reservations.nominations_for(gang.key, tried.waiting)
                 runner = DecisionRunner(self._cache, nominations, self._notice_for, state, decision)
                 decision.work = runner.run(tried, info.pod)
@@ -199,7 +199,7 @@ class GangCoordinator:
         GangOutcome(self._cache, state, now).wait(info.pod, not_ready)
         return True
 
-    def decided(self, decision: GangDecision) -> None:
+    def decided(self, decision: GangAttempt) -> None:
         """Clean up after a decision that is over."""
         state = self._states[decision.gang.key]
         state.drop_decision()

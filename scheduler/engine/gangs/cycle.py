@@ -18,8 +18,8 @@ from scheduler.engine.gangs.reservation_search import (
     retry_delay,
 )
 from scheduler.engine.gangs.roles import Role, roles_of
-from scheduler.engine.preemption.history import PreemptionHistory
 from scheduler.engine.preemption.search import NoPlan
+from scheduler.engine.queue.preemption_history import PreemptionHistory
 from scheduler.framework.evaluation import Diagnosis
 from scheduler.model.pod import Pod
 

@@ -11,7 +11,7 @@ _SLICE = 0.25
 _REPLAY_FACTOR = 4
 
 
-class GangDecision:
+class GangAttempt:
     """A decision under way. While it is paused and not suspended, the cluster shows its trial."""
 
     def __init__(self, gang: Gang, placer: Placer, now: float) -> None:

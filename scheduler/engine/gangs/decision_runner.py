@@ -6,7 +6,7 @@ from itertools import accumulate, islice, takewhile
 
 from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.gangs.cycle import GangDoesNotFit, GangFits, recheck, run_gang_cycle
-from scheduler.engine.gangs.decision import GangDecision
+from scheduler.engine.gangs.decision import GangAttempt
 from scheduler.engine.gangs.gang import Gang, timeout_of
 from scheduler.engine.gangs.group_state import PodGroupState
 from scheduler.engine.gangs.layout import Work
@@ -34,7 +34,7 @@ def within_the_limit(gang: Gang) -> Gang | None:
 
 
 class DecisionRunner:
-    """The work of one `GangDecision`, for a gang that has enough members."""
+    """The work of one `GangAttempt`, for a gang that has enough members."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class DecisionRunner:
         nominations: GangNominations,
         notice_for: Callable[[Pod], str],
         state: PodGroupState,
-        decision: GangDecision,
+        decision: GangAttempt,
     ) -> None:
         self._cache, self._nominations, self._state = cache, nominations, state
         self._notice_for = notice_for

@@ -6,10 +6,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from scheduler.engine.cache import SchedulerCache
-from scheduler.engine.gangs.decision import GangDecision
+from scheduler.engine.gangs.decision import GangAttempt
 from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.lost_members import LostMembers, holds_as_much_as
-from scheduler.engine.preemption.history import PreemptionHistory
+from scheduler.engine.queue.preemption_history import PreemptionHistory
 from scheduler.engine.queue.queue import QueuedPodInfo
 from scheduler.framework.gang_args import GangArgs
 from scheduler.model.groups import GroupKey, Membership
@@ -55,7 +55,7 @@ class PodGroupState:
         self.history = PreemptionHistory()
         self.attempts = GangAttemptState()
         #: Its decision, from the start until it is over or dropped.
-        self.decision: GangDecision | None = None
+        self.decision: GangAttempt | None = None
         #: Whether its members go before other pods of their priority.
         self._urgent = False
         self._cache = cache

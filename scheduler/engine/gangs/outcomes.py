@@ -3,6 +3,7 @@
 import math
 
 from scheduler.engine.cache import SchedulerCache
+from scheduler.engine.eviction_orders import evict
 from scheduler.engine.gangs.cycle import GangDoesNotFit
 from scheduler.engine.gangs.gang import Gang, timeout_of
 from scheduler.engine.gangs.group_state import MemberCondition, PodGroupState
@@ -15,7 +16,6 @@ from scheduler.engine.instructions import (
     MarkUnschedulable,
 )
 from scheduler.engine.preemption.evictions import seconds_until_overdue
-from scheduler.engine.preemption.orders import evict
 from scheduler.engine.preemption.search import NoPlan
 from scheduler.engine.queue.unschedulable import TIMER_ONLY
 from scheduler.model.pod import Pod

@@ -13,8 +13,8 @@ from scheduler.engine.gangs.layout import Placer, Work, may_need_peers, nominees
 from scheduler.engine.gangs.roles import Role, most_that_fit
 from scheduler.engine.preemption.evictions import going_soon
 from scheduler.engine.preemption.gang_victims import RunningGangs
-from scheduler.engine.preemption.history import PreemptionHistory, eviction_unit
 from scheduler.engine.preemption.search import NoPlan, Plan, Preemption, evictable_pods, why_paused
+from scheduler.engine.queue.preemption_history import PreemptionHistory, eviction_unit
 from scheduler.model.pod import Pod
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask

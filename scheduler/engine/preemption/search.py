@@ -11,8 +11,8 @@ import numpy as np
 from scheduler.engine.other_schedulers import OtherSchedulers
 from scheduler.engine.preemption.evictions import going_soon, overdue
 from scheduler.engine.preemption.gang_victims import RunningGangs
-from scheduler.engine.preemption.history import PreemptionHistory
 from scheduler.engine.preemption.victims import EvictionCosts, VictimTable
+from scheduler.engine.queue.preemption_history import PreemptionHistory
 from scheduler.framework.filter import Relief
 from scheduler.framework.runner import Framework
 from scheduler.model.groups import GroupKey

@@ -18,9 +18,9 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from scheduler.engine.instructions import Attempt
-from scheduler.engine.preemption.history import PreemptionHistory
 from scheduler.engine.queue.fairness import FairHeap, TimeShares
 from scheduler.engine.queue.heap import Rank, Timers
+from scheduler.engine.queue.preemption_history import PreemptionHistory
 from scheduler.engine.queue.unschedulable import TIMER_ONLY, UnschedulablePods
 from scheduler.framework.configuration import Configuration
 from scheduler.framework.queueing import EnqueueExtensions, QueueSort

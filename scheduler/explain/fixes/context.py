@@ -86,7 +86,7 @@ class SearchContext:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Candidate:
     """A pod that does not fit with the changes tried so far, and what the filters said of it."""
 
     context: SearchContext

@@ -10,7 +10,7 @@ from scheduler.diagnosis.gangs.membership import GangMembership
 from scheduler.diagnosis.gangs.more_nodes import MoreNodes, fewest_nodes, new_records
 from scheduler.diagnosis.gangs.words import how_many_fit, spell_more, where
 from scheduler.explain.fixes.change import Change, Cost
-from scheduler.explain.fixes.context import Attempt, SearchContext
+from scheduler.explain.fixes.context import Candidate, SearchContext
 from scheduler.explain.fixes.fix import Fix
 from scheduler.explain.fixes.prerequisites import ungate
 from scheduler.explain.fixes.search import Changes, Search
@@ -108,12 +108,12 @@ class _GangSearch(Search):
             context.decider.apply(decision, trial)
         return None
 
-    def proposals(self, attempt: Attempt) -> list[Change]:
+    def proposals(self, candidate: Candidate) -> list[Change]:
         """Leave out single nodes, and more of a change that has been made."""
-        made = {_target(change) for change in attempt.changes if change.cost >= Cost.COMPROMISE}
+        made = {_target(change) for change in candidate.changes if change.cost >= Cost.COMPROMISE}
         return [
             change
-            for change in super().proposals(attempt)
+            for change in super().proposals(candidate)
             if change.cost != Cost.ADD_NODE and not change.retires and _target(change) not in made
         ]
 

@@ -18,7 +18,7 @@ from scheduler.explain.fixes.change import (
     put,
     replacing,
 )
-from scheduler.explain.fixes.context import Attempt
+from scheduler.explain.fixes.context import Candidate
 from scheduler.explain.fixes.spelling import corrections, requirement_of, spell
 from scheduler.model.node import Node
 from scheduler.plugins.node_affinity import Unselected
@@ -41,20 +41,20 @@ class _LabelRule(NamedTuple):
     drop: Edit
 
 
-def propose(attempt: Attempt) -> Iterator[Change]:
+def propose(candidate: Candidate) -> Iterator[Change]:
     """Yield changes that correct or drop the pod's requirements of a node's labels and name."""
-    targets = attempt.nodes(attempt.nearest(attempt.rejected_for(Unselected)))
+    targets = candidate.nodes(candidate.nearest(candidate.rejected_for(Unselected)))
     if not targets:
         return
-    for rule in [*_selector_rules(attempt.spec), *_affinity_rules(attempt.spec)][:_MOST_RULES]:
-        yield from _change_rule(attempt, rule, targets)
-    for term in items(attempt.spec, _TERMS):
+    for rule in [*_selector_rules(candidate.spec), *_affinity_rules(candidate.spec)][:_MOST_RULES]:
+        yield from _change_rule(candidate, rule, targets)
+    for term in items(candidate.spec, _TERMS):
         yield from _either_value(term)
-        yield from _node_names(attempt, term)
+        yield from _node_names(candidate, term)
 
 
-def _change_rule(attempt: Attempt, rule: _LabelRule, targets: list[Node]) -> Iterator[Change]:
-    expression, nodes = rule.expression, attempt.cluster.nodes
+def _change_rule(candidate: Candidate, rule: _LabelRule, targets: list[Node]) -> Iterator[Change]:
+    expression, nodes = rule.expression, candidate.cluster.nodes
     key, values = expression["key"], expression.get("values") or []
     requirement = requirement_of(expression)
     if all(requirement.accepts(node.labels.get(key)) for node in targets):
@@ -66,7 +66,7 @@ def _change_rule(attempt: Attempt, rule: _LabelRule, targets: list[Node]) -> Ite
         summary = f"{verb} {rule.field} {spell(expression)} to {spell(new)}"
         return Change(summary, cost, rule.rewrite(new))
 
-    guesses = list(corrections(expression, attempt.context.node_labels))
+    guesses = list(corrections(expression, candidate.context.node_labels))
     for new, cost in guesses:
         yield rewritten(new, "correct" if cost < Cost.COMPROMISE else "change", cost)
     possible = nodes_meeting(nodes, requirement).any()
@@ -127,13 +127,13 @@ def _either_value(term: Json) -> Iterator[Change]:
             yield Change(summary, Cost.TYPO, replacing(_TERMS, term, merged))
 
 
-def _node_names(attempt: Attempt, term: Json) -> Iterator[Change]:
+def _node_names(candidate: Candidate, term: Json) -> Iterator[Change]:
     for field in term.get("matchFields") or ():
         if field["operator"] == "In":
-            for name in typos_for(written := field["values"][0], set(attempt.cluster.nodes.rows)):
+            for name in typos_for(written := field["values"][0], set(candidate.cluster.nodes.rows)):
                 edit = _rewriting(term, "matchFields", field, field | {"values": [name]})
                 yield Change(f"correct the node name {written} to {name}", Cost.TYPO, edit)
-            if written not in attempt.cluster.nodes.rows:
+            if written not in candidate.cluster.nodes.rows:
                 edit = _rewriting(term, "matchFields", field, None)
                 summary = f"stop requiring the node {written}, which does not exist"
                 yield Change(summary, Cost.DROP_IMPOSSIBLE, edit)

@@ -1,6 +1,6 @@
 """Changes to the nodes: uncordon, repair, label, or add one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from functools import partial
 
@@ -11,12 +11,12 @@ from scheduler.diagnosis.quantities import spell_amount
 from scheduler.diagnosis.spelling import nodes_meeting
 from scheduler.diagnosis.taints import blocking, spell_taint
 from scheduler.explain.fixes.change import Change, Cost
-from scheduler.explain.fixes.context import Attempt
+from scheduler.explain.fixes.context import Candidate
 from scheduler.model.node import HOSTNAME, Node
 from scheduler.model.pod import Pod, PodSpec
 from scheduler.model.record import Labels
 from scheduler.model.resources import PODS, is_extended
-from scheduler.model.selectors import Requirement, all_of
+from scheduler.model.selectors import Requirement, all_of, int64
 from scheduler.model.taints import CORDON, marks_a_condition, reserves_a_pool
 from scheduler.model.words import some_of, spell_requirement
 from scheduler.plugins.node_unschedulable import Cordoned
@@ -30,23 +30,25 @@ _MOST_NODES = 3
 _MOST_COMPARED = 200
 
 
-def propose(attempt: Attempt) -> Iterator[Change]:
+def propose(candidate: Candidate) -> Iterator[Change]:
     """Yield changes that restore, label or add a node."""
     # A fix makes at most one change to the cluster.
-    if any(change.alters_cluster for change in attempt.changes):
+    if any(change.alters_cluster for change in candidate.changes):
         return
-    yield from _restore(attempt)
-    if attempt.keeps_intent:
-        yield from _label(attempt)
-        yield from _add(attempt)
+    yield from _restore(candidate)
+    if candidate.keeps_intent:
+        yield from _label(candidate)
+        yield from _add(candidate)
 
 
-def _restore(attempt: Attempt) -> Iterator[Change]:
-    nodes = attempt.cluster.nodes
+def _restore(candidate: Candidate) -> Iterator[Change]:
+    nodes = candidate.cluster.nodes
     unhealthy = nodes.taints.map(lambda taints: any(map(marks_a_condition, taints or ()))) > 0
-    out = (unhealthy | nodes.cordoned) & attempt.rejected_for(Cordoned, UntoleratedTaint)
-    selected = out & nodes.selected_by(attempt.pod.spec)
-    for node in attempt.nodes(attempt.nearest(selected if selected.any() else out))[:_MOST_NODES]:
+    out = (unhealthy | nodes.cordoned) & candidate.rejected_for(Cordoned, UntoleratedTaint)
+    selected = out & nodes.selected_by(candidate.pod.spec)
+    for node in candidate.nodes(candidate.nearest(selected if selected.any() else out))[
+        :_MOST_NODES
+    ]:
         conditions = [t for t in blocking(node.taints, ()) if marks_a_condition(t)]
         taints = tuple(taint for taint in node.taints if taint not in conditions)
         restored = [replace(node, unschedulable=False, taints=taints)]
@@ -64,17 +66,17 @@ def _uncordon(node: Json) -> None:
     node["spec"]["unschedulable"] = False
 
 
-def _label(attempt: Attempt) -> Iterator[Change]:
+def _label(candidate: Candidate) -> Iterator[Change]:
     """Yield a change that labels a node on which a replica runs, so that it once had the label.
 
     On any other node it would be a claim that nobody has checked, such as `compliance=pci`.
     """
-    nodes, spec = attempt.cluster.nodes, attempt.pod.spec
+    nodes, spec = candidate.cluster.nodes, candidate.pod.spec
     if nodes.selected_by(spec).any():
         return
     wanted = _wanted_by(spec)
-    hosts = {pod.node_name for pod in attempt.context.replicas if _wanted_by(pod.spec) == wanted}
-    for node in attempt.nodes(nodes.named(hosts)):
+    hosts = {pod.node_name for pod in candidate.context.replicas if _wanted_by(pod.spec) == wanted}
+    for node in candidate.nodes(nodes.named(hosts)):
         missing = [r for r in wanted if not r.accepts(node.labels.get(r.key))]
         labels = {
             r.key: min(r.values) for r in missing if r.operator == "In" and len(r.values) == 1
@@ -94,43 +96,45 @@ def _add_labels(labels: Labels, node: Json) -> None:
     node["metadata"].setdefault("labels", {}).update(labels)
 
 
-def _add(attempt: Attempt) -> Iterator[Change]:
-    nodes, spec = attempt.cluster.nodes, attempt.pod.spec
+def _add(candidate: Candidate) -> Iterator[Change]:
+    nodes, spec = candidate.cluster.nodes, candidate.pod.spec
     usable = nodes.taints.map(
         lambda taints: all(map(marks_a_condition, blocking(taints or (), spec.tolerations)))
     )
     models = (usable > 0) & nodes.selected_by(spec)
     large = models.copy()
     for name, amount in spec.requests.actual:
-        large &= attempt.cluster.resources[name].allocatable >= amount
-    for model in attempt.nodes(attempt.nearest(large))[:_MOST_NODES]:
+        large &= candidate.cluster.resources[name].allocatable >= amount
+    for model in candidate.nodes(candidate.nearest(large))[:_MOST_NODES]:
         like = f"add a node like {model.name}"
-        yield Change(like, Cost.ADD_NODE, updates=_copy_of(attempt, model, {}))
+        yield Change(like, Cost.ADD_NODE, updates=_copy_of(candidate, model, {}))
         keys = {term.topology_key for term in spec.pod_affinity.forbidden}
         keys |= {constraint.topology_key for constraint in spec.spread if constraint.hard}
         for key in sorted(keys - {HOSTNAME}):
-            copy = _copy_of(attempt, model, {key: _NEW})
-            lack = "" if key in attempt.context.node_labels else f"No node has the label {key}."
+            copy = _copy_of(candidate, model, {key: _NEW})
+            lack = "" if key in candidate.context.node_labels else f"No node has the label {key}."
             yield Change(f"{like} with a new {key}", Cost.ADD_DOMAIN, updates=copy, missing=lack)
-    if not large.any():
-        yield _add_new_kind(attempt, models)
+    if not large.any() and (new_kind := _add_new_kind(candidate, models)):
+        yield new_kind
 
 
-def _add_new_kind(attempt: Attempt, models: Mask) -> Change:
+def _add_new_kind(candidate: Candidate, models: Mask) -> Change | None:
     """Return a change that adds a node made to suit the pod. `models` would do if larger."""
-    spec, nodes = attempt.pod.spec, attempt.cluster.nodes
-    nearest = attempt.nodes(attempt.nearest(models if models.any() else nodes.present))
+    spec, nodes = candidate.pod.spec, candidate.cluster.nodes
+    nearest = candidate.nodes(candidate.nearest(models if models.any() else nodes.present))
+    if (labels := _satisfying(_wanted_by(spec), nearest[0].labels if nearest else {})) is None:
+        return None
     node = Node(
         name=_NEW,
-        labels=_satisfying(_wanted_by(spec), nearest[0].labels if nearest else {}),
+        labels=labels,
         taints=(),
         unschedulable=False,
         allocatable=((PODS, 1), *spec.requests.actual),
         images={},
     )
-    lack, needs = _what_is_missing(attempt, models)
+    lack, needs = _what_is_missing(candidate, models)
     what = f"with {needs}" if needs else "that has room and admits the pod"
-    if (number := attempt.context.pods_at_once) <= 1:
+    if (number := candidate.context.pods_at_once) <= 1:
         return Change(f"add a node {what}", Cost.ADD_NODE_KIND, updates=[node], missing=lack)
     names = (f"{_NEW}{serial}" for serial in range(number))
     copies = [replace(node, name=name, labels={**node.labels, HOSTNAME: name}) for name in names]
@@ -138,21 +142,23 @@ def _add_new_kind(attempt: Attempt, models: Mask) -> Change:
     return Change(summary, Cost.ADD_NODE_KIND, updates=copies, missing=lack)
 
 
-def _satisfying(wanted: Iterable[Requirement], labels: Labels) -> Labels:
-    """Return the labels, changed so that they meet each requirement."""
+def _satisfying(wanted: Collection[Requirement], labels: Labels) -> Labels | None:
+    """Return the labels, changed so that they meet every requirement. None if none could."""
     changed = {**labels, HOSTNAME: _NEW}
-    for each in (each for each in wanted if not each.accepts(changed.get(each.key))):
-        value = min(each.values, default="")
-        if each.operator in ("NotIn", "DoesNotExist"):
-            changed.pop(each.key, None)
-        elif each.operator in ("Gt", "Lt") and value.removeprefix("-").isdecimal():
-            changed[each.key] = str(int(value) + (1 if each.operator == "Gt" else -1))
+    for key in {each.key for each in wanted}:
+        rules = [each for each in wanted if each.key == key]
+        named = sorted(value for each in rules for value in each.values)
+        near = [str(int(n) + step) for n in named if int64(n) is not None for step in (1, -1)]
+        for value in (changed.pop(key, None), None, *named, *near, ""):
+            if all(each.accepts(value) for each in rules):
+                changed |= {} if value is None else {key: value}
+                break
         else:
-            changed[each.key] = value
+            return None
     return changed
 
 
-def _copy_of(attempt: Attempt, model: Node, labels: Labels) -> list[Node | Pod]:
+def _copy_of(candidate: Candidate, model: Node, labels: Labels) -> list[Node | Pod]:
     """Return a healthy copy of a node with these labels added, and copies of its DaemonSet pods."""
     node = replace(
         model,
@@ -161,7 +167,7 @@ def _copy_of(attempt: Attempt, model: Node, labels: Labels) -> list[Node | Pod]:
         taints=tuple(filter(reserves_a_pool, model.taints)),
         unschedulable=False,
     )
-    daemons = pinned_pods(attempt.cluster, model.name)
+    daemons = pinned_pods(candidate.cluster, model.name)
     return [node, *(replace(pod, uid=_NEW + pod.uid, node_name=_NEW) for pod in daemons)]
 
 
@@ -171,19 +177,19 @@ def _wanted_by(spec: PodSpec) -> frozenset[Requirement]:
     return all_of([spec.node_selector, *(term.labels for term in terms[:1])]).requirements
 
 
-def _what_is_missing(attempt: Attempt, usable: Mask) -> tuple[str, str]:
+def _what_is_missing(candidate: Candidate, usable: Mask) -> tuple[str, str]:
     """Return sentences that say what no node has, and what a new node would need.
 
     `usable` are the nodes that the pod selects and tolerates, none of which is large enough.
     """
-    nodes, spec = attempt.cluster.nodes, attempt.pod.spec
+    nodes, spec = candidate.cluster.nodes, candidate.pod.spec
     if not len(nodes):
         return "The cluster has no nodes.", ""
     wanted = sorted(_wanted_by(spec), key=spell_requirement)
     labels = [] if usable.any() else list(map(spell_requirement, wanted))
     sentences = []
     if not nodes.selected_by(spec).any():
-        sentences = [_no_label(attempt, r) for r in wanted if not nodes_meeting(nodes, r).any()]
+        sentences = [_no_label(candidate, r) for r in wanted if not nodes_meeting(nodes, r).any()]
         if not sentences:
             together = f"has {' and '.join(labels)} together" if len(labels) > 1 else ""
             sentences = [f"No node {together or 'meets its node affinity'}."]
@@ -192,7 +198,7 @@ def _what_is_missing(attempt: Attempt, usable: Mask) -> tuple[str, str]:
     among = usable if usable.any() else nodes.present
     amounts = []
     for name, amount in spec.requests.actual:
-        column = attempt.cluster.resources[name]
+        column = candidate.cluster.resources[name]
         if (most := column.allocatable[among].max()) < amount:
             amounts.append(asked := f"{spell_amount(name, amount)} {name}")
             which = "No node that the pod can use"
@@ -211,9 +217,9 @@ def _what_is_missing(attempt: Attempt, usable: Mask) -> tuple[str, str]:
     return " ".join(sentences), " and ".join([*labels, *amounts])
 
 
-def _no_label(attempt: Attempt, requirement: Requirement) -> str:
+def _no_label(candidate: Candidate, requirement: Requirement) -> str:
     """Return a sentence that no node meets it, with the values they have, the nearest first."""
-    values = sorted(each or '""' for each in attempt.context.node_labels.get(requirement.key, ()))
+    values = sorted(each or '""' for each in candidate.context.node_labels.get(requirement.key, ()))
     alike = get_close_matches(min(requirement.values, default=""), values[:_MOST_COMPARED])
     others = f"; nodes have {some_of(dict.fromkeys([*alike, *values]))}" if values else ""
     return f"No node has {spell_requirement(requirement)}{others}."

@@ -6,7 +6,7 @@ import msgspec
 
 from scheduler.diagnosis.typos import keys_for, typos_for
 from scheduler.explain.fixes.change import Change, Cost, appending, in_turn, items, replacing
-from scheduler.explain.fixes.context import Attempt
+from scheduler.explain.fixes.context import Candidate
 from scheduler.explain.fixes.spelling import corrections, spell
 from scheduler.model import wire
 from scheduler.model.affinity import AffinityTerm
@@ -26,13 +26,13 @@ _APART = ("affinity", "podAntiAffinity", _REQUIRED)
 _MOST_TERMS = 8
 
 
-def propose(attempt: Attempt) -> Iterator[Change]:
+def propose(candidate: Candidate) -> Iterator[Change]:
     """Yield changes that correct or relax the pod's required affinity and anti-affinity."""
-    if not attempt.rejected_for(UnmetAffinity, AntiAffinity, ExistingAntiAffinity).any():
+    if not candidate.rejected_for(UnmetAffinity, AntiAffinity, ExistingAntiAffinity).any():
         return
-    for term in items(attempt.spec, _NEAR)[:_MOST_TERMS]:
-        yield from _change_affinity(attempt, term)
-    for term in items(attempt.spec, _APART)[:_MOST_TERMS]:
+    for term in items(candidate.spec, _NEAR)[:_MOST_TERMS]:
+        yield from _change_affinity(candidate, term)
+    for term in items(candidate.spec, _APART)[:_MOST_TERMS]:
         what = f"anti-affinity to {_whom(term)} over {term['topologyKey']}"
         yield _preferring(_APART, term, what, Cost.RELAX)
         if term["topologyKey"] != HOSTNAME:
@@ -40,24 +40,24 @@ def propose(attempt: Attempt) -> Iterator[Change]:
             yield Change(f"narrow the {what} to {HOSTNAME}", Cost.DROP, edit)
 
 
-def _change_affinity(attempt: Attempt, term: Json) -> Iterator[Change]:
+def _change_affinity(candidate: Candidate, term: Json) -> Iterator[Change]:
     key, what = term["topologyKey"], f"affinity to {_whom(term)}"
 
     def changed(summary: str, cost: float, **fields: object) -> Change:
         return Change(summary, cost, replacing(_NEAR, term, term | fields))
 
-    known = attempt.context.node_labels
+    known = candidate.context.node_labels
     for guess in keys_for(key, known):
         summary = f"correct the pod affinity's topologyKey {key} to {guess}"
         yield changed(summary, Cost.TYPO, topologyKey=guess)
-    pods = attempt.cluster.pods
-    parsed = AffinityTerm.of(msgspec.convert(term, wire.PodAffinityTerm), attempt.pod.namespace)
-    if pods.select(PodQuery(parsed.selector, attempt.cluster.namespaces.searched_by(parsed))):
+    pods = candidate.cluster.pods
+    parsed = AffinityTerm.of(msgspec.convert(term, wire.PodAffinityTerm), candidate.pod.namespace)
+    if pods.select(PodQuery(parsed.selector, candidate.cluster.namespaces.searched_by(parsed))):
         if key == HOSTNAME and ZONE in known:
             yield changed(f"widen the {what} to the zone", Cost.RELAX, topologyKey=ZONE)
         yield _preferring(_NEAR, term, what, Cost.DROP if key in known else Cost.DROP_IMPOSSIBLE)
         return
-    guesses = list(_corrected_selectors(attempt, term.get("labelSelector") or {}))
+    guesses = list(_corrected_selectors(candidate, term.get("labelSelector") or {}))
     for old, new, selector, cost in guesses:
         verb = "correct" if cost < Cost.COMPROMISE else "change"
         summary = f"{verb} the pod affinity's {spell(old)} to {spell(new)}"
@@ -67,13 +67,15 @@ def _change_affinity(attempt: Attempt, term: Json) -> Iterator[Change]:
     meant = [home for name in listed for home in typos_for(name, homes)]
     # Pods with the same labels in some other namespace may be another team's.
     sure = len(homes) == 1 and not (listed or "namespaceSelector" in term)
-    if attempt.pod.namespace in homes and not meant:
+    if candidate.pod.namespace in homes and not meant:
         own = {field: value for field, value in term.items() if field != "namespaces"}
         summary = f"look for {_whom(term)} in the pod's own namespace, where they run"
-        real = any(attempt.context.view.snapshot.get(Ref("Namespace", "", name)) for name in listed)
+        real = any(
+            candidate.context.view.snapshot.get(Ref("Namespace", "", name)) for name in listed
+        )
         cost = Cost.SUBSTITUTE if real else Cost.OMISSION
         yield Change(summary, cost, replacing(_NEAR, term, own))
-    for home in meant or sorted(homes - {attempt.pod.namespace})[:2]:
+    for home in meant or sorted(homes - {candidate.pod.namespace})[:2]:
         summary = f"look for {_whom(term)} in the namespace {home}, where they run"
         cost = Cost.TYPO if meant else Cost.OMISSION if sure else Cost.SUBSTITUTE
         yield changed(summary, cost, namespaces=[home])
@@ -86,12 +88,12 @@ def _change_affinity(attempt: Attempt, term: Json) -> Iterator[Change]:
 
 
 def _corrected_selectors(
-    attempt: Attempt, selector: Json
+    candidate: Candidate, selector: Json
 ) -> Iterator[tuple[Json, Json, Json, float]]:
     """Yield an expression, its correction, the selector with that in place, and the cost."""
     labels = selector.get("matchLabels") or {}
     for old in _expressions(selector):
-        for new, cost in corrections(old, attempt.context.pod_labels):
+        for new, cost in corrections(old, candidate.context.pod_labels):
             changed = dict(selector)
             if old in items(selector, ["matchExpressions"]):
                 replacing(["matchExpressions"], old, new)(changed)

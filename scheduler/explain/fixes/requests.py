@@ -10,7 +10,7 @@ import numpy as np
 from scheduler.diagnosis.quantities import in_bytes, spell_amount
 from scheduler.diagnosis.typos import typos_for
 from scheduler.explain.fixes.change import Change, Cost, Edit, in_turn, put
-from scheduler.explain.fixes.context import Attempt
+from scheduler.explain.fixes.context import Candidate
 from scheduler.manifests.limit_ranges import apply_defaults
 from scheduler.model.quantity import parse_milli
 from scheduler.model.resources import CPU, MEMORY, PODS, default_requests_to_limits, is_extended
@@ -29,33 +29,33 @@ _LEAST_PER_CORE = 256 * _MIB
 _MOST_GROWTH = 4
 
 
-def propose(attempt: Attempt) -> Iterator[Change]:
+def propose(candidate: Candidate) -> Iterator[Change]:
     """Yield changes that correct a request's name or unit, or lower it."""
-    short = attempt.rejected_for(Shortage)
+    short = candidate.rejected_for(Shortage)
     if not short.any():
         return
-    for name, _ in attempt.pod.spec.requests.actual:
-        for meant in typos_for(name, attempt.context.resources):
+    for name, _ in candidate.pod.spec.requests.actual:
+        for meant in typos_for(name, candidate.context.resources):
             summary = f"correct the resource {name} to {meant}"
             yield Change(summary, Cost.TYPO, _renaming(name, meant))
-        yield from _wrong_unit(attempt, name)
-    yield from _lower(attempt, attempt.nearest(short))
+        yield from _wrong_unit(candidate, name)
+    yield from _lower(candidate, candidate.nearest(short))
 
 
-def _wrong_unit(attempt: Attempt, name: str) -> Iterator[Change]:
+def _wrong_unit(candidate: Candidate, name: str) -> Iterator[Change]:
     """Yield corrections such as `cpu: 500` to `500m`, and `512Gi` to `512Mi`."""
-    selected = attempt.cluster.nodes.selected_by(attempt.pod.spec)
-    sizes = attempt.cluster.resources[name].allocatable
+    selected = candidate.cluster.nodes.selected_by(candidate.pod.spec)
+    sizes = candidate.cluster.resources[name].allocatable
     largest = sizes[selected].max() if selected.any() else sizes.max()
-    devices = any(is_extended(each) for each, _ in attempt.pod.spec.requests.actual)
-    holders = _holders(attempt.spec)
+    devices = any(is_extended(each) for each, _ in candidate.pod.spec.requests.actual)
+    holders = _holders(candidate.spec)
     for amount in sorted({_asked(holder, name) for holder in holders}):
         own = [holder for holder in holders if _asked(holder, name) == amount]
         if not all(_has_the_wrong_unit(holder, name, devices=devices) for holder in own):
             continue
         meant = amount // (1000 if name == CPU else 1024)
         # A replica that runs with much more shows that the amount was raised on purpose.
-        running = (pod.spec.requests.of_resource(name) for pod in attempt.context.replicas)
+        running = (pod.spec.requests.of_resource(name) for pod in candidate.context.replicas)
         if amount > largest > 0 and max(running, default=0) <= _MOST_GROWTH * meant:
             was, now = spell_amount(name, amount), spell_amount(name, meant)
             limited = any(name in (dig(holder, "resources", "limits") or {}) for holder in own)
@@ -81,18 +81,18 @@ def _has_the_wrong_unit(holder: Json, name: str, *, devices: bool) -> bool:
     return name == MEMORY and small and memory >= 100 * _GIB and not memory % _GIB
 
 
-def _lower(attempt: Attempt, targets: Mask) -> Iterator[Change]:
+def _lower(candidate: Candidate, targets: Mask) -> Iterator[Change]:
     """Yield a change that lowers the requests to what is free on the target that lacks least."""
-    asked = dict(attempt.pod.spec.requests.actual)
-    free = {name: _free(attempt, name) for name in asked}
-    targets = targets & (_free(attempt, PODS) >= 1)
+    asked = dict(candidate.pod.spec.requests.actual)
+    free = {name: _free(candidate, name) for name in asked}
+    targets = targets & (_free(candidate, PODS) >= 1)
     if not (asked and targets.any()):
         return
     kept = np.prod([(free[name] / asked[name]).clip(0, 1) for name in asked], axis=0)
     row = int(np.argmax(np.where(targets, kept, -1)))
-    words, edits, cost, spec = [], [], 0.0, _with_defaults(attempt)
+    words, edits, cost, spec = [], [], 0.0, _with_defaults(candidate)
     for name in (name for name in asked if free[name][row] < asked[name]):
-        cap = _largest_cap(attempt, spec, name, int(free[name][row]))
+        cap = _largest_cap(candidate, spec, name, int(free[name][row]))
         if not cap:
             return
         over = [h for h in _holders(spec) if _asked(h, name) > cap]
@@ -100,38 +100,40 @@ def _lower(attempt: Attempt, targets: Mask) -> Iterator[Change]:
         whose = " and ".join(holder.get("name", "the pod") for holder in over)
         was = spell_amount(name, max((_asked(holder, name) for holder in over), default=0))
         words.append(f"the {name} request of {whose} from {was} to {_quantity(name, cap)}")
-        cost += _cost_of_lowering(attempt, name, free[name][row] / asked[name])
+        cost += _cost_of_lowering(candidate, name, free[name][row] / asked[name])
     if edits:
         yield Change(f"lower {' and '.join(words)}", cost, in_turn(*edits))
 
 
-def _with_defaults(attempt: Attempt) -> Json:
-    spec = deepcopy(attempt.spec)
-    for limit_range in attempt.context.view.snapshot.of_kind("LimitRange"):
-        if limit_range.namespace == attempt.pod.namespace:
+def _with_defaults(candidate: Candidate) -> Json:
+    spec = deepcopy(candidate.spec)
+    for limit_range in candidate.context.view.snapshot.of_kind("LimitRange"):
+        if limit_range.namespace == candidate.pod.namespace:
             for holder in _holders(spec):
                 default_requests_to_limits(holder)
             apply_defaults(limit_range.load(), spec)
     return spec
 
 
-def _cost_of_lowering(attempt: Attempt, name: str, share: float) -> float:
-    meant_for = ~attempt.rejected_for(Unselected, UntoleratedTaint)
-    largest = attempt.cluster.resources[name].allocatable[meant_for].max(initial=0)
-    if largest < attempt.pod.spec.requests.of_resource(name):
+def _cost_of_lowering(candidate: Candidate, name: str, share: float) -> float:
+    meant_for = ~candidate.rejected_for(Unselected, UntoleratedTaint)
+    largest = candidate.cluster.resources[name].allocatable[meant_for].max(initial=0)
+    if largest < candidate.pod.spec.requests.of_resource(name):
         return Cost.SUBSTITUTE
     # The request is sound and the cluster full. A program may get by with less CPU, not fewer GPUs.
     return Cost.RELAX if share >= 0.5 and (name == CPU or in_bytes(name)) else Cost.CUT_REQUESTS
 
 
-def _free(attempt: Attempt, name: str) -> Vector:
-    held = attempt.cluster.nominations.held_against(attempt.pod.spec.priority, name)
-    return attempt.cluster.resources[name].free - sum(held, np.zeros(attempt.cluster.nodes.size))
+def _free(candidate: Candidate, name: str) -> Vector:
+    held = candidate.cluster.nominations.held_against(candidate.pod.spec.priority, name)
+    return candidate.cluster.resources[name].free - sum(
+        held, np.zeros(candidate.cluster.nodes.size)
+    )
 
 
-def _largest_cap(attempt: Attempt, spec: Json, name: str, free: int) -> int:
+def _largest_cap(candidate: Candidate, spec: Json, name: str, free: int) -> int:
     """Return the most that one container may ask for, allowing for sidecars and overhead."""
-    overhead = attempt.pod.spec.requests.of_resource(name) - _total(spec, name)
+    overhead = candidate.pod.spec.requests.of_resource(name) - _total(spec, name)
 
     def total_under(cap: int) -> int:
         capped = deepcopy(spec)

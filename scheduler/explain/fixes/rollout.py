@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from scheduler.engine.cycle import Fits
 from scheduler.explain.fixes.change import Change, Cost, put
-from scheduler.explain.fixes.context import Attempt, SearchContext
+from scheduler.explain.fixes.context import Candidate, SearchContext
 from scheduler.manifests.admission import Admission
 from scheduler.manifests.quotas import quotas_of
 from scheduler.manifests.workloads import deployment_limits
@@ -27,13 +27,13 @@ from scheduler.state.trial import Trial
 _MOST_REPLICAS = 1000
 
 
-def propose(attempt: Attempt) -> Iterator[Change]:
+def propose(candidate: Candidate) -> Iterator[Change]:
     """Yield a change that stops an old replica, whose anti-affinity a new template cannot ease."""
-    subject = attempt.context.subject
-    if any(change.alters_cluster for change in attempt.changes):
+    subject = candidate.context.subject
+    if any(change.alters_cluster for change in candidate.changes):
         return
-    eased = attempt.pod.spec.pod_affinity.forbidden != subject.pod.spec.pod_affinity.forbidden
-    for replica in attempt.context.replicas:
+    eased = candidate.pod.spec.pod_affinity.forbidden != subject.pod.spec.pod_affinity.forbidden
+    for replica in candidate.context.replicas:
         # Of a Deployment's pods, one of another ReplicaSet is waiting to be replaced anyway.
         outdated = subject.applied and replica.spec.controller != subject.pod.spec.controller
         if eased or (outdated and subject.owner.kind == "Deployment"):

@@ -21,7 +21,7 @@ from scheduler.explain.fixes import (
     tolerations,
 )
 from scheduler.explain.fixes.change import Change, Cost
-from scheduler.explain.fixes.context import Attempt, SearchContext
+from scheduler.explain.fixes.context import Candidate, SearchContext
 from scheduler.explain.fixes.fix import Fix, compromises_last
 from scheduler.explain.fixes.prerequisites import awaiting_gates, prerequisites
 from scheduler.explain.fixes.rollout import place_replicas
@@ -154,10 +154,10 @@ class Search:
             if outcome := self.try_placing(pod, changes, trial):
                 return outcome
             if extend:
-                attempt = Attempt(
+                candidate = Candidate(
                     self._context, changes, manifest["spec"], pod, self._view.filter(pod)
                 )
-                for change in self.proposals(attempt):
+                for change in self.proposals(candidate):
                     self.push((*changes, change))
         return None
 
@@ -169,12 +169,12 @@ class Search:
         place_replicas(self._view, trial, pod, self._context.subject.earlier)
         return self._outcome(pod, changes)
 
-    def proposals(self, attempt: Attempt) -> list[Change]:
+    def proposals(self, candidate: Candidate) -> list[Change]:
         """Return the changes that are worth trying next on a pod that still does not fit."""
-        proposed = {proposer: list(proposer.propose(attempt)) for proposer in _PROPOSERS}
+        proposed = {proposer: list(proposer.propose(candidate)) for proposer in _PROPOSERS}
         changes = [change for each in proposed.values() for change in each]
         corrections = (c for each in (node_rules, requests, spread) for c in proposed[each])
-        table, spec = attempt.cluster.nodes, attempt.pod.spec
+        table, spec = candidate.cluster.nodes, candidate.pod.spec
         shut_out = not (table.selected_by(spec) & ~table.repelling(spec.tolerations)).any()
         omissions = [
             change for change in proposed[tolerations] if shut_out and not change.compromise

@@ -4,23 +4,23 @@ from collections.abc import Iterator
 
 from scheduler.diagnosis.typos import keys_for
 from scheduler.explain.fixes.change import Change, Cost, items, replacing
-from scheduler.explain.fixes.context import Attempt
+from scheduler.explain.fixes.context import Candidate
 from scheduler.plugins.pod_topology_spread import MissingSpreadKey, Skew
 from scheduler.snapshot.objects import Json
 
 _PATH = ("topologySpreadConstraints",)
 
 
-def propose(attempt: Attempt) -> Iterator[Change]:
+def propose(candidate: Candidate) -> Iterator[Change]:
     """Yield changes that correct or relax the pod's `DoNotSchedule` constraints."""
-    if attempt.rejected_for(MissingSpreadKey, Skew).any():
-        for constraint in items(attempt.spec, _PATH):
+    if candidate.rejected_for(MissingSpreadKey, Skew).any():
+        for constraint in items(candidate.spec, _PATH):
             if constraint["whenUnsatisfiable"] == "DoNotSchedule":
-                yield from _change_constraint(attempt, constraint)
+                yield from _change_constraint(candidate, constraint)
 
 
-def _change_constraint(attempt: Attempt, constraint: Json) -> Iterator[Change]:
-    key, known = constraint["topologyKey"], attempt.context.node_labels
+def _change_constraint(candidate: Candidate, constraint: Json) -> Iterator[Change]:
+    key, known = constraint["topologyKey"], candidate.context.node_labels
 
     def with_field(field: str, value: object, cost: Cost, why: str = "") -> Change:
         new = constraint | {field: value}
@@ -35,7 +35,7 @@ def _change_constraint(attempt: Attempt, constraint: Json) -> Iterator[Change]:
     if key not in known:
         yield with_field("whenUnsatisfiable", "ScheduleAnyway", Cost.DROP_IMPOSSIBLE)
         return
-    nodes, spec = attempt.cluster.nodes, attempt.pod.spec
+    nodes, spec = candidate.cluster.nodes, candidate.pod.spec
     repelling, selected = nodes.repelling(spec.tolerations), nodes.selected_by(spec)
     why = ", so that nodes which the pod cannot use do not count"
     if constraint.get("nodeTaintsPolicy") != "Honor" and repelling.any():

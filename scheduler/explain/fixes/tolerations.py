@@ -16,7 +16,7 @@ from scheduler.diagnosis.taints import (
 )
 from scheduler.diagnosis.typos import misspelt
 from scheduler.explain.fixes.change import Change, Cost, Edit, appending, items, replacing
-from scheduler.explain.fixes.context import Attempt
+from scheduler.explain.fixes.context import Candidate
 from scheduler.model.migration import BETA_REGION, BETA_ZONE, REGION
 from scheduler.model.node import ZONE, Node
 from scheduler.model.resources import is_extended
@@ -36,38 +36,38 @@ _MOST_POOLS = 64
 _GENERAL = {ZONE, REGION, BETA_ZONE, BETA_REGION, "kubernetes.io/os", "kubernetes.io/arch"}
 
 
-def propose(attempt: Attempt) -> Iterator[Change]:
+def propose(candidate: Candidate) -> Iterator[Change]:
     """Yield, for each pool that the pod is meant for, a change that tolerates its taints."""
     # Or a selector could be bent towards a pool first, and the pool then count as selected.
-    if not attempt.keeps_intent:
+    if not candidate.keeps_intent:
         return
-    repelled, tolerations = attempt.rejected_for(UntoleratedTaint), attempt.pod.spec.tolerations
+    repelled, tolerations = candidate.rejected_for(UntoleratedTaint), candidate.pod.spec.tolerations
     pools: dict[tuple[Taint, ...], Node] = {}
-    selected = repelled & attempt.cluster.nodes.selected_by(attempt.pod.spec)
-    for node in (*attempt.nodes(attempt.nearest(selected)), *attempt.nodes(selected)):
+    selected = repelled & candidate.cluster.nodes.selected_by(candidate.pod.spec)
+    for node in (*candidate.nodes(candidate.nearest(selected)), *candidate.nodes(selected)):
         pools.setdefault(node.taints, node)
-    unused = idle(tolerations, attempt.context.taints)
+    unused = idle(tolerations, candidate.context.taints)
     for taints, node in islice(pools.items(), _MOST_POOLS):
         if taints := tuple(filter(reserves_a_pool, blocking(taints, tolerations))):
-            yield from _tolerate(attempt, taints, node, list(unused))
+            yield from _tolerate(candidate, taints, node, list(unused))
 
 
 def _tolerate(
-    attempt: Attempt, taints: Taints, node: Node, unused: list[Toleration]
+    candidate: Candidate, taints: Taints, node: Node, unused: list[Toleration]
 ) -> Iterator[Change]:
     """Yield one change for all of a pool's taints, if the pod is meant for that pool."""
     words, edits, cost = [], [], 0.0
     for taint in taints:
         miss = near_miss(taint, tuple(unused))
-        named = (miss and _names_the_pool(miss, taint)) or _selects_pool(attempt, taint, node)
-        if not (named or _needs_pool(attempt, taint, node)):
+        named = (miss and _names_the_pool(miss, taint)) or _selects_pool(candidate, taint, node)
+        if not (named or _needs_pool(candidate, taint, node)):
             return
-        if miss and (written := _as_written(attempt.spec, miss.toleration)):
+        if miss and (written := _as_written(candidate.spec, miss.toleration)):
             unused.remove(miss.toleration)
             fields = " and ".join(miss.fields)
-            edits.append(replacing(_PATH, written, _corrected(attempt, written, miss, taint)))
+            edits.append(replacing(_PATH, written, _corrected(candidate, written, miss, taint)))
             # One that names another pool, as `a100` does beside `h100`, was meant for that pool.
-            bent = names_another_pool(miss, taint) and not _selects_pool(attempt, taint, node)
+            bent = names_another_pool(miss, taint) and not _selects_pool(candidate, taint, node)
             cost = max(cost, Cost.SUBSTITUTE if bent else Cost.TYPO)
             verb = "change" if bent else "correct"
             words.append(f"{verb} the toleration's {fields} to match {spell_taint(taint)}")
@@ -91,11 +91,11 @@ def _as_written(spec: Json, toleration: Toleration) -> Json | None:
     return next(found, None) if toleration.key else None
 
 
-def _corrected(attempt: Attempt, written: Json, miss: NearMiss, taint: Taint) -> Json:
+def _corrected(candidate: Candidate, written: Json, miss: NearMiss, taint: Taint) -> Json:
     corrected = written | {field: getattr(taint, field) for field in miss.fields}
     record = msgspec.convert(corrected, Toleration)
     if any(
-        each.value != taint.value and tolerates(record, each) for each in attempt.context.taints
+        each.value != taint.value and tolerates(record, each) for each in candidate.context.taints
     ):
         corrected |= _exactly(taint)  # Or `Exists` would open other pools with the same key.
     if corrected.get("effect") != "NoExecute":
@@ -113,11 +113,11 @@ def _apply_all(edits: list[Edit], spec: Json) -> None:
         edit(spec)
 
 
-def _selects_pool(attempt: Attempt, taint: Taint, node: Node) -> bool:
+def _selects_pool(candidate: Candidate, taint: Taint, node: Node) -> bool:
     """Whether the pod's selector or affinity names the pool, of which `node` is one."""
-    nodes = attempt.cluster.nodes
+    nodes = candidate.cluster.nodes
     pool = nodes.taints.map(lambda taints: any(t.key == taint.key for t in taints or ())) > 0
-    for term in _terms(attempt):
+    for term in _terms(candidate):
         if node.name in (term.only_names or ()):
             return True
         met = [
@@ -130,13 +130,14 @@ def _selects_pool(attempt: Attempt, taint: Taint, node: Node) -> bool:
     return False
 
 
-def _terms(attempt: Attempt) -> Iterator[NodeTerm]:
-    spec = attempt.pod.spec
+def _terms(candidate: Candidate) -> Iterator[NodeTerm]:
+    spec = candidate.pod.spec
     yield NodeTerm(spec.node_selector)
     yield from spec.node_affinity.required or ()
     yield from (term for _, term in spec.node_affinity.preferred)
     yield from (
-        attempt.context.view.framework_for(attempt.pod).plugin(NodeAffinity).added.required or ()
+        candidate.context.view.framework_for(candidate.pod).plugin(NodeAffinity).added.required
+        or ()
     )
 
 
@@ -156,19 +157,19 @@ def _matches_taint(requirement: Requirement, taint: Taint) -> bool:
     return taint.value not in ("", "true") and taint.value in requirement.values
 
 
-def _needs_pool(attempt: Attempt, taint: Taint, node: Node) -> bool:
+def _needs_pool(candidate: Candidate, taint: Taint, node: Node) -> bool:
     """Whether only tainted nodes have its devices, volumes or the pods that it must be near."""
-    nodes, requested = attempt.cluster.nodes, dict(attempt.pod.spec.requests.actual)
+    nodes, requested = candidate.cluster.nodes, dict(candidate.pod.spec.requests.actual)
     if taint.key in requested:
         return True
-    tolerable = ~nodes.repelling(attempt.pod.spec.tolerations)
+    tolerable = ~nodes.repelling(candidate.pod.spec.tolerations)
     confined: list[Mask] = [
-        attempt.cluster.resources[name].allocatable > 0
+        candidate.cluster.resources[name].allocatable > 0
         for name in requested
         if is_extended(name) or name.startswith("hugepages-")
     ]
-    confined.append(nodes.present & ~attempt.rejected_for(*CLAIM_FACTS))
-    confined.append(nodes.present & ~attempt.rejected_for(UnmetAffinity))
+    confined.append(nodes.present & ~candidate.rejected_for(*CLAIM_FACTS))
+    confined.append(nodes.present & ~candidate.rejected_for(UnmetAffinity))
     row = nodes.rows[node.name]
     return any(
         mask[row] and not (mask & tolerable).any() and (nodes.present & ~mask).any()
