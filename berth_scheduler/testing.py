@@ -14,7 +14,7 @@ from scheduler.model.errors import UserError
 from scheduler.model.field_path import FieldPath
 from scheduler.simulate.simulation import simulate
 from scheduler.snapshot.completeness import read_note
-from scheduler.snapshot.plugin_objects import add_objects, undecodable
+from scheduler.snapshot.plugin_objects import add_objects, custom_objects, undecodable
 from scheduler.snapshot.view import Policy
 
 __all__ = ["Result", "schedule"]
@@ -51,8 +51,11 @@ def schedule(
     snapshot = read_cluster([Path(file) for file in files], remarks=(remarks := Remarks()))
     read_note(snapshot)
     add_objects(snapshot, remarks.others, plugin.watches, "default")
-    for _, problem in undecodable(snapshot, plugin.watches):
+    for problem in undecodable(snapshot, plugin.watches):
         raise UserError(problem)
+    for kind in plugin.watches:
+        if {each.written for each in custom_objects(snapshot, [kind])} == {b"null"}:
+            raise UserError(f"no {kind.name} has the field {kind.field}; give its Kind a field=")
     pending = [pod for pod in snapshot.of_kind("Pod") if not pod.load()["spec"].get("nodeName")]
     for pod in pending:
         snapshot.remove(pod.ref)

@@ -20,6 +20,7 @@ from scheduler.manifests.merging import as_applied
 from scheduler.model.errors import UserError
 from scheduler.model.field_path import quoted
 from scheduler.model.suggest import did_you_mean
+from scheduler.model.text import printable
 from scheduler.model.words import distinct, some_of
 from scheduler.snapshot.objects import Json, Manifest, Ref
 from scheduler.snapshot.plugin_objects import add_objects, undecodable
@@ -62,8 +63,9 @@ def read_input_files(
     watched = source.policy.configuration.third_party_kinds
     for document in add_objects(snapshot, remarks.others, watched, home):
         remarks.not_judged.pop(ResourceRef.of(document), None)
-    problems = (f"plugins do not see {why}" for _, why in undecodable(snapshot, watched))
-    remarks.warnings += (each for each in problems if each not in source.warnings)
+    for problem in undecodable(snapshot, watched):
+        if problem not in source.warnings:  # So the files have brought it.
+            raise UserError(printable(problem))
     for kind in kinds:
         if not any(resource.is_of(kind) for resource in remarks.not_judged):
             meant = did_you_mean(kind[:80], {resource.kind for resource in remarks.not_judged})

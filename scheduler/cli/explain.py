@@ -1,7 +1,6 @@
 """`berth explain`."""
 
 import gc
-import logging
 from typing import Annotated
 
 from typer import Argument
@@ -43,8 +42,6 @@ def explain(
         raise UserError("give either a name or -f, not both")
     if target and (len(target) > 2 or (len(target) == 2 and "/" in "".join(target))):
         raise UserError("give one pod or workload, as POD or KIND/NAME")
-    # The answer quotes a plugin's exception, which would otherwise be logged with its traceback.
-    logging.getLogger("scheduler.framework.faults").addHandler(logging.NullHandler())
     with showing_progress() as progress:
         source = open_cluster(cluster, kubeconfig, context, config, progress)
         scope = None if all_namespaces else namespace or source.namespace
@@ -57,5 +54,5 @@ def explain(
         else:
             source.snapshot.check_namespace(namespace)
             answer, fine = explanations.of_pending(scope)
-    fine = fine and not (explanations.harm or source.policy.missing_plugins)
+    fine = fine and not explanations.harm
     finish(answer, source, inputs, fine=fine, warnings=explanations.harm)

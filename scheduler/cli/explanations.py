@@ -31,10 +31,8 @@ class Explanations:
     def __init__(self, source: OpenedCluster, output: str, progress: Progress) -> None:
         self._source, self._output, self._progress = source, output, progress
         self._snapshot, self._policy = source.snapshot, source.policy
-        # An old snapshot does not show whether a tool manages an object, and a plugin that is
-        # left out might reject the changed pod. Then no command is safe to print.
-        unsafe = source.snapshot.outdated or source.policy.missing_plugins
-        self._kubectl = () if unsafe else source.kubectl
+        # An old snapshot does not show whether a tool manages an object, so it gets no command.
+        self._kubectl = () if source.snapshot.outdated else source.kubectl
         #: The claims that exist, before a question adds any.
         claims = source.snapshot.of_kind("PersistentVolumeClaim")
         self._claims = {(claim.namespace, claim.name) for claim in claims}
@@ -66,6 +64,7 @@ class Explanations:
         explainer = Explainer(view, self._source.schedulers, self._kubectl)
         causes = group_pending(explainer, namespace, _EXPLAINED_CAUSES[self._output])
         fine = all(cause.verdict in FINE for cause in causes)
+        fine &= not any(self._policy.missing_for(cause.pods[0]) for cause in causes)
         if self._output == "json":
             each = [cause_json(cause) for cause in causes]
             return {"explanations": each, "configuration": self._policy.origin}, fine
@@ -85,6 +84,7 @@ class Explanations:
     def _answer(self, explanations: list[Explanation]) -> _Answer:
         one = len(explanations) == 1
         fine = all(explanation.fine for explanation in explanations)
+        fine &= not any(self._policy.missing_for(e.question.subject.pod) for e in explanations)
         if self._output == "json":
             each = [explanation_json(explanation) for explanation in explanations]
             answer = each[0] if one else {"explanations": each}

@@ -56,4 +56,5 @@ def simulate(
             source.snapshot, source.policy, manifests, what_ifs, progress, source.schedulers
         )
     answer = outcome.as_json() if output == "json" else report(outcome)
-    finish(answer, source, inputs, fine=outcome.fine and not source.policy.missing_plugins)
+    unsure = any(source.policy.missing_for(each.pod) for each in outcome.placements)
+    finish(answer, source, inputs, fine=outcome.fine and not unsure)

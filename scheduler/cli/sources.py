@@ -18,7 +18,7 @@ from scheduler.snapshot.plugin_objects import add_objects, undecodable, without_
 from scheduler.snapshot.schedulers import find_schedulers
 from scheduler.snapshot.view import Policy, Progress, no_progress
 
-_LEFT_OUT = "the plugin {} is left out, so the scheduler may decide otherwise: {}"
+_LEFT_OUT = "the scheduler {} may decide otherwise, since its plugin {} is left out: {}"
 
 
 class OpenedCluster(NamedTuple):
@@ -69,8 +69,13 @@ def open_cluster(
     elif not given and (watched or LISTED_ANNOTATIONS):
         # Only the first listing has told which plugins run, and so what not to prune.
         snapshot, _ = _read_live(kubeconfig, context, progress, configuration)
-    missing = {**policy.missing_plugins, **without_input(snapshot, configuration.plugins)}
-    policy = policy._replace(configuration=configuration.without(missing), missing_plugins=missing)
+    lacking = without_input(snapshot, configuration.plugins)
+    missing = {
+        each.scheduler_name: {p.name: lacking[p.name] for p in each.plugins if p.name in lacking}
+        | dict(policy.missing_plugins.get(each.scheduler_name, {}))
+        for each in configuration.profiles
+    }
+    policy = policy._replace(configuration=configuration.without(lacking), missing_plugins=missing)
     kubectl = (
         "kubectl",
         *(("--kubeconfig", str(kubeconfig.expanduser())) if kubeconfig else ()),
@@ -81,8 +86,8 @@ def open_cluster(
         *remarks.warnings,
         *(() if given else unusable),
         *describe_unreadable(snapshot.unreadable),
-        *(_LEFT_OUT.format(name, why) for name, why in missing.items()),
-        *(f"plugins do not see {why}" for _, why in undecodable(snapshot, watched)),
+        *(_LEFT_OUT.format(name, *each) for name in missing for each in missing[name].items()),
+        *undecodable(snapshot, watched),
     )
     return OpenedCluster(snapshot, policy, namespace, kubectl, schedulers, warnings)
 

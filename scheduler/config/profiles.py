@@ -178,7 +178,10 @@ def _decode_args(plugin: type[Plugin], written: object, path: FieldPath) -> msgs
     if isinstance(written, dict):
         written = dict(written)
         for field, expected in (("apiVersion", schema.API_VERSION), ("kind", f"{plugin.name}Args")):
-            if (given := written.pop(field, None)) not in (None, "", expected):
+            given = (
+                None if field in plugin.Args.__struct_encode_fields__ else written.pop(field, None)
+            )
+            if given not in (None, "", expected):
                 (path / field).refuse(f"is {quoted(str(given))}; write {expected} or leave it out")
     args = decode(written, plugin.Args, path)
     if isinstance(args, PluginArgs):

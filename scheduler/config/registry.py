@@ -8,12 +8,11 @@ from typing import Any
 
 import msgspec
 
-from scheduler.framework.faults import FAULTS
 from scheduler.framework.filter import Filter
 from scheduler.framework.plugin import Plugin
 from scheduler.framework.score import Scorer
 from scheduler.framework.third_party import ThirdParty
-from scheduler.model.errors import UserError
+from scheduler.model.errors import UserError, describe, third_party_code
 from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.kind import Kind
 from scheduler.model.suggest import did_you_mean
@@ -46,8 +45,12 @@ class MissingPluginError(UserError):
 class Registry(dict[str, type[Plugin]]):
     """By name, the built-in plugins, those that are given, and those that have been found."""
 
-    def __init__(self, *given: type[Plugin], tolerant: bool = False) -> None:
-        """A `tolerant` one leaves out the plugins that are not installed, and does not refuse."""
+    def __init__(self, *given: type[Plugin], tolerant: bool = False, distrust: str = "") -> None:
+        """A `tolerant` one leaves out the plugins that are not installed, and does not refuse.
+
+        With a reason to `distrust` the configuration, it imports none and leaves out all.
+        """
+        self._distrust = distrust
         super().__init__(PLUGINS | {plugin.name: plugin for plugin in given})
         #: By name, why each of those is left out.
         self.missing: dict[str, str] = {}
@@ -55,6 +58,9 @@ class Registry(dict[str, type[Plugin]]):
 
     def find(self, name: str, path: FieldPath) -> type[Plugin] | None:
         """Return the plugin that a field names, or None if it is left out. Raises `UserError`."""
+        if self._distrust and name not in PLUGINS:
+            self.missing[name] = self._distrust
+            return None
         try:
             return self[name] if name in self._given else self.setdefault(name, _find(name, path))
         except MissingPluginError as error:
@@ -103,9 +109,10 @@ def _entry_points(import_path: tuple[str, ...]) -> list[EntryPoint]:
 
 def _load(entry_point: EntryPoint, path: FieldPath) -> type[Plugin]:
     try:
-        plugin = entry_point.load()
-    except FAULTS as error:
-        problem = f"cannot import {entry_point.value}: {type(error).__name__}: {error}"
+        with third_party_code():
+            plugin = entry_point.load()
+    except Exception as error:
+        problem = f"cannot import {entry_point.value}: {describe(error)}"
         path.refuse(f"plugin {entry_point.name} {problem}", MissingPluginError)
     return adapt(entry_point.name, plugin, path)
 

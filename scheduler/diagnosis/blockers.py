@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from scheduler.diagnosis.spelling import corrected, nodes_meeting
 from scheduler.diagnosis.taints import blocking, idle, is_mistyped, meant_for, spell_taint
 from scheduler.framework.evaluation import Evaluation
-from scheduler.framework.faults import FAULTS, blame
+from scheduler.framework.faults import blame
 from scheduler.framework.filter import Facts, Filter, Rejection
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
@@ -208,7 +208,7 @@ class _Ranker:
                     yield Undetailed("" if fact else plugin.name, rejection.reason), mask
                 else:
                     yield fact, mask
-        except FAULTS as error:
+        except Exception as error:
             blame(plugin, "filter", self._pod, error)
 
     def _weigh(self, fact: object, mask: Mask) -> Iterator[Blocker]:

@@ -22,12 +22,16 @@ from scheduler.engine.preemption.evictions import PendingEvictions
 from scheduler.engine.queue.heap import Timers
 from scheduler.engine.queue.queue import QueuedPodInfo, SchedulingQueue
 from scheduler.framework.configuration import Configuration
+from scheduler.framework.faults import PluginFaultError
 from scheduler.framework.reserve import Reservation
 from scheduler.framework.runner import Framework
 from scheduler.model.errors import PluginError
 from scheduler.model.pod import Pod
 from scheduler.state.changes import Change, event_name
 from scheduler.state.nominations import Purpose
+
+#: Seconds for which a preemptor keeps its room once a plugin has failed on it.
+_AFTER_A_FAULT = 30.0
 
 
 class SchedulerCache:
@@ -223,17 +227,24 @@ class SchedulerCache:
 
     def attempt_failed(self, info: QueuedPodInfo, error: Exception, started: float) -> None:
         """Back off a pod whose attempt raised an exception, and report that as a SchedulerError."""
-        now = self.cluster.clock()
-        if isinstance(error, PluginError):
-            crash, message = error.__cause__, str(error)
-        else:  # An exception's own words may quote any node, or another namespace's pod.
-            crash, kind = error, type(error).__name__
-            message = f"internal error in Berth: {kind}; see Berth's log"
-        self.nominate(info.pod, "")
+        now, pod = self.cluster.clock(), info.pod
+        held, message = self.cluster.nominations.by_uid.get(pod.uid), str(error)
+        if not isinstance(error, PluginError):
+            # An exception's own words may quote any node, or another namespace's pod.
+            message = f"internal error in Berth: {type(error).__name__}; see Berth's log"
+        if not (
+            isinstance(error, PluginFaultError) and held and held.purpose is Purpose.PREEMPTION
+        ):
+            self.nominate(pod, "")
+        else:  # The fault may pass. If it does not, the pod must not go on evicting.
+            self.nominate(pod, held.pod.node_name, expires=min(held.expires, now + _AFTER_A_FAULT))
+            info.preemptions.placement_lost(now)
+        if isinstance(error, PluginFaultError) and error.pod.uid != pod.uid:
+            message = f"for {error.pod.name} of its gang, {message}"
         self.queue.back_off(info, now)
+        crash = None if isinstance(error, PluginError) and not error.__cause__ else error
         attempt = info.attempt(started, now)
-        mark = MarkUnschedulable(info.pod, SCHEDULER_ERROR, message, attempt, crash=crash)
-        self.outbox.append(mark)
+        self.outbox.append(MarkUnschedulable(pod, SCHEDULER_ERROR, message, attempt, crash=crash))
 
     def place(self, pod: Pod, node_name: str) -> Change | None:
         """Put a pod's record on a node, wake the pods that this helps, and return the change."""

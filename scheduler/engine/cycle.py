@@ -78,5 +78,7 @@ def run_cycle(
         plan = search.plan(nominated_node, history or PreemptionHistory())
         if isinstance(plan, NoPlan):
             message += f" preemption: {plan.why}."
+            if names := ", ".join(dict.fromkeys(each.name for each in evaluation.unhinted())):
+                message += f" No pod is evicted to satisfy {names}."
             rejectors |= chance
         return DoesNotFit(message, rejectors, filtered, plan)

@@ -69,9 +69,9 @@ class Explainer:
         violated = self.view.violated_by(explanation.victims)
         if (evictions := explanation.simulated_evictions) is not None:
             violated = {each.pod.uid: each.violated_budgets for each in evictions}
-        if missing := ", ".join(self.view.policy.missing_plugins):
+        if missing := ", ".join(self.view.policy.missing_for(question.subject.pod)):
             explanation.fixes[:] = (
-                fix._replace(summary=f"Not checked against {missing}: {fix.summary}")
+                fix._replace(summary=f"Not checked against {missing}: {fix.summary}", command=None)
                 for fix in explanation.fixes
             )
         return explanation._replace(violated=violated)

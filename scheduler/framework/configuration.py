@@ -75,7 +75,8 @@ class Configuration(Record, frozen=True):
 
     def new_cluster(self, clock: Callable[[], float] = lambda: 0.0) -> Cluster:
         """Return an empty cluster that has the plugins' tables."""
-        return Cluster(clock, (table for plugin in self.plugins for table in plugin.tables))
+        tables = (table for plugin in self.plugins for table in plugin.tables)
+        return Cluster(clock, tables, self.third_party_kinds)
 
 
 def kinds_for(plugins: Iterable[type[Plugin]]) -> list[Kind[Any]]:

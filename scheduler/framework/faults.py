@@ -6,14 +6,13 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from scheduler.framework.plugin import Plugin
-from scheduler.model.errors import PluginError
+from scheduler.model.errors import PluginError, describe
 from scheduler.model.pod import Pod
 from scheduler.state.lru import Lru
 
 logger = logging.getLogger(__name__)
-
-#: A plugin that calls `sys.exit` must not end the scheduler either.
-FAULTS = Exception, SystemExit
+# A command that sets up no log quotes the exception in its answer, and prints no traceback.
+logger.addHandler(logging.NullHandler())
 
 
 class PluginFaultError(PluginError):
@@ -27,7 +26,7 @@ class PluginFaultError(PluginError):
     def in_full(self) -> str:
         """Return the message with the exception's own words, for who may read the whole cluster."""
         cause = self.__cause__
-        return f"{self._where}: {type(cause).__name__}: {cause}" if cause else str(self)
+        return f"{self._where}: {describe(cause)}" if cause else str(self)
 
 
 def blame(plugin: Plugin, method: str, pod: Pod, error: BaseException) -> NoReturn:
@@ -45,7 +44,7 @@ def blaming(plugin: Plugin, method: str, pod: Pod) -> Iterator[None]:
     """Return a context that applies `blame` to whatever its block raises."""
     try:
         yield
-    except FAULTS as error:
+    except Exception as error:
         blame(plugin, method, pod, error)
 
 
@@ -54,7 +53,7 @@ def surviving(what: str) -> Iterator[None]:
     """Return a context that logs what its block raises and goes on, for work between attempts."""
     try:
         yield
-    except FAULTS as error:
+    except Exception as error:
         log_fault(what, error)
 
 

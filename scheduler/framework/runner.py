@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.framework.evaluation import Evaluation
-from scheduler.framework.faults import FAULTS, blame, blaming, log_fault
+from scheduler.framework.faults import blame, blaming, log_fault
 from scheduler.framework.filter import Filter, Rejection, ResourceFilter
 from scheduler.framework.plugin import Plugin, Profile
 from scheduler.framework.queueing import PreEnqueue, QueueSort
@@ -94,7 +94,7 @@ class Framework:
             for plugin in filters:
                 for found in plugin.filter(pod):
                     rejections.append((plugin, found))
-        except FAULTS as error:
+        except Exception as error:
             blame(plugin, "filter", pod, error)
         rejected = ~self.cluster.nodes.present
         for _, rejection in rejections:
@@ -130,7 +130,7 @@ class Framework:
             for plugin in self.filters:
                 if matters := plugin.affected_by_nominated(pod):
                     uids.update(nominee.uid for nominee in filter(matters, nominees))
-        except FAULTS as error:
+        except Exception as error:
             blame(plugin, "filter", pod, error)
         return [n for n in nominees if n.uid in uids and n.node_name in self.cluster.nodes.rows]
 
@@ -144,7 +144,7 @@ class Framework:
             try:
                 if query := plugin.required_pods(pod):
                     return query
-            except FAULTS as error:
+            except Exception as error:
                 log_fault(f"{plugin.name}.required_pods", error)
         return None
 
@@ -154,7 +154,7 @@ class Framework:
         try:
             for plugin in self._all_filters:
                 roles.append(plugin.role(pod))
-        except FAULTS as error:
+        except Exception as error:
             blame(plugin, "filter", pod, error)
         return tuple(roles)
 
@@ -177,7 +177,7 @@ class Framework:
             return
         try:
             evaluation.scores = self.adjuster.adjust_scores(pod, rows, self.scorers, run)
-        except FAULTS as error:
+        except Exception as error:
             blame(self.adjuster, "score", pod, error)
 
     def _run_scorers(self, pod: Pod, rows: Indexes, scorers: Iterable[Scorer]) -> dict[str, Scores]:
@@ -185,7 +185,7 @@ class Framework:
         for plugin in scorers:
             try:
                 scores, weight = plugin.score(pod, rows), self._weights[plugin.name]
-            except FAULTS as error:
+            except Exception as error:
                 blame(plugin, "score", pod, error)
             if scores is not None:
                 weighted[plugin.name] = scores if weight == 1 else scores * weight
@@ -198,7 +198,7 @@ class Framework:
             try:
                 if reservation := plugin.reserve(pod, node_name):
                     reservations.append(reservation)
-            except FAULTS as error:
+            except Exception as error:
                 blame(plugin, "reserve", pod, error)
         return reservations
 

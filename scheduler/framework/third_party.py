@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from scheduler.framework.faults import FAULTS, PluginFaultError
+from scheduler.framework.faults import PluginFaultError
 from scheduler.framework.filter import Filter, Rejection
 from scheduler.framework.plugin import Plugin
 from scheduler.framework.queueing import any_pod
 from scheduler.framework.score import MAX_SCORE, Scorer
 from scheduler.model.annotations import LISTED_ANNOTATIONS
-from scheduler.model.errors import PluginError
+from scheduler.model.errors import PluginError, third_party_code
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 from scheduler.state.vectors import Indexes, Vector
@@ -51,13 +51,17 @@ class ThirdParty(Filter, Scorer):
         return self.wrapped(self.profile, self.cluster)
 
     def filter(self, pod: Pod) -> list[Rejection]:
+        if not self.cluster.nodes:
+            return []
         with self._calling("filter", pod):
             found = self._plugin.filter(pod)
             if isinstance(found, Rejection):
                 found = [found]
-            if not isinstance(found, Iterable | None):
+            if isinstance(found, np.ndarray) or not isinstance(found, Iterable | None):
                 raise PluginError(f"it must yield Rejections, and returned {_kind_of(found)}")
-            checked = list(map(self._checked, islice(found or (), _MOST_REJECTIONS + 1)))
+            checked = list(
+                map(self._checked, islice(() if found is None else found, _MOST_REJECTIONS + 1))
+            )
             if len(checked) > _MOST_REJECTIONS:
                 raise PluginError(f"it yielded more than {_MOST_REJECTIONS} Rejections")
             return checked
@@ -73,8 +77,8 @@ class ThirdParty(Filter, Scorer):
         mask, nodes = np.array(found.mask), self.cluster.nodes
         if mask.dtype != np.bool_ or mask.shape != (nodes.size,):
             raise PluginError(
-                f"a Rejection's mask must be {nodes.size} booleans, like the arrays of "
-                f"self.cluster, and is {_kind_of(mask)}"
+                f"a Rejection's mask must have True or False for each node, as from "
+                f"nodes.label(key).map(lambda value: bool(...)), and is {_kind_of(mask)}"
             )
         return Rejection(reason, mask & nodes.present)
 
@@ -85,7 +89,7 @@ class ThirdParty(Filter, Scorer):
             scores = np.array(found)
             if scores.dtype.kind not in "biuf" or scores.shape not in ((), rows.shape):
                 raise PluginError(
-                    f"it must return {len(rows)} numbers, one for each of rows, "
+                    f"it must return {len(rows)} numbers, one for each of rows as in array[rows], "
                     f"and returned {_kind_of(scores)}"
                 )
             if (outside := scores[~((scores >= 0) & (scores <= MAX_SCORE))]).size:
@@ -102,8 +106,9 @@ class ThirdParty(Filter, Scorer):
     @contextmanager
     def _calling(self, method: str, pod: Pod) -> Iterator[None]:
         try:
-            yield
-        except FAULTS as error:
+            with third_party_code():
+                yield
+        except Exception as error:
             if on_fault := type(self).on_fault:
                 on_fault(error)
             if isinstance(error, PluginError):

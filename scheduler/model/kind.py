@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from scheduler.model.record import Record
+from scheduler.model.errors import third_party_code
 
 _T_co = TypeVar("_T_co", covariant=True)
 _Decoder = Callable[[bytes | msgspec.Raw], _T_co]
@@ -39,6 +39,8 @@ class Kind(Generic[_T_co]):
     watch_name: str = ""
 
     def __post_init__(self) -> None:
+        if not (self.name[:1].isupper() and self.plural.islower()):
+            raise ValueError('a Kind is written as in Kind("example.com/v1", "Rack", "racks")')
         if self.spec is not None:
             object.__setattr__(self, "decode", _spec_decoder(self))
             # Without its objects only the pods wait that a plugin judges by them.
@@ -67,14 +69,17 @@ class Kind(Generic[_T_co]):
         return f"/{'apis' if self.group else 'api'}/{self.api_version}{scope}/{self.plural}"
 
 
-class CustomObject(Record, frozen=True):
+@dataclass(frozen=True, slots=True)
+class CustomObject:
     """The record of an object whose `Kind` has a `spec`, as a third-party plugin's has."""
 
     kind: Kind[object]
     #: Its name, after "namespace/" if it has one.
     key: str
-    #: None where the object does not match the kind's `spec`. `problem` then says how.
-    spec: object
+    #: The JSON of its spec. Records are compared by this, since the spec may be of any type.
+    written: bytes
+    #: None where the object does not match its kind. `problem` then says how.
+    spec: object = dataclasses.field(default=None, compare=False)
     problem: str = ""
 
 
@@ -101,10 +106,16 @@ def _spec_decoder(kind: Kind[Any]) -> _Decoder[CustomObject]:
     def decode(data: bytes | msgspec.Raw) -> CustomObject:
         metadata = _NAMED.decode(data).metadata
         key = f"{metadata.namespace}/{metadata.name}".removeprefix("/")
+        written = bytes(_FIELDS.decode(data).get(kind.field, b"null"))
+        problem = "it has a namespace, and the plugin's Kind lacks namespaced=True"
         try:
-            written = bytes(_FIELDS.decode(data).get(kind.field, b"null"))
-            return CustomObject(kind, key, decoder.decode(b"{}" if written == b"null" else written))
-        except Exception as error:  # A plugin's `__post_init__` may raise anything.
-            return CustomObject(kind, key, None, f"{kind.name} {key}: {kind.field}: {error}")
+            if kind.namespaced or not metadata.namespace:
+                with third_party_code():  # Its `__post_init__` may raise anything.
+                    spec = decoder.decode(b"{}" if written == b"null" else written)
+                return CustomObject(kind, key, written, spec)
+        except Exception as error:
+            problem = f"{kind.field}: {error}"
+        why = f"{kind.name} {key} does not match the type that a plugin gives it: {problem}"
+        return CustomObject(kind, key, written, None, why)
 
     return decode

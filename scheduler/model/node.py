@@ -3,8 +3,8 @@
 import msgspec
 
 from scheduler.model import resources, wire
-from scheduler.model.annotations import listed_annotations
-from scheduler.model.record import NO_LABELS, FrozenLabels, Labels, Record, shared
+from scheduler.model.annotations import NO_ANNOTATIONS, listed_annotations
+from scheduler.model.record import FrozenLabels, Labels, Record, shared
 from scheduler.model.taints import Taints
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -22,7 +22,7 @@ class Node(Record, frozen=True):
     #: Bytes, by each of an image's names.
     images: dict[str, int]
     #: Only those that some plugin lists.
-    annotations: Labels = NO_LABELS
+    annotations: Labels = NO_ANNOTATIONS
 
     @property
     def key(self) -> str:

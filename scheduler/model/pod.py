@@ -13,12 +13,11 @@ from msgspec.structs import replace
 
 from scheduler.model import limits, wire
 from scheduler.model.affinity import NodeAffinity, PodAffinity, SpreadConstraint
-from scheduler.model.annotations import listed_annotations
+from scheduler.model.annotations import NO_ANNOTATIONS, listed_annotations
 from scheduler.model.groups import Membership
 from scheduler.model.mounts import NO_MOUNTS, Mounts, placement_volumes
 from scheduler.model.node import HOSTNAME, Node
 from scheduler.model.record import (
-    NO_LABELS,
     HashedRecord,
     Labels,
     Record,
@@ -212,7 +211,7 @@ class Pod(Record, frozen=True):
     #: The stored `PodScheduled` condition of a pod that has no node yet.
     scheduled_condition: wire.PodCondition | None = None
     #: Only those that some plugin lists.
-    annotations: Labels = NO_LABELS
+    annotations: Labels = NO_ANNOTATIONS
 
     @property
     def requests(self) -> Mapping[str, int]:

@@ -94,10 +94,7 @@ class FrozenLabels(dict[str, str]):
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
     def __reduce__(self) -> tuple[type, tuple[dict[str, str]]]:
-        return FrozenLabels, (dict(self),)
-
-
-NO_LABELS: Labels = FrozenLabels()
+        return type(self), (dict(self),)
 
 
 #: By hash, since a key would keep a second copy alive.

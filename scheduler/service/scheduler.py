@@ -288,7 +288,7 @@ class Scheduler:
     def _updated(self, record: ClusterObject) -> None:
         self.engine.update(record)
         if isinstance(record, CustomObject) and record.problem:
-            logger.warning("Plugins do not see %s", printable(record.problem))
+            logger.warning("%s", printable(record.problem))
         if not isinstance(record, Pod) or record.node_name:
             self._hints.cluster_changed()
         if isinstance(record, Pod):

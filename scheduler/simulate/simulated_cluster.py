@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from scheduler.config.load import DEFAULT_NAME
 from scheduler.diagnosis.holds import HoldFinder
 from scheduler.diagnosis.taints import blocking, spell_taint
 from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import Bind, Evict, EvictGang, MarkUnschedulable, PreBind
+from scheduler.framework.faults import PluginFaultError
 from scheduler.framework.filter import Filter
 from scheduler.framework.plugin import Profile
 from scheduler.framework.runner import Framework
@@ -156,7 +156,9 @@ class SimulatedCluster:
         pods = [record for record in records if isinstance(record, Pod)]
         #: Later than all that has happened, so that a run does not depend on the real time.
         self.now = max((max(pod.created, pod.started or 0) for pod in pods), default=0.0) + 1
-        names = {pod.spec.scheduler_name for pod in pods}.union(schedulers) or {DEFAULT_NAME}
+        names = {pod.spec.scheduler_name for pod in pods}.union(schedulers)
+        # Every profile is there, so that each plugin's objects have their place.
+        names |= {profile.scheduler_name for profile in policy.configuration.profiles}
         profiles = tuple(_never_reserving(policy.profile_for(name)) for name in sorted(names))
         self.engine = Engine(
             replace(policy.configuration, profiles=profiles), lambda: self.now, Random(0)
@@ -315,6 +317,8 @@ class SimulatedCluster:
                     self._run(self._by_uid[pod.uid], node_name)
                 case PreBind():
                     self.storage.fulfil(instruction)
+                case MarkUnschedulable(pod, crash=PluginFaultError() as fault):
+                    self._by_uid[pod.uid].message = fault.in_full()
                 case MarkUnschedulable(crash=Exception() as crash):
                     raise crash  # Or a fault of Berth's would pass for a pod that does not fit.
                 case MarkUnschedulable(pod, _, message):

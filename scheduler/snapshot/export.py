@@ -12,10 +12,9 @@ from scheduler.framework.configuration import kinds_for
 from scheduler.framework.plugin import Plugin
 from scheduler.snapshot.completeness import make_note
 from scheduler.snapshot.installed import find_releases
-from scheduler.snapshot.kinds import LISTED, Watched, with_plugins
+from scheduler.snapshot.kinds import Watched, with_plugins
 from scheduler.snapshot.leases import read_leases
 from scheduler.snapshot.objects import Manifest, Snapshot
-from scheduler.snapshot.plugin_objects import undecodable
 from scheduler.snapshot.pruning import prune
 from scheduler.snapshot.schedulers import scheduler_leases
 from scheduler.snapshot.view import Progress, no_progress
@@ -36,13 +35,11 @@ def items_of(snapshot: Snapshot, plugins: Sequence[type[Plugin]] = ()) -> Items:
     leases, watched = read_leases(snapshot), tuple(k for k in kinds_for(plugins) if k.spec)
     relevant = scheduler_leases(snapshot, leases, find_releases(snapshot, leases)[0])
     kept = {(lease.namespace, lease.name) for lease in relevant}
-    unreadable = {manifest.ref for manifest, _ in undecodable(snapshot, watched)}
     items = [
         manifest
         for kind in with_plugins(watched)
         for manifest in sorted(snapshot.of_kind(kind), key=lambda m: (m.namespace, m.name))
         if kind != "Lease" or (manifest.namespace, manifest.name) in kept
-        if kind in LISTED or manifest.ref not in unreadable
     ]
     items += (manifest for _, manifest in sorted(snapshot.finished_members.items()))
     return Items([*items, make_note(snapshot, plugins)], watched)

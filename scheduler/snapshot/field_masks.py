@@ -47,7 +47,7 @@ def read_by(struct: type) -> FieldMask:
 
 def _of(info: inspect.Type) -> FieldMask:
     match info:
-        case inspect.StructType() | inspect.DataclassType() | inspect.TypedDictType():
+        case inspect.StructType():
             return FieldMask({field.encode_name: _of(field.type) for field in info.fields})
         case inspect.UnionType():
             return union(*(_of(t) for t in info.types if not isinstance(t, inspect.NoneType)))

@@ -12,6 +12,7 @@ from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Placer, finish
 from scheduler.engine.gangs.min_resources import shortage
 from scheduler.engine.gangs.preemption import GangPlan
+from scheduler.framework.faults import PluginFaultError
 from scheduler.framework.runner import Framework
 from scheduler.model.errors import PluginError
 from scheduler.model.groups import PodGroup
@@ -68,6 +69,8 @@ class GangDecider:
             return GangDecision(gang, "Waiting")
         try:
             verdict = finish(run_gang_cycle(self._placer(), gang, history=history_of(pending)))
+        except PluginFaultError as error:
+            return GangDecision(gang, "Error", why=f"for {error.pod.name}, {error.in_full()}")
         except PluginError as error:
             return GangDecision(gang, "Error", why=str(error))
         if isinstance(verdict, GangFits):

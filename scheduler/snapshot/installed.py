@@ -113,14 +113,14 @@ def policy_of(releases: Sequence[Release], leases: Iterable[Lease]) -> Policy:
     """Return a policy that has each scheduler name's profile from the first release serving it."""
     profiles: dict[str, Profile] = {}
     origins = []
-    missing: dict[str, str] = {}
+    missing: dict[str, Mapping[str, str]] = {}
     for release in releases:
         own = {p.scheduler_name: p for p in release.configuration.profiles}
         if release.dry_run:
             own.pop(DEFAULT_SCHEDULER, None)  # It only shadows kube-scheduler.
         if new := {name: profile for name, profile in own.items() if name not in profiles}:
             profiles |= new
-            missing |= release.missing_plugins
+            missing |= dict.fromkeys(new, release.missing_plugins)
             origins.append(f"{release.origin.ref} for {', '.join(new)}")
 
     default = parse_configuration()
@@ -156,7 +156,10 @@ def _release(replica: _Replica) -> Release:
     if len(documents) != 1 or not isinstance(documents[0], dict):
         raise UserError(f"{_CONFIG} does not hold one configuration")
     flags = _flags(replica.pod)
-    dry_run, registry = _DRY_RUN in flags, Registry(tolerant=True)
+    # A tenant who could name a plugin here would choose what an administrator lists and shares.
+    trusted = replica.manifest.namespace == "kube-system"
+    distrust = "" if trusted else "anyone could have named it outside kube-system; pass --config"
+    dry_run, registry = _DRY_RUN in flags, Registry(tolerant=True, distrust=distrust)
     configuration = parse_configuration(
         documents[0],
         scheduler_names=[flag.removeprefix(_NAME) for flag in flags if flag.startswith(_NAME)],

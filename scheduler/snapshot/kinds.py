@@ -56,8 +56,8 @@ LISTED: dict[str, Kind[Any]] = KINDS | {
 
 def stored_as(kind: Kind[Any]) -> str:
     """Return the name under which a snapshot files a kind. A plugin's may share one's own name."""
-    usual = kind.name in LISTED and LISTED[kind.name].api_version == kind.api_version
-    return kind.name if usual else f"{kind.name} ({kind.api_version})"
+    usual = kind.name in LISTED and LISTED[kind.name].path == kind.path
+    return kind.name if usual else f"{kind.name} ({kind.path})"
 
 
 def with_plugins(watched: Iterable[Kind[Any]]) -> dict[str, Kind[Any]]:

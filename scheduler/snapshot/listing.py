@@ -12,6 +12,7 @@ from scheduler.kube.client.api import ApiClient
 from scheduler.kube.client.credentials import Credentials
 from scheduler.kube.client.errors import ApiError, NotSentError
 from scheduler.kube.watch.pages import Meta, Page, Pager
+from scheduler.kube.watch.reflector import UNAVAILABLE
 from scheduler.model import wire
 from scheduler.model.errors import UserError
 from scheduler.model.kind import Kind
@@ -118,7 +119,7 @@ class _Lister:
                     return []  # The cluster lacks that API, and so such objects.
                 if error.status == HTTPStatus.FORBIDDEN:
                     return await self._read_own(kind)
-                self._unreadable[stored_as(kind)] = str(error)
+                self._unreadable[stored_as(kind)] = UNAVAILABLE.get(error.status, str(error))
                 return []
 
     async def _read_own(self, kind: Kind[Any]) -> list[Manifest]:

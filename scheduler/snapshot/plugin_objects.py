@@ -1,6 +1,7 @@
 """The objects that third-party plugins watch, in a snapshot, and what to do where it lacks them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import product
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,36 +14,31 @@ from scheduler.snapshot.objects import Json, Manifest, Snapshot
 
 
 def add_objects(
-    snapshot: Snapshot, documents: Iterable[Json], watched: Iterable[Kind[Any]], namespace: str
+    snapshot: Snapshot, documents: Iterable[Json], watched: Collection[Kind[Any]], namespace: str
 ) -> list[Json]:
     """Add those of the documents that are of a watched kind, and return them.
 
     `namespace` is for one that should have a namespace, and names none.
     """
-    kinds = {(kind.api_version, kind.name): kind for kind in watched}
     added = []
-    for document in documents:
-        kind, metadata = kinds.get((document["apiVersion"], document["kind"])), document["metadata"]
-        if kind:
-            if kind.namespaced and not metadata.get("namespace"):
-                metadata["namespace"] = namespace
+    for document, kind in product(documents, watched):
+        if (document["apiVersion"], document["kind"]) == (kind.api_version, kind.name):
+            if kind.namespaced and not document["metadata"].get("namespace"):
+                document["metadata"]["namespace"] = namespace
             snapshot.add(replace(Manifest.of(document), kind=stored_as(kind)))
             added.append(document)
     return added
 
 
-def custom_objects(
-    snapshot: Snapshot, watched: Iterable[Kind[Any]]
-) -> Iterator[tuple[Manifest, CustomObject]]:
-    """Yield each object of the watched kinds, with the record that a plugin would get."""
+def custom_objects(snapshot: Snapshot, watched: Iterable[Kind[Any]]) -> Iterator[CustomObject]:
+    """Yield the record of each object of the watched kinds."""
     for kind in watched:
-        for manifest in snapshot.of_kind(stored_as(kind)):
-            yield manifest, manifest.decode(kind.decode)
+        yield from (each.decode(kind.decode) for each in snapshot.of_kind(stored_as(kind)))
 
 
-def undecodable(snapshot: Snapshot, watched: Iterable[Kind[Any]]) -> list[tuple[Manifest, str]]:
-    """Return the objects that plugins do not see since they do not match their kind, with why."""
-    return [(each, r.problem) for each, r in custom_objects(snapshot, watched) if r.problem]
+def undecodable(snapshot: Snapshot, watched: Iterable[Kind[Any]]) -> list[str]:
+    """Return a sentence for each object that does not match the type that a plugin gives it."""
+    return [each.problem for each in custom_objects(snapshot, watched) if each.problem]
 
 
 def without_input(snapshot: Snapshot, plugins: Iterable[type[Plugin]]) -> dict[str, str]:

@@ -4,18 +4,20 @@ What the engine reads is taken from its own structs, so the two cannot drift apa
 named here is read by advice alone. Anything else may be private, and is left out.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import msgspec
+import msgspec.inspect
 
 from scheduler.model import coscheduling, jobs, wire
 from scheduler.model.annotations import LISTED_ANNOTATIONS
-from scheduler.model.kind import Kind
+from scheduler.model.declared import declared
 from scheduler.plugins.volumes import wire_storage
 from scheduler.snapshot import installed, managers
 from scheduler.snapshot.field_masks import FieldMask, decoder, each, fields, keys, read_by, union
-from scheduler.snapshot.kinds import LISTED, PARTLY_READ, Watched, stored_as, with_plugins
+from scheduler.snapshot.kinds import LISTED, PARTLY_READ, Watched, stored_as
 
 _ANNOTATIONS = frozenset(
     (
@@ -134,12 +136,9 @@ _MASKS: dict[str, tuple[FieldMask, ...]] = {
 
 
 @cache
-def _decoder(kind: str, watched: Watched) -> tuple["msgspec.json.Decoder[Any]", Kind[Any]]:
+def _decoder(kind: str) -> "msgspec.json.Decoder[Any]":
     metadata = _METADATA if kind in LISTED and kind not in PARTLY_READ else fields("name namespace")
-    same = (each for each in watched if stored_as(each) == kind)
-    theirs = (FieldMask({each.field: read_by(each.spec)}) for each in same if each.spec)
-    mask = union(fields("apiVersion kind", metadata=metadata), *_MASKS.get(kind, ()), *theirs)
-    return decoder(mask), with_plugins(watched)[kind]
+    return decoder(union(fields("apiVersion kind", metadata=metadata), *_MASKS.get(kind, ())))
 
 
 def prune(kind: str, data: bytes | msgspec.Raw, watched: Watched = ()) -> bytes:
@@ -147,11 +146,30 @@ def prune(kind: str, data: bytes | msgspec.Raw, watched: Watched = ()) -> bytes:
 
     The result names its kind, which an item of an API's list does not.
     """
-    cutter, listed = _decoder(kind, watched)
-    cut = cutter.decode(data)
+    theirs = [one for one in watched if stored_as(one) == kind]
+    cut, listed = _decoder(kind).decode(data), LISTED.get(kind) or theirs[0]
     cut.apiVersion, cut.kind = listed.api_version, listed.name
     pruned = msgspec.json.encode(cut)
+    if theirs:
+        kept, whole = msgspec.json.decode(pruned), msgspec.json.decode(data)
+        for one in (one for one in theirs if one.field in whole):
+            read = {one.field: declared(whole[one.field], _type_info(one.spec))}
+            kept = _joined(kept, read, whole)
+        pruned = msgspec.json.encode(kept)
     if installed.may_be_berth(pruned):
         # Berth's own flags are part of its configuration, and would go with the arguments.
         return installed.with_flags_of(data, pruned)
     return pruned
+
+
+_type_info: Callable[[Any], msgspec.inspect.Type] = cache(msgspec.inspect.type_info)
+
+
+def _joined(one: Any, other: Any, whole: Any) -> Any:
+    """Return all that either of two cuts of a value has kept."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        both = {key: _joined(one[key], other[key], whole[key]) for key in one.keys() & other.keys()}
+        return one | other | both
+    if isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
+        return list(map(_joined, one, other, whole))
+    return whole  # A list from which Berth picks items does not line up with the other.

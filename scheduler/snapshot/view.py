@@ -1,7 +1,7 @@
 """A snapshot loaded into the engine's own state, with the configuration that judges its pods."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from random import Random
 from typing import NamedTuple, Protocol
@@ -43,8 +43,16 @@ class Policy(NamedTuple):
     origin: str
     #: Whether its first profile also stands for scheduler names that it does not list.
     for_every_scheduler: bool = False
-    #: The third-party plugins that it enables and that are left out, by name, each with why.
-    missing_plugins: Mapping[str, str] = {}
+    #: By scheduler name, the profile's third-party plugins that are left out, each with why.
+    missing_plugins: Mapping[str, Mapping[str, str]] = {}
+
+    def missing_for(self, pod: Pod) -> Collection[str]:
+        """Return the names of the plugins that would judge a pod, and that are left out."""
+        name, first = pod.spec.scheduler_name, self.configuration.profiles[0].scheduler_name
+        listed = any(each.scheduler_name == name for each in self.configuration.profiles)
+        return self.missing_plugins.get(
+            first if self.for_every_scheduler and not listed else name, ()
+        )
 
     def covers(self, scheduler_name: str) -> bool:
         """Return whether pods of this scheduler name are judged as Berth's own."""
@@ -98,8 +106,7 @@ def records_as_judged(
 
     A bound pod without a Ready condition counts as ready: it is hand-written, or only just bound.
     """
-    for _, custom in custom_objects(snapshot, policy.configuration.third_party_kinds):
-        yield custom
+    yield from custom_objects(snapshot, policy.configuration.third_party_kinds)
     for record in records_of(snapshot, progress):
         if isinstance(record, Pod) and record.node_name and not record.ready:
             pod = snapshot.get(Ref("Pod", record.namespace, record.name))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import MappingProxyType
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -21,13 +20,13 @@ from scheduler.state.budgets import BudgetTable
 from scheduler.state.changes import (
     BudgetChange,
     Change,
-    CustomObjectChange,
     GroupChange,
     NamespaceChange,
     NodeChange,
     PodChange,
     WorkloadChange,
 )
+from scheduler.state.custom_objects import CustomObjects
 from scheduler.state.groups import GroupTable
 from scheduler.state.images import ImageTable
 from scheduler.state.label_index import PodQuery
@@ -50,7 +49,10 @@ class Cluster:
     """
 
     def __init__(
-        self, clock: Callable[[], float] = lambda: 0.0, tables: Iterable[type[Table]] = ()
+        self,
+        clock: Callable[[], float] = lambda: 0.0,
+        tables: Iterable[type[Table]] = (),
+        watched: Iterable[Kind[object]] = (),
     ) -> None:
         self.clock = clock
         self.nodes = NodeTable()
@@ -69,7 +71,7 @@ class Cluster:
         #: The kinds of third-party plugins whose objects are not known, each with the reason.
         self.unlisted: dict[Kind[object], str] = {}
         self._by_type = {key: t for t in self.tables for key in (type(t), *t.records)}
-        self._specs: dict[Kind[object], dict[str, Any]] = {}
+        self._custom = {kind: CustomObjects(kind) for kind in watched}
 
     def allocatable(self, resource: str) -> Vector:
         """Return how much of a resource each node offers to pods."""
@@ -88,7 +90,9 @@ class Cluster:
         """Return the specs of a watched kind's objects, by name, or by "namespace/name"."""
         if kind in self.unlisted:
             raise PluginError(f"{kind.plural} are not listed ({self.unlisted[kind]})")
-        return MappingProxyType(self._specs.get(kind, {}))
+        if kind not in self._custom:
+            raise PluginError(f"it reads {kind.plural}, and lacks that Kind in its watches")
+        return self._custom[kind]
 
     def table(self, table: type[_Table]) -> _Table:
         """Return the instance of a table that some plugin declares."""
@@ -190,7 +194,7 @@ class Cluster:
                 before = self.groups.set(record, exists=exists)
                 change = GroupChange(before, record if exists else None)
             case CustomObject():
-                change = self._set_custom(record, exists=exists and not record.problem)
+                change = self._custom[record.kind].set(record, exists=exists)
             case _:
                 change = self._by_type[type(record)].set(record, exists=exists)
         return change if change and change.old != change.new else None
@@ -237,15 +241,6 @@ class Cluster:
                 table.count_pod(new, slot, row, +1)
             self.resources.count(row, new.spec.requests, +1)
         return PodChange(old, new) if old or new else None
-
-    def _set_custom(self, record: CustomObject, *, exists: bool) -> CustomObjectChange:
-        specs, key = self._specs.setdefault(record.kind, {}), record.key
-        old = CustomObject(record.kind, key, specs[key]) if key in specs else None
-        if exists:
-            specs[key] = record.spec
-        elif old:
-            del specs[key]
-        return CustomObjectChange(old, record if exists else None)
 
     def _grow(self, size: int) -> None:
         for table in (self.nodes, self.resources, self.images, self.pods, self.nominations):

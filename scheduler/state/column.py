@@ -1,7 +1,7 @@
 """A property that many nodes share, such as a label's value or a set of taints."""
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,6 +76,11 @@ class Column(Generic[_T]):
         wanted[[self.domain_of(value) for value in values]] = True
         wanted[MISSING] = False
         return wanted[self.domains]
+
+    @overload
+    def map(self, function: Callable[[_T | None], bool]) -> Mask: ...
+    @overload
+    def map(self, function: Callable[[_T | None], float]) -> Vector: ...
 
     def map(self, function: Callable[[_T | None], float]) -> NDArray[Any]:
         """Return `function` of each node's value, which is None where the node has none.

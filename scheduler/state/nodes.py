@@ -1,7 +1,7 @@
 """Nodes as rows: their labels and taints, and which of them satisfy a rule."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from scheduler.state.cleanup import remove_nested
 from scheduler.state.column import Column
 from scheduler.state.lru import Lru, RuleLru
 from scheduler.state.numbering import Numbering
-from scheduler.state.vectors import Mask, padded
+from scheduler.state.vectors import Mask, Vector, padded
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
@@ -127,10 +127,15 @@ class NodeTable:
             column.set(row, value)
         return column
 
+    @overload
+    def map(self, function: Callable[[Node], bool]) -> Mask: ...
+    @overload
+    def map(self, function: Callable[[Node], float]) -> Vector: ...
+
     def map(self, function: Callable[[Node], float]) -> NDArray[Any]:
         """Return `function` of each node. It is called once a node, so `label` is far quicker."""
         answers = np.array([function(node) for node in self.by_row.values()])
-        result = np.zeros(self.size, answers.dtype if len(answers) else np.bool_)
+        result = np.zeros(self.size, np.float64 if answers.dtype.kind in "iu" else answers.dtype)
         result[list(self.by_row)] = answers
         return result
 

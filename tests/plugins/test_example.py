@@ -52,7 +52,7 @@ def test_it_changes_run_explain_and_simulate_live_and_from_a_snapshot(cluster, a
     # The pod on b makes that the node which packing alone would choose.
     cluster.add(m.pod("running", node="b", gpu=4))
     release = {"annotations": {"berth/config": CONFIG.read_text()}}
-    cluster.add(m.pod("berth-1", node="a", metadata=release))
+    cluster.add(m.pod("berth-1", namespace="kube-system", node="a", metadata=release))
     Berth(cluster, f"--config={CONFIG}").ready()
 
     cluster.add(m.pod("trainer", gpu=1), m.pod("web"))
@@ -95,7 +95,7 @@ def test_the_examples_own_tests_pass(example_site):
 
 
 def test_the_guide_works_as_it_is_written(tmp_path):
-    (project := tmp_path / "zone-policy").mkdir()
+    (project := tmp_path / "node-owners").mkdir()
     for text, name in re.findall(r"```\w+\n(# (\S+)\n.*?)```", GUIDE.read_text(), re.DOTALL):
         (project / name).write_text(text)
     assert (project / "Dockerfile").read_text().endswith((EXAMPLE / "Dockerfile").read_text())
@@ -106,5 +106,5 @@ def test_the_guide_works_as_it_is_written(tmp_path):
     shown = berth("sandbox", "--config", project / "config.yaml", env=env).stdout
     rows = {row[1]: row[0] for row in re.finditer(r"^\W*(node-\w\d)\b.*$", shown, re.MULTILINE)}
     assert len(rows) == 6
-    assert "web" in rows["node-a1"] + rows["node-a2"]
-    assert "web" not in rows["node-c1"] + rows["node-c2"]
+    assert "web" in rows["node-c2"]
+    assert "web" not in rows["node-c1"]

@@ -29,7 +29,7 @@ class Teams(Filter):
         must_match: bool
 
     def filter(self, pod):
-        team = self.cluster.objects(NAMESPACES)[pod.namespace].labels["team"]
+        team = self.cluster.objects(NAMESPACES)[pod.namespace].annotations["team"]
         team = self.cluster.objects(LIMITS)["default/aliases"][team]
         owned = self.cluster.nodes.map(lambda n: n.annotations.get("example.com/team") == team)
         yield Rejection("node(s) belong to another team", ~owned)
@@ -79,6 +79,8 @@ def test_args_are_checked(site, args, words):
         ("class P(Filter):\n filter = score = print", "never runs unless it is also a Scorer"),
         ("class P(Filter):\n filter = print\n class Args: pass", "msgspec.Struct as its Args"),
         ("class P(Filter):\n filter = print\n annotations = 'a'", "tuple of keys"),
+        ("x = 1\nundefined", "broken.py:4)"),
+        ("K = Kind('v1', 'secrets', 'Secret', spec=dict)", "a Kind is written as in"),
         ("class P(Filter):\n filter = print\n watches = ['racks']", "tuple of Kinds"),
         ("K = Kind('v1', 'Secret', 'secrets')", "the Kind Secret needs a spec"),
     ],
@@ -104,7 +106,7 @@ ALIASES = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "aliase
 CLUSTER = [
     owned(m.node("a"), "red"),
     owned(m.node("b"), "blue"),
-    m.namespace("default", {"team": "b"}),
+    m.namespace("default") | {"metadata": {"name": "default", "annotations": {"team": "b"}}},
     ALIASES | {"data": {"b": "blue"}, "binaryData": {"key": "hunter2"}},
     m.pod(
         "berth-1",
@@ -151,7 +153,10 @@ def test_without_the_package_the_rest_of_the_profile_holds_and_nothing_passes(tm
     assert "not installed" in warning
     assert all("Teams" in fix["summary"] and not fix["command"] for fix in outcome.json["fixes"])
     assert outcome.json["fixes"]
-    assert simulated(tmp_path, cluster).status == 1
+    for name, status in (("custom", 1), ("berth", 0)):
+        files = saved(tmp_path / "app.yaml", [m.pod("new", scheduler=name)])
+        for command in ("simulate", "explain"):
+            assert berth(command, "-f", files, "--cluster", cluster).status == status
 
 
 def test_a_snapshot_that_was_taken_without_the_plugin_says_so(tmp_path, monkeypatch):
@@ -162,3 +167,51 @@ def test_a_snapshot_that_was_taken_without_the_plugin_says_so(tmp_path, monkeypa
     outcome = simulated(tmp_path, snapshot)
     assert outcome.status == 1
     assert "the snapshot was taken without it" in outcome.json["warnings"][0]
+
+
+def test_a_tenant_cannot_have_a_plugin_loaded_or_its_objects_kept(site, tmp_path):
+    package(site, "teams", TEAMS, Teams="Teams")
+    forged = m.pod(
+        "forged", node="a", metadata={"annotations": {"berth/config": json.dumps(TEAMS_ON)}}
+    )
+    outcome = berth("snapshot", "--cluster", saved(tmp_path / "c.yaml", [*CLUSTER[:-1], forged]))
+    assert "aliases" not in outcome.out
+    assert "outside kube-system" in outcome.err
+    assert "teams" not in sys.modules
+
+
+def test_a_file_with_an_object_that_does_not_match_is_refused(site, tmp_path):
+    package(site, "teams", TEAMS, Teams="Teams")
+    cluster = saved(tmp_path / "cluster.yaml", CLUSTER)
+    outcome = simulated(tmp_path, cluster, ALIASES | {"data": {"b": 1}})
+    assert outcome.status == 2
+    assert "ConfigMap default/aliases does not match" in outcome.err
+
+
+BOOM = f"""{IMPORTS}
+class Boom(Filter):
+    def filter(self, pod):
+        if pod.name.startswith("cursed"):
+            raise ValueError("\\x1b[2J")
+"""
+
+
+def test_a_fault_costs_only_that_pod_in_the_commands_too(site, tmp_path):
+    package(site, "boom", BOOM, Boom="Boom")
+    members = [m.pod(name, labels=m.member_of("g", 2)) for name in ("cursed-member", "b", "c")]
+    cluster = saved(tmp_path / "c.yaml", [m.node("a"), m.pod("cursed-other"), *members])
+    flags = (
+        "--cluster",
+        cluster,
+        "--config",
+        saved(tmp_path / "k.yaml", [HEADER | enabling("Boom")]),
+    )
+    assert berth("simulate", "-f", saved(tmp_path / "ok.yaml", [m.pod("p")]), *flags).status == 0
+    assert berth("explain", "b", *flags).status == 0
+
+    for command in ("simulate", "explain"):
+        outcome = berth(command, "-f", saved(tmp_path / "bad.yaml", [m.pod("cursed")]), *flags)
+        assert outcome.status == 1
+        assert "plugin Boom failed in filter: ValueError" in outcome.prose
+        assert "boom.py:7" in "".join(outcome.out.split())
+        assert "\x1b" not in outcome.out + outcome.err

@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+from asyncio import CancelledError
 from random import Random
 
 import numpy as np
@@ -68,11 +69,36 @@ def test_a_change_to_a_watched_object_wakes_the_pods_that_were_rejected():
     assert rig.step(1) == [("p", "b")]
 
 
-def test_an_object_that_stops_matching_its_type_is_left_out():
-    rig = rig_with(Switched, m.node("a"))
-    rig.engine.update(switch("a", True))
+def test_an_object_that_does_not_match_its_type_stops_the_pods_that_read_it():
+    rig = rig_with(Switched, m.node("a"), m.pod("p", labels=SWITCHED), m.pod("q"))
     rig.engine.update(switch("a", "maybe"))
-    assert not rig.engine.cluster.objects(SWITCHES)
+    [(_, message), other] = rig.step()
+    assert message.endswith("one of the switches does not match the plugin's type")
+    assert other == ("q", "a")
+
+
+def test_a_loop_passes_over_a_tenants_object_that_does_not_match():
+    kind = Kind("example.com/v1", "Switch", "switches", spec=Switch, namespaced=True)
+    rig = rig_with(type("Loops", (Switched,), {"watches": (kind,)}))
+    for namespace, on in (("good", True), ("bad", "maybe")):
+        written = {"metadata": {"name": "s", "namespace": namespace}, "spec": {"on": on}}
+        rig.engine.update(kind.decode(json.dumps(written).encode()))
+    assert dict(rig.engine.cluster.objects(kind)) == {"good/s": Switch(True)}
+
+
+def test_a_spec_may_hold_what_cannot_be_compared_or_may_exit():
+    class Odd(Struct):
+        values: list[int]
+
+        def __post_init__(self):
+            self.values = np.array(self.values or sys.exit())
+
+    kind = Kind("example.com/v1", "Odd", "odds", spec=Odd)
+    rig = rig_with(type("Reads", (Switched,), {"watches": (kind,)}))
+    for values in ([1, 2], [], [1, 3], [1, 4]):
+        written = {"metadata": {"name": "x"}, "spec": {"values": values}}
+        rig.engine.update(kind.decode(json.dumps(written).encode()))
+    assert rig.engine.cluster.objects(kind)["x"].values.tolist() == [1, 4]
 
 
 def test_a_pod_that_the_plugin_did_not_reject_is_not_woken_for_it():
@@ -86,7 +112,7 @@ def test_a_pod_that_the_plugin_did_not_reject_is_not_woken_for_it():
 def test_no_pod_is_evicted_to_satisfy_the_filter():
     low = m.pod("low", node="a", labels=ALONE, priority=-1)
     [(_, message)] = rig_with(OneANode, m.node("a"), low, m.pod("p", labels=ALONE)).step()
-    assert "no eviction of lower-priority pods would let this pod fit" in message
+    assert message.endswith("let this pod fit. No pod is evicted to satisfy OneANode.")
 
 
 def test_a_preemptor_evicts_once_the_filter_relents_on_a_node_that_is_also_full():
@@ -171,7 +197,11 @@ def everywhere(plugin):
 
 FILTERS = {
     "KeyError; see": lambda self, pod: {}["a secret"],
-    "SystemExit; see": lambda self, pod: sys.exit(1),
+    "PluginExitError; see": lambda self, pod: sys.exit(1),
+    "PluginExitError; see Berth": lambda self, pod: (_ for _ in ()).throw(CancelledError),
+    "lacks that Kind in its watches": lambda self, pod: self.cluster.objects(SWITCHES),
+    "lacks that in its annotations": lambda self, pod: pod.annotations.get("example.com/price"),
+    "returned an array of bool": lambda self, pod: everywhere(self),
     "TypeError; see": scribble,
     "returned a value of type bool": lambda self, pod: False,
     "yielded a value of type tuple": lambda self, pod: [("why", everywhere(self))],
@@ -244,6 +274,33 @@ def test_a_gang_starts_without_a_faulty_member_if_it_can_spare_one(method, fault
     failed = [each for each in orders if isinstance(each, MarkUnschedulable)]
     assert {each.pod.name for each in failed} == {"cursed", "b", "c", "other"} - bound
     assert all("plugin Faulty" in each.message for each in failed)
+
+
+def test_a_gang_takes_the_room_that_was_made_for_it_though_its_score_fails():
+    low = [m.pod(f"low{n}", node=f"n{n}", cpu="4", priority=-1) for n in range(2)]
+    plugin = faulty("score", next(iter(SCORES.values())))
+    rig = rig_with(plugin, *gangs.nodes(2), *low, *gangs.gang("cursed", 2, 2, cpu="3"))
+    assert gangs.victims(rig) == {"low0", "low1"}
+    rig.delete(*low)
+    assert gangs.placed(rig, 1).keys() == {"cursed-0", "cursed-1"}
+
+
+@pytest.mark.parametrize("seconds", [1, 40])
+def test_a_preemptor_keeps_its_room_through_a_fault_but_not_for_long(seconds):
+    class Flaky(Filter):
+        failing = False
+
+        def filter(self, pod):
+            assert not (self.failing and pod.name == "p")
+
+    low = m.pod("low", node="a", cpu="4", priority=-1)
+    rig = rig_with(Flaky, m.node("a"), low, m.pod("p", cpu="4"))
+    assert gangs.victims(rig) == {"low"}
+    Flaky.failing = True
+    rig.delete(low)
+    rig.update(m.pod("replacement", cpu="4", priority=-1))
+    assert gangs.placed(rig, 1) == {}
+    assert gangs.placed(rig, seconds) == ({} if seconds == 1 else {"replacement": "a"})
 
 
 def test_a_third_party_plugins_other_methods_are_its_own():

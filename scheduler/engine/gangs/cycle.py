@@ -21,6 +21,7 @@ from scheduler.engine.gangs.roles import Role, roles_of
 from scheduler.engine.preemption.search import NoPlan
 from scheduler.engine.queue.preemption_history import PreemptionHistory
 from scheduler.framework.evaluation import Diagnosis
+from scheduler.framework.faults import PluginFaultError
 from scheduler.model.pod import Pod
 
 #: Fitting unlike members is bin packing. Arbitrary: a small gang gets this many more orders tried.
@@ -73,7 +74,26 @@ def run_gang_cycle(
 
     `reserve` asks for a reservation if both fail. `max_wait` is as for `shortage`.
     """
-    history = history or PreemptionHistory()
+    while True:
+        try:
+            return (
+                yield from _decide(placer, gang, history or PreemptionHistory(), reserve, max_wait)
+            )
+        except PluginFaultError as error:
+            # A member on which a plugin fails is left to be tried by itself, if it can be spared.
+            rest = [pod for pod in gang.waiting if pod.uid != error.pod.uid]
+            if not gang.missing <= len(rest) < len(gang.waiting):
+                raise
+            gang = gang._replace(waiting=rest)
+
+
+def _decide(
+    placer: Placer,
+    gang: Gang,
+    history: PreemptionHistory,
+    reserve: ReservationContext | None,
+    max_wait: float,
+) -> Work[GangFits | GangDoesNotFit]:
     nominated = _nominated(placer, gang, history)
     with placer.trial() as trial:
         for uid in nominated:
@@ -82,7 +102,13 @@ def run_gang_cycle(
             why, elsewhere = f"{gang}: {short}.", short.elsewhere
             return GangDoesNotFit(why, retry_in=short.retry_in, promised_elsewhere=elsewhere)
         roles = yield from roles_of(placer, gang.waiting)
-        layout = yield from _best_layout(placer, gang, roles, nominated)
+        try:
+            layout = yield from _best_layout(placer, gang, roles, nominated)
+        except PluginFaultError:
+            # Room that was made for it needs no score, and its victims must not have gone in vain.
+            if fits := (yield from _as_proposed(placer, gang, nominated)):
+                return fits
+            raise
         if len(layout.nodes) >= gang.missing:
             return GangFits(layout.nodes)
         result = GangDoesNotFit(_count(gang, layout), layout)

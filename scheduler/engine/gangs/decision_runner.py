@@ -16,7 +16,6 @@ from scheduler.engine.gangs.outcomes import GangOutcome
 from scheduler.engine.gangs.preemption import GangPlan
 from scheduler.engine.gangs.reservation_search import ReservationContext
 from scheduler.engine.gangs.room_reservation import NominationRequest
-from scheduler.framework.faults import PluginFaultError
 from scheduler.model.groups import gang_name
 from scheduler.model.pod import Pod
 
@@ -51,11 +50,6 @@ class DecisionRunner:
 
     def run(self, tried: Gang, first: Pod) -> Work[None]:
         """Decide the members in `tried` and apply the result. `first` is the popped one."""
-        while (without := (yield from self._run(tried, first))) is not None:
-            tried = without
-
-    def _run(self, tried: Gang, first: Pod) -> Work[Gang | None]:
-        """Return the gang without a spare member on which a plugin failed, to be tried again."""
         result: GangFits | GangDoesNotFit | None = None
         changes = None
         try:
@@ -69,22 +63,17 @@ class DecisionRunner:
                 context = ReservationContext.of(expired_on, profile, tried.needed, request.priority)
                 reserve = context if its_turn else None
                 if (result := (yield from self._judge(tried, result, yielded, reserve))) is None:
-                    return None  # Its members are still in the queue, and bring it up again.
+                    return  # Its members are still in the queue, and bring it up again.
         except Exception as error:  # Whatever is wrong with this gang must not stop the others.
-            culprit = error.pod.uid if isinstance(error, PluginFaultError) else ""
-            rest = [pod for pod in tried.waiting if pod.uid != culprit]
-            if tried.missing <= len(rest) < len(tried.waiting):
-                return tried._replace(waiting=rest)
             self._nominations.withdraw(tried.key)
             self._outcome().fail(self._gang(), error)
-            return None
+            return
         if isinstance(result, GangDoesNotFit):
             self._reject(result, request, its_turn=its_turn, yielded=bool(yielded))
         elif result:
             # Members past `minMember` have no right to another gang's reserved room.
             nodes = islice(result.nodes.items(), tried.missing if yielded else None)
             self._start(dict(nodes), first.spec.priority)
-        return None
 
     def _judge(
         self,

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from scheduler.engine.queue.pod_events import PodEventIndex
-from scheduler.framework.faults import FAULTS, log_fault
+from scheduler.framework.faults import log_fault
 from scheduler.framework.filter import Filter
 from scheduler.framework.queueing import EnqueueExtensions, QueueingHint, any_pod
 from scheduler.model import limits
@@ -87,7 +87,7 @@ class UnschedulablePods:
             try:
                 hash(signature := rejector.signature(pod))
                 events = list(rejector.pod_events(pod))
-            except FAULTS as error:
+            except Exception as error:
                 log_fault(f"the queueing hints of {type(rejector).__name__}", error)
                 rejector, signature, events = EnqueueExtensions(), None, []  # Any change wakes it.
             entries.append((rejector, signature))
@@ -114,7 +114,7 @@ class UnschedulablePods:
                     for alike in groups.values():
                         if hint(next(iter(alike.values()))):
                             helped |= alike
-            except FAULTS as error:
+            except Exception as error:
                 log_fault(f"the queueing hints of {type(rejector).__name__}", error)
                 for alike in groups.values():
                     helped |= alike

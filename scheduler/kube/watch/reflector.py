@@ -53,7 +53,7 @@ CHECK_AFTER = 30.0
 #: breaks its watch, and a starting API server forbids everything for a moment.
 _TOLERATED = 2
 _AS_TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
-_UNAVAILABLE: dict[int, str] = {
+UNAVAILABLE: dict[int, str] = {
     HTTPStatus.NOT_FOUND: "the CRD is not installed",
     HTTPStatus.FORBIDDEN: "Berth lacks permission to list and watch them",
 }
@@ -181,7 +181,7 @@ class Reflector(Generic[_Record]):
                 await (self._watch() if self.resource_version else self._list())
                 continue
             except ApiError as error:
-                if self.kind.optional and error.status in _UNAVAILABLE:
+                if self.kind.optional and error.status in UNAVAILABLE:
                     await self._handle_unavailable(error.status)
                     continue
                 problem, delay = str(error), self._backoff.next(error.retry_after)
@@ -219,10 +219,13 @@ class Reflector(Generic[_Record]):
         self._backoff.reset()
         self._refusals += 1
         if self._refusals > _TOLERATED or not self._records:
-            if self.unavailable != _UNAVAILABLE[status]:
-                self.unavailable = _UNAVAILABLE[status]
+            if self.unavailable != UNAVAILABLE[status]:
+                self.unavailable = UNAVAILABLE[status]
                 usual = status == HTTPStatus.NOT_FOUND and not self.synced.is_set()
-                level = logging.DEBUG if usual else logging.INFO
+                # Without a plugin's kind, the pods that it judges wait.
+                level = (
+                    logging.WARNING if self.kind.spec else logging.DEBUG if usual else logging.INFO
+                )
                 logger.log(level, "Doing without %s: %s", self.kind.title, self.unavailable)
                 self.on_availability()
             # Objects that may not be read still exist.
