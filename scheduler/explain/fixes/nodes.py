@@ -114,16 +114,18 @@ def _add(candidate: Candidate) -> Iterator[Change]:
             copy = _copy_of(candidate, model, {key: _NEW})
             lack = "" if key in candidate.context.node_labels else f"No node has the label {key}."
             yield Change(f"{like} with a new {key}", Cost.ADD_DOMAIN, updates=copy, missing=lack)
-    if not large.any() and (new_kind := _add_new_kind(candidate, models)):
-        yield new_kind
+    if not large.any():
+        yield _add_new_kind(candidate, models)
 
 
-def _add_new_kind(candidate: Candidate, models: Mask) -> Change | None:
+def _add_new_kind(candidate: Candidate, models: Mask) -> Change:
     """Return a change that adds a node made to suit the pod. `models` would do if larger."""
     spec, nodes = candidate.pod.spec, candidate.cluster.nodes
     nearest = candidate.nodes(candidate.nearest(models if models.any() else nodes.present))
+    lack, needs = _what_is_missing(candidate, models)
     if (labels := _satisfying(_wanted_by(spec), nearest[0].labels if nearest else {})) is None:
-        return None
+        # No node could have such labels. The change does nothing, and only says what is missing.
+        return Change("", Cost.ADD_NODE_KIND, missing=lack)
     node = Node(
         name=_NEW,
         labels=labels,
@@ -132,7 +134,6 @@ def _add_new_kind(candidate: Candidate, models: Mask) -> Change | None:
         allocatable=((PODS, 1), *spec.requests.actual),
         images={},
     )
-    lack, needs = _what_is_missing(candidate, models)
     what = f"with {needs}" if needs else "that has room and admits the pod"
     if (number := candidate.context.pods_at_once) <= 1:
         return Change(f"add a node {what}", Cost.ADD_NODE_KIND, updates=[node], missing=lack)
