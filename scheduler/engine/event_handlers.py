@@ -86,8 +86,9 @@ class EventHandlers:
 
     def _seen_on_its_node(self, pod: Pod) -> None:
         cache = self._cache
+        queued = self._queue.get(pod.uid)  # A standby sees the leader's work this way.
         for table in self._cluster.tables:
-            if self._queue.get(pod.uid):  # A standby sees the leader's work this way.
+            if queued:
                 table.scheduled(pod.uid)
             table.seen_bound(pod)
         if pod.uid in cache.assumed:

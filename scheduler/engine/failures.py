@@ -69,7 +69,7 @@ def reject(
 def _note_invalidated_plan(cache: SchedulerCache, info: QueuedPodInfo) -> None:
     """Count a plan as lost if victims' replacements may have broken a rule that spans nodes."""
     pod = info.pod
-    unknown_rules = not all(each.has_hints for each in cache.framework_for(pod).filters)
-    spans_nodes = pod.spec.spread or pod.spec.pod_affinity.forbidden or unknown_rules
-    if spans_nodes and cache.cluster.nominations.get(pod.uid):
-        info.preemptions.placement_lost(cache.cluster.clock())
+    if cache.cluster.nominations.get(pod.uid):
+        unknown_rules = not all(each.has_hints for each in cache.framework_for(pod).filters)
+        if pod.spec.spread or pod.spec.pod_affinity.forbidden or unknown_rules:
+            info.preemptions.placement_lost(cache.cluster.clock())

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import cached_property
+from operator import attrgetter
 from typing import ClassVar, NamedTuple
 
 from scheduler.framework.plugin import Plugin
@@ -67,12 +69,16 @@ class Filter(Plugin, EnqueueExtensions, ABC):
     #: Whether its hints pass over most changes. If not, it wakes only pods that it has rejected.
     has_hints: ClassVar[bool] = True
 
+    @cached_property
+    def _read_fields(self) -> Callable[[PodSpec], Hashable]:
+        return attrgetter(*self.fields) if self.fields else lambda _: None
+
     def pre_filter(self, pod: Pod) -> Rejection | None:
         """Return a rejection that takes precedence over those of every plugin's `filter`."""
         return None
 
     def signature(self, pod: Pod) -> Hashable:
-        return tuple([getattr(pod.spec, name) for name in self.fields])
+        return self._read_fields(pod.spec)
 
     def role(self, pod: Pod) -> Hashable:
         """Return a value that is equal for members of a gang which can stand in for each other."""

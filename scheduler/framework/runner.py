@@ -21,6 +21,7 @@ from scheduler.model.errors import PluginError
 from scheduler.model.pod import Pod
 from scheduler.state.cluster import Cluster
 from scheduler.state.label_index import PodQuery
+from scheduler.state.table import overriding
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Scores
 
@@ -42,6 +43,10 @@ class Framework:
         filters += [self.plugins[name] for name in profile.filters]
         scorers = [self.plugins[name] for name, _ in profile.scorers]
         self.filters = [each for each in filters if isinstance(each, Filter)]
+        self.hinted_filters = [each for each in self.filters if each.has_hints]
+        self.following_pods = overriding(self.filters, Filter.pod_events)
+        self._pre_filters = overriding(self.filters, Filter.pre_filter)
+        self._requiring_pods = overriding(self.filters, Filter.required_pods)
         self._reservers = [each for each in filters if isinstance(each, Reserve)]
         self.resource_filter = next((p for p in filters if isinstance(p, ResourceFilter)), None)
         self.scorers = [each for each in scorers if isinstance(each, Scorer)]
@@ -62,7 +67,10 @@ class Framework:
 
     def is_gated(self, pod: Pod) -> bool:
         """Return whether some plugin keeps the pod out of the active queue."""
-        return any(plugin.is_gated(pod) for plugin in self._gates)
+        for plugin in self._gates:  # noqa: SIM110 (a generator would take as long as the rest)
+            if plugin.is_gated(pod):
+                return True
+        return False
 
     def evaluate(self, pod: Pod) -> Evaluation:
         """Return what the filters and then the scorers make of the pod."""
@@ -88,7 +96,7 @@ class Framework:
             filters = [each for each in filters if not isinstance(each, ThirdParty)]
         rejections = []
         try:
-            for plugin in filters:
+            for plugin in filters if pod.spec.refusal else self._pre_filters:
                 if first := plugin.pre_filter(pod):
                     rejections.append((plugin, first))
             for plugin in filters:
@@ -140,7 +148,7 @@ class Framework:
 
     def required_pods(self, pod: Pod) -> PodQuery | None:
         """Return the pods that a filter demands near this one, if any does."""
-        for plugin in self.filters:
+        for plugin in self._requiring_pods:
             try:
                 if query := plugin.required_pods(pod):
                     return query
@@ -204,4 +212,7 @@ class Framework:
 
     def reserved_node(self, pod: Pod) -> str:
         """Return the node for which an earlier leader began to reserve for the pod, or ""."""
-        return next(filter(None, (each.reserved_node(pod) for each in self.all_reservers)), "")
+        for plugin in self.all_reservers:
+            if node_name := plugin.reserved_node(pod):
+                return node_name
+        return ""

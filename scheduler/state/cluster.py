@@ -34,7 +34,7 @@ from scheduler.state.nodes import NodeRows, NodeTable
 from scheduler.state.nominations import Nomination, NominationTable, Purpose
 from scheduler.state.pods import PodTable
 from scheduler.state.resources import ResourceTable
-from scheduler.state.table import Table
+from scheduler.state.table import Table, overriding
 from scheduler.state.vectors import Vector
 from scheduler.state.workloads import NamespaceTable, WorkloadTable
 
@@ -70,6 +70,8 @@ class Cluster:
         self.tables = [table(self.nodes, self.pods, rows, clock) for table in dict.fromkeys(tables)]
         #: The kinds of third-party plugins whose objects are not known, each with the reason.
         self.unlisted: dict[Kind[object], str] = {}
+        self._counting_pods = overriding(self.tables, Table.count_pod)
+        self._counting_pending = overriding(self.tables, Table.set_pending)
         self._by_type = {key: t for t in self.tables for key in (type(t), *t.records)}
         self._custom = {kind: CustomObjects(kind) for kind in watched}
 
@@ -123,7 +125,7 @@ class Cluster:
 
     def set_pending(self, uid: str, pod: Pod | None) -> None:
         """Tell the plugins' tables that a pod waits for a node, or with None no longer does."""
-        for table in self.tables:
+        for table in self._counting_pending:
             table.set_pending(uid, pod)
 
     def nominate(
@@ -227,7 +229,7 @@ class Cluster:
             self.budgets.remove_pod(slot)
             if old.spec.group:
                 self.groups.remove_pod(old.spec.group.key, slot)
-            for table in self.tables:
+            for table in self._counting_pods:
                 table.count_pod(old, slot, row, -1)
             self.resources.count(row, old.spec.requests, -1)
             self._rows.release(row)
@@ -237,7 +239,7 @@ class Cluster:
             self.budgets.add_pod(new, slot)
             if new.spec.group:
                 self.groups.add_pod(new.spec.group.key, slot)
-            for table in self.tables:
+            for table in self._counting_pods:
                 table.count_pod(new, slot, row, +1)
             self.resources.count(row, new.spec.requests, +1)
         return PodChange(old, new) if old or new else None

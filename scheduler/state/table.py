@@ -1,7 +1,7 @@
 """The base of the tables that plugins keep beside the cluster's own."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
@@ -9,6 +9,8 @@ from scheduler.model.record import ObjectKey
 from scheduler.state.changes import Change
 from scheduler.state.nodes import NodeRows, NodeTable
 from scheduler.state.pods import PodTable
+
+_T = TypeVar("_T")
 
 
 class Table:
@@ -60,3 +62,8 @@ class Table:
     def references(self, record: Any) -> Iterable[ObjectKey]:
         """Return the keys of the other objects that a change to one of its records bears on."""
         return ()
+
+
+def overriding(instances: Iterable[_T], method: Callable[..., object]) -> list[_T]:
+    """Return those that override a base class's method. Calling the others would only cost time."""
+    return [each for each in instances if getattr(type(each), method.__name__) is not method]

@@ -32,10 +32,10 @@ class AnyFilter(EnqueueExtensions):
         return self.framework.filters
 
     def signature(self, pod: Pod) -> Hashable:
-        return tuple(plugin.signature(pod) for plugin in self._filters)
+        return tuple([plugin.signature(pod) for plugin in self._filters])
 
     def pod_events(self, pod: Pod) -> Iterator[PodEvent]:
-        for plugin in self._filters:
+        for plugin in self.framework.following_pods:
             yield from plugin.pod_events(pod)
 
     def queueing_hint(self, change: Change) -> QueueingHint | None:
@@ -50,7 +50,7 @@ class ChanceToPreempt(AnyFilter):
 
     @property
     def _filters(self) -> Iterable[Filter]:
-        return (each for each in self.framework.filters if each.has_hints)
+        return self.framework.hinted_filters
 
     @property
     def dormant(self) -> bool:

@@ -122,6 +122,8 @@ class VolumeBinding(VolumeFilter, Reserve):
         return VolumeReservation(self, node_name, choices, self.args.bind_timeout_seconds)
 
     def reserved_node(self, pod: Pod) -> str:
+        if not pod.spec.mounts.claims:
+            return ""
         provisioning = (claim for claim in self.volumes.claims_of(pod) if not claim.bound)
         return next(filter(None, (claim.selected_node for claim in provisioning)), "")
 
