@@ -124,7 +124,8 @@ def test_a_plugin_that_raises_is_named_and_only_explain_quotes_it(labels):
     )
     message = "plugin Broken failed in filter: KeyError: 'rack-7'"
     assert (answer["verdict"], answer["fixes"]) == ("Error", [])
-    assert reasons(answer) == {"n": [message]}
+    line = Broken.filter.__code__.co_firstlineno + 2
+    assert reasons(answer) == {"n": [f"{message} (at {__file__}:{line})"]}
     assert message in text
     assert "Apart from that" not in text
     assert full == "plugin Broken failed in filter: KeyError; see Berth's log."

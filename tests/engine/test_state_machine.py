@@ -315,9 +315,17 @@ class Scheduling(RuleBasedStateMachine):
                         u: p for u, p in left.pods.items() if p["spec"]["nodeName"] == nominated
                     }
                     assert list(replace(left, pods=here).broken_rules(alone, nominated)) == []
-                paused = self.engine.queue.get(uid).preemptions.paused_until > 0
-                for name in () if nominated or paused else self.oracle.nodes:
-                    assert not self.would_fit(pod, name, self.evictable(pod, name))
+                history = self.engine.queue.get(uid).preemptions
+                # It leaves alone the pods of a scheduler that keeps filling the room that it makes.
+                # If another preemptor evicts them, their going wakes it.
+                spared = {
+                    each.uid
+                    for each in self.engine.cluster.pods
+                    if history.avoid_competitors_until
+                    if each.spec.scheduler_name in history.competitors
+                }
+                for name in () if nominated or history.paused_until else self.oracle.nodes:
+                    assert not self.would_fit(pod, name, self.evictable(pod, name) - spared)
 
     @invariant()
     def no_pod_is_lost(self):
