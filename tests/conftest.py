@@ -1,6 +1,7 @@
 """Real control planes. Each starts when first asked for, and is wiped after every test."""
 
 import pytest
+from hypothesis.internal.conjecture import providers
 
 pytest.register_assert_rewrite("testkit")
 
@@ -14,6 +15,17 @@ def pytest_addoption(parser):
     parser.addoption(
         "--kubernetes", default=KUBERNETES_VERSION, help="the control planes' version, as in 1.31.4"
     )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def repeatable_examples():
+    """Keeps Hypothesis from drawing the literals of whichever modules happen to be imported.
+
+    With them, a seeded test that fails in the whole suite gets other examples when run alone.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(providers, "_get_local_constants", providers.Constants)
+        yield
 
 
 @pytest.fixture(scope="session")

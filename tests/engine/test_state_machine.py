@@ -310,7 +310,9 @@ class Scheduling(RuleBasedStateMachine):
                     # What happens on other nodes is noticed when a victim has gone.
                     alone = merged(pod, {"spec": {"topologySpreadConstraints": None}})
                     alone = merged(alone, {"spec": {"affinity": {"podAffinity": None}}})
-                    left = self.with_rivals(pod).without(self.evictable(pod, nominated))
+                    # Another preemptor's victims are going anyway, whatever their priority.
+                    going = self.evictable(pod, nominated) | self.victims
+                    left = self.with_rivals(pod).without(going)
                     here = {
                         u: p for u, p in left.pods.items() if p["spec"]["nodeName"] == nominated
                     }
