@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from scheduler.model import limits, wire
 from scheduler.model.affinity import NodeAffinity, PodAffinity, SpreadConstraint
 from scheduler.model.annotations import NO_ANNOTATIONS, listed_annotations
+from scheduler.model.device_use import ExtendedRequest, extended_requests
 from scheduler.model.groups import Membership
 from scheduler.model.mounts import NO_MOUNTS, Mounts, placement_volumes
 from scheduler.model.node import HOSTNAME, Node
@@ -40,7 +41,9 @@ GANG_EVICTED = "berth/GangEvicted"
 _LABELS_AN_ITEM = 8
 # Controllers that are at work at the same time take turns on the watch.
 _RECENT_TEMPLATES = 4
-_READ_BY_PLUGINS = attrgetter("node_name", "terminating", "spec", "labels", "annotations")
+_READ_BY_PLUGINS = attrgetter(
+    "node_name", "terminating", "spec", "labels", "annotations", "generated_claims"
+)
 _CONTROLLERS = {
     ("v1", "ReplicationController"),
     ("apps/v1", "ReplicaSet"),
@@ -73,6 +76,8 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
     requests: Requests = Requests()
     host_ports: tuple[HostPort, ...] = ()
     mounts: Mounts = NO_MOUNTS
+    resource_claims: tuple[wire.PodResourceClaim, ...] = ()
+    extended_requests: tuple[ExtendedRequest, ...] = ()
     images: tuple[str, ...] = ()
     tolerations: Tolerations = ()
     node_selector: Selector = EVERYTHING
@@ -114,7 +119,7 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
         """Whether nothing but its requests and a node's labels and taints can keep it off."""
         affinity, hard = self.pod_affinity, [each for each in self.spread if each.hard]
         rules = affinity.required, affinity.forbidden, hard, self.host_ports, self.mounts.claims
-        return not (any(rules) or self.unevaluated)
+        return not (any(rules) or self.resource_claims or self.unevaluated)
 
     def selects(self, node: Node) -> bool:
         """Return whether a node satisfies both `nodeSelector` and required node affinity."""
@@ -135,6 +140,7 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
             limits.HOST_PORTS: len(ports),
             limits.VOLUMES: mounts.count,
             limits.CONTAINERS: len(containers),
+            limits.RESOURCE_CLAIMS: len(spec.resource_claims),
         }
         refusal = (
             next(filter(None, starmap(limits.Limit.refusal, counts.items())), "")
@@ -165,6 +171,8 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
             requests=requests,
             host_ports=ports,
             mounts=mounts,
+            resource_claims=spec.resource_claims[: limits.RESOURCE_CLAIMS.most],
+            extended_requests=() if refusal else tuple(extended_requests(spec)),
             images=tuple(_tagged(c.image) for c in containers[: limits.CONTAINERS.most]),
             tolerations=shared(spec.tolerations),
             node_selector=node_selector,
@@ -212,6 +220,10 @@ class Pod(Record, frozen=True):
     scheduled_condition: wire.PodCondition | None = None
     #: Only those that some plugin lists.
     annotations: Labels = NO_ANNOTATIONS
+    #: `status.resourceClaimStatuses`: the ResourceClaims that were made from its templates.
+    generated_claims: tuple[wire.PodResourceClaim, ...] = ()
+    #: The ResourceClaim that its status names as serving its extended resources.
+    extended_claim: str = ""
 
     @property
     def requests(self) -> Mapping[str, int]:
@@ -291,14 +303,19 @@ def _template(pod: wire.Pod) -> wire.Pod:
     return wire.Pod(
         replace(pod.metadata, name="", uid="", resource_version="", creation_timestamp=None),
         replace(pod.spec, node_name="", volumes=()),
-        replace(pod.status, start_time=None),
+        replace(
+            pod.status,
+            start_time=None,
+            resource_claim_statuses=(),
+            extended_resource_claim_status=None,
+        ),
     )
 
 
 def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.PodStatus) -> Pod:
     created, conditions = metadata.creation_timestamp, status.conditions
     deleted = metadata.deletion_timestamp
-    terminating = deleted is not None
+    terminating, extended = deleted is not None, status.extended_resource_claim_status
     marks = [c for c in conditions if c.reason == PREEMPTION_BY_SCHEDULER] if conditions else ()
     return Pod(
         uid=metadata.uid,
@@ -323,6 +340,8 @@ def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.
         scheduled_condition=(
             None if node_name else next((c for c in conditions if c.type == "PodScheduled"), None)
         ),
+        generated_claims=status.resource_claim_statuses[: limits.RESOURCE_CLAIMS.most],
+        extended_claim=extended.resource_claim_name if extended else "",
     )
 
 

@@ -258,6 +258,14 @@ class Volume(CloudDisks, frozen=True):
     rbd: Rbd | None = None
 
 
+class PodResourceClaim(Wire, frozen=True):
+    """A `core/v1` PodResourceClaim, or a PodResourceClaimStatus, which has no template."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Wire, frozen=True):
     """A `core/v1` PodSpec."""
 
@@ -278,7 +286,7 @@ class PodSpec(Wire, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
     # Gang scheduling in API servers newer than 1.34. Only their presence matters.
     workload_ref: Named | None = None
     scheduling_group: Named | None = None
@@ -311,6 +319,9 @@ class PodStatus(Wire, frozen=True):
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
+    #: Of a PodExtendedResourceClaimStatus, only the claim's name is read.
+    extended_resource_claim_status: PodResourceClaim | None = None
 
 
 class Pod(Object, frozen=True):

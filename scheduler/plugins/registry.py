@@ -8,7 +8,7 @@ from scheduler.model.record import ClusterObject
 from scheduler.plugins.accelerator_packing.plugin import AcceleratorPacking
 from scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
 from scheduler.plugins.default_preemption import DefaultPreemption
-from scheduler.plugins.dynamic_resources import DynamicResources
+from scheduler.plugins.dynamic_resources.plugin import DynamicResources
 from scheduler.plugins.image_locality import ImageLocality
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from scheduler.plugins.kubelet_rejections.plugin import KubeletRejections

@@ -1,0 +1,1 @@
+"""Dynamic Resource Allocation: devices that pods get through ResourceClaims."""

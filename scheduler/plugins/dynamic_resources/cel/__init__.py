@@ -1,0 +1,1 @@
+"""Device selectors, which are CEL expressions with the functions that Kubernetes adds."""
