@@ -10,6 +10,14 @@ from scheduler.sandbox import binaries
 from scheduler.sandbox.client import Client
 from scheduler.sandbox.control_plane import ADMIN
 
+#: An older control plane serves only some of these, or none.
+DEVICE_KINDS = (
+    "ResourceClaimTemplate",
+    "ResourceClaim",
+    "ResourceSlice",
+    "DeviceClass",
+    "DeviceTaintRule",
+)
 # What `wipe` removes: owners before what they own, and namespaces last.
 WIPED_KINDS = (
     "MutatingWebhookConfiguration",
@@ -35,6 +43,7 @@ WIPED_KINDS = (
     "CSIDriver",
     "CSIStorageCapacity",
     "VolumeAttachment",
+    *DEVICE_KINDS,
     "PriorityClass",
     "RuntimeClass",
     "ResourceQuota",
@@ -145,10 +154,16 @@ class Cluster(Client):
     def wipe(self):
         """Remove what Kubernetes did not create itself."""
         # Controllers may replace what goes, until they hear that its owner went too.
-        dirty = WIPED_KINDS
+        dirty = served = [k for k in WIPED_KINDS if k not in DEVICE_KINDS or self.serves(k)]
         while dirty := [kind for kind in dirty if self._wipe_kind(kind)]:
             if "kube-controller-manager" in self.plane.components:
-                dirty = WIPED_KINDS
+                dirty = served
+
+    def serves(self, kind):
+        """Return whether the API server has that kind."""
+        with _unless_gone():
+            return bool(self.path(kind))
+        return False
 
     def _wipe_kind(self, kind):
         listing = self.request("GET", self.path(kind, namespace=None), headers=_METADATA_ONLY)

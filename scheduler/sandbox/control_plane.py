@@ -19,6 +19,14 @@ from scheduler.sandbox.processes import Command, Process, ProcessGroup, free_por
 ADMIN = "admin"
 #: Users who may do nothing until a role is bound to them.
 USERS = ("alice", "bob", "carol")
+#: The parts of Dynamic Resource Allocation that 1.34 has, but leaves off.
+DRA_GATES = (
+    "DRAPartitionableDevices",
+    "DRADeviceTaints",
+    "DRAConsumableCapacity",
+    "DRAExtendedResource",
+    "DRADeviceBindingConditions",
+)
 
 # etcd asks for no credentials, so it listens only on sockets in the private directory. It wants
 # their names in the form host:port, and creates them in its working directory.
@@ -31,6 +39,7 @@ class ControlPlane:
 
     With `controllers`, kube-controller-manager and simulated kubelets run too. Without, nothing
     changes an object but its clients. With `etcd_data`, it starts from a copy of another's objects.
+    From 1.34, `DRA_GATES` are on and DeviceTaintRules are served, unless `dra_gates` is false.
     """
 
     #: A client with every permission.
@@ -44,6 +53,7 @@ class ControlPlane:
         *,
         version: str = binaries.KUBERNETES_VERSION,
         controllers: bool = False,
+        dra_gates: bool = True,
         api_server_flags: Sequence[str] = (),
         controller_manager_flags: Sequence[str] = (),
         etcd_flags: Sequence[str] = (),
@@ -58,6 +68,11 @@ class ControlPlane:
         self._etcd_data = etcd_data
         self._api_server_flags = api_server_flags
         self._controller_manager_flags = controller_manager_flags
+        if dra_gates and tuple(map(int, version.split(".")[:2])) >= (1, 34):
+            gates = f"--feature-gates={','.join(f'{gate}=true' for gate in DRA_GATES)}"
+            taint_rules = "--runtime-config=resource.k8s.io/v1alpha3=true"
+            self._api_server_flags = [gates, taint_rules, *api_server_flags]
+            self._controller_manager_flags = [gates, *controller_manager_flags]
 
     def __enter__(self) -> Self:
         etcd = binaries.etcd()
