@@ -50,6 +50,7 @@ def schedule(
     configuration = parse_configuration({"profiles": [profile]}, registry=Registry(adapter))
     snapshot = read_cluster([Path(file) for file in files], remarks=(remarks := Remarks()))
     read_note(snapshot)
+    configuration = configuration.for_release(snapshot.minor)
     add_objects(snapshot, remarks.others, plugin.watches, "default")
     for problem in undecodable(snapshot, plugin.watches):
         raise UserError(problem)

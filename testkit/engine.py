@@ -6,6 +6,7 @@ from random import Random
 from scheduler.config.load import parse_configuration
 from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import Bind, Evict, EvictGang, PreBind
+from scheduler.model.features import BASELINE
 from testkit.manifests import record
 
 HEADER = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
@@ -19,9 +20,9 @@ def empty_cluster():
 
 
 class Rig:
-    def __init__(self, *manifests, config=None, seed=0):
+    def __init__(self, *manifests, config=None, seed=0, minor=BASELINE):
         self.now = 0.0
-        self.configuration = parse_configuration(config and HEADER | config)
+        self.configuration = parse_configuration(config and HEADER | config).for_release(minor)
         self.engine = Engine(self.configuration, lambda: self.now, Random(seed))
         self.update(*manifests)
 

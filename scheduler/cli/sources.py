@@ -10,6 +10,7 @@ from scheduler.framework.configuration import Configuration
 from scheduler.manifests.custom import Remarks
 from scheduler.manifests.files import read_cluster
 from scheduler.model.annotations import LISTED_ANNOTATIONS
+from scheduler.model.unknown_fields import UNKNOWN_FIELDS
 from scheduler.snapshot.completeness import OUTDATED, describe_unreadable, read_note
 from scheduler.snapshot.installed import find_releases, policy_of
 from scheduler.snapshot.leases import read_leases
@@ -75,7 +76,9 @@ def open_cluster(
         | dict(policy.missing_plugins.get(each.scheduler_name, {}))
         for each in configuration.profiles
     }
-    policy = policy._replace(configuration=configuration.without(lacking), missing_plugins=missing)
+    configuration = configuration.without(lacking).for_release(snapshot.minor)
+    policy = policy._replace(configuration=configuration, missing_plugins=missing)
+    UNKNOWN_FIELDS.follow(configuration.features)
     kubectl = (
         "kubectl",
         *(("--kubeconfig", str(kubeconfig.expanduser())) if kubeconfig else ()),

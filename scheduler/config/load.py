@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from scheduler.config import schema
 from scheduler.config.election import resolve_election
+from scheduler.config.features import resolve_features
 from scheduler.config.profiles import resolve_profile
 from scheduler.config.registry import Registry
 from scheduler.config.strict import decode
@@ -109,6 +110,7 @@ def parse_configuration(
         pod_initial_backoff=float(initial),
         pod_max_backoff=float(longest),
         hints=written.hints,
+        features=resolve_features(written, path),
         notices=tuple(path.notices),
     )
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from scheduler.model.args import Count, Duration, Int32, Positive, UpTo100
 from scheduler.model.wire import Wire
@@ -100,3 +100,5 @@ class Configuration(Wire, frozen=True):
     extenders: tuple[Any, ...] = ()
     #: Berth's own.
     hints: Literal["full", "redacted", "off"] = "redacted"
+    feature_gates: dict[str, bool] = field(default_factory=dict)
+    accepted_pod_fields: tuple[str, ...] = ()

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from msgspec.structs import replace
 
 from scheduler.framework.plugin import Plugin, Profile
+from scheduler.model.features import Features
 from scheduler.model.kind import Kind
 from scheduler.model.kinds import CORE_KINDS
 from scheduler.model.record import Record
@@ -42,6 +43,8 @@ class Configuration(Record, frozen=True):
     pod_max_backoff: float = 10.0
     #: How much the hint in a failure's message may tell.
     hints: Literal["full", "redacted", "off"] = "redacted"
+    #: The release whose rules a new cluster starts with, and the settings that override it.
+    features: Features = Features()
     #: Settings that were accepted but do not do what they seem to, a sentence each, for the log.
     notices: tuple[str, ...] = ()
 
@@ -73,10 +76,16 @@ class Configuration(Record, frozen=True):
         )
         return replace(self, profiles=tuple(profiles))
 
+    def for_release(self, minor: int) -> Self:
+        """Return the configuration for an API server of that minor version."""
+        return replace(self, features=replace(self.features, minor=minor))
+
     def new_cluster(self, clock: Callable[[], float] = lambda: 0.0) -> Cluster:
         """Return an empty cluster that has the plugins' tables."""
         tables = (table for plugin in self.plugins for table in plugin.tables)
-        return Cluster(clock, tables, self.third_party_kinds)
+        cluster = Cluster(clock, tables, self.third_party_kinds)
+        cluster.set_features(self.features)
+        return cluster
 
 
 def kinds_for(plugins: Iterable[type[Plugin]]) -> list[Kind[Any]]:

@@ -15,6 +15,7 @@ from scheduler.model import limits, wire
 from scheduler.model.affinity import NodeAffinity, PodAffinity, SpreadConstraint
 from scheduler.model.annotations import NO_ANNOTATIONS, listed_annotations
 from scheduler.model.device_use import ExtendedRequest, extended_requests
+from scheduler.model.features import Features
 from scheduler.model.groups import Membership
 from scheduler.model.mounts import NO_MOUNTS, Mounts, placement_volumes
 from scheduler.model.node import HOSTNAME, Node
@@ -31,6 +32,7 @@ from scheduler.model.resources import PODS, Requests
 from scheduler.model.rule_counts import RuleCounts
 from scheduler.model.selectors import EVERYTHING, Selector
 from scheduler.model.taints import Tolerations
+from scheduler.model.unknown_fields import UNKNOWN_FIELDS
 
 ANY_ADDRESS = "0.0.0.0"
 PREEMPTION_BY_SCHEDULER = "PreemptionByScheduler"
@@ -240,6 +242,11 @@ class Pod(Record, frozen=True):
         """Its UID: a pod that is created anew under the same name is another pod."""
         return self.uid
 
+    def counted_by(self, features: Features) -> "Pod":
+        """Return the pod with the requests that a cluster's release counts for it."""
+        requests = self.spec.requests.counted_by(features)
+        return replace(self, spec=_SPECS.share(replace(self.spec, requests=requests)))
+
     def same_for_scheduling(self, other: "Pod") -> bool:
         """Return whether no filter or score can tell the two records apart."""
         return _READ_BY_PLUGINS(self) == _READ_BY_PLUGINS(other)
@@ -289,6 +296,8 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
         if spec.group and spec.group.foreign and pod.spec.node_name:
             # Another scheduler's mark only keeps Berth from placing a pod.
             spec = _SPECS.share(replace(spec, group=None))
+        if UNKNOWN_FIELDS.sought and not pod.spec.node_name and (new := UNKNOWN_FIELDS.of(data)):
+            spec = _SPECS.share(replace(spec, unevaluated=(*spec.unevaluated, *new)))
     except ValueError as error:
         outline = _OUTLINE.decode(data)
         why = f"this spec ({error})"

@@ -4,7 +4,10 @@ from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
+from msgspec.structs import replace
+
 from scheduler.model import limits, wire
+from scheduler.model.features import Features
 from scheduler.model.quantity import parse_milli
 from scheduler.model.record import HashedRecord, derived, shared
 
@@ -20,6 +23,9 @@ _Milli = dict[str, int]
 # Scoring pretends that a container which names no cpu or memory asks for this much, or every
 # such pod would land on one node.
 _STAND_INS: _Milli = {CPU: parse_milli("100m"), MEMORY: parse_milli("200Mi")}
+#: The minor version from which a resize holds the largest of three totals, and no longer the total
+#: of each container's largest.
+_BY_TOTALS = 37
 
 
 def is_extended(name: str) -> bool:
@@ -60,6 +66,14 @@ class Requests(HashedRecord, frozen=True):
     #: Past the limit on resources, all but cpu, memory and ephemeral storage, sorted. Look them up
     #: with `of_resource`: there may be tens of thousands.
     overflow: Amounts = ()
+    #: What Kubernetes counts until 1.36 and from 1.37, if those differ, as they may in a resize.
+    by_release: "tuple[Requests, ...]" = ()
+
+    def counted_by(self, features: Features) -> "Requests":
+        """Return the requests by the arithmetic of a cluster's release."""
+        if not self.by_release:
+            return self
+        return replace(self.by_release[features.minor >= _BY_TOTALS], by_release=self.by_release)
 
     def of_resource(self, name: str) -> int:
         """Return how much of a resource the pod requests."""

@@ -90,7 +90,7 @@ class Metrics:
             ["reason"],
         )
         self.untested_server = gauge(
-            "berth_api_server_untested", "1 if the API server is newer than any that was tested."
+            "berth_api_server_untested", "1 if the API server is newer than any that Berth knows."
         )
         gauge("berth_build_info", "Always 1.", ["version"]).labels(__version__).set(1)
 

@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-NEWEST_TESTED_SERVER = (1, 34)
 #: Seconds between kopf's attempts at anything.
 _RETRY = 3.0
 
@@ -155,6 +154,7 @@ class _Operator:
             self._fail(error)
             await asyncio.Future()
         self._log_start(version)
+        scheduler.follow_release(version[1])
         jobs = [scheduler.run(), self.leadership.run(), memory.keep_trimming()]
         if self.webhook:
             jobs.append(self.webhook.defaults.run())
@@ -175,14 +175,6 @@ class _Operator:
         logger.info("Berth %s, with Kubernetes %d.%d at %s", __version__, *version, server)
         for notice in self.scheduler.configuration.notices:
             logger.warning("%s", notice)
-        if version > NEWEST_TESTED_SERVER:
-            self.metrics.untested_server.set(1)
-            logger.warning(
-                "Kubernetes %d.%d is newer than the newest tested, %d.%d, and may have placement "
-                "rules that Berth does not know",
-                *version,
-                *NEWEST_TESTED_SERVER,
-            )
 
     async def _clean_up(self, /, **_: Any) -> None:
         if not (self._stop.is_set() and self._tasks):

@@ -24,12 +24,14 @@ from scheduler.kube.client.access import WRITE_RULES, PolicyRule, eviction_rule,
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.watch.reflector import Reflector
 from scheduler.kube.writes.writer import Writer
+from scheduler.model.features import NEWEST_KNOWN
 from scheduler.model.kind import CustomObject, Kind
 from scheduler.model.kinds import JOB, NODE, POD, POD_GROUP
 from scheduler.model.pod import Pod
 from scheduler.model.record import ClusterObject, key_of
 from scheduler.model.resources import Amounts
 from scheduler.model.text import printable
+from scheduler.model.unknown_fields import UNKNOWN_FIELDS
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.service import clock
 from scheduler.service.bindings import Bindings
@@ -38,6 +40,7 @@ from scheduler.service.gang_reports import GangReporter
 from scheduler.service.gang_watch import GangWatch
 from scheduler.service.hint_queue import HintQueue
 from scheduler.service.metrics import Metrics
+from scheduler.service.server_version import ServerVersion
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +52,7 @@ _RECHECK = 0.25
 OPTIONAL_TIMEOUT = 5.0
 #: Seconds between looks for marks that an eviction has left behind.
 SWEEP_PERIOD = 1.0
+_RESTORED = "etcd has been restored"
 
 
 class Scheduler:
@@ -71,6 +75,8 @@ class Scheduler:
         self._wake = asyncio.Event()
         self._held_back: frozenset[str] = frozenset()
         self._plugin_kinds = configuration.third_party_kinds
+        self._version = ServerVersion(client, self._version_read, self._wake.set)
+        self._why_outdated = _RESTORED
 
         keys = self.engine.cluster.groups.keys
         self._gang_watch = GangWatch(client, self._updated, self._deleted, keys)
@@ -116,7 +122,7 @@ class Scheduler:
         An optional kind holds up only the pods that need it, so it counts only at the start.
         """
         if self.outdated:
-            return ["etcd has been restored, and the cluster is not listed anew yet"]
+            return [f"{self._why_outdated}, and the cluster is not listed anew yet"]
         return [
             f"the watch of {kind.title} has been silent for {reflector.staleness:.0f} s"
             if reflector.synced.is_set()
@@ -188,6 +194,36 @@ class Scheduler:
         """Drop all decisions and list everything anew, since etcd has been restored."""
         if not self.outdated:
             logger.warning("etcd has gone back to an earlier state; listing everything anew")
+        self._list_anew(_RESTORED)
+
+    def follow_release(self, minor: int) -> None:
+        """Decide by the rules of that minor version of Kubernetes from now on."""
+        features = self.configuration.for_release(minor).features
+        self.engine.interrupt()
+        for pod in self.engine.cluster.set_features(features):
+            self.engine.update(pod)
+        UNKNOWN_FIELDS.follow(features)
+        self._metrics.untested_server.set(features.newer_than_known)
+        if features.newer_than_known:
+            logger.warning(
+                "Kubernetes 1.%d is newer than the newest whose rules Berth knows, 1.%d. "
+                "A pod with a field that Berth does not know stays Pending",
+                minor,
+                NEWEST_KNOWN,
+            )
+
+    def _version_read(self, minor: int) -> None:
+        before = self.engine.cluster.features
+        if minor == before.minor:
+            return
+        logger.info("The API server has gone from Kubernetes 1.%d to 1.%d", before.minor, minor)
+        self.follow_release(minor)
+        if self.engine.cluster.features.newer_than_known != before.newer_than_known:
+            # Whether a pod has unknown fields shows only as it is decoded.
+            self._list_anew("the API server's version has changed")
+
+    def _list_anew(self, why: str) -> None:
+        self._why_outdated = why
         self.stand_by()
         self.newest_write = 0
         for reflector in self.reflectors.values():
@@ -197,6 +233,7 @@ class Scheduler:
     async def run(self) -> None:
         """Watch the cluster, and schedule while `leading`, until cancelled."""
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._version.run())
             for reflector in self.reflectors.values():
                 tasks.create_task(reflector.run())
             for kind, reflector in self.reflectors.items():
@@ -283,7 +320,8 @@ class Scheduler:
 
     def _may_decide(self) -> bool:
         # Blind to nodes or pods, Berth could break any rule. Waiting breaks none.
-        return self.leading and self.reflectors[NODE].current and self.reflectors[POD].current
+        watched = self.reflectors[NODE].current and self.reflectors[POD].current
+        return self.leading and watched and self._version.current
 
     def _updated(self, record: ClusterObject) -> None:
         self.engine.update(record)

@@ -1,5 +1,6 @@
 """What a snapshot lacks: how that may change an answer, and how a snapshot's file records it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -8,6 +9,7 @@ import msgspec
 from scheduler.framework.plugin import Plugin
 from scheduler.framework.third_party import ThirdParty
 from scheduler.model.errors import UserError
+from scheduler.model.features import BASELINE
 from scheduler.snapshot.kinds import LISTED, WORKLOADS
 from scheduler.snapshot.objects import Manifest, Ref, Snapshot
 from scheduler.snapshot.values import is_unpruned
@@ -15,6 +17,9 @@ from scheduler.snapshot.values import is_unpruned
 #: A `List` has no place for notes, so a snapshot holds one made-up object.
 _NOTE = Ref("Lease", "kube-system", "berth-snapshot")
 _UNREADABLE, _FORMAT, _PLUGINS = "berth/unreadable", "berth/snapshot-format", "berth/plugins"
+_VERSION = "berth/kubernetes-version"
+#: Its key among a snapshot's unreadable kinds, if the API server did not tell its version.
+VERSION = "/version"
 OUTDATED = (
     "Berth 0.1.0 took this snapshot, so it lacks quotas, Jobs' limits on failures, and what shows "
     "that Helm or Argo CD manages an object. No command is printed. Take it again."
@@ -48,15 +53,18 @@ def describe_unreadable(unreadable: Mapping[str, str]) -> list[str]:
     for kind in (kind for kind in unreadable if kind in LISTED):  # The rest are plugins'.
         consequence = _CONSEQUENCES.get(kind, "the answer may be wrong")
         groups[consequence, unreadable[kind]].append(LISTED[kind].plural)
-    return [
+    warnings = [
         f"{consequence}: could not list {', '.join(plurals)} ({reason})"
         for (consequence, reason), plurals in groups.items()
     ]
+    if reason := unreadable.get(VERSION):
+        warnings.append(f"the rules of 1.{BASELINE} apply: could not read the version ({reason})")
+    return warnings
 
 
 def make_note(snapshot: Snapshot, plugins: Iterable[type[Plugin]] = ()) -> Manifest:
-    """Return the made-up object that says what a snapshot lacks, and which plugins it serves."""
-    annotations = {_FORMAT: "0.1" if snapshot.outdated else "0.2"}
+    """Return the made-up object that has a snapshot's version, what it lacks, and its plugins."""
+    annotations = {_FORMAT: "0.1" if snapshot.outdated else "0.2", _VERSION: f"1.{snapshot.minor}"}
     if names := sorted(plugin.name for plugin in plugins if issubclass(plugin, ThirdParty)):
         annotations[_PLUGINS] = " ".join(names)
     if snapshot.unreadable:
@@ -74,6 +82,10 @@ def read_note(snapshot: Snapshot) -> None:
     snapshot.outdated = annotations.get(_FORMAT, "0.1") == "0.1" and _is_pruned(snapshot)
     if note or snapshot.outdated:
         snapshot.pruned_for = frozenset(str(annotations.get(_PLUGINS, "")).split())
+    if _VERSION in annotations:
+        if not (version := re.fullmatch(r"1\.([0-9]{1,4})", str(annotations[_VERSION]))):
+            raise UserError(f'{note}: the annotation {_VERSION} must be a version such as "1.36"')
+        snapshot.minor = int(version[1])
     text = annotations.get(_UNREADABLE, "{}")
     try:
         snapshot.unreadable |= msgspec.json.decode(str(text), type=dict[str, str])

@@ -11,11 +11,14 @@ import msgspec
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.client.credentials import Credentials
 from scheduler.kube.client.errors import ApiError, NotSentError
+from scheduler.kube.client.version import read_version
 from scheduler.kube.watch.pages import Meta, Page, Pager
 from scheduler.kube.watch.reflector import UNAVAILABLE
 from scheduler.model import wire
 from scheduler.model.errors import UserError
+from scheduler.model.features import BASELINE
 from scheduler.model.kind import Kind
+from scheduler.snapshot.completeness import VERSION
 from scheduler.snapshot.kinds import (
     FINISHED_MEMBERS,
     LISTED,
@@ -85,6 +88,7 @@ class _Lister:
             # One request finds a wrong server or an expired token as well as twenty do.
             first, *rest = (kinds := with_plugins(self._watched)).values()
             lists = [await self._read(first), *await asyncio.gather(*map(self._read, rest))]
+            minor = await self._read_minor()
             # Last, so that a member which finishes meanwhile is in at least one list.
             finished = [
                 manifest
@@ -96,10 +100,20 @@ class _Lister:
             waiting.cancel()
         unreadable = {kind: self._unreadable[kind] for kind in kinds if kind in self._unreadable}
         snapshot = Snapshot((manifest for found in lists for manifest in found), unreadable)
+        snapshot.minor = minor
+        if VERSION in self._unreadable:
+            snapshot.unreadable[VERSION] = self._unreadable[VERSION]
         for manifest in finished:
             snapshot.remove(manifest.ref)
             snapshot.finished_members[manifest.ref] = manifest
         return snapshot
+
+    async def _read_minor(self) -> int:
+        try:
+            return (await read_version(self._client))[1]
+        except (ApiError, ValueError) as error:
+            self._unreadable[VERSION] = str(error)
+            return BASELINE
 
     async def _show_progress(self) -> None:
         """Report progress on a timer, so that a server that hangs is no blank screen."""

@@ -7,6 +7,7 @@ import msgspec
 
 from scheduler.model import wire
 from scheduler.model.errors import UserError
+from scheduler.model.features import BASELINE
 from scheduler.model.record import Record
 from scheduler.model.suggest import did_you_mean
 
@@ -98,6 +99,8 @@ class Snapshot:
     ) -> None:
         #: The kinds that could not be listed, each with the reason.
         self.unreadable = dict(unreadable or {})
+        #: The minor version of Kubernetes that the cluster's API server emulates.
+        self.minor = BASELINE
         #: Finished pods with a gang's label. They are kept apart, since no other pod has finished.
         self.finished_members: dict[Ref, Manifest] = {}
         #: The objects that a person wrote, which unlike a snapshot's have all their fields.

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from scheduler.model.budgets import Budget
 from scheduler.model.errors import PluginError
+from scheduler.model.features import Features
 from scheduler.model.groups import FinishedMember, Job, PodGroup
 from scheduler.model.kind import CustomObject, Kind
 from scheduler.model.node import Node
@@ -55,6 +56,8 @@ class Cluster:
         watched: Iterable[Kind[object]] = (),
     ) -> None:
         self.clock = clock
+        #: The release of Kubernetes whose rules apply.
+        self.features = Features()
         self.nodes = NodeTable()
         self.resources = ResourceTable()
         self.images = ImageTable()
@@ -122,6 +125,11 @@ class Cluster:
     def delete(self, record: ClusterObject) -> Change | None:
         """Delete an object. Return None if that changes nothing for scheduling."""
         return self._set(record, exists=False)
+
+    def set_features(self, features: Features) -> list[Pod]:
+        """Follow another release. Return the placed pods to update, whose requests depend on it."""
+        self.features = features
+        return [pod for pod in self.pods if pod.spec.requests.by_release]
 
     def set_pending(self, uid: str, pod: Pod | None) -> None:
         """Tell the plugins' tables that a pod waits for a node, or with None no longer does."""
@@ -220,6 +228,8 @@ class Cluster:
 
     def _set_pod(self, uid: str, new: Pod | None) -> PodChange | None:
         old = self.pods.get(uid)
+        if new and new.spec.requests.by_release:
+            new = new.counted_by(self.features)
         if old and new and old.same_for_scheduling(new):
             self.pods.refresh(new)
             return None

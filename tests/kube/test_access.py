@@ -30,10 +30,13 @@ async def test_the_servers_version_is_returned(cluster):
     assert await check(cluster.kubeconfig) == (int(major), int(minor))
 
 
-async def test_a_managed_clusters_plus_sign_is_ignored(proxy):
-    proxy.rewrite(
-        lambda body: json.dumps(json.loads(body) | {"minor": "35+"}).encode(), path="/ver"
-    )
+@pytest.mark.parametrize(
+    "version",
+    [{"minor": "35+"}, {"minor": "36", "emulationMajor": "1", "emulationMinor": "35"}],
+    ids=["a managed cluster's plus sign is ignored", "the emulated version comes first"],
+)
+async def test_the_version_is_the_one_whose_rules_apply(proxy, version):
+    proxy.rewrite(lambda _: json.dumps({"major": "1"} | version).encode(), path="/ver")
     assert await check(proxy.kubeconfig) == (1, 35)
 
 

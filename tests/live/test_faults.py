@@ -138,7 +138,7 @@ def test_a_stop_while_waiting_for_the_api_server_is_clean(cluster, proxy):
 
 
 def test_a_newer_api_server_sets_a_metric_and_warns(cluster, proxy):
-    proxy.rewrite(lambda body: body.replace(b'"minor": "', b'"minor": "9'), "GET", "^/version")
+    proxy.rewrite(lambda body: body.replace(b'inor": "', b'inor": "9'), "GET", "^/version")
     berth = Berth(cluster, kubeconfig=proxy.kubeconfig).ready()
     assert berth.metric("berth_api_server_untested") == 1
-    assert "is newer than the newest tested" in berth.log
+    assert "is newer than the newest whose rules Berth knows" in berth.log

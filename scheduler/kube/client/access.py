@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -12,6 +11,7 @@ import msgspec
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.client.errors import ApiError, RejectedError, TlsError
 from scheduler.kube.client.pacing import Backoff
+from scheduler.kube.client.version import read_version
 from scheduler.model.errors import UserError
 from scheduler.model.kind import Kind
 from scheduler.model.text import printable
@@ -82,7 +82,7 @@ class _AccessReview(msgspec.Struct):
 
 
 async def check_access(client: ApiClient, rules: Sequence[PolicyRule]) -> tuple[int, int]:
-    """Wait for the API server, and return its major and minor version.
+    """Wait for the API server, and return the major and minor version that it emulates.
 
     Raises UserError for what waiting will not mend.
     """
@@ -91,7 +91,7 @@ async def check_access(client: ApiClient, rules: Sequence[PolicyRule]) -> tuple[
     while True:
         try:
             await _check_ready(client)
-            version = await _read_version(client)
+            version = await read_version(client)
             await _check_permissions(client, rules)
             return version
         except TlsError as error:
@@ -126,12 +126,6 @@ async def _check_ready(client: ApiClient) -> None:
                 ) from None
             raise
         await asyncio.sleep(1)
-
-
-async def _read_version(client: ApiClient) -> tuple[int, int]:
-    version = msgspec.json.decode(await client.get("/version"), type=dict[str, object])
-    # Managed clusters say "34+".
-    return int(str(version.get("major"))), int(re.sub(r"\D.*", "", str(version.get("minor"))))
 
 
 async def _check_permissions(client: ApiClient, rules: Sequence[PolicyRule]) -> None:

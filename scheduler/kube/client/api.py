@@ -9,7 +9,6 @@ import copy
 import platform
 import ssl
 import sys
-from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from functools import partial
 from http import HTTPStatus
@@ -86,6 +85,8 @@ class ApiClient:
         compressed: bool = False,
     ) -> None:
         self.credentials = credentials
+        #: Called with a watch's path when it needs a new connection, as after a server's restart.
+        self.on_watch_connection: Callable[[str], None] = lambda _: None
         # Compressing a list costs both sides more than sending it across a cluster.
         self._encoding = "gzip" if compressed else "identity"
         self._may_write = may_write or (lambda: True)
@@ -101,9 +102,7 @@ class ApiClient:
     async def __aenter__(self) -> Self:
         self._session = self._new_session()
         #: By path and label selector. See `stream`.
-        self._watch_sessions: defaultdict[tuple[str, str], aiohttp.ClientSession] = defaultdict(
-            self._new_session
-        )
+        self._watch_sessions: dict[tuple[str, str], aiohttp.ClientSession] = {}
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -111,14 +110,25 @@ class ApiClient:
         for session in (self._session, *self._watch_sessions.values()):
             await session.close()
 
-    def _new_session(self) -> aiohttp.ClientSession:
+    def _new_session(self, *traces: aiohttp.TraceConfig) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             # Callers bound their own concurrency. A limit here would make a watch wait for writes.
             connector=aiohttp.TCPConnector(limit=0),
             headers={"User-Agent": USER_AGENT, "Accept-Encoding": self._encoding},
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=self.credentials.proxy,
+            trace_configs=list(traces),
         )
+
+    def _watch_session(self, path: str, labels: str) -> aiohttp.ClientSession:
+        async def connected(*_: object) -> None:
+            self.on_watch_connection(path)
+
+        if (path, labels) not in self._watch_sessions:
+            trace = aiohttp.TraceConfig()
+            trace.on_connection_create_end.append(connected)
+            self._watch_sessions[path, labels] = self._new_session(trace)
+        return self._watch_sessions[path, labels]
 
     def unrestricted(self) -> Self:
         """Return a client on the same connections, with no `may_write` and no rate limit."""
@@ -179,7 +189,7 @@ class ApiClient:
         limits = aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT, sock_read=silence)
         try:
             url = self._url(path, query)
-            session = self._watch_sessions[path, query.get("labelSelector", "")]
+            session = self._watch_session(path, query.get("labelSelector", ""))
             async with await self._open(session, "GET", url, None, limits, accept) as response:
                 yield []
                 async for lines in whole_lines(response.content):
