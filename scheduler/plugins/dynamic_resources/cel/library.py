@@ -1,0 +1,117 @@
+"""The one place that calls `cel-expr-python`, which is imported on first use."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+from scheduler.plugins.dynamic_resources.cel import functions, tree
+from scheduler.plugins.dynamic_resources.cel.errors import (
+    NO_OVERLOAD,
+    TOO_COSTLY,
+    TOO_DEEP,
+    CelError,
+)
+from scheduler.plugins.dynamic_resources.cel.patterns import Patterns
+
+#: The API server's limit, in bytes.
+LONGEST_EXPRESSION = 10 * 1024
+_MISSING_KEY = re.compile(r'Key not found in map : "?([\w./-]{1,100})"?$', re.A)
+_OURS = re.compile(r"CelError: ([^\n\[]*)")
+# The library's messages may quote values, so only these are passed on.
+_MESSAGES = {
+    "No matching overloads": NO_OVERLOAD,
+    "Key not found": "no such key",
+    "divide by zero": "division by zero",
+    "modulus by zero": "modulus by zero",
+    "overflow": "integer overflow",
+    "index": "index out of range",
+    "optional.none": "optional.none() dereference",
+    "convert": "type conversion error",
+}
+_PATTERNS = Patterns()
+
+
+class RanAwayError(CelError):
+    """An evaluation was stopped because it had used up its budget."""
+
+
+def parse(expression: str) -> tree.Node:
+    """Return the expression's tree, with macros expanded, or raise `CelError`.
+
+    Types are not checked. The library's checker refuses some of what Kubernetes admits, such as
+    `1 < 2.0`, and can take time that is exponential in the expression's length.
+    """
+    if len(expression.encode(errors="replace")) > LONGEST_EXPRESSION:
+        raise CelError(f"the expression is longer than {LONGEST_EXPRESSION} bytes")
+    try:
+        parsed = _environment().compile(expression, disable_check=True)
+    except (RuntimeError, TypeError, UnicodeError) as error:
+        if "recursion" in str(error).partition("\n")[0].lower():
+            raise CelError(TOO_DEEP) from None
+        place = re.search(r"<input>:(\d+):(\d+)", str(error))
+        where = f" at line {place[1]}, column {place[2]}" if place else ""
+        raise CelError(f"syntax error{where}") from None
+    return tree.decode(parsed.serialize())
+
+
+class Program:
+    """A tree that the library is ready to evaluate."""
+
+    def __init__(self, root: tree.Node, expression: str) -> None:
+        self._expression = expression
+        try:
+            self._program = _environment().deserialize(tree.encode(root))
+        except RuntimeError:
+            raise CelError(TOO_DEEP) from None
+
+    def run(self, variables: Mapping[str, object]) -> bool:
+        """Return the result, or raise `CelError` if that is not true or false."""
+        _PATTERNS.reset()
+        try:
+            result = self._program.eval(data=variables)
+            kind = result.type().name()
+            value = result.value() if kind in ("BOOL", "ERROR") else None
+        except (RuntimeError, UnicodeError) as error:
+            if "budget" in str(error):
+                raise RanAwayError(TOO_COSTLY) from None
+            kind, value = "ERROR", str(error)
+        if _PATTERNS.ran_away:
+            raise RanAwayError("the regular expressions could take too long to match")
+        if kind == "ERROR":
+            raise CelError(self._reworded(str(value)))
+        if not isinstance(value, bool):
+            raise CelError("the result is not a bool")
+        return value
+
+    def _reworded(self, message: str) -> str:
+        if (key := _MISSING_KEY.search(message)) and key[1] in self._expression:
+            return f"no such key: {key[1]}"
+        if ours := _OURS.match(message.partition(": ")[2]):
+            return ours[1].strip()
+        known = (text for mark, text in _MESSAGES.items() if mark in message)
+        return next(known, "a function or operator refused its arguments")
+
+
+@cache
+def _environment() -> Any:
+    from cel_expr_python import cel
+    from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strings
+
+    def overload(name: str, types: str, code: Callable[..., Any]) -> cel.Overload:
+        parameters = [getattr(cel.Type, each.upper()) for each in types.split()]
+        return cel.Overload(f"{name} {types}", cel.Type.DYN, parameters, name[0] == ".", code)
+
+    by_name: dict[str, list[cel.Overload]] = {}
+    for name, types, code in functions.overloads(_PATTERNS):
+        by_name.setdefault(name.lstrip("."), []).append(overload(name, types, code))
+    return cel.NewEnv(
+        variables={"device": cel.Type.Map(cel.Type.STRING, cel.Type.DYN)},
+        extensions=[
+            ext_bindings.ExtBindings(),
+            ext_lists.ExtLists(),
+            ext_optional.ExtOptional(),
+            ext_strings.ExtStrings(2),
+        ],
+        functions=[cel.FunctionDecl(name, overloads) for name, overloads in by_name.items()],
+    )
