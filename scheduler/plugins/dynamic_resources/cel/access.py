@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from scheduler.plugins.dynamic_resources.cel.errors import CelError
-from scheduler.plugins.dynamic_resources.cel.reads import Read
+from scheduler.plugins.dynamic_resources.cel.reads import MOST_ENTRIES, Read
 from scheduler.plugins.dynamic_resources.cel.tree import Node, string
 
 _TYPE_NAMES = {"bool", "double", "int", "list", "map", "null_type", "string", "type", "uint"}
@@ -32,6 +32,9 @@ def follow_device(root: Node) -> tuple[Node, tuple[Read, ...]]:
     follower = _Follower()
     root = follower.value(root, {"device": _Place(_DEVICE)})
     reads = follower.reads
+    if len(reads) > 2 * MOST_ENTRIES:
+        # Each read is made for each device, which cannot have this many entries.
+        reads = {Read(read.section, "") for read in reads}
     return root, tuple(sorted(r for r in reads if not r.name or Read(r.section, "") not in reads))
 
 

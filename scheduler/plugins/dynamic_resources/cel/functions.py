@@ -1,16 +1,30 @@
-"""The functions that Kubernetes adds to CEL, as far as they are written in Python."""
+"""The functions that Kubernetes adds to CEL, as far as they are written in Python.
 
+None takes a list or map: the library crashes on one with an item that it cannot convert.
+"""
+
+import re
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from functools import partial
 from typing import Any
 
 from scheduler.plugins.dynamic_resources.cel import values
-from scheduler.plugins.dynamic_resources.cel.errors import NO_OVERLOAD, CelError
-from scheduler.plugins.dynamic_resources.cel.patterns import Patterns
+from scheduler.plugins.dynamic_resources.cel.budget import Budget
+from scheduler.plugins.dynamic_resources.cel.errors import CelError
+from scheduler.plugins.dynamic_resources.cel.patterns import find_all
 from scheduler.plugins.dynamic_resources.cel.values import NANO, compare, nanos, quantity
 
+#: For each conversion, strings that Go and the library read alike, if they read them at all.
+STRICT_FORMS = {
+    "int": r"[+-]?\d+",
+    "uint": r"\d+",
+    "double": r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d\d?)?",
+    "duration": r"[+-]?(0|(\d{1,5}(\.\d{1,3})?(h|m|s|ms|us)|\d{1,9}ns){1,3})",
+    "timestamp": r"\d{4}-\d\d-\d\dT\d\d:\d\d:[0-5]\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)",
+}
 
-def overloads(patterns: Patterns) -> Iterator[tuple[str, str, Callable[..., Any]]]:
+
+def overloads(budget: Budget) -> Iterator[tuple[str, str, Callable[..., Any]]]:
     """Yield each overload's name, parameter types and code. A leading dot marks a method."""
     yield "quantity", "string", lambda text: _valid(values.parse_quantity(text), "quantity")
     yield "isQuantity", "string", lambda text: values.parse_quantity(text) is not None
@@ -34,19 +48,19 @@ def overloads(patterns: Patterns) -> Iterator[tuple[str, str, Callable[..., Any]
     yield ".isGreaterThan", "bytes bytes", lambda left, right: compare(left, right) > 0
     yield ".isLessThan", "bytes bytes", lambda left, right: compare(left, right) < 0
     yield "berth_type", "bytes", values.type_name
+    yield "berth_strict", "string string", _strict
 
-    yield "berth_matches", "string string", patterns.matches
-    yield ".find", "string string", patterns.find
-    yield ".findAll", "string string", patterns.find_all
-    yield ".findAll", "string string int", patterns.find_all
+    find = partial(find_all, budget)
+    yield "berth_matches", "string string", lambda text, pattern: bool(find(text, pattern, 1))
+    yield ".find", "string string", lambda text, pattern: "".join(find(text, pattern, 1))
+    yield ".findAll", "string string", find
+    yield ".findAll", "string string int", find
 
-    yield ".sum", "list", _sum
-    yield ".min", "list", lambda items: _extreme(min, items)
-    yield ".max", "list", lambda items: _extreme(max, items)
-    yield ".isSorted", "list", lambda items: all(a <= b for a, b in pairwise(_ordered(items)))
-    for item in ("int", "bool", "double", "string", "bytes"):
-        yield "berth_indexOf", f"list {item}", lambda *args: min(_places(*args), default=-1)
-        yield "berth_lastIndexOf", f"list {item}", lambda *args: max(_places(*args), default=-1)
+
+def _strict(conversion: str, text: str) -> str:
+    if len(text) > values.LONGEST_TEXT or not re.fullmatch(STRICT_FORMS[conversion], text, re.A):
+        raise CelError("type conversion error")
+    return text
 
 
 def _valid(value: bytes | None, what: str) -> bytes:
@@ -57,43 +71,10 @@ def _valid(value: bytes | None, what: str) -> bytes:
 
 def _is_integer(value: bytes) -> bool:
     whole, rest = divmod(nanos(value), NANO)
-    return not rest and _fits(whole)
+    return not rest and -values.LARGEST_INT - 1 <= whole <= values.LARGEST_INT
 
 
 def _as_integer(value: bytes) -> int:
     if not _is_integer(value):
         raise CelError("cannot convert value to integer")
     return nanos(value) // NANO
-
-
-def _fits(number: int) -> bool:
-    return -values.LARGEST_INT - 1 <= number <= values.LARGEST_INT
-
-
-def _ordered(items: list[Any], types: tuple[type, ...] = (int, float, str, bool)) -> list[Any]:
-    """Return the items if they are all of one of these types, and none is NaN."""
-    if any(type(i) not in types or type(i) is not type(items[0]) or i != i for i in items):
-        raise CelError(NO_OVERLOAD)
-    return items
-
-
-def _sum(items: list[Any]) -> Any:
-    total = 0
-    for item in _ordered(items, (int, float)):
-        total += item
-        if isinstance(total, int) and not _fits(total):
-            raise CelError("integer overflow")
-    return total
-
-
-def _extreme(choose: Callable[[list[Any]], Any], items: list[Any]) -> Any:
-    if not items:
-        raise CelError(f"{choose.__name__} called on empty list")
-    return choose(_ordered(items))
-
-
-def _places(items: list[Any], wanted: object) -> list[int]:
-    is_bool = isinstance(wanted, bool)
-    return [
-        i for i, item in enumerate(items) if item == wanted and isinstance(item, bool) == is_bool
-    ]

@@ -2,22 +2,23 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from scheduler.plugins.dynamic_resources.cel import functions, tree
+from scheduler.plugins.dynamic_resources.cel.budget import Budget
 from scheduler.plugins.dynamic_resources.cel.errors import (
     NO_OVERLOAD,
     TOO_COSTLY,
     TOO_DEEP,
     CelError,
+    RanAwayError,
 )
-from scheduler.plugins.dynamic_resources.cel.patterns import Patterns
 
 #: The API server's limit, in bytes.
 LONGEST_EXPRESSION = 10 * 1024
 _MISSING_KEY = re.compile(r'Key not found in map : "?([\w./-]{1,100})"?$', re.A)
-_OURS = re.compile(r"CelError: ([^\n\[]*)")
+_OURS = "Berth: "
 # The library's messages may quote values, so only these are passed on.
 _MESSAGES = {
     "No matching overloads": NO_OVERLOAD,
@@ -25,15 +26,11 @@ _MESSAGES = {
     "divide by zero": "division by zero",
     "modulus by zero": "modulus by zero",
     "overflow": "integer overflow",
-    "index": "index out of range",
+    "Index error": "index out of range",
     "optional.none": "optional.none() dereference",
     "convert": "type conversion error",
 }
-_PATTERNS = Patterns()
-
-
-class RanAwayError(CelError):
-    """An evaluation was stopped because it had used up its budget."""
+_BUDGET = Budget()
 
 
 def parse(expression: str) -> tree.Node:
@@ -67,7 +64,7 @@ class Program:
 
     def run(self, variables: Mapping[str, object]) -> bool:
         """Return the result, or raise `CelError` if that is not true or false."""
-        _PATTERNS.reset()
+        _BUDGET.reset()
         try:
             result = self._program.eval(data=variables)
             kind = result.type().name()
@@ -76,8 +73,8 @@ class Program:
             if "budget" in str(error):
                 raise RanAwayError(TOO_COSTLY) from None
             kind, value = "ERROR", str(error)
-        if _PATTERNS.ran_away:
-            raise RanAwayError("the regular expressions could take too long to match")
+        if _BUDGET.is_spent:
+            raise RanAwayError(TOO_COSTLY)
         if kind == "ERROR":
             raise CelError(self._reworded(str(value)))
         if not isinstance(value, bool):
@@ -85,12 +82,30 @@ class Program:
         return value
 
     def _reworded(self, message: str) -> str:
-        if (key := _MISSING_KEY.search(message)) and key[1] in self._expression:
+        # A key that the expression does not spell out may be a device's value.
+        key = _MISSING_KEY.search(message)
+        if key and re.search(rf"(?<!\w){re.escape(key[1])}(?!\w)", self._expression):
             return f"no such key: {key[1]}"
-        if ours := _OURS.match(message.partition(": ")[2]):
-            return ours[1].strip()
+        if (detail := message.partition(": ")[2]).startswith(_OURS):
+            return detail.removeprefix(_OURS)
         known = (text for mark, text in _MESSAGES.items() if mark in message)
         return next(known, "a function or operator refused its arguments")
+
+
+def _call(code: Callable[..., Any], *args: Any) -> Any:
+    """Return what one of Kubernetes' functions gives, and charge the budget for it."""
+    if _BUDGET.is_spent:
+        return None
+    try:
+        _BUDGET.spend(4000 + sum([300 * len(arg) for arg in args if type(arg) is bytes]))
+        result = code(*args)
+        _BUDGET.spend(300 * len(result) if type(result) is bytes else 0)
+    except RanAwayError:
+        # Raising would not stop the evaluation, and costs more. `Program.run` drops the result.
+        return None
+    except CelError as error:
+        raise CelError(f"{_OURS}{error}") from None
+    return result
 
 
 @cache
@@ -103,8 +118,8 @@ def _environment() -> Any:
         return cel.Overload(f"{name} {types}", cel.Type.DYN, parameters, name[0] == ".", code)
 
     by_name: dict[str, list[cel.Overload]] = {}
-    for name, types, code in functions.overloads(_PATTERNS):
-        by_name.setdefault(name.lstrip("."), []).append(overload(name, types, code))
+    for name, types, code in functions.overloads(_BUDGET):
+        by_name.setdefault(name.lstrip("."), []).append(overload(name, types, partial(_call, code)))
     return cel.NewEnv(
         variables={"device": cel.Type.Map(cel.Type.STRING, cel.Type.DYN)},
         extensions=[

@@ -1,5 +1,6 @@
 """What an expression reads of a device, and the device as the library then sees it."""
 
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -13,7 +14,6 @@ Attribute = tuple[str, int | bool | str]
 #: The API server's limits on a device, on which an expression's cost is reckoned.
 MOST_ENTRIES = 32
 LONGEST_STRING = 64
-_TYPES = {"int": int, "bool": bool, "string": str, "version": str}
 
 
 class DeviceFacts(Protocol):
@@ -61,7 +61,7 @@ def device_variable(seen: Iterable[tuple[Read, Any]]) -> dict[str, Any]:
     device: dict[str, Any] = {"attributes": {}, "capacity": {}}
     for (section, name), value in seen:
         if section not in ("attributes", "capacity"):
-            device[section] = _short(value, "the driver's name") if section == "driver" else value
+            device[section] = _checked(value, "the driver's name") if section == "driver" else value
             continue
         if value is None:
             continue
@@ -69,8 +69,8 @@ def device_variable(seen: Iterable[tuple[Read, Any]]) -> dict[str, Any]:
             raise CelError(f"the device has more than {MOST_ENTRIES} attributes or capacities")
         for key, entry in [(name, value)] if name else sorted(value):
             domain, _, rest = key.partition("/")
-            entries = device[section].setdefault(_short(domain, "a domain"), {})
-            entries[_short(rest, "a name")] = (
+            entries = device[section].setdefault(_checked(domain, "a domain"), {})
+            entries[_checked(rest, "a name")] = (
                 values.quantity(entry * 10**6)
                 if section == "capacity"
                 else _attribute(entry, f"attribute {name!a}" if name else "an attribute")
@@ -81,11 +81,11 @@ def device_variable(seen: Iterable[tuple[Read, Any]]) -> dict[str, Any]:
 def _attribute(attribute: Attribute, label: str) -> object:
     kind, value = attribute
     label = label.replace("'", "")[:120]
-    if type(value) is not _TYPES.get(kind):
+    if kind in ("int", "bool") and isinstance(value, int):
+        return bool(value) if kind == "bool" else int(value)
+    if kind not in ("string", "version") or not isinstance(value, str):
         raise CelError(f"{label}: unsupported attribute value")
-    if not isinstance(value, str):
-        return value
-    _short(value, label)
+    _checked(value, label)
     if kind == "string":
         return value
     if (version := values.parse_version(value)) is None:
@@ -93,7 +93,10 @@ def _attribute(attribute: Attribute, label: str) -> object:
     return version
 
 
-def _short(text: str, label: str) -> str:
+def _checked(text: str, label: str) -> str:
     if len(text.encode(errors="replace")) > LONGEST_STRING:
         raise CelError(f"{label} is longer than {LONGEST_STRING} bytes")
+    # The library would cut the string short at a NUL, and cannot take a surrogate.
+    if re.search("[\0\ud800-\udfff]", text):
+        raise CelError(f"{label} has a character that Berth cannot read")
     return text

@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from scheduler.plugins.dynamic_resources.cel import library, rewrite
 from scheduler.plugins.dynamic_resources.cel.access import follow_device
-from scheduler.plugins.dynamic_resources.cel.errors import CelError
+from scheduler.plugins.dynamic_resources.cel.cost import check_cost
+from scheduler.plugins.dynamic_resources.cel.errors import CelError, RanAwayError
 from scheduler.plugins.dynamic_resources.cel.reads import (
     Attribute,
     DeviceFacts,
@@ -36,6 +37,7 @@ class Selector:
         self._refusal = ""
         try:
             root, reads = follow_device(rewrite.expand(library.parse(expression)))
+            check_cost(root)
             self._program = library.Program(rewrite.guard(root), expression)
             self.reads = reads
         except CelError as error:
@@ -59,7 +61,7 @@ class Selector:
             return self._program.run({"device": device})
         except CelError as error:
             reason = f"CEL runtime error: {error}"
-            if isinstance(error, library.RanAwayError):
+            if isinstance(error, RanAwayError):
                 self._refusal = reason
             return reason
 

@@ -4,13 +4,13 @@ The library shows its tree in no other way. Field numbers are those of cel-spec'
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any, Literal, NamedTuple
 
-from scheduler.plugins.dynamic_resources.cel.errors import TOO_DEEP, CelError
+from scheduler.plugins.dynamic_resources.cel.errors import TOO_DEEP, TOO_LARGE, CelError
 
-MOST_TERMS = 1500
+_MOST_TERMS = 1500
 _DEEPEST = 48
 _TYPE_URL = b"type.googleapis.com/cel.expr.ParsedExpr"
 _CONSTANTS = {1: "null", 2: "bool", 3: "int", 4: "uint", 5: "double", 6: "string", 7: "bytes"}
@@ -52,6 +52,10 @@ class Node(NamedTuple):
         """Whether this is `cel.bind`: a loop over nothing, whose accumulator is the variable."""
         return self.kind == "loop" and self.variables[1] == "#unused"
 
+    def with_args(self, args: Iterable["Node"]) -> "Node":
+        """Return the same term over other arguments."""
+        return Node(self.kind, self.name, tuple(args), *self[3:])
+
     def is_constant(self, type_name: str) -> bool:
         """Return whether this is a constant of the named type."""
         return self.kind == "constant" and self.name == type_name
@@ -75,8 +79,8 @@ def encode(tree: Node) -> bytes:
 def _decode(data: bytes, depth: int, terms: Iterator[int]) -> Node:
     if depth > _DEEPEST:
         raise CelError(TOO_DEEP)
-    if next(terms) > MOST_TERMS:
-        raise CelError(f"the expression has more than {MOST_TERMS} terms")
+    if next(terms) > _MOST_TERMS:
+        raise CelError(TOO_LARGE)
     number, body = next((n, values[0]) for n, values in _fields(data).items() if n != 2)
     fields = _fields(body)
 
