@@ -96,6 +96,9 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
+    verbs: [list, watch]
   # A Job says how many of a gang's members to expect, and how many have finished.
   - apiGroups: [batch]
     resources: [jobs]
@@ -108,6 +111,14 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [patch]
+  # To protect a claim by a finalizer, and to make one for a pod's extended resources.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [create, delete, patch]
+  # To allocate devices. From Kubernetes 1.36 that takes resourceclaims/binding too.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/binding, resourceclaims/status]
+    verbs: [patch, update]
   - apiGroups: [""]
     resources: [pods/binding]
     verbs: [create]

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from scheduler.engine.binding.affinity_pods import AffinityPods
 from scheduler.engine.binding.pre_bind import PreBindFailed, PreBinds
+from scheduler.engine.binding.releases import Releases
+from scheduler.engine.binding.unconfirmed import UnconfirmedPatches
 from scheduler.engine.binding.unsent import UnsentBindings
 from scheduler.engine.instructions import (
     SCHEDULER_ERROR,
@@ -21,12 +23,14 @@ from scheduler.engine.other_schedulers import OtherSchedulers
 from scheduler.engine.preemption.evictions import PendingEvictions
 from scheduler.engine.queue.heap import Timers
 from scheduler.engine.queue.queue import QueuedPodInfo, SchedulingQueue
+from scheduler.engine.queue.unschedulable import TIMER_ONLY
 from scheduler.framework.configuration import Configuration
-from scheduler.framework.faults import PluginFaultError
-from scheduler.framework.reserve import Reservation
+from scheduler.framework.faults import NotYetError, PluginFaultError, PodError
+from scheduler.framework.reserve import Patch, Reservation
 from scheduler.framework.runner import Framework
 from scheduler.model.errors import PluginError
 from scheduler.model.pod import Pod
+from scheduler.model.record import ClusterObject, key_of
 from scheduler.state.changes import Change, event_name
 from scheduler.state.nominations import Purpose
 
@@ -50,7 +54,11 @@ class SchedulerCache:
         self.frameworks = {each.scheduler_name: Framework(each, self.cluster) for each in profiles}
         first = next(iter(self.frameworks.values()))
         self.queue = SchedulingQueue(configuration, first.queue_sort, self.is_gated)
-        self.pre_binds = PreBinds(self.cluster, self.wake)
+        self._unconfirmed = UnconfirmedPatches(self.cluster, self.wake)
+        self.pre_binds = PreBinds(self.cluster, self._unconfirmed)
+        self._releases = Releases(self.framework_for, self._unconfirmed)
+        #: By an assumed pod's UID, the records by which its reservations hold what they chose.
+        self._held: dict[str, list[ClusterObject]] = {}
         lost = ["another member of its gang lost its place"]
         self._peer_failed = " or its ".join(lost + [each.subject for each in first.all_reservers])
         #: The UIDs of the pods whose nomination expires.
@@ -92,6 +100,9 @@ class SchedulerCache:
         self.assumed[pod.uid], info.assumed_at = info, attempt.filtered
         for table in self.cluster.tables:
             table.scheduled(pod.uid)
+        self._releases.stop(pod.uid)
+        if reservations:
+            self._hold(pod.uid, [record for each in reservations for record in each.held_records()])
         self.place(pod, node_name)
         self.nominate(pod, "")
         self._affinity_pods.assumed(pod)
@@ -105,6 +116,33 @@ class SchedulerCache:
             self._review_pre_binds(attempt.started)
         else:
             self.unsent.ready(bind)
+
+    def _hold(self, uid: str, records: list[ClusterObject]) -> None:
+        self._held[uid] = records
+        for record in records:
+            self.wake(self.cluster.update(record))
+
+    def _let_go(self, uid: str) -> None:
+        for record in self._held.pop(uid, ()):
+            self.wake(self.cluster.delete(record))
+
+    def observe(self, record: ClusterObject) -> None:
+        """Take in that the watch brought or deleted an object, which the cluster already shows."""
+        self._unconfirmed.observe(record)
+        self.pre_binds.observe(record)
+        self._releases.observe(key_of(record))
+
+    def patch_refused(self, patch: Patch, message: str) -> None:
+        """Undo a patch that will not be applied, and fail the pods that wait for it."""
+        if self._unconfirmed.refuse(patch):
+            self.pre_binds.refused(patch, message)
+
+    def release_for(self, failed: Iterable[Pod]) -> None:
+        """Order the patches that give back what was written for pods that are in the queue."""
+        for info in filter(None, (self.queue.get(pod.uid) for pod in failed)):
+            rejectors = self.queue.unschedulable.rejectors_of(info.pod.uid)
+            if order := self._releases.start(info.pod, rejectors):
+                self.outbox.append(order)
 
     def _may_await_affinity_pods(self, pod: Pod) -> bool:
         if not pod.spec.pod_affinity.required:
@@ -153,12 +191,13 @@ class SchedulerCache:
     @property
     def due(self) -> float:
         """When `review` next has work."""
-        return min(self.pre_binds.due, self.unsent.due, self._expiries.due)
+        return min(self.pre_binds.due, self._releases.due, self.unsent.due, self._expiries.due)
 
     def review(self, now: float) -> None:
         """Move on the assumed pods that are due, and end the nominations that have expired."""
         self._review_pre_binds(now)
         self.unsent.review(now)
+        self.outbox += self._releases.review()
         for uid in self._expiries.expired(now):
             if nominee := self.cluster.nominations.get(uid):
                 self.nominate(nominee, "")
@@ -214,7 +253,8 @@ class SchedulerCache:
         for uid in list(self.evictions.preemptors):
             self.evictions.cancel(uid)
         pods = [self._unassume(uid).pod for uid in reversed(list(self.assumed))]
-        self.pre_binds.undo_patches()
+        self._releases.clear()
+        self._unconfirmed.undo_all()
         return pods
 
     def _unassume(self, uid: str) -> QueuedPodInfo:
@@ -222,12 +262,15 @@ class SchedulerCache:
         self.forget_count += 1
         self.pre_binds.stop(uid)
         self._affinity_pods.forget(uid)
+        self._let_go(uid)
         self.wake(self.cluster.delete(info.pod))
         return info
 
     def attempt_failed(self, info: QueuedPodInfo, error: Exception, started: float) -> None:
         """Back off a pod whose attempt raised an exception, and report that as a SchedulerError."""
         now, pod = self.cluster.clock(), info.pod
+        if isinstance(error, NotYetError) and self.queue.wait_quietly(info, error, now):
+            return
         held, message = self.cluster.nominations.by_uid.get(pod.uid), str(error)
         if not isinstance(error, PluginError):
             # An exception's own words may quote any node, or another namespace's pod.
@@ -239,9 +282,14 @@ class SchedulerCache:
         else:  # The fault may pass. If it does not, the pod must not go on evicting.
             self.nominate(pod, held.pod.node_name, expires=min(held.expires, now + _AFTER_A_FAULT))
             info.preemptions.placement_lost(now)
-        if isinstance(error, PluginFaultError) and error.pod.uid != pod.uid:
+        if isinstance(error, PodError) and error.pod.uid != pod.uid:
             message = f"for {error.pod.name} of its gang, {message}"
-        self.queue.back_off(info, now)
+        since = info.quiet_since
+        if isinstance(error, NotYetError) and error.retry_in == math.inf:
+            self.queue.add_unschedulable(info, TIMER_ONLY, now, math.inf)
+        else:
+            self.queue.back_off(info, now)
+        info.quiet_since = since if isinstance(error, NotYetError) else None
         crash = None if isinstance(error, PluginError) and not error.__cause__ else error
         attempt = info.attempt(started, now)
         self.outbox.append(MarkUnschedulable(pod, SCHEDULER_ERROR, message, attempt, crash=crash))
@@ -292,7 +340,9 @@ class SchedulerCache:
         self.queue.remove(pod.uid)
         self.cluster.set_pending(pod.uid, None)
         self.nominate(pod, "")
+        self._releases.stop(pod.uid)
         if self.assumed.pop(pod.uid, None):
+            self._let_go(pod.uid)
             self.pre_binds.stop(pod.uid)
             self._affinity_pods.forget(pod.uid)
             if self.unsent:
@@ -305,6 +355,7 @@ class SchedulerCache:
             return
         nominees = self.cluster.nominations
         woken = [*self.queue.unschedulable.helped_by(change), *nominees.touched_by(change)]
+        woken += self.cluster.waiting_for(change)
         for table in self.cluster.tables if nominees else ():
             if uses_it := table.users_of(change):
                 woken += (nominee.uid for nominee in nominees if uses_it(nominee))

@@ -77,8 +77,9 @@ def may_take_room(cache: SchedulerCache, record: ClusterObject, *, exists: bool)
 def _is_overbooked(cache: SchedulerCache, pod: Pod, row: int) -> bool:
     if pod.spec.host_ports:
         return not _fits_beside(cache, pod, None)
-    needs, resources = cache.framework_for(pod).needs(pod), cache.cluster.resources
-    return any(resources[name].free[row] < 0 for name, _ in needs)
+    framework, resources = cache.framework_for(pod), cache.cluster.resources
+    short = (name for name, _ in framework.needs(pod) if resources[name].free[row] < 0)
+    return any(framework.room(name, pod.spec.priority)[row] < 0 for name in short)
 
 
 def note_room_taken(cache: SchedulerCache, newcomer: Pod) -> None:
@@ -108,6 +109,8 @@ def _is_short(cache: SchedulerCache, nominee: Pod) -> bool:
         return False
     going = columns.preempted & (columns.rows == row) & np.isfinite(columns.priority)
     return any(
-        cluster.room_on(row, name, spec.priority) + columns.requests(name)[going].sum() < 0
+        cache.framework_for(nominee).room(name, spec.priority)[row]
+        + columns.requests(name)[going].sum()
+        < 0
         for name in (PODS, *dict(spec.requests.actual))
     )

@@ -65,6 +65,8 @@ def run_cycle(
 
         message, plugins = evaluation.diagnosis
         rejectors: frozenset[EnqueueExtensions] = plugins
+        for release in (each for each in framework.releases(pod, plugins) if each.may_help):
+            return DoesNotFit(f"{message} {release.may_help}.", rejectors, filtered)
         if not (framework.profile.preemption and plugins):
             return DoesNotFit(message, rejectors, filtered)
         any_victims = framework.victim_policy.has_candidates(pod.spec.priority)

@@ -13,13 +13,14 @@ from scheduler.engine.failures import preempt, reject, reject_past_limit
 from scheduler.engine.gangs.coordinator import GangCoordinator
 from scheduler.engine.gangs.decision import GangAttempt
 from scheduler.engine.gangs.single_pod import SinglePodReservation
-from scheduler.engine.instructions import Instruction
+from scheduler.engine.instructions import Instruction, MarkUnschedulable
 from scheduler.engine.other_schedulers import POLL
 from scheduler.engine.preemption.search import Plan
 from scheduler.engine.queue.queue import QueuedPodInfo
 from scheduler.framework.configuration import Configuration
 from scheduler.framework.reserve import Patch
 from scheduler.framework.runner import Framework
+from scheduler.model.kind import Kind
 from scheduler.model.pod import Pod
 from scheduler.model.record import ClusterObject
 
@@ -46,6 +47,8 @@ class Engine:
         self._clock = clock
         self._random = random
         self._has_stepped = False
+        #: The pods that have failed, and are yet to be asked what they must give back.
+        self._failed: list[Pod] = []
 
     def update(self, record: ClusterObject) -> None:
         """Take in an object that was added or changed."""
@@ -101,7 +104,7 @@ class Engine:
 
     def patch_refused(self, patch: Patch, message: str) -> None:
         """Take in that one of the patches of a `PreBind` is certain not to take effect."""
-        self._apply_or_defer(partial(self.pre_binds.refused, patch, message))
+        self._apply_or_defer(partial(self.cache.patch_refused, patch, message))
 
     def eviction_failed(self, uid: str, message: str | None) -> None:
         """Take in that a victim stays. Its preemptor backs off, and then tries others first.
@@ -109,6 +112,12 @@ class Engine:
         With no `message`, it stays only because another victim of the same plan does.
         """
         self._apply_or_defer(partial(self._handlers.eviction_failed, uid, message))
+
+    def set_unlisted(self, kinds: dict[Kind[object], str]) -> None:
+        """Take in which critical and third-party kinds are not known to be current, and why."""
+        if kinds != self.cluster.unlisted:
+            self.cluster.unlisted = kinds
+            self.pre_binds.review_all()
 
     def hold_back(self, namespaces: frozenset[str]) -> None:
         """Decide no pod of these namespaces, until a later call leaves them out."""
@@ -156,6 +165,10 @@ class Engine:
             self._review(now)
         while (self._advance(now) or self._review(now)) and (now := self._clock()) < deadline:
             pass
+        self._failed += (each.pod for each in self.cache.outbox if type(each) is MarkUnschedulable)
+        if self._failed and not self.deciding:
+            self.cache.release_for(self._failed)
+            self._failed.clear()
         instructions, self.cache.outbox = self.cache.outbox, []
         return instructions
 

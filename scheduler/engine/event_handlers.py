@@ -20,10 +20,15 @@ class EventHandlers:
 
     def update(self, record: ClusterObject) -> None:
         """Apply an object that was added or changed."""
-        cache = self._cache
-        if not isinstance(record, Pod):
+        if isinstance(record, Pod):
+            self._update_pod(record)
+            self._cache.observe(record)
+        else:
             self._changed(record, exists=True)
-        elif record.node_name:
+
+    def _update_pod(self, record: Pod) -> None:
+        cache = self._cache
+        if record.node_name:
             self._seen_on_its_node(record)
         elif record.terminating:
             self.delete(record)  # The API server binds no such pod, not even by a late Binding.
@@ -48,6 +53,9 @@ class EventHandlers:
     def delete(self, record: ClusterObject) -> None:
         """Apply an object that was deleted, or a pod that finished."""
         if isinstance(record, Pod):
+            if (placed := self._cluster.pods.get(record.uid)) and placed.preempted:
+                for change in self._cluster.set_evicted(placed, evicted=True):
+                    self._cache.wake(change)
             self._stop_waiting(record)
             self._gangs.partial_gangs.observe(record, exists=False)
             self._cache.evictions.preemptors.pop(record.uid, None)
@@ -136,5 +144,5 @@ class EventHandlers:
             self._cache.others.expect(record.key, record.coming if foreign else None)
         elif isinstance(change, NodeChange):
             forget_if_closed(self._cache, change)
-        self._cache.pre_binds.observe(record)
+        self._cache.observe(record)
         self._gangs.observe(change)

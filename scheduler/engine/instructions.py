@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from scheduler.framework.reserve import Patch
+from scheduler.framework.reserve import Notice, Patch
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
 
@@ -50,6 +50,16 @@ class PreBind:
     """
 
     then: Bind
+    patches: tuple[Patch, ...]
+    #: Set once, when the pod begins to wait for more than its patches.
+    notice: Notice | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Unreserve:
+    """Send the patches that give back what a pod without a node has. Answer as for `PreBind`."""
+
+    pod: Pod
     patches: tuple[Patch, ...]
 
 
@@ -99,4 +109,4 @@ class EvictGang:
     violated: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-Instruction = Bind | PreBind | MarkUnschedulable | Evict | EvictGang
+Instruction = Bind | PreBind | Unreserve | MarkUnschedulable | Evict | EvictGang

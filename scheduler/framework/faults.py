@@ -1,6 +1,7 @@
 """What becomes of an exception in a plugin: it costs one pod its attempt, and no other anything."""
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
@@ -15,12 +16,33 @@ logger = logging.getLogger(__name__)
 logger.addHandler(logging.NullHandler())
 
 
-class PluginFaultError(PluginError):
+class PodError(PluginError):
+    """One pod cannot be evaluated. A gang that can spare it goes on without it."""
+
+    def __init__(self, pod: Pod, message: str) -> None:
+        super().__init__(message)
+        self.pod = pod
+
+
+class NotYetError(PodError):
+    """A pod cannot be evaluated until an object has come, or until a plugin has had more time.
+
+    For `patience` seconds that is no failure, and is not reported. The pod is tried again when a
+    table's `waiting_for` names it, or after `retry_in` seconds.
+    """
+
+    def __init__(
+        self, pod: Pod, message: str, *, patience: float, retry_in: float = math.inf
+    ) -> None:
+        super().__init__(pod, message)
+        self.patience, self.retry_in = patience, retry_in
+
+
+class PluginFaultError(PodError):
     """A plugin raised an exception, which is the cause, or returned nonsense about a pod."""
 
     def __init__(self, plugin: Plugin, method: str, pod: Pod, what: str) -> None:
-        super().__init__(f"plugin {plugin.name} failed in {method}: {what}")
-        self.pod = pod
+        super().__init__(pod, f"plugin {plugin.name} failed in {method}: {what}")
         self._where = f"plugin {plugin.name} failed in {method}"
 
     def in_full(self) -> str:

@@ -14,6 +14,9 @@ from scheduler.state.label_index import PodQuery
 from scheduler.state.pods import PodTable
 from scheduler.state.vectors import Mask, Vector
 
+#: What a node has of a resource that no filter counts there.
+PLENTY = 1e6
+
 #: Records of why a filter rejects a pod, each with the nodes that it holds for, or None for all.
 Facts = Iterator[tuple[object, Mask | None]]
 
@@ -39,6 +42,9 @@ class Rejection(NamedTuple):
     #: Builds the fact behind the reason, as a record whose type the plugin defines. Where the
     #: reason has several causes, such as two host ports, it yields `Facts`. Likewise.
     detail: Callable[[], object] | None = None
+    #: Whether these nodes could not be judged. If no other rule rejects one of them, the pod's
+    #: attempt is an error, with the reason as its message.
+    is_error: bool = False
 
     def facts(self) -> Facts:
         """Return each fact behind the reason with its nodes. Without a detail the fact is None."""
@@ -88,6 +94,13 @@ class Filter(Plugin, EnqueueExtensions, ABC):
         """Return the spec without its rules that reach past one node, or differ within a role."""
         return spec
 
+    def capacity(self, pod: Pod, *, emptied: bool) -> Vector | None:
+        """Return at most how many pods of this one's role each node holds, or None for no bound.
+
+        With `emptied`, the bound must hold whichever pods go.
+        """
+        return None
+
     def affected_by_nominated(self, pod: Pod) -> Callable[[Pod], bool] | None:
         """Return a test for the nominated pods that matter to the pod by more than requests."""
         return None
@@ -110,6 +123,10 @@ class ResourceFilter(Filter):
     @abstractmethod
     def needs(self, pod: Pod) -> Iterable[tuple[str, int]]:
         """Yield each resource that the filter checks for the pod, with the amount."""
+
+    @abstractmethod
+    def room(self, resource: str, priority: int) -> Vector:
+        """Return `Cluster.room`, but `PLENTY` on the nodes where another plugin provides it."""
 
     @abstractmethod
     def fits_on(self, row: int, freed: Callable[[str], float] = lambda _: 0) -> QueueingHint:

@@ -72,6 +72,8 @@ class Plugin:
         self.cluster = cluster
         #: An instance of `Args`.
         self.args = self.args_in(profile)
+        #: The profile's plugins by name, once all are made. It is for built-in plugins.
+        self.peers: Mapping[str, Plugin] = {}
 
     @classmethod
     def args_in(cls, profile: Profile) -> Any:

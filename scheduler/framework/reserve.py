@@ -2,16 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from scheduler.framework.plugin import Plugin
 from scheduler.model.kind import Kind
 from scheduler.model.pod import Pod
-from scheduler.model.record import ClusterObject, ObjectKey
+from scheduler.model.record import ClusterObject, ObjectKey, key_of
 
 
 class Patch(NamedTuple):
-    """A JSON merge patch of one object, at the version of the record that it was made for.
+    """A write to one object, at the version of the record that it was made for.
 
     Until the watch brings a later record, the cluster shows `edited`, so filters need not know.
     """
@@ -21,13 +21,46 @@ class Patch(NamedTuple):
     namespace: str
     name: str
     resource_version: str
-    #: Without the version, which the writer adds.
+    #: A JSON merge patch, or a new object. Without the version, which the writer adds.
     body: Mapping[str, Any]
-    #: The object's record as the watch showed it, and as the patch will leave it.
-    stored: ClusterObject
-    edited: ClusterObject
+    #: The object's record as the watch showed it, which is None for one that is to be created.
+    stored: ClusterObject | None
+    #: The record as the patch will leave it, or None if the cluster is not to show that.
+    edited: ClusterObject | None
     #: What it asks for, to follow "Asking for" in the log.
     summary: str
+    subresource: str = ""
+    verb: Literal["patch", "create", "delete"] = "patch"
+
+    @property
+    def record(self) -> ClusterObject:
+        """Some record of its object."""
+        record = self.edited or self.stored
+        assert record is not None
+        return record
+
+    @property
+    def key(self) -> ObjectKey:
+        """What tells its object from all others."""
+        return key_of(self.record)
+
+
+class Notice(NamedTuple):
+    """That a pod waits at PreBind for someone else's work, which may take long."""
+
+    #: The reason and the note of an event on the pod, if there is to be one.
+    reason: str = ""
+    note: str = ""
+
+
+class Release(NamedTuple):
+    """What a pod without a node has yet to give back of what was written for it."""
+
+    #: The objects after whose changes to ask again.
+    keys: Collection[ObjectKey]
+    patches: Sequence[Patch]
+    #: A clause for the pod's message if this may let it fit, so that it evicts nobody, or else "".
+    may_help: str
 
 
 class Reservation(ABC):
@@ -43,6 +76,14 @@ class Reservation(ABC):
     @abstractmethod
     def edited_records(self) -> Iterable[ClusterObject]:
         """Yield the records as they are meant to become, for a trial that places several pods."""
+
+    def held_records(self) -> Iterable[ClusterObject]:
+        """Yield records of the plugin's own, which the cluster has while the pod is assumed."""
+        return ()
+
+    def notice(self) -> Notice | None:
+        """After `pre_bind`, return what to tell others, if the wait is not just for its patches."""
+        return Notice()
 
     @abstractmethod
     def observe(self, unconfirmed: Container[ObjectKey]) -> None:
@@ -78,3 +119,15 @@ class Reserve(Plugin, ABC):
     def reserved_node(self, pod: Pod) -> str:
         """Return the node for which an earlier leader began to reserve for the pod, or ""."""
         return ""
+
+    def release(self, pod: Pod, *, rejected: bool) -> Release | None:
+        """Return what a pod that got no node, or lost it, has yet to give back, or None.
+
+        This is kube-scheduler's Unreserve and its PostFilter. `rejected` is whether the plugin's
+        own filter kept the pod off some node. It changes nothing.
+        """
+        return None
+
+    def voiding_patches(self) -> Sequence[Patch]:
+        """Return the patches after which no write of an earlier leader's can do harm."""
+        return ()

@@ -1,6 +1,6 @@
 """Runs one profile's plugins over the cluster."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -9,11 +9,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.framework.evaluation import Evaluation
-from scheduler.framework.faults import blame, blaming, log_fault
+from scheduler.framework.faults import PodError, blame, blaming, log_fault, surviving
 from scheduler.framework.filter import Filter, Rejection, ResourceFilter
 from scheduler.framework.plugin import Plugin, Profile
 from scheduler.framework.queueing import PreEnqueue, QueueSort
-from scheduler.framework.reserve import Reservation, Reserve
+from scheduler.framework.reserve import Release, Reservation, Reserve
 from scheduler.framework.score import AdjustScores, Scorer
 from scheduler.framework.third_party import ThirdParty
 from scheduler.framework.victims import ScarceResources, VictimPolicy
@@ -23,7 +23,7 @@ from scheduler.state.cluster import Cluster
 from scheduler.state.label_index import PodQuery
 from scheduler.state.table import overriding
 from scheduler.state.trial import Trial
-from scheduler.state.vectors import Indexes, Scores
+from scheduler.state.vectors import Indexes, Scores, Vector
 
 _Point = TypeVar("_Point")
 
@@ -39,6 +39,8 @@ class Framework:
         self.cluster = cluster
         #: By name, whether they are enabled or not.
         self.plugins = {each.name: each(profile, cluster) for each in profile.plugins}
+        for each in self.plugins.values():
+            each.peers = self.plugins
         filters = [each for each in self.plugins.values() if not each.points]
         filters += [self.plugins[name] for name in profile.filters]
         scorers = [self.plugins[name] for name, _ in profile.scorers]
@@ -47,7 +49,9 @@ class Framework:
         self.following_pods = overriding(self.filters, Filter.pod_events)
         self._pre_filters = overriding(self.filters, Filter.pre_filter)
         self._requiring_pods = overriding(self.filters, Filter.required_pods)
+        self._bounding = overriding(self.filters, Filter.capacity)
         self._reservers = [each for each in filters if isinstance(each, Reserve)]
+        self._releasers = overriding(self._reservers, Reserve.release)
         self.resource_filter = next((p for p in filters if isinstance(p, ResourceFilter)), None)
         self.scorers = [each for each in scorers if isinstance(each, Scorer)]
         self.adjuster = next((p for p in scorers if isinstance(p, AdjustScores)), None)
@@ -105,8 +109,15 @@ class Framework:
         except Exception as error:
             blame(plugin, "filter", pod, error)
         rejected = ~self.cluster.nodes.present
+        errors = []
         for _, rejection in rejections:
-            rejected |= True if rejection.mask is None else rejection.mask
+            if rejection.is_error:
+                errors.append(rejection)
+            else:
+                rejected |= True if rejection.mask is None else rejection.mask
+        for unjudged in errors:
+            if (~rejected if unjudged.mask is None else unjudged.mask & ~rejected).any():
+                raise PodError(pod, unjudged.reason)
         return Evaluation(self.cluster.nodes, rejections, (~rejected).nonzero()[0])
 
     def rejections_by(self, pod: Pod, *kinds: type[Filter]) -> list[Rejection]:
@@ -145,6 +156,18 @@ class Framework:
     def needs(self, pod: Pod) -> Iterable[tuple[str, int]]:
         """Return each resource of which a node must have enough for the pod, with the amount."""
         return self.resource_filter.needs(pod) if self.resource_filter else ()
+
+    def room(self, resource: str, priority: int) -> Vector:
+        """Return what each node has for one of a pod's `needs`. Read it, and do not keep it."""
+        return (self.resource_filter or self.cluster).room(resource, priority)
+
+    def capacities(self, pod: Pod, *, emptied: bool) -> list[Vector]:
+        """Return the filters' bounds on how many pods of this one's role each node holds."""
+        bounds = []
+        for plugin in self._bounding:
+            with blaming(plugin, "filter", pod):
+                bounds.append(plugin.capacity(pod, emptied=emptied))
+        return [each for each in bounds if each is not None]
 
     def required_pods(self, pod: Pod) -> PodQuery | None:
         """Return the pods that a filter demands near this one, if any does."""
@@ -209,6 +232,15 @@ class Framework:
             except Exception as error:
                 blame(plugin, "reserve", pod, error)
         return reservations
+
+    def releases(self, pod: Pod, rejectors: Container[object]) -> list[Release]:
+        """Return what a pod that got no node has yet to give back. For most it is nothing."""
+        releases = []
+        for plugin in self._releasers:
+            with surviving(f"{plugin.name}.release"):
+                if release := plugin.release(pod, rejected=plugin in rejectors):
+                    releases.append(release)
+        return releases
 
     def reserved_node(self, pod: Pod) -> str:
         """Return the node for which an earlier leader began to reserve for the pod, or ""."""

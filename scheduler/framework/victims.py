@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from scheduler.framework.plugin import Plugin
+from scheduler.model.pod import Pod
+from scheduler.model.resources import Amounts
 from scheduler.state.vectors import Mask, Vector
 
 
@@ -33,11 +35,29 @@ class ScarceResources(Plugin, ABC):
     def is_scarce(self, resource: str) -> bool:
         """Return whether a resource is one of them."""
 
+    @abstractmethod
     def offered(self) -> list[str]:
         """Return the names of those that some node offers, sorted."""
-        return list(filter(self.is_scarce, sorted(self.cluster.resources.names)))
 
+    @abstractmethod
     def held(self) -> Vector | None:
         """Return how many units each placed pod holds, or None if no node offers any."""
-        columns = [self.cluster.pods.columns.requests(name) for name in self.offered()]
-        return sum(columns[1:], columns[0]) if columns else None
+
+    # A node may offer them by other means than `allocatable`. These three count them all the same,
+    # and take any resource.
+
+    @abstractmethod
+    def requests(self, pod: Pod) -> Amounts:
+        """Return all that a pod asks for."""
+
+    @abstractmethod
+    def allocatable(self, resource: str) -> Vector:
+        """Return how much of a resource each node has."""
+
+    @abstractmethod
+    def free(self, resource: str) -> Vector:
+        """Return how much of that no pod holds."""
+
+    def is_asked_for(self, pod: Pod) -> bool:
+        """Return whether a pod asks for any of them."""
+        return any(self.is_scarce(name) for name, _ in self.requests(pod))

@@ -35,6 +35,11 @@ class Kind(Generic[_T_co]):
     label_selector: str = ""
     #: Whether Berth does without it where the API server lacks it, or forbids it.
     optional: bool = False
+    #: Whether two leaders' writes to different objects of the kind can conflict. While it is not
+    #: known to be current, it is in `Cluster.unlisted`, and the pods that need it wait.
+    critical: bool = False
+    #: What earlier releases serve it as, in the same form, the newest first.
+    older_versions: tuple[str, ...] = ()
     #: What its watch is called in logs and metrics, if not by its plural.
     watch_name: str = ""
 
@@ -47,6 +52,11 @@ class Kind(Generic[_T_co]):
             object.__setattr__(self, "optional", True)
         elif self.decode is None:
             raise TypeError(f"the Kind {self.name} needs a spec: the type to decode objects into")
+
+    @property
+    def versions(self) -> "list[Kind[_T_co]]":
+        """It as each API version has it, in the order in which to try them."""
+        return [self, *(dataclasses.replace(self, api_version=v) for v in self.older_versions)]
 
     @property
     def title(self) -> str:

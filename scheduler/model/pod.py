@@ -395,8 +395,6 @@ def _controller(metadata: wire.ObjectMeta) -> tuple[str, str] | None:
 
 
 def _unevaluated(spec: wire.PodSpec) -> Iterator[str]:
-    if spec.resource_claims:
-        yield "spec.resourceClaims"
     if spec.workload_ref is not None:
         yield "spec.workloadRef"
     if spec.scheduling_group is not None:

@@ -9,9 +9,9 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from scheduler.framework.filter import Rejection, Relief, ResourceFilter
+from scheduler.framework.filter import PLENTY, Rejection, Relief, ResourceFilter
 from scheduler.framework.plugin import Profile
-from scheduler.framework.queueing import QueueingHint
+from scheduler.framework.queueing import QueueingHint, any_pod
 from scheduler.framework.score import MAX_SCORE, Scorer
 from scheduler.model.args import PluginArgs, UpTo100
 from scheduler.model.field_path import FieldPath, quoted
@@ -21,6 +21,9 @@ from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, is_e
 from scheduler.model.suggest import did_you_mean
 from scheduler.model.syntax import check_qualified_name
 from scheduler.model.wire import Wire
+from scheduler.plugins.dynamic_resources.kinds import CLASSES
+from scheduler.plugins.dynamic_resources.plugin import DynamicResources
+from scheduler.plugins.dynamic_resources.table import DeviceChange, DeviceTable
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.cluster import Cluster
 from scheduler.state.resources import Rows
@@ -139,17 +142,27 @@ class NodeResourcesFit(ResourceFilter, Scorer):
             strategy.type,
             _curve(ratio.shape if ratio else [ShapePoint()]),
         )
+        #: The extended resources that a node need not offer, since a DeviceClass serves them.
+        allocates = DynamicResources.name in profile.filters
+        self._served = cluster.table(DeviceTable).serving if allocates else {}
         self.weights = [(resource.name, resource.weight or 1) for resource in resources]
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         for name, amount in self.needs(pod):
             reason = "Too many pods" if name == PODS else f"Insufficient {name}"
-            free = self.cluster.room(name, pod.spec.priority)
+            free = self.room(name, pod.spec.priority)
             relief = partial(self._relief, name, amount, free)
             yield Rejection(reason, free < amount, relief, partial(Shortage, name, amount))
 
+    def room(self, resource: str, priority: int) -> Vector:
+        free = self.cluster.room(resource, priority)
+        if resource in self._served:
+            return np.where(self.cluster.resources[resource].allocatable > 0, free, PLENTY)
+        return free
+
     def _relief(self, name: str, amount: int, free: Vector) -> Relief:
-        excess = np.where(self.cluster.resources[name].allocatable < amount, np.inf, amount - free)
+        too_small = (self.cluster.resources[name].allocatable < amount) & (free < amount)
+        excess = np.where(too_small, np.inf, amount - free)
         return Relief(excess, self.cluster.pods.columns.requests(name))
 
     def fits_on(self, row: int, freed: Callable[[str], float] = lambda _: 0) -> QueueingHint:
@@ -158,6 +171,7 @@ class NodeResourcesFit(ResourceFilter, Scorer):
         def room(name: str, priority: int) -> float:
             free = self.cluster.room_on(row, name, priority) + freed(name)
             ignored = name != PODS and self.args.ignores(name)
+            ignored |= name in self._served and not self.cluster.resources[name].allocatable[row]
             return rooms.setdefault((name, priority), np.inf if ignored else free)
 
         def fits(pod: Pod) -> bool:
@@ -188,6 +202,8 @@ class NodeResourcesFit(ResourceFilter, Scorer):
         match change:
             case NodeChange(old, new) if new and not (old and old.allocatable == new.allocatable):
                 return self.passes_on(new.name)
+            case DeviceChange(kind=CLASSES.name):
+                return any_pod
             case PodChange(departed=pod) if pod:
                 return self.passes_on(pod.node_name)
             case PodChange(was, now) if was and now and was.spec.requests != now.spec.requests:

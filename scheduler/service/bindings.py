@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from scheduler.engine.engine import Engine
-from scheduler.engine.instructions import Bind, PreBind
+from scheduler.engine.instructions import Bind, PreBind, Unreserve
 from scheduler.framework.reserve import Patch
 from scheduler.kube.watch.reflector import Reflector
 from scheduler.kube.writes.binding import BindRequest, Bound, Gone, Outcome, Refused
 from scheduler.kube.writes.writer import Writer
+from scheduler.model.features import NOMINATED_NODE_NAME_FOR_EXPECTATION
 from scheduler.model.pod import Pod
 from scheduler.service.metrics import Metrics
 
@@ -48,12 +49,27 @@ class Bindings:
         verb, fields = "Asking" if self.writer else "Would ask", {"pod": pod, "node": node}
         for patch in order.patches:
             logger.info("%s for %s, to run %s on %s", verb, patch.summary, pod, node, extra=fields)
-            if self.writer:
-                self.writer.patches.write(patch, pod.namespace, partial(self._refused, patch))
+            self._send(patch, pod)
         if not self.writer:
             # No controller will act on the patches, so go on as if one had.
             self.engine.bound(pod.uid, node)
             self.bind([order.then])
+        elif order.notice is not None:
+            nominate = self.engine.cluster.features.enabled(NOMINATED_NODE_NAME_FOR_EXPECTATION)
+            self.writer.mark_waiting(pod, node, order.notice, nominate=nominate)
+
+    def unreserve(self, order: Unreserve) -> None:
+        """Send the patches that give back what a pod without a node has."""
+        pod, verb = order.pod, "Asking" if self.writer else "Would ask"
+        for patch in order.patches:
+            logger.info(
+                "%s for %s, since %s has no node", verb, patch.summary, pod, extra={"pod": pod}
+            )
+            self._send(patch, pod)
+
+    def _send(self, patch: Patch, pod: Pod) -> None:
+        if self.writer:
+            self.writer.patches.write(patch, pod.namespace, partial(self._refused, patch))
 
     async def _check_room(self, binds: Sequence[Bind]) -> float:
         # The other scheduler's Binding may be among the events that are yet to be read.
@@ -77,5 +93,6 @@ class Bindings:
         self.wake()
 
     def _refused(self, patch: Patch, message: str) -> None:
+        logger.warning("Cannot write to %s: %s", patch.record, message)
         self.engine.patch_refused(patch, message)
         self.wake()

@@ -3,11 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.lease import Elector
-from scheduler.kube.watch.handover import newest_pod_version
+from scheduler.kube.watch.handover import newest_pod_version, within
 from scheduler.kube.writes.dispatch import WriteKind
 from scheduler.service.scheduler import Scheduler
 
@@ -20,7 +19,7 @@ _FINISH = 3.0
 _DRAIN = 10.0
 #: Seconds to wait for a watch before falling back on a list.
 _WATCH_TIMEOUT = 2.0
-_CONDITION_TIMEOUT = 0.5
+_CONDITION_TIMEOUT = _CRITICAL_TIMEOUT = 0.5
 
 
 class Leadership:
@@ -66,13 +65,17 @@ class Leadership:
             self._scheduler.stand_by()
 
     async def _start_term(self, handover: int | None) -> None:
-        await _within(None, lambda: not self._scheduler.outdated)
+        await within(None, lambda: not self._scheduler.outdated)
         if not await self._catch_up(handover):
             # The last leader did not see its Bindings through, and one may land while it is voided.
             await self._catch_up(await self._scheduler.void_bindings())
         self._caught_up = True
-        if not self._stopping:
-            self._scheduler.lead()
+        async with asyncio.TaskGroup() as tasks:
+            # Pods that need no critical kind wait for that only briefly.
+            taking_over = tasks.create_task(self._scheduler.critical.take_over())
+            await asyncio.wait([taking_over], timeout=_CRITICAL_TIMEOUT)
+            if not self._stopping:
+                self._scheduler.lead()
 
     async def _catch_up(self, version: int | None) -> bool:
         """Wait until the watch has shown that version of pods, and return True.
@@ -84,9 +87,9 @@ class Leadership:
             return lambda: self._scheduler.pods_seen >= version
 
         # A version from another store, as after a restore from backup, might never come.
-        if version is not None and await _within(_WATCH_TIMEOUT, seen(version)):
+        if version is not None and await within(_WATCH_TIMEOUT, seen(version)):
             return True
-        await _within(None, seen(await newest_pod_version(self._client, self._scheduler.names)))
+        await within(None, seen(await newest_pod_version(self._client, self._scheduler.names)))
         return False
 
     async def step_down(self) -> int | None:
@@ -97,15 +100,15 @@ class Leadership:
         # A successor picks up half-bound claims and groups' status from the API server.
         writer.patches.withdraw_all()
         writer.groups.withdraw_all()
-        if not await _within(
+        if not await within(
             _FINISH, lambda: writer.is_done_with(WriteKind.BINDING, WriteKind.EVICTION)
         ):
             logger.warning("Gave up on the writes that were left after %g s", _FINISH)
             writer.abandon()
             return None
         # A condition may carry a nomination, but its version makes a late one harmless.
-        await _within(_CONDITION_TIMEOUT, lambda: writer.is_done_with(WriteKind.CONDITION))
-        if self._caught_up and await _within(
+        await within(_CONDITION_TIMEOUT, lambda: writer.is_done_with(WriteKind.CONDITION))
+        if self._caught_up and await within(
             _WATCH_TIMEOUT, lambda: not scheduler.engine.has_unconfirmed_writes
         ):
             return scheduler.newest_write
@@ -117,12 +120,3 @@ class Leadership:
             await self._elector.release(handover)
         # What is left places nothing, so the successor need not wait for them.
         await self._scheduler.writer.drain(_DRAIN)
-
-
-async def _within(seconds: float | None, condition: Callable[[], bool]) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            # Polling, for these rare waits, keeps signalling off the path of every pod event.
-            while not condition():  # noqa: ASYNC110
-                await asyncio.sleep(0.01)
-    return condition()

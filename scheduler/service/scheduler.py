@@ -17,6 +17,7 @@ from scheduler.engine.instructions import (
     EvictGang,
     MarkUnschedulable,
     PreBind,
+    Unreserve,
 )
 from scheduler.framework.configuration import Configuration
 from scheduler.framework.reserve import Reserve
@@ -35,6 +36,7 @@ from scheduler.model.unknown_fields import UNKNOWN_FIELDS
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.service import clock
 from scheduler.service.bindings import Bindings
+from scheduler.service.critical_kinds import CriticalKinds
 from scheduler.service.evictions import Evictions
 from scheduler.service.gang_reports import GangReporter
 from scheduler.service.gang_watch import GangWatch
@@ -74,7 +76,6 @@ class Scheduler:
         self.newest_write = 0
         self._wake = asyncio.Event()
         self._held_back: frozenset[str] = frozenset()
-        self._plugin_kinds = configuration.third_party_kinds
         self._version = ServerVersion(client, self._version_read, self._wake.set)
         self._why_outdated = _RESTORED
 
@@ -91,6 +92,7 @@ class Scheduler:
             reflector.on_restore = self.start_over
 
         writer, pods = None if dry_run else self.writer, self.reflectors[POD]
+        self.critical = CriticalKinds(client, self.reflectors, self.engine, writer)
         self._bindings = Bindings(writer, metrics, self.engine, pods, self._wake.set)
         self._evictions = Evictions(writer, metrics, self.names, self._eviction_failed)
         find_hint = None if configuration.hints == "off" else self._hint
@@ -109,11 +111,12 @@ class Scheduler:
             return
         yield from WRITE_RULES
         for plugin in (each for each in self.configuration.plugins if issubclass(each, Reserve)):
-            yield from (PolicyRule("patch", kind.plural, kind.group) for kind in plugin.patches)
+            required = (kind for kind in plugin.patches if not kind.optional)
+            yield from (PolicyRule("patch", kind.plural, kind.group) for kind in required)
         profiles = self.configuration.profiles
         yield from (eviction_rule(strict=p.strict_budgets) for p in profiles if p.preemption)
         # Without these a rollout would pass, and the pods that a plugin judges would all wait.
-        for kind in self._plugin_kinds:
+        for kind in self.configuration.third_party_kinds:
             yield from (PolicyRule(verb, kind.plural, kind.group) for verb in ("list", "watch"))
 
     def problems(self) -> list[str]:
@@ -283,12 +286,7 @@ class Scheduler:
         if (crowded := self.writer.crowded_namespaces()) != self._held_back:
             self._held_back = crowded
             self.engine.hold_back(crowded)
-        if self._plugin_kinds:
-            self.engine.cluster.unlisted = {
-                each.kind: each.unavailable or "the API server has yet to answer"
-                for each in map(self.reflectors.__getitem__, self._plugin_kinds)
-                if each.stale or not each.resource_version
-            }
+        self.engine.set_unlisted(self.critical.unlisted())
         gangs: dict[str, list[Bind]] = {}
         evictions: list[Evict | EvictGang] = []
         for instruction in self.engine.step(STEP):
@@ -302,6 +300,8 @@ class Scheduler:
                 case PreBind():
                     self._placed(instruction.then.pod)
                     self._bindings.pre_bind(instruction)
+                case Unreserve():
+                    self._bindings.unreserve(instruction)
                 case MarkUnschedulable():
                     self._metrics.not_placed(instruction)
                     self._hints.add(instruction)
@@ -311,7 +311,11 @@ class Scheduler:
         for binds in gangs.values():
             self._bindings.bind(binds)
         self._evictions.start(evictions)
-        return self.engine.seconds_until_due()
+        due = self.engine.seconds_until_due()
+        # No event tells that a kind is current again.
+        return (
+            min(_RECHECK, _RECHECK if due is None else due) if self.engine.cluster.unlisted else due
+        )
 
     def _placed(self, pod: Pod) -> None:
         self.gang_reporter.placed(pod)
@@ -336,8 +340,7 @@ class Scheduler:
                 self._hints.withdraw(record)
             if record.spec.scheduler_name in self.names or record.preempted:
                 self.newest_write = max(self.newest_write, int(record.resource_version))
-        else:
-            self.writer.patches.withdraw(key_of(record))
+        self.writer.patches.withdraw(key_of(record))
         self._wake.set()
 
     def _deleted(self, record: ClusterObject) -> None:
@@ -348,8 +351,7 @@ class Scheduler:
             self._hints.withdraw(record)
             self.writer.forget(record)
             self.writer.marks.forget(record)
-        else:
-            self.writer.patches.withdraw(key_of(record))
+        self.writer.patches.withdraw(key_of(record))
         self._wake.set()
 
     def _reconsider_gangs(self) -> None:

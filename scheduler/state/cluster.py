@@ -71,10 +71,12 @@ class Cluster:
         self._rows = rows = NodeRows(self._grow)
         #: The plugins' tables.
         self.tables = [table(self.nodes, self.pods, rows, clock) for table in dict.fromkeys(tables)]
-        #: The kinds of third-party plugins whose objects are not known, each with the reason.
+        #: The critical and third-party kinds whose objects are not known, each with the reason.
         self.unlisted: dict[Kind[object], str] = {}
         self._counting_pods = overriding(self.tables, Table.count_pod)
         self._counting_pending = overriding(self.tables, Table.set_pending)
+        self._counting_evicted = overriding(self.tables, Table.set_evicted)
+        self._indexing_pending = overriding(self.tables, Table.waiting_for)
         self._by_type = {key: t for t in self.tables for key in (type(t), *t.records)}
         self._custom = {kind: CustomObjects(kind) for kind in watched}
 
@@ -135,6 +137,16 @@ class Cluster:
         """Tell the plugins' tables that a pod waits for a node, or with None no longer does."""
         for table in self._counting_pending:
             table.set_pending(uid, pod)
+
+    def set_evicted(self, pod: Pod, *, evicted: bool) -> list[Change]:
+        """Tell the plugins' tables that a pod is gone for another's sake, or is back."""
+        changes = (table.set_evicted(pod, evicted=evicted) for table in self._counting_evicted)
+        return [change for change in changes if change]
+
+    def waiting_for(self, change: Change) -> Iterator[str]:
+        """Yield the UIDs of the pending pods that the plugins' tables know to await a change."""
+        for table in self._indexing_pending:
+            yield from table.waiting_for(change)
 
     def nominate(
         self,

@@ -43,6 +43,16 @@ class Table:
     def set_pending(self, uid: str, pod: Pod | None) -> None:
         """Take in that one of Berth's pods waits for a node, or with None that it does no more."""
 
+    def set_evicted(self, pod: Pod, *, evicted: bool) -> Change | None:
+        """Take in that a pod is gone for another's sake, or is back. None if that is no matter.
+
+        Objects that a controller frees once the pod is gone can then be counted on at once.
+        """
+
+    def waiting_for(self, change: Change) -> Iterable[str]:
+        """Return the UIDs of the pending pods whose own objects changed."""
+        return ()
+
     def scheduled(self, uid: str) -> None:
         """Take in that this replica or the leader has given a pod a node. No trial does this."""
 

@@ -43,11 +43,13 @@ class Trial:
         """Add or replace an object."""
         self._redo.append(partial(self.update, record))
         self._remember(record, self._cluster.update(record))
+        self._set_evicted(record, evicted=False)
 
     def delete(self, record: ClusterObject) -> None:
-        """Delete an object."""
+        """Delete an object. A pod frees all that it would, once the controllers had seen it go."""
         self._redo.append(partial(self.delete, record))
         self._remember(record, self._cluster.delete(record))
+        self._set_evicted(record, evicted=True)
 
     def withdraw_nomination(self, uid: str) -> None:
         """Free the room that is held for a pod, if any is."""
@@ -76,6 +78,10 @@ class Trial:
         for nominee in nominees:
             self.update(nominee)
             self.withdraw_nomination(nominee.uid)
+
+    def _set_evicted(self, record: ClusterObject, *, evicted: bool) -> None:
+        if isinstance(record, Pod) and self._cluster.set_evicted(record, evicted=evicted):
+            self._undo.append(partial(self._cluster.set_evicted, record, evicted=not evicted))
 
     def _charge(self, uid: str) -> None:
         budgets, victim = self._cluster.budgets, self._cluster.pods.get(uid)

@@ -1,18 +1,18 @@
 """Assumed pods whose Binding waits for what a Reserve plugin has set aside for them."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from scheduler.engine.binding.unconfirmed import UnconfirmedPatches
 from scheduler.engine.instructions import Bind, PreBind
 from scheduler.engine.queue.heap import Timers
 from scheduler.framework.faults import blaming, log_fault
-from scheduler.framework.reserve import Patch, Reservation
+from scheduler.framework.reserve import Notice, Patch, Reservation
 from scheduler.model.errors import PluginError
 from scheduler.model.node import Node
 from scheduler.model.record import ClusterObject, ObjectKey, key_of
-from scheduler.state.changes import Change
 from scheduler.state.cleanup import remove_nested
 from scheduler.state.cluster import Cluster
 
@@ -33,6 +33,7 @@ class _Wait:
     #: The reservation whose patch was refused, and why.
     refusal: tuple[Reservation, str] | None = None
     announced: bool = False
+    notices: set[Notice] = field(default_factory=set)
 
     @property
     def keys(self) -> set[ObjectKey]:
@@ -40,23 +41,18 @@ class _Wait:
 
 
 class PreBinds:
-    """The pods at the PreBind extension point, and their patches that the watch has yet to show.
+    """The pods at the PreBind extension point.
 
     Events only mark a pod as due. It moves on in `review`, so a replica that has stopped deciding
     starts no Binding.
-
-    A patch carries the version of the record that it was made for. So any later record from the
-    watch ends it: that shows the write, or proves that the write can never land. A patch does not
-    end with its pod, for it may be under way.
     """
 
-    def __init__(self, cluster: Cluster, on_change: Callable[[Change | None], None]) -> None:
-        self._cluster, self._on_change = cluster, on_change
+    def __init__(self, cluster: Cluster, unconfirmed: UnconfirmedPatches) -> None:
+        self._cluster, self._unconfirmed = cluster, unconfirmed
         self._waits: dict[str, _Wait] = {}
         self._by_object: dict[ObjectKey, dict[str, _Wait]] = {}
         self._due: dict[str, _Wait] = {}
         self._deadlines: Timers[_Wait] = Timers()
-        self._unconfirmed: dict[ObjectKey, Patch] = {}
 
     def __len__(self) -> int:
         return len(self._waits)
@@ -97,26 +93,22 @@ class PreBinds:
         """Take in that the watch brought or deleted an object, which the cluster already shows."""
         if isinstance(record, Node) and record.name not in self._cluster.nodes.rows:
             self._due |= {u: w for u, w in self._waits.items() if w.bind.node_name == record.name}
-        elif self._waits or self._unconfirmed:
-            self._unconfirmed.pop(key_of(record), None)
+        elif self._waits:
             for key in (key_of(record), *self._cluster.references(record)):
                 for wait in self._by_object.get(key, {}).values():
                     self._mark(wait)
 
     def refused(self, patch: Patch, message: str) -> None:
-        """Undo a patch that will not be applied, and fail the pods that wait for it."""
-        key = key_of(patch.stored)
-        if (sent := self._unconfirmed.get(key)) and sent.resource_version == patch.resource_version:
-            self._undo(key)
-            for wait in self._by_object.get(key, {}).values():
-                reservation = next(each for each in wait.reservations if key in each.keys)
-                wait.refusal = reservation, f"cannot update {patch.edited}: {message}"
-                self._mark(wait)
+        """Fail the pods that wait for a patch which will not be applied."""
+        verb = "update" if patch.verb == "patch" else patch.verb
+        for wait in self._by_object.get(patch.key, {}).values():
+            reservation = next(each for each in wait.reservations if patch.key in each.keys)
+            wait.refusal = reservation, f"cannot {verb} {patch.record}: {message}"
+            self._mark(wait)
 
-    def undo_patches(self) -> None:
-        """Show every object as the watch last did."""
-        for key in list(self._unconfirmed):
-            self._undo(key)
+    def review_all(self) -> None:
+        """Mark every pod as due."""
+        self._due |= self._waits
 
     def review(self, now: float) -> Iterator[PreBind | Bind | PreBindFailed]:
         """Move on the pods that are due, and yield what each needs next."""
@@ -127,9 +119,6 @@ class PreBinds:
             late = min(wait.reservations, key=lambda each: each.timeout)
             why = f"timed out after {late.timeout:g} s: {late.why_late(self._unconfirmed)}"
             yield self._fail(wait, late, why)
-
-    def _undo(self, key: ObjectKey) -> None:
-        self._on_change(self._cluster.update(self._unconfirmed.pop(key).stored))
 
     def _mark(self, wait: _Wait) -> None:
         self._due[wait.bind.pod.uid] = wait
@@ -155,11 +144,18 @@ class PreBinds:
             self.stop(bind.pod.uid)
             return bind
         patches = tuple(patch for answer in answers for patch in answer or ())
-        for patch in patches:
-            self._unconfirmed[key_of(patch.stored)] = patch
-            self._on_change(self._cluster.update(patch.edited))
-        news, wait.announced = bool(patches) or not wait.announced, True
-        return PreBind(bind, patches) if news else None
+        self._unconfirmed.add(patches)
+        for reservation in wait.reservations:
+            reservation.observe(self._unconfirmed)
+        waiting = (
+            r for r, answer in zip(wait.reservations, answers, strict=True) if answer is not None
+        )
+        notices = (notice for each in waiting if (notice := each.notice()) is not None)
+        notice = next((each for each in notices if each not in wait.notices), None)
+        if notice is not None:
+            wait.notices.add(notice)
+        news, wait.announced = bool(patches) or notice is not None or not wait.announced, True
+        return PreBind(bind, patches, notice) if news else None
 
     def _fail(self, wait: _Wait, reservation: Reservation, why: str) -> PreBindFailed:
         self.stop(wait.bind.pod.uid)

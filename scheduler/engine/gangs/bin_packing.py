@@ -99,5 +99,5 @@ def _problem(
     room = np.ones((len(names), len(columns)))
     rows = [placer.cluster.nodes.rows[name] for name in names]
     for column, name in enumerate(asked):
-        room[:, column] = placer.cluster.room(name, priority)[rows].clip(0)
+        room[:, column] = placer.framework_for(roles[0].relaxed).room(name, priority)[rows].clip(0)
     return Problem(np.array([len(role.members) for role in roles], float), needs, room, allowed)

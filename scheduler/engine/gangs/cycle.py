@@ -21,7 +21,7 @@ from scheduler.engine.gangs.roles import Role, roles_of
 from scheduler.engine.preemption.search import NoPlan
 from scheduler.engine.queue.preemption_history import PreemptionHistory
 from scheduler.framework.evaluation import Diagnosis
-from scheduler.framework.faults import PluginFaultError
+from scheduler.framework.faults import NotYetError, PluginFaultError, PodError
 from scheduler.model.pod import Pod
 
 #: Fitting unlike members is bin packing. Arbitrary: a small gang gets this many more orders tried.
@@ -79,7 +79,9 @@ def run_gang_cycle(
             return (
                 yield from _decide(placer, gang, history or PreemptionHistory(), reserve, max_wait)
             )
-        except PluginFaultError as error:
+        except PodError as error:
+            if isinstance(error, NotYetError) and error.retry_in < math.inf:
+                raise
             # A member on which a plugin fails is left to be tried by itself, if it can be spared.
             rest = [pod for pod in gang.waiting if pod.uid != error.pod.uid]
             if not gang.missing <= len(rest) < len(gang.waiting):
@@ -112,6 +114,8 @@ def _decide(
         if len(layout.nodes) >= gang.missing:
             return GangFits(layout.nodes)
         result = GangDoesNotFit(_count(gang, layout), layout)
+        if any(_may_fit_after_release(placer, pod, result) for pod in gang.waiting):
+            return result
         if _may_preempt(placer, gang):
             result.plan = yield from plan_for_gang(placer, gang, roles, history, nominated)
         if isinstance(result.plan, GangPlan):
@@ -208,6 +212,12 @@ def _ways(
         random = Random(0)  # The same orders each time, or the count in the message would flap.
         for _ in range(_SHUFFLES if len(members) <= _SMALL else 0):
             yield random.sample(members, len(members)), placer.tightest
+
+
+def _may_fit_after_release(placer: Placer, pod: Pod, result: GangDoesNotFit) -> bool:
+    diagnosis = result.diagnosis_of(pod)
+    releases = placer.framework_for(pod).releases(pod, diagnosis.plugins if diagnosis else ())
+    return any(each.may_help for each in releases)
 
 
 def _may_preempt(placer: Placer, gang: Gang) -> bool:

@@ -153,9 +153,9 @@ class Placer:
 
     def tightest_of(self, pod: Pod, rows: Indexes) -> str:
         """Return the node, among `rows`, that has least free of what the pod asks for."""
-        left = np.zeros(len(rows))
-        for name, _ in pod.spec.requests.actual:
-            free = self.cluster.resources[name].free[rows]
+        left, scarce = np.zeros(len(rows)), self.framework_for(pod).scarce
+        for name, _ in scarce.requests(pod):
+            free = scarce.free(name)[rows]
             left += free / max(1, free.max())
         return self.cluster.nodes.by_row[int(rows[left.argmin()])].name
 

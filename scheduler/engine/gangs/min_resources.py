@@ -68,7 +68,7 @@ def shortage(
 
 def _free(framework: Framework, gang: Gang, name: str) -> float:
     cluster, first = framework.cluster, gang.waiting[0]
-    free = cluster.room(name, gang.priority)
+    free = framework.room(name, gang.priority)
     if framework.profile.preemption and first.spec.may_preempt:
         columns = cluster.pods.columns
         lower = np.flatnonzero(framework.victim_policy.candidates(gang.priority))

@@ -193,11 +193,7 @@ class RoomReservations:
 
     def nominations_for(self, requester: Requester, pods: Iterable[Pod]) -> GangNominations:
         """Return the one that a requester belongs to, going by what its pods ask for now."""
-        asks = any(
-            self._cache.framework_for(pod).scarce.is_scarce(name)
-            for pod in pods
-            for name, _ in pod.spec.requests.actual
-        )
+        asks = any(self._cache.framework_for(pod).scarce.is_asked_for(pod) for pod in pods)
         (self._other if asks else self._scarce).forget(requester)
         return self._scarce if asks else self._other
 

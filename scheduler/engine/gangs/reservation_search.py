@@ -151,7 +151,7 @@ def _soonest(
     """
     rows, nodes = placer.cluster.pods.columns.rows[ending], nodes.copy()
     short = np.zeros(len(nodes))
-    for _, (_, rejected, relief, _) in evaluation.rejections:
+    for _, (_, rejected, relief, *_) in evaluation.rejections:
         if rejected is None or relief is None:
             nodes &= False if rejected is None else ~rejected
         elif (rejected & nodes).any():

@@ -68,7 +68,7 @@ class RoomReservation:
         held: dict[str, Counter[str]] = defaultdict(Counter)
         members = [pod for pod in members if pod.uid in nodes]
         for pod in members:
-            for name, amount in pod.spec.requests.actual:
+            for name, amount in self.request.framework.scarce.requests(pod):
                 held[name][nodes[pod.uid]] += amount
         self._held, self.node_names = dict(held), frozenset(nodes.values())
         self.uids = frozenset(nodes)
@@ -126,7 +126,7 @@ class RoomReservation:
         }
 
     def _idle(self, name: str) -> dict[str, float]:
-        rows, free = self.cluster.nodes.rows, self.cluster.resources[name].free
+        rows, free = self.cluster.nodes.rows, self.request.framework.scarce.free(name)
         return {
             node_name: min(amount, max(0.0, free[rows[node_name]]))
             for node_name, amount in self._held.get(name, Counter()).items()

@@ -23,6 +23,7 @@ from scheduler.engine.queue.heap import Rank, Timers
 from scheduler.engine.queue.preemption_history import PreemptionHistory
 from scheduler.engine.queue.unschedulable import TIMER_ONLY, UnschedulablePods
 from scheduler.framework.configuration import Configuration
+from scheduler.framework.faults import NotYetError
 from scheduler.framework.queueing import EnqueueExtensions, QueueSort
 from scheduler.model.pod import Pod
 
@@ -46,6 +47,8 @@ class QueuedPodInfo:
     preemptions: PreemptionHistory = field(default_factory=PreemptionHistory)
     #: Whether it goes before the other pods of its priority.
     urgent: bool = False
+    #: Since when each of its attempts has ended in a `NotYetError`.
+    quiet_since: float | None = None
 
     def attempt(self, started: float, filtered: float, scored: float | None = None) -> Attempt:
         """Return the record of its latest attempt, given that one's times."""
@@ -159,6 +162,16 @@ class SchedulingQueue:
         self.unschedulable.add(info.pod, TIMER_ONLY)
         self._timers.set(info, until)
 
+    def wait_quietly(self, info: QueuedPodInfo, error: NotYetError, now: float) -> bool:
+        """Undo `pop` and postpone the pod, unless the error has lasted past its patience."""
+        if info.quiet_since is None:
+            info.quiet_since = now
+        if (until := info.quiet_since + error.patience) <= now:
+            return False
+        self.put_back(info)
+        self.postpone(info, min(until, now + error.retry_in))
+        return True
+
     def set_urgent(self, info: QueuedPodInfo, *, urgent: bool) -> None:
         """Set whether a pod goes before the others of its priority."""
         if info.urgent != urgent:
@@ -210,6 +223,7 @@ class SchedulingQueue:
     def _requeue(self, info: QueuedPodInfo, now: float) -> None:
         self._detach(info)
         self._infos[info.pod.uid] = info
+        info.quiet_since = None
         doublings = min(info.attempts - 1, 64)
         info.backoff_ends = now + min(self._max_backoff, self._initial_backoff * 2**doublings)
 

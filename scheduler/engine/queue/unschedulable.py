@@ -105,6 +105,10 @@ class UnschedulablePods:
             self._subscribers.remove((rejector, signature, uid))
             remove_nested(self._by_rejector, rejector, signature, uid)
 
+    def rejectors_of(self, uid: str) -> list[EnqueueExtensions]:
+        """Return what keeps a pod here, which is nothing if it is not here."""
+        return [rejector for rejector, _ in self._entries_by_uid.get(uid, ())]
+
     def helped_by(self, change: Change) -> dict[str, Pod]:
         """Return the pods that a change may help, by UID."""
         helped: dict[str, Pod] = {}

@@ -46,7 +46,7 @@ TIME_SLICE = 0.005
 #: A watch has caught up if it brings nothing in the first of these seconds, and the process does
 #: not stall for the second meanwhile. One that never rests is waited for as long as the third.
 _QUIET, _STALL, CATCH_UP_TIMEOUT = 0.002, 0.02, 1.0
-LOOK_AGAIN = 2.0
+LOOK_AGAIN, LOOK_AGAIN_AFTER_LONG = 2.0, 10.0
 #: Seconds that a watch may make no progress before a restore is checked for.
 CHECK_AFTER = 30.0
 #: Failures in a row that an optional kind may have unremarked. A CRD that comes, changes or goes
@@ -96,7 +96,9 @@ class Reflector(Generic[_Record]):
         self.resource_version = ""
         #: Why an optional kind cannot be read, while it cannot.
         self.unavailable = ""
-        #: Called when that changes.
+        #: Whether the API server does not have the kind, which then has no objects.
+        self.is_absent = False
+        #: Called when `unavailable` changes.
         self.on_availability: Callable[[], None] = lambda: None
         #: Called when etcd is found restored, which concerns every other kind too.
         self.on_restore: Callable[[], None] = self.start_over
@@ -105,8 +107,7 @@ class Reflector(Generic[_Record]):
 
         self._client = client
         self.on_update, self.on_delete = on_update, on_delete
-        fields, labels = kind.field_selector, kind.label_selector
-        self._pager = Pager(client, kind.path, fields=fields, labels=labels)
+        self._use(kind)
         #: By namespace and name, which can be read even from an object that cannot.
         self._records: dict[str, _Record] = {}
         self._refusals = 0
@@ -115,12 +116,21 @@ class Reflector(Generic[_Record]):
         self._last_page = -math.inf
         self._slice_ends = 0.0
         self._watching = False
-        self._restores = RestoreDetector(client, kind.path)
         #: Whether to check for a restore first, and when the version last moved or was checked.
         self._check_due = False
         self._progressed = time.monotonic()
         #: The list, watch or pause that is going on.
         self._step: asyncio.Timeout | None = None
+
+    def _use(self, served: Kind[_Record]) -> None:
+        """Ask for one of the kind's API versions from now on."""
+        self._served, fields, labels = served, served.field_selector, served.label_selector
+        self._pager = Pager(self._client, served.path, fields=fields, labels=labels)
+        self._restores = RestoreDetector(self._client, served.path)
+
+    def get(self, namespace: str, name: str) -> _Record | None:
+        """Return an object's latest record, or None."""
+        return self._records.get(f"{namespace}/{name}" if namespace else name)
 
     @property
     def staleness(self) -> float:
@@ -217,6 +227,11 @@ class Reflector(Generic[_Record]):
         self._restores.clear()
         self._confirmed = time.monotonic()
         self._backoff.reset()
+        versions = self.kind.versions
+        if status == HTTPStatus.NOT_FOUND and len(versions) > 1:
+            self._use(versions[(versions.index(self._served) + 1) % len(versions)])
+            if self._served != self.kind:
+                return
         self._refusals += 1
         if self._refusals > _TOLERATED or not self._records:
             if self.unavailable != UNAVAILABLE[status]:
@@ -229,16 +244,19 @@ class Reflector(Generic[_Record]):
                 logger.log(level, "Doing without %s: %s", self.kind.title, self.unavailable)
                 self.on_availability()
             # Objects that may not be read still exist.
-            for name in list(self._records) if status == HTTPStatus.NOT_FOUND else ():
+            self.is_absent = status == HTTPStatus.NOT_FOUND
+            for name in list(self._records) if self.is_absent else ():
                 self._delete(name)
         self.synced.set()
-        await asyncio.sleep(LOOK_AGAIN)
+        # Only an upgrade brings one of Kubernetes' own kinds.
+        absent_for_long = self.kind.critical and self.is_absent
+        await asyncio.sleep(LOOK_AGAIN_AFTER_LONG if absent_for_long else LOOK_AGAIN)
 
     async def _list(self) -> None:
         vanished, newest = set(self._records), None
         async with aclosing(self._pages()) as pages:
             async for page in pages:
-                self._last_page = time.monotonic()
+                self._last_page, self.is_absent = time.monotonic(), False
                 for item in page.items or ():
                     metadata = metadata_of(item)
                     vanished.discard(self._update(metadata, item))
@@ -275,7 +293,7 @@ class Reflector(Generic[_Record]):
         """
         query = {**self._pager.query, "resourceVersion": "0", "includeObject": "None"}
         try:
-            reply = await self._client.get(self.kind.path, query, accept=_AS_TABLE)
+            reply = await self._client.get(self._served.path, query, accept=_AS_TABLE)
             table = msgspec.json.decode(reply, type=_Table)
         except (ApiError, ValueError):
             return None  # As where the server has no cache. The list itself may yet succeed.
@@ -293,7 +311,7 @@ class Reflector(Generic[_Record]):
             "timeoutSeconds": str(seconds),
         }
         started = time.monotonic()
-        stream = self._client.stream(self.kind.path, query, silence=SILENCE_DEADLINE)
+        stream = self._client.stream(self._served.path, query, silence=SILENCE_DEADLINE)
         try:
             async for lines in stream:
                 self._watching = True

@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 class _Wanted(NamedTuple):
     """The `PodScheduled=False` condition and the nominated node that a pod is to have."""
 
+    #: Empty where only the nominated node is to change.
     reason: str
     message: str
     generation: int
@@ -30,6 +31,8 @@ class _Wanted(NamedTuple):
     def is_on(self, pod: Pod) -> bool:
         """Whether the pod has them already."""
         stored = pod.scheduled_condition
+        if not self.reason:
+            return pod.nominated_node == self.nominated_node
         return (
             stored is not None
             and pod.nominated_node == self.nominated_node
@@ -54,7 +57,13 @@ class Conditions(LatestWrites["_ConditionPatch"]):
 
     def mark(self, pod: Pod, reason: str, message: str, nominated_node: str) -> None:
         """Set the condition and the nominated node, unless the pod has them already."""
-        wanted = _Wanted(reason, message, pod.generation, nominated_node)
+        self._want(pod, _Wanted(reason, message, pod.generation, nominated_node))
+
+    def nominate(self, pod: Pod, node_name: str) -> None:
+        """Set the nominated node alone, which tells autoscalers where a waiting pod is going."""
+        self._want(pod, _Wanted("", "", pod.generation, node_name))
+
+    def _want(self, pod: Pod, wanted: _Wanted) -> None:
         last, self._last_wanted[pod.uid] = self._last_wanted.get(pod.uid), wanted
         if patch := self.unfinished.get(pod.uid):
             # It keeps its place in the queue, or a pod whose message keeps changing gets none.
@@ -124,7 +133,9 @@ class _ConditionPatch(Write):
         # The patch merges into the stored condition, which keeps its time unless the status turns.
         if pod.scheduled_condition is None or pod.scheduled_condition.status != "False":
             condition["lastTransitionTime"] = timestamp()
-        status = {"conditions": [condition], "nominatedNodeName": wanted.nominated_node or None}
+        status: dict[str, object] = {"nominatedNodeName": wanted.nominated_node or None}
+        if wanted.reason:
+            status["conditions"] = [condition]
         reply = await patch_status(dispatcher, self.kind, pod, status, if_unchanged=True)
         if self._owner.unfinished.get(pod.uid) is not self:
             self._owner.on_late(pod_in(reply))

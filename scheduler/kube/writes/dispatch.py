@@ -30,6 +30,7 @@ class WriteKind(StrEnum):
     BINDING = "binding"
     FENCE = "fence"
     VOLUME = "volume"
+    RESOURCE_CLAIM = "resourceclaim"
     EVICTION = "eviction"
     CONDITION = "condition"
     POD_GROUP = "podgroup"
@@ -57,6 +58,7 @@ SLOTS = {
     WriteKind.BINDING: 32,
     WriteKind.FENCE: 24,
     WriteKind.VOLUME: 24,
+    WriteKind.RESOURCE_CLAIM: 24,
     WriteKind.EVICTION: 24,
     WriteKind.CONDITION: 16,
     WriteKind.POD_GROUP: 8,

@@ -134,6 +134,10 @@ class Recorder:
         """Record `BindingUnconfirmed` on a pod."""
         self._record(_Regarding.of(pod), _BINDING_UNCONFIRMED, note)
 
+    def waiting(self, pod: Pod, reason: str, note: str) -> None:
+        """Record on a pod what its Binding waits for."""
+        self._record(_Regarding.of(pod), _Topic("Normal", reason, "Scheduling"), note)
+
     def about_group(self, group: StoredGroup, reporter: str, reason: str, note: str) -> None:
         """Record `Scheduled`, `FailedScheduling` or `PartlyBound` on a PodGroup."""
         identity = *group.terms.key, group.uid, group.resource_version

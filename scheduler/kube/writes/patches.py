@@ -7,15 +7,19 @@ by the watch, so only a refusal is reported.
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
+
+import msgspec
 
 from scheduler.framework.reserve import Patch
 from scheduler.kube.client.api import MERGE_PATCH
 from scheduler.kube.client.errors import ApiError, UnclearError
 from scheduler.kube.client.pacing import Backoff
 from scheduler.kube.writes.dispatch import LatestWrites, Write, WriteKind
-from scheduler.model.record import key_of
+from scheduler.model import wire
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +27,10 @@ logger = logging.getLogger(__name__)
 ATTEMPTS = 6
 
 _OVERTAKEN = HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT
+_OBJECT = msgspec.json.Decoder(wire.Object)
+#: Patches that may be unfinished, and that each namespace may have whatever the others do. With
+#: more, a burst's first pod would wait for the first patch of its last before it got its second.
+_DECIDE_AHEAD, _LEAST_AHEAD = 128, 32
 
 
 class Patches(LatestWrites["_PatchWrite"]):
@@ -30,48 +38,74 @@ class Patches(LatestWrites["_PatchWrite"]):
 
     def write(self, patch: Patch, namespace: str, refused: Callable[[str], None]) -> None:
         """Send a patch in the turn of its pod's namespace. Call `refused` if it has no effect."""
-        self.withdraw(key := key_of(patch.stored))
-        write = self.unfinished[key] = _PatchWrite(self, patch, namespace, refused)
+        self.withdraw(patch.key)
+        write = self.unfinished[patch.key] = _PatchWrite(self, patch, namespace, refused)
         self.dispatcher.submit(write)
+
+    def crowded_namespaces(self) -> frozenset[str]:
+        """Return the namespaces for which no more should be decided until some are written."""
+        if len(self.unfinished) < _DECIDE_AHEAD:
+            return frozenset()
+        counts = Counter(each.namespace for each in self.unfinished.values())
+        share = max(_LEAST_AHEAD, _DECIDE_AHEAD // len(counts))
+        return frozenset(name for name, count in counts.items() if count >= share)
 
 
 class _PatchWrite(Write):
     """One patch, which is repeated until its outcome is known."""
-
-    kind = WriteKind.VOLUME
 
     def __init__(
         self, owner: Patches, patch: Patch, namespace: str, refused: Callable[[str], None]
     ) -> None:
         # One that is stuck is for an older version, and so need not hold up this one.
         super().__init__(namespace, lane=self)
+        storage = patch.kind.name.startswith("PersistentVolume")
+        self.kind = WriteKind.VOLUME if storage else WriteKind.RESOURCE_CLAIM
         self._owner, self._patch, self._refused = owner, patch, refused
         self._backoff = Backoff(0.5, 5.0)
         self._unclear = False
 
     async def attempt(self) -> float | None:
         refusal, patch = None, self._patch
-        path = f"{patch.kind.path_in(patch.namespace)}/{patch.name}"
-        metadata = {**patch.body.get("metadata", {}), "resourceVersion": patch.resource_version}
         try:
-            await self._owner.dispatcher.send(
-                self.kind,
-                "PATCH",
-                path,
-                {**patch.body, "metadata": metadata},
-                content_type=MERGE_PATCH,
-            )
+            reply = await self._send()
+            # No event will follow a patch that changed nothing.
+            if patch.verb == "patch" and _version_in(reply) == patch.resource_version:
+                refusal = (
+                    "the API server dropped the change, as it does where a feature gate is off"
+                )
         except ApiError as error:
             if isinstance(error, UnclearError) and not self._unclear:
                 self._unclear = True
-                logger.warning("The write to %s is unclear: %s", patch.edited, error)
+                logger.warning("The write to %s is unclear: %s", patch.record, error)
             # A 404 or 409 means that the watch is about to withdraw this, unless a webhook said it.
             passing = error.transient or error.status in _OVERTAKEN
             if self._unclear or (passing and self._backoff.failures + 1 < ATTEMPTS):
                 return self._backoff.next(error.retry_after)
             refusal = str(error)
         if not self.withdrawn:
-            del self._owner.unfinished[key_of(patch.stored)]
+            del self._owner.unfinished[patch.key]
             if refusal is not None:
                 asyncio.get_running_loop().call_soon(self._refused, refusal)
         return None
+
+    async def _send(self) -> bytes:
+        patch, send = self._patch, partial(self._owner.dispatcher.send, self.kind)
+        path, version = (
+            patch.kind.path_in(patch.namespace),
+            {"resourceVersion": patch.resource_version},
+        )
+        if patch.verb == "create":
+            return await send("POST", path, patch.body)
+        path = "/".join(filter(None, (path, patch.name, patch.subresource)))
+        if patch.verb == "delete":
+            return await send("DELETE", path, {"preconditions": version})
+        body = {**patch.body, "metadata": {**patch.body.get("metadata", {}), **version}}
+        return await send("PATCH", path, body, content_type=MERGE_PATCH)
+
+
+def _version_in(reply: bytes) -> str:
+    try:
+        return _OBJECT.decode(reply).metadata.resource_version
+    except ValueError:
+        return ""

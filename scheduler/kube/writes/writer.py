@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from scheduler.framework.reserve import Notice
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.writes.binding import Binder, BindRequest, Outcome, Refused, RoomCheck
 from scheduler.kube.writes.conditions import Conditions
@@ -54,7 +55,7 @@ class Writer:
 
     def crowded_namespaces(self) -> frozenset[str]:
         """Return the namespaces that have their share of the backlog, when that is full."""
-        return self._binder.crowded_namespaces()
+        return self._binder.crowded_namespaces() | self.patches.crowded_namespaces()
 
     def is_done_with(self, *kinds: WriteKind) -> bool:
         """Whether no write of those kinds is unfinished."""
@@ -96,6 +97,13 @@ class Writer:
         message = printable(message)
         self._conditions.mark(pod, reason, message, nominated_node)
         self._recorder.failed_scheduling(pod, printable(note) or message)
+
+    def mark_waiting(self, pod: Pod, node_name: str, notice: Notice, *, nominate: bool) -> None:
+        """Tell others that a pod waits for its Binding: by an event, and if so by a nomination."""
+        if nominate:
+            self._conditions.nominate(pod, node_name)
+        if notice.reason:
+            self._recorder.waiting(pod, notice.reason, notice.note)
 
     def evict(self, plan: Sequence[EvictionRequest]) -> None:
         """Mark and delete the victims, and record `Preempted`."""

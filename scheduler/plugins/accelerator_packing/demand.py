@@ -1,6 +1,7 @@
 """The shapes of the running and waiting pods that ask for devices, and how common each is."""
 
 import hashlib
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from scheduler.model import limits
 from scheduler.model.pod import Pod, PodSpec
 from scheduler.model.record import HashedRecord, shared
-from scheduler.model.resources import Amounts, is_extended
+from scheduler.model.resources import Amounts
 from scheduler.model.selectors import NodeTerm, Selector
 from scheduler.model.taints import Tolerations
 from scheduler.state.numbering import Numbering
@@ -42,8 +43,13 @@ class DemandTable(Table):
         super().__init__(*arguments)
         #: It grows whenever some sample may have changed.
         self.version = 0
-        self._pending: dict[str, Shape] = {}
-        self._placed: dict[str, Shape] = {}
+        #: The pods that may ask for devices, and the shape as which each is counted.
+        self._pending: dict[str, Pod] = {}
+        self._placed: dict[str, Pod] = {}
+        self._shapes: dict[str, Shape] = {}
+        #: Those whose claims are yet to be read, and the kinds by which the others' were.
+        self._unread: set[str] = set()
+        self._kinds: Mapping[str, str] = {}
         self._by_resource: dict[str, _ShapeCounts] = {}
 
     def set_pending(self, uid: str, pod: Pod | None) -> None:
@@ -57,27 +63,43 @@ class DemandTable(Table):
         counts = self._by_resource.get(resource)
         return counts.sample(size, at_most) if counts else ()
 
-    def _set(self, shapes: dict[str, Shape], uid: str, pod: Pod | None) -> None:
-        shape = _shape_of(pod.spec) if pod and pod.spec.size <= limits.SHAPE else None
-        if shape is shapes.get(uid):
+    def read_claims(self, kinds: Mapping[str, str], requests: Callable[[Pod], Amounts]) -> None:
+        """Count pods by `requests`, which knows their claims. `kinds` is all else that it reads.
+
+        Pods, claims, classes and slices come in any order, so this waits until a sample is needed.
+        """
+        if kinds != self._kinds:
+            self._kinds, self._unread = dict(kinds), {*self._pending, *self._placed}
+        while self._unread:
+            pod = self._placed.get(uid := self._unread.pop()) or self._pending[uid]
+            self._reshape(uid, _shape_of(pod.spec, requests(pod)))
+
+    def _set(self, pods: dict[str, Pod], uid: str, pod: Pod | None) -> None:
+        if pod and pod.spec.size <= limits.SHAPE and _may_ask(pod.spec):
+            pods[uid] = pod
+        elif pods.pop(uid, None) is None:
             return
-        old = self._counted(uid)
-        if shape:
-            shapes[uid] = shape
+        if (pod := self._placed.get(uid) or self._pending.get(uid)) is None:
+            self._unread.discard(uid)
+            self._reshape(uid, None)
+        elif self._kinds:
+            self._unread.add(uid)
         else:
-            del shapes[uid]
-        if old != (new := self._counted(uid)):
+            self._reshape(uid, _shape_of(pod.spec, pod.spec.requests.actual))
+
+    def _reshape(self, uid: str, new: Shape | None) -> None:
+        old = self._shapes.pop(uid, None)
+        if new:
+            self._shapes[uid] = new
+        if old is not new and old != new:
             self._count(old, -1)
             self._count(new, +1)
-
-    def _counted(self, uid: str) -> Shape | None:
-        return self._placed.get(uid) or self._pending.get(uid)
 
     def _count(self, shape: Shape | None, sign: int) -> None:
         if shape is None:
             return
         for name, amount in shape.requests:
-            if is_extended(name):
+            if "/" in name:
                 counts = self._by_resource.get(name) or self._by_resource.setdefault(
                     name, _ShapeCounts()
                 )
@@ -134,13 +156,18 @@ class _ShapeCounts:
         )
 
 
-@lru_cache(maxsize=128)
-def _shape_of(spec: PodSpec) -> Shape | None:
+def _may_ask(spec: PodSpec) -> bool:
     # A pod that is tied to one node, as a DaemonSet's is, says nothing about pods to come.
-    if spec.pinned or not any(is_extended(name) for name, _ in spec.requests.actual):
+    return bool(spec.extended_requests or spec.resource_claims) and not spec.pinned
+
+
+@lru_cache(maxsize=128)
+def _shape_of(spec: PodSpec, requests: Amounts) -> Shape | None:
+    if not any("/" in name for name, _ in requests):
         return None
-    required = spec.node_affinity.required
-    return shared(Shape(spec.requests.actual, spec.node_selector, required, spec.tolerations))
+    return shared(
+        Shape(requests, spec.node_selector, spec.node_affinity.required, spec.tolerations)
+    )
 
 
 @lru_cache(maxsize=1)  # A shape is counted under each of its resources in a row.

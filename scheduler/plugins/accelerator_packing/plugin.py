@@ -7,7 +7,7 @@ Nor does it go to a node that has all the other replicas of a service, if anothe
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 
 import numpy as np
@@ -18,10 +18,13 @@ from scheduler.framework.victims import ScarceResources
 from scheduler.model.args import PluginArgs
 from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.pod import Pod
-from scheduler.model.resources import is_extended
-from scheduler.model.syntax import is_qualified_name
+from scheduler.model.resources import Amounts, is_extended
+from scheduler.model.syntax import is_object_name, is_qualified_name
 from scheduler.plugins.accelerator_packing.demand import DemandTable
 from scheduler.plugins.accelerator_packing.stranding import Stranding
+from scheduler.plugins.accelerator_packing.supply import Supply
+from scheduler.plugins.dynamic_resources.plugin import DynamicResources
+from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.state.cluster import Cluster
 from scheduler.state.label_index import PodQuery
@@ -43,14 +46,23 @@ ACCELERATORS = (
     "habana.ai/gaudi",
     "google.com/tpu",
 )
+DRIVERS = ("*gpu*", "tpu.*", "gaudi.*", "neuron.*")
 
 
 class AcceleratorPackingArgs(PluginArgs, frozen=True):
-    """The resources that are accelerators. In a name, `*` stands for any text."""
+    """The resources and DRA drivers that are accelerators. In a name, `*` stands for any text."""
 
     resources: tuple[str, ...] = ACCELERATORS
+    drivers: tuple[str, ...] = DRIVERS
 
     def check(self, path: FieldPath) -> None:
+        (path / "drivers").refuse_repeats(self.drivers)
+        for index, pattern in enumerate(self.drivers):
+            if not is_object_name(pattern.replace("*", "x").lower()):
+                (path / "drivers" / index).refuse(
+                    f"{quoted(pattern)} is not the name of a driver, such as gpu.nvidia.com, or a "
+                    "pattern, such as gpu.*"
+                )
         path /= "resources"
         if not self.resources:
             path.refuse("needs at least one name; to pack nothing, disable AcceleratorPacking")
@@ -76,11 +88,36 @@ class AcceleratorPacking(AdjustScores, ScarceResources):
 
     def __init__(self, profile: Profile, cluster: Cluster) -> None:
         super().__init__(profile, cluster)
-        self.stranding = Stranding(cluster, self.offered, NodeResourcesFit.args_in(profile).ignores)
+        is_resource = partial(_matches, patterns=self.args.resources)
+        self._supply = Supply(cluster, is_resource, partial(_matches, patterns=self.args.drivers))
+        self.stranding = Stranding(cluster, self._supply, NodeResourcesFit.args_in(profile).ignores)
         self._weight = dict(profile.scorers).get(self.name, 0)
 
     def is_scarce(self, resource: str) -> bool:
-        return _matches(resource, self.args.resources)
+        return _matches(resource, self.args.resources) or resource in self._supply.drivers
+
+    def offered(self) -> list[str]:
+        return self._supply.kinds()
+
+    def held(self) -> Vector | None:
+        drivers, requests = self._supply.drivers, self.cluster.pods.columns.requests
+        columns = [
+            # A pod whose request a class serves holds the same devices both ways.
+            np.maximum(requests(kind), self.cluster.table(DeviceTable).held(drivers[kind]))
+            if kind in drivers
+            else requests(kind)
+            for kind in self.offered()
+        ]
+        return sum(columns[1:], columns[0]) if columns else None
+
+    def requests(self, pod: Pod) -> Amounts:
+        return self._supply.requests(pod)
+
+    def allocatable(self, resource: str) -> Vector:
+        return self._supply.allocatable(resource)
+
+    def free(self, resource: str) -> Vector:
+        return self._supply.free(resource)
 
     def adjust_scores(
         self, pod: Pod, rows: Indexes, scorers: Sequence[Scorer], run: RunScorers
@@ -140,8 +177,19 @@ class AcceleratorPacking(AdjustScores, ScarceResources):
         in_use = apart & ~self.stranding.whole(rows, pod.spec.priority)
         return in_use if in_use.any() else apart
 
+    def _opened(self, pod: Pod) -> dict[str, Vector]:
+        """Return by kind how many whole devices the pod would be the first to use on each node.
+
+        A partition of a device that is in use already opens none, so such a node loses least.
+        """
+        if not (self._supply.drivers and self.cluster.table(DeviceTable).concerns(pod)):
+            return {}
+        devices = self.peers[DynamicResources.name]
+        assert isinstance(devices, DynamicResources)
+        return {kind: devices.opened(pod, name) for kind, name in self._supply.drivers.items()}
+
     def _pack(self, pod: Pod, rows: Indexes) -> Vector:
-        loss = self.stranding.loss(pod.spec, rows)
+        loss = self.stranding.loss(pod, rows, self._opened(pod))
         least, most = loss.min(), loss.max()
         scores: Vector = np.floor((MAX_SCORE - 1) * ((most - loss) / (most - least or 1)))
         best = np.flatnonzero(loss == least)

@@ -1,14 +1,15 @@
 """How many of each node's free accelerators the cluster's own pods could still use."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.model.pod import PodSpec
+from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS, Amounts
 from scheduler.plugins.accelerator_packing.demand import DemandTable, Sample, Shape
+from scheduler.plugins.accelerator_packing.supply import Supply
 from scheduler.state.cluster import Cluster
 from scheduler.state.lru import Lru
 from scheduler.state.vectors import Indexes, Mask, Vector
@@ -42,12 +43,11 @@ class Stranding:
     for. Each kind of accelerator has its own shapes.
     """
 
-    def __init__(
-        self, cluster: Cluster, offered: Callable[[], list[str]], ignores: Callable[[str], bool]
-    ) -> None:
-        """`offered` names the accelerators, and `ignores` the resources that no filter checks."""
-        self._cluster, self._offered, self._ignores = cluster, offered, ignores
-        self._nodes_version = self._demand_version = -1
+    def __init__(self, cluster: Cluster, supply: Supply, ignores: Callable[[str], bool]) -> None:
+        """`ignores` names the resources that no filter checks."""
+        self._cluster, self._supply, self._ignores = cluster, supply, ignores
+        self._supply_version: Hashable = None
+        self._demand_version = -1
         #: The accelerators that some node offers.
         self._kinds: list[str] = []
         self._equipped: Mask = np.zeros(0, np.bool_)
@@ -63,39 +63,46 @@ class Stranding:
     def free(self, rows: Indexes, priority: int) -> Vector:
         """Return each node's accelerators, of all kinds, that are free at this priority."""
         self._follow_nodes()
-        free = (np.maximum(self._cluster.room(kind, priority)[rows], 0) for kind in self._kinds)
+        free = (np.maximum(self._supply.room(kind, priority)[rows], 0) for kind in self._kinds)
         return sum(free, np.zeros(len(rows)))
 
     def whole(self, rows: Indexes, priority: int) -> Mask:
         """Return a mask of those of these nodes that have accelerators, all of them free."""
         free = self.free(rows, priority)
-        offered = sum(self._cluster.resources[kind].allocatable[rows] for kind in self._kinds)
+        offered = sum(self._supply.allocatable(kind)[rows] for kind in self._kinds)
         whole: Mask = (free == offered) & (free > 0)
         return whole
 
-    def loss(self, spec: PodSpec, rows: Indexes) -> Vector:
-        """Return how many usable accelerators each node loses to the pod, taken or stranded."""
+    def loss(self, pod: Pod, rows: Indexes, opened: Mapping[str, Vector] = {}) -> Vector:
+        """Return how many usable accelerators each node loses to the pod, taken or stranded.
+
+        `opened` is what it takes of each kind on the nodes that publish that as devices.
+        """
         self._follow_demand()
-        loss, requests = np.zeros(len(rows)), ((PODS, 1), *spec.requests.actual)
-        for matrix in self._matrices.values():
-            if matrix.total:
-                room = np.array(
-                    [self._cluster.room(name, spec.priority)[rows] for name in matrix.resources]
-                )
-                loss += (
-                    matrix.usable(room, rows) - matrix.usable(room, rows, requests)
-                ) / matrix.total
+        loss, requests = np.zeros(len(rows)), ((PODS, 1), *pod.spec.requests.actual)
+        for matrix in (each for each in self._matrices.values() if each.total):
+            names, priority = matrix.resources, pod.spec.priority
+            after = room = np.array([self._supply.room(name, priority)[rows] for name in names])
+            for place, name in enumerate(names if opened else ()):
+                if name in opened:
+                    published = self._cluster.resources[name].allocatable[rows] <= 0
+                    asked = pod.spec.requests.of_resource(name)
+                    after = after.copy()
+                    after[place] -= (opened[name][rows] - asked) * published
+            loss += (
+                matrix.usable(room, rows) - matrix.usable(after, rows, requests)
+            ) / matrix.total
         return loss
 
     def usage(self) -> Iterator[Usage]:
         """Yield the state of each kind of accelerator."""
         self._follow_demand()
-        nodes, resources = self._cluster.nodes, self._cluster.resources
+        nodes, supply = self._cluster.nodes, self._supply
         for kind, sample in self._samples.items():
             matrix = _ShapeMatrix(kind, self._weighted(sample))
-            rows = np.flatnonzero((resources[kind].allocatable > 0) & ~nodes.cordoned)
-            allocatable = resources[kind].allocatable[rows]
-            room = np.array([resources[name].free[rows] for name in matrix.resources])
+            rows = np.flatnonzero((supply.allocatable(kind) > 0) & ~nodes.cordoned)
+            allocatable = supply.allocatable(kind)[rows]
+            room = np.array([supply.free(name)[rows] for name in matrix.resources])
             free = int(np.maximum(room[0], 0).sum())
             stranded = (
                 free - float(matrix.usable(room, rows).sum()) / matrix.total
@@ -106,14 +113,13 @@ class Stranding:
             yield Usage(kind, int(allocatable.sum()), free, stranded, whole)
 
     def _follow_nodes(self) -> None:
-        nodes, resources = self._cluster.nodes, self._cluster.resources
-        if self._nodes_version == nodes.version:
+        if self._supply_version == (version := self._supply.version):
             return
-        self._nodes_version, self._demand_version = nodes.version, -1
-        self._kinds = self._offered()
-        self._equipped = np.zeros(nodes.size, np.bool_)
+        self._supply_version, self._demand_version = version, -1
+        self._kinds = self._supply.kinds()
+        self._equipped = np.zeros(self._cluster.nodes.size, np.bool_)
         for kind in self._kinds:
-            self._equipped |= resources[kind].allocatable > 0
+            self._equipped |= self._supply.allocatable(kind) > 0
         self._samples.clear()
         self._matrices.clear()
         self._eligible.clear()
@@ -121,11 +127,12 @@ class Stranding:
     def _follow_demand(self) -> None:
         self._follow_nodes()
         demand = self._cluster.table(DemandTable)
+        demand.read_claims(self._supply.kind_of_class, self._supply.requests)
         if self._demand_version == demand.version:
             return
         self._demand_version = demand.version
         for kind in self._kinds:
-            supply = self._cluster.resources[kind].allocatable
+            supply = self._supply.allocatable(kind)
             sample = demand.sample(kind, _SAMPLED_SHAPES, at_most=supply.max())
             if kind not in self._matrices or self._samples[kind] != sample:
                 self._samples[kind] = sample
@@ -153,7 +160,7 @@ class Stranding:
         if shape.node_terms is not None:
             eligible &= nodes.matching_any(shape.node_terms)
         for name, amount in self._needs(shape).items():
-            eligible &= self._cluster.resources[name].allocatable >= amount
+            eligible &= self._supply.allocatable(name) >= amount
         return eligible
 
 

@@ -1,0 +1,68 @@
+"""The claim that Berth makes for a pod whose extended resources a DeviceClass serves."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from scheduler.model.device_use import ExtendedRequest
+from scheduler.model.pod import Pod
+from scheduler.plugins.dynamic_resources.claims import ClaimSpec, Request
+
+_SUFFIX = "-extended-resources-"
+# The API server cuts a `generateName` to this.
+_LONGEST_PREFIX = 58
+
+
+class ExtendedClaim(NamedTuple):
+    """The claim that serves a pod's extended resources on some nodes."""
+
+    spec: ClaimSpec
+    #: A container's name, a resource's, and that of a request which serves it.
+    mappings: tuple[tuple[str, str, str], ...]
+
+
+def extended_claim_name(pod: Pod) -> tuple[str, str]:
+    """Return the `generateName` of a pod's extended claim, and its name.
+
+    The pod's UID decides the name, so a create that is repeated makes no second claim.
+    """
+    prefix = f"{pod.name}{_SUFFIX}"
+    unique = hashlib.blake2b(pod.uid.encode(), digest_size=5).hexdigest()
+    return prefix, prefix[:_LONGEST_PREFIX].rstrip(".") + unique
+
+
+@lru_cache(maxsize=128)
+def extended_claim(
+    asked: tuple[ExtendedRequest, ...], classes: tuple[tuple[str, str], ...]
+) -> ExtendedClaim:
+    """Return the claim for some containers' requests. `classes` pairs a resource with its class."""
+    requests: list[Request] = []
+    mappings: list[tuple[str, str, str]] = []
+    for resource, device_class in classes:
+        own = [each for each in asked if each.resource == resource]
+        for container, served_by in _shared_out(own, device_class, requests):
+            mappings += ((container, resource, each.name) for each in served_by)
+    in_order = sorted(requests, key=lambda each: [int(n) for n in each.name.split("-")[1::2]])
+    return ExtendedClaim(ClaimSpec(tuple((each,) for each in in_order)), tuple(mappings))
+
+
+def _shared_out(
+    asked: Sequence[ExtendedRequest], device_class: str, requests: list[Request]
+) -> Iterator[tuple[str, list[Request]]]:
+    """Yield each container with the requests that serve it, and add those to `requests`.
+
+    A plain init container has ended before any later container starts, so it borrows their devices.
+    """
+    later: list[Request] = []
+    for each in reversed(asked):
+        borrowed, lacking = [], each.count
+        for request in () if each.keeps_running else later:
+            if lacking > 0:
+                borrowed.append(request)
+                lacking -= request.count or 0
+        if lacking > 0:
+            own = Request("container-{}-request-{}".format(*each.place), device_class, lacking)
+            for target in (requests, later, borrowed):
+                target.append(own)
+        yield each.container, borrowed
