@@ -29,6 +29,8 @@ from yarl import URL
 
 from scheduler.sandbox.control_plane import ADMIN
 
+#: An annotation with the JSON that `Proxy.pose_as` merges into its object.
+NEWER_FIELDS = "testkit/newer-fields"
 _HOP_BY_HOP = {"connection", "content-length", "host", "transfer-encoding", "accept-encoding"}
 _REASONS = {
     401: "Unauthorized",
@@ -113,6 +115,7 @@ class Proxy:
         self._expiries = []
         self._watches = set()
         self._deliveries = {}
+        self._minor = None
 
     def __enter__(self):
         self._directory = tempfile.TemporaryDirectory(prefix="berth-proxy-")
@@ -178,6 +181,10 @@ class Proxy:
             return reply
 
         return self._add(Rule(method, path, times), act)
+
+    def pose_as(self, minor):
+        """Report that version from now on, and give objects the fields of `with_newer_fields`."""
+        self._minor = minor
 
     def hold(self, method=None, path="", *, times=1, answer=None):
         """Keep requests from the API server until `release`, even if their sender gives up.
@@ -319,6 +326,10 @@ class Proxy:
     async def _forward(self, request):
         async with self._send(request) as reply:
             body = await reply.read()
+            if self._minor and request.path == "/version" and reply.ok:
+                version = dict.fromkeys(("minor", "emulationMinor"), str(self._minor))
+                body = json.dumps(json.loads(body) | version).encode()
+            body = self._upgraded(body)
             request.status = reply.status
             return web.Response(status=reply.status, headers=_end_to_end(reply.headers), body=body)
 
@@ -349,12 +360,38 @@ class Proxy:
             if not (watch.silent or watch.expired):
                 if not line:
                     return
-                await outgoing.write(line)
+                await outgoing.write(self._upgraded(line))
                 watch.request.last_event = line
         await outgoing.write(json.dumps({"type": "ERROR", "object": _status(410)}).encode() + b"\n")
 
+    def _upgraded(self, data):
+        """A reply or a watch's line, with each object's newer fields merged in."""
+        if not (self._minor and NEWER_FIELDS.encode() in data):
+            return data
+        whole = json.loads(data)
+        for each in whole.get("items") or [whole.get("object", whole)]:
+            if fields := each.get("metadata", {}).get("annotations", {}).get(NEWER_FIELDS):
+                each.update(_merged(each, json.loads(fields)))
+        return json.dumps(whole).encode() + b"\n"
+
     def _delay(self, watch):
         return max((s for rule, s in self._delays if rule.covers(watch.request)), default=0)
+
+
+def with_newer_fields(manifest, **fields):
+    """The manifest with fields that the real server would drop or refuse, for `Proxy.pose_as`.
+
+    Mappings are merged by key, and lists by position.
+    """
+    return _merged(manifest, {"metadata": {"annotations": {NEWER_FIELDS: json.dumps(fields)}}})
+
+
+def _merged(old, new):
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {key: _merged(old.get(key), value) for key, value in new.items()}
+    if isinstance(old, list) and isinstance(new, list):
+        return [*map(_merged, old, new), *old[len(new) :], *new[len(old) :]]
+    return new
 
 
 async def _read_lines(reply, lines):

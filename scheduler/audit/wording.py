@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from scheduler.model.pod import PodSpec
 from scheduler.model.selectors import NOTHING, NodeTerm, Selector
+from scheduler.model.taints import COMPARISONS
 from scheduler.model.wire import Taint, Toleration
 from scheduler.model.words import spell_requirement
 
@@ -19,6 +20,7 @@ def spell_toleration(toleration: Toleration) -> str:
     """Return it in YAML's flow style, with the value quoted so that `true` stays a string."""
     fields = [f"key: {toleration.key}"] if toleration.key else []
     exists = toleration.operator == "Exists"
+    fields += [f"operator: {toleration.operator}"] if toleration.operator in COMPARISONS else []
     fields.append("operator: Exists" if exists else f"value: {json.dumps(toleration.value)}")
     fields += [f"effect: {toleration.effect}"] if toleration.effect else []
     return f"{{{', '.join(fields)}}}"

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from scheduler.config import schema
+from scheduler.config.later_releases import ABSENT, GROUP_POINTS, accepted_at
 from scheduler.config.registry import REMOVED, Registry
 from scheduler.config.strict import decode
 from scheduler.framework.plugin import Plugin, Profile
@@ -32,29 +33,36 @@ def resolve_profile(written: schema.Profile, path: FieldPath, known: Registry) -
     for point, plugin_set in sets.items():
         _check_enabled(known, plugin_set.enabled, point, path / "plugins" / point / "enabled")
         _check_disabled(known, plugin_set.disabled, point, path / "plugins" / point / "disabled")
+    for point in (point for point in GROUP_POINTS if sets[point] != schema.PluginSet()):
+        (path / "plugins" / point).notice("has no effect: it is for native gangs")
     everywhere = _merge_defaults(sets.pop(_MULTI_POINT))
     running = {point: _expand(known, everywhere, point, own) for point, own in sets.items()}
     _check_outcome(running, path / "plugins")
     _notice_absent_plugins(written, running, path)
     args = _args(known, written.plugin_config, running, path / "pluginConfig")
     preemption = args.get(DefaultPreemption.name) or DefaultPreemption.Args()
+    gang_args = args.get(GangScheduling.name) or GangScheduling.Args()
+    if gang_args.enabled is None and GangScheduling.name not in running["permit"]:
+        (path / "plugins").notice(
+            "Berth's gangs stay on without GangScheduling, which in kube-scheduler is for native "
+            "gangs. Set enabled in its args: false turns them off, and true ends this notice"
+        )
     return Profile(
         scheduler_name=written.scheduler_name or "",
         plugins=(*BUILT_IN, *(known[name] for name in _third_party(running))),
         filters=tuple(name for name in running["filter"] if not known[name].instead),
-        # VolumeBinding has no weight: it scores only behind a feature gate.
         scorers=tuple((n, w) for n, w in running["score"].items() if known[n].weight),
         args=args,
         preemption=DefaultPreemption.name in running["postFilter"],
         strict_budgets=preemption.pod_disruption_budgets == "Strict",
         max_grace_period=preemption.max_grace_period_seconds,
-        gangs=GangScheduling.name in running["permit"],
-        gang_args=args.get(GangScheduling.name) or GangScheduling.Args(),
+        gangs=gang_args.enabled is not False,
+        gang_args=gang_args,
     )
 
 
 def _third_party(running: dict[str, _Weights]) -> list[str]:
-    return [name for name in running["filter"] | running["score"] if name not in PLUGINS]
+    return [name for name in running["filter"] | running["score"] if name not in PLUGINS | ABSENT]
 
 
 def _merge_defaults(multi_point: schema.PluginSet) -> _Weights:
@@ -93,14 +101,15 @@ def _check_enabled(
             (at / "name").refuse('"*" can only be disabled; name each plugin to enable')
         if (plugin := known.find(entry.name, at / "name")) is None:
             continue
-        if point not in (_MULTI_POINT, *(points := plugin.points)):
+        points = plugin.points
+        if point not in (_MULTI_POINT, *accepted_at(plugin)):
             (at / "name").refuse(f"{entry.name} runs at {', '.join(points)}, not at {point}")
+        if point in GROUP_POINTS or plugin.name in ABSENT:
+            continue  # One notice covers all that is said of them.
         if entry.weight and not ("score" in points and point in ("score", _MULTI_POINT)):
             (at / "weight").notice("has no effect: only a score has a weight")
         elif entry.name == "AcceleratorPacking" and entry.weight < 0:
             (at / "weight").refuse("must not be negative; to spread pods, disable the plugin")
-        elif entry.name == "VolumeBinding" and (entry.weight or point in ("preScore", "score")):
-            at.notice("has no effect on scores: in Berth, StorageCapacity scores storage")
 
 
 def _check_disabled(
@@ -112,7 +121,7 @@ def _check_disabled(
             at.notice(f"has no effect: Kubernetes has removed {entry.name}")
         elif entry.name != _ALL:
             plugin = known.find(entry.name, at / "name")
-            if plugin and point not in (_MULTI_POINT, *plugin.points):
+            if plugin and point not in (_MULTI_POINT, *accepted_at(plugin)):
                 at.notice(f"has no effect: {entry.name} does not run at {point}")
 
 
@@ -147,7 +156,7 @@ def _notice_absent_plugins(
     named |= {config.name for config in written.plugin_config}
     named |= {n for n, p in PLUGINS.items() if "filter" in p.points and n not in running["filter"]}
     by_outcome: dict[str, list[str]] = {}
-    for name, plugin in PLUGINS.items():
+    for name, plugin in (PLUGINS | ABSENT).items():
         if plugin.instead and name in named:
             by_outcome.setdefault(plugin.instead, []).append(name)
     for instead, names in by_outcome.items():
@@ -166,7 +175,8 @@ def _args(
     for index, config in enumerate(configs):
         if plugin := known.find(config.name, path / index / "name"):
             args[config.name] = _decode_args(plugin, config.args, path / index / "args")
-            if not any(config.name in names for names in running.values()):
+            runs = any(config.name in names for names in running.values())
+            if not (runs or plugin is GangScheduling or plugin.name in ABSENT):
                 (path / index).notice(f"has no effect: {config.name} is disabled")
     for name in _third_party(running):
         if name not in args:  # It may have one that is required.

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from scheduler.config.later_releases import ABSENT
 from scheduler.framework.filter import Filter
 from scheduler.framework.plugin import Plugin
 from scheduler.framework.score import Scorer
@@ -51,13 +52,15 @@ class Registry(dict[str, type[Plugin]]):
         With a reason to `distrust` the configuration, it imports none and leaves out all.
         """
         self._distrust = distrust
-        super().__init__(PLUGINS | {plugin.name: plugin for plugin in given})
+        super().__init__(PLUGINS | ABSENT | {plugin.name: plugin for plugin in given})
         #: By name, why each of those is left out.
         self.missing: dict[str, str] = {}
         self._given, self._tolerant = {plugin.name for plugin in given}, tolerant
 
     def find(self, name: str, path: FieldPath) -> type[Plugin] | None:
         """Return the plugin that a field names, or None if it is left out. Raises `UserError`."""
+        if name in ABSENT:
+            return self[name]
         if self._distrust and name not in PLUGINS:
             self.missing[name] = self._distrust
             return None
@@ -95,7 +98,7 @@ def _find(name: str, path: FieldPath) -> type[Plugin]:
         path.refuse(
             f"unknown plugin {quoted(name)}: it is not built in, and no installed package has it "
             f"in the entry points {GROUP}."
-            + did_you_mean(name, [*PLUGINS, *(each.name for each in installed)]),
+            + did_you_mean(name, [*PLUGINS, *ABSENT, *(each.name for each in installed)]),
             MissingPluginError,
         )
     return _load(found[0], path)

@@ -29,13 +29,14 @@ from scheduler.model.wire import Taint
 from scheduler.model.words import spell_requirement
 from scheduler.plugins.inter_pod_affinity import AntiAffinity, UnmetAffinity
 from scheduler.plugins.node_affinity import Unselected
+from scheduler.plugins.node_declared_features import UndeclaredFeature
 from scheduler.plugins.node_name import NotNodeName
 from scheduler.plugins.node_resources_fit import Shortage
 from scheduler.plugins.node_unschedulable import Cordoned
 from scheduler.plugins.pod_topology_spread import MissingSpreadKey
 from scheduler.plugins.taint_toleration import UntoleratedTaint
 from scheduler.plugins.unevaluated import Unevaluated
-from scheduler.plugins.volumes.facts import NoVolume, UnreachableVolume
+from scheduler.plugins.volumes.facts import MissingDriver, NoVolume, UnreachableVolume
 from scheduler.state.cluster import Cluster
 from scheduler.state.index_keys import PlacedTerm
 from scheduler.state.trial import Trial
@@ -229,8 +230,10 @@ class _Ranker:
                 yield Blocker(fact, mask & ~small, lasting=False)
                 yield Blocker(fact, small & ~absent, Distance.TOO_SMALL)
                 yield Blocker(fact, absent, Distance.NOT_OFFERED)
-            case UnreachableVolume() | NoVolume():
+            case UnreachableVolume() | NoVolume() | MissingDriver():
                 yield Blocker(fact, mask, Distance.NO_VOLUME)
+            case UndeclaredFeature():
+                yield Blocker(fact, mask, Distance.NOT_OFFERED)
             case MissingSpreadKey():
                 yield Blocker(fact, mask, Distance.NO_TOPOLOGY_KEY)
             case UnmetAffinity(labelled=False):

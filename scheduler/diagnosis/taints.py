@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from scheduler.diagnosis.typos import in_one_series, is_typo, typo_distance
 from scheduler.model.taints import (
+    COMPARISONS,
     CONDITION_PREFIXES,
     Taints,
     Tolerations,
     repels,
     tolerates,
+    tolerates_value,
 )
 from scheduler.model.wire import Taint, Toleration
 
@@ -35,6 +37,16 @@ class NearMiss(NamedTuple):
     #: Those of `key`, `value` and `effect` in which it differs from the taint.
     fields: tuple[str, ...]
 
+    @property
+    def out_of_range(self) -> bool:
+        """Whether it has `Gt` or `Lt`, and the taint's value is not within that. It is no typo."""
+        return "value" in self.fields and self.toleration.operator in COMPARISONS
+
+    @property
+    def range(self) -> str:
+        """The values that `Gt` or `Lt` tolerates, in words such as "values above 900"."""
+        return f"values {COMPARISONS[self.toleration.operator]} {self.toleration.value}"
+
 
 def idle(tolerations: Tolerations, taints: Collection[Taint]) -> Tolerations:
     """Return the tolerations that match no taint. Only those can be meant for another."""
@@ -44,7 +56,7 @@ def idle(tolerations: Tolerations, taints: Collection[Taint]) -> Tolerations:
 def names_another_pool(miss: NearMiss, taint: Taint) -> bool:
     """Return whether the toleration is for another pool, as `team-a` is beside `team-b`."""
     written, key = miss.toleration.value, miss.toleration.key
-    if "key" in miss.fields and in_one_series(key, taint.key):
+    if miss.out_of_range or ("key" in miss.fields and in_one_series(key, taint.key)):
         return True
     both = "value" in miss.fields and bool(written and taint.value)
     return both and not is_typo(written, taint.value)
@@ -53,7 +65,9 @@ def names_another_pool(miss: NearMiss, taint: Taint) -> bool:
 def spell_miss(miss: NearMiss, taint: Taint) -> str:
     """Return how the toleration differs, in words to follow "the toleration has"."""
     return ", and ".join(
-        f'{field} "{getattr(miss.toleration, field)}", not "{getattr(taint, field)}"'
+        f'a range of {miss.range}, which lacks "{taint.value}"'
+        if field == "value" and miss.out_of_range
+        else f'{field} "{getattr(miss.toleration, field)}", not "{getattr(taint, field)}"'
         for field in miss.fields
     )
 
@@ -79,7 +93,7 @@ def is_mistyped(miss: NearMiss, taint: Taint, *, redact: bool) -> bool:
 def _miss(taint: Taint, toleration: Toleration) -> NearMiss | None:
     differs = {
         "key": toleration.key not in ("", taint.key),
-        "value": toleration.operator != "Exists" and toleration.value != taint.value,
+        "value": not tolerates_value(toleration, taint.value),
         "effect": toleration.effect not in ("", taint.effect),
     }
     if differs["key"] and typo_distance(toleration.key, taint.key) is None:

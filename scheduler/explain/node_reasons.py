@@ -19,12 +19,14 @@ from scheduler.explain.reason import (
     pods_with,
     spell_wanted,
 )
+from scheduler.model.node_features import NEEDED_FOR
 from scheduler.model.pod import ANY_ADDRESS, Pod
 from scheduler.model.resources import PODS
 from scheduler.model.selectors import NOTHING
 from scheduler.model.taints import CORDON, Taints, Tolerations, marks_a_condition
 from scheduler.model.wire import Taint
 from scheduler.model.words import distinct
+from scheduler.plugins.node_declared_features import UndeclaredFeature
 from scheduler.plugins.node_name import NotNodeName
 from scheduler.plugins.node_ports import HostPortTaken
 from scheduler.plugins.node_resources_fit import Shortage
@@ -49,6 +51,9 @@ def node_reasons(cluster: Cluster, pod: Pod, blocker: Blocker) -> Iterator[Reaso
             yield _CORDONED._replace(mask=mask)
         case UntoleratedTaint():
             yield from _taints(nodes, nodes.version, pod.spec.tolerations)
+        case UndeclaredFeature(feature):
+            rule = f"the kubelet does not declare {feature}, which {NEEDED_FOR[feature]} needs"
+            yield Reason(rule, mask, f"no kubelet support for {feature}")
         case NotNodeName():
             yield _only(nodes, "nodeName", frozenset([pod.node_name]), mask)
         case FailedTerm(_, label, _, wanted) if wanted:

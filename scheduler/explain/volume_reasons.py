@@ -24,6 +24,7 @@ from scheduler.plugins.volumes.facts import (
     ClaimInUse,
     DiskInUse,
     MissingClaim,
+    MissingDriver,
     NoVolume,
     UnboundClaim,
     UnreachableVolume,
@@ -70,6 +71,8 @@ def volume_reasons(cluster: Cluster, pod: Pod, blocker: Blocker) -> Iterator[Rea
             yield Reason(
                 f"{kind} disk {'/'.join(names)} is in use", mask, "a disk is in use", found
             )
+        case MissingDriver(driver):
+            yield Reason(f"the CSI driver {driver} is not installed", mask)
         case AttachLimit(driver, count):
             cause, room = f"too many volumes of {driver}", volumes.attached.room(driver)
             yield Reason(f"{cause} (needs {count})", mask, cause, partial(_attachable, room))

@@ -11,6 +11,8 @@ from scheduler.model.syntax import check_qualified_name
 class GangArgs(PluginArgs, frozen=True):
     """A profile's args for gangs. Times are in seconds."""
 
+    #: False turns gangs off. None is on, with a notice if the profile disables the plugin.
+    enabled: bool | None = None
     #: The age at which a waiting gang or pod may reserve room, and for how long. Zero is never.
     reserve_after: Count = field(default=300, name="reserveAfterSeconds")
     reserve_for: Count = field(default=1800, name="reserveForSeconds")

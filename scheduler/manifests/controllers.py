@@ -182,6 +182,8 @@ class _PodMaker:
             identity = {"job-name": metadata["name"], "controller-uid": metadata["uid"]}
             prefixed = {f"batch.kubernetes.io/{key}": value for key, value in identity.items()}
             _label(spec["template"], identity | prefixed)
+        if spec.get("scheduling"):  # The Job controller makes a native gang of its pods.
+            spec["template"]["spec"]["schedulingGroup"] = {"podGroupName": metadata["name"]}
         names = self._names(metadata["name"])
         for index in range(self._wanted(pods_wanted(job))):
             if spec.get("completionMode") == "Indexed":

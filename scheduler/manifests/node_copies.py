@@ -36,7 +36,8 @@ def _make_new(node: Json, model: str, name: str) -> None:
     node["spec"] = {
         "taints": [t for t in taints if not marks_a_condition(Taint(t["key"], t["effect"]))]
     }
-    node["status"] = {"allocatable": node.get("status", {}).get("allocatable", {})}
+    status = node.get("status", {})
+    node["status"] = {k: status[k] for k in ("allocatable", "declaredFeatures") if k in status}
 
 
 def _names_a_node(key: str) -> bool:

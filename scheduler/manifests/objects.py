@@ -8,7 +8,8 @@ import msgspec
 from scheduler.manifests.catalog import API_VERSIONS, CLUSTER_SCOPED, OTHER_KINDS
 from scheduler.manifests.field_checks import Strictness, check_fields, spell_path
 from scheduler.manifests.requirements import default_exact_limits
-from scheduler.manifests.validation import object_problems, object_warnings
+from scheduler.manifests.validation import object_problems
+from scheduler.manifests.warnings import object_warnings
 from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.plain import MAX_DEPTH, TOO_DEEP, Repeated
 from scheduler.model.suggest import did_you_mean
@@ -162,7 +163,7 @@ def checked(
             default_exact_limits(spec)
         for path, problem in object_problems(document):
             FieldPath(blame, path).refuse(problem)
-        for path, warning in object_warnings(document):
+        for path, warning in object_warnings(document, existing=existing):
             FieldPath(blame, path, warnings).notice(warning)
     return document
 

@@ -13,11 +13,47 @@ from scheduler.manifests.label_keys import PREFERRED, REQUIRED
 
 TABLE = Path(__file__).with_name("fields.json")
 
-#: What the OpenAPI document leaves to validation, and fields of later versions that Berth reads.
+#: What the OpenAPI document leaves to validation.
 _AMENDMENTS = {
     "Container": {"restartPolicy": "|Always|Never|OnFailure"},
     "LabelSelectorRequirement": {"operator": "|In|NotIn|Exists|DoesNotExist"},
-    "PodSpec": {"workloadRef": "any", "schedulingGroup": "any"},
+}
+
+#: What Kubernetes 1.35 to 1.37 add. A part that scheduling does not read is not looked into.
+_LATER = {
+    "CSIDriverSpec": {
+        "preventPodSchedulingIfMissing": "boolean",
+        "serviceAccountTokenInSecrets": "boolean",
+    },
+    "CSINode": {"status": "any"},
+    "ClusterTrustBundleProjection": {"user": "int64"},
+    "ConfigMapVolumeSource": {"defaultUser": "int64"},
+    "DownwardAPIVolumeFile": {"user": "int64"},
+    "DownwardAPIVolumeSource": {"defaultUser": "int64"},
+    "EmptyDirVolumeSource": {"mode": "int32"},
+    "GRPCAction": {"mode": "string"},
+    "HTTPGetAction": {"protocol": "string"},
+    "JobSpec": {"scheduling": "any"},
+    "KeyToPath": {"user": "int64"},
+    "NodeSpec": {"podPreemptionPolicy": "any"},
+    "NodeStatus": {"declaredFeatures": "[]string"},
+    "NodeSystemInfo": {"runningInUserNamespace": "boolean"},
+    "PersistentVolumeClaimStatus": {"healthStatus": "any"},
+    "PodCertificateProjection": {"user": "int64", "userAnnotations": "{}string"},
+    "PodSpec": {"evictionResponders": "any", "schedulingGroup": "any", "workloadRef": "any"},
+    "PodStatus": {
+        "allocatedResources": "{}quantity",
+        "nodeAllocatableResourceClaimStatuses": "any",
+        "resources": "ResourceRequirements",
+        "volumeHealth": "any",
+    },
+    "ProjectedVolumeSource": {"defaultUser": "int64"},
+    "ResourceHealth": {"message": "string"},
+    "SecretVolumeSource": {"defaultUser": "int64"},
+    "ServiceAccountTokenProjection": {"user": "int64"},
+    "Toleration": {"operator": "|Equal|Exists|Gt|Lt"},
+    "VolumeMount": {"bindMountOptions": "[]string"},
+    "VolumeMountStatus": {"volumeStatus": "any"},
 }
 
 #: A custom resource is not in the document of a server that lacks its CRD.
@@ -94,6 +130,6 @@ UNREAD = frozenset(
 def types() -> dict[str, dict[str, str]]:
     """Return the fields of every type, each with its own type."""
     table = msgspec.json.decode(TABLE.read_bytes(), type=dict[str, dict[str, str]])
-    for name, fields in _AMENDMENTS.items():
+    for name, fields in (*_AMENDMENTS.items(), *_LATER.items()):
         table[name] |= fields
     return table | _CUSTOM_TYPES

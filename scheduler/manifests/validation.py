@@ -16,7 +16,7 @@ from scheduler.manifests.requirements import (
 from scheduler.manifests.workloads import selector_of
 from scheduler.model.field_path import quoted
 from scheduler.model.quantity import parse_milli
-from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, is_extended
+from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, is_extended
 from scheduler.model.suggest import did_you_mean
 from scheduler.model.syntax import (
     is_label_value,
@@ -24,6 +24,7 @@ from scheduler.model.syntax import (
     is_object_name,
     is_qualified_name,
 )
+from scheduler.model.taints import COMPARISONS, is_comparable
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Json
 from scheduler.snapshot.values import dig
@@ -72,15 +73,6 @@ def object_problems(document: Json) -> Problems:
                 yield "metadata.name", 'names that begin with "system-" are reserved'
             if document.get("value", 0) > _HIGHEST_PRIORITY:
                 yield "value", f"must be at most {_HIGHEST_PRIORITY:,}"
-
-
-def object_warnings(document: Json) -> Problems:
-    """Yield what the API server takes, though the author will not have meant it."""
-    standard = (CPU, MEMORY, EPHEMERAL_STORAGE, PODS)
-    for field in ("capacity", "allocatable") if document["kind"] == "Node" else ():
-        for name in dig(document, "status", field) or ():
-            if name not in standard and "/" not in name and (meant := did_you_mean(name, standard)):
-                yield f"status.{field}.{name}", f"unknown resource.{meant}"
 
 
 def _name(kind: str, name: str) -> Problems:
@@ -321,6 +313,8 @@ def _toleration(toleration: Json) -> Problems:
         yield "value", "operator Exists takes no value; remove it, or use Equal"
     if operator == "Equal":
         yield from _value_problems("value", value)
+    if operator in COMPARISONS and not is_comparable(value):
+        yield "value", f"operator {operator} needs a 64-bit integer with no leading zero"
     if toleration.get("tolerationSeconds") is not None and toleration.get("effect") != "NoExecute":
         yield "effect", "must be NoExecute where tolerationSeconds is set"
 

@@ -23,6 +23,8 @@ class Node(Record, frozen=True):
     images: dict[str, int]
     #: Only those that some plugin lists.
     annotations: Labels = NO_ANNOTATIONS
+    #: `status.declaredFeatures`: what its kubelet supports.
+    declared_features: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
@@ -48,4 +50,5 @@ def decode_node(data: bytes | msgspec.Raw) -> Node:
             for name in image.names or ()
         },
         annotations=listed_annotations(data),
+        declared_features=shared(node.status.declared_features),
     )

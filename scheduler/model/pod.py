@@ -19,6 +19,7 @@ from scheduler.model.features import Features
 from scheduler.model.groups import Membership
 from scheduler.model.mounts import NO_MOUNTS, Mounts, placement_volumes
 from scheduler.model.node import HOSTNAME, Node
+from scheduler.model.node_features import features_needed
 from scheduler.model.record import (
     HashedRecord,
     Labels,
@@ -43,6 +44,8 @@ GANG_EVICTED = "berth/GangEvicted"
 _LABELS_AN_ITEM = 8
 # Controllers that are at work at the same time take turns on the watch.
 _RECENT_TEMPLATES = 4
+#: The minor version from which a resize holds the largest of three totals.
+_BY_TOTALS = 37
 _READ_BY_PLUGINS = attrgetter(
     "node_name", "terminating", "spec", "labels", "annotations", "generated_claims"
 )
@@ -80,7 +83,11 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
     mounts: Mounts = NO_MOUNTS
     resource_claims: tuple[wire.PodResourceClaim, ...] = ()
     extended_requests: tuple[ExtendedRequest, ...] = ()
+    #: Its containers' images, and those of its image volumes.
     images: tuple[str, ...] = ()
+    volume_images: tuple[str, ...] = ()
+    #: What a node must list in `status.declaredFeatures`.
+    node_features: tuple[str, ...] = ()
     tolerations: Tolerations = ()
     node_selector: Selector = EVERYTHING
     node_affinity: NodeAffinity = NodeAffinity()
@@ -121,7 +128,7 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
         """Whether nothing but its requests and a node's labels and taints can keep it off."""
         affinity, hard = self.pod_affinity, [each for each in self.spread if each.hard]
         rules = affinity.required, affinity.forbidden, hard, self.host_ports, self.mounts.claims
-        return not (any(rules) or self.resource_claims or self.unevaluated)
+        return not (any(rules) or self.resource_claims or self.node_features or self.unevaluated)
 
     def selects(self, node: Node) -> bool:
         """Return whether a node satisfies both `nodeSelector` and required node affinity."""
@@ -176,6 +183,8 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
             resource_claims=spec.resource_claims[: limits.RESOURCE_CLAIMS.most],
             extended_requests=() if refusal else tuple(extended_requests(spec)),
             images=tuple(_tagged(c.image) for c in containers[: limits.CONTAINERS.most]),
+            volume_images=_volume_images(spec.volumes) if spec.volumes else (),
+            node_features=features_needed(spec),
             tolerations=shared(spec.tolerations),
             node_selector=node_selector,
             node_affinity=node_affinity,
@@ -226,6 +235,8 @@ class Pod(Record, frozen=True):
     generated_claims: tuple[wire.PodResourceClaim, ...] = ()
     #: The ResourceClaim that its status names as serving its extended resources.
     extended_claim: str = ""
+    #: Its requests until 1.36 and from 1.37, if those differ, as they may during a resize.
+    by_release: tuple[Requests, ...] = ()
 
     @property
     def requests(self) -> Mapping[str, int]:
@@ -243,8 +254,8 @@ class Pod(Record, frozen=True):
         return self.uid
 
     def counted_by(self, features: Features) -> "Pod":
-        """Return the pod with the requests that a cluster's release counts for it."""
-        requests = self.spec.requests.counted_by(features)
+        """Return the pod with those of `by_release` that a cluster's release counts."""
+        requests = self.by_release[features.minor >= _BY_TOTALS]
         return replace(self, spec=_SPECS.share(replace(self.spec, requests=requests)))
 
     def same_for_scheduling(self, other: "Pod") -> bool:
@@ -304,6 +315,10 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
         spec = PodSpec(outline.spec.scheduler_name, unevaluated=(why,), unreadable=True)
         return _pod(outline.metadata, spec, outline.spec.node_name, wire.PodStatus())
     record = _pod(pod.metadata, spec, pod.spec.node_name, pod.status)
+    if later := spec.requests.later:
+        # Kept out of the spec, since a change to the count that is not in force changes nothing.
+        both = replace(spec.requests, later=None), later
+        record = replace(record, by_release=both).counted_by(Features())
     return replace(record, annotations=listed) if (listed := listed_annotations(data)) else record
 
 
@@ -370,6 +385,10 @@ def _host_ports(spec: wire.PodSpec) -> Iterator[HostPort]:
 def _tagged(image: str) -> str:
     # A colon before the last slash belongs to the registry's port.
     return image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
+
+
+def _volume_images(volumes: Iterable[wire.Volume]) -> tuple[str, ...]:
+    return tuple(_tagged(v.image.reference) for v in volumes if v.image)[: limits.VOLUMES.most]
 
 
 def _pinned(metadata: wire.ObjectMeta, selector: Selector, affinity: NodeAffinity) -> bool:

@@ -1,15 +1,15 @@
 """What a pod asks of a node. Amounts are millicores for cpu, and whole units for the rest."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 from msgspec.structs import replace
 
 from scheduler.model import limits, wire
-from scheduler.model.features import Features
 from scheduler.model.quantity import parse_milli
 from scheduler.model.record import HashedRecord, derived, shared
+from scheduler.model.sizes import Held, Milli, Sizes, parse
 
 CPU = "cpu"
 MEMORY = "memory"
@@ -18,14 +18,10 @@ PODS = "pods"
 BASIC = CPU, MEMORY, EPHEMERAL_STORAGE
 
 Amounts = tuple[tuple[str, int], ...]
-_Milli = dict[str, int]
 
 # Scoring pretends that a container which names no cpu or memory asks for this much, or every
 # such pod would land on one node.
-_STAND_INS: _Milli = {CPU: parse_milli("100m"), MEMORY: parse_milli("200Mi")}
-#: The minor version from which a resize holds the largest of three totals, and no longer the total
-#: of each container's largest.
-_BY_TOTALS = 37
+_STAND_INS: Milli = {CPU: parse_milli("100m"), MEMORY: parse_milli("200Mi")}
 
 
 def is_extended(name: str) -> bool:
@@ -35,22 +31,13 @@ def is_extended(name: str) -> bool:
 
 def amounts(quantities: wire.Quantities) -> Amounts:
     """Parse a ResourceList into pairs of name and amount, sorted, with no zeros."""
-    return _round_up(_parse(quantities))
+    return _round_up(parse(quantities))
 
 
 def default_requests_to_limits(container: Mapping[str, Any]) -> None:
     """Make each limit the default of its request, as the API server does in a pod."""
     if resources := container.get("resources"):
         resources["requests"] = (resources.get("limits") or {}) | (resources.get("requests") or {})
-
-
-class _Sizes(NamedTuple):
-    """The parts of a pod that its containers' requests are worked out from."""
-
-    init_containers: tuple[wire.Container, ...]
-    containers: tuple[wire.Container, ...]
-    statuses: tuple[wire.ContainerStatus, ...]
-    resize_is_infeasible: bool
 
 
 class Requests(HashedRecord, frozen=True):
@@ -66,14 +53,8 @@ class Requests(HashedRecord, frozen=True):
     #: Past the limit on resources, all but cpu, memory and ephemeral storage, sorted. Look them up
     #: with `of_resource`: there may be tens of thousands.
     overflow: Amounts = ()
-    #: What Kubernetes counts until 1.36 and from 1.37, if those differ, as they may in a resize.
-    by_release: "tuple[Requests, ...]" = ()
-
-    def counted_by(self, features: Features) -> "Requests":
-        """Return the requests by the arithmetic of a cluster's release."""
-        if not self.by_release:
-            return self
-        return replace(self.by_release[features.minor >= _BY_TOTALS], by_release=self.by_release)
+    #: What Kubernetes counts from 1.37, if that differs. Decoding moves it to `Pod.by_release`.
+    later: "Requests | None" = None
 
     def of_resource(self, name: str) -> int:
         """Return how much of a resource the pod requests."""
@@ -89,29 +70,24 @@ class Requests(HashedRecord, frozen=True):
     @classmethod
     def of(cls, pod: wire.Pod) -> Self:
         """Add up a pod's requests as kube-scheduler does."""
-        spec, status = pod.spec, pod.status
-        infeasible = any(
-            c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions
-        )
-        statuses = status.container_statuses + status.init_container_statuses
-        sizes = _Sizes(spec.init_containers, spec.containers, statuses, infeasible)
-        return derived(cls._of, sizes, spec.overhead, spec.resources.requests)
+        return derived(cls._of, Sizes.of(pod), pod.spec.overhead)
 
     @classmethod
-    def _of(cls, sizes: _Sizes, extra: wire.Quantities, whole: wire.Quantities) -> Self:
-        containers = _container_requests(sizes)
-        overhead = _parse(extra)
-        pod_level = {
-            name: amount
-            for name, amount in _parse(whole).items()
-            if name in (CPU, MEMORY) or name.startswith("hugepages-")
-        }
-        peak = _peak(containers)
+    def _of(cls, sizes: Sizes, overhead: wire.Quantities) -> Self:
+        if sizes.at_rest:
+            return cls._total(sizes.as_specified(), parse(overhead))
+        older = cls._total(sizes.by_container(), parse(overhead))
+        newer = cls._total(sizes.by_totals(), parse(overhead))
+        return older if older == newer else replace(older, later=newer)
+
+    @classmethod
+    def _total(cls, held: Held, overhead: Milli) -> Self:
+        peak, pod_level = held.peak(), held.pod_level
         actual = _sum(peak | pod_level, overhead)
-        nonzero = incoming = _sum(peak | _peak_with(_STAND_INS, containers), overhead)
+        nonzero = incoming = _sum(peak | held.peak_with(_STAND_INS), overhead)
         if pod_level:
             unnamed = {name: amount for name, amount in _STAND_INS.items() if name not in actual}
-            nonzero = _sum(peak | _peak_with(unnamed, containers) | pod_level, overhead)
+            nonzero = _sum(peak | held.peak_with(unnamed) | pod_level, overhead)
         overflow: Amounts = ()
         if sum(map(bool, actual.values())) > limits.RESOURCES.most:
             rest = [(n, -(-a // 1000)) for n, a in actual.items() if a > 0 and n not in BASIC]
@@ -125,59 +101,8 @@ class Requests(HashedRecord, frozen=True):
         )
 
 
-def _container_requests(sizes: _Sizes) -> list[tuple[_Milli, bool]]:
-    """List each container's requests in starting order, and whether it keeps running."""
-    statuses = {status.name: status for status in sizes.statuses}
-
-    def resizable(container: wire.Container) -> _Milli:
-        # Midway through a resize the kubelet may hold the old size or the new one.
-        wanted = _parse(container.resources.requests)
-        seen = statuses.get(container.name)
-        if seen is None or seen.resources is None:
-            return wanted
-        held = _max(_parse(seen.resources.requests), _parse(seen.allocated_resources))
-        return held if sizes.resize_is_infeasible else _max(held, wanted)
-
-    return [
-        (resizable(c), True) if c.is_sidecar else (_parse(c.resources.requests), False)
-        for c in sizes.init_containers
-    ] + [(resizable(c), True) for c in sizes.containers]
-
-
-def _peak(containers: Iterable[tuple[_Milli, bool]]) -> _Milli:
-    """Return the most that the containers need at any one time."""
-    running: _Milli = {}
-    peak: _Milli = {}
-    for requests, keeps_running in containers:
-        for name, amount in requests.items():
-            together = running.get(name, 0) + amount
-            if keeps_running:
-                running[name] = together
-            if together >= peak.get(name, 0):
-                peak[name] = together
-    return peak
-
-
-def _peak_with(stand_ins: _Milli, containers: Iterable[tuple[_Milli, bool]]) -> _Milli:
-    """Return the peak of some resources, with defaults for containers that do not name them."""
-    return _peak(
-        [
-            ({name: requests.get(name, amount) for name, amount in stand_ins.items()}, stays)
-            for requests, stays in containers
-        ]
-    )
-
-
-def _parse(quantities: wire.Quantities) -> _Milli:
-    return {name: parse_milli(quantity) for name, quantity in quantities.items()}
-
-
-def _sum(a: _Milli, b: _Milli) -> _Milli:
+def _sum(a: Milli, b: Milli) -> Milli:
     return a | {name: a.get(name, 0) + amount for name, amount in b.items()} if a and b else a or b
-
-
-def _max(a: _Milli, b: _Milli) -> _Milli:
-    return a | {name: max(a.get(name, 0), n) for name, n in b.items()} if a and b else a or b
 
 
 def _round_up(milli: Mapping[str, int]) -> Amounts:

@@ -1,11 +1,16 @@
 """Taints: what they are for, and whether tolerations cover them."""
 
+import re
+
 from scheduler.model.wire import Taint, Toleration
 
 Tolerations = tuple[Toleration, ...]
 Taints = tuple[Taint, ...]
 
 CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+#: The operators of a toleration that compare numbers, each with the values that it tolerates.
+COMPARISONS = {"Gt": "above", "Lt": "below"}
+_INTEGER = re.compile("0|-?[1-9][0-9]{0,18}")
 
 _CONTROL_PLANE = {
     "node-role.kubernetes.io/control-plane",
@@ -50,9 +55,25 @@ def tolerates(toleration: Toleration, taint: Taint) -> bool:
     """Return whether a toleration matches a taint."""
     if toleration.effect not in ("", taint.effect) or toleration.key not in ("", taint.key):
         return False
-    if toleration.operator in ("", "Equal"):
-        return toleration.value == taint.value
-    return toleration.operator == "Exists"
+    return tolerates_value(toleration, taint.value)
+
+
+def tolerates_value(toleration: Toleration, value: str) -> bool:
+    """Return whether a toleration's operator and value match a taint's value."""
+    operator = toleration.operator
+    if operator in ("", "Equal"):
+        return toleration.value == value
+    if operator not in COMPARISONS:
+        return operator == "Exists"
+    if not (is_comparable(value) and is_comparable(toleration.value)):
+        return False
+    excess = int(value) - int(toleration.value)
+    return excess > 0 if operator == "Gt" else excess < 0
+
+
+def is_comparable(value: str) -> bool:
+    """Return whether `Gt` and `Lt` take a value: a 64-bit integer, with no "+" or leading zero."""
+    return _INTEGER.fullmatch(value) is not None and -(1 << 63) <= int(value) < 1 << 63
 
 
 def tolerated(taint: Taint, tolerations: Tolerations) -> bool:

@@ -105,14 +105,18 @@ class UnknownFields:
         self.sought, self._accepted = features.newer_than_known, features.accepted_fields
 
     def of(self, pod: bytes | msgspec.Raw) -> tuple[str, ...]:
-        """Return the paths, such as `spec.tolerations[].weight`, of a pod's unaccepted fields."""
-        found = set(_paths(_POD.decode(pod).spec, POD_SPEC, "spec"))
-        return tuple(sorted(found - self._accepted)[:_MOST])
+        """Return the paths of a pod's unknown fields, less those that are accepted."""
+        return tuple(sorted(unknown_paths(_POD.decode(pod).spec) - self._accepted)[:_MOST])
 
 
 #: The search of this process. It is not passed around, so that a pod is the same record wherever
 #: it is decoded.
 UNKNOWN_FIELDS = UnknownFields()
+
+
+def unknown_paths(spec: object) -> set[str]:
+    """Return the paths of a pod spec's unknown fields, such as `spec.tolerations[].weight`."""
+    return set(_paths(spec, POD_SPEC, "spec"))
 
 
 def _paths(value: object, shape: Shape, path: str) -> Iterator[str]:

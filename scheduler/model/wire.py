@@ -175,7 +175,25 @@ class ContainerPort(Wire, frozen=True):
     protocol: str = ""
 
 
-class Container(Wire, frozen=True):
+class VolumeMount(Wire, frozen=True, omit_defaults=True):
+    """A `core/v1` VolumeMount."""
+
+    bind_mount_options: tuple[str, ...] = ()
+
+
+class RestartRule(Wire, frozen=True):
+    """A `core/v1` ContainerRestartRule."""
+
+    action: str = ""
+
+
+class Mounting(Wire, frozen=True, omit_defaults=True):
+    """A container of any kind, with only its mounts."""
+
+    volume_mounts: tuple[VolumeMount, ...] = ()
+
+
+class Container(Mounting, frozen=True):
     """A `core/v1` Container."""
 
     name: str = ""
@@ -183,6 +201,7 @@ class Container(Wire, frozen=True):
     resources: ResourceRequirements = ResourceRequirements()
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: str | None = None
+    restart_policy_rules: tuple[RestartRule, ...] = ()
 
     @property
     def is_sidecar(self) -> bool:
@@ -247,6 +266,12 @@ class ClaimSource(Wire, frozen=True):
     claim_name: str = ""
 
 
+class ImageSource(Wire, frozen=True):
+    """A `core/v1` ImageVolumeSource."""
+
+    reference: str = ""
+
+
 class Volume(CloudDisks, frozen=True):
     """A `core/v1` Volume."""
 
@@ -256,6 +281,7 @@ class Volume(CloudDisks, frozen=True):
     ephemeral: Wire | None = None
     iscsi: Iscsi | None = None
     rbd: Rbd | None = None
+    image: ImageSource | None = None
 
 
 class PodResourceClaim(Wire, frozen=True):
@@ -279,6 +305,9 @@ class PodSpec(Wire, frozen=True):
     scheduling_gates: tuple[Named, ...] = ()
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
+    ephemeral_containers: tuple[Mounting, ...] = ()
+    host_network: bool = False
+    host_users: bool | None = None
     resources: ResourceRequirements = ResourceRequirements()
     overhead: Quantities = {}
     node_selector: dict[str, str] = {}
@@ -319,6 +348,8 @@ class PodStatus(Wire, frozen=True):
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: ResourceRequirements | None = None
+    allocated_resources: Quantities = {}
     resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
     #: Of a PodExtendedResourceClaimStatus, only the claim's name is read.
     extended_resource_claim_status: PodResourceClaim | None = None
@@ -363,6 +394,7 @@ class NodeStatus(Wire, frozen=True):
 
     allocatable: Quantities = {}
     images: tuple[ContainerImage, ...] = ()
+    declared_features: tuple[str, ...] = ()
 
 
 class Node(Object, frozen=True):

@@ -13,6 +13,10 @@ from scheduler.plugins.node_resources_fit import WeightedResource, is_scored, no
 from scheduler.state.resources import Rows
 from scheduler.state.vectors import Indexes, Mask, Vector
 
+#: The minor version from which a node is scored by how the pod changes its balance.
+_BY_CHANGE = 36
+_HALF = MAX_SCORE // 2
+
 
 class NodeResourcesBalancedAllocationArgs(PluginArgs, frozen=True):
     """The resources to keep in balance. With none they are cpu and memory."""
@@ -46,8 +50,16 @@ class NodeResourcesBalancedAllocation(Scorer):
         names = [name for name in self.resources if is_scored(name, requests)]
         if requests.keys().isdisjoint(names):
             return None
-        score = partial(self._scores, requests, names)
-        return self.cluster.resources.remember((self, pod.spec.requests.actual), rows, score)
+        by_change = self.cluster.features.minor >= _BY_CHANGE
+        score = partial(self._change if by_change else self._scores, requests, names)
+        key = self, by_change, pod.spec.requests.actual
+        return self.cluster.resources.remember(key, rows, score)
+
+    def _change(self, requests: dict[str, int], names: list[str], rows: Rows) -> Vector:
+        """Return 75 where the pod leaves the balance as it is, and more where it improves it."""
+        gain = self._scores(requests, names, rows) - self._scores({}, names, rows)
+        scores: Vector = _HALF + np.floor((_HALF + gain) / 2)
+        return scores
 
     def _scores(self, requests: dict[str, int], names: list[str], rows: Rows) -> Vector:
         resources, nodes = self.cluster.resources, len(self.cluster.nodes)

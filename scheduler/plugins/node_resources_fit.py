@@ -140,7 +140,7 @@ class NodeResourcesFit(ResourceFilter, Scorer):
         ratio = strategy.requested_to_capacity_ratio
         self.strategy, self.curve = (
             strategy.type,
-            _curve(ratio.shape if ratio else [ShapePoint()]),
+            curve_of(ratio.shape if ratio else [ShapePoint()]),
         )
         #: The extended resources that a node need not offer, since a DeviceClass serves them.
         allocates = DynamicResources.name in profile.filters
@@ -264,7 +264,7 @@ def is_scored(name: str, requests: dict[str, int]) -> bool:
     return name in (CPU, MEMORY, EPHEMERAL_STORAGE) or name in requests
 
 
-def _curve(shape: Sequence[ShapePoint]) -> Vector:
+def curve_of(shape: Sequence[ShapePoint]) -> Vector:
     """Return the score at each whole percentage of utilization."""
     points = [(point.utilization, 10 * point.score) for point in shape]
     curve = np.full(MAX_SCORE + 1, float(points[0][1]))

@@ -13,6 +13,7 @@ from scheduler.plugins.image_locality import ImageLocality
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from scheduler.plugins.kubelet_rejections.plugin import KubeletRejections
 from scheduler.plugins.node_affinity import NodeAffinity
+from scheduler.plugins.node_declared_features import NodeDeclaredFeatures
 from scheduler.plugins.node_name import NodeName
 from scheduler.plugins.node_ports import NodePorts
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
@@ -29,7 +30,10 @@ from scheduler.plugins.volumes.zone import VolumeZone
 
 
 class GangScheduling(Plugin):
-    """The name by which a profile turns off and configures the engine's placing of gangs."""
+    """The name under which a profile's args configure the engine's placing of gangs.
+
+    kube-scheduler has a plugin of this name for its own gangs, so disabling it changes nothing.
+    """
 
     Args = GangArgs
     points = ("permit",)
@@ -64,6 +68,7 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     DefaultPreemption,
     NodeResourcesBalancedAllocation,
     ImageLocality,
+    NodeDeclaredFeatures,
     KubeletRejections,
     StorageCapacity,
     AcceleratorPacking,

@@ -29,6 +29,8 @@ class UnevaluatedFields(Filter):
             return None
         fields = ", ".join(pod.spec.unevaluated)
         reason = f"Berth does not evaluate {fields}; use another scheduler for this pod"
+        if self.cluster.features.newer_than_known:
+            reason += ", or if a new field has no bearing on placement, add it to acceptedPodFields"
         return Rejection(reason, None, None, Unevaluated)
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:

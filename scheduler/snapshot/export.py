@@ -10,6 +10,7 @@ import yaml
 
 from scheduler.framework.configuration import kinds_for
 from scheduler.framework.plugin import Plugin
+from scheduler.model.features import NEWEST_KNOWN
 from scheduler.snapshot.completeness import make_note
 from scheduler.snapshot.installed import find_releases
 from scheduler.snapshot.kinds import Watched, with_plugins
@@ -17,6 +18,7 @@ from scheduler.snapshot.leases import read_leases
 from scheduler.snapshot.objects import Manifest, Snapshot
 from scheduler.snapshot.pruning import prune
 from scheduler.snapshot.schedulers import scheduler_leases
+from scheduler.snapshot.unknown_fields import with_unknown_fields
 from scheduler.snapshot.view import Progress, no_progress
 
 
@@ -25,6 +27,8 @@ class Items(NamedTuple):
 
     manifests: list[Manifest]
     watched: Watched
+    #: Whether pods may have fields that Berth does not know.
+    newer_than_known: bool
 
 
 def items_of(snapshot: Snapshot, plugins: Sequence[type[Plugin]] = ()) -> Items:
@@ -42,7 +46,7 @@ def items_of(snapshot: Snapshot, plugins: Sequence[type[Plugin]] = ()) -> Items:
         if kind != "Lease" or (manifest.namespace, manifest.name) in kept
     ]
     items += (manifest for _, manifest in sorted(snapshot.finished_members.items()))
-    return Items([*items, make_note(snapshot, plugins)], watched)
+    return Items([*items, make_note(snapshot, plugins)], watched, snapshot.minor > NEWEST_KNOWN)
 
 
 def as_json(items: Items, progress: Progress = no_progress) -> Iterator[str]:
@@ -65,7 +69,8 @@ def as_yaml(items: Items, progress: Progress = no_progress) -> Iterator[str]:
 def _pruned(items: Items, progress: Progress) -> Iterable[bytes]:
     for done, manifest in enumerate(items.manifests):
         progress("Writing objects", done, len(items.manifests))
-        yield manifest.decode(partial(prune, manifest.kind, watched=items.watched))
+        pruned = manifest.decode(partial(prune, manifest.kind, watched=items.watched))
+        yield with_unknown_fields(manifest, pruned) if items.newer_than_known else pruned
 
 
 class _Dumper(yaml.CSafeDumper):

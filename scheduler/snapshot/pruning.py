@@ -60,7 +60,9 @@ _METADATA = union(
 )
 _CLAIM_SPEC = union(read_by(wire_storage.ClaimSpec), fields("resources"))
 _CLAIM_TEMPLATE = fields(metadata=_TEMPLATE_METADATA, spec=_CLAIM_SPEC)
-_CONTAINERS = each(fields("resources", ports=each(fields("containerPort"))))
+_MOUNTS = each(fields(), lambda mount: bool(mount.bindMountOptions))
+_CONTAINERS = each(fields("resources", ports=each(fields("containerPort")), volumeMounts=_MOUNTS))
+_DEBUGGERS = each(fields(volumeMounts=_MOUNTS), lambda container: bool(container.volumeMounts))
 _POD_SPEC = union(
     read_by(wire.PodSpec),
     fields(
@@ -69,6 +71,7 @@ _POD_SPEC = union(
         "activeDeadlineSeconds serviceAccountName",
         containers=_CONTAINERS,
         initContainers=_CONTAINERS,
+        ephemeralContainers=_DEBUGGERS,
         # Every volume keeps its name and place, since a patch may address one by its index.
         volumes=each(fields(ephemeral=fields(volumeClaimTemplate=_CLAIM_TEMPLATE))),
     ),
@@ -78,7 +81,8 @@ _REPLICATED = fields(spec=fields("replicas selector", template=_TEMPLATE))
 # Without the message, in which a webhook may quote a pod's environment or command.
 _REPLICA_FAILURE = _condition("ReplicaFailure", "type status reason")
 _JOB_SPEC = fields(
-    "parallelism completions completionMode suspend selector manualSelector podReplacementPolicy",
+    "parallelism completions completionMode suspend selector manualSelector podReplacementPolicy "
+    "scheduling",
     template=_TEMPLATE,
 )
 _JOB_TEMPLATE = fields(metadata=_TEMPLATE_METADATA, spec=_JOB_SPEC)

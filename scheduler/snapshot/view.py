@@ -161,8 +161,11 @@ class ClusterView:
                 self.cluster.update(record)
             elif not record.terminating:
                 self.pending.append(record)
-                self.cluster.nominate(record, record.nominated_node)
-                if policy.covers(record.spec.scheduler_name):
+                ours = policy.covers(record.spec.scheduler_name)
+                # As in the engine, which keeps no room for a stranger that is gated or too large.
+                if ours or not (record.spec.gates or record.spec.refusal):
+                    self.cluster.nominate(record, record.nominated_node)
+                if ours:
                     self.cluster.set_pending(record.uid, record)
         for pod in self.pending:
             self.cluster.hold_objects(pod.uid)

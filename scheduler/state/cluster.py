@@ -131,7 +131,7 @@ class Cluster:
     def set_features(self, features: Features) -> list[Pod]:
         """Follow another release. Return the placed pods to update, whose requests depend on it."""
         self.features = features
-        return [pod for pod in self.pods if pod.spec.requests.by_release]
+        return [pod for pod in self.pods if pod.by_release]
 
     def set_pending(self, uid: str, pod: Pod | None) -> None:
         """Tell the plugins' tables that a pod waits for a node, or with None no longer does."""
@@ -240,7 +240,7 @@ class Cluster:
 
     def _set_pod(self, uid: str, new: Pod | None) -> PodChange | None:
         old = self.pods.get(uid)
-        if new and new.spec.requests.by_release:
+        if new and new.by_release:
             new = new.counted_by(self.features)
         if old and new and old.same_for_scheduling(new):
             self.pods.refresh(new)

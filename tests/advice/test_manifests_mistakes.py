@@ -46,7 +46,11 @@ MISSPELT = [
         "{key: a}",
         'expected a list, got a mapping; begin each entry with "- "',
     ),
-    (f"{POD}.tolerations", "[{key: a, operator: Equals}]", 'Equal, Exists. Did you mean "Equal"?'),
+    (
+        f"{POD}.tolerations",
+        "[{key: a, operator: Equals}]",
+        'Equal, Exists, Gt, Lt. Did you mean "Equal"?',
+    ),
     (f"{POD}.tolerations", "[{key: a, effect: noschedule}]", 'Did you mean "NoSchedule"?'),
     (f"{POD}.tolerations", "[{key: a, values: [b]}]", 'Did you mean "value"?'),
     (f"{MAIN}.resources", "{limit: {}}", 'resources.limit: unknown field. Did you mean "limits"?'),

@@ -23,7 +23,8 @@ from scheduler.sandbox import binaries
 from tests.config import cases
 from tests.config.files import HEADER, election, top
 
-UPSTREAM = {name: plugin for name, plugin in PLUGINS.items() if plugin.upstream}
+#: The plugins of kube-scheduler 1.34.
+UPSTREAM = {n: p for n, p in PLUGINS.items() if p.upstream and n != "NodeDeclaredFeatures"}
 
 
 class Verdict(NamedTuple):
@@ -104,12 +105,11 @@ def assert_same_plugins(configuration, verdict):
     def upstream(entries):
         return tuple((name, weight) for name, weight in entries if name in UPSTREAM)
 
-    def scoring(entries):
-        # VolumeBinding is listed, but gives no score unless an alpha feature gate is on.
-        return tuple(entry for entry in implemented(entries) if entry[0] != "VolumeBinding")
+    def filters(profile):
+        return tuple(name for name in profile.filters if name != "NodeDeclaredFeatures")
 
-    assert [(p.filters, upstream(p.scorers)) for p in configuration.profiles] == [
-        (tuple(dict(implemented(points["filter"]))), scoring(points["score"]))
+    assert [(filters(p), upstream(p.scorers)) for p in configuration.profiles] == [
+        (tuple(dict(implemented(points["filter"]))), implemented(points["score"]))
         for points in verdict.running()
     ]
 

@@ -136,8 +136,7 @@ NOTICES = {
     BOTH_ACCEPT["a weight on a filter"]: "only a score has a weight",
     BOTH_ACCEPT["disabled where it does not run"]: "ImageLocality does not run at filter",
     BOTH_ACCEPT["a removed plugin disabled"]: "Kubernetes has removed EBSLimits",
-    BOTH_ACCEPT["a volume plugin weighted"]: "StorageCapacity scores storage",
-    files.args("VolumeBinding", "shape: [{}]"): "shape: has no effect",
+    files.args("VolumeBinding", "shape: [{}, {}]"): "shape: has no effect: utilization must rise",
     BOTH_ACCEPT["preemption args"]: "every node is considered",
     BOTH_ACCEPT["claim args"]: "a pod with resourceClaims stays Pending",
     BOTH_ACCEPT["an unused shape"]: "has no effect while type is MostAllocated",
@@ -168,7 +167,8 @@ def test_a_setting_with_effect_gets_none(load, case):
 
 
 def test_turning_off_every_default_says_that_resource_claims_still_hold_pods_back(load):
-    (claims,) = load(BOTH_ACCEPT["no defaults"]).notices
+    claims, gangs = load(BOTH_ACCEPT["no defaults"]).notices
+    assert "gangs stay on" in gangs
     assert "DynamicResources" in claims
 
 

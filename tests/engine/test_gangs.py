@@ -123,8 +123,8 @@ def test_members_that_succeeded_count_for_their_own_run(owner, binds):
     assert bool(placed(rig)) == binds
 
 
-def test_with_the_plugin_off_the_label_means_nothing():
-    off = {"profiles": [{"plugins": {"multiPoint": {"disabled": [{"name": "GangScheduling"}]}}}]}
+def test_with_gangs_off_the_label_means_nothing():
+    off = {"profiles": [{"pluginConfig": [{"name": "GangScheduling", "args": {"enabled": False}}]}]}
     assert placed(Rig(*nodes(1), *gang("g", 1, 2), config=off)) == {"g-0": "n0"}
 
 

@@ -172,7 +172,7 @@ def _is_particular(requirement: Requirement) -> bool:
 
 def _is_a_typo(taint: Taint, miss: NearMiss) -> bool:
     toleration = miss.toleration
-    if "key" in miss.fields and not misspelt(toleration.key, taint.key):
+    if miss.out_of_range or ("key" in miss.fields and not misspelt(toleration.key, taint.key)):
         return False
     same = "value" not in miss.fields or not (toleration.value and taint.value)
     return same or misspelt(toleration.value, taint.value)

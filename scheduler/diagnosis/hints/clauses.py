@@ -20,10 +20,12 @@ from scheduler.diagnosis.hints.taints import taint_clause
 from scheduler.diagnosis.quantities import in_bytes, spell_amount
 from scheduler.diagnosis.spelling import correction, key_correction
 from scheduler.model.affinity import AffinityTerm, SpreadConstraint
+from scheduler.model.node_features import NEEDED_FOR
 from scheduler.model.resources import CPU, PODS
 from scheduler.model.selectors import NOTHING, Selector
 from scheduler.model.words import spell_requirement
 from scheduler.plugins.inter_pod_affinity import AntiAffinity, ExistingAntiAffinity, UnmetAffinity
+from scheduler.plugins.node_declared_features import UndeclaredFeature
 from scheduler.plugins.node_ports import HostPortTaken
 from scheduler.plugins.node_resources_fit import Shortage
 from scheduler.plugins.node_unschedulable import Cordoned
@@ -47,6 +49,9 @@ def clause_for(context: HintContext, blocker: Blocker, nodes: NodeSet) -> Clause
             clause = Clause(fact, "Wait for the cordon to be lifted.")
         case UntoleratedTaint():
             clause = taint_clause(context, nodes)
+        case UndeclaredFeature(feature):
+            fact = f"{NEEDED_FOR[feature]} needs {feature}, which is missing on {nodes.every}"
+            clause = Clause(fact, "Do without it, or ask an administrator for newer kubelets.")
         case Shortage(name, amount):
             clause = _shortage(context, name, amount, blocker, nodes)
         case HostPortTaken(port, conflicts):

@@ -20,6 +20,7 @@ from scheduler.plugins.volumes.facts import (
     ClaimInUse,
     DiskInUse,
     MissingClaim,
+    MissingDriver,
     NoVolume,
     UnboundClaim,
     UnreachableVolume,
@@ -68,6 +69,9 @@ def storage_clause(context: HintContext, fact: object, nodes: NodeSet) -> Clause
             clause = Clause(f"claim {use.key[1]} is ReadWriteOncePod, and {who} uses it", _IN_USE)
         case DiskInUse():
             clause = Clause(f"a disk that the pod mounts is in use on {nodes.every}", _IN_USE)
+        case MissingDriver(driver):
+            words = f"the CSI driver {driver} is missing on {nodes.every}"
+            clause = Clause(words, "Wait for the driver to start, or ask an administrator.")
         case AttachLimit():
             words = f"the pod's volumes would exceed the attach limit on {nodes.every}"
             clause = Clause(words, "Check spec.volumes, or wait for other pods to end.")

@@ -71,4 +71,6 @@ def _redacted_aside(
 def _differs(miss: NearMiss) -> str:
     """Say how a toleration differs from a taint, without the taint's side of it."""
     which = f" for {miss.toleration.key}" if miss.toleration.key else ""
+    if miss.out_of_range and len(miss.fields) == 1:
+        return f"its toleration{which} is only for {miss.range}"
     return f"its toleration{which} has another {' and '.join(miss.fields)}"

@@ -21,7 +21,7 @@ from scheduler.model.migration import BETA_REGION, BETA_ZONE, REGION
 from scheduler.model.node import ZONE, Node
 from scheduler.model.resources import is_extended
 from scheduler.model.selectors import NodeTerm, Requirement, Selector
-from scheduler.model.taints import Taints, reserves_a_pool, tolerates
+from scheduler.model.taints import COMPARISONS, Taints, reserves_a_pool, tolerates
 from scheduler.model.wire import Taint, Toleration
 from scheduler.plugins.inter_pod_affinity import UnmetAffinity
 from scheduler.plugins.node_affinity import NodeAffinity
@@ -62,7 +62,12 @@ def _tolerate(
         named = (miss and _names_the_pool(miss, taint)) or _selects_pool(candidate, taint, node)
         if not (named or _needs_pool(candidate, taint, node)):
             return
-        if miss and (written := _as_written(candidate.spec, miss.toleration)):
+        # A range may be for other pools too, so it stays, and the pool's toleration joins it.
+        if (
+            miss
+            and not miss.out_of_range
+            and (written := _as_written(candidate.spec, miss.toleration))
+        ):
             unused.remove(miss.toleration)
             fields = " and ".join(miss.fields)
             edits.append(replacing(_PATH, written, _corrected(candidate, written, miss, taint)))
@@ -81,8 +86,12 @@ def _tolerate(
 def _names_the_pool(miss: NearMiss, taint: Taint) -> bool:
     """Whether it has the taint's key and value, but for their spelling."""
     written = miss.toleration
-    pairs = (written.key, taint.key), (written.value, taint.value)
-    return all(one == other or misspelt(one, other) for one, other in pairs)
+    pairs = [(written.key, taint.key)]
+    if written.operator not in COMPARISONS:
+        pairs.append((written.value, taint.value))
+    return not miss.out_of_range and all(
+        one == other or misspelt(one, other) for one, other in pairs
+    )
 
 
 def _as_written(spec: Json, toleration: Toleration) -> Json | None:
@@ -94,7 +103,7 @@ def _as_written(spec: Json, toleration: Toleration) -> Json | None:
 def _corrected(candidate: Candidate, written: Json, miss: NearMiss, taint: Taint) -> Json:
     corrected = written | {field: getattr(taint, field) for field in miss.fields}
     record = msgspec.convert(corrected, Toleration)
-    if any(
+    if record.operator not in COMPARISONS and any(
         each.value != taint.value and tolerates(record, each) for each in candidate.context.taints
     ):
         corrected |= _exactly(taint)  # Or `Exists` would open other pools with the same key.

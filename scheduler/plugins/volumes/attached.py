@@ -36,6 +36,7 @@ class AttachedVolumes:
         self._size = 0
         self._limits: Column[tuple[tuple[str, int], ...]] = Column(0)
         self._migrated: Column[frozenset[str]] = Column(0)
+        self._drivers: Column[frozenset[str]] = Column(0)
         self._holders: dict[Attachable, dict[int, _Holders]] = {}
         self._usage: dict[str, _Usage] = {}
 
@@ -44,13 +45,19 @@ class AttachedVolumes:
         self._size = size
         self._limits.grow(size)
         self._migrated.grow(size)
+        self._drivers.grow(size)
         for usage in self._usage.values():
             usage.per_node = padded(usage.per_node, size)
 
     def describe(self, row: int, node: CSINode | None) -> None:
-        """Store a node's limits and migrated plugins from its CSINode, or forget them."""
+        """Store a node's drivers, limits and migrated plugins from its CSINode, or forget them."""
         self._limits.set(row, node.limits if node else None)
         self._migrated.set(row, node.migrated_plugins if node else None)
+        self._drivers.set(row, node.drivers if node else None)
+
+    def lacking(self, driver: str) -> Mask:
+        """Return a mask of the nodes that have no CSINode, or one without the driver."""
+        return self._drivers.map(lambda drivers: driver not in (drivers or ())) > 0
 
     def migrated(self, plugin: str) -> Mask:
         """Return a mask of the nodes on which an in-tree plugin is migrated to CSI."""

@@ -1,7 +1,8 @@
 """Whether a node can reach a pod's bound volumes, and has or can make those that it lacks."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from scheduler.framework.filter import Facts, Rejection
 from scheduler.framework.queueing import QueueingHint
 from scheduler.framework.reserve import Reserve
+from scheduler.framework.score import Scorer
 from scheduler.model.args import Count, PluginArgs
+from scheduler.model.features import STORAGE_CAPACITY_SCORING
 from scheduler.model.field_path import FieldPath
 from scheduler.model.mounts import ClaimUse
 from scheduler.model.pod import Pod
-from scheduler.plugins.node_resources_fit import ShapePoint
+from scheduler.plugins.node_resources_fit import ShapePoint, curve_of
 from scheduler.plugins.volumes.base import VolumeFilter, has_claims
 from scheduler.plugins.volumes.facts import (
     MissingClaim,
@@ -35,8 +38,11 @@ from scheduler.plugins.volumes.records import (
 )
 from scheduler.plugins.volumes.reservation import Choice, VolumeReservation
 from scheduler.plugins.volumes.table import StorageChange
+from scheduler.plugins.volumes.utilization import score_utilization
 from scheduler.state.changes import Change, NodeChange
-from scheduler.state.vectors import Indexes, Mask
+from scheduler.state.vectors import Indexes, Mask, Vector
+
+_EMPTIEST_FIRST = ShapePoint(0, 10), ShapePoint(100, 0)
 
 
 class VolumeBindingArgs(PluginArgs, frozen=True):
@@ -45,9 +51,14 @@ class VolumeBindingArgs(PluginArgs, frozen=True):
     bind_timeout_seconds: Count = 600
     shape: tuple[ShapePoint, ...] = ()
 
+    @property
+    def rises(self) -> bool:
+        """Whether each point of the shape has a higher utilization than the one before."""
+        return all(one.utilization < other.utilization for one, other in pairwise(self.shape))
+
     def check(self, path: FieldPath) -> None:
-        if self.shape:
-            (path / "shape").notice("has no effect: Berth does not score storage capacity")
+        if not self.rises:
+            (path / "shape").notice("has no effect: utilization must rise from point to point")
 
 
 class _Match(NamedTuple):
@@ -60,14 +71,15 @@ class _Match(NamedTuple):
     volume: Volume | Indexes | None
 
 
-class VolumeBinding(VolumeFilter, Reserve):
-    """A filter for the volumes that a node can reach or make, which then binds the claims."""
+class VolumeBinding(VolumeFilter, Scorer, Reserve):
+    """A filter and a score for the volumes that a node can reach or make. It binds the claims."""
 
     Args = VolumeBindingArgs
     points = "preFilter", "filter", "preScore", "score", "reserve", "preBind"
     subject = "volumes"
     patches = CLAIMS, VOLUMES
     reports_every_reason = True
+    preference = False
 
     def pre_filter(self, pod: Pod) -> Rejection | None:
         if not pod.spec.mounts.claims or not (facts := list(self._unusable(pod))):
@@ -101,6 +113,25 @@ class VolumeBinding(VolumeFilter, Reserve):
             yield from self._check_bound(bound)
         if matches := self._match(pod):
             yield from self._check_unbound(matches)
+
+    @cached_property
+    def _curve(self) -> Vector:
+        return curve_of(self.args.shape if self.args.shape and self.args.rises else _EMPTIEST_FIRST)
+
+    def score(self, pod: Pod, rows: Indexes) -> Vector | None:
+        if not (pod.spec.mounts.claims and self.cluster.features.enabled(STORAGE_CAPACITY_SCORING)):
+            return None
+        sizes = [(each.claim, self._volume_sizes(each, rows)) for each in self._match(pod)]
+        return score_utilization(self.volumes, sizes, rows, self._curve) if sizes else None
+
+    def _volume_sizes(self, match: _Match, rows: Indexes) -> Vector:
+        """Return the bytes of the existing volume that a claim gets on each node, or NaN."""
+        sizes, found = np.full(len(rows), np.nan), match.found[rows]
+        if isinstance(match.volume, Volume):
+            sizes[found] = match.volume.size
+        elif match.volume is not None:
+            sizes[found] = self.volumes.free.index.sizes[match.volume[rows][found]]
+        return sizes
 
     def reserve(self, pod: Pod, node_name: str) -> VolumeReservation | None:
         if not (pod.spec.mounts.claims and (matches := self._match(pod))):

@@ -61,5 +61,11 @@ class AttachLimit(Record, frozen=True):
     count: int
 
 
+class MissingDriver(Record, frozen=True):
+    """The fact that a node lacks a CSI driver which the pod needs, and which forbids that."""
+
+    driver: str
+
+
 #: The facts that a claim has no volume which a node could mount.
 CLAIM_FACTS = MissingClaim, UnusableClaim, UnboundClaim, UnreachableVolume, NoVolume

@@ -11,15 +11,15 @@ from scheduler.framework.queueing import QueueingHint
 from scheduler.model.migration import Attachable
 from scheduler.model.pod import Pod
 from scheduler.plugins.volumes.base import VolumeFilter
-from scheduler.plugins.volumes.facts import AttachLimit
-from scheduler.plugins.volumes.records import Attachment, CSINode
+from scheduler.plugins.volumes.facts import AttachLimit, MissingDriver
+from scheduler.plugins.volumes.records import Attachment, CSIDriver, CSINode
 from scheduler.plugins.volumes.table import StorageChange
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.vectors import Vector
 
 
 class NodeVolumeLimits(VolumeFilter):
-    """A filter for the number of volumes that each CSI driver can attach to a node."""
+    """A filter for a node's CSI drivers, and the number of volumes that each can attach."""
 
     judges_empty_nodes = False
 
@@ -27,7 +27,11 @@ class NodeVolumeLimits(VolumeFilter):
         if not _may_attach(pod):
             return
         attached, wanted = self.volumes.attached, self._volumes(pod)
-        for driver, count in Counter(volume.driver for volume in wanted).items():
+        counts = Counter(volume.driver for volume in wanted)
+        for driver in filter(self.volumes.must_be_installed, counts):
+            reason = f"{driver} CSI driver is not installed on the node"
+            yield Rejection(reason, attached.lacking(driver), None, partial(MissingDriver, driver))
+        for driver, count in counts.items():
             new = np.full(self.cluster.nodes.size, float(count))
             for volume in wanted:
                 if volume.driver == driver:
@@ -55,6 +59,8 @@ class NodeVolumeLimits(VolumeFilter):
                 # A volume that another pod has brought to a node takes no more room there.
                 return lambda pod: not brought.keys().isdisjoint(self._volumes(pod))
             case StorageChange(subject=CSINode()) | StorageChange(Attachment()):
+                return _may_attach
+            case StorageChange(CSIDriver(must_be_installed=True)):
                 return _may_attach
             case StorageChange(recounted=True):
                 return _may_attach

@@ -180,6 +180,7 @@ class CSINode(Record, frozen=True):
     #: How many volumes each driver can attach. One that is absent has no limit.
     limits: tuple[tuple[str, int], ...]
     migrated_plugins: frozenset[str]
+    drivers: frozenset[str]
 
     @property
     def key(self) -> str:
@@ -192,6 +193,8 @@ class CSIDriver(Record, frozen=True):
 
     name: str
     reports_capacity: bool
+    #: `preventPodSchedulingIfMissing`.
+    must_be_installed: bool
 
     @property
     def key(self) -> str:
@@ -321,13 +324,15 @@ def decode_csi_node(data: bytes | msgspec.Raw) -> CSINode:
         node_name=node.metadata.name,
         limits=shared(tuple(sorted((name, count) for name, count in counts if count is not None))),
         migrated_plugins=shared(frozenset(node.metadata.annotations.migrated_plugins.split(","))),
+        drivers=shared(frozenset(driver.name for driver in node.spec.drivers or ())),
     )
 
 
 def decode_csi_driver(data: bytes | msgspec.Raw) -> CSIDriver:
     """Return the record of a CSIDriver's JSON."""
     driver = msgspec.json.decode(data, type=wire_storage.CSIDriver)
-    return CSIDriver(driver.metadata.name, driver.spec.storage_capacity)
+    name, spec = driver.metadata.name, driver.spec
+    return CSIDriver(name, spec.storage_capacity, spec.prevent_pod_scheduling_if_missing)
 
 
 def decode_capacity(data: bytes | msgspec.Raw) -> Capacity:

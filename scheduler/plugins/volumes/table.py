@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from scheduler.framework.queueing import QueueingHint
 from scheduler.model import limits, migration
@@ -122,16 +123,24 @@ class VolumeTable(Table):
         driver = self._drivers.get(storage_class.provisioner)
         return driver is not None and driver.reports_capacity
 
+    def must_be_installed(self, name: str) -> bool:
+        """Return whether a driver's volumes keep a pod off the nodes that do not list it."""
+        driver = self._drivers.get(name)
+        return driver is not None and driver.must_be_installed
+
     def with_room_for(self, claim: Claim, storage_class: StorageClass) -> Mask:
         """Return a mask of the nodes for which the class has the capacity to provision a claim."""
         if not self.reports_capacity(storage_class):
             return self.nodes.present
         return self.reports.nodes_with(storage_class.name.__eq__, claim.size)
 
-    def capacity_of(self, storage_class: str) -> Vector:
-        """Return for each node the most bytes of a class that one report says it can get."""
+    def capacity_of(self, storage_class: str, size: int = 0) -> Vector:
+        """Return for each node the most bytes of a class that one report says it can get.
+
+        Only those reports count that allow a volume of `size`.
+        """
         reports = self.reports
-        slots = np.flatnonzero(reports.matching(storage_class.__eq__, 0))
+        slots = np.flatnonzero(reports.matching(storage_class.__eq__, size))
         return reports.topologies.most(reports.numbers[slots], self._totals[slots])
 
     def attachable(self, key: ClaimKey) -> Attachable | None:
@@ -211,6 +220,10 @@ class VolumeTable(Table):
             self.rows.release(row)
         if exists:
             self._count_on_node(record, self.rows.acquire(record.node_name), +1)
+        if exists and isinstance(old, CSINode) and isinstance(record, CSINode):
+            required = any(map(self.must_be_installed, old.drivers ^ record.drivers))
+            if not required and replace(old, drivers=record.drivers) == record:
+                return StorageChange(record, record)  # No filter can tell the two apart.
         return StorageChange(old, record if exists else None)
 
     def _count_on_node(self, record: CSINode | Attachment, row: int, sign: int) -> None:

@@ -165,6 +165,7 @@ class CSIDriverSpec(Wire, frozen=True):
     """The `spec` of a CSIDriver."""
 
     storage_capacity: bool = False
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 class CSIDriver(Object, frozen=True):
