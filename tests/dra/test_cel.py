@@ -53,6 +53,7 @@ has(device.attributes.absent) && device.attributes[?'absent'].hasValue() && has(
 device.attributes['absent'] == {} && device.attributes.all(domain, domain != 'absent')
 device.attributes[device.driver].type == 'gpu'
 device.attributes[?'pci.io'].?root.orValue('') == 'pci0000:00' && $?absent.orValue(7) == 7
+device.attributes[?'pci.io'].root.hasValue() && !device.attributes[?'pci.io'].absent.hasValue()
 $?index.optMap(i, i + 1).value() == 4 && [?$?absent].size() == 0
 device.attributes.exists(domain, device.attributes[domain].exists(name, name.matches('^ro+t')))
 device.attributes.exists(domain, entries, domain == 'pci.io' && has(entries.root))

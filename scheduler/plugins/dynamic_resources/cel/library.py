@@ -57,8 +57,11 @@ class Program:
 
     def __init__(self, root: tree.Node, expression: str) -> None:
         self._expression = expression
+        serialized = tree.encode(root)
+        #: The tree's size in bytes, of which the library's memory is a multiple.
+        self.size = len(serialized)
         try:
-            self._program = _environment().deserialize(tree.encode(root))
+            self._program = _environment().deserialize(serialized)
         except RuntimeError:
             raise CelError(TOO_DEEP) from None
 
@@ -97,15 +100,21 @@ def _call(code: Callable[..., Any], *args: Any) -> Any:
     if _BUDGET.is_spent:
         return None
     try:
-        _BUDGET.spend(4000 + sum([300 * len(arg) for arg in args if type(arg) is bytes]))
+        _BUDGET.spend(4000 + sum(map(_cost_of, args)))
         result = code(*args)
-        _BUDGET.spend(300 * len(result) if type(result) is bytes else 0)
+        _BUDGET.spend(_cost_of(result))
     except RanAwayError:
         # Raising would not stop the evaluation, and costs more. `Program.run` drops the result.
         return None
     except CelError as error:
         raise CelError(f"{_OURS}{error}") from None
     return result
+
+
+def _cost_of(value: Any) -> int:
+    """Return the cost of reading or making a quantity or a version, which is mostly its parts."""
+    is_bytes = isinstance(value, bytes | bytearray)
+    return 50 * len(value) + 2500 * value.count(b".") if is_bytes else 0
 
 
 @cache

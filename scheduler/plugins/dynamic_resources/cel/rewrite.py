@@ -10,7 +10,7 @@ from functools import cache
 from scheduler.plugins.dynamic_resources.cel import library
 from scheduler.plugins.dynamic_resources.cel.errors import TOO_LARGE, CelError
 from scheduler.plugins.dynamic_resources.cel.functions import STRICT_FORMS
-from scheduler.plugins.dynamic_resources.cel.tree import Node
+from scheduler.plugins.dynamic_resources.cel.tree import Node, string
 
 _MOST_ADDED_TERMS = 3000
 _QUALIFIED = {
@@ -114,6 +114,9 @@ def _guard(node: Node, filler: "_Filler") -> Node:
     if not node.args:
         return node
     args = [_guard(arg, filler) for arg in node.args]
+    if node.kind == "select":
+        # The library plans `a.b` in time that grows with the square of how many there are.
+        return Node("call", "_[_]", (args[0], string(node.name)))
     if node.kind not in ("call", "method"):
         return node.with_args(args)
     if node.name == "matches":

@@ -1,7 +1,6 @@
 """A device selector: a CEL expression, compiled once, and its verdicts on devices."""
 
 from collections.abc import Hashable
-from functools import lru_cache
 
 from scheduler.plugins.dynamic_resources.cel import library, rewrite
 from scheduler.plugins.dynamic_resources.cel.access import follow_device
@@ -17,9 +16,10 @@ from scheduler.plugins.dynamic_resources.cel.reads import (
 
 __all__ = ["Attribute", "DeviceFacts", "Read", "Selector", "selector_for", "value_read"]
 
-_MOST_SELECTORS = 256
+#: The cached selectors' total size, and the least that one counts for: 256 ordinary ones fit.
+_CACHE_SIZE, _LEAST_SIZE = 2**20, 2**12
 #: How many values of devices one selector's cached verdicts may hold.
-_MOST_VALUES = 2048
+_MOST_VALUES = 1024
 
 
 class Selector:
@@ -33,13 +33,14 @@ class Selector:
         self.evaluations = 0
         self._verdicts: dict[tuple[Hashable, ...], bool | str] = {}
         self._values_held = 0
+        self._size = max(_LEAST_SIZE, len(expression))
         #: The verdict on every device, if the expression did not compile or has run away.
         self._refusal = ""
         try:
             root, reads = follow_device(rewrite.expand(library.parse(expression)))
             check_cost(root)
             self._program = library.Program(rewrite.guard(root), expression)
-            self.reads = reads
+            self.reads, self._size = reads, max(self._size, self._program.size)
         except CelError as error:
             self._refusal = f"CEL compile error: {error}"
 
@@ -73,7 +74,17 @@ class Selector:
         self._values_held += sum(len(v) + 1 if isinstance(v, frozenset) else 1 for v in seen)
 
 
-@lru_cache(maxsize=_MOST_SELECTORS)
+#: The least recently used comes first.
+_selectors: dict[str, Selector] = {}
+
+
 def selector_for(expression: str) -> Selector:
     """Return the expression's selector, compiled now unless it was used lately."""
-    return Selector(expression)
+    selector = _selectors.pop(expression, None)
+    if selector is None:
+        selector = Selector(expression)
+        size = selector._size + sum(each._size for each in _selectors.values())
+        while _selectors and size > _CACHE_SIZE:
+            size -= _selectors.pop(next(iter(_selectors)))._size
+    _selectors[expression] = selector
+    return selector
