@@ -115,7 +115,7 @@ class Client:
             reply = self._pool.request(
                 method,
                 self._url + path,
-                body=None if body is None else json.dumps(body).encode(),
+                body=None if body is None else _encode(body),
                 headers={
                     "Authorization": f"Bearer {self._token}",
                     "Content-Type": JSON,
@@ -156,6 +156,15 @@ class Client:
                         kind = entry["responseKind"]["kind"]
                         self._resources.setdefault(kind, resource)
                         self._resources[f"{api_version}/{kind}"] = resource
+
+
+def _encode(body: object) -> bytes:
+    """Return JSON as kubectl spells it.
+
+    A claim's opaque parameters are stored as sent. If a patch would spell them otherwise, the API
+    server refuses it as a change to the immutable spec.
+    """
+    return json.dumps(body, separators=(",", ":"), sort_keys=True).encode()
 
 
 def _kind_of(manifest: Manifest) -> str:

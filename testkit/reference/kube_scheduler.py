@@ -29,7 +29,7 @@ def running_reference(configuration):
         yield Reference(plane.client, log)
 
 
-def kube_scheduler(plane, configuration, *, user=ADMIN, logging=(), gates_off=()):
+def kube_scheduler(plane, configuration, *, user=ADMIN, logging=(), gates_off=(), gates_on=()):
     """Start it, and return its log for a `with` block."""
     path = plane.directory / "kube-scheduler.json"
     path.write_text(json.dumps(configuration | _settings(plane.kubeconfig_for(user))))
@@ -37,12 +37,13 @@ def kube_scheduler(plane, configuration, *, user=ADMIN, logging=(), gates_off=()
     logging = ["schedule_one=10", "eventhandlers=4", "node_tree=2", *logging]
     # Otherwise an idle scheduler cuts a rejected pod's backoff short.
     gates_off = ["SchedulerPopFromBackoffQ", *gates_off]
+    gates = [*(f"{gate}=false" for gate in gates_off), *(f"{gate}=true" for gate in gates_on)]
     command = [
         binaries.server("kube-scheduler"),
         f"--config={path}",
         "--secure-port=0",
         f"--vmodule={','.join(logging)}",
-        f"--feature-gates={','.join(f'{gate}=false' for gate in gates_off)}",
+        f"--feature-gates={','.join(gates)}",
     ]
     return closing(Log(plane.spawn("kube-scheduler", command)))
 
