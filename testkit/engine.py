@@ -5,11 +5,12 @@ from random import Random
 
 from scheduler.config.load import parse_configuration
 from scheduler.engine.engine import Engine
-from scheduler.engine.instructions import Bind, Evict, EvictGang, PreBind
+from scheduler.engine.instructions import Bind, Evict, EvictGang, PreBind, Unreserve
 from scheduler.model.features import BASELINE
 from testkit.manifests import record
 
 HEADER = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+# For devices, `testkit.device_rig` has a rig that carries out the engine's patches.
 _STRICT_ARGS = {"name": "DefaultPreemption", "args": {"podDisruptionBudgets": "Strict"}}
 STRICT = {"profiles": [{"pluginConfig": [_STRICT_ARGS]}]}
 
@@ -50,6 +51,8 @@ def _summary(instruction):
             return pod.name, node_name
         case PreBind(then, patches):
             return then.pod.name, [then.node_name, *(patch.name for patch in patches)]
+        case Unreserve(pod, patches):
+            return pod.name, ["", *(patch.name for patch in patches)]
         case EvictGang(members, why):
             return why, {member.name for member in members}
         case Evict(pod, victims):

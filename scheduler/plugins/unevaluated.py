@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from scheduler.framework.faults import PodError
 from scheduler.framework.filter import Filter, Rejection
 from scheduler.framework.queueing import QueueingHint, any_pod
 from scheduler.model.pod import Pod
 from scheduler.model.record import Record
+from scheduler.plugins.dynamic_resources.plugin import DynamicResources
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.index_keys import UNREADABLE
 
@@ -25,6 +27,9 @@ class UnevaluatedFields(Filter):
     def pre_filter(self, pod: Pod) -> Rejection | None:
         if pod.spec.refusal:
             return Rejection(pod.spec.refusal.removesuffix("."), None, None, Unevaluated)
+        if pod.spec.resource_claims and DynamicResources.name not in self.profile.filters:
+            why = f"the profile disables {DynamicResources.name}, so nothing allocates this pod's claims"
+            raise PodError(pod, why)
         if not pod.spec.unevaluated:
             return None
         fields = ", ".join(pod.spec.unevaluated)

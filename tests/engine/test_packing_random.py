@@ -158,6 +158,6 @@ def test_loss_is_what_filling_each_node_would_show():
         )
         for c, g in sizes
     ]
-    spec = record(m.pod("p", cpu=7, gpu=1)).spec
-    loss = AcceleratorPacking(PROFILE, cluster).stranding.loss(spec, np.arange(len(sizes)))
+    pod = record(m.pod("p", cpu=7, gpu=1))
+    loss = AcceleratorPacking(PROFILE, cluster).stranding.loss(pod, np.arange(len(sizes)))
     assert loss.tolist() == pytest.approx(literal, abs=0.02)

@@ -25,7 +25,7 @@ class Supply:
     def __init__(
         self, cluster: Cluster, is_resource: Callable[[str], bool], is_driver: Callable[[str], bool]
     ) -> None:
-        """The two tests tell the names of accelerators' extended resources, and of their drivers."""
+        """The two tests tell accelerators' extended resources, and their drivers, by name."""
         self._cluster, self._is_resource, self._is_driver = cluster, is_resource, is_driver
         self._version: Hashable = None
         self._drivers: dict[str, str] = {}
@@ -80,8 +80,8 @@ class Supply:
             amounts[
                 name if counted else self._kind_of_class.get(table.serving.get(name, ""), name)
             ] += amount
-        for _, name, _ in claim_names(pod):
-            claim = table.claims.get((pod.namespace, name or ""))
+        for _, claim_name, _ in claim_names(pod):
+            claim = table.claims.get((pod.namespace, claim_name or ""))
             for first, *_ in claim.spec.requests if claim else ():
                 if (kind := self._kind_of_class.get(first.device_class)) and not first.admin_access:
                     amounts[kind] += first.count or int(self.allocatable(kind).max(initial=1))

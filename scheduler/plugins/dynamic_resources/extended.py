@@ -57,10 +57,12 @@ def _shared_out(
     later: list[Request] = []
     for each in reversed(asked):
         borrowed, lacking = [], each.count
-        for request in () if each.keeps_running else later:
-            if lacking > 0:
-                borrowed.append(request)
-                lacking -= request.count or 0
+        spare = [] if each.keeps_running else sorted(later, key=lambda one: one.count or 0)
+        while spare and lacking > 0:
+            # The largest that is not too large, or else the smallest.
+            fitting = sum((one.count or 0) <= lacking for one in spare)
+            borrowed.append(request := spare.pop(max(0, fitting - 1)))
+            lacking -= request.count or 0
         if lacking > 0:
             own = Request("container-{}-request-{}".format(*each.place), device_class, lacking)
             for target in (requests, later, borrowed):
