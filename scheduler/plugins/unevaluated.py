@@ -28,7 +28,7 @@ class UnevaluatedFields(Filter):
         if pod.spec.refusal:
             return Rejection(pod.spec.refusal.removesuffix("."), None, None, Unevaluated)
         if pod.spec.resource_claims and DynamicResources.name not in self.profile.filters:
-            why = f"the profile disables {DynamicResources.name}, so nothing allocates this pod's claims"
+            why = f"the profile disables {DynamicResources.name}, so its claims get no devices"
             raise PodError(pod, why)
         if not pod.spec.unevaluated:
             return None

@@ -1,4 +1,4 @@
-"""The writes by which a claim gets its devices, and what happens when they fail or are overtaken."""
+"""The writes by which a claim gets its devices, and what follows if they fail or are overtaken."""
 
 import pytest
 
