@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import inspect
 
 from scheduler.model import coscheduling, jobs, wire
+from scheduler.plugins.dynamic_resources import wire_devices
 from scheduler.plugins.volumes import wire_storage
 from testkit import manifests as m
 
@@ -31,6 +32,10 @@ STRUCTS = {
     "CSIDriver": wire_storage.CSIDriver,
     "CSIStorageCapacity": wire_storage.CSIStorageCapacity,
     "VolumeAttachment": wire_storage.VolumeAttachment,
+    # The API server limits every other list of these to a few dozen items.
+    **dict.fromkeys(
+        ("ResourceClaim", "ResourceSlice", "DeviceClass", "DeviceTaintRule"), wire_devices.Object
+    ),
 }
 
 _QUANTITIES = ("requests", "overhead", "allocatable", "allocatedResources", "capacity")

@@ -13,6 +13,7 @@ from scheduler.framework.plugin import Plugin, Profile
 from scheduler.model.args import PluginArgs
 from scheduler.model.field_path import FieldPath, quoted
 from scheduler.plugins.default_preemption import DefaultPreemption
+from scheduler.plugins.dynamic_resources.plugin import DynamicResources
 from scheduler.plugins.registry import BUILT_IN, PLUGINS, GangScheduling
 
 _ALL = "*"
@@ -46,6 +47,10 @@ def resolve_profile(written: schema.Profile, path: FieldPath, known: Registry) -
         (path / "plugins").notice(
             "Berth's gangs stay on without GangScheduling, which in kube-scheduler is for native "
             "gangs. Set enabled in its args: false turns them off, and true ends this notice"
+        )
+    if DynamicResources.name not in running["filter"]:
+        (path / "plugins").notice(
+            "without DynamicResources, a pod with resourceClaims stays Pending"
         )
     return Profile(
         scheduler_name=written.scheduler_name or "",

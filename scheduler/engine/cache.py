@@ -57,10 +57,9 @@ class SchedulerCache:
         self._unconfirmed = UnconfirmedPatches(self.cluster, self.wake)
         self.pre_binds = PreBinds(self.cluster, self._unconfirmed)
         self._releases = Releases(self.framework_for, self._unconfirmed)
-        #: By an assumed pod's UID, the records by which its reservations hold what they chose.
-        self._held: dict[str, list[ClusterObject]] = {}
-        lost = ["another member of its gang lost its place"]
-        self._peer_failed = " or its ".join(lost + [each.subject for each in first.all_reservers])
+        #: By an assumed pod's UID, if it has any.
+        self._reservations: dict[str, Sequence[Reservation]] = {}
+        self._usual_subject = first.all_reservers[0].subject
         #: The UIDs of the pods whose nomination expires.
         self._expiries: Timers[str] = Timers()
         self.evictions = PendingEvictions(self.cluster, self.wake)
@@ -102,7 +101,7 @@ class SchedulerCache:
             table.scheduled(pod.uid)
         self._releases.stop(pod.uid)
         if reservations:
-            self._hold(pod.uid, [record for each in reservations for record in each.held_records()])
+            self._hold(pod.uid, reservations)
         self.place(pod, node_name)
         self.nominate(pod, "")
         self._affinity_pods.assumed(pod)
@@ -117,14 +116,21 @@ class SchedulerCache:
         else:
             self.unsent.ready(bind)
 
-    def _hold(self, uid: str, records: list[ClusterObject]) -> None:
-        self._held[uid] = records
-        for record in records:
+    def _hold(self, uid: str, reservations: Sequence[Reservation]) -> None:
+        self._reservations[uid] = reservations
+        for record in (record for each in reservations for record in each.held_records()):
             self.wake(self.cluster.update(record))
 
     def _let_go(self, uid: str) -> None:
-        for record in self._held.pop(uid, ()):
-            self.wake(self.cluster.delete(record))
+        for reservation in self._reservations.pop(uid, ()):
+            for record in reservation.held_records():
+                self.wake(self.cluster.delete(record))
+
+    def _peer_failed(self, uid: str) -> str:
+        """Return the message for the other members of an assumed pod's gang, should it fail."""
+        subjects = [each.plugin.subject for each in self._reservations.get(uid, ())]
+        lost = " or its ".join(subjects or [self._usual_subject])
+        return f"another member of its gang lost its place or its {lost}"
 
     def observe(self, record: ClusterObject) -> None:
         """Take in that the watch brought or deleted an object, which the cluster already shows."""
@@ -217,8 +223,9 @@ class SchedulerCache:
         With a `message` the pod reports that error and backs off. With none it is retried at once.
         """
         if uid in self.assumed:
+            for_peers = message and self._peer_failed(uid)
             self.requeue(uid, message, attempt)
-            self._forget_dependents(uid, message and self._peer_failed)
+            self._forget_dependents(uid, for_peers)
 
     def _forget_dependents(self, uid: str, message: str | None) -> None:
         """Forget the batch of a pod that will not be bound, and the pods that count on those."""
@@ -342,11 +349,11 @@ class SchedulerCache:
         self.nominate(pod, "")
         self._releases.stop(pod.uid)
         if self.assumed.pop(pod.uid, None):
-            self._let_go(pod.uid)
             self.pre_binds.stop(pod.uid)
             self._affinity_pods.forget(pod.uid)
             if self.unsent:
-                self._forget_dependents(pod.uid, self._peer_failed)
+                self._forget_dependents(pod.uid, self._peer_failed(pod.uid))
+            self._let_go(pod.uid)
 
     def wake(self, change: Change | None) -> None:
         """Move the unschedulable pods that a change may help to the active or backoff queue."""

@@ -138,7 +138,6 @@ NOTICES = {
     BOTH_ACCEPT["a removed plugin disabled"]: "Kubernetes has removed EBSLimits",
     files.args("VolumeBinding", "shape: [{}, {}]"): "shape: has no effect: utilization must rise",
     BOTH_ACCEPT["preemption args"]: "every node is considered",
-    BOTH_ACCEPT["claim args"]: "a pod with resourceClaims stays Pending",
     BOTH_ACCEPT["an unused shape"]: "has no effect while type is MostAllocated",
     BOTH_ACCEPT["default constraints"]: "matchLabelKeys: has no effect",
     BOTH_ACCEPT["an empty term"]: "this profile can place no pod",
@@ -161,13 +160,15 @@ def test_a_setting_without_effect_gets_one_notice(load, text, words):
     assert words in notice
 
 
-@pytest.mark.parametrize("case", ["null fields", "no scores", "one score", "weighted resources"])
+@pytest.mark.parametrize(
+    "case", ["null fields", "no scores", "one score", "weighted resources", "claim args"]
+)
 def test_a_setting_with_effect_gets_none(load, case):
     assert load(BOTH_ACCEPT[case]).notices == ()
 
 
 def test_turning_off_every_default_says_that_resource_claims_still_hold_pods_back(load):
-    claims, gangs = load(BOTH_ACCEPT["no defaults"]).notices
+    gangs, claims = load(BOTH_ACCEPT["no defaults"]).notices
     assert "gangs stay on" in gangs
     assert "DynamicResources" in claims
 

@@ -90,7 +90,6 @@ def test_ties_fall_on_every_node():
 @pytest.mark.parametrize(
     ("spec", "field"),
     [
-        ({"resourceClaims": [{"name": "gpu"}]}, "spec.resourceClaims"),
         ({"workloadRef": {"name": "gang"}}, "spec.workloadRef"),
         ({"schedulingGroup": {"podGroupName": "gang"}}, "spec.schedulingGroup"),
         ({"tolerations": "all"}, "spec.tolerations"),
@@ -106,7 +105,7 @@ def test_a_pod_that_berth_cannot_evaluate_waits_and_is_told_why(spec, field):
 
 
 @pytest.mark.parametrize(
-    "odd", [{"resourceClaims": [{"name": "gpu"}]}, {"tolerations": [m.toleration("x")] * 501}]
+    "odd", [{"workloadRef": {"name": "gang"}}, {"tolerations": [m.toleration("x")] * 501}]
 )
 def test_autoscalers_add_no_node_for_a_pod_that_berth_would_never_place(odd):
     def with_an_odd_member(name, least):

@@ -15,6 +15,7 @@ from scheduler.engine.instructions import Bind, MarkUnschedulable
 from scheduler.model import limits
 from scheduler.model.pod import decode_pod
 from scheduler.plugins.registry import KINDS
+from testkit import devices as d
 from testkit import growth
 from testkit import manifests as m
 from testkit import volumes as v
@@ -61,6 +62,10 @@ OTHERS = {
         v.csi_driver(),
         v.capacity("room", "local", "10Gi", {}),
         v.attachment("disk", "n0"),
+        d.claim("gpu", **HOME),
+        d.gpu_slice("n1"),
+        d.device_class(),
+        d.taint_rule("rule", m.taint("broken"), device="gpu-0"),
     )
 }
 USER = v.pod("user", "data", cpu="1", labels=WEB, metadata=m.owned_by(REPLICAS), **HOME)

@@ -19,8 +19,8 @@ from scheduler.state.lru import Lru, RuleLru
 #: Called between pieces of work. It raises an exception once the attempt has had its time.
 Checkpoint = Callable[[], None]
 
-# Arbitrary. At 5,000 nodes an entry takes 80 KB.
-_KEPT_COLUMNS = 128
+# More than one pod can need. At 5,000 nodes an entry takes 40 to 80 KB.
+_KEPT_COLUMNS = 256
 # Past this many, looking at everything is cheaper than looking at each.
 _MOST_READS = 16
 _EVERYTHING = tuple(

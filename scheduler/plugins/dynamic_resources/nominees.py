@@ -14,6 +14,7 @@ from scheduler.model.pod import Pod
 from scheduler.plugins.dynamic_resources.allocator import Allocator, Overlay, overlay_of
 from scheduler.plugins.dynamic_resources.claims import Result
 from scheduler.plugins.dynamic_resources.inventory import Inventory, Topology
+from scheduler.plugins.dynamic_resources.matching import Checkpoint
 from scheduler.plugins.dynamic_resources.pools import PoolPart, Usage
 from scheduler.state.cluster import Cluster
 from scheduler.state.lru import Lru
@@ -35,8 +36,11 @@ class NomineeHolds:
         self._topology: Topology | None = None
         self._known: Lru[Hashable, tuple[list[Result], Overlay]] = Lru(_KEPT_NODES)
 
-    def against(self, pod: Pod) -> Overlay:
-        """Return the usage of the parts where devices are held against this pod."""
+    def against(self, pod: Pod, checkpoint: Checkpoint) -> Overlay:
+        """Return the usage of the parts where devices are held against this pod.
+
+        The holds that `checkpoint` leaves no time for are left out, and worked out next time.
+        """
         by_row: dict[int, list[Allocator]] = {}
         for nominee in self._cluster.nominations:
             spec = nominee.spec
@@ -46,9 +50,9 @@ class NomineeHolds:
                 with suppress(PluginError):  # It could not be placed, so nothing is held for it.
                     if row is not None and (allocator := self._allocator_for(nominee, row)):
                         by_row.setdefault(row, []).append(allocator)
-        return self._overlay(by_row) if by_row else {}
+        return self._overlay(by_row, checkpoint) if by_row else {}
 
-    def _overlay(self, by_row: dict[int, list[Allocator]]) -> Overlay:
+    def _overlay(self, by_row: dict[int, list[Allocator]], checkpoint: Checkpoint) -> Overlay:
         inventory = self._inventory
         if (topology := inventory.topology()) is not self._topology:
             self._topology = topology
@@ -58,20 +62,23 @@ class NomineeHolds:
         results: list[Result] = []
         for row, allocators in by_row.items():
             key = row, *allocators, *(part.usage.key for part in topology.parts_on(row))
-            held, own = self._known.get(key, partial(self._on_node, topology, row, allocators))
-            overlay |= own
-            touched.update(own.keys())
-            results += held
+            work_out = partial(self._on_node, topology, row, allocators, checkpoint)
+            with suppress(PluginError):
+                held, own = self._known.get(key, work_out)
+                overlay |= own
+                touched.update(own.keys())
+                results += held
         if len(touched) < touched.total():  # Nominees on several nodes draw on one pool.
             return overlay_of(results, inventory.offer, inventory.holders)
         return overlay
 
     def _on_node(
-        self, topology: Topology, row: int, allocators: Sequence[Allocator]
+        self, topology: Topology, row: int, allocators: Sequence[Allocator], checkpoint: Checkpoint
     ) -> tuple[list[Result], Overlay]:
         held: list[Result] = []
         overlay: Overlay = {}
         for allocator in allocators:
-            held += allocator.holds(allocator.node(topology, row, overlay))
+            checkpoint()
+            held += allocator.holds(allocator.node(topology, row, overlay, checkpoint))
             overlay = overlay_of(held, self._inventory.offer, self._inventory.holders)
         return held, overlay

@@ -91,7 +91,7 @@ class DynamicResources(Filter, Scorer, Reserve):
             if allocation.nodes is not None:
                 fact = partial(facts.AllocatedElsewhere, claim)
                 yield Rejection(_ELSEWHERE, ~self._table.nodes_of(allocation), None, fact)
-        overlay = self._holds.against(pod)
+        overlay = self._held_against(pod)
         for claims in demand.open:
             where = nodes.present if claims.nodes is None else claims.nodes
             if claims.adopted:
@@ -122,6 +122,9 @@ class DynamicResources(Filter, Scorer, Reserve):
         topology, checkpoint = self._inventory.topology(), self._checkpoint(pod, _TURN)
         return claims.allocator.outcomes(topology, overlay, checkpoint, empty=empty)
 
+    def _held_against(self, pod: Pod) -> Overlay:
+        return self._holds.against(pod, self._checkpoint(pod, _TURN))
+
     def _checkpoint(self, pod: Pod, length: float) -> Checkpoint:
         """Return a function that ends the attempt after some seconds. Its work is kept."""
         clock = self.cluster.clock
@@ -148,7 +151,7 @@ class DynamicResources(Filter, Scorer, Reserve):
 
     def _per_node(self, pod: Pod, read: Callable[[Outcome], float]) -> Vector:
         """Return one figure of what the pod's open claims would get on each node, or else 0."""
-        values, overlay = np.zeros(self.cluster.nodes.size), self._holds.against(pod)
+        values, overlay = np.zeros(self.cluster.nodes.size), self._held_against(pod)
         for claims in (each for each in self.demands.of(pod).open if each.specs):
             found = self._outcomes(pod, claims, overlay).values(read)
             values += found if claims.nodes is None else found * claims.nodes
@@ -166,7 +169,7 @@ class DynamicResources(Filter, Scorer, Reserve):
             return None
         row = self.cluster.nodes.rows[node_name]
         try:
-            choices, problem = choose(self.demands, pod, row, self._holds.against(pod))
+            choices, problem = choose(self.demands, pod, row, self._held_against(pod))
         except PluginError as error:
             choices, problem = [], str(error)
         if not (choices or problem or self._table.extended_claims(pod.uid)):
@@ -208,7 +211,7 @@ class DynamicResources(Filter, Scorer, Reserve):
         most = np.full(self.cluster.nodes.size, PLENTY)
         for claims in (each for each in self.demands.of(pod).open if each.specs):
             if not any(self._table.is_shared(each.key) for each in claims.claims):
-                overlay = {} if emptied else self._holds.against(pod)
+                overlay = {} if emptied else self._held_against(pod)
                 outcomes = self._outcomes(pod, claims, overlay, empty=emptied)
                 # Where the search ran out of steps, other usage may let it succeed.
                 found = outcomes.values(lambda each: PLENTY if each.too_long else each.replicas)
