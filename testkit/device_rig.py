@@ -21,24 +21,13 @@ from scheduler.engine.instructions import (
     Unreserve,
 )
 from scheduler.framework.reserve import Patch
+from scheduler.plugins.registry import KINDS
 from testkit import devices as d
 from testkit import manifests as m
 from testkit.engine import HEADER
 from testkit.gangs import gang
+from testkit.generate.changes import merged
 from testkit.manifests import record
-
-
-def merged(target, patch):
-    """A JSON merge patch."""
-    if not isinstance(patch, dict):
-        return patch
-    result = dict(target) if isinstance(target, dict) else {}
-    for key, value in patch.items():
-        if value is None:
-            result.pop(key, None)
-        else:
-            result[key] = merged(result.get(key), value)
-    return result
 
 
 def _key(manifest):
@@ -72,7 +61,7 @@ class DeviceRig:
                 self._drop(manifest)
             else:
                 self.objects[_key(manifest)] = manifest
-                self.events[manifest["kind"]].append((manifest, True))
+                self.announce(manifest, exists=True)
 
     def delete(self, *manifests):
         """Delete objects. A claim with a finalizer only begins to go."""
@@ -184,7 +173,8 @@ class DeviceRig:
         self.engine = Engine(self.configuration, lambda: self.now, Random(self._seed))
         self.events.clear()
         for manifest in self.objects.values():
-            self.engine.update(record(manifest))
+            self.announce(manifest, exists=True)
+        self.deliver()
         for plugin in next(iter(self.engine.frameworks)).all_reservers:
             for patch in plugin.voiding_patches():
                 self._patch(patch)
@@ -228,7 +218,12 @@ class DeviceRig:
 
     def _drop(self, manifest):
         del self.objects[_key(manifest)]
-        self.events[manifest["kind"]].append((manifest, False))
+        self.announce(manifest, exists=False)
+
+    def announce(self, manifest, *, exists):
+        """Queue the event of a change, if Berth watches the kind."""
+        if manifest["kind"] in KINDS:
+            self.events[manifest["kind"]].append((manifest, exists))
 
 
 def asking(name, *requests, constraints=None, config=None, **pod):

@@ -4,7 +4,8 @@ import pytest
 
 from testkit import devices as d
 from testkit import manifests as m
-from testkit.device_rig import DeviceRig, asking, gpu_nodes, merged, running
+from testkit.device_rig import DeviceRig, asking, gpu_nodes, running
+from testkit.generate.changes import merged
 
 INDEX = d.attribute("index")
 CANNOT = "0/1 nodes are available: 1 cannot allocate all claims."

@@ -7,8 +7,9 @@ from scheduler.framework.reserve import Notice
 from scheduler.plugins.dynamic_resources.kinds import CLAIMS, SLICES
 from testkit import devices as d
 from testkit import manifests as m
-from testkit.device_rig import DeviceRig, asking, gpu_nodes, members, merged, running
+from testkit.device_rig import DeviceRig, asking, gpu_nodes, members, running
 from testkit.gangs import gang
+from testkit.generate.changes import merged
 
 ONE = gpu_nodes(1, 1)
 

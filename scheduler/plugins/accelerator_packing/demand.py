@@ -49,7 +49,7 @@ class DemandTable(Table):
         self._shapes: dict[str, Shape] = {}
         #: Those whose claims are yet to be read, and the kinds by which the others' were.
         self._unread: set[str] = set()
-        self._kinds: Mapping[str, str] = {}
+        self._kinds: tuple[tuple[str, str], ...] = ()
         self._by_resource: dict[str, _ShapeCounts] = {}
 
     def set_pending(self, uid: str, pod: Pod | None) -> None:
@@ -68,8 +68,8 @@ class DemandTable(Table):
 
         Pods, claims, classes and slices come in any order, so this waits until a sample is needed.
         """
-        if kinds != self._kinds:
-            self._kinds, self._unread = dict(kinds), {*self._pending, *self._placed}
+        if (items := tuple(kinds.items())) != self._kinds:
+            self._kinds, self._unread = items, {*self._pending, *self._placed}
         while self._unread:
             pod = self._placed.get(uid := self._unread.pop()) or self._pending[uid]
             self._reshape(uid, _shape_of(pod.spec, requests(pod)))

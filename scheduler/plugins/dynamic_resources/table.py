@@ -271,6 +271,8 @@ class DeviceTable(Table):
         self.inventory.count(freed, -1)
         self.inventory.count((after - before).elements(), +1)
         self._set_consumers(key, stored | assumed.keys(), reweigh=before != after)
+        if not self._counted:
+            self._held.clear()
         return freed
 
     def _set_consumers(self, key: ClaimKey, uids: _Uids, *, reweigh: bool) -> None:
