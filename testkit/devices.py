@@ -164,6 +164,13 @@ def result(device, pool, request="gpu", *, driver=DRIVER, **fields):
     return {"request": request, "driver": driver, "pool": pool, "device": device, **fields}
 
 
+def device_status(result, *conditions):
+    """The entry of a claim's `status.devices` in which a driver reports these conditions True."""
+    names = {key: result[key] for key in ("driver", "pool", "device", "shareID") if key in result}
+    true = {"status": "True", "reason": "Done", "lastTransitionTime": "2020-01-01T00:00:00Z"}
+    return names | {"conditions": [{"type": each, "message": "", **true} for each in conditions]}
+
+
 def allocated(claim, node, *results, pods=()):
     """The claim with an allocation on `node` (None for anywhere), reserved for those pods.
 

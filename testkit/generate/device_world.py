@@ -16,7 +16,6 @@ _NETWORK_POOLS = ("fabric-0", "fabric-1", "fabric-2")
 #: kube-scheduler tries permutations, and would run out of time on many more.
 _MOST_DEVICES_A_POD = 7
 _DRAWS = 6
-_LONG_AGO = "2020-01-01T00:00:00Z"
 
 
 class DeviceWorld(World):
@@ -177,8 +176,8 @@ class DeviceWorld(World):
         held = d.allocated(claim, None, pods=[user])
         status = held.pop("status") | {"allocation": allocation}
         outcome = dice.weighted({"Attached": 4, "Failed": 1})
-        status["devices"] = [_report(r, outcome) for r in results if "bindingConditions" in r]
-        status["devices"] = list({repr(each): each for each in status["devices"]}.values())
+        reports = (d.device_status(r, outcome) for r in results if "bindingConditions" in r)
+        status["devices"] = list({repr(each): each for each in reports}.values())
         yield Change("create", held)
         yield patched(held, {"status": status}, "status")
 
@@ -233,10 +232,3 @@ class DeviceWorld(World):
 
 def _creations(*manifests):
     return (Change("create", manifest) for manifest in manifests)
-
-
-def _report(result, condition):
-    """Return the entry of `status.devices` in which a driver says that the condition is True."""
-    true = {"type": condition, "status": "True", "reason": "Done", "message": ""}
-    names = {key: result[key] for key in ("driver", "pool", "device", "shareID") if key in result}
-    return names | {"conditions": [true | {"lastTransitionTime": _LONG_AGO}]}

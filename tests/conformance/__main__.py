@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.progress import track
 
 from tests.conformance import coverage
+from tests.conformance.devices.recording import record_devices
+from tests.conformance.devices.replay import compare
 from tests.conformance.recording import Fact, Recording, record, record_stateful
 from tests.conformance.replay import disagreements
 
@@ -24,6 +26,9 @@ def main(
     stateful: Annotated[
         bool, typer.Option("--stateful", help="Generate volumes, priorities and budgets.")
     ] = False,
+    devices: Annotated[
+        bool, typer.Option("--devices", help="Generate devices, and pods that claim them.")
+    ] = False,
     save: Annotated[
         Path | None, typer.Option(dir_okay=False, help="Keep the recording in this file.")
     ] = None,
@@ -34,12 +39,15 @@ def main(
 ):
     """Compare Berth with the real kube-scheduler, and exit with status 1 if they differ."""
     started = time.monotonic()
-    recorder = record_stateful if stateful else record
+    if stateful and devices:
+        raise typer.BadParameter("it cannot be combined with --stateful", param_hint="--devices")
+    recorder = record_devices if devices else record_stateful if stateful else record
     recording = _load(replay) if replay else _record(recorder, seed, pods, save)
-    found = list(disagreements(recording))
+    report = compare(recording) if _has_devices(recording) else None
+    found = report.disagreements if report else list(disagreements(recording))
     for disagreement in found:
         print(disagreement, end="\n\n")
-    _summarise(recording)
+    _summarise(recording, report)
     print(f"\nDisagreements: {len(found)} (took {time.monotonic() - started:.0f} s)")
     raise typer.Exit(1 if found else 0)
 
@@ -61,7 +69,11 @@ def _record(recorder, seed, pods, path):
     return recording
 
 
-def _summarise(recording):
+def _has_devices(recording):
+    return any(isinstance(step, Fact) and step.kind == "DeviceClass" for step in recording.steps)
+
+
+def _summarise(recording, report):
     verdicts = recording.verdicts
     changes = sum(isinstance(step, Fact) for step in recording.steps)
     scores = sum(len(by_plugin) for v in verdicts for by_plugin in v.scores.values())
@@ -69,12 +81,17 @@ def _summarise(recording):
         f"Seed {recording.seed}: {len(verdicts):,} pods, {changes:,} changes to the cluster,"
         f" {len(recording.configuration['profiles'])} profiles, {scores:,} scores"
     )
-    for heading, counts in {
+    tables = {
         "Pods by outcome": coverage.outcomes(verdicts),
-        "Failures by reason": coverage.reasons(verdicts),
-        "Preemption": coverage.preemptions(recording),
-        "Pods for which a scorer told nodes apart": coverage.discerning_scorers(verdicts),
-    }.items():
+        "Failures by reason": coverage.reasons([v for v in verdicts if not v.error]),
+    }
+    if report:
+        tables[f"{report.flawed:,} pods met a flaw of kube-scheduler's"] = report.flaws
+        tables["Pods whose allocations were checked, by what those have"] = report.allocations
+    else:
+        tables["Preemption"] = coverage.preemptions(recording)
+        tables["Pods for which a scorer told nodes apart"] = coverage.discerning_scorers(verdicts)
+    for heading, counts in tables.items():
         print(f"\n{heading}")
         for name, count in counts.most_common():
             print(f"{count:8,}  {name}")
