@@ -5,6 +5,7 @@ import itertools
 from random import Random
 from typing import NamedTuple
 
+from testkit import devices as d
 from testkit import manifests as m
 
 POD_LISTS = ("default", "multigpu50", "cpu250", "gpuspec33")
@@ -29,21 +30,42 @@ class Task(NamedTuple):
             affinity=models,
         )
 
+    def manifests(self):
+        return [self.pod()]
+
+
+class ClaimingTask(Task):
+    """It claims its GPUs, and names their models in a selector."""
+
+    def manifests(self):
+        pod = self._replace(gpus=0, models=()).pod()
+        if not self.gpus:
+            return [pod]
+        selectors = [f"{d.attribute('productName')} in {list(self.models)}"] if self.models else []
+        pod["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimName": self.name}]
+        return [d.claim(self.name, d.request("gpu", *selectors, count=self.gpus)), pod]
+
 
 class Trace:
-    def __init__(self, folder, pod_list):
-        nodes = _rows(folder / "openb_node_list_gpu_node.csv")
+    """With `dra`, GPUs are devices in ResourceSlices. `every` thins out the nodes."""
+
+    def __init__(self, folder, pod_list, *, dra=False, every=1):
+        nodes = _rows(folder / "openb_node_list_gpu_node.csv")[::every]
+        self.dra = dra
         self.gpus = sum(int(row["gpu"]) for row in nodes)
-        self.nodes = [
+        self.cluster = [
             m.node(
                 row["sn"],
                 cpu=f"{row['cpu_milli']}m",
                 memory=f"{row['memory_mib']}Mi",
-                gpu=row["gpu"],
+                gpu=None if dra else row["gpu"],
                 labels={_MODEL: row["model"]},
             )
             for row in nodes
         ]
+        if dra:
+            self.cluster += d.nvidia_classes()
+            self.cluster += (d.gpu_slice(r["sn"], int(r["gpu"]), product=r["model"]) for r in nodes)
         self._rows = _rows(folder / f"openb_pod_list_{pod_list}.csv")
 
     def rounds(self, seed, turnovers):
@@ -56,7 +78,8 @@ class Trace:
             tasks = [task for task in tasks if random.random() >= _SHARE_THAT_LEAVES]
             asked = sum(task.gpus for task in tasks)
             while asked < self.gpus:
-                tasks.append(_task(f"task-{next(serial)}", random.choice(self._rows)))
+                task = _task(f"task-{next(serial)}", random.choice(self._rows))
+                tasks.append(ClaimingTask(*task) if self.dra else task)
                 asked += tasks[-1].gpus
             yield tasks
 

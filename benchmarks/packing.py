@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
+from benchmarks.devices import decide
 from benchmarks.openb import POD_LISTS, Trace
 from scheduler.config.load import parse_configuration
 from scheduler.engine.engine import Engine
@@ -18,6 +19,7 @@ from scheduler.sandbox import binaries
 from scheduler.sandbox.control_plane import ControlPlane
 from testkit.berth import Berth
 from testkit.cluster import Cluster, condition, eventually
+from testkit.device_rig import DeviceRig
 from testkit.engine import HEADER
 from testkit.manifests import GPU, record
 
@@ -64,6 +66,28 @@ class Offline:
         self._engine.delete(record(task.pod()))
 
 
+class OfflineWithClaims(Offline):
+    """Likewise, with its writes applied to stored claims. Its time includes decoding them."""
+
+    def __init__(self, config, manifests, seed):
+        self._rig = DeviceRig(*manifests, config=config, seed=seed)
+        self._rig.deliver()
+        self._seconds = self._decisions = 0
+
+    def submit(self, tasks):
+        self._seconds += sum(decide(self._rig, *task.manifests())[1] for task in tasks)
+        self._decisions += len(tasks)
+        return {task.name for task in tasks if self._rig.node_of(task.name)}
+
+    def delete(self, task):
+        # Put back without its finalizer and allocation, as the claim controller leaves it.
+        *claims, pod = task.manifests()
+        self._rig.delete(pod)
+        self._rig.put(*claims)
+        self._rig.delete(*claims)
+        self._rig.deliver()
+
+
 class Live:
     """A scheduler's process on a real API server. Pods are created one after another."""
 
@@ -73,7 +97,7 @@ class Live:
         self._cluster = cluster
 
     def submit(self, tasks):
-        self._cluster.add(*(task.pod() for task in tasks))
+        self._cluster.add(*(manifest for task in tasks for manifest in task.manifests()))
         refused = set()
 
         def all_decided():
@@ -83,23 +107,26 @@ class Live:
             refused.update(pod["metadata"]["name"] for pod in unbound)
             return True
 
-        eventually(all_decided, timeout=1800, interval=5)
+        eventually(all_decided, timeout=4 * 3600, interval=5)
         return {task.name for task in tasks} - refused
 
     def delete(self, task):
         self._cluster.delete("Pod", task.name, grace=0)
+        if len(task.manifests()) > 1:
+            self._cluster.patch("ResourceClaim", task.name, {"metadata": {"finalizers": None}})
+            self._cluster.delete("ResourceClaim", task.name)
 
 
 @contextmanager
-def offline(config, nodes, seed):
-    yield Offline(config, nodes, seed)
+def offline(config, trace, seed):
+    yield (OfflineWithClaims if trace.dra else Offline)(config, trace.cluster, seed)
 
 
 @contextmanager
-def live(start, nodes, seed):
+def live(start, trace, seed):
     with ControlPlane() as plane:
         cluster = Cluster(plane)
-        cluster.add(*nodes)
+        cluster.add(*trace.cluster)
         start(cluster)
         yield Live(cluster)
 
@@ -131,7 +158,7 @@ SCHEDULERS = {
 def run(name, trace, seed, turnovers):
     """Pods that found no node in one round are submitted again in the next, before new ones."""
     tasks, placed = [], set()
-    with SCHEDULERS[name](trace.nodes, seed) as scheduler:
+    with SCHEDULERS[name](trace, seed) as scheduler:
         for existing in trace.rounds(seed, turnovers):
             staying = placed & {task.name for task in existing}
             # Those that wait go first, or they would take the room that the others leave.
@@ -158,9 +185,15 @@ def main():
     parser.add_argument(
         "--turnovers", type=int, default=0, help="how often a quarter of the pods are replaced"
     )
+    parser.add_argument("--dra", action="store_true", help="offer the GPUs in ResourceSlices")
+    parser.add_argument(
+        "--every", type=int, default=1, choices=range(1, 101), metavar="N",
+        help="keep only every Nth node, for a quick look",
+    )  # fmt: skip
     options = parser.parse_args()
+    make_trace = partial(Trace, options.folder, dra=options.dra, every=options.every)
     try:
-        traces = {name: Trace(options.folder, name) for name in options.lists}
+        traces = {name: make_trace(name) for name in options.lists}
     except OSError as error:
         parser.error(f"cannot read {error.filename}: {error.strerror}")
     print(COLUMNS)

@@ -1,9 +1,17 @@
 """The nodes and pods that the benchmarks use."""
 
+from testkit import devices as d
 from testkit import manifests as m
 
 APP_SIZE = 50
 ZONES = 3
+#: The numbers of GPUs that pods claim, in turn.
+CLAIM_SIZES = (1, 2, 1, 4, 1, 8, 2, 3, 1, 6)
+_GPU_SELECTORS = (
+    f"{d.attribute('productName')} == 'A100'",
+    f"device.capacity['{d.DRIVER}'].memory.compareTo(quantity('32Gi')) >= 0",
+    f"{d.attribute('driverVersion')}.isGreaterThan(semver('550.0.0'))",
+)
 
 
 def node(index, **fields):
@@ -35,3 +43,13 @@ WORKLOADS = {"plain": plain, "ha": ha, "unique": unique}
 def pod(workload, prefix, index, **fields):
     app = {"app": f"{prefix}-{index // APP_SIZE}"}
     return m.pod(f"{prefix}-{index}", labels=app, **WORKLOADS[workload](app, index) | fields)
+
+
+def claimant(prefix, index):
+    """A claim and its `plain` pod. Up to four GPUs must share a NUMA node, and more a model."""
+    name, count = f"{prefix}-{index}", CLAIM_SIZES[index % len(CLAIM_SIZES)]
+    selectors = (each for i, each in enumerate(_GPU_SELECTORS) if i != index % len(_GPU_SELECTORS))
+    alike = d.match("numa" if count <= 4 else "productName")
+    claim = d.claim(name, d.request("gpu", *selectors, count=count), constraints=[alike])
+    entries = [{"name": "gpu", "resourceClaimName": name}]
+    return claim, pod("plain", prefix, index, resourceClaims=entries)

@@ -10,7 +10,7 @@ from benchmarks.side_by_side import contestants, report, scenarios
 from benchmarks.side_by_side.contestants import BERTH, CEILING, KUBE_SCHEDULER
 from benchmarks.side_by_side.race import race, stored
 
-STEADY = "steady"
+STEADY, DRA = "steady", "dra"
 
 
 def measure(name, schedulers, options):
@@ -61,8 +61,11 @@ def main():
         results = {name: measure(name, schedulers, options) for name in names}
     steady = results.pop(STEADY, None)
     tables = {}
-    if results and not options.berth_only:
-        tables["backlog"] = report.backlog_table(results)
+    backlogs = {name: each for name, each in results.items() if name != DRA}
+    if backlogs and not options.berth_only:
+        tables["backlog"] = report.backlog_table(backlogs)
+    if DRA in results:
+        tables[DRA] = report.devices_table(results[DRA])
     if steady:
         tables["steady"] = report.steady_table(steady)
     if options.against:
@@ -70,7 +73,7 @@ def main():
     print(*tables.values(), sep="\n")
     # The docs describe the whole benchmark at its full size, and nothing else.
     if options == parser.parse_args([]):
-        report.publish(tables, results)
+        report.publish(tables, backlogs)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from scheduler.kube.watch.pages import Pager
 from scheduler.model import wire
 
 PODS = "/api/v1/namespaces/default/pods"
+CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
 EVENTS = "/apis/events.k8s.io/v1/namespaces/default/events"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _IN_FLIGHT = 32
@@ -74,6 +75,6 @@ def pods_with_event(client, reason, silence):
     return _names(client, EVENTS, {"fieldSelector": f"reason={reason}"}, silence)
 
 
-async def list_pods(client):
-    pages = Pager(client, PODS).pages()
+async def list_all(client, path):
+    pages = Pager(client, path).pages()
     return [msgspec.json.decode(item) async for page in pages for item in page.items or ()]

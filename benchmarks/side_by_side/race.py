@@ -13,7 +13,7 @@ import uvloop
 from benchmarks import workloads
 from benchmarks.side_by_side import api
 from benchmarks.side_by_side.scenarios import TIMED, timed
-from benchmarks.side_by_side.validity import broken_rules, others
+from benchmarks.side_by_side.validity import broken_rules, device_faults, others
 from benchmarks.usage import cpu_seconds, peak_mib
 from scheduler.kube.client.errors import ApiError
 from scheduler.sandbox.control_plane import ControlPlane
@@ -32,6 +32,8 @@ class Result:
     last_event: float = 0.0
     dropped_events: int = 0
     needless_victims: int = 0
+    #: Those on which no timed pod was put.
+    whole_nodes: int = 0
     cpu_ms_a_pod: float = 0.0
     peak_mib: float = 0.0
     #: Seconds from creation to Binding, of the pods that arrive one by one.
@@ -48,7 +50,8 @@ def stored(scenario):
     """A copy of etcd's data with the scenario in it, so that each run starts from the very same."""
     with tempfile.TemporaryDirectory() as directory:
         with ControlPlane() as plane:
-            uvloop.run(api.create_all(plane, [*scenario.nodes, *scenario.setting]))
+            first = [*scenario.nodes, *scenario.devices, *scenario.setting]
+            uvloop.run(api.create_all(plane, first))
             time.sleep(1)  # Creation times are whole seconds, and the backlog is to be younger.
             uvloop.run(api.create_all(plane, scenario.backlog))
             plane.stop_api_server()
@@ -60,15 +63,19 @@ def stored(scenario):
 def race(scenario, data, start, arrivals=0, *, check=True):
     """Return the result, and each timed pod's node. `start` takes the control plane."""
     with ControlPlane(etcd_data=data) as plane:
-        result, pods = uvloop.run(_run(plane, scenario, start, arrivals))
+        result, pods, claims = uvloop.run(_run(plane, scenario, start, arrivals))
     if check and (broken := list(broken_rules(scenario.nodes, pods))):
         raise SystemExit(f"{len(broken)} placements break a rule, such as {broken[0]}")
+    if check and scenario.devices and (broken := device_faults(scenario, pods, claims)):
+        raise SystemExit(f"{len(broken)} allocations break a rule, such as {broken[0]}")
     running, marked = others(pods)
     if check and (running > scenario.running or marked != scenario.stuck):
         raise SystemExit(f"Of the other pods, {running} run and {marked} are marked unschedulable")
     result.needless_victims = scenario.running - running
     mine = (pod for pod in pods if TIMED in pod["metadata"]["labels"])
-    return result, {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in mine}
+    placements = {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in mine}
+    result.whole_nodes = len(scenario.nodes) - len(set(placements.values()))
+    return result, placements
 
 
 async def _run(plane, scenario, start, arrivals):
@@ -96,7 +103,7 @@ async def _run(plane, scenario, start, arrivals):
             result.latencies = await _trickle(client, bindings, arrivals)
             result.peak_mib = peak_mib(process)
         process.kill()
-        return result, await api.list_pods(client)
+        return result, await api.list_all(client, api.PODS), await api.list_all(client, api.CLAIMS)
 
 
 async def _until_idle(process):

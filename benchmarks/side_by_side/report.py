@@ -28,6 +28,11 @@ def backlog_table(results):
     return _table(header, (_backlog_row(*each) for each in results.items()))
 
 
+def devices_table(results):
+    header = ["", "Pods/s", "CPU a pod, ms", "Whole nodes left"]
+    return _table(header, (_devices_row(*each) for each in results.items()))
+
+
 def steady_table(results):
     header = ["", "p50, ms", "p99, ms", "Peak memory, MiB", "First Binding, s"]
     return _table(header, (_steady_row(*each) for each in results.items()))
@@ -78,6 +83,11 @@ def _backlog_row(name, results):
         " / ".join(str(sum(run.dropped_events for run in runs)) for runs in both),
         " / ".join(str(sum(run.needless_victims for run in runs)) for runs in both),
     ]
+
+
+def _devices_row(who, runs):
+    cpu, whole = _median(runs, "cpu_ms_a_pod"), _median(runs, "whole_nodes")
+    return [who, _rate(runs), f"{cpu:.2f}", f"{whole:.0f}"]
 
 
 def _rate(runs):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from benchmarks import workloads
+from testkit import devices as d
 from testkit import manifests as m
 
 NODES, BACKLOG = 5000, 3000
@@ -22,6 +23,8 @@ class Scenario(NamedTuple):
     #: How many pods of the setting must in the end run, and how many be marked unschedulable.
     running: int = 0
     stuck: int = 0
+    #: The classes and slices, which are created before the setting.
+    devices: Iterable = ()
 
 
 def timed(pod):
@@ -100,6 +103,19 @@ def blocked(nodes, backlog):
     return Scenario(_nodes(nodes), stuck, _backlog("plain", backlog), from_start=True, stuck=nodes)
 
 
+def dra(nodes, backlog):
+    """A tenth of the nodes, of eight GPUs each, and pods that claim from one to eight.
+
+    There are no more pods than nodes, so that each fits wherever the others were put. With so few,
+    much is decided before the first Binding shows, so the clock starts with the scheduler.
+    """
+    equipped = _nodes(max(1, nodes // 10))
+    pairs = [workloads.claimant("app", index) for index in range(min(backlog, len(equipped)))]
+    slices = [d.gpu_slice(node["metadata"]["name"]) for node in equipped]
+    claims, pods = [claim for claim, _ in pairs], [timed(pod) for _, pod in pairs]
+    return Scenario(equipped, claims, pods, from_start=True, devices=[*d.nvidia_classes(), *slices])
+
+
 def steady(nodes, running):
     """A working cluster, with one pod waiting. The others arrive while the scheduler runs."""
     old = (workloads.pod("ha", "old", i, node=f"node-{i % nodes}") for i in range(running))
@@ -107,5 +123,5 @@ def steady(nodes, running):
 
 
 SCENARIOS = {name: _simple(name) for name in workloads.WORKLOADS} | {
-    each.__name__: each for each in (pools, affinity, gpu, preemption, blocked)
+    each.__name__: each for each in (pools, affinity, gpu, preemption, blocked, dra)
 }

@@ -5,6 +5,7 @@ from collections import defaultdict
 from benchmarks.side_by_side.scenarios import TIMED
 from testkit import manifests as m
 from testkit.cluster import condition
+from testkit.device_oracle import DeviceOracle, allocation_faults, leaks, overuse, pod_faults
 from testkit.oracle import Oracle, labels
 
 
@@ -27,6 +28,19 @@ def broken_rules(nodes, pods):
         oracle = Oracle({name: by_name[name] for name in names}, rest)
         for rule in oracle.broken_rules(pod, node):
             yield f"{pod['metadata']['name']} on {node}: {rule}"
+
+
+def device_faults(scenario, pods, claims):
+    """Return what is wrong with the bound pods' claims, each alone and all together."""
+    claims = [claim | {"kind": "ResourceClaim"} for claim in claims]  # A list's items have none.
+    oracle = DeviceOracle(*scenario.nodes, *scenario.devices, *claims)
+    faults = overuse(oracle) + leaks(oracle)
+    for pod in pods:
+        node = pod["spec"]["nodeName"]
+        faults += pod_faults(oracle, pod, node)
+        for claim in oracle.claims(pod) or ():
+            faults += allocation_faults(oracle, claim, node)
+    return faults
 
 
 def others(pods):

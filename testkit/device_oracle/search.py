@@ -124,7 +124,7 @@ class DeviceOracle:
         if extended := self.extended(pod, node_name):
             requests = (
                 build.request(f"request-{index}", count=count, device_class=self.class_for(name))
-                for index, (name, count) in enumerate(extended.items())
+                for index, (name, count) in enumerate(by_container(pod, extended))
             )
             claims.append(build.claim(EXTENDED, *requests))
         classes = {r.fields["deviceClassName"] for c in claims for e in requests_of(c) for r in e}
@@ -271,6 +271,19 @@ class DeviceOracle:
         devices = {"results": [_result(*pick) for pick in picks], "config": config}
         selector = _node_selector([device for _, device in picks], node)
         return without_nones({"devices": devices, "nodeSelector": selector})
+
+
+def by_container(pod, extended):
+    """Yield a resource and a count for each container that runs on.
+
+    Plain init containers reuse those devices, so they get only what they need beyond them.
+    """
+    for name, total in extended.items():
+        asked = (
+            amounts(c.get("resources", {}).get("requests")) for c in ordinary.long_running(pod)
+        )
+        counts = [int(each.get(name, 0)) for each in asked]
+        yield from ((name, count) for count in (*counts, total - sum(counts)) if count)
 
 
 def is_controlled_by(claim, pod):

@@ -44,7 +44,9 @@ def compare(recording, *, first_only=False):
         if actual != expected:
             lines = [f"feasible nodes: the oracle {expected}, Berth {actual}"]
         else:
-            lines = replay.place(pod, report.allocations) if actual and actual != ERROR else []
+            lines = (
+                replay.place(pod, actual, report.allocations) if actual not in ([], ERROR) else []
+            )
         flaws, unexplained = _explain(replay.oracle, pod, expected, step.verdict)
         if lines := lines + unexplained:
             claims = [json.dumps(claim) for claim in replay.oracle.claims(pod) or ()]
@@ -102,11 +104,11 @@ class _Replay:
         except PluginError:
             return ERROR
 
-    def place(self, pod, tally):
+    def place(self, pod, nodes, tally):
         """Let Berth place the pod, return what is wrong with its claims, and put all back."""
         oracle, key = self.oracle, (pod["metadata"]["namespace"], name_of(pod))
         before = dict(oracle.objects["ResourceClaim"])
-        best = {node: oracle.allocate(pod, node) for node in oracle.feasible(pod)}
+        best = {node: oracle.allocate(pod, node) for node in nodes}
         self.see(pod)
         node = self._bind()
         after = dict(oracle.objects["ResourceClaim"])
