@@ -1,7 +1,8 @@
 """Those of a pod's volumes that bear on where it can run."""
 
 from collections.abc import Iterable, Iterator
-from operator import attrgetter
+
+from msgspec.structs import astuple
 
 from scheduler.model import migration, wire
 from scheduler.model.migration import Attachable
@@ -59,14 +60,14 @@ class Mounts(HashedRecord, frozen=True):
 
 
 NO_MOUNTS = Mounts()
-_sources = attrgetter(*(name for name in wire.Volume.__struct_fields__ if name != "name"))
-_NO_SOURCES = _sources(wire.Volume())
+#: Every field of a volume but its name is a source, and None unless it is set.
+_SOURCES = astuple(wire.Volume()).count(None)
 
 
 def placement_volumes(volumes: Iterable[wire.Volume]) -> list[wire.Volume]:
     """Return the volumes that bear on where a pod runs: claims, disks and images."""
     # Nearly every pod has a volume for its token, and most have no other kind.
-    return [volume for volume in volumes if _sources(volume) != _NO_SOURCES]
+    return [volume for volume in volumes if astuple(volume).count(None) < _SOURCES]
 
 
 def _claims(pod: wire.Pod) -> Iterator[ClaimUse]:

@@ -46,6 +46,7 @@ _LABELS_AN_ITEM = 8
 _RECENT_TEMPLATES = 4
 #: The minor version from which a resize holds the largest of three totals.
 _BY_TOTALS = 37
+_NO_POD_AFFINITY = PodAffinity()
 _READ_BY_PLUGINS = attrgetter(
     "node_name", "terminating", "spec", "labels", "annotations", "generated_claims"
 )
@@ -164,10 +165,15 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
             spec = replace(
                 spec, node_selector={}, affinity=wire.Affinity(), topology_spread_constraints=()
             )
-        else:
+        elif rules.terms:
             pod_affinity = derived(PodAffinity.of, spec.affinity, metadata.namespace)
+        else:
+            pod_affinity = _NO_POD_AFFINITY
         node_selector = derived(Selector.of_labels, spec.node_selector)
         node_affinity = derived(NodeAffinity.of, spec.affinity.node_affinity)
+        extended = not refusal and "/" in "".join(
+            [n for c in containers for n in c.resources.requests]
+        )
         return cls(
             scheduler_name=spec.scheduler_name,
             priority=spec.priority,
@@ -176,13 +182,13 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
             can_end=spec.restart_policy in ("Never", "OnFailure"),
             grace_period=spec.termination_grace_period_seconds,
             pinned=_pinned(metadata, node_selector, node_affinity),
-            gates=tuple(gate.name for gate in spec.scheduling_gates[: limits.GATES]),
+            gates=tuple([gate.name for gate in spec.scheduling_gates[: limits.GATES]]),
             requests=requests,
             host_ports=ports,
             mounts=mounts,
             resource_claims=spec.resource_claims[: limits.RESOURCE_CLAIMS.most],
-            extended_requests=() if refusal else tuple(extended_requests(spec)),
-            images=tuple(_tagged(c.image) for c in containers[: limits.CONTAINERS.most]),
+            extended_requests=tuple(extended_requests(spec)) if extended else (),
+            images=tuple([_tagged(c.image) for c in containers[: limits.CONTAINERS.most]]),
             volume_images=_volume_images(spec.volumes) if spec.volumes else (),
             node_features=features_needed(spec),
             tolerations=shared(spec.tolerations),
@@ -272,21 +278,22 @@ class _Specs:
     def __init__(self) -> None:
         #: By hash, since a key would keep its spec alive.
         self._in_use: WeakValueDictionary[int, PodSpec] = WeakValueDictionary()
-        self._recent: deque[tuple[wire.Pod, PodSpec]] = deque(maxlen=_RECENT_TEMPLATES)
+        self._recent: deque[tuple[wire.Pod, PodSpec, Labels]] = deque(maxlen=_RECENT_TEMPLATES)
 
-    def of(self, pod: wire.Pod) -> PodSpec:
-        if placement_volumes(pod.spec.volumes):
-            return self.share(PodSpec.of(pod))  # A claim may be named after the pod.
+    def of(self, pod: wire.Pod) -> tuple[PodSpec, Labels]:
+        """Return the pod's spec and labels, as its replicas have them too."""
+        if placement_volumes(pod.spec.volumes):  # A claim may be named after the pod.
+            return self.share(PodSpec.of(pod)), shared_labels(pod.metadata.labels)
         # Replicas mostly come together, and comparing is far cheaper than reading a spec again.
         template = _template(pod)
-        for known, spec in self._recent:
+        for known, spec, labels in self._recent:
             if known == template:
-                return spec
-        spec = self.share(PodSpec.of(template))
+                return spec, labels
+        spec, labels = self.share(PodSpec.of(template)), shared_labels(pod.metadata.labels)
         if spec.size > limits.LARGE:
             self._recent.clear()  # It outlives its pods here, so there is room for one such.
-        self._recent.appendleft((template, spec))
-        return spec
+        self._recent.appendleft((template, spec, labels))
+        return spec, labels
 
     def share(self, spec: PodSpec) -> PodSpec:
         known = self._in_use.setdefault(hash(spec), spec)
@@ -303,7 +310,7 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
     """Read a pod. One whose spec cannot be read comes back marked as `unreadable`."""
     try:
         pod = _POD.decode(data)
-        spec = _SPECS.of(pod)
+        spec, labels = _SPECS.of(pod)
         if spec.group and spec.group.foreign and pod.spec.node_name:
             # Another scheduler's mark only keeps Berth from placing a pod.
             spec = _SPECS.share(replace(spec, group=None))
@@ -313,8 +320,9 @@ def decode_pod(data: bytes | msgspec.Raw) -> Pod:
         outline = _OUTLINE.decode(data)
         why = f"this spec ({error})"
         spec = PodSpec(outline.spec.scheduler_name, unevaluated=(why,), unreadable=True)
-        return _pod(outline.metadata, spec, outline.spec.node_name, wire.PodStatus())
-    record = _pod(pod.metadata, spec, pod.spec.node_name, pod.status)
+        labels = shared_labels(outline.metadata.labels)
+        return _pod(outline.metadata, labels, spec, outline.spec.node_name, wire.PodStatus())
+    record = _pod(pod.metadata, labels, spec, pod.spec.node_name, pod.status)
     if later := spec.requests.later:
         # Kept out of the spec, since a change to the count that is not in force changes nothing.
         both = replace(spec.requests, later=None), later
@@ -336,7 +344,9 @@ def _template(pod: wire.Pod) -> wire.Pod:
     )
 
 
-def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.PodStatus) -> Pod:
+def _pod(
+    metadata: wire.ObjectMeta, labels: Labels, spec: PodSpec, node_name: str, status: wire.PodStatus
+) -> Pod:
     created, conditions = metadata.creation_timestamp, status.conditions
     deleted = metadata.deletion_timestamp
     terminating, extended = deleted is not None, status.extended_resource_claim_status
@@ -345,7 +355,7 @@ def _pod(metadata: wire.ObjectMeta, spec: PodSpec, node_name: str, status: wire.
         uid=metadata.uid,
         namespace=shared(metadata.namespace),
         name=metadata.name,
-        labels=shared_labels(metadata.labels),
+        labels=labels,
         spec=spec,
         node_name=shared_node_name(node_name),
         nominated_node="" if node_name else status.nominated_node_name,
