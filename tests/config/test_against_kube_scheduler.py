@@ -27,6 +27,10 @@ from tests.config.files import HEADER, election, top
 UPSTREAM = {n: p for n, p in PLUGINS.items() if p.upstream and n != "NodeDeclaredFeatures"}
 
 
+def points_in_1_34(name):
+    return [p for p in UPSTREAM[name].points if (name, p) != ("DynamicResources", "score")]
+
+
 class Verdict(NamedTuple):
     accepted: bool
     log: str
@@ -99,18 +103,16 @@ def in_effect(configuration):
 
 
 def assert_same_plugins(configuration, verdict):
-    def implemented(entries):
-        return tuple((name, weight) for name, weight in entries if not PLUGINS[name].instead)
-
-    def upstream(entries):
-        return tuple((name, weight) for name, weight in entries if name in UPSTREAM)
+    def scorers(profile):
+        return [
+            (n, w) for n, w in profile.scorers if n in UPSTREAM and "score" in points_in_1_34(n)
+        ]
 
     def filters(profile):
         return tuple(name for name in profile.filters if name != "NodeDeclaredFeatures")
 
-    assert [(filters(p), upstream(p.scorers)) for p in configuration.profiles] == [
-        (tuple(dict(implemented(points["filter"]))), implemented(points["score"]))
-        for points in verdict.running()
+    assert [(filters(p), scorers(p)) for p in configuration.profiles] == [
+        (tuple(dict(points["filter"])), points["score"]) for points in verdict.running()
     ]
 
 
@@ -128,8 +130,7 @@ def test_what_kube_scheduler_writes_loads_as_berths_defaults(kube_scheduler, loa
 def test_the_registry_has_kube_schedulers_plugins_at_their_extension_points(kube_scheduler):
     (running,) = kube_scheduler(HEADER).running()
     assert {point: [name for name, _ in entries] for point, entries in running.items()} == {
-        point: [name for name, plugin in UPSTREAM.items() if point in plugin.points]
-        for point in running
+        point: [name for name in UPSTREAM if point in points_in_1_34(name)] for point in running
     }
 
 
@@ -175,7 +176,7 @@ def random_plugin_set(rng, point):
     names = [
         name
         for name, plugin in UPSTREAM.items()
-        if not plugin.essential and point in ("multiPoint", *plugin.points)
+        if not plugin.essential and point in ("multiPoint", *points_in_1_34(name))
     ]
     enabled = rng.sample(names, rng.randrange(5))
     disabled = rng.sample(names, rng.randrange(4))

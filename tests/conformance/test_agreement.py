@@ -16,9 +16,11 @@ from tests.conformance.replay import disagreements
 SEED = 1
 PODS = 400
 
-UPSTREAM = {name: plugin for name, plugin in PLUGINS.items() if plugin.upstream}
+UPSTREAM = {n: p for n, p in PLUGINS.items() if p.upstream and n != "NodeDeclaredFeatures"}
+#: They score only on releases after 1.34.
+LATER = "VolumeBinding", "DynamicResources"
 FILTERS = [name for name, plugin in UPSTREAM.items() if issubclass(plugin, Filter)]
-SCORERS = [name for name, plugin in UPSTREAM.items() if issubclass(plugin, Scorer)]
+SCORERS = [n for n, plugin in UPSTREAM.items() if issubclass(plugin, Scorer) and n not in LATER]
 REASONS = [(name, reason) for name, reasons in coverage.REASONS.items() for reason in reasons]
 
 

@@ -41,8 +41,8 @@ def with_plugins(plugins, **args):
 def test_a_later_name_is_accepted_and_changes_no_default(point, name, notice):
     configuration = parse_configuration(with_plugins({point: {"enabled": named(name)}}))
     assert configuration.profiles == parse_configuration().profiles
-    assert any(notice in each for each in configuration.notices) if notice else True
-    assert notice or configuration.notices == ()
+    assert bool(configuration.notices) == bool(notice)
+    assert all(notice in each for each in configuration.notices)
     assert parse_configuration(with_plugins({point: {"disabled": named(name)}}))
 
 
