@@ -88,8 +88,10 @@ def in_effect(configuration):
     def settings(profile):
         plugin = Framework(profile, configuration.new_cluster()).plugin
         fit, spread = plugin(NodeResourcesFit), plugin(PodTopologySpread)
+        # 1.34 writes no weight for this plugin, to which only later releases give a score.
+        scorers = tuple(each for each in profile.scorers if each[0] != "DynamicResources")
         return (
-            replace(profile, args={}),
+            replace(profile, args={}, scorers=scorers),
             (fit.strategy, fit.weights, fit.curve.tolist()),
             (fit.args.ignored_resources, fit.args.ignored_resource_groups),
             plugin(NodeResourcesBalancedAllocation).resources,
