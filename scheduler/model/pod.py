@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import starmap
 from operator import attrgetter
 from typing import Self
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 import msgspec
 from msgspec.structs import replace
@@ -278,7 +278,7 @@ class _Specs:
     def __init__(self) -> None:
         #: By hash, since a key would keep its spec alive.
         self._in_use: WeakValueDictionary[int, PodSpec] = WeakValueDictionary()
-        self._recent: deque[tuple[wire.Pod, PodSpec, Labels]] = deque(maxlen=_RECENT_TEMPLATES)
+        self._recent: deque[tuple[wire.Pod, PodSpec, ref[Labels]]] = deque(maxlen=_RECENT_TEMPLATES)
 
     def of(self, pod: wire.Pod) -> tuple[PodSpec, Labels]:
         """Return the pod's spec and labels, as its replicas have them too."""
@@ -288,12 +288,12 @@ class _Specs:
         template = _template(pod)
         for known, spec, labels in self._recent:
             if known == template:
-                return spec, labels
-        spec, labels = self.share(PodSpec.of(template)), shared_labels(pod.metadata.labels)
+                return spec, labels() or shared_labels(pod.metadata.labels)
+        spec, own = self.share(PodSpec.of(template)), shared_labels(pod.metadata.labels)
         if spec.size > limits.LARGE:
             self._recent.clear()  # It outlives its pods here, so there is room for one such.
-        self._recent.appendleft((template, spec, labels))
-        return spec, labels
+        self._recent.appendleft((template, spec, ref(own)))
+        return spec, own
 
     def share(self, spec: PodSpec) -> PodSpec:
         known = self._in_use.setdefault(hash(spec), spec)
