@@ -21,6 +21,7 @@ from scheduler.engine.instructions import (
     Unreserve,
 )
 from scheduler.framework.reserve import Patch
+from scheduler.model.features import Features
 from scheduler.plugins.registry import KINDS
 from testkit import devices as d
 from testkit import manifests as m
@@ -36,8 +37,8 @@ def _key(manifest):
 
 
 class DeviceRig:
-    def __init__(self, *manifests, config=None, seed=0):
-        self.now, self._seed = 1000.0, seed
+    def __init__(self, *manifests, config=None, seed=0, minor=34):
+        self.now, self._seed, self._minor = 1000.0, seed, minor
         self.configuration = parse_configuration(config and HEADER | config)
         self.objects = {}
         #: Patches and Bindings that are sent and have not landed.
@@ -49,7 +50,7 @@ class DeviceRig:
         self.victims = []
         self.controller_runs = True
         self._versions = itertools.count(1)
-        self.engine = Engine(self.configuration, lambda: self.now, Random(seed))
+        self._start()
         self.put(*manifests)
 
     def put(self, *manifests):
@@ -170,7 +171,7 @@ class DeviceRig:
         The old one's patches stay in flight. Its Bindings are void, as fencing makes them.
         """
         self.writes = deque(each for each in self.writes if isinstance(each, Patch))
-        self.engine = Engine(self.configuration, lambda: self.now, Random(self._seed))
+        self._start()
         self.events.clear()
         for manifest in self.objects.values():
             self.announce(manifest, exists=True)
@@ -195,6 +196,10 @@ class DeviceRig:
             owners = [each["uid"] for each in metadata.get("ownerReferences", ())]
             if owners and pods.isdisjoint(owners) and not metadata.get("deletionTimestamp"):
                 self.delete(claim)
+
+    def _start(self):
+        self.engine = Engine(self.configuration, lambda: self.now, Random(self._seed))
+        self.engine.cluster.features = Features(self._minor)
 
     def _take(self, index):
         write = self.writes[index]

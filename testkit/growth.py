@@ -150,6 +150,8 @@ class Grower:
             return {"matchExpressions": [self._expression(unique)]}
         if key == "resources" and within.lower().endswith("containers"):
             return {"requests": {f"x.io/{unique}": "1"}} if self._aimed else None
+        if (within, key) == ("volumes", "image"):
+            return None
         if key in ("name", "claimName", "volumeID", "iqn", "image", "uid", "type", "status"):
             return unique
         return {

@@ -125,6 +125,8 @@ class SchedulerCache:
         for reservation in self._reservations.pop(uid, ()):
             for record in reservation.held_records():
                 self.wake(self.cluster.delete(record))
+            for key in reservation.keys:
+                self._releases.observe(key)
 
     def _peer_failed(self, uid: str) -> str:
         """Return the message for the other members of an assumed pod's gang, should it fail."""

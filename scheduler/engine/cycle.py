@@ -76,6 +76,11 @@ def run_cycle(
         chance = {ChanceToPreempt(framework, pod.spec.priority), *evaluation.unhinted()}
         if not any_victims:
             return DoesNotFit(message, rejectors | chance, filtered)
+        # Nobody is evicted for room that a controller is about to free.
+        if trial.free_lingering() and len(rows := framework.filter(pod, nominated_pods).rows):
+            row = cluster.nodes.rows.get(nominated_node, -1)
+            node_name = cluster.nodes.by_row[row if row in rows else int(rows[0])].name
+            return DoesNotFit(message, rejectors | chance, filtered, Plan(node_name, ()))
         search = Preemption(framework, pod, nominated_pods, random, others)
         plan = search.plan(nominated_node, history or PreemptionHistory())
         if isinstance(plan, NoPlan):

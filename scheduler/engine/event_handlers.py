@@ -57,6 +57,8 @@ class EventHandlers:
                 for change in self._cluster.set_evicted(placed, evicted=True):
                     self._cache.wake(change)
             self._stop_waiting(record)
+            for table in self._cluster.tables:
+                table.seen_gone(record)
             self._gangs.partial_gangs.observe(record, exists=False)
             self._cache.evictions.preemptors.pop(record.uid, None)
         self._changed(record, exists=False)

@@ -239,8 +239,8 @@ class Pod(Record, frozen=True):
     annotations: Labels = NO_ANNOTATIONS
     #: `status.resourceClaimStatuses`: the ResourceClaims that were made from its templates.
     generated_claims: tuple[wire.PodResourceClaim, ...] = ()
-    #: The ResourceClaim that its status names as serving its extended resources.
-    extended_claim: str = ""
+    #: What its status says of the ResourceClaim that serves its extended resources.
+    extended_claim: wire.ExtendedClaimStatus | None = None
     #: Its requests until 1.36 and from 1.37, if those differ, as they may during a resize.
     by_release: tuple[Requests, ...] = ()
 
@@ -349,7 +349,7 @@ def _pod(
 ) -> Pod:
     created, conditions = metadata.creation_timestamp, status.conditions
     deleted = metadata.deletion_timestamp
-    terminating, extended = deleted is not None, status.extended_resource_claim_status
+    terminating = deleted is not None
     marks = [c for c in conditions if c.reason == PREEMPTION_BY_SCHEDULER] if conditions else ()
     return Pod(
         uid=metadata.uid,
@@ -375,7 +375,7 @@ def _pod(
             None if node_name else next((c for c in conditions if c.type == "PodScheduled"), None)
         ),
         generated_claims=status.resource_claim_statuses[: limits.RESOURCE_CLAIMS.most],
-        extended_claim=extended.resource_claim_name if extended else "",
+        extended_claim=status.extended_resource_claim_status,
     )
 
 

@@ -339,6 +339,21 @@ class PodCondition(Wire, frozen=True):
     observed_generation: int = 0
 
 
+class RequestMapping(Wire, frozen=True):
+    """A `core/v1` ContainerExtendedResourceRequest."""
+
+    container_name: str = ""
+    resource_name: str = ""
+    request_name: str = ""
+
+
+class ExtendedClaimStatus(Wire, frozen=True):
+    """A `core/v1` PodExtendedResourceClaimStatus."""
+
+    resource_claim_name: str = ""
+    request_mappings: tuple[RequestMapping, ...] = ()
+
+
 class PodStatus(Wire, frozen=True):
     """A `core/v1` PodStatus."""
 
@@ -351,8 +366,7 @@ class PodStatus(Wire, frozen=True):
     resources: ResourceRequirements | None = None
     allocated_resources: Quantities = {}
     resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
-    #: Of a PodExtendedResourceClaimStatus, only the claim's name is read.
-    extended_resource_claim_status: PodResourceClaim | None = None
+    extended_resource_claim_status: ExtendedClaimStatus | None = None
 
 
 class Pod(Object, frozen=True):

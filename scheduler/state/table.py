@@ -49,6 +49,13 @@ class Table:
         Objects that a controller frees once the pod is gone can then be counted on at once.
         """
 
+    def seen_gone(self, pod: Pod) -> None:
+        """Take in that the watch shows a pod deleted or finished. No trial does this."""
+
+    def lingering(self) -> Iterable[Pod]:
+        """Return the pods that have gone by themselves, whose objects are about to be freed."""
+        return ()
+
     def waiting_for(self, change: Change) -> Iterable[str]:
         """Return the UIDs of the pending pods whose own objects changed."""
         return ()

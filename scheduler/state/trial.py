@@ -73,6 +73,14 @@ class Trial:
         self._charge(victim.uid)
         self.delete(victim)
 
+    def free_lingering(self) -> bool:
+        """Free what controllers are about to, for pods that are gone. Return if there is any."""
+        self._redo.append(self.free_lingering)
+        pods = [pod for table in self._cluster.tables for pod in table.lingering()]
+        for pod in pods:
+            self._set_evicted(pod, evicted=True)
+        return bool(pods)
+
     def add_nominated(self, nominees: Iterable[Pod]) -> None:
         """Put nominated pods on their nodes."""
         for nominee in nominees:

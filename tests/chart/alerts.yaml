@@ -176,3 +176,8 @@ cases:
     series:
       scheduler_preemption_victims_sum{instance="a"}: 0x10 500x49
     firing: {20: [], 30: []}
+
+  another scheduler gives out a device that is in use:
+    series:
+      berth_device_conflicts{instance="a"}: 0x9 1x50
+    firing: {10: [], 13: [BerthDeviceConflict]}

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from scheduler.plugins.accelerator_packing.plugin import AcceleratorPacking
 from testkit import devices as d
 from testkit import manifests as m
@@ -133,7 +135,7 @@ def test_a_pod_preempts_once_a_more_important_one_has_left():
     rig = DeviceRig(*gpu_nodes(1), *filled("n0", 4), *top, *asking("p", EIGHT, priority=9)).settle()
     rig.controller_runs = False
     rig.delete(top[1])
-    assert rig.settle().victims == []
+    assert (rig.settle().victims, rig.node_of("p")) == (["n0-0"], None)
     rig.controller_runs = True
     assert rig.settle().node_of("p") == "n0"
 
@@ -166,3 +168,17 @@ def test_a_gang_takes_the_rack_that_has_the_devices_for_it():
     busy = (each for i in range(0, 18, 2) for each in filled(f"n{i}", 1))
     rig = DeviceRig(*gpu_nodes(20), *racks, *busy, *members("g", 2, EIGHT)).settle()
     assert {rig.node_of("g-0"), rig.node_of("g-1")} == {"n18", "n19"}
+
+
+@pytest.mark.parametrize("in_a_gang", [False, True])
+def test_a_replacement_evicts_nobody_while_its_predecessors_claim_is_being_freed(in_a_gang):
+    old = running("old", "n0", *gpus(*range(8)), priority=9)
+    rig = DeviceRig(*gpu_nodes(2), *old, *filled("n1", 8)).settle()
+    rig.controller_runs = False
+    rig.delete(old[1])
+    four = d.request(count=4)
+    new = members("g", 2, four, priority=9) if in_a_gang else asking("g-0", four, priority=9)
+    rig.put(*new, *asking("small"))
+    assert (rig.settle().settle(60).victims, rig.node_of("g-0")) == ([], None)
+    rig.controller_runs = True
+    assert (rig.settle().settle(1).victims, rig.node_of("g-0")) == ([], "n0")

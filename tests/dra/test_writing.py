@@ -95,6 +95,15 @@ def test_a_new_leader_goes_on_and_no_late_write_doubles_a_device(writes, landed)
     assert (rig.node_of(loser), rig.devices(loser)) == (None, None)
 
 
+def test_a_dead_leaders_deallocation_cannot_land_once_the_pod_is_bound():
+    rig = advance(DeviceRig(*ONE, *asking("p")), 2)
+    rig.refuse()
+    late = rig.settle(writing=False).writes.pop()
+    rig.restart()
+    rig.settle().writes.append(late)
+    assert (rig.settle().node_of("p"), rig.devices("p")) == ("n0", ["gpu-0"])
+
+
 @pytest.mark.parametrize("writes", range(2))
 def test_berth_withdraws_where_another_allocator_came_first(writes):
     rig = advance(DeviceRig(*gpu_nodes(1, 2), *asking("p")), writes)
@@ -147,6 +156,22 @@ def test_the_second_pod_of_a_claim_writes_its_allocation_if_the_first_goes():
     rig = advance(DeviceRig(*ONE, d.claim("c"), d.pod("a", "c"), d.pod("b", "c")), 0)
     rig.delete(rig.get("Pod", "a"))
     assert (rig.settle().node_of("b"), rig.consumers("c")) == ("n0", ["b"])
+
+
+def test_a_claim_is_never_left_allocated_for_a_pod_that_has_yet_to_reserve_it():
+    rig = advance(DeviceRig(*ONE, d.claim("c"), d.pod("a", "c")), 2)
+    rig.put(d.pod("b", "c"))
+    rig.settle(writing=False).refuse(0)
+    rig.put(m.node("n0", unschedulable=True))
+    rig.settle(writing=False).refuse(0)
+    assert (rig.settle().devices("c"), rig.consumers("c")) == (None, [])
+
+
+def test_a_device_that_vanishes_meanwhile_is_not_allocated():
+    rig = advance(DeviceRig(*ONE, *asking("p")), 0)
+    rig.delete(ONE[-1])
+    assert "gpu-0 is no longer in a usable pool" in rig.settle().why("p")[1]
+    assert rig.devices("p") is None
 
 
 def test_the_257th_pod_of_a_claim_waits_for_a_place():
@@ -290,7 +315,9 @@ def extended_claims(rig):
 def test_an_extended_resource_is_served_by_a_claim_of_the_pods_own():
     containers = [m.container("a", cpu=1, gpu=1), m.container("b", gpu=2)]
     init = [m.container("big", gpu=4), m.sidecar("side", gpu=1), m.container("small", gpu=1)]
-    rig = DeviceRig(*gpu_nodes(1, 4), m.pod("p", containers=containers, initContainers=init))
+    rig = DeviceRig(
+        *gpu_nodes(1, 4), m.pod("p", containers=containers, initContainers=init), minor=35
+    )
     [claim] = extended_claims(rig.settle())
     assert claim["metadata"]["name"].startswith("p-extended-resources-")
     assert claim["metadata"]["ownerReferences"][0]["controller"] is True
@@ -306,6 +333,16 @@ def test_an_extended_resource_is_served_by_a_claim_of_the_pods_own():
         given[each["containerName"]] += counts[each["requestName"]]
     assert given == {"big": 4, "side": 1, "small": 1, "a": 1, "b": 2}
     assert (rig.node_of("p"), status["resourceClaimName"]) == ("n0", claim["metadata"]["name"])
+
+
+@pytest.mark.parametrize(("init", "devices"), [(1, 3), (2, 3), (3, 6)])
+def test_before_1_35_an_init_container_gets_one_request(init, devices):
+    containers = [m.container("a", gpu=1), m.container("b", gpu=2)]
+    pod = m.pod("p", containers=containers, initContainers=[m.container("init", gpu=init)])
+    [claim] = extended_claims(rig := DeviceRig(*gpu_nodes(1), pod).settle())
+    mappings = rig.get("Pod", "p")["status"]["extendedResourceClaimStatus"]["requestMappings"]
+    assert sorted(each["containerName"] for each in mappings) == ["a", "b", "init"]
+    assert len(rig.devices(claim["metadata"]["name"])) == devices
 
 
 def test_a_node_that_counts_the_resource_serves_it_with_no_claim():
@@ -351,11 +388,12 @@ def test_a_new_leader_makes_no_second_extended_claim(writes, landed):
 
 
 def test_an_extended_claim_is_deleted_before_its_pod_goes_to_a_node_that_counts():
-    rig = advance(DeviceRig(*ONE, m.pod("p", gpu=1)), 2)
+    rig = advance(DeviceRig(*ONE, m.pod("p", gpu=1)), 3)
     rig.put(m.node("n0", unschedulable=True), m.node("counted", gpu=1))
     rig.writes.clear()
     rig.restart()
     assert (rig.settle().node_of("p"), extended_claims(rig)) == ("counted", [])
+    assert not rig.get("Pod", "p")["status"]
 
 
 def test_with_the_plugin_disabled_no_pod_is_bound_without_its_devices():

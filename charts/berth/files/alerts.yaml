@@ -130,3 +130,11 @@ rules:
     annotations:
       summary: Berth keeps preempting pods.
       description: Over 6 pods a minute have been evicted for more important ones for 15 minutes.
+
+  - alert: BerthDeviceConflict
+    expr: max by (job) (berth_device_conflicts{job="$job"}) > 0
+    for: 2m
+    labels: {severity: warning}
+    annotations:
+      summary: A device is allocated to more claims than it can serve.
+      description: Claims overbook {{ $value }} devices. Two schedulers may be allocating from one pool.

@@ -44,6 +44,18 @@ def plan_for_gang(
 
     Otherwise a victim might go in vain, since its replacement could take a lesser member's room.
     """
+    with placer.trial() as trial:
+        trial.free_lingering()
+        return (yield from _plan_by_priority(placer, gang, roles, history, nominated))
+
+
+def _plan_by_priority(
+    placer: Placer,
+    gang: Gang,
+    roles: Sequence[Role],
+    history: PreemptionHistory,
+    nominated: Mapping[str, str],
+) -> Work[GangPlan | NoPlan]:
     refusal, highest = _NO_VICTIMS, gang.priority
     floors = {min(highest, role.relaxed.spec.priority) for role in roles}
     for floor in sorted(floors, reverse=True):
@@ -64,7 +76,9 @@ def repaired_plan(
     """Return the plan for the cluster as it is now, moving members whose room has gone, or None."""
     members = [pod for pod in gang.waiting if pod.uid in plan.nodes]
     floor = min(gang.priority, *(pod.spec.priority for pod in members))
-    return (yield from _VictimSearch(placer, gang, floor, history).repair(plan, members))
+    with placer.trial() as trial:
+        trial.free_lingering()
+        return (yield from _VictimSearch(placer, gang, floor, history).repair(plan, members))
 
 
 class _VictimSearch:

@@ -155,7 +155,9 @@ class Demands:
         labels = [f"claim {pod.namespace}/{each.name}" for each in claims]
         if resources:
             classes = tuple((name, table.serving[name]) for name in resources)
-            extended = extended_claim(pod.spec.extended_requests, classes)
+            extended = extended_claim(
+                pod.spec.extended_requests, classes, self.cluster.features.minor
+            )
             if (adopted := self._adopted(pod, extended)) is None:
                 specs.append(extended.spec)
                 labels.append("extended resources")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from scheduler.model.device_use import ExtendedRequest
 from scheduler.model.pod import Pod
+from scheduler.model.wire import RequestMapping
 from scheduler.plugins.dynamic_resources.claims import ClaimSpec, Request
 
 _SUFFIX = "-extended-resources-"
@@ -18,8 +19,7 @@ class ExtendedClaim(NamedTuple):
     """The claim that serves a pod's extended resources on some nodes."""
 
     spec: ClaimSpec
-    #: A container's name, a resource's, and that of a request which serves it.
-    mappings: tuple[tuple[str, str, str], ...]
+    mappings: tuple[RequestMapping, ...]
 
 
 def extended_claim_name(pod: Pod) -> tuple[str, str]:
@@ -34,21 +34,24 @@ def extended_claim_name(pod: Pod) -> tuple[str, str]:
 
 @lru_cache(maxsize=128)
 def extended_claim(
-    asked: tuple[ExtendedRequest, ...], classes: tuple[tuple[str, str], ...]
+    asked: tuple[ExtendedRequest, ...], classes: tuple[tuple[str, str], ...], minor: int
 ) -> ExtendedClaim:
-    """Return the claim for some containers' requests. `classes` pairs a resource with its class."""
+    """Return the claim for some containers' requests. `classes` pairs a resource with its class.
+
+    Before Kubernetes 1.35 a pod's status can give a container only one request for a resource.
+    """
     requests: list[Request] = []
-    mappings: list[tuple[str, str, str]] = []
+    mappings: list[RequestMapping] = []
     for resource, device_class in classes:
         own = [each for each in asked if each.resource == resource]
-        for container, served_by in _shared_out(own, device_class, requests):
-            mappings += ((container, resource, each.name) for each in served_by)
+        for container, served_by in _shared_out(own, device_class, requests, several=minor >= 35):
+            mappings += (RequestMapping(container, resource, each.name) for each in served_by)
     in_order = sorted(requests, key=lambda each: [int(n) for n in each.name.split("-")[1::2]])
     return ExtendedClaim(ClaimSpec(tuple((each,) for each in in_order)), tuple(mappings))
 
 
 def _shared_out(
-    asked: Sequence[ExtendedRequest], device_class: str, requests: list[Request]
+    asked: Sequence[ExtendedRequest], device_class: str, requests: list[Request], *, several: bool
 ) -> Iterator[tuple[str, list[Request]]]:
     """Yield each container with the requests that serve it, and add those to `requests`.
 
@@ -58,6 +61,7 @@ def _shared_out(
     for each in reversed(asked):
         borrowed, lacking = [], each.count
         spare = [] if each.keeps_running else sorted(later, key=lambda one: one.count or 0)
+        spare = [one for one in spare if several or (one.count or 0) >= lacking]
         while spare and lacking > 0:
             # The largest that is not too large, or else the smallest.
             fitting = sum((one.count or 0) <= lacking for one in spare)

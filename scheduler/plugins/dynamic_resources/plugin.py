@@ -172,7 +172,7 @@ class DynamicResources(Filter, Scorer, Reserve):
             choices, problem = choose(self.demands, pod, row, self._held_against(pod))
         except PluginError as error:
             choices, problem = [], str(error)
-        if not (choices or problem or self._table.extended_claims(pod.uid)):
+        if not (choices or problem or pod.extended_claim or self._table.extended_claims(pod.uid)):
             return None
         return DeviceReservation(self, pod, choices, self._binding_timeout, problem)
 
@@ -186,10 +186,14 @@ class DynamicResources(Filter, Scorer, Reserve):
         return release(self._table, pod, rejected=rejected) if self._table.concerns(pod) else None
 
     def voiding_patches(self) -> list[Patch]:
-        # An allocation is written only at a version that has the finalizer.
-        claims = self._table.claims.values()
-        ready = (c for c in claims if FINALIZER in c.finalizers and not c.allocation)
-        return [writes.set_finalizer(claim, present=False) for claim in ready]
+        patches = []
+        for claim in self._table.claims.values():
+            # An allocation is written only at a version that has the finalizer.
+            if FINALIZER in claim.finalizers and not claim.allocation:
+                patches.append(writes.set_finalizer(claim, present=False))
+            elif self._table.is_reserved_for_pending(claim):  # It may be on its way back.
+                patches.append(writes.fence(claim))
+        return patches
 
     def signature(self, pod: Pod) -> Hashable:
         if not self._table.concerns(pod):

@@ -10,6 +10,7 @@ from scheduler.framework.reserve import Notice, Patch, Release, Reservation, Res
 from scheduler.model.errors import PluginError
 from scheduler.model.pod import Pod
 from scheduler.model.record import ObjectKey, key_of
+from scheduler.model.wire import ExtendedClaimStatus
 from scheduler.plugins.dynamic_resources import writes
 from scheduler.plugins.dynamic_resources.choices import Choice
 from scheduler.plugins.dynamic_resources.claims import (
@@ -90,6 +91,13 @@ class DeviceReservation(Reservation):
             yield _deletion(claim)
         for choice in self._choices:
             yield self._step(choice)
+        if not any(each.extended for each in self._choices):
+            yield self._status(None)  # An earlier attempt, on another node, may have left one.
+
+    def _status(self, wanted: ExtendedClaimStatus | None) -> _Step:
+        if self._pod_is_unconfirmed:
+            return "the API server has not confirmed the write for the pod's status"
+        return None if self._pod.extended_claim == wanted else writes.set_status(self._pod, wanted)
 
     def _step(self, choice: Choice) -> _Step:
         hold, pod = choice.hold, self._pod
@@ -120,6 +128,9 @@ class DeviceReservation(Reservation):
         if choice.hold.unwritten is None:
             raise PluginError(f"{claim} lost its allocation")
         self._check_devices(choice.hold.allocation)
+        for device in (each.device for each in choice.hold.allocation.results):
+            if self._table.inventory.offer(device) is None:
+                raise PluginError(f"device {device} is no longer in a usable pool")
         if claim.allocation or any(key in self._table.vacated for key in self._vacated):
             return "the claim controller has not freed the devices of the pods that were evicted"
         if FINALIZER not in claim.finalizers:
@@ -133,10 +144,9 @@ class DeviceReservation(Reservation):
             self._check_devices(choice.hold.allocation)
         if condition := claim.failed_condition():
             raise PluginError(f"a device of {claim} has the condition {condition}")
-        if choice.extended and self._pod.extended_claim != claim.name:
-            if self._pod_is_unconfirmed:
-                return "the API server has not confirmed the write for the pod's status"
-            return writes.name_in_status(self._pod, claim, choice.extended)
+        status = choice.extended and ExtendedClaimStatus(claim.name, choice.extended.mappings)
+        if status and (step := self._status(status)):
+            return step
         if names := claim.awaited_conditions():
             return f"the devices of {claim} still lack the condition {', '.join(names)}"
         return None
@@ -172,6 +182,8 @@ def release(table: DeviceTable, pod: Pod, *, rejected: bool) -> Release | None:
             frees |= claim.allocation is not None and alone
         elif alone and (ours or confines):
             steps[claim.key], frees = writes.deallocate(claim), True
+        elif reserved and len(claim.reserved_for) == 1 and not alone:
+            steps[claim.key] = "another pod has yet to reserve it, and may never"
         elif reserved:
             steps[claim.key] = writes.set_reservation(claim, pod, present=False)
     if not steps:

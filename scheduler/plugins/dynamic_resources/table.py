@@ -31,6 +31,9 @@ from scheduler.state.cleanup import remove_nested
 from scheduler.state.table import Table
 from scheduler.state.vectors import Mask, Vector, padded
 
+#: Seconds for which the claim controller is expected to free the claims of a pod that has gone.
+_LINGERING = 240.0
+
 _Uids = set[str]
 _K = TypeVar("_K")
 _V = TypeVar("_V")
@@ -92,16 +95,18 @@ class DeviceTable(Table):
         self._consumers: dict[ClaimKey, set[str]] = {}
         self._consumed: dict[str, set[ClaimKey]] = {}
         self._evicted: set[str] = set()
+        #: The consumers that no longer exist, each with the time at which it went.
+        self._gone: dict[str, tuple[Pod, float]] = {}
         #: By a pod's UID, the claims that were made for its extended resources.
         self._extended: dict[str, set[ClaimKey]] = {}
-        #: The claims that each pending pod names, and the other way round.
+        #: The claims that each of Berth's pending pods names, and the other way round.
         self._awaited: dict[str, set[ClaimKey]] = {}
         self._awaiting: dict[ClaimKey, set[str]] = {}
         self._held: dict[str, Vector] = {}
 
     def concerns(self, pod: Pod) -> bool:
         """Return whether a pod has claims, or asks for a resource that some class serves."""
-        if pod.spec.resource_claims or pod.uid in self._extended:
+        if pod.spec.resource_claims or pod.extended_claim or pod.uid in self._extended:
             return True
         return bool(self.serving and self.served_resources(pod))
 
@@ -154,6 +159,10 @@ class DeviceTable(Table):
         """Return the UIDs that a claim is reserved for, or is about to be."""
         return self._consumers.get(key, set())
 
+    def is_reserved_for_pending(self, claim: ResourceClaim) -> bool:
+        """Return whether a claim is reserved for one of Berth's pods that is not bound."""
+        return any(each.uid in self._awaited for each in claim.reserved_for)
+
     def is_shared(self, key: ClaimKey) -> bool:
         """Return whether several pending pods name a claim."""
         return len(self._awaiting.get(key, ())) > 1
@@ -199,10 +208,20 @@ class DeviceTable(Table):
         freed = [result for key in list(self._consumed[pod.uid]) for result in self._recount(key)]
         return DeviceChange(pod, None, "ResourceClaim", tuple(freed))
 
+    def seen_gone(self, pod: Pod) -> None:
+        if pod.uid in self._consumed:
+            self._gone[pod.uid] = pod, self.clock()
+
+    def lingering(self) -> list[Pod]:
+        since = self.clock() - _LINGERING
+        return [
+            pod for pod, at in self._gone.values() if at > since and pod.uid not in self._evicted
+        ]
+
     def set_pending(self, uid: str, pod: Pod | None) -> None:
         for key in self._awaited.pop(uid, ()):
             remove_nested(self._awaiting, key, uid)
-        if pod and pod.spec.resource_claims:
+        if pod and (pod.spec.resource_claims or pod.spec.extended_requests):
             self._awaited[uid] = {(pod.namespace, name) for _, name, _ in claim_names(pod) if name}
             for key in self._awaited[uid]:
                 self._awaiting.setdefault(key, set()).add(uid)
@@ -281,6 +300,7 @@ class DeviceTable(Table):
             remove_nested(self._consumed, uid, key)
             if uid not in self._consumed:
                 self._evicted.discard(uid)
+                self._gone.pop(uid, None)
         for uid in uids - old:
             self._consumed.setdefault(uid, set()).add(key)
         for uid in old | uids if reweigh else old ^ uids:

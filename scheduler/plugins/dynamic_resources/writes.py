@@ -9,11 +9,14 @@ from msgspec.structs import replace
 from scheduler.framework.reserve import Patch
 from scheduler.model.kinds import POD
 from scheduler.model.pod import Pod
+from scheduler.model.wire import ExtendedClaimStatus
 from scheduler.plugins.dynamic_resources.allocation import Json, allocation_record, spec_json
 from scheduler.plugins.dynamic_resources.claims import FINALIZER, ResourceClaim
 from scheduler.plugins.dynamic_resources.extended import ExtendedClaim, extended_claim_name
 from scheduler.plugins.dynamic_resources.kinds import CLAIMS
 from scheduler.plugins.dynamic_resources.wire_devices import EXTENDED_CLAIM, Consumer
+
+_FENCED = "berth/fenced"
 
 
 def set_finalizer(claim: ResourceClaim, *, present: bool) -> Patch:
@@ -21,6 +24,12 @@ def set_finalizer(claim: ResourceClaim, *, present: bool) -> Patch:
     finalizers = (*(each for each in claim.finalizers if each != FINALIZER), *[FINALIZER] * present)
     body = {"metadata": {"finalizers": list(finalizers)}}
     return _patch(claim, body, f"{'a' if present else 'no'} finalizer on", finalizers=finalizers)
+
+
+def fence(claim: ResourceClaim) -> Patch:
+    """Return a patch that only changes a claim's version, so that no earlier write can land."""
+    body = {"metadata": {"annotations": {_FENCED: claim.resource_version}}}
+    return _patch(claim, body, "a new version of")
 
 
 def allocate(claim: ResourceClaim, allocation: Json, pod: Pod) -> Patch:
@@ -74,14 +83,14 @@ def create(pod: Pod, extended: ExtendedClaim) -> Patch:
     return Patch(CLAIMS, pod.namespace, name, "", body, None, claim, str(claim), verb="create")
 
 
-def name_in_status(pod: Pod, claim: ResourceClaim, extended: ExtendedClaim) -> Patch:
+def set_status(pod: Pod, status: ExtendedClaimStatus | None) -> Patch:
     """Return the patch that tells a pod's kubelet which claim serves its extended resources."""
-    keys = "containerName", "resourceName", "requestName"
-    mappings = [dict(zip(keys, each, strict=True)) for each in extended.mappings]
-    status = {"resourceClaimName": claim.name, "requestMappings": mappings}
-    body = {"status": {"extendedResourceClaimStatus": status}}
+    body = {
+        "status": {"extendedResourceClaimStatus": msgspec.json.decode(msgspec.json.encode(status))}
+    }
+    summary = f'resourceclaim "{status.resource_claim_name}"' if status else "no resourceclaim"
     where = POD, pod.namespace, pod.name, pod.resource_version
-    return Patch(*where, body, pod, None, f"{claim} in the pod's status", "status")
+    return Patch(*where, body, pod, None, f"{summary} in the pod's status", "status")
 
 
 def _patch(claim: ResourceClaim, body: Json, summary: str, **changes: Any) -> Patch:
