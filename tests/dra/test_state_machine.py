@@ -36,7 +36,7 @@ class CheckedRig(DeviceRig):
 
     def __init__(self, seed):
         self.oracle, self._nodes = DeviceOracle(), {}
-        super().__init__(config=CONFIG, seed=seed)
+        super().__init__(config=CONFIG, seed=seed, minor=37)
 
     def announce(self, manifest, *, exists):
         super().announce(manifest, exists=exists)
@@ -163,7 +163,7 @@ class Allocating(RuleBasedStateMachine):
         bound = {pod["metadata"]["uid"] for pod in self.pods(bound=True)}
         for claim in rig.all("ResourceClaim"):
             assert {each["uid"] for each in claim.get("status", {}).get("reservedFor", ())} <= bound
-        rebuilt = DeviceRig(*rig.objects.values(), config=CONFIG)
+        rebuilt = DeviceRig(*rig.objects.values(), config=CONFIG, minor=37)
         rebuilt.deliver()
         for pod in () if rig.engine.cluster.nominations else self.pods(bound=False):
             assert feasible(rig, pod) == feasible(rebuilt, pod)
