@@ -116,6 +116,7 @@ class Proxy:
         self._watches = set()
         self._deliveries = {}
         self._minor = None
+        self._moves = {}
 
     def __enter__(self):
         self._directory = tempfile.TemporaryDirectory(prefix="berth-proxy-")
@@ -185,6 +186,10 @@ class Proxy:
     def pose_as(self, minor):
         """Report that version from now on, and give objects the fields of `with_newer_fields`."""
         self._minor = minor
+
+    def move(self, old, new):
+        """Serve the paths that begin with `old` under `new` too, as a later API version does."""
+        self._moves[new] = old
 
     def hold(self, method=None, path="", *, times=1, answer=None):
         """Keep requests from the API server until `release`, even if their sender gives up.
@@ -316,9 +321,12 @@ class Proxy:
             return _hang_up(incoming)
 
     def _send(self, request):
+        target = request.target
+        for new, old in self._moves.items():
+            target = target.replace(new, old, 1)
         return self._session.request(
             "GET" if request.method == "WATCH" else request.method,
-            URL(self._plane.url + request.target, encoded=True),
+            URL(self._plane.url + target, encoded=True),
             headers=_end_to_end(request.headers),
             data=request.body or None,
         )

@@ -31,7 +31,7 @@ from scheduler.state.lru import Lru, RuleLru
 from scheduler.state.vectors import Mask
 
 #: Seconds for which a pod waits for a claim in silence. One from a template comes within that.
-_PATIENCE = 5.0
+PATIENCE = 5.0
 #: Seconds between looks at whether the kinds can be read again.
 _UNTIL_LISTED = 0.25
 # Arbitrary. At 5,000 nodes an entry takes 200 KB, and up to 1 MB more if all nodes differ.
@@ -95,7 +95,7 @@ class Demands:
         """Return a pod's demand. Raise `PodError` if its claims cannot be used, or not yet."""
         for kind in (each for each in DEVICE_KINDS if each in self.cluster.unlisted):
             why = f"{kind.plural} are not listed ({self.cluster.unlisted[kind]})"
-            raise NotYetError(pod, why, patience=_PATIENCE, retry_in=_UNTIL_LISTED)
+            raise NotYetError(pod, why, patience=PATIENCE, retry_in=_UNTIL_LISTED)
         table, allocated, unallocated = self.table, list[Allocated](), list[ResourceClaim]()
         for claim in self._claims_of(pod):
             if allocation := table.allocation_of(claim.key):
@@ -131,7 +131,7 @@ class Demands:
             else:
                 claims[name] = claim
                 continue
-            raise NotYetError(pod, why, patience=_PATIENCE)
+            raise NotYetError(pod, why, patience=PATIENCE)
         return list(claims.values())
 
     def _by_extended_resources(self, pod: Pod) -> Iterator[tuple[Mask | None, list[str]]]:
