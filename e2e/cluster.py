@@ -31,6 +31,9 @@ WIPED_KINDS = (
     "ReplicaSet",
     "Pod",
     "PodDisruptionBudget",
+    "ResourceClaim",
+    "ResourceSlice",
+    "DeviceClass",
     "PriorityClass",
     "Event",
 )

@@ -10,12 +10,16 @@ import yaml
 
 from deploy.generate import CHART, MANIFESTS
 from scheduler.kube.client.access import PolicyRule
+from scheduler.plugins.dynamic_resources.kinds import DEVICE_KINDS
+from testkit import devices as d
 from testkit import helm
 from testkit import manifests as m
 from testkit.berth import bound, events, holder, pending
 from testkit.chart_pods import start, template
 from testkit.cluster import eventually
 from testkit.helm import BUILT_IN_EXTRAS, HelmError, install, only, render
+
+CLAIMS = "resourceclaims.resource.k8s.io"
 
 
 def granted(cluster):
@@ -46,9 +50,14 @@ def needed(cluster, webhook=None):
     berth = start(cluster, template(cluster), user="alice", webhook=webhook)
     assert berth.process.popen.wait(120) == 2
     optional = "podgroups.scheduling.x-k8s.io", "jobs.batch"
+    optional += tuple(f"{kind.plural}.{kind.group}" for kind in DEVICE_KINDS)
     needs = {(verb, what) for verb in ("list", "watch") for what in optional}
     if "pods/status" in berth.log:
         needs.add(("patch", "podgroups.scheduling.x-k8s.io/status"))
+        needs |= {(verb, CLAIMS) for verb in ("create", "delete", "patch")}
+        needs.add(("patch", f"{CLAIMS}/status"))
+        # From 1.36 the API server asks for the binding subresource too, on a write to the status.
+        needs |= {(verb, f"{CLAIMS}/binding") for verb in ("patch", "update")}
     for entry in berth.log.split("lacks permission to: ")[1].strip().split("; "):
         *verbs, last = entry.split(", ")
         verb, what = last.split(" ", 1)
@@ -89,8 +98,12 @@ def test_the_roles_grant_what_berth_needs_and_no_more(cluster, dry_run):
 def test_berth_schedules_with_the_releases_service_account(cluster):
     assert "schedulerName: berth" in install(cluster)
     cluster.add(m.node("n"), m.pod("fits"), m.pod("big", cpu="64"))
+    cluster.add(*d.nvidia_classes(), d.gpu_slice("n"), d.claim("gpu"), d.pod("claims", "gpu"))
+    cluster.add(m.pod("extended", gpu=1))
     berth = start(cluster, template(cluster)).leading()
 
+    assert bound(cluster, "claims") == bound(cluster, "extended") == "n"
+    assert all(claim["status"]["allocation"] for claim in cluster.list("ResourceClaim"))
     assert bound(cluster, "fits") == "n"
     assert "Insufficient cpu" in pending(cluster, "big")
     eventually(lambda: events(cluster, "fits", "Scheduled"))

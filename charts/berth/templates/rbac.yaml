@@ -62,9 +62,13 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [create, delete, patch]
-  # To allocate devices. From Kubernetes 1.36 that takes resourceclaims/binding too.
+  # To allocate devices.
   - apiGroups: [resource.k8s.io]
-    resources: [resourceclaims/binding, resourceclaims/status]
+    resources: [resourceclaims/status]
+    verbs: [patch]
+  # From Kubernetes 1.36, a write of a claim's allocation or reservations takes this too.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/binding]
     verbs: [patch, update]
   - apiGroups: [""]
     resources: [pods/binding]
