@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from scheduler.config.load import parse_configuration
 from scheduler.model.pod import Pod
-from testkit.generate import StatefulWorld, World, configuration
+from testkit.generate import DeviceWorld, StatefulWorld, World, configuration
 
 both_modes = pytest.mark.parametrize("mode", [World, StatefulWorld])
 
@@ -21,7 +21,7 @@ def history(mode, seed, steps):
     return changes
 
 
-@both_modes
+@pytest.mark.parametrize("mode", [World, StatefulWorld, DeviceWorld])
 def test_the_seed_decides_everything(mode):
     assert history(mode, 1, 50) == history(mode, 1, 50)
     assert history(mode, 1, 50) != history(mode, 2, 50)
