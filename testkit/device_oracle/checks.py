@@ -33,9 +33,30 @@ def allocation_faults(oracle, claim, node_name):
     if stored is None or not all(request and device for request, device in picks):
         return [f"{name_of(claim)}: no allocation, or an unknown request or device: {stored}"]
     faults = [fault for each in wanted for fault in _request_faults(oracle, each, picks, node)]
-    faults += oracle.conflicts(picks, oracle.held(but=claim))
+    faults += oracle.conflicts(picks, oracle.held(but=[claim]))
     faults += _record_faults(stored, oracle.allocation(claim, picks, node), picks)
     return [f"{name_of(claim)}: {fault}" for fault in faults]
+
+
+def alternative_faults(oracle, claims, node_name):
+    """Return each request that passed over an alternative with which the later requests succeed.
+
+    `claims` were allocated together, in this order, and have no `allocation_faults`. Devices of
+    earlier requests stay as they are: kube-scheduler does not move them for a better alternative.
+    """
+    node, held = oracle.objects["Node"][node_name], oracle.held(but=claims)
+    wanted, picks, faults = [each for claim in claims for each in requests_of(claim)], [], []
+    for index, each in enumerate(wanted):
+        results = results_of(allocation_of(each[0].claim))
+        own = [
+            (r, oracle.device(id_of(x))) for r in each for x in results if x["request"] == r.name
+        ]
+        chosen = own[0][0]
+        earlier = each[: each.index(chosen)]
+        if earlier and oracle.search(picks, [earlier, *wanted[index + 1 :]], node, held):
+            faults.append(f"{name_of(chosen.claim)}: an alternative before {chosen.name} would do")
+        picks += own
+    return faults
 
 
 def pod_faults(oracle, pod, node_name):
@@ -166,7 +187,7 @@ def _extended_faults(oracle, pod, claim, needed):
     given, due = Counter(), Counter()
     for request in requests.values():
         given[request.fields["deviceClassName"]] += request.count
-    for resource, count in needed.items():
+    for resource, count in oracle.by_container(pod, needed):
         due[oracle.class_for(resource)] += count
     if given != due:
         yield f"{name_of(claim)} asks for {dict(given)}, not {dict(due)}"
@@ -187,4 +208,6 @@ def _extended_faults(oracle, pod, claim, needed):
             runs_on = container in ordinary.long_running(pod)
             if count < asked or (count > asked and (runs_on or not asked)) or names & busy:
                 yield f"{container['name']} asks for {asked} {resource}, and gets {sorted(names)}"
+            if len(names) > 1 and oracle.minor < 35:
+                yield f"the API server refuses {container['name']} a second request"
             busy |= names if runs_on else set()

@@ -35,7 +35,9 @@ def alternatives(allocation):
 class DeviceOracle:
     """A cluster's manifests. A *pick* is a pair of a `Request` and a `Device`."""
 
-    def __init__(self, *manifests):
+    def __init__(self, *manifests, minor=34):
+        #: The API server's release is 1.MINOR.
+        self.minor = minor
         #: By kind, and then by name, or for a namespaced kind by (namespace, name).
         self.objects = defaultdict(dict)
         self._pools, self._verdicts = None, {}
@@ -80,8 +82,13 @@ class DeviceOracle:
             if sum(min(r.count or 0 for r in each) for each in requests_of(claim)) > MOST_DEVICES:
                 raise UndecidableError(f"{name_of(claim)} asks for too many devices")
         wanted = [each for claim in claims for each in requests_of(claim)]
+        if (picks := self.search([], wanted, node, self.held())) is None:
+            return None
+        return {name_of(claim): self.allocation(claim, picks, node) for claim in claims}
+
+    def search(self, fixed, wanted, node, held):
+        """Return the `fixed` picks and more, for one of each list of requests, or None."""
         options = {request: self.options(request, node) for each in wanted for request in each}
-        held = self.held()
 
         def extend(picks, rest):
             if next(self.conflicts(picks, held), None):
@@ -91,10 +98,8 @@ class DeviceOracle:
             tries = ([*picks, *((rest[0], d) for d in devices)] for devices in options[rest[0]])
             return next(filter(None, (extend(each, rest[1:]) for each in tries)), None)
 
-        for chosen in itertools.product(*wanted):
-            if (picks := extend([], chosen)) is not None:
-                return {name_of(claim): self.allocation(claim, picks, node) for claim in claims}
-        return None
+        found = (extend(fixed, chosen) for chosen in itertools.product(*wanted))
+        return next((picks for picks in found if picks is not None), None)
 
     def claims(self, pod):
         """Return the pod's claims, each once, or None if one is missing, going or not its own."""
@@ -124,20 +129,39 @@ class DeviceOracle:
         if extended := self.extended(pod, node_name):
             requests = (
                 build.request(f"request-{index}", count=count, device_class=self.class_for(name))
-                for index, (name, count) in enumerate(by_container(pod, extended))
+                for index, (name, count) in enumerate(self.by_container(pod, extended))
             )
             claims.append(build.claim(EXTENDED, *requests))
         classes = {r.fields["deviceClassName"] for c in claims for e in requests_of(c) for r in e}
         return claims if classes <= self.objects["DeviceClass"].keys() else None
 
     def extended(self, pod, node_name):
-        """Return how many devices the pod needs there, by the extended resource that they serve."""
+        """Return the pod's requests for the extended resources that devices serve there."""
         offered = self.objects["Node"][node_name].get("status", {}).get("allocatable", {})
         return {
             name: count
             for name, count in sorted(ordinary.requests(pod).items())
             if count and self.class_for(name) and not parse_quantity(offered.get(name, 0))
         }
+
+    def by_container(self, pod, extended):
+        """Yield the resource and the count of each request that `extended` resources need.
+
+        A container that runs on has its own. Plain init containers share one more, unless they can
+        borrow from later containers. Before 1.35 a container can be mapped to only one request.
+        """
+        containers = [*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]]
+        for name in extended:
+            own, extra = [], 0
+            for each in reversed(containers):
+                asked = int(amounts(each.get("resources", {}).get("requests")).get(name, 0))
+                if each in ordinary.long_running(pod):
+                    own.insert(0, asked)
+                elif self.minor >= 35:
+                    extra = max(extra, asked - sum(own))
+                elif asked > max(own):
+                    extra = max(extra, asked)
+            yield from ((name, count) for count in (*own, extra) if count)
 
     def class_for(self, resource):
         """Return the name of the class that serves an extended resource, or None."""
@@ -217,12 +241,12 @@ class DeviceOracle:
         named = all(selector.get(field, value) == value for field, value in parts)
         return named and self._passes(selectors, device)
 
-    def held(self, but=None):
-        """Return the stored results that take something, by device. `but` is a claim to skip."""
+    def held(self, but=()):
+        """Return the stored results that take something, by device. `but` are claims to skip."""
         held = defaultdict(list)
         for key, claim in self.objects["ResourceClaim"].items():
             for result in results_of(allocation_of(claim)):
-                if not result.get("adminAccess") and not (but and key == _key(but)):
+                if not result.get("adminAccess") and key not in map(_key, but):
                     held[id_of(result)].append(result)
         return dict(held)
 
@@ -271,19 +295,6 @@ class DeviceOracle:
         devices = {"results": [_result(*pick) for pick in picks], "config": config}
         selector = _node_selector([device for _, device in picks], node)
         return without_nones({"devices": devices, "nodeSelector": selector})
-
-
-def by_container(pod, extended):
-    """Yield a resource and a count for each container that runs on.
-
-    Plain init containers reuse those devices, so they get only what they need beyond them.
-    """
-    for name, total in extended.items():
-        asked = (
-            amounts(c.get("resources", {}).get("requests")) for c in ordinary.long_running(pod)
-        )
-        counts = [int(each.get(name, 0)) for each in asked]
-        yield from ((name, count) for count in (*counts, total - sum(counts)) if count)
 
 
 def is_controlled_by(claim, pod):

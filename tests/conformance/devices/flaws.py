@@ -12,7 +12,6 @@ from enum import StrEnum
 from testkit import devices as d
 from testkit.device_oracle import EXTENDED, UndecidableError
 from testkit.device_oracle.inventory import amounts, name_of, reaches, requests_of
-from testkit.device_oracle.search import by_container
 from testkit.oracle import requests, tolerates
 
 ERROR = "error"
@@ -94,7 +93,7 @@ def _extended_claims(oracle, pod, extended, flaws):
     if Flaw.BOTH_WAYS in flaws and (extended or oracle.claims(pod)):
         served = {r: n for r, n in requests(pod).items() if oracle.class_for(r)}
         extended |= {r: n for r, n in served.items() if not r.startswith(d.CLASS_RESOURCE)}
-    asked = list(by_container(pod, extended))
+    asked = list(oracle.by_container(pod, extended))
     if Flaw.INIT_ADDED in flaws:
         asked = [
             (resource, int(amount))

@@ -108,30 +108,28 @@ class _Replay:
         """Let Berth place the pod, return what is wrong with its claims, and put all back."""
         oracle, key = self.oracle, (pod["metadata"]["namespace"], name_of(pod))
         before = dict(oracle.objects["ResourceClaim"])
-        best = {node: oracle.allocate(pod, node) for node in nodes}
         self.see(pod)
         node = self._bind()
         after = dict(oracle.objects["ResourceClaim"])
         written = {k: claim for k, claim in after.items() if claim is not before.get(k)}
-        if node not in best:
-            lines = [f"Berth's answer is {node}, and {sorted(best)} are feasible"]
+        if node not in nodes:
+            lines = [f"Berth's answer is {node}, and {nodes} are feasible"]
         else:
-            lines = judge.pod_faults(oracle, oracle.objects["Pod"][key], node)
-            lines += judge.overuse(oracle) + judge.leaks(oracle)
             new = [c for k, c in written.items() if not allocation_of(before.get(k, {}))]
-            lines += (line for claim in new for line in self._faults(claim, node, best[node]))
+            lines = self._faults(oracle.objects["Pod"][key], new, node)
             tally.update({feature for claim in new for feature in _features(claim)})
         self.see(oracle.objects["Pod"][key], gone=True)
         for k, claim in written.items():
             self.see(before.get(k, claim), gone=k not in before)
         return lines
 
-    def _faults(self, claim, node, best):
-        yield from judge.allocation_faults(self.oracle, claim, node)
-        if name_of(claim) in best:
-            chosen, due = map(judge.alternatives, (allocation_of(claim), best[name_of(claim)]))
-            if chosen != due:
-                yield f"{name_of(claim)} has {chosen} on {node}, where it could have {due}"
+    def _faults(self, pod, new_claims, node):
+        oracle = self.oracle
+        lines = judge.pod_faults(oracle, pod, node) + judge.overuse(oracle) + judge.leaks(oracle)
+        lines += (line for c in new_claims for line in judge.allocation_faults(oracle, c, node))
+        # In the pod's order, and then the claim for extended resources.
+        ordered = {name_of(c): c for c in (*oracle.claims(pod), *new_claims) if c in new_claims}
+        return lines or judge.alternative_faults(oracle, list(ordered.values()), node)
 
     def _bind(self):
         """Return the node of the one waiting pod, or else what Berth last said of it."""

@@ -7,6 +7,7 @@ from testkit import manifests as m
 from testkit.device_oracle import (
     DeviceOracle,
     allocation_faults,
+    alternative_faults,
     alternatives,
     leaks,
     overuse,
@@ -113,3 +114,12 @@ def test_an_earlier_request_gives_way_so_that_a_later_one_gets_its_first_alterna
     claim = d.claim("c", d.request("a"), d.first_available("b", first, d.request("any")))
     oracle = DeviceOracle(*d.nvidia_classes(), m.node("n1"), d.gpu_slice("n1", 2), claim)
     assert alternatives(oracle.allocate(POD, "n1")["c"]) == ["a", "b/first"]
+
+
+@pytest.mark.parametrize(("taken", "passed_over"), [("gpu-0", False), ("gpu-2", True)])
+def test_a_later_alternative_is_right_only_if_earlier_requests_leave_no_better(taken, passed_over):
+    first = d.request("first", f"{d.attribute('index')} == 0")
+    claim = d.claim("c", d.request("a"), d.first_available("b", first, d.request("any")))
+    claim = d.allocated(claim, "n1", taken, d.result("gpu-1", "n1", "b/any"))
+    oracle = DeviceOracle(*d.nvidia_classes(), m.node("n1"), d.gpu_slice("n1", 3), claim)
+    assert bool(alternative_faults(oracle, [claim], "n1")) == passed_over
