@@ -159,11 +159,13 @@ class Client:
 
 
 def _encode(body: object) -> bytes:
-    """Return JSON as kubectl spells it.
+    """Return bytes as they are, and anything else as JSON that is spelt as kubectl does.
 
     A claim's opaque parameters are stored as sent. If a patch would spell them otherwise, the API
     server refuses it as a change to the immutable spec.
     """
+    if isinstance(body, bytes):
+        return body
     return json.dumps(body, separators=(",", ":"), sort_keys=True).encode()
 
 

@@ -18,6 +18,7 @@ from testkit.berth import bound, events, holder, pending
 from testkit.chart_pods import start, template
 from testkit.cluster import eventually
 from testkit.helm import BUILT_IN_EXTRAS, HelmError, install, only, render
+from tests.live.devices.claims import add_with_spaces
 
 CLAIMS = "resourceclaims.resource.k8s.io"
 
@@ -54,7 +55,7 @@ def needed(cluster, webhook=None):
     needs = {(verb, what) for verb in ("list", "watch") for what in optional}
     if "pods/status" in berth.log:
         needs.add(("patch", "podgroups.scheduling.x-k8s.io/status"))
-        needs |= {(verb, CLAIMS) for verb in ("create", "delete", "patch")}
+        needs |= {(verb, CLAIMS) for verb in ("create", "delete", "patch", "get", "update")}
         needs.add(("patch", f"{CLAIMS}/status"))
         # From 1.36 the API server asks for the binding subresource too, on a write to the status.
         needs |= {(verb, f"{CLAIMS}/binding") for verb in ("patch", "update")}
@@ -98,12 +99,8 @@ def test_the_roles_grant_what_berth_needs_and_no_more(cluster, dry_run):
 def test_berth_schedules_with_the_releases_service_account(cluster):
     assert "schedulerName: berth" in install(cluster)
     cluster.add(m.node("n"), m.pod("fits"), m.pod("big", cpu="64"))
-    cluster.add(*d.nvidia_classes(), d.gpu_slice("n"), d.claim("gpu"), d.pod("claims", "gpu"))
-    cluster.add(m.pod("extended", gpu=1))
     berth = start(cluster, template(cluster)).leading()
 
-    assert bound(cluster, "claims") == bound(cluster, "extended") == "n"
-    assert all(claim["status"]["allocation"] for claim in cluster.list("ResourceClaim"))
     assert bound(cluster, "fits") == "n"
     assert "Insufficient cpu" in pending(cluster, "big")
     eventually(lambda: events(cluster, "fits", "Scheduled"))
@@ -111,6 +108,21 @@ def test_berth_schedules_with_the_releases_service_account(cluster):
     assert berth.process.stop(60) == 0
     assert not holder(cluster)
     assert "forbidden" not in berth.log.lower()
+
+
+def test_berth_allocates_devices_with_the_releases_service_account(live_cluster):
+    cluster = live_cluster
+    install(cluster)
+    cluster.add(m.node("n"), *d.nvidia_classes(), d.gpu_slice("n"))
+    add_with_spaces(cluster, d.claim("gpu", config=[d.opaque({"a": 1})]))
+    cluster.add(d.pod("named", "gpu"), m.pod("extended", gpu=1))
+    berth = start(cluster, template(cluster))
+
+    assert bound(cluster, "named") == bound(cluster, "extended") == "n"
+    assert all(claim["status"]["allocation"] for claim in cluster.list("ResourceClaim"))
+    assert "forbidden" not in berth.log.lower()
+    cluster.delete("Pod", "named")
+    eventually(lambda: "finalizers" not in cluster.get("ResourceClaim", "gpu")["metadata"])
 
 
 def test_helm_test_passes_only_with_a_ready_leader(cluster):

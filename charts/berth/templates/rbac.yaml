@@ -62,6 +62,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [create, delete, patch]
+  # The API server refuses every patch of a claim whose opaque parameters it would spell otherwise.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get, update]
   # To allocate devices.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status]

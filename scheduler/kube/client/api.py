@@ -162,9 +162,10 @@ class ApiClient:
         content_type: str = JSON,
         deadline: float | None = None,
     ) -> bytes:
-        """Send `body` as JSON and return the reply undecoded, within `deadline` seconds."""
+        """Send `body`, as JSON unless it is bytes. Return the reply within `deadline` seconds."""
         _require_lease(self._may_write)
-        path, data = quote(path, safe="/%:?=&"), msgspec.json.encode(body)
+        path = quote(path, safe="/%:?=&")
+        data = body if isinstance(body, bytes) else msgspec.json.encode(body)
         deadline = await self._wait_for_rate_limit(deadline)
         if self.credentials.proxy:
             payload = _LeaderOnlyPayload(data, content_type, self._may_write)

@@ -8,17 +8,19 @@ by the watch, so only a refusal is reported.
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from http import HTTPStatus
+from typing import Any
 
 import msgspec
 
 from scheduler.framework.reserve import Patch
 from scheduler.kube.client.api import MERGE_PATCH
-from scheduler.kube.client.errors import ApiError, UnclearError
+from scheduler.kube.client.errors import ApiError, RejectedError, UnclearError
 from scheduler.kube.client.pacing import Backoff
 from scheduler.kube.writes.dispatch import LatestWrites, Write, WriteKind
+from scheduler.kube.writes.protobuf import PROTOBUF, with_metadata
 from scheduler.model import wire
 
 logger = logging.getLogger(__name__)
@@ -101,7 +103,21 @@ class _PatchWrite(Write):
         if patch.verb == "delete":
             return await send("DELETE", path, {"preconditions": version})
         body = {**patch.body, "metadata": {**patch.body.get("metadata", {}), **version}}
-        return await send("PATCH", path, body, content_type=MERGE_PATCH)
+        try:
+            return await send("PATCH", path, body, content_type=MERGE_PATCH)
+        except ApiError as error:
+            respelt = error.status == HTTPStatus.UNPROCESSABLE_ENTITY and "immutable" in str(error)
+            if not (respelt and self.kind is WriteKind.RESOURCE_CLAIM and len(body) == 1):
+                raise
+        return await send("PUT", path, await self._whole(path, body), content_type=PROTOBUF)
+
+    async def _whole(self, path: str, body: Mapping[str, Any]) -> bytes:
+        """Return the object with a patch of its metadata applied, and its spec byte for byte."""
+        stored = await self._owner.dispatcher.client.get(path, accept=PROTOBUF)
+        try:
+            return with_metadata(stored, body["metadata"])
+        except ValueError as error:
+            raise RejectedError(f"its spec takes no JSON patch, and {error}") from error
 
 
 def _version_in(reply: bytes) -> str:

@@ -1,6 +1,14 @@
 """Shorthands for the claims of a real API server."""
 
+import json
+
 from testkit import devices as d
+
+
+def add_with_spaces(cluster, manifest):
+    """Create an object as Python's clients do. Opaque parameters are stored with the spaces."""
+    path = cluster.path(manifest["kind"], namespace=manifest["metadata"].get("namespace"))
+    cluster.request("POST", path, json.dumps(manifest).encode())
 
 
 def status_of(cluster, claim, namespace="default"):

@@ -12,6 +12,7 @@ from testkit.cluster import DEVICE_KINDS, Cluster, condition, eventually
 from testkit.device_rig import asking, members
 from testkit.proxy import Proxy
 from tests.live.devices.claims import (
+    add_with_spaces,
     attaching_slice,
     consumers,
     devices,
@@ -89,6 +90,19 @@ def test_pods_share_a_claim_which_is_freed_with_the_last_of_them(cluster):
         cluster.delete("Pod", name)
 
     eventually(lambda: not status_of(cluster, "shared"))
+
+
+def test_opaque_parameters_may_be_spelt_in_any_way(cluster):
+    config = [d.opaque({"when": "a < b", "sharing": ["off", 1.0]})]
+    add_with_spaces(cluster, d.device_class("configured", config=config))
+    offer(cluster, d.gpu_slice("a", 2))
+    request = d.request(device_class="configured")
+    add_with_spaces(cluster, d.claim("shared", request, config=config))
+    add_with_spaces(cluster, d.claim_template("t", request, config=config))
+
+    cluster.add(d.pod("p", "shared"), d.pod("q", "shared", templates=["t"]))
+
+    assert bound(cluster, "p") == bound(cluster, "q") == "a"
 
 
 def test_the_first_alternative_goes_first_and_partitions_share_their_gpus_counters(cluster):
@@ -178,6 +192,29 @@ def test_extended_resources_get_a_claim_which_goes_with_its_pod(cluster):
 
     assert bound(cluster, "next") == "a"
     eventually(lambda: not cluster.find("ResourceClaim", claim))
+
+
+def test_an_init_container_that_needs_more_than_any_other_gets_a_mapping_that_1_34_takes(cluster):
+    offer(cluster, d.gpu_slice("a"))
+    containers = [m.container("one", gpu=1), m.container("two", gpu=2)]
+    cluster.add(m.pod("p", initContainers=[m.container("init", gpu=3)], containers=containers))
+    assert bound(cluster, "p") == "a"
+
+
+def test_a_pod_that_ends_up_on_a_node_that_counts_gpus_names_no_claim(cluster, proxy):
+    offer(cluster, d.gpu_slice("a", 1))
+    with proxy.answer(403, "POST", "/binding$", times=None):
+        cluster.add(m.pod("p", gpu=1))
+        assert "Binding rejected" in pending(cluster, "p", reason="SchedulerError")
+        assert "extendedResourceClaimStatus" in cluster.get("Pod", "p")["status"]
+        cluster.patch("Node", "a", {"spec": {"unschedulable": True}})
+        pending(cluster, "p")
+
+    cluster.add(m.node("counted", gpu=1))
+
+    assert bound(cluster, "p") == "counted"
+    assert "extendedResourceClaimStatus" not in cluster.get("Pod", "p")["status"]
+    assert [claim["metadata"]["name"] for claim in cluster.list("ResourceClaim")] == ["probe"]
 
 
 def test_the_binding_waits_for_binding_conditions_and_a_failure_starts_it_again(cluster):

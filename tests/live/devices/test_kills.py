@@ -9,6 +9,7 @@ from testkit.berth import QUICK_LEASE, Berth, bound
 from testkit.cluster import condition, eventually
 from testkit.device_rig import asking
 from testkit.proxy import Proxy
+from tests.live.devices.claims import add_with_spaces
 from tests.live.devices.history import History
 
 CLAIM = "PATCH", "resourceclaims/{}[^/]*$"
@@ -52,7 +53,9 @@ def stop_at_write(cluster, proxy, name, namespace):
     where = partial(request_for, name=name, namespace=namespace)
     kind, place = name.partition("-")[0], on(name, namespace)
     if kind != "extended":
-        cluster.add(d.claim(name, namespace=namespace))
+        # Those that give back take no JSON patch of their metadata.
+        config = [d.opaque({"a": 1})] if "refused" in name else None
+        add_with_spaces(cluster, d.claim(name, namespace=namespace, config=config))
     if kind == "shared":
         cluster.add(d.pod(f"with-{name}", name, **place))
         bound(cluster, f"with-{name}", namespace)
@@ -73,9 +76,9 @@ def nodes_in_use(cluster):
     return {pod["spec"].get("nodeName") for pod in pods}
 
 
-def delete_pods(cluster, labels=""):
+def delete_all(cluster, kind, labels=""):
     for namespace in LANDINGS:
-        path = f"{cluster.path('Pod', '', namespace)}?labelSelector={labels}"
+        path = f"{cluster.path(kind, '', namespace)}?labelSelector={labels}"
         cluster.request("DELETE", path, {"gracePeriodSeconds": 0})
 
 
@@ -112,9 +115,11 @@ def test_no_device_is_doubled_or_leaked(live_cluster):
         for name in WRITES:
             proxy.release(held[name, "late"])
 
-        delete_pods(cluster, "role=rival")
+        delete_all(cluster, "Pod", "role=rival")
         eventually(lambda: nodes_in_use(cluster) == nodes, interval=0.3)
         history.check()
-        delete_pods(cluster)
+        delete_all(cluster, "Pod")
         eventually(lambda: not any(each["status"] for each in cluster.list("ResourceClaim", None)))
+        delete_all(cluster, "ResourceClaim")
+        eventually(lambda: not cluster.list("ResourceClaim", None))
         assert "Traceback" not in leader.log + successor.log
