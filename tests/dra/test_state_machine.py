@@ -1,6 +1,5 @@
 """Pods with claims under random writes, lags, refusals and restarts, held against the oracle."""
 
-import os
 from contextlib import suppress
 from random import Random
 
@@ -35,7 +34,7 @@ class CheckedRig(DeviceRig):
     """A rig that holds each allocation and each Binding against the oracle as it lands."""
 
     def __init__(self, seed):
-        self.oracle, self._nodes = DeviceOracle(), {}
+        self.oracle, self._nodes = DeviceOracle(minor=37), {}
         super().__init__(config=CONFIG, seed=seed, minor=37)
 
     def announce(self, manifest, *, exists):
@@ -214,7 +213,7 @@ def feasible(rig, manifest):
 
 TestAllocating = Allocating.TestCase
 TestAllocating.settings = settings(
-    max_examples=int(os.environ.get("EXAMPLES", 25)),
+    max_examples=40,
     stateful_step_count=25,
     deadline=None,
     derandomize=True,
