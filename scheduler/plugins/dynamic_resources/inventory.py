@@ -28,6 +28,8 @@ from scheduler.state.vectors import Mask, Vector
 #: One digest for each part of a pool, or for each node. Sums wrap around.
 Keys = NDArray[np.int64]
 
+_FEW_SLICES = 2
+
 
 class Topology:
     """The parts of all pools in a row, with edges to their nodes. It lasts until either changes."""
@@ -100,7 +102,7 @@ def _nodes_with(access: NodeAccess, nodes: NodeTable) -> Mask:
 
 
 class Inventory:
-    """The devices of the cluster. A change only marks what it outdates, for `topology` to redo."""
+    """The devices of the cluster. Most changes only mark what they outdate, for `topology`."""
 
     def __init__(self, nodes: NodeTable, classes: Mapping[str, DeviceClass]) -> None:
         self._nodes, self._classes = nodes, classes
@@ -116,7 +118,7 @@ class Inventory:
         self._changed_pools: set[PoolId] = set()
         self._changed_usage: set[PoolPart] = set()
         self._overbooked: set[PoolPart] = set()
-        self._topology = Topology([], nodes)
+        self._topology, self._built = Topology([], nodes), self.version
         #: By part, how many whole devices it has in all, and how many of those are untouched.
         self._whole: dict[PoolPart, tuple[int, int]] = {}
         self._whole_columns: Keys = np.zeros((2, 0), np.int64)
@@ -132,6 +134,10 @@ class Inventory:
             self.slices[name] = self._slices_of.setdefault(new.pool, {})[name] = new
         self._changed_pools.update(each.pool for each in (old, new) if each)
         self.version += 1
+        # At once, or the first decision would pay for all pools. One of many slices would be built
+        # again for each.
+        if new and len(self._slices_of[new.pool]) <= _FEW_SLICES:
+            self._build(new.pool)
         return old
 
     def set_rule(self, name: str, new: TaintRule | None) -> TaintRule | None:
@@ -188,7 +194,7 @@ class Inventory:
 
     def topology(self) -> Topology:
         """Return the pools as they are now, with each part's `usage` up to date."""
-        if self._changed_pools or self._topology.nodes_version != self._nodes.version:
+        if self._built != self.version or self._topology.nodes_version != self._nodes.version:
             self._rebuild()
         while self._changed_usage:
             part = self._changed_usage.pop()
@@ -203,22 +209,26 @@ class Inventory:
 
     def _rebuild(self) -> None:
         for pool_id in sorted(self._changed_pools):
-            old = self._pools.pop(pool_id, None)
-            for part in old.parts if old else ():
-                self._changed_usage.discard(part)
-                self._overbooked.discard(part)
-                del self._whole[part]
-                for offer in part.offers:
-                    del self._offers[offer.id]
-            if slices := self._slices_of.get(pool_id):
-                pool = self._pools[pool_id] = Pool(pool_id, slices.values(), self._taints_of)
-                for part in pool.parts:
-                    self._offers.update((offer.id, offer) for offer in part.offers)
-                    self._whole[part] = part.whole_devices(UNUSED), 0
-                self._changed_usage.update(pool.parts)
-        self._changed_pools.clear()
-        self._topology = Topology(list(self._whole), self._nodes)
+            self._build(pool_id)
+        self._topology, self._built = Topology(list(self._whole), self._nodes), self.version
         self._whole_columns = np.array(list(self._whole.values()), np.int64).reshape(-1, 2).T.copy()
+
+    def _build(self, pool_id: PoolId) -> None:
+        self._changed_pools.discard(pool_id)
+        old = self._pools.pop(pool_id, None)
+        for part in old.parts if old else ():
+            self._changed_usage.discard(part)
+            self._overbooked.discard(part)
+            del self._whole[part]
+            for offer in part.offers:
+                del self._offers[offer.id]
+        if slices := self._slices_of.get(pool_id):
+            pool = self._pools[pool_id] = Pool(pool_id, slices.values(), self._taints_of)
+            for part in pool.parts:
+                self._offers.update((offer.id, offer) for offer in part.offers)
+                self._whole[part] = (part.whole_devices(UNUSED),) * 2
+            if any(offer.id in self._holders for part in pool.parts for offer in part.offers):
+                self._changed_usage.update(pool.parts)
 
     def _taints_of(self, device_id: DeviceId, device: Device) -> Taints:
         rules = self.rules.values()
