@@ -87,12 +87,13 @@ def _backlog_row(name, results):
 
 def _devices_row(who, runs):
     cpu, whole = _median(runs, "cpu_ms_a_pod"), _median(runs, "whole_nodes")
-    return [who, _rate(runs), f"{cpu:.2f}", f"{whole:.0f}"]
+    return [who, _rate(runs, 1), f"{cpu:.2f}", f"{whole:.0f}"]
 
 
-def _rate(runs):
+def _rate(runs, digits=0):
     rates = [run.pods_a_second for run in runs]
-    return f"{statistics.median(rates):.0f} ({min(rates):.0f} to {max(rates):.0f})"
+    middle, low, high = (f"{pick(rates):.{digits}f}" for pick in (statistics.median, min, max))
+    return f"{middle} ({low} to {high})"
 
 
 def _steady_row(who, runs):
