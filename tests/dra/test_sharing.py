@@ -182,3 +182,10 @@ def test_a_replacement_evicts_nobody_while_its_predecessors_claim_is_being_freed
     assert (rig.settle().settle(60).victims, rig.node_of("g-0")) == ([], None)
     rig.controller_runs = True
     assert (rig.settle().settle(1).victims, rig.node_of("g-0")) == ([], "n0")
+
+
+def test_a_scarce_model_is_kept_for_the_claims_that_select_it():
+    newest = d.request("gpu", f"{d.attribute('productName')} == 'H100'")
+    rig = DeviceRig(*gpu_nodes(3), d.gpu_slice("n1", product="H100"), *asking("picky", newest))
+    rig.settle().put(*asking("any"))
+    assert (rig.settle().node_of("picky"), rig.node_of("any") in ("n0", "n2")) == ("n1", True)

@@ -345,6 +345,14 @@ def test_before_1_35_an_init_container_gets_one_request(init, devices):
     assert len(rig.devices(claim["metadata"]["name"])) == devices
 
 
+@pytest.mark.parametrize("minor", [34, 35])
+@pytest.mark.parametrize("sizes", [(2, 1), (1, 2)])
+def test_plain_init_containers_take_turns_on_the_same_devices(sizes, minor):
+    init = [m.container(f"init-{size}", gpu=size) for size in sizes]
+    rig = DeviceRig(*gpu_nodes(1, 2), m.pod("p", initContainers=init), minor=minor)
+    assert rig.settle().node_of("p") == "n0"
+
+
 def test_a_node_that_counts_the_resource_serves_it_with_no_claim():
     cluster = *gpu_nodes(1, 1), m.node("counted", gpu=1), m.node("none", gpu=0)
     rig = DeviceRig(*cluster, *(m.pod(name, gpu=1) for name in "abc")).settle()

@@ -1,7 +1,6 @@
 """The shapes of the running and waiting pods that ask for devices, and how common each is."""
 
 import hashlib
-from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +13,8 @@ from scheduler.model.record import HashedRecord, shared
 from scheduler.model.resources import Amounts
 from scheduler.model.selectors import NodeTerm, Selector
 from scheduler.model.taints import Tolerations
+from scheduler.plugins.accelerator_packing.supply import Supply
+from scheduler.plugins.dynamic_resources.matching import Criteria
 from scheduler.state.numbering import Numbering
 from scheduler.state.table import Table
 from scheduler.state.vectors import Vector, padded
@@ -30,6 +31,12 @@ class Shape(HashedRecord, frozen=True):
     node_selector: Selector
     node_terms: tuple[NodeTerm, ...] | None
     tolerations: Tolerations
+
+
+class SelectiveShape(Shape, frozen=True):
+    """The shape of a pod whose claims select among devices."""
+
+    criteria: tuple[Criteria, ...]
 
 
 #: Shapes, each with the number of devices that it stands for.
@@ -63,16 +70,19 @@ class DemandTable(Table):
         counts = self._by_resource.get(resource)
         return counts.sample(size, at_most) if counts else ()
 
-    def read_claims(self, kinds: Mapping[str, str], requests: Callable[[Pod], Amounts]) -> None:
-        """Count pods by `requests`, which knows their claims. `kinds` is all else that it reads.
+    def read_claims(self, supply: Supply) -> None:
+        """Count the pods that have come or changed with what their claims ask for.
 
         Pods, claims, classes and slices come in any order, so this waits until a sample is needed.
         """
-        if (items := tuple(kinds.items())) != self._kinds:
+        if (items := tuple(supply.kind_of_class.items())) != self._kinds:
             self._kinds, self._unread = items, {*self._pending, *self._placed}
         while self._unread:
             pod = self._placed.get(uid := self._unread.pop()) or self._pending[uid]
-            self._reshape(uid, _shape_of(pod.spec, requests(pod)))
+            shape = _shape_of(pod.spec, supply.requests(pod))
+            if shape and (criteria := supply.criteria(pod)):
+                shape = shared(SelectiveShape(**msgspec.structs.asdict(shape), criteria=criteria))
+            self._reshape(uid, shape)
 
     def _set(self, pods: dict[str, Pod], uid: str, pod: Pod | None) -> None:
         if pod and pod.spec.size <= limits.SHAPE and _may_ask(pod.spec):

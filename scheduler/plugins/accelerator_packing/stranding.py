@@ -8,7 +8,7 @@ import numpy as np
 
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS, Amounts
-from scheduler.plugins.accelerator_packing.demand import DemandTable, Sample, Shape
+from scheduler.plugins.accelerator_packing.demand import DemandTable, Sample, SelectiveShape, Shape
 from scheduler.plugins.accelerator_packing.supply import Supply
 from scheduler.state.cluster import Cluster
 from scheduler.state.lru import Lru
@@ -127,7 +127,7 @@ class Stranding:
     def _follow_demand(self) -> None:
         self._follow_nodes()
         demand = self._cluster.table(DemandTable)
-        demand.read_claims(self._supply.kind_of_class, self._supply.requests)
+        demand.read_claims(self._supply)
         if self._demand_version == demand.version:
             return
         self._demand_version = demand.version
@@ -145,8 +145,14 @@ class Stranding:
         return [
             _WeightedShape(self._needs(shape), eligible, weight)
             for shape, weight in sample
-            if (eligible := self._eligible.get(shape, partial(self._eligible_nodes, shape))).any()
+            if (eligible := self._nodes_for(shape)).any()
         ]
+
+    def _nodes_for(self, shape: Shape) -> Mask:
+        eligible = self._eligible.get(shape, partial(self._eligible_nodes, shape))
+        for criteria in shape.criteria if isinstance(shape, SelectiveShape) else ():
+            eligible = eligible & self._supply.may_match(criteria)
+        return eligible
 
     def _needs(self, shape: Shape) -> dict[str, int]:
         ignores = self._ignores

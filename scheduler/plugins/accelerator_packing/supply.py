@@ -12,7 +12,10 @@ from scheduler.model.resources import Amounts
 from scheduler.plugins.dynamic_resources.matching import Criteria
 from scheduler.plugins.dynamic_resources.table import DeviceTable, claim_names
 from scheduler.state.cluster import Cluster
-from scheduler.state.vectors import Vector
+from scheduler.state.vectors import Mask, Vector
+
+# Characters. Shapes are kept and hashed, and a real selector is a line or two.
+_LONGEST_SELECTORS = 2048
 
 
 class Supply:
@@ -86,6 +89,21 @@ class Supply:
                 if (kind := self._kind_of_class.get(first.device_class)) and not first.admin_access:
                     amounts[kind] += first.count or int(self.allocatable(kind).max(initial=1))
         return tuple(sorted(amounts.items()))
+
+    def criteria(self, pod: Pod) -> tuple[Criteria, ...]:
+        """Return what a pod's requests for accelerators select, if they have no alternatives."""
+        table, found = self._table, list[Criteria]()
+        for _, name, _ in claim_names(pod):
+            claim = table.claims.get((pod.namespace, name or ""))
+            for first, *others in claim.spec.requests if claim else ():
+                if first.selectors and not others and first.device_class in self.kind_of_class:
+                    found.append(Criteria.of(first, table.classes[first.device_class]))
+        size = sum(len(text) for each in found for text in each.selectors)
+        return tuple(found) if size <= _LONGEST_SELECTORS else ()
+
+    def may_match(self, criteria: Criteria) -> Mask:
+        """Return the nodes that may have a device for a request, by what its own pods found."""
+        return self._table.matcher.may_match(criteria, self._table.inventory.topology())
 
     def _either(self, resource: str, counted: Vector, *, free: bool) -> Vector:
         if (driver := self.drivers.get(resource)) is None:

@@ -55,20 +55,42 @@ def _shared_out(
 ) -> Iterator[tuple[str, list[Request]]]:
     """Yield each container with the requests that serve it, and add those to `requests`.
 
-    A plain init container has ended before any later container starts, so it borrows their devices.
+    A plain init container has ended before any later container starts, so it borrows their devices,
+    and those of the other plain ones. The one that lacks most goes first, and gets its own.
     """
-    later: list[Request] = []
-    for each in reversed(asked):
-        borrowed, lacking = [], each.count
-        spare = [] if each.keeps_running else sorted(later, key=lambda one: one.count or 0)
-        spare = [one for one in spare if several or (one.count or 0) >= lacking]
-        while spare and lacking > 0:
-            # The largest that is not too large, or else the smallest.
-            fitting = sum((one.count or 0) <= lacking for one in spare)
-            borrowed.append(request := spare.pop(max(0, fitting - 1)))
-            lacking -= request.count or 0
+
+    def add(each: ExtendedRequest, count: int) -> Request:
+        name = "container-{}-request-{}".format(*each.place)
+        requests.append(request := Request(name, device_class, count))
+        return request
+
+    lasting = {each: add(each, each.count) for each in asked if each.keeps_running}
+    yield from ((each.container, [request]) for each, request in lasting.items())
+    later = {
+        each: [request for other, request in lasting.items() if other.place > each.place]
+        for each in asked
+        if not each.keeps_running
+    }
+    for_inits: list[Request] = []
+    for each in sorted(later, key=lambda one: several * sum(map(_size, later[one])) - one.count):
+        spare = (one for one in (*later[each], *for_inits) if several or _size(one) >= each.count)
+        borrowed, lacking = _borrowed(sorted(spare, key=_size), each.count)
         if lacking > 0:
-            own = Request("container-{}-request-{}".format(*each.place), device_class, lacking)
-            for target in (requests, later, borrowed):
-                target.append(own)
+            for_inits.append(add(each, lacking))
+            borrowed.append(for_inits[-1])
         yield each.container, borrowed
+
+
+def _borrowed(spare: list[Request], count: int) -> tuple[list[Request], int]:
+    """Return some of these requests, which are sorted, and how many devices they fall short by."""
+    borrowed = []
+    while spare and count > 0:
+        # The largest that is not too large, or else the smallest.
+        fitting = sum(_size(each) <= count for each in spare)
+        borrowed.append(spare.pop(max(0, fitting - 1)))
+        count -= _size(borrowed[-1])
+    return borrowed, count
+
+
+def _size(request: Request) -> int:
+    return request.count or 0

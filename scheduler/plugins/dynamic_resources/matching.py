@@ -15,6 +15,7 @@ from scheduler.plugins.dynamic_resources.devices import Amounts, Device, DeviceC
 from scheduler.plugins.dynamic_resources.inventory import Keys, Topology
 from scheduler.plugins.dynamic_resources.pools import Offer, PoolPart, digest
 from scheduler.state.lru import Lru, RuleLru
+from scheduler.state.vectors import Mask
 
 #: Called between pieces of work. It raises an exception once the attempt has had its time.
 Checkpoint = Callable[[], None]
@@ -177,6 +178,12 @@ class Matcher:
                 checkpoint()
             digests[unknown] = digests[unknown[firsts]][others]
         return digests
+
+    def may_match(self, criteria: Criteria, topology: Topology) -> Mask:
+        """Return the nodes that are not known to lack a matching device. It evaluates nothing."""
+        column = self._verdicts.entries.get(criteria)
+        digests = column.on(topology) if column else np.zeros_like(topology.serials)
+        return topology.sum_by_node((digests == 0) | (digests & 1)) > 0
 
     def patterns(self, attribute: str, topology: Topology, checkpoint: Checkpoint) -> Keys:
         """Return for each part the digest of all that a constraint on an attribute can tell."""
