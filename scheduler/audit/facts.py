@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,18 +10,29 @@ import numpy as np
 from scheduler.audit.conventions import NODE_GROUP_LABELS, dedicates, is_gpu
 from scheduler.audit.wording import some
 from scheduler.audit.workloads import WorkloadInfo
+from scheduler.diagnosis.devices.errors import open_claims
+from scheduler.diagnosis.devices.supply import (
+    matching_devices,
+    most_by_devices,
+    offered,
+)
 from scheduler.diagnosis.holds import active_schedulers, intended_scheduler
+from scheduler.framework.filter import PLENTY
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS, is_extended
 from scheduler.model.taints import Taints, Tolerations, marks_a_condition
 from scheduler.model.wire import Taint, Toleration
 from scheduler.model.words import counted
+from scheduler.plugins.dynamic_resources.claims import Request
+from scheduler.plugins.dynamic_resources.matching import Criteria
+from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.plugins.node_affinity import NodeAffinity
 from scheduler.plugins.node_name import NodeName
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.snapshot.view import ClusterView
-from scheduler.state.vectors import Indexes, Mask
+from scheduler.state.trial import Trial
+from scheduler.state.vectors import Indexes, Mask, Vector
 
 # Arbitrary. An autoscaler gives up on a new node after as long, by default.
 _SCALE_UP_SECONDS = 15 * 60
@@ -43,8 +54,17 @@ class NodeFit(NamedTuple):
 class ClusterFacts:
     """What the checks ask about a cluster's nodes and workloads, mostly as masks of nodes."""
 
-    def __init__(self, view: ClusterView, workloads: Sequence[WorkloadInfo], now: float) -> None:
+    def __init__(
+        self,
+        view: ClusterView,
+        workloads: Sequence[WorkloadInfo],
+        now: float,
+        *,
+        whole_cluster: bool,
+    ) -> None:
         self.view = view
+        #: Whether a class that the snapshot lacks is one that the cluster lacks.
+        self.whole_cluster = whole_cluster
         self.cluster = view.cluster
         self.nodes = view.cluster.nodes
         #: All that are known, whether audited or not.
@@ -64,6 +84,8 @@ class ClusterFacts:
         self.in_service &= ~self.tainted_with(marks_a_condition)
         self.dedicated = self.tainted_with(dedicates)
         self._fits: dict[WorkloadInfo, NodeFit] = {}
+        #: Returns at most how much of a resource each node has.
+        self.offered = cache(partial(offered, self.cluster))
 
     def has_waited(self, pods: Iterable[Pod]) -> bool:
         """Return whether a pod has waited for longer than new nodes or other pods take to come."""
@@ -134,7 +156,7 @@ class ClusterFacts:
 
     def offering(self, resource: str) -> Mask:
         """Return a mask of the nodes that have some of the resource."""
-        return self.cluster.resources[resource].allocatable > 0
+        return self.offered(resource) > 0
 
     @cached_property
     def with_gpus(self) -> Mask:
@@ -143,7 +165,36 @@ class ClusterFacts:
         mask = np.zeros(self.nodes.size, np.bool_)
         for name in {name for offer in offers for name, _ in offer if is_gpu(name)}:
             mask |= self.offering(name)
+        topology = self.cluster.table(DeviceTable).inventory.topology()
+        local = topology.on_their_nodes(self.nodes.present)
+        for driver, parts in topology.of_driver.items():
+            if "gpu" in driver:
+                mask |= topology.sum_by_node((parts & local).astype(np.int64)) > 0
         return mask
+
+    def has_device_for(self, request: Request) -> bool:
+        """Return whether some node has a device that a request matches, even if it is tainted."""
+        table = self.cluster.table(DeviceTable)
+        found = table.classes.get(request.device_class)
+        return bool(found and matching_devices(table, Criteria.of(request, found)).any())
+
+    def most_by_claims(self, pod: Pod) -> Vector:
+        """Return for at most how many new pods like this one each empty node has devices.
+
+        A request that matches no device at all is a finding of its claim's, and sets no bound.
+        """
+        with Trial(self.cluster) as trial:
+            if pod.spec.resource_claims:
+                fresh = self.view.replica_of(pod, 0, trial)
+                claims = open_claims(self.cluster.table(DeviceTable), fresh)
+                requests = (options for each in claims for options in each.spec.requests)
+                if all(any(map(self.has_device_for, options)) for options in requests):
+                    most = most_by_devices(self.view.framework_for(pod), fresh)
+                    # Replicas share a claim that is not from a template.
+                    return (
+                        most if all(c.controller_uid for c in claims) else most.clip(0, 1) * PLENTY
+                    )
+        return np.full(self.nodes.size, PLENTY)
 
     @cached_property
     def has_node_groups(self) -> bool:
@@ -170,7 +221,7 @@ class ClusterFacts:
         for rejection in self.view.framework_for(pod).rejections_by(pod, NodeName, NodeAffinity):
             if rejection.mask is not None:
                 selected = selected & ~rejection.mask
-        suitable = selected
+        suitable = selected & (self.most_by_claims(pod) >= 1)
         for short in self.shortages(pod).values():
             suitable = suitable & ~short
         for key in (c.topology_key for c in pod.spec.spread if c.hard):
@@ -185,24 +236,24 @@ class ClusterFacts:
 
     def shortages(self, pod: Pod) -> dict[str, Mask]:
         """Return, by resource, the nodes too small for the pod. One with no status is not."""
-        sized, resources = self.offering(PODS), self.cluster.resources
-        needs = self.needs(pod)
-        return {name: sized & (resources[name].allocatable < amount) for name, amount in needs}
+        sized = self.offering(PODS)
+        return {name: sized & (self.offered(name) < amount) for name, amount in self.needs(pod)}
 
     def most_copies(self, pod: Pod, nodes: Mask) -> int:
         """Return how many such pods these nodes hold at most, if nothing else runs on them."""
-        resources = self.cluster.resources
-        room = np.minimum(resources[PODS].allocatable, 1 if pod.spec.host_ports else np.inf)
+        room = np.minimum(
+            self.offered(PODS), 1 if pod.spec.host_ports else self.most_by_claims(pod)
+        )
         for name, amount in self.needs(pod):
             if amount:
-                room = np.minimum(room, resources[name].allocatable // amount)
+                room = np.minimum(room, self.offered(name) // amount)
         return int(room[nodes].sum())
 
     def with_room_for(self, pod: Pod) -> Mask:
         """Return a mask of the nodes that have room for the pod beside their present ones."""
-        mask = self.nodes.present
+        mask, scarce = self.nodes.present, self.view.framework_for(pod).scarce
         for name, amount in self.needs(pod):
-            mask = mask & (self.cluster.resources[name].free >= amount)
+            mask = mask & (scarce.free(name) >= amount)
         return mask
 
     def needs(self, pod: Pod) -> Iterable[tuple[str, int]]:

@@ -12,7 +12,10 @@ IGNORE = "berth/audit-ignore"
 class Id(StrEnum):
     """The kinds of finding, gravest first. Users write them in flags, so they never change."""
 
+    DEVICE_GIVEN_TWICE = "device-given-twice"
     NO_NODE = "no-node"
+    UNKNOWN_DEVICE_CLASS = "unknown-device-class"
+    NO_MATCHING_DEVICE = "no-matching-device"
     PODS_REFUSED = "pods-refused"
     OVER_QUOTA = "over-quota"
     UNKNOWN_SCHEDULER = "unknown-scheduler"
@@ -26,6 +29,8 @@ class Id(StrEnum):
     TOO_MANY_REPLICAS = "too-many-replicas"
     DAEMONSET_MISSES_NODES = "daemonset-misses-nodes"
     CRITICAL_MISSES_NODES = "critical-misses-nodes"
+    UNUSABLE_POOL = "unusable-pool"
+    LEAKED_DEVICES = "leaked-devices"
     AFFINITY_BROKEN = "affinity-broken"
     ONE_NODE = "one-node"
     REPLICAS_ON_ONE_NODE = "replicas-on-one-node"
@@ -46,7 +51,8 @@ class Finding(NamedTuple):
     """One mistake, with what to do about it."""
 
     id: Id
-    #: A workload, a PriorityClass, a Namespace, a Node, or the pseudo-kind `Taint`.
+    #: A workload, a PriorityClass, a Namespace, a Node, a ResourceClaim or its template, or one of
+    #: the pseudo-kinds `Taint`, `Device` and `Pool`.
     about: Ref
     #: One line that follows the object's name.
     message: str

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from scheduler.audit.checks import coverage, drift, pools, priorities, requirements, totals
+from scheduler.audit.checks import coverage, devices, drift, pools, priorities, requirements, totals
 from scheduler.audit.checks.gangs import GangChecks
 from scheduler.audit.checks.tolerations import TolerationChecks
 from scheduler.audit.conventions import is_system_namespace
@@ -100,7 +100,8 @@ def audit(
     whole_cluster = bool(snapshot.of_kind("PriorityClass"))
     if scope.files is not None:
         applied_first = (stored(m, snapshot) for m in scope.files if not makes_pods(m.ref))
-        snapshot = Snapshot([*snapshot, *applied_first], snapshot.unreadable)
+        original, snapshot = snapshot, Snapshot([*snapshot, *applied_first], snapshot.unreadable)
+        snapshot.without_devices = original.without_devices
     collector = WorkloadCollector(ClusterView(snapshot, policy, progress), whole_cluster)
     known, skipped = list(collector.of_cluster()), 0
     if scope.files is not None:
@@ -113,7 +114,7 @@ def audit(
         snapshot.check_namespace(scope.namespace)
         audited = [workload for workload in known if scope.takes(workload.ref.namespace)]
         skipped = 0 if scope.namespace else len(known) - len(audited)
-    facts = ClusterFacts(collector.view, known, now)
+    facts = ClusterFacts(collector.view, known, now, whole_cluster=whole_cluster)
     taints = take_inventory(facts, audited)
     silencer = Silencer(snapshot, audited, scope.ignores)
 
@@ -128,6 +129,7 @@ def audit(
     refs = dict.fromkeys([*(w.ref for w in audited), *(finding.about for finding in found)])
     found += silencer.mistakes(_objects_of(audited))
     found += [f for f in _of_cluster(facts, taints, silencer, kubectl) if _is_in_scope(scope, f)]
+    found += _of_claims(facts, scope)
     kept = [finding for finding in found if not silencer.covers(finding)]
     kept.sort(key=lambda finding: (list(Id).index(finding.id), finding.about[1:]))
     rows = {ref: WorkloadRow(ref, [], []) for ref in refs}
@@ -197,11 +199,26 @@ def _of_cluster(
     snapshot = facts.view.snapshot
     yield from pools.expired(facts, taints, kubectl)
     yield from pools.keys_differ(facts)
+    yield from devices.given_twice(facts)
+    yield from devices.unusable_pools(facts)
     yield from pools.unreadable_notes(snapshot)
     yield from priorities.high_default_priority(snapshot)
     yield from silencer.mistakes(
         m.ref for k in ("Node", "PriorityClass") for m in snapshot.of_kind(k)
     )
+
+
+def _of_claims(facts: ClusterFacts, scope: Scope) -> Iterator[Finding]:
+    given = {each.ref for each in scope.files or ()}
+
+    def is_audited(ref: Ref) -> bool:
+        return scope.takes(ref.namespace) if scope.files is None else ref in given
+
+    yield from devices.unmeetable(facts, is_audited)
+    # A leak in any namespace costs everyone the devices.
+    for finding in devices.leaked(facts) if scope.files is None else ():
+        if scope.namespace in (None, finding.about.namespace):
+            yield finding
 
 
 def _is_in_scope(scope: Scope, finding: Finding) -> bool:

@@ -14,6 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from scheduler.diagnosis.devices.obstacle import Cause
+from scheduler.diagnosis.devices.unmet import Unmet, unmet_on
 from scheduler.diagnosis.spelling import corrected, nodes_meeting
 from scheduler.diagnosis.taints import blocking, idle, is_mistyped, meant_for, spell_taint
 from scheduler.framework.evaluation import Evaluation
@@ -27,6 +29,12 @@ from scheduler.model.selectors import NOTHING, NodeTerm, Requirement
 from scheduler.model.taints import CORDON, Tolerations, guards_control_plane, marks_a_condition
 from scheduler.model.wire import Taint
 from scheduler.model.words import spell_requirement
+from scheduler.plugins.dynamic_resources.facts import (
+    AllocatedElsewhere,
+    CannotAllocate,
+    FailedSelector,
+    SearchTooLong,
+)
 from scheduler.plugins.inter_pod_affinity import AntiAffinity, UnmetAffinity
 from scheduler.plugins.node_affinity import Unselected
 from scheduler.plugins.node_declared_features import UndeclaredFeature
@@ -46,6 +54,8 @@ from scheduler.state.vectors import Mask, Vector
 _MOST_CORRECTIONS = 16
 #: Pairs of a taint and a toleration.
 MOST_PAIRS = 128
+#: Arbitrary: how many kinds of node have their devices looked into, by default.
+_DEVICE_EFFORT = 500
 
 
 class Distance(IntEnum):
@@ -65,6 +75,8 @@ class Distance(IntEnum):
     UNKNOWN = 25
     NO_TOPOLOGY_KEY = 30
     POOL = 40
+    #: It has devices of the class, but not such as the request wants.
+    OTHER_DEVICES = 100
     CONTROL_PLANE = 150
     NO_VOLUME = 180
     NOT_OFFERED = 200
@@ -75,10 +87,20 @@ class Distance(IntEnum):
     NOT_NODE_NAME = 10**11
 
 
+_DEVICE_DISTANCES = {
+    Cause.POOL: Distance.CONDITION,
+    Cause.TAINT: Distance.OTHER_TOLERATION,
+    Cause.CAPACITY: Distance.OTHER_DEVICES,
+    Cause.SELECTOR: Distance.OTHER_DEVICES,
+    Cause.CLASS: Distance.NOT_OFFERED,
+    Cause.UNKNOWN: Distance.NOT_OFFERED,
+}
+
+
 class Blocker(NamedTuple):
     """One thing that keeps a pod off some nodes."""
 
-    #: A record from a rejection's detail, a `FailedTerm` or an `Undetailed`.
+    #: A record from a rejection's detail, a `FailedTerm`, an `Unmet` or an `Undetailed`.
     fact: object
     mask: Mask
     distance: float | Vector = 0
@@ -130,15 +152,17 @@ def rank_nodes(
     *,
     redact: bool = False,
     most_terms: int | None = None,
+    device_effort: int = _DEVICE_EFFORT,
 ) -> Iterator[Ranking]:
     """Yield a ranking without the nominated pods that matter, and then, if any do, one with them.
 
     As in a real attempt, a node must pass both, so the first in which none passes is what counts.
     With `redact`, it matters only whether a node has exactly what the pod names, and not whether
     it nearly has. `most_terms` limits the anti-affinity terms, since each takes a count of pods.
+    `device_effort` limits the searches among nodes' devices.
     """
     trial.withdraw_nomination(pod.uid)
-    ranker = _Ranker(framework.cluster, pod, redact, most_terms)
+    ranker = _Ranker(framework.cluster, pod, redact, most_terms, device_effort)
     yield ranker.rank(framework.filter(pod))
     if nominated := framework.nominated_pods_for(pod):
         trial.add_nominated(nominated)
@@ -154,6 +178,8 @@ def in_full_order(cluster: Cluster, pod: Pod, ranking: Ranking) -> Vector:
             name, priority = fact.resource, pod.spec.priority
             has = cluster.resources[name].allocatable if lasting else cluster.room(name, priority)
             lacking += mask * np.clip(1 - has / fact.amount, 0, 1)
+        elif isinstance(fact, Unmet):
+            lacking += mask * fact.missing
     ordered: Vector = ranking.distances + (~ranking.nearest + lacking / (lacking + 1)) / 2
     return ordered
 
@@ -170,7 +196,10 @@ def terms_forbidding(cluster: Cluster, pod: Pod, *, nearby: bool) -> list[Placed
 class _Ranker:
     """What turns one pod's rejections into a `Ranking`."""
 
-    def __init__(self, cluster: Cluster, pod: Pod, redact: bool, most_terms: int | None) -> None:
+    def __init__(
+        self, cluster: Cluster, pod: Pod, redact: bool, most_terms: int | None, device_effort: int
+    ) -> None:
+        self._device_effort = device_effort
         self._cluster, self._nodes, self._pod = cluster, cluster.nodes, pod
         self._redact, self._most_terms = redact, most_terms
         self._corrections: dict[Requirement, Requirement | None] = {}
@@ -230,7 +259,13 @@ class _Ranker:
                 yield Blocker(fact, mask & ~small, lasting=False)
                 yield Blocker(fact, small & ~absent, Distance.TOO_SMALL)
                 yield Blocker(fact, absent, Distance.NOT_OFFERED)
-            case UnreachableVolume() | NoVolume() | MissingDriver():
+            case CannotAllocate():
+                for unmet, nodes in unmet_on(self._cluster, fact, mask, self._device_effort):
+                    far = _DEVICE_DISTANCES.get(unmet.obstacle.cause, Distance.TOO_SMALL)
+                    yield Blocker(unmet, nodes, far * unmet.lasting, unmet.lasting)
+            case FailedSelector() | SearchTooLong():
+                yield Blocker(fact, mask, Distance.UNKNOWN)
+            case UnreachableVolume() | NoVolume() | MissingDriver() | AllocatedElsewhere():
                 yield Blocker(fact, mask, Distance.NO_VOLUME)
             case UndeclaredFeature():
                 yield Blocker(fact, mask, Distance.NOT_OFFERED)

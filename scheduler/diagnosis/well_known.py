@@ -36,6 +36,17 @@ ALIASES = {
     ("kubernetes.io/arch", "x86_64"): "amd64",
     ("kubernetes.io/arch", "aarch64"): "arm64",
 }
+#: NVIDIA's DRA driver, with the classes, attributes and capacities that it publishes.
+NVIDIA = "gpu.nvidia.com"
+DEVICE_CLASSES = frozenset({NVIDIA, "mig.nvidia.com"})
+DEVICE_ATTRIBUTES = frozenset(
+    f"{NVIDIA}/{name}"
+    for name in (
+        *("architecture", "brand", "cudaComputeCapability", "cudaDriverVersion", "driverVersion"),
+        *("parentUUID", "productName", "profile", "type", "uuid"),
+    )
+) | {"resource.kubernetes.io/pcieRoot"}
+CAPACITIES = frozenset({f"{NVIDIA}/memory", f"{NVIDIA}/multiprocessors"})
 #: Extended resources. Nodes that offer one often have a taint with its name as the key.
 RESOURCES = frozenset(
     {

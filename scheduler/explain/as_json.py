@@ -27,6 +27,8 @@ def explanation_json(explanation: Explanation) -> Json:
         "fixes": list(map(_fix, explanation.fixes)),
         "notes": explanation.notes,
     }
+    if judgement.devices and not explanation.question.bound_to:
+        answer["devices"] = [each.as_json() for each in judgement.devices]
     if together:
         answer["workload"] = together.workload.as_json()
     if explanation.gang:

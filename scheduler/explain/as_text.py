@@ -41,6 +41,7 @@ def explanation_lines(explanation: Explanation) -> Iterator[str]:
         [
             _opening(explanation),
             _scores(judgement),
+            () if bound else _devices(judgement),
             () if bound else _victims(explanation),
             _for_every_node(judgement, but=judgement.error),
             _rejected_nodes(judgement, _MOST_GROUPS if stuck else 0),
@@ -208,6 +209,18 @@ def _score_table(top: Sequence[Scored], headings: Sequence[str]) -> list[str]:
     ]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
+
+
+def _devices(judgement: Judgement) -> Paragraph:
+    names: dict[tuple[str, str], list[str]] = {}
+    for each in judgement.devices:
+        names.setdefault((each.asker, "/".join(each.result.device[:2])), []).append(each.device)
+    if names:
+        yield from _wrapped(f"On {judgement.devices[0].node_name} it would get these devices:")
+        yield from _items(
+            f"for {asker}: {some_of(devices, 8)} of {pool}"
+            for (asker, pool), devices in names.items()
+        )
 
 
 def _no_pod(explanation: Explanation) -> Paragraph:

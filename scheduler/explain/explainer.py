@@ -58,6 +58,7 @@ class Explainer:
 
     def explain(self, question: Question) -> Explanation:
         """Return whether and where the pod would be placed, why not, and what would fix that."""
+        question = self._with_claims(question)
         with self.view.as_seen_by(question.subject.pod):
             explanation, simulated = self._explain(question), question.simulated
             if simulated:
@@ -75,6 +76,15 @@ class Explainer:
                 for fix in explanation.fixes
             )
         return explanation._replace(violated=violated)
+
+    def _with_claims(self, question: Question) -> Question:
+        """Return the question with the claims made that its pods get from templates."""
+        subject, others = question.subject, question.other_workloads
+        if (pod := self.view.with_claims(subject.pod)) is not subject.pod:
+            subject = subject._replace(pod=pod)
+        return question._replace(
+            subject=subject, other_workloads=tuple(map(self._with_claims, others))
+        )
 
     def _with_all_replicas(
         self, question: Question, explanation: Explanation, simulated: SimulatedWorkload
@@ -285,6 +295,8 @@ def _caveats(judgement: Judgement) -> Iterator[str]:
         yield judgement.partial
     if pod.node_name:
         yield "With nodeName set, no scheduler sees the pod: its kubelet admits or rejects it."
+    for name in judgement.deallocated:
+        yield f"Claim {name} is judged without its devices, which {scheduler} frees first."
     if pod.nominated_node:
         yield f"The pod is nominated for {pod.nominated_node}, where room is kept for it."
     said = pod.scheduled_condition

@@ -111,7 +111,7 @@ class GangExplainer:
         return self._answers[key, id(new_members)]
 
     def _decide(self, labelled: Sequence[Pod]) -> GangAnswer:
-        membership = self.membership
+        membership, labelled = self.membership, list(map(self._view.with_claims, labelled))
         members = [pod for pod in labelled if membership.is_member(pod)]
         seen = [pod for pod in members if membership.is_seen_as_member(pod)]
         gang = (
@@ -163,9 +163,8 @@ class GangExplainer:
         subject, decision = question.subject, answer.decision
         if decision.state != "Fits" or answer.hold or subject.owner.kind in ("Job", "CronJob"):
             return question
-        own = (
-            pod for batch in question.new_members if batch.subject is subject for pod in batch.pods
-        )
+        batches = (each for each in question.new_members if each.subject.owner is subject.owner)
+        own = (self._view.with_claims(pod) for batch in batches for pod in batch.pods)
         pod = next((pod for pod in own if pod.uid not in decision.nodes), subject.pod)
         return question._replace(subject=subject._replace(pod=pod), replicas=1)
 
@@ -214,8 +213,11 @@ class GangExplainer:
             return question.subject
         for batch in question.new_members:
             if any(pod.uid == member.uid for pod in batch.pods):
-                return batch.subject
-        return about_record(self._view.snapshot, member).subject
+                subject = batch.subject
+                break
+        else:
+            subject = about_record(self._view.snapshot, member).subject
+        return subject._replace(pod=self._view.with_claims(subject.pod))
 
     def notes(self, question: Question, answer: GangAnswer | None) -> Iterator[str]:
         """Yield sentences on how its gang bears on the pod. With no `answer` it is judged alone."""

@@ -1,7 +1,7 @@
 """What would become of one pod, and why."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
@@ -9,21 +9,26 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.diagnosis.blockers import in_full_order, rank_nodes
+from scheduler.diagnosis.devices.errors import advice_on_error
 from scheduler.diagnosis.holds import Hold, HoldFinder
 from scheduler.engine.cycle import DoesNotFit
 from scheduler.engine.preemption.search import Plan
+from scheduler.explain.device_reasons import device_reasons
+from scheduler.explain.devices import Grant, given_back, grants
 from scheduler.explain.node_reasons import node_reasons
 from scheduler.explain.reason import Reason
 from scheduler.explain.topology_reasons import topology_reasons
 from scheduler.explain.volume_reasons import volume_reasons
 from scheduler.framework.evaluation import Evaluation
-from scheduler.framework.faults import PluginFaultError
+from scheduler.framework.faults import PluginFaultError, PodError
 from scheduler.framework.runner import Framework
 from scheduler.model.affinity import PodAffinity
 from scheduler.model.errors import PluginError
 from scheduler.model.pod import Pod
 from scheduler.model.taints import CORDON
 from scheduler.model.wire import Toleration
+from scheduler.plugins.dynamic_resources.table import DeviceTable
+from scheduler.snapshot.claim_controller import deallocated
 from scheduler.snapshot.reservations import held_back_from, reservation_against
 from scheduler.snapshot.view import ClusterView
 from scheduler.state.nodes import NodeTable
@@ -87,6 +92,10 @@ class Judgement:
     error: str = ""
     #: Fields that were left out, since the pod's own scheduler may know them.
     unevaluated: tuple[str, ...] = ()
+    #: What it would get on the best node.
+    devices: Sequence[Grant] = ()
+    #: The names of the claims that are taken to have been deallocated first.
+    deallocated: Sequence[str] = ()
 
     @property
     def feasible(self) -> int:
@@ -190,13 +199,34 @@ class Judge:
 
     def judge(self, pod: Pod, *, exists: bool = True) -> Judgement:
         """Return the pod's judgement. A plugin that fails on it gives the verdict `Error`."""
+        view, holds = self._view, list[Hold]()
         try:
-            return self._with_reservations(pod, exists=exists)
+            return self._with_claims_freed(pod, exists=exists)
         except PluginFaultError as error:
-            nodes = self._view.cluster.nodes
-            nothing = Evaluation(nodes, [], np.zeros(0, np.intp))
-            reasons, far = [Reason(error.in_full(), None)], np.where(nodes.present, 0, np.inf)
-            return Judgement(pod, nodes, [], reasons, far, nothing, error=error.in_full())
+            words = error.in_full()
+        except PodError as error:
+            holds = [hold for hold in self._holds.of(pod) if exists or not hold.presumed]
+            advice = advice_on_error(view.cluster, view.snapshot, pod)
+            words = f"{error}. {advice}" if advice else str(error)
+        nodes = view.cluster.nodes
+        nothing = Evaluation(nodes, [], np.zeros(0, np.intp))
+        reasons, far = [Reason(words, None)], np.where(nodes.present, 0, np.inf)
+        return Judgement(pod, nodes, holds, reasons, far, nothing, error=words)
+
+    def _with_claims_freed(self, pod: Pod, *, exists: bool) -> Judgement:
+        """Judge a pod as its next attempt would, if this one only gives its devices back."""
+        cluster, judgement = self._view.cluster, self._with_reservations(pod, exists=exists)
+        if not (claims := given_back(self._view.framework_for(pod), pod, judgement.evaluation)):
+            return judgement
+        names = [each.name for each in claims if each.key not in cluster.table(DeviceTable).vacated]
+        with Trial(cluster) as trial:
+            for claim in claims:
+                if claim.extended:
+                    trial.delete(claim)
+                else:
+                    trial.update(deallocated(claim))
+            judgement = self._with_reservations(pod, exists=exists).settled()
+        return dataclasses.replace(judgement, deallocated=names)
 
     def _with_reservations(self, pod: Pod, *, exists: bool) -> Judgement:
         """Judge a pod that only a reservation keeps waiting without it, and tell it of it."""
@@ -225,9 +255,14 @@ class Judge:
         plan, no_plan = (None, "") if len(evaluation.rows) else self._preempt(pod)
         error = pod.spec.refusal or self._score(pod, evaluation)
         nodes = view.cluster.nodes
-        return Judgement(
+        judgement = Judgement(
             pod, nodes, holds, reasons, far, evaluation, plan, no_plan, error, unevaluated
         )
+        if error or not (judgement.feasible and view.cluster.table(DeviceTable).concerns(pod)):
+            return judgement
+        names = [each.node_name for each in judgement.ranking()]
+        best = pod.nominated_node if pod.nominated_node in names else names[0]
+        return dataclasses.replace(judgement, devices=grants(view.framework_for(pod), pod, best))
 
     def _as_its_kubelet_sees(self, pod: Pod) -> Pod:
         """Return the pod freed of cordons, `NoSchedule` taints, pod affinity and spread."""
@@ -270,7 +305,7 @@ def _reasons(framework: Framework, pod: Pod) -> tuple[list[Reason], Vector]:
         for ranking in rank_nodes(framework, pod, trial):
             orders.append((len(ranking.evaluation.rows) > 0, in_full_order(cluster, pod, ranking)))
             for blocker in ranking.blockers:
-                for describe in (node_reasons, volume_reasons, topology_reasons):
+                for describe in (node_reasons, volume_reasons, device_reasons, topology_reasons):
                     reasons += describe(cluster, pod, blocker)
     return list(_each_rule_once(reasons)), min(orders, key=lambda each: each[0])[1]
 

@@ -26,6 +26,7 @@ from scheduler.model.selectors import NOTHING
 from scheduler.model.taints import CORDON, Taints, Tolerations, marks_a_condition
 from scheduler.model.wire import Taint
 from scheduler.model.words import distinct
+from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.plugins.node_declared_features import UndeclaredFeature
 from scheduler.plugins.node_name import NotNodeName
 from scheduler.plugins.node_ports import HostPortTaken
@@ -135,7 +136,10 @@ def _shortage(cluster: Cluster, pod: Pod, name: str, need: int, blocker: Blocker
         return f"too small even if empty, {has(rows)} {offered(rows)}"
 
     def none(rows: Rows) -> str:
-        others = dict(cluster.nodes.by_row[rows[0]].allocatable)
+        others = {
+            *dict(cluster.nodes.by_row[rows[0]].allocatable),
+            *cluster.table(DeviceTable).serving,
+        }
         alike = [] if cluster.resources[name].nodes else typos_for(name, others)
         return f"{has(rows)} none" + (f", but {alike[0]}" if alike else "")
 

@@ -8,8 +8,10 @@ from scheduler.explain.explanation import STARTING, Explanation
 from scheduler.explain.judgement import FINE, Verdict
 from scheduler.explain.questions import about_pod
 from scheduler.model.pod import Pod
+from scheduler.plugins.dynamic_resources.plugin import DynamicResources
 from scheduler.snapshot.objects import Ref
 from scheduler.snapshot.reservations import reservation_against
+from scheduler.snapshot.view import ClusterView
 
 
 class Cause(NamedTuple):
@@ -33,10 +35,10 @@ def group_pending(explainer: Explainer, namespace: str | None, explained: int) -
             groups.setdefault((gang.verdict, gang.cause), []).append(pod)
         else:
             (left_out if gang and gang.decision.starts else alone).append(pod)
-    for replicas in _replicas(left_out):
+    for replicas in _replicas(view, left_out):
         answer = _explain(explainer, replicas[0])
         groups.setdefault((answer.verdict, answer.cause), []).extend(replicas)
-    waiting = _replicas(alone)
+    waiting = _replicas(view, alone)
     for done, replicas in enumerate(waiting):
         view.progress("Judging Pending pods", done, len(waiting))
         with view.as_seen_by(replicas[0]):
@@ -62,10 +64,11 @@ def _explain(explainer: Explainer, pod: Pod) -> Explanation:
     return explainer.explain(about_pod(snapshot, manifest))
 
 
-def _replicas(pods: list[Pod]) -> list[list[Pod]]:
+def _replicas(view: ClusterView, pods: list[Pod]) -> list[list[Pod]]:
     """Return groups of pods that no plugin can tell apart, the largest first."""
     alike: dict[Hashable, list[Pod]] = {}
     for pod in sorted(pods, key=str):
         key = pod.namespace, pod.spec, frozenset(pod.labels.items()), pod.nominated_node and pod.uid
-        alike.setdefault((key, reservation_against(pod)), []).append(pod)
+        claims = view.framework_for(pod).plugin(DynamicResources).role(pod)
+        alike.setdefault((key, claims, reservation_against(pod)), []).append(pod)
     return sorted(alike.values(), key=len, reverse=True)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from scheduler.manifests.autoscalers import scale_up
 from scheduler.manifests.controllers import MAX_REPLICAS
 from scheduler.manifests.custom import Remarks, ResourceRef, seems_to_make_pods
+from scheduler.manifests.device_holders import give_devices
 from scheduler.manifests.hand_written import complete_hand_written
 from scheduler.manifests.objects import checked, objects_in, without_repeats
 from scheduler.manifests.operators import workloads_of
@@ -119,6 +120,7 @@ def read_cluster(
         if not was_stored(document["metadata"]):
             by_hand[manifest.ref] = manifest
     complete_hand_written(snapshot, list(by_hand.values()), progress)
+    reader.remarks.warnings += give_devices(snapshot) if by_hand else ()
     return snapshot
 
 

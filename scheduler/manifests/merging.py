@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from scheduler.manifests.device_objects import claim_as_applied
 from scheduler.manifests.hooks import events_of
 from scheduler.manifests.operators import LAST_APPLIED
 from scheduler.model.words import some_of
@@ -37,7 +38,7 @@ def as_applied(given: Manifest, cluster: Snapshot, warnings: list[str]) -> Manif
     """Return the object with the pod template and update strategy that it would have."""
     path, present = TEMPLATE_PATHS.get(given.kind), cluster.get(given.ref)
     if not (path and present) or given.controller or events_of(given):
-        return given
+        return claim_as_applied(given, cluster, warnings)
     document, live = given.load(), present.load()
     new, old, last = dig(document, *path), dig(live, *path), _last_applied(present)
     # A Job with another template has to be deleted first, and then nothing of it stays.

@@ -1,11 +1,13 @@
 """Finding the objects in a file's documents, and checking each."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import msgspec
 
 from scheduler.manifests.catalog import API_VERSIONS, CLUSTER_SCOPED, OTHER_KINDS
+from scheduler.manifests.device_objects import convert, device_problems, is_older_version
 from scheduler.manifests.field_checks import Strictness, check_fields, spell_path
 from scheduler.manifests.requirements import default_exact_limits
 from scheduler.manifests.validation import object_problems
@@ -121,6 +123,8 @@ def _is_kept(document: Json, kind: str, where: str) -> bool:
     # What is read of an autoscaler is the same in every version.
     if version == expected or (kind, group) == ("HorizontalPodAutoscaler", "autoscaling"):
         return True
+    if is_older_version(kind, version):
+        return True
     # A custom resource's group has a dot.
     if "." in group and not any(v.startswith(f"{group}/") for v in API_VERSIONS.values()):
         return False
@@ -154,14 +158,18 @@ def checked(
         strictness = Strictness.STRICT
     else:
         strictness = Strictness.QUICK if existing else Strictness.TOLERANT
+    if (outdated := convert(document)) and not existing:
+        FieldPath(blame, "apiVersion", warnings).notice(outdated)
     document = check_fields(document, strictness, blame, warnings)
+    if ref.kind == "ResourceClaim" and not existing:
+        document.pop("status", None)  # As the API server does.
     metadata = document.setdefault("metadata", {})
     metadata.pop("namespace", None)
     metadata |= {"name": ref.name} | ({"namespace": ref.namespace} if ref.namespace else {})
     if strictness is not Strictness.QUICK or not ref.name:
         if existing and (spec := dig(document, *TEMPLATE_PATHS.get(ref.kind, ()), "spec")):
             default_exact_limits(spec)
-        for path, problem in object_problems(document):
+        for path, problem in chain(object_problems(document), device_problems(document)):
             FieldPath(blame, path).refuse(problem)
         for path, warning in object_warnings(document, existing=existing):
             FieldPath(blame, path, warnings).notice(warning)

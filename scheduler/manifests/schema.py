@@ -16,6 +16,8 @@ TABLE = Path(__file__).with_name("fields.json")
 #: What the OpenAPI document leaves to validation.
 _AMENDMENTS = {
     "Container": {"restartPolicy": "|Always|Never|OnFailure"},
+    "DeviceSubRequest": {"allocationMode": "|All|ExactCount"},
+    "ExactDeviceRequest": {"allocationMode": "|All|ExactCount"},
     "LabelSelectorRequirement": {"operator": "|In|NotIn|Exists|DoesNotExist"},
 }
 
@@ -28,6 +30,9 @@ _LATER = {
     "CSINode": {"status": "any"},
     "ClusterTrustBundleProjection": {"user": "int64"},
     "ConfigMapVolumeSource": {"defaultUser": "int64"},
+    "DeviceAttribute": dict.fromkeys(("bools", "ints", "strings", "versions"), "any"),
+    "DeviceTaint": {"effect": "|NoExecute|NoSchedule|None"},
+    "DeviceTaintRule": {"status": "any"},
     "DownwardAPIVolumeFile": {"user": "int64"},
     "DownwardAPIVolumeSource": {"defaultUser": "int64"},
     "EmptyDirVolumeSource": {"mode": "int32"},
@@ -74,7 +79,20 @@ _CUSTOM_TYPES = {
 
 #: The fields without which a rule has no meaning.
 NEEDED = {
+    "CELDeviceSelector": ("expression",),
     "CSINodeDriver": ("name",),
+    "Counter": ("value",),
+    "CounterSet": ("name",),
+    "Device": ("name",),
+    "DeviceCapacity": ("value",),
+    "DeviceCounterConsumption": ("counterSet",),
+    "DeviceRequest": ("name",),
+    "DeviceSelector": ("cel",),
+    "DeviceSubRequest": ("name", "deviceClassName"),
+    "DeviceTaint": ("key", "effect"),
+    "DeviceTaintRule": ("spec",),
+    "DeviceTaintRuleSpec": ("taint",),
+    "ExactDeviceRequest": ("deviceClassName",),
     "LabelSelectorRequirement": ("key", "operator"),
     "LimitRangeItem": ("type",),
     "NodeSelectorRequirement": ("key", "operator"),
@@ -82,8 +100,12 @@ NEEDED = {
     "Pod": ("spec",),
     "PodAffinityTerm": ("topologyKey",),
     "PodCondition": ("type",),
+    "PodResourceClaim": ("name",),
     "PodSchedulingGate": ("name",),
     "PreferredSchedulingTerm": ("weight",),
+    "ResourcePool": ("name",),
+    "ResourceSlice": ("spec",),
+    "ResourceSliceSpec": ("driver", "pool"),
     "Taint": ("key", "effect"),
     "TopologySelectorLabelRequirement": ("key",),
     "TopologySpreadConstraint": ("maxSkew", "topologyKey", "whenUnsatisfiable"),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from scheduler.diagnosis.hints import LEAD_IN
-from scheduler.engine.instructions import UNSCHEDULABLE, MarkUnschedulable
+from scheduler.engine.instructions import SCHEDULER_ERROR, UNSCHEDULABLE, MarkUnschedulable
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 from scheduler.snapshot.reservations import held_back_by
@@ -70,7 +70,12 @@ class HintQueue:
         self._late.pop(uid, None)
         # Nothing is wrong with a pod for which room is being made, or from which it is reserved.
         needs_no_hint = failure.nominated_node or held_back_by(failure.message)
-        if not self._find_hint or failure.reason != UNSCHEDULABLE or needs_no_hint:
+        # An error of a pod's claims may come of a misspelt name.
+        of_claims = failure.pod.spec.resource_claims and failure.attempt and not failure.crash
+        gets_one = failure.reason == UNSCHEDULABLE or (
+            failure.reason == SCHEDULER_ERROR and of_claims
+        )
+        if not self._find_hint or not gets_one or needs_no_hint:
             self._waiting.pop(uid, None)
             self._write(failure, "")
         else:

@@ -201,6 +201,7 @@ class AppliedWorkload:
         pod = pod_of(self._admission.admit(sample, str(self._workload)))
         selects = any(map(pod.spec.selects, self._sim.cluster.nodes.by_row.values()))
         nodes = "no node whose taints it tolerates" if selects else "no node"
+        pod = self._sim.claims.with_claims(pod)
         advice = hint(self._sim.frameworks[pod.spec.scheduler_name], pod, redact=False)
         return with_hint(f"It selects {nodes}, so its controller makes no pod.", advice)
 

@@ -5,9 +5,11 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 
 from msgspec.structs import replace
 
+from scheduler.diagnosis.devices.errors import advice_on_error
 from scheduler.diagnosis.gangs.more_nodes import fewest_nodes
 from scheduler.diagnosis.gangs.words import how_many_fit
 from scheduler.diagnosis.hints import hint, with_hint
+from scheduler.framework.faults import PodError
 from scheduler.model.groups import GroupKey
 from scheduler.model.node import HOSTNAME, Node
 from scheduler.model.pod import Pod
@@ -54,10 +56,19 @@ def _created(sim: SimulatedCluster, tracked: TrackedPod, hints: dict[Hashable, s
     elif sim.engine.queue.get(pod.uid):
         alike = tracked.owner, pod.spec, message
         if alike not in hints:
-            framework = sim.frameworks[pod.spec.scheduler_name]
-            hints[alike] = _reserved(sim, pod) or hint(framework, pod, redact=False)
+            hints[alike] = _hint(sim, pod)
         return PodResult(pod, tracked.owner, message, with_hint("", hints[alike]).strip())
     return PodResult(pod, tracked.owner, message)
+
+
+def _hint(sim: SimulatedCluster, pod: Pod) -> str:
+    framework = sim.frameworks[pod.spec.scheduler_name]
+    try:
+        if pod.spec.resource_claims:
+            framework.filter(pod)
+        return _reserved(sim, pod) or hint(framework, pod, redact=False)
+    except PodError:
+        return advice_on_error(sim.cluster, sim.snapshot, pod)
 
 
 def _reserved(sim: SimulatedCluster, pod: Pod) -> str:
@@ -73,9 +84,11 @@ def _reserved(sim: SimulatedCluster, pod: Pod) -> str:
 def _not_created(sim: SimulatedCluster, tracked: TrackedPod) -> PodResult:
     pod, outlook = replace(tracked.pod, node_name=""), ""
     if tracked.blocked and not tracked.over_quota:
-        evaluation = sim.frameworks[pod.spec.scheduler_name].filter(pod)
-        if not len(evaluation.rows):
-            outlook = f"Even then: {evaluation.failure_message()}"
+        try:
+            evaluation = sim.frameworks[pod.spec.scheduler_name].filter(pod)
+            outlook = "" if len(evaluation.rows) else f"Even then: {evaluation.failure_message()}"
+        except PodError as error:
+            outlook = f"Even then: {error}."
     return PodResult(
         pod, tracked.owner, tracked.message, outlook, tracked.over_quota, tracked.refused
     )
@@ -84,7 +97,7 @@ def _not_created(sim: SimulatedCluster, tracked: TrackedPod) -> PodResult:
 def usage(
     sim: SimulatedCluster, nodes: Collection[str], also: Iterable[str] = ()
 ) -> dict[str, ResourceUsage]:
-    """Return these nodes' use of CPU, memory, their extended resources and those of `also`."""
+    """Return these nodes' use of CPU, memory, extended resources, devices and those of `also`."""
     table, resources = sim.cluster.nodes, sim.cluster.resources
     rows = [table.rows[name] for name in nodes]
     offers = {table.by_row[row].allocatable for row in rows}
@@ -94,7 +107,7 @@ def usage(
         allocatable = int(resources[name].allocatable[rows].sum())
         free = int(resources[name].free[rows].sum())
         found[name] = ResourceUsage(allocatable - free, allocatable)
-    return found
+    return found | dict(sim.claims.usage(rows))
 
 
 def absent_schedulers(

@@ -12,7 +12,14 @@ from msgspec.structs import replace
 from scheduler.diagnosis.holds import HoldFinder
 from scheduler.diagnosis.taints import blocking, spell_taint
 from scheduler.engine.engine import Engine
-from scheduler.engine.instructions import Bind, Evict, EvictGang, MarkUnschedulable, PreBind
+from scheduler.engine.instructions import (
+    Bind,
+    Evict,
+    EvictGang,
+    MarkUnschedulable,
+    PreBind,
+    Unreserve,
+)
 from scheduler.framework.faults import PluginFaultError
 from scheduler.framework.filter import Filter
 from scheduler.framework.plugin import Profile
@@ -23,6 +30,7 @@ from scheduler.manifests.namespace_rules import NamespaceRules
 from scheduler.manifests.quotas import Quotas
 from scheduler.model.pod import Pod
 from scheduler.model.taints import Taints, tolerates
+from scheduler.plugins.dynamic_resources.claims import ResourceClaim
 from scheduler.plugins.node_affinity import NodeAffinity
 from scheduler.plugins.node_ports import NodePorts
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
@@ -32,6 +40,7 @@ from scheduler.plugins.volumes.records import Claim
 from scheduler.plugins.volumes.restrictions import VolumeRestrictions
 from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.plugins.volumes.zone import VolumeZone
+from scheduler.simulate.devices import ClaimController
 from scheduler.simulate.outcome import SIMULATED
 from scheduler.simulate.quota_admission import QuotaAdmission
 from scheduler.simulate.storage import VolumeController
@@ -166,8 +175,11 @@ class SimulatedCluster:
         self.cluster = self.engine.cluster
         self.frameworks = {p.scheduler_name: Framework(p, self.cluster) for p in profiles}
         self.storage = VolumeController(self.engine)
+        self.claims = ClaimController(self.engine, snapshot)
         for record in records:
-            if not isinstance(record, Pod):
+            if isinstance(record, ResourceClaim):
+                self.claims.store(record)
+            elif not isinstance(record, Pod):
                 self.engine.update(record)
                 self.storage.notice(record)
         self._load(pods)
@@ -291,6 +303,7 @@ class SimulatedCluster:
         else:
             self.engine.delete(pod)
             self.storage.detach(pod)
+            self.claims.release(pod)
 
     def retry_refused(self, namespace: str) -> None:
         """Let the controllers try again the namespace's pods that a quota refused."""
@@ -315,8 +328,11 @@ class SimulatedCluster:
                 case Bind(pod, node_name):
                     self.engine.bound(pod.uid, node_name)
                     self._run(self._by_uid[pod.uid], node_name)
-                case PreBind():
-                    self.storage.fulfil(instruction)
+                case PreBind(Bind(pod), patches) | Unreserve(pod, patches):
+                    if isinstance(instruction, PreBind):
+                        self.storage.fulfil(instruction)
+                    if tracked := self._by_uid.get(pod.uid):
+                        tracked.pod = self.claims.apply(patches, tracked.pod)
                 case MarkUnschedulable(pod, crash=PluginFaultError() as fault):
                     self._by_uid[pod.uid].message = fault.in_full()
                 case MarkUnschedulable(crash=Exception() as crash):
@@ -348,6 +364,8 @@ class SimulatedCluster:
                 if self.is_unreachable(pod.node_name):
                     self._terminating_on[manifest.ref] = pod.node_name
                     self.engine.update(pod)
+                else:
+                    self.claims.release(pod)
                 continue  # It will be gone in a moment.
             if pod.ready and self.is_unreachable(pod.node_name):
                 pod = replace(pod, ready=False)
@@ -364,6 +382,7 @@ class SimulatedCluster:
         self, pod: Pod, manifest: Manifest, owner: Ref, *, reported: bool = False
     ) -> TrackedPod:
         left_out = self.policy.left_out_of(pod)
+        pod = self.claims.with_claims(pod) if reported or not pod.node_name else pod
         return TrackedPod(self.policy.as_judged(pod), manifest, owner, reported, left_out=left_out)
 
     def _register(self, tracked: TrackedPod) -> None:
@@ -414,7 +433,9 @@ class SimulatedCluster:
             or failed(_MOUNT_CHECKS)
             or [f"{claim} waits for a scheduler to choose its node" for claim in unbound]
         )
-        return f"where its volumes cannot be mounted: {', '.join(reasons)}" if reasons else ""
+        if reasons:
+            return f"where its volumes cannot be mounted: {', '.join(reasons)}"
+        return (why := self.claims.why_not_started(pod, row)) and f"but {why}"
 
 
 def _owner_above(

@@ -311,6 +311,7 @@ def _with_applied(
     refused = []
     original, snapshot = snapshot, Snapshot(snapshot, snapshot.unreadable)
     snapshot.finished_members, snapshot.by_hand = original.finished_members, original.by_hand
+    snapshot.without_devices = original.without_devices
     # Claims go last, since they take the default StorageClass.
     for manifest in sorted(manifests, key=lambda each: each.kind in _KEPT):
         present = snapshot.get(manifest.ref)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import msgspec
 
@@ -10,7 +11,9 @@ from scheduler.framework.plugin import Plugin
 from scheduler.framework.third_party import ThirdParty
 from scheduler.model.errors import UserError
 from scheduler.model.features import BASELINE
-from scheduler.snapshot.kinds import LISTED, WORKLOADS
+from scheduler.model.kind import Kind
+from scheduler.plugins.dynamic_resources.kinds import CLAIMS, CLASSES, SLICES
+from scheduler.snapshot.kinds import DEVICE_KINDS, LISTED, WORKLOADS
 from scheduler.snapshot.objects import Manifest, Ref, Snapshot
 from scheduler.snapshot.values import is_unpruned
 
@@ -24,6 +27,9 @@ OUTDATED = (
     "Berth 0.1.0 took this snapshot, so it lacks quotas, Jobs' limits on failures, and what shows "
     "that Helm or Argo CD manages an object. No command is printed. Take it again."
 )
+_BEFORE_DEVICES = "the Berth that took this snapshot kept none, so take it again"
+#: The first release that serves `resource.k8s.io/v1`.
+FIRST_WITH_DEVICES = 34
 
 _CONSEQUENCES = {
     kind: consequence
@@ -32,6 +38,7 @@ _CONSEQUENCES = {
             "PersistentVolumeClaim PersistentVolume StorageClass CSINode CSIDriver "
             "CSIStorageCapacity VolumeAttachment"
         ),
+        "a pod that needs devices may be misjudged": " ".join(DEVICE_KINDS),
         "workloads and pods' owners may be missing": " ".join(WORKLOADS),
         "a new pod may get the wrong priority or defaults": "PriorityClass RuntimeClass LimitRange",
         "a pod that a quota refuses may be shown as placed": "ResourceQuota",
@@ -62,9 +69,23 @@ def describe_unreadable(unreadable: Mapping[str, str]) -> list[str]:
     return warnings
 
 
+def unlisted_kinds(snapshot: Snapshot) -> dict[Kind[Any], str]:
+    """Return the kinds for whose lack no pod with claims can be judged, each with the reason."""
+    reasons = {k: snapshot.unreadable.get(k.name) for k in (CLAIMS, SLICES, CLASSES)}
+    return {k: why for k, own in reasons.items() if (why := own or snapshot.without_devices)}
+
+
+def note_release(snapshot: Snapshot, minor: int) -> None:
+    """Set a snapshot's version of Kubernetes, and note it if that is too old to show devices."""
+    snapshot.minor = minor
+    if minor < FIRST_WITH_DEVICES and not snapshot.of_kind(SLICES.name):
+        snapshot.without_devices = f"Kubernetes 1.{minor} does not serve {CLAIMS.api_version}"
+
+
 def make_note(snapshot: Snapshot, plugins: Iterable[type[Plugin]] = ()) -> Manifest:
     """Return the made-up object that has a snapshot's version, what it lacks, and its plugins."""
-    annotations = {_FORMAT: "0.1" if snapshot.outdated else "0.2", _VERSION: f"1.{snapshot.minor}"}
+    layout = "0.2" if snapshot.without_devices == _BEFORE_DEVICES else "0.3"
+    annotations = {_FORMAT: "0.1" if snapshot.outdated else layout, _VERSION: f"1.{snapshot.minor}"}
     if names := sorted(plugin.name for plugin in plugins if issubclass(plugin, ThirdParty)):
         annotations[_PLUGINS] = " ".join(names)
     if snapshot.unreadable:
@@ -80,12 +101,15 @@ def read_note(snapshot: Snapshot) -> None:
     snapshot.remove(_NOTE)
     annotations = (note and note.load()["metadata"].get("annotations")) or {}
     snapshot.outdated = annotations.get(_FORMAT, "0.1") == "0.1" and _is_pruned(snapshot)
+    is_older = snapshot.outdated or annotations.get(_FORMAT) == "0.2"
+    if is_older and not snapshot.of_kind(SLICES.name):  # Another file may have brought them.
+        snapshot.without_devices = _BEFORE_DEVICES
     if note or snapshot.outdated:
         snapshot.pruned_for = frozenset(str(annotations.get(_PLUGINS, "")).split())
     if _VERSION in annotations:
         if not (version := re.fullmatch(r"1\.([0-9]{1,4})", str(annotations[_VERSION]))):
             raise UserError(f'{note}: the annotation {_VERSION} must be a version such as "1.36"')
-        snapshot.minor = int(version[1])
+        note_release(snapshot, int(version[1]))
     text = annotations.get(_UNREADABLE, "{}")
     try:
         snapshot.unreadable |= msgspec.json.decode(str(text), type=dict[str, str])

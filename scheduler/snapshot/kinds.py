@@ -45,6 +45,7 @@ LISTED: dict[str, Kind[Any]] = KINDS | {
         _namespaced("batch/v1", "CronJob", "cronjobs"),
         Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", decode=bytes),
         Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", decode=bytes),
+        _namespaced("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates"),
         _namespaced("v1", "LimitRange", "limitranges"),
         _namespaced("v1", "ResourceQuota", "resourcequotas"),
         _namespaced("v1", "ServiceAccount", "serviceaccounts"),
@@ -52,12 +53,14 @@ LISTED: dict[str, Kind[Any]] = KINDS | {
         _namespaced(*_LEASES, field_selector="metadata.namespace!=kube-node-lease"),
     )
 }
+#: The names of those of Dynamic Resource Allocation.
+DEVICE_KINDS = tuple(name for name, kind in LISTED.items() if kind.group == "resource.k8s.io")
+_PATHS = {(name, each.path) for name, kind in LISTED.items() for each in kind.versions}
 
 
 def stored_as(kind: Kind[Any]) -> str:
     """Return the name under which a snapshot files a kind. A plugin's may share one's own name."""
-    usual = kind.name in LISTED and LISTED[kind.name].path == kind.path
-    return kind.name if usual else f"{kind.name} ({kind.path})"
+    return kind.name if (kind.name, kind.path) in _PATHS else f"{kind.name} ({kind.path})"
 
 
 def with_plugins(watched: Iterable[Kind[Any]]) -> dict[str, Kind[Any]]:

@@ -18,7 +18,7 @@ from scheduler.model import wire
 from scheduler.model.errors import UserError
 from scheduler.model.features import BASELINE
 from scheduler.model.kind import Kind
-from scheduler.snapshot.completeness import VERSION
+from scheduler.snapshot.completeness import VERSION, note_release
 from scheduler.snapshot.kinds import (
     FINISHED_MEMBERS,
     LISTED,
@@ -37,7 +37,7 @@ _ESSENTIAL = ("Node", "Pod")
 _TENANTS_OWN = {
     *WORKLOADS,
     *("Service", "PodDisruptionBudget", "PersistentVolumeClaim", "LimitRange", "ResourceQuota"),
-    *("ServiceAccount", "HorizontalPodAutoscaler"),
+    *("ServiceAccount", "HorizontalPodAutoscaler", "ResourceClaim", "ResourceClaimTemplate"),
 }
 # Both are arbitrary: enough to hide a distant server's latency, and to ride out a hiccup.
 _AT_ONCE = 6
@@ -100,7 +100,7 @@ class _Lister:
             waiting.cancel()
         unreadable = {kind: self._unreadable[kind] for kind in kinds if kind in self._unreadable}
         snapshot = Snapshot((manifest for found in lists for manifest in found), unreadable)
-        snapshot.minor = minor
+        note_release(snapshot, minor)
         if VERSION in self._unreadable:
             snapshot.unreadable[VERSION] = self._unreadable[VERSION]
         for manifest in finished:
@@ -125,7 +125,7 @@ class _Lister:
     async def _read(self, kind: Kind[Any]) -> list[Manifest]:
         async with self._slots:
             try:
-                return await self._list(kind)
+                return await self._list_as_served(kind)
             except ApiError as error:
                 if stored_as(kind) in _ESSENTIAL:
                     raise UserError(_refusal(kind, error, self._client.credentials)) from None
@@ -135,6 +135,16 @@ class _Lister:
                     return await self._read_own(kind)
                 self._unreadable[stored_as(kind)] = UNAVAILABLE.get(error.status, str(error))
                 return []
+
+    async def _list_as_served(self, kind: Kind[Any]) -> list[Manifest]:
+        *newer, oldest = kind.versions
+        for version in newer:
+            try:
+                return await self._list(version)
+            except ApiError as error:
+                if error.status != HTTPStatus.NOT_FOUND:
+                    raise
+        return await self._list(oldest)
 
     async def _read_own(self, kind: Kind[Any]) -> list[Manifest]:
         self._unreadable[stored_as(kind)] = "forbidden"

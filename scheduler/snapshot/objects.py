@@ -107,6 +107,8 @@ class Snapshot:
         self.by_hand: set[Ref] = set()
         #: Whether it is of the first format, which lacks some of what advice needs.
         self.outdated = False
+        #: Why it has no ResourceClaims or devices although the cluster may, or "".
+        self.without_devices = ""
         #: For a file that `berth snapshot` wrote, the third-party plugins whose input it kept.
         self.pruned_for: frozenset[str] | None = None
         self._by_kind: dict[str, dict[tuple[str, str], Manifest]] = {}

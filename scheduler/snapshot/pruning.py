@@ -14,16 +14,19 @@ import msgspec.inspect
 from scheduler.model import coscheduling, jobs, wire
 from scheduler.model.annotations import LISTED_ANNOTATIONS
 from scheduler.model.declared import declared
+from scheduler.plugins.dynamic_resources import wire_devices
 from scheduler.plugins.volumes import wire_storage
 from scheduler.snapshot import installed, managers
 from scheduler.snapshot.field_masks import FieldMask, decoder, each, fields, keys, read_by, union
 from scheduler.snapshot.kinds import LISTED, PARTLY_READ, Watched, stored_as
+from scheduler.snapshot.values import dig
 
 _ANNOTATIONS = frozenset(
     (
         *(field.encode_name for field in msgspec.structs.fields(wire_storage.Annotations)),
         *(field.encode_name for field in msgspec.structs.fields(wire.GangAnnotations)),
         *managers.ANNOTATIONS,
+        wire_devices.EXTENDED_CLAIM,
         "kubernetes.io/config.mirror",
         "storageclass.kubernetes.io/is-default-class",
         "storageclass.beta.kubernetes.io/is-default-class",
@@ -87,6 +90,17 @@ _JOB_SPEC = fields(
 )
 _JOB_TEMPLATE = fields(metadata=_TEMPLATE_METADATA, spec=_JOB_SPEC)
 _STATEFUL = "ordinals podManagementPolicy serviceName updateStrategy"
+_DEVICE_STATUS = union(
+    read_by(wire_devices.DeviceReference), fields(conditions=each(fields("type status")))
+)
+_CLAIM_STATUS = fields(
+    "reservedFor", allocation=read_by(wire_devices.Allocation), devices=each(_DEVICE_STATUS)
+)
+#: Where a driver's opaque configuration is, in a spec that is otherwise kept whole.
+_CONFIG_HOLDERS = {
+    "ResourceClaim": ("spec", "devices"),
+    "ResourceClaimTemplate": ("spec", "spec", "devices"),
+}
 
 #: What is kept beside the metadata, by kind.
 _MASKS: dict[str, tuple[FieldMask, ...]] = {
@@ -98,6 +112,7 @@ _MASKS: dict[str, tuple[FieldMask, ...]] = {
     "Pod": (
         read_by(wire.Pod),
         fields(spec=_POD_SPEC, status=fields(conditions=each(fields(), _is_informative))),
+        fields(status=fields("extendedResourceClaimStatus")),
     ),
     "Service": (read_by(wire.SelectsByLabelSet),),
     "ReplicationController": (read_by(wire.SelectsByLabelSet), _REPLICATED, _REPLICA_FAILURE),
@@ -126,6 +141,12 @@ _MASKS: dict[str, tuple[FieldMask, ...]] = {
     "CSIDriver": (read_by(wire_storage.CSIDriver),),
     "CSIStorageCapacity": (read_by(wire_storage.CSIStorageCapacity),),
     "VolumeAttachment": (read_by(wire_storage.VolumeAttachment),),
+    # A field that Berth does not know makes a claim or a pool unusable, so these specs stay whole.
+    "ResourceClaim": (fields("spec", metadata=fields("finalizers"), status=_CLAIM_STATUS),),
+    "ResourceClaimTemplate": (fields(spec=fields("spec")),),
+    "ResourceSlice": (fields("spec"),),
+    "DeviceClass": (fields(spec=fields("selectors extendedResourceName")),),
+    "DeviceTaintRule": (fields("spec"),),
     "PriorityClass": (fields("value globalDefault preemptionPolicy"),),
     "RuntimeClass": (fields("handler overhead scheduling"),),
     "LimitRange": (fields("spec"),),
@@ -154,6 +175,8 @@ def prune(kind: str, data: bytes | msgspec.Raw, watched: Watched = ()) -> bytes:
     cut, listed = _decoder(kind).decode(data), LISTED.get(kind) or theirs[0]
     cut.apiVersion, cut.kind = listed.api_version, listed.name
     pruned = msgspec.json.encode(cut)
+    if kind in _CONFIG_HOLDERS and b'"config"' in pruned:
+        pruned = _without_config(pruned, _CONFIG_HOLDERS[kind])
     if theirs:
         kept, whole = msgspec.json.decode(pruned), msgspec.json.decode(data)
         for one in (one for one in theirs if one.field in whole):
@@ -164,6 +187,14 @@ def prune(kind: str, data: bytes | msgspec.Raw, watched: Watched = ()) -> bytes:
         # Berth's own flags are part of its configuration, and would go with the arguments.
         return installed.with_flags_of(data, pruned)
     return pruned
+
+
+def _without_config(data: bytes, path: tuple[str, ...]) -> bytes:
+    """Return a claim or a template without what is only passed on to drivers, and may be secret."""
+    document = msgspec.json.decode(data)
+    if isinstance(holder := dig(document, *path), dict):
+        holder.pop("config", None)
+    return msgspec.json.encode(document)
 
 
 _type_info: Callable[[Any], msgspec.inspect.Type] = cache(msgspec.inspect.type_info)

@@ -18,7 +18,10 @@ from scheduler.framework.runner import Framework
 from scheduler.model.kinds import MEMBER
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.record import ClusterObject
+from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.plugins.registry import KINDS, PLUGINS
+from scheduler.snapshot.claim_controller import ClaimMaker, claim_name, naming, owned_claim
+from scheduler.snapshot.completeness import unlisted_kinds
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.plugin_objects import custom_objects
 from scheduler.snapshot.preemptions import history_of
@@ -144,7 +147,12 @@ class ClusterView:
         self.snapshot = snapshot
         self.policy = policy
         self.progress = progress
-        self.cluster = policy.configuration.new_cluster(time.time)
+        # The clock stands still, or a search for devices would stop to give other pods a turn.
+        now = time.time()
+        self.cluster = policy.configuration.new_cluster(lambda: now)
+        self.cluster.unlisted = unlisted_kinds(snapshot)
+        #: Returns a pod with the claims of its templates, which stay in the cluster, unallocated.
+        self.with_claims = ClaimMaker(snapshot, self.cluster.update).with_claims
         #: The pods with no node, whatever their scheduler.
         self.pending: list[Pod] = []
         self._frameworks: dict[str, Framework] = {}
@@ -160,7 +168,7 @@ class ClusterView:
             if not isinstance(record, Pod) or record.node_name:
                 self.cluster.update(record)
             elif not record.terminating:
-                self.pending.append(record)
+                self.pending.append(record := self.with_claims(record))
                 ours = policy.covers(record.spec.scheduler_name)
                 # As in the engine, which keeps no room for a stranger that is gated or too large.
                 if ours or not (record.spec.gates or record.spec.refusal):
@@ -173,6 +181,18 @@ class ClusterView:
         self.reservations = list(reservations_of(self.cluster, self.framework_for, self.pending))
         for reservation in self.reservations:
             reservation.nominate(self.cluster)
+
+    def replica_of(self, pod: Pod, number: int, trial: Trial) -> Pod:
+        """Return a copy of a pod, with claims of its own like those from the pod's templates."""
+        name, uid = f"{pod.name}-{number + 1}", f"{pod.uid}/{number}"
+        replica = replace(pod, name=name, uid=uid, generated_claims=(), extended_claim="")
+        made = {each.name: each.resource_claim_name for each in pod.generated_claims}
+        claims = self.cluster.table(DeviceTable).claims
+        for entry in pod.spec.resource_claims:
+            if model := claims.get((pod.namespace, made.get(entry.name, ""))):
+                trial.update(own := owned_claim(replica, claim_name(replica, entry), model.spec))
+                replica = naming(replica, entry, own.name)
+        return self.with_claims(replica)
 
     def violated_by(self, victims: Sequence[Pod]) -> Mapping[str, Sequence[str]]:
         """Return the disruption budgets that each victim's eviction violates, by its UID."""

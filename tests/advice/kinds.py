@@ -1,5 +1,6 @@
 """A sound object of each kind that is read, using every rule that Berth checks."""
 
+from testkit import devices as d
 from testkit import manifests as m
 from testkit import volumes as v
 from testkit.commands import cron_job, daemon_set
@@ -82,6 +83,11 @@ def others():
         v.csi_driver(),
         v.capacity("capacity", "local", "1Gi", {m.ZONE: "a"}),
         v.attachment("volume", "node"),
+        d.device_class(extended=m.GPU),
+        d.gpu_slice("node", 1),
+        d.taint_rule("rule", m.taint("a", "b"), pool="other"),
+        d.claim("resourceclaim"),
+        d.claim_template("template"),
         made("node.k8s.io/v1", "RuntimeClass", **runtime),
         made("v1", "LimitRange", "default", spec={"limits": limits}),
         made("v1", "ResourceQuota", "default", spec={"hard": {"pods": "100"}}),

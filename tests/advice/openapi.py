@@ -2,10 +2,9 @@
 
 import json
 
-from scheduler.manifests.catalog import API_VERSIONS
 from scheduler.manifests.schema import TABLE
 from scheduler.sandbox.control_plane import ControlPlane
-from scheduler.snapshot.kinds import PARTLY_READ
+from scheduler.snapshot.kinds import LISTED, PARTLY_READ
 
 SCALARS = {
     "Quantity": "quantity",
@@ -14,6 +13,8 @@ SCALARS = {
     "MicroTime": "time",
 }
 OPAQUE = {"FieldsV1", "RawExtension"}
+#: It shares its name with a kind.
+RENAMED = {"io.k8s.api.core.v1.ResourceClaim": "ContainerResourceClaim"}
 
 
 def table(client):
@@ -21,7 +22,9 @@ def table(client):
     definitions, types, full_names = reply["definitions"], {}, {}
 
     def named(full_name):
-        name = full_name.rpartition(".")[2]
+        name = RENAMED.get(full_name, full_name.rpartition(".")[2])
+        if (stable := full_name.replace(".resource.v1alpha3.", ".resource.v1.")) in definitions:
+            full_name = stable
         if name in SCALARS or name in OPAQUE:
             return SCALARS.get(name, "any")
         assert full_names.setdefault(name, full_name) == full_name, f"two types are called {name}"
@@ -45,10 +48,9 @@ def table(client):
     for full_name, definition in definitions.items():
         for served in definition.get("x-kubernetes-group-version-kind", ()):
             api_version = f"{served['group']}/{served['version']}".lstrip("/")
-            if (
-                API_VERSIONS.get(served["kind"]) == api_version
-                and served["kind"] not in PARTLY_READ
-            ):
+            kind = LISTED.get(served["kind"])
+            versions = [each.api_version for each in kind.versions] if kind else []
+            if api_version in versions and kind.name not in PARTLY_READ:
                 named(full_name)
     return dict(sorted(types.items()))
 

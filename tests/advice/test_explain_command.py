@@ -149,7 +149,7 @@ def test_several_workloads_are_each_explained(explain):
 
 
 def test_every_pending_pod_is_grouped_by_cause(explain):
-    claims = {"resourceClaims": [{"name": "a", "resourceClaimName": "b"}]}
+    native = {"workloadRef": {"name": "gang"}}
     cluster = [
         *NODES,
         m.pod("running", node="a"),
@@ -158,8 +158,8 @@ def test_every_pending_pod_is_grouped_by_cause(explain):
         m.pod("bigger", cpu="10"),
         m.pod("typo", scheduler="breth"),
         m.pod("gated", schedulingGates=[{"name": "example.com/quota"}]),
-        m.pod("dra", **claims),
-        m.pod("dra-upstream", scheduler="default-scheduler", **claims),
+        m.pod("native", **native),
+        m.pod("upstream", scheduler="default-scheduler", **native),
         m.pod("custom", scheduler="volcano"),
         m.pod("nominee", status={"nominatedNodeName": "a"}),
         m.pod("far", namespace="other"),
@@ -172,16 +172,16 @@ def test_every_pending_pod_is_grouped_by_cause(explain):
         "big": "DoesNotFit",
         "typo": "NoScheduler",
         "gated": "Gated",
-        "dra": "DoesNotFit",
-        "dra-upstream": "Fits",
+        "native": "DoesNotFit",
+        "upstream": "Fits",
         "custom": "Fits",
         "nominee": "Fits",
         "pulling": "Bound",
     }
     assert found["big"]["alike"] == [{"namespace": "default", "name": "bigger"}]
     assert found["typo"]["fixes"][0]["podPatch"] == {"spec": {"schedulerName": "berth"}}
-    assert "Berth does not evaluate spec.resourceClaims" in found["dra"]["cause"]
-    assert "partial" in found["dra-upstream"]["notes"][0]
+    assert "Berth does not evaluate spec.workloadRef" in found["native"]["cause"]
+    assert "partial" in found["upstream"]["notes"][0]
     assert "nominated" in found["nominee"]["cause"]
     text = explain(cluster).out
     assert "9 Pending pods in namespace default" in text

@@ -52,7 +52,7 @@ def case(name, fields, others, full, redacted=None, *, then=""):
 
 CASES = [
     case("a pod that fits", {}, [], ""),
-    case("a field that the message already names", {"resourceClaims": [{"name": "x"}]}, [], ""),
+    case("a field that the message already names", {"workloadRef": {"name": "gang"}}, [], ""),
     case(
         "the selected pool's taint",
         ON_GPUS,

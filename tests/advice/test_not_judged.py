@@ -166,9 +166,9 @@ def test_a_later_version_of_such_a_resource_replaces_all_of_the_first(tmp_path):
 @every_command
 @pytest.mark.parametrize("index", range(8), ids=[each["kind"] for each in kinds.workloads()])
 def test_each_kind_of_workload_is_judged(command, index, tmp_path):
-    # Berth places no pod with such a claim, and every command knows that.
-    claims = [{"name": "gpu", "resourceClaimName": "gpu"}]
-    fits, stuck = kinds.workloads(gpu=4)[index], kinds.workloads(resourceClaims=claims)[index]
+    # Berth places no pod with a native gang, and every command knows that.
+    gang = {"name": "gang"}
+    fits, stuck = kinds.workloads(gpu=4)[index], kinds.workloads(workloadRef=gang)[index]
     passed, failed = (advise(command, tmp_path, [each]) for each in (fits, stuck))
     assert (passed.status, failed.status) == (0, 1)
     assert f"{fits['kind']} default/{fits['metadata']['name']}" in failed.out

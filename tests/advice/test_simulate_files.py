@@ -249,14 +249,14 @@ def test_a_violated_budget_is_named(run):
 
 
 def test_another_schedulers_pod_is_placed_without_what_berth_does_not_evaluate(run):
-    claims = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "one-gpu"}]}
-    outcome = run(ZONED, [m.pod("theirs", scheduler="default-scheduler", **claims)])
+    native = {"workloadRef": {"name": "gang"}}
+    outcome = run(ZONED, [m.pod("theirs", scheduler="default-scheduler", **native)])
     assert outcome.fine
     assert outcome.notes == [
         "The answer for Pod default/theirs is partial: Berth does not evaluate "
-        "spec.resourceClaims, which default-scheduler may."
+        "spec.workloadRef, which default-scheduler may."
     ]
-    assert not run(ZONED, [m.pod("ours", **claims)]).fine
+    assert not run(ZONED, [m.pod("ours", **native)]).fine
 
 
 @pytest.mark.parametrize(

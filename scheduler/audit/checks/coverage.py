@@ -13,6 +13,7 @@ from scheduler.audit.findings import Finding, Id
 from scheduler.audit.wording import some, toleration_for
 from scheduler.audit.workloads import WorkloadInfo
 from scheduler.diagnosis.taints import blocking, spell_taint
+from scheduler.model.device_use import DEVICE_CLASS_PREFIX
 from scheduler.model.pod import Pod
 from scheduler.model.wire import Taint
 from scheduler.model.words import counted
@@ -108,9 +109,10 @@ def idles_on_gpu_nodes(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[
 def _can_do_without_gpus(pod: Pod) -> bool:
     spec = pod.spec
     # A resource claim may be for a GPU.
-    if spec.pod_affinity.required or spec.unevaluated:
+    if spec.pod_affinity.required or spec.resource_claims or spec.unevaluated:
         return False
-    return not any(is_gpu(name) for name, _ in spec.requests.actual)
+    names = (name for name, _ in spec.requests.actual)
+    return not any(is_gpu(name) or name.startswith(DEVICE_CLASS_PREFIX) for name in names)
 
 
 def _behind_pool_taints(

@@ -54,6 +54,7 @@ def awaits_an_empty_pool(facts: ClusterFacts, workload: WorkloadInfo) -> bool:
     if not _has_no_node(facts, workload):
         return False
     lacking = any(not facts.offering(name).any() for name in extended_requests(pod))
+    lacking |= not (facts.most_by_claims(pod) >= 1)[facts.nodes.present].any()
     if (fit.selected.any() and not lacking) or _misspelling(facts, workload):
         return False
     if facts.has_node_groups and (
@@ -106,6 +107,7 @@ def _why_none(facts: ClusterFacts, workload: WorkloadInfo) -> str:
     }
     for key in (constraint.topology_key for constraint in pod.spec.spread if constraint.hard):
         needs[f"the label {key} to spread over"] = ~facts.nodes.label(key).filled
+    needs["the devices that it claims"] = facts.most_by_claims(pod) < 1
     alone = [need for need, short in needs.items() if short[fit.selected].all()]
     together = [need for need, short in needs.items() if short[fit.selected].any()]
     return f"{among} has {' or '.join(alone) or ' and '.join(together)}"

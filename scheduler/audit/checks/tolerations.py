@@ -55,6 +55,7 @@ class TolerationChecks:
         if fit.suitable.any() and not fit.eligible.any():
             asks = [f"selects {spell_selection(pod.spec)}"] * bool(workload.requirements)
             asks += [f"needs {name}" for name in extended_requests(pod)]
+            asks += ["claims devices"] * bool(pod.spec.resource_claims)
             narrowed = (fit.suitable != facts.nodes.present).any()
             return (fit.suitable, " and ".join(asks)) if asks and narrowed else None
         for _, term in pod.spec.node_affinity.preferred:
@@ -143,7 +144,7 @@ class TolerationChecks:
         facts, nodes = self._facts, self._facts.nodes
         if any((facts.offering(name) & pool).any() for name in extended_requests(workload.pod)):
             return True
-        if "spec.resourceClaims" in workload.pod.spec.unevaluated:
+        if workload.pod.spec.resource_claims:
             return True
         preferred = [term.labels for _, term in workload.pod.spec.node_affinity.preferred]
         requirements = workload.requirements.union(*(each.requirements for each in preferred))

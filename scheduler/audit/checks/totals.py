@@ -54,7 +54,7 @@ def _too_much(facts: ClusterFacts, parts: Sequence[WorkloadInfo]) -> str:
     for part in parts:
         total.update({name: amount * part.replicas for name, amount in facts.needs(part.pod)})
     for name, amount in sorted(total.items()):
-        if amount > (most := int(facts.cluster.resources[name].allocatable[nodes].sum())):
+        if amount > (most := int(facts.offered(name)[nodes].sum())):
             asked, there = spell_amount(name, amount), spell_amount(name, most)
             return f"ask for {asked} {name} in all, but their nodes have {there}"
     return ""

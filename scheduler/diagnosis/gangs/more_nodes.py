@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from scheduler.diagnosis.devices.supply import most_by_devices, offered, served_on
 from scheduler.diagnosis.taints import blocking
 from scheduler.manifests.node_copies import MOST_NEW_NODES, nodes_like
 from scheduler.model.node import ZONE, Node
@@ -21,6 +22,7 @@ from scheduler.snapshot.objects import Ref, Snapshot
 from scheduler.snapshot.view import record_of
 from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
+from scheduler.state.vectors import Vector
 
 # Both arbitrary. Once one kind of node does, others are tried only for a small gang.
 _MOST_MODELS, _SMALL = 3, 64
@@ -47,8 +49,8 @@ def fewest_nodes(
             return decider.decide(decision.gang.waiting)
 
     found = []
-    for model in _nodes_to_copy(decider.cluster, decision):
-        guess = math.ceil(decision.shortfall / _capacity(model, decision)) if decision.stuck else 1
+    for model, holds in _nodes_to_copy(decider, decision):
+        guess = math.ceil(decision.shortfall / holds) if decision.stuck else 1
         if number := _fewest(partial(with_more, model.name), decision, guess):
             found.append(MoreNodes(number, model.name))
             if number == 1 or len(decision.gang.waiting) > _SMALL:
@@ -107,17 +109,20 @@ def _fewest(
     return enough
 
 
-def _nodes_to_copy(cluster: Cluster, decision: GangDecision) -> list[Node]:
-    """Return a node of each kind that suits the stuck members: no idle devices, roomiest first."""
-    nodes = cluster.nodes
+def _nodes_to_copy(decider: GangDecider, decision: GangDecision) -> list[tuple[Node, int]]:
+    """Return a node of each kind that suits the stuck members: no idle devices, roomiest first.
+
+    Each comes with at most how many pods like the first stuck member it takes when empty.
+    """
+    cluster, nodes = decider.cluster, decider.cluster.nodes
     samples = list({role_of(pod): pod for pod in decision.stuck}.values())
     suitable = nodes.present.copy()
     for name in decision.short_of:
-        suitable &= cluster.resources[name].allocatable > 0
+        suitable &= offered(cluster, name) > 0
     for pod in samples:
         suitable &= nodes.selected_by(pod.spec)
-        for name, amount in pod.spec.requests.actual:
-            suitable &= cluster.resources[name].allocatable >= amount
+        suitable &= _capacity(decider, pod) >= 1
+    holds = _capacity(decider, decision.stuck[0]) if decision.stuck else np.ones(nodes.size)
     wanted = {*decision.short_of, *(name for p in samples for name, _ in p.spec.requests.actual)}
     placed = cluster.groups.members(decision.gang.key)
     hosts = [*decision.nodes.values(), *(pod.node_name for pod in placed)]
@@ -128,19 +133,23 @@ def _nodes_to_copy(cluster: Cluster, decision: GangDecision) -> list[Node]:
     for node in sorted(candidates, key=lambda node: node.name):
         # A copy is healthy, whatever the condition of the node.
         if all(marks_a_condition(t) for each in tolerations for t in blocking(node.taints, each)):
-            kinds.setdefault((node.allocatable, node.labels.get(ZONE)), node)
+            kind = node.allocatable, node.labels.get(ZONE), holds[nodes.rows[node.name]]
+            kinds.setdefault(kind, node)
 
     def idle(node: Node) -> bool:
         return any(is_extended(n) and has and n not in wanted for n, has in node.allocatable)
 
     plain = [node for node in kinds.values() if not idle(node)] or list(kinds.values())
-    plain.sort(key=lambda node: (-_capacity(node, decision), -zones[node.labels.get(ZONE)]))
-    return plain[:_MOST_MODELS]
+    plain.sort(key=lambda node: (-holds[nodes.rows[node.name]], -zones[node.labels.get(ZONE)]))
+    return [(node, int(holds[nodes.rows[node.name]])) for node in plain[:_MOST_MODELS]]
 
 
-def _capacity(node: Node, decision: GangDecision) -> int:
-    """Return at most how many pods like the first stuck member the node takes when empty."""
-    if not decision.stuck:
-        return 1
-    room, needs = dict(node.allocatable), ((PODS, 1), *decision.stuck[0].spec.requests.actual)
-    return max(1, min(room.get(name, 0) // amount for name, amount in needs if amount))
+def _capacity(decider: GangDecider, pod: Pod) -> Vector:
+    """Return at most how many such pods each node takes when empty."""
+    most = most_by_devices(decider.framework_for(pod), pod)
+    most = np.minimum(most, np.maximum(1, offered(decider.cluster, PODS)))
+    for name, amount in pod.spec.requests.actual:
+        if amount:
+            counted = decider.cluster.resources[name].allocatable // amount
+            most = np.where(served_on(decider.cluster, name), most, np.minimum(most, counted))
+    return most

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from scheduler.diagnosis import well_known
 from scheduler.diagnosis.blockers import Blocker, Undetailed, terms_forbidding
+from scheduler.diagnosis.devices.supply import resource_names
 from scheduler.diagnosis.hints.context import (
     IF_RIGHT,
     Clause,
@@ -15,6 +16,7 @@ from scheduler.diagnosis.hints.context import (
     listed,
     suggesting,
 )
+from scheduler.diagnosis.hints.devices import device_clause
 from scheduler.diagnosis.hints.storage import storage_clause
 from scheduler.diagnosis.hints.taints import taint_clause
 from scheduler.diagnosis.quantities import in_bytes, spell_amount
@@ -87,6 +89,7 @@ def clause_for(context: HintContext, blocker: Blocker, nodes: NodeSet) -> Clause
             clause = Clause(_existing_anti_affinity(context, nodes), remedy)
         case Undetailed(plugin, reason) if plugin:
             clause = Clause(f"plugin {plugin} rules out {nodes.every} ({reason})", ASK_ABOUT_PLUGIN)
+    clause = clause or device_clause(context, blocker.fact, nodes)
     return clause or storage_clause(context, blocker.fact, nodes)
 
 
@@ -103,7 +106,8 @@ def _shortage(
         return Clause(f"{fact}more than is free on {nodes.any}", remedy)
     resources, remedy = context.cluster.resources, check("resources.requests")
     if not resources[name].allocatable.any():
-        better = correction(name, well_known.RESOURCES if context.redact else resources.names)
+        known = well_known.RESOURCES if context.redact else resource_names(context.cluster)
+        better = correction(name, known)
         return Clause(suggesting(f"the pod requests {name}, which no node offers", better), remedy)
     if not (most := resources[name].allocatable[nodes.mask].max()):
         return Clause(f"the pod requests {name}, which is not offered on {nodes.any}", remedy)

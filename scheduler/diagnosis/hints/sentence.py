@@ -1,16 +1,20 @@
 """A hint's sentence: which of the nearest nodes' blockers it names, and what it calls the nodes."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
 from scheduler.diagnosis.blockers import Blocker, Distance, FailedTerm, Ranking, rank_nodes
+from scheduler.diagnosis.devices.unmet import Unmet
 from scheduler.diagnosis.hints.clauses import ASK_ABOUT_PLUGIN, clause_for
 from scheduler.diagnosis.hints.context import Clause, HintContext, NodeSet
+from scheduler.diagnosis.hints.devices import error_clause
 from scheduler.diagnosis.hints.message import cut
 from scheduler.diagnosis.hints.selection import why_unselected
 from scheduler.engine.gangs.gang import Gang
+from scheduler.framework.faults import PluginFaultError, PodError
 from scheduler.framework.runner import Framework
 from scheduler.model.errors import PluginError
 from scheduler.model.pod import Pod
@@ -25,6 +29,8 @@ _SHORT = 280
 _MOST_BYTES = 400
 #: Arbitrary: how many of the pod's anti-affinity terms are looked into.
 _MOST_TERMS = 16
+#: Arbitrary: how many kinds of node have their devices looked into.
+_DEVICE_EFFORT = 8
 
 
 def hint(framework: Framework, pod: Pod, *, redact: bool) -> str:
@@ -38,14 +44,18 @@ def hint(framework: Framework, pod: Pod, *, redact: bool) -> str:
     The cluster is left as it was.
     """
     cluster = framework.cluster
+    rank = partial(rank_nodes, redact=redact, most_terms=_MOST_TERMS, device_effort=_DEVICE_EFFORT)
     try:
         with Trial(cluster) as trial:
             pod = _apart_from_its_gang(framework, pod, trial)
-            for ranking in rank_nodes(framework, pod, trial, redact=redact, most_terms=_MOST_TERMS):
+            for ranking in rank(framework, pod, trial):
                 if cluster.nodes and not len(ranking.evaluation.rows):
                     context = HintContext(framework, cluster, pod, redact)
                     return _text(filter(None, _clauses(context, ranking)), advise=redact)
     except PluginError as error:
+        if isinstance(error, PodError) and not isinstance(error, PluginFaultError):
+            clause = error_clause(HintContext(framework, cluster, pod, redact))
+            return _text(filter(None, [clause]), advise=redact)
         return _text([Clause(str(error), ASK_ABOUT_PLUGIN)], advise=redact)
     return ""
 
@@ -104,9 +114,20 @@ def _clauses(context: HintContext, ranking: Ranking) -> Iterator[Clause | None]:
     elif on_all := next((each for each in blockers if each.mask[nearest].all()), None):
         usable = NodeSet(nearest, "every node that it can use", "any node that it can use")
         yield clause_for(context, on_all, _described(context, nearest) or usable)
+    elif on_all := _short_of_devices(blockers, nearest):
+        usable = NodeSet(nearest & on_all.mask, "every node that it can use", "")
+        yield clause_for(context, on_all, usable)
     else:
         some = NodeSet(nearest, "some nodes", "some nodes")
         yield from _in_turn(context, blockers, some, "other nodes")
+
+
+def _short_of_devices(blockers: list[Blocker], nearest: Mask) -> Blocker | None:
+    """Return the blocker of those that lack least, if all the nodes lack free devices."""
+    unmet = [each for each in blockers if isinstance(each.fact, Unmet)]
+    if unmet and np.logical_or.reduce([each.mask for each in unmet])[nearest].all():
+        return unmet[0]
+    return None
 
 
 def _in_turn(

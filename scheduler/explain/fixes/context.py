@@ -7,6 +7,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
+from scheduler.diagnosis.devices.supply import most_by_devices
 from scheduler.explain.fixes.change import Change, Cost
 from scheduler.framework.evaluation import Evaluation
 from scheduler.framework.filter import Filter
@@ -14,6 +15,7 @@ from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.model.record import Labels
 from scheduler.model.wire import Taint
+from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.snapshot.objects import Json, Ref
 from scheduler.snapshot.subject import Subject
 from scheduler.snapshot.view import ClusterView
@@ -54,8 +56,10 @@ class SearchContext:
 
     @cached_property
     def resources(self) -> set[str]:
-        """The names of the resources that some node has."""
-        return {name for n in self.view.cluster.nodes.by_row.values() for name, _ in n.allocatable}
+        """The names of the resources that some node has, or that a DeviceClass serves."""
+        cluster = self.view.cluster
+        counted = {name for node in cluster.nodes.by_row.values() for name, _ in node.allocatable}
+        return counted.union(cluster.table(DeviceTable).serving)
 
     @cached_property
     def pod_labels(self) -> LabelValues:
@@ -128,6 +132,11 @@ class Candidate:
         counts = sum(by_plugin.values(), np.zeros(len(nodes)))
         nearest: Mask = nodes & (counts == counts[nodes].min(initial=len(by_plugin)))
         return nearest
+
+    @cached_property
+    def with_devices(self) -> Mask:
+        """A mask of the nodes that would have the pod's devices if none were in use."""
+        return most_by_devices(self.context.view.framework_for(self.pod), self.pod) >= 1
 
     def nodes(self, mask: Mask) -> list[Node]:
         """Return the nodes in a mask, sorted by name so that a listing's order does not matter."""

@@ -15,6 +15,7 @@ from scheduler.explain.fixes.fix import Fix
 from scheduler.explain.fixes.prerequisites import ungate
 from scheduler.explain.fixes.search import Changes, Search
 from scheduler.explain.fixes.writer import edited
+from scheduler.framework.faults import PodError
 from scheduler.model.errors import UserError
 from scheduler.model.pod import Pod
 from scheduler.model.words import violation
@@ -123,9 +124,15 @@ class _GangSearch(Search):
         spare = len(self._gang.members) - self._gang.decision.gang.missing
         needs_peers = pod.spec.pod_affinity.required or pod.spec.spread
         may_fit = needs_peers or len(self._roles[self._own]) <= spare
-        if may_fit or len(self._view.filter(pod).rows):
+        if may_fit or self._fits_alone(pod):
             return True
         return all(change.cost < Cost.COMPROMISE for change in changes)
+
+    def _fits_alone(self, pod: Pod) -> bool:
+        try:
+            return len(self._view.filter(pod).rows) > 0
+        except PodError:
+            return False
 
     def _offer_nodes(self, changes: Changes, decision: GangDecision) -> None:
         decider, snapshot = self._gang.decider, self._view.snapshot
@@ -144,7 +151,7 @@ class _GangSearch(Search):
             if new.spec == old.spec:
                 members += pods
             else:
-                members += [_changed_like(new, old, each) for each in pods]
+                members += [self._view.with_claims(_changed_like(new, old, each)) for each in pods]
                 changed += pods
         self._changed[changes] = changed
         return members
@@ -152,7 +159,7 @@ class _GangSearch(Search):
     def _corrected(self, other: Pod, changes: Sequence[Change]) -> Pod:
         """Return another role's pod with the typos corrected, and any omission that it shares."""
         edits = [c for c in changes if c.edit and c.cost <= Cost.OMISSION]
-        if edits and len(self._view.filter(other).rows):
+        if edits and self._fits_alone(other):
             edits = [c for c in edits if c.cost == Cost.TYPO or c.edit is ungate]
         if not edits:
             return other

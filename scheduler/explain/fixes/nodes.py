@@ -6,15 +6,17 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from scheduler.diagnosis.devices.supply import offered, served_on
 from scheduler.diagnosis.gangs.more_nodes import pinned_pods
 from scheduler.diagnosis.quantities import spell_amount
 from scheduler.diagnosis.spelling import nodes_meeting
 from scheduler.diagnosis.taints import blocking, spell_taint
 from scheduler.explain.fixes.change import Change, Cost
 from scheduler.explain.fixes.context import Candidate
+from scheduler.manifests.node_copies import slices_like, slices_of
 from scheduler.model.node import HOSTNAME, Node
-from scheduler.model.pod import Pod, PodSpec
-from scheduler.model.record import Labels
+from scheduler.model.pod import PodSpec
+from scheduler.model.record import ClusterObject, Labels
 from scheduler.model.resources import PODS, is_extended
 from scheduler.model.selectors import Requirement, all_of, int64
 from scheduler.model.taints import CORDON, marks_a_condition, reserves_a_pool
@@ -22,6 +24,7 @@ from scheduler.model.words import some_of, spell_requirement
 from scheduler.plugins.node_unschedulable import Cordoned
 from scheduler.plugins.taint_toleration import UntoleratedTaint
 from scheduler.snapshot.objects import Json
+from scheduler.snapshot.view import record_of
 from scheduler.state.vectors import Mask
 
 #: No node can have this name.
@@ -104,8 +107,8 @@ def _add(candidate: Candidate) -> Iterator[Change]:
     models = (usable > 0) & nodes.selected_by(spec)
     large = models.copy()
     for name, amount in spec.requests.actual:
-        large &= candidate.cluster.resources[name].allocatable >= amount
-    for model in candidate.nodes(candidate.nearest(large))[:_MOST_NODES]:
+        large &= offered(candidate.cluster, name) >= amount
+    for model in candidate.nodes(candidate.nearest(large & candidate.with_devices))[:_MOST_NODES]:
         like = f"add a node like {model.name}"
         yield Change(like, Cost.ADD_NODE, updates=_copy_of(candidate, model, {}))
         keys = {term.topology_key for term in spec.pod_affinity.forbidden}
@@ -159,8 +162,8 @@ def _satisfying(wanted: Collection[Requirement], labels: Labels) -> Labels | Non
     return changed
 
 
-def _copy_of(candidate: Candidate, model: Node, labels: Labels) -> list[Node | Pod]:
-    """Return a healthy copy of a node with these labels added, and copies of its DaemonSet pods."""
+def _copy_of(candidate: Candidate, model: Node, labels: Labels) -> list[ClusterObject]:
+    """Return a healthy copy of a node with these labels added, its slices and its daemons."""
     node = replace(
         model,
         name=_NEW,
@@ -169,7 +172,9 @@ def _copy_of(candidate: Candidate, model: Node, labels: Labels) -> list[Node | P
         unschedulable=False,
     )
     daemons = pinned_pods(candidate.cluster, model.name)
-    return [node, *(replace(pod, uid=_NEW + pod.uid, node_name=_NEW) for pod in daemons)]
+    slices = slices_like(slices_of(model.name, candidate.context.view.snapshot), _NEW)
+    pods = (replace(pod, uid=_NEW + pod.uid, node_name=_NEW) for pod in daemons)
+    return [node, *map(record_of, slices), *pods]
 
 
 def _wanted_by(spec: PodSpec) -> frozenset[Requirement]:
@@ -199,14 +204,15 @@ def _what_is_missing(candidate: Candidate, usable: Mask) -> tuple[str, str]:
     among = usable if usable.any() else nodes.present
     amounts = []
     for name, amount in spec.requests.actual:
-        column = candidate.cluster.resources[name]
-        if (most := column.allocatable[among].max()) < amount:
+        column = offered(candidate.cluster, name)
+        if (most := column[among].max()) < amount:
             amounts.append(asked := f"{spell_amount(name, amount)} {name}")
             which = "No node that the pod can use"
-            if (largest := column.allocatable[nodes.present].max()) < amount:
+            if (largest := column[nodes.present].max()) < amount:
                 which, most = "No node", largest
-            if is_extended(name) and not column.nodes:
-                why = "if one has the hardware, its device plugin is not offering it"
+            if is_extended(name) and not column.any():
+                source = "driver" if served_on(candidate.cluster, name).any() else "device plugin"
+                why = f"if one has the hardware, its {source} is not offering it"
                 sentences.append(f"No node has {name}; {why}.")
             elif most:
                 sentences.append(f"{which} has {asked}; the most is {spell_amount(name, most)}.")

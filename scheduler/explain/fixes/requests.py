@@ -7,10 +7,12 @@ from functools import partial
 
 import numpy as np
 
+from scheduler.diagnosis.devices.supply import served_on
 from scheduler.diagnosis.quantities import in_bytes, spell_amount
 from scheduler.diagnosis.typos import typos_for
 from scheduler.explain.fixes.change import Change, Cost, Edit, in_turn, put
 from scheduler.explain.fixes.context import Candidate
+from scheduler.framework.filter import PLENTY
 from scheduler.manifests.limit_ranges import apply_defaults
 from scheduler.model.quantity import parse_milli
 from scheduler.model.resources import CPU, MEMORY, PODS, default_requests_to_limits, is_extended
@@ -85,7 +87,7 @@ def _lower(candidate: Candidate, targets: Mask) -> Iterator[Change]:
     """Yield a change that lowers the requests to what is free on the target that lacks least."""
     asked = dict(candidate.pod.spec.requests.actual)
     free = {name: _free(candidate, name) for name in asked}
-    targets = targets & (_free(candidate, PODS) >= 1)
+    targets = targets & (_free(candidate, PODS) >= 1) & candidate.with_devices
     if not (asked and targets.any()):
         return
     kept = np.prod([(free[name] / asked[name]).clip(0, 1) for name in asked], axis=0)
@@ -126,9 +128,10 @@ def _cost_of_lowering(candidate: Candidate, name: str, share: float) -> float:
 
 def _free(candidate: Candidate, name: str) -> Vector:
     held = candidate.cluster.nominations.held_against(candidate.pod.spec.priority, name)
-    return candidate.cluster.resources[name].free - sum(
+    free = candidate.cluster.resources[name].free - sum(
         held, np.zeros(candidate.cluster.nodes.size)
     )
+    return np.where(served_on(candidate.cluster, name), PLENTY, free)
 
 
 def _largest_cap(candidate: Candidate, spec: Json, name: str, free: int) -> int:

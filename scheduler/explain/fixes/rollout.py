@@ -172,12 +172,14 @@ def _reach_every_ordinal(spec: Json, waiting: list[Pod]) -> None:
 def place_replicas(view: ClusterView, trial: Trial, pod: Pod, count: int) -> int:
     """Place copies of the pod, one after another, and return how many found room."""
     for number in range(count):
-        replica = replace(pod, name=f"{pod.name}-{number + 1}", uid=f"{pod.uid}/{number}")
+        replica = view.replica_of(pod, number, trial)
         try:
             verdict = view.decide(replica)
         except PluginError:
             return number
         if not isinstance(verdict, Fits):
             return number
+        for record in (held for each in verdict.reservations for held in each.held_records()):
+            trial.update(record)
         trial.update(replace(replica, node_name=verdict.node_name))
     return count

@@ -11,6 +11,7 @@ from scheduler.engine.cycle import Fits
 from scheduler.engine.preemption.search import Plan
 from scheduler.explain.fixes import (
     claims,
+    devices,
     node_rules,
     nodes,
     pod_rules,
@@ -26,6 +27,7 @@ from scheduler.explain.fixes.fix import Fix, compromises_last
 from scheduler.explain.fixes.prerequisites import awaiting_gates, prerequisites
 from scheduler.explain.fixes.rollout import place_replicas
 from scheduler.explain.fixes.writer import FixWriter, edited
+from scheduler.framework.faults import PodError
 from scheduler.manifests.admission import Admission
 from scheduler.model.errors import PluginError, UserError
 from scheduler.model.pod import Pod
@@ -35,7 +37,18 @@ from scheduler.snapshot.subject import Subject
 from scheduler.snapshot.view import ClusterView, pod_of
 from scheduler.state.trial import Trial
 
-_PROPOSERS = (tolerations, node_rules, requests, spread, pod_rules, ports, claims, rollout, nodes)
+_PROPOSERS = (
+    tolerations,
+    node_rules,
+    requests,
+    spread,
+    pod_rules,
+    ports,
+    claims,
+    devices,
+    rollout,
+    nodes,
+)
 _MOST_FIXES = 4
 _MOST_CHANGES = 3
 #: Arbitrary. Two mistakes take a few dozen checks, of about a millisecond each on a small cluster.
@@ -154,12 +167,16 @@ class Search:
             if outcome := self.try_placing(pod, changes, trial):
                 return outcome
             if extend:
-                candidate = Candidate(
-                    self._context, changes, manifest["spec"], pod, self._view.filter(pod)
-                )
-                for change in self.proposals(candidate):
+                for change in self._further(changes, manifest["spec"], pod):
                     self.push((*changes, change))
         return None
+
+    def _further(self, changes: Changes, spec: Json, pod: Pod) -> list[Change]:
+        try:
+            evaluation = self._view.filter(pod)
+        except PodError:
+            return list(devices.corrections(self._view, pod))
+        return self.proposals(Candidate(self._context, changes, spec, pod, evaluation))
 
     def try_placing(self, pod: Pod, changes: Changes, trial: Trial) -> str | None:
         """Return a sentence on where the changed pod goes, or None if nowhere.
@@ -191,7 +208,9 @@ class Search:
             ephemeral = {use.key: use for use in was.spec.mounts.claims if use.ephemeral}
             uses = tuple(ephemeral.get(use.key, use) for use in pod.spec.mounts.claims)
             pod = replace(pod, spec=replace(pod.spec, mounts=replace(pod.spec.mounts, claims=uses)))
-        return replace(pod, uid=was.uid)
+        # Likewise its claims from templates, whose names no change corrects once they are made.
+        own = replace(pod, uid=was.uid, generated_claims=was.generated_claims)
+        return self._view.with_claims(own)
 
     def _outcome(self, pod: Pod, changes: Changes) -> str | None:
         try:

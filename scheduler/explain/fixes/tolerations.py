@@ -6,6 +6,7 @@ from itertools import islice
 
 import msgspec
 
+from scheduler.diagnosis.devices.supply import offered
 from scheduler.diagnosis.taints import (
     NearMiss,
     blocking,
@@ -173,10 +174,11 @@ def _needs_pool(candidate: Candidate, taint: Taint, node: Node) -> bool:
         return True
     tolerable = ~nodes.repelling(candidate.pod.spec.tolerations)
     confined: list[Mask] = [
-        candidate.cluster.resources[name].allocatable > 0
+        offered(candidate.cluster, name) > 0
         for name in requested
         if is_extended(name) or name.startswith("hugepages-")
     ]
+    confined.append(nodes.present & candidate.with_devices)
     confined.append(nodes.present & ~candidate.rejected_for(*CLAIM_FACTS))
     confined.append(nodes.present & ~candidate.rejected_for(UnmetAffinity))
     row = nodes.rows[node.name]

@@ -36,3 +36,10 @@ class CannotAllocate(Record, frozen=True, eq=False):
 
 class SearchTooLong(Record, frozen=True):
     """The fact that the search for devices on a node reached its limit without an answer."""
+
+
+class FailedSelector(Record, frozen=True):
+    """The fact that a selector cannot be evaluated on one of a node's devices."""
+
+    #: It names the claim or the class, and the selector.
+    message: str

@@ -108,7 +108,8 @@ class DynamicResources(Filter, Scorer, Reserve):
         for outcome in (each for each in outcomes.distinct if each.failure or each.too_long):
             if (nodes := where & outcomes.where(outcome.__eq__)).any():
                 if outcome.failure:
-                    yield Rejection(claims.describe(outcome.failure), nodes, is_error=True)
+                    why = claims.describe(outcome.failure)
+                    yield Rejection(why, nodes, None, partial(facts.FailedSelector, why), True)
                 else:
                     yield Rejection(_TIMED_OUT, nodes, None, facts.SearchTooLong)
         lacking = outcomes.values(lambda each: each.lacking) * where

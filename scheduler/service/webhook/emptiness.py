@@ -12,6 +12,8 @@ from scheduler.framework.runner import Framework
 from scheduler.model.affinity import PodAffinity
 from scheduler.model.mounts import ClaimUse, Mounts
 from scheduler.model.pod import Pod
+from scheduler.plugins.dynamic_resources.kinds import CLASSES
+from scheduler.plugins.dynamic_resources.plugin import DynamicResources
 from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.state.cluster import Cluster
 from scheduler.state.nominations import NominationTable
@@ -26,6 +28,11 @@ def why_never(profile: Profile, cluster: Cluster, pod: Pod) -> str | None:
     skipped = {
         p.name for p in profile.plugins if issubclass(p, Filter) and not p.judges_empty_nodes
     }
+    if pod.spec.resource_claims and DynamicResources.name not in profile.filters:
+        return f"the profile disables {DynamicResources.name}, so its claims get no devices."
+    # It stays, with nothing to allocate, so that no node has to count what a DeviceClass serves.
+    skipped.discard(DynamicResources.name)
+    pod = replace(pod, uid="", spec=replace(pod.spec, resource_claims=(), extended_requests=()))
     filters = tuple(name for name in profile.filters if name not in skipped)
     framework = Framework(replace(profile, filters=filters, scorers=()), _emptied(cluster))
     # The pods that it wants to be near, and its claims, may come in the same `kubectl apply`.
@@ -33,6 +40,8 @@ def why_never(profile: Profile, cluster: Cluster, pod: Pod) -> str | None:
     pod = replace(pod, spec=replace(pod.spec, pod_affinity=PodAffinity(), mounts=Mounts(claims)))
     if len(framework.filter(pod).rows):
         return None
+    if CLASSES in cluster.unlisted and any("/" in name for name, _ in pod.spec.requests.actual):
+        return None  # A class may serve it.
     if pod.spec.unevaluated:
         return f"Berth does not evaluate {', '.join(pod.spec.unevaluated)}."
     return hint(framework, pod, redact=True)

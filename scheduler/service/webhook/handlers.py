@@ -13,6 +13,7 @@ from scheduler.kube.client.access import read_rules
 from scheduler.kube.client.api import ApiClient
 from scheduler.manifests.controllers import first_pod
 from scheduler.model.text import printable
+from scheduler.plugins.dynamic_resources.plugin import DynamicResources
 from scheduler.service.metrics import Metrics
 from scheduler.service.scheduler import Scheduler
 from scheduler.service.webhook import templates
@@ -20,6 +21,7 @@ from scheduler.service.webhook.emptiness import why_never
 from scheduler.service.webhook.outcomes import ROUTE, WARN, NoOpinionError, Result, review_counter
 from scheduler.service.webhook.review import MIRROR, check_rules
 from scheduler.service.webhook.server import Server
+from scheduler.snapshot.completeness import FIRST_WITH_DEVICES
 from scheduler.snapshot.installed import DEFAULT_SCHEDULER, OPT_OUT, ROUTE_TO
 from scheduler.snapshot.objects import Json, Manifest, Snapshot
 from scheduler.snapshot.view import pod_of
@@ -76,7 +78,7 @@ class Webhook:
     async def _on_route(self, /, *, body: kopf.Body, patch: kopf.Patch, **cause: Any) -> None:
         # A stored pod's scheduler cannot change, so a patch would have its update refused.
         target = cause["param"] if cause["operation"] == "CREATE" else None
-        self._review(ROUTE, dict(body), partial(_route, patch, target))
+        self._review(ROUTE, dict(body), partial(self._route, patch, target))
 
     def _review(self, webhook: str, manifest: Json, judge: Callable[[Json], Result]) -> None:
         metadata = manifest["metadata"]
@@ -118,9 +120,26 @@ class Webhook:
 
     def _profile_of(self, pod: Json, *, routed: bool) -> Profile | None:
         labels = self._scheduler.engine.cluster.namespaces.labels(pod["metadata"]["namespace"])
-        if not routed and labels.get(ROUTE_TO) in self._targets and may_be_routed(pod):
-            return self._profiles[labels[ROUTE_TO]]
+        target = labels.get(ROUTE_TO, "")
+        if not routed and target in self._targets and self._takes(target, pod):
+            return self._profiles[target]
         return self._profiles.get(pod["spec"].get("schedulerName", DEFAULT_SCHEDULER))
+
+    def _route(self, patch: kopf.Patch, target: str | None, pod: Json) -> Result:
+        check_rules(pod)
+        if not (target and self._takes(target, pod)):
+            return Result.EXEMPT
+        patch.spec["schedulerName"] = target
+        return Result.ROUTED
+
+    def _takes(self, target: str, pod: Json) -> bool:
+        """Return whether a pod is routed to a profile. That must be able to allocate any claims."""
+        cluster = self._scheduler.engine.cluster
+        allocates = (
+            DynamicResources.name in self._profiles[target].filters
+            and cluster.features.minor >= FIRST_WITH_DEVICES
+        )
+        return may_be_routed(pod) and (allocates or not pod["spec"].get("resourceClaims"))
 
 
 def may_be_routed(pod: Json) -> bool:
@@ -139,14 +158,6 @@ def may_be_routed(pod: Json) -> bool:
     # With Berth, these would wait for good.
     decoded = pod_of(pod).spec
     return not (decoded.unsupported or (decoded.group and decoded.group.foreign))
-
-
-def _route(patch: kopf.Patch, target: str | None, pod: Json) -> Result:
-    check_rules(pod)
-    if not (target and may_be_routed(pod)):
-        return Result.EXEMPT
-    patch.spec["schedulerName"] = target
-    return Result.ROUTED
 
 
 def _awaits_a_decision(manifest: Json) -> bool:

@@ -4,8 +4,11 @@ import json
 from datetime import timedelta
 
 from scheduler.audit.findings import Id
+from testkit import devices as d
 from testkit import manifests as m
 from testkit import volumes as v
+from testkit.device_rig import gpu_nodes, merged
+from testkit.device_rig import running as holding
 from testkit.simulation import daemon_set
 from tests.advice.audit.clusters import (
     BATCH,
@@ -42,6 +45,10 @@ ABSENT_POOL = {
 URGENT = [m.priority_class("urgent", 1000), m.deployment("pay", priorityClassName="urgent")]
 LOW = m.priority_class("low", -10)
 LIKES_BATCH = m.node_affinity(preferred=[(50, m.expression("dedicated", "In", "batch"))])
+WITH_DEVICES = list(gpu_nodes(2, 4))
+HELD = holding("held", "n0", "gpu-0")
+TWO_GPUS = d.claim_template("t", d.request(count=2))
+FROM_T = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "t"}]}
 
 
 def web(replicas=2, **template):
@@ -283,9 +290,39 @@ MISTAKES = {
     "a pool that its pods select by another key": (
         Id.POOL_KEYS_DIFFER, "disk=ssd",
         [general(), batch_pool(labels=SSD), web(nodeSelector=SSD, tolerations=[FOR_BATCH])]),
-    "a resource claim": (
-        Id.NOT_FOR_BERTH, "spec.resourceClaims",
-        [general(), web(resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}])]),
+    "a native gang": (
+        Id.NOT_FOR_BERTH, "spec.workloadRef", [general(), web(workloadRef={"name": "gang"})]),
+    "a device in two claims": (
+        Id.DEVICE_GIVEN_TWICE, "to default/a, default/b",
+        [WITH_DEVICES, holding("a", "n0", "gpu-0"), holding("b", "n0", "gpu-0")]),
+    "an allocation for no pod": (
+        Id.LEAKED_DEVICES, "gpu.nvidia.com/n0/gpu-0 for no pod",
+        [WITH_DEVICES, d.allocated(d.claim("c"), "n0", "gpu-0")]),
+    "an allocation with no finalizer": (
+        Id.LEAKED_DEVICES, "without its finalizer",
+        [WITH_DEVICES, merged(HELD[0], {"metadata": {"finalizers": []}}), HELD[1]]),
+    "a pool that lacks a slice": (
+        Id.UNUSABLE_POOL, "it has 1 of 2 slices",
+        [WITH_DEVICES, d.resource_slice("n0", d.gpu("n0", 0), slices=2)]),
+    "a pool that lacks a counter": (
+        Id.UNUSABLE_POOL, "the counter set a does not exist",
+        [WITH_DEVICES, d.resource_slice("n0", d.gpu("n0", 0, consumes={"a": {"b": 1}}))]),
+    "a misspelt class": (
+        Id.UNKNOWN_DEVICE_CLASS, "gpu.nvida.com",
+        [WITH_DEVICES, d.claim_template("t", d.request(device_class="gpu.nvida.com")), web(**FROM_T)]),
+    "a selector that no device passes": (
+        Id.NO_MATCHING_DEVICE, "request gpu",
+        [WITH_DEVICES, d.claim("c", d.request("gpu", f"{d.attribute('productName')} == 'H100'"))]),
+    "a template for more devices than a node has": (
+        Id.NO_NODE, "none has the devices that it claims",
+        [WITH_DEVICES, d.claim_template("t", d.request(count=5)), web(**FROM_T)]),
+    "more replicas than devices": (
+        Id.TOO_MANY_REPLICAS, "hold 4 even", [WITH_DEVICES, TWO_GPUS, web(5, **FROM_T)]),
+    "more of a class's resource than a node has": (
+        Id.NO_NODE, "none has 5 nvidia.com/gpu", [WITH_DEVICES, web(gpu=5)]),
+    "a claim without the toleration for its pool": (
+        Id.SELECTOR_WITHOUT_TOLERATION, "claims devices",
+        [general(), gpu_nodes(2, 4, taints=[NVIDIA]), TWO_GPUS, web(**FROM_T)]),
     "a misspelt field of a note": (
         Id.BAD_ANNOTATION, 'Did you mean "expires"?', noted(batch_pool(), expire="2020-01-01")),
     "an expiry that is no date": (Id.BAD_ANNOTATION, "soon", noted(batch_pool(), expires="soon")),
@@ -297,6 +334,11 @@ MISTAKES = {
 }  # fmt: skip
 
 HEALTHY = {
+    "devices from a template": [WITH_DEVICES, HELD, TWO_GPUS, web(4, **FROM_T)],
+    "a resource that only a class serves": [general(), WITH_DEVICES, web(2, gpu=4)],
+    "an allocation that a pod waits for": [
+        WITH_DEVICES, d.allocated(d.claim("c"), "n0", "gpu-0"), d.pod("p", "c")],
+    "a template beside none of the cluster's classes": [general(), TWO_GPUS, web(**FROM_T)],
     "kind with one node": [m.node("a1"), running("web", ["a1"] * 3)],
     "kind with two nodes": [
         control_plane(), m.node("a1"), running("web", ["a1"] * 3), daemon_set("logs"),

@@ -1,0 +1,1 @@
+"""Why a pod lacks devices, as records that explain, the hints and the audit put into words."""
