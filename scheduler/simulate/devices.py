@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 
+import msgspec
 from msgspec.structs import replace
 
 from scheduler.engine.engine import Engine
 from scheduler.framework.reserve import Patch
 from scheduler.model.pod import Pod
+from scheduler.model.wire import ExtendedClaimStatus
 from scheduler.plugins.accelerator_packing.supply import Supply
 from scheduler.plugins.dynamic_resources.claims import FINALIZER, ClaimKey, ResourceClaim
 from scheduler.plugins.dynamic_resources.pools import UNUSED
@@ -54,8 +56,9 @@ class ClaimController:
         """Carry out the writes to a pod's claims and status, and return the pod afterwards."""
         for patch in patches:
             if isinstance(patch.stored, Pod):
-                name = patch.body["status"]["extendedResourceClaimStatus"]["resourceClaimName"]
-                pod = replace(pod, extended_claim=name, resource_version=next(self._versions))
+                written = patch.body["status"]["extendedResourceClaimStatus"]
+                status = msgspec.convert(written, ExtendedClaimStatus) if written else None
+                pod = replace(pod, extended_claim=status, resource_version=next(self._versions))
                 self._engine.update(pod)
             elif not isinstance(claim := patch.edited, ResourceClaim):
                 continue

@@ -112,7 +112,6 @@ _MASKS: dict[str, tuple[FieldMask, ...]] = {
     "Pod": (
         read_by(wire.Pod),
         fields(spec=_POD_SPEC, status=fields(conditions=each(fields(), _is_informative))),
-        fields(status=fields("extendedResourceClaimStatus")),
     ),
     "Service": (read_by(wire.SelectsByLabelSet),),
     "ReplicationController": (read_by(wire.SelectsByLabelSet), _REPLICATED, _REPLICA_FAILURE),

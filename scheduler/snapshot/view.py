@@ -185,7 +185,7 @@ class ClusterView:
     def replica_of(self, pod: Pod, number: int, trial: Trial) -> Pod:
         """Return a copy of a pod, with claims of its own like those from the pod's templates."""
         name, uid = f"{pod.name}-{number + 1}", f"{pod.uid}/{number}"
-        replica = replace(pod, name=name, uid=uid, generated_claims=(), extended_claim="")
+        replica = replace(pod, name=name, uid=uid, generated_claims=(), extended_claim=None)
         made = {each.name: each.resource_claim_name for each in pod.generated_claims}
         claims = self.cluster.table(DeviceTable).claims
         for entry in pod.spec.resource_claims:

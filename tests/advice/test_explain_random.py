@@ -1,6 +1,7 @@
 """An explanation agrees with the engine, on generated clusters."""
 
 import re
+from itertools import chain
 from random import Random
 
 import numpy as np
@@ -23,8 +24,10 @@ from scheduler.snapshot.objects import Manifest, Snapshot
 from scheduler.snapshot.subject import Subject
 from scheduler.snapshot.view import ClusterView, Policy
 from scheduler.state.trial import Trial
+from testkit import devices as d
 from testkit import generate
 from testkit import manifests as m
+from testkit.device_rig import asking, gpu_nodes, running
 from testkit.generate import stateful
 
 SEEDS = range(16)
@@ -60,6 +63,17 @@ def arrivals(seed):
         yield view, pod
 
 
+def with_devices_and_features():
+    """Pods for the filters that the generated clusters do not reach."""
+    view = ClusterView(Snapshot(), Policy(parse_configuration(), "defaults"))
+    claim, pod = asking("p", d.request(count=2))
+    for each in (*gpu_nodes(2), *running("a", "n0", *(f"gpu-{n}" for n in range(7))), claim):
+        view.cluster.update(m.record(each))
+    mount = {"name": "a", "mountPath": "/a", "bindMountOptions": ["noexec"]}
+    for each in (pod, m.pod("q", containers=[m.container(volumeMounts=[mount])])):
+        yield view, m.record(each)
+
+
 def covered(nodes, masks):
     union = np.zeros(nodes.size, np.bool_)
     for mask in masks:
@@ -69,7 +83,7 @@ def covered(nodes, masks):
 
 def test_each_plugins_facts_cover_just_the_nodes_that_it_rejects():
     rejecting = set()
-    for view, pod in (each for seed in SEEDS for each in arrivals(seed)):
+    for view, pod in chain(*map(arrivals, SEEDS), with_devices_and_features()):
         nodes, framework = view.cluster.nodes, view.framework_for(pod)
         rejections = framework.filter(pod).rejections
         for plugin in framework.filters:

@@ -76,15 +76,15 @@ def test_each_profile_places_its_own_pods_in_its_own_way(cluster):
     assert cluster.node_of("berth") is None
 
 
-def test_gates_and_unevaluated_fields_hold_a_pod_back(cluster):
-    claim = {"name": "gpu", "resourceClaimName": "gpu"}
+def test_gates_and_limits_hold_a_pod_back(cluster):
+    claims = [{"name": f"gpu-{n}", "resourceClaimName": "gpu"} for n in range(33)]
     cluster.add(
         m.node("n"),
         m.pod("gated", schedulingGates=[{"name": "example.com/quota"}]),
-        m.pod("claiming", resourceClaims=[claim]),
+        m.pod("claiming", resourceClaims=claims),
     )
     Berth(cluster)
-    assert "spec.resourceClaims" in pending(cluster, "claiming", reason="SchedulerError")
+    assert "33 resourceClaims" in pending(cluster, "claiming", reason="SchedulerError")
     assert cluster.events("gated") == []
     cluster.patch("Pod", "gated", {"spec": {"schedulingGates": None}})
     assert bound(cluster, "gated") == "n"

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from testkit import devices as d
 from testkit import manifests as m
 from testkit import volumes as v
 from testkit.berth import Berth, bound
@@ -74,6 +75,7 @@ def test_kubectl_warns_of_just_what_no_empty_node_could_take(cluster):
         *v.bound_pair("far", zone="c"),
         *v.bound_pair("exclusive", zone="a", modes=("ReadWriteOncePod",)),
         v.claim("unbound"),
+        d.device_class("fpga", extended="example.com/fpga"),
         m.pod(
             "tenant",
             node="plain",
@@ -106,7 +108,7 @@ def test_kubectl_warns_of_just_what_no_empty_node_could_take(cluster):
         m.deployment("volume-elsewhere", volumes=v.mounts("far")),
         m.deployment("to-be-routed", namespace="routed", scheduler=DEFAULT, cpu="64"),
         m.pod("routed", namespace="routed", scheduler=DEFAULT, cpu="64"),
-        m.deployment("unevaluated", resourceClaims=[{"name": "a", "resourceClaimName": "a"}]),
+        m.deployment("past-a-limit", resourceClaims=claims(33)),
     ]
     suspended = m.job("suspended", cpu="64")
     suspended["spec"]["suspend"] = True
@@ -120,6 +122,8 @@ def test_kubectl_warns_of_just_what_no_empty_node_could_take(cluster):
         m.deployment("friend-to-come", affinity=m.pod_affinity({"app": "later"})),
         m.deployment("skewed", labels={"app": "tenant"}, topologySpreadConstraints=skewed),
         m.deployment("claims-to-come", volumes=v.mounts("later", "unbound", v.ephemeral())),
+        m.deployment("devices-to-come", resourceClaims=claims(1)),
+        m.deployment("served-by-a-class", requests={"example.com/fpga": 1}),
         m.deployment("claim-in-use", volumes=v.mounts("exclusive")),
         m.deployment("class-tolerates", runtimeClassName="tolerant", **IN_POOL),
         m.deployment("class-to-come", runtimeClassName="later", **IN_POOL),
@@ -136,14 +140,18 @@ def test_kubectl_warns_of_just_what_no_empty_node_could_take(cluster):
     assert "cpu" in warnings["pod"]
     assert "taint" in warnings["deployment"]
     assert "disk" in warnings["replica-set"]
-    assert "spec.resourceClaims" in warnings["unevaluated"]
+    assert "33 resourceClaims" in warnings["past-a-limit"]
     assert "secret" not in "".join(warnings.values())
     assert not webhook.berth.metric("berth_leader")
-    assert webhook.reviews("warn", "fits") == 9
+    assert webhook.reviews("warn", "fits") == 11
     assert webhook.reviews("warn", "error") == 0
 
     mended = m.deployment("deployment", tolerations=[m.toleration("secret-team")], **IN_POOL)
     assert apply(cluster, mended, m.deployment("node-is-full", cpu="5")).keys() == {"node-is-full"}
+
+
+def claims(count):
+    return [{"name": f"c{n}", "resourceClaimName": "a"} for n in range(count)]
 
 
 def exceptions(namespace):
@@ -155,7 +163,7 @@ def exceptions(namespace):
         pod("mirror", node="n", metadata={"annotations": {"kubernetes.io/config.mirror": "x"}}),
         pod("placed", node="n"),
         pod("other-release", labels={"app.kubernetes.io/name": "berth"}),
-        pod("unevaluated", resourceClaims=[{"name": "a", "resourceClaimName": "a"}]),
+        pod("past-a-limit", resourceClaims=claims(33)),
         pod("system", namespace="kube-system"),
         pod("own-namespace", namespace="home"),
         pod("another-schedulers", scheduler="other"),
@@ -176,10 +184,12 @@ def test_labelled_namespaces_are_routed_each_to_its_release_until_berth_is_down(
 
     unnamed = m.pod("", namespace="web", scheduler=None, metadata={"generateName": "p-"})
     assert bound(cluster, cluster.create(unnamed)["metadata"]["name"], "web") == "n"
+    claiming = m.pod("claiming", namespace="web", scheduler=DEFAULT, resourceClaims=claims(1))
+    assert scheduler_of(cluster, claiming) == "berth"
     unlabelled = (m.pod("p", namespace=name, scheduler=DEFAULT) for name in ("default", "typo"))
     for pod in (*exceptions("web"), *unlabelled):
         assert scheduler_of(cluster, pod) == pod["spec"]["schedulerName"], pod
-    # The selectors kept all but the unevaluated one from Berth.
+    # The selectors kept all but the one past a limit from Berth.
     assert webhook.reviews("route", "exempt") == 1
 
     webhook.berth.process.kill()

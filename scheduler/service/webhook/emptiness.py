@@ -32,7 +32,12 @@ def why_never(profile: Profile, cluster: Cluster, pod: Pod) -> str | None:
         return f"the profile disables {DynamicResources.name}, so its claims get no devices."
     # It stays, with nothing to allocate, so that no node has to count what a DeviceClass serves.
     skipped.discard(DynamicResources.name)
-    pod = replace(pod, uid="", spec=replace(pod.spec, resource_claims=(), extended_requests=()))
+    pod = replace(
+        pod,
+        uid="",
+        extended_claim=None,
+        spec=replace(pod.spec, resource_claims=(), extended_requests=()),
+    )
     filters = tuple(name for name in profile.filters if name not in skipped)
     framework = Framework(replace(profile, filters=filters, scorers=()), _emptied(cluster))
     # The pods that it wants to be near, and its claims, may come in the same `kubectl apply`.

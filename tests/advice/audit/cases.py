@@ -294,7 +294,7 @@ MISTAKES = {
         Id.NOT_FOR_BERTH, "spec.workloadRef", [general(), web(workloadRef={"name": "gang"})]),
     "a device in two claims": (
         Id.DEVICE_GIVEN_TWICE, "to default/a, default/b",
-        [WITH_DEVICES, holding("a", "n0", "gpu-0"), holding("b", "n0", "gpu-0")]),
+        [WITH_DEVICES, *holding("a", "n0", "gpu-0"), *holding("b", "n0", "gpu-0")]),
     "an allocation for no pod": (
         Id.LEAKED_DEVICES, "gpu.nvidia.com/n0/gpu-0 for no pod",
         [WITH_DEVICES, d.allocated(d.claim("c"), "n0", "gpu-0")]),
@@ -309,7 +309,8 @@ MISTAKES = {
         [WITH_DEVICES, d.resource_slice("n0", d.gpu("n0", 0, consumes={"a": {"b": 1}}))]),
     "a misspelt class": (
         Id.UNKNOWN_DEVICE_CLASS, "gpu.nvida.com",
-        [WITH_DEVICES, d.claim_template("t", d.request(device_class="gpu.nvida.com")), web(**FROM_T)]),
+        [WITH_DEVICES, d.claim_template("t", d.request(device_class="gpu.nvida.com")),
+         web(**FROM_T)]),
     "a selector that no device passes": (
         Id.NO_MATCHING_DEVICE, "request gpu",
         [WITH_DEVICES, d.claim("c", d.request("gpu", f"{d.attribute('productName')} == 'H100'"))]),
@@ -322,7 +323,7 @@ MISTAKES = {
         Id.NO_NODE, "none has 5 nvidia.com/gpu", [WITH_DEVICES, web(gpu=5)]),
     "a claim without the toleration for its pool": (
         Id.SELECTOR_WITHOUT_TOLERATION, "claims devices",
-        [general(), gpu_nodes(2, 4, taints=[NVIDIA]), TWO_GPUS, web(**FROM_T)]),
+        [general(), *gpu_nodes(2, 4, taints=[NVIDIA]), TWO_GPUS, web(**FROM_T)]),
     "a misspelt field of a note": (
         Id.BAD_ANNOTATION, 'Did you mean "expires"?', noted(batch_pool(), expire="2020-01-01")),
     "an expiry that is no date": (Id.BAD_ANNOTATION, "soon", noted(batch_pool(), expires="soon")),
@@ -334,7 +335,7 @@ MISTAKES = {
 }  # fmt: skip
 
 HEALTHY = {
-    "devices from a template": [WITH_DEVICES, HELD, TWO_GPUS, web(4, **FROM_T)],
+    "devices from a template": [WITH_DEVICES, *HELD, TWO_GPUS, web(4, **FROM_T)],
     "a resource that only a class serves": [general(), WITH_DEVICES, web(2, gpu=4)],
     "an allocation that a pod waits for": [
         WITH_DEVICES, d.allocated(d.claim("c"), "n0", "gpu-0"), d.pod("p", "c")],
