@@ -56,7 +56,8 @@ def test_it_only_lists_and_in_pages(cluster, proxy, monkeypatch):
     assert names(source, "Pod") == ["p0", "p1", "p2", "p3", "p4"]
     assert len(proxy.requests("GET", "/pods")) == 3
     assert {(r.method, r.path) for r in proxy.requests()} == {
-        ("GET", k.path) for k in LISTED.values()
+        ("GET", "/version"),
+        *(("GET", each.path) for kind in LISTED.values() for each in kind.versions),
     }
     assert (source.namespace, source.warnings) == ("default", ())
 
