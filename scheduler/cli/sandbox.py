@@ -54,7 +54,7 @@ def _run(keep: bool, config: Path | None) -> None:
         if DEFAULT_NAME in names:  # The examples ask for that scheduler.
             console.print(f"Applying {demo.examples_directory()}", style="dim", soft_wrap=True)
             demo.apply_examples(plane, berth)
-        console.print(display.placements(plane.client.list("Node"), plane.client.list("Pod")))
+        console.print(display.placements(*map(plane.client.list, ("Node", "Pod", "ResourceClaim"))))
         if not keep:
             console.print("To try it with kubectl: berth sandbox --keep", style="dim")
             return

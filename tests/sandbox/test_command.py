@@ -92,6 +92,7 @@ def test_from_a_wheel_it_shows_where_the_examples_landed_and_why_one_did_not(sta
     apps = Counter(re.findall(r"\b(web|cache|api)-\w+-\w+", sandbox.output))
     assert apps == {"web": 6, "cache": 2, "api": 2}
     assert re.search(r"gpu-[ab]1 .* dedicated=gpu +trainer", sandbox.output)
+    assert "encoder (fpga-1)" in sandbox.output
     assert re.findall(r"(\S+) is Pending", sandbox.output) == ["notebook"]
     reasons = "2 node(s) had untolerated taint(s), 6 Insufficient nvidia.com/gpu"
     assert f"0/8 nodes are available: {reasons}." in sandbox.output

@@ -210,7 +210,7 @@ def test_an_empty_list_stands_for_no_cluster(tmp_path):
     empty = write(tmp_path / "empty.json", [])
     done = berth_audit("--cluster", empty, "-f", ROOT / "examples")
     assert done.returncode == 0, done.stderr
-    assert done.stdout.endswith("\nNo findings in 5 workloads, 5 audited only in part.\n")
+    assert done.stdout.endswith("\nNo findings in 6 workloads, 6 audited only in part.\n")
 
 
 def test_every_workload_in_the_files_has_a_row():
