@@ -8,13 +8,12 @@ from scheduler.diagnosis.devices.errors import misspelt_claim
 from scheduler.diagnosis.devices.obstacle import Cause, unusable_for
 from scheduler.diagnosis.devices.spelling import Speller
 from scheduler.diagnosis.devices.unmet import Unmet, source_of
-from scheduler.diagnosis.devices.words import asker, demand, how_near
+from scheduler.diagnosis.devices.words import amount, asker, demand, how_near
 from scheduler.diagnosis.taints import spell_taint
 from scheduler.explain.reason import Reason, Rows, has
 from scheduler.model.pod import Pod
 from scheduler.model.wire import Taint
 from scheduler.model.words import distinct
-from scheduler.plugins.dynamic_resources.allocation import quantity
 from scheduler.plugins.dynamic_resources.cel.selector import Read, selector_for
 from scheduler.plugins.dynamic_resources.claims import Constraint, Request
 from scheduler.plugins.dynamic_resources.devices import Device, qualified
@@ -54,7 +53,7 @@ def device_reasons(cluster: Cluster, pod: Pod, blocker: Blocker) -> Iterator[Rea
         case Unmet() as unmet:
             rule, cause = _rule(pod, unmet)
             plain = unmet.obstacle.cause in (Cause.CLASS, Cause.UNKNOWN)
-            found = None if plain else _Finding(table, unmet)
+            found = None if plain else _Finding(cluster, unmet)
             spelt = unmet.obstacle.cause in (Cause.SELECTOR, Cause.CAPACITY, Cause.CONSTRAINT)
             yield Reason(rule, mask, cause, found, guess if spelt and unmet.lasting else None)
 
@@ -68,6 +67,8 @@ def _rule(pod: Pod, unmet: Unmet) -> tuple[str, str]:
     """Return a `Reason`'s rule and its cause."""
     cause, _, request, what = unmet.obstacle
     who, free = asker(pod, unmet.claim, request), "" if unmet.lasting else "free "
+    if request and "/" in request.name:
+        who += " (the nearest of its alternatives)"
     devices = f"devices of class {request.device_class}" if request else "devices"
     rule, gist = f"too few {free}devices for {who}", f"too few {free}{devices}"
     match cause, what:
@@ -78,7 +79,7 @@ def _rule(pod: Pod, unmet: Unmet) -> tuple[str, str]:
             text = text if len(text) <= _LONGEST_EXPRESSION else f"{text[:_LONGEST_EXPRESSION]} ..."
             rule, gist = f"selector #{position} of {who} wants {text}", f"{gist} match a selector"
         case Cause.CAPACITY, _ if request:
-            asked = " and ".join(f"{quantity(n)} of {name}" for name, n in request.capacity)
+            asked = " and ".join(f"{amount(n)} of {name}" for name, n in request.capacity)
             rule, gist = f"{who} wants {asked or 'a share'}", f"{gist} have the capacity"
         case Cause.TAINT, Taint() as taint:
             gist = f"untolerated device taint {spell_taint(taint)}"
@@ -101,7 +102,8 @@ def _rule(pod: Pod, unmet: Unmet) -> tuple[str, str]:
 class _Finding:
     """Says what some nodes have. It keeps the pools as they were, since a trial may end first."""
 
-    def __init__(self, table: DeviceTable, unmet: Unmet) -> None:
+    def __init__(self, cluster: Cluster, unmet: Unmet) -> None:
+        table, self._nodes = cluster.table(DeviceTable), cluster.nodes
         self._unmet, self._topology = unmet, table.inventory.topology()
         self._classes = dict(table.classes)
 
@@ -112,9 +114,10 @@ class _Finding:
             pool = next(unusable_for(self._classes[request.device_class], pools), pools[0])
             return f"{pool} {pool.problem}{', and the others likewise' * (len(rows) > 1)}"
         missing = unmet.missing[list(rows)]
-        tally = unmet.tally(rows[int(missing.argmin())])
-        best = "at best " * bool(missing.min() < missing.max())
-        words = f"{best}{has(rows)} {how_near(unmet, tally)}"
+        tally, subject = unmet.tally(best := rows[int(missing.argmin())]), has(rows)
+        if missing.min() < missing.max():
+            subject = f"at best, {self._nodes.by_row[best].name} has"
+        words = f"{subject} {how_near(unmet, tally)}"
         if request and cause is Cause.SELECTOR and isinstance(what, int):
             reads = [each for each in selector_for(request.selectors[what]).reads if each.name]
         elif request and cause is Cause.CAPACITY:
@@ -144,7 +147,7 @@ def _values(read: Read, devices: list[Device]) -> str:
     for device in devices:
         name = qualified(read.name, device.driver)
         if read.section == "capacity" and name in device.capacities:
-            values.add(quantity(device.capacities[name].value))
+            values.add(amount(device.capacities[name].value))
         elif read.section == "attributes" and name in device.attributes:
             value = device.attributes[name][1]
             values.add(str(value).lower() if isinstance(value, bool) else str(value))

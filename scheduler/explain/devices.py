@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from scheduler.diagnosis.devices.unmet import source_of
+from scheduler.diagnosis.devices.words import amount
 from scheduler.framework.evaluation import Evaluation
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
-from scheduler.plugins.dynamic_resources.allocation import quantity
 from scheduler.plugins.dynamic_resources.claims import AssumedClaim, ResourceClaim, Result
 from scheduler.plugins.dynamic_resources.plugin import DynamicResources
 from scheduler.plugins.dynamic_resources.table import DeviceTable, claim_names
@@ -30,9 +30,7 @@ class Grant(NamedTuple):
     @property
     def device(self) -> str:
         """Its name, with what a share of it consumes."""
-        amounts = (
-            f"{quantity(n)} of {name.rpartition('/')[2]}" for name, n in self.result.consumed
-        )
+        amounts = (f"{amount(n)} of {name.rpartition('/')[2]}" for name, n in self.result.consumed)
         share = ", ".join(amounts)
         return self.result.device.name + (share and f" ({share})")
 

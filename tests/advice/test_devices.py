@@ -45,7 +45,7 @@ def hint_of(*cluster, redact):
 CASES = {
     "in use": (
         FIRM, asking("p", d.request(count=4)),
-        "3 free devices that match, and 4 are needed; 5 are taken",
+        "n1 has 3 free devices that match, and 4 are needed; 5 are taken",
         "n1 has 3 free devices that match, and 4 are needed", "too few free devices"),
     "too few": (
         [], asking("p", d.request(count=9)),

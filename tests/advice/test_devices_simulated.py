@@ -12,6 +12,7 @@ from testkit import devices as d
 from testkit import manifests as m
 from testkit import simulation
 from testkit.device_rig import gpu_nodes, merged, running
+from testkit.gangs import gang
 from testkit.simulation import messages_of, nodes_of, rows_of, tally
 from tests.advice.command import advise, berth, saved
 
@@ -80,6 +81,17 @@ def test_a_pod_that_can_get_no_claim_says_why(run):
     said = messages_of(run(NODES, [d.claim("c"), *pods]))
     assert 'has no ResourceClaimTemplate "gpus"' in said["lost"]
     assert "only a scheduler can allocate devices" in said["pinned"]
+
+
+@either_way
+def test_the_audit_counts_the_devices_of_empty_nodes_for_a_gang(asks, tmp_path):
+    cluster = [*NODES, *running("a", "n0", "gpu-0")]
+    fits, large = (
+        advise("audit", tmp_path, [FOUR, *gang("g", size, size, **asks)], cluster=cluster)
+        for size in (4, 5)
+    )
+    assert fits.status == 0
+    assert "needs room for 5 members, but the nodes hold 4" in large.prose
 
 
 def with_request(**request):

@@ -22,6 +22,9 @@ from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.pod import Pod
 from scheduler.model.taints import marks_a_condition
 from scheduler.model.words import counted
+from scheduler.plugins.dynamic_resources.kinds import CLASSES, SLICES, TAINT_RULES
+from scheduler.plugins.dynamic_resources.table import DeviceTable, claim_names
+from scheduler.snapshot.claim_controller import deallocated
 from scheduler.snapshot.gang_decisions import GangDecider, GangDecision
 from scheduler.snapshot.installed import DEFAULT_SCHEDULER, OPT_OUT, ROUTE_TO
 from scheduler.snapshot.objects import Ref
@@ -226,9 +229,13 @@ class GangChecks:
             # Each of these has a finding or a note of its own.
             if not eligible.any() or facts.unsized[eligible].any():
                 return None
-        if any(each.pod.spec.unsupported for each in members):
+        # Without slices, these may be only some of a cluster's objects.
+        unknown = not (facts.whole_cluster or facts.view.snapshot.of_kind(SLICES.name))
+        if any(
+            pod.spec.unsupported or (unknown and pod.spec.resource_claims) for pod, _ in members
+        ):
             return None
-        pods = [_as_new(each.pod) for each in members]
+        pods = [self._with_open_claims(_as_new(each.pod)) for each in members]
         decision = GangDecider(self._emptied, self._framework_for).decide(pods, terms)
         if decision.state != "DoesNotFit":
             return None
@@ -237,12 +244,25 @@ class GangChecks:
             return _GangProblem(None, f"{message}. An autoscaler may add more")
         return _GangProblem(Id.GANG_TOO_LARGE, message, "Add nodes: `berth explain` says how many.")
 
+    def _with_open_claims(self, pod: Pod) -> Pod:
+        """Return a member whose ResourceClaims are in the emptied cluster, with no devices."""
+        pod, claims = (
+            self._facts.view.with_claims(pod),
+            self._facts.cluster.table(DeviceTable).claims,
+        )
+        for _, name, _ in claim_names(pod):
+            if claim := claims.get((pod.namespace, name or "")):
+                self._emptied.update(deallocated(claim))
+        return replace(pod, extended_claim=None)
+
     @cached_property
     def _emptied(self) -> Cluster:
         """The cluster with no pods, and with every node in service."""
         cluster = self._policy.configuration.new_cluster(lambda: self._facts.now)
-        for manifest in self._facts.view.snapshot.of_kind("Namespace"):
-            cluster.update(record_of(manifest))
+        cluster.unlisted = self._facts.cluster.unlisted
+        for kind in ("Namespace", CLASSES.name, SLICES.name, TAINT_RULES.name):
+            for manifest in self._facts.view.snapshot.of_kind(kind):
+                cluster.update(record_of(manifest))
         for node in self._facts.nodes.by_row.values():
             lasting = tuple(taint for taint in node.taints if not marks_a_condition(taint))
             cluster.update(replace(node, taints=lasting, unschedulable=False))

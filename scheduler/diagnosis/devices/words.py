@@ -3,7 +3,17 @@
 from scheduler.diagnosis.devices.obstacle import Cause, Obstacle, Tally
 from scheduler.diagnosis.devices.unmet import Unmet, source_of
 from scheduler.model.pod import Pod
+from scheduler.plugins.dynamic_resources.allocation import quantity
 from scheduler.plugins.dynamic_resources.claims import Constraint, Request
+
+
+def amount(thousandths: int) -> str:
+    """Return an amount of a capacity as a quantity, such as 40Gi or 10G."""
+    text = quantity(thousandths)
+    for suffix, zeros in (("T", 12), ("G", 9), ("M", 6)):
+        if text.endswith("0" * zeros):
+            return text[:-zeros] + suffix
+    return text
 
 
 def asker(pod: Pod, claim: str, request: Request | None) -> str:
@@ -24,6 +34,7 @@ def how_near(unmet: Unmet, tally: Tally) -> str:
     """Return what a node has, to follow "has": "3 free devices that match, and 4 are needed"."""
     usable, needed, _ = tally
     free = "" if unmet.lasting else "free "
+    free = "untainted " if unmet.obstacle.cause is Cause.TAINT else free
     devices = f"{usable or 'no'} {free}device{'s' * (usable > 1)}"
     words = f"{devices} {_qualifier(unmet.obstacle, usable)}"
     if unmet.obstacle.cause is Cause.COUNTER:
