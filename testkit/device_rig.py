@@ -176,9 +176,8 @@ class DeviceRig:
         for manifest in self.objects.values():
             self.announce(manifest, exists=True)
         self.deliver()
-        for plugin in next(iter(self.engine.frameworks)).all_reservers:
-            for patch in plugin.voiding_patches():
-                self._patch(patch)
+        for patch in self.engine.void_earlier_patches():
+            self._patch(patch)
         self.deliver()
 
     def run_controller(self):

@@ -54,9 +54,9 @@ class SchedulerCache:
         self.frameworks = {each.scheduler_name: Framework(each, self.cluster) for each in profiles}
         first = next(iter(self.frameworks.values()))
         self.queue = SchedulingQueue(configuration, first.queue_sort, self.is_gated)
-        self._unconfirmed = UnconfirmedPatches(self.cluster, self.wake)
-        self.pre_binds = PreBinds(self.cluster, self._unconfirmed)
-        self._releases = Releases(self.framework_for, self._unconfirmed)
+        self.unconfirmed = UnconfirmedPatches(self.cluster, self.wake)
+        self.pre_binds = PreBinds(self.cluster, self.unconfirmed)
+        self._releases = Releases(self.framework_for, self.unconfirmed)
         #: By an assumed pod's UID, if it has any.
         self._reservations: dict[str, Sequence[Reservation]] = {}
         self._usual_subject = first.all_reservers[0].subject
@@ -136,13 +136,13 @@ class SchedulerCache:
 
     def observe(self, record: ClusterObject) -> None:
         """Take in that the watch brought or deleted an object, which the cluster already shows."""
-        self._unconfirmed.observe(record)
+        self.unconfirmed.observe(record)
         self.pre_binds.observe(record)
         self._releases.observe(key_of(record))
 
     def patch_refused(self, patch: Patch, message: str) -> None:
         """Undo a patch that will not be applied, and fail the pods that wait for it."""
-        if self._unconfirmed.refuse(patch):
+        if self.unconfirmed.refuse(patch):
             self.pre_binds.refused(patch, message)
 
     def release_for(self, failed: Iterable[Pod]) -> None:
@@ -263,7 +263,7 @@ class SchedulerCache:
             self.evictions.cancel(uid)
         pods = [self._unassume(uid).pod for uid in reversed(list(self.assumed))]
         self._releases.clear()
-        self._unconfirmed.undo_all()
+        self.unconfirmed.undo_all()
         return pods
 
     def _unassume(self, uid: str) -> QueuedPodInfo:

@@ -113,6 +113,14 @@ class Engine:
         """
         self._apply_or_defer(partial(self._handlers.eviction_failed, uid, message))
 
+    def void_earlier_patches(self) -> list[Patch]:
+        """Return the patches that void an earlier leader's. Answer as for those of a `PreBind`."""
+        self.interrupt()
+        plugins = next(iter(self.frameworks)).all_reservers
+        patches = [patch for plugin in plugins for patch in plugin.voiding_patches()]
+        self.cache.unconfirmed.add(patches)
+        return patches
+
     def set_unlisted(self, kinds: dict[Kind[object], str]) -> None:
         """Take in which critical and third-party kinds are not known to be current, and why."""
         if kinds != self.cluster.unlisted:

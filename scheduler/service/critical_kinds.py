@@ -13,6 +13,7 @@ from scheduler.kube.watch.handover import newest_version, within
 from scheduler.kube.watch.reflector import Reflector
 from scheduler.kube.writes.writer import Writer
 from scheduler.model.kind import Kind
+from scheduler.model.record import ObjectKey
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +35,7 @@ class CriticalKinds:
         self._client, self._engine, self._writer = client, engine, writer
         self._reflectors = {k: each for k, each in reflectors.items() if k.critical or k.spec}
         reservers = next(iter(engine.frameworks)).all_reservers
-        self._reservers = [each for each in reservers if any(k.critical for k in each.patches)]
-        self._written = [kind for each in self._reservers for kind in each.patches if kind.critical]
+        self._written = [kind for each in reservers for kind in each.patches if kind.critical]
         #: Whether an earlier leader's write may yet land, or has landed unseen.
         self._taking_over = False
 
@@ -54,32 +54,36 @@ class CriticalKinds:
     async def take_over(self) -> None:
         """See an earlier leader's writes to critical kinds, and void those that are in flight.
 
-        Until it returns, the kinds count as unlisted.
+        The kinds count as unlisted meanwhile. An object that refuses its patch, which a tenant can
+        arrange, holds up only its own pods, until no earlier write to it can be left.
         """
         self._taking_over = True
         for kind in self._written:
             await self._catch_up(self._reflectors[kind])
+        loop = asyncio.get_running_loop()
+        deadline, refused = loop.time() + _PATCH_LIFETIME, dict[ObjectKey, tuple[Patch, str]]()
+
+        def on_refusal(patch: Patch, why: str) -> None:
+            logger.warning("Cannot write to %s, so its pods wait: %s", patch.record, why)
+            refused[patch.key] = patch, why
+
+        def is_settled(patch: Patch) -> bool:
+            latest = self._reflectors[patch.kind].get(patch.namespace, patch.name)
+            return latest != patch.stored or patch.key in refused
+
         if writer := self._writer:
-            self._engine.interrupt()
-            patches = [patch for each in self._reservers for patch in each.voiding_patches()]
+            for patch in (patches := self._engine.void_earlier_patches()):
+                writer.patches.write(patch, patch.namespace, partial(on_refusal, patch))
             for patch in patches:
-                writer.patches.write(patch, patch.namespace, partial(_warn, patch))
-            deadline = asyncio.get_running_loop().time() + _PATCH_LIFETIME
-            for patch in patches:
-                left = deadline - asyncio.get_running_loop().time()
-                await within(left, partial(self._has_changed, patch))
+                await within(deadline - loop.time(), partial(is_settled, patch))
         self._taking_over = False
+        if refused:
+            await asyncio.sleep(deadline - loop.time())
+        for patch, why in refused.values():
+            self._engine.patch_refused(patch, why)
 
     async def _catch_up(self, reflector: Reflector[Any]) -> None:
         await within(None, lambda: bool(reflector.resource_version) or reflector.is_absent)
         if not reflector.is_absent:
             version = await newest_version(self._client, reflector.kind)
             await within(None, lambda: int(reflector.resource_version or -1) >= version)
-
-    def _has_changed(self, patch: Patch) -> bool:
-        """Return whether the watch has shown a later version, which no earlier write can follow."""
-        return self._reflectors[patch.kind].get(patch.namespace, patch.name) != patch.stored
-
-
-def _warn(patch: Patch, why: str) -> None:
-    logger.warning("Cannot write to %s, so an earlier write is waited out: %s", patch.record, why)

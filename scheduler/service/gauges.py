@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from scheduler.engine.engine import Engine
 from scheduler.plugins.accelerator_packing.plugin import AcceleratorPacking
+from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.plugins.kubelet_rejections.plugin import KubeletRejections
 from scheduler.service.scheduler import Scheduler
 
@@ -32,8 +33,11 @@ class Gauges(Collector):
         yield _labelled("berth_watch_staleness_seconds", meaning, staleness, "resource")
         meaning = "Pods that have a node in Berth's mind, and no answer yet to their Binding."
         yield GaugeMetricFamily("berth_unsettled_bindings", meaning, scheduler.writer.backlog)
+        waiting = Counter(map(engine.pre_binds.subject_of, engine.pre_binds))
         meaning = "Pods that hold room on a node while their claims are being bound."
-        yield GaugeMetricFamily("berth_pods_waiting_for_volumes", meaning, len(engine.pre_binds))
+        yield GaugeMetricFamily("berth_pods_waiting_for_volumes", meaning, waiting["volumes"])
+        meaning = "Pods that hold room on a node while their devices are allocated or made ready."
+        yield GaugeMetricFamily("berth_pods_waiting_for_devices", meaning, waiting["devices"])
         meaning = "Pods that entered a queue, by the event that sent them."
         incoming = engine.queue.incoming
         yield _labelled("scheduler_queue_incoming_pods_total", meaning, incoming, "queue", "event")
@@ -47,9 +51,16 @@ class Gauges(Collector):
             yield from chain(_queues(engine), _namespaces(engine), _gangs(scheduler))
             # While a gang is being decided, the cluster shows pods that may never be placed.
             if not engine.deciding:
-                self._last_usage = [*_accelerators(engine), *_reservations(engine)]
+                self._last_usage = [
+                    *_accelerators(engine),
+                    *_devices(engine),
+                    *_reservations(engine),
+                ]
             yield from self._last_usage
             yield _avoided_nodes(engine)
+            meaning = "Devices of which claims hold more than there is."
+            overbooked = len(scheduler.device_conflicts.devices)
+            yield GaugeMetricFamily("berth_device_conflicts", meaning, overbooked)
 
 
 def _accelerators(engine: Engine) -> Iterator[Metric]:
@@ -63,6 +74,24 @@ def _accelerators(engine: Engine) -> Iterator[Metric]:
     ):
         values = {resource: getattr(each, field) for resource, each in usage.items()}
         yield _labelled(name, meaning, values, "resource")
+
+
+def _devices(engine: Engine) -> Iterator[Metric]:
+    published: Counter[str] = Counter()
+    allocated: Counter[str] = Counter()
+    unusable: Counter[str] = Counter()
+    parts = engine.cluster.table(DeviceTable).inventory.topology().parts
+    for part in parts:
+        published[part.pool.id[0]] += len(part.offers)
+        allocated[part.pool.id[0]] += len(part.usage.taken) + len(part.usage.shares)
+    for pool in {part.pool for part in parts}:
+        unusable[pool.id[0]] += bool(pool.problem)
+    for name, meaning, counts in (
+        ("berth_devices", "Devices in usable pools, each partition counted.", published),
+        ("berth_devices_allocated", "Those that some claim holds, or has a share of.", allocated),
+        ("berth_unusable_device_pools", "Pools that are incomplete or invalid.", unusable),
+    ):
+        yield _labelled(name, meaning, counts, "driver")
 
 
 def _reservations(engine: Engine) -> Iterator[Metric]:

@@ -37,6 +37,7 @@ from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.service import clock
 from scheduler.service.bindings import Bindings
 from scheduler.service.critical_kinds import CriticalKinds
+from scheduler.service.device_conflicts import DeviceConflicts
 from scheduler.service.evictions import Evictions
 from scheduler.service.gang_reports import GangReporter
 from scheduler.service.gang_watch import GangWatch
@@ -52,7 +53,7 @@ STEP = 0.005
 _RECHECK = 0.25
 #: Seconds for which the start waits for optional kinds, once the others are listed.
 OPTIONAL_TIMEOUT = 5.0
-#: Seconds between looks for marks that an eviction has left behind.
+#: Seconds between looks for marks that an eviction has left behind, and for overbooked devices.
 SWEEP_PERIOD = 1.0
 _RESTORED = "etcd has been restored"
 
@@ -93,6 +94,7 @@ class Scheduler:
 
         writer, pods = None if dry_run else self.writer, self.reflectors[POD]
         self.critical = CriticalKinds(client, self.reflectors, self.engine, writer)
+        self.device_conflicts = DeviceConflicts(self.engine, self._warn)
         self._bindings = Bindings(writer, metrics, self.engine, pods, self._wake.set)
         self._evictions = Evictions(writer, metrics, self.names, self._eviction_failed)
         find_hint = None if configuration.hints == "off" else self._hint
@@ -248,14 +250,15 @@ class Scheduler:
                         await reflector.synced.wait()
             self.synced.set()
             tasks.create_task(self.gang_reporter.run())
-            tasks.create_task(self._sweep_marks())
+            tasks.create_task(self._sweep())
             await self._schedule()
 
-    async def _sweep_marks(self) -> None:
+    async def _sweep(self) -> None:
         while not self._dry_run:
             await asyncio.sleep(SWEEP_PERIOD)
             if self._may_decide():
                 self.writer.marks.remove_stale(self.names)
+                self.device_conflicts.review()
             else:
                 self.writer.marks.restart_clocks()
 
@@ -316,6 +319,9 @@ class Scheduler:
         return (
             min(_RECHECK, _RECHECK if due is None else due) if self.engine.cluster.unlisted else due
         )
+
+    def _warn(self, pod: Pod, reason: str, note: str) -> None:
+        self.writer.warn(pod, self.names[0], reason, note)
 
     def _placed(self, pod: Pod) -> None:
         self.gang_reporter.placed(pod)

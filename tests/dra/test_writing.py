@@ -104,6 +104,17 @@ def test_a_dead_leaders_deallocation_cannot_land_once_the_pod_is_bound():
     assert (rig.settle().node_of("p"), rig.devices("p")) == ("n0", ["gpu-0"])
 
 
+def test_a_claim_that_cannot_be_fenced_holds_up_only_its_own_pod():
+    pod = d.pod("p", "c")
+    rig = DeviceRig(*gpu_nodes(1), pod, d.allocated(d.claim("c"), "n0", "gpu-0", pods=[pod]))
+    rig.deliver()
+    [fence] = rig.engine.void_earlier_patches()
+    rig.put(*asking("other"))
+    assert (rig.settle().node_of("p"), rig.devices("other")) == (None, ["gpu-1"])
+    rig.engine.patch_refused(fence, "too large")
+    assert rig.settle().settle(1).node_of("p") == "n0"
+
+
 @pytest.mark.parametrize("writes", range(2))
 def test_berth_withdraws_where_another_allocator_came_first(writes):
     rig = advance(DeviceRig(*gpu_nodes(1, 2), *asking("p")), writes)

@@ -42,6 +42,8 @@ async def within(seconds: float | None, condition: Callable[[], bool]) -> bool:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             # Polling, for these rare waits, keeps signalling off the path of every pod event.
-            while not condition():  # noqa: ASYNC110
-                await asyncio.sleep(0.01)
+            pause = 0.01
+            while not condition():
+                await asyncio.sleep(pause)
+                pause = min(pause * 1.02, 0.5)
     return condition()

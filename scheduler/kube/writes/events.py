@@ -138,6 +138,12 @@ class Recorder:
         """Record on a pod what its Binding waits for."""
         self._record(_Regarding.of(pod), _Topic("Normal", reason, "Scheduling"), note)
 
+    def warning(self, pod: Pod, reporter: str, reason: str, note: str) -> None:
+        """Record a warning on a pod, once. `reporter` is the scheduler that found the cause."""
+        regarding = _Regarding.of(pod)._replace(reporter=reporter)
+        self._record(regarding, _Topic("Warning", reason, "Scheduling"), note)
+        self.forget(pod)
+
     def about_group(self, group: StoredGroup, reporter: str, reason: str, note: str) -> None:
         """Record `Scheduled`, `FailedScheduling` or `PartlyBound` on a PodGroup."""
         identity = *group.terms.key, group.uid, group.resource_version

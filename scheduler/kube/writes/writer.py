@@ -105,6 +105,10 @@ class Writer:
         if notice.reason:
             self._recorder.waiting(pod, notice.reason, notice.note)
 
+    def warn(self, pod: Pod, reporter: str, reason: str, note: str) -> None:
+        """Record a warning on a pod that runs, whichever scheduler it names."""
+        self._recorder.warning(pod, reporter, reason, note)
+
     def evict(self, plan: Sequence[EvictionRequest]) -> None:
         """Mark and delete the victims, and record `Preempted`."""
         evictors = [Evictor(self._dispatcher, self._recorder, self.marks, each) for each in plan]

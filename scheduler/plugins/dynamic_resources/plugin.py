@@ -188,7 +188,7 @@ class DynamicResources(Filter, Scorer, Reserve):
 
     def voiding_patches(self) -> list[Patch]:
         patches = []
-        for claim in self._table.claims.values():
+        for claim in (each for each in self._table.claims.values() if not each.unconfirmed):
             # An allocation is written only at a version that has the finalizer.
             if FINALIZER in claim.finalizers and not claim.allocation:
                 patches.append(writes.set_finalizer(claim, present=False))

@@ -32,13 +32,18 @@ def proxy(live_control_plane):
 
 
 @pytest.fixture(scope="module")
-def scheduled(live_control_plane, proxy):
+def running(live_control_plane, proxy):
     with closing(Cluster(live_control_plane)) as cluster, ExitStack() as stack:
         stack.callback(cluster.reset)
         cluster.add(*d.nvidia_classes(), m.priority_class("high", 1000))
         berth = Berth(cluster, kubeconfig=proxy.kubeconfig).leading()
-        yield cluster
+        yield cluster, berth
         assert "Traceback" not in berth.log
+
+
+@pytest.fixture(scope="module")
+def scheduled(running):
+    return running[0]
 
 
 @pytest.fixture
@@ -296,3 +301,19 @@ def test_a_burst_uses_each_device_once_though_the_watch_lags_and_writes_fail(clu
         if not node:
             assert CANNOT in pending(cluster, name)
     assert sum(bool(claim["status"]) for claim in cluster.list("ResourceClaim")) == 1 + 24
+
+
+def test_a_device_that_another_allocator_gives_out_again_is_reported(running):
+    cluster, berth = running
+    offer(cluster, d.gpu_slice("a", 1))
+    cluster.add(*asking("ours", nodeSelector={m.HOSTNAME: "a"}))
+    assert bound(cluster, "ours") == "a"
+    assert berth.metric("berth_devices_allocated", driver=d.DRIVER) == 2
+    cluster.add(theirs := d.claim("theirs"))
+    cluster.patch_status("ResourceClaim", "theirs", d.allocated(theirs, "a", "gpu-0")["status"])
+    eventually(lambda: berth.metric("berth_device_conflicts") == 1)
+    [event] = eventually(lambda: events(cluster, "ours", "DeviceConflict"))
+    assert "gpu.nvidia.com/a/gpu-0" in event["note"]
+    assert "theirs" not in event["note"]
+    cluster.delete("ResourceClaim", "theirs")
+    eventually(lambda: berth.metric("berth_device_conflicts") == 0)
