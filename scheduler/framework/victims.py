@@ -39,11 +39,12 @@ class ScarceResources(Plugin, ABC):
     def offered(self) -> list[str]:
         """Return the names of those that some node offers, sorted."""
 
-    @abstractmethod
     def held(self) -> Vector | None:
         """Return how many units each placed pod holds, or None if no node offers any."""
+        columns = [self.held_by_pods(name) for name in self.offered()]
+        return sum(columns[1:], columns[0]) if columns else None
 
-    # A node may offer them by other means than `allocatable`. These three count them all the same,
+    # A node may offer them by other means than `allocatable`. These four count them all the same,
     # and take any resource.
 
     @abstractmethod
@@ -57,6 +58,10 @@ class ScarceResources(Plugin, ABC):
     @abstractmethod
     def free(self, resource: str) -> Vector:
         """Return how much of that no pod holds."""
+
+    @abstractmethod
+    def held_by_pods(self, resource: str) -> Vector:
+        """Return how much of it each placed pod holds."""
 
     def is_asked_for(self, pod: Pod) -> bool:
         """Return whether a pod asks for any of them."""

@@ -189,3 +189,20 @@ def test_a_scarce_model_is_kept_for_the_claims_that_select_it():
     rig = DeviceRig(*gpu_nodes(3), d.gpu_slice("n1", product="H100"), *asking("picky", newest))
     rig.settle().put(*asking("any"))
     assert (rig.settle().node_of("picky"), rig.node_of("any") in ("n0", "n2")) == ("n1", True)
+
+
+def test_a_running_gang_keeps_a_lost_members_devices_for_its_replacement():
+    def member(name):
+        pod = d.pod(name, templates=["t"], labels=m.member_of("g", 2))
+        return d.generated(pod, d.claim_template("t", EIGHT))
+
+    rig = DeviceRig(*gpu_nodes(2), *member("a"), *member("b")).settle()
+    rig.delete(rig.get("Pod", "a"))
+    rig.deliver()
+    rig.put(*asking("small"))
+    assert (rig.settle().settle(30).get("ResourceClaim", "a-t"), rig.node_of("small")) == (
+        None,
+        None,
+    )
+    rig.put(*member("c"))
+    assert (bool(rig.settle().node_of("c")), rig.node_of("small")) == (True, None)

@@ -97,7 +97,8 @@ class PodGroupState:
 
     def is_finishing(self, gang: Gang) -> bool:
         """Return whether it runs in part, and idles more than its missing members would take."""
-        return self._urgent and holds_as_much_as(self._cache.cluster, self.key, gang.needed)
+        framework = self._cache.framework_for(gang.waiting[0])
+        return self._urgent and holds_as_much_as(framework, self.key, gang.needed)
 
     def review_urgency(self, *, taking_over: bool = False) -> None:
         """Put a running gang that lacks a member first in the queue, since it idles all it holds.
@@ -106,11 +107,15 @@ class PodGroupState:
         """
         cluster, urgent = self._cache.cluster, False
         if self.key in cluster.groups.placed and (member := self.first_ungated_member()):
-            lost, asked = self.lost_members.last_lost(self.key), member.spec.requests.actual
+            lost, framework = (
+                self.lost_members.last_lost(self.key),
+                self._cache.framework_for(member),
+            )
             urgent = taking_over or self._urgent or cluster.clock() < self.attempts.keep_room_until
             if lost and not urgent:
+                asked = framework.scarce.requests(member)
                 replaces = all(n <= lost.spec.requests.of_resource(name) for name, n in asked)
-                urgent = replaces or holds_as_much_as(cluster, self.key, [member])
+                urgent = replaces or holds_as_much_as(framework, self.key, [member])
         if urgent:
             sample = self.sample(SAMPLE_SIZE)
             urgent = bool(sample.readable and sample.missing and sample.lowest_placed is not None)

@@ -1,5 +1,6 @@
 """The room that a running gang's member has left, kept until its replacement has been created."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -8,10 +9,9 @@ from msgspec.structs import replace
 from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.gangs.gang import timeout_of
 from scheduler.engine.gangs.room_reservation import held_back_message
+from scheduler.framework.runner import Framework
 from scheduler.model.groups import GroupKey, gang_name
-from scheduler.model.pod import Pod, total_requests
-from scheduler.model.resources import PODS
-from scheduler.state.cluster import Cluster
+from scheduler.model.pod import Pod
 from scheduler.state.nominations import Purpose
 
 
@@ -60,7 +60,7 @@ class LostMembers:
         loss.member = member
         loss.preempted |= member.preempted
         # A preemptor needs the room more, and a gang that held little has little to lose.
-        if not gone or member.preempted or not holds_as_much_as(self._cluster, group.key, [member]):
+        if not gone or member.preempted or not holds_as_much_as(framework, group.key, [member]):
             return
         if not loss.until:  # Members that go later do not prolong it.
             pod_group = self._cluster.groups.pod_group_of(group)
@@ -102,14 +102,13 @@ class LostMembers:
         return staying + groups.succeeded([group]) < groups.minimums[group.key]
 
 
-def holds_as_much_as(cluster: Cluster, key: GroupKey, pods: Sequence[Pod]) -> bool:
+def holds_as_much_as(framework: Framework, key: GroupKey, pods: Sequence[Pod]) -> bool:
     """Return whether a gang's placed members hold as much of every resource as these ask for.
 
     A tenant can always get one tiny member placed, so having any must earn a gang nothing.
     """
-    staying, columns = cluster.groups.staying(key), cluster.pods.columns
-    return len(staying) > 0 and all(
-        cluster.resources[name].nodes and columns.requests(name)[staying].sum() >= amount
-        for name, amount in total_requests(pods).items()
-        if name != PODS
-    )
+    staying, scarce, asked = framework.cluster.groups.staying(key), framework.scarce, Counter[str]()
+    for pod in pods:
+        asked.update(dict(scarce.requests(pod)))
+    held = scarce.held_by_pods
+    return len(staying) > 0 and all(held(name)[staying].sum() >= n for name, n in asked.items())

@@ -99,16 +99,12 @@ class AcceleratorPacking(AdjustScores, ScarceResources):
     def offered(self) -> list[str]:
         return self._supply.kinds()
 
-    def held(self) -> Vector | None:
-        drivers, requests = self._supply.drivers, self.cluster.pods.columns.requests
-        columns = [
-            # A pod whose request a class serves holds the same devices both ways.
-            np.maximum(requests(kind), self.cluster.table(DeviceTable).held(drivers[kind]))
-            if kind in drivers
-            else requests(kind)
-            for kind in self.offered()
-        ]
-        return sum(columns[1:], columns[0]) if columns else None
+    def held_by_pods(self, resource: str) -> Vector:
+        requests = self.cluster.pods.columns.requests(resource)
+        if (driver := self._supply.drivers.get(resource)) is None:
+            return requests
+        # A pod whose request a class serves holds the same devices both ways.
+        return np.maximum(requests, self.cluster.table(DeviceTable).held(driver))
 
     def requests(self, pod: Pod) -> Amounts:
         return self._supply.requests(pod)

@@ -114,6 +114,16 @@ class Demands:
         claims = self.of(pod).on(row) if self.table.concerns(pod) else None
         return claims.allocator if claims and claims.specs else None
 
+    def allocator_of_nominee(self, pod: Pod, row: int) -> Allocator | None:
+        """Return `allocator_on`, or for a gang's lost member that of the claims which it had."""
+        held = self.cluster.nominations.objects.get(pod.uid, ())
+        if not (specs := [spec for _, spec in held if isinstance(spec, ClaimSpec)]):
+            return self.allocator_on(pod, row)
+        requests = (each for spec in specs for options in spec.requests for each in options)
+        if any(each.device_class not in self.table.classes for each in requests):
+            return None
+        return self._allocator_for(pod, specs, [""] * len(specs))
+
     def _claims_of(self, pod: Pod) -> list[ResourceClaim]:
         claims: dict[str, ResourceClaim] = {}
         for entry, name, generated in claim_names(pod):
@@ -161,12 +171,14 @@ class Demands:
             if (adopted := self._adopted(pod, extended)) is None:
                 specs.append(extended.spec)
                 labels.append("extended resources")
-        if self._classes_version != table.classes_version:
-            self._classes_version = table.classes_version
-            self._allocators.clear()
-        build = partial(self._allocator, pod, specs, labels)
-        allocator = self._allocators.get(tuple(specs), build)
+        allocator = self._allocator_for(pod, specs, labels)
         return OpenClaims(nodes, pod.namespace, claims, extended, adopted, allocator)
+
+    def _allocator_for(self, pod: Pod, specs: list[ClaimSpec], labels: list[str]) -> Allocator:
+        if self._classes_version != self.table.classes_version:
+            self._classes_version = self.table.classes_version
+            self._allocators.clear()
+        return self._allocators.get(tuple(specs), partial(self._allocator, pod, specs, labels))
 
     def _adopted(self, pod: Pod, extended: ExtendedClaim) -> Allocated | None:
         for claim in self.table.extended_claims(pod.uid):

@@ -69,7 +69,7 @@ class DynamicResources(Filter, Scorer, Reserve):
         self._table = cluster.table(DeviceTable)
         self._inventory = self._table.inventory
         self.demands = Demands(cluster)
-        self._holds = NomineeHolds(cluster, self._inventory, self.demands.allocator_on)
+        self._holds = NomineeHolds(cluster, self._inventory, self.demands.allocator_of_nominee)
         self._patience = float(seconds(self.args.filter_timeout, FieldPath(""))) or math.inf
         self._binding_timeout = float(seconds(self.args.binding_timeout, FieldPath("")))
 

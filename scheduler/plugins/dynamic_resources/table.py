@@ -9,12 +9,13 @@ import numpy as np
 
 from scheduler.model.device_use import DEVICE_CLASS_PREFIX
 from scheduler.model.pod import Pod
-from scheduler.model.record import ClusterObject
+from scheduler.model.record import ClusterObject, ObjectKey
 from scheduler.plugins.dynamic_resources.claims import (
     FINALIZER,
     Allocation,
     AssumedClaim,
     ClaimKey,
+    ClaimSpec,
     ResourceClaim,
     Result,
 )
@@ -225,6 +226,13 @@ class DeviceTable(Table):
             self._awaited[uid] = {(pod.namespace, name) for _, name, _ in claim_names(pod) if name}
             for key in self._awaited[uid]:
                 self._awaiting.setdefault(key, set()).add(uid)
+
+    def held_for(self, pod: Pod, row: int, taken: frozenset[ObjectKey]) -> Iterator[ObjectKey]:
+        """Yield the specs of claims that are about to go, for a gang member's stand-in."""
+        for _, name, generated in claim_names(pod):
+            claim = self.claims.get((pod.namespace, name or ""))
+            if claim and generated and claim.controller_uid in self._gone:
+                yield ClaimSpec, claim.spec
 
     def waiting_for(self, change: Change) -> Iterable[str]:
         if isinstance(change, DeviceChange):
