@@ -127,6 +127,11 @@ class Engine:
             self.cluster.unlisted = kinds
             self.pre_binds.review_all()
 
+    def retry_all(self) -> None:
+        """Wake every unschedulable pod, since the rules have changed."""
+        self.interrupt()
+        self.queue.wake([pod.uid for pod in self.queue], "ForceActivate", self._clock())
+
     def hold_back(self, namespaces: frozenset[str]) -> None:
         """Decide no pod of these namespaces, until a later call leaves them out."""
         self.queue.shares.hold_back(namespaces)

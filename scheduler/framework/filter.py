@@ -28,6 +28,9 @@ class Relief(NamedTuple):
     excess: Vector
     #: For each placed pod, by slot, how much evicting it frees on its own node.
     per_pod: Vector
+    #: Where it matters which pods go together, and not only their sum: a rank for a placed pod,
+    #: which is lower for one that is likelier to free enough with few others.
+    crowding: Callable[[Pod], float] | None = None
 
 
 class Rejection(NamedTuple):
@@ -100,6 +103,10 @@ class Filter(Plugin, EnqueueExtensions, ABC):
         With `emptied`, the bound must hold whichever pods go.
         """
         return None
+
+    def ties_to_peers(self, pod: Pod) -> bool:
+        """Return whether the node that the pod gets may decide that of other pending pods."""
+        return False
 
     def affected_by_nominated(self, pod: Pod) -> Callable[[Pod], bool] | None:
         """Return a test for the nominated pods that matter to the pod by more than requests."""

@@ -21,7 +21,7 @@ class Patch(NamedTuple):
     namespace: str
     name: str
     resource_version: str
-    #: A JSON merge patch, or a new object. Without the version, which the writer adds.
+    #: A JSON merge patch, a whole subresource, or a new object. The writer adds the version.
     body: Mapping[str, Any]
     #: The object's record as the watch showed it, which is None for one that is to be created.
     stored: ClusterObject | None
@@ -30,7 +30,7 @@ class Patch(NamedTuple):
     #: What it asks for, to follow "Asking for" in the log.
     summary: str
     subresource: str = ""
-    verb: Literal["patch", "create", "delete"] = "patch"
+    verb: Literal["patch", "update", "create", "delete"] = "patch"
 
     @property
     def record(self) -> ClusterObject:

@@ -11,7 +11,7 @@ import urllib3
 
 from scheduler.kube.client.api import JSON, MERGE_PATCH
 from scheduler.kube.client.errors import ApiError, error_from
-from scheduler.kube.client.nesting import limit_depth
+from scheduler.kube.client.nesting import decodable
 
 Manifest = dict[str, Any]
 
@@ -125,11 +125,9 @@ class Client:
         except urllib3.exceptions.HTTPError as error:
             raise ConnectionError(f"{method} {path}: {error}") from error
         if reply.status >= 400:
-            raise error_from(limit_depth(reply.data), reply.status)
+            raise error_from(decodable(reply.data), reply.status)
         is_json = reply.headers.get("Content-Type", "").startswith(JSON)
-        return (
-            json.loads(limit_depth(reply.data)) if is_json else reply.data.decode(errors="replace")
-        )
+        return json.loads(decodable(reply.data)) if is_json else reply.data.decode(errors="replace")
 
     def close(self) -> None:
         """Close the connections. A later request opens new ones."""

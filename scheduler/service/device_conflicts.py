@@ -27,8 +27,6 @@ class DeviceConflicts:
     def review(self) -> None:
         """Look for conflicts, and report each once: in the log, and on the pods that it hits."""
         cluster = self._engine.cluster
-        if self._engine.deciding:  # The cluster shows a gang's trial.
-            return
         found, now = conflicts(cluster.table(DeviceTable)), cluster.clock()
         self._first_seen = {each.device: self._first_seen.get(each.device, now) for each in found}
         self.devices &= self._first_seen.keys()

@@ -39,6 +39,7 @@ from scheduler.service.bindings import Bindings
 from scheduler.service.critical_kinds import CriticalKinds
 from scheduler.service.device_conflicts import DeviceConflicts
 from scheduler.service.evictions import Evictions
+from scheduler.service.finished_claims import FinishedClaims
 from scheduler.service.gang_reports import GangReporter
 from scheduler.service.gang_watch import GangWatch
 from scheduler.service.hint_queue import HintQueue
@@ -53,7 +54,7 @@ STEP = 0.005
 _RECHECK = 0.25
 #: Seconds for which the start waits for optional kinds, once the others are listed.
 OPTIONAL_TIMEOUT = 5.0
-#: Seconds between looks for marks that an eviction has left behind, and for overbooked devices.
+#: Seconds between looks for marks that an eviction has left behind, and at devices.
 SWEEP_PERIOD = 1.0
 _RESTORED = "etcd has been restored"
 
@@ -95,6 +96,7 @@ class Scheduler:
         writer, pods = None if dry_run else self.writer, self.reflectors[POD]
         self.critical = CriticalKinds(client, self.reflectors, self.engine, writer)
         self.device_conflicts = DeviceConflicts(self.engine, self._warn)
+        self._finished = FinishedClaims(self.engine.cluster, self.writer.dispatcher, self.names)
         self._bindings = Bindings(writer, metrics, self.engine, pods, self._wake.set)
         self._evictions = Evictions(writer, metrics, self.names, self._eviction_failed)
         find_hint = None if configuration.hints == "off" else self._hint
@@ -223,6 +225,8 @@ class Scheduler:
             return
         logger.info("The API server has gone from Kubernetes 1.%d to 1.%d", before.minor, minor)
         self.follow_release(minor)
+        self.engine.retry_all()
+        self._wake.set()
         if self.engine.cluster.features.newer_than_known != before.newer_than_known:
             # Whether a pod has unknown fields shows only as it is decoded.
             self._list_anew("the API server's version has changed")
@@ -258,7 +262,9 @@ class Scheduler:
             await asyncio.sleep(SWEEP_PERIOD)
             if self._may_decide():
                 self.writer.marks.remove_stale(self.names)
-                self.device_conflicts.review()
+                if not self.engine.deciding:  # The cluster would show a gang's trial.
+                    self.device_conflicts.review()
+                    self._finished.review()
             else:
                 self.writer.marks.restart_clocks()
 

@@ -72,7 +72,7 @@ def requests_of(claim):
         [Request(claim, f"{each['name']}/{sub['name']}", sub) for sub in each["firstAvailable"]]
         if "firstAvailable" in each
         else [Request(claim, each["name"], each["exactly"])]
-        for each in claim["spec"]["devices"].get("requests", ())
+        for each in claim["spec"]["devices"].get("requests") or ()
     ]
 
 

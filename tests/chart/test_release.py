@@ -56,7 +56,7 @@ def needed(cluster, webhook=None):
     if "pods/status" in berth.log:
         needs.add(("patch", "podgroups.scheduling.x-k8s.io/status"))
         needs |= {(verb, CLAIMS) for verb in ("create", "delete", "patch", "get", "update")}
-        needs.add(("patch", f"{CLAIMS}/status"))
+        needs |= {(verb, f"{CLAIMS}/status") for verb in ("patch", "update")}
         # From 1.36 the API server asks for the binding subresource too, on a write to the status.
         needs |= {(verb, f"{CLAIMS}/binding") for verb in ("patch", "update")}
     for entry in berth.log.split("lacks permission to: ")[1].strip().split("; "):

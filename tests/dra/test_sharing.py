@@ -8,6 +8,7 @@ from scheduler.plugins.accelerator_packing.plugin import AcceleratorPacking
 from testkit import devices as d
 from testkit import manifests as m
 from testkit.device_rig import DeviceRig, asking, gpu_nodes, members, running
+from testkit.gangs import gang
 
 EIGHT = d.request(count=8)
 
@@ -206,3 +207,62 @@ def test_a_running_gang_keeps_a_lost_members_devices_for_its_replacement():
     )
     rig.put(*member("c"))
     assert (bool(rig.settle().node_of("c")), rig.node_of("small")) == (True, None)
+
+
+def test_a_victims_replacement_does_not_keep_its_shared_claim_alive():
+    claim, victim = running("shared", "n0", "gpu-0")
+    rig = DeviceRig(*gpu_nodes(1, 1), claim, victim, *asking("p", priority=9))
+    rig.settle(writing=False).put(d.pod("replacement", "shared"))
+    assert len(rig.settle(writing=False).settle(6, writing=False).writes) == 1, "the eviction"
+    assert "is giving up its devices" in rig.why("replacement")[1]
+    assert (rig.settle().node_of("p"), rig.victims) == ("n0", ["shared"])
+
+
+def test_only_one_of_the_pods_that_share_a_claim_preempts_for_it():
+    full = (each for i in range(5) for each in filled(f"n{i}", 1))
+    pods = [d.pod(f"p{i}", "c", priority=9) for i in range(5)]
+    rig = DeviceRig(*gpu_nodes(5, 1), *full, d.claim("c"), *pods).settle()
+    assert [f"{node}-0" for node in {rig.node_of(f"p{i}") for i in range(5)}] == rig.victims
+
+
+def test_a_gang_that_shares_a_claim_goes_where_all_of_it_fits():
+    pods = gang("g", 2, 2, cpu=16, resourceClaims=[{"name": "c", "resourceClaimName": "c"}])
+    rig = DeviceRig(*gpu_nodes(2), *filled("n0", 1, cpu=40), d.claim("c"), *pods).settle()
+    assert rig.node_of("g-0") == rig.node_of("g-1") == "n1"
+
+
+def aged(name, node, device, minute):
+    return running(name, node, device, status={"startTime": f"2026-01-01T00:{minute:02}:00Z"})
+
+
+def test_the_gpu_with_the_fewest_partitions_in_use_is_cleared():
+    crowds = (aged(f"{g}-{i}", "n0", f"gpu-{g}-1g-{i}", 9) for g in (0, 2) for i in range(7))
+    pods = *aged("oldest", "n0", "gpu-1-1g-0", 0), *(each for pair in crowds for each in pair)
+    rig = DeviceRig(*gpu_nodes(1), d.mig_slice("n0", 3), *pods, *asking("p", priority=9)).settle()
+    assert (rig.victims, rig.devices("p")) == (["oldest"], ["gpu-1"])
+
+
+def test_the_group_with_the_fewest_devices_in_use_is_cleared():
+    pods = (each for i in (3, 5, 6, 7) for each in aged(f"on-{i}", "n0", f"gpu-{i}", i))
+    claim = asking("p", d.request(count=4), constraints=[d.match("numa")], priority=9)
+    assert DeviceRig(*gpu_nodes(1), *pods, *claim).settle().victims == ["on-3"]
+
+
+@pytest.mark.parametrize("minutes", [range(7), range(7, 0, -1)])
+def test_a_partition_takes_the_place_with_the_fewest_pods(minutes):
+    pods = (e for i, at in enumerate(minutes) for e in aged(f"s{i}", "n0", f"gpu-0-1g-{i}", at))
+    rig = DeviceRig(
+        *gpu_nodes(1), d.mig_slice("n0"), *pods, *asking("p", mig("3g.20gb"), priority=9)
+    )
+    assert sorted(rig.settle().victims) == ["s4", "s5", "s6"]
+
+
+def test_a_gang_with_claims_of_its_own_and_a_shared_one_finds_the_node_for_all():
+    def with_shared(each):
+        entry = {"name": "shared", "resourceClaimName": "shared"}
+        each["spec"].get("resourceClaims", []).append(entry)
+        return each
+
+    pods = map(with_shared, members("g", 3, d.request(count=2)))
+    rig = DeviceRig(*gpu_nodes(2), *filled("n0", 4), d.claim("shared"), *pods).settle()
+    assert {rig.node_of(f"g-{i}") for i in range(3)} == {"n1"}

@@ -4,7 +4,7 @@ import json
 import msgspec
 import pytest
 
-from scheduler.kube.client.nesting import limit_depth
+from scheduler.kube.client.nesting import decodable
 from scheduler.kube.watch.reflector import Reflector
 from scheduler.kube.writes.binding import Bound
 from scheduler.model.kinds import POD
@@ -18,13 +18,13 @@ def test_what_surrounds_a_deep_value_is_kept():
     text = 'a "quoted" }] and a backslash \\'
     quoted = json.dumps(text).encode()
     deep = b"[" * 50_000 + quoted + b"]" * 50_000
-    decoded = msgspec.json.decode(limit_depth(b"[%b]" % b",".join([quoted, deep] * 20 + [b"7"])))
+    decoded = msgspec.json.decode(decodable(b"[%b]" % b",".join([quoted, deep] * 20 + [b"7"])))
     assert decoded[::2] == [*[text] * 20, 7]
 
 
 def test_a_deep_reply_that_breaks_off_is_an_ordinary_error():
     with pytest.raises(msgspec.DecodeError):
-        msgspec.json.decode(limit_depth(b"[" * 50_000))
+        msgspec.json.decode(decodable(b"[" * 50_000))
 
 
 async def test_a_pod_with_very_deep_managed_fields_is_listed_watched_and_bound(proxy, cluster):

@@ -69,7 +69,7 @@ rules:
   # To allocate devices.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status]
-    verbs: [patch]
+    verbs: [patch, update]
   # From Kubernetes 1.36, a write of a claim's allocation or reservations takes this too.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/binding]

@@ -206,6 +206,8 @@ def _ways(
     yield members, placer.by_score
     if nominated:
         yield nominees_first(members, nominated), placer.as_in(nominated, placer.tightest)
+    if placer.are_tied(members):
+        yield members, placer.roomiest
     if unlike:
         yield members, placer.tightest
         yield members[::-1], placer.tightest

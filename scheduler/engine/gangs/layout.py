@@ -16,10 +16,14 @@ from scheduler.engine.queue.pod_events import PodEventIndex
 from scheduler.framework.evaluation import Diagnosis, Evaluation
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
+from scheduler.model.resources import PODS
 from scheduler.state.changes import PodChange
 from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask
+
+# Arbitrary. So many members stand for a gang, where looking at all would cost too much.
+_SAMPLE = 8
 
 _T = TypeVar("_T")
 #: A computation that may be long. It yields wherever it can be paused.
@@ -158,6 +162,17 @@ class Placer:
             free = scarce.free(name)[rows]
             left += free / max(1, free.max())
         return self.cluster.nodes.by_row[int(rows[left.argmin()])].name
+
+    def roomiest(self, pod: Pod, evaluation: Evaluation) -> str:
+        """Return the feasible node that has room for the most pods like this one."""
+        scarce, rows = self.framework_for(pod).scarce, evaluation.rows
+        fits = [scarce.free(name)[rows] / n for name, n in ((PODS, 1), *scarce.requests(pod))]
+        return self.cluster.nodes.by_row[int(rows[np.min(fits, axis=0).argmax()])].name
+
+    def are_tied(self, members: Sequence[Pod]) -> bool:
+        """Return whether the first member's node may decide that of the others."""
+        filters = self.framework_for(members[0]).filters
+        return any(each.ties_to_peers(pod) for pod in members[:_SAMPLE] for each in filters)
 
     def as_in(self, nodes: Mapping[str, str], otherwise: Chooser) -> Chooser:
         """Return a chooser that takes a pod's node from `nodes` if it fits, or asks `otherwise`."""

@@ -1,7 +1,7 @@
 """Finding pods to evict for one that does not fit."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import compress
 from random import Random
 from typing import NamedTuple
@@ -29,6 +29,8 @@ _MOST_GANGS_RULED_OUT = 8
 #: What one search may spend on putting pods back one by one, in `PodSpec.size`. It may spend as
 #: much again on confirming what the sums say, and then settles for the best that it has.
 _MOST_WORK = 20_000
+#: Seconds after which it settles in any case, once it has a plan. Some filters search themselves.
+_SETTLE_AFTER = 0.1
 #: What running the filters costs whatever the pod, in the same measure.
 _FILTER_WORK = 10
 #: Arbitrary: so many of the most common shapes of pod stand for another scheduler's backlog.
@@ -119,7 +121,7 @@ class Preemption:
         )
         self._confirmed: tuple[VictimTable, Indexes] | None = None
         self._filter_work = _FILTER_WORK + sum(each.spec.size for each in (pod, *nominated_pods))
-        self._work = 0
+        self._work, self._settles_at = 0, self._cluster.clock() + _SETTLE_AFTER
         #: The nodes where room would stay free, and whether another would have done.
         self._open: Mask = self._cluster.nodes.present
         self._passed_over = False
@@ -276,7 +278,7 @@ class Preemption:
         shuffled = generator.permutation(size)
         tried: dict[int, Plan] = {}
         while len(ranking := table.ranking(shuffled, strict=self._strict)):
-            if self._tried_enough(len(tried)):
+            if self._tried_enough(tried):
                 return next((tried[row] for row in ranking.tolist() if row in tried), None)
             for row in map(int, ranking):
                 if row in tried:
@@ -284,18 +286,22 @@ class Preemption:
                 span = table.on_node(row)
                 pods = [self._cluster.pods.at(slot) for slot in table.slots[span].tolist()]
                 evicted = self._try_node(row, pods, table.evicted[span].tolist())
+                if sum(evicted) > 1 and (ranks := [r.crowding for r in reliefs if r.crowding]):
+                    evicted = self._fewer(row, pods, evicted, table.protected[span], ranks[0])
                 victims = tuple(pod for pod, goes in zip(pods, evicted, strict=True) if goes)
                 tried[row] = Plan(self._cluster.nodes.by_row[row].name, victims)
                 if np.array_equal(table.evicted[span], evicted):
                     self._confirmed = (table, ranking) if len(tried) == 1 else None
                     return tried[row]
                 table.evicted[span] = evicted
-                if victims or self._tried_enough(len(tried)):
+                if victims or self._tried_enough(tried):
                     break  # Other victims give the node another rank.
         return None
 
-    def _tried_enough(self, nodes: int) -> bool:
-        return nodes >= _MOST_TRIALS or (nodes > 0 and self._work > 2 * _MOST_WORK)
+    def _tried_enough(self, tried: Mapping[int, Plan]) -> bool:
+        if self._cluster.clock() > self._settles_at and any(p.victims for p in tried.values()):
+            return True
+        return len(tried) >= _MOST_TRIALS or (bool(tried) and self._work > 2 * _MOST_WORK)
 
     def _try_node(self, row: int, pods: Sequence[Pod], expected: list[bool]) -> list[bool]:
         """Return for each of these pods whether it must go. None must if even all are not enough.
@@ -321,6 +327,37 @@ class Preemption:
                 if evicted[-1]:
                     trial.delete(pod)
             return evicted
+
+    def _fewer(
+        self,
+        row: int,
+        pods: Sequence[Pod],
+        evicted: list[bool],
+        protected: Mask,
+        crowding: Callable[[Pod], float],
+    ) -> list[bool]:
+        """Return `evicted`, or what does less harm if equally important pods go back otherwise.
+
+        First those that are crowded go back before the others, and then those that had to go.
+        """
+        slots = np.array(self._cluster.pods.slots_of(pod.uid for pod in pods))
+        costs, crowded = self._costs, np.array([crowding(pod) for pod in pods])
+        priority, costly = costs.priority[slots], ~costs.free[slots]
+        held = np.zeros(len(pods)) if costs.scarce is None else costs.scarce[slots]
+
+        def harm(going: Mask) -> tuple[float, ...]:
+            going = going & costly
+            top = priority.max(where=going, initial=-np.inf)
+            return protected[going].sum(), top, held[going].sum(), going.sum()
+
+        best = np.array(evicted)
+        for turn in range(2):
+            order = np.lexsort([~best if turn else -crowded, -priority, ~costly, ~protected])
+            other = np.zeros_like(best)
+            other[order] = self._try_node(row, [pods[i] for i in order], best[order].tolist())
+            if other.any() and harm(other) < harm(best):
+                best = other
+        return list(map(bool, best))
 
     def _fits(self, row: int) -> bool:
         self._work += self._filter_work

@@ -80,16 +80,16 @@ class VictimTable:
         self.slots = slots[self._by_node(columns.rows[slots])]
         self.rows = columns.rows[self.slots]
         # A pod that is being preempted anyway takes no more from its budget.
-        self._protected = self._over_budget(~columns.preempted[self.slots])
-        if self._protected.any() and not by_size:
-            order = np.argsort(2 * self.rows - self._protected, kind="stable")
-            self.slots, self._protected = self.slots[order], self._protected[order]
+        self.protected = self._over_budget(~columns.preempted[self.slots])
+        if self.protected.any() and not by_size:
+            order = np.argsort(2 * self.rows - self.protected, kind="stable")
+            self.slots, self.protected = self.slots[order], self.protected[order]
         self.evicted = self._put_back(reliefs)
 
     def _improve(self, slots: Indexes, reliefs: Sequence[Relief]) -> None:
         """Change to this order on the nodes where it does less harm."""
         before = self.ranking_keys(strict=False)[:3]
-        old = self.slots, self._protected, self.evicted
+        old = self.slots, self.protected, self.evicted
         self._arrange(slots, reliefs)
         better, tied = np.zeros(self._size, np.bool_), np.ones(self._size, np.bool_)
         for was, now in zip(before, self.ranking_keys(strict=False)[:3], strict=True):
@@ -97,7 +97,7 @@ class VictimTable:
             tied &= now == was
         changed = better[self.rows]
         self.slots = np.where(changed, self.slots, old[0])
-        self._protected = np.where(changed, self._protected, old[1])
+        self.protected = np.where(changed, self.protected, old[1])
         self.evicted = np.where(changed, self.evicted, old[2])
 
     def on_node(self, row: int) -> slice:
@@ -139,7 +139,7 @@ class VictimTable:
         scarce = 0 if costs.scarce is None else costs.scarce[slots]
         to_go = self.evicted & ~columns.preempted[self.slots]
         return (
-            per_node((self._over_budget(to_go) if strict else self._protected)[costly]),
+            per_node((self._over_budget(to_go) if strict else self.protected)[costly]),
             top,
             per_node(counted * scarce),
             per_node((priority + 2**31) * pods),

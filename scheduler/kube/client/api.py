@@ -32,7 +32,7 @@ from scheduler.kube.client.errors import (
     error_from,
 )
 from scheduler.kube.client.identity import Identity
-from scheduler.kube.client.nesting import limit_depth
+from scheduler.kube.client.nesting import decodable
 from scheduler.kube.client.pacing import TokenBucket
 
 # The API server names the field manager after the part before the slash.
@@ -229,7 +229,7 @@ class ApiClient:
                         raise TooLargeError(f"the reply has more than {largest} bytes")
                 body = b"".join(chunks)
                 chunks.clear()
-                return limit_depth(body)
+                return decodable(body)
         except _TRANSPORT_ERRORS as error:
             raise self._as_api_error(error, deadline) from error
 
@@ -257,7 +257,7 @@ class ApiClient:
                 return response
             async with response:
                 retry_after = response.headers.get("Retry-After", "")
-                raise error_from(limit_depth(await response.read()), response.status, retry_after)
+                raise error_from(decodable(await response.read()), response.status, retry_after)
 
         return await self._authenticated(request)
 
@@ -275,8 +275,8 @@ class ApiClient:
         finally:
             self._pool.release(connection)
         if reply.status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise error_from(limit_depth(reply.body), reply.status, reply.retry_after)
-        return limit_depth(reply.body)
+            raise error_from(decodable(reply.body), reply.status, reply.retry_after)
+        return decodable(reply.body)
 
     async def _connect(self, identity: Identity, deadline: float) -> Connection:
         try:
@@ -337,7 +337,7 @@ async def whole_lines(content: aiohttp.StreamReader) -> AsyncGenerator[list[byte
         if b"\n" in chunk:
             *lines, rest = b"".join(unfinished).split(b"\n")
             unfinished = [rest] if rest else []
-            yield [limit_depth(line) for line in lines]
+            yield [decodable(line) for line in lines]
     if unfinished:
         raise UnclearError("the stream ended in the middle of an event")
 

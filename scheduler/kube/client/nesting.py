@@ -1,9 +1,12 @@
-"""Making JSON safe to decode, however deeply it is nested.
+"""Making JSON safe to decode, whatever a tenant has embedded in it.
 
 The API server stores `managedFields` up to 10,000 levels deep, and anyone who may create a pod
-may set them. Even skipping such a field overflows the decoder, and would fail a whole page. So
-the client passes every reply through `limit_depth`, and no reader has to think of it.
+may set them. Even skipping such a field overflows the decoder, and would fail a whole page. Half a
+surrogate pair in a ResourceClaim's opaque parameters, which the server passes on as it got them,
+would do the same. So the client passes every reply through `decodable`.
 """
+
+import re
 
 import msgspec
 import numpy as np
@@ -17,13 +20,17 @@ _SHORT = 1 << 14
 _CHUNK = 1 << 20
 _SKIP = msgspec.json.Decoder(msgspec.Raw)
 _OPEN, _CLOSE = b"[" * _HEADROOM, b"]" * _HEADROOM
+#: An escaped backslash or a whole surrogate pair, which stay, or else half a pair.
+_ESCAPES = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 #: By byte: 1 for a bracket that opens, and -1 for one that closes.
 _STEPS = np.zeros(256, np.int8)
 _STEPS[list(b"{[")], _STEPS[list(b"}]")] = 1, -1
 
 
-def limit_depth(data: bytes) -> bytes:
-    """Return the JSON as it is, or with its depths emptied if they would overflow a decoder."""
+def decodable(data: bytes) -> bytes:
+    """Return the JSON as it is, or less what a decoder would fail on."""
+    if b"\\ud" in data or b"\\uD" in data:
+        data = _ESCAPES.sub(lambda found: found[1] or rb"\ufffd", data)
     if len(data) > _SHORT or data.count(b"{") + data.count(b"[") > _HEADROOM:
         try:
             _SKIP.decode(b"".join((_OPEN, data, _CLOSE)))

@@ -20,7 +20,7 @@ from scheduler.kube.client.api import MERGE_PATCH
 from scheduler.kube.client.errors import ApiError, RejectedError, UnclearError
 from scheduler.kube.client.pacing import Backoff
 from scheduler.kube.writes.dispatch import LatestWrites, Write, WriteKind
-from scheduler.kube.writes.protobuf import PROTOBUF, with_metadata
+from scheduler.kube.writes.protobuf import PROTOBUF, patched
 from scheduler.model import wire
 
 logger = logging.getLogger(__name__)
@@ -29,6 +29,8 @@ logger = logging.getLogger(__name__)
 ATTEMPTS = 6
 
 _OVERTAKEN = HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT
+#: The bytes that the API server allows opaque parameters.
+_LONGEST_OPAQUE = 10 * 1024
 _OBJECT = msgspec.json.Decoder(wire.Object)
 #: Patches that may be unfinished, and that each namespace may have whatever the others do. With
 #: more, a burst's first pod would wait for the first patch of its last before it got its second.
@@ -102,22 +104,37 @@ class _PatchWrite(Write):
         path = "/".join(filter(None, (path, patch.name, patch.subresource)))
         if patch.verb == "delete":
             return await send("DELETE", path, {"preconditions": version})
+        if patch.verb == "update":
+            header = {"apiVersion": patch.kind.api_version, "kind": patch.kind.name}
+            metadata = {"name": patch.name, "namespace": patch.namespace, **version}
+            return await send(
+                "PUT", path, _as_go_spells({**header, "metadata": metadata, **patch.body})
+            )
         body = {**patch.body, "metadata": {**patch.body.get("metadata", {}), **version}}
         try:
             return await send("PATCH", path, body, content_type=MERGE_PATCH)
         except ApiError as error:
             respelt = error.status == HTTPStatus.UNPROCESSABLE_ENTITY and "immutable" in str(error)
-            if not (respelt and self.kind is WriteKind.RESOURCE_CLAIM and len(body) == 1):
+            respelt &= patch.kind.name == "ResourceClaim"
+            if not (respelt and set(body.get("status", ())) <= {"reservedFor"}):
                 raise
         return await send("PUT", path, await self._whole(path, body), content_type=PROTOBUF)
 
     async def _whole(self, path: str, body: Mapping[str, Any]) -> bytes:
-        """Return the object with a patch of its metadata applied, and its spec byte for byte."""
+        """Return the object with a patch applied, and its opaque parameters byte for byte."""
         stored = await self._owner.dispatcher.client.get(path, accept=PROTOBUF)
         try:
-            return with_metadata(stored, body["metadata"])
+            return patched(stored, body)
         except ValueError as error:
-            raise RejectedError(f"its spec takes no JSON patch, and {error}") from error
+            raise RejectedError(f"it takes no JSON patch, and {error}") from error
+
+
+def _as_go_spells(body: object) -> bytes:
+    """Return JSON that later patches leave as it is, unless that could make a part too long."""
+    plain = escaped = msgspec.json.encode(body)
+    for character in "<>&\u2028\u2029":
+        escaped = escaped.replace(character.encode(), b"\\u%04x" % ord(character))
+    return escaped if len(escaped) <= _LONGEST_OPAQUE else plain
 
 
 def _version_in(reply: bytes) -> str:

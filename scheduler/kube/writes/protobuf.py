@@ -1,7 +1,7 @@
-"""Changing the metadata of an object in Kubernetes' protobuf encoding, and keeping all else.
+"""Changing a ResourceClaim in Kubernetes' protobuf encoding, and keeping all else.
 
 The API server stores embedded JSON, such as a ResourceClaim's opaque parameters, as the bytes that
-it was sent, and compares those bytes to see whether an immutable spec has changed. Every JSON write
+it was sent, and compares those bytes to see whether an immutable field changed. Every JSON write
 spells them anew. So a claim that was created with a space in them takes no JSON patch at all.
 """
 
@@ -14,28 +14,50 @@ PROTOBUF = "application/vnd.kubernetes.protobuf"
 _MAGIC = b"k8s\0"
 # Field numbers: `raw` of the envelope, an object's `metadata`, and three of ObjectMeta.
 _RAW, _METADATA, _RESOURCE_VERSION, _ANNOTATIONS, _FINALIZERS = 2, 1, 6, 12, 14
+# A claim's `status`, its `reservedFor`, and the fields of one of those.
+_STATUS, _RESERVED_FOR = 3, 2
+_CONSUMER = {"apiGroup": 1, "resource": 3, "name": 4, "uid": 5}
 _VARINT, _BYTES = 0, 2
 
 
-def with_metadata(stored: bytes, patch: Mapping[str, Any]) -> bytes:
-    """Return an object with a merge patch of its metadata applied. Raises ValueError.
+def patched(stored: bytes, patch: Mapping[str, Any]) -> bytes:
+    """Return a claim with a merge patch applied. Raises ValueError.
 
-    The patch has `resourceVersion`, and may have `finalizers` and add `annotations`.
+    The patch has `metadata.resourceVersion`. It may set `metadata.finalizers` and
+    `status.reservedFor`, and add `metadata.annotations`.
     """
     if not stored.startswith(_MAGIC):
         raise ValueError("the reply is not protobuf")
-    replaced = {_RESOURCE_VERSION, *[_FINALIZERS] * ("finalizers" in patch)}
-    added = [_field(_RESOURCE_VERSION, patch["resourceVersion"].encode())]
-    added += (_field(_FINALIZERS, each.encode()) for each in patch.get("finalizers", ()))
+    metadata = patch["metadata"]
+    values = {_RESOURCE_VERSION: [metadata["resourceVersion"].encode()]}
+    if "finalizers" in metadata:
+        values[_FINALIZERS] = [each.encode() for each in metadata["finalizers"]]
     # Of a map's entries with one key, the last counts.
-    for key, value in patch.get("annotations", {}).items():
-        added.append(_field(_ANNOTATIONS, _field(1, key.encode()) + _field(2, value.encode())))
+    entries = (_strings({1: k, 2: v}) for k, v in metadata.get("annotations", {}).items())
+    added = b"".join(_field(_ANNOTATIONS, each) for each in entries)
 
-    def edit(metadata: bytes) -> bytes:
-        kept = (whole for number, _, whole in _fields(metadata) if number not in replaced)
-        return b"".join([*kept, *added])
+    def edit(claim: bytes) -> bytes:
+        claim = _edited(_METADATA, lambda old: _replaced(values, old) + added, claim)
+        if "status" not in patch:
+            return claim
+        consumers = [
+            _strings({number: each.get(name, "") for name, number in _CONSUMER.items()})
+            for each in patch["status"]["reservedFor"]
+        ]
+        return _edited(_STATUS, partial(_replaced, {_RESERVED_FOR: consumers}), claim)
 
-    return _MAGIC + _edited(_RAW, partial(_edited, _METADATA, edit), stored[len(_MAGIC) :])
+    return _MAGIC + _edited(_RAW, edit, stored[len(_MAGIC) :])
+
+
+def _replaced(values: Mapping[int, list[bytes]], message: bytes) -> bytes:
+    kept = (whole for number, _, whole in _fields(message) if number not in values)
+    return b"".join(
+        [*kept, *(_field(number, each) for number in values for each in values[number])]
+    )
+
+
+def _strings(values: Mapping[int, str]) -> bytes:
+    return b"".join(_field(number, text.encode()) for number, text in values.items())
 
 
 def _edited(wanted: int, edit: Callable[[bytes], bytes], message: bytes) -> bytes:

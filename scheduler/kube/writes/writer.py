@@ -30,13 +30,13 @@ class Writer:
     def __init__(
         self, client: ApiClient, on_write: Callable[[WriteKind, WriteResult], None]
     ) -> None:
-        self._dispatcher = Dispatcher(client, on_write)
-        self._recorder = Recorder(self._dispatcher)
-        self._binder = Binder(self._dispatcher, self._recorder)
-        self._conditions = Conditions(self._dispatcher, self._binder.notice)
-        self.marks = Marks(self._dispatcher)
-        self.patches = Patches(self._dispatcher)
-        self.groups = GroupStatuses(self._dispatcher)
+        self.dispatcher = Dispatcher(client, on_write)
+        self._recorder = Recorder(self.dispatcher)
+        self._binder = Binder(self.dispatcher, self._recorder)
+        self._conditions = Conditions(self.dispatcher, self._binder.notice)
+        self.marks = Marks(self.dispatcher)
+        self.patches = Patches(self.dispatcher)
+        self.groups = GroupStatuses(self.dispatcher)
 
     @property
     def backlog(self) -> int:
@@ -51,7 +51,7 @@ class Writer:
     @property
     def is_binding(self) -> bool:
         """Whether Bindings are going out, as opposed to none or only slow ones."""
-        return self._dispatcher.is_sending(WriteKind.BINDING)
+        return self.dispatcher.is_sending(WriteKind.BINDING)
 
     def crowded_namespaces(self) -> frozenset[str]:
         """Return the namespaces that have their share of the backlog, when that is full."""
@@ -59,7 +59,7 @@ class Writer:
 
     def is_done_with(self, *kinds: WriteKind) -> bool:
         """Whether no write of those kinds is unfinished."""
-        return not any(self._dispatcher.unfinished[kind] for kind in kinds)
+        return not any(self.dispatcher.unfinished[kind] for kind in kinds)
 
     def bind(self, *requests: BindRequest, check_room: RoomCheck | None = None) -> None:
         """Bind the pods and record `Scheduled`, or refuse all if a dry run shows that one fails.
@@ -85,7 +85,7 @@ class Writer:
 
         Return a version of pods that shows the Bindings that came first, if one is known.
         """
-        return await Fence(self._dispatcher, urgent, others).run()
+        return await Fence(self.dispatcher, urgent, others).run()
 
     def mark_unschedulable(
         self, pod: Pod, reason: str, message: str, nominated_node: str = "", note: str = ""
@@ -111,8 +111,8 @@ class Writer:
 
     def evict(self, plan: Sequence[EvictionRequest]) -> None:
         """Mark and delete the victims, and record `Preempted`."""
-        evictors = [Evictor(self._dispatcher, self._recorder, self.marks, each) for each in plan]
-        self._dispatcher.spawn(WriteKind.EVICTION, evict_all(evictors))
+        evictors = [Evictor(self.dispatcher, self._recorder, self.marks, each) for each in plan]
+        self.dispatcher.spawn(WriteKind.EVICTION, evict_all(evictors))
 
     def record_group_event(self, group: StoredGroup, reporter: str, reason: str, note: str) -> None:
         """Record `Scheduled`, `FailedScheduling` or `PartlyBound` on a PodGroup."""
@@ -140,7 +140,7 @@ class Writer:
         self._recorder.flush()
         try:
             async with asyncio.timeout(timeout):
-                await self._dispatcher.until_idle()
+                await self.dispatcher.until_idle()
         except TimeoutError:
             self.abandon()
             return False
@@ -148,7 +148,7 @@ class Writer:
 
     def abandon(self) -> None:
         """Drop every write. An unsettled binding may yet commit, so its `done` is never called."""
-        self._dispatcher.drop_all()
+        self.dispatcher.drop_all()
         self._binder.clear()
         self.patches.unfinished.clear()
         self.groups.unfinished.clear()

@@ -29,10 +29,13 @@ def allocation_json(
 ) -> Json:
     """Return one claim's `status.allocation`. `seed` tells the claim's shares from all others."""
     chosen = list(dict.fromkeys(pick.option.request for pick in picks))
+    of_class: dict[str, tuple[str, ...]] = {}
+    for request in chosen:
+        of_class[request.device_class] = *of_class.get(request.device_class, ()), request.name
     config = [
-        _config("FromClass", Config((request.name,), each.opaque))
-        for request in chosen
-        for each in classes[request.device_class].config
+        _config("FromClass", Config(requests, each.opaque))
+        for name, requests in of_class.items()
+        for each in classes[name].config
     ]
     config += (
         _config("FromClaim", each)

@@ -214,11 +214,11 @@ def decode_spec(data: bytes) -> ClaimSpec:
     """Read a ResourceClaimSpec. One that cannot be read comes back with a `problem`."""
     try:
         devices = _SPEC.decode(data).devices
-        requests = tuple(map(_alternatives, devices.requests))
+        requests = tuple(map(_alternatives, devices.requests or ()))
         constraints = tuple(map(_constraint, devices.constraints))
+        return ClaimSpec(requests, constraints, config_of(devices.config))
     except ValueError as error:
         return ClaimSpec(problem=str(error))
-    return ClaimSpec(requests, constraints, config_of(devices.config))
 
 
 _shared_spec = lru_cache(maxsize=256)(decode_spec)

@@ -28,6 +28,7 @@ from scheduler.plugins.dynamic_resources.matching import Failure
 from scheduler.plugins.dynamic_resources.table import DeviceTable, claim_names
 from scheduler.state.cluster import Cluster
 from scheduler.state.lru import Lru, RuleLru
+from scheduler.state.nominations import Purpose
 from scheduler.state.vectors import Mask
 
 #: Seconds for which a pod waits for a claim in silence. One from a template comes within that.
@@ -138,11 +139,38 @@ class Demands:
                 why = f"{claim} was not created for this pod"
             elif claim.deallocating:
                 why = f"{claim} is being deallocated"
+            elif self._is_being_preempted(claim, pod):
+                # Its eviction may be called off, with no change to the claim.
+                why = f"{claim} is giving up its devices to a more important pod"
+                raise NotYetError(pod, why, patience=PATIENCE, retry_in=PATIENCE)
             else:
                 claims[name] = claim
                 continue
             raise NotYetError(pod, why, patience=PATIENCE)
         return list(claims.values())
+
+    def _is_being_preempted(self, claim: ResourceClaim, pod: Pod) -> bool:
+        """Return whether the pod would keep alive a claim whose pods go for another's sake."""
+        if not (self.cluster.nominations and claim.allocation) or claim.key in self.table.vacated:
+            return False
+        nominees = self.cluster.nominations.on_node(self.table.victims_node(claim))
+        users = self.table.pending_users(claim.key)
+        return any(
+            each.priority > pod.priority and each.uid not in users and self.table.concerns(each)
+            for each in nominees
+        )
+
+    def awaited_claim(self, pod: Pod) -> str:
+        """Return an unallocated claim of the pod's that another of its rank preempts for."""
+        nominations = self.cluster.nominations.by_uid
+        for key in ((pod.namespace, name) for _, name, _ in claim_names(pod) if name):
+            users = () if self.table.allocation_of(key) else self.table.pending_users(key)
+            for held in (
+                nominations[uid] for uid in users if uid != pod.uid and uid in nominations
+            ):
+                if held.purpose is Purpose.PREEMPTION and held.pod.priority >= pod.priority:
+                    return key[1]
+        return ""
 
     def _by_extended_resources(self, pod: Pod) -> Iterator[tuple[Mask | None, list[str]]]:
         """Yield sets of nodes, each with the resources that classes must serve on them."""
@@ -201,6 +229,6 @@ class Demands:
             raise PodError(pod, refusal)
         for each in (self.table.classes[request.device_class] for request in requests):
             if each.problem:
-                why = f"Berth does not evaluate its selectors ({each.problem})"
+                why = f"Berth does not evaluate this spec ({each.problem})"
                 raise PodError(pod, f"class {each.name}: {why}")
         return Allocator(specs, self.table.classes, self.table.matcher)

@@ -121,7 +121,7 @@ class DeviceClass(HashedRecord, frozen=True):
     config: tuple[Config, ...]
     extended_resource: str
     created: float
-    #: Why its selectors cannot be read, or "".
+    #: Why its spec cannot be read, or "".
     problem: str = ""
 
     @property
@@ -150,7 +150,9 @@ def qualified(name: str, driver: str) -> str:
 
 
 def config_of(entries: tuple[wire_devices.Configuration, ...]) -> tuple[Config, ...]:
-    """Return the records of a class's or a claim's `config`."""
+    """Return the records of a class's or a claim's `config`. Raises ValueError."""
+    for each in entries:
+        msgspec.json.decode(each.opaque)  # The API server checks it less strictly.
     return tuple(Config(each.requests, bytes(each.opaque)) for each in entries)
 
 
@@ -176,11 +178,12 @@ def decode_slice(data: bytes | msgspec.Raw) -> ResourceSlice:
 
 
 def decode_class(data: bytes | msgspec.Raw) -> DeviceClass:
-    """Read a DeviceClass. One whose selectors cannot be read comes back with a `problem`."""
+    """Read a DeviceClass. One whose spec cannot be read comes back with a `problem`."""
     stored = _OBJECT.decode(data)
     spec = msgspec.json.decode(stored.spec, type=wire_devices.DeviceClassSpec)
-    selectors, problem = list[wire_devices.DeviceSelector](), ""
+    selectors, config, problem = list[wire_devices.DeviceSelector](), tuple[Config, ...](), ""
     try:
+        config = config_of(spec.config)
         selectors = msgspec.json.decode(spec.selectors, type=list[wire_devices.DeviceSelector])
     except ValueError as error:
         problem = str(error)
@@ -188,7 +191,7 @@ def decode_class(data: bytes | msgspec.Raw) -> DeviceClass:
     return DeviceClass(
         name=stored.metadata.name,
         selectors=tuple(each.cel.expression for each in selectors),
-        config=config_of(spec.config),
+        config=config,
         extended_resource=spec.extended_resource_name,
         created=created.timestamp() if created else 0.0,
         problem=problem,

@@ -36,7 +36,7 @@ _ELSEWHERE = "resourceclaim not available on the node"
 _TIMED_OUT = "timed out trying to allocate devices"
 #: Seconds for which one pod's search goes on before other pods have as long a turn, and that one
 #: change to the cluster may spend on telling whom it helps.
-_TURN, _HINT_TURN = 0.1, 0.01
+_TURN, _HINT_TURN = 0.2, 0.01
 
 
 class DynamicResourcesArgs(PluginArgs, frozen=True):
@@ -70,6 +70,8 @@ class DynamicResources(Filter, Scorer, Reserve):
         self._inventory = self._table.inventory
         self.demands = Demands(cluster)
         self._holds = NomineeHolds(cluster, self._inventory, self.demands.allocator_of_nominee)
+        #: The UID of the pod that was last searched for, and when its turn began and paused.
+        self._turn = "", 0.0, 0.0
         self._patience = float(seconds(self.args.filter_timeout, FieldPath(""))) or math.inf
         self._binding_timeout = float(seconds(self.args.binding_timeout, FieldPath("")))
 
@@ -120,8 +122,16 @@ class DynamicResources(Filter, Scorer, Reserve):
     def _outcomes(
         self, pod: Pod, claims: OpenClaims, overlay: Overlay, *, empty: bool = False
     ) -> Outcomes:
-        topology, checkpoint = self._inventory.topology(), self._checkpoint(pod, _TURN)
-        return claims.allocator.outcomes(topology, overlay, checkpoint, empty=empty)
+        topology, clock = self._inventory.topology(), self.cluster.clock
+        # A preemption asks about one pod over and over, and all of that is one turn.
+        uid, began, paused = self._turn
+        if uid != pod.uid or clock() > paused + _TURN / 2:
+            began = clock()
+        try:
+            checkpoint = self._checkpoint(pod, began + _TURN - clock())
+            return claims.allocator.outcomes(topology, overlay, checkpoint, empty=empty)
+        finally:
+            self._turn = pod.uid, began, clock()
 
     def _held_against(self, pod: Pod) -> Overlay:
         return self._holds.against(pod, self._checkpoint(pod, _TURN))
@@ -142,7 +152,9 @@ class DynamicResources(Filter, Scorer, Reserve):
         possible = self._outcomes(pod, claims, {}, empty=True).where(lambda each: each.fits)
         drivers = claims.allocator.drivers(self._inventory.topology())
         held = sum(map(self._table.held, drivers), np.zeros(len(self.cluster.pods.columns.rows)))
-        return Relief(np.where(possible | (lacking == 0), lacking, np.inf), held)
+        matched = [c.attribute for spec in claims.specs for c in spec.constraints if not c.distinct]
+        crowding = partial(self._table.crowding, matched)
+        return Relief(np.where(possible | (lacking == 0), lacking, np.inf), held, crowding)
 
     def opened(self, pod: Pod, driver: str) -> Vector:
         """Return how many untouched devices of a driver the pod would use on each node."""
@@ -184,7 +196,12 @@ class DynamicResources(Filter, Scorer, Reserve):
         return ""
 
     def release(self, pod: Pod, *, rejected: bool) -> Release | None:
-        return release(self._table, pod, rejected=rejected) if self._table.concerns(pod) else None
+        if not self._table.concerns(pod):
+            return None
+        if found := release(self._table, pod, rejected=rejected):
+            return found
+        name = self.demands.awaited_claim(pod)
+        return Release((), (), f'another pod preempts for resourceclaim "{name}"') if name else None
 
     def voiding_patches(self) -> list[Patch]:
         patches = []
@@ -209,6 +226,11 @@ class DynamicResources(Filter, Scorer, Reserve):
             its_own = key in table.claims and not (table.allocation_of(key) or table.is_shared(key))
             wants.append(table.claims[key].spec if its_own else key)
         return *wants, pod.spec.extended_requests
+
+    def ties_to_peers(self, pod: Pod) -> bool:
+        return any(
+            self._table.is_shared((pod.namespace, name or "")) for _, name, _ in claim_names(pod)
+        )
 
     def capacity(self, pod: Pod, *, emptied: bool) -> Vector | None:
         if not self._table.concerns(pod):

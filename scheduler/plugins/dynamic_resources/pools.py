@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
@@ -162,6 +163,14 @@ class Pool:
         self.partitions = [offer for offer in offers if offer.consumes]
         for part in self.parts:
             part.shape = self._shape_of(part)
+
+    @cached_property
+    def partitions_of(self) -> Mapping[int | None, Sequence[Offer]]:
+        """The `partitions`, by their `parent`."""
+        found: defaultdict[int | None, list[Offer]] = defaultdict(list)
+        for offer in self.partitions:
+            found[offer.parent].append(offer)
+        return found
 
     def _offers(
         self,

@@ -23,6 +23,8 @@ from scheduler.plugins.dynamic_resources.pools import Offer, Pool, PoolPart, Usa
 #: Looks at a device that one search may take, besides those of a search that never turns back.
 #: They take about 15 ms.
 MOST_STEPS = 20_000
+# A GPU has some 25 partitions. Comparing each with each is too slow for many more.
+_MOST_SIBLINGS = 64
 _KNOWN_TYPES = "int", "bool", "string", "version"
 
 
@@ -112,7 +114,10 @@ class Search:
                     own = [each for each in constraints if request.is_among(each[1].requests)]
                     options.append(self._survey(Option(claim, request, rank, own), node))
         self._options = [option for options in self.requests for option in options]
-        sizes = (len(each.free) * min(each.count, MOST_DEVICES) for each in self._options)
+        sizes = (
+            len(o.free) * min(o.count, MOST_DEVICES) * (1 + len(o.constraints))
+            for o in self._options
+        )
         self._steps_left = MOST_STEPS + min(sum(sizes), 4 * MOST_STEPS)
 
     def run(self) -> bool:
@@ -218,7 +223,8 @@ class Search:
         """Return how many other partitions could be had now, and not beside this one."""
         pool, counted, own = offer.part.pool, self._usage[offer.part].counted, dict(offer.consumes)
         blocked = 0
-        for other in (each for each in pool.partitions if each.parent == offer.parent):
+        siblings = pool.partitions_of[offer.parent]
+        for other in siblings if len(siblings) <= _MOST_SIBLINGS else ():
             left = [(i, pool.counters[i].value - counted.get(i, 0) - n) for i, n in other.consumes]
             blocked += all(n >= 0 for _, n in left) and any(n < own.get(i, 0) for i, n in left)
         return blocked
@@ -243,10 +249,14 @@ class Search:
         if not count:
             yield True
             return
-        self._steps_left -= 1 + len(among)
+        last = self.picks[-1] if self.picks else None
+        # A request's last pick rules out other devices only by a constraint or a counter.
+        if option.constraints or (last and (last.option is not option or last.offer.consumes)):
+            self._steps_left -= len(among) * (1 + len(option.constraints))
+            among = [each for each in among if self._allows(option, each)]
+        self._steps_left -= 1
         if self._steps_left < 0:
             raise SearchTooLongError
-        among = [each for each in among if self._allows(option, each)]
         for name in (each.attribute for _, each in option.constraints if each.distinct):
             if len({each.offer.device.attributes[name] for each in among}) < count:
                 return

@@ -1,7 +1,7 @@
 """The cluster's classes, claims and devices, and which devices are in use."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -27,6 +27,7 @@ from scheduler.plugins.dynamic_resources.devices import (
 )
 from scheduler.plugins.dynamic_resources.inventory import Inventory
 from scheduler.plugins.dynamic_resources.matching import Matcher
+from scheduler.plugins.dynamic_resources.pools import Offer
 from scheduler.state.changes import Change
 from scheduler.state.cleanup import remove_nested
 from scheduler.state.table import Table
@@ -164,6 +165,20 @@ class DeviceTable(Table):
         """Return whether a claim is reserved for one of Berth's pods that is not bound."""
         return any(each.uid in self._awaited for each in claim.reserved_for)
 
+    def victims_node(self, claim: ResourceClaim) -> str:
+        """Return a node of a claim's pods if they are all being preempted or gone, or else ""."""
+        nodes = []
+        for uid in self.consumers_of(claim.key):
+            pod = self.pods.get(uid) or (self._gone[uid][0] if uid in self._gone else None)
+            if pod is None or not (pod.preempted or uid in self._gone):
+                return ""
+            nodes.append(pod.node_name)
+        return max(nodes, default="")
+
+    def pending_users(self, key: ClaimKey) -> Iterable[str]:
+        """Return the UIDs of Berth's pending pods that name a claim."""
+        return self._awaiting.get(key, ())
+
     def is_shared(self, key: ClaimKey) -> bool:
         """Return whether several pending pods name a claim."""
         return len(self._awaiting.get(key, ())) > 1
@@ -182,6 +197,35 @@ class DeviceTable(Table):
         if len(column) < size:
             column = self._held[driver] = padded(column, size)
         return column
+
+    def crowding(self, attributes: Sequence[str], pod: Pod) -> float:
+        """Return how many results hold the hardware that a placed pod has some of.
+
+        That is the devices which agree with its own in some attributes, or else the partitions and
+        shares of one device.
+        """
+
+        def unit(offer: Offer) -> Hashable:
+            values = tuple(offer.device.attributes.get(name) for name in attributes)
+            return values or (offer if offer.parent is None else offer.parent)
+
+        allocations = (
+            a for key in self._consumed.get(pod.uid, ()) for a in self._counted.get(key, ())
+        )
+        offers = (self.inventory.offer(each.device) for a in allocations for each in a.results)
+        units = {(offer.part, unit(offer)) for offer in offers if offer}
+        return sum(
+            len(self.inventory.holders(other.id))
+            for part, own in units
+            for other in (*part.usage.taken, *part.usage.shares)
+            if unit(other) == own
+        )
+
+    def abandoned_extended_claims(self) -> list[ResourceClaim]:
+        """Return the allocated extended claims whose pod is neither placed nor waits for Berth."""
+        owners = (uid for uid in self._extended if not (self.pods.get(uid) or uid in self._awaited))
+        claims = (claim for uid in owners for claim in self.extended_claims(uid))
+        return [claim for claim in claims if claim.reserved_for and not claim.terminating]
 
     def set(self, record: _Record, *, exists: bool) -> Change | None:
         match record:

@@ -122,7 +122,7 @@ class DeviceConstraint(Strict, frozen=True):
 class DeviceClaim(Strict, frozen=True):
     """A DeviceClaim."""
 
-    requests: tuple[DeviceRequest, ...] = ()
+    requests: tuple[DeviceRequest, ...] | None = None
     constraints: tuple[DeviceConstraint, ...] = ()
     config: tuple[Configuration, ...] = ()
 

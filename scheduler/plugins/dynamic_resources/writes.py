@@ -38,7 +38,9 @@ def allocate(claim: ResourceClaim, allocation: Json, pod: Pod) -> Patch:
     body = {"status": {"allocation": allocation, "reservedFor": _json(consumers)}}
     record = allocation_record(allocation)
     names = ", ".join(str(each.device) for each in record.results) or "no device"
-    return _patch(claim, body, f"{names} for", allocation=record, reserved_for=consumers)
+    patch = _patch(claim, body, f"{names} for", allocation=record, reserved_for=consumers)
+    # A merge patch would drop the nulls in opaque parameters, and spell the rest anew.
+    return patch._replace(verb="update")
 
 
 def set_reservation(claim: ResourceClaim, pod: Pod, *, present: bool) -> Patch:

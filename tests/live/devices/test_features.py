@@ -1,5 +1,6 @@
 """Each feature of Dynamic Resource Allocation, with one scheduler and the real controllers."""
 
+import json
 from contextlib import ExitStack, closing
 
 import pytest
@@ -41,23 +42,23 @@ def running(live_control_plane, proxy):
         assert "Traceback" not in berth.log
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def scheduled(running):
-    return running[0]
+    """The cluster of the one scheduler, which is emptied after the test."""
+    cluster, _ = running
+    yield cluster
+    for kind in ("Pod", *(each for each in DEVICE_KINDS if each != "DeviceClass")):
+        cluster.request("DELETE", cluster.path(kind), {"gracePeriodSeconds": 0})
+    eventually(lambda: not cluster.list("Pod") and not cluster.list("ResourceClaim"))
+    cluster.request("DELETE", cluster.path("Node"))
 
 
 @pytest.fixture
 def cluster(scheduled):
-    """The cluster of the one scheduler. The oracle checks all that a test makes it write."""
+    """That cluster. The oracle checks all that a test makes the scheduler write."""
     history = History(scheduled)
     yield scheduled
-    try:
-        history.check()
-    finally:
-        for kind in ("Pod", *(each for each in DEVICE_KINDS if each != "DeviceClass")):
-            scheduled.request("DELETE", scheduled.path(kind), {"gracePeriodSeconds": 0})
-        eventually(lambda: not scheduled.list("Pod") and not scheduled.list("ResourceClaim"))
-        scheduled.request("DELETE", scheduled.path("Node"))
+    history.check()
 
 
 def offer(cluster, *slices):
@@ -283,7 +284,7 @@ def test_a_gang_shares_one_claim(cluster):
 def test_a_burst_uses_each_device_once_though_the_watch_lags_and_writes_fail(cluster, proxy):
     offer(cluster, *(d.gpu_slice(name) for name in "abc"))
     cluster.add(d.claim_template("burst"))
-    finalizer, allocation = ("PATCH", "/resourceclaims/[^/]+$"), ("PATCH", "/resourceclaims/.*/")
+    finalizer, allocation = ("PATCH", "/resourceclaims/[^/]+$"), ("PUT", "/resourceclaims/.*/")
     faults = [
         *(proxy.lose_reply(*write, times=3) for write in (finalizer, allocation)),
         *(proxy.answer(s, *w, times=2) for s in (403, 409, 500) for w in (finalizer, allocation)),
@@ -303,6 +304,7 @@ def test_a_burst_uses_each_device_once_though_the_watch_lags_and_writes_fail(clu
     assert sum(bool(claim["status"]) for claim in cluster.list("ResourceClaim")) == 1 + 24
 
 
+@pytest.mark.usefixtures("scheduled")
 def test_a_device_that_another_allocator_gives_out_again_is_reported(running):
     cluster, berth = running
     offer(cluster, d.gpu_slice("a", 1))
@@ -317,3 +319,28 @@ def test_a_device_that_another_allocator_gives_out_again_is_reported(running):
     assert "theirs" not in event["note"]
     cluster.delete("ResourceClaim", "theirs")
     eventually(lambda: berth.metric("berth_device_conflicts") == 0)
+
+
+def test_odd_claims_that_the_server_admits_are_allocated_as_they_are(cluster):
+    offer(cluster, d.gpu_slice("a", 24))
+    half_a_pair = json.dumps(d.claim("broken", config=[d.opaque({"a": "\ud800"})])).encode()
+    cluster.request("POST", cluster.path("ResourceClaim"), half_a_pair)
+    cluster.add(d.device_class("thrice", config=[d.opaque({"n": n}) for n in range(3)]))
+    parameters = {"a": None, "b": {"c": None}, "long": "<" * 5000}
+    many = (d.request(f"r{i}", device_class="thrice") for i in range(22))
+    cluster.add(*asking("many", *many), d.claim("none") | {"spec": {}}, d.pod("none", "none"))
+    nulls = json.dumps(d.claim("nulls", config=[d.opaque(parameters)])).encode()
+    cluster.request("POST", cluster.path("ResourceClaim"), nulls)
+    cluster.add(d.pod("nulls", "nulls"), d.pod("second", "nulls"))
+    assert all(bound(cluster, name) for name in ("many", "none", "nulls", "second"))
+    [config] = status_of(cluster, "nulls")["allocation"]["devices"]["config"]
+    assert config["opaque"]["parameters"] == parameters
+
+
+def test_a_finished_pod_gives_back_the_devices_of_its_extended_resources(cluster):
+    offer(cluster, d.gpu_slice("a", 1))
+    cluster.add(m.pod("first", gpu=1, restartPolicy="Never"))
+    assert bound(cluster, "first") == "a"
+    cluster.add(m.pod("second", gpu=1))
+    cluster.patch_status("Pod", "first", {"phase": "Succeeded"})
+    assert bound(cluster, "second") == "a"

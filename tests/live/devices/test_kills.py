@@ -14,16 +14,17 @@ from tests.live.devices.history import History
 
 CLAIM = "PATCH", "resourceclaims/{}[^/]*$"
 STATUS = "PATCH", "resourceclaims/{}[^/]*/status$"
+ALLOCATION = "PUT", STATUS[1]
 BINDING = "POST", "pods/{}/binding$"
 #: By a pod's name, the write that is in flight. A `refused` pod's first Binding is refused.
 WRITES = {
     "named-finalizer": CLAIM,
-    "named-allocation": STATUS,
+    "named-allocation": ALLOCATION,
     "named-binding": BINDING,
     "named-refused-deallocation": STATUS,
     "shared-reservation": STATUS,
     "shared-refused-unreserve": STATUS,
-    "extended-allocation": STATUS,
+    "extended-allocation": ALLOCATION,
     "extended-status": ("PATCH", "pods/{}/status$"),
     "extended-binding": BINDING,
     "extended-refused-finalizer": CLAIM,
@@ -61,8 +62,9 @@ def stop_at_write(cluster, proxy, name, namespace):
         bound(cluster, f"with-{name}", namespace)
     if "refused" in name:
         proxy.answer(403, *where(BINDING))
-        proxy.rewrite(bytes, *where(STATUS), times=1)
-    rule = proxy.hold(*where(WRITES.get(name, STATUS)))
+        if kind == "shared":
+            proxy.rewrite(bytes, *where(STATUS), times=1)
+    rule = proxy.hold(*where(WRITES.get(name, ALLOCATION)))
     cluster.add(m.pod(name, gpu=1, **place) if kind == "extended" else d.pod(name, name, **place))
     return rule
 
