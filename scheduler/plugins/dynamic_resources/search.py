@@ -23,6 +23,8 @@ from scheduler.plugins.dynamic_resources.pools import Offer, Pool, PoolPart, Usa
 #: Looks at a device that one search may take, besides those of a search that never turns back.
 #: They take about 15 ms.
 MOST_STEPS = 20_000
+#: And the most of those.
+_MOST_STRAIGHT = 80_000
 # A GPU has some 25 partitions. Comparing each with each is too slow for many more.
 _MOST_SIBLINGS = 64
 _KNOWN_TYPES = "int", "bool", "string", "version"
@@ -104,7 +106,8 @@ class Search:
         self._likeness: dict[Offer, Hashable] = {}
         #: Each request of each claim, as its alternatives.
         self.requests: list[list[Option]] = []
-        first = 0
+        #: The steps of a search that never turns back.
+        self._straight = first = 0
         for claim, spec in enumerate(claims):
             constraints = list(enumerate(spec.constraints, first))
             first += len(constraints)
@@ -114,11 +117,7 @@ class Search:
                     own = [each for each in constraints if request.is_among(each[1].requests)]
                     options.append(self._survey(Option(claim, request, rank, own), node))
         self._options = [option for options in self.requests for option in options]
-        sizes = (
-            len(o.free) * min(o.count, MOST_DEVICES) * (1 + len(o.constraints))
-            for o in self._options
-        )
-        self._steps_left = MOST_STEPS + min(sum(sizes), 4 * MOST_STEPS)
+        self._steps_left = MOST_STEPS + min(self._straight, _MOST_STRAIGHT)
 
     def run(self) -> bool:
         """Return whether all claims can be met, and if so leave the devices in `picks`."""
@@ -178,7 +177,10 @@ class Search:
                     option.free.append(Candidate(offer, verdict))
                 else:
                     option.busy.append(Candidate(offer, verdict))
-        if not option.is_short:
+        self._straight += (
+            len(option.free) * min(option.count, MOST_DEVICES) * (1 + len(option.constraints))
+        )
+        if not option.is_short and self._straight <= _MOST_STRAIGHT:
             option.free.sort(key=self._packing_order(option))
         return option
 

@@ -66,7 +66,8 @@ class History:
 
 
 def _runs(pod):
-    return pod["spec"].get("nodeName") and "deletionTimestamp" not in pod["metadata"]
+    ended = "deletionTimestamp" in pod["metadata"] or pod["status"]["phase"] == "Succeeded"
+    return pod["spec"].get("nodeName") and not ended
 
 
 def _is_allocated(claim):
