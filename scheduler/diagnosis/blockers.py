@@ -15,6 +15,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.diagnosis.devices.obstacle import Cause
+from scheduler.diagnosis.devices.supply import offered, served_on
 from scheduler.diagnosis.devices.unmet import Unmet, unmet_on
 from scheduler.diagnosis.spelling import corrected, nodes_meeting
 from scheduler.diagnosis.taints import blocking, idle, is_mistyped, meant_for, spell_taint
@@ -208,11 +209,22 @@ class _Ranker:
         blockers = list(self._blockers(evaluation))
         distances = np.where(self._nodes.present, self._sum(blockers), np.inf)
         nearest = self._nodes.present & (distances == distances.min(initial=np.inf))
+        nearest = nearest if self._redact else self._with_most_devices(nearest, blockers)
         for fact, mask, _, lasting, everywhere in blockers:
             if lasting and not everywhere and (blocked := nearest & mask).any():
                 by_taint = isinstance(fact, UntoleratedTaint) and not self._redact
                 nearest = self._tainted_alike(blocked) if by_taint else blocked
         return Ranking(evaluation, blockers, distances, nearest)
+
+    def _with_most_devices(self, nearest: Mask, blockers: Iterable[Blocker]) -> Mask:
+        """Return the nodes without those that count too few of a resource, if others have more."""
+        for fact, mask, _, lasting, _ in blockers:
+            if not (isinstance(fact, Shortage) and lasting and (small := nearest & mask).any()):
+                continue
+            if (served := nearest & served_on(self._cluster, fact.resource)).any():
+                has = offered(self._cluster, fact.resource)
+                nearest = nearest & ~small if has[served].max() > has[small].max() else nearest
+        return nearest
 
     def _sum(self, blockers: Iterable[Blocker]) -> Vector:
         total = np.zeros(self._nodes.size)

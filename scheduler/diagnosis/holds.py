@@ -16,7 +16,14 @@ class Hold(NamedTuple):
     """A reason why a pod is not placed that no filter gives, such as a gate or a quota."""
 
     verdict: Literal[
-        "Gated", "NoScheduler", "WaitingForGang", "Reserved", "OverQuota", "Refused", "DoesNotFit"
+        "Gated",
+        "NoScheduler",
+        "WaitingForGang",
+        "Reserved",
+        "OverQuota",
+        "Refused",
+        "DoesNotFit",
+        "Error",
     ]
     reason: str
     #: Whether it rests only on a lack of evidence.

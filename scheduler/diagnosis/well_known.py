@@ -46,6 +46,11 @@ DEVICE_ATTRIBUTES = frozenset(
         *("parentUUID", "productName", "profile", "type", "uuid"),
     )
 ) | {"resource.kubernetes.io/pcieRoot"}
+#: Those of them that are versions, and those that only the devices of one class have.
+DEVICE_VERSIONS = frozenset(
+    f"{NVIDIA}/{name}" for name in ("cudaComputeCapability", "cudaDriverVersion", "driverVersion")
+)
+MIG, MIG_ATTRIBUTES = "mig.nvidia.com", frozenset({f"{NVIDIA}/parentUUID", f"{NVIDIA}/profile"})
 CAPACITIES = frozenset({f"{NVIDIA}/memory", f"{NVIDIA}/multiprocessors"})
 #: Extended resources. Nodes that offer one often have a taint with its name as the key.
 RESOURCES = frozenset(

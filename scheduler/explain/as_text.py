@@ -9,6 +9,7 @@ from scheduler.explain.gangs import GangAnswer
 from scheduler.explain.judgement import FINE, Judgement, NodeGroup, Scored
 from scheduler.explain.pending import Cause
 from scheduler.explain.reason import Reason, name_of
+from scheduler.manifests.quotas import NO_CLAIM
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 from scheduler.model.words import counted, distinct, some_of, violation, wrapped
@@ -113,6 +114,8 @@ def _gang_opening(explanation: Explanation, gang: GangAnswer) -> Paragraph:
     elif gang.decision.starts:
         yield from _wrapped(f"{question.title} can start with its {name}.")
         yield from _wrapped(f"{gang.tally}, {gang.where}.", "  ")
+        if judgement.awaited:
+            yield from _wrapped(f"It is waiting for {judgement.awaited}.", "  ")
     else:
         yield from _wrapped(
             f"{question.title} {stays}, since its {name} starts whole or not at all."
@@ -158,16 +161,16 @@ def _opening(explanation: Explanation) -> Paragraph:
     elif not explanation.fine:
         yield from _wrapped(f"{title} {stays}: it {fit}.")
     else:
-        waits = (
-            f" It is waiting for {judgement.pod.spec.scheduler_name}." if question.exists else ""
-        )
+        awaited = judgement.awaited or judgement.pod.spec.scheduler_name
+        waits = f" It is waiting for {awaited}." if question.exists else ""
         yield from _wrapped(f"{title} {fit}.{waits if judgement.feasible else ''}")
 
 
 def _stays(explanation: Explanation) -> str:
     if explanation.question.exists:
         return "is Pending"
-    refused = any(hold.verdict in ("OverQuota", "Refused") for hold in explanation.judgement.holds)
+    holds = (hold for hold in explanation.judgement.holds if NO_CLAIM not in hold.reason)
+    refused = any(hold.verdict in ("OverQuota", "Refused") for hold in holds)
     return "would not be created" if refused else "would stay Pending"
 
 

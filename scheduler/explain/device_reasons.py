@@ -23,15 +23,20 @@ from scheduler.plugins.dynamic_resources.facts import (
     MissingClass,
     SearchTooLong,
 )
-from scheduler.plugins.dynamic_resources.matching import Criteria, Mismatch
+from scheduler.plugins.dynamic_resources.matching import Criteria, Failure, Mismatch
 from scheduler.plugins.dynamic_resources.table import DeviceTable
+from scheduler.snapshot.claim_controller import is_abandoned
+from scheduler.snapshot.objects import Snapshot
 from scheduler.state.cluster import Cluster
+from scheduler.state.vectors import Mask
 
 # All arbitrary.
 _LONGEST_EXPRESSION, _MOST_READS, _MOST_NODES_READ = 160, 3, 64
 
 
-def device_reasons(cluster: Cluster, pod: Pod, blocker: Blocker) -> Iterator[Reason]:
+def device_reasons(
+    snapshot: Snapshot, cluster: Cluster, pod: Pod, blocker: Blocker
+) -> Iterator[Reason]:
     """Yield the reasons for a blocker of DynamicResources, and none for any other."""
     table, mask = cluster.table(DeviceTable), blocker.mask
     guess = partial(_guess, table, pod)
@@ -42,9 +47,11 @@ def device_reasons(cluster: Cluster, pod: Pod, blocker: Blocker) -> Iterator[Rea
             cause = f"no DeviceClass {name}"
             yield Reason(f"{rule}, which does not exist ({known})", None, cause, None, guess)
         case AllocatedElsewhere(claim):
-            results = claim.allocation.results if claim.allocation else ()
-            held = distinct((str(each.device) for each in results), 2) or "devices"
-            rule = f"claim {claim.name} has {held} already, out of reach here"
+            rule = f"claim {claim.name} would get its devices where the first of its pods goes"
+            if claim.allocation:
+                held = distinct((str(each.device) for each in claim.allocation.results), 2)
+                rule = f"claim {claim.name} has {held or 'devices'} already"
+            rule += ", out of reach here"
             yield Reason(rule, mask, "its devices are elsewhere")
         case SearchTooLong():
             yield Reason("the claims allow too many combinations of devices to try", mask)
@@ -55,7 +62,20 @@ def device_reasons(cluster: Cluster, pod: Pod, blocker: Blocker) -> Iterator[Rea
             plain = unmet.obstacle.cause in (Cause.CLASS, Cause.UNKNOWN)
             found = None if plain else _Finding(cluster, unmet)
             spelt = unmet.obstacle.cause in (Cause.SELECTOR, Cause.CAPACITY, Cause.CONSTRAINT)
-            yield Reason(rule, mask, cause, found, guess if spelt and unmet.lasting else None)
+            context = guess if unmet.lasting else partial(_abandoned, snapshot, table, mask)
+            yield Reason(rule, mask, cause, found, context if spelt or not unmet.lasting else None)
+
+
+def _abandoned(snapshot: Snapshot, table: DeviceTable, nodes: Mask) -> str:
+    """Return a sentence on the claims that hold devices of these nodes for no living pod, or ""."""
+    names = [
+        "/".join(claim.key)
+        for claim in table.claims.values()
+        if claim.allocation and claim.key not in table.vacated and is_abandoned(snapshot, claim)
+        if (table.nodes_of(claim.allocation)[: len(nodes)] & nodes).any()
+    ]
+    held = "Some devices are still allocated for pods that have finished or do not exist"
+    return f"{held}. If that lasts, delete the ResourceClaim {distinct(names)}." if names else ""
 
 
 def _guess(table: DeviceTable, pod: Pod) -> str:
@@ -106,6 +126,8 @@ class _Finding:
         table, self._nodes = cluster.table(DeviceTable), cluster.nodes
         self._unmet, self._topology = unmet, table.inventory.topology()
         self._classes = dict(table.classes)
+        parts = self._topology.parts if unmet.obstacle.cause is Cause.SHARES else ()
+        self._shares = {part: part.usage.shares for part in parts}
 
     def __call__(self, rows: Rows) -> str:
         unmet, (cause, _, request, what) = self._unmet, self._unmet.obstacle
@@ -118,6 +140,8 @@ class _Finding:
         if missing.min() < missing.max():
             subject = f"at best, {self._nodes.by_row[best].name} has"
         words = f"{subject} {how_near(unmet, tally)}"
+        if request and cause is Cause.SHARES:
+            return words + self._capacity_left(request, best)
         if request and cause is Cause.SELECTOR and isinstance(what, int):
             reads = [each for each in selector_for(request.selectors[what]).reads if each.name]
         elif request and cause is Cause.CAPACITY:
@@ -129,6 +153,28 @@ class _Finding:
         values = [_values(read, devices) for read in reads[:_MOST_READS]]
         whose = "the others have" if tally.usable else "the devices have"
         return f"{words}; {whose} {' and '.join(values)}" if values and devices else words
+
+    def _capacity_left(self, request: Request, row: int) -> str:
+        """Return a clause on the node's shared device that comes nearest to having enough."""
+        criteria, short = Criteria.of(request, self._classes[request.device_class]), []
+        for part in self._topology.parts_on(row):
+            for offer, used in self._shares[part].items():
+                share = criteria.verdict(offer)
+                if isinstance(share, Failure | Mismatch):
+                    continue
+                left = {
+                    name: each.value - used.get(name, 0)
+                    for name, each in offer.device.capacities.items()
+                }
+                lacks = [
+                    (left[k] / n, offer.id.name, k, left[k], n) for k, n in share if left[k] < n
+                ]
+                short += [min(lacks)] if lacks else []
+        if not short:
+            return ""
+        _, device, name, has_left, wanted = max(short)
+        what = f"{amount(max(0, has_left))} of {name.rpartition('/')[2]}"
+        return f"; {device} has {what} left, and {amount(wanted)} is wanted"
 
     def _rejected(self, request: Request, rows: Rows) -> list[Device]:
         criteria = Criteria.of(request, self._classes[request.device_class])

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from scheduler.diagnosis.holds import Hold, HoldFinder
+from scheduler.explain.devices import RAISE_THE_QUOTA, claim_fixes
 from scheduler.explain.explanation import Explanation
 from scheduler.explain.fixes.context import SearchContext
 from scheduler.explain.fixes.fix import Fix, compromises_last
@@ -31,7 +32,7 @@ from scheduler.state.trial import Trial
 #: Arbitrary. Each check of a fix places up to that many anew, with the change. More stay put.
 _MOST_REPLICAS = 50
 _REMEDIES = {
-    "OverQuota": "Have the ResourceQuota raised, or meet its terms.",
+    "OverQuota": RAISE_THE_QUOTA,
     "Refused": "Mend what the API server objects to. Until then it creates no such pod.",
     "DoesNotFit": "See berth simulate for what holds it up, and whether --add-nodes helps.",
 }
@@ -147,7 +148,8 @@ class Explainer:
         # A pod that takes another's place needs no more quota.
         if not question.displaced and quotas_of(self.view).exist_in(subject.pod.namespace):
             admitted = Admission(snapshot).admit(subject.manifest)
-            if why := quotas_of(self.view).refusal(admitted):
+            quotas = quotas_of(self.view)
+            if why := quotas.refusal(admitted) or quotas.claims_refusal(snapshot, subject.pod):
                 return Hold("OverQuota", why)
         why = reported_failure(subject.owner, snapshot)
         return Hold("OverQuota" if "exceeded quota: " in why else "Refused", why) if why else None
@@ -261,12 +263,17 @@ class Explainer:
     def _fixes(self, subject: Subject, judgement: Judgement) -> list[Fix]:
         if judgement.verdict == "Reserved":
             return [AWAIT_THE_RESERVATION]
+        if (for_claims := claim_fixes(judgement.holds[:1])) and (
+            judgement.feasible or judgement.plan
+        ):
+            return for_claims
         pod, schedulers = judgement.pod, dict(self._schedulers)
         if any(hold.presumed for hold in judgement.holds):
             schedulers[pod.spec.scheduler_name] = False
         self.view.progress("Looking for fixes", 0, None)
         subject = subject._replace(pod=pod)
-        return find_fixes(subject, self.view, schedulers=schedulers, kubectl=self._kubectl)
+        fixes = find_fixes(subject, self.view, schedulers=schedulers, kubectl=self._kubectl)
+        return [*claim_fixes(judgement.holds), *fixes]
 
 
 def _remove(pods: Iterable[Pod], trial: Trial) -> None:

@@ -10,6 +10,7 @@ from scheduler.diagnosis.gangs.more_nodes import MoreNodes, fewest_nodes
 from scheduler.diagnosis.gangs.words import domain_of, how_many_fit, where
 from scheduler.diagnosis.holds import Hold
 from scheduler.engine.gangs.gang import Gang
+from scheduler.explain.devices import claim_fixes, claim_hold
 from scheduler.explain.fixes.fix import Fix, compromises_last
 from scheduler.explain.fixes.gang_search import GangContext, find_gang_fixes
 from scheduler.explain.fixes.pod_groups import pod_group_fixes
@@ -135,6 +136,11 @@ class GangExplainer:
             hold = Hold("Reserved", f"{gang} is {kept}") if held else None
         if not decision.starts:
             return GangAnswer(decision, members, hold)
+        placed = (pod for pod in members if pod.uid in decision.nodes)
+        unclaimed = [each for pod in placed if (each := claim_hold(self._view, pod))]
+        if unclaimed and not hold and len(decision.nodes) - len(unclaimed) < gang.missing:
+            reason = f"{gang} waits for {counted(len(unclaimed), 'member')}: {unclaimed[0].reason}"
+            hold = unclaimed[0]._replace(reason=reason)
         places = where(self.decider, decision), domain_of(self.decider, decision)
         return GangAnswer(decision, members, hold, None, *places)
 
@@ -176,7 +182,8 @@ class GangExplainer:
             judgement = self._judge.judge(focus, exists=question.exists).settled()
         own = judgement if focus is pod else self._judge.judge(pod, exists=question.exists)
         holds = [hold for hold in own.holds if hold.verdict != "Reserved"]
-        holds += [answer.hold] if answer.hold else []
+        if whole := answer.hold:
+            holds = [*(hold for hold in holds if not whole.reason.endswith(hold.reason)), whole]
         no_plan = f"{decision.why}." if decision.why and decision.stuck else ""
         return dataclasses.replace(judgement, holds=holds, plan=None, no_plan=no_plan)
 
@@ -185,6 +192,8 @@ class GangExplainer:
             return []
         if judgement.verdict == "Reserved":
             return [AWAIT_THE_RESERVATION]
+        if answer.decision.starts and (for_claims := claim_fixes(judgement.holds[:1])):
+            return for_claims
         self._view.progress("Looking for fixes", 0, None)
         context = GangContext(
             self._view,

@@ -14,7 +14,7 @@ from scheduler.diagnosis.holds import Hold, HoldFinder
 from scheduler.engine.cycle import DoesNotFit
 from scheduler.engine.preemption.search import Plan
 from scheduler.explain.device_reasons import device_reasons
-from scheduler.explain.devices import Grant, given_back, grants
+from scheduler.explain.devices import Grant, awaited_devices, claim_hold, given_back, grants
 from scheduler.explain.node_reasons import node_reasons
 from scheduler.explain.reason import Reason
 from scheduler.explain.topology_reasons import topology_reasons
@@ -29,6 +29,7 @@ from scheduler.model.taints import CORDON
 from scheduler.model.wire import Toleration
 from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.snapshot.claim_controller import deallocated
+from scheduler.snapshot.objects import Snapshot
 from scheduler.snapshot.reservations import held_back_from, reservation_against
 from scheduler.snapshot.view import ClusterView
 from scheduler.state.nodes import NodeTable
@@ -96,6 +97,8 @@ class Judgement:
     devices: Sequence[Grant] = ()
     #: The names of the claims that are taken to have been deallocated first.
     deallocated: Sequence[str] = ()
+    #: As `awaited_devices` gives it.
+    awaited: str = ""
 
     @property
     def feasible(self) -> int:
@@ -162,6 +165,8 @@ class Judgement:
                 return self.error
             case "Preempts" if self.pod.nominated_node:
                 return "nominated, and waits for preempted pods to go"
+            case "Fits" if self.awaited:
+                return "has its devices, and waits for their binding conditions"
             case "Fits" if self.pod.nominated_node:
                 return "nominated, and waits for its scheduler"
             case "Fits" if self.unevaluated:
@@ -201,7 +206,8 @@ class Judge:
         """Return the pod's judgement. A plugin that fails on it gives the verdict `Error`."""
         view, holds = self._view, list[Hold]()
         try:
-            return self._with_claims_freed(pod, exists=exists)
+            judgement = self._with_claims_freed(pod, exists=exists)
+            return self._with_claims_awaited(judgement) if exists else judgement
         except PluginFaultError as error:
             words = error.in_full()
         except PodError as error:
@@ -212,6 +218,17 @@ class Judge:
         nothing = Evaluation(nodes, [], np.zeros(0, np.intp))
         reasons, far = [Reason(words, None)], np.where(nodes.present, 0, np.inf)
         return Judgement(pod, nodes, holds, reasons, far, nothing, error=words)
+
+    def _with_claims_awaited(self, judgement: Judgement) -> Judgement:
+        """Return the judgement with what a quota, the claim controller or a driver holds up."""
+        view, pod = self._view, judgement.pod
+        # A lack of devices outlasts a slow controller, so it is the better answer.
+        if (hold := claim_hold(view, pod)) and (
+            hold.verdict != "Error" or judgement.verdict in FINE
+        ):
+            judgement.holds.append(hold)
+        awaited = awaited_devices(view.cluster.table(DeviceTable), pod)
+        return dataclasses.replace(judgement, awaited=awaited) if awaited else judgement
 
     def _with_claims_freed(self, pod: Pod, *, exists: bool) -> Judgement:
         """Judge a pod as its next attempt would, if this one only gives its devices back."""
@@ -250,7 +267,7 @@ class Judge:
         pod = self._as_its_kubelet_sees(pod) if pod.node_name else pod
         # Someone may well ask about a file before installing its scheduler.
         holds = [hold for hold in self._holds.of(pod) if exists or not hold.presumed]
-        reasons, far = _reasons(view.framework_for(pod), pod)
+        reasons, far = _reasons(view.framework_for(pod), pod, view.snapshot)
         evaluation = view.filter(pod)
         plan, no_plan = (None, "") if len(evaluation.rows) else self._preempt(pod)
         error = pod.spec.refusal or self._score(pod, evaluation)
@@ -298,14 +315,15 @@ class Judge:
         return ""
 
 
-def _reasons(framework: Framework, pod: Pod) -> tuple[list[Reason], Vector]:
+def _reasons(framework: Framework, pod: Pod, snapshot: Snapshot) -> tuple[list[Reason], Vector]:
     """Return the blockers in words, and each node's distance."""
     cluster, reasons, orders = framework.cluster, list[Reason](), []
+    of_devices = partial(device_reasons, snapshot)
     with Trial(cluster) as trial:
         for ranking in rank_nodes(framework, pod, trial):
             orders.append((len(ranking.evaluation.rows) > 0, in_full_order(cluster, pod, ranking)))
             for blocker in ranking.blockers:
-                for describe in (node_reasons, volume_reasons, device_reasons, topology_reasons):
+                for describe in (node_reasons, volume_reasons, of_devices, topology_reasons):
                     reasons += describe(cluster, pod, blocker)
     return list(_each_rule_once(reasons)), min(orders, key=lambda each: each[0])[1]
 

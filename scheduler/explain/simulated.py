@@ -31,7 +31,7 @@ class SimulatedWorkload(NamedTuple):
     @property
     def hold(self) -> Hold:
         """Why the workload is not placed whole, though one of its pods would fit alone."""
-        why = self.workload.message.rstrip(".")
+        why = self.workload.message.rstrip(".").removeprefix("It stays Pending, since ")
         if self.workload.over_quota:
             return Hold("OverQuota", why)
         if self.workload.refused:

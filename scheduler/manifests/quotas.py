@@ -16,12 +16,17 @@ from scheduler.manifests.requirements import (
     parse_amounts,
     spell_milli,
 )
+from scheduler.model.pod import Pod
 from scheduler.model.resources import BASIC, CPU, MEMORY, is_extended
+from scheduler.plugins.dynamic_resources.claims import MOST_DEVICES
+from scheduler.snapshot.claim_controller import CLAIM, claim_spec_of, claims_to_create
 from scheduler.snapshot.kinds import LISTED
 from scheduler.snapshot.objects import Json, Manifest, Snapshot
 from scheduler.snapshot.values import containers_of, dig
 from scheduler.snapshot.view import ClusterView
 
+#: How the refusal of a pod's ResourceClaim begins. The pod itself is created, and waits.
+NO_CLAIM = "its claim cannot be created"
 _ONE = 1000
 _CLAIM = "PersistentVolumeClaim"
 _POD_OBJECTS = "count/pods"
@@ -81,6 +86,25 @@ class Quotas:
         """Charge for the object and return "", or return its `refusal`."""
         if not (why := self.refusal(new)):
             self.charge(new)
+        return why
+
+    def create_claims(self, snapshot: Snapshot, pod: Pod) -> tuple[list[Json], str]:
+        """Charge for all of a pod's `claims_to_create` and return them, or for none and say why."""
+        charged: list[Json] = []
+        for template, claim in claims_to_create(snapshot, pod):
+            if why := self.reason(claim):
+                for each in charged:
+                    self.release(each)
+                return [], f"{NO_CLAIM} from template {template}: {why}"
+            self.charge(claim)
+            charged.append(claim)
+        return charged, ""
+
+    def claims_refusal(self, snapshot: Snapshot, pod: Pod) -> str:
+        """Return why `create_claims` would fail, or ""."""
+        charged, why = self.create_claims(snapshot, pod)
+        for each in charged:
+            self.release(each)
         return why
 
     def charge(self, created: Json) -> None:
@@ -192,6 +216,20 @@ def _usage(document: Json) -> dict[str, int]:
         usage.update(_pod_usage(document["spec"]))
     elif kind == _CLAIM:
         usage.update(_claim_usage(document))
+    elif kind == CLAIM:
+        usage.update(_device_usage(document))
+    return usage
+
+
+def _device_usage(claim: Json) -> Counter[str]:
+    """Return the most devices of each class that a claim could get, whether it has any or not."""
+    usage: Counter[str] = Counter()
+    for alternatives in claim_spec_of(Manifest.of(claim)).requests:
+        most: Counter[str] = Counter()
+        for each in alternatives:
+            key = f"{each.device_class}.deviceclass.resource.k8s.io/devices"
+            most[key] = max(most[key], (each.count or MOST_DEVICES) * _ONE)
+        usage += most
     return usage
 
 

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from scheduler.diagnosis.hints import LEAD_IN
+from scheduler.diagnosis.hints import before_hint
 from scheduler.engine.instructions import SCHEDULER_ERROR, UNSCHEDULABLE, MarkUnschedulable
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
@@ -150,5 +150,5 @@ class HintQueue:
 
 def _stored_hint(failure: MarkUnschedulable) -> str:
     """Return the pod's old hint if the reasons are the same, lest it vanish and come back."""
-    stored, opening = failure.pod.scheduled_condition, printable(failure.message) + LEAD_IN
+    stored, opening = failure.pod.scheduled_condition, before_hint(printable(failure.message))
     return stored.message[len(opening) :] if stored and stored.message.startswith(opening) else ""

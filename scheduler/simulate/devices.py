@@ -10,16 +10,18 @@ from msgspec.structs import replace
 from scheduler.engine.engine import Engine
 from scheduler.framework.reserve import Patch
 from scheduler.model.pod import Pod
+from scheduler.model.taints import tolerates
 from scheduler.model.wire import ExtendedClaimStatus
 from scheduler.plugins.accelerator_packing.supply import Supply
-from scheduler.plugins.dynamic_resources.claims import FINALIZER, ClaimKey, ResourceClaim
+from scheduler.plugins.dynamic_resources.claims import FINALIZER, ClaimKey, ResourceClaim, Result
 from scheduler.plugins.dynamic_resources.pools import UNUSED
 from scheduler.plugins.dynamic_resources.table import DeviceTable, claim_names
-from scheduler.plugins.dynamic_resources.wire_devices import Consumer
+from scheduler.plugins.dynamic_resources.wire_devices import Consumer, Toleration
 from scheduler.simulate.outcome import ResourceUsage
-from scheduler.snapshot.claim_controller import ClaimMaker, after_pod, deallocated
+from scheduler.snapshot.claim_controller import CLAIM, ClaimMaker, after_pod, deallocated
 from scheduler.snapshot.completeness import unlisted_kinds
-from scheduler.snapshot.objects import Snapshot
+from scheduler.snapshot.objects import Ref, Snapshot
+from scheduler.snapshot.values import dig
 
 
 class ClaimController:
@@ -27,6 +29,7 @@ class ClaimController:
 
     def __init__(self, engine: Engine, snapshot: Snapshot) -> None:
         self._engine, self._table = engine, engine.cluster.table(DeviceTable)
+        self._snapshot = snapshot
         self._supply = Supply(engine.cluster, lambda _: False, lambda _: True)
         #: As they are stored. The engine's own may show a write, or a gang's trial.
         self._claims: dict[ClaimKey, ResourceClaim] = {}
@@ -81,6 +84,36 @@ class ClaimController:
                     self.store(left)
                 else:
                     self._delete(claim.key)
+
+    def seconds_tolerated(self, pod: Pod) -> int | None:
+        """Return how long a pod may stay under its devices' `NoExecute` taints, or None."""
+        limits = []
+        for claim in filter(None, map(self._claims.get, self._of_pod.get(pod.uid, ()))):
+            held = claim.allocation if claim.is_reserved_for(pod.uid) else None
+            for result in held.results if held else ():
+                offer = self._table.inventory.offer(result.device)
+                for taint in (
+                    t for t in (offer.taints if offer else ()) if t.effect == "NoExecute"
+                ):
+                    own = (t for t in self._tolerations(claim, result) if tolerates(t, taint))
+                    # Unlike the allocator, the evicting controller ignores one with no effect.
+                    seconds = [each.toleration_seconds for each in own if each.effect]
+                    if None not in seconds:
+                        limits.append(min((max(0, each or 0) for each in seconds), default=0))
+        return min(limits, default=None)
+
+    def _tolerations(self, claim: ResourceClaim, result: Result) -> Sequence[Toleration]:
+        """Return a result's own, as stored. One that was made here has those of its request."""
+        stored = self._snapshot.get(Ref(CLAIM, *claim.key))
+        path = "status", "allocation", "devices", "results"
+        for each in (dig(stored.load(), *path) if stored else None) or ():
+            if tuple(map(each.get, ("driver", "pool", "device", "request"))) == (
+                *result.device,
+                result.request,
+            ):
+                return msgspec.convert(each.get("tolerations") or (), tuple[Toleration, ...])
+        requests = (each for options in claim.spec.requests for each in options)
+        return next((each.tolerations for each in requests if each.name == result.request), ())
 
     def why_not_started(self, pod: Pod, row: int) -> str:
         """Reserve the claims of a pod that was given its node, or return why it cannot start."""

@@ -25,7 +25,7 @@ class PodResult(NamedTuple):
     #: Why it has no node, or what is amiss on the one that it has.
     message: str
     hint: str = ""
-    #: Whether a ResourceQuota keeps it from being created.
+    #: Whether a ResourceQuota keeps it, or its claim, from being created.
     over_quota: bool = False
     #: Whether admission refuses it for another reason.
     refused: bool = False
@@ -38,7 +38,8 @@ class PodResult(NamedTuple):
     @property
     def explanation(self) -> str:
         """The message, followed by the hint."""
-        return f"{self.message} {self.hint}".strip()
+        stop = "." * bool(self.hint and self.message[-1:] not in ".?!")
+        return f"{self.message}{stop} {self.hint}".strip()
 
 
 class WorkloadResult(NamedTuple):
@@ -50,7 +51,7 @@ class WorkloadResult(NamedTuple):
     #: How many of those have a node. The old pods of a stalled update do not count.
     placed: int
     fine: bool
-    #: Whether a ResourceQuota keeps one of its pods from being created.
+    #: Whether a ResourceQuota keeps one of its pods, or a pod's claim, from being created.
     over_quota: bool
     #: Why its first pod without a node has none, or why it makes no pod, or "".
     message: str

@@ -4,7 +4,8 @@ from collections.abc import Hashable
 
 from scheduler.manifests.quotas import Quotas
 from scheduler.model.pod import Pod
-from scheduler.snapshot.objects import REVISION_LABELS, Manifest, Ref, Snapshot
+from scheduler.snapshot.claim_controller import CLAIM
+from scheduler.snapshot.objects import REVISION_LABELS, Json, Manifest, Ref, Snapshot
 
 
 class QuotaAdmission:
@@ -18,6 +19,8 @@ class QuotaAdmission:
         self._terminating: list[Manifest] = []
         #: One replica's refusal holds for the rest, until something is released.
         self._refusals: dict[Hashable, str] = {}
+        #: By a pod's UID, the ResourceClaims that were made for it here.
+        self._device_claims: dict[str, list[Json]] = {}
 
     def admit(self, pod: Pod, manifest: Manifest, owner: Ref) -> str:
         """Charge for a new pod and return "", or return why it is not created."""
@@ -37,6 +40,21 @@ class QuotaAdmission:
             self._refusals[replicas] = why
         return self._refusals[replicas]
 
+    def admit_device_claims(self, pod: Pod) -> str:
+        """Charge for the ResourceClaims of a pod's templates and return "", or say why not."""
+        if not self.quotas.exist_in(pod.namespace) or self._device_claims.get(pod.uid):
+            return ""
+        self._device_claims[pod.uid], why = self.quotas.create_claims(self._snapshot, pod)
+        return why
+
+    def release_device_claims(self, pod: Pod) -> None:
+        """Take back the charge for the ResourceClaims that are deleted with a pod."""
+        names = [each.resource_claim_name for each in pod.generated_claims]
+        names += [pod.extended_claim.resource_claim_name] if pod.extended_claim else []
+        found = (self._snapshot.get(Ref(CLAIM, pod.namespace, name)) for name in names)
+        for claim in (*self._device_claims.pop(pod.uid, ()), *(c.load() for c in found if c)):
+            self.quotas.release(claim)
+
     def release(self, pod: Pod, manifest: Manifest, *, stays_terminating: bool) -> bool:
         """Take back what a deleted pod was charged. Return whether that may let another in."""
         if not self.quotas.exist_in(pod.namespace):
@@ -45,6 +63,7 @@ class QuotaAdmission:
             self._terminating.append(manifest)
             return False
         self.quotas.release(manifest.load())
+        self.release_device_claims(pod)
         for claim in self._claims(pod, ephemeral_only=True):
             self.quotas.release(claim.load())
             self.uncharged.add(claim.ref)

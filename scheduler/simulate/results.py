@@ -38,7 +38,7 @@ def placements(loop: ControlLoop) -> list[PodResult]:
         if not done % 100:
             sim.progress("Explaining", done, len(reported))
         pod = tracked.pod
-        if pod.uid in of_gangs and not pod.spec.gates:
+        if pod.uid in of_gangs and not (pod.spec.gates or tracked.over_quota):
             advice = with_hint("", of_gangs[pod.uid]).strip()
             found.append(PodResult(pod, tracked.owner, tracked.message, advice))
         else:
@@ -58,7 +58,7 @@ def _created(sim: SimulatedCluster, tracked: TrackedPod, hints: dict[Hashable, s
         if alike not in hints:
             hints[alike] = _hint(sim, pod)
         return PodResult(pod, tracked.owner, message, with_hint("", hints[alike]).strip())
-    return PodResult(pod, tracked.owner, message)
+    return PodResult(pod, tracked.owner, message, over_quota=tracked.over_quota)
 
 
 def _hint(sim: SimulatedCluster, pod: Pod) -> str:

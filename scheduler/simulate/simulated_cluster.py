@@ -76,7 +76,7 @@ class TrackedPod:
     blocked: bool = False
     #: How many pods of its name have been evicted before it.
     predecessors: int = 0
-    #: Whether a ResourceQuota refused it. It is tried again when a pod of its namespace goes.
+    #: Whether a quota refused it or its claim. It is tried again when a pod of its namespace goes.
     over_quota: bool = False
     #: Whether admission refused it for another reason. It is then `blocked` too.
     refused: bool = False
@@ -231,6 +231,10 @@ class SimulatedCluster:
         if (hold := self._holds[pod.spec.scheduler_name]) and (exists or not hold.presumed):
             tracked.message = f"No scheduler tries it: {hold.reason}."
             return
+        if why := self.quota.admit_device_claims(pod):
+            tracked.over_quota, tracked.message = True, f"It stays Pending, since {why}."
+            self.over_quota.setdefault(pod.namespace, []).append(tracked)
+            return
         self.engine.update(pod)
         if (said := history_of([pod])).paused_until and (waiting := self.engine.queue.get(pod.uid)):
             history = waiting.preemptions
@@ -310,6 +314,8 @@ class SimulatedCluster:
         for tracked in self.over_quota.pop(namespace, ()):
             tracked.over_quota, tracked.message = False, ""
             self.needs_sync[tracked.owner] = None
+            if tracked in self:  # It was its claim that was refused.
+                self.enqueue(tracked, exists=False)
 
     def stop_running(self, tracked: TrackedPod) -> None:
         """Mark a pod as not Ready, as when its node is lost."""
@@ -366,6 +372,7 @@ class SimulatedCluster:
                     self.engine.update(pod)
                 else:
                     self.claims.release(pod)
+                    self.quota.release_device_claims(pod)
                 continue  # It will be gone in a moment.
             if pod.ready and self.is_unreachable(pod.node_name):
                 pod = replace(pod, ready=False)

@@ -89,6 +89,7 @@ class _Simulation:
         self._workloads = workloads_in(given)
         self._original, self._what_ifs, self._schedulers = snapshot, what_ifs, schedulers
         self._given_nodes = [ref.name for ref in given if ref.kind == "Node"]
+        self._may_taint_devices = any(r.kind in ("DeviceTaintRule", "ResourceSlice") for r in given)
         others = [manifest for ref, manifest in given.items() if not makes_pods(ref)]
         quotas = Quotas(snapshot, (each for each in others if each.kind == "ResourceQuota"))
         snapshot, self._over_quota = _with_applied(snapshot, others, quotas)
@@ -256,6 +257,9 @@ class _Simulation:
             for taints in [nodes[tracked.pod.node_name].taints]
             if (seconds := tracked.seconds_tolerated(taints)) is not None
         ]
+        for tracked in self._pods_on(nodes) if self._may_taint_devices else ():
+            if (seconds := self._sim.claims.seconds_tolerated(tracked.pod)) is not None:
+                due.append((seconds, tracked))
         due.sort(key=lambda each: each[0])
         for seconds, batch in groupby(due, key=lambda each: each[0]):
             for _, tracked in batch:

@@ -1,11 +1,11 @@
 """What Kubernetes' claim controller does: it makes claims from templates, and frees devices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import msgspec
 from msgspec.structs import replace
 
-from scheduler.model.pod import Pod
+from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.wire import PodResourceClaim
 from scheduler.plugins.dynamic_resources.claims import (
     FINALIZER,
@@ -13,10 +13,10 @@ from scheduler.plugins.dynamic_resources.claims import (
     ResourceClaim,
     decode_spec,
 )
-from scheduler.snapshot.objects import Manifest, Ref, Snapshot
+from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.values import dig, generated_name
 
-TEMPLATE = "ResourceClaimTemplate"
+CLAIM, TEMPLATE = "ResourceClaim", "ResourceClaimTemplate"
 
 
 def claim_spec_of(manifest: Manifest) -> ClaimSpec:
@@ -36,6 +36,30 @@ def ungenerated(pod: Pod) -> list[PodResourceClaim]:
     made = {each.name for each in pod.generated_claims}
     entries = pod.spec.resource_claims
     return [e for e in entries if e.resource_claim_template_name and e.name not in made]
+
+
+def claims_to_create(snapshot: Snapshot, pod: Pod) -> Iterator[tuple[str, Json]]:
+    """Yield each claim that the cluster has yet to make for a pod, after its template's name."""
+    made = {each.name: each.resource_claim_name for each in pod.generated_claims}
+    for entry in pod.spec.resource_claims:
+        template = snapshot.get(Ref(TEMPLATE, pod.namespace, entry.resource_claim_template_name))
+        if not template or made.get(entry.name) not in (None, name := claim_name(pod, entry)):
+            continue
+        if not snapshot.get(Ref(CLAIM, pod.namespace, name)):
+            metadata = {"namespace": pod.namespace, "name": name}
+            spec = dig(template.load(), "spec", "spec") or {}
+            yield template.name, {"kind": CLAIM, "metadata": metadata, "spec": spec}
+
+
+def is_abandoned(snapshot: Snapshot, claim: ResourceClaim) -> bool:
+    """Return whether a claim is reserved only for pods that have finished or do not exist."""
+    for each in claim.reserved_for:
+        pod = snapshot.get(Ref("Pod", claim.namespace, each.name))
+        if each.api_group or each.resource != "pods":
+            return False
+        if pod and decode_pod(pod.data).uid == each.uid:
+            return False
+    return bool(claim.allocation and claim.reserved_for) and "Pod" not in snapshot.unreadable
 
 
 class ClaimMaker:

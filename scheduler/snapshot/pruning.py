@@ -93,9 +93,10 @@ _STATEFUL = "ordinals podManagementPolicy serviceName updateStrategy"
 _DEVICE_STATUS = union(
     read_by(wire_devices.DeviceReference), fields(conditions=each(fields("type status")))
 )
-_CLAIM_STATUS = fields(
-    "reservedFor", allocation=read_by(wire_devices.Allocation), devices=each(_DEVICE_STATUS)
+_ALLOCATION = union(
+    read_by(wire_devices.Allocation), fields(devices=fields(results=each(fields("tolerations"))))
 )
+_CLAIM_STATUS = fields("reservedFor", allocation=_ALLOCATION, devices=each(_DEVICE_STATUS))
 #: Where a driver's opaque configuration is, in a spec that is otherwise kept whole.
 _CONFIG_HOLDERS = {
     "ResourceClaim": ("spec", "devices"),

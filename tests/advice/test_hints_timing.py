@@ -94,7 +94,7 @@ def test_while_berth_is_busy_hints_get_little_time_and_conditions_do_not_wait_fo
 
 def test_a_retry_that_cannot_wait_keeps_the_hint_that_the_pod_has():
     desk = Desk(cost=1)
-    stored = PodCondition(type="PodScheduled", status="False", message="full Hint: advice")
+    stored = PodCondition(type="PodScheduled", status="False", message="full. Hint: advice")
     again = failure("again", cpu=7)
     again = MarkUnschedulable(replace(again.pod, scheduled_condition=stored), UNSCHEDULABLE, "full")
     desk.add(failure("slow"), again)

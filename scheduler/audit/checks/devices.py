@@ -10,7 +10,7 @@ from scheduler.plugins.dynamic_resources.claims import FINALIZER, ClaimSpec, Req
 from scheduler.plugins.dynamic_resources.conflicts import conflicts
 from scheduler.plugins.dynamic_resources.kinds import CLAIMS, CLASSES, SLICES
 from scheduler.plugins.dynamic_resources.table import DeviceTable, claim_names
-from scheduler.snapshot.claim_controller import TEMPLATE, claim_spec_of
+from scheduler.snapshot.claim_controller import TEMPLATE, claim_spec_of, is_abandoned
 from scheduler.snapshot.objects import Ref
 
 _ANEW = "Its spec is immutable, so delete it and create it again."
@@ -44,7 +44,7 @@ def unusable_pools(facts: ClusterFacts) -> Iterator[Finding]:
 
 
 def leaked(facts: ClusterFacts) -> Iterator[Finding]:
-    """Find allocations that the claim controller will never clear."""
+    """Find allocations that the claim controller has not cleared, or never will."""
     awaited = {(p.namespace, name) for p in facts.view.pending for _, name, _ in claim_names(p)}
     for claim in facts.cluster.table(DeviceTable).claims.values():
         results = claim.allocation.results if claim.allocation else ()
@@ -53,6 +53,10 @@ def leaked(facts: ClusterFacts) -> Iterator[Finding]:
         if not claim.reserved_for and claim.key not in awaited:
             message = f"holds {held} for no pod, and no controller frees such a claim"
             advice = "Delete it, and create it again if a pod is to use it later."
+        elif is_abandoned(facts.view.snapshot, claim):
+            pods = some([each.name for each in claim.reserved_for], 2)
+            message = f"holds {held} for a pod that has finished or does not exist: {pods}"
+            advice = "If that lasts, delete it, and create it again if a pod is to use it later."
         elif FINALIZER not in claim.finalizers and not _goes_with_its_pod(claim):
             message = f"holds {held} without its finalizer, so that outlasts its pods"
             advice = f"Add {FINALIZER} to its finalizers, or delete it once no pod uses it."

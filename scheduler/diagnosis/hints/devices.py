@@ -41,7 +41,8 @@ def device_clause(context: HintContext, fact: object, nodes: NodeSet) -> Clause 
             remedy = f"Check deviceClassName; {IF_RIGHT} its driver."
             clause = Clause(suggesting(words, found.meant if found else None), remedy)
         case AllocatedElsewhere(claim):
-            words = f"claim {claim.name} has devices already, out of reach of {nodes.every}"
+            has = "has devices already" if claim.allocation else "gets devices with another pod"
+            words = f"claim {claim.name} {has}, out of reach of {nodes.every}"
             clause = Clause(words, "Check the pod's nodeSelector and affinity, or its claim.")
         case SearchTooLong():
             words = f"the claims allow too many combinations of devices to try on {nodes.every}"
@@ -61,8 +62,11 @@ def error_clause(context: HintContext) -> Clause | None:
         return None
     for entry in ungenerated(pod):
         name = entry.resource_claim_template_name
-        words = f"namespace {pod.namespace} may have no ResourceClaimTemplate {name}"
-        return Clause(words, "Check resourceClaimTemplateName, and the pod's other events.")
+        words = (
+            f"Kubernetes has made no claim from template {name} yet, as when a ResourceQuota "
+            "refuses the claim or the template is missing"
+        )
+        return Clause(words, "Check the pod's FailedResourceClaimCreation events.")
     if missing := missing_claim(table, pod):
         words = f"namespace {pod.namespace} has no ResourceClaim {missing[0]}"
         remedy = "Check resourceClaimName in spec.resourceClaims, or create the claim."
@@ -84,6 +88,8 @@ def _unmet(context: HintContext, unmet: Unmet, nodes: NodeSet) -> Clause:
     remedy = f"Check the claim's {_FIELDS.get(cause, 'requests')}; {IF_RIGHT} such devices."
     if not unmet.claim:
         remedy = f"Check resources.requests; {IF_RIGHT} such devices."
+    if cause is Cause.POOL:
+        remedy = "If that lasts, ask an administrator about the devices' driver."
     words = f"{who} finds too few {free}devices on {nodes.every}"
     match cause, what:
         case Cause.CLASS, _ if request:

@@ -7,9 +7,14 @@ _NOTE_BYTES = 1024
 _STUMP_BYTES = 40
 
 
+def before_hint(message: str) -> str:
+    """Return all that precedes a hint: the message, with a full stop, and the lead-in."""
+    return message + "." * (message[-1:] not in ".?!") + LEAD_IN
+
+
 def with_hint(message: str, hint: str) -> str:
     """Return the message followed by the hint, if there is one."""
-    return f"{message}{LEAD_IN}{hint}" if hint else message
+    return before_hint(message) + hint if hint else message
 
 
 def event_note(message: str, hint: str) -> str:
@@ -19,7 +24,7 @@ def event_note(message: str, hint: str) -> str:
     room = _NOTE_BYTES - len(LEAD_IN)
     if len(message.encode()) > _NOTE_BYTES:
         return with_hint(cut(message, room - len(hint.encode())), hint)
-    room -= len(message.encode())
+    room = _NOTE_BYTES - len(before_hint(message).encode())
     return with_hint(message, cut(hint, room)) if room >= _STUMP_BYTES else message
 
 

@@ -85,6 +85,8 @@ def _text(clauses: Iterable[Clause], *, advise: bool) -> str:
             advice.append(remedy)
     if not text:
         return ""
+    # "Check it, or wait." covers "Wait."
+    advice = [a for a in advice if not any(b.endswith(f", or {a.lower()}") for b in advice)]
     # A long fact gives way to the first remedy.
     first = f" {advice[0]}" if advice else ""
     text = cut(printable(f"{text}."), _MOST_BYTES - len(first)) + first

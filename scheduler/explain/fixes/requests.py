@@ -1,13 +1,13 @@
 """Changes to what a pod requests: a resource's name, its unit, or its amount."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from copy import deepcopy
 from functools import partial
 
 import numpy as np
 
-from scheduler.diagnosis.devices.supply import served_on
+from scheduler.diagnosis.devices.supply import offered, served_on
 from scheduler.diagnosis.quantities import in_bytes, spell_amount
 from scheduler.diagnosis.typos import typos_for
 from scheduler.explain.fixes.change import Change, Cost, Edit, in_turn, put
@@ -16,6 +16,7 @@ from scheduler.framework.filter import PLENTY
 from scheduler.manifests.limit_ranges import apply_defaults
 from scheduler.model.quantity import parse_milli
 from scheduler.model.resources import CPU, MEMORY, PODS, default_requests_to_limits, is_extended
+from scheduler.plugins.dynamic_resources.facts import CannotAllocate
 from scheduler.plugins.node_affinity import Unselected
 from scheduler.plugins.node_resources_fit import Shortage
 from scheduler.plugins.taint_toleration import UntoleratedTaint
@@ -33,6 +34,7 @@ _MOST_GROWTH = 4
 
 def propose(candidate: Candidate) -> Iterator[Change]:
     """Yield changes that correct a request's name or unit, or lower it."""
+    yield from _fewer_devices(candidate)
     short = candidate.rejected_for(Shortage)
     if not short.any():
         return
@@ -41,7 +43,17 @@ def propose(candidate: Candidate) -> Iterator[Change]:
             summary = f"correct the resource {name} to {meant}"
             yield Change(summary, Cost.TYPO, _renaming(name, meant))
         yield from _wrong_unit(candidate, name)
-    yield from _lower(candidate, candidate.nearest(short))
+    yield from _lower(candidate, candidate.nearest(short) & candidate.with_devices)
+
+
+def _fewer_devices(candidate: Candidate) -> Iterator[Change]:
+    """Yield a change that lowers a resource which a class serves to the most that a node has."""
+    cluster, lacking = candidate.cluster, candidate.rejected_for(CannotAllocate)
+    for name, asked in candidate.pod.spec.requests.actual if lacking.any() else ():
+        if (served := lacking & served_on(cluster, name)).any():
+            has = offered(cluster, name)
+            if has.max() < asked:
+                yield from _lower(candidate, candidate.nearest(served & (has > 0)), {name: has})
 
 
 def _wrong_unit(candidate: Candidate, name: str) -> Iterator[Change]:
@@ -83,11 +95,13 @@ def _has_the_wrong_unit(holder: Json, name: str, *, devices: bool) -> bool:
     return name == MEMORY and small and memory >= 100 * _GIB and not memory % _GIB
 
 
-def _lower(candidate: Candidate, targets: Mask) -> Iterator[Change]:
+def _lower(
+    candidate: Candidate, targets: Mask, devices: Mapping[str, Vector] = {}
+) -> Iterator[Change]:
     """Yield a change that lowers the requests to what is free on the target that lacks least."""
     asked = dict(candidate.pod.spec.requests.actual)
-    free = {name: _free(candidate, name) for name in asked}
-    targets = targets & (_free(candidate, PODS) >= 1) & candidate.with_devices
+    free = {name: _free(candidate, name) for name in asked} | dict(devices)
+    targets = targets & (_free(candidate, PODS) >= 1)
     if not (asked and targets.any()):
         return
     kept = np.prod([(free[name] / asked[name]).clip(0, 1) for name in asked], axis=0)
