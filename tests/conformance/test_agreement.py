@@ -45,7 +45,9 @@ def test_most_pods_are_scored_and_many_fit_nowhere(recording):
 
 
 def test_every_rejection_reason_is_exercised(recording):
-    assert {*coverage.REASONS, *coverage.VOLUME_REASONS} == set(FILTERS) - {"NodeName"}
+    # DynamicResources has a comparison of its own, in `devices`.
+    elsewhere = {*coverage.VOLUME_REASONS, "DynamicResources"}
+    assert {*coverage.REASONS, *elsewhere} == set(FILTERS) - {"NodeName"}
     expected = {coverage.NO_NODES, *(reason for _, reason in REASONS)}
     assert expected - set(coverage.reasons(recording.verdicts)) == set()
 

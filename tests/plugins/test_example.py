@@ -104,7 +104,8 @@ def test_the_guide_works_as_it_is_written(tmp_path):
 
     env = os.environ | {"PYTHONPATH": str(site), "COLUMNS": "200"}
     shown = berth("sandbox", "--config", project / "config.yaml", env=env).stdout
-    rows = {row[1]: row[0] for row in re.finditer(r"^\W*(node-\w\d)\b.*$", shown, re.MULTILINE)}
+    # A node's second pod is on the next line.
+    rows = {row[1]: row[0] for row in re.finditer(r"(?m)^  (node-\w\d)\b.*(\n {8}.*)*", shown)}
     assert len(rows) == 6
     assert "web" in rows["node-c2"]
     assert "web" not in rows["node-c1"]

@@ -70,7 +70,7 @@ def test_a_snapshot_keeps_the_servers_version_or_says_that_it_could_not(cluster,
     cluster.add(m.node("n0"))
     proxy.pose_as(37)
     assert '-version":"1.37"' in berth("snapshot", "--kubeconfig", proxy.kubeconfig).out
-    proxy.answer(403, "GET", "^/version")
+    proxy.answer(403, "GET", "^/version", times=None)
     hidden = berth("snapshot", "--kubeconfig", proxy.kubeconfig)
     assert "the rules of 1.34 apply" in " ".join(hidden.err.split())
 
