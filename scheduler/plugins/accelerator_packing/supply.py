@@ -106,7 +106,7 @@ class Supply:
         return self._table.matcher.may_match(criteria, self._table.inventory.topology())
 
     def _either(self, resource: str, counted: Vector, *, free: bool) -> Vector:
-        if (driver := self.drivers.get(resource)) is None:
+        if not self._table.inventory.slices or (driver := self.drivers.get(resource)) is None:
             return counted
         devices = self._table.inventory.whole_devices(driver, free=free)
         return np.where(self._cluster.resources[resource].allocatable > 0, counted, devices)

@@ -102,7 +102,7 @@ class DeviceTable(Table):
         #: By a pod's UID, the claims that were made for its extended resources.
         self._extended: dict[str, set[ClaimKey]] = {}
         #: The claims that each of Berth's pending pods names, and the other way round.
-        self._awaited: dict[str, set[ClaimKey]] = {}
+        self._awaited: dict[str, tuple[ClaimKey, ...]] = {}
         self._awaiting: dict[ClaimKey, set[str]] = {}
         self._held: dict[str, Vector] = {}
 
@@ -267,7 +267,8 @@ class DeviceTable(Table):
         for key in self._awaited.pop(uid, ()):
             remove_nested(self._awaiting, key, uid)
         if pod and (pod.spec.resource_claims or pod.spec.extended_requests):
-            self._awaited[uid] = {(pod.namespace, name) for _, name, _ in claim_names(pod) if name}
+            names = claim_names(pod) if pod.spec.resource_claims else ()
+            self._awaited[uid] = tuple({(pod.namespace, name) for _, name, _ in names if name})
             for key in self._awaited[uid]:
                 self._awaiting.setdefault(key, set()).add(uid)
 
