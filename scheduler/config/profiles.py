@@ -141,10 +141,7 @@ def _check_outcome(running: dict[str, _Weights], path: FieldPath) -> None:
         halved = [
             name
             for name in running[point]
-            if name in PLUGINS
-            and part in PLUGINS[name].points
-            and name not in running[part]
-            and not PLUGINS[name].instead
+            if name in PLUGINS and part in PLUGINS[name].points and name not in running[part]
         ]
         if halved:
             (path / part).notice(

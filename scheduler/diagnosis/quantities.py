@@ -1,8 +1,7 @@
 """Amounts of a resource, written as people write them."""
 
+from scheduler.model.quantity import BINARY_SUFFIXES
 from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY
-
-_BINARY = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
 
 
 def in_bytes(resource: str) -> bool:
@@ -16,7 +15,7 @@ def spell_amount(resource: str, amount: float) -> str:
     if resource == CPU:
         return f"{whole}m" if whole % 1000 else str(whole // 1000)
     if in_bytes(resource):
-        for suffix, size in _BINARY:
+        for suffix, size in BINARY_SUFFIXES:
             if abs(whole) >= size:
                 return f"{round(whole / size, 2 if abs(whole) < 10 * size else 1):g}{suffix}"
     return str(whole)

@@ -108,11 +108,10 @@ def claim_fixes(holds: Iterable[Hold]) -> list[Fix]:
 
 def awaited_devices(table: DeviceTable, pod: Pod) -> str:
     """Return what a pod with reserved devices needs of their driver, to follow "waiting for"."""
-    named = (table.claims.get((pod.namespace, name or "")) for _, name, _ in claim_names(pod))
     unmet = [
         (result.device, name)
-        for claim in (*named, *table.extended_claims(pod.uid))
-        if claim and claim.allocation and claim.is_reserved_for(pod.uid)
+        for claim in (*table.claims_of(pod), *table.extended_claims(pod.uid))
+        if claim.allocation and claim.is_reserved_for(pod.uid)
         for result in claim.allocation.results
         for name in result.binding_conditions
         if (result.device, result.share_id, name) not in claim.true_conditions

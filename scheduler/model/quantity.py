@@ -14,6 +14,8 @@ _SUFFIXES: dict[str | None, Fraction] = {
     **{suffix: Fraction(1000**power) for power, suffix in enumerate("kMGTPE", start=1)},
     **{f"{suffix}i": Fraction(1024**power) for power, suffix in enumerate("KMGTPE", start=1)},
 }
+#: The binary suffixes that people write, the largest first.
+BINARY_SUFFIXES = ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10)
 _LARGEST = (2**63 - 1) * 1000
 # Far past anything that an int64 holds, and small enough that `1e999999999` costs nothing.
 _LARGEST_EXPONENT = 100

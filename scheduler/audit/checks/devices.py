@@ -9,7 +9,7 @@ from scheduler.diagnosis.devices.spelling import Speller
 from scheduler.plugins.dynamic_resources.claims import FINALIZER, ClaimSpec, Request, ResourceClaim
 from scheduler.plugins.dynamic_resources.conflicts import conflicts
 from scheduler.plugins.dynamic_resources.kinds import CLAIMS, CLASSES, SLICES
-from scheduler.plugins.dynamic_resources.table import DeviceTable, claim_names
+from scheduler.plugins.dynamic_resources.table import DeviceTable, claim_keys
 from scheduler.snapshot.claim_controller import TEMPLATE, claim_spec_of, is_abandoned
 from scheduler.snapshot.objects import Ref
 
@@ -45,7 +45,7 @@ def unusable_pools(facts: ClusterFacts) -> Iterator[Finding]:
 
 def leaked(facts: ClusterFacts) -> Iterator[Finding]:
     """Find allocations that the claim controller has not cleared, or never will."""
-    awaited = {(p.namespace, name) for p in facts.view.pending for _, name, _ in claim_names(p)}
+    awaited = {key for pod in facts.view.pending for key in claim_keys(pod)}
     for claim in facts.cluster.table(DeviceTable).claims.values():
         results = claim.allocation.results if claim.allocation else ()
         if not (held := some([str(each.device) for each in results if not each.admin_access], 2)):

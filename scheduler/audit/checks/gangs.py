@@ -23,7 +23,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.taints import marks_a_condition
 from scheduler.model.words import counted
 from scheduler.plugins.dynamic_resources.kinds import CLASSES, SLICES, TAINT_RULES
-from scheduler.plugins.dynamic_resources.table import DeviceTable, claim_names
+from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.snapshot.claim_controller import deallocated
 from scheduler.snapshot.gang_decisions import GangDecider, GangDecision
 from scheduler.snapshot.installed import DEFAULT_SCHEDULER, OPT_OUT, ROUTE_TO
@@ -246,13 +246,9 @@ class GangChecks:
 
     def _with_open_claims(self, pod: Pod) -> Pod:
         """Return a member whose ResourceClaims are in the emptied cluster, with no devices."""
-        pod, claims = (
-            self._facts.view.with_claims(pod),
-            self._facts.cluster.table(DeviceTable).claims,
-        )
-        for _, name, _ in claim_names(pod):
-            if claim := claims.get((pod.namespace, name or "")):
-                self._emptied.update(deallocated(claim))
+        pod = self._facts.view.with_claims(pod)
+        for claim in self._facts.cluster.table(DeviceTable).claims_of(pod):
+            self._emptied.update(deallocated(claim))
         return replace(pod, extended_claim=None)
 
     @cached_property

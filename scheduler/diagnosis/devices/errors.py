@@ -4,7 +4,7 @@ from scheduler.diagnosis.devices.spelling import Misspelling, Speller
 from scheduler.diagnosis.spelling import correction
 from scheduler.model.pod import Pod
 from scheduler.plugins.dynamic_resources.claims import ResourceClaim
-from scheduler.plugins.dynamic_resources.table import DeviceTable, claim_names
+from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.snapshot.claim_controller import TEMPLATE, ungenerated
 from scheduler.snapshot.objects import Ref, Snapshot
 from scheduler.state.cluster import Cluster
@@ -12,8 +12,7 @@ from scheduler.state.cluster import Cluster
 
 def open_claims(table: DeviceTable, pod: Pod) -> list[ResourceClaim]:
     """Return those of a pod's claims that exist, and have no devices yet."""
-    claims = (table.claims.get((pod.namespace, name or "")) for _, name, _ in claim_names(pod))
-    return [each for each in claims if each and not table.allocation_of(each.key)]
+    return [each for each in table.claims_of(pod) if not table.allocation_of(each.key)]
 
 
 def missing_claim(table: DeviceTable, pod: Pod) -> tuple[str, str | None] | None:

@@ -61,7 +61,8 @@ class Releases:
 
     def observe(self, key: ObjectKey) -> None:
         """Take in that an object has changed."""
-        self._due |= self._by_object.get(key, {})
+        if key in self._by_object:
+            self._due |= self._by_object[key]
 
     def clear(self) -> None:
         """End every release."""

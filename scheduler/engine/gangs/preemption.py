@@ -46,28 +46,20 @@ def plan_for_gang(
     """
     with placer.trial() as trial:
         trial.free_lingering()
-        return (yield from _plan_by_priority(placer, gang, roles, history, nominated))
-
-
-def _plan_by_priority(
-    placer: Placer,
-    gang: Gang,
-    roles: Sequence[Role],
-    history: PreemptionHistory,
-    nominated: Mapping[str, str],
-) -> Work[GangPlan | NoPlan]:
-    refusal, highest = _NO_VICTIMS, gang.priority
-    floors = {min(highest, role.relaxed.spec.priority) for role in roles}
-    for floor in sorted(floors, reverse=True):
-        able = [role for role in roles if role.relaxed.spec.priority >= floor]
-        search = _VictimSearch(placer, gang, floor, history)
-        if (yield from most_that_fit(placer, able, placer.fresh(search.evictable))) < gang.missing:
-            continue
-        plan = yield from search.plan([pod for role in able for pod in role.members], nominated)
-        if isinstance(plan, GangPlan):
-            return plan
-        refusal = plan if plan.retry_in < refusal.retry_in else refusal
-    return why_paused(history, placer.cluster.clock()) or refusal
+        refusal, highest = _NO_VICTIMS, gang.priority
+        floors = {min(highest, role.relaxed.spec.priority) for role in roles}
+        for floor in sorted(floors, reverse=True):
+            able = [role for role in roles if role.relaxed.spec.priority >= floor]
+            search = _VictimSearch(placer, gang, floor, history)
+            if (
+                yield from most_that_fit(placer, able, placer.fresh(search.evictable))
+            ) < gang.missing:
+                continue
+            plan = yield from search.plan([pod for role in able for pod in role.members], nominated)
+            if isinstance(plan, GangPlan):
+                return plan
+            refusal = plan if plan.retry_in < refusal.retry_in else refusal
+        return why_paused(history, placer.cluster.clock()) or refusal
 
 
 def repaired_plan(

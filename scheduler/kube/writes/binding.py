@@ -20,7 +20,7 @@ from typing import NamedTuple
 from scheduler.kube.client.errors import ApiError, RejectedError, UnclearError
 from scheduler.kube.client.pacing import Backoff, first_failure
 from scheduler.kube.writes import fence
-from scheduler.kube.writes.dispatch import Dispatcher, Write, WriteKind
+from scheduler.kube.writes.dispatch import Dispatcher, Write, WriteKind, crowded
 from scheduler.kube.writes.events import Recorder
 from scheduler.kube.writes.pods import DRY_RUN, binding_of, pod_path, reread_pod
 from scheduler.model.pod import Pod
@@ -111,8 +111,7 @@ class Binder:
         """Return the namespaces for which no more should be decided until some are settled."""
         if len(self.unsettled) < DECIDE_AHEAD:
             return frozenset()
-        share = max(LEAST_AHEAD, DECIDE_AHEAD // len(self._by_namespace))
-        return frozenset(name for name, count in self._by_namespace.items() if count >= share)
+        return crowded(self._by_namespace, DECIDE_AHEAD, LEAST_AHEAD)
 
     def notice(self, pod: Pod) -> None:
         """Record an unbound pod's new resourceVersion, which saves its Binding a conflict."""

@@ -408,6 +408,12 @@ class LatestWrites(Generic[_W]):
             self.withdraw(key)
 
 
+def crowded(counts: Counter[str], limit: int, least: int) -> frozenset[str]:
+    """Return the namespaces that have their share of `limit` writes, of `least` or more."""
+    share = max(least, limit // len(counts))
+    return frozenset(name for name, count in counts.items() if count >= share)
+
+
 def _result(error: ApiError) -> WriteResult:
     if isinstance(error, RejectedError):
         return _REJECTIONS.get(error.status, WriteResult.REFUSED)

@@ -19,7 +19,7 @@ from scheduler.framework.reserve import Patch
 from scheduler.kube.client.api import MERGE_PATCH
 from scheduler.kube.client.errors import ApiError, RejectedError, UnclearError
 from scheduler.kube.client.pacing import Backoff
-from scheduler.kube.writes.dispatch import LatestWrites, Write, WriteKind
+from scheduler.kube.writes.dispatch import LatestWrites, Write, WriteKind, crowded
 from scheduler.kube.writes.protobuf import PROTOBUF, patched
 from scheduler.model import wire
 
@@ -51,8 +51,7 @@ class Patches(LatestWrites["_PatchWrite"]):
         if len(self.unfinished) < _DECIDE_AHEAD:
             return frozenset()
         counts = Counter(each.namespace for each in self.unfinished.values())
-        share = max(_LEAST_AHEAD, _DECIDE_AHEAD // len(counts))
-        return frozenset(name for name, count in counts.items() if count >= share)
+        return crowded(counts, _DECIDE_AHEAD, _LEAST_AHEAD)
 
 
 class _PatchWrite(Write):

@@ -10,7 +10,7 @@ from scheduler.model.device_use import DEVICE_CLASS_PREFIX
 from scheduler.model.pod import Pod
 from scheduler.model.resources import Amounts
 from scheduler.plugins.dynamic_resources.matching import Criteria
-from scheduler.plugins.dynamic_resources.table import DeviceTable, claim_names
+from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.state.cluster import Cluster
 from scheduler.state.vectors import Mask, Vector
 
@@ -83,9 +83,8 @@ class Supply:
             amounts[
                 name if counted else self._kind_of_class.get(table.serving.get(name, ""), name)
             ] += amount
-        for _, claim_name, _ in claim_names(pod):
-            claim = table.claims.get((pod.namespace, claim_name or ""))
-            for first, *_ in claim.spec.requests if claim else ():
+        for claim in table.claims_of(pod):
+            for first, *_ in claim.spec.requests:
                 if (kind := self._kind_of_class.get(first.device_class)) and not first.admin_access:
                     amounts[kind] += first.count or int(self.allocatable(kind).max(initial=1))
         return tuple(sorted(amounts.items()))
@@ -93,9 +92,8 @@ class Supply:
     def criteria(self, pod: Pod) -> tuple[Criteria, ...]:
         """Return what a pod's requests for accelerators select, if they have no alternatives."""
         table, found = self._table, list[Criteria]()
-        for _, name, _ in claim_names(pod):
-            claim = table.claims.get((pod.namespace, name or ""))
-            for first, *others in claim.spec.requests if claim else ():
+        for claim in table.claims_of(pod):
+            for first, *others in claim.spec.requests:
                 if first.selectors and not others and first.device_class in self.kind_of_class:
                     found.append(Criteria.of(first, table.classes[first.device_class]))
         size = sum(len(text) for each in found for text in each.selectors)

@@ -8,14 +8,13 @@ from typing import Any
 import msgspec
 
 from scheduler.model import wire
+from scheduler.model.quantity import BINARY_SUFFIXES
 from scheduler.plugins.dynamic_resources import wire_devices
 from scheduler.plugins.dynamic_resources.claims import Allocation, ClaimSpec, Request
 from scheduler.plugins.dynamic_resources.devices import Config, DeviceClass
 from scheduler.plugins.dynamic_resources.search import Pick
 
 Json = dict[str, Any]
-
-_BINARY = ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10)
 
 
 def allocation_json(
@@ -65,7 +64,7 @@ def spec_json(spec: ClaimSpec) -> Json:
 def quantity(thousandths: int) -> str:
     """Return an amount as a quantity, exactly."""
     whole, rest = divmod(thousandths, 1000)
-    for suffix, size in _BINARY if whole % 1000 else ():
+    for suffix, size in BINARY_SUFFIXES if whole % 1000 else ():
         if not rest and whole % size == 0:
             return f"{whole // size}{suffix}"
     return f"{thousandths}m" if rest else str(whole)

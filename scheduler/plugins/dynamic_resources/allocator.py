@@ -74,10 +74,6 @@ class Outcomes(NamedTuple):
         """Return one figure of each node's outcome."""
         return np.array([read(each) for each in self.distinct], np.float64)[self.places]
 
-    def on(self, row: int) -> Outcome:
-        """Return one node's outcome."""
-        return self.distinct[int(self.places[row])]
-
 
 class _Rows:
     """Each node's last digest, with the place of its outcome."""

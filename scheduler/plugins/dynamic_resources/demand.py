@@ -25,7 +25,7 @@ from scheduler.plugins.dynamic_resources.extended import (
 from scheduler.plugins.dynamic_resources.facts import MissingClass
 from scheduler.plugins.dynamic_resources.kinds import DEVICE_KINDS
 from scheduler.plugins.dynamic_resources.matching import Failure
-from scheduler.plugins.dynamic_resources.table import DeviceTable, claim_names
+from scheduler.plugins.dynamic_resources.table import DeviceTable, claim_keys, claim_names
 from scheduler.state.cluster import Cluster
 from scheduler.state.lru import Lru, RuleLru
 from scheduler.state.nominations import Purpose
@@ -163,7 +163,7 @@ class Demands:
     def awaited_claim(self, pod: Pod) -> str:
         """Return an unallocated claim of the pod's that another of its rank preempts for."""
         nominations = self.cluster.nominations.by_uid
-        for key in ((pod.namespace, name) for _, name, _ in claim_names(pod) if name):
+        for key in claim_keys(pod):
             users = () if self.table.allocation_of(key) else self.table.pending_users(key)
             for held in (
                 nominations[uid] for uid in users if uid != pod.uid and uid in nominations

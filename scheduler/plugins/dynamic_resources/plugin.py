@@ -26,7 +26,12 @@ from scheduler.plugins.dynamic_resources.kinds import CLAIMS, DEVICE_KINDS
 from scheduler.plugins.dynamic_resources.matching import Checkpoint
 from scheduler.plugins.dynamic_resources.nominees import NomineeHolds
 from scheduler.plugins.dynamic_resources.reservation import DeviceReservation, release
-from scheduler.plugins.dynamic_resources.table import DeviceChange, DeviceTable, claim_names
+from scheduler.plugins.dynamic_resources.table import (
+    DeviceChange,
+    DeviceTable,
+    claim_keys,
+    claim_names,
+)
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.cluster import Cluster
 from scheduler.state.vectors import Indexes, Mask, Vector
@@ -228,9 +233,7 @@ class DynamicResources(Filter, Scorer, Reserve):
         return *wants, pod.spec.extended_requests
 
     def ties_to_peers(self, pod: Pod) -> bool:
-        return any(
-            self._table.is_shared((pod.namespace, name or "")) for _, name, _ in claim_names(pod)
-        )
+        return any(map(self._table.is_shared, claim_keys(pod)))
 
     def capacity(self, pod: Pod, *, emptied: bool) -> Vector | None:
         if not self._table.concerns(pod):

@@ -23,7 +23,7 @@ from scheduler.plugins.dynamic_resources.claims import (
 )
 from scheduler.plugins.dynamic_resources.conflicts import overbooked
 from scheduler.plugins.dynamic_resources.kinds import CLAIMS
-from scheduler.plugins.dynamic_resources.table import DeviceTable, claim_names
+from scheduler.plugins.dynamic_resources.table import DeviceTable, claim_keys
 
 #: A claim's next write; or a clause that says what it waits for; or None once it is ready.
 _Step = Patch | str | None
@@ -170,7 +170,7 @@ def release(table: DeviceTable, pod: Pod, *, rejected: bool) -> Release | None:
     A claim is deallocated if nobody else uses it, and the pod reserves it or was `rejected` for its
     sake. An allocation that is left with no reservation would hold its devices for good.
     """
-    named = dict.fromkeys((pod.namespace, name) for _, name, _ in claim_names(pod) if name)
+    named = dict.fromkeys(claim_keys(pod))
     steps: dict[ClaimKey, _Step] = {c.key: _deletion(c) for c in table.extended_claims(pod.uid)}
     frees = any(claim.allocation for claim in table.extended_claims(pod.uid))
     for claim in filter(None, map(table.claims.get, named)):

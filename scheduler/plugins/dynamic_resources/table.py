@@ -68,6 +68,11 @@ def claim_names(pod: Pod) -> Iterator[tuple[str, str | None, bool]]:
             yield entry.name, generated.get(entry.name), True
 
 
+def claim_keys(pod: Pod) -> list[ClaimKey]:
+    """Return the keys of those of a pod's claims that have a name yet."""
+    return [(pod.namespace, name) for _, name, _ in claim_names(pod) if name]
+
+
 class DeviceTable(Table):
     """The objects of Dynamic Resource Allocation.
 
@@ -111,6 +116,10 @@ class DeviceTable(Table):
         if pod.spec.resource_claims or pod.extended_claim or pod.uid in self._extended:
             return True
         return bool(self.serving and self.served_resources(pod))
+
+    def claims_of(self, pod: Pod) -> list[ResourceClaim]:
+        """Return those of the claims that a pod names which exist."""
+        return [self.claims[key] for key in claim_keys(pod) if key in self.claims]
 
     def served_resources(self, pod: Pod) -> list[str]:
         """Return the names of a pod's extended resources that some class serves."""
@@ -267,8 +276,7 @@ class DeviceTable(Table):
         for key in self._awaited.pop(uid, ()):
             remove_nested(self._awaiting, key, uid)
         if pod and (pod.spec.resource_claims or pod.spec.extended_requests):
-            names = claim_names(pod) if pod.spec.resource_claims else ()
-            self._awaited[uid] = tuple({(pod.namespace, name) for _, name, _ in names if name})
+            self._awaited[uid] = tuple({*claim_keys(pod)}) if pod.spec.resource_claims else ()
             for key in self._awaited[uid]:
                 self._awaiting.setdefault(key, set()).add(uid)
 
