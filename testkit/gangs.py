@@ -3,7 +3,12 @@
 import math
 
 from scheduler.engine.instructions import Bind, Evict, MarkUnschedulable
+from scheduler.model.groups import GroupKey
 from testkit import manifests as m
+
+
+def key_of(name, api="scheduling.x-k8s.io"):
+    return GroupKey("default", name, api)
 
 
 def nodes(count, **fields):

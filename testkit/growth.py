@@ -4,15 +4,22 @@ import copy
 import json
 from typing import NamedTuple
 
+import msgspec
 from msgspec import inspect
 
-from scheduler.model import coscheduling, jobs, wire
+from scheduler.model import jobs, wire
+from scheduler.model.conventions import coscheduling, native, volcano
 from scheduler.plugins.dynamic_resources import wire_devices
 from scheduler.plugins.volumes import wire_storage
 from testkit import manifests as m
 
 #: What etcd stores of one object by default, and about the most that the API server accepts.
 MOST_BYTES = 1_500_000
+
+
+def _with_spec(spec):
+    return msgspec.defstruct("Object", [("spec", spec)], bases=(wire.Object,), frozen=True)
+
 
 STRUCTS = {
     "Pod": wire.Pod,
@@ -23,7 +30,9 @@ STRUCTS = {
     "ReplicaSet": wire.SelectsByLabelSelector,
     "StatefulSet": wire.SelectsByLabelSelector,
     "PodDisruptionBudget": wire.PodDisruptionBudget,
-    "PodGroup": coscheduling.GroupTerms,
+    "PodGroup": _with_spec(coscheduling.GroupSpec),
+    "PodGroup.scheduling.volcano.sh": _with_spec(volcano.GroupSpec),
+    "PodGroup.scheduling.k8s.io": _with_spec(native.GroupSpec),
     "Job": jobs.WireJob,
     "PersistentVolumeClaim": wire_storage.PersistentVolumeClaim,
     "PersistentVolume": wire_storage.PersistentVolume,

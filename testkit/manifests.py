@@ -6,7 +6,7 @@ Keywords that a builder does not name go into the object's spec under the API's 
 
 import json
 
-from scheduler.plugins.registry import KINDS
+from scheduler.plugins.registry import KINDS, kind_key
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
@@ -20,7 +20,9 @@ def record(manifest):
     metadata = manifest["metadata"]
     uid = f"{metadata.get('namespace', '')}/{metadata['name']}"
     stored = {**manifest, "metadata": {"uid": uid, **metadata}}
-    return KINDS[manifest["kind"]].decode(json.dumps(stored).encode())
+    return KINDS[kind_key(manifest["apiVersion"], manifest["kind"])].decode(
+        json.dumps(stored).encode()
+    )
 
 
 def node(

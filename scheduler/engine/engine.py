@@ -254,7 +254,7 @@ class Engine:
             self._decision = begun
         decision = self._decision
         if decision.slice_is_over(now):
-            self._charge(decision.gang.key[0], placed=False)
+            self._charge(decision.gang.key.namespace, placed=False)
             first = self.queue.peek(now)
             overtaken = not (first and first.pod.uid in decision.members)
             if overtaken or self._deferred or self._due <= now:
@@ -263,7 +263,7 @@ class Engine:
             decision.extend_slice(now)
         if decision.advance():
             placed = any(uid in self.cache.assumed for uid in decision.members)
-            self._charge(decision.gang.key[0], placed=placed)
+            self._charge(decision.gang.key.namespace, placed=placed)
             self.gangs.decided(decision)
             self._catch_up()
         return True

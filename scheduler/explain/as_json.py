@@ -52,7 +52,7 @@ def _gang(answer: GangAnswer, judgement: Judgement) -> Json:
     decision, gang, more = answer.decision, answer.decision.gang, answer.more
     names = {pod.uid: pod.name for pod in gang.waiting}
     return {
-        "name": gang.key[1],
+        "name": gang.key.name,
         "minMember": gang.min_member if gang.pod_group and not gang.pod_group.problem else None,
         "placed": gang.placed_or_done,
         "pending": len(answer.members),

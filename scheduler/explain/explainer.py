@@ -293,7 +293,7 @@ def _with_hold(explanation: Explanation, hold: Hold, remedy: str = "") -> Explan
 
 def _in_one_gang(one: Pod, other: Pod) -> bool:
     ours, theirs = one.spec.group, other.spec.group
-    return bool(ours and theirs and ours.key[:2] == theirs.key[:2])
+    return bool(ours and theirs and ours.key.pod_group == theirs.key.pod_group)
 
 
 def _caveats(judgement: Judgement) -> Iterator[str]:

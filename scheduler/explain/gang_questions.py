@@ -6,8 +6,9 @@ from scheduler.explain.lookup import is_a_kind, pods_of
 from scheduler.explain.questions import Question, about_record, replaces_in_place
 from scheduler.manifests.admission import Admission
 from scheduler.manifests.controllers import expand
+from scheduler.model.conventions.coscheduling import GROUP_LABEL, GROUP_LABELS
 from scheduler.model.errors import UserError
-from scheduler.model.groups import GROUP_LABEL, GROUP_LABELS, GroupKey
+from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.suggest import did_you_mean
 from scheduler.model.words import distinct
@@ -44,7 +45,7 @@ def about_gang(snapshot: Snapshot, target: str, namespace: str | None) -> Questi
 
 def _gang_of(pod: Pod) -> str:
     assert pod.spec.group
-    return pod.spec.group.key[1]
+    return pod.spec.group.key.name
 
 
 def _belongs_to(snapshot: Snapshot, pod: Manifest, kind: str, name: str) -> bool:

@@ -18,7 +18,7 @@ from scheduler.explain.gang_questions import is_ordered
 from scheduler.explain.judgement import Judge, Judgement, Verdict
 from scheduler.explain.questions import Question, about_record
 from scheduler.manifests.workloads import pods_wanted
-from scheduler.model.groups import group_label
+from scheduler.model.conventions.coscheduling import group_label
 from scheduler.model.pod import Pod
 from scheduler.model.words import counted
 from scheduler.snapshot.gang_decisions import GangDecider, GangDecision, role_of

@@ -14,10 +14,10 @@ from scheduler.manifests.hand_written import complete_hand_written
 from scheduler.manifests.objects import checked, objects_in, without_repeats
 from scheduler.manifests.operators import workloads_of
 from scheduler.manifests.workloads import pods_wanted
+from scheduler.model.conventions.coscheduling import group_label
 from scheduler.model.documents import read_documents, read_stream
 from scheduler.model.errors import UserError
 from scheduler.model.field_path import FieldPath
-from scheduler.model.groups import group_label
 from scheduler.model.plain import TOO_DEEP, ReadOptions
 from scheduler.model.text import printable
 from scheduler.snapshot.kinds import TEMPLATE_PATHS

@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from scheduler.manifests.label_keys import REQUIRED
-from scheduler.model.groups import group_label
+from scheduler.model.conventions.coscheduling import group_label
 from scheduler.snapshot.objects import Json, Manifest
 from scheduler.snapshot.values import dig, reference_to, stable_letters, stable_uid
 

@@ -1,141 +1,144 @@
 """Gangs, as the engine knows them. Any API that can be decoded to these records can define one."""
 
 import math
+from enum import Enum
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from scheduler.model import limits, wire
-from scheduler.model.record import HashedRecord, Labels, Record, shared
+from scheduler.model.record import HashedRecord, Record
 from scheduler.model.resources import Amounts
-from scheduler.model.text import printable
-
-GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
-#: On pods, it stands in for a PodGroup.
-MIN_MEMBER_LABEL = "berth/min-member"
-#: The same two, as scheduler-plugins 0.18 spelt them.
-OLD_GROUP_LABEL = "pod-group.scheduling.sigs.k8s.io/name"
-OLD_MIN_MEMBER_LABEL = "pod-group.scheduling.sigs.k8s.io/min-available"
-GROUP_LABELS = GROUP_LABEL, OLD_GROUP_LABEL
+from scheduler.model.topology import Topology
 
 
-#: scheduler-plugins 0.19 to 0.24 keeps the terms for this label in an API that Berth does not read.
-_RETIRED_LABEL = "pod-group.scheduling.sigs.k8s.io"
-_LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
-_LWS_GROUP = "leaderworkerset.sigs.k8s.io/group-index"
-#: The longest value of a label. An annotation or an owner's name is cut to it.
-_LONGEST_NAME = 63
+class GroupKey(NamedTuple):
+    """What tells one gang from all others. The first three fields are the key of its PodGroup."""
 
-#: A namespace and a name, which together are the key of the PodGroup. Where several gangs share
-#: those, words follow that tell this one from the others, and then perhaps a UID.
-GroupKey = tuple[str, ...]
+    namespace: str
+    name: str
+    #: The API group of that PodGroup. Empty where none could be meant.
+    api: str = ""
+    #: Where several gangs share those three, words that tell this one apart, and perhaps a UID.
+    part: str = ""
+    uid: str = ""
+
+    @property
+    def pod_group(self) -> "GroupKey":
+        """The key of its PodGroup."""
+        return GroupKey(self.namespace, self.name, self.api) if self.part else self
 
 
 def gang_name(key: GroupKey) -> str:
     """Return what messages call the gang: `train`, or `train (Job run-2)`."""
-    return f"{key[1]} ({key[2]})" if len(key) > 2 else key[1]
+    return f"{key.name} ({key.part})" if key.part else key.name
 
 
-def group_label(labels: Labels) -> str | None:
-    """Return the key of the label that names a pod's gang, if it has one."""
-    return next((label for label in GROUP_LABELS if labels.get(label)), None)
+class Convention(HashedRecord, frozen=True):
+    """One way to express a gang, in the words that messages need."""
 
-
-class Membership(HashedRecord, frozen=True):
-    """The gang that a pod belongs to, and the minimum that it asks for, as its metadata say."""
-
-    key: GroupKey
-    #: As the pod's own label gives it, if it has one.
-    min_member: str | None = None
-    #: The UID of its controller. Under one name, one run's pods must not count for the next run.
-    owner: str = ""
-    #: The name of that controller, if it is a Job.
-    job: str = ""
-    #: The label that gives `min_member`.
-    min_label: str = MIN_MEMBER_LABEL
-    #: How many pods its group of a LeaderWorkerSet has, and so the most that the gang can need.
-    size: int | None = None
-    #: Whether all that it has is the mark of a scheduler whose terms Berth cannot read.
+    #: The API group of its PodGroups, if it has any.
+    api: str = ""
+    #: What marks a pod as a member, as in "the label scheduling.x-k8s.io/pod-group".
+    mark: str = ""
+    #: The label by which a pod can give the minimum itself, if there is one.
+    min_label: str = ""
+    #: Whether the Jobs under one name can each be a gang, as a CronJob's runs are.
+    reuses_names: bool = False
+    #: Whether it is that of a scheduler whose terms Berth cannot read.
     foreign: bool = False
 
-    @classmethod
-    def of(cls, pod: wire.ObjectMeta) -> "Membership | None":
-        """Read a pod's labels and annotations. Return None if they name no gang."""
-        labels = pod.labels
-        if not (name := labels.get(GROUP_LABEL) or labels.get(OLD_GROUP_LABEL)):
-            return cls._foreign(pod) if pod.annotations or _RETIRED_LABEL in labels else None
-        key: GroupKey = pod.namespace, name
-        owner = next((owner for owner in pod.owner_references if owner.controller), None)
-        job, size = "", None
-        if (index := labels.get(_LWS_GROUP)) is not None:
-            key += (f"group {index} of {labels.get(_LWS_NAME) or 'a LeaderWorkerSet'}",)
-            size = _number(pod.annotations.group_size) if pod.annotations else None
-        elif owner and (owner.api_version, owner.kind) == ("batch/v1", "Job"):
-            job = printable(owner.name[:_LONGEST_NAME])
-        old = MIN_MEMBER_LABEL not in labels and OLD_MIN_MEMBER_LABEL in labels
-        label = OLD_MIN_MEMBER_LABEL if old else MIN_MEMBER_LABEL
-        return shared(cls(key, labels.get(label), owner.uid if owner else "", job, label, size))
 
-    @classmethod
-    def _foreign(cls, pod: wire.ObjectMeta) -> "Membership | None":
-        annotations = pod.annotations or wire.GangAnnotations()
-        for mark, name in (
-            ("Volcano's annotation scheduling.k8s.io/group-name", annotations.volcano),
-            ("KAI's annotation pod-group-name", annotations.kai),
-            (f"the label {_RETIRED_LABEL}", pod.labels.get(_RETIRED_LABEL)),
-        ):
-            if name:
-                key = pod.namespace, printable(name[:_LONGEST_NAME]), mark
-                return shared(cls(key, foreign=True))
-        return None
+class Disruption(Enum):
+    """What the eviction of one member means for the others."""
 
-    def terms(self, declared: "PodGroup | None") -> "PodGroup | None":
-        """Return its gang's terms. `declared`, the PodGroup of its name, outranks labels."""
-        terms = declared if declared and not self.foreign else self.implied_group()
-        if terms and self.size and self.size < terms.min_member:
-            return replace(terms, min_member=self.size)
-        return terms
-
-    def implied_group(self) -> "PodGroup | None":
-        """Return the terms that the pod itself gives, if it gives any."""
-        namespace, name = self.key[:2]
-        written = self.min_member
-        if self.foreign:
-            problem = (
-                "Berth cannot tell from that mark how many members it needs. Give the pods "
-                f"the labels {GROUP_LABEL} and {MIN_MEMBER_LABEL}"
-            )
-        elif written is None:
-            return None
-        elif (number := _number(written)) is None:
-            problem = f'the label {self.min_label} is "{written}", not a number'
-        elif number > limits.MIN_MEMBER:
-            problem = f"the label {self.min_label} is {written}; the limit is {limits.MIN_MEMBER:,}"
-        else:
-            return PodGroup(namespace, name, number)
-        return PodGroup(namespace, name, 1, problem=problem)
-
-
-def _number(text: str) -> int | None:
-    return int(text) if len(text) <= _LONGEST_NAME and text.isascii() and text.isdigit() else None
+    #: They all go if fewer than the minimum would be left.
+    MINIMUM = "minimum"
+    #: They all go.
+    ALL = "all"
+    #: They stay.
+    SINGLE = "single"
 
 
 class PodGroup(Record, frozen=True):
     """A gang's terms. It has no status, so a change of status decodes to an equal record."""
 
-    namespace: str
-    name: str
-    min_member: int
+    key: GroupKey
+    min_member: int = 1
     #: What the whole gang will ask for, with the members that do not exist yet.
     min_resources: Amounts = ()
     #: Seconds for which a gang that has started keeps room for its other members.
     timeout: float | None = None
-    #: Why its terms cannot be read, if they cannot. Its members then wait.
+    #: How many of `min_member` must be of each of these tasks.
+    min_task_member: tuple[tuple[str, int], ...] = ()
+    #: The domain that all members share.
+    topology: Topology | None = None
+    disruption: Disruption = Disruption.MINIMUM
+    #: If given, what its members have as victims, and must have to be placed.
+    priority: int | None = None
+    may_preempt: bool | None = None
+    #: Why Berth cannot read or honour its terms, if it cannot. Its members then wait.
     problem: str = ""
+    #: A sentence for each field that has no effect, and that no member need wait for.
+    notices: tuple[str, ...] = ()
+
+
+class Membership(HashedRecord, frozen=True):
+    """The gang that a pod belongs to, and what the pod itself says of that gang."""
+
+    key: GroupKey
+    convention: Convention = Convention()
+    #: The terms that hold while there is no PodGroup, if the pod gives any.
+    implied: PodGroup | None = None
+    #: The UID of its controller. Under one name, one run's pods must not count for the next run.
+    owner: str = ""
+    #: The name of that controller, if it is a Job.
+    job: str = ""
+    #: The most members that the gang can have, and so need, if the pod says.
+    size: int | None = None
+    #: Which of `PodGroup.min_task_member` it counts for.
+    task: str = ""
+    #: The domains that it shares with other members, besides that of its PodGroup.
+    topologies: tuple[Topology, ...] = ()
+    #: Whether other members are created only once it is bound, and how many. None is its Job's.
+    leads: bool = False
+    followers: int | None = None
+    #: What it has, where its PodGroup may demand the same.
+    priority: int | None = None
+    may_preempt: bool | None = None
+    #: Why Berth cannot honour what the pod asks of its gang, if it cannot.
+    problem: str = ""
+    #: Only in a trial: the node labels, each with a value, to which a decision confines it.
+    confined_to: tuple[tuple[str, str], ...] = ()
 
     @property
-    def key(self) -> tuple[str, str]:
-        """Its namespace and name."""
-        return self.namespace, self.name
+    def foreign(self) -> bool:
+        """Whether all that it has is the mark of a scheduler whose terms Berth cannot read."""
+        return self.convention.foreign
+
+    @property
+    def job_may_be_a_gang(self) -> bool:
+        """Whether its Job is a gang of its own if that has enough pods."""
+        return bool(self.job) and self.convention.reuses_names
+
+    def terms(self, declared: PodGroup | None) -> PodGroup | None:
+        """Return its gang's terms. `declared`, the PodGroup of its name, outranks the pod's own."""
+        if (terms := declared or self.implied) is None or terms.problem:
+            return terms
+        if problem := self.problem or self._mismatch(terms):
+            return replace(terms, problem=problem)
+        if self.size and self.size < terms.min_member:
+            return replace(terms, min_member=self.size)
+        return terms
+
+    def _mismatch(self, terms: PodGroup) -> str:
+        if terms.priority not in (None, self.priority):
+            return (
+                f"its PodGroup has the priority {terms.priority}, and a member has {self.priority}"
+                ". Give them the same priorityClassName"
+            )
+        if terms.may_preempt not in (None, self.may_preempt):
+            return "its PodGroup and a member differ in their preemptionPolicy"
+        return ""
 
 
 class FinishedMember(Record, frozen=True):
@@ -162,7 +165,7 @@ class Job(Record, frozen=True):
     """A Job's counts of its pods, which outlast the pods themselves."""
 
     uid: str
-    #: The namespace and name of the gang that its template names, if that names one.
+    #: The key of the PodGroup that its template names, if that names one.
     group: GroupKey | None = None
     #: How many pods it runs at once, until too few completions are left.
     size: int = 1

@@ -6,27 +6,22 @@ from datetime import datetime
 import msgspec
 
 from scheduler.model import wire
-from scheduler.model.groups import GROUP_LABEL, OLD_GROUP_LABEL, Job
-from scheduler.model.record import shared
-
-
-class _Labels(wire.Wire, frozen=True):
-    """The labels that name a gang."""
-
-    group: str = msgspec.field(default="", name=GROUP_LABEL)
-    old_group: str = msgspec.field(default="", name=OLD_GROUP_LABEL)
+from scheduler.model.conventions.membership import membership_of
+from scheduler.model.groups import GroupKey, Job
 
 
 class _TemplateMetadata(wire.Wire, frozen=True):
     """The metadata of a pod template."""
 
-    labels: _Labels | None = None
+    labels: dict[str, str] | None = None
+    annotations: wire.GangAnnotations | None = None
 
 
 class _Template(wire.Wire, frozen=True):
     """A PodTemplateSpec."""
 
     metadata: _TemplateMetadata | None = None
+    spec: wire.MemberSpec | None = None
 
 
 class _Pattern(wire.Wire, frozen=True):
@@ -101,8 +96,6 @@ def decode_job(data: bytes | msgspec.Raw) -> Job:
     """Read a Job from its JSON."""
     job = _JOB.decode(data)
     metadata, spec, status = job.metadata, job.spec, job.status or _Status()
-    labels = (spec.template.metadata and spec.template.metadata.labels) or _Labels()
-    name = labels.group or labels.old_group
     parallelism = 1 if spec.parallelism is None else spec.parallelism
     completions = parallelism if spec.completions is None else spec.completions
     ends = (
@@ -112,7 +105,7 @@ def decode_job(data: bytes | msgspec.Raw) -> Job:
     )
     return Job(
         uid=metadata.uid,
-        group=shared((metadata.namespace, name)) if name else None,
+        group=_pod_group_of(spec.template, metadata.namespace),
         size=min(parallelism, completions),
         completions=completions,
         done=status.succeeded + _count(status.failed_indexes or ""),
@@ -120,6 +113,13 @@ def decode_job(data: bytes | msgspec.Raw) -> Job:
         created=_seconds(metadata.creation_timestamp),
         ended=min(ends, default=math.inf),
     )
+
+
+def _pod_group_of(template: _Template, namespace: str) -> GroupKey | None:
+    own = template.metadata or _TemplateMetadata()
+    pod = wire.ObjectMeta(namespace=namespace, labels=own.labels or {}, annotations=own.annotations)
+    member = membership_of(pod, template.spec or wire.MemberSpec())
+    return member.key.pod_group if member and member.key.api else None
 
 
 def _disruptions_left(spec: _Spec, status: _Status) -> float:

@@ -42,6 +42,8 @@ class Kind(Generic[_T_co]):
     older_versions: tuple[str, ...] = ()
     #: What its watch is called in logs and metrics, if not by its plural.
     watch_name: str = ""
+    #: Whether it shares its name with another built-in kind, and so is filed with its API group.
+    qualified: bool = False
 
     def __post_init__(self) -> None:
         if not (self.name[:1].isupper() and self.plural.islower()):
@@ -57,6 +59,11 @@ class Kind(Generic[_T_co]):
     def versions(self) -> "list[Kind[_T_co]]":
         """It as each API version has it, in the order in which to try them."""
         return [self, *(dataclasses.replace(self, api_version=v) for v in self.older_versions)]
+
+    @property
+    def key(self) -> str:
+        """What tells it from the other built-in kinds: `Pod`, or `PodGroup.scheduling.k8s.io`."""
+        return f"{self.name}.{self.group}" if self.qualified else self.name
 
     @property
     def title(self) -> str:

@@ -1,10 +1,15 @@
 """The kinds of object that the engine reads whatever its plugins. Those declare their own."""
 
+from collections.abc import Callable
 from functools import partial
 
-from scheduler.model import coscheduling
+import msgspec
+
+from scheduler.model import group_status
 from scheduler.model.budgets import decode_budget
-from scheduler.model.groups import GROUP_LABEL, OLD_GROUP_LABEL
+from scheduler.model.conventions import coscheduling, native, volcano
+from scheduler.model.conventions.coscheduling import GROUP_LABEL, OLD_GROUP_LABEL
+from scheduler.model.groups import PodGroup
 from scheduler.model.jobs import decode_job
 from scheduler.model.kind import Kind
 from scheduler.model.node import decode_node
@@ -18,6 +23,22 @@ def _workload(api_version: str, name: str) -> Kind[Workload]:
     return Kind(api_version, name, f"{name.lower()}s", namespaced=True, decode=decode)
 
 
+def _other_pod_groups(
+    api_version: str, decode: Callable[[bytes | msgspec.Raw], PodGroup], *older: str
+) -> Kind[PodGroup]:
+    return Kind(
+        api_version,
+        "PodGroup",
+        "podgroups",
+        namespaced=True,
+        decode=decode,
+        optional=True,
+        older_versions=older,
+        watch_name=f"podgroups.{api_version.partition('/')[0]}",
+        qualified=True,
+    )
+
+
 _PODS = "v1", "Pod", "pods"
 _GROUPS = coscheduling.API_VERSION, "PodGroup", "podgroups"
 _BUDGETS = "policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"
@@ -28,16 +49,20 @@ POD = Kind(*_PODS, namespaced=True, decode=decode_pod, field_selector=_UNFINISHE
 NODE = Kind("v1", "Node", "nodes", decode=decode_node)
 JOB = Kind("batch/v1", "Job", "jobs", namespaced=True, decode=decode_job, optional=True)
 POD_GROUP = Kind(*_GROUPS, namespaced=True, decode=coscheduling.decode_pod_group, optional=True)
+VOLCANO_GROUP = _other_pod_groups(volcano.API_VERSION, volcano.decode_pod_group)
+NATIVE_GROUP = _other_pod_groups(native.API_VERSION, native.decode_pod_group, native.OLDER_VERSION)
+#: By API group, which is `GroupKey.api`.
+POD_GROUPS = {kind.group: kind for kind in (POD_GROUP, VOLCANO_GROUP, NATIVE_GROUP)}
 #: A running scheduler watches these three in its place, since it also keeps the groups' status.
-STORED_GROUP = Kind(*_GROUPS, decode=coscheduling.decode_stored_group, optional=True)
+STORED_GROUP = Kind(*_GROUPS, decode=group_status.decode_stored_group, optional=True)
 # In every phase, so that a member which finishes is never missing from its group's counts.
 MEMBER = Kind(
-    *_PODS, decode=coscheduling.decode_member, label_selector=GROUP_LABEL, watch_name="gang-members"
+    *_PODS, decode=group_status.decode_member, label_selector=GROUP_LABEL, watch_name="gang-members"
 )
 # A label selector has no "or".
 OLD_MEMBER = Kind(
     *_PODS,
-    decode=coscheduling.decode_member,
+    decode=group_status.decode_member,
     label_selector=f"{OLD_GROUP_LABEL},!{GROUP_LABEL}",
     watch_name="gang-members-by-old-label",
 )
@@ -51,6 +76,6 @@ CORE_KINDS: tuple[Kind[ClusterObject], ...] = (
     _workload("apps/v1", "ReplicaSet"),
     _workload("apps/v1", "StatefulSet"),
     Kind(*_BUDGETS, namespaced=True, decode=decode_budget),
-    POD_GROUP,
+    *POD_GROUPS.values(),
     JOB,
 )

@@ -47,6 +47,8 @@ CLAIM_VALUES = Limit(1000, "values in its selector")
 MIN_MEMBER = 10_000
 #: The most entries in `minResources`. Arbitrary, and far more than any node offers.
 MIN_RESOURCES = 100
+#: The most tasks in `minTaskMember`, and pod sets with a domain of their own. Arbitrary.
+POD_SETS = 256
 
 # Of one namespace.
 #: How many selectors and expressions are tried on one pod of the same namespace, in one search.

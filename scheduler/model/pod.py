@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from scheduler.model import limits, wire
 from scheduler.model.affinity import NodeAffinity, PodAffinity, SpreadConstraint
 from scheduler.model.annotations import NO_ANNOTATIONS, listed_annotations
+from scheduler.model.conventions.membership import membership_of
 from scheduler.model.device_use import ExtendedRequest, extended_requests
 from scheduler.model.features import Features
 from scheduler.model.groups import Membership
@@ -197,7 +198,7 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
             pod_affinity=pod_affinity,
             spread=tuple(_spread(spec, metadata.labels)),
             controller=_controller(metadata),
-            group=Membership.of(metadata),
+            group=membership_of(metadata, spec),
             unevaluated=tuple(_unevaluated(spec)),
             refusal=refusal,
             size=sum(counts.values()) + sum(rules) + len(metadata.labels) // _LABELS_AN_ITEM,
@@ -426,8 +427,8 @@ def _controller(metadata: wire.ObjectMeta) -> tuple[str, str] | None:
 def _unevaluated(spec: wire.PodSpec) -> Iterator[str]:
     if spec.workload_ref is not None:
         yield "spec.workloadRef"
-    if spec.scheduling_group is not None:
-        yield "spec.schedulingGroup"
+    if spec.scheduling_group is not None and not spec.scheduling_group.pod_group_name:
+        yield "spec.schedulingGroup without a podGroupName"
 
 
 def total_requests(pods: Iterable[Pod]) -> Counter[str]:

@@ -24,12 +24,28 @@ class OwnerReference(Wire, frozen=True):
     controller: bool | None = None
 
 
-class GangAnnotations(Wire, frozen=True):
-    """The annotations by which other schedulers know a gang's pods. No others are decoded."""
+def _annotation(key: str) -> str:
+    return msgspec.field(default="", name=key)
 
-    volcano: str = msgspec.field(default="", name="scheduling.k8s.io/group-name")
-    kai: str = msgspec.field(default="", name="pod-group-name")
-    group_size: str = msgspec.field(default="", name="leaderworkerset.sigs.k8s.io/size")
+
+class GangAnnotations(Wire, frozen=True):
+    """The annotations that bear on a pod's gang. No others are decoded."""
+
+    volcano: str = _annotation("scheduling.k8s.io/group-name")
+    volcano_minimum: str = _annotation("scheduling.volcano.sh/group-min-member")
+    task: str = _annotation("volcano.sh/task-spec")
+    kai: str = _annotation("pod-group-name")
+    group_size: str = _annotation("leaderworkerset.sigs.k8s.io/size")
+    exclusive_to_group: str = _annotation("leaderworkerset.sigs.k8s.io/exclusive-topology")
+    exclusive_to_job: str = _annotation("alpha.jobset.sigs.k8s.io/exclusive-topology")
+    by_node_selector: str | None = msgspec.field(
+        default=None, name="alpha.jobset.sigs.k8s.io/node-selector"
+    )
+    required_topology: str = _annotation("kueue.x-k8s.io/podset-required-topology")
+    preferred_topology: str = _annotation("kueue.x-k8s.io/podset-preferred-topology")
+    slice_topology: str = _annotation("kueue.x-k8s.io/podset-slice-required-topology")
+    pod_set_group: str = _annotation("kueue.x-k8s.io/podset-group-name")
+    kueue_workload: str = _annotation("kueue.x-k8s.io/workload")
 
 
 class ObjectMeta(Wire, frozen=True):
@@ -292,14 +308,26 @@ class PodResourceClaim(Wire, frozen=True):
     resource_claim_template_name: str = ""
 
 
-class PodSpec(Wire, frozen=True):
+class SchedulingGroup(Wire, frozen=True):
+    """A `core/v1` PodSchedulingGroup, from 1.36."""
+
+    pod_group_name: str | None = None
+
+
+class MemberSpec(Wire, frozen=True):
+    """The fields of a PodSpec that bear on its gang."""
+
+    scheduling_group: SchedulingGroup | None = None
+    priority: int = 0
+    preemption_policy: str = ""
+
+
+class PodSpec(MemberSpec, frozen=True):
     """A `core/v1` PodSpec."""
 
     scheduler_name: str = "default-scheduler"
     node_name: str = ""
-    priority: int = 0
     priority_class_name: str = ""
-    preemption_policy: str = ""
     restart_policy: str = "Always"
     termination_grace_period_seconds: int = 30
     scheduling_gates: tuple[Named, ...] = ()
@@ -316,9 +344,8 @@ class PodSpec(Wire, frozen=True):
     topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[PodResourceClaim, ...] = ()
-    # Gang scheduling in API servers newer than 1.34. Only their presence matters.
+    #: The gangs of 1.35. Only its presence matters.
     workload_ref: Named | None = None
-    scheduling_group: Named | None = None
 
 
 class ContainerStatus(Wire, frozen=True):

@@ -78,5 +78,11 @@ BUILT_IN: tuple[type[Plugin], ...] = (
 
 #: Those that a profile can name.
 PLUGINS = {plugin.name: plugin for plugin in BUILT_IN if plugin.points}
-#: By name, the kinds that the engine and these plugins read.
-KINDS: dict[str, Kind[ClusterObject]] = {kind.name: kind for kind in kinds_for(BUILT_IN)}
+#: By `Kind.key`, the kinds that the engine and these plugins read.
+KINDS: dict[str, Kind[ClusterObject]] = {kind.key: kind for kind in kinds_for(BUILT_IN)}
+
+
+def kind_key(api_version: str, name: str) -> str:
+    """Return the `Kind.key` for an object's `apiVersion` and `kind`, if Berth reads that kind."""
+    qualified = f"{name}.{api_version.rpartition('/')[0]}"
+    return qualified if qualified in KINDS else name

@@ -16,7 +16,7 @@ from scheduler.engine.gangs.gang import timeout_of
 from scheduler.engine.instructions import UNSCHEDULABLE, MarkUnschedulable
 from scheduler.framework.plugin import Profile
 from scheduler.kube.writes.writer import Writer
-from scheduler.model.coscheduling import Member, StoredGroup, status_of
+from scheduler.model.group_status import Member, StoredGroup, status_of
 from scheduler.model.groups import GroupKey, Membership, gang_name
 from scheduler.model.pod import Pod
 from scheduler.service.gang_watch import GangWatch, WatchedGang
@@ -192,12 +192,14 @@ class GangReporter:
                 "a node, and its timeout has passed. They keep their room; the PodScheduled "
                 "condition of each of the others says why it has none"
             )
-            logger.warning("The gang %s/%s is partly bound. %s", key[0], gang_name(key), note)
+            logger.warning(
+                "The gang %s/%s is partly bound. %s", key.namespace, gang_name(key), note
+            )
             if group := self._group(key):
                 self._event(group, status, "PartlyBound", _about(key, note))
 
     def _group(self, key: GroupKey) -> StoredGroup | None:
-        gang = self._watch.gangs.get(key[:2])
+        gang = self._watch.gangs.get(key.pod_group)
         return gang.group if gang else None
 
     def _event(self, group: StoredGroup, status: GangStatus, reason: str, note: str) -> None:
@@ -212,4 +214,4 @@ def _memberships(members: Iterable[Member], key: GroupKey) -> list[Membership]:
 
 def _about(key: GroupKey, note: str) -> str:
     """Return the note of an event on a PodGroup, saying which gang it is about if need be."""
-    return f"Gang {gang_name(key)}: {note}" if key[2:] else note
+    return f"Gang {gang_name(key)}: {note}" if key.part else note

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.watch.reflector import Reflector
-from scheduler.model.coscheduling import Member, StoredGroup
+from scheduler.model.group_status import Member, StoredGroup
 from scheduler.model.groups import FinishedMember, GroupKey, GroupRecord, Job
 from scheduler.model.kinds import JOB, MEMBER, OLD_MEMBER, STORED_GROUP
 from scheduler.model.pod import Pod
@@ -59,7 +59,7 @@ class GangWatch:
         if pod.spec.group:
             self._unfinished.add(pod.uid)
             self._update_finished(pod.uid)
-            self._mark_changed(pod.spec.group.key[:2])
+            self._mark_changed(pod.spec.group.key.pod_group)
         else:
             self.pod_deleted(pod)
 
@@ -69,11 +69,11 @@ class GangWatch:
             self._unfinished.remove(pod.uid)
             self._update_finished(pod.uid)
         if pod.spec.group:
-            self._mark_changed(pod.spec.group.key[:2])
+            self._mark_changed(pod.spec.group.key.pod_group)
 
     def why_no_group(self, pod: Pod) -> str:
         """Return a sentence for a member that needs a PodGroup while none can be read, or ""."""
-        needs_one = pod.spec.group and pod.spec.group.implied_group() is None
+        needs_one = pod.spec.group and pod.spec.group.implied is None
         unavailable = self.groups.unavailable
         return f"PodGroups cannot be read: {unavailable}." if needs_one and unavailable else ""
 
@@ -111,13 +111,13 @@ class GangWatch:
     def _job_changed(self, job: Job, old: Job | None) -> None:
         named = (each.group for each in (job, old) if each and each.group)
         for key in (*self.keys.of_job(job.uid), *named):
-            self._mark_changed(key[:2])
+            self._mark_changed(key.pod_group)
 
     def _member_updated(self, member: Member) -> None:
         self._remove(member.uid)
         if member.membership:
             self._members[member.uid] = member
-            self._touch(member.membership.key[:2]).members[member.uid] = member
+            self._touch(member.membership.key.pod_group).members[member.uid] = member
         self._update_finished(member.uid)
 
     def _member_deleted(self, member: Member) -> None:
@@ -128,8 +128,8 @@ class GangWatch:
 
     def _remove(self, uid: str) -> None:
         if (old := self._members.pop(uid, None)) and old.membership:
-            del self._touch(old.membership.key[:2]).members[uid]
-            self._drop_if_empty(old.membership.key[:2])
+            del self._touch(old.membership.key.pod_group).members[uid]
+            self._drop_if_empty(old.membership.key.pod_group)
 
     def _mark_changed(self, key: GroupKey) -> None:
         if key in self.gangs:

@@ -154,11 +154,13 @@ def absent_hostnames(found: Sequence[PodResult], nodes: Iterable[Node]) -> Itera
 def _gang_hints(sim: SimulatedCluster, reported: Iterable[Pod]) -> dict[str, str]:
     """Return a hint for each waiting member of these pods' gangs, by its UID."""
     decider = GangDecider(sim.cluster, sim.engine.framework_for)
-    keys = {pod.spec.group.key[:2] for pod in reported if pod.spec.group and not pod.node_name}
+    keys = {
+        pod.spec.group.key.pod_group for pod in reported if pod.spec.group and not pod.node_name
+    }
     pending: dict[GroupKey, list[Pod]] = {}
     for pod in sim.engine.pending_pods() if keys else ():
         group = pod.spec.group
-        if group and group.key[:2] in keys and decider.framework_for(pod).profile.gangs:
+        if group and group.key.pod_group in keys and decider.framework_for(pod).profile.gangs:
             pending.setdefault(group.key, []).append(pod)
     hints: dict[str, str] = {}
     for members in pending.values():
@@ -172,8 +174,10 @@ def _gang_hints(sim: SimulatedCluster, reported: Iterable[Pod]) -> dict[str, str
 def _gang_hint(sim: SimulatedCluster, decider: GangDecider, decision: GangDecision) -> str:
     gang = decision.gang
     if gang.pod_group is None:
-        names = [key[1] for key in sim.cluster.groups.declared if key[0] == gang.key[0]]
-        return did_you_mean(gang.key[1], names).strip()
+        names = [
+            key.name for key in sim.cluster.groups.declared if key.namespace == gang.key.namespace
+        ]
+        return did_you_mean(gang.key.name, names).strip()
     if decision.state == "Waiting":
         present = gang.placed_or_done + len(gang.waiting)
         return "" if gang.pod_group.problem else f"it has {present:,} of {gang.min_member:,}."

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from scheduler.model.groups import GROUP_LABELS
+from scheduler.model.conventions.coscheduling import GROUP_LABELS
 from scheduler.model.kind import Kind
 from scheduler.model.kinds import POD
 from scheduler.plugins.registry import KINDS

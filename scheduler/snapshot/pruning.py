@@ -11,8 +11,9 @@ from typing import Any
 import msgspec
 import msgspec.inspect
 
-from scheduler.model import coscheduling, jobs, wire
+from scheduler.model import jobs, wire
 from scheduler.model.annotations import LISTED_ANNOTATIONS
+from scheduler.model.conventions import coscheduling
 from scheduler.model.declared import declared
 from scheduler.plugins.dynamic_resources import wire_devices
 from scheduler.plugins.volumes import wire_storage
@@ -133,7 +134,7 @@ _MASKS: dict[str, tuple[FieldMask, ...]] = {
             status=fields("currentHealthy desiredHealthy expectedPods"),
         ),
     ),
-    "PodGroup": (read_by(coscheduling.GroupTerms),),
+    "PodGroup": (fields(spec=read_by(coscheduling.GroupSpec)),),
     "PersistentVolumeClaim": (read_by(wire_storage.PersistentVolumeClaim),),
     "PersistentVolume": (read_by(wire_storage.PersistentVolume),),
     "StorageClass": (read_by(wire_storage.StorageClass),),

@@ -58,7 +58,7 @@ def reservations_of(
         if first.spec.group:
             decision = GangDecider(cluster, framework_for).decide(pods)
             if decision.state == "DoesNotFit":
-                holder = f"gang {first.namespace}/{first.spec.group.key[1]}"
+                holder = f"gang {first.namespace}/{first.spec.group.key.name}"
                 needed = decision.gang.missing
             elif decision.state != "Started":
                 continue

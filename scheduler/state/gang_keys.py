@@ -145,7 +145,7 @@ class GangKeys:
         return [self._names[key].runs[uid].key for key in sorted(self._names_of.get(uid, ()))]
 
     def _run_of(self, membership: Membership) -> _JobRun | None:
-        name = self._names.get(membership.key[:2]) if membership.job else None
+        name = self._names.get(membership.key.pod_group) if membership.job_may_be_a_gang else None
         return name.runs.get(membership.owner) if name else None
 
     def _observe_pod(self, pod: Pod, new: Membership | None) -> None:
@@ -159,13 +159,15 @@ class GangKeys:
             self._review(name, [run] if run else [])
 
     def _add(self, pod: Pod, membership: Membership) -> tuple[_GangName, _JobRun | None]:
-        key, uid = membership.key[:2], membership.owner
+        key, uid = membership.key.pod_group, membership.owner
         name = self._names.get(key) or self._names.setdefault(key, _GangName(key))
-        if not membership.job:
+        if not membership.job_may_be_a_gang:
             name.others[membership.key] += 1
             return name, None
         if (run := name.runs.get(uid)) is None:
-            run = name.runs[uid] = _JobRun(uid, (*key, f"Job {membership.job}", uid), key)
+            run = name.runs[uid] = _JobRun(
+                uid, key._replace(part=f"Job {membership.job}", uid=uid), key
+            )
             self._names_of.setdefault(uid, set()).add(key)
         run.pods[pod.uid] = pod
         run.live += not pod.terminating
@@ -173,8 +175,8 @@ class GangKeys:
         return name, run
 
     def _remove(self, uid: str, membership: Membership) -> tuple[_GangName, _JobRun | None]:
-        name = self._names[membership.key[:2]]
-        if not membership.job:
+        name = self._names[membership.key.pod_group]
+        if not membership.job_may_be_a_gang:
             count_down(name.others, membership.key)
             return name, None
         run = name.runs[membership.owner]
@@ -243,5 +245,4 @@ class GangKeys:
 
 
 def _minimum_of(membership: Membership) -> int:
-    terms = membership.implied_group()
-    return terms.min_member if terms else 0
+    return membership.implied.min_member if membership.implied else 0

@@ -61,7 +61,7 @@ class GroupTable:
 
     def pod_group_of(self, membership: Membership) -> PodGroup | None:
         """Return a member's PodGroup: the declared one, or the one its label implies, or None."""
-        return membership.terms(self.declared.get(membership.key[:2]))
+        return membership.terms(self.declared.get(membership.key.pod_group))
 
     def staying(self, key: GroupKey) -> Indexes:
         """Return the slots of a gang's placed members that are not terminating or preempted."""
@@ -75,8 +75,8 @@ class GroupTable:
 
     def succeeded(self, memberships: Collection[Membership]) -> int:
         """Return how many members have succeeded in the run that these, of one gang, belong to."""
-        name = next((membership.key[:2] for membership in memberships), ())
-        return self.progress.done(memberships, self.declared.get(name))
+        name = next((membership.key.pod_group for membership in memberships), None)
+        return self.progress.done(memberships, self.declared.get(name)) if name else 0
 
     def resolve(self, record: ClusterObject, *, exists: bool) -> list[tuple[ClusterObject, bool]]:
         """Return the records to apply for one from a watch, each with whether its object exists.
@@ -130,21 +130,21 @@ class GroupTable:
         """Count a placed pod as a member of a gang."""
         if key not in self.placed:
             self.placed[key] = set()
-            self._asked.setdefault(key[:2], {})[key] = _Minimums()
+            self._asked.setdefault(key.pod_group, {})[key] = _Minimums()
         self.placed[key].add(slot)
-        asked = self._asked[key[:2]][key]
+        asked = self._asked[key.pod_group][key]
         asked.add(slot, self._minimum_at(slot))
         self.minimums[key] = asked.needed
 
     def remove_pod(self, key: GroupKey, slot: int) -> None:
         """Undo `add_pod`."""
-        asked = self._asked[key[:2]][key]
+        asked = self._asked[key.pod_group][key]
         asked.remove(slot)
         self.minimums[key] = asked.needed
         remove_nested(self.placed, key, slot)
         if key not in self.placed:
             del self.minimums[key]
-            remove_nested(self._asked, key[:2], key)
+            remove_nested(self._asked, key.pod_group, key)
 
     def _minimum_at(self, slot: int) -> int:
         membership = self._pods.at(slot).spec.group

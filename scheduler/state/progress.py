@@ -30,7 +30,7 @@ class GangProgress:
         runs = {membership.owner: membership for membership in memberships}
         done = 0
         for owner, membership in runs.items():
-            pods, job = self._succeeded[membership.key[:2], owner], self.jobs.get(owner)
+            pods, job = self._succeeded[membership.key.pod_group, owner], self.jobs.get(owner)
             done += job.retired(pods) if job else pods
         return done + self._done_by_other_jobs(runs, declared)
 
@@ -55,11 +55,11 @@ class GangProgress:
         """Add, replace or delete a finished pod, and return the previous record."""
         old = self._finished.pop(uid, None)
         if old and old.did_its_part:
-            count_down(self._succeeded, (old.membership.key[:2], old.membership.owner))
+            count_down(self._succeeded, (old.membership.key.pod_group, old.membership.owner))
         if member:
             self._finished[uid] = member
             if member.did_its_part:
-                self._succeeded[member.membership.key[:2], member.membership.owner] += 1
+                self._succeeded[member.membership.key.pod_group, member.membership.owner] += 1
         return old
 
     def set_job(self, uid: str, job: Job | None) -> Job | None:

@@ -14,7 +14,8 @@ from scheduler.diagnosis.hints import hint
 from scheduler.engine.instructions import Bind, MarkUnschedulable
 from scheduler.model import limits
 from scheduler.model.pod import decode_pod
-from scheduler.plugins.registry import KINDS
+from scheduler.plugins.registry import KINDS, kind_key
+from testkit import conventions as c
 from testkit import devices as d
 from testkit import growth
 from testkit import manifests as m
@@ -44,7 +45,7 @@ REPLICAS = m.replica_set("web", **HOME)
 POD = m.pod("grown", cpu="1", gpu=1, labels=WEB, **HOME)
 #: One of each other kind, all of which bear on `USER`.
 OTHERS = {
-    manifest["kind"]: manifest
+    kind_key(manifest["apiVersion"], manifest["kind"]): manifest
     for manifest in (
         m.node("n0", gpu=8, zone="z0"),
         m.namespace("tenant"),
@@ -54,6 +55,8 @@ OTHERS = {
         m.stateful_set("web", **HOME),
         m.budget("web", WEB, 1, **HOME),
         m.pod_group("gang", 1, **HOME),
+        c.volcano_group("gang", 1, **HOME),
+        c.native_group("gang", 1, **HOME),
         m.job("web", **HOME),
         v.claim("data", **HOME),
         v.volume("disk"),

@@ -5,6 +5,7 @@ import math
 from itertools import permutations
 from random import Random
 
+import msgspec
 import pytest
 
 from scheduler.engine.gangs.gang import Gang, timeout_of
@@ -19,7 +20,6 @@ WAITING = "WaitingForGang"
 OLD = "pod-group.scheduling.sigs.k8s.io"
 LWS = "leaderworkerset.sigs.k8s.io"
 MARKS = {
-    "Volcano": {"annotations": {"scheduling.k8s.io/group-name": "g"}},
     "KAI": {"annotations": {"pod-group-name": "g"}},
     OLD: {"labels": {OLD: "g"}},
 }
@@ -201,7 +201,7 @@ def test_another_schedulers_mark_does_not_hold_up_a_gang_of_the_same_name():
 
 
 def test_marks_on_running_pods_of_other_schedulers_make_no_gang():
-    theirs = {"cpu": "4", "scheduler": "volcano", "metadata": MARKS["Volcano"]}
+    theirs = {"cpu": "4", "scheduler": "kai-scheduler", "metadata": MARKS["KAI"]}
     rig = Rig(*nodes(2), *(m.pod(f"v-{i}", node=f"n{i}", **theirs) for i in range(2)), URGENT)
     assert len(victims(rig)) == 1
     assert not rig.engine.cluster.groups.placed
@@ -350,7 +350,7 @@ def test_a_job_with_many_failed_indexes_is_a_small_record():
     assert (
         Gang.of(rig.engine.framework_for, [m.record(*pods_of(train, 1))]).placed_or_done == 30_001
     )
-    assert len(repr(m.record(train))) < 200
+    assert len(msgspec.json.encode(m.record(train))) < 200
 
 
 def test_a_second_job_starts_whole_though_jobs_cannot_be_read():

@@ -8,7 +8,7 @@ from scheduler.engine.gangs.gang import Gang
 from testkit import manifests as m
 from testkit import volumes as v
 from testkit.engine import Rig
-from testkit.gangs import gang, holder, job, nodes, placed, reasons
+from testkit.gangs import gang, holder, job, key_of, nodes, placed, reasons
 
 
 def test_a_running_pod_that_is_labelled_completes_the_gang():
@@ -47,7 +47,7 @@ def test_a_member_that_leaves_while_volumes_are_bound_takes_the_others_back():
 def test_the_host_can_have_every_member_told_again():
     rig = Rig(*nodes(1), *gang("g", 3))
     rig.step()
-    rig.engine.gangs.reconsider(("default", "g"))
+    rig.engine.gangs.reconsider(key_of("g"))
     assert len(rig.step()) == 3
 
 

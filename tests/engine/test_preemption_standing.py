@@ -9,7 +9,7 @@ from scheduler.engine.instructions import Evict
 from scheduler.framework.runner import Framework
 from testkit import manifests as m
 from testkit.engine import Rig
-from testkit.gangs import gang, nodes, placed, victims
+from testkit.gangs import gang, key_of, nodes, placed, victims
 
 YEAR = 365 * 86400
 
@@ -47,7 +47,7 @@ def test_one_important_launcher_shields_no_gang(preemptor):
     rig = Rig(*nodes(2, gpu=4), *shielded(), *preemptor)
     [order] = [each for each in rig.engine.step(1) if isinstance(each, Evict)]
     assert {victim.name for victim in order.victims} == {"w0", "w1", "launcher"}
-    assert order.whole == {("default", "g")}
+    assert order.whole == {key_of("g")}
     assert not victims(rig, after=60)
     rig.delete(*shielded()[:2])
     assert len(placed(rig)) == len(preemptor)

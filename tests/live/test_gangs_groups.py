@@ -8,7 +8,7 @@ import pytest
 
 from scheduler.cli.sources import open_cluster
 from scheduler.manifests.files import read_cluster
-from scheduler.model.groups import FinishedMember, PodGroup
+from scheduler.model.groups import FinishedMember, GroupKey, PodGroup
 from scheduler.snapshot.view import records_of
 from testkit import manifests as m
 from testkit import pod_groups
@@ -179,7 +179,9 @@ def test_advice_reads_groups_and_finished_members_live_and_from_files(cluster, c
     live = open_cluster([], cluster.kubeconfig, None, None).snapshot
     group, finished = gang_records(live)
 
-    assert group == PodGroup("default", "g", 2, (("cpu", 3000),), 7)
+    assert group == PodGroup(
+        GroupKey("default", "g", "scheduling.x-k8s.io"), 2, (("cpu", 3000),), 7
+    )
     assert (finished.uid, finished.succeeded) == (done["metadata"]["uid"], True)
     assert [pod.name for pod in live.of_kind("Pod")] == ["g-1"]
     for path in (snapshot, dump):

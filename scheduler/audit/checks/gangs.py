@@ -17,7 +17,8 @@ from scheduler.diagnosis.typos import typos_for
 from scheduler.engine.gangs.gang import Gang
 from scheduler.framework.runner import Framework
 from scheduler.manifests.workloads import pods_wanted, starts_in_order
-from scheduler.model.groups import MIN_MEMBER_LABEL, GroupKey, Job, PodGroup, gang_name
+from scheduler.model.conventions.coscheduling import MIN_MEMBER_LABEL
+from scheduler.model.groups import GroupKey, Job, PodGroup, gang_name
 from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.pod import Pod
 from scheduler.model.taints import marks_a_condition
@@ -131,7 +132,7 @@ class GangChecks:
         assert group
         profiles = self._policy.configuration.profiles
         is_known = name in (DEFAULT_SCHEDULER, *(profile.scheduler_name for profile in profiles))
-        has_our_label = group.min_member is not None and group.min_label == MIN_MEMBER_LABEL
+        has_our_label = group.implied is not None and group.convention.min_label == MIN_MEMBER_LABEL
         if not (is_known or has_our_label or beside_ours) or self._facts.intended_scheduler(name):
             return None
         meant = next((profile.scheduler_name for profile in profiles if profile.gangs), None)
@@ -149,7 +150,7 @@ class GangChecks:
             return None
         if "PodGroup" in self._facts.view.snapshot.unreadable:
             return _GangProblem(None, "whose PodGroup could not be read")
-        (namespace, name), declared = gang.key[:2], self._groups.declared
+        (namespace, name, *_), declared = gang.key, self._groups.declared
         advice = f"Create the PodGroup, or give the pods the label {MIN_MEMBER_LABEL}."
         if meant := typos_for(name, [other[1] for other in declared if other[0] == namespace]):
             advice = f"Correct the label to {meant[0]}, if that PodGroup was meant."
@@ -174,7 +175,7 @@ class GangChecks:
         counts = Counter(each.workload for each in members)
         most = sum(self._most_pods(workload, count) for workload, count in counts.items())
         message = f"which needs {gang.min_member:,} members"
-        if done + most + self._future_members[gang.key[:2]] < gang.min_member:
+        if done + most + self._future_members[gang.key.pod_group] < gang.min_member:
             message += f", but never has more than {done + most:,.0f} before it starts"
             advice = "Run that many pods at once, or set the minimum to what the gang needs."
             if any(map(self._is_ordered, counts)):

@@ -18,7 +18,8 @@ from scheduler.diagnosis.quantities import spell_amount
 from scheduler.diagnosis.taints import blocking, spell_taint
 from scheduler.diagnosis.typos import misspelt
 from scheduler.model import wire
-from scheduler.model.groups import GROUP_LABEL, MIN_MEMBER_LABEL, Membership
+from scheduler.model.conventions.coscheduling import GROUP_LABEL, MIN_MEMBER_LABEL
+from scheduler.model.conventions.membership import membership_of
 from scheduler.model.taints import reserves_a_pool, tolerates
 from scheduler.model.wire import Taint
 from scheduler.model.words import counted, spell_requirement
@@ -176,8 +177,8 @@ def _foreign_mark(facts: ClusterFacts, workload: WorkloadInfo) -> str:
     pod, group = workload.pod, workload.pod.spec.group
     # A running pod's record has no mark, but its replacement's will.
     if not group and (stored := facts.view.snapshot.get(Ref("Pod", pod.namespace, pod.name))):
-        group = Membership.of(msgspec.json.decode(stored.data, type=wire.Object).metadata)
-    return group.key[2] if group and group.foreign else ""
+        group = membership_of(msgspec.json.decode(stored.data, type=wire.Object).metadata)
+    return group.convention.mark if group and group.foreign else ""
 
 
 def not_for_berth(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[Finding]:

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from scheduler.diagnosis.holds import active_schedulers, intended_scheduler
 from scheduler.diagnosis.typos import typos_for
 from scheduler.engine.gangs.gang import Gang
-from scheduler.model.groups import GroupKey, Job, group_label
+from scheduler.model.conventions.coscheduling import group_label
+from scheduler.model.groups import GroupKey, Job
 from scheduler.model.pod import Pod
 from scheduler.model.words import counted, distinct
 from scheduler.snapshot.subject import Batch
@@ -38,7 +39,10 @@ class GangMembership:
         groups = self._view.cluster.groups
         if not peers:
             return self.labelled.get(groups.keys.key_of(pod.spec.group), [])
-        name, gone = pod.spec.group.key[:2], {old.uid for batch in peers for old in batch.replaced}
+        name, gone = (
+            pod.spec.group.key.pod_group,
+            {old.uid for batch in peers for old in batch.replaced},
+        )
         named = groups.keys.named(name)
         present = [each for key in named for each in groups.members(key)]
         present += [each for key in named for each in self.labelled.get(key, ())]
@@ -81,8 +85,8 @@ class GangMembership:
         """Return the gang whose name this one's is likely a typo for, if any."""
         groups = self._view.cluster.groups
         implied = (k for k, pods in self.labelled.items() if any(map(_has_a_minimum, pods)))
-        names = {other[1] for other in (*groups.declared, *implied) if other[0] == key[0]}
-        return next(iter(typos_for(key[1], names - {key[1]})), None)
+        names = {other[1] for other in (*groups.declared, *implied) if other[0] == key.namespace}
+        return next(iter(typos_for(key.name, names - {key.name})), None)
 
     def why_waiting(self, gang: Gang, labelled: Sequence[Pod]) -> str:
         """Return a clause to follow a waiting gang's name. `labelled` are its pods with no node."""
@@ -108,8 +112,8 @@ class GangMembership:
         if why := self._view.snapshot.unreadable.get("PodGroup"):
             return f", unless it has one that could not be read: {why}"
         declared = self._view.cluster.groups.declared
-        if elsewhere := [other[0] for other in declared if other[1] == key[1]]:
-            return f": there is one in {distinct(elsewhere)}, but it must be in {key[0]}"
+        if elsewhere := [other[0] for other in declared if other[1] == key.name]:
+            return f": there is one in {distinct(elsewhere)}, but it must be in {key.namespace}"
         meant = self.intended_group(key)
         return ", which does not exist" + (f'. Did you mean "{meant}"?' if meant else "")
 
@@ -117,12 +121,14 @@ class GangMembership:
         """Return the pods whose label is likely a typo for this gang's name."""
         declared = self._view.cluster.groups.declared
         near = (
-            k for k in self.labelled if k[0] == key[0] and k[1] != key[1] and k[:2] not in declared
+            k
+            for k in self.labelled
+            if k[0] == key.namespace and k[1] != key.name and k.pod_group not in declared
         )
         return [
             pod
             for other in near
-            if typos_for(other[1], [key[1]]) and _differ_in_letters(other[1], key[1])
+            if typos_for(other[1], [key.name]) and _differ_in_letters(other[1], key.name)
             for pod in self.labelled[other]
             if group_label(pod.labels)
         ]
@@ -148,7 +154,7 @@ def job_of(pods: Sequence[Pod], now: float) -> Job | None:
     group = pods[0].spec.group if pods else None
     if not (group and group.job):
         return None
-    return Job(group.owner, group.key[:2], len(pods), len(pods), created=now)
+    return Job(group.owner, group.key.pod_group, len(pods), len(pods), created=now)
 
 
 def _differ_in_letters(one: str, other: str) -> bool:
@@ -157,7 +163,7 @@ def _differ_in_letters(one: str, other: str) -> bool:
 
 
 def _has_a_minimum(pod: Pod) -> bool:
-    return bool(pod.spec.group and pod.spec.group.min_member)
+    return bool(pod.spec.group and pod.spec.group.implied)
 
 
 def _some(pods: Iterable[Pod]) -> str:

@@ -163,7 +163,7 @@ class GangCoordinator:
         """
         if (state := self._state_of.get(info.pod.uid)) is None:
             return False
-        if state.key[:2] in self._cluster.groups.keys.moving:
+        if state.key.pod_group in self._cluster.groups.keys.moving:
             self._queue.put_back(info)
             self._queue.postpone(info, now + _WHILE_MEMBERS_MOVE)
             return True
@@ -214,9 +214,12 @@ class GangCoordinator:
     def _may_be_of_another_job(self, info: QueuedPodInfo, now: float) -> bool:
         """Return whether it seems spare only because its Job is unknown and its peers late."""
         groups, group = self._cluster.groups, info.pod.spec.group
-        if not (group and group.job) or now >= info.arrived + _UNTIL_ITS_PEERS_EXIST:
+        if not (group and group.job_may_be_a_gang) or now >= info.arrived + _UNTIL_ITS_PEERS_EXIST:
             return False
-        return group.owner not in groups.progress.jobs and groups.keys.jobs_named(group.key[:2]) > 1
+        return (
+            group.owner not in groups.progress.jobs
+            and groups.keys.jobs_named(group.key.pod_group) > 1
+        )
 
     def _notice_for(self, pod: Pod) -> str:
         return self.reservations.notice_for(pod) or self.lost_members.notice_for(pod)

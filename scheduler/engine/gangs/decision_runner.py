@@ -104,7 +104,7 @@ class DecisionRunner:
             due_in, length = 0.0, min(length, timeout_of(gang.pod_group, args))
         elif length:
             due_in = max(0.0, since + args.reserve_after - self._clock())
-        who = gang.key, gang.key[0], "gang", gang_name(gang.key)
+        who = gang.key, gang.key.namespace, "gang", gang_name(gang.key)
         return NominationRequest(*who, framework, gang.priority, since, due_in, length)
 
     def _start(self, nodes: dict[str, str], priority: int) -> None:

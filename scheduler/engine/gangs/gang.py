@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from scheduler.framework.gang_args import GangArgs
 from scheduler.framework.runner import Framework
-from scheduler.model.groups import MIN_MEMBER_LABEL, GroupKey, PodGroup, gang_name
+from scheduler.model.groups import Convention, GroupKey, PodGroup, gang_name
 from scheduler.model.pod import Pod
 
 
@@ -21,6 +21,7 @@ class Gang(NamedTuple):
     placed_or_done: int
     #: The priority of the least important one that is placed and staying, if one is.
     lowest_placed: int | None = None
+    convention: Convention = Convention()
 
     @classmethod
     def of(cls, framework_for: Callable[[Pod], Framework], pending: Sequence[Pod]) -> Self:
@@ -37,7 +38,8 @@ class Gang(NamedTuple):
         waiting = [pod for pod in pending if not framework_for(pod).is_gated(pod)]
         staying = groups.staying(key)
         lowest = int(cluster.pods.columns.priority[staying].min()) if len(staying) else None
-        return cls(key, pod_group, waiting, len(staying) + groups.succeeded(memberships), lowest)
+        done, convention = groups.succeeded(memberships), next(iter(memberships)).convention
+        return cls(key, pod_group, waiting, len(staying) + done, lowest, convention)
 
     @property
     def min_member(self) -> int:
@@ -78,10 +80,9 @@ class Gang(NamedTuple):
         The message gives no count of members, which each new one would make wrong.
         """
         if self.pod_group is None:
-            return (
-                f"{self}: waiting for its PodGroup. Create that, or give the pods "
-                f"the label {MIN_MEMBER_LABEL}."
-            )
+            label = self.convention.min_label
+            rest = f". Create that, or give the pods the label {label}"
+            return f"{self}: waiting for its PodGroup{rest if label else f' in {self.key.api}'}."
         if self.pod_group.problem:
             return f"{self}: {self.pod_group.problem}."
         if (len(self.waiting) if ungated is None else ungated) < self.missing:

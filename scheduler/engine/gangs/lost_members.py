@@ -91,7 +91,7 @@ class LostMembers:
         feasible = self._cache.framework_for(pod).feasible_but_for_nominations(pod)
         for key, loss in self._losses.items():
             if (names := held[key]) and self._cluster.nodes.named(names)[feasible].any():
-                return held_back_message(pod, key[0], "gang", gang_name(key), loss.until)
+                return held_back_message(pod, key.namespace, "gang", gang_name(key), loss.until)
         return ""
 
     def _is_short(self, member: Pod) -> bool:

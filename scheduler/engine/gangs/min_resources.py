@@ -96,8 +96,8 @@ def _promised(framework: Framework, gang: Gang, *, anywhere: bool) -> tuple[Coun
     groups, now = framework.cluster.groups, framework.cluster.clock()
     promised: Counter[str] = Counter()
     retry_in = math.inf
-    for key in (key for key in groups.placed if anywhere or key[0] == gang.key[0]):
-        if not ((pod_group := groups.declared.get(key[:2])) and pod_group.min_resources):
+    for key in (key for key in groups.placed if anywhere or key.namespace == gang.key.namespace):
+        if not ((pod_group := groups.declared.get(key.pod_group)) and pod_group.min_resources):
             continue
         members = groups.members(key)
         started = min((now if p.started is None else p.started for p in members), default=-math.inf)

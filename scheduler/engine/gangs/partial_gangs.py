@@ -109,7 +109,7 @@ class PartialGangs:
         members = [pod for pod in members if pod.uid not in cache.unsent]
         profiles = [each.profile for each in cache.frameworks.values() if each.profile.preemption]
         # While pods change gangs, a gang may only seem to be short of members.
-        if not (members and profiles) or key[:2] in self._cluster.groups.keys.moving:
+        if not (members and profiles) or key.pod_group in self._cluster.groups.keys.moving:
             return
         name = members[0].spec.scheduler_name
         profile = next((each for each in profiles if each.scheduler_name == name), profiles[0])

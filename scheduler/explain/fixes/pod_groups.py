@@ -10,7 +10,8 @@ from scheduler.explain.fixes.change import put
 from scheduler.explain.fixes.fix import Fix
 from scheduler.explain.fixes.gang_search import GangContext
 from scheduler.explain.fixes.patches import patch_command
-from scheduler.model.groups import GROUP_LABEL, MIN_MEMBER_LABEL, PodGroup, group_label
+from scheduler.model.conventions.coscheduling import API, GROUP_LABEL, MIN_MEMBER_LABEL, group_label
+from scheduler.model.groups import GroupKey, PodGroup
 from scheduler.model.pod import Pod
 from scheduler.model.words import counted
 from scheduler.snapshot.gang_decisions import GangDecision
@@ -32,14 +33,14 @@ def pod_group_fixes(context: GangContext) -> Iterator[Fix]:
         yield _add_labels(context)
     elif gang.pod_group is None:
         if meant := context.membership.intended_group(gang.key):
-            peers = context.membership.labelled.get((gang.key[0], meant), ())
+            peers = context.membership.labelled.get(gang.key.pod_group._replace(name=meant), ())
             yield _relabel(context, context.members, peers, meant)
         yield _create(context)
     elif context.decision.state == "Waiting" and (
         mislabelled := context.membership.mislabelled(gang.key)
     ):
         alike = [pod for pod in mislabelled if selector_of(pod) == selector_of(mislabelled[0])]
-        yield _relabel(context, alike, context.members, gang.key[1])
+        yield _relabel(context, alike, context.members, gang.key.name)
     elif not (gang.pod_group.problem or context.decision.starts):
         if context.decision.state == "Waiting":
             lacking = counted(gang.missing - len(gang.waiting), "member")
@@ -51,7 +52,7 @@ def _add_labels(context: GangContext) -> Fix:
     """Return the fix for pods with another scheduler's mark. Only their author knows the size."""
     gang = context.decision.gang
     size = len(context.members)
-    after = context.decider.decide(gang.waiting, PodGroup(gang.key[0], gang.key[1], size))
+    after = context.decider.decide(gang.waiting, PodGroup(gang.key.pod_group, size))
     return Fix(
         f"Give the pods the labels {GROUP_LABEL} with the gang's name, and {MIN_MEMBER_LABEL} with "
         f"the number that it needs, here {counted(size, 'member')}. {_outcome(context, after)}"
@@ -64,7 +65,9 @@ def _relabel(
     membership = context.membership
     label, _, written = selector_of(mislabelled[0]).partition("=")
     moved = (
-        replace(in_gang(pod, (pod.namespace, meant)), labels={**pod.labels, label: meant})
+        replace(
+            in_gang(pod, GroupKey(pod.namespace, meant, API)), labels={**pod.labels, label: meant}
+        )
         for pod in mislabelled
     )
     members = filter(membership.is_member, [*peers, *moved])
@@ -75,8 +78,12 @@ def _relabel(
 
 def _create(context: GangContext) -> Fix:
     gang = context.decision.gang
-    namespace, name, size = gang.key[0], gang.key[1], gang.placed_or_done + len(gang.waiting)
-    after = context.decider.decide(gang.waiting, PodGroup(namespace, name, size))
+    namespace, name, size = (
+        gang.key.namespace,
+        gang.key.name,
+        gang.placed_or_done + len(gang.waiting),
+    )
+    after = context.decider.decide(gang.waiting, PodGroup(gang.key.pod_group, size))
     summary = (
         f"Create the PodGroup, here for the {counted(size, 'member')} at hand, or give the pods "
         f"the label {MIN_MEMBER_LABEL}. {_outcome(context, after)}"
@@ -99,19 +106,19 @@ def _lower(context: GangContext, terms: PodGroup) -> Iterator[Fix]:
         return
     groups, membership = context.view.cluster.groups, context.members[0].spec.group
     assert membership
-    declared, label = terms.key in groups.declared, membership.min_label
+    declared, label = terms.key in groups.declared, membership.convention.min_label
     what = "minMember" if declared else f"the label {label}"
     summary = (
         f"If the job can run with {counted(size, 'member')}, lower {what} "
         f"from {gang.min_member:,} to {size:,}. {context.outcome(after)}"
     )
     fix = Fix(summary, compromise=True)
-    if len(gang.key) > 2 or len(groups.keys.named(terms.key)) > 1:
+    if gang.key.part or len(groups.keys.named(terms.key)) > 1:
         yield fix  # A command would change the other gangs of that name too.
     elif not declared:
         alone = not gang.placed_or_done  # A gang is held to its strictest label.
         yield _labelling(context, fix, context.members, label, str(size), enough=alone)
-    elif group := context.view.snapshot.get(Ref("PodGroup", *terms.key[:2])):
+    elif group := context.view.snapshot.get(Ref("PodGroup", terms.key.namespace, terms.key.name)):
         fix = fix._replace(snippet=f"# In the PodGroup's spec, replace:\nminMember: {size}\n")
         yield _patching(context, fix, group, ("spec", "minMember"), size, enough=True)
 

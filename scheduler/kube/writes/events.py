@@ -15,7 +15,8 @@ from scheduler.kube.client.api import MERGE_PATCH
 from scheduler.kube.client.errors import ApiError
 from scheduler.kube.client.pacing import Backoff
 from scheduler.kube.writes.dispatch import Dispatcher, Write, WriteKind, WriteResult
-from scheduler.model.coscheduling import API_VERSION, StoredGroup
+from scheduler.model.conventions.coscheduling import API_VERSION
+from scheduler.model.group_status import StoredGroup
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 
@@ -146,7 +147,12 @@ class Recorder:
 
     def about_group(self, group: StoredGroup, reporter: str, reason: str, note: str) -> None:
         """Record `Scheduled`, `FailedScheduling` or `PartlyBound` on a PodGroup."""
-        identity = *group.terms.key, group.uid, group.resource_version
+        identity = (
+            group.terms.key.namespace,
+            group.terms.key.name,
+            group.uid,
+            group.resource_version,
+        )
         regarding = _Regarding(API_VERSION, "PodGroup", *identity, reporter)
         self._record(regarding, _GROUP_EVENTS[reason], note)
         if reason == _SCHEDULED.reason:

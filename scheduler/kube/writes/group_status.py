@@ -11,7 +11,8 @@ from scheduler.kube.client.api import MERGE_PATCH
 from scheduler.kube.client.errors import ApiError
 from scheduler.kube.client.pacing import Backoff
 from scheduler.kube.writes.dispatch import Dispatcher, LatestWrites, Write, WriteKind
-from scheduler.model.coscheduling import API_VERSION, GroupStatus, StoredGroup
+from scheduler.model.conventions.coscheduling import API_VERSION
+from scheduler.model.group_status import GroupStatus, StoredGroup
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class _StatusPatch(Write):
     kind = WriteKind.POD_GROUP
 
     def __init__(self, owner: GroupStatuses, group: StoredGroup, status: GroupStatus) -> None:
-        super().__init__(group.terms.namespace, lane=(self.kind, group.terms.key))
+        super().__init__(group.terms.key.namespace, lane=(self.kind, group.terms.key))
         self.change = group, status
         self._owner = owner
         self._backoff = Backoff(0.5, 60.0)
@@ -66,7 +67,7 @@ class _StatusPatch(Write):
         return None
 
     async def _send(self, group: StoredGroup, status: GroupStatus) -> None:
-        namespace, name = group.terms.key
+        namespace, name = group.terms.key.namespace, group.terms.key.name
         path = f"/apis/{API_VERSION}/namespaces/{namespace}/podgroups/{name}/status"
         patch = {"metadata": {"resourceVersion": group.resource_version}, "status": status}
         await self._owner.dispatcher.send(self.kind, "PATCH", path, patch, content_type=MERGE_PATCH)

@@ -15,7 +15,7 @@ from scheduler.kube.writes.fence import Fence
 from scheduler.kube.writes.group_status import GroupStatuses
 from scheduler.kube.writes.marks import Marks
 from scheduler.kube.writes.patches import Patches
-from scheduler.model.coscheduling import StoredGroup
+from scheduler.model.group_status import StoredGroup
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 

@@ -1,7 +1,4 @@
-"""Gangs as scheduler-plugins' API defines them: `scheduling.x-k8s.io/v1alpha1` PodGroups.
-
-Nothing else in the model knows that API's fields, so another source of groups is another module.
-"""
+"""A `scheduling.x-k8s.io` PodGroup's status, and the pods from which it is worked out."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -9,24 +6,15 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from scheduler.model import limits, wire
+from scheduler.model import wire
+from scheduler.model.conventions.coscheduling import decode_pod_group
+from scheduler.model.conventions.membership import membership_of
 from scheduler.model.groups import FinishedMember, Membership, PodGroup
 from scheduler.model.record import Record, shared
-from scheduler.model.resources import amounts
 
-API_VERSION = "scheduling.x-k8s.io/v1alpha1"
-
-#: Arbitrary: how much of an error a member's message quotes, and how many owners a status names.
-_LONGEST_ERROR, _MOST_OWNERS = 300, 10
+#: Arbitrary: how many owners a status names.
+_MOST_OWNERS = 10
 _FINAL_PHASES = ("Finished", "Failed")
-
-
-class GroupSpec(wire.Wire, frozen=True):
-    """A PodGroup's `spec`."""
-
-    min_member: int | None = None
-    min_resources: wire.Quantities | None = None
-    schedule_timeout_seconds: int | None = None
 
 
 class GroupStatus(wire.Wire, frozen=True):
@@ -40,19 +28,13 @@ class GroupStatus(wire.Wire, frozen=True):
     occupied_by: str | None = None
 
 
-class GroupTerms(wire.Object, frozen=True):
-    """A PodGroup without its status."""
-
-    spec: GroupSpec | None = None
-
-
 class _GroupState(wire.Object, frozen=True):
     """A PodGroup without its spec."""
 
     status: GroupStatus | None = None
 
 
-class _MemberSpec(wire.Wire, frozen=True):
+class _MemberSpec(wire.MemberSpec, frozen=True):
     """The fields of a PodSpec that a group's status depends on."""
 
     scheduler_name: str = ""
@@ -130,31 +112,6 @@ class Member(Record, frozen=True):
         return not self.terminating and self.phase not in ("Succeeded", "Failed")
 
 
-def decode_pod_group(data: bytes | msgspec.Raw) -> PodGroup:
-    """Read a PodGroup. An unreadable spec gives it a `problem`, so its members stay Pending."""
-    metadata = msgspec.json.decode(data, type=wire.Object).metadata
-    key = shared(metadata.namespace), metadata.name
-    try:
-        spec = msgspec.json.decode(data, type=GroupTerms).spec or GroupSpec()
-        if problem := _past_a_limit(spec):
-            return PodGroup(*key, 1, problem=problem)
-        resources = amounts(spec.min_resources or {})
-    except ValueError as error:
-        return PodGroup(*key, 1, problem=f"its spec cannot be read: {str(error)[:_LONGEST_ERROR]}")
-    seconds = spec.schedule_timeout_seconds
-    # Not every version of the CRD refuses numbers below these.
-    timeout = None if seconds is None else float(min(max(seconds, 0), 2**31))
-    return PodGroup(*key, max(spec.min_member or 1, 1), resources, timeout)
-
-
-def _past_a_limit(spec: GroupSpec) -> str:
-    if (spec.min_member or 0) > limits.MIN_MEMBER:
-        return f"its minMember is {spec.min_member:,}; the limit is {limits.MIN_MEMBER:,}"
-    if (count := len(spec.min_resources or ())) > limits.MIN_RESOURCES:
-        return f"its minResources has {count:,} entries; the limit is {limits.MIN_RESOURCES:,}"
-    return ""
-
-
 def decode_stored_group(data: bytes | msgspec.Raw) -> StoredGroup:
     """Read a PodGroup with its status. A status that cannot be read counts as empty."""
     try:
@@ -168,7 +125,7 @@ def decode_stored_group(data: bytes | msgspec.Raw) -> StoredGroup:
 def decode_member(data: bytes | msgspec.Raw) -> Member:
     """Read a pod that has the group label."""
     pod = msgspec.json.decode(data, type=_MemberPod)
-    metadata, membership = pod.metadata, Membership.of(pod.metadata)
+    metadata, membership = pod.metadata, membership_of(pod.metadata, pod.spec)
     terminating = metadata.deletion_timestamp is not None
     disrupted = _MemberCondition("DisruptionTarget", "True") in pod.status.conditions
     owners = sorted(owner.name for owner in metadata.owner_references)[:_MOST_OWNERS]
@@ -209,7 +166,7 @@ def status_of(
     if phase != "Pending":
         begins = stored.phase in ("", "Pending", *_FINAL_PHASES)
         if begins and (owners := _first_owners(live if stored.phase in _FINAL_PHASES else members)):
-            occupant = ",".join(f"{group.terms.namespace}/{name}" for name in owners)
+            occupant = ",".join(f"{group.terms.key.namespace}/{name}" for name in owners)
         started = started or datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return GroupStatus(phase, running, succeeded, failed, started, occupant)
 
