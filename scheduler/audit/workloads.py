@@ -16,10 +16,10 @@ from scheduler.manifests.workloads import SCALABLE, keeping_scale, pods_wanted, 
 from scheduler.model.errors import UserError
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import Requirement
-from scheduler.snapshot.kinds import PODS_AND_WORKLOADS, TEMPLATE_PATHS
+from scheduler.snapshot.kinds import GROUP_KINDS, PODS_AND_WORKLOADS, TEMPLATE_PATHS
 from scheduler.snapshot.objects import REVISION_LABELS, TEMPLATE_HASH, Json, Manifest, Ref
 from scheduler.snapshot.values import annotation, dig
-from scheduler.snapshot.view import ClusterView, pod_of
+from scheduler.snapshot.view import ClusterView, pod_of, record_of
 
 _MAKING_WORKLOADS = ("Deployment", "CronJob")
 _CLASS_FIELDS = {"PriorityClass": "priorityClassName", "RuntimeClass": "runtimeClassName"}
@@ -218,8 +218,10 @@ class WorkloadCollector:
         )
 
     def _first_pods(self, manifest: Manifest) -> list[Json]:
-        """Return the pods that would exist before any of them runs."""
-        pods = expand(manifest, self._snapshot).pods
+        """Return the pods that would exist before any of them runs, and add a Job's PodGroup."""
+        pods, related = expand(manifest, self._snapshot)
+        for group in (each for each in related if each.kind in GROUP_KINDS):
+            self.view.cluster.update(record_of(group))
         return pods[:1] if starts_in_order(manifest) else pods
 
     def _unknown_classes(self, spec: Json) -> list[tuple[str, str]]:

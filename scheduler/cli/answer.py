@@ -17,17 +17,20 @@ from scheduler.cli.sources import OpenedCluster
 from scheduler.manifests.custom import Remarks, ResourceRef
 from scheduler.manifests.files import read_manifests
 from scheduler.manifests.merging import as_applied
+from scheduler.manifests.operators.resource import Surroundings
+from scheduler.manifests.workloads import makes_pods
 from scheduler.model.errors import UserError
 from scheduler.model.field_path import quoted
 from scheduler.model.suggest import did_you_mean
 from scheduler.model.text import printable
-from scheduler.model.words import distinct, some_of
+from scheduler.model.words import distinct, some_of, wrapped
+from scheduler.snapshot.installed import DEFAULT_SCHEDULER
 from scheduler.snapshot.objects import Json, Manifest, Ref
 from scheduler.snapshot.plugin_objects import add_objects, undecodable
 from scheduler.snapshot.view import Progress
 
 #: Arbitrary. It keeps the text for a large chart short.
-_MOST_LINES = 8
+_MOST_ENTRIES = 8
 
 
 class InputFiles(NamedTuple):
@@ -41,6 +44,13 @@ class InputFiles(NamedTuple):
     def accepts(self, resource: ResourceRef) -> bool:
         """Return whether the command may pass although this resource was not judged."""
         return not self.remarks.not_judged[resource] or any(map(resource.is_of, self.skipped_kinds))
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether every custom resource is accepted, or was judged and has no deadlock."""
+        remarks = self.remarks
+        stuck = any(remarks.deadlocks[each] for each in remarks.judged_as)
+        return not stuck and all(map(self.accepts, remarks.not_judged))
 
 
 def read_input_files(
@@ -58,7 +68,9 @@ def read_input_files(
     if skip_kind and not kinds:
         raise UserError("--skip-kind has an empty value")
     home, snapshot = namespace or source.namespace, source.snapshot
-    written = read_manifests(files, home, progress, remarks, kinds, snapshot)
+    by_default = source.policy.profile_for(DEFAULT_SCHEDULER).gangs
+    around = Surroundings(snapshot, source.others, lambda n: by_default or n != DEFAULT_SCHEDULER)
+    written = read_manifests(files, home, progress, remarks, kinds, around)
     manifests = [as_applied(each, snapshot, remarks.warnings) for each in written]
     watched = source.policy.configuration.third_party_kinds
     for document in add_objects(snapshot, remarks.others, watched, home):
@@ -101,8 +113,7 @@ def finish(
     else:
         notes = list(_as_text(inputs)) if inputs else []
         terminal.print_lines(chain(answer, ["", *notes] if notes else ()))
-    complete = not inputs or all(map(inputs.accepts, inputs.remarks.not_judged))
-    raise Exit(0 if fine and complete else 1)
+    raise Exit(0 if fine and (not inputs or inputs.may_pass) else 1)
 
 
 def _as_json(inputs: InputFiles) -> Json:
@@ -110,37 +121,57 @@ def _as_json(inputs: InputFiles) -> Json:
         version, kind, namespace, name = resource
         return {"apiVersion": version, "kind": kind, "namespace": namespace or None, "name": name}
 
+    remarks = inputs.remarks
     return {
         "notJudged": [
-            named(resource) | {"makesPods": makes_pods, "accepted": inputs.accepts(resource)}
-            for resource, makes_pods in inputs.remarks.not_judged.items()
+            named(resource)
+            | {"makesPods": with_pods, "accepted": inputs.accepts(resource)}
+            | ({"reason": remarks.reasons[resource]} if resource in remarks.reasons else {})
+            for resource, with_pods in remarks.not_judged.items()
         ],
         "judgedAs": [
-            named(resource) | {"objects": [ref._asdict() for ref in refs]}
-            for resource, refs in inputs.remarks.judged_as.items()
+            named(resource)
+            | {
+                "objects": [ref._asdict() for ref in refs if makes_pods(ref)],
+                "podGroups": [ref._asdict() for ref in refs if not makes_pods(ref)],
+                "assumed": remarks.assumed[resource],
+                "deadlock": remarks.deadlocks[resource] or None,
+            }
+            for resource, refs in remarks.judged_as.items()
         ],
     }
 
 
 def _as_text(inputs: InputFiles) -> Iterator[str]:
-    judged = [
-        f"{resource} is judged as {some_of([f'{ref.kind} {ref.name}' for ref in refs])}."
-        if refs
-        else f"{resource} asks for no pod."
-        for resource, refs in inputs.remarks.judged_as.items()
-    ]
-    yield from _shortened(judged)
-    not_judged = inputs.remarks.not_judged
-    harmless = [each for each, makes_pods in not_judged.items() if not makes_pods]
+    remarks, not_judged = inputs.remarks, inputs.remarks.not_judged
+    yield from _shortened([_judged_as(each, remarks) for each in remarks.judged_as])
+    stuck = [each for each in remarks.judged_as if remarks.deadlocks[each]]
+    yield from _shortened([wrapped(f"{r} will not start: {remarks.deadlocks[r]}.") for r in stuck])
+    harmless = [each for each in not_judged if not not_judged[each]]
     skipped = [each for each in not_judged if not_judged[each] and inputs.accepts(each)]
     failing = [each for each in not_judged if not inputs.accepts(each)]
     yield from _listed("Not judged, and taken to make no pods:", harmless)
     yield from _listed("Not judged, as --skip-kind says:", skipped)
     yield from _listed("Not judged, though they look as if they make pods:", failing)
+    # The first resource with each reason stands for the others.
+    firsts = {remarks.reasons[each]: each for each in reversed(failing) if each in remarks.reasons}
+    yield from _shortened([wrapped(f"{firsts[why]}: {why}.") for why in reversed(firsts)])
     if failing:
         # A bare kind, such as Cluster or Service, may be that of other groups too.
         kinds = ",".join(dict.fromkeys(each.full_kind for each in failing))
         yield f"So this is no pass. To accept that: --skip-kind {shlex.quote(kinds)}"
+
+
+def _judged_as(resource: ResourceRef, remarks: Remarks) -> list[str]:
+    """Return the lines on the workloads that stand for a resource, and on what was assumed."""
+    names = [f"{ref.kind} {ref.name}" for ref in remarks.judged_as[resource] if makes_pods(ref)]
+    first = (
+        f"{resource} is judged as {some_of(names)}." if names else f"{resource} asks for no pod."
+    )
+    return [
+        first,
+        *(line for each in remarks.assumed[resource] for line in wrapped(each, "  ", "  ")),
+    ]
 
 
 def _listed(heading: str, resources: Sequence[ResourceRef]) -> Iterator[str]:
@@ -150,10 +181,10 @@ def _listed(heading: str, resources: Sequence[ResourceRef]) -> Iterator[str]:
         names.setdefault(each.full_kind, []).append(each.name)
     if names:
         yield heading
-        yield from _shortened([f"  {kind}: {some_of(some)}" for kind, some in names.items()])
+        yield from _shortened([[f"  {kind}: {some_of(some)}"] for kind, some in names.items()])
 
 
-def _shortened(lines: Sequence[str]) -> Iterator[str]:
-    yield from lines[:_MOST_LINES]
-    if (hidden := len(lines) - _MOST_LINES) > 0:
+def _shortened(entries: Sequence[Sequence[str]]) -> Iterator[str]:
+    yield from chain.from_iterable(entries[:_MOST_ENTRIES])
+    if (hidden := len(entries) - _MOST_ENTRIES) > 0:
         yield f"  ... and {hidden:,} more, which -o json lists"

@@ -35,7 +35,7 @@ def explain(
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     from scheduler.cli.answer import finish, read_input_files
     from scheduler.cli.explanations import Explanations
-    from scheduler.cli.sources import open_cluster
+    from scheduler.cli.sources import open_cluster, serving_volcano
     from scheduler.cli.terminal import showing_progress
 
     if target and files:
@@ -46,6 +46,7 @@ def explain(
         source = open_cluster(cluster, kubeconfig, context, config, progress)
         scope = None if all_namespaces else namespace or source.namespace
         inputs = read_input_files(files, namespace, skip_kind, source, progress)
+        source = serving_volcano(source, inputs.manifests if inputs else ())
         explanations = Explanations(source, output, progress)
         if inputs:
             answer, fine = explanations.of_files(inputs.manifests)

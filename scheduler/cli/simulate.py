@@ -39,7 +39,7 @@ def simulate(
     """Show where pods would go if manifests were applied or nodes changed. Changes nothing."""
     from scheduler.cli import terminal
     from scheduler.cli.answer import finish, read_input_files
-    from scheduler.cli.sources import open_cluster
+    from scheduler.cli.sources import open_cluster, serving_volcano
     from scheduler.model.errors import UserError
     from scheduler.simulate import simulation
     from scheduler.simulate.report import report
@@ -51,6 +51,7 @@ def simulate(
     with terminal.showing_progress() as progress:
         source = open_cluster(cluster, kubeconfig, context, config, progress)
         inputs = read_input_files(files, namespace, skip_kind, source, progress)
+        source = serving_volcano(source, inputs.manifests if inputs else ())
         manifests = inputs.manifests if inputs else []
         outcome = simulation.simulate(
             source.snapshot, source.policy, manifests, what_ifs, progress, source.schedulers

@@ -5,18 +5,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from scheduler.config.load import load_configuration
 from scheduler.framework.configuration import Configuration
 from scheduler.manifests.custom import Remarks
 from scheduler.manifests.files import read_cluster
+from scheduler.manifests.workloads import makes_pods, template_of
 from scheduler.model.annotations import LISTED_ANNOTATIONS
+from scheduler.model.conventions import volcano
 from scheduler.model.unknown_fields import UNKNOWN_FIELDS
 from scheduler.snapshot.completeness import OUTDATED, describe_unreadable, read_note
 from scheduler.snapshot.installed import find_releases, policy_of
 from scheduler.snapshot.leases import read_leases
-from scheduler.snapshot.objects import Snapshot
+from scheduler.snapshot.objects import Json, Manifest, Snapshot
 from scheduler.snapshot.plugin_objects import add_objects, undecodable, without_input
 from scheduler.snapshot.schedulers import find_schedulers
+from scheduler.snapshot.values import dig
 from scheduler.snapshot.view import Policy, Progress, no_progress
 
 _LEFT_OUT = "the scheduler {} may decide otherwise, since its plugin {} is left out: {}"
@@ -35,6 +40,8 @@ class OpenedCluster(NamedTuple):
     schedulers: dict[str, bool] | None
     #: Why the answer may be wrong, a sentence each.
     warnings: tuple[str, ...] = ()
+    #: The objects in the cluster's files whose kinds Berth does not read.
+    others: Sequence[Json] = ()
 
 
 def open_cluster(
@@ -88,11 +95,42 @@ def open_cluster(
     warnings = (
         *remarks.warnings,
         *(() if given else unusable),
-        *describe_unreadable(snapshot.unreadable),
+        *describe_unreadable(snapshot),
         *(_LEFT_OUT.format(name, *each) for name in missing for each in missing[name].items()),
         *undecodable(snapshot, watched),
     )
-    return OpenedCluster(snapshot, policy, namespace, kubectl, schedulers, warnings)
+    return OpenedCluster(snapshot, policy, namespace, kubectl, schedulers, warnings, remarks.others)
+
+
+def serving_volcano(source: OpenedCluster, manifests: Sequence[Manifest]) -> OpenedCluster:
+    """Return the cluster as if Berth served the name `volcano`, where the files have such gangs.
+
+    Any scheduler of that name starts a gang whole, so its pods must not be judged one by one.
+    """
+    policy, name = source.policy, volcano.SCHEDULER_NAME
+    templates = (template_of(each) for each in manifests if makes_pods(each.ref))
+    if policy.covers(name) or not any(
+        dig(each, "spec", "schedulerName") == name
+        and dig(each, "metadata", "annotations", volcano.GROUP_ANNOTATION)
+        for each in templates
+    ):
+        return source
+    profiles = policy.configuration.profiles
+    configuration = replace(
+        policy.configuration, profiles=(*profiles, replace(profiles[0], scheduler_name=name))
+    )
+    missing = {
+        **policy.missing_plugins,
+        name: policy.missing_plugins.get(profiles[0].scheduler_name, {}),
+    }
+    warning = (
+        f'No Berth was found that serves the scheduler name "{name}". Its gangs are judged as if '
+        "one did. Volcano's own scheduler has queues and tiers that Berth does not read."
+    )
+    return source._replace(
+        policy=policy._replace(configuration=configuration, missing_plugins=missing),
+        warnings=(*source.warnings, warning),
+    )
 
 
 def _read_live(

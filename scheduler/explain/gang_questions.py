@@ -65,19 +65,23 @@ def _why_no_members(snapshot: Snapshot, name: str, namespace: str | None, pods: 
 
 def with_peers(snapshot: Snapshot, questions: Sequence[Question]) -> list[Question]:
     """Give each question about a new member all the members that would be created with it."""
-    gangs: dict[GroupKey, list[int]] = {}
-    for index, each in enumerate(questions):
-        if (group := each.subject.pod.spec.group) and not each.exists:
-            gangs.setdefault(group.key, []).append(index)
-    found = list(questions)
-    for indexes in gangs.values():
-        asked = [questions[index] for index in indexes]
-        new_members = tuple(
-            Batch(q.subject, _created(snapshot, q), _replaced(snapshot, q)) for q in asked
-        )
-        for index in indexes:
-            found[index] = found[index]._replace(new_members=new_members)
-    return found
+    batches: dict[GroupKey, list[Batch]] = {}
+    for each in (each for each in questions if each.subject.pod.spec.group and not each.exists):
+        # The leaders of a LeaderWorkerSet are of one workload, and each in a gang of its own.
+        by_gang: dict[GroupKey, list[Pod]] = {}
+        for pod in _created(snapshot, each):
+            assert pod.spec.group
+            by_gang.setdefault(pod.spec.group.key, []).append(pod)
+        replaced = _replaced(snapshot, each)
+        for key, pods in by_gang.items():
+            batches.setdefault(key, []).append(Batch(each.subject, tuple(pods), replaced))
+    members = {key: tuple(each) for key, each in batches.items()}
+    return [
+        each._replace(new_members=members[group.key])
+        if (group := each.subject.pod.spec.group) and not each.exists
+        else each
+        for each in questions
+    ]
 
 
 def _created(snapshot: Snapshot, question: Question) -> tuple[Pod, ...]:

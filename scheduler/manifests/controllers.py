@@ -8,7 +8,8 @@ import msgspec
 
 from scheduler.manifests.admission import as_created, stored
 from scheduler.manifests.label_keys import REQUIRED
-from scheduler.manifests.operators import leader_labels
+from scheduler.manifests.operators import leader_worker_set
+from scheduler.manifests.pod_groups import pod_group_of_job
 from scheduler.manifests.workloads import pods_wanted
 from scheduler.model import wire
 from scheduler.model.affinity import NodeAffinity
@@ -47,7 +48,7 @@ class Expansion(NamedTuple):
 
     #: As their controller would send them, but with names, which are the same on every run.
     pods: list[Json]
-    #: What else scheduling reads, as stored: the pods' controller, and claims from templates.
+    #: What else scheduling reads, as stored: the pods' controller and PodGroup, and claims.
     related: list[Manifest]
 
 
@@ -146,7 +147,8 @@ class _PodMaker:
                 "statefulset.kubernetes.io/pod-name": name,
                 "apps.kubernetes.io/pod-index": str(ordinal),
             }
-            _label(pod, identity | leader_labels(pod, ordinal))
+            _label(pod, identity)
+            leader_worker_set.admit(pod, ordinal)
             self._mount_claims(spec, pod)
             yield pod
 
@@ -182,8 +184,9 @@ class _PodMaker:
             identity = {"job-name": metadata["name"], "controller-uid": metadata["uid"]}
             prefixed = {f"batch.kubernetes.io/{key}": value for key, value in identity.items()}
             _label(spec["template"], identity | prefixed)
-        if spec.get("scheduling"):  # The Job controller makes a native gang of its pods.
-            spec["template"]["spec"]["schedulingGroup"] = {"podGroupName": metadata["name"]}
+        if spec.get("scheduling") and "schedulingGroup" not in spec["template"]["spec"]:
+            self._related.append(group := pod_group_of_job(job, self._snapshot))
+            spec["template"]["spec"]["schedulingGroup"] = {"podGroupName": group.name}
         names = self._names(metadata["name"])
         for index in range(self._wanted(pods_wanted(job))):
             if spec.get("completionMode") == "Indexed":

@@ -28,6 +28,7 @@ _WITHOUT_PODS = re.compile(
     # Copies of data.
     | KafkaTopic\..* | .*\.jetstream\.nats\.io
     # Settings for other pods.
+    | (Cluster)?TrainingRuntime\.trainer\.kubeflow\.org
     | (Cluster)?Issuer\.cert-manager\.io | Instrumentation\.opentelemetry\.io
     | .*\.(image\.toolkit\.fluxcd\.io|kueue\.x-k8s\.io|scheduling\.volcano\.sh)
     """,
@@ -143,7 +144,13 @@ class Remarks:
     warnings: list[str] = field(default_factory=list)
     #: The custom resources that were passed over, each with whether it looks as if it makes pods.
     not_judged: dict[ResourceRef, bool] = field(default_factory=dict)
+    #: For those of them whose kind Berth can judge, why it could not.
+    reasons: dict[ResourceRef, str] = field(default_factory=dict)
     #: The other custom resources, each with the built-in objects that stand for it.
     judged_as: dict[ResourceRef, list[Ref]] = field(default_factory=dict)
+    #: For those, a sentence for each thing that was assumed of the operator's flags.
+    assumed: dict[ResourceRef, list[str]] = field(default_factory=dict)
+    #: For those, why the operator and the scheduler would wait for each other for ever, or "".
+    deadlocks: dict[ResourceRef, str] = field(default_factory=dict)
     #: The named objects of kinds that Berth does not read, of which a plugin may watch some.
     others: list[Json] = field(default_factory=list)

@@ -12,7 +12,7 @@ from typing import Annotated, Any, cast
 
 import msgspec
 
-from scheduler.manifests.schema import NEEDED, PLACEMENT, RULES, UNREAD, types
+from scheduler.manifests.schema import NEEDED, PLACEMENT, RULES, UNREAD, type_of, types
 from scheduler.model.errors import UserError
 from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.plain import TOO_DEEP, check_depth
@@ -84,7 +84,7 @@ def check_fields(document: Json, strictness: Strictness, source: str, warnings: 
 
     A bad value that the API server would take is read as the server reads it, and adds a warning.
     """
-    kind = document["kind"]
+    kind = type_of(document)
     while True:
         try:
             checked: Json = _check(

@@ -12,12 +12,15 @@ from scheduler.manifests.custom import Remarks, ResourceRef, seems_to_make_pods
 from scheduler.manifests.device_holders import give_devices
 from scheduler.manifests.hand_written import complete_hand_written
 from scheduler.manifests.objects import checked, objects_in, without_repeats
-from scheduler.manifests.operators import workloads_of
+from scheduler.manifests.operators.expansion import stand_ins
+from scheduler.manifests.operators.fields import CannotJudgeError
+from scheduler.manifests.operators.resource import Referents, Surroundings
+from scheduler.manifests.pod_groups import with_priorities
 from scheduler.manifests.workloads import pods_wanted
-from scheduler.model.conventions.coscheduling import group_label
 from scheduler.model.documents import read_documents, read_stream
 from scheduler.model.errors import UserError
 from scheduler.model.field_path import FieldPath
+from scheduler.model.kinds import MEMBER
 from scheduler.model.plain import TOO_DEEP, ReadOptions
 from scheduler.model.text import printable
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
@@ -52,12 +55,12 @@ def read_manifests(
     progress: Progress = no_progress,
     remarks: Remarks | None = None,
     skipped_kinds: Sequence[str] = (),
-    cluster: Snapshot | None = None,
+    surroundings: Surroundings | None = None,
 ) -> list[Manifest]:
     """Return the objects to apply, in file order. A later one replaces one of the same name.
 
     A custom resource gives the built-in objects that stand for it, if it can be judged and is not
-    of `skipped_kinds`. `remarks` hears of each custom resource, and of every warning. `cluster`
+    of `skipped_kinds`. `remarks` hears of each custom resource, and of every warning. The cluster
     has autoscalers of its own, and says how far a workload is scaled already.
     """
     reader = _Reader(namespace or "default", remarks or Remarks(), existing=False)
@@ -65,8 +68,9 @@ def read_manifests(
     pods: dict[Ref, int] = {}
     total = 0
     everything = list(_objects(paths, progress))
-    documents = (each.document for each in everything)
-    scaled = scale_up(documents, namespace or "default", cluster or Snapshot())
+    documents, surroundings = [each.document for each in everything], surroundings or Surroundings()
+    scaled = scale_up(documents, namespace or "default", surroundings.cluster)
+    referents = Referents([*surroundings.others, *documents], namespace or "default")
     for found in everything:
         if found.is_read:
             objects = [reader.read(found)]
@@ -76,7 +80,7 @@ def read_manifests(
             ):
                 manifests.pop(ref, None)
                 total -= pods.pop(ref, 0)
-            objects = reader.read_custom(found, skipped_kinds)
+            objects = reader.read_custom(found, skipped_kinds, surroundings, referents)
             reader.keep_for_plugins(found)
         for manifest, document in objects:
             manifests[manifest.ref] = manifest
@@ -88,7 +92,7 @@ def read_manifests(
                 if total > MAX_REPLICAS:
                     problem = f"brings the replicas to {total:,}; the limit is {MAX_REPLICAS:,}"
                     FieldPath(str(manifest)).refuse(problem)
-    return [*manifests.values(), *scaled]
+    return [*with_priorities(manifests.values(), surroundings.cluster), *scaled]
 
 
 def read_cluster(
@@ -108,7 +112,7 @@ def read_cluster(
         snapshot.finished_members.pop(manifest.ref, None)
         if manifest.kind == "Pod" and dig(document, "status", "phase") in ("Succeeded", "Failed"):
             snapshot.remove(manifest.ref)
-            if group_label(dig(document, "metadata", "labels") or {}):
+            if manifest.decode(MEMBER.decode).finished:
                 document["metadata"].setdefault("uid", stable_uid(*manifest.ref))
                 snapshot.finished_members[manifest.ref] = Manifest.of(document, manifest.source)
             continue
@@ -119,7 +123,7 @@ def read_cluster(
         snapshot.add(manifest)
         if not was_stored(document["metadata"]):
             by_hand[manifest.ref] = manifest
-    complete_hand_written(snapshot, list(by_hand.values()), progress)
+    complete_hand_written(snapshot, with_priorities(by_hand.values(), snapshot), progress)
     reader.remarks.warnings += give_devices(snapshot) if by_hand else ()
     return snapshot
 
@@ -164,24 +168,36 @@ class _Reader:
             self.remarks.others.append(found.document)
 
     def read_custom(
-        self, found: _Found, skipped_kinds: Sequence[str]
+        self,
+        found: _Found,
+        skipped_kinds: Sequence[str],
+        surroundings: Surroundings,
+        referents: Referents,
     ) -> list[tuple[Manifest, Json]]:
         """Return the objects that stand for one whose kind is not read. Most have none."""
         document, resource = found.document, ResourceRef.of(found.document, found.where)
-        stand_ins = None
+        source, expanded = printable(f"{found.source}: {resource}"), None
         if resource.name and not any(map(resource.is_of, skipped_kinds)):
             named = {"name": resource.name, "namespace": resource.namespace or self._namespace}
-            stand_ins = workloads_of(document | {"metadata": document["metadata"] | named})
-        if stand_ins is None:
-            if (with_pods := seems_to_make_pods(document)) or resource.is_custom:
+            whole = document | {"metadata": document["metadata"] | named}
+            try:
+                expanded = stand_ins(whole, surroundings, referents)
+            except CannotJudgeError as error:
+                self.remarks.reasons[resource] = printable(str(error))
+            except UserError as error:
+                raise UserError(printable(f"{source}: {error}")) from None
+        if expanded is None:
+            with_pods = resource in self.remarks.reasons or seems_to_make_pods(document)
+            if with_pods or resource.is_custom:
                 known = self.remarks.not_judged
                 known[resource] = with_pods or known.get(resource, False)
             return []
-        source = printable(f"{found.source}: {resource}")
         self._warn_of_repeats(source, found.repeats)
-        objects = [self.read(_Found(each, source, source, True, [])) for each in stand_ins]
+        objects = [self.read(_Found(each, source, source, True, [])) for each in expanded.objects]
         self.remarks.not_judged.pop(resource, None)
         self.remarks.judged_as[resource] = [manifest.ref for manifest, _ in objects]
+        self.remarks.assumed[resource] = list(map(printable, expanded.assumed))
+        self.remarks.deadlocks[resource] = printable(expanded.deadlock)
         return objects
 
     def _warn_of_repeats(self, blame: str, paths: Sequence[str]) -> None:

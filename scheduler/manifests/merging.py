@@ -12,16 +12,17 @@ import msgspec
 
 from scheduler.manifests.device_objects import claim_as_applied
 from scheduler.manifests.hooks import events_of
-from scheduler.manifests.operators import LAST_APPLIED
 from scheduler.model.words import some_of
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Json, Manifest, Snapshot
 from scheduler.snapshot.values import annotation, dig
 
-#: The lists of a pod template that are merged, each by this key. Any other is replaced whole.
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+#: The lists that are merged, each by this key. Any other is replaced whole.
 _MERGE_KEYS = {
     **dict.fromkeys(("containers", "initContainers", "env", "volumes"), "name"),
     **dict.fromkeys(("imagePullSecrets", "schedulingGates", "resourceClaims"), "name"),
+    "replicatedJobs": "name",
     "ports": "containerPort",
     "volumeMounts": "mountPath",
     "volumeDevices": "devicePath",
@@ -62,6 +63,12 @@ def as_applied(given: Manifest, cluster: Snapshot, warnings: list[str]) -> Manif
         if field in live["spec"] and dig(last, "spec", field) is None:
             document["spec"].setdefault(field, live["spec"][field])
     return Manifest.of(document, given.source)
+
+
+def patched(original: Json, patch: Json) -> Json:
+    """Return a pod template, or what holds some, after a strategic merge patch."""
+    merged: Json = _merged(None, patch, original)
+    return merged
 
 
 def _last_applied(live: Manifest) -> Json | None:

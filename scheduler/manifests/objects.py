@@ -6,17 +6,20 @@ from typing import Any
 
 import msgspec
 
-from scheduler.manifests.catalog import API_VERSIONS, CLUSTER_SCOPED, OTHER_KINDS
+from scheduler.manifests.catalog import API_VERSIONS, CLUSTER_SCOPED, KIND_NAMES, OTHER_KINDS
 from scheduler.manifests.device_objects import convert, device_problems, is_older_version
 from scheduler.manifests.field_checks import Strictness, check_fields, spell_path
+from scheduler.manifests.pod_groups import gang_problems
 from scheduler.manifests.requirements import default_exact_limits
 from scheduler.manifests.validation import object_problems
 from scheduler.manifests.warnings import object_warnings
+from scheduler.model.conventions import native
 from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.plain import MAX_DEPTH, TOO_DEEP, Repeated
 from scheduler.model.suggest import did_you_mean
+from scheduler.plugins.registry import kind_key
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
-from scheduler.snapshot.objects import Json, Ref
+from scheduler.snapshot.objects import Json, Ref, kind_of
 from scheduler.snapshot.values import dig, generated_name, was_stored
 
 _LIST_FIELDS = ("apiVersion", "kind", "metadata", "items")
@@ -118,24 +121,23 @@ def _is_kept(document: Json, kind: str, where: str) -> bool:
     # Two objects that ran together must not pass for one of an unrelated kind.
     if type(metadata := document.get("metadata")) is Repeated:
         FieldPath(where, "metadata").refuse(_TWICE.format(metadata.where))
-    expected = API_VERSIONS.get(kind)
+    expected = API_VERSIONS.get(kind_key(version, kind))
     group = version.rpartition("/")[0]
     # What is read of an autoscaler is the same in every version.
     if version == expected or (kind, group) == ("HorizontalPodAutoscaler", "autoscaling"):
         return True
-    if is_older_version(kind, version):
+    if is_older_version(kind, version) or (kind, version) == ("PodGroup", native.OLDER_VERSION):
         return True
     # A custom resource's group has a dot.
     if "." in group and not any(v.startswith(f"{group}/") for v in API_VERSIONS.values()):
         return False
-    # Kubernetes' own PodGroup is another kind under the same name.
-    if (kind, group) == ("PodGroup", "scheduling.k8s.io"):
+    if (kind, group) == ("CompositePodGroup", native.API):  # It is no slip for PodGroup.
         return False
     name = dig(document, "metadata", "name")
     place = FieldPath(f"{where}: {kind[:80]} {name[:253]}" if type(name) is str else where)
     if expected:
         (place / "apiVersion").refuse(f"a {kind} has {quoted(expected)}, not {quoted(version)}")
-    meant = did_you_mean(kind[:80], (*API_VERSIONS, "List"))
+    meant = did_you_mean(kind[:80], (*KIND_NAMES, "List"))
     runs_pods = any(dig(document, "spec", f) for f in ("containers", "template", "jobTemplate"))
     unheard_of = version in OTHER_KINDS and kind.removesuffix("List") not in OTHER_KINDS[version]
     by_hand = not (type(metadata) is dict and was_stored(metadata))
@@ -152,7 +154,7 @@ def checked(
     `existing` is for one that is said to be in the cluster, as against one to be applied.
     """
     metadata = document.get("metadata")
-    ref = _ref(document["kind"], metadata if type(metadata) is dict else {}, namespace, where)
+    ref = _ref(kind_of(document), metadata if type(metadata) is dict else {}, namespace, where)
     blame = f"{source}: {ref}" if ref.name else f"{where}: {ref.kind}"
     if not (type(metadata) is dict and was_stored(metadata)):
         strictness = Strictness.STRICT
@@ -169,7 +171,8 @@ def checked(
     if strictness is not Strictness.QUICK or not ref.name:
         if existing and (spec := dig(document, *TEMPLATE_PATHS.get(ref.kind, ()), "spec")):
             default_exact_limits(spec)
-        for path, problem in chain(object_problems(document), device_problems(document)):
+        checks = object_problems, device_problems, gang_problems
+        for path, problem in chain.from_iterable(check(document) for check in checks):
             FieldPath(blame, path).refuse(problem)
         for path, warning in object_warnings(document, existing=existing):
             FieldPath(blame, path, warnings).notice(warning)

@@ -21,7 +21,7 @@ from scheduler.model.resources import BASIC, CPU, MEMORY, is_extended
 from scheduler.plugins.dynamic_resources.claims import MOST_DEVICES
 from scheduler.snapshot.claim_controller import CLAIM, claim_spec_of, claims_to_create
 from scheduler.snapshot.kinds import LISTED
-from scheduler.snapshot.objects import Json, Manifest, Snapshot
+from scheduler.snapshot.objects import Json, Manifest, Snapshot, kind_of
 from scheduler.snapshot.values import containers_of, dig
 from scheduler.snapshot.view import ClusterView
 
@@ -70,7 +70,7 @@ class Quotas:
     def refusal(self, new: Json) -> str:
         """Return the API server's sentence if it would not create the object now, or ""."""
         name, reason = new["metadata"]["name"], self.reason(new)
-        return reason and f'{_resource(new["kind"])} "{name}" is forbidden: {reason}'
+        return reason and f'{_resource(kind_of(new))} "{name}" is forbidden: {reason}'
 
     def reason(self, new: Json) -> str:
         """Return the part of `refusal` that follows the object's name."""
@@ -208,7 +208,7 @@ def _resource(kind: str) -> str:
 
 
 def _usage(document: Json) -> dict[str, int]:
-    kind = document["kind"]
+    kind = kind_of(document)
     usage = {f"count/{_resource(kind)}": _ONE}
     if kind in _PLAINLY_COUNTED:
         usage[_resource(kind)] = _ONE

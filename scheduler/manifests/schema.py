@@ -10,6 +10,8 @@ from pathlib import Path
 import msgspec
 
 from scheduler.manifests.label_keys import PREFERRED, REQUIRED
+from scheduler.model.conventions import native, volcano
+from scheduler.snapshot.objects import Json
 
 TABLE = Path(__file__).with_name("fields.json")
 
@@ -43,14 +45,18 @@ _LATER = {
     "ExactDeviceRequest": {"derivedAttributes": "any"},
     "GRPCAction": {"mode": "string"},
     "HTTPGetAction": {"protocol": "string"},
-    "JobSpec": {"scheduling": "any"},
+    "JobSpec": {"scheduling": "JobScheduling"},
     "KeyToPath": {"user": "int64"},
     "NodeSpec": {"podPreemptionPolicy": "any"},
     "NodeStatus": {"declaredFeatures": "[]string"},
     "NodeSystemInfo": {"runningInUserNamespace": "boolean"},
     "PersistentVolumeClaimStatus": {"healthStatus": "any"},
     "PodCertificateProjection": {"user": "int64", "userAnnotations": "{}string"},
-    "PodSpec": {"evictionResponders": "any", "schedulingGroup": "any", "workloadRef": "any"},
+    "PodSpec": {
+        "evictionResponders": "any",
+        "schedulingGroup": "PodSchedulingGroup",
+        "workloadRef": "any",
+    },
     "PodStatus": {
         "allocatedResources": "{}quantity",
         "nodeAllocatableResourceClaimStatuses": "any",
@@ -67,20 +73,58 @@ _LATER = {
     "VolumeMountStatus": {"volumeStatus": "any"},
 }
 
-#: A custom resource is not in the document of a server that lacks its CRD.
-_CUSTOM_TYPES = {
-    "PodGroup": {
-        "apiVersion": "string",
-        "kind": "string",
-        "metadata": "ObjectMeta",
-        "spec": "PodGroupSpec",
-        "status": "any",
-    },
+_OBJECT = {"apiVersion": "string", "kind": "string", "metadata": "ObjectMeta", "status": "any"}
+#: By API version, the types of the other kinds that are called PodGroup.
+_POD_GROUPS = {
+    volcano.API_VERSION: "VolcanoPodGroup",
+    native.API_VERSION: "NativePodGroup",
+    native.OLDER_VERSION: "AlphaPodGroup",
+}
+_NATIVE_TERMS = {
+    "disruptionMode": "DisruptionMode",
+    "resourceClaims": "[]PodResourceClaim",
+    "schedulingConstraints": "SchedulingConstraints",
+    "schedulingPolicy": "SchedulingPolicy",
+}
+_NATIVE_SPEC = _NATIVE_TERMS | {"priority": "int32", "priorityClassName": "string"}
+
+#: The document lacks custom resources, and Kubernetes' own gangs, which came after 1.34.
+_GANG_TYPES: dict[str, dict[str, str]] = {
+    **{name: _OBJECT | {"spec": f"{name}Spec"} for name in ("PodGroup", *_POD_GROUPS.values())},
     "PodGroupSpec": {
         "minMember": "int32",
         "minResources": "{}quantity",
         "scheduleTimeoutSeconds": "int32",
     },
+    "VolcanoPodGroupSpec": {
+        "minMember": "int32",
+        "minResources": "{}quantity",
+        "minTaskMember": "{}int32",
+        "networkTopology": "NetworkTopology",
+        "priorityClassName": "string",
+        "queue": "string",
+        "subGroupPolicy": "any",
+    },
+    "NetworkTopology": {
+        "highestTierAllowed": "int32",
+        "highestTierName": "string",
+        "mode": "|hard|soft",
+    },
+    "NativePodGroupSpec": _NATIVE_SPEC
+    | {
+        "parentCompositePodGroupName": "string",
+        "preemptionPolicy": "|Never|PreemptLowerPriority",
+        "workloadRef": "any",
+    },
+    "AlphaPodGroupSpec": _NATIVE_SPEC
+    | {"disruptionMode": "|Pod|PodGroup", "podGroupTemplateRef": "any"},
+    "JobScheduling": _NATIVE_TERMS,
+    "SchedulingPolicy": {"basic": "{}any", "gang": "GangPolicy"},
+    "GangPolicy": {"minCount": "int32"},
+    "SchedulingConstraints": {"topology": "[]TopologyConstraint"},
+    "TopologyConstraint": {"key": "string"},
+    "DisruptionMode": {"all": "{}any", "single": "{}any"},
+    "PodSchedulingGroup": {"podGroupName": "string"},
 }
 
 #: The fields without which a rule has no meaning.
@@ -113,6 +157,7 @@ NEEDED = {
     "ResourceSlice": ("spec",),
     "ResourceSliceSpec": ("driver", "pool"),
     "Taint": ("key", "effect"),
+    "TopologyConstraint": ("key",),
     "TopologySelectorLabelRequirement": ("key",),
     "TopologySpreadConstraint": ("maxSkew", "topologyKey", "whenUnsatisfiable"),
     "WeightedPodAffinityTerm": ("weight", "podAffinityTerm"),
@@ -160,4 +205,10 @@ def types() -> dict[str, dict[str, str]]:
     table = msgspec.json.decode(TABLE.read_bytes(), type=dict[str, dict[str, str]])
     for name, fields in (*_AMENDMENTS.items(), *_LATER.items()):
         table[name] |= fields
-    return table | _CUSTOM_TYPES
+    return table | _GANG_TYPES
+
+
+def type_of(document: Json) -> str:
+    """Return the name of an object's type, which `types` lacks for a kind that is not checked."""
+    kind: str = document["kind"]
+    return _POD_GROUPS.get(document.get("apiVersion", ""), kind) if kind == "PodGroup" else kind

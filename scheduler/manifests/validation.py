@@ -58,8 +58,6 @@ def object_problems(document: Json) -> Problems:
             yield from _node(document)
         case "PodDisruptionBudget":
             yield from _within("spec", _budget(spec))
-        case "PodGroup" if spec.get("minMember", 1) < 1:
-            yield "spec.minMember", "must be at least 1"
         case "PersistentVolumeClaim":
             yield from _within("spec", _claim_problems(spec))
         case "PersistentVolume" if (required := dig(spec, "nodeAffinity", "required")) is not None:

@@ -8,7 +8,7 @@ from scheduler.diagnosis.gangs.membership import job_of
 from scheduler.diagnosis.hints import hint, with_hint
 from scheduler.manifests.controllers import expand, first_pod, pinned_node
 from scheduler.manifests.hooks import events_of
-from scheduler.manifests.operators import only_stands_in
+from scheduler.manifests.operators.expansion import only_stands_in
 from scheduler.manifests.workloads import (
     daemon_set_limits,
     deployment_limits,

@@ -270,9 +270,12 @@ class _Simulation:
 
     def _apply(self) -> list[AppliedWorkload]:
         """Apply the workloads in file order. The scheduler is quicker than kubectl."""
-        applications = []
+        applications, operator = [], None
         for workload in self._workloads.values():
-            self._loop.place()
+            # An operator makes all the pods of one resource at once.
+            if operator is None or operator != workload.controller:
+                self._loop.place()
+            operator = workload.controller
             self._sim.now += _SECONDS_TO_APPLY
             application = AppliedWorkload(workload, self._sim)
             self._loop.controllers[workload.ref] = application.start()

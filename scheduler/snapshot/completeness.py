@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -13,9 +13,16 @@ from scheduler.model.errors import UserError
 from scheduler.model.features import BASELINE
 from scheduler.model.kind import Kind
 from scheduler.plugins.dynamic_resources.kinds import CLAIMS, CLASSES, SLICES
-from scheduler.snapshot.kinds import DEVICE_KINDS, LISTED, WORKLOADS
+from scheduler.snapshot.kinds import (
+    DEVICE_KINDS,
+    GROUP_KINDS,
+    LISTED,
+    PODS_AND_WORKLOADS,
+    UNLABELLED_MARKS,
+    WORKLOADS,
+)
 from scheduler.snapshot.objects import Manifest, Ref, Snapshot
-from scheduler.snapshot.values import is_unpruned
+from scheduler.snapshot.values import is_unpruned, mentioned
 
 #: A `List` has no place for notes, so a snapshot holds one made-up object.
 _NOTE = Ref("Lease", "kube-system", "berth-snapshot")
@@ -27,7 +34,7 @@ OUTDATED = (
     "Berth 0.1.0 took this snapshot, so it lacks quotas, Jobs' limits on failures, and what shows "
     "that Helm or Argo CD manages an object. No command is printed. Take it again."
 )
-_BEFORE_DEVICES = "the Berth that took this snapshot kept none, so take it again"
+_KEPT_NONE = "the Berth that took this snapshot kept none, so take it again"
 #: The first release that serves `resource.k8s.io/v1`.
 FIRST_WITH_DEVICES = 34
 
@@ -47,19 +54,21 @@ _CONSEQUENCES = {
         "affinity with a namespaceSelector may be misjudged": "Namespace",
         "scores for the default spread may be wrong": "Service",
         "victims and evictions may be wrong": "PodDisruptionBudget",
-        "a gang's members may be misjudged": "PodGroup",
+        "a gang's members may be misjudged": " ".join(GROUP_KINDS),
         "it is not known which schedulers run": "Lease",
     }.items()
     for kind in kinds.split()
 }
 
 
-def describe_unreadable(unreadable: Mapping[str, str]) -> list[str]:
+def describe_unreadable(snapshot: Snapshot) -> list[str]:
     """Return warnings of how the kinds that could not be listed may make an answer wrong."""
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for kind in (kind for kind in unreadable if kind in LISTED):  # The rest are plugins'.
+    unreadable = snapshot.unreadable
+    # Those that are not listed are plugins'.
+    for kind in (kind for kind in unreadable if kind in LISTED and _matters(kind, snapshot)):
         consequence = _CONSEQUENCES.get(kind, "the answer may be wrong")
-        groups[consequence, unreadable[kind]].append(LISTED[kind].plural)
+        groups[consequence, unreadable[kind]].append(_plural_of(LISTED[kind]))
     warnings = [
         f"{consequence}: could not list {', '.join(plurals)} ({reason})"
         for (consequence, reason), plurals in groups.items()
@@ -67,6 +76,16 @@ def describe_unreadable(unreadable: Mapping[str, str]) -> list[str]:
     if reason := unreadable.get(VERSION):
         warnings.append(f"the rules of 1.{BASELINE} apply: could not read the version ({reason})")
     return warnings
+
+
+def _plural_of(kind: Kind[Any]) -> str:
+    return f"{kind.plural}.{kind.group}" if kind.qualified else kind.plural
+
+
+def _matters(kind: str, snapshot: Snapshot) -> bool:
+    """Return False for a kind of PodGroup that no pod or template names."""
+    pods = (each for maker in PODS_AND_WORKLOADS for each in snapshot.of_kind(maker))
+    return kind not in UNLABELLED_MARKS or mentioned(pods, *UNLABELLED_MARKS[kind])
 
 
 def unlisted_kinds(snapshot: Snapshot) -> dict[Kind[Any], str]:
@@ -84,7 +103,7 @@ def note_release(snapshot: Snapshot, minor: int) -> None:
 
 def make_note(snapshot: Snapshot, plugins: Iterable[type[Plugin]] = ()) -> Manifest:
     """Return the made-up object that has a snapshot's version, what it lacks, and its plugins."""
-    layout = "0.2" if snapshot.without_devices == _BEFORE_DEVICES else "0.3"
+    layout = "0.2" if snapshot.without_devices == _KEPT_NONE else "0.3"
     annotations = {_FORMAT: "0.1" if snapshot.outdated else layout, _VERSION: f"1.{snapshot.minor}"}
     if names := sorted(plugin.name for plugin in plugins if issubclass(plugin, ThirdParty)):
         annotations[_PLUGINS] = " ".join(names)
@@ -103,7 +122,10 @@ def read_note(snapshot: Snapshot) -> None:
     snapshot.outdated = annotations.get(_FORMAT, "0.1") == "0.1" and _is_pruned(snapshot)
     is_older = snapshot.outdated or annotations.get(_FORMAT) == "0.2"
     if is_older and not snapshot.of_kind(SLICES.name):  # Another file may have brought them.
-        snapshot.without_devices = _BEFORE_DEVICES
+        snapshot.without_devices = _KEPT_NONE
+    for kind in UNLABELLED_MARKS if is_older else ():
+        if not snapshot.of_kind(kind) and _matters(kind, snapshot):
+            snapshot.unreadable[kind] = _KEPT_NONE
     if note or snapshot.outdated:
         snapshot.pruned_for = frozenset(str(annotations.get(_PLUGINS, "")).split())
     if _VERSION in annotations:

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from scheduler.model.conventions import volcano
 from scheduler.model.conventions.coscheduling import GROUP_LABELS
 from scheduler.model.kind import Kind
-from scheduler.model.kinds import POD
+from scheduler.model.kinds import NATIVE_GROUP, POD, POD_GROUPS, VOLCANO_GROUP
 from scheduler.plugins.registry import KINDS
 
 #: The kinds that third-party plugins watch.
@@ -29,14 +30,22 @@ PARTLY_READ = ("ServiceAccount", "HorizontalPodAutoscaler")
 
 # A field selector has no "or".
 _FINISHED = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
+FINISHED_PODS = dataclasses.replace(POD, field_selector=_FINISHED)
 FINISHED_MEMBERS = tuple(
-    dataclasses.replace(POD, field_selector=_FINISHED, label_selector=key) for key in GROUP_LABELS
+    dataclasses.replace(FINISHED_PODS, label_selector=key) for key in GROUP_LABELS
 )
+#: The keys of the three kinds that are called PodGroup.
+GROUP_KINDS = tuple(kind.key for kind in POD_GROUPS.values())
+#: For those whose members no label selector finds, what the JSON of a member or a template has.
+UNLABELLED_MARKS = {
+    VOLCANO_GROUP.key: (volcano.GROUP_ANNOTATION,),
+    NATIVE_GROUP.key: ('"podGroupName"', '"schedulingPolicy"'),
+}
 
 _namespaced = partial(Kind, namespaced=True, decode=bytes)
 _LEASES = "coordination.k8s.io/v1", "Lease", "leases"
 
-#: By name, the kinds that every snapshot has.
+#: By `Kind.key`, the kinds that every snapshot has.
 LISTED: dict[str, Kind[Any]] = KINDS | {
     kind.name: kind
     for kind in (
@@ -55,12 +64,12 @@ LISTED: dict[str, Kind[Any]] = KINDS | {
 }
 #: The names of those of Dynamic Resource Allocation.
 DEVICE_KINDS = tuple(name for name, kind in LISTED.items() if kind.group == "resource.k8s.io")
-_PATHS = {(name, each.path) for name, kind in LISTED.items() for each in kind.versions}
+_KEYS = {(kind.name, each.path): key for key, kind in LISTED.items() for each in kind.versions}
 
 
 def stored_as(kind: Kind[Any]) -> str:
     """Return the name under which a snapshot files a kind. A plugin's may share one's own name."""
-    return kind.name if (kind.name, kind.path) in _PATHS else f"{kind.name} ({kind.path})"
+    return _KEYS.get((kind.name, kind.path), f"{kind.name} ({kind.path})")
 
 
 def with_plugins(watched: Iterable[Kind[Any]]) -> dict[str, Kind[Any]]:

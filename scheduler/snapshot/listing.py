@@ -18,10 +18,14 @@ from scheduler.model import wire
 from scheduler.model.errors import UserError
 from scheduler.model.features import BASELINE
 from scheduler.model.kind import Kind
+from scheduler.model.kinds import MEMBER, NATIVE_GROUP
 from scheduler.snapshot.completeness import VERSION, note_release
 from scheduler.snapshot.kinds import (
     FINISHED_MEMBERS,
+    FINISHED_PODS,
     LISTED,
+    PODS_AND_WORKLOADS,
+    UNLABELLED_MARKS,
     WORKLOADS,
     Watched,
     stored_as,
@@ -29,6 +33,7 @@ from scheduler.snapshot.kinds import (
 )
 from scheduler.snapshot.objects import Manifest, Snapshot
 from scheduler.snapshot.pruning import prune
+from scheduler.snapshot.values import mentioned
 from scheduler.snapshot.view import Progress, no_progress
 
 #: Without all of these, any answer would be a guess.
@@ -90,12 +95,9 @@ class _Lister:
             lists = [await self._read(first), *await asyncio.gather(*map(self._read, rest))]
             minor = await self._read_minor()
             # Last, so that a member which finishes meanwhile is in at least one list.
-            finished = [
-                manifest
-                for members in FINISHED_MEMBERS
-                if _mentions(lists, members.label_selector)
-                for manifest in await self._read(members)
-            ]
+            finished = await self._read_finished(
+                [each for found in lists for each in found if each.kind in PODS_AND_WORKLOADS]
+            )
         finally:
             waiting.cancel()
         unreadable = {kind: self._unreadable[kind] for kind in kinds if kind in self._unreadable}
@@ -107,6 +109,18 @@ class _Lister:
             snapshot.remove(manifest.ref)
             snapshot.finished_members[manifest.ref] = manifest
         return snapshot
+
+    async def _read_finished(self, unfinished: list[Manifest]) -> list[Manifest]:
+        """Return the finished members of gangs. A cluster with no gang is spared a second scan."""
+        if any(mentioned(unfinished, *marks) for marks in UNLABELLED_MARKS.values()):
+            everything = await self._read(FINISHED_PODS)
+            return [pod for pod in everything if pod.decode(MEMBER.decode).finished]
+        return [
+            manifest
+            for members in FINISHED_MEMBERS
+            if mentioned(unfinished, members.label_selector)
+            for manifest in await self._read(members)
+        ]
 
     async def _read_minor(self) -> int:
         try:
@@ -180,12 +194,6 @@ class _Lister:
                 raise ApiError(f"the reply is not a Kubernetes list ({error})") from None
 
 
-def _mentions(lists: list[list[Manifest]], label: str) -> bool:
-    """Whether any pod or template has the label. If not, the server is spared a second scan."""
-    written = label.encode()
-    return any(written in manifest.data for found in lists for manifest in found)
-
-
 def _may_retry(error: ApiError, failures: int) -> bool:
     """Whether to ask for a page again. Someone waits, so a missing server or bad token is final."""
     refused = isinstance(error, NotSentError) or error.status == HTTPStatus.UNAUTHORIZED
@@ -202,6 +210,8 @@ def _manifest(kind: Kind[Any], data: bytes | msgspec.Raw, watched: Watched) -> M
     pending = name == "Pod" and not _PLACEMENT.decode(item.spec).node_name
     # A plugin's object may not have the shape to which it would be cut.
     whole = pending or name in WORKLOADS or name not in LISTED
+    if name == NATIVE_GROUP.key:
+        data = _whole(kind, data)  # It says which of its two forms it has.
     kept = _whole(kind, data) if whole else prune(name, data, watched)
     return Manifest(name, item.metadata.namespace, item.metadata.name, kept)
 

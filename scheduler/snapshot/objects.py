@@ -10,6 +10,7 @@ from scheduler.model.errors import UserError
 from scheduler.model.features import BASELINE
 from scheduler.model.record import Record
 from scheduler.model.suggest import did_you_mean
+from scheduler.plugins.registry import kind_key
 
 Json = dict[str, Any]
 _T = TypeVar("_T")
@@ -34,9 +35,15 @@ _JSON = msgspec.json.Decoder(Json)
 _OWNED = msgspec.json.Decoder(_Owned)
 
 
+def kind_of(document: Json) -> str:
+    """Return the name under which a decoded object's kind is filed."""
+    return kind_key(document.get("apiVersion", ""), document["kind"])
+
+
 class Ref(NamedTuple):
     """The kind, namespace and name that identify an object."""
 
+    #: The `Kind.key`, which has the API group where several kinds share a name.
     kind: str
     #: Empty for a cluster-scoped object.
     namespace: str
@@ -61,7 +68,7 @@ class Manifest(Record, frozen=True):
         """Return the manifest of a decoded object."""
         metadata = document["metadata"]
         namespace, data = metadata.get("namespace", ""), msgspec.json.encode(document)
-        return cls(document["kind"], namespace, metadata["name"], data, source)
+        return cls(kind_of(document), namespace, metadata["name"], data, source)
 
     @property
     def ref(self) -> Ref:
@@ -101,7 +108,7 @@ class Snapshot:
         self.unreadable = dict(unreadable or {})
         #: The minor version of Kubernetes that the cluster's API server emulates.
         self.minor = BASELINE
-        #: Finished pods with a gang's label. They are kept apart, since no other pod has finished.
+        #: Finished pods that are in a gang. They are kept apart, since no other pod has finished.
         self.finished_members: dict[Ref, Manifest] = {}
         #: The objects that a person wrote, which unlike a snapshot's have all their fields.
         self.by_hand: set[Ref] = set()

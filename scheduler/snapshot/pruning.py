@@ -15,6 +15,7 @@ from scheduler.model import jobs, wire
 from scheduler.model.annotations import LISTED_ANNOTATIONS
 from scheduler.model.conventions import coscheduling
 from scheduler.model.declared import declared
+from scheduler.model.kinds import NATIVE_GROUP, VOLCANO_GROUP
 from scheduler.plugins.dynamic_resources import wire_devices
 from scheduler.plugins.volumes import wire_storage
 from scheduler.snapshot import installed, managers
@@ -135,6 +136,9 @@ _MASKS: dict[str, tuple[FieldMask, ...]] = {
         ),
     ),
     "PodGroup": (fields(spec=read_by(coscheduling.GroupSpec)),),
+    # A field that Berth does not know holds the gang by its name, so these specs stay whole.
+    VOLCANO_GROUP.key: (fields("spec", status=fields("phase")),),
+    NATIVE_GROUP.key: (fields("spec"),),
     "PersistentVolumeClaim": (read_by(wire_storage.PersistentVolumeClaim),),
     "PersistentVolume": (read_by(wire_storage.PersistentVolume),),
     "StorageClass": (read_by(wire_storage.StorageClass),),
@@ -174,7 +178,9 @@ def prune(kind: str, data: bytes | msgspec.Raw, watched: Watched = ()) -> bytes:
     """
     theirs = [one for one in watched if stored_as(one) == kind]
     cut, listed = _decoder(kind).decode(data), LISTED.get(kind) or theirs[0]
-    cut.apiVersion, cut.kind = listed.api_version, listed.name
+    cut.kind = listed.name
+    if not (kind == NATIVE_GROUP.key and cut.apiVersion):  # Its versions differ in form.
+        cut.apiVersion = listed.api_version
     pruned = msgspec.json.encode(cut)
     if kind in _CONFIG_HOLDERS and b'"config"' in pruned:
         pruned = _without_config(pruned, _CONFIG_HOLDERS[kind])

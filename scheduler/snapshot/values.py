@@ -1,5 +1,6 @@
 """Helpers for Kubernetes objects that are held as decoded JSON."""
 
+from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Any, TypeVar, cast
 
@@ -71,6 +72,12 @@ def annotation(manifest: Manifest | None, key: str) -> str:
     if manifest is None or key.encode() not in manifest.data:
         return ""
     return dig(manifest.load(), "metadata", "annotations", key) or ""
+
+
+def mentioned(manifests: Iterable[Manifest], *texts: str) -> bool:
+    """Return whether the JSON of any of the objects has any of the texts. None is decoded."""
+    written = [text.encode() for text in texts]
+    return any(text in manifest.data for manifest in manifests for text in written)
 
 
 def is_unpruned(pod_spec: Json) -> bool:

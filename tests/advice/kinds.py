@@ -1,5 +1,6 @@
 """A sound object of each kind that is read, using every rule that Berth checks."""
 
+from testkit import conventions as c
 from testkit import devices as d
 from testkit import manifests as m
 from testkit import volumes as v
@@ -75,6 +76,8 @@ def others():
         m.service("service"),
         m.budget("budget", WEB, minAvailable="50%"),
         m.pod_group("podgroup", 1, resources={"cpu": "1"}, timeout=5),
+        c.volcano_group("volcano", 2, minTaskMember={"a": 1}, networkTopology={"mode": "soft"}),
+        c.native_group("native", 2, topology=c.RACK, whole=True),
         m.priority_class("priorityclass", 5),
         v.claim("claim", selector={"matchLabels": WEB}),
         v.volume("volume", node="node"),

@@ -302,7 +302,7 @@ def test_a_scheduler_that_knows_no_gangs_gets_a_note_and_no_gang_key(explain):
 
 
 def marked(**spec):
-    return m.job("train", 3, annotations={"scheduling.k8s.io/group-name": "train"}, **spec)
+    return m.job("train", 3, annotations={"pod-group-name": "train"}, **spec)
 
 
 def with_annotations(workload, *pods):
@@ -325,11 +325,11 @@ def test_a_pod_with_another_schedulers_mark_is_told_the_labels_to_use(explain, a
     assert all(words in fix for words in (m.GROUP, "berth/min-member", "3 members"))
 
 
-@pytest.mark.parametrize("scheduler", ["berth", "volcano"])
+@pytest.mark.parametrize("scheduler", ["berth", "kai-scheduler"])
 @pytest.mark.parametrize("node", [None, "gpu-0"])
 def test_audit_finds_another_schedulers_mark_on_berths_pods_alone(scheduler, node):
     cluster = with_annotations(*s.running(marked(scheduler=scheduler), node))
-    marks = [line for line in found(nodes(3), cluster) if "scheduling.k8s.io/group-name" in line]
+    marks = [line for line in found(nodes(3), cluster) if "pod-group-name" in line]
     assert len(marks) == (scheduler == "berth")
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from scheduler.manifests.catalog import API_VERSIONS
+from scheduler.manifests.catalog import API_VERSIONS, KIND_NAMES
+from scheduler.snapshot.objects import kind_of
 from testkit import manifests as m
 from tests.advice import kinds
 from tests.advice.command import ADVISERS, advise
@@ -26,7 +27,7 @@ def resources(table):
 
 
 WITH_PODS = resources("""
-trainer.kubeflow.org/v1alpha1 TrainJob {runtimeRef: {name: torch}}
+sparkoperator.k8s.io/v1beta2 SparkApplication {type: Scala}
 postgresql.cnpg.io/v1 Cluster {instances: 3}
 monitoring.coreos.com/v1 Prometheus {}
 example.com/v1 Trainer {trainer: {numNodes: 16}}
@@ -114,7 +115,8 @@ def test_what_makes_no_pods_is_named_and_fails_nothing(command, tmp_path):
 
 
 def test_a_kind_is_named_in_any_case_and_with_its_own_group_only(tmp_path):
-    flags = "--skip-kind", "trainjob, CLUSTER.postgresql.cnpg.io", "--skip-kind=Prometheus.other.io"
+    two = "sparkapplication, CLUSTER.postgresql.cnpg.io"
+    flags = "--skip-kind", two, "--skip-kind=Prometheus.other.io"
     outcome = advise("audit", tmp_path, WITH_PODS[:3], *flags, "-o", "json")
     assert (outcome.status, [accepted for *_, accepted in verdicts(outcome)]) == (1, [1, 1, 0])
     (warning,) = outcome.json["warnings"]
@@ -183,7 +185,8 @@ def test_each_other_kind_is_read_alone_and_beside_a_pod(command, other, tmp_path
 
 
 def test_those_are_the_kinds_that_are_read_and_that_the_manual_lists():
-    tried = {each["kind"] for each in (*kinds.workloads(), *kinds.others())}
+    tried = {kind_of(each) for each in (*kinds.workloads(), *kinds.others())}
     page = (Path(__file__).parents[2] / "docs" / "files.md").read_text(encoding="utf-8")
     row = next(line for line in page.splitlines() if line.startswith("| Kinds |"))
-    assert tried == API_VERSIONS.keys() == set(re.findall(r"\b[A-Z]\w+", row)) - {"Kinds"}
+    assert tried == API_VERSIONS.keys()
+    assert set(KIND_NAMES) == set(re.findall(r"\b[A-Z]\w+", row)) - {"Kinds"}

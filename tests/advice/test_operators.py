@@ -10,66 +10,28 @@ import pytest
 from scheduler.kube.client.errors import ApiError
 from scheduler.manifests.controllers import expand
 from scheduler.manifests.files import read_manifests
+from scheduler.manifests.workloads import makes_pods
 from scheduler.model.errors import UserError
 from scheduler.snapshot.objects import Snapshot
 from testkit import manifests as m
 from testkit.commands import berth
 from testkit.simulation import nodes_of, run
+from tests.advice.command import advise
+from tests.advice.resources import (
+    job_set,
+    kubeflow,
+    lws,
+    ray,
+    ray_cluster,
+    replicated,
+    resource,
+    rollout,
+    template,
+    volcano,
+)
 from tests.advice.server import dry_run, written
 
 LWS = "leaderworkerset.sigs.k8s.io"
-GANG = m.member_of("train", 3)
-
-
-def template(labels=None, **spec):
-    return {"metadata": {"labels": labels or {}}, "spec": m.pod_spec(**({"gpu": 4} | spec))}
-
-
-def resource(api_version, kind, annotations=None, **spec):
-    metadata = {"name": "x", "namespace": "default", "annotations": annotations or {}}
-    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}
-
-
-def job_set(*jobs, **spec):
-    return resource("jobset.x-k8s.io/v1alpha2", "JobSet", replicatedJobs=list(jobs), **spec)
-
-
-def replicated(name, pods, labels=None, **fields):
-    job = {"parallelism": pods, "completions": pods, "template": template(labels)}
-    return {"name": name, "template": {"spec": job}, **fields}
-
-
-def lws(replicas, size, labels=None, **spec):
-    group = {"size": size, "workerTemplate": template(labels)}
-    version = "leaderworkerset.x-k8s.io/v1"
-    return resource(
-        version, "LeaderWorkerSet", replicas=replicas, leaderWorkerTemplate=group, **spec
-    )
-
-
-def ray(head=None, **group):
-    workers = {"groupName": "Big_GPU", "template": template(), **group}
-    return {"headGroupSpec": {"template": head or template()}, "workerGroupSpecs": [workers]}
-
-
-def ray_cluster(**spec):
-    return resource("ray.io/v1", "RayCluster", **spec)
-
-
-def kubeflow(kind, prefix, version="v1", worker=None, **spec):
-    first = "Launcher" if kind == "MPIJob" else "Master"
-    roles = {first: {"template": template()}, "Worker": {"template": template(), **(worker or {})}}
-    return resource(f"kubeflow.org/{version}", kind, **{f"{prefix}ReplicaSpecs": roles}, **spec)
-
-
-def volcano(**spec):
-    tasks = [{"name": "worker", "replicas": 3, "template": template(scheduler=None)}]
-    return resource("batch.volcano.sh/v1alpha1", "Job", tasks=tasks, **spec)
-
-
-def rollout(**spec):
-    own = {"selector": {"matchLabels": {"app": "x"}}, "template": template({"app": "x"})}
-    return resource("argoproj.io/v1alpha1", "Rollout", **(own | spec))
 
 
 def pods_of(folder, document):
@@ -112,17 +74,22 @@ COUNTS = {
     "a suspended PyTorchJob": (kubeflow("PyTorchJob", "pytorch", runPolicy={"suspend": True}), 0),
     "one replica of a Rollout": (rollout(), 1),
 }  # fmt: skip
+#: By the words of the reason.
 NOT_JUDGED = {
-    "a template held elsewhere": rollout(workloadRef={"kind": "Deployment", "name": "x"}),
-    "another RayCluster": resource("ray.io/v1", "RayJob", clusterSelector={"ray.io/cluster": "y"}),
-    "a count in quotes": ray_cluster(**ray(replicas="2")),
-    "a negative count": lws(-1, 2),
-    "two roles of one name": job_set(replicated("a", 1), replicated("a", 2)),
-    "too many Jobs": job_set(replicated("a", 1, replicas=10**9)),
-    "a claim that the operator makes": volcano(volumes=[{"mountPath": "/x", "volumeClaim": {}}]),
-    "a gang whose workers wait for its leader": lws(1, 3, GANG, startupPolicy="LeaderReady"),
-    "a gang whose Jobs wait for each other": job_set(
-        replicated("a", 1, GANG), replicated("b", 2, GANG, dependsOn=[{"name": "a"}])
+    "spec.workloadRef: its pods are": rollout(workloadRef={"kind": "Deployment", "name": "x"}),
+    "not its own": resource("ray.io/v1", "RayJob", clusterSelector={"ray.io/cluster": "y"}),
+    "spec.workerGroupSpecs[0].replicas: expected an integer": ray_cluster(**ray(replicas="2")),
+    "spec.replicas: must not be negative": lws(-1, 2),
+    "two of its roles have one name": job_set(replicated("a", 1), replicated("a", 2)),
+    "more than 10,000 workloads": job_set(replicated("a", 1, replicas=10**9)),
+    "the controller makes the claim": volcano(volumes=[{"mountPath": "/x", "volumeClaim": {}}]),
+    "spec.replicatedJobs: is required": job_set(),
+    "a, b wait for each other": job_set(
+        replicated("a", 1, dependsOn=[{"name": "b"}]), replicated("b", 1, dependsOn=[{"name": "a"}])
+    ),
+    "needs more members than it makes": job_set(
+        replicated("a", 1, m.member_of("train", 9)),
+        replicated("b", 2, m.member_of("train", 9), dependsOn=[{"name": "a"}]),
     ),
 }
 
@@ -155,7 +122,8 @@ def test_an_api_server_takes_every_workload(cluster, tmp_path):
         ),
     ]
     for document in (*KINDS.values(), *exclusive):
-        workloads = read_manifests([written(tmp_path, document)])
+        made = read_manifests([written(tmp_path, document)])
+        workloads = [each for each in made if makes_pods(each.ref)]
         assert workloads
         for workload in workloads:
             assert workload.controller == (document["kind"], "default", "x")
@@ -168,11 +136,11 @@ def test_the_number_of_pods(name, tmp_path):
     assert len(pods_of(tmp_path, document)) == count
 
 
-@pytest.mark.parametrize("name", NOT_JUDGED)
-def test_what_cannot_be_told_is_not_guessed(name):
-    from scheduler.manifests.operators import workloads_of
-
-    assert workloads_of(NOT_JUDGED[name]) is None
+@pytest.mark.parametrize("reason", NOT_JUDGED)
+def test_what_cannot_be_told_is_not_guessed(reason, tmp_path):
+    outcome = advise("simulate", tmp_path, [NOT_JUDGED[reason]])
+    assert (outcome.status, "is judged as" in outcome.prose) == (1, False)
+    assert reason in outcome.prose
 
 
 def test_each_group_of_a_leader_worker_set_is_a_gang(tmp_path):

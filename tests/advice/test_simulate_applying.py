@@ -6,8 +6,7 @@ from functools import partial
 
 import pytest
 
-from scheduler.manifests.merging import as_applied
-from scheduler.manifests.operators import LAST_APPLIED
+from scheduler.manifests.merging import LAST_APPLIED, as_applied
 from scheduler.snapshot.objects import Manifest, Snapshot
 from testkit import manifests as m
 from testkit import simulation

@@ -54,9 +54,9 @@ def test_every_kind_that_is_listed_is_pruned(kind):
     metadata = {"name": "a", "annotations": annotations, "managedFields": [{}]}
     kept = {"annotations": {"berth/note": "kept"}}
 
-    assert pruned({"kind": kind, "metadata": metadata, "data": "x"}) == {
+    assert json.loads(prune(kind, json.dumps({"metadata": metadata, "data": "x"}).encode())) == {
         "apiVersion": LISTED[kind].api_version,
-        "kind": kind,
+        "kind": LISTED[kind].name,
         "metadata": {"name": "a"} | ({} if kind in PARTLY_READ else kept),
     }
 

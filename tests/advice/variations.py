@@ -3,6 +3,7 @@
 import json
 
 from scheduler.manifests.schema import types
+from scheduler.snapshot.objects import kind_of
 from tests.advice import kinds
 
 WORDS = ("", "x", "X_y:z", "a.b", "a/b", "example.com/A", "a b", "-", "é", "a" * 64, "a" * 254)
@@ -30,7 +31,7 @@ REMOVED = object()
 
 def sound_objects():
     in_full = [w for w in kinds.workloads(**kinds.every_rule()) if w["kind"] in ("Pod", "Job")]
-    others = [each for each in kinds.others() if each["kind"] in types()]
+    others = [each for each in kinds.others() if kind_of(each) in types()]
     return [*in_full, *kinds.workloads(), kinds.claiming_stateful_set(), *others]
 
 

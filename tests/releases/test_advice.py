@@ -101,11 +101,17 @@ def test_a_file_with_the_fields_of_1_37_is_judged(tmp_path):
     assert (outcome.status, "arning" in outcome.err) == (0, False)
 
 
-def test_a_job_that_asks_for_a_native_gang_is_refused_by_name(tmp_path):
-    job = m.job("train", 2)
-    job["spec"]["scheduling"] = {"schedulingPolicy": {"gang": {"minCount": 2}}}
-    outcome = advise("explain", tmp_path, [job])
-    assert (outcome.status, "spec.schedulingGroup" in outcome.prose) == (1, True)
+@pytest.mark.parametrize("command", ["explain", "simulate", "audit"])
+def test_a_job_that_asks_for_a_native_gang_gets_one(command, tmp_path):
+    def outcome(pods, **terms):
+        job = m.job("train", pods, gpu=4)
+        job["spec"]["scheduling"] = {"schedulingPolicy": {"gang": {}}, **terms}
+        return advise(command, tmp_path, [job])
+
+    assert outcome(2).status == 0
+    assert (outcome(3).status, "gang train" in outcome(3).prose) == (1, True)
+    claims = outcome(2, resourceClaims=[{"name": "a", "resourceClaimName": "a"}])
+    assert (claims.status, "spec.resourceClaims" in claims.prose) == (1, True)
 
 
 @pytest.mark.parametrize(

@@ -101,8 +101,8 @@ def _compact(patch: object) -> str:
 
 def _target(stored: Manifest) -> str:
     """Return kubectl's name for the object, with its group if other projects have that kind."""
-    group = LISTED[stored.kind].api_version.rpartition("/")[0]
-    return f"{stored.kind.lower()}{f'.{group}' if '.' in group else ''}/{stored.name}"
+    kind = LISTED[stored.kind]
+    return f"{kind.name.lower()}{f'.{kind.group}' if '.' in kind.group else ''}/{stored.name}"
 
 
 class _Dumper(yaml.SafeDumper):
