@@ -20,13 +20,12 @@ from scheduler.manifests.workloads import pods_wanted
 from scheduler.model.documents import read_documents, read_stream
 from scheduler.model.errors import UserError
 from scheduler.model.field_path import FieldPath
-from scheduler.model.kinds import MEMBER
 from scheduler.model.plain import TOO_DEEP, ReadOptions
 from scheduler.model.text import printable
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.values import dig, stable_uid, was_stored
-from scheduler.snapshot.view import Progress, no_progress
+from scheduler.snapshot.view import Progress, finished_member, no_progress
 
 #: Arbitrary, and several times what a cluster of 150,000 pods holds.
 MAX_OBJECTS = 1_000_000
@@ -112,7 +111,7 @@ def read_cluster(
         snapshot.finished_members.pop(manifest.ref, None)
         if manifest.kind == "Pod" and dig(document, "status", "phase") in ("Succeeded", "Failed"):
             snapshot.remove(manifest.ref)
-            if manifest.decode(MEMBER.decode).finished:
+            if finished_member(manifest):
                 document["metadata"].setdefault("uid", stable_uid(*manifest.ref))
                 snapshot.finished_members[manifest.ref] = Manifest.of(document, manifest.source)
             continue

@@ -18,7 +18,7 @@ from scheduler.model import wire
 from scheduler.model.errors import UserError
 from scheduler.model.features import BASELINE
 from scheduler.model.kind import Kind
-from scheduler.model.kinds import MEMBER, NATIVE_GROUP
+from scheduler.model.kinds import NATIVE_GROUP
 from scheduler.snapshot.completeness import VERSION, note_release
 from scheduler.snapshot.kinds import (
     FINISHED_MEMBERS,
@@ -34,7 +34,7 @@ from scheduler.snapshot.kinds import (
 from scheduler.snapshot.objects import Manifest, Snapshot
 from scheduler.snapshot.pruning import prune
 from scheduler.snapshot.values import mentioned
-from scheduler.snapshot.view import Progress, no_progress
+from scheduler.snapshot.view import Progress, finished_member, no_progress
 
 #: Without all of these, any answer would be a guess.
 _ESSENTIAL = ("Node", "Pod")
@@ -114,7 +114,7 @@ class _Lister:
         """Return the finished members of gangs. A cluster with no gang is spared a second scan."""
         if any(mentioned(unfinished, *marks) for marks in UNLABELLED_MARKS.values()):
             everything = await self._read(FINISHED_PODS)
-            return [pod for pod in everything if pod.decode(MEMBER.decode).finished]
+            return list(filter(finished_member, everything))
         return [
             manifest
             for members in FINISHED_MEMBERS

@@ -15,6 +15,7 @@ from scheduler.framework.configuration import Configuration
 from scheduler.framework.evaluation import Evaluation
 from scheduler.framework.plugin import Profile
 from scheduler.framework.runner import Framework
+from scheduler.model.groups import FinishedMember
 from scheduler.model.kinds import MEMBER
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.record import ClusterObject
@@ -98,8 +99,13 @@ def records_of(snapshot: Snapshot, progress: Progress = no_progress) -> Iterator
             progress("Decoding objects", done, len(manifests))
         yield record_of(manifest)
     for manifest in snapshot.finished_members.values():
-        if finished := manifest.decode(MEMBER.decode).finished:
+        if finished := finished_member(manifest):
             yield finished
+
+
+def finished_member(pod: Manifest) -> FinishedMember | None:
+    """Return the engine's record of a pod that has finished, if it is in a gang."""
+    return pod.decode(MEMBER.decode).finished
 
 
 def records_as_judged(
