@@ -132,6 +132,15 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
         rules = affinity.required, affinity.forbidden, hard, self.host_ports, self.mounts.claims
         return not (any(rules) or self.resource_claims or self.node_features or self.unevaluated)
 
+    @property
+    def has_uncounted_requests(self) -> bool:
+        """Whether it claims devices, which `requests` does not show."""
+        return bool(self.resource_claims)
+
+    def for_another_pod(self) -> Self:
+        """Return it without its claims, which may have been made for this pod alone."""
+        return replace(self, mounts=NO_MOUNTS, resource_claims=())
+
     def selects(self, node: Node) -> bool:
         """Return whether a node satisfies both `nodeSelector` and required node affinity."""
         terms = self.node_affinity.required

@@ -1,6 +1,6 @@
 """What the engine would decide for one gang, worked out without changing the cluster."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Literal
@@ -12,6 +12,7 @@ from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Placer, finish
 from scheduler.engine.gangs.min_resources import shortage
 from scheduler.engine.gangs.preemption import GangPlan
+from scheduler.framework.domain_rules import rules_of
 from scheduler.framework.faults import PluginFaultError
 from scheduler.framework.runner import Framework
 from scheduler.model.errors import PluginError
@@ -41,6 +42,10 @@ class GangDecision:
     short_of: Sequence[str] = ()
     #: Why preemption does not help, or for an `Error` why a member cannot be scored.
     why: str = ""
+    #: How near a required domain came, as in "the best rack holds 6 of 8", if one fell short.
+    nearest: str = ""
+    #: Where it starts, the node labels that it asks to share, each with the values that it gets.
+    domains: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def starts(self) -> bool:
@@ -74,20 +79,32 @@ class GangDecider:
         except PluginError as error:
             return GangDecision(gang, "Error", why=str(error))
         if isinstance(verdict, GangFits):
-            return GangDecision(gang, "Fits", verdict.nodes)
+            return self._starting(gang, "Fits", verdict.nodes, ())
         plan, layout = verdict.plan, verdict.layout
         if isinstance(plan, GangPlan):
-            return GangDecision(
-                gang, "Preempts", plan.nodes, [victim for victim, _ in plan.victims]
-            )
+            return self._starting(gang, "Preempts", plan.nodes, [pod for pod, _ in plan.victims])
         if not layout.failures:
-            short = shortage(self.framework_for(gang.waiting[0]), gang)
+            short = shortage(self.framework_for(gang.waiting[0]), verdict.tried)
             return GangDecision(gang, "DoesNotFit", short_of=short.resources if short else ())
-        by_uid = {pod.uid: pod for pod in gang.waiting}
-        stuck = [by_uid[uid] for uid in layout.failures]
-        return GangDecision(
-            gang, "DoesNotFit", layout.nodes, (), stuck, why=plan.why if plan else ""
-        )
+        # What lacks room may be a placeholder for a follower, which then counts as a member.
+        by_uid = {pod.uid: pod for pod in (*gang.waiting, *verdict.tried.waiting)}
+        gang = gang._replace(waiting=list(by_uid.values()), followers={})
+        stuck, why = [by_uid[uid] for uid in layout.failures], plan.why if plan else ""
+        return GangDecision(gang, "DoesNotFit", layout.nodes, (), stuck, (), why, verdict.nearest)
+
+    def _starting(
+        self, gang: Gang, state: State, found: Mapping[str, str], victims: Sequence[Pod]
+    ) -> GangDecision:
+        by_uid, domains = {pod.uid: pod for pod in gang.waiting}, dict[str, set[str]]()
+        nodes = {uid: node_name for uid, node_name in found.items() if uid in by_uid}
+        for uid, node_name in nodes.items():
+            pod, node = by_uid[uid], self.cluster.nodes.get(node_name)
+            args = self.framework_for(pod).profile.gang_args
+            for rule in rules_of(self.cluster, args, pod.spec.group):
+                if node and rule.label in node.labels:
+                    domains.setdefault(rule.label, set()).add(node.labels[rule.label])
+        values = {label: sorted(each) for label, each in domains.items()}
+        return GangDecision(gang, state, nodes, victims, domains=values)
 
     def apply(self, decision: GangDecision, trial: Trial, *, up_to: str = "") -> None:
         """Put the members that have room on their nodes, or those before the one of this UID."""

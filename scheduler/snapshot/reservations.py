@@ -70,7 +70,7 @@ def reservations_of(
         outlook = ReservationContext.of(elsewhere, framework_for(first).profile, pods, priority)
         roles = finish(roles_of(placer, pods))
         had = dict(zip((pod.uid for pod in pods), cycle(sorted(placer.names)), strict=False))
-        if nodes := finish(reservation_for(placer, roles, needed, had, outlook)):
+        if nodes := finish(reservation_for(placer, roles, needed, had, outlook)).nodes:
             yield ReservedRoom(holder, pods, nodes, notice)
 
 

@@ -250,7 +250,7 @@ class Cluster:
             slot = self.pods.remove(uid, row)
             self.budgets.remove_pod(slot)
             if old.spec.group:
-                self.groups.remove_pod(old.spec.group.key, slot)
+                self.groups.remove_pod(old.spec.group, slot)
             for table in self._counting_pods:
                 table.count_pod(old, slot, row, -1)
             self.resources.count(row, old.spec.requests, -1)
@@ -260,7 +260,7 @@ class Cluster:
             slot = self.pods.add(new, row)
             self.budgets.add_pod(new, slot)
             if new.spec.group:
-                self.groups.add_pod(new.spec.group.key, slot)
+                self.groups.add_pod(new.spec.group, slot)
             for table in self._counting_pods:
                 table.count_pod(new, slot, row, +1)
             self.resources.count(row, new.spec.requests, +1)

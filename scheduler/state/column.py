@@ -70,6 +70,10 @@ class Column(Generic[_T]):
         """Return the domain of the nodes with this value, or `MISSING` if none has it."""
         return self._numbering.numbers.get(value, MISSING)
 
+    def value_of(self, domain: int) -> _T:
+        """Return the value that the nodes of a domain have. It must not be `MISSING`."""
+        return cast("_T", self._numbering.values[domain])
+
     def among(self, values: Iterable[_T]) -> Mask:
         """Return a mask of the nodes whose value is one of these."""
         wanted = np.zeros(self.width, np.bool_)

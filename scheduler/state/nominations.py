@@ -28,8 +28,8 @@ class Purpose(Enum):
     RESERVATION = "reservation"
     #: A gang's member was refused its Binding, and keeps its room for the next try.
     RETRY = "retry"
-    #: A running gang has lost a member, whose replacement does not exist yet.
-    REPLACEMENT = "replacement"
+    #: A running gang's member does not exist yet: a lost one's replacement, or a follower.
+    AWAITED = "awaited"
 
 
 class Nomination(NamedTuple):

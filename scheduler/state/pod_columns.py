@@ -19,7 +19,7 @@ class PodColumns:
     def __init__(self, pods: Mapping[int, Pod], is_offered: Callable[[str], bool]) -> None:
         #: Each pod's node.
         self.rows: Indexes = np.zeros(0, np.intp)
-        #: Infinite in a free slot, which so is never of lower priority than anything.
+        #: What it has as a victim. Infinite in a free slot, which so is never below anything.
         self.priority: Vector = np.zeros(0)
         #: Infinite for a pod that has not started.
         self.started: Vector = np.zeros(0)
@@ -68,10 +68,17 @@ class PodColumns:
         self.disruptable[slot] = not (pod.terminating or pod.starting)
         self.ready[slot] = pod.ready
 
-    def remove(self, slot: int, pod: Pod) -> None:
+    def set_priority(self, slot: int, priority: int) -> None:
+        """Give a pod the priority of its PodGroup, or its own again."""
+        if priority != (old := int(self.priority[slot])):
+            count_down(self._priorities, old)
+            self._priorities[priority] += 1
+            self.priority[slot] = priority
+
+    def remove(self, slot: int) -> None:
         """Mark a slot as free."""
+        count_down(self._priorities, int(self.priority[slot]))
         self.priority[slot] = np.inf
-        count_down(self._priorities, pod.spec.priority)
 
     def requests(self, name: str) -> Vector:
         """Return each pod's request for a resource, built on first use and kept up to date."""

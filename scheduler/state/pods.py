@@ -125,7 +125,7 @@ class PodTable:
         slot = self._slots.pop(uid)
         pod = self._pods.pop(slot)
         self._free_slots.append(slot)
-        self.columns.remove(slot, pod)
+        self.columns.remove(slot)
         self._labels.remove(slot, pod)
         keys = index_keys_of(pod.spec)
         for key in keys.indexed:

@@ -19,8 +19,9 @@ class GangProgress:
         self.jobs: dict[str, Job] = {}
         self._jobs_named: dict[GroupKey, dict[str, Job]] = {}
         self._finished: dict[str, FinishedMember] = {}
-        #: By namespace and name, and then the UID of their controller.
+        #: By the key of their PodGroup and the UID of their controller, and then by task too.
         self._succeeded: Counter[tuple[GroupKey, str]] = Counter()
+        self._by_task: Counter[tuple[GroupKey, str, str]] = Counter()
 
     def done(self, memberships: Iterable[Membership], declared: PodGroup | None) -> int:
         """Return how many members have succeeded in the run that these, of one gang, belong to.
@@ -33,6 +34,11 @@ class GangProgress:
             pods, job = self._succeeded[membership.key.pod_group, owner], self.jobs.get(owner)
             done += job.retired(pods) if job else pods
         return done + self._done_by_other_jobs(runs, declared)
+
+    def done_of(self, task: str, memberships: Iterable[Membership]) -> int:
+        """Return how many members of one task have succeeded in the run that these belong to."""
+        runs = {(membership.key.pod_group, membership.owner) for membership in memberships}
+        return sum(self._by_task[(*run, task)] for run in runs)
 
     def _done_by_other_jobs(self, runs: dict[str, Membership], declared: PodGroup | None) -> int:
         """Return what the Jobs have done that form one gang with these, as a launcher does."""
@@ -55,12 +61,17 @@ class GangProgress:
         """Add, replace or delete a finished pod, and return the previous record."""
         old = self._finished.pop(uid, None)
         if old and old.did_its_part:
-            count_down(self._succeeded, (old.membership.key.pod_group, old.membership.owner))
+            self._count(old.membership, -1)
         if member:
             self._finished[uid] = member
             if member.did_its_part:
-                self._succeeded[member.membership.key.pod_group, member.membership.owner] += 1
+                self._count(member.membership, +1)
         return old
+
+    def _count(self, membership: Membership, change: int) -> None:
+        run = membership.key.pod_group, membership.owner
+        count_down(self._succeeded, run, -change)
+        count_down(self._by_task, (*run, membership.task), -change)
 
     def set_job(self, uid: str, job: Job | None) -> Job | None:
         """Add, replace or delete a Job, and return the previous record."""

@@ -14,6 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from scheduler.engine.instructions import Bind, Evict, MarkUnschedulable
 from testkit import manifests as m
 from testkit.decisions import Assumed, Forgotten
+from testkit.gangs import key_of
 from testkit.generate.changes import merged
 from testkit.leftovers import leftovers
 from testkit.stage import Stage, gang_of, is_terminating, name_of, node_of, on, priority_of
@@ -274,11 +275,9 @@ class Gangs(RuleBasedStateMachine):
     def nominees(self):
         """Less those that only keep the room of a member that has gone."""
         cluster, lost_members = self.stage.engine.cluster, self.stage.engine.gangs.lost_members
-        placeholders = {
-            uid for gang in GANGS for uid in lost_members.placeholders(("default", gang))
-        }
+        placeholders = {uid for gang in GANGS for uid in lost_members.room.of(key_of(gang))}
         for nominee in filter(lambda each: each.uid in placeholders, cluster.nominations):
-            gang = nominee.spec.group.key[1]
+            gang = nominee.spec.group.key.name
             placed = [p for p in self.view.oracle().pods.values() if gang_of(p) == gang]
             assert not all(map(is_terminating, placed)), "room is kept for a gang that has gone"
         return [each for each in cluster.nominations if each.uid not in placeholders]
@@ -355,7 +354,7 @@ class Gangs(RuleBasedStateMachine):
                 assert self.stage.rig.now - nominee.created >= RESERVE_AFTER
                 continue
             assert nominee.spec.group.key in self.holders()
-            gang, now = nominee.spec.group.key[1], self.stage.rig.now
+            gang, now = nominee.spec.group.key.name, self.stage.rig.now
             old = [p for p in self.view.ready(gang) if now - m.record(p).created >= RESERVE_AFTER]
             assert self.view.placed_or_done(gang) or len(old) >= self.view.min_member(gang)
 
@@ -386,11 +385,11 @@ class Gangs(RuleBasedStateMachine):
             uid: node_of(pod) for uid, pod in placed.items()
         }
         for gang in GANGS:
-            members = engine.cluster.groups.members(("default", gang))
+            members = engine.cluster.groups.members(key_of(gang))
             assert {pod.uid for pod in members} == self.view.staying(gang)
             if members:
-                minimum = engine.cluster.groups.minimums["default", gang]
-                everyone = len(engine.cluster.groups.placed["default", gang])
+                minimum = engine.cluster.groups.minimums[key_of(gang)]
+                everyone = len(engine.cluster.groups.placed[key_of(gang)])
                 assert minimum == (self.view.min_member(gang) or everyone)
         for name, node in self.view.objects["Node"].items():
             here = (pod["spec"]["containers"][0] for pod in placed.values() if node_of(pod) == name)

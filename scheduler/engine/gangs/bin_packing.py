@@ -5,20 +5,16 @@ from collections.abc import Hashable, Sequence
 from itertools import islice
 
 import numpy as np
-from msgspec.structs import replace
 
 from scheduler.engine.gangs.layout import Placer, Work
 from scheduler.engine.gangs.packing_search import Problem, solve
-from scheduler.engine.gangs.roles import Role
-from scheduler.model.affinity import AffinityTerm, PodAffinity
+from scheduler.engine.gangs.roles import RULES_READ, Role, beside_running_pods, selects_any
 from scheduler.model.node import HOSTNAME
 from scheduler.model.pod import Pod
 from scheduler.state.vectors import Mask
 
 # Arbitrary. Past so many roles the search could not fill each node once within its steps.
 _MOST_ROLES = 256
-# Of each role, this many host ports and affinity terms are read. The filters see to the rest.
-_RULES_READ = 8
 
 
 def arrange(placer: Placer, roles: Sequence[Role], needed: int) -> Work[dict[str, str]]:
@@ -35,7 +31,7 @@ def arrange(placer: Placer, roles: Sequence[Role], needed: int) -> Work[dict[str
     for index, role in enumerate(roles):
         yield
         # With a node for every member one is always left empty, so more would add nothing.
-        for row in placer.filter(_beside_running_pods(role, samples)).rows[:total].tolist():
+        for row in placer.filter(beside_running_pods(role, samples)).rows[:total].tolist():
             homes[placer.cluster.nodes.by_row[row].name].append(index)
     exclusive = yield from _kept_apart(samples)
     names = sorted(name for name in homes if name in placer.cluster.nodes.rows)
@@ -53,28 +49,16 @@ def arrange(placer: Placer, roles: Sequence[Role], needed: int) -> Work[dict[str
     return nodes
 
 
-def _beside_running_pods(role: Role, samples: Sequence[Pod]) -> Pod:
-    """Return the role's relaxed pod, with the affinity terms that no member could satisfy."""
-    affinity = role.members[0].spec.pod_affinity
-    required = tuple(t for t in affinity.required[:_RULES_READ] if not _selected(t, samples))
-    rules = PodAffinity(required, affinity.forbidden[:_RULES_READ])
-    return replace(role.relaxed, spec=replace(role.relaxed.spec, pod_affinity=rules))
-
-
-def _selected(term: AffinityTerm, pods: Sequence[Pod]) -> bool:
-    return any(term.selector.matches(pod.labels) for pod in pods)
-
-
 def _kept_apart(samples: Sequence[Pod]) -> Work[list[tuple[int, ...]]]:
     """Return sets of roles that may have only one member a node between them."""
     holders: dict[Hashable, list[int]] = defaultdict(list)
     for index, pod in enumerate(samples):
         yield
-        terms = pod.spec.pod_affinity.forbidden[:_RULES_READ]
-        own = [t for t in terms if t.topology_key == HOSTNAME and _selected(t, [pod])]
-        for rule in {*pod.spec.host_ports[:_RULES_READ], *own}:
+        terms = pod.spec.pod_affinity.forbidden[:RULES_READ]
+        own = [t for t in terms if t.topology_key == HOSTNAME and selects_any(t, [pod])]
+        for rule in {*pod.spec.host_ports[:RULES_READ], *own}:
             holders[rule].append(index)
-    return sorted(set(map(tuple, holders.values())))[:_RULES_READ]
+    return sorted(set(map(tuple, holders.values())))[:RULES_READ]
 
 
 def _problem(

@@ -5,6 +5,7 @@ from random import Random
 from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.gangs.decision import GangAttempt
 from scheduler.engine.gangs.decision_runner import MOST_SIZE, DecisionRunner, within_the_limit
+from scheduler.engine.gangs.follower_room import FollowerRoom
 from scheduler.engine.gangs.group_state import SAMPLE_SIZE, GangAttemptState, PodGroupState
 from scheduler.engine.gangs.layout import Placer
 from scheduler.engine.gangs.lost_members import LostMembers
@@ -21,7 +22,8 @@ from scheduler.model.pod import Pod
 from scheduler.state.changes import Change, GroupChange, PodChange
 from scheduler.state.nominations import Purpose
 
-#: Seconds for which a member is put off while pods of its gang's name change gangs.
+#: Seconds for which a member is put off while pods of its gang's name change gangs, or its Job
+#: is yet to come on the watch.
 _WHILE_MEMBERS_MOVE = 0.1
 #: Seconds that a Job controller takes to create a Job's pods.
 _UNTIL_ITS_PEERS_EXIST = 5.0
@@ -41,6 +43,7 @@ class GangCoordinator:
         self._state_of: dict[str, PodGroupState] = {}
         self.reservations = RoomReservations(cache, self._wake)
         self.lost_members = LostMembers(cache)
+        self.followers = FollowerRoom(cache)
         self.partial_gangs = PartialGangs(cache, self._states.get)
 
     @property
@@ -70,7 +73,9 @@ class GangCoordinator:
         if not group:
             return
         if group.key not in self._states:
-            self._states[group.key] = PodGroupState(group.key, self._cache, self.lost_members)
+            self._states[group.key] = PodGroupState(
+                group.key, self._cache, self.lost_members, self.followers
+            )
         state, new = self._states[group.key], pod.uid not in self._state_of
         if state.decision and state.decision.is_invalidated_by(pod, exists=True):
             state.drop_decision()
@@ -88,6 +93,8 @@ class GangCoordinator:
         if state.decision and uid in state.decision.members:
             state.drop_decision()
         state.remove(uid)
+        if state.key in self.followers.by_gang and not self._cluster.pods.get(uid):
+            self.followers.leader_gone(state.key, uid)
         if not state.members:
             del self._states[state.key]
             self.reservations.forget(state.key)
@@ -105,6 +112,9 @@ class GangCoordinator:
             old, new = change
             if old and old.spec.group and (not new or new.terminating):
                 self.lost_members.member_going(new or old, gone=new is None)
+            stays_in = new.spec.group if new and not new.terminating else None
+            if old and (group := old.spec.group) and group.leads and group != stays_in:
+                self.followers.leader_gone(group.key, old.uid)
         if (self._states or self.lost_members) and isinstance(change, PodChange | GroupChange):
             self.recount(change.old)
             self.recount(change.new)
@@ -130,10 +140,13 @@ class GangCoordinator:
         """Put gangs that the last leader left partly bound ahead of pods of their priority."""
         for state in self._states.values():
             state.review_urgency(taking_over=True)
+        self.followers.resume(self._placer)
 
     def reset(self) -> None:
         """Forget all reservations, decisions under way and earlier attempts."""
         self.reservations = RoomReservations(self._cache, self._wake)
+        for key in list(self.followers.by_gang):
+            self.followers.release(key)
         for state in self._states.values():
             state.drop_decision()
             state.attempts = GangAttemptState()
@@ -144,7 +157,7 @@ class GangCoordinator:
             return
         attempts, info, sample = state.attempts, state.members[uid], state.sample(SAMPLE_SIZE)
         attempts.last_condition.pop(uid, None)
-        if not sample.missing:
+        if not sample.short:
             return
         attempts.backoff_until = max(attempts.backoff_until, info.backoff_ends)
         state.review_urgency()
@@ -163,7 +176,9 @@ class GangCoordinator:
         """
         if (state := self._state_of.get(info.pod.uid)) is None:
             return False
-        if state.key.pod_group in self._cluster.groups.keys.moving:
+        if state.key.pod_group in self._cluster.groups.keys.moving or self._awaits_its_job(
+            info, now
+        ):
             self._queue.put_back(info)
             self._queue.postpone(info, now + _WHILE_MEMBERS_MOVE)
             return True
@@ -221,8 +236,16 @@ class GangCoordinator:
             and groups.keys.jobs_named(group.key.pod_group) > 1
         )
 
+    def _awaits_its_job(self, info: QueuedPodInfo, now: float) -> bool:
+        """Return whether it is a leader whose Job, which counts its followers, is not known yet."""
+        group, jobs = info.pod.spec.group, self._cluster.groups.progress.jobs
+        if not (group and group.job and group.leads) or group.owner in jobs:
+            return False
+        return now < info.arrived + _UNTIL_ITS_PEERS_EXIST
+
     def _notice_for(self, pod: Pod) -> str:
-        return self.reservations.notice_for(pod) or self.lost_members.notice_for(pod)
+        keepers = self.reservations, self.lost_members.room, self.followers
+        return next(filter(None, (each.notice_for(pod) for each in keepers)), "")
 
     def _wake(self, requester: Requester) -> None:
         """Wake a pod, or one member of a gang, which is enough to have the whole gang decided."""

@@ -1,36 +1,36 @@
 """The scheduling cycle of a gang: one attempt to find nodes for all the members that it needs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from random import Random
+from itertools import chain
 from typing import NamedTuple
 
-from scheduler.engine.gangs.bin_packing import arrange
-from scheduler.engine.gangs.domains import domains_for
+from scheduler.engine.gangs.best_layout import best_layout
+from scheduler.engine.gangs.domain_plans import plan_in_domains, reservation_in_domains
+from scheduler.engine.gangs.domains import GangDomains, kept_in_place
 from scheduler.engine.gangs.gang import Gang
-from scheduler.engine.gangs.layout import Chooser, Layout, Placer, Work, nominees_first
+from scheduler.engine.gangs.layout import Layout, Placer, Work, nominees_first
 from scheduler.engine.gangs.min_resources import PROMISE_WAIT, shortage
-from scheduler.engine.gangs.preemption import GangPlan, plan_for_gang, repaired_plan
+from scheduler.engine.gangs.preemption import GangPlan, repaired_plan
 from scheduler.engine.gangs.reservation_search import (
     ReservationContext,
-    reservation_for,
     retry_delay,
 )
-from scheduler.engine.gangs.roles import Role, roles_of
+from scheduler.engine.gangs.roles import roles_of
+from scheduler.engine.gangs.selection import placeholders_of, selections
 from scheduler.engine.preemption.search import NoPlan
 from scheduler.engine.queue.preemption_history import PreemptionHistory
 from scheduler.framework.evaluation import Diagnosis
 from scheduler.framework.faults import NotYetError, PluginFaultError, PodError
 from scheduler.model.pod import Pod
 
-#: Fitting unlike members is bin packing. Arbitrary: a small gang gets this many more orders tried.
-_SHUFFLES, _SMALL = 8, 16
-
 
 class GangFits(NamedTuple):
     """The result of an attempt that found nodes for enough members."""
 
+    #: The gang with the members that were tried, and any placeholders for followers.
+    tried: Gang
     #: By UID, in the order in which to place them. Members past `minMember` may have none.
     nodes: dict[str, str]
 
@@ -39,10 +39,14 @@ class GangFits(NamedTuple):
 class GangDoesNotFit:
     """The result of an attempt that found too few nodes, with any plan to preempt or reserve."""
 
+    #: As in `GangFits`.
+    tried: Gang
     #: To follow a member's failure sentence.
     why: str
     #: The best that could be done with no eviction. Empty where `minResources` ruled out a try.
     layout: Layout = field(default_factory=Layout)
+    #: How near a required domain came, as in "the best rack holds 6 of 8", if one fell short.
+    nearest: str = ""
     #: None where preemption was not tried.
     plan: GangPlan | NoPlan | None = None
     reservation: dict[str, str] = field(default_factory=dict)
@@ -83,10 +87,10 @@ def run_gang_cycle(
             if isinstance(error, NotYetError) and error.retry_in < math.inf:
                 raise
             # A member on which a plugin fails is left to be tried by itself, if it can be spared.
-            rest = [pod for pod in gang.waiting if pod.uid != error.pod.uid]
-            if not gang.missing <= len(rest) < len(gang.waiting):
+            if len((rest := gang.without({error.pod.uid})).waiting) == len(gang.waiting):
                 raise
-            gang = gang._replace(waiting=rest)
+            if (gang := rest).why_not_ready():
+                raise
 
 
 def _decide(
@@ -96,39 +100,57 @@ def _decide(
     reserve: ReservationContext | None,
     max_wait: float,
 ) -> Work[GangFits | GangDoesNotFit]:
-    nominated = _nominated(placer, gang, history)
+    followers = placeholders_of(placer, gang)
+    nominated = _nominated(placer, chain(gang.waiting, *followers.values()), history)
     with placer.trial() as trial:
         for uid in nominated:
             trial.withdraw_nomination(uid)
-        if short := shortage(placer.framework_for(gang.waiting[0]), gang, max_wait):
-            why, elsewhere = f"{gang}: {short}.", short.elsewhere
-            return GangDoesNotFit(why, retry_in=short.retry_in, promised_elsewhere=elsewhere)
-        roles = yield from roles_of(placer, gang.waiting)
-        try:
-            layout = yield from _best_layout(placer, gang, roles, nominated)
-        except PluginFaultError:
-            # Room that was made for it needs no score, and its victims must not have gone in vain.
-            if fits := (yield from _as_proposed(placer, gang, nominated)):
-                return fits
-            raise
-        if len(layout.nodes) >= gang.missing:
-            return GangFits(layout.nodes)
-        result = GangDoesNotFit(_count(gang, layout), layout)
-        if any(_may_fit_after_release(placer, pod, result) for pod in gang.waiting):
-            return result
-        if _may_preempt(placer, gang):
-            result.plan = yield from plan_for_gang(placer, gang, roles, history, nominated)
-        if isinstance(result.plan, GangPlan):
-            fits = yield from _with_no_eviction(placer, gang, result.plan, nominated)
-            return fits or result
-        if result.plan:
-            result.retry_in = result.plan.retry_in
-        if reserve:
-            search = reservation_for(placer, roles, gang.missing, nominated, reserve)
-            result.reservation = yield from search
-            if not result.reservation:
-                result.retry_in = min(result.retry_in, retry_delay(placer.cluster))
+        *hopeful, last = yield from selections(placer, gang, followers, nominated)
+        for tried in hopeful:
+            result = yield from _try(placer, tried, nominated, history, None, max_wait)
+            if isinstance(result, GangFits) or isinstance(result.plan, GangPlan):
+                return result
+        return (yield from _try(placer, last, nominated, history, reserve, max_wait))
+
+
+def _try(
+    placer: Placer,
+    gang: Gang,
+    nominated: dict[str, str],
+    history: PreemptionHistory,
+    reserve: ReservationContext | None,
+    max_wait: float,
+) -> Work[GangFits | GangDoesNotFit]:
+    if short := shortage(placer.framework_for(gang.waiting[0]), gang, max_wait):
+        why, elsewhere = f"{gang}: {short}.", short.elsewhere
+        return GangDoesNotFit(gang, why, retry_in=short.retry_in, promised_elsewhere=elsewhere)
+    roles = yield from roles_of(placer, gang.waiting)
+    domains = GangDomains(placer, gang, roles, nominated)
+    try:
+        layout = yield from best_layout(domains)
+    except PluginFaultError:
+        # Room that was made for it needs no score, and its victims must not have gone in vain.
+        if fits := (yield from _as_proposed(placer, gang, nominated)):
+            return fits
+        raise
+    if len(layout.nodes) >= gang.missing:
+        return GangFits(gang, layout.nodes)
+    nearest = domains.how_near(layout)
+    result = GangDoesNotFit(gang, _count(gang, layout, nearest), layout, nearest)
+    if any(_may_fit_after_release(placer, pod, result) for pod in gang.waiting):
         return result
+    if _may_preempt(placer, gang):
+        result.plan = yield from plan_in_domains(domains, history)
+    if isinstance(result.plan, GangPlan):
+        fits = yield from _with_no_eviction(placer, gang, result.plan, nominated)
+        return fits or result
+    if result.plan:
+        result.retry_in = result.plan.retry_in
+    if reserve:
+        result.reservation = yield from reservation_in_domains(domains, reserve)
+        if not result.reservation:
+            result.retry_in = min(result.retry_in, retry_delay(placer.cluster))
+    return result
 
 
 def recheck(
@@ -138,29 +160,33 @@ def recheck(
 
     It takes each member through the filters about once, where the decision took many times.
     """
+    tried = result.tried
     with placer.trial() as trial:
-        for pod in gang.waiting:
+        for pod in chain(gang.waiting, *placeholders_of(placer, gang).values()):
             trial.withdraw_nomination(pod.uid)
         if isinstance(result, GangFits):
-            return (yield from _as_proposed(placer, gang, result.nodes))
+            return (yield from _as_proposed(placer, tried, result.nodes))
         if not isinstance(result.plan, GangPlan):
             result.retry_in = 0.0  # What would have woken it may have come and gone.
             return result
-        result.plan = yield from repaired_plan(placer, gang, result.plan, history)
+        confined = kept_in_place(placer, tried, result.plan.nodes)
+        result.plan = yield from repaired_plan(placer, confined, result.plan, history)
         if result.plan is None:
             return None
-        return (yield from _with_no_eviction(placer, gang, result.plan, {})) or result
+        return (yield from _with_no_eviction(placer, tried, result.plan, {})) or result
 
 
 def _as_proposed(placer: Placer, gang: Gang, nodes: dict[str, str]) -> Work[GangFits | None]:
     members = nominees_first([pod for pod in gang.waiting if pod.uid in nodes], nodes)
     layout = yield from placer.lay_out(members, placer.as_in(nodes, placer.tightest))
-    return GangFits(layout.nodes) if len(layout.nodes) >= gang.missing else None
+    return GangFits(gang, layout.nodes) if len(layout.nodes) >= gang.missing else None
 
 
-def _nominated(placer: Placer, gang: Gang, history: PreemptionHistory) -> dict[str, str]:
+def _nominated(
+    placer: Placer, members: Iterable[Pod], history: PreemptionHistory
+) -> dict[str, str]:
     """Return members' nominated nodes by UID, in the order of the plan that put them there."""
-    nodes = {pod.uid: placer.cluster.nominations.node_of(pod.uid) for pod in gang.waiting}
+    nodes = {pod.uid: placer.cluster.nominations.node_of(pod.uid) for pod in members}
     return {uid: nodes[uid] for uid in (*history.planned, *nodes) if nodes.get(uid)}
 
 
@@ -171,49 +197,6 @@ def _with_no_eviction(
     if plan.victims or plan.nodes == nominated:
         return None
     return (yield from _as_proposed(placer, gang, plan.nodes))
-
-
-def _best_layout(
-    placer: Placer, gang: Gang, roles: Sequence[Role], nominated: dict[str, str]
-) -> Work[Layout]:
-    members = [pod for role in roles for pod in role.members]
-    choosers: list[Chooser] = [placer.by_score]
-    if len(roles) > 1:
-        choosers.append(placer.tightest)
-    for domain in (yield from domains_for(placer, gang.key, roles)):
-        for choose in choosers:
-            layout = yield from placer.lay_out(members, choose, domain)
-            if len(layout.nodes) == len(members):
-                return layout
-    best = None
-    for order, choose in _ways(placer, members, len(roles) > 1, nominated):
-        layout = yield from placer.lay_out(order, choose)
-        if best is None or len(layout.nodes) > len(best.nodes):
-            best = layout
-        if len(best.nodes) >= gang.missing:
-            return best
-    assert best is not None
-    if len(roles) > 1 and (nodes := (yield from arrange(placer, roles, gang.missing))):
-        order, choose = nominees_first(members, nodes), placer.as_in(nodes, placer.tightest)
-        layout = yield from placer.lay_out(order, choose)
-        return max(best, layout, key=lambda each: len(each.nodes))
-    return best
-
-
-def _ways(
-    placer: Placer, members: list[Pod], unlike: bool, nominated: dict[str, str]
-) -> Iterator[tuple[Sequence[Pod], Chooser]]:
-    yield members, placer.by_score
-    if nominated:
-        yield nominees_first(members, nominated), placer.as_in(nominated, placer.tightest)
-    if placer.are_tied(members):
-        yield members, placer.roomiest
-    if unlike:
-        yield members, placer.tightest
-        yield members[::-1], placer.tightest
-        random = Random(0)  # The same orders each time, or the count in the message would flap.
-        for _ in range(_SHUFFLES if len(members) <= _SMALL else 0):
-            yield random.sample(members, len(members)), placer.tightest
 
 
 def _may_fit_after_release(placer: Placer, pod: Pod, result: GangDoesNotFit) -> bool:
@@ -230,7 +213,13 @@ def _may_preempt(placer: Placer, gang: Gang) -> bool:
     )
 
 
-def _count(gang: Gang, layout: Layout) -> str:
+def _count(gang: Gang, layout: Layout, nearest: str) -> str:
+    if nearest:
+        return (
+            f"{gang}: {nearest}."
+            if gang.placed_or_done
+            else f"{gang}: {nearest}, so none is placed."
+        )
     if gang.placed_or_done:
         return (
             f"{gang}: {gang.placed_or_done} of {gang.min_member} members are placed, "

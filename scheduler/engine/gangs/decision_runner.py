@@ -7,7 +7,7 @@ from itertools import accumulate, islice, takewhile
 from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.gangs.cycle import GangDoesNotFit, GangFits, recheck, run_gang_cycle
 from scheduler.engine.gangs.decision import GangAttempt
-from scheduler.engine.gangs.gang import Gang, timeout_of
+from scheduler.engine.gangs.gang import Gang, tasks_first, timeout_of
 from scheduler.engine.gangs.group_state import PodGroupState
 from scheduler.engine.gangs.layout import Work
 from scheduler.engine.gangs.min_resources import PROMISE_WAIT
@@ -25,11 +25,17 @@ MOST_SIZE = 200_000
 
 def within_the_limit(gang: Gang) -> Gang | None:
     """Return the gang with as many members as one decision can take, or None if too few."""
-    if sum(pod.spec.size for pod in gang.waiting) <= MOST_SIZE:
+
+    def size(pod: Pod) -> int:
+        return pod.spec.size * (1 + gang.followers.get(pod.uid, 0))
+
+    if sum(map(size, gang.waiting)) <= MOST_SIZE:
         return gang
-    members = sorted(gang.waiting, key=lambda pod: (-pod.spec.priority, pod.spec.size))
-    count = sum(total <= MOST_SIZE for total in accumulate(pod.spec.size for pod in members))
-    return gang._replace(waiting=members[:count]) if count >= gang.missing else None
+    members = sorted(gang.waiting, key=lambda pod: (-pod.spec.priority, size(pod)))
+    members = tasks_first(members, gang.lacking_tasks)
+    count = sum(total <= MOST_SIZE for total in accumulate(map(size, members)))
+    tried = gang._replace(waiting=members).without({pod.uid for pod in members[count:]})
+    return None if tried.why_not_ready() else tried
 
 
 class DecisionRunner:
@@ -72,8 +78,8 @@ class DecisionRunner:
             self._reject(result, request, its_turn=its_turn, yielded=bool(yielded))
         elif result:
             # Members past `minMember` have no right to another gang's reserved room.
-            nodes = islice(result.nodes.items(), tried.missing if yielded else None)
-            self._start(dict(nodes), first.spec.priority)
+            nodes = islice(result.nodes.items(), result.tried.missing if yielded else None)
+            self._start(result.tried, dict(nodes), first.spec.priority)
 
     def _judge(
         self,
@@ -82,10 +88,14 @@ class DecisionRunner:
         yielded: Collection[str],
         reserve: ReservationContext | None,
     ) -> Work[GangFits | GangDoesNotFit | None]:
-        placer, history = self._placer, self._state.history
-        since = self._state.attempts.promised_elsewhere_since
+        placer, state = self._placer, self._state
+        history, since = state.history, state.attempts.promised_elsewhere_since
         with placer.trial() as trial:
-            for uid in (*yielded, *self._state.lost_members.placeholders(gang.key)):
+            own = (
+                *state.lost_members.room.of(gang.key),
+                *state.followers.of_placed_leaders(gang.key),
+            )
+            for uid in (*yielded, *own):
                 trial.withdraw_nomination(uid)
             if earlier is not None:
                 self._decision.finishing = True
@@ -107,18 +117,18 @@ class DecisionRunner:
         who = gang.key, gang.key.namespace, "gang", gang_name(gang.key)
         return NominationRequest(*who, framework, gang.priority, since, due_in, length)
 
-    def _start(self, nodes: dict[str, str], priority: int) -> None:
+    def _start(self, tried: Gang, nodes: dict[str, str], priority: int) -> None:
         """Assume the members, unless lesser ones would jump the queue at the popped `priority`."""
         gang = self._gang()
-        priorities = {pod.uid: pod.spec.priority for pod in gang.waiting}
-        needed = list(islice(nodes, gang.missing))
+        priorities = {pod.uid: pod.spec.priority for pod in tried.waiting}
+        needed = list(islice(nodes, tried.missing))
         if (lowest := min(priorities[uid] for uid in needed)) < priority:
             self._outcome().defer(gang, lowest)
             return
         self._nominations.forget(gang.key, served=True)
-        self._state.lost_members.release(gang.key)
+        self._state.lost_members.room.release(gang.key)
         in_turn = takewhile(lambda uid: priorities[uid] >= priority, nodes)
-        self._outcome().place(gang, {uid: nodes[uid] for uid in in_turn})
+        self._outcome().place(gang, tried, {uid: nodes[uid] for uid in in_turn})
 
     def _reject(
         self, result: GangDoesNotFit, request: NominationRequest, *, its_turn: bool, yielded: bool
@@ -132,7 +142,7 @@ class DecisionRunner:
         if isinstance(result.plan, GangPlan):
             nominations.withdraw(gang.key, served=True)
         elif its_turn and result.reservation:
-            if not nominations.grant(request, gang.waiting, result.reservation):
+            if not nominations.grant(request, result.tried.waiting, result.reservation):
                 result.reservation = {}
             elif nominations.current:
                 notice = nominations.current.message_for_holder()
@@ -140,10 +150,10 @@ class DecisionRunner:
             result.reservation = {}
             retry_in = nominations.skip(request, had_its_turn=its_turn)
             result.retry_in = min(result.retry_in, retry_in)
-            stuck = next((pod for pod in gang.waiting if pod.uid in result.layout.failures), None)
+            stuck = next((p for p in result.tried.waiting if p.uid in result.layout.failures), None)
             notice = self._notice_for(stuck) if stuck and not yielded else ""
         if result.reservation or isinstance(result.plan, GangPlan):
-            self._state.lost_members.release(gang.key)
+            self._state.lost_members.room.release(gang.key)
         self._outcome().reject(gang, result, notice)
 
     def _gang(self) -> Gang:

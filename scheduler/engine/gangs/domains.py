@@ -1,71 +1,167 @@
-"""The network domains, such as racks and zones, that might hold a whole gang."""
+"""The rules about domains that hold in one gang's decision, and confining its members to some."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
 
-import numpy as np
+from msgspec.structs import replace
 
-from scheduler.engine.gangs.layout import Placer, Work
-from scheduler.engine.gangs.peers import peer_rows, preferred_nodes, topology_keys
-from scheduler.engine.gangs.roles import Role, capacity
-from scheduler.framework.reserve import Reserve
-from scheduler.model.groups import GroupKey
-from scheduler.model.node import HOSTNAME
-from scheduler.model.pod import Pod
-from scheduler.state.column import MISSING, Column
-from scheduler.state.vectors import Indexes, Mask, Vector
-
-#: Arbitrary. The estimate is exact for like members, so the first is nearly always the one.
-_TRIED_PER_KEY = 4
-
-
-def domains_for(placer: Placer, key: GroupKey, roles: Sequence[Role]) -> Work[list[Mask]]:
-    """Return masks of the domains to try, by key and then fullest first, saving the roomy ones."""
-    cluster, samples = placer.cluster, [role.members[0] for role in roles]
-    peers = peer_rows(cluster, key)
-    # Members that must stay together go wherever the first does, so it must choose for them all.
-    binding = [term.topology_key for pod in samples for term in pod.spec.pod_affinity.required]
-    keys = dict.fromkeys([*topology_keys(placer.framework_for(samples[0]), samples), *binding])
-    columns = [column for column in map(cluster.nodes.label, keys) if column.filled.any()]
-    if not columns or len(peers) + sum(len(role.members) for role in roles) < 2:
-        return []
-    capacities = []
-    for role in roles:
-        yield
-        capacities.append(_capacity(placer, role))
-    return [mask for column in columns for mask in _roomy_domains(column, roles, capacities, peers)]
+from scheduler.engine.gangs.domain_room import Room
+from scheduler.engine.gangs.domain_search import Domains, DomainSearch, Leanings, Scopes
+from scheduler.engine.gangs.gang import Gang
+from scheduler.engine.gangs.layout import Layout, Placer
+from scheduler.engine.gangs.peers import topology_keys
+from scheduler.engine.gangs.roles import Role
+from scheduler.framework.domain_rules import DomainRule, rules_of
+from scheduler.model.pod import Pod, PodSpec, total_requests
+from scheduler.model.topology import domain_word
 
 
-def _capacity(placer: Placer, role: Role) -> Vector:
-    """Return how many of the role each node holds, counting only the nodes that it prefers."""
-    first = role.members[0]
-    pod = placer.framework_for(first).relaxed(first, Reserve)
-    if not len((evaluation := placer.filter(pod)).rows):
-        evaluation = placer.filter(pod := role.relaxed)
-    nodes = np.zeros_like(placer.cluster.nodes.present)
-    nodes[preferred_nodes(placer.framework_for(pod), pod, evaluation)] = True
-    most = capacity(placer, role, nodes)
-    return np.minimum(most, 1) if _one_a_node(first) else most
+class Level(NamedTuple):
+    """Rules that a gang would like to meet, which include those that it must."""
+
+    scopes: Scopes
+    #: Whether it is one that the gang asks for, with none of the profile's `topologyKeys` in it.
+    asked_for: bool
 
 
-def _one_a_node(pod: Pod) -> bool:
-    return bool(pod.spec.host_ports) or any(
-        term.topology_key == HOSTNAME and term.selector.matches(pod.labels)
-        for term in pod.spec.pod_affinity.forbidden
-    )
+class GangDomains:
+    """The rules of a gang's waiting members, from those that it requires to those that it likes."""
+
+    def __init__(
+        self, placer: Placer, gang: Gang, roles: Sequence[Role], nominated: Mapping[str, str]
+    ) -> None:
+        self.placer, self.gang, self.roles, self.nominated = placer, gang, roles, nominated
+        cluster = placer.cluster
+        #: Those that the members or their PodGroup state, and those of them that are required.
+        self.stated: dict[DomainRule, list[int]] = {}
+        for index, role in enumerate(roles):
+            args = placer.framework_for(role.relaxed).profile.gang_args
+            for rule in rules_of(cluster, args, role.relaxed.spec.group):
+                if rule.required or rule.label in cluster.nodes.label_keys:
+                    self.stated.setdefault(rule, []).append(index)
+        self.required = {rule: scope for rule, scope in self.stated.items() if rule.required}
+
+    def levels(self) -> Iterator[Level]:
+        """Yield the levels, the tightest first. The last is `required`, unless that is empty."""
+        keys, everyone = self._default_keys(), range(len(self.roles))
+        for base in [self.stated, self.required][: 1 + (self.stated != self.required)]:
+            for key in (key for key in keys if not self._is_settled_by(base, key)):
+                yield Level({**base, DomainRule(key, required=False): everyone}, asked_for=False)
+            if base:
+                yield Level(base, asked_for=True)
+
+    def choices(
+        self, scopes: Scopes, room: Room, needed: int, most: int, expired: Collection[str] = ()
+    ) -> list[Domains]:
+        """Return up to `most` ways to meet some rules that have room for `needed` members."""
+        roomy = bool(self.stated) and self._expects_more()
+        leanings = Leanings(roomy, self.domains_of(self.nominated, scopes) or {}, expired)
+        cluster, key = self.placer.cluster, self.gang.key
+        return DomainSearch(cluster, key, self.roles, scopes, room, leanings).best(needed, most)
+
+    def domains_of(self, nodes: Mapping[str, str], scopes: Scopes) -> Domains | None:
+        """Return the domains that members have on `nodes`, or None if that breaks a rule."""
+        cluster, domains = self.placer.cluster, dict[DomainRule, str]()
+        for rule, scope in scopes.items():
+            names = {nodes.get(pod.uid, "") for i in scope for pod in self.roles[i].members}
+            values = {n.labels.get(rule.label) for n in map(cluster.nodes.get, names) if n}
+            if values and (home := rule.peers_domain(cluster, self.gang.key)):
+                values.add(cluster.nodes.label(rule.label).value_of(home))
+            if len(values) > 1 or None in values:
+                return None
+            if (value := next(iter(values), None)) is not None:
+                domains[rule] = value
+        return domains
+
+    def confined(self, scopes: Scopes, domains: Domains) -> tuple[Gang, Sequence[Role]]:
+        """Return the gang and its roles with members that the filters keep in these domains."""
+        if not domains:
+            return self.gang, self.roles
+        roles = []
+        for index, role in enumerate(self.roles):
+            labels = {
+                (rule.label, value) for rule, value in domains.items() if index in scopes[rule]
+            }
+            relaxed, *members = _confined([role.relaxed, *role.members], tuple(sorted(labels)))
+            roles.append(Role(members, relaxed))
+        by_uid = {pod.uid: pod for role in roles for pod in role.members}
+        return self.gang._replace(waiting=[by_uid[pod.uid] for pod in self.gang.waiting]), roles
+
+    def how_near(self, layout: Layout) -> str:
+        """Return a clause on the first required domain that is too small in a layout, or ""."""
+        cluster, gang = self.placer.cluster, self.gang
+        for rule, scope in sorted(self.required.items(), key=lambda pair: len(pair[1])):
+            members = [pod.uid for index in scope for pod in self.roles[index].members]
+            if (held := sum(uid in layout.nodes for uid in members)) == len(members):
+                continue
+            if rule.label not in cluster.nodes.label_keys:
+                return f"it requires one value of the label {rule.label}, which no node has"
+            word, whole = domain_word(rule.label), len(members) == len(gang.waiting)
+            needed = min(len(members), held + gang.missing - len(layout.nodes))
+            whose = (
+                "" if whole or not rule.pod_set else f" in {rule.pod_set.pod_set or 'a pod set'}"
+            )
+            if rule.peers_domain(cluster, gang.key):
+                return f"the {word} of its placed members holds {held} of the other {needed}{whose}"
+            return f"the best {word} holds {held} of {needed}{whose}"
+        return ""
+
+    def _default_keys(self) -> list[str]:
+        """Return the labels by which Berth gathers any gang."""
+        cluster, samples = self.placer.cluster, [role.members[0] for role in self.roles]
+        if len(cluster.groups.staying(self.gang.key)) + len(self.gang.waiting) < 2:
+            return []
+        # Members that must stay together go wherever the first does, so it must choose for all.
+        binding = [term.topology_key for pod in samples for term in pod.spec.pod_affinity.required]
+        keys = topology_keys(self.placer.framework_for(samples[0]), samples)
+        return [key for key in dict.fromkeys([*keys, *binding]) if key in cluster.nodes.label_keys]
+
+    def _is_settled_by(self, scopes: Scopes, key: str) -> bool:
+        """Return whether some rules keep the gang in a domain as tight as the key's, or apart."""
+        nodes, groups = self.placer.cluster.nodes, self.placer.cluster.groups
+        members = len(groups.staying(self.gang.key))
+        return any(
+            (rule.exclusive and rule.label == key)
+            or (
+                len(scope) == len(self.roles)
+                and len(groups.staying(self.gang.key, rule.pod_set)) == members
+                and len(nodes.label(rule.label).values) >= len(nodes.label(key).values)
+            )
+            for rule, scope in scopes.items()
+        )
+
+    def _expects_more(self) -> bool:
+        """Return whether members may yet come that will need room in the same domains."""
+        gang, jobs = self.gang, self.placer.cluster.groups.progress.jobs
+        owners = {pod.spec.group.owner for pod in gang.waiting if pod.spec.group}
+        if gang.incomplete or not gang.pod_group:
+            return True
+        if owners <= jobs.keys():
+            return sum(jobs[uid].size for uid in owners) > len(gang.waiting) + gang.placed_or_done
+        present = total_requests(gang.waiting)
+        return gang.min_member == 1 or any(n > present[r] for r, n in gang.pod_group.min_resources)
 
 
-def _roomy_domains(
-    column: Column[str], roles: Sequence[Role], capacities: Sequence[Vector], peers: Indexes
-) -> Iterator[Mask]:
-    enough, load = np.ones(column.width, np.bool_), np.zeros(column.width)
-    for role, per_node in zip(roles, capacities, strict=True):
-        totals = column.totals(per_node)
-        enough &= totals >= len(role.members)
-        load += len(role.members) / np.maximum(totals, 1)
-    enough[MISSING] = False
-    if len(peers):
-        enough &= np.bincount(column.domains[peers], minlength=column.width) == len(peers)
-    domains = np.flatnonzero(enough)
-    # A load over 1 is too much if the roles use the same nodes, so those come last.
-    order = np.lexsort([np.abs(1 - load[domains]), load[domains] > 1])
-    return (column.domains == domain for domain in domains[order[:_TRIED_PER_KEY]])
+def kept_in_place(placer: Placer, gang: Gang, nodes: Mapping[str, str]) -> Gang:
+    """Return the gang with members confined to the required domains that they have on `nodes`."""
+    members = []
+    for pod in gang.waiting:
+        node = placer.cluster.nodes.get(nodes.get(pod.uid, ""))
+        rules = rules_of(
+            placer.cluster, placer.framework_for(pod).profile.gang_args, pod.spec.group
+        )
+        keys = [
+            rule.label for rule in rules if rule.required and node and rule.label in node.labels
+        ]
+        members += _confined([pod], tuple((key, node.labels[key]) for key in keys if node))
+    return gang._replace(waiting=members)
+
+
+def _confined(pods: Iterable[Pod], labels: tuple[tuple[str, str], ...]) -> list[Pod]:
+    @cache
+    def spec_for(spec: PodSpec) -> PodSpec:
+        assert spec.group
+        return replace(spec, group=replace(spec.group, confined_to=labels))
+
+    return [replace(pod, spec=spec_for(pod.spec)) if labels else pod for pod in pods]

@@ -1,12 +1,19 @@
 """A gang at one moment: its PodGroup, and how many members it has and lacks."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from typing import NamedTuple, Self
 
+from msgspec.structs import replace
+
+from scheduler.engine.gangs.followers import exclusive_set, followers_to_come
 from scheduler.framework.gang_args import GangArgs
 from scheduler.framework.runner import Framework
+from scheduler.model import limits
 from scheduler.model.groups import Convention, GroupKey, PodGroup, gang_name
 from scheduler.model.pod import Pod
+from scheduler.model.topology import Topology
+from scheduler.model.words import counted
 
 
 class Gang(NamedTuple):
@@ -22,6 +29,14 @@ class Gang(NamedTuple):
     #: The priority of the least important one that is placed and staying, if one is.
     lowest_placed: int | None = None
     convention: Convention = Convention()
+    #: By task, how many members it lacks for its `minTaskMember`.
+    lacking_tasks: Mapping[str, int] = {}
+    #: By a waiting leader's UID, how many followers will be created once that is bound.
+    followers: Mapping[str, int] = {}
+    #: Whether a waiting member's pod set has a domain to itself. Such a member never goes alone.
+    exclusive: bool = False
+    #: Whether `waiting` is known to leave out members that will need room in the same domains.
+    incomplete: bool = False
 
     @classmethod
     def of(cls, framework_for: Callable[[Pod], Framework], pending: Sequence[Pod]) -> Self:
@@ -39,7 +54,23 @@ class Gang(NamedTuple):
         staying = groups.staying(key)
         lowest = int(cluster.pods.columns.priority[staying].min()) if len(staying) else None
         done, convention = groups.succeeded(memberships), next(iter(memberships)).convention
-        return cls(key, pod_group, waiting, len(staying) + done, lowest, convention)
+        pod_sets = {rule for each in memberships for rule in each.topologies}
+        if pod_group and not pod_group.problem:
+            args = framework_for(pending[0]).profile.gang_args
+            if problem := _why_no_domains(pod_group, pod_sets, args):
+                pod_group = replace(pod_group, problem=problem)
+        exclusive = any(rule.exclusive for rule in pod_sets) and any(map(exclusive_set, waiting))
+        return cls(
+            key,
+            pod_group,
+            waiting,
+            len(staying) + done,
+            lowest,
+            convention,
+            groups.lacking_tasks(memberships),
+            followers_to_come(cluster, waiting, pending) if exclusive else {},
+            exclusive,
+        )
 
     @property
     def min_member(self) -> int:
@@ -47,9 +78,14 @@ class Gang(NamedTuple):
         return max(1, self.pod_group.min_member) if self.pod_group else 1
 
     @property
+    def short(self) -> int:
+        """How many members it lacks for its minimum, and for that of each task."""
+        return max(self.min_member - self.placed_or_done, sum(self.lacking_tasks.values()))
+
+    @property
     def missing(self) -> int:
         """How many more must be placed in one decision."""
-        return max(0, self.min_member - self.placed_or_done)
+        return max(self.short, int(self.exclusive))
 
     @property
     def readable(self) -> bool:
@@ -64,13 +100,16 @@ class Gang(NamedTuple):
     @property
     def needed(self) -> list[Pod]:
         """The waiting members that it cannot do without, if the most important go first."""
-        return sorted(self.waiting, key=lambda pod: -pod.spec.priority)[: max(1, self.missing)]
+        members = sorted(self.waiting, key=lambda pod: -pod.spec.priority)
+        if self.lacking_tasks:
+            members = tasks_first(members, self.lacking_tasks)
+        return members[: max(1, self.missing)]
 
     @property
     def priority(self) -> int:
         """The priority of the least important member that it needs, whether placed or waiting."""
-        lowest = self.needed[-1].spec.priority
-        if self.missing and self.lowest_placed is not None:
+        lowest = min(pod.spec.priority for pod in self.needed)
+        if self.short and self.lowest_placed is not None:
             return min(lowest, self.lowest_placed)
         return lowest
 
@@ -85,12 +124,54 @@ class Gang(NamedTuple):
             return f"{self}: waiting for its PodGroup{rest if label else f' in {self.key.api}'}."
         if self.pod_group.problem:
             return f"{self}: {self.pod_group.problem}."
-        if (len(self.waiting) if ungated is None else ungated) < self.missing:
+        at_hand = len(self.waiting) if ungated is None else ungated
+        if at_hand + sum(self.followers.values()) < self.missing:
             return f"{self}: waiting until {self.min_member} members exist and have no gate."
+        if ungated is None and (task := next(iter(self.absent_tasks), None)):
+            count = counted(dict(self.pod_group.min_task_member)[task], "member")
+            return f"{self}: waiting until its task {task} has {count} with no gate."
         return None
+
+    @property
+    def absent_tasks(self) -> Counter[str]:
+        """By task, how many of the members that it lacks are not even waiting."""
+        tasks = (pod.spec.group.task for pod in self.waiting if pod.spec.group)
+        return Counter(self.lacking_tasks) - Counter(tasks if self.lacking_tasks else ())
+
+    def without(self, uids: Container[str]) -> Self:
+        """Return the gang without these waiting members, and so without their followers."""
+        followers = {uid: count for uid, count in self.followers.items() if uid not in uids}
+        waiting = [pod for pod in self.waiting if pod.uid not in uids]
+        return self._replace(waiting=waiting, followers=followers)
+
+    def needing(self, members: Sequence[Pod], *, incomplete: bool) -> Self:
+        """Return the gang with just these members waiting, every one of which must be placed."""
+        assert self.pod_group
+        terms = replace(self.pod_group, min_member=self.placed_or_done + len(members))
+        return self._replace(pod_group=terms, waiting=members, followers={}, incomplete=incomplete)
 
     def __str__(self) -> str:
         return f"gang {gang_name(self.key)}"
+
+
+def tasks_first(members: Sequence[Pod], lacking: Mapping[str, int]) -> list[Pod]:
+    """Return the members in the same order, but the first that fill each lacking task ahead."""
+    left, essential, rest = Counter(lacking), list[Pod](), list[Pod]()
+    for pod in members:
+        task = pod.spec.group.task if pod.spec.group else ""
+        (essential if left[task] > 0 else rest).append(pod)
+        left[task] -= 1
+    return essential + rest
+
+
+def _why_no_domains(terms: PodGroup, pod_sets: Collection[Topology], args: GangArgs) -> str:
+    """Return why Berth cannot honour a gang's rules about domains, or ""."""
+    if len(pod_sets) > limits.POD_SETS:
+        return f"its pod sets have more than {limits.POD_SETS} rules about domains, Berth's limit"
+    if (rule := terms.topology) and rule.required and not rule.label(args.topology_keys):
+        keys = ", ".join(args.topology_keys) or "none"
+        return f"it requires the tier {rule.tier}, which is not among Berth's topologyKeys ({keys})"
+    return ""
 
 
 def timeout_of(pod_group: PodGroup | None, args: GangArgs) -> float:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.gangs.decision import GangAttempt
+from scheduler.engine.gangs.follower_room import FollowerRoom
 from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.lost_members import LostMembers, holds_as_much_as
 from scheduler.engine.queue.preemption_history import PreemptionHistory
@@ -49,8 +50,14 @@ class GangAttemptState:
 class PodGroupState:
     """One gang's queued and assumed members, each until the watch shows it on a node."""
 
-    def __init__(self, key: GroupKey, cache: SchedulerCache, lost_members: LostMembers) -> None:
-        self.key, self.lost_members = key, lost_members
+    def __init__(
+        self,
+        key: GroupKey,
+        cache: SchedulerCache,
+        lost_members: LostMembers,
+        followers: FollowerRoom,
+    ) -> None:
+        self.key, self.lost_members, self.followers = key, lost_members, followers
         self.members: dict[str, QueuedPodInfo] = {}
         self.history = PreemptionHistory()
         self.attempts = GangAttemptState()
@@ -118,7 +125,7 @@ class PodGroupState:
                 urgent = replaces or holds_as_much_as(framework, self.key, [member])
         if urgent:
             sample = self.sample(SAMPLE_SIZE)
-            urgent = bool(sample.readable and sample.missing and sample.lowest_placed is not None)
+            urgent = bool(sample.readable and sample.short and sample.lowest_placed is not None)
         self.set_urgent(urgent=urgent)
 
     def set_urgent(self, *, urgent: bool) -> None:
@@ -156,7 +163,7 @@ class PodGroupState:
     def waiting_since(self, gang: Gang) -> float:
         """Return when the gang first had enough members."""
         created = sorted(pod.created or self.members[pod.uid].arrived for pod in gang.waiting)
-        return created[gang.missing - 1]
+        return created[min(gang.missing, len(created)) - 1]
 
     def _pending(self, among: dict[str, QueuedPodInfo]) -> Iterator[Pod]:
         return (each.pod for uid, each in among.items() if uid not in self._cache.assumed)

@@ -20,7 +20,7 @@ from scheduler.model.resources import PODS
 from scheduler.state.changes import PodChange
 from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
-from scheduler.state.vectors import Indexes, Mask
+from scheduler.state.vectors import Indexes
 
 # Arbitrary. So many members stand for a gang, where looking at all would cost too much.
 _SAMPLE = 8
@@ -106,9 +106,9 @@ class Placer:
         return framework.filter(pod, framework.nominated_pods_for(pod))
 
     def lay_out(
-        self, members: Sequence[Pod], choose: Chooser, within: Mask | None = None
+        self, members: Sequence[Pod], choose: Chooser, *, all_or_none: bool = False
     ) -> Work[Layout]:
-        """Place as many as will fit. `within` a domain, give up at the first that does not."""
+        """Place as many as will fit. With `all_or_none`, give up at the first that does not."""
         layout, places = Layout(), {pod.uid: place for place, pod in enumerate(members)}
         # A member that lacked peers is tried again only once a pod that it waits for is placed.
         awaiting_peers: PodEventIndex[int] = PodEventIndex()
@@ -119,8 +119,6 @@ class Placer:
                 for pod in todo:
                     yield
                     evaluation = self.filter(pod)
-                    if within is not None:
-                        evaluation.rows = evaluation.rows[within[evaluation.rows]]
                     if len(evaluation.rows):
                         layout.failures.pop(pod.uid, None)
                         layout.nodes[pod.uid] = choose(pod, evaluation)
@@ -133,7 +131,7 @@ class Placer:
                     if may_need_peers(pod):
                         events = AnyFilter(self.framework_for(pod)).pod_events(pod)
                         awaiting_peers.add(places[pod.uid], pod.namespace, events)
-                    elif within is not None:
+                    elif all_or_none:
                         return layout
                     layout.failures[pod.uid] = evaluation.diagnosis
                 todo = [members[place] for place in sorted(again)]

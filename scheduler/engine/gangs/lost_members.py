@@ -1,16 +1,16 @@
 """The room that a running gang's member has left, kept until its replacement has been created."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.gangs.gang import timeout_of
-from scheduler.engine.gangs.room_reservation import held_back_message
+from scheduler.engine.gangs.kept_room import KeptRoom
 from scheduler.framework.runner import Framework
-from scheduler.model.groups import GroupKey, gang_name
+from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
 from scheduler.state.nominations import Purpose
 
@@ -22,8 +22,7 @@ class _Loss:
     #: The last member that went, and whether some other scheduler's preemption took any.
     member: Pod
     preempted: bool = False
-    #: Placeholders for the members that went, which are nominated for their nodes, and until when.
-    placeholders: dict[str, Pod] = field(default_factory=dict)
+    #: Until when the room of those that went is kept.
     until: float = 0.0
 
 
@@ -34,6 +33,7 @@ class LostMembers:
         self._cache, self._cluster = cache, cache.cluster
         #: The gangs that have lost a member, until they are whole again or gone.
         self._losses: dict[GroupKey, _Loss] = {}
+        self.room = KeptRoom(cache)
 
     def __bool__(self) -> bool:
         return bool(self._losses)
@@ -45,10 +45,6 @@ class LostMembers:
     def was_preempted(self, key: GroupKey) -> bool:
         """Return whether a member that the gang still lacks was preempted."""
         return key in self._losses and self._losses[key].preempted
-
-    def placeholders(self, key: GroupKey) -> Collection[str]:
-        """Return the UIDs of the nominations that keep room for the gang."""
-        return tuple(self._losses[key].placeholders) if key in self._losses else ()
 
     def member_going(self, member: Pod, *, gone: bool) -> None:
         """Take in that a placed member is terminating, or keep its room once it has gone."""
@@ -68,38 +64,21 @@ class LostMembers:
             loss.until = self._cluster.clock() + seconds
         if self._cluster.clock() < loss.until:
             placeholder = replace(member, uid=f"{member.uid} gone", terminating=False)
-            loss.placeholders[placeholder.uid] = placeholder
-            self._cache.nominate(placeholder, member.node_name, Purpose.REPLACEMENT, loss.until)
+            self.room.keep(placeholder, member.node_name, Purpose.AWAITED, loss.until)
 
     def recount(self, key: GroupKey) -> None:
         """Forget a gang's loss if it is whole again, or gone."""
         if key in self._losses and not self._is_short(self._losses[key].member):
-            self.release(key)
+            self.room.release(key)
             del self._losses[key]
-
-    def release(self, key: GroupKey) -> None:
-        """Keep no more room for the members that the gang has lost so far."""
-        while key in self._losses and self._losses[key].placeholders:
-            self._cache.nominate(self._losses[key].placeholders.popitem()[1], "")
-
-    def notice_for(self, pod: Pod) -> str:
-        """Return a sentence for the message of a pod that would fit in such room, or ""."""
-        nominated = self._cluster.nominations.node_of
-        held = {k: [*filter(None, map(nominated, x.placeholders))] for k, x in self._losses.items()}
-        if not any(held.values()):
-            return ""
-        feasible = self._cache.framework_for(pod).feasible_but_for_nominations(pod)
-        for key, loss in self._losses.items():
-            if (names := held[key]) and self._cluster.nodes.named(names)[feasible].any():
-                return held_back_message(pod, key.namespace, "gang", gang_name(key), loss.until)
-        return ""
 
     def _is_short(self, member: Pod) -> bool:
         """Return whether the member's gang runs on with fewer than it needs."""
         groups, group = self._cluster.groups, member.spec.group
         if group is None or not (staying := len(groups.staying(group.key))):
             return False
-        return staying + groups.succeeded([group]) < groups.minimums[group.key]
+        too_few = staying + groups.succeeded([group]) < groups.minimums[group.key]
+        return too_few or bool(groups.lacking_tasks([group]))
 
 
 def holds_as_much_as(framework: Framework, key: GroupKey, pods: Sequence[Pod]) -> bool:

@@ -5,6 +5,7 @@ import math
 from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.eviction_orders import evict
 from scheduler.engine.gangs.cycle import GangDoesNotFit
+from scheduler.engine.gangs.followers import leader_of
 from scheduler.engine.gangs.gang import Gang, timeout_of
 from scheduler.engine.gangs.group_state import MemberCondition, PodGroupState
 from scheduler.engine.gangs.preemption import GangPlan
@@ -43,6 +44,7 @@ class GangOutcome:
     def wait(self, pod: Pod, why: str) -> None:
         """Report why the gang cannot be tried yet: on one pod, or on all if the reason is new."""
         news, self._attempts.not_ready = why != self._attempts.not_ready, why
+        self._state.followers.replace(self._state.key)
         for each in self._state.gang().waiting if news else [pod]:
             info = self._queue.take(each.uid, self._now)
             self._cache.nominate(each, "")
@@ -51,11 +53,18 @@ class GangOutcome:
             self._cache.outbox.append(MarkUnschedulable(each, WAITING_FOR_GANG, why, attempt))
             self._attempts.last_condition[each.uid] = MemberCondition(WAITING_FOR_GANG, "", why)
 
-    def place(self, gang: Gang, nodes: dict[str, str]) -> None:
-        """Assume members on `nodes`, which is by UID, and release the others."""
-        attempts, now = self._attempts, self._now
+    def place(self, gang: Gang, tried: Gang, found: dict[str, str]) -> None:
+        """Assume the members that have a node in `found`, by UID, and release the others.
+
+        The placeholders in `tried` keep theirs for the gang's timeout.
+        """
+        attempts, followers, now = self._attempts, self._state.followers, self._now
+        until = now + timeout_of(gang.pod_group, self._state.args(gang))
         if not gang.placed_or_done or not attempts.keep_room_until:
-            attempts.keep_room_until = now + timeout_of(gang.pod_group, self._state.args(gang))
+            attempts.keep_room_until = until
+        nodes = {uid: node_name for uid, node_name in found.items() if leader_of(uid) == uid}
+        followers.hand_over(gang.key, [(p, nodes[p.uid]) for p in gang.waiting if p.uid in nodes])
+        followers.replace(gang.key, tried.waiting, found, until=until)
         self._forget_conditions()
         began = self._share_of_the_time(len(nodes))
         taken = [(self._queue.take(uid, self._started), node) for uid, node in nodes.items()]
@@ -85,6 +94,10 @@ class GangOutcome:
         purpose = Purpose.PREEMPTION if isinstance(plan, GangPlan) else Purpose.RESERVATION
         for pod in gang.waiting:
             self._cache.nominate(pod, held.get(pod.uid, ""), purpose)
+        # Followers that exist now hold room in their own name.
+        followers = self._state.followers
+        followers.hand_over(gang.key, [(p, held[p.uid]) for p in gang.waiting if p.uid in held])
+        followers.replace(gang.key, result.tried.waiting, held, purpose)
         retry_in = min(result.retry_in, self._report(gang, result, notice))
         if isinstance(plan, GangPlan):
             grace = self._cache.framework_for(gang.waiting[0]).profile.max_grace_period
@@ -99,7 +112,8 @@ class GangOutcome:
                 self._queue.add_unschedulable(info, its_own, self._now, retry_in)
         if isinstance(plan, GangPlan):
             self._state.history.planned = tuple(plan.nodes)
-            evict(self._cache, [(pod, self._state.members[uid]) for pod, uid in plan.victims])
+            infos = self._state.members
+            evict(self._cache, [(pod, infos[leader_of(uid)]) for pod, uid in plan.victims])
         elif isinstance(plan, NoPlan) and self._state.history.spared:
             # Those are the only possible victims, so try them again after a while.
             self._state.history.spared = frozenset()
@@ -109,6 +123,7 @@ class GangOutcome:
     def fail(self, gang: Gang, error: Exception) -> None:
         """Back off every member after an exception."""
         self._forget_conditions()
+        self._state.followers.replace(gang.key)
         began = self._share_of_the_time(len(gang.waiting))
         for pod in gang.waiting:
             info = self._queue.take(pod.uid, self._started)
@@ -118,7 +133,8 @@ class GangOutcome:
     def _report(self, gang: Gang, result: GangDoesNotFit, notice: str) -> float:
         """Report each member. Return the seconds after which to retry if a message was put off."""
         members, attempts, plan, now = gang.waiting, self._attempts, result.plan, self._now
-        nodes_help = sum(not pod.spec.unsupported for pod in members) >= gang.missing
+        placeable = sum(not pod.spec.unsupported for pod in members)
+        nodes_help = placeable + sum(gang.followers.values()) >= gang.missing
         # A reservation is no nomination: autoscalers would take the gang to be provided for.
         nominated = plan.nodes if isinstance(plan, GangPlan) else {}
         quiet = len(members) > _LARGE and now < attempts.throttled_until

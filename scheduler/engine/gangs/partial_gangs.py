@@ -58,7 +58,7 @@ class PartialGangs:
         if key in self._starting or key not in cluster.groups.placed:
             return
         gang = state.sample(SAMPLE_SIZE) if state.first_ungated_member() else None
-        if gang and gang.missing and gang.waiting:
+        if gang and gang.short and gang.waiting:
             self._starting.set(key, cluster.clock() + timeout_of(gang.pod_group, state.args(gang)))
 
     def forget_start(self, key: GroupKey) -> None:
@@ -84,12 +84,14 @@ class PartialGangs:
 
         Any other gang that has run may hold work in memory, and only awaits a node.
         """
-        gang, members = state.gang(), self._cluster.groups.members(state.key)
-        if not members or gang.placed_or_done > len(members) or not gang.missing:
+        groups = self._cluster.groups
+        gang, members = state.gang(), groups.members(state.key)
+        if not members or gang.placed_or_done > len(members) or not gang.short:
             return False
         first = min(math.inf if pod.started is None else pod.started for pod in members)
-        never_whole = sum(pod.created <= first for pod in gang.waiting) >= gang.missing
-        preempted = state.lost_members.was_preempted(state.key)
+        never_whole = sum(pod.created <= first for pod in gang.waiting) >= gang.short
+        # A gang whose members may go one by one runs on without those that were preempted.
+        preempted = state.lost_members.was_preempted(state.key) and groups.kept[state.key] > 0
         restart = (never_whole or preempted) and not gang.why_not_ready()
         return restart and self._would_be_replaced(members)
 
@@ -128,4 +130,4 @@ class PartialGangs:
         pod_group = groups.pod_group_of(pods[0].spec.group) if pods[0].spec.group else None
         if pod_group is None or pod_group.problem:
             return True  # Nothing says that it is whole.
-        return len(groups.staying(key)) < groups.minimums[key]
+        return groups.is_broken_without(key)

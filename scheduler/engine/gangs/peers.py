@@ -1,21 +1,17 @@
 """Keeping a gang's member near its peers."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 import numpy as np
 
+from scheduler.engine.gangs.roles import capacity
+from scheduler.framework.domain_rules import DomainRule, rules_of
 from scheduler.framework.evaluation import Evaluation
 from scheduler.framework.runner import Framework
-from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
-from scheduler.state.cluster import Cluster
-from scheduler.state.column import MISSING
+from scheduler.state.column import Column
 from scheduler.state.vectors import Indexes
-
-
-def peer_rows(cluster: Cluster, key: GroupKey) -> Indexes:
-    """Return the node row of each of a gang's placed members that is staying."""
-    return cluster.pods.columns.rows[cluster.groups.staying(key)]
 
 
 def topology_keys(framework: Framework, members: Sequence[Pod]) -> list[str]:
@@ -41,17 +37,36 @@ def preferred_nodes(framework: Framework, pod: Pod, evaluation: Evaluation) -> I
 
 
 def near_peers(framework: Framework, pod: Pod, evaluation: Evaluation) -> Indexes:
-    """Return the feasible nodes in the tightest domain that has a peer, or else all of them."""
-    cluster = framework.cluster
-    if pod.spec.group and len(peers := peer_rows(cluster, pod.spec.group.key)):
-        columns = map(cluster.nodes.label, topology_keys(framework, [pod]))
-        preferred = None
-        for column in (column for column in columns if column.filled.any()):
-            if preferred is None:
-                preferred = preferred_nodes(framework, pod, evaluation)
-            peer_counts = np.bincount(column.domains[peers], minlength=column.width)
-            peer_counts[MISSING] = 0
-            if most := (near := peer_counts[column.domains[preferred]]).max():
-                rows: Indexes = preferred[near == most]
-                return rows
-    return evaluation.rows
+    """Return the feasible nodes that are nearest to a member's peers, or else all of them.
+
+    It goes by the member's own rules, and then by the tightest of `topologyKeys` that has a peer.
+    """
+    cluster, member = framework.cluster, pod.spec.group
+    assert member
+    preferred = cache(partial(preferred_nodes, framework, pod, evaluation))
+    rows: Indexes | None = None
+    stated = rules_of(cluster, framework.profile.gang_args, member)
+    usual = [DomainRule(key, required=False) for key in topology_keys(framework, [pod])]
+    for rule in (*stated, *usual):
+        column, peers = cluster.nodes.label(rule.label), rule.peer_counts(cluster, member.key)
+        if not column.count or (rule.required and peers.any()):
+            continue  # The filters have seen to a required one.
+        if rule not in stated and not peers.any():
+            continue
+        among = preferred() if rows is None else rows
+        if most := (near := peers[column.domains[among]]).max():
+            rows = among[near == most]
+            if rule not in stated:
+                break
+        elif rule in stated:
+            rows = _in_roomiest(framework, pod, column, among)
+    return evaluation.rows if rows is None else rows
+
+
+def _in_roomiest(framework: Framework, pod: Pod, column: Column[str], rows: Indexes) -> Indexes:
+    """Return those of these nodes whose domain holds most like the pod, such as its peers."""
+    nodes = np.zeros_like(column.filled)
+    nodes[rows] = True
+    room = column.pooled(capacity(framework, framework.relaxed(pod), nodes))[rows]
+    roomiest: Indexes = rows[room == room.max()]
+    return roomiest

@@ -1,9 +1,9 @@
 """One plan of evictions for a whole gang, or none."""
 
 import math
-from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +12,15 @@ from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Placer, Work, may_need_peers, nominees_first
 from scheduler.engine.gangs.roles import Role, most_that_fit
 from scheduler.engine.preemption.evictions import going_soon
-from scheduler.engine.preemption.gang_victims import RunningGangs
+from scheduler.engine.preemption.gang_victims import RunningGangs, by_gang
 from scheduler.engine.preemption.search import NoPlan, Plan, Preemption, evictable_pods, why_paused
 from scheduler.engine.queue.preemption_history import PreemptionHistory, eviction_unit
+from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask
 
-_NO_VICTIMS = NoPlan("no eviction of lower-priority pods would let the whole gang fit")
+NO_VICTIMS = NoPlan("no eviction of lower-priority pods would let the whole gang fit")
 #: Arbitrary: members placed in all, in the search for victims that need not go after all.
 _MOST_RETRIED = 2000
 
@@ -31,6 +32,48 @@ class GangPlan(NamedTuple):
     nodes: dict[str, str]
     #: Each pod that must go, with the UID of the member that it goes for.
     victims: list[tuple[Pod, str]]
+
+
+class Harm(NamedTuple):
+    """What a plan's evictions cost, the gravest kind first."""
+
+    violated_budgets: float
+    top_priority: float
+    scarce_resources: float
+    pods: int
+
+
+def harm_of(framework: Framework, plan: GangPlan) -> Harm:
+    """Return a plan's harm. A gang that goes whole ranks as its least important victim."""
+    cluster, victims = framework.cluster, [pod for pod, _ in plan.victims]
+    victims = [pod for pod in victims if cluster.pods.get(pod.uid)]
+    slots, ranks = cluster.pods.slots_of(pod.uid for pod in victims), dict[Hashable, float]()
+    for pod, priority in zip(victims, cluster.pods.columns.priority[slots].tolist(), strict=True):
+        whole = pod.spec.group and cluster.groups.kept[pod.spec.group.key]
+        unit = eviction_unit(pod) if whole else pod.uid
+        ranks[unit] = min(priority, ranks.get(unit, priority))
+    covered, budgets, allowed = cluster.budgets.coverage(cluster.clock(), strict=False)
+    spent = np.bincount(budgets[np.isin(covered, slots)], minlength=len(allowed))
+    held = framework.scarce.held()
+    return Harm(
+        (spent - allowed.clip(0)).clip(0).sum(),
+        max(ranks.values(), default=-math.inf),
+        0 if held is None else held[slots].sum(),
+        len(slots),
+    )
+
+
+def evictable_for(
+    framework: Framework, member: Pod, below: int, history: PreemptionHistory
+) -> Indexes:
+    """Return the slots of all the pods that might be evicted for a gang, or are going for one."""
+    cluster = framework.cluster
+    unprotected = evictable_pods(cluster, history)
+    evictable = unprotected & framework.victim_policy.candidates(below)
+    if cluster.groups.placed:
+        evictable |= RunningGangs(framework, member, unprotected, below).permitted
+    going = unprotected & going_soon(cluster, framework.profile.max_grace_period)
+    return np.flatnonzero(evictable | going)
 
 
 def plan_for_gang(
@@ -46,7 +89,7 @@ def plan_for_gang(
     """
     with placer.trial() as trial:
         trial.free_lingering()
-        refusal, highest = _NO_VICTIMS, gang.priority
+        refusal, highest = NO_VICTIMS, gang.priority
         floors = {min(highest, role.relaxed.spec.priority) for role in roles}
         for floor in sorted(floors, reverse=True):
             able = [role for role in roles if role.relaxed.spec.priority >= floor]
@@ -84,16 +127,12 @@ class _VictimSearch:
         self._framework = placer.framework_for(gang.waiting[0])
         self._for_many = False
         self._last_search: tuple[Hashable, Iterator[Plan]] = None, iter(())
+        #: How many victims of the plan that it found would violate a budget.
+        self._violations = 0
 
     def evictable(self) -> Indexes:
         """Return the slots of all the pods that might be evicted."""
-        cluster, member = self._cluster, self._gang.waiting[0]
-        unprotected = evictable_pods(cluster, self._history)
-        evictable = unprotected & self._framework.victim_policy.candidates(self._priority)
-        if cluster.groups.placed:
-            gangs = RunningGangs(self._framework, member, unprotected, self._priority)
-            evictable |= gangs.permitted
-        return np.flatnonzero(evictable | self._going())
+        return evictable_for(self._framework, self._gang.waiting[0], self._priority, self._history)
 
     def plan(self, members: Sequence[Pod], nominated: Mapping[str, str]) -> Work[GangPlan | NoPlan]:
         """Return the less harmful of two plans, since a victim gang may serve several members."""
@@ -102,29 +141,13 @@ class _VictimSearch:
             return plan
         self._for_many = True
         other = yield from self._plan(members, nominated)
-        return min(plan, other, key=self._harm) if isinstance(other, GangPlan) else plan
+        harm = partial(harm_of, self._framework)
+        return min(plan, other, key=harm) if isinstance(other, GangPlan) else plan
 
     def _may_break_a_gang(self) -> bool:
         groups = self._cluster.groups
         wide = [slot for slots in groups.placed.values() if len(slots) > 1 for slot in slots]
         return bool(self._framework.victim_policy.candidates(self._priority)[wide].any())
-
-    def _harm(self, plan: GangPlan) -> tuple[float, ...]:
-        """Return a rank: budget violations, top priority, scarce resources, number of pods."""
-        cluster, ranks = self._cluster, dict[Hashable, int]()
-        for pod, _ in plan.victims:
-            unit = eviction_unit(pod)
-            ranks[unit] = min(pod.spec.priority, ranks.get(unit, pod.spec.priority))
-        slots = cluster.pods.slots_of(pod.uid for pod, _ in plan.victims)
-        covered, budgets, allowed = cluster.budgets.coverage(cluster.clock(), strict=False)
-        spent = np.bincount(budgets[np.isin(covered, slots)], minlength=len(allowed))
-        held = self._framework.scarce.held()
-        return (
-            (spent - allowed.clip(0)).clip(0).sum(),
-            max(ranks.values(), default=-math.inf),
-            0 if held is None else held[slots].sum(),
-            len(slots),
-        )
 
     def _plan(
         self, members: Sequence[Pod], nominated: Mapping[str, str]
@@ -140,7 +163,7 @@ class _VictimSearch:
             if plan.victims and any(may_need_peers(by_uid[uid]) for uid in plan.nodes):
                 # A later member's victim may be a pod that an earlier one's affinity counted on.
                 if (sound := (yield from self._redone(plan, plan.victims, by_uid))) is None:
-                    return _NO_VICTIMS
+                    return NO_VICTIMS
                 plan = sound
             return (yield from self._spare(plan, by_uid))
 
@@ -170,8 +193,11 @@ class _VictimSearch:
             pod = self._cluster.pods.get(victim.uid)
             if pod and pod.spec == victim.spec and not pod.preempted:
                 kept.append((pod, uid))
-        lost = Counter(p.spec.group.key for p, _ in kept if p.spec.group and not p.terminating)
-        in_part = {k for k in lost if 0 < len(groups.staying(k)) - lost[k] < groups.minimums[k]}
+        in_part = {
+            key
+            for key, lost in by_gang(pod for pod, _ in kept).items()
+            if len(lost) < len(groups.staying(key)) and groups.is_broken_without(key, lost)
+        }
         return [each for each in kept if eviction_unit(each[0]) not in in_part]
 
     def _going(self) -> Mask:
@@ -193,7 +219,7 @@ class _VictimSearch:
         placer, plan = self._placer, GangPlan({}, [])
         choose = placer.as_in(nominated, placer.tightest)
         self._last_search = None, iter(())
-        spare, refusal = len(members) - self._gang.missing, _NO_VICTIMS
+        spare, refusal = len(members) - self._gang.missing, NO_VICTIMS
         with placer.trial() as trial:
             for pod in members:
                 yield
@@ -217,7 +243,7 @@ class _VictimSearch:
     def _plan_for(self, pod: Pod) -> Plan | NoPlan:
         framework = self._placer.framework_for(pod)
         if not (pod.spec.may_preempt and framework.profile.preemption):
-            return _NO_VICTIMS
+            return NO_VICTIMS
         # A search ranks every node, so the members that are like this one need not repeat it.
         (asked, alternatives), question = self._last_search, (pod.spec, self._placer.replays)
         if asked == question and (plan := next(alternatives, None)) and self._holds(plan, pod):
@@ -226,9 +252,17 @@ class _VictimSearch:
         nominated_pods = framework.nominated_pods_for(pod)
         search = Preemption(framework, pod, nominated_pods, random, others, for_many=self._for_many)
         self._last_search = question if self._is_local(pod) else None, search.equally_good_plans()
-        return search.plan("", self._history, self._priority)
+        best = search.plan("", self._history, self._priority)
+        self._violations = self._violations_of(best) if isinstance(best, Plan) else 0
+        return best
+
+    def _violations_of(self, plan: Plan) -> int:
+        return len(self._cluster.budgets.violated_by(plan.victims, self._cluster.clock()))
 
     def _holds(self, plan: Plan, pod: Pod) -> bool:
+        """Return whether a plan is as good as it was before the other members' evictions."""
+        if self._violations_of(plan) > self._violations:
+            return False
         with Trial(self._cluster) as trial:
             for victim in plan.victims:
                 trial.delete(victim)

@@ -29,6 +29,8 @@ def rejectors_for(
         framework, diagnosis = cache.framework_for(pod), result.diagnosis_of(pod)
         rejectors: set[EnqueueExtensions] = {AnyFilter(framework)}
         rejectors.update(diagnosis.plugins if diagnosis else [AnyRoom()])
+        if pod.uid in gang.followers:
+            rejectors.add(AnyRoom())
         if result.reservation:
             rejectors.add(closer)
         if framework.profile.preemption and not isinstance(result.plan, GangPlan):
@@ -38,7 +40,7 @@ def rejectors_for(
 
 @dataclass(frozen=True)
 class AnyRoom(EnqueueExtensions):
-    """The hint for a gang short of its `minResources`, which room on any node may help."""
+    """The hint for a gang that lacks room for members to come, which any node may have."""
 
     def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:

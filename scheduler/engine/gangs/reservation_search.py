@@ -40,32 +40,41 @@ class ReservationContext(NamedTuple):
         return cls(expired_on, priority if able else -math.inf)
 
 
+class Reserved(NamedTuple):
+    """The room to reserve for a gang or a pod."""
+
+    #: By UID. Empty if there is none.
+    nodes: dict[str, str] = {}  # noqa: RUF012 (it is never changed)
+    #: How many of those pods fit there already.
+    ready: int = 0
+
+
 def reservation_for(
     placer: Placer,
     roles: Sequence[Role],
     needed: int,
     held: Mapping[str, str],
     context: ReservationContext,
-) -> Work[dict[str, str]]:
-    """Return members' nodes by UID, or none if they would not fit even once all pods end that can.
+) -> Work[Reserved]:
+    """Return members' nodes, or none if they would not fit even once all pods end that can.
 
     `held` is where they have had room until now.
     """
     cluster, members = placer.cluster, [pod for role in roles for pod in role.members]
     framework = placer.framework_for(members[0])
-    ending = placer.fresh(lambda: _ending(framework, members[0], context.preempts_below))
+    ending = placer.fresh(lambda: ending_pods(framework, members[0], context))
     top = max(pod.spec.priority for pod in members)
     with placer.trial() as trial:
         # More important nominees come whatever is reserved, and may end like any other pod.
         for nominee in [n for n in cluster.nominations if n.spec.priority > top and n.spec.can_end]:
             trial.withdraw_nomination(nominee.uid)
         if (yield from most_that_fit(placer, roles, ending)) < needed:
-            return {}
+            return Reserved()
         for order in (members, members[::-1]) if len(roles) > 1 else (members,):
             access = _Access(cluster, members, held, context.expired_on)
-            if nodes := (yield from _in_order(placer, order, needed, access, ending)):
-                return nodes
-    return {}
+            if (found := (yield from _in_order(placer, order, needed, access, ending))).nodes:
+                return found
+    return Reserved()
 
 
 def retry_delay(cluster: Cluster) -> float:
@@ -73,11 +82,11 @@ def retry_delay(cluster: Cluster) -> float:
     return _NOMINEE_RETRY if cluster.nominations else math.inf
 
 
-def _ending(framework: Framework, member: Pod, below: float) -> Indexes:
+def ending_pods(framework: Framework, member: Pod, context: ReservationContext) -> Indexes:
     """Return the slots of the pods outside its gang that can end, are going or could be victims."""
     cluster, columns = framework.cluster, framework.cluster.pods.columns
     ending = columns.can_end | columns.preempted | np.isfinite(columns.due)
-    ending |= framework.victim_policy.candidates(below)
+    ending |= framework.victim_policy.candidates(context.preempts_below)
     ending &= np.isfinite(columns.priority) & ~overdue(cluster)
     if member.spec.group:
         ending[cluster.groups.staying(member.spec.group.key)] = False
@@ -124,13 +133,15 @@ def _in_order(
     needed: int,
     access: _Access,
     ending: Callable[[], Indexes],
-) -> Work[dict[str, str]]:
-    nodes: dict[str, str] = {}
+) -> Work[Reserved]:
+    nodes, ready = dict[str, str](), 0
     with placer.trial() as trial:
         for pod in members:
             yield
             evaluation = placer.filter(pod)
-            if not len(rows := evaluation.rows):
+            if len(rows := evaluation.rows):
+                ready += 1
+            else:
                 allowed = access.nodes_for(pod)
                 rows = _soonest(placer, evaluation, allowed, ending(), access.expired_on)
             if len(rows):
@@ -138,8 +149,8 @@ def _in_order(
                 access.take(pod, nodes[pod.uid])
                 placer.put(trial, pod, nodes[pod.uid])
                 if len(nodes) == needed:
-                    return nodes
-    return {}
+                    return Reserved(nodes, ready)
+    return Reserved()
 
 
 def _soonest(

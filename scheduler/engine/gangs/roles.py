@@ -5,14 +5,19 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from scheduler.engine.gangs.layout import Placer, Work
 from scheduler.framework.filter import PLENTY
+from scheduler.framework.runner import Framework
+from scheduler.model.affinity import AffinityTerm, PodAffinity
 from scheduler.model.pod import Pod
 from scheduler.state.vectors import Indexes, Mask, Vector
 
 #: Members whose role is found between two pauses. A third-party filter is run for each.
 _BETWEEN_PAUSES = 32
+#: Of each role, an estimate reads this many host ports and affinity terms. The filters read all.
+RULES_READ = 8
 
 
 class Role(NamedTuple):
@@ -45,18 +50,22 @@ def roles_of(placer: Placer, members: Sequence[Pod]) -> Work[list[Role]]:
     return [role for _, role in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def capacity(placer: Placer, role: Role, nodes: Mask, gone: Indexes | None = None) -> Vector:
-    """Return at most how many of the role each of these nodes holds, without the pods in `gone`."""
-    cluster, pod = placer.cluster, role.relaxed
+def capacity(framework: Framework, pod: Pod, nodes: Mask, gone: Indexes | None = None) -> Vector:
+    """Return at most how many like a relaxed pod each of these nodes holds, without `gone`."""
     most: Vector = np.where(nodes, PLENTY, 0.0)
-    for name, amount in placer.framework_for(pod).needs(pod):
-        free = placer.framework_for(pod).room(name, pod.spec.priority)
-        if gone is not None:
-            columns = cluster.pods.columns
-            free = free + np.bincount(columns.rows[gone], columns.requests(name)[gone], len(free))
+    for name, amount in framework.needs(pod):
+        free = free_without(framework, name, pod.spec.priority, gone)
         most = np.minimum(most, np.floor(free / amount).clip(0))
     emptied = gone is not None and len(gone) > 0
-    return reduce(np.minimum, placer.framework_for(pod).capacities(pod, emptied=emptied), most)
+    return reduce(np.minimum, framework.capacities(pod, emptied=emptied), most)
+
+
+def free_without(framework: Framework, name: str, priority: int, gone: Indexes | None) -> Vector:
+    """Return each node's room for a resource, once the pods in the slots `gone` have left."""
+    free, columns = framework.room(name, priority), framework.cluster.pods.columns
+    if gone is None:
+        return free
+    return free + np.bincount(columns.rows[gone], columns.requests(name)[gone], len(free))
 
 
 def most_that_fit(placer: Placer, roles: Sequence[Role], gone: Callable[[], Indexes]) -> Work[int]:
@@ -64,6 +73,20 @@ def most_that_fit(placer: Placer, roles: Sequence[Role], gone: Callable[[], Inde
     total = 0
     for role in roles:
         yield
-        nodes = placer.framework_for(role.relaxed).filter(role.relaxed).within_reach()
-        total += min(len(role.members), int(capacity(placer, role, nodes, gone()).sum()))
+        framework = placer.framework_for(role.relaxed)
+        nodes = framework.filter(role.relaxed).within_reach()
+        total += min(len(role.members), int(capacity(framework, role.relaxed, nodes, gone()).sum()))
     return total
+
+
+def beside_running_pods(role: Role, samples: Sequence[Pod]) -> Pod:
+    """Return the role's relaxed pod, with the affinity terms that no sample could satisfy."""
+    affinity = role.members[0].spec.pod_affinity
+    required = tuple(t for t in affinity.required[:RULES_READ] if not selects_any(t, samples))
+    rules = PodAffinity(required, affinity.forbidden[:RULES_READ])
+    return replace(role.relaxed, spec=replace(role.relaxed.spec, pod_affinity=rules))
+
+
+def selects_any(term: AffinityTerm, pods: Sequence[Pod]) -> bool:
+    """Return whether an affinity term's selector matches one of these pods."""
+    return any(term.selector.matches(pod.labels) for pod in pods)

@@ -51,7 +51,8 @@ def reserve_for_single_pod(
     with placer.trial() as trial:
         for uid in (pod.uid, *yielded):
             trial.withdraw_nomination(uid)
-        nodes = finish(reservation_for(placer, finish(roles_of(placer, [pod])), 1, held, context))
+        roles = finish(roles_of(placer, [pod]))
+        nodes = finish(reservation_for(placer, roles, 1, held, context)).nodes
     if not nodes:
         nominations.skip(request, had_its_turn=True)
         return SinglePodReservation(retry_in=retry_delay(cluster))

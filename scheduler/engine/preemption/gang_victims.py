@@ -1,8 +1,7 @@
 """What evictions would do to running gangs."""
 
-from collections import Counter
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Iterable, Sequence
+from itertools import chain, compress
 
 import numpy as np
 
@@ -10,14 +9,15 @@ from scheduler.engine.preemption.victims import EvictionCosts, position_in_run
 from scheduler.framework.runner import Framework
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
+from scheduler.state.cluster import Cluster
 from scheduler.state.vectors import Mask
 
 
 class RunningGangs:
     """Which members of running gangs a plan on one node may evict, and at what cost.
 
-    A gang can spare its members past `minMember`, and one more breaks it. A gang that breaks goes
-    whole, and ranks as the least important member that it needs.
+    A gang can spare its members past `minMember`, or all or none of them if its disruption mode
+    says so. A gang that breaks goes whole, and ranks as the least important member that it needs.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class RunningGangs:
         order = np.lexsort([-columns.started[slots], columns.priority[slots], gangs])
         slots, gangs = slots[order], gangs[order]
         self._sizes = sizes = np.bincount(gangs, minlength=len(placed))
-        spare = (sizes - np.fromiter(cluster.groups.minimums.values(), np.intp)).clip(0)
+        spare = (sizes - np.fromiter(cluster.groups.kept.values(), np.intp)).clip(0)
         own_key = preemptor.spec.group.key if preemptor.spec.group else None
         own = np.fromiter((key == own_key for key in placed), np.bool_)
         spare[own] = 0
@@ -51,6 +51,7 @@ class RunningGangs:
         self._slots, self._gangs = slots, gangs = slots[order], gangs[order]
         self._needed = needed = position_in_run(shares[order]) >= spare[gangs]
         needed |= columns.priority[slots] > self._ranks[gangs]
+        needed |= np.isin(slots, _needed_by_tasks(cluster, compress(placed, spare)))
         evictable = unprotected & framework.victim_policy.candidates(below)
         #: Evicting any of these on one node breaks no gang.
         self._harmless = evictable.copy()
@@ -82,16 +83,36 @@ class RunningGangs:
 
     def broken_by(self, victims: Sequence[Pod]) -> list[GroupKey]:
         """Return the gangs that must go whole if these pods do."""
-        staying = [pod for pod in victims if not (pod.terminating or pod.preempted)]
-        members = [(pod.spec.group.key, pod.spec.priority) for pod in staying if pod.spec.group]
-        lost = Counter(key for key, _ in members)
-        # A member that outranks the preemptor can be evicted only for its gang's low rank.
-        outranking = {key for key, priority in members if priority >= self._below}
-        groups = self._cluster.groups
-        left = {key: len(groups.staying(key)) - count for key, count in lost.items()}
-        return [key for key in lost if key in outranking or left[key] < groups.minimums[key]]
+        cluster, lost = self._cluster, by_gang(victims)
+        priority = cluster.pods.columns.priority
+        return [
+            key
+            for key, pods in lost.items()
+            # A member that outranks the preemptor can be evicted only for its gang's low rank.
+            if priority[cluster.pods.slots_of(pod.uid for pod in pods)].max() >= self._below
+            or cluster.groups.is_broken_without(key, pods)
+        ]
 
     def rule_out(self, keys: Sequence[GroupKey]) -> None:
         """Stop permitting the evictions that would break these gangs."""
         for slots in map(self._cluster.groups.staying, keys):
             self.permitted[slots] = self._harmless[slots]
+
+
+def by_gang(victims: Iterable[Pod]) -> dict[GroupKey, list[Pod]]:
+    """Return the victims that are in a gang and not going already, by its key."""
+    members: dict[GroupKey, list[Pod]] = {}
+    for pod in victims:
+        if pod.spec.group and not (pod.terminating or pod.preempted):
+            members.setdefault(pod.spec.group.key, []).append(pod)
+    return members
+
+
+def _needed_by_tasks(cluster: Cluster, keys: Iterable[GroupKey]) -> list[int]:
+    """Return the slots of the most important members that fill these gangs' `minTaskMember`."""
+    columns, needed = cluster.pods.columns, []
+    for key in keys:
+        for _, minimum, slots in cluster.groups.tasks(key):
+            order = np.lexsort([columns.started[slots], -columns.priority[slots]])
+            needed += slots[order[:minimum]].tolist()
+    return needed

@@ -9,7 +9,7 @@ import numpy as np
 from scheduler.framework.filter import Filter
 from scheduler.framework.queueing import EnqueueExtensions, PodEvent, QueueingHint, any_of, any_pod
 from scheduler.framework.runner import Framework
-from scheduler.model.groups import GroupKey
+from scheduler.model.groups import GroupKey, PodGroup
 from scheduler.model.pod import Pod
 from scheduler.state.changes import (
     BudgetChange,
@@ -73,6 +73,8 @@ class ChanceToPreempt(AnyFilter):
         return hint
 
     def _may_have_lowered_a_gang(self, change: PodChange | GroupChange) -> bool:
+        if isinstance(change.old, PodGroup) and change.old.priority is not None:
+            return True
         groups = self.framework.cluster.groups
         return any(self._straddles(key) for each in change for key in groups.gangs_of(each))
 

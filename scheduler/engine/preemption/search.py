@@ -158,7 +158,7 @@ class Preemption:
     def equally_good_plans(self) -> Iterator[Plan]:
         """After `plan`, yield plans on other nodes that touch no gang, and are as good by the sums.
 
-        They hold for as long as no pod leaves those nodes.
+        They hold for as long as no pod leaves those nodes, and their victims' budgets last.
         """
         if self._confirmed is None:
             return

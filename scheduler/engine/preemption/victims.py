@@ -151,10 +151,8 @@ class VictimTable:
         )
 
     def as_good_as(self, ranking: Indexes) -> Indexes:
-        """Return the later nodes that do no more harm than the first, and touch no budget."""
-        covered = np.zeros(self._size, np.bool_)
-        covered[self.rows[self._covered(self.evicted)[0]]] = True
-        rest = ranking[1:][~covered[ranking[1:]]]
+        """Return the later nodes that do no more harm than the first."""
+        rest = ranking[1:]
         for key in self._harm:
             rest = rest[key[rest] == key[ranking[0]]]
         return rest

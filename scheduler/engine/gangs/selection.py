@@ -1,0 +1,53 @@
+"""Which members a decision tries, where not just any `minMember` of the waiting ones will do."""
+
+from collections.abc import Mapping, Sequence
+
+from scheduler.engine.gangs.followers import is_a_guess, placeholders_for
+from scheduler.engine.gangs.gang import Gang, tasks_first
+from scheduler.engine.gangs.layout import Placer, Work, nominees_first
+from scheduler.model.pod import Pod
+
+
+def placeholders_of(placer: Placer, gang: Gang) -> dict[str, list[Pod]]:
+    """Return the placeholders for each waiting leader's followers, by the leader's UID."""
+    leaders = (pod for pod in gang.waiting if pod.uid in gang.followers) if gang.followers else ()
+    return {p.uid: placeholders_for(placer.cluster, p, gang.followers[p.uid]) for p in leaders}
+
+
+def selections(
+    placer: Placer, gang: Gang, followers: Mapping[str, Sequence[Pod]], nominated: Mapping[str, str]
+) -> Work[list[Gang]]:
+    """Return the gang as it is to be tried, and then as it is if that comes to nothing.
+
+    Leaders are tried with all their followers. If those do not fit, and the minimum does not count
+    them, a leader goes alone: an autoscaler adds nodes only for pods that exist.
+    """
+    if not followers:
+        return [(yield from _with_its_tasks(placer, gang, nominated))]
+    guess = any(
+        is_a_guess(placer.cluster, pod.spec) for pod in gang.waiting if pod.uid in followers
+    )
+    members = sorted(gang.waiting, key=lambda pod: -pod.spec.priority)
+    everyone = [each for pod in members for each in (pod, *followers.get(pod.uid, ()))]
+    tried = [gang.needing(everyone, incomplete=guess)]
+    if len(gang.waiting) >= gang.missing:
+        alone = gang._replace(followers={}, incomplete=True)
+        return [*tried, (yield from _with_its_tasks(placer, alone, nominated))]
+    fewest: list[Pod] = []
+    for pod in members:
+        fewest += (pod, *followers.get(pod.uid, ())) if len(fewest) < gang.missing else ()
+    enough = len(fewest) < len(everyone) and not gang.lacking_tasks
+    return [*tried, gang.needing(fewest, incomplete=guess)] if enough else tried
+
+
+def _with_its_tasks(placer: Placer, gang: Gang, nominated: Mapping[str, str]) -> Work[Gang]:
+    """Return the gang with just enough members, among which are those that its tasks lack."""
+    if not gang.lacking_tasks or len(gang.waiting) == gang.missing:
+        return gang
+    members = sorted(nominees_first(gang.waiting, nominated), key=lambda pod: -pod.spec.priority)
+    members, essential = tasks_first(members, gang.lacking_tasks), sum(gang.lacking_tasks.values())
+    if essential < gang.missing and not nominated:
+        # Of the others, those that fit beside them make up the number.
+        fit = (yield from placer.lay_out(members, placer.tightest)).nodes
+        members[essential:] = nominees_first(members[essential:], fit)
+    return gang.needing(members[: gang.missing], incomplete=True)
