@@ -1,4 +1,4 @@
-"""The chart's PodGroup CRD on a real API server."""
+"""The chart's PodGroup CRDs on a real API server."""
 
 import contextlib
 
@@ -10,28 +10,33 @@ from testkit.cluster import eventually
 
 CRD = yaml.safe_load((CHART / "files" / "podgroups-crd.yaml").read_text())
 CRD_NAME = "CustomResourceDefinition", CRD["metadata"]["name"]
+VOLCANO_CRD = yaml.safe_load((CHART / "files" / "volcano-podgroups-crd.yaml").read_text())
+#: What a `Cluster` calls the kind. Plain "PodGroup" is that of whichever API it finds first.
+VOLCANO = "scheduling.volcano.sh/v1beta1/PodGroup"
 
 
-def is_served(cluster):
+def is_served(cluster, crd=CRD):
+    spec = crd["spec"]
     try:
-        cluster.list("PodGroup")
+        cluster.list(f"{spec['group']}/{spec['versions'][0]['name']}/PodGroup")
     except ApiError:
         return False
     return True
 
 
-def remove_crd(cluster):
+def remove_crd(cluster, crd=CRD):
     """Its objects go with it."""
-    if cluster.find(*CRD_NAME):
-        cluster.delete(*CRD_NAME)
-    eventually(lambda: not cluster.find(*CRD_NAME))
+    name = crd["kind"], crd["metadata"]["name"]
+    if cluster.find(*name):
+        cluster.delete(*name)
+    eventually(lambda: not cluster.find(*name))
 
 
 @contextlib.contextmanager
 def installed(cluster, crd=CRD):
     cluster.add(crd)
     try:
-        eventually(lambda: is_served(cluster))
+        eventually(lambda: is_served(cluster, crd))
         yield
     finally:
-        remove_crd(cluster)
+        remove_crd(cluster, crd)

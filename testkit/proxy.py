@@ -117,6 +117,7 @@ class Proxy:
         self._deliveries = {}
         self._minor = None
         self._moves = {}
+        self._renames = {}
 
     def __enter__(self):
         self._directory = tempfile.TemporaryDirectory(prefix="berth-proxy-")
@@ -190,6 +191,11 @@ class Proxy:
     def move(self, old, new):
         """Serve the paths that begin with `old` under `new` too, as a later API version does."""
         self._moves[new] = old
+
+    def rename(self, old, new):
+        """Serve the API version `old` as `new`, in paths and in the objects that come back."""
+        self.move(f"/apis/{old}/", f"/apis/{new}/")
+        self._renames[f'"{old}"'.encode()] = f'"{new}"'.encode()
 
     def hold(self, method=None, path="", *, times=1, answer=None):
         """Keep requests from the API server until `release`, even if their sender gives up.
@@ -374,6 +380,8 @@ class Proxy:
 
     def _upgraded(self, data):
         """A reply or a watch's line, with each object's newer fields merged in."""
+        for old, new in self._renames.items():
+            data = data.replace(old, new)
         if not (self._minor and NEWER_FIELDS.encode() in data):
             return data
         whole = json.loads(data)

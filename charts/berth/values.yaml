@@ -89,7 +89,11 @@ podGroups:
   # Install the CRD of scheduling.x-k8s.io PodGroups, unless the cluster has it from elsewhere.
   # It stays when the release goes, since deleting it would delete every PodGroup.
   installCRD: false
-  # Let the ClusterRole `view` read PodGroups, and `edit` and `admin` write them.
+  # The same for scheduling.volcano.sh PodGroups, in a cluster without Volcano. To serve the pods
+  # that name it, also add `schedulerName: volcano` to config.profiles: see docs/operators.md.
+  installVolcanoCRD: false
+  # Let the ClusterRole `view` read PodGroups, and `edit` and `admin` write them. It covers
+  # Volcano's only with installVolcanoCRD.
   aggregateRoles: true
 
 rbac:

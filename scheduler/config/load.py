@@ -17,7 +17,7 @@ from scheduler.framework.plugin import Profile
 from scheduler.model.documents import read_documents
 from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.suggest import did_you_mean
-from scheduler.model.syntax import check_qualified_name
+from scheduler.model.syntax import check_qualified_name, is_namespace_name
 
 DEFAULT_NAME = "berth"
 
@@ -102,6 +102,9 @@ def parse_configuration(
     if not dry_run:  # It competes with nobody, so it may shadow the default scheduler.
         _guard_default_scheduler(profiles, election, take_over, path)
     connection = _connection(written.client_connection, path / "clientConnection")
+    for index, name in enumerate(written.volcano_namespaces):
+        if not is_namespace_name(name):
+            (path / "volcanoNamespaces" / index).refuse("is not the name of a namespace")
     _notice_tuning(written, path)
     return Configuration(
         profiles=profiles,
@@ -111,6 +114,7 @@ def parse_configuration(
         pod_max_backoff=float(longest),
         hints=written.hints,
         features=resolve_features(written, path),
+        volcano_namespaces=written.volcano_namespaces,
         notices=tuple(path.notices),
     )
 

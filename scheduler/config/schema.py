@@ -105,3 +105,4 @@ class Configuration(Wire, frozen=True):
     hints: Literal["full", "redacted", "off"] = "redacted"
     feature_gates: dict[str, bool] = field(default_factory=dict)
     accepted_pod_fields: tuple[str, ...] = ()
+    volcano_namespaces: tuple[str, ...] = ("volcano-system", "kube-system")

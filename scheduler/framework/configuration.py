@@ -45,6 +45,8 @@ class Configuration(Record, frozen=True):
     hints: Literal["full", "redacted", "off"] = "redacted"
     #: The release whose rules a new cluster starts with, and the settings that override it.
     features: Features = Features()
+    #: Where a pod with the label of Volcano's scheduler is taken for it. Tenants have none there.
+    volcano_namespaces: tuple[str, ...] = ()
     #: Settings that were accepted but do not do what they seem to, a sentence each, for the log.
     notices: tuple[str, ...] = ()
 

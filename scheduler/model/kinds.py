@@ -5,10 +5,10 @@ from functools import partial
 
 import msgspec
 
-from scheduler.model import group_status
 from scheduler.model.budgets import decode_budget
 from scheduler.model.conventions import coscheduling, native, volcano
 from scheduler.model.conventions.coscheduling import GROUP_LABEL, OLD_GROUP_LABEL
+from scheduler.model.group_status.members import decode_member
 from scheduler.model.groups import PodGroup
 from scheduler.model.jobs import decode_job
 from scheduler.model.kind import Kind
@@ -53,18 +53,20 @@ VOLCANO_GROUP = _other_pod_groups(volcano.API_VERSION, volcano.decode_pod_group)
 NATIVE_GROUP = _other_pod_groups(native.API_VERSION, native.decode_pod_group, native.OLDER_VERSION)
 #: By API group, which is `GroupKey.api`.
 POD_GROUPS = {kind.group: kind for kind in (POD_GROUP, VOLCANO_GROUP, NATIVE_GROUP)}
-#: A running scheduler watches these three in its place, since it also keeps the groups' status.
-STORED_GROUP = Kind(*_GROUPS, decode=group_status.decode_stored_group, optional=True)
+
+# A running scheduler watches these three too.
+_members = partial(Kind, *_PODS, decode=decode_member)
 # In every phase, so that a member which finishes is never missing from its group's counts.
-MEMBER = Kind(
-    *_PODS, decode=group_status.decode_member, label_selector=GROUP_LABEL, watch_name="gang-members"
-)
+MEMBER = _members(label_selector=GROUP_LABEL, watch_name="gang-members")
 # A label selector has no "or".
-OLD_MEMBER = Kind(
-    *_PODS,
-    decode=group_status.decode_member,
-    label_selector=f"{OLD_GROUP_LABEL},!{GROUP_LABEL}",
-    watch_name="gang-members-by-old-label",
+OLD_MEMBER = _members(
+    label_selector=f"{OLD_GROUP_LABEL},!{GROUP_LABEL}", watch_name="gang-members-by-old-label"
+)
+#: No selector finds an annotation or `spec.schedulingGroup`, so this has every finished pod.
+FINISHED_POD = _members(
+    field_selector="status.phase!=Pending,status.phase!=Running,status.phase!=Unknown",
+    watch_name="finished-pods",
+    optional=True,
 )
 
 CORE_KINDS: tuple[Kind[ClusterObject], ...] = (

@@ -9,6 +9,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,7 +17,10 @@ from scheduler.engine.gangs.gang import timeout_of
 from scheduler.engine.instructions import UNSCHEDULABLE, MarkUnschedulable
 from scheduler.framework.plugin import Profile
 from scheduler.kube.writes.writer import Writer
-from scheduler.model.group_status import Member, StoredGroup, status_of
+from scheduler.model.conventions import coscheduling, native, volcano
+from scheduler.model.group_apis import GROUP_APIS
+from scheduler.model.group_status.members import Member
+from scheduler.model.group_status.stored import Observation, StoredGroup
 from scheduler.model.groups import GroupKey, Membership, gang_name
 from scheduler.model.pod import Pod
 from scheduler.service.gang_watch import GangWatch, WatchedGang
@@ -47,19 +51,30 @@ class GangStatus:
     #: The PodGroup's UID, while the gang is known to have been whole under it.
     scheduled_as: str = ""
 
+    @property
+    def whole(self) -> bool:
+        """Whether it has as many members placed as it needs."""
+        return 0 < self.needed <= self.placed
+
 
 class GangReporter:
-    """Keeps each gang's status. While `writing()`, it also writes PodGroups' status and events."""
+    """Keeps each gang's status. While `writing(api)`, it writes that API's status and events too.
+
+    `pods_current` tells whether the main watch of pods can be relied on.
+    """
 
     def __init__(
         self,
         watch: GangWatch,
         writer: Writer,
-        profiles: Iterable[Profile],
-        writing: Callable[[], bool],
+        profiles: Sequence[Profile],
+        writing: Callable[[str], bool],
+        pods_current: Callable[[], bool],
     ) -> None:
         self.statuses: dict[GroupKey, GangStatus] = {}
         self._watch, self._writer, self._writing = watch, writer, writing
+        self._pods_current = pods_current
+        self._names = [profile.scheduler_name for profile in profiles]
         self._args = {p.scheduler_name: p.gang_args for p in profiles if p.gangs}
         #: By namespace and name, the keys of those statuses. None are left once all pods are gone.
         self._named: dict[GroupKey, list[GroupKey]] = {}
@@ -67,8 +82,8 @@ class GangReporter:
         self._failures: dict[GroupKey, MarkUnschedulable] = {}
         #: When each partly bound gang is due an event.
         self._warning_due: dict[GroupKey, float] = {}
-        #: The first round records no Scheduled events: what it finds happened earlier.
-        self._first_round = True
+        #: The gangs that were there at the start. They get no Scheduled event at the first look.
+        self._found_at_start: set[GroupKey] | None = None
 
     def review_all(self) -> None:
         """Look at every gang again, since the last leader may have left any status unwritten."""
@@ -90,24 +105,24 @@ class GangReporter:
     async def run(self) -> None:
         """Report on gangs that change, until cancelled. Start it once the watches are synced."""
         watch = self._watch
+        if self._found_at_start is None:
+            self._found_at_start = set(watch.changed)
         while True:
             turn_ends = time.monotonic() + TIME_SLICE
             for key in list(watch.changed):
-                if not watch.current:
-                    break
-                del watch.changed[key]
-                self._review(key)
+                if watch.is_current(key.api) and self._pods_current():
+                    del watch.changed[key]
+                    self._review(key)
+                    self._found_at_start.discard(key)
                 if time.monotonic() > turn_ends:
                     await asyncio.sleep(0)
                     turn_ends = time.monotonic() + TIME_SLICE
-            else:
-                self._first_round = False
             self._report_problems()
             await asyncio.sleep(_PERIOD)
 
     def _review(self, name: GroupKey) -> None:
         watched = self._watch.gangs.get(name) or WatchedGang()
-        group, members = watched.group, watched.members.values()
+        group, members = self._watch.group_of(name), watched.members.values()
         statuses, done, going_on = {}, 0, any(member.live for member in members)
         for key, pods in self._gangs_among(members).items():
             if names := {member.scheduler_name for member in pods} & self._args.keys():
@@ -123,11 +138,35 @@ class GangReporter:
             self._named[name] = list(statuses)
             self.statuses |= statuses
 
-        # Another scheduler's controller may keep the rest.
-        if group and self._writing() and (ours or not (members or group.status.phase)):
-            self._writer.groups.write(group, status_of(group, members, done, time.time()))
-        else:
+        watched.evicted &= not any(member.stays for member in members)
+        if not (group and self._writing(name.api) and (ours or self._keeps(group, watched))):
             self._writer.groups.withdraw(name)
+            return
+        whole = any(status.whole for status in statuses.values())
+        all_ours = all(member.scheduler_name in self._args for member in members)
+        seen = Observation(members, done, whole, time.time(), all_ours, watched.evicted)
+        self._writer.groups.write(group, GROUP_APIS[name.api].status_of(group, seen))
+        if ours or name.api != native.API:
+            reporters = (status.reporter for status in statuses.values())
+            self._warn_of_spec(group, watched, min(reporters, default=self._names[0]))
+
+    def _keeps(self, group: StoredGroup[Any], watched: WatchedGang) -> bool:
+        """Return whether to write the status of a group that has none of Berth's pods."""
+        match group.terms.key.api:
+            case coscheduling.API:  # Another scheduler's controller may keep the rest.
+                return not (watched.members or group.status.phase)
+            case volcano.API:  # Operators wait for its phase before they create a pod.
+                return not watched.members and volcano.SCHEDULER_NAME in self._names
+        return watched.evicted or bool(group.status.conditions)  # For `DisruptionTarget` alone.
+
+    def _warn_of_spec(self, group: StoredGroup[Any], watched: WatchedGang, reporter: str) -> None:
+        warnings = {("IgnoredField", notice) for notice in group.terms.notices}
+        if group.terms.problem:
+            warnings.add(("UnsupportedSpec", group.problem_sentence))
+        if warnings != watched.warnings:
+            for reason, note in sorted(warnings - watched.warnings):
+                self._writer.warn_of_spec(group, reporter, reason, note)
+            watched.warnings = frozenset(warnings)
 
     def _gangs_among(self, members: Iterable[Member]) -> dict[GroupKey, list[Member]]:
         """Return the pods of one name by the gang that each is in."""
@@ -138,7 +177,11 @@ class GangReporter:
         return gangs
 
     def _assess(
-        self, key: GroupKey, group: StoredGroup | None, pods: Sequence[Member], status: GangStatus
+        self,
+        key: GroupKey,
+        group: StoredGroup[Any] | None,
+        pods: Sequence[Member],
+        status: GangStatus,
     ) -> int:
         """Bring one gang's status up to date. Return how many members have done their part."""
         declared = group.terms if group else None
@@ -154,8 +197,7 @@ class GangReporter:
         bound, done = len(live) - len(waiting), self._watch.progress.done(runs, declared)
         status.placed = bound + (done if live else 0)
         status.needed = max(1, terms.min_member) if terms and not terms.problem else 0
-        whole = 0 < status.needed <= status.placed
-        status.incomplete = not whole and any(not member.gated for member in waiting)
+        status.incomplete = not status.whole and any(not member.gated for member in waiting)
 
         if not (status.incomplete and bound and status.needed):
             status.partly_bound_since = None
@@ -167,10 +209,11 @@ class GangReporter:
 
         if status.incomplete:
             status.scheduled_as = ""
-        elif whole and group and status.scheduled_as != group.uid:
+        elif status.whole and group and status.scheduled_as != group.uid:
             status.scheduled_as = group.uid
-            if not self._first_round:
-                note = f"Members with a node: {status.placed}; minMember is {status.needed}"
+            if key.pod_group not in (self._found_at_start or ()):
+                field = "minCount" if key.api == native.API else "minMember"
+                note = f"Members with a node: {status.placed}; {field} is {status.needed}"
                 self._event(group, status, "Scheduled", _about(key, note))
         return done
 
@@ -178,12 +221,13 @@ class GangReporter:
         failures, self._failures = self._failures, {}
         for key, failure in failures.items():
             # A spare member that finds no room is that pod's own affair.
-            if (group := self._group(key)) and (own := self.statuses.get(key)) and own.incomplete:
+            group, own = self._watch.group_of(key), self.statuses.get(key)
+            if group and own and own.incomplete:
                 self._event(group, own, "FailedScheduling", failure.message)
 
         now = time.monotonic()
         for key in [
-            key for key, due in self._warning_due.items() if due <= now and self._writing()
+            key for key, due in self._warning_due.items() if due <= now and self._writing("")
         ]:
             self._warning_due[key] = now + _WARNING_PERIOD
             status = self.statuses[key]
@@ -195,15 +239,11 @@ class GangReporter:
             logger.warning(
                 "The gang %s/%s is partly bound. %s", key.namespace, gang_name(key), note
             )
-            if group := self._group(key):
+            if group := self._watch.group_of(key):
                 self._event(group, status, "PartlyBound", _about(key, note))
 
-    def _group(self, key: GroupKey) -> StoredGroup | None:
-        gang = self._watch.gangs.get(key.pod_group)
-        return gang.group if gang else None
-
-    def _event(self, group: StoredGroup, status: GangStatus, reason: str, note: str) -> None:
-        if self._writing():
+    def _event(self, group: StoredGroup[Any], status: GangStatus, reason: str, note: str) -> None:
+        if self._writing(group.terms.key.api):
             self._writer.record_group_event(group, status.reporter, reason, note)
 
 

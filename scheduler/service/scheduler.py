@@ -25,9 +25,10 @@ from scheduler.kube.client.access import WRITE_RULES, PolicyRule, eviction_rule,
 from scheduler.kube.client.api import ApiClient
 from scheduler.kube.watch.reflector import Reflector
 from scheduler.kube.writes.writer import Writer
+from scheduler.model.conventions import volcano
 from scheduler.model.features import NEWEST_KNOWN
 from scheduler.model.kind import CustomObject, Kind
-from scheduler.model.kinds import JOB, NODE, POD, POD_GROUP
+from scheduler.model.kinds import NODE, POD
 from scheduler.model.pod import Pod
 from scheduler.model.record import ClusterObject, key_of
 from scheduler.model.resources import Amounts
@@ -44,6 +45,7 @@ from scheduler.service.gang_reports import GangReporter
 from scheduler.service.gang_watch import GangWatch
 from scheduler.service.hint_queue import HintQueue
 from scheduler.service.metrics import Metrics
+from scheduler.service.running_volcano import RunningVolcano
 from scheduler.service.server_version import ServerVersion
 
 logger = logging.getLogger(__name__)
@@ -71,7 +73,7 @@ class Scheduler:
         self.writer = Writer(client, metrics.wrote)
         #: Set once the cluster has been listed.
         self.synced = asyncio.Event()
-        #: Set when the store turns out to have been restored, for whoever is to lead anew.
+        #: Set when whoever leads is to start a new term, as after a restore of the store.
         self.restored = asyncio.Event()
         self.leading = False
         #: The highest version at which the watch has shown one of Berth's pods, or a victim.
@@ -83,12 +85,14 @@ class Scheduler:
 
         keys = self.engine.cluster.groups.keys
         self._gang_watch = GangWatch(client, self._updated, self._deleted, keys)
-        self._gang_watch.groups.on_availability = self._reconsider_gangs
+        for groups in self._gang_watch.groups.values():
+            groups.on_availability = self._reconsider_gangs
+        self._volcano = RunningVolcano(configuration, self._volcano_changed, dry_run=dry_run)
         self.reflectors: dict[Kind[object], Reflector[Any]] = {
             kind: Reflector(client, kind, self._updated, self._deleted)
             for kind in configuration.kinds
-            if kind not in (POD_GROUP, JOB)
         }
+        # These take the place of the plain watches of PodGroups and Jobs.
         self.reflectors |= {each.kind: each for each in self._gang_watch.reflectors}
         for reflector in self.reflectors.values():
             reflector.on_restore = self.start_over
@@ -105,7 +109,8 @@ class Scheduler:
             self._gang_watch,
             self.writer,
             configuration.profiles,
-            lambda: self.leading and not dry_run,
+            self._may_report,
+            lambda: pods.current,
         )
 
     def policy_rules(self) -> Iterator[PolicyRule]:
@@ -339,7 +344,32 @@ class Scheduler:
         watched = self.reflectors[NODE].current and self.reflectors[POD].current
         return self.leading and watched and self._version.current
 
+    def _may_report(self, api: str) -> bool:
+        """Return whether to write the status and events of an API's PodGroups."""
+        theirs = api == volcano.API and self._volcano.runs
+        return self.leading and not (self._dry_run or theirs)
+
+    def _volcano_changed(self) -> None:
+        """Hand Volcano its PodGroups and the pods that name it, or take them over."""
+        self.writer.groups.withdraw_all()
+        self.gang_reporter.review_all()
+        if not self._volcano.shares_name:
+            return
+        if self.leading:
+            # Decisions under way may be about those pods. A new term starts without them.
+            self.stand_by()
+            self.restored.set()
+        for pod in self.reflectors[POD].records():
+            if pod.spec.scheduler_name == volcano.SCHEDULER_NAME:
+                if not pod.node_name:
+                    self.engine.delete(pod)
+                self.engine.update(attributed := self._volcano.attributed(pod))
+                self._gang_watch.pod_updated(attributed)
+
     def _updated(self, record: ClusterObject) -> None:
+        if isinstance(record, Pod):
+            self._volcano.pod_updated(record)
+            record = self._volcano.attributed(record)
         self.engine.update(record)
         if isinstance(record, CustomObject) and record.problem:
             logger.warning("%s", printable(record.problem))
@@ -356,6 +386,9 @@ class Scheduler:
         self._wake.set()
 
     def _deleted(self, record: ClusterObject) -> None:
+        if isinstance(record, Pod):
+            self._volcano.pod_deleted(record)
+            record = self._volcano.attributed(record)
         self.engine.delete(record)
         self._hints.cluster_changed()
         if isinstance(record, Pod):

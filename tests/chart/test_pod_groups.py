@@ -10,7 +10,7 @@ from testkit.berth import bound, events
 from testkit.chart_pods import start, template
 from testkit.cluster import eventually
 from testkit.helm import install, render
-from testkit.pod_groups import CRD, CRD_NAME
+from testkit.pod_groups import CRD, CRD_NAME, VOLCANO_CRD
 
 WITH_CRD = {"podGroups": {"installCRD": True}}
 
@@ -24,6 +24,17 @@ def cluster(cluster):
 def test_the_crd_is_opt_in():
     assert CRD not in render()
     assert CRD in render(WITH_CRD)
+
+
+def test_volcanos_crd_and_tenants_rights_on_it_are_opt_in():
+    def parts(values):
+        manifests = render(values)
+        roles = [each for each in manifests if ":podgroups-" in each["metadata"]["name"]]
+        rights = sum("scheduling.volcano.sh" in str(role["rules"]) for role in roles)
+        return CRD in manifests, VOLCANO_CRD in manifests, rights
+
+    assert parts(WITH_CRD) == (True, False, 0)
+    assert parts({"podGroups": {"installCRD": True, "installVolcanoCRD": True}}) == (True, True, 2)
 
 
 def test_groups_outlast_the_option_and_the_release(cluster):

@@ -10,6 +10,7 @@ import yaml
 
 from deploy.generate import CHART, MANIFESTS
 from scheduler.kube.client.access import PolicyRule
+from scheduler.model.kinds import POD_GROUPS
 from scheduler.plugins.dynamic_resources.kinds import DEVICE_KINDS
 from testkit import devices as d
 from testkit import helm
@@ -50,11 +51,13 @@ def needed(cluster, webhook=None):
     """What Berth asks for as a user with no permissions, and what it uses but can do without."""
     berth = start(cluster, template(cluster), user="alice", webhook=webhook)
     assert berth.process.popen.wait(120) == 2
-    optional = "podgroups.scheduling.x-k8s.io", "jobs.batch"
+    optional = "jobs.batch", *(f"podgroups.{api}" for api in POD_GROUPS)
     optional += tuple(f"{kind.plural}.{kind.group}" for kind in DEVICE_KINDS)
     needs = {(verb, what) for verb in ("list", "watch") for what in optional}
     if "pods/status" in berth.log:
         needs.add(("patch", "podgroups.scheduling.x-k8s.io/status"))
+        needs.add(("patch", "podgroups.scheduling.k8s.io/status"))
+        needs.add(("patch", "podgroups.scheduling.volcano.sh"))
         needs |= {(verb, CLAIMS) for verb in ("create", "delete", "patch", "get", "update")}
         needs |= {(verb, f"{CLAIMS}/status") for verb in ("patch", "update")}
         # From 1.36 the API server asks for the binding subresource too, on a write to the status.

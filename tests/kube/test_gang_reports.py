@@ -11,8 +11,9 @@ from scheduler.service.gang_reports import GangReporter
 from scheduler.service.gang_watch import GangWatch
 from scheduler.state.gang_keys import GangKeys
 from testkit import manifests as m
+from testkit.gangs import key_of
 
-KEY = "default", "g"
+KEY = key_of("g")
 
 
 class Writes:
@@ -36,14 +37,14 @@ class Reporting:
         self.watch = GangWatch(None, lambda _: None, lambda _: None, GangKeys())
         self.writes = Writes()
         profiles = parse_configuration().profiles
-        self.reports = GangReporter(self.watch, self.writes, profiles, lambda: True)
+        self.reports = GangReporter(self.watch, self.writes, profiles, lambda _: True, lambda: True)
         self.watch.members.resource_version = self.watch.old_members.resource_version = "1"
         self.update(*manifests)
 
     def update(self, *manifests):
         for manifest in manifests:
             is_pod = manifest["kind"] == "Pod"
-            reflector = self.watch.members if is_pod else self.watch.groups
+            reflector = self.watch.members if is_pod else self.watch.groups[KEY.api]
             manifest["metadata"]["uid"] = manifest["metadata"]["name"]
             reflector.on_update(reflector.kind.decode(json.dumps(manifest).encode()))
 
@@ -97,7 +98,7 @@ def test_a_round_stops_when_a_list_begins(monkeypatch):
         task.cancel()
 
     asyncio.run(relist_after_one_gang())
-    assert (list(rig.reports.statuses), list(rig.watch.changed)) == ([KEY], [("default", "h")])
+    assert (list(rig.reports.statuses), list(rig.watch.changed)) == ([KEY], [key_of("h")])
 
 
 def test_each_group_of_a_leader_worker_set_is_partly_bound_by_itself():

@@ -4,7 +4,7 @@ import pytest
 
 from scheduler.kube.watch import reflector
 from scheduler.kube.writes import binding, marks
-from scheduler.model.kinds import STORED_GROUP
+from scheduler.model.kinds import POD_GROUP
 from scheduler.service import clock
 from scheduler.service import scheduler as service
 from testkit import manifests as m
@@ -70,7 +70,7 @@ async def test_a_gang_goes_whole_while_its_podgroup_is_forbidden(proxy, cluster,
         async with scheduling(proxy) as scheduler:
             proxy.answer(403, None, "/podgroups", times=None)
             proxy.expire_watches("/podgroups")
-            await until(lambda: scheduler.reflectors[STORED_GROUP].unavailable)
+            await until(lambda: scheduler.reflectors[POD_GROUP].unavailable)
             urgent(cluster, cpu="1")
             await until(lambda: list(cluster.placements()) == ["urgent"], 10)
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from testkit import conventions as c
 from testkit import devices as d
 from testkit import manifests as m
 from testkit import volumes as v
@@ -212,6 +213,16 @@ def test_berth_makes_the_exceptions_itself_where_the_selectors_do_not(cluster):
     mirror = exceptions("default")[1]
     del mirror["spec"]["nodeName"]
     assert webhook.post("/route/berth", review(mirror)) == ALLOWED
+    plain = m.pod("p", scheduler=DEFAULT, metadata=m.owned_by(m.replica_set("r")))
+    for annotation, scheduler in (
+        (c.REQUIRED, "berth"),
+        (c.VOLCANO_GROUP, DEFAULT),
+        ("pod-group-name", DEFAULT),
+        ("kueue.x-k8s.io/podset-slice-required-topology", DEFAULT),
+    ):
+        assert scheduler_of(cluster, c.annotated(plain, {annotation: "rack"})) == scheduler
+    # This API server has no PodGroups of Kubernetes' own, so the member would wait for good.
+    assert webhook.post("/route/berth", review(c.in_native_group(plain, "g"))) == ALLOWED
     relabelled = cluster.patch("Pod", "old", {"metadata": {"labels": {"a": "b"}}})
     assert relabelled["spec"]["schedulerName"] == DEFAULT
 

@@ -16,6 +16,11 @@ rules:
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups, podgroups/status]
     verbs: [get, list, watch]
+  {{- if (.Values.podGroups).installVolcanoCRD }}
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [get, list, watch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -30,4 +35,9 @@ rules:
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [create, update, patch, delete, deletecollection]
+  {{- if (.Values.podGroups).installVolcanoCRD }}
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [create, update, patch, delete, deletecollection]
+  {{- end }}
 {{- end }}

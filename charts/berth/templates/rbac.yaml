@@ -40,8 +40,8 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch]
-  # Granted even without the CRD, so that Berth notices when it is installed.
-  - apiGroups: [scheduling.x-k8s.io]
+  # Granted even without these APIs, so that Berth notices when one is installed.
+  - apiGroups: [scheduling.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [list, watch]
   {{- if (.Values.webhook).enabled }}
@@ -93,8 +93,12 @@ rules:
     resources: [pods/eviction]
     verbs: [create]
   {{- end }}
-  - apiGroups: [scheduling.x-k8s.io]
+  - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io]
     resources: [podgroups/status]
+    verbs: [patch]
+  # Volcano's PodGroups have no status subresource. Berth changes nothing but their status.
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
     verbs: [patch]
   - apiGroups: [events.k8s.io]
     resources: [events]

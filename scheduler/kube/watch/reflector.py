@@ -18,10 +18,10 @@ import logging
 import math
 import random
 import time
-from collections.abc import AsyncGenerator, Callable, Hashable
+from collections.abc import AsyncGenerator, Callable, Hashable, Iterable, Sequence
 from contextlib import aclosing
 from http import HTTPStatus
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
@@ -47,6 +47,8 @@ TIME_SLICE = 0.005
 #: not stall for the second meanwhile. One that never rests is waited for as long as the third.
 _QUIET, _STALL, CATCH_UP_TIMEOUT = 0.002, 0.02, 1.0
 LOOK_AGAIN, LOOK_AGAIN_AFTER_LONG = 2.0, 10.0
+#: Seconds between looks at whether an idle reflector is needed: until that is known, and after.
+_IDLE_AT_FIRST, _IDLE = 0.02, 0.5
 #: Seconds that a watch may make no progress before a restore is checked for.
 CHECK_AFTER = 30.0
 #: Failures in a row that an optional kind may have unremarked. A CRD that comes, changes or goes
@@ -80,6 +82,8 @@ class Reflector(Generic[_Record]):
     """Lists and watches one kind of object, and reports each change as a decoded record.
 
     `on_update` gets each record that is new or differs, and `on_delete` an object's last one.
+    A record that `keep` refuses counts as absent, and takes no memory. With `only_with`, nothing is
+    asked for unless the API server has the kind of one of those.
     """
 
     def __init__(
@@ -88,6 +92,9 @@ class Reflector(Generic[_Record]):
         kind: Kind[_Record],
         on_update: Callable[[_Record], None],
         on_delete: Callable[[_Record], None],
+        *,
+        keep: Callable[[_Record], bool] | None = None,
+        only_with: Sequence["Reflector[Any]"] = (),
     ) -> None:
         self.kind = kind
         #: Set once the first list has been handed over in full. It stays set.
@@ -105,7 +112,8 @@ class Reflector(Generic[_Record]):
         #: Whether the records are those of a history that a restore has undone.
         self.outdated = False
 
-        self._client = client
+        self._client, self._keep, self._only_with = client, keep, only_with
+        self._was_listed = False
         self.on_update, self.on_delete = on_update, on_delete
         self._use(kind)
         #: By namespace and name, which can be read even from an object that cannot.
@@ -131,6 +139,20 @@ class Reflector(Generic[_Record]):
     def get(self, namespace: str, name: str) -> _Record | None:
         """Return an object's latest record, or None."""
         return self._records.get(f"{namespace}/{name}" if namespace else name)
+
+    def records(self) -> Iterable[_Record]:
+        """Return the latest record of every object."""
+        return self._records.values()
+
+    @property
+    def api_version(self) -> str:
+        """That of the kind's API versions which it asks for."""
+        return self._served.api_version
+
+    @property
+    def is_served(self) -> bool:
+        """Whether the kind has been listed, and the API server has not lost it since."""
+        return self._was_listed and not self.is_absent
 
     @property
     def staleness(self) -> float:
@@ -184,6 +206,9 @@ class Reflector(Generic[_Record]):
 
     async def _list_and_watch(self) -> None:
         while True:
+            if self._only_with and not any(each.is_served for each in self._only_with):
+                await self._idle()
+                continue
             step = "watch" if self.resource_version else "list"
             try:
                 if self._check_due or time.monotonic() > self._progressed + CHECK_AFTER:
@@ -215,6 +240,16 @@ class Reflector(Generic[_Record]):
                 delay,
             )
             await asyncio.sleep(delay)
+
+    async def _idle(self) -> None:
+        self.resource_version, self.outdated, self._check_due = "", False, False
+        self._restores.clear()
+        self._confirmed = self._progressed = time.monotonic()
+        for name in list(self._records):
+            self._delete(name)
+        if all(each.synced.is_set() for each in self._only_with):
+            self.synced.set()
+        await asyncio.sleep(_IDLE if self.synced.is_set() else _IDLE_AT_FIRST)
 
     async def _check_for_restore(self) -> None:
         if await self._restores.was_restored():
@@ -249,7 +284,7 @@ class Reflector(Generic[_Record]):
                 self._delete(name)
         self.synced.set()
         # Only an upgrade brings one of Kubernetes' own kinds.
-        absent_for_long = self.kind.critical and self.is_absent
+        absent_for_long = self.is_absent and (self.kind.critical or len(versions) > 1)
         await asyncio.sleep(LOOK_AGAIN_AFTER_LONG if absent_for_long else LOOK_AGAIN)
 
     async def _list(self) -> None:
@@ -274,7 +309,7 @@ class Reflector(Generic[_Record]):
         self.resource_version = page.metadata.resource_version
         self._restores.version, self._restores.written = int(self.resource_version), newest
         self._confirmed = self._progressed = time.monotonic()
-        self._refusals, self.outdated = 0, False
+        self._refusals, self.outdated, self._was_listed = 0, False, True
         self.synced.set()
 
     async def _pages(self) -> AsyncGenerator[Page, None]:
@@ -367,7 +402,9 @@ class Reflector(Generic[_Record]):
             )
             self._delete(name)
             return name
-        if record != old:
+        if self._keep and not self._keep(record):
+            self._delete(name)
+        elif record != old:
             # A restore can undo what no update can, such as a Binding.
             if old is not None and (old.key != record.key or self.outdated):
                 self._delete(name)

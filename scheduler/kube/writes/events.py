@@ -4,19 +4,19 @@ import asyncio
 import logging
 import socket
 import time
+import zlib
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from scheduler.kube.client.api import MERGE_PATCH
 from scheduler.kube.client.errors import ApiError
 from scheduler.kube.client.pacing import Backoff
 from scheduler.kube.writes.dispatch import Dispatcher, Write, WriteKind, WriteResult
-from scheduler.model.conventions.coscheduling import API_VERSION
-from scheduler.model.group_status import StoredGroup
+from scheduler.model.group_status.stored import StoredGroup
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 
@@ -73,6 +73,13 @@ class _Regarding(NamedTuple):
         identity = pod.namespace, pod.name, pod.uid, pod.resource_version
         return cls("v1", "Pod", *identity, pod.spec.scheduler_name)
 
+    @classmethod
+    def of_group(cls, group: StoredGroup[Any], reporter: str) -> "_Regarding":
+        """Return the reference to a PodGroup."""
+        key = group.terms.key
+        identity = key.namespace, key.name, group.uid, group.resource_version
+        return cls(group.api_version, "PodGroup", *identity, reporter)
+
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
@@ -92,11 +99,13 @@ class _EventSeries:
     stored: int = 0
     queued: bool = False
     flush_timer: asyncio.TimerHandle | None = None
+    #: If set, it makes the name unique in place of `first_seen`.
+    serial: int = 0
 
     @property
     def name(self) -> str:
         """The object's name. It never changes, so a repeat after a lost reply makes no second."""
-        suffix = f".{self.first_seen:x}"
+        suffix = f".{self.serial or self.first_seen:x}"
         return self.regarding.name[: _NAME_LENGTH - len(suffix)].rstrip(".-") + suffix
 
 
@@ -145,18 +154,22 @@ class Recorder:
         self._record(regarding, _Topic("Warning", reason, "Scheduling"), note)
         self.forget(pod)
 
-    def about_group(self, group: StoredGroup, reporter: str, reason: str, note: str) -> None:
+    def about_group(self, group: StoredGroup[Any], reporter: str, reason: str, note: str) -> None:
         """Record `Scheduled`, `FailedScheduling` or `PartlyBound` on a PodGroup."""
-        identity = (
-            group.terms.key.namespace,
-            group.terms.key.name,
-            group.uid,
-            group.resource_version,
-        )
-        regarding = _Regarding(API_VERSION, "PodGroup", *identity, reporter)
+        regarding = _Regarding.of_group(group, reporter)
         self._record(regarding, _GROUP_EVENTS[reason], note)
         if reason == _SCHEDULED.reason:
             self.forget(regarding)
+
+    def about_spec(self, group: StoredGroup[Any], reporter: str, reason: str, note: str) -> None:
+        """Record a warning about a PodGroup's spec, unless any leader's is stored already."""
+        regarding, topic = (
+            _Regarding.of_group(group, reporter),
+            _Topic("Warning", reason, "Reading"),
+        )
+        note, now = _truncated(printable(note)), time.time_ns()
+        serial = zlib.crc32(f"{group.uid} {note}".encode())
+        self._enqueue(_EventSeries(regarding, topic, note, now, now, serial=serial))
 
     def forget(self, regarding: Pod | _Regarding) -> None:
         """End the object's series of events. What has happened is still written."""

@@ -6,13 +6,14 @@ and the newer record, which the watch brings, leads to another.
 
 import logging
 from http import HTTPStatus
+from typing import Any
 
 from scheduler.kube.client.api import MERGE_PATCH
 from scheduler.kube.client.errors import ApiError
 from scheduler.kube.client.pacing import Backoff
 from scheduler.kube.writes.dispatch import Dispatcher, LatestWrites, Write, WriteKind
-from scheduler.model.conventions.coscheduling import API_VERSION
-from scheduler.model.group_status import GroupStatus, StoredGroup
+from scheduler.model.group_apis import GROUP_APIS
+from scheduler.model.group_status.stored import StoredGroup
 
 logger = logging.getLogger(__name__)
 
@@ -22,10 +23,10 @@ class GroupStatuses(LatestWrites["_StatusPatch"]):
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         super().__init__(dispatcher)
-        #: Whether the last write was refused. The cause is seldom one group's, so it is told once.
-        self.refused = False
+        #: The APIs whose last write was refused. The cause is seldom one group's, so is told once.
+        self.refused: set[str] = set()
 
-    def write(self, group: StoredGroup, status: GroupStatus) -> None:
+    def write(self, group: StoredGroup[Any], status: object) -> None:
         """Set the group's status, unless it has that status already."""
         if patch := self.unfinished.get(group.terms.key):
             # It keeps its place in the queue, or a group that keeps changing gets no status.
@@ -40,7 +41,7 @@ class _StatusPatch(Write):
 
     kind = WriteKind.POD_GROUP
 
-    def __init__(self, owner: GroupStatuses, group: StoredGroup, status: GroupStatus) -> None:
+    def __init__(self, owner: GroupStatuses, group: StoredGroup[Any], status: object) -> None:
         super().__init__(group.terms.key.namespace, lane=(self.kind, group.terms.key))
         self.change = group, status
         self._owner = owner
@@ -49,15 +50,16 @@ class _StatusPatch(Write):
     async def attempt(self) -> float | None:
         owner, change = self._owner, self.change
         group, status = change
+        api = group.terms.key.api
         try:
             if status != group.status:
                 await self._send(group, status)
-                owner.refused = False
+                owner.refused.discard(api)
         except ApiError as error:
             if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                if not (error.transient or owner.refused):
-                    owner.refused = True
-                    logger.warning("Cannot keep the status of PodGroups: %s", error)
+                if not (error.transient or api in owner.refused):
+                    owner.refused.add(api)
+                    logger.warning("Cannot keep the status of PodGroups in %s: %s", api, error)
                 # A refusal too: nothing else would notice that the permission has been given.
                 return self._backoff.next(error.retry_after)
         if self.change != change:
@@ -66,8 +68,9 @@ class _StatusPatch(Write):
             del owner.unfinished[group.terms.key]
         return None
 
-    async def _send(self, group: StoredGroup, status: GroupStatus) -> None:
-        namespace, name = group.terms.key.namespace, group.terms.key.name
-        path = f"/apis/{API_VERSION}/namespaces/{namespace}/podgroups/{name}/status"
+    async def _send(self, group: StoredGroup[Any], status: object) -> None:
+        key = group.terms.key
+        path = f"/apis/{group.api_version}/namespaces/{key.namespace}/podgroups/{key.name}"
+        path = f"{path}/{GROUP_APIS[key.api].subresource}".rstrip("/")
         patch = {"metadata": {"resourceVersion": group.resource_version}, "status": status}
         await self._owner.dispatcher.send(self.kind, "PATCH", path, patch, content_type=MERGE_PATCH)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from scheduler.framework.reserve import Notice
 from scheduler.kube.client.api import ApiClient
@@ -15,7 +16,7 @@ from scheduler.kube.writes.fence import Fence
 from scheduler.kube.writes.group_status import GroupStatuses
 from scheduler.kube.writes.marks import Marks
 from scheduler.kube.writes.patches import Patches
-from scheduler.model.group_status import StoredGroup
+from scheduler.model.group_status.stored import StoredGroup
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
 
@@ -114,7 +115,13 @@ class Writer:
         evictors = [Evictor(self.dispatcher, self._recorder, self.marks, each) for each in plan]
         self.dispatcher.spawn(WriteKind.EVICTION, evict_all(evictors))
 
-    def record_group_event(self, group: StoredGroup, reporter: str, reason: str, note: str) -> None:
+    def warn_of_spec(self, group: StoredGroup[Any], reporter: str, reason: str, note: str) -> None:
+        """Record a warning about a PodGroup's spec, unless it has that one already."""
+        self._recorder.about_spec(group, reporter, reason, note)
+
+    def record_group_event(
+        self, group: StoredGroup[Any], reporter: str, reason: str, note: str
+    ) -> None:
         """Record `Scheduled`, `FailedScheduling` or `PartlyBound` on a PodGroup."""
         self._recorder.about_group(group, reporter, reason, note)
 

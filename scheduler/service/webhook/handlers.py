@@ -12,6 +12,8 @@ from scheduler.framework.plugin import Profile
 from scheduler.kube.client.access import read_rules
 from scheduler.kube.client.api import ApiClient
 from scheduler.manifests.controllers import first_pod
+from scheduler.model.conventions import volcano
+from scheduler.model.kinds import NATIVE_GROUP
 from scheduler.model.text import printable
 from scheduler.plugins.dynamic_resources.plugin import DynamicResources
 from scheduler.service.metrics import Metrics
@@ -133,13 +135,18 @@ class Webhook:
         return Result.ROUTED
 
     def _takes(self, target: str, pod: Json) -> bool:
-        """Return whether a pod is routed to a profile. That must be able to allocate any claims."""
-        cluster = self._scheduler.engine.cluster
+        """Return whether a pod is routed to a profile, which must serve its claims and its gang."""
+        cluster, profile = self._scheduler.engine.cluster, self._profiles[target]
         allocates = (
-            DynamicResources.name in self._profiles[target].filters
+            DynamicResources.name in profile.filters
             and cluster.features.minor >= FIRST_WITH_DEVICES
         )
-        return may_be_routed(pod) and (allocates or not pod["spec"].get("resourceClaims"))
+        reads_groups = profile.gangs and self._scheduler.reflectors[NATIVE_GROUP].is_served
+        return (
+            may_be_routed(pod)
+            and (allocates or not pod["spec"].get("resourceClaims"))
+            and (reads_groups or not pod["spec"].get("schedulingGroup"))
+        )
 
 
 def may_be_routed(pod: Json) -> bool:
@@ -155,9 +162,11 @@ def may_be_routed(pod: Json) -> bool:
         or labels.get("app.kubernetes.io/name") == "berth"
     ):
         return False
-    # With Berth, these would wait for good.
     decoded = pod_of(pod).spec
-    return not (decoded.unsupported or (decoded.group and decoded.group.foreign))
+    # With Berth, these would wait for good, or for a PodGroup that nothing may ever make.
+    group = decoded.group
+    held = group and (group.foreign or group.problem or group.key.api == volcano.API)
+    return not (decoded.unsupported or held)
 
 
 def _awaits_a_decision(manifest: Json) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from scheduler.model.wire import GangAnnotations
 from scheduler.service.webhook.outcomes import NoOpinionError, Result
 from scheduler.snapshot.objects import Json
 
@@ -25,8 +26,8 @@ _UID = re.compile(rb'"request"\s*:\s*\{\s*"uid"\s*:\s*"([\w-]+)"')
 _NONE = msgspec.Raw()
 
 
-class _Annotations(msgspec.Struct, omit_defaults=True):
-    """The one annotation that a handler reads."""
+class _Annotations(GangAnnotations, frozen=True, omit_defaults=True):
+    """The annotations that a handler reads."""
 
     mirror: str | None = msgspec.field(default=None, name=MIRROR)
 
