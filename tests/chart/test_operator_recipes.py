@@ -1,9 +1,10 @@
-"""The operators' recipes in docs/podgroups.md, with the objects that each operator would create."""
+"""The operators' recipes in docs/operators.md, with the objects that each operator would create."""
 
 import pytest
 import yaml
 from kubernetes.utils import parse_quantity
 
+from testkit import conventions as c
 from testkit import manifests as m
 from testkit import pod_groups
 from testkit.berth import Berth, bound
@@ -14,7 +15,7 @@ from testkit.helm import examples, shell
 
 
 def documented(kind, heading):
-    manifests = map(yaml.safe_load, examples("podgroups.md", "yaml", heading))
+    manifests = map(yaml.safe_load, examples("operators.md", "yaml", heading))
     [found] = [manifest for manifest in manifests if manifest.get("kind") == kind]
     return found
 
@@ -49,6 +50,19 @@ def test_a_ray_cluster_starts_whole_and_gets_a_replacement_at_its_smallest():
     assert list(placed(rig)) == ["replacement"]
 
 
+def test_a_job_set_starts_whole_in_one_rack():
+    [replicated] = documented("JobSet", "JobSet")["spec"]["replicatedJobs"]
+    job = replicated["template"]["spec"]
+    pods = [pod_from(job["template"], f"node-{index}") for index in range(job["parallelism"])]
+    pods = [c.annotated(pod, job["template"]["metadata"]["annotations"]) for pod in pods]
+    *first, last = (m.node(name, gpu=16, labels={c.RACK: name[0]}) for name in ("a0", "b0", "b1"))
+
+    rig = Rig(*first, *pods)
+    assert not placed(rig)
+    rig.update(last)
+    assert sorted(placed(rig, after=11).values()) == ["b0", "b0", "b1", "b1"]
+
+
 @pytest.mark.parametrize(("memory", "starts"), [("10Gi", False), ("12Gi", True)])
 def test_sparks_sizes_hold_the_driver_until_the_executors_memory_is_free(memory, starts):
     spec = documented("SparkApplication", "Spark Operator")["spec"]
@@ -61,7 +75,7 @@ def test_sparks_sizes_hold_the_driver_until_the_executors_memory_is_free(memory,
 
 
 def test_the_documented_patch_starts_a_gang_whose_launcher_comes_later(cluster, tmp_path):
-    [patch] = examples("podgroups.md", "sh", "A minimum that is never reached")
+    [patch] = examples("operators.md", "sh", "A minimum that is never reached")
     *trainers, launcher = gang("train", 4, cpu="1")
     with pod_groups.installed(cluster):
         cluster.add(*nodes(1), m.pod_group("train", 4, resources={"cpu": "4"}), *trainers)

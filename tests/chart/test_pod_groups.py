@@ -4,13 +4,14 @@ import pytest
 import yaml
 
 from scheduler.kube.client.errors import ApiError
+from testkit import conventions as c
 from testkit import helm, pod_groups
 from testkit import manifests as m
 from testkit.berth import bound, events
 from testkit.chart_pods import start, template
 from testkit.cluster import eventually
 from testkit.helm import install, render
-from testkit.pod_groups import CRD, CRD_NAME, VOLCANO_CRD
+from testkit.pod_groups import CRD, CRD_NAME, VOLCANO, VOLCANO_CRD
 
 WITH_CRD = {"podGroups": {"installCRD": True}}
 
@@ -19,6 +20,7 @@ WITH_CRD = {"podGroups": {"installCRD": True}}
 def cluster(cluster):
     yield cluster
     pod_groups.remove_crd(cluster)
+    pod_groups.remove_crd(cluster, VOLCANO_CRD)
 
 
 def test_the_crd_is_opt_in():
@@ -61,7 +63,7 @@ def test_a_crd_from_elsewhere_is_left_alone(cluster):
 
 
 def test_the_documented_values_serve_kuberays_name_and_keep_the_status(cluster):
-    install(cluster, yaml.safe_load(helm.examples("podgroups.md", "yaml", "KubeRay")[-1]))
+    install(cluster, yaml.safe_load(helm.examples("operators.md", "yaml", "KubeRay")[-1]))
     eventually(lambda: pod_groups.is_served(cluster))
     head = m.pod("head", labels=m.member_of("ray"), scheduler="scheduler-plugins-scheduler")
     cluster.add(m.node("n"), m.pod_group("ray", 1), m.pod("p"))
@@ -73,6 +75,18 @@ def test_the_documented_values_serve_kuberays_name_and_keep_the_status(cluster):
     eventually(lambda: cluster.get("PodGroup", "ray")["status"]["phase"] == "Scheduling")
     [event] = eventually(lambda: events(cluster, "ray", "Scheduled"))
     assert event["reportingController"] == "scheduler-plugins-scheduler"
+    assert "forbidden" not in berth.log.lower()
+
+
+def test_the_documented_values_serve_volcanos_name_and_keep_the_status(cluster):
+    [values] = helm.examples("operators.md", "yaml", "Serving the name volcano")
+    install(cluster, yaml.safe_load(values))
+    eventually(lambda: pod_groups.is_served(cluster, VOLCANO_CRD))
+    pod = c.in_volcano_group(m.pod("p", scheduler="volcano"), "g")
+    cluster.add(m.node("n"), c.volcano_group("g", 1), pod)
+    berth = start(cluster, template(cluster))
+
+    eventually(lambda: cluster.get(VOLCANO, "g").get("status", {}).get("phase") == "Running")
     assert "forbidden" not in berth.log.lower()
 
 

@@ -6,10 +6,14 @@ import json
 import pytest
 
 from scheduler.config.load import parse_configuration
+from scheduler.model.group_apis import GROUP_APIS
+from scheduler.model.group_status.members import Member
+from scheduler.model.group_status.stored import Observation
 from scheduler.service import gang_reports
 from scheduler.service.gang_reports import GangReporter
 from scheduler.service.gang_watch import GangWatch
 from scheduler.state.gang_keys import GangKeys
+from testkit import conventions as c
 from testkit import manifests as m
 from testkit.gangs import key_of
 
@@ -159,3 +163,39 @@ def test_a_groups_phase_follows_its_pods(stored, pods, phase):
     rig.take_a_turn()
     running = sum(pod["status"]["phase"] == "Running" for pod in pods)
     assert (rig.writes.status.phase, rig.writes.status.running) == (phase, running)
+
+
+RUNS = m.pod("runs", node="n", status={"phase": "Running"})
+UNTRIED = m.pod("untried")
+NO_ROOM = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+REFUSED = m.pod("refused", status={"conditions": [NO_ROOM]})
+
+
+@pytest.mark.parametrize(
+    ("stored", "pods", "phase"),
+    [
+        ({"phase": "Inqueue"}, [RUNS, REFUSED], "Inqueue"),
+        ({"phase": "Running"}, [RUNS, UNTRIED], "Running"),
+        ({"phase": "Running"}, [RUNS, REFUSED], "Unknown"),
+        ({"phase": "Running"}, [REFUSED], "Inqueue"),
+        ({"phase": "Running"}, [], "Inqueue"),
+        ({"phase": "Completed"}, [], "Completed"),
+        ({"phase": "Completed"}, [UNTRIED], "Inqueue"),
+        ({"phase": ["Completed"]}, [], "Inqueue"),
+    ],
+    ids=[
+        "the last Binding is on its way",
+        "a replacement has just come",
+        "it finds no room",
+        "all members are replaced",
+        "all are deleted",
+        "finished pods are collected",
+        "another run begins",
+        "the status is unreadable",
+    ],
+)
+def test_the_phase_of_a_short_gang_in_volcanos_words(stored, pods, phase):
+    api = GROUP_APIS["scheduling.volcano.sh"]
+    group = api.kind.decode(json.dumps(c.volcano_group("g", 2) | {"status": stored}).encode())
+    members = [Member.of(m.record(c.in_volcano_group(pod, "g"))) for pod in pods]
+    assert api.status_of(group, Observation(members, 0, whole=False, now=0.0)).phase == phase

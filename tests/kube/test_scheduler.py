@@ -4,9 +4,10 @@ import pytest
 
 from scheduler.kube.watch import reflector
 from scheduler.kube.writes import binding, marks
-from scheduler.model.kinds import POD_GROUP
+from scheduler.model.kinds import FINISHED_POD, POD_GROUP
 from scheduler.service import clock
 from scheduler.service import scheduler as service
+from testkit import conventions as c
 from testkit import manifests as m
 from testkit import pod_groups
 from testkit.cluster import condition, eventually
@@ -91,6 +92,17 @@ async def test_a_broken_optional_api_leaves_berth_ready(proxy, cluster, monkeypa
         problems = scheduler.problems()
     assert any("the watch of nodes" in problem for problem in problems)
     assert not any("podgroups" in problem for problem in problems)
+
+
+async def test_of_all_finished_pods_only_members_without_the_label_are_kept(proxy, cluster):
+    member = c.in_volcano_group(m.pod("member"), "g")
+    for pod in cluster.add(m.pod("plain"), m.pod("labelled", labels=m.member_of("g")), member):
+        cluster.patch_status("Pod", pod["metadata"]["name"], {"phase": "Succeeded"})
+    with pod_groups.installed(cluster, pod_groups.VOLCANO_CRD):
+        async with scheduling(proxy) as scheduler:
+            await until(lambda: scheduler.reflectors[FINISHED_POD].current)
+            kept = [each.uid for each in scheduler.reflectors[FINISHED_POD].records()]
+    assert kept == [cluster.get("Pod", "member")["metadata"]["uid"]]
 
 
 def members(**spec):

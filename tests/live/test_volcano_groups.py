@@ -78,6 +78,7 @@ def test_the_status_follows_a_gang_from_before_its_crd_to_after_its_pods(cluster
         status(cluster, "g", "Completed", "Scheduled", running=0, succeeded=2, failed=1)
 
         assert cluster.get(VOLCANO, "g")["spec"] == created["spec"]
+        assert proxy.requests("WATCH", FINISHED_PODS)
     regarded = {event["regarding"]["apiVersion"] for event in events(cluster, "g", "Scheduled")}
     assert regarded == {"scheduling.volcano.sh/v1beta1"}
     for request in proxy.requests(*WRITES):

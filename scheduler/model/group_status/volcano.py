@@ -40,9 +40,10 @@ def status_of(group: StoredGroup[GroupStatus], seen: Observation) -> GroupStatus
     why = _why_unschedulable(group, seen)
     if any(member.live for member in seen.members):
         if why:
-            # A Volcano Job may restart on `Unknown`, so Bindings that are on their way are not it.
+            # A Volcano Job may restart on `Unknown`. As a gang starts, its first members may run
+            # while the last still have the condition from before their Bindings.
             runs = any(member.live and member.phase == "Running" for member in seen.members)
-            phase = "Unknown" if runs else "Inqueue"
+            phase = "Unknown" if runs and stored.phase in ("Running", "Unknown") else "Inqueue"
         else:
             phase = "Running" if seen.whole or stored.phase == "Running" else "Inqueue"
     elif stored.phase == "Completed":
