@@ -22,6 +22,7 @@ from scheduler.snapshot.view import ClusterView, Policy, Progress, no_progress
 _NEEDING_NO_NODES = (
     priorities.system_priority,
     requirements.not_for_berth,
+    requirements.minimum_ignored,
     requirements.unknown_scheduler,
 )
 _NEEDING_NODES = (
@@ -35,6 +36,7 @@ _NEEDING_NODES = (
     drift.replicas_in_one_place,
     drift.spread_drifted,
 )
+_LACKING_ROOM = (Id.GANG_TOO_LARGE, Id.GANG_WITHOUT_DOMAIN)
 _EXPLAINING_NO_NODE = (Id.SELECTOR_WITHOUT_TOLERATION, Id.TOLERATION_NEAR_MISS)
 
 
@@ -121,7 +123,7 @@ def audit(
     results: list[Finding | Note] = [*collector.refusals, *collector.notes]
     results = [each for each in results if scope.takes(each.about.namespace)]
     results += [*_of_workloads(facts, audited), *GangChecks(facts, audited).check()]
-    too_large = {f.about for f in results if isinstance(f, Finding) and f.id == Id.GANG_TOO_LARGE}
+    too_large = {f.about for f in results if isinstance(f, Finding) and f.id in _LACKING_ROOM}
     results += totals.too_many_replicas(facts, [w for w in audited if w.ref not in too_large])
     results += totals.over_quota(facts, audited)
     notes = [each for each in results if isinstance(each, Note)]

@@ -13,6 +13,7 @@ from scheduler.manifests.admission import Admission
 from scheduler.manifests.classes import SYSTEM_PRIORITIES
 from scheduler.manifests.controllers import expand, first_pod
 from scheduler.manifests.workloads import SCALABLE, keeping_scale, pods_wanted, starts_in_order
+from scheduler.model.conventions.volcano import MIN_MEMBER_ANNOTATION
 from scheduler.model.errors import UserError
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import Requirement
@@ -48,6 +49,8 @@ class WorkloadInfo:
     operator: Ref | None = None
     #: `pod` as the API server would store it, if that is predicted.
     admitted: Json | None = None
+    #: Its own annotation, from which Volcano's controller would make a PodGroup.
+    volcano_minimum: str = ""
 
     @property
     def is_service(self) -> bool:
@@ -187,6 +190,7 @@ class WorkloadCollector:
             ignores=f"{annotation(manifest, IGNORE)} {annotation(own, IGNORE)}",
             running=running,
             pending=pending,
+            volcano_minimum=annotation(manifest, MIN_MEMBER_ANNOTATION),
         )
 
     def _predicted(self, manifest: Manifest, *, alone: bool = True) -> WorkloadInfo:
@@ -215,6 +219,7 @@ class WorkloadCollector:
             ignores=f"{annotation(manifest, IGNORE)} {on_pods}",
             members=[pod_of(admit(pod)) for pod in self._first_pods(resumed)] if in_gang else (),
             admitted=admitted,
+            volcano_minimum=annotation(manifest, MIN_MEMBER_ANNOTATION),
         )
 
     def _first_pods(self, manifest: Manifest) -> list[Json]:

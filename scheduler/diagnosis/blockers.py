@@ -36,6 +36,7 @@ from scheduler.plugins.dynamic_resources.facts import (
     FailedSelector,
     SearchTooLong,
 )
+from scheduler.plugins.gang_topology import InAnotherDomain, InNoDomain
 from scheduler.plugins.inter_pod_affinity import AntiAffinity, UnmetAffinity
 from scheduler.plugins.node_affinity import Unselected
 from scheduler.plugins.node_declared_features import UndeclaredFeature
@@ -281,7 +282,10 @@ class _Ranker:
                 yield Blocker(fact, mask, Distance.NO_VOLUME)
             case UndeclaredFeature():
                 yield Blocker(fact, mask, Distance.NOT_OFFERED)
-            case MissingSpreadKey():
+            case InAnotherDomain():
+                # Its peers show where it is meant to go.
+                yield Blocker(fact, mask, Distance.NO_AFFINITY_POD, lasting=False)
+            case MissingSpreadKey() | InNoDomain():
                 yield Blocker(fact, mask, Distance.NO_TOPOLOGY_KEY)
             case UnmetAffinity(labelled=False):
                 yield Blocker(fact, mask, Distance.NO_AFFINITY_POD + Distance.NO_TOPOLOGY_KEY)

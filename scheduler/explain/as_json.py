@@ -61,6 +61,12 @@ def _gang(answer: GangAnswer, judgement: Judgement) -> Json:
         "moreNodes": more and {"count": more.number, "like": more.like},
         "placement": {names[uid]: node for uid, node in decision.nodes.items() if decision.starts},
         "domain": answer.domain,
+        "domains": dict(decision.domains),
+        "nearest": decision.nearest or None,
+        "api": gang.key.api or None,
+        "problem": (gang.pod_group and gang.pod_group.problem) or None,
+        "lackingTasks": dict(gang.absent_tasks),
+        "likelyCause": answer.late and answer.late.cause,
     }
 
 

@@ -107,7 +107,9 @@ class Explainer:
                 return Explanation(
                     question, explanation.judgement, [], simulated.notes, fits_only_with_files=True
                 )
-        return explanation._replace(notes=[*explanation.notes, *simulated.notes])
+        gang = explanation.gang
+        moved = simulated.elsewhere(gang.decision.gang.key, gang.domain) if gang else ()
+        return explanation._replace(notes=[*explanation.notes, *simulated.notes, *moved])
 
     def _stuck_on_old_pods(self, subject: Subject) -> str:
         """Return what it takes for a new template to reach a workload's Pending pods, if more."""

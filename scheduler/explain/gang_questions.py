@@ -2,39 +2,51 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import fields
+
+from scheduler.diagnosis.gangs.conventions import mark_for, stored_group
+from scheduler.diagnosis.gangs.late_members import not_inqueue
 from scheduler.explain.lookup import is_a_kind, pods_of
 from scheduler.explain.questions import Question, about_record, replaces_in_place
 from scheduler.manifests.admission import Admission
 from scheduler.manifests.controllers import expand
-from scheduler.model.conventions.coscheduling import GROUP_LABEL, GROUP_LABELS
+from scheduler.model.conventions.coscheduling import GROUP_LABELS
 from scheduler.model.errors import UserError
 from scheduler.model.groups import GroupKey
+from scheduler.model.kinds import POD_GROUPS
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.suggest import did_you_mean
+from scheduler.model.wire import GangAnnotations
 from scheduler.model.words import distinct
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Manifest, Snapshot
 from scheduler.snapshot.subject import Batch
-from scheduler.snapshot.values import dig
+from scheduler.snapshot.values import dig, mentioned
 from scheduler.snapshot.view import pod_of
 
 _POD_GROUP = ("podgroup", "podgroups", "pg")
+_SHORT_NAMES = {"lws": "leaderworkerset", "vcjob": "job", "vj": "job"}
+#: The JSON of every member has one of these.
+_MARKS = (
+    *GROUP_LABELS,
+    '"schedulingGroup"',
+    *(each.encode_name for each in fields(GangAnnotations)),
+)
 
 
 def about_gang(snapshot: Snapshot, target: str, namespace: str | None) -> Question | None:
     """Return the question for `podgroup/NAME` or a custom resource that owns members, or None."""
     prefix, _, name = target.rpartition("/")
-    kind = prefix.lower().partition(".")[0]
+    kind, _, api = prefix.lower().partition(".")
     if not (kind and name) or is_a_kind(kind):
         return None
-    labels = [label.encode() for label in GROUP_LABELS]
-    near = [m for m in snapshot.of_kind("Pod") if namespace in (None, m.namespace)]
-    near = [m for m in near if any(label in m.data for label in labels)]
-    if kind not in _POD_GROUP:
-        near = [m for m in near if _belongs_to(snapshot, m, kind, name)]
-    pods = own = [pod for m in near if (pod := decode_pod(m.data)).spec.group]
-    if kind in _POD_GROUP and not (own := [pod for pod in pods if _gang_of(pod) == name]):
-        raise UserError(_why_no_members(snapshot, name, namespace, pods))
+    near = (m for m in snapshot.of_kind("Pod") if namespace in (None, m.namespace))
+    records = ((m, decode_pod(m.data)) for m in near if mentioned([m], *_MARKS))
+    members = [(m, pod) for m, pod in records if pod.spec.group]
+    if kind in _POD_GROUP:
+        own = _members_named(snapshot, name, _apis_of(api), namespace, [pod for _, pod in members])
+    else:
+        own = [pod for m, pod in members if _belongs_to(snapshot, m, pod, kind, name)]
     if not own:
         return None
     if len(namespaces := {pod.namespace for pod in own}) > 1:
@@ -43,24 +55,53 @@ def about_gang(snapshot: Snapshot, target: str, namespace: str | None) -> Questi
     return about_record(snapshot, first)
 
 
-def _gang_of(pod: Pod) -> str:
+def _key_of(pod: Pod) -> GroupKey:
     assert pod.spec.group
-    return pod.spec.group.key.name
+    return pod.spec.group.key
 
 
-def _belongs_to(snapshot: Snapshot, pod: Manifest, kind: str, name: str) -> bool:
-    above = snapshot.owner_of(pod).controller
-    return bool(above and above.name == name and kind.removesuffix("s") == above.kind.lower())
+def _apis_of(written: str) -> list[str]:
+    """Return the API groups that kubectl takes the rest of `podgroup.VERSION.GROUP` to mean."""
+    if not written:
+        return [*POD_GROUPS, ""]
+    if apis := [api for api in POD_GROUPS if api in (written, written.partition(".")[2])]:
+        return apis
+    raise UserError(f'Berth reads the PodGroups of {", ".join(POD_GROUPS)}, not of "{written}"')
 
 
-def _why_no_members(snapshot: Snapshot, name: str, namespace: str | None, pods: list[Pod]) -> str:
-    groups = [m.name for m in snapshot.of_kind("PodGroup") if namespace in (None, m.namespace)]
-    labels = set(map(_gang_of, pods))
-    if name in groups:
-        near = did_you_mean(name, labels).replace("Did you mean", "Is it a slip that some have")
-        return f'PodGroup "{name}" has no unfinished pod: none has {GROUP_LABEL}={name}.{near}'
+def _belongs_to(snapshot: Snapshot, manifest: Manifest, pod: Pod, kind: str, name: str) -> bool:
+    """Return whether the resource is at the top of a member's owners, or of its PodGroup's."""
+    group, wanted = stored_group(snapshot, _key_of(pod)), _SHORT_NAMES.get(kind, kind)
+    owners = snapshot.owner_of(manifest).controller, group and group.controller
+    return any(o and (o.name, o.kind.lower()) == (name, wanted.removesuffix("s")) for o in owners)
+
+
+def _members_named(
+    snapshot: Snapshot, name: str, apis: Sequence[str], namespace: str | None, pods: list[Pod]
+) -> list[Pod]:
+    """Return the members of the one PodGroup of a name. Raises `UserError` if there are none."""
+    pods = [pod for pod in pods if _key_of(pod).api in apis]
+    if own := [pod for pod in pods if _key_of(pod).name == name]:
+        if len(found := {_key_of(pod).api for pod in own} - {""}) > 1:
+            names = " or ".join(f"podgroup.{api}/{name}" for api in sorted(found))
+            raise UserError(f'PodGroups of several APIs are called "{name}"; ask for {names}')
+        return [pod for pod in own if _key_of(pod).api] or own
+    groups = [
+        (api, group)
+        for api in filter(None, apis)
+        for group in snapshot.of_kind(POD_GROUPS[api].key)
+        if namespace in (None, group.namespace)
+    ]
+    marks = {_key_of(pod).name for pod in pods}
+    for api, group in (each for each in groups if each[1].name == name):
+        mark = mark_for(GroupKey(group.namespace, name, api))
+        why = did_you_mean(name, marks).replace("Did you mean", "Is it a slip that some have")
+        if not why and (late := not_inqueue(group)):
+            why = f" The likely cause: {late.cause}. {late.remedy}"
+        raise UserError(f'PodGroup "{name}" has no unfinished pod: none has {mark}.{why}')
     scope = f"namespace {namespace}" if namespace else "any namespace"
-    return f'PodGroup "{name}" not found in {scope}.{did_you_mean(name, [*groups, *labels])}'
+    meant = did_you_mean(name, [*(group.name for _, group in groups), *marks])
+    raise UserError(f'PodGroup "{name}" not found in {scope}.{meant}')
 
 
 def with_peers(snapshot: Snapshot, questions: Sequence[Question]) -> list[Question]:

@@ -5,12 +5,14 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from scheduler.diagnosis.gangs.late_members import LateMembers, likely_cause
 from scheduler.diagnosis.gangs.membership import GangMembership
 from scheduler.diagnosis.gangs.more_nodes import MoreNodes, fewest_nodes
-from scheduler.diagnosis.gangs.words import domain_of, how_many_fit, where
+from scheduler.diagnosis.gangs.words import domain_of, how_many_fit, judged_alone, where
 from scheduler.diagnosis.holds import Hold
 from scheduler.engine.gangs.gang import Gang
 from scheduler.explain.devices import claim_fixes, claim_hold
+from scheduler.explain.fixes.domains import domain_fixes
 from scheduler.explain.fixes.fix import Fix, compromises_last
 from scheduler.explain.fixes.gang_search import GangContext, find_gang_fixes
 from scheduler.explain.fixes.pod_groups import pod_group_fixes
@@ -18,7 +20,6 @@ from scheduler.explain.gang_questions import is_ordered
 from scheduler.explain.judgement import Judge, Judgement, Verdict
 from scheduler.explain.questions import Question, about_record
 from scheduler.manifests.workloads import pods_wanted
-from scheduler.model.conventions.coscheduling import group_label
 from scheduler.model.pod import Pod
 from scheduler.model.words import counted
 from scheduler.snapshot.gang_decisions import GangDecider, GangDecision, role_of
@@ -46,6 +47,8 @@ class GangAnswer(NamedTuple):
     #: For a gang that starts.
     where: str = ""
     domain: str | None = None
+    #: For a gang in the cluster that waits for members.
+    late: LateMembers | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -124,6 +127,10 @@ class GangExplainer:
         if gang.why_not_ready():
             decision = self.decider.decide([membership.as_intended(pod) for pod in members])
             hold = Hold("WaitingForGang", f"{gang} {membership.why_waiting(gang, labelled)}")
+            if decision.state == "Waiting" and not membership.mislabelled(gang.key):
+                return GangAnswer(
+                    decision, members, hold, late=likely_cause(self._view, gang, labelled)
+                )
         else:
             decision = self.decider.decide(seen or members)
             kept = next(filter(None, map(reservation_against, members)), None)
@@ -204,6 +211,7 @@ class GangExplainer:
             partial(self._subject_of, question),
             self._kubectl,
             applied=question.subject.applied,
+            late=answer.late,
         )
         # The judgement may be of a member as it was meant, and a fix is for it as it is.
         members = sorted(answer.members, key=lambda pod: pod.uid != judgement.pod.uid)
@@ -215,7 +223,7 @@ class GangExplainer:
         fixes = find_gang_fixes(context, focus, answer.more, schedulers)
         if focus.uid != judgement.pod.uid:
             fixes = [fix.without_patches() for fix in fixes]
-        return compromises_last([*fixes, *pod_group_fixes(context)])
+        return compromises_last([*fixes, *domain_fixes(context), *pod_group_fixes(context)])
 
     def _subject_of(self, question: Question, member: Pod) -> Subject:
         if member.uid == question.subject.pod.uid:
@@ -232,19 +240,22 @@ class GangExplainer:
         """Yield sentences on how its gang bears on the pod. With no `answer` it is judged alone."""
         pod, owner = question.subject.pod, question.subject.owner
         if answer is None:
-            if (label := group_label(pod.labels)) and not pod.node_name:
-                yield (
-                    f"The pod has the label {label}, but {pod.spec.scheduler_name} is taken "
-                    "to know no gangs, so the pod is judged alone."
-                )
+            if not pod.node_name and (why := judged_alone(pod)):
+                yield f"The pod has {why}, so the pod is judged alone."
             return
         decision, gang = answer.decision, answer.decision.gang
+        for notice in gang.pod_group.notices if gang.pod_group else ():
+            yield f"In the PodGroup {gang.key.name}, {notice}."
+        if decision.state == "Started" and gang.min_member == 1 and not gang.key.api:
+            return  # It is a gang only for the sake of its domain.
         if decision.state == "Started":
             yield f"Its {gang} has its minimum of {gang.min_member:,}, so the pod is judged alone."
         elif not answer.decides(pod):
             yield f"Its {gang} starts without it: {answer.tally}."
         elif decision.starts and (left := len(gang.waiting) - len(decision.nodes)):
             yield f"That is enough to start, and leaves {counted(left, 'member')} to go one by one."
+        elif answer.late and not is_ordered(owner):
+            yield f"If the other members do not come, the likely cause is that {answer.late.cause}."
         elif decision.state == "Waiting" and gang.readable and owner.kind != "Pod":
             if is_ordered(owner):
                 yield (

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from scheduler.diagnosis.gangs.words import spell_nodes
 from scheduler.diagnosis.holds import Hold
+from scheduler.model.groups import GroupKey
 from scheduler.model.words import counted, some_of, violation
-from scheduler.simulate.outcome import EvictedPod, SimulationResult, WorkloadResult
+from scheduler.simulate.outcome import EvictedPod, GangResult, SimulationResult, WorkloadResult
 from scheduler.snapshot.objects import Ref
 
 
@@ -17,6 +19,8 @@ class SimulatedWorkload(NamedTuple):
     evictions: Sequence[EvictedPod]
     #: The nodes of its new pods. An update may make none, as that of a ReplicaSet does.
     nodes: Sequence[str]
+    #: Those that its pods are in.
+    gangs: Sequence[GangResult] = ()
 
     @property
     def is_about_replicas(self) -> bool:
@@ -37,6 +41,16 @@ class SimulatedWorkload(NamedTuple):
         if self.workload.refused:
             return Hold("Refused", why)
         return Hold("DoesNotFit", f"applied with all else in the files: {why}")
+
+    def elsewhere(self, key: GroupKey, domain: str | None) -> list[str]:
+        """Return a note if a gang that would start in `domain` by itself goes to another."""
+        return [
+            f"Applied with all else in the files, it goes to {gang.domain}, "
+            f"on {spell_nodes(gang.nodes)}."
+            for gang in self.gangs
+            if (gang.key.name, gang.key.part) == (key.name, key.part)
+            if domain and gang.domain not in (None, domain)
+        ]
 
     @property
     def notes(self) -> list[str]:
@@ -62,8 +76,14 @@ def by_workload(outcome: SimulationResult) -> dict[Ref, SimulatedWorkload]:
     for each in outcome.placements:
         if each.is_new and each.pod.node_name:
             nodes.setdefault(each.owner, []).append(each.pod.node_name)
+    gangs: dict[Ref, list[GangResult]] = {}
+    for gang in outcome.gangs:
+        for owner in gang.owners:
+            gangs.setdefault(owner, []).append(gang)
     return {
-        row.ref: SimulatedWorkload(row, evictions.get(row.ref, ()), nodes.get(row.ref, ()))
+        row.ref: SimulatedWorkload(
+            row, evictions.get(row.ref, ()), nodes.get(row.ref, ()), gangs.get(row.ref, ())
+        )
         for row in outcome.workloads
     }
 

@@ -1,4 +1,4 @@
-"""The reasons that lie in the pods of a node's domain: affinity, anti-affinity and spread."""
+"""The reasons that lie in the pods of a node's domain: affinity, spread, and a gang's peers."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -17,7 +17,9 @@ from scheduler.explain.reason import (
 from scheduler.model.node import HOSTNAME
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import Selector
+from scheduler.model.topology import domain_word
 from scheduler.model.words import counted, distinct, some_of
+from scheduler.plugins.gang_topology import InAnotherDomain, InNoDomain
 from scheduler.plugins.inter_pod_affinity import AntiAffinity, ExistingAntiAffinity, UnmetAffinity
 from scheduler.plugins.pod_topology_spread import MissingSpreadKey, Skew
 from scheduler.state.cluster import Cluster
@@ -54,6 +56,15 @@ def topology_reasons(cluster: Cluster, pod: Pod, blocker: Blocker) -> Iterator[R
             )
             found = pods_found(cluster, "found", _matching(cluster, query), term.topology_key)
             yield Reason(rule, mask, "pod anti-affinity", found)
+        case InNoDomain(""):
+            yield Reason("its gang requires a tier that is not among the topologyKeys", None)
+        case InNoDomain(key):
+            yield Reason(f"its gang wants a label {key}", mask, found=label_found(nodes, key))
+        case InAnotherDomain(key, value):
+            cause, within = f"outside its gang's {domain_word(key)}", mask & nodes.label(key).filled
+            yield Reason(
+                f"its gang is kept to {key}={value}", within, cause, label_found(nodes, key)
+            )
         case ExistingAntiAffinity():
             terms = terms_forbidding(cluster, pod, nearby=False)
             yield from sorted((_existing(cluster, each) for each in terms), key=lambda r: r.rule)

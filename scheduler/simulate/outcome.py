@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from scheduler.model.groups import GroupKey, gang_name
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.snapshot.objects import Json, Ref
@@ -70,6 +71,42 @@ class WorkloadResult(NamedTuple):
             "fine": self.fine,
             "overQuota": self.over_quota,
             "message": self.message,
+        }
+
+
+class GangResult(NamedTuple):
+    """What becomes of one gang."""
+
+    key: GroupKey
+    #: The workloads of those of its pods that are reported.
+    owners: frozenset[Ref]
+    #: None if it has no terms that can be read.
+    min_member: int | None
+    #: The node of each member that has one.
+    nodes: Sequence[str]
+    #: How many of the reported members have none.
+    pending: int
+    #: One domain that has all those nodes, as `key=value`.
+    domain: str | None
+    #: The node labels that it asks to share, each with the values that it gets.
+    domains: Mapping[str, Sequence[str]]
+    #: How near a required domain came, as in "the best rack holds 6 of 8", if one fell short.
+    nearest: str
+    notices: Sequence[str]
+
+    def as_json(self) -> Json:
+        """Return its entry of `gangs` in `-o json`."""
+        return {
+            "namespace": self.key.namespace,
+            "name": gang_name(self.key),
+            "api": self.key.api or None,
+            "minMember": self.min_member,
+            "placed": len(self.nodes),
+            "pending": self.pending,
+            "nodes": sorted(set(self.nodes)),
+            "domain": self.domain,
+            "domains": dict(self.domains),
+            "nearest": self.nearest or None,
         }
 
 
@@ -146,6 +183,8 @@ class SimulationResult:
     workloads: Sequence[WorkloadResult] = ()
     #: The other objects of `-f` that a ResourceQuota refuses, with the API server's sentence.
     over_quota: Sequence[tuple[Ref, str]] = ()
+    #: Those that have one of `placements`.
+    gangs: Sequence[GangResult] = ()
 
     @property
     def fine(self) -> bool:
@@ -176,6 +215,7 @@ class SimulationResult:
         """Return the answer that `-o json` prints."""
         return {
             "workloads": [each.as_json() for each in self.workloads],
+            "gangs": [each.as_json() for each in self.gangs],
             "pods": self._pods(),
             "evictions": [
                 _named(each.pod)

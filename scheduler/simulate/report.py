@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
+from scheduler.diagnosis.gangs.words import spell_domains
 from scheduler.diagnosis.quantities import spell_amount
+from scheduler.model.groups import gang_name
 from scheduler.model.node import ZONE
 from scheduler.model.resources import CPU, MEMORY
 from scheduler.model.words import counted, wrapped
@@ -19,7 +21,7 @@ _ROWS, _REASONS, _LINES = 10, 5, 5
 def report(outcome: SimulationResult) -> Iterator[str]:
     """Yield the lines of `berth simulate`'s answer."""
     yield _headline(outcome)
-    tables = _workloads, _nodes, _zones, _use, _evictions
+    tables = _workloads, _gangs, _nodes, _zones, _use, _evictions
     for section in (*tables, _violations, _refusals, _over_quota, _reasons, _without_pods, _notes):
         if lines := list(section(outcome)):
             yield ""
@@ -60,6 +62,22 @@ def _workloads(outcome: SimulationResult) -> Iterator[str]:
     ordered = [cells for _, cells in sorted(rows, key=lambda each: each[0])]
     yield from _table(["WORKLOAD", "PLACED", "ON"], ordered, "workload", most=len(ordered))
     yield from _more(len(others) - _ROWS, "workload")
+
+
+def _gangs(outcome: SimulationResult) -> Iterator[str]:
+    """Yield a row for each gang that has a domain or falls short of one, the waiting ones first."""
+    rows = [
+        [
+            f"{gang.key.namespace}/{gang_name(gang.key)}",
+            f"{len(gang.nodes):,}/{len(gang.nodes) + gang.pending:,}",
+            domain,
+        ]
+        for gang in sorted(outcome.gangs, key=lambda gang: not gang.pending)
+        if (
+            domain := gang.nearest or gang.domain or spell_domains(gang.domains).removeprefix("in ")
+        )
+    ]
+    return _table(["GANG", "PLACED", "DOMAIN"], rows, "gang")
 
 
 def _without_pods(outcome: SimulationResult) -> Iterator[str]:

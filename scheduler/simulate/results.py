@@ -6,11 +6,8 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 from msgspec.structs import replace
 
 from scheduler.diagnosis.devices.errors import advice_on_error
-from scheduler.diagnosis.gangs.more_nodes import fewest_nodes
-from scheduler.diagnosis.gangs.words import how_many_fit
 from scheduler.diagnosis.hints import hint, with_hint
 from scheduler.framework.faults import PodError
-from scheduler.model.groups import GroupKey
 from scheduler.model.node import HOSTNAME, Node
 from scheduler.model.pod import Pod
 from scheduler.model.resources import CPU, MEMORY, is_extended
@@ -20,19 +17,19 @@ from scheduler.simulate.applying import AppliedWorkload
 from scheduler.simulate.control_loop import ControlLoop
 from scheduler.simulate.outcome import STRANDED, PodResult, ResourceUsage, WorkloadResult
 from scheduler.simulate.simulated_cluster import SimulatedCluster, TrackedPod
-from scheduler.snapshot.gang_decisions import GangDecider, GangDecision
 from scheduler.snapshot.objects import Ref
 from scheduler.snapshot.reservations import held_back_from, released
-from scheduler.state.trial import Trial
 
 
-def placements(loop: ControlLoop) -> list[PodResult]:
-    """Return where each reported pod ends up, and why for one that has no node."""
+def placements(loop: ControlLoop, of_gangs: Mapping[str, str]) -> list[PodResult]:
+    """Return where each reported pod ends up, and why for one that has no node.
+
+    `of_gangs` has the hint for each waiting member of a gang, by its UID.
+    """
     sim = loop.sim
     held = [tracked for each in loop.controllers.values() for tracked in each.never_created()]
     reported = [tracked for tracked in sim if tracked.reported]
     hints: dict[Hashable, str] = {}
-    of_gangs = _gang_hints(sim, (tracked.pod for tracked in reported))
     found = []
     for done, tracked in enumerate(reported):
         if not done % 100:
@@ -149,47 +146,6 @@ def absent_hostnames(found: Sequence[PodResult], nodes: Iterable[Node]) -> Itera
                     f"as {unnamed[0]}, lack that label. Add it, or the rules will not work."
                 )
                 return
-
-
-def _gang_hints(sim: SimulatedCluster, reported: Iterable[Pod]) -> dict[str, str]:
-    """Return a hint for each waiting member of these pods' gangs, by its UID."""
-    decider = GangDecider(sim.cluster, sim.engine.framework_for)
-    keys = {
-        pod.spec.group.key.pod_group for pod in reported if pod.spec.group and not pod.node_name
-    }
-    pending: dict[GroupKey, list[Pod]] = {}
-    for pod in sim.engine.pending_pods() if keys else ():
-        group = pod.spec.group
-        if group and group.key.pod_group in keys and decider.framework_for(pod).profile.gangs:
-            pending.setdefault(group.key, []).append(pod)
-    hints: dict[str, str] = {}
-    for members in pending.values():
-        decision = decider.decide(members)
-        if decision.state in ("Waiting", "DoesNotFit"):
-            words = _gang_hint(sim, decider, decision)
-            hints |= dict.fromkeys((pod.uid for pod in members), words)
-    return hints
-
-
-def _gang_hint(sim: SimulatedCluster, decider: GangDecider, decision: GangDecision) -> str:
-    gang = decision.gang
-    if gang.pod_group is None:
-        names = [
-            key.name for key in sim.cluster.groups.declared if key.namespace == gang.key.namespace
-        ]
-        return did_you_mean(gang.key.name, names).strip()
-    if decision.state == "Waiting":
-        present = gang.placed_or_done + len(gang.waiting)
-        return "" if gang.pod_group.problem else f"it has {present:,} of {gang.min_member:,}."
-    more = fewest_nodes(decider, sim.snapshot, decision)
-    words = f"{how_many_fit(decision, more)}."
-    if not decision.stuck or (more and decision.nodes):
-        return words
-    with Trial(sim.cluster) as trial:
-        decider.apply(decision, trial)
-        first = decision.stuck[0]
-        own = hint(decider.framework_for(first), first, redact=False)
-    return f"{words} For {first.name}, {own}" if own else words
 
 
 def summarize(

@@ -18,6 +18,7 @@ from scheduler.model.wire import Taint
 from scheduler.simulate import results
 from scheduler.simulate.applying import AppliedWorkload, target_node
 from scheduler.simulate.control_loop import ControlLoop
+from scheduler.simulate.gangs import SimulatedGangs
 from scheduler.simulate.outcome import BlockedEviction, SimulationResult
 from scheduler.simulate.simulated_cluster import UNREACHABLE, SimulatedCluster, TrackedPod
 from scheduler.simulate.whatifs import WhatIfs, tainted
@@ -70,6 +71,7 @@ def simulate(
         placements=[*outcome.placements, *pods],
         node_usage={name: usage[name] for name in nodes} | dict(outcome.node_usage),
         notes=[*outcome.notes, *apart.values()],
+        gangs=[gang for each in (outcome, *hooks) for gang in each.gangs],
     )
 
 
@@ -145,9 +147,12 @@ class _Simulation:
 
         stranded = [t for t in self._pods_on(lost) if t.owner.kind not in _NODE_OWNED]
         notes += self._notes(waiting, stranded)
-        placements = results.placements(loop)
+        simulated = SimulatedGangs(sim, (tracked.pod for tracked in sim if tracked.reported))
+        placements = results.placements(loop, simulated.hints())
         order = {ref: index for index, ref in enumerate(self._workloads)}
         placements.sort(key=lambda each: order.get(each.owner, len(order)))
+        gangs = list(simulated.results(placements))
+        notes += simulated.notes(placements, gangs)
         notes += results.absent_schedulers(placements, self._schedulers)
         notes += results.partial_answers(sim)
         for namespace in dict.fromkeys(ref.namespace for ref in self._workloads):
@@ -167,6 +172,7 @@ class _Simulation:
             stranded=[tracked.pod for tracked in stranded],
             workloads=list(results.summarize(applications, placements, loop)),
             over_quota=self._over_quota,
+            gangs=gangs,
         )
 
     def _nodes(self) -> dict[str, Node]:

@@ -11,13 +11,19 @@ from msgspec.structs import replace
 from scheduler.audit.facts import ClusterFacts
 from scheduler.audit.findings import Finding, Id, Note
 from scheduler.audit.workloads import WorkloadInfo
+from scheduler.diagnosis.gangs.conventions import mark_for, why_unread
+from scheduler.diagnosis.gangs.domains import required_of, source_of_rule
+from scheduler.diagnosis.gangs.late_members import likely_cause
 from scheduler.diagnosis.gangs.membership import in_gang, job_of
 from scheduler.diagnosis.quantities import spell_amount
+from scheduler.diagnosis.spelling import key_correction
 from scheduler.diagnosis.typos import typos_for
 from scheduler.engine.gangs.gang import Gang
 from scheduler.framework.runner import Framework
 from scheduler.manifests.workloads import pods_wanted, starts_in_order
+from scheduler.model.conventions import coscheduling, native
 from scheduler.model.conventions.coscheduling import MIN_MEMBER_LABEL
+from scheduler.model.conventions.volcano import TASK
 from scheduler.model.groups import GroupKey, Job, PodGroup, gang_name
 from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.pod import Pod
@@ -32,6 +38,7 @@ from scheduler.snapshot.objects import Ref
 from scheduler.snapshot.view import record_of
 from scheduler.state.cluster import Cluster
 from scheduler.state.gang_keys import GangKeys
+from scheduler.state.trial import Trial
 
 
 class _GangMember(NamedTuple):
@@ -111,15 +118,25 @@ class GangChecks:
     ) -> Iterator[tuple[WorkloadInfo, _GangProblem]]:
         gang = Gang.of(self._facts.view.framework_for, [each.pod for each in members])
         ours = [each for each in members if self._keeps_gangs(each.pod)]
-        if not (gang.readable and gang.min_member == 1):
+        # A gang with no PodGroup's API is one only for Berth. Others may have their own use for
+        # the annotations that imply it.
+        if gang.key.api and not (gang.readable and gang.min_member == 1):
             for pod, workload in members:
                 if not self._keeps_gangs(pod) and (problem := self._ignored(pod, bool(ours))):
                     yield workload, problem
         # Members that all run need nothing more, unless they will be replaced.
         at_risk = any(not pod.node_name or workload.is_service for pod, workload in ours)
-        if at_risk and (problem := self._without_terms(gang) or self._never_whole(gang, members)):
+        problems = [self._why_never(gang, members) if at_risk else None, _without_effect(gang)]
+        for problem in filter(None, problems):
             for workload in dict.fromkeys(each.workload for each in ours):
                 yield workload, problem
+
+    def _why_never(self, gang: Gang, members: Sequence[_GangMember]) -> _GangProblem | None:
+        return (
+            self._without_terms(gang)
+            or self._without_label(gang, members)
+            or self._never_whole(gang, members)
+        )
 
     def _keeps_gangs(self, pod: Pod) -> bool:
         """Return whether its scheduler is a profile of Berth's that places gangs whole."""
@@ -131,7 +148,8 @@ class GangChecks:
         name, group = pod.spec.scheduler_name, pod.spec.group
         assert group
         profiles = self._policy.configuration.profiles
-        is_known = name in (DEFAULT_SCHEDULER, *(profile.scheduler_name for profile in profiles))
+        is_known = any(name == profile.scheduler_name for profile in profiles)
+        is_known |= name == DEFAULT_SCHEDULER and group.key.api != native.API  # Those are its own.
         has_our_label = group.implied is not None and group.convention.min_label == MIN_MEMBER_LABEL
         if not (is_known or has_our_label or beside_ours) or self._facts.intended_scheduler(name):
             return None
@@ -148,26 +166,81 @@ class GangChecks:
             return _GangProblem(Id.GANG_WITHOUT_TERMS, message, "Correct the gang's terms.")
         if gang.pod_group:
             return None
-        if "PodGroup" in self._facts.view.snapshot.unreadable:
+        if why_unread(self._facts.view.snapshot, gang.key):
             return _GangProblem(None, "whose PodGroup could not be read")
-        (namespace, name, *_), declared = gang.key, self._groups.declared
-        advice = f"Create the PodGroup, or give the pods the label {MIN_MEMBER_LABEL}."
-        if meant := typos_for(name, [other[1] for other in declared if other[0] == namespace]):
-            advice = f"Correct the label to {meant[0]}, if that PodGroup was meant."
-        message = f"which has no PodGroup in its namespace and no label {MIN_MEMBER_LABEL}"
+        key, field = gang.key, mark_for(gang.key).field
+        message, advice = f"which has no PodGroup of {key.api} in its namespace", "Create it."
+        if key.api == coscheduling.API:
+            message = f"which has no PodGroup in its namespace and no label {MIN_MEMBER_LABEL}"
+            advice = f"Create the PodGroup, or give the pods the label {MIN_MEMBER_LABEL}."
+            field = "the label"
+        near = (
+            k for k in self._groups.declared if (k.namespace, k.api) == (key.namespace, key.api)
+        )
+        if meant := typos_for(key.name, [other.name for other in near]):
+            advice = f"Correct {field} to {meant[0]}, if that PodGroup was meant."
         return _GangProblem(Id.GANG_WITHOUT_TERMS, message, advice)
+
+    def _without_label(self, gang: Gang, members: Sequence[_GangMember]) -> _GangProblem | None:
+        """Return a problem if it requires a domain of a label that no node has."""
+        facts, pods = self._facts, [each.pod for each in members]
+        rules = required_of(facts.view.framework_for, pods) if facts.nodes else ()
+        if not (
+            rule := next((r for r in rules if not facts.nodes.label(r.label).filled.any()), None)
+        ):
+            return None
+        source = source_of_rule(rule, gang.key, pods[0])
+        message = f"for which {source} requires the label {rule.label}, which no node has"
+        if meant := key_correction(facts.nodes, rule.label, redact=False):
+            return _GangProblem(
+                Id.GANG_WITHOUT_DOMAIN, message, f"Correct it to {meant}, if that was meant."
+            )
+        if facts.has_node_groups and not facts.has_waited(_waiting(members)):
+            return _GangProblem(None, f"{message}. An autoscaler may add some")
+        advice = "Label the nodes, or require a label that they have."
+        return _GangProblem(Id.GANG_WITHOUT_DOMAIN, message, advice)
 
     def _never_whole(self, gang: Gang, members: Sequence[_GangMember]) -> _GangProblem | None:
         assert gang.pod_group
         existing = [pod for pod, workload in members if not workload.predicted]
-        waiting = [pod for pod in existing if not pod.node_name]
+        waiting = _waiting(members)
         done = self._groups.succeeded({pod.spec.group for pod in existing if pod.spec.group})
         needed = gang.min_member - done
-        if len(existing) - len(waiting) >= needed:
+        if self._shares_a_domain_for_good(members):
+            needed = max(needed, len(members))
+        if len(existing) - len(waiting) >= needed and not (gang.exclusive and waiting):
             return None
         if len(members) < needed:
-            return self._too_few(gang, members, done, waiting)
-        return self._too_large(replace(gang.pod_group, min_member=needed), members, waiting)
+            # A leader's followers are created once it is bound, so they are not missing.
+            leaders = [pod for pod in existing if pod.spec.group and pod.spec.group.leads]
+            if not leaders:
+                return self._too_few(gang, members, done, waiting)
+            if any(pod.node_name for pod in leaders):
+                return None
+        if not done and (problem := self._lacks_a_task(gang.pod_group, members)):
+            return problem
+        tasks = () if done else gang.pod_group.min_task_member
+        terms = replace(gang.pod_group, min_member=max(needed, 1), min_task_member=tasks)
+        return self._too_large(terms, members, waiting)
+
+    def _shares_a_domain_for_good(self, members: Sequence[_GangMember]) -> bool:
+        """Return whether all its pods must be in required domains at once, whatever its minimum."""
+        pods = (each.pod for each in members)
+        are_services = all(each.workload.is_service for each in members)
+        return are_services and bool(required_of(self._facts.view.framework_for, pods))
+
+    def _lacks_a_task(self, terms: PodGroup, members: Sequence[_GangMember]) -> _GangProblem | None:
+        tasks = Counter(pod.spec.group.task for pod, _ in members if pod.spec.group)
+        for task, least in terms.min_task_member:
+            if tasks[task] < least:
+                has = tasks[task]
+                message = f"whose minTaskMember needs {least:,} of task {task}, and it has {has:,}"
+                given = all(each.workload.given for each in members)
+                if not (given or self._facts.has_waited(_waiting(members))):
+                    return _GangProblem(None, f"{message}. The others are taken to be on their way")
+                advice = f"Give that many pods the annotation {TASK}: {task}, or correct the task."
+                return _GangProblem(Id.GANG_TOO_FEW_MEMBERS, message, advice)
+        return None
 
     def _too_few(
         self, gang: Gang, members: Sequence[_GangMember], done: int, waiting: Sequence[Pod]
@@ -186,6 +259,8 @@ class GangChecks:
         if not self._facts.has_waited(newest):
             return _GangProblem(None, f"{message}. The others are taken to be on their way")
         advice = "See why the others are not made: a quota, or an operator that waits for these."
+        if late := likely_cause(self._facts.view, gang, waiting):
+            advice = f"The likely cause is that {late.cause}. {late.remedy}"
         return _GangProblem(Id.GANG_TOO_FEW_MEMBERS, f"{message} after a long wait", advice)
 
     def _most_pods(self, workload: WorkloadInfo, present: int) -> float:
@@ -237,12 +312,20 @@ class GangChecks:
         ):
             return None
         pods = [self._with_open_claims(_as_new(each.pod)) for each in members]
-        decision = GangDecider(self._emptied, self._framework_for).decide(pods, terms)
+        with Trial(self._emptied) as trial:
+            # The rules about domains and tasks are read from the cluster, and followers from Jobs.
+            owners = {pod.spec.group.owner for pod in pods if pod.spec.group}
+            for record in filter(None, (terms, *map(self._groups.progress.jobs.get, owners))):
+                trial.update(record)
+            decision = GangDecider(self._emptied, self._framework_for).decide(pods, terms)
         if decision.state != "DoesNotFit":
             return None
         message = f"which {_shortfall(decision, terms)}"
         if facts.has_node_groups and not facts.has_waited(waiting):
             return _GangProblem(None, f"{message}. An autoscaler may add more")
+        if decision.nearest:
+            advice = "Add nodes to one domain, or require a wider one: `berth explain` says which."
+            return _GangProblem(Id.GANG_WITHOUT_DOMAIN, message, advice)
         return _GangProblem(Id.GANG_TOO_LARGE, message, "Add nodes: `berth explain` says how many.")
 
     def _with_open_claims(self, pod: Pod) -> Pod:
@@ -272,6 +355,19 @@ class GangChecks:
         return self._frameworks[name]
 
 
+def _waiting(members: Sequence[_GangMember]) -> list[Pod]:
+    return [pod for pod, workload in members if not (workload.predicted or pod.node_name)]
+
+
+def _without_effect(gang: Gang) -> _GangProblem | None:
+    if not (gang.pod_group and gang.pod_group.notices):
+        return None
+    message = f"in whose PodGroup {'; and '.join(gang.pod_group.notices)}"
+    return _GangProblem(
+        Id.GANG_FIELD_IGNORED, message, "Remove the field, or silence this finding."
+    )
+
+
 def _as_new(pod: Pod) -> Pod:
     """Return a member with no node, and with no need of a volume or a pod that is not its like."""
     rules = pod.spec.pod_affinity
@@ -285,5 +381,7 @@ def _shortfall(decision: GangDecision, terms: PodGroup) -> str:
         amounts = dict(terms.min_resources)
         asked = " and ".join(f"{spell_amount(n, amounts[n])} {n}" for n in decision.short_of)
         return f"has minResources of {asked}, more than the nodes have even when empty"
+    if decision.nearest:
+        return f"requires one domain, but even when the nodes are empty {decision.nearest}"
     needed = counted(terms.min_member, "member")
     return f"needs room for {needed}, but the nodes hold {len(decision.nodes):,} even when empty"

@@ -18,8 +18,10 @@ from scheduler.diagnosis.quantities import spell_amount
 from scheduler.diagnosis.taints import blocking, spell_taint
 from scheduler.diagnosis.typos import misspelt
 from scheduler.model import wire
+from scheduler.model.conventions import volcano
 from scheduler.model.conventions.coscheduling import GROUP_LABEL, MIN_MEMBER_LABEL
 from scheduler.model.conventions.membership import membership_of
+from scheduler.model.kinds import VOLCANO_GROUP
 from scheduler.model.taints import reserves_a_pool, tolerates
 from scheduler.model.wire import Taint
 from scheduler.model.words import counted, spell_requirement
@@ -179,6 +181,31 @@ def _foreign_mark(facts: ClusterFacts, workload: WorkloadInfo) -> str:
     if not group and (stored := facts.view.snapshot.get(Ref("Pod", pod.namespace, pod.name))):
         group = membership_of(msgspec.json.decode(stored.data, type=wire.Object).metadata)
     return group.convention.mark if group and group.foreign else ""
+
+
+def minimum_ignored(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[Finding]:
+    """Find a workload of Berth's that gives a minimum which only Volcano's controller reads."""
+    snapshot, pod, profiles = (
+        facts.view.snapshot,
+        workload.pod,
+        facts.view.policy.configuration.profiles,
+    )
+    name, group = pod.spec.scheduler_name, pod.spec.group
+    if workload.volcano_minimum in ("", "1") or (group and group.key.api):
+        return
+    if workload.ref.kind == "Pod" or all(profile.scheduler_name != name for profile in profiles):
+        return
+    if group and group.implied and (group.implied.min_member > 1 or group.implied.problem):
+        return  # Its template has the annotation too.
+    # The controller marks each pod as it comes, and calls its groups after their owners' UIDs.
+    made = (each.name.startswith("podgroup-") for each in snapshot.of_kind(VOLCANO_GROUP.key))
+    if not (workload.predicted and name == volcano.SCHEDULER_NAME and any(made)):
+        key = volcano.MIN_MEMBER_ANNOTATION
+        message = (
+            f"has the annotation {key}, but no PodGroup is made of it, so its pods start one by one"
+        )
+        advice = "Put the annotation on the pod template, or keep Volcano's controller running."
+        yield Finding(Id.GANG_MINIMUM_IGNORED, workload.ref, message, advice)
 
 
 def not_for_berth(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[Finding]:

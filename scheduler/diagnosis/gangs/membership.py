@@ -5,10 +5,11 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from scheduler.diagnosis.gangs.conventions import mark_of, why_unread
+from scheduler.diagnosis.gangs.words import lacking_members
 from scheduler.diagnosis.holds import active_schedulers, intended_scheduler
 from scheduler.diagnosis.typos import typos_for
 from scheduler.engine.gangs.gang import Gang
-from scheduler.model.conventions.coscheduling import group_label
 from scheduler.model.groups import GroupKey, Job
 from scheduler.model.pod import Pod
 from scheduler.model.words import counted, distinct
@@ -26,7 +27,7 @@ class GangMembership:
 
     @cached_property
     def labelled(self) -> dict[GroupKey, list[Pod]]:
-        """The Pending pods with each gang's label, whatever their scheduler, oldest first."""
+        """The Pending pods with each gang's mark, whatever their scheduler, oldest first."""
         found: dict[GroupKey, list[Pod]] = {}
         for pod in self._view.pending:
             if pod.spec.group:
@@ -85,7 +86,7 @@ class GangMembership:
         """Return the gang whose name this one's is likely a typo for, if any."""
         groups = self._view.cluster.groups
         implied = (k for k, pods in self.labelled.items() if any(map(_has_a_minimum, pods)))
-        names = {other[1] for other in (*groups.declared, *implied) if other[0] == key.namespace}
+        names = {other.name for other in (*groups.declared, *implied) if _are_near(other, key)}
         return next(iter(typos_for(key.name, names - {key.name})), None)
 
     def why_waiting(self, gang: Gang, labelled: Sequence[Pod]) -> str:
@@ -103,42 +104,44 @@ class GangMembership:
             names = distinct(pod.spec.scheduler_name for pod in others)
             parts.append(f"the schedulerName of {_some(others)} is {names}")
         if mislabelled := self.mislabelled(gang.key):
-            label = distinct(map(selector_of, mislabelled))
+            label = distinct(str(mark_of(pod)) for pod in mislabelled)
             parts.append(f"{label} on {_some(mislabelled)} looks like a slip")
         present = f"{gang.placed_or_done + len(labelled):,} of {gang.min_member:,} exist"
+        if gang.absent_tasks and not (gated or others):
+            parts.append(f"its minTaskMember needs another {lacking_members(gang)}")
         return f"waits for members: {present}" + (f", but {' and '.join(parts)}" if parts else "")
 
     def _why_no_group(self, key: GroupKey) -> str:
-        if why := self._view.snapshot.unreadable.get("PodGroup"):
+        if why := why_unread(self._view.snapshot, key):
             return f", unless it has one that could not be read: {why}"
-        declared = self._view.cluster.groups.declared
-        if elsewhere := [other[0] for other in declared if other[1] == key.name]:
+        namesakes = [each for each in self._view.cluster.groups.declared if each.name == key.name]
+        if elsewhere := [other.namespace for other in namesakes if other.api == key.api]:
             return f": there is one in {distinct(elsewhere)}, but it must be in {key.namespace}"
+        if apis := [other.api for other in namesakes if other.namespace == key.namespace]:
+            return f": there is one of {distinct(apis)}, but the pods name one of {key.api}"
         meant = self.intended_group(key)
         return ", which does not exist" + (f'. Did you mean "{meant}"?' if meant else "")
 
     def mislabelled(self, key: GroupKey) -> list[Pod]:
-        """Return the pods whose label is likely a typo for this gang's name."""
+        """Return the pods whose mark is likely a typo for this gang's name."""
         declared = self._view.cluster.groups.declared
         near = (
             k
             for k in self.labelled
-            if k[0] == key.namespace and k[1] != key.name and k.pod_group not in declared
+            if _are_near(k, key) and k.name != key.name and k.pod_group not in declared
         )
         return [
             pod
             for other in near
             if typos_for(other[1], [key.name]) and _differ_in_letters(other[1], key.name)
             for pod in self.labelled[other]
-            if group_label(pod.labels)
+            if mark_of(pod)
         ]
 
 
-def selector_of(pod: Pod) -> str:
-    """Return the label that names a member's gang, as `key=value`."""
-    label = group_label(pod.labels)
-    assert label
-    return f"{label}={pod.labels[label]}"
+def _are_near(one: GroupKey, other: GroupKey) -> bool:
+    """Return whether a pod can go from one gang to the other by a change of name alone."""
+    return (one.namespace, one.api) == (other.namespace, other.api)
 
 
 def in_gang(pod: Pod, key: GroupKey) -> Pod:

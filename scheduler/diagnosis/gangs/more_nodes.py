@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.diagnosis.devices.supply import most_by_devices, offered, served_on
+from scheduler.diagnosis.gangs.domains import required_of
 from scheduler.diagnosis.taints import blocking
 from scheduler.manifests.node_copies import MOST_NEW_NODES, nodes_like
 from scheduler.model.node import ZONE, Node
@@ -126,21 +127,31 @@ def _nodes_to_copy(decider: GangDecider, decision: GangDecision) -> list[tuple[N
     wanted = {*decision.short_of, *(name for p in samples for name, _ in p.spec.requests.actual)}
     placed = cluster.groups.members(decision.gang.key)
     hosts = [*decision.nodes.values(), *(pod.node_name for pod in placed)]
-    zones = Counter(node.labels.get(ZONE) for node in map(nodes.get, hosts) if node)
+    required = {rule.label for rule in required_of(decider.framework_for, decision.gang.waiting)}
+    for label in required:
+        suitable &= nodes.label(label).filled
+    labels = ZONE, *sorted(required)
+
+    def domain(node: Node) -> tuple[str | None, ...]:
+        return tuple(map(node.labels.get, labels))
+
+    near = Counter(domain(node) for node in map(nodes.get, hosts) if node)
     kinds: dict[object, Node] = {}
     candidates = (nodes.by_row[row] for row in np.flatnonzero(suitable).tolist())
     tolerations = [pod.spec.tolerations for pod in samples or decision.gang.waiting[:1]]
     for node in sorted(candidates, key=lambda node: node.name):
         # A copy is healthy, whatever the condition of the node.
         if all(marks_a_condition(t) for each in tolerations for t in blocking(node.taints, each)):
-            kind = node.allocatable, node.labels.get(ZONE), holds[nodes.rows[node.name]]
+            kind = node.allocatable, domain(node), holds[nodes.rows[node.name]]
             kinds.setdefault(kind, node)
 
     def idle(node: Node) -> bool:
         return any(is_extended(n) and has and n not in wanted for n, has in node.allocatable)
 
     plain = [node for node in kinds.values() if not idle(node)] or list(kinds.values())
-    plain.sort(key=lambda node: (-holds[nodes.rows[node.name]], -zones[node.labels.get(ZONE)]))
+    plain.sort(key=lambda node: (-holds[nodes.rows[node.name]], -near[domain(node)]))
+    if required:  # A copy is in the domain of its model, and the best domain lacks least.
+        plain.sort(key=lambda node: -near[domain(node)])
     return [(node, int(holds[nodes.rows[node.name]])) for node in plain[:_MOST_MODELS]]
 
 

@@ -25,7 +25,9 @@ from scheduler.model.affinity import AffinityTerm, SpreadConstraint
 from scheduler.model.node_features import NEEDED_FOR
 from scheduler.model.resources import CPU, PODS
 from scheduler.model.selectors import NOTHING, Selector
+from scheduler.model.topology import domain_word
 from scheduler.model.words import spell_requirement
+from scheduler.plugins.gang_topology import InAnotherDomain, InNoDomain
 from scheduler.plugins.inter_pod_affinity import AntiAffinity, ExistingAntiAffinity, UnmetAffinity
 from scheduler.plugins.node_declared_features import UndeclaredFeature
 from scheduler.plugins.node_ports import HostPortTaken
@@ -87,6 +89,13 @@ def clause_for(context: HintContext, blocker: Blocker, nodes: NodeSet) -> Clause
         case ExistingAntiAffinity():
             remedy = "Check metadata.labels, or wait for those pods to end."
             clause = Clause(_existing_anti_affinity(context, nodes), remedy)
+        case InNoDomain(key) if key:
+            remedy = f"Check the gang's required topology; {IF_RIGHT} that label on the nodes."
+            clause = Clause(_no_key(context, "gang", key, nodes), remedy)
+        case InAnotherDomain(key):
+            word = domain_word(key)
+            fact = f"the pod must join its gang in one {word}, which rules out {nodes.every}"
+            clause = Clause(fact, f"Wait for room in that {word}.")
         case Undetailed(plugin, reason) if plugin:
             clause = Clause(f"plugin {plugin} rules out {nodes.every} ({reason})", ASK_ABOUT_PLUGIN)
     clause = clause or device_clause(context, blocker.fact, nodes)
@@ -120,10 +129,11 @@ def _shortage(
 
 
 def _no_key(context: HintContext, rule: str, key: str, nodes: NodeSet) -> str:
+    what = "the required topology" if rule == "gang" else "the topologyKey"
     if key in context.cluster.nodes.label_keys:
-        return f"the topologyKey of the pod's {rule}, {key}, is missing on {nodes.every}"
+        return f"{what} of the pod's {rule}, {key}, is missing on {nodes.every}"
     better = key_correction(context.cluster.nodes, key, redact=context.redact)
-    return suggesting(f"no node has the label {key}, the topologyKey of the pod's {rule}", better)
+    return suggesting(f"no node has the label {key}, {what} of the pod's {rule}", better)
 
 
 def _skew(context: HintContext, constraint: SpreadConstraint, nodes: NodeSet) -> str:

@@ -6,6 +6,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from scheduler.diagnosis.gangs.late_members import LateMembers
 from scheduler.diagnosis.gangs.membership import GangMembership
 from scheduler.diagnosis.gangs.more_nodes import MoreNodes, fewest_nodes, new_records
 from scheduler.diagnosis.gangs.words import how_many_fit, spell_more, where
@@ -42,6 +43,8 @@ class GangContext:
     kubectl: Sequence[str]
     #: Whether it is in the cluster, as against only in files.
     applied: bool
+    #: What is likely to hold back the members that it lacks.
+    late: LateMembers | None = None
 
     def outcome(self, decision: GangDecision, *, placed: bool = True) -> str:
         """Return a sentence on how the gang fares after a fix, with its nodes if `placed`."""

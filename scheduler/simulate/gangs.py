@@ -1,0 +1,125 @@
+"""What becomes of the gangs in a simulation: where each runs, or why it waits."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from scheduler.diagnosis.gangs.domains import rules_for
+from scheduler.diagnosis.gangs.more_nodes import fewest_nodes
+from scheduler.diagnosis.gangs.words import (
+    how_many_fit,
+    judged_alone,
+    lacking_members,
+    shared_domain,
+)
+from scheduler.diagnosis.hints import hint
+from scheduler.model.groups import GroupKey
+from scheduler.model.pod import Pod
+from scheduler.model.suggest import did_you_mean
+from scheduler.model.words import distinct
+from scheduler.simulate.outcome import GangResult, PodResult
+from scheduler.simulate.simulated_cluster import SimulatedCluster
+from scheduler.snapshot.gang_decisions import GangDecider, GangDecision
+from scheduler.state.trial import Trial
+
+
+class SimulatedGangs:
+    """The gangs of some pods, in a cluster in which nothing moves any more."""
+
+    def __init__(self, sim: SimulatedCluster, reported: Iterable[Pod]) -> None:
+        self._sim, self._decider = sim, GangDecider(sim.cluster, sim.engine.framework_for)
+        names = {p.spec.group.key.pod_group for p in reported if p.spec.group and not p.node_name}
+        self._pending: dict[GroupKey, list[Pod]] = {}
+        for pod in sim.engine.pending_pods() if names else ():
+            group = pod.spec.group
+            if group and group.key.pod_group in names and self._is_member(pod):
+                self._pending.setdefault(group.key, []).append(pod)
+        self._decisions = {key: self._decider.decide(pods) for key, pods in self._pending.items()}
+
+    def _is_member(self, pod: Pod) -> bool:
+        return self._sim.frameworks[pod.spec.scheduler_name].profile.gangs
+
+    def hints(self) -> dict[str, str]:
+        """Return a hint for each waiting member, by its UID."""
+        hints: dict[str, str] = {}
+        for key, decision in self._decisions.items():
+            if decision.state in ("Waiting", "DoesNotFit"):
+                hints |= dict.fromkeys(
+                    (pod.uid for pod in self._pending[key]), self._hint(decision)
+                )
+        return hints
+
+    def _hint(self, decision: GangDecision) -> str:
+        sim, decider, gang = self._sim, self._decider, decision.gang
+        if gang.pod_group is None:
+            declared, own = sim.cluster.groups.declared, (gang.key.namespace, gang.key.api)
+            names = [key.name for key in declared if (key.namespace, key.api) == own]
+            return did_you_mean(gang.key.name, names).strip()
+        if gang.pod_group.problem:
+            return ""
+        if decision.state == "Waiting":
+            present = f"it has {gang.placed_or_done + len(gang.waiting):,} of {gang.min_member:,}"
+            return (
+                f"{present}, and lacks {lacking_members(gang)}."
+                if gang.absent_tasks
+                else f"{present}."
+            )
+        more = fewest_nodes(decider, sim.snapshot, decision)
+        words = f"{how_many_fit(decision, more)}."
+        if not decision.stuck or (more and decision.nodes):
+            return words
+        with Trial(sim.cluster) as trial:
+            decider.apply(decision, trial)
+            first = decision.stuck[0]
+            own_hint = hint(decider.framework_for(first), first, redact=False)
+        return f"{words} For {first.name}, {own_hint}" if own_hint else words
+
+    def results(self, placements: Sequence[PodResult]) -> Iterator[GangResult]:
+        """Yield a record for each gang that has one of these pods."""
+        members: dict[GroupKey, list[PodResult]] = {}
+        for each in placements:
+            if each.pod.spec.group and self._is_member(each.pod):
+                key = self._sim.cluster.groups.keys.key_of(each.pod.spec.group)
+                members.setdefault(key, []).append(each)
+        return (self._result(key, each) for key, each in members.items())
+
+    def _result(self, key: GroupKey, members: Sequence[PodResult]) -> GangResult:
+        cluster, first = self._sim.cluster, members[0].pod
+        assert first.spec.group
+        placed = [pod for pod in cluster.groups.members(key) if not pod.terminating]
+        nodes, domains = [pod.node_name for pod in placed], self._domains(placed)
+        keys = self._decider.framework_for(first).profile.gang_args.topology_keys
+        terms, decision = cluster.groups.pod_group_of(first.spec.group), self._decisions.get(key)
+        return GangResult(
+            key=key,
+            owners=frozenset(each.owner for each in members),
+            min_member=terms.min_member if terms and not terms.problem else None,
+            nodes=nodes,
+            pending=sum(not each.pod.node_name for each in members),
+            domain=shared_domain(cluster, set(nodes), domains, keys),
+            domains=domains,
+            nearest=decision.nearest if decision else "",
+            notices=terms.notices if terms else (),
+        )
+
+    def _domains(self, placed: Iterable[Pod]) -> Mapping[str, Sequence[str]]:
+        found: dict[str, set[str]] = {}
+        for pod in {(pod.spec.group, pod.node_name): pod for pod in placed}.values():
+            node = self._sim.cluster.nodes.get(pod.node_name)
+            for rule in rules_for(self._decider.framework_for, pod):
+                if node and rule.label in node.labels:
+                    found.setdefault(rule.label, set()).add(node.labels[rule.label])
+        return {label: sorted(values) for label, values in found.items()}
+
+    def notes(self, placements: Sequence[PodResult], gangs: Iterable[GangResult]) -> Iterator[str]:
+        """Yield a note for each field that has no effect, and for members that are placed alone."""
+        notices = (f"In the PodGroup {g.key.name}, {each}." for g in gangs for each in g.notices)
+        yield from dict.fromkeys(notices)
+        owners: dict[str, set[str]] = {}
+        for each in placements:
+            if (
+                each.pod.spec.group
+                and not self._is_member(each.pod)
+                and (why := judged_alone(each.pod))
+            ):
+                owners.setdefault(why, set()).add(str(each.owner))
+        for why, names in owners.items():
+            yield f"The pods of {distinct(names)} have {why}, so they are placed one by one."
