@@ -3,22 +3,40 @@
 import argparse
 import time
 from random import Random
+from typing import NamedTuple
 
 from scheduler.config.load import parse_configuration
 from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import Bind, Evict
+from testkit import conventions as c
 from testkit import manifests as m
 
-RACK = "topology.kubernetes.io/rack"
 OLD = {"app": "old"}
 #: As the service does.
 STEP = 0.005
-#: Each case: the nodes whose GPUs are taken, out of every 100, and the gang's priority.
+
+
+class Case(NamedTuple):
+    #: The nodes whose GPUs are taken, out of every 100.
+    busy: int
+    priority: int = 0
+    budget: bool = False
+    annotations: dict | None = None
+    #: How many members each pod set has, if there are several.
+    pod_set: int = 0
+
+
+IN_A_ZONE = {c.REQUIRED: m.ZONE}
 CASES = {
-    "fits": (40, 0),
-    "does not fit": (85, 0),
-    "preempts": (100, 10),
-    "with a budget": (100, 10),
+    "fits": Case(40),
+    "does not fit": Case(85),
+    "preempts": Case(100, 10),
+    "with a budget": Case(100, 10, budget=True),
+    "requires a zone": Case(30, annotations=IN_A_ZONE),
+    "no zone holds it": Case(50, annotations=IN_A_ZONE),
+    "a zone and a budget": Case(100, 10, budget=True, annotations=IN_A_ZONE),
+    "requires 40 racks": Case(40, annotations={c.REQUIRED: c.RACK}, pod_set=25),
+    "prefers a rack": Case(40, annotations={c.PREFERRED: c.RACK}),
 }
 
 
@@ -26,7 +44,7 @@ def build(nodes, running, busy):
     engine = Engine(parse_configuration(), time.monotonic, Random(0))
     for index in range(nodes):
         size = {"cpu": "96", "memory": "768Gi", "gpu": 8}
-        place = {"zone": f"zone-{index // 40 % 3}", "labels": {RACK: f"rack-{index // 40}"}}
+        place = {"zone": f"zone-{index // 40 % 3}", "labels": {c.RACK: f"rack-{index // 40}"}}
         engine.update(m.record(m.node(f"node-{index}", **size, **place)))
     for index in range(running):
         gpus = 1 + index % 4 if index < nodes and index % 100 < busy else None
@@ -43,14 +61,18 @@ def main():
     parser.add_argument("--case", action="append", choices=CASES)
     options = parser.parse_args()
     for case in options.case or CASES:
-        busy, priority = CASES[case]
+        busy, priority, budget, annotations, pod_set = CASES[case]
         engine = build(options.nodes, options.running, busy)
-        if case == "with a budget":
+        if budget:
             engine.update(m.record(m.budget("old", OLD, allowed=options.members)))
         labels = m.member_of("train", options.members)
         for index in range(options.members):
             size = {"cpu": "48", "memory": "256Gi", "gpu": 8, "priority": priority}
-            engine.update(m.record(m.pod(f"train-{index}", labels=labels, **size)))
+            group = (
+                {"kueue.x-k8s.io/podset-group-name": f"set-{index // pod_set}"} if pod_set else {}
+            )
+            pod = m.pod(f"train-{index}", labels=labels, **size)
+            engine.update(m.record(c.annotated(pod, annotations | group) if annotations else pod))
         orders, steps = [], []
         while not orders:
             started = time.process_time()
@@ -59,7 +81,7 @@ def main():
         binds = sum(isinstance(order, Bind) for order in orders)
         victims = sum(len(order.victims) for order in orders if isinstance(order, Evict))
         print(
-            f"{case:13} {sum(steps):6.2f} s, longest step {max(steps) * 1000:3.0f} ms, "
+            f"{case:19} {sum(steps):6.2f} s, longest step {max(steps) * 1000:3.0f} ms, "
             f"{binds} bound, {victims} evicted"
         )
 
