@@ -45,12 +45,13 @@ def audit(
     from scheduler.audit.silence import parse_ignores
     from scheduler.cli import terminal
     from scheduler.cli.answer import finish, read_input_files
-    from scheduler.cli.sources import open_cluster
+    from scheduler.cli.sources import open_cluster, serving_volcano
 
     ignores = parse_ignores(ignore or ())
     with terminal.showing_progress() as progress:
         source = open_cluster(cluster, kubeconfig, context, config, progress)
         inputs = read_input_files(files, namespace, skip_kind, source, progress)
+        source = serving_volcano(source, inputs.manifests if inputs else ())
         scope = run.Scope(inputs.manifests if inputs else None, namespace, include_system, ignores)
         report = run.audit(
             source.snapshot,

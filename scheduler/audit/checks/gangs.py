@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from scheduler.audit.emptied import EmptiedCluster
 from scheduler.audit.facts import ClusterFacts
 from scheduler.audit.findings import Finding, Id, Note
 from scheduler.audit.workloads import WorkloadInfo
@@ -19,26 +20,19 @@ from scheduler.diagnosis.quantities import spell_amount
 from scheduler.diagnosis.spelling import key_correction
 from scheduler.diagnosis.typos import typos_for
 from scheduler.engine.gangs.gang import Gang
-from scheduler.framework.runner import Framework
 from scheduler.manifests.workloads import pods_wanted, starts_in_order
 from scheduler.model.conventions import coscheduling, native
 from scheduler.model.conventions.coscheduling import MIN_MEMBER_LABEL
 from scheduler.model.conventions.volcano import TASK
 from scheduler.model.groups import GroupKey, Job, PodGroup, gang_name
-from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.pod import Pod
-from scheduler.model.taints import marks_a_condition
 from scheduler.model.words import counted
-from scheduler.plugins.dynamic_resources.kinds import CLASSES, SLICES, TAINT_RULES
-from scheduler.plugins.dynamic_resources.table import DeviceTable
-from scheduler.snapshot.claim_controller import deallocated
-from scheduler.snapshot.gang_decisions import GangDecider, GangDecision
+from scheduler.plugins.dynamic_resources.kinds import SLICES
+from scheduler.snapshot.gang_decisions import GangDecision
 from scheduler.snapshot.installed import DEFAULT_SCHEDULER, OPT_OUT, ROUTE_TO
 from scheduler.snapshot.objects import Ref
 from scheduler.snapshot.view import record_of
-from scheduler.state.cluster import Cluster
 from scheduler.state.gang_keys import GangKeys
-from scheduler.state.trial import Trial
 
 
 class _GangMember(NamedTuple):
@@ -65,7 +59,7 @@ class GangChecks:
     def __init__(self, facts: ClusterFacts, audited: Sequence[WorkloadInfo]) -> None:
         self._facts, self._audited = facts, set(audited)
         self._groups, self._policy = facts.cluster.groups, facts.view.policy
-        self._frameworks: dict[str, Framework] = {}
+        self._emptied = EmptiedCluster(facts)
 
     def check(self) -> Iterator[Finding | Note]:
         """Yield a finding or a note for each workload whose gang has a problem."""
@@ -169,7 +163,10 @@ class GangChecks:
         if why_unread(self._facts.view.snapshot, gang.key):
             return _GangProblem(None, "whose PodGroup could not be read")
         key, field = gang.key, mark_for(gang.key).field
-        message, advice = f"which has no PodGroup of {key.api} in its namespace", "Create it."
+        message, advice = (
+            f"which has no PodGroup of {key.api} in its namespace",
+            "Create the PodGroup.",
+        )
         if key.api == coscheduling.API:
             message = f"which has no PodGroup in its namespace and no label {MIN_MEMBER_LABEL}"
             advice = f"Create the PodGroup, or give the pods the label {MIN_MEMBER_LABEL}."
@@ -311,13 +308,7 @@ class GangChecks:
             pod.spec.unsupported or (unknown and pod.spec.resource_claims) for pod, _ in members
         ):
             return None
-        pods = [self._with_open_claims(_as_new(each.pod)) for each in members]
-        with Trial(self._emptied) as trial:
-            # The rules about domains and tasks are read from the cluster, and followers from Jobs.
-            owners = {pod.spec.group.owner for pod in pods if pod.spec.group}
-            for record in filter(None, (terms, *map(self._groups.progress.jobs.get, owners))):
-                trial.update(record)
-            decision = GangDecider(self._emptied, self._framework_for).decide(pods, terms)
+        decision = self._emptied.decide([each.pod for each in members], terms)
         if decision.state != "DoesNotFit":
             return None
         message = f"which {_shortfall(decision, terms)}"
@@ -327,32 +318,6 @@ class GangChecks:
             advice = "Add nodes to one domain, or require a wider one: `berth explain` says which."
             return _GangProblem(Id.GANG_WITHOUT_DOMAIN, message, advice)
         return _GangProblem(Id.GANG_TOO_LARGE, message, "Add nodes: `berth explain` says how many.")
-
-    def _with_open_claims(self, pod: Pod) -> Pod:
-        """Return a member whose ResourceClaims are in the emptied cluster, with no devices."""
-        pod = self._facts.view.with_claims(pod)
-        for claim in self._facts.cluster.table(DeviceTable).claims_of(pod):
-            self._emptied.update(deallocated(claim))
-        return replace(pod, extended_claim=None)
-
-    @cached_property
-    def _emptied(self) -> Cluster:
-        """The cluster with no pods, and with every node in service."""
-        cluster = self._policy.configuration.new_cluster(lambda: self._facts.now)
-        cluster.unlisted = self._facts.cluster.unlisted
-        for kind in ("Namespace", CLASSES.name, SLICES.name, TAINT_RULES.name):
-            for manifest in self._facts.view.snapshot.of_kind(kind):
-                cluster.update(record_of(manifest))
-        for node in self._facts.nodes.by_row.values():
-            lasting = tuple(taint for taint in node.taints if not marks_a_condition(taint))
-            cluster.update(replace(node, taints=lasting, unschedulable=False))
-        return cluster
-
-    def _framework_for(self, pod: Pod) -> Framework:
-        name = pod.spec.scheduler_name
-        if name not in self._frameworks:
-            self._frameworks[name] = Framework(self._policy.profile_for(name), self._emptied)
-        return self._frameworks[name]
 
 
 def _waiting(members: Sequence[_GangMember]) -> list[Pod]:
@@ -366,14 +331,6 @@ def _without_effect(gang: Gang) -> _GangProblem | None:
     return _GangProblem(
         Id.GANG_FIELD_IGNORED, message, "Remove the field, or silence this finding."
     )
-
-
-def _as_new(pod: Pod) -> Pod:
-    """Return a member with no node, and with no need of a volume or a pod that is not its like."""
-    rules = pod.spec.pod_affinity
-    own = tuple(term for term in rules.required if term.selector.matches(pod.labels))
-    spec = replace(pod.spec, gates=(), mounts=NO_MOUNTS, pod_affinity=replace(rules, required=own))
-    return replace(pod, spec=spec, node_name="", nominated_node="", scheduled_condition=None)
 
 
 def _shortfall(decision: GangDecision, terms: PodGroup) -> str:

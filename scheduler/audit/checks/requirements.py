@@ -156,6 +156,18 @@ def too_few_domains(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[Fin
                 "Use a topology spread constraint or preferred anti-affinity, or add domains.",
             )
             return
+    # Each replica of a LeaderWorkerSet's leaders has a group, which may need a domain to itself.
+    rules = pod.spec.group.topologies if pod.spec.group and pod.spec.group.leads else ()
+    for key in (rule.key for rule in rules if rule.exclusive):
+        labelled = eligible & facts.nodes.label(key).filled
+        if 0 < (domains := facts.count_values(key, labelled)) < workload.replicas:
+            yield Finding(
+                Id.TOO_FEW_DOMAINS,
+                workload.ref,
+                f"leads {workload.replicas:,} groups that may not share a {key}, "
+                f"but its nodes have {counted(domains, 'value')} of it",
+                "Add domains, run fewer groups, or remove the exclusive topology.",
+            )
 
 
 def unknown_scheduler(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[Finding]:

@@ -111,7 +111,7 @@ def test_a_jobs_pods_take_turns_under_a_quota_unless_they_are_a_gang():
 
 
 def test_an_operators_pods_count_together():
-    group = {"template": {"spec": m.pod_spec(gpu=4)}}
+    group = {"template": {"spec": m.pod_spec(gpu=4, scheduler=None)}}  # So they are no gang.
     spec = {"headGroupSpec": group, "workerGroupSpecs": [group | {"groupName": "w", "replicas": 2}]}
     ray = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": {"name": "r"}, "spec": spec}
     assert found(general("abc", gpu=4), files=[ray]) == []

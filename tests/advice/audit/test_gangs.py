@@ -5,12 +5,16 @@ from datetime import timedelta
 import pytest
 
 from testkit import manifests as m
+from testkit.conventions import RACK, REQUIRED, TASK, VOLCANO_GROUP, native_group, volcano_group
 from testkit.simulation import cron_job
 from tests.advice.audit.clusters import NOW, annotated, general, report
 
 NODES = general("ab", gpu=4)
 CLOUD = general("ab", gpu=4, labels={"cloud.google.com/gke-nodepool": "gpu"})
 LWS = "leaderworkerset.sigs.k8s.io"
+RACKS = [m.node(name, gpu=4, labels={RACK: name[0]}) for name in ("a0", "a1", "b0")]
+ONE_RACK = {"mode": "hard", "highestTierAllowed": 1}
+MINIMUM = {"scheduling.volcano.sh/group-min-member": "2"}
 OPERATOR = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "metadata": {"name": "train"}}
 
 
@@ -58,6 +62,14 @@ def leader_worker_set(replicas, size, gpu):
             "leaderWorkerTemplate": {"size": size, "workerTemplate": template},
         },
     }
+
+
+def volcano_members(pods, task="worker"):
+    return m.job("a", pods, gpu=4, annotations={VOLCANO_GROUP: "g", TASK: task})
+
+
+def native_members(pods, **spec):
+    return m.job("a", pods, gpu=4, schedulingGroup={"podGroupName": "g"}, **spec)
 
 
 def with_status(objects, **status):
@@ -116,9 +128,42 @@ BROKEN = {
         "gang-ignored", "default-scheduler", (NODES, [gang_job("a", 3, scheduler=None)])),
     "Berth's label for another scheduler": (
         "gang-ignored", "volcano", (NODES, [gang_job("a", 3, scheduler="volcano")])),
+    "no PodGroup of Volcano's": (
+        "gang-without-terms", "no PodGroup of scheduling.volcano.sh",
+        (RACKS, [volcano_members(2), m.pod_group("g", 2)])),
+    "a field that cannot be honoured": (
+        "gang-without-terms", "spec.subGroupPolicy",
+        (RACKS, [volcano_members(2), volcano_group("g", 2, subGroupPolicy=[{"name": "a"}])])),
+    "a task with no pod": (
+        "gang-too-few-members", "needs 1 of task ps, and it has 0",
+        (RACKS, [volcano_members(2), volcano_group("g", 2, minTaskMember={"ps": 1})])),
+    "Volcano's tier": (
+        "gang-without-domain", "the best rack holds 2 of 3",
+        (RACKS, [volcano_members(3), volcano_group("g", 3, networkTopology=ONE_RACK)])),
+    "Kubernetes' own constraint": (
+        "gang-without-domain", "the best rack holds 2 of 3",
+        (RACKS, [native_members(3), native_group("g", 3, topology=RACK)])),
+    "a label that no node has": (
+        "gang-without-domain", "requires the label example.com/row, which no node has",
+        (RACKS, [m.job("a", 2, gpu=4, annotations={REQUIRED: "example.com/row"})])),
+    "a minimum that no controller reads": (
+        "gang-minimum-ignored", "start one by one",
+        (RACKS, [annotated(m.job("a", 2, gpu=4), MINIMUM)])),
+    "a queue": (
+        "gang-field-ignored", "spec.queue has no effect",
+        (RACKS, [volcano_members(2), volcano_group("g", 2, queue="team")])),
 }  # fmt: skip
 
 SOUND = {
+    "a rack that holds it": (
+        RACKS, [volcano_members(2), volcano_group("g", 2, networkTopology=ONE_RACK)]),
+    "a rack that is only preferred": (
+        RACKS,
+        [volcano_members(3), volcano_group("g", 3, networkTopology=ONE_RACK | {"mode": "soft"})]),
+    "the default queue": (RACKS, [volcano_members(2), volcano_group("g", 2, queue="default")]),
+    "a minimum on the template too": (
+        RACKS, [annotated(m.job("a", 2, gpu=4, annotations=MINIMUM), MINIMUM)]),
+    "kube-scheduler's own gang": (RACKS, [native_members(2, scheduler=None), native_group("g", 2)]),
     "a Job": (NODES, [gang_job("a", 3)]),
     "a suspended Job": (NODES, [gang_job("a", 3, suspend=True)]),
     "a launcher and its workers": (NODES, [gang_job("a", 1), gang_job("b", 2)]),
