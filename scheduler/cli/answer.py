@@ -117,20 +117,16 @@ def finish(
 
 
 def _as_json(inputs: InputFiles) -> Json:
-    def named(resource: ResourceRef) -> Json:
-        version, kind, namespace, name = resource
-        return {"apiVersion": version, "kind": kind, "namespace": namespace or None, "name": name}
-
     remarks = inputs.remarks
     return {
         "notJudged": [
-            named(resource)
+            resource.as_json()
             | {"makesPods": with_pods, "accepted": inputs.accepts(resource)}
             | ({"reason": remarks.reasons[resource]} if resource in remarks.reasons else {})
             for resource, with_pods in remarks.not_judged.items()
         ],
         "judgedAs": [
-            named(resource)
+            resource.as_json()
             | {
                 "objects": [ref._asdict() for ref in refs if makes_pods(ref)],
                 "podGroups": [ref._asdict() for ref in refs if not makes_pods(ref)],

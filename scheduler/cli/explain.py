@@ -49,7 +49,7 @@ def explain(
         source = serving_volcano(source, inputs.manifests if inputs else ())
         explanations = Explanations(source, output, progress)
         if inputs:
-            answer, fine = explanations.of_files(inputs.manifests)
+            answer, fine = explanations.of_files(inputs.manifests, inputs.remarks)
         elif target:
             answer, fine = explanations.of_target("/".join(target), scope, namespace)
         else:

@@ -1,6 +1,7 @@
 """The three questions of `berth explain`: about files, one object, or every Pending pod."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 from scheduler.cli.sources import OpenedCluster
 from scheduler.explain.as_json import cause_json, explanation_json
@@ -12,7 +13,9 @@ from scheduler.explain.judgement import FINE
 from scheduler.explain.lookup import look_up
 from scheduler.explain.pending import group_pending
 from scheduler.explain.questions import Question, about_files, about_object
+from scheduler.explain.resources import answer_resources, resource_lines
 from scheduler.explain.simulated import by_workload, harm_done
+from scheduler.manifests.custom import Remarks
 from scheduler.model.errors import UserError
 from scheduler.simulate.simulation import simulate
 from scheduler.snapshot.kinds import PODS_AND_WORKLOADS
@@ -39,14 +42,19 @@ class Explanations:
         #: What else would go wrong if the files of `of_files` were applied.
         self.harm: list[str] = []
 
-    def of_files(self, manifests: list[Manifest]) -> _Answer:
+    def of_files(self, manifests: list[Manifest], remarks: Remarks) -> _Answer:
         """Explain each pod and workload among objects that are yet to be applied."""
         snapshot, schedulers = self._snapshot, self._source.schedulers
         outcome = simulate(snapshot, self._policy, manifests, None, self._progress, schedulers)
         self.harm = harm_done(outcome)
         if not any(each.kind in PODS_AND_WORKLOADS for each in manifests):
             return self._answer([])
-        return self._answer(self._explain(about_files(snapshot, manifests, by_workload(outcome))))
+        simulated = by_workload(outcome)
+        answer, fine = self._answer(self._explain(about_files(snapshot, manifests, simulated)))
+        resources = answer_resources(remarks, simulated)
+        if not isinstance(answer, dict):
+            return chain(resource_lines(resources), answer), fine
+        return answer | ({"resources": [r.as_json() for r in resources]} if resources else {}), fine
 
     def of_target(self, target: str, scope: str | None, namespace: str | None) -> _Answer:
         """Explain the pod, workload or gang of that name in `scope`. `namespace` is from `-n`."""

@@ -10,6 +10,7 @@ from scheduler.explain.lookup import is_a_kind, pods_of
 from scheduler.explain.questions import Question, about_record, replaces_in_place
 from scheduler.manifests.admission import Admission
 from scheduler.manifests.controllers import expand
+from scheduler.manifests.operators.table import OPERATORS
 from scheduler.model.conventions.coscheduling import GROUP_LABELS
 from scheduler.model.errors import UserError
 from scheduler.model.groups import GroupKey
@@ -19,12 +20,13 @@ from scheduler.model.suggest import did_you_mean
 from scheduler.model.wire import GangAnnotations
 from scheduler.model.words import distinct
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
-from scheduler.snapshot.objects import Manifest, Snapshot
+from scheduler.snapshot.objects import Manifest, Ref, Snapshot
 from scheduler.snapshot.subject import Batch
 from scheduler.snapshot.values import dig, mentioned
 from scheduler.snapshot.view import pod_of
 
 _POD_GROUP = ("podgroup", "podgroups", "pg")
+_VOLCANO_JOBS = "batch.volcano.sh"
 _SHORT_NAMES = {"lws": "leaderworkerset", "vcjob": "job", "vj": "job"}
 #: The JSON of every member has one of these.
 _MARKS = (
@@ -38,7 +40,7 @@ def about_gang(snapshot: Snapshot, target: str, namespace: str | None) -> Questi
     """Return the question for `podgroup/NAME` or a custom resource that owns members, or None."""
     prefix, _, name = target.rpartition("/")
     kind, _, api = prefix.lower().partition(".")
-    if not (kind and name) or is_a_kind(kind):
+    if not (kind and name) or (is_a_kind(kind) and not api.endswith(_VOLCANO_JOBS)):
         return None
     near = (m for m in snapshot.of_kind("Pod") if namespace in (None, m.namespace))
     records = ((m, decode_pod(m.data)) for m in near if mentioned([m], *_MARKS))
@@ -47,6 +49,7 @@ def about_gang(snapshot: Snapshot, target: str, namespace: str | None) -> Questi
         own = _members_named(snapshot, name, _apis_of(api), namespace, [pod for _, pod in members])
     else:
         own = [pod for m, pod in members if _belongs_to(snapshot, m, pod, kind, name)]
+        own = own or _members_by_group(snapshot, kind, name, namespace, [p for _, p in members])
     if not own:
         return None
     if len(namespaces := {pod.namespace for pod in own}) > 1:
@@ -71,9 +74,35 @@ def _apis_of(written: str) -> list[str]:
 
 def _belongs_to(snapshot: Snapshot, manifest: Manifest, pod: Pod, kind: str, name: str) -> bool:
     """Return whether the resource is at the top of a member's owners, or of its PodGroup's."""
-    group, wanted = stored_group(snapshot, _key_of(pod)), _SHORT_NAMES.get(kind, kind)
-    owners = snapshot.owner_of(manifest).controller, group and group.controller
-    return any(o and (o.name, o.kind.lower()) == (name, wanted.removesuffix("s")) for o in owners)
+    group = stored_group(snapshot, _key_of(pod))
+    owners = snapshot.owner_of(manifest).controller, group.controller if group else None
+    return any(_is_called(owner, kind, name) for owner in owners)
+
+
+def _is_called(owner: Ref | None, kind: str, name: str) -> bool:
+    return owner is not None and (owner.name, owner.kind.lower()) == (name, _singular(kind))
+
+
+def _singular(kind: str) -> str:
+    return _SHORT_NAMES.get(kind.removesuffix("s"), _SHORT_NAMES.get(kind, kind)).removesuffix("s")
+
+
+def _members_by_group(
+    snapshot: Snapshot, kind: str, name: str, namespace: str | None, pods: list[Pod]
+) -> list[Pod]:
+    """Return the members of a resource's PodGroup. Raises `UserError` if an operator's has none."""
+    for api, stored in POD_GROUPS.items():
+        for group in snapshot.of_kind(stored.key):
+            if namespace in (None, group.namespace) and _is_called(group.controller, kind, name):
+                near = [pod for pod in pods if pod.namespace == group.namespace]
+                return _members_named(snapshot, group.name, [api], group.namespace, near)
+    for known in (known for _, known in OPERATORS if known.lower() == _singular(kind)):
+        scope = f"namespace {namespace}" if namespace else "any namespace"
+        raise UserError(
+            f'No PodGroup or gang of a {known} "{name}" was found in {scope}. '
+            "Name one of its pods, or give its manifest with -f."
+        )
+    return []
 
 
 def _members_named(

@@ -20,6 +20,7 @@ from scheduler.explain.gang_questions import is_ordered
 from scheduler.explain.judgement import Judge, Judgement, Verdict
 from scheduler.explain.questions import Question, about_record
 from scheduler.manifests.workloads import pods_wanted
+from scheduler.model.conventions.coscheduling import GROUP_LABEL, MIN_MEMBER_LABEL
 from scheduler.model.pod import Pod
 from scheduler.model.words import counted
 from scheduler.snapshot.gang_decisions import GangDecider, GangDecision, role_of
@@ -174,7 +175,12 @@ class GangExplainer:
     def first_left_out(self, question: Question, answer: GangAnswer) -> Question:
         """Return the question about a new replica that the gang starts without, if there is one."""
         subject, decision = question.subject, answer.decision
-        if decision.state != "Fits" or answer.hold or subject.owner.kind in ("Job", "CronJob"):
+        # Only the answer about a pod that is left out shows that its domain is what lacks room.
+        falls_short = (
+            decision.domains and question.simulated and not question.simulated.workload.fine
+        )
+        takes_turns = subject.owner.kind in ("Job", "CronJob") and not falls_short
+        if decision.state != "Fits" or answer.hold or takes_turns:
             return question
         batches = (each for each in question.new_members if each.subject.owner is subject.owner)
         own = (self._view.with_claims(pod) for batch in batches for pod in batch.pods)
@@ -252,6 +258,11 @@ class GangExplainer:
             yield f"Its {gang} has its minimum of {gang.min_member:,}, so the pod is judged alone."
         elif not answer.decides(pod):
             yield f"Its {gang} starts without it: {answer.tally}."
+            if gang.min_member == 1 and not gang.key.api:
+                yield (
+                    "Its pods ask for a domain but give no minimum, so they start one by one. For "
+                    f"all or none, give them the labels {GROUP_LABEL} and {MIN_MEMBER_LABEL}."
+                )
         elif decision.starts and (left := len(gang.waiting) - len(decision.nodes)):
             yield f"That is enough to start, and leaves {counted(left, 'member')} to go one by one."
         elif answer.late and not is_ordered(owner):

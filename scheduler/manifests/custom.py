@@ -93,6 +93,11 @@ class ResourceRef(NamedTuple):
         """Return whether `kind`, as KIND or KIND.GROUP in any case, is this object's."""
         return kind.lower() in (self.kind.lower(), self.full_kind.lower())
 
+    def as_json(self) -> Json:
+        """Return the keys that name it in `-o json`."""
+        version, kind, namespace, name = self
+        return {"apiVersion": version, "kind": kind, "namespace": namespace or None, "name": name}
+
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}".rstrip()
 

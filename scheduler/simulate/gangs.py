@@ -11,6 +11,7 @@ from scheduler.diagnosis.gangs.words import (
     shared_domain,
 )
 from scheduler.diagnosis.hints import hint
+from scheduler.model.conventions.volcano import MIN_MEMBER_ANNOTATION
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
 from scheduler.model.suggest import did_you_mean
@@ -18,6 +19,8 @@ from scheduler.model.words import distinct
 from scheduler.simulate.outcome import GangResult, PodResult
 from scheduler.simulate.simulated_cluster import SimulatedCluster
 from scheduler.snapshot.gang_decisions import GangDecider, GangDecision
+from scheduler.snapshot.objects import Manifest
+from scheduler.snapshot.values import annotation
 from scheduler.state.trial import Trial
 
 
@@ -56,12 +59,9 @@ class SimulatedGangs:
         if gang.pod_group.problem:
             return ""
         if decision.state == "Waiting":
-            present = f"it has {gang.placed_or_done + len(gang.waiting):,} of {gang.min_member:,}"
-            return (
-                f"{present}, and lacks {lacking_members(gang)}."
-                if gang.absent_tasks
-                else f"{present}."
-            )
+            if gang.absent_tasks:
+                return f"it lacks {lacking_members(gang)}."
+            return f"it has {gang.placed_or_done + len(gang.waiting):,} of {gang.min_member:,}."
         more = fewest_nodes(decider, sim.snapshot, decision)
         words = f"{how_many_fit(decision, more)}."
         if not decision.stuck or (more and decision.nodes):
@@ -70,6 +70,8 @@ class SimulatedGangs:
             decider.apply(decision, trial)
             first = decision.stuck[0]
             own_hint = hint(decider.framework_for(first), first, redact=False)
+        if own_hint and decision.nearest and not (decision.nodes or more):
+            return own_hint  # The message says already how near a domain came.
         return f"{words} For {first.name}, {own_hint}" if own_hint else words
 
     def results(self, placements: Sequence[PodResult]) -> Iterator[GangResult]:
@@ -97,6 +99,7 @@ class SimulatedGangs:
             domain=shared_domain(cluster, set(nodes), domains, keys),
             domains=domains,
             nearest=decision.nearest if decision else "",
+            why_waiting=_why_waiting(decision) if decision else "",
             notices=terms.notices if terms else (),
         )
 
@@ -123,3 +126,25 @@ class SimulatedGangs:
                 owners.setdefault(why, set()).add(str(each.owner))
         for why, names in owners.items():
             yield f"The pods of {distinct(names)} have {why}, so they are placed one by one."
+
+
+def _why_waiting(decision: GangDecision) -> str:
+    if decision.state == "Waiting":
+        why = decision.gang.why_not_ready() or ""
+        return why.removeprefix(f"{decision.gang}: ").removesuffix(".")
+    return "" if decision.starts or decision.state == "Started" else how_many_fit(decision)
+
+
+def unread_minimum(workload: Manifest, gangs: Iterable[GangResult]) -> list[str]:
+    """Return a note if a workload's pods lack the minimum that it gives Volcano's controller."""
+    if workload.kind == "Pod" or annotation(workload, MIN_MEMBER_ANNOTATION) in ("", "1"):
+        return []
+    if any(
+        workload.ref in gang.owners and (gang.key.api or gang.min_member != 1) for gang in gangs
+    ):
+        return []
+    return [
+        f"{workload.ref} has the annotation {MIN_MEMBER_ANNOTATION}, which only Volcano's "
+        "controller reads there, so its pods are judged one by one. Berth reads it on the pod "
+        "template."
+    ]

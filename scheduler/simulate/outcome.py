@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from scheduler.diagnosis.gangs.words import spell_domains
 from scheduler.model.groups import GroupKey, gang_name
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
@@ -92,7 +93,14 @@ class GangResult(NamedTuple):
     domains: Mapping[str, Sequence[str]]
     #: How near a required domain came, as in "the best rack holds 6 of 8", if one fell short.
     nearest: str
+    #: Why it waits as a whole, as a clause, if it does.
+    why_waiting: str
     notices: Sequence[str]
+
+    @property
+    def place(self) -> str:
+        """Its one domain, or else those that it gets of the labels that it asks to share."""
+        return self.domain or spell_domains(self.domains).removeprefix("in ")
 
     def as_json(self) -> Json:
         """Return its entry of `gangs` in `-o json`."""

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from scheduler.diagnosis.gangs.words import spell_domains
 from scheduler.diagnosis.quantities import spell_amount
 from scheduler.model.groups import gang_name
 from scheduler.model.node import ZONE
@@ -73,9 +72,7 @@ def _gangs(outcome: SimulationResult) -> Iterator[str]:
             domain,
         ]
         for gang in sorted(outcome.gangs, key=lambda gang: not gang.pending)
-        if (
-            domain := gang.nearest or gang.domain or spell_domains(gang.domains).removeprefix("in ")
-        )
+        if (domain := gang.nearest or gang.place)
     ]
     return _table(["GANG", "PLACED", "DOMAIN"], rows, "gang")
 

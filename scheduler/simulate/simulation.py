@@ -18,7 +18,7 @@ from scheduler.model.wire import Taint
 from scheduler.simulate import results
 from scheduler.simulate.applying import AppliedWorkload, target_node
 from scheduler.simulate.control_loop import ControlLoop
-from scheduler.simulate.gangs import SimulatedGangs
+from scheduler.simulate.gangs import SimulatedGangs, unread_minimum
 from scheduler.simulate.outcome import BlockedEviction, SimulationResult
 from scheduler.simulate.simulated_cluster import UNREACHABLE, SimulatedCluster, TrackedPod
 from scheduler.simulate.whatifs import WhatIfs, tainted
@@ -153,6 +153,8 @@ class _Simulation:
         placements.sort(key=lambda each: order.get(each.owner, len(order)))
         gangs = list(simulated.results(placements))
         notes += simulated.notes(placements, gangs)
+        unread = {ref: unread_minimum(each, gangs) for ref, each in self._workloads.items()}
+        notes += (note for each in unread.values() for note in each)
         notes += results.absent_schedulers(placements, self._schedulers)
         notes += results.partial_answers(sim)
         for namespace in dict.fromkeys(ref.namespace for ref in self._workloads):
@@ -170,7 +172,10 @@ class _Simulation:
             node_usage={name: results.usage(sim, [name], before) for name in used},
             notes=notes + [each.note for each in applications if each.note],
             stranded=[tracked.pod for tracked in stranded],
-            workloads=list(results.summarize(applications, placements, loop)),
+            workloads=[
+                row._replace(caveats=[*row.caveats, *unread[row.ref]])
+                for row in results.summarize(applications, placements, loop)
+            ],
             over_quota=self._over_quota,
             gangs=gangs,
         )

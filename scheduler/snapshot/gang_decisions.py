@@ -67,7 +67,10 @@ class GangDecider:
     def decide(self, pending: Sequence[Pod], terms: PodGroup | None = None) -> GangDecision:
         """Decide on the gang whose members with no node are `pending`, under `terms` if given."""
         gang = Gang.of(self.framework_for, pending)
-        gang = gang._replace(pod_group=terms or gang.pod_group)
+        if terms:
+            tasks = dict(terms.min_task_member)
+            lacking = {task: n for task, n in gang.lacking_tasks.items() if task in tasks}
+            gang = gang._replace(pod_group=terms, lacking_tasks=lacking)
         if gang.whole:
             return GangDecision(gang, "Started")
         if gang.why_not_ready():

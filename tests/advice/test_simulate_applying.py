@@ -240,4 +240,5 @@ def test_a_quota_on_jobs_does_not_count_what_an_operator_makes_no_job_for(run):
 
 def test_an_elastic_job_needs_its_least_number_of_workers(run):
     job = kubeflow("PyTorchJob", "pytorch", elasticPolicy={"minReplicas": 3})
-    assert rows_of(run([m.node("a", gpu=12)], [job]))["x-worker.pytorchjob"] == (2, 3, False)
+    assert rows_of(run([m.node("a", gpu=12)], [job]))["x-worker.pytorchjob"] == (0, 3, False)
+    assert rows_of(run([m.node("a", gpu=16)], [job]))["x-worker.pytorchjob"] == (3, 3, True)

@@ -31,6 +31,7 @@ def test_json_lists_pods_and_evictions(tmp_path):
     eviction = {"node": "a", "cause": "drain", "afterSeconds": 0, "replaced": True}
     assert json.loads(done.stdout) == {
         "workloads": [],
+        "gangs": [],
         "pods": [pod | {"node": "b", "message": ""}],
         "evictions": [pod | eviction | {"violatedBudgets": []}],
         "blocked": [],

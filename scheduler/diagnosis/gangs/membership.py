@@ -108,7 +108,7 @@ class GangMembership:
             parts.append(f"{label} on {_some(mislabelled)} looks like a slip")
         present = f"{gang.placed_or_done + len(labelled):,} of {gang.min_member:,} exist"
         if gang.absent_tasks and not (gated or others):
-            parts.append(f"its minTaskMember needs another {lacking_members(gang)}")
+            parts.append(f"it lacks {lacking_members(gang)}")
         return f"waits for members: {present}" + (f", but {' and '.join(parts)}" if parts else "")
 
     def _why_no_group(self, key: GroupKey) -> str:

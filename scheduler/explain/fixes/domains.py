@@ -61,6 +61,8 @@ class _RuleFixes:
         label, nodes = self._rule.label, self._context.view.cluster.nodes
         if not nodes.label(label).filled.any():
             yield from self._unknown_label()
+            if not self._is_a_tier and key_correction(nodes, label, redact=False):
+                return  # Nothing is given up to suit a slip.
         # Its pods also have affinity for the label, which only the operator rewrites.
         if self._rule.exclusive:
             return

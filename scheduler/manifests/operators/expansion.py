@@ -6,6 +6,7 @@ stands for the pods of each template, and has the resource's kind at the end of 
 
 from itertools import islice
 from typing import NamedTuple
+from unicodedata import normalize
 
 from scheduler.manifests.merging import LAST_APPLIED
 from scheduler.manifests.operators.deadlocks import find_deadlock
@@ -38,6 +39,9 @@ def stand_ins(document: Json, surroundings: Surroundings, referents: Referents) 
     """
     group, kind = str(document["apiVersion"]).rpartition("/")[0], document["kind"]
     if not (operator := OPERATORS.get((group, kind))):
+        for meant in (known for api, known in OPERATORS if api == group):
+            if _letters(meant) == _letters(kind):
+                raise CannotJudgeError(f'{group} has no such kind, but it has "{meant}"')
         return None
     metadata = Fields(document["metadata"], "metadata")
     name, namespace = metadata.text("name"), metadata.text("namespace")
@@ -62,6 +66,10 @@ def stand_ins(document: Json, surroundings: Surroundings, referents: Referents) 
     if len({(each["kind"], each["metadata"]["name"]) for each in objects}) != len(objects):
         raise CannotJudgeError("two of its roles have one name")
     return StandIns(objects, resource.assumed, deadlock)
+
+
+def _letters(kind: str) -> str:
+    return "".join(filter(str.isalnum, normalize("NFKC", kind))).casefold()
 
 
 def _expand(operator: Operator, resource: Resource) -> tuple[list[Workload], str]:

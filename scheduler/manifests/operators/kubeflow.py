@@ -72,3 +72,9 @@ def _add_gang(resource: Resource, choice: GangChoice, flag: str) -> None:
         f"It is taken to be a gang of {counted(minimum, 'pod')}, as with the operator's "
         f"{flag}={choice.scheduler}."
     )
+    if choice.api_version != volcano.API_VERSION:
+        resource.assumed += (
+            f"Its {_POLICY}.{field} then has no effect: only Volcano's PodGroup has such a field."
+            for field in ("queue", "priorityClass")
+            if policy.text(field)
+        )

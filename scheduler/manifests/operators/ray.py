@@ -12,8 +12,8 @@ from scheduler.snapshot.objects import Json
 from scheduler.snapshot.values import stable_letters
 
 _SCHEDULER, _QUEUE = "ray.io/scheduler-name", "volcano.sh/queue-name"
-_MODE = "volcano.sh/network-topology-mode"
-_TIER = "volcano.sh/network-topology-highest-tier-allowed"
+MODE = "volcano.sh/network-topology-mode"
+TIER = "volcano.sh/network-topology-highest-tier-allowed"
 _AUTOSCALER = {"limits": {"cpu": "500m", "memory": "512Mi"}}
 _SUBMITTER = {
     "name": "ray-job-submitter",
@@ -95,7 +95,7 @@ def _add_gang(resource: Resource, minimum: int) -> None:
         )
         return
     shown = not labels.keys().isdisjoint(
-        (_SCHEDULER, _QUEUE, _MODE, "ray.io/gang-scheduling-enabled")
+        (_SCHEDULER, _QUEUE, MODE, "ray.io/gang-scheduling-enabled")
     )
     if not (choice := choose_gang(resource, shows_volcano=shown)):
         return
@@ -117,10 +117,10 @@ def _add_gang(resource: Resource, minimum: int) -> None:
 
 
 def _topology(labels: dict[str, str]) -> Json:
-    if _MODE not in labels:
+    if MODE not in labels:
         return {}
-    if _TIER not in labels:
-        return {"mode": labels[_MODE]}
-    if (tier := decoding.number(labels[_TIER])) is None:
-        raise CannotJudgeError(f"its label {_TIER} is not a number")
-    return {"mode": labels[_MODE], "highestTierAllowed": tier}
+    if TIER not in labels:
+        return {"mode": labels[MODE]}
+    if (tier := decoding.number(labels[TIER])) is None:
+        raise CannotJudgeError(f"its label {TIER} is not a number")
+    return {"mode": labels[MODE], "highestTierAllowed": tier}
