@@ -120,6 +120,16 @@ class Membership(HashedRecord, frozen=True):
         """Whether its Job is a gang of its own if that has enough pods."""
         return bool(self.job) and self.convention.reuses_names
 
+    @property
+    def starts_with_its_job(self) -> bool:
+        """Whether its Job is to start whole, since it requires a domain and gives no minimum.
+
+        Otherwise its first pods could settle on a domain that never holds the rest.
+        """
+        if self.key.api or not (self.job and self.implied and self.implied.min_member == 1):
+            return False
+        return any(rule.required and not rule.exclusive for rule in self.topologies)
+
     def terms(self, declared: PodGroup | None) -> PodGroup | None:
         """Return its gang's terms. `declared`, the PodGroup of its name, outranks the pod's own."""
         if (terms := declared or self.implied) is None or terms.problem:
@@ -165,7 +175,7 @@ class Job(Record, frozen=True):
     """A Job's counts of its pods, which outlast the pods themselves."""
 
     uid: str
-    #: The key of the PodGroup that its template names, if that names one.
+    #: The key of the PodGroup that its template names, or of the gang that it implies.
     group: GroupKey | None = None
     #: How many pods it runs at once, until too few completions are left.
     size: int = 1

@@ -76,6 +76,7 @@ class _Metadata(wire.Wire, frozen=True):
     """A Job's ObjectMeta."""
 
     namespace: str = ""
+    name: str = ""
     uid: str = ""
     creation_timestamp: datetime | None = None
 
@@ -105,7 +106,7 @@ def decode_job(data: bytes | msgspec.Raw) -> Job:
     )
     return Job(
         uid=metadata.uid,
-        group=_pod_group_of(spec.template, metadata.namespace),
+        group=_group_of(spec.template, metadata),
         size=min(parallelism, completions),
         completions=completions,
         done=status.succeeded + _count(status.failed_indexes or ""),
@@ -115,11 +116,17 @@ def decode_job(data: bytes | msgspec.Raw) -> Job:
     )
 
 
-def _pod_group_of(template: _Template, namespace: str) -> GroupKey | None:
+def _group_of(template: _Template, job: _Metadata) -> GroupKey | None:
     own = template.metadata or _TemplateMetadata()
-    pod = wire.ObjectMeta(namespace=namespace, labels=own.labels or {}, annotations=own.annotations)
-    member = membership_of(pod, template.spec or wire.MemberSpec())
-    return member.key.pod_group if member and member.key.api else None
+    pod = wire.ObjectMeta(
+        namespace=job.namespace,
+        labels=own.labels or {},
+        annotations=own.annotations,
+        owner_references=(wire.OwnerReference("batch/v1", "Job", job.name, job.uid, True),),
+    )
+    if (member := membership_of(pod, template.spec or wire.MemberSpec())) is None:
+        return None
+    return member.key.pod_group if member.key.api else member.key
 
 
 def _disruptions_left(spec: _Spec, status: _Status) -> float:

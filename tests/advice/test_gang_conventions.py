@@ -90,8 +90,16 @@ def test_a_preferred_domain_gives_way(explain):
     assert (answer.status, gang["domain"], gang["domains"]) == (0, None, {RACK: ["a", "b"]})
 
 
-def test_a_job_with_a_domain_and_no_minimum_is_told_why_the_rest_wait(explain):
+def test_a_job_with_a_domain_and_no_minimum_waits_whole(explain):
     answer = explain(SHORT, file=[m.job("t", 8, gpu=4, annotations={REQUIRED: RACK})])
+    assert answer.status == 1
+    assert "The best rack holds 6 of 8; two more nodes like a0 would do." in answer.prose
+
+
+def test_a_deployment_with_a_domain_is_told_why_the_rest_wait(explain):
+    deployment = m.deployment("t", 8, gpu=4)
+    deployment["spec"]["template"]["metadata"]["annotations"] = {REQUIRED: RACK}
+    answer = explain(SHORT, file=[deployment])
     assert answer.status == 1
     assert f"its gang is kept to {RACK}=a" in answer.prose
     assert "Add a node like a0." in answer.prose

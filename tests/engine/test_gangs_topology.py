@@ -162,6 +162,43 @@ def test_the_annotation_alone_keeps_a_workloads_pods_in_the_roomiest_domain():
     assert racks_used(nodes) == {"b": 3}
 
 
+def annotated_job(parallelism, completions=None):
+    made = m.job("t", parallelism, annotations=REQUIRED)
+    made["spec"]["completions"], made["metadata"]["uid"] = completions or parallelism, "t"
+    pods = (m.pod(f"t-{i}", cpu="4", metadata=m.owned_by(made)) for i in range(parallelism))
+    return made, [c.annotated(pod, REQUIRED) for pod in pods]
+
+
+def test_a_job_that_requires_a_domain_starts_whole_though_it_gives_no_minimum():
+    made, (first, *rest) = annotated_job(4)
+    rig = Rig(*racks(a=3, b=3), first)
+    assert not placed(rig)
+    rig.update(made)
+    assert not placed(rig, after=1)
+    rig.update(*rest)
+    assert not placed(rig, after=11)
+    rig.update(*racks(b=4))
+    assert racks_used(placed(rig, after=11)) == {"b": 4}
+
+
+def test_such_a_job_starts_once_it_is_made_smaller():
+    made, pods = annotated_job(4)
+    rig = Rig(*racks(a=3), made, *pods[:3])
+    assert not placed(rig)
+    rig.update(annotated_job(3)[0])
+    assert racks_used(placed(rig, after=2)) == {"a": 3}
+
+
+def test_such_a_jobs_last_wave_and_its_replacements_need_no_more_than_they_have():
+    made, pods = annotated_job(4, completions=6)
+    rig = Rig(*racks(a=2), made | {"status": {"succeeded": 4}}, *pods[:2])
+    assert racks_used(placed(rig)) == {"a": 2}
+
+    made, pods = annotated_job(4)
+    pods[0]["spec"]["nodeName"] = "a0"
+    assert racks_used(placed(Rig(*racks(a=2, b=4), made, *pods[:2]))) == {"a": 1}
+
+
 def role(name, count, minimum, rule=REQUIRED, **spec):
     labels = m.member_of("g", minimum) | {"training.kubeflow.org/replica-type": name}
     pods = (m.pod(f"{name}-{i}", labels=labels, **{"cpu": "4"} | spec) for i in range(count))

@@ -237,11 +237,13 @@ class GangCoordinator:
         )
 
     def _awaits_its_job(self, info: QueuedPodInfo, now: float) -> bool:
-        """Return whether it is a leader whose Job, which counts its followers, is not known yet."""
+        """Return whether its Job, which counts its followers or its peers, is not known yet."""
         group, jobs = info.pod.spec.group, self._cluster.groups.progress.jobs
-        if not (group and group.job and group.leads) or group.owner in jobs:
+        if not (group and group.job) or group.owner in jobs:
             return False
-        return now < info.arrived + _UNTIL_ITS_PEERS_EXIST
+        return (
+            group.leads or group.starts_with_its_job
+        ) and now < info.arrived + _UNTIL_ITS_PEERS_EXIST
 
     def _notice_for(self, pod: Pod) -> str:
         keepers = self.reservations, self.lost_members.room, self.followers

@@ -10,7 +10,7 @@ from scheduler.engine.gangs.followers import exclusive_set, followers_to_come
 from scheduler.framework.gang_args import GangArgs
 from scheduler.framework.runner import Framework
 from scheduler.model import limits
-from scheduler.model.groups import Convention, GroupKey, PodGroup, gang_name
+from scheduler.model.groups import Convention, GroupKey, Job, PodGroup, gang_name
 from scheduler.model.pod import Pod
 from scheduler.model.topology import Topology
 from scheduler.model.words import counted
@@ -59,6 +59,8 @@ class Gang(NamedTuple):
             args = framework_for(pending[0]).profile.gang_args
             if problem := _why_no_domains(pod_group, pod_sets, args):
                 pod_group = replace(pod_group, problem=problem)
+            elif not len(staying) and any(each.starts_with_its_job for each in memberships):
+                pod_group = replace(pod_group, min_member=_size_of(pending, groups.progress.jobs))
         exclusive = any(rule.exclusive for rule in pod_sets) and any(map(exclusive_set, waiting))
         return cls(
             key,
@@ -162,6 +164,13 @@ def tasks_first(members: Sequence[Pod], lacking: Mapping[str, int]) -> list[Pod]
         (essential if left[task] > 0 else rest).append(pod)
         left[task] -= 1
     return essential + rest
+
+
+def _size_of(members: Sequence[Pod], jobs: Mapping[str, Job]) -> int:
+    """Return how many pods the members' Jobs run at once. An unknown Job has just these."""
+    present = Counter(pod.spec.group.owner for pod in members if pod.spec.group)
+    size = sum(jobs[uid].size if uid in jobs else count for uid, count in present.items())
+    return min(size, limits.MIN_MEMBER)
 
 
 def _why_no_domains(terms: PodGroup, pod_sets: Collection[Topology], args: GangArgs) -> str:

@@ -143,6 +143,9 @@ BROKEN = {
     "Kubernetes' own constraint": (
         "gang-without-domain", "the best rack holds 2 of 3",
         (RACKS, [native_members(3), native_group("g", 3, topology=RACK)])),
+    "a Job with the annotation alone": (
+        "gang-without-domain", "the best rack holds 2 of 3",
+        (RACKS, [m.job("a", 3, gpu=4, annotations={REQUIRED: RACK})])),
     "a label that no node has": (
         "gang-without-domain", "requires the label example.com/row, which no node has",
         (RACKS, [m.job("a", 2, gpu=4, annotations={REQUIRED: "example.com/row"})])),
