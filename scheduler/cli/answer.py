@@ -18,6 +18,7 @@ from scheduler.manifests.custom import Remarks, ResourceRef
 from scheduler.manifests.files import read_manifests
 from scheduler.manifests.merging import as_applied
 from scheduler.manifests.operators.resource import Surroundings
+from scheduler.manifests.volcano_controller import as_a_gang
 from scheduler.manifests.workloads import makes_pods
 from scheduler.model.errors import UserError
 from scheduler.model.field_path import quoted
@@ -72,6 +73,7 @@ def read_input_files(
     around = Surroundings(snapshot, source.others, lambda n: by_default or n != DEFAULT_SCHEDULER)
     written = read_manifests(files, home, progress, remarks, kinds, around)
     manifests = [as_applied(each, snapshot, remarks.warnings) for each in written]
+    manifests = [as_a_gang(each, snapshot, remarks.warnings) for each in manifests]
     watched = source.policy.configuration.third_party_kinds
     for document in add_objects(snapshot, remarks.others, watched, home):
         remarks.not_judged.pop(ResourceRef.of(document), None)

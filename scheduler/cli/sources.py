@@ -11,6 +11,7 @@ from scheduler.config.load import load_configuration
 from scheduler.framework.configuration import Configuration
 from scheduler.manifests.custom import Remarks
 from scheduler.manifests.files import read_cluster
+from scheduler.manifests.volcano_controller import asks_for_volcanos_gang
 from scheduler.manifests.workloads import makes_pods, template_of
 from scheduler.model.annotations import LISTED_ANNOTATIONS
 from scheduler.model.conventions import volcano
@@ -110,8 +111,7 @@ def serving_volcano(source: OpenedCluster, manifests: Sequence[Manifest]) -> Ope
     policy, name = source.policy, volcano.SCHEDULER_NAME
     templates = (template_of(each) for each in manifests if makes_pods(each.ref))
     if policy.covers(name) or not any(
-        dig(each, "spec", "schedulerName") == name
-        and dig(each, "metadata", "annotations", volcano.GROUP_ANNOTATION)
+        dig(each, "spec", "schedulerName") == name and asks_for_volcanos_gang(each)
         for each in templates
     ):
         return source

@@ -23,6 +23,7 @@ from scheduler.manifests.workloads import reported_failure
 from scheduler.model.mounts import ClaimKey
 from scheduler.model.pod import Pod
 from scheduler.plugins.volumes.table import VolumeTable
+from scheduler.simulate.outcome import AWAITS_PEERS
 from scheduler.snapshot.reservations import reserved_for
 from scheduler.snapshot.subject import Subject
 from scheduler.snapshot.view import ClusterView
@@ -98,6 +99,8 @@ class Explainer:
             ]
             return explanation._replace(fixes=corrections)
         refused = workload.over_quota or workload.refused
+        if workload.message == AWAITS_PEERS:  # Their answers say what to change.
+            return explanation._replace(notes=[*explanation.notes, AWAITS_PEERS])
         if refused or (explanation.fine and not workload.fine):
             stuck = "" if refused else self._stuck_on_old_pods(question.subject)
             explanation = _with_hold(explanation, simulated.hold, stuck)

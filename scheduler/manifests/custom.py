@@ -99,7 +99,14 @@ class ResourceRef(NamedTuple):
         return {"apiVersion": version, "kind": kind, "namespace": namespace or None, "name": name}
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}".rstrip()
+        kind = kind_in_words(self.api_version, self.kind)
+        return f"{kind} {self.namespace}{'/' if self.namespace else ''}{self.name}".rstrip()
+
+
+def kind_in_words(api_version: str, kind: str) -> str:
+    """Return what messages call a kind, so that Volcano's Job is not taken for Kubernetes' own."""
+    is_volcanos = kind == "Job" and api_version.startswith("batch.volcano.sh/")
+    return "Volcano Job" if is_volcanos else kind
 
 
 def seems_to_make_pods(document: Json) -> bool:

@@ -16,6 +16,7 @@ Cause = Literal["preemption", "drain", "taint", "nodeLost", "partlyBound"]
 
 #: How the UID begins of a pod that a simulation made.
 SIMULATED = "simulated-"
+AWAITS_PEERS = "Not created: its operator waits until the resource's other pods run."
 STRANDED = "It does not run: its node is lost, and it tolerates that for ever."
 
 

@@ -3,6 +3,7 @@
 from collections import ChainMap, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from scheduler.simulate.outcome import AWAITS_PEERS
 from scheduler.simulate.simulated_cluster import SimulatedCluster, TrackedPod
 from scheduler.snapshot.objects import Ref
 
@@ -37,6 +38,25 @@ class Controller:
     def _remove(self, name: str) -> None:
         if tracked := self.owned.pods.get(name) or self.owned.missing.get(name):
             self.sim.remove(tracked)
+
+
+class AfterPeers(Controller):
+    """An operator that creates some pods only once all those of other workloads run."""
+
+    def __init__(self, sim: SimulatedCluster, owner: Ref, peers: Sequence[Ref]) -> None:
+        super().__init__(sim, owner)
+        self._peers = [sim.pods_of(peer) for peer in peers]
+        for peer in peers:
+            sim.awaited_by[peer] = owner
+
+    def sync(self) -> None:
+        if not any(peer.unready or peer.missing for peer in self._peers):
+            super().sync()
+
+    def never_created(self) -> Iterator[TrackedPod]:
+        for tracked in super().never_created():
+            tracked.message = tracked.message or AWAITS_PEERS
+            yield tracked
 
 
 class OneForOne(Controller):

@@ -153,6 +153,8 @@ class SimulatedCluster:
         self.needs_sync: dict[Ref, None] = {}
         #: The owners with a newly bound pod. Their controllers look only once it is Ready.
         self.awaiting_ready: dict[Ref, None] = {}
+        #: By owner, another whose controller waits for its pods to be Ready.
+        self.awaited_by: dict[Ref, Ref] = {}
         self.budgets = DisruptionController(snapshot.of_kind("PodDisruptionBudget"), snapshot)
         self.bindings = 0
         self.reservations: list[ReservedRoom] = []
@@ -411,6 +413,8 @@ class SimulatedCluster:
         del self.pods_of(tracked.owner).unready[tracked.pod.name]
         self.budgets.count_ready(tracked.pod, +1)
         self.awaiting_ready[tracked.owner] = None
+        if later := self.awaited_by.get(tracked.owner):
+            self.awaiting_ready[later] = None
 
     def _kubelet_rejection(self, pod: Pod) -> str:
         node = self.cluster.nodes.get(pod.node_name)

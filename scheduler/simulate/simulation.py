@@ -10,6 +10,7 @@ from scheduler.manifests.controllers import check_pod_count, pin_to_node
 from scheduler.manifests.hooks import why_apart
 from scheduler.manifests.namespace_rules import NamespaceRules
 from scheduler.manifests.node_copies import nodes_like
+from scheduler.manifests.operators.expansion import comes_last
 from scheduler.manifests.quotas import Quotas
 from scheduler.manifests.workloads import makes_pods, template_of, workloads_in
 from scheduler.model.node import Node
@@ -20,6 +21,7 @@ from scheduler.simulate.applying import AppliedWorkload, target_node
 from scheduler.simulate.control_loop import ControlLoop
 from scheduler.simulate.gangs import SimulatedGangs, unread_minimum
 from scheduler.simulate.outcome import BlockedEviction, SimulationResult
+from scheduler.simulate.rollouts import AfterPeers
 from scheduler.simulate.simulated_cluster import UNREACHABLE, SimulatedCluster, TrackedPod
 from scheduler.simulate.whatifs import WhatIfs, tainted
 from scheduler.snapshot.installed import DEFAULT_SCHEDULER
@@ -282,6 +284,9 @@ class _Simulation:
     def _apply(self) -> list[AppliedWorkload]:
         """Apply the workloads in file order. The scheduler is quicker than kubectl."""
         applications, operator = [], None
+        made_by: dict[Ref | None, list[Ref]] = {}
+        for ref, workload in self._workloads.items():
+            made_by.setdefault(workload.controller, []).append(ref)
         for workload in self._workloads.values():
             # An operator makes all the pods of one resource at once.
             if operator is None or operator != workload.controller:
@@ -290,6 +295,9 @@ class _Simulation:
             self._sim.now += _SECONDS_TO_APPLY
             application = AppliedWorkload(workload, self._sim)
             self._loop.controllers[workload.ref] = application.start()
+            if comes_last(workload):
+                peers = [ref for ref in made_by[operator] if ref != workload.ref]
+                self._loop.controllers[workload.ref] = AfterPeers(self._sim, workload.ref, peers)
             application.store()
             applications.append(application)
         if applications:

@@ -26,7 +26,9 @@ from tests.advice.resources import (
     replicated,
     resource,
     rollout,
+    runtime,
     template,
+    train_job,
     volcano,
 )
 from tests.advice.server import dry_run, written
@@ -87,6 +89,19 @@ NOT_JUDGED = {
     "a, b wait for each other": job_set(
         replicated("a", 1, dependsOn=[{"name": "b"}]), replicated("b", 1, dependsOn=[{"name": "a"}])
     ),
+    "b, c wait for each other": resource(
+        "batch.volcano.sh/v1alpha1",
+        "Job",
+        minAvailable=1,
+        tasks=[
+            {"name": name, "replicas": 1, "template": template(), "dependsOn": {"name": [other]}}
+            for name, other in ("bc", "cb")
+        ],
+    ),
+    "spec.scheduling: Berth does not work out": job_set(
+        replicated("a", 1), scheduling={"schedulingPolicy": {"gang": {}}}
+    ),
+    "x: spec.scheduling:": lws(1, 2, scheduling={}),
     "needs more members than it makes": job_set(
         replicated("a", 1, m.member_of("train", 9)),
         replicated("b", 2, m.member_of("train", 9), dependsOn=[{"name": "a"}]),
@@ -141,6 +156,25 @@ def test_what_cannot_be_told_is_not_guessed(reason, tmp_path):
     outcome = advise("simulate", tmp_path, [NOT_JUDGED[reason]])
     assert (outcome.status, "is judged as" in outcome.prose) == (1, False)
     assert reason in outcome.prose
+
+
+@pytest.mark.parametrize(
+    ("field", "spec"),
+    [("scheduling", {"scheduling": {}}), ("workload", {"podGroupPolicy": {"workload": {}}})],
+)
+def test_a_runtime_whose_gang_is_not_read_is_not_judged(field, spec, tmp_path):
+    outcome = advise("explain", tmp_path, [train_job(1), runtime(**spec)], "-o", "json")
+    (entry,) = (each for each in outcome.json["notJudged"] if each["kind"] == "TrainJob")
+    assert (outcome.status, f".{field}: Berth" in entry["reason"]) == (1, True)
+
+
+def test_the_roles_of_a_resource_with_a_long_name_stay_apart(tmp_path):
+    document = ray_cluster(**ray(replicas=1)) | {"metadata": {"name": "a" * 53}}
+    outcome = advise("simulate", tmp_path, [document], "-o", "json")
+    head, worker = (each["name"] for each in outcome.json["judgedAs"][0]["objects"])
+    assert outcome.status == 0
+    assert (head[-16:], worker[-18:]) == ("-head.raycluster", "-worker.raycluster")
+    assert max(len(head), len(worker)) <= 63
 
 
 def test_each_group_of_a_leader_worker_set_is_a_gang(tmp_path):

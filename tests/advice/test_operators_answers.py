@@ -57,6 +57,10 @@ IN_A_RACK = {
 }
 
 
+def in_words(kind):
+    return "Volcano Job" if kind == "Job" else kind
+
+
 def snippets(answer):
     """Return the YAML of each fix of the first workload that has fixes."""
     fixes = next(e["fixes"] for e in answer.json.get("explanations", [answer.json]) if e["fixes"])
@@ -68,7 +72,7 @@ def test_a_resource_starts_in_the_rack_that_holds_it(kind, explain, tmp_path):
     text = explain(ROOMY, file=IN_A_RACK[kind])
     verdict, gang = text.out.splitlines()[:2]
     assert text.status == 0
-    assert verdict.startswith(f"{kind} default/x would start on ")
+    assert verdict.startswith(f"{in_words(kind)} default/x would start on ")
     assert gang.endswith(f": 3 pods in {RACK}=b")
     (resource,) = explain(ROOMY, "-o json", file=IN_A_RACK[kind]).json["resources"]
     assert (resource["kind"], resource["starts"]) == (kind, True)
@@ -81,7 +85,8 @@ def test_a_resource_starts_in_the_rack_that_holds_it(kind, explain, tmp_path):
 def test_every_command_says_that_no_rack_holds_a_resource(kind, explain, tmp_path):
     files, nearest = IN_A_RACK[kind], "the best rack holds 2 of 3"
     verdict, gang = explain(SHORT, file=files).out.splitlines()[:2]
-    assert (verdict, gang.partition(": ")[2]) == (f"{kind} default/x would not start.", nearest)
+    assert verdict == f"{in_words(kind)} default/x would not start."
+    assert gang.partition(": ")[2] == nearest
     explained, simulated, audited = (
         advise(command, tmp_path, files, "-o", "json", cluster=SHORT)
         for command in ("explain", "simulate", "audit")
@@ -109,6 +114,16 @@ def test_a_resource_that_preempts_says_so(explain):
     assert answer.out.startswith("RayJob default/x would start on b0, b1, b2, by preempting 1 pod.")
 
 
+def test_a_submitter_is_created_only_once_the_ray_cluster_runs(tmp_path):
+    def submitter(nodes):
+        answer = advise("simulate", tmp_path, IN_A_RACK["RayJob"], "-o", "json", cluster=nodes)
+        return next(pod for pod in answer.json["pods"] if "submitter" in pod["name"])
+
+    assert submitter(ROOMY)["node"]
+    assert submitter(SHORT)["node"] is None
+    assert "waits until the resource's other pods run" in submitter(SHORT)["message"]
+
+
 def test_a_suspended_resource_gets_no_verdict(explain):
     assert "resources" not in explain(ROOMY, "-o json", file=[ray_job(suspend=True)]).json
 
@@ -134,7 +149,11 @@ def test_a_ray_jobs_fixes_are_in_its_own_fields(explain):
     ("kind", "first", "last"),
     [
         ("PyTorchJob", REQUIRED, "spec.runPolicy.schedulingPolicy, set:\nminAvailable: 2"),
-        ("Job", "the Job's spec, replace:\nnetworkTopology", "Job's spec, set:\nminAvailable: 2"),
+        (
+            "Job",
+            "Volcano Job's spec, replace:\nnetworkTopology",
+            "Job's spec, set:\nminAvailable: 2",
+        ),
         ("TrainJob", "its runtime's podGroupPolicy.volcano", "lower spec.trainer.numNodes"),
     ],
 )

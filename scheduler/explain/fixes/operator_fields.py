@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from scheduler.manifests.custom import kind_in_words
 from scheduler.manifests.operators import ray, trainer
 from scheduler.snapshot.objects import Json, Manifest
 from scheduler.snapshot.values import dig
@@ -18,12 +19,17 @@ _COUNTS = {
 _MINIMUMS = {_KUBEFLOW: "spec.runPolicy.schedulingPolicy", _VOLCANO: "spec"}
 
 
+def controller_kind(manifest: Manifest) -> tuple[str, str]:
+    """Return the API group of an object's controller, and its kind in words. Both may be empty."""
+    owners = dig(manifest.load(), "metadata", "ownerReferences") or ()
+    owner: Json = next((each for each in owners if each.get("controller")), {})
+    version = owner.get("apiVersion") or ""
+    return version.rpartition("/")[0], kind_in_words(version, owner.get("kind", ""))
+
+
 def snippet_for_owner(group: Manifest, path: Sequence[str], value: object) -> str | None:
     """Return YAML for a PodGroup's controller that sets this field of the group, if known."""
-    owners = dig(group.load(), "metadata", "ownerReferences") or ()
-    if not (owner := next((each for each in owners if each.get("controller")), None)):
-        return None
-    api, kind = str(owner.get("apiVersion")).rpartition("/")[0], owner["kind"]
+    api, kind = controller_kind(group)
     if path[-1] == "networkTopology" and isinstance(value, dict):
         return _topology(api, kind, value)
     if path[-1] not in ("minMember", "minCount"):

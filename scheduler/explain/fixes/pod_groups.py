@@ -11,7 +11,7 @@ from scheduler.diagnosis.gangs.words import lacking_members
 from scheduler.explain.fixes.change import put
 from scheduler.explain.fixes.fix import Fix
 from scheduler.explain.fixes.gang_search import GangContext
-from scheduler.explain.fixes.operator_fields import snippet_for_owner
+from scheduler.explain.fixes.operator_fields import controller_kind, snippet_for_owner
 from scheduler.explain.fixes.patches import patch_command
 from scheduler.model.conventions import coscheduling, native
 from scheduler.model.conventions.coscheduling import GROUP_LABEL, MIN_MEMBER_LABEL
@@ -198,7 +198,7 @@ def patching(
 ) -> Fix:
     """Give the fix its source, or else a command if setting that one field starts the gang."""
     document, above = stored.load(), stored.controller
-    if source := f"the {above.kind} {above.name}" if above else source_of(document):
+    if source := f"the {controller_kind(stored)[1]} {above.name}" if above else source_of(document):
         fix = fix._replace(snippet=snippet_for_owner(stored, path, value) or fix.snippet)
         return fix._replace(summary=f"{fix.summary} Make the change in {source}.", source=source)
     put(document, path, value)

@@ -1,7 +1,7 @@
 """Gangs that need members which their operator creates only once other members run."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -31,29 +31,33 @@ def find_deadlock(resource: Resource) -> Deadlock | None:
     """Create the roles in the operator's order, and return those that it never comes to."""
     if not any(role.wait for role in resource.roles):
         return None
+    if cycle := _never_created(resource.roles, ()):
+        raise CannotJudgeError(f"its roles {some_of([r.name for r in cycle])} wait for each other")
     gangs = _gangs_of(resource)
-    existing: set[Role] = set()
-    names = {role.name for role in resource.roles}
-    while True:
-        short = {key for key, gang in gangs.items() if not gang.starts_with(existing)}
-        held = {role for key in short for role in gangs[key].members if role.pods * role.copies}
-        waiting = names - {role.name for role in existing - held}
-        if not (new := {r for r in resource.roles if _is_due(r, waiting)} - existing):
-            break
-        existing |= new
-    if not (never := [role for role in resource.roles if role not in existing]):
-        return None
+    never = _never_created(resource.roles, gangs.values())
+    existing = set(resource.roles).difference(never)
     for key, gang in gangs.items():
         late = [role for role in never if role in gang.members]
-        if key in short and late and len(late) < len(gang.members):
+        if not gang.starts_with(existing) and late and len(late) < len(gang.members):
             if not gang.starts_with(resource.roles):
                 raise CannotJudgeError(
                     f"its gang {key.name} needs more members than it makes, and some come late"
                 )
             return Deadlock(never, _cause(key, gang, late))
-    if not short:
-        raise CannotJudgeError(f"its roles {some_of([r.name for r in never])} wait for each other")
-    return None  # A gang is short for another reason, which judging it shows.
+    return None  # Any gang that is short is so for another reason, which judging it shows.
+
+
+def _never_created(roles: Sequence[Role], gangs: Collection["_Gang"]) -> list[Role]:
+    """Return the roles that are never due, if the pods of a gang that is short do not run."""
+    existing: set[Role] = set()
+    names = {role.name for role in roles}
+    while True:
+        short = (gang for gang in gangs if not gang.starts_with(existing))
+        held = {role for gang in short for role in gang.members if role.pods * role.copies}
+        waiting = names - {role.name for role in existing - held}
+        if not (new := {role for role in roles if _is_due(role, waiting)} - existing):
+            return [role for role in roles if role not in existing]
+        existing |= new
 
 
 def _is_due(role: Role, waiting: Collection[str]) -> bool:

@@ -16,9 +16,10 @@ from scheduler.manifests.operators.roles import MAX_WORKLOADS, TOO_MANY, roles_a
 from scheduler.manifests.operators.table import OPERATORS, Operator
 from scheduler.model.plain import TOO_DEEP
 from scheduler.snapshot.objects import Json, Manifest
-from scheduler.snapshot.values import reference_to, stable_uid
+from scheduler.snapshot.values import annotation, reference_to, stable_letters, stable_uid
 
-_LONGEST_NAME = 63
+_LONGEST_NAME, _HASH = 63, 5
+_COMES_LAST = "berth/comes-last"
 
 
 class StandIns(NamedTuple):
@@ -60,7 +61,8 @@ def stand_ins(document: Json, surroundings: Surroundings, referents: Referents) 
             "namespace": namespace,
             # They say what manages the resource, and which findings are accepted.
             "labels": dict(labels),
-            "annotations": {key: notes[key] for key in notes if key != LAST_APPLIED},
+            "annotations": {key: notes[key] for key in notes if key != LAST_APPLIED}
+            | each["metadata"].get("annotations", {}),
             "ownerReferences": [dict(owner)],
         }
     if len({(each["kind"], each["metadata"]["name"]) for each in objects}) != len(objects):
@@ -73,6 +75,7 @@ def _letters(kind: str) -> str:
 
 
 def _expand(operator: Operator, resource: Resource) -> tuple[list[Workload], str]:
+    resource.spec.refuse_scheduling()
     if operator.prepare:
         operator.prepare(resource)
     resource.roles = [role for paths in operator.paths for role in roles_at(resource.spec, paths)]
@@ -93,10 +96,24 @@ def _object_of(workload: Workload, owner_kind: str) -> Json:
     if workload.stands_in:
         # Or it could be taken for a real workload, or for that of a resource of another kind.
         suffix = f".{owner_kind.lower()}"
-        name = name[: _LONGEST_NAME - len(suffix)].rstrip("-.") + suffix
+        name = _shortened(name, _LONGEST_NAME - len(suffix)).rstrip("-.") + suffix
     api_version = "batch/v1" if workload.kind == "Job" else "apps/v1"
     header = {"apiVersion": api_version, "kind": workload.kind}
-    return header | {"metadata": {"name": name}, "spec": workload.spec}
+    notes = {_COMES_LAST: "true"} if workload.comes_last else {}
+    return header | {"metadata": {"name": name, "annotations": notes}, "spec": workload.spec}
+
+
+def _shortened(name: str, most: int) -> str:
+    """Return the name with a hash for its middle, if it is too long. Its end names the role."""
+    if len(name) <= most:
+        return name
+    kept = (most - _HASH) // 2
+    return name[:kept] + stable_letters(name, _HASH) + name[-kept:]
+
+
+def comes_last(workload: Manifest) -> bool:
+    """Return whether its operator creates its pods only once all others of the resource run."""
+    return only_stands_in(workload) and bool(annotation(workload, _COMES_LAST))
 
 
 def only_stands_in(workload: Manifest) -> bool:

@@ -72,6 +72,11 @@ class Fields:
         """Give up on the resource, for what is wrong with a field."""
         raise CannotJudgeError(printable(f"{self.path}.{path}: {problem}"))
 
+    def refuse_scheduling(self) -> None:
+        """Give up on the resource if this spec has `scheduling`. Even an empty one makes a gang."""
+        if self.has("scheduling"):
+            self.refuse("scheduling", "Berth does not work out the PodGroups that it asks for")
+
     def refuse_set(self, path: str, problem: str) -> None:
         """Give up on the resource if a field is set, and not empty."""
         above, _, last = path.rpartition(".")

@@ -32,7 +32,7 @@ def complete_mpi(resource: Resource) -> None:
         if role.name == "worker":
             role.pods = role.holder.count("replicas", 0)
         elif role.name == "launcher" and late:
-            role.wait = Wait(["worker"], _AFTER_WORKERS)
+            role.wait = Wait(["worker"], _AFTER_WORKERS, every_pod=True)
     if (choice := _choose(resource)) and late and not choice.shown:
         resource.assumed.append(
             "Its pods are judged one by one. With the operator's --gang-scheduling it would never "

@@ -51,7 +51,8 @@ def complete_job(resource: Resource) -> None:
     elif mode in ("", "K8sJobMode"):
         usual = {"submitterPodTemplate": {"spec": {"containers": [_SUBMITTER]}}}
         holder = spec if spec.has("submitterPodTemplate") else Fields(usual, spec.path)
-        wait = Wait([role.name for role in resource.roles], "submissionMode: K8sJobMode")
+        names = [role.name for role in resource.roles]
+        wait = Wait(names, "submissionMode: K8sJobMode", every_pod=True)
         template = template_at(holder, "submitterPodTemplate")
         resource.roles.append(Role("submitter", spec, template, 1, suspended=suspended, wait=wait))
 

@@ -74,6 +74,8 @@ class Workload(NamedTuple):
     spec: Json
     #: Whether no such object would exist, since the operator makes the pods itself.
     stands_in: bool = False
+    #: Whether its pods are created only once all the resource's others run.
+    comes_last: bool = False
 
 
 def one_job_a_role(resource: Resource) -> Iterator[Workload]:
@@ -84,7 +86,8 @@ def one_job_a_role(resource: Resource) -> Iterator[Workload]:
         counts = {"parallelism": role.pods, "completions": role.pods}
         name = re.sub("[^a-z0-9.]", "-", f"{resource.name}-{role.name}".lower())
         spec = counts | {"suspend": role.suspended, "template": role.template}
-        yield Workload("Job", name, spec, stands_in=True)
+        last = bool(role.wait and role.wait.every_pod)
+        yield Workload("Job", name, spec, stands_in=True, comes_last=last)
 
 
 def key_of(namespace: str, name: str) -> str:

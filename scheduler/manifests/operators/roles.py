@@ -39,6 +39,8 @@ class Wait(NamedTuple):
     setting: str
     #: Whether one of those roles is enough.
     any_one: bool = False
+    #: Whether those are all the other roles, and every one of their pods has to run.
+    every_pod: bool = False
 
 
 @dataclass(eq=False)

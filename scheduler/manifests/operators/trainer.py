@@ -20,6 +20,7 @@ API = "trainer.kubeflow.org"
 _KINDS = ("ClusterTrainingRuntime", "TrainingRuntime")
 _STEP = f"{API}/trainjob-ancestor-step"
 _NODE = "node"
+_GANG_PLUGINS = {"coscheduling", "volcano"}
 
 
 def apply_runtime(resource: Resource) -> None:
@@ -75,12 +76,16 @@ def complete(resource: Resource) -> None:
             if container.text("name") == _NODE and spec.has("trainer.resourcesPerNode"):
                 wanted = deepcopy(spec.get("trainer.resourcesPerNode", dict))
                 container.values["resources"] = patched(container.at("resources").values, wanted)
-    own = runtime.at("template.spec")
+    own, policy = runtime.at("template.spec"), runtime.at("podGroupPolicy")
+    runtime.refuse_scheduling()
+    own.refuse_scheduling()
+    for plugin in (key for key in policy.values if key not in _GANG_PLUGINS):
+        policy.refuse(str(plugin)[:80], f"Berth reads {' and '.join(sorted(_GANG_PLUGINS))}")
     notes = runtime.strings("template.metadata.annotations") | spec.strings("annotations")
     suspended = {"suspend": spec.flag("suspend")}
     resource.annotations, resource.spec = notes, Fields(own.values | suspended, own.path)
     job_set.complete(resource)
-    _add_gang(resource, runtime.at("podGroupPolicy"))
+    _add_gang(resource, policy)
 
 
 def _sizing(spec: Fields, role: Role) -> _Sizing:
