@@ -13,8 +13,8 @@ from scheduler.state.lru import Lru
 from scheduler.state.selector_index import SelectorIndex
 from scheduler.state.table import Table
 
-#: A metric, and the nodes on which reservations lately expired. Both outlive the objects.
-_HISTORY = ".incoming", ".expired_on"
+#: A metric, and the reservations and followers lately awaited in vain. All outlive the objects.
+_HISTORY = ".incoming", ".expired_on", ".overdue_at"
 #: These remember for some time, or up to some size, so the walk does not enter them.
 _BOUNDED = TimeShares, OtherSchedulers, ReservationQueue, Lru
 

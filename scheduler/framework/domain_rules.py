@@ -26,6 +26,11 @@ class DomainRule(NamedTuple):
         """Whether no other pod set with such a rule may be in the domain."""
         return self.pod_set is not None and self.pod_set.exclusive
 
+    @property
+    def binds_all(self) -> bool:
+        """Whether it is required, and of all the members that the gang's `minResources` counts."""
+        return self.required and (self.pod_set is None or self.pod_set.whole)
+
     def peer_counts(self, cluster: Cluster, key: GroupKey) -> Indexes:
         """Return for each domain how many of the members that it covers are staying there."""
         column, slots = cluster.nodes.label(self.label), cluster.groups.staying(key, self.pod_set)

@@ -188,6 +188,8 @@ class Job(Record, frozen=True):
     created: float = 0.0
     #: When it completed or failed, likewise.
     ended: float = math.inf
+    #: Whether its own annotations ask for a gang, as a `Workload`'s may.
+    asks_for_gang: bool = False
 
     @property
     def key(self) -> str:

@@ -6,6 +6,7 @@ from datetime import datetime
 import msgspec
 
 from scheduler.model import wire
+from scheduler.model.conventions import volcano
 from scheduler.model.conventions.membership import membership_of
 from scheduler.model.groups import GroupKey, Job
 
@@ -79,6 +80,7 @@ class _Metadata(wire.Wire, frozen=True):
     name: str = ""
     uid: str = ""
     creation_timestamp: datetime | None = None
+    annotations: wire.GangAnnotations | None = None
 
 
 class WireJob(wire.Wire, frozen=True):
@@ -113,6 +115,7 @@ def decode_job(data: bytes | msgspec.Raw) -> Job:
         disruptions_left=_disruptions_left(spec, status),
         created=_seconds(metadata.creation_timestamp),
         ended=min(ends, default=math.inf),
+        asks_for_gang=volcano.has_a_minimum(metadata.annotations),
     )
 
 

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from scheduler.model import limits, wire
 from scheduler.model.affinity import NodeAffinity, PodAffinity, SpreadConstraint
 from scheduler.model.annotations import NO_ANNOTATIONS, listed_annotations
-from scheduler.model.conventions.membership import membership_of
+from scheduler.model.conventions import volcano
+from scheduler.model.conventions.membership import is_a_gang_of_one, membership_of
 from scheduler.model.device_use import ExtendedRequest, extended_requests
 from scheduler.model.features import Features
 from scheduler.model.groups import Membership
@@ -98,6 +99,8 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
     #: The kind and name of the controller whose selector the default spread uses.
     controller: tuple[str, str] | None = None
     group: Membership | None = None
+    #: Its controller, if that may ask for a gang whose mark the pod gets only after its creation.
+    gang_owner: wire.OwnerReference | None = None
     #: Fields that constrain placement in a way that Berth does not evaluate.
     unevaluated: tuple[str, ...] = ()
     #: A sentence that names a limit which the pod passes, or "". Berth places no such pod.
@@ -207,7 +210,8 @@ class PodSpec(HashedRecord, frozen=True, weakref=True, gc=True):
             pod_affinity=pod_affinity,
             spread=tuple(_spread(spec, metadata.labels)),
             controller=_controller(metadata),
-            group=membership_of(metadata, spec),
+            group=(group := membership_of(metadata, spec)),
+            gang_owner=volcano.owner_to_ask(pod, group),
             unevaluated=tuple(_unevaluated(spec)),
             refusal=refusal,
             size=sum(counts.values()) + sum(rules) + len(metadata.labels) // _LABELS_AN_ITEM,
@@ -292,7 +296,8 @@ class _Specs:
 
     def of(self, pod: wire.Pod) -> tuple[PodSpec, Labels]:
         """Return the pod's spec and labels, as its replicas have them too."""
-        if placement_volumes(pod.spec.volumes):  # A claim may be named after the pod.
+        # A claim or a gang may be named after the pod.
+        if placement_volumes(pod.spec.volumes) or is_a_gang_of_one(pod.metadata):
             return self.share(PodSpec.of(pod)), shared_labels(pod.metadata.labels)
         # Replicas mostly come together, and comparing is far cheaper than reading a spec again.
         template = _template(pod)

@@ -17,6 +17,8 @@ class Topology(HashedRecord, frozen=True):
     tier: int | str = ""
     #: Whether no other pod set with such a rule may be in the domain. The pods' affinity says so.
     exclusive: bool = False
+    #: Whether its pod set is all that a PodGroup counts, as a LeaderWorkerSet's group is.
+    whole: bool = False
 
     def label(self, topology_keys: Sequence[str]) -> str:
         """Return the node label that it means under these `topologyKeys`, or "" for none."""

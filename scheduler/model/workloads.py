@@ -3,6 +3,7 @@
 import msgspec
 
 from scheduler.model import wire
+from scheduler.model.conventions import volcano
 from scheduler.model.pod import Pod, decode_pod
 from scheduler.model.record import Labels, Record, shared
 from scheduler.model.resources import default_requests_to_limits
@@ -31,6 +32,8 @@ class Workload(Record, frozen=True):
     selector: Selector
     #: A pod like those that a controller has yet to create, and how many it lacks.
     coming: tuple[Pod, int] | None = None
+    #: Whether its own annotations ask for a gang, for which another controller marks its pods.
+    asks_for_gang: bool = False
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -60,7 +63,8 @@ def decode_workload(kind: str, data: bytes | msgspec.Raw) -> Workload:
         if kind == "Service" or metadata.deletion_timestamp
         else _coming(data, metadata.generation)
     )
-    return Workload(kind, shared(metadata.namespace), metadata.name, selector, coming)
+    gang = volcano.has_a_minimum(metadata.annotations)
+    return Workload(kind, shared(metadata.namespace), metadata.name, selector, coming, gang)
 
 
 class _Replicas(wire.Wire, frozen=True):

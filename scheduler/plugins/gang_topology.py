@@ -46,6 +46,9 @@ class GangTopology(Filter):
             yield Rejection(reason, ~column.filled, None, partial(InNoDomain, rule.label))
             if (domain := rule.peers_domain(self.cluster, member.key)) != MISSING:
                 yield self._outside(rule.label, column.value_of(domain))
+            elif len(self.cluster.groups.staying(member.key, rule.pod_set)):
+                reason = f"node(s) couldn't join members whose own nodes have no {rule.label}"
+                yield Rejection(reason, column.filled)
         for label, value in member.confined_to:
             yield self._outside(label, value)
 

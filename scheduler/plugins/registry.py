@@ -9,6 +9,7 @@ from scheduler.plugins.accelerator_packing.plugin import AcceleratorPacking
 from scheduler.plugins.balanced_allocation import NodeResourcesBalancedAllocation
 from scheduler.plugins.default_preemption import DefaultPreemption
 from scheduler.plugins.dynamic_resources.plugin import DynamicResources
+from scheduler.plugins.gang_mark import GangMark
 from scheduler.plugins.gang_topology import GangTopology
 from scheduler.plugins.image_locality import ImageLocality
 from scheduler.plugins.inter_pod_affinity import InterPodAffinity
@@ -51,6 +52,7 @@ class DefaultBinder(Plugin):
 #: In the order in which they run by default.
 BUILT_IN: tuple[type[Plugin], ...] = (
     UnevaluatedFields,
+    GangMark,
     GangTopology,
     SchedulingGates,
     PrioritySort,

@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from scheduler.engine.gangs.gang import timeout_of
+from scheduler.engine.gangs.gang import timeout_of, why_no_domains
 from scheduler.engine.instructions import UNSCHEDULABLE, MarkUnschedulable
 from scheduler.framework.plugin import Profile
 from scheduler.kube.writes.writer import Writer
@@ -123,6 +123,10 @@ class GangReporter:
     def _review(self, name: GroupKey) -> None:
         watched = self._watch.gangs.get(name) or WatchedGang()
         group, members = self._watch.group_of(name), watched.members.values()
+        names = {member.scheduler_name for member in members}
+        settings = [args for scheduler, args in self._args.items() if scheduler in names]
+        if group and (problem := why_no_domains(group.terms, (), settings)):
+            group = replace(group, terms=replace(group.terms, problem=problem))
         statuses, done, going_on = {}, 0, any(member.live for member in members)
         for key, pods in self._gangs_among(members).items():
             if names := {member.scheduler_name for member in pods} & self._args.keys():

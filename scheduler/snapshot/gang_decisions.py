@@ -88,7 +88,9 @@ class GangDecider:
             return self._starting(gang, "Preempts", plan.nodes, [pod for pod, _ in plan.victims])
         if not layout.failures:
             short = shortage(self.framework_for(gang.waiting[0]), verdict.tried)
-            return GangDecision(gang, "DoesNotFit", short_of=short.resources if short else ())
+            nearest = str(short) if short and short.within else ""
+            short_of = short.resources if short else ()
+            return GangDecision(gang, "DoesNotFit", short_of=short_of, nearest=nearest)
         # What lacks room may be a placeholder for a follower, which then counts as a member.
         by_uid = {pod.uid: pod for pod in (*gang.waiting, *verdict.tried.waiting)}
         gang = gang._replace(waiting=list(by_uid.values()), followers={})

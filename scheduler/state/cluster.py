@@ -143,6 +143,13 @@ class Cluster:
         changes = (table.set_evicted(pod, evicted=evicted) for table in self._counting_evicted)
         return [change for change in changes if change]
 
+    def gang_owner_of(self, pod: Pod) -> Job | Workload | None:
+        """Return the record of a pod's `gang_owner`, if it has one and that is known."""
+        if (owner := pod.spec.gang_owner) is None:
+            return None
+        workload = self.workloads.get((owner.kind, pod.namespace, owner.name))
+        return workload or self.groups.progress.jobs.get(owner.uid)
+
     def waiting_for(self, change: Change) -> Iterator[str]:
         """Yield the UIDs of the pending pods that the plugins' tables know to await a change."""
         for table in self._indexing_pending:

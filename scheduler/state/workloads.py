@@ -94,6 +94,10 @@ class WorkloadTable:
     def __contains__(self, key: tuple[str, str, str]) -> bool:
         return key in self._by_key
 
+    def get(self, key: tuple[str, str, str]) -> Workload | None:
+        """Return the workload of a kind, namespace and name, or None."""
+        return self._by_key.get(key)
+
     def selectors_of(self, pod: Pod) -> Iterator[Selector]:
         """Yield the selector of the pod's controller, and then that of each of its Services."""
         if pod.spec.controller:

@@ -91,7 +91,7 @@ def test_ties_fall_on_every_node():
     ("spec", "field"),
     [
         ({"workloadRef": {"name": "gang"}}, "spec.workloadRef"),
-        ({"schedulingGroup": {"podGroupName": "gang"}}, "spec.schedulingGroup"),
+        ({"schedulingGroup": {"otherKindOfGroup": "gang"}}, "spec.schedulingGroup"),
         ({"tolerations": "all"}, "spec.tolerations"),
         ({"cpu": "lots"}, "'lots' is not a quantity"),
     ],

@@ -178,3 +178,49 @@ def test_a_victim_has_the_priority_of_its_group():
     assert not victims(rig)
     rig.delete(group)
     assert victims(rig, after=11)
+
+
+def test_a_tasks_minimum_is_made_up_of_members_that_fit():
+    pods = [c.in_volcano_group(m.pod(f"g{i}", cpu=n), "g", "worker") for i, n in enumerate("811")]
+    rig = Rig(m.node("n"), c.volcano_group("g", 2, minTaskMember={"worker": 2}), *pods)
+    assert set(placed(rig)) == {"g1", "g2"}
+
+
+def test_a_hard_topology_with_no_tier_is_named():
+    group = m.record(c.volcano_group("g", 2, networkTopology={"mode": "hard"}))
+    assert [notice.partition(":")[0] for notice in group.notices] == [
+        "spec.networkTopology has no effect"
+    ]
+
+
+WORKLOADS = pytest.mark.parametrize("make", [m.job, m.replica_set, m.stateful_set])
+VOLCANO = {"profiles": [{"schedulerName": "volcano"}]}
+
+
+def workload_and_pods(make, minimum):
+    workload = make("w", 2)
+    workload["metadata"]["uid"] = "w"
+    pods = [m.pod(f"w{i}", scheduler="volcano", metadata=m.owned_by(workload)) for i in range(2)]
+    return c.annotated(workload, {"scheduling.volcano.sh/group-min-member": minimum}), pods
+
+
+@WORKLOADS
+def test_pods_wait_for_volcanos_controller_if_their_workload_has_a_minimum(make):
+    workload, pods = workload_and_pods(make, "2")
+    rig = Rig(m.node("n"), *pods, config=VOLCANO)
+    assert not rig.step()
+    rig.update(workload)
+    assert not rig.step(1)
+    assert "Volcano's controller has not put the pod in a PodGroup" in rig.step(11)[0][1]
+    rig.update(c.volcano_group("g", 2), c.in_volcano_group(pods[0], "g"))
+    assert not placed(rig, after=11)
+    rig.update(c.in_volcano_group(pods[1], "g"))
+    assert set(placed(rig, after=11)) == {"w0", "w1"}
+
+
+@WORKLOADS
+def test_they_do_not_wait_for_a_minimum_of_one_or_long_for_an_unknown_workload(make):
+    workload, pods = workload_and_pods(make, "1")
+    assert len(placed(Rig(m.node("n"), workload, *pods, config=VOLCANO))) == 2
+    rig = Rig(m.node("n"), *pods, config=VOLCANO)
+    assert len(placed(rig) | placed(rig, after=5)) == 2

@@ -101,6 +101,8 @@ class GangsInDomains(machine.Gangs):
         others = (n for n in nominations if not (n.spec.group and n.spec.group.key.name == gang))
         kept = {nominee.node_name for nominee in others if nominee.priority >= lowest}
         peers = self.peers_domains(gang)
+        if view.staying(gang) and not peers:
+            return  # Their nodes are gone, and nothing tells which domain it must join.
         for domain in peers or self.domains_of(gang, view.objects["Node"]) - {None}:
             names = [n for n in view.objects["Node"] if self.domains_of(gang, [n]) == {domain}]
             free = [name for name in names if name not in kept]

@@ -1,5 +1,7 @@
 """Exclusive topology, in which a pod set's other pods are created once its leader is bound."""
 
+from collections import Counter
+
 import pytest
 
 from testkit import conventions as c
@@ -144,7 +146,7 @@ def test_room_for_followers_that_never_come_is_given_up(operator):
     rig = Rig(*racks(a=3), *pods.objects, pods.leader)
     rig.step()
     rig.update(intruder("a"))
-    assert not placed(rig, after=299)
+    assert not placed(rig, after=119)
     assert list(placed(rig, after=2) | placed(rig, after=11)) == ["intruder"]
 
 
@@ -168,17 +170,80 @@ def test_the_next_leader_of_the_lease_keeps_the_room_too(operator):
     assert set(placed(rig, after=1)) == {"x-1", "x-2"}
 
 
-def test_a_leader_preempts_for_its_followers_too():
+def test_a_leader_starts_where_its_followers_can_preempt_and_they_do_so_once_they_exist():
     pods = PodSet("JobSet", priority=9)
-    running = [job(f"on-{name}", node=name, cpu="4") for name in ("a0", "a1", "b1", "b2")]
+    running = [job(f"on-{name}", node=name, cpu="4") for name in ("a0", "b1", "b2")]
     rig = Rig(*racks(a=2, b=3), *running, *pods.objects, pods.leader)
+    assert rig.step() == [("x-0", "b0")]
+    assert {pod.node_name for pod in rig.engine.cluster.nominations} == {"b1", "b2"}
+    rig.update(on(pods.leader, "b0"), *pods.followers("b0"))
     assert victims(rig) == {"on-b1", "on-b2"}
-    rig.delete(running[2])
-    rig.update(intruder("b"))
-    assert not placed(rig, after=11)
-    rig.delete(running[3])
-    assert list(placed(rig, after=11)) == ["x-0"]
+    rig.delete(*running[1:])
+    assert set(placed(rig, after=11)) == {"x-1", "x-2"}
+
+
+def test_a_leader_evicts_only_for_itself():
+    pods, nodes = PodSet("JobSet", priority=9), racks(a=2, b=3)
+    running = {f"on-{n}": job(f"on-{n}", node=n, cpu="4") for n in ("a0", "a1", "b0", "b1", "b2")}
+    rig = Rig(*nodes, *running.values(), *pods.objects, pods.leader)
+    [victim] = victims(rig)
+    rig.delete(running[victim])
+    assert rig.step(11) == [("x-0", victim.removeprefix("on-"))]
+    assert victim.startswith("on-b")
+
+
+def test_a_namespace_whose_followers_did_not_come_gets_no_room_for_a_time():
+    def kept_for_a_new_leader(name, after):
+        rig.now += after
+        rig.update(leader := PodSet("LeaderWorkerSet", name).leader)
+        assert list(placed(rig)) == [f"{name}-0"]
+        kept = len(rig.engine.cluster.nominations)
+        rig.delete(leader)
+        return kept
+
+    rig = Rig(*racks(a=3))
+    assert kept_for_a_new_leader("x", after=0) == 2
+    assert kept_for_a_new_leader("y", after=121) == 0
+    assert kept_for_a_new_leader("z", after=900) == 2
+
+
+def test_followers_that_come_cost_their_namespace_nothing():
+    first, rig = PodSet("LeaderWorkerSet"), Rig(*racks(a=3, b=3))
+    rig.update(first.leader)
+    [node] = placed(rig).values()
+    rig.update(on(first.leader, node), *first.followers(node))
+    assert len(placed(rig)) == 2
+    rig.update(PodSet("LeaderWorkerSet", "y").leader)
+    assert list(placed(rig, after=121)) == ["y-0"]
     assert len(rig.engine.cluster.nominations) == 2
+
+
+def test_a_takeover_keeps_room_for_a_bounded_number_of_followers():
+    small, huge = (
+        PodSet("LeaderWorkerSet", n, size, cpu="1m") for n, size in (("x", 3), ("y", 300))
+    )
+    rig = Rig(*racks(a=3, b=3), on(small.leader, "a0"), on(huge.leader, "b0"))
+    rig.step()
+    assert Counter(rack_of(pod.node_name) for pod in rig.engine.cluster.nominations) == {"a": 2}
+
+
+def gpu_rack(name, size):
+    return [m.node(f"{name}{index}", gpu=8, labels={c.RACK: name}) for index in range(size)]
+
+
+def test_a_leader_without_accelerators_takes_its_unknown_followers_to_have_some():
+    pods = PodSet("LeaderWorkerSet", cpu="1")
+    assert racks_used(placed(Rig(*racks(a=9), *gpu_rack("b", 2), pods.leader))) == {"b": 1}
+
+
+def test_a_leader_that_is_to_be_ready_first_waits_for_a_domain_with_its_min_resources():
+    pods = PodSet("LeaderWorkerSet", mark="Volcano", cpu="1", gpu=8)
+    group = c.volcano_group("g", 1, minResources={"cpu": "3", m.GPU: "24"})
+    rig = Rig(*gpu_rack("a", 2), *gpu_rack("b", 2), group, pods.leader)
+    [(_, message)] = rig.step()
+    assert "the best rack holds 2 of 3, so none is placed" in message
+    rig.update(*gpu_rack("b", 3))
+    assert racks_used(placed(rig, after=11)) == {"b": 1}
 
 
 def test_a_leader_reserves_for_its_followers_too():

@@ -1,12 +1,14 @@
 """Gangs that require or prefer a domain: where they start, preempt and reserve."""
 
+import math
 from collections import Counter
 
 import pytest
 
 from testkit import conventions as c
 from testkit import manifests as m
-from testkit.engine import Rig
+from testkit import volumes as v
+from testkit.engine import STRICT, Rig
 from testkit.gangs import gang, holder, job, placed, victims
 from testkit.racks import rack_of, racks, racks_used
 
@@ -132,7 +134,7 @@ def test_a_replacement_waits_for_its_peers_domain():
     rig.delete(members[0], m.node(lost))
     rig.update(c.annotated(m.pod("again", cpu="4", labels=m.member_of("g", 4)), REQUIRED))
     [(_, message)] = rig.step(1)
-    assert message.endswith("gang g: the rack of its placed members holds 0 of the other 1.")
+    assert message.endswith("gang g: it needs 1 more, and the rack that it runs in holds 0.")
     rig.update(m.node("a9", labels={c.RACK: "a"}))
     assert placed(rig, after=11) == {"again": "a9"}
 
@@ -337,3 +339,100 @@ def test_a_budget_that_runs_out_midway_is_not_violated_while_other_victims_are_l
     ]
     rig = Rig(*nodes, *running, m.budget("db", {"app": "db"}, 2), *asking({}, priority=9))
     assert sum(name < "on-a4" for name in victims(rig)) == 2
+
+
+@pytest.mark.parametrize("config", [None, STRICT])
+def test_the_one_domain_under_no_budget_is_found_among_many(config):
+    nodes = racks(**dict.fromkeys("abcdefghijklmnopqr", 8))
+    ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    guarded = everywhere(nodes[:-8], labels={"app": "web"}, status=ready)
+    others = *guarded, *everywhere(nodes[-8:]), m.budget("web", {"app": "web"}, 1)
+    rig = Rig(*nodes, *others, *asking(REQUIRED, count=8, priority=9), config=config)
+    assert victims(rig) == {f"on-r{index}" for index in range(8)}
+
+
+def test_members_of_two_sizes_preempt_where_only_one_order_fits():
+    nodes = *racks(b=1), m.node("b1", cpu="6", labels={c.RACK: "b"})
+    marks = {"labels": m.member_of("g", 4), "priority": 9}
+    members = [c.annotated(m.pod(f"g{i}", cpu=n, **marks), REQUIRED) for i, n in enumerate("2323")]
+    assert victims(Rig(*nodes, *filling("b1", cpu="1"), *members)) == {"on-b1"}
+
+
+def driver_of(gpus):
+    """A gang whose first member needs no GPU, though the others will."""
+    terms = {
+        "minResources": {"cpu": "3", m.GPU: gpus},
+        "networkTopology": {"highestTierAllowed": 1},
+    }
+    return c.volcano_group("g", 1, **terms), c.in_volcano_group(m.pod("driver", cpu="1"), "g")
+
+
+def with_gpus(*names):
+    return [m.node(name, gpu=8, labels={c.RACK: rack_of(name)}) for name in names]
+
+
+def test_a_first_member_goes_where_its_gangs_min_resources_are():
+    rig = Rig(*racks(a=9), *with_gpus("b0", "c0", "c1"), *driver_of("16"))
+    assert racks_used(placed(rig)) == {"c": 1}
+
+
+def test_a_first_member_waits_until_one_domain_has_its_gangs_min_resources():
+    rig = Rig(*racks(a=9), *with_gpus("b0", "c0"), *driver_of("16"))
+    assert rig.step() == [
+        ("driver", "gang g: the best rack has less nvidia.com/gpu free than its minResources.")
+    ]
+    rig.update(*with_gpus("c1"))
+    assert racks_used(placed(rig, after=11)) == {"c": 1}
+
+
+def test_a_first_member_takes_no_other_domain_where_it_does_not_fit_in_that_one():
+    tainted = [m.node(n, gpu=8, labels={c.RACK: "c"}, taints=[m.taint("x")]) for n in ("c0", "c1")]
+    assert not placed(Rig(*racks(a=9), *tainted, *driver_of("16")))
+
+
+def test_a_replacement_waits_while_its_peers_node_has_no_domain():
+    first, second = asking(REQUIRED, count=2)
+    first["spec"]["nodeName"] = "a0"
+    rig = Rig(*racks(a=2, b=2), m.node("a0"), first, second)
+    [(_, message)] = rig.step()
+    assert f"couldn't join members whose own nodes have no {c.RACK}" in message
+    rig.update(*racks(a=1))
+    assert placed(rig, after=11) == {"g-1": "a1"}
+
+
+def test_pods_with_no_controller_each_need_a_node_in_some_domain():
+    pods = [c.annotated(pod, REQUIRED) for pod in plain(3)]
+    assert racks_used(placed(Rig(m.node("n0"), *racks(a=1, b=1), *pods))) == {"a": 1, "b": 1}
+
+
+def test_a_gang_waits_whose_profiles_differ_on_its_tier():
+    zones = [{"name": "GangScheduling", "args": {"topologyKeys": [m.ZONE]}}]
+    profiles = [{"schedulerName": "berth"}, {"schedulerName": "other", "pluginConfig": zones}]
+    objects = in_volcano(4, highestTierAllowed=1)
+    objects[-1]["spec"]["schedulerName"] = "other"
+    rig = Rig(*racks(a=3, b=3), *objects, config={"profiles": profiles})
+    messages = {message for _, message in rig.step()}
+    assert messages == {f"gang g: its members' profiles differ on the tier 1: {c.RACK}, {m.ZONE}."}
+
+
+def test_a_domain_with_enough_local_volumes_is_found_among_many():
+    nodes = racks(**dict.fromkeys("abcdefghijklmnop", 64))
+    names = [node["metadata"]["name"] for node in nodes]
+    disks = [v.volume(f"pv-{n}", node=n) for n in names if n[1:] != "0" or n == "p0"]
+    claims = [v.claim(f"g{index}") for index in range(64)]
+    pods = [v.pod(f"g{i}", f"g{i}", cpu="1", labels=m.member_of("g", 64)) for i in range(64)]
+    rig = Rig(*nodes, v.storage_class(), *disks, *claims, *(c.annotated(p, REQUIRED) for p in pods))
+    rig.engine.step(math.inf)
+    assert Counter(rack_of(pod.node_name) for pod in rig.engine.cluster.pods) == {"p": 64}
+
+
+def test_a_tasks_minimum_is_filled_up_within_one_domain():
+    tasks = enumerate(["ps", "gpu", "gpu", "cpu", "cpu"])
+    members = [
+        c.in_volcano_group(m.pod(f"g{i}", cpu="1", gpu=8 if task == "gpu" else None), "g", task)
+        for i, task in tasks
+    ]
+    terms = {"minTaskMember": {"ps": 1}, "networkTopology": {"highestTierAllowed": 1}}
+    small = [m.node(f"{rack}0", gpu=8, cpu="1", labels={c.RACK: rack}) for rack in "bc"]
+    rig = Rig(*racks(a=4), *small, c.volcano_group("g", 3, **terms), *members)
+    assert racks_used(placed(rig)) == {"a": 3}

@@ -109,6 +109,12 @@ def test_a_field_that_berth_cannot_honour_is_named_once_and_before_any_pod(clust
     assert "spec.queue" in ignored["note"]
 
 
+def test_a_tier_that_berth_has_no_label_for_is_such_a_field(cluster, crd):
+    cluster.add(c.volcano_group("g", 1, networkTopology={"highestTierAllowed": 3}), member("g-0"))
+    Berth(cluster, config=BOTH_NAMES)
+    assert "the tier 3" in status(cluster, "g", "Inqueue", "UnsupportedSpec")["message"]
+
+
 def test_without_the_name_volcano_only_groups_of_berths_pods_are_written(cluster, crd, proxy):
     cluster.add(*(c.volcano_group(name, 1) for name in ("empty", "theirs", "ours")))
     cluster.add(m.node("n"), member("theirs-0"), member("ours-0", "berth"))

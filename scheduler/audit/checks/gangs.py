@@ -334,7 +334,7 @@ def _without_effect(gang: Gang) -> _GangProblem | None:
 
 
 def _shortfall(decision: GangDecision, terms: PodGroup) -> str:
-    if decision.short_of:
+    if decision.short_of and not decision.nearest:
         amounts = dict(terms.min_resources)
         asked = " and ".join(f"{spell_amount(n, amounts[n])} {n}" for n in decision.short_of)
         return f"has minResources of {asked}, more than the nodes have even when empty"

@@ -28,7 +28,7 @@ def how_many_fit(decision: GangDecision, more: MoreNodes | None = None) -> str:
     gang, fit = decision.gang, len(decision.nodes)
     if decision.state == "Error":
         return decision.why
-    if decision.short_of:
+    if decision.short_of and not decision.nearest:
         amounts = dict(gang.pod_group.min_resources if gang.pod_group else ())
         asked = " and ".join(f"{spell_amount(n, amounts[n])} {n}" for n in decision.short_of)
         words = f"its minResources ask for {asked}, and less is free"

@@ -19,7 +19,7 @@ _SHUFFLES, _SMALL = 8, 16
 #: nearly always the one.
 _TRIES = 4
 #: For required domains, a small gang gets more tries: as many as place this many members.
-_PLACEMENTS = 1000
+_PLACEMENTS = 5000
 
 
 def best_layout(domains: GangDomains) -> Work[Layout]:

@@ -174,14 +174,15 @@ class GangCoordinator:
 
         Return True if the gang cannot be decided now, and False if the pod is to be tried alone.
         """
-        if (state := self._state_of.get(info.pod.uid)) is None:
+        if (state := self._state_of.get(info.pod.uid)) is None and not info.pod.spec.gang_owner:
             return False
-        if state.key.pod_group in self._cluster.groups.keys.moving or self._awaits_its_job(
-            info, now
-        ):
+        moving = state and state.key.pod_group in self._cluster.groups.keys.moving
+        if moving or self._awaits_its_owner(info, now):
             self._queue.put_back(info)
             self._queue.postpone(info, now + _WHILE_MEMBERS_MOVE)
             return True
+        if state is None:
+            return False
         if (sample := state.sample()).whole:
             if self._may_be_of_another_job(info, now):
                 self._queue.put_back(info)
@@ -236,14 +237,16 @@ class GangCoordinator:
             and groups.keys.jobs_named(group.key.pod_group) > 1
         )
 
-    def _awaits_its_job(self, info: QueuedPodInfo, now: float) -> bool:
-        """Return whether its Job, which counts its followers or its peers, is not known yet."""
-        group, jobs = info.pod.spec.group, self._cluster.groups.progress.jobs
-        if not (group and group.job) or group.owner in jobs:
+    def _awaits_its_owner(self, info: QueuedPodInfo, now: float) -> bool:
+        """Return whether its controller, which tells of its peers, is yet to come on the watch."""
+        pod, group = info.pod, info.pod.spec.group
+        if now >= info.arrived + _UNTIL_ITS_PEERS_EXIST:
             return False
-        return (
-            group.leads or group.starts_with_its_job
-        ) and now < info.arrived + _UNTIL_ITS_PEERS_EXIST
+        if pod.spec.gang_owner and not self._cluster.gang_owner_of(pod):
+            return True
+        if not (group and group.job and (group.leads or group.starts_with_its_job)):
+            return False
+        return group.owner not in self._cluster.groups.progress.jobs
 
     def _notice_for(self, pod: Pod) -> str:
         keepers = self.reservations, self.lost_members.room, self.followers

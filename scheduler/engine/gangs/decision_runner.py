@@ -1,7 +1,8 @@
 """The steps of a gang's decision: its scheduling cycle, any reservation, and the outcome."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from itertools import accumulate, islice, takewhile
 
 from scheduler.engine.cache import SchedulerCache
@@ -10,6 +11,7 @@ from scheduler.engine.gangs.decision import GangAttempt
 from scheduler.engine.gangs.gang import Gang, tasks_first, timeout_of
 from scheduler.engine.gangs.group_state import PodGroupState
 from scheduler.engine.gangs.layout import Work
+from scheduler.engine.gangs.leader_first import for_existing_members
 from scheduler.engine.gangs.min_resources import PROMISE_WAIT
 from scheduler.engine.gangs.nominations import GangNominations
 from scheduler.engine.gangs.outcomes import GangOutcome
@@ -56,7 +58,7 @@ class DecisionRunner:
 
     def run(self, tried: Gang, first: Pod) -> Work[None]:
         """Decide the members in `tried` and apply the result. `first` is the popped one."""
-        result: GangFits | GangDoesNotFit | None = None
+        verdict: GangFits | GangDoesNotFit | None = None
         changes = None
         try:
             # If the cluster changed while the decision was suspended, the result is rechecked.
@@ -68,8 +70,10 @@ class DecisionRunner:
                 profile, expired_on = request.framework.profile, self._nominations.expired_on
                 context = ReservationContext.of(expired_on, profile, tried.needed, request.priority)
                 reserve = context if its_turn else None
-                if (result := (yield from self._judge(tried, result, yielded, reserve))) is None:
-                    return  # Its members are still in the queue, and bring it up again.
+                with self._with_its_own_room(tried, yielded):
+                    if (verdict := (yield from self._judge(tried, verdict, reserve))) is None:
+                        return  # Its members are still in the queue, and bring it up again.
+                    result = yield from for_existing_members(self._placer, verdict)
         except Exception as error:  # Whatever is wrong with this gang must not stop the others.
             self._nominations.withdraw(tried.key)
             self._outcome().fail(self._gang(), error)
@@ -81,34 +85,37 @@ class DecisionRunner:
             nodes = islice(result.nodes.items(), result.tried.missing if yielded else None)
             self._start(result.tried, dict(nodes), first.spec.priority)
 
+    @contextmanager
+    def _with_its_own_room(self, gang: Gang, yielded: Collection[str]) -> Iterator[None]:
+        """Withdraw in a trial the nominations that are the gang's own, or give way to it."""
+        lost, followers = self._state.lost_members.room, self._state.followers
+        with self._placer.trial() as trial:
+            for uid in (*yielded, *lost.of(gang.key), *followers.of_placed_leaders(gang.key)):
+                trial.withdraw_nomination(uid)
+            yield
+
     def _judge(
         self,
         gang: Gang,
         earlier: GangFits | GangDoesNotFit | None,
-        yielded: Collection[str],
         reserve: ReservationContext | None,
     ) -> Work[GangFits | GangDoesNotFit | None]:
         placer, state = self._placer, self._state
         history, since = state.history, state.attempts.promised_elsewhere_since
-        with placer.trial() as trial:
-            own = (
-                *state.lost_members.room.of(gang.key),
-                *state.followers.of_placed_leaders(gang.key),
-            )
-            for uid in (*yielded, *own):
-                trial.withdraw_nomination(uid)
-            if earlier is not None:
-                self._decision.finishing = True
-                return (yield from recheck(placer, gang, earlier, history))
-            max_wait = PROMISE_WAIT if since is None else since + PROMISE_WAIT - self._clock()
-            work = run_gang_cycle(placer, gang, history=history, reserve=reserve, max_wait=max_wait)
-            return (yield from work)
+        if earlier is not None:
+            self._decision.finishing = True
+            return (yield from recheck(placer, gang, earlier, history))
+        max_wait = PROMISE_WAIT if since is None else since + PROMISE_WAIT - self._clock()
+        work = run_gang_cycle(placer, gang, history=history, reserve=reserve, max_wait=max_wait)
+        return (yield from work)
 
     def _request(self, gang: Gang) -> NominationRequest:
         state, since = self._state, self._state.waiting_since(gang)
         framework = self._cache.framework_for(gang.waiting[0])
         args = framework.profile.gang_args
         due_in, length = math.inf, float(args.reserve_for)
+        if gang.followers and state.followers.is_resting(gang.key.namespace):
+            length = 0.0
         if length and state.is_finishing(gang):
             # It idles more than it would reserve, so it need not age.
             due_in, length = 0.0, min(length, timeout_of(gang.pod_group, args))

@@ -28,7 +28,9 @@ from scheduler.engine.gangs.reservation_search import (
     reservation_for,
 )
 from scheduler.engine.preemption.search import NoPlan, why_paused
+from scheduler.engine.preemption.victims import position_in_run
 from scheduler.engine.queue.preemption_history import PreemptionHistory
+from scheduler.state.cluster import Cluster
 from scheduler.state.vectors import Indexes
 
 #: Arbitrary. The domains that are tried place about so many members in all, and those whose plans
@@ -134,8 +136,9 @@ class _PlanSearch:
         self._domains, self._placer, self._history = domains, domains.placer, history
         self._member = domains.gang.waiting[0]
         self._framework = self._placer.framework_for(self._member)
-        self._victims = self._placer.fresh(self._victims_by_harm)
-        self._rooms: list[Room] = []
+        #: By the label of the tightest rule, and the rooms by step too.
+        self._victims: dict[str, Callable[[], list[Indexes]]] = {}
+        self._rooms: dict[tuple[str, int], Room] = {}
 
     def harm(self, plan: GangPlan) -> Harm:
         """Return what a plan's evictions cost."""
@@ -153,8 +156,11 @@ class _PlanSearch:
                 return plan
         most, tried, plans = _tries(domains, scopes), list[Domains](), list[GangPlan]()
         refusal = why_paused(self._history, self._placer.cluster.clock()) or NO_VICTIMS
-        for step in range(len(self._victims())):
-            room = yield from self._room(step)
+        nodes = self._placer.cluster.nodes
+        label = max((rule.label for rule in scopes), key=lambda key: len(nodes.label(key).values))
+        self._victims.setdefault(label, self._placer.fresh(partial(self._victims_by_harm, label)))
+        for step in range(len(self._victims[label]())):
+            room = yield from self._room(label, step)
             for choice in domains.choices(scopes, room, domains.gang.missing, most):
                 if choice in tried or len(tried) == most:
                     continue
@@ -176,26 +182,25 @@ class _PlanSearch:
         gang, roles = self._domains.confined(scopes, choice)
         return plan_for_gang(self._placer, gang, roles, self._history, self._domains.nominated)
 
-    def _room(self, step: int) -> Work[Room]:
+    def _room(self, label: str, step: int) -> Work[Room]:
         def gone() -> Indexes:
-            return self._victims()[: step + 1][-1]  # After a pause there may be fewer steps.
+            return self._victims[label]()[: step + 1][-1]  # After a pause there may be fewer steps.
 
-        if step == len(self._rooms):
+        if (label, step) not in self._rooms:
             with self._placer.trial() as trial:
                 trial.free_lingering()
-                self._rooms.append(
-                    (yield from room_without(self._placer, self._domains.roles, gone))
-                )
-        return self._rooms[step]
+                roles = self._domains.roles
+                self._rooms[label, step] = yield from room_without(self._placer, roles, gone)
+        return self._rooms[label, step]
 
-    def _victims_by_harm(self) -> list[Indexes]:
-        """Return growing sets of victims' slots: by priority, and last those under budgets."""
+    def _victims_by_harm(self, label: str) -> list[Indexes]:
+        """Return growing sets of victims' slots: by priority, and last those past their budgets."""
         cluster, columns = self._placer.cluster, self._placer.cluster.pods.columns
         every = evictable_for(
             self._framework, self._member, self._domains.gang.priority, self._history
         )
-        covered, budgets, allowed = cluster.budgets.coverage(cluster.clock(), strict=False)
-        slots = every[columns.preempted[every] | ~np.isin(every, covered[allowed[budgets] <= 0])]
+        going = columns.preempted[every]
+        slots = every[going | ~np.isin(every, _past_budgets(cluster, every[~going], label))]
         priorities = np.where(columns.preempted[slots], -np.inf, columns.priority[slots])
         tops = np.unique(priorities)
         tops = (
@@ -205,3 +210,14 @@ class _PlanSearch:
         )
         steps = [slots[priorities <= top] for top in tops]
         return [*steps, every] if len(slots) < len(every) or not steps else steps
+
+
+def _past_budgets(cluster: Cluster, victims: Indexes, label: str) -> Indexes:
+    """Return the victims that no budget could spare, if all were to go from one domain."""
+    covered, budgets, allowed = cluster.budgets.coverage(cluster.clock(), strict=False)
+    chosen = np.isin(covered, victims)
+    covered, budgets = covered[chosen], budgets[chosen]
+    column, rows = cluster.nodes.label(label), cluster.pods.columns.rows[covered]
+    shares = budgets * column.width + column.domains[rows]
+    order = np.lexsort([rows, cluster.pods.columns.priority[covered], shares])
+    return covered[order][position_in_run(shares[order]) >= allowed[budgets[order]]]

@@ -39,6 +39,8 @@ class Leanings(NamedTuple):
     held: Domains
     #: The nodes on which a reservation has waited in vain.
     expired: Collection[str]
+    #: For some rules, how well each domain suits the members to come. 1 is enough.
+    suitability: Mapping[DomainRule, Vector]
 
 
 class _Choice(NamedTuple):
@@ -88,13 +90,17 @@ class DomainSearch:
         self._steps_left -= len(covered)
         totals = {index: column.totals(most[index]) for index in covered}
         held = self._held(column, most, totals)
-        held[self._closed(rule, chosen)] = 0
+        held[closed := self._closed(rule, chosen)] = 0
         load = sum(self._counts[index] / np.maximum(totals[index], 1) for index in covered)
         assert isinstance(load, np.ndarray)
         lacking = needed - sum(fits) + sum(fits[index] for index in covered)
         domains = np.flatnonzero(held >= max(lacking, 1))
         in_order = self._ranked(rule, domains, held, load, most, chosen).tolist()
-        for domain in in_order or ([MISSING] if lacking <= 0 else []):
+        if not in_order and lacking <= 0:
+            # With no domain, the rule's members could take one that is closed to them.
+            left_open = np.delete(np.arange(column.width), closed).tolist()
+            in_order = left_open[:1] if self._is_narrowed(rule) and left_open else [MISSING]
+        for domain in in_order:
             inside = column.domains == domain if domain else np.zeros_like(column.filled)
             narrowed, left = list(most), list(fits)
             for index in covered:
@@ -124,7 +130,16 @@ class DomainSearch:
         if (home := rule.peers_domain(self._cluster, self._key)) != MISSING:
             return np.delete(np.arange(self._column(rule).width), home)
         rivals = (each for each in chosen if rule.exclusive and each.rule.exclusive)
-        return np.array([MISSING, *(e.domain for e in rivals if e.rule.label == rule.label)])
+        small = (
+            np.flatnonzero(self._leanings.suitability[rule] < 1) if self._is_narrowed(rule) else ()
+        )
+        taken = (each.domain for each in rivals if each.rule.label == rule.label)
+        return np.array([MISSING, *taken, *small])
+
+    def _is_narrowed(self, rule: DomainRule) -> bool:
+        """Return whether a rule must have one of the domains that suit the members to come."""
+        suitability = self._leanings.suitability.get(rule)
+        return rule.binds_all and suitability is not None and suitability.max() >= 1
 
     def _ranked(
         self,
@@ -143,6 +158,8 @@ class DomainSearch:
                 taken[domain] += share
         filled = taken + load
         keys: list[Vector | Mask] = [-held, (taken > 0) & (filled > _FULL)]
+        if rule in leanings.suitability:
+            keys.append(-leanings.suitability[rule])
         if self._room.at_present:
             usable = np.any([most[index] for index in covered], axis=0)
             keys.append(column.totals(self._expired & usable))

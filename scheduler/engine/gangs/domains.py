@@ -4,17 +4,21 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from scheduler.engine.gangs.domain_room import Room
 from scheduler.engine.gangs.domain_search import Domains, DomainSearch, Leanings, Scopes
+from scheduler.engine.gangs.followers import is_a_guess
 from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Layout, Placer
+from scheduler.engine.gangs.min_resources import shares_by_domain
 from scheduler.engine.gangs.peers import topology_keys
 from scheduler.engine.gangs.roles import Role
 from scheduler.framework.domain_rules import DomainRule, rules_of
 from scheduler.model.pod import Pod, PodSpec, total_requests
 from scheduler.model.topology import domain_word
+from scheduler.state.vectors import Vector
 
 
 class Level(NamedTuple):
@@ -56,7 +60,8 @@ class GangDomains:
     ) -> list[Domains]:
         """Return up to `most` ways to meet some rules that have room for `needed` members."""
         roomy = bool(self.stated) and self._expects_more()
-        leanings = Leanings(roomy, self.domains_of(self.nominated, scopes) or {}, expired)
+        held = self.domains_of(self.nominated, scopes) or {}
+        leanings = Leanings(roomy, held, expired, self._suitability() if roomy else {})
         cluster, key = self.placer.cluster, self.gang.key
         return DomainSearch(cluster, key, self.roles, scopes, room, leanings).best(needed, most)
 
@@ -103,7 +108,7 @@ class GangDomains:
                 "" if whole or not rule.pod_set else f" in {rule.pod_set.pod_set or 'a pod set'}"
             )
             if rule.peers_domain(cluster, gang.key):
-                return f"the {word} of its placed members holds {held} of the other {needed}{whose}"
+                return f"it needs {needed} more{whose}, and the {word} that it runs in holds {held}"
             return f"the best {word} holds {held} of {needed}{whose}"
         return ""
 
@@ -130,6 +135,28 @@ class GangDomains:
             )
             for rule, scope in scopes.items()
         )
+
+    def _suitability(self) -> dict[DomainRule, Vector]:
+        """Return how well the domains suit members that are to come, and unlike those at hand."""
+        framework, cluster = self.placer.framework_for(self.gang.waiting[0]), self.placer.cluster
+        scarce, by_label = framework.scarce, dict[str, Vector]()
+        for label in {rule.label for rule in self.stated}:
+            if shares := shares_by_domain(framework, self.gang, label):
+                by_label[label] = np.min(list(shares.values()), axis=0)
+            elif any(is_a_guess(cluster, pod.spec) for pod in self._leaders):
+                # A leader that needs nothing scarce most likely has followers that do.
+                column = cluster.nodes.label(label)
+                free = [column.totals(scarce.free(kind).clip(0)) for kind in scarce.offered()]
+                by_label[label] = (total := sum(free, np.zeros(column.width))) / (total.max() + 1)
+        return {rule: by_label[rule.label] for rule in self.stated if rule.label in by_label}
+
+    @property
+    def _leaders(self) -> list[Pod]:
+        """One of each role of leaders that ask for no scarce resource."""
+        scarce = self.placer.framework_for(self.gang.waiting[0]).scarce
+        pods = (role.members[0] for role in self.roles)
+        leaders = (pod for pod in pods if pod.spec.group and pod.spec.group.leads)
+        return [p for p in leaders if not any(scarce.is_scarce(n) for n, _ in scarce.requests(p))]
 
     def _expects_more(self) -> bool:
         """Return whether members may yet come that will need room in the same domains."""

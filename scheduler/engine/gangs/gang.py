@@ -56,8 +56,9 @@ class Gang(NamedTuple):
         done, convention = groups.succeeded(memberships), next(iter(memberships)).convention
         pod_sets = {rule for each in memberships for rule in each.topologies}
         if pod_group and not pod_group.problem:
-            args = framework_for(pending[0]).profile.gang_args
-            if problem := _why_no_domains(pod_group, pod_sets, args):
+            one_each = {pod.spec.scheduler_name: pod for pod in pending}.values()
+            settings = [framework_for(pod).profile.gang_args for pod in one_each]
+            if problem := why_no_domains(pod_group, pod_sets, settings):
                 pod_group = replace(pod_group, problem=problem)
             elif not len(staying) and any(each.starts_with_its_job for each in memberships):
                 pod_group = replace(pod_group, min_member=_size_of(pending, groups.progress.jobs))
@@ -173,13 +174,20 @@ def _size_of(members: Sequence[Pod], jobs: Mapping[str, Job]) -> int:
     return min(size, limits.MIN_MEMBER)
 
 
-def _why_no_domains(terms: PodGroup, pod_sets: Collection[Topology], args: GangArgs) -> str:
-    """Return why Berth cannot honour a gang's rules about domains, or ""."""
+def why_no_domains(
+    terms: PodGroup, pod_sets: Collection[Topology], settings: Sequence[GangArgs]
+) -> str:
+    """Return why a gang's rules about domains cannot be honoured under its profiles, or ""."""
     if len(pod_sets) > limits.POD_SETS:
         return f"its pod sets have more than {limits.POD_SETS} rules about domains, Berth's limit"
-    if (rule := terms.topology) and rule.required and not rule.label(args.topology_keys):
-        keys = ", ".join(args.topology_keys) or "none"
+    if not ((rule := terms.topology) and rule.required):
+        return ""
+    labels = {rule.label(args.topology_keys): args.topology_keys for args in settings}
+    if "" in labels:
+        keys = ", ".join(labels[""]) or "none"
         return f"it requires the tier {rule.tier}, which is not among Berth's topologyKeys ({keys})"
+    if len(labels) > 1:
+        return f"its members' profiles differ on the tier {rule.tier}: {', '.join(sorted(labels))}"
     return ""
 
 

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.engine.gangs.gang import Gang, timeout_of
+from scheduler.framework.domain_rules import rules_of
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod, total_requests
 from scheduler.model.taints import Taints, repels, reserves_a_pool
+from scheduler.model.topology import domain_word
 from scheduler.state.cluster import Cluster
-from scheduler.state.vectors import Mask
+from scheduler.state.vectors import Mask, Vector
 
 #: The seconds for which promises to other namespaces, however many, hold a gang back.
 PROMISE_WAIT = 60.0
@@ -25,9 +27,13 @@ class MinResourcesShortage(NamedTuple):
     retry_in: float = math.inf
     #: Whether that gang is another namespace's.
     elsewhere: bool = False
+    #: The word for the domain that it requires, if the cluster has enough but no one domain has.
+    within: str = ""
 
     def __str__(self) -> str:
         lacking = " and ".join(self.resources)
+        if self.within:
+            return f"the best {self.within} has less {lacking} free than its minResources"
         if self.retry_in == math.inf:
             return f"the cluster has less {lacking} free than its minResources"
         bound = (
@@ -47,17 +53,19 @@ def shortage(
     It sums over nodes, since the sizes of the missing members are not known. Promises to other
     namespaces hold for `max_wait` more seconds.
     """
-    if gang.placed_or_done or gang.pod_group is None or not gang.pod_group.min_resources:
+    if not (wanted := _wanted(gang)):
         return None
-    present = total_requests(gang.waiting)
-    # What the waiting members ask for themselves is judged node by node, which is better.
-    wanted = {name: n for name, n in gang.pod_group.min_resources if n > present[name]}
-    if not wanted:
-        return None
-    free = {name: _free(framework, gang, name) for name in wanted}
+    free = {name: _free(framework, gang, name).sum() for name in wanted}
     # In a full cluster, this spares each waiting gang a look at every running one.
     if short := [name for name in wanted if free[name] < wanted[name]]:
         return MinResourcesShortage(short)
+    cluster = framework.cluster
+    for rule in rules_of(cluster, framework.profile.gang_args, gang.waiting[0].spec.group):
+        if rule.binds_all and rule.label in cluster.nodes.label_keys:
+            shares = shares_by_domain(framework, gang, rule.label)
+            best = np.min(list(shares.values()), axis=0).argmax()
+            if short := [name for name in wanted if shares[name][best] < 1]:
+                return MinResourcesShortage(short, within=domain_word(rule.label))
     for elsewhere in (False, True) if max_wait > 0 else (False,):
         promised, retry_in = _promised(framework, gang, anywhere=elsewhere)
         if short := [name for name in wanted if free[name] - promised[name] < wanted[name]]:
@@ -66,14 +74,34 @@ def shortage(
     return None
 
 
-def _free(framework: Framework, gang: Gang, name: str) -> float:
+def shares_by_domain(framework: Framework, gang: Gang, label: str) -> dict[str, Vector]:
+    """Return by resource what part of `minResources` each domain of a label has, up to 1.
+
+    It is empty unless the gang has yet to start, and its waiting members ask for less.
+    """
+    column, shares = framework.cluster.nodes.label(label), {}
+    for name, amount in _wanted(gang).items():
+        free = column.totals(_free(framework, gang, name), column.filled)
+        shares[name] = np.minimum(free / amount, 1)
+    return shares
+
+
+def _wanted(gang: Gang) -> dict[str, int]:
+    if gang.placed_or_done or gang.pod_group is None or not gang.pod_group.min_resources:
+        return {}
+    present = total_requests(gang.waiting)
+    # What the waiting members ask for themselves is judged node by node, which is better.
+    return {name: n for name, n in gang.pod_group.min_resources if n > present[name]}
+
+
+def _free(framework: Framework, gang: Gang, name: str) -> Vector:
     cluster, first = framework.cluster, gang.waiting[0]
     free = framework.room(name, gang.priority)
     if framework.profile.preemption and first.spec.may_preempt:
         columns = cluster.pods.columns
         lower = np.flatnonzero(framework.victim_policy.candidates(gang.priority))
         free = free + np.bincount(columns.rows[lower], columns.requests(name)[lower], len(free))
-    return float(free.clip(0)[_in_bounds(cluster, first)].sum())
+    return np.where(_in_bounds(cluster, first), free.clip(0), 0.0)
 
 
 def _in_bounds(cluster: Cluster, pod: Pod) -> Mask:

@@ -56,7 +56,7 @@ class GangOutcome:
     def place(self, gang: Gang, tried: Gang, found: dict[str, str]) -> None:
         """Assume the members that have a node in `found`, by UID, and release the others.
 
-        The placeholders in `tried` keep theirs for the gang's timeout.
+        The placeholders in `tried` keep theirs for a while.
         """
         attempts, followers, now = self._attempts, self._state.followers, self._now
         until = now + timeout_of(gang.pod_group, self._state.args(gang))
@@ -64,7 +64,7 @@ class GangOutcome:
             attempts.keep_room_until = until
         nodes = {uid: node_name for uid, node_name in found.items() if leader_of(uid) == uid}
         followers.hand_over(gang.key, [(p, nodes[p.uid]) for p in gang.waiting if p.uid in nodes])
-        followers.replace(gang.key, tried.waiting, found, until=until)
+        followers.expect(gang.key, tried.waiting, found, until)
         self._forget_conditions()
         began = self._share_of_the_time(len(nodes))
         taken = [(self._queue.take(uid, self._started), node) for uid, node in nodes.items()]

@@ -12,6 +12,7 @@ from scheduler.engine.queue.heap import Timers
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
 from scheduler.state.cleanup import remove_nested
+from scheduler.state.nominations import Purpose
 
 #: Seconds until the first look at a gang that has a marked member, and between later ones.
 _FIRST, _AGAIN = 2.0, 10.0
@@ -76,8 +77,15 @@ class PartialGangs:
                 continue
             if not state.first_ungated_member():  # A Binding is on its way, and may yet be refused.
                 self._starting.set(key, now + _FIRST)
+            elif self._awaits_victims(state):
+                self._starting.set(key, now + _AGAIN)
             elif self._is_stranded(state):
                 self._evict(key, _STRANDED)
+
+    def _awaits_victims(self, state: PodGroupState) -> bool:
+        """Return whether the rest of it has room, once the pods that it has evicted are gone."""
+        nominated = self._cluster.nominations.of_purpose(Purpose.PREEMPTION)
+        return any(pod.uid in state.members for pod in nominated)
 
     def _is_stranded(self, state: PodGroupState) -> bool:
         """Return whether it was never whole, or was preempted in part, and would be started anew.

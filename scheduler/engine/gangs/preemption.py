@@ -155,7 +155,8 @@ class _VictimSearch:
         with self._without_those_going():
             members = nominees_first(members, nominated)
             plan = yield from self._member_by_member(members, nominated)
-            if isinstance(plan, NoPlan) and len(members) > self._gang.missing:
+            unlike = members[0].spec.requests != members[-1].spec.requests
+            if isinstance(plan, NoPlan) and (unlike or len(members) > self._gang.missing):
                 plan = yield from self._member_by_member(members[::-1], nominated)
             if isinstance(plan, NoPlan):
                 return plan

@@ -1,5 +1,7 @@
 """Kueue's annotations for topology. They sit on a pod template, and name a node label."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from scheduler.model import wire
@@ -36,9 +38,10 @@ def with_topology(member: Membership, pod: wire.ObjectMeta) -> Membership:
     if notes.slice_topology:
         raise decoding.UnsupportedError(f"Berth does not evaluate the annotation {_SLICES}")
     pod_set = decoding.name(notes.pod_set_group) or _template_of(pod)
-    pod_set = " in ".join(filter(None, (pod_set, leader_worker_set.group_of(pod))))
+    group = leader_worker_set.group_of(pod)
+    rule = partial(Topology, pod_set=" in ".join(filter(None, (pod_set, group))), whole=bool(group))
     rules = (
-        Topology(decoding.node_label(key, f"the annotation {name}"), name == REQUIRED, pod_set)
+        rule(decoding.node_label(key, f"the annotation {name}"), name == REQUIRED)
         for name, key in (
             (REQUIRED, notes.required_topology),
             (PREFERRED, notes.preferred_topology),

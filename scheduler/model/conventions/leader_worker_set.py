@@ -29,7 +29,7 @@ def with_exclusive_topology(member: Membership, pod: wire.ObjectMeta) -> Members
     if not (pod.annotations and pod.annotations.exclusive_to_group and (group := group_of(pod))):
         return member
     key = decoding.node_label(pod.annotations.exclusive_to_group, f"the annotation {EXCLUSIVE}")
-    rules = *member.topologies, Topology(key, pod_set=group, exclusive=True)
+    rules = *member.topologies, Topology(key, pod_set=group, exclusive=True, whole=True)
     followers = min(size_of(pod) or 1, limits.MIN_MEMBER) - 1
     if followers and pod.labels.get(WORKER_INDEX) == "0":
         return replace(member, topologies=rules, leads=True, followers=followers)

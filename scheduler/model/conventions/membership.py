@@ -39,6 +39,11 @@ def membership_of(pod: wire.ObjectMeta, spec: wire.MemberSpec = _NO_SPEC) -> Mem
     return shared(member)
 
 
+def is_a_gang_of_one(pod: wire.ObjectMeta) -> bool:
+    """Return whether a pod asks for a domain, and has no controller by which to know any peers."""
+    return kueue.asks_for_topology(pod) and not any(o.controller for o in pod.owner_references)
+
+
 def _unmarked(pod: wire.ObjectMeta, owner: wire.OwnerReference | None) -> Membership | None:
     """Return the membership of a pod that names no gang, if it depends on its peers even so.
 
@@ -62,6 +67,8 @@ def _unmarked(pod: wire.ObjectMeta, owner: wire.OwnerReference | None) -> Member
         key = GroupKey(pod.namespace, name, part=kind or "workload", uid=owner.uid)
     elif notes.pod_set_group:
         key = GroupKey(pod.namespace, decoding.name(notes.pod_set_group), part="pod set")
+    elif is_a_gang_of_one(pod):
+        key = GroupKey(pod.namespace, pod.name, part="Pod", uid=pod.uid)
     else:
         return None
     alone = PodGroup(key.pod_group, disruption=Disruption.SINGLE)

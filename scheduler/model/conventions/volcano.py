@@ -21,6 +21,8 @@ GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 MIN_MEMBER_ANNOTATION = "scheduling.volcano.sh/group-min-member"
 TASK = "volcano.sh/task-spec"
 
+_WORKLOADS = ("batch/v1", "Job"), ("apps/v1", "ReplicaSet"), ("apps/v1", "StatefulSet")
+
 CONVENTION = Convention(API, f"the annotation {GROUP_ANNOTATION}")
 
 
@@ -60,6 +62,21 @@ def awaited_terms(pod: wire.ObjectMeta, key: GroupKey) -> PodGroup | None:
     if not (pod.annotations and (written := pod.annotations.volcano_minimum)):
         return None
     return decoding.implied_terms(key, written, f"the annotation {MIN_MEMBER_ANNOTATION}")
+
+
+def has_a_minimum(workload: wire.GangAnnotations | None) -> bool:
+    """Return whether a workload's annotations have Volcano's controller make a gang of its pods."""
+    return bool(workload and (decoding.number(workload.volcano_minimum) or 0) > 1)
+
+
+def owner_to_ask(pod: wire.Pod, member: Membership | None) -> wire.OwnerReference | None:
+    """Return a pod's controller, if a minimum on that would have the pod marked later."""
+    if pod.spec.scheduler_name != SCHEDULER_NAME or (member and member.key.api):
+        return None
+    if pod.metadata.annotations and pod.metadata.annotations.volcano_minimum:
+        return None
+    owners = (owner for owner in pod.metadata.owner_references if owner.controller)
+    return next((owner for owner in owners if (owner.api_version, owner.kind) in _WORKLOADS), None)
 
 
 def decode_pod_group(data: bytes | msgspec.Raw) -> PodGroup:
@@ -112,5 +129,7 @@ def _topology(written: NetworkTopology | None) -> Topology | None:
 def _notices(spec: GroupSpec) -> Iterator[str]:
     if spec.queue not in ("", "default"):
         yield "spec.queue has no effect: Berth does not read Volcano's queues"
+    if (rule := spec.network_topology) and rule.mode != "soft" and not _topology(rule):
+        yield "spec.networkTopology has no effect: it has no highestTierAllowed or highestTierName"
     if spec.priority_class_name:
         yield "spec.priorityClassName has no effect: Berth goes by each pod's own priority"
