@@ -358,6 +358,12 @@ def test_members_of_two_sizes_preempt_where_only_one_order_fits():
     assert victims(Rig(*nodes, *filling("b1", cpu="1"), *members)) == {"on-b1"}
 
 
+def test_a_victim_is_spared_if_anothers_room_holds_two_members():
+    running = *filling("a0", cpu="1"), *filling("a1", cpu="3", priority=1)
+    nodes = *racks(a=2), m.node("a0", cpu="2", labels={c.RACK: "a"})
+    assert victims(Rig(*nodes, *running, *gang("g", 2, 2, cpu="2", priority=9))) == {"on-a1"}
+
+
 def driver_of(gpus):
     """A gang whose first member needs no GPU, though the others will."""
     terms = {

@@ -1,6 +1,7 @@
 """One plan of evictions for a whole gang, or none."""
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -16,7 +17,7 @@ from scheduler.engine.preemption.gang_victims import RunningGangs, by_gang
 from scheduler.engine.preemption.search import NoPlan, Plan, Preemption, evictable_pods, why_paused
 from scheduler.engine.queue.preemption_history import PreemptionHistory, eviction_unit
 from scheduler.framework.runner import Framework
-from scheduler.model.pod import Pod
+from scheduler.model.pod import Pod, total_requests
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask
 
@@ -276,15 +277,36 @@ class _VictimSearch:
     def _spare(self, plan: GangPlan, members: Mapping[str, Pod]) -> Work[GangPlan]:
         """Return the plan without the victims that a later member's victims make unnecessary."""
         units = self._units([victim for victim, _ in plan.victims])
-        # Where each member has a node to itself and no victim is in a gang, none frees another's.
+        # Where each member fills a node and no victim is in a gang, none frees another's room.
         apart = len(set(plan.nodes.values())) == len(plan.nodes)
         apart &= all(self._is_local(members[uid]) for uid in plan.nodes)
-        if len(units) < 2 or (apart and not any(pod.spec.group for pod, _ in plan.victims)):
+        apart &= not any(pod.spec.group for pod, _ in plan.victims)
+        if len(units) < 2 or (apart and not self._leaves_room(plan, members)):
             return plan
         for unit in units[: _MOST_RETRIED // len(plan.nodes)]:
             victims = [pair for pair in plan.victims if pair[0].uid not in unit]
             plan = (yield from self._redone(plan, victims, members)) or plan
         return plan
+
+    def _leaves_room(self, plan: GangPlan, members: Mapping[str, Pod]) -> bool:
+        """Return whether some member's victims may free enough for a second member too."""
+        cluster, freed = self._cluster, defaultdict[str, list[Pod]](list)
+        for victim, uid in plan.victims:
+            freed[uid].append(victim)
+        asked = {members[uid].spec.requests for uid in freed}
+        least = {
+            name: min(each.of_resource(name) for each in asked)
+            for name, _ in next(iter(asked)).actual
+        }
+        for uid, victims in freed.items():
+            row, gone = cluster.nodes.rows[plan.nodes[uid]], total_requests(victims)
+            own, room = members[uid].spec.requests, partial(cluster.room_on, row)
+            if all(
+                room(name, self._priority) + gone[name] - own.of_resource(name) >= amount
+                for name, amount in least.items()
+            ):
+                return True
+        return False
 
     def _redone(
         self, plan: GangPlan, victims: list[tuple[Pod, str]], members: Mapping[str, Pod]
