@@ -20,6 +20,7 @@ from scheduler.model.errors import UserError
 from scheduler.simulate.simulation import simulate
 from scheduler.snapshot.kinds import PODS_AND_WORKLOADS
 from scheduler.snapshot.objects import Json, Manifest
+from scheduler.snapshot.running_volcano import left_to_volcano
 from scheduler.snapshot.view import ClusterView, Progress
 
 #: How many causes of Pending pods get their nodes and fixes worked out. Arbitrary.
@@ -59,7 +60,7 @@ class Explanations:
     def of_target(self, target: str, scope: str | None, namespace: str | None) -> _Answer:
         """Explain the pod, workload or gang of that name in `scope`. `namespace` is from `-n`."""
         snapshot = self._snapshot
-        gang = about_gang(snapshot, target, scope)
+        gang = about_gang(snapshot, self._policy, target, scope)
         found = self._explain([gang or about_object(snapshot, look_up(snapshot, target, scope))])
         # NAMESPACE/POD names a namespace too.
         if namespace and (own := found[0].question.subject.pod.namespace) != namespace:
@@ -77,7 +78,9 @@ class Explanations:
             each = [cause_json(cause) for cause in causes]
             return {"explanations": each, "configuration": self._policy.origin}, fine
         elsewhere = sum(namespace not in (None, pod.namespace) for pod in view.pending)
-        return overview_lines(causes, namespace, elsewhere), fine
+        names = {pod.spec.scheduler_name for cause in causes for pod in cause.pods}
+        notes = left_to_volcano(self._policy, names)
+        return overview_lines(causes, namespace, elsewhere, notes), fine
 
     def _explain(self, questions: list[Question]) -> list[Explanation]:
         questions = with_peers(self._snapshot, questions)

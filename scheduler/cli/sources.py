@@ -21,6 +21,7 @@ from scheduler.snapshot.installed import find_releases, policy_of
 from scheduler.snapshot.leases import read_leases
 from scheduler.snapshot.objects import Json, Manifest, Snapshot
 from scheduler.snapshot.plugin_objects import add_objects, undecodable, without_input
+from scheduler.snapshot.running_volcano import stand_aside
 from scheduler.snapshot.schedulers import find_schedulers
 from scheduler.snapshot.values import dig
 from scheduler.snapshot.view import Policy, Progress, no_progress
@@ -87,12 +88,15 @@ def open_cluster(
     configuration = configuration.without(lacking).for_release(snapshot.minor)
     policy = policy._replace(configuration=configuration, missing_plugins=missing)
     UNKNOWN_FIELDS.follow(configuration.features)
+    policy = stand_aside(snapshot, policy)
     kubectl = (
         "kubectl",
         *(("--kubeconfig", str(kubeconfig.expanduser())) if kubeconfig else ()),
         *(("--context", context) if context else ()),
     )
     schedulers = find_schedulers(snapshot, leases, releases)
+    if schedulers is not None and policy.running_volcano:
+        schedulers[volcano.SCHEDULER_NAME] = True
     warnings = (
         *remarks.warnings,
         *(() if given else unusable),
@@ -127,6 +131,8 @@ def serving_volcano(source: OpenedCluster, manifests: Sequence[Manifest]) -> Ope
         f'No Berth was found that serves the scheduler name "{name}". Its gangs are judged as if '
         "one did. Volcano's own scheduler has queues and tiers that Berth does not read."
     )
+    if policy.running_volcano:
+        warning = f'Volcano runs, but the gangs of "{name}" are judged as Berth would place them.'
     return source._replace(
         policy=policy._replace(configuration=configuration, missing_plugins=missing),
         warnings=(*source.warnings, warning),

@@ -62,7 +62,9 @@ def several_lines(explanations: Sequence[Explanation]) -> Iterator[str]:
     return _separated([fine, *(chain(["-" * _WIDTH], lines) for lines in others), closing])
 
 
-def overview_lines(causes: Sequence[Cause], namespace: str | None, elsewhere: int) -> Iterator[str]:
+def overview_lines(
+    causes: Sequence[Cause], namespace: str | None, elsewhere: int, notes: Iterable[str] = ()
+) -> Iterator[str]:
     """Yield the Pending pods by cause. `elsewhere` counts those of other namespaces."""
     scope = f"namespace {namespace}" if namespace else "the cluster"
     pods = counted(sum(len(cause.pods) for cause in causes), "Pending pod")
@@ -72,7 +74,8 @@ def overview_lines(causes: Sequence[Cause], namespace: str | None, elsewhere: in
     explained = [_cause(cause, cause.explanation) for cause in causes if cause.explanation]
     rest = _brief_causes([cause for cause in causes if not cause.explanation])
     closing = ["For all of a pod's blockers and fixes: berth explain NAMESPACE/POD"]
-    return _separated([heading, *explained, rest, closing if causes else ()])
+    noted = (line for note in notes for line in _wrapped(note, "Note: "))
+    return _separated([heading, *explained, rest, noted, closing if causes else ()])
 
 
 def _one_for_each_gang(explanations: Sequence[Explanation]) -> list[Explanation]:
@@ -89,11 +92,13 @@ def _as_a_member(explanation: Explanation, gang: GangAnswer) -> Iterator[Paragra
     if decision.victims:
         heading = f"Victims, for the gang's priority of {decision.gang.priority}:"
         yield [heading, *_victim_lines(explanation, decision.victims, with_nodes=True)]
-    if decision.stuck:
+    # Where domains are too few, the nodes would only repeat that.
+    stuck = decision.stuck and not decision.too_few_domains
+    if stuck:
         before = len(decision.nodes)
         beside = f"With {counted(before, 'member')} in place, " if before else "Even alone, "
         yield _wrapped(f"{beside}{judgement.pod.name} {_fit(judgement)}.")
-    if decision.stuck or judgement.error or not (gang.tally or judgement.feasible):
+    if stuck or judgement.error or not (gang.tally or judgement.feasible):
         yield _for_every_node(judgement)
         yield _rejected_nodes(judgement, _MOST_GROUPS)
         yield _context(judgement)

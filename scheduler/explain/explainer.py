@@ -25,6 +25,7 @@ from scheduler.model.pod import Pod
 from scheduler.plugins.volumes.table import VolumeTable
 from scheduler.simulate.outcome import AWAITS_PEERS
 from scheduler.snapshot.reservations import reserved_for
+from scheduler.snapshot.running_volcano import left_to_volcano
 from scheduler.snapshot.subject import Subject
 from scheduler.snapshot.view import ClusterView
 from scheduler.state.label_index import PodQuery
@@ -69,6 +70,8 @@ class Explainer:
                 explanation = _with_hold(explanation, refusal)
         if notice := reserved_for(question.subject.pod):
             explanation.notes.append(f"It has a reservation, which holds {notice}.")
+        scheduler_name = question.subject.pod.spec.scheduler_name
+        explanation.notes[:0] = left_to_volcano(self.view.policy, [scheduler_name])
         violated = self.view.violated_by(explanation.victims)
         if (evictions := explanation.simulated_evictions) is not None:
             violated = {each.pod.uid: each.violated_budgets for each in evictions}
@@ -102,8 +105,10 @@ class Explainer:
         if workload.message == AWAITS_PEERS:  # Their answers say what to change.
             return explanation._replace(notes=[*explanation.notes, AWAITS_PEERS])
         if refused or (explanation.fine and not workload.fine):
-            stuck = "" if refused else self._stuck_on_old_pods(question.subject)
-            explanation = _with_hold(explanation, simulated.hold, stuck)
+            remedy = (
+                "" if refused else self._stuck_on_old_pods(question.subject) or simulated.remedy
+            )
+            explanation = _with_hold(explanation, simulated.hold, remedy)
         elif workload.fine and workload.wanted and not explanation.fine:
             explanation = self._once_pods_have_gone(question) or explanation
             if simulated.nodes and not explanation.fine:

@@ -23,7 +23,7 @@ from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Manifest, Ref, Snapshot
 from scheduler.snapshot.subject import Batch
 from scheduler.snapshot.values import dig, mentioned
-from scheduler.snapshot.view import pod_of
+from scheduler.snapshot.view import Policy, pod_of
 
 _POD_GROUP = ("podgroup", "podgroups", "pg")
 _VOLCANO_JOBS = "batch.volcano.sh"
@@ -36,7 +36,9 @@ _MARKS = (
 )
 
 
-def about_gang(snapshot: Snapshot, target: str, namespace: str | None) -> Question | None:
+def about_gang(
+    snapshot: Snapshot, policy: Policy, target: str, namespace: str | None
+) -> Question | None:
     """Return the question for `podgroup/NAME` or a custom resource that owns members, or None."""
     prefix, _, name = target.rpartition("/")
     kind, _, api = prefix.lower().partition(".")
@@ -46,10 +48,14 @@ def about_gang(snapshot: Snapshot, target: str, namespace: str | None) -> Questi
     records = ((m, decode_pod(m.data)) for m in near if mentioned([m], *_MARKS))
     members = [(m, pod) for m, pod in records if pod.spec.group]
     if kind in _POD_GROUP:
-        own = _members_named(snapshot, name, _apis_of(api), namespace, [pod for _, pod in members])
+        own = _members_named(
+            snapshot, policy, name, _apis_of(api), namespace, [pod for _, pod in members]
+        )
     else:
         own = [pod for m, pod in members if _belongs_to(snapshot, m, pod, kind, name)]
-        own = own or _members_by_group(snapshot, kind, name, namespace, [p for _, p in members])
+        own = own or _members_by_group(
+            snapshot, policy, kind, name, namespace, [p for _, p in members]
+        )
     if not own:
         return None
     if len(namespaces := {pod.namespace for pod in own}) > 1:
@@ -88,14 +94,14 @@ def _singular(kind: str) -> str:
 
 
 def _members_by_group(
-    snapshot: Snapshot, kind: str, name: str, namespace: str | None, pods: list[Pod]
+    snapshot: Snapshot, policy: Policy, kind: str, name: str, namespace: str | None, pods: list[Pod]
 ) -> list[Pod]:
     """Return the members of a resource's PodGroup. Raises `UserError` if an operator's has none."""
     for api, stored in POD_GROUPS.items():
         for group in snapshot.of_kind(stored.key):
             if namespace in (None, group.namespace) and _is_called(group.controller, kind, name):
                 near = [pod for pod in pods if pod.namespace == group.namespace]
-                return _members_named(snapshot, group.name, [api], group.namespace, near)
+                return _members_named(snapshot, policy, group.name, [api], group.namespace, near)
     for known in (known for _, known in OPERATORS if known.lower() == _singular(kind)):
         scope = f"namespace {namespace}" if namespace else "any namespace"
         raise UserError(
@@ -106,7 +112,12 @@ def _members_by_group(
 
 
 def _members_named(
-    snapshot: Snapshot, name: str, apis: Sequence[str], namespace: str | None, pods: list[Pod]
+    snapshot: Snapshot,
+    policy: Policy,
+    name: str,
+    apis: Sequence[str],
+    namespace: str | None,
+    pods: list[Pod],
 ) -> list[Pod]:
     """Return the members of the one PodGroup of a name. Raises `UserError` if there are none."""
     pods = [pod for pod in pods if _key_of(pod).api in apis]
@@ -125,7 +136,7 @@ def _members_named(
     for api, group in (each for each in groups if each[1].name == name):
         mark = mark_for(GroupKey(group.namespace, name, api))
         why = did_you_mean(name, marks).replace("Did you mean", "Is it a slip that some have")
-        if not why and (late := not_inqueue(group)):
+        if not why and (late := not_inqueue(group, policy)):
             why = f" The likely cause: {late.cause}. {late.remedy}"
         raise UserError(f'PodGroup "{name}" has no unfinished pod: none has {mark}.{why}')
     scope = f"namespace {namespace}" if namespace else "any namespace"

@@ -42,6 +42,11 @@ class SimulatedWorkload(NamedTuple):
             return Hold("Refused", why)
         return Hold("DoesNotFit", f"applied with all else in the files: {why}")
 
+    @property
+    def remedy(self) -> str:
+        """A sentence on what would place the rest of its first gang that lacks room, or ""."""
+        return next((gang.remedy for gang in self.gangs if gang.remedy), "")
+
     def elsewhere(self, key: GroupKey, domain: str | None) -> list[str]:
         """Return a note if a gang that would start in `domain` by itself goes to another."""
         return [

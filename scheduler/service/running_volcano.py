@@ -1,8 +1,4 @@
-"""Telling whether Volcano's scheduler runs, which then owns its PodGroups and its pods.
-
-Its pods give it away, since it need not hold a Lease. Anyone can put its label on a pod, so only
-those count that are in a namespace which the configuration lists.
-"""
+"""Following whether Volcano's scheduler runs, which then owns its PodGroups and its pods."""
 
 import asyncio
 import logging
@@ -12,6 +8,11 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from scheduler.framework.configuration import Configuration
+from scheduler.framework.volcano import (
+    has_volcanos_label,
+    is_volcanos_scheduler,
+    serves_volcanos_name,
+)
 from scheduler.model.conventions.volcano import SCHEDULER_NAME
 from scheduler.model.pod import Pod, PodSpec
 
@@ -29,19 +30,17 @@ class RunningVolcano:
     ) -> None:
         self.runs = False
         #: Whether both would bind the same pods. A dry run binds none, so it may shadow Volcano.
-        self.shares_name = not dry_run and any(
-            profile.scheduler_name == SCHEDULER_NAME for profile in configuration.profiles
-        )
-        self._namespaces, self._on_change = configuration.volcano_namespaces, on_change
+        self.shares_name = not dry_run and serves_volcanos_name(configuration)
+        self._configuration, self._on_change = configuration, on_change
         self._uids: set[str] = set()
         self._lingering: asyncio.TimerHandle | None = None
         self._told_of_stray = False
 
     def pod_updated(self, pod: Pod) -> None:
         """Note a pod that has not finished."""
-        if pod.labels.get("app") != "volcano-scheduler":
+        if not has_volcanos_label(pod):
             self.pod_deleted(pod)
-        elif pod.namespace in self._namespaces:
+        elif is_volcanos_scheduler(pod, self._configuration):
             self._found(pod)
         elif not self._told_of_stray:
             self._told_of_stray = True

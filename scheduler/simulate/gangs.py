@@ -1,21 +1,25 @@
 """What becomes of the gangs in a simulation: where each runs, or why it waits."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+
+from msgspec.structs import replace
 
 from scheduler.diagnosis.gangs.domains import rules_for
-from scheduler.diagnosis.gangs.more_nodes import fewest_nodes
+from scheduler.diagnosis.gangs.more_nodes import MoreNodes, fewest_nodes
 from scheduler.diagnosis.gangs.words import (
     how_many_fit,
     judged_alone,
     lacking_members,
     shared_domain,
+    spell_more,
 )
 from scheduler.diagnosis.hints import hint
 from scheduler.model.conventions.volcano import MIN_MEMBER_ANNOTATION
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
 from scheduler.model.suggest import did_you_mean
-from scheduler.model.words import distinct
+from scheduler.model.words import counted, distinct
 from scheduler.simulate.outcome import GangResult, PodResult
 from scheduler.simulate.simulated_cluster import SimulatedCluster
 from scheduler.snapshot.gang_decisions import GangDecider, GangDecision
@@ -36,6 +40,7 @@ class SimulatedGangs:
             if group and group.key.pod_group in names and self._is_member(pod):
                 self._pending.setdefault(group.key, []).append(pod)
         self._decisions = {key: self._decider.decide(pods) for key, pods in self._pending.items()}
+        self._more_nodes = cache(self._fewest_nodes)
 
     def _is_member(self, pod: Pod) -> bool:
         return self._sim.frameworks[pod.spec.scheduler_name].profile.gangs
@@ -62,9 +67,9 @@ class SimulatedGangs:
             if gang.absent_tasks:
                 return f"it lacks {lacking_members(gang)}."
             return f"it has {gang.placed_or_done + len(gang.waiting):,} of {gang.min_member:,}."
-        more = fewest_nodes(decider, sim.snapshot, decision)
+        more = self._more_nodes(gang.key)
         words = f"{how_many_fit(decision, more)}."
-        if not decision.stuck or (more and decision.nodes):
+        if not decision.stuck or decision.too_few_domains or (more and decision.nodes):
             return words
         with Trial(sim.cluster) as trial:
             decider.apply(decision, trial)
@@ -73,6 +78,30 @@ class SimulatedGangs:
         if own_hint and decision.nearest and not (decision.nodes or more):
             return own_hint  # The message says already how near a domain came.
         return f"{words} For {first.name}, {own_hint}" if own_hint else words
+
+    def _fewest_nodes(self, key: GroupKey) -> MoreNodes | None:
+        """Return the nodes with which a gang starts, or if it has started, runs in full."""
+        decision, cluster = self._decisions[key], self._sim.cluster
+        gang = decision.gang
+        with Trial(cluster) as trial:
+            if decision.state == "Started" and gang.pod_group and gang.waiting:
+                size = gang.placed_or_done + len(gang.waiting)
+                trial.update(replace(gang.pod_group, min_member=size))
+                decision = self._decider.decide(gang.waiting)
+            return fewest_nodes(self._decider, self._sim.snapshot, decision)
+
+    def _remedy(self, key: GroupKey) -> str:
+        decision = self._decisions[key]
+        if decision.too_few_domains:
+            return decision.too_few_domains.remedy
+        if not (more := self._more_nodes(key)):
+            return ""
+        if decision.state != "Started":
+            return f"Add {spell_more(more)}. The {decision.gang} then starts too."
+        return (
+            f"Add {spell_more(more)} for the rest of the {decision.gang}, or ask for only "
+            f"{counted(decision.gang.placed_or_done, 'pod')}. It starts without the rest."
+        )
 
     def results(self, placements: Sequence[PodResult]) -> Iterator[GangResult]:
         """Yield a record for each gang that has one of these pods."""
@@ -101,6 +130,7 @@ class SimulatedGangs:
             nearest=decision.nearest if decision else "",
             why_waiting=_why_waiting(decision) if decision else "",
             notices=terms.notices if terms else (),
+            remedy=self._remedy(key) if decision else "",
         )
 
     def _domains(self, placed: Iterable[Pod]) -> Mapping[str, Sequence[str]]:

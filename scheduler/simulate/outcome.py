@@ -97,6 +97,8 @@ class GangResult(NamedTuple):
     #: Why it waits as a whole, as a clause, if it does.
     why_waiting: str
     notices: Sequence[str]
+    #: A sentence on what would place its waiting members, if they lack room and that is known.
+    remedy: str = ""
 
     @property
     def place(self) -> str:

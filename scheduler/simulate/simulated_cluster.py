@@ -44,6 +44,8 @@ from scheduler.simulate.devices import ClaimController
 from scheduler.simulate.outcome import SIMULATED
 from scheduler.simulate.quota_admission import QuotaAdmission
 from scheduler.simulate.storage import VolumeController
+from scheduler.snapshot.followers import StandingFollowerRoom
+from scheduler.snapshot.leases import time_of
 from scheduler.snapshot.objects import TEMPLATE_HASH, Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.preemptions import history_of
 from scheduler.snapshot.reservations import ReservedRoom, reservations_of
@@ -175,6 +177,8 @@ class SimulatedCluster:
             replace(policy.configuration, profiles=profiles), lambda: self.now, Random(0)
         )
         self.cluster = self.engine.cluster
+        self.followers = StandingFollowerRoom(self.engine.cache, time_of(snapshot), policy.covers)
+        self.engine.gangs.followers = self.followers
         self.frameworks = {p.scheduler_name: Framework(p, self.cluster) for p in profiles}
         self.storage = VolumeController(self.engine)
         self.claims = ClaimController(self.engine, snapshot)
@@ -245,8 +249,8 @@ class SimulatedCluster:
                 said.avoid_competitors_until,
             )
 
-    def keep_reservations(self) -> list[ReservedRoom]:
-        """Hold the room that the running scheduler has reserved, and return the reservations.
+    def keep_reservations(self) -> None:
+        """Hold the room that the running scheduler has reserved.
 
         Their holders leave the queue: no pod finishes here, and an attempt would give the room up.
         """
@@ -259,7 +263,6 @@ class SimulatedCluster:
                 self._by_uid[pod.uid].message = pod.scheduled_condition.message
             reservation.nominate(self.cluster)
         self.reservations = kept
-        return kept
 
     def want(self, tracked: TrackedPod) -> None:
         """Add a pod to those that its owner's controller has to create."""

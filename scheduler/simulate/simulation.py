@@ -26,6 +26,7 @@ from scheduler.simulate.simulated_cluster import UNREACHABLE, SimulatedCluster, 
 from scheduler.simulate.whatifs import WhatIfs, tainted
 from scheduler.snapshot.installed import DEFAULT_SCHEDULER
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
+from scheduler.snapshot.running_volcano import left_to_volcano
 from scheduler.snapshot.values import dig
 from scheduler.snapshot.view import Policy, Progress, no_progress
 
@@ -131,8 +132,10 @@ class _Simulation:
         # Other schedulers know nothing of Berth's reservations.
         names = map(_scheduler_of, self._workloads.values())
         is_ours = what_ifs.disrupts or any(map(sim.policy.covers, names))
-        kept = sim.keep_reservations() if is_ours else []
-        notes = [f"Room is reserved, which other pods cannot take: {each}." for each in kept]
+        if is_ours:
+            sim.keep_reservations()
+        else:
+            sim.followers.give_up()
         if applications := self._apply():
             loop.finish()
 
@@ -148,6 +151,8 @@ class _Simulation:
                 tracked.message = "It lands on a drained node, since the cordon does not stop it."
 
         stranded = [t for t in self._pods_on(lost) if t.owner.kind not in _NODE_OWNED]
+        kept = [*sim.reservations, *sim.followers.found]
+        notes = [f"Room is reserved, which other pods cannot take: {each}." for each in kept]
         notes += self._notes(waiting, stranded)
         simulated = SimulatedGangs(sim, (tracked.pod for tracked in sim if tracked.reported))
         placements = results.placements(loop, simulated.hints())
@@ -159,6 +164,7 @@ class _Simulation:
         notes += (note for each in unread.values() for note in each)
         notes += results.absent_schedulers(placements, self._schedulers)
         notes += results.partial_answers(sim)
+        notes += left_to_volcano(sim.policy, {each.pod.spec.scheduler_name for each in placements})
         for namespace in dict.fromkeys(ref.namespace for ref in self._workloads):
             notes += sim.namespace_rules.unchecked(namespace)
         notes += results.absent_hostnames(placements, self._nodes().values())

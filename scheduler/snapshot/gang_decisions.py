@@ -19,8 +19,10 @@ from scheduler.model.errors import PluginError
 from scheduler.model.groups import PodGroup
 from scheduler.model.mounts import NO_MOUNTS
 from scheduler.model.pod import Pod
+from scheduler.snapshot.exclusive_domains import DomainShortage, domain_shortage
 from scheduler.snapshot.preemptions import history_of
 from scheduler.state.cluster import Cluster
+from scheduler.state.nominations import Purpose
 from scheduler.state.trial import Trial
 
 #: With `Started` it has its minimum, and further members go one by one.
@@ -46,6 +48,8 @@ class GangDecision:
     nearest: str = ""
     #: Where it starts, the node labels that it asks to share, each with the values that it gets.
     domains: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    #: Set if its pod sets each need a domain to themselves, and too few are left.
+    too_few_domains: DomainShortage | None = None
 
     @property
     def starts(self) -> bool:
@@ -76,7 +80,9 @@ class GangDecider:
         if gang.why_not_ready():
             return GangDecision(gang, "Waiting")
         try:
-            verdict = finish(run_gang_cycle(self._placer(), gang, history=history_of(pending)))
+            with Trial(self.cluster) as trial:
+                self._open_own_room(gang, trial)
+                verdict = finish(run_gang_cycle(self._placer(), gang, history=history_of(pending)))
         except PluginFaultError as error:
             return GangDecision(gang, "Error", why=f"for {error.pod.name}, {error.in_full()}")
         except PluginError as error:
@@ -95,7 +101,15 @@ class GangDecider:
         by_uid = {pod.uid: pod for pod in (*gang.waiting, *verdict.tried.waiting)}
         gang = gang._replace(waiting=list(by_uid.values()), followers={})
         stuck, why = [by_uid[uid] for uid in layout.failures], plan.why if plan else ""
-        return GangDecision(gang, "DoesNotFit", layout.nodes, (), stuck, (), why, verdict.nearest)
+        return GangDecision(
+            gang,
+            "DoesNotFit",
+            layout.nodes,
+            stuck=stuck,
+            why=why,
+            nearest=verdict.nearest,
+            too_few_domains=domain_shortage(self.cluster, gang),
+        )
 
     def _starting(
         self, gang: Gang, state: State, found: Mapping[str, str], victims: Sequence[Pod]
@@ -116,6 +130,7 @@ class GangDecider:
         placer, by_uid = self._placer(), {pod.uid: pod for pod in decision.gang.waiting}
         for uid in by_uid:
             trial.withdraw_nomination(uid)
+        self._open_own_room(decision.gang, trial)
         if decision.state == "Preempts":
             for leaving in [pod for pod in self.cluster.pods if pod.preempted]:
                 trial.delete(leaving)
@@ -125,6 +140,12 @@ class GangDecider:
             if uid == up_to:
                 return
             placer.put(trial, by_uid[uid], node_name)
+
+    def _open_own_room(self, gang: Gang, trial: Trial) -> None:
+        """Free the room that is kept for those of a gang's members that did not exist."""
+        for pod in self.cluster.nominations.of_purpose(Purpose.AWAITED):
+            if pod.spec.group and pod.spec.group.key == gang.key:
+                trial.withdraw_nomination(pod.uid)
 
     def _placer(self) -> Placer:
         return Placer(self.cluster, self.framework_for, Random(0))

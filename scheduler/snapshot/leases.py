@@ -1,5 +1,6 @@
 """Leases, judged by the cluster's own clock, so that a snapshot is read as of when it was taken."""
 
+import time
 from datetime import datetime
 
 import msgspec
@@ -7,7 +8,8 @@ import msgspec
 from scheduler.model import wire
 from scheduler.model.leases import served
 from scheduler.model.record import Record
-from scheduler.snapshot.objects import Snapshot
+from scheduler.snapshot.objects import Manifest, Snapshot
+from scheduler.snapshot.values import mentioned
 
 _API_SERVER = "apiserver.kubernetes.io/identity"
 
@@ -35,6 +37,9 @@ class _WireLease(wire.Wire, frozen=True):
     spec: _Spec = _Spec()
 
 
+_decode = msgspec.json.Decoder(_WireLease).decode
+
+
 class Lease(Record, frozen=True):
     """Who held a Lease when the snapshot was taken."""
 
@@ -59,13 +64,8 @@ def read_leases(snapshot: Snapshot, now: float | None = None) -> list[Lease]:
     An API server renews a Lease of its own every 10 s, so the newest such tells the time. That
     errs towards "held". Without one, `now` serves, or else the latest renewal of any.
     """
-    decode = msgspec.json.Decoder(_WireLease).decode
-    found = [(manifest, manifest.decode(decode)) for manifest in snapshot.of_kind("Lease")]
-    clocks = [
-        lease
-        for manifest, lease in found
-        if manifest.namespace == "kube-system" and _API_SERVER in (lease.metadata.labels or ())
-    ]
+    found = [(manifest, manifest.decode(_decode)) for manifest in snapshot.of_kind("Lease")]
+    clocks = [lease for manifest, lease in found if _is_an_api_servers(manifest, lease)]
     clock = max(clocks or (lease for _, lease in found), key=_renewed, default=None)
     if clock and (clocks or now is None):
         now = _renewed(clock)
@@ -79,6 +79,18 @@ def read_leases(snapshot: Snapshot, now: float | None = None) -> list[Lease]:
         )
         for manifest, lease in found
     ]
+
+
+def time_of(snapshot: Snapshot) -> float:
+    """Return when the snapshot was taken, by an API server's Lease. Without one, that is now."""
+    own = (each for each in snapshot.of_kind("Lease") if mentioned([each], _API_SERVER))
+    found = ((manifest, manifest.decode(_decode)) for manifest in own)
+    renewals = (_renewed(lease) for each, lease in found if _is_an_api_servers(each, lease))
+    return max(renewals, default=0.0) or time.time()
+
+
+def _is_an_api_servers(manifest: Manifest, lease: _WireLease) -> bool:
+    return manifest.namespace == "kube-system" and _API_SERVER in (lease.metadata.labels or ())
 
 
 def _renewed(lease: _WireLease) -> float:

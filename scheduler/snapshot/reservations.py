@@ -16,6 +16,7 @@ from scheduler.engine.gangs.reservation_search import ReservationContext, reserv
 from scheduler.engine.gangs.roles import roles_of
 from scheduler.engine.instructions import HOLDING, RESERVATION
 from scheduler.framework.runner import Framework
+from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
 from scheduler.snapshot.gang_decisions import GangDecider
 from scheduler.state.cluster import Cluster
@@ -34,9 +35,16 @@ class ReservedRoom(NamedTuple):
     nodes: dict[str, str]
     #: What the scheduler says of it: the nodes, the idle accelerators and the end.
     notice: str
+    #: The gang, if `pods` only stand for followers that do not exist yet.
+    for_followers_of: GroupKey | None = None
 
     def __str__(self) -> str:
         return f"the {self.holder} holds {self.notice}"
+
+    def is_open_to(self, pod: Pod) -> bool:
+        """Return whether it is followers' room, and the pod has the name of their gang."""
+        key, group = self.for_followers_of, pod.spec.group
+        return bool(key and group and key.pod_group == group.key.pod_group)
 
     def nominate(self, cluster: Cluster) -> None:
         """Hold the room in this cluster, by nominating the pods for their nodes."""

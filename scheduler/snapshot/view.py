@@ -10,11 +10,14 @@ import msgspec
 from msgspec.structs import replace
 
 from scheduler.config.load import parse_configuration
+from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.cycle import DoesNotFit, Fits, run_cycle
+from scheduler.engine.gangs.layout import Placer
 from scheduler.framework.configuration import Configuration
 from scheduler.framework.evaluation import Evaluation
 from scheduler.framework.plugin import Profile
 from scheduler.framework.runner import Framework
+from scheduler.model.conventions import volcano
 from scheduler.model.groups import FinishedMember
 from scheduler.model.kinds import MEMBER
 from scheduler.model.pod import Pod, decode_pod
@@ -23,6 +26,8 @@ from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.plugins.registry import KINDS, PLUGINS
 from scheduler.snapshot.claim_controller import ClaimMaker, claim_name, naming, owned_claim
 from scheduler.snapshot.completeness import unlisted_kinds
+from scheduler.snapshot.followers import StandingFollowerRoom
+from scheduler.snapshot.leases import time_of
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.plugin_objects import custom_objects
 from scheduler.snapshot.preemptions import history_of
@@ -49,6 +54,12 @@ class Policy(NamedTuple):
     for_every_scheduler: bool = False
     #: By scheduler name, the profile's third-party plugins that are left out, each with why.
     missing_plugins: Mapping[str, Mapping[str, str]] = {}
+    #: A pod of Volcano's scheduler, as `namespace/name`, if that runs.
+    running_volcano: str = ""
+
+    def leaves_to_volcano(self, scheduler_name: str) -> bool:
+        """Return whether pods of this scheduler name are a running Volcano's."""
+        return bool(self.running_volcano) and scheduler_name == volcano.SCHEDULER_NAME
 
     def missing_for(self, pod: Pod) -> Collection[str]:
         """Return the names of the plugins that would judge a pod, and that are left out."""
@@ -61,7 +72,8 @@ class Policy(NamedTuple):
     def covers(self, scheduler_name: str) -> bool:
         """Return whether pods of this scheduler name are judged as Berth's own."""
         names = (profile.scheduler_name for profile in self.configuration.profiles)
-        return self.for_every_scheduler or scheduler_name in names
+        served = self.for_every_scheduler or scheduler_name in names
+        return served and not self.leaves_to_volcano(scheduler_name)
 
     def left_out_of(self, pod: Pod) -> tuple[str, ...]:
         """Return the fields without which another scheduler's pod is judged.
@@ -84,11 +96,13 @@ class Policy(NamedTuple):
         profiles = self.configuration.profiles
         if own := next((p for p in profiles if p.scheduler_name == scheduler_name), None):
             return own
-        if self.for_every_scheduler:
+        if self.covers(scheduler_name):
             return replace(profiles[0], scheduler_name=scheduler_name)
         default = parse_configuration().profiles[0]
         upstream = tuple(scorer for scorer in default.scorers if PLUGINS[scorer[0]].upstream)
-        return replace(default, scheduler_name=scheduler_name, scorers=upstream, gangs=False)
+        # Volcano starts a gang whole too, so its waiting members must not take room one by one.
+        gangs = self.leaves_to_volcano(scheduler_name)
+        return replace(default, scheduler_name=scheduler_name, scorers=upstream, gangs=gangs)
 
 
 def records_of(snapshot: Snapshot, progress: Progress = no_progress) -> Iterator[ClusterObject]:
@@ -155,13 +169,14 @@ class ClusterView:
         self.progress = progress
         # The clock stands still, or a search for devices would stop to give other pods a turn.
         now = time.time()
-        self.cluster = policy.configuration.new_cluster(lambda: now)
+        cache = SchedulerCache(policy.configuration, lambda: now)
+        self.cluster = cache.cluster
         self.cluster.unlisted = unlisted_kinds(snapshot)
         #: Returns a pod with the claims of its templates, which stay in the cluster, unallocated.
         self.with_claims = ClaimMaker(snapshot, self.cluster.update).with_claims
         #: The pods with no node, whatever their scheduler.
         self.pending: list[Pod] = []
-        self._frameworks: dict[str, Framework] = {}
+        self._frameworks = cache.frameworks
         records = list(records_as_judged(snapshot, policy, progress))
         keys = self.cluster.groups.keys
         for record in records:
@@ -173,6 +188,8 @@ class ClusterView:
             record = keys.keyed(each) if isinstance(each, Pod) else each
             if not isinstance(record, Pod) or record.node_name:
                 self.cluster.update(record)
+                if isinstance(record, Pod) and record.spec.group and record.spec.group.leads:
+                    self.framework_for(record)  # Followers get room only under a known profile.
             elif not record.terminating:
                 self.pending.append(record := self.with_claims(record))
                 ours = policy.covers(record.spec.scheduler_name)
@@ -183,10 +200,13 @@ class ClusterView:
                     self.cluster.set_pending(record.uid, record)
         for pod in self.pending:
             self.cluster.hold_objects(pod.uid)
-        #: Their room is held as the scheduler holds it, by nominations.
-        self.reservations = list(reservations_of(self.cluster, self.framework_for, self.pending))
-        for reservation in self.reservations:
+        followers = StandingFollowerRoom(cache, time_of(snapshot), policy.covers)
+        followers.resume(Placer(self.cluster, self.framework_for, Random(0)))
+        reserved = list(reservations_of(self.cluster, self.framework_for, self.pending))
+        for reservation in reserved:
             reservation.nominate(self.cluster)
+        #: Their room is held as the scheduler holds it, by nominations.
+        self.reservations = [*reserved, *followers.found]
 
     def replica_of(self, pod: Pod, number: int, trial: Trial) -> Pod:
         """Return a copy of a pod, with claims of its own like those from the pod's templates."""
@@ -205,9 +225,11 @@ class ClusterView:
         return self.cluster.budgets.violated_by(victims, self.cluster.clock())
 
     def as_seen_by(self, pod: Pod) -> AbstractContextManager[None]:
-        """Return a context without the reservations, if the pod's scheduler is not Berth."""
+        """Return a context without the reservations that do not hold the pod back."""
         ours = self.policy.covers(pod.spec.scheduler_name)
-        return released(() if ours else self.reservations, self.cluster)
+        return released(
+            (r for r in self.reservations if not ours or r.is_open_to(pod)), self.cluster
+        )
 
     def without_reservations(self) -> AbstractContextManager[None]:
         """Return a context in which no room is reserved."""

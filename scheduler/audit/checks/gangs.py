@@ -314,6 +314,8 @@ class GangChecks:
         message = f"which {_shortfall(decision, terms)}"
         if facts.has_node_groups and not facts.has_waited(waiting):
             return _GangProblem(None, f"{message}. An autoscaler may add more")
+        if decision.too_few_domains:
+            return _GangProblem(Id.TOO_FEW_DOMAINS, message, decision.too_few_domains.remedy)
         if decision.nearest:
             advice = "Add nodes to one domain, or require a wider one: `berth explain` says which."
             return _GangProblem(Id.GANG_WITHOUT_DOMAIN, message, advice)
@@ -338,6 +340,8 @@ def _shortfall(decision: GangDecision, terms: PodGroup) -> str:
         amounts = dict(terms.min_resources)
         asked = " and ".join(f"{spell_amount(n, amounts[n])} {n}" for n in decision.short_of)
         return f"has minResources of {asked}, more than the nodes have even when empty"
+    if decision.too_few_domains:
+        return f"cannot start: {decision.too_few_domains}"
     if decision.nearest:
         return f"requires one domain, but even when the nodes are empty {decision.nearest}"
     needed = counted(terms.min_member, "member")

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from scheduler.diagnosis.gangs.conventions import stored_group
+from scheduler.engine.gangs.followers import followers_to_come
 from scheduler.engine.gangs.gang import Gang
+from scheduler.framework.volcano import serves_volcanos_name
 from scheduler.manifests.quotas import quotas_of
 from scheduler.manifests.workloads import reported_failure
 from scheduler.model.conventions import coscheduling, job_set, leader_worker_set, volcano
@@ -12,7 +14,7 @@ from scheduler.model.kinds import VOLCANO_GROUP
 from scheduler.model.pod import Pod
 from scheduler.snapshot.objects import Manifest, Ref, Snapshot
 from scheduler.snapshot.values import dig, was_stored
-from scheduler.snapshot.view import ClusterView
+from scheduler.snapshot.view import ClusterView, Policy
 
 
 class LateMembers(NamedTuple):
@@ -29,6 +31,12 @@ _JOB_SET = LateMembers(
     "with dependsOn or startupPolicyOrder: InOrder, a JobSet creates its later Jobs only once "
     "these pods run",
     f"Remove that order from the JobSet or the TrainJob's runtime, {_LOWER}.",
+)
+_FOLLOWERS = LateMembers(
+    "with exclusive-topology, its operator creates the other pods only once their leader is bound, "
+    "which it now is",
+    "Wait for those pods. If they do not come, see the events of their Job or StatefulSet, and "
+    "whether the operator and its webhook run.",
 )
 _LAUNCHER = LateMembers(
     "with launcherCreationPolicy: WaitForWorkersReady, an MPIJob's launcher is counted, but is "
@@ -57,19 +65,23 @@ def likely_cause(view: ClusterView, gang: Gang, pending: Sequence[Pod]) -> LateM
     snapshot, group = view.snapshot, stored_group(view.snapshot, gang.key)
     if not gang.readable or any(pod.spec.gates for pod in pending):
         return None
-    if group and (late := not_inqueue(group)):
+    if group and (late := not_inqueue(group, view.policy)):
         return late
-    pods = [*pending, *view.cluster.groups.members(gang.key)]
+    placed = list(view.cluster.groups.members(gang.key))
+    pods = [*pending, *placed]
     manifests = (snapshot.get(Ref("Pod", pod.namespace, pod.name)) for pod in pods)
     one_each = {manifest.controller: manifest for manifest in manifests if manifest}
     for manifest in one_each.values():
         if late := _refused(view, manifest):
             return late
+    to_come = followers_to_come(view.cluster, placed, pending)
+    if to_come and gang.missing <= len(pending) + sum(to_come.values()):
+        return _FOLLOWERS
     operators = {_operator_of(snapshot, manifest) for manifest in one_each.values()}
     return _by_operator(gang, pods, operators) if one_each else None
 
 
-def not_inqueue(group: Manifest) -> LateMembers | None:
+def not_inqueue(group: Manifest, policy: Policy) -> LateMembers | None:
     """Return the cause if it is a Volcano PodGroup in the cluster that nobody has admitted."""
     document = group.load()
     if group.kind != VOLCANO_GROUP.key or not was_stored(document["metadata"]):
@@ -82,8 +94,25 @@ def not_inqueue(group: Manifest) -> LateMembers | None:
     return LateMembers(
         "its PodGroup is not Inqueue, and until it is, Volcano's Job controller and Kubeflow's "
         "training-operator create no pod",
-        f"Have Berth serve the scheduler name {volcano.SCHEDULER_NAME}, so that it sets that "
-        "phase. If Volcano's own scheduler runs, look at its queue.",
+        _how_to_enqueue(policy),
+    )
+
+
+def _how_to_enqueue(policy: Policy) -> str:
+    name = volcano.SCHEDULER_NAME
+    if policy.running_volcano:
+        return (
+            f"Volcano runs as {policy.running_volcano}, so Berth leaves that phase to it. See the "
+            "PodGroup's events and its queue, or stop Volcano's scheduler."
+        )
+    if serves_volcanos_name(policy.configuration):
+        return (
+            f"Berth is configured to serve the name {name}, and so to set that phase. See whether "
+            "it runs, and what its log says of the PodGroup."
+        )
+    return (
+        f"Have Berth serve the scheduler name {name}, so that it sets that phase. If Volcano's own "
+        "scheduler runs, look at its queue."
     )
 
 

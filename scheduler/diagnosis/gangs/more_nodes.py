@@ -40,7 +40,8 @@ def fewest_nodes(
     decider: GangDecider, snapshot: Snapshot, decision: GangDecision
 ) -> MoreNodes | None:
     """Return the fewest new nodes that let a gang start, or None if no one kind of node does."""
-    if decision.state != "DoesNotFit":
+    # A copy is in the domain of its model.
+    if decision.state != "DoesNotFit" or decision.too_few_domains:
         return None
 
     def with_more(like: str, number: int) -> GangDecision:

@@ -32,6 +32,8 @@ def how_many_fit(decision: GangDecision, more: MoreNodes | None = None) -> str:
         amounts = dict(gang.pod_group.min_resources if gang.pod_group else ())
         asked = " and ".join(f"{spell_amount(n, amounts[n])} {n}" for n in decision.short_of)
         words = f"its minResources ask for {asked}, and less is free"
+    elif decision.too_few_domains:
+        words = str(decision.too_few_domains)
     elif decision.nearest:
         words = decision.nearest
     else:

@@ -16,6 +16,7 @@ from scheduler.framework.domain_rules import DomainRule
 from scheduler.model.conventions import kueue, volcano
 from scheduler.model.pod import Pod
 from scheduler.model.topology import Topology, domain_word
+from scheduler.model.words import counted
 from scheduler.snapshot.gang_decisions import GangDecision
 from scheduler.state.trial import Trial
 
@@ -26,6 +27,9 @@ _MOST_RULES = 2
 def domain_fixes(context: GangContext) -> Iterator[Fix]:
     """Yield those fixes, for a gang that lacks room. All but a correction are compromises."""
     if context.decision.state != "DoesNotFit":
+        return
+    if shortage := context.decision.too_few_domains:
+        yield Fix(shortage.remedy)
         return
     rules = required_of(context.decider.framework_for, context.members)
     # One annotation gives a rule to each Job or group, and one change mends them all.
@@ -63,6 +67,11 @@ class _RuleFixes:
             yield from self._unknown_label()
             if not self._is_a_tier and key_correction(nodes, label, redact=False):
                 return  # Nothing is given up to suit a slip.
+        if home := self._rule.peers_domain(self._context.view.cluster, self._key):
+            yield from self._held_by_peers(nodes.label(label).value_of(home))
+            # Of all these rules, only Volcano's can be changed for pods that exist.
+            if not self._is_a_tier:
+                return
         # Its pods also have affinity for the label, which only the operator rewrites.
         if self._rule.exclusive:
             return
@@ -74,6 +83,41 @@ class _RuleFixes:
                 break
         if (after := self._decide(label, required=False)).state == "Fits":
             yield self._preferred(after)
+
+    def _held_by_peers(self, home: str) -> Iterator[Fix]:
+        """Yield the fixes for a gang whose placed members have settled its domain."""
+        context, label = self._context, self._rule.label
+        anew, word = self._decide_anew(), domain_word(label)
+        if anew.state == "Fits" or self._decide(label, required=False).state == "Fits":
+            yield Fix(
+                f"Make room for {counted(context.decision.shortfall, 'more member')} in the {word} "
+                f"{home}, where the gang's placed members are: free a node there, or bring one "
+                "back into service."
+            )
+        if anew.state == "Fits":
+            with Trial(context.view.cluster) as trial:
+                self._remove_placed(trial)
+                outcome = context.outcome(anew)
+            yield Fix(
+                "If it can start over, restart the gang: delete its workload and create it again. "
+                f"{outcome}",
+                compromise=True,
+            )
+
+    def _decide_anew(self) -> GangDecision:
+        """Return the decision on the gang if its placed members were created again."""
+        context = self._context
+        with Trial(context.view.cluster) as trial:
+            unbound = (replace(pod, node_name="") for pod in self._remove_placed(trial))
+            members = map(context.membership.as_intended, context.members)
+            return context.decider.decide([*unbound, *members])
+
+    def _remove_placed(self, trial: Trial) -> list[Pod]:
+        """Delete the gang's placed members, and return those that were not terminating."""
+        placed = list(self._context.view.cluster.groups.members(self._key))
+        for pod in placed:
+            trial.delete(pod)
+        return [pod for pod in placed if not pod.terminating]
 
     def _unknown_label(self) -> Iterator[Fix]:
         label, nodes = self._rule.label, self._context.view.cluster.nodes
