@@ -1,5 +1,6 @@
 """What becomes of the gangs in a simulation: where each runs, or why it waits."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
@@ -41,6 +42,10 @@ class SimulatedGangs:
                 self._pending.setdefault(group.key, []).append(pod)
         self._decisions = {key: self._decider.decide(pods) for key, pods in self._pending.items()}
         self._more_nodes = cache(self._fewest_nodes)
+        #: By label, the domains that all the waiting gangs need to themselves.
+        self._domains_needed: Counter[str] = Counter()
+        for shortage in filter(None, (each.too_few_domains for each in self._decisions.values())):
+            self._domains_needed[shortage.label] += shortage.needed
 
     def _is_member(self, pod: Pod) -> bool:
         return self._sim.frameworks[pod.spec.scheduler_name].profile.gangs
@@ -92,8 +97,8 @@ class SimulatedGangs:
 
     def _remedy(self, key: GroupKey) -> str:
         decision = self._decisions[key]
-        if decision.too_few_domains:
-            return decision.too_few_domains.remedy
+        if shortage := decision.too_few_domains:
+            return shortage._replace(needed=self._domains_needed[shortage.label]).remedy
         if not (more := self._more_nodes(key)):
             return ""
         if decision.state != "Started":

@@ -38,6 +38,7 @@ class StandingFollowerRoom(FollowerRoom):
         for key, placeholders in list(self.by_gang.items()):
             if not any(self._covers(pod.spec.scheduler_name) for pod in placeholders.values()):
                 self.release(key)
+        self.overdue_at.clear()  # These followers cannot come here, which is no fault of theirs.
         self.found = [self._pinned(key) for key in self.by_gang]
 
     def give_up(self) -> None:

@@ -130,7 +130,7 @@ def test_racks_that_are_too_small_are_not_called_too_few(explain):
 @pytest.mark.parametrize(
     ("resource", "remedy"),
     [
-        (lws(2, 1, annotations={f"{LWS}/exclusive-topology": RACK}), "Add 1 more rack"),
+        (lws(3, 1, annotations={f"{LWS}/exclusive-topology": RACK}), "Add 2 more racks"),
         (lws(2, 2), "Add two more nodes like a0. The gang x-1 then starts too."),
         (volcano(minAvailable=1), "Add one more node like a0 for the rest of the gang x"),
     ],
