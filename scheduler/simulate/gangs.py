@@ -16,7 +16,8 @@ from scheduler.diagnosis.gangs.words import (
     spell_more,
 )
 from scheduler.diagnosis.hints import hint
-from scheduler.model.conventions.volcano import MIN_MEMBER_ANNOTATION
+from scheduler.manifests.workloads import template_of
+from scheduler.model.conventions.volcano import MIN_MEMBER_ANNOTATION, SCHEDULER_NAME
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
 from scheduler.model.suggest import did_you_mean
@@ -25,7 +26,7 @@ from scheduler.simulate.outcome import GangResult, PodResult
 from scheduler.simulate.simulated_cluster import SimulatedCluster
 from scheduler.snapshot.gang_decisions import GangDecider, GangDecision
 from scheduler.snapshot.objects import Manifest
-from scheduler.snapshot.values import annotation
+from scheduler.snapshot.values import annotation, dig
 from scheduler.state.trial import Trial
 
 
@@ -178,8 +179,9 @@ def unread_minimum(workload: Manifest, gangs: Iterable[GangResult]) -> list[str]
         workload.ref in gang.owners and (gang.key.api or gang.min_member != 1) for gang in gangs
     ):
         return []
+    awaits_it = dig(template_of(workload), "spec", "schedulerName") == SCHEDULER_NAME
+    outcome = "its gang is not judged" if awaits_it else "its pods are judged one by one"
     return [
         f"{workload.ref} has the annotation {MIN_MEMBER_ANNOTATION}, which only Volcano's "
-        "controller reads there, so its pods are judged one by one. Berth reads it on the pod "
-        "template."
+        f"controller reads there, so {outcome}. Berth reads it on the pod template."
     ]

@@ -213,9 +213,8 @@ def minimum_ignored(facts: ClusterFacts, workload: WorkloadInfo) -> Iterator[Fin
     made = (each.name.startswith("podgroup-") for each in snapshot.of_kind(VOLCANO_GROUP.key))
     if not (workload.predicted and name == volcano.SCHEDULER_NAME and any(made)):
         key = volcano.MIN_MEMBER_ANNOTATION
-        message = (
-            f"has the annotation {key}, but no PodGroup is made of it, so its pods start one by one"
-        )
+        outcome = "wait" if pod.spec.gang_owner else "start one by one"
+        message = f"has the annotation {key}, but no PodGroup is made of it, so its pods {outcome}"
         advice = "Put the annotation on the pod template, or keep Volcano's controller running."
         yield Finding(Id.GANG_MINIMUM_IGNORED, workload.ref, message, advice)
 
