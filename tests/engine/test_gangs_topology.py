@@ -382,6 +382,12 @@ def test_a_first_member_goes_where_its_gangs_min_resources_are():
     assert racks_used(placed(rig)) == {"c": 1}
 
 
+def test_a_head_whose_workers_are_unknown_goes_where_the_accelerators_are():
+    group = c.volcano_group("g", 1, networkTopology={"highestTierAllowed": 1})
+    rig = Rig(*racks(a=9), *with_gpus("b0", "c0", "c1"), group, driver_of("0")[1])
+    assert racks_used(placed(rig)) == {"c": 1}
+
+
 def test_a_first_member_waits_until_one_domain_has_its_gangs_min_resources():
     rig = Rig(*racks(a=9), *with_gpus("b0", "c0"), *driver_of("16"))
     assert rig.step() == [

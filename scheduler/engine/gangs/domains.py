@@ -143,20 +143,25 @@ class GangDomains:
         for label in {rule.label for rule in self.stated}:
             if shares := shares_by_domain(framework, self.gang, label):
                 by_label[label] = np.min(list(shares.values()), axis=0)
-            elif any(is_a_guess(cluster, pod.spec) for pod in self._leaders):
-                # A leader that needs nothing scarce most likely has followers that do.
+            elif self._may_lead_others(label):
+                # The others most likely need what is scarce, as the workers of a head do.
                 column = cluster.nodes.label(label)
                 free = [column.totals(scarce.free(kind).clip(0)) for kind in scarce.offered()]
                 by_label[label] = (total := sum(free, np.zeros(column.width))) / (total.max() + 1)
         return {rule: by_label[rule.label] for rule in self.stated if rule.label in by_label}
 
-    @property
-    def _leaders(self) -> list[Pod]:
-        """One of each role of leaders that ask for no scarce resource."""
-        scarce = self.placer.framework_for(self.gang.waiting[0]).scarce
-        pods = (role.members[0] for role in self.roles)
-        leaders = (pod for pod in pods if pod.spec.group and pod.spec.group.leads)
-        return [p for p in leaders if not any(scarce.is_scarce(n) for n, _ in scarce.requests(p))]
+    def _may_lead_others(self, label: str) -> bool:
+        """Return whether members that need nothing scarce choose a domain for unknown others."""
+        placer, gang = self.placer, self.gang
+        scarce, pods = (
+            placer.framework_for(gang.waiting[0]).scarce,
+            [r.members[0] for r in self.roles],
+        )
+        if any(scarce.is_scarce(name) for pod in pods for name, _ in scarce.requests(pod)):
+            return False
+        leaders = (pod.spec for pod in pods if pod.spec.group and pod.spec.group.leads)
+        heads = gang.min_member == 1 and DomainRule(label, required=True) in self.required
+        return heads or any(is_a_guess(placer.cluster, spec) for spec in leaders)
 
     def _expects_more(self) -> bool:
         """Return whether members may yet come that will need room in the same domains."""
