@@ -8,7 +8,8 @@ from scheduler.explain.as_json import cause_json, explanation_json
 from scheduler.explain.as_text import explanation_lines, overview_lines, several_lines
 from scheduler.explain.explainer import Explainer
 from scheduler.explain.explanation import Explanation
-from scheduler.explain.gang_questions import about_gang, with_peers
+from scheduler.explain.gang_lookup import about_gang
+from scheduler.explain.gang_questions import with_peers
 from scheduler.explain.judgement import FINE
 from scheduler.explain.lookup import look_up
 from scheduler.explain.pending import group_pending

@@ -122,11 +122,8 @@ class GangReporter:
 
     def _review(self, name: GroupKey) -> None:
         watched = self._watch.gangs.get(name) or WatchedGang()
-        group, members = self._watch.group_of(name), watched.members.values()
-        names = {member.scheduler_name for member in members}
-        settings = [args for scheduler, args in self._args.items() if scheduler in names]
-        if group and (problem := why_no_domains(group.terms, (), settings)):
-            group = replace(group, terms=replace(group.terms, problem=problem))
+        members = watched.members.values()
+        group = self._group_as_read(name, members)
         statuses, done, going_on = {}, 0, any(member.live for member in members)
         for key, pods in self._gangs_among(members).items():
             if names := {member.scheduler_name for member in pods} & self._args.keys():
@@ -153,6 +150,14 @@ class GangReporter:
         if ours or name.api != native.API:
             reporters = (status.reporter for status in statuses.values())
             self._warn_of_spec(group, watched, min(reporters, default=self._names[0]))
+
+    def _group_as_read(self, name: GroupKey, members: Iterable[Member]) -> StoredGroup[Any] | None:
+        """Return a PodGroup, with the problem that it has under its members' profiles, if any."""
+        if (group := self._watch.group_of(name)) is None:
+            return None
+        names = {member.scheduler_name for member in members} & self._args.keys()
+        problem = why_no_domains(group.terms, (), [self._args[each] for each in sorted(names)])
+        return replace(group, terms=replace(group.terms, problem=problem)) if problem else group
 
     def _keeps(self, group: StoredGroup[Any], watched: WatchedGang) -> bool:
         """Return whether to write the status of a group that has none of Berth's pods."""

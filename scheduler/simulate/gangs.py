@@ -1,12 +1,12 @@
 """What becomes of the gangs in a simulation: where each runs, or why it waits."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from msgspec.structs import replace
 
-from scheduler.diagnosis.gangs.domains import rules_for
+from scheduler.diagnosis.gangs.membership import names_near
 from scheduler.diagnosis.gangs.more_nodes import MoreNodes, fewest_nodes
 from scheduler.diagnosis.gangs.words import (
     how_many_fit,
@@ -64,8 +64,7 @@ class SimulatedGangs:
     def _hint(self, decision: GangDecision) -> str:
         sim, decider, gang = self._sim, self._decider, decision.gang
         if gang.pod_group is None:
-            declared, own = sim.cluster.groups.declared, (gang.key.namespace, gang.key.api)
-            names = [key.name for key in declared if (key.namespace, key.api) == own]
+            names = names_near(gang.key, sim.cluster.groups.declared)
             return did_you_mean(gang.key.name, names).strip()
         if gang.pod_group.problem:
             return ""
@@ -121,8 +120,9 @@ class SimulatedGangs:
     def _result(self, key: GroupKey, members: Sequence[PodResult]) -> GangResult:
         cluster, first = self._sim.cluster, members[0].pod
         assert first.spec.group
-        placed = [pod for pod in cluster.groups.members(key) if not pod.terminating]
-        nodes, domains = [pod.node_name for pod in placed], self._domains(placed)
+        placed = cluster.groups.members(key)
+        nodes = [pod.node_name for pod in placed]
+        domains = self._decider.domains_of(zip(placed, nodes, strict=True))
         keys = self._decider.framework_for(first).profile.gang_args.topology_keys
         terms, decision = cluster.groups.pod_group_of(first.spec.group), self._decisions.get(key)
         return GangResult(
@@ -138,15 +138,6 @@ class SimulatedGangs:
             notices=terms.notices if terms else (),
             remedy=self._remedy(key) if decision else "",
         )
-
-    def _domains(self, placed: Iterable[Pod]) -> Mapping[str, Sequence[str]]:
-        found: dict[str, set[str]] = {}
-        for pod in {(pod.spec.group, pod.node_name): pod for pod in placed}.values():
-            node = self._sim.cluster.nodes.get(pod.node_name)
-            for rule in rules_for(self._decider.framework_for, pod):
-                if node and rule.label in node.labels:
-                    found.setdefault(rule.label, set()).add(node.labels[rule.label])
-        return {label: sorted(values) for label, values in found.items()}
 
     def notes(self, placements: Sequence[PodResult], gangs: Iterable[GangResult]) -> Iterator[str]:
         """Yield a note for each field that has no effect, and for members that are placed alone."""

@@ -1,6 +1,6 @@
 """What the engine would decide for one gang, worked out without changing the cluster."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Literal
@@ -12,7 +12,7 @@ from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Placer, finish
 from scheduler.engine.gangs.min_resources import shortage
 from scheduler.engine.gangs.preemption import GangPlan
-from scheduler.framework.domain_rules import rules_of
+from scheduler.framework.domain_rules import DomainRule, rules_of
 from scheduler.framework.faults import PluginFaultError
 from scheduler.framework.runner import Framework
 from scheduler.model.errors import PluginError
@@ -114,16 +114,20 @@ class GangDecider:
     def _starting(
         self, gang: Gang, state: State, found: Mapping[str, str], victims: Sequence[Pod]
     ) -> GangDecision:
-        by_uid, domains = {pod.uid: pod for pod in gang.waiting}, dict[str, set[str]]()
+        by_uid = {pod.uid: pod for pod in gang.waiting}
         nodes = {uid: node_name for uid, node_name in found.items() if uid in by_uid}
-        for uid, node_name in nodes.items():
-            pod, node = by_uid[uid], self.cluster.nodes.get(node_name)
-            args = self.framework_for(pod).profile.gang_args
-            for rule in rules_of(self.cluster, args, pod.spec.group):
+        domains = self.domains_of((by_uid[uid], node_name) for uid, node_name in nodes.items())
+        return GangDecision(gang, state, nodes, victims, domains=domains)
+
+    def domains_of(self, members: Iterable[tuple[Pod, str]]) -> dict[str, list[str]]:
+        """Return the node labels that members ask to share, each with its values on their nodes."""
+        found: dict[str, set[str]] = {}
+        for pod, node_name in members:
+            node = self.cluster.nodes.get(node_name)
+            for rule in rules_for(self.framework_for, pod):
                 if node and rule.label in node.labels:
-                    domains.setdefault(rule.label, set()).add(node.labels[rule.label])
-        values = {label: sorted(each) for label, each in domains.items()}
-        return GangDecision(gang, state, nodes, victims, domains=values)
+                    found.setdefault(rule.label, set()).add(node.labels[rule.label])
+        return {label: sorted(values) for label, values in found.items()}
 
     def apply(self, decision: GangDecision, trial: Trial, *, up_to: str = "") -> None:
         """Put the members that have room on their nodes, or those before the one of this UID."""
@@ -149,6 +153,13 @@ class GangDecider:
 
     def _placer(self) -> Placer:
         return Placer(self.cluster, self.framework_for, Random(0))
+
+
+def rules_for(framework_for: Callable[[Pod], Framework], pod: Pod) -> list[DomainRule]:
+    """Return a member's rules about domains, if its scheduler keeps them."""
+    framework = framework_for(pod)
+    rules = rules_of(framework.cluster, framework.profile.gang_args, pod.spec.group)
+    return [rule for rule in rules if rule.label and framework.profile.gangs]
 
 
 def role_of(pod: Pod) -> Hashable:

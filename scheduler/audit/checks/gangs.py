@@ -15,7 +15,7 @@ from scheduler.audit.workloads import WorkloadInfo
 from scheduler.diagnosis.gangs.conventions import mark_for, why_unread
 from scheduler.diagnosis.gangs.domains import required_of, source_of_rule
 from scheduler.diagnosis.gangs.late_members import likely_cause
-from scheduler.diagnosis.gangs.membership import in_gang, job_of
+from scheduler.diagnosis.gangs.membership import in_gang, job_of, names_near
 from scheduler.diagnosis.quantities import spell_amount
 from scheduler.diagnosis.spelling import key_correction
 from scheduler.diagnosis.typos import typos_for
@@ -171,10 +171,7 @@ class GangChecks:
             message = f"which has no PodGroup in its namespace and no label {MIN_MEMBER_LABEL}"
             advice = f"Create the PodGroup, or give the pods the label {MIN_MEMBER_LABEL}."
             field = "the label"
-        near = (
-            k for k in self._groups.declared if (k.namespace, k.api) == (key.namespace, key.api)
-        )
-        if meant := typos_for(key.name, [other.name for other in near]):
+        if meant := typos_for(key.name, names_near(key, self._groups.declared)):
             advice = f"Correct {field} to {meant[0]}, if that PodGroup was meant."
         return _GangProblem(Id.GANG_WITHOUT_TERMS, message, advice)
 

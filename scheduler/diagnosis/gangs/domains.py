@@ -2,18 +2,12 @@
 
 from collections.abc import Callable, Iterable
 
-from scheduler.framework.domain_rules import DomainRule, rules_of
+from scheduler.framework.domain_rules import DomainRule
 from scheduler.framework.runner import Framework
 from scheduler.model.conventions import job_set, kueue, leader_worker_set, volcano
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
-
-
-def rules_for(framework_for: Callable[[Pod], Framework], pod: Pod) -> list[DomainRule]:
-    """Return a member's rules about domains, if its scheduler keeps them."""
-    framework = framework_for(pod)
-    rules = rules_of(framework.cluster, framework.profile.gang_args, pod.spec.group)
-    return [rule for rule in rules if rule.label and framework.profile.gangs]
+from scheduler.snapshot.gang_decisions import rules_for
 
 
 def required_of(framework_for: Callable[[Pod], Framework], pods: Iterable[Pod]) -> list[DomainRule]:

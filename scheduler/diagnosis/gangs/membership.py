@@ -86,7 +86,7 @@ class GangMembership:
         """Return the gang whose name this one's is likely a typo for, if any."""
         groups = self._view.cluster.groups
         implied = (k for k, pods in self.labelled.items() if any(map(_has_a_minimum, pods)))
-        names = {other.name for other in (*groups.declared, *implied) if _are_near(other, key)}
+        names = set(names_near(key, (*groups.declared, *implied)))
         return next(iter(typos_for(key.name, names - {key.name})), None)
 
     def why_waiting(self, gang: Gang, labelled: Sequence[Pod]) -> str:
@@ -137,6 +137,11 @@ class GangMembership:
             for pod in self.labelled[other]
             if mark_of(pod)
         ]
+
+
+def names_near(key: GroupKey, others: Iterable[GroupKey]) -> list[str]:
+    """Return the names among `others` that a pod of this gang could have meant."""
+    return [other.name for other in others if _are_near(other, key)]
 
 
 def _are_near(one: GroupKey, other: GroupKey) -> bool:

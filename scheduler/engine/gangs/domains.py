@@ -45,6 +45,7 @@ class GangDomains:
                 if rule.required or rule.label in cluster.nodes.label_keys:
                     self.stated.setdefault(rule, []).append(index)
         self.required = {rule: scope for rule, scope in self.stated.items() if rule.required}
+        self._suitability = placer.fresh(self._suitability_by_rule)
 
     def levels(self) -> Iterator[Level]:
         """Yield the levels, the tightest first. The last is `required`, unless that is empty."""
@@ -136,7 +137,7 @@ class GangDomains:
             for rule, scope in scopes.items()
         )
 
-    def _suitability(self) -> dict[DomainRule, Vector]:
+    def _suitability_by_rule(self) -> dict[DomainRule, Vector]:
         """Return how well the domains suit members that are to come, and unlike those at hand."""
         framework, cluster = self.placer.framework_for(self.gang.waiting[0]), self.placer.cluster
         scarce, by_label = framework.scarce, dict[str, Vector]()
@@ -153,10 +154,8 @@ class GangDomains:
     def _may_lead_others(self, label: str) -> bool:
         """Return whether members that need nothing scarce choose a domain for unknown others."""
         placer, gang = self.placer, self.gang
-        scarce, pods = (
-            placer.framework_for(gang.waiting[0]).scarce,
-            [r.members[0] for r in self.roles],
-        )
+        scarce = placer.framework_for(gang.waiting[0]).scarce
+        pods = [role.members[0] for role in self.roles]
         if any(scarce.is_scarce(name) for pod in pods for name, _ in scarce.requests(pod)):
             return False
         leaders = (pod.spec for pod in pods if pod.spec.group and pod.spec.group.leads)

@@ -25,7 +25,7 @@ from scheduler.state.nominations import Purpose
 
 _NOWHERE: Mapping[str, str] = {}
 #: The most seconds for which room awaits followers. A Job controller retries within a minute.
-LONGEST_WAIT = 120.0
+_LONGEST_WAIT = 120.0
 #: Seconds for which a namespace gets no room for followers, once some have failed to come.
 _REST = 900.0
 #: Arbitrary: a takeover cannot pause, so it places so many for a namespace, and so many in all.
@@ -54,7 +54,7 @@ class FollowerRoom(KeptRoom):
         """Keep the `nodes` of the placeholders among `tried`, whose leaders are being bound."""
         now = self._cluster.clock()
         nodes = _NOWHERE if self.is_resting(key.namespace) else nodes
-        self.replace(key, tried, nodes, until=(until := min(until, now + LONGEST_WAIT)))
+        self.replace(key, tried, nodes, until=(until := min(until, now + _LONGEST_WAIT)))
         if leaders := {leader_of(uid) for uid in nodes if uid in self.of(key)}:
             for namespace, due in list(self.overdue_at.items()):
                 for leader in [leader for leader, when in due.items() if when + _REST <= now]:
@@ -130,8 +130,6 @@ class FollowerRoom(KeptRoom):
                 assert member
                 began = cluster.clock() if leader.started is None else leader.started
                 timeout = timeout_of(cluster.groups.pod_group_of(member), profile.gang_args)
-                if (
-                    profile.gangs
-                    and (until := began + min(timeout, LONGEST_WAIT)) > cluster.clock()
-                ):
+                until = began + min(timeout, _LONGEST_WAIT)
+                if profile.gangs and until > cluster.clock():
                     yield to_come[leader.uid], leader, until

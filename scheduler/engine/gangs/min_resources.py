@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.engine.gangs.gang import Gang, timeout_of
+from scheduler.engine.gangs.roles import free_without
 from scheduler.framework.domain_rules import rules_of
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod, total_requests
@@ -96,11 +97,10 @@ def _wanted(gang: Gang) -> dict[str, int]:
 
 def _free(framework: Framework, gang: Gang, name: str) -> Vector:
     cluster, first = framework.cluster, gang.waiting[0]
-    free = framework.room(name, gang.priority)
+    victims = None
     if framework.profile.preemption and first.spec.may_preempt:
-        columns = cluster.pods.columns
-        lower = np.flatnonzero(framework.victim_policy.candidates(gang.priority))
-        free = free + np.bincount(columns.rows[lower], columns.requests(name)[lower], len(free))
+        victims = np.flatnonzero(framework.victim_policy.candidates(gang.priority))
+    free = free_without(framework, name, gang.priority, victims)
     return np.where(_in_bounds(cluster, first), free.clip(0), 0.0)
 
 

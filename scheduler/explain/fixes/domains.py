@@ -113,11 +113,11 @@ class _RuleFixes:
             return context.decider.decide([*unbound, *members])
 
     def _remove_placed(self, trial: Trial) -> list[Pod]:
-        """Delete the gang's placed members, and return those that were not terminating."""
-        placed = list(self._context.view.cluster.groups.members(self._key))
+        """Delete the gang's placed members, and return them."""
+        placed = self._context.view.cluster.groups.members(self._key)
         for pod in placed:
             trial.delete(pod)
-        return [pod for pod in placed if not pod.terminating]
+        return placed
 
     def _unknown_label(self) -> Iterator[Fix]:
         label, nodes = self._rule.label, self._context.view.cluster.nodes
