@@ -94,6 +94,7 @@ def test_a_job_with_a_domain_and_no_minimum_waits_whole(explain):
     answer = explain(SHORT, file=[m.job("t", 8, gpu=4, annotations={REQUIRED: RACK})])
     assert answer.status == 1
     assert "The best rack holds 6 of 8; two more nodes like a0 would do." in answer.prose
+    assert "lower its parallelism from 8 to 6" in answer.prose
 
 
 def test_a_deployment_with_a_domain_is_told_why_the_rest_wait(explain):

@@ -134,6 +134,8 @@ def _lower(context: GangContext, terms: PodGroup) -> Iterator[Fix]:
     declared, label = terms.key in groups.declared, membership.convention.min_label
     path = minimum_path(terms.key.api)
     implied_by = f"the label {label}" if label else f"the annotation {MIN_MEMBER_ANNOTATION}"
+    if membership.starts_with_its_job:
+        implied_by = "its parallelism"
     what = path[-1] if declared else implied_by
     summary = (
         f"If the job can run with {counted(size, 'member')}, lower {what} "
