@@ -382,6 +382,17 @@ def test_a_first_member_goes_where_its_gangs_min_resources_are():
     assert racks_used(placed(rig)) == {"c": 1}
 
 
+def test_a_ray_cluster_starts_only_in_a_domain_that_has_room_for_its_submitter_too():
+    _, *cluster = in_volcano(2)
+    terms = {"minResources": {"cpu": "8500m"}, "networkTopology": {"highestTierAllowed": 1}}
+    rig = Rig(*racks(a=2, b=2), c.volcano_group("g", 2, **terms), *cluster)
+    assert not placed(rig)
+    rig.update(*racks(b=3))
+    assert racks_used(placed(rig, after=11)) == {"b": 2}
+    rig.update(c.in_volcano_group(m.pod("submitter", cpu="500m"), "g"))
+    assert racks_used(placed(rig)) == {"b": 1}
+
+
 def test_a_head_whose_workers_are_unknown_goes_where_the_accelerators_are():
     group = c.volcano_group("g", 1, networkTopology={"highestTierAllowed": 1})
     rig = Rig(*racks(a=9), *with_gpus("b0", "c0", "c1"), group, driver_of("0")[1])
