@@ -177,8 +177,8 @@ def in_full_order(cluster: Cluster, pod: Pod, ranking: Ranking) -> Vector:
     for fact, mask, _, lasting, _ in ranking.blockers:
         lacking += mask * (not lasting)
         if isinstance(fact, Shortage):
-            name, priority = fact.resource, pod.spec.priority
-            has = cluster.resources[name].allocatable if lasting else cluster.room(name, priority)
+            name, standing = fact.resource, cluster.standing(pod)
+            has = cluster.resources[name].allocatable if lasting else cluster.room(name, standing)
             lacking += mask * np.clip(1 - has / fact.amount, 0, 1)
         elif isinstance(fact, Unmet):
             lacking += mask * fact.missing

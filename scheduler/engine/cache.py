@@ -33,9 +33,12 @@ from scheduler.model.pod import Pod
 from scheduler.model.record import ClusterObject, key_of
 from scheduler.state.changes import Change, event_name
 from scheduler.state.nominations import Purpose
+from scheduler.state.trial import Trial
 
 #: Seconds for which a preemptor keeps its room once a plugin has failed on it.
 _AFTER_A_FAULT = 30.0
+#: The event under which the queue counts a pod that its team's figures wake.
+_QUOTA_EVENT = "QueueUpdate"
 
 
 class SchedulerCache:
@@ -53,7 +56,9 @@ class SchedulerCache:
         profiles = configuration.profiles
         self.frameworks = {each.scheduler_name: Framework(each, self.cluster) for each in profiles}
         first = next(iter(self.frameworks.values()))
-        self.queue = SchedulingQueue(configuration, first.queue_sort, self.is_gated)
+        #: All profiles share the teams.
+        self.teams = first.teams
+        self.queue = SchedulingQueue(configuration, first.queue_sort, self.teams, self.is_gated)
         self.unconfirmed = UnconfirmedPatches(self.cluster, self.wake)
         self.pre_binds = PreBinds(self.cluster, self.unconfirmed)
         self._releases = Releases(self.framework_for, self.unconfirmed)
@@ -199,13 +204,16 @@ class SchedulerCache:
     @property
     def due(self) -> float:
         """When `review` next has work."""
-        return min(self.pre_binds.due, self._releases.due, self.unsent.due, self._expiries.due)
+        timed = self.pre_binds, self._releases, self.unsent, self._expiries, self.teams
+        return min([each.due for each in timed])
 
     def review(self, now: float) -> None:
         """Move on the assumed pods that are due, and end the nominations that have expired."""
         self._review_pre_binds(now)
         self.unsent.review(now)
         self.outbox += self._releases.review()
+        if self.teams.due <= now:
+            self.queue.wake(self.teams.review(), _QUOTA_EVENT, now)
         for uid in self._expiries.expired(now):
             if nominee := self.cluster.nominations.get(uid):
                 self.nominate(nominee, "")
@@ -289,7 +297,9 @@ class SchedulerCache:
         ):
             self.nominate(pod, "")
         else:  # The fault may pass. If it does not, the pod must not go on evicting.
-            self.nominate(pod, held.pod.node_name, expires=min(held.expires, now + _AFTER_A_FAULT))
+            self.nominate(
+                held.pod, held.pod.node_name, expires=min(held.expires, now + _AFTER_A_FAULT)
+            )
             info.preemptions.placement_lost(now)
         if isinstance(error, PodError) and error.pod.uid != pod.uid:
             message = f"for {error.pod.name} of its gang, {message}"
@@ -343,6 +353,14 @@ class SchedulerCache:
         # A pod that has taken its nominated room frees nothing.
         if not (change and change.old and placed and placed.node_name == change.old.node_name):
             self.wake(change)
+
+    def as_entitled(self, pod: Pod) -> Pod:
+        """Return a pod as entitled if it is so by itself, to hold room without an attempt."""
+        if not self.teams.version:
+            return pod
+        with Trial(self.cluster) as trial:
+            trial.withdraw_nomination(pod.uid)
+            return next(iter(self.teams.entitled([pod])), pod)
 
     def stop_waiting(self, pod: Pod) -> None:
         """Drop a bound or deleted pod from the queue, the nominations and the assumed pods."""

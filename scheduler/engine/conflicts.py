@@ -79,7 +79,7 @@ def _is_overbooked(cache: SchedulerCache, pod: Pod, row: int) -> bool:
         return not _fits_beside(cache, pod, None)
     framework, resources = cache.framework_for(pod), cache.cluster.resources
     short = (name for name, _ in framework.needs(pod) if resources[name].free[row] < 0)
-    return any(framework.room(name, pod.spec.priority)[row] < 0 for name in short)
+    return any(framework.room(name, cache.cluster.standing(pod))[row] < 0 for name in short)
 
 
 def note_room_taken(cache: SchedulerCache, newcomer: Pod) -> None:
@@ -109,7 +109,7 @@ def _is_short(cache: SchedulerCache, nominee: Pod) -> bool:
         return False
     going = columns.preempted & (columns.rows == row) & np.isfinite(columns.priority)
     return any(
-        cache.framework_for(nominee).room(name, spec.priority)[row]
+        cache.framework_for(nominee).room(name, cluster.standing(nominee))[row]
         + columns.requests(name)[going].sum()
         < 0
         for name in (PODS, *dict(spec.requests.actual))

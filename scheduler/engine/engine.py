@@ -238,6 +238,9 @@ class Engine:
             if node_name and (info := self.queue.get(pod.uid)):
                 self.cache.nominate(pod, node_name)
                 self.queue.set_urgent(info, urgent=True)
+            # The pod does not say whether it was nominated within its team's guarantee.
+            if self.cache.teams.version and (held := self.cluster.nominations.by_uid.get(pod.uid)):
+                self.cache.nominate(self.cache.as_entitled(pod), held.pod.node_name, held.purpose)
 
     def _advance(self, now: float) -> bool:
         """Decide one pod, or take a gang's decision to its next pause. False if there is none."""
@@ -249,7 +252,7 @@ class Engine:
             if not isinstance(begun := self.gangs.attempt(info, now), GangAttempt):
                 if not begun:
                     self._attempt(info, now)
-                self._charge(info.pod.namespace, placed=info.pod.uid in self.cache.assumed)
+                self._charge(info.pod.namespace, placed=self._is_served(info.pod))
                 return True
             self._decision = begun
         decision = self._decision
@@ -262,11 +265,17 @@ class Engine:
                 return True
             decision.extend_slice(now)
         if decision.advance():
-            placed = any(uid in self.cache.assumed for uid in decision.members)
+            placed = any(map(self._is_served, decision.members.values()))
             self._charge(decision.gang.key.namespace, placed=placed)
             self.gangs.decided(decision)
             self._catch_up()
         return True
+
+    def _is_served(self, pod: Pod) -> bool:
+        """Return whether a pod got a node. A team's pod must also have cost it its turn."""
+        if pod.uid not in self.cache.assumed:
+            return False
+        return not self.cluster.team_of(pod) or self.cache.teams.counts(pod)
 
     def _charge(self, namespace: str, *, placed: bool) -> None:
         now = self._clock()
@@ -283,7 +292,9 @@ class Engine:
             framework, history = cache.framework_for(pod), info.preemptions
             result = run_cycle(framework, pod, self._random, history=history, others=cache.others)
             if isinstance(result, DoesNotFit) and not isinstance(result.plan, Plan):
-                reserved = self.gangs.reserve_for_single_pod(info)
+                reserved = self.gangs.reserve_for_single_pod(
+                    info, pod.as_entitled(result.entitled_to)
+                )
         except Exception as error:  # Whatever is wrong with this pod must not stop the others.
             reservations.withdraw(pod.uid)
             cache.attempt_failed(info, error, started)

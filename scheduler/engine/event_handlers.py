@@ -40,9 +40,11 @@ class EventHandlers:
         elif record.spec.scheduler_name in cache.frameworks:
             info = self.enqueue(record)
             # The stored nomination is another leader's, until this one has decided for itself.
+            if own := self._cluster.nominations.by_uid.get(record.uid):
+                record = record.as_entitled(own.pod.entitled_to)
             if not info.attempts:
                 cache.nominate(record, record.nominated_node)
-            elif own := self._cluster.nominations.by_uid.get(record.uid):
+            elif own:
                 cache.nominate(record, own.pod.node_name, own.purpose, own.expires)
         else:
             node_name, expires = cache.others.update(record)

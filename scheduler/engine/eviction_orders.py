@@ -20,6 +20,8 @@ def evict(cache: SchedulerCache, victims: Sequence[tuple[Pod, QueuedPodInfo]]) -
     due = {pod.uid for pod in history.to_evict([victim for victim, _ in victims])}
     deleted = (pod for pod, _ in victims if pod.uid in due and pod.uid not in cache.unsent)
     violated = cache.cluster.budgets.violated_by(deleted, now)
+    teams = cache.framework_for(victims[0][1].pod).teams
+    causes = {pod.uid: teams.why_evicted(pod, preemptor.pod) for pod, preemptor in victims}
     orders: dict[QueuedPodInfo, list[Pod]] = {}
     for victim, preemptor in victims:
         slow = exceeds_grace_period(victim, grace, now)
@@ -42,7 +44,9 @@ def evict(cache: SchedulerCache, victims: Sequence[tuple[Pod, QueuedPodInfo]]) -
         gangs = {pod.spec.group.key for pod in pods if pod.spec.group}
         whole = frozenset(key for key in gangs if not len(cache.cluster.groups.staying(key)))
         budgets = {pod.uid: violated[pod.uid] for pod in pods if pod.uid in violated}
-        cache.outbox.append(Evict(preemptor.pod, tuple(pods), strict, grace, whole, budgets))
+        borrowers = {pod.uid: causes[pod.uid] for pod in pods if causes[pod.uid]}
+        order = Evict(preemptor.pod, tuple(pods), strict, grace, whole, budgets, borrowers)
+        cache.outbox.append(order)
 
 
 def _by_gang(orders: dict[QueuedPodInfo, list[Pod]]) -> dict[QueuedPodInfo, list[Pod]]:

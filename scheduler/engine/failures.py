@@ -6,11 +6,17 @@ from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.cycle import DoesNotFit
 from scheduler.engine.eviction_orders import evict
 from scheduler.engine.gangs.single_pod import SinglePodReservation
-from scheduler.engine.instructions import SCHEDULER_ERROR, UNSCHEDULABLE, MarkUnschedulable
+from scheduler.engine.instructions import (
+    SCHEDULER_ERROR,
+    UNSCHEDULABLE,
+    WAITING_FOR_QUOTA,
+    MarkUnschedulable,
+)
 from scheduler.engine.preemption.evictions import seconds_until_overdue
 from scheduler.engine.preemption.search import NoPlan, Plan
 from scheduler.engine.queue.queue import QueuedPodInfo
 from scheduler.engine.queue.unschedulable import TIMER_ONLY
+from scheduler.model.pod import Pod
 from scheduler.state.nominations import Purpose
 
 
@@ -27,17 +33,20 @@ def preempt(
     cache: SchedulerCache, info: QueuedPodInfo, result: DoesNotFit, plan: Plan, started: float
 ) -> None:
     """Nominate a pod for its plan's node, report it unschedulable, and evict the victims."""
-    pod, message, (node_name, victims) = info.pod, result.message, plan
+    pod, (node_name, victims) = info.pod, plan
+    tried = pod.as_entitled(result.entitled_to)
     if info.preemptions.to_evict(victims):
         _note_invalidated_plan(cache, info)
-    cache.nominate(pod, node_name)
+    cache.nominate(tried, node_name)
+    reason, message, _ = _with_quota(cache, tried, UNSCHEDULABLE, result.message)
     grace = cache.framework_for(pod).profile.max_grace_period
     retry_in = seconds_until_overdue(cache.cluster, [node_name], victims, grace)
-    cache.queue.add_unschedulable(info, result.rejectors, cache.cluster.clock(), retry_in)
+    cache.queue.add_unschedulable(info, result.rejectors, cache.cluster.clock(), retry_in, tried)
     attempt = info.attempt(started, result.filtered)
-    mark = MarkUnschedulable(pod, UNSCHEDULABLE, message, attempt, node_name, tried_preemption=True)
+    mark = MarkUnschedulable(pod, reason, message, attempt, node_name, tried_preemption=True)
     cache.outbox.append(mark)
     evict(cache, [(victim, info) for victim in victims])
+    cache.teams.wait([tried])
 
 
 def reject(
@@ -51,19 +60,35 @@ def reject(
     pod, plan, history, now = info.pod, result.plan, info.preemptions, cache.cluster.clock()
     _note_invalidated_plan(cache, info)
     # A reservation is not written as a nomination, which would make autoscalers hold back.
-    cache.nominate(pod, reserved.node_name, Purpose.RESERVATION)
+    tried = pod.as_entitled(result.entitled_to)
+    cache.nominate(tried, reserved.node_name, Purpose.RESERVATION)
+    reason = SCHEDULER_ERROR if pod.spec.unsupported else UNSCHEDULABLE
+    reason, message, retry_in = _with_quota(cache, tried, reason, result.message)
+    cache.teams.wait([tried])
     if plan and history.spared:
         # Those are the only possible victims, so try them again after a while.
         history.spared = frozenset()
         cache.queue.back_off(info, now)
     else:
-        retry_in = min(reserved.retry_in, plan.retry_in if isinstance(plan, NoPlan) else math.inf)
-        cache.queue.add_unschedulable(info, result.rejectors | reserved.rejectors, now, retry_in)
-    message = f"{result.message} {reserved.notice}".rstrip()
+        retry_in = min(
+            retry_in, reserved.retry_in, plan.retry_in if isinstance(plan, NoPlan) else math.inf
+        )
+        rejectors = result.rejectors | reserved.rejectors
+        cache.queue.add_unschedulable(info, rejectors, now, retry_in, tried)
+    message = f"{message} {reserved.notice}".rstrip()
     attempt = info.attempt(started, result.filtered)
-    reason = SCHEDULER_ERROR if pod.spec.unsupported else UNSCHEDULABLE
     mark = MarkUnschedulable(pod, reason, message, attempt, tried_preemption=plan is not None)
     cache.outbox.append(mark)
+
+
+def _with_quota(
+    cache: SchedulerCache, pod: Pod, reason: str, message: str
+) -> tuple[str, str, float]:
+    """Return the reason and the message as its team's quotas alter them, and when to retry."""
+    if reason != UNSCHEDULABLE or not (status := cache.teams.status([pod])).sentence:
+        return reason, message, math.inf
+    reason = WAITING_FOR_QUOTA if status.past_limit else reason
+    return reason, f"{message.removesuffix('.')}. {status.sentence}", status.retry_in
 
 
 def _note_invalidated_plan(cache: SchedulerCache, info: QueuedPodInfo) -> None:

@@ -11,6 +11,7 @@ from scheduler.model.pod import Pod
 UNSCHEDULABLE = "Unschedulable"
 SCHEDULER_ERROR = "SchedulerError"
 WAITING_FOR_GANG = "WaitingForGang"
+WAITING_FOR_QUOTA = "WaitingForQuota"
 #: In a failure message, it opens the sentence about a reservation: another's, or the pod's own.
 RESERVATION = "reservation: "
 HOLDING = f"{RESERVATION}holding "
@@ -94,6 +95,8 @@ class Evict:
     whole: frozenset[GroupKey] = frozenset()
     #: The names of the PodDisruptionBudgets that a victim's eviction violates, by its UID.
     violated: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    #: By the UID of each victim that goes for another team's guarantee, a clause that says so.
+    borrowers: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,6 @@ from itertools import chain
 from msgspec.structs import replace
 
 from scheduler.diagnosis.blockers import Blocker, Distance, FailedTerm, Undetailed
-from scheduler.diagnosis.quantities import spell_amount
 from scheduler.diagnosis.taints import blocking, idle, near_miss, spell_miss, spell_taint
 from scheduler.diagnosis.typos import typos_for
 from scheduler.explain.reason import (
@@ -19,6 +18,7 @@ from scheduler.explain.reason import (
     pods_with,
     spell_wanted,
 )
+from scheduler.model.amounts import spell_amount
 from scheduler.model.node_features import NEEDED_FOR
 from scheduler.model.pod import ANY_ADDRESS, Pod
 from scheduler.model.resources import PODS
@@ -118,7 +118,7 @@ def _always(words: str, _: Rows) -> str:
 
 def _shortage(cluster: Cluster, pod: Pod, name: str, need: int, blocker: Blocker) -> Reason:
     resource, mask = cluster.resources[name], blocker.mask
-    held = resource.free - cluster.room(name, pod.spec.priority)
+    held = resource.free - cluster.room(name, cluster.standing(pod))
     free, allocatable = resource.free - held, resource.allocatable
 
     def offered(rows: Rows) -> str:

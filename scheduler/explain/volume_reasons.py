@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 
 from scheduler.diagnosis.blockers import Blocker
-from scheduler.diagnosis.quantities import spell_amount
 from scheduler.diagnosis.typos import typos_for
 from scheduler.explain.reason import (
     Reason,
@@ -15,6 +14,7 @@ from scheduler.explain.reason import (
     pods_with,
     spell_selector,
 )
+from scheduler.model.amounts import spell_amount
 from scheduler.model.mounts import ClaimUse
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import NOTHING, Topology

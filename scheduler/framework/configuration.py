@@ -85,7 +85,8 @@ class Configuration(Record, frozen=True):
     def new_cluster(self, clock: Callable[[], float] = lambda: 0.0) -> Cluster:
         """Return an empty cluster that has the plugins' tables."""
         tables = (table for plugin in self.plugins for table in plugin.tables)
-        cluster = Cluster(clock, tables, self.third_party_kinds)
+        names = (profile.scheduler_name for profile in self.profiles)
+        cluster = Cluster(clock, tables, self.third_party_kinds, names)
         cluster.set_features(self.features)
         return cluster
 

@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple
 from scheduler.framework.plugin import Plugin
 from scheduler.framework.queueing import EnqueueExtensions, QueueingHint
 from scheduler.model.pod import Pod, PodSpec
+from scheduler.model.standing import Standing
 from scheduler.state.index_keys import IndexKey
 from scheduler.state.label_index import PodQuery
 from scheduler.state.pods import PodTable
@@ -132,7 +133,7 @@ class ResourceFilter(Filter):
         """Yield each resource that the filter checks for the pod, with the amount."""
 
     @abstractmethod
-    def room(self, resource: str, priority: int) -> Vector:
+    def room(self, resource: str, standing: Standing) -> Vector:
         """Return `Cluster.room`, but `PLENTY` on the nodes where another plugin provides it."""
 
     @abstractmethod

@@ -15,10 +15,12 @@ from scheduler.framework.plugin import Plugin, Profile
 from scheduler.framework.queueing import PreEnqueue, QueueSort
 from scheduler.framework.reserve import Release, Reservation, Reserve
 from scheduler.framework.score import AdjustScores, Scorer
+from scheduler.framework.teams import TeamPolicy
 from scheduler.framework.third_party import ThirdParty
 from scheduler.framework.victims import ScarceResources, VictimPolicy
 from scheduler.model.errors import PluginError
 from scheduler.model.pod import Pod
+from scheduler.model.standing import Standing
 from scheduler.state.cluster import Cluster
 from scheduler.state.label_index import PodQuery
 from scheduler.state.table import overriding
@@ -41,8 +43,9 @@ class Framework:
         self.plugins = {each.name: each(profile, cluster) for each in profile.plugins}
         for each in self.plugins.values():
             each.peers = self.plugins
-        filters = [each for each in self.plugins.values() if not each.points]
-        filters += [self.plugins[name] for name in profile.filters]
+        self.teams = teams = next(p for p in self.plugins.values() if isinstance(p, TeamPolicy))
+        filters = [each for each in self.plugins.values() if not (each.points or each is teams)]
+        filters += [*(self.plugins[name] for name in profile.filters), teams]
         scorers = [self.plugins[name] for name, _ in profile.scorers]
         self.filters = [each for each in filters if isinstance(each, Filter)]
         self.hinted_filters = [each for each in self.filters if each.has_hints]
@@ -60,10 +63,15 @@ class Framework:
         every = self.plugins.values()
         self._gates = [each for each in every if isinstance(each, PreEnqueue)]
         self.queue_sort = next(each for each in every if isinstance(each, QueueSort))
-        self.victim_policy = next(each for each in every if isinstance(each, VictimPolicy))
+        self._by_priority = next(p for p in every if isinstance(p, VictimPolicy) and p is not teams)
         self.scarce = next(each for each in every if isinstance(each, ScarceResources))
         self.all_reservers = [each for each in every if isinstance(each, Reserve)]
         self._all_filters = [each for each in every if isinstance(each, Filter)]
+
+    @property
+    def victim_policy(self) -> VictimPolicy:
+        """Who may be evicted: by priority, unless the cluster is divided between teams."""
+        return self.teams if self.teams.version else self._by_priority
 
     def plugin(self, plugin: type[_Point]) -> _Point:
         """Return the instance of a built-in plugin, whether it is enabled or not."""
@@ -136,12 +144,15 @@ class Framework:
         return np.zeros(0, np.intp)
 
     def nominated_pods_for(self, pod: Pod) -> list[Pod]:
-        """Return the nominated pods of equal or higher priority that could sway a filter.
+        """Return the nominated pods of equal or higher standing that could sway a filter.
 
         Their requests are counted already, so these matter through ports, affinity and the like.
         """
-        in_full = self.cluster.nominations.in_full.values()
-        nominees = [n for n in in_full if n.spec.priority >= pod.spec.priority]
+        if not (nominations := self.cluster.nominations).in_full:
+            return []
+        standing, held = self.cluster.standing(pod), nominations.by_uid
+        in_full = nominations.in_full.items()
+        nominees = [n for uid, n in in_full if held[uid].standing.holds_against(standing)]
         if not nominees or pod.spec.refusal:
             return []
         uids: set[str] = set()
@@ -157,9 +168,9 @@ class Framework:
         """Return each resource of which a node must have enough for the pod, with the amount."""
         return self.resource_filter.needs(pod) if self.resource_filter else ()
 
-    def room(self, resource: str, priority: int) -> Vector:
+    def room(self, resource: str, standing: Standing) -> Vector:
         """Return what each node has for one of a pod's `needs`. Read it, and do not keep it."""
-        return (self.resource_filter or self.cluster).room(resource, priority)
+        return (self.resource_filter or self.cluster).room(resource, standing)
 
     def capacities(self, pod: Pod, *, emptied: bool) -> list[Vector]:
         """Return the filters' bounds on how many pods of this one's role each node holds."""

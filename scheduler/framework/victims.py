@@ -6,19 +6,40 @@ from typing import ClassVar
 from scheduler.framework.plugin import Plugin
 from scheduler.model.pod import Pod
 from scheduler.model.resources import Amounts
-from scheduler.state.vectors import Mask, Vector
+from scheduler.model.standing import Standing
+from scheduler.state.vectors import Indexes, Mask, Vector
+
+#: Ranks below every priority: of a pod that is going anyway, of one that borrows room to which the
+#: preemptor is entitled, and of a gang that does.
+LEAVING, BORROWER, BORROWING_GANG = -(2.0**31) - 3, -(2.0**31) - 2, -(2.0**31) - 1
+#: The rank of a pod that the preemptor may not evict, whatever its priority.
+PROTECTED = 2.0**31 - 1
 
 
 class VictimPolicy(Plugin, ABC):
     """A plugin that says which pods a preemptor may evict. The engine searches among them."""
 
     @abstractmethod
-    def candidates(self, priority: float) -> Mask:
-        """Return a mask over placed pods, true for those that a pod of this priority may evict."""
+    def ranks(self, preemptor: Pod) -> Vector:
+        """Return the priority that each placed pod has against a preemptor. Do not keep it."""
+
+    def candidates(self, preemptor: Pod, below: float) -> Mask:
+        """Return a mask over placed pods, true for those that rank below a priority."""
+        return self.ranks(preemptor) < below
+
+    def preferred(self, preemptor: Pod) -> Vector | None:
+        """Return a figure for each placed pod, which is higher for one to evict among equals."""
+        return None
+
+    # These two are asked on every change, so they must be quick, and may err towards true.
 
     @abstractmethod
-    def has_candidates(self, priority: float) -> bool:
-        """Return whether `candidates` has any. It is asked on every change, so it must be quick."""
+    def has_candidates(self, standing: Standing) -> bool:
+        """Return whether a pod of this standing may have any candidates."""
+
+    @abstractmethod
+    def may_be_candidates(self, standing: Standing, slots: Indexes) -> Mask:
+        """Return which of these placed pods a pod of this standing might evict."""
 
 
 class ScarceResources(Plugin, ABC):

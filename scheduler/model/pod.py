@@ -257,6 +257,9 @@ class Pod(Record, frozen=True):
     extended_claim: wire.ExtendedClaimStatus | None = None
     #: Its requests until 1.36 and from 1.37, if those differ, as they may during a resize.
     by_release: tuple[Requests, ...] = ()
+    #: Set only on a copy that is tried or nominated within its team's guarantee: the guaranteed
+    #: resources that its job asks for.
+    entitled_to: tuple[str, ...] = ()
 
     @property
     def requests(self) -> Mapping[str, int]:
@@ -277,6 +280,10 @@ class Pod(Record, frozen=True):
         """Return the pod with those of `by_release` that a cluster's release counts."""
         requests = self.by_release[features.minor >= _BY_TOTALS]
         return replace(self, spec=_SPECS.share(replace(self.spec, requests=requests)))
+
+    def as_entitled(self, resources: tuple[str, ...]) -> "Pod":
+        """Return the pod with this `entitled_to`."""
+        return self if resources == self.entitled_to else replace(self, entitled_to=resources)
 
     def same_for_scheduling(self, other: "Pod") -> bool:
         """Return whether no filter or score can tell the two records apart."""

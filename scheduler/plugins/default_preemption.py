@@ -5,7 +5,9 @@ from typing import Literal
 from scheduler.framework.victims import VictimPolicy
 from scheduler.model.args import Count, PluginArgs, Positive, UpTo100
 from scheduler.model.field_path import FieldPath
-from scheduler.state.vectors import Mask
+from scheduler.model.pod import Pod
+from scheduler.model.standing import Standing
+from scheduler.state.vectors import Indexes, Mask, Vector
 
 
 class DefaultPreemptionArgs(PluginArgs, frozen=True):
@@ -30,8 +32,11 @@ class DefaultPreemption(VictimPolicy):
     Args = DefaultPreemptionArgs
     points = "preEnqueue", "postFilter"
 
-    def candidates(self, priority: float) -> Mask:
-        return self.cluster.pods.columns.priority < priority
+    def ranks(self, preemptor: Pod) -> Vector:
+        return self.cluster.pods.columns.priority
 
-    def has_candidates(self, priority: float) -> bool:
-        return self.cluster.pods.columns.lowest_priority < priority
+    def has_candidates(self, standing: Standing) -> bool:
+        return self.cluster.pods.columns.lowest_priority < standing.priority
+
+    def may_be_candidates(self, standing: Standing, slots: Indexes) -> Mask:
+        return self.cluster.pods.columns.priority[slots] < standing.priority

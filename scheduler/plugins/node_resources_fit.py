@@ -18,6 +18,7 @@ from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.pod import Pod
 from scheduler.model.record import Record
 from scheduler.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, is_extended
+from scheduler.model.standing import Standing
 from scheduler.model.suggest import did_you_mean
 from scheduler.model.syntax import check_qualified_name
 from scheduler.model.wire import Wire
@@ -148,14 +149,15 @@ class NodeResourcesFit(ResourceFilter, Scorer):
         self.weights = [(resource.name, resource.weight or 1) for resource in resources]
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
+        standing = self.cluster.standing(pod)
         for name, amount in self.needs(pod):
             reason = "Too many pods" if name == PODS else f"Insufficient {name}"
-            free = self.room(name, pod.spec.priority)
+            free = self.room(name, standing)
             relief = partial(self._relief, name, amount, free)
             yield Rejection(reason, free < amount, relief, partial(Shortage, name, amount))
 
-    def room(self, resource: str, priority: int) -> Vector:
-        free = self.cluster.room(resource, priority)
+    def room(self, resource: str, standing: Standing) -> Vector:
+        free = self.cluster.room(resource, standing)
         if resource in self._served:
             return np.where(self.cluster.resources[resource].allocatable > 0, free, PLENTY)
         return free
@@ -166,22 +168,22 @@ class NodeResourcesFit(ResourceFilter, Scorer):
         return Relief(excess, self.cluster.pods.columns.requests(name))
 
     def fits_on(self, row: int, freed: Callable[[str], float] = lambda _: 0) -> QueueingHint:
-        rooms: dict[tuple[str, int], float] = {}
+        rooms: dict[tuple[str, Standing], float] = {}
 
-        def room(name: str, priority: int) -> float:
-            free = self.cluster.room_on(row, name, priority) + freed(name)
+        def room(name: str, standing: Standing) -> float:
+            free = self.cluster.room_on(row, name, standing) + freed(name)
             ignored = name != PODS and self.args.ignores(name)
             ignored |= name in self._served and not self.cluster.resources[name].allocatable[row]
-            return rooms.setdefault((name, priority), np.inf if ignored else free)
+            return rooms.setdefault((name, standing), np.inf if ignored else free)
 
         def fits(pod: Pod) -> bool:
             # Each deletion asks this about every different request that waits.
-            priority = pod.spec.priority
+            standing = self.cluster.standing(pod)
             for name, amount in pod.spec.requests.actual:
-                left = rooms.get((name, priority))
-                if amount > (room(name, priority) if left is None else left):
+                left = rooms.get((name, standing))
+                if amount > (room(name, standing) if left is None else left):
                     return False
-            return room(PODS, priority) >= 1
+            return room(PODS, standing) >= 1
 
         return fits
 
@@ -196,7 +198,7 @@ class NodeResourcesFit(ResourceFilter, Scorer):
                 yield name, amount
 
     def signature(self, pod: Pod) -> Hashable:
-        return pod.spec.requests.actual, pod.spec.priority
+        return pod.spec.requests.actual, self.cluster.standing(pod)
 
     def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:

@@ -22,6 +22,7 @@ from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.plugins.node_unschedulable import NodeUnschedulable
 from scheduler.plugins.pod_topology_spread import PodTopologySpread
 from scheduler.plugins.queueing import PrioritySort, SchedulingGates
+from scheduler.plugins.quota.plugin import QueueQuota
 from scheduler.plugins.taint_toleration import TaintToleration
 from scheduler.plugins.unevaluated import UnevaluatedFields
 from scheduler.plugins.volumes.binding import VolumeBinding
@@ -76,6 +77,7 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     KubeletRejections,
     StorageCapacity,
     AcceleratorPacking,
+    QueueQuota,
     GangScheduling,
     DefaultBinder,
 )

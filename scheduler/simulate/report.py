@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from scheduler.diagnosis.quantities import spell_amount
+from scheduler.model.amounts import spell_amount
 from scheduler.model.groups import gang_name
 from scheduler.model.node import ZONE
 from scheduler.model.resources import CPU, MEMORY

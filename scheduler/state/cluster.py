@@ -16,6 +16,7 @@ from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.model.record import ClusterObject, Labels, ObjectKey
 from scheduler.model.selectors import Selector
+from scheduler.model.standing import Standing
 from scheduler.model.workloads import Namespace, Workload
 from scheduler.state.budgets import BudgetTable
 from scheduler.state.changes import (
@@ -54,8 +55,11 @@ class Cluster:
         clock: Callable[[], float] = lambda: 0.0,
         tables: Iterable[type[Table]] = (),
         watched: Iterable[Kind[object]] = (),
+        scheduler_names: Iterable[str] = (),
     ) -> None:
         self.clock = clock
+        #: Those of Berth's profiles.
+        self.scheduler_names = frozenset(scheduler_names)
         #: The release of Kubernetes whose rules apply.
         self.features = Features()
         self.nodes = NodeTable()
@@ -79,6 +83,14 @@ class Cluster:
         self._indexing_pending = overriding(self.tables, Table.waiting_for)
         self._by_type = {key: t for t in self.tables for key in (type(t), *t.records)}
         self._custom = {kind: CustomObjects(kind) for kind in watched}
+        self._refreshing_pods = overriding(self.tables, Table.refresh_pod)
+        self._counting_nominations = overriding(self.tables, Table.count_nomination)
+        self._observing = overriding(self.tables, Table.observe)
+        teams = overriding(self.tables, Table.team_of)
+        #: Returns the name of the team for which a pod is scheduled, or "".
+        self.team_of: Callable[[Pod], str] = teams[0].team_of if teams else lambda _: ""
+        for table in self.tables:
+            table.attach(self)
 
     def allocatable(self, resource: str) -> Vector:
         """Return how much of a resource each node offers to pods."""
@@ -105,19 +117,24 @@ class Cluster:
         """Return the instance of a table that some plugin declares."""
         return cast("_Table", self._by_type[table])
 
-    def room(self, resource: str, priority: int) -> Vector:
-        """Return what each node has free for a pod of this priority, once nominations count.
+    def standing(self, pod: Pod, priority: int | None = None) -> Standing:
+        """Return a pod's standing, with its gang's `priority` if that is given."""
+        level = pod.spec.priority if priority is None else priority
+        return Standing(level, self.team_of(pod), bool(pod.entitled_to))
+
+    def room(self, resource: str, standing: Standing) -> Vector:
+        """Return what each node has free for a pod of this standing, once nominations count.
 
         The array may be the cluster's own: read it, and do not keep it.
         """
         free = self.resources[resource].free
-        for held in self.nominations.held_against(priority, resource):
+        for held in self.nominations.held_against(standing, resource):
             free = free - held
         return free
 
-    def room_on(self, row: int, resource: str, priority: int) -> float:
+    def room_on(self, row: int, resource: str, standing: Standing) -> float:
         """Return one node's element of `room`."""
-        held = sum(each[row] for each in self.nominations.held_against(priority, resource))
+        held = sum(each[row] for each in self.nominations.held_against(standing, resource))
         return float(self.resources[resource].free[row] - held)
 
     def update(self, record: ClusterObject) -> Change | None:
@@ -166,13 +183,16 @@ class Cluster:
         if not node_name:
             return self.set_nomination(pod.uid, None)
         nominee = replace(pod, node_name=node_name)
-        return self.set_nomination(pod.uid, Nomination(nominee, purpose, expires))
+        return self.set_nomination(
+            pod.uid, Nomination(nominee, self.standing(pod), purpose, expires)
+        )
 
     def set_nomination(self, uid: str, nomination: Nomination | None) -> PodChange | None:
         """Replace a pod's nomination. Return the change, which is as if a pod came or went."""
         old, new = self.nominations.get(uid), nomination.pod if nomination else None
-        if old and nomination and old.same_for_scheduling(nomination.pod):
-            self.nominations.by_uid[uid] = nomination._replace(pod=old)
+        for table in self._counting_nominations:
+            table.count_nomination(uid, nomination)
+        if nomination and self.nominations.renew(nomination):
             return None
         if old:
             row = self._rows.numbers[old.node_name]
@@ -185,11 +205,21 @@ class Cluster:
     def hold_objects(self, uid: str) -> None:
         """Keep for a nominated pod the free objects that it would get on its node as things are."""
         if pod := self.nominations.in_full.get(uid):
-            row, taken = self._rows.numbers[pod.node_name], self.nominations.objects_kept_from(pod)
+            row, taken = self._rows.numbers[pod.node_name], self.objects_kept_from(pod)
             if keys := tuple(key for t in self.tables for key in t.held_for(pod, row, taken)):
                 self.nominations.objects[uid] = keys
             else:
                 self.nominations.objects.pop(uid, None)
+
+    def objects_kept_from(self, pod: Pod) -> frozenset[ObjectKey]:
+        """Return the free objects that are kept from a pod for others that are nominated."""
+        standing, nominations = self.standing(pod), self.nominations
+        return frozenset(
+            key
+            for uid, keys in nominations.objects.items()
+            if uid != pod.uid and nominations.by_uid[uid].standing.holds_against(standing)
+            for key in keys
+        )
 
     def references(self, record: ClusterObject) -> Iterable[ObjectKey]:
         """Return the keys of the other objects that a change to this record bears on."""
@@ -226,7 +256,11 @@ class Cluster:
                 change = self._custom[record.kind].set(record, exists=exists)
             case _:
                 change = self._by_type[type(record)].set(record, exists=exists)
-        return change if change and change.old != change.new else None
+        if not change or change.old == change.new:
+            return None
+        for table in self._observing:
+            table.observe(change)
+        return change
 
     def _set_node(self, name: str, new: Node | None) -> NodeChange | None:
         old = self.nodes.get(name)
@@ -250,7 +284,9 @@ class Cluster:
         if new and new.by_release:
             new = new.counted_by(self.features)
         if old and new and old.same_for_scheduling(new):
-            self.pods.refresh(new)
+            slot = self.pods.refresh(new)
+            for table in self._refreshing_pods:
+                table.refresh_pod(new, slot)
             return None
         if old:
             row = self._rows.numbers[old.node_name]

@@ -101,6 +101,14 @@ class GroupTable:
         for task, minimum in declared.min_task_member if declared else ():
             yield task, minimum, self._staying(self._tasks.get((key, task), ()))
 
+    def needed_by_tasks(self, key: GroupKey) -> list[int]:
+        """Return the slots of the most important members that fill a gang's `minTaskMember`."""
+        columns, needed = self._pods.columns, []
+        for _, minimum, slots in self.tasks(key):
+            order = np.lexsort([columns.started[slots], -columns.priority[slots]])
+            needed += slots[order[:minimum]].tolist()
+        return needed
+
     def lacking_tasks(self, memberships: Collection[Membership]) -> dict[str, int]:
         """Return by task how many members the gang of these lacks for its `minTaskMember`."""
         key, lacking = next(iter(memberships)).key, {}

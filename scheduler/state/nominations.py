@@ -11,12 +11,15 @@ import numpy as np
 from scheduler.model.pod import Pod
 from scheduler.model.record import ObjectKey
 from scheduler.model.resources import PODS
+from scheduler.model.standing import Standing
 from scheduler.state.changes import Change, NodeChange, PodChange
 from scheduler.state.cleanup import count_down, remove_nested
 from scheduler.state.vectors import Vector, padded
 
 #: In `PodSpec.size`, how much of one namespace's nominated pods every decision looks at.
 _MOST_SIZE = 1000
+#: No Queue can have this name.
+_ANOTHER_TEAM = "*"
 
 
 class Purpose(Enum):
@@ -33,10 +36,11 @@ class Purpose(Enum):
 
 
 class Nomination(NamedTuple):
-    """Room on a node that is held for a pod, against pods of up to its own priority."""
+    """Room on a node that is held for a pod, against pods of up to its own standing."""
 
     #: The pod as it would be on that node.
     pod: Pod
+    standing: Standing
     purpose: Purpose = Purpose.PREEMPTION
     #: When the engine ends it, if nothing has by then.
     expires: float = math.inf
@@ -54,9 +58,11 @@ class NominationTable:
         self.objects: dict[str, tuple[ObjectKey, ...]] = {}
         self._sizes: Counter[str] = Counter()
         self._by_node: dict[str, dict[str, Pod]] = {}
-        #: By resource, then by priority.
-        self._held: dict[str, dict[int, Vector]] = {}
-        self._holders: Counter[tuple[str, int]] = Counter()
+        #: By resource, then by `_level`.
+        self._held: dict[str, dict[Standing, Vector]] = {}
+        self._holders: Counter[tuple[str, Standing]] = Counter()
+        #: The rows of each team's nominees, by standing and then by UID.
+        self._by_team: dict[str, dict[Standing, dict[str, int]]] = {}
 
     def __len__(self) -> int:
         return len(self.by_uid)
@@ -85,7 +91,7 @@ class NominationTable:
         """Lengthen every array to `size` rows."""
         self._size = size
         for columns in self._held.values():
-            columns.update({priority: padded(held, size) for priority, held in columns.items()})
+            columns.update({level: padded(held, size) for level, held in columns.items()})
 
     def add(self, nomination: Nomination, row: int) -> None:
         """Hold room for a pod on the node in this row."""
@@ -95,40 +101,54 @@ class NominationTable:
         if self._sizes[pod.namespace] < _MOST_SIZE:
             self.in_full[pod.uid] = pod
             self._sizes[pod.namespace] += pod.spec.size
-        priority = pod.spec.priority
+        standing = nomination.standing
+        if standing.team:
+            self._by_team.setdefault(standing.team, {}).setdefault(standing, {})[pod.uid] = row
+        level = _level(standing)
         for name, amount in ((PODS, 1), *pod.spec.requests.actual):
             columns = self._held.setdefault(name, {})
-            if priority not in columns:
-                columns[priority] = np.zeros(self._size)
-            columns[priority][row] += amount
-            self._holders[name, priority] += 1
+            if level not in columns:
+                columns[level] = np.zeros(self._size)
+            columns[level][row] += amount
+            self._holders[name, level] += 1
+
+    def renew(self, nomination: Nomination) -> bool:
+        """Replace a pod's nomination, and return True, if only its purpose or its end differs."""
+        old = self.by_uid.get(nomination.pod.uid)
+        if not (old and old.standing == nomination.standing):
+            return False
+        if same := old.pod.same_for_scheduling(nomination.pod):
+            self.by_uid[old.pod.uid] = nomination._replace(pod=old.pod)
+        return same
 
     def remove(self, pod: Pod, row: int) -> None:
         """Undo `add`."""
-        del self.by_uid[pod.uid]
+        standing = self.by_uid.pop(pod.uid).standing
         remove_nested(self._by_node, pod.node_name, pod.uid)
         self.objects.pop(pod.uid, None)
         if self.in_full.pop(pod.uid, None):
             count_down(self._sizes, pod.namespace, pod.spec.size)
-        priority = pod.spec.priority
+        if standing.team:
+            remove_nested(self._by_team, standing.team, standing, pod.uid)
+        level = _level(standing)
         for name, amount in ((PODS, 1), *pod.spec.requests.actual):
-            self._held[name][priority][row] -= amount
-            count_down(self._holders, (name, priority))
-            if (name, priority) not in self._holders:
-                remove_nested(self._held, name, priority)
+            self._held[name][level][row] -= amount
+            count_down(self._holders, (name, level))
+            if (name, level) not in self._holders:
+                remove_nested(self._held, name, level)
 
-    def held_against(self, priority: int, name: str) -> Iterator[Vector]:
-        """Yield arrays that sum to what nodes hold of a resource for this priority or above."""
-        return (held for level, held in self._held.get(name, {}).items() if level >= priority)
-
-    def objects_kept_from(self, pod: Pod) -> frozenset[ObjectKey]:
-        """Return the free objects that are kept for other pods of at least this one's priority."""
-        return frozenset(
-            key
-            for uid, keys in self.objects.items()
-            if uid != pod.uid and self.in_full[uid].spec.priority >= pod.spec.priority
-            for key in keys
-        )
+    def held_against(self, standing: Standing, name: str) -> Iterator[Vector]:
+        """Yield arrays that sum to what nodes keep of a resource from a pod of this standing."""
+        if name not in self._held:
+            return
+        for level, held in self._held[name].items():
+            if level.holds_against(standing):
+                yield held
+        # Its own team's nominees were counted as another's. Mostly that comes to the same.
+        for own, rows in self._by_team.get(standing.team, {}).items():
+            if sign := own.holds_against(standing) - _level(own).holds_against(standing):
+                amounts = [self.by_uid[uid].pod.spec.requests.of_resource(name) for uid in rows]
+                yield np.bincount([*rows.values()], amounts, self._size).astype(float) * sign
 
     def touched_by(self, change: Change) -> Iterable[str]:
         """Return the UIDs of the nominated pods whose plan a change may have ended or fulfilled."""
@@ -146,3 +166,8 @@ class NominationTable:
                 return ()
         uids = (uid for name in names for uid in self._by_node.get(name, ()) if uid != changed)
         return [uid for uid in uids if self.by_uid[uid].purpose is not Purpose.RESERVATION]
+
+
+def _level(standing: Standing) -> Standing:
+    """Return the standing as other teams see it, so that sums are no more for many teams."""
+    return standing._replace(team=_ANOTHER_TEAM) if standing.team else standing

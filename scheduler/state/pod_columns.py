@@ -37,12 +37,13 @@ class PodColumns:
         self.labelled: Mask = np.zeros(0, np.bool_)
         self._pods, self._is_offered = pods, is_offered
         self._requests: Lru[str, Vector] = Lru(_KEPT_RESOURCES)
-        self._priorities: Counter[int] = Counter()
+        #: How many pods have each `priority`.
+        self.priorities: Counter[int] = Counter()
 
     @property
     def lowest_priority(self) -> float:
         """The lowest priority of any placed pod. Infinite if there is none."""
-        return min(self._priorities, default=np.inf)
+        return min(self.priorities, default=np.inf)
 
     def add(self, slot: int, pod: Pod, row: int) -> None:
         """Fill a slot for a pod that is on the node in `row`."""
@@ -56,7 +57,7 @@ class PodColumns:
         self.scheduler[slot] = hash(pod.spec.scheduler_name)
         self.labelled[slot] = bool(pod.labels)
         self.refresh(slot, pod)
-        self._priorities[pod.spec.priority] += 1
+        self.priorities[pod.spec.priority] += 1
         for name, column in self._requests.entries.items():
             column[slot] = pod.spec.requests.of_resource(name)
 
@@ -71,13 +72,13 @@ class PodColumns:
     def set_priority(self, slot: int, priority: int) -> None:
         """Give a pod the priority of its PodGroup, or its own again."""
         if priority != (old := int(self.priority[slot])):
-            count_down(self._priorities, old)
-            self._priorities[priority] += 1
+            count_down(self.priorities, old)
+            self.priorities[priority] += 1
             self.priority[slot] = priority
 
     def remove(self, slot: int) -> None:
         """Mark a slot as free."""
-        count_down(self._priorities, int(self.priority[slot]))
+        count_down(self.priorities, int(self.priority[slot]))
         self.priority[slot] = np.inf
 
     def requests(self, name: str) -> Vector:

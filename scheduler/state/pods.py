@@ -114,11 +114,12 @@ class PodTable:
     def _index_of(self, held: PlacedTerm) -> TermIndex:
         return self.anti_affinity_terms if held.kind is TermKind.FORBIDS else self.scored_terms
 
-    def refresh(self, pod: Pod) -> None:
-        """Store a newer record of a pod whose node, labels and spec are as they were."""
+    def refresh(self, pod: Pod) -> int:
+        """Store a newer record of a pod with the same node, labels and spec. Return its slot."""
         slot = self._slots[pod.uid]
         self._pods[slot] = pod
         self.columns.refresh(slot, pod)
+        return slot
 
     def remove(self, uid: str, row: int) -> int:
         """Remove a pod, and return the slot that it had."""

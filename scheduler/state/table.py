@@ -8,6 +8,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.record import ObjectKey
 from scheduler.state.changes import Change
 from scheduler.state.nodes import NodeRows, NodeTable
+from scheduler.state.nominations import Nomination
 from scheduler.state.pods import PodTable
 
 _T = TypeVar("_T")
@@ -28,6 +29,16 @@ class Table:
     ) -> None:
         self.nodes, self.pods, self.rows, self.clock = nodes, pods, rows, clock
 
+    def attach(self, cluster: Any) -> None:
+        """Take the `Cluster`, once it has all its tables, if this one reads others."""
+
+    def observe(self, change: Change) -> None:
+        """Take in a change to an object that is neither a node nor a pod, whoever keeps it."""
+
+    def team_of(self, pod: Pod) -> str:
+        """Return the team for which a pod is scheduled, or "". One table at most may say."""
+        return ""
+
     def set(self, record: Any, *, exists: bool) -> Change | None:
         """Add, replace or delete a record of one of its types, and return what that changed."""
 
@@ -39,6 +50,12 @@ class Table:
 
     def count_pod(self, pod: Pod, slot: int, row: int, sign: int) -> None:
         """Add a placed pod, or with a sign of -1 take it away."""
+
+    def refresh_pod(self, pod: Pod, slot: int) -> None:
+        """Take in a placed pod's newer record, which filters cannot tell from the last."""
+
+    def count_nomination(self, uid: str, nomination: Nomination | None) -> None:
+        """Take in a pod's nomination, or with None that it has none."""
 
     def set_pending(self, uid: str, pod: Pod | None) -> None:
         """Take in that one of Berth's pods waits for a node, or with None that it does no more."""

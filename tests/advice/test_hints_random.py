@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from scheduler.config.load import parse_configuration
 from scheduler.diagnosis import hints, well_known
-from scheduler.diagnosis.quantities import spell_amount
 from scheduler.framework.runner import Framework
+from scheduler.model.amounts import spell_amount
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import EVERYTHING
 from scheduler.plugins.volumes.table import VolumeTable

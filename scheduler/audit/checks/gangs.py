@@ -16,11 +16,11 @@ from scheduler.diagnosis.gangs.conventions import mark_for, why_unread
 from scheduler.diagnosis.gangs.domains import required_of, source_of_rule
 from scheduler.diagnosis.gangs.late_members import likely_cause
 from scheduler.diagnosis.gangs.membership import in_gang, job_of, names_near
-from scheduler.diagnosis.quantities import spell_amount
 from scheduler.diagnosis.spelling import key_correction
 from scheduler.diagnosis.typos import typos_for
 from scheduler.engine.gangs.gang import Gang
 from scheduler.manifests.workloads import pods_wanted, starts_in_order
+from scheduler.model.amounts import spell_amount
 from scheduler.model.conventions import coscheduling, native
 from scheduler.model.conventions.coscheduling import MIN_MEMBER_LABEL
 from scheduler.model.conventions.volcano import TASK

@@ -14,10 +14,10 @@ from scheduler.audit.facts import ClusterFacts, extended_requests
 from scheduler.audit.findings import Finding, Id
 from scheduler.audit.wording import some, spell_selection
 from scheduler.audit.workloads import WorkloadInfo
-from scheduler.diagnosis.quantities import spell_amount
 from scheduler.diagnosis.taints import blocking, spell_taint
 from scheduler.diagnosis.typos import misspelt
 from scheduler.model import wire
+from scheduler.model.amounts import spell_amount
 from scheduler.model.conventions import volcano
 from scheduler.model.conventions.coscheduling import GROUP_LABEL, MIN_MEMBER_LABEL
 from scheduler.model.conventions.membership import membership_of

@@ -11,8 +11,8 @@ import numpy as np
 from scheduler.audit.facts import ClusterFacts
 from scheduler.audit.findings import Finding, Id, Note
 from scheduler.audit.workloads import WorkloadInfo
-from scheduler.diagnosis.quantities import spell_amount
 from scheduler.manifests.quotas import Quotas
+from scheduler.model.amounts import spell_amount
 from scheduler.snapshot.objects import Manifest, Ref, Snapshot
 
 #: The operators' kinds whose pods may take turns. The second is Volcano's.

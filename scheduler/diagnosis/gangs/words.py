@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from scheduler.diagnosis.gangs.conventions import mark_of
 from scheduler.diagnosis.gangs.more_nodes import MoreNodes
-from scheduler.diagnosis.quantities import spell_amount
 from scheduler.engine.gangs.gang import Gang
+from scheduler.model.amounts import spell_amount
 from scheduler.model.conventions import coscheduling, kueue
 from scheduler.model.pod import Pod
 from scheduler.model.words import counted, some_of

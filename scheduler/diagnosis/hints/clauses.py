@@ -19,9 +19,9 @@ from scheduler.diagnosis.hints.context import (
 from scheduler.diagnosis.hints.devices import device_clause
 from scheduler.diagnosis.hints.storage import storage_clause
 from scheduler.diagnosis.hints.taints import taint_clause
-from scheduler.diagnosis.quantities import in_bytes, spell_amount
 from scheduler.diagnosis.spelling import correction, key_correction
 from scheduler.model.affinity import AffinityTerm, SpreadConstraint
+from scheduler.model.amounts import in_bytes, spell_amount
 from scheduler.model.node_features import NEEDED_FOR
 from scheduler.model.resources import CPU, PODS
 from scheduler.model.selectors import NOTHING, Selector

@@ -10,8 +10,8 @@ from scheduler.diagnosis.hints.context import (
     listed,
     suggesting,
 )
-from scheduler.diagnosis.quantities import spell_amount
 from scheduler.diagnosis.spelling import correction
+from scheduler.model.amounts import spell_amount
 from scheduler.model.mounts import ClaimUse
 from scheduler.model.selectors import NOTHING
 from scheduler.model.words import spell_requirement

@@ -79,9 +79,9 @@ def _problem(
     needs = np.zeros((len(roles), len(columns)))
     for column, amounts in enumerate(columns):
         needs[list(amounts), column] = list(amounts.values())
-    priority = min(roles[index].relaxed.spec.priority for index in placeable)
+    lowest = min(placer.cluster.standing(roles[index].relaxed) for index in placeable)
     room = np.ones((len(names), len(columns)))
     rows = [placer.cluster.nodes.rows[name] for name in names]
     for column, name in enumerate(asked):
-        room[:, column] = placer.framework_for(roles[0].relaxed).room(name, priority)[rows].clip(0)
+        room[:, column] = placer.framework_for(roles[0].relaxed).room(name, lowest)[rows].clip(0)
     return Problem(np.array([len(role.members) for role in roles], float), needs, room, allowed)

@@ -56,10 +56,10 @@ class GangCoordinator:
         self.reservations.review(now)
         self.partial_gangs.review(now)
 
-    def reserve_for_single_pod(self, info: QueuedPodInfo) -> SinglePodReservation:
+    def reserve_for_single_pod(self, info: QueuedPodInfo, tried: Pod) -> SinglePodReservation:
         """Reserve room, if it may, for a pod that was tried alone and cannot fit or preempt."""
-        reserved = reserve_for_single_pod(self._placer, self.reservations, info)
-        notice = reserved.notice or self._notice_for(info.pod)
+        reserved = reserve_for_single_pod(self._placer, self.reservations, info, tried)
+        notice = reserved.notice or self._notice_for(tried)
         return reserved._replace(notice=notice) if notice else reserved
 
     def join(self, info: QueuedPodInfo) -> None:
@@ -163,7 +163,7 @@ class GangCoordinator:
         state.review_urgency()
         self.partial_gangs.watch_start(state)
         if node_name and sample.placed_or_done and self._cluster.clock() < attempts.keep_room_until:
-            self._cache.nominate(info.pod, node_name, Purpose.RETRY)
+            self._cache.nominate(self._cache.as_entitled(info.pod), node_name, Purpose.RETRY)
         elif node_name:
             for pod in self._cluster.nominations.of_purpose(Purpose.RETRY):
                 if pod.uid in state.members:

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from scheduler.engine.gangs.best_layout import best_layout
-from scheduler.engine.gangs.domain_plans import plan_in_domains, reservation_in_domains
+from scheduler.engine.gangs.domain_plans import reservation_in_domains
 from scheduler.engine.gangs.domains import GangDomains, kept_in_place
 from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Layout, Placer, Work, nominees_first
@@ -19,6 +19,7 @@ from scheduler.engine.gangs.reservation_search import (
 )
 from scheduler.engine.gangs.roles import roles_of
 from scheduler.engine.gangs.selection import placeholders_of, selections
+from scheduler.engine.gangs.team_plans import plan_for_some_way
 from scheduler.engine.preemption.search import NoPlan
 from scheduler.engine.queue.preemption_history import PreemptionHistory
 from scheduler.framework.evaluation import Diagnosis
@@ -121,33 +122,35 @@ def _try(
     reserve: ReservationContext | None,
     max_wait: float,
 ) -> Work[GangFits | GangDoesNotFit]:
-    if short := shortage(placer.framework_for(gang.waiting[0]), gang, max_wait):
+    framework = placer.framework_for(gang.waiting[0])
+    if short := shortage(framework, gang, max_wait):
         why, elsewhere = f"{gang}: {short}.", short.elsewhere
         return GangDoesNotFit(gang, why, retry_in=short.retry_in, promised_elsewhere=elsewhere)
-    roles = yield from roles_of(placer, gang.waiting)
-    domains = GangDomains(placer, gang, roles, nominated)
-    try:
-        layout = yield from best_layout(domains)
-    except PluginFaultError:
-        # Room that was made for it needs no score, and its victims must not have gone in vain.
-        if fits := (yield from _as_proposed(placer, gang, nominated)):
-            return fits
-        raise
-    if len(layout.nodes) >= gang.missing:
-        return GangFits(gang, layout.nodes)
+    ways: list[GangDomains] = []
+    for way in gang.ways(framework):
+        domains = GangDomains(placer, way, (yield from roles_of(placer, way.waiting)), nominated)
+        try:
+            layout = yield from best_layout(domains)
+        except PluginFaultError:
+            # Room that was made for it needs no score, and its victims must not have gone in vain.
+            if fits := (yield from _as_proposed(placer, way, nominated)):
+                return fits
+            raise
+        if len(layout.nodes) >= way.missing:
+            return GangFits(way, layout.nodes)
+        ways.append(domains)
     nearest = domains.how_near(layout)
-    result = GangDoesNotFit(gang, _count(gang, layout, nearest), layout, nearest)
+    result = GangDoesNotFit(ways[0].gang, _count(gang, layout, nearest), layout, nearest)
     if any(_may_fit_after_release(placer, pod, result) for pod in gang.waiting):
         return result
-    if _may_preempt(placer, gang):
-        result.plan = yield from plan_in_domains(domains, history)
+    result.plan, result.tried = yield from plan_for_some_way(ways, history)
     if isinstance(result.plan, GangPlan):
-        fits = yield from _with_no_eviction(placer, gang, result.plan, nominated)
+        fits = yield from _with_no_eviction(placer, result.tried, result.plan, nominated)
         return fits or result
     if result.plan:
         result.retry_in = result.plan.retry_in
     if reserve:
-        result.reservation = yield from reservation_in_domains(domains, reserve)
+        result.reservation = yield from reservation_in_domains(ways[0], reserve)
         if not result.reservation:
             result.retry_in = min(result.retry_in, retry_delay(placer.cluster))
     return result
@@ -203,14 +206,6 @@ def _may_fit_after_release(placer: Placer, pod: Pod, result: GangDoesNotFit) -> 
     diagnosis = result.diagnosis_of(pod)
     releases = placer.framework_for(pod).releases(pod, diagnosis.plugins if diagnosis else ())
     return any(each.may_help for each in releases)
-
-
-def _may_preempt(placer: Placer, gang: Gang) -> bool:
-    policy = placer.framework_for(gang.waiting[0]).victim_policy
-    return policy.has_candidates(gang.priority) and any(
-        pod.spec.may_preempt and placer.framework_for(pod).profile.preemption
-        for pod in gang.waiting
-    )
 
 
 def _count(gang: Gang, layout: Layout, nearest: str) -> str:

@@ -20,6 +20,8 @@ from scheduler.engine.gangs.reservation_search import ReservationContext
 from scheduler.engine.gangs.room_reservation import NominationRequest
 from scheduler.model.groups import gang_name
 from scheduler.model.pod import Pod
+from scheduler.model.standing import Standing
+from scheduler.state.trial import Trial
 
 #: The most that one decision takes on, in `PodSpec.size`. Further members go one by one.
 MOST_SIZE = 200_000
@@ -68,7 +70,7 @@ class DecisionRunner:
                 yielded = self._nominations.yielded_to(request, finishing=finishing)
                 its_turn = self._nominations.may_reserve(request)
                 profile, expired_on = request.framework.profile, self._nominations.expired_on
-                context = ReservationContext.of(expired_on, profile, tried.needed, request.priority)
+                context = ReservationContext.of(expired_on, profile, tried.needed, tried.priority)
                 reserve = context if its_turn else None
                 with self._with_its_own_room(tried, yielded):
                     if (verdict := (yield from self._judge(tried, verdict, reserve))) is None:
@@ -82,7 +84,11 @@ class DecisionRunner:
             self._reject(result, request, its_turn=its_turn, yielded=bool(yielded))
         elif result:
             # Members past `minMember` have no right to another gang's reserved room.
-            nodes = islice(result.nodes.items(), result.tried.missing if yielded else None)
+            # Nor may they borrow ahead of other teams.
+            rivals = not result.tried.entitled_to and self._cache.queue.has_rival_teams(first)
+            nodes = islice(
+                result.nodes.items(), result.tried.missing if yielded or rivals else None
+            )
             self._start(result.tried, dict(nodes), first.spec.priority)
 
     @contextmanager
@@ -116,13 +122,27 @@ class DecisionRunner:
         due_in, length = math.inf, float(args.reserve_for)
         if gang.followers and state.followers.is_resting(gang.key.namespace):
             length = 0.0
+        if framework.teams.is_barred(gang.needed):
+            length = 0.0
+            self._nominations.withdraw(gang.key, served=True)
         if length and state.is_finishing(gang):
             # It idles more than it would reserve, so it need not age.
             due_in, length = 0.0, min(length, timeout_of(gang.pod_group, args))
         elif length:
             due_in = max(0.0, since + args.reserve_after - self._clock())
         who = gang.key, gang.key.namespace, "gang", gang_name(gang.key)
-        return NominationRequest(*who, framework, gang.priority, since, due_in, length)
+        return NominationRequest(*who, framework, self._standing(gang), since, due_in, length)
+
+    def _standing(self, gang: Gang) -> Standing:
+        cluster, first = self._cache.cluster, gang.waiting[0]
+        if cluster.team_of(first):
+            with Trial(cluster) as trial:
+                for uid in (*self._state.members, *self._state.followers.of(gang.key)):
+                    trial.withdraw_nomination(uid)
+                for uid in self._state.lost_members.room.of(gang.key):
+                    trial.withdraw_nomination(uid)
+                first = gang.ways(self._cache.framework_for(first))[0].waiting[0]
+        return cluster.standing(first, gang.priority)
 
     def _start(self, tried: Gang, nodes: dict[str, str], priority: int) -> None:
         """Assume the members, unless lesser ones would jump the queue at the popped `priority`."""

@@ -142,7 +142,7 @@ class _PlanSearch:
 
     def harm(self, plan: GangPlan) -> Harm:
         """Return what a plan's evictions cost."""
-        return harm_of(self._framework, plan)
+        return harm_of(self._framework, self._member, plan)
 
     def within(self, scopes: Scopes) -> Work[GangPlan | NoPlan]:
         """Return the least harmful of the plans in the most promising domains for these rules."""
@@ -201,7 +201,8 @@ class _PlanSearch:
         )
         going = columns.preempted[every]
         slots = every[going | ~np.isin(every, _past_budgets(cluster, every[~going], label))]
-        priorities = np.where(columns.preempted[slots], -np.inf, columns.priority[slots])
+        ranks = self._framework.victim_policy.ranks(self._member)
+        priorities = np.where(columns.preempted[slots], -np.inf, ranks[slots])
         tops = np.unique(priorities)
         tops = (
             tops[np.unique(np.linspace(0, len(tops) - 1, _PRIORITIES, dtype=np.intp))]

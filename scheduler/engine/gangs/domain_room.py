@@ -51,7 +51,8 @@ def room_without(placer: Placer, roles: Sequence[Role], gone: Callable[[], Index
         pod = beside_running_pods(role, samples)
         framework = placer.framework_for(pod)
         most.append(held := _capacity(placer, role, _freed(placer, pod, gone()), gone()))
-        shares = [framework.room(name, pod.spec.priority) / n for name, n in framework.needs(pod)]
+        standing = placer.cluster.standing(pod)
+        shares = [framework.room(name, standing) / n for name, n in framework.needs(pod)]
         at_present.append(np.min([held, *shares], axis=0).clip(0))
     return Room(most, *_shared(placer, roles, gone()), at_present)
 
@@ -93,7 +94,7 @@ def _shared(
     if not 1 < len(roles) <= _MOST_ROLES:
         return [], {}
     pods = [role.relaxed for role in roles]
-    framework, top = placer.framework_for(pods[0]), max(pod.spec.priority for pod in pods)
+    framework, top = placer.framework_for(pods[0]), max(map(placer.cluster.standing, pods))
     needs: list[Mapping[str, int]] = [dict(framework.needs(pod)) for pod in pods]
     names = {name for each in needs for name in each}
     return needs, {name: free_without(framework, name, top, gone).clip(0) for name in names}

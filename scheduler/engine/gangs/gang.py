@@ -109,6 +109,25 @@ class Gang(NamedTuple):
         return members[: max(1, self.missing)]
 
     @property
+    def spare(self) -> list[Pod]:
+        """The waiting members that are not `needed`."""
+        needed = {pod.uid for pod in self.needed}
+        return [pod for pod in self.waiting if pod.uid not in needed]
+
+    @property
+    def entitled_to(self) -> tuple[str, ...]:
+        """`Pod.entitled_to`, in which its waiting members agree."""
+        return self.waiting[0].entitled_to
+
+    def ways(self, framework: Framework) -> list[Self]:
+        """Return it as entitled to its team's guarantee, if it is, and then as it is."""
+        if not framework.cluster.team_of(self.waiting[0]):
+            return [self]
+        entitled = {pod.uid: pod for pod in framework.teams.entitled(self.needed, self.spare)}
+        members = [entitled[pod.uid] for pod in self.waiting if pod.uid in entitled]
+        return [self._replace(waiting=members), self] if members else [self]
+
+    @property
     def priority(self) -> int:
         """The priority of the least important member that it needs, whether placed or waiting."""
         lowest = min(pod.spec.priority for pod in self.needed)

@@ -64,6 +64,7 @@ class LostMembers:
             loss.until = self._cluster.clock() + seconds
         if self._cluster.clock() < loss.until:
             placeholder = replace(member, uid=f"{member.uid} gone", terminating=False)
+            placeholder = self._cache.as_entitled(placeholder)
             self.room.keep(placeholder, member.node_name, Purpose.AWAITED, loss.until)
 
     def recount(self, key: GroupKey) -> None:

@@ -5,12 +5,15 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from scheduler.engine.gangs.gang import Gang, timeout_of
 from scheduler.engine.gangs.roles import free_without
 from scheduler.framework.domain_rules import rules_of
 from scheduler.framework.runner import Framework
-from scheduler.model.pod import Pod, total_requests
+from scheduler.model import wire
+from scheduler.model.pod import Pod, PodSpec, total_requests
+from scheduler.model.resources import PODS, Requests
 from scheduler.model.taints import Taints, repels, reserves_a_pool
 from scheduler.model.topology import domain_word
 from scheduler.state.cluster import Cluster
@@ -18,6 +21,7 @@ from scheduler.state.vectors import Mask, Vector
 
 #: The seconds for which promises to other namespaces, however many, hold a gang back.
 PROMISE_WAIT = 60.0
+_ANY_TAINT = (wire.Toleration(operator="Exists"),)
 
 
 class MinResourcesShortage(NamedTuple):
@@ -96,12 +100,25 @@ def _wanted(gang: Gang) -> dict[str, int]:
 
 
 def _free(framework: Framework, gang: Gang, name: str) -> Vector:
-    cluster, first = framework.cluster, gang.waiting[0]
+    cluster, first = framework.cluster, _as_entitled(framework, gang)
     victims = None
     if framework.profile.preemption and first.spec.may_preempt:
-        victims = np.flatnonzero(framework.victim_policy.candidates(gang.priority))
-    free = free_without(framework, name, gang.priority, victims)
+        victims = np.flatnonzero(framework.victim_policy.candidates(first, gang.priority))
+    free = free_without(framework, name, cluster.standing(first, gang.priority), victims)
     return np.where(_in_bounds(cluster, first), free.clip(0), 0.0)
+
+
+def _as_entitled(framework: Framework, gang: Gang) -> Pod:
+    """Return its first member, as entitled if its team's guarantee has all of `minResources`."""
+    first = gang.waiting[0]
+    if not (gang.pod_group and framework.cluster.team_of(first)):
+        return first
+    requests = Requests(tuple(each for each in gang.pod_group.min_resources if each[0] != PODS))
+    whole = PodSpec(
+        first.spec.scheduler_name, gang.priority, requests=requests, tolerations=_ANY_TAINT
+    )
+    found = framework.teams.entitled([replace(first, spec=whole, entitled_to=())])
+    return first.as_entitled(found[0].entitled_to if found else ())
 
 
 def _in_bounds(cluster: Cluster, pod: Pod) -> Mask:
@@ -123,14 +140,14 @@ def _promised(framework: Framework, gang: Gang, *, anywhere: bool) -> tuple[Coun
     """Return what new gangs will still ask for, which no other may count on, and for how long."""
     groups, now = framework.cluster.groups, framework.cluster.clock()
     promised: Counter[str] = Counter()
-    retry_in = math.inf
+    retry_in, standing = math.inf, framework.cluster.standing(gang.waiting[0], gang.priority)
     for key in (key for key in groups.placed if anywhere or key.namespace == gang.key.namespace):
         if not ((pod_group := groups.declared.get(key.pod_group)) and pod_group.min_resources):
             continue
         members = groups.members(key)
         started = min((now if p.started is None else p.started for p in members), default=-math.inf)
         left = started + timeout_of(pod_group, framework.profile.gang_args) - now
-        if left > 0 and members[0].spec.priority >= gang.priority:
+        if left > 0 and framework.cluster.standing(members[0]).holds_against(standing):
             promised += Counter(dict(pod_group.min_resources)) - total_requests(members)
             retry_in = min(retry_in, left)
     return promised, retry_in

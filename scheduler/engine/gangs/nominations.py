@@ -66,10 +66,10 @@ class GangNominations:
             return True
         if request.due_in:
             return False
-        self._queue.join(request.requester, request.namespace, request.priority, request.since)
+        self._queue.join(request.requester, request.namespace, request.standing, request.since)
         if self.current:
             cooling = self._queue.cooldown_left(request.namespace)
-            return request.priority > self.current.request.priority and not cooling
+            return not (self.current.request.standing.holds_against(request.standing) or cooling)
         return not self._go_first and self._queue.wake_first(request.requester) == request.requester
 
     def yielded_to(self, request: NominationRequest, *, finishing: bool) -> Collection[str]:
@@ -79,8 +79,9 @@ class GangNominations:
         """
         if self.current is None or request.requester == self.holder:
             return ()
-        ahead = request.priority - self.current.request.priority
-        yields = (finishing and ahead >= 0) or (ahead > 0 and self.may_reserve(request))
+        own, holder = request.standing, self.current.request.standing
+        yields = finishing and own.holds_against(holder)
+        yields = yields or (not holder.holds_against(own) and self.may_reserve(request))
         return self.current.uids if yields else ()
 
     def grant(
@@ -95,6 +96,7 @@ class GangNominations:
             now = self._cluster.clock()
             self._queue.leave(request.requester)
             self.current = RoomReservation(request, self._cluster, began=now, progressed=now)
+        self.current.request = self.current.request._replace(standing=request.standing)
         self.current.move(members, nodes)
         return True
 

@@ -14,11 +14,13 @@ from scheduler.engine.instructions import (
     SCHEDULER_ERROR,
     UNSCHEDULABLE,
     WAITING_FOR_GANG,
+    WAITING_FOR_QUOTA,
     MarkUnschedulable,
 )
 from scheduler.engine.preemption.evictions import seconds_until_overdue
 from scheduler.engine.preemption.search import NoPlan
 from scheduler.engine.queue.unschedulable import TIMER_ONLY
+from scheduler.framework.teams import QuotaStatus
 from scheduler.model.pod import Pod
 from scheduler.state.nominations import Purpose
 from scheduler.state.trial import Trial
@@ -92,13 +94,16 @@ class GangOutcome:
         members = [self._queue.take(pod.uid, self._started) for pod in gang.waiting]
         held = plan.nodes if isinstance(plan, GangPlan) else result.reservation
         purpose = Purpose.PREEMPTION if isinstance(plan, GangPlan) else Purpose.RESERVATION
+        entitled_to = result.tried.entitled_to
         for pod in gang.waiting:
-            self._cache.nominate(pod, held.get(pod.uid, ""), purpose)
+            self._cache.nominate(pod.as_entitled(entitled_to), held.get(pod.uid, ""), purpose)
         # Followers that exist now hold room in their own name.
         followers = self._state.followers
         followers.hand_over(gang.key, [(p, held[p.uid]) for p in gang.waiting if p.uid in held])
         followers.replace(gang.key, result.tried.waiting, held, purpose)
-        retry_in = min(result.retry_in, self._report(gang, result, notice))
+        job, spare = _job_of(gang, result.tried)
+        quota = self._cache.teams.status(job, spare)
+        retry_in = min(result.retry_in, quota.retry_in, self._report(gang, result, quota, notice))
         if isinstance(plan, GangPlan):
             grace = self._cache.framework_for(gang.waiting[0]).profile.max_grace_period
             victims, cluster = [pod for pod, _ in plan.victims], self._cache.cluster
@@ -109,7 +114,8 @@ class GangOutcome:
             for uid in held:
                 trial.withdraw_nomination(uid)
             for info, its_own in zip(members, rejectors, strict=True):
-                self._queue.add_unschedulable(info, its_own, self._now, retry_in)
+                tried = info.pod.as_entitled(entitled_to)
+                self._queue.add_unschedulable(info, its_own, self._now, retry_in, tried)
         if isinstance(plan, GangPlan):
             self._state.history.planned = tuple(plan.nodes)
             infos = self._state.members
@@ -119,6 +125,7 @@ class GangOutcome:
             self._state.history.spared = frozenset()
             attempts.backoff_until = members[0].backoff_ends
             self._queue.postpone(members[0], attempts.backoff_until)
+        self._cache.teams.wait(job, spare)
 
     def fail(self, gang: Gang, error: Exception) -> None:
         """Back off every member after an exception."""
@@ -130,7 +137,7 @@ class GangOutcome:
             self._cache.attempt_failed(info, error, began)
             self._attempts.backoff_until = info.backoff_ends
 
-    def _report(self, gang: Gang, result: GangDoesNotFit, notice: str) -> float:
+    def _report(self, gang: Gang, result: GangDoesNotFit, quota: QuotaStatus, notice: str) -> float:
         """Report each member. Return the seconds after which to retry if a message was put off."""
         members, attempts, plan, now = gang.waiting, self._attempts, result.plan, self._now
         placeable = sum(not pod.spec.unsupported for pod in members)
@@ -140,8 +147,10 @@ class GangOutcome:
         quiet = len(members) > _LARGE and now < attempts.throttled_until
         began, put_off = self._share_of_the_time(len(members)), False
         for pod in members:
-            message = f"{result.message_for(pod)} {notice}".rstrip()
+            message = " ".join(filter(None, (result.message_for(pod), quota.sentence, notice)))
             reason = UNSCHEDULABLE if nodes_help and not pod.spec.unsupported else SCHEDULER_ERROR
+            if reason == UNSCHEDULABLE and pod.uid in quota.past_limit:
+                reason = WAITING_FOR_QUOTA
             new = MemberCondition(reason, nominated.get(pod.uid, ""), message)
             old = attempts.last_condition.get(pod.uid)
             # One member always speaks, so that the decision and its preemption are counted.
@@ -164,3 +173,10 @@ class GangOutcome:
     def _forget_conditions(self) -> None:
         self._attempts.last_condition.clear()
         self._attempts.not_ready = ""
+
+
+def _job_of(gang: Gang, tried: Gang) -> tuple[list[Pod], list[Pod]]:
+    """Return the members that a gang needs, as they were tried, and its other waiting ones."""
+    needed = tried.needed
+    uids = {pod.uid for pod in needed}
+    return needed, [pod for pod in gang.waiting if pod.uid not in uids]

@@ -17,11 +17,15 @@ from scheduler.engine.preemption.gang_victims import RunningGangs, by_gang
 from scheduler.engine.preemption.search import NoPlan, Plan, Preemption, evictable_pods, why_paused
 from scheduler.engine.queue.preemption_history import PreemptionHistory, eviction_unit
 from scheduler.framework.runner import Framework
+from scheduler.framework.victims import BORROWER, BORROWING_GANG
 from scheduler.model.pod import Pod, total_requests
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask
 
 NO_VICTIMS = NoPlan("no eviction of lower-priority pods would let the whole gang fit")
+NO_BORROWERS = NoPlan(
+    "no eviction of borrowers or lower-priority pods would let the whole gang fit"
+)
 #: Arbitrary: members placed in all, in the search for victims that need not go after all.
 _MOST_RETRIED = 2000
 
@@ -44,15 +48,19 @@ class Harm(NamedTuple):
     pods: int
 
 
-def harm_of(framework: Framework, plan: GangPlan) -> Harm:
+def harm_of(framework: Framework, member: Pod, plan: GangPlan) -> Harm:
     """Return a plan's harm. A gang that goes whole ranks as its least important victim."""
     cluster, victims = framework.cluster, [pod for pod, _ in plan.victims]
     victims = [pod for pod in victims if cluster.pods.get(pod.uid)]
     slots, ranks = cluster.pods.slots_of(pod.uid for pod in victims), dict[Hashable, float]()
-    for pod, priority in zip(victims, cluster.pods.columns.priority[slots].tolist(), strict=True):
+    priorities = framework.victim_policy.ranks(member)[slots]
+    for pod, priority in zip(victims, priorities.tolist(), strict=True):
         whole = pod.spec.group and cluster.groups.kept[pod.spec.group.key]
         unit = eviction_unit(pod) if whole else pod.uid
         ranks[unit] = min(priority, ranks.get(unit, priority))
+    for key, lost in by_gang(victims).items():
+        if ranks.get(key) == BORROWER and cluster.groups.is_broken_without(key, lost):
+            ranks[key] = BORROWING_GANG
     covered, budgets, allowed = cluster.budgets.coverage(cluster.clock(), strict=False)
     spent = np.bincount(budgets[np.isin(covered, slots)], minlength=len(allowed))
     held = framework.scarce.held()
@@ -70,7 +78,7 @@ def evictable_for(
     """Return the slots of all the pods that might be evicted for a gang, or are going for one."""
     cluster = framework.cluster
     unprotected = evictable_pods(cluster, history)
-    evictable = unprotected & framework.victim_policy.candidates(below)
+    evictable = unprotected & framework.victim_policy.candidates(member, below)
     if cluster.groups.placed:
         evictable |= RunningGangs(framework, member, unprotected, below).permitted
     going = unprotected & going_soon(cluster, framework.profile.max_grace_period)
@@ -142,13 +150,14 @@ class _VictimSearch:
             return plan
         self._for_many = True
         other = yield from self._plan(members, nominated)
-        harm = partial(harm_of, self._framework)
+        harm = partial(harm_of, self._framework, members[0])
         return min(plan, other, key=harm) if isinstance(other, GangPlan) else plan
 
     def _may_break_a_gang(self) -> bool:
         groups = self._cluster.groups
         wide = [slot for slots in groups.placed.values() if len(slots) > 1 for slot in slots]
-        return bool(self._framework.victim_policy.candidates(self._priority)[wide].any())
+        policy = self._framework.victim_policy
+        return bool(policy.candidates(self._gang.waiting[0], self._priority)[wide].any())
 
     def _plan(
         self, members: Sequence[Pod], nominated: Mapping[str, str]
@@ -181,7 +190,14 @@ class _VictimSearch:
             if isinstance(plan, NoPlan):
                 return None
             used = set(plan.nodes.values())
-            victims = [pair for pair in kept if pair[0].node_name in used or pair[0].spec.group]
+            team = self._cluster.team_of(members[0])  # Its victims may go for a quota, anywhere.
+            victims = [
+                (pod, uid)
+                for pod, uid in kept
+                if pod.node_name in used
+                or pod.spec.group
+                or (team and self._cluster.team_of(pod) == team)
+            ]
             victims += plan.victims
             none_spared = len(victims) == len(kept) + len(plan.victims)
             if none_spared and not any(map(may_need_peers, members)):
@@ -191,9 +207,11 @@ class _VictimSearch:
     def _still_fit_to_go(self, victims: Sequence[tuple[Pod, str]]) -> list[tuple[Pod, str]]:
         """Return the victims' latest records, less those that changed or would split a gang."""
         groups, kept = self._cluster.groups, []
+        # A borrower may have come to be covered.
+        evictable = {self._cluster.pods.at(slot).uid for slot in self.evictable().tolist()}
         for victim, uid in victims:
             pod = self._cluster.pods.get(victim.uid)
-            if pod and pod.spec == victim.spec and not pod.preempted:
+            if pod and pod.spec == victim.spec and not pod.preempted and pod.uid in evictable:
                 kept.append((pod, uid))
         in_part = {
             key
@@ -302,7 +320,10 @@ class _VictimSearch:
             row, gone = cluster.nodes.rows[plan.nodes[uid]], total_requests(victims)
             own, room = members[uid].spec.requests, partial(cluster.room_on, row)
             if all(
-                room(name, self._priority) + gone[name] - own.of_resource(name) >= amount
+                room(name, cluster.standing(members[uid], self._priority))
+                + gone[name]
+                - own.of_resource(name)
+                >= amount
                 for name, amount in least.items()
             ):
                 return True

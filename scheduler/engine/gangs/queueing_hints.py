@@ -23,7 +23,7 @@ def rejectors_for(
     cache: SchedulerCache, gang: Gang, result: GangDoesNotFit
 ) -> Iterator[frozenset[EnqueueExtensions]]:
     """Yield for each of `gang.waiting` what keeps it unschedulable, whose hints can wake it."""
-    priority = gang.priority
+    priority, first = gang.priority, result.tried.waiting[0]
     closer = CloserToRoom(cache.cluster, frozenset(result.reservation.values()))
     for pod in gang.waiting:
         framework, diagnosis = cache.framework_for(pod), result.diagnosis_of(pod)
@@ -34,7 +34,8 @@ def rejectors_for(
         if result.reservation:
             rejectors.add(closer)
         if framework.profile.preemption and not isinstance(result.plan, GangPlan):
-            rejectors.add(ChanceToPreempt(framework, min(priority, pod.spec.priority)))
+            standing = cache.cluster.standing(first, min(priority, pod.spec.priority))
+            rejectors.add(ChanceToPreempt(framework, standing))
         yield frozenset(rejectors)
 
 
@@ -62,13 +63,14 @@ class CloserToRoom(EnqueueExtensions):
     reserved: frozenset[str]
 
     def signature(self, pod: Pod) -> Hashable:
-        return pod.spec.requests.actual, pod.spec.priority
+        return pod.spec.requests.actual, self.cluster.standing(pod)
 
     def queueing_hint(self, change: Change) -> QueueingHint | None:
         match change:
             case PodChange(None, new) if new and new.node_name in self.reserved:
-                priority = new.spec.priority
-                return lambda pod: priority > pod.spec.priority
+                # A placed pod does not say whether it was entitled.
+                other = self.cluster.standing(new)._replace(entitled=True)
+                return lambda pod: not self.cluster.standing(pod).holds_against(other)
             case PodChange(old, new) if old and (change.departed or (new and old.spec != new.spec)):
                 return partial(self._was_short_of_what_it_had, old)
             case NodeChange():
@@ -81,6 +83,9 @@ class CloserToRoom(EnqueueExtensions):
             return False
         for name, amount in ((PODS, 1), *needs):
             freed = gone.spec.requests.of_resource(name)
-            if freed and self.cluster.room_on(row, name, pod.spec.priority) - freed < amount:
+            if (
+                freed
+                and self.cluster.room_on(row, name, self.cluster.standing(pod)) - freed < amount
+            ):
                 return True
         return False

@@ -1,10 +1,12 @@
 """Who is next to reserve room, and which namespaces must wait out a cooldown first."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from scheduler.engine.queue.fairness import FairHeap, TimeShares
 from scheduler.model.groups import GroupKey
+from scheduler.model.standing import Standing
 
 #: A gang's key, or a lone pod's UID.
 Requester = GroupKey | str
@@ -43,9 +45,11 @@ class ReservationQueue:
         """Whether any requester waits, or has had a turn that is still remembered."""
         return bool(self._tried or self._waiting)
 
-    def join(self, requester: Requester, namespace: str, priority: int, since: float) -> None:
+    def join(self, requester: Requester, namespace: str, standing: Standing, since: float) -> None:
         """Add a requester that has waited for a node `since` then."""
-        self._waiting.push(requester, namespace, (-priority, self._tried.get(requester, since)))
+        # A team's priorities are no business of another's.
+        level = standing.priority if not standing.team else math.inf if standing.entitled else 0
+        self._waiting.push(requester, namespace, (-level, self._tried.get(requester, since)))
 
     def leave(self, requester: Requester) -> bool:
         """Remove a requester, and return whether it was waiting."""

@@ -63,11 +63,12 @@ def reservation_for(
     cluster, members = placer.cluster, [pod for role in roles for pod in role.members]
     framework = placer.framework_for(members[0])
     ending = placer.fresh(lambda: ending_pods(framework, members[0], context))
-    top = max(pod.spec.priority for pod in members)
+    top = max(map(cluster.standing, members))
     with placer.trial() as trial:
         # More important nominees come whatever is reserved, and may end like any other pod.
-        for nominee in [n for n in cluster.nominations if n.spec.priority > top and n.spec.can_end]:
-            trial.withdraw_nomination(nominee.uid)
+        for nominee, standing, *_ in list(cluster.nominations.by_uid.values()):
+            if nominee.spec.can_end and not top.holds_against(standing):
+                trial.withdraw_nomination(nominee.uid)
         if (yield from most_that_fit(placer, roles, ending)) < needed:
             return Reserved()
         for order in (members, members[::-1]) if len(roles) > 1 else (members,):
@@ -86,7 +87,7 @@ def ending_pods(framework: Framework, member: Pod, context: ReservationContext) 
     """Return the slots of the pods outside its gang that can end, are going or could be victims."""
     cluster, columns = framework.cluster, framework.cluster.pods.columns
     ending = columns.can_end | columns.preempted | np.isfinite(columns.due)
-    ending |= framework.victim_policy.candidates(context.preempts_below)
+    ending |= framework.victim_policy.candidates(member, context.preempts_below)
     ending &= np.isfinite(columns.priority) & ~overdue(cluster)
     if member.spec.group:
         ending[cluster.groups.staying(member.spec.group.key)] = False

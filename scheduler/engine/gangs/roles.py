@@ -12,6 +12,7 @@ from scheduler.framework.filter import PLENTY
 from scheduler.framework.runner import Framework
 from scheduler.model.affinity import AffinityTerm, PodAffinity
 from scheduler.model.pod import Pod
+from scheduler.model.standing import Standing
 from scheduler.state.vectors import Indexes, Mask, Vector
 
 #: Members whose role is found between two pauses. A third-party filter is run for each.
@@ -54,15 +55,17 @@ def capacity(framework: Framework, pod: Pod, nodes: Mask, gone: Indexes | None =
     """Return at most how many like a relaxed pod each of these nodes holds, without `gone`."""
     most: Vector = np.where(nodes, PLENTY, 0.0)
     for name, amount in framework.needs(pod):
-        free = free_without(framework, name, pod.spec.priority, gone)
+        free = free_without(framework, name, framework.cluster.standing(pod), gone)
         most = np.minimum(most, np.floor(free / amount).clip(0))
     emptied = gone is not None and len(gone) > 0
     return reduce(np.minimum, framework.capacities(pod, emptied=emptied), most)
 
 
-def free_without(framework: Framework, name: str, priority: int, gone: Indexes | None) -> Vector:
+def free_without(
+    framework: Framework, name: str, standing: Standing, gone: Indexes | None
+) -> Vector:
     """Return each node's room for a resource, once the pods in the slots `gone` have left."""
-    free, columns = framework.room(name, priority), framework.cluster.pods.columns
+    free, columns = framework.room(name, standing), framework.cluster.pods.columns
     if gone is None:
         return free
     return free + np.bincount(columns.rows[gone], columns.requests(name)[gone], len(free))

@@ -10,6 +10,7 @@ from scheduler.engine.gangs.reservation_queue import Requester
 from scheduler.engine.instructions import HOLDING, RESERVATION
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
+from scheduler.model.standing import Standing
 from scheduler.state.cluster import Cluster
 
 _NODES_NAMED = 10
@@ -24,7 +25,7 @@ class NominationRequest(NamedTuple):
     kind: str
     name: str
     framework: Framework
-    priority: int
+    standing: Standing
     #: When it began to wait for a node.
     since: float
     #: Seconds until it is old enough, and the most that its reservation would last.
@@ -46,8 +47,8 @@ class RoomReservation:
     #: The UIDs of the pods that have room, and their nodes.
     uids: frozenset[str] = frozenset()
     node_names: frozenset[str] = frozenset()
-    #: Each member's room is kept against pods up to its own priority. This is the highest.
-    _top_priority: int = 0
+    #: Each member's room is kept against pods up to its own standing. This is the highest.
+    _top: Standing = Standing(0)  # noqa: RUF009 (it is immutable)
     #: The amounts that it keeps, by resource and then by node.
     _held: Mapping[str, Counter[str]] = field(default_factory=dict)
     _least_short: float | None = None
@@ -72,7 +73,7 @@ class RoomReservation:
                 held[name][nodes[pod.uid]] += amount
         self._held, self.node_names = dict(held), frozenset(nodes.values())
         self.uids = frozenset(nodes)
-        self._top_priority = max(pod.spec.priority for pod in members)
+        self._top = max(map(self.cluster.standing, members))
         self.note_progress()
 
     def note_progress(self) -> None:
@@ -95,7 +96,7 @@ class RoomReservation:
     def is_against(self, pod: Pod) -> bool:
         """Return whether the room is kept from a pod."""
         own = self.request.requester in (pod.uid, pod.spec.group and pod.spec.group.key)
-        return not own and pod.spec.priority <= self._top_priority
+        return not own and self._top.holds_against(self.cluster.standing(pod))
 
     def message_for_holder(self) -> str:
         """Return the sentence that tells the holder what is reserved, and until when."""

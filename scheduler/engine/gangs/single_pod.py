@@ -15,6 +15,7 @@ from scheduler.engine.gangs.roles import roles_of
 from scheduler.engine.gangs.room_reservation import NominationRequest
 from scheduler.engine.queue.queue import QueuedPodInfo
 from scheduler.framework.queueing import EnqueueExtensions
+from scheduler.model.pod import Pod
 
 
 class SinglePodReservation(NamedTuple):
@@ -30,19 +31,27 @@ class SinglePodReservation(NamedTuple):
 
 
 def reserve_for_single_pod(
-    placer: Placer, reservations: RoomReservations, info: QueuedPodInfo
+    placer: Placer, reservations: RoomReservations, info: QueuedPodInfo, pod: Pod
 ) -> SinglePodReservation:
-    """Reserve room for a pod if it is old enough and it is its turn. Only then has it a notice."""
-    pod, cluster = info.pod, placer.cluster
+    """Reserve room for a pod if it is old enough and it is its turn. Only then has it a notice.
+
+    `pod` is its record as it was tried.
+    """
+    cluster = placer.cluster
     profile = (framework := placer.framework_for(pod)).profile
     args, since = profile.gang_args, pod.created or info.arrived
     if not (profile.gangs and args.reserve_for):
+        return SinglePodReservation()
+    if framework.teams.is_barred([pod]):
+        reservations.withdraw(pod.uid, served=True)
         return SinglePodReservation()
     if (due_in := since + args.reserve_after - cluster.clock()) > 0:
         return SinglePodReservation(retry_in=due_in)
     nominations = reservations.nominations_for(pod.uid, [pod])
     who = pod.uid, pod.namespace, "pod", pod.name
-    request = NominationRequest(*who, framework, pod.spec.priority, since, 0.0, args.reserve_for)
+    request = NominationRequest(
+        *who, framework, cluster.standing(pod), since, 0.0, args.reserve_for
+    )
     if not nominations.may_reserve(request):
         return SinglePodReservation(retry_in=nominations.skip(request, had_its_turn=False))
     context = ReservationContext.of(nominations.expired_on, profile, [pod], pod.spec.priority)

@@ -7,9 +7,9 @@ import numpy as np
 
 from scheduler.engine.preemption.victims import EvictionCosts, position_in_run
 from scheduler.framework.runner import Framework
+from scheduler.framework.victims import BORROWER, BORROWING_GANG
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
-from scheduler.state.cluster import Cluster
 from scheduler.state.vectors import Mask
 
 
@@ -26,13 +26,14 @@ class RunningGangs:
         """`unprotected` marks, by slot, the pods that could be evicted if they ranked `below`."""
         self._cluster = cluster = framework.cluster
         self._below = below
+        self._priority = priority = framework.victim_policy.ranks(preemptor)
         placed, columns = cluster.groups.placed, cluster.pods.columns
         counts = np.fromiter(map(len, placed.values()), np.intp, len(placed))
         slots = np.fromiter(chain.from_iterable(placed.values()), np.intp, counts.sum())
         gangs = np.repeat(np.arange(len(placed)), counts)
         staying = np.isinf(columns.due[slots]) & ~columns.preempted[slots]
         slots, gangs = slots[staying], gangs[staying]
-        order = np.lexsort([-columns.started[slots], columns.priority[slots], gangs])
+        order = np.lexsort([-columns.started[slots], priority[slots], gangs])
         slots, gangs = slots[order], gangs[order]
         self._sizes = sizes = np.bincount(gangs, minlength=len(placed))
         spare = (sizes - np.fromiter(cluster.groups.kept.values(), np.intp)).clip(0)
@@ -41,7 +42,7 @@ class RunningGangs:
         spare[own] = 0
         self._ranks = np.full(len(placed), np.inf)
         least_needed = position_in_run(gangs) == spare[gangs]
-        self._ranks[gangs[least_needed]] = columns.priority[slots[least_needed]]
+        self._ranks[gangs[least_needed]] = priority[slots[least_needed]]
         refusing = np.bincount(gangs, ~unprotected[slots], len(placed)) > 0
         breakable = ~own & ~refusing & (self._ranks < below)
 
@@ -50,9 +51,11 @@ class RunningGangs:
         order = np.argsort(shares, kind="stable")
         self._slots, self._gangs = slots, gangs = slots[order], gangs[order]
         self._needed = needed = position_in_run(shares[order]) >= spare[gangs]
-        needed |= columns.priority[slots] > self._ranks[gangs]
-        needed |= np.isin(slots, _needed_by_tasks(cluster, compress(placed, spare)))
-        evictable = unprotected & framework.victim_policy.candidates(below)
+        needed |= priority[slots] > self._ranks[gangs]
+        needed |= np.isin(
+            slots, [*chain(*map(cluster.groups.needed_by_tasks, compress(placed, spare)))]
+        )
+        evictable = unprotected & (priority < below)
         #: Evicting any of these on one node breaks no gang.
         self._harmless = evictable.copy()
         self._harmless[slots[needed]] = False
@@ -70,7 +73,8 @@ class RunningGangs:
         """
         slots, gangs = self._slots[self._needed], self._gangs[self._needed]
         priority, pods = alone.priority.copy(), np.ones(len(alone.priority))
-        priority[slots], pods[slots] = self._ranks[gangs], self._sizes[gangs]
+        ranks = np.where(self._ranks == BORROWER, BORROWING_GANG, self._ranks)
+        priority[slots], pods[slots] = ranks[gangs], self._sizes[gangs]
         if by_node:
             return alone._replace(priority=priority)
         units = np.arange(len(pods))
@@ -84,7 +88,7 @@ class RunningGangs:
     def broken_by(self, victims: Sequence[Pod]) -> list[GroupKey]:
         """Return the gangs that must go whole if these pods do."""
         cluster, lost = self._cluster, by_gang(victims)
-        priority = cluster.pods.columns.priority
+        priority = self._priority
         return [
             key
             for key, pods in lost.items()
@@ -106,13 +110,3 @@ def by_gang(victims: Iterable[Pod]) -> dict[GroupKey, list[Pod]]:
         if pod.spec.group and not (pod.terminating or pod.preempted):
             members.setdefault(pod.spec.group.key, []).append(pod)
     return members
-
-
-def _needed_by_tasks(cluster: Cluster, keys: Iterable[GroupKey]) -> list[int]:
-    """Return the slots of the most important members that fill these gangs' `minTaskMember`."""
-    columns, needed = cluster.pods.columns, []
-    for key in keys:
-        for _, minimum, slots in cluster.groups.tasks(key):
-            order = np.lexsort([columns.started[slots], -columns.priority[slots]])
-            needed += slots[order[:minimum]].tolist()
-    return needed

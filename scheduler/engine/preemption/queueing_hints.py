@@ -11,6 +11,7 @@ from scheduler.framework.queueing import EnqueueExtensions, PodEvent, QueueingHi
 from scheduler.framework.runner import Framework
 from scheduler.model.groups import GroupKey, PodGroup
 from scheduler.model.pod import Pod
+from scheduler.model.standing import Standing
 from scheduler.state.changes import (
     BudgetChange,
     Change,
@@ -46,7 +47,7 @@ class AnyFilter(EnqueueExtensions):
 class ChanceToPreempt(AnyFilter):
     """The hints for a pod that might preempt, where every rejection of a node matters."""
 
-    priority: int
+    standing: Standing
 
     @property
     def _filters(self) -> Iterable[Filter]:
@@ -54,7 +55,7 @@ class ChanceToPreempt(AnyFilter):
 
     @property
     def dormant(self) -> bool:
-        return not self.framework.victim_policy.has_candidates(self.priority)
+        return not self.framework.victim_policy.has_candidates(self.standing)
 
     def queueing_hint(self, change: Change) -> QueueingHint | None:
         # A workload decides which pods a default spread constraint follows.
@@ -81,18 +82,19 @@ class ChanceToPreempt(AnyFilter):
     def _straddles(self, key: GroupKey) -> bool:
         """Return whether only some of a gang's members are victims, which could take the rest."""
         staying = self.framework.cluster.groups.staying(key)
-        lower = self.framework.victim_policy.candidates(self.priority)[staying]
+        lower = self.framework.victim_policy.may_be_candidates(self.standing, staying)
         return bool(lower.any() and not lower.all())
 
     def _room_beside(self, changed: Pod) -> QueueingHint | None:
         """Return the hint for the pods that would fit on that pod's node after evictions."""
         # Where a possible victim goes by itself, as much can be freed as before.
-        if changed.spec.priority < self.priority and not self.framework.profile.strict_budgets:
+        by_priority = not (self.framework.profile.strict_budgets or self.framework.teams.version)
+        if by_priority and changed.spec.priority < self.standing.priority:
             return None
         cluster = self.framework.cluster
         row, columns = cluster.nodes.rows.get(changed.node_name), cluster.pods.columns
         slots = np.flatnonzero(columns.rows == row)
-        lower = self.framework.victim_policy.candidates(self.priority)[slots]
+        lower = self.framework.victim_policy.may_be_candidates(self.standing, slots)
         victims = slots[lower]
         if cluster.groups.placed:
             above = slots[~lower & np.isfinite(columns.priority[slots])]

@@ -55,6 +55,7 @@ class NoPlan(NamedTuple):
 
 
 _NO_VICTIMS = NoPlan("no eviction of lower-priority pods would let this pod fit")
+_NO_BORROWERS = NoPlan("no eviction of borrowers or lower-priority pods would let this pod fit")
 _OVER_BUDGET = NoPlan(
     "found no way to make room that would not violate a PodDisruptionBudget", CHARGE_SECONDS
 )
@@ -93,6 +94,15 @@ def why_paused(history: PreemptionHistory, now: float) -> NoPlan | None:
     return None
 
 
+def budgets_allow(cluster: Cluster, victims: Sequence[Pod]) -> bool:
+    """Return whether the Eviction API would take all of these pods."""
+    slots, budgets, allowed = cluster.budgets.coverage(cluster.clock(), strict=True)
+    going = np.isin(slots, cluster.pods.slots_of(v.uid for v in victims if not v.preempted))
+    spent = np.bincount(budgets[going], minlength=len(allowed))
+    # It refuses a pod that two budgets cover.
+    return bool((spent <= allowed.clip(0)).all()) and len(set(slots[going])) == going.sum()
+
+
 class Preemption:
     """The search for one pod's victims. `nominated_pods` is from `Framework.nominated_pods_for`."""
 
@@ -112,12 +122,14 @@ class Preemption:
         self._pod, self._nominated_pods, self._random = pod, nominated_pods, random
         profile, columns = framework.profile, framework.cluster.pods.columns
         self._strict = profile.strict_budgets
+        self._ranks = framework.victim_policy.ranks(pod)
         self._costs = EvictionCosts(
-            columns.priority,
+            self._ranks,
             framework.scarce.held(),
             free=going_soon(self._cluster, profile.max_grace_period),
             slow=columns.grace_period > profile.max_grace_period,
             avoided=framework.adjuster.avoided_nodes(pod) if framework.adjuster else None,
+            preferred=framework.victim_policy.preferred(pod),
         )
         self._confirmed: tuple[VictimTable, Indexes] | None = None
         self._filter_work = _FILTER_WORK + sum(each.spec.size for each in (pod, *nominated_pods))
@@ -134,18 +146,28 @@ class Preemption:
         if hindrance and now < history.paused_until:
             return hindrance
         plan = self._plan(nominated_node, history, min(below, self._pod.spec.priority))
+        if plan is _NO_VICTIMS and self._pod.entitled_to:
+            plan = _NO_BORROWERS
         return hindrance if hindrance and isinstance(plan, NoPlan) else plan
 
-    def _plan(self, nominated_node: str, history: PreemptionHistory, below: float) -> Plan | NoPlan:
+    def standing_plan(self, nominated_node: str, history: PreemptionHistory) -> Plan | None:
+        """Return the plan on the nominated node, if it only needs its victims to finish going.
+
+        One of them may outrank this pod, if its gang did not.
+        """
         cluster, columns = self._cluster, self._cluster.pods.columns
+        if (row := cluster.nodes.rows.get(nominated_node)) is None:
+            return None
+        leaving = evictable_pods(cluster, history) & columns.preempted & (columns.rows == row)
+        return plan if isinstance(plan := self._search(leaving), Plan) else None
+
+    def _plan(self, nominated_node: str, history: PreemptionHistory, below: float) -> Plan | NoPlan:
+        if standing := self.standing_plan(nominated_node, history):
+            return standing
+        cluster = self._cluster
         unprotected = evictable_pods(cluster, history)
-        evictable = unprotected & self._framework.victim_policy.candidates(below)
-        if (row := cluster.nodes.rows.get(nominated_node)) is not None:
-            # A plan that only needs its victims to finish going still stands. One of them may
-            # outrank this pod, if its gang did not.
-            leaving = unprotected & columns.preempted & (columns.rows == row)
-            if isinstance(plan := self._search(leaving), Plan):
-                return plan
+        evictable = unprotected & (self._ranks < below)
+        plan: Plan | NoPlan
         if self._others:
             self._open = ~_contested_nodes(self._framework, self._others, self._pod)
         if self._framework.profile.gangs and cluster.groups.placed:
@@ -199,17 +221,8 @@ class Preemption:
             if not (any(evicted) or self._fits(row)):
                 return None
         victims = (*members.values(), *compress(others, evicted))
-        return Plan(plan.node_name, victims) if self._budgets_allow(victims) else None
-
-    def _budgets_allow(self, victims: Sequence[Pod]) -> bool:
-        if not self._strict:
-            return True
-        cluster = self._cluster
-        slots, budgets, allowed = cluster.budgets.coverage(cluster.clock(), strict=True)
-        going = np.isin(slots, cluster.pods.slots_of(v.uid for v in victims if not v.preempted))
-        spent = np.bincount(budgets[going], minlength=len(allowed))
-        # The Eviction API refuses a pod that two budgets cover.
-        return bool((spent <= allowed.clip(0)).all()) and len(set(slots[going])) == going.sum()
+        allowed = not self._strict or budgets_allow(cluster, victims)
+        return Plan(plan.node_name, victims) if allowed else None
 
     def _search(self, evictable: Mask) -> Plan | NoPlan:
         cluster, size, self._confirmed = self._cluster, self._cluster.nodes.size, None

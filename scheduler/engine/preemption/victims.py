@@ -15,7 +15,7 @@ from scheduler.state.budgets import Coverage
 from scheduler.state.pod_columns import PodColumns
 from scheduler.state.vectors import Indexes, Mask, Vector
 
-_START_BITS = 29
+_START_BITS = 28
 
 
 class EvictionCosts(NamedTuple):
@@ -31,6 +31,8 @@ class EvictionCosts(NamedTuple):
     avoided: Vector | None = None
     #: A number that pods share if they can only go together, and how many go then.
     gangs: tuple[Indexes, Vector] | None = None
+    #: `VictimPolicy.preferred`.
+    preferred: Vector | None = None
 
 
 class VictimTable:
@@ -63,7 +65,8 @@ class VictimTable:
             self._arrange(slots[np.lexsort([*sizes, columns.preempted[slots]])], reliefs, by_size)
             return
         # Among pods of one priority, those that take the most with them are put back first.
-        pods = [-costs.gangs[1][slots]] if costs.gangs else []
+        pods = [] if costs.preferred is None else [costs.preferred[slots]]
+        pods += [-costs.gangs[1][slots]] if costs.gangs else []
         held = None if costs.scarce is None else costs.scarce[slots]
         if held is None or not held.any():
             self._arrange(slots[np.lexsort([*pods, levels])] if pods else slots, reliefs)
@@ -137,13 +140,17 @@ class VictimTable:
             counted[np.unique(units[slots] * self._size + rows, return_index=True)[1]] = 1
             pods = counted * sizes[slots]
         scarce = 0 if costs.scarce is None else costs.scarce[slots]
+        least_preferred = np.full(self._size, -np.inf)
+        if costs.preferred is not None:
+            np.maximum.at(least_preferred, rows, -costs.preferred[slots])
         to_go = self.evicted & ~columns.preempted[self.slots]
         return (
             per_node((self._over_budget(to_go) if strict else self.protected)[costly]),
             top,
             per_node(counted * scarce),
-            per_node((priority + 2**31) * pods),
+            per_node((priority + 2**31).clip(0) * pods),
             per_node(pods),
+            least_preferred,
             per_node(columns.pinned[slots]),
             np.zeros(self._size) if costs.avoided is None else costs.avoided,
             per_node(costs.slow[slots]),
@@ -214,7 +221,7 @@ def importance_of(columns: PodColumns, priority: Vector, slots: Indexes) -> Inde
     started, never = columns.started[slots], 2**_START_BITS - 1
     newest = started.max(where=np.isfinite(started), initial=0)
     age = (started - (newest - never + 1)).clip(0, never).astype(np.intp)
-    key = columns.preempted[slots].astype(np.intp) << 32
+    key = columns.preempted[slots].astype(np.intp) << 33
     key |= 2**31 - 1 - priority[slots].astype(np.intp)
     importance: Indexes = (key << 1 | ~columns.pinned[slots]) << _START_BITS | age
     return importance

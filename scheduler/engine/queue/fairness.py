@@ -109,6 +109,10 @@ class FairHeap(Generic[_T]):
         if namespace not in self._listed or rank < self._listed[namespace]:
             self._list(namespace, rank)
 
+    def rank_of(self, item: _T) -> Rank:
+        """Return a member's rank."""
+        return self._members[item][1]
+
     def discard(self, item: _T) -> None:
         """Remove an item, if it is here."""
         if entry := self._members.pop(item, None):

@@ -21,10 +21,12 @@ from scheduler.engine.instructions import Attempt
 from scheduler.engine.queue.fairness import FairHeap, TimeShares
 from scheduler.engine.queue.heap import Rank, Timers
 from scheduler.engine.queue.preemption_history import PreemptionHistory
+from scheduler.engine.queue.teams import TeamHeap
 from scheduler.engine.queue.unschedulable import TIMER_ONLY, UnschedulablePods
 from scheduler.framework.configuration import Configuration
 from scheduler.framework.faults import NotYetError
 from scheduler.framework.queueing import EnqueueExtensions, QueueSort
+from scheduler.framework.teams import TeamPolicy
 from scheduler.model.pod import Pod
 
 #: How long a pod stays unschedulable if nothing wakes it. No pod should need this.
@@ -59,9 +61,13 @@ class SchedulingQueue:
     """Berth's pods that have no node: active, in backoff, unschedulable or gated."""
 
     def __init__(
-        self, configuration: Configuration, order: QueueSort, is_gated: Callable[[Pod], bool]
+        self,
+        configuration: Configuration,
+        order: QueueSort,
+        teams: TeamPolicy,
+        is_gated: Callable[[Pod], bool],
     ) -> None:
-        self._order, self._is_gated = order, is_gated
+        self._order, self._teams, self._is_gated = order, teams, is_gated
         #: How often pods entered each queue, by the event that sent them there.
         self.incoming: Counter[tuple[str, str]] = Counter()
         self.unschedulable = UnschedulablePods()
@@ -71,7 +77,9 @@ class SchedulingQueue:
         self._serials = count()
         self._infos: dict[str, QueuedPodInfo] = {}
         self._gated: set[QueuedPodInfo] = set()
-        self._active: FairHeap[QueuedPodInfo] = FairHeap(self.shares)
+        self._active: FairHeap[QueuedPodInfo] | TeamHeap[QueuedPodInfo] = FairHeap(self.shares)
+        #: The version of the teams by which it is divided.
+        self._teams_version = 0
         #: Pods in backoff, and unschedulable ones, by when they are due.
         self._timers: Timers[QueuedPodInfo] = Timers()
         #: The pods in backoff that may leave it early.
@@ -120,6 +128,8 @@ class SchedulingQueue:
 
     def peek(self, now: float) -> QueuedPodInfo | None:
         """Return the pod that `pop` would, after moving on those whose timer has expired."""
+        if self._teams_version != self._teams.version:
+            self._follow_teams()
         for due in self._timers.expired(now) if self._timers.due <= now else ():
             timed_out = due.pod.uid in self.unschedulable
             self._admit(due, "UnschedulableTimeout" if timed_out else "BackoffComplete", now)
@@ -130,6 +140,17 @@ class SchedulingQueue:
         # active pods, or a crowd that is woken in vain would starve them.
         early = not self._last_pop_was_early and self._outranks(woken, info, now)
         return woken if early else info
+
+    def _follow_teams(self) -> None:
+        active = [info for info in self._infos.values() if info in self._active]
+        self._teams_version, shares = self._teams.version, self.shares
+        self._active = TeamHeap(shares, self._teams) if self._teams_version else FairHeap(shares)
+        for info in active:
+            self._active.push(info, info.pod.namespace, self._rank(info))
+
+    def has_rival_teams(self, pod: Pod) -> bool:
+        """Return whether a pod is in a team, and another team has a pod in the active queue."""
+        return isinstance(self._active, TeamHeap) and self._active.has_rivals(pod)
 
     def _rank(self, info: QueuedPodInfo) -> Rank:
         return *self._order.sort_key(info.pod, urgent=info.urgent), info.serial
@@ -190,10 +211,14 @@ class SchedulingQueue:
         rejectors: frozenset[EnqueueExtensions],
         now: float,
         retry_in: float,
+        tried: Pod | None = None,
     ) -> None:
-        """Keep a pod that did not fit until a change could help it, or `retry_in` is over."""
+        """Keep a pod that did not fit until a change could help it, or `retry_in` is over.
+
+        Hints are asked about `tried`, if it was tried as another record than its own.
+        """
         self._requeue(info, now)
-        retry_in = min(retry_in, self.unschedulable.add(info.pod, rejectors))
+        retry_in = min(retry_in, self.unschedulable.add(tried or info.pod, rejectors))
         self._timers.set(info, now + min(retry_in, SAFETY_NET_SECONDS))
         self.incoming["unschedulable", "ScheduleAttemptFailure"] += 1
 
@@ -232,13 +257,18 @@ class SchedulingQueue:
         if self._is_gated(info.pod):
             self._gated.add(info)
             self.incoming["gated", event] += 1
-        elif now < info.backoff_ends:
+        elif now < info.backoff_ends and not self._keeps_its_place(info.pod, now):
             self._timers.set(info, info.backoff_ends)
             self._woken.push(info, info.pod.namespace, self._rank(info))
             self.incoming["backoff", event] += 1
         else:
             self._active.push(info, info.pod.namespace, self._rank(info))
             self.incoming["active", event] += 1
+
+    def _keeps_its_place(self, pod: Pod, now: float) -> bool:
+        """Return whether a woken pod has no backoff, which would reorder teams and their jobs."""
+        in_a_team = bool(self._teams.cluster.team_of(pod))
+        return in_a_team and not self.shares.wasteful(pod.namespace, now)
 
     def _detach(self, info: QueuedPodInfo) -> None:
         self._gated.discard(info)

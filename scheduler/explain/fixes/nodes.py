@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from scheduler.diagnosis.devices.supply import offered, served_on
 from scheduler.diagnosis.gangs.more_nodes import pinned_pods
-from scheduler.diagnosis.quantities import spell_amount
 from scheduler.diagnosis.spelling import nodes_meeting
 from scheduler.diagnosis.taints import blocking, spell_taint
 from scheduler.explain.fixes.change import Change, Cost
 from scheduler.explain.fixes.context import Candidate
 from scheduler.manifests.node_copies import slices_like, slices_of
+from scheduler.model.amounts import spell_amount
 from scheduler.model.node import HOSTNAME, Node
 from scheduler.model.pod import PodSpec
 from scheduler.model.record import ClusterObject, Labels

@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 
 from scheduler.diagnosis.devices.supply import offered, served_on
-from scheduler.diagnosis.quantities import in_bytes, spell_amount
 from scheduler.diagnosis.typos import typos_for
 from scheduler.explain.fixes.change import Change, Cost, Edit, in_turn, put
 from scheduler.explain.fixes.context import Candidate
 from scheduler.framework.filter import PLENTY
 from scheduler.manifests.limit_ranges import apply_defaults
+from scheduler.model.amounts import in_bytes, spell_amount
 from scheduler.model.quantity import parse_milli
 from scheduler.model.resources import CPU, MEMORY, PODS, default_requests_to_limits, is_extended
 from scheduler.plugins.dynamic_resources.facts import CannotAllocate
@@ -141,7 +141,9 @@ def _cost_of_lowering(candidate: Candidate, name: str, share: float) -> float:
 
 
 def _free(candidate: Candidate, name: str) -> Vector:
-    held = candidate.cluster.nominations.held_against(candidate.pod.spec.priority, name)
+    held = candidate.cluster.nominations.held_against(
+        candidate.cluster.standing(candidate.pod), name
+    )
     free = candidate.cluster.resources[name].free - sum(
         held, np.zeros(candidate.cluster.nodes.size)
     )

@@ -170,7 +170,7 @@ class AcceleratorPacking(AdjustScores, ScarceResources):
         apart: Mask = preferred & (shared == shared[preferred].min())
         if np.array_equal(apart, preferred):
             return preferred
-        in_use = apart & ~self.stranding.whole(rows, pod.spec.priority)
+        in_use = apart & ~self.stranding.whole(rows, self.cluster.standing(pod))
         return in_use if in_use.any() else apart
 
     def _opened(self, pod: Pod) -> dict[str, Vector]:
@@ -191,7 +191,7 @@ class AcceleratorPacking(AdjustScores, ScarceResources):
         best = np.flatnonzero(loss == least)
         scores[best] = MAX_SCORE - 1
         # Among equals take the fullest, which keeps nodes whole for bigger pods than any yet seen.
-        free = self.stranding.free(rows[best], pod.spec.priority)
+        free = self.stranding.free(rows[best], self.cluster.standing(pod))
         scores[best[free == free.min()]] = MAX_SCORE
         return scores
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS, Amounts
+from scheduler.model.standing import Standing
 from scheduler.plugins.accelerator_packing.demand import DemandTable, Sample, SelectiveShape, Shape
 from scheduler.plugins.accelerator_packing.supply import Supply
 from scheduler.state.cluster import Cluster
@@ -60,15 +61,15 @@ class Stranding:
         self._follow_nodes()
         return among if self._kinds and (among := self._equipped[rows]).any() else None
 
-    def free(self, rows: Indexes, priority: int) -> Vector:
+    def free(self, rows: Indexes, standing: Standing) -> Vector:
         """Return each node's accelerators, of all kinds, that are free at this priority."""
         self._follow_nodes()
-        free = (np.maximum(self._supply.room(kind, priority)[rows], 0) for kind in self._kinds)
+        free = (np.maximum(self._supply.room(kind, standing)[rows], 0) for kind in self._kinds)
         return sum(free, np.zeros(len(rows)))
 
-    def whole(self, rows: Indexes, priority: int) -> Mask:
+    def whole(self, rows: Indexes, standing: Standing) -> Mask:
         """Return a mask of those of these nodes that have accelerators, all of them free."""
-        free = self.free(rows, priority)
+        free = self.free(rows, standing)
         offered = sum(self._supply.allocatable(kind)[rows] for kind in self._kinds)
         whole: Mask = (free == offered) & (free > 0)
         return whole
@@ -81,8 +82,8 @@ class Stranding:
         self._follow_demand()
         loss, requests = np.zeros(len(rows)), ((PODS, 1), *pod.spec.requests.actual)
         for matrix in (each for each in self._matrices.values() if each.total):
-            names, priority = matrix.resources, pod.spec.priority
-            after = room = np.array([self._supply.room(name, priority)[rows] for name in names])
+            names, standing = matrix.resources, self._cluster.standing(pod)
+            after = room = np.array([self._supply.room(name, standing)[rows] for name in names])
             for place, name in enumerate(names if opened else ()):
                 if name in opened:
                     published = self._cluster.resources[name].allocatable[rows] <= 0

@@ -9,6 +9,7 @@ import numpy as np
 from scheduler.model.device_use import DEVICE_CLASS_PREFIX
 from scheduler.model.pod import Pod
 from scheduler.model.resources import Amounts
+from scheduler.model.standing import Standing
 from scheduler.plugins.dynamic_resources.matching import Criteria
 from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.state.cluster import Cluster
@@ -68,9 +69,9 @@ class Supply:
         """Return how much of any resource no pod holds on each node."""
         return self._either(resource, self._cluster.resources[resource].free, free=True)
 
-    def room(self, resource: str, priority: int) -> Vector:
-        """Return `free`, less the requests of the nominated pods of at least this priority."""
-        return self._either(resource, self._cluster.room(resource, priority), free=True)
+    def room(self, resource: str, standing: Standing) -> Vector:
+        """Return `free`, less the requests of the nominated pods of at least this standing."""
+        return self._either(resource, self._cluster.room(resource, standing), free=True)
 
     def requests(self, pod: Pod) -> Amounts:
         """Return a pod's requests, with the accelerators that its claims ask for first of all."""

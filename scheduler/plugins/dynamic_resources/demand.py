@@ -155,8 +155,11 @@ class Demands:
             return False
         nominees = self.cluster.nominations.on_node(self.table.victims_node(claim))
         users = self.table.pending_users(claim.key)
+        standing, held = self.cluster.standing(pod), self.cluster.nominations.by_uid
         return any(
-            each.priority > pod.priority and each.uid not in users and self.table.concerns(each)
+            not standing.holds_against(held[each.uid].standing)
+            and each.uid not in users
+            and self.table.concerns(each)
             for each in nominees
         )
 

@@ -42,10 +42,11 @@ class NomineeHolds:
         The holds that `checkpoint` leaves no time for are left out, and worked out next time.
         """
         by_row: dict[int, list[Allocator]] = {}
-        for nominee in self._cluster.nominations:
+        standing = self._cluster.standing(pod)
+        for nominee, its_own, *_ in self._cluster.nominations.by_uid.values():
             spec = nominee.spec
             wants = spec.resource_claims or spec.extended_requests
-            if wants and spec.priority >= pod.spec.priority and nominee.uid != pod.uid:
+            if wants and its_own.holds_against(standing) and nominee.uid != pod.uid:
                 row = self._cluster.nodes.rows.get(nominee.node_name)
                 with suppress(PluginError):  # It could not be placed, so nothing is held for it.
                     if row is not None and (allocator := self._allocator_for(nominee, row)):

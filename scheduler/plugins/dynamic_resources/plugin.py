@@ -221,7 +221,7 @@ class DynamicResources(Filter, Scorer, Reserve):
     def signature(self, pod: Pod) -> Hashable:
         if not self._table.concerns(pod):
             return None
-        return self.role(pod), pod.spec.priority, pod.spec.may_preempt
+        return self.role(pod), pod.spec.priority, pod.spec.may_preempt, pod.entitled_to
 
     def role(self, pod: Pod) -> Hashable:
         if not self._table.concerns(pod):
@@ -279,7 +279,8 @@ class DynamicResources(Filter, Scorer, Reserve):
         def may_help(pod: Pod) -> bool:
             if not self._table.concerns(pod):
                 return False
-            if clock() > ends or (pod.spec.may_preempt and pod.spec.priority > lowest):
+            outranks = pod.entitled_to or pod.spec.priority > lowest
+            if clock() > ends or (pod.spec.may_preempt and outranks):
                 return True
             try:
                 allocator = self.demands.allocator_on(pod, row)

@@ -191,7 +191,7 @@ class VolumeBinding(VolumeFilter, Scorer, Reserve):
         nowhere = np.zeros(nodes.size, np.bool_)
         matches = [_Match(c, nowhere, None) for c in waiting if c.selected_node is not None]
         open_claims = sorted((c for c in waiting if c.selected_node is None), key=lambda c: c.size)
-        kept = self.cluster.nominations.objects_kept_from(pod) if heed_nominations else frozenset()
+        kept = self.cluster.objects_kept_from(pod) if heed_nominations else frozenset()
         assigned = volumes.assign(pod, kept)
         for claim in open_claims:
             if volume := volumes.set_aside_for(claim):

@@ -1,0 +1,169 @@
+"""A job that waits: what it asks of its team's quotas, and what they allow it."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from scheduler.model.groups import GroupKey
+from scheduler.model.pod import Pod
+from scheduler.plugins.quota.charges import Charge, Usage, added_by, is_device, past, used
+from scheduler.plugins.quota.pools import Reach
+from scheduler.plugins.quota.table import QueueTable
+from scheduler.plugins.quota.team import Team
+from scheduler.state.cluster import Cluster
+
+
+class Part(NamedTuple):
+    """Some of a job's pods that are charged the same, and can use the same pools."""
+
+    charge: Charge
+    reach: Reach
+
+
+class Shortfall(NamedTuple):
+    """The fact that a job would take its team past a guarantee or a limit."""
+
+    pool: int
+    resource: str
+    used: int
+    asked: int
+    figure: int
+
+
+class WaitingJob:
+    """A lone pod, or members of a gang that are placed together."""
+
+    __slots__ = "gang", "parts", "priority", "table", "team"
+
+    def __init__(self, table: QueueTable, team: Team, pods: Sequence[Pod]) -> None:
+        self.table, self.team, spec = table, team, pods[0].spec
+        self.gang: GroupKey | None = spec.group.key if spec.group else None
+        if len(pods) == 1:
+            self.priority, self.parts = spec.priority, {part_of(table, team, pods[0]): 1}
+        else:
+            self.priority = min(pod.spec.priority for pod in pods)
+            self.parts = Counter(part_of(table, team, pod) for pod in pods)
+
+    @property
+    def pools(self) -> list[int]:
+        """The pools that any of its pods could use."""
+        return sorted({pool for part in self.parts for pool in part.reach.usable})
+
+    def asked_of(self, pool: int, usages: Sequence[Usage] = ()) -> dict[str, int]:
+        """Return what it would add to a pool, if every pod that could go there did."""
+        charges = [(part.charge, n) for part, n in self.parts.items() if pool in part.reach.usable]
+        return added_by(charges, pool, usages)
+
+    def shortfalls(
+        self, figures: list[dict[str, int]], usages: Sequence[Usage]
+    ) -> Iterator[Shortfall]:
+        """Yield each of its team's guarantees or limits that it would pass in a pool it can use."""
+        for pool in (pool for pool in self.pools if figures[pool]):
+            asked = self.asked_of(pool, usages)
+            for name in past(figures[pool], asked, pool, usages):
+                yield Shortfall(
+                    pool, name, used(usages, pool, name), asked[name], figures[pool][name]
+                )
+
+    def barred_by(self) -> Shortfall | None:
+        """Return a limit that keeps it from a pool that it could use, whoever is nominated."""
+        usages = self.team.staying, self.team.leaving
+        return next(self.shortfalls(self.team.limits, usages), None)
+
+    def guaranteed_resources(self) -> tuple[str, ...]:
+        """Return the guaranteed devices that it asks for, or if none, its other such resources."""
+        guaranteed = self.team.guaranteed
+        names = {
+            name for part in self.parts for name, _ in part.charge.amounts if name in guaranteed
+        }
+        return tuple(sorted([*filter(is_device, names)] or names))
+
+    def entitled_pools(self, resources: Collection[str]) -> set[int]:
+        """Return the pools in which it is entitled to its `guaranteed_resources`, if it is.
+
+        For several pods this is an upper bound. The filter has the last word as each is placed.
+        """
+        team, pools, usages = self.team, set[int](), self.team.toward_guarantee(self.priority)
+        parts = [(part, n) for part, n in self.parts.items() if asks_for(part.charge, resources)]
+        for (charge, reach), _ in parts:
+            own = [p for p in reach.at_hand if is_covered_in(team, p, charge, resources, usages)]
+            if not own:
+                return set()
+            pools.update(own)
+        if not pools or self.gang is None:
+            return pools
+        for name, amount in added_by([(p.charge, n) for p, n in parts], min(pools), usages).items():
+            left = (
+                team.guarantees[p].get(name, amount + used(usages, p, name)) - used(usages, p, name)
+                for p in pools
+            )
+            if amount > sum(left):
+                return set()
+        if self.gang in self.table.cluster.groups.placed and team.is_past_a_guarantee():
+            self.table.update_coverage(team)
+            if self.gang in team.gangs_past_guarantee:
+                return set()
+        return pools
+
+    def is_entitled(self, member: Pod) -> bool:
+        """Return whether it is entitled. If its team is charged for it, go by its nomination."""
+        if (own := self.team.nominated.get(member.uid)) and own.takes_guarantee:
+            return self.table.cluster.nominations.by_uid[member.uid].standing.entitled
+        return bool(self.entitled_to())
+
+    def entitled_to(self) -> tuple[str, ...]:
+        """Return its `guaranteed_resources` if it is entitled in some pool, or else none."""
+        resources = self.guaranteed_resources()
+        return resources if resources and self.entitled_pools(resources) else ()
+
+
+def part_of(table: QueueTable, team: Team, pod: Pod) -> Part:
+    """Return what a pod is charged, and where it could run."""
+    charge = table.charges.of(pod)
+    if len(only := team.pools.possible) == 1:
+        return Part(charge, Reach(only, only))
+    devices = tuple([name for name, _ in charge.amounts if is_device(name)])
+    return Part(charge, table.reaches.of(team.pools, pod.spec, devices))
+
+
+def asks_for(charge: Charge, resources: Collection[str]) -> bool:
+    """Return whether a pod is charged any of these resources."""
+    return any(name in resources for name, _ in charge.amounts)
+
+
+def is_covered_in(
+    team: Team, pool: int, charge: Charge, resources: Collection[str], usages: Sequence[Usage]
+) -> bool:
+    """Return whether a pod of a job that is entitled to `resources` may go to a pool as such.
+
+    One that asks for none of them, such as a launcher, only must not pass the guarantee.
+    """
+    asked, guarantee = added_by([(charge, 1)], pool, usages), team.guarantees[pool]
+    wanted = [name for name in resources if name in asked]
+    if wanted and not any(map(guarantee.get, wanted)):
+        return False
+    return not past(guarantee, asked, pool, usages)
+
+
+def members_lacking(cluster: Cluster, waiting: Collection[Pod]) -> int:
+    """Return how many of a gang's waiting pods must be placed together. It may be more than all."""
+    groups, member = cluster.groups, next(iter(waiting)).spec.group
+    if member is None or (terms := groups.pod_group_of(member)) is None or terms.problem:
+        return 0 if member is None else len(waiting) + 1
+    if member.key not in groups.placed:
+        return (
+            len(waiting)
+            if member.starts_with_its_job
+            else terms.min_member - groups.succeeded([member])
+        )
+    return terms.min_member - len(groups.staying(member.key)) - groups.succeeded([member])
+
+
+def split_into_jobs(cluster: Cluster, waiting: Collection[Pod]) -> list[list[Pod]]:
+    """Return the jobs of a lone pod or of one gang's pods, less any that are assumed."""
+    pods = [pod for pod in waiting if not cluster.pods.get(pod.uid)]
+    if len(pods) < 2:
+        return [pods] if pods else []
+    pods.sort(key=lambda pod: -pod.spec.priority)
+    needed = max(1, members_lacking(cluster, pods))
+    return [pods[:needed], *([pod] for pod in pods[needed:])]

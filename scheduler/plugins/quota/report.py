@@ -1,0 +1,63 @@
+"""Where a team stands, for its Queue's status, the metrics and `berth top`."""
+
+import math
+from collections import Counter
+from typing import NamedTuple
+
+from scheduler.plugins.quota.charges import Usage, used
+from scheduler.plugins.quota.coverage import coverage_of
+from scheduler.plugins.quota.jobs import WaitingJob, members_lacking, split_into_jobs
+from scheduler.plugins.quota.table import QueueTable
+from scheduler.plugins.quota.team import Team
+
+
+class WaitingJobs(NamedTuple):
+    """Some jobs that have no node and no gate."""
+
+    jobs: int = 0
+    #: When the oldest had all its pods, in seconds since the epoch. Infinite if there is none.
+    since: float = math.inf
+
+    def and_one(self, since: float) -> "WaitingJobs":
+        """Return these and one more."""
+        return WaitingJobs(self.jobs + 1, min(self.since, since))
+
+
+class TeamReport(NamedTuple):
+    """A team's jobs, and what it is charged. The figures of its quotas are in `Team`."""
+
+    #: How many of its running jobs the guarantee covers, and how many borrow.
+    covered: int
+    borrowing: int
+    waiting: WaitingJobs
+    #: Those of the waiting ones that are entitled to the guarantee.
+    entitled: WaitingJobs
+    #: By pool and resource: what its placed and nominated pods are charged, and what its borrowing
+    #: jobs hold. A job that does not fit the guarantee whole borrows all that it has.
+    used: Counter[tuple[int, str]]
+    borrowed: Counter[tuple[int, str]]
+
+
+def report_on(team: Team, table: QueueTable) -> TeamReport:
+    """Return where a team stands. It walks all its pods, and must not be asked in a trial."""
+    coverage, borrowed = coverage_of(team, table.cluster), Usage()
+    for pod in (pod for job in coverage.borrowing for pod in job.pods):
+        borrowed.count(pod.pool, pod.charge, +1)
+    usages = team.toward_guarantee(-math.inf)
+    charged = Counter({key: used(usages, *key) for usage in usages for key in usage.totals})
+    counts = len(coverage.covered), len(coverage.borrowing)
+    return TeamReport(*counts, *_waiting(team, table), charged, borrowed.totals)
+
+
+def _waiting(team: Team, table: QueueTable) -> tuple[WaitingJobs, WaitingJobs]:
+    waiting = entitled = WaitingJobs()
+    cluster = table.cluster
+    for unit in team.waiting.values():
+        jobs = split_into_jobs(cluster, unit.values())
+        ready = bool(jobs) and members_lacking(cluster, jobs[0]) <= len(jobs[0])
+        for job in jobs:
+            since = max(pod.created for pod in job) or math.inf
+            waiting = waiting.and_one(since)
+            if ready and WaitingJob(table, team, job).is_entitled(job[0]):
+                entitled = entitled.and_one(since)
+    return waiting, entitled

@@ -1,0 +1,56 @@
+"""How much of the cluster each team has beyond its guarantee."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from scheduler.model.resources import PODS
+from scheduler.plugins.quota.table import QueueTable
+from scheduler.plugins.quota.team import Team
+from scheduler.state.vectors import Vector
+
+
+class Shares:
+    """Each team's *excess*: its largest part of the cluster beyond its guarantee, per weight.
+
+    Only the resources count that some quota names, or all if there is none.
+    """
+
+    def __init__(self, table: QueueTable) -> None:
+        self._table, self._changed = table, table.follow_changes()
+        self._version: Hashable = None
+        #: How much the cluster has of each resource that counts.
+        self._totals: dict[str, float] = {}
+        self._excess: Vector = np.zeros(1)
+
+    def counts(self, resource: str) -> bool:
+        """Return whether a resource counted when excess was last asked for."""
+        return resource in self._totals
+
+    def is_outdated(self) -> bool:
+        """Return whether the nodes or the Queues have changed, and so every team's excess."""
+        return self._version != (self._table.version, self._table.supply.version)
+
+    def by_number(self) -> Vector:
+        """Return each team's excess, at its number. Do not keep it."""
+        table = self._table
+        teams = table.teams
+        if self.is_outdated():
+            self._version = table.version, table.supply.version
+            names = {name for team in teams.values() for name in team.named}
+            totals = {
+                name: float(table.supply.allocatable(name)[table.nodes.present].sum())
+                for name in names or set(table.supply.kinds()) - {PODS}
+            }
+            self._totals = {name: total for name, total in totals.items() if total}
+            self._excess = np.zeros(1 + max((team.number for team in teams.values()), default=0))
+            self._changed.update(teams)
+        while self._changed:
+            team = teams[self._changed.pop()]
+            self._excess[team.number] = self._of(team)
+        return self._excess
+
+    def _of(self, team: Team) -> float:
+        totals, weight = self._totals, team.queue.weight
+        beyond = team.beyond_guarantee().items()
+        return max([n / weight / totals[name] for name, n in beyond if name in totals], default=0.0)

@@ -1,0 +1,167 @@
+"""Whom a pod may evict, once the cluster is divided between teams."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from scheduler.framework.teams import Overdraft
+from scheduler.framework.victims import BORROWER, LEAVING, PROTECTED
+from scheduler.model.pod import Pod
+from scheduler.model.standing import Standing
+from scheduler.plugins.quota.charges import past
+from scheduler.plugins.quota.jobs import WaitingJob
+from scheduler.plugins.quota.table import QueueTable
+from scheduler.plugins.quota.team import Team
+from scheduler.state.vectors import Indexes, Mask, Vector
+
+#: The priority of `system-cluster-critical`.
+SYSTEM_CRITICAL = 2_000_000_000
+
+
+class Victims:
+    """The ranks of placed pods against a preemptor.
+
+    Priority acts within a team, and wherever a pod is in none. Between teams only an entitled pod
+    evicts, and only borrowers. A covered pod is safe from all but its team and the system's pods.
+    """
+
+    def __init__(self, table: QueueTable, max_grace_period: float) -> None:
+        self._table, self._cluster, self._grace = table, table.cluster, max_grace_period
+        self._changed = table.follow_changes()
+
+    def ranks(self, preemptor: Pod) -> Vector:
+        """Return `VictimPolicy.ranks`."""
+        table, columns = self._table, self._cluster.pods.columns
+        team = table.team(preemptor)
+        table.grow_slots()
+        if team is None and preemptor.spec.priority >= SYSTEM_CRITICAL:
+            return columns.priority
+        ranks = columns.priority.copy()
+        if team is None:
+            self._update_coverage(None)
+            ranks[table.covered] = PROTECTED
+            return ranks
+        others = (table.numbers > 0) & (table.numbers != team.number)
+        ranks[others] = PROTECTED
+        if preemptor.entitled_to:
+            borrowers = self._borrowers(team, preemptor)
+            ranks[borrowers & ~self._shielded(preemptor)[0]] = BORROWER
+            ranks[self._leaving(others)] = LEAVING
+        return ranks
+
+    def has_candidates(self, standing: Standing) -> bool:
+        """Return `VictimPolicy.has_candidates`."""
+        columns, table = self._cluster.pods.columns, self._table
+        if standing.entitled:
+            return bool(columns.priorities)
+        if columns.lowest_priority >= standing.priority:
+            return False
+        if (team := table.teams.get(standing.team)) is None:
+            return True
+        lower = (level for level in columns.priorities if level < standing.priority)
+        in_no_team = any(columns.priorities[level] > table.priorities[level] for level in lower)
+        return in_no_team or team.lowest_priority < standing.priority
+
+    def may_be_candidates(self, standing: Standing, slots: Indexes) -> Mask:
+        """Return `VictimPolicy.may_be_candidates`, by the coverage that was last found."""
+        table = self._table
+        team = table.teams.get(standing.team)
+        table.grow_slots()
+        lower = self._cluster.pods.columns.priority[slots] < standing.priority
+        if team is None:
+            return lower
+        numbers = table.numbers[slots]
+        # It may become entitled by evicting its team's pods.
+        hopeful = bool(team.guaranteed) and team.lowest_priority < standing.priority
+        reclaimed = table.ours[slots] & ~table.covered[slots] & (standing.entitled or hopeful)
+        return np.where((numbers > 0) & (numbers != team.number), reclaimed, lower)
+
+    def shielded_until(self, preemptor: Pod) -> float:
+        """Return when `minRunSeconds` next ceases to keep a borrower from a pod, or infinity."""
+        table = self._table
+        team = table.team(preemptor)
+        if team is None or not any(each.min_run_seconds for each in table.queues.values()):
+            return math.inf
+        table.grow_slots()
+        shielded, until = self._shielded(preemptor)
+        return float(until.min(where=shielded & self._borrowers(team, preemptor), initial=np.inf))
+
+    def overdrafts(self, job: WaitingJob) -> Iterator[Sequence[Overdraft]]:
+        """Yield `TeamPolicy.overdrafts`: to get under a limit, and then to become entitled."""
+        team = job.team
+        if team.lowest_priority >= job.priority:
+            return
+        toward_limit, toward_guarantee = (
+            team.toward_limit(job.priority),
+            team.toward_guarantee(job.priority),
+        )
+        resources, to_become_entitled = job.guaranteed_resources(), []
+        for pool in job.pools:
+            asked, guarantee = job.asked_of(pool, toward_limit), team.guarantees[pool]
+            over = past(team.limits[pool], asked, pool, toward_limit)
+            if limits := [self._overdraft(team, pool, *each, limit=True) for each in over.items()]:
+                yield limits
+            over = past(guarantee, asked, pool, toward_guarantee)
+            possible = all(asked[name] <= guarantee[name] for name in over)
+            if over and possible and any(map(guarantee.get, resources)):
+                to_become_entitled.append((pool, over, limits))
+        for pool, over, limits in to_become_entitled:
+            yield [
+                *limits,
+                *(self._overdraft(team, pool, *each, limit=False) for each in over.items()),
+            ]
+
+    def _overdraft(
+        self, team: Team, pool: int, resource: str, amount: int, *, limit: bool
+    ) -> Overdraft:
+        pods = self._cluster.pods
+        per_pod = np.zeros(len(pods.columns.rows))
+        placed = [p for p in team.placed.values() if p.pool == pool and (limit or not p.leaving)]
+        for pod, slot in zip(placed, pods.slots_of(pod.uid for pod in placed), strict=True):
+            held = dict(pod.charge.amounts).get(resource, 0)
+            if pod.leaving and not pods.columns.preempted[slot]:
+                amount -= held  # Nobody is evicted for what is about to be given back.
+            else:
+                per_pod[slot] = held
+        return Overdraft(amount, per_pod)
+
+    def _update_coverage(self, but: Team | None) -> None:
+        teams = self._table.teams
+        for name in self._changed - {but and but.name}:
+            self._changed.remove(name)
+            self._table.update_coverage(teams[name])
+
+    def _borrowers(self, team: Team, preemptor: Pod) -> Mask:
+        """Return the other teams' pods that borrow in the pools where this one has a guarantee."""
+        self._update_coverage(team)
+        table, columns = self._table, self._cluster.pods.columns
+        staying = np.isinf(columns.due) & ~columns.preempted
+        borrowers: Mask = table.ours & ~table.covered & (table.numbers != team.number) & staying
+        resources = preemptor.entitled_to or team.guaranteed
+        pools = [p for p in team.pools.possible if any(map(team.guarantees[p].get, resources))]
+        if len(pools) < len(team.pools.possible):
+            borrowers &= team.pools.nodes_in(pools)[columns.rows]
+        return borrowers
+
+    def _leaving(self, others: Mask) -> Indexes:
+        """Return the slots of those pods that can be waited for, and lose nothing by it."""
+        pods, latest = self._cluster.pods, self._cluster.clock() + self._grace
+        slots = np.flatnonzero(others & (pods.columns.preempted | (pods.columns.due <= latest)))
+        # A gang's member that goes by itself leaves its room to its replacement.
+        lone = [pod.preempted or not pod.spec.group for pod in map(pods.at, slots.tolist())]
+        return slots[np.array(lone, np.bool_)]
+
+    def _shielded(self, preemptor: Pod) -> tuple[Mask, Vector]:
+        """Return the pods that `minRunSeconds` keeps from a preemptor, and until when."""
+        table, now = self._table, self._cluster.clock()
+        shielding = [team for team in table.teams.values() if team.queue.min_run_seconds]
+        if not shielding:
+            return np.zeros(1, np.bool_), np.zeros(1)
+        seconds = np.full(1 + max(team.number for team in table.teams.values()), -np.inf)
+        for team in shielding:
+            seconds[team.number] = team.queue.min_run_seconds
+        # A pod that is yet to be created has not waited at all.
+        since = np.minimum(self._cluster.pods.columns.started, preemptor.created or now)
+        until = since + seconds[table.numbers]
+        return until > now, until

@@ -1,0 +1,190 @@
+"""The pods that got no node, and must be tried again when their team's figures change.
+
+Each is filed with an *outlook*: all that its team's quotas had to say about it. Comparing that with
+the present catches every cause, be it a pod's start, a claim's allocation or a node's new label.
+"""
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from scheduler.model.pod import Pod
+from scheduler.plugins.quota.charges import past, used
+from scheduler.plugins.quota.jobs import WaitingJob
+from scheduler.plugins.quota.limit_order import LimitOrder, rested_at
+from scheduler.plugins.quota.table import QueueTable
+from scheduler.plugins.quota.team import Team, figures_of
+from scheduler.state.cleanup import remove_nested
+from scheduler.state.cluster import Cluster
+from scheduler.state.table import Table
+
+
+@dataclass
+class _TeamWaiters:
+    """One team's pods that wait, and how things stood for them."""
+
+    limit_order: LimitOrder
+    #: Each pod's job, by what like jobs share, with the outlook last, and then by UID.
+    jobs: dict[tuple[Hashable, ...], dict[str, Sequence[Pod]]] = field(default_factory=dict)
+    #: The UIDs of those that were under the team's limits, and of the others.
+    under_limit: set[str] = field(default_factory=set)
+    past_limit: set[str] = field(default_factory=set)
+    #: The pods that have been covered since a preemptor last looked.
+    covered: frozenset[str] = frozenset()
+
+
+class Waiters(Table):
+    """The pods that wait on their team's figures, or on other teams' pods to become borrowers."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._teams: dict[str, _TeamWaiters] = {}
+        self._filed: dict[str, tuple[_TeamWaiters, tuple[Hashable, ...]]] = {}
+        #: The UIDs of the pods that could evict a pod once that is no longer covered.
+        self._preemptors: set[str] = set()
+        self._to_wake: set[str] = set()
+        #: The versions of the Queues that its entries are for, and that all pods were woken for.
+        self._version = self._woken_for = 0
+        self._supply_version: Hashable = None
+        self._rests_until = -math.inf
+
+    def attach(self, cluster: Cluster) -> None:
+        self._table = cluster.table(QueueTable)
+        self._changed = self._table.follow_changes()
+
+    def limit_order(self, team: Team) -> LimitOrder:
+        """Return which of a team's waiting pods fit under its limits. It may be a little old."""
+        order = self._of(team).limit_order
+        order.update(exactly=False)
+        return order
+
+    def add(self, team: Team, job: Sequence[Pod], spare: Sequence[Pod]) -> None:
+        """File a team's job that has just failed, with its gang's spare members."""
+        waiters, first = self._of(team), job[0]
+        waiting = WaitingJob(self._table, team, job)
+        named = [
+            (reach, *((name, n) for name, n in charge.amounts if name in team.named))
+            for charge, reach in waiting.parts
+        ]
+        own = team.nominated.get(first.uid)
+        alike = waiting.gang or (*named, waiting.priority, own and own[:3])
+        key = alike, len(job), self._outlook(team, job)
+        for pod in (each for each in (*job, *spare) if each.uid in self._table.pending):
+            self._remove(pod.uid)
+            waiters.jobs.setdefault(key, {})[pod.uid] = job
+            self._filed[pod.uid] = waiters, key
+            if team.has_limits:
+                under = pod.uid in waiters.limit_order.under_limit
+                (waiters.under_limit if under else waiters.past_limit).add(pod.uid)
+        if team.has_limits:
+            self._changed.add(team.name)
+
+    def add_preemptor(self, uid: str) -> None:
+        """File a pod that has just found no victims, and could evict borrowers."""
+        if uid in self._table.pending:
+            teams = self._table.teams
+            for name in list(self._changed) if self._preemptors else teams:
+                self._review_coverage(teams[name])
+            self._preemptors.add(uid)
+
+    @property
+    def due(self) -> float:
+        """When `review` next has work."""
+        table = self._table
+        if self._woken_for != table.version or self._to_wake:
+            return -math.inf
+        if not (self._filed or self._preemptors):
+            return math.inf
+        changed = self._changed or self._supply_version != table.supply.version
+        return self._rests_until if changed else math.inf
+
+    def review(self) -> list[str]:
+        """Return the UIDs of the pods to try again, which are no longer filed."""
+        table, began = self._table, self.clock()
+        teams = table.teams
+        self._follow_queues()
+        if self._woken_for != table.version:
+            self._woken_for = table.version
+            self._to_wake.update(table.pending)
+        if began >= self._rests_until:
+            if self._supply_version != table.supply.version:
+                self._supply_version = table.supply.version
+                self._changed.update(self._teams)
+            while self._changed:
+                team = teams[self._changed.pop()]
+                if self._preemptors:
+                    self._review_coverage(team)
+                self._to_wake.update(self._outdated(team))
+            self._rests_until = rested_at(began, self.clock())
+        woken = sorted(self._to_wake)
+        for uid in woken:
+            self._remove(uid)
+        self._to_wake.clear()
+        return woken
+
+    def scheduled(self, uid: str) -> None:
+        if self._filed or self._preemptors:
+            self._remove(uid)
+
+    def set_pending(self, uid: str, pod: Pod | None) -> None:
+        if pod is None:
+            self.scheduled(uid)
+
+    def _of(self, team: Team) -> _TeamWaiters:
+        self._follow_queues()
+        if team.name not in self._teams:
+            self._teams[team.name] = _TeamWaiters(LimitOrder(self._table, team))
+        return self._teams[team.name]
+
+    def _follow_queues(self) -> None:
+        if self._version != self._table.version:
+            self._version = self._table.version
+            self._teams, self._filed, self._preemptors = {}, {}, set()
+
+    def _remove(self, uid: str) -> None:
+        self._preemptors.discard(uid)
+        if filed := self._filed.pop(uid, None):
+            waiters, key = filed
+            remove_nested(waiters.jobs, key, uid)
+            waiters.under_limit.discard(uid)
+            waiters.past_limit.discard(uid)
+
+    def _review_coverage(self, team: Team) -> None:
+        """Wake the preemptors if one of a team's pods that was covered now borrows."""
+        self._table.update_coverage(team)
+        if (waiters := self._of(team)).covered is not team.covered:
+            lost = map(team.placed.get, waiters.covered - team.covered)
+            if any(pod and not pod.leaving for pod in lost):
+                self._to_wake |= self._preemptors
+            waiters.covered = team.covered
+
+    def _outdated(self, team: Team) -> Iterator[str]:
+        if (waiters := self._teams.get(team.name)) is None or not waiters.jobs:
+            return
+        for key, jobs in waiters.jobs.items():
+            if self._outlook(team, next(iter(jobs.values()))) != key[-1]:
+                yield from jobs
+        if team.has_limits:
+            waiters.limit_order.update(exactly=True)
+            yield from waiters.past_limit & waiters.limit_order.under_limit
+            yield from waiters.under_limit - waiters.limit_order.under_limit
+
+    def _outlook(self, team: Team, pods: Sequence[Pod]) -> Hashable:
+        job, own = WaitingJob(self._table, team, pods), team.nominated.get(pods[0].uid)
+        usages, limits = team.toward_limit(job.priority), list[Hashable]()
+        for pool in job.pools if team.has_limits else ():
+            asked = job.asked_of(pool, usages)
+            if own and own.pool == pool:
+                asked = dict.fromkeys(asked, 0)  # It is charged already.
+            limits.append((pool, *past(team.limits[pool], asked, pool, usages)))
+        if own and own.takes_guarantee:
+            return tuple(limits)
+        entitled = frozenset(job.entitled_pools(job.guaranteed_resources()))
+        closed = frozenset(pool for pool, _ in team.reclaiming)
+        # Any change may let it in, if it can evict in its team or spread over several limits.
+        spreads = len(pods) > 1 and len(job.pools) > 1 and team.has_limits
+        figures = (*figures_of(team.limits), *figures_of(team.guarantees))
+        close_look = spreads or team.lowest_priority < job.priority
+        amounts = tuple(used(usages, *key) for key, _ in figures) if close_look else ()
+        return *limits, entitled, closed, amounts
