@@ -59,6 +59,7 @@ WIPED_KINDS = (
     "Event",
     "Namespace",
 )
+_QUEUES_CRD = "CustomResourceDefinition", "queues.scheduler.berth"
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
 
 
@@ -158,6 +159,10 @@ class Cluster(Client):
         while dirty := [kind for kind in dirty if self._wipe_kind(kind)]:
             if "kube-controller-manager" in self.plane.components:
                 dirty = served
+        # Every release of the chart leaves it behind.
+        with _unless_gone():
+            self.delete(*_QUEUES_CRD)
+        eventually(lambda: not self.find(*_QUEUES_CRD))
 
     def serves(self, kind):
         """Return whether the API server has that kind."""

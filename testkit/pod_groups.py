@@ -18,7 +18,7 @@ VOLCANO = "scheduling.volcano.sh/v1beta1/PodGroup"
 def is_served(cluster, crd=CRD):
     spec = crd["spec"]
     try:
-        cluster.list(f"{spec['group']}/{spec['versions'][0]['name']}/PodGroup")
+        cluster.list(f"{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['kind']}")
     except ApiError:
         return False
     return True

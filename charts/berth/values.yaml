@@ -85,6 +85,14 @@ webhook:
     # By default a self-signed Issuer.
     issuerRef: {}
 
+queues:
+  # Install the CRD of Queues, unless the cluster has it from elsewhere. It stays when the release
+  # goes, since deleting it would delete every Queue.
+  installCRD: true
+  # Who may read all Queues: each team's namespaces, quotas and totals. On GKE system:authenticated
+  # is left out, since it has everyone with a Google account: name your tenants' groups there.
+  readerGroups: ["system:authenticated"]
+
 podGroups:
   # Install the CRD of scheduling.x-k8s.io PodGroups, unless the cluster has it from elsewhere.
   # It stays when the release goes, since deleting it would delete every PodGroup.

@@ -30,6 +30,7 @@ def granted(cluster):
         cluster.get(kind, binding["roleRef"]["name"], binding["metadata"].get("namespace"))
         for kind in ("ClusterRole", "Role")
         for binding in cluster.list(f"{kind}Binding", None, labels="app.kubernetes.io/name=berth")
+        if binding["subjects"][0]["kind"] == "ServiceAccount"
     ]
     return {
         (
@@ -51,13 +52,14 @@ def needed(cluster, webhook=None):
     """What Berth asks for as a user with no permissions, and what it uses but can do without."""
     berth = start(cluster, template(cluster), user="alice", webhook=webhook)
     assert berth.process.popen.wait(120) == 2
-    optional = "jobs.batch", *(f"podgroups.{api}" for api in POD_GROUPS)
+    optional = "jobs.batch", "queues.scheduler.berth", *(f"podgroups.{api}" for api in POD_GROUPS)
     optional += tuple(f"{kind.plural}.{kind.group}" for kind in DEVICE_KINDS)
     needs = {(verb, what) for verb in ("list", "watch") for what in optional}
     if "pods/status" in berth.log:
         needs.add(("patch", "podgroups.scheduling.x-k8s.io/status"))
         needs.add(("patch", "podgroups.scheduling.k8s.io/status"))
         needs.add(("patch", "podgroups.scheduling.volcano.sh"))
+        needs.add(("patch", "queues.scheduler.berth/status"))
         needs |= {(verb, CLAIMS) for verb in ("create", "delete", "patch", "get", "update")}
         needs |= {(verb, f"{CLAIMS}/status") for verb in ("patch", "update")}
         # From 1.36 the API server asks for the binding subresource too, on a write to the status.

@@ -151,6 +151,8 @@ def test_releases_share_no_object():
         (manifest["kind"], manifest["metadata"].get("namespace"), manifest["metadata"]["name"])
         for release, namespace in releases
         for manifest in render(values, release, namespace)
+        # On a cluster only the first release has it: see test_queues.py.
+        if manifest["kind"] != "CustomResourceDefinition"
     ]
     assert len(set(names)) == len(names)
 

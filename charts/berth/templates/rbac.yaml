@@ -44,6 +44,9 @@ rules:
   - apiGroups: [scheduling.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [list, watch]
+  - apiGroups: [scheduler.berth]
+    resources: [queues]
+    verbs: [list, watch]
   {{- if (.Values.webhook).enabled }}
   # To give a workload's template the requests and tolerations that its pods will get.
   - apiGroups: [""]
@@ -99,6 +102,9 @@ rules:
   # Volcano's PodGroups have no status subresource. Berth changes nothing but their status.
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]
+    verbs: [patch]
+  - apiGroups: [scheduler.berth]
+    resources: [queues/status]
     verbs: [patch]
   - apiGroups: [events.k8s.io]
     resources: [events]

@@ -1,4 +1,8 @@
 {{- $crds := dict }}
+{{- /* On where the value is absent, as under --reuse-values. */ -}}
+{{- if and (dig "installCRD" true (.Values.queues | default dict)) (not .Values.dryRun) }}
+{{- $_ := set $crds "queues.scheduler.berth" "files/queues-crd.yaml" }}
+{{- end }}
 {{- if (.Values.podGroups).installCRD }}
 {{- $_ := set $crds "podgroups.scheduling.x-k8s.io" "files/podgroups-crd.yaml" }}
 {{- end }}
