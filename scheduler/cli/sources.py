@@ -16,7 +16,7 @@ from scheduler.manifests.workloads import makes_pods, template_of
 from scheduler.model.annotations import LISTED_ANNOTATIONS
 from scheduler.model.conventions import volcano
 from scheduler.model.unknown_fields import UNKNOWN_FIELDS
-from scheduler.snapshot.completeness import OUTDATED, describe_unreadable, read_note
+from scheduler.snapshot.completeness import OUTDATED, describe_unreadable, knows_teams, read_note
 from scheduler.snapshot.installed import find_releases, policy_of
 from scheduler.snapshot.leases import read_leases
 from scheduler.snapshot.objects import Json, Manifest, Snapshot
@@ -86,7 +86,9 @@ def open_cluster(
         for each in configuration.profiles
     }
     configuration = configuration.without(lacking).for_release(snapshot.minor)
-    policy = policy._replace(configuration=configuration, missing_plugins=missing)
+    policy = policy._replace(
+        configuration=configuration, missing_plugins=missing, knows_teams=knows_teams(snapshot)
+    )
     UNKNOWN_FIELDS.follow(configuration.features)
     policy = stand_aside(snapshot, policy)
     kubectl = (

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from scheduler.manifests import limit_ranges
+from scheduler.manifests import limit_ranges, queues
 from scheduler.manifests.classes import Classes
 from scheduler.manifests.extended_tolerations import missing_tolerations, plugin_is_on
 from scheduler.manifests.label_keys import merge_label_keys, unmerge_label_keys
@@ -10,6 +10,7 @@ from scheduler.manifests.requirements import default_requests
 from scheduler.manifests.validation import admitted_problems
 from scheduler.manifests.workloads import SCALABLE
 from scheduler.model.field_path import FieldPath
+from scheduler.plugins.quota.queues import QUEUES
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.values import (
@@ -182,6 +183,8 @@ def stored(manifest: Manifest, snapshot: Snapshot | None = None) -> Manifest:
             document.setdefault("status", {}).setdefault(
                 "phase", "Bound" if claimed else "Available"
             )
+        case QUEUES.key:
+            document["spec"] = queues.DEFAULTS | document["spec"]
         case kind if kind in TEMPLATE_PATHS:
             _default_workload(document)
     return Manifest.of(document, manifest.source)

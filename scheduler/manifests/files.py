@@ -16,12 +16,14 @@ from scheduler.manifests.operators.expansion import stand_ins
 from scheduler.manifests.operators.fields import CannotJudgeError
 from scheduler.manifests.operators.resource import Referents, Surroundings
 from scheduler.manifests.pod_groups import with_priorities
+from scheduler.manifests.queues import with_age
 from scheduler.manifests.workloads import pods_wanted
 from scheduler.model.documents import read_documents, read_stream
 from scheduler.model.errors import UserError
 from scheduler.model.field_path import FieldPath
 from scheduler.model.plain import TOO_DEEP, ReadOptions
 from scheduler.model.text import printable
+from scheduler.plugins.quota.queues import QUEUES
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.values import dig, stable_uid, was_stored
@@ -119,6 +121,8 @@ def read_cluster(
         uid = document["metadata"].get("uid") if manifest.kind == "Pod" else None
         if uid and (first := uids.setdefault(uid, manifest).ref) != manifest.ref:
             FieldPath(str(manifest), "metadata.uid").refuse(f"is also that of {first}; remove it")
+        if manifest.kind == QUEUES.key and "creationTimestamp" not in document["metadata"]:
+            manifest = with_age(manifest, snapshot)
         snapshot.add(manifest)
         if not was_stored(document["metadata"]):
             by_hand[manifest.ref] = manifest

@@ -12,7 +12,9 @@ import msgspec
 
 from scheduler.manifests.device_objects import claim_as_applied
 from scheduler.manifests.hooks import events_of
+from scheduler.manifests.queues import with_age
 from scheduler.model.words import some_of
+from scheduler.plugins.quota.queues import QUEUES
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Json, Manifest, Snapshot
 from scheduler.snapshot.values import annotation, dig
@@ -36,7 +38,12 @@ _PLACEMENT = (
 
 
 def as_applied(given: Manifest, cluster: Snapshot, warnings: list[str]) -> Manifest:
-    """Return the object with the pod template and update strategy that it would have."""
+    """Return the object with the pod template and update strategy that it would have.
+
+    A Queue replaces the present one whole, but for its age.
+    """
+    if given.kind == QUEUES.key:
+        return with_age(given, cluster)
     path, present = TEMPLATE_PATHS.get(given.kind), cluster.get(given.ref)
     if not (path and present) or given.controller or events_of(given):
         return claim_as_applied(given, cluster, warnings)

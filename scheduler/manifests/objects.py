@@ -10,6 +10,7 @@ from scheduler.manifests.catalog import API_VERSIONS, CLUSTER_SCOPED, KIND_NAMES
 from scheduler.manifests.device_objects import convert, device_problems, is_older_version
 from scheduler.manifests.field_checks import Strictness, check_fields, spell_path
 from scheduler.manifests.pod_groups import gang_problems
+from scheduler.manifests.queues import drop_nulls, queue_problems
 from scheduler.manifests.requirements import default_exact_limits
 from scheduler.manifests.validation import object_problems
 from scheduler.manifests.warnings import object_warnings
@@ -17,6 +18,7 @@ from scheduler.model.conventions import native
 from scheduler.model.field_path import FieldPath, quoted
 from scheduler.model.plain import MAX_DEPTH, TOO_DEEP, Repeated
 from scheduler.model.suggest import did_you_mean
+from scheduler.plugins.quota.queues import QUEUES
 from scheduler.plugins.registry import kind_key
 from scheduler.snapshot.kinds import TEMPLATE_PATHS
 from scheduler.snapshot.objects import Json, Ref, kind_of
@@ -128,8 +130,13 @@ def _is_kept(document: Json, kind: str, where: str) -> bool:
         return True
     if is_older_version(kind, version) or (kind, version) == ("PodGroup", native.OLDER_VERSION):
         return True
+    if kind == QUEUES.name:
+        # Other schedulers have a kind of this name, each in a group that has a dot.
+        if "." in group and "berth" not in group:
+            return False
+        expected = QUEUES.api_version
     # A custom resource's group has a dot.
-    if "." in group and not any(v.startswith(f"{group}/") for v in API_VERSIONS.values()):
+    elif "." in group and not any(v.startswith(f"{group}/") for v in API_VERSIONS.values()):
         return False
     if (kind, group) == ("CompositePodGroup", native.API):  # It is no slip for PodGroup.
         return False
@@ -137,7 +144,8 @@ def _is_kept(document: Json, kind: str, where: str) -> bool:
     place = FieldPath(f"{where}: {kind[:80]} {name[:253]}" if type(name) is str else where)
     if expected:
         (place / "apiVersion").refuse(f"a {kind} has {quoted(expected)}, not {quoted(version)}")
-    meant = did_you_mean(kind[:80], (*KIND_NAMES, "List"))
+    others = {QUEUES.name} if "." in group and group != QUEUES.group else set()
+    meant = did_you_mean(kind[:80], (each for each in (*KIND_NAMES, "List") if each not in others))
     runs_pods = any(dig(document, "spec", f) for f in ("containers", "template", "jobTemplate"))
     unheard_of = version in OTHER_KINDS and kind.removesuffix("List") not in OTHER_KINDS[version]
     by_hand = not (type(metadata) is dict and was_stored(metadata))
@@ -162,6 +170,8 @@ def checked(
         strictness = Strictness.QUICK if existing else Strictness.TOLERANT
     if (outdated := convert(document)) and not existing:
         FieldPath(blame, "apiVersion", warnings).notice(outdated)
+    if ref.kind == QUEUES.key:
+        drop_nulls(document, FieldPath(blame, "", warnings))
     document = check_fields(document, strictness, blame, warnings)
     if ref.kind == "ResourceClaim" and not existing:
         document.pop("status", None)  # As the API server does.
@@ -171,7 +181,7 @@ def checked(
     if strictness is not Strictness.QUICK or not ref.name:
         if existing and (spec := dig(document, *TEMPLATE_PATHS.get(ref.kind, ()), "spec")):
             default_exact_limits(spec)
-        checks = object_problems, device_problems, gang_problems
+        checks = object_problems, device_problems, gang_problems, queue_problems
         for path, problem in chain.from_iterable(check(document) for check in checks):
             FieldPath(blame, path).refuse(problem)
         for path, warning in object_warnings(document, existing=existing):

@@ -127,6 +127,22 @@ _GANG_TYPES: dict[str, dict[str, str]] = {
     "PodSchedulingGroup": {"podGroupName": "string"},
 }
 
+#: Berth's own kind, as its CustomResourceDefinition has it.
+_QUEUE_TYPES: dict[str, dict[str, str]] = {
+    "Queue": _OBJECT | {"spec": "QueueSpec"},
+    "QueueSpec": {
+        "minRunSeconds": "int64",
+        "namespaces": "[]string",
+        "quotas": "[]QueueQuota",
+        "weight": "int64",
+    },
+    "QueueQuota": {
+        "guaranteed": "{}intOrString",
+        "limit": "{}intOrString",
+        "nodeSelector": "{}string",
+    },
+}
+
 #: The fields without which a rule has no meaning.
 NEEDED = {
     "CELDeviceSelector": ("expression",),
@@ -153,6 +169,8 @@ NEEDED = {
     "PodResourceClaim": ("name",),
     "PodSchedulingGate": ("name",),
     "PreferredSchedulingTerm": ("weight",),
+    "Queue": ("spec",),
+    "QueueSpec": ("namespaces",),
     "ResourcePool": ("name",),
     "ResourceSlice": ("spec",),
     "ResourceSliceSpec": ("driver", "pool"),
@@ -182,7 +200,7 @@ RULES = frozenset(
     {
         *("Toleration", "Taint", "TopologySpreadConstraint", "PodAffinityTerm"),
         *("NodeSelectorRequirement", "LabelSelectorRequirement"),
-        *("PreferredSchedulingTerm", "WeightedPodAffinityTerm"),
+        *("PreferredSchedulingTerm", "WeightedPodAffinityTerm", "QueueSpec", "QueueQuota"),
     }
 )
 
@@ -205,7 +223,7 @@ def types() -> dict[str, dict[str, str]]:
     table = msgspec.json.decode(TABLE.read_bytes(), type=dict[str, dict[str, str]])
     for name, fields in (*_AMENDMENTS.items(), *_LATER.items()):
         table[name] |= fields
-    return table | _GANG_TYPES
+    return table | _GANG_TYPES | _QUEUE_TYPES
 
 
 def type_of(document: Json) -> str:

@@ -177,6 +177,8 @@ class SimulatedCluster:
             replace(policy.configuration, profiles=profiles), lambda: self.now, Random(0)
         )
         self.cluster = self.engine.cluster
+        # The other profiles only stand for other schedulers, whose pods no Queue limits.
+        self.cluster.scheduler_names = policy.scheduler_names
         self.followers = StandingFollowerRoom(self.engine.cache, time_of(snapshot), policy.covers)
         self.engine.gangs.followers = self.followers
         self.frameworks = {p.scheduler_name: Framework(p, self.cluster) for p in profiles}

@@ -9,10 +9,13 @@ import msgspec
 
 from scheduler.framework.plugin import Plugin
 from scheduler.framework.third_party import ThirdParty
+from scheduler.model.conventions.coscheduling import GROUP_LABELS
 from scheduler.model.errors import UserError
 from scheduler.model.features import BASELINE
 from scheduler.model.kind import Kind
+from scheduler.model.kinds import POD, POD_GROUP
 from scheduler.plugins.dynamic_resources.kinds import CLAIMS, CLASSES, SLICES
+from scheduler.plugins.quota.queues import QUEUES
 from scheduler.snapshot.kinds import (
     DEVICE_KINDS,
     GROUP_KINDS,
@@ -55,6 +58,7 @@ _CONSEQUENCES = {
         "scores for the default spread may be wrong": "Service",
         "victims and evictions may be wrong": "PodDisruptionBudget",
         "a gang's members may be misjudged": " ".join(GROUP_KINDS),
+        "teams' guarantees and limits are left out, so no pod of Berth's passes": QUEUES.key,
         "it is not known which schedulers run": "Lease",
     }.items()
     for kind in kinds.split()
@@ -73,9 +77,30 @@ def describe_unreadable(snapshot: Snapshot) -> list[str]:
         f"{consequence}: could not list {', '.join(plurals)} ({reason})"
         for (consequence, reason), plurals in groups.items()
     ]
+    if lacking := ", ".join(_plural_of(LISTED[kind]) for kind in _lacking_for_charges(snapshot)):
+        warnings.append(f"the figures of Queues may be wrong, without all the cluster's {lacking}")
     if reason := unreadable.get(VERSION):
         warnings.append(f"the rules of 1.{BASELINE} apply: could not read the version ({reason})")
     return warnings
+
+
+def knows_teams(snapshot: Snapshot) -> bool:
+    """Return whether it has every Queue, if there is any, and all that teams are charged for."""
+    return QUEUES.key not in snapshot.unreadable and not _lacking_for_charges(snapshot)
+
+
+def _lacking_for_charges(snapshot: Snapshot) -> list[str]:
+    """Return the kinds that could not be listed, and that bear on where some team stands."""
+    if not (snapshot.unreadable and snapshot.of_kind(QUEUES.key)):
+        return []
+    marks = {
+        **dict.fromkeys((CLAIMS.key, CLASSES.key), ('"resourceClaims"',)),
+        POD_GROUP.key: GROUP_LABELS,
+        **UNLABELLED_MARKS,
+        POD.key: ("",),
+    }
+    pods = snapshot.of_kind(POD.key)
+    return [kind for kind in marks if kind in snapshot.unreadable and mentioned(pods, *marks[kind])]
 
 
 def _plural_of(kind: Kind[Any]) -> str:

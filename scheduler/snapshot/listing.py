@@ -19,6 +19,7 @@ from scheduler.model.errors import UserError
 from scheduler.model.features import BASELINE
 from scheduler.model.kind import Kind
 from scheduler.model.kinds import NATIVE_GROUP
+from scheduler.plugins.quota.queues import QUEUES
 from scheduler.snapshot.completeness import VERSION, note_release
 from scheduler.snapshot.kinds import (
     FINISHED_MEMBERS,
@@ -146,9 +147,18 @@ class _Lister:
                 if error.status == HTTPStatus.NOT_FOUND and not kind.spec:
                     return []  # The cluster lacks that API, and so such objects.
                 if error.status == HTTPStatus.FORBIDDEN:
-                    return await self._read_own(kind)
+                    absent = kind is QUEUES and not await self._is_served(kind)
+                    return [] if absent else await self._read_own(kind)
                 self._unreadable[stored_as(kind)] = UNAVAILABLE.get(error.status, str(error))
                 return []
+
+    async def _is_served(self, kind: Kind[Any]) -> bool:
+        """Return False if discovery lacks a kind's API. A server forbids what it lacks, too."""
+        try:
+            await self._client.get(f"/apis/{kind.api_version}")
+        except ApiError as error:
+            return error.status != HTTPStatus.NOT_FOUND
+        return True
 
     async def _list_as_served(self, kind: Kind[Any]) -> list[Manifest]:
         *newer, oldest = kind.versions

@@ -17,6 +17,7 @@ from scheduler.model.conventions import coscheduling
 from scheduler.model.declared import declared
 from scheduler.model.kinds import NATIVE_GROUP, VOLCANO_GROUP
 from scheduler.plugins.dynamic_resources import wire_devices
+from scheduler.plugins.quota.queues import QUEUES
 from scheduler.plugins.volumes import wire_storage
 from scheduler.snapshot import installed, managers
 from scheduler.snapshot.field_masks import FieldMask, decoder, each, fields, keys, read_by, union
@@ -139,6 +140,7 @@ _MASKS: dict[str, tuple[FieldMask, ...]] = {
     # A field that Berth does not know holds the gang by its name, so these specs stay whole.
     VOLCANO_GROUP.key: (fields("spec", status=fields("phase")),),
     NATIVE_GROUP.key: (fields("spec"),),
+    QUEUES.key: (fields("spec"),),
     "PersistentVolumeClaim": (read_by(wire_storage.PersistentVolumeClaim),),
     "PersistentVolume": (read_by(wire_storage.PersistentVolume),),
     "StorageClass": (read_by(wire_storage.StorageClass),),

@@ -18,8 +18,10 @@ from scheduler.engine.instructions import HOLDING, RESERVATION
 from scheduler.framework.runner import Framework
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
+from scheduler.snapshot.entitlement import as_first_tried
 from scheduler.snapshot.gang_decisions import GangDecider
 from scheduler.state.cluster import Cluster
+from scheduler.state.nominations import Purpose
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes
 
@@ -29,7 +31,7 @@ class ReservedRoom(NamedTuple):
 
     #: As in "gang default/train".
     holder: str
-    #: The holder's pods that have no node.
+    #: The holder's pods that have no node, as entitled to a guarantee if they are.
     pods: Sequence[Pod]
     #: The node on which room is kept, by the UID of each pod that has some.
     nodes: dict[str, str]
@@ -49,7 +51,7 @@ class ReservedRoom(NamedTuple):
     def nominate(self, cluster: Cluster) -> None:
         """Hold the room in this cluster, by nominating the pods for their nodes."""
         for pod in self.pods:
-            cluster.nominate(pod, self.nodes.get(pod.uid, ""))
+            cluster.nominate(pod, self.nodes.get(pod.uid, ""), Purpose.RESERVATION)
 
 
 def reservations_of(
@@ -60,11 +62,11 @@ def reservations_of(
     for pod in pending:
         if reserved_for(pod):
             holders.setdefault(pod.spec.group.key if pod.spec.group else pod.uid, []).append(pod)
-    for pods in holders.values():
-        first, notice = pods[0], reserved_for(pods[0])
+    for waiting in holders.values():
+        first, notice = waiting[0], reserved_for(waiting[0])
         holder, needed = f"pod {first}", 1
         if first.spec.group:
-            decision = GangDecider(cluster, framework_for).decide(pods)
+            decision = GangDecider(cluster, framework_for).decide(waiting)
             if decision.state == "DoesNotFit":
                 holder = f"gang {first.namespace}/{first.spec.group.key.name}"
                 needed = decision.gang.missing
@@ -72,11 +74,13 @@ def reservations_of(
                 continue
         if needed == 1 and isinstance(run_cycle(framework_for(first), first, Random(0)), Fits):
             continue
+        pods = as_first_tried(framework_for, waiting)
         placer = _PlacerOn(cluster, framework_for, _names_in(notice))
         elsewhere = dict.fromkeys(cluster.nodes.rows.keys() - placer.names, 0.0)
         priority = min(pod.spec.priority for pod in pods)
         outlook = ReservationContext.of(elsewhere, framework_for(first).profile, pods, priority)
-        roles = finish(roles_of(placer, pods))
+        able = [pod for pod in pods if pod.entitled_to] or pods
+        roles = finish(roles_of(placer, able))
         had = dict(zip((pod.uid for pod in pods), cycle(sorted(placer.names)), strict=False))
         if nodes := finish(reservation_for(placer, roles, needed, had, outlook)).nodes:
             yield ReservedRoom(holder, pods, nodes, notice)

@@ -26,6 +26,7 @@ from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.plugins.registry import KINDS, PLUGINS
 from scheduler.snapshot.claim_controller import ClaimMaker, claim_name, naming, owned_claim
 from scheduler.snapshot.completeness import unlisted_kinds
+from scheduler.snapshot.entitlement import entitle_nominations
 from scheduler.snapshot.followers import StandingFollowerRoom
 from scheduler.snapshot.leases import time_of
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
@@ -56,18 +57,25 @@ class Policy(NamedTuple):
     missing_plugins: Mapping[str, Mapping[str, str]] = {}
     #: A pod of Volcano's scheduler, as `namespace/name`, if that runs.
     running_volcano: str = ""
+    #: False if the Queues, or something that their teams are charged for, could not be listed.
+    knows_teams: bool = True
+
+    @property
+    def scheduler_names(self) -> frozenset[str]:
+        """The names of its own profiles. Queues bind only the pods of these."""
+        return frozenset(profile.scheduler_name for profile in self.configuration.profiles)
 
     def leaves_to_volcano(self, scheduler_name: str) -> bool:
         """Return whether pods of this scheduler name are a running Volcano's."""
         return bool(self.running_volcano) and scheduler_name == volcano.SCHEDULER_NAME
 
     def missing_for(self, pod: Pod) -> Collection[str]:
-        """Return the names of the plugins that would judge a pod, and that are left out."""
+        """Return the names of what would judge a pod, and is left out: plugins, and Queues."""
         name, first = pod.spec.scheduler_name, self.configuration.profiles[0].scheduler_name
-        listed = any(each.scheduler_name == name for each in self.configuration.profiles)
-        return self.missing_plugins.get(
-            first if self.for_every_scheduler and not listed else name, ()
-        )
+        listed = name in self.scheduler_names
+        profile = first if self.for_every_scheduler and not listed else name
+        plugins = self.missing_plugins.get(profile, ())
+        return [*plugins, "Queues"] if listed and not self.knows_teams else plugins
 
     def covers(self, scheduler_name: str) -> bool:
         """Return whether pods of this scheduler name are judged as Berth's own."""
@@ -198,6 +206,7 @@ class ClusterView:
                     self.cluster.nominate(record, record.nominated_node)
                 if ours:
                     self.cluster.set_pending(record.uid, record)
+        entitle_nominations(self.cluster, self.framework_for, self.pending)
         for pod in self.pending:
             self.cluster.hold_objects(pod.uid)
         followers = StandingFollowerRoom(cache, time_of(snapshot), policy.covers)

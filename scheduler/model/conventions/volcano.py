@@ -128,7 +128,10 @@ def _topology(written: NetworkTopology | None) -> Topology | None:
 
 def _notices(spec: GroupSpec) -> Iterator[str]:
     if spec.queue not in ("", "default"):
-        yield "spec.queue has no effect: Berth does not read Volcano's queues"
+        yield (
+            "spec.queue has no effect: Berth goes by the Queue (queues.scheduler.berth) that names "
+            "the namespace, and not by Volcano's"
+        )
     if (rule := spec.network_topology) and rule.mode != "soft" and not _topology(rule):
         yield "spec.networkTopology has no effect: it has no highestTierAllowed or highestTierName"
     if spec.priority_class_name:

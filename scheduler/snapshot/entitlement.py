@@ -1,0 +1,35 @@
+"""Which waiting pods hold their room as entitled to a guarantee, which no object says."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from scheduler.engine.gangs.gang import Gang
+from scheduler.framework.runner import Framework
+from scheduler.model.pod import Pod
+from scheduler.state.cluster import Cluster
+from scheduler.state.trial import Trial
+
+
+def as_first_tried(framework_for: Callable[[Pod], Framework], job: Sequence[Pod]) -> list[Pod]:
+    """Return a lone pod, or a gang's waiting members, as entitled to a guarantee if they are."""
+    framework = framework_for(job[0])
+    if not framework.cluster.team_of(job[0]):
+        return list(job)
+    with Trial(framework.cluster) as trial:
+        for pod in job:
+            trial.withdraw_nomination(pod.uid)
+        if len(job) > 1 and (gang := Gang.of(framework_for, job)).waiting:
+            entitled = gang.ways(framework)[0].waiting
+        else:
+            entitled = framework.teams.entitled(job)
+    by_uid = {pod.uid: pod for pod in entitled}
+    return [by_uid.get(pod.uid, pod) for pod in job]
+
+
+def entitle_nominations(
+    cluster: Cluster, framework_for: Callable[[Pod], Framework], pending: Iterable[Pod]
+) -> None:
+    """Give each stored nomination its team and its entitlement, as a new leader does."""
+    for pod in pending:
+        if (held := cluster.nominations.by_uid.get(pod.uid)) and cluster.team_of(pod):
+            (tried,) = as_first_tried(framework_for, [pod])
+            cluster.nominate(tried, held.pod.node_name, held.purpose)
