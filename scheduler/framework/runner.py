@@ -71,7 +71,9 @@ class Framework:
     @property
     def victim_policy(self) -> VictimPolicy:
         """Who may be evicted: by priority, unless the cluster is divided between teams."""
-        return self.teams if self.teams.version else self._by_priority
+        # Advice also has profiles that stand for other schedulers, which know nothing of teams.
+        divided = self.teams.version and self.profile.scheduler_name in self.cluster.scheduler_names
+        return self.teams if divided else self._by_priority
 
     def plugin(self, plugin: type[_Point]) -> _Point:
         """Return the instance of a built-in plugin, whether it is enabled or not."""
