@@ -11,7 +11,7 @@ from scheduler.manifests.files import read_cluster, read_manifests
 from scheduler.model.errors import UserError
 from scheduler.snapshot.view import record_of
 from testkit import manifests as m
-from testkit import pod_groups
+from testkit import pod_groups, queue_crd
 from testkit.work import lines_run
 from tests.advice import variations
 from tests.advice.command import ADVISERS, NODES, advise, saved
@@ -93,7 +93,7 @@ def test_a_warning_about_the_clusters_files_is_in_the_answer_too(tmp_path):
 def test_no_check_is_stricter_than_the_api_servers(cluster, tmp_path):
     """Raise the size of the sample to try every change: there are about 100,000."""
     rng, refusals, stricter = Random(13), 0, []
-    with pod_groups.installed(cluster):
+    with pod_groups.installed(cluster), pod_groups.installed(cluster, queue_crd.CRD):
         for sound in variations.sound_objects():
             assert not isinstance(dry_run(cluster, sound), ApiError)
             changes = variations.changes_to(sound)
