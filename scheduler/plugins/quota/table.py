@@ -1,6 +1,7 @@
 """The teams, kept up to date as Queues, pods and nominations come and go."""
 
 import math
+import weakref
 from collections import Counter
 from collections.abc import Hashable
 from itertools import count
@@ -29,6 +30,8 @@ from scheduler.state.nominations import Nomination, Purpose
 from scheduler.state.table import Table
 from scheduler.state.vectors import Indexes, Mask, padded
 
+_Names = set[str]
+
 
 class QueueTable(Table):
     """The Queues, and a `Team` for each.
@@ -54,7 +57,8 @@ class QueueTable(Table):
         #: How many placed pods of all teams have each priority.
         self.priorities: Counter[float] = Counter()
         #: Each reader has a set here, to which the name of every team that changes is added.
-        self._readers: list[set[str]] = []
+        #: The webhook makes new plugins for each review, and their sets must go with them.
+        self._readers: list[weakref.ref[set[str]]] = []
         self._teams: dict[str, Team] = {}
         self._owners = Owners({})
         self._outdated = self._classes_changed = False
@@ -96,7 +100,8 @@ class QueueTable(Table):
 
     def follow_changes(self) -> set[str]:
         """Return a set that gets the name of each team that changes. The caller empties it."""
-        self._readers.append(changed := set(self._teams))
+        changed = set(self._teams)
+        self._readers = [weakref.ref(each) for each in (*self._followed(), changed)]
         return changed
 
     def update_coverage(self, team: Team) -> None:
@@ -183,8 +188,11 @@ class QueueTable(Table):
     def _charged_for(self, namespace: str) -> Team | None:
         return self._teams.get(self._owners.queue_of(namespace))
 
+    def _followed(self) -> list[_Names]:
+        return [changed for reader in self._readers if (changed := reader()) is not None]
+
     def _changed(self, team: Team) -> None:
-        for changed in self._readers:
+        for changed in self._followed():
             changed.add(team.name)
 
     def _review_waiting(self, namespace: str) -> Team | None:
@@ -270,7 +278,7 @@ class QueueTable(Table):
         for name in sorted(self.queues.keys() - self._teams.keys()):
             team = Team(self.queues[name], next(numbers), self.nodes, self.charges.name_of)
             self._teams[name] = team
-        for changed in self._readers:
+        for changed in self._followed():
             changed.clear()
             changed.update(self._teams)
 
@@ -283,7 +291,7 @@ class QueueTable(Table):
                 moves[namespace] = old, new
         if moves:
             self._move(moves)
-        for changed in self._readers:
+        for changed in self._followed():
             changed.intersection_update(self._teams)
 
     def _move(self, moves: dict[str, tuple[Team | None, Team | None]]) -> None:
