@@ -45,6 +45,8 @@ STRUCTS = {
     **dict.fromkeys(
         ("ResourceClaim", "ResourceSlice", "DeviceClass", "DeviceTaintRule"), wire_devices.Object
     ),
+    # Its CRD limits all the rest.
+    "Queue.scheduler.berth": wire.Object,
 }
 
 _QUANTITIES = ("requests", "overhead", "allocatable", "allocatedResources", "capacity")

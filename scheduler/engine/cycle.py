@@ -57,6 +57,8 @@ def run_cycle(
     cluster = framework.cluster
     nominated_node = cluster.nominations.node_of(pod.uid)
     with Trial(cluster) as trial:
+        if nominated_node and framework.teams.version:
+            trial.clear_way_for([pod.uid])
         trial.withdraw_nomination(pod.uid)  # The room that it holds is not held against it.
         ways = [*framework.teams.entitled([pod]), pod]
         for way in ways:

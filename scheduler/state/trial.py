@@ -8,7 +8,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.record import ClusterObject
 from scheduler.state.changes import Change
 from scheduler.state.cluster import Cluster
-from scheduler.state.nominations import NominationTable
+from scheduler.state.nominations import NominationTable, Purpose
 
 _Step = Callable[[], object]
 
@@ -60,6 +60,22 @@ class Trial:
                 self._undo.append(partial(nominations.objects.update, {uid: objects}))
             self._cluster.nominate(nomination.pod, "")
             self._undo.append(partial(self._cluster.set_nomination, uid, nomination))
+
+    def clear_way_for(self, uids: Iterable[str]) -> None:
+        """Withdraw reservations, and outranked nominees, from where these pods have preempted.
+
+        Between teams, a victim's replacement may pass a reservation that its preemptor may not, or
+        close the node to borrowers. The preemptor would lose its room, and evict again without end.
+        """
+        nominations = self._cluster.nominations
+        held = filter(None, map(nominations.by_uid.get, own := list(uids)))
+        on = {
+            each.pod.node_name: each.standing for each in held if each.purpose is Purpose.PREEMPTION
+        }
+        others = {pod.uid for name in on for pod in nominations.on_node(name)}.difference(own)
+        for pod, standing, purpose, _ in [nominations.by_uid[uid] for uid in sorted(others)]:
+            if purpose is Purpose.RESERVATION or not standing.holds_against(on[pod.node_name]):
+                self.withdraw_nomination(pod.uid)
 
     def withdraw_all_nominations(self) -> None:
         """Free all held room, in constant time. Add no node in the same trial."""

@@ -21,6 +21,7 @@ from testkit import growth
 from testkit import manifests as m
 from testkit import volumes as v
 from testkit.engine import Rig
+from testkit.queues import queue
 from testkit.work import lines_run
 
 SEED = os.environ.get("GROWTH_SEED", "0")
@@ -69,6 +70,7 @@ OTHERS = {
         d.gpu_slice("n1"),
         d.device_class(),
         d.taint_rule("rule", m.taint("broken"), device="gpu-0"),
+        queue("tenant", 4, 8),
     )
 }
 USER = v.pod("user", "data", cpu="1", labels=WEB, metadata=m.owned_by(REPLICAS), **HOME)

@@ -93,6 +93,7 @@ class GangCoordinator:
         if state.decision and uid in state.decision.members:
             state.drop_decision()
         state.remove(uid)
+        self.lost_members.recount(state.key)  # It may have been assumed, and forgotten since.
         if state.key in self.followers.by_gang and not self._cluster.pods.get(uid):
             self.followers.leader_gone(state.key, uid)
         if not state.members:

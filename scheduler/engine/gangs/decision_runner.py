@@ -98,6 +98,8 @@ class DecisionRunner:
         with self._placer.trial() as trial:
             for uid in (*yielded, *lost.of(gang.key), *followers.of_placed_leaders(gang.key)):
                 trial.withdraw_nomination(uid)
+            if self._cache.teams.version:
+                trial.clear_way_for(pod.uid for pod in gang.waiting)
             yield
 
     def _judge(

@@ -39,14 +39,14 @@ _KEPT_GANGS = 1024
 class QueueQuota(TeamPolicy):
     """Guarantees, limits, borrowing and reclaim. Without a Queue it does nothing."""
 
-    watches, tables = (QUEUES,), (QueueTable, Waiters)
+    watches, tables = (QUEUES,), (QueueTable, Shares, Waiters)
     upstream = judges_empty_nodes = False
 
     def __init__(self, profile: Profile, cluster: Cluster) -> None:
         super().__init__(profile, cluster)
         self._table, self._waiters = cluster.table(QueueTable), cluster.table(Waiters)
         self._victims = Victims(self._table, profile.max_grace_period)
-        self._shares, self._reordered = Shares(self._table), self._table.follow_changes()
+        self._shares, self._reordered = cluster.table(Shares), self._table.follow_changes()
         self._order_version: Hashable = None
         #: For `goes_first`, by a gang's key and its numbers of members.
         self._gang_jobs: Lru[tuple[int, GroupKey, int, int], WaitingJob] = Lru(_KEPT_GANGS)

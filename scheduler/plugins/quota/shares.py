@@ -1,42 +1,51 @@
 """How much of the cluster each team has beyond its guarantee."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
 from scheduler.model.resources import PODS
+from scheduler.plugins.quota.queues import QueueChange
 from scheduler.plugins.quota.table import QueueTable
 from scheduler.plugins.quota.team import Team
+from scheduler.state.changes import Change
+from scheduler.state.cluster import Cluster
+from scheduler.state.table import Table
 from scheduler.state.vectors import Vector
 
 
-class Shares:
+class Shares(Table):
     """Each team's *excess*: its largest part of the cluster beyond its guarantee, per weight.
 
     Only the resources count that some quota names, or all if there is none.
     """
 
-    def __init__(self, table: QueueTable) -> None:
-        self._table, self._changed = table, table.follow_changes()
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._version: Hashable = None
         #: How much the cluster has of each resource that counts.
         self._totals: dict[str, float] = {}
         self._excess: Vector = np.zeros(1)
 
+    def attach(self, cluster: Cluster) -> None:
+        self._table = cluster.table(QueueTable)
+        self._changed = self._table.follow_changes()
+
+    def observe(self, change: Change) -> None:
+        if isinstance(change, QueueChange):
+            self._totals = {}
+
     def counts(self, resource: str) -> bool:
         """Return whether a resource counted when excess was last asked for."""
         return resource in self._totals
-
-    def is_outdated(self) -> bool:
-        """Return whether the nodes or the Queues have changed, and so every team's excess."""
-        return self._version != (self._table.version, self._table.supply.version)
 
     def by_number(self) -> Vector:
         """Return each team's excess, at its number. Do not keep it."""
         table = self._table
         teams = table.teams
-        if self.is_outdated():
-            self._version = table.version, table.supply.version
+        if self._version != (version := (table.version, table.supply.version)):
+            self._version = version
             names = {name for team in teams.values() for name in team.named}
             totals = {
                 name: float(table.supply.allocatable(name)[table.nodes.present].sum())
