@@ -40,6 +40,8 @@ def why_never(profile: Profile, cluster: Cluster, pod: Pod) -> str | None:
     )
     filters = tuple(name for name in profile.filters if name not in skipped)
     framework = Framework(replace(profile, filters=filters, scorers=()), _emptied(cluster))
+    # No profile can disable it. A pod that waits for its team's quota may well fit a node.
+    framework.filters.remove(framework.teams)
     # The pods that it wants to be near, and its claims, may come in the same `kubectl apply`.
     claims = tuple(use for use in pod.spec.mounts.claims if _has_a_volume(cluster, use))
     pod = replace(pod, spec=replace(pod.spec, pod_affinity=PodAffinity(), mounts=Mounts(claims)))
