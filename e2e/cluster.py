@@ -35,6 +35,7 @@ WIPED_KINDS = (
     "ResourceSlice",
     "DeviceClass",
     "PriorityClass",
+    "Queue",
     "Event",
 )
 
@@ -125,6 +126,8 @@ class KindCluster(Cluster):
 
     def _delete_all(self, kind):
         """Return whether there was anything to delete."""
+        if not self.serves(kind):
+            return False
         names = [item["metadata"]["name"] for item in self.list(kind)]
         if found := any(not name.startswith("system-") for name in names):
             spared = "metadata.name!=system-cluster-critical,metadata.name!=system-node-critical"

@@ -13,6 +13,7 @@ from e2e import cluster as kind  # noqa: E402
 from e2e.programs import CommandError, run  # noqa: E402
 from e2e.release import NAME, NAMESPACE, PODS, Release  # noqa: E402
 from e2e.workloads import ARCH, IMAGE, REPOSITORY, TAG  # noqa: E402
+from testkit import queue_crd  # noqa: E402
 
 _stages = {}
 
@@ -86,6 +87,7 @@ def kind_cluster(pytestconfig):
         Release(cluster).uninstall()
         cluster.kubectl("delete", "lease", f"--namespace={NAMESPACE}", NAME, "--ignore-not-found")
         cluster.wipe()
+        queue_crd.remove(cluster)
         yield cluster
 
 

@@ -9,6 +9,7 @@ from e2e.release import NAME, NAMESPACE, REPLICAS, total
 from e2e.workloads import ANYWHERE, arrivals, deployment, pod, running, settled
 from testkit.berth import events, pending
 from testkit.cluster import eventually
+from testkit.queues import queue
 
 LATENCY = "scheduler_scheduling_attempt_duration_seconds"
 # As Prometheus does with a headless Service: look up the named port, and read every replica.
@@ -111,17 +112,23 @@ def test_an_invalid_configuration_does_no_harm(cluster, release):
     assert release.rolled_out() == good
 
 
-def test_uninstalling_leaves_only_the_lease_and_running_pods(
+def test_uninstalling_leaves_only_the_lease_queues_and_running_pods(
     cluster, release, objects_before_install
 ):
-    cluster.add(pod("p"))
+    cluster.add(pod("p"), queue("a", 1))
     running(cluster, "p")
 
     release.uninstall()
 
     def left():
         remains = cluster.inventory() - objects_before_install
-        assert remains == {("Lease", NAMESPACE, NAME), ("Pod", "default", "p")}
+        assert remains == {
+            ("Lease", NAMESPACE, NAME),
+            ("Pod", "default", "p"),
+            ("Queue", None, "a"),
+            ("CustomResourceDefinition", None, "queues.scheduler.berth"),
+            ("APIService", None, "v1alpha1.scheduler.berth"),  # Kubernetes makes it for the CRD.
+        }
         return True
 
     eventually(left, interval=1)

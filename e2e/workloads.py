@@ -41,11 +41,11 @@ def deployment(name, replicas, **keywords):
     return runnable(m.deployment(name, replicas, **keywords))
 
 
-def running(cluster, name):
+def running(cluster, name, namespace="default"):
     """Wait until the pod runs, and return its node."""
 
     def node():
-        found = cluster.get("Pod", name)
+        found = cluster.get("Pod", name, namespace)
         assert found["status"]["phase"] == "Running", found["status"]
         return found["spec"]["nodeName"]
 

@@ -24,6 +24,10 @@ class Evictions:
     scheduler_names: Sequence[str]
     #: Gets the UID of a victim that stays, and the message for its preemptor, if there is one.
     failed: Callable[[str, str | None], None]
+    #: Returns the name of a pod's Queue, or "".
+    team_of: Callable[[Pod], str]
+    #: Gets each victim that has gone for another team's guarantee.
+    reclaimed: Callable[[Pod], None]
 
     def start(self, orders: Sequence[Evict | EvictGang]) -> None:
         """Carry out one step's orders. Several may each name some members of one gang."""
@@ -45,15 +49,10 @@ class Evictions:
 
     def _one_by_one(self, order: Evict | EvictGang) -> Iterator[tuple[Hashable, EvictionRequest]]:
         """Yield an eviction for each victim, under a key that those share which go together."""
-        cause: Pod | str
-        if isinstance(order, Evict):
-            pods, cause = order.victims, order.preemptor
-        else:
-            pods, cause = order.members, order.why
-        victims = [PodToEvict(pod, cause, order.violated.get(pod.uid, ())) for pod in pods]
         begun = isinstance(order, EvictGang) and any(pod.gang_evicted for pod in order.members)
-        for victim in victims:
-            pod, key = victim.pod, victim.pod.spec.group and victim.pod.spec.group.key
+        for victim in self._victims_of(order):
+            pod, cause = victim.pod, victim.cause
+            key = pod.spec.group and pod.spec.group.key
             gang = not pod.terminating and (isinstance(order, EvictGang) or key in order.whole)
             # The scheduler that evicts need not be the victim's own.
             name = (cause if isinstance(cause, Pod) else pod).spec.scheduler_name
@@ -69,21 +68,39 @@ class Evictions:
             )
             yield (key if gang and key else pod.uid), eviction
 
+    def _victims_of(self, order: Evict | EvictGang) -> Iterator[PodToEvict]:
+        if isinstance(order, EvictGang):
+            yield from (
+                PodToEvict(p, order.why, order.violated.get(p.uid, ())) for p in order.members
+            )
+            return
+        team = self.team_of(order.preemptor)
+        for pod in order.victims:
+            if (borrowing := order.borrowers.get(pod.uid, "")) and pod.terminating:
+                borrowing = "it was terminating already"  # It may have been within its guarantee.
+            shared = team if self.team_of(pod) == team else ""
+            violated = order.violated.get(pod.uid, ())
+            yield PodToEvict(pod, order.preemptor, violated, borrowing, shared)
+
     def _log(self, victim: PodToEvict) -> None:
-        pod, cause, violated = victim
+        pod, cause = victim.pod, victim.cause
         verb = "Evicting" if self.writer else "Would evict"
         if pod.terminating:
             verb = f"{'Cutting' if self.writer else 'Would cut'} the grace period of"
         why = f" for {cause}" if isinstance(cause, Pod) else f": {cause}"
-        why = with_violations(why, violated)
+        why = with_violations(
+            f"{why}: {victim.borrowing}" if victim.borrowing else why, victim.violated
+        )
         place = f"{'on' if pod.terminating else 'from'} {pod.node_name}"
         logger.info("%s %s %s%s", verb, pod, place, why, extra={"pod": pod, "node": pod.node_name})
 
     def _ended(self, victim: PodToEvict, failure: str | None) -> None:
-        pod, cause, _ = victim
+        pod, cause = victim.pod, victim.cause
         if failure is None:
             if not pod.terminating:
                 self.metrics.evictions.labels(pod.spec.priority_class).inc()
+            if victim.borrowing and not pod.terminating:
+                self.reclaimed(pod)
             return
         logger.warning("Cannot evict %s: %s", pod, failure, extra={"pod": pod})
         # The API server's words name the victim, which may be another team's.

@@ -14,13 +14,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from scheduler.engine.gangs.gang import timeout_of, why_no_domains
-from scheduler.engine.instructions import UNSCHEDULABLE, MarkUnschedulable
+from scheduler.engine.instructions import MarkUnschedulable
 from scheduler.framework.plugin import Profile
 from scheduler.kube.writes.writer import Writer
 from scheduler.model.conventions import coscheduling, native, volcano
 from scheduler.model.group_apis import GROUP_APIS
 from scheduler.model.group_status.members import Member
-from scheduler.model.group_status.stored import Observation, StoredGroup
+from scheduler.model.group_status.stored import Observation, StoredGroup, vagueness
 from scheduler.model.groups import GroupKey, Membership, gang_name
 from scheduler.model.pod import Pod
 from scheduler.service.gang_watch import GangWatch, WatchedGang
@@ -92,9 +92,9 @@ class GangReporter:
     def failed(self, failure: MarkUnschedulable) -> None:
         """Note a member's failed attempt, for an event on its PodGroup."""
         if group := failure.pod.spec.group:
-            # The latest, but a member that lacks room says more than those that wait for it.
+            # The latest, unless an earlier one says more.
             last = self._failures.get(group.key, failure)
-            if failure.reason == UNSCHEDULABLE or last.reason != UNSCHEDULABLE:
+            if vagueness(failure.reason) <= vagueness(last.reason):
                 self._failures[group.key] = failure
 
     def placed(self, pod: Pod) -> None:

@@ -14,11 +14,13 @@ from scheduler.engine.engine import Engine
 from scheduler.plugins.accelerator_packing.plugin import AcceleratorPacking
 from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.plugins.kubelet_rejections.plugin import KubeletRejections
+from scheduler.service.queues.reporter import WatchedQueue
+from scheduler.service.queues.status import VALID
 from scheduler.service.scheduler import Scheduler
 
 
 class Gauges(Collector):
-    """The Prometheus collector of the scheduler's queues, watches, gangs and accelerators."""
+    """The Prometheus collector of pending pods, watches, gangs, teams and accelerators."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
@@ -41,6 +43,9 @@ class Gauges(Collector):
         meaning = "Pods that entered a queue, by the event that sent them."
         incoming = engine.queue.incoming
         yield _labelled("scheduler_queue_incoming_pods_total", meaning, incoming, "queue", "event")
+        meaning = "A team's pods that were evicted as borrowers."
+        reclaimed = {name: q.reclaimed for name, q in scheduler.queue_reporter.queues.items()}
+        yield _labelled("berth_queue_reclaimed_pods_total", meaning, reclaimed, "queue")
         yield GaugeMetricFamily("berth_leader", "1 on the replica that decides.", scheduler.leading)
         if (election := scheduler.configuration.leader_election).enabled:
             meaning = "1 on the replica that leads under this Lease."
@@ -57,6 +62,7 @@ class Gauges(Collector):
                     *_reservations(engine),
                 ]
             yield from self._last_usage
+            yield from _teams(scheduler.queue_reporter.queues)
             yield _avoided_nodes(engine)
             meaning = "Devices of which claims hold more than there is."
             overbooked = len(scheduler.device_conflicts.devices)
@@ -130,6 +136,37 @@ def _gangs(scheduler: Scheduler) -> Iterator[Metric]:
         ("berth_reserving_gangs", "Gangs and lone pods that reserve room.", reserving),
     ):
         yield _labelled(name, meaning, counts, "namespace")
+
+
+def _teams(queues: Mapping[str, WatchedQueue]) -> Iterator[Metric]:
+    """Yield what was last found of each team. A scrape walks no pods for it."""
+    figures = {(name, f.quota, f.resource): f for name, q in queues.items() for f in q.figures}
+    for field, meaning in (
+        ("guaranteed", "What a quota guarantees its team."),
+        ("limit", "The most that a quota lets its team hold."),
+        ("used", "What is charged to a quota."),
+        ("borrowed", "The part of that which borrowing jobs hold."),
+    ):
+        values = {
+            key: n for key, each in figures.items() if (n := getattr(each, field)) is not None
+        }
+        yield _labelled(f"berth_queue_{field}", meaning, values, "queue", "quota", "resource")
+
+    found = {name: each.findings for name, each in queues.items() if each.findings}
+    reports, now = {name: each.report for name, each in found.items()}, time.time()
+    jobs: dict[tuple[str, str], int] = {}
+    for name, report in reports.items():
+        jobs[name, "covered"], jobs[name, "borrowing"] = report.covered, report.borrowing
+        jobs[name, "waiting"] = report.waiting.jobs
+    yield _labelled("berth_queue_jobs", "A team's jobs.", jobs, "queue", "state")
+    waits = {name: max(0.0, now - each.waiting.since) for name, each in reports.items()}
+    meaning = "The age of a team's oldest waiting job."
+    yield _labelled("berth_queue_longest_wait_seconds", meaning, waits, "queue")
+    waits = {name: max(0.0, now - each.entitled.since) for name, each in reports.items()}
+    meaning = "The age of its oldest waiting job that is within the guarantee."
+    yield _labelled("berth_queue_longest_wait_within_guarantee_seconds", meaning, waits, "queue")
+    invalid = {name: bool(each.problems[VALID]) for name, each in found.items()}
+    yield _labelled("berth_queue_invalid", "1 if a Queue's spec has a mistake.", invalid, "queue")
 
 
 def _queues(engine: Engine) -> Iterator[Metric]:

@@ -5,10 +5,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from scheduler.diagnosis.hints import before_hint
+from scheduler.diagnosis.hints import LEAD_IN, before_hint
 from scheduler.engine.instructions import SCHEDULER_ERROR, UNSCHEDULABLE, MarkUnschedulable
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
+from scheduler.service.queues.messages import without_figures
 from scheduler.snapshot.reservations import held_back_by
 
 logger = logging.getLogger(__name__)
@@ -151,4 +152,9 @@ class HintQueue:
 def _stored_hint(failure: MarkUnschedulable) -> str:
     """Return the pod's old hint if the reasons are the same, lest it vanish and come back."""
     stored, opening = failure.pod.scheduled_condition, before_hint(printable(failure.message))
-    return stored.message[len(opening) :] if stored and stored.message.startswith(opening) else ""
+    if stored is None:
+        return ""
+    # A Queue's figures are the only part that may differ, and hold no lead-in.
+    *before, hint = stored.message.split(LEAD_IN, opening.count(LEAD_IN))
+    same = without_figures(LEAD_IN.join(before)) == without_figures(opening.removesuffix(LEAD_IN))
+    return hint if same else ""

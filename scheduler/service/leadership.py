@@ -100,6 +100,7 @@ class Leadership:
         # A successor picks up half-bound claims and groups' status from the API server.
         writer.patches.withdraw_all()
         writer.groups.withdraw_all()
+        writer.queues.withdraw_all()
         if not await within(
             _FINISH, lambda: writer.is_done_with(WriteKind.BINDING, WriteKind.EVICTION)
         ):

@@ -23,6 +23,7 @@ from scheduler.framework.configuration import Configuration
 from scheduler.framework.reserve import Reserve
 from scheduler.kube.client.access import WRITE_RULES, PolicyRule, eviction_rule, read_rules
 from scheduler.kube.client.api import ApiClient
+from scheduler.kube.watch.handover import within
 from scheduler.kube.watch.reflector import Reflector
 from scheduler.kube.writes.writer import Writer
 from scheduler.model.conventions import volcano
@@ -45,6 +46,8 @@ from scheduler.service.gang_reports import GangReporter
 from scheduler.service.gang_watch import GangWatch
 from scheduler.service.hint_queue import HintQueue
 from scheduler.service.metrics import Metrics
+from scheduler.service.queues.messages import FigurePacer
+from scheduler.service.queues.reporter import QueueReporter
 from scheduler.service.running_volcano import RunningVolcano
 from scheduler.service.server_version import ServerVersion
 
@@ -92,8 +95,13 @@ class Scheduler:
             kind: Reflector(client, kind, self._updated, self._deleted)
             for kind in configuration.kinds
         }
-        # These take the place of the plain watches of PodGroups and Jobs.
-        self.reflectors |= {each.kind: each for each in self._gang_watch.reflectors}
+        statuses = None if dry_run else self.writer.queues
+        self.queue_reporter = QueueReporter(
+            client, self.engine, statuses, self._updated, self._deleted, self._may_decide
+        )
+        self._queues = self.queue_reporter.reflector
+        # These take the place of the plain watches of PodGroups, Jobs and Queues.
+        self.reflectors |= {r.kind: r for r in (*self._gang_watch.reflectors, self._queues)}
         for reflector in self.reflectors.values():
             reflector.on_restore = self.start_over
 
@@ -102,9 +110,17 @@ class Scheduler:
         self.device_conflicts = DeviceConflicts(self.engine, self._warn)
         self._finished = FinishedClaims(self.engine.cluster, self.writer.dispatcher, self.names)
         self._bindings = Bindings(writer, metrics, self.engine, pods, self._wake.set)
-        self._evictions = Evictions(writer, metrics, self.names, self._eviction_failed)
+        self._evictions = Evictions(
+            writer,
+            metrics,
+            self.names,
+            self._eviction_failed,
+            self.engine.cluster.team_of,
+            self.queue_reporter.reclaimed,
+        )
         find_hint = None if configuration.hints == "off" else self._hint
         self._hints = HintQueue(find_hint, self._mark_unschedulable, clock.now)
+        self._figures = FigurePacer(self._failed, clock.now)
         self.gang_reporter = GangReporter(
             self._gang_watch,
             self.writer,
@@ -132,10 +148,11 @@ class Scheduler:
         """Return the reasons why the view of the cluster cannot be relied on, if any.
 
         An optional kind holds up only the pods that need it, so it counts only at the start.
+        Queues, where the API server has them, hold up all pods.
         """
         if self.outdated:
             return [f"{self._why_outdated}, and the cluster is not listed anew yet"]
-        return [
+        problems = [
             f"the watch of {kind.title} has been silent for {reflector.staleness:.0f} s"
             if reflector.synced.is_set()
             else f"{kind.title} are not listed yet"
@@ -143,6 +160,7 @@ class Scheduler:
             if (reflector.stale or not reflector.synced.is_set())
             and not (kind.optional and self.synced.is_set())
         ]
+        return [*problems, self._queues.problem] if self._queues.problem else problems
 
     @property
     def outdated(self) -> bool:
@@ -185,6 +203,7 @@ class Scheduler:
         """Start deciding."""
         self.leading = True
         self.gang_reporter.review_all()
+        self.queue_reporter.review_all()
         self._wake.set()
         verb, cluster = "Dry run: deciding" if self._dry_run else "Scheduling", self.engine.cluster
         size = f"{len(cluster.nodes)} nodes and {len(cluster.pods)} placed pods"
@@ -198,6 +217,7 @@ class Scheduler:
     def stand_by(self) -> None:
         """Stop deciding, drop the unsent writes, and forget the assumed pods."""
         self.stop_deciding()
+        self._figures.clear()
         self._hints.clear()
         self.writer.abandon()
         self.engine.forget_assumptions()
@@ -257,8 +277,10 @@ class Scheduler:
                 async with asyncio.timeout(OPTIONAL_TIMEOUT):
                     for reflector in self.reflectors.values():
                         await reflector.synced.wait()
+            await within(None, lambda: self._queues.known)
             self.synced.set()
             tasks.create_task(self.gang_reporter.run())
+            tasks.create_task(self.queue_reporter.run())
             tasks.create_task(self._sweep())
             await self._schedule()
 
@@ -284,10 +306,10 @@ class Scheduler:
                 self.engine.interrupt()
             if self.leading:
                 busy = wait == 0 or self.writer.is_binding
+                paced = self._figures.work()
                 # A hint must not be worked out from a gang's trial.
                 due = self._hints.work(busy=busy, may_find=not self.engine.deciding)
-                if due is not None:
-                    wait = due if wait is None else min(wait, due)
+                wait = min((each for each in (wait, paced, due) if each is not None), default=None)
             if wait == 0:
                 await asyncio.sleep(0)
                 continue
@@ -318,8 +340,7 @@ class Scheduler:
                     self._bindings.unreserve(instruction)
                 case MarkUnschedulable():
                     self._metrics.not_placed(instruction)
-                    self._hints.add(instruction)
-                    self.gang_reporter.failed(instruction)
+                    self._figures.add(instruction)
                 case Evict() | EvictGang():
                     evictions.append(instruction)
         for binds in gangs.values():
@@ -336,13 +357,21 @@ class Scheduler:
 
     def _placed(self, pod: Pod) -> None:
         self.gang_reporter.placed(pod)
-        self._hints.withdraw(pod)
+        self._withdraw_failure(pod)
         self._hints.cluster_changed()
 
+    def _failed(self, failure: MarkUnschedulable) -> None:
+        self._hints.add(failure)
+        self.gang_reporter.failed(failure)
+
+    def _withdraw_failure(self, pod: Pod) -> None:
+        self._figures.withdraw(pod)
+        self._hints.withdraw(pod)
+
     def _may_decide(self) -> bool:
-        # Blind to nodes or pods, Berth could break any rule. Waiting breaks none.
+        # Blind to nodes, pods or Queues, Berth could break any rule. Waiting breaks none.
         watched = self.reflectors[NODE].current and self.reflectors[POD].current
-        return self.leading and watched and self._version.current
+        return self.leading and watched and self._queues.known and self._version.current
 
     def _may_report(self, api: str) -> bool:
         """Return whether to write the status and events of an API's PodGroups."""
@@ -379,7 +408,7 @@ class Scheduler:
             self._gang_watch.pod_updated(record)
             self.writer.notice(record)
             if record.node_name or record.terminating:
-                self._hints.withdraw(record)
+                self._withdraw_failure(record)
             if record.spec.scheduler_name in self.names or record.preempted:
                 self.newest_write = max(self.newest_write, int(record.resource_version))
         self.writer.patches.withdraw(key_of(record))
@@ -393,7 +422,7 @@ class Scheduler:
         self._hints.cluster_changed()
         if isinstance(record, Pod):
             self._gang_watch.pod_deleted(record)
-            self._hints.withdraw(record)
+            self._withdraw_failure(record)
             self.writer.forget(record)
             self.writer.marks.forget(record)
         self.writer.patches.withdraw(key_of(record))

@@ -181,3 +181,17 @@ cases:
     series:
       berth_device_conflicts{instance="a"}: 0x9 1x50
     firing: {10: [], 13: [BerthDeviceConflict]}
+
+  a team waits within its guarantee, while a borrower waits and an old job soon gets its turn:
+    series:
+      berth_queue_longest_wait_within_guarantee_seconds{instance="a",queue="stuck"}: 0+60x60
+      berth_queue_longest_wait_within_guarantee_seconds{instance="a",queue="borrower"}: "0x60"
+      berth_queue_longest_wait_seconds{instance="a",queue="borrower"}: 9000+60x60
+      berth_queue_longest_wait_within_guarantee_seconds{instance="a",queue="turn"}: 0x10 9000x3 0x45
+    firing: {15: [], 16: [BerthQueueWaitsWithinGuarantee queue=stuck]}
+
+  a Queue keeps its mistake, and another's is soon mended:
+    series:
+      berth_queue_invalid{instance="a",queue="typo"}: 1x60
+      berth_queue_invalid{instance="a",queue="mended"}: 1x10 0x49
+    firing: {14: [], 15: [BerthQueueInvalid queue=typo]}

@@ -34,7 +34,8 @@ async def evicting(proxy, *orders):
     """Yields why each victim stays, by its UID. That is complete after the block."""
     failures = {}
     async with writing(proxy) as writer:
-        Evictions(writer, Metrics([]), ["berth"], failures.__setitem__).start(orders)
+        names, failed = ["berth"], failures.__setitem__
+        Evictions(writer, Metrics([]), names, failed, lambda _: "", [].append).start(orders)
         yield failures
         await writer.finish()
 

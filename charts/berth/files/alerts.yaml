@@ -129,7 +129,7 @@ rules:
     labels: {severity: warning}
     annotations:
       summary: Berth keeps preempting pods.
-      description: Over 6 pods a minute have been evicted for more important ones for 15 minutes.
+      description: Over 6 pods a minute have been evicted for other pods for 15 minutes.
 
   - alert: BerthDeviceConflict
     expr: max by (job) (berth_device_conflicts{job="$job"}) > 0
@@ -138,3 +138,22 @@ rules:
     annotations:
       summary: A device is allocated to more claims than it can serve.
       description: Claims overbook {{ $value }} devices. Two schedulers may be allocating from one pool.
+
+  # A job's age may be from before it came within the guarantee, so `for` carries the weight.
+  - alert: BerthQueueWaitsWithinGuarantee
+    expr: max by (job, queue) (berth_queue_longest_wait_within_guarantee_seconds{job="$job"}) > 300
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: A team does not get what it is guaranteed.
+      description: >-
+        A job within the guarantee of the Queue {{ $labels.queue }} has had no node for
+        {{ $value | humanizeDuration }}.
+
+  - alert: BerthQueueInvalid
+    expr: max by (job, queue) (berth_queue_invalid{job="$job"}) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: A Queue does not do what it seems to.
+      description: The Queue {{ $labels.queue }} has a mistake, so a guarantee or a limit may not apply.

@@ -53,7 +53,7 @@ _IDLE_AT_FIRST, _IDLE = 0.02, 0.5
 CHECK_AFTER = 30.0
 #: Failures in a row that an optional kind may have unremarked. A CRD that comes, changes or goes
 #: breaks its watch, and a starting API server forbids everything for a moment.
-_TOLERATED = 2
+TOLERATED = 2
 _AS_TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
 UNAVAILABLE: dict[int, str] = {
     HTTPStatus.NOT_FOUND: "the CRD is not installed",
@@ -61,14 +61,14 @@ UNAVAILABLE: dict[int, str] = {
 }
 
 
-class _Keyed(Protocol):
+class Keyed(Protocol):
     """A record with a key that tells it from an earlier object of the same name."""
 
     @property
     def key(self) -> Hashable: ...
 
 
-_Record = TypeVar("_Record", bound=_Keyed)
+_Record = TypeVar("_Record", bound=Keyed)
 
 
 class _Table(msgspec.Struct):
@@ -216,8 +216,8 @@ class Reflector(Generic[_Record]):
                 await (self._watch() if self.resource_version else self._list())
                 continue
             except ApiError as error:
-                if self.kind.optional and error.status in UNAVAILABLE:
-                    await self._handle_unavailable(error.status)
+                if status := await self._why_do_without(error):
+                    await self._handle_unavailable(status)
                     continue
                 problem, delay = str(error), self._backoff.next(error.retry_after)
                 if _needs_relist(error):
@@ -227,7 +227,7 @@ class Reflector(Generic[_Record]):
                 problem, delay = printable(f"unreadable reply ({error})"), self._backoff.next()
                 self.resource_version = ""
             self._last_page, self._check_due = -math.inf, True
-            routine = self.kind.optional and self._backoff.failures <= _TOLERATED
+            routine = self.kind.optional and self._backoff.failures <= TOLERATED
             if self.kind.optional and not routine:
                 self.synced.set()  # Only those pods wait that need it.
             logger.log(
@@ -257,6 +257,10 @@ class Reflector(Generic[_Record]):
             await asyncio.Future()  # Until `start_over` takes effect.
         self._check_due, self._progressed = False, time.monotonic()
 
+    async def _why_do_without(self, error: ApiError) -> int | None:
+        """Return the key in `UNAVAILABLE` that a failure stands for, or None if it is a fault."""
+        return error.status if self.kind.optional and error.status in UNAVAILABLE else None
+
     async def _handle_unavailable(self, status: int) -> None:
         self.resource_version = ""
         self._restores.clear()
@@ -268,7 +272,7 @@ class Reflector(Generic[_Record]):
             if self._served != self.kind:
                 return
         self._refusals += 1
-        if self._refusals > _TOLERATED or not self._records:
+        if self._refusals > TOLERATED or not self._records:
             if self.unavailable != UNAVAILABLE[status]:
                 self.unavailable = UNAVAILABLE[status]
                 usual = status == HTTPStatus.NOT_FOUND and not self.synced.is_set()

@@ -34,6 +34,7 @@ class WriteKind(StrEnum):
     EVICTION = "eviction"
     CONDITION = "condition"
     POD_GROUP = "podgroup"
+    QUEUE = "queue"
     EVENT = "event"
 
 
@@ -62,6 +63,7 @@ SLOTS = {
     WriteKind.EVICTION: 24,
     WriteKind.CONDITION: 16,
     WriteKind.POD_GROUP: 8,
+    WriteKind.QUEUE: 8,
     WriteKind.EVENT: 8,
 }
 _SLOT_OVERRUN = 4

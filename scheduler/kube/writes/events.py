@@ -129,13 +129,12 @@ class Recorder:
         self._record(_Regarding.of(pod), _FAILED_SCHEDULING, note)
 
     def preempted(
-        self, victim: Pod, cause: Pod | str, reporter: str, violated: Sequence[str] = ()
+        self, victim: Pod, note: str, reporter: str, violated: Sequence[str] = ()
     ) -> None:
         """Record `Preempted` on a victim, with the budgets that its eviction `violated`.
 
-        `cause` is the preemptor, or a sentence. `reporter` is the scheduler that evicted.
+        `reporter` is the scheduler that evicted.
         """
-        note = cause if isinstance(cause, str) else preempted_by(cause, victim)
         regarding = _Regarding.of(victim)._replace(reporter=reporter)
         self._record(regarding, _PREEMPTED, with_violations(note, violated))
         self.forget(victim)

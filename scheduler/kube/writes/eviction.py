@@ -17,7 +17,7 @@ from typing import NamedTuple
 from scheduler.kube.client.errors import ApiError, RejectedError, UnclearError
 from scheduler.kube.client.pacing import Backoff, first_failure
 from scheduler.kube.writes.dispatch import Dispatcher, WriteKind
-from scheduler.kube.writes.events import Recorder
+from scheduler.kube.writes.events import Recorder, preempted_by
 from scheduler.kube.writes.marks import Marks, lane_of
 from scheduler.kube.writes.pods import DRY_RUN, pod_path, reread_pod
 from scheduler.model.pod import Pod
@@ -29,6 +29,7 @@ RETRY_FOR = 15.0
 #: Seconds for a whole eviction, and then for taking its marks back.
 TIME_LIMIT = 50.0
 _UNDO_LIMIT = 8.0
+_FOR_A_GUARANTEE = "for another Queue's guarantee, because"
 
 
 class PodToEvict(NamedTuple):
@@ -39,6 +40,31 @@ class PodToEvict(NamedTuple):
     cause: Pod | str
     #: The names of the PodDisruptionBudgets, of its own namespace, that its eviction violates.
     violated: tuple[str, ...] = ()
+    #: If it goes for another team's guarantee, a clause that says why it is the one.
+    borrowing: str = ""
+    #: If it goes for a pod of its own team, the name of their Queue.
+    shared_queue: str = ""
+
+    @property
+    def message(self) -> str:
+        """What its `DisruptionTarget` condition says."""
+        if self.borrowing:
+            return f"preempting this pod {_FOR_A_GUARANTEE} {self.borrowing}"
+        if isinstance(self.cause, str):
+            return self.cause
+        return "preempting to accommodate a higher priority pod"
+
+    @property
+    def note(self) -> str:
+        """What its event says. A borrower learns nothing of the pod that it goes for."""
+        if self.borrowing:
+            return f"Preempted on node {self.pod.node_name} {_FOR_A_GUARANTEE} {self.borrowing}"
+        if isinstance(self.cause, str):
+            return self.cause
+        note = preempted_by(self.cause, self.pod)
+        # That pod may go to another node, or there may have been room for both.
+        shared = f"{note}. Both pods share the quotas of the Queue {self.shared_queue}"
+        return shared if self.shared_queue else note
 
 
 #: One request about a victim: its dry run, its mark or its deletion.
@@ -176,7 +202,7 @@ class Evictor:
             return
         if victim.pod.uid in self._deleted and not victim.pod.terminating:
             reporter = self._eviction.scheduler_name
-            self._recorder.preempted(victim.pod, victim.cause, reporter, victim.violated)
+            self._recorder.preempted(victim.pod, victim.note, reporter, victim.violated)
         self._report(victim, None)
         if self._eviction.strict and victim.pod.uid in self._deleted:
             # The API server has set the condition itself. This only makes its reason the true one.
@@ -213,10 +239,9 @@ class Evictor:
 
     async def _mark(self, victim: PodToEvict) -> None:
         """Set `DisruptionTarget` before the deletion, so that a Job's failure policy sees it."""
-        pod, cause, eviction = victim.pod, victim.cause, self._eviction
-        why = cause if isinstance(cause, str) else "preempting to accommodate a higher priority pod"
+        pod, eviction = victim.pod, self._eviction
         self._marked[pod.uid] = pod
-        await self._marks.add(pod, eviction.scheduler_name, why, gang=eviction.gang)
+        await self._marks.add(pod, eviction.scheduler_name, victim.message, gang=eviction.gang)
 
     async def _delete(self, victim: PodToEvict) -> None:
         pod = victim.pod

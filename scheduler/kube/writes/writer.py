@@ -1,4 +1,4 @@
-"""Everything that the scheduler writes about pods and their groups."""
+"""Everything that the scheduler writes about pods, their groups and Queues."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -16,6 +16,7 @@ from scheduler.kube.writes.fence import Fence
 from scheduler.kube.writes.group_status import GroupStatuses
 from scheduler.kube.writes.marks import Marks
 from scheduler.kube.writes.patches import Patches
+from scheduler.kube.writes.queue_status import QueueStatuses
 from scheduler.model.group_status.stored import StoredGroup
 from scheduler.model.pod import Pod
 from scheduler.model.text import printable
@@ -38,6 +39,7 @@ class Writer:
         self.marks = Marks(self.dispatcher)
         self.patches = Patches(self.dispatcher)
         self.groups = GroupStatuses(self.dispatcher)
+        self.queues = QueueStatuses(self.dispatcher)
 
     @property
     def backlog(self) -> int:
@@ -159,5 +161,6 @@ class Writer:
         self._binder.clear()
         self.patches.unfinished.clear()
         self.groups.unfinished.clear()
+        self.queues.unfinished.clear()
         self._conditions.clear()
         self._recorder.clear()

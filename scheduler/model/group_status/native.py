@@ -7,6 +7,8 @@ from scheduler.model.pod import PREEMPTION_BY_SCHEDULER
 
 _DISRUPTION_TARGET = "DisruptionTarget"
 _EVICTED = "Berth is evicting all its members"
+#: Members' reasons that more nodes would not mend.
+_PASSED_ON = ("SchedulerError", "WaitingForQuota")
 
 
 class Condition(wire.Wire, frozen=True, omit_defaults=True):
@@ -45,7 +47,7 @@ def status_of(group: StoredGroup[GroupStatus], seen: Observation) -> GroupStatus
         elif group.terms.problem:
             set_condition(scheduled, "False", "SchedulerError", group.problem_sentence)
         elif failure := seen.failure():
-            reason = "SchedulerError" if failure[0] == "SchedulerError" else "Unschedulable"
+            reason = failure[0] if failure[0] in _PASSED_ON else "Unschedulable"
             set_condition(scheduled, "False", reason, failure[1])
 
     target = conditions.get(_DISRUPTION_TARGET)

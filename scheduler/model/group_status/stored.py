@@ -63,12 +63,9 @@ class Observation(Record, frozen=True):
         return datetime.fromtimestamp(self.now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
     def failure(self) -> tuple[str, str] | None:
-        """Return the reason and message of a member that was tried and has no node, if any is.
-
-        One that lacks room says more than those that wait for it.
-        """
+        """Return the reason and message of the member that says most of why it has no node."""
         found = [
-            (condition.reason != "Unschedulable", condition.reason, condition.message)
+            (vagueness(condition.reason), condition.reason, condition.message)
             for member in self.members
             if member.live and not member.gated
             if (condition := member.scheduled_condition) and condition.reason != "SchedulingGated"
@@ -78,6 +75,11 @@ class Observation(Record, frozen=True):
             return None
         _, reason, message = min(found)
         return reason, message[:LONGEST_MESSAGE]
+
+
+def vagueness(reason: str) -> int:
+    """Rank a member's reason: one that lacks room, or quota, says more than those that wait."""
+    return {"Unschedulable": 0, "WaitingForQuota": 1}.get(reason, 2)
 
 
 class _WithStatus(wire.Object, frozen=True):
