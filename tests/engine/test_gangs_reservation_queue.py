@@ -4,6 +4,8 @@ from itertools import groupby
 
 import pytest
 
+from scheduler.engine.gangs.reservation_queue import ReservationQueue
+from scheduler.model.standing import Standing
 from testkit import manifests as m
 from testkit.engine import Rig
 from testkit.gangs import gang, holder, job, nodes, placed, victims
@@ -287,3 +289,13 @@ def test_a_pod_without_accelerators_keeps_no_gang_from_reserving_some():
     rig.update(*gang("g", 1, 1, gpu=8, **born(9)))
     rig.step(after=AGE + 10)
     assert [each.request.name for each in rig.engine.gangs.reservations.current] == ["g", "older"]
+
+
+def test_two_of_one_age_do_not_hand_the_turn_to_and_fro_behind_a_namespace_that_cools_down():
+    woken = []
+    queue = ReservationQueue(lambda: 0.0, woken.append)
+    queue.cool_down("cooling", 100, failed=True)
+    for name, since in (("cooling", 1), ("a", 5), ("b", 5)):
+        queue.join(name, name, Standing(0), since)
+    assert [queue.wake_first(awake) for awake in "bab"] == list("aaa")
+    assert set(woken) == {"a"}

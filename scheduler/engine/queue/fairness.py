@@ -134,14 +134,16 @@ class FairHeap(Generic[_T]):
             return self._head(next(iter(self._heaps)))[0] if self.ready else None
         passed: list[str] = []
         while (namespace := self._first_namespace()) is not None:
-            if not passed and namespace not in shares.behind:
-                return self._head(namespace)[0]
+            if namespace not in shares.behind:
+                break  # It stays listed, or its equals would come first in turn.
             passed.append(namespace)
             self._namespaces.discard(namespace)
-            if namespace not in shares.behind:
-                break
-        for namespace in passed:
-            self._list(namespace, self._listed[namespace])
+        if namespace is not None and not passed:
+            return self._head(namespace)[0]
+        for name in passed:
+            self._list(name, self._listed[name])
+        if namespace is not None:
+            passed.append(namespace)
         shares.drop_recovered(now)
         best = min(
             (name for name in passed if name not in shares.held_back),
