@@ -113,6 +113,17 @@ class Stranding:
             whole = int(np.count_nonzero(room[0] == allocatable))
             yield Usage(kind, int(allocatable.sum()), free, stranded, whole)
 
+    def by_node(self, kind: str, room_of: Callable[[str], Vector]) -> Vector:
+        """Return each node's stranded accelerators of a kind, given its room in each resource."""
+        self._follow_demand()
+        matrix = _ShapeMatrix(kind, self._weighted(self._samples[kind]))
+        room = np.array([room_of(name) for name in matrix.resources])
+        rows = np.arange(room.shape[1])
+        if not matrix.total:
+            return np.zeros(len(rows))
+        stranded: Vector = np.maximum(room[0], 0) - matrix.usable(room, rows) / matrix.total
+        return stranded
+
     def _follow_nodes(self) -> None:
         if self._supply_version == (version := self._supply.version):
             return
