@@ -21,6 +21,8 @@ _EXCLUSIVE = {
     ("-A", "-f"): "every object in the files is judged, and no other",
     ("--include-system", "-n"): "the namespace is audited whichever it is, and no other",
     ("--include-system", "-f"): "every object in the files is audited, and no other",
+    ("-w", "--cluster"): "files do not change, so there is nothing to follow",
+    ("-w", "--all"): "a screen that is redrawn cannot scroll, and a pipe gets every team",
 }
 #: Likewise, except where the kubeconfig and context go into printed kubectl commands.
 _OFFLINE = {

@@ -15,6 +15,7 @@ from scheduler.cli.sandbox import sandbox
 from scheduler.cli.simulate import simulate
 from scheduler.cli.snapshot import snapshot
 from scheduler.cli.terminal import print_note
+from scheduler.cli.top import top
 from scheduler.model.errors import UserError
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -24,6 +25,7 @@ app.command(cls=AdviceCommand)(audit)
 app.command(cls=AdviceCommand)(snapshot)
 app.command(cls=Command)(sandbox)
 app.command(cls=AdviceCommand)(simulate)
+app.command(cls=AdviceCommand)(top)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,0 +1,1 @@
+"""`berth top`: who holds the cluster's accelerators, who waits, and what is left."""
