@@ -23,7 +23,7 @@ $(READY): pyproject.toml requirements/dev.txt
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@
 
-demo: $(READY) ## Schedule examples/ on a local control plane
+demo: $(READY) ## Schedule examples/ on a local control plane, and show berth top
 	$(BIN)/berth sandbox
 
 # The engine's tests only compute, and most others wait for a server, so a whole run has both at once.

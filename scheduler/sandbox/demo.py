@@ -7,6 +7,7 @@ from pathlib import Path
 import urllib3
 import yaml
 
+from scheduler.kube.client.errors import ApiError
 from scheduler.sandbox.client import Manifest
 from scheduler.sandbox.control_plane import ControlPlane
 from scheduler.sandbox.processes import Process, free_port
@@ -21,9 +22,16 @@ def nodes() -> Iterator[Manifest]:
         for number in (1, 2):
             yield _node(f"node-{zone}{number}", zone, "general", {"cpu": "4", "memory": "16Gi"})
     for zone in "ab":
-        node = _node(f"gpu-{zone}1", zone, "gpu", {"cpu": "16", "memory": "64Gi", GPU: "4"})
-        taint = {"key": "dedicated", "value": "gpu", "effect": "NoSchedule"}
-        yield {**node, "spec": {"taints": [taint]}}
+        yield _gpu_node(
+            f"gpu-{zone}1", zone, "NVIDIA-L4", {"cpu": "16", "memory": "64Gi", GPU: "4"}
+        )
+
+
+def shared_nodes() -> Iterator[Manifest]:
+    """Yield the two nodes that the teams of `examples/teams` share."""
+    for zone in "ab":
+        room = {"cpu": "64", "memory": "512Gi", GPU: "8"}
+        yield _gpu_node(f"h100-{zone}1", zone, "NVIDIA-H100-80GB-HBM3", room)
 
 
 def examples_directory() -> Path:
@@ -36,7 +44,27 @@ def examples_directory() -> Path:
 def examples() -> Iterator[Manifest]:
     """Yield the examples' objects, in the order of their files' names."""
     for path in sorted(examples_directory().glob("*.yaml")):
-        yield from filter(None, yaml.safe_load_all(path.read_text()))
+        yield from read(path)
+
+
+def read(path: Path) -> Iterator[Manifest]:
+    """Yield the objects in a file."""
+    return filter(None, yaml.safe_load_all(path.read_text()))
+
+
+def install_queues(plane: ControlPlane) -> None:
+    """Create the chart's CRD of Queues, and wait until they are served."""
+
+    def is_served() -> bool:
+        try:
+            plane.client.list("Queue")
+        except ApiError:
+            return False
+        return True
+
+    for crd in read(examples_directory() / "crds" / "queues.yaml"):
+        plane.client.create(crd)
+    plane.components["kube-apiserver"].wait_until(is_served, goal="served Queues")
 
 
 def start_berth(plane: ControlPlane, config: Path | None = None) -> tuple[Process, str]:
@@ -56,7 +84,7 @@ def apply_examples(plane: ControlPlane, berth: Process) -> None:
     def settled() -> bool:
         plane.check()
         pods = plane.client.list("Pod")
-        return len(pods) >= expected and all(map(_is_decided, pods))
+        return len(pods) >= expected and all(map(is_decided, pods))
 
     for manifest in examples():
         created = plane.client.create(manifest)
@@ -72,7 +100,8 @@ def why_pending(pod: Manifest) -> str:
     return ""
 
 
-def _is_decided(pod: Manifest) -> bool:
+def is_decided(pod: Manifest) -> bool:
+    """Return whether a pod has started, or the scheduler has said why it cannot."""
     return pod["status"]["phase"] != "Pending" or bool(why_pending(pod))
 
 
@@ -81,6 +110,14 @@ def _is_ready(url: str) -> bool:
         return urllib3.request("GET", url, retries=False, timeout=5).status == 200
     except urllib3.exceptions.HTTPError:
         return False
+
+
+def _gpu_node(name: str, zone: str, model: str, resources: dict[str, str]) -> Manifest:
+    node = _node(name, zone, "gpu", resources)
+    node["metadata"]["labels"]["nvidia.com/gpu.product"] = model
+    return node | {
+        "spec": {"taints": [{"key": "dedicated", "value": "gpu", "effect": "NoSchedule"}]}
+    }
 
 
 def _node(name: str, zone: str, pool: str, resources: dict[str, str]) -> Manifest:

@@ -97,11 +97,20 @@ def test_from_a_wheel_it_shows_where_the_examples_landed_and_why_one_did_not(sta
     reasons = "2 node(s) had untolerated taint(s), 6 Insufficient nvidia.com/gpu"
     assert f"0/8 nodes are available: {reasons}." in sandbox.output
 
+    story, top = sandbox.output.split("$ berth top")
+    assert "vision borrows its share, and runs on 16 GPUs." in story
+    assert "speech asks for 4 GPUs, and gets 4 GPUs: Berth evicts 2 pods of vision." in story
+    # Guaranteed, used, borrowed and waiting.
+    assert re.search(r"vision \D+ 8 +12 +4 +2 ", top)
+    assert re.search(r"speech \D+ 8 +4 +0 +0 ", top)
+    assert re.search(r"NVIDIA-H100-80GB-HBM3 \D+ 16 +16 ", top)
+
 
 def test_a_kept_sandbox_takes_a_rollout_and_a_drain_and_ends_on_ctrl_c(start):
     sandbox = start("--keep")
     sandbox.wait_for("Ctrl-C")
     assert sandbox.shell("command -v kubectl") == f"{binaries.kubectl()}\n"
+    assert sandbox.shell("kubectl get queues -o name").count("queue.scheduler.berth/") == 2
     assert per_zone(sandbox.nodes_of("web")) == {"a": 2, "b": 2, "c": 2}
     assert len(per_zone(sandbox.nodes_of("cache"))) == 2
     assert set(sandbox.nodes_of("api")) <= set(sandbox.nodes_of("cache"))

@@ -1,0 +1,1 @@
+../../charts/berth/files/queues-crd.yaml
