@@ -1,8 +1,12 @@
 """The nodes and pods that the benchmarks use."""
 
+from collections import Counter
+
 from testkit import devices as d
 from testkit import manifests as m
+from testkit.queues import queue
 
+NODES, TEAMS = 5000, 200
 APP_SIZE = 50
 ZONES = 3
 #: The numbers of GPUs that pods claim, in turn.
@@ -43,6 +47,34 @@ WORKLOADS = {"plain": plain, "ha": ha, "unique": unique}
 def pod(workload, prefix, index, **fields):
     app = {"app": f"{prefix}-{index // APP_SIZE}"}
     return m.pod(f"{prefix}-{index}", labels=app, **WORKLOADS[workload](app, index) | fields)
+
+
+def gpu_node(index):
+    """Every other node has eight GPUs."""
+    return node(index, gpu=8 if index % 2 else None)
+
+
+def gpu_pod(prefix, index, **fields):
+    """A `plain` pod with GPUs. Apps ask for one, two or four a pod."""
+    return pod("plain", prefix, index, gpu=2 ** (index // APP_SIZE % 3), **fields)
+
+
+def team(index):
+    """Return the name of a team, which is that of its Queue and its namespace. They take turns."""
+    return f"team-{index % TEAMS}"
+
+
+def gpus_by_team(pods):
+    asked = Counter()
+    for each in pods:
+        requests = each["spec"]["containers"][0]["resources"]["requests"]
+        asked[each["metadata"]["namespace"]] += int(requests[m.GPU])
+    return asked
+
+
+def queues_for(pods):
+    """Return Queues that guarantee two thirds of what their pods ask for, and allow twice it."""
+    return [queue(name, 2 * gpus // 3, 2 * gpus) for name, gpus in gpus_by_team(pods).items()]
 
 
 def claimant(prefix, index):

@@ -10,7 +10,8 @@ from benchmarks.side_by_side import contestants, report, scenarios
 from benchmarks.side_by_side.contestants import BERTH, CEILING, KUBE_SCHEDULER
 from benchmarks.side_by_side.race import race, stored
 
-STEADY, DRA = "steady", "dra"
+STEADY, DRA, QUEUES = "steady", "dra", "queues"
+WORKLOADS = [*scenarios.SCENARIOS, STEADY, QUEUES]
 
 
 def measure(name, schedulers, options):
@@ -32,9 +33,23 @@ def measure(name, schedulers, options):
     return results
 
 
+def measure_queues(options):
+    """Return Berth's results without Queues and with them, which take turns likewise."""
+    names = report.WITHOUT_QUEUES, report.WITH_QUEUES
+    both = dict(zip(names, scenarios.teams(options.nodes, options.pods), strict=True))
+    results = defaultdict(list)
+    with ExitStack() as stack:
+        data = {name: stack.enter_context(stored(scenario)) for name, scenario in both.items()}
+        for _ in range(options.rounds):
+            for name, scenario in both.items():
+                results[name].append(race(scenario, data[name], contestants.berth)[0])
+                print(f"{name}: {results[name][-1]}", file=sys.stderr)
+    return results
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workload", action="append", choices=[*scenarios.SCENARIOS, STEADY])
+    parser.add_argument("--workload", action="append", choices=WORKLOADS)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--nodes", type=int, default=scenarios.NODES)
     parser.add_argument("--pods", type=int, default=scenarios.BACKLOG, help="in the backlog")
@@ -48,7 +63,7 @@ def main():
     options = parser.parse_args()
     if options.berth_only and not options.against:
         parser.error("--berth-only needs --against")
-    names = options.workload or [*scenarios.SCENARIOS, STEADY]
+    names = options.workload or WORKLOADS
     schedulers, earlier = {BERTH: contestants.berth}, f"{BERTH} at {options.against}"
     with ExitStack() as stack:
         if options.against:
@@ -58,7 +73,7 @@ def main():
                 parser.error(str(error))
         if not options.berth_only:
             schedulers[KUBE_SCHEDULER] = contestants.kube_scheduler
-        results = {name: measure(name, schedulers, options) for name in names}
+        results = {name: measure(name, schedulers, options) for name in names if name != QUEUES}
     steady = results.pop(STEADY, None)
     tables = {}
     backlogs = {name: each for name, each in results.items() if name != DRA}
@@ -68,6 +83,8 @@ def main():
         tables[DRA] = report.devices_table(results[DRA])
     if steady:
         tables["steady"] = report.steady_table(steady)
+    if QUEUES in names:
+        tables[QUEUES] = report.queues_table(measure_queues(options))
     if options.against:
         tables["against"] = report.against_table(results, steady, earlier)
     print(*tables.values(), sep="\n")

@@ -13,9 +13,10 @@ from scheduler.kube.client.credentials import load_credentials
 from scheduler.kube.watch.pages import Pager
 from scheduler.model import wire
 
-PODS = "/api/v1/namespaces/default/pods"
+PODS, DEFAULT_PODS = "/api/v1/pods", "/api/v1/namespaces/default/pods"
+QUEUES = "/apis/scheduler.berth/v1alpha1/queues"
 CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
-EVENTS = "/apis/events.k8s.io/v1/namespaces/default/events"
+EVENTS = "/apis/events.k8s.io/v1/events"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _IN_FLIGHT = 32
 
@@ -43,8 +44,11 @@ async def post_all(client, requests):
 async def create_all(plane, manifests):
     async with connect(plane.kubeconfig) as client:
         for kind, alike in groupby(manifests, key=lambda manifest: manifest["kind"]):
-            path = plane.client.path(kind)
-            await post_all(client, ((path, manifest) for manifest in alike))
+            await post_all(client, ((_path(plane, kind, each), each) for each in alike))
+
+
+def _path(plane, kind, manifest):
+    return plane.client.path(kind, namespace=manifest["metadata"].get("namespace", "default"))
 
 
 async def _names(client, path, query, silence):

@@ -13,13 +13,15 @@ import uvloop
 from benchmarks import workloads
 from benchmarks.side_by_side import api
 from benchmarks.side_by_side.scenarios import TIMED, timed
-from benchmarks.side_by_side.validity import broken_rules, device_faults, others
+from benchmarks.side_by_side.validity import broken_rules, device_faults, gpus_charged, others
 from benchmarks.usage import cpu_seconds, peak_mib
 from scheduler.kube.client.errors import ApiError
 from scheduler.sandbox.control_plane import ControlPlane
+from testkit import queue_crd
 
 #: Seconds without a new event, after which those that are missing count as dropped.
 _EVENTS_OVERDUE = 15
+_STATUS_OVERDUE = 120
 _ARRIVALS_A_SECOND = 10
 
 
@@ -50,7 +52,15 @@ def stored(scenario):
     """A copy of etcd's data with the scenario in it, so that each run starts from the very same."""
     with tempfile.TemporaryDirectory() as directory:
         with ControlPlane() as plane:
-            first = [*scenario.nodes, *scenario.devices, *scenario.setting]
+            if scenario.queues is not None:
+                plane.client.create(queue_crd.CRD)
+                queue_crd.wait_until_served(plane.client)
+            first = [
+                *scenario.nodes,
+                *scenario.devices,
+                *(scenario.queues or ()),
+                *scenario.setting,
+            ]
             uvloop.run(api.create_all(plane, first))
             time.sleep(1)  # Creation times are whole seconds, and the backlog is to be younger.
             uvloop.run(api.create_all(plane, scenario.backlog))
@@ -102,6 +112,8 @@ async def _run(plane, scenario, start, arrivals):
                 await _until_idle(each)
             result.latencies = await _trickle(client, bindings, arrivals)
             result.peak_mib = peak_mib(process)
+        if scenario.queues:
+            await _await_charges(client, workloads.gpus_by_team(scenario.backlog))
         process.kill()
         return result, await api.list_all(client, api.PODS), await api.list_all(client, api.CLAIMS)
 
@@ -124,6 +136,16 @@ async def _await_events(client, reason, count):
     return seen, last
 
 
+async def _await_charges(client, asked):
+    """Fail unless each Queue's status comes to show the GPUs that its team asked for."""
+    deadline = time.monotonic() + _STATUS_OVERDUE
+    while (charged := gpus_charged(await api.list_all(client, api.QUEUES))) != asked:
+        if time.monotonic() > deadline:
+            wrong = sum(charged.get(name) != gpus for name, gpus in asked.items())
+            raise SystemExit(f"The status of {wrong} Queues does not show their pods' GPUs")
+        await asyncio.sleep(1)
+
+
 async def _trickle(client, bindings, count):
     created = {}
 
@@ -131,7 +153,7 @@ async def _trickle(client, bindings, count):
         for index in range(count):
             pod = timed(workloads.pod("ha", "new", index))
             created[pod["metadata"]["name"]] = sent = time.monotonic()
-            await client.send("POST", api.PODS, pod)
+            await client.send("POST", api.DEFAULT_PODS, pod)
             await asyncio.sleep(sent + 1 / _ARRIVALS_A_SECOND - time.monotonic())
 
     async with asyncio.TaskGroup() as tasks:

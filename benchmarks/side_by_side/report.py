@@ -2,12 +2,12 @@
 
 import statistics
 from functools import partial
-from pathlib import Path
 
 from benchmarks.chart import BLUE, GREY, PALE, bar_chart
+from benchmarks.docs import DOCS, replace_table
 from benchmarks.side_by_side.contestants import BERTH, CEILING, KUBE_SCHEDULER
 
-_DOCS = Path(__file__).parents[2] / "docs"
+WITHOUT_QUEUES, WITH_QUEUES = "Without Queues", "With Queues"
 _SERIES = {
     KUBE_SCHEDULER: (KUBE_SCHEDULER, GREY),
     BERTH: (BERTH, BLUE),
@@ -33,6 +33,20 @@ def devices_table(results):
     return _table(header, (_devices_row(*each) for each in results.items()))
 
 
+def queues_table(results):
+    without = _median(results[WITHOUT_QUEUES], "pods_a_second")
+    rows = (
+        [
+            name,
+            _rate(runs),
+            f"{_median(runs, 'pods_a_second') / without:.0%}",
+            f"{_median(runs, 'cpu_ms_a_pod'):.2f}",
+        ]
+        for name, runs in results.items()
+    )
+    return _table(["", "Pods/s", "Of the rate without", "CPU a pod, ms"], rows)
+
+
 def steady_table(results):
     header = ["", "p50, ms", "p99, ms", "Peak memory, MiB", "First Binding, s"]
     return _table(header, (_steady_row(*each) for each in results.items()))
@@ -56,18 +70,14 @@ def against_table(results, steady, earlier):
 
 def publish(tables, results):
     """Put each table between its two marks in the docs, and draw the chart."""
-    page = _DOCS / "performance.md"
-    text = page.read_text()
     for name, table in tables.items():
-        before, mark, rest = text.partition(f"<!-- make bench: {name} -->\n")
-        text = before + mark + table + rest[rest.index("<!-- end -->") :]
-    page.write_text(text)
+        replace_table(f"make bench: {name}", table)
     rates = {
         name: {who: _median(runs, "pods_a_second") for who, runs in each.items()}
         for name, each in results.items()
     }
     title = "Pods bound a second on 5,000 nodes (more is better)"
-    (_DOCS / "throughput.svg").write_text(bar_chart(title, _SERIES, rates))
+    (DOCS / "throughput.svg").write_text(bar_chart(title, _SERIES, rates))
 
 
 def _backlog_row(name, results):

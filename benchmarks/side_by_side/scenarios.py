@@ -7,7 +7,7 @@ from benchmarks import workloads
 from testkit import devices as d
 from testkit import manifests as m
 
-NODES, BACKLOG = 5000, 3000
+NODES, BACKLOG = workloads.NODES, 3000
 #: The label of the pods whose Bindings are timed.
 TIMED = "timed"
 _POOLS = 10
@@ -25,6 +25,8 @@ class Scenario(NamedTuple):
     stuck: int = 0
     #: The classes and slices, which are created before the setting.
     devices: Iterable = ()
+    #: The Queues, which are too. With None not even their CRD is installed.
+    queues: list | None = None
 
 
 def timed(pod):
@@ -76,8 +78,18 @@ def affinity(nodes, backlog):
 
 def gpu(nodes, backlog):
     """Every other node has eight GPUs, and apps ask for one, two or four a pod."""
-    equipped = _nodes(nodes, lambda index: {"gpu": 8} if index % 2 else {})
-    return Scenario(equipped, (), _backlog("plain", backlog, lambda app: {"gpu": 2 ** (app % 3)}))
+    pods = [timed(workloads.gpu_pod("app", index)) for index in range(backlog)]
+    return Scenario(list(map(workloads.gpu_node, range(nodes))), (), pods)
+
+
+def teams(nodes, backlog):
+    """Return `gpu` with its pods in the teams' namespaces: without Queues, and with them."""
+    scenario = gpu(nodes, backlog)
+    for index, pod in enumerate(scenario.backlog):
+        pod["metadata"]["namespace"] = workloads.team(index)
+    namespaces = [m.namespace(name) for name in workloads.gpus_by_team(scenario.backlog)]
+    both = [], workloads.queues_for(scenario.backlog)
+    return [scenario._replace(setting=namespaces, queues=queues) for queues in both]
 
 
 def preemption(nodes, backlog):

@@ -43,6 +43,12 @@ def device_faults(scenario, pods, claims):
     return faults
 
 
+def gpus_charged(queues):
+    """Return the GPUs that each Queue's status shows, by its name."""
+    used = {queue["metadata"]["name"]: queue.get("status", {}).get("used", ()) for queue in queues}
+    return {name: sum(int(each.get(m.GPU, 0)) for each in quotas) for name, quotas in used.items()}
+
+
 def others(pods):
     """Of the pods that are not timed, how many run, and how many are marked unschedulable."""
     untimed = [pod for pod in pods if TIMED not in labels(pod)]

@@ -1,0 +1,1 @@
+"""Teams that share a GPU cluster, with and without Queues, on a production trace."""
