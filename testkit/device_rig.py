@@ -22,7 +22,7 @@ from scheduler.engine.instructions import (
 )
 from scheduler.framework.reserve import Patch
 from scheduler.model.features import Features
-from scheduler.plugins.registry import KINDS
+from scheduler.plugins.registry import KINDS, kind_key
 from testkit import devices as d
 from testkit import manifests as m
 from testkit.engine import HEADER
@@ -226,7 +226,7 @@ class DeviceRig:
 
     def announce(self, manifest, *, exists):
         """Queue the event of a change, if Berth watches the kind."""
-        if manifest["kind"] in KINDS:
+        if kind_key(manifest["apiVersion"], manifest["kind"]) in KINDS:
             self.events[manifest["kind"]].append((manifest, exists))
 
 

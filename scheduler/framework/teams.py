@@ -53,6 +53,10 @@ class TeamPolicy(Filter, VictimPolicy, ABC):
         """Return how much a team has beyond its guarantee, for its weight. The least goes first."""
 
     @abstractmethod
+    def has_guarantee_left(self, team: str) -> bool:
+        """Return whether any of a team's pods could go first."""
+
+    @abstractmethod
     def goes_first(self, pod: Pod) -> bool:
         """Return whether a waiting pod's job is entitled, as far as a quick look can tell."""
 

@@ -135,7 +135,8 @@ class TeamHeap(Generic[_T]):
             self._order.discard(name)
             self._heads.pop(name, None)
             return
-        entitled = self._first_entitled(team, head, now)
+        hopeful = team.by_shape and self._policy.has_guarantee_left(name)
+        entitled = self._first_entitled(team, head, now) if hopeful else None
         self._heads[name] = head = entitled or head
         _, is_not_urgent, *age = team.pods.rank_of(head)
         wasteful = self._shares.wasteful(head.pod.namespace, now)

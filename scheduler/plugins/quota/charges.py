@@ -34,6 +34,10 @@ class Charge(NamedTuple):
             return self.requests
         return tuple(added_by([(self, 1)], 0, ()).items())
 
+    def added_to(self, pool: int, usages: Sequence["Usage"]) -> dict[str, int]:
+        """Return `added_by` for one pod."""
+        return added_by([(self, 1)], pool, usages) if self.claims else dict(self.requests)
+
 
 class Charges:
     """Works out pods' charges."""
@@ -52,7 +56,9 @@ class Charges:
     def of(self, pod: Pod) -> Charge:
         """Return a pod's charge. A claim that does not exist yet adds nothing."""
         requests = pod.spec.requests
-        charge = self._by_requests.get(requests, lambda: self._of_requests(requests))
+        charge = self._by_requests.entries.get(requests) or self._by_requests.get(
+            requests, lambda: self._of_requests(requests)
+        )
         if not pod.spec.resource_claims:
             return charge
         claims = {claim.key: self._of_claim(claim) for claim in self._devices.claims_of(pod)}

@@ -1,7 +1,7 @@
 """A job that waits: what it asks of its team's quotas, and what they allow it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from scheduler.model.groups import GroupKey
@@ -72,11 +72,7 @@ class WaitingJob:
 
     def guaranteed_resources(self) -> tuple[str, ...]:
         """Return the guaranteed devices that it asks for, or if none, its other such resources."""
-        guaranteed = self.team.guaranteed
-        names = {
-            name for part in self.parts for name, _ in part.charge.amounts if name in guaranteed
-        }
-        return tuple(sorted([*filter(is_device, names)] or names))
+        return _most_telling(self.team, [each for p in self.parts for each in p.charge.amounts])
 
     def entitled_pools(self, resources: Collection[str]) -> set[int]:
         """Return the pools in which it is entitled to its `guaranteed_resources`, if it is.
@@ -105,23 +101,47 @@ class WaitingJob:
                 return set()
         return pools
 
-    def is_entitled(self, member: Pod) -> bool:
-        """Return whether it is entitled. If its team is charged for it, go by its nomination."""
-        if (own := self.team.nominated.get(member.uid)) and own.takes_guarantee:
-            return self.table.cluster.nominations.by_uid[member.uid].standing.entitled
-        return bool(self.entitled_to())
-
     def entitled_to(self) -> tuple[str, ...]:
         """Return its `guaranteed_resources` if it is entitled in some pool, or else none."""
         resources = self.guaranteed_resources()
         return resources if resources and self.entitled_pools(resources) else ()
 
 
+def entitled_to(table: QueueTable, team: Team, job: Sequence[Pod]) -> tuple[str, ...]:
+    """Return `WaitingJob.entitled_to`, by a shorter way for a lone pod, since most are."""
+    if not team.guaranteed:
+        return ()
+    if len(job) > 1 or job[0].spec.group:
+        return WaitingJob(table, team, job).entitled_to()
+    charge, reach = part_of(table, team, job[0])
+    if resources := _most_telling(team, charge.amounts):
+        usages = team.toward_guarantee(job[0].spec.priority)
+        for pool in reach.at_hand:
+            if is_covered_in(team, pool, charge, resources, usages):
+                return resources
+    return ()
+
+
+def entitled_as_nominated(cluster: Cluster, team: Team, pod: Pod) -> bool | None:
+    """Return whether a pod is entitled, if its team's guarantee is charged for its nomination."""
+    own = team.nominated.get(pod.uid)
+    return (
+        cluster.nominations.by_uid[pod.uid].standing.entitled
+        if own and own.takes_guarantee
+        else None
+    )
+
+
+def _most_telling(team: Team, amounts: Iterable[tuple[str, int]]) -> tuple[str, ...]:
+    names = [name for name, _ in amounts if name in team.guaranteed]
+    return tuple(names if len(names) < 2 else sorted({*filter(is_device, names)} or {*names}))
+
+
 def part_of(table: QueueTable, team: Team, pod: Pod) -> Part:
     """Return what a pod is charged, and where it could run."""
     charge = table.charges.of(pod)
-    if len(only := team.pools.possible) == 1:
-        return Part(charge, Reach(only, only))
+    if only := team.pools.only:
+        return Part(charge, only)
     devices = tuple([name for name, _ in charge.amounts if is_device(name)])
     return Part(charge, table.reaches.of(team.pools, pod.spec, devices))
 
@@ -138,8 +158,8 @@ def is_covered_in(
 
     One that asks for none of them, such as a launcher, only must not pass the guarantee.
     """
-    asked, guarantee = added_by([(charge, 1)], pool, usages), team.guarantees[pool]
-    wanted = [name for name in resources if name in asked]
+    asked, guarantee = charge.added_to(pool, usages), team.guarantees[pool]
+    wanted = asked.keys() & resources
     if wanted and not any(map(guarantee.get, wanted)):
         return False
     return not past(guarantee, asked, pool, usages)

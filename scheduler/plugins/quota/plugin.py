@@ -12,11 +12,13 @@ from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
 from scheduler.model.standing import Standing
 from scheduler.plugins.quota import messages
-from scheduler.plugins.quota.charges import Charge, added_by, past, used
+from scheduler.plugins.quota.charges import Charge, past, used
 from scheduler.plugins.quota.facts import ClosedToBorrowers, PastLimit
 from scheduler.plugins.quota.jobs import (
     WaitingJob,
     asks_for,
+    entitled_as_nominated,
+    entitled_to,
     is_covered_in,
     members_lacking,
     part_of,
@@ -46,7 +48,7 @@ class QueueQuota(TeamPolicy):
         super().__init__(profile, cluster)
         self._table, self._waiters = cluster.table(QueueTable), cluster.table(Waiters)
         self._victims = Victims(self._table, profile.max_grace_period)
-        self._shares, self._reordered = cluster.table(Shares), self._table.follow_changes()
+        self._shares, self._reordered = cluster.table(Shares), self._table.follow_changes(self)
         self._order_version: Hashable = None
         #: For `goes_first`, by a gang's key and its numbers of members.
         self._gang_jobs: Lru[tuple[int, GroupKey, int, int], WaitingJob] = Lru(_KEPT_GANGS)
@@ -68,7 +70,7 @@ class QueueQuota(TeamPolicy):
         priority = pod.spec.priority if self.cluster.nominations else math.inf
         pools, usages = team.pools, team.toward_limit(priority)
         for pool in pools.possible if team.has_limits else ():
-            asked, limits = added_by([(charge, 1)], pool, usages), team.limits[pool]
+            asked, limits = charge.added_to(pool, usages), team.limits[pool]
             for name in past(limits, asked, pool, usages):
                 figures = used(usages, pool, name), asked[name], limits[name]
                 fact = partial(PastLimit, team.name, pool, name, *figures)
@@ -87,7 +89,7 @@ class QueueQuota(TeamPolicy):
             # A borrower that started first would be covered in place of the job that evicted.
             closed = self.cluster.nodes.named(name for _, name in team.reclaiming)
             for pool in {pool for pool, _ in team.reclaiming}:
-                if past(team.guarantees[pool], added_by([(charge, 1)], pool, usages), pool, usages):
+                if past(team.guarantees[pool], charge.added_to(pool, usages), pool, usages):
                     closed |= pools.nodes_in([pool])
             reason = "node(s) took no borrower while its Queue reclaims"
             yield Rejection(reason, closed, None, partial(ClosedToBorrowers, team.name))
@@ -129,19 +131,23 @@ class QueueQuota(TeamPolicy):
     def excess(self, team: str) -> float:
         return float(self._shares.by_number()[self._table.teams[team].number])
 
+    def has_guarantee_left(self, team: str) -> bool:
+        return self._table.teams[team].has_guarantee_left()
+
     def goes_first(self, pod: Pod) -> bool:
-        team = self._table.team(pod)
-        if team is None or not team.guaranteed:
+        if (team := self._table.team(pod)) is None:
             return False
+        if (nominated := entitled_as_nominated(self.cluster, team, pod)) is not None:
+            return nominated
         members = team.waiting.get(pod.spec.group.key, {}).values() if pod.spec.group else ()
         lacking = members_lacking(self.cluster, members) if members else 0
         if pod.spec.group is None or not 1 < lacking <= len(members):
-            return lacking < 2 and WaitingJob(self._table, team, [pod]).is_entitled(pod)
+            return lacking < 2 and bool(entitled_to(self._table, team, [pod]))
         job = self._gang_jobs.get(
             (self.version, pod.spec.group.key, lacking, len(members)),
             lambda: WaitingJob(self._table, team, split_into_jobs(self.cluster, members)[0]),
         )
-        return job.is_entitled(pod)
+        return bool(job.entitled_to())
 
     def shape(self, pod: Pod) -> Hashable:
         team = self._table.team(pod)
@@ -155,8 +161,7 @@ class QueueQuota(TeamPolicy):
         return reach, pod.spec.priority, pod.uid in team.nominated, *named
 
     def counts(self, pod: Pod) -> bool:
-        amounts = self._table.charges.of(pod).amounts
-        return any(self._shares.counts(name) for name, _ in amounts)
+        return self._shares.counts(self._table.charges.of(pod))
 
     def take_changed_teams(self) -> Collection[str]:
         teams, changed = self._table.teams, list(self._reordered)
@@ -169,8 +174,8 @@ class QueueQuota(TeamPolicy):
     # One decision.
 
     def entitled(self, job: Sequence[Pod], spare: Sequence[Pod] = ()) -> list[Pod]:
-        waiting = self._job(job)
-        if not (waiting and (resources := waiting.entitled_to())):
+        team = self._table.team(job[0]) if self._table.version else None
+        if not (team and (resources := entitled_to(self._table, team, job))):
             return []
         # Or the members that end up placed might all be borrowers.
         able = (pod for pod in spare if asks_for(self._table.charges.of(pod), resources))

@@ -20,6 +20,15 @@ from scheduler.state.vectors import Indexes, Mask
 _KEPT_PODS = 1024
 
 
+class Reach(NamedTuple):
+    """The pools that a pod could run in."""
+
+    #: Those with a node for it, and those with no node at all that an autoscaler might start.
+    usable: tuple[int, ...]
+    #: Those with a node for it, or if there is none, the same.
+    at_hand: tuple[int, ...]
+
+
 class Pools:
     """One Queue's pools."""
 
@@ -33,11 +42,15 @@ class Pools:
             for pool, each in enumerate((*selectors, EVERYTHING))
             if not self._is_taken(pool, each.requirements)
         )
+        #: If there is just one, every pod's reach.
+        self.only = Reach(self.possible, self.possible) if len(self.possible) == 1 else None
 
     def of(self, node: Node | None) -> int:
         """Return a node's pool."""
-        for pool, selector in enumerate(self.selectors if node else ()):
-            if node and selector.matches(node.labels):
+        if node is None:
+            return self.rest
+        for pool, selector in enumerate(self.selectors):
+            if selector.matches(node.labels):
                 return pool
         return self.rest
 
@@ -81,15 +94,6 @@ class Pools:
     def _is_taken(self, pool: int, requirements: frozenset[Requirement]) -> bool:
         """Return whether an earlier quota selects every node that meets these requirements."""
         return any(each.requirements <= requirements for each in self.selectors[:pool])
-
-
-class Reach(NamedTuple):
-    """The pools that a pod could run in."""
-
-    #: Those with a node for it, and those with no node at all that an autoscaler might start.
-    usable: tuple[int, ...]
-    #: Those with a node for it, or if there is none, the same.
-    at_hand: tuple[int, ...]
 
 
 class Reaches:

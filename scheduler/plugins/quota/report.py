@@ -6,7 +6,12 @@ from typing import NamedTuple
 
 from scheduler.plugins.quota.charges import Usage, used
 from scheduler.plugins.quota.coverage import coverage_of
-from scheduler.plugins.quota.jobs import WaitingJob, members_lacking, split_into_jobs
+from scheduler.plugins.quota.jobs import (
+    entitled_as_nominated,
+    entitled_to,
+    members_lacking,
+    split_into_jobs,
+)
 from scheduler.plugins.quota.table import QueueTable
 from scheduler.plugins.quota.team import Team
 
@@ -58,6 +63,7 @@ def _waiting(team: Team, table: QueueTable) -> tuple[WaitingJobs, WaitingJobs]:
         for job in jobs:
             since = max(pod.created for pod in job) or math.inf
             waiting = waiting.and_one(since)
-            if ready and WaitingJob(table, team, job).is_entitled(job[0]):
+            nominated = entitled_as_nominated(cluster, team, job[0])
+            if ready and (entitled_to(table, team, job) if nominated is None else nominated):
                 entitled = entitled.and_one(since)
     return waiting, entitled

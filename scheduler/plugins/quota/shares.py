@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from scheduler.model.resources import PODS
+from scheduler.plugins.quota.charges import Charge
 from scheduler.plugins.quota.queues import QueueChange
 from scheduler.plugins.quota.table import QueueTable
 from scheduler.plugins.quota.team import Team
@@ -30,15 +31,15 @@ class Shares(Table):
 
     def attach(self, cluster: Cluster) -> None:
         self._table = cluster.table(QueueTable)
-        self._changed = self._table.follow_changes()
+        self._changed = self._table.follow_changes(self)
 
     def observe(self, change: Change) -> None:
         if isinstance(change, QueueChange):
             self._totals = {}
 
-    def counts(self, resource: str) -> bool:
-        """Return whether a resource counted when excess was last asked for."""
-        return resource in self._totals
+    def counts(self, charge: Charge) -> bool:
+        """Return whether any of a charge counted when excess was last asked for."""
+        return not self._totals.keys().isdisjoint(dict(charge.amounts))
 
     def by_number(self) -> Vector:
         """Return each team's excess, at its number. Do not keep it."""
@@ -60,6 +61,7 @@ class Shares(Table):
         return self._excess
 
     def _of(self, team: Team) -> float:
-        totals, weight = self._totals, team.queue.weight
-        beyond = team.beyond_guarantee().items()
-        return max([n / weight / totals[name] for name, n in beyond if name in totals], default=0.0)
+        weight, excess = team.queue.weight, 0.0
+        for name, total in self._totals.items():
+            excess = max(excess, team.beyond_guarantee(name) / weight / total)
+        return excess

@@ -1,7 +1,6 @@
 """The teams, kept up to date as Queues, pods and nominations come and go."""
 
 import math
-import weakref
 from collections import Counter
 from collections.abc import Hashable
 from itertools import count
@@ -20,7 +19,7 @@ from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.plugins.quota.charges import Charges
 from scheduler.plugins.quota.coverage import coverage_of
 from scheduler.plugins.quota.pools import Reaches
-from scheduler.plugins.quota.queues import Owners, Queue, QueueChange
+from scheduler.plugins.quota.queues import ALL_OTHERS, SYSTEM_NAMESPACE, Owners, Queue, QueueChange
 from scheduler.plugins.quota.team import Nominated, Placed, Team
 from scheduler.state.changes import Change
 from scheduler.state.cleanup import count_down, remove_nested
@@ -29,8 +28,6 @@ from scheduler.state.label_index import PodQuery
 from scheduler.state.nominations import Nomination, Purpose
 from scheduler.state.table import Table
 from scheduler.state.vectors import Indexes, Mask, padded
-
-_Names = set[str]
 
 
 class QueueTable(Table):
@@ -57,10 +54,12 @@ class QueueTable(Table):
         #: How many placed pods of all teams have each priority.
         self.priorities: Counter[float] = Counter()
         #: Each reader has a set here, to which the name of every team that changes is added.
-        #: The webhook makes new plugins for each review, and their sets must go with them.
-        self._readers: list[weakref.ref[set[str]]] = []
+        self._readers: dict[type, set[str]] = {}
         self._teams: dict[str, Team] = {}
         self._owners = Owners({})
+        #: The same as teams, since every decision asks.
+        self._by_namespace: dict[str, Team | None] = {SYSTEM_NAMESPACE: None}
+        self._of_all_others: Team | None = None
         self._outdated = self._classes_changed = False
 
     def attach(self, cluster: Cluster) -> None:
@@ -86,10 +85,10 @@ class QueueTable(Table):
 
     def team(self, pod: Pod) -> Team | None:
         """Return the team for which one of Berth's pods is scheduled, or None."""
-        if not (self.version and self.teams):
-            return None
+        if self._outdated:
+            self._follow_queues()
         ours = pod.spec.scheduler_name in self.cluster.scheduler_names
-        return self._charged_for(pod.namespace) if ours else None
+        return self._by_namespace.get(pod.namespace, self._of_all_others) if ours else None
 
     def team_of(self, pod: Pod) -> str:
         return team.name if self.version and (team := self.team(pod)) else ""
@@ -98,22 +97,20 @@ class QueueTable(Table):
         """Return whether a DeviceClass serves a resource, whose devices need be on no node."""
         return resource in self._devices.serving
 
-    def follow_changes(self) -> set[str]:
-        """Return a set that gets the name of each team that changes. The caller empties it."""
-        changed = set(self._teams)
-        self._readers = [weakref.ref(each) for each in (*self._followed(), changed)]
-        return changed
+    def follow_changes(self, reader: object) -> set[str]:
+        """Return the set that gets each changed team's name, for readers of one class to empty."""
+        return self._readers.setdefault(type(reader), set(self._teams))
 
     def update_coverage(self, team: Team) -> None:
         """Bring up to date which of a team's pods are covered."""
-        if not team.changes:
+        if team.changes == set() or not team.guaranteed:
             return
         found, before = coverage_of(team, self.cluster), team.covered
         team.covered = frozenset(pod.uid for job in found.covered for pod in job.pods)
         team.gangs_past_guarantee = frozenset(found.gangs_past_guarantee)
         firsts = (job.pods[0] for job in found.borrowing)
         team.lone_borrowers = frozenset(pod for pod in firsts if pod.ours and not pod.gang)
-        team.changes.clear()
+        team.changes = set()
         self.covered[self.pods.slots_of(team.placed.keys() & before)] = False
         self.covered[self.pods.slots_of(team.covered)] = True
 
@@ -144,7 +141,7 @@ class QueueTable(Table):
                         p for p in team.placed.values() if p.gang and p.gang.pod_group == key
                     )
                     self._charge_again(self.pods.slots_of(pod.uid for pod in members))
-                    team.changes.add(None)
+                    team.changes = None
 
     def set_node(self, row: int, old: Node | None, new: Node | None) -> None:
         if not self._teams or (old and new and old.labels == new.labels):
@@ -162,8 +159,14 @@ class QueueTable(Table):
             )
 
     def refresh_pod(self, pod: Pod, slot: int) -> None:
-        if self._teams:
-            self._charge_again([slot])
+        team = self._charged_for(pod.namespace) if self._teams else None
+        if team and (old := team.placed.get(pod.uid)):
+            started = math.inf if pod.started is None else pod.started
+            if old.leaving != (pod.terminating or pod.preempted):
+                self._charge_again([slot])
+            elif old.started != started:
+                team.set_start(old, started)
+                self._changed(team)
 
     def count_nomination(self, uid: str, nomination: Nomination | None) -> None:
         if not self._teams or not (
@@ -186,13 +189,10 @@ class QueueTable(Table):
     # The rest keeps the teams.
 
     def _charged_for(self, namespace: str) -> Team | None:
-        return self._teams.get(self._owners.queue_of(namespace))
-
-    def _followed(self) -> list[_Names]:
-        return [changed for reader in self._readers if (changed := reader()) is not None]
+        return self._by_namespace.get(namespace, self._of_all_others)
 
     def _changed(self, team: Team) -> None:
-        for changed in self._followed():
+        for changed in self._readers.values():
             changed.add(team.name)
 
     def _review_waiting(self, namespace: str) -> Team | None:
@@ -278,7 +278,10 @@ class QueueTable(Table):
         for name in sorted(self.queues.keys() - self._teams.keys()):
             team = Team(self.queues[name], next(numbers), self.nodes, self.charges.name_of)
             self._teams[name] = team
-        for changed in self._followed():
+        named = {namespace: self._teams[name] for namespace, name in self._owners.named.items()}
+        self._by_namespace = {SYSTEM_NAMESPACE: None, **named}
+        self._of_all_others = named.get(ALL_OTHERS)
+        for changed in self._readers.values():
             changed.clear()
             changed.update(self._teams)
 
@@ -291,7 +294,7 @@ class QueueTable(Table):
                 moves[namespace] = old, new
         if moves:
             self._move(moves)
-        for changed in self._followed():
+        for changed in self._readers.values():
             changed.intersection_update(self._teams)
 
     def _move(self, moves: dict[str, tuple[Team | None, Team | None]]) -> None:

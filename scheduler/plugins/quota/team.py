@@ -1,5 +1,6 @@
 """A team: its Queue's terms, and what it is charged."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import NamedTuple
@@ -12,6 +13,9 @@ from scheduler.plugins.quota.pools import Pools
 from scheduler.plugins.quota.queues import Queue, Quota
 from scheduler.state.cleanup import count_down
 from scheduler.state.nodes import NodeTable
+
+#: Arbitrary: more than a trial on one node makes.
+_MOST_CHANGES = 256
 
 
 class Placed(NamedTuple):
@@ -70,6 +74,7 @@ class Team:
         # Or a guarantee of cpu on other nodes would cover any number of devices there.
         devices = dict.fromkeys(filter(is_device, sorted(self.guaranteed)), 0)
         self.guarantees = [devices | each for each in self.guarantees]
+        self._guarantees = list(figures_of(self.guarantees))
         self.has_limits = any(self.limits)
         #: The resources for which it has a figure.
         self.named = frozenset(name for each in (*self.limits, *self.guarantees) for name in each)
@@ -92,39 +97,50 @@ class Team:
         self.gangs_past_guarantee: frozenset[GroupKey] = frozenset()
         #: The lone pods that borrowed then. Their going, and coming back, changes neither.
         self.lone_borrowers: frozenset[Placed] = frozenset()
-        #: Whatever else has come or gone since. What a trial does and undoes cancels out.
-        self.changes: set[Placed | None] = set()
+        #: Whatever else has come or gone since, so that what a trial does and undoes cancels out.
+        #: None once that is too much to follow.
+        self.changes: set[Placed] | None = None
 
     def draws_on_guarantee(self, pool: int, resources: Mapping[str, int]) -> bool:
         """Return whether it is guaranteed some of any of these resources in a pool."""
         return any(n and name in resources for name, n in self.guarantees[pool].items())
 
+    def has_guarantee_left(self) -> bool:
+        """Return whether its placed pods hold less of anything than it is guaranteed."""
+        totals = self.staying.totals
+        for key, amount in self._guarantees:  # noqa: SIM110 (a generator would double its time)
+            if totals.get(key, 0) < amount:
+                return True
+        return False
+
     def is_past_a_guarantee(self) -> bool:
         """Return whether its placed pods hold more of anything than it is guaranteed."""
         totals = self.staying.totals
-        return any(totals[key] > amount for key, amount in figures_of(self.guarantees))
+        return any(totals[key] > amount for key, amount in self._guarantees)
 
     @property
     def lowest_priority(self) -> float:
         """The lowest priority of its placed pods. Infinite if it has none."""
-        return min(self.priorities, default=float("inf"))
+        return min(self.priorities, default=math.inf)
 
     def toward_guarantee(self, priority: float) -> list[Usage]:
         """Return what counts against its guarantee, for a pod of this priority."""
-        held = self._nominated.items()
+        if not (held := self._nominated.items()):
+            return [self.staying]
         return [self.staying, *(u for (level, takes), u in held if takes and level >= priority)]
 
     def toward_limit(self, priority: float) -> list[Usage]:
         """Return what counts against its limit, for a pod of this priority."""
+        if not self._nominated:
+            return [self.staying, self.leaving]
         held = (usage for (level, _), usage in self._nominated.items() if level >= priority)
         return [self.staying, self.leaving, *held]
 
-    def beyond_guarantee(self) -> dict[str, int]:
-        """Return by resource how much it is charged beyond its guarantees, over all pools."""
-        usages, beyond = self.toward_guarantee(float("-inf")), dict[str, int]()
-        for pool, name in {key for usage in usages for key in usage.totals}:
-            if (over := used(usages, pool, name) - self.guarantees[pool].get(name, 0)) > 0:
-                beyond[name] = beyond.get(name, 0) + over
+    def beyond_guarantee(self, resource: str) -> int:
+        """Return how much of a resource it is charged beyond its guarantees, over all pools."""
+        usages, beyond = self.toward_guarantee(-math.inf), 0
+        for pool, guarantee in enumerate(self.guarantees):
+            beyond += max(0, used(usages, pool, resource) - guarantee.get(resource, 0))
         return beyond
 
     def count_placed(self, placed: Placed, sign: int) -> None:
@@ -135,8 +151,19 @@ class Team:
             del self.placed[placed.uid]
         (self.leaving if placed.leaving else self.staying).count(placed.pool, placed.charge, sign)
         count_down(self.priorities, -placed.minus_priority, -sign)
-        if self.guaranteed and not placed.leaving and placed not in self.lone_borrowers:
+        self._note(placed)
+
+    def set_start(self, placed: Placed, started: float) -> None:
+        """Take in when a placed pod started."""
+        self._note(placed)
+        self.placed[placed.uid] = placed = placed._replace(started=started)
+        self._note(placed)
+
+    def _note(self, placed: Placed) -> None:
+        if self.changes is not None and not placed.leaving and placed not in self.lone_borrowers:
             self.changes ^= {placed}
+            if len(self.changes) > _MOST_CHANGES:
+                self.changes = None
 
     def set_nominated(self, uid: str, new: Nominated | None) -> None:
         """Replace a pod's nomination."""

@@ -28,7 +28,7 @@ class Victims:
 
     def __init__(self, table: QueueTable, max_grace_period: float) -> None:
         self._table, self._cluster, self._grace = table, table.cluster, max_grace_period
-        self._changed = table.follow_changes()
+        self._changed = table.follow_changes(self)
 
     def ranks(self, preemptor: Pod) -> Vector:
         """Return `VictimPolicy.ranks`."""

@@ -51,7 +51,7 @@ class Waiters(Table):
 
     def attach(self, cluster: Cluster) -> None:
         self._table = cluster.table(QueueTable)
-        self._changed = self._table.follow_changes()
+        self._changed = self._table.follow_changes(self)
 
     def limit_order(self, team: Team) -> LimitOrder:
         """Return which of a team's waiting pods fit under its limits. It may be a little old."""

@@ -77,7 +77,7 @@ class QueueReporter:
         self._engine, self._statuses, self._deciding = engine, statuses, deciding
         self._on_update, self._on_delete = update, delete
         self._table = engine.cluster.table(QueueTable)
-        self._changed = self._table.follow_changes()
+        self._changed = self._table.follow_changes(self)
         self._supply_version = self._table.supply.version
 
     def review_all(self) -> None:
