@@ -213,7 +213,9 @@ class SchedulerCache:
         self.unsent.review(now)
         self.outbox += self._releases.review()
         if self.teams.due <= now:
-            self.queue.wake(self.teams.review(), _QUOTA_EVENT, now)
+            helped, outdated = self.teams.review()
+            self.queue.wake(outdated, _QUOTA_EVENT, now)
+            self.queue.wake_in_turn(helped, _QUOTA_EVENT, now)
         for uid in self._expiries.expired(now):
             if nominee := self.cluster.nominations.get(uid):
                 self.nominate(nominee, "")
@@ -364,7 +366,7 @@ class SchedulerCache:
 
     def stop_waiting(self, pod: Pod) -> None:
         """Drop a bound or deleted pod from the queue, the nominations and the assumed pods."""
-        self.queue.remove(pod.uid)
+        self.queue.remove(pod.uid, self.cluster.clock())
         self.cluster.set_pending(pod.uid, None)
         self.nominate(pod, "")
         self._releases.stop(pod.uid)
@@ -386,4 +388,4 @@ class SchedulerCache:
         for table in self.cluster.tables if nominees else ():
             if uses_it := table.users_of(change):
                 woken += (nominee.uid for nominee in nominees if uses_it(nominee))
-        self.queue.wake(woken, event_name(change), self.cluster.clock())
+        self.queue.wake_in_turn(woken, event_name(change), self.cluster.clock())

@@ -252,9 +252,11 @@ class Engine:
             if not isinstance(begun := self.gangs.attempt(info, now), GangAttempt):
                 if not begun:
                     self._attempt(info, now)
+                self.queue.pass_on(info.pod.uid, now)
                 self._charge(info.pod.namespace, placed=self._is_served(info.pod))
                 return True
             self._decision = begun
+            self.queue.pass_on(info.pod.uid, now)
         decision = self._decision
         if decision.slice_is_over(now):
             self._charge(decision.gang.key.namespace, placed=False)

@@ -1,6 +1,8 @@
 """What becomes of a pod that was tried by itself and got no node."""
 
 import math
+from collections.abc import Hashable
+from contextlib import suppress
 
 from scheduler.engine.cache import SchedulerCache
 from scheduler.engine.cycle import DoesNotFit
@@ -14,8 +16,12 @@ from scheduler.engine.instructions import (
 )
 from scheduler.engine.preemption.evictions import seconds_until_overdue
 from scheduler.engine.preemption.search import NoPlan, Plan
+from scheduler.engine.queue.preemption_history import PreemptionHistory
 from scheduler.engine.queue.queue import QueuedPodInfo
 from scheduler.engine.queue.unschedulable import TIMER_ONLY
+from scheduler.framework.filter import Filter
+from scheduler.framework.queueing import EnqueueExtensions
+from scheduler.model.errors import PluginError
 from scheduler.model.pod import Pod
 from scheduler.state.nominations import Purpose
 
@@ -75,10 +81,38 @@ def reject(
         )
         rejectors = result.rejectors | reserved.rejectors
         cache.queue.add_unschedulable(info, rejectors, now, retry_in, tried)
+        if not reserved.node_name and (key := _likeness(cache, info, tried, rejectors)):
+            cache.queue.file_as_alike(info, key)
     message = f"{message} {reserved.notice}".rstrip()
     attempt = info.attempt(started, result.filtered)
     mark = MarkUnschedulable(pod, reason, message, attempt, tried_preemption=plan is not None)
     cache.outbox.append(mark)
+
+
+def _likeness(
+    cache: SchedulerCache, info: QueuedPodInfo, tried: Pod, rejectors: frozenset[EnqueueExtensions]
+) -> Hashable:
+    """Return a key for a team's pods that failed alike and would again, or None for no others."""
+    spec, framework = tried.spec, cache.framework_for(tried)
+    if not cache.cluster.team_of(tried) or spec.group or not spec.wants_only_room:
+        return None
+    # These may go by a pod's labels, which differ from one Job to the next.
+    by_labels = (
+        each in framework.following_pods or not each.has_hints
+        for each in rejectors
+        if isinstance(each, Filter)
+    )
+    if any(by_labels) or info.preemptions != PreemptionHistory():
+        return None
+    with suppress(PluginError):
+        return (
+            tried.namespace,
+            tried.entitled_to,
+            spec.may_preempt,
+            rejectors,
+            framework.role_of(tried),
+        )
+    return None
 
 
 def _with_quota(

@@ -109,5 +109,5 @@ class TeamPolicy(Filter, VictimPolicy, ABC):
         """When `review` next has work."""
 
     @abstractmethod
-    def review(self) -> Iterable[str]:
-        """Return the UIDs of the pods to try again."""
+    def review(self) -> tuple[Iterable[str], Iterable[str]]:
+        """Return the UIDs of the pods that may fare better, and of those that must report anew."""

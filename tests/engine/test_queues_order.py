@@ -153,3 +153,25 @@ def test_a_waiting_pod_says_where_its_team_stands(terms, pod, sentence):
     (name,) = shared.submit("a", **pod)
     assert shared.marks[name].message.endswith(f". queue: {sentence}")
     assert "secret" not in shared.marks[name].message
+
+
+@pytest.mark.parametrize("terms", [(), (8,), (None, 8)], ids=["no quota", "guarantee", "limit"])
+def test_room_for_two_pods_does_not_have_a_whole_backlog_tried(terms):
+    shared = Shared(*gpu_nodes(1), queue("a", *terms))
+    running = shared.submit("a", 8)
+    backlog = [name for job in range(50) for name in shared.create("a", labels={"job": str(job)})]
+    shared.decide().marks.clear()
+    shared.finish(*running[:2])
+    assert shared.decide().nodes_of(backlog[:2]) == {"n0"}
+    assert len(shared.marks) <= 3
+
+
+def test_the_team_with_least_excess_is_first_to_reserve():
+    shared = Shared(*gpu_nodes(), queue("a"), queue("b"), queue("c"))
+    ends = {"restartPolicy": "Never"}
+    shared.submit("a", 12, **ends)
+    shared.submit("b", 4, **ends)
+    first, _, _ = (shared.submit(team, gpu=8, **ends) for team in "cab")
+    assert holder(shared.settle(400).rig) == first[0]
+    shared.finish(*first)
+    assert holder(shared.rig).startswith("b-")

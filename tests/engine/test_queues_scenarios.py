@@ -42,14 +42,14 @@ def test_q4_priority_acts_within_a_team():
     assert None not in shared.nodes_of(urgent)
 
 
+@pytest.mark.parametrize("pace", [1, 100], ids=["young", "old enough to reserve"])
 @pytest.mark.parametrize("first", ["a", "b"])
-def test_q5_weights_divide_spare_room_without_evictions(first):
+def test_q5_weights_divide_spare_room_without_evictions(first, pace):
     shared = Shared(*gpu_nodes(), queue("a", weight=3), queue("b"))
-    shared.submit(first, 16)
-    shared.create("a", 60)
-    shared.create("b", 60)
+    for team, pods in ((first, 16), ("b", 40), ("a", 40)):
+        shared.submit(team, pods, restartPolicy="Never")
     for turn in range(40):
-        shared.settle(1)
+        shared.settle(pace)
         placed = (name for name in shared.pods if shared.nodes_of([name]) != {None})
         assert turn < 20 or shared.running() == {"a": 12, "b": 4}
         shared.finish(min(placed, key=lambda name: shared.pods[name]["status"]["startTime"]))

@@ -66,7 +66,9 @@ class GangNominations:
             return True
         if request.due_in:
             return False
-        self._queue.join(request.requester, request.namespace, request.standing, request.since)
+        standing = request.standing
+        excess = request.framework.teams.excess(standing.team) if standing.team else 0.0
+        self._queue.join(request.requester, request.namespace, standing, request.since, excess)
         if self.current:
             cooling = self._queue.cooldown_left(request.namespace)
             return not (self.current.request.standing.holds_against(request.standing) or cooling)

@@ -26,7 +26,7 @@ class _Cooldown(NamedTuple):
 
 
 class ReservationQueue:
-    """The gangs and pods that wait to reserve, by priority and age. Only the first is woken."""
+    """The gangs and pods that wait to reserve, in order. Only the first is woken."""
 
     def __init__(self, clock: Callable[[], float], wake: Callable[[Requester], None]) -> None:
         self._clock, self._wake = clock, wake
@@ -45,11 +45,20 @@ class ReservationQueue:
         """Whether any requester waits, or has had a turn that is still remembered."""
         return bool(self._tried or self._waiting)
 
-    def join(self, requester: Requester, namespace: str, standing: Standing, since: float) -> None:
-        """Add a requester that has waited for a node `since` then."""
+    def join(
+        self,
+        requester: Requester,
+        namespace: str,
+        standing: Standing,
+        since: float,
+        excess: float = 0.0,
+    ) -> None:
+        """Add a requester that has waited for a node `since` then. `excess` is its team's."""
         # A team's priorities are no business of another's.
         level = standing.priority if not standing.team else math.inf if standing.entitled else 0
-        self._waiting.push(requester, namespace, (-level, self._tried.get(requester, since)))
+        self._waiting.push(
+            requester, namespace, (-level, excess, self._tried.get(requester, since))
+        )
 
     def leave(self, requester: Requester) -> bool:
         """Remove a requester, and return whether it was waiting."""

@@ -15,6 +15,7 @@ from scheduler.engine.gangs.roles import roles_of
 from scheduler.engine.gangs.room_reservation import NominationRequest
 from scheduler.engine.queue.queue import QueuedPodInfo
 from scheduler.framework.queueing import EnqueueExtensions
+from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
 
 
@@ -47,6 +48,10 @@ def reserve_for_single_pod(
         return SinglePodReservation()
     if (due_in := since + args.reserve_after - cluster.clock()) > 0:
         return SinglePodReservation(retry_in=due_in)
+    # The next unit to come free goes to the team whose turn it is, and not to the oldest pod.
+    if cluster.team_of(pod) and _lacks_just_one_unit(framework, pod):
+        reservations.withdraw(pod.uid, served=True)
+        return SinglePodReservation()
     nominations = reservations.nominations_for(pod.uid, [pod])
     who = pod.uid, pod.namespace, "pod", pod.name
     request = NominationRequest(
@@ -71,3 +76,16 @@ def reserve_for_single_pod(
     closer = CloserToRoom(cluster, nominations.current.node_names)
     notice = nominations.current.message_for_holder()
     return SinglePodReservation(nodes[pod.uid], notice, rejectors=frozenset([closer]))
+
+
+def _lacks_just_one_unit(framework: Framework, pod: Pod) -> bool:
+    """Return whether a pod asks for one scarce unit, and some node has all else that it needs."""
+    cluster, scarce, spec = framework.cluster, framework.scarce, pod.spec
+    asked = [(name, amount) for name, amount in scarce.requests(pod) if scarce.is_scarce(name)]
+    if [amount for _, amount in asked] != [1]:
+        return False
+    nodes = cluster.nodes.selected_by(spec) & ~cluster.nodes.repelling(spec.tolerations)
+    nodes &= ~cluster.nodes.cordoned & (scarce.allocatable(asked[0][0]) > 0)
+    for name, amount in framework.needs(pod):
+        nodes &= scarce.is_scarce(name) or cluster.resources[name].free >= amount
+    return bool(nodes.any())

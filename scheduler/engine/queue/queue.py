@@ -13,7 +13,7 @@ backoff also spares the API server.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -21,6 +21,7 @@ from scheduler.engine.instructions import Attempt
 from scheduler.engine.queue.fairness import FairHeap, TimeShares
 from scheduler.engine.queue.heap import Rank, Timers
 from scheduler.engine.queue.preemption_history import PreemptionHistory
+from scheduler.engine.queue.relays import Relays
 from scheduler.engine.queue.teams import TeamHeap
 from scheduler.engine.queue.unschedulable import TIMER_ONLY, UnschedulablePods
 from scheduler.framework.configuration import Configuration
@@ -71,6 +72,7 @@ class SchedulingQueue:
         #: How often pods entered each queue, by the event that sent them there.
         self.incoming: Counter[tuple[str, str]] = Counter()
         self.unschedulable = UnschedulablePods()
+        self._relays = Relays()
         self.shares = TimeShares()
         self._initial_backoff = configuration.pod_initial_backoff
         self._max_backoff = configuration.pod_max_backoff
@@ -115,10 +117,11 @@ class SchedulingQueue:
             self._admit(info, "UnschedulablePodUpdate", now)
         return info
 
-    def remove(self, uid: str) -> None:
+    def remove(self, uid: str, now: float) -> None:
         """Remove a pod, if it is here."""
         if info := self._infos.pop(uid, None):
             self._detach(info)
+            self.pass_on(uid, now)
 
     def pop(self, now: float) -> QueuedPodInfo | None:
         """Take out the next pod to try. The caller binds it, or hands it back."""
@@ -234,6 +237,23 @@ class SchedulingQueue:
             if uid in self.unschedulable:
                 self._admit(self._infos[uid], event, now)
 
+    def wake_in_turn(self, uids: Iterable[str], event: str, now: float) -> None:
+        """Do as `wake`, but of pods that are filed as alike wake only the first for now."""
+        if keys := self._relays.keys:
+            alike = dict.fromkeys(map(keys.get, uids := list(uids)))
+            uids = [uid for uid in uids if uid not in keys]
+            uids += filter(None, map(self._relays.start, alike))
+        self.wake(uids, event, now)
+
+    def file_as_alike(self, info: QueuedPodInfo, key: Hashable) -> None:
+        """Record that an unschedulable pod would fare as any other with this key."""
+        self._relays.add(info.pod.uid, key, self._rank(info))
+
+    def pass_on(self, uid: str, now: float) -> None:
+        """After a pod's attempt, wake the next like it, if it went first and fared otherwise."""
+        if following := self._relays.pass_on(uid):
+            self.wake([following], "UnschedulablePodUpdate", now)
+
     def reset(self, now: float) -> None:
         """Forget every attempt, since the pods' conditions may never have been written."""
         for info in self._infos.values():
@@ -273,5 +293,6 @@ class SchedulingQueue:
     def _detach(self, info: QueuedPodInfo) -> None:
         self._gated.discard(info)
         self.unschedulable.discard(info.pod.uid)
+        self._relays.discard(info.pod.uid)
         for heap in (self._active, self._timers, self._woken):
             heap.discard(info)

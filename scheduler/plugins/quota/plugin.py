@@ -227,7 +227,7 @@ class QueueQuota(TeamPolicy):
     def due(self) -> float:
         return self._waiters.due
 
-    def review(self) -> Iterable[str]:
+    def review(self) -> tuple[Iterable[str], Iterable[str]]:
         return self._waiters.review()
 
     def _job(self, pods: Sequence[Pod]) -> WaitingJob | None:

@@ -5,7 +5,7 @@ the present catches every cause, be it a pod's start, a claim's allocation or a 
 """
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,9 +15,17 @@ from scheduler.plugins.quota.jobs import WaitingJob
 from scheduler.plugins.quota.limit_order import LimitOrder, rested_at
 from scheduler.plugins.quota.table import QueueTable
 from scheduler.plugins.quota.team import Team, figures_of
-from scheduler.state.cleanup import remove_nested
 from scheduler.state.cluster import Cluster
 from scheduler.state.table import Table
+
+
+@dataclass
+class _Alike:
+    """Pods for whose jobs a team's quotas say the same."""
+
+    outlook: Hashable
+    #: Each one's job, by its UID.
+    jobs: dict[str, Sequence[Pod]] = field(default_factory=dict)
 
 
 @dataclass
@@ -25,8 +33,7 @@ class _TeamWaiters:
     """One team's pods that wait, and how things stood for them."""
 
     limit_order: LimitOrder
-    #: Each pod's job, by what like jobs share, with the outlook last, and then by UID.
-    jobs: dict[tuple[Hashable, ...], dict[str, Sequence[Pod]]] = field(default_factory=dict)
+    alike: dict[Hashable, _Alike] = field(default_factory=dict)
     #: The UIDs of those that were under the team's limits, and of the others.
     under_limit: set[str] = field(default_factory=set)
     past_limit: set[str] = field(default_factory=set)
@@ -40,10 +47,11 @@ class Waiters(Table):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._teams: dict[str, _TeamWaiters] = {}
-        self._filed: dict[str, tuple[_TeamWaiters, tuple[Hashable, ...]]] = {}
+        self._filed: dict[str, tuple[_TeamWaiters, Hashable]] = {}
         #: The UIDs of the pods that could evict a pod once that is no longer covered.
         self._preemptors: set[str] = set()
-        self._to_wake: set[str] = set()
+        #: The UIDs that `review` is to return as pods that may fare better.
+        self._helped: dict[str, object] = {}
         #: The versions of the Queues that its entries are for, and that all pods were woken for.
         self._version = self._woken_for = 0
         self._supply_version: Hashable = None
@@ -61,22 +69,25 @@ class Waiters(Table):
 
     def add(self, team: Team, job: Sequence[Pod], spare: Sequence[Pod]) -> None:
         """File a team's job that has just failed, with its gang's spare members."""
-        waiters, first = self._of(team), job[0]
-        waiting = WaitingJob(self._table, team, job)
+        waiters, waiting = self._of(team), WaitingJob(self._table, team, job)
         named = [
-            (reach, *((name, n) for name, n in charge.amounts if name in team.named))
-            for charge, reach in waiting.parts
+            (reach, count, *(each for each in charge.amounts if each[0] in team.named))
+            for (charge, reach), count in waiting.parts.items()
         ]
-        own = team.nominated.get(first.uid)
-        alike = waiting.gang or (*named, waiting.priority, own and own[:3])
-        key = alike, len(job), self._outlook(team, job)
-        for pod in (each for each in (*job, *spare) if each.uid in self._table.pending):
-            self._remove(pod.uid)
-            waiters.jobs.setdefault(key, {})[pod.uid] = job
-            self._filed[pod.uid] = waiters, key
+        own = team.nominated.get(job[0].uid)
+        key = waiting.gang, waiting.priority, own and own[:3], *named
+        uids = [pod.uid for pod in (*job, *spare) if pod.uid in self._table.pending]
+        for uid in uids:
+            self._remove(uid)
+        if not uids:
+            return
+        outlook = self._outlook(team, job)
+        self._follow(alike := waiters.alike.setdefault(key, _Alike(outlook)), outlook)
+        for uid in uids:
+            alike.jobs[uid], self._filed[uid] = job, (waiters, key)
             if team.has_limits:
-                under = pod.uid in waiters.limit_order.under_limit
-                (waiters.under_limit if under else waiters.past_limit).add(pod.uid)
+                under = uid in waiters.limit_order.under_limit
+                (waiters.under_limit if under else waiters.past_limit).add(uid)
         if team.has_limits:
             self._changed.add(team.name)
 
@@ -92,36 +103,33 @@ class Waiters(Table):
     def due(self) -> float:
         """When `review` next has work."""
         table = self._table
-        if self._woken_for != table.version or self._to_wake:
+        if self._woken_for != table.version or self._helped:
             return -math.inf
         if not (self._filed or self._preemptors):
             return math.inf
         changed = self._changed or self._supply_version != table.supply.version
         return self._rests_until if changed else math.inf
 
-    def review(self) -> list[str]:
-        """Return the UIDs of the pods to try again, which are no longer filed."""
-        table, began = self._table, self.clock()
+    def review(self) -> tuple[list[str], list[str]]:
+        """Return `TeamPolicy.review`."""
+        table, began, outdated = self._table, self.clock(), list[str]()
         teams = table.teams
         self._follow_queues()
         if self._woken_for != table.version:
             self._woken_for = table.version
-            self._to_wake.update(table.pending)
+            outdated += table.pending
         if began >= self._rests_until:
             if self._supply_version != table.supply.version:
                 self._supply_version = table.supply.version
                 self._changed.update(self._teams)
-            while self._changed:
-                team = teams[self._changed.pop()]
+            for name in sorted(self._changed):
                 if self._preemptors:
-                    self._review_coverage(team)
-                self._to_wake.update(self._outdated(team))
+                    self._review_coverage(teams[name])
+                outdated += self._review_waiters(teams[name])
+            self._changed.clear()
             self._rests_until = rested_at(began, self.clock())
-        woken = sorted(self._to_wake)
-        for uid in woken:
-            self._remove(uid)
-        self._to_wake.clear()
-        return woken
+        helped, self._helped = list(self._helped), {}
+        return helped, outdated
 
     def scheduled(self, uid: str) -> None:
         if self._filed or self._preemptors:
@@ -144,9 +152,12 @@ class Waiters(Table):
 
     def _remove(self, uid: str) -> None:
         self._preemptors.discard(uid)
+        self._helped.pop(uid, None)
         if filed := self._filed.pop(uid, None):
             waiters, key = filed
-            remove_nested(waiters.jobs, key, uid)
+            del waiters.alike[key].jobs[uid]
+            if not waiters.alike[key].jobs:
+                del waiters.alike[key]
             waiters.under_limit.discard(uid)
             waiters.past_limit.discard(uid)
 
@@ -156,19 +167,28 @@ class Waiters(Table):
         if (waiters := self._of(team)).covered is not team.covered:
             lost = map(team.placed.get, waiters.covered - team.covered)
             if any(pod and not pod.leaving for pod in lost):
-                self._to_wake |= self._preemptors
+                self._helped |= dict.fromkeys(sorted(self._preemptors))
             waiters.covered = team.covered
 
-    def _outdated(self, team: Team) -> Iterator[str]:
-        if (waiters := self._teams.get(team.name)) is None or not waiters.jobs:
-            return
-        for key, jobs in waiters.jobs.items():
-            if self._outlook(team, next(iter(jobs.values()))) != key[-1]:
-                yield from jobs
-        if team.has_limits:
-            waiters.limit_order.update(exactly=True)
-            yield from waiters.past_limit & waiters.limit_order.under_limit
-            yield from waiters.under_limit - waiters.limit_order.under_limit
+    def _review_waiters(self, team: Team) -> list[str]:
+        """Note whose outlook has changed. Return the pods that have crossed a limit."""
+        if (waiters := self._teams.get(team.name)) is None or not waiters.alike:
+            return []
+        for alike in waiters.alike.values():
+            self._follow(alike, self._outlook(team, next(iter(alike.jobs.values()))))
+        if not team.has_limits:
+            return []
+        waiters.limit_order.update(exactly=True)
+        under = waiters.limit_order.under_limit
+        crossed = (waiters.past_limit & under) | (waiters.under_limit - under)
+        waiters.past_limit ^= crossed
+        waiters.under_limit ^= crossed
+        return sorted(crossed)
+
+    def _follow(self, alike: _Alike, outlook: Hashable) -> None:
+        if alike.outlook != outlook:
+            alike.outlook = outlook
+            self._helped |= alike.jobs
 
     def _outlook(self, team: Team, pods: Sequence[Pod]) -> Hashable:
         job, own = WaitingJob(self._table, team, pods), team.nominated.get(pods[0].uid)
