@@ -126,9 +126,10 @@ def _with_quota(
 
 
 def _note_invalidated_plan(cache: SchedulerCache, info: QueuedPodInfo) -> None:
-    """Count a plan as lost if victims' replacements may have broken a rule that spans nodes."""
+    """Count a plan as lost if victims' replacements may have spoilt it, as through a spread."""
     pod = info.pod
-    if cache.cluster.nominations.get(pod.uid):
+    if held := cache.cluster.nominations.by_uid.get(pod.uid):
+        borrows = held.standing.team and not held.standing.entitled
         unknown_rules = not all(each.has_hints for each in cache.framework_for(pod).filters)
-        if pod.spec.spread or pod.spec.pod_affinity.forbidden or unknown_rules:
+        if pod.spec.spread or pod.spec.pod_affinity.forbidden or unknown_rules or borrows:
             info.preemptions.placement_lost(cache.cluster.clock())

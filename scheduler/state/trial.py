@@ -62,10 +62,10 @@ class Trial:
             self._undo.append(partial(self._cluster.set_nomination, uid, nomination))
 
     def clear_way_for(self, uids: Iterable[str]) -> None:
-        """Withdraw reservations, and outranked nominees, from where these pods have preempted.
+        """Withdraw the nominations that must not keep these pods from where they have preempted.
 
-        Between teams, a victim's replacement may pass a reservation that its preemptor may not, or
-        close the node to borrowers. The preemptor would lose its room, and evict again without end.
+        Those are reservations, the outranked, and other teams' borrowers. An entitled replacement
+        of a victim passes them all, so its preemptor would lose the room and evict without end.
         """
         nominations = self._cluster.nominations
         held = filter(None, map(nominations.by_uid.get, own := list(uids)))
@@ -74,7 +74,10 @@ class Trial:
         }
         others = {pod.uid for name in on for pod in nominations.on_node(name)}.difference(own)
         for pod, standing, purpose, _ in [nominations.by_uid[uid] for uid in sorted(others)]:
-            if purpose is Purpose.RESERVATION or not standing.holds_against(on[pod.node_name]):
+            own_standing = on[pod.node_name]
+            teams = {standing.team, own_standing.team} - {""}
+            yields = purpose is Purpose.RESERVATION or (len(teams) > 1 and not standing.entitled)
+            if yields or not standing.holds_against(own_standing):
                 self.withdraw_nomination(pod.uid)
 
     def withdraw_all_nominations(self) -> None:

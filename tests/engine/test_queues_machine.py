@@ -288,6 +288,8 @@ class Teams(RuleBasedStateMachine):
     def judge_start(self, job):
         oracle, held = self.oracle(), self.stage.engine.cluster.nominations.by_uid
         assert self.have_room(job, oracle.pods.values())
+        for pod in job:
+            self.entitled.pop(name_of(pod), None)
         if (team := oracle.team_of(job[0])) is None:
             return
         assert oracle.fits(oracle.limit, team, job, oracle.of_team(team, leaving=True)), "2"
