@@ -15,6 +15,7 @@ from testkit import manifests as m
 from testkit.chart_pods import start, template
 from testkit.cluster import eventually
 from testkit.helm import only, render
+from testkit.queue_crd import CRD_NAME
 
 ROUTE_TO = "berth/route-to"
 DEFAULT = "default-scheduler"
@@ -53,7 +54,9 @@ class Webhook:
                     for field in ("namespaceSelector", "objectSelector", "matchConditions"):
                         webhook.pop(field, None)
                     webhook["rules"][0]["operations"] = ["CREATE", "UPDATE"]
-        cluster.add(*(manifest for manifest in manifests if manifest["kind"] != "Pod"))
+        # As Helm does, it leaves alone a CRD that another release has installed.
+        left_out = "Pod", cluster.find(*CRD_NAME) and CRD_NAME[0]
+        cluster.add(*(manifest for manifest in manifests if manifest["kind"] not in left_out))
 
     def mount(self, secret):
         for name, data in secret["data"].items():
