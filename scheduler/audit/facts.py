@@ -6,6 +6,7 @@ from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from scheduler.audit.conventions import NODE_GROUP_LABELS, dedicates, is_gpu
 from scheduler.audit.wording import some
@@ -30,6 +31,7 @@ from scheduler.plugins.node_affinity import NodeAffinity
 from scheduler.plugins.node_name import NodeName
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
 from scheduler.plugins.volumes.table import VolumeTable
+from scheduler.snapshot.installed import DEFAULT_SCHEDULER, OPT_OUT, ROUTE_TO
 from scheduler.snapshot.view import ClusterView
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Indexes, Mask, Vector
@@ -135,6 +137,15 @@ class ClusterFacts:
     @cached_property
     def _schedulers(self) -> set[str]:
         return active_schedulers(self.view)
+
+    def as_routed(self, pod: Pod, workload: WorkloadInfo) -> Pod:
+        """Return a workload's pod with the scheduler that Berth's webhook would give it."""
+        if not (workload.predicted and pod.spec.scheduler_name == DEFAULT_SCHEDULER):
+            return pod
+        profile = self.cluster.namespaces.labels(pod.namespace).get(ROUTE_TO)
+        if not profile or pod.labels.get(OPT_OUT) == "false" or pod.spec.unsupported:
+            return pod
+        return replace(pod, spec=replace(pod.spec, scheduler_name=profile))
 
     def name_of(self, row: int) -> str:
         """Return the name of the node in a row."""

@@ -18,6 +18,7 @@ class Id(StrEnum):
     NO_MATCHING_DEVICE = "no-matching-device"
     PODS_REFUSED = "pods-refused"
     OVER_QUOTA = "over-quota"
+    LARGER_THAN_LIMIT = "larger-than-limit"
     UNKNOWN_SCHEDULER = "unknown-scheduler"
     GANG_WITHOUT_TERMS = "gang-without-terms"
     GANG_TOO_FEW_MEMBERS = "gang-too-few-members"
@@ -32,6 +33,14 @@ class Id(StrEnum):
     TOO_MANY_REPLICAS = "too-many-replicas"
     DAEMONSET_MISSES_NODES = "daemonset-misses-nodes"
     CRITICAL_MISSES_NODES = "critical-misses-nodes"
+    NAMESPACE_DISPUTED = "namespace-disputed"
+    QUEUE_MISTAKE = "queue-mistake"
+    GUARANTEES_EXCEED_NODES = "guarantees-exceed-nodes"
+    RECLAIM_DISABLED = "reclaim-disabled"
+    ACCELERATORS_NOT_GUARANTEED = "accelerators-not-guaranteed"
+    BORROWERS_OF_OTHER_SCHEDULERS = "borrowers-of-other-schedulers"
+    OUTSIDE_QUEUES = "outside-queues"
+    QUEUE_UNDER_KUEUE = "queue-under-kueue"
     UNUSABLE_POOL = "unusable-pool"
     LEAKED_DEVICES = "leaked-devices"
     AFFINITY_BROKEN = "affinity-broken"
@@ -54,8 +63,8 @@ class Finding(NamedTuple):
     """One mistake, with what to do about it."""
 
     id: Id
-    #: A workload, a PriorityClass, a Namespace, a Node, a ResourceClaim or its template, or one of
-    #: the pseudo-kinds `Taint`, `Device` and `Pool`.
+    #: A workload, a PriorityClass, a Namespace, a Node, a Queue, a ResourceClaim or its template,
+    #: or one of the pseudo-kinds `Taint`, `Device` and `Pool`.
     about: Ref
     #: One line that follows the object's name.
     message: str
@@ -63,6 +72,8 @@ class Finding(NamedTuple):
     advice: str
     #: For a taint, its nodes. Their annotations speak for it.
     nodes: tuple[str, ...] = ()
+    #: The other objects that bring it about. It counts for files that hold any of them.
+    related: tuple[Ref, ...] = ()
 
 
 class Note(NamedTuple):

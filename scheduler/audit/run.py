@@ -4,8 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from scheduler.audit.checks import coverage, devices, drift, pools, priorities, requirements, totals
+from scheduler.audit.checks import (
+    coverage,
+    devices,
+    drift,
+    limits,
+    pools,
+    priorities,
+    requirements,
+    totals,
+)
 from scheduler.audit.checks.gangs import GangChecks
+from scheduler.audit.checks.queues import QueueChecks
 from scheduler.audit.checks.tolerations import TolerationChecks
 from scheduler.audit.conventions import is_system_namespace
 from scheduler.audit.facts import ClusterFacts
@@ -16,6 +26,7 @@ from scheduler.audit.wording import some
 from scheduler.audit.workloads import WorkloadCollector, WorkloadInfo
 from scheduler.manifests.admission import stored
 from scheduler.manifests.workloads import makes_pods
+from scheduler.plugins.quota.queues import QUEUES
 from scheduler.snapshot.objects import Manifest, Ref, Snapshot
 from scheduler.snapshot.view import ClusterView, Policy, Progress, no_progress
 
@@ -36,7 +47,7 @@ _NEEDING_NODES = (
     drift.replicas_in_one_place,
     drift.spread_drifted,
 )
-_LACKING_ROOM = (Id.GANG_TOO_LARGE, Id.GANG_WITHOUT_DOMAIN)
+_LACKING_ROOM = (Id.LARGER_THAN_LIMIT, Id.GANG_TOO_LARGE, Id.GANG_WITHOUT_DOMAIN)
 _EXPLAINING_NO_NODE = (Id.SELECTOR_WITHOUT_TOLERATION, Id.TOLERATION_NEAR_MISS)
 
 
@@ -126,11 +137,17 @@ def audit(
     too_large = {f.about for f in results if isinstance(f, Finding) and f.id in _LACKING_ROOM}
     results += totals.too_many_replicas(facts, [w for w in audited if w.ref not in too_large])
     results += totals.over_quota(facts, audited)
+    as_gangs = {f.about for f in results if isinstance(f, Finding) and f.id is Id.LARGER_THAN_LIMIT}
+    for workload in (each for each in audited if each.ref not in as_gangs):
+        results += limits.larger_than_limit(facts, workload)
+    of_queues = [f for f in QueueChecks(facts, scope.files or ()).check() if _is_in_scope(scope, f)]
+    results += (each for each in of_queues if isinstance(each, Note))
     notes = [each for each in results if isinstance(each, Note)]
     found = [each for each in results if isinstance(each, Finding)]
     refs = dict.fromkeys([*(w.ref for w in audited), *(finding.about for finding in found)])
     found += silencer.mistakes(_objects_of(audited))
     found += [f for f in _of_cluster(facts, taints, silencer, kubectl) if _is_in_scope(scope, f)]
+    found += (each for each in of_queues if isinstance(each, Finding))
     found += _of_claims(facts, scope)
     kept = [finding for finding in found if not silencer.covers(finding)]
     kept.sort(key=lambda finding: (list(Id).index(finding.id), finding.about[1:]))
@@ -206,7 +223,7 @@ def _of_cluster(
     yield from pools.unreadable_notes(snapshot)
     yield from priorities.high_default_priority(snapshot)
     yield from silencer.mistakes(
-        m.ref for k in ("Node", "PriorityClass") for m in snapshot.of_kind(k)
+        m.ref for k in ("Node", "PriorityClass", QUEUES.key) for m in snapshot.of_kind(k)
     )
 
 
@@ -223,9 +240,11 @@ def _of_claims(facts: ClusterFacts, scope: Scope) -> Iterator[Finding]:
             yield finding
 
 
-def _is_in_scope(scope: Scope, finding: Finding) -> bool:
+def _is_in_scope(scope: Scope, finding: Finding | Note) -> bool:
     """Return whether a finding on the cluster counts: not if other objects were asked about."""
     if scope.files is None:
         return scope.namespace is None
-    about = {finding.about, *(Ref("Node", "", name) for name in finding.nodes)}
+    about = {finding.about}
+    if isinstance(finding, Finding):
+        about |= {*finding.related, *(Ref("Node", "", name) for name in finding.nodes)}
     return any(manifest.ref in about for manifest in scope.files)

@@ -50,7 +50,10 @@ class Explanations:
         outcome = simulate(snapshot, self._policy, manifests, None, self._progress, schedulers)
         self.harm = harm_done(outcome)
         if not any(each.kind in PODS_AND_WORKLOADS for each in manifests):
-            return self._answer([])
+            answer, fine = self._answer([])
+            if outcome.queues and not isinstance(answer, dict):
+                answer = [*answer, "berth simulate shows what their Queues would do."]
+            return answer, fine
         simulated = by_workload(outcome)
         answer, fine = self._answer(self._explain(about_files(snapshot, manifests, simulated)))
         resources = answer_resources(remarks, simulated)

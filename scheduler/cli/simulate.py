@@ -58,4 +58,5 @@ def simulate(
         )
     answer = outcome.as_json() if output == "json" else report(outcome)
     unsure = any(source.policy.missing_for(each.pod) for each in outcome.placements)
+    unsure |= bool(outcome.queues) and not source.policy.knows_teams
     finish(answer, source, inputs, fine=outcome.fine and not unsure)

@@ -23,6 +23,7 @@ from scheduler.framework.evaluation import Evaluation
 from scheduler.framework.faults import blame
 from scheduler.framework.filter import Facts, Filter, Rejection
 from scheduler.framework.runner import Framework
+from scheduler.framework.teams import TeamPolicy
 from scheduler.model.pod import Pod
 from scheduler.model.record import Record
 from scheduler.model.resources import PODS
@@ -44,6 +45,7 @@ from scheduler.plugins.node_name import NotNodeName
 from scheduler.plugins.node_resources_fit import Shortage
 from scheduler.plugins.node_unschedulable import Cordoned
 from scheduler.plugins.pod_topology_spread import MissingSpreadKey
+from scheduler.plugins.quota.facts import PastLimit
 from scheduler.plugins.taint_toleration import UntoleratedTaint
 from scheduler.plugins.unevaluated import Unevaluated
 from scheduler.plugins.volumes.facts import MissingDriver, NoVolume, UnreachableVolume
@@ -133,6 +135,10 @@ class Undetailed(Record, frozen=True):
     #: "" for a built-in plugin, whose reason says it all.
     plugin: str
     reason: str
+
+
+class OutsideGuarantee(Record, frozen=True):
+    """The fact that a pod which is tried as entitled would not be covered on a node."""
 
 
 class Ranking(NamedTuple):
@@ -247,7 +253,9 @@ class _Ranker:
             for index, (fact, mask) in enumerate(rejection.facts()):
                 if index == self._most_terms and isinstance(fact, AntiAffinity):
                     break
-                if fact is None or isinstance(fact, Unevaluated):
+                if fact is None and isinstance(plugin, TeamPolicy):
+                    yield OutsideGuarantee(), mask
+                elif fact is None or isinstance(fact, Unevaluated):
                     yield Undetailed("" if fact else plugin.name, rejection.reason), mask
                 else:
                     yield fact, mask
@@ -276,6 +284,8 @@ class _Ranker:
                 for unmet, nodes in unmet_on(self._cluster, fact, mask, self._device_effort):
                     far = _DEVICE_DISTANCES.get(unmet.obstacle.cause, Distance.TOO_SMALL)
                     yield Blocker(unmet, nodes, far * unmet.lasting, unmet.lasting)
+            case PastLimit(asked=asked, limit=limit) if asked > limit:
+                yield Blocker(fact, mask, Distance.TOO_SMALL)
             case FailedSelector() | SearchTooLong():
                 yield Blocker(fact, mask, Distance.UNKNOWN)
             case UnreachableVolume() | NoVolume() | MissingDriver() | AllocatedElsewhere():

@@ -19,6 +19,7 @@ class Hold(NamedTuple):
         "Gated",
         "NoScheduler",
         "WaitingForGang",
+        "WaitingForQuota",
         "Reserved",
         "OverQuota",
         "Refused",

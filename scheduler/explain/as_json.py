@@ -22,6 +22,7 @@ def explanation_json(explanation: Explanation) -> Json:
         "victims": [
             _name(pod)
             | {"node": pod.node_name, "violatedBudgets": explanation.violated.get(pod.uid, ())}
+            | (team._asdict() if (team := explanation.victim_teams.get(pod.uid)) else {})
             for pod in explanation.victims
         ],
         "fixes": list(map(_fix, explanation.fixes)),
@@ -29,11 +30,22 @@ def explanation_json(explanation: Explanation) -> Json:
     }
     if judgement.devices and not explanation.question.bound_to:
         answer["devices"] = [each.as_json() for each in judgement.devices]
+    if explanation.queue:
+        answer["queue"] = _queue(explanation)
     if together:
         answer["workload"] = together.workload.as_json()
     if explanation.gang:
         answer["gang"] = _gang(explanation.gang, judgement)
     return answer
+
+
+def _queue(explanation: Explanation) -> Json:
+    team = explanation.team
+    return {
+        "name": explanation.queue,
+        "entitled": team and team.entitled,
+        "message": explanation.standing or None,
+    }
 
 
 def _fix(fix: Fix) -> Json:

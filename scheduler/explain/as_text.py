@@ -41,6 +41,7 @@ def explanation_lines(explanation: Explanation) -> Iterator[str]:
     return _separated(
         [
             _opening(explanation),
+            _wrapped(explanation.standing),
             _scores(judgement),
             () if bound else _devices(judgement),
             () if bound else _victims(explanation),
@@ -89,8 +90,10 @@ def _one_for_each_gang(explanations: Sequence[Explanation]) -> list[Explanation]
 def _as_a_member(explanation: Explanation, gang: GangAnswer) -> Iterator[Paragraph]:
     judgement, decision = explanation.judgement, gang.decision
     yield _gang_opening(explanation, gang)
+    yield _wrapped(explanation.standing)
     if decision.victims:
-        heading = f"Victims, for the gang's priority of {decision.gang.priority}:"
+        priority = f"the gang's priority of {decision.gang.priority}"
+        heading = f"Victims, for {_grounds(explanation, decision.victims, priority)}:"
         yield [heading, *_victim_lines(explanation, decision.victims, with_nodes=True)]
     # Where domains are too few, the nodes would only repeat that.
     stuck = decision.stuck and not decision.too_few_domains
@@ -131,6 +134,7 @@ def _gang_opening(explanation: Explanation, gang: GangAnswer) -> Paragraph:
 def _brief(explanation: Explanation) -> Paragraph:
     gang = explanation.deciding_gang
     yield from _gang_opening(explanation, gang) if gang else _opening(explanation)
+    yield from _wrapped(explanation.standing, "  ")
     for note in explanation.notes:
         yield from _wrapped(note, "  Note: ")
 
@@ -163,6 +167,8 @@ def _opening(explanation: Explanation) -> Paragraph:
         yield from _items([*(hold.reason for hold in judgement.holds), judgement.error])
         if all(reason.rule != judgement.error for reason in judgement.reasons):
             yield f"Apart from that, it {fit}."
+    elif explanation.verdict == "WaitingForQuota":
+        yield from _wrapped(f"{title} {stays}: it waits for quota, and {fit}.")
     elif not explanation.fine:
         yield from _wrapped(f"{title} {stays}: it {fit}.")
     else:
@@ -240,8 +246,17 @@ def _no_pod(explanation: Explanation) -> Paragraph:
 def _victims(explanation: Explanation) -> Paragraph:
     judgement = explanation.judgement
     if plan := judgement.plan:
-        yield f"Victims on {plan.node_name}, for its priority of {judgement.pod.spec.priority}:"
+        priority = f"its priority of {judgement.pod.spec.priority}"
+        yield f"Victims on {plan.node_name}, for {_grounds(explanation, plan.victims, priority)}:"
         yield from _victim_lines(explanation, plan.victims, with_nodes=False)
+
+
+def _grounds(explanation: Explanation, victims: Sequence[Pod], priority: str) -> str:
+    """Return what entitles a job to its victims: its guarantee, its `priority`, or both."""
+    teams = (explanation.victim_teams.get(pod.uid) for pod in victims)
+    reclaimed = {bool(team and team.reclaimed) for team in teams} or {False}
+    guarantee = f"Queue {explanation.queue}'s guarantee"
+    return " and ".join(guarantee if each else priority for each in sorted(reclaimed, reverse=True))
 
 
 def _victim_lines(
@@ -251,8 +266,12 @@ def _victim_lines(
     violated = explanation.violated
     for victim in sorted(victims, key=lambda pod: not violated.get(pod.uid))[:_MOST_VICTIMS]:
         node = f" on {victim.node_name}" if with_nodes else ""
-        why = f"priority {victim.spec.priority}{violation(violated.get(victim.uid, ()))}"
-        yield f"  - {name_of(victim)}{node}, {why}"
+        why = f"priority {victim.spec.priority}"
+        if (team := explanation.victim_teams.get(victim.uid)) and team.reclaimed:
+            why = f"a borrower of Queue {team.queue}"
+        elif team:
+            why += f", of {'its own Queue' if explanation.queue else f'Queue {team.queue}'}"
+        yield f"  - {name_of(victim)}{node}, {why}{violation(violated.get(victim.uid, ()))}"
     if (more := len(victims) - _MOST_VICTIMS) > 0:
         yield f"  - and {more:,} more; -o json lists them all"
 
@@ -326,6 +345,8 @@ def _cause(cause: Cause, explanation: Explanation) -> Paragraph:
         for reason in judgement.on_nearest:
             row = judgement.nearest_row
             yield from _items([f"on {judgement.nodes.by_row[row].name}: {reason.on([row])}"])
+    if cause.verdict not in FINE:
+        yield from _wrapped(explanation.standing, "  ")
     if budgets := [name for names in explanation.violated.values() for name in names]:
         yield from _wrapped(f"{cause.pods[0]} preempts{violation(budgets)}.", "  Note: ")
     if judgement.unevaluated:

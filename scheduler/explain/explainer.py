@@ -7,14 +7,16 @@ from scheduler.diagnosis.holds import Hold, HoldFinder
 from scheduler.explain.devices import RAISE_THE_QUOTA, claim_fixes
 from scheduler.explain.explanation import Explanation
 from scheduler.explain.fixes.context import SearchContext
-from scheduler.explain.fixes.fix import Fix, compromises_last
+from scheduler.explain.fixes.fix import Fix, compromises_last, put_first
+from scheduler.explain.fixes.queues import QueueFixes
 from scheduler.explain.fixes.rollout import place_replicas, rollout_of
 from scheduler.explain.fixes.search import find_fixes
-from scheduler.explain.gangs import AWAIT_THE_RESERVATION, GangExplainer
+from scheduler.explain.gangs import GangExplainer, awaiting_the_reservation
 from scheduler.explain.judgement import FINE, Judge, Judgement
 from scheduler.explain.lookup import pods_of
 from scheduler.explain.questions import Question
 from scheduler.explain.simulated import SimulatedWorkload
+from scheduler.explain.teams import notes_on_team, teams_of_victims
 from scheduler.manifests.admission import Admission
 from scheduler.manifests.namespace_rules import NamespaceRules
 from scheduler.manifests.quotas import quotas_of
@@ -36,6 +38,9 @@ _MOST_REPLICAS = 50
 _REMEDIES = {
     "OverQuota": RAISE_THE_QUOTA,
     "Refused": "Mend what the API server objects to. Until then it creates no such pod.",
+    "WaitingForQuota": (
+        "Run fewer or smaller pods at once, or have an administrator raise the limit of its Queue."
+    ),
     "DoesNotFit": "See berth simulate for what holds it up, and whether --add-nodes helps.",
 }
 
@@ -80,7 +85,12 @@ class Explainer:
                 fix._replace(summary=f"Not checked against {missing}: {fix.summary}", command=None)
                 for fix in explanation.fixes
             )
-        return explanation._replace(violated=violated)
+        cluster, pod = self.view.cluster, question.subject.pod
+        explanation.notes.extend(notes_on_team(cluster, pod))
+        theirs = teams_of_victims(cluster, pod, explanation.victims)
+        return explanation._replace(
+            violated=violated, queue=cluster.team_of(pod), victim_teams=theirs
+        )
 
     def _with_claims(self, question: Question) -> Question:
         """Return the question with the claims made that its pods get from templates."""
@@ -272,7 +282,7 @@ class Explainer:
 
     def _fixes(self, subject: Subject, judgement: Judgement) -> list[Fix]:
         if judgement.verdict == "Reserved":
-            return [AWAIT_THE_RESERVATION]
+            return [awaiting_the_reservation(self.view, subject.pod)]
         if (for_claims := claim_fixes(judgement.holds[:1])) and (
             judgement.feasible or judgement.plan
         ):
@@ -282,7 +292,17 @@ class Explainer:
             schedulers[pod.spec.scheduler_name] = False
         self.view.progress("Looking for fixes", 0, None)
         subject = subject._replace(pod=pod)
-        fixes = find_fixes(subject, self.view, schedulers=schedulers, kubectl=self._kubectl)
+        team, stuck = judgement.team, not (judgement.feasible or judgement.plan)
+        fixes = find_fixes(
+            subject,
+            self.view,
+            schedulers=schedulers,
+            kubectl=self._kubectl,
+            past_limit=bool(team and team.past_limit),
+        )
+        if team and stuck:
+            own = QueueFixes(self.view, self._kubectl, team, [pod], held=bool(judgement.holds))
+            fixes = put_first(own.find(), fixes)
         return [*claim_fixes(judgement.holds), *fixes]
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from scheduler.diagnosis.teams import TeamStatus
 from scheduler.explain.fixes.fix import Fix
 from scheduler.explain.gangs import GangAnswer
 from scheduler.explain.judgement import FINE, Judgement, Verdict
 from scheduler.explain.questions import Question
+from scheduler.explain.teams import VictimTeam, by_evicting
 from scheduler.model.pod import Pod
 from scheduler.simulate.outcome import EvictedPod
 
@@ -27,6 +29,28 @@ class Explanation(NamedTuple):
     violated: Mapping[str, Sequence[str]] = {}
     #: Whether it has no room as things stand, and gets some once all the files are applied.
     fits_only_with_files: bool = False
+    #: The name of the pod's Queue, or "".
+    queue: str = ""
+    #: By UID, the Queue of each victim that is in one.
+    victim_teams: Mapping[str, VictimTeam] = {}
+
+    @property
+    def team(self) -> TeamStatus | None:
+        """Where its team stands, for the pod or the gang that decides. None if that is moot."""
+        if self.question.bound_to or self.makes_no_pod or self.fits_only_with_files:
+            return None
+        return gang.team if (gang := self.deciding_gang) else self.judgement.team
+
+    @property
+    def standing(self) -> str:
+        """A sentence with its team's figures, or "". One that fits is told of no limit."""
+        team = self.team
+        return "" if not team or (team.past_limit and self.verdict == "Fits") else team.sentence
+
+    @property
+    def means(self) -> str:
+        """How its victims make room, to follow "fits"."""
+        return by_evicting(self.queue, (self.victim_teams.get(pod.uid) for pod in self.victims))
 
     @property
     def makes_no_pod(self) -> bool:
@@ -82,11 +106,13 @@ class Explanation(NamedTuple):
         if self.makes_no_pod:
             return "selects no node, so its controller makes no pod"
         if self.fits_only_with_files:
-            return "fits once all the files are applied"
+            wait = max((each.after for each in self.simulated_evictions or ()), default=0)
+            shielded = f", after waiting {wait:,} s for minRunSeconds" if wait else ""
+            return f"fits once all the files are applied{shielded}"
         if self.question.bound_to:
             return STARTING if self.judgement.pod.starting else "bound to a node"
         if self.deciding_gang and not self.judgement.holds:
             return self.deciding_gang.cause
         if self.judgement.verdict == "Fits" and not self.question.exists:
-            return "fits" if self.verdict == "Fits" else "fits by preempting pods of lower priority"
+            return "fits" if self.verdict == "Fits" else f"fits {self.means}"
         return self.judgement.cause

@@ -10,12 +10,14 @@ from scheduler.diagnosis.gangs.membership import GangMembership
 from scheduler.diagnosis.gangs.more_nodes import MoreNodes, fewest_nodes
 from scheduler.diagnosis.gangs.words import domain_of, how_many_fit, judged_alone, where
 from scheduler.diagnosis.holds import Hold
+from scheduler.diagnosis.teams import TeamStatus, team_status_of_gang
 from scheduler.engine.gangs.gang import Gang
 from scheduler.explain.devices import claim_fixes, claim_hold
 from scheduler.explain.fixes.domains import domain_fixes
-from scheduler.explain.fixes.fix import Fix, compromises_last
+from scheduler.explain.fixes.fix import Fix, compromises_last, put_first
 from scheduler.explain.fixes.gang_search import GangContext, find_gang_fixes
 from scheduler.explain.fixes.pod_groups import pod_group_fixes
+from scheduler.explain.fixes.queues import QueueFixes
 from scheduler.explain.gang_questions import is_ordered
 from scheduler.explain.judgement import Judge, Judgement, Verdict
 from scheduler.explain.questions import Question, about_record
@@ -29,10 +31,15 @@ from scheduler.snapshot.subject import Subject
 from scheduler.snapshot.view import ClusterView
 from scheduler.state.trial import Trial
 
-AWAIT_THE_RESERVATION = Fix(
-    "Wait until the reservation's holder starts or its time is up. Only a higher priority than "
-    "the holder's gets past it."
-)
+
+def awaiting_the_reservation(view: ClusterView, pod: Pod) -> Fix:
+    """Return the fix for a pod that reserved room keeps waiting."""
+    way = "Only a higher priority than the holder's gets past it."
+    own, holders = view.cluster.team_of(pod), (each.pods[0] for each in view.reservations)
+    # With no reservation in view, only the pod's condition tells of it, and not whose it is.
+    if own and {view.cluster.team_of(each) or own for each in holders} != {own}:
+        way = "Priority does not count against another Queue's reservation."
+    return Fix(f"Wait until the reservation's holder starts or its time is up. {way}")
 
 
 class GangAnswer(NamedTuple):
@@ -50,12 +57,21 @@ class GangAnswer(NamedTuple):
     domain: str | None = None
     #: For a gang in the cluster that waits for members.
     late: LateMembers | None = None
+    #: For a gang in a Queue that could be tried.
+    team: TeamStatus | None = None
+
+    @property
+    def past_limit(self) -> bool:
+        """Whether it does not start, and its Queue's limit is what it waits for."""
+        return bool(self.team and self.team.past_limit and not self.decision.starts)
 
     @property
     def verdict(self) -> Verdict:
         """What becomes of the gang, in one word."""
         if self.hold:
             return self.hold.verdict
+        if self.past_limit:
+            return "WaitingForQuota"
         state = self.decision.state
         return "Fits" if state == "Started" else "WaitingForGang" if state == "Waiting" else state
 
@@ -63,6 +79,8 @@ class GangAnswer(NamedTuple):
     def tally(self) -> str:
         """How many members fit, as a clause. Empty if the gang could not or need not be tried."""
         tried = self.decision.state not in ("Waiting", "Started")
+        if self.team and self.past_limit:
+            return f"{'it ' * bool(self.team.shortfalls)}{self.team.limit_cause}"
         return how_many_fit(self.decision, self.more) if tried else ""
 
     @property
@@ -142,15 +160,16 @@ class GangExplainer:
                         decision = freely
             held = kept and decision.state == "Fits"
             hold = Hold("Reserved", f"{gang} is {kept}") if held else None
+        team = team_status_of_gang(self.decider, decision)
         if not decision.starts:
-            return GangAnswer(decision, members, hold)
+            return GangAnswer(decision, members, hold, team=team)
         placed = (pod for pod in members if pod.uid in decision.nodes)
         unclaimed = [each for pod in placed if (each := claim_hold(self._view, pod))]
         if unclaimed and not hold and len(decision.nodes) - len(unclaimed) < gang.missing:
             reason = f"{gang} waits for {counted(len(unclaimed), 'member')}: {unclaimed[0].reason}"
             hold = unclaimed[0]._replace(reason=reason)
         places = where(self.decider, decision), domain_of(self.decider, decision)
-        return GangAnswer(decision, members, hold, None, *places)
+        return GangAnswer(decision, members, hold, None, *places, team=team)
 
     def judge(
         self, question: Question, answer: GangAnswer
@@ -198,13 +217,13 @@ class GangExplainer:
         if whole := answer.hold:
             holds = [*(hold for hold in holds if not whole.reason.endswith(hold.reason)), whole]
         no_plan = f"{decision.why}." if decision.why and decision.stuck else ""
-        return dataclasses.replace(judgement, holds=holds, plan=None, no_plan=no_plan)
+        return dataclasses.replace(judgement, holds=holds, plan=None, no_plan=no_plan, team=None)
 
     def _fixes(self, question: Question, answer: GangAnswer, judgement: Judgement) -> list[Fix]:
         if answer.decision.starts and not judgement.holds:
             return []
         if judgement.verdict == "Reserved":
-            return [AWAIT_THE_RESERVATION]
+            return [awaiting_the_reservation(self._view, judgement.pod)]
         if answer.decision.starts and (for_claims := claim_fixes(judgement.holds[:1])):
             return for_claims
         self._view.progress("Looking for fixes", 0, None)
@@ -218,6 +237,7 @@ class GangExplainer:
             self._kubectl,
             applied=question.subject.applied,
             late=answer.late,
+            past_limit=answer.past_limit,
         )
         # The judgement may be of a member as it was meant, and a fix is for it as it is.
         members = sorted(answer.members, key=lambda pod: pod.uid != judgement.pod.uid)
@@ -229,7 +249,13 @@ class GangExplainer:
         fixes = find_gang_fixes(context, focus, answer.more, schedulers)
         if focus.uid != judgement.pod.uid:
             fixes = [fix.without_patches() for fix in fixes]
-        return compromises_last([*fixes, *domain_fixes(context), *pod_group_fixes(context)])
+        of_domains = () if answer.past_limit else domain_fixes(context)
+        fixes = compromises_last([*fixes, *of_domains, *pod_group_fixes(context)])
+        if answer.decision.starts or not answer.team:
+            return fixes
+        waiting, held_up = answer.decision.gang.waiting, bool(judgement.holds)
+        own = QueueFixes(self._view, self._kubectl, answer.team, waiting, self.decider, held_up)
+        return put_first(own.find(), fixes)
 
     def _subject_of(self, question: Question, member: Pod) -> Subject:
         if member.uid == question.subject.pod.uid:

@@ -11,12 +11,14 @@ from msgspec.structs import replace
 from scheduler.diagnosis.blockers import in_full_order, rank_nodes
 from scheduler.diagnosis.devices.errors import advice_on_error
 from scheduler.diagnosis.holds import Hold, HoldFinder
+from scheduler.diagnosis.teams import TeamStatus, team_status
 from scheduler.engine.cycle import DoesNotFit
 from scheduler.engine.preemption.search import Plan
 from scheduler.explain.device_reasons import device_reasons
 from scheduler.explain.devices import Grant, awaited_devices, claim_hold, given_back, grants
 from scheduler.explain.node_reasons import node_reasons
 from scheduler.explain.reason import Reason
+from scheduler.explain.teams import by_evicting, queue_reasons, teams_of_victims
 from scheduler.explain.topology_reasons import topology_reasons
 from scheduler.explain.volume_reasons import volume_reasons
 from scheduler.framework.evaluation import Evaluation
@@ -28,6 +30,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.taints import CORDON
 from scheduler.model.wire import Toleration
 from scheduler.plugins.dynamic_resources.table import DeviceTable
+from scheduler.plugins.quota.table import QueueTable
 from scheduler.snapshot.claim_controller import deallocated
 from scheduler.snapshot.objects import Snapshot
 from scheduler.snapshot.reservations import held_back_from, reservation_against
@@ -44,6 +47,7 @@ Verdict = Literal[
     "Gated",
     "NoScheduler",
     "WaitingForGang",
+    "WaitingForQuota",
     "Reserved",
     "OverQuota",
     "Refused",
@@ -87,7 +91,7 @@ class Judgement:
     distances: Vector
     evaluation: Evaluation
     plan: Plan | None = None
-    #: Why preemption does not help, where there are pods of lower priority.
+    #: Why preemption does not help, where there are pods that it might evict.
     no_plan: str = ""
     #: Why the pod cannot be judged or scored.
     error: str = ""
@@ -99,6 +103,10 @@ class Judgement:
     deallocated: Sequence[str] = ()
     #: As `awaited_devices` gives it.
     awaited: str = ""
+    #: None for a pod in no Queue.
+    team: TeamStatus | None = None
+    #: How the `plan` makes room, to follow "fits".
+    means: str = ""
 
     @property
     def feasible(self) -> int:
@@ -112,7 +120,9 @@ class Judgement:
             return self.holds[0].verdict
         if self.error:
             return "Error"
-        return "Fits" if self.feasible else "Preempts" if self.plan else "DoesNotFit"
+        if self.feasible or self.plan:
+            return "Fits" if self.feasible else "Preempts"
+        return "WaitingForQuota" if self.team and self.team.past_limit else "DoesNotFit"
 
     @cached_property
     def nearest_row(self) -> int:
@@ -174,7 +184,9 @@ class Judgement:
             case "Fits":
                 return "fits, and waits for its scheduler"
             case "Preempts":
-                return "fits by preempting pods of lower priority"
+                return f"fits {self.means}"
+            case "WaitingForQuota" if self.team:
+                return self.team.limit_cause
         causes = (each.cause or each.rule for each in (*self.on_every_node, *self.on_nearest))
         return "; ".join(dict.fromkeys(causes)) or "the cluster has no nodes"
 
@@ -263,23 +275,40 @@ class Judge:
 
     def _judge(self, pod: Pod, *, exists: bool) -> Judgement:
         view = self._view
+        if pod.node_name and view.cluster.team_of(pod):
+            # It passes no scheduler, and its kubelet knows nothing of Queues.
+            with Trial(view.cluster) as trial:
+                for queue in list(view.cluster.table(QueueTable).queues.values()):
+                    trial.delete(queue)
+                return self._judge(pod, exists=exists).settled()
         unevaluated, pod = view.policy.left_out_of(pod), view.policy.as_judged(pod)
         pod = self._as_its_kubelet_sees(pod) if pod.node_name else pod
         # Someone may well ask about a file before installing its scheduler.
         holds = [hold for hold in self._holds.of(pod) if exists or not hold.presumed]
-        reasons, far = _reasons(view.framework_for(pod), pod, view.snapshot)
-        evaluation = view.filter(pod)
-        plan, no_plan = (None, "") if len(evaluation.rows) else self._preempt(pod)
-        error = pod.spec.refusal or self._score(pod, evaluation)
+        framework, (tried, evaluation) = view.framework_for(pod), view.filter_ways(pod)
+        reasons, far = _reasons(framework, tried, view.snapshot)
+        plan, no_plan = None, ""
+        if not len(evaluation.rows):
+            tried, plan, no_plan = self._preempt(pod)
+        error = pod.spec.refusal or self._score(tried, evaluation)
         nodes = view.cluster.nodes
         judgement = Judgement(
             pod, nodes, holds, reasons, far, evaluation, plan, no_plan, error, unevaluated
         )
+        judgement = self._with_team(judgement, tried)
         if error or not (judgement.feasible and view.cluster.table(DeviceTable).concerns(pod)):
             return judgement
         names = [each.node_name for each in judgement.ranking()]
         best = pod.nominated_node if pod.nominated_node in names else names[0]
-        return dataclasses.replace(judgement, devices=grants(view.framework_for(pod), pod, best))
+        return dataclasses.replace(judgement, devices=grants(framework, tried, best))
+
+    def _with_team(self, judgement: Judgement, tried: Pod) -> Judgement:
+        """Return the judgement with where the pod's team stands, and whose its victims are."""
+        cluster, victims = self._view.cluster, judgement.plan.victims if judgement.plan else ()
+        team = None if judgement.error else team_status(self._view.framework_for(tried), [tried])
+        theirs = teams_of_victims(cluster, tried, victims)
+        means = by_evicting(cluster.team_of(tried), (theirs.get(each.uid) for each in victims))
+        return dataclasses.replace(judgement, team=team, means=means)
 
     def _as_its_kubelet_sees(self, pod: Pod) -> Pod:
         """Return the pod freed of cordons, `NoSchedule` taints, pod affinity and spread."""
@@ -290,15 +319,18 @@ class Judge:
         spec = replace(pod.spec, tolerations=tolerations, pod_affinity=PodAffinity(), spread=())
         return replace(pod, spec=spec)
 
-    def _preempt(self, pod: Pod) -> tuple[Plan | None, str]:
-        any_victims = self._view.cluster.pods.columns.lowest_priority < pod.spec.priority
-        if pod.node_name or not any_victims:
-            return None, ""
+    def _preempt(self, pod: Pod) -> tuple[Pod, Plan | None, str]:
+        """Return the pod as it is tried, and its plan or else why it has none."""
+        cluster = self._view.cluster
+        any_victims = cluster.pods.columns.lowest_priority < pod.spec.priority
+        if pod.node_name or not (any_victims or cluster.team_of(pod)):
+            return pod, None, ""
         decision = self._view.decide(pod)
         assert isinstance(decision, DoesNotFit)
+        tried = pod.as_entitled(decision.entitled_to)
         if isinstance(decision.plan, Plan):
-            return decision.plan, ""
-        return None, decision.message.partition(" preemption: ")[2]
+            return tried, decision.plan, ""
+        return tried, None, decision.message.partition(" preemption: ")[2]
 
     def _score(self, pod: Pod, evaluation: Evaluation) -> str:
         """Return what went wrong, if anything did."""
@@ -319,11 +351,12 @@ def _reasons(framework: Framework, pod: Pod, snapshot: Snapshot) -> tuple[list[R
     """Return the blockers in words, and each node's distance."""
     cluster, reasons, orders = framework.cluster, list[Reason](), []
     of_devices = partial(device_reasons, snapshot)
+    describers = node_reasons, volume_reasons, of_devices, topology_reasons, queue_reasons
     with Trial(cluster) as trial:
         for ranking in rank_nodes(framework, pod, trial):
             orders.append((len(ranking.evaluation.rows) > 0, in_full_order(cluster, pod, ranking)))
             for blocker in ranking.blockers:
-                for describe in (node_reasons, volume_reasons, of_devices, topology_reasons):
+                for describe in describers:
                     reasons += describe(cluster, pod, blocker)
     return list(_each_rule_once(reasons)), min(orders, key=lambda each: each[0])[1]
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from scheduler.diagnosis.teams import team_status
 from scheduler.explain.explainer import Explainer
 from scheduler.explain.explanation import STARTING, Explanation
 from scheduler.explain.judgement import FINE, Verdict
@@ -70,5 +71,8 @@ def _replicas(view: ClusterView, pods: list[Pod]) -> list[list[Pod]]:
     for pod in sorted(pods, key=str):
         key = pod.namespace, pod.spec, frozenset(pod.labels.items()), pod.nominated_node and pod.uid
         claims = view.framework_for(pod).plugin(DynamicResources).role(pod)
-        alike.setdefault((key, claims, reservation_against(pod)), []).append(pod)
+        # Of a team's replicas, only the first may fit under its limit.
+        team = team_status(view.framework_for(pod), [pod])
+        state = reservation_against(pod), team and team.past_limit
+        alike.setdefault((key, claims, state), []).append(pod)
     return sorted(alike.values(), key=len, reverse=True)

@@ -40,7 +40,8 @@ class SimulatedWorkload(NamedTuple):
             return Hold("OverQuota", why)
         if self.workload.refused:
             return Hold("Refused", why)
-        return Hold("DoesNotFit", f"applied with all else in the files: {why}")
+        why = f"applied with all else in the files: {why}"
+        return Hold("WaitingForQuota" if self.workload.past_limit else "DoesNotFit", why)
 
     @property
     def remedy(self) -> str:

@@ -43,7 +43,9 @@ def as_applied(given: Manifest, cluster: Snapshot, warnings: list[str]) -> Manif
     A Queue replaces the present one whole, but for its age.
     """
     if given.kind == QUEUES.key:
-        return with_age(given, cluster)
+        queue = with_age(given, cluster).load()
+        queue["metadata"].pop("resourceVersion", None)  # No patch of a stored one fits it.
+        return Manifest.of(queue, given.source)
     path, present = TEMPLATE_PATHS.get(given.kind), cluster.get(given.ref)
     if not (path and present) or given.controller or events_of(given):
         return claim_as_applied(given, cluster, warnings)

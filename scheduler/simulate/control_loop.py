@@ -1,5 +1,6 @@
 """Turns for the controllers and the engine, until neither has more to do."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -7,8 +8,9 @@ from scheduler.engine.queue.queue import SAFETY_NET_SECONDS
 from scheduler.manifests.workloads import template_of
 from scheduler.model.groups import Job
 from scheduler.model.taints import repels
+from scheduler.plugins.quota.table import QueueTable
 from scheduler.simulate.applying import controller_for
-from scheduler.simulate.outcome import Cause, EvictedPod
+from scheduler.simulate.outcome import FOR_ROOM, Cause, EvictedPod
 from scheduler.simulate.rollouts import Controller
 from scheduler.simulate.simulated_cluster import STAYS_TERMINATING, SimulatedCluster, TrackedPod
 from scheduler.snapshot.objects import Manifest, Ref
@@ -57,13 +59,27 @@ class ControlLoop:
                 return
             for victim, preemptor, violated in sim.step():
                 if preemptor:
-                    self.evict(victim, "preemption", preemptor=preemptor.owner, violated=violated)
+                    self._preempt(victim, preemptor, violated)
                 else:
                     self.evict(victim, "partlyBound", violated=violated)
             self._decided += 1
             if not self._decided % 100:
                 left = sim.engine.queue.lengths()["active"]
                 sim.progress("Placing pods", self._decided, self._decided + left)
+
+    def _preempt(self, victim: TrackedPod, preemptor: TrackedPod, violated: Sequence[str]) -> None:
+        """Evict a pod for another: by priority, or as a borrower if their Queues differ."""
+        cluster, index = self.sim.cluster, len(self.evictions)
+        theirs, own = cluster.team_of(victim.pod), cluster.team_of(preemptor.pod)
+        if not (theirs and own and theirs != own):
+            self.evict(victim, "preemption", preemptor=preemptor.owner, violated=violated)
+            return
+        after = 0
+        if shield := cluster.table(QueueTable).queues[theirs].min_run_seconds:
+            since = min(victim.pod.started or math.inf, preemptor.pod.created or self.sim.began)
+            after = max(0, round(since + shield - self.sim.began))
+        self.evict(victim, "reclaim", after=after, preemptor=preemptor.owner, violated=violated)
+        self.evictions[index] = self.evictions[index]._replace(queues=(theirs, own))
 
     def finish(self) -> None:
         """Let time pass until it changes nothing, so that each message is about the final state."""
@@ -75,9 +91,12 @@ class ControlLoop:
         for namespace in list(sim.over_quota):
             sim.retry_refused(namespace)
         while moves != (sim.bindings, len(self.evictions)):
-            moves = sim.bindings, len(self.evictions)
+            moves, unshielded = (sim.bindings, len(self.evictions)), sim.now + sim.longest_shield
             sim.now += max(SAFETY_NET_SECONDS, sim.engine.seconds_until_due() or 0)
             self.run_until_idle()
+            if sim.now < unshielded:
+                sim.now = unshielded + SAFETY_NET_SECONDS
+                self.run_until_idle()
         for tracked in delayed:
             if tracked in sim and tracked.pod.node_name:
                 tracked.message = tracked.message or _DELAYED
@@ -95,7 +114,7 @@ class ControlLoop:
         sim, pod = self.sim, tracked.pod
         stays_terminating = sim.is_unreachable(pod.node_name)
         # Whether a Job outlives a preemption is for the scheduler to weigh.
-        fails_its_job = cause != "preemption" and self._fails_its_job(tracked)
+        fails_its_job = cause not in FOR_ROOM and self._fails_its_job(tracked)
         replaced = self._is_replaced(tracked) and not fails_its_job
         eviction = EvictedPod(pod, tracked.owner, cause, replaced, after, preemptor, violated)
         self.evictions.append(eviction)

@@ -7,12 +7,16 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from scheduler.diagnosis.gangs.words import spell_domains
+from scheduler.engine.instructions import WAITING_FOR_QUOTA
 from scheduler.model.groups import GroupKey, gang_name
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
+from scheduler.simulate.queues import QueueResult
 from scheduler.snapshot.objects import Json, Ref
 
-Cause = Literal["preemption", "drain", "taint", "nodeLost", "partlyBound"]
+Cause = Literal["preemption", "reclaim", "drain", "taint", "nodeLost", "partlyBound"]
+#: The causes for which the scheduler evicts a pod to make room for another.
+FOR_ROOM = ("preemption", "reclaim")
 
 #: How the UID begins of a pod that a simulation made.
 SIMULATED = "simulated-"
@@ -32,6 +36,8 @@ class PodResult(NamedTuple):
     over_quota: bool = False
     #: Whether admission refuses it for another reason.
     refused: bool = False
+    #: Whether it waits for its Queue's limit, with the reason `WaitingForQuota`.
+    past_limit: bool = False
 
     @property
     def is_new(self) -> bool:
@@ -64,16 +70,22 @@ class WorkloadResult(NamedTuple):
     refused: bool = False
     #: What was assumed about it, or not checked. The outcome's notes say the same.
     caveats: Sequence[str] = ()
+    #: Whether its first pod without a node waits for its Queue's limit.
+    past_limit: bool = False
 
     def as_json(self) -> Json:
         """Return its entry of `workloads` in `-o json`."""
-        return self.ref._asdict() | {
-            "wanted": self.wanted,
-            "placed": self.placed,
-            "fine": self.fine,
-            "overQuota": self.over_quota,
-            "message": self.message,
-        }
+        return (
+            self.ref._asdict()
+            | {
+                "wanted": self.wanted,
+                "placed": self.placed,
+                "fine": self.fine,
+                "overQuota": self.over_quota,
+                "message": self.message,
+            }
+            | _reason(past_limit=self.past_limit)
+        )
 
 
 class GangResult(NamedTuple):
@@ -130,12 +142,24 @@ class EvictedPod(NamedTuple):
     cause: Cause
     #: Whether a controller wants another in its place. That one goes by the same name.
     replaced: bool
-    #: Seconds from a taint to the eviction.
+    #: Seconds from a taint to the eviction, or for which `minRunSeconds` puts off a reclaim.
     after: int = 0
     #: The preemptor's topmost owner.
     preemptor: Ref | None = None
     #: The PodDisruptionBudgets of its namespace that its scheduler violates by evicting it.
     violated_budgets: Sequence[str] = ()
+    #: For a reclaim, the Queue in which it was borrowing, and the preemptor's.
+    queues: tuple[str, str] | None = None
+
+    def as_json(self) -> Json:
+        """Return its entry of `evictions` in `-o json`."""
+        entry = _named(self.pod) | {
+            "cause": self.cause,
+            "afterSeconds": self.after,
+            "replaced": self.replaced,
+            "violatedBudgets": list(self.violated_budgets),
+        }
+        return entry | dict(zip(("queue", "forQueue"), self.queues or (), strict=False))
 
     @property
     def is_a_loss(self) -> bool:
@@ -196,6 +220,8 @@ class SimulationResult:
     over_quota: Sequence[tuple[Ref, str]] = ()
     #: Those that have one of `placements`.
     gangs: Sequence[GangResult] = ()
+    #: Those of `-f`, and the others whose jobs they change.
+    queues: Sequence[QueueResult] = ()
 
     @property
     def fine(self) -> bool:
@@ -205,7 +231,7 @@ class SimulationResult:
         return placed and not troubled and all(each.fine for each in self.workloads)
 
     def _losses(self) -> list[EvictedPod]:
-        return [each for each in self.evictions if each.is_a_loss and each.cause != "preemption"]
+        return [each for each in self.evictions if each.is_a_loss and each.cause not in FOR_ROOM]
 
     def _pods(self) -> list[Json]:
         """Return the placed pods and all that a what-if harms, so that scripts need one key."""
@@ -220,6 +246,8 @@ class SimulationResult:
             entry = by_name.setdefault((pod.namespace, pod.name), _named(pod) | {"message": ""})
             if entry["node"] == (pod.node_name or None):
                 entry["message"] = entry["message"] or message
+        for each in self.placements:
+            by_name[each.pod.namespace, each.pod.name] |= _reason(past_limit=each.past_limit)
         return list(by_name.values())
 
     def as_json(self) -> Json:
@@ -228,16 +256,15 @@ class SimulationResult:
             "workloads": [each.as_json() for each in self.workloads],
             "gangs": [each.as_json() for each in self.gangs],
             "pods": self._pods(),
-            "evictions": [
-                _named(each.pod)
-                | {"cause": each.cause, "afterSeconds": each.after, "replaced": each.replaced}
-                | {"violatedBudgets": list(each.violated_budgets)}
-                for each in self.evictions
-            ],
+            "evictions": [each.as_json() for each in self.evictions],
             "blocked": [_named(each.pod) | {"message": each.message} for each in self.refusals],
             "overQuota": [ref._asdict() | {"message": why} for ref, why in self.over_quota],
             "notes": list(self.notes),
-        }
+        } | ({"queues": [each.as_json() for each in self.queues]} if self.queues else {})
+
+
+def _reason(*, past_limit: bool) -> Json:
+    return {"reason": WAITING_FOR_QUOTA} if past_limit else {}
 
 
 def _named(pod: Pod) -> Json:

@@ -20,7 +20,7 @@ _ROWS, _REASONS, _LINES = 10, 5, 5
 def report(outcome: SimulationResult) -> Iterator[str]:
     """Yield the lines of `berth simulate`'s answer."""
     yield _headline(outcome)
-    tables = _workloads, _gangs, _nodes, _zones, _use, _evictions
+    tables = _queues, _queue_changes, _workloads, _gangs, _nodes, _zones, _use, _evictions
     for section in (*tables, _violations, _refusals, _over_quota, _reasons, _without_pods, _notes):
         if lines := list(section(outcome)):
             yield ""
@@ -31,16 +31,37 @@ def _headline(outcome: SimulationResult) -> str:
     total, placed = len(outcome.placements), len(_placed(outcome))
     parts = [f"{placed:,} of {counted(total, 'pod')} placed" if total else "No pod to place"]
     refused = sum(each.over_quota for each in outcome.placements)
+    past_limit = sum(each.past_limit for each in outcome.placements)
     counts = {
-        "Pending": total - placed - refused,
+        "Pending": total - placed - refused - past_limit,
+        "waiting for a Queue's limit": past_limit,
         "over quota": refused + len(outcome.over_quota),
         "evicted": len(outcome.evictions),
+        "by reclaim": sum(each.cause == "reclaim" for each in outcome.evictions),
         "in violation of a budget": sum(bool(e.violated_budgets) for e in outcome.evictions),
         "lost for good": sum(each.is_a_loss for each in outcome.evictions),
         "left on lost nodes": len(outcome.stranded),
         "blocking the drain": len(outcome.refusals),
     }
     return ", ".join(parts + [f"{n:,} {what}" for what, n in counts.items() if n]) + "."
+
+
+def _queues(outcome: SimulationResult) -> Iterator[str]:
+    rows = [
+        [queue.name, f"{each.resource}{each.where}", *each.spelt()]
+        for queue in outcome.queues
+        for each in queue.figures
+    ]
+    return _table(["QUEUE", "RESOURCE", "USED", "GUARANTEED", "LIMIT"], rows, "figure")
+
+
+def _queue_changes(outcome: SimulationResult) -> Iterator[str]:
+    """Yield what the files' Queues do to running jobs, and whether anybody is evicted for it."""
+    entries = [(f"Queue {q.name}", said) for q in outcome.queues if (said := list(q.sentences()))]
+    yield from _entries("Once applied:", entries)
+    if outcome.queues and not outcome.evictions:
+        yield from [""] * bool(entries)
+        yield "Nobody is evicted now. Borrowers go only when another Queue's job claims the room."
 
 
 def _workloads(outcome: SimulationResult) -> Iterator[str]:
@@ -147,6 +168,9 @@ def _evictions(outcome: SimulationResult) -> Iterator[str]:
 
 
 def _cause(eviction: EvictedPod) -> str:
+    if eviction.preemptor and eviction.queues:
+        wait = f", after {eviction.after:,} s" if eviction.after else ""
+        return f"reclaim for Queue {eviction.queues[1]}{wait}"
     if eviction.preemptor:
         return f"{eviction.preemptor.kind} {eviction.preemptor.name}"
     when = f"after {eviction.after:,} s" if eviction.after else "at once"

@@ -20,6 +20,8 @@ from scheduler.simulate.simulated_cluster import SimulatedCluster, TrackedPod
 from scheduler.snapshot.objects import Ref
 from scheduler.snapshot.reservations import held_back_from, released
 
+_NO_NODE_HELPS = "It waits for its Queue's limit, which more nodes do not raise."
+
 
 def placements(loop: ControlLoop, of_gangs: Mapping[str, str]) -> list[PodResult]:
     """Return where each reported pod ends up, and why for one that has no node.
@@ -36,8 +38,7 @@ def placements(loop: ControlLoop, of_gangs: Mapping[str, str]) -> list[PodResult
             sim.progress("Explaining", done, len(reported))
         pod = tracked.pod
         if pod.uid in of_gangs and not (pod.spec.gates or tracked.over_quota):
-            advice = with_hint("", of_gangs[pod.uid]).strip()
-            found.append(PodResult(pod, tracked.owner, tracked.message, advice))
+            found.append(_waiting(tracked, of_gangs[pod.uid]))
         else:
             found.append(_created(sim, tracked, hints))
     return found + [_not_created(sim, tracked) for tracked in held]
@@ -54,8 +55,16 @@ def _created(sim: SimulatedCluster, tracked: TrackedPod, hints: dict[Hashable, s
         alike = tracked.owner, pod.spec, message
         if alike not in hints:
             hints[alike] = _hint(sim, pod)
-        return PodResult(pod, tracked.owner, message, with_hint("", hints[alike]).strip())
+        return _waiting(tracked, hints[alike])
     return PodResult(pod, tracked.owner, message, over_quota=tracked.over_quota)
+
+
+def _waiting(tracked: TrackedPod, words: str) -> PodResult:
+    """Return the result for a pod that the engine has tried, with a hint."""
+    advice = f"{with_hint('', words)} {_NO_NODE_HELPS * tracked.past_limit}".strip()
+    return PodResult(
+        tracked.pod, tracked.owner, tracked.message, advice, past_limit=tracked.past_limit
+    )
 
 
 def _hint(sim: SimulatedCluster, pod: Pod) -> str:
@@ -164,7 +173,8 @@ def summarize(
     for application in applications:
         ref, wanted = application.ref, application.wanted
         old = loop.controllers[ref].outdated
-        problems = [each.explanation for each in pods[ref] if not each.pod.node_name]
+        homeless = [each for each in pods[ref] if not each.pod.node_name]
+        problems = [each.explanation for each in homeless]
         problems += filter(None, [application.refusal])
         placed = [each.pod for each in pods[ref] if each.pod.node_name and each.pod.name not in old]
         if ref.kind == "DaemonSet":  # It wants no pod on a node that it has been driven from.
@@ -185,5 +195,6 @@ def summarize(
             refused=any(each.refused for each in pods[ref]),
             caveats=[*application.caveats, *loop.sim.namespace_rules.unchecked(ref.namespace)],
             message=problems[0] if problems else application.why_no_pod(),
+            past_limit=bool(homeless) and homeless[0].past_limit,
             recreated=application.note if application.is_recreated else "",
         )

@@ -13,6 +13,7 @@ from scheduler.diagnosis.holds import HoldFinder
 from scheduler.diagnosis.taints import blocking, spell_taint
 from scheduler.engine.engine import Engine
 from scheduler.engine.instructions import (
+    WAITING_FOR_QUOTA,
     Bind,
     Evict,
     EvictGang,
@@ -44,6 +45,7 @@ from scheduler.simulate.devices import ClaimController
 from scheduler.simulate.outcome import SIMULATED
 from scheduler.simulate.quota_admission import QuotaAdmission
 from scheduler.simulate.storage import VolumeController
+from scheduler.snapshot.entitlement import longest_shield
 from scheduler.snapshot.followers import StandingFollowerRoom
 from scheduler.snapshot.leases import time_of
 from scheduler.snapshot.objects import TEMPLATE_HASH, Json, Manifest, Ref, Snapshot
@@ -84,6 +86,8 @@ class TrackedPod:
     refused: bool = False
     #: Fields that it is placed without, since its own scheduler may know them.
     left_out: tuple[str, ...] = ()
+    #: Whether the engine last said that it waits for its Queue's limit.
+    past_limit: bool = False
 
     def seconds_tolerated(self, taints: Taints) -> int | None:
         """Return how long it may stay under the taints, by each one's first toleration, or None."""
@@ -169,6 +173,11 @@ class SimulatedCluster:
         pods = [record for record in records if isinstance(record, Pod)]
         #: Later than all that has happened, so that a run does not depend on the real time.
         self.now = max((max(pod.created, pod.started or 0) for pod in pods), default=0.0) + 1
+        #: The most seconds for which `minRunSeconds` can put off a reclaim.
+        self.longest_shield = longest_shield(snapshot)
+        if self.longest_shield:  # How long its borrowers have run does depend on it.
+            self.now = max(self.now, time_of(snapshot))
+        self.began = self.now
         names = {pod.spec.scheduler_name for pod in pods}.union(schedulers)
         # Every profile is there, so that each plugin's objects have their place.
         names |= {profile.scheduler_name for profile in policy.configuration.profiles}
@@ -350,7 +359,8 @@ class SimulatedCluster:
                     self._by_uid[pod.uid].message = fault.in_full()
                 case MarkUnschedulable(crash=Exception() as crash):
                     raise crash  # Or a fault of Berth's would pass for a pod that does not fit.
-                case MarkUnschedulable(pod, _, message):
+                case MarkUnschedulable(pod, reason, message):
+                    self._by_uid[pod.uid].past_limit = reason == WAITING_FOR_QUOTA
                     self._by_uid[pod.uid].message = message
                 case Evict(preemptor, victims, strict, violated=violated):
                     for tracked in self._evicted(victims, strict=strict):
@@ -409,7 +419,7 @@ class SimulatedCluster:
         bound = replace(tracked.pod, node_name=node_name, nominated_node="")
         ready = not self.is_unreachable(node_name)
         tracked.pod = replace(bound, starting=False, started=self.now, ready=ready)
-        tracked.reported, tracked.message = True, ""
+        tracked.reported, tracked.message, tracked.past_limit = True, "", False
         self.bindings += 1
         self.engine.update(tracked.pod)
         if not ready:

@@ -16,14 +16,17 @@ from scheduler.manifests.workloads import makes_pods, template_of, workloads_in
 from scheduler.model.node import Node
 from scheduler.model.taints import CORDON, repels
 from scheduler.model.wire import Taint
+from scheduler.plugins.quota.queues import QUEUES
 from scheduler.simulate import results
 from scheduler.simulate.applying import AppliedWorkload, target_node
 from scheduler.simulate.control_loop import ControlLoop
 from scheduler.simulate.gangs import SimulatedGangs, unread_minimum
 from scheduler.simulate.outcome import BlockedEviction, SimulationResult
+from scheduler.simulate.queues import QueueChanges
 from scheduler.simulate.rollouts import AfterPeers
 from scheduler.simulate.simulated_cluster import UNREACHABLE, SimulatedCluster, TrackedPod
 from scheduler.simulate.whatifs import WhatIfs, tainted
+from scheduler.snapshot.entitlement import entitle_nominations
 from scheduler.snapshot.installed import DEFAULT_SCHEDULER
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.running_volcano import left_to_volcano
@@ -94,6 +97,7 @@ class _Simulation:
         self._workloads = workloads_in(given)
         self._original, self._what_ifs, self._schedulers = snapshot, what_ifs, schedulers
         self._given_nodes = [ref.name for ref in given if ref.kind == "Node"]
+        self._given_queues = [ref.name for ref in given if ref.kind == QUEUES.key]
         self._may_taint_devices = any(r.kind in ("DeviceTaintRule", "ResourceSlice") for r in given)
         others = [manifest for ref, manifest in given.items() if not makes_pods(ref)]
         quotas = Quotas(snapshot, (each for each in others if each.kind == "ResourceQuota"))
@@ -121,6 +125,7 @@ class _Simulation:
         old = [name for name in self._nodes() if self._original.get(Ref("Node", "", name))]
         before = results.usage(sim, old)
         waiting = [tracked for tracked in sim if not tracked.pod.node_name]
+        queues = QueueChanges(sim.cluster, self._original, self._given_queues)
         self._add_nodes()
         check_pod_count(self._workloads.values(), sim.snapshot)
         adds_nodes = bool(self._given_nodes or what_ifs.copies)
@@ -129,9 +134,10 @@ class _Simulation:
             tracked.reported = adds_nodes and not (self._workloads or what_ifs.disrupts)
             if tracked in sim:
                 sim.enqueue(tracked)
+        entitle_nominations(sim.cluster, sim.engine.framework_for, sim.engine.pending_pods())
         # Other schedulers know nothing of Berth's reservations.
         names = map(_scheduler_of, self._workloads.values())
-        is_ours = what_ifs.disrupts or any(map(sim.policy.covers, names))
+        is_ours = what_ifs.disrupts or self._given_queues or any(map(sim.policy.covers, names))
         if is_ours:
             sim.keep_reservations()
         else:
@@ -186,6 +192,7 @@ class _Simulation:
             ],
             over_quota=self._over_quota,
             gangs=gangs,
+            queues=queues.results(),
         )
 
     def _nodes(self) -> dict[str, Node]:

@@ -1,10 +1,12 @@
-"""Which waiting pods hold their room as entitled to a guarantee, which no object says."""
+"""Which of a snapshot's waiting pods are entitled to a guarantee, and how long they may wait."""
 
 from collections.abc import Callable, Iterable, Sequence
 
 from scheduler.engine.gangs.gang import Gang
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
+from scheduler.plugins.quota.queues import QUEUES, decode_queue
+from scheduler.snapshot.objects import Snapshot
 from scheduler.state.cluster import Cluster
 from scheduler.state.trial import Trial
 
@@ -33,3 +35,9 @@ def entitle_nominations(
         if (held := cluster.nominations.by_uid.get(pod.uid)) and cluster.team_of(pod):
             (tried,) = as_first_tried(framework_for, [pod])
             cluster.nominate(tried, held.pod.node_name, held.purpose)
+
+
+def longest_shield(snapshot: Snapshot) -> int:
+    """Return the greatest `minRunSeconds`. Unless it is zero, answers depend on the time."""
+    queues = (each.decode(decode_queue) for each in snapshot.of_kind(QUEUES.key))
+    return max((queue.min_run_seconds for queue in queues), default=0)

@@ -1,5 +1,6 @@
 """What the engine would decide for one gang, worked out without changing the cluster."""
 
+import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
@@ -7,7 +8,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from scheduler.engine.gangs.cycle import GangFits, run_gang_cycle
+from scheduler.engine.gangs.cycle import GangDoesNotFit, GangFits, run_gang_cycle
 from scheduler.engine.gangs.gang import Gang
 from scheduler.engine.gangs.layout import Placer, finish
 from scheduler.engine.gangs.min_resources import shortage
@@ -50,6 +51,8 @@ class GangDecision:
     domains: Mapping[str, Sequence[str]] = field(default_factory=dict)
     #: Set if its pod sets each need a domain to themselves, and too few are left.
     too_few_domains: DomainShortage | None = None
+    #: `Pod.entitled_to`, as its members were tried.
+    entitled_to: tuple[str, ...] = ()
 
     @property
     def starts(self) -> bool:
@@ -87,6 +90,10 @@ class GangDecider:
             return GangDecision(gang, "Error", why=f"for {error.pod.name}, {error.in_full()}")
         except PluginError as error:
             return GangDecision(gang, "Error", why=str(error))
+        decision = self._decision(gang, verdict)
+        return dataclasses.replace(decision, entitled_to=verdict.tried.entitled_to)
+
+    def _decision(self, gang: Gang, verdict: GangFits | GangDoesNotFit) -> GangDecision:
         if isinstance(verdict, GangFits):
             return self._starting(gang, "Fits", verdict.nodes, ())
         plan, layout = verdict.plan, verdict.layout
@@ -98,7 +105,7 @@ class GangDecider:
             short_of = short.resources if short else ()
             return GangDecision(gang, "DoesNotFit", short_of=short_of, nearest=nearest)
         # What lacks room may be a placeholder for a follower, which then counts as a member.
-        by_uid = {pod.uid: pod for pod in (*gang.waiting, *verdict.tried.waiting)}
+        by_uid = {pod.uid: pod.as_entitled(()) for pod in (*gang.waiting, *verdict.tried.waiting)}
         gang = gang._replace(waiting=list(by_uid.values()), followers={})
         stuck, why = [by_uid[uid] for uid in layout.failures], plan.why if plan else ""
         return GangDecision(

@@ -15,6 +15,7 @@ from scheduler.engine.gangs.layout import Placer, finish
 from scheduler.engine.gangs.reservation_search import ReservationContext, reservation_for
 from scheduler.engine.gangs.roles import roles_of
 from scheduler.engine.instructions import HOLDING, RESERVATION
+from scheduler.engine.preemption.search import Plan
 from scheduler.framework.runner import Framework
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
@@ -72,7 +73,7 @@ def reservations_of(
                 needed = decision.gang.missing
             elif decision.state != "Started":
                 continue
-        if needed == 1 and isinstance(run_cycle(framework_for(first), first, Random(0)), Fits):
+        if needed == 1 and _could_start(framework_for(first), first):
             continue
         pods = as_first_tried(framework_for, waiting)
         placer = _PlacerOn(cluster, framework_for, _names_in(notice))
@@ -84,6 +85,12 @@ def reservations_of(
         had = dict(zip((pod.uid for pod in pods), cycle(sorted(placer.names)), strict=False))
         if nodes := finish(reservation_for(placer, roles, needed, had, outlook)).nodes:
             yield ReservedRoom(holder, pods, nodes, notice)
+
+
+def _could_start(framework: Framework, pod: Pod) -> bool:
+    """Return whether a pod fits, or has victims within a guarantee, which may be a new one."""
+    result = run_cycle(framework, pod, Random(0))
+    return isinstance(result, Fits) or bool(result.entitled_to and isinstance(result.plan, Plan))
 
 
 @contextmanager

@@ -26,7 +26,7 @@ from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.plugins.registry import KINDS, PLUGINS
 from scheduler.snapshot.claim_controller import ClaimMaker, claim_name, naming, owned_claim
 from scheduler.snapshot.completeness import unlisted_kinds
-from scheduler.snapshot.entitlement import entitle_nominations
+from scheduler.snapshot.entitlement import entitle_nominations, longest_shield
 from scheduler.snapshot.followers import StandingFollowerRoom
 from scheduler.snapshot.leases import time_of
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
@@ -176,7 +176,7 @@ class ClusterView:
         self.policy = policy
         self.progress = progress
         # The clock stands still, or a search for devices would stop to give other pods a turn.
-        now = time.time()
+        now = time_of(snapshot) if longest_shield(snapshot) else time.time()
         cache = SchedulerCache(policy.configuration, lambda: now)
         self.cluster = cache.cluster
         self.cluster.unlisted = unlisted_kinds(snapshot)
@@ -253,10 +253,17 @@ class ClusterView:
 
     def filter(self, pod: Pod) -> Evaluation:
         """Run the filters as an attempt would: nominated pods hold their room, except this one."""
+        return self.filter_ways(pod)[1]
+
+    def filter_ways(self, pod: Pod) -> tuple[Pod, Evaluation]:
+        """Return `filter`'s answer after the pod, which is entitled if it passes as such."""
         framework = self.framework_for(pod)
         with Trial(self.cluster) as trial:
             trial.withdraw_nomination(pod.uid)
-            return framework.filter(pod, framework.nominated_pods_for(pod))
+            for way in [*framework.teams.entitled([pod]), pod]:
+                if len((found := framework.filter(way, framework.nominated_pods_for(way))).rows):
+                    break
+            return way, found
 
     def decide(self, pod: Pod) -> Fits | DoesNotFit:
         """Run a whole attempt, with its search for victims. Ties fall the same way each time."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from scheduler.audit.checks import limits
 from scheduler.audit.emptied import EmptiedCluster
 from scheduler.audit.facts import ClusterFacts
 from scheduler.audit.findings import Finding, Id, Note
@@ -29,7 +30,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.words import counted
 from scheduler.plugins.dynamic_resources.kinds import SLICES
 from scheduler.snapshot.gang_decisions import GangDecision
-from scheduler.snapshot.installed import DEFAULT_SCHEDULER, OPT_OUT, ROUTE_TO
+from scheduler.snapshot.installed import DEFAULT_SCHEDULER
 from scheduler.snapshot.objects import Ref
 from scheduler.snapshot.view import record_of
 from scheduler.state.gang_keys import GangKeys
@@ -91,21 +92,13 @@ class GangChecks:
                 jobs = [job_of(pods, self._facts.now)]
             for record in filter(None, (*jobs, *pods)):
                 keys.observe(record, exists=True)
-            members += [_GangMember(self._routed(pod, workload), workload) for pod in pods]
+            members += [_GangMember(self._facts.as_routed(pod, workload), workload) for pod in pods]
         gangs = defaultdict(list)
         for pod, workload in members:
             assert pod.spec.group
             key = keys.key_of(pod.spec.group)
             gangs[key].append(_GangMember(in_gang(pod, key), workload))
         return gangs
-
-    def _routed(self, pod: Pod, workload: WorkloadInfo) -> Pod:
-        if not (workload.predicted and pod.spec.scheduler_name == DEFAULT_SCHEDULER):
-            return pod
-        profile = self._facts.cluster.namespaces.labels(pod.namespace).get(ROUTE_TO)
-        if not profile or pod.labels.get(OPT_OUT) == "false" or pod.spec.unsupported:
-            return pod
-        return replace(pod, spec=replace(pod.spec, scheduler_name=profile))
 
     def _problems(
         self, members: Sequence[_GangMember]
@@ -129,8 +122,17 @@ class GangChecks:
         return (
             self._without_terms(gang)
             or self._without_label(gang, members)
+            or self._past_limit(gang, members)
             or self._never_whole(gang, members)
         )
+
+    def _past_limit(self, gang: Gang, members: Sequence[_GangMember]) -> _GangProblem | None:
+        pods = [each.pod for each in members]
+        needed = gang.min_member - self._groups.succeeded(
+            {p.spec.group for p in pods if p.spec.group}
+        )
+        why = needed > 1 and limits.why_past_limit(self._facts, pods, needed)
+        return _GangProblem(Id.LARGER_THAN_LIMIT, f"which {why}", limits.ADVICE) if why else None
 
     def _keeps_gangs(self, pod: Pod) -> bool:
         """Return whether its scheduler is a profile of Berth's that places gangs whole."""

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from scheduler.diagnosis.devices.supply import most_by_devices, offered, served_on
 from scheduler.diagnosis.gangs.domains import required_of
 from scheduler.diagnosis.taints import blocking
+from scheduler.diagnosis.teams import team_status_of_gang
 from scheduler.manifests.node_copies import MOST_NEW_NODES, nodes_like
 from scheduler.model.node import ZONE, Node
 from scheduler.model.pod import Pod
@@ -42,6 +43,8 @@ def fewest_nodes(
     """Return the fewest new nodes that let a gang start, or None if no one kind of node does."""
     # A copy is in the domain of its model.
     if decision.state != "DoesNotFit" or decision.too_few_domains:
+        return None
+    if (team := team_status_of_gang(decider, decision)) and team.past_limit:
         return None
 
     def with_more(like: str, number: int) -> GangDecision:

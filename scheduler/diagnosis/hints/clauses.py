@@ -34,6 +34,7 @@ from scheduler.plugins.node_ports import HostPortTaken
 from scheduler.plugins.node_resources_fit import Shortage
 from scheduler.plugins.node_unschedulable import Cordoned
 from scheduler.plugins.pod_topology_spread import MissingSpreadKey, Skew
+from scheduler.plugins.quota.facts import ClosedToBorrowers, PastLimit
 from scheduler.plugins.taint_toleration import UntoleratedTaint
 from scheduler.state.label_index import PodQuery
 
@@ -96,6 +97,11 @@ def clause_for(context: HintContext, blocker: Blocker, nodes: NodeSet) -> Clause
             word = domain_word(key)
             fact = f"the pod must join its gang in one {word}, which rules out {nodes.every}"
             clause = Clause(fact, f"Wait for room in that {word}.")
+        case PastLimit() as fact_of_limit:
+            clause = _past_limit(fact_of_limit, nodes)
+        case ClosedToBorrowers(queue):
+            fact = f"Queue {queue} starts no borrower on {nodes.any} while a job of its reclaims"
+            clause = Clause(fact, "Wait for that job to be bound.")
         case Undetailed(plugin, reason) if plugin:
             clause = Clause(f"plugin {plugin} rules out {nodes.every} ({reason})", ASK_ABOUT_PLUGIN)
     clause = clause or device_clause(context, blocker.fact, nodes)
@@ -126,6 +132,17 @@ def _shortage(
     if name == CPU and amount >= 1000 * _MANY_CORES and not amount % (1000 * _ROUND):
         more += f": that is whole cores, and millicores are written {amount // 1000}m"
     return Clause(fact + more, remedy)
+
+
+def _past_limit(fact: PastLimit, nodes: NodeSet) -> Clause:
+    """Return the clause for a Queue's limit. It gives no use, which would change too often."""
+    name = fact.resource
+    limit = f"Queue {fact.queue}'s limit of {spell_amount(name, fact.limit)} {name}"
+    if fact.asked > fact.limit:
+        remedy = f"Check resources.requests; {IF_RIGHT} a higher limit."
+        return Clause(f"the pod alone needs more than {limit} on {nodes.every}", remedy)
+    remedy = "Wait for the Queue's other pods to end, or ask an administrator for a higher limit."
+    return Clause(f"{limit} leaves the pod no room on {nodes.any}", remedy)
 
 
 def _no_key(context: HintContext, rule: str, key: str, nodes: NodeSet) -> str:

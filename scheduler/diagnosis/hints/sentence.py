@@ -21,6 +21,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.resources import is_extended
 from scheduler.model.text import printable
 from scheduler.plugins.node_name import NotNodeName
+from scheduler.plugins.quota.facts import PastLimit
 from scheduler.state.trial import Trial
 from scheduler.state.vectors import Mask
 
@@ -108,7 +109,11 @@ def _clauses(context: HintContext, ranking: Ranking) -> Iterator[Clause | None]:
         # Only with its typos put right is it known which nodes the pod was meant for.
         if any(each.distance != Distance.MISTYPED_LABEL for each in unselected):
             return
-    if lasting := [each for each in blockers if each.lasting]:
+    # Where a limit is in the way, free room would not help.
+    limits = [each for each in blockers if isinstance(each.fact, PastLimit)]
+    barred = limits and np.logical_or.reduce([each.mask for each in limits])[nearest].all()
+    first = [each for each in limits if barred and not each.lasting]
+    if lasting := [*first, *(each for each in blockers if each.lasting)]:
         best = "the nodes that suit it best"
         nodes = _described(context, nearest) or NodeSet(nearest, best, best)
         again = "that node" if nodes.every.startswith("node ") else "those nodes"

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from typing import TypeVar
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from scheduler.state.vectors import Mask
 LabelValues = Mapping[str, set[str]]
 #: A generated name keeps at least this much of its owner's.
 _NAME_KEPT = 40
+_Fact = TypeVar("_Fact")
 
 
 def _label_values(label_sets: Iterable[Labels]) -> LabelValues:
@@ -40,8 +42,19 @@ def _label_values(label_sets: Iterable[Labels]) -> LabelValues:
 class SearchContext:
     """The pod that a search is for, and cached facts about its cluster and its owner's pods."""
 
-    def __init__(self, subject: Subject, view: ClusterView, pods_at_once: int = 1) -> None:
-        """`pods_at_once` is how many such pods must find room together, as in a gang."""
+    def __init__(
+        self,
+        subject: Subject,
+        view: ClusterView,
+        pods_at_once: int = 1,
+        *,
+        past_limit: bool = False,
+    ) -> None:
+        """`pods_at_once` is how many such pods must find room together, as in a gang.
+
+        `past_limit` says that they wait for their Queue's limit, so that no node is to be added.
+        """
+        self.past_limit = past_limit
         self.subject, self.view, self.pods_at_once = subject, view, pods_at_once
 
     @cached_property
@@ -123,6 +136,10 @@ class Candidate:
         """Return a mask of the nodes that are rejected for a fact of one of these types."""
         masks = (mask for _, fact, mask in self._facts if isinstance(fact, kinds))
         return reduce(np.logical_or, masks, np.zeros_like(self.cluster.nodes.present))
+
+    def facts(self, kind: type[_Fact]) -> list[tuple[_Fact, Mask]]:
+        """Return each fact of a type for which nodes are rejected, with those nodes."""
+        return [(fact, mask) for _, fact, mask in self._facts if isinstance(fact, kind)]
 
     def nearest(self, nodes: Mask) -> Mask:
         """Return those of these nodes that the fewest plugins reject."""

@@ -40,3 +40,8 @@ def compromises_last(fixes: Iterable[Fix], missing: str = "") -> list[Fix]:
     if ordered[0].compromise if ordered else missing:
         ordered.insert(0, Fix(f"{missing} {_NO_WAY}".lstrip()))
     return ordered
+
+
+def put_first(first: list[Fix], others: list[Fix]) -> list[Fix]:
+    """Return both lists of fixes, without the statement that there is no way if `first` has one."""
+    return [*first, *(fix for fix in others if not (first and fix.summary == _NO_WAY))]

@@ -45,6 +45,8 @@ class GangContext:
     applied: bool
     #: What is likely to hold back the members that it lacks.
     late: LateMembers | None = None
+    #: Whether it waits for its Queue's limit.
+    past_limit: bool = False
 
     def outcome(self, decision: GangDecision, *, placed: bool = True) -> str:
         """Return a sentence on how the gang fares after a fix, with its nodes if `placed`."""
@@ -76,7 +78,8 @@ class _GangSearch(Search):
             self._roles.setdefault(role_of(pod), []).append(pod)
         self._own = role_of(subject.pod)
         pods_at_once = min(len(self._roles[self._own]), context.decision.gang.missing)
-        super().__init__(SearchContext(subject, context.view, pods_at_once), context.kubectl)
+        own = SearchContext(subject, context.view, pods_at_once, past_limit=context.past_limit)
+        super().__init__(own, context.kubectl)
         self._decisions = max(_FEWEST_DECISIONS, _MOST_PLACINGS // len(context.members))
         self._changed: dict[Changes, list[Pod]] = {}
         self._starts: set[Changes] = set()

@@ -41,7 +41,7 @@ def propose(candidate: Candidate) -> Iterator[Change]:
     yield from _restore(candidate)
     if candidate.keeps_intent:
         yield from _label(candidate)
-        yield from _add(candidate)
+        yield from () if candidate.context.past_limit else _add(candidate)
 
 
 def _restore(candidate: Candidate) -> Iterator[Change]:

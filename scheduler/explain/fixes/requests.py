@@ -19,6 +19,7 @@ from scheduler.model.resources import CPU, MEMORY, PODS, default_requests_to_lim
 from scheduler.plugins.dynamic_resources.facts import CannotAllocate
 from scheduler.plugins.node_affinity import Unselected
 from scheduler.plugins.node_resources_fit import Shortage
+from scheduler.plugins.quota.facts import PastLimit
 from scheduler.plugins.taint_toleration import UntoleratedTaint
 from scheduler.snapshot.objects import Json
 from scheduler.snapshot.values import containers_of, dig
@@ -35,6 +36,7 @@ _MOST_GROWTH = 4
 def propose(candidate: Candidate) -> Iterator[Change]:
     """Yield changes that correct a request's name or unit, or lower it."""
     yield from _fewer_devices(candidate)
+    yield from _under_limits(candidate)
     short = candidate.rejected_for(Shortage)
     if not short.any():
         return
@@ -54,6 +56,17 @@ def _fewer_devices(candidate: Candidate) -> Iterator[Change]:
             has = offered(cluster, name)
             if has.max() < asked:
                 yield from _lower(candidate, candidate.nearest(served & (has > 0)), {name: has})
+
+
+def _under_limits(candidate: Candidate) -> Iterator[Change]:
+    """Yield a change that lowers requests to what its Queue's limits, and a node, have left."""
+    if not (barred := candidate.rejected_for(PastLimit)).any():
+        return
+    left: dict[str, Vector] = {}
+    for fact, mask in candidate.facts(PastLimit):
+        room = left.get(fact.resource, _free(candidate, fact.resource))
+        left[fact.resource] = np.where(mask, np.minimum(room, fact.limit - fact.used), room)
+    yield from _lower(candidate, candidate.nearest(barred), left)
 
 
 def _wrong_unit(candidate: Candidate, name: str) -> Iterator[Change]:
@@ -96,11 +109,14 @@ def _has_the_wrong_unit(holder: Json, name: str, *, devices: bool) -> bool:
 
 
 def _lower(
-    candidate: Candidate, targets: Mask, devices: Mapping[str, Vector] = {}
+    candidate: Candidate, targets: Mask, most: Mapping[str, Vector] = {}
 ) -> Iterator[Change]:
-    """Yield a change that lowers the requests to what is free on the target that lacks least."""
+    """Yield a change that lowers the requests to what is free on the target that lacks least.
+
+    `most` stands in for what is free of some resources.
+    """
     asked = dict(candidate.pod.spec.requests.actual)
-    free = {name: _free(candidate, name) for name in asked} | dict(devices)
+    free = {name: _free(candidate, name) for name in asked} | dict(most)
     targets = targets & (_free(candidate, PODS) >= 1)
     if not (asked and targets.any()):
         return
@@ -115,7 +131,7 @@ def _lower(
         edits.append(partial(_cap, name, cap, [holder.get("name") for holder in over]))
         whose = " and ".join(holder.get("name", "the pod") for holder in over)
         was = spell_amount(name, max((_asked(holder, name) for holder in over), default=0))
-        words.append(f"the {name} request of {whose} from {was} to {_quantity(name, cap)}")
+        words.append(f"the {name} request of {whose} from {was} to {exact_quantity(name, cap)}")
         cost += _cost_of_lowering(candidate, name, free[name][row] / asked[name])
     if edits:
         yield Change(f"lower {' and '.join(words)}", cost, in_turn(*edits))
@@ -192,7 +208,7 @@ def _amount(name: str, quantity: str | float) -> int:
     return milli if name == CPU else -(-milli // 1000)
 
 
-def _quantity(name: str, amount: int) -> str:
+def exact_quantity(name: str, amount: int) -> str:
     """Return an amount as a quantity that is exact, unlike `spell_amount`."""
     if in_bytes(name) and amount % _MIB == 0:
         return f"{amount // _MIB}Mi" if amount % _GIB else f"{amount // _GIB}Gi"
@@ -204,7 +220,7 @@ def _cap(name: str, cap: int, over: Container[str | None], spec: Json) -> None:
     _resizing(name, lambda amount: cap if amount > cap else None)(spec)
     for container in containers_of(spec):
         if container.get("name") in over and not _asked(container, name):
-            put(container, ["resources", "requests", name], _quantity(name, cap))
+            put(container, ["resources", "requests", name], exact_quantity(name, cap))
 
 
 def _resizing(name: str, resize: Callable[[int], int | None]) -> Edit:
@@ -215,7 +231,7 @@ def _resizing(name: str, resize: Callable[[int], int | None]) -> Edit:
             if new := resize(old := _asked(holder, name)):
                 for part in (holder["resources"].get(p) or {} for p in ("requests", "limits")):
                     if name in part and _amount(name, part[name]) == old:
-                        part[name] = _quantity(name, new)
+                        part[name] = exact_quantity(name, new)
 
     return edit
 

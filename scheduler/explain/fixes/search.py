@@ -63,12 +63,15 @@ def find_fixes(
     *,
     schedulers: Mapping[str, bool] | None = None,
     kubectl: Sequence[str] = ("kubectl",),
+    past_limit: bool = False,
 ) -> list[Fix]:
     """Return the fixes that keep what the author meant, smallest first, and then compromises.
 
-    `schedulers` says of each known scheduler name whether it is running.
+    `schedulers` says of each known scheduler name whether it is running. `past_limit` is as for
+    `SearchContext`.
     """
-    return Search(SearchContext(subject, view), kubectl).find(schedulers or {})
+    context = SearchContext(subject, view, past_limit=past_limit)
+    return Search(context, kubectl).find(schedulers or {})
 
 
 class Search:
