@@ -226,7 +226,7 @@ class Explainer:
                 question, judgement = self._first_to_wait(question, judgement, trial)
             judgement = judgement.settled()
             fine = question.bound_to or judgement.verdict in FINE
-            fixes = [] if fine else self._fixes(question.subject, judgement)
+            fixes = [] if fine else self._fixes(question, judgement)
         notes = [*question.notes, *assumed, *_caveats(judgement), *self._presumed_holds(question)]
         return Explanation(question, judgement, fixes, notes)
 
@@ -278,9 +278,10 @@ class Explainer:
         else:
             subject = subject._replace(earlier=earlier)
         title = f"Replica {earlier + 1:,} of {question.replicas:,} of {subject.owner.ref}"
-        return question._replace(subject=subject, title=title), judgement
+        return question._replace(subject=subject, title=title, ordinal=earlier), judgement
 
-    def _fixes(self, subject: Subject, judgement: Judgement) -> list[Fix]:
+    def _fixes(self, question: Question, judgement: Judgement) -> list[Fix]:
+        subject = question.subject
         if judgement.verdict == "Reserved":
             return [awaiting_the_reservation(self.view, subject.pod)]
         if (for_claims := claim_fixes(judgement.holds[:1])) and (
@@ -301,7 +302,10 @@ class Explainer:
             past_limit=bool(team and team.past_limit),
         )
         if team and stuck:
-            own = QueueFixes(self.view, self._kubectl, team, [pod], held=bool(judgement.holds))
+            later, held = question.replicas - question.ordinal - 1, bool(judgement.holds)
+            own = QueueFixes(
+                self.view, self._kubectl, team, [pod], None, held, subject.earlier, later
+            )
             fixes = put_first(own.find(), fixes)
         return [*claim_fixes(judgement.holds), *fixes]
 

@@ -43,6 +43,8 @@ class Question(NamedTuple):
     notes: tuple[str, ...] = ()
     #: How many such pods would be created together.
     replicas: int = 1
+    #: How many of those come before this one, and have room.
+    ordinal: int = 0
     #: The other workloads in the same files, which its pod affinity may name.
     other_workloads: tuple["Question", ...] = ()
     #: For a gang's member: all the members that do not exist yet, itself among them.

@@ -177,6 +177,8 @@ class SimulatedCluster:
         self.longest_shield = longest_shield(snapshot)
         if self.longest_shield:  # How long its borrowers have run does depend on it.
             self.now = max(self.now, time_of(snapshot))
+            # A pod that was written by hand begins to wait now.
+            pods = [p if p.created or p.node_name else replace(p, created=self.now) for p in pods]
         self.began = self.now
         names = {pod.spec.scheduler_name for pod in pods}.union(schedulers)
         # Every profile is there, so that each plugin's objects have their place.

@@ -58,7 +58,7 @@ _CONSEQUENCES = {
         "scores for the default spread may be wrong": "Service",
         "victims and evictions may be wrong": "PodDisruptionBudget",
         "a gang's members may be misjudged": " ".join(GROUP_KINDS),
-        "teams' guarantees and limits are left out, so answers on Berth's pods may be wrong": QUEUES.key,
+        "teams' guarantees and limits are left out, so no answer is checked": QUEUES.key,
         "it is not known which schedulers run": "Lease",
     }.items()
     for kind in kinds.split()

@@ -7,6 +7,7 @@ from random import Random
 
 from scheduler.engine.instructions import Bind, Evict, EvictGang, MarkUnschedulable
 from testkit import manifests as m
+from testkit import queues as q
 from testkit import simulation as s
 from testkit.engine import Rig
 from testkit.generate.changes import merged
@@ -15,6 +16,7 @@ OTHER = "default-scheduler"
 CLASSES = {"low": 0, "normal": 10, "high": 100}
 #: The rare ones have a gang that fits once victims have gone, and a reservation beside a nominee.
 SEEDS = (*range(180), 1653, 2153)
+TEAMS = ("red", "green", "blue")
 TAINT = m.taint("pool", "training")
 
 
@@ -25,7 +27,7 @@ class Running:
         self.rig, self.pods = Rig(), {}
         self.rig.now = 1e9
         self.others = [each for each in objects if each["kind"] != "Pod"]
-        self.rig.update(*(each for each in self.others if each["kind"] == "Node"))
+        self.rig.update(*(each for each in self.others if each["kind"] in ("Node", "Queue")))
         self.create(each for each in objects if each["kind"] == "Pod")
 
     def create(self, pods):
@@ -141,6 +143,75 @@ def test_the_three_agree(explain, tmp_path):
     verdicts = ("Fits", "Preempts", "DoesNotFit", "Reserved")
     kinds = {(verdict, gang) for verdict in verdicts for gang in (False, True)}
     assert set(seen) == kinds | {("nominated by", "berth"), ("nominated by", OTHER)}
+
+
+def shared_cluster(seed):
+    """Like `busy_cluster`, with three teams, pools, and pods in no team or of another scheduler."""
+    rng = Random(f"shared {seed}")
+    objects = [m.priority_class(name, value) for name, value in CLASSES.items()]
+    for team in TEAMS:
+        pools = rng.choice([[None], [None], [{m.ZONE: "a"}, None]])
+        figures = ((rng.choice([None, 2, 4, 6]), rng.choice([None, None, 4, 6])) for _ in pools)
+        quotas = [q.quota(*each, nodes=nodes) for each, nodes in zip(figures, pools, strict=True)]
+        objects.append(q.queue(team, quotas=quotas))
+    for n in range(rng.randint(2, 4)):
+        name, free = f"n{n}", 4
+        objects.append(m.node(name, gpu=4, zone="ab"[n % 2]))
+        while (gpu := rng.randint(1, 2)) <= free and rng.random() < 0.93:
+            free -= gpu
+            spec = wishes(rng, gpu) | {"scheduler": rng.choice(["berth"] * 6 + [OTHER])}
+            spec |= {"namespace": rng.choice([*TEAMS, *TEAMS[:1] * 3, "default"])}
+            objects.append(m.pod(f"on-{name}-{free}", node=name, restartPolicy="Never", **spec))
+    cluster = Running(objects)
+    cluster.create(members("old", rng.randint(1, 2), namespace=rng.choice(TEAMS), **wishes(rng, 3)))
+    cluster.play(3, victims_go=True)
+    cluster.rig.now += cluster.rig.configuration.profiles[0].gang_args.reserve_after
+    cluster.play(3, victims_go=True)
+    for name in ("new", "newer"):
+        spec = wishes(rng, 1, 2, 4) | {"namespace": rng.choice(TEAMS)}
+        cluster.create(members(name, rng.randint(1, 2), **spec))
+        cluster.play(12, victims_go=rng.random() < 0.6)
+    return cluster
+
+
+def reason_of(pod):
+    return next((each["reason"] for each in pod.get("status", {}).get("conditions", ())), None)
+
+
+def test_the_three_agree_under_queues(explain, tmp_path):
+    seen = Counter()
+    for seed in range(100):
+        cluster, rng = shared_cluster(seed), Random(f"probe {seed}")
+        snapshot, size = cluster.snapshot(), rng.choice([1, 1, 2])
+        spec = wishes(rng, 1, 1, 2, 4) | {"namespace": rng.choice(TEAMS)}
+        labels = m.member_of("probe", size) if size > 1 else {"app": "probe"}
+        file = [m.replica_set("probe", size, labels=labels, **spec)]
+
+        for cause in explain(snapshot, "-A -o json").json["explanations"]:
+            for pod in (cluster.pods[each["name"]] for each in (cause["pod"], *cause["alike"])):
+                if not pod["status"].get("nominatedNodeName"):
+                    waits = reason_of(pod) == "WaitingForQuota"
+                    assert (cause["verdict"] == "WaitingForQuota") == waits, (seed, cause["cause"])
+                    seen["waiting", waits] += 1
+
+        answer = explain(snapshot, "-o json", file=file)
+        outcome = s.run(tmp_path, snapshot, file)
+        cluster.create(m.pod(f"probe-{n}", labels=labels, **spec) for n in range(size))
+        cluster.play(45, victims_go=True)
+        probes = [cluster.pods.get(f"probe-{n}", {"spec": {}}) for n in range(size)]
+        whole = all("nodeName" in each["spec"] for each in probes)
+        waits = any(reason_of(each) == "WaitingForQuota" for each in probes)
+
+        (row,), verdict = outcome.workloads, answer.json["verdict"]
+        assert (answer.status == 0, row.fine) == (whole, whole), (seed, answer.json["cause"])
+        assert (verdict == "WaitingForQuota", row.past_limit) == (waits, waits), (seed, verdict)
+        if waits:
+            assert not any("node" in fix["summary"].split(".")[0] for fix in answer.json["fixes"])
+        reclaims = any(each.get("reclaimed") for each in answer.json["victims"])
+        seen["Reclaims" if reclaims else verdict, size > 1] += 1
+
+    verdicts = ("Fits", "Preempts", "Reclaims", "DoesNotFit", "WaitingForQuota", "waiting")
+    assert set(seen) >= {(verdict, either) for verdict in verdicts for either in (False, True)}
 
 
 def test_a_reservation_holds_back_berths_pods_and_not_another_schedulers(explain, tmp_path):

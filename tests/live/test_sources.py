@@ -13,11 +13,13 @@ from scheduler.cli.sources import open_cluster
 from scheduler.kube.watch import pages
 from scheduler.model.errors import UserError
 from scheduler.plugins.node_resources_fit import NodeResourcesFit
+from scheduler.plugins.quota.queues import QUEUES
 from scheduler.sandbox import binaries
 from scheduler.snapshot.kinds import LISTED
 from scheduler.snapshot.objects import Ref
-from testkit import helm
+from testkit import helm, queue_crd
 from testkit import manifests as m
+from testkit import queues as q
 from testkit.berth import COMMAND, Berth
 from testkit.cluster import eventually
 from testkit.commands import berth
@@ -113,11 +115,27 @@ def test_other_kinds_that_are_forbidden_are_noted_also_in_a_snapshot(cluster, tm
 
     assert names(source, "Deployment") == names(reopened, "ResourceQuota") == ["mine"]
     assert source.snapshot.unreadable["Deployment"] == "forbidden outside namespace default"
-    assert set(source.snapshot.unreadable) == set(LISTED) - {"Node", "Pod"}
+    assert set(source.snapshot.unreadable) == set(LISTED) - {"Node", "Pod", QUEUES.key}
     assert source.schedulers is reopened.schedulers is None
     assert reopened.warnings == source.warnings
     warning = "victims and evictions may be wrong: could not list poddisruptionbudgets (forbidden)"
     assert f"Warning: {warning}" in done.stderr.splitlines()
+
+
+def test_queues_are_listed_or_else_no_answer_passes(cluster, tmp_path):
+    queue_crd.install(cluster)
+    cluster.add(m.node("a", gpu=8), q.queue("team", 2, 4, namespaces=["default"]))
+    (pod := tmp_path / "pod.yaml").write_text(yaml.safe_dump(m.pod("p", gpu=5)))
+    tenant = allow(cluster, "dave", ("", "nodes pods", "list"))
+    saved = berth("snapshot", "--kubeconfig", cluster.kubeconfig).stdout
+    (path := tmp_path / "cluster.json").write_text(saved)
+
+    known = berth("explain", "-f", pod, "--cluster", path, status=1)
+    blind = berth("explain", "-f", pod, "--kubeconfig", tenant, status=1)
+
+    assert "Queue team uses 0 of its limit of 4 nvidia.com/gpu" in known.stdout
+    assert "fits the only node" in blind.stdout
+    assert "could not list queues.scheduler.berth (forbidden)" in blind.stderr
 
 
 def test_passing_faults_are_ridden_out(cluster, proxy, monkeypatch):

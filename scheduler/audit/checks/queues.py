@@ -54,7 +54,9 @@ class QueueChecks:
             if reason == "NamespaceTaken":
                 rivals = _refs(q.name for q in queues if q.namespaces & team.queue.namespaces)
                 advice = "Name each namespace in only one Queue."
-                yield Finding(Id.NAMESPACE_DISPUTED, ref, f"loses in {clause}", advice, (), rivals)
+                yield Finding(
+                    Id.NAMESPACE_DISPUTED, ref, f"loses a dispute: {clause}", advice, (), rivals
+                )
             elif reason not in DEPENDS_ON_NODES:
                 yield Finding(Id.QUEUE_MISTAKE, ref, f"has a mistake: {clause}", "Correct it.")
             elif not (facts.nodes and (reason == "NoNodes" or counted)) or facts.unsized.any():

@@ -44,4 +44,5 @@ def compromises_last(fixes: Iterable[Fix], missing: str = "") -> list[Fix]:
 
 def put_first(first: list[Fix], others: list[Fix]) -> list[Fix]:
     """Return both lists of fixes, without the statement that there is no way if `first` has one."""
-    return [*first, *(fix for fix in others if not (first and fix.summary == _NO_WAY))]
+    rest = (fix for fix in others if not (first and fix.summary == _NO_WAY))
+    return sorted([*first, *rest], key=lambda fix: fix.compromise) if first else others

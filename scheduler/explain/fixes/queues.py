@@ -13,6 +13,7 @@ from scheduler.engine.preemption.search import Plan
 from scheduler.explain.fixes.fix import Fix
 from scheduler.explain.fixes.patches import patch_command
 from scheduler.explain.fixes.requests import exact_quantity
+from scheduler.explain.fixes.rollout import place_replicas
 from scheduler.model.amounts import spell_amount
 from scheduler.model.errors import PluginError
 from scheduler.model.pod import Pod
@@ -38,6 +39,9 @@ class QueueFixes(NamedTuple):
     decider: GangDecider | None = None
     #: Whether something else, such as a gate, would still keep it waiting.
     held: bool = False
+    #: How many replicas of a lone pod, which are on no node yet, come before it and after it.
+    earlier: int = 0
+    later: int = 0
 
     def find(self) -> list[Fix]:
         """Return the fixes that change nothing in the pods, the mildest first."""
@@ -45,17 +49,21 @@ class QueueFixes(NamedTuple):
 
     @property
     def _who(self) -> str:
-        return "gang" if self.decider else "pod"
+        return "gang" if self.decider else "last replica" if self.later else "pod"
 
     def _victims(self, pods: Sequence[Pod]) -> Sequence[Pod] | None:
         """Return the victims with which the job would start, or None if it would not."""
         if self.decider:
             decision = self.decider.decide(pods)
             return decision.victims if decision.starts else None
-        try:
-            verdict = self.view.decide(pods[0])
-        except PluginError:
-            return None
+        others = self.earlier + self.later
+        with Trial(self.view.cluster) as trial:
+            if place_replicas(self.view, trial, pods[0], others) < others:
+                return None
+            try:
+                verdict = self.view.decide(pods[0])
+            except PluginError:
+                return None
         if isinstance(verdict, Fits):
             return ()
         return verdict.plan.victims if isinstance(verdict.plan, Plan) else None
@@ -69,8 +77,14 @@ class QueueFixes(NamedTuple):
             )
             return
         pools = {each.pool for each in shortfalls}
-        if pools - {each.pool for each in shortfalls if each.asked > each.figure}:
+        replicas = self.earlier + 1 + self.later
+        if pools - {each.pool for each in shortfalls if each.asked * replicas > each.figure}:
             yield Fix(f"Wait until Queue {queue}'s other pods leave room under its limit.")
+        elif self.earlier:
+            yield Fix(
+                f"Run no more than {counted(self.earlier, 'replica')} at once.", compromise=True
+            )
+        shortfalls = [each._replace(asked=each.asked * (1 + self.later)) for each in shortfalls]
         # Raising one quota's limits is milder than raising several.
         choices = [[each for each in shortfalls if each.pool == pool] for pool in sorted(pools)]
         for choice in [*choices, *[list(shortfalls)] * (len(pools) > 1)]:
@@ -107,7 +121,7 @@ class QueueFixes(NamedTuple):
         )
         summary = f"Have an administrator raise Queue {self.status.queue}'s limit {limits}."
         if victims is None:
-            return Fix(f"{summary} That alone is not enough: the {self._who} then lacks a node.")
+            return Fix(f"{summary} That alone is not enough: something else is in the way too.")
         if self.held:
             return Fix(f"{summary} It then has room, once nothing else holds it.")
         outcome = f"preempts {counted(len(victims), 'pod')}" if victims else "fits"

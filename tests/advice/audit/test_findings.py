@@ -25,6 +25,7 @@ from tests.advice.audit.clusters import (
     running,
 )
 from tests.advice.audit.test_gangs import BROKEN, gang_job
+from tests.advice.audit.test_queues import MISTAKES as OF_QUEUES
 
 
 @pytest.mark.parametrize("name", MISTAKES)
@@ -42,8 +43,9 @@ def test_a_healthy_cluster_gives_none(name):
 
 
 def test_every_id_has_a_mistake():
-    of_gangs = {expected for expected, _, _ in BROKEN.values()}
-    assert {expected for expected, _, _ in MISTAKES.values()} | of_gangs == set(Id)
+    cases = (*MISTAKES.values(), *BROKEN.values(), *OF_QUEUES.values())
+    # `test_queues.py` has a test to itself for that one, which lies in the configuration.
+    assert {expected for expected, _, _ in cases} | {Id.RECLAIM_DISABLED} == set(Id)
 
 
 def test_a_pool_that_is_only_presumed_gets_a_warning():
