@@ -282,7 +282,7 @@ class Explainer:
 
     def _fixes(self, question: Question, judgement: Judgement) -> list[Fix]:
         subject = question.subject
-        if judgement.verdict == "Reserved":
+        if judgement.is_reserved:
             return [awaiting_the_reservation(self.view, subject.pod)]
         if (for_claims := claim_fixes(judgement.holds[:1])) and (
             judgement.feasible or judgement.plan

@@ -69,7 +69,8 @@ class GangAnswer(NamedTuple):
     def verdict(self) -> Verdict:
         """What becomes of the gang, in one word."""
         if self.hold:
-            return self.hold.verdict
+            either = self.hold.verdict == "Reserved" and self.team and self.team.past_limit
+            return "WaitingForQuota" if either else self.hold.verdict
         if self.past_limit:
             return "WaitingForQuota"
         state = self.decision.state
@@ -217,12 +218,14 @@ class GangExplainer:
         if whole := answer.hold:
             holds = [*(hold for hold in holds if not whole.reason.endswith(hold.reason)), whole]
         no_plan = f"{decision.why}." if decision.why and decision.stuck else ""
-        return dataclasses.replace(judgement, holds=holds, plan=None, no_plan=no_plan, team=None)
+        return dataclasses.replace(
+            judgement, holds=holds, plan=None, no_plan=no_plan, team=answer.team
+        )
 
     def _fixes(self, question: Question, answer: GangAnswer, judgement: Judgement) -> list[Fix]:
         if answer.decision.starts and not judgement.holds:
             return []
-        if judgement.verdict == "Reserved":
+        if judgement.is_reserved:
             return [awaiting_the_reservation(self._view, judgement.pod)]
         if answer.decision.starts and (for_claims := claim_fixes(judgement.holds[:1])):
             return for_claims

@@ -116,13 +116,21 @@ class Judgement:
     @property
     def verdict(self) -> Verdict:
         """What becomes of the pod, in one word."""
+        waits_for_quota = self.team and self.team.past_limit
         if self.holds:
-            return self.holds[0].verdict
+            return (
+                "WaitingForQuota" if waits_for_quota and self.is_reserved else self.holds[0].verdict
+            )
         if self.error:
             return "Error"
         if self.feasible or self.plan:
             return "Fits" if self.feasible else "Preempts"
-        return "WaitingForQuota" if self.team and self.team.past_limit else "DoesNotFit"
+        return "WaitingForQuota" if waits_for_quota else "DoesNotFit"
+
+    @property
+    def is_reserved(self) -> bool:
+        """Whether another's reservation is what first holds the pod back."""
+        return bool(self.holds) and self.holds[0].verdict == "Reserved"
 
     @cached_property
     def nearest_row(self) -> int:

@@ -272,6 +272,8 @@ class SimulatedCluster:
         for reservation in kept:
             for pod in reservation.pods:
                 engine.delete(pod)
+                if self.cluster.team_of(pod):  # It keeps its turn under its Queue's limit.
+                    self.cluster.set_pending(pod.uid, pod.as_entitled(()))
                 assert pod.scheduled_condition
                 self._by_uid[pod.uid].message = pod.scheduled_condition.message
             reservation.nominate(self.cluster)
