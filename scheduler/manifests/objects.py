@@ -148,6 +148,7 @@ def _is_kept(document: Json, kind: str, where: str) -> bool:
     meant = did_you_mean(kind[:80], (each for each in (*KIND_NAMES, "List") if each not in others))
     runs_pods = any(dig(document, "spec", f) for f in ("containers", "template", "jobTemplate"))
     unheard_of = version in OTHER_KINDS and kind.removesuffix("List") not in OTHER_KINDS[version]
+    unheard_of |= group == QUEUES.group
     by_hand = not (type(metadata) is dict and was_stored(metadata))
     if meant or (by_hand and (unheard_of or (runs_pods and "." not in group))):
         (place / "kind").refuse(f"{quoted(version)} has no kind {quoted(kind)}.{meant}")

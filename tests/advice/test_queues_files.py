@@ -44,6 +44,7 @@ REFUSED = {
     'spec.quotas[0].limit.memory: "1GB" is not': with_quota(limit={"memory": "1GB"}),
     "spec.quotas[0].limit.cpu: expected an integer or a string": with_quota(limit={"cpu": 0.5}),
     "spec.quotas[0].nodeSelector.gpu: expected a string": with_quota(nodeSelector={"gpu": True}),
+    'has no kind "QueueTree"': SOUND | {"kind": "QueueTree"},
     'apiVersion: a Queue has "scheduler.berth/v1alpha1"': SOUND | {"apiVersion": "berth/v1alpha1"},
 }
 

@@ -126,7 +126,7 @@ def test_queues_are_listed_or_else_no_answer_passes(cluster, tmp_path):
     queue_crd.install(cluster)
     cluster.add(m.node("a", gpu=8), q.queue("team", 2, 4, namespaces=["default"]))
     (pod := tmp_path / "pod.yaml").write_text(yaml.safe_dump(m.pod("p", gpu=5)))
-    tenant = allow(cluster, "dave", ("", "nodes pods", "list"))
+    tenant = allow(cluster, "bob", ("", "nodes pods", "list"))
     saved = berth("snapshot", "--kubeconfig", cluster.kubeconfig).stdout
     (path := tmp_path / "cluster.json").write_text(saved)
 
