@@ -79,7 +79,9 @@ def others():
         m.pod_group("podgroup", 1, resources={"cpu": "1"}, timeout=5),
         c.volcano_group("volcano", 2, minTaskMember={"a": 1}, networkTopology={"mode": "soft"}),
         c.native_group("native", 2, topology=c.RACK, whole=True),
-        q.queue("queue", quotas=[q.quota(1, 2, nodes={"pool": "a"})], weight=2, minRunSeconds=5),
+        q.queue(
+            "queue", quotas=[q.quota(1, 2, nodes={m.HOSTNAME: "a"})], weight=2, minRunSeconds=5
+        ),
         m.priority_class("priorityclass", 5),
         v.claim("claim", selector={"matchLabels": WEB}),
         v.volume("volume", node="node"),
