@@ -1,13 +1,17 @@
 """Which of a team's running jobs its guarantee covers, and which are borrowing."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
 from scheduler.model.groups import GroupKey
-from scheduler.plugins.quota.charges import Usage, added_by, past
-from scheduler.plugins.quota.team import Placed, Team
+from scheduler.plugins.quota.charges import Charge, Usage, added_by
+from scheduler.plugins.quota.team import Placed, Team, figures_of
 from scheduler.state.cluster import Cluster
+
+#: Amounts by pool and resource.
+_Asked = list[tuple[tuple[int, str], int]]
 
 
 class RunningJob(NamedTuple):
@@ -36,10 +40,11 @@ def coverage_of(team: Team, cluster: Cluster) -> Coverage:
     A job that asks for nothing guaranteed borrows. But the members that a gang needs, such as a
     driver, are covered with the first of its others, which could not run without them.
     """
-    found, taken = Coverage([], [], set()), Usage()
+    found, left = Coverage([], [], set()), _GuaranteeLeft(team)
     drivers: dict[GroupKey, RunningJob] = {}
     for job in sorted(_jobs_of(team, cluster), key=attrgetter("order")):
-        draws, fits = _judge(team, job, taken)
+        draws, asked = left.asked_by(job.pods)
+        fits = left.has(asked)
         if job.spare and job.gang in found.gangs_past_guarantee:
             fits = False
         if job.gang and not (job.spare or fits):
@@ -51,20 +56,53 @@ def coverage_of(team: Team, cluster: Cluster) -> Coverage:
         if draws and fits and job.gang and job.gang in drivers:
             found.covered.append(drivers.pop(job.gang))
         if (draws and fits) or not job.pods[0].ours:
-            for pod in job.pods:
-                taken.count(pod.pool, pod.charge, +1)
+            left.take(job.pods, asked)
     found.borrowing.extend(drivers.values())
     return found
 
 
-def _judge(team: Team, job: RunningJob, taken: Usage) -> tuple[bool, bool]:
-    """Return whether a job asks for anything guaranteed, and whether it fits beside `taken`."""
-    draws, fits, usages = False, True, (taken,)
-    for pool in {pod.pool for pod in job.pods}:
-        asked = added_by([(pod.charge, 1) for pod in job.pods if pod.pool == pool], pool, usages)
-        draws = draws or team.draws_on_guarantee(pool, asked)
-        fits = fits and not past(team.guarantees[pool], asked, pool, usages)
-    return draws, fits
+class _GuaranteeLeft:
+    """What the jobs so far leave of a team's guarantees."""
+
+    def __init__(self, team: Team) -> None:
+        self._team, self._left = team, dict(figures_of(team.guarantees))
+        #: Only for the claims that are charged already.
+        self._taken = Usage()
+        self._of_replicas: dict[tuple[int, Charge], tuple[bool, _Asked]] = {}
+
+    def asked_by(self, pods: Sequence[Placed]) -> tuple[bool, _Asked]:
+        """Return whether a job asks for anything guaranteed, and how much of each figure."""
+        if len(pods) > 1 or pods[0].charge.claims:
+            return self._work_out(pods)
+        if (key := (pods[0].pool, pods[0].charge)) not in self._of_replicas:
+            self._of_replicas[key] = self._work_out(pods)
+        return self._of_replicas[key]
+
+    def has(self, asked: _Asked) -> bool:
+        """Return whether so much is left."""
+        for key, amount in asked:  # noqa: SIM110 (a generator would double its time)
+            if amount > self._left[key]:
+                return False
+        return True
+
+    def take(self, pods: Sequence[Placed], asked: _Asked) -> None:
+        """Charge a job, which asks for so much."""
+        for key, amount in asked:
+            self._left[key] -= amount
+        for pod in pods:
+            if pod.charge.claims:
+                self._taken.count(pod.pool, pod.charge, +1)
+
+    def _work_out(self, pods: Sequence[Placed]) -> tuple[bool, _Asked]:
+        draws, asked = False, _Asked()
+        for pool in {pod.pool for pod in pods}:
+            charges = Counter(pod.charge for pod in pods if pod.pool == pool)
+            amounts = added_by(charges.items(), pool, [self._taken])
+            draws = draws or self._team.draws_on_guarantee(pool, amounts)
+            asked += (
+                ((pool, name), n) for name, n in amounts.items() if (pool, name) in self._left
+            )
+        return draws, asked
 
 
 def _jobs_of(team: Team, cluster: Cluster) -> Iterator[RunningJob]:

@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from scheduler.plugins.quota.charges import Usage, used
+from scheduler.model.pod import Pod, PodSpec
+from scheduler.plugins.quota.charges import added_by, used
 from scheduler.plugins.quota.coverage import coverage_of
 from scheduler.plugins.quota.jobs import (
     entitled_as_nominated,
@@ -45,25 +47,35 @@ class TeamReport(NamedTuple):
 
 def report_on(team: Team, table: QueueTable) -> TeamReport:
     """Return where a team stands. It walks all its pods, and must not be asked in a trial."""
-    coverage, borrowed = coverage_of(team, table.cluster), Usage()
-    for pod in (pod for job in coverage.borrowing for pod in job.pods):
-        borrowed.count(pod.pool, pod.charge, +1)
+    coverage, borrowed = coverage_of(team, table.cluster), Counter[tuple[int, str]]()
+    alike = Counter((pod.pool, pod.charge) for job in coverage.borrowing for pod in job.pods)
+    for pool in {pool for pool, _ in alike}:
+        charges = [(charge, count) for (own, charge), count in alike.items() if own == pool]
+        borrowed.update({(pool, name): n for name, n in added_by(charges, pool, ()).items()})
     usages = team.toward_guarantee(-math.inf)
     charged = Counter({key: used(usages, *key) for usage in usages for key in usage.totals})
     counts = len(coverage.covered), len(coverage.borrowing)
-    return TeamReport(*counts, *_waiting(team, table), charged, borrowed.totals)
+    return TeamReport(*counts, *_waiting(team, table), charged, borrowed)
 
 
 def _waiting(team: Team, table: QueueTable) -> tuple[WaitingJobs, WaitingJobs]:
     waiting = entitled = WaitingJobs()
-    cluster = table.cluster
+    cluster, of_replicas = table.cluster, dict[PodSpec, bool]()
+
+    def is_entitled(job: Sequence[Pod]) -> bool:
+        spec = job[0].spec
+        if (nominated := entitled_as_nominated(cluster, team, job[0])) is not None:
+            return nominated
+        if spec.group or spec.resource_claims or spec not in of_replicas:
+            of_replicas[spec] = bool(entitled_to(table, team, job))
+        return of_replicas[spec]
+
     for unit in team.waiting.values():
         jobs = split_into_jobs(cluster, unit.values())
         ready = bool(jobs) and members_lacking(cluster, jobs[0]) <= len(jobs[0])
         for job in jobs:
             since = max(pod.created for pod in job) or math.inf
             waiting = waiting.and_one(since)
-            nominated = entitled_as_nominated(cluster, team, job[0])
-            if ready and (entitled_to(table, team, job) if nominated is None else nominated):
+            if ready and is_entitled(job):
                 entitled = entitled.and_one(since)
     return waiting, entitled
