@@ -23,7 +23,6 @@ from scheduler.framework.evaluation import Evaluation
 from scheduler.framework.faults import blame
 from scheduler.framework.filter import Facts, Filter, Rejection
 from scheduler.framework.runner import Framework
-from scheduler.framework.teams import TeamPolicy
 from scheduler.model.pod import Pod
 from scheduler.model.record import Record
 from scheduler.model.resources import PODS
@@ -135,10 +134,6 @@ class Undetailed(Record, frozen=True):
     #: "" for a built-in plugin, whose reason says it all.
     plugin: str
     reason: str
-
-
-class OutsideGuarantee(Record, frozen=True):
-    """The fact that a pod which is tried as entitled would not be covered on a node."""
 
 
 class Ranking(NamedTuple):
@@ -253,9 +248,7 @@ class _Ranker:
             for index, (fact, mask) in enumerate(rejection.facts()):
                 if index == self._most_terms and isinstance(fact, AntiAffinity):
                     break
-                if fact is None and isinstance(plugin, TeamPolicy):
-                    yield OutsideGuarantee(), mask
-                elif fact is None or isinstance(fact, Unevaluated):
+                if fact is None or isinstance(fact, Unevaluated):
                     yield Undetailed("" if fact else plugin.name, rejection.reason), mask
                 else:
                     yield fact, mask

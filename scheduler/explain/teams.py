@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from scheduler.diagnosis.blockers import Blocker, OutsideGuarantee
+from scheduler.diagnosis.blockers import Blocker
 from scheduler.explain.reason import Reason
 from scheduler.model.amounts import spell_amount
 from scheduler.model.pod import Pod
-from scheduler.plugins.quota.facts import ClosedToBorrowers, PastLimit
+from scheduler.plugins.quota.facts import ClosedToBorrowers, OutsideGuarantee, PastLimit
 from scheduler.plugins.quota.table import QueueTable
 from scheduler.state.cluster import Cluster
 

@@ -164,7 +164,7 @@ def test_claimed_devices_are_reclaimed():
 @pytest.mark.parametrize(
     ("spec", "reason", "words"),
     [
-        ({"namespaces": ["b"]}, "NamespaceTaken", "b stays with the older b"),
+        ({"namespaces": ["b"]}, "NamespaceTaken", "the older Queue b keeps b"),
         ({"quotas": [quota(1), quota(1, nodes=X)]}, "QuotaNeverApplies", "spec.quotas[1] never"),
         ({"quotas": [quota(1, nodes={"a b": "c"})]}, "QuotaNeverApplies", "no node can have"),
         ({"guaranteed": {f"requests.{m.GPU}": 1}}, "NoSuchResource", f'"{m.GPU}"?'),

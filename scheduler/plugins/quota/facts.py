@@ -15,6 +15,10 @@ class PastLimit(Record, frozen=True):
     limit: int
 
 
+class OutsideGuarantee(Record, frozen=True):
+    """The fact that a pod which is tried as entitled would not be covered on a node."""
+
+
 class ClosedToBorrowers(Record, frozen=True):
     """The fact that a team starts no borrower on a node until its reclaiming job is bound."""
 

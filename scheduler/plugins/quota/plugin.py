@@ -13,7 +13,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.standing import Standing
 from scheduler.plugins.quota import messages
 from scheduler.plugins.quota.charges import Charge, past, used
-from scheduler.plugins.quota.facts import ClosedToBorrowers, PastLimit
+from scheduler.plugins.quota.facts import ClosedToBorrowers, OutsideGuarantee, PastLimit
 from scheduler.plugins.quota.jobs import (
     WaitingJob,
     asks_for,
@@ -82,9 +82,8 @@ class QueueQuota(TeamPolicy):
                 p for p in pools.possible if not is_covered_in(team, p, charge, resources, usages)
             ]
             if outside:
-                yield Rejection(
-                    "node(s) were outside its Queue's guarantee", pools.nodes_in(outside)
-                )
+                reason = "node(s) were outside its Queue's guarantee"
+                yield Rejection(reason, pools.nodes_in(outside), None, OutsideGuarantee)
         elif team.reclaiming and self.cluster.nominations:
             # A borrower that started first would be covered in place of the job that evicted.
             closed = self.cluster.nodes.named(name for _, name in team.reclaiming)

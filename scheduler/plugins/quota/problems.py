@@ -48,7 +48,7 @@ def problems_of(team: Team, table: QueueTable) -> Iterator[Problem]:
     if lost := [name for name in queue.namespaces if owners[name] != queue.name]:
         winners = distinct(owners[name] for name in lost)
         yield Problem(
-            "NamespaceTaken", f"spec.namespaces: {distinct(lost)} stays with the older {winners}"
+            "NamespaceTaken", f"spec.namespaces: the older Queue {winners} keeps {distinct(lost)}"
         )
     for pool, quota in enumerate(queue.quotas):
         for reason, clause in _of_quota(team, table, pool, quota):

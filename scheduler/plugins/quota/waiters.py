@@ -14,7 +14,7 @@ from scheduler.plugins.quota.charges import past, used
 from scheduler.plugins.quota.jobs import WaitingJob
 from scheduler.plugins.quota.limit_order import LimitOrder, rested_at
 from scheduler.plugins.quota.table import QueueTable
-from scheduler.plugins.quota.team import Team, figures_of
+from scheduler.plugins.quota.team import Nominated, Team, figures_of
 from scheduler.state.cluster import Cluster
 from scheduler.state.table import Table
 
@@ -23,7 +23,9 @@ from scheduler.state.table import Table
 class _Alike:
     """Pods for whose jobs a team's quotas say the same."""
 
-    outlook: Hashable
+    #: The nomination that one of them had.
+    nominated: Nominated | None
+    outlook: Hashable = None
     #: Each one's job, by its UID.
     jobs: dict[str, Sequence[Pod]] = field(default_factory=dict)
 
@@ -81,10 +83,12 @@ class Waiters(Table):
             self._remove(uid)
         if not uids:
             return
-        outlook = self._outlook(team, job)
-        self._follow(alike := waiters.alike.setdefault(key, _Alike(outlook)), outlook)
+        if key in waiters.alike:
+            self._follow(team, waiters.alike[key])
+        else:
+            waiters.alike[key] = _Alike(own, self._outlook(team, job, own))
         for uid in uids:
-            alike.jobs[uid], self._filed[uid] = job, (waiters, key)
+            waiters.alike[key].jobs[uid], self._filed[uid] = job, (waiters, key)
             if team.has_limits:
                 under = uid in waiters.limit_order.under_limit
                 (waiters.under_limit if under else waiters.past_limit).add(uid)
@@ -175,7 +179,7 @@ class Waiters(Table):
         if (waiters := self._teams.get(team.name)) is None or not waiters.alike:
             return []
         for alike in waiters.alike.values():
-            self._follow(alike, self._outlook(team, next(iter(alike.jobs.values()))))
+            self._follow(team, alike)
         if not team.has_limits:
             return []
         waiters.limit_order.update(exactly=True)
@@ -185,13 +189,14 @@ class Waiters(Table):
         waiters.under_limit ^= crossed
         return sorted(crossed)
 
-    def _follow(self, alike: _Alike, outlook: Hashable) -> None:
+    def _follow(self, team: Team, alike: _Alike) -> None:
+        outlook = self._outlook(team, next(iter(alike.jobs.values())), alike.nominated)
         if alike.outlook != outlook:
             alike.outlook = outlook
             self._helped |= alike.jobs
 
-    def _outlook(self, team: Team, pods: Sequence[Pod]) -> Hashable:
-        job, own = WaitingJob(self._table, team, pods), team.nominated.get(pods[0].uid)
+    def _outlook(self, team: Team, pods: Sequence[Pod], own: Nominated | None) -> Hashable:
+        job = WaitingJob(self._table, team, pods)
         usages, limits = team.toward_limit(job.priority), list[Hashable]()
         for pool in job.pools if team.has_limits else ():
             asked = job.asked_of(pool, usages)
