@@ -13,10 +13,11 @@ from scheduler.kube.client.credentials import load_credentials
 from scheduler.kube.watch.pages import Pager
 from scheduler.model import wire
 
-PODS, DEFAULT_PODS = "/api/v1/pods", "/api/v1/namespaces/default/pods"
+PODS = "/api/v1/namespaces/default/pods"
 QUEUES = "/apis/scheduler.berth/v1alpha1/queues"
 CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
-EVENTS = "/apis/events.k8s.io/v1/events"
+EVENTS = "/apis/events.k8s.io/v1/namespaces/default/events"
+ALL_PODS, _ALL_EVENTS = "/api/v1/pods", "/apis/events.k8s.io/v1/events"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _IN_FLIGHT = 32
 
@@ -71,12 +72,12 @@ async def _names(client, path, query, silence):
 def bindings(client):
     """The name of each timed pod as it is bound, with the time."""
     query = {"fieldSelector": "spec.nodeName!=", "labelSelector": TIMED, "resourceVersion": "0"}
-    return _names(client, PODS, query, silence=900)
+    return _names(client, ALL_PODS, query, silence=900)
 
 
 def pods_with_event(client, reason, silence):
     """Those whose event is stored already, and then each as it comes."""
-    return _names(client, EVENTS, {"fieldSelector": f"reason={reason}"}, silence)
+    return _names(client, _ALL_EVENTS, {"fieldSelector": f"reason={reason}"}, silence)
 
 
 async def list_all(client, path):

@@ -115,7 +115,8 @@ async def _run(plane, scenario, start, arrivals):
         if scenario.queues:
             await _await_charges(client, workloads.gpus_by_team(scenario.backlog))
         process.kill()
-        return result, await api.list_all(client, api.PODS), await api.list_all(client, api.CLAIMS)
+        pods = await api.list_all(client, api.ALL_PODS)
+        return result, pods, await api.list_all(client, api.CLAIMS)
 
 
 async def _until_idle(process):
@@ -153,7 +154,7 @@ async def _trickle(client, bindings, count):
         for index in range(count):
             pod = timed(workloads.pod("ha", "new", index))
             created[pod["metadata"]["name"]] = sent = time.monotonic()
-            await client.send("POST", api.DEFAULT_PODS, pod)
+            await client.send("POST", api.PODS, pod)
             await asyncio.sleep(sent + 1 / _ARRIVALS_A_SECOND - time.monotonic())
 
     async with asyncio.TaskGroup() as tasks:
