@@ -83,10 +83,11 @@ class TeamPolicy(Filter, VictimPolicy, ABC):
         """Return whether a limit keeps a job from some of the nodes that it could use."""
 
     @abstractmethod
-    def overdrafts(self, job: Sequence[Pod]) -> Iterable[Sequence[Overdraft]]:
+    def overdrafts(self, job: Sequence[Pod]) -> Iterable[tuple[Pod, Sequence[Overdraft]]]:
         """Yield each way in which its team's pods could go to let a job in, the best first.
 
         Once all of one way's sums are met, the job is under a limit, or entitled, on some nodes.
+        Each comes with the job's first pod as it would then be.
         """
 
     @abstractmethod

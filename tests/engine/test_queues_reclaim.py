@@ -189,12 +189,26 @@ def test_nobody_goes_for_a_limit_if_the_job_then_has_no_room():
     assert not claims(shared, priority=9, **on("n1"))
 
 
-def test_a_borrower_evicts_its_teams_covered_pod_once():
-    """The replacement is entitled, and must not close the node to the pod that evicted it."""
-    shared = Shared(*gpu_nodes(1), queue("a"), queue("b", 4))
-    shared.submit("a", cpu="20")
-    covered = shared.submit("b", cpu="20")
-    shared.submit("none", gpu=None, cpu="20", priority=99)
-    shared.create("b", gpu=None, cpu="20", priority=9)
-    assert [name for name in shared.settle(3600).victims if name.startswith("b")] == covered
-    assert shared.running() == {"b": 2, "none": 1}
+def test_a_job_larger_than_its_guarantee_evicts_its_teams_covered_pods():
+    shared = Shared(*gpu_nodes(), queue("b", 8))
+    low = shared.submit("b", 16)
+    assert claims(shared, 2, gang=2, gpu=8, priority=9) == low
+
+
+def test_a_borrower_leaves_its_teams_covered_pod_alone_if_that_would_stay_entitled():
+    """Each victim would reclaim from the other team's borrower, which would then do the same."""
+    shared = Shared(*gpu_nodes(3), queue("a", 4), queue("b", 4))
+    for team in "ab":
+        shared.submit(team, cpu="64")
+    for team in "ab":
+        shared.submit(team, gpu=None, cpu="64", priority=9)
+    assert not shared.settle(3600).victims
+
+
+def test_a_borrower_leaves_its_teams_covered_pod_alone_while_another_team_would_reclaim():
+    shared = Shared(*gpu_nodes(1), queue("a", 6), queue("b", 6))
+    covered, rival = shared.submit("a", gpu=6), shared.submit("b", gpu=6)
+    large = [name for team in "ab" for name in shared.submit(team, gpu=8, priority=9)]
+    assert not shared.settle(100).victims
+    shared.finish(*rival, large[1])
+    assert shared.settle().victims == covered

@@ -33,7 +33,7 @@ def team_victims(
     if why_paused(history, framework.cluster.clock()) or not framework.cluster.team_of(job[0]):
         return []
     ways = framework.teams.overdrafts(job)
-    found = (_Choice(framework, job[0], below, history, each).units() for each in ways)
+    found = (_Choice(framework, pod, below, history, each).units() for pod, each in ways)
     return [units for units in found if units][:_MOST_WAYS]
 
 

@@ -47,7 +47,7 @@ class QueueQuota(TeamPolicy):
     def __init__(self, profile: Profile, cluster: Cluster) -> None:
         super().__init__(profile, cluster)
         self._table, self._waiters = cluster.table(QueueTable), cluster.table(Waiters)
-        self._victims = Victims(self._table, profile.max_grace_period)
+        self._victims = Victims(self._table, self._waiters, profile.max_grace_period)
         self._shares, self._reordered = cluster.table(Shares), self._table.follow_changes(self)
         self._order_version: Hashable = None
         #: For `goes_first`, by a gang's key and its numbers of members.
@@ -116,8 +116,8 @@ class QueueQuota(TeamPolicy):
     def may_be_candidates(self, standing: Standing, slots: Indexes) -> Mask:
         return self._victims.may_be_candidates(standing, slots)
 
-    def overdrafts(self, job: Sequence[Pod]) -> Iterable[Sequence[Overdraft]]:
-        return self._victims.overdrafts(waiting) if (waiting := self._job(job)) else ()
+    def overdrafts(self, job: Sequence[Pod]) -> Iterable[tuple[Pod, Sequence[Overdraft]]]:
+        return self._victims.overdrafts(waiting, job[0]) if (waiting := self._job(job)) else ()
 
     def why_evicted(self, victim: Pod, preemptor: Pod) -> str:
         team, other = self._table.team(victim), self._table.team(preemptor)
@@ -211,16 +211,15 @@ class QueueQuota(TeamPolicy):
     def wait(self, job: Sequence[Pod], spare: Sequence[Pod] = ()) -> None:
         if not self._table.version:
             return
-        if waiting := self._job(job):
-            self._waiters.add(waiting.team, job, spare)
-            reclaims = (
-                job[0].uid in waiting.team.nominated
-                and waiting.team.nominated[job[0].uid].reclaims_on
-            )
-            if not reclaims and self._may_reclaim(waiting, job[0]):
-                self._waiters.add_preemptor(job[0].uid)
-        elif self.has_candidates(self.cluster.standing(job[0])):
-            self._waiters.add_preemptor(job[0].uid)
+        first, team = job[0], self._table.team(job[0])
+        has_victims = team and (own := team.nominated.get(first.uid)) and own.reclaims_on
+        if has_victims:
+            self._waiters.scheduled(first.uid)
+        if team:
+            self._waiters.add(team, job, spare)
+        able = first.spec.may_preempt and self.has_candidates(self.cluster.standing(first))
+        if able and not has_victims:
+            self._waiters.add_preemptor(job)
 
     @property
     def due(self) -> float:

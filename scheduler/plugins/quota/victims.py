@@ -1,7 +1,9 @@
 """Whom a pod may evict, once the cluster is divided between teams."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice
 
 import numpy as np
 
@@ -9,14 +11,17 @@ from scheduler.framework.teams import Overdraft
 from scheduler.framework.victims import BORROWER, LEAVING, PROTECTED
 from scheduler.model.pod import Pod
 from scheduler.model.standing import Standing
-from scheduler.plugins.quota.charges import past
+from scheduler.plugins.quota.charges import Charge, past
 from scheduler.plugins.quota.jobs import WaitingJob
-from scheduler.plugins.quota.table import QueueTable
+from scheduler.plugins.quota.table import QueueTable, unit_of
 from scheduler.plugins.quota.team import Team
+from scheduler.plugins.quota.waiters import Waiters
 from scheduler.state.vectors import Indexes, Mask, Vector
 
 #: The priority of `system-cluster-critical`.
 SYSTEM_CRITICAL = 2_000_000_000
+#: Arbitrary: so many members show what a gang asks for.
+_MOST_MEMBERS = 64
 
 
 class Victims:
@@ -26,7 +31,8 @@ class Victims:
     evicts, and only borrowers. A covered pod is safe from all but its team and the system's pods.
     """
 
-    def __init__(self, table: QueueTable, max_grace_period: float) -> None:
+    def __init__(self, table: QueueTable, waiters: Waiters, max_grace_period: float) -> None:
+        self._waiters = waiters
         self._table, self._cluster, self._grace = table, table.cluster, max_grace_period
         self._changed = table.follow_changes(self)
 
@@ -48,6 +54,8 @@ class Victims:
             borrowers = self._borrowers(team, preemptor)
             ranks[borrowers & ~self._shielded(preemptor)[0]] = BORROWER
             ranks[self._leaving(others)] = LEAVING
+        elif team.guaranteed and team.lowest_priority < preemptor.spec.priority:
+            ranks[self._kept_from_borrower(team, preemptor)] = PROTECTED
         return ranks
 
     def has_candidates(self, standing: Standing) -> bool:
@@ -87,7 +95,7 @@ class Victims:
         shielded, until = self._shielded(preemptor)
         return float(until.min(where=shielded & self._borrowers(team, preemptor), initial=np.inf))
 
-    def overdrafts(self, job: WaitingJob) -> Iterator[Sequence[Overdraft]]:
+    def overdrafts(self, job: WaitingJob, first: Pod) -> Iterator[tuple[Pod, list[Overdraft]]]:
         """Yield `TeamPolicy.overdrafts`: to get under a limit, and then to become entitled."""
         team = job.team
         if team.lowest_priority >= job.priority:
@@ -101,16 +109,14 @@ class Victims:
             asked, guarantee = job.asked_of(pool, toward_limit), team.guarantees[pool]
             over = past(team.limits[pool], asked, pool, toward_limit)
             if limits := [self._overdraft(team, pool, *each, limit=True) for each in over.items()]:
-                yield limits
+                yield first, limits
             over = past(guarantee, asked, pool, toward_guarantee)
             possible = all(asked[name] <= guarantee[name] for name in over)
             if over and possible and any(map(guarantee.get, resources)):
                 to_become_entitled.append((pool, over, limits))
         for pool, over, limits in to_become_entitled:
-            yield [
-                *limits,
-                *(self._overdraft(team, pool, *each, limit=False) for each in over.items()),
-            ]
+            own = (self._overdraft(team, pool, *each, limit=False) for each in over.items())
+            yield first.as_entitled(resources), [*limits, *own]
 
     def _overdraft(
         self, team: Team, pool: int, resource: str, amount: int, *, limit: bool
@@ -143,6 +149,30 @@ class Victims:
         if len(pools) < len(team.pools.possible):
             borrowers &= team.pools.nodes_in(pools)[columns.rows]
         return borrowers
+
+    def _kept_from_borrower(self, team: Team, preemptor: Pod) -> Mask:
+        """Return the covered pods of its own team that a job which is not entitled may not evict.
+
+        It would put a borrower in a covered job's place, and two teams could go on reclaiming from
+        each other for ever. That takes a victim which stays entitled, since the job does not use
+        its guarantee up, or else another team's job that waits to reclaim there.
+        """
+        table, pods = self._table, self._cluster.pods
+        table.update_coverage(team)
+        members = team.waiting.get(unit_of(preemptor), {}).values()
+        one_each = {pod.spec: pod for pod in (preemptor, *islice(members, _MOST_MEMBERS))}.values()
+        asked = {name for pod in one_each for name, _ in table.charges.of(pod).amounts}
+
+        @cache
+        def shares_guarantee(pool: int, charge: Charge) -> bool:
+            return team.draws_on_guarantee(pool, {n: 1 for n, _ in charge.amounts if n in asked})
+
+        covered = filter(None, map(team.placed.get, team.covered))
+        apart = (pod.uid for pod in covered if not shares_guarantee(pod.pool, pod.charge))
+        kept: Mask = self._waiters.nodes_awaited_by_rivals(team)[pods.columns.rows]
+        kept[pods.slots_of(apart)] = True
+        kept &= table.covered & (table.numbers == team.number)
+        return kept
 
     def _leaving(self, others: Mask) -> Indexes:
         """Return the slots of those pods that can be waited for, and lose nothing by it."""

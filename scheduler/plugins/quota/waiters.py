@@ -7,7 +7,10 @@ the present catches every cause, be it a pod's start, a claim's allocation or a 
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
+
+import numpy as np
 
 from scheduler.model.pod import Pod
 from scheduler.plugins.quota.charges import past, used
@@ -17,6 +20,10 @@ from scheduler.plugins.quota.table import QueueTable
 from scheduler.plugins.quota.team import Nominated, Team, figures_of
 from scheduler.state.cluster import Cluster
 from scheduler.state.table import Table
+from scheduler.state.vectors import Mask
+
+#: Arbitrary: so many different pods stand for the entitled jobs that wait.
+_MOST_RIVALS = 32
 
 
 @dataclass
@@ -52,6 +59,8 @@ class Waiters(Table):
         self._filed: dict[str, tuple[_TeamWaiters, Hashable]] = {}
         #: The UIDs of the pods that could evict a pod once that is no longer covered.
         self._preemptors: set[str] = set()
+        #: The entitled among them, each with its job's pods that ask for room alone.
+        self._reclaiming: dict[str, list[Pod]] = {}
         #: The UIDs that `review` is to return as pods that may fare better.
         self._helped: dict[str, object] = {}
         #: The versions of the Queues that its entries are for, and that all pods were woken for.
@@ -95,13 +104,32 @@ class Waiters(Table):
         if team.has_limits:
             self._changed.add(team.name)
 
-    def add_preemptor(self, uid: str) -> None:
-        """File a pod that has just found no victims, and could evict borrowers."""
-        if uid in self._table.pending:
+    def add_preemptor(self, job: Sequence[Pod]) -> None:
+        """File a job that has just found no victims, and might if some pod were not covered."""
+        if (uid := job[0].uid) in self._table.pending:
             teams = self._table.teams
             for name in list(self._changed) if self._preemptors else teams:
                 self._review_coverage(teams[name])
             self._preemptors.add(uid)
+            if job[0].entitled_to:
+                one_each = {pod.spec: pod for pod in job if pod.spec.wants_only_room}
+                self._reclaiming[uid] = list(one_each.values())
+
+    def nodes_awaited_by_rivals(self, team: Team) -> Mask:
+        """Return the nodes that would do for another team's entitled job, if they were empty."""
+        table, nodes, awaited = self._table, self.nodes, np.zeros(self.nodes.size, np.bool_)
+        rivals = {
+            p.spec: p
+            for pods in self._reclaiming.values()
+            for p in pods
+            if table.team(p) is not team
+        }
+        for spec, pod in islice(rivals.items(), _MOST_RIVALS):
+            suitable = nodes.selected_by(spec) & ~nodes.repelling(spec.tolerations)
+            for name, amount in table.charges.of(pod).amounts:
+                suitable &= table.supply.allocatable(name) >= amount
+            awaited |= suitable
+        return awaited
 
     @property
     def due(self) -> float:
@@ -136,6 +164,8 @@ class Waiters(Table):
         return helped, outdated
 
     def scheduled(self, uid: str) -> None:
+        if uid in self._reclaiming:  # Other teams' borrowers may have left their own pods alone.
+            self._helped |= dict.fromkeys(sorted(self._preemptors - self._reclaiming.keys()))
         if self._filed or self._preemptors:
             self._remove(uid)
 
@@ -152,10 +182,11 @@ class Waiters(Table):
     def _follow_queues(self) -> None:
         if self._version != self._table.version:
             self._version = self._table.version
-            self._teams, self._filed, self._preemptors = {}, {}, set()
+            self._teams, self._filed, self._preemptors, self._reclaiming = {}, {}, set(), {}
 
     def _remove(self, uid: str) -> None:
         self._preemptors.discard(uid)
+        self._reclaiming.pop(uid, None)
         self._helped.pop(uid, None)
         if filed := self._filed.pop(uid, None):
             waiters, key = filed
