@@ -59,7 +59,7 @@ def chart(results):
     means = _means(results)
     groups = {name: {p: means[p][figure] for p in means} for figure, name in _BARS.items()}
     title = "Minutes that jobs wait in a cluster of ten teams (fewer is better)"
-    return bar_chart(title, _SERIES, groups, left=170, digits=1)
+    return bar_chart(title, _SERIES, groups, left=182, digits=1)
 
 
 def _means(results):
