@@ -361,6 +361,12 @@ class Teams(RuleBasedStateMachine):
         reclaims = team and any(
             oracle.team_of(oracle.pods[uid]) not in (None, team) for uid in victims
         )
+        # While another team waits within its guarantee, covered pods go only for an entitled job.
+        told = (
+            self.told.get(u) for u, pod in view.pending().items() if oracle.team_of(pod) != team
+        )
+        if team and any(mark and "is within the guarantee" in mark.message for mark in told):
+            reclaims = reclaims or bool(victims & oracle.covered(team))
         rest += [pod for pod, _ in self.nominees(job)]
         for uid in victims:
             unit = view.staying(gang_of(oracle.pods[uid])) if gang_of(oracle.pods[uid]) else {uid}
