@@ -112,7 +112,11 @@ class _VictimSearch(NamedTuple):
             return failed._replace(message=message + tail) if any_victims else failed
         chance = {ChanceToPreempt(framework, standing), *evaluation.unhinted()}
         hopeful = failed._replace(rejectors=failed.rejectors | chance)
-        if not any_victims:
+        # Victims may be going for a guarantee that it no longer has.
+        if not (
+            any_victims
+            or (self.nominated_node and self.history.evicted and framework.teams.version)
+        ):
             return hopeful
         # Nobody is evicted for room that a controller is about to free.
         if trial.free_lingering() and (free := self._with_no_victim(ways)):

@@ -153,6 +153,36 @@ def test_a_request_for_all_devices_cannot_pass_a_limit():
     assert placed(rig) == {"all"}
 
 
+def test_an_init_container_that_gets_devices_of_its_own_is_charged_for_them():
+    containers = [m.container(name, gpu=2) for name in "xy"]
+    pod = m.pod("p", namespace="a", containers=containers, initContainers=[m.container("i", gpu=4)])
+    rig = with_devices(queue("a", limit=7), pod)
+    assert not placed(rig)
+    assert rig.why("p")[1].endswith("this pod needs 8.")
+
+
+def test_all_users_of_a_shared_claim_go_to_get_a_pod_under_the_limit():
+    rig = with_devices(queue("a", limit=4), d.claim("c", d.request(count=4), namespace="a"))
+    rig.put(*(d.pod(name, "c", namespace="a") for name in "pqr"))
+    rig.settle().put(m.pod("urgent", namespace="a", gpu=1, priority=9))
+    assert placed(rig) == {"urgent"}
+
+
+def test_waiting_pods_that_share_a_claim_are_under_the_limit_together():
+    claim = d.claim("c", d.request(count=9), namespace="a")
+    rig = with_devices(queue("a", limit=9), claim, *(d.pod(n, "c", namespace="a") for n in "pq"))
+    assert {rig.settle().why(name)[0] for name in "pq"} == {"Unschedulable"}
+
+
+def test_min_resources_count_towards_the_figures_that_a_gang_is_told():
+    shared = Shared(*gpu_nodes(1), queue("a", 8, 8))
+    shared.apply(m.pod_group("g", 1, resources={m.GPU: 16}, namespace="a"))
+    (driver,) = shared.submit("a", labels=m.member_of("g"))
+    assert shared.marks[driver].reason == "WaitingForQuota"
+    assert shared.marks[driver].message.endswith("and this gang needs 16.")
+    assert not report(shared).entitled.jobs
+
+
 def test_claimed_devices_are_reclaimed():
     rig = with_devices(queue("a", 4), queue("b", 4))
     for name in ("a0", "a1"):
@@ -168,7 +198,8 @@ def test_claimed_devices_are_reclaimed():
         ({"quotas": [quota(1), quota(1, nodes=X)]}, "QuotaNeverApplies", "spec.quotas[1] never"),
         ({"quotas": [quota(1, nodes={"a b": "c"})]}, "QuotaNeverApplies", "no node can have"),
         ({"guaranteed": {f"requests.{m.GPU}": 1}}, "NoSuchResource", f'"{m.GPU}"?'),
-        ({"guaranteed": {"nvidia.com/gpus": 1}}, "ResourceNotOffered", f'"{m.GPU}"?'),
+        ({"guaranteed": {"nvidia.com/gpus": 1}}, "NoSuchResource", f'"{m.GPU}"?'),
+        ({"limit": {"nvidia.com/gpu.shared": 1}}, "ResourceNotOffered", "on none of its nodes"),
         ({"guaranteed": 9, "limit": 4}, "GuaranteeAboveLimit", "cut to its limit of 4"),
         ({"guaranteed": 17}, "GuaranteeAboveNodes", "is 17, and its nodes have 16"),
         ({"quotas": [quota(1, nodes={"pool": "z"})]}, "NoNodes", "selects no node"),

@@ -2,9 +2,10 @@
 
 import pytest
 
+from testkit import conventions as c
 from testkit import manifests as m
 from testkit.engine import STRICT
-from testkit.queues import Shared, gpu_nodes, queue, quota
+from testkit.queues import EPOCH, Shared, gpu_nodes, queue, quota, timestamp
 
 X, Y = {"pool": "x"}, {"pool": "y"}
 POOLS = [*gpu_nodes(1, "x", labels=X), *gpu_nodes(1, "y", labels=Y)]
@@ -212,3 +213,62 @@ def test_a_borrower_leaves_its_teams_covered_pod_alone_while_another_team_would_
     assert not shared.settle(100).victims
     shared.finish(*rival, large[1])
     assert shared.settle().victims == covered
+
+
+@pytest.mark.parametrize(("guaranteed", "cut"), [(4, True), (8, False)])
+def test_a_long_grace_period_keeps_room_only_within_the_guarantee(guaranteed, cut):
+    shared = Shared(*gpu_nodes(1), queue("a", guaranteed), queue("b", 4))
+    tomorrow = {"deletionTimestamp": timestamp(EPOCH + 86_400)}
+    slow = shared.create("a", gpu=8, node="n0", metadata=tomorrow)
+    assert claims(shared) == slow * cut
+
+
+def test_nobody_goes_for_a_member_that_a_lesser_one_would_stand_in_for():
+    shared = Shared(m.node("n0", gpu=2), queue("b", 4))
+    shared.submit("b", gpu=2, priority=5)
+    shared.create("b", labels=m.member_of("g", 1))
+    assert not claims(shared, gpu=4, priority=10, labels=m.member_of("g", 1))
+
+
+def test_a_covered_gang_that_goes_whole_takes_no_member_that_would_borrow():
+    shared = Shared(*gpu_nodes(1), queue("a", 4), queue("b", 4))
+    for team in "ab":
+        pods = [c.in_native_group(m.pod(f"{team}{i}", namespace=team, gpu=4), "g") for i in "01"]
+        shared.apply(c.native_group("g", 1, namespace=team, whole=True), *pods)
+        shared.settle()
+    assert (shared.running(), shared.victims) == ({"a": 1, "b": 1}, [])
+    assert shared.reasons() == {"WaitingForQuota": 2}
+
+
+def test_a_leader_reclaims_though_its_followers_size_is_a_guess():
+    shared = Shared(*gpu_nodes(2, labels={"rack": "r0"}), queue("a"), queue("b", 16))
+    shared.submit("a", 2, gpu=8)
+    lws = "leaderworkerset.sigs.k8s.io/"
+    marks = {f"{lws}name": "llm", f"{lws}group-index": "0", f"{lws}worker-index": "0"}
+    annotations = {f"{lws}exclusive-topology": "rack", f"{lws}size": "2"}
+    leader = {"labels": marks | m.member_of("llm", 2), "metadata": {"annotations": annotations}}
+    assert len(claims(shared, gpu=8, **leader)) == 1
+    assert shared.running() == {"a": 1, "b": 1}
+
+
+def test_a_gang_with_tasks_starts_with_the_members_that_it_evicted_for():
+    shared = Shared(m.node("n0", cpu="8"), m.node("n1", cpu="8", gpu=4), queue("a", 2))
+    shared.submit("a", 2, cpu="1", priority=10)
+    low = shared.submit("a", cpu="4")
+    large = {"cpu": 4, "gpu": 2, "priority": 10}
+    members = [("big", "w", large), ("small", "w", {"cpu": 4, "priority": 5}), ("m", "m", large)]
+    pods = [
+        c.in_volcano_group(m.pod(n, namespace="a", **own), "g", task) for n, task, own in members
+    ]
+    shared.apply(c.volcano_group("g", 2, namespace="a", minTaskMember={"m": 1, "w": 1}), *pods)
+    assert shared.settle(100).victims == low
+    assert shared.nodes_of(["small", "m"]) == {"n0", "n1"}
+
+
+def test_evictions_are_not_wasted_if_the_claimants_queue_is_deleted_meanwhile():
+    shared = Shared(*gpu_nodes(1), queue("a"), queue("b", 4))
+    shared.submit("a", 10)
+    claimants = shared.submit("b", 4)
+    shared.delete(queue("b", 4))
+    assert shared.settle().nodes_of(claimants) == {"n0"}
+    assert len(shared.victims) == 4

@@ -44,6 +44,8 @@ def followers_to_come(
 def placeholders_for(cluster: Cluster, leader: Pod, count: int) -> list[Pod]:
     """Return pods that ask for what a leader's followers will, as far as that can be told."""
     spec = _follower_spec(cluster, leader.spec)
+    if cluster.team_of(leader):  # Or a guarantee would be worth nothing to such a gang.
+        spec = replace(spec, may_preempt=leader.spec.may_preempt)
     sample = Pod("", leader.namespace, leader.name, leader.labels, spec, created=leader.created)
     return [replace(sample, uid=f"{leader.uid}{_FOLLOWER}{index}") for index in range(count)]
 

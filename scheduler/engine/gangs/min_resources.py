@@ -100,7 +100,9 @@ def _wanted(gang: Gang) -> dict[str, int]:
 
 
 def _free(framework: Framework, gang: Gang, name: str) -> Vector:
-    cluster, first = framework.cluster, _as_entitled(framework, gang)
+    cluster, first = framework.cluster, gang.waiting[0]
+    if cluster.team_of(first):
+        first = first.as_entitled(with_members_to_come(framework, gang)[0].entitled_to)
     victims = None
     if framework.profile.preemption and first.spec.may_preempt:
         victims = np.flatnonzero(framework.victim_policy.candidates(first, gang.priority))
@@ -108,17 +110,19 @@ def _free(framework: Framework, gang: Gang, name: str) -> Vector:
     return np.where(_in_bounds(cluster, first), free.clip(0), 0.0)
 
 
-def _as_entitled(framework: Framework, gang: Gang) -> Pod:
-    """Return its first member, as entitled if its team's guarantee has all of `minResources`."""
-    first = gang.waiting[0]
-    if not (gang.pod_group and framework.cluster.team_of(first)):
-        return first
-    requests = Requests(tuple(each for each in gang.pod_group.min_resources if each[0] != PODS))
-    whole = PodSpec(
-        first.spec.scheduler_name, gang.priority, requests=requests, tolerations=_ANY_TAINT
-    )
-    found = framework.teams.entitled([replace(first, spec=whole, entitled_to=())])
-    return first.as_entitled(found[0].entitled_to if found else ())
+def with_members_to_come(framework: Framework, gang: Gang) -> list[Pod]:
+    """Return the members that a team's gang needs, and one for the rest of its `minResources`.
+
+    They are entitled if the team's guarantee holds them all.
+    """
+    first, present = gang.waiting[0], total_requests(gang.needed)
+    if not (framework.cluster.team_of(first) and (wanted := _wanted(gang))):
+        return gang.needed
+    rest = tuple((name, n - present[name]) for name, n in wanted.items() if name != PODS)
+    spec = PodSpec(first.spec.scheduler_name, gang.priority, requests=Requests(rest))
+    spec = replace(spec, tolerations=_ANY_TAINT, group=first.spec.group)
+    job = [*gang.needed, replace(first, uid=f"{first.uid} and the rest", spec=spec)]
+    return framework.teams.entitled(job) or [pod.as_entitled(()) for pod in job]
 
 
 def _in_bounds(cluster: Cluster, pod: Pod) -> Mask:

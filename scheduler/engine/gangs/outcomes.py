@@ -8,6 +8,7 @@ from scheduler.engine.gangs.cycle import GangDoesNotFit
 from scheduler.engine.gangs.followers import leader_of
 from scheduler.engine.gangs.gang import Gang, timeout_of
 from scheduler.engine.gangs.group_state import MemberCondition, PodGroupState
+from scheduler.engine.gangs.min_resources import with_members_to_come
 from scheduler.engine.gangs.preemption import GangPlan
 from scheduler.engine.gangs.queueing_hints import MEMBER_EVENT, rejectors_for
 from scheduler.engine.instructions import (
@@ -102,6 +103,8 @@ class GangOutcome:
         followers.hand_over(gang.key, [(p, held[p.uid]) for p in gang.waiting if p.uid in held])
         followers.replace(gang.key, result.tried.waiting, held, purpose)
         job, spare = _job_of(gang, result.tried)
+        if not (held or result.layout.failures):  # It was its `minResources` that did not fit.
+            job = with_members_to_come(self._cache.framework_for(job[0]), result.tried)
         quota = self._cache.teams.status(job, spare)
         retry_in = min(result.retry_in, quota.retry_in, self._report(gang, result, quota, notice))
         if isinstance(plan, GangPlan):

@@ -24,7 +24,7 @@ from scheduler.state.vectors import Indexes, Mask
 
 NO_VICTIMS = NoPlan("no eviction of lower-priority pods would let the whole gang fit")
 NO_BORROWERS = NoPlan(
-    "no eviction of borrowers or lower-priority pods would let the whole gang fit"
+    "no eviction that its guarantee or its priority allows would let the whole gang fit"
 )
 #: Arbitrary: members placed in all, in the search for victims that need not go after all.
 _MOST_RETRIED = 2000

@@ -61,6 +61,10 @@ def _with_its_tasks(placer: Placer, gang: Gang, nominated: Mapping[str, str]) ->
         fit = (yield from placer.lay_out(easiest, placer.tightest)).nodes
         orders.insert(1, easiest[:essential] + nominees_first(easiest[essential:], fit))
     if nominated:
-        orders.reverse()  # Victims may be going already for the nominated ones.
+        # Victims may be going already for the nominated ones, whatever their priority.
+        orders = [
+            tasks_first(nominees_first(easiest, nominated), gang.lacking_tasks),
+            *orders[::-1],
+        ]
     chosen = {frozenset(p.uid for p in each[: gang.missing]): each for each in orders}
     return [gang.needing(each[: gang.missing], incomplete=True) for each in chosen.values()]

@@ -1,6 +1,6 @@
 """A gang's preemption, given the ways in which its team's quotas let it be tried."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from scheduler.engine.gangs.best_layout import best_layout
@@ -53,11 +53,13 @@ def _with_team_victims(
 ) -> Work[tuple[GangPlan, Gang] | None]:
     placer, gang, replays = domains.placer, domains.gang, domains.placer.replays
     framework = placer.framework_for(gang.waiting[0])
-    for units in team_victims(framework, gang.needed, gang.priority, history):
+    # A lesser member must not stand in, since the victims' replacements would outrank it.
+    gang = gang.needing(gang.needed, incomplete=True) if gang.spare else gang
+    for units in team_victims(framework, gang.waiting, gang.priority, history):
         with placer.trial() as trial:
             for victim in (victim for unit in units for victim in unit):
                 trial.evict(victim)
-            plan, way = yield from _fit_or_plan(domains, history)
+            plan, way = yield from _fit_or_plan(placer, gang, domains.nominated, history)
         if isinstance(plan, GangPlan):
             # A pod that has gone or changed during a pause must not be put back as it was.
             if replays != placer.replays:
@@ -78,12 +80,12 @@ def _with_team_victims(
 
 
 def _fit_or_plan(
-    domains: GangDomains, history: PreemptionHistory
+    placer: Placer, gang: Gang, nominated: Mapping[str, str], history: PreemptionHistory
 ) -> Work[tuple[GangPlan | NoPlan | None, Gang]]:
-    placer, gang, ways = domains.placer, domains.gang, list[GangDomains]()
+    ways: list[GangDomains] = []
     for way in gang.ways(placer.framework_for(gang.waiting[0])):
         roles = yield from roles_of(placer, way.waiting)
-        ways.append(GangDomains(placer, way, roles, domains.nominated))
+        ways.append(GangDomains(placer, way, roles, nominated))
         if len(nodes := (yield from best_layout(ways[-1])).nodes) >= way.missing:
             return GangPlan(dict(list(nodes.items())[: way.missing]), []), way
     return (yield from _first_plan(ways, history))

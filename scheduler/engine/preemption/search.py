@@ -55,7 +55,9 @@ class NoPlan(NamedTuple):
 
 
 _NO_VICTIMS = NoPlan("no eviction of lower-priority pods would let this pod fit")
-_NO_BORROWERS = NoPlan("no eviction of borrowers or lower-priority pods would let this pod fit")
+_NO_BORROWERS = NoPlan(
+    "no eviction that its guarantee or its priority allows would let this pod fit"
+)
 _OVER_BUDGET = NoPlan(
     "found no way to make room that would not violate a PodDisruptionBudget", CHARGE_SECONDS
 )

@@ -287,8 +287,7 @@ class SchedulingQueue:
 
     def _keeps_its_place(self, pod: Pod, now: float) -> bool:
         """Return whether a woken pod has no backoff, which would reorder teams and their jobs."""
-        in_a_team = bool(self._teams.cluster.team_of(pod))
-        return in_a_team and not self.shares.wasteful(pod.namespace, now)
+        return bool(self._teams.version) and not self.shares.wasteful(pod.namespace, now)
 
     def _detach(self, info: QueuedPodInfo) -> None:
         self._gated.discard(info)

@@ -9,8 +9,10 @@ from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS, Amounts, Requests
 from scheduler.plugins.accelerator_packing.supply import Supply
 from scheduler.plugins.dynamic_resources.claims import MOST_DEVICES, ClaimKey, ResourceClaim
+from scheduler.plugins.dynamic_resources.extended import extended_claim
 from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.state.cleanup import count_down
+from scheduler.state.cluster import Cluster
 from scheduler.state.lru import Lru
 
 _KEPT_REQUESTS = 1024
@@ -42,8 +44,8 @@ class Charge(NamedTuple):
 class Charges:
     """Works out pods' charges."""
 
-    def __init__(self, devices: DeviceTable, supply: Supply) -> None:
-        self._devices, self._supply = devices, supply
+    def __init__(self, cluster: Cluster, supply: Supply) -> None:
+        self._cluster, self._devices, self._supply = cluster, cluster.table(DeviceTable), supply
         self._by_requests: Lru[Requests, Charge] = Lru(_KEPT_REQUESTS)
 
     def name_of(self, resource: str) -> str:
@@ -59,9 +61,11 @@ class Charges:
         charge = self._by_requests.entries.get(requests) or self._by_requests.get(
             requests, lambda: self._of_requests(requests)
         )
+        if self._devices.serving and not all(r.keeps_running for r in pod.spec.extended_requests):
+            charge = self._with_init_containers(pod, charge)
         if not pod.spec.resource_claims:
             return charge
-        claims = {claim.key: self._of_claim(claim) for claim in self._devices.claims_of(pod)}
+        claims = {claim.key: self._of_claim(claim, pod) for claim in self._devices.claims_of(pod)}
         return Charge(charge.requests, tuple(claims.items()))
 
     def _of_requests(self, requests: Requests) -> Charge:
@@ -70,7 +74,22 @@ class Charges:
             amounts[self.name_of(name)] += amount
         return Charge(tuple(amounts.items()))
 
-    def _of_claim(self, claim: ResourceClaim) -> Amounts:
+    def _with_init_containers(self, pod: Pod, charge: Charge) -> Charge:
+        """Return the charge with all that classes give for a pod's extended resources.
+
+        An init container cannot always use the devices of the others, and then gets its own.
+        """
+        cluster, amounts = self._cluster, dict(charge.requests)
+        row = cluster.nodes.rows.get(pod.node_name)
+        for name in self._devices.served_resources(pod):
+            if row is None or not cluster.resources[name].allocatable[row]:
+                served = ((name, self._devices.serving[name]),)
+                claim = extended_claim(pod.spec.extended_requests, served, cluster.features.minor)
+                more = claim.spec.fewest_devices - pod.spec.requests.of_resource(name)
+                amounts[self.name_of(name)] = amounts.get(self.name_of(name), 0) + max(0, more)
+        return Charge(tuple(amounts.items()))
+
+    def _of_claim(self, claim: ResourceClaim, pod: Pod) -> Amounts:
         """Return the devices that a claim has, or else the most of each class that it may get."""
         amounts: Counter[str] = Counter()
         allocation = claim.allocation or self._devices.allocation_of(claim.key)
@@ -79,13 +98,16 @@ class Charges:
             most: Counter[str] = Counter()
             for request in (each for each in alternatives if not each.admin_access):
                 name = self.name_of(DEVICE_CLASS_PREFIX + request.device_class)
-                count = given[request.name] if given else request.count or self._all_of(name)
+                count = given[request.name] if given else request.count or self._all_of(name, pod)
                 most[name] = max(most[name], count)
             amounts += most
         return tuple(sorted(amounts.items()))
 
-    def _all_of(self, resource: str) -> int:
-        return int(self._supply.allocatable(resource).max(initial=0)) or MOST_DEVICES
+    def _all_of(self, resource: str, pod: Pod) -> int:
+        selected = self._cluster.nodes.selected_by(pod.spec)
+        return (
+            int(self._supply.allocatable(resource).max(where=selected, initial=0)) or MOST_DEVICES
+        )
 
 
 class Usage:

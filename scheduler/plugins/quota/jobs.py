@@ -70,6 +70,13 @@ class WaitingJob:
         usages = self.team.staying, self.team.leaving
         return next(self.shortfalls(self.team.limits, usages), None)
 
+    def passes_guarantee(self) -> bool:
+        """Return whether it would take its team past a guarantee in each pool that it could use."""
+        usages = self.team.toward_guarantee(self.priority)
+        return {each.pool for each in self.shortfalls(self.team.guarantees, usages)} >= {
+            *self.pools
+        }
+
     def guaranteed_resources(self) -> tuple[str, ...]:
         """Return the guaranteed devices that it asks for, or if none, its other such resources."""
         return _most_telling(self.team, [each for p in self.parts for each in p.charge.amounts])
@@ -163,6 +170,21 @@ def is_covered_in(
     if wanted and not any(map(guarantee.get, wanted)):
         return False
     return not past(guarantee, asked, pool, usages)
+
+
+def is_covered_whole(table: QueueTable, team: Team, gang: GroupKey) -> bool:
+    """Return whether a gang runs within the guarantee, and is evicted whole if any member is.
+
+    Such a gang takes no member that would borrow. It would all become a borrower, and two teams'
+    gangs could reclaim from each other for ever.
+    """
+    groups = table.cluster.groups
+    if groups.kept.get(gang, 0) <= len(groups.placed.get(gang, ())) or not team.guaranteed:
+        return False
+    if len(staying := groups.staying(gang)) < groups.minimums[gang] or not len(staying):
+        return False
+    table.update_coverage(team)
+    return bool(table.covered[staying].any())
 
 
 def members_lacking(cluster: Cluster, waiting: Collection[Pod]) -> int:

@@ -8,8 +8,14 @@ import math
 from collections.abc import Hashable, Sequence
 
 from scheduler.model.pod import Pod
-from scheduler.plugins.quota.charges import used
-from scheduler.plugins.quota.jobs import Shortfall, WaitingJob, members_lacking, split_into_jobs
+from scheduler.plugins.quota.charges import Usage, used
+from scheduler.plugins.quota.jobs import (
+    Shortfall,
+    WaitingJob,
+    members_lacking,
+    part_of,
+    split_into_jobs,
+)
 from scheduler.plugins.quota.table import QueueTable
 from scheduler.plugins.quota.team import Team, figures_of
 
@@ -30,6 +36,8 @@ class LimitOrder:
         self.under_limit: set[str] = set()
         #: What those leave of each limit, by pool and resource.
         self._left: dict[tuple[int, str], int] = {}
+        #: The pods among those that have claims, which others may share.
+        self._with_claims = Usage()
         self._worked_out_from: Hashable = None
         self._rests_until = -math.inf
 
@@ -43,6 +51,7 @@ class LimitOrder:
             return
         began, jobs = cluster.clock(), list[list[Pod]]()
         self._worked_out_from, self._left, self.under_limit = inputs, left, set()
+        self._with_claims = Usage()
         for unit in team.waiting.values():
             pods = [
                 pod for pod in unit.values() if not (pod.spec.unsupported or pod.uid in team.placed)
@@ -50,13 +59,19 @@ class LimitOrder:
             if pods and members_lacking(cluster, pods) <= len(pods):
                 jobs += split_into_jobs(cluster, pods)
         jobs.sort(key=lambda job: (-job[-1].spec.priority, job[0].created))
-        refused: set[Hashable] = set()
         for job in jobs:
-            # Replicas are many, and where one does not fit the next does not either.
-            alike = job[0].spec if len(job) == 1 and not job[0].spec.resource_claims else None
-            if alike is None or alike not in refused:
-                refused.add(alike if self.admit(job) else None)
+            if not self._is_surely_past(job[0]):
+                self.admit(job)
         self._rests_until = rested_at(began, cluster.clock())
+
+    def _is_surely_past(self, pod: Pod) -> bool:
+        """Return whether a pod's requests alone are too much. In a long queue most are."""
+        charge, reach = part_of(self._table, self._team, pod)
+        for pool in reach.usable:
+            for name, amount in charge.requests:
+                if amount > self._left.get((pool, name), amount):
+                    return True
+        return False
 
     def admit(self, pods: Sequence[Pod]) -> Shortfall | None:
         """Count a job as under the limits, or return a limit that it would pass."""
@@ -67,7 +82,7 @@ class LimitOrder:
         asked = {
             (pool, name): amount
             for pool in job.pools
-            for name, amount in job.asked_of(pool, usages).items()
+            for name, amount in job.asked_of(pool, (*usages, self._with_claims)).items()
             if (pool, name) in self._left
         }
         for (pool, name), amount in asked.items():
@@ -79,4 +94,7 @@ class LimitOrder:
             self.under_limit.update(pod.uid for pod in new)
             for key, amount in asked.items():
                 self._left[key] -= amount
+            for charge, reach in job.parts:
+                for pool in reach.usable if charge.claims else ():
+                    self._with_claims.count(pool, charge, +1)
         return None

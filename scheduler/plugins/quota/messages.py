@@ -44,9 +44,11 @@ def within_guarantee(
     return f"{sentence} Another Queue's minRunSeconds shields borrowers until {until}."
 
 
-def borrowing(job: WaitingJob, usages: Sequence[Usage], who: str) -> str:
-    """Return the sentence for a job that is not entitled."""
+def borrowing(job: WaitingJob, usages: Sequence[Usage], who: str, *, may: bool = True) -> str:
+    """Return the sentence for a job that is not entitled, and so `may` borrow, or may not."""
     team, ending = job.team, "so it can only borrow idle room."
+    if not may:
+        ending = "so it waits: its gang is evicted whole, and would no longer be covered."
     facts = [each for each in job.shortfalls(team.guarantees, usages) if each.figure]
     if fact := max(facts, key=lambda each: is_device(each.resource), default=None):
         asked = spell_amount(fact.resource, fact.asked)

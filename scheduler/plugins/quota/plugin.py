@@ -20,6 +20,7 @@ from scheduler.plugins.quota.jobs import (
     entitled_as_nominated,
     entitled_to,
     is_covered_in,
+    is_covered_whole,
     members_lacking,
     part_of,
     split_into_jobs,
@@ -61,7 +62,7 @@ class QueueQuota(TeamPolicy):
 
     def filter(self, pod: Pod) -> Iterable[Rejection]:
         team = self._table.team(pod) if self._table.version else None
-        if team and (team.has_limits or team.reclaiming or pod.entitled_to):
+        if team and (team.has_limits or team.reclaiming or pod.entitled_to or pod.spec.group):
             return self._rejections(team, pod, self._table.charges.of(pod))
         return ()
 
@@ -77,7 +78,10 @@ class QueueQuota(TeamPolicy):
                 reason = f"node(s) would take its Queue past the limit on {name}"
                 yield Rejection(reason, pools.nodes_in([pool]), None, fact)
         usages = team.toward_guarantee(priority)
-        if resources := pod.entitled_to:
+        resources = pod.entitled_to
+        if resources or (
+            pod.spec.group and is_covered_whole(self._table, team, pod.spec.group.key)
+        ):
             outside = [
                 p for p in pools.possible if not is_covered_in(team, p, charge, resources, usages)
             ]
@@ -204,6 +208,13 @@ class QueueQuota(TeamPolicy):
         if resources := first.entitled_to:
             shielded_until = math.inf if nominated else until
             sentence = messages.within_guarantee(waiting, resources, usages, who, shielded_until)
+        elif (
+            waiting.gang
+            and is_covered_whole(self._table, team, waiting.gang)
+            and waiting.passes_guarantee()
+        ):
+            sentence = messages.borrowing(waiting, usages, who, may=False)
+            past_limit = frozenset(pod.uid for pod in (*job, *spare))
         else:
             sentence = messages.borrowing(waiting, usages, who)
         return QuotaStatus(sentence, past_limit, retry_in)

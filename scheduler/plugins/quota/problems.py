@@ -1,6 +1,7 @@
 """What makes no sense in a Queue, for its status and for `berth audit`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -30,6 +31,8 @@ Reason = Literal[
 DEPENDS_ON_NODES: frozenset[Reason] = frozenset(
     ["NoNodes", "ResourceNotOffered", "GuaranteeAboveNodes"]
 )
+#: How like an offered resource a typo is, from 0 to 1.
+_TYPO = 0.9
 
 
 class Problem(NamedTuple):
@@ -79,9 +82,10 @@ def _of_quota(team: Team, table: QueueTable, pool: int, quota: Quota) -> Iterato
                 )
             elif nodes.any() and not total and amount and not table.is_served(name):
                 hint = did_you_mean(name, table.supply.kinds()) if not has.any() else ""
-                yield Problem(
-                    "ResourceNotOffered", f"{at} is on none of its nodes.{hint}".rstrip(".")
-                )
+                reason: Reason = "ResourceNotOffered"
+                if hint and _is_a_typo(name, table.supply.kinds()):
+                    reason = "NoSuchResource"
+                yield Problem(reason, f"{at} is on none of its nodes.{hint}".rstrip("."))
             elif field == "guaranteed" and amount > limits.get(name, amount):
                 limit = spell_amount(name, limits[name])
                 yield Problem("GuaranteeAboveLimit", f"{at} is cut to its limit of {limit}")
@@ -100,3 +104,10 @@ def _can_be_requested(name: str) -> bool:
         and is_qualified_name(name)
         and not name.startswith(("requests.", "limits."))
     )
+
+
+def _is_a_typo(name: str, offered: Iterable[str]) -> bool:
+    """Return whether a resource is so like another that it is hardly of nodes yet to come."""
+    digits = [*filter(str.isdigit, name)]  # Another size of partition is no typo.
+    others = [each for each in offered if [*filter(str.isdigit, each)] == digits]
+    return bool(get_close_matches(name, others, n=1, cutoff=_TYPO))

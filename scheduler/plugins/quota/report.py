@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from scheduler.model.groups import Membership
 from scheduler.model.pod import Pod, PodSpec
 from scheduler.plugins.quota.charges import added_by, used
 from scheduler.plugins.quota.coverage import coverage_of
@@ -16,6 +17,7 @@ from scheduler.plugins.quota.jobs import (
 )
 from scheduler.plugins.quota.table import QueueTable
 from scheduler.plugins.quota.team import Team
+from scheduler.state.cluster import Cluster
 
 
 class WaitingJobs(NamedTuple):
@@ -66,6 +68,8 @@ def _waiting(team: Team, table: QueueTable) -> tuple[WaitingJobs, WaitingJobs]:
         spec = job[0].spec
         if (nominated := entitled_as_nominated(cluster, team, job[0])) is not None:
             return nominated
+        if spec.group and not _has_min_resources(team, spec.group, cluster):
+            return False
         if spec.group or spec.resource_claims or spec not in of_replicas:
             of_replicas[spec] = bool(entitled_to(table, team, job))
         return of_replicas[spec]
@@ -79,3 +83,15 @@ def _waiting(team: Team, table: QueueTable) -> tuple[WaitingJobs, WaitingJobs]:
             if ready and is_entitled(job):
                 entitled = entitled.and_one(since)
     return waiting, entitled
+
+
+def _has_min_resources(team: Team, member: Membership, cluster: Cluster) -> bool:
+    """Return whether what is left of a team's guarantees has a new gang's `minResources`."""
+    terms = cluster.groups.pod_group_of(member)
+    if terms is None or member.key in cluster.groups.placed:
+        return True
+    left: Counter[str] = Counter()
+    for pool in team.pools.possible:
+        for name, amount in team.guarantees[pool].items():
+            left[name] += max(0, amount - team.staying.totals[pool, name])
+    return all(amount <= left[name] for name, amount in terms.min_resources if name in left)

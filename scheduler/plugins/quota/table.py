@@ -66,7 +66,7 @@ class QueueTable(Table):
         self.cluster, self._devices = cluster, cluster.table(DeviceTable)
         #: It knows the devices of every driver.
         self.supply = Supply(cluster, lambda _: True, lambda _: True)
-        self.charges = Charges(self._devices, self.supply)
+        self.charges = Charges(self.cluster, self.supply)
         self.reaches = Reaches(self.nodes, self.supply)
 
     @property
@@ -268,7 +268,7 @@ class QueueTable(Table):
         """Make new teams for the Queues that changed, and move the namespaces whose team did."""
         before, owners = self._teams, self._owners
         if self._classes_changed:
-            self.charges = Charges(self._devices, self.supply)
+            self.charges = Charges(self.cluster, self.supply)
         kept = (t for t in before.values() if self.queues.get(t.name) == t.queue)
         self._teams = {} if self._classes_changed else {team.name: team for team in kept}
         self._owners = Owners.of(self.queues)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from scheduler.model.groups import GroupKey
 from scheduler.model.pod import Pod
 from scheduler.model.resources import Amounts
-from scheduler.plugins.quota.charges import Charge, Usage, is_device, used
+from scheduler.plugins.quota.charges import Charge, Usage, is_device, past, used
 from scheduler.plugins.quota.pools import Pools
 from scheduler.plugins.quota.queues import Queue, Quota
 from scheduler.state.cleanup import count_down
@@ -112,6 +112,12 @@ class Team:
             if totals.get(key, 0) < amount:
                 return True
         return False
+
+    def covers_with_leaving(self, pod: Placed) -> bool:
+        """Return whether its guarantee holds a pod even if all that are leaving are counted."""
+        asked = dict.fromkeys(dict(pod.charge.amounts), 0)
+        over = past(self.guarantees[pod.pool], asked, pod.pool, (self.staying, self.leaving))
+        return not over and self.draws_on_guarantee(pod.pool, asked)
 
     def is_past_a_guarantee(self) -> bool:
         """Return whether its placed pods hold more of anything than it is guaranteed."""

@@ -22,6 +22,8 @@ from scheduler.state.vectors import Indexes, Mask, Vector
 SYSTEM_CRITICAL = 2_000_000_000
 #: Arbitrary: so many members show what a gang asks for.
 _MOST_MEMBERS = 64
+#: The parts of a shared claim need not add up exactly.
+_ROUNDING = 1e-6
 
 
 class Victims:
@@ -119,18 +121,24 @@ class Victims:
             yield first.as_entitled(resources), [*limits, *own]
 
     def _overdraft(
-        self, team: Team, pool: int, resource: str, amount: int, *, limit: bool
+        self, team: Team, pool: int, resource: str, amount: float, *, limit: bool
     ) -> Overdraft:
         pods = self._cluster.pods
-        per_pod = np.zeros(len(pods.columns.rows))
+        per_pod, largest_shared = np.zeros(len(pods.columns.rows)), 0
         placed = [p for p in team.placed.values() if p.pool == pool and (limit or not p.leaving)]
         for pod, slot in zip(placed, pods.slots_of(pod.uid for pod in placed), strict=True):
-            held = dict(pod.charge.amounts).get(resource, 0)
+            held: float = dict(pod.charge.requests).get(resource, 0)
+            for claim in pod.charge.claims:
+                users = (team.leaving if pod.leaving else team.staying).holders[pool, claim]
+                held += (devices := dict(claim[1]).get(resource, 0)) / users
+                largest_shared = max(largest_shared, devices * (users > 1))
             if pod.leaving and not pods.columns.preempted[slot]:
                 amount -= held  # Nobody is evicted for what is about to be given back.
             else:
                 per_pod[slot] = held
-        return Overdraft(amount, per_pod)
+        # A shared claim is freed only by its last user. Victims that can stay are spared later.
+        amount = max(amount, largest_shared) if amount > 0 else amount
+        return Overdraft(amount - _ROUNDING, per_pod)
 
     def _update_coverage(self, but: Team | None) -> None:
         teams = self._table.teams
@@ -174,13 +182,20 @@ class Victims:
         kept &= table.covered & (table.numbers == team.number)
         return kept
 
-    def _leaving(self, others: Mask) -> Indexes:
-        """Return the slots of those pods that can be waited for, and lose nothing by it."""
+    def _leaving(self, others: Mask) -> list[int]:
+        """Return the slots of those pods that are going, and that a pod may wait for."""
         pods, latest = self._cluster.pods, self._cluster.clock() + self._grace
-        slots = np.flatnonzero(others & (pods.columns.preempted | (pods.columns.due <= latest)))
-        # A gang's member that goes by itself leaves its room to its replacement.
-        lone = [pod.preempted or not pod.spec.group for pod in map(pods.at, slots.tolist())]
-        return slots[np.array(lone, np.bool_)]
+        slots = np.flatnonzero(others & (pods.columns.preempted | np.isfinite(pods.columns.due)))
+
+        def may_be_awaited(pod: Pod) -> bool:
+            if pod.preempted or (pod.deletion_due or 0) <= latest:
+                # A gang's member that goes by itself leaves its room to its replacement.
+                return pod.preempted or not pod.spec.group
+            # Its grace period would be cut. Or else deleting a pod would keep its room for days.
+            team = self._table.team(pod)
+            return team is not None and not team.covers_with_leaving(team.placed[pod.uid])
+
+        return [slot for slot in slots.tolist() if may_be_awaited(pods.at(slot))]
 
     def _shielded(self, preemptor: Pod) -> tuple[Mask, Vector]:
         """Return the pods that `minRunSeconds` keeps from a preemptor, and until when."""

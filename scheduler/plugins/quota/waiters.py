@@ -24,6 +24,8 @@ from scheduler.state.vectors import Mask
 
 #: Arbitrary: so many different pods stand for the entitled jobs that wait.
 _MOST_RIVALS = 32
+#: Seconds for which one team is reviewed at a time. Its jobs may all differ.
+_SLICE = 0.005
 
 
 @dataclass
@@ -43,6 +45,9 @@ class _TeamWaiters:
 
     limit_order: LimitOrder
     alike: dict[Hashable, _Alike] = field(default_factory=dict)
+    #: The keys in `alike` that a review has yet to reach, and whether another must follow it.
+    unreviewed: list[Hashable] = field(default_factory=list)
+    changed: bool = False
     #: The UIDs of those that were under the team's limits, and of the others.
     under_limit: set[str] = field(default_factory=set)
     past_limit: set[str] = field(default_factory=set)
@@ -56,6 +61,7 @@ class Waiters(Table):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._teams: dict[str, _TeamWaiters] = {}
+        self._in_review: dict[str, _TeamWaiters] = {}
         self._filed: dict[str, tuple[_TeamWaiters, Hashable]] = {}
         #: The UIDs of the pods that could evict a pod once that is no longer covered.
         self._preemptors: set[str] = set()
@@ -139,7 +145,7 @@ class Waiters(Table):
             return -math.inf
         if not (self._filed or self._preemptors):
             return math.inf
-        changed = self._changed or self._supply_version != table.supply.version
+        changed = self._changed or self._in_review or self._supply_version != table.supply.version
         return self._rests_until if changed else math.inf
 
     def review(self) -> tuple[list[str], list[str]]:
@@ -157,7 +163,12 @@ class Waiters(Table):
             for name in sorted(self._changed):
                 if self._preemptors:
                     self._review_coverage(teams[name])
-                outdated += self._review_waiters(teams[name])
+                if (waiters := self._teams.get(name)) and waiters.alike:
+                    waiters.changed, self._in_review[name] = True, waiters
+                    outdated += self._crossed_a_limit(teams[name], waiters)
+            for name, waiters in list(self._in_review.items()):
+                if self._review_outlooks(teams[name], waiters):
+                    del self._in_review[name]
             self._changed.clear()
             self._rests_until = rested_at(began, self.clock())
         helped, self._helped = list(self._helped), {}
@@ -183,6 +194,7 @@ class Waiters(Table):
         if self._version != self._table.version:
             self._version = self._table.version
             self._teams, self._filed, self._preemptors, self._reclaiming = {}, {}, set(), {}
+            self._in_review = {}
 
     def _remove(self, uid: str) -> None:
         self._preemptors.discard(uid)
@@ -205,12 +217,18 @@ class Waiters(Table):
                 self._helped |= dict.fromkeys(sorted(self._preemptors))
             waiters.covered = team.covered
 
-    def _review_waiters(self, team: Team) -> list[str]:
-        """Note whose outlook has changed. Return the pods that have crossed a limit."""
-        if (waiters := self._teams.get(team.name)) is None or not waiters.alike:
-            return []
-        for alike in waiters.alike.values():
-            self._follow(team, alike)
+    def _review_outlooks(self, team: Team, waiters: _TeamWaiters) -> bool:
+        """Note for a while whose outlook has changed. Return whether that is done for the team."""
+        if not waiters.unreviewed:
+            waiters.unreviewed, waiters.changed = list(reversed(waiters.alike)), False
+        ends = self.clock() + _SLICE
+        while waiters.unreviewed and self.clock() <= ends:
+            if alike := waiters.alike.get(waiters.unreviewed.pop()):
+                self._follow(team, alike)
+        return not (waiters.unreviewed or waiters.changed)
+
+    def _crossed_a_limit(self, team: Team, waiters: _TeamWaiters) -> list[str]:
+        """Return the pods that have come under the team's limits, or are no longer."""
         if not team.has_limits:
             return []
         waiters.limit_order.update(exactly=True)

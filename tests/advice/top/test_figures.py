@@ -74,7 +74,7 @@ def test_teams_add_up_to_what_the_nodes_have_in_use(report):
     speech, vision, search = map(teams(found).get, ("speech", "vision", "search"))
     assert speech["waitingWithinGuarantee"] == {"jobs": 2, "longestSeconds": 750}
     assert (vision["waiting"]["jobs"], vision["waitingWithinGuarantee"]) == (3, NO_WAIT)
-    assert [each["reason"] for each in search["problems"]] == ["ResourceNotOffered"]
+    assert [each["reason"] for each in search["problems"]] == ["NoSuchResource"]
     pools = [(p["nodeSelector"], p["used"]) for p in search["pools"] if p["resource"] == m.GPU]
     assert pools == [({"pool": "a100"}, 5), ({}, 6)]
 
