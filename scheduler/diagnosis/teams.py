@@ -1,5 +1,6 @@
 """Where the team of a waiting job stands, as the scheduler would tell the job."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -8,11 +9,14 @@ from msgspec.structs import replace
 
 from scheduler.engine.gangs.followers import leader_of
 from scheduler.framework.runner import Framework
+from scheduler.model.groups import gang_name
 from scheduler.model.pod import Pod
 from scheduler.plugins.quota.jobs import Shortfall, WaitingJob
 from scheduler.plugins.quota.messages import QUEUE
 from scheduler.plugins.quota.table import QueueTable
+from scheduler.plugins.quota.waiters import Waiters
 from scheduler.snapshot.gang_decisions import GangDecider, GangDecision
+from scheduler.state.cluster import Cluster
 
 
 class TeamStatus(NamedTuple):
@@ -61,6 +65,29 @@ def team_status_of_gang(decider: GangDecider, decision: GangDecision) -> TeamSta
         return None
     job = [pod.as_entitled(decision.entitled_to) for pod in decision.gang.needed]
     return team_status(decider.framework_for(job[0]), job)
+
+
+def jobs_ahead(cluster: Cluster, job: Sequence[Pod]) -> list[str]:
+    """Return the names of the waiting jobs that take a limit before this one, the first first."""
+    table = cluster.table(QueueTable)
+    if (team := table.team(job[0])) is None:
+        return []
+
+    def limited(pods: Sequence[Pod]) -> set[tuple[int, str]]:
+        waiting = WaitingJob(table, team, pods)
+        asked = ((pool, name) for pool in waiting.pools for name in waiting.asked_of(pool))
+        return {(pool, name) for pool, name in asked if name in team.limits[pool]}
+
+    def place(pod: Pod) -> tuple[int, float]:
+        return -pod.spec.priority, pod.created or (0 if pod.uid in table.pending else math.inf)
+
+    wanted, own, names = limited(job), max(map(place, job)), dict[str, None]()
+    under = cluster.table(Waiters).limit_order(team).under_limit - {pod.uid for pod in job}
+    for pod in sorted((pod for uid, pod in table.pending.items() if uid in under), key=place):
+        if place(pod) <= own and limited([pod]) & wanted:
+            group = pod.spec.group
+            names[f"gang {pod.namespace}/{gang_name(group.key)}" if group else str(pod)] = None
+    return list(names)
 
 
 @contextmanager

@@ -247,8 +247,10 @@ def _victims(explanation: Explanation) -> Paragraph:
     judgement = explanation.judgement
     if plan := judgement.plan:
         priority = f"its priority of {judgement.pod.spec.priority}"
-        yield f"Victims on {plan.node_name}, for {_grounds(explanation, plan.victims, priority)}:"
-        yield from _victim_lines(explanation, plan.victims, with_nodes=False)
+        spread = any(victim.node_name != plan.node_name for victim in plan.victims)
+        where = "" if spread else f" on {plan.node_name}"
+        yield f"Victims{where}, for {_grounds(explanation, plan.victims, priority)}:"
+        yield from _victim_lines(explanation, plan.victims, with_nodes=spread)
 
 
 def _grounds(explanation: Explanation, victims: Sequence[Pod], priority: str) -> str:
@@ -346,7 +348,7 @@ def _cause(cause: Cause, explanation: Explanation) -> Paragraph:
             row = judgement.nearest_row
             yield from _items([f"on {judgement.nodes.by_row[row].name}: {reason.on([row])}"])
     if cause.verdict not in FINE:
-        yield from _wrapped(explanation.standing, "  ")
+        yield from _wrapped(f"{explanation.standing} {explanation.unreclaimed}".strip(), "  ")
     if budgets := [name for names in explanation.violated.values() for name in names]:
         yield from _wrapped(f"{cause.pods[0]} preempts{violation(budgets)}.", "  Note: ")
     if judgement.unevaluated:

@@ -16,7 +16,7 @@ from scheduler.explain.judgement import FINE, Judge, Judgement
 from scheduler.explain.lookup import pods_of
 from scheduler.explain.questions import Question
 from scheduler.explain.simulated import SimulatedWorkload
-from scheduler.explain.teams import notes_on_team, teams_of_victims
+from scheduler.explain.teams import notes_on_team, teams_of_victims, why_not_reclaimed
 from scheduler.manifests.admission import Admission
 from scheduler.manifests.namespace_rules import NamespaceRules
 from scheduler.manifests.quotas import quotas_of
@@ -87,6 +87,11 @@ class Explainer:
             )
         cluster, pod = self.view.cluster, question.subject.pod
         explanation.notes.extend(notes_on_team(cluster, pod))
+        if explanation.verdict == "DoesNotFit" and explanation.team and explanation.team.entitled:
+            stuck, gang = explanation.judgement.pod, explanation.deciding_gang
+            job = gang.decision.gang.needed if gang else [stuck]
+            if why := why_not_reclaimed(cluster, stuck, job):
+                explanation = explanation._replace(notes=[why, *explanation.notes], unreclaimed=why)
         theirs = teams_of_victims(cluster, pod, explanation.victims)
         return explanation._replace(
             violated=violated, queue=cluster.team_of(pod), victim_teams=theirs

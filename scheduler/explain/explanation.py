@@ -33,6 +33,8 @@ class Explanation(NamedTuple):
     queue: str = ""
     #: By UID, the Queue of each victim that is in one.
     victim_teams: Mapping[str, VictimTeam] = {}
+    #: The note on why a job within its guarantee gets no room by reclaim, or "".
+    unreclaimed: str = ""
 
     @property
     def team(self) -> TeamStatus | None:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from scheduler.diagnosis.teams import team_status
+from scheduler.diagnosis.teams import TeamStatus, team_status
 from scheduler.explain.explainer import Explainer
 from scheduler.explain.explanation import STARTING, Explanation
 from scheduler.explain.judgement import FINE, Verdict
@@ -16,7 +16,7 @@ from scheduler.snapshot.view import ClusterView
 
 
 class Cause(NamedTuple):
-    """Pending pods that wait for a like reason."""
+    """Pending pods that wait for a like reason, in one Queue and with one standing there."""
 
     verdict: Verdict
     words: str
@@ -28,27 +28,33 @@ class Cause(NamedTuple):
 
 def group_pending(explainer: Explainer, namespace: str | None, explained: int) -> list[Cause]:
     """Return the causes: first those that need a change, and then those with most pods."""
-    view, groups = explainer.view, dict[tuple[Verdict, str], list[Pod]]()
+    view, groups = explainer.view, dict[tuple[Verdict, str, Hashable], list[Pod]]()
+
+    def add(pods: list[Pod], verdict: Verdict, words: str, team: TeamStatus | None) -> None:
+        standing = team and (team.entitled, team.past_limit)
+        key = verdict, words, (view.cluster.team_of(pods[0]), standing)
+        groups.setdefault(key, []).extend(pods)
+
     alone, left_out = list[Pod](), list[Pod]()
     for pod in sorted((p for p in view.pending if namespace in (None, p.namespace)), key=str):
         gang = explainer.gangs.answer(pod) if explainer.gangs.membership.is_member(pod) else None
         if gang and gang.decides(pod):
-            groups.setdefault((gang.verdict, gang.cause), []).append(pod)
+            add([pod], gang.verdict, gang.cause, gang.team)
         else:
             (left_out if gang and gang.decision.starts else alone).append(pod)
     for replicas in _replicas(view, left_out):
         answer = _explain(explainer, replicas[0])
-        groups.setdefault((answer.verdict, answer.cause), []).extend(replicas)
+        add(replicas, answer.verdict, answer.cause, answer.team)
     waiting = _replicas(view, alone)
     for done, replicas in enumerate(waiting):
         view.progress("Judging Pending pods", done, len(waiting))
         with view.as_seen_by(replicas[0]):
             judgement = explainer.judge.judge(replicas[0])
-        groups.setdefault((judgement.verdict, judgement.cause), []).extend(replicas)
+        add(replicas, judgement.verdict, judgement.cause, judgement.team)
     starting = [p for p in view.cluster.pods if p.starting and not p.terminating]
-    if starting := [pod for pod in starting if namespace in (None, pod.namespace)]:
-        groups["Bound", STARTING] = sorted(starting, key=str)
-    causes = [Cause(verdict, words, pods) for (verdict, words), pods in groups.items()]
+    for pod in sorted((p for p in starting if namespace in (None, p.namespace)), key=str):
+        add([pod], "Bound", STARTING, None)
+    causes = [Cause(verdict, words, pods) for (verdict, words, _), pods in groups.items()]
     causes.sort(key=lambda cause: (cause.verdict in FINE, -len(cause.pods), cause.words))
     for index, cause in enumerate(causes[:explained]):
         explanation = _explain(explainer, cause.pods[0])

@@ -1,8 +1,9 @@
 """What the Queues in the files do to the jobs that run already."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from scheduler.diagnosis.guarantees import Guarantees, Region
 from scheduler.model.amounts import spell_amount
 from scheduler.model.groups import gang_name
 from scheduler.model.words import counted, some_of
@@ -54,6 +55,8 @@ class QueueResult(NamedTuple):
     gain_cover: Sequence[str]
     #: The limits that its team is past at that moment.
     past_limits: Sequence[Figure]
+    #: Its running jobs that go to another Queue, by that one's name, or under "" to none.
+    leave: Mapping[str, Sequence[str]]
     #: What makes no sense in it.
     problems: Sequence[str] = ()
     #: At the end of the simulation.
@@ -68,11 +71,15 @@ class QueueResult(NamedTuple):
         ):
             if jobs:
                 yield f"{change}: {counted(len(jobs), 'running job')} ({some_of(jobs)})."
+        for queue, jobs in self.leave.items():
+            to = f"Queue {queue}" if queue else "no Queue, and so to no guarantee or limit"
+            yield f"From this Queue to {to}: {counted(len(jobs), 'running job')} ({some_of(jobs)})."
         for each in self.past_limits:
             now, _, limit = each.spelt()
             yield (
-                f"It uses {now} {each.resource}{each.where}, past its limit of {limit}. A limit "
-                "evicts nobody, but no more is given until it is under that."
+                f"It uses {now} {each.resource}{each.where}, past its limit of {limit}. That alone "
+                "evicts nobody, and no more is given. But one of its pods with a higher priority "
+                "evicts as many of the others as bring it under the limit."
             )
         yield from (f"{each}{'.' * (each[-1] != '?')}" for each in self.problems)
 
@@ -84,6 +91,7 @@ class QueueResult(NamedTuple):
             "loseCover": list(self.lose_cover),
             "beginBorrowing": list(self.begin_borrowing),
             "gainCover": list(self.gain_cover),
+            "leave": [{"to": to or None, "jobs": list(jobs)} for to, jobs in self.leave.items()],
             "pastLimits": [each.as_json() for each in self.past_limits],
             "problems": list(self.problems),
         }
@@ -110,22 +118,29 @@ class QueueChanges:
                 for job, covered in self._jobs_of(team)
                 for pod in job.pods
             }
+            members = {
+                name: [job for job, _ in self._jobs_of(team)]
+                for name, team in self._table.teams.items()
+            }
             known = {name: self._problems(team) for name, team in self._table.teams.items()}
         for name, team in sorted(
             self._table.teams.items(), key=lambda t: (t[0] not in given, t[0])
         ):
-            result = self._compared(team, before)
+            result = self._compared(team, before, members.get(name, ()))
             changed = result.lose_cover or result.begin_borrowing or result.gain_cover
-            if name in given or changed or self._problems(team) != known[name]:
+            if name in given or changed or result.leave or self._problems(team) != known[name]:
                 self._results.append(result)
 
     def results(self) -> list[QueueResult]:
         """Return the Queues of the files, and the others that they change, with figures for now."""
         teams = self._table.teams
+        problems = {each.name: self._problems(teams[each.name]) for each in self._results}
+        for region in Guarantees(self._cluster).overcommitted() if problems else ():
+            if name := next((name for name in problems if name in region.queues), None):
+                problems[name].append(_overcommitted(region))
         return [
-            each._replace(figures=_figures(team), problems=self._problems(team))
+            each._replace(figures=_figures(teams[each.name]), problems=problems[each.name])
             for each in self._results
-            for team in [teams[each.name]]
         ]
 
     def _problems(self, team: Team) -> list[str]:
@@ -137,20 +152,38 @@ class QueueChanges:
         for jobs, covered in ((coverage.covered, True), (coverage.borrowing, False)):
             yield from ((job, covered) for job in jobs if job.pods[0].ours)
 
-    def _compared(self, team: Team, before: dict[str, bool]) -> QueueResult:
+    def _name_of(self, job: RunningJob) -> str:
+        if job.gang and not job.spare:
+            return f"gang {job.gang.namespace}/{gang_name(job.gang)}"
+        return str(self._cluster.pods.get(job.pods[0].uid))
+
+    def _compared(
+        self, team: Team, before: dict[str, bool], former: Sequence[RunningJob]
+    ) -> QueueResult:
+        leave: dict[str, list[str]] = {}
+        for job in former:
+            pod = self._cluster.pods.get(job.pods[0].uid)
+            if pod and (now := self._table.owners.queue_of(pod.namespace)) != team.name:
+                leave.setdefault(now, []).append(self._name_of(job))
         jobs: dict[tuple[bool | None, bool], list[str]] = {}
         for job, covered in self._jobs_of(team):
-            name = str(self._cluster.pods.get(job.pods[0].uid))
-            if job.gang and not job.spare:
-                name = f"gang {job.gang.namespace}/{gang_name(job.gang)}"
-            jobs.setdefault((before.get(job.pods[0].uid), covered), []).append(name)
+            jobs.setdefault((before.get(job.pods[0].uid), covered), []).append(self._name_of(job))
         return QueueResult(
             team.name,
             sorted(jobs.get((True, False), ())),
             sorted(jobs.get((None, False), ())),
             sorted([*jobs.get((False, True), ()), *jobs.get((None, True), ())]),
             [each for each in _figures(team) if each.limit is not None and each.used > each.limit],
+            {queue: sorted(names) for queue, names in sorted(leave.items())},
         )
+
+
+def _overcommitted(region: Region) -> str:
+    promised, has = (spell_amount(region.resource, n) for n in (region.promised, region.capacity))
+    return (
+        f"The guarantees of {some_of(region.queues)} add up to {promised} {region.resource}, and "
+        f"their nodes have {has}, so the last team to come goes short"
+    )
 
 
 def _figures(team: Team) -> list[Figure]:

@@ -26,7 +26,7 @@ from scheduler.simulate.queues import QueueChanges
 from scheduler.simulate.rollouts import AfterPeers
 from scheduler.simulate.simulated_cluster import UNREACHABLE, SimulatedCluster, TrackedPod
 from scheduler.simulate.whatifs import WhatIfs, tainted
-from scheduler.snapshot.entitlement import entitle_nominations
+from scheduler.snapshot.entitlement import entitle_nominations, order_of_arrival
 from scheduler.snapshot.installed import DEFAULT_SCHEDULER
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
 from scheduler.snapshot.running_volcano import left_to_volcano
@@ -129,7 +129,7 @@ class _Simulation:
         self._add_nodes()
         check_pod_count(self._workloads.values(), sim.snapshot)
         adds_nodes = bool(self._given_nodes or what_ifs.copies)
-        for tracked in waiting:
+        for tracked in sorted(waiting, key=lambda each: order_of_arrival(each.pod)):
             # They are reported only if new nodes are all that was asked about.
             tracked.reported = adds_nodes and not (self._workloads or what_ifs.disrupts)
             if tracked in sim:

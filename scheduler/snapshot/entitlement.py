@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from scheduler.engine.gangs.gang import Gang
+from scheduler.engine.instructions import UNSCHEDULABLE, WAITING_FOR_QUOTA
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
 from scheduler.plugins.quota.queues import QUEUES, decode_queue
@@ -35,6 +36,15 @@ def entitle_nominations(
         if (held := cluster.nominations.by_uid.get(pod.uid)) and cluster.team_of(pod):
             (tried,) = as_first_tried(framework_for, [pod])
             cluster.nominate(tried, held.pod.node_name, held.purpose)
+
+
+def order_of_arrival(pod: Pod) -> tuple[float, int]:
+    """Return a key that sorts waiting pods as the running scheduler saw them come.
+
+    Creation times are whole seconds. Within one, those that it found under a limit came first.
+    """
+    reason = pod.scheduled_condition.reason if pod.scheduled_condition else ""
+    return pod.created, {UNSCHEDULABLE: -1, WAITING_FOR_QUOTA: 1}.get(reason, 0)
 
 
 def longest_shield(snapshot: Snapshot) -> int:

@@ -26,7 +26,7 @@ from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.plugins.registry import KINDS, PLUGINS
 from scheduler.snapshot.claim_controller import ClaimMaker, claim_name, naming, owned_claim
 from scheduler.snapshot.completeness import unlisted_kinds
-from scheduler.snapshot.entitlement import entitle_nominations, longest_shield
+from scheduler.snapshot.entitlement import entitle_nominations, longest_shield, order_of_arrival
 from scheduler.snapshot.followers import StandingFollowerRoom
 from scheduler.snapshot.leases import time_of
 from scheduler.snapshot.objects import Json, Manifest, Ref, Snapshot
@@ -204,8 +204,9 @@ class ClusterView:
                 # As in the engine, which keeps no room for a stranger that is gated or too large.
                 if ours or not (record.spec.gates or record.spec.refusal):
                     self.cluster.nominate(record, record.nominated_node)
-                if ours:
-                    self.cluster.set_pending(record.uid, record)
+        for pod in sorted(self.pending, key=order_of_arrival):
+            if policy.covers(pod.spec.scheduler_name):
+                self.cluster.set_pending(pod.uid, pod)
         entitle_nominations(self.cluster, self.framework_for, self.pending)
         for pod in self.pending:
             self.cluster.hold_objects(pod.uid)

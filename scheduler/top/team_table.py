@@ -7,6 +7,7 @@ from textwrap import wrap
 from rich.text import Text
 
 from scheduler.model.words import counted
+from scheduler.plugins.quota.charges import is_device
 from scheduler.plugins.quota.report import WaitingJobs
 from scheduler.top.grid import Canvas, Fill, Row, grid
 from scheduler.top.overview import Overview
@@ -75,7 +76,7 @@ class TeamTable:
             )
             figures = self._figures(holding) + self._waits(team.waiting, team.entitled.jobs)
             rows.append(Row(team.name or _NO_QUEUE, figures, _bar(holding, scale), mark=mark))
-            for name, part in self._details(team) if details else ():
+            for name, part in self._details(team) if details else self._larger(team):
                 bar = _bar(part, scale) if part.resource == holding.resource else ()
                 rows.append(Row(f"  {name}", (*self._figures(part), "", ""), bar, "dim"))
         if others:
@@ -100,6 +101,13 @@ class TeamTable:
                 what = what.rpartition("/")[2]
             if what or nodes:
                 yield ", ".join(filter(None, (what, nodes))), each
+
+    def _larger(self, team: TeamUsage) -> Iterator[tuple[str, Holding]]:
+        """Yield the accelerator that a team holds most of, if its own line is about another."""
+        devices = (each for each in team.totals.values() if is_device(each.resource))
+        most = max(devices, key=lambda each: each.used, default=None)
+        if most and most.used > self._overview.holding_of(team).used:
+            yield resource_name(most.resource), most
 
     def _sum(self, teams: Sequence[TeamUsage]) -> Row:
         parts = [self._overview.holding_of(team) for team in teams]

@@ -89,13 +89,30 @@ def _of_queue(
     # must add up to the nodes'.
     used = team.staying.totals + team.leaving.totals
     resources = sorted(team.named | {name for _, name in used if is_shown(name)})
-    by_pool = [each for name in resources for each in _holdings(team, name, used, report.borrowed)]
+    borrowed = report.borrowed + _leaving_borrowers(team, report.borrowed)
+    by_pool = [each for name in resources for each in _holdings(team, name, used, borrowed)]
     totals = {name: _total(name, [h for h in by_pool if h.resource == name]) for name in resources}
     by_pool = [h for h in by_pool if h.used or h.guaranteed or h.limit is not None]
     problems = list(problems_of(team, table))
     return TeamUsage(
         team.name, totals, waiting, report.entitled, by_pool, problems, bool(team.queue.quotas)
     )
+
+
+def _leaving_borrowers(team: Team, borrowed: Counter[tuple[int, str]]) -> Counter[tuple[int, str]]:
+    """Return what terminating pods hold beyond the guarantee, given what the others borrow."""
+    leaving, found = team.leaving.totals, Counter[tuple[int, str]]()
+    covered = team.staying.totals - borrowed
+    for (pool, name), amount in leaving.items():
+        over = {
+            each: covered[pool, each] + leaving[pool, each] - figure
+            for each, figure in team.guarantees[pool].items()
+            if leaving[pool, each]
+        }
+        # A resource that has no guarantee goes with those that have.
+        whole = not over or max(over.values()) > 0
+        found[pool, name] = min(amount, over.get(name, amount * whole))
+    return +found
 
 
 def _holdings(

@@ -201,6 +201,7 @@ def test_with_no_claimant_nobody_is_evicted(tmp_path):
     assert answer.status == 0
     assert "From covered to borrowing: 2 running jobs (a/a-8, a/a-9)." in answer.prose
     assert "It uses 10 nvidia.com/gpu, past its limit of 9." in answer.prose
+    assert "a higher priority evicts as many of the others as bring it under" in answer.prose
     assert "Nobody is evicted now." in answer.prose
 
 
@@ -232,3 +233,125 @@ def test_a_hint_names_the_limit_before_the_full_nodes(gpu, words):
     assert words in said
     assert "higher limit" in said
     assert not any(each in said for each in (*others, "Queue a", "more nodes", "such a node"))
+
+
+def marked(pod, reason="Unschedulable", second=0):
+    said = {"type": "PodScheduled", "status": "False", "reason": reason, "message": "no room"}
+    made = {"creationTimestamp": q.timestamp(1e9 + second)}
+    return merged(pod, {"metadata": made, "status": {"conditions": [said]}})
+
+
+def test_jobs_of_one_second_take_the_limit_in_the_schedulers_order(explain, tmp_path):
+    behind = [marked(pod, "WaitingForQuota") for pod in gang(2, 2)]
+    ahead = [marked(of_b(f"w{n}", 1)) for n in range(4)]
+    cluster = [*NODES, q.queue("a", 16), q.queue("b", 6, 7), *running("a", 16), *behind, *ahead]
+
+    answer = explain(cluster, "b/g0 -o json")
+    causes = explain(cluster, "-A -o json").json["explanations"]
+
+    assert answer.json["verdict"] == "WaitingForQuota"
+    assert "after the jobs that wait ahead of it" in answer.json["queue"]["message"]
+    assert "b/w0, b/w1, b/w2 and 1 more" in summaries(answer)[0]
+    assert not any("node" in each for each in summaries(answer))
+    assert [(each["verdict"], 1 + len(each["alike"])) for each in causes] == [
+        ("DoesNotFit", 4),
+        ("WaitingForQuota", 2),
+    ]
+    pods = s.run(tmp_path, cluster, add_nodes=1, like="n0").as_json()["pods"]
+    assert {pod["name"] for pod in pods if pod["node"]} == {"w0", "w1", "w2", "w3"}
+
+
+def test_only_the_jobs_that_take_the_limit_first_are_named(explain):
+    nowhere = {"nodeSelector": {"pool": "nope"}}
+    waiting = of_b("cpu", None, **nowhere), of_b("typo", 7, **nowhere), of_b(), of_b("late", 1)
+    waiting = [marked(pod, second=n) for n, pod in enumerate(waiting)]
+
+    answer = explain([*NODES, q.queue("a", 16), B, *running("a", 16), *waiting], "b/p -o json")
+
+    assert "what is left of it: b/typo. One that can never run" in summaries(answer)[0]
+
+
+def interleaved(**spec):
+    """Sixteen pods of a, of which the older half are on both nodes."""
+    pods = enumerate(running("a", 16, **spec))
+    return [merged(pod, {"spec": {"nodeName": f"n{n % 2}"}}) for n, pod in pods]
+
+
+def test_causes_are_split_by_queue_and_standing(explain):
+    waiting = m.pod("more", namespace="a", gpu=8), of_b("whole", 6), of_b("beyond", 8)
+    cluster = [*NODES, A, q.queue("b", 6), *interleaved(), *waiting]
+
+    causes = explain(cluster, "-A -o json").json["explanations"]
+
+    assert {(c["pod"]["name"], c["queue"]["name"], c["queue"]["entitled"]) for c in causes} == {
+        ("more", "a", False),
+        ("whole", "b", True),
+        ("beyond", "b", False),
+    }
+
+
+@pytest.mark.parametrize(
+    ("others", "words"),
+    [
+        ([A, *interleaved()], "pods that another Queue's guarantee covers"),
+        (interleaved(), "pods in no Queue"),
+        ([A, *interleaved(scheduler="default-scheduler")], "other schedulers' pods"),
+    ],
+)
+def test_a_guarantee_does_not_count_whole_nodes(explain, others, words):
+    cluster = [*NODES, B, *others, of_b(gpu=8)]
+    for asked in ("b/p", "-A"):
+        said = explain(cluster, asked).prose
+        assert f"node that would do holds pods that cannot be reclaimed: {words}." in said
+        assert "not whole nodes" in said
+
+
+def test_a_gang_is_told_of_the_pods_that_it_cannot_reclaim(explain):
+    cluster = [*NODES, A, q.queue("b", 10), *interleaved(), *gang(2, 5)]
+    assert "Too many of the nodes that would do hold" in explain(cluster, "b/g0").prose
+
+
+def test_covered_pods_are_not_blamed_for_a_selector(explain):
+    cluster = [*NODES, A, B, *interleaved(), of_b(gpu=8, nodeSelector={"pool": "nope"})]
+    assert "cannot be reclaimed" not in explain(cluster, "b/p").prose
+
+
+def test_victims_on_several_nodes_are_listed_with_theirs(explain):
+    labels = m.member_of("g", 2)
+    wide = [m.pod(f"v{n}", namespace="a", gpu=8, node=f"n{n}", labels=labels) for n in range(2)]
+
+    said = explain([*NODES, A, B, *wide, of_b()], "b/p").out
+
+    assert "Victims, for" in said
+    assert "a/v0 on n0" in said
+    assert "a/v1 on n1" in said
+
+
+@pytest.mark.parametrize(("guarantee", "blamed"), [(8, False), (1, True)])
+def test_a_hint_does_not_blame_requests_within_the_guarantee(guarantee, blamed):
+    shared = q.Shared(*NODES, q.queue("a", 16), q.queue("b", guarantee))
+    shared.submit("a", 16)
+    (name,) = shared.submit("b", gpu=2)
+    pod = shared.marks[name].pod
+
+    said = hint(shared.engine.framework_for(pod), pod, redact=True)
+
+    assert ("Check resources.requests" in said, "guarantee" in said) == (blamed, not blamed)
+
+
+@pytest.mark.parametrize(("guarantee", "warned"), [(8, False), (9, True)])
+def test_guarantees_that_exceed_their_nodes_are_told(tmp_path, guarantee, warned):
+    said = advise("simulate", tmp_path, [q.queue("b", guarantee)], cluster=[*NODES, A]).prose
+    assert ("of a, b add up to 17 nvidia.com/gpu, and their nodes have 16" in said) == warned
+
+
+@pytest.mark.parametrize("to", [None, "rest"])
+def test_running_jobs_that_leave_their_queue_are_told(tmp_path, to):
+    cluster = [*NODES, A, *running("a", 2), *([q.queue(to, namespaces=["*"])] if to else [])]
+    files = [q.queue("a", 8, namespaces=["aa"])]
+
+    text = advise("simulate", tmp_path, files, cluster=cluster).prose
+    answer = advise("simulate", tmp_path, files, "-o", "json", cluster=cluster).json
+
+    assert f"From this Queue to {'Queue rest' if to else 'no Queue'}" in text
+    assert answer["queues"][0]["leave"] == [{"to": to, "jobs": ["a/a-0", "a/a-1"]}]

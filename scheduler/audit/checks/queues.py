@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from scheduler.audit.facts import ClusterFacts
 from scheduler.audit.findings import Finding, Id, Note
-from scheduler.audit.guarantees import Guarantees, Region
 from scheduler.audit.wording import some
 from scheduler.audit.workloads import WorkloadInfo
+from scheduler.diagnosis.guarantees import Guarantees
 from scheduler.model.amounts import spell_amount
 from scheduler.model.pod import Pod
 from scheduler.plugins.quota.charges import Charge, Usage, is_device
 from scheduler.plugins.quota.problems import DEPENDS_ON_NODES, problems_of
-from scheduler.plugins.quota.queues import QUEUES
+from scheduler.plugins.quota.queues import ALL_OTHERS, QUEUES
 from scheduler.plugins.quota.table import QueueTable
 from scheduler.plugins.quota.team import Placed, Team
 from scheduler.snapshot.objects import Manifest, Ref
@@ -30,7 +30,7 @@ class QueueChecks:
     def __init__(self, facts: ClusterFacts, files: Sequence[Manifest] = ()) -> None:
         self._facts, self._table = facts, facts.cluster.table(QueueTable)
         self._given = {each.ref: each for each in files}
-        self._guarantees = Guarantees(facts)
+        self._guarantees = Guarantees(facts.cluster)
 
     def check(self) -> Iterator[Finding | Note]:
         """Yield the findings, and a note for each that an autoscaler's nodes may mend."""
@@ -38,6 +38,7 @@ class QueueChecks:
             return
         for team in teams.values():
             yield from self._problems(team)
+        yield from self._without_namespaces()
         yield from self._overcommitted()
         yield from self._without_preemption()
         yield from self._under_kueue()
@@ -69,19 +70,21 @@ class QueueChecks:
                 advice = "Correct the quota, or add the nodes."
                 yield Finding(Id.QUEUE_MISTAKE, ref, f"lacks nodes: {clause}", advice)
 
+    def _without_namespaces(self) -> Iterator[Note]:
+        """Find Queues that name only namespaces which do not exist. They may be yet to come."""
+        snapshot = self._facts.view.snapshot
+        if "Namespace" in snapshot.unreadable or not any(snapshot.of_kind("Namespace")):
+            return
+        # A file may have a namespace's objects, and not the Namespace.
+        objects = (*snapshot, *self._given.values())
+        known = {ALL_OTHERS, *(o.name if o.kind == "Namespace" else o.namespace for o in objects)}
+        for name, queue in sorted(self._table.queues.items()):
+            if queue.namespaces and known.isdisjoint(queue.namespaces):
+                named = some(sorted(queue.namespaces))
+                yield Note(_ref(name), f"names no namespace that exists ({named}).")
+
     def _overcommitted(self) -> Iterator[Finding | Note]:
-        """Find sets of nodes that lack more than the smaller sets within them explain."""
-        told: list[Region] = []
-        for region in self._guarantees.regions:
-            inner = [each for each in told if _is_within(each, region)]
-            outermost = (
-                r for r in inner if not any(r is not o and _is_within(r, o) for o in inner)
-            )
-            if region.promised - region.capacity <= sum(r.promised - r.capacity for r in outermost):
-                continue
-            told.append(region)
-            if len(region.guarantees) == 1:
-                continue  # It is one of the Queue's own problems.
+        for region in self._guarantees.overcommitted():
             name, about = region.resource, self._blamed(region.queues)
             message = (
                 f"is one of the Queues ({some(region.queues)}) that together are guaranteed "
@@ -220,10 +223,6 @@ class QueueChecks:
         """Return the Queue to which a finding on several is put: one of `-f`, or the youngest."""
         queues = self._table.queues
         return _ref(max(names, key=lambda n: (_ref(n) in self._given, queues[n].created, n)))
-
-
-def _is_within(inner: Region, outer: Region) -> bool:
-    return inner.resource == outer.resource and not (inner.nodes & ~outer.nodes).any()
 
 
 def _devices(charge: Charge) -> list[str]:

@@ -118,6 +118,8 @@ def _shortage(
     fact = f"the pod requests {spell_amount(name, amount)} {'of ' * in_bytes(name)}{name}, "
     if not blocker.lasting:
         remedy = "Check resources.requests, or wait for other pods to end."
+        if context.cluster.team_of(context.pod) and context.framework.teams.goes_first(context.pod):
+            remedy = "It is within its Queue's guarantee: wait for room, or tell an administrator."
         return Clause(f"{fact}more than is free on {nodes.any}", remedy)
     resources, remedy = context.cluster.resources, check("resources.requests")
     if not resources[name].allocatable.any():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from scheduler.diagnosis.teams import TeamStatus
+from scheduler.diagnosis.teams import TeamStatus, jobs_ahead
 from scheduler.engine.cycle import Fits
 from scheduler.engine.preemption.search import Plan
 from scheduler.explain.fixes.fix import Fix
@@ -17,7 +17,7 @@ from scheduler.explain.fixes.rollout import place_replicas
 from scheduler.model.amounts import spell_amount
 from scheduler.model.errors import PluginError
 from scheduler.model.pod import Pod
-from scheduler.model.words import counted
+from scheduler.model.words import counted, some_of
 from scheduler.plugins.quota.jobs import Shortfall
 from scheduler.plugins.quota.queues import QUEUES
 from scheduler.plugins.quota.table import QueueTable
@@ -71,9 +71,11 @@ class QueueFixes(NamedTuple):
     def _for_limit(self) -> Iterator[Fix]:
         queue, shortfalls = self.status.queue, self.status.shortfalls
         if not shortfalls:
+            ahead = some_of(jobs_ahead(self.view.cluster, self.pods))
+            named = ahead and f": {ahead}. One that can never run keeps its place until deleted"
             yield Fix(
                 f"Wait for other jobs of Queue {queue} to end, or have an administrator raise its "
-                "limit. Those that wait ahead of this one take what is left of it."
+                f"limit. Those that wait ahead of this one take what is left of it{named}."
             )
             return
         pools = {each.pool for each in shortfalls}

@@ -159,3 +159,12 @@ def test_guarantees_need_a_profile_that_preempts(tmp_path):
         cluster = saved(tmp_path / "cluster.yaml", [*NODES, queue])
         answer = berth("audit", "--cluster", cluster, *flags).json
         assert [each["id"] for each in answer["findings"]] == expected
+
+
+def test_a_queue_none_of_whose_namespaces_exists_gets_a_warning():
+    def warnings(*names, **options):
+        return report(NODES, m.namespace("a"), q.queue("a", namespaces=names), **options).warnings
+
+    assert "names no namespace that exists (aa)" in warnings("aa")[0]
+    assert not any([*warnings("a", "aa"), *warnings("*")])
+    assert not warnings("aa", files=[m.namespace("aa")])

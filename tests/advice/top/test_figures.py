@@ -62,7 +62,7 @@ def test_teams_add_up_to_what_the_nodes_have_in_use(report):
     found = report(*three_teams(), *leaving)
 
     assert {name: figures(team) for name, team in teams(found).items()} == {
-        "vision": (16, 25, 8, 48),
+        "vision": (16, 25, 9, 48),
         "speech": (24, 8, 0, None),
         "search": (12, 11, 2, None),
         None: (None, 2, None, None),
@@ -210,3 +210,11 @@ def test_a_flag_without_effect_is_refused(flags, error):
     outcome = berth("top", *flags)
     assert (outcome.status, outcome.out) == (2, "")
     assert error in outcome.err
+
+
+@pytest.mark.parametrize(("staying", "going", "borrowed"), [(10, 6, 8), (6, 4, 2), (4, 2, 0)])
+def test_terminating_pods_borrow_what_is_beyond_the_guarantee(report, staying, going, borrowed):
+    leaving = pods("a", going, node="n", metadata={"deletionTimestamp": timestamp(EPOCH + 30)})
+    found = report(node("n", gpu=16), queue("a", 8), *pods("a", staying, node="n"), *leaving)
+
+    assert figures(teams(found)["a"]) == (8, staying + going, borrowed, None)

@@ -14,6 +14,7 @@ from scheduler.top.screen import screen
 from testkit import commands, helm
 from testkit import devices as d
 from testkit import manifests as m
+from testkit.generate.changes import merged
 from testkit.queues import EPOCH, queue, quota
 from tests.advice.top.clusters import H100, many_teams, node, pods, saved, three_teams, top
 
@@ -138,3 +139,16 @@ def test_other_kinds_of_accelerator_get_lines_of_their_own_and_no_sum(drawn):
 )
 def test_waits_have_two_units_at_most(seconds, text):
     assert words.wait(EPOCH - seconds, EPOCH) == text
+
+
+def test_a_short_screen_keeps_the_accelerator_that_a_team_holds_most_of(drawn):
+    other = merged(node("other", gpu=0), {"status": {"allocatable": {"amd.com/gpu": "8"}}})
+    limits = {"resources": {"limits": {"amd.com/gpu": "6"}, "requests": {"amd.com/gpu": "6"}}}
+    (holder,) = pods("odd", gpu=None, node="other")
+    holder["spec"]["containers"][0] |= limits
+    waiting = pods("odd", gpu=8, ago=10**6)
+
+    lines = drawn([*many_teams(30), other, queue("odd"), holder, *waiting])(80, 22)
+
+    assert len(lines) <= 22
+    assert (row(lines, "odd")[1], row(lines, "amd.com/gpu")[1]) == ("0", "6")

@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.audit.facts import ClusterFacts
+from scheduler.diagnosis.devices.supply import offered
+from scheduler.model.resources import PODS
 from scheduler.plugins.dynamic_resources.table import DeviceTable
 from scheduler.plugins.quota.table import QueueTable
+from scheduler.state.cluster import Cluster
 from scheduler.state.vectors import Mask
 
 
@@ -49,20 +51,22 @@ class Region(NamedTuple):
 class Guarantees:
     """Every guarantee that has a node, by resource."""
 
-    def __init__(self, facts: ClusterFacts) -> None:
-        self._facts, self._table = facts, facts.cluster.table(QueueTable)
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._table = cluster, cluster.table(QueueTable)
+        # A node that has no status may be of any size.
+        self._unsized = cluster.nodes.present & ~(offered(cluster, PODS) > 0)
         self.by_resource: dict[str, list[Guarantee]] = {}
         for team in self._table.teams.values():
             for pool in team.pools.possible:
                 for name, amount in team.guarantees[pool].items():
-                    has = (self._table.supply.allocatable(name) > 0) | facts.unsized
+                    has = (self._table.supply.allocatable(name) > 0) | self._unsized
                     if amount and (nodes := team.pools.nodes_in([pool]) & has).any():
                         guarantee = Guarantee(team.name, amount, nodes)
                         self.by_resource.setdefault(name, []).append(guarantee)
 
     def others_on(self, node_name: str, resource: str, queue: str) -> list[str]:
         """Return the Queues, other than this one, that are guaranteed a resource on a node."""
-        row = self._facts.nodes.rows.get(node_name)
+        row = self._cluster.nodes.rows.get(node_name)
         found = self.by_resource.get(resource, ()) if row is not None else ()
         return [each.queue for each in found if each.queue != queue and each.nodes[row]]
 
@@ -73,12 +77,26 @@ class Guarantees:
             region
             for resource in sorted(filter(self.is_counted, self.by_resource))
             for region in self._regions_of(resource)
-            if not self._facts.unsized[region.nodes].any()
+            if not self._unsized[region.nodes].any()
         ]
+
+    def overcommitted(self) -> Iterator[Region]:
+        """Yield the sets of nodes that lack more than the smaller sets within them explain."""
+        told: list[Region] = []
+        for region in self.regions:
+            inner = [each for each in told if _is_within(each, region)]
+            outermost = (
+                r for r in inner if not any(r is not o and _is_within(r, o) for o in inner)
+            )
+            if region.promised - region.capacity > sum(r.promised - r.capacity for r in outermost):
+                told.append(region)
+                # One guarantee that is too large is among its Queue's own problems.
+                if len(region.guarantees) > 1:
+                    yield region
 
     def is_counted(self, resource: str) -> bool:
         """Return False if some of a resource's devices may be unlisted, or on no one node."""
-        cluster = self._facts.cluster
+        cluster = self._cluster
         if cluster.unlisted and not cluster.resources.is_offered(resource):
             return False
         if not self._table.is_served(resource):
@@ -100,3 +118,7 @@ class Guarantees:
             inside = [each for own, alike in by_nodes.items() if not own & ~bits for each in alike]
             nodes = np.logical_or.reduce([each.nodes for each in inside])
             yield Region(resource, nodes, inside, int(has[nodes].sum()))
+
+
+def _is_within(inner: Region, outer: Region) -> bool:
+    return inner.resource == outer.resource and not (inner.nodes & ~outer.nodes).any()
