@@ -60,13 +60,15 @@ def run_cycle(
         if nominated_node and framework.teams.version:
             trial.clear_way_for([pod.uid])
         trial.withdraw_nomination(pod.uid)  # The room that it holds is not held against it.
-        ways = [*framework.teams.entitled([pod]), pod]
+        later = framework.teams.fits_the_same_if_entitled(pod)
+        ways = [pod] if later else [*framework.teams.entitled([pod]), pod]
         for way in ways:
             evaluation = framework.filter(way, framework.nominated_pods_for(way))
             filtered = cluster.clock()
             if len(evaluation.rows):
                 node_name = _best_node(framework, way, evaluation, nominated_node, random)
                 return Fits(node_name, filtered, framework.reserve(way, node_name))
+        ways = [*framework.teams.entitled([pod]), pod] if later else ways
         failed = DoesNotFit(*evaluation.diagnosis, filtered, None, ways[0].entitled_to)
         search = _VictimSearch(
             framework, nominated_node, random, history or PreemptionHistory(), others

@@ -275,9 +275,7 @@ class Engine:
 
     def _is_served(self, pod: Pod) -> bool:
         """Return whether a pod got a node. A team's pod must also have cost it its turn."""
-        if pod.uid not in self.cache.assumed:
-            return False
-        return not self.cluster.team_of(pod) or self.cache.teams.counts(pod)
+        return pod.uid in self.cache.assumed and self.cache.teams.costs_its_turn(pod)
 
     def _charge(self, namespace: str, *, placed: bool) -> None:
         now = self._clock()

@@ -65,14 +65,18 @@ class TeamPolicy(Filter, VictimPolicy, ABC):
         """Return a value that a team's pods share if `goes_first` is the same. None for never."""
 
     @abstractmethod
-    def counts(self, pod: Pod) -> bool:
-        """Return whether placing a pod can raise its team's `excess`."""
+    def costs_its_turn(self, pod: Pod) -> bool:
+        """Return whether placing a pod can raise its team's `excess`. True if it has no team."""
 
     @abstractmethod
     def take_changed_teams(self) -> Collection[str]:
         """Return the teams for which those answers may have changed since the last call."""
 
     # One decision. The job's own nominations must be withdrawn.
+
+    @abstractmethod
+    def fits_the_same_if_entitled(self, pod: Pod) -> bool:
+        """Return whether a lone pod's entitlement can matter only once it has found no node."""
 
     @abstractmethod
     def entitled(self, job: Sequence[Pod], spare: Sequence[Pod] = ()) -> list[Pod]:

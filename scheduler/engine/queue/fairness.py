@@ -1,6 +1,6 @@
 """Sharing the engine's time between namespaces, so that one cannot keep the others waiting."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
 
 from scheduler.engine.queue.heap import Heap, Rank
@@ -94,6 +94,9 @@ class FairHeap(Generic[_T]):
 
     def __len__(self) -> int:
         return len(self._members)
+
+    def __iter__(self) -> Iterator[_T]:
+        return iter(self._members)
 
     def __contains__(self, item: _T) -> bool:
         return item in self._members

@@ -25,11 +25,42 @@ _T = TypeVar("_T", bound=_Queued)
 
 
 class _TeamPods(Generic[_T]):
-    """One team's active pods: all in order, and those that may be entitled by shape as well."""
+    """One team's active pods, in order."""
 
-    def __init__(self, shares: TimeShares) -> None:
+    def __init__(self, shares: TimeShares, policy: TeamPolicy) -> None:
         self.pods: FairHeap[_T] = FairHeap(shares)
-        self.by_shape: dict[Hashable, Heap[_T]] = {}
+        self._policy = policy
+        #: Those that may be entitled, by shape. It is kept only once it has been asked for.
+        self._by_shape: dict[Hashable, Heap[_T]] | None = None
+        self._shapes: dict[_T, Hashable] = {}
+
+    def push(self, item: _T, namespace: str, rank: Rank) -> None:
+        self.pods.push(item, namespace, rank)
+        if self._by_shape is not None:
+            self._file(self._by_shape, item)
+
+    def discard(self, item: _T) -> None:
+        self.pods.discard(item)
+        if self._by_shape and (shape := self._shapes.pop(item, None)) is not None:
+            self._by_shape[shape].discard(item)
+            if not self._by_shape[shape]:
+                del self._by_shape[shape]
+
+    def first_of_each_shape(self) -> list[_T]:
+        """Return the first pod of each shape, in order."""
+        if self._by_shape is None:
+            self._by_shape = {}
+            for item in self.pods:
+                self._file(self._by_shape, item)
+        firsts = (heap.first() for heap in islice(self._by_shape.values(), _MOST_SHAPES))
+        return sorted(filter(None, firsts), key=self.pods.rank_of)
+
+    def _file(self, by_shape: dict[Hashable, Heap[_T]], item: _T) -> None:
+        if (shape := self._policy.shape(item.pod)) is not None:
+            if shape not in by_shape:
+                by_shape[shape] = Heap()
+            by_shape[shape].push(item, self.pods.rank_of(item))
+            self._shapes[item] = shape
 
 
 class TeamHeap(Generic[_T]):
@@ -40,8 +71,8 @@ class TeamHeap(Generic[_T]):
 
     def __init__(self, shares: TimeShares, policy: TeamPolicy) -> None:
         self._shares, self._policy = shares, policy
-        #: Each member's team and shape.
-        self._members: dict[_T, tuple[str, Hashable]] = {}
+        #: Each member's team.
+        self._members: dict[_T, str] = {}
         self._namespaces: Counter[str] = Counter()
         self._in_no_team: FairHeap[_T] = FairHeap(shares)
         self._teams: dict[str, _TeamPods[_T]] = {}
@@ -72,27 +103,23 @@ class TeamHeap(Generic[_T]):
     def push(self, item: _T, namespace: str, rank: Rank) -> None:
         """Add an item, or give it a new rank."""
         self.discard(item)
-        name = self._team_of[namespace] = self._policy.cluster.team_of(item.pod)
-        self._members[item] = name, (shape := self._policy.shape(item.pod))
+        self._members[item] = self._team_of[namespace] = name = self._policy.cluster.team_of(
+            item.pod
+        )
         self._namespaces[namespace] += 1
         if not name:
             self._in_no_team.push(item, namespace, rank)
             return
         if name not in self._teams:
-            self._teams[name] = _TeamPods(self._shares)
-        team = self._teams[name]
-        team.pods.push(item, namespace, rank)
-        if shape is not None:
-            if shape not in team.by_shape:
-                team.by_shape[shape] = Heap()
-            team.by_shape[shape].push(item, rank)
+            self._teams[name] = _TeamPods(self._shares, self._policy)
+        self._teams[name].push(item, namespace, rank)
         self._changed.add(name)
 
     def discard(self, item: _T) -> None:
         """Remove an item, if it is here."""
-        if (entry := self._members.pop(item, None)) is None:
+        if (name := self._members.pop(item, None)) is None:
             return
-        (name, shape), namespace = entry, item.pod.namespace
+        namespace = item.pod.namespace
         count_down(self._namespaces, namespace)
         if namespace not in self._namespaces:
             del self._team_of[namespace]
@@ -100,11 +127,7 @@ class TeamHeap(Generic[_T]):
             self._in_no_team.discard(item)
             return
         team = self._teams[name]
-        team.pods.discard(item)
-        if shape is not None:
-            team.by_shape[shape].discard(item)
-            if not team.by_shape[shape]:
-                del team.by_shape[shape]
+        team.discard(item)
         if not team.pods:
             del self._teams[name]
         self._changed.add(name)
@@ -135,7 +158,7 @@ class TeamHeap(Generic[_T]):
             self._order.discard(name)
             self._heads.pop(name, None)
             return
-        hopeful = team.by_shape and self._policy.has_guarantee_left(name)
+        hopeful = self._policy.has_guarantee_left(name)
         entitled = self._first_entitled(team, head, now) if hopeful else None
         self._heads[name] = head = entitled or head
         _, is_not_urgent, *age = team.pods.rank_of(head)
@@ -145,12 +168,10 @@ class TeamHeap(Generic[_T]):
         )
 
     def _first_entitled(self, team: _TeamPods[_T], head: _T, now: float) -> _T | None:
-        shares, (_, its_shape) = self._shares, self._members[head]
-        if its_shape is not None and self._policy.goes_first(head.pod):
+        shares = self._shares
+        if self._policy.goes_first(head.pod):
             return head
-        shapes = islice(team.by_shape.items(), _MOST_SHAPES)
-        firsts = filter(None, (heap.first() for shape, heap in shapes if shape != its_shape))
-        for item in sorted(firsts, key=team.pods.rank_of):
+        for item in (each for each in team.first_of_each_shape() if each is not head):
             namespace = item.pod.namespace
             yields = namespace in shares.held_back or shares.wasteful(namespace, now)
             if not yields and self._policy.goes_first(item.pod):

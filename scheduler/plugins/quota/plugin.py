@@ -62,9 +62,12 @@ class QueueQuota(TeamPolicy):
 
     def filter(self, pod: Pod) -> Iterable[Rejection]:
         team = self._table.team(pod) if self._table.version else None
-        if team and (team.has_limits or team.reclaiming or pod.entitled_to or pod.spec.group):
-            return self._rejections(team, pod, self._table.charges.of(pod))
-        return ()
+        if team is None:
+            return ()
+        charge = self._table.charges.of(pod)
+        if not (pod.entitled_to or pod.spec.group) and team.is_surely_within(team.limits, charge):
+            return ()
+        return self._rejections(team, pod, charge)
 
     def _rejections(self, team: Team, pod: Pod, charge: Charge) -> Iterator[Rejection]:
         # A trial may have withdrawn all nominations at once.
@@ -132,7 +135,7 @@ class QueueQuota(TeamPolicy):
     # The order of the queue.
 
     def excess(self, team: str) -> float:
-        return float(self._shares.by_number()[self._table.teams[team].number])
+        return self._shares.of(self._table.teams[team])
 
     def has_guarantee_left(self, team: str) -> bool:
         return self._table.teams[team].has_guarantee_left()
@@ -140,6 +143,13 @@ class QueueQuota(TeamPolicy):
     def goes_first(self, pod: Pod) -> bool:
         if (team := self._table.team(pod)) is None:
             return False
+        charge = self._table.charges.of(pod)
+        if (
+            team.pools.only
+            and not pod.spec.group
+            and team.is_surely_within(team.guarantees, charge)
+        ):
+            return not team.guaranteed.isdisjoint(dict(charge.requests))
         if (nominated := entitled_as_nominated(self.cluster, team, pod)) is not None:
             return nominated
         members = team.waiting.get(pod.spec.group.key, {}).values() if pod.spec.group else ()
@@ -163,8 +173,9 @@ class QueueQuota(TeamPolicy):
             return pod.spec.resource_claims or None  # Its claims may be yet to come.
         return reach, pod.spec.priority, pod.uid in team.nominated, *named
 
-    def counts(self, pod: Pod) -> bool:
-        return self._shares.counts(self._table.charges.of(pod))
+    def costs_its_turn(self, pod: Pod) -> bool:
+        table = self._table
+        return not (table.version and table.team(pod)) or self._shares.counts(table.charges.of(pod))
 
     def take_changed_teams(self) -> Collection[str]:
         teams, changed = self._table.teams, list(self._reordered)
@@ -175,6 +186,10 @@ class QueueQuota(TeamPolicy):
         return changed
 
     # One decision.
+
+    def fits_the_same_if_entitled(self, pod: Pod) -> bool:
+        team = self._table.team(pod) if self._table.version else None
+        return team is None or bool(team.pools.only and not self.cluster.nominations.by_uid)
 
     def entitled(self, job: Sequence[Pod], spare: Sequence[Pod] = ()) -> list[Pod]:
         team = self._table.team(job[0]) if self._table.version else None

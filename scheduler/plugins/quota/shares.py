@@ -41,27 +41,33 @@ class Shares(Table):
         """Return whether any of a charge counted when excess was last asked for."""
         return not self._totals.keys().isdisjoint(dict(charge.amounts))
 
-    def by_number(self) -> Vector:
-        """Return each team's excess, at its number. Do not keep it."""
-        table = self._table
-        teams = table.teams
-        if self._version != (version := (table.version, table.supply.version)):
-            self._version = version
-            names = {name for team in teams.values() for name in team.named}
-            totals = {
-                name: float(table.supply.allocatable(name)[table.nodes.present].sum())
-                for name in names or set(table.supply.kinds()) - {PODS}
-            }
-            self._totals = {name: total for name, total in totals.items() if total}
-            self._excess = np.zeros(1 + max((team.number for team in teams.values()), default=0))
-            self._changed.update(teams)
-        while self._changed:
-            team = teams[self._changed.pop()]
-            self._excess[team.number] = self._of(team)
-        return self._excess
-
-    def _of(self, team: Team) -> float:
+    def of(self, team: Team) -> float:
+        """Return a team's excess."""
+        self._follow_totals()
         weight, excess = team.queue.weight, 0.0
         for name, total in self._totals.items():
             excess = max(excess, team.beyond_guarantee(name) / weight / total)
         return excess
+
+    def by_number(self) -> Vector:
+        """Return each team's excess, at its number. Do not keep it."""
+        teams = self._table.teams
+        self._follow_totals()
+        while self._changed:
+            team = teams[self._changed.pop()]
+            self._excess[team.number] = self.of(team)
+        return self._excess
+
+    def _follow_totals(self) -> None:
+        table = self._table
+        if self._version == (version := (table.version, table.supply.version)):
+            return
+        self._version, teams = version, table.teams
+        names = {name for team in teams.values() for name in team.named}
+        totals = {
+            name: float(table.supply.allocatable(name)[table.nodes.present].sum())
+            for name in names or set(table.supply.kinds()) - {PODS}
+        }
+        self._totals = {name: total for name, total in totals.items() if total}
+        self._excess = np.zeros(1 + max((team.number for team in teams.values()), default=0))
+        self._changed.update(teams)

@@ -105,6 +105,21 @@ class Team:
         """Return whether it is guaranteed some of any of these resources in a pool."""
         return any(n and name in resources for name, n in self.guarantees[pool].items())
 
+    def is_surely_within(self, figures: list[dict[str, int]], charge: Charge) -> bool:
+        """Return whether a pod passes none of its guarantees, or limits, in any pool.
+
+        It is a short way for the usual case, and says no while anything is leaving or nominated.
+        """
+        if charge.claims or self.nominated or self.leaving.totals:
+            return False
+        totals = self.staying.totals
+        for pool in self.pools.possible:
+            own = figures[pool]
+            for name, amount in charge.requests:
+                if name in own and totals.get((pool, name), 0) + amount > own[name]:
+                    return False
+        return True
+
     def has_guarantee_left(self) -> bool:
         """Return whether its placed pods hold less of anything than it is guaranteed."""
         totals = self.staying.totals
