@@ -24,6 +24,7 @@ TIE_BREAKS = (
     "accelerators",
     "sum",
     "count",
+    "team's excess",
     "pinned",
     "replicas",
     "grace",

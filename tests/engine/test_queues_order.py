@@ -175,3 +175,11 @@ def test_the_team_with_least_excess_is_first_to_reserve():
     assert holder(shared.settle(400).rig) == first[0]
     shared.finish(*first)
     assert holder(shared.rig).startswith("b-")
+
+
+def test_a_gang_wakes_when_its_smaller_members_come_under_the_limit():
+    shared = Shared(*gpu_nodes(), queue("a", limit=2))
+    running = shared.submit("a", 2)
+    for gpus in (4, 1):
+        member = shared.submit("a", gpu=gpus, labels=m.member_of("g", 1))
+    assert takes_the_room(shared, running[0]) == member

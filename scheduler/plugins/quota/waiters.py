@@ -117,7 +117,8 @@ class Waiters(Table):
             for name in list(self._changed) if self._preemptors else teams:
                 self._review_coverage(teams[name])
             self._preemptors.add(uid)
-            if job[0].entitled_to:
+            team = self._table.team(job[0])
+            if team and job[0].entitled_to and not WaitingJob(self._table, team, job).barred_by():
                 one_each = {pod.spec: pod for pod in job if pod.spec.wants_only_room}
                 self._reclaiming[uid] = list(one_each.values())
 
@@ -256,8 +257,10 @@ class Waiters(Table):
             return tuple(limits)
         entitled = frozenset(job.entitled_pools(job.guaranteed_resources()))
         closed = frozenset(pool for pool, _ in team.reclaiming)
-        # Any change may let it in, if it can evict in its team or spread over several limits.
-        spreads = len(pods) > 1 and len(job.pools) > 1 and team.has_limits
+        # Any change may let it in, if it can evict in its team, spread over several limits, or
+        # start with other members.
+        choice = len(job.pools) > 1 or len(team.waiting.get(job.gang, ())) > len(pods)
+        spreads = job.gang is not None and choice and team.has_limits
         figures = (*figures_of(team.limits), *figures_of(team.guarantees))
         close_look = spreads or team.lowest_priority < job.priority
         amounts = tuple(used(usages, *key) for key, _ in figures) if close_look else ()
