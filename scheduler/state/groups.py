@@ -102,10 +102,14 @@ class GroupTable:
             yield task, minimum, self._staying(self._tasks.get((key, task), ()))
 
     def needed_by_tasks(self, key: GroupKey) -> list[int]:
-        """Return the slots of the most important members that fill a gang's `minTaskMember`."""
+        """Return the slots of the most important members that fill a gang's `minTaskMember`.
+
+        Ties go by UID, so that every leader finds the same.
+        """
         columns, needed = self._pods.columns, []
         for _, minimum, slots in self.tasks(key):
-            order = np.lexsort([columns.started[slots], -columns.priority[slots]])
+            uids = np.array([self._pods.at(slot).uid for slot in slots.tolist()], np.str_)
+            order = np.lexsort([uids, columns.started[slots], -columns.priority[slots]])
             needed += slots[order[:minimum]].tolist()
         return needed
 

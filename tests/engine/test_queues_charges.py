@@ -5,6 +5,7 @@ import pytest
 from scheduler.plugins.quota.problems import problems_of
 from scheduler.plugins.quota.report import report_on
 from scheduler.plugins.quota.table import QueueTable
+from testkit import conventions as c
 from testkit import devices as d
 from testkit import manifests as m
 from testkit.device_rig import DeviceRig
@@ -215,3 +216,11 @@ def test_a_queue_that_makes_no_sense_says_why_and_harms_no_other_team(spec, reas
     shared.submit("b", 16)
     assert shared.running() == {"b": 16}
     assert not list(problems_of(table.teams["b"], table))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_what_a_gang_with_tasks_needs_does_not_depend_on_the_order_of_the_list(order):
+    pods = [m.pod(name, namespace="a", node="n0", gpu=gpus) for name, gpus in (("p", 1), ("q", 4))]
+    group = c.volcano_group("g", 1, namespace="a", minTaskMember={"w": 1})
+    members = [c.in_volcano_group(pod, "g", "w") for pod in pods[::order]]
+    assert jobs(Shared(*gpu_nodes(1), queue("a", 2), group, *members)) == (1, 1, 0)
