@@ -183,3 +183,12 @@ def test_a_gang_wakes_when_its_smaller_members_come_under_the_limit():
     for gpus in (4, 1):
         member = shared.submit("a", gpu=gpus, labels=m.member_of("g", 1))
     assert takes_the_room(shared, running[0]) == member
+
+
+def test_pods_of_one_age_keep_their_order_under_a_limit_that_is_raised():
+    shared = Shared(queue("a", limit=1))
+    pods = shared.create("a", 4)
+    shared.decide().apply(shared.pods[pods[1]] | {"status": {"phase": "Pending"}})
+    shared.apply(queue("a", limit=2))
+    marks = shared.decide().marks
+    assert [name for name in pods if marks[name].reason == "Unschedulable"] == pods[:2]

@@ -103,7 +103,8 @@ def busy(cluster):
 
 def test_a_snapshot_holds_nothing_private_and_a_pruned_dump_is_the_same(busy, tmp_path):
     dump = tmp_path / "dump.yaml"
-    plurals = ",".join(kind.plural for kind in LISTED.values() if kind.name != "PodGroup")
+    custom = "PodGroup", "Queue"  # This cluster lacks their CRDs.
+    plurals = ",".join(kind.plural for kind in LISTED.values() if kind.name not in custom)
     dump.write_text(
         busy.kubectl("get", f"{plurals},secrets", "-A", "-oyaml", "--show-managed-fields")
     )

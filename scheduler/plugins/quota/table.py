@@ -178,9 +178,11 @@ class QueueTable(Table):
             self._changed(team)
 
     def set_pending(self, uid: str, pod: Pod | None) -> None:
-        old = self.pending.pop(uid, None)
+        old = self.pending.get(uid)
         if pod:
-            self.pending[uid] = pod
+            self.pending[uid] = pod  # It keeps its place, which orders pods of one age.
+        elif old:
+            del self.pending[uid]
         if self._teams and not (old and pod and old.same_for_scheduling(pod)):
             for each, sign in ((old, -1), (pod, +1)):
                 if each and (team := self._charged_for(each.namespace)):
