@@ -1,6 +1,7 @@
-"""Counts, lists and expressions, written for people."""
+"""Counts, lists, times and expressions, written for people."""
 
 from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
 from itertools import islice
 from textwrap import TextWrapper
 
@@ -10,6 +11,11 @@ from scheduler.model.selectors import Requirement
 def counted(count: float, noun: str) -> str:
     """Return a count with its noun, as in "1 pod" or "2,000 pods"."""
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def rfc3339(seconds: float) -> str:
+    """Return seconds since the epoch as Kubernetes writes a time: in UTC, to the second."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def some_of(names: Collection[str], most: int = 3) -> str:

@@ -1,9 +1,9 @@
 """An overview as `-o json` prints it."""
 
 import math
-from datetime import UTC, datetime
 
 from scheduler.model.resources import CPU
+from scheduler.model.words import rfc3339
 from scheduler.plugins.quota.report import WaitingJobs
 from scheduler.snapshot.objects import Json
 from scheduler.top.accelerators import ModelUsage
@@ -16,7 +16,7 @@ def as_json(overview: Overview, now: float, stale: str = "") -> Json:
     teams = sorted(overview.teams, key=lambda team: team.name)
     models = sorted(overview.accelerators, key=lambda each: (each.resource, each.model))
     return {
-        "time": f"{datetime.fromtimestamp(now, UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "time": rfc3339(now),
         "stale": stale or None,
         "nodes": {"total": overview.nodes, "offline": overview.offline_nodes},
         "groupedBy": "queue" if overview.by_queue else "namespace",

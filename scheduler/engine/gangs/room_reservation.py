@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from scheduler.engine.gangs.reservation_queue import Requester
@@ -11,6 +10,7 @@ from scheduler.engine.instructions import HOLDING, RESERVATION
 from scheduler.framework.runner import Framework
 from scheduler.model.pod import Pod
 from scheduler.model.standing import Standing
+from scheduler.model.words import rfc3339
 from scheduler.state.cluster import Cluster
 
 _NODES_NAMED = 10
@@ -106,9 +106,9 @@ class RoomReservation:
             names += f" and {len(idle) - _NODES_NAMED} more nodes"
         count, unit = sum(idle.values()), self.request.framework.scarce.unit
         cost = f"1 {unit} idles" if count == 1 else f"{count} {unit}s idle"
-        sentence = f"{HOLDING}{names}, where {cost} for it, until {_time(self.deadline)}"
+        sentence = f"{HOLDING}{names}, where {cost} for it, until {rfc3339(self.deadline)}"
         if self.ends < self.deadline:
-            sentence += f", or until {_time(self.ends)} if nothing more comes free"
+            sentence += f", or until {rfc3339(self.ends)} if nothing more comes free"
         return f"{sentence}."
 
     def message_for(self, pod: Pod) -> str:
@@ -140,9 +140,5 @@ def held_back_message(pod: Pod, namespace: str, kind: str, name: str, until: flo
     holder = f"the {kind} {name}" if namespace == pod.namespace else f"another namespace's {kind}"
     return (
         f"{RESERVATION}room that this pod could use is kept for {holder}, "
-        f"until {_time(until)} at the latest."
+        f"until {rfc3339(until)} at the latest."
     )
-
-
-def _time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,7 +1,6 @@
 """What the status of every API's PodGroups is made from: the stored group, and its pods."""
 
 from collections.abc import Callable, Collection
-from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
 import msgspec
@@ -10,6 +9,7 @@ from scheduler.model import wire
 from scheduler.model.group_status.members import Member
 from scheduler.model.groups import PodGroup
 from scheduler.model.record import Record
+from scheduler.model.words import rfc3339
 
 _Status = TypeVar("_Status")
 
@@ -60,7 +60,7 @@ class Observation(Record, frozen=True):
     @property
     def timestamp(self) -> str:
         """`now`, as the API spells a time."""
-        return datetime.fromtimestamp(self.now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return rfc3339(self.now)
 
     def failure(self) -> tuple[str, str] | None:
         """Return the reason and message of the member that says most of why it has no node."""

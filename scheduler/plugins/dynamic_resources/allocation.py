@@ -2,13 +2,13 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
 from scheduler.model import wire
 from scheduler.model.quantity import BINARY_SUFFIXES
+from scheduler.model.words import rfc3339
 from scheduler.plugins.dynamic_resources import wire_devices
 from scheduler.plugins.dynamic_resources.claims import Allocation, ClaimSpec, Request
 from scheduler.plugins.dynamic_resources.devices import Config, DeviceClass
@@ -47,7 +47,7 @@ def allocation_json(
         "nodeSelector": _node_selector(picks, node_name),
     }
     if any(pick.offer.device.binding_conditions for pick in picks):
-        allocation["allocationTimestamp"] = f"{datetime.fromtimestamp(now, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        allocation["allocationTimestamp"] = rfc3339(now)
     return {"devices": {}} | _filled(allocation)
 
 

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from scheduler.model.amounts import spell_amount
 from scheduler.model.resources import CPU, PODS
+from scheduler.model.words import rfc3339
 from scheduler.plugins.quota.charges import Usage, is_device, used
 from scheduler.plugins.quota.jobs import Shortfall, WaitingJob
 from scheduler.plugins.quota.team import Placed, Team
@@ -40,7 +40,7 @@ def within_guarantee(
     sentence = f"{_uses(team, fact, 'guaranteed')}, so this {who} is within the guarantee."
     if shielded_until == math.inf:
         return sentence
-    until = datetime.fromtimestamp(math.ceil(shielded_until), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    until = rfc3339(math.ceil(shielded_until))
     return f"{sentence} Another Queue's minRunSeconds shields borrowers until {until}."
 
 
